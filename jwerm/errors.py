@@ -1,0 +1,5 @@
+"""The one exception that bad input raises."""
+
+
+class InputError(ValueError):
+    """Input that jwerm cannot use. The message gives the place, the cause and the remedy."""
