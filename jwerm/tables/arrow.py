@@ -1,0 +1,68 @@
+"""Arrow plumbing that does not import pandas.
+
+``pa.array``, ``pa.scalar``, ``to_numpy`` and a Python value passed as a kernel's operand all
+import pandas when it is installed, which takes longer than reading a typical file.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+
+# The kernels are generated on import, so type checkers cannot see them.
+pc: Any = pyarrow.compute
+
+Column = pa.ChunkedArray
+
+
+def to_numpy(column: Column, dtype: type) -> np.ndarray:
+    """Copy a column into an array. Null slots hold arbitrary values."""
+    if not len(column):  # Combining no chunks would import pandas.
+        return np.empty(0, dtype)
+    array = column.cast(pa.from_numpy_dtype(dtype), safe=False).combine_chunks()
+    values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
+    return values[array.offset :].copy()
+
+
+def to_mask(flags: Column) -> np.ndarray:
+    """Convert a boolean column, reading null as false."""
+    return to_numpy(pc.and_kleene(flags, flags.is_valid()), np.uint8).view(bool)
+
+
+def to_floats(column: Column) -> np.ndarray:
+    """Convert a numeric column to float64, with NaN for null."""
+    values = to_numpy(column, np.float64)
+    if column.null_count:
+        values[to_mask(column.is_null())] = np.nan
+    return values
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    """Wrap a vector of numbers, with null for NaN."""
+    valid = np.packbits(~np.isnan(values), bitorder="little")
+    buffers = [pa.py_buffer(valid), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def matches(text: Column, pattern: str) -> np.ndarray:
+    """Mark the cells that match ``pattern`` from end to end, in any letter case."""
+    return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True))
+
+
+def all_match(text: Column, pattern: str) -> bool:
+    """Tell whether every cell that is not null matches; the first cells usually settle it."""
+    return all(matches(part.drop_null(), pattern).all() for part in (text[:100], text))
+
+
+def try_cast(column: Column, kind: pa.DataType) -> Column | None:
+    """Cast a column, or return None if any cell does not fit."""
+    try:
+        return column.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def is_text(column: Column) -> bool:
+    """Tell whether the cells still have to be parsed. The readers give all text this type."""
+    return column.type == pa.large_string()

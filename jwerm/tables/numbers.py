@@ -1,0 +1,158 @@
+"""Decide which columns hold numbers, and which decimal mark the file uses."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from jwerm.errors import InputError
+from jwerm.tables.arrow import Column, all_match, is_text, matches, pc, to_floats, to_mask, try_cast
+from jwerm.tables.sheet import Sheet, quote
+
+_MISSING = r"|na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-\x{2013}\x{2014}?.]|--|\.\."
+_MARKS = {".": "point", ",": "comma"}
+_GROUPING = {".": ", '", ",": ". '"}
+
+
+def _number(mark: str) -> str:
+    """Build the pattern of a number with this decimal mark; thousands come in strict threes."""
+    grouped = "|".join(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+" for gap in _GROUPING[mark])
+    return rf"[-+]?((({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity|nan)"
+
+
+NUMBER = f"({_number('.')}|{_number(',')})"
+# "$5", "(5)", "5-", "5%" and "5 kg" are not read, but their column is not a text column either.
+_NUMBER_LIKE = rf"[-+(<>]?\p{{Sc}}? ?{NUMBER}([-)]| ?[%\p{{Sc}}]| ?°.?| [^\d\s]{{1,5}})?"
+# Below this share of numbers, a column is text in which a few cells happen to be digits.
+_STRAY_NUMBERS = 0.1
+
+
+def tidy(text: Column) -> Column:
+    """Trim cells, simplify look-alike characters, and turn missing-value spellings into null."""
+    if pc.all(pc.string_is_ascii(text)).as_py() is False:
+        text = pc.replace_substring_regex(text, r"\p{No}", r"^\0")  # Or 10² would become 102.
+        text = pc.utf8_normalize(text, "NFKC")
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        text = pc.replace_substring(text, "\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    text = pc.utf8_trim_whitespace(text)
+    missing = pc.match_substring_regex(text, f"^(?:{_MISSING})$", ignore_case=True)
+    return pc.if_else(missing, pa.nulls(1, text.type)[0], text)
+
+
+def read_numbers(
+    sheet: Sheet, names: Sequence[str], required: Collection[str], decimal: str | None
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """Convert columns to float64, all with one decimal mark.
+
+    Returns:
+        The numeric columns, and the reason why each of the others is not one.
+
+    Raises:
+        InputError: If a required column is not numeric, a column mixes numbers and text,
+            or the decimal mark cannot be told.
+    """
+    values: dict[str, np.ndarray] = {}  # Text that is here is read with the point.
+    texts: dict[str, Column] = {}
+    reasons: dict[str, str] = {}
+    for name in names:
+        column = sheet.columns[name]
+        if is_numeric(column):
+            values[name] = to_floats(column)
+        elif not is_text(column):
+            reasons[name] = f"holds {column.type} values, not numbers"
+        elif (plain := try_cast(column, pa.float64())) is not None:
+            texts[name], values[name] = column, to_floats(plain)
+        elif (plain := try_cast(text := tidy(column), pa.float64())) is not None:
+            texts[name], values[name] = text, to_floats(plain)
+        elif all_match(text, "true|false|yes|no|[tfyn]"):
+            flags = matches(text, "true|yes|[ty]")
+            values[name] = np.where(to_mask(text.is_valid()), flags, np.nan)
+        elif _holds_numbers(sheet, name, text, name in required):
+            texts[name] = text
+        else:
+            reasons[name] = "holds text"
+
+    mark = decimal or _decimal_mark(sheet, texts, plain=texts.keys() <= values.keys())
+    for name, text in texts.items():
+        if mark == "," or name not in values:
+            values[name] = _parse(sheet, name, text, mark)
+
+    reasons |= {name: "is empty" for name, column in values.items() if np.isnan(column).all()}
+    for name in required:
+        if name in reasons:
+            raise InputError(f"Column {quote(name)} {reasons[name]}; choose a column of numbers.")
+    return {name: values[name] for name in names if name not in reasons}, reasons
+
+
+def is_numeric(column: Column) -> bool:
+    """Tell whether a typed column converts to float64 as it is."""
+    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
+    return any(is_kind(column.type) for is_kind in kinds)
+
+
+def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> bool:
+    """Tell a column of numbers from a column of text, and refuse a mixture."""
+    present = to_mask(text.is_valid())
+    numbers, flags = matches(text, NUMBER), matches(text, "true|false")
+    if not (present & ~numbers).any():
+        return True
+    share = (flags | matches(text, _NUMBER_LIKE)).sum() / present.sum()
+    if share < _STRAY_NUMBERS and not required:
+        return False
+    usual = flags if flags.sum() > numbers.sum() else numbers
+    remedy = "" if required else ", or name the columns you want with --features"
+    raise InputError(
+        f"{sheet.cell(name, (present & ~usual).argmax())}, which is not "
+        f"{'true or false' if usual is flags else 'a number'}; "
+        f"write the bare value, leave the cell empty if it is missing{remedy}."
+    )
+
+
+def _decimal_mark(sheet: Sheet, texts: dict[str, Column], *, plain: bool) -> str:
+    """Find the mark that fits every number. ``plain`` says that Arrow parsed them all."""
+    if plain and sheet.separator in (",", None):
+        return "."
+    if not all(all_match(text, _number(",")) for text in texts.values()):
+        if not plain:
+            _refuse_two_marks(sheet, texts)
+        return "."
+    if not all(all_match(text, _number(".")) for text in texts.values()):
+        return ","
+    for name, text in texts.items():
+        if (marked := matches(text, ".*[.,].*")).any():
+            raise InputError(
+                f"{sheet.cell(name, marked.argmax())}, in which the mark may part thousands or "
+                "decimals, and no other cell settles it; give --decimal . or --decimal , "
+                "to say which is the decimal mark."
+            )
+    return "."
+
+
+def _refuse_two_marks(sheet: Sheet, texts: dict[str, Column]) -> None:
+    misfits = []
+    for mark in _MARKS:
+        for name, text in texts.items():
+            if (wrong := _misfits(text, mark)).any():
+                misfits.append(sheet.cell(name, wrong.argmax()))
+                break
+        else:
+            return
+    raise InputError(
+        f"{misfits[0]}, with a decimal comma. {misfits[1]}, with a decimal point. "
+        "Use one mark throughout, or name the columns you want with --features."
+    )
+
+
+def _misfits(text: Column, mark: str) -> np.ndarray:
+    return to_mask(text.is_valid()) & ~matches(text, _number(mark))
+
+
+def _parse(sheet: Sheet, name: str, text: Column, mark: str) -> np.ndarray:
+    if (wrong := _misfits(text, mark)).any():
+        raise InputError(
+            f"{sheet.cell(name, wrong.argmax())}, which is not a number with a decimal "
+            f"{_MARKS[mark]}; correct the cell or change --decimal."
+        )
+    for gap in _GROUPING[mark]:
+        text = pc.replace_substring(text, gap, "")
+    return to_floats(pc.replace_substring(text, mark, ".").cast(pa.float64()))

@@ -1,0 +1,109 @@
+"""A file's cells under their names, before any column has a role."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jwerm.errors import InputError
+from jwerm.tables.arrow import Column
+
+MAX_COLUMNS = 10_000
+
+# What pandas calls a column that had no name.
+_PLACEHOLDER = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Columns in the file's row order.
+
+    Attributes:
+        columns: Text from a delimited file; text or typed values from Parquet.
+        unnamed: Columns that the file gave no name, such as a pandas index.
+        lines: The line on which each row starts, or None if the format has no lines.
+        separator: What parts the cells, or None if the format has no separator.
+        notes: What the reader did that the user should know.
+    """
+
+    columns: dict[str, Column]
+    unnamed: frozenset[str]
+    lines: np.ndarray | None = None
+    separator: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def place(self, row: int | np.integer) -> str:
+        """Say where the user finds a row."""
+        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+
+    def cell(self, name: str, row: int | np.integer) -> str:
+        """Open a message with a cell's place and content."""
+        value = self.columns[name][int(row)].as_py()
+        content = "is empty" if value is None else f"holds {quote(str(value))}"
+        return f"{self.place(row).capitalize()}, column {quote(name)} {content}"
+
+    def find(self, wanted: str) -> str:
+        """Return the file's spelling of a column name. An exact match wins."""
+        if wanted.strip() in self.columns:
+            return wanted.strip()
+        found = [name for name in self.columns if fold(name) == fold(wanted)]
+        if len(found) > 1:
+            raise InputError(f"{quote(wanted)} could mean {listing(found)}; spell it exactly.")
+        if not found:
+            raise no_such_column(wanted, list(self.columns))
+        return found[0]
+
+
+def name_columns(header: Sequence[str]) -> tuple[list[str], frozenset[str]]:
+    """Give every column one distinct name, and say which names had to be made up."""
+    check_width(len(header))
+    names = [" ".join(name.split()) for name in header]
+    unnamed = {i: f"column {i + 1}" for i, name in enumerate(names) if _PLACEHOLDER.fullmatch(name)}
+    names = [unnamed.get(i, name) for i, name in enumerate(names)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            first, second, *_ = (i + 1 for i, other in enumerate(names) if other == name)
+            raise InputError(
+                f"Columns {first} and {second} are both named {quote(name)}; rename one of them."
+            )
+    return names, frozenset(unnamed.values())
+
+
+def check_width(columns: int) -> None:
+    """Refuse a table too wide to be one row a time."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"The file has {columns:,} columns and the limit is {MAX_COLUMNS:,}; "
+            "keep only the columns you need, with one row for each time."
+        )
+
+
+def fold(name: str) -> str:
+    """Reduce a name to what a person would call the same name."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
+    """Build the error for a name that is not in the header."""
+    folded = {fold(name): name for name in names}
+    nearest = difflib.get_close_matches(fold(wanted), folded, n=1, cutoff=0.5)
+    hint = f" Did you mean {quote(folded[nearest[0]])}?" if nearest else ""
+    return InputError(
+        f"No column is named {quote(wanted)}.{hint} The header has {listing(names)}; "
+        "give one of these names, or add a header row if the file has none."
+    )
+
+
+def quote(text: str) -> str:
+    """Show a user's text in a message: short, and with control characters escaped."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(names: Iterable[str]) -> str:
+    """Show the first few names."""
+    shown = [quote(name) for name in names]
+    return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")

@@ -1,0 +1,101 @@
+"""Write forecasts beside the rows they belong to."""
+
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jwerm.errors import InputError
+from jwerm.tables.table import Table
+
+# A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+_FORMULA = r"^([-=+@])"
+
+
+def check_output(path: str | os.PathLike[str], source: str | os.PathLike[str]) -> None:
+    """Refuse, before any long work, an output that cannot or must not be written.
+
+    Raises:
+        InputError: If ``path`` is the file ``source``, is not a CSV or Parquet file name,
+            or is not in a folder that can be written to.
+    """
+    real = Path(os.path.realpath(path))
+    try:
+        if real.is_dir():
+            raise InputError(f"The output {path} is a folder; give a file name like forecasts.csv.")
+        if real.exists() and os.path.exists(source) and real.samefile(source):
+            raise InputError(f"The output {path} is the input file; choose another name.")
+        if Path(path).suffix.lower() not in (".csv", ".parquet"):
+            raise InputError(f"The output {path} has no known suffix; end it in .csv or .parquet.")
+        if not real.parent.is_dir():
+            raise InputError(f"The folder {real.parent} does not exist; create it first.")
+        if real.exists() and not (real.is_file() and os.access(real, os.W_OK)):
+            raise InputError(f"The output {path} is not a writable file; choose another name.")
+        tempfile.TemporaryFile(dir=real.parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def write_forecasts(path: str | os.PathLike[str], table: Table, forecast: ArrayLike) -> None:
+    """Write the time, the target and the forecast, in the input's row order.
+
+    A write that fails leaves an earlier file at ``path`` as it was.
+
+    Args:
+        path: A name ending in ``.csv`` or ``.parquet``.
+        table: What was read.
+        forecast: One value for each row of ``table``, oldest first; NaN where there is none.
+
+    Raises:
+        InputError: If the file cannot be written.
+    """
+    import pyarrow as pa
+
+    from jwerm.tables.arrow import from_numpy, is_text, pc
+
+    check_output(path, table.source)
+    forecast = np.asarray(forecast, dtype=np.float64)
+    if forecast.shape != table.target.shape:
+        raise ValueError(f"forecast has shape {forecast.shape}; expected {table.target.shape}.")
+
+    in_file_order = table.order.argsort()
+    names = [table.target_name]
+    columns = [from_numpy(values[in_file_order]) for values in (table.target, forecast)]
+    if table.time_name is not None:
+        names.insert(0, table.time_name)
+        columns.insert(0, table.time_cells)
+    names = [f"{name} (input)" if name.lower() == "forecast" else name for name in names]
+    names.append("forecast")
+
+    if Path(path).suffix.lower() == ".parquet":
+        from pyarrow.parquet import write_table as write
+    else:
+        from pyarrow.csv import write_csv as write
+
+        names = [re.sub(_FORMULA, r"'\1", name) for name in names]
+        if is_text(columns[0]):
+            columns[0] = pc.replace_substring_regex(columns[0], _FORMULA, r"'\1")
+
+    real = Path(os.path.realpath(path))
+    try:
+        with tempfile.TemporaryDirectory(prefix=".jwerm-", dir=real.parent) as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as file:
+                write(pa.Table.from_arrays(columns, names), file)
+                file.flush()
+                os.fsync(file.fileno())
+            if real.exists():
+                shutil.copymode(real, draft)
+            draft.replace(real)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: str | os.PathLike[str], error: OSError) -> InputError:
+    return InputError(
+        f"The output {path} cannot be written ({error.strerror or error}); choose another place."
+    )
