@@ -4,6 +4,7 @@
 import pandas when it is installed, which takes longer than reading a typical file.
 """
 
+import io
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,13 @@ Column = pa.ChunkedArray
 
 def to_numpy(column: Column, dtype: type) -> np.ndarray:
     """Copy a column into an array. Null slots hold arbitrary values."""
-    if not len(column):  # Combining no chunks would import pandas.
-        return np.empty(0, dtype)
-    array = column.cast(pa.from_numpy_dtype(dtype), safe=False).combine_chunks()
-    values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
-    return values[array.offset :].copy()
+    chunks = column.cast(pa.from_numpy_dtype(dtype), safe=False).chunks
+    views = [
+        np.frombuffer(chunk.buffers()[1], dtype, chunk.offset + len(chunk))[chunk.offset :]
+        for chunk in chunks
+        if len(chunk)
+    ]
+    return np.concatenate([np.empty(0, dtype), *views])
 
 
 def to_mask(flags: Column) -> np.ndarray:
@@ -43,6 +46,12 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     valid = np.packbits(~np.isnan(values), bitorder="little")
     buffers = [pa.py_buffer(valid), pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def to_buffer(stream: io.BufferedIOBase, size: int) -> pa.Buffer:
+    """Read into Arrow's memory, so that its threads hold no Python object when Python exits."""
+    buffer = pa.allocate_buffer(size)
+    return buffer[: stream.readinto(buffer)]
 
 
 def matches(text: Column, pattern: str) -> np.ndarray:

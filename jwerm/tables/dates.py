@@ -18,13 +18,14 @@ _MONTH = (
 )
 _DAY = "(0?[1-9]|[12][0-9]|3[01])"
 # Wider than what is read below, so that an odd spelling is refused and not taken for text.
-DATE_LIKE = (
+DATE_LIKE = re.compile(
     r"([a-z]{3,9},? )?("
     rf"(\d{{4}}[-/.] ?{_DAY}[-/.] ?{_DAY}|\d\d?[-/.] ?{_DAY}[-/.] ?(\d\d|\d{{4}}))"
     r"([ T,_].*|Z|[-+]\d\d:\d\d)?"
     r"|(1[6-9]|2[01])\d\d([-/](0?[1-9]|1[0-2])|[- ]?[mqw]\d\d?|年.*)|\d{8}[ T]\d\d.*"
-    r"|(\d\d?[-/]|q[1-4][-/ ]?)(19|20)\d\d|\d\d?\.? \pL{3,}\.? \d{4}"
-    rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{_MONTH}[-/., ]*\d.*)"
+    r"|(\d\d?[-/]|q[1-4][-/ ]?)(19|20)\d\d|\d\d?\.? [^\W\d]{3,}\.? \d{4}"
+    rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{_MONTH}[-/., ]*\d.*)",
+    re.IGNORECASE,
 )
 
 _LAYOUTS = ("Y m d", "d m Y", "m d Y", "d m y", "m d y", "y m d", "Y m", "m Y")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, from_numpy, matches, pc, to_mask
+from jwerm.tables.arrow import Column, from_numpy, matches, pc, to_buffer, to_mask
 from jwerm.tables.sheet import Sheet, check_width, fold, name_columns, no_such_column, quote
 
 HEADER_LINES = 100
@@ -36,16 +36,16 @@ class _Record:
         return sum(bool(cell) and not _NUMBER.fullmatch(cell) for cell in self.cells)
 
 
-def read_delimited(raw: bytes, target: str) -> Sheet:
+def read_delimited(data: pa.Buffer, target: str) -> Sheet:
     """Read every cell as text, dropping only what is above the header and empty rows."""
-    raw = _to_utf8(raw)
-    top = _top_lines(raw)
+    data = _to_utf8(data)
+    top = _top_lines(data)
     header = _find_header(top, target)
     cells, row_labels = _align(header, top)
     names, unnamed = name_columns(cells)
 
     offset = len("".join(top[: header.end]).encode())
-    columns, lines = _split(raw, offset, names, header)
+    columns, lines = _split(data, offset, names, header)
     filled = _filled_rows(list(columns.values()))
     if not filled.size:
         raise InputError(f"No rows follow the header on line {header.start + 1}; add the data.")
@@ -63,22 +63,24 @@ def read_delimited(raw: bytes, target: str) -> Sheet:
     sheet = Sheet(columns, unnamed, lines[filled], header.separator, tuple(notes))
     for name in names[len(header.cells) + row_labels :]:
         if (rows := _filled_rows([columns.pop(name)])).size:
-            raise _ragged(lines[filled[rows[0]]], len(names), len(header.cells), raw)
+            raise _ragged(lines[filled[rows[0]]], len(names), len(header.cells), data)
     _refuse_summary_row(sheet)
     return sheet
 
 
-def _to_utf8(raw: bytes) -> bytes:
-    if raw.isascii():  # Already UTF-8, and the import below would double the start-up time.
-        return raw
+def _to_utf8(data: pa.Buffer) -> pa.Buffer:
+    # ASCII is UTF-8 as it stands, and the import below would double the start-up time.
+    if np.frombuffer(data, np.uint8).max() < 128:
+        return data
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    return (text or "").encode()
+    decoded = UnicodeDammit(data.to_pybytes(), user_encodings=["utf-8", "windows-1252"])
+    raw = (decoded.unicode_markup or "").encode()
+    return to_buffer(io.BytesIO(raw), len(raw))
 
 
-def _top_lines(raw: bytes) -> list[str]:
-    stream = io.TextIOWrapper(io.BytesIO(raw), encoding="utf-8", newline="")
+def _top_lines(data: pa.Buffer) -> list[str]:
+    stream = io.TextIOWrapper(pa.BufferReader(data), encoding="utf-8", newline="")
     lines = []
     while len(lines) < 2 * HEADER_LINES and (line := stream.readline(MAX_LINE_BYTES)):
         if len(line) == MAX_LINE_BYTES:
@@ -153,11 +155,13 @@ def _align(header: _Record, lines: list[str]) -> tuple[list[str], bool]:
 
 
 def _split(
-    raw: bytes, offset: int, names: list[str], header: _Record
+    data: pa.Buffer, offset: int, names: list[str], header: _Record
 ) -> tuple[dict[str, Column], np.ndarray]:
     """Return the cells below the header and the line on which each row starts."""
-    if offset == len(raw):
+    if offset == data.size:
         return {}, np.empty(0, int)
+    body = data[offset:]
+    quoted = any(ord('"') in part for part in np.array_split(np.frombuffer(body, np.uint8), 100))
     skipped, ragged = [], []
 
     def on_wrong_width(row: pyarrow.csv.InvalidRow) -> str:
@@ -167,18 +171,17 @@ def _split(
         skipped.append(row.number - 1)
         return "skip"
 
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(raw)[offset:]),
-            # Rows are numbered only when one thread reads them.
+    def read(*, numbered: bool) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(body),
             pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=MAX_LINE_BYTES
+                column_names=names, use_threads=not numbered, block_size=MAX_LINE_BYTES
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=header.separator,
-                newlines_in_values=b'"' in raw,
+                newlines_in_values=quoted,
                 ignore_empty_lines=False,
-                invalid_row_handler=on_wrong_width,
+                invalid_row_handler=on_wrong_width if numbered else None,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()),
@@ -187,23 +190,17 @@ def _split(
                 check_utf8=False,
             ),
         )
+
+    try:
+        table = read(numbered=False)
     except pa.ArrowInvalid:
-        lines = raw.splitlines()
-        if ragged:
-            (row,) = ragged
-            text, *more = row.text.encode().splitlines()
-            line = lines.index(text, header.end + row.number - 1) + 1
-            if more:
-                raise _open_quote(line) from None
-            raise _ragged(line, row.actual_columns, len(names), raw) from None
-        for line, text in enumerate(lines, 1):
-            if len(text) > MAX_LINE_BYTES:
-                raise _long_cell(line) from None
-        odd = (i + 1 for i in range(header.end, len(lines)) if lines[i].count(b'"') % 2)
-        raise _open_quote(next(odd, header.end + 1)) from None
+        try:  # Arrow can number the odd rows only when one thread reads.
+            table = read(numbered=True)
+        except pa.ArrowInvalid:
+            raise _unsplittable(data, header.end, ragged) from None
 
     starts = header.end + 1 + np.delete(np.arange(table.num_rows + len(skipped)), skipped)
-    if raw.find(b'"', offset) >= 0:
+    if quoted:
         starts = _allow_for_line_breaks(table.columns, starts, header.separator)
     for column in table.columns:
         if (long := to_mask(_exceeds(pc.binary_length(column), MAX_CELL_BYTES))).any():
@@ -242,14 +239,31 @@ def _filled_rows(columns: list[Column]) -> np.ndarray:
 
 def _refuse_summary_row(sheet: Sheet) -> None:
     for name, column in sheet.columns.items():
-        if matches(column[-1:], _SUMMARY)[0] and matches(column, _SUMMARY).sum() == 1:
+        last = column[-1].as_py() or ""
+        if re.fullmatch(_SUMMARY, last, re.IGNORECASE) and matches(column, _SUMMARY).sum() == 1:
             raise InputError(
                 f"{sheet.cell(name, len(column) - 1)}, so the row looks like a summary; delete it."
             )
 
 
-def _ragged(line: int, found: int, expected: int, raw: bytes) -> InputError:
-    text = raw.splitlines()[line - 1].decode()
+def _unsplittable(data: pa.Buffer, skip: int, ragged: list[pyarrow.csv.InvalidRow]) -> InputError:
+    """Find the line at which Arrow stopped. The rows start after ``skip`` lines."""
+    lines = data.to_pybytes().splitlines()
+    for row in ragged:
+        text, *more = row.text.encode().splitlines()
+        line = next(i + 1 for i in range(skip + row.number - 1, len(lines)) if text in lines[i])
+        if more:
+            return _open_quote(line)
+        return _ragged(line, row.actual_columns, row.expected_columns, data)
+    for line, text in enumerate(lines, 1):
+        if len(text) > MAX_LINE_BYTES:
+            return _long_cell(line)
+    odd = (i + 1 for i in range(skip, len(lines)) if lines[i].count(b'"') % 2)
+    return _open_quote(next(odd, skip + 1))
+
+
+def _ragged(line: int, found: int, expected: int, data: pa.Buffer) -> InputError:
+    text = data.to_pybytes().splitlines()[line - 1].decode()
     return InputError(
         f"Line {line} has {found} cell{'s' * (found != 1)} where {expected} are expected: "
         f"{quote(text)}. Delete the line if it is not data; otherwise give it one cell for each "

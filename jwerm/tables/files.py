@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column
+from jwerm.tables.arrow import Column, to_buffer
 from jwerm.tables.sheet import Sheet, name_columns
 
 _EXCEL_AND_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -19,33 +19,35 @@ def read_sheet(path: Path, target: str) -> Sheet:
             raise InputError(f"{path} is a folder; give a CSV or Parquet file.")
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device; save the data to a file first.")
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            data = to_buffer(file, path.stat().st_size)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist; check the path.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); check the path.") from None
 
-    if not raw:
+    start = data[:8].to_pybytes()
+    if not start:
         raise InputError(f"{path} is empty; give a file with a header and rows.")
-    if raw.startswith(_EXCEL_AND_ZIP):
+    if start.startswith(_EXCEL_AND_ZIP):
         raise InputError(f"{path} is an Excel workbook or a zip archive; save the table as CSV.")
-    if raw.startswith(_COMPRESSED):
+    if start.startswith(_COMPRESSED):
         raise InputError(f"{path} is compressed; unpack it first.")
     # A CSV header may start with the letters PAR1, but no control character follows them.
-    if path.suffix.lower() == ".parquet" or raw.startswith(b"PAR1\x15"):
-        return _read_parquet(raw, path)
+    if path.suffix.lower() == ".parquet" or start.startswith(b"PAR1\x15"):
+        return _read_parquet(data, path)
 
     from jwerm.tables.delimited import read_delimited
 
-    return read_delimited(raw, target)
+    return read_delimited(data, target)
 
 
-def _read_parquet(raw: bytes, path: Path) -> Sheet:
+def _read_parquet(data: pa.Buffer, path: Path) -> Sheet:
     # `pq.read_table` would import the dataset layer, and pandas with it.
     from pyarrow.parquet import ParquetFile
 
     try:
-        file = ParquetFile(pa.BufferReader(raw), page_checksum_verification=True)
+        file = ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         names, unnamed = name_columns(file.schema_arrow.names)
         table = file.read()
         table.validate(full=True)

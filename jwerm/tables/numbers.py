@@ -1,6 +1,7 @@
 """Decide which columns hold numbers, and which decimal mark the file uses."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -54,16 +55,15 @@ def read_numbers(
     values: dict[str, np.ndarray] = {}  # Text that is here is read with the point.
     texts: dict[str, Column] = {}
     reasons: dict[str, str] = {}
-    for name in names:
-        column = sheet.columns[name]
-        if is_numeric(column):
-            values[name] = to_floats(column)
-        elif not is_text(column):
-            reasons[name] = f"holds {column.type} values, not numbers"
-        elif (plain := try_cast(column, pa.float64())) is not None:
-            texts[name], values[name] = column, to_floats(plain)
-        elif (plain := try_cast(text := tidy(column), pa.float64())) is not None:
-            texts[name], values[name] = text, to_floats(plain)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        converted = pool.map(_convert_plain, (sheet.columns[name] for name in names))
+    for name, (text, floats) in zip(names, converted, strict=True):
+        if floats is not None:
+            values[name] = floats
+            if text is not None:
+                texts[name] = text
+        elif text is None:
+            reasons[name] = f"holds {sheet.columns[name].type} values, not numbers"
         elif all_match(text, "true|false|yes|no|[tfyn]"):
             flags = matches(text, "true|yes|[ty]")
             values[name] = np.where(to_mask(text.is_valid()), flags, np.nan)
@@ -88,6 +88,16 @@ def is_numeric(column: Column) -> bool:
     """Tell whether a typed column converts to float64 as it is."""
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
     return any(is_kind(column.type) for is_kind in kinds)
+
+
+def _convert_plain(column: Column) -> tuple[Column | None, np.ndarray | None]:
+    """Return the column's text, if it is text, and its values, if Arrow can read them all."""
+    if not is_text(column):
+        return None, to_floats(column) if is_numeric(column) else None
+    if (floats := try_cast(column, pa.float64())) is None:
+        column = tidy(column)
+        floats = try_cast(column, pa.float64())
+    return column, None if floats is None else to_floats(floats)
 
 
 def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> bool:

@@ -31,8 +31,11 @@ def holds_dates(column: Column) -> bool:
     """Tell whether a column is typed as dates, or most of its first cells look like dates."""
     if not is_text(column):
         return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-    sample = _sample(column)
-    return matches(sample, DATE_LIKE).sum() > len(sample) / 2
+    cells = column.drop_null()[:200]
+    if try_cast(cells, pa.float64()) is not None:
+        return False
+    sample = _sample(cells).to_pylist()
+    return sum(bool(DATE_LIKE.fullmatch(cell[:100])) for cell in sample) > len(sample) / 2
 
 
 def find_time(sheet: Sheet, taken: Collection[str]) -> str | None:
