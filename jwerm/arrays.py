@@ -1,0 +1,36 @@
+"""Array types, and the choice between NumPy for eager calls and JAX for traced ones."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+from numpy.typing import NDArray
+
+Reals = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Array = Any
+"""A NumPy array in an eager call, and a JAX array under ``jit``, ``vmap`` or ``grad``."""
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether a JAX transformation is at work on any leaf."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """``jax.numpy`` if anything is traced, else NumPy, which keeps float64 and compiles nothing."""
+    return jnp if is_traced(*trees) else np
+
+
+def precision(*trees: Any) -> AbstractContextManager[Any]:
+    """Float64 for an eager call. A traced one keeps the precision that its caller has set."""
+    return nullcontext() if is_traced(*trees) else jax.enable_x64(True)
+
+
+def is_complete(rows: Reals) -> Flags:
+    """Which rows of a block hold no NaN."""
+    return ~np.isnan(np.einsum("ij->i", rows))

@@ -1,0 +1,37 @@
+"""Checks on the numbers that configure a grid, a model or a run."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jwerm.arrays import Array, Flags, Reals, is_traced
+from jwerm.errors import InputError
+
+
+def parameter(name: str, values: Any, valid: Callable[[Reals], Flags], remedy: str) -> Array:
+    """A number or a list of numbers as a checked vector. Traced values cannot be checked."""
+    if isinstance(values, list | tuple | jnp.ndarray) and is_traced(values):
+        return jnp.ravel(jnp.asarray(values, dtype=float))
+    given = np.asarray(values, dtype=object)
+    if given.ndim > 1 or not given.size or not all(_is_number(v) for v in given.flat):
+        raise InputError(f"{name} is {values!r:.60}; give {remedy}, or a list of them.")
+    vector = given.astype(np.float64).ravel()
+    if (bad := np.flatnonzero(~valid(vector))).size:
+        place = f"{name}[{bad[0]}]" if given.ndim else name
+        raise InputError(f"{place} is {vector[bad[0]]:g}; give {remedy}.")
+    return vector
+
+
+def count(name: str, value: Any, remedy: str = "a whole number of rows, 1 or more") -> int:
+    """A positive whole number."""
+    if not (_is_number(value) and 1 <= value < 2**62 and value == int(value)):
+        raise InputError(f"{name} is {value!r:.60}; give {remedy}.")
+    return int(value)
+
+
+def _is_number(value: Any) -> bool:
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    return isinstance(value, Real) and not isinstance(value, bool)
