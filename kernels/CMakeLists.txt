@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.20)
+project(jwerm LANGUAGES NONE)
+
+# No compiler is not an error: the package then runs on its xla engine. A failed compile is one.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
+if(WIN32 OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(WARNING "GCC or Clang not found: jwerm is installed without its native kernels.")
+  return()
+endif()
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_SHARED_MODULE_PREFIX "")
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE JAXLIB OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+include_directories(SYSTEM "${JAXLIB}/include")
+
+add_library(_cpu MODULE cpu.cc)
+
+function(add_level name lanes)
+  add_library(${name} OBJECT level.cc)
+  target_compile_definitions(${name} PRIVATE JWERM_LEVEL=${name} JWERM_LANES=${lanes})
+  target_compile_options(
+    ${name} PRIVATE -O2 -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno ${ARGN})
+  target_sources(_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+add_level(baseline 2)
+# These two let any processor test the lane counts of a CUDA thread and of AVX-512.
+add_level(scalar 1 -O3)
+add_level(portable8 8 -O1)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_level(avx2 4 -mavx2 -mfma)
+  add_level(avx512 8 -mavx512f -mavx512dq -mfma)
+  target_compile_definitions(_cpu PRIVATE JWERM_X86)
+endif()
+install(TARGETS _cpu DESTINATION jwerm/engines)
+
+if(NOT "$ENV{JWERM_CUDA}" STREQUAL "0")
+  check_language(CUDA)
+endif()
+if(CMAKE_CUDA_COMPILER)
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  add_library(_cuda MODULE cuda.cu)
+  target_compile_definitions(_cuda PRIVATE JWERM_LEVEL=gpu JWERM_LANES=1)
+  target_compile_options(_cuda PRIVATE --fmad=false)
+  install(TARGETS _cuda DESTINATION jwerm/engines)
+endif()

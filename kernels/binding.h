@@ -1,0 +1,83 @@
+// The sweep's arguments as XLA hands them over, the same on the CPU and on a GPU.
+#pragma once
+
+#include "job.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jwerm {
+
+namespace ffi = xla::ffi;
+using Reals = ffi::Buffer<ffi::F64>;
+using Integers = ffi::Buffer<ffi::S64>;
+using RealsOut = ffi::ResultBuffer<ffi::F64>;
+
+inline const Counts* counts_of(const Integers& counts) {
+  return reinterpret_cast<const Counts*>(counts.typed_data());
+}
+
+// An array that was not asked for is passed with no elements.
+inline double* or_null(const Reals& array) {
+  return array.element_count() ? array.typed_data() : nullptr;
+}
+
+// Appends the sweep's arguments to `binding`, and binds it to `run(context..., job)`.
+template <class... Context, class Binding, class Run>
+auto bind_sweep(Binding binding, Run run) {
+  return std::move(binding)
+      .template Attr<Index>("memory")
+      .template Attr<Index>("solver")
+      .template Attr<Index>("intercept")
+      .template Arg<Integers>()
+      .template Arg<Reals>()
+      .template Arg<Reals>()
+      .template Arg<Reals>()
+      .template Arg<Integers>()
+      .template Arg<Reals>()
+      .template Arg<Reals>()
+      .template Arg<Reals>()
+      .template Arg<Reals>()
+      .template Ret<Reals>()
+      .template Ret<Reals>()
+      .template Ret<ffi::Buffer<ffi::PRED>>()
+      .template Ret<Reals>()
+      .template Ret<Reals>()
+      .To([run](Context... context, Index memory, Index solver, Index intercept, Integers counts,
+                Reals rows, Reals weights, Reals queries, Integers known, Reals long_run,
+                Reals settings, Reals profiles, Reals state_in, RealsOut state_out,
+                RealsOut predictions, ffi::ResultBuffer<ffi::PRED> shrunk, RealsOut leverage,
+                RealsOut coefficients) {
+        const SweepJob job{Memory(memory),
+                           Solver(solver),
+                           int(queries.dimensions()[1]),
+                           int(intercept),
+                           settings.dimensions()[0],
+                           queries.dimensions()[0],
+                           profiles.dimensions()[1],
+                           counts_of(counts),
+                           rows.typed_data(),
+                           weights.typed_data(),
+                           queries.typed_data(),
+                           known.typed_data(),
+                           or_null(long_run),
+                           reinterpret_cast<const Scheme*>(settings.typed_data()),
+                           profiles.typed_data(),
+                           state_in.typed_data(),
+                           state_out->typed_data(),
+                           predictions->typed_data(),
+                           shrunk->typed_data(),
+                           or_null(*leverage),
+                           or_null(*coefficients)};
+        return run(context..., job);
+      });
+}
+
+}  // namespace jwerm
+
+// Exports `name` as an XLA handler; `...` builds it on first use.
+#define JWERM_HANDLER(name, ...)                                         \
+  extern "C" __attribute__((visibility("default"))) XLA_FFI_Error* name( \
+      XLA_FFI_CallFrame* frame) {                                        \
+    using namespace jwerm;                                               \
+    static const auto* handler = (__VA_ARGS__).release();                \
+    return handler->Call(frame);                                         \
+  }

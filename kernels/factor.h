@@ -1,0 +1,215 @@
+// A weighted least-squares problem kept as R' D R, with R unit upper triangular and the target as
+// its last column. Rows enter by square-root-free Givens rotations and are never removed.
+#pragma once
+
+#include "lanes.h"
+
+namespace jwerm::JWERM_LEVEL {
+
+// What is left of a column counts as rounding error below this share of its root mean square.
+// The share grows with the total weight, as the error of a running mean does.
+JWERM_HOT V squared_tolerance(V total) {
+  const V tolerance = smaller(larger(total * 2.5e-16, splat(1e-13)), splat(1e-11));
+  return tolerance * tolerance;
+}
+
+// A view of one factor's cells.
+struct Factor {
+  V* cells;
+  int n;  // Pivots. Column n is the target.
+
+  JWERM_HOT static int size(int n) { return 1 + 2 * n + n * (n + 1) / 2; }
+  JWERM_HOT V& total() const { return cells[0]; }
+  // Weighted sum of squares of each raw column.
+  JWERM_HOT V* squares() const { return cells + 1; }
+  // 1 / D. Infinite where the rows so far leave a pivot empty.
+  JWERM_HOT V* inverse() const { return cells + 1 + n; }
+  // Row j of R, indexed by column; columns j + 1 to n exist.
+  JWERM_HOT V* row(Index j) const { return cells + 2 * n + (j * (2 * n - 1 - j) >> 1); }
+  JWERM_HOT V noise() const { return squared_tolerance(total()) / total(); }
+
+  JWERM_FN void clear() const {
+    fill(cells, size(n), V{});
+    fill(inverse(), n, splat(kInfinity));
+  }
+
+  JWERM_HOT bool full_rank() const {
+    V worst{};
+    for (int j = 0; j < n; ++j) worst = larger(worst, inverse()[j]);
+    return all(worst < kInfinity);
+  }
+};
+
+// Solves R b = column `target` of R for b[0] to b[target - 1].
+JWERM_FN void back_substitute(Factor f, int target, V* b) {
+  for (int j = target - 1; j >= 0; --j) {
+    V value = f.row(j)[target];
+    for (int k = j + 1; k < target; ++k) value = mul_add(-f.row(j)[k], b[k], value);
+    b[j] = value;
+  }
+}
+
+// A pivot this close to the level of rounding error is weak, and is judged by `noisy_squares`.
+constexpr double kWeak = 1e6;
+
+// The size that sets the rounding error left in column j. If the column is nearly a combination of
+// earlier ones with large coefficients, their errors count too. Uses j cells of `work`.
+JWERM_FN V noisy_squares(Factor f, int j, V* work) {
+  back_substitute(f, j, work);
+  V inherited{};
+  for (int i = 0; i < j; ++i) inherited = mul_add(work[i] * work[i], f.squares()[i], inherited);
+  return mul_add(splat(0.01), inherited, f.squares()[j]);
+}
+
+// The lanes in which `gained`, about to join pivot j, is more than rounding error.
+JWERM_HOT Mask is_signal(Factor f, int j, V gained, V pivot, V noise, V* work) {
+  const V floor = f.squares()[j] * noise;
+  const Mask doubtful = gained > floor && pivot <= kWeak * floor && noise > 0;
+  if (!any(doubtful)) return gained > floor;
+  return gained > pick(doubtful, noisy_squares(f, j, work) * noise, floor);
+}
+
+// One row on its way into a factor. `to` may be `from`.
+struct Rotation {
+  Factor to, from;
+  V* x;      // The row; elimination overwrites it.
+  V t;       // 1 / the weight that the row has left.
+  V growth;  // 1 / the decay of older rows.
+  V noise;
+  V minus_forecast;  // What `from` predicts for the row, negated.
+
+  // Rotates the row into P pivots, starting at j.
+  template <int P>
+  JWERM_HOT void panel(Index j) {
+    const Index last = to.n, shift = to.cells - from.cells;
+    V* old[P];
+    V z[P], keep[P], gain[P], inverse[P], ts[P + 1];
+    V slack{};
+    ts[0] = t;
+    JWERM_UNROLL
+    for (int a = 0; a < P; ++a) {
+      old[a] = a ? old[a - 1] + (last - j - a) : from.row(j);
+      z[a] = x[j + a];
+      JWERM_UNROLL
+      for (int b = 0; b < a; ++b) z[a] = mul_add(-z[b], old[b][j + a], z[a]);
+      inverse[a] = from.inverse()[j + a] * growth;
+      gain[a] = z[a] * inverse[a];
+      ts[a + 1] = mul_add(gain[a], z[a], ts[a]);
+    }
+    const V floor = kWeak * noise * ts[P];
+    JWERM_UNROLL
+    for (int a = 0; a < P; ++a) {
+      const V excess = mul_add(-floor, to.squares()[j + a], z[a] * z[a]);
+      slack = a ? smaller(slack, excess) : excess;
+    }
+    if (__builtin_expect(all(slack > 0), 1)) {
+      // The usual case has no division between one pivot and the next.
+      JWERM_UNROLL
+      for (int a = 0; a < P; ++a) {
+        const V weight = 1 / ts[a + 1];
+        gain[a] *= weight;
+        keep[a] = ts[a] * weight;
+        to.inverse()[j + a] = inverse[a] * keep[a];
+      }
+      t = ts[P];
+    } else if constexpr (P > 1) {
+      for (int a = 0; a < P; ++a) panel<1>(j + a);
+      return;
+    } else {
+      // A pivot is empty, the row is spent, or little more than rounding error is left of it.
+      const V pivot = 1 / inverse[0], wz = z[0] / t, grown = 1 / mul_add(wz, z[0], pivot);
+      const Mask turn = is_signal(to, j, wz * z[0], pivot, noise, x) && grown < kInfinity;
+      keep[0] = pick(turn, pivot * grown, splat(1));
+      gain[0] = pick(turn, wz * grown, V{});
+      to.inverse()[j] = pick(turn, grown, inverse[0]);
+      t = t / keep[0];
+    }
+    JWERM_UNROLL
+    for (int a = 0; a < P; ++a) minus_forecast = mul_add(-z[a], old[a][last], minus_forecast);
+    const auto update = [&](Index k, int pivots) {
+      V left = x[k];
+      JWERM_UNROLL
+      for (int a = 0; a < pivots; ++a) {
+        const V r = old[a][k];
+        old[a][k + shift] = mul_add(keep[a], r, gain[a] * left);
+        left = mul_add(-z[a], r, left);
+      }
+      return left;
+    };
+    JWERM_UNROLL
+    for (int k = 1; k < P; ++k) update(j + k, k);
+    for (Index k = j + P; k <= last; ++k) x[k] = update(k, P);
+  }
+
+  JWERM_HOT void run(Index j) {
+    for (; j + 3 <= to.n; j += 3) panel<3>(j);
+    for (; j < to.n; ++j) panel<1>(j);
+  }
+};
+
+// to = decay * from + weight * x. Returns what `from` predicts for x, bit for bit as `eliminate`.
+JWERM_HOT V add_row(Factor to, Factor from, V* x, V weight, V decay) {
+  to.total() = mul_add(decay, from.total(), weight);
+  for (int k = 0; k < to.n; ++k) {
+    to.squares()[k] = mul_add(decay, from.squares()[k], weight * x[k] * x[k]);
+  }
+  Rotation rotation{to, from, x, 1 / weight, 1 / decay, to.noise(), V{}};
+  rotation.run(0);
+  return 0 - rotation.minus_forecast;
+}
+
+JWERM_FN void age(Factor f, V decay) {
+  f.total() *= decay;
+  for (int j = 0; j < f.n; ++j) {
+    f.squares()[j] *= decay;
+    f.inverse()[j] /= decay;
+  }
+}
+
+// Adds a row that is 1 in column j and zero before it, with weight 1 / t.
+JWERM_FN void add_from_column(Factor f, int j, V* x, V t, V noise) {
+  x[j] = splat(1);
+  Rotation{f, f, x, t, splat(1), noise, V{}}.run(j);
+}
+
+// f += other. The rows of R, weighted by D, have the same moments as the rows behind them.
+JWERM_FN void merge(Factor f, Factor other, V* x) {
+  f.total() += other.total();
+  for (int k = 0; k < f.n; ++k) f.squares()[k] += other.squares()[k];
+  const V noise = f.noise();
+  for (int j = 0; j < f.n; ++j) {
+    if (!any(other.inverse()[j] < kInfinity)) continue;
+    for (int k = j + 1; k <= f.n; ++k) x[k] = other.row(j)[k];
+    add_from_column(f, j, x, other.inverse()[j], noise);
+  }
+}
+
+// Overwrites x with its coordinates in the rows of R and returns its forecast.
+JWERM_HOT V eliminate(Factor f, V* x) {
+  x[f.n] = V{};
+  int j = 0;
+  for (; j + 4 <= f.n; j += 4) {
+    const V* r[4];
+    V z[4];
+    JWERM_UNROLL
+    for (int a = 0; a < 4; ++a) {
+      r[a] = f.row(j + a);
+      z[a] = x[j + a];
+      JWERM_UNROLL
+      for (int b = 0; b < a; ++b) z[a] = mul_add(-z[b], r[b][j + a], z[a]);
+      x[j + a] = z[a];
+    }
+    for (Index k = j + 4; k <= f.n; ++k) {
+      V left = x[k];
+      JWERM_UNROLL
+      for (int a = 0; a < 4; ++a) left = mul_add(-z[a], r[a][k], left);
+      x[k] = left;
+    }
+  }
+  for (; j < f.n; ++j) {
+    for (int k = j + 1; k <= f.n; ++k) x[k] = mul_add(-x[j], f.row(j)[k], x[k]);
+  }
+  return 0 - x[f.n];
+}
+
+}  // namespace jwerm::JWERM_LEVEL

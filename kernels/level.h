@@ -1,0 +1,33 @@
+// The kernels as compiled for one instruction set.
+#pragma once
+
+#include "job.h"
+
+namespace jwerm {
+
+struct Level {
+  int lanes;
+  // Runs a task on scratch memory aligned to 64 bytes, or with none returns the bytes it needs.
+  Index (*sweep)(const SweepJob&, Task, void* scratch);
+  Index (*fence)(const FenceJob&, void* scratch);
+  Index (*mix)(const MixJob&, void* scratch);
+};
+
+namespace scalar {
+extern const Level level;
+Index long_run(const LongRunJob&, void* scratch);
+}  // namespace scalar
+namespace baseline {
+extern const Level level;
+}
+namespace portable8 {
+extern const Level level;
+}
+namespace avx2 {
+extern const Level level;
+}
+namespace avx512 {
+extern const Level level;
+}
+
+}  // namespace jwerm

@@ -1,0 +1,194 @@
+// Windows, with no row ever removed.
+//
+// Origins are cut into periods no longer than the window, so each window is a tail of the rows
+// before its period plus a head of the rows within it. Tail and head are merged once for a chunk of
+// origins. The chunk is then halved again and again, and each half adds only the rows that all its
+// windows share. All cuts count from row 0 of the history, so no result depends on how the history
+// was split into calls. Positions here count from that row too.
+#pragma once
+
+#include "overlay.h"
+#include "sweep.h"
+#include "tile.h"
+
+namespace jwerm::JWERM_LEVEL {
+
+template <class Learner>
+class Windows {
+ public:
+  JWERM_FN Windows(Sweep<Learner>& sweep, Arena& arena)
+      : s_(sweep),
+        job_(sweep.job),
+        size_(sweep.size),
+        depth_(most(8, least(1024, (1 << 17) / size_))),
+        overlay_(job_.features + job_.intercept, arena),
+        tile_(arena.take((job_.features + 2) * kTile)),
+        head_(arena.take(size_ * (2 + kMostLevels + depth_))),
+        path_(head_ ? head_ + size_ : nullptr) {}
+
+  JWERM_FN void run() {
+    first_row_ = job_.counts->first_row;
+    for (int l = 0; l < kLanes; ++l) sizes_[l] = Index(job_.settings[s_.lanes.scheme(l)].memory);
+    overlays_ = Learner::kIsFactor && !job_.coefficients && sizes_[0] >= 24 + job_.features * 3 / 2;
+    levels_ = overlays_ ? Overlay::kLevels + (job_.features > 20) : sizes_[0] >= 16 ? 2 : 0;
+    while ((sizes_[0] >> levels_) > depth_) ++levels_;
+    const Index chunk = Index{1} << levels_, period = sizes_[0] / chunk * chunk;
+    V* const tails = path_ + (levels_ + 1) * size_;
+
+    while (s_.q < s_.end) {
+      const Index begin = origin() / period * period;
+      build_tails(tails, begin, period, chunk);
+      s_.learner.clear(head_);
+      for (Index in_head = begin; asked_before(begin + period);) {
+        const Index first = origin() / chunk * chunk;
+        for (; in_head < first; in_head += chunk) add_new(head_, head_, in_head, in_head + chunk);
+        V* tail = tails + (first - begin) / chunk * size_;
+        const bool tail_is_larger = 2 * (first - begin) < period && begin > 0;
+        copy(path_, tail_is_larger ? tail : head_, size_);
+        s_.learner.join(path_, tail_is_larger ? head_ : tail, s_.x);
+        for (int level = 1; level <= levels_; ++level) starts_[level] = -1;
+        while (asked_before(first + chunk)) answer_next();
+      }
+    }
+  }
+
+ private:
+  static constexpr int kMostLevels = 40;  // Windows are at most 2^40 rows.
+
+  JWERM_HOT Index origin() const { return first_row_ + job_.known[s_.q]; }
+  JWERM_HOT bool asked_before(Index limit) const { return s_.q < s_.end && origin() < limit; }
+
+  // Loads each lane's oldest row at origin `at`. Returns its weight: zero from `limit` on.
+  JWERM_HOT V load_old(V* to, Index at, Index limit, int stride = 1) const {
+    const int m = job_.features + 1;
+    const double* values[kLanes];
+    const V weight = by_lane([&](int l) {
+      const Index row = at - sizes_[l] - first_row_;
+      const bool inside = row >= 0 && row < limit - first_row_;
+      values[l] = job_.rows + (inside ? row * m : 0);
+      return inside ? job_.weights[row] : 0.0;
+    });
+    to[0] = splat(1);
+    to += job_.intercept * stride;
+    for (int k = 0; k < m; ++k) to[k * stride] = by_lane([&](int l) { return values[l][k]; });
+    return weight;
+  }
+
+  // to = from + `count` rows. `load(i, x, stride)` loads the i-th and returns its weight.
+  template <class Load>
+  JWERM_HOT void add(V* to, V* from, Index count, Load load) {
+    for (Index i = 0; i < count;) {
+      if constexpr (Learner::kIsFactor) {
+        if (i + kTile <= count) {
+          V weights[kTile];
+          for (int m = 0; m < kTile; ++m) weights[m] = load(i++, tile_ + m, kTile);
+          add_tile(s_.learner.solve(to, s_.q), s_.learner.solve(from, s_.q), tile_, weights, s_.x);
+          from = to;
+          continue;
+        }
+      }
+      from = s_.add(to, from, load(i++, s_.x, 1));
+    }
+    copy(to, from, size_);
+  }
+
+  // to = from + rows [low, high).
+  JWERM_FN void add_new(V* to, V* from, Index low, Index high) {
+    add(to, from, high - low, [&](Index i, V* x, int stride) {
+      s_.load(low + i - first_row_, x, stride);
+      return s_.weight(low + i - first_row_);
+    });
+  }
+
+  // to = from + the oldest row of each origin in [low, high), as far as it lies before `limit`.
+  JWERM_FN void add_old(V* to, V* from, Index low, Index high, Index limit) {
+    const Index count = limit > 0 ? high - most(low, sizes_[0]) : 0;
+    add(to, from, count,
+        [&](Index i, V* x, int stride) { return load_old(x, high - 1 - i, limit, stride); });
+  }
+
+  // tails[c] = the rows before `begin` that every window of chunk c holds.
+  JWERM_FN void build_tails(V* tails, Index begin, Index period, Index chunk) {
+    Index c = period / chunk - 1, high = begin + sizes_[kLanes - 1];
+    V* previous = tails + c * size_;
+    s_.learner.clear(previous);
+    for (; c >= (origin() - begin) / chunk; --c) {
+      const Index low = begin + (c + 1) * chunk - 1;
+      add_old(tails + c * size_, previous, low, high, begin);
+      previous = tails + c * size_;
+      high = low;
+    }
+  }
+
+  // The rows shared by the origins that stay with the next one through `levels` halvings.
+  JWERM_FN V* descend(int levels) {
+    for (int level = 1; level <= levels; ++level) {
+      const Index half = Index{1} << (levels_ - level), start = origin() & -half;
+      if (starts_[level] == start) continue;
+      starts_[level] = start;
+      V* node = path_ + level * size_;
+      if (start & half) {
+        add_new(node, node - size_, start - half, start);
+      } else {
+        add_old(node, node - size_, start + half - 1, start + 2 * half - 1, start);
+      }
+    }
+    return path_ + levels * size_;
+  }
+
+  JWERM_FN void answer_next() {
+    if constexpr (Learner::kIsFactor) {
+      if (overlays_) return answer_by_overlay();
+    }
+    s_.answer(descend(levels_));
+  }
+
+  // The last three halvings are left out, and their rows are laid over the factor instead: first
+  // the old rows that some of the eight origins still hold, then the new rows as they become known.
+  JWERM_FN void answer_by_overlay() {
+    const int n = job_.features + job_.intercept, rows = Overlay::kRows;
+    const Index first = origin() & ~Index{rows};
+    overlay_.reset(s_.learner.solve(descend(levels_ - Overlay::kLevels), s_.q));
+    for (Index at = first; at < first + rows; ++at) {
+      const V weight = load_old(overlay_.next(), at, first), target = overlay_.next()[n];
+      overlay_.examine();
+      overlay_.push(target, weight);
+    }
+    for (Index examined = -1; asked_before(first + rows + 1);) {
+      for (Index at; (at = first + overlay_.count() - rows) < origin();) {
+        const Index row = at - first_row_;
+        if (at != examined || job_.weights[row] == 0) {
+          s_.load(row, overlay_.next());
+          overlay_.examine();
+        }
+        overlay_.push(splat(job_.rows[row * (job_.features + 1) + job_.features]), s_.weight(row));
+      }
+      s_.answers.load(s_.q, overlay_.next());
+      overlay_.examine();
+      if (job_.counts->query_is_next_row) examined = origin();
+      V forecast, leverage;
+      if (overlay_.predict(forecast, leverage)) {
+        s_.answers.store_forecast(s_.q, forecast, Mask{});
+        s_.answers.store_leverage(s_.q++, leverage);
+      } else {
+        s_.q = s_.answers.answer(s_.learner.solve(descend(levels_), s_.q), s_.q, s_.q + 1);
+      }
+    }
+  }
+
+  Sweep<Learner>& s_;
+  const SweepJob& job_;
+  int size_;
+  Index depth_;  // The most tails that are kept at once.
+  Overlay overlay_;
+  V* tile_;
+  V* head_;
+  V* path_;                             // The merged chunk, then one summary for each halving.
+  Index starts_[kMostLevels + 1] = {};  // The first origin that each of those serves.
+  Index sizes_[kLanes] = {};            // Ascending.
+  Index first_row_ = 0;
+  int levels_ = 0;
+  bool overlays_ = false;
+};
+
+}  // namespace jwerm::JWERM_LEVEL
