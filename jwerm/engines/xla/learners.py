@@ -1,0 +1,111 @@
+"""The three ways to summarise rows behind one interface, and the answers a summary gives."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jwerm.engines.interface import Memory, Settings, Solver
+from jwerm.engines.xla import equations, factor, moments
+
+Summary = Any
+"""A ``Factor``, ``Moments``, or a pair of ``Moments``."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    """What is fixed when a batch is compiled. The methods handle one scheme.
+
+    A signed summary is two sets of moments with positive weights. For a profile they hold its
+    positive and its negative rows. For Brown's weights they are weighted by ``decay ** age`` and by
+    ``age * decay ** age``.
+    """
+
+    memory: Memory
+    solver: Solver
+    intercept: bool
+    features: int
+    confined: bool = False
+
+    def empty(self) -> Summary:
+        if self.solver is Solver.LEAST_SQUARES:
+            return factor.empty(self.features + self.intercept)
+        nothing = moments.empty(self.features + 1)
+        return (nothing, nothing) if self.solver is Solver.SIGNED else nothing
+
+    def add(self, summary: Summary, row: Array, weight: Array, decay: Any = 1.0) -> Summary:
+        if self.solver is Solver.LEAST_SQUARES:
+            return factor.add(summary, self.design(row), weight, decay)
+        if self.solver is Solver.PENALISED:
+            return moments.add(moments.aged(summary, decay), row, weight)
+        first, second = summary
+        if self.memory is Memory.DECAY:
+            second = moments.aged(moments.merge(second, first), decay)
+        else:
+            second = moments.add(second, row, jnp.maximum(-weight, 0))
+        return moments.add(moments.aged(first, decay), row, jnp.maximum(weight, 0)), second
+
+    def merge(self, summary: Summary, other: Summary) -> Summary:
+        return (factor if self.solver is Solver.LEAST_SQUARES else moments).merge(summary, other)
+
+    def solve(self, summary: Summary, settings: Settings, long_run: Array | None) -> factor.Factor:
+        if self.solver is Solver.LEAST_SQUARES:
+            return summary
+        if self.solver is Solver.SIGNED:
+            problem = equations.from_moments(summary[0], self.intercept)
+            problem = equations.subtract(problem, summary[1], settings.tilt, self.intercept)
+        else:
+            problem = equations.from_moments(summary, self.intercept)
+        if long_run is not None:
+            problem = equations.penalise(problem, long_run, settings.ridge, settings.anchor)
+        radius = settings.radius if self.confined else None
+        return equations.solve(problem, radius, self.intercept, self.solver is Solver.SIGNED)
+
+    def design(self, row: Array) -> Array:
+        return jnp.append(1.0, row) if self.intercept else row
+
+
+@partial(jax.jit, static_argnames=("learner", "coefficients"))
+def answer(
+    learner: Learner,
+    summaries: Summary,
+    origins: Array,
+    settings: Settings,
+    queries: Array,
+    long_run: Array | None,
+    coefficients: bool,
+) -> tuple[Array, Array, Array, Array | None]:
+    """Answer query q from ``summaries[:, origins[q]]``, which has the schemes first."""
+    summaries = jax.tree.map(lambda leaf: leaf[:, origins], summaries)
+    solve = jax.vmap(jax.vmap(learner.solve, (0, None, 0)), (0, 0, None))
+    factors = solve(summaries, settings, long_run)
+    queries = jax.vmap(learner.design)(queries)
+
+    def everywhere(function: Any) -> Any:
+        return jax.vmap(jax.vmap(function), (0, None))(factors, queries)
+
+    forecast, leverage = everywhere(factor.predict)
+    fitted = factors.total > 0
+    real = fitted & ~jnp.isnan(queries).any(axis=1)
+    outside = real & (leverage == jnp.inf)
+    shrunk = lax.cond(
+        outside.any(),
+        lambda: everywhere(lambda f, x: factor.predict(factor.shrink(f, learner.intercept), x)[0]),
+        lambda: forecast,
+    )
+    forecast = jnp.where(real, jnp.where(outside, shrunk, forecast), jnp.nan)
+    solution = None
+    if coefficients:
+        solution = everywhere(lambda f, _: factor.back_substitute(f, f.upper[:, -1]))
+        lost = lax.cond(
+            (factors.pivots == 0).any(),
+            lambda: everywhere(lambda f, _: factor.unidentified(f, learner.intercept)),
+            lambda: factors.pivots == 0,
+        )
+        solution = jnp.where(lost, jnp.nan, solution)
+        solution = jnp.pad(solution, ((0, 0), (0, 0), (1 - learner.intercept, 0)))
+        solution = jnp.where(fitted[..., None], solution, jnp.nan)
+    return forecast, outside, jnp.where(real, leverage, jnp.nan), solution
