@@ -1,0 +1,1 @@
+"""Runs over time, and their results."""

@@ -1,0 +1,1 @@
+"""From the user's arrays and frames to checked columns of numbers."""

@@ -1,0 +1,153 @@
+"""Reads arrays and data frames as numeric columns, copying nothing that is numeric already."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from jwerm.arrays import Reals, is_traced
+from jwerm.errors import InputError
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A matrix, or separate columns, of any real type."""
+
+    label: str  # The argument that they came in as.
+    values: np.ndarray | tuple[np.ndarray, ...]
+    rows: int
+    names: tuple[str, ...] | None = None
+    index: Any = None  # The pandas index, if there was one.
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1] if isinstance(self.values, np.ndarray) else len(self.values)
+
+    def column(self, j: int) -> np.ndarray:
+        return self.values[:, j] if isinstance(self.values, np.ndarray) else self.values[j]
+
+    def place(self, j: int) -> str:
+        """Column j, as an error message names it."""
+        if self.names:
+            return f"Column {self.names[j]!r} of {self.label}"
+        return self.label if self.width == 1 else f"Column {j} of {self.label}"
+
+    def read(self, rows: slice, out: Reals) -> None:
+        if isinstance(self.values, np.ndarray):
+            out[:] = self.values[rows]
+        else:
+            for j, column in enumerate(self.values):
+                out[:, j] = column[rows]
+
+
+def read_columns(label: str, table: Any) -> Columns:
+    """Accepts NumPy, JAX, pandas, polars and Arrow objects, lists, and dicts of columns."""
+    if isinstance(table, Mapping):
+        return _from_mapping(label, table)
+    if isinstance(table, jax.Array) and is_traced(table):
+        raise InputError(
+            f"{label} is traced by JAX, but this function streams real rows; "
+            "call it outside jit, vmap and grad."
+        )
+    if not isinstance(table, np.ndarray | jax.Array | list | tuple):
+        import narwhals.stable.v2 as nw
+
+        try:
+            frame = nw.from_native(table, allow_series=True, pass_through=True)
+        except nw.exceptions.DuplicateError:
+            raise InputError(f"{label} has two columns of one name; rename one.") from None
+        if isinstance(frame, nw.LazyFrame):
+            frame = frame.collect()
+        if isinstance(frame, nw.Series):
+            named = {frame.name: _from_series(frame)}
+            columns = _from_mapping(label, named, nw.maybe_get_index(frame))
+            return columns if frame.name else replace(columns, names=None)
+        if isinstance(frame, nw.DataFrame):
+            named = {series.name: _from_series(series) for series in frame.iter_columns()}
+            return _from_mapping(label, named, nw.maybe_get_index(frame), len(frame))
+    return _from_array(label, table)
+
+
+def _from_series(series: Any) -> np.ndarray:
+    import narwhals.stable.v2 as nw
+
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        return (series.cast(nw.Float64) if series.null_count() else series).to_numpy()
+    values = series.to_numpy().astype(object)
+    values[series.is_null().to_numpy()] = None
+    if series.dtype.is_temporal():
+        values[~series.is_null().to_numpy()] = series.drop_nulls()[0]  # Not NumPy's integers.
+    return values
+
+
+def _from_mapping(
+    label: str, table: Mapping[Any, Any], index: Any = None, rows: int = 0
+) -> Columns:
+    values = []
+    for name, column in table.items():
+        place = f"Column {name!r} of {label}" if name not in (None, "") else label
+        read = read_columns(place, column)
+        rows = rows if values else read.rows
+        if read.width != 1 or read.rows != rows:
+            raise InputError(
+                f"{place} has shape ({read.rows}, {read.width}); give one value for each of "
+                f"the {rows} rows."
+            )
+        values.append(read.column(0))
+        index = read.index if index is None else index
+    return Columns(label, tuple(values), rows, tuple(map(str, table)), index)
+
+
+def _from_array(label: str, table: Any) -> Columns:
+    try:
+        array = np.asanyarray(table)
+    except ValueError:
+        raise InputError(
+            f"The rows of {label} differ in length; give a rectangular table."
+        ) from None
+    if array.ndim not in (1, 2):
+        found = f"has shape {array.shape}" if array.ndim else f"is {table!r:.60}"
+        raise InputError(
+            f"{label} {found}; give an array or a data frame with one row a time step."
+        )
+    if np.ma.is_masked(array):
+        array = np.where(np.ma.getmaskarray(array), np.nan, array)
+    array = np.asarray(array if array.ndim == 2 else array[:, None])
+    columns = Columns(label, array, len(array))
+    if array.dtype.kind in "biuf" or jax.numpy.issubdtype(array.dtype, jax.numpy.floating):
+        return columns
+    if array.dtype.kind in "US":  # One piece of text in a list turns all its numbers into text.
+        array = np.asarray(table, dtype=object).reshape(array.shape)
+    numbers = tuple(_numbers(columns.place(j), array[:, j]) for j in range(columns.width))
+    return Columns(label, numbers, len(array))
+
+
+def _numbers(place: str, cells: np.ndarray) -> Reals:
+    def is_number(cell: Any) -> bool:
+        real = isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64)
+        return real or cell is None
+
+    bad = [row for row, cell in enumerate(cells) if not is_number(cell)]
+    if not bad:
+        return cells.astype(np.float64)
+    # One stray word makes a reader load a whole column as text. That word is the one to show.
+    row = next((row for row in bad if not _spells_number(cells[row])), bad[0])
+    cell = cells[row]
+    kind = "the text" if isinstance(cell, str) else f"the {type(cell).__name__}"
+    shown = repr(str(cell)) if isinstance(cell, str) else cell
+    raise InputError(
+        f"{place} holds {kind} {shown!s:.60} in row {row}; convert the column to numbers, "
+        "with NaN for a missing value, or leave it out."
+    )
+
+
+def _spells_number(cell: Any) -> bool:
+    try:
+        float(str(cell))
+    except ValueError:
+        return False
+    return True
