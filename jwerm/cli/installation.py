@@ -1,0 +1,25 @@
+"""What ``jwerm info`` prints."""
+
+import platform
+from importlib.metadata import version
+
+import jwerm
+
+
+def describe() -> str:
+    import jax
+
+    from jwerm import engines
+    from jwerm.engines import library
+
+    engine, cpu = engines.choose("auto"), library.load("cpu")
+    facts = {
+        "jwerm": jwerm.__version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("jax", "jaxlib", "numpy")},
+        "devices": ", ".join(f"{device.device_kind} {device.id}" for device in jax.devices()),
+        "engine": f"{engine.name} ({engine.detail})",
+        "CPU kernels": cpu if isinstance(cpu, str) else ", ".join(library.levels()),
+        "CUDA kernel": "built" if library.is_built("cuda") else "not built",
+    }
+    return "\n".join(f"{name:<12}{fact}" for name, fact in facts.items())
