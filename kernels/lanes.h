@@ -84,16 +84,23 @@ JWERM_HOT V ratio_or_zero(V a, V b) { return pick(b > 0, a / b, V{}); }
 JWERM_HOT Index most(Index a, Index b) { return a > b ? a : b; }
 JWERM_HOT Index least(Index a, Index b) { return a < b ? a : b; }
 
+// Combines the lanes as a tree, which stays in registers.
+template <int Count = kLanes, class F>
+JWERM_HOT double fold_lanes(V a, F combine, int first = 0) {
+  if constexpr (Count == 1) {
+    return lane(a, first);
+  } else {
+    return combine(fold_lanes<Count / 2>(a, combine, first),
+                   fold_lanes<Count / 2>(a, combine, first + Count / 2));
+  }
+}
+
 JWERM_HOT double sum_lanes(V a) {
-  double sum = 0;
-  for (int l = 0; l < kLanes; ++l) sum += lane(a, l);
-  return sum;
+  return fold_lanes(a, [](double x, double y) { return x + y; });
 }
 
 JWERM_HOT double lowest_lane(V a) {
-  double lowest = lane(a, 0);
-  for (int l = 1; l < kLanes; ++l) lowest = lane(a, l) < lowest ? lane(a, l) : lowest;
-  return lowest;
+  return fold_lanes(a, [](double x, double y) { return y < x ? y : x; });
 }
 
 JWERM_FN void fill(V* to, int count, V value) {

@@ -85,7 +85,7 @@ class Screening:
         self.set_aside = np.append(self.set_aside, start + np.flatnonzero(aside))
 
         targets = rows[:, -1]
-        believed = (np.abs(targets - usual[-1]) <= reach[:-1, -1]) | (is_complete(rows) & ~aside)
+        believed = (np.abs(targets - usual[-1]) <= reach[1:, -1]) | (is_complete(rows) & ~aside)
         last_value = self._last.after(np.where(believed, targets, np.nan))
         rows = rows.copy()
         rows[aside, -1] = np.nan

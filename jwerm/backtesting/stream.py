@@ -145,6 +145,6 @@ class Stream:
             row, query = retracted_at, unaware
             self.sweep.hold_constant(column, usual)
             if column == self.sweep.features:
-                self._mix.forget(released.start + retracted_at)
+                self._mix.forget()
         run(slice(row, None), slice(query, None))
         return forecast, answers

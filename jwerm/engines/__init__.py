@@ -12,14 +12,15 @@ __all__ = ["Engine", "choose"]
 
 
 def choose(name: str) -> Engine:
-    """The engine for JAX's default backend.
+    """The engine for JAX's default device.
 
     ``"auto"`` is native on a CPU if the kernels load. On any other device it is xla, because the
     CUDA kernel has not yet passed its tests on hardware.
     """
     if name not in ("auto", "native", "xla"):
         raise InputError(f'engine is {name!r}; choose "auto", "native" or "xla".')
-    backend = jax.default_backend()
+    default = jax.default_device.value or jax.default_backend()
+    backend = default if isinstance(default, str) else default.platform
     if name == "xla" or (name == "auto" and (backend != "cpu" or not library.levels())):
         return Xla(backend)
     platform = "cuda" if backend == "gpu" else "cpu"

@@ -1,6 +1,6 @@
 """Reads arrays and data frames as numeric columns, copying nothing that is numeric already."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -44,32 +44,51 @@ class Columns:
                 out[:, j] = column[rows]
 
 
-def read_columns(label: str, table: Any) -> Columns:
-    """Accepts NumPy, JAX, pandas, polars and Arrow objects, lists, and dicts of columns."""
+def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> Columns:
+    """Accepts NumPy, JAX, pandas, polars and Arrow objects, lists, and dicts of columns.
+
+    If the columns have names, ``only`` picks and orders them.
+    """
     if isinstance(table, Mapping):
-        return _from_mapping(label, table)
+        return _from_mapping(label, _picked(label, table, only))
     if isinstance(table, jax.Array) and is_traced(table):
         raise InputError(
             f"{label} is traced by JAX, but this function streams real rows; "
             "call it outside jit, vmap and grad."
         )
-    if not isinstance(table, np.ndarray | jax.Array | list | tuple):
-        import narwhals.stable.v2 as nw
+    if isinstance(table, np.ndarray | jax.Array | list | tuple):
+        return _from_array(label, table)
+    import narwhals.stable.v2 as nw
 
-        try:
-            frame = nw.from_native(table, allow_series=True, pass_through=True)
-        except nw.exceptions.DuplicateError:
-            raise InputError(f"{label} has two columns of one name; rename one.") from None
-        if isinstance(frame, nw.LazyFrame):
-            frame = frame.collect()
-        if isinstance(frame, nw.Series):
-            named = {frame.name: _from_series(frame)}
-            columns = _from_mapping(label, named, nw.maybe_get_index(frame))
-            return columns if frame.name else replace(columns, names=None)
-        if isinstance(frame, nw.DataFrame):
-            named = {series.name: _from_series(series) for series in frame.iter_columns()}
-            return _from_mapping(label, named, nw.maybe_get_index(frame), len(frame))
-    return _from_array(label, table)
+    try:
+        frame = nw.from_native(table, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        raise InputError(f"{label} has two columns of one name; rename one.") from None
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, nw.DataFrame):
+        named = _picked(label, {series.name: series for series in frame.iter_columns()}, only)
+        named = {name: _from_series(series) for name, series in named.items()}
+        return _from_mapping(label, named, nw.maybe_get_index(frame), len(frame))
+    if not isinstance(frame, nw.Series):
+        return _from_array(label, table)
+    index, values = nw.maybe_get_index(frame), _from_series(frame)
+    if only and index is not None and only[0] in map(str, index):  # One row of a pandas frame.
+        return _from_mapping(label, _picked(label, dict(zip(index, values, strict=True)), only))
+    columns = _from_mapping(label, {frame.name: values}, index)
+    return columns if frame.name else replace(columns, names=None)
+
+
+def _picked(label: str, table: Mapping[Any, Any], only: Sequence[str] | None) -> Mapping[Any, Any]:
+    if only is None:
+        return table
+    named = {str(name): column for name, column in table.items()}
+    if missing := [name for name in only if name not in named]:
+        raise InputError(
+            f"{label} has no column {missing[0]!r}; give the features of the fit: "
+            f"{', '.join(only):.200}."
+        )
+    return {name: [named[name]] if np.isscalar(named[name]) else named[name] for name in only}
 
 
 def _from_series(series: Any) -> np.ndarray:
@@ -77,11 +96,10 @@ def _from_series(series: Any) -> np.ndarray:
 
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         return (series.cast(nw.Float64) if series.null_count() else series).to_numpy()
-    values = series.to_numpy().astype(object)
-    values[series.is_null().to_numpy()] = None
-    if series.dtype.is_temporal():
-        values[~series.is_null().to_numpy()] = series.drop_nulls()[0]  # Not NumPy's integers.
-    return values
+    # The codes of categories are not quantities, even where they are numbers.
+    cell = str if series.dtype in (nw.Categorical, nw.Enum) else lambda value: value
+    cells = zip(series.to_list(), series.is_null().to_list(), strict=True)
+    return np.fromiter((None if null else cell(value) for value, null in cells), dtype=object)
 
 
 def _from_mapping(

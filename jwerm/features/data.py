@@ -1,7 +1,7 @@
 """The door: features and target are checked here once, and trusted afterwards."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,16 +28,8 @@ class Schema:
 
     def read(self, X: Any) -> Reals:
         """New rows as a matrix. Named columns are matched by name; a flat array may be one row."""
-        columns = read_columns("X", X)
-        if self.names and columns.names:
-            if missing := [name for name in self.names if name not in columns.names]:
-                raise InputError(
-                    f"X has no column {missing[0]!r}; give the features of the fit: "
-                    f"{', '.join(self.names):.200}."
-                )
-            values = tuple(columns.column(columns.names.index(name)) for name in self.names)
-            columns = replace(columns, values=values, names=self.names)
-        elif self.width > 1 and np.ndim(X) == 1 and columns.rows == self.width:
+        columns = read_columns("X", X, self.names or None)
+        if columns.width == 1 < self.width == columns.rows and np.ndim(X) == 1:
             columns = read_columns("X", columns.column(0)[None, :])
         if columns.width != self.width:
             raise InputError(

@@ -18,6 +18,10 @@ FIRST_ROWS = 31
 """This many complete rows are judged together, since the first of them have no past."""
 FENCE = 20
 """A cell is absurd beyond this many of its column's scales."""
+RARE = 0.1
+"""A feature is rare if it has departed in no more than this share of the rows."""
+RARE_FENCE = 2000
+"""The target's fence in a row where a rare feature departs: a holiday may explain anything."""
 CONFIRMATIONS = 3
 """So many absurd departures in a row are a real change, and the fence moves out to hold them."""
 RETRACTION = 100
@@ -39,6 +43,7 @@ class Screen(NamedTuple):
     squares: Reals  # Sum of the squared departures, each clipped to the fence.
     departures: Reals
     run: Reals  # Absurd departures since the last ordinary one.
+    rows: float = 0
 
     @classmethod
     def start(cls, first_rows: Reals) -> "Screen":
@@ -49,13 +54,14 @@ class Screen(NamedTuple):
         middle = len(squares) - 1 - departures // 2
         typical = np.take_along_axis(np.sort(squares, axis=0), middle[None], axis=0)[0]
         departures = np.where(departures > 1, departures, 0.0)
-        return cls(usual, typical * departures, departures, np.zeros_like(usual))
+        # For a normal column the median square is 0.455 of the mean square.
+        return cls(usual, typical / 0.455 * departures, departures, np.zeros_like(usual))
 
     def screen(self, rows: Reals) -> tuple["Screen", Screened]:
         """Judge each row by those before it. Incomplete rows are passed over."""
-        new = _squared_departures(
-            np.where(is_complete(rows)[:, None], rows, self.usual), self.usual
-        )
+        complete = is_complete(rows)
+        new = _squared_departures(np.where(complete[:, None], rows, self.usual), self.usual)
+        counts = self.rows + np.append(0, np.cumsum(complete))
         result = Screened(np.zeros(len(rows), bool), np.empty((len(rows) + 1, len(self.usual))), [])
         state, done = self, 0
         while True:
@@ -67,12 +73,18 @@ class Screen(NamedTuple):
             with np.errstate(divide="ignore", invalid="ignore"):
                 fence = np.where(departures > 0, FENCE**2 * squares / departures, np.inf)
             absurd = ahead > fence[:-1]
+            for row in np.flatnonzero(absurd[:, -1]):
+                rare = (ahead[row] > 0) & (departures[row] <= RARE * counts[done + row])
+                if rare[:-1].any() and ahead[row, -1] * (FENCE / RARE_FENCE) ** 2 <= fence[row, -1]:
+                    absurd[row, -1] = False
+                else:
+                    break
             retracts = (departures[:-1] == 1) & (ahead > 0) & (RETRACTION**2 * ahead < squares[:-1])
             events = np.flatnonzero(absurd | retracts)
             row = events[0] // len(self.usual) if events.size else len(ahead)
             open_ = run[: row + 1] >= CONFIRMATIONS - 1
             result.reach[done : done + row + 1] = np.where(open_, np.inf, np.sqrt(fence[: row + 1]))
-            state = Screen(self.usual, squares[row], departures[row], run[row])
+            state = Screen(self.usual, squares[row], departures[row], run[row], counts[done + row])
             done += row
             if done == len(rows):
                 return state, result
@@ -85,10 +97,10 @@ class Screen(NamedTuple):
     def _after(self, new: Reals, fence: Reals, absurd: Flags, retracts: Flags) -> "Screen":
         run = np.where(absurd, self.run + 1, np.where(new > 0, 0, self.run))
         departures = np.where(retracts, 1, self.departures + (new > 0))
-        squares = np.where(retracts, 0, self.squares) + np.minimum(new, fence)
+        squares = np.where(retracts, 0, self.squares) + np.where(absurd, fence, new)
         confirmed = run >= CONFIRMATIONS
         squares = np.where(confirmed, departures * new * (2 / FENCE) ** 2, squares)
-        return Screen(self.usual, squares, departures, np.where(confirmed, 0, run))
+        return Screen(self.usual, squares, departures, np.where(confirmed, 0, run), self.rows + 1)
 
 
 def _squared_departures(rows: Reals, usual: Reals) -> Reals:

@@ -30,11 +30,10 @@ class Mix:
         """Hold the next rows' targets until a forecast may use them. NaN teaches nothing."""
         self._targets = np.append(self._targets, targets)
 
-    def forget(self, rows: int) -> None:
-        """Take nothing from the first ``rows`` rows of the history."""
+    def forget(self) -> None:
+        """Take nothing from the forecasts so far, those still waiting for a target included."""
         self._state = MixerState.fresh(len(self._forecasts))
-        early = np.arange(len(self._targets)) < rows - self._learned
-        self._targets = np.where(early, np.nan, self._targets)
+        self._issued = np.full_like(self._issued, np.nan)
 
     def advance(self, forecasts: Reals, known: Integers) -> Reals:
         """Mix the next rows.

@@ -1,0 +1,28 @@
+"""jwerm's speed and memory, as ratios within one run. Prints the tables of docs/benchmarks.md."""
+
+import argparse
+import sys
+
+from experiments.benchmarks import grids, whole_job
+from experiments.benchmarks.measure import machine
+
+SECTIONS = {
+    "exponential": grids.exponential,
+    "window": grids.window,
+    "default": whole_job.default,
+    "scaling": whole_job.scaling,
+    "cold": whole_job.cold_start,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    print(machine(), flush=True)
+    targets = [target for name in parser.parse_args().only for target in SECTIONS[name]()]
+    print("\n| Ratio | Measured | Target | |\n|---|--:|--:|---|", *targets, sep="\n")
+    sys.exit(0 if all(target.met for target in targets) else 1)
+
+
+if __name__ == "__main__":
+    main()

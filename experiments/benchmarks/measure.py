@@ -1,0 +1,58 @@
+"""The data, the clock and the targets that all benchmarks share."""
+
+import os
+import platform
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Reals = NDArray[np.float64]
+CORES = os.cpu_count() or 1
+
+
+class Target(NamedTuple):
+    name: str
+    measured: float
+    low: float = -np.inf
+    high: float = np.inf
+
+    @property
+    def met(self) -> bool:
+        return self.low <= self.measured <= self.high
+
+    def __str__(self) -> str:
+        bound = f"≥ {self.low:g}" if self.high == np.inf else f"≤ {self.high:g}"
+        return f"| {self.name} | {self.measured:.3g} | {bound} | {'met' if self.met else 'MISSED'} |"
+
+
+def table(rows: int, features: int) -> tuple[Reals, Reals]:
+    """Normal features, unit noise, and slopes that follow a slow random walk."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, features))
+    y = rng.normal(size=rows)
+    for column in X.T:
+        y += column * (1 + 0.01 * rng.normal(size=rows).cumsum())
+    return X, y
+
+
+def seconds(run: Callable[[], object], repeats: int = 5) -> float:
+    """The best of several runs. The caller warms up first."""
+    best = np.inf
+    for _ in range(repeats):
+        start = time.perf_counter()
+        run()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
+def machine() -> str:
+    from jwerm import engines
+
+    engine = engines.choose("auto")
+    packages = ("jax", "polars", "polars-ols", "polars-ds", "statsmodels", "river", "numba")
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    return f"{platform.machine()}, {CORES} cores, {engine.name} ({engine.detail}); {versions}"

@@ -1,0 +1,64 @@
+"""The default backtest: its time, how that and its memory grow, and a cold start."""
+
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import sleep
+
+import numpy as np
+import psutil
+
+import jwerm
+from experiments.benchmarks import peers
+from experiments.benchmarks.measure import Target, seconds, table
+
+
+def default() -> list[Target]:
+    X, y = table(100_000, 8)
+    peer, half_lives = peers.POLARS_OLS.prepare(X, y), np.geomspace(8, 4096, 20)
+    jwerm.backtest(X, y), peer(half_lives)
+    own, other = seconds(lambda: jwerm.backtest(X, y)), seconds(lambda: peer(half_lives))
+    print(f"\n100,000 x 8: default backtest {own:.2f} s; polars-ols, 20 half-lives {other:.2f} s")
+    return [Target("Default backtest / polars-ols, time", own / other, high=1)]
+
+
+def scaling() -> list[Target]:
+    results = []
+    for rows in (200_000, 2_000_000):
+        with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as fresh:
+            results.append(fresh.submit(_time_and_memory, rows).result())
+        print(f"\n{rows:,} x 8: {results[-1][0]:.2f} s, {results[-1][1] / 1e6:.0f} MB of working memory")
+    time, memory = np.divide(results[1], results[0])
+    return [
+        Target("Ten times the rows: time", time, high=12),
+        Target("Ten times the rows: working memory", memory, high=1.2),
+    ]
+
+
+def _time_and_memory(rows: int) -> tuple[float, float]:
+    """Working memory is the peak resident size, less that before the first run and the forecast."""
+    (X, y), process = table(rows, 8), psutil.Process()
+    jwerm.backtest(X[:100], y[:100])
+    before = peak = process.memory_info().rss
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(jwerm.backtest, X, y)
+        while not run.done():
+            peak = max(peak, process.memory_info().rss)
+            sleep(0.002)
+    return seconds(lambda: jwerm.backtest(X, y), 3), peak - before - run.result().forecast.nbytes
+
+
+def cold_start() -> list[Target]:
+    def timed(*arguments: str | Path) -> float:
+        return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))
+
+    with TemporaryDirectory() as folder:
+        file = Path(folder) / "table.csv"
+        header = ",".join([*(f"x{j}" for j in range(8)), "y"])
+        np.savetxt(file, np.column_stack(table(10_000, 8)), delimiter=",", header=header, comments="")
+        own, base = timed("-m", "jwerm", "backtest", file, "--target", "y"), timed("-c", "import jax")
+    print(f"\nCold: jwerm backtest of 10,000 x 8 {own:.2f} s; import jax {base:.2f} s")
+    return [Target("Cold jwerm backtest / import jax, time", own / base, high=3)]

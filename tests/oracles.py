@@ -1,0 +1,126 @@
+"""Slow, direct answers that share no code with jwerm."""
+
+import numpy as np
+
+import jwerm
+
+PROFILE = np.array([2.0, 0, 3, 1, 1, 2, 0.5, 1, 1, 1, 2, 1])
+SIGNED_PROFILE = np.r_[np.ones(25), -0.2 * np.ones(6)]
+
+
+def every_family():
+    """A grid, and each scheme's weight as a function of age, from the definitions."""
+    grid = (
+        jwerm.Window([70, 9, 33])
+        + jwerm.Exponential(half_life=[6, 40])
+        + jwerm.Exponential(theta=0.03)
+        + jwerm.Brown([0.01, 0.08])
+        + jwerm.Expanding()
+        + jwerm.PowerLaw(0.8)
+        + jwerm.Profile(PROFILE)
+        + jwerm.Profile(SIGNED_PROFILE)
+        + jwerm.Profile(lambda age: np.cos(age / 40) / (1 + age / 5))
+    )
+    by_age = [
+        *(lambda k, s=s: 1.0 * (k < s) for s in (70, 9, 33)),
+        *(lambda k, h=h: 0.5 ** (k / h) for h in (6, 40)),
+        lambda k: np.exp(-0.03 * k),
+        *(lambda k, t=t: t * (2 - t * (k + 1)) * (1 - t) ** k for t in (0.01, 0.08)),
+        lambda k: np.ones(len(k)),
+        lambda k: 1 / (1 + k) ** 0.8,
+        *(lambda k, p=p: np.r_[p, np.zeros(k.max() + 1)][k] for p in (PROFILE, SIGNED_PROFILE)),
+        lambda k: np.cos(k / 40) / (1 + k / 5),
+    ]
+    return grid, by_age
+
+
+def row_weights(by_age, rows):
+    """Oldest row first, with weight 1 at age 0."""
+    weights = by_age(np.arange(rows))
+    return (weights / weights[0])[::-1]
+
+
+def drifting(seed, rows=160, features=3, gaps=True):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features)) @ (np.eye(features) + 0.3) + rng.normal(size=features)
+    slopes = 1 + 0.1 * rng.normal(size=X.shape).cumsum(axis=0)
+    y = 2 + (X * slopes).sum(axis=1) + rng.normal(size=rows)
+    if gaps:
+        X[rng.random(rows) < 0.03, 0] = np.nan
+        y[rng.random(rows) < 0.03] = np.nan
+    return X, y
+
+
+def objective(X, y, v, ridge=0, anchor=0, intercept=True):
+    """H and g such that the documented objective is b'Hb - 2g'b plus a constant."""
+    usable = np.isfinite(X).all(axis=1) & np.isfinite(y)
+    X, y, v = X[usable], y[usable], v[usable]
+    Z = np.column_stack([np.ones(len(X)), X])
+    S = np.atleast_2d(np.cov(X.T, bias=True))
+    long_run = np.linalg.lstsq(Z, y)[0][1:]
+    H, g = Z.T @ (v[:, None] * Z), Z.T @ (v * y)
+    H[1:, 1:] += ridge * np.diag(np.diag(S)) + anchor * S
+    g[1:] += anchor * S @ long_run
+    return (H, g) if intercept else (H[1:, 1:], g[1:])
+
+
+def dense_fit(X, y, v, query, intercept=True, **penalties):
+    """Coefficients, prediction and leverage; NaN if there is no minimum, None if it is ill-posed."""
+    H, g = objective(X, y, v, intercept=intercept, **penalties)
+    values = np.linalg.eigvalsh(H)
+    if np.abs(values).min() < 1e-6 * np.abs(values).max():
+        return None
+    if values[0] < 0:
+        return np.full(1 + len(query), np.nan), np.nan, np.nan
+    b, z = np.linalg.solve(H, g), np.r_[[1.0] * intercept, query]
+    return np.r_[[0.0] * (not intercept), b], z @ b, z @ np.linalg.solve(H, z)
+
+
+class _Poly:
+    def __init__(self, experts, half_life, linearised):
+        self.R, self.S, self.b = np.zeros(experts), np.zeros(experts), 0.0
+        self.fading, self.linearised = 0.5 ** (1 / half_life), linearised
+
+    def weights(self, trust):
+        if self.b == 0:
+            return trust / trust.sum()
+        w = trust * np.maximum(self.R, 0) / (self.b + self.S)
+        w += max(0.1 / np.sqrt(self.b) - w.sum(), 0) * trust / trust.sum()
+        return w / w.sum()
+
+    def learn(self, p, f, y, trust, floor):
+        r = 2 * (p - y) * (p - f) if self.linearised else (p - y) ** 2 - (f - y) ** 2
+        r = np.where(np.isnan(f), 0, trust * r)
+        self.R, self.S = self.fading * self.R + r, self.fading * self.S + r**2
+        self.b = max(self.fading * self.b, (r**2).max(), floor**2)
+
+
+def mixed(experts, y, delay):
+    """The mix of docs/backtest.md, a row at a time. `experts` is (rows, K). Also the last shares."""
+    rows, count = experts.shape
+    inner = [_Poly(count, h, True) for h in (np.inf, 1000, 100)] + [_Poly(count, np.inf, False)]
+    outer, recent = _Poly(4, np.inf, True), [np.zeros(count), np.zeros(4)]
+    issued, out, errors, shares = np.full((rows, 4), np.nan), np.full(rows, np.nan), [], None
+
+    def trust(level, f):
+        best = recent[level].min()
+        doubt = recent[level] / (10 * best) if best > 0 else 0
+        return ~np.isnan(f) / (1 + doubt**2)
+
+    for t in range(rows):
+        if (u := t - delay) >= 0 and np.isfinite(out[u] - y[u]):
+            cap = 1000 * np.mean(errors) if sum(errors) > 0 else np.inf
+            errors.append(min((out[u] - y[u]) ** 2, cap))
+            floor = 1e-4 * np.mean(errors)
+            for p, mixer in zip(issued[u], inner, strict=True):
+                mixer.learn(p, experts[u], y[u], trust(0, experts[u]), floor)
+            outer.learn(out[u], issued[u], y[u], trust(1, issued[u]), floor)
+            for level, f in enumerate((experts[u], issued[u])):
+                error = np.where(np.isnan(f), out[u], f) - y[u]
+                recent[level] = 0.5 ** (1 / 20) * recent[level] + error**2 + floor
+        if np.isfinite(experts[t, -1]):
+            W = np.array([mixer.weights(trust(0, experts[t])) for mixer in inner])
+            issued[t] = W @ np.nan_to_num(experts[t])
+            top = outer.weights(trust(1, issued[t]))
+            out[t], shares = top @ issued[t], top @ W
+    return out, shares

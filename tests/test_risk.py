@@ -1,0 +1,98 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import every_family, row_weights
+
+from jwerm import (
+    Brown,
+    Expanding,
+    Exponential,
+    InputError,
+    PowerLaw,
+    Profile,
+    Window,
+    weighted_risk,
+)
+
+LOSSES = np.random.default_rng(0).exponential(size=(2, 300))
+
+
+def direct(losses, by_age):
+    present = np.isfinite(losses)
+    weights = np.array([row_weights(f, len(losses))[present] for f in by_age])
+    totals = weights.sum(axis=1)
+    return weights @ losses[present] / np.where(totals > 0, totals, np.nan)
+
+
+def test_risk_at_the_last_and_at_every_origin():
+    grid, by_age = every_family()
+    losses = LOSSES.copy()
+    losses[1, [0, 5, 299]], losses[1, 100:115] = np.inf, np.nan
+    expected = np.array([[direct(row[: t + 1], by_age) for t in range(300)] for row in losses])
+    running = weighted_risk(losses, grid, every_origin=True)
+    assert isinstance(running, np.ndarray)
+    assert running.dtype == np.float64
+    np.testing.assert_allclose(running, expected, rtol=1e-9)
+    np.testing.assert_allclose(weighted_risk(losses, grid), expected[:, -1], rtol=1e-10)
+
+
+@pytest.mark.parametrize("every_origin", [False, True])
+@pytest.mark.parametrize(("x64", "tolerance"), [(False, 1e-4), (True, 1e-12)])
+def test_risk_under_jit_vmap_and_grad(every_origin, x64, tolerance):
+    grid = Window([5, 400]) + Exponential([3, np.inf]) + Brown(0.05) + Expanding() + PowerLaw(1)
+    grid += Profile([1, 2]) + Profile(lambda age: jnp.exp(-jnp.sqrt(age)))
+
+    def risk(losses, grid):
+        return weighted_risk(losses, grid, every_origin=every_origin).reshape(-1, len(grid))[-1]
+
+    with jax.enable_x64(x64):
+        batched = jax.jit(jax.vmap(risk, (0, None)))(LOSSES, grid)
+        slopes = jax.jit(jax.jacrev(risk))(LOSSES[0], grid)
+    np.testing.assert_allclose(batched, LOSSES @ grid.matrix(300).T, rtol=tolerance)
+    np.testing.assert_allclose(slopes, grid.matrix(300), atol=tolerance / 10)
+
+
+@pytest.mark.parametrize("every_origin", [False, True])
+@pytest.mark.parametrize(
+    ("family", "value"),
+    [(Exponential, 7.0), (lambda t: Exponential(theta=t), 0.1), (Brown, 0.05), (PowerLaw, 0.7)],
+)
+def test_gradient_in_a_parameter_matches_a_finite_difference(family, value, every_origin):
+    losses = np.where(np.arange(300) % 50 == 0, np.nan, LOSSES[0])
+
+    def total(value):
+        risks = weighted_risk(losses, family(value), every_origin=every_origin)
+        return risks[-200:].sum()
+
+    with jax.enable_x64(True):
+        gradient = float(jax.grad(total)(value))
+    assert gradient == pytest.approx((total(value + 1e-6) - total(value - 1e-6)) / 2e-6, rel=1e-5)
+
+
+def test_a_huge_loss_leaves_no_trace_outside_its_window_or_before_it():
+    grid = Window(10) + Exponential(5) + Brown(0.1) + PowerLaw(1)
+    spiked = LOSSES[0].copy()
+    spiked[150] = 1e30
+    clean, risks = (weighted_risk(x, grid, every_origin=True) for x in (LOSSES[0], spiked))
+    np.testing.assert_array_equal(risks[:150], clean[:150])
+    np.testing.assert_array_equal(risks[160:, 0], clean[160:, 0])
+
+
+def test_every_origin_and_its_gradient_need_no_square_matrix():
+    n, grid = 50_000, Window(30_000) + Exponential(99) + Brown(0.01) + PowerLaw(0.5)
+
+    def total(losses, grid):
+        return weighted_risk(losses, grid, every_origin=True).sum()
+
+    compiled = jax.jit(jax.grad(total, (0, 1))).lower(jnp.ones(n), grid).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < n * n / 10
+
+
+@pytest.mark.parametrize(
+    ("losses", "weights", "message"),
+    [([], Expanding(), "at least one"), (["a"], Expanding(), "numbers"), ([1], [1], "a grid")],
+)
+def test_bad_arguments_are_named(losses, weights, message):
+    with pytest.raises(InputError, match=message):
+        weighted_risk(losses, weights)
