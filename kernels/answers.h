@@ -1,6 +1,8 @@
 // From a factor to the job's outputs: forecasts, leverage and coefficients.
 #pragma once
 
+#include <cstring>
+
 #include "rank.h"
 
 namespace jwerm::JWERM_LEVEL {
@@ -15,6 +17,12 @@ class Answers {
         x_(arena.take(n_ + 1)),
         b_(arena.take(n_)),
         work_(arena.take(n_)) {}
+
+  JWERM_FN void clear_flags(Index low, Index high) const {
+    for (int l = 0; l < task_.count; ++l) {
+      memset(job_.shrunk + (task_.first + l) * job_.capacity + low, 0, high - low);
+    }
+  }
 
   // Answers the queries from q that share its origin, and returns the one after them.
   JWERM_FN Index answer(Factor f, Index q, Index end) {
@@ -44,7 +52,7 @@ class Answers {
 
   JWERM_HOT void store_forecast(Index q, V forecast, Mask outside) const {
     store(job_.predictions, q, forecast);
-    store(job_.shrunk, q, pick(outside, splat(1), V{}));
+    if (any(outside)) store(job_.shrunk, q, pick(outside, splat(1), V{}));
   }
 
   JWERM_HOT void store_leverage(Index q, V leverage) const {

@@ -64,7 +64,7 @@ JWERM_FN V noisy_squares(Factor f, int j, V* work) {
 // The lanes in which `gained`, about to join pivot j, is more than rounding error.
 JWERM_HOT Mask is_signal(Factor f, int j, V gained, V pivot, V noise, V* work) {
   const V floor = f.squares()[j] * noise;
-  const Mask doubtful = gained > floor && pivot <= kWeak * floor && noise > 0;
+  const Mask doubtful = gained > floor && gained < 1e14 * floor && pivot <= kWeak * floor;
   if (!any(doubtful)) return gained > floor;
   return gained > pick(doubtful, noisy_squares(f, j, work) * noise, floor);
 }
@@ -72,10 +72,10 @@ JWERM_HOT Mask is_signal(Factor f, int j, V gained, V pivot, V noise, V* work) {
 // One row on its way into a factor. `to` may be `from`.
 struct Rotation {
   Factor to, from;
-  V* x;      // The row; elimination overwrites it.
-  V t;       // 1 / the weight that the row has left.
-  V growth;  // 1 / the decay of older rows.
-  V noise;
+  V* x;       // The row; elimination overwrites it.
+  V t;        // 1 / the weight that the row has left.
+  V growth;   // 1 / the decay of older rows.
+  V caution;  // At least kWeak times the factor's noise, or zero to take every residual as real.
   V minus_forecast;  // What `from` predicts for the row, negated.
 
   // Rotates the row into P pivots, starting at j.
@@ -96,7 +96,7 @@ struct Rotation {
       gain[a] = z[a] * inverse[a];
       ts[a + 1] = mul_add(gain[a], z[a], ts[a]);
     }
-    const V floor = kWeak * noise * ts[P];
+    const V floor = caution * ts[P];
     JWERM_UNROLL
     for (int a = 0; a < P; ++a) {
       const V excess = mul_add(-floor, to.squares()[j + a], z[a] * z[a]);
@@ -118,6 +118,7 @@ struct Rotation {
     } else {
       // A pivot is empty, the row is spent, or little more than rounding error is left of it.
       const V pivot = 1 / inverse[0], wz = z[0] / t, grown = 1 / mul_add(wz, z[0], pivot);
+      const V noise = pick(caution > 0, to.noise(), V{});
       const Mask turn = is_signal(to, j, wz * z[0], pivot, noise, x) && grown < kInfinity;
       keep[0] = pick(turn, pivot * grown, splat(1));
       gain[0] = pick(turn, wz * grown, V{});
@@ -153,7 +154,9 @@ JWERM_HOT V add_row(Factor to, Factor from, V* x, V weight, V decay) {
   for (int k = 0; k < to.n; ++k) {
     to.squares()[k] = mul_add(decay, from.squares()[k], weight * x[k] * x[k]);
   }
-  Rotation rotation{to, from, x, 1 / weight, 1 / decay, to.noise(), V{}};
+  // A bound on the noise that needs no division by the total, which every panel would wait for.
+  const V t = 1 / weight, caution = mul_add(to.total(), splat(kWeak * 6.25e-32), kWeak * 1e-26 * t);
+  Rotation rotation{to, from, x, t, 1 / decay, caution, V{}};
   rotation.run(0);
   return 0 - rotation.minus_forecast;
 }
@@ -167,48 +170,52 @@ JWERM_FN void age(Factor f, V decay) {
 }
 
 // Adds a row that is 1 in column j and zero before it, with weight 1 / t.
-JWERM_FN void add_from_column(Factor f, int j, V* x, V t, V noise) {
+JWERM_FN void add_from_column(Factor f, int j, V* x, V t, V caution) {
   x[j] = splat(1);
-  Rotation{f, f, x, t, splat(1), noise, V{}}.run(j);
+  Rotation{f, f, x, t, splat(1), caution, V{}}.run(j);
 }
 
 // f += other. The rows of R, weighted by D, have the same moments as the rows behind them.
 JWERM_FN void merge(Factor f, Factor other, V* x) {
   f.total() += other.total();
   for (int k = 0; k < f.n; ++k) f.squares()[k] += other.squares()[k];
-  const V noise = f.noise();
+  const V caution = kWeak * f.noise();
   for (int j = 0; j < f.n; ++j) {
     if (!any(other.inverse()[j] < kInfinity)) continue;
     for (int k = j + 1; k <= f.n; ++k) x[k] = other.row(j)[k];
-    add_from_column(f, j, x, other.inverse()[j], noise);
+    add_from_column(f, j, x, other.inverse()[j], caution);
+  }
+}
+
+// Eliminates all earlier columns from the C that start at column k.
+template <int C>
+JWERM_HOT void eliminate_columns(Factor f, V* x, Index k) {
+  V left[C];
+  JWERM_UNROLL
+  for (int c = 0; c < C; ++c) left[c] = x[k + c];
+  const V* r = f.row(0) + k;
+  Index step = f.n;
+  for (Index j = 0; j < k; ++j, r += --step) {
+    JWERM_UNROLL
+    for (int c = 0; c < C; ++c) left[c] = mul_add(-x[j], r[c], left[c]);
+  }
+  JWERM_UNROLL
+  for (int a = 0; a < C; ++a, r += --step) {
+    x[k + a] = left[a];
+    JWERM_UNROLL
+    for (int c = a + 1; c < C; ++c) left[c] = mul_add(-left[a], r[c], left[c]);
   }
 }
 
 // Overwrites x with its coordinates in the rows of R and returns its forecast.
 JWERM_HOT V eliminate(Factor f, V* x) {
   x[f.n] = V{};
-  int j = 0;
-  for (; j + 4 <= f.n; j += 4) {
-    const V* r[4];
-    V z[4];
-    JWERM_UNROLL
-    for (int a = 0; a < 4; ++a) {
-      r[a] = f.row(j + a);
-      z[a] = x[j + a];
-      JWERM_UNROLL
-      for (int b = 0; b < a; ++b) z[a] = mul_add(-z[b], r[b][j + a], z[a]);
-      x[j + a] = z[a];
-    }
-    for (Index k = j + 4; k <= f.n; ++k) {
-      V left = x[k];
-      JWERM_UNROLL
-      for (int a = 0; a < 4; ++a) left = mul_add(-z[a], r[a][k], left);
-      x[k] = left;
-    }
-  }
-  for (; j < f.n; ++j) {
-    for (int k = j + 1; k <= f.n; ++k) x[k] = mul_add(-x[j], f.row(j)[k], x[k]);
-  }
+  // Columns 1 to n need work. The odd ones go first, where they have least above them.
+  Index k = 1;
+  if (f.n & 1) eliminate_columns<1>(f, x, k), k += 1;
+  if (f.n & 2) eliminate_columns<2>(f, x, k), k += 2;
+  if (f.n & 4) eliminate_columns<4>(f, x, k), k += 4;
+  for (; k <= f.n; k += 8) eliminate_columns<8>(f, x, k);
   return 0 - x[f.n];
 }
 

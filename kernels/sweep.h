@@ -29,6 +29,7 @@ struct Sweep {
     learner.configure(lanes);
     q = job.counts->queries * lanes.task.piece / lanes.task.pieces;
     end = job.counts->queries * (lanes.task.piece + 1) / lanes.task.pieces;
+    answers.clear_flags(q, end);
   }
 
   JWERM_HOT V weight(Index row) const { return splat(job.weights[row]); }

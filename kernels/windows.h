@@ -82,7 +82,7 @@ class Windows {
         if (i + kTile <= count) {
           V weights[kTile];
           for (int m = 0; m < kTile; ++m) weights[m] = load(i++, tile_ + m, kTile);
-          add_tile(s_.learner.solve(to, s_.q), s_.learner.solve(from, s_.q), tile_, weights, s_.x);
+          Tile(s_.learner.solve(to, s_.q), s_.learner.solve(from, s_.q), tile_, s_.x).add(weights);
           from = to;
           continue;
         }

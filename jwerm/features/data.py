@@ -72,13 +72,13 @@ class Data:
 
     def require_rows(self, needed: int, in_all: int, purpose: str) -> None:
         """Check every value, and that there are ``in_all`` rows with ``needed`` complete ones."""
-        complete, peak = 0, np.zeros(self.features.width + 1)
-        for at, rows in self.blocks(max((1 << 17) // len(peak), 1)):
+        complete, peak = 0, np.full(self.features.width + 1, np.nan)
+        for _, rows in self.blocks(max((1 << 15) // len(peak), 1)):
             complete += np.count_nonzero(is_complete(rows))
-            # NaN marks a column with no value yet. Once all are large enough, stop looking.
-            if not (peak >= SMALLEST).all():
-                found = np.fmax.reduce(np.abs(rows), axis=0)
-                peak = np.fmax(peak, found) if at.start else found
+            # NaN marks a column with no value yet. One that is large enough needs no more looks.
+            peak = np.fmax(peak, np.abs(rows[0]))
+            unsure = ~(peak >= SMALLEST)
+            peak[unsure] = np.fmax(peak[unsure], np.fmax.reduce(np.abs(rows[:, unsure])))
         places = [*map(self.features.place, range(len(peak) - 1)), self.target.place(0)]
         if len(self) and np.isnan(peak[-1]):
             raise InputError(f"{places[-1]} has no usable value: all are missing. Give a target.")

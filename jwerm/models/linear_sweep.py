@@ -74,7 +74,7 @@ class LinearSweep:
         if self._ages > 256:
             return int(np.clip(_CELLS_IN_BLOCK // cells, 16, 512))
         # Each block rereads a window's rows, so long windows get long blocks.
-        room = np.clip(4 * self._window * cells, _CELLS_IN_BLOCK, 16 * _CELLS_IN_BLOCK)
+        room = np.clip(8 * self._window * cells, _CELLS_IN_BLOCK, 16 * _CELLS_IN_BLOCK)
         return 1 << int(np.log2(max(room / cells, 16)))
 
     def append(self, rows: Reals) -> None:
