@@ -65,7 +65,7 @@ def objective(X, y, v, ridge=0, anchor=0, intercept=True):
 
 
 def dense_fit(X, y, v, query, intercept=True, **penalties):
-    """Coefficients, prediction and leverage; NaN if there is no minimum, None if it is ill-posed."""
+    """Coefficients, prediction and leverage; NaN if there is no minimum, None if ill-posed."""
     H, g = objective(X, y, v, intercept=intercept, **penalties)
     values = np.linalg.eigvalsh(H)
     if np.abs(values).min() < 1e-6 * np.abs(values).max():
@@ -96,7 +96,7 @@ class _Poly:
 
 
 def mixed(experts, y, delay):
-    """The mix of docs/backtest.md, a row at a time. `experts` is (rows, K). Also the last shares."""
+    """The mix of docs/backtest.md, a row at a time. `experts` is (rows, K). Also its shares."""
     rows, count = experts.shape
     inner = [_Poly(count, h, True) for h in (np.inf, 1000, 100)] + [_Poly(count, np.inf, False)]
     outer, recent = _Poly(4, np.inf, True), [np.zeros(count), np.zeros(4)]

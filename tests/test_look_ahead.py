@@ -1,4 +1,4 @@
-"""Nothing that is not yet known at a row may change that row's output, or any before it, by a bit."""
+"""Nothing that is unknown at a row may change its output, or any before it, by a single bit."""
 
 import numpy as np
 import pytest

@@ -26,7 +26,9 @@ class Target(NamedTuple):
 
     def __str__(self) -> str:
         bound = f"≥ {self.low:g}" if self.high == np.inf else f"≤ {self.high:g}"
-        return f"| {self.name} | {self.measured:.3g} | {bound} | {'met' if self.met else 'MISSED'} |"
+        return (
+            f"| {self.name} | {self.measured:.3g} | {bound} | {'met' if self.met else 'MISSED'} |"
+        )
 
 
 def table(rows: int, features: int) -> tuple[Reals, Reals]:
@@ -40,13 +42,13 @@ def table(rows: int, features: int) -> tuple[Reals, Reals]:
 
 
 def seconds(run: Callable[[], object], repeats: int = 5) -> float:
-    """The best of several runs. The caller warms up first."""
-    best = np.inf
-    for _ in range(repeats):
+    """The best of so many runs, or of a second's worth if more. The caller warms up first."""
+    times: list[float] = []
+    while len(times) < repeats or sum(times) < 1:
         start = time.perf_counter()
         run()
-        best = min(best, time.perf_counter() - start)
-    return best
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def machine() -> str:

@@ -33,7 +33,9 @@ def _with_polars(expression: Callable[[list[str], float], pl.Expr], X: Reals, y:
     frame = pl.DataFrame(dict(zip(names, X.T, strict=True), y=y))
 
     def run(memories: Reals) -> Reals:
-        columns = (expression(names, float(memory)).alias(str(i)) for i, memory in enumerate(memories))
+        columns = (
+            expression(names, float(memory)).alias(str(i)) for i, memory in enumerate(memories)
+        )
         return np.array(frame.select(columns).row(-1))
 
     return run

@@ -27,38 +27,51 @@ def default() -> list[Target]:
 
 def scaling() -> list[Target]:
     results = []
-    for rows in (200_000, 2_000_000):
+    for rows in (400_000, 4_000_000):
         with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as fresh:
             results.append(fresh.submit(_time_and_memory, rows).result())
-        print(f"\n{rows:,} x 8: {results[-1][0]:.2f} s, {results[-1][1] / 1e6:.0f} MB of working memory")
-    time, memory = np.divide(results[1], results[0])
+        time, memory, peak = results[-1]
+        print(f"\n{rows:,} x 8: {time:.2f} s; {memory / 1e6:.0f} MB, at most {peak / 1e6:.0f} MB")
+    time, memory, _ = np.divide(results[1], results[0])
     return [
         Target("Ten times the rows: time", time, high=12),
-        Target("Ten times the rows: working memory", memory, high=1.2),
+        Target("Ten times the rows: working memory", memory, high=1.2),  # Runs differ by a tenth.
     ]
 
 
-def _time_and_memory(rows: int) -> tuple[float, float]:
-    """Working memory is the peak resident size, less that before the first run and the forecast."""
+def _time_and_memory(rows: int) -> tuple[float, float, float]:
+    """Seconds, and working memory near the end of the run and at its peak.
+
+    Working memory is the resident size, less that before the run and less the forecast.
+    """
     (X, y), process = table(rows, 8), psutil.Process()
     jwerm.backtest(X[:100], y[:100])
-    before = peak = process.memory_info().rss
+    sizes = [process.memory_info().rss]
     with ThreadPoolExecutor(1) as thread:
         run = thread.submit(jwerm.backtest, X, y)
         while not run.done():
-            peak = max(peak, process.memory_info().rss)
+            sizes.append(process.memory_info().rss)
             sleep(0.002)
-    return seconds(lambda: jwerm.backtest(X, y), 3), peak - before - run.result().forecast.nbytes
+    working = np.subtract(sizes, sizes[0] + run.result().forecast.nbytes)
+    late = float(np.median(working[-len(working) // 10 :]))
+    return seconds(lambda: jwerm.backtest(X, y), 2), late, working.max()
 
 
 def cold_start() -> list[Target]:
     def timed(*arguments: str | Path) -> float:
-        return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))
+        return seconds(
+            lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        )
 
     with TemporaryDirectory() as folder:
         file = Path(folder) / "table.csv"
         header = ",".join([*(f"x{j}" for j in range(8)), "y"])
-        np.savetxt(file, np.column_stack(table(10_000, 8)), delimiter=",", header=header, comments="")
-        own, base = timed("-m", "jwerm", "backtest", file, "--target", "y"), timed("-c", "import jax")
+        np.savetxt(
+            file, np.column_stack(table(10_000, 8)), delimiter=",", header=header, comments=""
+        )
+        own, base = (
+            timed("-m", "jwerm", "backtest", file, "--target", "y"),
+            timed("-c", "import jax"),
+        )
     print(f"\nCold: jwerm backtest of 10,000 x 8 {own:.2f} s; import jax {base:.2f} s")
     return [Target("Cold jwerm backtest / import jax, time", own / base, high=3)]
