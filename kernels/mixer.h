@@ -11,7 +11,8 @@ namespace jwerm::JWERM_LEVEL {
 constexpr int kInner = 4, kPlain = 3;
 constexpr double kFading[] = {1, 0.9993070929904525, 0.9930924954370359, 1, 1};  // 2^(-1/half-life)
 constexpr double kRecentDecay = 0.9659363289248456;
-constexpr double kDoubt = 10, kLeastWeight = 0.1, kResolution = 1e-4, kSurprise = 1e3;
+constexpr double kDoubt = 10, kLeastWeight = 0.1, kResolution = 1e-4, kSurprise = 1e3,
+                 kRounding = 1e-12;
 
 // Experts that are mixed together, padded to whole vectors with ones that never forecast.
 struct Pool {
@@ -162,7 +163,7 @@ inline Index mix(const MixJob& job, V* scratch) {
     for (; learned < job.known[q]; ++learned) {
       const double* issued = job.issued + learned * (kInner + 1);
       const double target = job.targets[learned], error = issued[kInner] - target;
-      if (error != error) continue;
+      if (error != error || (errors == 0 && fabs(error) <= kRounding * fabs(target))) continue;
       if (loaded != learned)
         experts.load(experts.forecast, job.forecasts + learned, job.capacity, kNaN);
       inner.load(inner.forecast, issued, 1, kNaN);
@@ -170,7 +171,7 @@ inline Index mix(const MixJob& job, V* scratch) {
       const double resolution = kResolution * errors / ++count;
       for (int m = 0; m <= kInner; ++m) {
         mixers[m].learn(m < kInner ? experts : inner, issued[m], target, kFading[m], m != kPlain,
-                        resolution);
+                        fmax(resolution, kResolution * error * error));
       }
       experts.score(target, issued[kInner], resolution);
       inner.score(target, issued[kInner], resolution);

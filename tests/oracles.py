@@ -108,13 +108,14 @@ def mixed(experts, y, delay):
         return ~np.isnan(f) / (1 + doubt**2)
 
     for t in range(rows):
-        if (u := t - delay) >= 0 and np.isfinite(out[u] - y[u]):
+        if (u := t - delay) >= 0 and abs(out[u] - y[u]) > (-1 if errors else 1e-12 * abs(y[u])):
             cap = 1000 * np.mean(errors) if sum(errors) > 0 else np.inf
             errors.append(min((out[u] - y[u]) ** 2, cap))
             floor = 1e-4 * np.mean(errors)
+            least = max(floor, 1e-4 * (out[u] - y[u]) ** 2)
             for p, mixer in zip(issued[u], inner, strict=True):
-                mixer.learn(p, experts[u], y[u], trust(0, experts[u]), floor)
-            outer.learn(out[u], issued[u], y[u], trust(1, issued[u]), floor)
+                mixer.learn(p, experts[u], y[u], trust(0, experts[u]), least)
+            outer.learn(out[u], issued[u], y[u], trust(1, issued[u]), least)
             for level, f in enumerate((experts[u], issued[u])):
                 error = np.where(np.isnan(f), out[u], f) - y[u]
                 recent[level] = 0.5 ** (1 / 20) * recent[level] + error**2 + floor

@@ -141,18 +141,36 @@ def test_sample_weight_and_memory_follow_the_shares():
 def test_the_verdict_on_drift():
     result = jwerm.backtest(*drifting(7, 3000, gaps=False))
     text = " ".join(str(result).split())
-    assert f"Forgetting helps: use a half-life of about {result.half_life:.0f} rows" in text
+    assert f"Forgetting helps: the mix has a half-life of about {result.half_life:.0f} rows" in text
     assert (
         f"{1 - result.forecast_loss / result.baseline_loss:.0%} less squared error than full"
         in text
     )
     assert f"{1 - result.forecast_loss / result.last_value_loss:.1%} less than repeating" in text
-    assert f"best in hindsight: {result.schemes.label[result.loss.argmin()]}" in text
+    assert f"best in hindsight was {result.schemes.label[result.loss.argmin()]}" in text
 
 
 def test_the_verdict_without_drift():
     x, noise = np.random.default_rng(0).normal(size=(2, 3000))
     assert str(jwerm.backtest(x, x + noise)).startswith("Forgetting does not help")
+
+
+def test_a_gain_from_a_better_penalty_is_not_put_down_to_forgetting():
+    x, noise = np.random.default_rng(0).normal(size=(2, 3000))
+    result = jwerm.backtest(x, 2 * x + noise, Exponential(1000), Linear(ridge=[1e4, 0]))
+    assert result.forecast_loss < result.baseline_loss / 2
+    assert not result.forgetting_helps
+    assert "came from the choice of penalty" in " ".join(str(result).split())
+
+
+def test_sample_weight_stops_where_the_fit_did():
+    result = jwerm.backtest(*drifting(9, 900, gaps=False), jwerm.PowerLaw(0.1), max_rows=50)
+    np.testing.assert_allclose(result.sample_weight[:-50], result.baseline_share)
+
+
+def test_a_level_alone_predicts_the_next_row():
+    y = drifting(9, gaps=False)[1]
+    assert jwerm.backtest(None, y[:-1]).predict(None) == jwerm.backtest(None, y).forecast[-1]
 
 
 def test_a_constant_target_is_forecast_exactly(either_engine):

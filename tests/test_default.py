@@ -81,12 +81,12 @@ def test_an_absurd_cell_in_a_target_that_has_not_yet_moved():
 
 
 @pytest.mark.parametrize("first", [5, 300, 2000])
-@pytest.mark.parametrize("effect", [10, 100, 2000])
+@pytest.mark.parametrize("effect", [10, 100, 2000, 1e7])
 def test_a_rare_flag_keeps_its_full_effect(first, effect):
     X, y = with_flag(1, first, effect)
     result = jwerm.backtest(X, y)
     flagged = np.flatnonzero(X[:, 3])[3:]
-    assert result.set_aside.size == 0
+    assert len(result.set_aside) <= (effect > 1000)
     assert abs(np.mean((result.forecast - y)[flagged])) < 0.1 * effect
 
 
@@ -106,6 +106,72 @@ def test_a_true_jump_in_a_feature_is_followed():
     X[1500:, 0] += 1e4
     y[1500:] += 1e4
     assert error(X, y, slice(1510, None)) < 1.3
+
+
+@pytest.mark.parametrize("delay", [1, 5])
+@pytest.mark.parametrize("column", [1, "target"])
+@pytest.mark.parametrize("length", [2, 3, 40])
+def test_a_run_of_absurd_cells_that_ends_is_taken_back(length, column, delay):
+    X, y = steady(length, 2000)
+    cells, run = y if column == "target" else X[:, column], slice(500, 500 + length)
+    cells[run] = np.nan
+    blank = jwerm.backtest(X, y, delay=delay, keep="predictions")
+    cells[run] = 1e6
+    result = jwerm.backtest(X, y, delay=delay, keep="predictions")
+    after = slice(run.stop + delay, None)
+    assert result.set_aside.tolist() == list(range(500, run.stop))
+    np.testing.assert_allclose(result.predictions[after], blank.predictions[after], rtol=1e-12)
+    assert np.mean((result.forecast - y)[after] ** 2) < 1.01 * np.mean(
+        (blank.forecast - y)[after] ** 2
+    )
+
+
+def test_recurring_absurd_cells_in_a_rare_flag():
+    X, y = with_flag(0, 50)
+    X[[560, 660, 760], 3] = 1e6
+    assert jwerm.backtest(X, y).predict([0, 0, 0, 1])[0] == pytest.approx(25, abs=1)
+
+
+@pytest.mark.parametrize("sigma", [1.5, 2])
+def test_large_values_in_skewed_data_are_predicted_from(sigma):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.lognormal(0, sigma, 3000)
+        y = 2 * x + rng.normal(size=3000)
+        plain = jwerm.backtest(x, y, jwerm.Expanding())
+        assert jwerm.backtest(x, y).forecast_loss < 1.2 * plain.forecast_loss
+
+
+def test_a_feature_is_clipped_only_when_beyond_belief_and_never_in_silence():
+    X, y = steady(0)
+    result = jwerm.backtest(X, y)
+    np.testing.assert_allclose(result.predict([[100, 0, 0, 0]]), 100, rtol=0.1)
+    with pytest.warns(UserWarning, match="Row 1 of X .* clipped"):
+        np.testing.assert_allclose(result.predict([[0] * 4, [1e6, 0, 0, 0]])[1], 20, rtol=0.2)
+    X[-1, 0], y[-1] = 1e6, np.nan
+    assert "Predicted from a clipped feature: 1 row." in str(jwerm.backtest(X, y))
+
+
+def test_one_absurd_target_does_not_decide_the_verdict():
+    X, y = steady(0)
+    y += np.linspace(-3, 3, 2000) * X[:, 0]
+    clean = jwerm.backtest(X, y)
+    y[500] = 9999
+    result = jwerm.backtest(X, y)
+    assert result.forecast_loss > 1e4
+    assert result.forgetting_helps
+    gain = (
+        f"{1 - clean.forecast_loss / clean.baseline_loss:.0%} less squared error than full history"
+    )
+    assert gain in " ".join(str(result).split())
+
+
+def test_rounding_does_not_steer_a_plain_grid_after_a_constant_start():
+    X, y = steady(0, 600)
+    y[:100] = 1
+    grid = jwerm.Window([50, 250]) + jwerm.Exponential([8, 64])
+    moved = jwerm.backtest(3.7 * X + 11, 0.3 * y + 5, grid).forecast
+    np.testing.assert_allclose((moved - 5) / 0.3, jwerm.backtest(X, y, grid).forecast, atol=1e-8)
 
 
 def test_a_wild_scheme_does_not_spoil_a_plain_grid():

@@ -27,11 +27,12 @@ RUNS = {
 
 
 def awkward(seed):
-    """Gaps, a flag that is late and first absurd, wild cells early and late, and a jump."""
+    """Gaps, a flag that is late and first absurd, wild cells, a glitch, and a jump."""
     X, y = drifting(seed)
     X[:, 2] = 0
     X[50, 2], X[[75, 110, 111], 2] = 1e6, 1
     X[3, 1], y[[20, 90]] = 1e7, -1e7
+    X[62:67, 1] = 1e5
     y[130:] += 1e4
     return X, y
 
@@ -63,7 +64,7 @@ def test_the_future_changes_nothing(name, delay, every, engine, blocks_of):
         return {name: getattr(result, name) for name in names}
 
     whole = outputs(X, y)
-    rows = [rng.integers(20, 45), 74 + delay, rng.integers(60, 159), 130 + delay]
+    rows = [rng.integers(20, 45), 74 + delay, rng.integers(60, 159), 130 + delay, 66 + delay]
     for row in rows if engine == "native" else rows[1:3]:
         for other in futures(X, y, row, delay, rng):
             for name, values in outputs(*other).items():

@@ -57,26 +57,28 @@ def backtest(
     """
     data, timeline = read_data(X, y), Timeline.checked(delay, refit_every)
     features, outputs = data.schema.width, require_outputs(keep)
-    recipe = Recipe.of(weights, None if model is None else require_model(model, features))
-    max_rows = None if max_rows is None else count("max_rows", max_rows)
-    stream = Stream(recipe, timeline, features, engines.choose(engine), max_rows)
+    model = None if model is None else require_model(model, features)
+    recipe = Recipe.of(weights, model, None if max_rows is None else count("max_rows", max_rows))
+    stream = Stream(recipe, timeline, features, engines.choose(engine))
     require_memory(outputs, len(data), recipe.schemes, features)
     purpose = f"a backtest {timeline}"
     data.require_rows(FIRST_ROWS + 1, timeline.first_row_with(FIRST_ROWS) + 1, purpose)
-    table = describe(recipe.weights, recipe.penalties, len(data), max_rows)
+    table = describe(recipe.weights, recipe.penalties, len(data), recipe.max_rows)
 
-    forecast, scores = np.empty(len(data)), Scores(recipe.schemes, recipe.baseline)
+    forecast, sweep = np.empty(len(data)), stream.mix.sweep
+    scores = Scores(sweep.schemes, recipe.baseline, timeline.delay)
     kept = {name: Answers.room(name, recipe.schemes, len(data), features) for name in outputs}
-    for at, rows in blocks_with_progress(data, stream.sweep.block_size(outputs), progress):
+    for at, rows in blocks_with_progress(data, sweep.block_size(outputs), progress):
         step = stream.advance(rows, outputs)
         forecast[at] = step.forecast
         scores.add(at.start, rows, step)
         for name, whole in kept.items():
             whole[:, at] = getattr(step.answers, name)[: recipe.schemes]
-    if not scores.rows:
+    record = scores.close(stream.set_aside)
+    if not record.losses.rows:
         raise InputError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
             f"fits up to {max(FIRST_ROWS, 2 * features + 1):,} complete rows. Give a longer "
             "history or fewer features."
         )
-    return Backtest(data, stream, forecast, scores, table, kept)
+    return Backtest(data, stream, forecast, record, table, kept)

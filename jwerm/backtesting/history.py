@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals, is_complete
-from jwerm.features.screen import FIRST_ROWS, Screen
+from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.features.screen import FAR_FENCE, FENCE, FIRST_ROWS, Event, Screen, Screened, Verdict
 
 
 class WarmUp:
@@ -50,14 +50,31 @@ class LastValue:
 
 
 class Released(NamedTuple):
-    """Rows that may now be learnt from."""
+    """Rows that may now be learnt from, and what is known after none, one, ... all of them."""
 
     start: int  # Where they begin in the history.
     rows: Reals  # Those set aside have no target.
-    low: Reals  # (rows + 1, features): the fences after none, one, ... all of them.
-    high: Reals
-    last_value: Reals  # (rows + 1,), passing over absurd targets.
-    retractions: list[tuple[int, int, float]]  # (row, column, the column's usual value).
+    usual: Reals
+    screened: Screened
+    last_value: Reals  # Passing over absurd targets.
+
+    @property
+    def events(self) -> list[Event]:
+        return self.screened.events
+
+    def believable(self, features: Reals, after: Integers) -> tuple[Reals, Flags]:
+        """Features to predict from, each row judged after so many rows; and which were clipped.
+
+        Large values are normal in skewed data, and a linear model should extrapolate to them. So
+        a value is pulled in to its fence only if it lies far beyond, or if its column has moved
+        too seldom for the slope to be known.
+        """
+        usual, reach = self.usual[:-1], self.screened.reach[after, :-1]
+        limit = np.where(self.screened.seasoned[after, :-1], FAR_FENCE / FENCE, 1) * reach
+        far = np.abs(features - usual) > limit
+        if far.any():
+            features = np.where(far, np.clip(features, usual - reach, usual + reach), features)
+        return features, np.asarray(far.any(axis=1))
 
 
 class Screening:
@@ -67,7 +84,7 @@ class Screening:
         self.started: float = np.inf  # How many rows were known when it could start.
         self.set_aside: Integers = np.empty(0, dtype=np.int64)
         self._screen: Screen | None = None
-        self._held, self._passed = np.empty((0, columns)), 0
+        self._held, self._passed, self._changed_at = np.empty((0, columns)), 0, 0
         self._last = LastValue()
 
     def release(self, rows: Reals) -> Released:
@@ -75,20 +92,24 @@ class Screening:
             rows = self._held = np.vstack([self._held, rows])
             first = np.flatnonzero(is_complete(rows))[:FIRST_ROWS]
             if len(first) < FIRST_ROWS:
-                far = np.full((1, rows.shape[1] - 1), np.inf)
-                return Released(0, rows[:0], -far, far, np.array([np.nan]), [])
-            self._screen, self.started = Screen.start(rows[first]), first[-1] + 1
+                far = np.full((1, rows.shape[1]), np.inf)
+                nothing = Screened(np.zeros(0, bool), far, far < 0, [])
+                return Released(0, rows[:0], np.zeros(rows.shape[1]), nothing, np.array([np.nan]))
+            self._screen, self.started = Screen(rows[first]), first[-1] + 1
             self._held = np.empty((0, rows.shape[1]))
-        start, usual = self._passed, self._screen.usual
-        self._screen, (aside, reach, retractions) = self._screen.screen(rows)
+        start, usual, screened = self._passed, self._screen.usual, self._screen.screen(rows)
         self._passed += len(rows)
-        self.set_aside = np.append(self.set_aside, start + np.flatnonzero(aside))
+        aside = [self.set_aside, start + np.flatnonzero(screened.aside)]
+        for event in screened.events:
+            if event.verdict is Verdict.CHANGE:
+                self._changed_at = start + event.row
+            elif event.verdict is Verdict.GLITCH:
+                aside.append(np.arange(self._changed_at, start + event.row))
+        self.set_aside = np.unique(np.concatenate(aside))
 
-        targets = rows[:, -1]
-        believed = (np.abs(targets - usual[-1]) <= reach[1:, -1]) | (is_complete(rows) & ~aside)
+        targets, accepted = rows[:, -1], is_complete(rows) & ~screened.aside
+        believed = accepted | (np.abs(targets - usual[-1]) <= screened.reach[1:, -1])
         last_value = self._last.after(np.where(believed, targets, np.nan))
         rows = rows.copy()
-        rows[aside, -1] = np.nan
-        retractions = [(row, column, usual[column]) for row, column in retractions]
-        low, high = usual[:-1] - reach[:, :-1], usual[:-1] + reach[:, :-1]
-        return Released(start, rows, low, high, last_value, retractions)
+        rows[screened.aside, -1] = np.nan
+        return Released(start, rows, usual, screened, last_value)

@@ -18,15 +18,16 @@ class Recipe:
     penalties: Penalties
     intercept: bool
     is_default: bool  # Only the default is screened, fenced and joined by the last value.
+    max_rows: int | None = None
 
     @classmethod
-    def of(cls, weights: Weights | None, model: Linear | None) -> "Recipe":
+    def of(cls, weights: Weights | None, model: Linear | None, max_rows: int | None) -> "Recipe":
         grid = Exponential(HALF_LIVES) if weights is None else require_weights(weights)
         if weights is None and model is None:
             anchor, ridge = np.array(ANCHORS_AND_RIDGES, dtype=float).T
             return cls(grid, Penalties(ridge, anchor, np.full(len(ridge), np.inf)), True, True)
         model = model or Linear()
-        return cls(grid, model.penalties, model.intercept, False)
+        return cls(grid, model.penalties, model.intercept, False, max_rows)
 
     @property
     def schemes(self) -> int:

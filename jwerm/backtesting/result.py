@@ -1,5 +1,6 @@
 """The result of a backtest."""
 
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from jwerm.arrays import Flags, Reals
 from jwerm.backtesting.schemes import tabulate
-from jwerm.backtesting.scores import Scores
+from jwerm.backtesting.scores import Record
 from jwerm.backtesting.stream import Stream
 from jwerm.backtesting.verdict import Findings, verdict
 from jwerm.features.data import Data
@@ -32,6 +33,7 @@ class Backtest:
         last_value_share: The last value's share of the latest forecast.
         baseline_share: The share of full history, where that was added to the user's grid.
         set_aside: The rows that the default did not learn from, because of an absurd cell.
+        clipped: The rows that it predicted from a feature pulled in to its fence.
         predictions, leverage, coefficients: As in a walk-forward if kept, else None.
         engine: ``"native"`` or ``"xla"``.
         feature_names: The input's column names, or x0, x1, ...
@@ -43,48 +45,48 @@ class Backtest:
         data: Data,
         stream: Stream,
         forecast: Reals,
-        scores: Scores,
+        record: Record,
         table: dict[str, np.ndarray],
         kept: dict[str, Reals],
     ) -> None:
-        self._schema, self._stream = data.schema, stream
-        self._incomplete = scores.incomplete
+        recipe, losses = stream.recipe, record.losses
+        self._schema, self._stream, self._incomplete = data.schema, stream, record.incomplete
         self.forecast, self.index, self.feature_names = forecast, data.index, data.schema.labels
-        self.engine, self.set_aside = stream.engine.name, stream.set_aside
+        self.engine, self.set_aside, self.clipped = (
+            stream.engine.name,
+            record.set_aside,
+            record.clipped,
+        )
         self.predictions, self.leverage, self.coefficients = (
             kept[name].swapaxes(0, 1) if name in kept else None
             for name in ("predictions", "leverage", "coefficients")
         )
-        self.loss = scores.schemes / scores.rows
-        self.forecast_loss = float(scores.forecast / scores.rows)
-        self.baseline_loss = float(scores.full_history / scores.rows)
-        self.last_value_loss = float(scores.last_value / scores.rows)
+        grid = slice(recipe.schemes)
+        self.loss, self.baseline_loss = losses.schemes[grid], float(losses.schemes[recipe.baseline])
+        self.forecast_loss, self.last_value_loss = losses.forecast, losses.last_value
 
-        shares, beside = stream.shares[:-1], float(stream.shares[-1])
-        self.last_value_share = beside if stream.recipe.is_default else 0.0
+        shares, beside = stream.mix.shares[grid], float(stream.mix.shares[-1])
+        self.last_value_share = beside if recipe.is_default else 0.0
         self.baseline_share = beside - self.last_value_share
-        counts = {"no_fit": scores.no_fit, "shrunk": scores.shrunk}
+        counts = {"no_fit": record.no_fit[grid], "shrunk": record.shrunk[grid]}
         self.schemes = tabulate(table | {"loss": self.loss, "share": shares} | counts)
         half_lives = equivalent_half_life(table["half_life"], table["n_eff"], len(forecast))
         self._shares = np.append(shares, self.baseline_share)
         if not self._shares.sum() > 1e-6:  # The last value has it all; the best scheme stands in.
-            self._shares = 1.0 * (np.arange(len(self._shares)) == self.loss.argmin())
+            best = record.ordinary.schemes[grid].argmin()
+            self._shares = 1.0 * (np.arange(len(self._shares)) == best)
         self.half_life = weighted_median(np.append(half_lives, np.inf), self._shares)
         self._findings = Findings(
             rows=len(forecast),
-            scored=scores.rows,
             features=data.schema.width,
             timeline=str(stream.timeline),
             engine=self.engine,
-            forecast_loss=self.forecast_loss,
-            baseline_loss=self.baseline_loss,
-            last_value_loss=self.last_value_loss,
-            unforgetting_loss=self.loss.min(where=half_lives == np.inf, initial=self.baseline_loss),
+            record=record,
+            baseline=recipe.baseline,
+            schemes=self.schemes,
+            half_lives=half_lives,
             half_life=self.half_life,
             last_value_share=self.last_value_share,
-            incomplete=len(self._incomplete),
-            set_aside=len(self.set_aside),
-            schemes=self.schemes,
         )
 
     @property
@@ -96,7 +98,10 @@ class Backtest:
 
     @property
     def forgetting_helps(self) -> bool:
-        """Whether the forecast beat every scheme that forgets nothing, by 1% or more."""
+        """Whether the forecast beat every scheme that forgets nothing, by 1% or more.
+
+        Rows that an absurd cell touches are left out of this comparison.
+        """
         return self._findings.forgetting_helps
 
     @cached_property
@@ -110,7 +115,7 @@ class Backtest:
         usable[self._incomplete] = usable[self.set_aside] = False
         recipe = self._stream.recipe
         shares = self._shares[:-1].reshape(len(recipe.weights), -1).sum(axis=1)
-        return mixed_profile(recipe.weights, shares, self._shares[-1], usable)
+        return mixed_profile(recipe.weights, shares, self._shares[-1], usable, recipe.max_rows)
 
     def predict(self, X: Any) -> Reals:
         """Forecasts for the m rows that follow the table, shape (m,). The result is not changed.
@@ -118,7 +123,14 @@ class Backtest:
         The first ``delay`` of them are what a longer backtest would have issued. Later ones use all
         the targets in the table.
         """
-        return self._stream.forecast(self._schema.read(X))
+        forecast, clipped = self._stream.forecast(self._schema.read(X))
+        if clipped.any():
+            warnings.warn(
+                f"Row {clipped.argmax()} of X ({clipped.sum()} in all) has a feature far outside "
+                "its column's past, and was predicted from a clipped value.",
+                stacklevel=2,
+            )
+        return forecast
 
     def __repr__(self) -> str:
         return verdict(self._findings)

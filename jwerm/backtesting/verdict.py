@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jwerm.arrays import Reals
 from jwerm.backtesting.schemes import Schemes, aligned, number
+from jwerm.backtesting.scores import Record
 
 LEAST_GAIN = 0.01
 """A smaller gain is not put down to forgetting."""
@@ -14,58 +16,76 @@ LEAST_GAIN = 0.01
 @dataclass(frozen=True)
 class Findings:
     rows: int
-    scored: int
     features: int
     timeline: str
     engine: str
-    forecast_loss: float
-    baseline_loss: float
-    last_value_loss: float
-    unforgetting_loss: float  # The lowest among the schemes that forget nothing.
-    half_life: float
-    last_value_share: float
-    incomplete: int
-    set_aside: int
+    record: Record
+    baseline: int  # Full history's place among the losses.
     schemes: Schemes
+    half_lives: Reals  # Each scheme's, or its equivalent.
+    half_life: float  # The mix's.
+    last_value_share: float
+
+    @property
+    def to_beat(self) -> float:
+        """The loss below which a gain is put down to forgetting, and not to a penalty."""
+        grid, added = np.split(self.record.ordinary.schemes, [len(self.schemes)])
+        return (1 - LEAST_GAIN) * np.append(grid[self.half_lives == np.inf], added).min()
 
     @property
     def forgetting_helps(self) -> bool:
-        return bool(self.forecast_loss < (1 - LEAST_GAIN) * self.unforgetting_loss)
+        return bool(self.record.ordinary.forecast < self.to_beat)
 
 
 def verdict(found: Findings) -> str:
     paragraphs = [" ".join(_advice(found)), *_cautions(found)]
     opening, *cautions = (textwrap.fill(text, 88, break_on_hyphens=False) for text in paragraphs)
     scope = (
-        f"Scored on {found.scored:,} of {_counted(found.rows, 'row')} {found.timeline}: "
-        f"{_counted(found.features, 'feature')}, {_counted(len(found.schemes), 'scheme')}, "
-        f"{found.engine} engine."
+        f"Scored on {found.record.losses.rows:,} of {_counted(found.rows, 'row')} "
+        f"{found.timeline}: {_counted(found.features, 'feature')}, "
+        f"{_counted(len(found.schemes), 'scheme')}, {found.engine} engine."
     )
     return "\n".join([opening, "", _table(found), "", scope, *cautions])
 
 
 def _advice(found: Findings) -> list[str]:
-    if not found.forgetting_helps:
-        sentences = ["Forgetting does not help here: remember everything."]
-    elif found.half_life >= found.rows:
-        sentences = ["Forgetting has helped at times, but at present the mix remembers everything."]
-    else:
-        rows = f"{found.half_life:,.0f}" if found.half_life >= 10 else f"{found.half_life:.2g}"
-        worth = min(1 / np.tanh(np.log(2) / 2 / max(found.half_life, 1e-3)), found.rows)
-        sentences = [
-            f"Forgetting helps: use a half-life of about {rows} row{'s' * (rows != '1')}, "
-            f"which remembers as much as a window of {worth:,.0f}."
-        ]
-    full = _compared(found.forecast_loss, found.baseline_loss, "full history", " squared error")
-    last = _compared(found.forecast_loss, found.last_value_loss, "repeating the last value", "")
-    sentences.append(f"The forecast, chosen online with no look-ahead, had {full} and {last}.")
-    if not found.forgetting_helps and found.forecast_loss < (1 - LEAST_GAIN) * found.baseline_loss:
-        sentences.append("Full history with a penalty on the slopes did about as well.")
+    losses = found.record.ordinary
+    full_history = losses.schemes[found.baseline]
+    full = _compared(losses.forecast, full_history, "full history", " squared error")
+    last = _compared(losses.forecast, losses.last_value, "repeating the last value", "")
+    where = " on ordinary rows" * (losses.rows < found.record.losses.rows)
+    sentences = [
+        _memory(found),
+        f"The forecast, chosen online with no look-ahead, had {full} and {last}{where}.",
+    ]
     if found.last_value_share >= 0.005:
-        sentences.append(
-            f"The last value makes up {found.last_value_share:.0%} of the latest forecast."
-        )
+        sentences.append(f"The last value is {found.last_value_share:.0%} of the latest forecast.")
+    if found.forgetting_helps:
+        sentences.append(_single_fit(found))
+    elif losses.forecast < (1 - LEAST_GAIN) * full_history:
+        sentences.append("That gain came from the choice of penalty, not from forgetting.")
     return sentences
+
+
+def _memory(found: Findings) -> str:
+    if not found.forgetting_helps:
+        return "Forgetting does not help here: remember everything."
+    if found.half_life >= found.rows:
+        return "Forgetting has helped at times, but at present the mix remembers everything."
+    rows = f"{found.half_life:,.0f}" if found.half_life >= 10 else f"{found.half_life:.2g}"
+    worth = min(1 / np.tanh(np.log(2) / 2 / max(found.half_life, 1e-3)), found.rows)
+    return (
+        f"Forgetting helps: the mix has a half-life of about {rows} row{'s' * (rows != '1')}, "
+        f"and so remembers as much as a window of {worth:,.0f}."
+    )
+
+
+def _single_fit(found: Findings) -> str:
+    """The mix's half-life may work only with a penalty or beside others, so name a whole scheme."""
+    losses = found.record.ordinary.schemes[: len(found.schemes)]
+    if not losses.min() < found.to_beat:
+        return "The gain needs the mix: no single scheme beat full history by 1%."
+    return f"For a single fit, the best in hindsight was {found.schemes.label[losses.argmin()]}."
 
 
 def _compared(loss: float, other: float, name: str, what: str) -> str:
@@ -83,27 +103,28 @@ def _compared(loss: float, other: float, name: str, what: str) -> str:
 
 
 def _table(found: Findings) -> str:
-    best = found.schemes[found.schemes.loss.argmin()]
-    losses = {
-        "forecast, mixed online": found.forecast_loss,
-        "full history": found.baseline_loss,
-        "last value": found.last_value_loss,
-        f"best in hindsight: {best.label}": best.loss,
-    }
-    rows = ([name, number(loss)] for name, loss in losses.items())
-    return textwrap.indent(aligned([["", "mean squared error"], *rows]), "  ")
+    losses, ordinary = found.record.losses, found.record.ordinary
+    best = ordinary.schemes[: len(found.schemes)].argmin()
+    columns = [["", "forecast, mixed online", "full history", "last value", "best in hindsight"]]
+    for title, of in [("mean squared error", losses), ("on ordinary rows", ordinary)]:
+        values = of.forecast, of.schemes[found.baseline], of.last_value, of.schemes[best]
+        columns.append([title, *map(number, values)])
+    shown = columns if ordinary.rows < losses.rows else columns[:2]
+    return textwrap.indent(aligned(map(list, zip(*shown, strict=True))), "  ")
 
 
 def _cautions(found: Findings) -> list[str]:
-    schemes, cautions = found.schemes, []
-    if found.incomplete:
-        rows = _counted(found.incomplete, "row")
-        cautions.append(f"Not learnt from or scored: {rows} with a missing value.")
-    if found.set_aside:
-        cautions.append(
-            f"Scored but not learnt from: {_counted(found.set_aside, 'row')} with a value far "
-            "outside its column's past. Such rows can dominate the errors above."
-        )
+    schemes, record, cautions = found.schemes, found.record, []
+    for rows, caution in (
+        (record.incomplete, "Not learnt from or scored: {} with a missing value."),
+        (
+            record.set_aside,
+            "Not ordinary, so not learnt from: {} with a value far outside the past.",
+        ),
+        (record.clipped, "Predicted from a clipped feature: {}."),
+    ):
+        if len(rows):
+            cautions.append(caution.format(_counted(len(rows), "row")))
     if unfitted := int(np.count_nonzero(schemes.no_fit)):
         cautions.append(
             f"{_counted(unfitted, 'scheme')} had no fit at some rows, where full history's "

@@ -35,6 +35,7 @@ def as_json(table: Table, result: Backtest, delay: int) -> str:
             "rows": len(result.forecast),
             "scored_rows": int(result.scored.sum()),
             "set_aside_rows": len(result.set_aside),
+            "clipped_rows": len(result.clipped),
             "target": table.target_name,
             "time": table.time_name,
             "features": list(table.features),

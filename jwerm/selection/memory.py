@@ -3,6 +3,7 @@
 import numpy as np
 
 from jwerm.arrays import Flags, Reals
+from jwerm.models.linear_sweep import is_refitted
 from jwerm.weights import Expanding, Weights
 
 
@@ -18,14 +19,19 @@ def weighted_median(values: Reals, shares: Reals) -> float:
     return float(values[order][np.searchsorted(np.cumsum(shares[order]), shares.sum() / 2)])
 
 
-def mixed_profile(weights: Weights, shares: Reals, full_history: float, usable: Flags) -> Reals:
+def mixed_profile(
+    weights: Weights, shares: Reals, full_history: float, usable: Flags, max_rows: int | None
+) -> Reals:
     """Row weights that average 1. Age 0 is the last usable row, not a row still to forecast."""
     rows = np.flatnonzero(usable)
     grid, shares = weights + Expanding(), np.append(shares, full_history)
+    cap = max_rows or np.inf
+    reach = np.concatenate([[cap if is_refitted(f) else np.inf] * len(f) for f in grid.families])
     pieces = np.array_split(rows, 1 + len(rows) * len(grid) // (1 << 20))
 
     def profiles(piece: np.ndarray) -> Reals:
-        return np.maximum(grid((rows[-1] - piece).astype(float)), 0)
+        age = (rows[-1] - piece).astype(float)
+        return np.maximum(grid(age), 0) * (age < reach[:, None])
 
     totals = sum(profiles(piece).sum(axis=1) for piece in pieces)
     scales = shares / np.where(totals > 0, totals, np.inf)

@@ -30,10 +30,9 @@ class Mix:
         """Hold the next rows' targets until a forecast may use them. NaN teaches nothing."""
         self._targets = np.append(self._targets, targets)
 
-    def forget(self) -> None:
-        """Take nothing from the forecasts so far, those still waiting for a target included."""
-        self._state = MixerState.fresh(len(self._forecasts))
-        self._issued = np.full_like(self._issued, np.nan)
+    def go_back_to(self, earlier: "Mix") -> None:
+        """Keep only what a copy had learnt. Forecasts still waiting for a target teach nothing."""
+        self._state, self._issued = earlier._state, np.full_like(self._issued, np.nan)
 
     def advance(self, forecasts: Reals, known: Integers) -> Reals:
         """Mix the next rows.

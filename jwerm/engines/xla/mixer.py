@@ -30,6 +30,7 @@ DOUBT = 10  # Confidence is a half at this many times the best recent error.
 LEAST_WEIGHT = 0.1  # Times 1 / sqrt(b).
 RESOLUTION = 1e-4  # As a share of the mix's mean squared error,
 SURPRISE = 1e3  # in which no row counts for more than this many.
+ROUNDING = 1e-12  # Nothing is learnt until an error is above this share of its target.
 
 
 @jax.jit
@@ -72,7 +73,8 @@ def _predict(state: MixerState, pool: _Pool, forecasts: Array) -> tuple[Array, A
 def _learn(state: MixerState, forecasts: Array, issued: Array, target: Array) -> MixerState:
     errors, count = state.scale
     surprise = jnp.where(errors > 0, SURPRISE * errors / count, jnp.inf)
-    errors += jnp.minimum((issued[-1] - target) ** 2, surprise)
+    square = (issued[-1] - target) ** 2
+    errors += jnp.minimum(square, surprise)
     resolution = RESOLUTION * errors / (count + 1)
     regret, squares, recent, largest = state[:4]
     for pool, experts in (_EXPERTS, forecasts), (_INNER, issued[:-1]):
@@ -83,7 +85,7 @@ def _learn(state: MixerState, forecasts: Array, issued: Array, target: Array) ->
         new *= _confidence(recent[pool.columns], experts)
         regret = regret.at[at].set(fading * regret[at] + new)
         squares = squares.at[at].set(fading * squares[at] + new**2)
-        peak = jnp.maximum((new**2).max(axis=1), resolution**2)
+        peak = jnp.maximum((new**2).max(axis=1), jnp.maximum(resolution, RESOLUTION * square) ** 2)
         largest = largest.at[pool.mixers].set(
             jnp.maximum(fading[:, 0] * largest[pool.mixers], peak)
         )
@@ -111,7 +113,9 @@ def mix(
 
         def learn(row: Array, state: MixerState) -> MixerState:
             taught = _learn(state, forecasts[row], issued[row], targets[row])
-            skip = jnp.isnan(issued[row, -1] - targets[row])
+            error = jnp.abs(issued[row, -1] - targets[row])
+            flawless = (state.scale[0] == 0) & (error <= ROUNDING * jnp.abs(targets[row]))
+            skip = jnp.isnan(error) | flawless
             return jax.tree.map(lambda old, new: jnp.where(skip, old, new), state, taught)
 
         state = lax.fori_loop(learned, known[q], learn, state)
