@@ -41,7 +41,7 @@ def weighted_risk(losses: Any, weights: Weights, *, every_origin: bool = False) 
     require_weights(weights)
     traced = is_traced(losses, weights)
     try:
-        losses = jnp.asarray(losses, dtype=float) if traced else np.asarray(losses, dtype=float)
+        losses = jnp.asarray(losses, dtype=float) if traced else _numbers(losses)
     except (TypeError, ValueError) as error:
         raise InputError(f"losses is not an array of numbers ({error}).") from None
     if losses.ndim == 0 or losses.shape[-1] == 0:
@@ -60,6 +60,10 @@ def weighted_risk(losses: Any, weights: Weights, *, every_origin: bool = False) 
     else:
         sums = series @ weights(age[::-1]).T
     return _mean(*sums)
+
+
+def _numbers(losses: Any) -> Array:
+    return np.ma.filled(np.ma.asarray(losses, dtype=float), np.nan)
 
 
 def _mean(total: Array, weight: Array) -> Array:

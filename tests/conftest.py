@@ -1,9 +1,13 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# A GPU machine may have nothing but JAX, NumPy and pytest.
+collect_ignore_glob = [] if find_spec("pyarrow") else ["test_tables*", "test_project.py"]
 
 LEVELS = ["avx512", "avx2", "baseline", "portable8", "scalar"]
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "xla-gpu")]

@@ -106,6 +106,8 @@ TEXT = [*map(str, range(77)), "n/a", *map(str, range(82))]
         (X, np.r_[Y[:-1], 1e308], r"y holds 1e\+308 in row 159"),
         (X * [1, 1e-200, 1], Y, "Column 1 of X never exceeds"),
         (pd.DataFrame(X), pd.Series(Y)[::-1], "different indexes"),
+        ({"a": pd.Series(Y), "b": pd.Series(Y)[::-1]}, Y, "'b' of X has another index"),
+        (pd.DataFrame(NAMED | {"y": Y}), pd.Series(Y, name="y"), "'y' of X is the target itself"),
         (pd.DataFrame(X, DATES[::-1]), Y, "Row 1 is dated .* sort_index"),
         (pd.DataFrame(X, columns=["a", "a", "b"]), Y, "two columns of one name"),
     ],

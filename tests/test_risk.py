@@ -70,6 +70,10 @@ def test_gradient_in_a_parameter_matches_a_finite_difference(family, value, ever
     assert gradient == pytest.approx((total(value + 1e-6) - total(value - 1e-6)) / 2e-6, rel=1e-5)
 
 
+def test_a_masked_loss_is_missing():
+    assert weighted_risk(np.ma.array([1, 100, 3], mask=[0, 1, 0]), Expanding()) == 2
+
+
 def test_a_huge_loss_leaves_no_trace_outside_its_window_or_before_it():
     grid = Window(10) + Exponential(5) + Brown(0.1) + PowerLaw(1)
     spiked = LOSSES[0].copy()

@@ -72,6 +72,7 @@ def test_several_profiles_at_once():
         (lambda: Profile([1, -2]), "sums to -1"),
         (lambda: Profile(["a"]), "one number for each age"),
         (lambda: Profile(lambda age: 1.0), "one weight for each age"),
+        (lambda: Profile(lambda age: 1 if age < 5 else 0), "array operations"),
         (lambda: Window(3).matrix(0), "n is 0"),
         (lambda: jwerm.Linear(ridge=-1), "ridge is -1"),
         (lambda: jwerm.Linear(radius=0), "radius is 0"),

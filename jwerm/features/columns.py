@@ -117,6 +117,8 @@ def _from_mapping(
             )
         values.append(read.column(0))
         index = read.index if index is None else index
+        if read.index is not None and not read.index.equals(index):
+            raise InputError(f"{place} has another index than the columns before it; align them.")
     return Columns(label, tuple(values), rows, tuple(map(str, table)), index)
 
 

@@ -28,6 +28,8 @@ class Schema:
 
     def read(self, X: Any) -> Reals:
         """New rows as a matrix. Named columns are matched by name; a flat array may be one row."""
+        if X is None and not self.width:
+            return np.empty((1, 0))
         columns = read_columns("X", X, self.names or None)
         if columns.width == 1 < self.width == columns.rows and np.ndim(X) == 1:
             columns = read_columns("X", columns.column(0)[None, :])
@@ -125,6 +127,9 @@ def read_data(X: Any, y: Any) -> Data:
             "X and y have different indexes, so their rows may not belong together; align them, "
             "or pass y.to_numpy() to pair them by position."
         )
+    for j, name in enumerate(features.names or ()):
+        if (name,) == target.names and np.array_equal(features.column(j), target.column(0), True):
+            raise InputError(f"{features.place(j)} is the target itself; drop it from X.")
     _require_time_order(data.index)
     return data
 

@@ -176,7 +176,15 @@ class Profile(Family):
         self.function = weights if callable(weights) else None
         self.table: Array = None
         if self.function is not None:
-            self(np.arange(2.0))
+            try:
+                self(np.arange(2.0))
+            except InputError:
+                raise
+            except (TypeError, ValueError, IndexError) as error:
+                raise InputError(
+                    f"The profile function failed on an array of float ages ({error}); "
+                    "write it with array operations such as np.where and np.exp."
+                ) from error
         elif is_traced(weights):
             self.table = jnp.atleast_2d(jnp.asarray(weights, dtype=float))
         else:
