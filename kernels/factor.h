@@ -130,7 +130,8 @@ struct Rotation {
     const auto update = [&](Index k, int pivots) {
       V left = x[k];
       JWERM_UNROLL
-      for (int a = 0; a < pivots; ++a) {
+      for (int a = 0; a < P; ++a) {
+        if (a == pivots) break;
         const V r = old[a][k];
         old[a][k + shift] = mul_add(keep[a], r, gain[a] * left);
         left = mul_add(-z[a], r, left);
@@ -169,21 +170,23 @@ JWERM_FN void age(Factor f, V decay) {
   }
 }
 
-// Adds a row that is 1 in column j and zero before it, with weight 1 / t.
-JWERM_FN void add_from_column(Factor f, int j, V* x, V t, V caution) {
+// Adds a row that is 1 in column j and zero before it, with weight 1 / t. Rows of R above j are not
+// copied from `from`.
+JWERM_FN void add_from_column(Factor to, Factor from, int j, V* x, V t, V caution) {
   x[j] = splat(1);
-  Rotation{f, f, x, t, splat(1), caution, V{}}.run(j);
+  Rotation{to, from, x, t, splat(1), caution, V{}}.run(j);
 }
 
-// f += other. The rows of R, weighted by D, have the same moments as the rows behind them.
-JWERM_FN void merge(Factor f, Factor other, V* x) {
-  f.total() += other.total();
-  for (int k = 0; k < f.n; ++k) f.squares()[k] += other.squares()[k];
-  const V caution = kWeak * f.noise();
-  for (int j = 0; j < f.n; ++j) {
-    if (!any(other.inverse()[j] < kInfinity)) continue;
-    for (int k = j + 1; k <= f.n; ++k) x[k] = other.row(j)[k];
-    add_from_column(f, j, x, other.inverse()[j], caution);
+// to = from + other. The rows of R, weighted by D, have the same moments as the rows behind them.
+JWERM_FN void merge(Factor to, Factor from, Factor other, V* x) {
+  to.total() = from.total() + other.total();
+  for (int k = 0; k < to.n; ++k) to.squares()[k] = from.squares()[k] + other.squares()[k];
+  const V caution = kWeak * to.noise();
+  for (int j = 0; j < to.n; ++j) {
+    // The first row passes through every cell, which spares a copy.
+    if (j > 0 && !any(other.inverse()[j] < kInfinity)) continue;
+    for (int k = j + 1; k <= to.n; ++k) x[k] = other.row(j)[k];
+    add_from_column(to, j ? to : from, j, x, other.inverse()[j], caution);
   }
 }
 

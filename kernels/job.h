@@ -8,10 +8,15 @@
 // Left to inline everything, nvcc takes minutes over the sweep.
 #define JWERM_FN __host__ __device__ __noinline__ inline
 #define JWERM_HOT __host__ __device__ __forceinline__
-#define JWERM_UNROLL _Pragma("unroll")
 #else
 #define JWERM_FN inline
 #define JWERM_HOT inline __attribute__((always_inline))
+#endif
+
+// Unrolls a loop whose length is known once it is inlined.
+#if defined(__CUDACC__) || defined(__clang__)
+#define JWERM_UNROLL _Pragma("unroll")
+#else
 #define JWERM_UNROLL _Pragma("GCC unroll 8")
 #endif
 

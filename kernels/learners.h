@@ -31,7 +31,7 @@ class LeastSquares {
     return add_row(view(to), view(from), x, weight, decay);
   }
   JWERM_HOT void pass(V* cells, V*, V decay) const { age(view(cells), decay); }
-  JWERM_HOT void join(V* to, V* other, V* x) const { merge(view(to), view(other), x); }
+  JWERM_HOT void join(V* to, V* a, V* b, V* x) const { merge(view(to), view(a), view(b), x); }
   JWERM_HOT Factor solve(V* cells, Index) const { return view(cells); }
 
  private:
@@ -57,7 +57,7 @@ class Penalised {
     add_row(view(to), view(from), x + job_.intercept, weight, decay);
   }
   JWERM_HOT void pass(V* cells, V*, V decay) const { age(view(cells), decay); }
-  JWERM_HOT void join(V* to, V* other, V* x) const { merge(view(to), view(other), x); }
+  JWERM_HOT void join(V* to, V* a, V* b, V* x) const { merge(view(to), view(a), view(b), x); }
   JWERM_FN Factor solve(V* cells, Index query) {
     equations_.set(view(cells));
     return finish(query);
@@ -101,7 +101,7 @@ class Signed : public Penalised {
     Penalised::add(cells, cells, x, larger(weight, V{}), splat(1));
   }
   JWERM_FN void pass(V* cells, V* x, V decay) const {
-    merge(second(cells), view(cells), x);
+    merge(second(cells), second(cells), view(cells), x);
     age(second(cells), decay);
     age(view(cells), decay);
   }

@@ -38,10 +38,10 @@ JWERM_HOT void add_row(Moments to, Moments from, V* x, V weight, V decay) {
   }
 }
 
-// to += other, with x as scratch.
-JWERM_FN void merge(Moments to, Moments other, V* x) {
+// to = from + other, with x as scratch. `to` may be `from`.
+JWERM_FN void merge(Moments to, Moments from, Moments other, V* x) {
   copy(x, other.mean(), to.m);
-  add_row(to, to, x, other.total(), splat(1));
+  add_row(to, from, x, other.total(), splat(1));
   for (int i = 0; i < triangle(to.m); ++i) to.scatter()[i] += other.scatter()[i];
 }
 

@@ -38,7 +38,7 @@ JWERM_FN void shrink(Factor out, Factor f, int intercept, V* x) {
     const V spread = spread_of(f, intercept, k), squares = f.squares()[k];
     const V ridge = pick(spread > tolerance * squares, 1e-12 * spread, squares + 1e-200);
     fill(x + k, f.n + 1 - k, V{});
-    add_from_column(out, k, x, 1 / ridge, V{});
+    add_from_column(out, out, k, x, 1 / ridge, V{});
   }
 }
 

@@ -44,8 +44,7 @@ class Windows {
         for (; in_head < first; in_head += chunk) add_new(head_, head_, in_head, in_head + chunk);
         V* tail = tails + (first - begin) / chunk * size_;
         const bool tail_is_larger = 2 * (first - begin) < period && begin > 0;
-        copy(path_, tail_is_larger ? tail : head_, size_);
-        s_.learner.join(path_, tail_is_larger ? head_ : tail, s_.x);
+        s_.learner.join(path_, tail_is_larger ? tail : head_, tail_is_larger ? head_ : tail, s_.x);
         for (int level = 1; level <= levels_; ++level) starts_[level] = -1;
         while (asked_before(first + chunk)) answer_next();
       }
