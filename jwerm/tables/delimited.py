@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from bs4 import UnicodeDammit
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, from_numpy, matches, pc, to_buffer, to_mask
@@ -69,11 +70,6 @@ def read_delimited(data: pa.Buffer, target: str) -> Sheet:
 
 
 def _to_utf8(data: pa.Buffer) -> pa.Buffer:
-    # ASCII is UTF-8 as it stands, and the import below would double the start-up time.
-    if np.frombuffer(data, np.uint8).max() < 128:
-        return data
-    from bs4 import UnicodeDammit
-
     decoded = UnicodeDammit(data.to_pybytes(), user_encodings=["utf-8", "windows-1252"])
     raw = (decoded.unicode_markup or "").encode()
     return to_buffer(io.BytesIO(raw), len(raw))
