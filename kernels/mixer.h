@@ -8,7 +8,7 @@
 
 namespace jwerm::JWERM_LEVEL {
 
-constexpr int kInner = 4, kPlain = 3;
+constexpr int kInner = 4, kPlain = 3, kFirstRows = 8;
 constexpr double kFading[] = {1, 0.9993070929904525, 0.9930924954370359, 1, 1};  // 2^(-1/half-life)
 constexpr double kRecentDecay = 0.9659363289248456;
 constexpr double kDoubt = 10, kLeastWeight = 0.1, kResolution = 1e-4, kSurprise = 1e3,
@@ -42,13 +42,18 @@ struct Pool {
       const V error = pick(forecast[i] == forecast[i], forecast[i], splat(mix)) - target;
       recent[i] = kRecentDecay * recent[i] + (error * error + resolution);
     }
-    judge();
   }
 
-  void judge() {
+  void judge(double rows) {
     V lowest = splat(kInfinity);
     for (int i = 0; i < size; ++i) lowest = smaller(lowest, recent[i]);
-    const double best = lowest_lane(lowest), scale = best > 0 ? 1 / (kDoubt * best) : 0;
+    const double best = lowest_lane(lowest), scale = 1 / (kDoubt * best);
+    if (rows < kFirstRows || best == 0) {
+      for (int i = 0; i < size; ++i) {
+        confidence[i] = by_lane([&](int l) { return i * kLanes + l == count - 1 ? 1.0 : 0.0; });
+      }
+      return;
+    }
     for (int i = 0; i < size; ++i) {
       const V doubt = recent[i] * scale;
       confidence[i] = pick(doubt < 1e100, 1 / (1 + doubt * doubt), V{});
@@ -148,8 +153,8 @@ inline Index mix(const MixJob& job, V* scratch) {
       [](const Pool& pool, V* v, double* stored, double pad) { pool.load(v, stored, 1, pad); });
   for (int m = 0; m <= kInner; ++m) mixers[m].largest = job.largest[m];
   double &errors = job.scale[0], &count = job.scale[1];
-  experts.judge();
-  inner.judge();
+  experts.judge(count);
+  inner.judge(count);
 
   const Index waiting = job.counts->rows, queries = job.counts->queries;
   const auto has_forecast = [&](Index row) {
@@ -169,12 +174,14 @@ inline Index mix(const MixJob& job, V* scratch) {
       inner.load(inner.forecast, issued, 1, kNaN);
       errors += errors > 0 ? fmin(error * error, kSurprise * errors / count) : error * error;
       const double resolution = kResolution * errors / ++count;
-      for (int m = 0; m <= kInner; ++m) {
+      for (int m = 0; m <= kInner && count > kFirstRows; ++m) {
         mixers[m].learn(m < kInner ? experts : inner, issued[m], target, kFading[m], m != kPlain,
                         fmax(resolution, kResolution * error * error));
       }
       experts.score(target, issued[kInner], resolution);
       inner.score(target, issued[kInner], resolution);
+      experts.judge(count);
+      inner.judge(count);
       loaded = learned;
     }
     const Index row = waiting + q;

@@ -104,18 +104,21 @@ def mixed(experts, y, delay):
 
     def trust(level, f):
         best = recent[level].min()
-        doubt = recent[level] / (10 * best) if best > 0 else 0
-        return ~np.isnan(f) / (1 + doubt**2)
+        if len(errors) < 8:
+            return np.eye(len(f))[-1]
+        return ~np.isnan(f) / (1 + (recent[level] / (10 * best)) ** 2)
 
     for t in range(rows):
         if (u := t - delay) >= 0 and abs(out[u] - y[u]) > (-1 if errors else 1e-12 * abs(y[u])):
             cap = 1000 * np.mean(errors) if sum(errors) > 0 else np.inf
+            trusts = trust(0, experts[u]), trust(1, issued[u])
             errors.append(min((out[u] - y[u]) ** 2, cap))
             floor = 1e-4 * np.mean(errors)
             least = max(floor, 1e-4 * (out[u] - y[u]) ** 2)
-            for p, mixer in zip(issued[u], inner, strict=True):
-                mixer.learn(p, experts[u], y[u], trust(0, experts[u]), least)
-            outer.learn(out[u], issued[u], y[u], trust(1, issued[u]), least)
+            if len(errors) > 8:
+                for p, mixer in zip(issued[u], inner, strict=True):
+                    mixer.learn(p, experts[u], y[u], trusts[0], least)
+                outer.learn(out[u], issued[u], y[u], trusts[1], least)
             for level, f in enumerate((experts[u], issued[u])):
                 error = np.where(np.isnan(f), out[u], f) - y[u]
                 recent[level] = 0.5 ** (1 / 20) * recent[level] + error**2 + floor

@@ -43,7 +43,9 @@ def test_the_default_is_what_the_manual_says(delay, engine, blocks_of):
     fenced = np.clip(P, low - 1.5 * (high - low), high + 1.5 * (high - low))
     experts = np.column_stack([fenced, last_known(y, delay)])
     experts[(np.arange(400) < start) | np.isnan(X).any(axis=1)] = np.nan
-    forecast, shares = mixed(experts, y, delay)
+    order = [*range(84), *range(85, 91), 84]  # Full history last.
+    forecast, shares = mixed(experts[:, order], y, delay)
+    shares = shares[np.argsort(order)]
     np.testing.assert_allclose(result.forecast, forecast, rtol=1e-8)
     np.testing.assert_allclose([*result.schemes.share, result.last_value_share], shares, atol=1e-8)
 

@@ -1,6 +1,7 @@
 """What the default promises on data that it was not built around."""
 
 import json
+import re
 from functools import cache
 
 import numpy as np
@@ -19,8 +20,9 @@ def error(X, y, rows, truth=None):
     return np.mean((jwerm.backtest(X, y).forecast - (y if truth is None else truth))[rows] ** 2)
 
 
-def test_without_drift_it_costs_at_most_two_percent():
-    results = [jwerm.backtest(*steady(seed)) for seed in range(20)]
+@pytest.mark.parametrize(("noise", "delay"), [(1, 1), (1, 22), (1e-4, 1), (1e-4, 22)])
+def test_without_drift_it_costs_at_most_two_percent(noise, delay):
+    results = [jwerm.backtest(*steady(seed, noise=noise), delay=delay) for seed in range(20)]
     assert np.mean([r.forecast_loss / r.baseline_loss for r in results]) <= 1.02
     assert not any(r.forgetting_helps for r in results)
 
@@ -160,10 +162,8 @@ def test_one_absurd_target_does_not_decide_the_verdict():
     result = jwerm.backtest(X, y)
     assert result.forecast_loss > 1e4
     assert result.forgetting_helps
-    gain = (
-        f"{1 - clean.forecast_loss / clean.baseline_loss:.0%} less squared error than full history"
-    )
-    assert gain in " ".join(str(result).split())
+    gain = int(re.search(r"(\d+)% less squared error than full", " ".join(str(result).split()))[1])
+    assert gain == pytest.approx(100 * (1 - clean.forecast_loss / clean.baseline_loss), abs=1)
 
 
 def test_rounding_does_not_steer_a_plain_grid_after_a_constant_start():

@@ -31,19 +31,14 @@ class GridMix:
     """The user's schemes and full history, on the rows as they are."""
 
     def __init__(self, sweep: LinearSweep, schemes: int, baseline: int) -> None:
-        self.sweep, self._schemes = sweep, schemes
+        self.sweep, self._schemes, self._baseline = sweep, schemes, baseline
         self.set_aside = np.empty(0, dtype=np.int64)
-        # Full history goes last, where the mixer wants an expert that always has a forecast.
-        grid = np.arange(schemes)
-        self._experts = np.append(grid[grid != baseline], baseline)
-        self._mix = Mix(len(self._experts), sweep.engine)
+        self._mix = Mix(max(schemes, baseline + 1), baseline, sweep.engine)
 
     @property
     def shares(self) -> Reals:
         """Each scheme's part in the latest forecast, then full history's if that was added."""
-        shares = np.zeros(self._schemes + 1)
-        shares[self._experts] = self._mix.shares
-        return shares
+        return np.append(self._mix.shares, 0)[: self._schemes + 1]
 
     def set_aside_after(self, rows: Reals) -> Integers:
         return self.set_aside
@@ -53,19 +48,19 @@ class GridMix:
         self._mix.reveal(new[:, -1])
         answers = self.sweep.advance(queries.features, queries.fitted, {"leverage", *keep})
         predictions, leverage = answers.predictions, np.asarray(answers.leverage)
-        experts = tamed(predictions, leverage, predictions[self._experts[-1]])[self._experts]
-        experts[-1, queries.voided] = np.nan
-        forecast = self._mix.advance(experts, queries.known)
+        experts = tamed(predictions, leverage, predictions[self._baseline])
+        forecast = self._mix.advance(experts, queries.known, queries.voided)
         return Mixed(forecast, answers, np.zeros_like(queries.voided))
 
 
 class DefaultMix:
     """The default's schemes on screened rows, fenced, and the last value."""
 
-    def __init__(self, sweep: LinearSweep) -> None:
+    def __init__(self, sweep: LinearSweep, baseline: int) -> None:
         self.sweep = sweep
         self._screening = Screening(sweep.features + 1)
-        self._mix = Mix(sweep.schemes + 1, sweep.engine)
+        self._mix = Mix(sweep.schemes + 1, baseline, sweep.engine)
+        self._untaught = copy(self._mix)
         self._before_change = copy(sweep), copy(self._mix), 0
 
     @property
@@ -89,7 +84,7 @@ class DefaultMix:
         fitted = np.where(queries.known >= self._screening.started, queries.fitted, 0)
         after = np.minimum(queries.known - released.start, len(released.rows))
         features, clipped = released.believable(queries.features, after)
-        last_value = np.where(queries.voided, np.nan, released.last_value[after])
+        last_value = released.last_value[after]
         held_back = len(new) > len(released.rows)
         self._mix.reveal(
             (new if held_back else released.rows[len(released.rows) - len(new) :])[:, -1]
@@ -103,7 +98,7 @@ class DefaultMix:
             if len(fitted[at]):
                 part = self.sweep.advance(features[at], fitted[at], keep, out=answers.at(at))
                 experts = np.vstack([self.sweep.engine.fence(part.predictions), last_value[at]])
-                forecast[at] = self._mix.advance(experts, queries.known[at])
+                forecast[at] = self._mix.advance(experts, queries.known[at], queries.voided[at])
 
         row = query = 0
         for event in released.events:
@@ -127,4 +122,4 @@ class DefaultMix:
                 for fits in (self.sweep, sweep):
                     fits.hold_constant(event.column, usual[event.column])
                 if event.column == sweep.features:
-                    self._mix.go_back_to(Mix(sweep.schemes + 1, sweep.engine))
+                    self._mix.go_back_to(self._untaught)

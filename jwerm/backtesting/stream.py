@@ -40,7 +40,7 @@ class Stream:
             recipe.max_rows,
         )
         self.mix = (
-            DefaultMix(sweep)
+            DefaultMix(sweep, recipe.baseline)
             if recipe.is_default
             else GridMix(sweep, recipe.schemes, recipe.baseline)
         )

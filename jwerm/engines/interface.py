@@ -148,7 +148,7 @@ class Engine(Protocol):
         Args:
             state: What the rows before these have taught.
             forecasts: (experts, rows): the rows still waiting for a target, then the new ones. A
-                row has a forecast if its last expert has.
+                row has a forecast if its last expert has, and the mix starts from that one.
             issued: (waiting rows, 5): what each mixer said then, the outer one last.
             targets: For as many rows as become known; NaN teaches nothing.
             known: For each new row.

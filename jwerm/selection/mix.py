@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.engines import Engine
 from jwerm.engines.interface import INNER_MIXERS, MixerState
 
@@ -13,10 +13,12 @@ class Mix:
     """Mixes experts' forecasts, and remembers each row until its target is known.
 
     Regret is measured against the forecast that was actually issued, however long ago that was.
+    The mix starts from the expert ``baseline``, which must have a forecast in every row.
     """
 
-    def __init__(self, experts: int, engine: Engine) -> None:
+    def __init__(self, experts: int, baseline: int, engine: Engine) -> None:
         self._engine = engine
+        self._order = np.append(np.delete(np.arange(experts), baseline), baseline)
         self._state = MixerState.fresh(experts)
         self._forecasts, self._issued = np.empty((experts, 0)), np.empty((0, INNER_MIXERS + 1))
         self._targets, self._learned = np.empty(0), 0
@@ -24,7 +26,7 @@ class Mix:
     @property
     def shares(self) -> Reals:
         """Each expert's part in the latest forecast."""
-        return self._state.shares
+        return self._state.shares[np.argsort(self._order)]
 
     def reveal(self, targets: Reals) -> None:
         """Hold the next rows' targets until a forecast may use them. NaN teaches nothing."""
@@ -34,14 +36,16 @@ class Mix:
         """Keep only what a copy had learnt. Forecasts still waiting for a target teach nothing."""
         self._state, self._issued = earlier._state, np.full_like(self._issued, np.nan)
 
-    def advance(self, forecasts: Reals, known: Integers) -> Reals:
+    def advance(self, forecasts: Reals, known: Integers, voided: Flags) -> Reals:
         """Mix the next rows.
 
         Args:
-            forecasts: (experts, rows). NaN sits a row out; in the last expert, it voids the row.
+            forecasts: (experts, rows). NaN sits a row out.
             known: For each row, how many rows of the history have revealed their target.
+            voided: The rows that get no forecast.
         """
-        forecasts = np.hstack([self._forecasts, forecasts])
+        forecasts = np.hstack([self._forecasts, forecasts[self._order]])
+        forecasts[-1, -len(known) :][voided] = np.nan
         done = int(known[-1]) - self._learned
         self._state, issued = self._engine.mix(
             self._state, forecasts, self._issued, self._targets[:done], known - self._learned

@@ -6,6 +6,8 @@ different rates; one uses the plain loss. A fifth mixes those four. Three guards
 
 - An expert whose recent error is many times the best one's loses confidence, which scales both its
   weight and its regret. Without this, schemes that still remember a large jump keep leaking in.
+  For the first few rows only the last expert, full history, has any: where noise is small,
+  a few rows of an even mix would cost more than all the rest.
 - Weight that nobody has earned is spread evenly, a little at a time. ML-Poly jumps to uniform when
   no regret is positive, and rounding error can decide on which side of that jump a forecast falls.
 - Errors far below the usual ones count as equal, or a quiet stretch would magnify rounding error.
@@ -27,6 +29,7 @@ FADING = 2 ** (-1 / np.array([np.inf, 1000, 100, np.inf, np.inf]))
 LINEARISED = np.array([True, True, True, False, True])
 RECENT_DECAY = 2 ** (-1 / 20)
 DOUBT = 10  # Confidence is a half at this many times the best recent error.
+FIRST_ROWS = 8  # Too many for a poor expert to be lucky in all.
 LEAST_WEIGHT = 0.1  # Times 1 / sqrt(b).
 RESOLUTION = 1e-4  # As a share of the mix's mean squared error,
 SURPRISE = 1e3  # in which no row counts for more than this many.
@@ -52,15 +55,18 @@ _EXPERTS = _Pool(slice(INNER_MIXERS), slice(-INNER_MIXERS), slice(INNER_MIXERS))
 _INNER = _Pool(slice(1), slice(-INNER_MIXERS, None), slice(INNER_MIXERS, None))
 
 
-def _confidence(recent: Array, forecasts: Array) -> Array:
-    doubt = divide(recent, DOUBT * recent.min())
-    return jnp.where(jnp.isnan(forecasts), 0, 1 / (1 + doubt**2))
+def _confidence(state: MixerState, pool: _Pool, forecasts: Array) -> Array:
+    recent = state.recent[pool.columns]
+    earned = 1 / (1 + divide(recent, DOUBT * recent.min()) ** 2)
+    judged = (state.scale[1] >= FIRST_ROWS) & (recent.min() > 0)
+    confidence = jnp.where(judged, earned, jnp.zeros_like(recent).at[-1].set(1))
+    return jnp.where(jnp.isnan(forecasts), 0, confidence)
 
 
 def _predict(state: MixerState, pool: _Pool, forecasts: Array) -> tuple[Array, Array]:
     """Each mixer's forecast, and its shares."""
     at, largest = (pool.rows, pool.columns), state.largest[pool.mixers, None]
-    confidence = _confidence(state.recent[pool.columns], forecasts)
+    confidence = _confidence(state, pool, forecasts)
     earned = confidence * jnp.maximum(state.regret[at], 0)
     earned = divide(earned, largest + state.squares[at], largest > 0)
     held = earned.sum(axis=1, keepdims=True)
@@ -82,13 +88,17 @@ def _learn(state: MixerState, forecasts: Array, issued: Array, target: Array) ->
         mixes = issued[pool.mixers, None]
         gap = jnp.nan_to_num(mixes - experts)
         new = gap * (2 * (mixes - target) - jnp.where(LINEARISED[pool.mixers, None], 0, gap))
-        new *= _confidence(recent[pool.columns], experts)
+        new *= _confidence(state, pool, experts)
         regret = regret.at[at].set(fading * regret[at] + new)
         squares = squares.at[at].set(fading * squares[at] + new**2)
         peak = jnp.maximum((new**2).max(axis=1), jnp.maximum(resolution, RESOLUTION * square) ** 2)
         largest = largest.at[pool.mixers].set(
             jnp.maximum(fading[:, 0] * largest[pool.mixers], peak)
         )
+    # A mix that is still one expert has no regrets but rounding error.
+    regret, squares, largest = (
+        table * (count >= FIRST_ROWS) for table in (regret, squares, largest)
+    )
     everyone = jnp.append(forecasts, issued[:-1])
     error = jnp.where(jnp.isnan(everyone), issued[-1], everyone) - target
     recent = RECENT_DECAY * recent + (error**2 + resolution)
