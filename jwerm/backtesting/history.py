@@ -84,7 +84,7 @@ class Screening:
         self.started: float = np.inf  # How many rows were known when it could start.
         self.set_aside: Integers = np.empty(0, dtype=np.int64)
         self._screen: Screen | None = None
-        self._held, self._passed, self._changed_at = np.empty((0, columns)), 0, 0
+        self._held, self._passed = np.empty((0, columns)), 0
         self._last = LastValue()
 
     def release(self, rows: Reals) -> Released:
@@ -101,10 +101,8 @@ class Screening:
         self._passed += len(rows)
         aside = [self.set_aside, start + np.flatnonzero(screened.aside)]
         for event in screened.events:
-            if event.verdict is Verdict.CHANGE:
-                self._changed_at = start + event.row
-            elif event.verdict is Verdict.GLITCH:
-                aside.append(np.arange(self._changed_at, start + event.row))
+            if event.verdict is Verdict.GLITCH:
+                aside.append(start + np.arange(event.row - event.length, event.row))
         self.set_aside = np.unique(np.concatenate(aside))
 
         targets, accepted = rows[:, -1], is_complete(rows) & ~screened.aside

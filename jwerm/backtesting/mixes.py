@@ -61,7 +61,7 @@ class DefaultMix:
         self._screening = Screening(sweep.features + 1)
         self._mix = Mix(sweep.schemes + 1, baseline, sweep.engine)
         self._untaught = copy(self._mix)
-        self._before_change = copy(sweep), copy(self._mix), 0
+        self._before_change = copy(sweep), copy(self._mix)
 
     @property
     def shares(self) -> Reals:
@@ -105,18 +105,18 @@ class DefaultMix:
             unaware = int(np.searchsorted(after, event.row, side="right"))
             run(slice(row, event.row), slice(query, unaware))
             row, query = event.row, unaware
-            self._obey(event, released.start + row, released.usual)
+            self._obey(event, released.usual)
         run(slice(row, None), slice(query, None))
         return Mixed(forecast, answers, clipped & ~queries.voided)
 
-    def _obey(self, event: Event, row: int, usual: Reals) -> None:
-        sweep, mix, since = self._before_change
+    def _obey(self, event: Event, usual: Reals) -> None:
+        sweep, mix = self._before_change
         match event.verdict:
             case Verdict.CHANGE:
-                self._before_change = copy(self.sweep), copy(self._mix), row
+                self._before_change = copy(self.sweep), copy(self._mix)
             case Verdict.GLITCH:
                 self.sweep = copy(sweep)
-                self.sweep.append(np.full((row - since, sweep.features + 1), np.nan))
+                self.sweep.append(np.full((event.length, sweep.features + 1), np.nan))
                 self._mix.go_back_to(mix)
             case Verdict.RETRACT:
                 for fits in (self.sweep, sweep):

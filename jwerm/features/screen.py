@@ -44,7 +44,8 @@ class Verdict(Enum):
 class Event(NamedTuple):
     row: int
     verdict: Verdict
-    column: int = -1
+    column: int = -1  # The one to retract.
+    length: int = 0  # Of a glitch, which ends just before the row.
 
 
 class Screened(NamedTuple):
@@ -108,8 +109,9 @@ class Screen:
             if row == len(ahead):
                 continue
             if row == returns:
+                length = self._rows - self._trial_from
+                result.events.append(Event(done, Verdict.GLITCH, length=length))
                 self._end_trial()
-                result.events.append(Event(done, Verdict.GLITCH))
                 continue  # The row is judged afresh, by the old fences.
             result.aside[done], changed = self._judge(ahead[row], fence[row], retracts[row])
             columns = np.flatnonzero(retracts[row]).tolist()
