@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 
 from jwerm import engines
-from jwerm.backtesting.options import require_memory, require_model, require_outputs
+from jwerm.backtesting.options import (
+    require_max_rows,
+    require_memory,
+    require_model,
+    require_outputs,
+)
 from jwerm.backtesting.progress import blocks_with_progress
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.result import Backtest
@@ -14,7 +19,6 @@ from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import Stream
 from jwerm.backtesting.timeline import Timeline
-from jwerm.checks import count
 from jwerm.engines.interface import Answers
 from jwerm.errors import InputError
 from jwerm.features.data import read_data
@@ -58,7 +62,7 @@ def backtest(
     data, timeline = read_data(X, y), Timeline.checked(delay, refit_every)
     features, outputs = data.schema.width, require_outputs(keep)
     model = None if model is None else require_model(model, features)
-    recipe = Recipe.of(weights, model, None if max_rows is None else count("max_rows", max_rows))
+    recipe = Recipe.of(weights, model, require_max_rows(max_rows))
     stream = Stream(recipe, timeline, features, engines.choose(engine))
     require_memory(outputs, len(data), recipe.schemes, features)
     purpose = f"a backtest {timeline}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from jwerm.checks import count
 from jwerm.errors import InputError
 from jwerm.models import Linear
 
@@ -16,6 +17,10 @@ def require_model(model: Any, features: int) -> Linear:
     if not features and not model.intercept:
         raise InputError("There are no features and no intercept, so nothing to fit; give one.")
     return model
+
+
+def require_max_rows(max_rows: Any) -> int | None:
+    return None if max_rows is None else count("max_rows", max_rows)
 
 
 def require_outputs(keep: str | Iterable[str] | None) -> frozenset[str]:

@@ -8,11 +8,15 @@ import numpy as np
 
 from jwerm import engines
 from jwerm.arrays import Flags, Reals
-from jwerm.backtesting.options import require_memory, require_model, require_outputs
+from jwerm.backtesting.options import (
+    require_max_rows,
+    require_memory,
+    require_model,
+    require_outputs,
+)
 from jwerm.backtesting.progress import blocks_with_progress
 from jwerm.backtesting.schemes import Schemes, describe, tabulate
 from jwerm.backtesting.timeline import Timeline
-from jwerm.checks import count
 from jwerm.engines.interface import Answers
 from jwerm.features.data import read_data
 from jwerm.models import Linear, LinearSweep
@@ -89,7 +93,7 @@ def walk_forward(
     data, timeline = read_data(X, y), Timeline.checked(delay, refit_every)
     features, outputs = data.schema.width, require_outputs(keep) | {"predictions"}
     model, runner = require_model(model, features), engines.choose(engine)
-    max_rows = None if max_rows is None else count("max_rows", max_rows)
+    max_rows = require_max_rows(max_rows)
     sweep = LinearSweep(
         require_weights(weights), model.penalties, model.intercept, features, runner, max_rows
     )
