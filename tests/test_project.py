@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    ["errors", "arrays", "checks"],
+    ["errors", "atomic", "arrays", "checks"],
     ["weights", "risk"],
     ["engines"],
     ["models"],

@@ -2,13 +2,13 @@
 
 import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jwerm.atomic import replacing, unwritable
 from jwerm.errors import InputError
 from jwerm.tables.table import Table
 
@@ -37,7 +37,7 @@ def check_output(path: str | os.PathLike[str], source: str | os.PathLike[str]) -
             raise InputError(f"The output {path} is not a writable file; choose another name.")
         tempfile.TemporaryFile(dir=real.parent).close()
     except OSError as error:
-        raise _unwritable(path, error) from None
+        raise unwritable(path, error) from None
 
 
 def write_forecasts(path: str | os.PathLike[str], table: Table, forecast: ArrayLike) -> None:
@@ -80,22 +80,5 @@ def write_forecasts(path: str | os.PathLike[str], table: Table, forecast: ArrayL
         if is_text(columns[0]):
             columns[0] = pc.replace_substring_regex(columns[0], _FORMULA, r"'\1")
 
-    real = Path(os.path.realpath(path))
-    try:
-        with tempfile.TemporaryDirectory(prefix=".jwerm-", dir=real.parent) as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                write(pa.Table.from_arrays(columns, names), file)
-                file.flush()
-                os.fsync(file.fileno())
-            if real.exists():
-                shutil.copymode(real, draft)
-            draft.replace(real)
-    except OSError as error:
-        raise _unwritable(path, error) from None
-
-
-def _unwritable(path: str | os.PathLike[str], error: OSError) -> InputError:
-    return InputError(
-        f"The output {path} cannot be written ({error.strerror or error}); choose another place."
-    )
+    with replacing(path) as file:
+        write(pa.Table.from_arrays(columns, names), file)
