@@ -111,15 +111,13 @@ REFUSED = [
     (",y\n0,1\n", {"features": ["column 1"]}, "has no name"),
     ("x,y\n1,2\n", {"date_format": "%Y"}, "no column holds dates"),
     ("a,b,y\n2024-01-01,2024-01-02,1\n", {}, "could be the time: 'a', 'b'"),
-    (dated("2024-01-02", "2024-01-01", "2024-01-02"), {}, "Line 2 and line 4 have the same time"),
-    ("year,month,y\n2024,1,1\n2023,12,2\n2023,11,3\n", {}, "same time"),
     (dated("2024-01-01", "", "2024-01-03"), {}, "Line 3 has no time"),
     (dated("2024-02-28", "2024-02-30"), {}, "Line 3.*'2024-02-30', which is not a date"),
     (dated("13/01/2024", "01/14/2024"), {}, "Line 3.*not a date"),
     (dated("2024-Q2", "2024-Q1"), {}, "Line 2.*--date-format"),
     (dated("2024-01-01 10:00Z", "2024-01-01 11:00"), {}, "Line 3.*no time zone"),
     (dated("01/02/2024", "02/01/2024"), {}, "1 February 2024 or 2 January 2024.*'%d/%m/%Y'"),
-    (dated("1/2/2024 9:00 PM", "2/1/2024 9:00 AM"), {}, "'%m/%d/%Y %I:%M %p'"),
+    (dated("1/2/2024 9:00 PM", "2/1/2024 9:00 AM"), {}, "order of the rows.*'%m/%d/%Y'"),
     (dated("31/12/67", "31/12/68", "31/12/69"), {}, "century"),
     (dated("30012024", "31012024", "01022024"), {"time": "when"}, "does not sort as a number"),
     (CLEAN, {"date_format": "%d.%m.%Y"}, "Line 2.*does not fit --date-format"),
@@ -275,6 +273,7 @@ def test_reading_and_writing_import_nothing_heavy(tmp_path):
         "for source, out in [('a.csv', 'b.parquet'), ('b.parquet', 'c.csv')]:\n"
         "    table = read_table(f'{sys.argv[1]}/{source}', target='y')\n"
         "    write_forecasts(f'{sys.argv[1]}/{out}', table, table.target)\n"
+        "read_table(f'{sys.argv[1]}/a.csv', target='x', series='y', timezone='Europe/Paris')\n"
         "assert not {'pandas', 'jax'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from jwerm.atomic import replacing
 from jwerm.errors import InputError
 from jwerm.tables import check_output, read_table, write_forecasts
 
@@ -92,3 +93,42 @@ def test_a_read_only_folder_is_refused(source, tmp_path):
         pytest.skip("this user can write anywhere")
     with pytest.raises(InputError, match="cannot be written"):
         check_output(folder / "out.csv", source)
+
+
+def test_a_panel_is_written_with_its_labels_and_every_column(source, tmp_path):
+    source.write_text("Lower_90,t,y\n=cmd,2,1\n007,1,2\n -a ,1,3\n")
+    table = read_table(source, target="y", time="t", series="lower_90")
+    columns = {"forecast": table.target * 10, "lower_90": [np.nan, -1, -2]}
+    write_forecasts(tmp_path / "out.csv", table, columns)
+    assert rows(tmp_path / "out.csv") == [
+        ["t", "Lower_90 (input)", "y", "forecast", "lower_90"],
+        ["2", "'=cmd", "1", "10", "-2"],
+        ["1", "007", "2", "20", ""],
+        ["1", "'-a", "3", "30", "-1"],
+    ]
+    write_forecasts(tmp_path / "out.parquet", table, columns)
+    assert pq.read_table(tmp_path / "out.parquet")[1].to_pylist() == ["=cmd", "007", "-a"]
+
+
+def test_a_renamed_column_does_not_clash_in_turn(source, tmp_path):
+    source.write_text("forecast (input),forecast\na,1\n")
+    table = read_table(source, target="forecast", series="forecast (input)")
+    write_forecasts(tmp_path / "out.csv", table, [2])
+    assert len(set(rows(tmp_path / "out.csv")[0])) == 3
+
+
+def test_an_interrupted_replacement_leaves_nothing(tmp_path):
+    def interrupted():
+        with replacing(tmp_path / "state.npz") as file:
+            file.write(b"half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["", "nowhere/state.npz"])
+def test_only_a_file_can_be_replaced(tmp_path, name):
+    with pytest.raises(InputError, match="The output"), replacing(tmp_path / name):
+        pass

@@ -1,6 +1,7 @@
 """Files in, forecasts out. PyArrow is imported on first use; pandas and JAX never are."""
 
-from jwerm.tables.table import Table, read_table
+from jwerm.tables.read import read_table
+from jwerm.tables.table import Table
 from jwerm.tables.write import check_output, write_forecasts
 
 __all__ = ["Table", "check_output", "read_table", "write_forecasts"]

@@ -54,6 +54,12 @@ def to_buffer(stream: io.BufferedIOBase, size: int) -> pa.Buffer:
     return buffer[: stream.readinto(buffer)]
 
 
+def encode(text: Column) -> tuple[list, np.ndarray]:
+    """Return the distinct cells, in order of first appearance, and each row's place among them."""
+    encoded = text.combine_chunks().dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), to_numpy(pa.chunked_array([encoded.indices]), np.int64)
+
+
 def matches(text: Column, pattern: str) -> np.ndarray:
     """Mark the cells that match ``pattern`` from end to end, in any letter case."""
     return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True))
@@ -67,8 +73,9 @@ def all_match(text: Column, pattern: str) -> bool:
 def try_cast(column: Column, kind: pa.DataType) -> Column | None:
     """Cast a column, or return None if any cell does not fit."""
     try:
+        column[:100].cast(kind)  # Failing is slow, as Arrow words an error for every cell.
         return column.cast(kind)
-    except pa.ArrowInvalid:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 

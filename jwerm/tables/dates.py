@@ -1,7 +1,8 @@
-"""Read dates that are written as text, in every way that fits the whole column."""
+"""Read dates and clock times: typed, compact, or as text in every way that fits the column."""
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -9,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, matches, pc, to_numpy, try_cast
+from jwerm.tables.arrow import Column, encode, matches, pc, to_numpy, try_cast
 from jwerm.tables.sheet import Sheet
+from jwerm.tables.steps import is_sorted
 
 _MONTH = (
     "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
@@ -43,29 +45,103 @@ _CLOCK_FORMATS = [
 _DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)[ T,]*(?P<clock>(?:\d\d?:\d\d.*)?)$"
 _ZONED = r".*:\d\d.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)"
 _YEAR = 365.25 * 86_400e6
+_DAY_FIELD = re.compile("%[YyGmbBdjxc]")
 
 
-def read_dates(sheet: Sheet, name: str, text: Column, date_format: str | None) -> np.ndarray:
-    """Return integers that put the dates in order. ``text`` is tidy and has no nulls."""
-    if date_format is not None:
-        times, unread = _parse(text, partial(_instant, date_format))
+@dataclass(frozen=True)
+class Times:
+    """A time column in the file's row order.
+
+    Attributes:
+        values: datetime64 for dates, timedelta64 for clock times with no date, or numbers.
+        zoned: Whether the dates are UTC instants.
+        date_format: The format that was given, or that the cells proved to have.
+        doubt: If the dates can be read in two ways that order the rows alike, the refusal.
+    """
+
+    values: np.ndarray
+    zoned: bool = False
+    date_format: str | None = None
+    doubt: str | None = None
+
+    @property
+    def kind(self) -> str:
+        """Say what the column holds."""
+        return {"M": "dates", "m": "clock times"}.get(self.values.dtype.kind, "numbers")
+
+
+def typed_times(column: Column) -> Times:
+    """Convert Arrow's dates, timestamps, clock times or durations."""
+    kind = column.type
+    unit = "D" if pa.types.is_date32(kind) else getattr(kind, "unit", "ms")
+    ticks = to_numpy(column, np.int32 if kind.bit_width == 32 else np.int64).astype(np.int64)
+    if not (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
+        return Times(ticks.view(f"m8[{unit}]"))
+    fine = unit == "ns" and (ticks % 1000).any()
+    values = ticks.view(f"M8[{unit}]").astype("M8[ns]" if fine else "M8[us]", copy=False)
+    return Times(values, zoned=getattr(kind, "tz", None) is not None)
+
+
+def compact_dates(numbers: np.ndarray) -> Times | None:
+    """Read numbers like 20240131, or like 202401, if every one is a date from 1800 to 2199."""
+    for pattern, scale in (("%Y%m%d", 1), ("%Y%m", 100)):
+        if not 18000000 / scale < numbers.min() <= numbers.max() < 22000000 / scale:
+            continue
+        digits = numbers.astype(np.int64) * scale + (scale > 1)
+        year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
+        months = ((year - 1970) * 12 + month - 1).view("M8[M]")
+        days = months.astype("M8[D]") + (day - 1).view("m8[D]")
+        if (
+            (numbers % 1 == 0) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
+        ).all():
+            return Times(days.astype("M8[us]"), date_format=pattern)
+    return None
+
+
+def read_remembered(text: Column, known: list[str]) -> Times | None:
+    """Read the cells in an earlier file's format, if that is one that is never inferred."""
+    for pattern in known:
+        if _day_format(pattern) is None:
+            ticks, unread = _parse(text, partial(_instant, pattern))
+            # Digits can fit by accident: as %d%m%Y, 20120113 is a day in the year 113.
+            if unread is None and ticks.min() > -500 * _YEAR:
+                return _whole_cells(pattern, ticks)
+    return None
+
+
+def read_dates(
+    sheet: Sheet,
+    name: str,
+    text: Column,
+    codes: np.ndarray,
+    date_format: str | None,
+    known: list[str],
+) -> Times:
+    """Read dates or clock times from ``text``, which is tidy and has no nulls.
+
+    ``codes`` numbers each row's series. ``known`` are earlier files' formats: they count only
+    where several readings fit.
+    """
+    if date_format is None:
+        for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
+            if (iso := try_cast(text, kind)) is not None:
+                return typed_times(iso)
+        day_formats = _DAY_FORMATS
+    elif day_format := _day_format(date_format):
+        day_formats = [day_format]
+    else:
+        ticks, unread = _parse(text, partial(_instant, date_format))
         if unread is not None:
-            raise InputError(
-                f"{sheet.cell(name, unread)}, which does not fit --date-format {date_format!r}; "
-                "correct the cell or the format."
-            )
-        return _check_century(sheet, name, date_format, times)
-
-    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
-        if (iso := try_cast(text, kind)) is not None:
-            return to_numpy(iso, np.int64)
+            raise _unreadable(sheet, name, unread, date_format)
+        _check_century(sheet, name, date_format, ticks, codes)
+        return _whole_cells(date_format, ticks)
 
     # Days and clock times repeat, so parsing them apart leaves few distinct strings.
     parts = pc.extract_regex(text, _DAY_AND_CLOCK)
     days, clocks = pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
     clock, unread = _parse(clocks, _clock)
     if unread is not None:
-        raise _unreadable(sheet, name, unread)
+        raise _unreadable(sheet, name, unread, date_format)
     zoned = matches(clocks, _ZONED)
     if zoned.any() and not zoned.all():
         raise InputError(
@@ -74,7 +150,7 @@ def read_dates(sheet: Sheet, name: str, text: Column, date_format: str | None) -
         )
 
     readings, furthest = {}, 0
-    for day_format in _DAY_FORMATS:
+    for day_format in day_formats:
         day, unread = _parse(days[:1], partial(_instant, day_format))
         if unread is None:
             day, unread = _parse(days, partial(_instant, day_format))
@@ -82,22 +158,40 @@ def read_dates(sheet: Sheet, name: str, text: Column, date_format: str | None) -
             readings[day_format] = day + clock
         furthest = max(furthest, unread or 0)
     if not readings:
-        raise _unreadable(sheet, name, furthest)
-    _refuse_two_orders(sheet, name, text, readings)
-    return _check_century(sheet, name, *next(iter(readings.items())))
+        raise _unreadable(sheet, name, furthest, date_format)
+    if "" in readings:
+        return Times(clock.view("m8[us]"))
+
+    habits = {_day_format(pattern) for pattern in known}
+    readings = {pattern: readings[pattern] for pattern in readings if pattern in habits} or readings
+    doubt = _weigh_readings(sheet, name, days, readings)
+    pattern, ticks = next(iter(readings.items()))
+    _check_century(sheet, name, pattern, ticks, codes)
+    # 01/01/2024 leaves no doubt, but proves nothing about the next file.
+    proved = pattern if len(readings) == 1 else None
+    return Times(ticks.view("M8[us]"), bool(zoned.all()), date_format or proved, doubt)
 
 
-def is_monotonic(times: np.ndarray) -> bool:
-    """Tell whether the times only rise or only fall."""
-    return bool((times[1:] > times[:-1]).all() or (times[1:] < times[:-1]).all())
+def _day_format(pattern: str) -> str | None:
+    """Return the day's part of a format, if the day and any clock are spelt in a usual way."""
+    for day in filter(None, _DAY_FORMATS):
+        clock = re.fullmatch(f"{re.escape(day)}(?:[ T,]+(.+))?", pattern)
+        if clock and (clock[1] is None or clock[1].replace(" ", "") in _CLOCK_FORMATS):
+            return day
+    return None
+
+
+def _whole_cells(pattern: str, ticks: np.ndarray) -> Times:
+    if _DAY_FIELD.search(pattern):
+        return Times(ticks.view("M8[us]"), "%z" in pattern, pattern)
+    return Times((ticks - _instant("", "")).view("m8[us]"), date_format=pattern)
 
 
 def _parse(text: Column, parse: Callable[[str], int]) -> tuple[np.ndarray, int | None]:
     """Parse each distinct string once. Also return the first row that fails, if one does."""
-    encoded = text.combine_chunks().dictionary_encode()
-    codes = to_numpy(pa.chunked_array([encoded.indices]), np.int64)
+    distinct, codes = encode(text)
     values = []
-    for cell in encoded.dictionary.to_pylist():
+    for cell in distinct:
         try:
             values.append(parse(cell))
         except (ValueError, re.error):
@@ -106,57 +200,62 @@ def _parse(text: Column, parse: Callable[[str], int]) -> tuple[np.ndarray, int |
 
 
 def _instant(pattern: str, text: str) -> int:
-    """Return microseconds since 1900, the year of a clock time with no date."""
+    """Return microseconds since 1970. A clock time with no date falls on 1 January 1900."""
     # Arrow's own strptime is faster, but reads 30 February as a day in March.
     moment = datetime.strptime(text, pattern)
-    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1900, 1, 1, tzinfo=UTC)
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
     return since // timedelta(microseconds=1)
 
 
-def _clock_format(text: str) -> tuple[str, int]:
+def _clock(text: str) -> int:
+    """Return microseconds since midnight, in UTC if the text has a zone."""
     text = re.sub(r"(UTC|GMT)(?=[-+])", "", text.replace(" ", ""))
     text = re.sub(r"(UTC|GMT)$", "Z", re.sub(r"([-+]\d\d)$", r"\g<1>00", text))
     for pattern in ("", *_CLOCK_FORMATS):
         try:
-            return pattern, _instant(pattern, text)
+            return _instant(pattern, text) - _instant("", "")
         except ValueError:
             continue
     raise ValueError(text)
 
 
-def _clock(text: str) -> int:
-    return _clock_format(text)[1]
-
-
-def _refuse_two_orders(
-    sheet: Sheet, name: str, text: Column, readings: dict[str, np.ndarray]
-) -> None:
+def _weigh_readings(
+    sheet: Sheet, name: str, days: Column, readings: dict[str, np.ndarray]
+) -> str | None:
+    """Refuse readings that order the rows differently; word the refusal if only dates differ."""
     (first, times), *others = readings.items()
+    doubt = None
     for second, rival in others:
-        if np.array_equal(times.argsort(kind="stable"), rival.argsort(kind="stable")):
+        if np.array_equal(times, rival):
             continue
         row = int((times != rival).argmax())
-        day, clock = pc.extract_regex(text[row], _DAY_AND_CLOCK).as_py().values()
-        tail = text[row].as_py()[len(day) :].removesuffix(clock) + _clock_format(clock)[0]
-        tail = tail.replace("%p", " %p") if re.search(" [ap]m", clock, re.IGNORECASE) else tail
-        one, other = (f"{datetime.strptime(day, f):%d %B %Y}".lstrip("0") for f in (first, second))
-        raise InputError(
-            f"{sheet.cell(name, row)}, which may be {one} or {other}, and the order of the rows "
-            f"depends on it; give --date-format '{first}{tail}' or --date-format '{second}{tail}'."
-        )
+        moments = (datetime.strptime(days[row].as_py(), f) for f in (first, second))
+        one, other = (f"{moment:%d %B %Y}".lstrip("0") for moment in moments)
+        cause = f"{sheet.cell(name, row)}, which may be {one} or {other}"
+        remedy = f"give --date-format '{first}' or --date-format '{second}'."
+        if not np.array_equal(times.argsort(kind="stable"), rival.argsort(kind="stable")):
+            raise InputError(f"{cause}, and the order of the rows depends on it; {remedy}")
+        doubt = doubt or f"{cause}, and no other row settles it; {remedy}"
+    return doubt
 
 
-def _check_century(sheet: Sheet, name: str, pattern: str, times: np.ndarray) -> np.ndarray:
+def _check_century(
+    sheet: Sheet, name: str, pattern: str, times: np.ndarray, codes: np.ndarray
+) -> None:
     """Refuse two-digit years that would be sorted across strptime's break, from 68 to 69."""
-    if "%y" in pattern and np.ptp(times) > 90 * _YEAR and not is_monotonic(times):
+    if "%y" in pattern and np.ptp(times) > 90 * _YEAR and not is_sorted(times, codes):
         raise InputError(
             f"{sheet.cell(name, times.argmax())}, whose century is unclear; "
             "write the years with four digits."
         )
-    return times
 
 
-def _unreadable(sheet: Sheet, name: str, row: int) -> InputError:
+def _unreadable(sheet: Sheet, name: str, row: int, date_format: str | None) -> InputError:
+    if date_format is not None:
+        return InputError(
+            f"{sheet.cell(name, row)}, which does not fit --date-format {date_format!r}; "
+            "correct the cell or the format."
+        )
     kind = "like those above it" if row else "in a known spelling"
     return InputError(
         f"{sheet.cell(name, row)}, which is not a date {kind}; correct the cell, or describe "

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.csv
 from bs4 import UnicodeDammit
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, from_numpy, matches, pc, to_buffer, to_mask
+from jwerm.tables.arrow import Column, from_numpy, pc, to_buffer, to_mask
 from jwerm.tables.sheet import Sheet, check_width, fold, name_columns, no_such_column, quote
 
 HEADER_LINES = 100
@@ -19,7 +20,6 @@ MAX_CELL_BYTES = 100_000
 MAX_LINE_BYTES = 4_000_000
 
 _NUMBER = re.compile(r"[-+.,\s]*\d[\d\s.,:/eE+TZ-]*")
-_SUMMARY = r"\s*((grand )?totals?|sum|average|mean):?\s*"
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class _Record:
         return sum(bool(cell) and not _NUMBER.fullmatch(cell) for cell in self.cells)
 
 
-def read_delimited(data: pa.Buffer, target: str) -> Sheet:
+def read_delimited(data: pa.Buffer, wanted: Sequence[str]) -> Sheet:
     """Read every cell as text, dropping only what is above the header and empty rows."""
     data = _to_utf8(data)
     top = _top_lines(data)
-    header = _find_header(top, target)
+    header = _find_header(top, wanted)
     cells, row_labels = _align(header, top)
     names, unnamed = name_columns(cells)
 
@@ -54,7 +54,8 @@ def read_delimited(data: pa.Buffer, target: str) -> Sheet:
     notes = []
     if "".join(top[: header.start]).strip():
         notes.append(f"The header is on line {header.start + 1}; the text above it was skipped.")
-    if len(names) == 1 and filled[-1] - filled[0] >= filled.size:
+    only_target = [fold(name) for name in names] == [fold(wanted[0])]
+    if only_target and filled[-1] - filled[0] >= filled.size:
         # With one column, an empty line is how a missing value is saved.
         filled = np.arange(filled[0], filled[-1] + 1)
         notes.append("The file has one column, so its empty lines were read as missing values.")
@@ -65,7 +66,6 @@ def read_delimited(data: pa.Buffer, target: str) -> Sheet:
     for name in names[len(header.cells) + row_labels :]:
         if (rows := _filled_rows([columns.pop(name)])).size:
             raise _ragged(lines[filled[rows[0]]], len(names), len(header.cells), data)
-    _refuse_summary_row(sheet)
     return sheet
 
 
@@ -107,34 +107,36 @@ def _record(lines: list[str], start: int, separator: str | None = None) -> _Reco
     return _Record(cells, separator, start, start + reader.line_num)
 
 
-def _find_header(lines: list[str], target: str) -> _Record:
-    """Pick the row that names the target; of several, the first with the most names."""
+def _find_header(lines: list[str], wanted: Sequence[str]) -> _Record:
+    """Pick the row that has a wanted name; of several, the first with the most names."""
     seen: list[_Record] = []
-    header, position, wanted = None, 0, fold(target)
+    header, positions, names = None, [], {fold(name) for name in wanted}
     for start in range(min(len(lines), HEADER_LINES)):
         if header:
             if start < header.end:
                 continue
             cells = _record(lines, start, header.separator).cells
-            if len(cells) == len(header.cells) and _NUMBER.fullmatch(cells[position]):
+            if len(cells) == len(header.cells) and any(
+                _NUMBER.fullmatch(cells[i]) for i in positions
+            ):
                 break
         record = _record(lines, start)
-        folded = [fold(cell) for cell in record.cells]
+        found = [i for i, cell in enumerate(record.cells) if fold(cell) in names]
         # A "Y" among the data must not pass for a column called y.
-        rivals = [other for other in seen if len(other.cells) == len(folded)]
+        rivals = [other for other in seen if len(other.cells) == len(record.cells)]
         if (
-            wanted in folded
+            found
             and all(record.words >= other.words for other in rivals)
             and (header is None or record.words > header.words)
         ):
-            header, position = record, folded.index(wanted)
+            header, positions = record, found
         seen.append(record)
     if header:
         return header
     if any("\0" in line for line in lines):
         raise InputError("The file is not text or Parquet; save the table as CSV in UTF-8.")
     likeliest = max(seen, key=lambda record: (record.words, any(record.cells)))
-    raise no_such_column(target, [cell for cell in likeliest.cells if cell])
+    raise no_such_column(wanted[0], [cell for cell in likeliest.cells if cell])
 
 
 def _align(header: _Record, lines: list[str]) -> tuple[list[str], bool]:
@@ -231,15 +233,6 @@ def _filled_rows(columns: list[Column]) -> np.ndarray:
         if filled.all():
             break
     return np.flatnonzero(filled)
-
-
-def _refuse_summary_row(sheet: Sheet) -> None:
-    for name, column in sheet.columns.items():
-        last = column[-1].as_py() or ""
-        if re.fullmatch(_SUMMARY, last, re.IGNORECASE) and matches(column, _SUMMARY).sum() == 1:
-            raise InputError(
-                f"{sheet.cell(name, len(column) - 1)}, so the row looks like a summary; delete it."
-            )
 
 
 def _unsplittable(data: pa.Buffer, skip: int, ragged: list[pyarrow.csv.InvalidRow]) -> InputError:

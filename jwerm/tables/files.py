@@ -1,5 +1,6 @@
 """Open a file and hand it to the reader for its format."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,8 +13,11 @@ _EXCEL_AND_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
 
-def read_sheet(path: Path, target: str) -> Sheet:
-    """Read delimited text or Parquet, whichever the file holds."""
+def read_sheet(path: Path, wanted: Sequence[str]) -> Sheet:
+    """Read delimited text or Parquet, whichever the file holds.
+
+    The header of a text file is a row with any of the ``wanted`` names, the target's first.
+    """
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder; give a CSV or Parquet file.")
@@ -39,7 +43,7 @@ def read_sheet(path: Path, target: str) -> Sheet:
 
     from jwerm.tables.delimited import read_delimited
 
-    return read_delimited(data, target)
+    return read_delimited(data, wanted)
 
 
 def _read_parquet(data: pa.Buffer, path: Path) -> Sheet:

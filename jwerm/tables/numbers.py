@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,23 @@ _NUMBER_LIKE = rf"[-+(<>]?\p{{Sc}}? ?{NUMBER}([-)]| ?[%\p{{Sc}}]| ?°.?| [^\d\s]
 _STRAY_NUMBERS = 0.1
 
 
+@dataclass(frozen=True)
+class Numbers:
+    """What a set of columns turned out to hold.
+
+    Attributes:
+        values: The numeric columns, as float64.
+        reasons: Why each of the others is not one.
+        decimal: The mark that was given or used, or None if no cell has one.
+        notes: What was decided that the user should know.
+    """
+
+    values: dict[str, np.ndarray]
+    reasons: dict[str, str]
+    decimal: str | None
+    notes: list[str]
+
+
 def tidy(text: Column) -> Column:
     """Trim cells, simplify look-alike characters, and turn missing-value spellings into null."""
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
@@ -41,12 +59,23 @@ def tidy(text: Column) -> Column:
 
 
 def read_numbers(
-    sheet: Sheet, names: Sequence[str], required: Collection[str], decimal: str | None
-) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    sheet: Sheet,
+    names: Sequence[str],
+    required: Collection[str],
+    decimal: str | None,
+    usual: str | None,
+    *,
+    keep_empty: bool = False,
+) -> Numbers:
     """Convert columns to float64, all with one decimal mark.
 
-    Returns:
-        The numeric columns, and the reason why each of the others is not one.
+    Args:
+        sheet: The file.
+        names: The columns to try.
+        required: Those that must be numeric.
+        decimal: The decimal mark, if the user gave it.
+        usual: The mark to use if both fit.
+        keep_empty: Whether a column with no values counts as numeric.
 
     Raises:
         InputError: If a required column is not numeric, a column mixes numbers and text,
@@ -72,16 +101,20 @@ def read_numbers(
         else:
             reasons[name] = "holds text"
 
-    mark = decimal or _decimal_mark(sheet, texts, plain=texts.keys() <= values.keys())
+    plain = texts.keys() <= values.keys()
+    mark, notes = (decimal, []) if decimal else _decimal_mark(sheet, texts, usual, plain=plain)
     for name, text in texts.items():
         if mark == "," or name not in values:
-            values[name] = _parse(sheet, name, text, mark)
+            values[name] = _parse(sheet, name, text, mark or ".")
 
-    reasons |= {name: "is empty" for name, column in values.items() if np.isnan(column).all()}
+    if not keep_empty:
+        reasons |= {name: "is empty" for name, column in values.items() if np.isnan(column).all()}
     for name in required:
         if name in reasons:
             raise InputError(f"Column {quote(name)} {reasons[name]}; choose a column of numbers.")
-    return {name: values[name] for name in names if name not in reasons}, reasons
+    return Numbers(
+        {name: values[name] for name in names if name not in reasons}, reasons, mark, notes
+    )
 
 
 def is_numeric(column: Column) -> bool:
@@ -118,24 +151,35 @@ def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> boo
     )
 
 
-def _decimal_mark(sheet: Sheet, texts: dict[str, Column], *, plain: bool) -> str:
-    """Find the mark that fits every number. ``plain`` says that Arrow parsed them all."""
-    if plain and sheet.separator in (",", None):
-        return "."
+def _decimal_mark(
+    sheet: Sheet, texts: dict[str, Column], usual: str | None, *, plain: bool
+) -> tuple[str | None, list[str]]:
+    """Find the mark that fits every number, if any has one, and notes on the choice.
+
+    ``plain`` says that Arrow parsed them all.
+    """
+    if plain and sheet.separator in (",", None) and usual != ",":
+        parts = [text[:100] for text in texts.values()] + list(texts.values())
+        marked = any(pc.any(pc.match_substring(part, ".")).as_py() for part in parts)
+        return "." if marked else None, []
     if not all(all_match(text, _number(",")) for text in texts.values()):
         if not plain:
             _refuse_two_marks(sheet, texts)
-        return "."
+        return ".", []
     if not all(all_match(text, _number(".")) for text in texts.values()):
-        return ","
+        return ",", []
     for name, text in texts.items():
         if (marked := matches(text, ".*[.,].*")).any():
-            raise InputError(
+            cause = (
                 f"{sheet.cell(name, marked.argmax())}, in which the mark may part thousands or "
-                "decimals, and no other cell settles it; give --decimal . or --decimal , "
-                "to say which is the decimal mark."
+                "decimals, and no other cell settles it"
             )
-    return "."
+            if usual is None:
+                raise InputError(
+                    f"{cause}; give --decimal . or --decimal , to say which is the decimal mark."
+                )
+            return usual, [f"{cause}; it was read with a decimal {_MARKS[usual]}, as before."]
+    return None, []
 
 
 def _refuse_two_marks(sheet: Sheet, texts: dict[str, Column]) -> None:

@@ -36,6 +36,11 @@ class Sheet:
     separator: str | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def rows(self) -> int:
+        """Count the data rows."""
+        return len(next(iter(self.columns.values())))
+
     def place(self, row: int | np.integer) -> str:
         """Say where the user finds a row."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -45,6 +50,15 @@ class Sheet:
         value = self.columns[name][int(row)].as_py()
         content = "is empty" if value is None else f"holds {quote(str(value))}"
         return f"{self.place(row).capitalize()}, column {quote(name)} {content}"
+
+    def blank(self, name: str, missing: np.ndarray, noun: str) -> InputError:
+        """Build the error for the rows, marked in ``missing``, that lack a time or a label."""
+        others = missing.sum() - 1
+        more = f", nor do {others:,} more rows" if others else ""
+        return InputError(
+            f"{self.place(missing.argmax()).capitalize()} has no {noun} in column {quote(name)}"
+            f"{more}; fill it in or delete the row."
+        )
 
     def find(self, wanted: str) -> str:
         """Return the file's spelling of a column name. An exact match wins."""

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -40,15 +41,18 @@ def check_output(path: str | os.PathLike[str], source: str | os.PathLike[str]) -
         raise unwritable(path, error) from None
 
 
-def write_forecasts(path: str | os.PathLike[str], table: Table, forecast: ArrayLike) -> None:
-    """Write the time, the target and the forecast, in the input's row order.
+def write_forecasts(
+    path: str | os.PathLike[str], table: Table, columns: ArrayLike | Mapping[str, ArrayLike]
+) -> None:
+    """Write the time, the series, the target and the forecasts, in the input's row order.
 
     A write that fails leaves an earlier file at ``path`` as it was.
 
     Args:
         path: A name ending in ``.csv`` or ``.parquet``.
         table: What was read.
-        forecast: One value for each row of ``table``, oldest first; NaN where there is none.
+        columns: Arrays by name, or one array to be called ``forecast``. Each has one value for
+            each row of ``table``, oldest first, and NaN where there is none.
 
     Raises:
         InputError: If the file cannot be written.
@@ -58,18 +62,19 @@ def write_forecasts(path: str | os.PathLike[str], table: Table, forecast: ArrayL
     from jwerm.tables.arrow import from_numpy, is_text, pc
 
     check_output(path, table.source)
-    forecast = np.asarray(forecast, dtype=np.float64)
-    if forecast.shape != table.target.shape:
-        raise ValueError(f"forecast has shape {forecast.shape}; expected {table.target.shape}.")
+    named = columns if isinstance(columns, Mapping) else {"forecast": columns}
+    forecasts = {str(name): np.asarray(values, np.float64) for name, values in named.items()}
+    for name, values in forecasts.items():
+        if values.shape != table.target.shape:
+            raise ValueError(f"{name} has shape {values.shape}; expected {table.target.shape}.")
 
-    in_file_order = table.order.argsort()
-    names = [table.target_name]
-    columns = [from_numpy(values[in_file_order]) for values in (table.target, forecast)]
-    if table.time_name is not None:
-        names.insert(0, table.time_name)
-        columns.insert(0, table.time_cells)
-    names = [f"{name} (input)" if name.lower() == "forecast" else name for name in names]
-    names.append("forecast")
+    in_file_order = np.empty_like(table.order)
+    in_file_order[table.order] = np.arange(table.order.size)
+    names = [*_apart([*table.cells, table.target_name], list(forecasts)), *forecasts]
+    arrays = [
+        *table.cells.values(),
+        *(from_numpy(values[in_file_order]) for values in (table.target, *forecasts.values())),
+    ]
 
     if Path(path).suffix.lower() == ".parquet":
         from pyarrow.parquet import write_table as write
@@ -77,8 +82,21 @@ def write_forecasts(path: str | os.PathLike[str], table: Table, forecast: ArrayL
         from pyarrow.csv import write_csv as write
 
         names = [re.sub(_FORMULA, r"'\1", name) for name in names]
-        if is_text(columns[0]):
-            columns[0] = pc.replace_substring_regex(columns[0], _FORMULA, r"'\1")
+        arrays = [
+            pc.replace_substring_regex(cells, _FORMULA, r"'\1") if is_text(cells) else cells
+            for cells in arrays
+        ]
 
     with replacing(path) as file:
-        write(pa.Table.from_arrays(columns, names), file)
+        write(pa.Table.from_arrays(arrays, names), file)
+
+
+def _apart(inputs: list[str], outputs: list[str]) -> list[str]:
+    """Rename the input's columns that share a name, in any letter case, with a forecast's."""
+    taken = {name.lower() for name in outputs}
+    names = []
+    for name in inputs:
+        while name.lower() in taken or name in names:
+            name += " (input)"
+        names.append(name)
+    return names

@@ -1,0 +1,104 @@
+"""Read the labels that tell a panel's series apart."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from jwerm.errors import InputError
+from jwerm.tables.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
+from jwerm.tables.sheet import Sheet, quote
+
+# An array of labels is as wide as its longest.
+MAX_LABEL_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A series column in the file's row order.
+
+    Attributes:
+        names: The distinct labels.
+        codes: For each row, its label's position in ``names``.
+        cells: The column as it is to be written.
+    """
+
+    names: np.ndarray
+    codes: np.ndarray
+    cells: Column
+
+
+def read_labels(sheet: Sheet, name: str) -> Labels:
+    """Read a column as text, spelt alike in every file format. Only a blank is missing."""
+    column = sheet.columns[name]
+    if (text := _as_text(column)) is None:
+        raise InputError(
+            f"Column {quote(name)} holds {column.type} values, not labels; "
+            "give --series a column of names or codes."
+        )
+    distinct, codes = encode(text)
+    labels = [_spell(cell or "") for cell in distinct]
+    lengths = np.array([len(label) for label in labels])[codes]
+    if (missing := (lengths == 0) | to_mask(column.is_null(nan_is_null=True))).any():
+        raise sheet.blank(name, missing, "label")
+    if (long := lengths > MAX_LABEL_LENGTH).any():
+        raise InputError(
+            f"{sheet.cell(name, long.argmax())}, a label over the limit of {MAX_LABEL_LENGTH} "
+            "characters; shorten it, or give --series another column."
+        )
+    names, merged = np.unique(np.array(labels, str), return_inverse=True)
+    typed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
+    return Labels(names, merged[codes], column if typed else text)
+
+
+def series_codes(sheet: Sheet, name: str | None) -> np.ndarray:
+    """Number each row's series. Without a series column, all rows are one series."""
+    return np.zeros(sheet.rows, np.intp) if name is None else read_labels(sheet, name).codes
+
+
+def likely_series(
+    sheet: Sheet, candidates: list[str], order: np.ndarray, tied: np.ndarray
+) -> tuple[str, np.ndarray] | None:
+    """Find the column with the fewest labels that tells apart the rows of each time.
+
+    Args:
+        sheet: The file.
+        candidates: The columns to try.
+        order: The row numbers in time order.
+        tied: Which rows in that order, after the first, have the time of the one before.
+
+    Returns:
+        The column's name and each row's series, or None if no column looks like a series.
+    """
+    if tied.mean() <= 0.25:  # These are stray repeats, which almost any column tells apart.
+        return None
+    moments = np.empty_like(order)
+    moments[order] = np.append(0, (~tied).cumsum())
+    busiest = np.flatnonzero(moments == np.bincount(moments).argmax())
+    best, fewest = None, 3 * busiest.size + 1  # Many more labels than that are measurements.
+    for name in candidates:
+        sample = _as_text(sheet.columns[name].take(from_numpy(busiest)))
+        if sample is None or len(sample.drop_null().unique()) < busiest.size:
+            continue
+        if (text := _as_text(sheet.columns[name])) is None or text.null_count:
+            continue
+        distinct, codes = encode(text)
+        if len(distinct) < fewest and np.diff(np.sort(moments * len(distinct) + codes)).all():
+            best, fewest = (name, codes), len(distinct)
+    return best
+
+
+def _as_text(column: Column) -> Column | None:
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        column = try_cast(column, pa.int64()) or column  # Arrow would print 1e+10 or 1.00.
+    text = try_cast(column, pa.large_string())
+    return None if text is None else pc.utf8_trim_whitespace(text)
+
+
+def _spell(label: str) -> str:
+    """Undo what exporting a typed column to text does: ``1.0`` for 1, ``TRUE`` for true."""
+    if label in ("True", "TRUE", "False", "FALSE"):
+        return label.lower()
+    return unicodedata.normalize("NFC", re.sub(r"^(-?(0|[1-9]\d*))\.0$", r"\1", label))

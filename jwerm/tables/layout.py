@@ -1,0 +1,40 @@
+"""What one file teaches about how to read the next."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns' roles and the spellings seen so far. Every field is a JSON value.
+
+    A remembered spelling only settles what a later file leaves open. Once two files have
+    disagreed, both spellings are remembered, and neither settles anything.
+
+    Attributes:
+        target: The target's name.
+        features: The features' names, in order.
+        time: The time column's name, if any.
+        series: The series column's name, if any.
+        time_kind: "dates", "clock times" or "numbers", if there is a time column.
+        zoned: Whether the dates are UTC instants.
+        timezone: The zone of dates that are written without one.
+        date_formats: The formats that dates were given or proved to have.
+        decimals: The decimal marks likewise, by the file's separator ("" for Parquet).
+    """
+
+    target: str
+    features: list[str]
+    time: str | None
+    series: str | None
+    time_kind: str | None = None
+    zoned: bool = False
+    timezone: str | None = None
+    date_formats: list[str] = field(default_factory=list)
+    decimals: dict[str, list[str]] = field(default_factory=dict)
+
+
+def remember(known: list[str], used: str | None, *, given: bool) -> list[str]:
+    """Add the spelling that a file used. One that the user gave replaces all others."""
+    if used is None:
+        return known
+    return [used] if given else list(dict.fromkeys([*known, used]))

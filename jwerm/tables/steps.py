@@ -1,0 +1,32 @@
+"""Follow each series from one row of the file to its next. ``codes`` numbers each row's series."""
+
+import numpy as np
+
+
+def neighbours(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each row with the next of its series, as two arrays of row numbers."""
+    rows = codes.argsort(kind="stable")
+    same = codes[rows][1:] == codes[rows][:-1]
+    return rows[:-1][same], rows[1:][same]
+
+
+def is_monotonic(times: np.ndarray, codes: np.ndarray) -> bool:
+    """Tell whether the times only rise, or only fall, within the series."""
+    before, after = neighbours(codes)
+    return bool((times[after] > times[before]).all() or (times[after] < times[before]).all())
+
+
+def is_sorted(times: np.ndarray, codes: np.ndarray) -> bool:
+    """Tell whether the times never fall, or never rise, within the series."""
+    before, after = neighbours(codes)
+    return bool((times[after] >= times[before]).all() or (times[after] <= times[before]).all())
+
+
+def as_recorded(times: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """List the rows series by series in the file's order, reversing a series that mostly falls."""
+    before, after = neighbours(codes)
+    rises = (times[after] > times[before]).astype(int) - (times[after] < times[before])
+    falling = np.bincount(codes[before], rises, minlength=codes.max() + 1) < 0
+    rows = np.arange(codes.size)
+    rows = np.concatenate([rows[~falling[codes]], rows[falling[codes]][::-1]])
+    return rows[codes[rows].argsort(kind="stable")]

@@ -1,0 +1,118 @@
+"""Local clock times: place them in their zone, or notice that they need one."""
+
+import numpy as np
+import pyarrow as pa
+
+from jwerm.errors import InputError
+from jwerm.tables.arrow import from_numpy, pc, to_numpy
+from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.steps import as_recorded
+
+_HOUR = np.timedelta64(1, "h")
+# An ordered series may still start over now and then, as a panel does when read as one series.
+_RESTARTS = 0.05
+
+
+def check_timezone(timezone: str) -> None:
+    """Refuse a name that the time zone database lacks."""
+    try:
+        _assume(np.zeros(1, "M8[us]"), timezone, "earliest", "latest")
+    except pa.ArrowInvalid:
+        raise InputError(
+            f"--timezone is {quote(timezone)}, which is not a known time zone; give an IANA name "
+            "such as Europe/Paris, America/New_York or UTC."
+        ) from None
+
+
+def at_night(local: np.ndarray) -> np.ndarray:
+    """Mark the times from 23:00 to before 04:00, the hours that some country repeats."""
+    return (local.astype("M8[h]").view(np.int64) + 1) % 24 < 5
+
+
+def refuse_clock_change(sheet: Sheet, name: str, local: np.ndarray, codes: np.ndarray) -> None:
+    """Refuse an ordered series that steps back at night: sorting would shuffle two hours."""
+    rows = as_recorded(local, codes)
+    steps = np.diff(local[rows])
+    back = np.flatnonzero((steps < 0 * _HOUR) & (np.diff(codes[rows]) == 0))
+    before, after, short = rows[back], rows[back + 1], steps[back] >= -_HOUR
+    change = short & at_night(local[before]) & at_night(local[after])
+
+    series, sizes = codes[after], np.bincount(codes)
+    jitters = np.bincount(series[short & ~change], minlength=sizes.size)
+    restarts = np.bincount(series[~short], minlength=sizes.size)
+    change &= ((jitters == 0) & (restarts <= _RESTARTS * sizes))[series]
+    if change.any():
+        first, second = sorted((before[change][0], after[change][0]))
+        raise InputError(
+            f"{sheet.cell(name, second)}, which is out of step with {sheet.place(first)}, as when "
+            "clocks go back at the end of summer time; give the zone, as in --timezone "
+            "Europe/Paris, or --timezone UTC if the rows are merely out of order."
+        )
+
+
+def localise(
+    sheet: Sheet, name: str, local: np.ndarray, codes: np.ndarray, timezone: str
+) -> tuple[np.ndarray, list[str]]:
+    """Return UTC instants, and notes. Each series' order settles an hour that comes twice."""
+    # These agree but for a repeated time, where `first` is earlier, and a skipped one.
+    first = _assume(local, timezone, "earliest", "latest")
+    second = _assume(local, timezone, "latest", "earliest")
+    if (skipped := first > second).any():
+        raise InputError(
+            f"{sheet.cell(name, skipped.argmax())}, which clocks skipped in {timezone}; correct "
+            "the cell, or give --timezone UTC if these times ignore summer time."
+        )
+    if not (repeated := first < second).any():
+        return first, []
+
+    rows = as_recorded(local, codes)
+    places = np.flatnonzero(repeated[rows])
+    nights = (local[rows[places]] + 12 * _HOUR).astype("M8[D]").view(np.int64)
+    keys = (nights - nights.min()) * codes.size + codes[rows[places]]
+    grouped = keys.argsort(kind="stable")
+    guessed = []
+    for run in np.split(places[grouped], np.flatnonzero(np.diff(keys[grouped])) + 1):
+        turn = _turn(local, codes, rows, run)
+        if turn is None:
+            raise InputError(
+                f"{sheet.cell(name, rows[run].min())}, which came twice in {timezone}, and the "
+                "order of the rows does not say which is meant; write the times with their UTC "
+                "offsets, or keep each series in order and name a panel's labels with --series."
+            )
+        first[rows[run[turn:]]] = second[rows[run[turn:]]]
+        if turn in (0, run.size):
+            guessed.append((rows[run].min(), "first" if turn else "second"))
+    return first, [
+        f"{sheet.cell(name, row)}, which came twice in {timezone} but once in the file; "
+        f"it was taken as the {which}."
+        for row, which in sorted(guessed)[:1]
+    ]
+
+
+def _turn(local: np.ndarray, codes: np.ndarray, rows: np.ndarray, run: np.ndarray) -> int | None:
+    """Count the rows before clocks went back, among a series' rows in one repeated hour.
+
+    ``run`` gives their places in ``rows``. The result is None if their order does not tell.
+    """
+    if (np.diff(run) > 1).any():
+        return None
+    hour = local[rows[run]]
+    turns = np.flatnonzero(hour[1:] < hour[:-1])
+    if not turns.size:
+        turns = np.flatnonzero(hour[1:] == hour[:-1])
+    if turns.size:
+        return int(turns[0]) + 1 if turns.size == 1 else None
+
+    # One pass through the hour: it continues the row before, or else leads to the row after.
+    before, after = rows[max(run[0] - 1, 0)], rows[min(run[-1] + 1, rows.size - 1)]
+    series = codes[rows[run[0]]]
+    if codes[before] == series and local[before] < hour[0]:
+        return run.size
+    return 0 if codes[after] == series and local[after] > hour[-1] else None
+
+
+def _assume(local: np.ndarray, timezone: str, repeated: str, skipped: str) -> np.ndarray:
+    kind = pa.timestamp(np.datetime_data(local.dtype)[0])
+    column = pa.chunked_array([from_numpy(local.view(np.int64)).cast(kind)])
+    zoned = pc.assume_timezone(column, timezone, ambiguous=repeated, nonexistent=skipped)
+    return to_numpy(zoned, np.int64).view(local.dtype)
