@@ -53,8 +53,8 @@ class Sheet:
 
     def blank(self, name: str, missing: np.ndarray, noun: str) -> InputError:
         """Build the error for the rows, marked in ``missing``, that lack a time or a label."""
-        others = missing.sum() - 1
-        more = f", nor do {others:,} more rows" if others else ""
+        count = missing.sum()
+        more = f" (rows without one: {count:,})" if count > 1 else ""
         return InputError(
             f"{self.place(missing.argmax()).capitalize()} has no {noun} in column {quote(name)}"
             f"{more}; fill it in or delete the row."
