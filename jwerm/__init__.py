@@ -12,9 +12,13 @@ if TYPE_CHECKING:
     from jwerm.backtesting.backtest import backtest
     from jwerm.backtesting.fitting import Fit, fit
     from jwerm.backtesting.result import Backtest
+    from jwerm.backtesting.rolling import Rolling, rolling
     from jwerm.backtesting.walk import WalkForward, walk_forward
     from jwerm.models import Linear
+    from jwerm.production.forecaster import Forecaster
     from jwerm.risk import weighted_risk
+    from jwerm.selection.gain import Gain
+    from jwerm.selection.gradient import Gradient
     from jwerm.weights import Brown, Expanding, Exponential, PowerLaw, Profile, Weights, Window
 
 __version__ = "0.1.0"
@@ -25,15 +29,20 @@ __all__ = [
     "Expanding",
     "Exponential",
     "Fit",
+    "Forecaster",
+    "Gain",
+    "Gradient",
     "InputError",
     "Linear",
     "PowerLaw",
     "Profile",
+    "Rolling",
     "WalkForward",
     "Weights",
     "Window",
     "backtest",
     "fit",
+    "rolling",
     "walk_forward",
     "weighted_risk",
 ]
@@ -42,9 +51,13 @@ _HOMES = {
     "backtesting.backtest": ["backtest"],
     "backtesting.fitting": ["Fit", "fit"],
     "backtesting.result": ["Backtest"],
+    "backtesting.rolling": ["Rolling", "rolling"],
     "backtesting.walk": ["WalkForward", "walk_forward"],
     "models": ["Linear"],
+    "production.forecaster": ["Forecaster"],
     "risk": ["weighted_risk"],
+    "selection.gain": ["Gain"],
+    "selection.gradient": ["Gradient"],
     "weights": ["Brown", "Expanding", "Exponential", "PowerLaw", "Profile", "Weights", "Window"],
 }
 

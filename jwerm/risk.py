@@ -10,7 +10,16 @@ from jax import lax
 
 from jwerm.arrays import Array, is_traced, namespace, precision
 from jwerm.errors import InputError
-from jwerm.weights import Brown, Expanding, Exponential, Family, Weights, Window, require_weights
+from jwerm.weights import (
+    Brown,
+    Expanding,
+    Exponential,
+    Family,
+    Weights,
+    Window,
+    require_rows,
+    require_weights,
+)
 
 _TILE = 128
 
@@ -38,7 +47,7 @@ def weighted_risk(losses: Any, weights: Weights, *, every_origin: bool = False) 
         >>> weighted_risk([1.0, 2.0, 6.0], Window(2), every_origin=True).tolist()
         [[1.0], [1.5], [4.0]]
     """
-    require_weights(weights)
+    require_rows(require_weights(weights), "weighted_risk")
     traced = is_traced(losses, weights)
     try:
         losses = jnp.asarray(losses, dtype=float) if traced else _numbers(losses)

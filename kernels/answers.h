@@ -1,28 +1,28 @@
-// From a factor to the job's outputs: forecasts, leverage and coefficients.
+// From a factor to the job's outputs: forecasts, leverage, coefficients and the factor itself.
 #pragma once
 
-#include <cstring>
-
 #include "rank.h"
+#include "source.h"
 
 namespace jwerm::JWERM_LEVEL {
 
 class Answers {
  public:
-  JWERM_FN Answers(const SweepJob& job, Task task, Arena& arena)
-      : job_(job),
-        task_(task),
-        n_(job.features + job.intercept),
-        shrunk_{arena.take(Factor::size(n_)), n_},
-        x_(arena.take(n_ + 1)),
-        b_(arena.take(n_)),
-        work_(arena.take(n_)) {}
-
-  JWERM_FN void clear_flags(Index low, Index high) const {
-    for (int l = 0; l < task_.count; ++l) {
-      memset(job_.shrunk + (task_.first + l) * job_.capacity + low, 0, high - low);
-    }
+  JWERM_FN Answers(const Source& source, Arena& arena)
+      : source_(source),
+        job_(source.job),
+        n_(job_.features + job_.intercept),
+        targets_(source.task.targets),
+        shrunk_{nullptr, n_, n_ + targets_ - 1},
+        x_(arena.take(n_ + targets_)),
+        far_(arena.take(n_ + targets_)),
+        b_(arena.take(n_ * targets_)),
+        work_(arena.take(n_)) {
+    shrunk_.cells = arena.take(shrunk_.size());
   }
+
+  // Whether the outputs need a whole factor for every origin.
+  JWERM_HOT bool need_factors() const { return job_.coefficients || job_.factors; }
 
   // Answers the queries from q that share its origin, and returns the one after them.
   JWERM_FN Index answer(Factor f, Index q, Index end) {
@@ -30,68 +30,64 @@ class Answers {
     const bool full_rank = f.full_rank();
     bool have_shrunk = false;
     if (job_.coefficients) solve_coefficients(f, full_rank);
-    for (const Index origin = job_.known[q]; q < end && job_.known[q] == origin; ++q) {
-      V forecast = eliminate(f, load(q, x_));
+    for (const Index origin = source_.known[q]; q < end && source_.known[q] == origin; ++q) {
+      const V first = eliminate(f, source_.load_query(q, x_));
       Mask outside{};
+      V leverage{};
       if (job_.leverage || !full_rank) {
-        const V leverage = leverage_of(f, x_, work_);
-        const Mask real = fitted && forecast == forecast;
-        outside = real && leverage == kInfinity;
-        store_leverage(q, pick(real, leverage, splat(kNaN)));
+        const Mask real = fitted && first == first;
+        leverage = pick(real, leverage_of(f, x_, work_), splat(kNaN));
+        outside = leverage == kInfinity;
       }
       if (any(outside)) {
-        if (!have_shrunk) shrink(shrunk_, f, job_.intercept, x_);
+        if (!have_shrunk) shrink(shrunk_, f, job_.intercept, far_);
         have_shrunk = true;
-        forecast = pick(outside, eliminate(shrunk_, load(q, x_)), forecast);
+        eliminate(shrunk_, source_.load_query(q, far_));
       }
-      store_forecast(q, pick(fitted, forecast, splat(kNaN)), outside);
-      if (job_.coefficients) store_coefficients(q, fitted);
+      for (int k = 0; k < targets_; ++k) {
+        V forecast = k ? forecast_of(f, x_, k) : first;
+        if (any(outside)) {
+          forecast = pick(outside, forecast_of(shrunk_, far_, k), forecast);
+          source_.store(job_.shrunk, q, k, pick(outside, splat(1), V{}));
+        }
+        source_.store(job_.predictions, q, k, pick(fitted, forecast, splat(kNaN)));
+        if (job_.leverage) source_.store(job_.leverage, q, k, leverage);
+        if (job_.coefficients) store_coefficients(q, k, fitted);
+        if (job_.factors) store_factor(f, q, k);
+      }
     }
     return q;
   }
 
-  JWERM_HOT void store_forecast(Index q, V forecast, Mask outside) const {
-    store(job_.predictions, q, forecast);
-    if (any(outside)) store(job_.shrunk, q, pick(outside, splat(1), V{}));
-  }
-
-  JWERM_HOT void store_leverage(Index q, V leverage) const {
-    if (job_.leverage) store(job_.leverage, q, leverage);
-  }
-
-  JWERM_HOT V* load(Index q, V* to) const {
-    return broadcast(to, job_.queries + q * job_.features, job_.features, job_.intercept);
-  }
-
  private:
-  template <class T>
-  JWERM_HOT void store(T* to, Index q, V value, Index width = 1) const {
-    const Index stride = job_.capacity * width;
-    to += task_.first * stride + q * width;
-    JWERM_UNROLL
-    for (int l = 0; l < kLanes; ++l) {
-      if (l < task_.count) to[l * stride] = T(lane(value, l));
-    }
-  }
-
   JWERM_FN void solve_coefficients(Factor f, bool full_rank) {
-    back_substitute(f, n_, b_);
-    if (!full_rank) blank_unidentified(f, job_.intercept, b_, x_, work_);
+    for (int k = 0; k < targets_; ++k) back_substitute(f, n_ + k, b_ + k * n_);
+    if (full_rank) return;
+    fill(far_, n_, V{});
+    blank_unidentified(f, job_.intercept, far_, x_, work_);
+    for (int i = 0; i < targets_ * n_; ++i) b_[i] += far_[i % n_];
   }
 
-  JWERM_FN void store_coefficients(Index q, Mask fitted) const {
+  JWERM_FN void store_coefficients(Index q, int target, Mask fitted) const {
     for (int k = 0; k <= job_.features; ++k) {
       const int j = k - 1 + job_.intercept;
-      const V value = j < 0 ? V{} : b_[j];
-      store(job_.coefficients + k, q, pick(fitted, value, splat(kNaN)), job_.features + 1);
+      const V value = pick(fitted, j < 0 ? V{} : b_[target * n_ + j], splat(kNaN));
+      source_.store(job_.coefficients + k, q, target, value, job_.features + 1);
     }
   }
 
+  JWERM_FN void store_factor(Factor f, Index q, int target) const {
+    const int size = Factor{nullptr, n_, n_}.size();
+    f.for_target(target,
+                 [&](int i, V cell) { source_.store(job_.factors + i, q, target, cell, size); });
+  }
+
+  const Source& source_;
   const SweepJob& job_;
-  Task task_;
-  int n_;
+  int n_, targets_;
   Factor shrunk_;
   V* x_;
+  V* far_;  // A query's coordinates in the shrunk factor.
   V* b_;
   V* work_;
 };

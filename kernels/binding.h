@@ -10,14 +10,18 @@ namespace ffi = xla::ffi;
 using Reals = ffi::Buffer<ffi::F64>;
 using Integers = ffi::Buffer<ffi::S64>;
 using RealsOut = ffi::ResultBuffer<ffi::F64>;
-
-inline const Counts* counts_of(const Integers& counts) {
-  return reinterpret_cast<const Counts*>(counts.typed_data());
-}
+using FlagsOut = ffi::ResultBuffer<ffi::PRED>;
 
 // An array that was not asked for is passed with no elements.
-inline double* or_null(const Reals& array) {
+template <class Buffer>
+auto* or_null(const Buffer& array) {
   return array.element_count() ? array.typed_data() : nullptr;
+}
+
+// An array of numbers as the records that its rows are.
+template <class Record, class Buffer>
+Record* records(const Buffer& array) {
+  return reinterpret_cast<Record*>(array.typed_data());
 }
 
 // Appends the sweep's arguments to `binding`, and binds it to `run(context..., job)`.
@@ -27,9 +31,14 @@ auto bind_sweep(Binding binding, Run run) {
       .template Attr<Index>("memory")
       .template Attr<Index>("solver")
       .template Attr<Index>("intercept")
+      .template Attr<Index>("query_is_next_row")
+      .template Attr<Index>("one_design")
       .template Arg<Integers>()
       .template Arg<Reals>()
       .template Arg<Reals>()
+      .template Arg<Reals>()
+      .template Arg<Reals>()
+      .template Arg<Integers>()
       .template Arg<Reals>()
       .template Arg<Integers>()
       .template Arg<Reals>()
@@ -41,32 +50,41 @@ auto bind_sweep(Binding binding, Run run) {
       .template Ret<ffi::Buffer<ffi::PRED>>()
       .template Ret<Reals>()
       .template Ret<Reals>()
-      .To([run](Context... context, Index memory, Index solver, Index intercept, Integers counts,
-                Reals rows, Reals weights, Reals queries, Integers known, Reals long_run,
-                Reals settings, Reals profiles, Reals state_in, RealsOut state_out,
-                RealsOut predictions, ffi::ResultBuffer<ffi::PRED> shrunk, RealsOut leverage,
-                RealsOut coefficients) {
+      .template Ret<Reals>()
+      .To([run](Context... context, Index memory, Index solver, Index intercept,
+                Index query_is_next_row, Index one_design, Integers spans, Reals design, Reals rows,
+                Reals weights, Reals gaps, Integers clock, Reals queries, Integers known,
+                Reals long_run, Reals settings, Reals profiles, Reals state_in, RealsOut state_out,
+                RealsOut predictions, FlagsOut shrunk, RealsOut leverage, RealsOut coefficients,
+                RealsOut factors) {
         const SweepJob job{Memory(memory),
                            Solver(solver),
-                           int(queries.dimensions()[1]),
+                           int(design.dimensions()[1]),
                            int(intercept),
+                           query_is_next_row != 0,
+                           one_design != 0,
+                           spans.dimensions()[0],
                            settings.dimensions()[0],
                            queries.dimensions()[0],
                            profiles.dimensions()[1],
-                           counts_of(counts),
+                           records<Span>(spans),
+                           or_null(design),
                            rows.typed_data(),
                            weights.typed_data(),
+                           or_null(gaps),
+                           or_null(clock),
                            queries.typed_data(),
                            known.typed_data(),
                            or_null(long_run),
-                           reinterpret_cast<const Scheme*>(settings.typed_data()),
+                           records<Scheme>(settings),
                            profiles.typed_data(),
                            state_in.typed_data(),
                            state_out->typed_data(),
                            predictions->typed_data(),
                            shrunk->typed_data(),
                            or_null(*leverage),
-                           or_null(*coefficients)};
+                           or_null(*coefficients),
+                           or_null(*factors)};
         return run(context..., job);
       });
 }

@@ -3,16 +3,14 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
-#include <string_view>
-#include <vector>
 
 #include "binding.h"
 #include "level.h"
+#include "plan.h"
+#include "screen.h"
 
 namespace jwerm {
-namespace {
 
-// Null if this build or this processor lacks the level.
 const Level* find_level(std::string_view name) {
 #ifdef JWERM_X86
   if (name == "avx512" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
@@ -28,109 +26,135 @@ const Level* find_level(std::string_view name) {
   return nullptr;
 }
 
-// Calls `kernel` to learn how much scratch memory it needs, then again with that memory.
+namespace {
+
+using Flags = ffi::Buffer<ffi::PRED>;
+
+int threads_of(ffi::ThreadPool pool) { return int(std::max<Index>(pool.num_threads(), 1)); }
+
+// Calls kernel(i, scratch) for each i below `count`. With no scratch memory, kernel(largest) says
+// how many bytes of it are enough for all.
 template <class Kernel>
-ffi::Error with_scratch(Kernel kernel) {
-  const std::unique_ptr<void, decltype(&std::free)> scratch(
-      std::aligned_alloc(64, (kernel(nullptr) / 64 + 1) * 64), &std::free);
-  if (!scratch) return {ffi::ErrorCode::kResourceExhausted, "jwerm: out of memory"};
-  kernel(scratch.get());
-  return ffi::Error::Success();
-}
-
-std::vector<Task> plan(const SweepJob& job, int lanes, int threads) {
-  std::vector<Task> tasks;
-  for (Index g = 0; g < job.schemes; ++g) {
-    // Windows share a vector only if they are of like size, for the shortest sets the period.
-    const bool joins = !tasks.empty() && tasks.back().count < lanes &&
-                       (job.memory != Memory::kWindow ||
-                        job.settings[g].memory <= 3 * job.settings[tasks.back().first].memory);
-    if (joins) {
-      ++tasks.back().count;
-    } else {
-      tasks.push_back({g, 1, 0, 1});
-    }
-  }
-  if (job.memory == Memory::kDecay) return tasks;
-  // The other sweeps carry no state, so idle cores can take stretches of time.
-  const Index wanted = (threads + tasks.size() - 1) / tasks.size() * (tasks.size() < 8 ? 2 : 1);
-  const int pieces = int(std::clamp<Index>(job.counts->queries / 256, 1, wanted));
-  std::vector<Task> split;
-  for (const Task& task : tasks) {
-    for (int piece = 0; piece < pieces; ++piece) {
-      split.push_back({task.first, task.count, piece, pieces});
-    }
-  }
-  return split;
-}
-
-ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
-  struct Queue {
-    std::vector<Task> tasks;
-    std::atomic<std::size_t> next{0};
-  };
-  const Level* level = find_level(name);
-  const int threads = int(std::max<Index>(pool.num_threads(), 1));
-  const auto queue = std::make_shared<Queue>();
-  queue->tasks = plan(job, level->lanes, threads);
-  const int workers = std::min<int>(threads, queue->tasks.size());
+ffi::Future in_parallel(ffi::ThreadPool pool, Index count, Kernel kernel, Index largest = 0) {
+  const int workers = int(std::clamp<Index>(count, 1, threads_of(pool)));
+  const Index bytes = count ? kernel(largest, nullptr) : 0;
+  const auto next = std::make_shared<std::atomic<Index>>(0);
   ffi::CountDownPromise promise(workers);
   ffi::Future done(promise);
-  const auto work = [level, job, queue, promise]() mutable {
-    promise.CountDown(with_scratch([&](void* scratch) {
-      if (!scratch) return level->sweep(job, queue->tasks[0], nullptr);
-      for (std::size_t i; (i = queue->next++) < queue->tasks.size();) {
-        level->sweep(job, queue->tasks[i], scratch);
-      }
-      return Index{0};
-    }));
+  auto work = [=]() mutable {
+    const std::unique_ptr<void, decltype(&std::free)> scratch(
+        std::aligned_alloc(64, (bytes / 64 + 1) * 64), &std::free);
+    for (Index i; scratch && (i = (*next)++) < count;) kernel(i, scratch.get());
+    promise.CountDown(scratch
+                          ? ffi::Error::Success()
+                          : ffi::Error(ffi::ErrorCode::kResourceExhausted, "jwerm: out of memory"));
   };
-  for (int worker = 1; worker < workers; ++worker)
-    pool.Schedule(std::decay_t<decltype(work)>(work));
-  auto own = work;
-  own();
+  for (int worker = 1; worker < workers; ++worker) pool.Schedule(decltype(work)(work));
+  work();
   return done;
 }
 
-ffi::Error long_run(Integers counts, Reals rows, Reals weights, Integers known, Reals state_in,
-                    RealsOut state, RealsOut covariance) {
-  std::copy_n(state_in.typed_data(), state_in.element_count(), state->typed_data());
-  const LongRunJob job{int(rows.dimensions()[1] - 1), counts_of(counts),  rows.typed_data(),
-                       weights.typed_data(),          known.typed_data(), state->typed_data(),
-                       covariance->typed_data()};
-  return with_scratch([&](void* scratch) { return scalar::long_run(job, scratch); });
+// Copies an argument to the result that a kernel updates in place. Returns the size of a row.
+Index carry_over(Reals from, RealsOut to) {
+  std::copy_n(from.typed_data(), from.element_count(), to->typed_data());
+  return from.dimensions()[1];
 }
 
-ffi::Error fence(std::string_view name, Integers counts, Reals forecasts, RealsOut fenced) {
-  const FenceJob job{forecasts.dimensions()[0], forecasts.dimensions()[1], counts_of(counts),
-                     forecasts.typed_data(), fenced->typed_data()};
-  return with_scratch([&](void* scratch) { return find_level(name)->fence(job, scratch); });
+ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
+  const Level* level = find_level(name);
+  const auto shared = std::make_shared<Plan>(plan(job, level->lanes, threads_of(pool)));
+  const std::vector<Task>& tasks = shared->tasks;
+  const auto widest =
+      std::max_element(tasks.begin(), tasks.end(),
+                       [](const Task& a, const Task& b) { return a.targets < b.targets; });
+  return in_parallel(
+      pool, tasks.size(),
+      [=](Index i, void* scratch) { return level->sweep(job, shared->tasks[i], scratch); },
+      widest - tasks.begin());
 }
 
-// The arguments after `known`, and likewise the results, are `issued` and the parts of the state.
-ffi::Error mix(std::string_view name, Integers counts, Reals forecasts, Reals targets,
-               Integers known, ffi::RemainingArgs before, ffi::RemainingRets after) {
-  double* parts[7];
-  for (int i = 0; i < 7; ++i) {
-    const Reals source = *before.get<Reals>(i);
-    parts[i] = (*after.get<Reals>(i))->typed_data();
-    std::copy_n(source.typed_data(), source.element_count(), parts[i]);
-  }
-  const MixJob job{int(forecasts.dimensions()[0]),
+ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals weights,
+                     Integers known, Reals state_in, RealsOut state, RealsOut covariance,
+                     RealsOut mean_weight) {
+  const Index cells = carry_over(state_in, state);
+  const LongRunJob all{int(rows.dimensions()[1] - 1),
+                       {},
+                       rows.typed_data(),
+                       weights.typed_data(),
+                       known.typed_data(),
+                       state->typed_data(),
+                       covariance->typed_data(),
+                       mean_weight->typed_data()};
+  const Span* own = records<Span>(spans);
+  return in_parallel(pool, spans.dimensions()[0], [=](Index s, void* scratch) {
+    LongRunJob job = all;
+    job.span = own[s];
+    job.state += s * cells;
+    return scalar::long_run(job, scratch);
+  });
+}
+
+ffi::Future screen_all(ffi::ThreadPool pool, Integers spans, Reals rows, Reals queries,
+                       Integers known, Reals state_in, RealsOut state,
+                       ffi::ResultBuffer<ffi::S64> rulings, FlagsOut retracted, RealsOut believable,
+                       FlagsOut clipped) {
+  const Index cells = carry_over(state_in, state);
+  const ScreenJob all{int(rows.dimensions()[1]), {},
+                      rows.typed_data(),         queries.typed_data(),
+                      known.typed_data(),        state->typed_data(),
+                      records<Ruling>(*rulings), retracted->typed_data(),
+                      believable->typed_data(),  clipped->typed_data()};
+  const Span* own = records<Span>(spans);
+  return in_parallel(pool, spans.dimensions()[0], [=](Index s, void* scratch) {
+    ScreenJob job = all;
+    job.span = own[s];
+    job.state += s * cells;
+    return screen(job, scratch);
+  });
+}
+
+ffi::Future fence(ffi::ThreadPool pool, std::string_view name, Integers count, Reals forecasts,
+                  RealsOut fenced) {
+  constexpr Index kRows = 512;
+  const FenceJob all{forecasts.dimensions()[0], forecasts.dimensions()[1], 0,
+                     count.typed_data()[0],     forecasts.typed_data(),    fenced->typed_data()};
+  const Level* level = find_level(name);
+  return in_parallel(pool, (all.end + kRows - 1) / kRows, [=](Index i, void* scratch) {
+    FenceJob job = all;
+    job.begin = i * kRows;
+    job.end = std::min(job.begin + kRows, all.end);
+    return level->fence(job, scratch);
+  });
+}
+
+ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Integers turns,
+                Reals forecasts, Reals targets, Reals weights, Flags closes, Integers known,
+                Reals issued_in, Reals state_in, RealsOut issued, RealsOut state) {
+  carry_over(issued_in, issued);
+  const Index cells = carry_over(state_in, state);
+  const MixJob all{int(forecasts.dimensions()[0]),
+                   int(baseline),
                    forecasts.dimensions()[1],
-                   counts_of(counts),
+                   {},
                    forecasts.typed_data(),
                    targets.typed_data(),
+                   weights.typed_data(),
+                   closes.typed_data(),
                    known.typed_data(),
-                   parts[0],
-                   parts[1],
-                   parts[2],
-                   parts[3],
-                   parts[4],
-                   parts[5],
-                   parts[6]};
-  return with_scratch([&](void* scratch) { return find_level(name)->mix(job, scratch); });
+                   issued->typed_data(),
+                   state->typed_data()};
+  const Level* level = find_level(name);
+  const Turn* own = records<Turn>(turns);
+  return in_parallel(pool, turns.dimensions()[0], [=](Index s, void* scratch) {
+    MixJob job = all;
+    job.turn = own[s];
+    job.state += s * cells;
+    return level->mix(job, scratch);
+  });
 }
+
+auto with_pool() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
+auto with_level() { return with_pool().Attr<std::string_view>("level"); }
 
 }  // namespace
 }  // namespace jwerm
@@ -139,31 +163,44 @@ extern "C" __attribute__((visibility("default"))) int jwerm_has_level(const char
   return jwerm::find_level(name) != nullptr;
 }
 
-JWERM_HANDLER(jwerm_sweep,
-              bind_sweep<ffi::ThreadPool, std::string_view>(
-                  ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<std::string_view>("level"), sweep))
+JWERM_HANDLER(jwerm_sweep, bind_sweep<ffi::ThreadPool, std::string_view>(with_level(), sweep))
 
-JWERM_HANDLER(jwerm_long_run, ffi::Ffi::Bind()
+JWERM_HANDLER(jwerm_long_run, with_pool()
                                   .Arg<Integers>()
                                   .Arg<Reals>()
                                   .Arg<Reals>()
                                   .Arg<Integers>()
                                   .Arg<Reals>()
+                                  .Ret<Reals>()
                                   .Ret<Reals>()
                                   .Ret<Reals>()
                                   .To(long_run))
 
-JWERM_HANDLER(
-    jwerm_fence,
-    ffi::Ffi::Bind().Attr<std::string_view>("level").Arg<Integers>().Arg<Reals>().Ret<Reals>().To(
-        fence))
+JWERM_HANDLER(jwerm_screen, with_pool()
+                                .Arg<Integers>()
+                                .Arg<Reals>()
+                                .Arg<Reals>()
+                                .Arg<Integers>()
+                                .Arg<Reals>()
+                                .Ret<Reals>()
+                                .Ret<Integers>()
+                                .Ret<Flags>()
+                                .Ret<Reals>()
+                                .Ret<Flags>()
+                                .To(screen_all))
 
-JWERM_HANDLER(jwerm_mix, ffi::Ffi::Bind()
-                             .Attr<std::string_view>("level")
+JWERM_HANDLER(jwerm_fence, with_level().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
+
+JWERM_HANDLER(jwerm_mix, with_level()
+                             .Attr<Index>("baseline")
                              .Arg<Integers>()
                              .Arg<Reals>()
                              .Arg<Reals>()
+                             .Arg<Reals>()
+                             .Arg<Flags>()
                              .Arg<Integers>()
-                             .RemainingArgs()
-                             .RemainingRets()
+                             .Arg<Reals>()
+                             .Arg<Reals>()
+                             .Ret<Reals>()
+                             .Ret<Reals>()
                              .To(mix))

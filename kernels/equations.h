@@ -9,35 +9,40 @@ namespace jwerm::JWERM_LEVEL {
 
 class Equations {
  public:
-  JWERM_FN Equations(int p, int intercept, Arena& arena)
-      : p_(p),
-        m_(p + 1),
+  // Signed weights and a radius need a single target.
+  JWERM_FN Equations(Moments shape, int intercept, Arena& arena)
+      : p_(shape.p),
+        m_(shape.m),
+        products_(shape.products()),
         intercept_(intercept),
-        factor_{arena.take(Factor::size(p + intercept)), p + intercept},
-        a_(arena.take(triangle(m_))),
-        reduced_(arena.take(triangle(m_))),
+        factor_{nullptr, p_ + intercept, m_ - 1 + intercept},
+        a_(arena.take(products_)),
+        reduced_(arena.take(products_)),
         mean_(arena.take(m_)),
         scale_(arena.take(m_)),
         floors_(arena.take(m_)),
         work_(arena.take(m_ + 1)),
         slopes_(arena.take(m_)),
-        ball_(p, arena) {}
+        ball_(p_, arena) {
+    factor_.cells = arena.take(factor_.size());
+    if (factor_.cells) factor_.clear();
+  }
 
   JWERM_HOT void set(Moments moments) {
     total_ = moments.total();
     solvable_ = total_ > 0;
     signed_ = false;
     copy(mean_, moments.mean(), m_);
-    copy(a_, moments.scatter(), triangle(m_));
+    copy(a_, moments.scatter(), products_);
     if (!intercept_) add_outer(mean_, total_);
-    for (int j = 0; j < m_; ++j) scale_[j] = row(j)[j];
+    for (int j = 0; j <= p_; ++j) scale_[j] = row(j)[j];
   }
 
   // Takes `tilt` times `negative` away from what `set` put there.
   JWERM_FN void subtract(Moments negative, V tilt) {
     signed_ = true;
     const V taken = tilt * negative.total(), left = total_ - taken;
-    for (int i = 0; i < triangle(m_); ++i) a_[i] -= tilt * negative.scatter()[i];
+    for (int i = 0; i < products_; ++i) a_[i] -= tilt * negative.scatter()[i];
     if (intercept_) {
       solvable_ = left > 1e-12 * total_;  // Otherwise the intercept has no minimum.
       const V share = ratio_or_zero(taken, left);
@@ -56,10 +61,12 @@ class Equations {
     for (int j = 0; j < m_; ++j) scale_[j] += scale_[j] - row(j)[j];
   }
 
-  JWERM_HOT void penalise(const double* covariance, V ridge, V anchor) {
-    for (int i = 0; i < triangle(m_); ++i) a_[i] = mul_add(anchor, splat(covariance[i]), a_[i]);
-    for (int j = 0; j < m_; ++j) {
-      const double variance = covariance[triangle_row(m_, j) + j];
+  // `covariance(i)` is laid out like the products.
+  template <class Covariance>
+  JWERM_HOT void penalise(Covariance covariance, V ridge, V anchor) {
+    for (int i = 0; i < products_; ++i) a_[i] = mul_add(anchor, covariance(i), a_[i]);
+    for (int j = 0; j <= p_; ++j) {
+      const V variance = covariance(triangle_row(m_, j) + j);
       row(j)[j] += ridge * variance;
       scale_[j] += (ridge + anchor) * variance;
     }
@@ -78,8 +85,8 @@ class Equations {
   JWERM_HOT V* slope_row(int j) const { return factor_.row(j + intercept_) + intercept_; }
 
   JWERM_FN void add_outer(const V* x, V weight) {
-    for (int j = 0; j < m_; ++j) {
-      for (int k = j; k < m_; ++k) row(j)[k] = mul_add(weight * x[j], x[k], row(j)[k]);
+    for (int j = 0; j <= p_; ++j) {
+      for (int k = j; k < m_; ++k) row(j)[k] = mul_add(weight * x[j < p_ ? j : k], x[k], row(j)[k]);
     }
   }
 
@@ -90,7 +97,7 @@ class Equations {
     JWERM_UNROLL
     for (int c = 0; c < P; ++c) left[c] = row(j)[k + c];
     const V* above = reduced_ + k;
-    for (int i = 0; i < j; above += p_ - i++) {
+    for (int i = 0; i < j; above += m_ - ++i) {
       JWERM_UNROLL
       for (int c = 0; c < P; ++c) left[c] = mul_add(-work_[i], above[c], left[c]);
     }
@@ -105,7 +112,9 @@ class Equations {
       factor_.inverse()[0] = 1 / total_;
       copy(factor_.row(0) + 1, mean_, m_);
     }
-    const V tolerance = squared_tolerance(total_), per_tolerance = 1 / tolerance;
+    // Moments do not know their heaviest row, so they count as one, whatever its weight.
+    factor_.heaviest() = total_;
+    const V tolerance = squared_tolerance(total_), per_tolerance = 1 / squared_tolerance(splat(1));
     Mask unbounded{};
     for (int j = 0; j < p_; ++j) {
       for (int i = 0; i < j; ++i) work_[i] = slope_row(i)[j];
@@ -116,11 +125,13 @@ class Equations {
 
       const V* u = reduced_ + triangle_row(m_, j);
       V floor = floors_[j] = tolerance * total_ * mean_[j] * mean_[j] + 1e-12 * scale_[j] + 1e-250;
-      if (any(u[j] < 1e-4 * scale_[j] && scale_[j] > 0)) {
+      const Mask dependent = u[j] < 1e-4 * scale_[j] && scale_[j] > 0;
+      if (any(dependent)) {
         // Nearly a combination of earlier columns: it inherits their rounding error.
         back_substitute(factor_, j + intercept_, work_);
-        for (int i = 0; i < j; ++i)
-          floor += work_[i + intercept_] * work_[i + intercept_] * floors_[i];
+        for (int i = 0; i < j; ++i) {
+          floor += pick(dependent, work_[i + intercept_] * work_[i + intercept_] * floors_[i], V{});
+        }
       }
       const Mask live = u[j] > floor;
       const V inverse = 1 / u[j], multiplier = pick(live, inverse, V{});
@@ -158,7 +169,7 @@ class Equations {
     return unbounded && !binds;
   }
 
-  int p_, m_, intercept_;
+  int p_, m_, products_, intercept_;
   Factor factor_;
   V* a_;        // Cross products of (features, target), penalties included.
   V* reduced_;  // D times R.

@@ -1,5 +1,5 @@
-// A weighted least-squares problem kept as R' D R, with R unit upper triangular and the target as
-// its last column. Rows enter by square-root-free Givens rotations and are never removed.
+// A weighted least-squares problem kept as R' D R, with R unit upper triangular and the targets as
+// its last columns. Rows enter by square-root-free Givens rotations and are never removed.
 #pragma once
 
 #include "lanes.h"
@@ -7,29 +7,52 @@
 namespace jwerm::JWERM_LEVEL {
 
 // What is left of a column counts as rounding error below this share of its root mean square.
-// The share grows with the total weight, as the error of a running mean does.
-JWERM_HOT V squared_tolerance(V total) {
-  const V tolerance = smaller(larger(total * 2.5e-16, splat(1e-13)), splat(1e-11));
+// The share grows with the number of rows, as the error of a running mean does.
+JWERM_HOT V squared_tolerance(V rows) {
+  const V tolerance = smaller(larger(rows * 2.5e-16, splat(1e-13)), splat(1e-11));
   return tolerance * tolerance;
 }
 
 // A view of one factor's cells.
 struct Factor {
   V* cells;
-  int n;  // Pivots. Column n is the target.
+  int n;                     // Pivots.
+  int last : 30;             // Columns n to `last` are targets.
+  bool keeps_residuals : 1;  // They cost a tenth of the time. As bits, a view fits two registers.
 
-  JWERM_HOT static int size(int n) { return 1 + 2 * n + n * (n + 1) / 2; }
+  JWERM_HOT Factor(V* cells = nullptr, int n = 0, int last = 0, bool keeps_residuals = false)
+      : cells(cells), n(n), last(last), keeps_residuals(keeps_residuals) {}
+
+  JWERM_HOT int targets() const { return last + 1 - n; }
+  JWERM_HOT int size() const { return 2 + 2 * n + n * (2 * last + 1 - n) / 2 + targets(); }
   JWERM_HOT V& total() const { return cells[0]; }
+  // The largest weight, against which the others are counted as rows.
+  JWERM_HOT V& heaviest() const { return cells[1]; }
   // Weighted sum of squares of each raw column.
-  JWERM_HOT V* squares() const { return cells + 1; }
+  JWERM_HOT V* squares() const { return cells + 2; }
   // 1 / D. Infinite where the rows so far leave a pivot empty.
-  JWERM_HOT V* inverse() const { return cells + 1 + n; }
-  // Row j of R, indexed by column; columns j + 1 to n exist.
-  JWERM_HOT V* row(Index j) const { return cells + 2 * n + (j * (2 * n - 1 - j) >> 1); }
-  JWERM_HOT V noise() const { return squared_tolerance(total()) / total(); }
+  JWERM_HOT V* inverse() const { return cells + 2 + n; }
+  // Row j of R, indexed by column; columns j + 1 to `last` exist.
+  JWERM_HOT V* row(Index j) const { return cells + 1 + 2 * n + (j * (2 * last - 1 - j) >> 1); }
+  // Each target's weighted sum of squared residuals, indexed by column.
+  JWERM_HOT V* residuals() const { return row(n) + 1; }
+  JWERM_HOT V rows() const { return total() / heaviest(); }
+  JWERM_HOT V noise() const { return squared_tolerance(rows()) * (heaviest() / total()); }
+
+  // Calls visit(i, cell) for the i-th cell of the factor that target k would have alone.
+  template <class Visit>
+  JWERM_HOT void for_target(int k, Visit visit) const {
+    int i = 0;
+    for (; i < 2 + 2 * n; ++i) visit(i, cells[i]);
+    for (int j = 0; j < n; ++j) {
+      for (int c = j + 1; c < n; ++c) visit(i++, row(j)[c]);
+      visit(i++, row(j)[n + k]);
+    }
+    visit(i, residuals()[n + k]);
+  }
 
   JWERM_FN void clear() const {
-    fill(cells, size(n), V{});
+    fill(cells, size(), V{});
     fill(inverse(), n, splat(kInfinity));
   }
 
@@ -40,11 +63,12 @@ struct Factor {
   }
 };
 
-// Solves R b = column `target` of R for b[0] to b[target - 1].
-JWERM_FN void back_substitute(Factor f, int target, V* b) {
-  for (int j = target - 1; j >= 0; --j) {
-    V value = f.row(j)[target];
-    for (int k = j + 1; k < target; ++k) value = mul_add(-f.row(j)[k], b[k], value);
+// Solves R b = that column of R, for the pivots before it.
+JWERM_FN void back_substitute(Factor f, int column, V* b) {
+  const int count = int(least(column, f.n));
+  for (int j = count - 1; j >= 0; --j) {
+    V value = f.row(j)[column];
+    for (int k = j + 1; k < count; ++k) value = mul_add(-f.row(j)[k], b[k], value);
     b[j] = value;
   }
 }
@@ -76,12 +100,12 @@ struct Rotation {
   V t;        // 1 / the weight that the row has left.
   V growth;   // 1 / the decay of older rows.
   V caution;  // At least kWeak times the factor's noise, or zero to take every residual as real.
-  V minus_forecast;  // What `from` predicts for the row, negated.
+  V minus_forecast;  // What `from` predicts for the row's last target, negated.
 
   // Rotates the row into P pivots, starting at j.
   template <int P>
   JWERM_HOT void panel(Index j) {
-    const Index last = to.n, shift = to.cells - from.cells;
+    const Index last = to.last, shift = to.cells - from.cells;
     V* old[P];
     V z[P], keep[P], gain[P], inverse[P], ts[P + 1];
     V slack{};
@@ -120,23 +144,26 @@ struct Rotation {
       const V pivot = 1 / inverse[0], wz = z[0] / t, grown = 1 / mul_add(wz, z[0], pivot);
       const V noise = pick(caution > 0, to.noise(), V{});
       const Mask turn = is_signal(to, j, wz * z[0], pivot, noise, x) && grown < kInfinity;
-      keep[0] = pick(turn, pivot * grown, splat(1));
-      gain[0] = pick(turn, wz * grown, V{});
-      to.inverse()[j] = pick(turn, grown, inverse[0]);
-      t = t / keep[0];
+      // The other lanes may hold other series, whose rounding must not depend on this one.
+      const Mask usual = slack > 0;
+      const V weight = 1 / ts[1];
+      keep[0] = pick(usual, t * weight, pick(turn, pivot * grown, splat(1)));
+      gain[0] = pick(usual, gain[0] * weight, pick(turn, wz * grown, V{}));
+      to.inverse()[j] = pick(usual, inverse[0] * keep[0], pick(turn, grown, inverse[0]));
+      t = pick(usual, ts[1], t / keep[0]);
     }
     JWERM_UNROLL
     for (int a = 0; a < P; ++a) minus_forecast = mul_add(-z[a], old[a][last], minus_forecast);
     const auto update = [&](Index k, int pivots) {
-      V left = x[k];
+      V rest = x[k];
       JWERM_UNROLL
       for (int a = 0; a < P; ++a) {
         if (a == pivots) break;
         const V r = old[a][k];
-        old[a][k + shift] = mul_add(keep[a], r, gain[a] * left);
-        left = mul_add(-z[a], r, left);
+        old[a][k + shift] = mul_add(keep[a], r, gain[a] * rest);
+        rest = mul_add(-z[a], r, rest);
       }
-      return left;
+      return rest;
     };
     JWERM_UNROLL
     for (int k = 1; k < P; ++k) update(j + k, k);
@@ -146,17 +173,22 @@ struct Rotation {
   JWERM_HOT void run(Index j) {
     for (; j + 3 <= to.n; j += 3) panel<3>(j);
     for (; j < to.n; ++j) panel<1>(j);
+    if (__builtin_expect(!to.keeps_residuals, 1)) return;
+    for (Index k = to.n; k <= to.last; ++k) {
+      to.residuals()[k] = from.residuals()[k] / growth + x[k] * x[k] / t;
+    }
   }
 };
 
 // to = decay * from + weight * x. Returns what `from` predicts for x, bit for bit as `eliminate`.
 JWERM_HOT V add_row(Factor to, Factor from, V* x, V weight, V decay) {
   to.total() = mul_add(decay, from.total(), weight);
+  to.heaviest() = larger(decay * from.heaviest(), weight);
   for (int k = 0; k < to.n; ++k) {
     to.squares()[k] = mul_add(decay, from.squares()[k], weight * x[k] * x[k]);
   }
   // A bound on the noise that needs no division by the total, which every panel would wait for.
-  const V t = 1 / weight, caution = mul_add(to.total(), splat(kWeak * 6.25e-32), kWeak * 1e-26 * t);
+  const V t = 1 / weight, caution = mul_add(to.total(), kWeak * 6.25e-32 * t, splat(kWeak * 1e-26));
   Rotation rotation{to, from, x, t, 1 / decay, caution, V{}};
   rotation.run(0);
   return 0 - rotation.minus_forecast;
@@ -164,10 +196,12 @@ JWERM_HOT V add_row(Factor to, Factor from, V* x, V weight, V decay) {
 
 JWERM_FN void age(Factor f, V decay) {
   f.total() *= decay;
+  f.heaviest() *= decay;
   for (int j = 0; j < f.n; ++j) {
     f.squares()[j] *= decay;
-    f.inverse()[j] /= decay;
+    f.inverse()[j] *= 1 / decay;
   }
+  for (int k = f.n; k <= f.last; ++k) f.residuals()[k] *= decay;
 }
 
 // Adds a row that is 1 in column j and zero before it, with weight 1 / t. Rows of R above j are not
@@ -180,14 +214,17 @@ JWERM_FN void add_from_column(Factor to, Factor from, int j, V* x, V t, V cautio
 // to = from + other. The rows of R, weighted by D, have the same moments as the rows behind them.
 JWERM_FN void merge(Factor to, Factor from, Factor other, V* x) {
   to.total() = from.total() + other.total();
+  to.heaviest() = larger(from.heaviest(), other.heaviest());
   for (int k = 0; k < to.n; ++k) to.squares()[k] = from.squares()[k] + other.squares()[k];
   const V caution = kWeak * to.noise();
   for (int j = 0; j < to.n; ++j) {
     // The first row passes through every cell, which spares a copy.
     if (j > 0 && !any(other.inverse()[j] < kInfinity)) continue;
-    for (int k = j + 1; k <= to.n; ++k) x[k] = other.row(j)[k];
+    for (int k = j + 1; k <= to.last; ++k) x[k] = other.row(j)[k];
     add_from_column(to, j ? to : from, j, x, other.inverse()[j], caution);
   }
+  for (int k = to.n; k <= to.last && to.keeps_residuals; ++k)
+    to.residuals()[k] += other.residuals()[k];
 }
 
 // Eliminates all earlier columns from the C that start at column k.
@@ -197,7 +234,7 @@ JWERM_HOT void eliminate_columns(Factor f, V* x, Index k) {
   JWERM_UNROLL
   for (int c = 0; c < C; ++c) left[c] = x[k + c];
   const V* r = f.row(0) + k;
-  Index step = f.n;
+  Index step = f.last;
   for (Index j = 0; j < k; ++j, r += --step) {
     JWERM_UNROLL
     for (int c = 0; c < C; ++c) left[c] = mul_add(-x[j], r[c], left[c]);
@@ -210,7 +247,7 @@ JWERM_HOT void eliminate_columns(Factor f, V* x, Index k) {
   }
 }
 
-// Overwrites x with its coordinates in the rows of R and returns its forecast.
+// Overwrites x with its coordinates in the rows of R and returns its first target's forecast.
 JWERM_HOT V eliminate(Factor f, V* x) {
   x[f.n] = V{};
   // Columns 1 to n need work. The odd ones go first, where they have least above them.
@@ -220,6 +257,13 @@ JWERM_HOT V eliminate(Factor f, V* x) {
   if (f.n & 4) eliminate_columns<4>(f, x, k), k += 4;
   for (; k <= f.n; k += 8) eliminate_columns<8>(f, x, k);
   return 0 - x[f.n];
+}
+
+// Any target's forecast from those coordinates, with the same rounding.
+JWERM_HOT V forecast_of(Factor f, const V* z, int target) {
+  V left{};
+  for (int j = 0; j < f.n; ++j) left = mul_add(-z[j], f.row(j)[f.n + target], left);
+  return 0 - left;
 }
 
 }  // namespace jwerm::JWERM_LEVEL

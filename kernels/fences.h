@@ -36,7 +36,7 @@ inline V quantile(const V* sorted, V count, double share) {
 
 inline Index fence(const FenceJob& job, V* sorted) {
   if (!sorted) return job.experts;
-  for (Index row = 0; row < job.counts->queries; row += kLanes) {
+  for (Index row = job.begin; row < job.end; row += kLanes) {
     const auto load = [&](Index k) {
       V value;
       std::memcpy(&value, job.forecasts + k * job.capacity + row, sizeof value);

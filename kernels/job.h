@@ -8,8 +8,12 @@
 // Left to inline everything, nvcc takes minutes over the sweep.
 #define JWERM_FN __host__ __device__ __noinline__ inline
 #define JWERM_HOT __host__ __device__ __forceinline__
+#define JWERM_INLINE
+#define JWERM_COLD JWERM_FN
 #else
 #define JWERM_FN inline
+#define JWERM_COLD __attribute__((noinline))
+#define JWERM_INLINE __attribute__((always_inline))  // For a lambda.
 #define JWERM_HOT inline __attribute__((always_inline))
 #endif
 
@@ -27,16 +31,15 @@ using Index = std::int64_t;
 enum class Memory : Index { kDecay, kWindow, kProfile };
 enum class Solver : Index { kLeastSquares, kPenalised, kSigned };
 
-// Buffers are padded so that few shapes get compiled; these say how much of each is real.
-struct Counts {
-  Index first_row;  // Position of rows[0] in the whole history.
-  Index rows;
-  Index queries;
-  Index query_is_next_row;  // Query q has the features of rows[known[q]], if that row has weight.
+// Where one series lies in a job's buffers, which are padded so that few shapes get compiled.
+struct Span {
+  Index row, rows;
+  Index query, queries;
+  Index first_row;  // Position of its first row in its whole history.
 };
 
 struct Scheme {
-  double memory;  // Decay a row, or window size.
+  double memory;  // Rate of decay, or window size.
   double tilt;    // Signed weights are the first summary minus `tilt` times the second.
   double ridge;
   double anchor;
@@ -48,61 +51,113 @@ struct SweepJob {
   Solver solver;
   int features;
   int intercept;
+  bool query_is_next_row;  // Query q has the features of row known[q], if that row has weight.
+  bool one_design;         // Series may have the same features, and differ only in their targets.
+  Index series;
   Index schemes;
   Index capacity;  // Padded number of queries.
   Index ages;      // Padded length of a profile.
-  const Counts* counts;
-  const double* rows;      // (rows, features + 1)
+  const Span* spans;
+  const double*
+      design;          // (places, features), or null. If given, rows and queries name places in it.
+  const double* rows;  // (rows, width() + 1), and at least one row of padding
   const double* weights;   // (rows,)
-  const double* queries;   // (capacity, features)
+  const double* gaps;      // (rows,), or null if all are 1
+  const Index* clock;      // (rows,), or null if it counts the rows
+  const double* queries;   // (capacity, width())
   const Index* known;      // (capacity,)
   const double* long_run;  // (capacity, triangle), or null without penalties
   const Scheme* settings;  // (schemes,)
   const double* profiles;  // (schemes, ages)
-  const double* state_in;  // (schemes, summary size)
+  const double* state_in;  // (series, schemes, summary size)
   double* state_out;
   double* predictions;   // (schemes, capacity)
   bool* shrunk;          // (schemes, capacity)
   double* leverage;      // (schemes, capacity), or null
   double* coefficients;  // (schemes, capacity, 1 + features), or null
+  double* factors;       // (schemes, capacity, factor size), or null
+
+  JWERM_HOT int width() const { return design ? 1 : features; }
+  JWERM_HOT const double* features_in(const double* cells) const {
+    return design ? design + Index(*cells) * features : cells;
+  }
+  JWERM_HOT const double* row(Index at) const { return features_in(rows + at * (width() + 1)); }
+  JWERM_HOT double target(Index at) const { return rows[at * (width() + 1) + width()]; }
+  JWERM_HOT const double* query(Index at) const { return features_in(queries + at * width()); }
 };
 
-// One thread's share: adjacent schemes, at most one a lane, and one of `pieces` runs of queries.
+// One thread's share: adjacent schemes by bundles, at most one pair a lane, and one of `pieces`
+// runs of queries. A bundle is one series, or several that differ only in their targets. The first
+// bundle's schedule holds for all, though the others may end sooner.
 struct Task {
   Index first;
   int count;
-  int piece;
-  int pieces;
+  const Index* series;  // (bundles, targets)
+  int bundles = 1;
+  int targets = 1;
+  int piece = 0;
+  int pieces = 1;
 };
+
+// The other kernels take one series at a time.
 
 struct LongRunJob {
   int features;
-  const Counts* counts;
+  Span span;
   const double* rows;
   const double* weights;
   const Index* known;
-  double* state;
-  double* covariance;  // (capacity, triangle)
+  double* state;        // Moments, then the number of rows that have weight. Updated in place.
+  double* covariance;   // (capacity, triangle)
+  double* mean_weight;  // (capacity,)
+};
+
+struct Ruling {
+  Index aside;     // The row is not to be learnt from.
+  Index believed;  // Its target is not absurd.
+  Index glitch;    // So many rows before it were a glitch.
+  Index change;    // A change goes on trial.
+};
+
+struct ScreenJob {
+  int columns;
+  Span span;
+  const double* rows;
+  const double* queries;
+  const Index* known;
+  double* state;  // Updated in place.
+  Ruling* rulings;
+  bool* retracted;     // (rows, columns)
+  double* believable;  // (capacity, columns - 1)
+  bool* clipped;       // (capacity,)
 };
 
 struct FenceJob {
   Index experts;
-  Index capacity;  // A multiple of every lane count.
-  const Counts* counts;
+  Index capacity;           // Between experts.
+  Index begin, end;         // Whole vectors are read and written from `begin` on.
   const double* forecasts;  // (experts, capacity)
   double* fenced;
 };
 
-// `counts->rows` earlier rows are waiting for their targets, and `counts->queries` new ones follow.
+// The rows of a table that one mixer is to learn from and to forecast.
+struct Turn {
+  Index learn_from, learn_to;
+  Index forecast_from, forecast_to;
+};
+
 struct MixJob {
   int experts;
+  int baseline;
   Index capacity;
-  const Counts* counts;
+  Turn turn;
   const double* forecasts;  // (experts, capacity)
   const double* targets;    // (capacity,)
-  const Index* known;       // (capacity,), for each new row
-  double* issued;           // (capacity, mixers); the waiting rows are filled in
-  double *regret, *squares, *recent, *largest, *scale, *shares;  // The state, updated in place.
+  const double* weights;    // (capacity,)
+  const bool* closes;       // (capacity,): the row is the last of its time
+  const Index* known;       // (capacity,): the row that learning stops at, for this one
+  double* issued;           // (capacity, mixers), filled in up to `forecast_from`
+  double* state;            // Updated in place.
 };
 
 }  // namespace jwerm

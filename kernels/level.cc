@@ -26,16 +26,20 @@ Index long_run(const LongRunJob& job, void* scratch) {
   const int m = job.features + 1;
   if (!scratch) return kBytes * m;
   V* x = static_cast<V*>(scratch);
-  const Moments moments{job.state, m};
-  for (Index row = 0, q = 0;; ++row) {
-    for (; q < job.counts->queries && job.known[q] == row; ++q) {
-      const V share = ratio_or_zero(1, moments.total());
+  const Moments moments{job.state, job.features, m};
+  double& count = job.state[moments.size()];
+  for (Index row = 0, q = job.span.query;; ++row) {
+    for (; q < job.span.query + job.span.queries && job.known[q] == row; ++q) {
+      const V share = ratio_or_zero(1, count);
       V* covariance = job.covariance + q * triangle(m);
       for (int i = 0; i < triangle(m); ++i) covariance[i] = moments.scatter()[i] * share;
+      job.mean_weight[q] = ratio_or_zero(moments.total(), count);
     }
-    if (row == job.counts->rows) return 0;
-    copy(x, job.rows + row * m, m);
-    add_row(moments, moments, x, job.weights[row], 1);
+    if (row == job.span.rows) return 0;
+    const double weight = job.weights[job.span.row + row];
+    copy(x, job.rows + (job.span.row + row) * m, m);
+    add_row(moments, moments, x, weight, 1);
+    count += weight > 0;
   }
 }
 #endif

@@ -1,6 +1,8 @@
 // The kernels as compiled for one instruction set.
 #pragma once
 
+#include <string_view>
+
 #include "job.h"
 
 namespace jwerm {
@@ -12,6 +14,9 @@ struct Level {
   Index (*fence)(const FenceJob&, void* scratch);
   Index (*mix)(const MixJob&, void* scratch);
 };
+
+// Null if this build or this processor lacks the level.
+const Level* find_level(std::string_view name);
 
 namespace scalar {
 extern const Level level;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <initializer_list>
 
 #include "lanes.h"
 
@@ -17,14 +18,18 @@ constexpr double kDoubt = 10, kLeastWeight = 0.1, kResolution = 1e-4, kSurprise 
 // Experts that are mixed together, padded to whole vectors with ones that never forecast.
 struct Pool {
   int count, size;
+  int baseline;  // The expert that the mix starts from.
   V *forecast, *recent, *confidence;
+  V* errors;  // Of the rows that share the present time.
 
-  Pool(int count, Arena& arena)
+  Pool(int count, int baseline, Arena& arena)
       : count(count),
         size((count + kLanes - 1) / kLanes),
+        baseline(baseline),
         forecast(arena.take(size)),
         recent(arena.take(size)),
-        confidence(arena.take(size)) {}
+        confidence(arena.take(size)),
+        errors(arena.take(size)) {}
 
   void load(V* to, const double* from, Index stride, double padding) const {
     for (int i = 0; i < size; ++i) {
@@ -37,11 +42,15 @@ struct Pool {
 
   void store(double* to, const V* from) const { std::memcpy(to, from, count * sizeof(double)); }
 
-  void score(double target, double mix, double resolution) {
+  void note(double target, double mix, double weight, bool first) {
     for (int i = 0; i < size; ++i) {
       const V error = pick(forecast[i] == forecast[i], forecast[i], splat(mix)) - target;
-      recent[i] = kRecentDecay * recent[i] + (error * error + resolution);
+      errors[i] = (first ? V{} : errors[i]) + weight * error * error;
     }
+  }
+
+  void score(double resolution) {
+    for (int i = 0; i < size; ++i) recent[i] = kRecentDecay * recent[i] + (errors[i] + resolution);
   }
 
   void judge(double rows) {
@@ -50,7 +59,7 @@ struct Pool {
     const double best = lowest_lane(lowest), scale = 1 / (kDoubt * best);
     if (rows < kFirstRows || best == 0) {
       for (int i = 0; i < size; ++i) {
-        confidence[i] = by_lane([&](int l) { return i * kLanes + l == count - 1 ? 1.0 : 0.0; });
+        confidence[i] = by_lane([&](int l) { return i * kLanes + l == baseline ? 1.0 : 0.0; });
       }
       return;
     }
@@ -81,21 +90,30 @@ struct Pool {
 
 struct Poly {
   V *regret, *squares;
+  V* fresh;  // The regret of the rows that share the present time.
   double largest = 0;
   double weight = 0,
          spare = 0;  // Of the last forecast: all its weight, and the part spread evenly.
 
   Poly(const Pool& pool, Arena& arena)
-      : regret(arena.take(pool.size)), squares(arena.take(pool.size)) {}
+      : regret(arena.take(pool.size)),
+        squares(arena.take(pool.size)),
+        fresh(arena.take(pool.size)) {}
 
-  void learn(const Pool& pool, double issued, double target, double decay, bool linear,
-             double resolution) {
+  void note(const Pool& pool, double issued, double target, double weight, bool linear,
+            bool first) {
     const double error = issued - target;
-    V peak = larger(splat(decay * largest), splat(resolution * resolution));
     for (int i = 0; i < pool.size; ++i) {
       const V gap = issued - pool.forecast[i];
       const V plain = gap * (linear ? splat(2 * error) : 2 * error - gap);
-      const V r = pick(gap == gap, pool.confidence[i] * plain, V{});
+      fresh[i] = (first ? V{} : fresh[i]) + pick(gap == gap, weight * plain, V{});
+    }
+  }
+
+  void learn(const Pool& pool, double decay, double resolution) {
+    V peak = larger(splat(decay * largest), splat(resolution * resolution));
+    for (int i = 0; i < pool.size; ++i) {
+      const V r = pool.confidence[i] * fresh[i];
       regret[i] = decay * regret[i] + r;
       squares[i] = decay * squares[i] + r * r;
       peak = larger(peak, r * r);
@@ -128,86 +146,136 @@ struct Poly {
   }
 };
 
-inline Index mix(const MixJob& job, V* scratch) {
-  Arena arena{scratch};
-  Pool experts(job.experts, arena), inner(kInner, arena);
-  Poly mixers[] = {
-      {experts, arena}, {experts, arena}, {experts, arena}, {experts, arena}, {inner, arena}};
-  Poly& outer = mixers[kInner];
-  V* shares = arena.take(experts.size);
-  if (!scratch) return arena.used;
+class Mixer {
+ public:
+  Mixer(const MixJob& job, Arena& arena)
+      : job_(job),
+        experts_(job.experts, job.baseline, arena),
+        inner_(kInner, kInner - 1, arena),
+        mixers_{{experts_, arena},
+                {experts_, arena},
+                {experts_, arena},
+                {experts_, arena},
+                {inner_, arena}},
+        shares_(arena.take(experts_.size)) {}
 
-  // The state's layout is that of `MixerState` in jwerm/engines/interface.py.
-  const Index width = job.experts + kInner;
-  const auto visit_state = [&](auto visit) {
-    for (int m = 0; m <= kInner; ++m) {
-      const Pool& pool = m < kInner ? experts : inner;
-      const Index at = m < kInner ? m * width : job.experts;
-      visit(pool, mixers[m].regret, job.regret + at, 0.0);
-      visit(pool, mixers[m].squares, job.squares + at, 0.0);
+  void run() {
+    visit_state(
+        [](const Pool& pool, V* v, double* stored, double pad) { pool.load(v, stored, 1, pad); });
+    for (int m = 0; m <= kInner; ++m) mixers_[m].largest = largest()[m];
+    experts_.judge(rounds());
+    inner_.judge(rounds());
+    const Turn turn = job_.turn;
+    Index last = turn.forecast_to - 1, learned = turn.learn_from;
+    while (last >= turn.forecast_from && !has_forecast(last)) --last;
+    for (Index row = turn.forecast_from; row < turn.forecast_to; ++row) {
+      while (learned < job_.known[row]) learn(learned++);
+      forecast(row, row == last);
     }
-    visit(experts, experts.recent, job.recent, kInfinity);
-    visit(inner, inner.recent, job.recent + job.experts, kInfinity);
-  };
-  visit_state(
-      [](const Pool& pool, V* v, double* stored, double pad) { pool.load(v, stored, 1, pad); });
-  for (int m = 0; m <= kInner; ++m) mixers[m].largest = job.largest[m];
-  double &errors = job.scale[0], &count = job.scale[1];
-  experts.judge(count);
-  inner.judge(count);
-
-  const Index waiting = job.counts->rows, queries = job.counts->queries;
-  const auto has_forecast = [&](Index row) {
-    const double last = job.forecasts[(job.experts - 1) * job.capacity + row];
-    return last == last;
-  };
-  Index final_row = waiting + queries - 1;
-  while (final_row >= waiting && !has_forecast(final_row)) --final_row;
-
-  for (Index q = 0, learned = 0, loaded = -1; q < queries; ++q) {
-    for (; learned < job.known[q]; ++learned) {
-      const double* issued = job.issued + learned * (kInner + 1);
-      const double target = job.targets[learned], error = issued[kInner] - target;
-      if (error != error || (errors == 0 && fabs(error) <= kRounding * fabs(target))) continue;
-      if (loaded != learned)
-        experts.load(experts.forecast, job.forecasts + learned, job.capacity, kNaN);
-      inner.load(inner.forecast, issued, 1, kNaN);
-      errors += errors > 0 ? fmin(error * error, kSurprise * errors / count) : error * error;
-      const double resolution = kResolution * errors / ++count;
-      for (int m = 0; m <= kInner && count > kFirstRows; ++m) {
-        mixers[m].learn(m < kInner ? experts : inner, issued[m], target, kFading[m], m != kPlain,
-                        fmax(resolution, kResolution * error * error));
-      }
-      experts.score(target, issued[kInner], resolution);
-      inner.score(target, issued[kInner], resolution);
-      experts.judge(count);
-      inner.judge(count);
-      loaded = learned;
-    }
-    const Index row = waiting + q;
-    double* issued = job.issued + row * (kInner + 1);
-    if (!has_forecast(row)) {
-      for (int m = 0; m <= kInner; ++m) issued[m] = kNaN;
-      continue;
-    }
-    experts.load(experts.forecast, job.forecasts + (loaded = row), job.capacity, kNaN);
-    const Pool::Overview all = experts.overview();
-    for (int m = 0; m < kInner; ++m) issued[m] = mixers[m].predict(experts, all);
-    inner.load(inner.forecast, issued, 1, kNaN);
-    const Pool::Overview all_inner = inner.overview();
-    issued[kInner] = outer.predict(inner, all_inner);
-    if (row != final_row) continue;
-    fill(shares, experts.size, V{});
-    for (int m = 0; m < kInner; ++m) {
-      const double share = lane(outer.share(inner, all_inner, m / kLanes), m % kLanes);
-      for (int i = 0; i < experts.size; ++i) shares[i] += share * mixers[m].share(experts, all, i);
-    }
-    experts.store(job.shares, shares);
+    while (learned < turn.learn_to) learn(learned++);
+    visit_state([](const Pool& pool, V* v, double* stored, double) { pool.store(stored, v); });
+    for (int m = 0; m <= kInner; ++m) largest()[m] = mixers_[m].largest;
   }
 
-  visit_state([](const Pool& pool, V* v, double* stored, double) { pool.store(stored, v); });
-  for (int m = 0; m <= kInner; ++m) job.largest[m] = mixers[m].largest;
-  return 0;
+ private:
+  // The state's layout is that of `MixerState` in jwerm/engines/states.py.
+  Index width() const { return job_.experts + kInner; }
+  double* largest() const { return job_.state + (2 * kInner + 1) * width(); }
+  double& errors() const { return largest()[kInner + 1]; }
+  double& rounds() const { return largest()[kInner + 2]; }
+
+  template <class Visit>
+  void visit_state(Visit visit) {
+    for (int m = 0; m <= kInner; ++m) {
+      double* regret = job_.state + (m < kInner ? m * width() : job_.experts);
+      visit(pool(m), mixers_[m].regret, regret, 0.0);
+      visit(pool(m), mixers_[m].squares, regret + kInner * width(), 0.0);
+    }
+    double* recent = job_.state + 2 * kInner * width();
+    visit(experts_, experts_.recent, recent, kInfinity);
+    visit(inner_, inner_.recent, recent + job_.experts, kInfinity);
+  }
+
+  const Pool& pool(int m) const { return m < kInner ? experts_ : inner_; }
+  double* issued(Index row) const { return job_.issued + row * (kInner + 1); }
+
+  bool has_forecast(Index row) const {
+    return !std::isnan(job_.forecasts[job_.baseline * job_.capacity + row]);
+  }
+
+  void load(Index row) {
+    if (loaded_ != row) experts_.load(experts_.forecast, job_.forecasts + row, job_.capacity, kNaN);
+    loaded_ = row;
+  }
+
+  void learn(Index row) {
+    const double* said = issued(row);
+    const double target = job_.targets[row], weight = job_.weights[row];
+    const double error = said[kInner] - target;
+    const bool flawless = errors() == 0 && fabs(error) <= kRounding * fabs(target);
+    if (error == error && weight > 0 && !flawless) {
+      load(row);
+      inner_.load(inner_.forecast, said, 1, kNaN);
+      for (int m = 0; m <= kInner; ++m) {
+        mixers_[m].note(pool(m), said[m], target, weight, m != kPlain, !noted_);
+      }
+      experts_.note(target, said[kInner], weight, !noted_);
+      inner_.note(target, said[kInner], weight, !noted_);
+      square_ = (noted_ ? square_ : 0) + weight * error * error;
+      noted_ = true;
+    }
+    if (noted_ && job_.closes[row]) close_round();
+  }
+
+  void close_round() {
+    errors() += errors() > 0 ? fmin(square_, kSurprise * errors() / rounds()) : square_;
+    const double resolution = kResolution * errors() / ++rounds();
+    for (int m = 0; m <= kInner && rounds() > kFirstRows; ++m) {
+      mixers_[m].learn(pool(m), kFading[m], fmax(resolution, kResolution * square_));
+    }
+    for (Pool* pool : {&experts_, &inner_}) {
+      pool->score(resolution);
+      pool->judge(rounds());
+    }
+    noted_ = false;
+  }
+
+  void forecast(Index row, bool with_shares) {
+    double* said = issued(row);
+    if (!has_forecast(row)) {
+      for (int m = 0; m <= kInner; ++m) said[m] = kNaN;
+      return;
+    }
+    load(row);
+    const Pool::Overview all = experts_.overview();
+    for (int m = 0; m < kInner; ++m) said[m] = mixers_[m].predict(experts_, all);
+    inner_.load(inner_.forecast, said, 1, kNaN);
+    const Pool::Overview all_inner = inner_.overview();
+    said[kInner] = mixers_[kInner].predict(inner_, all_inner);
+    if (!with_shares) return;
+    fill(shares_, experts_.size, V{});
+    for (int m = 0; m < kInner; ++m) {
+      const double share = lane(mixers_[kInner].share(inner_, all_inner, m / kLanes), m % kLanes);
+      for (int i = 0; i < experts_.size; ++i)
+        shares_[i] += share * mixers_[m].share(experts_, all, i);
+    }
+    experts_.store(&rounds() + 1, shares_);
+  }
+
+  const MixJob& job_;
+  Pool experts_, inner_;
+  Poly mixers_[kInner + 1];
+  V* shares_;
+  Index loaded_ = -1;
+  bool noted_ = false;  // Some row of the present time has an error.
+  double square_ = 0;   // The mix's own, over those rows.
+};
+
+inline Index mix(const MixJob& job, V* scratch) {
+  Arena arena{scratch};
+  Mixer mixer(job, arena);
+  if (scratch) mixer.run();
+  return arena.used;
 }
 
 }  // namespace jwerm::JWERM_LEVEL

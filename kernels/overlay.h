@@ -59,15 +59,16 @@ class Overlay {
     slot.leverage = pick(weight > 0, slot.leverage * weight, V{});
   }
 
-  // The forecast and leverage of what was last examined. False if the identity would lose digits:
-  // when a row says much more than the factor does about some direction.
-  JWERM_FN bool predict(V& forecast, V& leverage) const {
+  // The forecast and leverage of what was last examined, in the lanes returned. In the others the
+  // identity would lose digits, for a row says much more than the factor does about some direction.
+  JWERM_FN Mask predict(V& forecast, V& leverage) const {
     const Slot* rows = slots_ + count_ - kRows;
     const Slot& query = rows[kRows];
-    V worst = query.leverage;
+    V worst = query.leverage * base_.heaviest();
     JWERM_UNROLL
     for (int a = 0; a < kRows; ++a) worst = larger(rows[a].leverage, worst);
-    if (!all(worst < 100 && base_.total() > 0)) return false;
+    const Mask accurate = worst < 100 && base_.total() > 0;
+    if (!any(accurate)) return accurate;
 
     // LDL of W^-1 + G, bordered by the query; `residual` ends as minus its forecast.
     V lower[kRows + 1][kRows + 1], inverse[kRows], residual[kRows + 1];
@@ -89,7 +90,7 @@ class Overlay {
       leverage = pivot;
     }
     forecast = 0 - residual[kRows];
-    return true;
+    return accurate;
   }
 
  private:

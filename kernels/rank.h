@@ -13,7 +13,7 @@ JWERM_FN V leverage_of(Factor f, const V* z, V* work) {
     const V square = z[j] * z[j], inverse = f.inverse()[j];
     const Mask filled = inverse < kInfinity;
     if (!all(filled)) {
-      const V stray = pick(filled, V{}, square / (1 + leverage));
+      const V stray = pick(filled, V{}, square / (1 / f.heaviest() + leverage));
       leverage = pick(is_signal(f, j, stray, V{}, noise, work), splat(kInfinity), leverage);
     }
     leverage += pick(filled, square * inverse, V{});
@@ -31,13 +31,13 @@ JWERM_FN V spread_of(Factor f, int intercept, int k) {
 // Writes to `out` the same problem under a vanishing ridge on standardised slopes. Of all the
 // least-squares fits that picks the shortest, and it gives a constant column no effect.
 JWERM_FN void shrink(Factor out, Factor f, int intercept, V* x) {
-  copy(out.cells, f.cells, Factor::size(f.n));
-  const V tolerance = squared_tolerance(f.total());
+  copy(out.cells, f.cells, f.size());
+  const V tolerance = squared_tolerance(f.rows());
   // Last column first: every empty pivot is then filled by its own penalty, not by rounding error.
   for (int k = f.n - 1; k >= intercept; --k) {
     const V spread = spread_of(f, intercept, k), squares = f.squares()[k];
     const V ridge = pick(spread > tolerance * squares, 1e-12 * spread, squares + 1e-200);
-    fill(x + k, f.n + 1 - k, V{});
+    fill(x + k, f.last + 1 - k, V{});
     add_from_column(out, out, k, x, 1 / ridge, V{});
   }
 }
@@ -46,7 +46,7 @@ JWERM_FN void shrink(Factor out, Factor f, int intercept, V* x) {
 // `null` and `spread` are scratch.
 JWERM_FN void blank_unidentified(Factor f, int intercept, V* b, V* null, V* spread) {
   for (int k = 0; k < f.n; ++k) spread[k] = spread_of(f, intercept, k);
-  const V tolerance = 100 * squared_tolerance(f.total());
+  const V tolerance = 100 * squared_tolerance(f.rows());
   for (int k = 0; k < f.n; ++k) {
     const Mask empty = !(f.inverse()[k] < kInfinity);
     if (!any(empty)) continue;

@@ -3,87 +3,133 @@
 
 #include "answers.h"
 #include "learners.h"
+#include "tile.h"
 
 namespace jwerm::JWERM_LEVEL {
 
 template <class Learner>
 struct Sweep {
   const SweepJob& job;
-  Lanes lanes;
+  Source source;
   Learner learner;
   Answers answers;
   int size;  // Cells in a summary.
   V* x;
+  V* tile;
   Index q = 0, end = 0;  // The queries still to be answered.
 
-  // Construction reads no array, so that the host can size a device's scratch memory.
   JWERM_FN Sweep(const SweepJob& job, Task task, Arena& arena)
       : job(job),
-        lanes{job, task},
-        learner(job, arena),
-        answers(job, task, arena),
+        source(job, task),
+        learner(source, arena),
+        answers(source, arena),
         size(learner.size()),
-        x(arena.take(job.features + 2)) {}
+        x(arena.take(job.features + 1 + task.targets)),
+        tile(arena.take((job.features + 1 + task.targets) * kTile)) {}
 
   JWERM_FN void start() {
-    learner.configure(lanes);
-    q = job.counts->queries * lanes.task.piece / lanes.task.pieces;
-    end = job.counts->queries * (lanes.task.piece + 1) / lanes.task.pieces;
-    answers.clear_flags(q, end);
-  }
-
-  JWERM_HOT V weight(Index row) const { return splat(job.weights[row]); }
-
-  JWERM_HOT V* load(Index row, V* to, int stride = 1) const {
-    const int m = job.features + 1;
-    return broadcast(to, job.rows + row * m, m, job.intercept, stride);
+    source.open();
+    learner.configure();
+    q = source.lead.queries * source.task.piece / source.task.pieces;
+    end = source.lead.queries * (source.task.piece + 1) / source.task.pieces;
+    source.clear(job.shrunk, q, end);
   }
 
   // Adds the row in x with no decay, and returns whichever summary now holds the result.
   JWERM_FN V* add(V* to, V* from, V weight) {
     if (!any(weight != 0)) return from;
-    learner.add(to, from, x, weight, splat(1));
+    learner.add(to, from, x, weight, no_ageing());
     return to;
+  }
+
+  // to = from + `count` rows. `load(i, x, stride)` loads the i-th and returns its weight.
+  template <class Load>
+  JWERM_HOT void add_all(V* to, V* from, Index count, Load load) {
+    for (Index i = 0; i < count;) {
+      if constexpr (Learner::kIsFactor) {
+        if (i + kTile <= count) {
+          V weights[kTile];
+          for (int m = 0; m < kTile; ++m) weights[m] = load(i++, tile + m, kTile);
+          Tile(learner.solve(to, q), learner.solve(from, q), tile, x).add(weights);
+          from = to;
+          continue;
+        }
+      }
+      from = add(to, from, load(i++, x, 1));
+    }
+    copy(to, from, size);
+  }
+
+  // to = from + rows [low, high).
+  JWERM_FN void add_run(V* to, V* from, Index low, Index high) {
+    add_all(to, from, high - low, [&](Index i, V* x, int stride) JWERM_INLINE {
+      return source.load(low + i, x, stride);
+    });
   }
 
   // Answers the next query, and any more from the same origin.
   JWERM_HOT void answer(V* summary) { q = answers.answer(learner.solve(summary, q), q, end); }
 };
 
+// Calls visit(at, i, cell) for each cell of a summary, which is at[lane] + i in the job's state.
+template <class Learner, class Visit>
+JWERM_HOT void visit_state(Sweep<Learner>& s, V* summary, Visit visit) {
+  for (int k = 0; k < s.source.task.targets; ++k) {
+    Index at[kLanes];
+    for (int l = 0; l < kLanes; ++l) {
+      at[l] = (s.source.series(l, k) * s.job.schemes + s.source.scheme(l)) * s.learner.size_alone();
+    }
+    s.learner.for_target(summary, k, [&](int i, V& cell) { visit(at, i, cell); });
+  }
+}
+
 // Exponential, expanding and Brown weights: one summary, carried from call to call.
 template <class Learner>
 JWERM_FN void sweep_decay(Sweep<Learner>& s, V* summary) {
   const SweepJob& job = s.job;
-  for (int i = 0; i < s.size; ++i) {
-    summary[i] = by_lane([&](int l) { return job.state_in[s.lanes.scheme(l) * s.size + i]; });
-  }
-  const V decay = s.lanes.setting(&Scheme::memory);
-  const Index rows = job.counts->rows;
+  const Source& source = s.source;
+  visit_state(s, summary, [&](const Index* at, int i, V& cell) {
+    cell = by_lane([&](int l) { return job.state_in[at[l] + i]; });
+  });
+  const V rate = source.setting(&Scheme::memory);
+  const bool free_forecasts = job.query_is_next_row && source.task.targets == 1 && !job.leverage &&
+                              !s.answers.need_factors();
+  const Index rows = source.lead.rows;
+  Ageing ageing = no_ageing(), usual = ageing;  // Gaps repeat, so the last is remembered.
   for (Index row = 0;; ++row) {
-    const bool asked = s.q < s.end && job.known[s.q] == row;
-    const bool weighted = row < rows && job.weights[row] > 0;
+    const bool asked = s.q < s.end && source.known[s.q] == row;
+    if (row == rows) {
+      if (asked) s.answer(summary);
+      break;
+    }
+    if (row == 0 || job.gaps || !source.alone) {
+      const V gap = source.gap(row);
+      if (any(gap != usual.gap) && any(gap != 0)) {
+        usual = {gap, by_lane([&](int l) { return exp(-lane(rate, l) * lane(gap, l)); })};
+      }
+      ageing = any(gap != 0) ? usual : no_ageing();
+    }
+    const V weight = source.load(row, s.x);
     if constexpr (Learner::kIsFactor) {
       // Adding a row eliminates it, which gives its forecast for nothing.
       const Factor factor = s.learner.solve(summary, s.q);
-      if (asked && weighted && job.counts->query_is_next_row && !job.leverage &&
-          !job.coefficients && factor.full_rank() && all(factor.total() > 0)) {
-        const V forecast = s.learner.add(summary, summary, s.load(row, s.x), s.weight(row), decay);
-        s.answers.store_forecast(s.q++, forecast, Mask{});
+      if (asked && free_forecasts && factor.full_rank() && all(weight > 0 && factor.total() > 0)) {
+        source.store(job.predictions, s.q++, 0,
+                     s.learner.add(summary, summary, s.x, weight, ageing));
         continue;
       }
     }
     if (asked) s.answer(summary);
-    if (row == rows) break;
-    if (weighted) {
-      s.learner.add(summary, summary, s.load(row, s.x), s.weight(row), decay);
+    if (any(weight > 0)) {
+      s.learner.add(summary, summary, s.x, weight, ageing);
     } else {
-      s.learner.pass(summary, s.x, decay);
+      s.learner.pass(summary, s.x, ageing);
     }
   }
-  for (int l = 0; l < s.lanes.task.count; ++l) {
-    double* state = job.state_out + s.lanes.scheme(l) * s.size;
-    for (int i = 0; i < s.size; ++i) state[i] = lane(summary[i], l);
-  }
+  visit_state(s, summary, [&](const Index* at, int i, V cell) {
+    JWERM_UNROLL
+    for (int l = 0; l < kLanes; ++l) job.state_out[at[l] + i] = lane(cell, l);
+  });
 }
 
 // Any age profile: refitted from the rows at every origin.
@@ -91,13 +137,14 @@ template <class Learner>
 JWERM_FN void sweep_profile(Sweep<Learner>& s, V* summary) {
   const SweepJob& job = s.job;
   while (s.q < s.end) {
-    const Index origin = job.known[s.q];
+    const Index newest = s.source.known[s.q] - 1;
     s.learner.clear(summary);
-    for (Index age = 0; age < least(origin, job.ages); ++age) {
+    for (Index row = newest; row >= 0; --row) {
+      const Index age = s.source.clock(newest) - s.source.clock(row);
+      if (age >= job.ages) break;
       const V share =
-          by_lane([&](int l) { return job.profiles[s.lanes.scheme(l) * job.ages + age]; });
-      s.load(origin - 1 - age, s.x);
-      s.add(summary, summary, share * s.weight(origin - 1 - age));
+          by_lane([&](int l) { return job.profiles[s.source.scheme(l) * job.ages + age]; });
+      s.add(summary, summary, share * s.source.load(row, s.x));
     }
     s.answer(summary);
   }

@@ -1,6 +1,7 @@
 // Runs one task of a job with the learner and the sweep that it calls for.
 #pragma once
 
+#include "stretches.h"
 #include "windows.h"
 
 namespace jwerm::JWERM_LEVEL {
@@ -11,6 +12,11 @@ JWERM_FN Index sweep_with(const SweepJob& job, Task task, V* scratch) {
   Sweep<Learner> sweep(job, task, arena);
   if (scratch) sweep.start();
   if constexpr (Learner::kJoins) {
+    if (job.memory == Memory::kWindow && job.clock) {
+      Stretches<Learner> stretches(sweep, arena);
+      if (scratch) stretches.run();
+      return arena.used;
+    }
     if (job.memory == Memory::kWindow) {
       Windows<Learner> windows(sweep, arena);
       if (scratch) windows.run();

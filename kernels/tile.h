@@ -16,7 +16,7 @@ class Tile {
   // to = from + the rows. Stores are the bottleneck, so each pass applies two reflections. The
   // next two are prepared in the middle of it, where their roots and divisions cost no waiting.
   JWERM_FN void add(const V* weights) {
-    const Index n = to_.n;
+    const Index n = to_.n, end = to_.last + 1;
     weigh(weights);
     Reflection first = prepare(0), second{};
     reflect(first, 1);
@@ -24,15 +24,16 @@ class Tile {
     for (Index j = 2; j <= n; j += 2) {
       const Reflection a = first, b = second;
       const V cross = dot(a.z, b.z);
-      const Index middle = least(j + 4, n + 1);
+      const Index middle = least(j + 4, end);
       reflect_twice(a, b, cross, j, j + 1);
       if (j == n) break;
       first = prepare(j);
       reflect_twice(a, b, cross, j + 1, middle);
       reflect(first, j + 1);
       if (j + 1 < n) second = prepare(j + 1);
-      reflect_twice(a, b, cross, middle, n + 1);
+      reflect_twice(a, b, cross, middle, end);
     }
+    if (end > n + 1 || to_.keeps_residuals) finish(first, second);
   }
 
  private:
@@ -50,6 +51,16 @@ class Tile {
     }
   };
 
+  // The further targets still lack the last reflections.
+  JWERM_COLD void finish(Reflection first, Reflection second) const {
+    for (Index k = to_.n; k <= to_.last; ++k) {
+      if (k > to_.n && to_.n % 2) reflect(first, k);
+      if (k > to_.n && to_.n % 2 == 0)
+        reflect_twice(first, second, dot(first.z, second.z), k, k + 1);
+      to_.residuals()[k] = from_.residuals()[k] + dot(column(k), column(k));
+    }
+  }
+
   JWERM_HOT V* column(Index k) const { return cells_ + k * kTile; }
 
   JWERM_HOT static V dot(const V* a, const V* b) {
@@ -63,15 +74,17 @@ class Tile {
   }
 
   JWERM_HOT void weigh(const V* weights) {
-    V total = from_.total();
+    V total = from_.total(), heaviest = from_.heaviest();
     for (int m = 0; m < kTile; ++m) {
       total += weights[m];
+      heaviest = larger(heaviest, weights[m]);
       rank_ += pick(weights[m] > 0, splat(1), V{});
       if (all(weights[m] == 1)) continue;
       const V scale = root(weights[m]);
-      for (Index k = 0; k <= to_.n; ++k) column(k)[m] *= scale;
+      for (Index k = 0; k <= to_.last; ++k) column(k)[m] *= scale;
     }
     to_.total() = total;
+    to_.heaviest() = heaviest;
     noise_ = to_.noise();
     for (Index k = 0; k < to_.n; ++k) {
       to_.squares()[k] = from_.squares()[k] + dot(column(k), column(k));

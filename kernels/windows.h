@@ -1,4 +1,4 @@
-// Windows, with no row ever removed.
+// Windows that count rows, with no row ever removed.
 //
 // Origins are cut into periods no longer than the window, so each window is a tail of the rows
 // before its period plus a head of the rows within it. Tail and head are merged once for a chunk of
@@ -9,7 +9,6 @@
 
 #include "overlay.h"
 #include "sweep.h"
-#include "tile.h"
 
 namespace jwerm::JWERM_LEVEL {
 
@@ -20,16 +19,16 @@ class Windows {
       : s_(sweep),
         job_(sweep.job),
         size_(sweep.size),
-        depth_(most(8, least(1024, (1 << 17) / size_))),
+        depth_(most(8, least(1024, (1 << 17) / sweep.learner.size_alone()))),
         overlay_(job_.features + job_.intercept, arena),
-        tile_(arena.take((job_.features + 2) * kTile)),
         head_(arena.take(size_ * (2 + kMostLevels + depth_))),
         path_(head_ ? head_ + size_ : nullptr) {}
 
   JWERM_FN void run() {
-    first_row_ = job_.counts->first_row;
-    for (int l = 0; l < kLanes; ++l) sizes_[l] = Index(job_.settings[s_.lanes.scheme(l)].memory);
-    overlays_ = Learner::kIsFactor && !job_.coefficients && sizes_[0] >= 24 + job_.features * 3 / 2;
+    first_row_ = s_.source.lead.first_row;
+    for (int l = 0; l < kLanes; ++l) sizes_[l] = Index(job_.settings[s_.source.scheme(l)].memory);
+    overlays_ = Learner::kIsFactor && !s_.answers.need_factors() && !job_.one_design &&
+                sizes_[0] >= 24 + job_.features * 3 / 2;
     levels_ = overlays_ ? Overlay::kLevels + (job_.features > 20) : sizes_[0] >= 16 ? 2 : 0;
     while ((sizes_[0] >> levels_) > depth_) ++levels_;
     const Index chunk = Index{1} << levels_, period = sizes_[0] / chunk * chunk;
@@ -54,56 +53,27 @@ class Windows {
  private:
   static constexpr int kMostLevels = 40;  // Windows are at most 2^40 rows.
 
-  JWERM_HOT Index origin() const { return first_row_ + job_.known[s_.q]; }
+  JWERM_HOT Index origin() const { return first_row_ + s_.source.known[s_.q]; }
   JWERM_HOT bool asked_before(Index limit) const { return s_.q < s_.end && origin() < limit; }
 
   // Loads each lane's oldest row at origin `at`. Returns its weight: zero from `limit` on.
   JWERM_HOT V load_old(V* to, Index at, Index limit, int stride = 1) const {
-    const int m = job_.features + 1;
-    const double* values[kLanes];
-    const V weight = by_lane([&](int l) {
-      const Index row = at - sizes_[l] - first_row_;
-      const bool inside = row >= 0 && row < limit - first_row_;
-      values[l] = job_.rows + (inside ? row * m : 0);
-      return inside ? job_.weights[row] : 0.0;
-    });
-    to[0] = splat(1);
-    to += job_.intercept * stride;
-    for (int k = 0; k < m; ++k) to[k * stride] = by_lane([&](int l) { return values[l][k]; });
-    return weight;
-  }
-
-  // to = from + `count` rows. `load(i, x, stride)` loads the i-th and returns its weight.
-  template <class Load>
-  JWERM_HOT void add(V* to, V* from, Index count, Load load) {
-    for (Index i = 0; i < count;) {
-      if constexpr (Learner::kIsFactor) {
-        if (i + kTile <= count) {
-          V weights[kTile];
-          for (int m = 0; m < kTile; ++m) weights[m] = load(i++, tile_ + m, kTile);
-          Tile(s_.learner.solve(to, s_.q), s_.learner.solve(from, s_.q), tile_, s_.x).add(weights);
-          from = to;
-          continue;
-        }
-      }
-      from = s_.add(to, from, load(i++, s_.x, 1));
-    }
-    copy(to, from, size_);
+    return s_.source.gather(
+        [&](int l) { return at - sizes_[l] < limit ? at - sizes_[l] - first_row_ : -1; }, to,
+        stride);
   }
 
   // to = from + rows [low, high).
-  JWERM_FN void add_new(V* to, V* from, Index low, Index high) {
-    add(to, from, high - low, [&](Index i, V* x, int stride) {
-      s_.load(low + i - first_row_, x, stride);
-      return s_.weight(low + i - first_row_);
-    });
+  JWERM_HOT void add_new(V* to, V* from, Index low, Index high) {
+    s_.add_run(to, from, low - first_row_, high - first_row_);
   }
 
   // to = from + the oldest row of each origin in [low, high), as far as it lies before `limit`.
   JWERM_FN void add_old(V* to, V* from, Index low, Index high, Index limit) {
     const Index count = limit > 0 ? high - most(low, sizes_[0]) : 0;
-    add(to, from, count,
-        [&](Index i, V* x, int stride) { return load_old(x, high - 1 - i, limit, stride); });
+    s_.add_all(to, from, count, [&](Index i, V* x, int stride) JWERM_INLINE {
+      return load_old(x, high - 1 - i, limit, stride);
+    });
   }
 
   // tails[c] = the rows before `begin` that every window of chunk c holds.
@@ -156,22 +126,29 @@ class Windows {
     for (Index examined = -1; asked_before(first + rows + 1);) {
       for (Index at; (at = first + overlay_.count() - rows) < origin();) {
         const Index row = at - first_row_;
-        if (at != examined || job_.weights[row] == 0) {
-          s_.load(row, overlay_.next());
+        const V weight = s_.source.weight(row);
+        if (at != examined || any(weight == 0)) {
+          s_.source.load(row, overlay_.next());
           overlay_.examine();
         }
-        overlay_.push(splat(job_.rows[row * (job_.features + 1) + job_.features]), s_.weight(row));
+        overlay_.push(s_.source.target(row), weight);
       }
-      s_.answers.load(s_.q, overlay_.next());
+      const Index q = s_.q++;
+      s_.source.load_query(q, overlay_.next());
       overlay_.examine();
-      if (job_.counts->query_is_next_row) examined = origin();
-      V forecast, leverage;
-      if (overlay_.predict(forecast, leverage)) {
-        s_.answers.store_forecast(s_.q, forecast, Mask{});
-        s_.answers.store_leverage(s_.q++, leverage);
-      } else {
-        s_.q = s_.answers.answer(s_.learner.solve(descend(levels_), s_.q), s_.q, s_.q + 1);
+      if (job_.query_is_next_row) examined = first_row_ + s_.source.known[q];
+      V forecast{}, leverage{};
+      const Mask accurate = overlay_.predict(forecast, leverage);
+      if (all(accurate) || all(accurate || !s_.source.stores(q))) {
+        s_.source.store(job_.predictions, q, 0, forecast);
+        if (job_.leverage) s_.source.store(job_.leverage, q, 0, leverage);
+        continue;
       }
+      s_.q = q;
+      s_.q = s_.answers.answer(s_.learner.solve(descend(levels_), q), q, q + 1);
+      // A lane's rounding must not depend on the others, which may hold other series.
+      s_.source.store_where(job_.predictions, q, forecast, accurate);
+      if (job_.leverage) s_.source.store_where(job_.leverage, q, leverage, accurate);
     }
   }
 
@@ -180,7 +157,6 @@ class Windows {
   int size_;
   Index depth_;  // The most tails that are kept at once.
   Overlay overlay_;
-  V* tile_;
   V* head_;
   V* path_;                             // The merged chunk, then one summary for each halving.
   Index starts_[kMostLevels + 1] = {};  // The first origin that each of those serves.

@@ -57,7 +57,7 @@ def blocks_of(monkeypatch):
     """Makes sweeps advance by so many rows at a time."""
     from jwerm.models import LinearSweep
 
-    return lambda rows: monkeypatch.setattr(LinearSweep, "block_size", lambda *_: rows)
+    return lambda rows: monkeypatch.setattr(LinearSweep, "block_size", lambda *_, **__: rows)
 
 
 @pytest.fixture

@@ -51,13 +51,15 @@ def drifting(seed, rows=160, features=3, gaps=True):
     return X, y
 
 
-def objective(X, y, v, ridge=0, anchor=0, intercept=True):
+def objective(X, y, v, ridge=0, anchor=0, intercept=True, own=None):
     """H and g such that the documented objective is b'Hb - 2g'b plus a constant."""
-    usable = np.isfinite(X).all(axis=1) & np.isfinite(y)
-    X, y, v = X[usable], y[usable], v[usable]
+    own = np.ones(len(y)) if own is None else own
+    usable = np.isfinite(X).all(axis=1) & np.isfinite(y) & (own > 0)
+    X, y, own = X[usable], y[usable], own[usable] / own[usable].mean()
+    v = v[usable] * own
     Z = np.column_stack([np.ones(len(X)), X])
-    S = np.atleast_2d(np.cov(X.T, bias=True))
-    long_run = np.linalg.lstsq(Z, y)[0][1:]
+    S = np.atleast_2d(np.cov(X.T, bias=True, aweights=own))
+    long_run = np.linalg.lstsq(Z * np.sqrt(own)[:, None], y * np.sqrt(own))[0][1:]
     H, g = Z.T @ (v[:, None] * Z), Z.T @ (v * y)
     H[1:, 1:] += ridge * np.diag(np.diag(S)) + anchor * S
     g[1:] += anchor * S @ long_run
@@ -88,43 +90,69 @@ class _Poly:
         w += max(0.1 / np.sqrt(self.b) - w.sum(), 0) * trust / trust.sum()
         return w / w.sum()
 
-    def learn(self, p, f, y, trust, floor):
+    def learn(self, p, f, y, w, trust, floor):
+        """From the rows of one time."""
+        p, y = p[:, None], y[:, None]
         r = 2 * (p - y) * (p - f) if self.linearised else (p - y) ** 2 - (f - y) ** 2
-        r = np.where(np.isnan(f), 0, trust * r)
+        r = trust * (w @ np.nan_to_num(r))
         self.R, self.S = self.fading * self.R + r, self.fading * self.S + r**2
         self.b = max(self.fading * self.b, (r**2).max(), floor**2)
 
 
-def mixed(experts, y, delay):
-    """The mix of docs/backtest.md, a row at a time. `experts` is (rows, K). Also its shares."""
+def mixed(experts, y, delay, steps=None, weights=None):
+    """The mix of docs/backtest.md, a time at a time. `experts` is (rows, K). Also its shares."""
     rows, count = experts.shape
+    steps = np.arange(rows) if steps is None else steps
+    weights = np.ones(rows) if weights is None else weights
     inner = [_Poly(count, h, True) for h in (np.inf, 1000, 100)] + [_Poly(count, np.inf, False)]
     outer, recent = _Poly(4, np.inf, True), [np.zeros(count), np.zeros(4)]
     issued, out, errors, shares = np.full((rows, 4), np.nan), np.full(rows, np.nan), [], None
 
-    def trust(level, f):
-        best = recent[level].min()
+    def trust(level):
         if len(errors) < 8:
-            return np.eye(len(f))[-1]
-        return ~np.isnan(f) / (1 + (recent[level] / (10 * best)) ** 2)
+            return np.eye(len(recent[level]))[-1]
+        return 1 / (1 + (recent[level] / (10 * recent[level].min())) ** 2)
 
-    for t in range(rows):
-        if (u := t - delay) >= 0 and abs(out[u] - y[u]) > (-1 if errors else 1e-12 * abs(y[u])):
+    for step in range(steps.max() + 1):
+        missed = np.abs(out - y) > (-1 if errors else 1e-12 * np.abs(y))
+        if (u := np.flatnonzero((steps == step - delay) & missed & (weights > 0))).size:
             cap = 1000 * np.mean(errors) if sum(errors) > 0 else np.inf
-            trusts = trust(0, experts[u]), trust(1, issued[u])
-            errors.append(min((out[u] - y[u]) ** 2, cap))
+            trusts, w = (trust(0), trust(1)), weights[u]
+            square = w @ (out[u] - y[u]) ** 2
+            errors.append(min(square, cap))
             floor = 1e-4 * np.mean(errors)
-            least = max(floor, 1e-4 * (out[u] - y[u]) ** 2)
+            least = max(floor, 1e-4 * square)
             if len(errors) > 8:
-                for p, mixer in zip(issued[u], inner, strict=True):
-                    mixer.learn(p, experts[u], y[u], trusts[0], least)
-                outer.learn(out[u], issued[u], y[u], trusts[1], least)
+                for p, mixer in zip(issued[u].T, inner, strict=True):
+                    mixer.learn(p, experts[u], y[u], w, trusts[0], least)
+                outer.learn(out[u], issued[u], y[u], w, trusts[1], least)
             for level, f in enumerate((experts[u], issued[u])):
-                error = np.where(np.isnan(f), out[u], f) - y[u]
-                recent[level] = 0.5 ** (1 / 20) * recent[level] + error**2 + floor
-        if np.isfinite(experts[t, -1]):
-            W = np.array([mixer.weights(trust(0, experts[t])) for mixer in inner])
+                error = np.where(np.isnan(f), out[u, None], f) - y[u, None]
+                recent[level] = 0.5 ** (1 / 20) * recent[level] + w @ error**2 + floor
+        for t in np.flatnonzero((steps == step) & np.isfinite(experts[:, -1])):
+            W = np.array([mixer.weights(trust(0) * ~np.isnan(experts[t])) for mixer in inner])
             issued[t] = W @ np.nan_to_num(experts[t])
-            top = outer.weights(trust(1, issued[t]))
+            top = outer.weights(trust(1))
             out[t], shares = top @ issued[t], top @ W
     return out, shares
+
+
+def uneven_hours(seed, rows=160, ties=True):
+    """Rising whole hours with gaps of all sizes; some are shared."""
+    gaps = np.random.default_rng(seed).choice([0, 0, 1, 1, 2, 7, 30][2 * (not ties) :], rows)
+    return gaps.cumsum()
+
+
+def dated(hours):
+    return np.datetime64("2024-03-01") + hours.astype("m8[h]")
+
+
+def panel(lengths=(150, 90, 12, 120, 150), seed=0):
+    """A long table in order of time, whose series have holes and their own first and last times."""
+    rng, parts = np.random.default_rng(seed), []
+    for s, rows in enumerate(lengths):
+        hours = 9 * s + np.sort(rng.choice(rows + rows // 8, rows, replace=False))
+        parts.append((*drifting(seed + s, rows), hours, np.full(rows, f"s{s}")))
+    X, y, hours, series = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(hours, kind="stable")
+    return X[order], y[order], dated(hours[order]), series[order]

@@ -73,21 +73,22 @@ def test_the_xla_sweep_is_differentiable_in_the_decay(solver):
     learner = learners.Learner(Memory.DECAY, solver, True, 3)
     settings = Settings._make(np.zeros((5, 1)))
 
-    def loss(decay):
-        empty = jax.flatten_util.ravel_pytree(learner.empty())[0][None]
-        _, past = summaries.decayed(learner, empty, decay[None], np.c_[X, y], np.ones(60), 0)
+    def loss(rate):
+        empty = jax.tree.map(lambda leaf: leaf[None, None], learner.empty())
+        tape = np.c_[X, y], np.ones(60), np.ones(60), np.full(60, -1), np.zeros(1, int)
+        _, past = summaries.decayed(learner, empty, rate[None], *tape)
         forecast, *_ = learners.answer(
             learner, past, np.arange(20, 60), settings, X[20:], None, False
         )
         return ((forecast[0] - y[20:]) ** 2).sum()
 
-    def direct(decay):
-        grid = jwerm.Exponential(theta=-np.log(decay))
+    def direct(rate):
+        grid = jwerm.Exponential(theta=rate)
         return ((jwerm.walk_forward(X, y, grid).predictions[20:, 0] - y[20:]) ** 2).sum()
 
     with jax.enable_x64(True):
-        gradient = float(jax.grad(loss)(np.float64(0.9)))
-    assert gradient == pytest.approx((direct(0.900001) - direct(0.899999)) / 2e-6, rel=1e-5)
+        gradient = float(jax.grad(loss)(np.float64(0.1)))
+    assert gradient == pytest.approx((direct(0.100001) - direct(0.099999)) / 2e-6, rel=1e-5)
 
 
 def test_using_jwerm_changes_no_jax_setting():

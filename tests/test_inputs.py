@@ -97,7 +97,6 @@ TEXT = [*map(str, range(77)), "n/a", *map(str, range(82))]
         (NAMED | {"d": [None] * 160}, Y, "'d' of X has no usable value"),
         (X[:0], Y[:0], "Too few rows: there are 0"),
         (np.r_[[np.nan] * 80, Y[80:]], np.r_[Y[:80], [np.nan] * 80], "0 of 160 have no missing"),
-        (X, X, "y has 3 columns"),
         (X, None, "y is None"),
         (X[:, :, None], Y, r"X has shape \(160, 3, 1\)"),
         ([[1, 2], [3]], [1, 2], "differ in length"),

@@ -10,13 +10,14 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    ["errors", "atomic", "arrays", "checks"],
+    ["errors", "atomic", "arrays", "checks", "durations", "ragged"],
     ["weights", "risk"],
     ["engines"],
     ["models"],
     ["selection"],
     ["features"],
     ["backtesting"],
+    ["production"],
     ["tables", "cli", "__init__", "__main__"],
 ]
 

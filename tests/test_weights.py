@@ -57,7 +57,7 @@ def test_several_profiles_at_once():
         (lambda: Exponential(half_life=0), "half_life is 0; give a positive number"),
         (lambda: Exponential([4, -1]), r"half_life\[1\] is -1"),
         (lambda: Exponential(np.nan), "half_life is nan"),
-        (lambda: Exponential("30d"), "half_life is '30d'"),
+        (lambda: Exponential("30 parsecs"), "half_life is '30 parsecs'"),
         (lambda: Exponential([]), r"half_life is \[\]"),
         (lambda: Exponential(), "exactly one"),
         (lambda: Exponential(3, theta=0.1), "exactly one"),

@@ -1,4 +1,4 @@
-"""``backtest``: fit a grid at every row, mix it online, and say what that gained."""
+"""``backtest``: fit a grid at every row, choose among it online, and say what that gained."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,25 +6,26 @@ from typing import Any
 import numpy as np
 
 from jwerm import engines
-from jwerm.backtesting.options import (
-    require_max_rows,
-    require_memory,
-    require_model,
-    require_outputs,
-)
+from jwerm.arrays import is_complete
+from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.options import require_memory, require_outputs
 from jwerm.backtesting.progress import blocks_with_progress
 from jwerm.backtesting.recipe import Recipe
-from jwerm.backtesting.result import Backtest
+from jwerm.backtesting.result import Backtest, Outputs
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
-from jwerm.backtesting.stream import Stream
+from jwerm.backtesting.screened import set_aside
+from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.timeline import Timeline
+from jwerm.backtesting.walker import Walker
 from jwerm.engines.interface import Answers
 from jwerm.errors import InputError
-from jwerm.features.data import read_data
+from jwerm.features.data import Data
+from jwerm.features.door import read_data
 from jwerm.features.screen import FIRST_ROWS
 from jwerm.models import Linear
-from jwerm.weights import Weights
+from jwerm.selection.gradient import Gradient
+from jwerm.weights import Weights, counts_time
 
 
 def backtest(
@@ -33,8 +34,17 @@ def backtest(
     weights: Weights | None = None,
     model: Linear | None = None,
     *,
-    delay: int = 1,
-    refit_every: int = 1,
+    time: Any = None,
+    series: Any = None,
+    pooled: bool = False,
+    memory: str | None = None,
+    sample_weight: Any = None,
+    score_weight: Any = None,
+    delay: Any = 1,
+    refit_every: Any = 1,
+    select: str | Gradient = "mix",
+    level: Any = None,
+    current: Weights | None = None,
     keep: str | Iterable[str] = (),
     max_rows: int | None = None,
     engine: str = "auto",
@@ -46,8 +56,17 @@ def backtest(
     absurd cells are set aside, and the last known value joins the mix. With either, the other is
     those half-lives or ``Linear()``, rows are taken as they are, and full history joins the mix.
 
-    The other arguments are those of :func:`walk_forward`, except that ``"predictions"`` too are
-    kept only if named in ``keep``. Without them, memory does not grow with rows times schemes.
+    The arguments not listed are those of :func:`walk_forward`, except that ``"predictions"`` too
+    are kept only if named in ``keep``. Without them, memory does not grow with rows times schemes.
+
+    Args:
+        memory: In a panel, choose the memory for each ``"series"``, or one that is ``"shared"``.
+            By default it goes with the model.
+        score_weight: Each row's weight in the losses and in choosing; by default ``sample_weight``.
+        select: ``"mix"``, ``"leader"``, ``"gradient"`` or a :class:`Gradient`.
+        level: Percentages for prediction intervals, such as ``[80, 95]``.
+        current: The one scheme that you use today, to measure the gain over. It is fitted to the
+            rows as they are, by least squares or with the first setting of ``model``.
 
     Raises:
         InputError: If an argument cannot be used, no row can be scored, or the outputs would not
@@ -59,30 +78,87 @@ def backtest(
         >>> result.forecast_loss < result.baseline_loss / 3
         True
     """
-    data, timeline = read_data(X, y), Timeline.checked(delay, refit_every)
-    features, outputs = data.schema.width, require_outputs(keep)
-    model = None if model is None else require_model(model, features)
-    recipe = Recipe.of(weights, model, require_max_rows(max_rows))
-    stream = Stream(recipe, timeline, features, engines.choose(engine))
-    require_memory(outputs, len(data), recipe.schemes, features)
-    purpose = f"a backtest {timeline}"
-    data.require_rows(FIRST_ROWS + 1, timeline.first_row_with(FIRST_ROWS) + 1, purpose)
-    table = describe(recipe.weights, recipe.penalties, len(data), recipe.max_rows)
+    recipe = Recipe.of(weights, model, select, level, max_rows)
+    timeline = Timeline.checked(delay, refit_every, pooled, memory)
+    needs_time = recipe.counts_time or timeline.counts_time or _is_timed(current)
+    data = read_data(X, y, time, series, sample_weight, score_weight, needs_time=needs_time)
+    stream = Stream(recipe, timeline, data.schema, engines.choose(engine))
+    return run(stream, timeline.arrange(data), current, require_outputs(keep), progress)[0]
 
-    forecast, sweep = np.empty(len(data)), stream.mix.sweep
-    scores = Scores(sweep.schemes, recipe.baseline, timeline.delay)
-    kept = {name: Answers.room(name, recipe.schemes, len(data), features) for name in outputs}
-    for at, rows in blocks_with_progress(data, sweep.block_size(outputs), progress):
-        step = stream.advance(rows, outputs)
-        forecast[at] = step.forecast
-        scores.add(at.start, rows, step)
-        for name, whole in kept.items():
-            whole[:, at] = getattr(step.answers, name)[: recipe.schemes]
-    record = scores.close(stream.set_aside)
-    if not record.losses.rows:
+
+def run(
+    stream: Stream, data: Data, current: Weights | None, keep: frozenset[str], progress: bool
+) -> tuple[Backtest, State, Outputs]:
+    """A fresh stream, fed the whole of the arranged data and scored."""
+    recipe, timeline, sweep, series = (
+        stream.recipe,
+        stream.timeline,
+        stream.sweep,
+        data.schema.count,
+    )
+    models = 1 if timeline.pooled else series
+    require_memory(keep, len(data), recipe.schemes, sweep.features, models)
+    purpose = f"a backtest {timeline}"
+    data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
+    rival, name = (None, None) if current is None else _rival(current, stream, data)
+    absurd = (
+        set_aside(stream.engine, data, timeline.pooled) if recipe.is_default else np.empty(0, int)
+    )
+
+    state, scores, levels = stream.start(series), Scores(data, stream, absurd), len(recipe.levels)
+    forecast, half_widths = np.empty(len(data)), np.empty((len(data), levels))
+    chosen = None if recipe.select == "mix" else np.empty(len(data))
+    covered, incomplete, clipped = np.zeros((series, levels + 1)), [], []
+    kept = {
+        name: np.empty((recipe.schemes, len(data), *Answers.cells(name, sweep.features)))
+        for name in keep
+    }
+    for at, rows in blocks_with_progress(
+        data, sweep.block_size(keep, series, data.abreast), progress
+    ):
+        state, step = stream.advance(state, rows, keep)
+        scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
+        forecast[at], half_widths[at] = step.forecast, step.half_widths
+        if chosen is not None:
+            chosen[at] = step.chosen
+        for output, whole in kept.items():
+            whole[:, at] = getattr(step.answers, output)[: recipe.schemes]
+        if levels:
+            error = np.abs(step.forecast - rows.values[:, -1])[:, None]
+            held = np.hstack(
+                [error <= step.half_widths, ~np.isnan(error + step.half_widths[:, :1])]
+            )
+            np.add.at(covered, rows.series, held * rows.score_weights[:, None])
+        places = np.r_[at] if isinstance(at, slice) else at
+        incomplete.append(places[~is_complete(rows.values)])
+        clipped.append(places[step.clipped])
+    if not scores.scored_rows.any():
         raise InputError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
-            f"fits up to {max(FIRST_ROWS, 2 * features + 1):,} complete rows. Give a longer "
-            "history or fewer features."
+            f"fits up to {max(FIRST_ROWS, 2 * sweep.features + 1):,} complete rows"
+            f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
+            f"{', or pool the series' * (models > 1)}."
         )
-    return Backtest(data, stream, forecast, record, table, kept)
+    missing = np.concatenate(incomplete)
+    absurd = np.setdiff1d(absurd if data.order is None else data.order[absurd], missing)
+    lists = missing, absurd, np.concatenate(clipped)
+    outputs = Outputs(forecast, half_widths, chosen, covered, kept, *lists)
+    return Backtest(data, stream, state, scores, outputs, name), state, outputs
+
+
+def _is_timed(current: Any) -> bool:
+    return isinstance(current, Weights) and counts_time(current)
+
+
+def _rival(current: Any, stream: Stream, data: Data) -> tuple[Walker, str]:
+    if not isinstance(current, Weights) or len(current) != 1:
+        raise InputError(
+            f"current is {current!r:.60}; give the one scheme that you use, such as "
+            "jwerm.Window(250)."
+        )
+    recipe, timeline = stream.recipe, stream.timeline
+    penalties = Linear().penalties if recipe.is_default else recipe.penalties.first
+    walker = Walker(
+        data, timeline, current, penalties, recipe.intercept, stream.engine, recipe.max_rows
+    )
+    return walker, str(describe(current, penalties, Ages(data, timeline.pooled))["label"][0])

@@ -1,20 +1,24 @@
 """``fit``: one fit a scheme, on all the rows."""
 
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jwerm import engines
+from jwerm import engines, ragged
 from jwerm.arrays import Flags, Reals
+from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.options import require_memory, require_model
-from jwerm.backtesting.progress import blocks_with_progress
-from jwerm.backtesting.schemes import Schemes, describe, tabulate
+from jwerm.backtesting.schemes import Records, describe, tabulate
+from jwerm.backtesting.timeline import Timeline
+from jwerm.backtesting.walker import Walker
 from jwerm.engines.interface import Answers
-from jwerm.features.data import Schema, read_data
-from jwerm.models import Linear, LinearSweep
-from jwerm.weights import Weights, require_weights
+from jwerm.errors import InputError
+from jwerm.features.data import Schema
+from jwerm.features.door import NO_TARGET, read_data
+from jwerm.models import Linear, LinearSweep, SweepState
+from jwerm.models.linear_sweep import Queries
+from jwerm.weights import Weights, counts_time, require_weights
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,49 +27,57 @@ class Fit:
 
     Attributes:
         coefficients: (G, 1 + p), intercept first. NaN where one is not identified, and throughout
-            for a scheme with no fit.
+            for a scheme with no fit. With a model for each of S series or targets, (S, G, 1 + p).
+        series: The labels of those, in that order; or None.
         schemes: One row a scheme.
         engine: ``"native"`` or ``"xla"``.
     """
 
     coefficients: Reals
-    schemes: Schemes
+    series: list[Any] | None
+    schemes: Records
     engine: str
     _schema: Schema
     _sweep: LinearSweep
-    _rows: int
+    _state: SweepState
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         return self._schema.labels
 
-    def predict(self, X: Any) -> Reals:
-        """Each scheme's prediction for m new rows, shape (m, G)."""
-        return self._answer(X).predictions
+    def predict(self, X: Any, *, series: Any = None) -> Reals:
+        """Each scheme's prediction for m new rows, shape (m, G); or (m, K, G) for K targets."""
+        return self._answer(X, series, "predictions")
 
-    def shrunk(self, X: Any) -> Flags:
-        """(m, G): true where a new row lies outside the span of the rows that a scheme weights."""
-        return self._answer(X).shrunk
+    def shrunk(self, X: Any, *, series: Any = None) -> Flags:
+        """True where a new row lies outside the span of the rows that a scheme weights."""
+        return self._answer(X, series, "shrunk")
 
-    def leverage(self, X: Any) -> Reals:
-        """(m, G): ``x' (X'VX + penalties)^-1 x`` for each new row; infinite where shrunk."""
-        return np.asarray(self._answer(X, "leverage").leverage)
+    def leverage(self, X: Any, *, series: Any = None) -> Reals:
+        """``x' (X'VX + penalties)^-1 x`` for each new row; infinite where shrunk."""
+        return self._answer(X, series, "leverage")
 
-    def _answer(self, X: Any, *keep: str) -> Answers:
-        queries, sweep = self._schema.read(X), copy(self._sweep)
-        require_memory(
-            frozenset({"predictions", *keep}), len(queries), sweep.schemes, sweep.features
-        )
-        answers = Answers.blank(sweep.schemes, len(queries), sweep.features, keep)
-        for start in range(0, len(queries), size := sweep.block_size()):
-            at = slice(start, start + size)
-            sweep.advance(
-                queries[at], np.full(len(queries[at]), self._rows), keep, out=answers.at(at)
+    def _answer(self, X: Any, series: Any, output: str) -> Any:
+        sweep, used, keep = self._sweep, self._state.used, frozenset({"predictions", output})
+        if self.series is None and series is None and not self._schema.many_targets:
+            series = None if self._schema.series is None else self._schema.series[:1]
+        data = read_data(X, NO_TARGET, series=series, like=self._schema)
+        if self.series is not None and data.schema.series and len(data.schema.series) > len(used):
+            raise InputError(
+                f"Series {data.schema.series[len(used)]!r} has no fit; it had no rows."
             )
-        return answers.rows_first()
+        require_memory(keep - {"shrunk"}, len(data), sweep.schemes, sweep.features)
+        answers = Answers.blank(sweep.schemes, len(data), sweep.features, keep)
+        for start in range(0, len(data), size := sweep.block_size(series=len(used))):
+            rows = data.read(slice(start, min(start + size, len(data))))
+            order, counts = ragged.grouped(rows.series, len(used))
+            queries = Queries(rows.values[order, :-1], used.repeat(counts), counts)
+            at = np.arange(start, start + len(rows.values))[order]
+            answers.put(sweep.advance(self._state, queries, used, keep)[1], queries=at)
+        return data.shaped(getattr(answers.rows_first(), output))
 
     def __repr__(self) -> str:
-        return f"Fit to {self._rows:,} rows ({self.engine} engine)\n{self.schemes}"
+        return f"Fit to {self._state.used.sum():,} rows ({self.engine} engine)\n{self.schemes}"
 
 
 def fit(
@@ -74,10 +86,14 @@ def fit(
     weights: Weights,
     model: Linear | None = None,
     *,
+    time: Any = None,
+    series: Any = None,
+    pooled: bool = False,
+    sample_weight: Any = None,
     engine: str = "auto",
     progress: bool = True,
 ) -> Fit:
-    """Fit the model once under each scheme. The last row has age 0.
+    """Fit the model once under each scheme. The newest row has age 0.
 
     The arguments are those of :func:`walk_forward`.
 
@@ -87,19 +103,19 @@ def fit(
         >>> fitted.predict([4]).round(6).tolist()
         [[13.0, 11.0]]
     """
-    data = read_data(X, y)
-    features = data.schema.width
-    model, runner = require_model(model, features), engines.choose(engine)
-    sweep = LinearSweep(
-        require_weights(weights), model.penalties, model.intercept, features, runner
-    )
-    require_memory(frozenset(), 0, sweep.schemes, features)
+    timeline, needs_time = Timeline.at_once(pooled), counts_time(require_weights(weights))
+    data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
+    model, runner = require_model(model), engines.choose(engine)
+    walker = Walker(data, timeline, weights, model.penalties, model.intercept, runner)
     data.require_rows(1, 1, "a fit")
-    table = describe(weights, model.penalties, len(data))
+    table = describe(weights, model.penalties, Ages(data, timeline.pooled))
 
-    for at, rows in blocks_with_progress(data, (1 << 20) // (features + 1), progress):
-        sweep.append(rows)
-        sweep.learn(at.stop)
-    last = sweep.advance(np.zeros((1, features)), np.array([len(data)]), ["coefficients"])
-    coefficients = np.asarray(last.coefficients)[:, 0]
-    return Fit(coefficients, tabulate(table), runner.name, data.schema, sweep, len(data))
+    for _, rows in walker.blocks((), progress):
+        walker.advance(rows, None)
+    sweep, state, labels = walker.sweep, walker.state, None if pooled else data.series_labels
+    one_each = Queries(
+        np.zeros((walker.models, sweep.features)), state.used, np.ones_like(state.used)
+    )
+    last = sweep.advance(state, one_each, state.used, ["coefficients"])[1].rows_first()
+    coefficients = np.asarray(last.coefficients)[0 if labels is None else slice(None)]
+    return Fit(coefficients, labels, tabulate(table), runner.name, data.schema, sweep, state)

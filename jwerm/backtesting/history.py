@@ -1,113 +1,79 @@
-"""Rows on their way from the table to the fits: held for the delay, then screened."""
+"""Small facts about each series' past: whether it has warmed up, and its newest values."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
-from jwerm.features.screen import FAR_FENCE, FENCE, FIRST_ROWS, Event, Screen, Screened, Verdict
+from jwerm.backtesting.timeline import Turn
+from jwerm.features.screen import FIRST_ROWS, NEVER
+from jwerm.ragged import Ragged
 
 
-class WarmUp:
+class WarmUp(NamedTuple):
     """Finds when scoring starts: once more than ``max(30, 2p)`` complete rows are in the fit.
 
     ``p`` counts the features that have varied so far.
     """
 
-    def __init__(self) -> None:
-        self.rows: float = np.inf  # How many rows the fit must hold.
-        self._seen = self._complete = 0
-        self._first: Reals | None = None
-        self._varied: np.ndarray | bool = False
+    rows: Integers  # How many rows the fit must hold.
+    complete: Integers
+    first: Reals  # The features of the first complete row,
+    varied: Flags  # and which of them have been different since.
 
-    def watch(self, rows: Reals) -> None:
-        if self.rows < np.inf:
-            return
-        at = np.flatnonzero(is_complete(rows))
-        if at.size:
-            features = rows[at, :-1]
-            self._first = features[0] if self._first is None else self._first
-            varied = np.logical_or.accumulate(features != self._first) | self._varied
-            needed = np.maximum(FIRST_ROWS, 2 * varied.sum(axis=1) + 1)
-            enough = at[self._complete + 1 + np.arange(at.size) >= needed]
-            self.rows = self._seen + enough[0] + 1 if enough.size else np.inf
-            self._varied = varied[-1]
-        self._seen, self._complete = self._seen + len(rows), self._complete + at.size
+    @classmethod
+    def start(cls, features: int, series: int) -> "WarmUp":
+        first = np.zeros((series, features))
+        return cls(np.full(series, NEVER), np.zeros(series, np.int64), first, first != 0)
 
-
-class LastValue:
-    """The newest target that is known."""
-
-    def __init__(self) -> None:
-        self._value = np.nan
-
-    def after(self, targets: Reals) -> Reals:
-        """Its value after none, one, ... all of these targets."""
-        values = np.append(self._value, targets)
-        values = values[np.maximum.accumulate(np.arange(len(values)) * ~np.isnan(values))]
-        self._value = values[-1]
-        return values
+    def after(self, new: Ragged[Reals], passed: Integers) -> "WarmUp":
+        """Having seen these rows, which follow ``passed`` others."""
+        cold = self.rows == NEVER
+        if not new.counts[cold].any():
+            return self
+        series = ragged.owners(new.counts)
+        complete = is_complete(new.rows) & cold[series]
+        rank = ragged.tally(complete, new.counts, self.complete)
+        at = np.flatnonzero(complete & (rank <= max(FIRST_ROWS, 2 * self.first.shape[1] + 1)))
+        series, rank, features = series[at], rank[at], new.rows[at, :-1]
+        counts, first = np.bincount(series, minlength=len(cold)), self.first.copy()
+        first[series[rank == 1]] = features[rank == 1]
+        varied = ragged.tally(features != first[series], counts, self.varied) > 0
+        enough = rank >= np.maximum(FIRST_ROWS, 2 * varied.sum(axis=1) + 1)
+        rows, place = self.rows.copy(), at + (passed - ragged.starts(new.counts))[series]
+        np.minimum.at(rows, series[enough], place[enough] + 1)
+        return WarmUp(rows, self.complete + counts, first, ragged.last(varied, counts, self.varied))
 
 
-class Released(NamedTuple):
-    """Rows that may now be learnt from, and what is known after none, one, ... all of them."""
+def newest(
+    before: Reals, new: Ragged[Reals], valid: Flags, known: Integers, series: Integers
+) -> tuple[Reals, Reals]:
+    """Each series' newest valid value after the new rows; and each query's, after those known."""
+    values = np.concatenate([new.rows, before])
+    latest, starts = np.append(ragged.latest(valid, new.counts), -1), ragged.starts(new.counts)
 
-    start: int  # Where they begin in the history.
-    rows: Reals  # Those set aside have no target.
-    usual: Reals
-    screened: Screened
-    last_value: Reals  # Passing over absurd targets.
+    def after(rows: Integers, series: Integers) -> Reals:
+        at = np.where(rows > 0, latest[starts[series] + rows - 1], -1)
+        return values.take(np.where(at < 0, len(new.rows) + series, at), axis=0)
 
-    @property
-    def events(self) -> list[Event]:
-        return self.screened.events
-
-    def believable(self, features: Reals, after: Integers) -> tuple[Reals, Flags]:
-        """Features to predict from, each row judged after so many rows; and which were clipped.
-
-        Large values are normal in skewed data, and a linear model should extrapolate to them. So
-        a value is pulled in to its fence only if it lies far beyond, or if its column has moved
-        too seldom for the slope to be known.
-        """
-        usual, reach = self.usual[:-1], self.screened.reach[after, :-1]
-        limit = np.where(self.screened.seasoned[after, :-1], FAR_FENCE / FENCE, 1) * reach
-        far = np.abs(features - usual) > limit
-        if far.any():
-            features = np.where(far, np.clip(features, usual - reach, usual + reach), features)
-        return features, np.asarray(far.any(axis=1))
+    return after(new.counts, np.arange(len(before))), after(known, series)
 
 
-class Screening:
-    """Feeds the screen, holding rows back until there are enough to start it."""
+def last_value(before: Reals, turn: Turn, targets: Reals) -> tuple[Reals, Reals]:
+    """Each series' newest known target and its step, after the turn and for each new row.
 
-    def __init__(self, columns: int) -> None:
-        self.started: float = np.inf  # How many rows were known when it could start.
-        self.set_aside: Integers = np.empty(0, dtype=np.int64)
-        self._screen: Screen | None = None
-        self._held, self._passed = np.empty((0, columns)), 0
-        self._last = LastValue()
-
-    def release(self, rows: Reals) -> Released:
-        if self._screen is None:
-            rows = self._held = np.vstack([self._held, rows])
-            first = np.flatnonzero(is_complete(rows))[:FIRST_ROWS]
-            if len(first) < FIRST_ROWS:
-                far = np.full((1, rows.shape[1]), np.inf)
-                nothing = Screened(np.zeros(0, bool), far, far < 0, [])
-                return Released(0, rows[:0], np.zeros(rows.shape[1]), nothing, np.array([np.nan]))
-            self._screen, self.started = Screen(rows[first]), first[-1] + 1
-            self._held = np.empty((0, rows.shape[1]))
-        start, usual, screened = self._passed, self._screen.usual, self._screen.screen(rows)
-        self._passed += len(rows)
-        aside = [self.set_aside, start + np.flatnonzero(screened.aside)]
-        for event in screened.events:
-            if event.verdict is Verdict.GLITCH:
-                aside.append(start + np.arange(event.row - event.length, event.row))
-        self.set_aside = np.unique(np.concatenate(aside))
-
-        targets, accepted = rows[:, -1], is_complete(rows) & ~screened.aside
-        believed = accepted | (np.abs(targets - usual[-1]) <= screened.reach[1:, -1])
-        last_value = self._last.after(np.where(believed, targets, np.nan))
-        rows = rows.copy()
-        rows[screened.aside, -1] = np.nan
-        return Released(start, rows, usual, screened, last_value)
+    Where rows share that time, it is their mean. A row with no weight does not count.
+    """
+    view, table = turn.by_series, turn.table
+    (targets, steps), counts = view.learnt(
+        (np.where(table.weights > 0, targets, np.nan), table.step)
+    )
+    valid, closes = ~np.isnan(targets), ragged.closes(steps, counts)
+    if not closes.all():
+        ties = closes.cumsum() - closes
+        sizes = np.bincount(ties, valid)
+        targets = (np.bincount(ties, np.where(valid, targets, 0)) / np.maximum(sizes, 1))[ties]
+    known = Ragged(np.column_stack([targets, steps]), counts)
+    after, each = newest(before, known, valid, view.known, view.owners)
+    return after, view.unsorted(each)

@@ -3,20 +3,49 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jwerm.checks import count
+import numpy as np
+
+from jwerm.checks import count, parameter
 from jwerm.errors import InputError
+from jwerm.features.data import Schema
 from jwerm.models import Linear
 
 OUTPUTS = ("predictions", "coefficients", "leverage")
 
 
-def require_model(model: Any, features: int) -> Linear:
+def require_model(model: Any) -> Linear:
     model = Linear() if model is None else model
     if not isinstance(model, Linear):
         raise InputError(f"model is {model!r:.60}; give an instance such as jwerm.Linear().")
-    if not features and not model.intercept:
-        raise InputError("There are no features and no intercept, so nothing to fit; give one.")
     return model
+
+
+def require_clock(schema: Schema, needed: bool) -> None:
+    if needed and not schema.per_second:
+        found = "time holds plain numbers" if schema.clock else "the rows have no times"
+        raise InputError(
+            f"A duration is given, but {found}; give time as dates or timestamps, or count in rows."
+        )
+
+
+def require_levels(level: Any) -> tuple[float, ...]:
+    """In per cent, ascending."""
+    if level is None or (isinstance(level, list | tuple) and not level):
+        return ()
+    remedy = "a percentage above 1 and under 100, such as 90"
+    return tuple(
+        np.unique(parameter("level", level, lambda v: (v > 1) & (v < 100), remedy)).tolist()
+    )
+
+
+def place_of_level(level: Any, levels: tuple[float, ...]) -> int:
+    if not np.isscalar(level) or level not in levels:
+        asked = f"only {', '.join(f'{v:g}' for v in levels)}" if levels else "none"
+        raise InputError(
+            f"There is no interval at level {level!r:.60}: the run was asked for {asked}. "
+            "Name it in level=[...]."
+        )
+    return levels.index(level)
 
 
 def require_max_rows(max_rows: Any) -> int | None:
@@ -30,11 +59,13 @@ def require_outputs(keep: str | Iterable[str] | None) -> frozenset[str]:
     return frozenset(name for name in OUTPUTS if name in names)
 
 
-def require_memory(keep: frozenset[str], rows: int, schemes: int, features: int) -> None:
+def require_memory(
+    keep: frozenset[str], rows: int, schemes: int, features: int, series: int = 1
+) -> None:
     """Refuse outputs, or a grid, that would not fit in the memory that is free now."""
     bytes_a_fit = {"predictions": 9, "leverage": 8, "coefficients": 8 * (1 + features)}
     outputs = rows * schemes * sum(bytes_a_fit[name] for name in keep)
-    working = 24 * schemes * (features + 3) ** 2
+    working = 24 * series * schemes * (features + 3) ** 2
     if outputs + working < 1 << 28:
         return
     import psutil
@@ -50,5 +81,5 @@ def require_memory(keep: frozenset[str], rows: int, schemes: int, features: int)
         raise InputError(
             f"{what} {schemes:,} schemes would need {(outputs + working) / 1e9:,.1f} GB of memory "
             f"and {free / 1e9:,.1f} GB is free; "
-            f"{remedy if outputs > working else 'use fewer schemes or features'}."
+            f"{remedy if outputs > working else 'use fewer series, schemes or features'}."
         )

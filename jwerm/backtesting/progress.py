@@ -4,18 +4,21 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from jwerm.arrays import Reals
-from jwerm.features.data import Data
+from jwerm.features.data import Arrivals, Data
+from jwerm.ragged import Index
 
 PATIENCE = 1.5
 """Seconds before the bar appears."""
 
 
-def blocks_with_progress(data: Data, size: int, show: bool) -> Iterator[tuple[slice, Reals]]:
-    """The data's blocks. The bar goes to standard error if that is a terminal, or to a notebook."""
+def blocks_with_progress(data: Data, size: int, show: bool) -> Iterator[tuple[Index, Arrivals]]:
+    """Blocks of rows, each with its place in the input.
+
+    The bar goes to standard error if that is a terminal, or to a notebook.
+    """
     deadline, bar = time.monotonic() + PATIENCE, None
     with ExitStack() as stack:
-        for at, rows in data.blocks(size):
+        for run in data.blocks(size):
             if show and bar is None and time.monotonic() >= deadline:
                 from rich.console import Console
                 from rich.progress import Progress
@@ -27,5 +30,5 @@ def blocks_with_progress(data: Data, size: int, show: bool) -> Iterator[tuple[sl
                 )
                 stack.enter_context(bar).add_task("Refitting", total=len(data))
             if bar is not None:
-                bar.update(bar.task_ids[0], completed=at.start)
-            yield at, rows
+                bar.update(bar.task_ids[0], completed=run.start)
+            yield data.at(run), data.read(data.at(run))

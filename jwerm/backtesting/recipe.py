@@ -1,15 +1,22 @@
-"""What a backtest fits: the default grid, or the user's with full history beside it."""
+"""What a backtest fits, how it chooses, and what intervals it gives."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from jwerm.models import Linear, Penalties
-from jwerm.weights import Expanding, Exponential, Weights, require_weights
+from jwerm.backtesting.options import require_levels, require_max_rows, require_model
+from jwerm.durations import Unit
+from jwerm.errors import InputError
+from jwerm.models import Penalties
+from jwerm.selection.gradient import Gradient
+from jwerm.weights import Expanding, Exponential, Weights, counts_time, require_weights
 
-# The grid must not depend on how many rows are still to come.
-HALF_LIVES = (*(2**k for k in range(14)), np.inf)
+# The grid must not depend on how many rows are still to come. It counts distinct times, so that a
+# pooled panel remembers as far back as a single series.
+HALF_LIVES = (*(f"{2**k} steps" for k in range(14)), np.inf)
 ANCHORS_AND_RIDGES = ((0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2))
+TUNED_SETTING = 1
 
 
 @dataclass(frozen=True)
@@ -18,30 +25,80 @@ class Recipe:
     penalties: Penalties
     intercept: bool
     is_default: bool  # Only the default is screened, fenced and joined by the last value.
-    max_rows: int | None = None
+    select: str | Gradient
+    levels: tuple[float, ...]
+    max_rows: int | None
 
     @classmethod
-    def of(cls, weights: Weights | None, model: Linear | None, max_rows: int | None) -> "Recipe":
+    def of(cls, weights: Any, model: Any, select: Any, level: Any, max_rows: Any) -> "Recipe":
         grid = Exponential(HALF_LIVES) if weights is None else require_weights(weights)
+        if not (isinstance(select, Gradient) or str(select) in ("mix", "leader", "gradient")):
+            raise InputError(
+                f'select is {select!r:.60}; choose "mix", "leader", "gradient" or a jwerm.Gradient.'
+            )
+        select = Gradient() if select == "gradient" else select
+        rest = select, require_levels(level), require_max_rows(max_rows)
         if weights is None and model is None:
             anchor, ridge = np.array(ANCHORS_AND_RIDGES, dtype=float).T
-            return cls(grid, Penalties(ridge, anchor, np.full(len(ridge), np.inf)), True, True)
-        model = model or Linear()
-        return cls(grid, model.penalties, model.intercept, False, max_rows)
+            return cls(
+                grid, Penalties(ridge, anchor, np.full(len(ridge), np.inf)), True, True, *rest
+            )
+        model = require_model(model)
+        if isinstance(select, Gradient) and (
+            len(model.penalties.ridge) > 1 or model.radius[0] < np.inf
+        ):
+            raise InputError(
+                "Gradient tuning moves the half-life alone; give the model one ridge, one anchor "
+                "and no radius."
+            )
+        return cls(grid, model.penalties, model.intercept, False, *rest)
 
     @property
     def schemes(self) -> int:
         return len(self.weights) * len(self.penalties.ridge)
 
     @property
-    def baseline(self) -> int:
-        """Where full history stands, with the model's first setting; past the grid if not in it.
+    def counts_time(self) -> bool:
+        tuned = self.tuned
+        return counts_time(self.weights) or (tuned is not None and tuned[0] is Unit.TIME)
+
+    @property
+    def remembering(self) -> np.ndarray:
+        """The fitted schemes that forget nothing. The first is the baseline, full history.
 
         In the default that is plain least squares, for full history is its own anchor.
         """
-        forgets_nothing = np.concatenate([f.forgets_nothing for f in self.weights.families])
-        return int(np.append(forgets_nothing, True).argmax()) * len(self.penalties.ridge)
+        flags = np.concatenate([f.forgets_nothing for f in self.fitted_weights.families])
+        return flags.argmax() * len(self.penalties.ridge) + np.arange(len(self.penalties.ridge))
+
+    @property
+    def baseline(self) -> int:
+        return int(self.remembering[0])
 
     @property
     def fitted_weights(self) -> Weights:
-        return self.weights if self.baseline < self.schemes else self.weights + Expanding()
+        """The grid, and full history if it lacks that."""
+        has_it = any(family.forgets_nothing.any() for family in self.weights.families)
+        return self.weights if has_it else self.weights + Expanding()
+
+    @property
+    def tuned(self) -> tuple[Unit, Penalties] | None:
+        """The unit and the setting of the scheme that gradient descent tunes."""
+        if not isinstance(self.select, Gradient):
+            return None
+        at = TUNED_SETTING * self.is_default
+        return self.select.first[1], Penalties._make(v[at : at + 1] for v in self.penalties)
+
+    @property
+    def preference(self) -> tuple[int, ...]:
+        """The schemes from the longest memory to the shortest, as far as their parameters tell."""
+        lengths = []
+        for family in self.weights.families:
+            given = family.parameters
+            length = given.get("size", 3 * given.get("half_life", 0))
+            lengths.append(np.where(family.forgets_nothing, np.inf, length))
+        return tuple(
+            np.argsort(
+                -np.hstack(lengths).repeat(len(self.penalties.ridge)), kind="stable"
+            ).tolist()
+        )

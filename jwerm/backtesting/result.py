@@ -1,35 +1,63 @@
 """The result of a backtest."""
 
-import warnings
+from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Flags, Reals
-from jwerm.backtesting.schemes import tabulate
-from jwerm.backtesting.scores import Record
-from jwerm.backtesting.stream import Stream
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.ahead import forecast_ahead, read_ahead
+from jwerm.backtesting.options import place_of_level
+from jwerm.backtesting.remembered import Remembered
+from jwerm.backtesting.schemes import Records, describe, tabulate
+from jwerm.backtesting.scores import Scores
+from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.verdict import Findings, verdict
+from jwerm.durations import Unit
 from jwerm.features.data import Data
-from jwerm.selection.memory import equivalent_half_life, mixed_profile, weighted_median
+
+
+class Outputs(NamedTuple):
+    """What a sweep left for each row, in the input's order."""
+
+    forecast: Reals
+    half_widths: Reals
+    chosen: Reals | None
+    covered: Reals  # (series, levels + 1): the weight within each interval, and in all.
+    kept: dict[str, Reals]
+    incomplete: Integers  # Lists of rows.
+    set_aside: Integers
+    clipped: Integers
 
 
 class Backtest:
     """Forecasts for n rows, and the record of G schemes. Print it for the verdict.
 
-    Every loss is a mean squared error over the same ``scored`` rows.
+    Rows are in the input's order; with K targets, arrays have an axis of K after the first. Every
+    loss is a mean squared error over the same ``scored`` rows. In a panel with a memory for each
+    series, shares are their means and the half-life their median.
 
     Attributes:
-        forecast: (n,) what the mix predicted for each row. NaN in the warm-up, and where a feature
-            is missing.
+        forecast: (n,) what was predicted for each row. NaN in the warm-up, and where a feature is
+            missing.
         forecast_loss: The loss of ``forecast``.
         baseline_loss: The loss of full history.
         last_value_loss: The loss of repeating the last known target.
+        current_loss: The loss of the ``current`` setting, if one was named.
+        gain, gain_over_current: The share of those losses that the forecast saved, with a 95%
+            confidence interval. Rows that an absurd cell touches are left out.
+        forgetting_helps: Whether the data support a gain over every scheme that forgets nothing.
         loss: (G,) each scheme's loss. Its minimum is hindsight: nobody could have picked it then.
         schemes: One row a scheme, with its ``loss``, its ``share`` of the latest forecast, and the
             scored rows at which it had ``no_fit`` or was ``shrunk``.
-        half_life: The memory of the mix in rows: the share-weighted median half-life.
+        half_life: The memory of the latest forecast, in distinct times: the share-weighted median
+            half-life.
+        half_life_duration: That in time, at the rows' mean spacing; None if infinite or undated.
+        half_lives: (n,) the half-life behind each forecast, for the leader and for gradient tuning.
+        leader: (n,) the place in ``schemes`` of the leader, and -1 where none of them led.
+        coverage: For each level, the share of the scored rows' weight that its intervals held.
         last_value_share: The last value's share of the latest forecast.
         baseline_share: The share of full history, where that was added to the user's grid.
         set_aside: The rows that the default did not learn from, because of an absurd cell.
@@ -44,93 +72,157 @@ class Backtest:
         self,
         data: Data,
         stream: Stream,
-        forecast: Reals,
-        record: Record,
-        table: dict[str, np.ndarray],
-        kept: dict[str, Reals],
+        state: State,
+        scores: Scores,
+        outputs: Outputs,
+        current: str | None,
     ) -> None:
-        recipe, losses = stream.recipe, record.losses
-        self._schema, self._stream, self._incomplete = data.schema, stream, record.incomplete
-        self.forecast, self.index, self.feature_names = forecast, data.index, data.schema.labels
-        self.engine, self.set_aside, self.clipped = (
-            stream.engine.name,
-            record.set_aside,
-            record.clipped,
+        recipe, timeline, losses = stream.recipe, stream.timeline, scores.losses()
+        self._data, self._stream, self._state = data.without_values(), stream, state
+        self._scores, self._outputs, self._current = scores, outputs, current
+        self.forecast, self.index = data.shaped(outputs.forecast), data.index
+        self.engine, self.feature_names = stream.engine.name, data.schema.labels
+        self.set_aside, self.clipped = (
+            np.unique(rows // data.target.width) for rows in (outputs.set_aside, outputs.clipped)
         )
         self.predictions, self.leverage, self.coefficients = (
-            kept[name].swapaxes(0, 1) if name in kept else None
+            data.shaped(outputs.kept[name].swapaxes(0, 1)) if name in outputs.kept else None
             for name in ("predictions", "leverage", "coefficients")
         )
-        grid = slice(recipe.schemes)
+        grid, gains = slice(recipe.schemes), scores.gains()
         self.loss, self.baseline_loss = losses.schemes[grid], float(losses.schemes[recipe.baseline])
         self.forecast_loss, self.last_value_loss = losses.forecast, losses.last_value
+        self.current_loss = losses.current if current else None
+        self.gain, self.gain_over_current = gains.baseline, gains.current if current else None
+        self.forgetting_helps = gains.forgetting_helps
+        self.coverage = dict(
+            zip(recipe.levels, _shares(outputs.covered.sum(axis=0)).tolist(), strict=True)
+        )
 
-        shares, beside = stream.mix.shares[grid], float(stream.mix.shares[-1])
+        self._ages = ages = Ages(data, timeline.pooled)
+        table = describe(recipe.weights, recipe.penalties, ages, recipe.max_rows)
+        self._memory = memory = Remembered(stream, state, scores, table, ages)
+        # A series that was never forecast has no say.
+        self._active = active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
+        beside = float(memory.beside[active].mean())
         self.last_value_share = beside if recipe.is_default else 0.0
         self.baseline_share = beside - self.last_value_share
-        counts = {"no_fit": record.no_fit[grid], "shrunk": record.shrunk[grid]}
+        counts = {"no_fit": scores.no_fit[grid], "shrunk": scores.shrunk[grid]}
+        shares = memory.shares[active].mean(axis=0)
         self.schemes = tabulate(table | {"loss": self.loss, "share": shares} | counts)
-        half_lives = equivalent_half_life(table["half_life"], table["n_eff"], len(forecast))
-        self._shares = np.append(shares, self.baseline_share)
-        if not self._shares.sum() > 1e-6:  # The last value has it all; the best scheme stands in.
-            best = record.ordinary.schemes[grid].argmin()
-            self._shares = 1.0 * (np.arange(len(self._shares)) == best)
-        self.half_life = weighted_median(np.append(half_lives, np.inf), self._shares)
-        self._findings = Findings(
-            rows=len(forecast),
-            features=data.schema.width,
-            timeline=str(stream.timeline),
-            engine=self.engine,
-            record=record,
-            baseline=recipe.baseline,
-            schemes=self.schemes,
-            half_lives=half_lives,
-            half_life=self.half_life,
-            last_value_share=self.last_value_share,
-        )
+        self.half_life = float(np.quantile(memory.half_life[active], 0.5, method="lower"))
+        seconds = self.half_life * ages.per_step(Unit.TIME) if data.schema.per_second else np.inf
+        self.half_life_duration = timedelta(seconds=seconds) if seconds < 1e13 else None
+
+        self.leader = self.half_lives = None
+        if outputs.chosen is not None and recipe.tuned is not None:
+            path = np.where(np.isnan(outputs.forecast), np.nan, outputs.chosen)
+            self.half_lives = data.shaped(path / ages.per_step(recipe.tuned[0]))
+        elif outputs.chosen is not None:
+            place = np.where(np.isnan(outputs.chosen), -1, outputs.chosen).astype(np.int64)
+            self.half_lives = data.shaped(np.append(memory.half_lives, [np.inf, np.nan])[place])
+            self.leader = data.shaped(np.where(place < recipe.schemes, place, -1))
 
     @property
     def scored(self) -> Flags:
         """(n,) the rows that the losses are taken over: complete, and past the warm-up."""
-        scored = ~np.isnan(self.forecast)
-        scored[self._incomplete] = False
-        return scored
+        scored, weights = ~np.isnan(self._outputs.forecast), self._data.score_weights
+        scored[self._outputs.incomplete] = False
+        return self._data.shaped(scored if weights is None else scored & (weights > 0))
 
-    @property
-    def forgetting_helps(self) -> bool:
-        """Whether the forecast beat every scheme that forgets nothing, by 1% or more.
+    def interval(self, level: float) -> tuple[Reals, Reals]:
+        """The lower and upper ends of each row's prediction interval, at one of the levels."""
+        width = self._outputs.half_widths[:, place_of_level(level, self._stream.recipe.levels)]
+        return self.forecast - self._data.shaped(width), self.forecast + self._data.shaped(width)
 
-        Rows that an absurd cell touches are left out of this comparison.
-        """
-        return self._findings.forgetting_helps
+    @cached_property
+    def by_series(self) -> Records | None:
+        """One row for each series or target, with its own figures. None without a panel."""
+        if self._data.series_labels is None:
+            return None
+        recipe, each = self._stream.recipe, range(self._data.schema.count)
+        losses, gains = (
+            [self._scores.losses(s) for s in each],
+            [self._scores.gains(s) for s in each],
+        )
+        columns = {
+            "series": self._data.series_labels,
+            "rows": self._data.counts,
+            "scored_rows": self._scores.scored_rows,
+            "loss": [loss.forecast for loss in losses],
+            "baseline_loss": [loss.schemes[recipe.baseline] for loss in losses],
+            "last_value_loss": [loss.last_value for loss in losses],
+            **dict(
+                zip(
+                    ("gain", "gain_low", "gain_high"),
+                    np.transpose([g.baseline for g in gains]),
+                    strict=True,
+                )
+            ),
+            "forgetting_helps": [gain.forgetting_helps for gain in gains],
+            "half_life": np.where(self._scores.scored_rows, self._memory.half_life, np.nan),
+        }
+        if self._current:
+            columns["current_loss"] = [loss.current for loss in losses]
+        for level, share in zip(recipe.levels, _shares(self._outputs.covered).T, strict=True):
+            columns[f"coverage_{level:g}"] = share
+        return tabulate({name: np.asarray(values) for name, values in columns.items()})
+
+    @cached_property
+    def loss_by_series(self) -> Reals:
+        """(S, G): each scheme's loss in each series, in the order of ``by_series``."""
+        each = range(self._data.schema.count)
+        return np.array([self._scores.losses(s).schemes[: len(self.loss)] for s in each])
 
     @cached_property
     def sample_weight(self) -> Reals:
         """(n,) weights that average 1, as a starting point for any other learner.
 
         They are the schemes' profiles, each normalised and cut off at zero, averaged by share.
-        Rows that are incomplete or were set aside get none.
+        Rows that are incomplete or were set aside get none. The user's own weights are included.
         """
-        usable = np.ones(len(self.forecast), dtype=bool)
-        usable[self._incomplete] = usable[self.set_aside] = False
-        recipe = self._stream.recipe
-        shares = self._shares[:-1].reshape(len(recipe.weights), -1).sum(axis=1)
-        return mixed_profile(recipe.weights, shares, self._shares[-1], usable, recipe.max_rows)
+        data, usable = self._data, np.ones(len(self._data), dtype=bool)
+        usable[self._outputs.incomplete] = usable[self._outputs.set_aside] = False
+        shared = data.series is None or self._stream.timeline.shared
+        memory = np.zeros(len(data), np.int64) if shared else np.asarray(data.series)
+        return data.shaped(self._memory.weights(usable, data.weights, memory))
 
-    def predict(self, X: Any) -> Reals:
-        """Forecasts for the m rows that follow the table, shape (m,). The result is not changed.
+    def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
+        """Forecasts for m rows that follow the table, shape (m,). The result is not changed.
 
-        The first ``delay`` of them are what a longer backtest would have issued. Later ones use all
-        the targets in the table.
+        Those within the delay are what a longer backtest would have issued. Later ones use all the
+        targets in the table.
         """
-        forecast, clipped = self._stream.forecast(self._schema.read(X))
-        if clipped.any():
-            warnings.warn(
-                f"Row {clipped.argmax()} of X ({clipped.sum()} in all) has a feature far outside "
-                "its column's past, and was predicted from a clipped value.",
-                stacklevel=2,
-            )
-        return forecast
+        data, state = read_ahead(self._stream, self._state, self._data.schema, X, time, series)
+        return data.shaped(forecast_ahead(self._stream, state, data)[:, 0])
 
     def __repr__(self) -> str:
-        return verdict(self._findings)
+        outputs, by_series = self._outputs, self.by_series
+        return verdict(
+            Findings(
+                recipe=self._stream.recipe,
+                timeline=self._stream.timeline,
+                schema=self._data.schema,
+                engine=self.engine,
+                rows=len(self._data),
+                steps=int(self._ages.steps.max()),
+                losses=self._scores.losses(),
+                ordinary=self._scores.losses(ordinary=True),
+                gains=self._scores.gains(),
+                current=self._current,
+                coverage=self.coverage,
+                schemes=self.schemes,
+                by_series=by_series,
+                half_life=self.half_life,
+                half_life_duration=self.half_life_duration,
+                tied=self._ages.tied,
+                last_value_share=self.last_value_share,
+                incomplete=len(outputs.incomplete),
+                set_aside=len(outputs.set_aside),
+                clipped=len(outputs.clipped),
+            )
+        )
+
+
+def _shares(covered: Reals) -> Reals:
+    return covered[..., :-1] / np.where(covered[..., -1:] > 0, covered[..., -1:], np.nan)

@@ -6,40 +6,59 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
+from jwerm.backtesting.ages import Ages
+from jwerm.durations import DAY, Unit, spelt
 from jwerm.models import Penalties
-from jwerm.models.linear_sweep import is_refitted
+from jwerm.models.batches import is_refitted
 from jwerm.weights import Family, Weights
 
 _PARAMETERS = {"size": "window", "half_life": "half_life", "theta": "theta", "exponent": "exponent"}
+_SHOWN = (
+    "rows",
+    "n_eff",
+    "loss",
+    "baseline_loss",
+    "gain",
+    "half_life",
+    "share",
+    "no_fit",
+    "shrunk",
+)
 
 
-class Schemes(np.recarray):
+class Records(np.recarray):
     """A NumPy record array: ``schemes.n_eff``, ``schemes["loss"]`` and ``schemes[0]`` all work.
 
     ``pandas.DataFrame(schemes)`` and ``polars.DataFrame(schemes)`` convert it.
     """
 
     def __repr__(self) -> str:
-        if self.ndim != 1 or "label" not in (names := self.dtype.names or ()):
+        names = self.dtype.names or ()
+        if self.ndim != 1 or not {"label", "series"} & set(names):
             return repr(np.asarray(self))
-        shown = [name for name in ("n_eff", "loss", "share", "no_fit", "shrunk") if name in names]
-        rows = ([row["label"], *(number(row[name]) for name in shown)] for row in self)
-        return aligned([["scheme", *shown], *rows])
+        key, title = ("label", "scheme") if "label" in names else ("series", "series")
+        shown = [n for n in _SHOWN if n in names and (key, n) != ("label", "half_life")]
+        rows = ([str(row[key]), *(number(row[name]) for name in shown)] for row in self)
+        return aligned([[title, *shown], *rows])
 
     __str__ = __repr__
 
 
 def describe(
-    weights: Weights, penalties: Penalties, rows: int, max_rows: int | None = None
+    weights: Weights, penalties: Penalties, ages: Ages, max_rows: int | None = None
 ) -> dict[str, np.ndarray]:
-    """The columns that follow from the grid and the length of the history alone."""
+    """The columns that follow from the grid and the ages of the longest history alone."""
     settings, described = len(penalties.ridge), []
     for family in weights.families:
-        given = family.parameters
-        columns: dict[str, Any] = {"family": family.name, "label": _labels(family)}
+        # Steps are rows until two rows share a time.
+        unit = Unit.ROWS if family.unit is Unit.STEPS and not ages.tied else family.unit
+        day = DAY if unit is Unit.TIME else 1
+        given = {k: v * day if k == "theta" else v / day for k, v in family.parameters.items()}
+        columns: dict[str, Any] = {"family": family.name, "label": _labels(family, unit)}
         columns |= {column: given.get(name, np.nan) for name, column in _PARAMETERS.items()}
-        seen = min(rows, max_rows) if max_rows and is_refitted(family) else rows
-        columns |= {"n_eff": family.n_eff(seen), "weight_lost": _weight_lost(family, seen, rows)}
+        columns["unit"] = "days" if unit is Unit.TIME else str(unit)
+        cap = max_rows if max_rows and is_refitted(family) else np.inf
+        columns["n_eff"], columns["weight_lost"] = _worth(family, ages, cap)
         described.append(dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True)))
     table = {
         name: np.concatenate([d[name] for d in described]).repeat(settings) for name in columns
@@ -57,9 +76,9 @@ def describe(
     return table
 
 
-def tabulate(columns: Mapping[str, np.ndarray]) -> Schemes:
+def tabulate(columns: Mapping[str, np.ndarray]) -> Records:
     fields = [(name, values.dtype) for name, values in columns.items()]
-    return np.rec.fromarrays(list(columns.values()), dtype=np.dtype(fields)).view(Schemes)
+    return np.rec.fromarrays(list(columns.values()), dtype=np.dtype(fields)).view(Records)
 
 
 def number(value: Any) -> str:
@@ -75,18 +94,26 @@ def aligned(rows: Iterable[list[str]]) -> str:
     return "\n".join(lines)
 
 
-def _labels(family: Family) -> list[str]:
+def _labels(family: Family, unit: Unit) -> list[str]:
     if not family.parameters:
         several = [f"{family.name} {i}" for i in range(len(family))]
         return ["full history"] if family.name == "expanding" else several
     name, values = next(iter(family.parameters.items()))
     prefix = {"size": "window", "half_life": "half-life"}.get(name, f"{family.name} {name}")
-    return ["full history" if value == np.inf else f"{prefix} {value:.10g}" for value in values]
+    return [
+        "full history" if value == np.inf else f"{prefix} {spelt(value, unit)}" for value in values
+    ]
 
 
-def _weight_lost(family: Family, seen: int, rows: int) -> Reals:
-    """The share of each scheme's weight that lies beyond the newest ``seen`` rows."""
-    if seen >= min(rows, family.reach):
-        return np.zeros(len(family))
-    size = np.abs(family(np.arange(min(rows, family.reach), dtype=float)))
-    return size[:, seen:].sum(axis=1) / size.sum(axis=1)
+def _worth(family: Family, ages: Ages, cap: float) -> tuple[Reals, Reals]:
+    """Each scheme's n_eff, and the share of its weight that lies at ages from ``cap`` on."""
+    if not ages.tied and family.unit is not Unit.TIME and cap >= ages.rows:
+        return family.n_eff(ages.rows), np.zeros(len(family))
+    sums = np.zeros((4, len(family)))
+    age, rows = np.unique(ages.of_longest(family.unit), return_counts=True)
+    for at in np.array_split(np.arange(len(age)), 1 + len(age) * len(family) // (1 << 20)):
+        weights, kept = family(age[at]), rows[at] * (age[at] < cap)
+        size = np.abs(weights)
+        sums += weights @ kept, weights**2 @ kept, size @ (rows[at] - kept), size @ rows[at]
+    with np.errstate(invalid="ignore"):
+        return sums[0] ** 2 / sums[1], np.nan_to_num(sums[2] / sums[3])

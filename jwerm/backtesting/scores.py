@@ -4,9 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals, is_complete
-from jwerm.backtesting.stream import Step
-from jwerm.features.screen import TRIAL
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals
+from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.stream import Step, Stream
+from jwerm.backtesting.timeline import unsorted
+from jwerm.durations import Unit
+from jwerm.features.data import Arrivals, Data
+from jwerm.ragged import Index
+from jwerm.selection.gain import Gain, gain
+
+# After the schemes' errors come these, and last the rows' weights.
+FORECAST, LAST_VALUE, CURRENT, WEIGHT = range(-4, 0)
+_MOST_BINS = 4096
 
 
 class Losses(NamedTuple):
@@ -15,73 +25,126 @@ class Losses(NamedTuple):
     rows: int
     forecast: float
     last_value: float
+    current: float
     schemes: Reals  # Of every scheme that is fitted, full history included.
 
 
-class Record(NamedTuple):
-    losses: Losses  # On all scored rows.
-    ordinary: Losses  # On those that no absurd cell touches.
-    no_fit: Integers  # Counts by scheme.
-    shrunk: Integers
-    incomplete: Integers  # Lists of rows.
-    set_aside: Integers
-    clipped: Integers
+class Gains(NamedTuple):
+    """What the forecast gained, on the ordinary rows."""
+
+    baseline: Gain
+    remembering: Gain  # Over the best of the schemes that forget nothing.
+    current: Gain
+
+    @property
+    def forgetting_helps(self) -> bool:
+        return self.baseline.is_supported and self.remembering.is_supported
+
+
+class Course:
+    """Some losses through time, summed in runs of steps so that their memory is bounded."""
+
+    def __init__(self, steps: Integers, columns: int, delay: Reals) -> None:
+        self._width = np.maximum(-(-steps // _MOST_BINS), 1)
+        self._bins, self._delay = -(-steps // self._width), np.broadcast_to(delay, steps.shape)
+        self._sums = np.zeros((columns + 2, self._bins.sum()))
+
+    def add(self, groups: Integers, steps: Integers, columns: Reals) -> None:
+        """The columns are the forecast's loss, the current setting's, those of the schemes that
+        forget nothing, the squared target and the weight."""
+        bins = ragged.starts(self._bins)[groups] + steps // self._width[groups]
+        first = bins.min()
+        for sums, values in zip(self._sums, columns, strict=True):
+            found = np.bincount(bins - first, values)
+            sums[first : first + len(found)] += found
+
+    def gains(self, group: int) -> Gains:
+        sums = self._sums[:, ragged.starts(self._bins)[group] :][:, : self._bins[group]]
+        own, current, *remembering, targets, _ = sums[:, sums[-1] > 0]
+        overlap = (self._delay[group] - 1) / self._width[group]
+        others = remembering[0], min(remembering, key=np.sum), current
+        return Gains._make(gain(own, other, overlap, 1e-26 * targets.sum()) for other in others)
 
 
 class Scores:
-    """A row is scored if it has a forecast and a target. Targets count as given, absurd or not.
+    """A row is scored if it has a forecast, a target and a weight. Targets count as given.
 
     One absurd row can outweigh all the others, so those that it touches are also totalled apart.
-    Errors wait here until the screen can no longer set their rows aside.
+
+    Args:
+        set_aside: The rows with an absurd cell, by their numbers in the sweep.
     """
 
-    def __init__(self, schemes: int, baseline: int, delay: int) -> None:
-        self._baseline, self._delay = baseline, delay
-        self._no_fit, self._shrunk = np.zeros(schemes, np.int64), np.zeros(schemes, np.int64)
-        self._incomplete: list[Integers] = []
-        self._clipped: list[Integers] = []
-        # The last row counts, and the two before it are for the forecast and the last value.
-        self._ordinary, self._absurd = np.zeros((2, schemes + 3))
-        self._waiting, self._settled = np.empty((schemes + 3, 0)), 0
+    def __init__(self, data: Data, stream: Stream, set_aside: Integers) -> None:
+        recipe, series, schemes = stream.recipe, data.schema.count, stream.sweep.schemes
+        self._baseline, self._set_aside, self._rows = recipe.baseline, set_aside, 0
+        self._echoes = np.empty(0)
+        self._tested = [FORECAST, CURRENT, *recipe.remembering]
+        self.no_fit, self.shrunk = np.zeros((2, schemes), np.int64)
+        self._totals = np.zeros(
+            (2, series, schemes + 4)
+        )  # Of the ordinary rows, and of the others.
+        self._counts = np.zeros((2, series), np.int64)
 
-    def add(self, start: int, rows: Reals, step: Step) -> None:
-        self._incomplete.append(start + np.flatnonzero(~is_complete(rows)))
-        self._clipped.append(start + np.flatnonzero(step.clipped))
-        target, held = rows[:, -1], self._waiting.shape[1]
-        scored = ~np.isnan(step.forecast - target)
-        waiting = np.empty((len(self._waiting), held + len(rows)))
-        waiting[:, :held], errors = self._waiting, waiting[:, held:]
-        np.subtract(step.answers.predictions, target, out=errors[:-3])
-        errors[-3:] = step.forecast - target, step.last_value - target, scored
-        errors[:, ~scored] = 0
-        for scheme in np.flatnonzero(np.isnan(errors[:-3].sum(axis=1))):
-            missing = np.isnan(errors[scheme])
-            errors[scheme, missing] = errors[self._baseline, missing]
-            self._no_fit[scheme] += missing.sum()
-        if step.answers.shrunk.any():
-            self._shrunk += step.answers.shrunk[:, scored].sum(axis=1)
-        self._waiting = waiting
-        self._settle(waiting.shape[1] - self._delay - TRIAL, step.set_aside)
+        own, delay = Ages(data, whole=False), stream.timeline.delay
+        steps = np.ceil(delay.value / own.per_step(delay.unit))
+        self._steps = self._dates = None  # Each row's step in its series, and in the whole panel.
+        self._own = self._whole = Course(own.steps, len(self._tested), steps)
+        if data.time is not None or series > 1:
+            self._steps = unsorted(own.clock(Unit.STEPS), own.order)
+        if series > 1 and self._steps is not None:
+            self._dates = self._steps if data.time is None else np.unique_inverse(data.time)[1]
+            self._whole = Course(self._dates.max(keepdims=True) + 1, len(self._tested), steps)
 
-    def close(self, set_aside: Integers) -> Record:
-        self._settle(self._waiting.shape[1], set_aside)
-        losses = _losses(self._ordinary + self._absurd)
-        ordinary = _losses(self._ordinary) if self._ordinary[-1] else losses
-        incomplete, clipped = np.concatenate(self._incomplete), np.concatenate(self._clipped)
-        set_aside = np.setdiff1d(set_aside, incomplete)
-        return Record(losses, ordinary, self._no_fit, self._shrunk, incomplete, set_aside, clipped)
+    def add(self, at: Index, rows: Arrivals, step: Step, current: Reals | None) -> None:
+        target, answers = rows.values[:, -1], step.answers
+        number, self._rows = self._rows + np.arange(len(target)), self._rows + len(target)
+        scored = ~np.isnan(step.forecast - target) & (rows.score_weights > 0)
+        squares = np.empty((len(answers.predictions) + 4, len(target)))
+        np.subtract(answers.predictions, target, out=squares[:FORECAST])
+        others = step.forecast, step.last_value[:, 0], step.forecast if current is None else current
+        squares[FORECAST:WEIGHT], squares[WEIGHT] = np.subtract(others, target), 1
+        squares[:, ~scored] = 0
+        for column in np.flatnonzero(np.isnan(squares.sum(axis=1))):
+            missing = np.isnan(squares[column])
+            squares[column, missing] = squares[self._baseline, missing]
+            self.no_fit[column : column + 1] += missing.sum()
+        if answers.shrunk.any():
+            self.shrunk += answers.shrunk[:, scored].sum(axis=1)
+        np.square(squares, out=squares)
+        if (rows.score_weights != 1).any():
+            squares *= rows.score_weights
 
-    def _settle(self, count: int, set_aside: Integers) -> None:
-        errors, self._waiting = np.split(self._waiting, [max(count, 0)], axis=1)
         # An absurd target comes back as the last value, once the delay is over.
-        touched = np.union1d(set_aside, set_aside + self._delay) - self._settled
-        touched = touched[(touched >= 0) & (touched < errors.shape[1])]
-        self._absurd += np.square(errors[:, touched]).sum(axis=1)
-        errors[:, touched] = 0
-        self._ordinary += np.einsum("gi,gi->g", errors, errors)
-        self._settled += errors.shape[1]
+        touched, series = np.isin(number, self._set_aside), len(self._counts[0])
+        self._echoes = np.append(self._echoes, (step.step * series + rows.series)[touched])
+        touched |= np.isin(step.last_value[:, 1] * series + rows.series, self._echoes)
+        np.add.at(self._totals[1], rows.series[touched], squares[:, touched].T)
+        squares[:, touched] = 0
+        for counts, flags in zip(self._counts, (~touched, touched), strict=True):
+            counts += np.bincount(rows.series[flags & scored], minlength=series)
+        order, counts = ragged.grouped(rows.series, series)
+        starts = ragged.starts(counts)[counts > 0]
+        self._totals[0, counts > 0] += np.add.reduceat(ragged.take(squares, order, 1), starts, 1).T
 
+        weight = squares[WEIGHT]
+        columns = np.vstack([squares[self._tested], weight * np.nan_to_num(target) ** 2, weight])
+        self._own.add(rows.series, number if self._steps is None else self._steps[at], columns)
+        if self._dates is not None:
+            self._whole.add(0 * rows.series, self._dates[at], columns)
 
-def _losses(totals: Reals) -> Losses:
-    means = totals / max(totals[-1], 1)
-    return Losses(int(totals[-1]), float(means[-3]), float(means[-2]), means[:-3])
+    @property
+    def scored_rows(self) -> Integers:
+        return self._counts.sum(axis=0)
+
+    def losses(self, series: int | None = None, ordinary: bool = False) -> Losses:
+        """Of one series or of all. If none of the rows is ordinary, all stand in."""
+        which = slice(None) if series is None else slice(series, series + 1)
+        kinds = slice(1 if ordinary and self._counts[0, which].any() else 2)
+        totals = self._totals[kinds, which].sum(axis=(0, 1))
+        means = totals / (totals[WEIGHT] or np.nan)
+        rows = int(self._counts[kinds, which].sum())
+        return Losses(rows, *map(float, means[FORECAST:WEIGHT]), means[:FORECAST])
+
+    def gains(self, series: int | None = None) -> Gains:
+        return self._whole.gains(0) if series is None else self._own.gains(series)

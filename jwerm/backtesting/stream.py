@@ -1,80 +1,217 @@
-"""The one sweep behind a backtest: rows in, forecasts out, in bounded memory."""
+"""The one sweep behind a backtest and a forecaster: rows in, forecasts out, in bounded memory."""
 
 from collections.abc import Collection
-from copy import deepcopy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jwerm import engines, ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
-from jwerm.backtesting.history import LastValue, WarmUp
-from jwerm.backtesting.mixes import DefaultMix, GridMix, Queries
+from jwerm.backtesting import online
+from jwerm.backtesting.history import WarmUp, last_value, newest
+from jwerm.backtesting.online import NO_SETBACKS, Online
+from jwerm.backtesting.options import require_clock
 from jwerm.backtesting.recipe import Recipe
-from jwerm.backtesting.timeline import Timeline
+from jwerm.backtesting.screened import Guard, Judged, without_weightless
+from jwerm.backtesting.timeline import Entries, Moment, Timeline, Turn, View
+from jwerm.backtesting.tuning import Tuner, Tuning
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
-from jwerm.models import LinearSweep
+from jwerm.features.data import Arrivals, Schema
+from jwerm.features.screen import Screening
+from jwerm.models import LinearSweep, SweepState
+from jwerm.ragged import Ragged
+from jwerm.selection.gradient import Gradient
+from jwerm.selection.intervals import Intervals
+from jwerm.selection.leader import Leader
+from jwerm.selection.mix import Mix, tamed
+
+
+class State(NamedTuple):
+    """All that a stream has learnt. Saved files name its arrays by these fields."""
+
+    moment: Moment
+    warm_up: WarmUp
+    last_value: Reals  # Each series' newest known target, and its step.
+    fits: SweepState
+    guard: Guard | None
+    tuning: Tuning | None
+    choice: Online | None
+    intervals: Online | None
 
 
 class Step(NamedTuple):
-    """What was predicted for a block of rows; see ``Mixed``."""
+    """What was predicted for a block of rows, in their order."""
 
     forecast: Reals
+    half_widths: Reals  # (rows, levels)
+    chosen: Reals | None  # The leader's place, or the tuned half-life.
+    answers: Answers  # Of every scheme that is fitted, full history included.
+    clipped: Flags  # Predicted from a feature that was pulled in to its fence.
+    last_value: Reals  # (rows, 2), as in the state.
+    step: Integers  # On the timeline.
+
+
+class _Fitted(NamedTuple):
+    """What the fits hand on about the new rows."""
+
     answers: Answers
-    clipped: Flags
-    last_value: Reals
-    set_aside: Integers  # In the whole history so far.
+    voided: Flags  # In the warm-up, or short of a feature.
+    half_lives: Reals | None
+    judged: Judged | None = None
 
 
 class Stream:
-    """Forecasts each row as it arrives, and learns from it once its target is known."""
+    """Forecasts each row as it arrives, and learns from it once its target is known.
 
-    def __init__(self, recipe: Recipe, timeline: Timeline, features: int, engine: Engine) -> None:
-        self.recipe, self.timeline, self.engine = recipe, timeline, engine
-        sweep = LinearSweep(
+    It holds only the settings. Its methods take a state and return the next, changing nothing.
+    """
+
+    def __init__(self, recipe: Recipe, timeline: Timeline, schema: Schema, engine: Engine) -> None:
+        require_clock(schema, recipe.counts_time or timeline.counts_time)
+        self.recipe, self.timeline, self.engine, self._schema = recipe, timeline, engine, schema
+        self.sweep = LinearSweep(
             recipe.fitted_weights,
             recipe.penalties,
             recipe.intercept,
-            features,
+            schema.width,
             engine,
-            recipe.max_rows,
+            per_second=schema.per_second,
+            max_rows=recipe.max_rows,
+            weighted=True,
+            one_design=schema.many_targets,
+            paced=recipe.tuned,
         )
-        self.mix = (
-            DefaultMix(sweep, recipe.baseline)
-            if recipe.is_default
-            else GridMix(sweep, recipe.schemes, recipe.baseline)
+        self._baseline = recipe.baseline
+        experts = max(recipe.schemes, self._baseline + 1)
+        self.rule: Mix | Leader | None = None
+        self._tuner: Tuner | None = None
+        if isinstance(recipe.select, Gradient) and recipe.tuned:
+            self._tuner = Tuner(recipe.select, recipe.tuned[1], recipe, timeline, schema)
+        elif recipe.select == "leader":
+            self.rule = Leader(experts, self._baseline, recipe.preference)
+        else:
+            self.rule = Mix(experts + recipe.is_default, self._baseline, engine)
+        self._intervals = Intervals(recipe.levels) if recipe.levels else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another processor may lack this one's instruction set.
+        return _rebuilt, (self.recipe, self.timeline, self._schema, self.engine.name)
+
+    def start(self, series: int, whole: int = 1) -> State:
+        """Before any rows. With ``whole`` at 0, only the parts that each series has to itself."""
+        moment = self.timeline.start(self._schema.width, series, whole)
+        models, memories = (
+            whole if one else series for one in (self.timeline.pooled, self.timeline.shared)
         )
-        self.rows = 0
-        self._warm_up, self._last_value = WarmUp(), LastValue()
-        self._waiting = np.empty((0, features + 1))  # Rows whose targets are not yet known.
+        fits, nothing = self.sweep.start(models), np.full((series, 2), np.nan)
+        guard = Guard(Screening.start(moment.waiting, models), fits, nothing)
+        return State(
+            moment,
+            WarmUp.start(self._schema.width, models),
+            nothing,
+            fits,
+            guard if self.recipe.is_default else None,
+            self._tuner.start(moment.waiting, models, memories) if self._tuner else None,
+            Online.start(self.rule, memories) if self.rule else None,
+            Online.start(self._intervals, series) if self._intervals else None,
+        )
 
-    @property
-    def set_aside(self) -> Integers:
-        """The rows with an absurd cell, those still within the delay included."""
-        return self.mix.set_aside_after(self._waiting)
+    def grown(self, state: State, series: int) -> State:
+        """With room for so many series."""
+        more = series - len(state.last_value)
+        return ragged.concatenate(state, self.start(more, whole=0)) if more else state
 
-    def advance(self, rows: Reals, keep: Collection[str] = ()) -> Step:
-        """Take the next rows of (features, target)."""
-        self._waiting = np.vstack([self._waiting, rows])
-        self.rows += len(rows)
-        return self._step(rows[:, :-1], np.arange(self.rows - len(rows), self.rows), keep)
+    def advance(
+        self, state: State, rows: Arrivals, keep: Collection[str] = (), entering: bool = True
+    ) -> tuple[State, Step]:
+        """Take the next rows. Those that are not ``entering`` are only predicted."""
+        moment, turn = self.timeline.advance(state.moment, rows, self._schema, entering)
+        last_values, latest = last_value(state.last_value, turn, turn.table.values[:, -1])
+        state, fitted = self._fit(state._replace(moment=moment, last_value=last_values), turn, keep)
+        state, forecast, chosen = self._choose(state, turn, fitted)
+        state, half_widths = self._bound(state, turn, forecast)
+        clipped = ~fitted.voided & (fitted.judged is not None and fitted.judged.clipped)
+        return state, Step(
+            forecast,
+            half_widths,
+            chosen,
+            fitted.answers,
+            clipped,
+            latest,
+            turn.new.step,
+        )
 
-    def forecast(self, features: Reals) -> tuple[Reals, Flags]:
-        """What would be predicted for these rows if they came next, and which were clipped."""
-        forecast, clipped = np.empty(len(features)), np.empty(len(features), bool)
-        rows, size = self.rows + np.arange(len(features)), self.mix.sweep.block_size()
-        for at in (slice(start, start + size) for start in range(0, len(rows), size)):
-            step = deepcopy(self)._step(features[at], rows[at], ())
-            forecast[at], clipped[at] = step.forecast, step.clipped
-        return forecast, clipped
+    def _fit(self, state: State, turn: Turn, keep: Collection[str]) -> tuple[State, _Fitted]:
+        view = turn.by_model
+        lessons, queries = without_weightless(view.learnt(turn.table)), view.queries()
+        warm_up = state.warm_up.after(Ragged(lessons.rows.values, lessons.counts), view.passed)
+        voided = (queries.known < warm_up.rows[view.owners]) | ~is_complete(queries.features)
+        state, voided = state._replace(warm_up=warm_up), view.unsorted(voided)
 
-    def _step(self, features: Reals, rows: Integers, keep: Collection[str]) -> Step:
-        known = np.minimum(self.timeline.known(rows), self.rows)
-        fitted = np.minimum(self.timeline.fitted(rows), self.rows)
-        before = self.rows - len(self._waiting)
-        new, self._waiting = np.split(self._waiting, [known[-1] - before])
-        self._warm_up.watch(new)
-        voided = (fitted < self._warm_up.rows) | ~is_complete(features)
-        last_value = self._last_value.after(new[:, -1])[known - before]
-        mixed = self.mix.advance(new, Queries(features, known, fitted, voided), keep)
-        return Step(*mixed, last_value, self.mix.set_aside)
+        if state.guard is None:
+            state, pace, half_lives = self._tune(state, view, lessons, view.known)
+            rows, counts = lessons
+            fits = self.sweep.append(state.fits, rows.values, rows.weights, rows.time, counts, pace)
+            wanted = {*keep, "leverage"} if isinstance(self.rule, Mix) else keep
+            fits, answers = self.sweep.advance(fits, queries, view.fitted, wanted)
+            fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives)
+            return state._replace(fits=fits), fitted
+
+        judged = Judged(self.engine, state.guard, turn, lessons, queries)
+        state, pace, half_lives = self._tune(state, view, judged.lessons, judged.after)
+        fits, guard, answers = judged.fit(self.sweep, state.fits, pace, keep)
+        fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, judged)
+        return state._replace(fits=fits, guard=guard), fitted
+
+    def _tune(
+        self, state: State, view: View, lessons: Ragged[Entries], known: Integers
+    ) -> tuple[State, Reals, Reals | None]:
+        """The rate of decay that each lesson applies, and the half-life behind each forecast."""
+        if self._tuner is None or state.tuning is None:
+            return state, np.zeros(lessons.counts.sum()), None
+        tuning, applied = self._tuner.advance(state.tuning, lessons)
+        before = np.broadcast_to(np.exp(state.tuning.log_half_life), lessons.counts.shape)
+        latest = newest(before, Ragged(applied, lessons.counts), applied > 0, known, view.owners)[1]
+        return state._replace(tuning=tuning), np.log(2) / applied, view.unsorted(latest)
+
+    def _choose(
+        self, state: State, turn: Turn, fitted: _Fitted
+    ) -> tuple[State, Reals, Reals | None]:
+        predictions, judged, rule = fitted.answers.predictions, fitted.judged, self.rule
+        baseline = np.where(fitted.voided, np.nan, predictions[self._baseline])
+        if rule is None or state.choice is None:
+            tuned = np.where(fitted.voided | np.isnan(predictions[-1]), baseline, predictions[-1])
+            return state, tuned, fitted.half_lives
+
+        if isinstance(rule, Leader):
+            experts = predictions[: rule.experts].copy()
+        elif judged is None:
+            leverage = np.asarray(fitted.answers.leverage)[: rule.experts]
+            experts = tamed(predictions[: rule.experts], leverage, baseline)
+        else:
+            experts = np.vstack([self.engine.fence(predictions), judged.last_value])
+        experts[self._baseline, fitted.voided] = np.nan
+        targets = turn.table.values[:, -1] if judged is None else judged.targets
+        setbacks = NO_SETBACKS if judged is None else judged.setbacks
+        choice, issued = online.advance(
+            rule, state.choice, turn, turn.by_memory, experts, targets, setbacks
+        )
+        chosen = issued[:, 0] if isinstance(rule, Leader) else None
+        return state._replace(choice=choice), issued[:, -1], chosen
+
+    def _bound(self, state: State, turn: Turn, forecast: Reals) -> tuple[State, Reals]:
+        if self._intervals is None or state.intervals is None:
+            return state, np.empty((len(forecast), 0))
+        # How many of its series' rows, itself included, await their targets as a row is forecast.
+        view = turn.by_series
+        in_flight = view.unsorted(ragged.counted_from(view.waiting + 1, view.new) - view.known)
+        inputs, targets = np.stack([forecast, in_flight]), turn.table.values[:, -1]
+        intervals, widths = online.advance(
+            self._intervals, state.intervals, turn, view, inputs, targets
+        )
+        return state._replace(intervals=intervals), widths
+
+
+def _rebuilt(recipe: Recipe, timeline: Timeline, schema: Schema, engine: str) -> Stream:
+    return Stream(recipe, timeline, schema, engines.choose("xla" if engine == "xla" else "auto"))

@@ -2,90 +2,128 @@
 
 import textwrap
 from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.backtesting.schemes import Schemes, aligned, number
-from jwerm.backtesting.scores import Record
+from jwerm.backtesting.recipe import Recipe
+from jwerm.backtesting.schemes import Records, aligned, number
+from jwerm.backtesting.scores import Gains, Losses
+from jwerm.backtesting.timeline import Timeline
+from jwerm.durations import roughly
+from jwerm.features.data import Schema
+from jwerm.selection.gain import Gain
 
-LEAST_GAIN = 0.01
-"""A smaller gain is not put down to forgetting."""
+NOTABLE = 0.01
+"""A smaller gain is not worth a remark."""
 
 
 @dataclass(frozen=True)
 class Findings:
-    rows: int
-    features: int
-    timeline: str
+    recipe: Recipe
+    timeline: Timeline
+    schema: Schema
     engine: str
-    record: Record
-    baseline: int  # Full history's place among the losses.
-    schemes: Schemes
-    half_lives: Reals  # Each scheme's, or its equivalent.
-    half_life: float  # The mix's.
+    rows: int
+    steps: int  # Distinct times in the longest history,
+    tied: bool  # and whether some of its rows share one.
+    losses: Losses  # On all scored rows.
+    ordinary: Losses  # On those that no absurd cell touches.
+    gains: Gains
+    current: str | None
+    coverage: dict[float, float]
+    schemes: Records
+    by_series: Records | None
+    half_life: float
+    half_life_duration: timedelta | None
     last_value_share: float
+    incomplete: int
+    set_aside: int
+    clipped: int
 
     @property
-    def to_beat(self) -> float:
-        """The loss below which a gain is put down to forgetting, and not to a penalty."""
-        grid, added = np.split(self.record.ordinary.schemes, [len(self.schemes)])
-        return (1 - LEAST_GAIN) * np.append(grid[self.half_lives == np.inf], added).min()
-
-    @property
-    def forgetting_helps(self) -> bool:
-        return bool(self.record.ordinary.forecast < self.to_beat)
+    def chooser(self) -> tuple[str, str]:
+        """What made the forecast, and how."""
+        names = {"mix": ("the mix", "mixed online"), "leader": ("the leader", "by the leader")}
+        return names.get(str(self.recipe.select), ("the tuned fit", "tuned online"))
 
 
 def verdict(found: Findings) -> str:
-    paragraphs = [" ".join(_advice(found)), *_cautions(found)]
-    opening, *cautions = (textwrap.fill(text, 88, break_on_hyphens=False) for text in paragraphs)
     scope = (
-        f"Scored on {found.record.losses.rows:,} of {_counted(found.rows, 'row')} "
-        f"{found.timeline}: {_counted(found.features, 'feature')}, "
+        f"Scored on {found.losses.rows:,} of {_counted(found.rows, 'row')} "
+        f"{found.timeline}: {_counted(found.schema.width, 'feature')}, "
         f"{_counted(len(found.schemes), 'scheme')}, {found.engine} engine."
     )
-    return "\n".join([opening, "", _table(found), "", scope, *cautions])
+    paragraphs = [" ".join(_advice(found)), *_panel(found), *_coverage(found), *_cautions(found)]
+    opening, *notes = (textwrap.fill(text, 88, break_on_hyphens=False) for text in paragraphs)
+    return "\n".join([opening, "", _table(found), "", scope, *notes])
 
 
 def _advice(found: Findings) -> list[str]:
-    losses = found.record.ordinary
-    full_history = losses.schemes[found.baseline]
+    losses, gains = found.ordinary, found.gains
+    full_history = losses.schemes[found.recipe.baseline]
     full = _compared(losses.forecast, full_history, "full history", " squared error")
     last = _compared(losses.forecast, losses.last_value, "repeating the last value", "")
-    where = " on ordinary rows" * (losses.rows < found.record.losses.rows)
+    where = " on ordinary rows" * (losses.rows < found.losses.rows)
     sentences = [
         _memory(found),
         f"The forecast, chosen online with no look-ahead, had {full} and {last}{where}.",
+        f"At 95% confidence, the gain over full history {_range(gains.baseline)}.",
     ]
+    if found.current:
+        mine = _compared(losses.forecast, losses.current, f"your {found.current}", " squared error")
+        advice = (
+            "" if gains.current.is_supported else ", so the data do not show that a switch pays"
+        )
+        sentences.append(f"It had {mine}; that gain {_range(gains.current)}{advice}.")
     if found.last_value_share >= 0.005:
         sentences.append(f"The last value is {found.last_value_share:.0%} of the latest forecast.")
-    if found.forgetting_helps:
+    if gains.forgetting_helps:
         sentences.append(_single_fit(found))
-    elif losses.forecast < (1 - LEAST_GAIN) * full_history:
+    elif gains.baseline.is_supported and gains.remembering.estimate < gains.baseline.estimate / 2:
         sentences.append("That gain came from the choice of penalty, not from forgetting.")
     return sentences
 
 
 def _memory(found: Findings) -> str:
-    if not found.forgetting_helps:
+    gains, chooser = found.gains, found.chooser[0]
+    if not gains.forgetting_helps:
+        if gains.remembering.estimate >= NOTABLE:
+            return "The data do not show that forgetting helps: what it gained may be chance."
         return "Forgetting does not help here: remember everything."
-    if found.half_life >= found.rows:
-        return "Forgetting has helped at times, but at present the mix remembers everything."
-    rows = f"{found.half_life:,.0f}" if found.half_life >= 10 else f"{found.half_life:.2g}"
-    worth = min(1 / np.tanh(np.log(2) / 2 / max(found.half_life, 1e-3)), found.rows)
+    if found.schema.count > 1 and not found.timeline.shared:
+        chooser = f"in the median series {chooser}"
+    if found.half_life >= found.steps:
+        return f"Forgetting has helped at times, but at present {chooser} remembers everything."
+    length = f"{found.half_life:,.0f}" if found.half_life >= 10 else f"{found.half_life:.2g}"
+    length += f" {'time step' if found.tied else 'row'}{'s' * (length != '1')}"
+    if found.half_life_duration is not None:
+        length += f" ({roughly(found.half_life_duration.total_seconds())})"
+    worth = min(1 / np.tanh(np.log(2) / 2 / max(found.half_life, 1e-3)), found.steps)
     return (
-        f"Forgetting helps: the mix has a half-life of about {rows} row{'s' * (rows != '1')}, "
+        f"Forgetting helps: {chooser} has a half-life of about {length}, "
         f"and so remembers as much as a window of {worth:,.0f}."
     )
 
 
 def _single_fit(found: Findings) -> str:
     """The mix's half-life may work only with a penalty or beside others, so name a whole scheme."""
-    losses = found.record.ordinary.schemes[: len(found.schemes)]
-    if not losses.min() < found.to_beat:
-        return "The gain needs the mix: no single scheme beat full history by 1%."
+    every = found.ordinary.schemes
+    losses = every[: len(found.schemes)]
+    if not losses.min() < (1 - NOTABLE) * every[found.recipe.remembering].min():
+        return "No single scheme of the grid beat full history by 1%."
     return f"For a single fit, the best in hindsight was {found.schemes.label[losses.argmin()]}."
+
+
+def _range(gain: Gain) -> str:
+    if gain.low == -np.inf:
+        return "cannot be bounded" if gain.high > 0 else "is a loss"
+    return f"is {_percent(gain.low)} to {_percent(gain.high)}"
+
+
+def _percent(share: float) -> str:
+    digits = 0 if 0.1 <= abs(share) < 0.99 or share <= -0.1 else 1
+    return f"{round(100 * share, digits) + 0:,.{digits}f}%"
 
 
 def _compared(loss: float, other: float, name: str, what: str) -> str:
@@ -95,36 +133,57 @@ def _compared(loss: float, other: float, name: str, what: str) -> str:
         return f"more{what} than {name}"
     if loss > 3 * other:
         return f"{number(loss / other)} times as much{what} as {name}"
-    change = 100 * abs(loss / other - 1)
-    amount = f"{change:.0f}%" if 10 <= change < 99 else f"{change:.1f}%"
-    if loss < 0.001 * other:
-        amount = "over 99.9%"
+    amount = "over 99.9%" if loss < 0.001 * other else _percent(abs(loss / other - 1))
     return f"{amount} {'less' if loss < other else 'more'}{what} than {name}"
 
 
 def _table(found: Findings) -> str:
-    losses, ordinary = found.record.losses, found.record.ordinary
+    losses, ordinary = found.losses, found.ordinary
     best = ordinary.schemes[: len(found.schemes)].argmin()
-    columns = [["", "forecast, mixed online", "full history", "last value", "best in hindsight"]]
+    mine = slice(None if found.current else -1)
+    names = f"forecast, {found.chooser[1]}", "full history", "last value", "best in hindsight"
+    columns = [["", *names, "your setting"][mine]]
     for title, of in [("mean squared error", losses), ("on ordinary rows", ordinary)]:
-        values = of.forecast, of.schemes[found.baseline], of.last_value, of.schemes[best]
-        columns.append([title, *map(number, values)])
+        full_history = of.schemes[found.recipe.baseline]
+        values = of.forecast, full_history, of.last_value, of.schemes[best], of.current
+        columns.append([title, *map(number, values[mine])])
     shown = columns if ordinary.rows < losses.rows else columns[:2]
     return textwrap.indent(aligned(map(list, zip(*shown, strict=True))), "  ")
 
 
+def _panel(found: Findings) -> list[str]:
+    if (table := found.by_series) is None:
+        return []
+    kind = "targets" if found.schema.many_targets else "series"
+    model = "one pooled model" if found.timeline.pooled else "a model each"
+    memory = "one shared memory" if found.timeline.shared else "a memory each"
+    text = (
+        f"{len(table):,} {kind}, with {model} and {memory}. Judged one by one, "
+        f"{np.count_nonzero(table.forgetting_helps):,} show a gain from forgetting; see by_series."
+    )
+    short = np.count_nonzero(table.scored_rows == 0)
+    return [text + f" Too short to be scored: {short:,}." * bool(short)]
+
+
+def _coverage(found: Findings) -> list[str]:
+    held = [
+        f"{share:.1%} at level {level:g}" for level, share in found.coverage.items() if share >= 0
+    ]
+    return [f"The intervals held the target in {', '.join(held)}."] * bool(held)
+
+
 def _cautions(found: Findings) -> list[str]:
-    schemes, record, cautions = found.schemes, found.record, []
+    schemes, cautions = found.schemes, []
     for rows, caution in (
-        (record.incomplete, "Not learnt from or scored: {} with a missing value."),
+        (found.incomplete, "Not learnt from or scored: {} with a missing value."),
         (
-            record.set_aside,
+            found.set_aside,
             "Not ordinary, so not learnt from: {} with a value far outside the past.",
         ),
-        (record.clipped, "Predicted from a clipped feature: {}."),
+        (found.clipped, "Predicted from a clipped feature: {}."),
     ):
-        if len(rows):
-            cautions.append(caution.format(_counted(len(rows), "row")))
+        if rows:
+            cautions.append(caution.format(_counted(rows, "row")))
     if unfitted := int(np.count_nonzero(schemes.no_fit)):
         cautions.append(
             f"{_counted(unfitted, 'scheme')} had no fit at some rows, where full history's "

@@ -3,15 +3,20 @@
 A sweep takes two sequences: rows to learn from, and queries to answer. ``known[q]`` says how many
 rows the answer to query ``q`` may use, and never decreases. Delays and refit cadences are nothing
 more than choices of ``known``, so no engine has to know about either.
+
+Every call serves a whole panel. Rows lie series after series, and states have the series first.
+Both engines lay their states out alike, so either can go on where the other stopped.
 """
 
+import math
 from collections.abc import Collection
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from jwerm.arrays import Array, Flags, Integers, Reals
+from jwerm.engines.states import Factor, moments_size
 
 
 class Memory(IntEnum):
@@ -33,7 +38,7 @@ class Solver(IntEnum):
 class Settings(NamedTuple):
     """One value a scheme in each field."""
 
-    memory: Array  # Decay a row, or window size (ascending).
+    memory: Array  # Rate of decay, or window size (ascending).
     tilt: Array  # Signed weights are the first moments minus `tilt` times the second.
     ridge: Array
     anchor: Array
@@ -49,15 +54,42 @@ class Batch(NamedTuple):
     settings: Settings
 
 
-class Block(NamedTuple):
-    """A stretch of the sweep."""
+class Spans(NamedTuple):
+    """Where each series lies in a block."""
 
-    rows: Reals  # (rows, features + 1), target last, all finite.
+    row: Integers
+    rows: Integers
+    query: Integers
+    queries: Integers
+    first_row: Integers  # Where its first row stands in its whole history.
+
+
+class Block(NamedTuple):
+    """A stretch of the sweep. Rows and queries outside the spans are passed over."""
+
+    spans: Spans
+    rows: Reals  # (rows, features + 1), target last. All finite, except for the screen.
     weights: Reals  # (rows,), zero for a missing row.
     queries: Reals  # (queries, features); NaN gives NaN.
-    known: Integers  # (queries,), counted from rows[0].
-    first_row: int = 0  # Where rows[0] stands in the whole history.
-    query_is_next_row: bool = False  # Query q has the features of rows[known[q]].
+    known: Integers  # (queries,), counted from the series' first row in the block.
+    gaps: Reals | None = None  # For a decay: how much older each row makes the past, if not by 1.
+    clock: Integers | None = None  # For the others: ages are its differences, if not the rows'.
+    query_is_next_row: bool = False  # Query q has the features of row known[q].
+    one_design: bool = False  # Series that differ only in their targets may share a factorisation.
+    design: Reals | None = None  # If given, rows and queries hold a place in it for their features.
+
+    @property
+    def features(self) -> int:
+        return (self.queries if self.design is None else self.design).shape[1]
+
+    def expanded(self) -> "Block":
+        """With the features themselves."""
+        if self.design is None:
+            return self
+        rows, queries = (
+            self.design[cells[:, 0].astype(int)] for cells in (self.rows, self.queries)
+        )
+        return self._replace(rows=np.c_[rows, self.rows[:, 1]], queries=queries, design=None)
 
 
 class Answers(NamedTuple):
@@ -67,19 +99,31 @@ class Answers(NamedTuple):
     shrunk: Flags  # (schemes, queries): the query lay outside the span of the rows.
     leverage: Reals | None  # (schemes, queries)
     coefficients: Reals | None  # (schemes, queries, 1 + features)
+    factors: Reals | None  # (schemes, queries, cells) of plain least squares; see `Factor`.
 
     @staticmethod
-    def room(name: str, schemes: int, queries: int, features: int) -> np.ndarray:
-        """One output, not yet filled."""
-        shape = (schemes, queries, 1 + features) if name == "coefficients" else (schemes, queries)
-        return np.empty(shape, dtype=bool if name == "shrunk" else float)
+    def cells(name: str, features: int, intercept: bool = True) -> tuple[int, ...]:
+        """The shape of one fit's part of an output."""
+        widths = {"coefficients": 1 + features, "factors": Factor.size(features + intercept)}
+        return (widths[name],) if name in widths else ()
 
     @classmethod
-    def blank(cls, schemes: int, queries: int, features: int, keep: Collection[str]) -> "Answers":
+    def blank(
+        cls,
+        schemes: int,
+        queries: int,
+        features: int,
+        keep: Collection[str],
+        intercept: bool = True,
+    ) -> "Answers":
         """Room for the predictions, their flags and whatever else is to be kept."""
-        wanted = {"predictions", "shrunk", *keep}
         return cls._make(
-            cls.room(name, schemes, queries, features) if name in wanted else None
+            np.empty(
+                (schemes, queries, *cls.cells(name, features, intercept)),
+                bool if name == "shrunk" else float,
+            )
+            if name in ("predictions", "shrunk", *keep)
+            else None
             for name in cls._fields
         )
 
@@ -87,33 +131,56 @@ class Answers(NamedTuple):
         """A view of some of the queries."""
         return self._make(None if values is None else values[:, queries] for values in self)
 
+    def put(self, part: "Answers", schemes: Any = slice(None), queries: Any = slice(None)) -> None:
+        """Fill in some of the schemes, or some of the queries."""
+        for whole, values in zip(self, part, strict=True):
+            if whole is not None:
+                whole[schemes, queries] = values
+
     def rows_first(self) -> "Answers":
         """A view with the axes in the order that users see: queries, then schemes."""
         return self._make(None if values is None else values.swapaxes(0, 1) for values in self)
 
 
-INNER_MIXERS = 4
+class Rulings(NamedTuple):
+    """What the screen makes of each row."""
+
+    aside: Flags  # It is not to be learnt from.
+    believed: Flags  # Its target is not absurd.
+    glitch: Integers  # So many rows before it were a glitch: go back to before them.
+    change: Flags  # Remember how things stand, in case this is a glitch.
+    retracted: Flags  # (rows, columns): make it as if the column had been constant until now.
 
 
-class MixerState(NamedTuple):
-    """What the mixers have learnt. The last four columns stand for the inner mixers as experts of
-    the outer one, whose regrets are in row 0."""
+class Screened(NamedTuple):
+    rulings: Rulings
+    queries: Array  # With features that are far out pulled in,
+    clipped: Array  # and where that happened.
 
-    regret: Array  # (4, experts + 4)
-    squares: Array  # (4, experts + 4): sums of squared regrets.
-    recent: Array  # (experts + 4,): recent squared errors.
-    largest: Array  # (5,): each mixer's largest squared regret.
-    scale: Array  # (2,): the sum of the mix's squared errors, surprises clipped, and their count.
-    shares: Array  # (experts,): each expert's part in the latest forecast.
 
-    @classmethod
-    def fresh(cls, experts: int) -> "MixerState":
-        table = INNER_MIXERS, experts + INNER_MIXERS
-        return cls._make(map(np.zeros, (table, table, table[1], INNER_MIXERS + 1, 2, experts)))
+class Turns(NamedTuple):
+    """The rows of a table that each series is to learn from, and to forecast."""
+
+    learn_from: Integers
+    learn_to: Integers
+    forecast_from: Integers
+    forecast_to: Integers
+
+
+class Rounds(NamedTuple):
+    """A table of rows that have been forecast or are about to be."""
+
+    turns: Turns
+    forecasts: Array  # (experts, rows). A row has a forecast if its baseline expert has.
+    targets: Reals  # NaN teaches nothing.
+    weights: Reals
+    closes: Flags  # The row is the last of its time. A time's rows teach together.
+    known: Array  # The row of the table at which learning stops, for each row to be forecast.
+    issued: Array  # (rows, outputs): what was said of the rows before `forecast_from`.
 
 
 class Engine(Protocol):
-    """Pure functions on NumPy arrays. A state of None stands for no rows."""
+    """Pure functions on NumPy arrays. Each takes a state and returns the next one first."""
 
     @property
     def name(self) -> str:
@@ -126,60 +193,53 @@ class Engine(Protocol):
     def sweep(
         self,
         batch: Batch,
-        state: Reals | None,
+        state: Reals,
         block: Block,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals | None, Answers]:
-        """Answer the block's queries; the new state (schemes, cells) holds all its rows."""
+    ) -> tuple[Reals, Answers]:
+        """Answer the block's queries; the new state (series, schemes, cells) holds all its rows."""
 
-    def long_run(self, state: Reals | None, block: Block) -> tuple[Reals, Reals]:
-        """The upper triangle of the covariance of all known rows, at each query."""
+    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+        """At each query, the known rows' centred products over their count, and their mean weight.
+
+        The state is their moments, then that count.
+        """
+
+    def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
+        """Judge each row, and each query, by the rows before it."""
 
     def fence(self, forecasts: Reals) -> Reals:
         """Clip each column of (experts, rows) to its own Tukey fences."""
 
-    def mix(
-        self, state: MixerState, forecasts: Reals, issued: Reals, targets: Reals, known: Integers
-    ) -> tuple[MixerState, Reals]:
-        """Mix new rows' forecasts, learning from each earlier row once it is known.
-
-        Args:
-            state: What the rows before these have taught.
-            forecasts: (experts, rows): the rows still waiting for a target, then the new ones. A
-                row has a forecast if its last expert has, and the mix starts from that one.
-            issued: (waiting rows, 5): what each mixer said then, the outer one last.
-            targets: For as many rows as become known; NaN teaches nothing.
-            known: For each new row.
-
-        Returns:
-            The state, and ``issued`` for all the rows.
-        """
+    def mix(self, state: Reals, rounds: Rounds, baseline: int) -> tuple[Reals, Reals]:
+        """Fill in ``issued``: what each mixer says, the outer one last."""
 
 
-def moments_size(columns: int) -> int:
-    """Moments are stored as total weight, means, then the upper triangle of centred products."""
-    return 1 + columns + columns * (columns + 1) // 2
-
-
-def with_constant_column(moments: Reals, columns: int, column: int, value: float) -> Reals:
-    """The moments (..., cells) that the same rows would have if one column had never varied."""
-    first, second = np.triu_indices(columns)
-    moments = moments.copy()
-    moments[..., 1 + column] = value
-    moments[..., 1 + columns + np.flatnonzero((first == column) | (second == column))] = 0
-    return moments
+def empty_summaries(batch: Batch, features: int, series: int) -> Reals:
+    """A sweep's state before any rows."""
+    shape = series, len(batch.settings.memory)
+    if batch.memory is not Memory.DECAY:
+        return np.zeros((*shape, 0))
+    if batch.solver is Solver.LEAST_SQUARES:
+        return Factor.empty(shape, features + batch.intercept)
+    return np.zeros((*shape, moments_size(features + 1) * (1 + (batch.solver is Solver.SIGNED))))
 
 
 def padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
-    """Extend an axis with zeros, so that few different shapes are ever compiled."""
-    shape = list(array.shape)
-    shape[axis] = length
-    result = np.zeros(shape, array.dtype)
-    result[tuple(map(slice, array.shape))] = array
+    """Extend an axis with zeros, so that few different shapes are ever compiled.
+
+    XLA reads an array in place only if it starts at a multiple of 64 bytes.
+    """
+    shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
+    size = math.prod(shape) * array.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    result = memory[-memory.ctypes.data % 64 :][:size].view(array.dtype).reshape(shape)
+    before = (slice(None),) * axis
+    result[*before, : array.shape[axis]], result[*before, array.shape[axis] :] = array, 0
     return result
 
 
 def power_of_two(at_least: int) -> int:
-    return 1 << max(at_least - 1, 0).bit_length()
+    return 1 << max(int(at_least) - 1, 0).bit_length()

@@ -8,15 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Reals
 from jwerm.engines.interface import (
     Answers,
     Batch,
     Block,
-    Memory,
-    MixerState,
-    Solver,
-    moments_size,
+    Rounds,
+    Rulings,
+    Screened,
     padded,
     power_of_two,
 )
@@ -39,25 +38,33 @@ class Native:
     def sweep(
         self,
         batch: Batch,
-        state: Reals | None,
+        state: Reals,
         block: Block,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals | None, Answers]:
-        schemes, (count, features) = len(batch.settings.memory), block.queries.shape
-        capacity = _capacity(count)
-        if state is None:
-            state = _empty_state(batch, features)
+    ) -> tuple[Reals, Answers]:
+        schemes, count, features = len(batch.settings.memory), len(block.known), block.features
+        capacity, rows = _capacity(count), _capacity(len(block.rows))
         if profiles is None:
             profiles = np.zeros((schemes, 0))
-        leverage, coefficients = (
-            capacity * (name in keep) for name in ("leverage", "coefficients")
-        )
+        wanted = {name: name in ("predictions", "shrunk", *keep) for name in Answers._fields}
+        results = [
+            (
+                (schemes, capacity * kept, *Answers.cells(name, features, batch.intercept)),
+                bool if name == "shrunk" else float,
+            )
+            for name, kept in wanted.items()
+        ]
         state, *outputs = _call(
             "sweep",
             [
-                *_rows(block),
+                np.column_stack(block.spans),
+                np.zeros((0, features)) if block.design is None else block.design,
+                padded(block.rows, rows),
+                padded(block.weights, rows),
+                np.zeros(0) if block.gaps is None else padded(block.gaps, rows),
+                np.zeros(0, np.int64) if block.clock is None else padded(block.clock, rows),
                 padded(block.queries, capacity),
                 padded(block.known, capacity),
                 np.zeros(0) if long_run is None else padded(long_run, capacity),
@@ -65,86 +72,86 @@ class Native:
                 padded(profiles, power_of_two(profiles.shape[1]), axis=1),
                 state,
             ],
-            [
-                (state.shape, float),
-                ((schemes, capacity), float),
-                ((schemes, capacity), bool),
-                ((schemes, leverage), float),
-                ((schemes, coefficients, 1 + features), float),
-            ],
+            [(state.shape, float), *results],
             self.platform,
             memory=int(batch.memory),
             solver=int(batch.solver),
             intercept=int(batch.intercept),
+            query_is_next_row=int(block.query_is_next_row),
+            one_design=int(block.one_design),
             **({"level": self.level} if self.platform == "cpu" else {}),
         )
         return state, Answers._make(out[:, :count] if out.size else None for out in outputs)
 
-    def long_run(self, state: Reals | None, block: Block) -> tuple[Reals, Reals]:
-        columns, capacity = block.rows.shape[1], _capacity(len(block.known))
-        if state is None:
-            state = np.zeros(moments_size(columns))
-        state, covariance = _call(
+    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+        (rows, columns), count = block.rows.shape, len(block.known)
+        rows, capacity = _capacity(rows), _capacity(count)
+        state, covariance, mean_weight = _call(
             "long_run",
-            [*_rows(block), padded(block.known, capacity), state],
-            [(state.shape, float), ((capacity, len(state) - 1 - columns), float)],
+            [
+                np.column_stack(block.spans),
+                padded(block.rows, rows),
+                padded(block.weights, rows),
+                padded(block.known, capacity),
+                state,
+            ],
+            [
+                (s, float)
+                for s in (state.shape, (capacity, columns * (columns + 1) // 2), (capacity,))
+            ],
         )
-        return state, covariance[: len(block.known)]
+        return state, covariance[:count], mean_weight[:count]
+
+    def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
+        count, asked = len(block.rows), len(block.known)
+        rows, queries = (padded(a, _capacity(len(a))) for a in (block.rows, block.queries))
+        state, rulings, retracted, believable, clipped = _call(
+            "screen",
+            [np.column_stack(block.spans), rows, queries, padded(block.known, len(queries)), state],
+            [
+                (state.shape, float),
+                ((len(rows), 4), np.int64),
+                (rows.shape, bool),
+                (queries.shape, float),
+                ((len(queries),), bool),
+            ],
+        )
+        aside, believed, glitch, change = rulings[:count].T
+        rulings = Rulings(aside > 0, believed > 0, glitch, change > 0, retracted[:count])
+        return state, Screened(rulings, believable[:asked], clipped[:asked])
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]
         forecasts = padded(forecasts, _capacity(count), axis=1)
-        arguments = [_counts(queries=count), forecasts]
+        arguments = [np.array([count]), forecasts]
         (fenced,) = _call("fence", arguments, [(forecasts.shape, float)], level=self.level)
         return fenced[:, :count]
 
-    def mix(
-        self, state: MixerState, forecasts: Reals, issued: Reals, targets: Reals, known: Integers
-    ) -> tuple[MixerState, Reals]:
-        count, capacity = forecasts.shape[1], _capacity(forecasts.shape[1])
-        changed = [padded(issued, capacity), *state]
-        issued, *parts = _call(
+    def mix(self, state: Reals, rounds: Rounds, baseline: int) -> tuple[Reals, Reals]:
+        turns, forecasts, *columns = rounds
+        capacity = _capacity(len(rounds.targets))
+        issued, state = _call(
             "mix",
             [
-                _counts(rows=len(issued), queries=len(known)),
+                np.column_stack(turns),
                 padded(forecasts, capacity, axis=1),
-                padded(targets, capacity),
-                padded(known, capacity),
-                *changed,
+                *(padded(column, capacity) for column in columns),
+                state,
             ],
-            [(part.shape, float) for part in changed],
+            [((capacity, rounds.issued.shape[1]), float), (state.shape, float)],
             level=self.level,
+            baseline=baseline,
         )
-        return MixerState._make(parts), issued[:count]
+        return state, issued[: len(rounds.targets)]
 
 
 def _capacity(count: int) -> int:
     # The extra rows leave room for a short delay, and keep the schemes' outputs from all falling
-    # into one set of the cache.
-    return power_of_two(max(count - 40, 32)) + 40
-
-
-def _counts(first_row: int = 0, rows: int = 0, queries: int = 0, aligned: bool = False) -> Integers:
-    return np.array([first_row, rows, queries, aligned], dtype=np.int64)
-
-
-def _rows(block: Block) -> list[np.ndarray]:
-    counts = _counts(block.first_row, len(block.rows), len(block.known), block.query_is_next_row)
-    capacity = _capacity(len(block.rows))
-    return [counts, padded(block.rows, capacity), padded(block.weights, capacity)]
-
-
-def _empty_state(batch: Batch, features: int) -> Reals:
-    schemes, pivots = len(batch.settings.memory), features + batch.intercept
-    if batch.memory is not Memory.DECAY:
-        return np.zeros((schemes, 0))
-    if batch.solver is not Solver.LEAST_SQUARES:
-        return np.zeros(
-            (schemes, moments_size(features + 1) * (1 + (batch.solver is Solver.SIGNED)))
-        )
-    state = np.zeros((schemes, moments_size(pivots) + pivots))  # `Factor` in kernels/factor.h.
-    state[:, 1 + pivots : 1 + 2 * pivots] = np.inf
-    return state
+    # into one set of the cache. Above some size, finer steps save more copying than compiling.
+    size = power_of_two(max(count - 39, 32))
+    if size > 1 << 14:
+        size = -(-(count - 39) // (size // 8)) * (size // 8)
+    return size + 40
 
 
 def _call(

@@ -11,6 +11,7 @@ import numpy as np
 
 from jwerm.arrays import Reals, is_traced
 from jwerm.errors import InputError
+from jwerm.ragged import Index, take
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,12 @@ class Columns:
             return f"Column {self.names[j]!r} of {self.label}"
         return self.label if self.width == 1 else f"Column {j} of {self.label}"
 
-    def read(self, rows: slice, out: Reals) -> None:
+    def read(self, rows: Index, out: Reals) -> None:
         if isinstance(self.values, np.ndarray):
-            out[:] = self.values[rows]
+            # `take` would first copy all of a matrix that is not contiguous.
+            out[:] = (
+                take(self.values, rows) if self.values.flags.c_contiguous else self.values[rows]
+            )
         else:
             for j, column in enumerate(self.values):
                 out[:, j] = column[rows]
@@ -77,6 +81,26 @@ def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> C
         return _from_mapping(label, _picked(label, dict(zip(index, values, strict=True)), only))
     columns = _from_mapping(label, {frame.name: values}, index)
     return columns if frame.name else replace(columns, names=None)
+
+
+def take_out(table: Any, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+    """A table without the named columns, and those columns. Levels of a pandas index count too."""
+    import narwhals.stable.v2 as nw
+
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, nw.DataFrame):
+        found = {name: frame[name].to_native() for name in names if name in frame.columns}
+        index: Any = nw.maybe_get_index(frame)
+        rest = frame.drop(list(found))
+        levels = [name for name in names if name in getattr(index, "names", ())]
+        found = {name: index.get_level_values(name) for name in levels} | found
+        return rest.to_native() if rest.columns else None, found
+    if isinstance(table, Mapping):
+        rest = {name: column for name, column in table.items() if name not in names}
+        return rest, {name: table[name] for name in names if name in table}
+    return table, {}
 
 
 def _picked(label: str, table: Mapping[Any, Any], only: Sequence[str] | None) -> Mapping[Any, Any]:

@@ -1,98 +1,217 @@
-"""The door: features and target are checked here once, and trusted afterwards."""
+"""A checked table, handed to a sweep in blocks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jwerm.arrays import Reals, is_complete
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.engines.interface import padded, power_of_two
 from jwerm.errors import InputError
-from jwerm.features.columns import Columns, read_columns
+from jwerm.features.columns import Columns
+from jwerm.features.times import Clock
+from jwerm.ragged import Index
 
-MAX_FEATURES = 1000
 # The mixer squares products of errors, so fourth powers must fit in float64 with room to spare.
 LARGEST, SMALLEST = 1e50, 1e-50
+_ROWS_IN_TILE = 4096
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The features that a model was fitted on."""
+    """What a history is made of. Later rows are read to match."""
 
     width: int
-    names: tuple[str, ...] | None
+    names: tuple[str, ...] | None  # Of the features.
+    clock: Clock | None = None
+    series: tuple[str, ...] | None = None  # The names of a panel's series, or of many targets.
+    many_targets: bool = False
+    time_column: str | None = None  # Where X holds the time and the series, if it does.
+    series_column: str | None = None
+    target_name: str | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
         return self.names or tuple(f"x{j}" for j in range(self.width))
 
-    def read(self, X: Any) -> Reals:
-        """New rows as a matrix. Named columns are matched by name; a flat array may be one row."""
-        if X is None and not self.width:
-            return np.empty((1, 0))
-        columns = read_columns("X", X, self.names or None)
-        if columns.width == 1 < self.width == columns.rows and np.ndim(X) == 1:
-            columns = read_columns("X", columns.column(0)[None, :])
-        if columns.width != self.width:
-            raise InputError(
-                f"X has {columns.width} columns but the fit has {self.width} features; "
-                f"give shape (rows, {self.width})."
-            )
-        queries = np.empty((columns.rows, self.width))
-        columns.read(slice(None), queries)
-        _clean(queries, 0, columns)
-        return queries
+    @property
+    def count(self) -> int:
+        """How many series there are."""
+        return 1 if self.series is None else len(self.series)
+
+    @property
+    def per_second(self) -> int:
+        return self.clock.per_second if self.clock else 0
+
+    def row(self, series: Any, time: Any) -> str:
+        """A row, as a message names it."""
+        when = self.clock.show(time) if self.clock else time
+        kind = "target" if self.many_targets else "series"
+        return f"The row at {when}" + (f" of {kind} {self.series[series]!r}" if self.series else "")
+
+
+class Arrivals(NamedTuple):
+    """Rows in an order in which they may be fed."""
+
+    values: Reals  # Features, then the target, with NaN for whatever is not finite.
+    time: Any  # Ticks, or None if each row simply follows the last of its series.
+    series: Integers
+    weights: Reals  # For training,
+    score_weights: Reals  # and for scoring and choosing.
 
 
 @dataclass(frozen=True)
 class Data:
-    """A time-ordered table, read a block at a time so that it is never copied whole."""
+    """A table that is read a block at a time, so that it is never copied whole.
+
+    With K targets, each row of the input counts as K rows, one of each series.
+    """
 
     features: Columns
     target: Columns
+    schema: Schema
+    time: Integers | None = None
+    series: Integers | None = None
+    weights: Reals | None = None
+    score_weights: Reals | None = None
+    series_labels: Any = None  # As they were given.
+    order: Integers | None = None  # The rows in the order of the sweep, if that is another.
+    abreast: int = 1  # How many series move forward side by side in that order.
+    design: Reals | None = None  # If given, rows hold a place in it instead of their features.
 
     def __len__(self) -> int:
-        return self.target.rows
-
-    @property
-    def schema(self) -> Schema:
-        return Schema(self.features.width, self.features.names)
+        return self.target.rows * self.target.width
 
     @property
     def index(self) -> Any:
         return self.target.index if self.features.index is None else self.features.index
 
-    def blocks(self, size: int) -> Iterator[tuple[slice, Reals]]:
-        """Rows of (features, target) in float64, with NaN for whatever is not finite."""
-        for start in range(0, len(self), size):
-            at = slice(start, min(start + size, len(self)))
-            rows = np.empty((at.stop - start, self.features.width + 1))
-            self.features.read(at, rows[:, :-1])
-            self.target.read(at, rows[:, -1:])
-            _clean(rows, start, self.features, self.target)
-            yield at, rows
+    @cached_property
+    def counts(self) -> Integers:
+        """How many rows each series has."""
+        if self.series is None:
+            return np.array([len(self)])
+        return np.bincount(self.series, minlength=self.schema.count)
+
+    def shaped(self, values: np.ndarray) -> np.ndarray:
+        """An output with the rows first, and an axis for the targets if there are many."""
+        axes = self.target.rows, *[self.target.width] * self.schema.many_targets
+        return values.reshape(*axes, *values.shape[1:])
+
+    def without_values(self) -> Self:
+        """For a result to keep: it must not hold on to the user's table."""
+        nothing = np.broadcast_to(np.nan, (self.target.rows, self.target.width))
+        target = Columns("y", nothing, self.target.rows)
+        return replace(
+            self, features=Columns("X", (), self.target.rows), target=target, design=None
+        )
+
+    def arranged(self, by_time: bool) -> Self:
+        """In order of time, or else series after series. Ties keep their order."""
+        if self.schema.many_targets and not by_time:
+            return self._tiled()
+        by_time |= self.series is None
+        order, time = slice(None), self.time
+        if not by_time and self.series is not None:
+            order, counts = ragged.grouped(self.series, self.schema.count)
+            if time is not None:
+                own = ragged.take(time, order)
+                if (
+                    own < ragged.previous(own, counts, np.full(len(counts), own.min(initial=0)))
+                ).any():
+                    order = np.lexsort((time, self.series))
+        elif time is not None and (time[1:] < time[:-1]).any():
+            order = time.argsort(kind="stable")
+        abreast = self.schema.count if by_time else 1
+        return replace(self, order=None if isinstance(order, slice) else order, abreast=abreast)
+
+    def with_one_design(self) -> Self:
+        """So that many targets do not each carry a copy of the features."""
+        if not (self.schema.many_targets and self.features.width):
+            return self
+        table = np.pad(self._table(slice(None), targets=False), ((1, 0), (0, 0)))
+        return replace(self, design=padded(table, power_of_two(len(table))))
+
+    def _tiled(self) -> Self:
+        """Target after target through one stretch of time, then through the next.
+
+        A block then holds several targets on the same rows, which can share their factorisation.
+        """
+        count, rows = self.target.width, np.arange(self.target.rows)
+        cuts = rows[_ROWS_IN_TILE::_ROWS_IN_TILE]
+        if self.time is not None:
+            time = self.time[::count]
+            rows = time.argsort(kind="stable")
+            cuts = time[rows].searchsorted(time[rows[cuts]])
+        tiles = [
+            (tile * count + np.arange(count)[:, None]).ravel() for tile in np.split(rows, cuts)
+        ]
+        return replace(self, order=np.concatenate(tiles), abreast=count if len(cuts) else 1)
+
+    def at(self, run: slice) -> Index:
+        """Where a run of the sweep's rows lies in the input."""
+        return run if self.order is None else self.order[run]
+
+    def read(self, at: Index) -> Arrivals:
+        values = self._values(at)
+        ones, zeros = (np.broadcast_to(value, len(values)) for value in (1.0, 0))
+        return Arrivals._make(
+            (
+                values,
+                None if self.time is None else self.time[at],
+                zeros if self.series is None else self.series[at],
+                ones if self.weights is None else self.weights[at],
+                ones if self.score_weights is None else self.score_weights[at],
+            )
+        )
+
+    def blocks(self, size: int) -> Iterator[slice]:
+        """Runs of about ``size`` rows that part no time's rows, and few series."""
+        start, size = 0, -(-size // self.abreast) * self.abreast
+        ends = self.counts.cumsum() if self.abreast == 1 else np.array([len(self)])
+        while start < len(self):
+            stop = min(start + size, len(self))
+            whole = ends[max(ends.searchsorted(stop, side="right") - 1, 0)]
+            stop = int(whole) if start + size // 2 < whole < stop else stop
+            while self.time is not None and stop < len(self):
+                ahead = self.time[self.at(slice(stop - 1, stop + 4096))]
+                stop += (same := int(np.append(ahead[1:] == ahead[0], False).argmin()))
+                if same < 4096:
+                    break
+            yield slice(start, stop)
+            start = stop
 
     def require_rows(self, needed: int, in_all: int, purpose: str) -> None:
         """Check every value, and that there are ``in_all`` rows with ``needed`` complete ones."""
-        complete, peak = 0, np.full(self.features.width + 1, np.nan)
-        for _, rows in self.blocks(max((1 << 15) // len(peak), 1)):
-            complete += np.count_nonzero(is_complete(rows))
+        complete, peak = 0, np.full(self.features.width + self.target.width, np.nan)
+        size = max((1 << 15) // len(peak), 1)
+        for start in range(0, self.target.rows, size):
+            rows = self._table(slice(start, min(start + size, self.target.rows)))
+            if complete < needed:
+                features, targets = np.split(rows, [self.features.width], axis=1)
+                complete += np.count_nonzero(~np.isnan(targets[is_complete(features)]))
             # NaN marks a column with no value yet. One that is large enough needs no more looks.
             peak = np.fmax(peak, np.abs(rows[0]))
             unsure = ~(peak >= SMALLEST)
             peak[unsure] = np.fmax(peak[unsure], np.fmax.reduce(np.abs(rows[:, unsure])))
-        places = [*map(self.features.place, range(len(peak) - 1)), self.target.place(0)]
-        if len(self) and np.isnan(peak[-1]):
-            raise InputError(f"{places[-1]} has no usable value: all are missing. Give a target.")
-        if len(self) and (empty := np.flatnonzero(np.isnan(peak))).size:
+        if len(self) and np.isnan(peak[self.features.width :]).all():
             raise InputError(
-                f"{places[empty[0]]} has no usable value, so no row is complete; leave it out."
+                f"{self._place(len(peak) - 1)} has no usable value: all are missing. Give a target."
+            )
+        if len(self) and (empty := np.flatnonzero(np.isnan(peak[: self.features.width]))).size:
+            raise InputError(
+                f"{self._place(empty[0])} has no usable value, so no row is complete; leave it out."
             )
         if (tiny := np.flatnonzero((peak > 0) & (peak < SMALLEST))).size:
             raise InputError(
-                f"{places[tiny[0]]} never exceeds {peak[tiny[0]]:.3g}, which is too small to "
+                f"{self._place(tiny[0])} never exceeds {peak[tiny[0]]:.3g}, which is too small to "
                 f"compute with; rescale it to at least {SMALLEST:g}."
             )
+        if self.weights is not None and len(self) and not self.weights.any():
+            raise InputError("sample_weight is zero in every row; give some rows weight.")
         if len(self) < in_all:
             raise InputError(
                 f"Too few rows: there are {len(self):,}, and {purpose} needs at least {in_all:,}. "
@@ -104,55 +223,45 @@ class Data:
                 f"needs {needed:,}. Fill the gaps, or leave out the columns that have most."
             )
 
+    def _place(self, column: int) -> str:
+        width = self.features.width
+        return self.features.place(column) if column < width else self.target.place(column - width)
 
-def read_data(X: Any, y: Any) -> Data:
-    """Pair features with a target. X may be None, for a model with only a level."""
-    target = read_columns("y", y)
-    if target.width != 1:
-        raise InputError(f"y has {target.width} columns; give one target.")
-    nothing = X is None or (isinstance(X, dict) and not X)
-    features = Columns("X", (), target.rows) if nothing else read_columns("X", X)
-    if features.rows != target.rows:
-        raise InputError(
-            f"X has {features.rows} rows but y has {target.rows}; give one target for each row, "
-            "with NaN where it is not known."
-        )
-    if features.width > MAX_FEATURES:
-        raise InputError(
-            f"X has {features.width} columns and the limit is {MAX_FEATURES}; select fewer."
-        )
-    data = Data(features, target)
-    if target.index is not None and not target.index.equals(data.index):
-        raise InputError(
-            "X and y have different indexes, so their rows may not belong together; align them, "
-            "or pass y.to_numpy() to pair them by position."
-        )
-    for j, name in enumerate(features.names or ()):
-        if (name,) == target.names and np.array_equal(features.column(j), target.column(0), True):
-            raise InputError(f"{features.place(j)} is the target itself; drop it from X.")
-    _require_time_order(data.index)
-    return data
+    @cached_property
+    def _targets(self) -> Reals:
+        return self._table(slice(self.target.rows), features=False).ravel()
 
+    def _values(self, at: Index) -> Reals:
+        if not self.schema.many_targets:
+            return self._table(at)
+        places = np.r_[at] if isinstance(at, slice) else at
+        rows = places // self.target.width
+        first = rows.min(initial=self.target.rows)
+        table = self._table(slice(first, rows.max(initial=0) + 1), targets=False)
+        targets = self._targets.take(places)
+        if self.design is not None:
+            targets[~is_complete(table).take(rows - first)] = np.nan
+            return np.column_stack([rows + 1, targets])
+        values = np.pad(table, ((0, 0), (0, 1))).take(rows - first, axis=0)
+        values[:, -1] = targets
+        return values
 
-def _require_time_order(index: Any) -> None:
-    dated = getattr(index, "inferred_type", None) in ("datetime64", "datetime", "date", "period")
-    if dated and not index.is_monotonic_increasing:
-        row = np.flatnonzero(~(index[1:] >= index[:-1]))[0] + 1
-        raise InputError(
-            f"Row {row} is dated {index[row]} but follows {index[row - 1]}; "
-            "put the oldest row first with sort_index()."
-        )
-
-
-def _clean(rows: Reals, start: int, *sources: Columns) -> None:
-    """Turn infinities into NaN, and refuse values that are too large."""
-    ends = (extreme.reduce(rows, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
-    if max(map(abs, ends)) <= LARGEST:
-        return
-    rows[np.isinf(rows)] = np.nan
-    for row, j in np.argwhere(np.abs(rows) > LARGEST)[:1]:
-        place = sources[0].place(j) if j < sources[0].width else sources[1].place(0)
-        raise InputError(
-            f"{place} holds {rows[row, j]:g} in row {start + row}, and the limit is {LARGEST:g}; "
-            "rescale the column, or put NaN there if the value is missing."
-        )
+    def _table(self, at: Index, features: bool = True, targets: bool = True) -> Reals:
+        """Rows of the input. Infinities become NaN, and values that are too large are refused."""
+        numbers = range(self.target.rows)[at] if isinstance(at, slice) else at
+        width = self.features.width * features
+        rows = np.empty((len(numbers), width + self.target.width * targets))
+        if features:
+            self.features.read(at, rows[:, :width])
+        if targets:
+            self.target.read(at, rows[:, width:])
+        ends = (extreme.reduce(rows, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
+        if max(map(abs, ends)) > LARGEST:
+            rows[np.isinf(rows)] = np.nan
+            for row, j in np.argwhere(np.abs(rows) > LARGEST)[:1]:
+                raise InputError(
+                    f"{self._place(j + self.features.width - width)} holds {rows[row, j]:g} in row "
+                    f"{numbers[row]}, and the limit is {LARGEST:g}; rescale the column, or put NaN "
+                    "there if the value is missing."
+                )
+        return rows

@@ -16,6 +16,10 @@ class Penalties(NamedTuple):
     anchor: Reals
     radius: Reals
 
+    @property
+    def first(self) -> "Penalties":
+        return self._make(values[:1] for values in self)
+
 
 class Linear:
     """Weighted least squares, exact unless a penalty is given.

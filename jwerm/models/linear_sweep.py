@@ -1,46 +1,58 @@
-"""Fits the linear model under a whole grid, as rows arrive."""
+"""Fits the linear model under a whole grid, for every series of a panel, as rows arrive."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals, is_complete
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.durations import Unit
 from jwerm.engines import Engine
-from jwerm.engines.interface import (
-    Answers,
-    Batch,
-    Block,
-    Memory,
-    Settings,
-    Solver,
-    moments_size,
-    with_constant_column,
-)
+from jwerm.engines.interface import Answers, Batch, Block, Memory, Solver, Spans, empty_summaries
+from jwerm.engines.states import make_constant, moments_size
+from jwerm.errors import InputError
+from jwerm.models import batches, held
+from jwerm.models.batches import Group, is_refitted
+from jwerm.models.held import Held
 from jwerm.models.linear import Penalties
-from jwerm.weights import Brown, Expanding, Exponential, Family, Grid, Weights, Window
+from jwerm.ragged import Ragged
+from jwerm.weights import Grid, Weights
 
 _CELLS_IN_BLOCK = 1 << 20
 
 
-class _Group(NamedTuple):
-    batch: Batch
-    schemes: Integers  # Their places in the grid.
+class SweepState(NamedTuple):
+    summaries: tuple[Reals, ...]  # For each batch, (series, schemes, cells).
+    long_run: Reals
+    held: Ragged[Held]  # Rows that still carry weight or are not yet used; and always the newest.
+    first: Integers  # Where those begin in each series.
+    used: Integers  # How many rows its summaries hold.
 
-    @property
-    def penalised(self) -> bool:
-        return bool(self.batch.settings.ridge.any() or self.batch.settings.anchor.any())
+
+class Queries(NamedTuple):
+    """Rows to predict, series after series."""
+
+    features: Reals
+    known: Integers  # How many rows of its series each may use. That never decreases.
+    counts: Integers
+    is_next_row: bool = False  # Each has the features of the first row that it may not use.
 
 
 class LinearSweep:
-    """Every scheme's fit, moved forward through time.
+    """Every scheme's fit, moved forward through time. States are never changed in place.
 
     Decaying weights learn from summaries of fixed size. Windows and profiles learn from rows,
-    which are kept for as long as they carry weight. Arrays are replaced and never changed in
-    place, so a shallow copy of a sweep goes its own way.
+    which are kept for as long as they carry weight.
 
     Args:
+        per_second: How many ticks of the rows' times make a second.
         max_rows: Profiles and power laws see no more than this many of the newest rows.
+        weighted: Whether rows may have weights other than 0 and 1.
+        one_design: Whether the series are targets on the same features.
+        design: Their features, if rows and queries hold only a place in this. Place 0 is all zero.
+        paced: The unit and setting of one more scheme, whose rate of decay comes with the rows.
     """
 
     def __init__(
@@ -50,126 +62,177 @@ class LinearSweep:
         intercept: bool,
         features: int,
         engine: Engine,
+        *,
+        per_second: int = 0,
         max_rows: int | None = None,
+        weighted: bool = False,
+        one_design: bool = False,
+        design: Reals | None = None,
+        paced: tuple[Unit, Penalties] | None = None,
     ) -> None:
-        self.engine, self.features = engine, features
+        if not features and not intercept:
+            raise InputError("There are no features and no intercept, so nothing to fit; give one.")
+        self.engine, self.features, self.intercept = engine, features, intercept
+        self._per_second, self._one_design, self._design = per_second, one_design, design
+        self.width = features if design is None else 1
         self.schemes = len(weights) * len(penalties.ridge)
-        self._groups = _plan(weights, penalties, intercept)
+        self.groups = batches.plan(weights, penalties, intercept, per_second)
+        if paced is not None:
+            self.groups.append(batches.paced(*paced, intercept, self.schemes))
+            self.schemes += 1
         self._profiles = Grid(*(f for f in weights.families if is_refitted(f)))
-        self._ages = min(
-            max((f.reach for f in self._profiles.families), default=0), max_rows or np.inf
-        )
-        self._window = max((f.reach for f in weights.families if isinstance(f, Window)), default=0)
-        self._states: tuple[Reals | None, ...] = (None,) * len(self._groups)
-        self._long_run: Reals | None = None
-        self._rows, self._weights = np.empty((0, features + 1)), np.empty(0)
-        self._first = 0  # Where the rows that are held begin.
-        self._used = 0  # How many rows the summaries hold.
+        reach = max((f.reach for f in self._profiles.families), default=0)
+        self._ages = int(min(reach, max_rows or np.inf, 2**60))
+        # The long run is of all columns for a penalty. For the mean weight, the target will do.
+        penalised = any(group.penalised for group in self.groups)
+        self._long_run_columns = features + 1 if penalised else int(weighted)
 
-    def block_size(self, keep: Collection[str] = ()) -> int:
-        """How many rows to advance by at once. It must not depend on the length of the history."""
-        cells = self.schemes * (1 + ("coefficients" in keep) * self.features) + 4 * self.features
-        if any(group.penalised for group in self._groups):
-            cells += moments_size(self.features + 1)
+    def start(self, series: int) -> SweepState:
+        summaries = (empty_summaries(group.batch, self.features, series) for group in self.groups)
+        long_run = np.zeros((series, moments_size(self._long_run_columns) + 1))
+        none = np.zeros(series, np.int64)
+        return SweepState(tuple(summaries), long_run, held.nothing(self.width, series), none, none)
+
+    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
+        """How many rows to advance by at once. It must not depend on the length of the history.
+
+        ``abreast`` of the ``series`` move forward side by side.
+        """
+        extra = sum(sum(Answers.cells(name, self.features)) for name in keep)
+        cells = self.schemes * (1 + extra) + 4 * self.width + 4
+        cells += moments_size(self._long_run_columns)
         if self._ages > 256:
-            return int(np.clip(_CELLS_IN_BLOCK // cells, 16, 512))
+            return max(int(np.clip(_CELLS_IN_BLOCK // cells, 16, 512)), 32 * (series - 1))
         # Each block rereads a window's rows, so long windows get long blocks.
-        room = np.clip(8 * self._window * cells, _CELLS_IN_BLOCK, 16 * _CELLS_IN_BLOCK)
-        return 1 << int(np.log2(max(room / cells, 16)))
+        window = max(self._reach(g) if g.unit is not Unit.TIME else 256 for g in self.groups)
+        room = np.clip(8.0 * window * abreast * cells, _CELLS_IN_BLOCK, 16 * _CELLS_IN_BLOCK)
+        # Each block also copies every series' state.
+        return max(1 << int(np.log2(max(room / cells, 16))), 32 * (series - 1))
 
-    def append(self, rows: Reals) -> None:
+    def append(
+        self,
+        state: SweepState,
+        values: Reals,
+        weights: Reals,
+        time: Integers,
+        counts: Integers,
+        pace: Reals | None = None,
+    ) -> SweepState:
         """Hold rows of (features, target) until a query may use them. NaN marks a missing row."""
-        complete = is_complete(rows)
-        start = len(self._rows)
-        self._rows = np.concatenate([self._rows, rows])
-        self._rows[start + np.flatnonzero(~complete)] = 0
-        self._weights = np.concatenate([self._weights, complete])
+        pace = np.zeros(len(time)) if pace is None else pace
+        return state._replace(held=held.appended(state.held, values, weights, time, pace, counts))
 
     def advance(
         self,
-        queries: Reals,
-        known: Integers,
+        state: SweepState,
+        queries: Queries,
+        end: Integers,
         keep: Collection[str] = (),
-        *,
-        query_is_next_row: bool = False,
-        out: Answers | None = None,
-    ) -> Answers:
-        """Predict each query from the first ``known`` rows, a number that never decreases."""
-        answers = out or Answers.blank(self.schemes, len(known), self.features, keep)
-        self._move(int(known[-1]), queries, known, keep, query_is_next_row, answers)
-        return answers
+        finished: Flags | bool = False,
+    ) -> tuple[SweepState, Answers]:
+        """Answer the queries, and move each series on to ``end`` rows. Finished ones keep none."""
+        rows, counts = state.held
+        clock = cache(lambda unit: held.clock(state.held, state.first, unit))
 
-    def learn(self, known: int) -> None:
-        """Move on to ``known`` rows without predicting anything."""
-        self._move(
-            known, np.empty((0, self.features)), np.empty(0, dtype=np.int64), (), False, None
+        def block(start: Integers) -> Block:
+            first = ragged.starts(counts) + start - state.first
+            spans = Spans(first, end - start, ragged.starts(queries.counts), queries.counts, start)
+            known = queries.known - start.repeat(queries.counts)
+            arrays = rows.values, rows.weights, queries.features, known
+            return Block(
+                spans, *arrays, None, None, queries.is_next_row, self._one_design, self._design
+            )
+
+        new, covariance, mean_weight = block(state.used), None, None
+        long_run, summaries = state.long_run, list(state.summaries)
+        if self._long_run_columns:
+            columns = new.expanded() if self._long_run_columns > 1 else new
+            columns = columns._replace(rows=columns.rows[:, -self._long_run_columns :])
+            long_run, covariance, mean_weight = self.engine.long_run(long_run, columns)
+        answers = Answers.blank(self.schemes, len(new.known), self.features, keep, self.intercept)
+        for i, group in enumerate(self.groups):
+            penalty, ticks = covariance if group.penalised else None, clock(group.unit)
+            if group.batch.memory is Memory.DECAY:
+                aged = new._replace(gaps=self._gaps(group, state.held, ticks))
+                summaries[i], part = self.engine.sweep(
+                    group.batch, summaries[i], aged, penalty, None, keep
+                )
+            elif len(new.known):
+                reread = block(state.first)._replace(clock=ticks)
+                part = self._reread(group.batch, summaries[i], reread, penalty, keep)
+            if len(new.known) and np.array_equal(group.schemes, np.arange(self.schemes)):
+                answers = part
+            elif len(new.known):
+                answers.put(part, group.schemes)
+        if answers.leverage is not None and mean_weight is not None:
+            answers = answers._replace(leverage=answers.leverage * mean_weight)
+
+        dropped = np.maximum(end - state.first - 1, 0)
+        for group in self.groups:
+            if reach := self._reach(group):
+                dropped = np.minimum(dropped, _outlived(state, end, clock(group.unit), reach))
+        dropped = np.where(finished, counts, dropped)
+        rest = state.held.after(dropped)
+        return SweepState(tuple(summaries), long_run, rest, state.first + dropped, end), answers
+
+    def gone_back(self, state: SweepState, earlier: SweepState, chosen: Flags) -> SweepState:
+        """Return some series to an earlier state, with all their rows since then missing."""
+        since = chosen * (state.first + state.held.counts - earlier.first - earlier.held.counts)
+        _, _, *columns = state.held.rows
+        newest = (held.newest_of(state.held, column).repeat(since) for column in columns)
+        blanks = Held(np.zeros((since.sum(), self.features + 1)), np.zeros(since.sum()), *newest)
+        return ragged.where(
+            chosen, earlier._replace(held=earlier.held.joined(Ragged(blanks, since))), state
         )
 
-    def _move(
+    def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
+        """As if some (series, columns) had had one value in every row. Needs penalised fits."""
+        long_run, *summaries = (cells.copy() for cells in (state.long_run, *state.summaries))
+        for series, column in np.argwhere(chosen):
+            for moments in long_run, *summaries:
+                make_constant(moments[series], self.features + 1, column, values[series, column])
+        rows, counts = state.held
+        owners = ragged.owners(counts)
+        rows = rows._replace(values=np.where(chosen[owners], values[owners], rows.values))
+        return SweepState(tuple(summaries), long_run, Ragged(rows, counts), *state[3:])
+
+    def _reach(self, group: Group) -> int:
+        """The age, in its ticks, from which a group does not reread rows."""
+        if group.batch.memory is Memory.WINDOW:
+            return int(group.batch.settings.memory[-1])
+        return self._ages if group.batch.memory is Memory.PROFILE else 0
+
+    def _gaps(self, group: Group, rows: Ragged[Held], clock: Integers | None) -> Reals | None:
+        gaps = None if clock is None else held.gaps(clock, rows.counts)
+        if gaps is not None and group.unit is Unit.TIME:
+            gaps /= self._per_second
+        if group.paced:
+            return rows.rows.pace if gaps is None else rows.rows.pace * gaps
+        return gaps
+
+    def _reread(
         self,
-        end: int,
-        queries: Reals,
-        known: Integers,
+        batch: Batch,
+        state: Reals,
+        block: Block,
+        long_run: Reals | None,
         keep: Collection[str],
-        query_is_next_row: bool,
-        answers: Answers | None,
-    ) -> None:
-        def block(start: int) -> Block:
-            held = slice(start - self._first, end - self._first)
-            rows, weights = self._rows[held], self._weights[held]
-            return Block(rows, weights, queries, known - start, start, query_is_next_row)
-
-        long_run = None
-        if any(group.penalised for group in self._groups):
-            self._long_run, long_run = self.engine.long_run(self._long_run, block(self._used))
-        states = list(self._states)
-        for i, group in enumerate(self._groups):
-            covariance, memory = long_run if group.penalised else None, group.batch.memory
-            if memory is Memory.DECAY:
-                states[i], part = self.engine.sweep(
-                    group.batch, states[i], block(self._used), covariance, None, keep
-                )
-            elif answers is None:
-                continue
-            elif memory is Memory.WINDOW:
-                _, part = self.engine.sweep(
-                    group.batch, None, block(self._first), covariance, None, keep
-                )
-            else:
-                part = self._refit(group.batch, block(self._first), covariance, keep)
-            if answers is not None:
-                _place(answers, part, group.schemes)
-        self._states = tuple(states)
-
-        first = int(max(end - max(self._window, self._ages), self._first))
-        self._rows, self._weights = (a[first - self._first :] for a in (self._rows, self._weights))
-        self._first, self._used = first, end
-
-    def hold_constant(self, column: int, value: float) -> None:
-        """Make it as if a column had had one value in every row so far. Needs penalised fits."""
-        columns = self.features + 1
-        self._rows = np.where(np.arange(columns) == column, value, self._rows)
-        self._long_run, *states = (
-            None if state is None else with_constant_column(state, columns, column, value)
-            for state in (self._long_run, *self._states)
-        )
-        self._states = tuple(states)
-
-    def _refit(
-        self, batch: Batch, block: Block, long_run: Reals | None, keep: Collection[str]
     ) -> Answers:
-        ages = np.arange(max(min(self._ages, block.known[-1]), 1), dtype=float)
+        def sweep(batch: Batch, profiles: Reals | None) -> Answers:
+            return self.engine.sweep(batch, state, block, long_run, profiles, keep)[1]
+
+        if batch.memory is Memory.WINDOW:
+            return sweep(batch, None)
+        spans = block.spans
+        oldest = block.known - 1 + spans.first_row.repeat(spans.queries)
+        ages = np.arange(max(min(self._ages, oldest.max() + 1), 1), dtype=float)
         profiles = self._profiles(ages)[batch.settings.memory.astype(int)]
         unit = np.abs(profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)])
         profiles = profiles / np.where(unit > 0, unit, 1)[:, None]
         # A function's sign is not known in advance, so each scheme changes solver at the origin
         # that first reaches one of its negative weights.
         negative = profiles < 0
-        signed = negative.any(axis=1)[:, None] & (block.known > negative.argmax(axis=1)[:, None])
-
-        def sweep(batch: Batch, profiles: Reals) -> Answers:
-            return self.engine.sweep(batch, None, block, long_run, profiles, keep)[1]
-
+        signed = negative.any(axis=1)[:, None] & (oldest >= negative.argmax(axis=1)[:, None])
         if not signed.any():
             return sweep(batch, profiles.clip(0))
         answers = sweep(batch._replace(solver=Solver.SIGNED), profiles)
@@ -181,45 +244,10 @@ class LinearSweep:
         )
 
 
-def is_refitted(family: Family) -> bool:
-    """Whether a family has no summary that merges, and is refitted from rows at every origin."""
-    return not isinstance(family, Window | Exponential | Expanding | Brown)
-
-
-def _place(out: Answers, part: Answers, schemes: Integers) -> None:
-    for whole, values in zip(out, part, strict=True):
-        if whole is not None:
-            whole[schemes] = values
-
-
-def _plan(weights: Weights, penalties: Penalties, intercept: bool) -> list[_Group]:
-    """Sort the schemes into batches that one kernel can run."""
-    described, profiles = [], 0
-    for family in weights.families:
-        match family:
-            case Window():
-                fields = Memory.WINDOW, family.size, 0, False
-            case Exponential():
-                fields = Memory.DECAY, np.exp(-family.theta), 0, False
-            case Expanding():
-                fields = Memory.DECAY, np.ones(1), 0, False
-            case Brown():
-                fields = Memory.DECAY, 1 - family.theta, family.tilt, True
-            case _:  # Its `memory` is its place among the profiles.
-                fields = Memory.PROFILE, profiles + np.arange(len(family)), 1, False
-                profiles += len(family)
-        described.append(np.broadcast_arrays(*fields))
-    kind, memory, tilt, signed = np.repeat(np.hstack(described), len(penalties.ridge), axis=1)
-    ridge, anchor, radius = np.tile(penalties, len(weights))
-    plain = (ridge == 0) & (anchor == 0) & (radius == np.inf)
-    solver = np.where(
-        signed, Solver.SIGNED, np.where(plain, Solver.LEAST_SQUARES, Solver.PENALISED)
-    )
-
-    groups = []
-    for key in sorted(set(zip(kind.astype(int), solver, strict=True))):
-        schemes = np.flatnonzero((kind == key[0]) & (solver == key[1]))
-        schemes = schemes[np.argsort(memory[schemes], kind="stable")]
-        settings = Settings._make(v[schemes] for v in (memory, tilt, ridge, anchor, radius))
-        groups.append(_Group(Batch(Memory(key[0]), Solver(key[1]), intercept, settings), schemes))
-    return groups
+def _outlived(state: SweepState, end: Integers, clock: Integers | None, reach: int) -> Integers:
+    """How many of each series' held rows have reached an age, once it has ``end`` rows."""
+    used, counts = end - state.first, state.held.counts
+    if clock is None or not len(clock):
+        return np.maximum(used - reach, 0)
+    now = clock[np.maximum(ragged.starts(counts) + used - 1, 0)]
+    return ragged.count_up_to(clock, counts, now - reach, np.arange(len(counts)))

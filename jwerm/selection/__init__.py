@@ -1,5 +1,1 @@
-"""Choosing among schemes with no look-ahead."""
-
-from jwerm.selection.mix import Mix, tamed
-
-__all__ = ["Mix", "tamed"]
+"""Choosing among schemes with no look-ahead, and saying how sure the result is."""

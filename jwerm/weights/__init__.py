@@ -1,7 +1,7 @@
 """Weighting schemes: how much a row counts, by its age."""
 
 from jwerm.weights.families import Brown, Expanding, Exponential, PowerLaw, Profile, Window
-from jwerm.weights.grid import Family, Grid, Weights, require_weights
+from jwerm.weights.grid import Family, Grid, Weights, counts_time, require_rows, require_weights
 
 __all__ = [
     "Brown",
@@ -13,5 +13,7 @@ __all__ = [
     "Profile",
     "Weights",
     "Window",
+    "counts_time",
+    "require_rows",
     "require_weights",
 ]

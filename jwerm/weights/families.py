@@ -9,21 +9,28 @@ import numpy as np
 
 from jwerm.arrays import Array, Flags, is_traced, namespace, precision
 from jwerm.checks import parameter
+from jwerm.durations import Unit, read_lengths
 from jwerm.errors import InputError
 from jwerm.weights.grid import Family
 
 
 class Window(Family):
-    """Equal weight on the newest ``size`` rows and none on the rest."""
+    """Equal weight on the rows whose age is under ``size``, and none on the rest.
+
+    Args:
+        size: A number of rows, of distinct times (``"52 steps"``), or a duration (``"30d"``).
+    """
 
     name = "window"
     _leaves = ("size",)
+    _static = ("unit",)
 
     def __init__(self, size: Any) -> None:
+        size, self.unit = read_lengths("size", size)
         self.size = parameter(
             "size",
             size,
-            lambda s: (s >= 1) & (s <= 2**40) & (s == np.floor(s)),
+            lambda s: (s <= 2**40) & ((self.unit is Unit.TIME) | ((s >= 1) & (s == np.floor(s)))),
             "a whole number of rows from 1 to 2**40 (Expanding() keeps all rows)",
         )
 
@@ -46,17 +53,20 @@ class Exponential(Family):
     """Weights ``2 ** (-age / half_life)``, which is ``exp(-theta * age)``.
 
     Args:
-        half_life: The age, in rows, at which weight halves. ``inf`` forgets nothing.
-        theta: The decay rate, ``log(2) / half_life``. Give one of the two.
+        half_life: The age at which weight halves: in rows, in distinct times (``"52 steps"``), or
+            a duration (``"30d"``). ``inf`` forgets nothing.
+        theta: The decay rate a row, ``log(2) / half_life``. Give one of the two.
     """
 
     name = "exponential"
     _leaves = ("_half_life", "_theta")
+    _static = ("unit",)
 
     def __init__(self, half_life: Any = None, *, theta: Any = None) -> None:
         if (half_life is None) == (theta is None):
             raise InputError("Exponential takes either half_life or theta; give exactly one.")
         self._half_life = self._theta = None
+        half_life, self.unit = read_lengths("half_life", half_life)
         if theta is None:
             remedy = "a positive number of rows (inf weights all rows equally)"
             self._half_life = parameter("half_life", half_life, lambda h: h > 1e-300, remedy)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jwerm.arrays import Array, Flags, namespace
 from jwerm.checks import count
+from jwerm.durations import Unit, spelt
 from jwerm.errors import InputError
 
 _AGES_AT_ONCE = 1 << 14
@@ -47,7 +48,10 @@ class Weights(ABC):
 
     @abstractmethod
     def __call__(self, age: Array) -> Array:
-        """Weights of shape (schemes, ages), not normalised. Age 0 is the newest row."""
+        """Weights of shape (schemes, ages), not normalised. Age 0 is the newest row.
+
+        Where the parameter is a duration, ages are in seconds.
+        """
 
     def __add__(self, other: "Weights") -> "Grid":
         if not isinstance(other, Weights):
@@ -62,6 +66,7 @@ class Weights(ABC):
             >>> (Window(2) + Expanding()).matrix(4).tolist()
             [[0.0, 0.0, 0.5, 0.5], [0.25, 0.25, 0.25, 0.25]]
         """
+        require_rows(self, "matrix")
         weights = self(namespace(self).arange(count("n", n) - 1, -1, -1, dtype=float))
         total = weights.sum(axis=1, keepdims=True)
         return weights / namespace(weights).where(total > 0, total, np.nan)
@@ -75,6 +80,7 @@ class Weights(ABC):
             [29.0, 500.0]
         """
         n = count("n", n)
+        require_rows(self, "n_eff")
         return namespace(self).concatenate([family._n_eff(n) for family in self.families])
 
 
@@ -82,6 +88,7 @@ class Family(Weights):
     """Schemes of one shape that differ in a parameter."""
 
     name: ClassVar[str]
+    unit: Unit = Unit.ROWS
 
     @property
     def families(self) -> tuple["Family", ...]:
@@ -94,7 +101,7 @@ class Family(Weights):
 
     @property
     def reach(self) -> float:
-        """How many of the newest rows can carry weight."""
+        """The age from which no row has weight."""
         return np.inf
 
     @property
@@ -107,6 +114,10 @@ class Family(Weights):
 
     def __repr__(self) -> str:
         given = list(self.parameters.items())[:1]
+        if self.unit is not Unit.ROWS:
+            given = [
+                (k, [spelt(x, self.unit) if x < np.inf else np.inf for x in v]) for k, v in given
+            ]
         arguments = "".join(
             f"{k}={v.tolist() if isinstance(v, np.ndarray) else v}" for k, v in given
         )
@@ -151,3 +162,16 @@ def require_weights(weights: Any) -> Weights:
             "jwerm.Exponential(half_life=[8, 64])."
         )
     return weights
+
+
+def counts_time(weights: Weights) -> bool:
+    return any(family.unit is Unit.TIME for family in weights.families)
+
+
+def require_rows(weights: Weights, purpose: str) -> None:
+    """Refuse durations where there are no times."""
+    if counts_time(weights):
+        raise InputError(
+            f"{purpose} knows only rows, and {weights!r:.80} has a duration; give numbers of rows, "
+            "or call fit or backtest with time=."
+        )

@@ -1,29 +1,28 @@
-"""Cuts a block into pieces of one compiled shape, summarises each and answers its queries."""
+"""The xla engine: pads its arguments, and calls the compiled parts."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
 
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
-from jwerm.arrays import Integers, Reals
+from jwerm import ragged
+from jwerm.arrays import Reals
 from jwerm.engines.interface import (
     Answers,
     Batch,
     Block,
     Memory,
-    MixerState,
+    Rounds,
+    Screened,
     Solver,
+    Turns,
     padded,
-    power_of_two,
 )
-from jwerm.engines.xla import mixer, summaries
-from jwerm.engines.xla.learners import Learner, Summary, answer
-
-_CELLS_IN_PIECE = 1 << 20
-_REFITS_AT_ONCE = 32
+from jwerm.engines.xla import mixer, screen
+from jwerm.engines.xla.learners import Learner, answer
+from jwerm.engines.xla.pieces import Pieces
+from jwerm.engines.xla.replay import capacity, play
 
 
 @dataclass(frozen=True)
@@ -36,18 +35,19 @@ class Xla:
     def sweep(
         self,
         batch: Batch,
-        state: Reals | None,
+        state: Reals,
         block: Block,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals | None, Answers]:
+    ) -> tuple[Reals, Answers]:
+        block = block.expanded()
         schemes, (count, features) = len(batch.settings.memory), block.queries.shape
         confined = bool(np.isfinite(batch.settings.radius).any())
         learner = Learner(batch.memory, batch.solver, batch.intercept, features, confined)
-        answers = Answers.blank(schemes, count, features, keep)
+        answers = Answers.blank(schemes, count, features, keep, batch.intercept)
         with jax.enable_x64(True):
-            pieces = _Pieces(learner, batch.settings.memory, block, state, profiles)
+            pieces = Pieces(learner, batch.settings.memory, block, state, profiles)
             for summary, origins, at in pieces:
                 outputs = answer(
                     learner,
@@ -58,110 +58,44 @@ class Xla:
                     None if long_run is None else padded(long_run[at], pieces.span),
                     coefficients="coefficients" in keep,
                 )
-                for whole, part in zip(answers, outputs, strict=True):
-                    if whole is not None:
-                        whole[:, at] = np.asarray(part)[:, : len(origins)]
+                factors = learner.packed(summary)[:, origins] if "factors" in keep else None
+                part = Answers._make((*jax.tree.map(np.asarray, outputs), factors))
+                answers.put(part.at(slice(len(at))), queries=at)
         return pieces.state, answers
 
-    def long_run(self, state: Reals | None, block: Block) -> tuple[Reals, Reals]:
-        columns = block.rows.shape[1]
+    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+        spans, columns = block.spans, block.rows.shape[1]
         learner = Learner(Memory.DECAY, Solver.PENALISED, True, columns - 1)
-        covariance = np.empty((len(block.known), columns * (columns + 1) // 2))
+        so_far = np.append(0, np.cumsum(block.weights > 0))
+        before = state[:, -1] - so_far[spans.row]
+        series = np.zeros(len(block.known), np.int64)
+        series[ragged.runs(spans.query, spans.queries)] = ragged.owners(spans.queries)
+        covariance = np.empty((len(series), columns * (columns + 1) // 2))
+        mean_weight = np.empty(len(series))
         with jax.enable_x64(True):
-            pieces = _Pieces(learner, np.ones(1), block, None if state is None else state[None])
+            pieces = Pieces(learner, np.zeros(1), block, state[:, None, :-1])
             for moments, origins, at in pieces:
                 total, _, scatter = (np.asarray(leaf)[0, origins] for leaf in moments)
-                covariance[at] = scatter / np.where(total > 0, total, 1)[:, None]
-        return pieces.state[0], covariance
+                rows = before[series[at]] + so_far[spans.row[series[at]] + block.known[at]]
+                rows = np.maximum(rows, 1)
+                covariance[at], mean_weight[at] = scatter / rows[:, None], total / rows
+        counts = before + so_far[spans.row + spans.rows]
+        return np.column_stack([pieces.state[:, 0], counts]), covariance, mean_weight
+
+    def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
+        spans, count, asked = block.spans, len(block.rows), len(block.known)
+        turns = Turns(spans.row, spans.row + spans.rows, spans.query, spans.query + spans.queries)
+        known = block.known + spans.row.repeat(spans.queries)
+        arrays = (padded(a, capacity(len(a))) for a in (block.rows, block.queries, known))
+        with jax.enable_x64(True):
+            state, found = jax.tree.map(np.asarray, screen.screen(state, turns, *arrays))
+        rulings = ragged.select(found.rulings, slice(count))
+        return state, Screened(rulings, found.queries[:asked], found.clipped[:asked])
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]
         with jax.enable_x64(True):
-            fenced = mixer.fence(padded(forecasts, power_of_two(max(count, 1024)), axis=1))
-            return np.asarray(fenced)[:, :count]
+            return np.asarray(mixer.fence(padded(forecasts, capacity(count), axis=1)))[:, :count]
 
-    def mix(
-        self, state: MixerState, forecasts: Reals, issued: Reals, targets: Reals, known: Integers
-    ) -> tuple[MixerState, Reals]:
-        count, capacity = forecasts.shape[1], power_of_two(max(forecasts.shape[1], 1024))
-        arrays = (padded(array, capacity) for array in (forecasts.T, issued, targets, known))
-        with jax.enable_x64(True):
-            state, issued = mixer.mix(state, *arrays, len(issued), len(known))
-            return jax.tree.map(np.asarray, state), np.asarray(issued)[:count]
-
-
-@cache
-def _cells(learner: Learner) -> int:
-    return jax.eval_shape(lambda: ravel_pytree(learner.empty())[0]).size
-
-
-class _Pieces:
-    """Yields summaries, which of them each query of the piece uses, and where those queries are."""
-
-    def __init__(
-        self,
-        learner: Learner,
-        memory: Reals,
-        block: Block,
-        state: Reals | None,
-        profiles: Reals | None = None,
-    ) -> None:
-        self.learner, self.memory, self.block, self.profiles = learner, memory, block, profiles
-        self.state = np.zeros((len(memory), _cells(learner))) if state is None else state
-        fits = power_of_two(_CELLS_IN_PIECE // self.state.size + 1) // 2
-        # Not fitted to the block: another shape may round differently, and a forecast's last bit
-        # would then depend on how many rows come after it.
-        self.span = max(min(fits, 512), 8)
-
-    def __iter__(self) -> Iterator[tuple[Summary, Integers, slice]]:
-        if self.learner.memory is Memory.DECAY:
-            return self._decayed()
-        capacity = power_of_two(max(len(self.block.rows), 1024))
-        rows = jax.device_put(
-            (padded(self.block.rows, capacity), padded(self.block.weights, capacity))
-        )
-        return (
-            self._windowed(rows) if self.profiles is None else self._profiled(rows, self.profiles)
-        )
-
-    def _queries(self, low: int, high: int) -> Iterator[slice]:
-        """Runs of at most ``span`` queries whose origins lie in [low, high)."""
-        first, end = np.searchsorted(self.block.known, [low, high])
-        return (slice(at, min(at + self.span, end)) for at in range(first, end, self.span))
-
-    def _decayed(self) -> Iterator[tuple[Summary, Integers, slice]]:
-        block, step = self.block, self.span - 1
-        for start in range(0, len(block.rows) + 1, step):
-            rows, weights = block.rows[start : start + step], block.weights[start : start + step]
-            data = padded(rows, self.span), padded(weights, self.span), len(rows)
-            state, summary = summaries.decayed(self.learner, self.state, self.memory, *data)
-            self.state = np.asarray(state)
-            for at in self._queries(start, start + step):
-                yield summary, block.known[at] - start, at
-
-    def _windowed(
-        self, rows: tuple[jax.Array, jax.Array]
-    ) -> Iterator[tuple[Summary, Integers, slice]]:
-        known, first_row, done = self.block.known, self.block.first_row, 0
-        while done < len(known):
-            start = int(known[done])
-            summary = summaries.windowed(
-                self.learner, self.memory, *rows, first_row, first_row + start, self.span
-            )
-            for at in self._queries(start, start + self.span):
-                yield summary, known[at] - start, at
-                done = at.stop
-
-    def _profiled(
-        self, rows: tuple[jax.Array, jax.Array], profiles: Reals
-    ) -> Iterator[tuple[Summary, Integers, slice]]:
-        table = padded(profiles, power_of_two(max(profiles.shape[1], 1024)), axis=1)
-        known, distinct = self.block.known, np.unique(self.block.known)
-        for first in range(0, len(distinct), _REFITS_AT_ONCE):
-            origins = distinct[first : first + _REFITS_AT_ONCE]
-            ages = min(profiles.shape[1], int(origins[-1]))
-            summary = summaries.profiled(
-                self.learner, table, *rows, padded(origins, _REFITS_AT_ONCE), ages
-            )
-            for at in self._queries(origins[0], origins[-1] + 1):
-                yield summary, np.searchsorted(origins, known[at]), at
+    def mix(self, state: Reals, rounds: Rounds, baseline: int) -> tuple[Reals, Reals]:
+        return play(mixer.mix, state, rounds, baseline)

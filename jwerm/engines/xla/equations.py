@@ -63,9 +63,8 @@ def solve(equations: Equations, radius: Array | None, intercept: bool, signed: b
     if intercept:
         total = equations.total[None]
         upper = jnp.pad(jnp.vstack([equations.mean, factor.upper]), ((0, 0), (1, 0)))
-        factor = Factor(
-            factor.total, jnp.append(total, factor.squares), jnp.append(total, factor.pivots), upper
-        )
+        squares, pivots = jnp.append(total, factor.squares), jnp.append(total, factor.pivots)
+        factor = factor._replace(squares=squares, pivots=pivots, upper=upper)
     return factor._replace(total=jnp.where(unbounded, 0, factor.total))
 
 
@@ -87,14 +86,15 @@ def _decompose(equations: Equations) -> tuple[Factor, Array]:
         slopes = (row**2 > 100 * floor * (scale + 1e-250)).any()
         unbounded = ~live & ((pivot < -floor) | slopes)
         # Chosen so that the factor's own tests of rounding error agree with this one.
-        squares = jnp.where(live, own[j], floor) / tolerance
+        squares = jnp.where(live, own[j], floor) / squared_tolerance(jnp.ones(()))
         carry = left - jnp.outer(upper, row), parts - jnp.outer(parts[:, j], upper)
         return carry, (squares, jnp.where(live, pivot, 0), upper, unbounded)
 
     _, (*cells, unbounded) = lax.scan(
         step, (products, jnp.eye(len(mean))), jnp.arange(len(mean) - 1)
     )
-    return Factor(total, *cells), unbounded.any()
+    # Moments do not know their heaviest row, so they count as one, whatever its weight.
+    return Factor._make((total, total, *cells, jnp.zeros(()))), unbounded.any()
 
 
 def _on_ball(products: Array, radius: Array, indefinite: Array) -> tuple[Array, Array]:

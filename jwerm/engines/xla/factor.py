@@ -5,23 +5,17 @@ both sides of each ``where`` so that gradients stay finite.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-
-class Factor(NamedTuple):
-    total: Array  # Sum of the weights. Zero means no fit.
-    squares: Array  # (n,) weighted sum of squares of each raw column.
-    pivots: Array  # (n,) D; zero where the rows leave a pivot empty.
-    upper: Array  # (n, n + 1) R above its unit diagonal, with the target last.
+from jwerm.engines.states import Factor
 
 
 def empty(n: int) -> Factor:
-    return Factor(jnp.zeros(()), jnp.zeros(n), jnp.zeros(n), jnp.zeros((n, n + 1)))
+    return Factor._make(map(jnp.zeros, ((), (), n, n, (n, n + 1), ())))
 
 
 def divide(a: Array | float, b: Array, where: Array | None = None) -> Array:
@@ -30,17 +24,21 @@ def divide(a: Array | float, b: Array, where: Array | None = None) -> Array:
     return jnp.where(where, a / jnp.where(where, b, 1), 0)
 
 
-def squared_tolerance(total: Array) -> Array:
+def squared_tolerance(rows: Array) -> Array:
     """What is left of a column is rounding error below this share of its mean square.
 
-    The share grows with the total weight, as the error of a running mean does.
+    The share grows with the number of rows, as the error of a running mean does.
     """
-    return jnp.clip(2.5e-16 * total, 1e-13, 1e-11) ** 2
+    return jnp.clip(2.5e-16 * rows, 1e-13, 1e-11) ** 2
+
+
+def _rows(factor: Factor) -> Array:
+    return divide(factor.total, factor.heaviest)
 
 
 def _floors(factor: Factor) -> Array:
     """For each pivot, the squared residual that rounding error alone can leave."""
-    noise = divide(squared_tolerance(factor.total), factor.total)
+    noise = divide(squared_tolerance(_rows(factor)), _rows(factor))
     own = lax.stop_gradient(factor.squares * noise)
     weak = (factor.pivots <= 1e6 * own) & (own > 0)
     upper = lax.stop_gradient(factor.upper[:, :-1])
@@ -66,14 +64,20 @@ def _rotate(factor: Factor, row: Array, weight: Array, floors: Array) -> Factor:
         return (x - x[j] * upper, w * keep), (grown, updated)
 
     cells = jnp.arange(len(floors)), factor.pivots, factor.upper, floors
-    _, (pivots, upper) = lax.scan(step, (row, weight), cells)
-    return factor._replace(pivots=pivots, upper=upper)
+    (x, w), (pivots, upper) = lax.scan(step, (row, weight), cells)
+    return factor._replace(pivots=pivots, upper=upper, residual=factor.residual + w * x[-1] ** 2)
 
 
 def add(factor: Factor, row: Array, weight: Array, decay: Array) -> Factor:
     """``decay * factor + weight * row``."""
-    squares = decay * factor.squares + weight * row[:-1] ** 2
-    factor = Factor(decay * factor.total + weight, squares, decay * factor.pivots, factor.upper)
+    factor = Factor(
+        decay * factor.total + weight,
+        jnp.maximum(decay * factor.heaviest, weight),
+        decay * factor.squares + weight * row[:-1] ** 2,
+        decay * factor.pivots,
+        factor.upper,
+        decay * factor.residual,
+    )
     return _rotate(factor, row, weight, _floors(factor))
 
 
@@ -86,7 +90,10 @@ def _rotate_all(
 def merge(factor: Factor, other: Factor) -> Factor:
     """The rows of R, weighted by D, have the same moments as the rows behind them."""
     factor = factor._replace(
-        total=factor.total + other.total, squares=factor.squares + other.squares
+        total=factor.total + other.total,
+        heaviest=jnp.maximum(factor.heaviest, other.heaviest),
+        squares=factor.squares + other.squares,
+        residual=factor.residual + other.residual,
     )
     n = len(other.pivots)
     return _rotate_all(factor, other.upper + jnp.eye(n, n + 1), other.pivots, _floors)
@@ -97,7 +104,7 @@ def predict(factor: Factor, query: Array) -> tuple[Array, Array]:
 
     def step(carry: tuple[Array, Array], cells: tuple[Array, ...]) -> tuple[tuple, None]:
         (x, leverage), (j, pivot, upper, floor) = carry, cells
-        outside = (pivot == 0) & (x[j] ** 2 > floor * (1 + leverage))
+        outside = (pivot == 0) & (x[j] ** 2 > floor * (divide(1, factor.heaviest) + leverage))
         leverage = jnp.where(outside, jnp.inf, leverage + divide(x[j] ** 2, pivot))
         return (x - x[j] * upper, leverage), None
 
@@ -118,7 +125,7 @@ def shrink(factor: Factor, intercept: bool) -> Factor:
     Of all the least-squares fits that picks the shortest, and gives a constant column no effect.
     """
     spread = _spread(factor, intercept)
-    varies = spread > squared_tolerance(factor.total) * factor.squares
+    varies = spread > squared_tolerance(_rows(factor)) * factor.squares
     ridge = jnp.where(varies, 1e-12 * spread, factor.squares + 1e-200)
     # Last column first: every empty pivot is then filled by its own penalty, not by rounding error.
     rows = jnp.eye(len(ridge), len(ridge) + 1)[intercept:][::-1]
@@ -138,7 +145,7 @@ def back_substitute(factor: Factor, column: Array, floors: Array | None = None) 
 def unidentified(factor: Factor, intercept: bool) -> Array:
     """Which coefficients differ between one least-squares fit and another."""
     spread = _spread(factor, intercept)
-    noise = 100 * squared_tolerance(factor.total) * factor.squares + 1e-14 * spread
+    noise = 100 * squared_tolerance(_rows(factor)) * factor.squares + 1e-14 * spread
 
     # An empty pivot's column is a combination of earlier ones, and those in it are lost too.
     def involved(column: Array, noise: Array) -> Array:

@@ -6,9 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jwerm.arrays import Reals
 from jwerm.engines.interface import Memory, Settings, Solver
+from jwerm.engines.states import split
 from jwerm.engines.xla import equations, factor, moments
 
 Summary = Any
@@ -36,14 +39,36 @@ class Learner:
         nothing = moments.empty(self.features + 1)
         return (nothing, nothing) if self.solver is Solver.SIGNED else nothing
 
-    def add(self, summary: Summary, row: Array, weight: Array, decay: Any = 1.0) -> Summary:
+    @property
+    def cells(self) -> int:
+        """Roughly the size of a summary."""
+        return (self.features + 2) ** 2 // (1 + (self.solver is Solver.PENALISED))
+
+    def unpacked(self, cells: Reals) -> Summary:
+        if self.solver is Solver.LEAST_SQUARES:
+            return factor.Factor.unpacked(cells, self.features + self.intercept)
+        columns = self.features + 1
+        shapes = [(), (columns,), (columns * (columns + 1) // 2,)]
+        halves = np.split(cells, 1 + (self.solver is Solver.SIGNED), axis=-1)
+        sets = tuple(moments.Moments._make(split(half, shapes)) for half in halves)
+        return sets if self.solver is Solver.SIGNED else sets[0]
+
+    def packed(self, summaries: Summary) -> Reals:
+        """Summaries with two leading axes, as the flat rows of a state."""
+        if self.solver is Solver.LEAST_SQUARES:
+            return summaries.packed()
+        return np.dstack(jax.tree.leaves(jax.tree.map(np.asarray, summaries)))
+
+    def add(
+        self, summary: Summary, row: Array, weight: Array, decay: Any = 1.0, gap: Any = 0.0
+    ) -> Summary:
         if self.solver is Solver.LEAST_SQUARES:
             return factor.add(summary, self.design(row), weight, decay)
         if self.solver is Solver.PENALISED:
             return moments.add(moments.aged(summary, decay), row, weight)
         first, second = summary
         if self.memory is Memory.DECAY:
-            second = moments.aged(moments.merge(second, first), decay)
+            second = moments.aged(moments.merge(second, moments.aged(first, gap)), decay)
         else:
             second = moments.add(second, row, jnp.maximum(-weight, 0))
         return moments.add(moments.aged(first, decay), row, jnp.maximum(weight, 0)), second

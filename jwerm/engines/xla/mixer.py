@@ -6,12 +6,13 @@ different rates; one uses the plain loss. A fifth mixes those four. Three guards
 
 - An expert whose recent error is many times the best one's loses confidence, which scales both its
   weight and its regret. Without this, schemes that still remember a large jump keep leaking in.
-  For the first few rows only the last expert, full history, has any: where noise is small,
+  For the first few rows only the baseline, full history, has any: where noise is small,
   a few rows of an even mix would cost more than all the rest.
 - Weight that nobody has earned is spread evenly, a little at a time. ML-Poly jumps to uniform when
   no regret is positive, and rounding error can decide on which side of that jump a forecast falls.
 - Errors far below the usual ones count as equal, or a quiet stretch would magnify rounding error.
 
+Rows that share a time make one round, with the weighted sums of their regrets and errors.
 kernels/mixer.h has the same constants.
 """
 
@@ -20,10 +21,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jwerm.engines.interface import INNER_MIXERS, MixerState
+from jwerm.engines.interface import Rounds
+from jwerm.engines.states import INNER_MIXERS, MixerState, split
 from jwerm.engines.xla.factor import divide
+from jwerm.engines.xla.replay import replay
 
 FADING = 2 ** (-1 / np.array([np.inf, 1000, 100, np.inf, np.inf]))
 LINEARISED = np.array([True, True, True, False, True])
@@ -49,24 +52,32 @@ class _Pool(NamedTuple):
     rows: slice
     columns: slice
     mixers: slice
+    baseline: Array | int
 
 
-_EXPERTS = _Pool(slice(INNER_MIXERS), slice(-INNER_MIXERS), slice(INNER_MIXERS))
-_INNER = _Pool(slice(1), slice(-INNER_MIXERS, None), slice(INNER_MIXERS, None))
+class _Round(NamedTuple):
+    """Sums over the rows of the present time, laid out like the state."""
+
+    regret: Array
+    errors: Array
+    square: Array  # The mix's own squared error.
+    rows: Array
 
 
-def _confidence(state: MixerState, pool: _Pool, forecasts: Array) -> Array:
+_INNER = _Pool(slice(1), slice(-INNER_MIXERS, None), slice(INNER_MIXERS, None), -1)
+
+
+def _confidence(state: MixerState, pool: _Pool) -> Array:
     recent = state.recent[pool.columns]
     earned = 1 / (1 + divide(recent, DOUBT * recent.min()) ** 2)
     judged = (state.scale[1] >= FIRST_ROWS) & (recent.min() > 0)
-    confidence = jnp.where(judged, earned, jnp.zeros_like(recent).at[-1].set(1))
-    return jnp.where(jnp.isnan(forecasts), 0, confidence)
+    return jnp.where(judged, earned, jnp.zeros_like(recent).at[pool.baseline].set(1))
 
 
 def _predict(state: MixerState, pool: _Pool, forecasts: Array) -> tuple[Array, Array]:
     """Each mixer's forecast, and its shares."""
     at, largest = (pool.rows, pool.columns), state.largest[pool.mixers, None]
-    confidence = _confidence(state, pool, forecasts)
+    confidence = jnp.where(jnp.isnan(forecasts), 0, _confidence(state, pool))
     earned = confidence * jnp.maximum(state.regret[at], 0)
     earned = divide(earned, largest + state.squares[at], largest > 0)
     held = earned.sum(axis=1, keepdims=True)
@@ -76,22 +87,30 @@ def _predict(state: MixerState, pool: _Pool, forecasts: Array) -> tuple[Array, A
     return jnp.clip(mixes, jnp.nanmin(forecasts), jnp.nanmax(forecasts)), shares
 
 
-def _learn(state: MixerState, forecasts: Array, issued: Array, target: Array) -> MixerState:
-    errors, count = state.scale
-    surprise = jnp.where(errors > 0, SURPRISE * errors / count, jnp.inf)
-    square = (issued[-1] - target) ** 2
-    errors += jnp.minimum(square, surprise)
-    resolution = RESOLUTION * errors / (count + 1)
-    regret, squares, recent, largest = state[:4]
-    for pool, experts in (_EXPERTS, forecasts), (_INNER, issued[:-1]):
-        at, fading = (pool.rows, pool.columns), FADING[pool.mixers, None]
+def _one_row(grid: _Pool, forecasts: Array, issued: Array, target: Array) -> _Round:
+    everyone = jnp.append(forecasts, issued[:-1])
+    regret = jnp.zeros((INNER_MIXERS, len(everyone)))
+    for pool in grid, _INNER:
         mixes = issued[pool.mixers, None]
-        gap = jnp.nan_to_num(mixes - experts)
+        gap = jnp.nan_to_num(mixes - everyone[pool.columns])
         new = gap * (2 * (mixes - target) - jnp.where(LINEARISED[pool.mixers, None], 0, gap))
-        new *= _confidence(state, pool, experts)
+        regret = regret.at[pool.rows, pool.columns].set(new)
+    error = jnp.where(jnp.isnan(everyone), issued[-1], everyone) - target
+    return _Round(regret, error**2, (issued[-1] - target) ** 2, jnp.ones(()))
+
+
+def _learn(state: MixerState, grid: _Pool, sums: _Round) -> MixerState:
+    errors, count = state.scale
+    errors += jnp.minimum(sums.square, jnp.where(errors > 0, SURPRISE * errors / count, jnp.inf))
+    resolution = RESOLUTION * errors / (count + 1)
+    floor = jnp.maximum(resolution, RESOLUTION * sums.square) ** 2
+    regret, squares, recent, largest = state[:4]
+    for pool in grid, _INNER:
+        at, fading = (pool.rows, pool.columns), FADING[pool.mixers, None]
+        new = sums.regret[at] * _confidence(state, pool)
         regret = regret.at[at].set(fading * regret[at] + new)
         squares = squares.at[at].set(fading * squares[at] + new**2)
-        peak = jnp.maximum((new**2).max(axis=1), jnp.maximum(resolution, RESOLUTION * square) ** 2)
+        peak = jnp.maximum((new**2).max(axis=1), floor)
         largest = largest.at[pool.mixers].set(
             jnp.maximum(fading[:, 0] * largest[pool.mixers], peak)
         )
@@ -99,43 +118,45 @@ def _learn(state: MixerState, forecasts: Array, issued: Array, target: Array) ->
     regret, squares, largest = (
         table * (count >= FIRST_ROWS) for table in (regret, squares, largest)
     )
-    everyone = jnp.append(forecasts, issued[:-1])
-    error = jnp.where(jnp.isnan(everyone), issued[-1], everyone) - target
-    recent = RECENT_DECAY * recent + (error**2 + resolution)
+    recent = RECENT_DECAY * recent + (sums.errors + resolution)
     scale = jnp.stack([errors, count + 1])
     return MixerState._make((regret, squares, recent, largest, scale, state.shares))
 
 
+_Loop = tuple[MixerState, tuple[Array, _Round]]
+
+
 @jax.jit
-def mix(
-    state: MixerState,
-    forecasts: Array,
-    issued: Array,
-    targets: Array,
-    known: Array,
-    waiting: Array,
-    count: Array,
-) -> tuple[MixerState, Array]:
+def mix(states: Array, rounds: Rounds, baseline: Array) -> tuple[Array, Array]:
     """``Engine.mix`` on padded arrays with the rows first."""
+    grid = _Pool(slice(INNER_MIXERS), slice(-INNER_MIXERS), slice(INNER_MIXERS), baseline)
+    shapes = MixerState.shapes(rounds.forecasts.shape[1])
 
-    def step(q: Array, carry: tuple[MixerState, Array, Array]) -> tuple[MixerState, Array, Array]:
-        state, issued, learned = carry
+    def learn(row: Array, loop: _Loop) -> _Loop:
+        state, (issued, sums) = loop
+        target, weight = rounds.targets[row], rounds.weights[row]
+        error = jnp.abs(issued[row, -1] - target)
+        skip = jnp.isnan(error) | ((state.scale[0] == 0) & (error <= ROUNDING * jnp.abs(target)))
+        new = _one_row(grid, rounds.forecasts[row], issued[row], target)
+        sums = jax.tree.map(lambda a, b: jnp.where(skip, a, a + weight * b), sums, new)
+        done = rounds.closes[row] & (sums.rows > 0)
+        taught = _learn(state, grid, sums)
+        state = jax.tree.map(lambda old, new: jnp.where(done, new, old), state, taught)
+        return state, (issued, jax.tree.map(lambda a: jnp.where(done, 0, a), sums))
 
-        def learn(row: Array, state: MixerState) -> MixerState:
-            taught = _learn(state, forecasts[row], issued[row], targets[row])
-            error = jnp.abs(issued[row, -1] - targets[row])
-            flawless = (state.scale[0] == 0) & (error <= ROUNDING * jnp.abs(targets[row]))
-            skip = jnp.isnan(error) | flawless
-            return jax.tree.map(lambda old, new: jnp.where(skip, old, new), state, taught)
-
-        state = lax.fori_loop(learned, known[q], learn, state)
-        experts = forecasts[waiting + q]
-        inner, inner_shares = _predict(state, _EXPERTS, experts)
+    def forecast(row: Array, loop: _Loop) -> _Loop:
+        state, (issued, sums) = loop
+        experts = rounds.forecasts[row]
+        inner, inner_shares = _predict(state, grid, experts)
         outer, outer_shares = _predict(state, _INNER, inner)
-        silent = jnp.isnan(experts[-1])
+        silent = jnp.isnan(experts[baseline])
         shares = jnp.where(silent, state.shares, outer_shares[0] @ inner_shares)
-        issued = issued.at[waiting + q].set(jnp.where(silent, jnp.nan, jnp.append(inner, outer)))
-        return state._replace(shares=shares), issued, known[q]
+        issued = issued.at[row].set(jnp.where(silent, jnp.nan, jnp.append(inner, outer)))
+        return state._replace(shares=shares), (issued, sums)
 
-    state, issued, _ = lax.fori_loop(0, count, step, (state, issued, jnp.zeros_like(known[0])))
-    return state, issued
+    def unpack(cells: Array) -> MixerState:
+        return MixerState._make(split(cells, shapes))
+
+    notes = rounds.issued, _Round._make(map(jnp.zeros, (shapes[0], shapes[2], (), ())))
+    states, notes = replay(learn, forecast, unpack, states, notes, rounds.turns, rounds.known)
+    return states, notes[0]

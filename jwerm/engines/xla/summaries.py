@@ -1,104 +1,100 @@
-"""Each scheme's summary at a run of origins. An origin is the number of rows known."""
+"""Each scheme's summary at a run of origins. An origin is the number of rows known.
+
+The origins may belong to several series, one after another.
+"""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from jwerm.engines.xla.learners import Learner, Summary
 
 
 @partial(jax.jit, static_argnames="learner")
 def decayed(
-    learner: Learner, states: Array, decays: Array, rows: Array, weights: Array, count: Array
-) -> tuple[Array, Summary]:
-    """The flat states after ``count`` rows, and the summaries at origins 0 to ``len(rows) - 1``."""
-    unravel = ravel_pytree(learner.empty())[1]
-
-    def one(state: Array, decay: Array) -> tuple[Array, Summary]:
-        def step(summary: Summary, row: tuple[Array, Array]) -> tuple[Summary, Summary]:
-            return learner.add(summary, *row, decay), summary
-
-        _, summaries = lax.scan(step, unravel(state), (rows, weights))
-        return ravel_pytree(jax.tree.map(lambda leaf: leaf[count], summaries))[0], summaries
-
-    return jax.vmap(one)(states, decays)
-
-
-@partial(jax.jit, static_argnames=("learner", "span"))
-def windowed(
     learner: Learner,
-    sizes: Array,
+    states: Summary,
+    rates: Array,
     rows: Array,
     weights: Array,
-    first_row: Array,
-    start: Array,
-    span: int,
-) -> Summary:
-    """Summaries at ``span`` origins from ``start``, which counts from row 0 of the history.
+    gaps: Array,
+    begins: Array,
+    ends: Array,
+) -> tuple[Summary, Summary]:
+    """The summaries before the rows ``ends``, and before every row, with the schemes first.
 
-    Cut the history into blocks as long as the window. Every window is then a tail of one block and
-    a head of the next, so no row is ever removed.
+    Where ``begins`` is not negative, it names the series of ``states`` that starts at that row.
     """
 
-    def add(summary: Summary, at: Array) -> Summary:
-        at = at - first_row
-        weight = jnp.where((at >= 0) & (at < len(rows)), weights[at], 0)
-        return learner.add(summary, rows[at], weight)
-
-    def run(low: Array, high: Array, backwards: Array, added: Array, restart: Array) -> Summary:
-        """Start from rows [low, high); then at each step add a row, or restart, and report."""
-
-        def step(summary: Summary, move: tuple[Array, Array]) -> tuple[Summary, Summary]:
-            summary = jax.tree.map(lambda leaf: jnp.where(move[1], 0, leaf), add(summary, move[0]))
-            return summary, summary
-
-        low, high = jnp.maximum(low, first_row), jnp.minimum(high, first_row + len(rows))
-        summary = lax.fori_loop(
-            0,
-            high - low,
-            lambda i, summary: add(summary, jnp.where(backwards, high - 1 - i, low + i)),
-            learner.empty(),
-        )
-        return lax.scan(step, summary, (added, restart))[1]
-
-    def one(size: Array) -> Summary:
-        origins = start + jnp.arange(span)
-        back = origins[::-1]
-        # The head at origin t holds rows [t // size * size, t). With row t - size set apart, the
-        # tail at t holds rows (t - size, t // size * size), and is built from the last origin back.
-        heads, tails = _pair(
-            jax.vmap(run)(
-                jnp.stack([start // size * size, back[0] - size + 2]),
-                jnp.stack([start - 1, back[0] // size * size]),
-                jnp.array([False, True]),
-                jnp.stack([origins - 1, back - size + 1]),
-                jnp.stack([origins % size == 0, (back + 1) % size == 0]),
+    def one(states: Summary, rate: Array) -> Summary:
+        def step(summary: Summary, move: tuple[Array, ...]) -> tuple[Summary, Summary]:
+            row, weight, gap, series = move
+            summary = jax.tree.map(
+                lambda s, leaf: jnp.where(series < 0, leaf, s[series]), states, summary
             )
+            return learner.add(summary, row, weight, jnp.exp(-rate * gap), gap), summary
+
+        return lax.scan(step, learner.empty(), (rows, weights, gaps, begins))[1]
+
+    summaries = jax.vmap(one)(states, rates)
+    return jax.tree.map(lambda leaf: leaf[:, ends], summaries), summaries
+
+
+@partial(jax.jit, static_argnames="learner")
+def windowed(
+    learner: Learner, rows: Array, weights: Array, lows: Array, cuts: Array, highs: Array
+) -> Summary:
+    """Summaries of rows [low, high), where ``lows`` and ``cuts`` have the schemes first.
+
+    Cut the clock into periods as long as the window. Every window is then a tail of one period and
+    a head of the next. Both grow away from the cut, so no row is ever removed.
+    """
+
+    def grown(cuts: Array, stops: Array, way: Array) -> Summary:
+        def step(carry: tuple, move: tuple[Array, Array]) -> tuple[tuple, Summary]:
+            (summary, last_cut, at), (cut, stop) = carry, move
+            summary = jax.tree.map(lambda leaf: jnp.where(cut == last_cut, leaf, 0), summary)
+            at = jnp.where(cut == last_cut, at, cut)
+
+            def add(i: Array, summary: Summary) -> Summary:
+                row = at + way * i - (way < 0)
+                return learner.add(summary, rows[row], weights[row])
+
+            summary = lax.fori_loop(0, way * (stop - at), add, summary)
+            return (summary, cut, stop), summary
+
+        return lax.scan(step, (learner.empty(), cuts[0], cuts[0]), (cuts, stops))[1]
+
+    def one(lows: Array, cuts: Array) -> Summary:
+        both = jax.vmap(grown)(
+            jnp.stack([cuts, cuts[::-1]]), jnp.stack([highs, lows[::-1]]), jnp.array([1, -1])
         )
-        tails = jax.vmap(add)(jax.tree.map(lambda leaf: leaf[::-1], tails), origins - size)
-        return jax.vmap(learner.merge)(tails, heads)
+        tails = jax.tree.map(lambda leaf: leaf[1, ::-1], both)
+        return jax.vmap(learner.merge)(tails, jax.tree.map(lambda leaf: leaf[0], both))
 
-    return jax.vmap(one)(sizes.astype(int))
-
-
-def _pair(stacked: Summary) -> tuple[Summary, Summary]:
-    return jax.tree.map(lambda leaf: leaf[0], stacked), jax.tree.map(lambda leaf: leaf[1], stacked)
+    return jax.vmap(one)(lows, cuts)
 
 
 @partial(jax.jit, static_argnames="learner")
 def profiled(
-    learner: Learner, profiles: Array, rows: Array, weights: Array, origins: Array, ages: Array
+    learner: Learner,
+    profiles: Array,
+    rows: Array,
+    weights: Array,
+    clock: Array,
+    lows: Array,
+    highs: Array,
 ) -> Summary:
-    """Summaries at the given origins, each refitted from the newest ``ages`` rows before it."""
+    """Summaries of rows [low, high), each refitted from the newest row back."""
 
-    def one(profile: Array, origin: Array) -> Summary:
-        def add(age: Array, summary: Summary) -> Summary:
-            at = origin - 1 - age
-            return learner.add(summary, rows[at], jnp.where(at >= 0, profile[age] * weights[at], 0))
+    def one(profile: Array, low: Array, high: Array) -> Summary:
+        def add(back: Array, summary: Summary) -> Summary:
+            at = high - 1 - back
+            weight = profile[clock[high - 1] - clock[at]] * weights[at]
+            return learner.add(summary, rows[at], jnp.where(at >= low, weight, 0))
 
-        return lax.fori_loop(0, ages, add, learner.empty())
+        return lax.fori_loop(0, (highs - lows).max(), add, learner.empty())
 
-    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(profiles, origins)
+    return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, None))(profiles, lows, highs)

@@ -1,0 +1,58 @@
+"""Forecasts for rows that follow a history, without adding them to it."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jwerm.arrays import Flags, Reals
+from jwerm.backtesting.stream import State, Stream
+from jwerm.errors import InputError
+from jwerm.features.data import Data, Schema
+from jwerm.features.door import NO_TARGET, read_data
+
+
+def read_ahead(
+    stream: Stream, state: State, schema: Schema, X: Any, time: Any, series: Any
+) -> tuple[Data, State]:
+    """The rows, arranged and with times; and the state with room for series that are new."""
+    data = read_data(X, NO_TARGET, time, series, like=schema)
+    state, timeline = stream.grown(state, data.schema.count), stream.timeline
+    if data.time is None:
+        if timeline.counts_time:
+            raise InputError(
+                "The delay or the cadence is a duration, so give time for these rows too."
+            )
+        own = np.zeros(len(data), np.int64) if data.series is None else data.series
+        data = replace(data, time=timeline.next_times(state.moment, own))
+    return timeline.arrange(data), state
+
+
+def forecast_ahead(stream: Stream, state: State, data: Data, only: Flags | None = None) -> Reals:
+    """Each row's forecast, then the half-widths of its intervals."""
+    said = np.full((len(data), 1 + len(stream.recipe.levels)), np.nan)
+    clipped, order = np.zeros(len(data), bool), np.arange(len(data))[data.at(slice(None))]
+    order = order if only is None else order[only[order]]
+    if not order.size:
+        return said
+    rows, hands = data.read(order), state.moment.hands
+    newest = hands.time[stream.timeline.sequence(rows.series)]
+    if (early := np.flatnonzero(rows.time < newest)).size and data.schema.clock:
+        raise InputError(
+            f"{data.schema.row(rows.series[early[0]], rows.time[early[0]])} is before the newest "
+            f"in the history, at {data.schema.clock.show(newest[early[0]])}, so a forecast would "
+            "look ahead; give only later rows."
+        )
+    size = stream.sweep.block_size(series=data.schema.count)
+    for start in range(0, len(order), size):
+        at = order[start : start + size]
+        state, step = stream.advance(state, data.read(at), entering=False)
+        said[at], clipped[at] = np.column_stack([step.forecast, step.half_widths]), step.clipped
+    if clipped.any():
+        warnings.warn(
+            f"Row {clipped.argmax() // data.target.width} of X ({clipped.sum()} in all) has a "
+            "feature far outside its column's past, and was predicted from a clipped value.",
+            stacklevel=3,
+        )
+    return said

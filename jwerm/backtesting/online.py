@@ -1,0 +1,94 @@
+"""Runs an online rule through a turn, and keeps what it said of each row until the row is known."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.backtesting.timeline import Turn, View, unsorted
+from jwerm.engines.interface import Rounds, Turns
+from jwerm.selection.rule import Rule
+
+
+class Online(NamedTuple):
+    cells: Reals
+    before_change: Reals
+    forecasts: Reals  # (waiting rows, experts)
+    issued: Reals  # (waiting rows, outputs)
+
+    @classmethod
+    def start(cls, rule: Rule, groups: int) -> "Online":
+        cells = rule.start(groups)
+        return cls(cells, cells, np.empty((0, rule.experts)), np.empty((0, rule.outputs)))
+
+
+class Setbacks(NamedTuple):
+    """What the screen asks of a rule before it learns from a stamp, in order of group and stamp."""
+
+    group: Integers
+    stamp: Integers
+    glitch: Flags  # Keep only what was learnt before the change,
+    restart: Flags  # or nothing.
+    change: Flags
+
+
+NO_SETBACKS = Setbacks._make(np.empty(0, kind) for kind in (int, int, bool, bool, bool))
+
+
+def advance(
+    rule: Rule,
+    state: Online,
+    turn: Turn,
+    view: View,
+    experts: Reals,
+    targets: Reals,
+    setbacks: Setbacks = NO_SETBACKS,
+) -> tuple[Online, Reals]:
+    """What the rule says of the new rows, from their (experts, rows) and the table's targets."""
+    waiting, starts = len(state.issued), ragged.starts(view.counts)
+    forecasts = np.hstack([state.forecasts.T, experts])
+    issued = np.vstack([state.issued, np.full((experts.shape[1], rule.outputs), np.nan)])
+    known = np.zeros(len(issued), np.int64)
+    known[ragged.runs(starts + view.waiting, view.new)] = view.known + starts[view.owners]
+    columns = targets, turn.table.score_weights, turn.table.time, issued
+    targets, weights, time, issued = (ragged.take(column, view.order) for column in columns)
+    ordered, closes = ragged.take(forecasts, view.order, 1), ragged.closes(time, view.counts)
+
+    def run(cells: Reals, turns: Turns, issued: Reals) -> tuple[Reals, Reals]:
+        taught = np.where(void, np.nan, targets)
+        return rule.run(cells, Rounds(turns, ordered, taught, weights, closes, known, issued))
+
+    cells, before_change = state.cells, state.before_change
+    learnt, said = starts, starts + view.waiting
+    void = np.zeros(len(issued), bool)
+    ends = starts + view.released, starts + view.counts
+    for k in in_rounds(setbacks.group, len(starts)):
+        now, (learn_to, say_to) = ragged.select(setbacks, k), (end.copy() for end in ends)
+        learn_to[now.group] = starts[now.group] + view.up_to(now.stamp - 1, now.group)
+        unaware = ragged.count_up_to(view.sorted(turn.horizon), view.new, now.stamp - 1, now.group)
+        say_to[now.group] = (starts + view.waiting)[now.group] + unaware
+        cells, issued = run(cells, Turns(learnt, learn_to, said, say_to), issued)
+        learnt, said = learn_to, say_to
+
+        cells, before_change = cells.copy(), before_change.copy()
+        cells[now.group[now.glitch]] = before_change[now.group[now.glitch]]
+        cells[now.group[now.restart]] = rule.start(1)
+        before_change[now.group[now.change]] = cells[now.group[now.change]]
+        # The forecasts that still await their targets stand, but teach nothing.
+        undone = now.group[now.glitch | now.restart]
+        void[ragged.counted_from(learnt[undone], (said - learnt)[undone])] = True
+    cells, issued = run(cells, Turns(learnt, ends[0], said, ends[1]), issued)
+
+    issued, rest = (
+        unsorted(issued, view.order),
+        turn.table.number.searchsorted(turn.after.waiting.number),
+    )
+    kept = np.where(unsorted(void, view.order)[rest, None], np.nan, issued[rest])
+    return Online(cells, before_change, forecasts[:, rest].T.copy(), kept), issued[waiting:]
+
+
+def in_rounds(groups: Integers, count: int) -> list[Integers]:
+    """Events in order of group, as each group's first, then each group's second, and so on."""
+    rank = ragged.counted_from(0, np.bincount(groups, minlength=count))
+    return [np.flatnonzero(rank == k) for k in range(rank.max(initial=-1) + 1)]

@@ -1,0 +1,85 @@
+"""How much a finished backtest remembers: as a half-life, and as weights for the rows."""
+
+from functools import cache
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Reals
+from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.scores import Scores
+from jwerm.backtesting.stream import State, Stream
+from jwerm.backtesting.timeline import unsorted
+from jwerm.durations import DAY, Unit
+from jwerm.models.batches import is_refitted
+from jwerm.selection.memory import half_life_worth, weighted_median
+from jwerm.weights import Expanding
+
+
+class Remembered:
+    """Arrays have a row for each memory: one a series, or one for all.
+
+    Attributes:
+        shares: Each scheme's part in the latest forecast.
+        beside: That of the last value in the default, and otherwise of the added full history.
+        half_lives: Each scheme's half-life, or that of an exponential with its n_eff, in steps.
+        half_life: Their share-weighted median, or the tuned one.
+    """
+
+    def __init__(
+        self, stream: Stream, state: State, scores: Scores, table: dict[str, np.ndarray], ages: Ages
+    ) -> None:
+        self._recipe, self._ages, schemes = stream.recipe, ages, stream.recipe.schemes
+        per_step = {str(unit): ages.per_step(unit) for unit in (Unit.ROWS, Unit.STEPS)}
+        per_step["days"] = ages.per_step(Unit.TIME) / DAY if "days" in table["unit"] else 1
+        given = table["half_life"] / [per_step[unit] for unit in table["unit"]]
+        worth = half_life_worth(table["n_eff"], ages.rows) / per_step["rows"]
+        self.half_lives = np.where(np.isnan(given), worth, given)
+
+        self._tuned = None
+        if state.tuning is not None and stream.recipe.tuned is not None:
+            self._tuned = stream.recipe.tuned[0], np.exp(state.tuning.log_half_life)
+            self.half_life = self._tuned[1] / ages.per_step(self._tuned[0])
+            self.shares, self.beside = np.zeros((len(self.half_life), schemes)), 0 * self.half_life
+        elif stream.rule is not None and state.choice is not None:
+            shares = stream.rule.shares(state.choice.cells)
+            self.shares, self.beside = shares[:, :schemes], shares[:, schemes:].sum(axis=1)
+            self._profile = np.column_stack(
+                [self.shares, self.beside * (not stream.recipe.is_default)]
+            )
+            # Where the last value has it all, the best scheme stands in.
+            for memory in np.flatnonzero(~(self._profile.sum(axis=1) > 1e-6)):
+                losses = scores.losses(memory if len(shares) > 1 else None, ordinary=True)
+                best = losses.schemes[:schemes].argmin() if losses.rows else schemes
+                self._profile[memory] = np.arange(schemes + 1) == best
+            self.half_life = weighted_median(np.append(self.half_lives, np.inf), self._profile)
+
+    def weights(self, usable: Flags, own: Reals | None, memory: np.ndarray) -> Reals:
+        """Row weights that average 1 in each model. Age 0 is its last usable row."""
+        ages, recipe = self._ages, self._recipe
+        usable, memory, counts = usable[ages.order], memory[ages.order], ages.counts
+        model = ragged.owners(counts)
+        newest = ragged.last(ragged.latest(usable, counts), counts, 0 * counts)[model]
+        base = usable * (1.0 if own is None else own[ages.order])
+
+        @cache
+        def age(unit: Unit) -> Reals:
+            clock = ages.clock(unit)
+            return ages.in_unit(np.where(usable, clock[newest] - clock, 0), unit)
+
+        def normalised(weights: Reals) -> Reals:
+            totals = np.bincount(model, weights, len(counts))
+            return weights / np.where(totals > 0, totals, np.inf)[model]
+
+        if self._tuned is not None:
+            result = base * 0.5 ** (age(self._tuned[0]) / self._tuned[1][memory])
+        else:
+            grid = self._profile[:, :-1].reshape(len(self._profile), len(recipe.weights), -1)
+            shares = iter(np.column_stack([grid.sum(axis=2), self._profile[:, -1]]).T)
+            result = np.zeros(len(usable))
+            for family in (recipe.weights + Expanding()).families:
+                cap = recipe.max_rows if recipe.max_rows and is_refitted(family) else np.inf
+                distinct, which = np.unique_inverse(age(family.unit))
+                for profile in np.maximum(family(distinct), 0) * (distinct < cap):
+                    result += next(shares)[memory] * normalised(base * profile[which])
+        return unsorted(normalised(result) * counts[model], ages.order)

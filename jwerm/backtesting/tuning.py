@@ -1,0 +1,109 @@
+"""Keeps the latest rows, and tunes a half-life on them at a cadence."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.backtesting.recipe import Recipe
+from jwerm.backtesting.timeline import Entries, Timeline
+from jwerm.durations import Unit
+from jwerm.engines.interface import Memory, Settings, Solver, power_of_two
+from jwerm.engines.xla.learners import Learner
+from jwerm.errors import InputError
+from jwerm.features.data import Schema
+from jwerm.models import Penalties
+from jwerm.models.held import gaps
+from jwerm.ragged import Ragged
+from jwerm.selection.gradient import RANGE, Gradient, Past, descend
+
+FIRST_TUNING = 64
+
+
+class Tuning(NamedTuple):
+    log_half_life: Reals  # For each memory,
+    step: Integers  # and the step at which it was last tuned.
+    past: Ragged[Entries]  # For each model.
+
+
+class Tuner:
+    """A row ages those before it by the half-life that was tuned on still earlier rows.
+
+    So a new half-life applies from then on, and the fit never has to be rebuilt.
+    """
+
+    def __init__(
+        self, rule: Gradient, setting: Penalties, recipe: Recipe, timeline: Timeline, schema: Schema
+    ) -> None:
+        if timeline.pooled and not timeline.shared:
+            raise InputError(
+                'Gradient tuning gives a pooled model one half-life; leave out memory="series", '
+                "or select the mix or the leader."
+            )
+        self._rule, self._timeline, self._per_second = rule, timeline, schema.per_second
+        self._learner = Learner(Memory.DECAY, Solver.PENALISED, recipe.intercept, schema.width)
+        self._settings = Settings(0.0, 0.0, *(float(values[0]) for values in setting))
+        self._first, self._unit = np.log(float(rule.first[0])), rule.first[1]
+
+    def start(self, like: Entries, models: int, memories: int) -> Tuning:
+        steps = np.zeros(memories, np.int64)
+        return Tuning(np.full(memories, self._first), steps, Ragged.empty(like, models))
+
+    def advance(self, state: Tuning, new: Ragged[Entries]) -> tuple[Tuning, Reals]:
+        """The half-life that each of the new rows applies."""
+        rule, (step, counts) = self._rule, (new.rows.step, new.counts)
+        early = np.where(step < FIRST_TUNING, 0, 1 << np.log2(np.maximum(step, 1)).astype(int))
+        due = np.where(step < rule.every, early, step // rule.every * rule.every)
+        memory = self._timeline.sequence(ragged.owners(counts))
+        past, logs, done = state.past.joined(new), state.log_half_life.copy(), state.step.copy()
+        half_lives = np.empty(len(step))
+        for now in np.unique(due):
+            rows = np.flatnonzero(due == now)
+            behind = np.unique(memory[rows][done[memory[rows]] < now])
+            if behind.size:
+                logs[behind], done[behind] = self._tuned(past, logs, behind, now), now
+            half_lives[rows] = np.exp(logs[memory[rows]])
+        models = np.arange(len(counts))
+        oldest = done[self._timeline.sequence(models)] - rule.history
+        past = past.after(ragged.count_up_to(past.rows.step, past.counts, oldest, models))
+        return Tuning(logs, done, past), half_lives
+
+    def _tuned(self, past: Ragged[Entries], logs: Reals, memories: Integers, now: int) -> Reals:
+        models, shared = np.arange(len(past.counts)), self._timeline.shared
+        first, end = (
+            ragged.count_up_to(past.rows.step, past.counts, np.full(len(models), limit - 1), models)
+            for limit in (now - self._rule.history, now)
+        )
+        chosen = np.isin(self._timeline.sequence(models), memories)
+        rows, counts = past.between(first, np.where(chosen, end, first))
+        counts, timed = counts[chosen], self._unit is Unit.TIME
+        series, complete = ragged.owners(counts), is_complete(rows.values)
+        elapsed = gaps(rows.time, counts)
+        columns = Past(
+            np.where(complete[:, None], rows.values, 0),
+            rows.weights * complete,
+            elapsed / self._per_second if timed else 1.0 * (elapsed != 0),
+            ragged.count_up_to(self._timeline.stamps(rows), counts, rows.fit_horizon, series),
+            rows.score_weights * complete,
+        )
+        shape = power_of_two(len(counts)), power_of_two(max(counts.max(), self._rule.history))
+
+        def dense(column: np.ndarray) -> np.ndarray:
+            table = np.zeros((*shape, *column.shape[1:]), column.dtype)
+            table[series, ragged.counted_from(0, counts)] = column
+            return table
+
+        with jax.enable_x64(True):
+            found = descend(
+                self._learner,
+                self._settings,
+                np.resize(logs[memories], shape[0]),
+                jax.tree.map(dense, columns),
+                (self._first - np.log(RANGE), self._first + np.log(RANGE)),
+                float(self._rule.learning_rate),
+                self._rule.steps,
+                shared,
+            )
+        return np.asarray(found)[: len(memories)]

@@ -1,0 +1,70 @@
+"""A grid's fits moved through a table, with no choosing among them."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from jwerm.backtesting.options import require_clock, require_memory
+from jwerm.backtesting.progress import blocks_with_progress
+from jwerm.backtesting.timeline import Timeline
+from jwerm.engines import Engine
+from jwerm.engines.interface import Answers
+from jwerm.features.data import Arrivals, Data
+from jwerm.models import LinearSweep, Penalties
+from jwerm.models.linear_sweep import Queries
+from jwerm.ragged import Index
+from jwerm.weights import Weights, counts_time
+
+
+class Walker:
+    """Takes the blocks of arranged data, one after another."""
+
+    def __init__(
+        self,
+        data: Data,
+        timeline: Timeline,
+        weights: Weights,
+        penalties: Penalties,
+        intercept: bool,
+        engine: Engine,
+        max_rows: int | None = None,
+    ) -> None:
+        self._data, self._timeline, schema = data, timeline, data.schema
+        require_clock(schema, counts_time(weights) or timeline.counts_time)
+        self.sweep = LinearSweep(
+            weights,
+            penalties,
+            intercept,
+            schema.width,
+            engine,
+            per_second=schema.per_second,
+            max_rows=max_rows,
+            weighted=data.weights is not None,
+            one_design=schema.many_targets,
+            design=data.design,
+        )
+        self.models = 1 if timeline.pooled else schema.count
+        require_memory(frozenset(), 0, self.sweep.schemes, schema.width, self.models)
+        self.state = self.sweep.start(self.models)
+        self._moment = timeline.start(self.sweep.width, schema.count)
+        self._left = np.array([len(data)]) if timeline.pooled else data.counts
+
+    def blocks(self, keep: Collection[str], progress: bool) -> Iterator[tuple[Index, Arrivals]]:
+        size = self.sweep.block_size(keep, self.models, self._data.abreast)
+        return blocks_with_progress(self._data, size, progress)
+
+    def advance(self, rows: Arrivals, keep: Collection[str] | None) -> Answers:
+        """Predict the rows, in their order; or with ``keep`` at None, only learn from them."""
+        self._moment, turn = self._timeline.advance(self._moment, rows, self._data.schema)
+        view, table = turn.by_model, turn.table
+        (values, weights, time), counts = view.learnt((table.values, table.weights, table.time))
+        state = self.sweep.append(self.state, values, weights, time, counts)
+        if keep is None:
+            none = Queries(rows.values[:0, :-1], view.known[:0], 0 * counts)
+            self.state, answers = self.sweep.advance(state, none, view.fitted)
+            return answers
+        self._left = self._left - view.new
+        self.state, answers = self.sweep.advance(
+            state, view.queries(), view.fitted, keep, finished=self._left == 0
+        )
+        return view.unsorted_answers(answers)

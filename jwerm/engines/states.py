@@ -1,0 +1,110 @@
+"""How states are laid out as flat rows of numbers: in both engines, and in saved files."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.arrays import Array, Reals
+
+INNER_MIXERS = 4
+
+
+class Factor(NamedTuple):
+    """Least-squares problems as ``R' D R``, with any leading axes. In a row, D is inverted."""
+
+    total: Array  # Sum of the weights. Zero means no fit.
+    heaviest: Array  # The largest weight, against which the others are counted as rows.
+    squares: Array  # (n,) weighted sum of squares of each raw column.
+    pivots: Array  # (n,) D; zero where the rows leave a pivot empty.
+    upper: Array  # (n, n + 1) R above its unit diagonal, with the target last.
+    residual: Array  # Weighted sum of squared residuals; valid only in a sweep that keeps factors.
+
+    @staticmethod
+    def size(n: int) -> int:
+        return 3 + 2 * n + n * (n + 1) // 2
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], n: int) -> Reals:
+        cells = np.zeros((*shape, cls.size(n)))
+        cells[..., 2 + n : 2 + 2 * n] = np.inf
+        return cells
+
+    @classmethod
+    def unpacked(cls, cells: Reals, n: int) -> "Factor":
+        upper = np.zeros((*cells.shape[:-1], n, n + 1))
+        upper[..., *np.triu_indices(n, 1, n + 1)] = cells[..., 2 + 2 * n : -1]
+        squares, inverse = cells[..., 2 : 2 + n], cells[..., 2 + n : 2 + 2 * n]
+        return cls(cells[..., 0], cells[..., 1], squares, 1 / inverse, upper, cells[..., -1])
+
+    def packed(self) -> Reals:
+        total, heaviest, squares, pivots, upper, residual = map(np.asarray, self)
+        n = pivots.shape[-1]
+        with np.errstate(divide="ignore", over="ignore"):
+            middle = squares, 1 / pivots, upper[..., *np.triu_indices(n, 1, n + 1)]
+        return np.concatenate(
+            [total[..., None], heaviest[..., None], *middle, residual[..., None]], axis=-1
+        )
+
+
+def moments_size(columns: int) -> int:
+    """Moments are stored as total weight, means, then the upper triangle of centred products."""
+    return 1 + columns + columns * (columns + 1) // 2
+
+
+def make_constant(moments: Reals, columns: int, column: int, value: float) -> None:
+    """Change moments (..., cells) to those of the same rows, had one column never varied."""
+    first, second = np.triu_indices(columns)
+    moments[..., 1 + column] = value
+    moments[..., 1 + columns + np.flatnonzero((first == column) | (second == column))] = 0
+
+
+class MixerState(NamedTuple):
+    """What the mixers have learnt. The last four columns stand for the inner mixers as experts of
+    the outer one, whose regrets are in row 0."""
+
+    regret: Array
+    squares: Array  # Sums of squared regrets.
+    recent: Array  # Recent squared errors.
+    largest: Array  # Each mixer's largest squared regret.
+    scale: Array  # The sum of the mix's squared errors, surprises clipped, and their count.
+    shares: Array  # Each expert's part in the latest forecast.
+
+    @staticmethod
+    def shapes(experts: int) -> list[tuple[int, ...]]:
+        table = INNER_MIXERS, experts + INNER_MIXERS
+        return [table, table, table[1:], (INNER_MIXERS + 1,), (2,), (experts,)]
+
+
+class ScreenState(NamedTuple):
+    """What the screen knows of each column. The last three are counts of rows."""
+
+    usual: Array
+    squares: Array  # Squared departures from that, clipped to the fence,
+    departures: Array  # and their number.
+    run: Array  # Absurd departures since the last ordinary one.
+    blamed: Array  # 1 if it has departed beside an absurd target.
+    trial_fence: Array  # For the change on trial: its columns' fences, and the sums before it.
+    trial_squares: Array
+    trial_departures: Array
+    rows: Array
+    complete: Array
+    trial_end: Array
+
+    @staticmethod
+    def shapes(columns: int) -> list[tuple[int, ...]]:
+        return [(columns,)] * 8 + [()] * 3
+
+
+def zeros(series: int, shapes: list[tuple[int, ...]]) -> Reals:
+    return np.zeros((series, sum(map(math.prod, shapes))))
+
+
+def split(cells: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Views of the parts that lie side by side in each row."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    return [
+        cells[..., end - math.prod(shape) : end].reshape(*cells.shape[:-1], *shape)
+        for end, shape in zip(ends, shapes, strict=True)
+    ]

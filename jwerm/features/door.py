@@ -1,0 +1,204 @@
+"""The door: the user's arguments are checked here once, and trusted afterwards."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.errors import InputError
+from jwerm.features.columns import Columns, read_columns, take_out
+from jwerm.features.data import Data, Schema
+from jwerm.features.labels import read_labels
+from jwerm.features.times import is_dated, read_times, require_true_order
+
+MAX_FEATURES = 1000
+HEAVIEST, LIGHTEST = 1e30, 1e-100
+
+NO_TARGET: Any = object()
+"""Stands for ``y`` in rows that are only to be predicted."""
+
+
+def read_data(
+    X: Any,
+    y: Any,
+    time: Any = None,
+    series: Any = None,
+    sample_weight: Any = None,
+    score_weight: Any = None,
+    *,
+    needs_time: bool = False,
+    like: Schema | None = None,
+) -> Data:
+    """Pair features with a target. X may be None, for a model with only a level.
+
+    The arguments after ``y`` are columns, or the names of columns in X. A pandas index of dates
+    stands in for ``time`` wherever that makes a difference. Later rows are read ``like`` the first.
+    """
+    index: Any = getattr(X, "index", None)
+    given = {"time": time, "series": series}
+    given |= {"sample_weight": sample_weight, "score_weight": score_weight}
+    X, found, names = _with_named_columns(X, given, like)
+    features, target = _read_pair(X, y, like, found)
+    data = Data(features, target, like or Schema(features.width, features.names))
+    index = data.index if data.index is not None or callable(index) else index
+    for name, column in {"y": target, **found}.items():
+        own = getattr(column, "index", None)
+        if hasattr(own, "equals") and index is not None and not own.equals(index):
+            raise InputError(
+                f"X and {name} have different indexes, so their rows may not belong together; "
+                f"align them, or pass {name}.to_numpy() to pair them by position."
+            )
+    if found["time"] is None and is_dated(index):
+        matters = needs_time or found["series"] is not None or not index.is_unique
+        if like.clock if like else matters:
+            found["time"] = index
+        elif found["series"] is None:
+            _require_rising(index)
+
+    schema, labels, ticks, codes = data.schema, None, None, None
+    if like is None:
+        schema = replace(
+            schema,
+            time_column=names.get("time"),
+            series_column=names.get("series"),
+            target_name=target.names[0] if target.names else None,
+        )
+    else:
+        _require_like(like, found["time"], found["series"], y is NO_TARGET)
+    if target.width > 1 and like is None:
+        if found["series"] is not None:
+            raise InputError(
+                "y has several columns and series is given; stack them in a long table."
+            )
+        labels = list(target.names or range(target.width))
+        schema = replace(schema, series=tuple(map(str, labels)), many_targets=True)
+    if found["series"] is not None:
+        codes, known, labels = read_labels(found["series"], schema.series or ())
+        codes, schema = _one_a_row("series", codes, target.rows), replace(schema, series=known)
+    if found["time"] is not None:
+        ticks, clock = read_times(found["time"], schema.clock)
+        ticks, schema = _one_a_row("time", ticks, target.rows), replace(schema, clock=clock)
+        require_true_order(ticks, clock, codes, 1 if codes is None else schema.count)
+    weights, score_weights = (
+        _read_weights(name, found[name], target.rows) for name in ("sample_weight", "score_weight")
+    )
+    columns: list[Any] = [
+        ticks,
+        codes,
+        weights,
+        weights if score_weights is None else score_weights,
+    ]
+    if schema.many_targets:
+        columns = [None if column is None else column.repeat(target.width) for column in columns]
+        columns[1] = np.tile(np.arange(target.width), target.rows)
+    return Data(features, target, schema, *columns, series_labels=labels)
+
+
+def _with_named_columns(
+    X: Any, given: dict[str, Any], like: Schema | None
+) -> tuple[Any, dict[str, Any], dict[str, str]]:
+    """X without the columns that are named, the arguments with those filled in, and the names."""
+    names = {key: value for key, value in given.items() if isinstance(value, str)}
+    earlier = {"time": like.time_column, "series": like.series_column} if like else {}
+    names = {key: name for key, name in earlier.items() if name and given[key] is None} | names
+    if not names:
+        return X, given, names
+    X, columns = take_out(X, list(names.values()))
+    for key, name in names.items():
+        # In later rows, text that names no column is the label or the time of them all.
+        if name not in columns and (like is None or key not in earlier):
+            raise InputError(
+                f"{key} is {name!r}, but X has no such column; name one of its columns, or give "
+                "one value for each row."
+            )
+    return X, given | {key: columns[name] for key, name in names.items() if name in columns}, names
+
+
+def _read_pair(
+    X: Any, y: Any, like: Schema | None, found: dict[str, Any]
+) -> tuple[Columns, Columns]:
+    nothing = X is None or (isinstance(X, dict) and not X)
+    features = None if nothing else read_columns("X", X, like.names or None if like else None)
+    if like and features and features.width == 1 < like.width == features.rows and np.ndim(X) == 1:
+        features = read_columns("X", features.column(0)[None, :])
+    if like is not None and (width := features.width if features else 0) != like.width:
+        raise InputError(
+            f"X has {width} columns but the fit has {like.width} features; "
+            f"give shape (rows, {like.width})."
+        )
+    targets = like.count if like and like.many_targets else 1
+    if y is NO_TARGET:
+        keys = [np.size(found[key]) for key in ("time", "series") if found[key] is not None]
+        rows = features.rows if features else max(keys, default=1)
+        target = Columns("y", np.broadcast_to(np.nan, (rows, targets)), rows)
+    else:
+        target = read_columns(
+            "y",
+            [y] if like and np.isscalar(y) else y,
+            like.series if like and like.many_targets else None,
+        )
+    if not target.width or (like and target.width != targets):
+        raise InputError(f"y has {target.width} columns; give {targets}, one for each target.")
+    features = features or Columns("X", (), target.rows)
+    if features.rows != target.rows:
+        raise InputError(
+            f"X has {features.rows} rows but y has {target.rows}; give one target for each row, "
+            "with NaN where it is not known."
+        )
+    if features.width > MAX_FEATURES:
+        raise InputError(
+            f"X has {features.width} columns and the limit is {MAX_FEATURES}; select fewer."
+        )
+    names = () if like else target.names or ()
+    for j, name in enumerate(features.names or ()):
+        if name in names and np.array_equal(
+            features.column(j), target.column(names.index(name)), True
+        ):
+            raise InputError(f"{features.place(j)} is the target itself; drop it from X.")
+    return features, target
+
+
+def _require_like(like: Schema, time: Any, series: Any, only_predicted: bool) -> None:
+    panel = like.series is not None and not like.many_targets
+    for name, had, has in ("series", panel, series), ("time", like.clock is not None, time):
+        if has is not None and not had:
+            raise InputError(
+                f"{name} is given, but the history has none; leave it out, or start again with it."
+            )
+        if had and has is None and not (name == "time" and only_predicted):
+            raise InputError(f"The history has a {name} for each row; give {name} for these too.")
+
+
+def _one_a_row(name: str, values: np.ndarray, rows: int) -> np.ndarray:
+    """One value stands for all the rows."""
+    if len(values) not in (1, rows):
+        raise InputError(
+            f"{name} has {len(values)} values but there are {rows} rows; give one a row."
+        )
+    return values if len(values) == rows else values.repeat(rows)
+
+
+def _read_weights(name: str, given: Any, rows: int) -> Reals | None:
+    if given is None:
+        return None
+    columns = read_columns(name, [given] * rows if np.isscalar(given) else given)
+    if (columns.rows, columns.width) != (rows, 1):
+        raise InputError(
+            f"{name} has shape ({columns.rows}, {columns.width}); give ({rows},), one a row."
+        )
+    weights = columns.column(0).astype(np.float64)
+    if (bad := np.flatnonzero(~((weights >= 0) & (weights <= HEAVIEST)))).size:
+        raise InputError(
+            f"{name} is {weights[bad[0]]:g} in row {bad[0]}; give a number from 0 to {HEAVIEST:g}."
+        )
+    return np.where(weights < LIGHTEST, 0, weights)
+
+
+def _require_rising(index: Any) -> None:
+    if not (index.is_monotonic_increasing and index.is_unique):
+        row = np.flatnonzero(~(index[1:] > index[:-1]))[0] + 1
+        raise InputError(
+            f"Row {row} is dated {index[row]} but follows {index[row - 1]}; "
+            "put the oldest row first with sort_index(), or give time."
+        )

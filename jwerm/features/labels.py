@@ -1,0 +1,61 @@
+"""Reads the labels of a panel's series as codes."""
+
+from typing import Any
+
+import numpy as np
+
+from jwerm.arrays import Integers
+from jwerm.errors import InputError
+
+
+def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[str, ...], list[Any]]:
+    """Each row's code, the names of all codes, and the new labels as they were given.
+
+    Labels are told apart by their text, so 7, 7.0 and "7" are one series. New ones are numbered
+    after those known, in sorted order.
+    """
+    codes, labels = _encoded(series)
+    for code, label in enumerate(labels):
+        if label is None or str(label) in ("", "<NA>") or label != label:
+            row = np.flatnonzero(codes == code)[0]
+            raise InputError(f"series is missing in row {row}; give every row a label.")
+    numbers = all(isinstance(label, int | float) for label in labels)
+    names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in labels]
+    places, new = {name: code for code, name in enumerate(known)}, []
+    for i in sorted(range(len(labels)), key=(labels if numbers else names).__getitem__):
+        if names[i] not in places:
+            places[names[i]] = len(places)
+            new.append(labels[i])
+    return np.array([places[name] for name in names], np.int64).take(codes), tuple(places), new
+
+
+def _encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
+    if not isinstance(series, np.ndarray | list | tuple | str | int):
+        import narwhals.stable.v2 as nw
+
+        column = nw.from_native(series, series_only=True, pass_through=True)
+        text = isinstance(column, nw.Series) and column.dtype in (
+            nw.Categorical,
+            nw.Enum,
+            nw.String,
+        )
+        if text and not column.null_count():
+            # Arrow hashes text without making a Python object of each cell.
+            coded = column.to_arrow().dictionary_encode()
+            used = (
+                np.bincount(codes := np.asarray(coded.indices), minlength=len(coded.dictionary)) > 0
+            )
+            return (used.cumsum() - 1).take(codes), coded.dictionary.filter(used).to_pylist()
+    values = np.atleast_1d(np.asarray(series))
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.ndim != 1:
+        raise InputError(f"series has shape {values.shape}; give one label for each row.")
+    if values.dtype.kind == "O":
+        places: dict[Any, int] = {}
+        codes = [places.setdefault(label, len(places)) for label in values.tolist()]
+        return np.array(codes, np.int64), list(places)
+    heads = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
+    labels = np.unique(values[heads])
+    return labels.searchsorted(values[heads]).repeat(
+        np.diff(heads, append=len(values))
+    ), labels.tolist()

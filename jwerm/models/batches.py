@@ -1,0 +1,68 @@
+"""Sorts a grid of linear fits into batches that one kernel can run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.arrays import Integers
+from jwerm.durations import Unit
+from jwerm.engines.interface import Batch, Memory, Settings, Solver
+from jwerm.models.linear import Penalties
+from jwerm.weights import Brown, Expanding, Exponential, Family, Weights, Window
+
+
+class Group(NamedTuple):
+    batch: Batch
+    schemes: Integers  # Their places in the grid.
+    unit: Unit
+    paced: bool = False  # Each row brings its own rate of decay.
+
+    @property
+    def penalised(self) -> bool:
+        return bool(self.batch.settings.ridge.any() or self.batch.settings.anchor.any())
+
+
+def is_refitted(family: Family) -> bool:
+    """Whether a family has no summary that merges, and is refitted from rows at every origin."""
+    return not isinstance(family, Window | Exponential | Expanding | Brown)
+
+
+def plan(weights: Weights, penalties: Penalties, intercept: bool, per_second: int) -> list[Group]:
+    """Windows of time come out in ticks, of which there are ``per_second``, and rates a second."""
+    described, profiles, units = [], 0, list(Unit)
+    for family in weights.families:
+        match family:
+            case Window():
+                ticks = family.size * (per_second if family.unit is Unit.TIME else 1)
+                fields = Memory.WINDOW, np.maximum(ticks.round(), 1), 0, False
+            case Exponential():
+                fields = Memory.DECAY, family.theta, 0, False
+            case Expanding():
+                fields = Memory.DECAY, np.zeros(1), 0, False
+            case Brown():
+                fields = Memory.DECAY, -np.log1p(-family.theta), family.tilt, True
+            case _:  # Its `memory` is its place among the profiles.
+                fields = Memory.PROFILE, profiles + np.arange(len(family)), 1, False
+                profiles += len(family)
+        described.append(np.broadcast_arrays(*fields, units.index(family.unit)))
+    kind, memory, tilt, signed, unit = np.repeat(np.hstack(described), len(penalties.ridge), axis=1)
+    ridge, anchor, radius = np.tile(penalties, len(weights))
+    plain = (ridge == 0) & (anchor == 0) & (radius == np.inf)
+    solver = np.where(
+        signed, Solver.SIGNED, np.where(plain, Solver.LEAST_SQUARES, Solver.PENALISED)
+    )
+
+    groups = []
+    for key in sorted(set(zip(kind.astype(int), solver, unit.astype(int), strict=True))):
+        schemes = np.flatnonzero((kind == key[0]) & (solver == key[1]) & (unit == key[2]))
+        schemes = schemes[np.argsort(memory[schemes], kind="stable")]
+        settings = Settings._make(v[schemes] for v in (memory, tilt, ridge, anchor, radius))
+        batch = Batch(Memory(key[0]), Solver(key[1]), intercept, settings)
+        groups.append(Group(batch, schemes, units[key[2]]))
+    return groups
+
+
+def paced(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> Group:
+    """One scheme whose rate of decay may change from row to row."""
+    (group,) = plan(Exponential(theta=1), penalties, intercept, 0)
+    return Group(group.batch, np.array([place]), unit, paced=True)

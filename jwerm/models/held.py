@@ -1,0 +1,61 @@
+"""The rows that a sweep holds, and their ages."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.durations import Unit
+from jwerm.ragged import Ragged
+
+
+class Held(NamedTuple):
+    values: Reals  # Features and target, all zero if any is missing.
+    weights: Reals
+    time: Integers
+    step: Integers  # How many distinct times its series had before.
+    pace: Reals  # The rate of decay that a paced scheme applies on reaching it.
+
+
+def nothing(features: int, series: int) -> Ragged[Held]:
+    reals, integers = np.empty(0), np.empty(0, np.int64)
+    return Ragged.empty(Held(np.empty((0, features + 1)), reals, integers, integers, reals), series)
+
+
+def appended(
+    held: Ragged[Held], values: Reals, weights: Reals, time: Integers, pace: Reals, counts: Integers
+) -> Ragged[Held]:
+    complete = is_complete(values)
+    if not complete.all():
+        values, weights = np.where(complete[:, None], values, 0), weights * complete
+    step, newest = (newest_of(held, column) for column in (held.rows.step, held.rows.time))
+    opens = time != ragged.previous(time, counts, newest)
+    opens[ragged.starts(counts)[(counts > 0) & (held.counts == 0)]] = True
+    new = Held(values, weights, time, ragged.tally(opens, counts, step), pace)
+    return held.joined(Ragged(new, counts))
+
+
+def newest_of(held: Ragged[Held], column: np.ndarray) -> np.ndarray:
+    return ragged.last(column, held.counts, np.full(len(held.counts), -1, column.dtype))
+
+
+def clock(held: Ragged[Held], first: Integers, unit: Unit) -> Integers | None:
+    """What ages are differences of; None where that is simply each row's place.
+
+    Rows that share a time share an age, which in rows is the number of rows with a later time.
+    """
+    if unit is Unit.TIME:
+        return held.rows.time
+    if (newest_of(held, held.rows.step) + 1 == first + held.counts)[held.counts > 0].all():
+        return None
+    if unit is Unit.STEPS:
+        return held.rows.step
+    return ragged.counted_from(first, held.counts)[ragged.ends_of_ties(held.rows.time, held.counts)]
+
+
+def gaps(clock: Integers, counts: Integers) -> Reals:
+    """How much older each row makes those before it."""
+    steps = np.diff(clock, prepend=clock[:1])
+    steps[ragged.starts(counts)[counts > 0]] = 0
+    return steps.astype(float)

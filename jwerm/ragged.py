@@ -1,0 +1,171 @@
+"""Rows of many series in one array, series after series, handled without a loop over them.
+
+``counts`` always says how many rows each series has. Where an index is a single run it is a slice,
+so that a lone series copies nothing.
+"""
+
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jwerm.arrays import Flags, Integers
+
+T = TypeVar("T")
+Index = slice | Integers
+
+
+def starts(counts: Integers) -> Integers:
+    return counts.cumsum() - counts
+
+
+def owners(counts: Integers) -> Integers:
+    """Each row's series."""
+    return np.arange(len(counts)).repeat(counts)
+
+
+def counted_from(first: Integers | int, counts: Integers) -> Integers:
+    """``first``, ``first + 1``, ... through each series."""
+    return np.arange(counts.sum()) + (first - starts(counts)).repeat(counts)
+
+
+def runs(first: Integers, counts: Integers) -> Index:
+    """The index of so many rows from each ``first``."""
+    used = np.flatnonzero(counts)
+    begin, end = first[used], first[used] + counts[used]
+    if (begin[1:] == end[:-1]).all():
+        return slice(int(begin[0]), int(end[-1])) if used.size else slice(0, 0)
+    return counted_from(first, counts)
+
+
+def take(values: np.ndarray, at: Index, axis: int = 0) -> np.ndarray:
+    """``values[at]`` along an axis. NumPy's ``take`` copies whole rows far faster than indexing."""
+    return values[(slice(None),) * axis + (at,)] if isinstance(at, slice) else values.take(at, axis)
+
+
+def select(columns: T, at: Index) -> T:
+    return jax.tree.map(lambda column: take(column, at), columns)
+
+
+def concatenate(*tables: T) -> T:
+    return jax.tree.map(lambda *columns: np.concatenate(columns), *tables)
+
+
+def previous(values: np.ndarray, counts: Integers, before: np.ndarray) -> np.ndarray:
+    """The value in the row above, or ``before`` in a series' first row."""
+    result, used = np.empty_like(values), counts > 0
+    result[1:] = values[:-1]
+    result[starts(counts)[used]] = before[used]
+    return result
+
+
+def last(values: np.ndarray, counts: Integers, otherwise: np.ndarray) -> np.ndarray:
+    """Each series' last value."""
+    result, used = otherwise.copy(), counts > 0
+    result[used] = values[counts.cumsum()[used] - 1]
+    return result
+
+
+def tally(flags: Flags, counts: Integers, before: np.ndarray) -> Integers:
+    """The running count of true flags in each series, on top of ``before``."""
+    sums = np.zeros((len(flags) + 1, *flags.shape[1:]), np.int64)
+    np.cumsum(flags, axis=0, out=sums[1:])
+    return sums[1:] + (before - sums[starts(counts)]).repeat(counts, axis=0)
+
+
+def latest(flags: Flags, counts: Integers) -> Integers:
+    """For each row, the last row of its series so far whose flag is true; or -1."""
+    rows = np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))
+    return np.where(rows >= starts(counts).repeat(counts), rows, -1)
+
+
+def closes(values: np.ndarray, counts: Integers) -> Flags:
+    """Which rows are the last of their series to have their value."""
+    flags = np.ones(len(values), bool)
+    flags[:-1] = values[1:] != values[:-1]
+    flags[counts.cumsum()[counts > 0] - 1] = True
+    return flags
+
+
+def ends_of_ties(values: np.ndarray, counts: Integers) -> Integers:
+    """For each row, the last row of its series that has its value."""
+    ends = np.flatnonzero(closes(values, counts))
+    return ends.repeat(np.diff(ends, prepend=-1))
+
+
+def count_up_to(values: Integers, counts: Integers, limits: Integers, series: Integers) -> Integers:
+    """For each limit, how many of its series' ascending values are no greater."""
+    if len(counts) == 1 or not len(values):
+        return values.searchsorted(limits, side="right")
+    low, high = int(values.min()) - 1, int(values.max())
+    if (high - low + 1) * len(counts) >> 62:
+        distinct = np.unique(values)
+        values, limits = (distinct.searchsorted(v, side="right") for v in (values, limits))
+        low, high = 0, len(distinct)
+    offsets = np.arange(len(counts)) * (high - low + 1)
+    keys = values - low + offsets.repeat(counts)
+    found = keys.searchsorted(limits.clip(low, high) - low + offsets[series], side="right")
+    return found - starts(counts)[series]
+
+
+def grouped(series: Integers, count: int) -> tuple[Index, Integers]:
+    """The index that puts rows in order of series and otherwise keeps their order; and counts."""
+    if count == 1:
+        return slice(None), np.array([len(series)])
+    if (series[1:] >= series[:-1]).all():
+        return slice(None), np.diff(series.searchsorted(np.arange(count + 1)))
+    narrow = series.astype(np.uint16) if count < 1 << 16 else series  # Sorted in linear time.
+    return narrow.argsort(kind="stable"), np.bincount(series, minlength=count)
+
+
+def slots(old: Integers, new: Integers) -> tuple[Index, Index]:
+    """Where old and new rows lie once each series' new rows follow its old ones."""
+    first = starts(old + new)
+    return runs(first, old), runs(first + old, new)
+
+
+class Ragged(NamedTuple, Generic[T]):
+    """An array, or a named tuple of arrays, with its counts."""
+
+    rows: T
+    counts: Integers
+
+    @classmethod
+    def empty(cls, like: T, series: int) -> "Ragged[T]":
+        return cls(select(like, slice(0)), np.zeros(series, np.int64))
+
+    def joined(self, new: "Ragged[T]") -> "Ragged[T]":
+        if not self.counts.any():
+            return new
+        old_at, new_at = slots(self.counts, new.counts)
+
+        def join(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            both = np.empty((len(old) + len(new), *old.shape[1:]), old.dtype)
+            both[old_at], both[new_at] = old, new
+            return both
+
+        return Ragged(jax.tree.map(join, self.rows, new.rows), self.counts + new.counts)
+
+    def between(self, first: Integers | int, end: Integers) -> "Ragged[T]":
+        """Rows ``first`` to ``end`` of each series."""
+        return Ragged(
+            select(self.rows, runs(starts(self.counts) + first, end - first)), end - first
+        )
+
+    def after(self, dropped: Integers) -> "Ragged[T]":
+        """The rest, in memory of its own."""
+        at = counted_from(starts(self.counts) + dropped, self.counts - dropped)
+        return Ragged(select(self.rows, at), self.counts - dropped)
+
+
+def where(chosen: Flags, state: T, other: T) -> T:
+    """One state for the chosen series and another for the rest. Arrays have the series first."""
+
+    def pick(a: Any, b: Any) -> Any:
+        if isinstance(a, Ragged):
+            return a.between(0, a.counts * chosen).joined(b.between(0, b.counts * ~chosen))
+        return np.where(chosen, a.T, b.T).T
+
+    if chosen.all() or not chosen.any():
+        return state if chosen.all() else other
+    return jax.tree.map(pick, state, other, is_leaf=lambda node: isinstance(node, Ragged))

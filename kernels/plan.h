@@ -1,0 +1,19 @@
+// Cuts a sweep into tasks that fill the lanes and the cores.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "job.h"
+
+namespace jwerm {
+
+struct Plan {
+  std::vector<Task> tasks;
+  std::deque<std::vector<Index>> series;  // What the tasks point to.
+};
+
+// Series with no rows and no queries get no task; their state is copied here.
+Plan plan(const SweepJob& job, int lanes, int threads);
+
+}  // namespace jwerm
