@@ -1,0 +1,131 @@
+"""Coefficient paths and their standard errors."""
+
+import numpy as np
+import pytest
+from oracles import PROFILE, dated, drifting, panel, uneven_hours
+
+import jwerm
+from jwerm import Expanding, Exponential, InputError, Window
+
+X, Y = drifting(0)
+OWN = np.random.default_rng(0).choice([0, 0.3, 1, 5], 160)
+
+
+@pytest.mark.parametrize("noise", ["equal", "inverse"])
+def test_the_sandwich_on_shared_uneven_times(noise, engine, blocks_of):
+    blocks_of(50)
+    hours = uneven_hours(0)
+    grid = (
+        Window("150h")
+        + Exponential("2d")
+        + Exponential(theta=0.1)
+        + jwerm.PowerLaw(0.8)
+        + jwerm.Profile(np.tile(PROFILE, 4))
+    )
+    fits = jwerm.rolling(
+        X, Y, grid, time=dated(hours), sample_weight=OWN, noise=noise, engine=engine
+    )
+    for t in range(60, 160, 9):
+        later = ((hours[:, None] < hours) & (hours <= hours[t])).sum(axis=1)
+        use = (hours <= hours[t]) & np.isfinite(X.sum(axis=1) + Y) & (OWN > 0)
+        Z, y, age, rows = np.c_[np.ones(160), X][use], Y[use], (hours[t] - hours)[use], later[use]
+        table = np.r_[np.tile(PROFILE, 4), np.zeros(160)]
+        variance = 1 / OWN[use] if noise == "inverse" else np.ones(len(y))
+        for g, v in enumerate(
+            [age < 150, 0.5 ** (age / 48), np.exp(-0.1 * rows), (1.0 + rows) ** -0.8, table[rows]]
+        ):
+            w = v * OWN[use]
+            solver = np.linalg.solve(Z.T * w @ Z, Z.T * w)
+            leftover = np.eye(len(y)) - Z @ solver
+            squares = w @ (leftover @ y) ** 2
+            s2 = squares / (w @ leftover**2 @ variance)  # The expected sum of squares, over s2.
+            np.testing.assert_allclose(fits.coefficients[t, g], solver @ y, rtol=1e-7)
+            np.testing.assert_allclose(
+                fits.standard_errors[t, g], np.sqrt(s2 * solver**2 @ variance), rtol=1e-7
+            )
+            np.testing.assert_allclose(
+                [fits.residual_sd[t, g] ** 2, fits.r_squared[t, g], fits.n_eff[t, g]],
+                [
+                    s2,
+                    1 - squares / (w @ (y - np.average(y, weights=w)) ** 2),
+                    w.sum() ** 2 / (w @ w),
+                ],
+                rtol=1e-7,
+            )
+
+
+def test_the_errors_match_the_spread_of_the_estimates():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 3))
+    fits = jwerm.rolling(X, X.sum(axis=1)[:, None] + rng.normal(size=(80, 3000)), Exponential(5))
+    claimed = np.sqrt(np.mean(fits.standard_errors[-1, :, 0] ** 2, axis=0))
+    np.testing.assert_allclose(claimed, fits.coefficients[-1, :, 0].std(axis=0), rtol=0.04)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_windows_give_the_numbers_of_statsmodels(intercept, native):
+    peers = pytest.importorskip("statsmodels.regression.rolling")
+    X, y = drifting(1, 300, gaps=False)
+    design, own = np.c_[np.ones((300, int(intercept))), X], 1 + np.arange(300) % 4
+    for peer, options in [
+        (peers.RollingOLS(y, design, 60), {"min_rows": 60}),
+        (peers.RollingWLS(y, design, 60, weights=own), {"sample_weight": own, "noise": "inverse"}),
+    ]:
+        fits = jwerm.rolling(X, y, Window(60), intercept=intercept, engine=native, **options)
+        wanted, rows, at = (
+            peer.fit(),
+            slice(59 * ("noise" in options), None),
+            slice(not intercept, None),
+        )
+        np.testing.assert_allclose(fits.coefficients[rows, 0, at], wanted.params[rows], rtol=1e-8)
+        np.testing.assert_allclose(fits.standard_errors[rows, 0, at], wanted.bse[rows], rtol=1e-8)
+        np.testing.assert_allclose(fits.r_squared[rows, 0], wanted.rsquared[rows], rtol=1e-8)
+
+
+def test_a_large_offset_costs_no_digits():
+    a, b = (
+        jwerm.rolling(X + offset, Y + offset, Window(40) + Exponential(9)) for offset in (0, 1e8)
+    )
+    np.testing.assert_allclose(
+        b.standard_errors[9:, :, 1:], a.standard_errors[9:, :, 1:], rtol=1e-5
+    )
+    np.testing.assert_allclose(b.r_squared[9:], a.r_squared[9:], atol=1e-6)
+
+
+def test_what_is_not_identified_is_nan_and_the_rest_is_right():
+    grid = Window(40) + Exponential(9)
+    whole, fewer = jwerm.rolling(np.c_[X, 2 * X[:, 0]], Y, grid), jwerm.rolling(X, Y, grid)
+    assert np.isnan(whole.standard_errors[:, :, [1, 4]]).all()
+    np.testing.assert_allclose(
+        whole.standard_errors[9:, :, [0, 2, 3]], fewer.standard_errors[9:, :, [0, 2, 3]]
+    )
+    exact = jwerm.rolling(*drifting(0, gaps=False), Window(4))
+    assert np.isfinite(exact.coefficients[3:]).all()
+    assert np.isnan(exact.standard_errors).all()
+
+
+def test_a_panel_as_a_labelled_table():
+    pd = pytest.importorskip("pandas")
+    X, y, time, series = panel()
+    frame = pd.DataFrame(X, columns=list("abc"), index=np.arange(len(y)) * 2).assign(
+        t=time, s=series
+    )
+    fits = jwerm.rolling(frame, y, Window(30) + Expanding(), time="t", series="s")
+    table, own = fits.to_pandas(), series == "s1"
+    rows = table[(table.series == "s1") & (table.scheme == "full history")]
+    alone = jwerm.rolling(X[own], y[own], Expanding())
+    assert rows.index.equals(frame.index[own])
+    np.testing.assert_array_equal(rows.time, time[own])
+    np.testing.assert_allclose(
+        rows[["coef_intercept", "coef_a", "coef_b", "coef_c"]], alone.coefficients[:, 0]
+    )
+    np.testing.assert_allclose(
+        rows[["se_c", "r_squared"]], np.c_[alone.standard_errors[:, 0, 3], alone.r_squared]
+    )
+    assert fits.to_polars().columns == list(table)
+
+
+@pytest.mark.parametrize("grid", [jwerm.Brown(0.1), jwerm.Profile(lambda age: 100 - age)])
+def test_signed_weights_are_refused(grid):
+    with pytest.raises(InputError, match="negative weights"):
+        jwerm.rolling(X, Y, grid)
