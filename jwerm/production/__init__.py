@@ -1,0 +1,1 @@
+"""A backtest carried on, row by row: the forecaster, its ledger of rows, and its saved file."""

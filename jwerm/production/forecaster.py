@@ -1,0 +1,272 @@
+"""``Forecaster``: a backtest that goes on, by scikit-learn's conventions."""
+
+import json
+from dataclasses import asdict
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from jwerm import engines
+from jwerm.arrays import Reals
+from jwerm.backtesting.backtest import run
+from jwerm.backtesting.options import place_of_level, require_memory
+from jwerm.backtesting.recipe import Recipe
+from jwerm.backtesting.result import Backtest
+from jwerm.backtesting.stream import Stream
+from jwerm.backtesting.timeline import Timeline
+from jwerm.errors import InputError
+from jwerm.features.data import Data, Schema
+from jwerm.features.door import read_data
+from jwerm.features.times import Clock
+from jwerm.models import Linear
+from jwerm.production import store
+from jwerm.production.history import History
+from jwerm.production.shortcut import Shortcut
+from jwerm.selection.gradient import Gradient
+from jwerm.weights import Weights, counts_time
+
+_SETTINGS = [
+    "weights",
+    "model",
+    "time",
+    "series",
+    "pooled",
+    "memory",
+    "delay",
+    "refit_every",
+    "select",
+    "level",
+    "max_rows",
+]
+_settings_of = attrgetter(*_SETTINGS)
+
+
+class Forecaster(RegressorMixin, BaseEstimator):
+    """Learns from rows as they arrive, and forecasts the next ones just as a backtest would have.
+
+    The arguments are those of :func:`backtest`. Here ``time`` and ``series`` name columns of X; the
+    methods also take them as arrays. Given times, a row is identified by its series and its time:
+    an identical repeat is ignored, a blank target may be filled within the delay, and a changed or
+    out-of-order row is refused. Without times, rows are appended. A refused call changes nothing.
+
+    Attributes:
+        forecast_: What was predicted for each row of the last ``fit`` or ``partial_fit`` before
+            its target was known. NaN in the warm-up.
+        n_features_in_, feature_names_in_: The features, without the time and the series.
+        n_samples_seen_: How many rows have been added, repeats apart.
+        notes_: A dict for your own use, saved with the rest as JSON.
+
+    Example:
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
+        >>> y = 2 * x + noise
+        >>> forecaster = Forecaster().fit(x[:400], y[:400]).partial_fit(x[400:], y[400:])
+        >>> forecaster.predict([1.0]).round().tolist()
+        [2.0]
+    """
+
+    def __init__(
+        self,
+        weights: Weights | None = None,
+        model: Linear | None = None,
+        *,
+        time: str | None = None,
+        series: str | None = None,
+        pooled: bool = False,
+        memory: str | None = None,
+        delay: Any = 1,
+        refit_every: Any = 1,
+        select: str | Gradient = "mix",
+        level: Any = None,
+        max_rows: int | None = None,
+        engine: str = "auto",
+    ) -> None:
+        self.weights, self.model, self.time, self.series = weights, model, time, series
+        self.pooled, self.memory, self.delay, self.refit_every = pooled, memory, delay, refit_every
+        self.select, self.level, self.max_rows, self.engine = select, level, max_rows, engine
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        time: Any = None,
+        series: Any = None,
+        score_weight: Any = None,
+    ) -> Self:
+        """Start afresh from these rows, however few."""
+        stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight)
+        return self._hold(*History.start(stream, data.schema).fed(data), data, {})
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        time: Any = None,
+        series: Any = None,
+        score_weight: Any = None,
+    ) -> Self:
+        """Add rows. A target that is not yet known is NaN."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(
+                X, y, sample_weight, time=time, series=series, score_weight=score_weight
+            )
+        if _settings_of(self) != self._settings:
+            raise InputError(
+                "The settings have changed since the fit; call fit to start with them."
+            )
+        plain = series is None and sample_weight is None and score_weight is None
+        if plain and (forecast := self._held.add(X, y, time)) is not None:
+            self.forecast_, self.n_samples_seen_ = np.array([forecast]), self.n_samples_seen_ + 1
+            return self
+        history = self._held.history
+        data = read_data(X, y, time, series, sample_weight, score_weight, like=history.schema)
+        return self._hold(*history.fed(data), data, self.notes_)
+
+    def backtest(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        time: Any = None,
+        series: Any = None,
+        score_weight: Any = None,
+        current: Weights | None = None,
+        progress: bool = True,
+    ) -> Backtest:
+        """``fit``, which also scores the history and returns the result of :func:`backtest`."""
+        timed = isinstance(current, Weights) and counts_time(current)
+        stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
+        data = stream.timeline.arrange(data)
+        result, state, outputs = run(stream, data, current, frozenset(), progress)
+        said = np.column_stack([outputs.forecast, outputs.half_widths])
+        self._hold(History.after(stream, data, state, said), said, data, {})
+        return result
+
+    def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
+        """Forecasts for rows that come next. Nothing is changed.
+
+        Without ``time``, each row is taken to follow the last of its series. A row that has
+        already been added gets the forecast that it had.
+        """
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if series is None and (forecast := self._held.forecast(X, time)) is not None:
+            return np.array([forecast])
+        data, said = self._held.history.forecast(X, time, series)
+        return data.shaped(said[:, 0])
+
+    def predict_interval(
+        self, X: Any, level: float, *, time: Any = None, series: Any = None
+    ) -> tuple[Reals, Reals]:
+        """The lower and upper ends for those rows, at one of the forecaster's levels."""
+        check_is_fitted(self)
+        data, said = self._held.history.forecast(X, time, series)
+        forecast, width = data.shaped(said[:, 0]), data.shaped(said[:, self._column(level)])
+        return forecast - width, forecast + width
+
+    def interval(self, level: float) -> tuple[Reals, Reals]:
+        """The interval around ``forecast_``."""
+        width = self._said[..., self._column(level)]
+        return self.forecast_ - width, self.forecast_ + width
+
+    def save(self, path: store.Path) -> None:
+        """Write the settings and all that was learnt. An earlier file stays whole if this fails."""
+        check_is_fitted(self)
+        history = self._held.history
+        header = {
+            "settings": dict(zip(_SETTINGS, self._settings, strict=True)),
+            "schema": asdict(history.schema),
+            "notes": json.dumps(self.notes_),
+        }
+        store.write(path, header, {"state": history.state, "ledger": history.ledger})
+
+    @classmethod
+    def load(cls, path: store.Path, *, engine: str = "auto") -> Self:
+        """Read a saved forecaster, on either engine. No code in the file is run."""
+        with store.reading(path) as (header, arrays):
+            forecaster, fields = cls(**header["settings"], engine=engine), header["schema"]
+            fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
+            schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
+            empty = History.start(forecaster._stream(schema), schema)
+            found: dict[str, Any] = store.filled(
+                {"state": empty.state, "ledger": empty.ledger}, arrays
+            )
+            history = History(empty.stream, schema, found["state"], found["ledger"])
+            history.require_sound()
+            return forecaster._hold(history, np.empty((0, 1)), None, json.loads(header["notes"]))
+
+    @property
+    def schema_(self) -> Schema:
+        """The columns, the kind of time and the series that it has seen."""
+        check_is_fitted(self)
+        return self._held.history.schema
+
+    @property
+    def levels_(self) -> tuple[float, ...]:
+        """The levels of its intervals, ascending."""
+        check_is_fitted(self)
+        return self._held.history.stream.recipe.levels
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_held" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        return tags
+
+    def _plan(self) -> tuple[Recipe, Timeline]:
+        recipe = Recipe.of(self.weights, self.model, self.select, self.level, self.max_rows)
+        return recipe, Timeline.checked(self.delay, self.refit_every, self.pooled, self.memory)
+
+    def _stream(self, schema: Schema) -> Stream:
+        return Stream(*self._plan(), schema, engines.choose(self.engine))
+
+    def _first_rows(
+        self,
+        X: Any,
+        y: Any,
+        time: Any,
+        series: Any,
+        weights: Any,
+        scoring: Any,
+        timed: bool = False,
+    ) -> tuple[Stream, Data]:
+        for name, column in ("time", self.time), ("series", self.series):
+            if not isinstance(column, str | None):
+                raise InputError(f"A forecaster's {name} is a column's name; give values to fit.")
+        time, series = (
+            self.time if time is None else time,
+            self.series if series is None else series,
+        )
+        timed |= any(part.counts_time for part in self._plan())
+        data = read_data(X, y, time, series, weights, scoring, needs_time=timed)
+        if not len(data):
+            raise InputError("There are no rows; give at least one.")
+        stream = self._stream(data.schema)
+        models = 1 if stream.timeline.pooled else data.schema.count
+        require_memory(frozenset(), 0, stream.sweep.schemes, data.schema.width, models)
+        return stream, data
+
+    def _column(self, level: float) -> int:
+        return 1 + place_of_level(level, self.levels_)
+
+    def _hold(
+        self, history: History, said: Reals, data: Data | None, notes: dict[str, Any]
+    ) -> Self:
+        self._held, self._settings, self.notes_ = Shortcut(history), _settings_of(self), notes
+        self._said = said if data is None else data.shaped(said)
+        self.forecast_, self.n_features_in_ = self._said[..., 0], history.schema.width
+        moment = history.state.moment
+        self.n_samples_seen_ = int(moment.known.sum()) + len(moment.waiting.time)
+        vars(self).pop("feature_names_in_", None)
+        if history.schema.names:
+            self.feature_names_in_ = np.array(history.schema.names, dtype=object)
+        return self

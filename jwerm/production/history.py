@@ -1,0 +1,142 @@
+"""All that a forecaster has learnt, and how new rows are added to it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Reals
+from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.ahead import forecast_ahead, read_ahead
+from jwerm.backtesting.options import require_memory
+from jwerm.backtesting.stream import State, Stream
+from jwerm.backtesting.timeline import unsorted
+from jwerm.durations import Unit
+from jwerm.features.data import Arrivals, Data, Schema
+from jwerm.production.identity import Identity
+from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL, Ledger, prints
+
+
+@dataclass(frozen=True)
+class History:
+    """It is never changed, so a call that fails loses nothing. Without times there is no ledger."""
+
+    stream: Stream
+    schema: Schema
+    state: State
+    ledger: Ledger | None
+
+    @classmethod
+    def start(cls, stream: Stream, schema: Schema) -> "History":
+        empty = cls(stream, schema, stream.start(schema.count), None)
+        return replace(empty, ledger=empty._blank_ledger(schema.count)) if schema.clock else empty
+
+    @classmethod
+    def after(cls, stream: Stream, data: Data, state: State, said: Reals) -> "History":
+        """Where a backtest of the arranged data has ended."""
+        empty = cls.start(stream, data.schema)
+        if empty.ledger is None:
+            return replace(empty, state=state)
+        ages, at = Ages(data, whole=stream.timeline.coupled), data.at(slice(0, len(data)))
+        steps = unsorted(ages.clock(Unit.STEPS), ages.order)[at]
+        ledger = empty.ledger.with_rows(data.read(at), steps, said[at], state.moment, empty._lines)
+        return replace(empty, state=state, ledger=ledger)
+
+    def fed(self, data: Data) -> tuple["History", Reals]:
+        """With these rows; and for each, its forecast and the half-widths of its intervals."""
+        stream, history = self.stream, self._grown(data.schema)
+        data = stream.timeline.arrange(data)
+        rows = data.read(data.at(slice(0, len(data))))
+        said = np.full((len(data), 1 + len(stream.recipe.levels)), np.nan)
+        if history.ledger is None:
+            history, said = history.with_new(rows, data.abreast)
+        else:
+            ledger, state = history.ledger, history.state
+            rows, found = Identity(ledger, state.moment, stream.timeline, data.schema, rows).sort()
+            said[found.line >= 0] = ledger.lines.rows.said[found.line[found.line >= 0]]
+            if found.fills.size:
+                history = history._filled(
+                    ledger, found.line[found.fills], ragged.select(rows, found.fills)
+                )
+            history, said[found.new] = history.with_new(
+                ragged.select(rows, np.flatnonzero(found.new)), data.abreast
+            )
+            said = said[found.same_as]
+        in_order = np.empty_like(said)
+        in_order[data.at(slice(None))] = said
+        return history, in_order
+
+    def with_new(self, rows: Arrivals, abreast: int = 1) -> tuple["History", Reals]:
+        """With rows that are known to be new and in order."""
+        stream, state, ledger, count = self.stream, self.state, self.ledger, len(rows.series)
+        said, steps = np.empty((count, 1 + len(stream.recipe.levels))), np.empty(count, np.int64)
+        # Whole rows of the input, if it has many targets.
+        size = -(-stream.sweep.block_size((), self.schema.count, abreast) // abreast) * abreast
+        for at in (slice(start, start + size) for start in range(0, count, size)):
+            state, step = stream.advance(state, ragged.select(rows, at))
+            said[at], steps[at] = np.column_stack([step.forecast, step.half_widths]), step.step
+        if ledger is not None:
+            ledger = ledger.with_rows(rows, steps, said, state.moment, self._lines)
+        return replace(self, state=state, ledger=ledger), said
+
+    def forecast(self, X: Any, time: Any, series: Any) -> tuple[Data, Reals]:
+        """A row that the ledger holds gets what was said of it then."""
+        data, state = read_ahead(self.stream, self.state, self.schema, X, time, series)
+        if (ledger := self._grown(data.schema).ledger) is None:
+            return data, forecast_ahead(self.stream, state, data)
+        rows = data.read(slice(0, len(data)))
+        line = Identity(
+            ledger, state.moment, self.stream.timeline, data.schema, rows
+        ).lines_of_old_rows()
+        said = forecast_ahead(self.stream, state, data, only=line < 0)
+        said[line >= 0] = ledger.lines.rows.said[line[line >= 0]]
+        return data, said
+
+    def require_sound(self) -> None:
+        """The kernels trust these counts, so a file must not bring wrong ones."""
+        moment, fits, guard = self.state.moment, self.state.fits, self.state.guard
+        known, fitted = (
+            counts.sum(keepdims=True) if self.stream.timeline.pooled else counts
+            for counts in (moment.known, moment.fitted)
+        )
+        held_back, waiting = guard.screening.held.counts if guard else 0, moment.waiting
+        rules = [rule for rule in (self.state.choice, self.state.intervals) if rule]
+        lengths = {len(a) for a in (*waiting, *(part for rule in rules for part in rule[2:]))}
+        if not (
+            len(lengths) == 1
+            and np.isin(waiting.series, np.arange(self.schema.count)).all()
+            and (fits.first + fits.held.counts + held_back == known).all()
+            and (np.diff([0 * known, fits.first, fits.used, fitted, known], axis=0) >= 0).all()
+        ):
+            raise ValueError("its counts of rows do not agree")
+
+    @property
+    def _lines(self) -> int:
+        return LINES_ALONE if self.schema.series is None else LINES_IN_PANEL
+
+    def _blank_ledger(self, series: int) -> Ledger:
+        return Ledger.start(series, self._lines, 1 + len(self.stream.recipe.levels))
+
+    def _grown(self, schema: Schema) -> "History":
+        more, ledger, sweep = schema.count - self.schema.count, self.ledger, self.stream.sweep
+        if not more:
+            return self
+        require_memory(
+            frozenset(),
+            0,
+            sweep.schemes,
+            sweep.features,
+            1 if self.stream.timeline.pooled else more,
+        )
+        ledger = ledger and ragged.concatenate(ledger, self._blank_ledger(more))
+        return History(self.stream, schema, self.stream.grown(self.state, schema.count), ledger)
+
+    def _filled(self, ledger: Ledger, lines: np.ndarray, rows: Arrivals) -> "History":
+        moment = self.state.moment
+        waiting = ragged.select(moment.waiting, np.arange(len(moment.waiting.time)))
+        at = waiting.number.searchsorted(ledger.lines.rows.number[lines])
+        waiting.values[at], waiting.weights[at] = rows.values, rows.weights
+        waiting.score_weights[at] = rows.score_weights
+        state = self.state._replace(moment=moment._replace(waiting=waiting))
+        return replace(self, state=state, ledger=ledger.with_outcomes(lines, prints(rows)[1]))

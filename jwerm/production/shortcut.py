@@ -1,0 +1,135 @@
+"""Single rows, answered in microseconds.
+
+A small kernel runs ahead on a copy of the state. The rows that it has taken go through the one
+real sweep later, in a batch, and that gives the same numbers.
+"""
+
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.engines.live import Live, LiveState
+from jwerm.engines.native import Native
+from jwerm.errors import InputError
+from jwerm.features.data import LARGEST, Arrivals
+from jwerm.features.times import read_times
+from jwerm.production.history import History
+
+_MOST_PENDING = 2048
+
+
+class Shortcut:
+    """Holds a history. Its quick methods return None, and do nothing, unless all is ordinary."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._lock = history, Lock()
+        self._pending: list[tuple[bytes, float, int]] = []
+        self._live: Live | None = None
+        self._tried, self._time = False, 0
+        self._shapes = (history.schema.width,), (1, history.schema.width)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shortcut, (self.history,)
+
+    @property
+    def history(self) -> History:
+        with self._lock:
+            self._catch_up()
+            return self._history
+
+    def forecast(self, X: Any, time: Any) -> float | None:
+        with self._lock:
+            row = self._row(X, time)
+            return None if row is None else row[0].forecast(row[1])
+
+    def add(self, X: Any, y: Any, time: Any) -> float | None:
+        """Take a row, and give the forecast that it had."""
+        if (type(y) is np.ndarray and y.shape == (1,)) or (type(y) is list and len(y) == 1):
+            y = y[0]
+        if not isinstance(y, float | int) or abs(y) > LARGEST:
+            return None
+        with self._lock:
+            row = self._row(X, time) if (time is None) == (self._history.ledger is None) else None
+            if row is None or (forecast := row[0].forecast(row[1])) is None:
+                return None
+            live, features, self._time = row
+            live.accept(y)
+            self._pending.append((features.tobytes(), y, self._time))
+            if len(self._pending) == _MOST_PENDING:
+                self._catch_up()
+            return forecast
+
+    def _row(self, X: Any, time: Any) -> tuple[Live, Reals, int] | None:
+        schema = self._history.schema
+        if type(X) is dict and schema.names and len(X) == schema.width:
+            X = [X.get(name) for name in schema.names]
+        if type(X) is list and len(X) == schema.width and all(isinstance(v, float) for v in X):
+            X = np.array(X)
+        if type(X) is not np.ndarray or X.shape not in self._shapes or X.dtype.kind != "f":
+            return None
+        if not self._tried:
+            self._live, self._tried = _live(self._history), True
+            self._time = int(self._history.state.moment.hands.time[0])
+        tick = self._time + 1
+        if self._live is None or (time is not None and (tick := self._tick(time)) <= self._time):
+            return None
+        return self._live, X.astype(np.float64, copy=False), tick
+
+    def _tick(self, time: Any) -> int:
+        """No later than the newest if it is not a single time on the history's clock."""
+        try:
+            ticks, clock = read_times(time, self._history.schema.clock)
+        except InputError:
+            return self._time
+        return (
+            int(ticks[0]) if len(ticks) == 1 and clock == self._history.schema.clock else self._time
+        )
+
+    def _catch_up(self) -> None:
+        if self._pending:
+            features, targets, times = zip(*self._pending, strict=True)
+            features = np.frombuffer(b"".join(features)).reshape(
+                len(times), self._history.schema.width
+            )
+            ones, series = np.ones(len(times)), np.zeros(len(times), np.int64)
+            rows = Arrivals(
+                np.column_stack([features, targets]), np.array(times), series, ones, ones
+            )
+            self._history, self._pending = self._history.with_new(rows)[0], []
+
+
+def _live(history: History) -> Live | None:
+    """The kernel, if this is the default's mix on one series that is past its warm-up."""
+    stream, state, guard, choice = (
+        history.stream,
+        history.state,
+        history.state.guard,
+        history.state.choice,
+    )
+    engine, timeline, waiting = stream.engine, stream.timeline, state.moment.waiting
+    if (
+        not (isinstance(engine, Native) and guard and choice)
+        or (stream.recipe.select, stream.recipe.levels, history.schema.series) != ("mix", (), None)
+        or timeline.counts_time
+        or timeline.refit_every.value != 1
+        or state.warm_up.rows[0] > state.moment.known[0]
+        or len(waiting.time) != timeline.delay.value
+        or (history.ledger is not None and history.ledger.tied[0])
+        or ((waiting.weights != 1) | (waiting.score_weights != 1)).any()
+    ):
+        return None
+    (group,), fits = stream.sweep.groups, state.fits
+    return Live(
+        engine.level,
+        group.batch.settings,
+        group.schemes,
+        stream.recipe.baseline,
+        history.schema.width,
+        LARGEST,
+        LiveState(
+            guard.screening.cells, fits.long_run, fits.summaries[0], choice.cells, guard.last_value
+        ),
+        np.hstack([waiting.values, choice.forecasts, choice.issued]),
+    )

@@ -1,0 +1,214 @@
+"""The forecaster: which rows are new, single rows, and scikit-learn's conventions."""
+
+import pickle
+
+import numpy as np
+import pytest
+from oracles import dated, drifting, panel, uneven_hours
+from test_look_ahead import awkward
+
+import jwerm
+from jwerm import InputError
+
+sklearn = pytest.importorskip("sklearn")
+
+X, Y = drifting(0, gaps=False)
+TIME = dated(2 * np.arange(160))
+
+
+def fitted(rows=100, **settings):
+    return jwerm.Forecaster(**settings).fit(X[:rows], Y[:rows], time=TIME[:rows])
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("delay", [1, 4])
+def test_row_by_row_is_the_backtest(delay, timed, native, monkeypatch):
+    from jwerm.engines.live import Live
+
+    quick, accept = [], Live.accept
+    monkeypatch.setattr(Live, "accept", lambda live, y: quick.append(accept(live, y)))
+    monkeypatch.setattr("jwerm.production.shortcut._MOST_PENDING", 7)
+    X, y = awkward(0)
+    whole, forecaster = (
+        jwerm.backtest(X, y, delay=delay, engine=native),
+        jwerm.Forecaster(delay=delay, engine=native),
+    )
+    forecaster.fit(X[:28], y[:28], time=TIME[:28] if timed else None)
+    for t in range(28, 160):
+        time = TIME[t] if timed else None
+        if t % 3 and t not in whole.clipped:
+            forecaster.predict(X[t] * 0.9 if t % 2 else np.zeros(3))
+            np.testing.assert_array_equal(
+                forecaster.predict(X[t], time=time), whole.forecast[t : t + 1]
+            )
+        forecaster.partial_fit(X[t : t + 1], y[t : t + 1], time=time)
+        np.testing.assert_array_equal(forecaster.forecast_, whole.forecast[t : t + 1])
+    assert len(quick) > 100
+    assert forecaster.n_samples_seen_ == 160
+
+
+def test_series_may_come_one_after_another():
+    X, y, time, series = panel()
+    whole, forecaster = jwerm.backtest(X, y, time=time, series=series), jwerm.Forecaster()
+    for own in series == np.unique(series)[::-1, None]:
+        forecaster.partial_fit(X[own], y[own], time=time[own], series=series[own])
+        np.testing.assert_array_equal(forecaster.forecast_, whole.forecast[own])
+    np.testing.assert_array_equal(
+        forecaster.predict(X[:3], series=["s0", "new", "s4"]),
+        whole.predict(X[:3], series=["s0", "new", "s4"]),
+    )
+    assert np.isnan(forecaster.predict(X[0], series="new"))
+
+
+def test_a_pooled_model_forecasts_a_series_that_it_has_not_seen():
+    X, y, time, series = panel()
+    series[-1], options = "new", {"time": time, "series": series}
+    forecaster = jwerm.Forecaster(pooled=True).fit(
+        X[:-1], y[:-1], **{k: v[:-1] for k, v in options.items()}
+    )
+    wanted = jwerm.backtest(X, y, pooled=True, **options).forecast[-1]
+    assert forecaster.predict(X[-1], time=time[-1], series="new") == pytest.approx(wanted)
+
+
+def test_predict_changes_nothing():
+    forecaster = fitted(level=90, delay=2)
+    before = pickle.dumps(forecaster)
+    lower, upper = forecaster.predict_interval(X[100:], 90, time=TIME[100:])
+    whole = jwerm.backtest(X, Y, level=90, delay=2)
+    np.testing.assert_array_equal([lower[:2], upper[:2]], np.array(whole.interval(90))[:, 100:102])
+    assert pickle.dumps(forecaster) == before
+    quick = fitted().partial_fit(X[100], Y[100], time=TIME[100])
+    before = pickle.dumps(quick)
+    assert quick.predict(X[101]) == pickle.loads(before).predict(X[101])
+    assert pickle.dumps(quick) == before
+
+
+def test_repeats_are_ignored_and_get_their_old_forecasts():
+    whole, forecaster = jwerm.backtest(X, Y).forecast, fitted()
+    at = np.r_[20:130, 125, 129]
+    blanks = np.where(at == 50, np.nan, Y[at])
+    blanks[109] = np.nan  # Filled later in the same call.
+    np.testing.assert_array_equal(
+        forecaster.partial_fit(X[at], blanks, time=TIME[at]).forecast_, whole[at]
+    )
+    np.testing.assert_array_equal(forecaster.predict(X[60:131], time=TIME[60:131]), whole[60:131])
+    assert forecaster.n_samples_seen_ == 130
+
+
+def test_without_time_rows_are_appended():
+    forecaster = jwerm.Forecaster().fit(X, Y).partial_fit(X, Y)
+    np.testing.assert_array_equal(
+        forecaster.forecast_, jwerm.backtest(np.r_[X, X], np.r_[Y, Y]).forecast[160:]
+    )
+
+
+def test_a_shared_time_may_come_in_parts():
+    hours = uneven_hours(0)
+    whole, forecaster = (
+        jwerm.backtest(X, Y, time=hours),
+        jwerm.Forecaster().fit(X[:40], Y[:40], time=hours[:40]),
+    )
+    for t in range(40, 160):
+        assert forecaster.partial_fit(X[t], Y[t], time=hours[t]).forecast_ == pytest.approx(
+            whole.forecast[t], nan_ok=True
+        )
+
+
+@pytest.mark.parametrize(
+    ("delay", "needed"), [(3, "4, and the delay is 3"), ("5h", "over 6h, and the delay is 5h")]
+)
+def test_a_late_target_names_the_delay_that_it_needs(delay, needed):
+    forecaster = fitted(delay=delay).partial_fit(X[100:104], [np.nan] * 4, time=TIME[100:104])
+    with pytest.raises(
+        InputError, match=f"The row at 2024-03-09T08:00 has its target too late.*delay of {needed}"
+    ):
+        forecaster.partial_fit(X[100:105], Y[100:105], time=TIME[100:105])
+    forecaster.partial_fit(X[101:], Y[101:], time=TIME[101:])
+    without = jwerm.backtest(X, np.where(np.arange(160) == 100, np.nan, Y), time=TIME, delay=delay)
+    np.testing.assert_array_equal(forecaster.forecast_, without.forecast[101:])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (
+            (X[50], 7.0, TIME[50]),
+            "The row at 2024-03-05T04:00 was given before with another target",
+        ),
+        ((X[99], 7.0, TIME[99]), "was given before with another target"),
+        ((X[0], Y[99], TIME[99]), "was given before with other features"),
+        ((X[50], 7.0, TIME[50] + 1), "2024-03-05T05:00 is out of order.*2024-03-09T06:00"),
+        ((X[50], 7.0, TIME[0] - 1), "out of order"),
+        ((X[[100, 100]], [1, 2], TIME[100]), "given twice"),
+        ((X[100:102], [1, 1e60], TIME[100:102]), "1e\\+60 in row 1"),
+        ((X[100], 1e60, TIME[100]), "1e\\+60 in row 0"),
+        ((X[100] * 1e60, 1.0, TIME[100]), "the limit is"),
+        ((X[100, :2], 1.0, TIME[100]), "3 features"),
+        ((X[100], 1.0, None), "give time for these too"),
+        ((X[100], 1.0, 5000), "time holds numbers, but the history has dates"),
+        ((X[100], 1.0, "2025-01-01T00:00Z"), "with a time zone, but"),
+        ((X[100], 1.0, TIME[100] + np.timedelta64(1, "ns")), "cannot hold"),
+    ],
+)
+def test_a_refused_call_names_the_row_and_loses_nothing(rows, message):
+    forecaster = fitted()
+    with pytest.raises(InputError, match=message):
+        forecaster.partial_fit(*rows[:2], time=rows[2])
+    forecaster.partial_fit(X[100:], Y[100:], time=TIME[100:])
+    np.testing.assert_array_equal(forecaster.forecast_, jwerm.backtest(X, Y).forecast[100:])
+
+
+def test_series_that_share_a_model_keep_one_order():
+    rows = {"X": X[:100], "y": Y[:100], "time": TIME[:100], "series": np.arange(100) % 2}
+    jwerm.Forecaster().fit(**rows).partial_fit(X[0], 1.0, time=TIME[98] + 1, series=0)
+    with pytest.raises(InputError, match="of series '0' is out of order"):
+        jwerm.Forecaster(pooled=True).fit(**rows).partial_fit(
+            X[0], 1.0, time=TIME[98] + 1, series=0
+        )
+
+
+def test_rows_too_old_for_the_ledger_are_checked_together():
+    X, y = drifting(0, 5000)
+    time = np.arange(5000)
+    forecaster = jwerm.Forecaster(jwerm.Expanding())
+    forecaster.backtest(X[:4900], y[:4900], time=time[:4900])
+    assert forecaster.partial_fit(X, y, time=time).n_samples_seen_ == 5000
+    with pytest.raises(InputError, match="The row at 903, or one before it, is not as it was"):
+        forecaster.partial_fit(X, y + (time == 5), time=time)
+    with pytest.warns(UserWarning, match="The row at 903 and others \\(4 in all\\) are too old"):
+        forecaster.partial_fit(X[900:], y[900:], time=time[900:])
+
+
+def test_clone_pipelines_and_feature_names():
+    from sklearn.base import clone, is_regressor
+    from sklearn.exceptions import NotFittedError
+    from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(X, columns=list("abc")).assign(t=TIME)
+    forecaster = jwerm.Forecaster(jwerm.Window(["2d", "9d"]), time="t", level=[90]).fit(
+        frame[:150], Y[:150]
+    )
+    assert (forecaster.feature_names_in_.tolist(), forecaster.n_features_in_) == (list("abc"), 3)
+    assert is_regressor(forecaster)
+    twin = clone(forecaster)
+    assert twin.get_params()["level"] == [90]
+    with pytest.raises(NotFittedError):
+        twin.predict(frame)
+    np.testing.assert_array_equal(
+        twin.fit(frame[:150], Y[:150]).predict(frame[150:][list("tcba")]),
+        forecaster.predict(frame[150:]),
+    )
+    with pytest.raises(InputError, match="settings have changed"):
+        twin.set_params(delay=2).partial_fit(frame[150:], Y[150:])
+
+    piped = make_pipeline(StandardScaler(), jwerm.Forecaster()).fit(X[:150], Y[:150])
+    np.testing.assert_allclose(
+        piped.predict(X[150:]), jwerm.backtest(X[:150], Y[:150]).predict(X[150:])
+    )
+    search = GridSearchCV(
+        piped, {"forecaster__select": ["mix", "leader"]}, cv=TimeSeriesSplit(2, test_size=9)
+    )
+    assert search.fit(X, Y).best_score_ > 0.5
