@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from oracles import drifting
+from oracles import drifting, panel
 
 import jwerm
 
@@ -50,7 +50,7 @@ def test_backtest_gives_the_librarys_numbers(file, command):
 def test_the_verdict_names_the_columns(command):
     code, out, _ = command("backtest in.csv --target y --features b")
     assert code == 0
-    assert out.startswith(str(jwerm.backtest(X[:, 1], Y)))
+    assert out.startswith(str(jwerm.backtest(X[:, 1], Y, time=FRAME.day)))
     assert "Target: y. Features: b." in out
 
 
@@ -75,6 +75,14 @@ def test_a_column_name_cannot_steer_the_terminal(command):
         ("backtest in.csv --target y --delay 299", "Too few rows"),
         ("backtest in.csv --target y --out in.csv", "input"),
         ("backtest in.csv --target y --engine fast", "engine is 'fast'"),
+        ("backtest in.csv --target y --delay 1month", "no fixed length"),
+        ("backtest in.csv --target y --level high", "--level is 'high'"),
+        ("backtest in.csv --target y --pooled", "--series"),
+        ("backtest in.csv --target y --weight a", "empty or negative in data row"),
+        ("backtest in.csv --target y --weight c", "No column is named 'c'"),
+        ("backtest in.csv --target y --save in.parquet", "end it in .npz"),
+        ("update in.csv in.csv", "is not a saved forecaster"),
+        ("update gone.npz in.csv", "gone.npz cannot be read"),
     ],
 )
 def test_bad_input_exits_with_two_and_one_message(line, message, command):
@@ -103,3 +111,87 @@ def test_a_long_run_shows_progress_on_a_terminal(terminal, show, shown, monkeypa
     jwerm.backtest(X, Y, progress=show)
     out, err = capsys.readouterr()
     assert (out, "Refitting" in err) == ("", shown)
+
+
+def long_table():
+    X, y, time, series = panel()
+    weight = 1 + np.arange(len(y)) % 3
+    return pd.DataFrame(
+        {"t": time, "shop": series, "a": X[:, 0], "b": X[:, 1], "w": weight, "y": y}
+    )
+
+
+def test_a_panel_with_every_option(command):
+    table = long_table().sort_values("shop")
+    table.to_csv("long.csv", index=False)
+    line = "--series shop --memory shared --weight W --delay 2h --refit-every 3 --select leader"
+    line += " --level 80,95 --current-half-life 1d --out f.csv --json"
+    found = json.loads(command(f"backtest long.csv --target y {line}")[1])
+    expected = jwerm.backtest(
+        table.drop(columns="y"),
+        table.y,
+        time="t",
+        series="shop",
+        memory="shared",
+        sample_weight="w",
+        delay="2h",
+        refit_every=3,
+        select="leader",
+        level=[80, 95],
+        current=jwerm.Exponential("1d"),
+    )
+    written = pd.read_csv("f.csv")
+    assert (written.shop.tolist(), found["features"]) == (table.shop.tolist(), ["a", "b"])
+    np.testing.assert_allclose(
+        written[["forecast", "lower_95", "upper_95"]].T, [expected.forecast, *expected.interval(95)]
+    )
+    assert found["gain_over_current"] == pytest.approx(expected.gain_over_current._asdict())
+    assert found["coverage"]["80"] == pytest.approx(expected.coverage[80])
+    assert [row["loss"] is None for row in found["by_series"]] == [False, False, True, False, False]
+
+
+def test_daily_updates_give_the_backtest(command, tmp_path):
+    table = long_table().drop(columns="w")
+    whole = jwerm.backtest(table.drop(columns="y"), table.y, time="t", series="shop", level=90)
+    table.assign(forecast=whole.forecast, upper=whole.interval(90)[1]).to_parquet("all.parquet")
+    times = table.t.unique()
+    table[table.t < times[-4]].to_csv("start.csv", index=False)
+    assert command("backtest start.csv --target y --series shop --level 90 --save s.npz")[0] == 0
+    for now in times[-4:]:
+        so_far = table[table.t <= now]
+        so_far.assign(y=so_far.y.where(so_far.t < now)).to_csv("new.csv", index=False, sep=";")
+        for new in (table.t == now).sum(), 0:
+            code, out, err = command("update s.npz new.csv --out f.csv --json")
+            assert (code, err, json.loads(out)["new_rows"]) == (0, "", new)
+            expected = pd.read_parquet("all.parquet")[["forecast", "upper"]][: len(so_far)]
+            np.testing.assert_allclose(pd.read_csv("f.csv")[["forecast", "upper_90"]], expected)
+    assert f"{whole.forecast[-1]:.6g}" in command("update s.npz new.csv")[1]
+
+    before = (tmp_path / "s.npz").read_bytes()
+    table.assign(a=table.a.where(table.index != 400, 7)).to_csv("new.csv", index=False)
+    code, _, err = command("update s.npz new.csv")
+    assert (code, (tmp_path / "s.npz").read_bytes()) == (2, before)
+    assert f"of series {table.shop[400]!r} was given before with other features" in err
+
+
+def test_update_asks_for_a_time_column(command):
+    FRAME.drop(columns="day").to_csv("bare.csv", index=False)
+    assert command("backtest bare.csv --target y --save s.npz")[0] == 0
+    code, _, err = command("update s.npz bare.csv")
+    assert (code, "without a time column" in err, "--time" in err) == (2, True, True)
+
+
+def test_update_takes_a_state_from_python(command):
+    jwerm.Forecaster(time="day").fit(FRAME.drop(columns="y")[:200], FRAME.y[:200]).save("s.npz")
+    assert command("update s.npz in.csv --out f.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("f.csv").forecast, jwerm.backtest(X[:, :2], Y).forecast)
+    assert jwerm.Forecaster.load("s.npz").n_samples_seen_ == 300
+
+
+def test_dates_with_two_readings_serve_for_order_alone(command):
+    months = pd.date_range("1990", periods=300, freq="MS").strftime("%d/%m/%Y")
+    FRAME.assign(day=months).to_csv("monthly.csv", index=False)
+    assert command("backtest monthly.csv --target y")[0] == 0
+    for option in "--delay 45d", "--save s.npz":
+        code, _, err = command(f"backtest monthly.csv --target y {option}")
+        assert (code, "--date-format '%d/%m/%Y'" in err) == (2, True)

@@ -1,14 +1,15 @@
 """Commands and their options."""
 
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from jwerm.cli import demo_data, installation
-from jwerm.cli.output import as_json, as_text, printable
+from jwerm.cli import demo_data, installation, output
 from jwerm.errors import InputError
 
 app = typer.Typer(
@@ -24,49 +25,137 @@ def _option(help: str, metavar: str) -> typer.models.OptionInfo:
     return typer.Option(help=help, metavar=metavar)
 
 
+File = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
 Out = Annotated[Path | None, _option("Write the forecasts to this CSV or Parquet file.", "FILE")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the verdict.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 Engine = Annotated[str, _option("auto, native or xla.", "NAME")]
+DateFormat = Annotated[str | None, _option("How dates are written: %d/%m/%Y.", "FORMAT")]
+Decimal = Annotated[str | None, _option("The decimal mark, a point or a comma.", "MARK")]
+Timezone = Annotated[str | None, _option("The zone of local times: Europe/Paris.", "ZONE")]
+Time = Annotated[str | None, _option("The column of dates, timestamps or numbers.", "COL")]
+Series = Annotated[str | None, _option("The column of a panel's labels.", "COL")]
 
 
 @app.command()
 def backtest(
-    file: Annotated[Path, typer.Argument(help="A CSV or Parquet file, one row a time step.")],
+    file: File,
     target: Annotated[str, _option("The column to forecast.", "COL")],
-    time: Annotated[str | None, _option("The column that orders the rows.", "COL")] = None,
+    time: Time = None,
     features: Annotated[
         str | None, _option("By default, all other numeric columns.", "A,B")
     ] = None,
-    delay: Annotated[int, _option("A target is known this many rows later.", "N")] = 1,
-    refit_every: Annotated[int, _option("Refit only every so many rows.", "N")] = 1,
-    date_format: Annotated[
-        str | None, _option("How dates are written: %d/%m/%Y.", "FORMAT")
-    ] = None,
-    decimal: Annotated[str | None, _option("The decimal mark, a point or a comma.", "MARK")] = None,
+    series: Series = None,
+    pooled: Annotated[bool, typer.Option("--pooled", help="Fit one model to all series.")] = False,
+    memory: Annotated[str | None, _option("Choose it per series, or shared.", "WHICH")] = None,
+    weight: Annotated[str | None, _option("The column of the rows' own weights.", "COL")] = None,
+    delay: Annotated[str, _option("A target is known so much later: 1, 24, 2d.", "N")] = "1",
+    refit_every: Annotated[str, _option("Refit only so often: 100, 7d.", "N")] = "1",
+    select: Annotated[str, _option("mix, leader or gradient.", "NAME")] = "mix",
+    level: Annotated[str | None, _option("Prediction intervals, in per cent.", "80,95")] = None,
+    current_window: Annotated[str | None, _option("Compare with the window you use.", "N")] = None,
+    current_half_life: Annotated[str | None, _option("Or with your half-life.", "N")] = None,
+    date_format: DateFormat = None,
+    decimal: Decimal = None,
+    timezone: Timezone = None,
     out: Out = None,
+    save: Annotated[Path | None, _option("Save the state for jwerm update.", "FILE.npz")] = None,
     json: Json = False,
     engine: Engine = "auto",
 ) -> None:
     """Find how much history to remember, and forecast every row with no look-ahead."""
     import jwerm
     from jwerm import tables
+    from jwerm.cli import arguments
 
     if out is not None:
         tables.check_output(out, file)
+    if save is not None:
+        tables.check_output(save, file, (".npz",))
+    levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
+    lengths = {"delay": arguments.length(delay), "refit_every": arguments.length(refit_every)}
+    settings: dict[str, Any] = {
+        "pooled": pooled,
+        "memory": memory,
+        "select": select,
+        "level": levels,
+    } | lengths
     names = None if features is None else [name for name in features.split(",") if name.strip()]
     table = tables.read_table(
-        file, target=target, features=names, time=time, date_format=date_format, decimal=decimal
+        file,
+        target=target,
+        features=names if names is None or weight is None else [*names, weight],
+        time=time,
+        series=series,
+        date_format=date_format,
+        decimal=decimal,
+        timezone=timezone,
     )
-    result = jwerm.backtest(
-        table.features,
-        {table.target_name: table.target},
-        delay=delay,
-        refit_every=refit_every,
-        engine=engine,
-    )
+    given = [*lengths.values(), *map(arguments.length, (current_window, current_half_life))]
+    if table.doubt and (save is not None or any(isinstance(value, str) for value in given)):
+        raise InputError(table.doubt)
+    if table.series is None and (pooled or memory):
+        raise InputError("--pooled and --memory are for panels; name the labels with --series.")
+    rows, weight = arguments.rows(table, weight)
+    if save is None:
+        result = jwerm.backtest(**rows, **settings, current=current, engine=engine)
+    else:
+        forecaster = jwerm.Forecaster(**settings, engine=engine)
+        result = forecaster.backtest(**rows, current=current)
+        forecaster.notes_ |= {"layout": table.layout, "weight": weight}
+        forecaster.save(save)
     if out is not None:
-        tables.write_forecasts(out, table, result.forecast)
-    print(as_json(table, result, delay) if json else as_text(table, result, out))
+        tables.write_forecasts(out, table, output.columns(result.forecast, result.interval, levels))
+    if json:
+        print(output.as_json(table, list(rows["X"]), result, lengths["delay"]))
+    else:
+        print(output.as_text(table, list(rows["X"]), result, out, save))
+
+
+@app.command()
+def update(
+    state: Annotated[Path, typer.Argument(help="A file from jwerm backtest --save.")],
+    file: File,
+    target: Annotated[str | None, _option("For a state that was saved from Python.", "COL")] = None,
+    time: Time = None,
+    series: Series = None,
+    date_format: DateFormat = None,
+    decimal: Decimal = None,
+    timezone: Timezone = None,
+    out: Out = None,
+    json: Json = False,
+    engine: Engine = "auto",
+) -> None:
+    """Add new rows to a saved state, and forecast them. Leave a target empty until it is known."""
+    import jwerm
+    from jwerm import tables
+    from jwerm.cli import arguments
+
+    if out is not None:
+        tables.check_output(out, file)
+        tables.check_output(out, state)
+    forecaster = jwerm.Forecaster.load(state, engine=engine)
+    columns = arguments.columns_of(forecaster, state, target, time, series)
+    table = tables.read_table(
+        file, **columns, date_format=date_format, decimal=decimal, timezone=timezone
+    )
+    if table.doubt:
+        raise InputError(table.doubt)
+    before, rows = (
+        forecaster.n_samples_seen_,
+        arguments.rows(table, forecaster.notes_.get("weight"))[0],
+    )
+    if table.time is None:
+        raise InputError(f"{file} has no time column; name it with --time.")
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as cautions:
+        forecaster.partial_fit(**rows).notes_["layout"] = table.layout
+    table = replace(table, notes=(*table.notes, *(str(c.message) for c in cautions)))
+    forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
+    # If the second write fails, running the command again repeats the first and loses nothing.
+    if out is not None:
+        tables.write_forecasts(out, table, forecasts)
+    forecaster.save(state)
+    describe = output.update_as_json if json else output.update_as_text
+    print(describe(table, forecasts, forecaster.n_samples_seen_ - before, forecaster.schema_))
 
 
 @app.command()
@@ -88,5 +177,5 @@ def main() -> None:
     try:
         app(prog_name="jwerm")
     except InputError as error:
-        print(f"jwerm: {printable(str(error))}", file=sys.stderr)
+        print(f"jwerm: {output.printable(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -1,16 +1,21 @@
-"""What ``jwerm backtest`` prints."""
+"""What the commands print and write."""
 
 from __future__ import annotations
 
 import json
 import math
 import textwrap
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jwerm import Backtest
+    from jwerm import Backtest, Gain
+    from jwerm.arrays import Reals
+    from jwerm.features.data import Schema
     from jwerm.tables import Table
+
+_MOST_SHOWN = 50
 
 
 def printable(text: str) -> str:
@@ -18,19 +23,33 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def as_text(table: Table, result: Backtest, out: Path | None) -> str:
-    lines = [f"Target: {table.target_name}. Features: {', '.join(table.features) or 'none'}."]
+def columns(
+    forecast: Reals, interval: Callable[[float], tuple[Reals, Reals]], levels: Iterable[float]
+) -> dict[str, Reals]:
+    found = {"forecast": forecast}
+    for level in levels:
+        found[f"lower_{level:g}"], found[f"upper_{level:g}"] = interval(level)
+    return found
+
+
+def as_text(
+    table: Table, features: list[str], result: Backtest, out: Path | None, save: Path | None
+) -> str:
+    lines = [f"Target: {table.target_name}. Features: {', '.join(features) or 'none'}."]
     lines += [f"Left out: {name!r}, which {reason}." for name, reason in table.left_out.items()]
     lines += table.notes
     if out is not None:
         lines.append(f"The forecasts are in {out}.")
-    wrapped = (textwrap.fill(printable(line), 88, break_long_words=False) for line in lines)
-    return "\n".join([str(result), *wrapped])
+    if save is not None:
+        caveat = " With no time column, jwerm update cannot use it." * (table.time is None)
+        lines.append(f"The state is in {save}.{caveat}")
+    return "\n".join([str(result), *_wrapped(lines)])
 
 
-def as_json(table: Table, result: Backtest, delay: int) -> str:
-    best = result.schemes[result.loss.argmin()]
-    return json.dumps(
+def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> str:
+    best, series = result.schemes[result.loss.argmin()], result.by_series
+    names = () if series is None else series.dtype.names or ()
+    return _dumped(
         {
             "rows": len(result.forecast),
             "scored_rows": int(result.scored.sum()),
@@ -38,7 +57,8 @@ def as_json(table: Table, result: Backtest, delay: int) -> str:
             "clipped_rows": len(result.clipped),
             "target": table.target_name,
             "time": table.time_name,
-            "features": list(table.features),
+            "series": table.series_name,
+            "features": features,
             "left_out": table.left_out,
             "notes": table.notes,
             "delay": delay,
@@ -46,11 +66,72 @@ def as_json(table: Table, result: Backtest, delay: int) -> str:
             "loss": result.forecast_loss,
             "baseline_loss": result.baseline_loss,
             "last_value_loss": result.last_value_loss,
+            "current_loss": result.current_loss,
+            "gain": _gain(result.gain),
+            "gain_over_current": _gain(result.gain_over_current),
+            "coverage": {f"{level:g}": share for level, share in result.coverage.items()},
             "forgetting_helps": result.forgetting_helps,
-            "half_life": result.half_life if math.isfinite(result.half_life) else None,
+            "half_life": result.half_life,
             "last_value_share": result.last_value_share,
             "best_in_hindsight": {"scheme": best.label, "loss": best.loss},
-        },
-        indent=2,
-        allow_nan=False,
+            "by_series": None
+            if series is None
+            else [dict(zip(names, row, strict=True)) for row in series.tolist()],
+        }
     )
+
+
+def update_as_text(table: Table, forecasts: dict[str, Reals], added: int, schema: Schema) -> str:
+    from jwerm.backtesting.schemes import aligned
+
+    rows, asked = len(table.target), _awaiting(table, forecasts, schema)
+    lines = [
+        f"Of {rows:,} row{'s' * (rows != 1)}, new: {added:,}; known already: {rows - added:,}."
+    ]
+    lines = _wrapped([*lines, *table.notes])
+    if not asked:
+        return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
+    cells = [
+        [printable(v) if isinstance(v, str) else f"{v:.6g}" for v in row.values()]
+        for row in asked[-_MOST_SHOWN:]
+    ]
+    more = [f"Those are the last of {len(asked):,}; --out has all."] * (len(asked) > _MOST_SHOWN)
+    return "\n".join([*lines, "", aligned([list(asked[0]), *cells]), *more])
+
+
+def update_as_json(table: Table, forecasts: dict[str, Reals], added: int, schema: Schema) -> str:
+    found = {"rows": len(table.target), "new_rows": added, "notes": table.notes}
+    return _dumped(found | {"forecasts": _awaiting(table, forecasts, schema)})
+
+
+def _awaiting(table: Table, forecasts: dict[str, Reals], schema: Schema) -> list[dict[str, Any]]:
+    """The rows that have no target yet."""
+    from jwerm.cli.arguments import times
+    from jwerm.features.times import read_times
+
+    ticks, clock = read_times(times(table), schema.clock)
+    return [
+        {"time": clock.show(ticks[row])}
+        | ({} if table.series is None else {"series": str(table.series[row])})
+        | {name: float(values[row]) for name, values in forecasts.items()}
+        for row in (table.target != table.target).nonzero()[0]
+    ]
+
+
+def _gain(gain: Gain | None) -> dict[str, float] | None:
+    return gain and gain._asdict()
+
+
+def _wrapped(lines: list[str]) -> list[str]:
+    return [textwrap.fill(printable(line), 88, break_long_words=False) for line in lines]
+
+
+def _dumped(found: dict[str, Any]) -> str:
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(finite(found), indent=2, allow_nan=False)

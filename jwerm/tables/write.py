@@ -17,21 +17,27 @@ from jwerm.tables.table import Table
 _FORMULA = r"^([-=+@])"
 
 
-def check_output(path: str | os.PathLike[str], source: str | os.PathLike[str]) -> None:
+def check_output(
+    path: str | os.PathLike[str],
+    source: str | os.PathLike[str],
+    suffixes: tuple[str, ...] = (".csv", ".parquet"),
+) -> None:
     """Refuse, before any long work, an output that cannot or must not be written.
 
     Raises:
-        InputError: If ``path`` is the file ``source``, is not a CSV or Parquet file name,
+        InputError: If ``path`` is the file ``source``, has none of the ``suffixes``,
             or is not in a folder that can be written to.
     """
     real = Path(os.path.realpath(path))
     try:
         if real.is_dir():
-            raise InputError(f"The output {path} is a folder; give a file name like forecasts.csv.")
+            raise InputError(f"The output {path} is a folder; give a file name.")
         if real.exists() and os.path.exists(source) and real.samefile(source):
             raise InputError(f"The output {path} is the input file; choose another name.")
-        if Path(path).suffix.lower() not in (".csv", ".parquet"):
-            raise InputError(f"The output {path} has no known suffix; end it in .csv or .parquet.")
+        if Path(path).suffix.lower() not in suffixes:
+            raise InputError(
+                f"The output {path} has no known suffix; end it in {' or '.join(suffixes)}."
+            )
         if not real.parent.is_dir():
             raise InputError(f"The folder {real.parent} does not exist; create it first.")
         if real.exists() and not (real.is_file() and os.access(real, os.W_OK)):
