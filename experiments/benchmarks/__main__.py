@@ -3,12 +3,15 @@
 import argparse
 import sys
 
-from experiments.benchmarks import grids, whole_job
+from experiments.benchmarks import grids, live, panels, whole_job
 from experiments.benchmarks.measure import machine
 
 SECTIONS = {
     "exponential": grids.exponential,
     "window": grids.window,
+    "panel": panels.long_table,
+    "targets": panels.many_targets,
+    "live": live.step,
     "default": whole_job.default,
     "scaling": whole_job.scaling,
     "cold": whole_job.cold_start,

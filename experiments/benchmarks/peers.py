@@ -55,6 +55,16 @@ def _ols_window(names: list[str], size: float) -> pl.Expr:
     )
 
 
+def ols_over(
+    frame: pl.DataFrame, names: list[str], size: int, woodbury: bool, mode: Any = "predictions"
+) -> pl.DataFrame:
+    settings = polars_ols.RollingKwargs(window_size=size, use_woodbury=woodbury)
+    fits = polars_ols.compute_rolling_least_squares(
+        "y", *names, add_intercept=True, mode=mode, rolling_kwargs=settings
+    )
+    return frame.select(fits.over("series").alias("y"))
+
+
 def _ds_window(names: list[str], size: float) -> pl.Expr:
     fits = polars_ds.rolling_lin_reg(*names, target="y", window_size=int(size), add_bias=True)
     return fits.struct.field("pred")
