@@ -43,6 +43,15 @@ def take(values: np.ndarray, at: Index, axis: int = 0) -> np.ndarray:
     return values[(slice(None),) * axis + (at,)] if isinstance(at, slice) else values.take(at, axis)
 
 
+def unsorted(values: np.ndarray, order: Index, axis: int = 0) -> np.ndarray:
+    """Undo a ``take`` that only reordered."""
+    if isinstance(order, slice):
+        return values
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order))
+    return values.take(inverse, axis)
+
+
 def select(columns: T, at: Index) -> T:
     return jax.tree.map(lambda column: take(column, at), columns)
 

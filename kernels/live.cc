@@ -72,34 +72,23 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   const ScreenJob screening{m,       span,      known, next,    &one, after->screen,
                             &ruling, retracted, query, &clipped};
   const LongRunJob long_run{p, span, row, &weight, &one, after->long_run, covariance, &mean_weight};
-  const SweepJob sweep{Memory::kDecay,
-                       Solver::kPenalised,
-                       p,
-                       1,
-                       false,
-                       false,
-                       1,
-                       live->schemes,
-                       1,
-                       0,
-                       &span,
-                       nullptr,
-                       row,
-                       &weight,
-                       nullptr,
-                       nullptr,
-                       query,
-                       &one,
-                       covariance,
-                       live->settings,
-                       nullptr,
-                       before->fits,
-                       after->fits,
-                       predictions,
-                       shrunk,
-                       nullptr,
-                       nullptr,
-                       nullptr};
+  SweepJob sweep{};
+  sweep.memory = Memory::kDecay;
+  sweep.solver = Solver::kPenalised;
+  sweep.features = p;
+  sweep.intercept = sweep.series = sweep.capacity = 1;
+  sweep.schemes = live->schemes;
+  sweep.spans = &span;
+  sweep.rows = row;
+  sweep.weights = &weight;
+  sweep.queries = query;
+  sweep.known = &one;
+  sweep.long_run = covariance;
+  sweep.settings = live->settings;
+  sweep.state_in = before->fits;
+  sweep.state_out = after->fits;
+  sweep.predictions = predictions;
+  sweep.shrunk = shrunk;
   const FenceJob fence{live->schemes, kStride, 0, 1, table, table};
   const MixJob mix{experts,     int(live->baseline),
                    kStride,     {0, 1, 1, 2},

@@ -20,11 +20,9 @@ class Ages:
     """
 
     def __init__(self, data: Data, whole: bool) -> None:
-        self._time, self._series, self._order = (
-            data.time,
-            None if whole else data.series,
-            data.order,
-        )
+        self._time = data.time
+        self._series = None if whole else data.series
+        self._order = data.order
         self._per_second = data.schema.per_second
         if data.time is None and whole and data.schema.many_targets:
             self._time = np.arange(data.target.rows).repeat(data.target.width)

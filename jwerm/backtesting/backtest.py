@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from jwerm import engines
-from jwerm.arrays import is_complete
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.options import require_memory, require_outputs
+from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.progress import blocks_with_progress
 from jwerm.backtesting.recipe import Recipe
-from jwerm.backtesting.result import Backtest, Outputs
+from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.screened import set_aside
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
-from jwerm.engines.interface import Answers
 from jwerm.errors import InputError
 from jwerm.features.data import Data
 from jwerm.features.door import read_data
@@ -90,48 +89,23 @@ def run(
     stream: Stream, data: Data, current: Weights | None, keep: frozenset[str], progress: bool
 ) -> tuple[Backtest, State, Outputs]:
     """A fresh stream, fed the whole of the arranged data and scored."""
-    recipe, timeline, sweep, series = (
-        stream.recipe,
-        stream.timeline,
-        stream.sweep,
-        data.schema.count,
-    )
-    models = 1 if timeline.pooled else series
+    recipe, timeline, sweep = stream.recipe, stream.timeline, stream.sweep
+    models = 1 if timeline.pooled else data.schema.count
     require_memory(keep, len(data), recipe.schemes, sweep.features, models)
     purpose = f"a backtest {timeline}"
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
     rival, name = (None, None) if current is None else _rival(current, stream, data)
-    absurd = (
-        set_aside(stream.engine, data, timeline.pooled) if recipe.is_default else np.empty(0, int)
-    )
+    absurd = np.empty(0, np.int64)
+    if recipe.is_default:
+        absurd = set_aside(stream.engine, data, timeline.pooled)
 
-    state, scores, levels = stream.start(series), Scores(data, stream, absurd), len(recipe.levels)
-    forecast, half_widths = np.empty(len(data)), np.empty((len(data), levels))
-    chosen = None if recipe.select == "mix" else np.empty(len(data))
-    covered, incomplete, clipped = np.zeros((series, levels + 1)), [], []
-    kept = {
-        name: np.empty((recipe.schemes, len(data), *Answers.cells(name, sweep.features)))
-        for name in keep
-    }
-    for at, rows in blocks_with_progress(
-        data, sweep.block_size(keep, series, data.abreast), progress
-    ):
+    scores, outputs = Scores(data, stream, absurd), Outputs(data, recipe, keep, absurd)
+    state = stream.start(data.schema.count)
+    size = sweep.block_size(keep, data.schema.count, data.abreast)
+    for at, rows in blocks_with_progress(data, size, progress):
         state, step = stream.advance(state, rows, keep)
         scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
-        forecast[at], half_widths[at] = step.forecast, step.half_widths
-        if chosen is not None:
-            chosen[at] = step.chosen
-        for output, whole in kept.items():
-            whole[:, at] = getattr(step.answers, output)[: recipe.schemes]
-        if levels:
-            error = np.abs(step.forecast - rows.values[:, -1])[:, None]
-            held = np.hstack(
-                [error <= step.half_widths, ~np.isnan(error + step.half_widths[:, :1])]
-            )
-            np.add.at(covered, rows.series, held * rows.score_weights[:, None])
-        places = np.r_[at] if isinstance(at, slice) else at
-        incomplete.append(places[~is_complete(rows.values)])
-        clipped.append(places[step.clipped])
+        outputs.add(at, rows, step)
     if not scores.scored_rows.any():
         raise InputError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
@@ -139,10 +113,6 @@ def run(
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )
-    missing = np.concatenate(incomplete)
-    absurd = np.setdiff1d(absurd if data.order is None else data.order[absurd], missing)
-    lists = missing, absurd, np.concatenate(clipped)
-    outputs = Outputs(forecast, half_widths, chosen, covered, kept, *lists)
     return Backtest(data, stream, state, scores, outputs, name), state, outputs
 
 

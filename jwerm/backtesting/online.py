@@ -6,7 +6,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
-from jwerm.backtesting.timeline import Turn, View, unsorted
+from jwerm.backtesting.turn import Turn, View
 from jwerm.engines.interface import Rounds, Turns
 from jwerm.selection.rule import Rule
 
@@ -80,11 +80,9 @@ def advance(
         void[ragged.counted_from(learnt[undone], (said - learnt)[undone])] = True
     cells, issued = run(cells, Turns(learnt, ends[0], said, ends[1]), issued)
 
-    issued, rest = (
-        unsorted(issued, view.order),
-        turn.table.number.searchsorted(turn.after.waiting.number),
-    )
-    kept = np.where(unsorted(void, view.order)[rest, None], np.nan, issued[rest])
+    issued = ragged.unsorted(issued, view.order)
+    rest = turn.table.number.searchsorted(turn.after.waiting.number)
+    kept = np.where(ragged.unsorted(void, view.order)[rest, None], np.nan, issued[rest])
     return Online(cells, before_change, forecasts[:, rest].T.copy(), kept), issued[waiting:]
 
 

@@ -9,7 +9,6 @@ from jwerm.arrays import Flags, Reals
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
-from jwerm.backtesting.timeline import unsorted
 from jwerm.durations import DAY, Unit
 from jwerm.models.batches import is_refitted
 from jwerm.selection.memory import half_life_worth, weighted_median
@@ -82,4 +81,4 @@ class Remembered:
                 distinct, which = np.unique_inverse(age(family.unit))
                 for profile in np.maximum(family(distinct), 0) * (distinct < cap):
                     result += next(shares)[memory] * normalised(base * profile[which])
-        return unsorted(normalised(result) * counts[model], ages.order)
+        return ragged.unsorted(normalised(result) * counts[model], ages.order)

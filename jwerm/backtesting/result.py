@@ -2,14 +2,15 @@
 
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Flags, Integers, Reals
+from jwerm.arrays import Flags, Reals
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import place_of_level
+from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.remembered import Remembered
 from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.scores import Scores
@@ -17,19 +18,6 @@ from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.verdict import Findings, verdict
 from jwerm.durations import Unit
 from jwerm.features.data import Data
-
-
-class Outputs(NamedTuple):
-    """What a sweep left for each row, in the input's order."""
-
-    forecast: Reals
-    half_widths: Reals
-    chosen: Reals | None
-    covered: Reals  # (series, levels + 1): the weight within each interval, and in all.
-    kept: dict[str, Reals]
-    incomplete: Integers  # Lists of rows.
-    set_aside: Integers
-    clipped: Integers
 
 
 class Backtest:
@@ -95,9 +83,7 @@ class Backtest:
         self.current_loss = losses.current if current else None
         self.gain, self.gain_over_current = gains.baseline, gains.current if current else None
         self.forgetting_helps = gains.forgetting_helps
-        self.coverage = dict(
-            zip(recipe.levels, _shares(outputs.covered.sum(axis=0)).tolist(), strict=True)
-        )
+        self.coverage = dict(zip(recipe.levels, outputs.coverage().tolist(), strict=True))
 
         self._ages = ages = Ages(data, timeline.pooled)
         table = describe(recipe.weights, recipe.penalties, ages, recipe.max_rows)
@@ -141,10 +127,8 @@ class Backtest:
         if self._data.series_labels is None:
             return None
         recipe, each = self._stream.recipe, range(self._data.schema.count)
-        losses, gains = (
-            [self._scores.losses(s) for s in each],
-            [self._scores.gains(s) for s in each],
-        )
+        losses = [self._scores.losses(s) for s in each]
+        gains = [self._scores.gains(s) for s in each]
         columns = {
             "series": self._data.series_labels,
             "rows": self._data.counts,
@@ -164,7 +148,7 @@ class Backtest:
         }
         if self._current:
             columns["current_loss"] = [loss.current for loss in losses]
-        for level, share in zip(recipe.levels, _shares(self._outputs.covered).T, strict=True):
+        for level, share in zip(recipe.levels, self._outputs.coverage(by_series=True), strict=True):
             columns[f"coverage_{level:g}"] = share
         return tabulate({name: np.asarray(values) for name, values in columns.items()})
 
@@ -222,7 +206,3 @@ class Backtest:
                 clipped=len(outputs.clipped),
             )
         )
-
-
-def _shares(covered: Reals) -> Reals:
-    return covered[..., :-1] / np.where(covered[..., -1:] > 0, covered[..., -1:], np.nan)

@@ -147,11 +147,9 @@ def rolling(
         raise InputError(f'noise is {noise!r:.60}; choose "equal" or "inverse".')
     timeline, needs_time = Timeline.at_once(pooled), counts_time(require_weights(weights))
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
-    model, runner, least = (
-        Linear(intercept=intercept),
-        engines.choose(engine),
-        count("min_rows", min_rows),
-    )
+    model = Linear(intercept=intercept)
+    runner = engines.choose(engine)
+    least = count("min_rows", min_rows)
     data = data.with_one_design()
     ages, features, schemes = Ages(data, timeline.pooled), data.schema.width, len(weights)
     squared = Grid(*(_squared(family, ages.rows) for family in weights.families))
@@ -170,10 +168,8 @@ def rolling(
         cells = walker.advance(rows._replace(weights=own), ["factors"]).rows_first().factors
         return Factor.unpacked(np.asarray(cells), size)
 
-    paths, figures = (
-        np.zeros((2, len(data), schemes, 1 + features)),
-        np.empty((3, len(data), schemes)),
-    )
+    paths = np.zeros((2, len(data), schemes, 1 + features))
+    figures = np.empty((3, len(data), schemes))
     for at, rows in fits.blocks(["coefficients", "factors"], progress):
         answers = fits.advance(rows, ["coefficients", "factors"]).rows_first()
         fit = Factor.unpacked(np.asarray(answers.factors), size)

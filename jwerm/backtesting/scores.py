@@ -8,7 +8,6 @@ from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.stream import Step, Stream
-from jwerm.backtesting.timeline import unsorted
 from jwerm.durations import Unit
 from jwerm.features.data import Arrivals, Data
 from jwerm.ragged import Index
@@ -91,7 +90,7 @@ class Scores:
         self._steps = self._dates = None  # Each row's step in its series, and in the whole panel.
         self._own = self._whole = Course(own.steps, len(self._tested), steps)
         if data.time is not None or series > 1:
-            self._steps = unsorted(own.clock(Unit.STEPS), own.order)
+            self._steps = ragged.unsorted(own.clock(Unit.STEPS), own.order)
         if series > 1 and self._steps is not None:
             self._dates = self._steps if data.time is None else np.unique_inverse(data.time)[1]
             self._whole = Course(self._dates.max(keepdims=True) + 1, len(self._tested), steps)

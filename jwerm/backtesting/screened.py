@@ -9,7 +9,8 @@ from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.history import last_value
 from jwerm.backtesting.online import Setbacks, in_rounds
-from jwerm.backtesting.timeline import Entries, Turn
+from jwerm.backtesting.timeline import Entries
+from jwerm.backtesting.turn import Turn
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Data
@@ -76,11 +77,9 @@ class Judged:
             return state, guard, answers
 
         answers = Answers.blank(sweep.schemes, len(queries.known), sweep.features, keep)
-        owners, starts, before_change = (
-            ragged.owners(counts),
-            ragged.starts(counts),
-            guard.before_change,
-        )
+        owners = ragged.owners(counts)
+        starts = ragged.starts(counts)
+        before_change = guard.before_change
         row, query = np.zeros_like(counts), np.zeros_like(counts)
         for k in *in_rounds(owners[self._events], len(counts)), slice(0):
             now, to_row, to_query = self._events[k], counts.copy(), queries.counts.copy()

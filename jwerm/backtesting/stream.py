@@ -13,8 +13,9 @@ from jwerm.backtesting.online import NO_SETBACKS, Online
 from jwerm.backtesting.options import require_clock
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.screened import Guard, Judged, without_weightless
-from jwerm.backtesting.timeline import Entries, Moment, Timeline, Turn, View
+from jwerm.backtesting.timeline import Entries, Moment, Timeline
 from jwerm.backtesting.tuning import Tuner, Tuning
+from jwerm.backtesting.turn import Turn, View
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Arrivals, Schema
@@ -126,9 +127,11 @@ class Stream:
         self, state: State, rows: Arrivals, keep: Collection[str] = (), entering: bool = True
     ) -> tuple[State, Step]:
         """Take the next rows. Those that are not ``entering`` are only predicted."""
-        moment, turn = self.timeline.advance(state.moment, rows, self._schema, entering)
+        turn = Turn.taken(self.timeline, state.moment, rows, self._schema.per_second, entering)
         last_values, latest = last_value(state.last_value, turn, turn.table.values[:, -1])
-        state, fitted = self._fit(state._replace(moment=moment, last_value=last_values), turn, keep)
+        state, fitted = self._fit(
+            state._replace(moment=turn.after, last_value=last_values), turn, keep
+        )
         state, forecast, chosen = self._choose(state, turn, fitted)
         state, half_widths = self._bound(state, turn, forecast)
         clipped = ~fitted.voided & (fitted.judged is not None and fitted.judged.clipped)

@@ -110,11 +110,9 @@ def walk_forward(
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
     data = data.with_one_design()
     features, outputs = data.schema.width, require_outputs(keep) | {"predictions"}
-    model, runner, max_rows = (
-        require_model(model),
-        engines.choose(engine),
-        require_max_rows(max_rows),
-    )
+    model = require_model(model)
+    runner = engines.choose(engine)
+    max_rows = require_max_rows(max_rows)
     walker = Walker(data, timeline, weights, model.penalties, model.intercept, runner, max_rows)
     require_memory(outputs, len(data), walker.sweep.schemes, features)
     data.require_rows(1, timeline.rows_needed(1), f"a walk-forward {timeline}")

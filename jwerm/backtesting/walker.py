@@ -7,6 +7,7 @@ import numpy as np
 from jwerm.backtesting.options import require_clock, require_memory
 from jwerm.backtesting.progress import blocks_with_progress
 from jwerm.backtesting.timeline import Timeline
+from jwerm.backtesting.turn import Turn
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Arrivals, Data
@@ -55,8 +56,8 @@ class Walker:
 
     def advance(self, rows: Arrivals, keep: Collection[str] | None) -> Answers:
         """Predict the rows, in their order; or with ``keep`` at None, only learn from them."""
-        self._moment, turn = self._timeline.advance(self._moment, rows, self._data.schema)
-        view, table = turn.by_model, turn.table
+        turn = Turn.taken(self._timeline, self._moment, rows, self._data.schema.per_second)
+        view, table, self._moment = turn.by_model, turn.table, turn.after
         (values, weights, time), counts = view.learnt((table.values, table.weights, table.time))
         state = self.sweep.append(self.state, values, weights, time, counts)
         if keep is None:

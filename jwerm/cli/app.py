@@ -140,10 +140,8 @@ def update(
     )
     if table.doubt:
         raise InputError(table.doubt)
-    before, rows = (
-        forecaster.n_samples_seen_,
-        arguments.rows(table, forecaster.notes_.get("weight"))[0],
-    )
+    before = forecaster.n_samples_seen_
+    rows = arguments.rows(table, forecaster.notes_.get("weight"))[0]
     if table.time is None:
         raise InputError(f"{file} has no time column; name it with --time.")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as cautions:

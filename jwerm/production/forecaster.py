@@ -242,10 +242,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
         for name, column in ("time", self.time), ("series", self.series):
             if not isinstance(column, str | None):
                 raise InputError(f"A forecaster's {name} is a column's name; give values to fit.")
-        time, series = (
-            self.time if time is None else time,
-            self.series if series is None else series,
-        )
+        time = self.time if time is None else time
+        series = self.series if series is None else series
         timed |= any(part.counts_time for part in self._plan())
         data = read_data(X, y, time, series, weights, scoring, needs_time=timed)
         if not len(data):

@@ -11,7 +11,6 @@ from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import require_memory
 from jwerm.backtesting.stream import State, Stream
-from jwerm.backtesting.timeline import unsorted
 from jwerm.durations import Unit
 from jwerm.features.data import Arrivals, Data, Schema
 from jwerm.production.identity import Identity
@@ -39,7 +38,7 @@ class History:
         if empty.ledger is None:
             return replace(empty, state=state)
         ages, at = Ages(data, whole=stream.timeline.coupled), data.at(slice(0, len(data)))
-        steps = unsorted(ages.clock(Unit.STEPS), ages.order)[at]
+        steps = ragged.unsorted(ages.clock(Unit.STEPS), ages.order)[at]
         ledger = empty.ledger.with_rows(data.read(at), steps, said[at], state.moment, empty._lines)
         return replace(empty, state=state, ledger=ledger)
 

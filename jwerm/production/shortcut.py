@@ -102,18 +102,16 @@ class Shortcut:
 
 def _live(history: History) -> Live | None:
     """The kernel, if this is the default's mix on one series that is past its warm-up."""
-    stream, state, guard, choice = (
-        history.stream,
-        history.state,
-        history.state.guard,
-        history.state.choice,
-    )
+    stream = history.stream
+    state = history.state
+    guard = history.state.guard
+    choice = history.state.choice
     engine, timeline, waiting = stream.engine, stream.timeline, state.moment.waiting
     if (
         not (isinstance(engine, Native) and guard and choice)
         or (stream.recipe.select, stream.recipe.levels, history.schema.series) != ("mix", (), None)
         or timeline.counts_time
-        or timeline.refit_every.value != 1
+        or timeline.has_cadence
         or state.warm_up.rows[0] > state.moment.known[0]
         or len(waiting.time) != timeline.delay.value
         or (history.ledger is not None and history.ledger.tied[0])

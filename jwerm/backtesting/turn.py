@@ -1,0 +1,150 @@
+"""One advance along the timeline: which rows it releases, and which each new row may use."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Integers
+from jwerm.backtesting.timeline import Entries, Moment, Timeline
+from jwerm.engines.interface import Answers
+from jwerm.features.data import Arrivals
+from jwerm.models.linear_sweep import Queries
+from jwerm.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Its table holds the rows that were waiting, then the new ones."""
+
+    timeline: Timeline
+    before: Moment
+    after: Moment
+    table: Entries
+    stamp: Integers
+    horizon: Integers  # Of the new rows.
+    entering: bool
+
+    @classmethod
+    def taken(
+        cls,
+        timeline: Timeline,
+        moment: Moment,
+        new: Arrivals,
+        per_second: int,
+        entering: bool = True,
+    ) -> "Turn":
+        """Take the next rows. Those that are not ``entering`` are predicted, and never known."""
+        if new.time is None:
+            new = new._replace(time=timeline.next_times(moment, new.series))
+        hands, places = timeline.place(moment.hands, new, per_second)
+        series, waiting = len(moment.known), len(moment.waiting.time)
+        number = moment.known.sum() + waiting + np.arange(len(new.time))
+        entries = Entries(*new, places.step, places.fit_horizon, number)
+        table = ragged.concatenate(moment.waiting, entries)
+        stamp, sequence = timeline.stamps(table), timeline.sequence(table.series)
+        if not entering:
+            stamp = np.where(np.arange(len(stamp)) < waiting, stamp, stamp.max() + 1)
+        in_all = moment.known + np.bincount(table.series, minlength=series)
+
+        def passed(horizons: Integers) -> tuple[Integers, Integers]:
+            """The rows of the table that are still beyond the horizons, and how many are not."""
+            beyond = np.flatnonzero(stamp > horizons.take(sequence))
+            return beyond, in_all - np.bincount(table.series[beyond], minlength=series)
+
+        rest, known = passed(places.reached)
+        fitted = known
+        if timeline.has_cadence:
+            refitted = hands.fit_horizon > moment.hands.fit_horizon
+            fitted = np.where(refitted, passed(hands.fit_horizon)[1], moment.fitted)
+        rest = rest if entering else rest[rest < waiting]
+        after = Moment(ragged.select(table, rest), hands, known, fitted)
+        return cls(timeline, moment, after, table, stamp, places.horizon, entering)
+
+    @property
+    def new(self) -> Entries:
+        return ragged.select(self.table, slice(len(self.before.waiting.time), None))
+
+    @cached_property
+    def by_series(self) -> "View":
+        return View(self, whole=False)
+
+    @cached_property
+    def _whole(self) -> "View":
+        return self.by_series if len(self.before.known) == 1 else View(self, whole=True)
+
+    @property
+    def by_model(self) -> "View":
+        return self._whole if self.timeline.pooled else self.by_series
+
+    @property
+    def by_memory(self) -> "View":
+        return self._whole if self.timeline.shared else self.by_series
+
+
+class View:
+    """A turn's rows in groups: series after series, or all as one.
+
+    Attributes:
+        order, counts: The table's rows, and how many each group has. Of those, the first
+            ``waiting`` were there before, and the first ``released`` become known in this turn.
+        asked, new: The same for the new rows alone.
+        known: For each of the new rows, how many of its group's rows in the table it may use.
+        passed: How many rows of each group were known before.
+    """
+
+    def __init__(self, turn: Turn, whole: bool) -> None:
+        # A turn keeps its views. Keeping it in return would leave both to the garbage collector.
+        self._turn, self._whole = replace(turn), whole
+        self.passed = self._summed(turn.before.known)
+        self.released = self._summed(turn.after.known) - self.passed
+        self.order, self.counts = ragged.grouped(turn.table.series, len(self.passed))
+        self.asked, self.new = ragged.grouped(turn.new.series, len(self.passed))
+        self.waiting, self.owners = self.counts - self.new, ragged.owners(self.new)
+        self.known = self.up_to(self.sorted(turn.horizon), self.owners)
+
+    def up_to(self, stamps: Integers, groups: Integers) -> Integers:
+        """How many of a group's rows in the table do not pass a stamp."""
+        turn, rows = self._turn, self.passed + self.counts
+        own = self._whole == turn.timeline.coupled or len(turn.before.known) == 1
+        in_steps = own and turn.entering and not turn.timeline.delay.is_time
+        if in_steps and (turn.after.hands.step + 1 == rows).all():
+            return np.maximum(stamps + 1 - self.passed.take(groups), 0)  # Stamps count the rows.
+        return ragged.count_up_to(ragged.take(turn.stamp, self.order), self.counts, stamps, groups)
+
+    def sorted(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
+        """Values of the new rows, from their order of arrival into groups."""
+        return ragged.take(values, self.asked, axis)
+
+    def unsorted(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
+        return ragged.unsorted(values, self.asked, axis)
+
+    def unsorted_answers(self, answers: Answers) -> Answers:
+        return Answers._make(None if a is None else self.unsorted(a, axis=1) for a in answers)
+
+    def learnt(self, columns: Any) -> Ragged[Any]:
+        """Of some columns of the table, the rows that become known."""
+        at = ragged.runs(ragged.starts(self.counts), self.released)
+        at = at if isinstance(self.order, slice) else self.order[at]
+        return Ragged(ragged.select(columns, at), self.released)
+
+    @property
+    def fitted(self) -> Integers:
+        """How many rows each group's fit holds after the turn."""
+        return self._summed(self._turn.after.fitted)
+
+    def queries(self) -> Queries:
+        """The new rows, with the number of rows in the fit that predicts each."""
+        turn, fitted = self._turn, self.known + self.passed.repeat(self.new)
+        next_row = np.array_equal(self.known, ragged.counted_from(self.waiting, self.new))
+        if turn.timeline.has_cadence:
+            horizon, next_row = self.sorted(turn.new.fit_horizon), False
+            old = turn.before.hands.fit_horizon[turn.timeline.sequence(self.owners)]
+            fresh = self.passed[self.owners] + self.up_to(horizon, self.owners)
+            fitted = np.where(horizon > old, fresh, self._summed(turn.before.fitted)[self.owners])
+        return Queries(self.sorted(turn.new.values)[:, :-1], fitted, self.new, next_row)
+
+    def _summed(self, counts: Integers) -> Integers:
+        return counts.sum(keepdims=True) if self._whole else counts
