@@ -94,16 +94,17 @@ ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals wei
   });
 }
 
-ffi::Future screen_all(ffi::ThreadPool pool, Integers spans, Reals rows, Reals queries,
-                       Integers known, Reals state_in, RealsOut state,
+ffi::Future screen_all(ffi::ThreadPool pool, Integers spans, Reals rows, Integers time,
+                       Reals queries, Integers known, Reals state_in, RealsOut state,
                        ffi::ResultBuffer<ffi::S64> rulings, FlagsOut retracted, RealsOut believable,
-                       FlagsOut clipped) {
+                       FlagsOut doubts) {
   const Index cells = carry_over(state_in, state);
   const ScreenJob all{int(rows.dimensions()[1]), {},
-                      rows.typed_data(),         queries.typed_data(),
-                      known.typed_data(),        state->typed_data(),
-                      records<Ruling>(*rulings), retracted->typed_data(),
-                      believable->typed_data(),  clipped->typed_data()};
+                      rows.typed_data(),         time.typed_data(),
+                      queries.typed_data(),      known.typed_data(),
+                      state->typed_data(),       records<Ruling>(*rulings),
+                      retracted->typed_data(),   believable->typed_data(),
+                      records<Doubts>(*doubts)};
   const Span* own = records<Span>(spans);
   return in_parallel(pool, spans.dimensions()[0], [=](Index s, void* scratch) {
     ScreenJob job = all;
@@ -179,6 +180,7 @@ JWERM_HANDLER(jwerm_long_run, with_pool()
 JWERM_HANDLER(jwerm_screen, with_pool()
                                 .Arg<Integers>()
                                 .Arg<Reals>()
+                                .Arg<Integers>()
                                 .Arg<Reals>()
                                 .Arg<Integers>()
                                 .Arg<Reals>()

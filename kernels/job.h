@@ -119,17 +119,23 @@ struct Ruling {
   Index change;    // A change goes on trial.
 };
 
+struct Doubts {
+  bool clipped;   // A feature was pulled in.
+  bool unproven;  // The target has moved too seldom to be judged.
+};
+
 struct ScreenJob {
   int columns;
   Span span;
   const double* rows;
+  const Index* time;
   const double* queries;
   const Index* known;
   double* state;  // Updated in place.
   Ruling* rulings;
   bool* retracted;     // (rows, columns)
   double* believable;  // (capacity, columns - 1)
-  bool* clipped;       // (capacity,)
+  Doubts* doubts;
 };
 
 struct FenceJob {

@@ -67,10 +67,10 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   const double weights[] = {1, 1};
   const bool closes[] = {true, true};
   Ruling ruling;
-  bool clipped;
+  Doubts doubts;
 
-  const ScreenJob screening{m,       span,      known, next,    &one, after->screen,
-                            &ruling, retracted, query, &clipped};
+  const ScreenJob screening{m,       span,      known, &one,   next, &one, after->screen,
+                            &ruling, retracted, query, &doubts};
   const LongRunJob long_run{p, span, row, &weight, &one, after->long_run, covariance, &mean_weight};
   SweepJob sweep{};
   sweep.memory = Memory::kDecay;
@@ -107,7 +107,8 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
     return 1;
   std::copy_n(before->screen, live->screen_size, after->screen);
   screen(screening, work);
-  if (ruling.glitch || ruling.change || clipped || std::count(retracted, retracted + m, true))
+  if (ruling.glitch || ruling.change || doubts.clipped ||
+      std::count(retracted, retracted + m, true))
     return 1;
   weight = !ruling.aside && std::none_of(known, known + m, [](double v) { return v != v; });
   for (int j = 0; j < m; ++j) row[j] = weight ? known[j] : 0;

@@ -10,136 +10,197 @@ constexpr double kFence = 20, kFarFence = 1000, kRare = 0.1, kConfirmations = 3,
                  kRetraction = 100, kSeasoned = 31;
 
 // The state's layout is that of `ScreenState` in jwerm/engines/states.py.
-struct Screen {
-  int m;
-  double *usual, *squares, *departures, *run, *blamed, *trial_fence, *trial_squares,
-      *trial_departures;
-  double &rows, &complete, &trial_end;
-  double *fresh, *fence;  // The present row's squared departures, and their limits.
+struct Column {
+  double usual, squares, departures, moves, run, blamed;
+  double trial_fence, trial_squares, trial_departures;
 
-  Screen(int m, double* state, double* scratch)
-      : m(m),
-        usual(state),
-        squares(state + m),
-        departures(state + 2 * m),
-        run(state + 3 * m),
-        blamed(state + 4 * m),
-        trial_fence(state + 5 * m),
-        trial_squares(state + 6 * m),
-        trial_departures(state + 7 * m),
-        rows(state[8 * m]),
-        complete(state[8 * m + 1]),
-        trial_end(state[8 * m + 2]),
-        fresh(scratch),
-        fence(scratch + m) {}
-
-  double fence_of(int j) const {
-    return departures[j] > 0 ? kFence * kFence * squares[j] / departures[j] : HUGE_VAL;
+  double fence() const {
+    return departures > 0 ? kFence * kFence * squares / departures : HUGE_VAL;
   }
+  double reach() const { return run >= kConfirmations - 1 ? HUGE_VAL : std::sqrt(fence()); }
 
-  double reach(int j) const {
-    return run[j] >= kConfirmations - 1 ? HUGE_VAL : std::sqrt(fence_of(j));
+  double squared_departure(double value) const {
+    const double square = (value - usual) * (value - usual), last_bit = 1e-15 * usual;
+    return square > last_bit * last_bit ? square : 0;
   }
+};
 
-  bool pull_in(const double* features, double* believable) const {
+struct Counts {
+  double rows, complete, times, trial_row, trial_end;
+};
+
+// One column, over the complete rows of one time.
+struct Sums {
+  double fence, departures, absurd, clipped_squares, absurd_squares;
+  bool blamed, confirmed;
+
+  bool mostly_absurd() const { return 2 * absurd > departures; }
+};
+
+class Screen {
+ public:
+  Screen(const ScreenJob& job, Sums* sums)
+      : job_(job),
+        m_(job.columns),
+        columns_(reinterpret_cast<Column*>(job.state)),
+        counts_(*reinterpret_cast<Counts*>(columns_ + m_)),
+        sums_(sums) {}
+
+  void answer(Index q) const {
     bool clipped = false;
-    for (int j = 0; j < m - 1; ++j) {
-      const double away = features[j] - usual[j], near = reach(j);
+    for (int j = 0; j < m_ - 1; ++j) {
+      const Column& c = columns_[j];
+      const double value = job_.queries[q * (m_ - 1) + j], away = value - c.usual, near = c.reach();
       const bool far =
-          std::fabs(away) > (departures[j] >= kSeasoned ? kFarFence / kFence : 1) * near;
-      believable[j] = far ? usual[j] + std::copysign(near, away) : features[j];
+          std::fabs(away) > (c.departures >= kSeasoned ? kFarFence / kFence : 1) * near;
+      job_.believable[q * (m_ - 1) + j] = far ? c.usual + std::copysign(near, away) : value;
       clipped |= far;
     }
-    return clipped;
+    job_.doubts[q] = {clipped, columns_[m_ - 1].moves < 2};
+  }
+
+  // Judges the rows of one time.
+  void take(Index begin, Index end) {
+    begin_ = begin, end_ = end;
+    std::fill(job_.rulings + begin, job_.rulings + end, Ruling{});
+    std::fill(job_.retracted + begin * m_, job_.retracted + end * m_, false);
+    job_.rulings[begin].glitch = end_trial_if_back();
+    add_up();
+    for_complete_rows([&](Index at, const double* row) {
+      for_cells(row, [&](int j, double, bool absurd) {
+        job_.rulings[at].aside |= absurd && !sums_[j].confirmed;
+      });
+      job_.rulings[at].believed = !job_.rulings[at].aside;
+    });
+    job_.rulings[begin].change = begin_trial();
+    for (int j = 0; j < m_; ++j) job_.retracted[begin * m_ + j] = learn(columns_[j], sums_[j]);
+    const Column& target = columns_[m_ - 1];
+    for (Index at = begin; at < end; ++at) {
+      if (job_.rulings[at].believed) continue;
+      job_.rulings[at].believed =
+          std::fabs(job_.rows[(at + 1) * m_ - 1] - target.usual) <= target.reach();
+    }
+    counts_.rows += end - begin, counts_.complete += complete_, counts_.times += 1;
+  }
+
+ private:
+  template <class Visit>
+  void for_complete_rows(Visit visit) const {
+    for (Index at = begin_; at < end_; ++at) {
+      const double* row = job_.rows + at * m_;
+      if (std::none_of(row, row + m_, [](double v) { return v != v; })) visit(at, row);
+    }
+  }
+
+  bool is_rare(int j, const double* row) const {
+    const Column& c = columns_[j];
+    return c.squared_departure(row[j]) > 0 && c.departures <= kRare * counts_.complete;
+  }
+
+  // Calls visit(column, squared departure, whether that is absurd).
+  template <class Visit>
+  void for_cells(const double* row, Visit visit) const {
+    for (int j = 0; j < m_; ++j) {
+      const double square = columns_[j].squared_departure(row[j]);
+      bool absurd = square > sums_[j].fence;
+      for (int k = 0; absurd && j == m_ - 1 && k < j; ++k) {
+        const bool near = square <= (kFarFence / kFence) * (kFarFence / kFence) * sums_[j].fence;
+        absurd = !(is_rare(k, row) && (near || columns_[k].blamed));
+      }
+      visit(j, square, absurd);
+    }
   }
 
   Index end_trial_if_back() {
-    if (rows >= trial_end) return 0;
-    for (int j = 0; j < m; ++j) {
-      if (trial_fence[j] > 0 && fresh[j] > trial_fence[j]) return 0;
+    if (counts_.times >= counts_.trial_end) return 0;
+    for (int j = 0; j < m_; ++j) {
+      const Column& c = columns_[j];
+      if (!(c.trial_fence > 0)) continue;
+      Index lead = 0;
+      for_complete_rows([&](Index, const double* row) {
+        lead += c.squared_departure(row[j]) > c.trial_fence ? -1 : 1;
+      });
+      if (lead <= 0) return 0;
     }
-    for (int j = 0; j < m; ++j) {
-      const double clipped = trial_fence[j] * (departures[j] - trial_departures[j]);
-      if (clipped > 0) squares[j] = trial_squares[j] + clipped;
+    for (Column* c = columns_; c < columns_ + m_; ++c) {
+      const double clipped = c->trial_fence * (c->departures - c->trial_departures);
+      if (clipped > 0) c->squares = c->trial_squares + clipped;
     }
-    const Index length = Index(rows - (trial_end - kTrial));
-    trial_end = 0;
-    return length;
+    counts_.trial_end = 0;
+    return Index(counts_.rows - counts_.trial_row);
   }
 
-  bool excuses_target() {
-    const bool near = fresh[m - 1] <= (kFarFence / kFence) * (kFarFence / kFence) * fence[m - 1];
-    bool excused = false;
-    for (int j = 0; j < m - 1; ++j) {
-      if (!(fresh[j] > 0 && departures[j] <= kRare * complete)) continue;
-      excused |= near || blamed[j];
-      blamed[j] = 1;
+  void add_up() {
+    for (int j = 0; j < m_; ++j) sums_[j] = {columns_[j].fence(), 0, 0, 0, 0, false, false};
+    complete_ = 0;
+    for_complete_rows([&](Index, const double* row) {
+      ++complete_;
+      for_cells(row, [&](int j, double square, bool absurd) {
+        Sums& s = sums_[j];
+        s.departures += square > 0, s.absurd += absurd;
+        s.clipped_squares += absurd ? s.fence : square, s.absurd_squares += absurd ? square : 0;
+        if (j < m_ - 1 || square <= s.fence) return;
+        for (int k = 0; k < j; ++k) sums_[k].blamed |= is_rare(k, row);
+      });
+    });
+    for (int j = 0; j < m_; ++j) {
+      sums_[j].confirmed = sums_[j].mostly_absurd() && columns_[j].run >= kConfirmations - 1;
     }
-    return excused;
   }
 
-  void judge(Ruling& ruling, bool* retracted) {
-    ruling.glitch = end_trial_if_back();
-    for (int j = 0; j < m; ++j) fence[j] = fence_of(j);
-    const bool excused = fresh[m - 1] > fence[m - 1] && excuses_target();
-    const auto absurd = [&](int j) { return fresh[j] > fence[j] && !(excused && j == m - 1); };
+  bool begin_trial() {
     const auto tried = [&](int j) {
-      return absurd(j) && run[j] >= kConfirmations - 2 && departures[j] - run[j] >= kConfirmations;
+      const Column& c = columns_[j];
+      return sums_[j].mostly_absurd() && c.run >= kConfirmations - 2 &&
+             c.moves - c.run >= kConfirmations;
     };
-    for (int j = 0; j < m; ++j) ruling.change |= tried(j) && rows >= trial_end;
-    if (ruling.change) {
-      trial_end = rows + kTrial;
-      for (int j = 0; j < m; ++j) trial_fence[j] = tried(j) ? fence[j] : 0;
-      std::copy_n(squares, m, trial_squares);
-      std::copy_n(departures, m, trial_departures);
+    bool begins = false;
+    for (int j = 0; j < m_; ++j) begins |= tried(j);
+    if (!begins || counts_.times < counts_.trial_end) return false;
+    counts_.trial_row = counts_.rows, counts_.trial_end = counts_.times + kTrial;
+    for (int j = 0; j < m_; ++j) {
+      Column& c = columns_[j];
+      c.trial_fence = tried(j) ? sums_[j].fence : 0;
+      c.trial_squares = c.squares, c.trial_departures = c.departures;
     }
-    for (int j = 0; j < m; ++j) {
-      if (!(fresh[j] > 0)) continue;
-      retracted[j] = departures[j] == 1 && kRetraction * kRetraction * fresh[j] < squares[j];
-      if (retracted[j]) departures[j] = squares[j] = 0;
-      departures[j] += 1;
-      squares[j] += absurd(j) ? fence[j] : fresh[j];
-      run[j] = absurd(j) ? run[j] + 1 : 0;
-      if (run[j] >= kConfirmations) {
-        squares[j] = departures[j] * fresh[j] * ((2 / kFence) * (2 / kFence));
-        run[j] = 0;
-      } else {
-        ruling.aside |= absurd(j);
-      }
-    }
-    complete += 1;
+    return true;
   }
 
-  Ruling take(const double* row, bool* retracted) {
-    Ruling ruling{};
-    bool whole = true;
-    for (int j = 0; j < m; ++j) {
-      const double square = (row[j] - usual[j]) * (row[j] - usual[j]), last_bit = 1e-15 * usual[j];
-      fresh[j] = square > last_bit * last_bit ? square : 0;
-      whole &= square == square;
-      retracted[j] = false;
-    }
-    if (whole) judge(ruling, retracted);
-    rows += 1;
-    ruling.believed =
-        (whole && !ruling.aside) || std::fabs(row[m - 1] - usual[m - 1]) <= reach(m - 1);
-    return ruling;
+  // Returns whether the column's first departures are taken back.
+  static bool learn(Column& c, const Sums& s) {
+    if (!s.departures) return false;
+    const bool retracted =
+        c.moves == 1 &&
+        kRetraction * kRetraction * s.clipped_squares * c.departures < c.squares * s.departures;
+    if (retracted) c.moves = c.departures = c.squares = 0;
+    c.moves += 1, c.departures += s.departures, c.squares += s.clipped_squares;
+    c.run = s.mostly_absurd() && !s.confirmed ? c.run + 1 : 0;
+    c.blamed = c.blamed || s.blamed;
+    if (s.confirmed)
+      c.squares = c.departures * (s.absurd_squares / s.absurd) * ((2 / kFence) * (2 / kFence));
+    return retracted;
   }
+
+  const ScreenJob& job_;
+  int m_;
+  Column* columns_;
+  Counts& counts_;
+  Sums* sums_;
+  Index begin_ = 0, end_ = 0, complete_ = 0;
 };
 
 }  // namespace
 
 Index screen(const ScreenJob& job, void* scratch) {
-  const int m = job.columns;
-  if (!scratch) return 2 * m * sizeof(double);
-  Screen screen(m, job.state, static_cast<double*>(scratch));
-  for (Index row = 0, q = job.span.query;; ++row) {
-    for (; q < job.span.query + job.span.queries && job.known[q] == row; ++q) {
-      job.clipped[q] = screen.pull_in(job.queries + q * (m - 1), job.believable + q * (m - 1));
-    }
-    if (row == job.span.rows) return 0;
-    const Index at = job.span.row + row;
-    job.rulings[at] = screen.take(job.rows + at * m, job.retracted + at * m);
+  if (!scratch) return job.columns * sizeof(Sums);
+  Screen screen(job, static_cast<Sums*>(scratch));
+  const Span& span = job.span;
+  for (Index row = 0, q = span.query;;) {
+    while (q < span.query + span.queries && job.known[q] <= row) screen.answer(q++);
+    if (row == span.rows) return 0;
+    const Index begin = span.row + row++;
+    while (row < span.rows && job.time[span.row + row] == job.time[begin]) ++row;
+    screen.take(begin, span.row + row);
   }
 }
 

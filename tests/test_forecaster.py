@@ -54,9 +54,11 @@ def test_series_may_come_one_after_another():
         forecaster.partial_fit(X[own], y[own], time=time[own], series=series[own])
         np.testing.assert_array_equal(forecaster.forecast_, whole.forecast[own])
     np.testing.assert_array_equal(
-        forecaster.predict(X[:3], series=["s0", "new", "s4"]),
-        whole.predict(X[:3], series=["s0", "new", "s4"]),
+        forecaster.predict(X[:3], series=["s0", "new", "s4"])[::2],
+        whole.predict(X[:3:2], series=["s0", "s4"]),
     )
+    with pytest.raises(InputError, match="Series 'new' has no model"):
+        whole.predict(X[0], series="new")
     assert np.isnan(forecaster.predict(X[0], series="new"))
 
 

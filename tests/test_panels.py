@@ -95,7 +95,7 @@ def test_a_backtest_of_awkward_series_is_each_alone(select, either_engine, block
     assert np.isnan(whole.forecast[series == 3]).all()
     assert whole.forecast_loss == pytest.approx(np.nanmean((whole.forecast - y) ** 2))
     assert "4 series, with a model each and a memory each" in str(whole)
-    assert "Too short to be scored: 1." in " ".join(str(whole).split())
+    assert "too few complete rows to be scored: 1." in " ".join(str(whole).split())
 
 
 def test_a_pooled_model_is_one_fit_to_all_earlier_rows(either_engine):
@@ -255,6 +255,8 @@ def test_labels_of_any_kind():
         (Y, {"series": [None, *SERIES[1:]]}, "series is missing in row 0"),
         (Y, {"series": np.where(SERIES == "s0", 1, np.nan)}, "series is missing in row"),
         (Y, {"series": np.arange(len(Y)) % 50}, "of each series.*or pool"),
+        (Y, {"series": [*SERIES[1:], np.nan]}, "series is missing in row 521"),
+        (Y, {"series": [[1]] + [[1, 2]] * 521}, "unhashable"),
         (X, {"series": SERIES}, "several columns and series"),
         (
             Y,
@@ -272,3 +274,98 @@ def test_labels_of_any_kind():
 def test_bad_panels_are_named(y, options, message):
     with pytest.raises(InputError, match=message):
         jwerm.backtest(X, y, **options)
+
+
+def stacked(count, times):
+    time, series = np.divmod(np.arange(count * times), count)
+    x, noise = np.random.default_rng(0).normal(size=(2, count * times))
+    return x, 0.3 * noise, time, series
+
+
+@pytest.mark.parametrize(("dates", "lost"), [(1, 0), (5, 4)])
+def test_bad_dates_do_not_spoil_a_pooled_model(dates, lost, either_engine):
+    x, noise, time, series = stacked(100, 70)
+    bad = (time >= 40) & (time < 40 + dates)
+    y = np.where(bad, -999, x + noise)
+    result = jwerm.backtest(x, y, time=time, series=series, pooled=True, engine=either_engine)
+    np.testing.assert_array_equal(result.set_aside, np.flatnonzero(bad))
+    assert np.mean((result.forecast - y)[time > 41 + lost] ** 2) < 0.1
+
+
+def test_a_jump_in_all_series_is_followed_by_a_pooled_model():
+    x, noise, time, series = stacked(100, 70)
+    y = x + noise + 1000 * (time >= 40)
+    result = jwerm.backtest(x, y, time=time, series=series, pooled=True)
+    assert set(time[result.set_aside]) == {40, 41}
+    assert np.mean((result.forecast - y)[time > 60] ** 2) < 3  # The last value has 2.2.
+
+
+def test_the_screen_does_not_depend_on_the_order_within_a_time(either_engine):
+    X, y = map(np.concatenate, zip(awkward(0), awkward(1), drifting(2), strict=True))
+    series, time = np.divmod(np.arange(480), 160)
+    a, b = (
+        jwerm.backtest(
+            X[at], y[at], time=time[at], series=series[at], pooled=True, engine=either_engine
+        )
+        for at in (slice(None), slice(None, None, -1))
+    )
+    np.testing.assert_allclose(b.forecast[::-1], a.forecast, rtol=1e-6)
+
+
+@pytest.mark.parametrize("first", [2, 1e9])
+def test_a_sparse_series_leaves_a_shared_memory_alone(first):
+    x, noise, time, series = stacked(6, 300)
+    quiet = (np.sin(time / 20) * x + noise) * (series > 0)
+    sparse = quiet.copy()
+    sparse[[6 * 280, 6 * 297]] = first, 0.01
+    a, b = (
+        jwerm.backtest(x, y, time=time, series=series, memory="shared", delay=2)
+        for y in (quiet, sparse)
+    )
+    np.testing.assert_array_equal(b.forecast[series > 0], a.forecast[series > 0])
+
+
+@pytest.mark.parametrize(
+    "grid", [Exponential(["14d", "56d"]), Window(["70d", "999d"]), jwerm.PowerLaw([0.1, 1])]
+)
+def test_each_series_measures_its_memory_in_its_own_steps(grid):
+    (X, y), series = drifting(0, 300), np.arange(300) // 200
+    time = np.r_[0:200, 0:700:7].astype("M8[D]")
+    whole = jwerm.backtest(X, y, grid, time=time, series=series, select="leader")
+    alone = jwerm.backtest(X[200:], y[200:], grid, time=time[200:], select="leader")
+    np.testing.assert_allclose(whole.half_lives[200:], alone.half_lives)
+    assert whole.by_series.half_life[1] == pytest.approx(alone.half_life)
+
+
+def test_staggered_times_leave_the_confidence_as_it_was():
+    x, noise, time, series = stacked(10, 1500)
+    overlapping = np.lib.stride_tricks.sliding_window_view(np.r_[np.zeros(210), noise], 211)[
+        :, ::10
+    ].sum(axis=1)
+    a, b = (
+        jwerm.backtest(
+            x, x + overlapping, Window(200), time=t, series=series, delay=22, select="leader"
+        ).gain
+        for t in (time, time * 10 + series)
+    )
+    assert np.ptp(b) == pytest.approx(np.ptp(a), rel=0.1)
+
+
+def test_dates_in_a_multi_index_are_the_time():
+    pd = pytest.importorskip("pandas")
+    index = pd.MultiIndex.from_arrays([TIME, SERIES], names=["date", "shop"])
+    x, y = pd.Series(X[:, 0], index)[::-1], pd.Series(Y, index)[::-1]
+    for named, given in ({}, {}), ({"series": "shop"}, {"series": SERIES}):
+        wanted = jwerm.backtest(X[:, 0], Y, time=TIME, **given).forecast[::-1]
+        np.testing.assert_allclose(jwerm.backtest(x, y, **named).forecast, wanted, rtol=1e-9)
+
+
+def test_dates_and_pairs_as_labels():
+    pd = pytest.importorskip("pandas")
+    codes = np.searchsorted(LABELS, SERIES)
+    result = jwerm.backtest(X, Y, series=codes.astype("M8[D]").astype("M8[ns]"))
+    wanted = jwerm.backtest(X, Y, series=codes).predict(X[0], series=1)
+    assert result.predict(X[0], series=[pd.Timestamp("1970-01-02")]) == wanted
+    assert "5 series" in str(
+        jwerm.backtest(X, Y, series=pd.MultiIndex.from_arrays([codes, SERIES]))
+    )

@@ -94,6 +94,12 @@ def test_descent_ends_near_the_best_half_life(speed):
     assert losses[0] < 1.02 * losses[1:].min()
 
 
+@pytest.mark.parametrize(("history", "delay"), [(20, 1), (128, 100), (10**12, 1)])
+def test_any_history_is_enough_to_tune_on(history, delay):
+    result = jwerm.backtest(*drifting(1, 600), select=Gradient(history=history), delay=delay)
+    assert abs(np.log(result.half_life / 128)) > 0.5
+
+
 def test_a_half_life_in_time_is_tuned_like_one_in_rows():
     X, y = drifting(1, 600)
     rows = jwerm.backtest(X, y, select="gradient")
@@ -117,6 +123,7 @@ def test_a_shared_half_life_is_tuned_on_all_series():
         (lambda: {"select": "gradient", "model": Linear(ridge=[0, 1])}, "one ridge"),
         (lambda: {"select": Gradient(every=0)}, "every is 0"),
         (lambda: {"select": Gradient(start=-1)}, "start is -1"),
+        (lambda: {"select": Gradient(start=[50])}, "give one positive"),
         (lambda: {"select": Gradient(start="1d")}, "no times"),
     ],
 )

@@ -58,6 +58,22 @@ def test_intervals_stay_finite_and_nested_while_the_errors_explode():
     assert result.coverage[90] == pytest.approx(0.9, abs=0.02)
 
 
+def test_coverage_counts_rows_whatever_their_weights():
+    x, noise = np.random.default_rng(0).normal(size=(2, 5000))
+    heavy = np.arange(5000) % 10 == 0
+    result = jwerm.backtest(x, x + (1 + 3 * heavy) * noise, score_weight=1 + 99 * heavy, level=90)
+    assert result.coverage[90] == pytest.approx(0.9, abs=0.01)
+
+
+def test_the_verdict_says_no_more_than_it_knows():
+    x, noise = np.random.default_rng(0).normal(size=(2, 600))
+    assert "the same squared error as full" in " ".join(str(jwerm.backtest(x, 2 * x + 1)).split())
+    assert str(jwerm.backtest(x, noise, jwerm.Expanding())).startswith(
+        "No scheme of this grid forgets"
+    )
+    assert str(jwerm.backtest(x[:38], noise[:38])).startswith("The data do not show")
+
+
 def test_coverage_on_public_data(reference_data):
     parquet = pytest.importorskip("pyarrow.parquet")
     files = [f for f in reference_data("drift").glob("*.parquet") if "binary" not in f.name]

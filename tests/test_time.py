@@ -209,6 +209,37 @@ def test_a_repeated_hour_with_no_zone_is_refused(way):
     wall = [moment.astimezone(PARIS).replace(tzinfo=None) for moment in AUTUMN]
     with pytest.raises(InputError, match=r"2023-10-29T02:30.*summer time"):
         jwerm.backtest(X, Y, time=wall[::way])
+    wall[20], wall[21] = wall[21], wall[20]
+    with pytest.raises(InputError, match="summer time"):
+        jwerm.backtest(X, Y, time=wall[::way])
+
+
+def test_rows_swapped_on_a_winter_night_are_sorted():
+    order = np.r_[0:7, 8, 7, 9:160]
+    time = np.datetime64("2024-01-10") + order * np.timedelta64(10, "m")
+    np.testing.assert_array_equal(
+        jwerm.backtest(X[order], Y[order], time=time).forecast, jwerm.backtest(X, Y).forecast[order]
+    )
+
+
+def test_nanoseconds_are_kept_apart_and_do_not_overflow():
+    close = [f"2020-01-01T00:00:00.000000{k}00" for k in (1, 2, 3)]
+    for time in close, [timedelta(k) for k in range(3)]:
+        assert jwerm.rolling(
+            None, [1, 2, 3], Window(1), time=time
+        ).coefficients.ravel().tolist() == [1, 2, 3]
+    centuries = np.datetime64("1800-01-02") + np.arange(160) * 750
+    a, b = (
+        jwerm.backtest(X, Y, Window("9000d"), time=centuries.astype(unit), refit_every="2000d")
+        for unit in ("M8[ns]", "M8[us]")
+    )
+    np.testing.assert_array_equal(a.forecast, b.forecast)
+    assert a.schemes.n_eff == 12
+
+
+def test_a_walk_that_predicts_nothing_is_refused():
+    with pytest.raises(InputError, match="none is predicted with a delay of 999d"):
+        jwerm.walk_forward(X, Y, Window(9), time=dated(HOURS), delay="999d")
 
 
 def test_frames_name_their_time_or_have_it_as_the_index():
@@ -262,7 +293,14 @@ def test_predict_takes_times():
         ({"time": HOURS[1:]}, "159 values but there are 160 rows"),
         ({"time": np.where(np.arange(160) == 7, np.nan, HOURS)}, "time is missing in row 7"),
         ({"time": ["3 March"] * 160}, "'3 March' in row 0"),
-        ({"time": [*AUTUMN[1:], datetime(2024, 1, 1)]}, "zone in row 0 and none in row 159"),
+        (
+            {"time": [*AUTUMN[1:], datetime(2024, 1, 1)]},
+            "with a time zone in row 0 and .* in row 159",
+        ),
+        ({"time": [1, *AUTUMN[1:]]}, "numbers in row 0 and dates"),
+        ({"time": np.ma.masked_equal(np.arange(160), 5)}, "time is missing in row 5"),
+        ({"time": np.arange(160, dtype=np.uint64) + np.uint64(2**63 - 9)}, "in row 9, which"),
+        ({"score_weight": 0 * OWN}, "score_weight is zero in every row"),
         ({"time": "when"}, "X has no such column"),
         ({"sample_weight": -OWN}, "sample_weight is -5 in row 0"),
         ({"score_weight": np.full(160, np.nan)}, "score_weight is nan in row 0"),

@@ -27,7 +27,7 @@ class Ages:
         if data.time is None and whole and data.schema.many_targets:
             self._time = np.arange(data.target.rows).repeat(data.target.width)
         self.counts = np.array([len(data)]) if whole else data.counts
-        self.rows = int(self.counts.max())
+        self.rows = int(self.counts.max(initial=0))
 
     @cached_property
     def order(self) -> Index:
@@ -77,12 +77,13 @@ class Ages:
         clock = _clock(self._longest, np.array([self.rows]), unit)
         return self.in_unit(clock[-1] - clock, unit)
 
-    def per_step(self, unit: Unit) -> float:
-        """The mean number of rows, or of seconds, from one distinct time to the next."""
+    def per_step(self, unit: Unit) -> Reals:
+        """Each group's mean number of rows, or of seconds, from one distinct time to the next."""
         if unit is not Unit.TIME:
-            return self.rows / self._longest_steps if unit is Unit.ROWS else 1.0
-        span = int(np.ptp(self._longest)) / self._per_second
-        return span / max(self._longest_steps - 1, 1) or 1.0
+            return np.where(unit is Unit.ROWS, self.counts / np.maximum(self.steps, 1), 1.0)
+        first, end = ragged.starts(self.counts), self.counts.cumsum()
+        span = (self._ticks[end - 1] - self._ticks[first]) / self._per_second
+        return np.where(span > 0, span / np.maximum(self.steps - 1, 1), 1.0)
 
 
 def _clock(ticks: Integers, counts: Integers, unit: Unit) -> Integers:

@@ -44,8 +44,12 @@ def advance(
     experts: Reals,
     targets: Reals,
     setbacks: Setbacks = NO_SETBACKS,
+    mute: Flags | bool = False,
 ) -> tuple[Online, Reals]:
-    """What the rule says of the new rows, from their (experts, rows) and the table's targets."""
+    """What the rule says of the new rows, from their (experts, rows) and the table's targets.
+
+    New rows that are ``mute`` will teach it nothing.
+    """
     waiting, starts = len(state.issued), ragged.starts(view.counts)
     forecasts = np.hstack([state.forecasts.T, experts])
     issued = np.vstack([state.issued, np.full((experts.shape[1], rule.outputs), np.nan)])
@@ -62,6 +66,8 @@ def advance(
     cells, before_change = state.cells, state.before_change
     learnt, said = starts, starts + view.waiting
     void = np.zeros(len(issued), bool)
+    void[waiting:] = mute
+    void = ragged.take(void, view.order)
     ends = starts + view.released, starts + view.counts
     for k in in_rounds(setbacks.group, len(starts)):
         now, (learn_to, say_to) = ragged.select(setbacks, k), (end.copy() for end in ends)

@@ -27,7 +27,7 @@ class Outputs:
             name: np.empty((recipe.schemes, rows, *Answers.cells(name, data.schema.width)))
             for name in keep
         }
-        # For each series, the weight within each interval, and then in all.
+        # For each series, how many rows each interval held, and then how many there were.
         self._covered = np.zeros((data.schema.count, levels + 1))
         self._absurd = absurd if data.order is None else data.order[absurd]
         self._incomplete: list[Integers] = []
@@ -43,7 +43,7 @@ class Outputs:
             error = np.abs(step.forecast - rows.values[:, -1])[:, None]
             judged = ~np.isnan(error + step.half_widths[:, :1])
             held = np.hstack([error <= step.half_widths, judged])
-            np.add.at(self._covered, rows.series, held * rows.score_weights[:, None])
+            np.add.at(self._covered, rows.series, held & (rows.score_weights > 0)[:, None])
         places = np.r_[at] if isinstance(at, slice) else at
         self._incomplete.append(places[~is_complete(rows.values)])
         self._clipped.append(places[step.clipped])

@@ -9,10 +9,10 @@ from jwerm.arrays import Flags, Reals
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
-from jwerm.durations import DAY, Unit
+from jwerm.durations import Unit
 from jwerm.models.batches import is_refitted
 from jwerm.selection.memory import half_life_worth, weighted_median
-from jwerm.weights import Expanding
+from jwerm.weights import Expanding, Exponential, Family, Window
 
 
 class Remembered:
@@ -25,20 +25,16 @@ class Remembered:
         half_life: Their share-weighted median, or the tuned one.
     """
 
-    def __init__(
-        self, stream: Stream, state: State, scores: Scores, table: dict[str, np.ndarray], ages: Ages
-    ) -> None:
+    def __init__(self, stream: Stream, state: State, scores: Scores, ages: Ages) -> None:
         self._recipe, self._ages, schemes = stream.recipe, ages, stream.recipe.schemes
-        per_step = {str(unit): ages.per_step(unit) for unit in (Unit.ROWS, Unit.STEPS)}
-        per_step["days"] = ages.per_step(Unit.TIME) / DAY if "days" in table["unit"] else 1
-        given = table["half_life"] / [per_step[unit] for unit in table["unit"]]
-        worth = half_life_worth(table["n_eff"], ages.rows) / per_step["rows"]
-        self.half_lives = np.where(np.isnan(given), worth, given)
+        self._speaks = [ages.counts.argmax()] if stream.timeline.shared else slice(None)
+        found = [self._half_lives(family) for family in stream.recipe.weights.families]
+        self.half_lives = np.hstack(found).repeat(len(stream.recipe.penalties.ridge), axis=1)
 
         self._tuned = None
         if state.tuning is not None and stream.recipe.tuned is not None:
             self._tuned = stream.recipe.tuned[0], np.exp(state.tuning.log_half_life)
-            self.half_life = self._tuned[1] / ages.per_step(self._tuned[0])
+            self.half_life = self._tuned[1] / self.per_step(self._tuned[0])
             self.shares, self.beside = np.zeros((len(self.half_life), schemes)), 0 * self.half_life
         elif stream.rule is not None and state.choice is not None:
             shares = stream.rule.shares(state.choice.cells)
@@ -51,7 +47,23 @@ class Remembered:
                 losses = scores.losses(memory if len(shares) > 1 else None, ordinary=True)
                 best = losses.schemes[:schemes].argmin() if losses.rows else schemes
                 self._profile[memory] = np.arange(schemes + 1) == best
-            self.half_life = weighted_median(np.append(self.half_lives, np.inf), self._profile)
+            with_full_history = np.pad(self.half_lives, ((0, 0), (0, 1)), constant_values=np.inf)
+            self.half_life = weighted_median(with_full_history, self._profile)
+
+    def per_step(self, unit: Unit) -> Reals:
+        return self._ages.per_step(unit)[self._speaks]
+
+    def _half_lives(self, family: Family) -> Reals:
+        per_step, rows = self.per_step(family.unit)[:, None], self._ages.counts[self._speaks]
+        if isinstance(family, Exponential):
+            return family.half_life / per_step
+        per_row = self.per_step(Unit.ROWS)[:, None]
+        if isinstance(family, Window):
+            return half_life_worth(family.size / per_step * per_row, rows[:, None]) / per_row
+        cap = self._recipe.max_rows if is_refitted(family) else None
+        lengths, which = np.unique_inverse(rows.clip(1, cap))
+        n_eff = np.array([family.n_eff(length) for length in lengths])[which]
+        return half_life_worth(n_eff, rows[:, None]) / per_row
 
     def weights(self, usable: Flags, own: Reals | None, memory: np.ndarray) -> Reals:
         """Row weights that average 1 in each model. Age 0 is its last usable row."""

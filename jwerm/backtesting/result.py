@@ -17,6 +17,7 @@ from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.verdict import Findings, verdict
 from jwerm.durations import Unit
+from jwerm.errors import InputError
 from jwerm.features.data import Data
 
 
@@ -45,7 +46,7 @@ class Backtest:
         half_life_duration: That in time, at the rows' mean spacing; None if infinite or undated.
         half_lives: (n,) the half-life behind each forecast, for the leader and for gradient tuning.
         leader: (n,) the place in ``schemes`` of the leader, and -1 where none of them led.
-        coverage: For each level, the share of the scored rows' weight that its intervals held.
+        coverage: For each level, the share of the scored rows that its intervals held.
         last_value_share: The last value's share of the latest forecast.
         baseline_share: The share of full history, where that was added to the user's grid.
         set_aside: The rows that the default did not learn from, because of an absurd cell.
@@ -87,27 +88,37 @@ class Backtest:
 
         self._ages = ages = Ages(data, timeline.pooled)
         table = describe(recipe.weights, recipe.penalties, ages, recipe.max_rows)
-        self._memory = memory = Remembered(stream, state, scores, table, ages)
+        self._memory = memory = Remembered(stream, state, scores, ages)
         # A series that was never forecast has no say.
-        self._active = active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
+        active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
         beside = float(memory.beside[active].mean())
         self.last_value_share = beside if recipe.is_default else 0.0
         self.baseline_share = beside - self.last_value_share
         counts = {"no_fit": scores.no_fit[grid], "shrunk": scores.shrunk[grid]}
         shares = memory.shares[active].mean(axis=0)
         self.schemes = tabulate(table | {"loss": self.loss, "share": shares} | counts)
-        self.half_life = float(np.quantile(memory.half_life[active], 0.5, method="lower"))
-        seconds = self.half_life * ages.per_step(Unit.TIME) if data.schema.per_second else np.inf
-        self.half_life_duration = timedelta(seconds=seconds) if seconds < 1e13 else None
+        self.half_life, self.half_life_duration = _median(memory.half_life[active]), None
+        if data.schema.per_second:
+            seconds = _median((memory.half_life * memory.per_step(Unit.TIME))[active])
+            self.half_life_duration = timedelta(seconds=seconds) if seconds < 1e13 else None
 
         self.leader = self.half_lives = None
         if outputs.chosen is not None and recipe.tuned is not None:
             path = np.where(np.isnan(outputs.forecast), np.nan, outputs.chosen)
-            self.half_lives = data.shaped(path / ages.per_step(recipe.tuned[0]))
+            self.half_lives = data.shaped(path / memory.per_step(recipe.tuned[0])[self._model])
         elif outputs.chosen is not None:
             place = np.where(np.isnan(outputs.chosen), -1, outputs.chosen).astype(np.int64)
-            self.half_lives = data.shaped(np.append(memory.half_lives, [np.inf, np.nan])[place])
+            beside = np.tile([np.inf, np.nan], (len(memory.half_lives), 1))
+            self.half_lives = data.shaped(
+                np.hstack([memory.half_lives, beside])[self._model, place]
+            )
             self.leader = data.shaped(np.where(place < recipe.schemes, place, -1))
+
+    @property
+    def _model(self) -> Any:
+        """Each row's series if that has both a model and a memory of its own, or else 0."""
+        own = self._data.series is not None and not self._stream.timeline.coupled
+        return self._data.series if own else 0
 
     @property
     def scored(self) -> Flags:
@@ -175,9 +186,14 @@ class Backtest:
         """Forecasts for m rows that follow the table, shape (m,). The result is not changed.
 
         Those within the delay are what a longer backtest would have issued. Later ones use all the
-        targets in the table.
+        targets in the table, from the next refit on.
         """
         data, state = read_ahead(self._stream, self._state, self._data.schema, X, time, series)
+        known, names = self._data.schema.count, data.schema.series or ()
+        if len(names) > known and not self._stream.timeline.pooled:
+            raise InputError(
+                f"Series {names[known]!r} has no model, for the backtest had no such rows."
+            )
         return data.shaped(forecast_ahead(self._stream, state, data)[:, 0])
 
     def __repr__(self) -> str:
@@ -206,3 +222,8 @@ class Backtest:
                 clipped=len(outputs.clipped),
             )
         )
+
+
+def _median(values: Reals) -> float:
+    """One of the values, so that infinities do no harm."""
+    return float(np.quantile(values, 0.5, method="lower"))

@@ -150,6 +150,7 @@ def rolling(
     model = Linear(intercept=intercept)
     runner = engines.choose(engine)
     least = count("min_rows", min_rows)
+    data.require_rows(1, 1, "a rolling regression")
     data = data.with_one_design()
     ages, features, schemes = Ages(data, timeline.pooled), data.schema.width, len(weights)
     squared = Grid(*(_squared(family, ages.rows) for family in weights.families))
@@ -158,7 +159,6 @@ def rolling(
         for grid in (weights, squared, squared, weights)
     )
     require_memory(frozenset({"coefficients", "predictions"}), 2 * len(data), schemes, features)
-    data.require_rows(1, 1, "a rolling regression")
     equal = data.weights is None and all(
         isinstance(f, Window | Expanding) for f in weights.families
     )

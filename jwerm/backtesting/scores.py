@@ -93,7 +93,11 @@ class Scores:
             self._steps = ragged.unsorted(own.clock(Unit.STEPS), own.order)
         if series > 1 and self._steps is not None:
             self._dates = self._steps if data.time is None else np.unique_inverse(data.time)[1]
-            self._whole = Course(self._dates.max(keepdims=True) + 1, len(self._tested), steps)
+            dates, ends = self._dates[own.order], own.counts.cumsum()
+            per_step = (dates[ends - 1] - dates[ends - own.counts] + 1) / own.steps
+            in_dates = stream.timeline.coupled and not delay.is_time
+            overall = delay.value if in_dates else np.round(np.median(steps * per_step))
+            self._whole = Course(dates.max(keepdims=True) + 1, len(self._tested), np.array(overall))
 
     def add(self, at: Index, rows: Arrivals, step: Step, current: Reals | None) -> None:
         target, answers = rows.values[:, -1], step.answers

@@ -33,6 +33,7 @@ class Judged:
         after: How many of those each query knows.
         targets: Those of the table, without the rows that are set aside.
         clipped, last_value: For the new rows, in their order.
+        mute: Those of them that are not to teach the memory.
     """
 
     def __init__(
@@ -47,14 +48,15 @@ class Judged:
         self.after, self.clipped = released.after, view.unsorted(released.clipped)
 
         # The first rows are judged together, so they all count as known only with the last.
-        early = np.maximum(-ragged.counted_from(released.first - screening.started + 1, counts), 0)
-        self.lessons = Ragged(rows._replace(step=rows.step[np.arange(len(early)) + early]), counts)
+        ahead = np.maximum(-ragged.counted_from(released.first - screening.started + 1, counts), 0)
+        step = rows.step[np.arange(len(ahead)) + ahead]
+        self.lessons, on_time = Ragged(rows._replace(step=step), counts), step == rows.step
         usable = np.where(known >= screening.started[view.owners], queries.known, 0)
         self._queries = queries._replace(features=released.features, known=usable)
         self._end = np.where(view.passed + view.released >= screening.started, view.fitted, 0)
 
         def in_table(flags: np.ndarray) -> Integers:
-            return turn.table.number.searchsorted(rows.number[flags & (early == 0)])
+            return turn.table.number.searchsorted(rows.number[flags & on_time])
 
         self.targets, believed = turn.table.values[:, -1].copy(), turn.table.values[:, -1].copy()
         self.targets[in_table(rulings.aside)] = believed[in_table(~rulings.believed)] = np.nan
@@ -63,7 +65,10 @@ class Judged:
         self._guard, self._rulings = Guard(screening, guard.before_change, last_values), rulings
         retracts = np.flatnonzero(rulings.retracted) // rulings.retracted.shape[1]
         self._events = np.union1d(np.flatnonzero((rulings.glitch > 0) | rulings.change), retracts)
-        self.setbacks = self._setbacks(turn, self._events[early[self._events] == 0])
+        # A retraction restarts a series' own memory. One that others share is kept from it instead.
+        self._guests = turn.timeline.shared and not turn.timeline.pooled
+        self.mute = view.unsorted(released.unproven) & self._guests
+        self.setbacks = self._setbacks(turn, self._events[on_time[self._events]])
 
     def fit(
         self, sweep: LinearSweep, state: SweepState, pace: Reals, keep: Collection[str]
@@ -108,7 +113,7 @@ class Judged:
         now: Integers,
         models: Integers,
     ) -> tuple[SweepState, SweepState]:
-        usual = self._guard.screening.state.usual
+        usual = self._guard.screening.state.columns.usual
         glitch, change = np.zeros((2, len(usual)), bool)
         retracted = np.zeros(usual.shape, bool)
         _, _, glitch[models], change[models], retracted[models] = ragged.select(self._rulings, now)
@@ -121,7 +126,7 @@ class Judged:
     def _setbacks(self, turn: Turn, events: Integers) -> Setbacks:
         """A model's events, for each memory that depends on it."""
         rows, rulings = ragged.select((self.lessons.rows, self._rulings), events)
-        flags = rulings.glitch > 0, rulings.retracted[:, -1], rulings.change
+        flags = rulings.glitch > 0, rulings.retracted[:, -1] & (not self._guests), rulings.change
         found = Setbacks(rows.series, turn.timeline.stamps(rows), *flags)
         found = ragged.select(found, np.flatnonzero(np.any(flags, axis=0)))
         if turn.by_memory is turn.by_model and not turn.timeline.pooled:
@@ -151,6 +156,7 @@ def set_aside(engine: Engine, data: Data, pooled: bool) -> Integers:
     queries = Queries(np.empty((0, data.schema.width)), none, np.zeros(models, np.int64))
     for run in data.blocks(max((1 << 17) // (data.schema.width + 1), 32 * models)):
         rows = data.read(data.at(run))
+        rows = rows if rows.time is not None else rows._replace(time=np.arange(run.start, run.stop))
         order, counts = ragged.grouped(rows.series, models)
         lessons = without_weightless(Ragged(ragged.select(rows, order), counts))
         screening = screening or Screening.start(rows, models)

@@ -9,7 +9,7 @@ from jwerm import engines, ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting import online
 from jwerm.backtesting.history import WarmUp, last_value, newest
-from jwerm.backtesting.online import NO_SETBACKS, Online
+from jwerm.backtesting.online import Online
 from jwerm.backtesting.options import require_clock
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.screened import Guard, Judged, without_weightless
@@ -196,9 +196,9 @@ class Stream:
             experts = np.vstack([self.engine.fence(predictions), judged.last_value])
         experts[self._baseline, fitted.voided] = np.nan
         targets = turn.table.values[:, -1] if judged is None else judged.targets
-        setbacks = NO_SETBACKS if judged is None else judged.setbacks
+        screen = () if judged is None else (judged.setbacks, judged.mute)
         choice, issued = online.advance(
-            rule, state.choice, turn, turn.by_memory, experts, targets, setbacks
+            rule, state.choice, turn, turn.by_memory, experts, targets, *screen
         )
         chosen = issued[:, 0] if isinstance(rule, Leader) else None
         return state._replace(choice=choice), issued[:, -1], chosen

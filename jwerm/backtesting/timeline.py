@@ -107,7 +107,7 @@ class Timeline:
 
     def __str__(self) -> str:
         every = self.refit_every
-        cadence = f" and a refit every {every}{' rows' * (not every.is_time)}"
+        cadence = f" and a refit every {every}{' steps' * (not every.is_time)}"
         return f"with a delay of {self.delay}{cadence * self.has_cadence}"
 
     @property

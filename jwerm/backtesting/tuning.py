@@ -14,12 +14,14 @@ from jwerm.engines.interface import Memory, Settings, Solver, power_of_two
 from jwerm.engines.xla.learners import Learner
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
+from jwerm.features.screen import FIRST_ROWS
 from jwerm.models import Penalties
 from jwerm.models.held import gaps
 from jwerm.ragged import Ragged
 from jwerm.selection.gradient import RANGE, Gradient, Past, descend
 
 FIRST_TUNING = 64
+_LEAST_ROWS = 1100  # One compiled shape serves the default from its first tuning on.
 
 
 class Tuning(NamedTuple):
@@ -65,17 +67,22 @@ class Tuner:
             if behind.size:
                 logs[behind], done[behind] = self._tuned(past, logs, behind, now), now
             half_lives[rows] = np.exp(logs[memory[rows]])
-        models = np.arange(len(counts))
-        oldest = done[self._timeline.sequence(models)] - rule.history
-        past = past.after(ragged.count_up_to(past.rows.step, past.counts, oldest, models))
-        return Tuning(logs, done, past), half_lives
+        since = done[self._timeline.sequence(np.arange(len(counts)))] - rule.history
+        return Tuning(logs, done, past.after(self._first_needed(past, since))), half_lives
+
+    def _first_needed(self, past: Ragged[Entries], since: Integers) -> Integers:
+        """The first row of each model's warm-up, for a backtest that scores from a step on."""
+        (rows, counts), models = past, np.arange(len(since))
+        scored = np.minimum(ragged.count_up_to(rows.step, counts, since - 1, models), counts - 1)
+        horizon = np.append(rows.fit_horizon, 0)[ragged.starts(counts) + scored]
+        known = ragged.count_up_to(self._timeline.stamps(rows), counts, horizon, models)
+        return np.maximum(known - max(FIRST_ROWS, 2 * self._learner.features + 1), 0)
 
     def _tuned(self, past: Ragged[Entries], logs: Reals, memories: Integers, now: int) -> Reals:
         models, shared = np.arange(len(past.counts)), self._timeline.shared
-        first, end = (
-            ragged.count_up_to(past.rows.step, past.counts, np.full(len(models), limit - 1), models)
-            for limit in (now - self._rule.history, now)
-        )
+        limit = np.full(len(models), now)
+        end = ragged.count_up_to(past.rows.step, past.counts, limit - 1, models)
+        first = np.minimum(self._first_needed(past, limit - self._rule.history), end)
         chosen = np.isin(self._timeline.sequence(models), memories)
         rows, counts = past.between(first, np.where(chosen, end, first))
         counts, timed = counts[chosen], self._unit is Unit.TIME
@@ -86,9 +93,12 @@ class Tuner:
             rows.weights * complete,
             elapsed / self._per_second if timed else 1.0 * (elapsed != 0),
             ragged.count_up_to(self._timeline.stamps(rows), counts, rows.fit_horizon, series),
-            rows.score_weights * complete,
+            rows.score_weights * complete * (rows.step >= now - self._rule.history),
         )
-        shape = power_of_two(len(counts)), power_of_two(max(counts.max(), self._rule.history))
+        shape = (
+            power_of_two(len(counts)),
+            _LEAST_ROWS * power_of_two(-(-counts.max() // _LEAST_ROWS)),
+        )
 
         def dense(column: np.ndarray) -> np.ndarray:
             table = np.zeros((*shape, *column.shape[1:]), column.dtype)

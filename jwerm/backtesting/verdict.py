@@ -16,6 +16,8 @@ from jwerm.selection.gain import Gain
 
 NOTABLE = 0.01
 """A smaller gain is not worth a remark."""
+OPEN = 0.05
+"""While the interval holds a gain this large, the question is open."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ def _advice(found: Findings) -> list[str]:
     losses, gains = found.ordinary, found.gains
     full_history = losses.schemes[found.recipe.baseline]
     full = _compared(losses.forecast, full_history, "full history", " squared error")
+    if gains.baseline == (0, 0, 0):  # Both are exact, but for rounding.
+        full = "the same squared error as full history"
     last = _compared(losses.forecast, losses.last_value, "repeating the last value", "")
     where = " on ordinary rows" * (losses.rows < found.losses.rows)
     sentences = [
@@ -87,9 +91,12 @@ def _advice(found: Findings) -> list[str]:
 
 def _memory(found: Findings) -> str:
     gains, chooser = found.gains, found.chooser[0]
+    forgets = not all(family.forgets_nothing.all() for family in found.recipe.weights.families)
+    if not (forgets or found.recipe.tuned):
+        return "No scheme of this grid forgets, so nothing can be said of forgetting."
     if not gains.forgetting_helps:
-        if gains.remembering.estimate >= NOTABLE:
-            return "The data do not show that forgetting helps: what it gained may be chance."
+        if gains.remembering.estimate >= NOTABLE or gains.remembering.high >= OPEN:
+            return "The data do not show that forgetting helps, nor rule it out."
         return "Forgetting does not help here: remember everything."
     if found.schema.count > 1 and not found.timeline.shared:
         chooser = f"in the median series {chooser}"
@@ -162,7 +169,7 @@ def _panel(found: Findings) -> list[str]:
         f"{np.count_nonzero(table.forgetting_helps):,} show a gain from forgetting; see by_series."
     )
     short = np.count_nonzero(table.scored_rows == 0)
-    return [text + f" Too short to be scored: {short:,}." * bool(short)]
+    return [text + f" With too few complete rows to be scored: {short:,}." * bool(short)]
 
 
 def _coverage(found: Findings) -> list[str]:

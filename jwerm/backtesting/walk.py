@@ -19,6 +19,7 @@ from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.engines.interface import Answers
+from jwerm.errors import InputError
 from jwerm.features.door import read_data
 from jwerm.models import Linear
 from jwerm.weights import Weights, counts_time, require_weights
@@ -121,5 +122,7 @@ def walk_forward(
     answers = Answers.blank(walker.sweep.schemes, len(data), features, outputs)
     for at, rows in walker.blocks(outputs, progress):
         answers.put(walker.advance(rows, outputs), queries=at)
+    if not walker.state.used.any():
+        raise InputError(f"Too few rows: none is predicted {timeline}. Give a longer history.")
     shaped = jax.tree.map(data.shaped, answers.rows_first())
     return WalkForward(*shaped[:4], tabulate(table), runner.name, data.schema.labels, data.index)

@@ -143,7 +143,7 @@ class Answers(NamedTuple):
 
 
 class Rulings(NamedTuple):
-    """What the screen makes of each row."""
+    """What the screen makes of each row. The last three are set in the first row of a time."""
 
     aside: Flags  # It is not to be learnt from.
     believed: Flags  # Its target is not absurd.
@@ -156,6 +156,7 @@ class Screened(NamedTuple):
     rulings: Rulings
     queries: Array  # With features that are far out pulled in,
     clipped: Array  # and where that happened.
+    unproven: Array  # The target had moved too seldom for its values to be judged.
 
 
 class Turns(NamedTuple):
@@ -208,7 +209,7 @@ class Engine(Protocol):
         """
 
     def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
-        """Judge each row, and each query, by the rows before it."""
+        """Judge each row, and each query, by the earlier times on the block's clock."""
 
     def fence(self, forecasts: Reals) -> Reals:
         """Clip each column of (experts, rows) to its own Tukey fences."""

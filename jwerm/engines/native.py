@@ -105,20 +105,21 @@ class Native:
     def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
         count, asked = len(block.rows), len(block.known)
         rows, queries = (padded(a, _capacity(len(a))) for a in (block.rows, block.queries))
-        state, rulings, retracted, believable, clipped = _call(
+        time, known = padded(np.asarray(block.clock), len(rows)), padded(block.known, len(queries))
+        state, rulings, retracted, believable, doubts = _call(
             "screen",
-            [np.column_stack(block.spans), rows, queries, padded(block.known, len(queries)), state],
+            [np.column_stack(block.spans), rows, time, queries, known, state],
             [
                 (state.shape, float),
                 ((len(rows), 4), np.int64),
                 (rows.shape, bool),
                 (queries.shape, float),
-                ((len(queries),), bool),
+                ((len(queries), 2), bool),
             ],
         )
         aside, believed, glitch, change = rulings[:count].T
         rulings = Rulings(aside > 0, believed > 0, glitch, change > 0, retracted[:count])
-        return state, Screened(rulings, believable[:asked], clipped[:asked])
+        return state, Screened(rulings, believable[:asked], *doubts[:asked].T)
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]

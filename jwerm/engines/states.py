@@ -77,24 +77,37 @@ class MixerState(NamedTuple):
         return [table, table, table[1:], (INNER_MIXERS + 1,), (2,), (experts,)]
 
 
-class ScreenState(NamedTuple):
-    """What the screen knows of each column. The last three are counts of rows."""
+class Columns(NamedTuple):
+    """What the screen knows of each column."""
 
     usual: Array
     squares: Array  # Squared departures from that, clipped to the fence,
-    departures: Array  # and their number.
-    run: Array  # Absurd departures since the last ordinary one.
+    departures: Array  # their number,
+    moves: Array  # and that of the times that had any.
+    run: Array  # Mostly absurd times since the last ordinary one.
     blamed: Array  # 1 if it has departed beside an absurd target.
     trial_fence: Array  # For the change on trial: its columns' fences, and the sums before it.
     trial_squares: Array
     trial_departures: Array
+
+
+class ScreenState(NamedTuple):
+    """In a row, each column's figures lie together."""
+
+    table: Array  # (columns, fields of `Columns`)
     rows: Array
     complete: Array
-    trial_end: Array
+    times: Array
+    trial_row: Array  # Where the change on trial began,
+    trial_end: Array  # and the count of times at which it stands for good.
 
     @staticmethod
     def shapes(columns: int) -> list[tuple[int, ...]]:
-        return [(columns,)] * 8 + [()] * 3
+        return [(columns, len(Columns._fields))] + [()] * 5
+
+    @property
+    def columns(self) -> Columns:
+        return Columns._make(self.table[..., k] for k in range(len(Columns._fields)))
 
 
 def zeros(series: int, shapes: list[tuple[int, ...]]) -> Reals:

@@ -84,7 +84,7 @@ def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> C
 
 
 def take_out(table: Any, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
-    """A table without the named columns, and those columns. Levels of a pandas index count too."""
+    """A table without the named columns, and those columns."""
     import narwhals.stable.v2 as nw
 
     frame = nw.from_native(table, pass_through=True)
@@ -92,10 +92,7 @@ def take_out(table: Any, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         frame = frame.collect()
     if isinstance(frame, nw.DataFrame):
         found = {name: frame[name].to_native() for name in names if name in frame.columns}
-        index: Any = nw.maybe_get_index(frame)
         rest = frame.drop(list(found))
-        levels = [name for name in names if name in getattr(index, "names", ())]
-        found = {name: index.get_level_values(name) for name in levels} | found
         return rest.to_native() if rest.columns else None, found
     if isinstance(table, Mapping):
         rest = {name: column for name, column in table.items() if name not in names}

@@ -210,8 +210,9 @@ class Data:
                 f"{self._place(tiny[0])} never exceeds {peak[tiny[0]]:.3g}, which is too small to "
                 f"compute with; rescale it to at least {SMALLEST:g}."
             )
-        if self.weights is not None and len(self) and not self.weights.any():
-            raise InputError("sample_weight is zero in every row; give some rows weight.")
+        for name, weights in ("sample_weight", self.weights), ("score_weight", self.score_weights):
+            if weights is not None and len(self) and not weights.any():
+                raise InputError(f"{name} is zero in every row; give some rows weight.")
         if len(self) < in_all:
             raise InputError(
                 f"Too few rows: there are {len(self):,}, and {purpose} needs at least {in_all:,}. "

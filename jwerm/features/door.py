@@ -10,7 +10,7 @@ from jwerm.errors import InputError
 from jwerm.features.columns import Columns, read_columns, take_out
 from jwerm.features.data import Data, Schema
 from jwerm.features.labels import read_labels
-from jwerm.features.times import is_dated, read_times, require_true_order
+from jwerm.features.times import dates_in, read_times, require_true_order
 
 MAX_FEATURES = 1000
 HEAVIEST, LIGHTEST = 1e30, 1e-100
@@ -35,13 +35,14 @@ def read_data(
     The arguments after ``y`` are columns, or the names of columns in X. A pandas index of dates
     stands in for ``time`` wherever that makes a difference. Later rows are read ``like`` the first.
     """
-    index: Any = getattr(X, "index", None)
+    indexes = (getattr(table, "index", None) for table in (X, y))
+    index: Any = next((index for index in indexes if hasattr(index, "equals")), None)
     given = {"time": time, "series": series}
     given |= {"sample_weight": sample_weight, "score_weight": score_weight}
-    X, found, names = _with_named_columns(X, given, like)
+    X, found, names = _with_named_columns(X, index, given, like)
     features, target = _read_pair(X, y, like, found)
     data = Data(features, target, like or Schema(features.width, features.names))
-    index = data.index if data.index is not None or callable(index) else index
+    index = index if data.index is None else data.index
     for name, column in {"y": target, **found}.items():
         own = getattr(column, "index", None)
         if hasattr(own, "equals") and index is not None and not own.equals(index):
@@ -49,12 +50,12 @@ def read_data(
                 f"X and {name} have different indexes, so their rows may not belong together; "
                 f"align them, or pass {name}.to_numpy() to pair them by position."
             )
-    if found["time"] is None and is_dated(index):
-        matters = needs_time or found["series"] is not None or not index.is_unique
+    if found["time"] is None and (dates := dates_in(index)) is not None:
+        matters = needs_time or found["series"] is not None or not dates.is_unique
         if like.clock if like else matters:
-            found["time"] = index
+            found["time"] = dates
         elif found["series"] is None:
-            _require_rising(index)
+            _require_rising(dates)
 
     schema, labels, ticks, codes = data.schema, None, None, None
     if like is None:
@@ -96,7 +97,7 @@ def read_data(
 
 
 def _with_named_columns(
-    X: Any, given: dict[str, Any], like: Schema | None
+    X: Any, index: Any, given: dict[str, Any], like: Schema | None
 ) -> tuple[Any, dict[str, Any], dict[str, str]]:
     """X without the columns that are named, the arguments with those filled in, and the names."""
     names = {key: value for key, value in given.items() if isinstance(value, str)}
@@ -105,6 +106,8 @@ def _with_named_columns(
     if not names:
         return X, given, names
     X, columns = take_out(X, list(names.values()))
+    levels = [name for name in names.values() if name in getattr(index, "names", ())]
+    columns = {name: index.get_level_values(name) for name in levels} | columns
     for key, name in names.items():
         # In later rows, text that names no column is the label or the time of them all.
         if name not in columns and (like is None or key not in earlier):

@@ -1,5 +1,7 @@
 """Reads the labels of a panel's series as codes."""
 
+from datetime import date
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from jwerm.errors import InputError
 
 
 def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[str, ...], list[Any]]:
-    """Each row's code, the names of all codes, and the new labels as they were given.
+    """Each row's code, the names of all codes, and the new labels: numbers, or else text.
 
     Labels are told apart by their text, so 7, 7.0 and "7" are one series. New ones are numbered
     after those known, in sorted order.
@@ -19,14 +21,20 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
         if label is None or str(label) in ("", "<NA>") or label != label:
             row = np.flatnonzero(codes == code)[0]
             raise InputError(f"series is missing in row {row}; give every row a label.")
-    numbers = all(isinstance(label, int | float) for label in labels)
-    names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in labels]
+    numbers = all(isinstance(label, Real) for label in labels)
+    names = list(map(_name, labels))
     places, new = {name: code for code, name in enumerate(known)}, []
     for i in sorted(range(len(labels)), key=(labels if numbers else names).__getitem__):
         if names[i] not in places:
             places[names[i]] = len(places)
-            new.append(labels[i])
+            new.append(labels[i] if numbers else names[i])
     return np.array([places[name] for name in names], np.int64).take(codes), tuple(places), new
+
+
+def _name(label: Any) -> str:
+    if isinstance(label, date | np.datetime64) and getattr(label, "tzinfo", None) is None:
+        return str(np.datetime_as_string(np.datetime64(getattr(label, "asm8", label)), "auto"))
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
@@ -46,16 +54,21 @@ def _encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
                 np.bincount(codes := np.asarray(coded.indices), minlength=len(coded.dictionary)) > 0
             )
             return (used.cumsum() - 1).take(codes), coded.dictionary.filter(used).to_pylist()
-    values = np.atleast_1d(np.asarray(series))
+    if np.ma.is_masked(series):
+        series = series.tolist()
+    values = np.atleast_1d(np.asarray(series, object if isinstance(series, list | tuple) else None))
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise InputError(f"series has shape {values.shape}; give one label for each row.")
     if values.dtype.kind == "O":
         places: dict[Any, int] = {}
-        codes = [places.setdefault(label, len(places)) for label in values.tolist()]
+        try:
+            codes = [places.setdefault(label, len(places)) for label in values.tolist()]
+        except TypeError as error:
+            raise InputError(f"series holds an {error}; give text or numbers as labels.") from None
         return np.array(codes, np.int64), list(places)
     heads = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
     labels = np.unique(values[heads])
-    return labels.searchsorted(values[heads]).repeat(
-        np.diff(heads, append=len(values))
-    ), labels.tolist()
+    return labels.searchsorted(values[heads]).repeat(np.diff(heads, append=len(values))), list(
+        labels
+    ) if labels.dtype.kind == "M" else labels.tolist()

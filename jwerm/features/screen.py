@@ -14,14 +14,14 @@ from jwerm.models.linear_sweep import Queries
 from jwerm.ragged import Ragged
 
 FIRST_ROWS = 31
-"""This many complete rows are judged together, since the first of them have no past."""
+"""So many complete rows, and the rest of their last time, start the screen: they have no past."""
 NEVER = 2**62
 
 
 class Screening(NamedTuple):
     cells: Reals  # A `ScreenState` for each series.
     started: Integers  # How many rows it had when the screen could start.
-    held: Ragged[Any]  # Its rows until then: any named tuple with `values`.
+    held: Ragged[Any]  # Its rows until then: any named tuple with `values` and `time`.
 
     @classmethod
     def start(cls, like: Any, series: int) -> "Screening":
@@ -42,6 +42,7 @@ class Released(NamedTuple):
     after: Integers  # How many of them each query knows.
     features: Reals
     clipped: Flags
+    unproven: Flags
 
 
 def release(
@@ -58,12 +59,13 @@ def release(
     after = np.minimum(after, rows.counts.repeat(queries.counts))
     values, starts = rows.rows.values, ragged.starts(rows.counts)
     spans = Spans(starts, rows.counts, ragged.starts(queries.counts), queries.counts, first)
-    cells, found = engine.screen(cells, Block(spans, values, np.empty(0), queries.features, after))
+    block = Block(spans, values, np.empty(0), queries.features, after, clock=rows.rows.time)
+    cells, found = engine.screen(cells, block)
     if found.rulings.aside.any():
         values = values.copy()
         values[found.rulings.aside, -1] = np.nan
         rows = Ragged(rows.rows._replace(values=values), rows.counts)
-    released = Released(rows, first, found.rulings, after, found.queries, found.clipped)
+    released = Released(rows, first, found.rulings, after, *found[1:])
     return Screening(cells, started, held), released
 
 
@@ -80,16 +82,25 @@ def _started(cells: Reals, started: Integers, rows: Ragged[Any]) -> tuple[Reals,
     if not last.size:
         return cells, started
     ready, cells, started = series[last], cells.copy(), started.copy()
-    started[ready] = last - ragged.starts(rows.counts)[ready] + 1
-    first = values[complete & (rank <= FIRST_ROWS) & (started < NEVER)[series]]
-    first = first.reshape(len(ready), FIRST_ROWS, -1)
-    usual = np.median(first, axis=1, keepdims=True)
+    ends = ragged.ends_of_ties(rows.rows.time, rows.counts)[last]
+    started[ready] = ends - ragged.starts(rows.counts)[ready] + 1
+    at = np.flatnonzero(complete & (started < NEVER)[series])
+    at = at[ragged.counted_from(0, rows.counts)[at] < started[series[at]]]
+    first = np.full((len(ready), rank[ends].max(), values.shape[1]), np.nan)
+    first[ready.searchsorted(series[at]), rank[at] - 1] = values[at]
+    ascending, middle = np.sort(first, axis=1), (rank[ends] - 1)[:, None, None] / 2
+    usual = (
+        sum(np.take_along_axis(ascending, f(middle).astype(int), 1) for f in (np.floor, np.ceil))
+        / 2
+    )
     squares = squared_departures(first, usual)
     departures = np.count_nonzero(squares, axis=1, keepdims=True)
-    typical = np.take_along_axis(np.sort(squares, axis=1), FIRST_ROWS - 1 - departures // 2, axis=1)
-    state = _unpacked(cells, values.shape[1])
-    state.usual[ready] = usual[:, 0]
-    state.departures[ready] = np.where(departures > 1, departures, 0)[:, 0]
+    typical = np.take_along_axis(
+        np.sort(squares, axis=1), first.shape[1] - 1 - departures // 2, axis=1
+    )
+    columns = _unpacked(cells, values.shape[1]).columns
+    columns.usual[ready] = np.squeeze(usual, axis=1)
+    columns.departures[ready] = columns.moves[ready] = np.where(departures > 1, departures, 0)[:, 0]
     # A normal median square is 0.455 of the mean.
-    state.squares[ready] = typical[:, 0] / 0.455 * state.departures[ready]
+    columns.squares[ready] = typical[:, 0] / 0.455 * columns.departures[ready]
     return cells, started

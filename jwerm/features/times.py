@@ -1,17 +1,20 @@
 """Reads times as integers in true order."""
 
-from datetime import UTC, date, datetime
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Integers
+from jwerm.arrays import Flags, Integers
 from jwerm.errors import InputError
 
-# Nanoseconds overflow in 2262, and a window of up to a century must fit on either side.
-_NANOSECONDS = np.array(["1800", "2150"], "datetime64[ns]")
+# Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
+_MOST_NANOSECONDS = 130 * 365 * 86_400 * 10**9
+_MIDDLE = np.datetime64("2025", "ns").astype(np.int64)
 _KINDS = {
     "naive": "dates without a time zone",
     "zoned": "dates with a time zone",
@@ -56,9 +59,13 @@ class Instants(NamedTuple):
     values: np.ndarray
 
 
-def is_dated(index: Any) -> bool:
-    """Whether this is a pandas index of dates."""
-    return getattr(index, "inferred_type", None) in ("datetime64", "datetime", "date", "period")
+def dates_in(index: Any) -> Any:
+    """A pandas index if it holds dates, or its one level that does; otherwise None."""
+    levels = [index.get_level_values(k) for k in range(getattr(index, "nlevels", 0))]
+    dated = [v for v in levels if v.inferred_type in ("datetime64", "datetime", "date", "period")]
+    if len(dated) > 1:
+        raise InputError("The index has several levels of dates; name the one that is the time.")
+    return dated[0] if dated else None
 
 
 def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
@@ -72,9 +79,10 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
         return np.empty(0, np.int64), like
     if values.dtype.kind in "Mm":
         kind = "elapsed" if values.dtype.kind == "m" else "zoned" if zoned else "naive"
-        fine = np.datetime_data(values.dtype)[0] == "ns"
-        if fine and kind != "elapsed" and len(values):
-            fine = _NANOSECONDS[0] <= values.min() and values.max() <= _NANOSECONDS[1]
+        fine = (
+            np.datetime_data(values.dtype)[0] == "ns"
+            and _in_range(values.view(np.int64), kind).all()
+        )
         clock = Clock(kind, "ns" if fine else "us")
     else:
         large = values.dtype.kind != "f" and np.abs(values).max(initial=0) > 2**53
@@ -89,10 +97,12 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
     if clock.kind == "numbers":
         return _in_order((values.astype(np.float64) + 0.0).view(np.int64)), clock
     ticks = values.astype(f"{values.dtype.kind}8[{clock.unit}]" if clock.unit else np.int64)
-    if (
-        ticks.dtype != values.dtype
-        and (lost := np.flatnonzero(ticks.astype(values.dtype) != values)).size
-    ):
+    kept = (ticks.astype(values.dtype) == values) & (
+        (values.dtype.kind != "u") | (ticks.view(np.int64) >= 0)
+    )
+    if clock.unit == "ns":
+        kept &= _in_range(ticks.view(np.int64), clock.kind)
+    if (lost := np.flatnonzero(~kept)).size:
         raise InputError(
             f"time is {values[lost[0]]} in row {lost[0]}, which the history's clock cannot hold; "
             f"it counts whole {clock.unit or 'numbers'} in 64 bits."
@@ -109,13 +119,26 @@ def require_true_order(ticks: Integers, clock: Clock, series: Integers | None, c
     steps = np.diff(own, prepend=own[:1])
     steps[ragged.starts(counts)[counts > 0]] = 0
     back = np.flatnonzero(min(steps < 0, steps > 0, key=np.count_nonzero))
-    at_night = (own[back] // hour + 1) % 24 < 5
-    if back.size and (at_night & (np.abs(steps[back]) < hour)).all():
+    # Clocks go back in spring or autumn, between 23:00 and 04:00, towards the end of a week.
+    hours = own[back] // hour + 1
+    months = hours.view("M8[h]").astype("M8[M]").astype(int) % 12 + 1
+    likely = (
+        (hours % 24 < 5)
+        & np.isin(hours // 24 % 7, (1, 2, 3))
+        & np.isin(months, (2, 3, 4, 9, 10, 11))
+    )
+    shuffled = len(back) > max(len(ticks) // 10, count)
+    if not shuffled and (back := back[likely & (np.abs(steps[back]) < hour)]).size:
         row = np.arange(len(ticks))[order][back[0]]
         raise InputError(
             f"time goes from {clock.show(own[back[0] - 1])} to {clock.show(own[back[0]])} in row "
             f"{row}, as when summer time ends, so its order is unclear; give it a time zone."
         )
+
+
+def _in_range(nanoseconds: Integers, kind: str) -> Flags:
+    middle = 0 if kind == "elapsed" else _MIDDLE
+    return (nanoseconds >= middle - _MOST_NANOSECONDS) & (nanoseconds <= middle + _MOST_NANOSECONDS)
 
 
 def _in_order(bits: Integers) -> Integers:
@@ -136,35 +159,43 @@ def _as_array(time: Any) -> tuple[np.ndarray, bool]:
             column, nw.Series
         ):
             return column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), True
+    if np.ma.is_masked(time):
+        raise InputError(
+            f"time is missing in row {time.mask.argmax()}; fill it in or drop the row."
+        )
     values = np.atleast_1d(np.asarray(time))
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.dtype.kind not in "OU" or values.ndim != 1:
         return values, False
-    cells = [_as_moment(cell, row) for row, cell in enumerate(values.tolist())]
-    zoned = np.array([getattr(cell, "tzinfo", None) is not None for cell in cells])
-    if zoned.any() and not zoned.all():
+    read = [_as_moment(cell, row) for row, cell in enumerate(values.tolist())]
+    kinds = [kind for _, kind in read]
+    if odd := next((row for row, kind in enumerate(kinds) if kind != kinds[0]), 0):
         raise InputError(
-            f"time has a zone in row {zoned.argmax()} and none in row {zoned.argmin()}; "
-            "give every row one, or none."
+            f"time holds {_KINDS[kinds[0]]} in row 0 and {_KINDS[kinds[odd]]} in row {odd}; "
+            "give times of one kind."
         )
-    if all(isinstance(cell, Real) for cell in cells):
-        return np.array(cells), False
-    if zoned.any():
-        cells = [cell.astimezone(UTC).replace(tzinfo=None) for cell in cells]
-    return np.array([np.datetime64(getattr(cell, "asm8", cell)) for cell in cells]), bool(
-        zoned.any()
-    )
+    return np.array([value for value, _ in read]), "zoned" in kinds
 
 
-def _as_moment(cell: Any, row: int) -> Any:
-    cell = cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell
-    try:
-        moment = datetime.fromisoformat(cell) if isinstance(cell, str) else cell
-    except ValueError:
-        moment = None
-    if not isinstance(moment, date | np.datetime64 | Real) or moment != moment:
+def _as_moment(cell: Any, row: int) -> tuple[Any, str]:
+    """A NumPy value, and its kind."""
+    moment = cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell
+    finer = np.timedelta64(0, "D")
+    if isinstance(cell, str):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(cell)
+        if digits := re.search(r"[.,]\d{6}(\d{1,3})", cell):  # Python drops these.
+            finer = np.timedelta64(int(digits[1].ljust(3, "0")), "ns")
+    if not isinstance(moment, date | timedelta | np.datetime64 | Real) or moment != moment:
         raise InputError(
             f"time holds {cell!r:.60} in row {row}; give dates, timestamps, numbers, or text "
             "like 2024-01-31 14:30."
         )
-    return moment
+    if isinstance(moment, timedelta | np.timedelta64):
+        return np.timedelta64(getattr(moment, "asm8", moment)), "elapsed"
+    if isinstance(moment, Real):
+        return moment, "numbers"
+    kind = "naive"
+    if isinstance(moment, datetime) and moment.tzinfo is not None:
+        moment, kind = moment.astimezone(UTC).replace(tzinfo=None), "zoned"
+    return np.datetime64(getattr(moment, "asm8", moment)) + finer, kind

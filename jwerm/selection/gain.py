@@ -36,6 +36,8 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
     from scipy.special import stdtrit
 
     count, total = len(own), other.sum()
+    if not count:
+        return Gain(*[math.nan] * 3)
     if total <= rounding:
         return Gain(0.0, 0.0, 0.0) if own.sum() <= rounding else Gain(*[-math.inf] * 3)
     ratio = float(own.sum() / total)

@@ -31,7 +31,8 @@ class Gradient:
     Args:
         start: The first half-life: a number of distinct times, or a duration.
         every: Tune after every so many distinct times, and at first after 64, 128, ...
-        history: How many of the latest distinct times each tuning backtests.
+        history: How many of the latest distinct times each tuning scores. The rows that the first
+            of them needs for its fit come on top.
         steps: Adam's steps in a tuning.
         learning_rate: The size of the first of them. Each is 0.7 of the one before.
     """
@@ -45,7 +46,9 @@ class Gradient:
     def __post_init__(self) -> None:
         positive = "a positive number"
         for name, value in ("start", self.first[0]), ("learning_rate", self.learning_rate):
-            if parameter(name, value, lambda v: (v > 0) & (v < 1e15), positive).size > 1:
+            if parameter(name, value, lambda v: (v > 0) & (v < 1e15), positive).size > 1 or np.ndim(
+                value
+            ):
                 raise InputError(f"{name} is {value!r:.60}; give one positive number.")
         for name in "every", "history", "steps":
             object.__setattr__(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.arrays import Integers, Reals
 
 
-def half_life_worth(n_eff: Reals, rows: int) -> Reals:
+def half_life_worth(n_eff: Reals, rows: Integers) -> Reals:
     """The half-life, in rows, of an exponential with that n_eff."""
     with np.errstate(divide="ignore"):
         matching = np.log(2) / (2 * np.arctanh(1 / np.maximum(n_eff, 1)))

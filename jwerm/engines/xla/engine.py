@@ -86,11 +86,15 @@ class Xla:
         spans, count, asked = block.spans, len(block.rows), len(block.known)
         turns = Turns(spans.row, spans.row + spans.rows, spans.query, spans.query + spans.queries)
         known = block.known + spans.row.repeat(spans.queries)
-        arrays = (padded(a, capacity(len(a))) for a in (block.rows, block.queries, known))
+        closes = ragged.closes(np.asarray(block.clock), spans.rows)
+        ends = np.where(
+            np.roll(closes, 1), ragged.ends_of_ties(np.asarray(block.clock), spans.rows) + 1, 0
+        )
+        arrays = (padded(a, capacity(len(a))) for a in (block.rows, ends, block.queries, known))
         with jax.enable_x64(True):
             state, found = jax.tree.map(np.asarray, screen.screen(state, turns, *arrays))
         rulings = ragged.select(found.rulings, slice(count))
-        return state, Screened(rulings, found.queries[:asked], found.clipped[:asked])
+        return state, Screened(rulings, *(values[:asked] for values in found[1:]))
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]

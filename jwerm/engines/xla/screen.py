@@ -7,19 +7,24 @@ such a cell is therefore set aside, like a missing one.
 A column's scale is the root mean square of its *departures* from its usual value, so a rare 0/1
 flag has scale 1 however rare it is. Nothing here depends on a column's units or origin.
 
+The rows of one time are judged together, by the earlier times. A column is absurd at that time if
+most of its departures are.
+
 kernels/screen.cc has the same constants.
 """
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jwerm.arrays import Array as AnyArray
 from jwerm.arrays import namespace
 from jwerm.engines.interface import Rulings, Screened, Turns
-from jwerm.engines.states import ScreenState, split
+from jwerm.engines.states import Columns, ScreenState, split
 from jwerm.engines.xla.factor import divide
 from jwerm.engines.xla.replay import replay
 
@@ -32,9 +37,9 @@ SEASONED = 31
 RARE = 0.1
 """A feature is rare if it has departed in no more than this share of the rows."""
 CONFIRMATIONS = 3
-"""So many absurd departures in succession are a change, and the fence moves out to hold them."""
+"""So many absurd times in succession are a change, and the fence moves out to hold them."""
 TRIAL = 250
-"""A change that goes back within this many rows was a glitch after all."""
+"""A change that goes back within this many times was a glitch after all."""
 RETRACTION = 100
 """A column's first departure cannot be judged. It is taken back if so many times the second."""
 
@@ -46,98 +51,148 @@ def squared_departures(rows: AnyArray, usual: AnyArray) -> AnyArray:
     return namespace(rows).where(squares > (1e-15 * usual) ** 2, squares, 0)  # Not the last bit.
 
 
-def _fence(state: ScreenState) -> Array:
-    squared = divide(FENCE**2 * state.squares, state.departures)
-    return jnp.where(state.departures > 0, squared, jnp.inf)
+class _Sums(NamedTuple):
+    """For each column, over the complete rows of one time."""
+
+    rows: Array
+    departures: Array
+    absurd: Array
+    clipped_squares: Array
+    absurd_squares: Array
+    blamed: Array
 
 
-def _reach(state: ScreenState) -> Array:
-    """How far from its usual value a cell may lie. A change is believed one row early."""
-    return jnp.where(state.run >= CONFIRMATIONS - 1, jnp.inf, jnp.sqrt(_fence(state)))
+def _fence(columns: Columns) -> Array:
+    squared = divide(FENCE**2 * columns.squares, columns.departures)
+    return jnp.where(columns.departures > 0, squared, jnp.inf)
+
+
+def _reach(columns: Columns) -> Array:
+    """How far from its usual value a cell may lie. A change is believed one time early."""
+    return jnp.where(columns.run >= CONFIRMATIONS - 1, jnp.inf, jnp.sqrt(_fence(columns)))
 
 
 def _where(condition: Array, a: T, b: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
 
 
-def _end_trial_if_back(state: ScreenState, new: Array) -> tuple[ScreenState, Array]:
-    away = (state.trial_fence > 0) & (new > state.trial_fence)
-    back = (state.rows < state.trial_end) & ~away.any()
+def _with(state: ScreenState, **changes: Array) -> ScreenState:
+    return state._replace(table=jnp.column_stack(state.columns._replace(**changes)))
+
+
+def _end_trial_if_back(state: ScreenState, lead: Array) -> tuple[ScreenState, Array]:
+    """``lead`` is by how many rows those within the old fence outnumber the others."""
+    c = state.columns
+    back = (state.times < state.trial_end) & ((c.trial_fence == 0) | (lead > 0)).all()
     # Each value of the glitch counts as one on the fence, so that what keeps recurring gets in.
-    clipped = state.trial_fence * (state.departures - state.trial_departures)
-    squares = jnp.where(clipped > 0, state.trial_squares + clipped, state.squares)
-    ended = state._replace(squares=squares, trial_end=0.0)
-    return _where(back, ended, state), (back * (state.rows - state.trial_end + TRIAL)).astype(int)
+    clipped = c.trial_fence * (c.departures - c.trial_departures)
+    ended = _with(state, squares=jnp.where(clipped > 0, c.trial_squares + clipped, c.squares))
+    length = (back * (state.rows - state.trial_row)).astype(int)
+    return _where(back, ended._replace(trial_end=0.0), state), length
 
 
-def _judge(state: ScreenState, new: Array) -> tuple[ScreenState, Rulings]:
-    state, glitch = _end_trial_if_back(state, new)
-    fence, departs = _fence(state), new > 0
+def _one_row(state: ScreenState, new: Array) -> _Sums:
+    c, fence = state.columns, _fence(state.columns)
     absurd = new > fence
     # A holiday may explain a large target, and any target at all the second time.
-    rare = (absurd[-1] & departs & (state.departures <= RARE * state.complete)).at[-1].set(False)
+    rare = (absurd[-1] & (new > 0) & (c.departures <= RARE * state.complete)).at[-1].set(False)
     near = new[-1] <= (FAR_FENCE / FENCE) ** 2 * fence[-1]
-    absurd = absurd.at[-1].set(absurd[-1] & ~(rare & (near | (state.blamed > 0))).any())
-    run = jnp.where(absurd, state.run + 1, jnp.where(departs, 0, state.run))
+    absurd = absurd.at[-1].set(absurd[-1] & ~(rare & (near | (c.blamed > 0))).any())
+    parts = jnp.ones(()), new > 0, absurd, jnp.where(absurd, fence, new), absurd * new, rare
+    return _Sums._make(part.astype(new.dtype) for part in parts)
+
+
+def _learn(state: ScreenState, sums: _Sums) -> tuple[ScreenState, Array, Array, Array]:
+    """Also which columns' change is confirmed, whether a trial begins, and which are retracted."""
+    c, departs, absurd = state.columns, sums.departures > 0, 2 * sums.absurd > sums.departures
+    run = jnp.where(absurd, c.run + 1, jnp.where(departs, 0, c.run))
     confirmed = run >= CONFIRMATIONS
 
     # A trial begins when forecasts start to believe the change. A scale that rests on one or two
-    # departures is no ground for calling anything a glitch.
-    tried = absurd & (run >= CONFIRMATIONS - 1) & (state.departures - state.run >= CONFIRMATIONS)
-    change = tried.any() & (state.rows >= state.trial_end)
-    on_trial = state._replace(
-        trial_fence=jnp.where(tried, fence, 0),
-        trial_squares=state.squares,
-        trial_departures=state.departures,
-        trial_end=state.rows + TRIAL,
+    # moves is no ground for calling anything a glitch.
+    tried = absurd & (run >= CONFIRMATIONS - 1) & (c.moves - c.run >= CONFIRMATIONS)
+    change = tried.any() & (state.times >= state.trial_end)
+    on_trial = _with(
+        state._replace(trial_row=state.rows, trial_end=state.times + TRIAL),
+        trial_fence=jnp.where(tried, _fence(c), 0),
+        trial_squares=c.squares,
+        trial_departures=c.departures,
     )
 
-    retracted = (state.departures == 1) & departs & (RETRACTION**2 * new < state.squares)
-    departures = jnp.where(retracted, 1, state.departures + departs)
-    squares = jnp.where(retracted, 0, state.squares) + jnp.where(absurd, fence, new)
-    state = _where(change, on_trial, state)._replace(
-        squares=jnp.where(confirmed, departures * new * (2 / FENCE) ** 2, squares),
+    dwarfed = RETRACTION**2 * sums.clipped_squares * c.departures < c.squares * sums.departures
+    retracted = (c.moves == 1) & dwarfed
+    departures = ~retracted * c.departures + sums.departures
+    moved_out = departures * divide(sums.absurd_squares, sums.absurd) * (2 / FENCE) ** 2
+    state = _with(
+        _where(change, on_trial, state),
+        squares=jnp.where(confirmed, moved_out, ~retracted * c.squares + sums.clipped_squares),
         departures=departures,
+        moves=~retracted * c.moves + departs,
         run=jnp.where(confirmed, 0, run),
-        blamed=jnp.where(rare, 1, state.blamed),
-        complete=state.complete + 1,
+        blamed=jnp.where(sums.blamed > 0, 1, c.blamed),
     )
-    aside = (absurd & ~confirmed).any()
-    return state, Rulings._make((aside, ~aside, glitch, change, retracted))
+    state = state._replace(complete=state.complete + sums.rows, times=state.times + 1)
+    return state, confirmed, change, retracted
 
 
 @jax.jit
 def screen(
-    states: Array, turns: Turns, rows: Array, queries: Array, known: Array
+    states: Array, turns: Turns, rows: Array, ends: Array, queries: Array, known: Array
 ) -> tuple[Array, Screened]:
-    """``Engine.screen`` on padded arrays. Incomplete rows are passed over."""
+    """``Engine.screen`` on padded arrays. ``ends`` is 0 but in the first row of a time."""
+
+    def take(begin: Array, both: tuple[ScreenState, Screened]) -> tuple[ScreenState, Screened]:
+        (state, found), end, usual = both, ends[begin], both[0].columns.usual
+
+        def summed(of: Callable[[Array], T]) -> T:
+            def add(row: Array, total: T) -> T:
+                more = jax.tree.map(jnp.add, total, of(squared_departures(rows[row], usual)))
+                return _where(jnp.isnan(rows[row]).any(), total, more)
+
+            return lax.fori_loop(begin, end, add, jax.tree.map(jnp.zeros_like, of(usual)))
+
+        lead = summed(lambda new: jnp.where(new > state.columns.trial_fence, -1, 1))
+        before, glitch = _end_trial_if_back(state, lead)
+        after, confirmed, change, retracted = _learn(before, summed(partial(_one_row, before)))
+
+        def rule(row: Array, rulings: Any) -> Rulings:
+            absurd = _one_row(before, squared_departures(rows[row], usual)).absurd > 0
+            complete, first = ~jnp.isnan(rows[row]).any(), row == begin
+            aside = complete & (absurd & ~confirmed).any()
+            near = jnp.abs(rows[row, -1] - usual[-1]) <= _reach(after.columns)[-1]
+            own = (
+                aside,
+                (complete & ~aside) | near,
+                first * glitch,
+                first & change,
+                first & retracted,
+            )
+            return Rulings._make(
+                whole.at[row].set(v) for whole, v in zip(rulings, own, strict=True)
+            )
+
+        rulings = lax.fori_loop(begin, end, rule, found.rulings)
+        return after._replace(rows=state.rows + end - begin), found._replace(rulings=rulings)
 
     def learn(row: Array, both: tuple[ScreenState, Screened]) -> tuple[ScreenState, Screened]:
-        state, found = both
-        judged = _judge(state, squared_departures(rows[row], state.usual))
-        passed = state, jax.tree.map(jnp.zeros_like, judged[1])
-        state, ruling = _where(jnp.isnan(rows[row]).any(), passed, judged)
-        near = jnp.abs(rows[row, -1] - state.usual[-1]) <= _reach(state)[-1]
-        ruling = ruling._replace(believed=ruling.believed | near)
-        rulings = jax.tree.map(lambda whole, one: whole.at[row].set(one), found.rulings, ruling)
-        return state._replace(rows=state.rows + 1), found._replace(rulings=rulings)
+        return lax.fori_loop(row, row + (ends[row] > 0), take, both)
 
     # Large values are normal in skewed data, and a linear model should extrapolate to them. So a
     # feature is pulled in to its fence only if it lies far beyond, or its slope is little known.
     def pull_in(q: Array, both: tuple[ScreenState, Screened]) -> tuple[ScreenState, Screened]:
-        state, (rulings, believable, clipped) = both
-        usual, reach = state.usual[:-1], _reach(state)[:-1]
-        limit = jnp.where(state.departures[:-1] >= SEASONED, FAR_FENCE / FENCE, 1) * reach
+        (state, found), c = both, both[0].columns
+        usual, reach = c.usual[:-1], _reach(c)[:-1]
+        limit = jnp.where(c.departures[:-1] >= SEASONED, FAR_FENCE / FENCE, 1) * reach
         far = jnp.abs(queries[q] - usual) > limit
         features = jnp.where(far, usual + jnp.copysign(reach, queries[q] - usual), queries[q])
-        return state, Screened(
-            rulings, believable.at[q].set(features), clipped.at[q].set(far.any())
-        )
+        own = zip(found[1:], (features, far.any(), c.moves[-1] < 2), strict=True)
+        return state, Screened._make((found.rulings, *(whole.at[q].set(v) for whole, v in own)))
 
     def unpack(cells: Array) -> ScreenState:
         return ScreenState._make(split(cells, ScreenState.shapes(rows.shape[1])))
 
-    none = jnp.zeros(len(rows), bool)
+    none, sure = jnp.zeros(len(rows), bool), jnp.zeros(len(queries), bool)
     rulings = Rulings._make((none, none, none.astype(int), none, jnp.zeros(rows.shape, bool)))
-    found = Screened._make((rulings, queries, jnp.zeros(len(queries), bool)))
-    return replay(learn, pull_in, unpack, states, found, turns, known)
+    return replay(
+        learn, pull_in, unpack, states, Screened(rulings, queries, sure, sure), turns, known
+    )
