@@ -79,10 +79,12 @@ def spelt(value: float, unit: Unit) -> str:
     """A length as it can be given again."""
     if unit is not Unit.TIME:
         return f"{value:.10g}" + " steps" * (unit is Unit.STEPS)
+    whole = int(value)
+    nanoseconds = whole * 10**9 + round(round(value - whole, 9 if value < 1e6 else 6) * 1e9)
     for name in ("d", "h", "min", "s", "ms", "us"):
-        if (count := round(value / _SECONDS[name], 9)) >= 1 and count % 1 == 0:
-            return f"{count:.0f}{name}"
-    return f"{value / _SECONDS['ns']:.0f}ns"
+        if nanoseconds % (size := round(_SECONDS[name] * 1e9)) == 0:
+            return f"{nanoseconds // size}{name}"
+    return f"{nanoseconds}ns"
 
 
 def roughly(seconds: float) -> str:

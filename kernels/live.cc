@@ -107,10 +107,10 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
     return 1;
   std::copy_n(before->screen, live->screen_size, after->screen);
   screen(screening, work);
-  if (ruling.glitch || ruling.change || doubts.clipped ||
+  if (ruling.aside || ruling.glitch || ruling.change || doubts.clipped ||
       std::count(retracted, retracted + m, true))
     return 1;
-  weight = !ruling.aside && std::none_of(known, known + m, [](double v) { return v != v; });
+  weight = std::none_of(known, known + m, [](double v) { return v != v; });
   for (int j = 0; j < m; ++j) row[j] = weight ? known[j] : 0;
   *after->last_value = ruling.believed ? known[p] : *before->last_value;
 
@@ -127,7 +127,7 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
     next[m + k] = table[k * kStride + 1] = table[k * kStride];
     table[k * kStride] = known[m + k];
   }
-  targets[0] = ruling.aside ? NAN : known[p];
+  targets[0] = known[p];
   std::copy_n(known + m + experts, kIssued, issued);
   std::copy_n(before->mixer, live->mixer_size, after->mixer);
   level.mix(mix, work);

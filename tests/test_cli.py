@@ -79,7 +79,7 @@ def test_a_column_name_cannot_steer_the_terminal(command):
         ("backtest in.csv --target y --level high", "--level is 'high'"),
         ("backtest in.csv --target y --pooled", "--series"),
         ("backtest in.csv --target y --weight a", "empty or negative in data row"),
-        ("backtest in.csv --target y --weight c", "No column is named 'c'"),
+        ("backtest in.csv --target y --weight c", "--weight is 'c'"),
         ("backtest in.csv --target y --save in.parquet", "end it in .npz"),
         ("update in.csv in.csv", "is not a saved forecaster"),
         ("update gone.npz in.csv", "gone.npz cannot be read"),
@@ -183,9 +183,37 @@ def test_update_asks_for_a_time_column(command):
 
 def test_update_takes_a_state_from_python(command):
     jwerm.Forecaster(time="day").fit(FRAME.drop(columns="y")[:200], FRAME.y[:200]).save("s.npz")
+    FRAME[200:201].assign(y=np.nan).to_csv("next.csv", index=False)
+    assert (
+        f"{jwerm.backtest(X[:, :2], Y).forecast[200]:.6g}"
+        in command("update s.npz next.csv --dry-run")[1]
+    )
+    assert jwerm.Forecaster.load("s.npz").n_samples_seen_ == 200
+    assert "has the column 'y'; leave" in command("update s.npz in.csv --target a")[2]
     assert command("update s.npz in.csv --out f.csv")[0] == 0
     np.testing.assert_allclose(pd.read_csv("f.csv").forecast, jwerm.backtest(X[:, :2], Y).forecast)
     assert jwerm.Forecaster.load("s.npz").n_samples_seen_ == 300
+
+
+def test_update_keeps_to_the_weights_and_says_what_it_decided(command):
+    table = long_table()
+    table.to_csv("long.csv", index=False)
+    options = {"time": "t", "series": "shop", "sample_weight": "w"}
+    jwerm.Forecaster().fit(table.drop(columns="y")[:300], table.y[:300], **options).save("s.npz")
+    assert command("update s.npz long.csv --out f.csv")[0] == 0
+    whole = jwerm.backtest(table.drop(columns="y"), table.y, **options)
+    np.testing.assert_allclose(pd.read_csv("f.csv").forecast, whole.forecast)
+    odd = {"t": ["2025-01-01", "2025-01-02", "2025-01-02"], "shop": ["s0", "s0", "S1"]}
+    pd.DataFrame(odd | {"a": [1, 1e9, 1], "b": 1, "w": 1, "y": [1e14, 1, 1]}).to_csv(
+        "odd.csv", index=False
+    )
+    assert json.loads(command("update s.npz odd.csv --json")[1])["notes"][-4:] == [
+        "New series: 'S1'.",
+        "The row at 2025-01-02 of series 'S1' has no forecast: its model is still warming up.",
+        "The row at 2025-01-02 of series 's0' was predicted from a clipped feature.",
+        "The row at 2025-01-01 of series 's0' has a value far outside the past, and was not "
+        "learnt from.",
+    ]
 
 
 def test_dates_with_two_readings_serve_for_order_alone(command):

@@ -1,6 +1,8 @@
 """The forecaster: which rows are new, single rows, and scikit-learn's conventions."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 
 import numpy as np
 import pytest
@@ -177,8 +179,95 @@ def test_rows_too_old_for_the_ledger_are_checked_together():
     assert forecaster.partial_fit(X, y, time=time).n_samples_seen_ == 5000
     with pytest.raises(InputError, match="The row at 903, or one before it, is not as it was"):
         forecaster.partial_fit(X, y + (time == 5), time=time)
-    with pytest.warns(UserWarning, match="The row at 903 and others \\(4 in all\\) are too old"):
-        forecaster.partial_fit(X[900:], y[900:], time=time[900:])
+    with pytest.raises(
+        InputError, match="The row at 903, or one before it, has its target far too"
+    ):
+        forecaster.partial_fit(X, np.where(time < 900, np.nan_to_num(y), y), time=time)
+    with pytest.raises(InputError, match="The row at -1 is out of order"):
+        forecaster.partial_fit(X[0], 1.0, time=-1)
+    assert forecaster.partial_fit(X, None, time=time).cautions_ == [
+        "The row at 0 (904 in all) is too old for its forecast to have been kept."
+    ]
+    passed_over = forecaster.partial_fit(X[900:], y[900:], time=time[900:]).cautions_[-1]
+    assert passed_over.startswith("The row at 900 (4 in all) is too old to be compared")
+
+
+def test_one_duplicate_does_not_make_changes_pass_for_new_rows():
+    at = np.r_[0:60, 59:100]
+    forecaster = jwerm.Forecaster().fit(X[at], Y[at], time=TIME[at])
+    np.testing.assert_array_equal(
+        forecaster.forecast_, jwerm.backtest(X[at], Y[at], time=TIME[at]).forecast
+    )
+    assert forecaster.partial_fit(X[at], Y[at], time=TIME[at]).n_samples_seen_ == 101
+    with pytest.raises(InputError, match="before with other features"):
+        forecaster.partial_fit(X[0], Y[99], time=TIME[99])
+    with pytest.raises(InputError, match=r"given twice.*shared_times=True"):
+        forecaster.partial_fit(X[:2], Y[:2], time=TIME[100])
+
+
+def test_declared_shared_times_may_come_row_by_row():
+    time, forecaster = np.arange(60) // 2, jwerm.Forecaster(shared_times=True)
+    found = [
+        forecaster.partial_fit(X[t : t + 1], Y[t : t + 1], time=time[t]).forecast_[0]
+        for t in range(60)
+    ]
+    np.testing.assert_allclose(found, jwerm.backtest(X[:60], Y[:60], time=time).forecast)
+    with pytest.raises(InputError, match="given twice"):
+        jwerm.Forecaster(shared_times=False).fit(X[:60], Y[:60], time=time)
+
+
+def test_equal_rows_of_one_time_are_never_dropped():
+    x, y, time = np.arange(100) % 2, np.arange(100) % 3 // 2, np.arange(100) // 10
+    forecaster = jwerm.Forecaster().fit(x[:95], y[:95], time=time[:95])
+    with pytest.raises(InputError, match="cannot be told from one given before"):
+        forecaster.partial_fit(x[95:97], y[95:97], time=9)
+    assert forecaster.partial_fit(x[90:], y[90:], time=9).n_samples_seen_ == 100
+
+
+def test_weights_are_not_forgotten_after_the_fit():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(X, columns=list("abc")).assign(t=TIME, w=1e5 + np.arange(160) * 1e4)
+    whole = jwerm.backtest(frame, Y, time="t", sample_weight="w").forecast
+    forecaster = jwerm.Forecaster(time="t").fit(frame[:100], Y[:100], "w")
+    np.testing.assert_array_equal(
+        forecaster.partial_fit(frame[100:150], Y[100:150]).forecast_, whole[100:150]
+    )
+    assert forecaster.partial_fit(frame.iloc[150], Y[150]).forecast_ == whole[150]
+    with pytest.raises(InputError, match="give sample_weight for these too"):
+        forecaster.partial_fit(X[151], Y[151], time=TIME[151])
+    assert forecaster.partial_fit(X[151], None, time=TIME[151]).forecast_ == whole[151]
+
+
+def test_threads_and_copies_lose_nothing():
+    forecaster = jwerm.Forecaster().fit(X, Y, time=TIME, series=np.arange(160) % 4)
+    twin = copy(forecaster)
+
+    def feed(series):
+        for t in range(8):
+            forecaster.partial_fit(X[t], Y[t], time=TIME[-1] + 1 + t, series=series)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(feed, range(4)))
+    assert (forecaster.n_samples_seen_, twin.n_samples_seen_) == (192, 160)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ((X * 1e-200, Y), "too small"),
+        ((X, Y, 0 * Y), "zero in every row"),
+        ((X * np.nan, Y), "no usable"),
+    ],
+)
+def test_fit_checks_its_rows_as_a_backtest_does(rows, message):
+    with pytest.raises(InputError, match=message):
+        jwerm.Forecaster().fit(*rows)
+
+
+def test_score_is_over_the_rows_with_a_forecast():
+    forecast = fitted(160).forecast_[31:]
+    wanted = 1 - np.mean((forecast - Y[31:]) ** 2) / Y[31:].var()
+    assert fitted(160).score(X, Y, time=TIME) == pytest.approx(wanted)
 
 
 def test_clone_pipelines_and_feature_names():

@@ -64,7 +64,7 @@ def test_every_setting_comes_back(tmp_path):
         jwerm.Window("90min") + jwerm.Exponential(["0.1s", np.inf]) + jwerm.Exponential(theta=0.1)
     )
     grid += jwerm.Window("5 steps") + jwerm.Brown(0.1) + jwerm.Profile([1, 2]) + jwerm.PowerLaw(1)
-    settings = {"delay": timedelta(hours=2), "refit_every": np.int64(3), "level": np.array([80.5])}
+    settings = {"delay": timedelta(1, 0, 1), "refit_every": np.int64(3), "level": np.array([80.5])}
     settings |= {
         "select": jwerm.Gradient(np.timedelta64(9, "D"), 500),
         "max_rows": 9,
@@ -74,11 +74,18 @@ def test_every_setting_comes_back(tmp_path):
     forecaster.fit(X[:99], y[:99], time=time[:99], series=series[:99]).notes_["mine"] = {
         "kind": "Window"
     }
+    forecaster.level[0] = 99
     forecaster.save(tmp_path / "s")
     loaded = jwerm.Forecaster.load(tmp_path / "s")
     assert (repr(loaded.weights), repr(loaded.model)) == (repr(grid), repr(forecaster.model))
-    assert (loaded.delay, loaded.refit_every, loaded.level, loaded.max_rows) == ("2h", 3, [80.5], 9)
+    assert (loaded.delay, loaded.refit_every, loaded.level, loaded.max_rows) == (
+        "86400000001us",
+        3,
+        [80.5],
+        9,
+    )
     assert (loaded.select, loaded.pooled) == (jwerm.Gradient("9d", 500), True)
+    assert loaded.interval(80.5)[0].size == 0
     assert loaded.notes_ == {"mine": {"kind": "Window"}}
 
 

@@ -12,14 +12,14 @@ from jwerm import InputError, Window
 from jwerm.selection.gain import gain
 
 
-def conformal(errors, level, delay):
+def conformal(y, errors, level, delay):
     """The rule of docs/sureness.md, a row at a time."""
     wanted = rate = 1 - level / 100
     widths, seen = np.full(len(errors), np.nan), []
     for t in range(len(errors)):
         if (u := t - delay) >= 0 and not np.isnan(errors[u]):
             seen.append(errors[u])
-            if not np.isnan(widths[u]):
+            if len(seen) > 10:
                 rate += (
                     wanted
                     * min(max(0.15, 4 / len(seen) ** 0.5), 2 / delay)
@@ -30,6 +30,8 @@ def conformal(errors, level, delay):
             rank = (1 - rate) * (len(recent) + 1)
             widths[t] = recent[min(max(math.ceil(rank - 1e-9), 1), len(recent)) - 1]
             widths[t] *= 1 + max(rank - len(recent), 0) / (len(recent) + 1) / wanted
+        elif u > 5:
+            widths[t] = stats.norm.ppf(1 - wanted / 2) * np.nanstd(y[: u + 1], ddof=1)
     return widths
 
 
@@ -40,7 +42,7 @@ def test_the_intervals_are_what_the_manual_says(delay, blocks_of):
     blocks_of(250)
     result = jwerm.backtest(X, y, level=80, delay=delay)
     lower, upper = result.interval(80)
-    widths = conformal(np.abs(result.forecast - y), 80, delay) + 0 * result.forecast
+    widths = conformal(y, np.abs(result.forecast - y), 80, delay) + 0 * result.forecast
     np.testing.assert_allclose([lower, upper], [result.forecast - widths, result.forecast + widths])
     judged = np.isfinite(lower + y)
     assert result.coverage == {80: pytest.approx(np.mean(((lower <= y) & (y <= upper))[judged]))}
@@ -51,7 +53,7 @@ def test_intervals_stay_finite_and_nested_while_the_errors_explode():
     y = np.random.default_rng(0).normal(size=1500) * np.exp(np.minimum(np.arange(1500), 900) / 40)
     result = jwerm.backtest(None, y, level=[99, 50, 90])
     widths = np.array([np.subtract(*result.interval(level)[::-1]) for level in (50, 90, 99)])[
-        :, 45:
+        :, 31:
     ]
     assert np.isfinite(widths).all()
     assert (np.diff(widths, axis=0) >= 0).all()

@@ -31,6 +31,7 @@ class Judged:
     Attributes:
         lessons: The rows that may now be learnt from, model after model.
         after: How many of those each query knows.
+        set_aside: Those of them that are not to be learnt from.
         targets: Those of the table, without the rows that are set aside.
         clipped, last_value: For the new rows, in their order.
         mute: Those of them that are not to teach the memory.
@@ -51,6 +52,7 @@ class Judged:
         ahead = np.maximum(-ragged.counted_from(released.first - screening.started + 1, counts), 0)
         step = rows.step[np.arange(len(ahead)) + ahead]
         self.lessons, on_time = Ragged(rows._replace(step=step), counts), step == rows.step
+        self.set_aside = ragged.select(rows, np.flatnonzero(rulings.aside))
         usable = np.where(known >= screening.started[view.owners], queries.known, 0)
         self._queries = queries._replace(features=released.features, known=usable)
         self._end = np.where(view.passed + view.released >= screening.started, view.fitted, 0)

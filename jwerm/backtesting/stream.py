@@ -51,6 +51,7 @@ class Step(NamedTuple):
     clipped: Flags  # Predicted from a feature that was pulled in to its fence.
     last_value: Reals  # (rows, 2), as in the state.
     step: Integers  # On the timeline.
+    set_aside: Entries | None  # Earlier rows that the screen has just passed over.
 
 
 class _Fitted(NamedTuple):
@@ -143,6 +144,7 @@ class Stream:
             clipped,
             latest,
             turn.new.step,
+            fitted.judged.set_aside if fitted.judged else None,
         )
 
     def _fit(self, state: State, turn: Turn, keep: Collection[str]) -> tuple[State, _Fitted]:

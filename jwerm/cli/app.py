@@ -1,7 +1,6 @@
 """Commands and their options."""
 
 import sys
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,6 +33,7 @@ Decimal = Annotated[str | None, _option("The decimal mark, a point or a comma.",
 Timezone = Annotated[str | None, _option("The zone of local times: Europe/Paris.", "ZONE")]
 Time = Annotated[str | None, _option("The column of dates, timestamps or numbers.", "COL")]
 Series = Annotated[str | None, _option("The column of a panel's labels.", "COL")]
+Weight = Annotated[str | None, _option("The column of the rows' own weights.", "COL")]
 
 
 @app.command()
@@ -47,7 +47,7 @@ def backtest(
     series: Series = None,
     pooled: Annotated[bool, typer.Option("--pooled", help="Fit one model to all series.")] = False,
     memory: Annotated[str | None, _option("Choose it per series, or shared.", "WHICH")] = None,
-    weight: Annotated[str | None, _option("The column of the rows' own weights.", "COL")] = None,
+    weight: Weight = None,
     delay: Annotated[str, _option("A target is known so much later: 1, 24, 2d.", "N")] = "1",
     refit_every: Annotated[str, _option("Refit only so often: 100, 7d.", "N")] = "1",
     select: Annotated[str, _option("mix, leader or gradient.", "NAME")] = "mix",
@@ -95,13 +95,15 @@ def backtest(
         raise InputError(table.doubt)
     if table.series is None and (pooled or memory):
         raise InputError("--pooled and --memory are for panels; name the labels with --series.")
-    rows, weight = arguments.rows(table, weight)
+    weight = arguments.column(table, "--weight", weight)
+    weights = {"sample_weight": weight} if weight else {}
+    rows = arguments.rows(table, weights)
     if save is None:
         result = jwerm.backtest(**rows, **settings, current=current, engine=engine)
     else:
         forecaster = jwerm.Forecaster(**settings, engine=engine)
         result = forecaster.backtest(**rows, current=current)
-        forecaster.notes_ |= {"layout": table.layout, "weight": weight}
+        forecaster.file_layout_ = {"table": table.layout, "weights": weights}
         forecaster.save(save)
     if out is not None:
         tables.write_forecasts(out, table, output.columns(result.forecast, result.interval, levels))
@@ -118,6 +120,8 @@ def update(
     target: Annotated[str | None, _option("For a state that was saved from Python.", "COL")] = None,
     time: Time = None,
     series: Series = None,
+    weight: Weight = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Leave the state as it is.")] = False,
     date_format: DateFormat = None,
     decimal: Decimal = None,
     timezone: Timezone = None,
@@ -134,24 +138,22 @@ def update(
         tables.check_output(out, file)
         tables.check_output(out, state)
     forecaster = jwerm.Forecaster.load(state, engine=engine)
-    columns = arguments.columns_of(forecaster, state, target, time, series)
+    given = {"target": target, "time": time, "series": series, "sample_weight": weight}
+    layout = arguments.layout_of(forecaster, state, given)
     table = tables.read_table(
-        file, **columns, date_format=date_format, decimal=decimal, timezone=timezone
+        file, like=layout["table"], date_format=date_format, decimal=decimal, timezone=timezone
     )
-    if table.doubt:
-        raise InputError(table.doubt)
     before = forecaster.n_samples_seen_
-    rows = arguments.rows(table, forecaster.notes_.get("weight"))[0]
-    if table.time is None:
-        raise InputError(f"{file} has no time column; name it with --time.")
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as cautions:
-        forecaster.partial_fit(**rows).notes_["layout"] = table.layout
-    table = replace(table, notes=(*table.notes, *(str(c.message) for c in cautions)))
+    forecaster.partial_fit(**arguments.rows(table, layout["weights"]))
+    forecaster.file_layout_ = layout | {"table": table.layout}
+    notes = *table.notes, *forecaster.cautions_, *["The state was left as it was."] * dry_run
+    table = replace(table, notes=notes)
     forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
     # If the second write fails, running the command again repeats the first and loses nothing.
     if out is not None:
         tables.write_forecasts(out, table, forecasts)
-    forecaster.save(state)
+    if not dry_run:
+        forecaster.save(state)
     describe = output.update_as_json if json else output.update_as_text
     print(describe(table, forecasts, forecaster.n_samples_seen_ - before, forecaster.schema_))
 

@@ -1,5 +1,6 @@
 """From the text of options, and from tables, to the library's arguments."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,8 @@ import jwerm
 from jwerm.errors import InputError
 from jwerm.features.times import Instants
 from jwerm.tables import Table
-from jwerm.tables.sheet import fold, no_such_column
+from jwerm.tables.layout import Layout
+from jwerm.tables.sheet import fold, listing
 
 if TYPE_CHECKING:
     from jwerm import Forecaster, Weights
@@ -45,51 +47,81 @@ def times(table: Table) -> Any:
     return Instants(table.time) if table.zoned and table.time is not None else table.time
 
 
-def rows(table: Table, weight: str | None) -> tuple[dict[str, Any], str | None]:
-    """The arguments that hold a table's rows; and the weight's name as the file spells it."""
-    features, weights = dict(table.features), None
-    if weight is not None:
-        names = [weight] if weight in features else [n for n in features if fold(n) == fold(weight)]
-        if not names:
-            raise no_such_column(weight, list(features))
-        weights = features.pop(weight := names[0])
+def column(table: Table, option: str, name: str | None) -> str | None:
+    """A numeric column's name, as the file spells it."""
+    if name is None or name in table.features:
+        return name
+    for own in table.features:
+        if fold(own) == fold(name):
+            return own
+    raise InputError(
+        f"{option} is {name!r}; choose a spare column of numbers: {listing(table.features)}."
+    )
+
+
+def rows(table: Table, weights: dict[str, str]) -> dict[str, Any]:
+    """The arguments that hold a table's rows. ``weights`` names the weights' columns."""
+    features = {name: v for name, v in table.features.items() if name not in weights.values()}
+    found: dict[str, Any] = {"X": features, "y": {table.target_name: table.target}}
+    found |= {"time": times(table), "series": table.series}
+    for argument, name in weights.items():
         # A row that awaits its target may await its weight too.
-        weights = np.where(np.isnan(weights) & np.isnan(table.target), 1, weights)
-        if (bad := np.flatnonzero(~(weights >= 0))).size:
+        values = np.where(
+            np.isnan(table.features[name]) & np.isnan(table.target), 1, table.features[name]
+        )
+        if (bad := np.flatnonzero(~(values >= 0))).size:
             raise InputError(
-                f"Column {weight!r} is empty or negative in data row {table.order[bad[0]] + 1}; "
+                f"Column {name!r} is empty or negative in data row {table.order[bad[0]] + 1}; "
                 "give each row a weight of 0 or more."
             )
-    found = {"X": features, "y": {table.target_name: table.target}, "sample_weight": weights}
-    return found | {"time": times(table), "series": table.series}, weight
+        found[argument] = values
+    return found
 
 
-def columns_of(
-    forecaster: "Forecaster", state: Path, target: str | None, time: str | None, series: str | None
+def layout_of(
+    forecaster: "Forecaster", state: Path, given: dict[str, str | None]
 ) -> dict[str, Any]:
-    """How to read a file for a saved state."""
-    schema = forecaster.schema_
+    """How to read a file for a saved state. ``given`` may name columns that it does not know."""
+    schema, saved = forecaster.schema_, forecaster.file_layout_
     if schema.clock is None:
         raise InputError(
             f"{state} was saved without a time column, so new rows cannot be told from repeats; "
             "add one to the data, and save again with jwerm backtest --time COL --save."
         )
-    if "layout" in forecaster.notes_ and not (target or time or series):
-        return {"like": forecaster.notes_["layout"]}
     if schema.many_targets or (schema.width and not schema.names):
         raise InputError(
             f"{state} has several targets or unnamed features, which a file cannot be matched to; "
             "update it from Python."
         )
-    target, series = target or schema.target_name, series or schema.series_column
-    if target is None or (schema.series and series is None):
-        option = "target" if target is None else "series"
-        raise InputError(f"{state} does not know its {option} column's name; give --{option}.")
-    weight = forecaster.notes_.get("weight")
-    features = [*(schema.names or ()), *[weight] * (weight is not None)]
-    return {
-        "target": target,
-        "features": features,
-        "time": time or schema.time_column,
-        "series": series,
-    }
+    known = (
+        saved["table"] | saved["weights"]
+        if saved
+        else dict(schema.columns, target=schema.target_name)
+    )
+    needed = "target", "time", *["series"] * bool(schema.series), *schema.weighted
+    names: dict[str, Any] = {}
+    for role in dict.fromkeys([*needed, *given]):
+        option, name, own = f"--{role.removeprefix('sample_')}", given.get(role), known.get(role)
+        if name and (role not in needed or (own and fold(own) != fold(name))):
+            had = f"the column {own!r}" if own else "none"
+            raise InputError(f"{option} is {name!r}, but {state} has {had}; leave the option out.")
+        if role in needed and not (own or name):
+            remedy = f"give {option}" if role in given else "update it from Python"
+            raise InputError(f"{state} does not know its {role} column's name; {remedy}.")
+        names[role] = own or name
+    if saved:
+        return saved
+    weights = {role: names[role] for role in schema.weighted}
+    kind = {"naive": "dates", "zoned": "dates", "elapsed": "clock times"}.get(
+        schema.clock.kind, "numbers"
+    )
+    features = list(dict.fromkeys([*(schema.names or ()), *weights.values()]))
+    table = Layout(
+        names["target"],
+        features,
+        names["time"],
+        names["series"],
+        kind,
+        schema.clock.kind == "zoned",
+    )
+    return {"table": asdict(table), "weights": weights}

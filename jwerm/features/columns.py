@@ -87,13 +87,16 @@ def take_out(table: Any, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
     """A table without the named columns, and those columns."""
     import narwhals.stable.v2 as nw
 
-    frame = nw.from_native(table, pass_through=True)
+    frame = nw.from_native(table, allow_series=True, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, nw.DataFrame):
         found = {name: frame[name].to_native() for name in names if name in frame.columns}
         rest = frame.drop(list(found))
         return rest.to_native() if rest.columns else None, found
+    labels: Any = nw.maybe_get_index(frame) if isinstance(frame, nw.Series) else None
+    if getattr(labels, "inferred_type", None) == "string" and labels.isin(names).any():
+        table = {name: [cell] for name, cell in table.items()}  # One row of a pandas frame.
     if isinstance(table, Mapping):
         rest = {name: column for name, column in table.items() if name not in names}
         return rest, {name: table[name] for name in names if name in table}
@@ -109,7 +112,8 @@ def _picked(label: str, table: Mapping[Any, Any], only: Sequence[str] | None) ->
             f"{label} has no column {missing[0]!r}; give the features of the fit: "
             f"{', '.join(only):.200}."
         )
-    return {name: [named[name]] if np.isscalar(named[name]) else named[name] for name in only}
+    cells = (name for name in only if named[name] is None or np.isscalar(named[name]))
+    return {name: named[name] for name in only} | {name: [named[name]] for name in cells}
 
 
 def _from_series(series: Any) -> np.ndarray:

@@ -29,8 +29,10 @@ class Schema:
     clock: Clock | None = None
     series: tuple[str, ...] | None = None  # The names of a panel's series, or of many targets.
     many_targets: bool = False
-    time_column: str | None = None  # Where X holds the time and the series, if it does.
-    series_column: str | None = None
+    columns: tuple[
+        tuple[str, str], ...
+    ] = ()  # The arguments that named a column of X, and its name.
+    weighted: tuple[str, ...] = ()  # The kinds of row weight that were given.
     target_name: str | None = None
 
     @property
@@ -184,19 +186,14 @@ class Data:
             yield slice(start, stop)
             start = stop
 
+    def require_scale(self) -> None:
+        """Refuse values that are too small, if there are rows enough to tell."""
+        if self.target.rows > 30:
+            self._survey(0)
+
     def require_rows(self, needed: int, in_all: int, purpose: str) -> None:
         """Check every value, and that there are ``in_all`` rows with ``needed`` complete ones."""
-        complete, peak = 0, np.full(self.features.width + self.target.width, np.nan)
-        size = max((1 << 15) // len(peak), 1)
-        for start in range(0, self.target.rows, size):
-            rows = self._table(slice(start, min(start + size, self.target.rows)))
-            if complete < needed:
-                features, targets = np.split(rows, [self.features.width], axis=1)
-                complete += np.count_nonzero(~np.isnan(targets[is_complete(features)]))
-            # NaN marks a column with no value yet. One that is large enough needs no more looks.
-            peak = np.fmax(peak, np.abs(rows[0]))
-            unsure = ~(peak >= SMALLEST)
-            peak[unsure] = np.fmax(peak[unsure], np.fmax.reduce(np.abs(rows[:, unsure])))
+        complete, peak = self._survey(needed)
         if len(self) and np.isnan(peak[self.features.width :]).all():
             raise InputError(
                 f"{self._place(len(peak) - 1)} has no usable value: all are missing. Give a target."
@@ -204,11 +201,6 @@ class Data:
         if len(self) and (empty := np.flatnonzero(np.isnan(peak[: self.features.width]))).size:
             raise InputError(
                 f"{self._place(empty[0])} has no usable value, so no row is complete; leave it out."
-            )
-        if (tiny := np.flatnonzero((peak > 0) & (peak < SMALLEST))).size:
-            raise InputError(
-                f"{self._place(tiny[0])} never exceeds {peak[tiny[0]]:.3g}, which is too small to "
-                f"compute with; rescale it to at least {SMALLEST:g}."
             )
         for name, weights in ("sample_weight", self.weights), ("score_weight", self.score_weights):
             if weights is not None and len(self) and not weights.any():
@@ -224,12 +216,32 @@ class Data:
                 f"needs {needed:,}. Fill the gaps, or leave out the columns that have most."
             )
 
+    def _survey(self, needed: int) -> tuple[int, Reals]:
+        """The complete rows, counted up to ``needed``; and which columns have no value, as NaN."""
+        complete, peak = 0, np.full(self.features.width + self.target.width, np.nan)
+        size = max((1 << 15) // len(peak), 1)
+        for start in range(0, self.target.rows, size):
+            rows = self._table(slice(start, min(start + size, self.target.rows)))
+            if complete < needed:
+                features, targets = np.split(rows, [self.features.width], axis=1)
+                complete += np.count_nonzero(~np.isnan(targets[is_complete(features)]))
+            # A column that is large enough needs no more looks.
+            peak = np.fmax(peak, np.abs(rows[0]))
+            unsure = ~(peak >= SMALLEST)
+            peak[unsure] = np.fmax(peak[unsure], np.fmax.reduce(np.abs(rows[:, unsure])))
+        if (tiny := np.flatnonzero((peak > 0) & (peak < SMALLEST))).size:
+            raise InputError(
+                f"{self._place(tiny[0])} never exceeds {peak[tiny[0]]:.3g}, which is too small to "
+                f"compute with; rescale it to at least {SMALLEST:g}."
+            )
+        return int(complete), peak
+
     def _place(self, column: int) -> str:
         width = self.features.width
         return self.features.place(column) if column < width else self.target.place(column - width)
 
     @cached_property
-    def _targets(self) -> Reals:
+    def targets(self) -> Reals:
         return self._table(slice(self.target.rows), features=False).ravel()
 
     def _values(self, at: Index) -> Reals:
@@ -239,7 +251,7 @@ class Data:
         rows = places // self.target.width
         first = rows.min(initial=self.target.rows)
         table = self._table(slice(first, rows.max(initial=0) + 1), targets=False)
-        targets = self._targets.take(places)
+        targets = self.targets.take(places)
         if self.design is not None:
             targets[~is_complete(table).take(rows - first)] = np.nan
             return np.column_stack([rows + 1, targets])

@@ -17,6 +17,9 @@ HEAVIEST, LIGHTEST = 1e30, 1e-100
 
 NO_TARGET: Any = object()
 """Stands for ``y`` in rows that are only to be predicted."""
+BLANK: Any = object()
+"""And in rows whose targets are still to come."""
+_WEIGHTS = "sample_weight", "score_weight"
 
 
 def read_data(
@@ -39,7 +42,10 @@ def read_data(
     index: Any = next((index for index in indexes if hasattr(index, "equals")), None)
     given = {"time": time, "series": series}
     given |= {"sample_weight": sample_weight, "score_weight": score_weight}
-    X, found, names = _with_named_columns(X, index, given, like)
+    rest, found, names = _with_named_columns(X, index, given, like)
+    if isinstance(rest, dict) and hasattr(X, "index"):  # One row, whose index names its columns.
+        index = None
+    X = rest
     features, target = _read_pair(X, y, like, found)
     data = Data(features, target, like or Schema(features.width, features.names))
     index = index if data.index is None else data.index
@@ -61,12 +67,14 @@ def read_data(
     if like is None:
         schema = replace(
             schema,
-            time_column=names.get("time"),
-            series_column=names.get("series"),
+            columns=tuple(names.items()),
+            weighted=tuple(name for name in _WEIGHTS if found[name] is not None),
             target_name=target.names[0] if target.names else None,
         )
     else:
-        _require_like(like, found["time"], found["series"], y is NO_TARGET)
+        _require_like(
+            like, found, y is NO_TARGET, bool(like.weighted) and np.isnan(data.targets).all()
+        )
     if target.width > 1 and like is None:
         if found["series"] is not None:
             raise InputError(
@@ -81,9 +89,7 @@ def read_data(
         ticks, clock = read_times(found["time"], schema.clock)
         ticks, schema = _one_a_row("time", ticks, target.rows), replace(schema, clock=clock)
         require_true_order(ticks, clock, codes, 1 if codes is None else schema.count)
-    weights, score_weights = (
-        _read_weights(name, found[name], target.rows) for name in ("sample_weight", "score_weight")
-    )
+    weights, score_weights = (_read_weights(name, found[name], target.rows) for name in _WEIGHTS)
     columns: list[Any] = [
         ticks,
         codes,
@@ -101,8 +107,9 @@ def _with_named_columns(
 ) -> tuple[Any, dict[str, Any], dict[str, str]]:
     """X without the columns that are named, the arguments with those filled in, and the names."""
     names = {key: value for key, value in given.items() if isinstance(value, str)}
-    earlier = {"time": like.time_column, "series": like.series_column} if like else {}
-    names = {key: name for key, name in earlier.items() if name and given[key] is None} | names
+    names = {
+        key: name for key, name in (like.columns if like else ()) if given[key] is None
+    } | names
     if not names:
         return X, given, names
     X, columns = take_out(X, list(names.values()))
@@ -110,7 +117,7 @@ def _with_named_columns(
     columns = {name: index.get_level_values(name) for name in levels} | columns
     for key, name in names.items():
         # In later rows, text that names no column is the label or the time of them all.
-        if name not in columns and (like is None or key not in earlier):
+        if name not in columns and given[key] is not None and (like is None or key in _WEIGHTS):
             raise InputError(
                 f"{key} is {name!r}, but X has no such column; name one of its columns, or give "
                 "one value for each row."
@@ -131,16 +138,15 @@ def _read_pair(
             f"give shape (rows, {like.width})."
         )
     targets = like.count if like and like.many_targets else 1
-    if y is NO_TARGET:
+    if y is NO_TARGET or y is BLANK:
         keys = [np.size(found[key]) for key in ("time", "series") if found[key] is not None]
         rows = features.rows if features else max(keys, default=1)
         target = Columns("y", np.broadcast_to(np.nan, (rows, targets)), rows)
     else:
-        target = read_columns(
-            "y",
-            [y] if like and np.isscalar(y) else y,
-            like.series if like and like.many_targets else None,
-        )
+        many = like.series if like and like.many_targets else None
+        target = read_columns("y", [y] if like and _is_cell(y) else y, many)
+        if many and target.width == 1 and target.rows == targets and np.ndim(y) == 1:
+            target = read_columns("y", target.column(0)[None, :])
     if not target.width or (like and target.width != targets):
         raise InputError(f"y has {target.width} columns; give {targets}, one for each target.")
     features = features or Columns("X", (), target.rows)
@@ -162,7 +168,15 @@ def _read_pair(
     return features, target
 
 
-def _require_like(like: Schema, time: Any, series: Any, only_predicted: bool) -> None:
+def _is_cell(value: Any) -> bool:
+    return np.isscalar(value) or getattr(value, "ndim", None) == 0
+
+
+def _require_like(like: Schema, found: dict[str, Any], only_predicted: bool, blank: Any) -> None:
+    for name in like.weighted:
+        if found[name] is None and not blank:
+            raise InputError(f"The history has a {name} for each row; give {name} for these too.")
+    time, series = found["time"], found["series"]
     panel = like.series is not None and not like.many_targets
     for name, had, has in ("series", panel, series), ("time", like.clock is not None, time):
         if has is not None and not had:

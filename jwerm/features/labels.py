@@ -34,6 +34,8 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
 def _name(label: Any) -> str:
     if isinstance(label, date | np.datetime64) and getattr(label, "tzinfo", None) is None:
         return str(np.datetime_as_string(np.datetime64(getattr(label, "asm8", label)), "auto"))
+    if isinstance(label, bool | np.bool_):
+        return str(label).lower()  # As a file's reader spells it.
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 

@@ -1,12 +1,14 @@
 """``Forecaster``: a backtest that goes on, by scikit-learn's conventions."""
 
 import json
+from copy import deepcopy
 from dataclasses import asdict
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from jwerm import engines
@@ -19,28 +21,18 @@ from jwerm.backtesting.stream import Stream
 from jwerm.backtesting.timeline import Timeline
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
-from jwerm.features.door import read_data
+from jwerm.features.door import BLANK, read_data
+from jwerm.features.screen import FIRST_ROWS
 from jwerm.features.times import Clock
 from jwerm.models import Linear
 from jwerm.production import store
-from jwerm.production.history import History
+from jwerm.production.history import Fed, History
 from jwerm.production.shortcut import Shortcut
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights, counts_time
 
-_SETTINGS = [
-    "weights",
-    "model",
-    "time",
-    "series",
-    "pooled",
-    "memory",
-    "delay",
-    "refit_every",
-    "select",
-    "level",
-    "max_rows",
-]
+_SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
+_SETTINGS += ("select", "level", "max_rows", "shared_times")
 _settings_of = attrgetter(*_SETTINGS)
 
 
@@ -52,12 +44,18 @@ class Forecaster(RegressorMixin, BaseEstimator):
     an identical repeat is ignored, a blank target may be filled within the delay, and a changed or
     out-of-order row is refused. Without times, rows are appended. A refused call changes nothing.
 
+    Args:
+        shared_times: Whether separate rows of one series may have the same time. By default they
+            may in the first call, and later if that has been common.
+
     Attributes:
         forecast_: What was predicted for each row of the last ``fit`` or ``partial_fit`` before
             its target was known. NaN in the warm-up.
+        cautions_: Sentences on those rows: new series, absurd values, and forecasts not made.
         n_features_in_, feature_names_in_: The features, without the time and the series.
         n_samples_seen_: How many rows have been added, repeats apart.
         notes_: A dict for your own use, saved with the rest as JSON.
+        file_layout_: How the command line read the files, if it did.
 
     Example:
         >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
@@ -81,11 +79,13 @@ class Forecaster(RegressorMixin, BaseEstimator):
         select: str | Gradient = "mix",
         level: Any = None,
         max_rows: int | None = None,
+        shared_times: bool | None = None,
         engine: str = "auto",
     ) -> None:
         self.weights, self.model, self.time, self.series = weights, model, time, series
         self.pooled, self.memory, self.delay, self.refit_every = pooled, memory, delay, refit_every
-        self.select, self.level, self.max_rows, self.engine = select, level, max_rows, engine
+        self.select, self.level, self.max_rows = select, level, max_rows
+        self.shared_times, self.engine = shared_times, engine
 
     def fit(
         self,
@@ -99,7 +99,9 @@ class Forecaster(RegressorMixin, BaseEstimator):
     ) -> Self:
         """Start afresh from these rows, however few."""
         stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight)
-        return self._hold(*History.start(stream, data.schema).fed(data), data, {})
+        if len(data) > FIRST_ROWS:
+            data.require_rows(1, 1, "a fit")
+        return self._begin(History.start(stream, data.schema).fed(data, self.shared_times), data)
 
     def partial_fit(
         self,
@@ -111,22 +113,33 @@ class Forecaster(RegressorMixin, BaseEstimator):
         series: Any = None,
         score_weight: Any = None,
     ) -> Self:
-        """Add rows. A target that is not yet known is NaN."""
+        """Add rows. A target that is not yet known is NaN; ``y=None`` says that of them all."""
         if not self.__sklearn_is_fitted__():
-            return self.fit(
-                X, y, sample_weight, time=time, series=series, score_weight=score_weight
+            stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight)
+            data.require_scale()
+            return self._begin(
+                History.start(stream, data.schema).fed(data, self.shared_times), data
             )
-        if _settings_of(self) != self._settings:
+        settings = _settings_of(self)
+        if not all(map(is_, settings, self._given)) and repr(settings) != repr(self._settings):
             raise InputError(
                 "The settings have changed since the fit; call fit to start with them."
             )
         plain = series is None and sample_weight is None and score_weight is None
         if plain and (forecast := self._held.add(X, y, time)) is not None:
-            self.forecast_, self.n_samples_seen_ = np.array([forecast]), self.n_samples_seen_ + 1
+            self.forecast_, self.cautions_ = np.array([forecast]), []
             return self
-        history = self._held.history
-        data = read_data(X, y, time, series, sample_weight, score_weight, like=history.schema)
-        return self._hold(*history.fed(data), data, self.notes_)
+
+        def change(history: History) -> Fed:
+            target = BLANK if y is None else y
+            data = read_data(
+                X, target, time, series, sample_weight, score_weight, like=history.schema
+            )
+            data.require_scale()
+            return self._show(history.fed(data, self.shared_times), data)
+
+        self._held.feed(change)
+        return self
 
     def backtest(
         self,
@@ -146,7 +159,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         data = stream.timeline.arrange(data)
         result, state, outputs = run(stream, data, current, frozenset(), progress)
         said = np.column_stack([outputs.forecast, outputs.half_widths])
-        self._hold(History.after(stream, data, state, said), said, data, {})
+        self._begin(Fed(History.after(stream, data, state, said), said, []), data)
         return result
 
     def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
@@ -171,6 +184,18 @@ class Forecaster(RegressorMixin, BaseEstimator):
         forecast, width = data.shaped(said[:, 0]), data.shaped(said[:, self._column(level)])
         return forecast - width, forecast + width
 
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, series: Any = None
+    ) -> float:
+        """R² of ``predict``, over the rows that have a forecast and a target."""
+        forecast = self.predict(X, time=time, series=series)
+        target = read_data(None, y).read(slice(0, forecast.size)).values.reshape(forecast.shape)
+        rows = np.isfinite(forecast - target).reshape(len(forecast), -1).all(axis=1)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return (
+            r2_score(target[rows], forecast[rows], sample_weight=weights) if rows.any() else np.nan
+        )
+
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """The interval around ``forecast_``."""
         width = self._said[..., self._column(level)]
@@ -180,10 +205,16 @@ class Forecaster(RegressorMixin, BaseEstimator):
         """Write the settings and all that was learnt. An earlier file stays whole if this fails."""
         check_is_fitted(self)
         history = self._held.history
+        try:
+            notes = json.dumps({"notes": self.notes_, "file_layout": self.file_layout_})
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"notes_ cannot be saved ({error}); keep only JSON values in it."
+            ) from None
         header = {
             "settings": dict(zip(_SETTINGS, self._settings, strict=True)),
             "schema": asdict(history.schema),
-            "notes": json.dumps(self.notes_),
+            "notes": notes,
         }
         store.write(path, header, {"state": history.state, "ledger": history.ledger})
 
@@ -193,6 +224,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         with store.reading(path) as (header, arrays):
             forecaster, fields = cls(**header["settings"], engine=engine), header["schema"]
             fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
+            fields["columns"] = tuple(map(tuple, fields["columns"]))
             schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
             empty = History.start(forecaster._stream(schema), schema)
             found: dict[str, Any] = store.filled(
@@ -200,7 +232,18 @@ class Forecaster(RegressorMixin, BaseEstimator):
             )
             history = History(empty.stream, schema, found["state"], found["ledger"])
             history.require_sound()
-            return forecaster._hold(history, np.empty((0, 1)), None, json.loads(header["notes"]))
+            forecaster._begin(
+                Fed(history, np.empty((0, 1 + len(empty.stream.recipe.levels))), []), None
+            )
+            notes = json.loads(header["notes"])
+            forecaster.notes_, forecaster.file_layout_ = notes["notes"], notes["file_layout"]
+            return forecaster
+
+    @property
+    def n_samples_seen_(self) -> int:
+        check_is_fitted(self)
+        moment = self._held.history.state.moment
+        return int(moment.known.sum()) + len(moment.waiting.time)
 
     @property
     def schema_(self) -> Schema:
@@ -213,6 +256,10 @@ class Forecaster(RegressorMixin, BaseEstimator):
         """The levels of its intervals, ascending."""
         check_is_fitted(self)
         return self._held.history.stream.recipe.levels
+
+    def __copy__(self) -> Self:
+        """A copy goes its own way."""
+        return deepcopy(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_held" in self.__dict__
@@ -242,6 +289,10 @@ class Forecaster(RegressorMixin, BaseEstimator):
         for name, column in ("time", self.time), ("series", self.series):
             if not isinstance(column, str | None):
                 raise InputError(f"A forecaster's {name} is a column's name; give values to fit.")
+        if not isinstance(self.shared_times, bool | None):
+            raise InputError(
+                f"shared_times is {self.shared_times!r:.60}; give True, False or None."
+            )
         time = self.time if time is None else time
         series = self.series if series is None else series
         timed |= any(part.counts_time for part in self._plan())
@@ -256,15 +307,19 @@ class Forecaster(RegressorMixin, BaseEstimator):
     def _column(self, level: float) -> int:
         return 1 + place_of_level(level, self.levels_)
 
-    def _hold(
-        self, history: History, said: Reals, data: Data | None, notes: dict[str, Any]
-    ) -> Self:
-        self._held, self._settings, self.notes_ = Shortcut(history), _settings_of(self), notes
-        self._said = said if data is None else data.shaped(said)
-        self.forecast_, self.n_features_in_ = self._said[..., 0], history.schema.width
-        moment = history.state.moment
-        self.n_samples_seen_ = int(moment.known.sum()) + len(moment.waiting.time)
+    def _begin(self, fed: Fed, data: Data | None) -> Self:
+        schema = fed.history.schema
+        self._held, self._given = Shortcut(fed.history), _settings_of(self)
+        self._settings, self.n_features_in_ = deepcopy(self._given), schema.width
+        self.notes_: dict[str, Any] = {}
+        self.file_layout_: dict[str, Any] | None = None
         vars(self).pop("feature_names_in_", None)
-        if history.schema.names:
-            self.feature_names_in_ = np.array(history.schema.names, dtype=object)
+        if schema.names:
+            self.feature_names_in_ = np.array(schema.names, dtype=object)
+        self._show(fed, data)
         return self
+
+    def _show(self, fed: Fed, data: Data | None) -> Fed:
+        self._said = fed.said if data is None else data.shaped(fed.said)
+        self.forecast_, self.cautions_ = self._said[..., 0], fed.cautions
+        return fed

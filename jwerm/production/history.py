@@ -1,20 +1,27 @@
 """All that a forecaster has learnt, and how new rows are added to it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Reals
+from jwerm.arrays import Reals, is_complete
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import require_memory
 from jwerm.backtesting.stream import State, Stream
 from jwerm.durations import Unit
 from jwerm.features.data import Arrivals, Data, Schema
+from jwerm.production import cautions
 from jwerm.production.identity import Identity
 from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL, Ledger, prints
+
+
+class Fed(NamedTuple):
+    history: "History"
+    said: Reals  # For each row, its forecast and the half-widths of its intervals.
+    cautions: list[str]
 
 
 @dataclass(frozen=True)
@@ -42,42 +49,62 @@ class History:
         ledger = empty.ledger.with_rows(data.read(at), steps, said[at], state.moment, empty._lines)
         return replace(empty, state=state, ledger=ledger)
 
-    def fed(self, data: Data) -> tuple["History", Reals]:
-        """With these rows; and for each, its forecast and the half-widths of its intervals."""
+    def fed(self, data: Data, shared_times: bool | None) -> Fed:
         stream, history = self.stream, self._grown(data.schema)
         data = stream.timeline.arrange(data)
-        rows = data.read(data.at(slice(0, len(data))))
-        said = np.full((len(data), 1 + len(stream.recipe.levels)), np.nan)
-        if history.ledger is None:
-            history, said = history.with_new(rows, data.abreast)
-        else:
-            ledger, state = history.ledger, history.state
-            rows, found = Identity(ledger, state.moment, stream.timeline, data.schema, rows).sort()
-            said[found.line >= 0] = ledger.lines.rows.said[found.line[found.line >= 0]]
-            if found.fills.size:
-                history = history._filled(
-                    ledger, found.line[found.fills], ragged.select(rows, found.fills)
-                )
-            history, said[found.new] = history.with_new(
-                ragged.select(rows, np.flatnonzero(found.new)), data.abreast
-            )
-            said = said[found.same_as]
-        in_order = np.empty_like(said)
-        in_order[data.at(slice(None))] = said
-        return history, in_order
+        order = data.at(slice(0, len(data)))
+        rows, ledger, moment = data.read(order), history.ledger, history.state.moment
+        notes = cautions.new_series((data.schema.series or ())[self.schema.count :])
+        if ledger is None:
+            history, said, found = history.with_new(rows, data.abreast)
+            return Fed(history, ragged.unsorted(said, order), notes + found)
 
-    def with_new(self, rows: Arrivals, abreast: int = 1) -> tuple["History", Reals]:
+        rows, kinds = Identity(ledger, moment, stream.timeline, data.schema, rows).sort(
+            shared_times
+        )
+        said = np.where(kinds.line[:, None] < 0, np.nan, ledger.lines.rows.said[kinds.line])
+        if kinds.fills.size:
+            history = history._filled(
+                ledger, kinds.line[kinds.fills], ragged.select(rows, kinds.fills)
+            )
+        new = ragged.select(rows, np.flatnonzero(kinds.new))
+        history, said[kinds.new], found = history.with_new(new, data.abreast)
+        return Fed(
+            history, ragged.unsorted(said[kinds.same_as], order), notes + found + kinds.cautions
+        )
+
+    def with_new(self, rows: Arrivals, abreast: int = 1) -> Fed:
         """With rows that are known to be new and in order."""
         stream, state, ledger, count = self.stream, self.state, self.ledger, len(rows.series)
         said, steps = np.empty((count, 1 + len(stream.recipe.levels))), np.empty(count, np.int64)
+        clipped, aside = np.empty(count, bool), ragged.select(state.moment.waiting, slice(0))
         # Whole rows of the input, if it has many targets.
         size = -(-stream.sweep.block_size((), self.schema.count, abreast) // abreast) * abreast
         for at in (slice(start, start + size) for start in range(0, count, size)):
             state, step = stream.advance(state, ragged.select(rows, at))
-            said[at], steps[at] = np.column_stack([step.forecast, step.half_widths]), step.step
+            said[at] = np.column_stack([step.forecast, step.half_widths])
+            steps[at], clipped[at] = step.step, step.clipped
+            aside = aside if step.set_aside is None else ragged.concatenate(aside, step.set_aside)
         if ledger is not None:
             ledger = ledger.with_rows(rows, steps, said, state.moment, self._lines)
-        return replace(self, state=state, ledger=ledger), said
+        schema, whole = self.schema, is_complete(rows.values[:, :-1])
+        notes = [
+            *cautions.flagged(schema, rows, ~whole, "lacks a feature, so has no forecast"),
+            *cautions.flagged(
+                schema,
+                rows,
+                whole & np.isnan(said[:, 0]),
+                "has no forecast: its model is still warming up",
+            ),
+            *cautions.flagged(schema, rows, clipped, "was predicted from a clipped feature"),
+            *cautions.about(
+                schema,
+                aside.series,
+                aside.time,
+                "has a value far outside the past, and was not learnt from",
+            ),
+        ]
+        return Fed(replace(self, state=state, ledger=ledger), said, notes)
 
     def forecast(self, X: Any, time: Any, series: Any) -> tuple[Data, Reals]:
         """A row that the ledger holds gets what was said of it then."""

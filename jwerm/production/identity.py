@@ -1,6 +1,5 @@
 """Tells new rows from repeats and late targets. A row is identified by its series and its time."""
 
-import warnings
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -12,7 +11,10 @@ from jwerm.backtesting.timeline import Moment, Timeline
 from jwerm.durations import Unit, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Schema
-from jwerm.production.ledger import BLANK, Ledger, prints, whole_prints
+from jwerm.production import cautions, ties
+from jwerm.production.ledger import BLANK, Ledger, prints, summary
+
+_IF_SHARED = "If rows may share a time, fit with shared_times=True."
 
 
 class Sorted(NamedTuple):
@@ -20,6 +22,7 @@ class Sorted(NamedTuple):
     same_as: Integers  # The first row of the call that is this same row.
     line: Integers  # The ledger's line for a row that it holds, or -1.
     fills: Integers  # The rows that bring the target of such a line.
+    cautions: list[str]
 
 
 class Identity:
@@ -36,17 +39,24 @@ class Identity:
         """For rows that are only to be predicted: the line that each already has, or -1."""
         return self._match(self._rows.time <= self._ledger.newest[self._rows.series])
 
-    def sort(self) -> tuple[Arrivals, Sorted]:
+    def sort(self, shared_times: bool | None) -> tuple[Arrivals, Sorted]:
         """The rows, with blanks filled that the call itself fills; and what each is."""
-        ledger, same_as = self._ledger, self._merge_repeats()
+        ledger, (same_as, shares) = self._ledger, self._merge_repeats(shared_times)
         rows, first = self._rows, same_as == np.arange(len(same_as))
         newest = ledger.newest[rows.series]
         line = self._match(first & (rows.time <= newest))
-        older = first & (line < 0) & (rows.time <= ledger.older_time[rows.series])
+        begun = self._moment.hands.first_time[self._timeline.sequence(rows.series)]
+        older = (
+            first
+            & (line < 0)
+            & (rows.time <= ledger.older_time[rows.series])
+            & (rows.time >= begun)
+        )
         new = first & (line < 0) & ~older
 
-        joins = (rows.time == newest) & (ledger.tied[rows.series] > 0)
+        joins = (rows.time == newest) & shares[rows.series]
         self._refuse_changed(new & (rows.time <= newest) & ~joins)
+        self._refuse_twins(joins & (line >= 0))
         if (early := np.flatnonzero(new & (rows.time < self._latest()))).size:
             raise self._out_of_order(early[0])
         before = np.where(line < 0, self._outcome, ledger.lines.rows.outcome[line])
@@ -55,40 +65,36 @@ class Identity:
             raise self._changed(changed[0], "another target or weight")
         fills = np.flatnonzero(differs)
         self._refuse_late(fills, line[fills])
-        self._check_older(older)
-        return rows, Sorted(new, same_as, line, fills)
+        return rows, Sorted(new, same_as, line, fills, self._check_older(older))
 
-    def _merge_repeats(self) -> Integers:
-        """Where rows share a time for other reasons, equal rows are separate rows."""
-        rows, same_as = self._rows, np.arange(len(self._features))
-        order = np.lexsort((rows.time, rows.series))
-        opens = (np.diff(rows.time[order], prepend=0) != 0) | (
-            np.diff(rows.series[order], prepend=-1) != 0
+    def _merge_repeats(self, shared_times: bool | None) -> tuple[Integers, Flags]:
+        """Each row's first appearance in the call, and which series' rows may share a time."""
+        rows, heads = self._rows, ties.heads_of(self._rows)
+        bearer, distinct = (
+            ties.bearers(heads, self._outcome),
+            self._features != self._features[heads],
         )
-        if opens.all():
-            return same_as
-        heads = np.empty_like(order)
-        heads[order] = order[opens][opens.cumsum() - 1]
-        bearer = same_as.copy()  # For each head, a row of its time that has a target.
-        bearer[heads[self._outcome != BLANK]] = np.flatnonzero(self._outcome != BLANK)
-        other_target = (self._outcome != BLANK) & (self._outcome != self._outcome[bearer[heads]])
-        other_features = self._features != self._features[heads]
-
-        tied = self._ledger.tied > 0
-        clash, begun = other_features | other_target, (self._moment.hands.step >= 0).any()
-        if not begun or not self._schema.width:
-            tied[rows.series[clash]] = True
-        elif self._schema.series is None or self._schema.many_targets:
-            tied[rows.series[other_features]] = True
-        tied |= tied.any()
-        if (wrong := np.flatnonzero(clash & ~tied[rows.series])).size:
-            raise InputError(
-                f"{self._name(wrong[0])} is given twice, with different values; keep one."
+        conflicts = (self._outcome != BLANK) & (self._outcome != self._outcome[bearer])
+        shares = np.full(self._schema.count, bool(shared_times))
+        if shared_times is None:
+            shares = ties.is_common(
+                self._ledger, rows, distinct if self._schema.width else conflicts
             )
-        if tied.any():
-            return same_as
-        self._rows, self._outcome = ragged.select((rows, self._outcome), bearer)
-        return heads
+        # A history's first rows are taken as a backtest takes them, and may be given again.
+        apart = shares[rows.series] | (rows.time <= self._ledger.newest[rows.series]) & (
+            self._ledger.tied[rows.series] > 0
+        )
+        apart |= shared_times is None and not self._ledger.rows.any()
+        if (wrong := np.flatnonzero((distinct | conflicts) & ~apart)).size:
+            raise InputError(
+                f"{self._name(wrong[0])} is given twice, with different values; keep one. "
+                + _IF_SHARED
+            )
+        own = np.arange(len(heads))
+        self._rows, self._outcome = ragged.select(
+            (rows, self._outcome), np.where(apart, own, bearer)
+        )
+        return np.where(apart, own, heads), shares
 
     def _match(self, old: Flags) -> Integers:
         """Equal rows are paired first, in order; then those whose features alone are equal."""
@@ -139,8 +145,27 @@ class Identity:
             lines, counts = self._ledger.lines
             own = lines.time[ragged.owners(counts) == self._rows.series[row]]
             if self._rows.time[row] in own:
-                raise self._changed(row, "other features")
+                error = self._changed(row, "other features")
+                raise (
+                    InputError(f"{error} {_IF_SHARED}")
+                    if self._rows.time[row] == own[-1]
+                    else error
+                )
             raise self._out_of_order(row)
+
+    def _refuse_twins(self, repeats: Flags) -> None:
+        """Where equal rows occur, part of the newest time may be old rows or new ones."""
+        at, (lines, counts) = np.flatnonzero(repeats), self._ledger.lines
+        if not at.size:
+            return
+        series, newest = self._rows.series[at], lines.time == self._ledger.newest.repeat(counts)
+        had = np.add.reduceat(newest, ragged.starts(counts), dtype=np.int64)
+        in_part = (np.bincount(series, minlength=len(counts)) < had)[series]
+        for row in at[in_part & ties.has_twins(self._ledger, series)][:1]:
+            raise InputError(
+                f"{self._name(row)} cannot be told from one given before, for rows of this series "
+                "can be equal; give all the rows of that time together, the earlier ones too."
+            )
 
     def _refuse_late(self, fills: Integers, lines: Integers) -> None:
         rows, found = self._rows, ragged.select(self._ledger.lines.rows, lines)
@@ -166,24 +191,31 @@ class Identity:
             "fit again with that delay, or leave the target blank."
         )
 
-    def _check_older(self, older: Flags) -> None:
+    def _check_older(self, older: Flags) -> list[str]:
         """Rows that have dropped out of the ledger can be checked only all together."""
-        ledger, (_, time, series, *_) = (
-            self._ledger,
-            ragged.select(self._rows, np.flatnonzero(older)),
+        ledger, rows = self._ledger, self._rows
+        found = rows.series[older], rows.time[older], self._features[older], self._outcome[older]
+        counts, blank, sums = summary(*found, len(ledger.older))
+        features, outcomes = (sums != ledger.older_prints).T
+        late, whole = blank < ledger.older_blank, counts == ledger.older
+        wrong = (counts > ledger.older) | (
+            whole & (features | late | (outcomes & (blank == ledger.older_blank)))
         )
-        counts, total = np.bincount(series, minlength=len(ledger.older)), 0 * ledger.older_print
-        np.add.at(total, series, whole_prints(time, self._features[older], self._outcome[older]))
-        wrong = (counts > ledger.older) | ((counts == ledger.older) & (total != ledger.older_print))
         for at in np.flatnonzero(wrong)[:1]:
+            fault = "has its target far too late" if late[at] else "is not as it was given before"
             raise InputError(
-                f"{self._schema.row(at, ledger.older_time[at])}, or one before it, is not as it "
-                "was given before; leave those rows out, or fit again on the corrected history."
+                f"{self._schema.row(at, ledger.older_time[at])}, or one before it, {fault}; leave "
+                "those rows out, or fit again on the corrected history."
             )
-        if (unchecked := counts * (counts < ledger.older)).any():
-            at = unchecked.argmax()
-            warnings.warn(
-                f"{self._schema.row(at, time[series == at].max())} and others ({unchecked.sum():,} "
-                "in all) are too old to be compared with the history, and were passed over.",
-                stacklevel=6,
-            )
+        unchecked = older & ~whole[rows.series]
+        return [
+            *cautions.flagged(
+                self._schema, rows, older, "is too old for its forecast to have been kept"
+            ),
+            *cautions.flagged(
+                self._schema,
+                rows,
+                unchecked,
+                "is too old to be compared with the history, and was passed over",
+            ),
+        ]

@@ -27,13 +27,14 @@ class Lines(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    """Rows that have dropped out are known only by their number and one print of them all."""
+    """Rows that have dropped out are known only by their number and by prints of them all."""
 
     lines: Ragged[Lines]
     older: Integers
     older_time: Integers  # The newest of them.
-    older_print: Prints
-    tied: Integers  # 1 once two rows of the series have shared a time.
+    older_blank: Integers  # How many had no target.
+    older_prints: Prints  # (series, 2): see `summary`.
+    tied: Integers  # How many rows have had the time of the row before.
 
     @classmethod
     def start(cls, series: int, lines: int, outputs: int) -> "Ledger":
@@ -41,12 +42,18 @@ class Ledger(NamedTuple):
         integers = (np.full(count, value) for value in (BEFORE_ALL, -1, -1))
         prints, said = np.zeros(count, np.uint64), np.full((count, outputs), np.nan)
         unused = Ragged(Lines._make((*integers, prints, prints, said)), none + lines)
-        return cls(unused, none, none + BEFORE_ALL, none.astype(np.uint64), none)
+        return cls(unused, none, none + BEFORE_ALL, none, np.zeros((series, 2), np.uint64), none)
 
     @property
     def newest(self) -> Integers:
         """Each series' latest time."""
         return self.lines.rows.time[self.lines.counts.cumsum() - 1]
+
+    @property
+    def rows(self) -> Integers:
+        """How many each series has had."""
+        used = self.lines.rows.number >= 0
+        return self.older + np.add.reduceat(used, ragged.starts(self.lines.counts), dtype=np.int64)
 
     def with_rows(
         self, rows: Arrivals, step: Integers, said: Reals, moment: Moment, lines: int
@@ -57,19 +64,19 @@ class Ledger(NamedTuple):
         order, counts = ragged.grouped(rows.series, series)
         new = ragged.select(Lines(rows.time, step, number, *prints(rows), said), order)
         ties = new.time == ragged.previous(new.time, counts, self.newest)
-        tied = self.tied | (np.bincount(ragged.owners(counts)[ties], minlength=series) > 0)
+        tied = self.tied + np.bincount(ragged.owners(counts)[ties], minlength=series)
 
         whole = self.lines.joined(Ragged(new, counts))
         dropped = whole.counts - np.maximum(lines, np.bincount(waiting.series, minlength=series))
         dropped = np.maximum(dropped, 0)
         gone = whole.between(0, dropped).rows
-        owners, total = ragged.owners(dropped)[gone.number >= 0], self.older_print.copy()
-        np.add.at(
-            total, owners, whole_prints(gone.time, gone.features, gone.outcome)[gone.number >= 0]
-        )
-        older = self.older + np.bincount(owners, minlength=series)
         newest = ragged.last(gone.time, dropped, self.older_time)
-        return Ledger(whole.after(dropped), older, newest, total, tied)
+        owners, gone = ragged.select(
+            (ragged.owners(dropped), gone), np.flatnonzero(gone.number >= 0)
+        )
+        older, blank, sums = summary(owners, gone.time, gone.features, gone.outcome, series)
+        so_far = self.older + older, newest, self.older_blank + blank, self.older_prints + sums
+        return Ledger(whole.after(dropped), *so_far, tied)
 
     def with_outcomes(self, at: Integers, outcomes: Prints) -> "Ledger":
         rows, counts = self.lines
@@ -86,8 +93,15 @@ def prints(rows: Arrivals) -> tuple[Prints, Prints]:
     return features, np.where(np.isnan(target), np.uint64(BLANK), outcome | np.uint64(1))
 
 
-def whole_prints(time: Integers, features: Prints, outcome: Prints) -> Prints:
-    return _print(len(time), time.view(np.uint64), features, outcome)
+def summary(
+    owners: Integers, time: Integers, features: Prints, outcome: Prints, series: int
+) -> tuple[Integers, Integers, Prints]:
+    """Each series' rows, those with no target, and their prints without and with outcomes."""
+    asked = _print(len(time), time.view(np.uint64), features)
+    sums = np.zeros((series, 2), np.uint64)
+    np.add.at(sums, owners, np.column_stack([asked, _print(len(time), asked, outcome)]))
+    blank = np.bincount(owners[outcome == BLANK], minlength=series)
+    return np.bincount(owners, minlength=series), blank, sums
 
 
 def _bits(values: Reals) -> Prints:

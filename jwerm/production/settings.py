@@ -25,6 +25,8 @@ def encoded(value: Any) -> Any:
         return spelt(*read_length("a duration", value))
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return value.tolist()
+    if isinstance(value, range):
+        return list(value)
     if isinstance(value, Grid):
         return {"kind": "Grid", "families": value.families}
     if type(value) not in _KINDS.values() or getattr(value, "function", None):

@@ -4,6 +4,7 @@ A small kernel runs ahead on a copy of the state. The rows that it has taken go 
 real sweep later, in a batch, and that gives the same numbers.
 """
 
+from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
@@ -15,7 +16,7 @@ from jwerm.engines.native import Native
 from jwerm.errors import InputError
 from jwerm.features.data import LARGEST, Arrivals
 from jwerm.features.times import read_times
-from jwerm.production.history import History
+from jwerm.production.history import Fed, History
 
 _MOST_PENDING = 2048
 
@@ -38,6 +39,14 @@ class Shortcut:
         with self._lock:
             self._catch_up()
             return self._history
+
+    def feed(self, change: Callable[[History], Fed]) -> Fed:
+        """Replace the history, one caller at a time."""
+        with self._lock:
+            self._catch_up()
+            fed = change(self._history)
+            self._history, self._live, self._tried = fed.history, None, False
+            return fed
 
     def forecast(self, X: Any, time: Any) -> float | None:
         with self._lock:
@@ -97,7 +106,7 @@ class Shortcut:
             rows = Arrivals(
                 np.column_stack([features, targets]), np.array(times), series, ones, ones
             )
-            self._history, self._pending = self._history.with_new(rows)[0], []
+            self._history, self._pending = self._history.with_new(rows).history, []
 
 
 def _live(history: History) -> Live | None:
@@ -114,7 +123,7 @@ def _live(history: History) -> Live | None:
         or timeline.has_cadence
         or state.warm_up.rows[0] > state.moment.known[0]
         or len(waiting.time) != timeline.delay.value
-        or (history.ledger is not None and history.ledger.tied[0])
+        or history.schema.weighted
         or ((waiting.weights != 1) | (waiting.score_weights != 1)).any()
     ):
         return None

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import ndtri
 
 from jwerm.arrays import Reals
 from jwerm.engines.interface import Rounds
@@ -21,6 +22,7 @@ from jwerm.selection.rule import on_cpu
 
 RECENT = 256
 FIRST_ERRORS = 10
+"""Until there are so many, the targets' own spread stands in for that of the errors."""
 STEP = 0.15
 """A miss lowers ``a`` by about this share of its target,"""
 EARLY_STEP = 4
@@ -36,10 +38,11 @@ class _State(NamedTuple):
     ring: Array  # The same in order of arrival.
     count: Array
     miss_rate: Array  # The `a` of each level.
+    spread: Array  # The targets' count, mean and sum of squared deviations, until then.
 
     @staticmethod
     def shapes(levels: int) -> list[tuple[int, ...]]:
-        return [(RECENT,), (RECENT,), (), (levels,)]
+        return [(RECENT,), (RECENT,), (), (levels,), (3,)]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Intervals:
 
     def start(self, series: int) -> Reals:
         cells = zeros(series, _State.shapes(self.outputs))
-        cells[:, : 2 * RECENT], cells[:, -self.outputs :] = np.inf, self._wanted
+        state = _State._make(split(cells, _State.shapes(self.outputs)))
+        state.ascending[:], state.ring[:], state.miss_rate[:] = np.inf, np.inf, self._wanted
         return cells
 
     def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
@@ -84,10 +88,21 @@ def _conform(states: Array, rounds: Rounds, wanted: Array) -> tuple[Array, Array
             _replaced(state.ascending, state.ring[slot], error),
             state.ring.at[slot].set(error),
             state.count + 1,
-            jnp.where(jnp.isnan(issued[row]), state.miss_rate, moved),
+            jnp.where(
+                jnp.isnan(issued[row]) | (state.count < FIRST_ERRORS), state.miss_rate, moved
+            ),
+            state.spread,
         )
-        scored = ~jnp.isnan(error) & (rounds.weights[row] > 0)
-        return jax.tree.map(lambda new, old: jnp.where(scored, new, old), taught, state), issued
+        (count, mean, squares), target = state.spread, rounds.targets[row]
+        gap, counts = target - mean, ~jnp.isnan(target) & (rounds.weights[row] > 0)
+        spread = jnp.stack(
+            [count + 1, mean + gap / (count + 1), squares + gap**2 * count / (count + 1)]
+        )
+        spread = jnp.where(counts & (state.count < FIRST_ERRORS), spread, state.spread)
+        state = jax.tree.map(
+            lambda a, b: jnp.where(counts & ~jnp.isnan(error), a, b), taught, state
+        )
+        return state._replace(spread=spread), issued
 
     def forecast(row: Array, loop: tuple[_State, Array]) -> tuple[_State, Array]:
         state, issued = loop
@@ -97,8 +112,10 @@ def _conform(states: Array, rounds: Rounds, wanted: Array) -> tuple[Array, Array
         beyond = jnp.maximum(rank - count, 0) / (count + 1) / wanted
         at = jnp.clip(jnp.ceil(rank - 1e-9), 1, count).astype(int) - 1
         widths = jax.lax.cummax(state.ascending[at] * (1 + beyond))
-        ready = (count >= FIRST_ERRORS) & ~jnp.isnan(rounds.forecasts[row, 0])
-        return state, issued.at[row].set(jnp.where(ready, widths, jnp.nan))
+        targets, _, squares = state.spread
+        stand_in = ndtri(1 - wanted / 2) * jnp.sqrt(squares / jnp.maximum(targets - 1, 0))
+        widths = jnp.where(count >= FIRST_ERRORS, widths, stand_in)
+        return state, issued.at[row].set(widths + 0 * rounds.forecasts[row, 0])
 
     def unpack(cells: Array) -> _State:
         return _State._make(split(cells, _State.shapes(len(wanted))))

@@ -1,0 +1,45 @@
+"""Rows of one series that share a time: separate rows, or one row given twice?"""
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers
+from jwerm.features.data import Arrivals
+from jwerm.production.ledger import BLANK, Ledger, Prints
+
+COMMON = 0.05
+"""A series shares times by nature if this share of its rows do. One duplicate is no evidence."""
+
+
+def heads_of(rows: Arrivals) -> Integers:
+    """For each row, the first row of the call with its series and time."""
+    order = np.lexsort((rows.time, rows.series))
+    opens = np.diff(rows.time[order], prepend=0) != 0
+    opens |= np.diff(rows.series[order], prepend=-1) != 0
+    return ragged.unsorted(order[opens][opens.cumsum() - 1], order)
+
+
+def is_common(ledger: Ledger, rows: Arrivals, distinct: Flags) -> Flags:
+    """For each series. ``distinct`` marks the rows that differ from their heads."""
+    series, new = len(ledger.tied), rows.time > ledger.newest[rows.series]
+    tied = ledger.tied + np.bincount(rows.series[new & distinct], minlength=series)
+    return tied >= np.maximum(
+        COMMON * (ledger.rows + np.bincount(rows.series[new], minlength=series)), 1
+    )
+
+
+def bearers(heads: Integers, outcome: Prints) -> Integers:
+    """For each row, one with its series and time that has a target; or else their head."""
+    bearer, filled = np.arange(len(heads)), np.flatnonzero(outcome != BLANK)
+    bearer[heads[filled]] = filled
+    return bearer[heads]
+
+
+def has_twins(ledger: Ledger, series: Integers) -> Flags:
+    """Which of these series have had rows with the same time and the same features."""
+    lines, counts = ledger.lines
+    owners = ragged.owners(counts)
+    at = np.flatnonzero(np.isin(owners, series) & (lines.number >= 0))
+    keys = np.column_stack([owners[at], lines.time[at], lines.features[at].view(np.int64)])
+    distinct, repeats = np.unique(keys, axis=0, return_counts=True)
+    return np.isin(series, distinct[repeats > 1, 0])
