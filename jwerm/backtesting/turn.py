@@ -43,7 +43,7 @@ class Turn:
         series, waiting = len(moment.known), len(moment.waiting.time)
         number = moment.known.sum() + waiting + np.arange(len(new.time))
         entries = Entries(*new, places.step, places.fit_horizon, number)
-        table = ragged.concatenate(moment.waiting, entries)
+        table = ragged.concatenate(moment.waiting, entries) if waiting else entries
         stamp, sequence = timeline.stamps(table), timeline.sequence(table.series)
         if not entering:
             stamp = np.where(np.arange(len(stamp)) < waiting, stamp, stamp.max() + 1)

@@ -38,7 +38,7 @@ class Solver(IntEnum):
 class Settings(NamedTuple):
     """One value a scheme in each field."""
 
-    memory: Array  # Rate of decay, or window size (ascending).
+    memory: Array  # Rate of decay, or window size. Windows ascend.
     tilt: Array  # Signed weights are the first moments minus `tilt` times the second.
     ridge: Array
     anchor: Array

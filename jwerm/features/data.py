@@ -159,7 +159,7 @@ class Data:
 
     def read(self, at: Index) -> Arrivals:
         values = self._values(at)
-        ones, zeros = (np.broadcast_to(value, len(values)) for value in (1.0, 0))
+        ones, zeros = np.ones(len(values)), np.zeros(len(values), np.int64)
         return Arrivals._make(
             (
                 values,

@@ -55,7 +55,8 @@ def plan(weights: Weights, penalties: Penalties, intercept: bool, per_second: in
     groups = []
     for key in sorted(set(zip(kind.astype(int), solver, unit.astype(int), strict=True))):
         schemes = np.flatnonzero((kind == key[0]) & (solver == key[1]) & (unit == key[2]))
-        schemes = schemes[np.argsort(memory[schemes], kind="stable")]
+        if key[0] == Memory.WINDOW:
+            schemes = schemes[np.argsort(memory[schemes], kind="stable")]
         settings = Settings._make(v[schemes] for v in (memory, tilt, ridge, anchor, radius))
         batch = Batch(Memory(key[0]), Solver(key[1]), intercept, settings)
         groups.append(Group(batch, schemes, units[key[2]]))

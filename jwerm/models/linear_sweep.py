@@ -106,8 +106,11 @@ class LinearSweep:
         # Each block rereads a window's rows, so long windows get long blocks.
         window = max(self._reach(g) if g.unit is not Unit.TIME else 256 for g in self.groups)
         room = np.clip(8.0 * window * abreast * cells, _CELLS_IN_BLOCK, 16 * _CELLS_IN_BLOCK)
+        rows = 1 << int(np.log2(max(room / cells, 16)))
+        if "predictions" in keep:  # Memory goes to those anyway, and each block has a fixed cost.
+            rows = max(rows, min(4 * rows, 1 << 15))
         # Each block also copies every series' state.
-        return max(1 << int(np.log2(max(room / cells, 16))), 32 * (series - 1))
+        return max(rows, 32 * (series - 1))
 
     def append(
         self,
