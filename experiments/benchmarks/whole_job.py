@@ -53,7 +53,8 @@ def _time_and_memory(rows: int) -> tuple[float, float, float]:
             sizes.append(process.memory_info().rss)
             sleep(0.002)
     working = np.subtract(sizes, sizes[0] + run.result().forecast.nbytes)
-    late = float(np.median(working[-len(working) // 10 :]))
+    # The allocator returns memory between blocks, so the size falls and rises.
+    late = float(working[-len(working) // 10 :].max())
     return seconds(lambda: jwerm.backtest(X, y), 2), late, working.max()
 
 
