@@ -7,17 +7,19 @@ namespace jwerm {
 namespace {
 
 constexpr double kFence = 20, kFarFence = 1000, kRare = 0.1, kConfirmations = 3, kTrial = 250,
-                 kRetraction = 100, kSeasoned = 31;
+                 kRetraction = 100, kSeasoned = 31, kLingering = 10;
 
 // The state's layout is that of `ScreenState` in jwerm/engines/states.py.
 struct Column {
-  double usual, squares, departures, moves, run, blamed;
+  double usual, squares, departures, moves, run, lingering, peak, blamed;
   double trial_fence, trial_squares, trial_departures;
 
   double fence() const {
     return departures > 0 ? kFence * kFence * squares / departures : HUGE_VAL;
   }
-  double reach() const { return run >= kConfirmations - 1 ? HUGE_VAL : std::sqrt(fence()); }
+  double reach() const {
+    return run >= kConfirmations - 1 || lingering >= kLingering - 1 ? HUGE_VAL : std::sqrt(fence());
+  }
 
   double squared_departure(double value) const {
     const double square = (value - usual) * (value - usual), last_bit = 1e-15 * usual;
@@ -31,9 +33,10 @@ struct Counts {
 
 // One column, over the complete rows of one time.
 struct Sums {
-  double fence, departures, absurd, clipped_squares, absurd_squares;
+  double fence, departures, absurd, clipped_squares, peak;
   bool blamed, confirmed;
 
+  bool lingers(const Column& c) const { return absurd > 0 && peak != c.peak; }
   bool mostly_absurd() const { return 2 * absurd > departures; }
 };
 
@@ -138,13 +141,16 @@ class Screen {
       for_cells(row, [&](int j, double square, bool absurd) {
         Sums& s = sums_[j];
         s.departures += square > 0, s.absurd += absurd;
-        s.clipped_squares += absurd ? s.fence : square, s.absurd_squares += absurd ? square : 0;
+        s.clipped_squares += absurd ? s.fence : square;
+        s.peak = std::max(s.peak, absurd ? square : 0);
         if (j < m_ - 1 || square <= s.fence) return;
         for (int k = 0; k < j; ++k) sums_[k].blamed |= is_rare(k, row);
       });
     });
     for (int j = 0; j < m_; ++j) {
-      sums_[j].confirmed = sums_[j].mostly_absurd() && columns_[j].run >= kConfirmations - 1;
+      const Column& c = columns_[j];
+      sums_[j].confirmed = (sums_[j].mostly_absurd() && c.run >= kConfirmations - 1) ||
+                           (sums_[j].lingers(c) && c.lingering >= kLingering - 1);
     }
   }
 
@@ -175,9 +181,10 @@ class Screen {
     if (retracted) c.moves = c.departures = c.squares = 0;
     c.moves += 1, c.departures += s.departures, c.squares += s.clipped_squares;
     c.run = s.mostly_absurd() && !s.confirmed ? c.run + 1 : 0;
+    c.lingering = s.lingers(c) && !s.confirmed ? c.lingering + 1 : 0;
+    c.peak = s.peak;
     c.blamed = c.blamed || s.blamed;
-    if (s.confirmed)
-      c.squares = c.departures * (s.absurd_squares / s.absurd) * ((2 / kFence) * (2 / kFence));
+    if (s.confirmed) c.squares = c.departures * s.peak * ((2 / kFence) * (2 / kFence));
     return retracted;
   }
 

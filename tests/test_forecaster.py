@@ -193,12 +193,15 @@ def test_rows_too_old_for_the_ledger_are_checked_together():
 
 
 def test_one_duplicate_does_not_make_changes_pass_for_new_rows():
-    at = np.r_[0:60, 59:100]
-    forecaster = jwerm.Forecaster().fit(X[at], Y[at], time=TIME[at])
+    at, y = np.r_[0:60, 59:100], np.insert(Y[:100], 59, 0)
+    assert jwerm.Forecaster().fit(X[at], Y[at], time=TIME[at]).n_samples_seen_ == 100
+    forecaster = jwerm.Forecaster().fit(X[at], y, time=TIME[at])
     np.testing.assert_array_equal(
-        forecaster.forecast_, jwerm.backtest(X[at], Y[at], time=TIME[at]).forecast
+        forecaster.forecast_, jwerm.backtest(X[at], y, time=TIME[at]).forecast
     )
-    assert forecaster.partial_fit(X[at], Y[at], time=TIME[at]).n_samples_seen_ == 101
+    assert forecaster.partial_fit(X[at], y, time=TIME[at]).n_samples_seen_ == 101
+    with pytest.raises(InputError, match="given twice"):
+        forecaster.partial_fit(X[:40], Y[:40], time=np.tile(TIME[100:120], 2))
     with pytest.raises(InputError, match="before with other features"):
         forecaster.partial_fit(X[0], Y[99], time=TIME[99])
     with pytest.raises(InputError, match=r"given twice.*shared_times=True"):

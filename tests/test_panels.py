@@ -292,6 +292,33 @@ def test_bad_dates_do_not_spoil_a_pooled_model(dates, lost, either_engine):
     assert np.mean((result.forecast - y)[time > 41 + lost] ** 2) < 0.1
 
 
+@pytest.mark.parametrize("date", [0, 1, 6])
+def test_a_bad_early_date_is_set_aside_too(date):
+    x, noise, time, series = stacked(20, 100)
+    y = np.where(time == date, 1e6, x + noise)
+    result = jwerm.backtest(x, y, time=time, series=series, pooled=True)
+    assert set(time[result.set_aside]) == {date}
+    assert np.mean((result.forecast - y)[time > 50] ** 2) < 0.1
+
+
+def test_a_feature_that_all_series_share_is_not_taken_for_a_glitch():
+    x, noise, time, series = stacked(20, 100)
+    rate = np.r_[1, 1.0001, 1 + noise[:98].cumsum()][time]
+    result = jwerm.backtest(np.c_[x, rate], x + rate + noise, time=time, series=series, pooled=True)
+    assert not result.set_aside.size
+
+
+def test_a_large_series_gets_in_and_a_stuck_one_does_not(either_engine):
+    x, noise, time, series = stacked(200, 100)
+    odd, options = (series == 0) & (time >= 50), {"time": time, "series": series, "pooled": True}
+    large = np.where(odd, 1000, 1) * (10 + x)
+    result = jwerm.backtest(large, 2 * large + noise, engine=either_engine, **options)
+    assert time[result.set_aside].tolist() == list(range(50, 59))
+    assert np.abs(result.forecast / large - 2)[odd & (time > 60)].max() < 0.01
+    stuck = jwerm.backtest(x, np.where(odd, -9999, x + noise), engine=either_engine, **options)
+    np.testing.assert_array_equal(stuck.set_aside, np.flatnonzero(odd))
+
+
 def test_a_jump_in_all_series_is_followed_by_a_pooled_model():
     x, noise, time, series = stacked(100, 70)
     y = x + noise + 1000 * (time >= 40)

@@ -156,9 +156,12 @@ def test_a_row_with_no_weight_is_as_good_as_missing():
     )
 
 
-def test_the_order_within_a_time_changes_nothing():
+@pytest.mark.parametrize("select", ["mix", "leader", jwerm.Gradient(every=20, history=15)])
+def test_the_order_within_a_time_changes_nothing(select):
     order = np.lexsort((-np.arange(160), HOURS))
-    a, b = (jwerm.backtest(X[at], Y[at], time=HOURS[at]) for at in (slice(None), order))
+    a, b = (
+        jwerm.backtest(X[at], Y[at], time=HOURS[at], select=select) for at in (slice(None), order)
+    )
     np.testing.assert_allclose(b.forecast, a.forecast[order], rtol=1e-9)
     assert b.last_value_loss == pytest.approx(a.last_value_loss)
 

@@ -21,7 +21,7 @@ from jwerm.backtesting.walker import Walker
 from jwerm.errors import InputError
 from jwerm.features.data import Data
 from jwerm.features.door import read_data
-from jwerm.features.screen import FIRST_ROWS
+from jwerm.features.screen import FIRST_ROWS, FIRST_TIMES
 from jwerm.models import Linear
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights, counts_time
@@ -110,6 +110,7 @@ def run(
         raise InputError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
             f"fits up to {max(FIRST_ROWS, 2 * sweep.features + 1):,} complete rows"
+            f"{f' at {FIRST_TIMES} times or more' * (recipe.is_default and data.time is not None)}"
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )

@@ -76,7 +76,9 @@ class Tuner:
         scored = np.minimum(ragged.count_up_to(rows.step, counts, since - 1, models), counts - 1)
         horizon = np.append(rows.fit_horizon, 0)[ragged.starts(counts) + scored]
         known = ragged.count_up_to(self._timeline.stamps(rows), counts, horizon, models)
-        return np.maximum(known - max(FIRST_ROWS, 2 * self._learner.features + 1), 0)
+        first = np.maximum(known - max(FIRST_ROWS, 2 * self._learner.features + 1), 0)
+        step = np.append(rows.step, 0)[ragged.starts(counts) + first]  # No time is cut in two.
+        return ragged.count_up_to(rows.step, counts, step - 1, models)
 
     def _tuned(self, past: Ragged[Entries], logs: Reals, memories: Integers, now: int) -> Reals:
         models, shared = np.arange(len(past.counts)), self._timeline.shared

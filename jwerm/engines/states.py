@@ -85,6 +85,8 @@ class Columns(NamedTuple):
     departures: Array  # their number,
     moves: Array  # and that of the times that had any.
     run: Array  # Mostly absurd times since the last ordinary one.
+    lingering: Array  # Times in succession with a new absurd value,
+    peak: Array  # and the last time's largest, squared.
     blamed: Array  # 1 if it has departed beside an absurd target.
     trial_fence: Array  # For the change on trial: its columns' fences, and the sums before it.
     trial_squares: Array

@@ -15,6 +15,8 @@ from jwerm.ragged import Ragged
 
 FIRST_ROWS = 31
 """So many complete rows, and the rest of their last time, start the screen: they have no past."""
+FIRST_TIMES = 7
+"""They must span so many times, or one bad time would set the medians."""
 NEVER = 2**62
 
 
@@ -78,11 +80,16 @@ def _started(cells: Reals, started: Integers, rows: Ragged[Any]) -> tuple[Reals,
     values, series = rows.rows.values, ragged.owners(rows.counts)
     complete = is_complete(values) & (started == NEVER)[series]
     rank = ragged.tally(complete, rows.counts, np.zeros_like(started))
-    last = np.flatnonzero(complete & (rank == FIRST_ROWS))
+    ends = ragged.ends_of_ties(rows.rows.time, rows.counts)
+    opens = np.zeros_like(complete)
+    opens[complete] = np.diff(ends[complete], prepend=-1) > 0
+    times = ragged.tally(opens, rows.counts, np.zeros_like(started))
+    enough = complete & (rank >= FIRST_ROWS) & (times >= FIRST_TIMES)
+    last = np.flatnonzero(enough)[np.unique_all(series[enough]).indices]
     if not last.size:
         return cells, started
     ready, cells, started = series[last], cells.copy(), started.copy()
-    ends = ragged.ends_of_ties(rows.rows.time, rows.counts)[last]
+    ends = ends[last]
     started[ready] = ends - ragged.starts(rows.counts)[ready] + 1
     at = np.flatnonzero(complete & (started < NEVER)[series])
     at = at[ragged.counted_from(0, rows.counts)[at] < started[series[at]]]
@@ -100,7 +107,8 @@ def _started(cells: Reals, started: Integers, rows: Ragged[Any]) -> tuple[Reals,
     )
     columns = _unpacked(cells, values.shape[1]).columns
     columns.usual[ready] = np.squeeze(usual, axis=1)
-    columns.departures[ready] = columns.moves[ready] = np.where(departures > 1, departures, 0)[:, 0]
+    columns.departures[ready] = np.where(departures > 1, departures, 0)[:, 0]
+    columns.moves[ready] = np.ceil(columns.departures[ready] * times[last, None] / rank[ends, None])
     # A normal median square is 0.455 of the mean.
     columns.squares[ready] = typical[:, 0] / 0.455 * columns.departures[ready]
     return cells, started

@@ -114,8 +114,9 @@ class Forecaster(RegressorMixin, BaseEstimator):
         score_weight: Any = None,
     ) -> Self:
         """Add rows. A target that is not yet known is NaN; ``y=None`` says that of them all."""
+        target = BLANK if y is None else y
         if not self.__sklearn_is_fitted__():
-            stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight)
+            stream, data = self._first_rows(X, target, time, series, sample_weight, score_weight)
             data.require_scale()
             return self._begin(
                 History.start(stream, data.schema).fed(data, self.shared_times), data
@@ -131,7 +132,6 @@ class Forecaster(RegressorMixin, BaseEstimator):
             return self
 
         def change(history: History) -> Fed:
-            target = BLANK if y is None else y
             data = read_data(
                 X, target, time, series, sample_weight, score_weight, like=history.schema
             )

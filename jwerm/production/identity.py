@@ -80,11 +80,12 @@ class Identity:
             shares = ties.is_common(
                 self._ledger, rows, distinct if self._schema.width else conflicts
             )
-        # A history's first rows are taken as a backtest takes them, and may be given again.
+        # A history's first rows may differ at one time, as in a backtest, and be given again.
         apart = shares[rows.series] | (rows.time <= self._ledger.newest[rows.series]) & (
             self._ledger.tied[rows.series] > 0
         )
-        apart |= shared_times is None and not self._ledger.rows.any()
+        if shared_times is None and not self._ledger.rows.any():
+            apart |= np.isin(heads, heads[distinct | conflicts])
         if (wrong := np.flatnonzero((distinct | conflicts) & ~apart)).size:
             raise InputError(
                 f"{self._name(wrong[0])} is given twice, with different values; keep one. "

@@ -121,7 +121,7 @@ def _live(history: History) -> Live | None:
         or (stream.recipe.select, stream.recipe.levels, history.schema.series) != ("mix", (), None)
         or timeline.counts_time
         or timeline.has_cadence
-        or state.warm_up.rows[0] > state.moment.known[0]
+        or max(state.warm_up.rows[0], guard.screening.started[0]) > state.moment.known[0]
         or len(waiting.time) != timeline.delay.value
         or history.schema.weighted
         or ((waiting.weights != 1) | (waiting.score_weights != 1)).any()

@@ -22,10 +22,11 @@ def heads_of(rows: Arrivals) -> Integers:
 def is_common(ledger: Ledger, rows: Arrivals, distinct: Flags) -> Flags:
     """For each series. ``distinct`` marks the rows that differ from their heads."""
     series, new = len(ledger.tied), rows.time > ledger.newest[rows.series]
+    had, with_call = ledger.rows, np.bincount(rows.series[new], minlength=series)
+    # In a long history that has had few, a call full of them is more likely a corrected batch.
+    open_minded = (had <= 1 / COMMON) | (ledger.tied >= COMMON * had)
     tied = ledger.tied + np.bincount(rows.series[new & distinct], minlength=series)
-    return tied >= np.maximum(
-        COMMON * (ledger.rows + np.bincount(rows.series[new], minlength=series)), 1
-    )
+    return open_minded & (tied >= np.maximum(COMMON * (had + with_call), 1))
 
 
 def bearers(heads: Integers, outcome: Prints) -> Integers:

@@ -38,6 +38,8 @@ RARE = 0.1
 """A feature is rare if it has departed in no more than this share of the rows."""
 CONFIRMATIONS = 3
 """So many absurd times in succession are a change, and the fence moves out to hold them."""
+LINGERING = 10
+"""So are this many in a few of the rows, as when one series is large, unless a code repeats."""
 TRIAL = 250
 """A change that goes back within this many times was a glitch after all."""
 RETRACTION = 100
@@ -58,8 +60,11 @@ class _Sums(NamedTuple):
     departures: Array
     absurd: Array
     clipped_squares: Array
-    absurd_squares: Array
     blamed: Array
+    peak: Array  # The largest absurd square, not a sum.
+
+    def joined(self, other: "_Sums") -> "_Sums":
+        return jax.tree.map(jnp.add, self, other)._replace(peak=jnp.maximum(self.peak, other.peak))
 
 
 def _fence(columns: Columns) -> Array:
@@ -69,7 +74,8 @@ def _fence(columns: Columns) -> Array:
 
 def _reach(columns: Columns) -> Array:
     """How far from its usual value a cell may lie. A change is believed one time early."""
-    return jnp.where(columns.run >= CONFIRMATIONS - 1, jnp.inf, jnp.sqrt(_fence(columns)))
+    believed = (columns.run >= CONFIRMATIONS - 1) | (columns.lingering >= LINGERING - 1)
+    return jnp.where(believed, jnp.inf, jnp.sqrt(_fence(columns)))
 
 
 def _where(condition: Array, a: T, b: T) -> T:
@@ -98,7 +104,7 @@ def _one_row(state: ScreenState, new: Array) -> _Sums:
     rare = (absurd[-1] & (new > 0) & (c.departures <= RARE * state.complete)).at[-1].set(False)
     near = new[-1] <= (FAR_FENCE / FENCE) ** 2 * fence[-1]
     absurd = absurd.at[-1].set(absurd[-1] & ~(rare & (near | (c.blamed > 0))).any())
-    parts = jnp.ones(()), new > 0, absurd, jnp.where(absurd, fence, new), absurd * new, rare
+    parts = jnp.ones(()), new > 0, absurd, jnp.where(absurd, fence, new), rare, absurd * new
     return _Sums._make(part.astype(new.dtype) for part in parts)
 
 
@@ -106,7 +112,9 @@ def _learn(state: ScreenState, sums: _Sums) -> tuple[ScreenState, Array, Array, 
     """Also which columns' change is confirmed, whether a trial begins, and which are retracted."""
     c, departs, absurd = state.columns, sums.departures > 0, 2 * sums.absurd > sums.departures
     run = jnp.where(absurd, c.run + 1, jnp.where(departs, 0, c.run))
-    confirmed = run >= CONFIRMATIONS
+    lingers = (sums.absurd > 0) & (sums.peak != c.peak)
+    lingering = jnp.where(lingers, c.lingering + 1, jnp.where(departs, 0, c.lingering))
+    confirmed = (run >= CONFIRMATIONS) | (lingering >= LINGERING)
 
     # A trial begins when forecasts start to believe the change. A scale that rests on one or two
     # moves is no ground for calling anything a glitch.
@@ -122,13 +130,15 @@ def _learn(state: ScreenState, sums: _Sums) -> tuple[ScreenState, Array, Array, 
     dwarfed = RETRACTION**2 * sums.clipped_squares * c.departures < c.squares * sums.departures
     retracted = (c.moves == 1) & dwarfed
     departures = ~retracted * c.departures + sums.departures
-    moved_out = departures * divide(sums.absurd_squares, sums.absurd) * (2 / FENCE) ** 2
+    moved_out = departures * sums.peak * (2 / FENCE) ** 2
     state = _with(
         _where(change, on_trial, state),
         squares=jnp.where(confirmed, moved_out, ~retracted * c.squares + sums.clipped_squares),
         departures=departures,
         moves=~retracted * c.moves + departs,
         run=jnp.where(confirmed, 0, run),
+        lingering=jnp.where(confirmed, 0, lingering),
+        peak=jnp.where(departs, sums.peak, c.peak),
         blamed=jnp.where(sums.blamed > 0, 1, c.blamed),
     )
     state = state._replace(complete=state.complete + sums.rows, times=state.times + 1)
@@ -144,16 +154,18 @@ def screen(
     def take(begin: Array, both: tuple[ScreenState, Screened]) -> tuple[ScreenState, Screened]:
         (state, found), end, usual = both, ends[begin], both[0].columns.usual
 
-        def summed(of: Callable[[Array], T]) -> T:
+        def over_rows(of: Callable[[Array], T], join: Callable[[T, T], T]) -> T:
             def add(row: Array, total: T) -> T:
-                more = jax.tree.map(jnp.add, total, of(squared_departures(rows[row], usual)))
+                more = join(total, of(squared_departures(rows[row], usual)))
                 return _where(jnp.isnan(rows[row]).any(), total, more)
 
             return lax.fori_loop(begin, end, add, jax.tree.map(jnp.zeros_like, of(usual)))
 
-        lead = summed(lambda new: jnp.where(new > state.columns.trial_fence, -1, 1))
+        lead = over_rows(lambda new: jnp.where(new > state.columns.trial_fence, -1, 1), jnp.add)
         before, glitch = _end_trial_if_back(state, lead)
-        after, confirmed, change, retracted = _learn(before, summed(partial(_one_row, before)))
+        after, confirmed, change, retracted = _learn(
+            before, over_rows(partial(_one_row, before), _Sums.joined)
+        )
 
         def rule(row: Array, rulings: Any) -> Rulings:
             absurd = _one_row(before, squared_departures(rows[row], usual)).absurd > 0
