@@ -15,7 +15,7 @@ from jwerm import InputError
 sklearn = pytest.importorskip("sklearn")
 
 X, Y = drifting(0, gaps=False)
-TIME = dated(2 * np.arange(160))
+TIME, HOUR = dated(2 * np.arange(160)), np.timedelta64(1, "h")
 
 
 def fitted(rows=100, **settings):
@@ -141,8 +141,8 @@ def test_a_late_target_names_the_delay_that_it_needs(delay, needed):
         ),
         ((X[99], 7.0, TIME[99]), "was given before with another target"),
         ((X[0], Y[99], TIME[99]), "was given before with other features"),
-        ((X[50], 7.0, TIME[50] + 1), "2024-03-05T05:00 is out of order.*2024-03-09T06:00"),
-        ((X[50], 7.0, TIME[0] - 1), "out of order"),
+        ((X[50], 7.0, TIME[50] + HOUR), "2024-03-05T05:00 is out of order.*2024-03-09T06:00"),
+        ((X[50], 7.0, TIME[0] - HOUR), "out of order"),
         ((X[[100, 100]], [1, 2], TIME[100]), "given twice"),
         ((X[100:102], [1, 1e60], TIME[100:102]), "1e\\+60 in row 1"),
         ((X[100], 1e60, TIME[100]), "1e\\+60 in row 0"),
@@ -164,10 +164,10 @@ def test_a_refused_call_names_the_row_and_loses_nothing(rows, message):
 
 def test_series_that_share_a_model_keep_one_order():
     rows = {"X": X[:100], "y": Y[:100], "time": TIME[:100], "series": np.arange(100) % 2}
-    jwerm.Forecaster().fit(**rows).partial_fit(X[0], 1.0, time=TIME[98] + 1, series=0)
+    jwerm.Forecaster().fit(**rows).partial_fit(X[0], 1.0, time=TIME[98] + HOUR, series=0)
     with pytest.raises(InputError, match="of series '0' is out of order"):
         jwerm.Forecaster(pooled=True).fit(**rows).partial_fit(
-            X[0], 1.0, time=TIME[98] + 1, series=0
+            X[0], 1.0, time=TIME[98] + HOUR, series=0
         )
 
 
@@ -247,7 +247,7 @@ def test_threads_and_copies_lose_nothing():
 
     def feed(series):
         for t in range(8):
-            forecaster.partial_fit(X[t], Y[t], time=TIME[-1] + 1 + t, series=series)
+            forecaster.partial_fit(X[t], Y[t], time=TIME[-1] + (1 + t) * HOUR, series=series)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(feed, range(4)))

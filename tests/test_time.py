@@ -231,7 +231,7 @@ def test_nanoseconds_are_kept_apart_and_do_not_overflow():
         assert jwerm.rolling(
             None, [1, 2, 3], Window(1), time=time
         ).coefficients.ravel().tolist() == [1, 2, 3]
-    centuries = np.datetime64("1800-01-02") + np.arange(160) * 750
+    centuries = np.datetime64("1800-01-02") + np.arange(160) * np.timedelta64(750, "D")
     a, b = (
         jwerm.backtest(X, Y, Window("9000d"), time=centuries.astype(unit), refit_every="2000d")
         for unit in ("M8[ns]", "M8[us]")
