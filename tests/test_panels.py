@@ -276,6 +276,15 @@ def test_bad_panels_are_named(y, options, message):
         jwerm.backtest(X, y, **options)
 
 
+def test_a_shared_memory_does_not_depend_on_the_names_of_the_series():
+    """One series' glitch ends at the time that another's change goes on trial."""
+    x, noise, time, series = stacked(3, 200)
+    y = np.sin(time / 9) * x + noise + 1e6 * ((series == 0) & (time >= 90) & (time < 100))
+    y += 1e3 * ((series == 2) & (time >= 99))
+    a, b = (jwerm.backtest(x, y, time=time, series=s, memory="shared") for s in (series, -series))
+    np.testing.assert_allclose(a.forecast, b.forecast, rtol=1e-7)
+
+
 def stacked(count, times):
     time, series = np.divmod(np.arange(count * times), count)
     x, noise = np.random.default_rng(0).normal(size=(2, count * times))

@@ -133,9 +133,11 @@ class Judged:
         found = ragged.select(found, np.flatnonzero(np.any(flags, axis=0)))
         if turn.by_memory is turn.by_model and not turn.timeline.pooled:
             return found
-        memories, order = len(turn.by_memory.counts), found.stamp.argsort(kind="stable")
-        found = ragged.select(found, np.tile(order, memories))
-        return found._replace(group=np.arange(memories).repeat(len(order)))
+        # The events of one stamp count as one, or the order of the series would matter.
+        memories, (stamps, which) = len(turn.by_memory.counts), np.unique_inverse(found.stamp)
+        merged = stamps, *(np.bincount(which, flags) > 0 for flags in found[2:])
+        groups = np.arange(memories).repeat(len(stamps))
+        return Setbacks._make((groups, *(np.tile(values, memories) for values in merged)))
 
 
 def without_weightless(lessons: Ragged[Any]) -> Ragged[Any]:
