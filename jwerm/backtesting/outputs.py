@@ -30,8 +30,7 @@ class Outputs:
         # For each series, how many rows each interval held, and then how many there were.
         self._covered = np.zeros((data.schema.count, levels + 1))
         self._absurd = absurd if data.order is None else data.order[absurd]
-        self._incomplete: list[Integers] = []
-        self._clipped: list[Integers] = []
+        self._incomplete, self._clipped = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
 
     def add(self, at: Index, rows: Arrivals, step: Step) -> None:
         self.forecast[at], self.half_widths[at] = step.forecast, step.half_widths
@@ -45,8 +44,12 @@ class Outputs:
             held = np.hstack([error <= step.half_widths, judged])
             np.add.at(self._covered, rows.series, held & (rows.score_weights > 0)[:, None])
         places = np.r_[at] if isinstance(at, slice) else at
-        self._incomplete.append(places[~is_complete(rows.values)])
-        self._clipped.append(places[step.clipped])
+        for found, flags in (
+            (self._incomplete, ~is_complete(rows.values)),
+            (self._clipped, step.clipped),
+        ):
+            if flags.any():  # Even an empty array, kept for each block, would fragment the heap.
+                found.append(places[flags])
 
     @property
     def incomplete(self) -> Integers:
