@@ -14,22 +14,20 @@ ALL = ["coefficients", "leverage"]
 
 def check(result, X, y, by_age, settings, origins, known, intercept=True):
     """Compares at each origin that is well posed, and returns the oracle's predictions."""
-    compared = []
+    compared = {}
     for t, (g, (f, penalties)) in itertools.product(
         origins, enumerate(itertools.product(by_age, settings))
     ):
         k = known(t)
         expected = dense_fit(X[:k], y[:k], row_weights(f, k), X[t], intercept, **penalties)
-        if expected is None:
-            continue
-        for name, value in zip(("coefficients", "predictions", "leverage"), expected, strict=True):
-            if (actual := getattr(result, name)) is not None:
-                np.testing.assert_allclose(
-                    actual[t, g], value, rtol=1e-8, atol=1e-8, err_msg=f"{name}[{t}, {g}]"
-                )
-        compared.append(expected[1])
+        if expected is not None:
+            compared[t, g] = expected
     assert len(compared) > 0.8 * len(origins) * len(by_age) * len(settings)
-    return np.array(compared)
+    at, columns = tuple(np.transpose(list(compared))), list(zip(*compared.values(), strict=True))
+    for name, values in zip(("coefficients", "predictions", "leverage"), columns, strict=True):
+        if (actual := getattr(result, name)) is not None:
+            np.testing.assert_allclose(actual[at], values, rtol=1e-8, atol=1e-8, err_msg=name)
+    return np.array(columns[1])
 
 
 @pytest.mark.parametrize("intercept", [True, False])
