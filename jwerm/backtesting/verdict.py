@@ -130,7 +130,7 @@ def _range(gain: Gain) -> str:
 
 def _percent(share: float) -> str:
     digits = 0 if 0.1 <= abs(share) < 0.99 or share <= -0.1 else 1
-    return f"{round(100 * share, digits) + 0:,.{digits}f}%"
+    return f"{100 * share:,.{digits}f}%"
 
 
 def _compared(loss: float, other: float, name: str, what: str) -> str:
@@ -166,7 +166,7 @@ def _panel(found: Findings) -> list[str]:
     memory = "one shared memory" if found.timeline.shared else "a memory each"
     text = (
         f"{len(table):,} {kind}, with {model} and {memory}. Judged one by one, "
-        f"{np.count_nonzero(table.forgetting_helps):,} show a gain from forgetting; see by_series."
+        f"forgetting helps in {np.count_nonzero(table.forgetting_helps):,}; see by_series."
     )
     short = np.count_nonzero(table.scored_rows == 0)
     return [text + f" With too few complete rows to be scored: {short:,}." * bool(short)]
