@@ -68,6 +68,13 @@ def previous(values: np.ndarray, counts: Integers, before: np.ndarray) -> np.nda
     return result
 
 
+def gaps(values: Integers, counts: Integers) -> Integers:
+    """Each value less the one above, or 0 in a series' first row."""
+    steps = np.diff(values, prepend=values[:1])
+    steps[starts(counts)[counts > 0]] = 0
+    return steps
+
+
 def last(values: np.ndarray, counts: Integers, otherwise: np.ndarray) -> np.ndarray:
     """Each series' last value."""
     result, used = otherwise.copy(), counts > 0

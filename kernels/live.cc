@@ -18,10 +18,9 @@ struct LiveJob {
   const char* level;
   Index features, schemes, baseline;
   Index screen_size, long_run_size, mixer_size;
-  const Scheme* settings;  // In the order of the fits,
-  const Index* places;     // and where each of those stands among the experts.
-  double largest;          // A value beyond this is for the door to refuse.
-  char* scratch;           // Aligned to 64 bytes.
+  const Scheme* settings;
+  double largest;  // A value beyond this is for the door to refuse.
+  char* scratch;   // Aligned to 64 bytes.
 };
 
 namespace {
@@ -119,7 +118,7 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   for (Index g = 0; g < live->schemes; g += level.lanes) {
     level.sweep(sweep, {g, int(std::min<Index>(level.lanes, live->schemes - g)), &series}, work);
   }
-  for (Index g = 0; g < live->schemes; ++g) table[live->places[g] * kStride] = predictions[g];
+  for (Index g = 0; g < live->schemes; ++g) table[g * kStride] = predictions[g];
   level.fence(fence, work);
   table[live->schemes * kStride] = *after->last_value;
 

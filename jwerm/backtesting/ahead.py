@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jwerm import ragged
 from jwerm.arrays import Flags, Reals
 from jwerm.backtesting.stream import State, Stream
 from jwerm.errors import InputError
@@ -46,8 +47,9 @@ def forecast_ahead(stream: Stream, state: State, data: Data, only: Flags | None 
         )
     size = stream.sweep.block_size(series=data.schema.count)
     for start in range(0, len(order), size):
-        at = order[start : start + size]
-        state, step = stream.advance(state, data.read(at), entering=False)
+        block = slice(start, start + size)
+        state, step = stream.advance(state, ragged.select(rows, block), entering=False)
+        at = order[block]
         said[at], clipped[at] = np.column_stack([step.forecast, step.half_widths]), step.clipped
     if clipped.any():
         warnings.warn(

@@ -7,6 +7,7 @@ import numpy as np
 
 from jwerm import engines
 from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.options import require_memory, require_outputs
 from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.progress import blocks_with_progress
@@ -79,7 +80,7 @@ def backtest(
     """
     recipe = Recipe.of(weights, model, select, level, max_rows)
     timeline = Timeline.checked(delay, refit_every, pooled, memory)
-    needs_time = recipe.counts_time or timeline.counts_time or _is_timed(current)
+    needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     data = read_data(X, y, time, series, sample_weight, score_weight, needs_time=needs_time)
     stream = Stream(recipe, timeline, data.schema, engines.choose(engine))
     return run(stream, timeline.arrange(data), current, require_outputs(keep), progress)[0]
@@ -90,7 +91,7 @@ def run(
 ) -> tuple[Backtest, State, Outputs]:
     """A fresh stream, fed the whole of the arranged data and scored."""
     recipe, timeline, sweep = stream.recipe, stream.timeline, stream.sweep
-    models = 1 if timeline.pooled else data.schema.count
+    models = timeline.models(data.schema.count)
     require_memory(keep, len(data), recipe.schemes, sweep.features, models)
     purpose = f"a backtest {timeline}"
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
@@ -109,7 +110,7 @@ def run(
     if not scores.scored_rows.any():
         raise InputError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
-            f"fits up to {max(FIRST_ROWS, 2 * sweep.features + 1):,} complete rows"
+            f"fits up to {rows_to_warm_up(sweep.features):,} complete rows"
             f"{f' at {FIRST_TIMES} times or more' * (recipe.is_default and data.time is not None)}"
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
@@ -117,7 +118,7 @@ def run(
     return Backtest(data, stream, state, scores, outputs, name), state, outputs
 
 
-def _is_timed(current: Any) -> bool:
+def is_timed(current: Any) -> bool:
     return isinstance(current, Weights) and counts_time(current)
 
 

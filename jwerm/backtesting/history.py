@@ -1,6 +1,6 @@
 """Small facts about each series' past: whether it has warmed up, and its newest values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,11 @@ from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.turn import Turn
 from jwerm.features.screen import FIRST_ROWS, NEVER
 from jwerm.ragged import Ragged
+
+
+def rows_to_warm_up(features: Any) -> Any:
+    """The complete rows that a fit must hold before it is scored."""
+    return np.maximum(FIRST_ROWS, 2 * features + 1)
 
 
 class WarmUp(NamedTuple):
@@ -35,12 +40,12 @@ class WarmUp(NamedTuple):
         series = ragged.owners(new.counts)
         complete = is_complete(new.rows) & cold[series]
         rank = ragged.tally(complete, new.counts, self.complete)
-        at = np.flatnonzero(complete & (rank <= max(FIRST_ROWS, 2 * self.first.shape[1] + 1)))
+        at = np.flatnonzero(complete & (rank <= rows_to_warm_up(self.first.shape[1])))
         series, rank, features = series[at], rank[at], new.rows[at, :-1]
         counts, first = np.bincount(series, minlength=len(cold)), self.first.copy()
         first[series[rank == 1]] = features[rank == 1]
         varied = ragged.tally(features != first[series], counts, self.varied) > 0
-        enough = rank >= np.maximum(FIRST_ROWS, 2 * varied.sum(axis=1) + 1)
+        enough = rank >= rows_to_warm_up(varied.sum(axis=1))
         rows, place = self.rows.copy(), at + (passed - ragged.starts(new.counts))[series]
         np.minimum.at(rows, series[enough], place[enough] + 1)
         return WarmUp(rows, self.complete + counts, first, ragged.last(varied, counts, self.varied))

@@ -78,7 +78,8 @@ class Backtest:
             data.shaped(outputs.kept[name].swapaxes(0, 1)) if name in outputs.kept else None
             for name in ("predictions", "leverage", "coefficients")
         )
-        grid, gains = slice(recipe.schemes), scores.gains()
+        self._gains = gains = scores.gains()
+        grid = slice(recipe.schemes)
         self.loss, self.baseline_loss = losses.schemes[grid], float(losses.schemes[recipe.baseline])
         self.forecast_loss, self.last_value_loss = losses.forecast, losses.last_value
         self.current_loss = losses.current if current else None
@@ -208,7 +209,7 @@ class Backtest:
                 steps=int(self._ages.steps.max()),
                 losses=self._scores.losses(),
                 ordinary=self._scores.losses(ordinary=True),
-                gains=self._scores.gains(),
+                gains=self._gains,
                 current=self._current,
                 coverage=self.coverage,
                 schemes=self.schemes,

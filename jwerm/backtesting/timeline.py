@@ -122,6 +122,9 @@ class Timeline:
     def counts_time(self) -> bool:
         return self.delay.is_time or self.refit_every.is_time
 
+    def models(self, series: int) -> int:
+        return 1 if self.pooled else series
+
     def rows_needed(self, fitted: int) -> int:
         """The fewest rows in which one is predicted from so many. A duration may be one row."""
         delay, every = (1 if v.is_time else int(v.value) for v in (self.delay, self.refit_every))

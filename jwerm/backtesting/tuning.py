@@ -7,6 +7,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.timeline import Entries, Timeline
 from jwerm.durations import Unit
@@ -14,9 +15,7 @@ from jwerm.engines.interface import Memory, Settings, Solver, power_of_two
 from jwerm.engines.xla.learners import Learner
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
-from jwerm.features.screen import FIRST_ROWS
 from jwerm.models import Penalties
-from jwerm.models.held import gaps
 from jwerm.ragged import Ragged
 from jwerm.selection.gradient import RANGE, Gradient, Past, descend
 
@@ -76,7 +75,7 @@ class Tuner:
         scored = np.minimum(ragged.count_up_to(rows.step, counts, since - 1, models), counts - 1)
         horizon = np.append(rows.fit_horizon, 0)[ragged.starts(counts) + scored]
         known = ragged.count_up_to(self._timeline.stamps(rows), counts, horizon, models)
-        first = np.maximum(known - max(FIRST_ROWS, 2 * self._learner.features + 1), 0)
+        first = np.maximum(known - rows_to_warm_up(self._learner.features), 0)
         step = np.append(rows.step, 0)[ragged.starts(counts) + first]  # No time is cut in two.
         return ragged.count_up_to(rows.step, counts, step - 1, models)
 
@@ -89,7 +88,7 @@ class Tuner:
         rows, counts = past.between(first, np.where(chosen, end, first))
         counts, timed = counts[chosen], self._unit is Unit.TIME
         series, complete = ragged.owners(counts), is_complete(rows.values)
-        elapsed = gaps(rows.time, counts)
+        elapsed = ragged.gaps(rows.time, counts)
         columns = Past(
             np.where(complete[:, None], rows.values, 0),
             rows.weights * complete,

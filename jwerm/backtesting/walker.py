@@ -44,7 +44,7 @@ class Walker:
             one_design=schema.many_targets,
             design=data.design,
         )
-        self.models = 1 if timeline.pooled else schema.count
+        self.models = timeline.models(schema.count)
         require_memory(frozenset(), 0, self.sweep.schemes, schema.width, self.models)
         self.state = self.sweep.start(self.models)
         self._moment = timeline.start(self.sweep.width, schema.count)

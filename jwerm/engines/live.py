@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Reals
 from jwerm.engines import library
 from jwerm.engines.interface import Settings, padded
 
@@ -25,7 +25,6 @@ class _Job(ctypes.Structure):
         *((name, c_int64) for name in ("features", "schemes", "baseline")),
         *((f"{name}_size", c_int64) for name in ("screen", "long_run", "mixer")),
         ("settings", c_void_p),
-        ("places", c_void_p),
         ("largest", c_double),
         ("scratch", c_void_p),
     )
@@ -43,7 +42,6 @@ class Live:
         self,
         level: str,
         settings: Settings,
-        places: Integers,
         baseline: int,
         features: int,
         largest: float,
@@ -59,10 +57,10 @@ class Live:
         # The kernel is handed addresses, so everything behind them is kept here.
         states = [[np.array(part, order="C") for part in state] for _ in range(2)]
         tables = np.array([[part.ctypes.data for part in parts] for parts in states], np.uintp)
-        grid = np.column_stack(settings), np.ascontiguousarray(places)
+        grid = np.column_stack(settings)
         sizes = state.screen.size, state.long_run.size, state.mixer.size
-        job = _Job(level.encode(), features, len(places), baseline, *sizes)
-        job.settings, job.places, job.largest = grid[0].ctypes.data, grid[1].ctypes.data, largest
+        job = _Job(level.encode(), features, len(grid), baseline, *sizes)
+        job.settings, job.largest = grid.ctypes.data, largest
         self._job = ctypes.addressof(job)
         self._before, self._after = (table.ctypes.data for table in tables)
         size = self._call(self._job, self._before, self._after, self._first, self._first)

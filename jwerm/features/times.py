@@ -116,8 +116,7 @@ def require_true_order(ticks: Integers, clock: Clock, series: Integers | None, c
         return
     order, counts = ragged.grouped(ticks if series is None else series, count)
     own, hour = ragged.take(ticks, order), 3600 * clock.per_second
-    steps = np.diff(own, prepend=own[:1])
-    steps[ragged.starts(counts)[counts > 0]] = 0
+    steps = ragged.gaps(own, counts)
     back = np.flatnonzero(min(steps < 0, steps > 0, key=np.count_nonzero))
     # Clocks go back in spring or autumn, between 23:00 and 04:00, towards the end of a week.
     hours = own[back] // hour + 1

@@ -52,10 +52,3 @@ def clock(held: Ragged[Held], first: Integers, unit: Unit) -> Integers | None:
     if unit is Unit.STEPS:
         return held.rows.step
     return ragged.counted_from(first, held.counts)[ragged.ends_of_ties(held.rows.time, held.counts)]
-
-
-def gaps(clock: Integers, counts: Integers) -> Reals:
-    """How much older each row makes those before it."""
-    steps = np.diff(clock, prepend=clock[:1])
-    steps[ragged.starts(counts)[counts > 0]] = 0
-    return steps.astype(float)

@@ -206,7 +206,7 @@ class LinearSweep:
         return self._ages if group.batch.memory is Memory.PROFILE else 0
 
     def _gaps(self, group: Group, rows: Ragged[Held], clock: Integers | None) -> Reals | None:
-        gaps = None if clock is None else held.gaps(clock, rows.counts)
+        gaps = None if clock is None else ragged.gaps(clock, rows.counts).astype(float)
         if gaps is not None and group.unit is Unit.TIME:
             gaps /= self._per_second
         if group.paced:

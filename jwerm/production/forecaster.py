@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jwerm import engines
 from jwerm.arrays import Reals
-from jwerm.backtesting.backtest import run
+from jwerm.backtesting.backtest import is_timed, run
 from jwerm.backtesting.options import place_of_level, require_memory
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.result import Backtest
@@ -29,7 +29,7 @@ from jwerm.production import store
 from jwerm.production.history import Fed, History
 from jwerm.production.shortcut import Shortcut
 from jwerm.selection.gradient import Gradient
-from jwerm.weights import Weights, counts_time
+from jwerm.weights import Weights
 
 _SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
 _SETTINGS += ("select", "level", "max_rows", "shared_times")
@@ -154,7 +154,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         progress: bool = True,
     ) -> Backtest:
         """``fit``, which also scores the history and returns the result of :func:`backtest`."""
-        timed = isinstance(current, Weights) and counts_time(current)
+        timed = is_timed(current)
         stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
         data = stream.timeline.arrange(data)
         result, state, outputs = run(stream, data, current, frozenset(), progress)
@@ -300,7 +300,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         if not len(data):
             raise InputError("There are no rows; give at least one.")
         stream = self._stream(data.schema)
-        models = 1 if stream.timeline.pooled else data.schema.count
+        models = stream.timeline.models(data.schema.count)
         require_memory(frozenset(), 0, stream.sweep.schemes, data.schema.width, models)
         return stream, data
 

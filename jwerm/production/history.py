@@ -149,11 +149,7 @@ class History:
         if not more:
             return self
         require_memory(
-            frozenset(),
-            0,
-            sweep.schemes,
-            sweep.features,
-            1 if self.stream.timeline.pooled else more,
+            frozenset(), 0, sweep.schemes, sweep.features, self.stream.timeline.models(more)
         )
         ledger = ledger and ragged.concatenate(ledger, self._blank_ledger(more))
         return History(self.stream, schema, self.stream.grown(self.state, schema.count), ledger)

@@ -131,7 +131,6 @@ def _live(history: History) -> Live | None:
     return Live(
         engine.level,
         group.batch.settings,
-        group.schemes,
         stream.recipe.baseline,
         history.schema.width,
         LARGEST,
