@@ -11,13 +11,15 @@ from jwerm.arrays import Array, Flags, Reals, is_traced
 from jwerm.errors import InputError
 
 
-def parameter(name: str, values: Any, valid: Callable[[Reals], Flags], remedy: str) -> Array:
+def parameter(
+    name: str, values: Any, valid: Callable[[Reals], Flags], remedy: str, lists: bool = True
+) -> Array:
     """A number or a list of numbers as a checked vector. Traced values cannot be checked."""
     if isinstance(values, list | tuple | jnp.ndarray) and is_traced(values):
         return jnp.ravel(jnp.asarray(values, dtype=float))
     given = np.asarray(values, dtype=object)
-    if given.ndim > 1 or not given.size or not all(_is_number(v) for v in given.flat):
-        raise InputError(f"{name} is {values!r:.60}; give {remedy}, or a list of them.")
+    if given.ndim > lists or not given.size or not all(_is_number(v) for v in given.flat):
+        raise InputError(f"{name} is {values!r:.60}; give {remedy}{', or a list of them' * lists}.")
     vector = given.astype(np.float64).ravel()
     if (bad := np.flatnonzero(~valid(vector))).size:
         place = f"{name}[{bad[0]}]" if given.ndim else name

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
     ["errors", "atomic", "arrays", "checks", "durations", "ragged"],
-    ["weights", "risk"],
+    ["weights", "losses", "risk"],
     ["engines"],
     ["models"],
     ["selection"],

@@ -35,6 +35,16 @@ class Solver(IntEnum):
     SIGNED = 2
 
 
+class Trouble(IntEnum):
+    """What went wrong with a fit that had to be searched for."""
+
+    NONE = 0
+    UNCONVERGED = 1  # The search stopped short of its tolerance; its last point is used.
+    SEPARABLE = 2  # There is no minimum, so a penalised fit stands in.
+    DIVERGED = 3  # A network's training blew up; there is no fit.
+    FAILED = 4  # The user's estimator raised an error; there is no fit.
+
+
 class Settings(NamedTuple):
     """One value a scheme in each field."""
 

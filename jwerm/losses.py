@@ -1,0 +1,309 @@
+"""Losses, for training and for scoring.
+
+A model gives a *score*. The *prediction* is that score, or for the logistic loss a probability and
+for the Poisson loss a mean. Each loss is a hashable value, and works on NumPy and on JAX arrays.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jwerm.arrays import Array, Flags, Reals, is_traced, namespace
+from jwerm.checks import parameter
+from jwerm.errors import InputError
+
+SUREST = 1e-15
+"""No probability is scored as nearer than this to 0 or 1, and no Poisson mean as nearer to 0."""
+
+
+class Shape(IntEnum):
+    SQUARED = 0
+    CLIPPED = 1
+    LOGISTIC = 2
+    POISSON = 3
+
+
+class Form(NamedTuple):
+    """A loss as the kernels know it.
+
+    A clipped one has the slope ``clip(error / width, low, high)``, and with no width it has a kink.
+    """
+
+    shape: Shape
+    low: float = 0.0
+    high: float = 0.0
+    width: float = 0.0
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Called with (prediction, target), it gives each row's loss."""
+
+    title: ClassVar[str]  # As in "20% less ...".
+    domain: ClassVar[str] = ""  # The targets that it takes, if not all.
+
+    @property
+    def name(self) -> str:
+        """The spelling that ``loss=`` and ``--loss`` take."""
+        return next(name for name, kind in _NAMED.items() if kind is type(self))
+
+    @property
+    def form(self) -> Form | None:
+        return None
+
+    def __call__(self, prediction: Array, target: Array) -> Array:
+        raise NotImplementedError
+
+    def slope(self, prediction: Array, target: Array) -> Array:
+        """The derivative in the prediction, under a JAX transformation."""
+        return jax.grad(lambda values: self(values, target).sum())(prediction)
+
+    def of_score(self, score: Array, target: Array) -> Array:
+        """The loss that is trained on, up to a term in the target alone."""
+        return self(score, target)
+
+    def response(self, score: Array) -> Array:
+        """The prediction that a score stands for."""
+        return score
+
+    def refuses(self, target: Reals) -> Flags:
+        return np.zeros(target.shape, bool)
+
+    def __str__(self) -> str:
+        return self.title
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    title = "squared error"
+
+    @property
+    def form(self) -> Form:
+        return Form(Shape.SQUARED)
+
+    def __call__(self, prediction: Array, target: Array) -> Array:
+        return (prediction - target) ** 2
+
+
+@dataclass(frozen=True)
+class Clipped(Loss):
+    """A loss of the error alone, whose slope is bounded."""
+
+    @property
+    def form(self) -> Form:
+        raise NotImplementedError
+
+    def __call__(self, prediction: Array, target: Array) -> Array:
+        error, slope = prediction - target, self.slope(prediction, target)
+        return slope * (error - self.form.width * slope / 2)
+
+    def slope(self, prediction: Array, target: Array) -> Array:
+        (_, low, high, width), error = self.form, prediction - target
+        xp = namespace(error)
+        return xp.clip(error / width if width else xp.sign(error), low, high)
+
+
+@dataclass(frozen=True)
+class Huber(Clipped):
+    """Half the squared error up to ``delta``, in the target's units, and linear beyond."""
+
+    delta: float = 1.0
+    title = "Huber loss"
+
+    def __post_init__(self) -> None:
+        _settle(self, "delta", lambda v: (v > 1e-100) & (v < 1e100), "a positive size of error")
+
+    @property
+    def name(self) -> str:
+        return f"huber:{self.delta!r}"
+
+    @property
+    def form(self) -> Form:
+        return Form(Shape.CLIPPED, -self.delta, self.delta, 1.0)
+
+
+@dataclass(frozen=True)
+class Pinball(Clipped):
+    """The loss whose best prediction is a quantile of the target."""
+
+    quantile: float = 0.5
+    title = "pinball loss"
+
+    def __post_init__(self) -> None:
+        remedy = "a share strictly between 0 and 1, such as 0.9"
+        _settle(self, "quantile", lambda v: (v > 0) & (v < 1), remedy)
+
+    @property
+    def name(self) -> str:
+        return f"pinball:{self.quantile!r}"
+
+    @property
+    def form(self) -> Form:
+        return Form(Shape.CLIPPED, -self.quantile, 1 - self.quantile)
+
+
+@dataclass(frozen=True)
+class Absolute(Clipped):
+    title = "absolute error"
+
+    @property
+    def form(self) -> Form:
+        return Form(Shape.CLIPPED, -1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Logistic(Loss):
+    title = "log loss"
+    domain = "0 and 1, or shares between them"
+
+    @property
+    def form(self) -> Form:
+        return Form(Shape.LOGISTIC)
+
+    def __call__(self, prediction: Array, target: Array) -> Array:
+        xp = namespace(prediction, target)
+        yes, no = (xp.log(xp.maximum(share, SUREST)) for share in (prediction, 1 - prediction))
+        return -target * yes - (1 - target) * no
+
+    def slope(self, prediction: Array, target: Array) -> Array:
+        return (prediction - target) / jnp.maximum(prediction * (1 - prediction), SUREST)
+
+    def of_score(self, score: Array, target: Array) -> Array:
+        return namespace(score, target).logaddexp(0, score) - target * score
+
+    def response(self, score: Array) -> Array:
+        if is_traced(score):
+            return jax.nn.sigmoid(score)
+        return 1 / (1 + np.exp(np.minimum(-np.asarray(score), 700)))
+
+    def refuses(self, target: Reals) -> Flags:
+        return (target < 0) | (target > 1)
+
+
+@dataclass(frozen=True)
+class Poisson(Loss):
+    """Half the Poisson deviance, which is the negative log-likelihood less that of a perfect fit."""
+
+    title = "Poisson loss"
+    domain = "counts or rates, 0 or more"
+
+    @property
+    def form(self) -> Form:
+        return Form(Shape.POISSON)
+
+    def __call__(self, prediction: Array, target: Array) -> Array:
+        xp = namespace(prediction, target)
+        mean = xp.maximum(prediction, SUREST)
+        return xp.maximum(target * xp.log(xp.maximum(target, SUREST) / mean) + (mean - target), 0)
+
+    def slope(self, prediction: Array, target: Array) -> Array:
+        return 1 - target / jnp.maximum(prediction, SUREST)
+
+    def of_score(self, score: Array, target: Array) -> Array:
+        return namespace(score, target).exp(score) - target * score
+
+    def response(self, score: Array) -> Array:
+        xp = namespace(score)
+        return xp.exp(xp.minimum(score, 80))
+
+    def refuses(self, target: Reals) -> Flags:
+        return target < 0
+
+
+@dataclass(frozen=True)
+class ZeroOne(Loss):
+    """A prediction above a half says 1. It can score, but has no slope to train or to mix by."""
+
+    title = "zero-one loss"
+    domain = "0 and 1"
+
+    def __call__(self, prediction: Array, target: Array) -> Array:
+        return ((prediction > 0.5) != (target > 0.5)) + 0 * (prediction - target) ** 2
+
+    def refuses(self, target: Reals) -> Flags:
+        return (target != 0) & (target != 1) & ~np.isnan(target)
+
+
+@dataclass(frozen=True)
+class Custom(Loss):
+    """The user's JAX function of one prediction and one target."""
+
+    function: Callable[[Array, Array], Array]
+    title = "loss"
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    def __call__(self, prediction: Array, target: Array) -> Array:
+        if is_traced(prediction, target):
+            return jnp.vectorize(self.function)(prediction, target)
+        both = np.stack(np.broadcast_arrays(prediction, target)).astype(float)
+        flat, count = both.reshape(2, -1), both[0].size
+        flat = np.pad(flat, ((0, 0), (0, (1 << max(count, 1023).bit_length()) - count)))
+        with jax.enable_x64(True):
+            values = np.asarray(_evaluated(self, *flat), float)[:count].reshape(both.shape[1:])
+        return np.where(np.isnan(both).any(axis=0), np.nan, values)
+
+
+_evaluated = jax.jit(Custom.__call__, static_argnums=0)
+
+SQUARED = Squared()
+_NAMED: dict[str, type[Loss]] = {
+    "squared": Squared,
+    "huber": Huber,
+    "logistic": Logistic,
+    "pinball": Pinball,
+    "poisson": Poisson,
+    "absolute": Absolute,
+    "zero-one": ZeroOne,
+}
+
+
+def require_loss(argument: str, given: Any) -> Loss:
+    """From a name such as ``"logistic"`` or ``"pinball:0.9"``, a ``Loss``, or a function."""
+    if isinstance(given, Loss):
+        return given
+    if callable(given) and not isinstance(given, type):
+        return _traceable(argument, given)
+    name, _, value = str(given).strip().lower().replace("_", "-").partition(":")
+    kind = _NAMED.get(name) if isinstance(given, str) else None
+    if kind is None or (value and kind not in (Huber, Pinball)):
+        raise InputError(
+            f"{argument} is {given!r:.60}; choose from {', '.join(_NAMED)}. Two take a number, as "
+            "in huber:2.5 and pinball:0.9. In Python it may also be a JAX function."
+        )
+    try:
+        numbers: list[Any] = [float(value)] if value else []
+    except ValueError:
+        numbers = [value]
+    return kind(*numbers)
+
+
+def _traceable(argument: str, function: Callable[[Array, Array], Array]) -> Custom:
+    try:
+        with jax.enable_x64(True):
+            one = jax.ShapeDtypeStruct((), np.float64)
+            shape = jax.eval_shape(function, one, one).shape
+            hash(function)
+    except Exception as error:
+        raise InputError(
+            f"The {argument} function failed on one prediction and one target "
+            f"({type(error).__name__}: {str(error).splitlines()[0]:.120}); write it as "
+            "f(prediction, target) with jax.numpy."
+        ) from error
+    if shape != ():
+        raise InputError(
+            f"The {argument} function gave shape {shape} for one prediction; return one number."
+        )
+    return Custom(function)
+
+
+def _settle(loss: Loss, name: str, valid: Callable[[Reals], Flags], remedy: str) -> None:
+    (value,) = parameter(name, getattr(loss, name), valid, remedy, lists=False)
+    object.__setattr__(loss, name, float(value))

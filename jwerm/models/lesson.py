@@ -1,0 +1,31 @@
+"""What a model that is refitted from rows is given, and how its settings are crossed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.arrays import Reals
+
+
+class Lesson(NamedTuple):
+    """One series' rows at one origin, oldest first. All are complete, and some scheme weights each."""
+
+    features: Reals  # (rows, p)
+    targets: Reals  # (rows,)
+    weights: Reals  # (weighting schemes, rows), not normalised. They may be zero or negative.
+    origin: int  # How many rows the series has had, with those that are left out.
+
+    @property
+    def n_eff(self) -> Reals:
+        """Zero where a scheme's weights have no positive sum."""
+        peak = np.abs(self.weights).max(axis=1, initial=1e-300, keepdims=True)
+        weights = self.weights / peak
+        return np.maximum(weights.sum(axis=1), 0) ** 2 / np.maximum((weights**2).sum(axis=1), 1)
+
+
+def crossed(**values: np.ndarray) -> dict[str, np.ndarray]:
+    """Every combination, one entry each. The first varies slowest."""
+    places = np.indices([len(column) for column in values.values()])
+    return {
+        name: column[at.ravel()] for (name, column), at in zip(values.items(), places, strict=True)
+    }
