@@ -1,0 +1,110 @@
+"""The units that a network works in, taken from the rows that its own scheme weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.arrays import Array, Reals, namespace
+from jwerm.losses import Logistic, Loss, Poisson, Squared
+
+REACH = 8.0
+"""No input goes beyond so many units from its centre."""
+
+
+class Scaler(NamedTuple):
+    """A network sees ``(x - centre) * gain``, and its score is ``level + spread * output``."""
+
+    centre: Array  # (p,)
+    gain: Array  # (p,), zero for a feature that has not varied
+    level: Array  # The best constant score.
+    spread: Array
+    steepness: Array  # The root mean square of the loss's slope in the output, at `level`.
+
+    def inputs(self, features: Array) -> Array:
+        xp = namespace(self, features)
+        return xp.clip((features - self.centre) * self.gain, -REACH, REACH).astype(np.float32)
+
+    def score(self, output: Array) -> Array:
+        return self.level + self.spread * output.astype(np.float64)
+
+
+def measure(loss: Loss, features: Reals, targets: Reals, shares: Reals, n_eff: float) -> Scaler:
+    sizes = np.abs(shares) / np.abs(shares).sum()
+    centre, deviation = _moments(features, sizes)
+    gain = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-150)
+    signed = shares / shares.sum() if shares.sum() > 0 else sizes
+    with np.errstate(all="ignore"):
+        level, spread, slopes = _start(loss, targets, signed, sizes, n_eff)
+        steepness = spread * np.sqrt(sizes @ slopes**2)
+    return Scaler(centre, gain, level, spread, steepness if 0 < steepness < np.inf else 1.0)
+
+
+def is_near(old: Scaler, new: Scaler) -> bool:
+    """Whether the target is still so like it was that the last fit is a good start."""
+    alike = old.spread / 4 < new.spread < old.spread * 4
+    return bool(alike and abs(new.level - old.level) < 3 * new.spread)
+
+
+def held(old: Scaler, new: Scaler) -> Scaler:
+    """The old units wherever they still suit, for a module that cannot be told of new ones."""
+    suits = (old.gain < 2 * new.gain) & (new.gain < 2 * old.gain)
+    suits &= np.abs(new.centre - old.centre) * new.gain < 1
+    centre, gain = np.where(suits, old[:2], new[:2])
+    ratio = old.spread / new.spread
+    if 0.5 < ratio < 2 and abs(new.level - old.level) < new.spread:
+        return Scaler(centre, gain, old.level, old.spread, new.steepness * ratio)
+    return new._replace(centre=centre, gain=gain)
+
+
+def _moments(columns: Reals, sizes: Reals) -> tuple[Reals, Reals]:
+    """Each column's mean and standard deviation, once its absurd values are pulled in.
+
+    The deviation is raised where need be, so that the values that were seen lie within reach.
+    """
+    columns = np.ascontiguousarray(columns.T)
+    median = np.sort(columns)[:, len(sizes) // 2, None]
+    gaps = columns - median
+    ranked, varied = np.sort(np.abs(gaps)), np.count_nonzero(gaps, axis=1)
+    ignored = np.minimum(1 + varied // 50, np.maximum(varied - 1, 0))
+    fence = 4 * np.take_along_axis(ranked, -1 - ignored[:, None], axis=1)
+    gaps = gaps.clip(-fence, fence)
+    shift = (gaps * sizes).sum(axis=1, keepdims=True)
+    gaps -= shift
+    deviation = np.sqrt((gaps**2 * sizes).sum(axis=1))
+    return (median + shift)[:, 0], np.maximum(deviation, np.abs(gaps).max(axis=1) / REACH)
+
+
+def _start(
+    loss: Loss, targets: Reals, signed: Reals, sizes: Reals, n_eff: float
+) -> tuple[float, float, Reals]:
+    """The best constant score, how far scores may lie from it, and each row's slope there."""
+    mean = targets[0] + signed @ (targets - targets[0])
+    deviation = np.sqrt(sizes @ (targets - mean) ** 2)
+    if isinstance(loss, Squared):
+        return mean, deviation, 2 * (mean - targets)
+    if isinstance(loss, Logistic):  # Half a row of each class keeps the odds finite.
+        share = (n_eff * np.clip(mean, 0, 1) + 0.5) / (n_eff + 1)
+        return np.log(share / (1 - share)), 1.0, share - targets
+    if isinstance(loss, Poisson):
+        rate = mean if mean > 0 else sizes @ targets or 0.5 / n_eff
+        return np.log(rate), min(deviation / rate, 1.0), rate - targets
+    (middle,), (deviation,) = _moments(targets[:, None], sizes)
+    level = _search(loss, targets, signed, middle, deviation)
+    spread = max(deviation, abs(level - middle) / 2)
+    if loss.form:
+        return level, spread, loss.slope(level, targets)
+    above, below = loss(level + 1e-3 * spread * np.array([[1], [-1]]), targets)
+    return level, spread, (above - below) / (2e-3 * spread)
+
+
+def _search(loss: Loss, targets: Reals, signed: Reals, middle: float, deviation: float) -> float:
+    """The constant of least risk, on a grid that closes in on it."""
+    kept = targets.clip(middle - REACH * deviation, middle + REACH * deviation)
+    grid = middle + deviation * np.linspace(-REACH, REACH, 9)
+    grid = np.unique([*grid, *np.quantile(kept, [0, 0.25, 0.5, 0.75, 1])])
+    for _ in range(4):
+        risks = loss(grid[:, None], kept) @ signed
+        at = np.where(np.isfinite(risks), risks, np.inf).argmin()
+        low, best, high = grid[np.clip([at - 1, at, at + 1], 0, len(grid) - 1)]
+        grid = np.append(np.linspace(low, best, 4, endpoint=False), np.linspace(best, high, 5))
+    return best

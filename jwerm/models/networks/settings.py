@@ -1,0 +1,247 @@
+"""The settings of a network and of its training."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from jwerm.arrays import Flags, Reals
+from jwerm.checks import count, parameter
+from jwerm.errors import InputError
+from jwerm.losses import Loss
+from jwerm.models.lesson import crossed
+
+if TYPE_CHECKING:
+    from jwerm.models.networks.learner import NetworkLearner
+
+LEARNING_RATE = 0.01
+WIDEST, DEEPEST, MOST_SETTINGS = 16384, 64, 1_000_000
+
+
+class Network:
+    """Your own flax module (``linen`` or ``nnx``), trained under every weighting scheme.
+
+    It is called with standardised features, ``(rows, p)`` in float32, and returns one number a row.
+    Lists of ``learning_rate``, ``weight_decay`` and ``seed`` are crossed, in that order.
+
+    Args:
+        module: If its ``__call__`` takes ``train``, ``training`` or ``deterministic``, that is set.
+        steps: Minibatches in a fit that starts afresh.
+        batch_size: Rows in a minibatch. They are drawn in proportion to their weights.
+        learning_rate: The peak rate of the default optimiser, Adam with a warm-up and a decay to 0.
+        optimiser: An optax ``GradientTransformation`` in its place, with a rate of its own.
+        seed: For the initial parameters and the minibatches. By default, the run's ``seed``.
+        weight_decay: Pulls the parameters towards zero, and harder the shorter the memory.
+        refit_steps: Minibatches in a fit that continues from the last. By default a quarter of
+            ``steps``, and more while the memory is filling.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        steps: int = 600,
+        batch_size: int = 64,
+        learning_rate: Any = None,
+        optimiser: Any = None,
+        seed: Any = None,
+        *,
+        weight_decay: Any = 0,
+        refit_steps: int | None = None,
+    ) -> None:
+        if not _is_module(module):
+            raise InputError(
+                f"module is {module!r:.60}; give an instance of a flax.linen or flax.nnx Module."
+            )
+        self.module = module
+        self._train(steps, batch_size, learning_rate, optimiser, seed, weight_decay, refit_steps)
+
+    def _train(
+        self,
+        steps: Any,
+        batch_size: Any,
+        learning_rate: Any,
+        optimiser: Any,
+        seed: Any,
+        weight_decay: Any,
+        refit_steps: Any,
+    ) -> None:
+        self.steps = _count("steps", steps, 10**8)
+        self.refit_steps = (
+            None if refit_steps is None else _count("refit_steps", refit_steps, 10**8)
+        )
+        self.batch_size = _count("batch_size", batch_size, 2**20)
+        self.optimiser = _optimiser(optimiser, learning_rate)
+        self.learning_rate = None
+        if optimiser is None:
+            rate = LEARNING_RATE if learning_rate is None else learning_rate
+            remedy = "a positive, finite rate, such as 0.01"
+            self.learning_rate = parameter("learning_rate", rate, _is_positive, remedy).tolist()
+        self.weight_decay = parameter(
+            "weight_decay", weight_decay, lambda v: (v >= 0) & (v < 1e30), "a number, 0 or more"
+        ).tolist()
+        self.seed = None if seed is None else _seeds(seed)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that build the same model."""
+        values = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return {k: v[0] if isinstance(v, list) and len(v) == 1 else v for k, v in values.items()}
+
+    def first(self) -> Self:
+        """The same model with only the first entry of every list."""
+        given = self.arguments
+        return type(self)(**{k: v[0] if isinstance(v, list) else v for k, v in given.items()})
+
+    def settings(self, seed: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
+        """One entry a setting. A size that is ``"auto"`` is NaN."""
+        lists = {
+            name: np.array([np.nan if value == "auto" else value for value in values], float)
+            for name in ("width", "depth", "learning_rate", "weight_decay")
+            if (values := getattr(self, name, None))
+        }
+        lists["seed"] = np.array(self.seed or _seeds(seed))
+        if (total := np.prod([float(len(v)) for v in lists.values()])) > MOST_SETTINGS:
+            raise InputError(f"The network's lists cross to {total:,.0f} settings; shorten them.")
+        return crossed(**lists)
+
+    def learner(
+        self, loss: Loss, seed: Sequence[int], features: int, weightings: int
+    ) -> "NetworkLearner":
+        from jwerm.models.networks.learner import NetworkLearner
+
+        return NetworkLearner(self, loss, seed, features, weightings)
+
+    def __repr__(self) -> str:
+        shown = {name: repr(value) for name, value in self.arguments.items() if value is not None}
+        if "module" in shown:
+            shown["module"] = f"{type(self.module).__name__}(...)"
+        if "optimiser" in shown:
+            shown["optimiser"] = "..."
+        return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in shown.items())})"
+
+
+class MLP(Network):
+    """ReLU networks, with every scheme, size and seed trained in one batch.
+
+    An ``"auto"`` size follows section 5.3 of Brock and Nagler. With ``d`` features::
+
+        width * depth = size_constant * n_eff ** (d / (2 * (2 * smoothness + d)))
+
+    Lists of ``width``, ``depth``, ``learning_rate``, ``weight_decay`` and ``seed`` are crossed, in
+    that order. The arguments that are not explained here are those of ``Network``.
+
+    Args:
+        width: Units in each hidden layer.
+        depth: Hidden layers.
+        smoothness: How many derivatives the size rule takes the truth to have.
+        size_constant: The size rule's factor.
+        max_width: Where an ``"auto"`` width stops growing.
+        bound: No parameter goes beyond it in size. ``"auto"`` is the width, or 10 if that is more.
+    """
+
+    def __init__(
+        self,
+        width: Any = "auto",
+        depth: Any = 2,
+        steps: int = 600,
+        batch_size: int = 64,
+        learning_rate: Any = None,
+        optimiser: Any = None,
+        seed: Any = None,
+        *,
+        weight_decay: Any = 1,
+        refit_steps: int | None = None,
+        smoothness: float = 2,
+        size_constant: float = 12,
+        max_width: int = 256,
+        bound: float | str | None = "auto",
+    ) -> None:
+        self.width = _sizes("width", width, WIDEST)
+        self.depth = _sizes("depth", depth, DEEPEST)
+        self._train(steps, batch_size, learning_rate, optimiser, seed, weight_decay, refit_steps)
+        self.smoothness = _positive("smoothness", smoothness, "a positive number, such as 2")
+        self.size_constant = _positive("size_constant", size_constant, "a positive factor")
+        self.max_width = _count("max_width", max_width, WIDEST)
+        self.bound = bound
+        if bound is not None and not _is_auto(bound):
+            self.bound = _positive("bound", bound, 'a positive size, "auto" or None')
+
+    def sized(self, width: Reals, depth: Reals, n_eff: Reals, features: int) -> Reals:
+        """(networks, 2): the widths and depths, with the size rule in place of NaN."""
+        power = features / (2 * (2 * self.smoothness + features))
+        units = self.size_constant * np.maximum(n_eff, 1) ** power
+        layers = np.where(np.isnan(width), np.maximum(np.log(units) / 2, 2), units / width)
+        depth = np.where(np.isnan(depth), layers.round().clip(1, 8), depth)
+        width = np.where(np.isnan(width), (units / depth).round().clip(1, self.max_width), width)
+        return np.column_stack([width, depth])
+
+    def bounds(self, width: Reals) -> Reals:
+        if self.bound == "auto":
+            return np.maximum(width, 10)
+        return np.full(width.shape, self.bound or np.inf)
+
+
+def as_network(value: Any) -> Network | None:
+    """A ``Network`` for one or for a bare flax module, and None for anything else."""
+    if isinstance(value, Network):
+        return value
+    return Network(value) if _is_module(value) else None
+
+
+def _is_module(value: Any) -> bool:
+    loaded = (sys.modules.get(name) for name in ("flax.linen", "flax.nnx"))
+    return any(isinstance(value, api.Module) for api in loaded if api)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_positive(values: Reals) -> Flags:
+    return (values > 0) & (values < np.inf)
+
+
+def _whole(low: int, high: int) -> Callable[[Reals], Flags]:
+    return lambda v: (v >= low) & (v <= high) & (v == v.round())
+
+
+def _positive(name: str, value: Any, remedy: str) -> float:
+    return float(parameter(name, value, _is_positive, remedy, lists=False)[0])
+
+
+def _count(name: str, value: Any, most: int) -> int:
+    remedy = f"a whole number from 1 to {most:,}"
+    if (number := count(name, value, remedy)) > most:
+        raise InputError(f"{name} is {number:,}; give {remedy}.")
+    return number
+
+
+def _seeds(given: Any) -> list[int]:
+    remedy = "a whole number from 0 to 2**53"
+    return parameter("seed", given, _whole(0, 2**53), remedy).astype(np.int64).tolist()
+
+
+def _sizes(name: str, given: Any, most: int) -> list[Any]:
+    entries = np.asarray(given, dtype=object)
+    auto = [_is_auto(entry) for entry in entries.flat]
+    numbers = np.where(np.reshape(auto, entries.shape), 1, entries).tolist() if any(auto) else given
+    sizes = parameter(name, numbers, _whole(1, most), f'"auto" or a whole number from 1 to {most}')
+    return ["auto" if free else int(size) for free, size in zip(auto, sizes, strict=True)]
+
+
+def _optimiser(given: Any, learning_rate: Any) -> Any:
+    if given is None:
+        return None
+    methods = (getattr(given, name, None) for name in ("init", "update"))
+    if isinstance(given, type) or not all(map(callable, methods)):
+        raise InputError(
+            f"optimiser is {given!r:.60}; give an optax GradientTransformation, such as "
+            "optax.adam(1e-3)."
+        )
+    if learning_rate is not None:
+        raise InputError(
+            "learning_rate is for the default optimiser, and yours has its own; leave one out."
+        )
+    return given

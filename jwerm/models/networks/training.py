@@ -1,0 +1,166 @@
+"""The compiled part: one network's training, and its outputs."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jwerm.arrays import Array
+from jwerm.losses import Loss
+from jwerm.models.networks.layout import Architecture
+from jwerm.models.networks.sampling import draw, key_of
+from jwerm.models.networks.scaling import Scaler
+
+ADAM = optax.scale_by_adam(b2=0.99)
+STEEPEST = 100.0
+"""No row's slope counts for more than so many times the typical one."""
+PUSH = 3.0
+"""A row of negative weight pushes its output no further than so many spreads."""
+BLOWN = 5.0
+"""A loss this far above the constant's, in units of steepness, has blown up."""
+
+
+class Recipe(NamedTuple):
+    """What is compiled."""
+
+    architecture: Architecture
+    loss: Loss
+    optimiser: Any  # None for the default.
+
+
+class Rows(NamedTuple):
+    """Newest first, and padded to one of few lengths."""
+
+    features: Array  # (rows, p)
+    targets: Array  # (rows,)
+    rungs: Array  # (weighting schemes, rows)
+    signs: Array  # (weighting schemes, rows)
+
+
+class Job(NamedTuple):
+    """One network to train."""
+
+    variables: Array  # Flat.
+    size: Array  # Width and depth.
+    scaler: Scaler
+    weighting: Array
+    offsets: Array  # (batch size,)
+    seed: Array
+    steps: Array
+    rate: Array
+    decay: Array
+    doubt: Array  # The share of the noise level that is taken from the constant's errors.
+    bound: Array
+
+
+class Batch(NamedTuple):
+    inputs: Array
+    targets: Array
+    signs: Array
+
+
+def _train(recipe: Recipe, rows: Rows, job: Job) -> tuple[Array, Array]:
+    """The trained variables, and whether they are sound.
+
+    The network runs in float32. The loss takes its score in float64, and in the target's own units.
+    """
+    (architecture, loss, own), scaler = recipe, job.scaler
+    optimiser = optax.with_extra_args_support(ADAM if own is None else own)
+    rungs, signs = rows.rungs[job.weighting], rows.signs[job.weighting]
+
+    def batch_at(step: Array) -> Batch:
+        at = draw(rungs, job.offsets, step)
+        return Batch(scaler.inputs(rows.features[at]), rows.targets[at], signs[at])
+
+    def losses(output: Array, batch: Batch) -> Array:
+        return loss.of_score(scaler.score(output), batch.targets) / scaler.steepness
+
+    def slopes_at(output: Array, batch: Batch) -> Array:
+        if loss.form and loss.form.shape == 1:
+            slopes = loss.slope(scaler.score(output), batch.targets)
+            return slopes * scaler.spread / scaler.steepness
+        return jax.grad(lambda values: losses(values, batch).sum())(output.astype(np.float64))
+
+    def advance(step: Array, carry: Any) -> Any:
+        parameters, others, state, noise = carry
+        batch, key = batch_at(step), jax.random.fold_in(key_of(job.seed), step)
+        forward = partial(
+            architecture.apply, others=others, inputs=batch.inputs, size=job.size, key=key
+        )
+        output, pull, others = jax.vjp(forward, parameters, has_aux=True)
+        slopes = slopes_at(output, batch).clip(-STEEPEST, STEEPEST)
+        outward = (batch.signs < 0) & (jnp.abs(output) > PUSH) & (slopes * output > 0)
+        signed = jnp.where(outward, 0, batch.signs * slopes) / len(slopes)
+        noise += jnp.maximum(1 / (step + 1), 0.05) * (jnp.mean(slopes**2) - noise)
+        decay = (job.decay * (job.doubt + (1 - job.doubt) * noise) ** NP).astype(np.float32)
+        (gradient,) = pull(signed.astype(output.dtype))
+        gradient = jax.tree.map(lambda g, p: g + decay * p, gradient, parameters)
+
+        def risk(at: Any) -> Array:
+            squares = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(at))
+            mean = jnp.mean(batch.signs * losses(forward(at)[0], batch))
+            return (mean + decay * squares / 2).astype(np.float32)
+
+        updates, state = optimiser.update(
+            gradient, state, parameters, value=risk(parameters), grad=gradient, value_fn=risk
+        )
+        factor = 1.0 if own is not None else (-job.rate * _pace(step, job.steps)).astype(np.float32)
+        bound = job.bound.astype(np.float32)
+        parameters = jax.tree.map(
+            lambda p, u: jnp.clip(p + factor * u, -bound, bound), parameters, updates
+        )
+        return jax.tree.map(
+            lambda new, old: jax.lax.convert_element_type(new, old.dtype),
+            (parameters, others, state, noise),
+            carry,
+        )
+
+    parameters, others = architecture.layout.tree(job.variables)
+    start = parameters, others, optimiser.init(parameters), jnp.ones((), np.float64)
+    parameters, others, *_ = jax.lax.fori_loop(0, job.steps, advance, start)
+
+    batch, variables = batch_at(job.steps), architecture.layout.flat((parameters, others))
+    output, _ = architecture.apply(parameters, others, batch.inputs, job.size, None)
+    constant = jnp.zeros_like(output)
+    excess = jnp.mean(losses(output, batch) - losses(constant, batch))
+    allowed = BLOWN * jnp.maximum(jnp.sqrt(jnp.mean(slopes_at(constant, batch) ** 2)), 1)
+    return variables, jnp.isfinite(variables).all() & (excess <= allowed)
+
+
+NP = 0.5
+
+
+def _pace(step: Array, steps: Array) -> Array:
+    """Up over the first twentieth of the steps, and then down to nothing."""
+    return jnp.minimum(20 * (step + 1) / steps, (1 - step / steps) / 0.95).clip(0, 1)
+
+
+train_one = jax.jit(_train, static_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0)
+def train_all(recipe: Recipe, rows: Rows, jobs: Job) -> tuple[Array, Array]:
+    return jax.vmap(partial(_train, recipe, rows))(jobs)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def outputs(
+    architecture: Architecture,
+    together: bool,
+    variables: Array,
+    sizes: Array,
+    scalers: Scaler,
+    features: Array,
+) -> Array:
+    """(networks, rows)"""
+
+    def one(network: tuple[Array, Array, Scaler]) -> Array:
+        flat, size, scaler = network
+        parameters, others = architecture.layout.tree(flat)
+        return architecture.apply(parameters, others, scaler.inputs(features), size, None)[0]
+
+    networks = variables, sizes, scalers
+    return jax.vmap(one)(networks) if together else jax.lax.map(one, networks)
