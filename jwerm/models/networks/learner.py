@@ -40,6 +40,7 @@ class NetworkLearner:
         _require_memory(self.count, 8 * Fits.columns(features, 8))
         self.weighting = np.arange(weightings).repeat(len(settings["seed"]))
         self.settings = {name: np.tile(column, weightings) for name, column in settings.items()}
+        self.cards = sampling.deck_size(max(model.steps, model.refit_steps or 0) * model.batch_size)
         self.own: Own | None = None
         with _arithmetic(), self._blaming_the_user():
             if not isinstance(model, MLP):
@@ -104,8 +105,7 @@ class NetworkLearner:
         rows = Rows(
             np.zeros((length, self.features)),
             np.zeros(length),
-            np.ones((schemes, length)),
-            np.ones((schemes, length), np.int8),
+            np.zeros((schemes, self.cards), np.int32),
         )
         rows.features[:count], rows.targets[:count] = lesson.features[::-1], lesson.targets[::-1]
         n_eff, scalers = np.zeros(schemes), {}
@@ -113,9 +113,8 @@ class NetworkLearner:
             held = lesson._replace(weights=weights[weights != 0][None])
             if not (size := held.n_eff[0]) > 0:
                 continue
-            n_eff[scheme], rungs = max(size, 1), sampling.ladder(weights)
-            rows.rungs[scheme, :count], rows.signs[scheme, :count] = rungs, np.sign(weights)
-            at, shares = sampling.survey(weights, rungs)
+            n_eff[scheme], rows.decks[scheme] = max(size, 1), sampling.deck(weights, self.cards)
+            at, shares = sampling.survey(weights)
             scalers[scheme] = scaling.measure(
                 self.loss, rows.features[at], rows.targets[at], shares, n_eff[scheme]
             )

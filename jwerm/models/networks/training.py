@@ -36,8 +36,7 @@ class Rows(NamedTuple):
 
     features: Array  # (rows, p)
     targets: Array  # (rows,)
-    rungs: Array  # (weighting schemes, rows)
-    signs: Array  # (weighting schemes, rows)
+    decks: Array  # (weighting schemes, cards)
 
 
 class Job(NamedTuple):
@@ -69,11 +68,11 @@ def _train(recipe: Recipe, rows: Rows, job: Job) -> tuple[Array, Array]:
     """
     (architecture, loss, own), scaler = recipe, job.scaler
     optimiser = optax.with_extra_args_support(ADAM if own is None else own)
-    rungs, signs = rows.rungs[job.weighting], rows.signs[job.weighting]
+    cards = rows.decks[job.weighting]
 
     def batch_at(step: Array) -> Batch:
-        at = draw(rungs, job.offsets, step)
-        return Batch(scaler.inputs(rows.features[at]), rows.targets[at], signs[at])
+        at, signs = draw(cards, job.offsets, step)
+        return Batch(scaler.inputs(rows.features[at]), rows.targets[at], signs)
 
     def losses(output: Array, batch: Batch) -> Array:
         return loss.of_score(scaler.score(output), batch.targets) / scaler.steepness
