@@ -1,4 +1,6 @@
-"""All that is known of a grid's networks, and the flat vector that it is kept in."""
+"""All that is known of a grid's networks, as a table with one row a network."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,20 +8,22 @@ from jwerm.arrays import Flags, Reals
 from jwerm.models.networks.scaling import Scaler
 
 NO_FIT, FITTED, DIVERGED = 0, 1, 2
+STATE, N_EFF, SIZES, TARGET, FIXED = 0, 1, slice(2, 4), slice(4, 7), 7
 
 
 class Fits:
-    """Views of a table with one row a network."""
+    """Its arrays are views of the table."""
 
-    def __init__(self, table: Reals, features: int) -> None:
-        self.table = table
-        self.state, self.n_eff, self.sizes = table[:, 0], table[:, 1], table[:, 2:4]
-        centre, gain, self.variables = np.split(table[:, 7:], [features, 2 * features], axis=1)
-        self.scalers = Scaler(centre, gain, *table[:, 4:7].T)
+    def __init__(self, table: Reals, architecture: Any) -> None:
+        self.table, self.architecture = table, architecture
+        self.state, self.n_eff, self.sizes = table[:, STATE], table[:, N_EFF], table[:, SIZES]
+        ends = [architecture.features, 2 * architecture.features]
+        centre, gain, self.variables = np.split(table[:, FIXED:], ends, axis=1)
+        self.scalers = Scaler(centre, gain, *table[:, TARGET].T)
 
     @staticmethod
-    def columns(features: int, variables: int) -> int:
-        return 7 + 2 * features + variables
+    def columns(architecture: Any) -> int:
+        return FIXED + 2 * architecture.features + architecture.layout.size
 
     @property
     def fitted(self) -> Flags:
@@ -27,3 +31,8 @@ class Fits:
 
     def scaler(self, network: int) -> Scaler:
         return Scaler._make(field[network] for field in self.scalers)
+
+    def record(self, network: int, scaler: Scaler, variables: Reals) -> None:
+        self.state[network], self.variables[network] = FITTED, variables
+        for field, value in zip(self.scalers, scaler, strict=True):
+            field[network] = value

@@ -1,11 +1,7 @@
 """A grid of networks: each fit's preparation, its training, and its predictions."""
 
-import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,17 +11,18 @@ from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
 from jwerm.losses import Loss
 from jwerm.models.lesson import Lesson
-from jwerm.models.networks import masked, sampling, scaling, training
-from jwerm.models.networks.fits import DIVERGED, FITTED, Fits
+from jwerm.models.networks import masked, running, sampling, scaling
+from jwerm.models.networks.fits import DIVERGED, FIXED, SIZES, Fits
 from jwerm.models.networks.masked import Padded
 from jwerm.models.networks.modules import Own, adopt
 from jwerm.models.networks.scaling import Scaler
-from jwerm.models.networks.settings import MLP, Network
-from jwerm.models.networks.training import Job, Recipe, Rows
+from jwerm.models.networks.settings import DEEPEST, MLP, WIDEST, Network
+from jwerm.models.networks.training import Job, Recipe, Rows, outputs
 
 TILE = 128
 """Rows are predicted so many at a time, so that none depends on how many there are."""
-POWER, DOUBT = 0.75, 10
+PRIOR_ROWS = 5
+"""Few rows can be fitted exactly, so the noise level is given so many of the constant's errors."""
 
 
 class NetworkLearner:
@@ -35,60 +32,53 @@ class NetworkLearner:
         self, model: Network, loss: Loss, seed: Sequence[int], features: int, weightings: int
     ) -> None:
         self.model, self.loss, self.features = model, loss, features
+        self.cards = sampling.deck_size(max(model.steps, model.refit_steps or 0) * model.batch_size)
         settings = model.settings(seed)
-        self.count = weightings * len(settings["seed"])
-        _require_memory(self.count, 8 * Fits.columns(features, 8))
+        self.count, self.weightings = weightings * len(settings["seed"]), weightings
+        _require_memory(self.count, self.count * 2000)
         self.weighting = np.arange(weightings).repeat(len(settings["seed"]))
         self.settings = {name: np.tile(column, weightings) for name, column in settings.items()}
-        self.cards = sampling.deck_size(max(model.steps, model.refit_steps or 0) * model.batch_size)
-        self.own: Own | None = None
-        with _arithmetic(), self._blaming_the_user():
-            if not isinstance(model, MLP):
-                self.own = adopt(model.module, features)
-                if not self.own.layout.size:
-                    raise InputError("The module has no parameters; give one that can be trained.")
+        with running.arithmetic(), self._blaming_the_user():
+            self.own = None if isinstance(model, MLP) else adopt(model.module, features)
             self._require_room(self._architecture(self._sizes(np.ones(self.count))))
 
     def fit(self, previous: Reals, lesson: Lesson) -> Reals:
+        """Every fit as one vector. Training continues from ``previous``, unless that is empty."""
         old = self._read(previous) if len(previous) else None
         rows, n_eff, scalers = self._prepare(lesson)
         sizes = self._sizes(n_eff[self.weighting])
         architecture = self._architecture(sizes)
         self._require_room(architecture)
-        columns = Fits.columns(self.features, architecture.layout.size)
-        new = Fits(np.zeros((self.count, columns)), self.features)
+        new = Fits(np.zeros((self.count, Fits.columns(architecture))), architecture)
         new.n_eff[:], new.sizes[:] = n_eff[self.weighting], sizes
-        if not (live := np.flatnonzero(new.n_eff > 0)).size:
+        if not (live := np.flatnonzero(new.n_eff).tolist()):
             return new.table.ravel()
-        before = self._architecture(old.sizes) if old else architecture
-        with _arithmetic(), self._blaming_the_user():
-            jobs = [
-                self._job(
-                    g, lesson.origin, scalers[self.weighting[g]], old, before, new, architecture
-                )
-                for g in live
-            ]
-            results = _run(Recipe(architecture, self.loss, self.model.optimiser), rows, jobs)
+        recipe = Recipe(architecture, self.loss, self.model.optimiser)
+        with running.arithmetic(), self._blaming_the_user():
+            jobs = [self._job(g, lesson.origin, scalers[self.weighting[g]], old, new) for g in live]
+            results = running.train(recipe, rows, jobs, self.count)
+        new.state[live] = DIVERGED
         for g, job, (variables, sound) in zip(live, jobs, results, strict=True):
-            new.state[g], new.variables[g] = (FITTED, variables) if sound else (DIVERGED, 0)
-            for field, value in zip(new.scalers, job.scaler, strict=True):
-                field[g] = value
+            if sound:
+                new.record(g, job.scaler, variables)
         return new.table.ravel()
 
     def predict(self, cells: Reals, features: Reals) -> Reals:
-        fits = self._read(cells)
-        architecture, scores = self._architecture(fits.sizes), np.empty((self.count, len(features)))
-        with _arithmetic():
+        """(networks, rows), with NaN where there is no fit."""
+        fits, predictions = self._read(cells), np.full((self.count, len(features)), np.nan)
+        if not fits.fitted.any():
+            return predictions
+        with running.arithmetic():
             networks = jax.device_put((fits.variables, fits.sizes, fits.scalers))
             for start in range(0, len(features), TILE):
+                rows = features[start : start + TILE]
                 tile = np.zeros((TILE, self.features))
-                used = min(TILE, len(features) - start)
-                tile[:used] = features[start : start + used]
-                output = training.outputs(architecture, _is_accelerated(), *networks, tile)
-                score = fits.scalers.score(np.asarray(output).T).T
-                scores[:, start : start + used] = self.loss.response(score)[:, :used]
-        scores[~(fits.fitted[:, None] & np.isfinite(scores))] = np.nan
-        return scores
+                tile[: len(rows)] = rows
+                output = outputs(fits.architecture, running.is_accelerated(), *networks, tile)
+                values = self.loss.response(fits.scalers.score(np.asarray(output).T))
+                predictions[:, start : start + TILE] = values[: len(rows)].T
+        predictions[~(fits.fitted[:, None] & np.isfinite(predictions))] = np.nan
+        return predictions
 
     def trouble(self, cells: Reals) -> np.ndarray:
         diverged = self._read(cells).state == DIVERGED
@@ -100,70 +90,56 @@ class NetworkLearner:
 
     def _prepare(self, lesson: Lesson) -> tuple[Rows, Reals, dict[int, Scaler]]:
         """Each scheme is measured on its own rows alone, down to the order of its sums."""
-        count, schemes = len(lesson.targets), len(lesson.weights)
-        length = _bucket(count)
-        rows = Rows(
-            np.zeros((length, self.features)),
-            np.zeros(length),
-            np.zeros((schemes, self.cards), np.int32),
-        )
+        count = len(lesson.targets)
+        length = 2**13 if count <= 2**13 else 1 << max(count - 1, 2**15).bit_length()
+        decks = np.zeros((self.weightings, self.cards), np.int32)
+        rows = Rows(np.zeros((length, self.features)), np.zeros(length), decks)
         rows.features[:count], rows.targets[:count] = lesson.features[::-1], lesson.targets[::-1]
-        n_eff, scalers = np.zeros(schemes), {}
+        n_eff, scalers = np.zeros(self.weightings), {}
         for scheme, weights in enumerate(lesson.weights[:, ::-1]):
-            held = lesson._replace(weights=weights[weights != 0][None])
-            if not (size := held.n_eff[0]) > 0:
-                continue
-            n_eff[scheme], rows.decks[scheme] = max(size, 1), sampling.deck(weights, self.cards)
-            at, shares = sampling.survey(weights)
-            scalers[scheme] = scaling.measure(
-                self.loss, rows.features[at], rows.targets[at], shares, n_eff[scheme]
-            )
+            (size,) = lesson._replace(weights=weights[weights != 0][None]).n_eff
+            if size > 0:
+                n_eff[scheme], decks[scheme] = max(size, 1), sampling.deck(weights, self.cards)
+                at, shares = sampling.survey(weights)
+                scalers[scheme] = scaling.measure(
+                    self.loss, rows.features[at], rows.targets[at], shares, n_eff[scheme]
+                )
         return rows, n_eff, scalers
 
-    def _job(
-        self,
-        g: int,
-        origin: int,
-        scaler: Scaler,
-        old: Fits | None,
-        before: Any,
-        new: Fits,
-        after: Any,
-    ) -> Job:
+    def _job(self, g: int, origin: int, scaler: Scaler, old: Fits | None, new: Fits) -> Job:
         model, size, n_eff = self.model, new.sizes[g], new.n_eff[g]
+        if old and not (old.fitted[g] and old.sizes[g, 1] <= size[1]):
+            old = None
+        if old and not scaling.is_near(old.scaler(g), scaler):
+            old = None
         seed = int(self.settings["seed"][g])
         rng = np.random.default_rng([origin, seed])
         offsets, stream = rng.random(model.batch_size), rng.integers(2**62)
-        warm = (
-            old is not None
-            and old.fitted[g]
-            and old.sizes[g, 1] <= size[1]
-            and scaling.is_near(old.scaler(g), scaler)
-        )
         if self.own:
-            variables = old.variables[g] if warm else self.own.initial(seed)
-            scaler = scaling.held(old.scaler(g), scaler) if warm else scaler
+            variables = old.variables[g] if old else self.own.initial(seed)
+            scaler = scaling.held(old.scaler(g), scaler) if old else scaler
         else:
             layers = masked.fresh(rng, scaler, size)
-            if warm:
-                learnt = before.cut(old.variables[g], old.sizes[g])
+            if old:
+                learnt = old.architecture.cut(old.variables[g], old.sizes[g])
                 layers = masked.grafted(masked.rescaled(learnt, old.scaler(g), scaler), layers)
-            variables = after.pad(layers)
+            variables = new.architecture.pad(layers)
         steps = model.steps
-        if warm:
-            steps = model.refit_steps or np.ceil(steps * max(1 - old.n_eff[g] / n_eff, 0.25))
+        if old:
+            steps = model.refit_steps or np.ceil(steps * max(1 - old.n_eff[g] / n_eff, 0.2))
+        varied = max(np.count_nonzero(scaler.gain), 1)
         return Job(
-            variables,
-            size,
-            Scaler._make(np.asarray(field, float) for field in scaler),
-            self.weighting[g],
-            offsets,
-            stream,
-            np.int64(steps),
-            self.settings["learning_rate"][g] if model.optimiser is None else np.float64(0),
-            self.settings["weight_decay"][g] / n_eff**POWER,
-            DOUBT / (DOUBT + n_eff),
-            model.bounds(size[:1])[0] if isinstance(model, MLP) else np.float64(np.inf),
+            variables=variables,
+            size=size,
+            scaler=Scaler._make(np.asarray(field, float) for field in scaler),
+            weighting=self.weighting[g],
+            offsets=offsets,
+            seed=stream,
+            steps=np.int64(steps),
+            rate=self.settings["learning_rate"][g] if model.learning_rate else np.float64(0),
+            decay=self.settings["weight_decay"][g] * varied**0.5 / n_eff**0.8,
+            doubt=np.maximum(PRIOR_ROWS / (PRIOR_ROWS + n_eff), scaler.coarseness(self.loss)),
+            bound=np.float64(model.limit(size[0]) if isinstance(model, MLP) else np.inf),
         )
 
     def _sizes(self, n_eff: Reals) -> Reals:
@@ -172,102 +148,60 @@ class NetworkLearner:
         return np.ones((self.count, 2))
 
     def _architecture(self, sizes: Reals) -> Own | Padded:
-        return self.own or _padded(Padded.around(self.features, sizes))
+        return self.own or Padded.around(self.features, sizes)
 
     def _read(self, cells: Reals) -> Fits:
         columns, spare = divmod(len(cells), self.count)
-        if not spare and columns > Fits.columns(self.features, 0) and np.isfinite(cells).all():
-            fits = Fits(cells.reshape(self.count, columns), self.features)
-            if (fits.sizes == self._sizes(fits.n_eff)).all() and (
-                fits.variables.shape[1] == self._architecture(fits.sizes).layout.size
-            ):
-                return fits
+        if not spare and columns > FIXED and np.isfinite(cells).all():
+            table = cells.reshape(self.count, columns)
+            if ((table[:, SIZES] >= 1) & (table[:, SIZES] <= [WIDEST, DEEPEST])).all():
+                architecture = self._architecture(table[:, SIZES])
+                if columns == Fits.columns(architecture):
+                    return Fits(table, architecture)
         raise ValueError(f"these {len(cells)} numbers are not the fits of {self.count} networks")
 
     def _require_room(self, architecture: Own | Padded) -> None:
-        size, units = architecture.layout.size, self.features + 1
+        size, units = Fits.columns(architecture), self.features + 1
         if isinstance(architecture, Padded):
             units += architecture.width * architecture.depth
-        working = 32 * size + 16 * max(self.model.batch_size, TILE) * units
         kept = 32 * size + 8 * self.model.batch_size
-        _require_memory(self.count, kept + working * min(_threads() / self.count, 1))
+        working = 32 * size + 16 * max(self.model.batch_size, TILE) * units
+        at_once = min(running.cores(), self.count)
+        decks = 8 * self.cards * self.weightings
+        _require_memory(self.count, self.count * kept + at_once * working + decks)
 
     @contextmanager
-    def _blaming_the_user(self) -> Iterator[None]:
+    def _blaming_the_user(self) -> Generator[None]:
         """What their module or optimiser raises while it is traced is bad input."""
+        needs = {}
+        if not isinstance(self.model, MLP):
+            needs["module"] = (
+                f"turn an array of shape (rows, {self.features}) into one number a row, and take "
+                "`train` if it has dropout or batch statistics"
+            )
+        if self.model.optimiser is not None:
+            needs["optimiser"] = "work under jax.jit on float32 parameters"
         try:
             yield
         except Exception as error:
-            theirs = ["module"] * (not isinstance(self.model, MLP))
-            theirs += ["optimiser"] * (self.model.optimiser is not None)
-            if not theirs or isinstance(error, InputError | MemoryError):
+            if not needs or isinstance(error, InputError | MemoryError):
                 raise
-            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.200}"
+            cause = str(error).partition("\n")[0]
+            remedies = " ".join(f"The {part} must {need}." for part, need in needs.items())
             raise InputError(
-                f"The {' or the '.join(theirs)} failed ({cause}). A module must turn an array of "
-                f"shape (rows, {self.features}) into one number a row, and both must work under "
-                "jax.jit."
+                f"The {' or the '.join(needs)} failed ({type(error).__name__}: {cause:.160}). "
+                f"{remedies}"
             ) from error
 
 
-@cache
-def _padded(architecture: Padded) -> Padded:
-    """The first of those that are equal, whose layout is known."""
-    return architecture
-
-
-def _run(recipe: Recipe, rows: Rows, jobs: list[Job]) -> list[Any]:
-    """One ``vmap`` on an accelerator. On a CPU the cores share the networks out."""
-    device = _device()
-    rows = jax.device_put(rows, device)
-    if _is_accelerated():
-        stacked = jax.tree.map(lambda *fields: np.stack(fields), *jobs)
-        return list(zip(*jax.device_get(training.train_all(recipe, rows, stacked)), strict=True))
-
-    def train(job: Job) -> Any:
-        with _arithmetic():
-            return jax.device_get(program(rows, job))
-
-    program = training.train_one.lower(recipe, rows, jobs[0]).compile()
-    pool = ThreadPoolExecutor(min(_threads(), len(jobs)))
-    try:
-        return list(pool.map(train, jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _bucket(rows: int) -> int:
-    """8,192 rows, 65,536, and then powers of two."""
-    return 2**13 if rows <= 2**13 else 1 << max(rows - 1, 2**15).bit_length()
-
-
-def _device() -> Any:
-    chosen = jax.config.jax_default_device
-    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
-
-
-def _is_accelerated() -> bool:
-    return _device().platform != "cpu"
-
-
-def _threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def _arithmetic() -> Iterator[None]:
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        yield
-
-
-def _require_memory(networks: int, each: float) -> None:
-    if (needed := networks * each) < 2**28:
+def _require_memory(networks: int, needed: int) -> None:
+    if needed < 2**28:
         return
     import psutil
 
     if needed > (free := psutil.virtual_memory().available):
         raise InputError(
-            f"{networks:,} networks of this size need {needed / 2**30:,.1f} GiB, and "
-            f"{free / 2**30:.1f} GiB are free; use fewer schemes or seeds, smaller networks or a "
+            f"Training {networks:,} of these networks would need {needed / 1e9:,.1f} GB of memory "
+            f"and {free / 1e9:,.1f} GB is free; use fewer schemes or seeds, smaller networks or a "
             "smaller batch_size."
         )

@@ -1,7 +1,7 @@
 """ReLU networks of different sizes, each masked inside one padded size."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import flax.linen as nn
@@ -20,6 +20,21 @@ FAINT = 1e-2
 """A unit whose incoming and outgoing norms multiply to less than this is drawn again at a refit."""
 
 
+class Layer(nn.Module):
+    """``nn.Dense``, with its bias added by a matrix product.
+
+    XLA orders a plain sum over the rows by the padded width, and training magnifies the rounding.
+    """
+
+    width: int
+
+    @nn.compact
+    def __call__(self, rows: Array) -> Array:
+        kernel = self.param("kernel", nn.initializers.zeros, (rows.shape[1], self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        return rows @ kernel + jnp.ones((len(rows), 1), rows.dtype) @ bias[None]
+
+
 class MaskedMLP(nn.Module):
     width: int
     depth: int
@@ -28,9 +43,9 @@ class MaskedMLP(nn.Module):
     def __call__(self, rows: Array, size: Array) -> Array:
         used = jnp.arange(self.width) < size[0]
         for layer in range(self.depth):
-            units = jnp.where(used, nn.relu(nn.Dense(self.width, name=f"{layer}")(rows)), 0)
+            units = jnp.where(used, nn.relu(Layer(self.width, name=f"{layer}")(rows)), 0)
             rows = jnp.where(layer < size[1], units, rows) if layer else units
-        return nn.Dense(1, name="output")(rows)[:, 0]
+        return Layer(1, name="output")(rows)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -39,12 +54,12 @@ class Padded:
     width: int
     depth: int
 
-    @classmethod
-    def around(cls, features: int, sizes: Reals) -> "Padded":
+    @staticmethod
+    def around(features: int, sizes: Reals) -> "Padded":
         """Widths are rounded up to 16, 32, 64, 96, 128, 192, 256, ..., so that few are compiled."""
         width, depth = (int(size) for size in sizes.max(axis=0))
         power = 1 << max(width - 1, 15).bit_length()
-        return cls(features, power * 3 // 4 if 64 < width <= power * 3 // 4 else power, depth)
+        return _shared(features, power * 3 // 4 if 64 < width <= power * 3 // 4 else power, depth)
 
     @cached_property
     def layout(self) -> Layout:
@@ -81,20 +96,20 @@ class Padded:
         return [*map(str, range(depth)), "output"]
 
 
+_shared = cache(Padded)
+
+
 def fresh(rng: np.random.Generator, scaler: Scaler, size: Reals) -> Layers:
     """Random hidden layers under an output of zero, which is the best constant."""
     width, depth = size.astype(int)
     varied = scaler.gain > 0
     first = rng.normal(size=(len(varied), width)) * varied[:, None] / max(varied.sum(), 1) ** 0.5
-    hidden = rng.normal(size=(depth - 1, width, width)) * (INIT / width) ** 0.5
+    hidden = rng.normal(size=(depth - 1, width, width)) / width**0.5
     return [
-        (first * FIRST, rng.uniform(-1, 1, width) * BIAS),
+        (first, rng.uniform(-0.5, 0.5, width)),
         *((kernel, np.zeros(width)) for kernel in hidden),
         (np.zeros((width, 1)), np.zeros(1)),
     ]
-
-
-INIT, FIRST, BIAS = 2, 1, 0.5
 
 
 def rescaled(layers: Layers, old: Scaler, new: Scaler) -> Layers:
@@ -113,7 +128,7 @@ def grafted(layers: Layers, stock: Layers) -> Layers:
     """The function of ``layers`` at the size of ``stock``, which is at least as deep.
 
     New layers pass their input on. New units come from the stock, and nothing reads them yet. They
-    also replace units that have faded, or weight decay would leave a network ever less to work with.
+    also replace units that have faded, or weight decay would leave ever fewer to work with.
     """
     width = len(layers[0][1])
     through = [(np.eye(width), np.zeros(width))] * (len(stock) - len(layers))

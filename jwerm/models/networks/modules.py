@@ -34,6 +34,7 @@ class Own:
     def apply(
         self, parameters: Any, others: Any, inputs: Array, size: Array, key: Array | None
     ) -> tuple[Array, Any]:
+        inputs = inputs if self.features else jnp.zeros((len(inputs), 1), np.float32)
         output, others = self._call(parameters, others, inputs, key)
         if (shape := getattr(output, "shape", None)) not in [(len(inputs),), (len(inputs), 1)]:
             found = f"a {type(output).__name__}" if shape is None else f"shape {shape}"
@@ -76,7 +77,7 @@ class Linen(Own):
         return _initial(self, seed)
 
     def _variables(self, key: Array) -> tuple[Any, Any]:
-        rows = jnp.zeros((2, self.features), np.float32)
+        rows = jnp.zeros((2, self.features or 1), np.float32)
         others = dict(self.definition.init(key, rows, **self._mode(False)))
         return others.pop("params", {}), others
 
@@ -118,7 +119,10 @@ class Nnx(Own):
 
 
 def adopt(module: Any, features: int) -> Own:
-    return (Linen if isinstance(module, nn.Module) else Nnx)(module, features)
+    own = (Linen if isinstance(module, nn.Module) else Nnx)(module, features)
+    if not own.layout.structure.children()[0].num_leaves:
+        raise InputError("The module has no parameters; give one that can be trained.")
+    return own
 
 
 _initial = lru_cache(64)(Own.initial)

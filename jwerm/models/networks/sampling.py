@@ -27,12 +27,12 @@ def deck(weights: Reals, cards: int) -> Integers:
     return np.where(weights < 0, ~rows, rows).repeat(_dealt(weights, cards)[0])
 
 
-def draw(cards: Array, offsets: Array, step: Array) -> tuple[Array, Array]:
+def draw(decks: Array, scheme: Array, offsets: Array, step: Array) -> tuple[Array, Array]:
     """The rows of a minibatch and their signs. ``offsets`` are uniform on [0, 1), one a row."""
-    xp, piles = namespace(cards, offsets, step), len(offsets)
+    xp, piles, cards = namespace(decks, offsets, step), len(offsets), decks.shape[1]
     moved = offsets + GOLDEN * step
-    places = (xp.arange(piles) + moved - xp.floor(moved)) * (len(cards) / piles)
-    drawn = cards[xp.minimum(places.astype(np.int32), len(cards) - 1)]
+    places = (xp.arange(piles) + moved - xp.floor(moved)) * (cards / piles)
+    drawn = decks[scheme, xp.minimum(places.astype(np.int32), cards - 1)]
     return xp.maximum(drawn, ~drawn), xp.where(drawn < 0, -1, 1)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.arrays import Array, Reals, namespace
-from jwerm.losses import Logistic, Loss, Poisson, Squared
+from jwerm.losses import Clipped, Logistic, Loss, Poisson, Squared
 
 REACH = 8.0
 """No input goes beyond so many units from its centre."""
@@ -26,6 +26,12 @@ class Scaler(NamedTuple):
 
     def score(self, output: Array) -> Array:
         return self.level + self.spread * output.astype(np.float64)
+
+    def coarseness(self, loss: Loss) -> float:
+        """From 0 to 1, how easily a network fits the targets exactly, and so hides their noise."""
+        if isinstance(loss, Poisson):
+            return np.exp(-np.exp(self.level))
+        return float(isinstance(loss, Logistic))
 
 
 def measure(loss: Loss, features: Reals, targets: Reals, shares: Reals, n_eff: float) -> Scaler:
@@ -78,20 +84,20 @@ def _start(
     loss: Loss, targets: Reals, signed: Reals, sizes: Reals, n_eff: float
 ) -> tuple[float, float, Reals]:
     """The best constant score, how far scores may lie from it, and each row's slope there."""
-    mean = targets[0] + signed @ (targets - targets[0])
+    mean = float(targets[0] + signed @ (targets - targets[0]))
     deviation = np.sqrt(sizes @ (targets - mean) ** 2)
     if isinstance(loss, Squared):
         return mean, deviation, 2 * (mean - targets)
     if isinstance(loss, Logistic):  # Half a row of each class keeps the odds finite.
         share = (n_eff * np.clip(mean, 0, 1) + 0.5) / (n_eff + 1)
-        return np.log(share / (1 - share)), 1.0, share - targets
+        return np.log(share / (1 - share)), 1.0, np.full_like(targets, (share * (1 - share)) ** 0.5)
     if isinstance(loss, Poisson):
         rate = mean if mean > 0 else sizes @ targets or 0.5 / n_eff
         return np.log(rate), min(deviation / rate, 1.0), rate - targets
     (middle,), (deviation,) = _moments(targets[:, None], sizes)
     level = _search(loss, targets, signed, middle, deviation)
     spread = max(deviation, abs(level - middle) / 2)
-    if loss.form:
+    if isinstance(loss, Clipped):
         return level, spread, loss.slope(level, targets)
     above, below = loss(level + 1e-3 * spread * np.array([[1], [-1]]), targets)
     return level, spread, (above - below) / (2e-3 * spread)

@@ -16,7 +16,6 @@ from jwerm.models.lesson import crossed
 if TYPE_CHECKING:
     from jwerm.models.networks.learner import NetworkLearner
 
-LEARNING_RATE = 0.01
 WIDEST, DEEPEST, MOST_SETTINGS = 16384, 64, 1_000_000
 
 
@@ -34,14 +33,16 @@ class Network:
         optimiser: An optax ``GradientTransformation`` in its place, with a rate of its own.
         seed: For the initial parameters and the minibatches. By default, the run's ``seed``.
         weight_decay: Pulls the parameters towards zero, and harder the shorter the memory.
-        refit_steps: Minibatches in a fit that continues from the last. By default a quarter of
+        refit_steps: Minibatches in a fit that continues from the last. By default a fifth of
             ``steps``, and more while the memory is filling.
     """
+
+    _usual_rate = 0.01
 
     def __init__(
         self,
         module: Any,
-        steps: int = 600,
+        steps: int = 1000,
         batch_size: int = 64,
         learning_rate: Any = None,
         optimiser: Any = None,
@@ -75,7 +76,7 @@ class Network:
         self.optimiser = _optimiser(optimiser, learning_rate)
         self.learning_rate = None
         if optimiser is None:
-            rate = LEARNING_RATE if learning_rate is None else learning_rate
+            rate = self._usual_rate if learning_rate is None else learning_rate
             remedy = "a positive, finite rate, such as 0.01"
             self.learning_rate = parameter("learning_rate", rate, _is_positive, remedy).tolist()
         self.weight_decay = parameter(
@@ -141,11 +142,13 @@ class MLP(Network):
         bound: No parameter goes beyond it in size. ``"auto"`` is the width, or 10 if that is more.
     """
 
+    _usual_rate = 0.02
+
     def __init__(
         self,
         width: Any = "auto",
         depth: Any = 2,
-        steps: int = 600,
+        steps: int = 1000,
         batch_size: int = 64,
         learning_rate: Any = None,
         optimiser: Any = None,
@@ -177,10 +180,8 @@ class MLP(Network):
         width = np.where(np.isnan(width), (units / depth).round().clip(1, self.max_width), width)
         return np.column_stack([width, depth])
 
-    def bounds(self, width: Reals) -> Reals:
-        if self.bound == "auto":
-            return np.maximum(width, 10)
-        return np.full(width.shape, self.bound or np.inf)
+    def limit(self, width: float) -> float:
+        return max(width, 10) if isinstance(self.bound, str) else self.bound or np.inf
 
 
 def as_network(value: Any) -> Network | None:

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from jwerm.arrays import Array
-from jwerm.losses import Loss
+from jwerm.losses import Clipped, Loss
 from jwerm.models.networks.layout import Architecture
 from jwerm.models.networks.sampling import draw, key_of
 from jwerm.models.networks.scaling import Scaler
@@ -17,8 +17,8 @@ from jwerm.models.networks.scaling import Scaler
 ADAM = optax.scale_by_adam(b2=0.99)
 STEEPEST = 100.0
 """No row's slope counts for more than so many times the typical one."""
-PUSH = 3.0
-"""A row of negative weight pushes its output no further than so many spreads."""
+WILDEST = 1e4
+"""An output beyond so many spreads has blown up, even if dead units later bring it back."""
 BLOWN = 5.0
 """A loss this far above the constant's, in units of steepness, has blown up."""
 
@@ -68,17 +68,16 @@ def _train(recipe: Recipe, rows: Rows, job: Job) -> tuple[Array, Array]:
     """
     (architecture, loss, own), scaler = recipe, job.scaler
     optimiser = optax.with_extra_args_support(ADAM if own is None else own)
-    cards = rows.decks[job.weighting]
 
     def batch_at(step: Array) -> Batch:
-        at, signs = draw(cards, job.offsets, step)
+        at, signs = draw(rows.decks, job.weighting, job.offsets, step)
         return Batch(scaler.inputs(rows.features[at]), rows.targets[at], signs)
 
     def losses(output: Array, batch: Batch) -> Array:
         return loss.of_score(scaler.score(output), batch.targets) / scaler.steepness
 
     def slopes_at(output: Array, batch: Batch) -> Array:
-        if loss.form and loss.form.shape == 1:
+        if isinstance(loss, Clipped):
             slopes = loss.slope(scaler.score(output), batch.targets)
             return slopes * scaler.spread / scaler.steepness
         return jax.grad(lambda values: losses(values, batch).sum())(output.astype(np.float64))
@@ -91,11 +90,10 @@ def _train(recipe: Recipe, rows: Rows, job: Job) -> tuple[Array, Array]:
         )
         output, pull, others = jax.vjp(forward, parameters, has_aux=True)
         slopes = slopes_at(output, batch).clip(-STEEPEST, STEEPEST)
-        outward = (batch.signs < 0) & (jnp.abs(output) > PUSH) & (slopes * output > 0)
-        signed = jnp.where(outward, 0, batch.signs * slopes) / len(slopes)
+        slopes = jnp.where(jnp.abs(output) < WILDEST, slopes, np.nan)
         noise += jnp.maximum(1 / (step + 1), 0.05) * (jnp.mean(slopes**2) - noise)
-        decay = (job.decay * (job.doubt + (1 - job.doubt) * noise) ** NP).astype(np.float32)
-        (gradient,) = pull(signed.astype(output.dtype))
+        decay = (job.decay * (job.doubt + (1 - job.doubt) * noise) ** 0.5).astype(np.float32)
+        (gradient,) = pull((batch.signs * slopes / len(slopes)).astype(output.dtype))
         gradient = jax.tree.map(lambda g, p: g + decay * p, gradient, parameters)
 
         def risk(at: Any) -> Array:
@@ -127,9 +125,6 @@ def _train(recipe: Recipe, rows: Rows, job: Job) -> tuple[Array, Array]:
     excess = jnp.mean(losses(output, batch) - losses(constant, batch))
     allowed = BLOWN * jnp.maximum(jnp.sqrt(jnp.mean(slopes_at(constant, batch) ** 2)), 1)
     return variables, jnp.isfinite(variables).all() & (excess <= allowed)
-
-
-NP = 0.5
 
 
 def _pace(step: Array, steps: Array) -> Array:
