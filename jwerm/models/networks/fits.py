@@ -17,13 +17,13 @@ class Fits:
     def __init__(self, table: Reals, architecture: Any) -> None:
         self.table, self.architecture = table, architecture
         self.state, self.n_eff, self.sizes = table[:, STATE], table[:, N_EFF], table[:, SIZES]
-        ends = [architecture.features, 2 * architecture.features]
-        centre, gain, self.variables = np.split(table[:, FIXED:], ends, axis=1)
-        self.scalers = Scaler(centre, gain, *table[:, TARGET].T)
+        ends = architecture.features * np.arange(1, 5)
+        *inputs, self.variables = np.split(table[:, FIXED:], ends, axis=1)
+        self.scalers = Scaler(*inputs, *table[:, TARGET].T)
 
     @staticmethod
     def columns(architecture: Any) -> int:
-        return FIXED + 2 * architecture.features + architecture.layout.size
+        return FIXED + 4 * architecture.features + architecture.layout.size
 
     @property
     def fitted(self) -> Flags:

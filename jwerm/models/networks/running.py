@@ -33,17 +33,21 @@ def train(recipe: Recipe, rows: Rows, jobs: list[Job], slots: int) -> list[tuple
 
     On a CPU, where that is no faster, each core takes the next network and stops at its last step.
     """
-    rows = jax.device_put(rows, _device())
     if is_accelerated():
         filled = jobs + jobs[:1] * (slots - len(jobs))
         stacked = jax.tree.map(lambda *fields: np.stack(fields), *filled)
         variables, sound = jax.device_get(train_all(recipe, rows, stacked))
         return list(zip(variables, sound, strict=True))[: len(jobs)]
-    program = train_one.lower(recipe, rows, jobs[0]).compile()
+    table = jax.device_put(rows[:2], _device())
+
+    def alone(job: Job) -> tuple[Rows, Job]:
+        return Rows(*table, rows.decks[job.weighting, None]), job._replace(weighting=np.int64(0))
+
+    program = train_one.lower(recipe, *alone(jobs[0])).compile()
 
     def run(job: Job) -> tuple[Reals, Any]:
         with arithmetic():
-            return jax.device_get(program(rows, job))
+            return jax.device_get(program(*alone(job)))
 
     pool = ThreadPoolExecutor(min(cores(), len(jobs)))
     try:

@@ -8,21 +8,28 @@ from jwerm.arrays import Array, Reals, namespace
 from jwerm.losses import Clipped, Logistic, Loss, Poisson, Squared
 
 REACH = 8.0
-"""No input goes beyond so many units from its centre."""
+"""The values that a network learns from lie within so many units of their centre."""
+MARGIN = 2.0
+"""A new value counts as no further than so many units beyond those."""
 
 
 class Scaler(NamedTuple):
-    """A network sees ``(x - centre) * gain``, and its score is ``level + spread * output``."""
+    """A network sees ``(clip(x, low, high) - centre) * gain``.
+
+    Its score is ``level + spread * output``.
+    """
 
     centre: Array  # (p,)
     gain: Array  # (p,), zero for a feature that has not varied
+    low: Array  # (p,)
+    high: Array  # (p,)
     level: Array  # The best constant score.
     spread: Array
     steepness: Array  # The root mean square of the loss's slope in the output, at `level`.
 
     def inputs(self, features: Array) -> Array:
-        xp = namespace(self, features)
-        return xp.clip((features - self.centre) * self.gain, -REACH, REACH).astype(np.float32)
+        kept = namespace(self, features).clip(features, self.low, self.high)
+        return ((kept - self.centre) * self.gain).astype(np.float32)
 
     def score(self, output: Array) -> Array:
         return self.level + self.spread * output.astype(np.float64)
@@ -36,13 +43,14 @@ class Scaler(NamedTuple):
 
 def measure(loss: Loss, features: Reals, targets: Reals, shares: Reals, n_eff: float) -> Scaler:
     sizes = np.abs(shares) / np.abs(shares).sum()
-    centre, deviation = _moments(features, sizes)
+    centre, deviation, low, high = _moments(features, sizes)
     gain = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-150)
     signed = shares / shares.sum() if shares.sum() > 0 else sizes
     with np.errstate(all="ignore"):
         level, spread, slopes = _start(loss, targets, signed, sizes, n_eff)
         steepness = spread * np.sqrt(sizes @ slopes**2)
-    return Scaler(centre, gain, level, spread, steepness if 0 < steepness < np.inf else 1.0)
+    steepness = steepness if 0 < steepness < np.inf else 1.0
+    return Scaler(centre, gain, low, high, level, spread, steepness)
 
 
 def is_near(old: Scaler, new: Scaler) -> bool:
@@ -56,14 +64,14 @@ def held(old: Scaler, new: Scaler) -> Scaler:
     suits = (old.gain < 2 * new.gain) & (new.gain < 2 * old.gain)
     suits &= np.abs(new.centre - old.centre) * new.gain < 1
     centre, gain = np.where(suits, old[:2], new[:2])
-    ratio = old.spread / new.spread
+    new, ratio = new._replace(centre=centre, gain=gain), old.spread / new.spread
     if 0.5 < ratio < 2 and abs(new.level - old.level) < new.spread:
-        return Scaler(centre, gain, old.level, old.spread, new.steepness * ratio)
-    return new._replace(centre=centre, gain=gain)
+        return new._replace(level=old.level, spread=old.spread, steepness=new.steepness * ratio)
+    return new
 
 
-def _moments(columns: Reals, sizes: Reals) -> tuple[Reals, Reals]:
-    """Each column's mean and standard deviation, once its absurd values are pulled in.
+def _moments(columns: Reals, sizes: Reals) -> tuple[Reals, Reals, Reals, Reals]:
+    """Each column's mean, standard deviation and limits, once its absurd values are pulled in.
 
     The deviation is raised where need be, so that the values that were seen lie within reach.
     """
@@ -76,8 +84,9 @@ def _moments(columns: Reals, sizes: Reals) -> tuple[Reals, Reals]:
     gaps = gaps.clip(-fence, fence)
     shift = (gaps * sizes).sum(axis=1, keepdims=True)
     gaps -= shift
-    deviation = np.sqrt((gaps**2 * sizes).sum(axis=1))
-    return (median + shift)[:, 0], np.maximum(deviation, np.abs(gaps).max(axis=1) / REACH)
+    centre, below, above = (median + shift)[:, 0], -gaps.min(axis=1), gaps.max(axis=1)
+    unit = np.maximum(np.sqrt((gaps**2 * sizes).sum(axis=1)), np.maximum(below, above) / REACH)
+    return centre, unit, centre - below - MARGIN * unit, centre + above + MARGIN * unit
 
 
 def _start(
@@ -92,9 +101,9 @@ def _start(
         share = (n_eff * np.clip(mean, 0, 1) + 0.5) / (n_eff + 1)
         return np.log(share / (1 - share)), 1.0, np.full_like(targets, (share * (1 - share)) ** 0.5)
     if isinstance(loss, Poisson):
-        rate = mean if mean > 0 else sizes @ targets or 0.5 / n_eff
+        rate = mean if mean > 0 else float(sizes @ targets) or 0.5 / n_eff
         return np.log(rate), min(deviation / rate, 1.0), rate - targets
-    (middle,), (deviation,) = _moments(targets[:, None], sizes)
+    middle, deviation, *_ = (float(value[0]) for value in _moments(targets[:, None], sizes))
     level = _search(loss, targets, signed, middle, deviation)
     spread = max(deviation, abs(level - middle) / 2)
     if isinstance(loss, Clipped):
