@@ -6,7 +6,7 @@ Names are imported on first use, so that ``jwerm --help`` does not wait for JAX.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jwerm.errors import InputError
+from jwerm.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
     from jwerm.backtesting.backtest import backtest
@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from jwerm.backtesting.result import Backtest
     from jwerm.backtesting.rolling import Rolling, rolling
     from jwerm.backtesting.walk import WalkForward, walk_forward
-    from jwerm.models import Linear
+    from jwerm.losses import Huber, Pinball
+    from jwerm.models.basis import Basis
+    from jwerm.models.estimator import Estimator
+    from jwerm.models.linear import Linear
+    from jwerm.models.networks import MLP, Network
     from jwerm.production.forecaster import Forecaster
     from jwerm.risk import weighted_risk
     from jwerm.selection.gain import Gain
@@ -24,16 +28,23 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "MLP",
     "Backtest",
+    "Basis",
     "Brown",
+    "Estimator",
     "Expanding",
     "Exponential",
     "Fit",
+    "FitWarning",
     "Forecaster",
     "Gain",
     "Gradient",
+    "Huber",
     "InputError",
     "Linear",
+    "Network",
+    "Pinball",
     "PowerLaw",
     "Profile",
     "Rolling",
@@ -53,7 +64,11 @@ _HOMES = {
     "backtesting.result": ["Backtest"],
     "backtesting.rolling": ["Rolling", "rolling"],
     "backtesting.walk": ["WalkForward", "walk_forward"],
-    "models": ["Linear"],
+    "losses": ["Huber", "Pinball"],
+    "models.basis": ["Basis"],
+    "models.estimator": ["Estimator"],
+    "models.linear": ["Linear"],
+    "models.networks": ["MLP", "Network"],
     "production.forecaster": ["Forecaster"],
     "risk": ["weighted_risk"],
     "selection.gain": ["Gain"],

@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Input that jwerm cannot use. The message gives the place, the cause and the remedy."""
+
+
+class FitWarning(UserWarning):
+    """Some fit did not converge, has no minimum or could not be made."""

@@ -89,6 +89,9 @@ class Squared(Loss):
     def __call__(self, prediction: Array, target: Array) -> Array:
         return (prediction - target) ** 2
 
+    def slope(self, prediction: Array, target: Array) -> Array:
+        return 2 * (prediction - target)
+
 
 @dataclass(frozen=True)
 class Clipped(Loss):
@@ -187,7 +190,7 @@ class Logistic(Loss):
 
 @dataclass(frozen=True)
 class Poisson(Loss):
-    """Half the Poisson deviance, which is the negative log-likelihood less that of a perfect fit."""
+    """Half the Poisson deviance, the negative log-likelihood less that of a perfect fit."""
 
     title = "Poisson loss"
     domain = "counts or rates, 0 or more"

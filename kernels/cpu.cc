@@ -128,9 +128,59 @@ ffi::Future fence(ffi::ThreadPool pool, std::string_view name, Integers count, R
   });
 }
 
-ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Integers turns,
-                Reals forecasts, Reals targets, Reals weights, Flags closes, Integers known,
-                Reals issued_in, Reals state_in, RealsOut issued, RealsOut state) {
+Form form_of(Reals fields) {
+  const double* at = fields.typed_data();
+  return {Shape(Index(at[0])), at[1], at[2], at[3]};
+}
+
+ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercept, Index blanks,
+                     double patience, Reals loss, Integers spans, Reals rows, Reals weights,
+                     Integers clock, Reals queries, Integers known, Integers oldest, Reals long_run,
+                     Reals mean_weight, Reals anchors, Reals settings, Reals profiles,
+                     Reals state_in, RealsOut state, RealsOut predictions, FlagsOut shrunk,
+                     RealsOut leverage, RealsOut coefficients, ffi::ResultBuffer<ffi::S8> trouble) {
+  carry_over(state_in, state);
+  const Index series = spans.dimensions()[0], schemes = settings.dimensions()[0];
+  const Span* own = records<Span>(spans);
+  Index most_rows = 0;
+  for (Index s = 0; s < series; ++s) most_rows = std::max(most_rows, own[s].rows);
+  const ConvexJob job{form_of(loss),
+                      int(queries.dimensions()[1]),
+                      int(intercept),
+                      blanks != 0,
+                      patience,
+                      schemes,
+                      queries.dimensions()[0],
+                      profiles.dimensions()[1],
+                      most_rows,
+                      own,
+                      rows.typed_data(),
+                      weights.typed_data(),
+                      or_null(clock),
+                      queries.typed_data(),
+                      known.typed_data(),
+                      oldest.typed_data(),
+                      long_run.typed_data(),
+                      mean_weight.typed_data(),
+                      or_null(anchors),
+                      records<ConvexScheme>(settings),
+                      profiles.typed_data(),
+                      state->typed_data(),
+                      predictions->typed_data(),
+                      shrunk->typed_data(),
+                      or_null(*leverage),
+                      or_null(*coefficients),
+                      trouble->typed_data()};
+  const Level* level = find_level(name);
+  // Long memories tend to come last in a grid, and should start first.
+  return in_parallel(pool, series * schemes, [=](Index i, void* scratch) {
+    return level->minimise(job, i / schemes, schemes - 1 - i % schemes, scratch);
+  });
+}
+
+ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
+                Integers turns, Reals forecasts, Reals targets, Reals weights, Flags closes,
+                Integers known, Reals issued_in, Reals state_in, RealsOut issued, RealsOut state) {
   carry_over(issued_in, issued);
   const Index cells = carry_over(state_in, state);
   const MixJob all{int(forecasts.dimensions()[0]),
@@ -143,7 +193,8 @@ ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Int
                    closes.typed_data(),
                    known.typed_data(),
                    issued->typed_data(),
-                   state->typed_data()};
+                   state->typed_data(),
+                   form_of(loss)};
   const Level* level = find_level(name);
   const Turn* own = records<Turn>(turns);
   return in_parallel(pool, turns.dimensions()[0], [=](Index s, void* scratch) {
@@ -193,8 +244,35 @@ JWERM_HANDLER(jwerm_screen, with_pool()
 
 JWERM_HANDLER(jwerm_fence, with_level().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
 
+JWERM_HANDLER(jwerm_minimise, with_level()
+                                  .Attr<Index>("intercept")
+                                  .Attr<Index>("blanks")
+                                  .Attr<double>("patience")
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Flags>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<ffi::Buffer<ffi::S8>>()
+                                  .To(minimise))
+
 JWERM_HANDLER(jwerm_mix, with_level()
                              .Attr<Index>("baseline")
+                             .Arg<Reals>()
                              .Arg<Integers>()
                              .Arg<Reals>()
                              .Arg<Reals>()

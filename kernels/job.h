@@ -152,6 +152,52 @@ struct Turn {
   Index forecast_from, forecast_to;
 };
 
+enum class Shape : Index { kSquared, kClipped, kLogistic, kPoisson };
+enum class Trouble { kNone, kUnconverged, kSeparable };
+
+struct Form {
+  Shape shape = Shape::kSquared;
+  double low = 0, high = 0, width = 0;
+};
+
+struct ConvexScheme {
+  double rate;     // Of decay, a tick of the clock.
+  double reach;    // The age from which rows are left out.
+  double profile;  // Its place among the profiles, or -1.
+  double ridge;
+  double anchor;
+};
+
+struct ConvexJob {
+  Form loss;
+  int features;
+  int intercept;
+  bool blanks;      // Coefficients that are not identified come out as NaN.
+  double patience;  // A fit of so many rows waits for one more new row.
+  Index schemes;
+  Index capacity;   // Padded number of queries.
+  Index ages;       // Padded length of a profile.
+  Index most_rows;  // Of any series.
+  const Span* spans;
+  const double* rows;
+  const double* weights;
+  const Index* clock;
+  const double* queries;
+  const Index* known;
+  const Index* oldest;
+  const double* long_run;
+  const double* mean_weight;  // (capacity,)
+  const double* anchors;      // (capacity, 1 + features), or null
+  const ConvexScheme* settings;
+  const double* profiles;
+  double* state;  // (series, schemes, cells), updated in place.
+  double* predictions;
+  bool* shrunk;
+  double* leverage;
+  double* coefficients;
+  std::int8_t* trouble;  // (schemes, capacity)
+};
+
 struct MixJob {
   int experts;
   int baseline;
@@ -164,6 +210,7 @@ struct MixJob {
   const Index* known;       // (capacity,): the row that learning stops at, for this one
   double* issued;           // (capacity, mixers), filled in up to `forecast_from`
   double* state;            // Updated in place.
+  Form loss = {};
 };
 
 }  // namespace jwerm

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set; see CMakeLists.txt.
 #include "level.h"
 
+#include "convex.h"
 #include "fences.h"
 #include "mixer.h"
 #include "task.h"
@@ -18,6 +19,9 @@ const Level level = {
       return kBytes * fence(job, static_cast<V*>(scratch));
     },
     [](const MixJob& job, void* scratch) { return kBytes * mix(job, static_cast<V*>(scratch)); },
+    [](const ConvexJob& job, Index series, Index scheme, void* scratch) {
+      return kBytes * minimise(job, series, scheme, static_cast<V*>(scratch));
+    },
 };
 
 #if JWERM_LANES == 1

@@ -13,6 +13,7 @@ struct Level {
   Index (*sweep)(const SweepJob&, Task, void* scratch);
   Index (*fence)(const FenceJob&, void* scratch);
   Index (*mix)(const MixJob&, void* scratch);
+  Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
 };
 
 // Null if this build or this processor lacks the level.

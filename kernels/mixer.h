@@ -5,7 +5,7 @@
 #include <cstring>
 #include <initializer_list>
 
-#include "lanes.h"
+#include "curves.h"
 
 namespace jwerm::JWERM_LEVEL {
 
@@ -21,6 +21,7 @@ struct Pool {
   int baseline;  // The expert that the mix starts from.
   V *forecast, *recent, *confidence;
   V* errors;  // Of the rows that share the present time.
+  V* losses;  // Of the present row, unless the loss is squared.
 
   Pool(int count, int baseline, Arena& arena)
       : count(count),
@@ -29,7 +30,8 @@ struct Pool {
         forecast(arena.take(size)),
         recent(arena.take(size)),
         confidence(arena.take(size)),
-        errors(arena.take(size)) {}
+        errors(arena.take(size)),
+        losses(arena.take(size)) {}
 
   void load(V* to, const double* from, Index stride, double padding) const {
     for (int i = 0; i < size; ++i) {
@@ -42,7 +44,15 @@ struct Pool {
 
   void store(double* to, const V* from) const { std::memcpy(to, from, count * sizeof(double)); }
 
-  void note(double target, double mix, double weight, bool first) {
+  void note(const Form& loss, double target, double mix, double weight, bool first) {
+    if (loss.shape != Shape::kSquared) {
+      const V own = splat(loss_at(loss, mix, target));
+      for (int i = 0; i < size; ++i) {
+        losses[i] = by_lane([&](int l) { return loss_at(loss, lane(forecast[i], l), target); });
+        errors[i] = (first ? V{} : errors[i]) + weight * pick(losses[i] >= 0, losses[i], own);
+      }
+      return;
+    }
     for (int i = 0; i < size; ++i) {
       const V error = pick(forecast[i] == forecast[i], forecast[i], splat(mix)) - target;
       errors[i] = (first ? V{} : errors[i]) + weight * error * error;
@@ -100,12 +110,15 @@ struct Poly {
         squares(arena.take(pool.size)),
         fresh(arena.take(pool.size)) {}
 
-  void note(const Pool& pool, double issued, double target, double weight, bool linear,
-            bool first) {
-    const double error = issued - target;
+  void note(const Form& loss, const Pool& pool, double issued, double target, double weight,
+            bool linear, bool first) {
+    const double slope = slope_at(loss, issued, target);
+    const bool by_losses = !linear && loss.shape != Shape::kSquared;
+    const double own = by_losses ? loss_at(loss, issued, target) : 0;
     for (int i = 0; i < pool.size; ++i) {
       const V gap = issued - pool.forecast[i];
-      const V plain = gap * (linear ? splat(2 * error) : 2 * error - gap);
+      const V plain =
+          by_losses ? own - pool.losses[i] : gap * (linear ? splat(slope) : slope - gap);
       fresh[i] = (first ? V{} : fresh[i]) + pick(gap == gap, weight * plain, V{});
     }
   }
@@ -216,12 +229,12 @@ class Mixer {
     if (error == error && weight > 0 && !flawless) {
       load(row);
       inner_.load(inner_.forecast, said, 1, kNaN);
+      experts_.note(job_.loss, target, said[kInner], weight, !noted_);
+      inner_.note(job_.loss, target, said[kInner], weight, !noted_);
       for (int m = 0; m <= kInner; ++m) {
-        mixers_[m].note(pool(m), said[m], target, weight, m != kPlain, !noted_);
+        mixers_[m].note(job_.loss, pool(m), said[m], target, weight, m != kPlain, !noted_);
       }
-      experts_.note(target, said[kInner], weight, !noted_);
-      inner_.note(target, said[kInner], weight, !noted_);
-      square_ = (noted_ ? square_ : 0) + weight * error * error;
+      square_ = (noted_ ? square_ : 0) + weight * loss_at(job_.loss, said[kInner], target);
       noted_ = true;
     }
     if (noted_ && job_.closes[row]) close_round();

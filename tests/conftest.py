@@ -55,9 +55,13 @@ def native(request, monkeypatch):
 @pytest.fixture
 def blocks_of(monkeypatch):
     """Makes sweeps advance by so many rows at a time."""
-    from jwerm.models import LinearSweep
+    from jwerm.models.method import Sweep
 
-    return lambda rows: monkeypatch.setattr(LinearSweep, "block_size", lambda *_, **__: rows)
+    def patch(rows):
+        for kind in Sweep.__subclasses__():
+            monkeypatch.setattr(kind, "block_size", lambda *_, **__: rows)
+
+    return patch
 
 
 @pytest.fixture

@@ -105,7 +105,7 @@ def test_info_names_the_engine(command):
     ("terminal", "show", "shown"), [(1, True, True), (1, False, False), (0, True, False)]
 )
 def test_a_long_run_shows_progress_on_a_terminal(terminal, show, shown, monkeypatch, capsys):
-    monkeypatch.setattr("jwerm.backtesting.progress.PATIENCE", 0)
+    monkeypatch.setattr("jwerm.progress.PATIENCE", 0)
     monkeypatch.setenv("TTY_COMPATIBLE", str(terminal))
     monkeypatch.setenv("TERM", "xterm")
     jwerm.backtest(X, Y, progress=show)

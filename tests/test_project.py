@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    ["errors", "atomic", "arrays", "checks", "durations", "ragged"],
+    ["errors", "atomic", "arrays", "checks", "durations", "ragged", "progress", "worker"],
     ["weights", "losses", "risk"],
     ["engines"],
     ["models"],

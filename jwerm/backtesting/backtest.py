@@ -8,9 +8,8 @@ import numpy as np
 from jwerm import engines
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.history import rows_to_warm_up
-from jwerm.backtesting.options import require_memory, require_outputs
+from jwerm.backtesting.options import require_memory, require_outputs, require_targets
 from jwerm.backtesting.outputs import Outputs
-from jwerm.backtesting.progress import blocks_with_progress
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.schemes import describe
@@ -18,12 +17,14 @@ from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.screened import set_aside
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.timeline import Timeline
-from jwerm.backtesting.walker import Walker
+from jwerm.backtesting.walker import Walker, blocks
 from jwerm.errors import InputError
 from jwerm.features.data import Data
 from jwerm.features.door import read_data
 from jwerm.features.screen import FIRST_ROWS, FIRST_TIMES
-from jwerm.models import Linear
+from jwerm.models.estimator import Estimator
+from jwerm.models.method import Method
+from jwerm.progress import running
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights, counts_time
 
@@ -32,8 +33,10 @@ def backtest(
     X: Any,
     y: Any,
     weights: Weights | None = None,
-    model: Linear | None = None,
+    model: Any = None,
     *,
+    loss: Any = None,
+    score: Any = None,
     time: Any = None,
     series: Any = None,
     pooled: bool = False,
@@ -41,12 +44,13 @@ def backtest(
     sample_weight: Any = None,
     score_weight: Any = None,
     delay: Any = 1,
-    refit_every: Any = 1,
+    refit_every: Any = "auto",
     select: str | Gradient = "mix",
     level: Any = None,
     current: Weights | None = None,
     keep: str | Iterable[str] = (),
     max_rows: int | None = None,
+    seed: Any = 0,
     engine: str = "auto",
     progress: bool = True,
 ) -> Backtest:
@@ -60,13 +64,14 @@ def backtest(
     are kept only if named in ``keep``. Without them, memory does not grow with rows times schemes.
 
     Args:
+        score: The loss to report and to choose by, if not ``loss``. It may also be ``"zero-one"``.
         memory: In a panel, choose the memory for each ``"series"``, or one that is ``"shared"``.
             By default it goes with the model.
         score_weight: Each row's weight in the losses and in choosing; by default ``sample_weight``.
         select: ``"mix"``, ``"leader"``, ``"gradient"`` or a :class:`Gradient`.
         level: Percentages for prediction intervals, such as ``[80, 95]``.
         current: The one scheme that you use today, to measure the gain over. It is fitted to the
-            rows as they are, by least squares or with the first setting of ``model``.
+            rows as they are, unpenalised or with the first setting of ``model``.
 
     Raises:
         InputError: If an argument cannot be used, no row can be scored, or the outputs would not
@@ -78,12 +83,14 @@ def backtest(
         >>> result.forecast_loss < result.baseline_loss / 3
         True
     """
-    recipe = Recipe.of(weights, model, select, level, max_rows)
-    timeline = Timeline.checked(delay, refit_every, pooled, memory)
+    recipe = Recipe.of(weights, model, loss, score, seed, select, level, max_rows)
+    timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.method.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     data = read_data(X, y, time, series, sample_weight, score_weight, needs_time=needs_time)
     stream = Stream(recipe, timeline, data.schema, engines.choose(engine))
-    return run(stream, timeline.arrange(data), current, require_outputs(keep), progress)[0]
+    return run(
+        stream, timeline.arrange(data), current, require_outputs(keep, recipe.method), progress
+    )[0]
 
 
 def run(
@@ -95,6 +102,7 @@ def run(
     require_memory(keep, len(data), recipe.schemes, sweep.features, models)
     purpose = f"a backtest {timeline}"
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
+    require_targets(data, recipe.method, recipe.score)
     rival, name = (None, None) if current is None else _rival(current, stream, data)
     absurd = np.empty(0, np.int64)
     if recipe.is_default:
@@ -103,10 +111,16 @@ def run(
     scores, outputs = Scores(data, stream, absurd), Outputs(data, recipe, keep, absurd)
     state = stream.start(data.schema.count)
     size = sweep.block_size(keep, data.schema.count, data.abreast)
-    for at, rows in blocks_with_progress(data, size, progress):
-        state, step = stream.advance(state, rows, keep)
-        scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
-        outputs.add(at, rows, step)
+    wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
+    with running(len(data), progress) as bar:
+        for at, rows in blocks(data, size, bar):
+            state, step = stream.advance(state, rows, wanted)
+            scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
+            outputs.add(at, rows, step)
+    if not scores.scored_rows.any() and scores.lost:
+        raise InputError(
+            "Every network diverged, so there is nothing to score; lower the learning rate."
+        )
     if not scores.scored_rows.any():
         raise InputError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
@@ -129,8 +143,6 @@ def _rival(current: Any, stream: Stream, data: Data) -> tuple[Walker, str]:
             "jwerm.Window(250)."
         )
     recipe, timeline = stream.recipe, stream.timeline
-    penalties = Linear().penalties if recipe.is_default else recipe.penalties.first
-    walker = Walker(
-        data, timeline, current, penalties, recipe.intercept, stream.engine, recipe.max_rows
-    )
-    return walker, str(describe(current, penalties, Ages(data, timeline.pooled))["label"][0])
+    method = Method.of(None, recipe.method.loss, 0) if recipe.is_default else recipe.method.first()
+    walker = Walker(data, timeline, current, method, stream.engine, recipe.max_rows)
+    return walker, str(describe(current, method, Ages(data, timeline.pooled))["label"][0])

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from jwerm import engines, ragged
 from jwerm.arrays import Flags, Reals
+from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
-from jwerm.backtesting.options import require_memory, require_model
+from jwerm.backtesting.options import require_memory
 from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
@@ -16,8 +18,9 @@ from jwerm.engines.interface import Answers
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
 from jwerm.features.door import NO_TARGET, read_data
-from jwerm.models import Linear, LinearSweep, SweepState
-from jwerm.models.linear_sweep import Queries
+from jwerm.models.method import Method
+from jwerm.models.sweep import Queries, Sweep, SweepState
+from jwerm.progress import running
 from jwerm.weights import Weights, counts_time, require_weights
 
 
@@ -28,17 +31,22 @@ class Fit:
     Attributes:
         coefficients: (G, 1 + p), intercept first. NaN where one is not identified, and throughout
             for a scheme with no fit. With a model for each of S series or targets, (S, G, 1 + p).
+            None unless the model is ``Linear``.
+        converged, separable: (G,) or (S, G), as in a walk-forward.
         series: The labels of those, in that order; or None.
         schemes: One row a scheme.
         engine: ``"native"`` or ``"xla"``.
     """
 
-    coefficients: Reals
+    coefficients: Reals | None
+    converged: Flags
+    separable: Flags
     series: list[Any] | None
     schemes: Records
     engine: str
     _schema: Schema
-    _sweep: LinearSweep
+    _method: Method
+    _sweep: Sweep
     _state: SweepState
 
     @property
@@ -55,6 +63,8 @@ class Fit:
 
     def leverage(self, X: Any, *, series: Any = None) -> Reals:
         """``x' (X'VX + penalties)^-1 x`` for each new row; infinite where shrunk."""
+        if not self._method.has_leverage:
+            raise InputError(f"{type(self._method.model).__name__} gives no leverage.")
         return self._answer(X, series, "leverage")
 
     def _answer(self, X: Any, series: Any, output: str) -> Any:
@@ -77,19 +87,22 @@ class Fit:
         return data.shaped(getattr(answers.rows_first(), output))
 
     def __repr__(self) -> str:
-        return f"Fit to {self._state.used.sum():,} rows ({self.engine} engine)\n{self.schemes}"
+        title = f"Fit to {self._state.used.sum():,} rows ({self.engine} engine)"
+        return "\n".join([title, str(self.schemes), *trouble.sentences(self.schemes).values()])
 
 
 def fit(
     X: Any,
     y: Any,
     weights: Weights,
-    model: Linear | None = None,
+    model: Any = None,
     *,
+    loss: Any = None,
     time: Any = None,
     series: Any = None,
     pooled: bool = False,
     sample_weight: Any = None,
+    seed: Any = 0,
     engine: str = "auto",
     progress: bool = True,
 ) -> Fit:
@@ -105,17 +118,32 @@ def fit(
     """
     timeline, needs_time = Timeline.at_once(pooled), counts_time(require_weights(weights))
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
-    model, runner = require_model(model), engines.choose(engine)
-    walker = Walker(data, timeline, weights, model.penalties, model.intercept, runner)
+    method, runner = Method.of(model, loss, seed), engines.choose(engine)
+    walker = Walker(data, timeline, weights, method, runner)
     data.require_rows(1, 1, "a fit")
-    table = describe(weights, model.penalties, Ages(data, timeline.pooled))
+    table = describe(weights, method, Ages(data, timeline.pooled))
 
-    for _, rows in walker.blocks((), progress):
-        walker.advance(rows, None)
-    sweep, state, labels = walker.sweep, walker.state, None if pooled else data.series_labels
-    one_each = Queries(
-        np.zeros((walker.models, sweep.features)), state.used, np.ones_like(state.used)
+    with running(len(data), progress and method.is_least_squares) as bar:
+        for _, rows in walker.blocks((), bar):
+            walker.advance(rows, None)
+    sweep, used, labels = walker.sweep, walker.state.used, None if pooled else data.series_labels
+    # Only a query brings a fit about. Any but a linear model's need not be answered.
+    blank = np.full((len(used), sweep.features), 0 if method.is_linear else np.nan, float)
+    with running(1, progress):
+        walker.state, last = sweep.advance(
+            walker.state, Queries(blank, used, 0 * used + 1), used, ["coefficients"]
+        )
+    schemes = tabulate(table | walker.sizes() | trouble.counted(last.trouble))
+    trouble.warn(trouble.sentences(schemes))
+    last = jax.tree.map(lambda values: values[0] if labels is None else values, last.rows_first())
+    return Fit(
+        last.coefficients,
+        *trouble.flags(last.trouble, last.predictions.shape),
+        labels,
+        schemes,
+        method.engine_name(runner),
+        data.schema,
+        method,
+        sweep,
+        walker.state,
     )
-    last = sweep.advance(state, one_each, state.used, ["coefficients"])[1].rows_first()
-    coefficients = np.asarray(last.coefficients)[0 if labels is None else slice(None)]
-    return Fit(coefficients, labels, tabulate(table), runner.name, data.schema, sweep, state)

@@ -7,17 +7,32 @@ import numpy as np
 
 from jwerm.checks import count, parameter
 from jwerm.errors import InputError
-from jwerm.features.data import Schema
-from jwerm.models import Linear
+from jwerm.features.data import Data, Schema
+from jwerm.features.screen import FIRST_ROWS
+from jwerm.losses import Loss, ZeroOne
+from jwerm.models.estimator import Estimator
+from jwerm.models.method import Feed, Method
 
 OUTPUTS = ("predictions", "coefficients", "leverage")
 
 
-def require_model(model: Any) -> Linear:
-    model = Linear() if model is None else model
-    if not isinstance(model, Linear):
-        raise InputError(f"model is {model!r:.60}; give an instance such as jwerm.Linear().")
-    return model
+def require_targets(data: Data, method: Method, score: Loss | None = None) -> None:
+    """Refuse targets that a loss or a classifier cannot take."""
+    losses = {f"the {loss}": loss for loss in (method.loss, score) if loss and loss.domain}
+    if isinstance(method.model, Estimator) and method.model.classifies:
+        losses["a classifier"] = ZeroOne()
+    for name, loss in losses.items():
+        for at in np.flatnonzero(loss.refuses(data.targets))[:1]:
+            row, column = divmod(at, data.target.width)
+            raise InputError(
+                f"{data.target.place(column)} holds {data.targets[at]:g} in row {row}, but {name} "
+                f"takes {loss.domain}; recode the target, or choose another loss or model."
+            )
+
+
+def feed_of(schema: Schema, max_rows: int | None, weighted: bool = True) -> Feed:
+    shared = schema.width, schema.per_second, max_rows, weighted
+    return Feed(*shared, FIRST_ROWS, schema.names, schema.many_targets)
 
 
 def require_clock(schema: Schema, needed: bool) -> None:
@@ -52,10 +67,15 @@ def require_max_rows(max_rows: Any) -> int | None:
     return None if max_rows is None else count("max_rows", max_rows)
 
 
-def require_outputs(keep: str | Iterable[str] | None) -> frozenset[str]:
+def require_outputs(keep: str | Iterable[str] | None, method: Method) -> frozenset[str]:
     names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
     if unknown := [name for name in names if name is not None and name not in OUTPUTS]:
         raise InputError(f"keep names {unknown[0]!r:.60}; choose from {', '.join(OUTPUTS)}.")
+    for name, has in ("coefficients", method.is_linear), ("leverage", method.has_leverage):
+        if name in names and not has:
+            raise InputError(
+                f"keep names {name}, but {type(method.model).__name__} gives none; leave that out."
+            )
     return frozenset(name for name in OUTPUTS if name in names)
 
 

@@ -1,14 +1,16 @@
 """What a backtest fits, how it chooses, and what intervals it gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from jwerm.backtesting.options import require_levels, require_max_rows, require_model
+from jwerm.backtesting.options import require_levels, require_max_rows
 from jwerm.durations import Unit
 from jwerm.errors import InputError
-from jwerm.models import Penalties
+from jwerm.losses import SQUARED, Logistic, Loss, ZeroOne, require_loss
+from jwerm.models.linear import Penalties
+from jwerm.models.method import Method
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Expanding, Exponential, Weights, counts_time, require_weights
 
@@ -17,20 +19,33 @@ from jwerm.weights import Expanding, Exponential, Weights, counts_time, require_
 HALF_LIVES = (*(f"{2**k} steps" for k in range(14)), np.inf)
 ANCHORS_AND_RIDGES = ((0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2))
 TUNED_SETTING = 1
+# Under any other loss a fit costs as much as its rows, so there are fewer, and long ones wait.
+SEARCHED_ANCHORS_AND_RIDGES = ((0.02, 0), (2, 0), (32, 0), (0, 1))
+PATIENCE = 256
 
 
 @dataclass(frozen=True)
 class Recipe:
     weights: Weights
-    penalties: Penalties
-    intercept: bool
+    method: Method
+    score: Loss
     is_default: bool  # Only the default is screened, fenced and joined by the last value.
     select: str | Gradient
     levels: tuple[float, ...]
     max_rows: int | None
 
     @classmethod
-    def of(cls, weights: Any, model: Any, select: Any, level: Any, max_rows: Any) -> "Recipe":
+    def of(
+        cls,
+        weights: Any,
+        model: Any,
+        loss: Any,
+        score: Any,
+        seed: Any,
+        select: Any,
+        level: Any,
+        max_rows: Any,
+    ) -> "Recipe":
         grid = Exponential(HALF_LIVES) if weights is None else require_weights(weights)
         if not (isinstance(select, Gradient) or str(select) in ("mix", "leader", "gradient")):
             raise InputError(
@@ -38,24 +53,35 @@ class Recipe:
             )
         select = Gradient() if select == "gradient" else select
         rest = select, require_levels(level), require_max_rows(max_rows)
-        if weights is None and model is None:
-            anchor, ridge = np.array(ANCHORS_AND_RIDGES, dtype=float).T
-            return cls(
-                grid, Penalties(ridge, anchor, np.full(len(ridge), np.inf)), True, True, *rest
+        method = Method.of(model, loss, seed)
+        score = method.loss if score is None else require_loss("score", score)
+        if rest[1] and isinstance(method.loss, Logistic):
+            raise InputError(
+                "level asks for intervals, but under the logistic loss the forecast is itself a "
+                "probability; leave it out."
             )
-        model = require_model(model)
+        if isinstance(select, Gradient) and not (method.is_least_squares and score == SQUARED):
+            raise InputError(
+                'Gradient tuning is for Linear under the squared loss; select "mix" or "leader".'
+            )
+        if weights is None and model is None:
+            return cls(grid, _default(method), score, True, *rest)
         if isinstance(select, Gradient) and (
-            len(model.penalties.ridge) > 1 or model.radius[0] < np.inf
+            method.count > 1 or method.penalties.radius[0] < np.inf
         ):
             raise InputError(
                 "Gradient tuning moves the half-life alone; give the model one ridge, one anchor "
                 "and no radius."
             )
-        return cls(grid, model.penalties, model.intercept, False, *rest)
+        return cls(grid, method, score, False, *rest)
+
+    @property
+    def mixed_by(self) -> Loss:
+        return self.method.loss if isinstance(self.score, ZeroOne) else self.score
 
     @property
     def schemes(self) -> int:
-        return len(self.weights) * len(self.penalties.ridge)
+        return len(self.weights) * self.method.count
 
     @property
     def counts_time(self) -> bool:
@@ -69,7 +95,7 @@ class Recipe:
         In the default that is plain least squares, for full history is its own anchor.
         """
         flags = np.concatenate([f.forgets_nothing for f in self.fitted_weights.families])
-        return flags.argmax() * len(self.penalties.ridge) + np.arange(len(self.penalties.ridge))
+        return flags.argmax() * self.method.count + np.arange(self.method.count)
 
     @property
     def baseline(self) -> int:
@@ -87,7 +113,7 @@ class Recipe:
         if not isinstance(self.select, Gradient):
             return None
         at = TUNED_SETTING * self.is_default
-        return self.select.first[1], Penalties._make(v[at : at + 1] for v in self.penalties)
+        return self.select.first[1], Penalties._make(v[at : at + 1] for v in self.method.penalties)
 
     @property
     def preference(self) -> tuple[int, ...]:
@@ -98,7 +124,13 @@ class Recipe:
             length = given.get("size", 3 * given.get("half_life", 0))
             lengths.append(np.where(family.forgets_nothing, np.inf, length))
         return tuple(
-            np.argsort(
-                -np.hstack(lengths).repeat(len(self.penalties.ridge)), kind="stable"
-            ).tolist()
+            np.argsort(-np.hstack(lengths).repeat(self.method.count), kind="stable").tolist()
         )
+
+
+def _default(method: Method) -> Method:
+    pairs = ANCHORS_AND_RIDGES if method.is_least_squares else SEARCHED_ANCHORS_AND_RIDGES
+    # A row is worth at most an eighth as much curvature under the logistic loss.
+    anchor, ridge = np.array(pairs, dtype=float).T / (8 if isinstance(method.loss, Logistic) else 1)
+    chosen = Penalties(ridge, anchor, np.full(len(ridge), np.inf))
+    return replace(method, chosen=chosen, patience=PATIENCE)

@@ -10,7 +10,6 @@ from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
 from jwerm.durations import Unit
-from jwerm.models.batches import is_refitted
 from jwerm.selection.memory import half_life_worth, weighted_median
 from jwerm.weights import Expanding, Exponential, Family, Window
 
@@ -29,7 +28,7 @@ class Remembered:
         self._recipe, self._ages, schemes = stream.recipe, ages, stream.recipe.schemes
         self._speaks = [ages.counts.argmax()] if stream.timeline.shared else slice(None)
         found = [self._half_lives(family) for family in stream.recipe.weights.families]
-        self.half_lives = np.hstack(found).repeat(len(stream.recipe.penalties.ridge), axis=1)
+        self.half_lives = np.hstack(found).repeat(stream.recipe.method.count, axis=1)
 
         self._tuned = None
         if state.tuning is not None and stream.recipe.tuned is not None:
@@ -60,7 +59,7 @@ class Remembered:
         per_row = self.per_step(Unit.ROWS)[:, None]
         if isinstance(family, Window):
             return half_life_worth(family.size / per_step * per_row, rows[:, None]) / per_row
-        cap = self._recipe.max_rows if is_refitted(family) else None
+        cap = self._recipe.max_rows if self._recipe.method.is_capped(family) else None
         lengths, which = np.unique_inverse(rows.clip(1, cap))
         n_eff = np.array([family.n_eff(length) for length in lengths])[which]
         return half_life_worth(n_eff, rows[:, None]) / per_row
@@ -89,8 +88,9 @@ class Remembered:
             shares = iter(np.column_stack([grid.sum(axis=2), self._profile[:, -1]]).T)
             result = np.zeros(len(usable))
             for family in (recipe.weights + Expanding()).families:
-                cap = recipe.max_rows if recipe.max_rows and is_refitted(family) else np.inf
+                capped = recipe.max_rows and recipe.method.is_capped(family)
+                allowed = base * (age(Unit.ROWS) < recipe.max_rows) if capped else base
                 distinct, which = np.unique_inverse(age(family.unit))
-                for profile in np.maximum(family(distinct), 0) * (distinct < cap):
-                    result += next(shares)[memory] * normalised(base * profile[which])
+                for profile in np.maximum(family(distinct), 0):
+                    result += next(shares)[memory] * normalised(allowed * profile[which])
         return ragged.unsorted(normalised(result) * counts[model], ages.order)

@@ -19,14 +19,15 @@ from jwerm.backtesting.verdict import Findings, verdict
 from jwerm.durations import Unit
 from jwerm.errors import InputError
 from jwerm.features.data import Data
+from jwerm.models.estimator import Estimator
 
 
 class Backtest:
     """Forecasts for n rows, and the record of G schemes. Print it for the verdict.
 
     Rows are in the input's order; with K targets, arrays have an axis of K after the first. Every
-    loss is a mean squared error over the same ``scored`` rows. In a panel with a memory for each
-    series, shares are their means and the half-life their median.
+    loss is a mean of the run's ``score`` over the same ``scored`` rows. In a panel with a memory
+    for each series, shares are their means and the half-life their median.
 
     Attributes:
         forecast: (n,) what was predicted for each row. NaN in the warm-up, and where a feature is
@@ -41,6 +42,8 @@ class Backtest:
         loss: (G,) each scheme's loss. Its minimum is hindsight: nobody could have picked it then.
         schemes: One row a scheme, with its ``loss``, its ``share`` of the latest forecast, and the
             scored rows at which it had ``no_fit`` or was ``shrunk``.
+        score: The name of the loss that all these are of.
+        retraining: For the user's estimator, each scheme's loss at slower cadences; else None.
         half_life: The memory of the latest forecast, in distinct times: the share-weighted median
             half-life.
         half_life_duration: That in time, at the rows' mean spacing; None if infinite or undated.
@@ -70,7 +73,10 @@ class Backtest:
         self._data, self._stream, self._state = data.without_values(), stream, state
         self._scores, self._outputs, self._current = scores, outputs, current
         self.forecast, self.index = data.shaped(outputs.forecast), data.index
-        self.engine, self.feature_names = stream.engine.name, data.schema.labels
+        self.engine, self.feature_names = (
+            recipe.method.engine_name(stream.engine),
+            data.schema.labels,
+        )
         self.set_aside, self.clipped = (
             np.unique(rows // data.target.width) for rows in (outputs.set_aside, outputs.clipped)
         )
@@ -88,7 +94,7 @@ class Backtest:
         self.coverage = dict(zip(recipe.levels, outputs.coverage().tolist(), strict=True))
 
         self._ages = ages = Ages(data, timeline.pooled)
-        table = describe(recipe.weights, recipe.penalties, ages, recipe.max_rows)
+        table = describe(recipe.weights, recipe.method, ages, recipe.max_rows)
         self._memory = memory = Remembered(stream, state, scores, ages)
         # A series that was never forecast has no say.
         active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
@@ -96,8 +102,15 @@ class Backtest:
         self.last_value_share = beside if recipe.is_default else 0.0
         self.baseline_share = beside - self.last_value_share
         counts = {"no_fit": scores.no_fit[grid], "shrunk": scores.shrunk[grid]}
+        counts |= {name: values[grid] for name, values in scores.trouble.items()}
+        sizes = stream.sweep.sizes(state.fits, int(ages.counts.argmax()))
+        table |= {name: values[grid] for name, values in sizes.items()}
         shares = memory.shares[active].mean(axis=0)
         self.schemes = tabulate(table | {"loss": self.loss, "share": shares} | counts)
+        self.score, self.retraining = recipe.score.name, None
+        if isinstance(recipe.method.model, Estimator):
+            steps = int(ages.steps.max())
+            self.retraining = scores.staleness.table(table["label"], timeline.refit_every, steps)
         self.half_life, self.half_life_duration = _median(memory.half_life[active]), None
         if data.schema.per_second:
             seconds = _median((memory.half_life * memory.per_step(Unit.TIME))[active])
@@ -214,6 +227,7 @@ class Backtest:
                 coverage=self.coverage,
                 schemes=self.schemes,
                 by_series=by_series,
+                retraining=self.retraining,
                 half_life=self.half_life,
                 half_life_duration=self.half_life_duration,
                 tied=self._ages.tied,

@@ -18,8 +18,10 @@ from jwerm.engines.states import Factor
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Data
 from jwerm.features.door import read_data
-from jwerm.models import Linear
 from jwerm.models.inference import infer
+from jwerm.models.linear import Linear
+from jwerm.models.method import Method
+from jwerm.progress import running
 from jwerm.weights import (
     Brown,
     Expanding,
@@ -155,7 +157,7 @@ def rolling(
     ages, features, schemes = Ages(data, timeline.pooled), data.schema.width, len(weights)
     squared = Grid(*(_squared(family, ages.rows) for family in weights.families))
     fits, squares, noises, plain = (
-        Walker(data, timeline, grid, model.penalties, model.intercept, runner)
+        Walker(data, timeline, grid, Method(model), runner)
         for grid in (weights, squared, squared, weights)
     )
     require_memory(frozenset({"coefficients", "predictions"}), 2 * len(data), schemes, features)
@@ -170,24 +172,25 @@ def rolling(
 
     paths = np.zeros((2, len(data), schemes, 1 + features))
     figures = np.empty((3, len(data), schemes))
-    for at, rows in fits.blocks(["coefficients", "factors"], progress):
-        answers = fits.advance(rows, ["coefficients", "factors"]).rows_first()
-        fit = Factor.unpacked(np.asarray(answers.factors), size)
-        square = None if equal else factor(squares, rows, rows.weights**2)
-        middle = factor(noises, rows, rows.weights) if inverse else square
-        total = factor(plain, rows, np.sign(rows.weights)).total if inverse else fit.total
-        found = infer(fit, middle, total, model.intercept)
-        squares_total = (square or fit).total
-        n_eff = fit.total**2 / np.where(squares_total > 0, squares_total, np.inf)
-        enough = np.where(n_eff >= least * (1 - 1e-12), 1, np.nan)
-        coefficients = np.asarray(answers.coefficients) * enough[..., None]
-        paths[0, at] = coefficients
-        paths[1, at] = (
-            np.pad(found.standard_errors, ((0, 0), (0, 0), (not model.intercept, 0)))
-            + 0 * coefficients
-        )
-        figures[:, at] = found.r_squared * enough, n_eff, found.residual_sd * enough
-    table = tabulate(describe(weights, model.penalties, ages))
+    with running(len(data), progress) as bar:
+        for at, rows in fits.blocks(["coefficients", "factors"], bar):
+            answers = fits.advance(rows, ["coefficients", "factors"]).rows_first()
+            fit = Factor.unpacked(np.asarray(answers.factors), size)
+            square = None if equal else factor(squares, rows, rows.weights**2)
+            middle = factor(noises, rows, rows.weights) if inverse else square
+            total = factor(plain, rows, np.sign(rows.weights)).total if inverse else fit.total
+            found = infer(fit, middle, total, model.intercept)
+            squares_total = (square or fit).total
+            n_eff = fit.total**2 / np.where(squares_total > 0, squares_total, np.inf)
+            enough = np.where(n_eff >= least * (1 - 1e-12), 1, np.nan)
+            coefficients = np.asarray(answers.coefficients) * enough[..., None]
+            paths[0, at] = coefficients
+            paths[1, at] = (
+                np.pad(found.standard_errors, ((0, 0), (0, 0), (not model.intercept, 0)))
+                + 0 * coefficients
+            )
+            figures[:, at] = found.r_squared * enough, n_eff, found.residual_sd * enough
+    table = tabulate(describe(weights, Method(model), ages))
     arrays = [data.shaped(values) for values in (*paths, *figures)]
     return Rolling(*arrays, table, runner.name, data.without_values(), data.index, model.intercept)
 

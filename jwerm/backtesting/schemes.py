@@ -7,15 +7,18 @@ import numpy as np
 
 from jwerm.arrays import Reals
 from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.trouble import SAID
 from jwerm.durations import DAY, Unit, spelt
-from jwerm.models import Penalties
-from jwerm.models.batches import is_refitted
+from jwerm.models.method import Method
 from jwerm.weights import Family, Weights
 
 _PARAMETERS = {"size": "window", "half_life": "half_life", "theta": "theta", "exponent": "exponent"}
 _SHOWN = (
     "rows",
     "n_eff",
+    "size",
+    "width",
+    "depth",
     "loss",
     "baseline_loss",
     "gain",
@@ -38,6 +41,7 @@ class Records(np.recarray):
             return repr(np.asarray(self))
         key, title = ("label", "scheme") if "label" in names else ("series", "series")
         shown = [n for n in _SHOWN if n in names and (key, n) != ("label", "half_life")]
+        shown += [n for n in SAID if n in names and self[n].any()]
         rows = ([str(row[key]), *(number(row[name]) for name in shown)] for row in self)
         return aligned([[title, *shown], *rows])
 
@@ -45,10 +49,10 @@ class Records(np.recarray):
 
 
 def describe(
-    weights: Weights, penalties: Penalties, ages: Ages, max_rows: int | None = None
+    weights: Weights, method: Method, ages: Ages, max_rows: int | None = None
 ) -> dict[str, np.ndarray]:
     """The columns that follow from the grid and the ages of the longest history alone."""
-    settings, described = len(penalties.ridge), []
+    settings, described = method.count, []
     for family in weights.families:
         # Steps are rows until two rows share a time.
         unit = Unit.ROWS if family.unit is Unit.STEPS and not ages.tied else family.unit
@@ -57,22 +61,22 @@ def describe(
         columns: dict[str, Any] = {"family": family.name, "label": _labels(family, unit)}
         columns |= {column: given.get(name, np.nan) for name, column in _PARAMETERS.items()}
         columns["unit"] = "days" if unit is Unit.TIME else str(unit)
-        cap = max_rows if max_rows and is_refitted(family) else np.inf
+        cap = max_rows if max_rows and method.is_capped(family) else np.inf
         columns["n_eff"], columns["weight_lost"] = _worth(family, ages, cap)
         described.append(dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True)))
     table = {
         name: np.concatenate([d[name] for d in described]).repeat(settings) for name in columns
     }
-    table |= {name: np.tile(values, len(weights)) for name, values in penalties._asdict().items()}
-    suffixes = [
-        "".join(
-            f", {name} {v:g}"
-            for name, v in zip(penalties._fields, row, strict=True)
-            if 0 < v < np.inf
-        )
-        for row in zip(*penalties, strict=True)
-    ]
-    table["label"] = np.char.add(table["label"], suffixes * len(weights))
+    for name, values in method.settings.items():
+        table[name] = np.tile(values, len(weights))
+        if name in ("ridge", "anchor", "radius"):
+            said = [f", {name} {v:g}" * bool(0 < v < np.inf) for v in values]
+        else:
+            spelt_out = ["auto" if np.isnan(v) else f"{v:.10g}" for v in values]
+            said = [
+                f", {name.replace('_', ' ')} {v}" * (len(set(spelt_out)) > 1) for v in spelt_out
+            ]
+        table["label"] = np.char.add(table["label"], said * len(weights))
     return table
 
 
@@ -106,13 +110,14 @@ def _labels(family: Family, unit: Unit) -> list[str]:
 
 
 def _worth(family: Family, ages: Ages, cap: float) -> tuple[Reals, Reals]:
-    """Each scheme's n_eff, and the share of its weight that lies at ages from ``cap`` on."""
+    """Each scheme's n_eff, and the share of its weight that lies ``cap`` or more rows back."""
     if not ages.tied and family.unit is not Unit.TIME and cap >= ages.rows:
         return family.n_eff(ages.rows), np.zeros(len(family))
     sums = np.zeros((4, len(family)))
-    age, rows = np.unique(ages.of_longest(family.unit), return_counts=True)
+    age, which = np.unique_inverse(ages.of_longest(family.unit))
+    rows, allowed = np.bincount(which), np.bincount(which, ages.of_longest(Unit.ROWS) < cap)
     for at in np.array_split(np.arange(len(age)), 1 + len(age) * len(family) // (1 << 20)):
-        weights, kept = family(age[at]), rows[at] * (age[at] < cap)
+        weights, kept = family(age[at]), allowed[at]
         size = np.abs(weights)
         sums += weights @ kept, weights**2 @ kept, size @ (rows[at] - kept), size @ rows[at]
     with np.errstate(invalid="ignore"):

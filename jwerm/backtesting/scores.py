@@ -1,4 +1,4 @@
-"""Running totals of squared error, all on the same rows."""
+"""Running totals of the loss, all on the same rows."""
 
 from typing import NamedTuple
 
@@ -6,20 +6,24 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
+from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.retraining import Staleness
 from jwerm.backtesting.stream import Step, Stream
 from jwerm.durations import Unit
+from jwerm.engines.interface import Trouble
 from jwerm.features.data import Arrivals, Data
+from jwerm.losses import SQUARED, Logistic, Poisson
 from jwerm.ragged import Index
 from jwerm.selection.gain import Gain, gain
 
-# After the schemes' errors come these, and last the rows' weights.
+# After the schemes' losses come these, and last the rows' weights.
 FORECAST, LAST_VALUE, CURRENT, WEIGHT = range(-4, 0)
 _MOST_BINS = 4096
 
 
 class Losses(NamedTuple):
-    """Mean squared errors over some rows."""
+    """Mean losses over some rows."""
 
     rows: int
     forecast: float
@@ -76,7 +80,10 @@ class Scores:
 
     def __init__(self, data: Data, stream: Stream, set_aside: Integers) -> None:
         recipe, series, schemes = stream.recipe, data.schema.count, stream.sweep.schemes
-        self._baseline, self._set_aside, self._rows = recipe.baseline, set_aside, 0
+        self._loss, self._set_aside, self._rows = recipe.score, set_aside, 0
+        self.trouble: dict[str, Integers] = {}
+        self.lost = False  # At some row, all the networks had diverged.
+        self.staleness = Staleness(schemes)
         self._echoes = np.empty(0)
         self._tested = [FORECAST, CURRENT, *recipe.remembering]
         self.no_fit, self.shrunk = np.zeros((2, schemes), np.int64)
@@ -103,38 +110,67 @@ class Scores:
         target, answers = rows.values[:, -1], step.answers
         number, self._rows = self._rows + np.arange(len(target)), self._rows + len(target)
         scored = ~np.isnan(step.forecast - target) & (rows.score_weights > 0)
-        squares = np.empty((len(answers.predictions) + 4, len(target)))
-        np.subtract(answers.predictions, target, out=squares[:FORECAST])
-        others = step.forecast, step.last_value[:, 0], step.forecast if current is None else current
-        squares[FORECAST:WEIGHT], squares[WEIGHT] = np.subtract(others, target), 1
-        squares[:, ~scored] = 0
-        for column in np.flatnonzero(np.isnan(squares.sum(axis=1))):
-            missing = np.isnan(squares[column])
-            squares[column, missing] = squares[self._baseline, missing]
+        table = np.empty((len(answers.predictions) + 4, len(target)))
+        if self._loss == SQUARED:
+            np.square(
+                np.subtract(answers.predictions, target, out=table[:FORECAST]), out=table[:FORECAST]
+            )
+        else:
+            table[:FORECAST] = self._loss(answers.predictions, target)
+        others = np.stack(
+            [step.forecast, step.forecast if current is None else current, step.baseline]
+        )
+        table[FORECAST], table[CURRENT], stand_in = self._loss(others, target)
+        table[LAST_VALUE], table[WEIGHT] = self._repeated(step.last_value[:, 0], target), 1
+        table[:, ~scored] = 0
+        for column in np.flatnonzero(np.isnan(table.sum(axis=1))):
+            missing = np.isnan(table[column])
+            table[column, missing] = stand_in[missing]
             self.no_fit[column : column + 1] += missing.sum()
         if answers.shrunk.any():
             self.shrunk += answers.shrunk[:, scored].sum(axis=1)
-        np.square(squares, out=squares)
+        if answers.trouble is not None:
+            self.lost |= bool((answers.trouble == Trouble.DIVERGED).all(axis=0).any())
+            found = trouble.counted(answers.trouble[:, scored])
+            self.trouble = {name: self.trouble.get(name, 0) + found[name] for name in found}
+        if answers.stale is not None:
+            each = np.dstack([answers.predictions, answers.stale])[:, scored]
+            stale = self._loss(each, target[scored, None])
+            self.staleness.add(stale, stand_in[scored], rows.score_weights[scored])
         if (rows.score_weights != 1).any():
-            squares *= rows.score_weights
+            table *= rows.score_weights
 
         # An absurd target comes back as the last value, once the delay is over.
         touched, series = np.isin(number, self._set_aside), len(self._counts[0])
         self._echoes = np.append(self._echoes, (step.step * series + rows.series)[touched])
         touched |= np.isin(step.last_value[:, 1] * series + rows.series, self._echoes)
-        np.add.at(self._totals[1], rows.series[touched], squares[:, touched].T)
-        squares[:, touched] = 0
+        np.add.at(self._totals[1], rows.series[touched], table[:, touched].T)
+        table[:, touched] = 0
         for counts, flags in zip(self._counts, (~touched, touched), strict=True):
             counts += np.bincount(rows.series[flags & scored], minlength=series)
         order, counts = ragged.grouped(rows.series, series)
         starts = ragged.starts(counts)[counts > 0]
-        self._totals[0, counts > 0] += np.add.reduceat(ragged.take(squares, order, 1), starts, 1).T
+        self._totals[0, counts > 0] += np.add.reduceat(ragged.take(table, order, 1), starts, 1).T
 
-        weight = squares[WEIGHT]
-        columns = np.vstack([squares[self._tested], weight * np.nan_to_num(target) ** 2, weight])
+        weight = table[WEIGHT]
+        columns = np.vstack(
+            [
+                table[self._tested],
+                weight * np.nan_to_num(target) ** 2 * (self._loss == SQUARED),
+                weight,
+            ]
+        )
         self._own.add(rows.series, number if self._steps is None else self._steps[at], columns)
         if self._dates is not None:
             self._whole.add(0 * rows.series, self._dates[at], columns)
+
+    def _repeated(self, last: Reals, target: Reals) -> Reals:
+        """The last value's loss. As it stands, under two of them it would often be infinite."""
+        if isinstance(self._loss, Logistic):
+            return last + target - 2 * last * target  # The chance of a change; see `losses`.
+        return self._loss(
+            np.where(last == 0, 0.5, last) if isinstance(self._loss, Poisson) else last, target
+        )
 
     @property
     def scored_rows(self) -> Integers:
@@ -146,6 +182,8 @@ class Scores:
         kinds = slice(1 if ordinary and self._counts[0, which].any() else 2)
         totals = self._totals[kinds, which].sum(axis=(0, 1))
         means = totals / (totals[WEIGHT] or np.nan)
+        if isinstance(self._loss, Logistic):  # It is repeated with the best fixed confidence.
+            means[LAST_VALUE] = self._loss(means[LAST_VALUE], means[LAST_VALUE])
         rows = int(self._counts[kinds, which].sum())
         return Losses(rows, *map(float, means[FORECAST:WEIGHT]), means[:FORECAST])
 

@@ -15,7 +15,7 @@ from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Data
 from jwerm.features.screen import Screening, release
-from jwerm.models.linear_sweep import LinearSweep, Queries, SweepState
+from jwerm.models.sweep import Queries, Sweep, SweepState
 from jwerm.ragged import Ragged
 
 
@@ -73,7 +73,7 @@ class Judged:
         self.setbacks = self._setbacks(turn, self._events[on_time[self._events]])
 
     def fit(
-        self, sweep: LinearSweep, state: SweepState, pace: Reals, keep: Collection[str]
+        self, sweep: Sweep, state: SweepState, pace: Reals, keep: Collection[str]
     ) -> tuple[SweepState, Guard, Answers]:
         """Each model runs up to its next event, beside the others, until none is left."""
         (rows, counts), queries, guard = self.lessons, self._queries, self._guard
@@ -109,7 +109,7 @@ class Judged:
 
     def _obey(
         self,
-        sweep: LinearSweep,
+        sweep: Sweep,
         state: SweepState,
         before: SweepState,
         now: Integers,

@@ -10,7 +10,7 @@ from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting import online
 from jwerm.backtesting.history import WarmUp, last_value, newest
 from jwerm.backtesting.online import Online
-from jwerm.backtesting.options import require_clock
+from jwerm.backtesting.options import feed_of, require_clock
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.screened import Guard, Judged, without_weightless
 from jwerm.backtesting.timeline import Entries, Moment, Timeline
@@ -18,14 +18,16 @@ from jwerm.backtesting.tuning import Tuner, Tuning
 from jwerm.backtesting.turn import Turn, View
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
+from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Schema
 from jwerm.features.screen import Screening
-from jwerm.models import LinearSweep, SweepState
+from jwerm.losses import Custom
+from jwerm.models.sweep import SweepState
 from jwerm.ragged import Ragged
 from jwerm.selection.gradient import Gradient
 from jwerm.selection.intervals import Intervals
 from jwerm.selection.leader import Leader
-from jwerm.selection.mix import Mix, tamed
+from jwerm.selection.mix import Mix, hedged, tamed
 
 
 class State(NamedTuple):
@@ -45,6 +47,7 @@ class Step(NamedTuple):
     """What was predicted for a block of rows, in their order."""
 
     forecast: Reals
+    baseline: Reals  # Full history's, or where that has no fit, the longest memory's that has.
     half_widths: Reals  # (rows, levels)
     chosen: Reals | None  # The leader's place, or the tuned half-life.
     answers: Answers  # Of every scheme that is fitted, full history included.
@@ -60,6 +63,7 @@ class _Fitted(NamedTuple):
     answers: Answers
     voided: Flags  # In the warm-up, or short of a feature.
     half_lives: Reals | None
+    rows: Integers  # How many the fit holds, in order of model.
     judged: Judged | None = None
 
 
@@ -72,18 +76,8 @@ class Stream:
     def __init__(self, recipe: Recipe, timeline: Timeline, schema: Schema, engine: Engine) -> None:
         require_clock(schema, recipe.counts_time or timeline.counts_time)
         self.recipe, self.timeline, self.engine, self._schema = recipe, timeline, engine, schema
-        self.sweep = LinearSweep(
-            recipe.fitted_weights,
-            recipe.penalties,
-            recipe.intercept,
-            schema.width,
-            engine,
-            per_second=schema.per_second,
-            max_rows=recipe.max_rows,
-            weighted=True,
-            one_design=schema.many_targets,
-            paced=recipe.tuned,
-        )
+        feed = feed_of(schema, recipe.max_rows)
+        self.sweep = recipe.method.sweep(recipe.fitted_weights, feed, engine, recipe.tuned)
         self._baseline = recipe.baseline
         experts = max(recipe.schemes, self._baseline + 1)
         self.rule: Mix | Leader | None = None
@@ -91,9 +85,9 @@ class Stream:
         if isinstance(recipe.select, Gradient) and recipe.tuned:
             self._tuner = Tuner(recipe.select, recipe.tuned[1], recipe, timeline, schema)
         elif recipe.select == "leader":
-            self.rule = Leader(experts, self._baseline, recipe.preference)
+            self.rule = Leader(experts, self._baseline, recipe.preference, recipe.score)
         else:
-            self.rule = Mix(experts + recipe.is_default, self._baseline, engine)
+            self.rule = Mix(experts + recipe.is_default, self._baseline, engine, recipe.mixed_by)
         self._intervals = Intervals(recipe.levels) if recipe.levels else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -133,11 +127,14 @@ class Stream:
         state, fitted = self._fit(
             state._replace(moment=turn.after, last_value=last_values), turn, keep
         )
-        state, forecast, chosen = self._choose(state, turn, fitted)
+        baseline = self._longest(fitted)
+        self._require_scores(fitted.answers.predictions, rows.values[:, -1])
+        state, forecast, chosen = self._choose(state, turn, fitted, baseline)
         state, half_widths = self._bound(state, turn, forecast)
         clipped = ~fitted.voided & (fitted.judged is not None and fitted.judged.clipped)
         return state, Step(
             forecast,
+            baseline,
             half_widths,
             chosen,
             fitted.answers,
@@ -148,7 +145,8 @@ class Stream:
         )
 
     def _fit(self, state: State, turn: Turn, keep: Collection[str]) -> tuple[State, _Fitted]:
-        view = turn.by_model
+        view, method = turn.by_model, self.recipe.method
+        keep = {*keep, *["trouble"] * method.is_searched}
         lessons, queries = without_weightless(view.learnt(turn.table)), view.queries()
         warm_up = state.warm_up.after(Ragged(lessons.rows.values, lessons.counts), view.passed)
         voided = (queries.known < warm_up.rows[view.owners]) | ~is_complete(queries.features)
@@ -158,15 +156,17 @@ class Stream:
             state, pace, half_lives = self._tune(state, view, lessons, view.known)
             rows, counts = lessons
             fits = self.sweep.append(state.fits, rows.values, rows.weights, rows.time, counts, pace)
-            wanted = {*keep, "leverage"} if isinstance(self.rule, Mix) else keep
+            wanted = (
+                {*keep, "leverage"} if isinstance(self.rule, Mix) and method.has_leverage else keep
+            )
             fits, answers = self.sweep.advance(fits, queries, view.fitted, wanted)
-            fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives)
+            fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, queries.known)
             return state._replace(fits=fits), fitted
 
         judged = Judged(self.engine, state.guard, turn, lessons, queries)
         state, pace, half_lives = self._tune(state, view, judged.lessons, judged.after)
         fits, guard, answers = judged.fit(self.sweep, state.fits, pace, keep)
-        fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, judged)
+        fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, queries.known, judged)
         return state._replace(fits=fits, guard=guard), fitted
 
     def _tune(
@@ -180,23 +180,47 @@ class Stream:
         latest = newest(before, Ragged(applied, lessons.counts), applied > 0, known, view.owners)[1]
         return state._replace(tuning=tuning), np.log(2) / applied, view.unsorted(latest)
 
+    def _longest(self, fitted: _Fitted) -> Reals:
+        predictions = fitted.answers.predictions
+        baseline = np.where(fitted.voided, np.nan, predictions[self._baseline])
+        lacking = np.flatnonzero(np.isnan(baseline) & ~fitted.voided)
+        if lacking.size and self.recipe.method.is_costly:
+            others = predictions[[*self.recipe.remembering, *self.recipe.preference]][:, lacking]
+            baseline[lacking] = others[np.isnan(others).argmin(axis=0), np.arange(lacking.size)]
+        return baseline
+
+    def _require_scores(self, predictions: Reals, targets: Reals) -> None:
+        """Gains are ratios of losses, and the mix doubts an expert by such a ratio too."""
+        for loss in {self.recipe.score, self.recipe.mixed_by}:
+            if isinstance(loss, Custom):
+                values = loss(predictions, targets)
+                bad = ~((values >= 0) & (values < np.inf)) & ~np.isnan(predictions - targets)
+                for scheme, row in np.argwhere(bad)[:1]:
+                    raise InputError(
+                        f"The function {loss.name} is {values[scheme, row]:g} for the prediction "
+                        f"{predictions[scheme, row]:g} of the target {targets[row]:g}. A score "
+                        "must be finite and 0 or more; make it so, or name another as score."
+                    )
+
     def _choose(
-        self, state: State, turn: Turn, fitted: _Fitted
+        self, state: State, turn: Turn, fitted: _Fitted, baseline: Reals
     ) -> tuple[State, Reals, Reals | None]:
         predictions, judged, rule = fitted.answers.predictions, fitted.judged, self.rule
-        baseline = np.where(fitted.voided, np.nan, predictions[self._baseline])
         if rule is None or state.choice is None:
             tuned = np.where(fitted.voided | np.isnan(predictions[-1]), baseline, predictions[-1])
             return state, tuned, fitted.half_lives
 
-        if isinstance(rule, Leader):
+        if isinstance(rule, Leader) or not self.recipe.method.has_leverage:
             experts = predictions[: rule.experts].copy()
         elif judged is None:
             leverage = np.asarray(fitted.answers.leverage)[: rule.experts]
             experts = tamed(predictions[: rule.experts], leverage, baseline)
         else:
             experts = np.vstack([self.engine.fence(predictions), judged.last_value])
-        experts[self._baseline, fitted.voided] = np.nan
+        own = experts[self._baseline]
+        own[:] = np.where(fitted.voided | np.isnan(own), baseline, own)
+        if isinstance(rule, Mix) and rule.loss.domain:
+            experts = hedged(rule.loss, experts, baseline, turn.by_model.unsorted(fitted.rows))
         targets = turn.table.values[:, -1] if judged is None else judged.targets
         screen = () if judged is None else (judged.setbacks, judged.mute)
         choice, issued = online.advance(

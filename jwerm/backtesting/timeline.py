@@ -40,6 +40,15 @@ class Length(NamedTuple):
         return spelt(*self) if self.is_time else f"{self.value:,}"
 
 
+GROWING = Length(0)
+"""The cadence of a costly model: eight refits each time that the history doubles."""
+
+
+def growing_gap(step: Integers) -> Integers:
+    """The steps from one of its refits to the next."""
+    return np.maximum(1 << np.frexp(step)[1].astype(np.int64) >> 4, 8)
+
+
 class Entries(NamedTuple):
     """``Arrivals``, with their places on the timeline."""
 
@@ -86,16 +95,19 @@ class Timeline:
 
     @classmethod
     def checked(
-        cls, delay: Any, refit_every: Any, pooled: Any, memory: Any = "series"
+        cls, delay: Any, refit_every: Any, pooled: Any, memory: Any = "series", costly: bool = False
     ) -> "Timeline":
         if not isinstance(pooled, bool | np.bool_):
             raise InputError(f"pooled is {pooled!r:.60}; give True or False.")
         if not (memory is None or (isinstance(memory, str) and memory in ("series", "shared"))):
             raise InputError(f'memory is {memory!r:.60}; choose "series" or "shared".')
         whole = "a whole number of rows, 1 or more"
+        auto = refit_every is None or (isinstance(refit_every, str) and refit_every == "auto")
         return cls(
             Length.checked("delay", delay, f"{whole} (1 uses targets through the previous row)"),
-            Length.checked("refit_every", refit_every, whole),
+            GROWING
+            if auto and costly
+            else Length.checked("refit_every", 1 if auto else refit_every, whole),
             bool(pooled),
             bool(pooled) if memory is None else memory == "shared",
         )
@@ -108,6 +120,7 @@ class Timeline:
     def __str__(self) -> str:
         every = self.refit_every
         cadence = f" and a refit every {every}{' steps' * (not every.is_time)}"
+        cadence = " and eight refits each time the history doubles" if every == GROWING else cadence
         return f"with a delay of {self.delay}{cadence * self.has_cadence}"
 
     @property
@@ -128,6 +141,7 @@ class Timeline:
     def rows_needed(self, fitted: int) -> int:
         """The fewest rows in which one is predicted from so many. A duration may be one row."""
         delay, every = (1 if v.is_time else int(v.value) for v in (self.delay, self.refit_every))
+        every = every or int(growing_gap(np.array(fitted + delay - 1)))
         return -(-(fitted + delay - 1) // every) * every + 1
 
     def arrange(self, data: Data) -> Data:
@@ -173,7 +187,10 @@ class Timeline:
         period, fit_horizon = step, horizon
         if self.has_cadence:
             elapsed = time - first.repeat(counts) if self.refit_every.is_time else step
-            period = elapsed // self.refit_every.ticks(per_second)
+            if self.refit_every == GROWING:
+                period = step - step % growing_gap(step)
+            else:
+                period = elapsed // self.refit_every.ticks(per_second)
             refit = ragged.latest(period != ragged.previous(period, counts, hands.period), counts)
             fit_horizon = np.where(refit < 0, hands.fit_horizon.repeat(counts), horizon[refit])
         after = Hands(

@@ -15,7 +15,7 @@ from jwerm.engines.interface import Memory, Settings, Solver, power_of_two
 from jwerm.engines.xla.learners import Learner
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
-from jwerm.models import Penalties
+from jwerm.models.linear import Penalties
 from jwerm.ragged import Ragged
 from jwerm.selection.gradient import RANGE, Gradient, Past, descend
 
@@ -44,7 +44,9 @@ class Tuner:
                 "or select the mix or the leader."
             )
         self._rule, self._timeline, self._per_second = rule, timeline, schema.per_second
-        self._learner = Learner(Memory.DECAY, Solver.PENALISED, recipe.intercept, schema.width)
+        self._learner = Learner(
+            Memory.DECAY, Solver.PENALISED, recipe.method.intercept, schema.width
+        )
         self._settings = Settings(0.0, 0.0, *(float(values[0]) for values in setting))
         self._first, self._unit = np.log(float(rule.first[0])), rule.first[1]
 

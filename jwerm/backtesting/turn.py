@@ -11,7 +11,7 @@ from jwerm.arrays import Integers
 from jwerm.backtesting.timeline import Entries, Moment, Timeline
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Arrivals
-from jwerm.models.linear_sweep import Queries
+from jwerm.models.sweep import Queries
 from jwerm.ragged import Ragged
 
 

@@ -6,18 +6,23 @@ from datetime import timedelta
 
 import numpy as np
 
+from jwerm.backtesting import trouble
 from jwerm.backtesting.recipe import Recipe
+from jwerm.backtesting.retraining import Retraining
 from jwerm.backtesting.schemes import Records, aligned, number
 from jwerm.backtesting.scores import Gains, Losses
 from jwerm.backtesting.timeline import Timeline
 from jwerm.durations import roughly
 from jwerm.features.data import Schema
+from jwerm.losses import Custom, Loss
 from jwerm.selection.gain import Gain
 
 NOTABLE = 0.01
 """A smaller gain is not worth a remark."""
 OPEN = 0.05
 """While the interval holds a gain this large, the question is open."""
+AFFORDABLE = 0.02
+"""A slower cadence may add this share to the loss."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Findings:
     coverage: dict[float, float]
     schemes: Records
     by_series: Records | None
+    retraining: Retraining | None
     half_life: float
     half_life_duration: timedelta | None
     last_value_share: float
@@ -58,15 +64,41 @@ def verdict(found: Findings) -> str:
     )
     paragraphs = [" ".join(_advice(found)), *_panel(found), *_coverage(found), *_cautions(found)]
     opening, *notes = (textwrap.fill(text, 88, break_on_hyphens=False) for text in paragraphs)
-    return "\n".join([opening, "", _table(found), "", scope, *notes])
+    return "\n".join([opening, "", _table(found), "", *_retraining(found), scope, *notes])
+
+
+def _heading(score: Loss) -> str:
+    detail = score.name if isinstance(score, Custom) else score.name.partition(":")[2]
+    return f"mean {score}{f' ({detail})' * bool(detail)}"
+
+
+def _retraining(found: Findings) -> list[str]:
+    if (table := found.retraining) is None or len(table.every) < 2:
+        return []
+    best = table.loss.min(axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        costs = np.nan_to_num(best / best[0], nan=1) - 1
+    last = np.append(costs > AFFORDABLE, True).argmax() - 1
+    unit = " steps" * (not found.timeline.refit_every.is_time)
+    first, affordable = (f"every {table.cadences[k]}{unit}" for k in (0, last))
+    if last:
+        text = (
+            f"Retraining {affordable} would have cost at most {AFFORDABLE:.0%} more than {first}."
+        )
+    else:
+        text = f"Retrain at least {first}: half as often would have cost {_percent(costs[1])} more."
+    text += (
+        f" That is with each cadence's best memory in hindsight, on {_counted(table.rows, 'row')}:"
+    )
+    return [textwrap.fill(text, 88), "", textwrap.indent(str(table), "  "), ""]
 
 
 def _advice(found: Findings) -> list[str]:
-    losses, gains = found.ordinary, found.gains
+    losses, gains, what = found.ordinary, found.gains, f" {found.recipe.score}"
     full_history = losses.schemes[found.recipe.baseline]
-    full = _compared(losses.forecast, full_history, "full history", " squared error")
+    full = _compared(losses.forecast, full_history, "full history", what)
     if gains.baseline == (0, 0, 0):  # Both are exact, but for rounding.
-        full = "the same squared error as full history"
+        full = f"the same{what} as full history"
     last = _compared(losses.forecast, losses.last_value, "repeating the last value", "")
     where = " on ordinary rows" * (losses.rows < found.losses.rows)
     sentences = [
@@ -75,7 +107,7 @@ def _advice(found: Findings) -> list[str]:
         f"At 95% confidence, the gain over full history {_range(gains.baseline)}.",
     ]
     if found.current:
-        mine = _compared(losses.forecast, losses.current, f"your {found.current}", " squared error")
+        mine = _compared(losses.forecast, losses.current, f"your {found.current}", what)
         advice = (
             "" if gains.current.is_supported else ", so the data do not show that a switch pays"
         )
@@ -85,7 +117,8 @@ def _advice(found: Findings) -> list[str]:
     if gains.forgetting_helps:
         sentences.append(_single_fit(found))
     elif gains.baseline.is_supported and gains.remembering.estimate < gains.baseline.estimate / 2:
-        sentences.append("That gain came from the choice of penalty, not from forgetting.")
+        what = "penalty" if found.recipe.method.is_linear else "the model's setting"
+        sentences.append(f"That gain came from the choice of {what}, not from forgetting.")
     return sentences
 
 
@@ -150,7 +183,7 @@ def _table(found: Findings) -> str:
     mine = slice(None if found.current else -1)
     names = f"forecast, {found.chooser[1]}", "full history", "last value", "best in hindsight"
     columns = [["", *names, "your setting"][mine]]
-    for title, of in [("mean squared error", losses), ("on ordinary rows", ordinary)]:
+    for title, of in [(_heading(found.recipe.score), losses), ("on ordinary rows", ordinary)]:
         full_history = of.schemes[found.recipe.baseline]
         values = of.forecast, full_history, of.last_value, of.schemes[best], of.current
         columns.append([title, *map(number, values[mine])])
@@ -196,6 +229,7 @@ def _cautions(found: Findings) -> list[str]:
             f"{_counted(unfitted, 'scheme')} had no fit at some rows, where full history's "
             "forecast was scored instead; see schemes.no_fit."
         )
+    cautions += trouble.sentences(schemes, "At some rows, ").values()
     if schemes.weight_lost.any():
         cautions.append(
             f"max_rows cut off up to {100 * schemes.weight_lost.max():.3g}% of a scheme's weight; "

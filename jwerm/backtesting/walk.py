@@ -8,11 +8,11 @@ import jax
 
 from jwerm import engines
 from jwerm.arrays import Flags, Reals
+from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.options import (
     require_max_rows,
     require_memory,
-    require_model,
     require_outputs,
 )
 from jwerm.backtesting.schemes import Records, describe, tabulate
@@ -21,7 +21,10 @@ from jwerm.backtesting.walker import Walker
 from jwerm.engines.interface import Answers
 from jwerm.errors import InputError
 from jwerm.features.door import read_data
-from jwerm.models import Linear
+from jwerm.features.screen import FIRST_ROWS
+from jwerm.models.basis import Basis
+from jwerm.models.method import Method
+from jwerm.progress import running
 from jwerm.weights import Weights, counts_time, require_weights
 
 
@@ -37,6 +40,8 @@ class WalkForward:
             that least squares has no single answer and the shortest slopes were used.
         coefficients: (n, G, 1 + p) if kept, intercept first. NaN where one is not identified.
         leverage: (n, G) if kept: ``x' (X'VX + penalties)^-1 x``. Infinite where shrunk.
+        converged: (n, G). False where the search for a fit stopped short, diverged or failed.
+        separable: (n, G). True where the loss has no minimum, so that a penalised fit stands in.
         schemes: One row a scheme.
         engine: ``"native"`` or ``"xla"``.
         feature_names: The input's column names, or x0, x1, ...
@@ -47,31 +52,35 @@ class WalkForward:
     shrunk: Flags
     leverage: Reals | None
     coefficients: Reals | None
+    converged: Flags
+    separable: Flags
     schemes: Records
     engine: str
     feature_names: tuple[str, ...]
     index: Any
 
     def __repr__(self) -> str:
-        return (
-            f"Walk-forward of {len(self.predictions):,} rows ({self.engine} engine)\n{self.schemes}"
-        )
+        title = f"Walk-forward of {len(self.predictions):,} rows ({self.engine} engine)"
+        notes = trouble.sentences(self.schemes, "At some rows, ").values()
+        return "\n".join([title, str(self.schemes), *notes])
 
 
 def walk_forward(
     X: Any,
     y: Any,
     weights: Weights,
-    model: Linear | None = None,
+    model: Any = None,
     *,
+    loss: Any = None,
     time: Any = None,
     series: Any = None,
     pooled: bool = False,
     sample_weight: Any = None,
     delay: Any = 1,
-    refit_every: Any = 1,
+    refit_every: Any = "auto",
     keep: str | Iterable[str] = (),
     max_rows: int | None = None,
+    seed: Any = 0,
     engine: str = "auto",
     progress: bool = True,
 ) -> WalkForward:
@@ -82,7 +91,11 @@ def walk_forward(
         y: Target, shape (n,), or (n, K) for K targets. A row with a non-finite value has no weight
             and still ages the past.
         weights: The grid of schemes.
-        model: ``Linear()`` unless given.
+        model: ``Linear()`` unless given. Or a ``Basis``, an ``MLP``, a flax module, or an estimator
+            whose ``fit`` takes ``sample_weight``.
+        loss: ``"squared"``, ``"huber"``, ``"logistic"``, ``"pinball"``, ``"absolute"``,
+            ``"poisson"``, a ``Huber`` or a ``Pinball``, or a JAX function of (prediction, target).
+            By default squared, or for a classifier logistic.
         time: Each row's date, timestamp or number. Without it, the oldest row must come first.
             Like the next and ``sample_weight``, it may be the name of a column of X.
         series: Each row's label, in a panel.
@@ -91,10 +104,12 @@ def walk_forward(
         delay: Row t is predicted from the targets of rows up to ``t - delay``. Given ``time``, it
             counts distinct times or is a duration such as ``"2d"``.
         refit_every: Refit at rows 0, k, 2k, ... and use that fit until the next. It counts like
-            ``delay``.
+            ``delay``. ``"auto"`` is every row, or for networks and estimators eight refits each
+            time that the history doubles.
         keep: Further outputs: ``"coefficients"``, ``"leverage"``.
-        max_rows: Fit power laws and profiles to no more than this many of the newest rows.
+        max_rows: Whatever is refitted from rows sees no more than this many of the newest.
             ``schemes.weight_lost`` reports the share of weight that is cut off.
+        seed: For networks, and for estimators that have none. A list is crossed with networks.
         engine: ``"auto"``, ``"native"`` or ``"xla"``.
         progress: Show a bar on long runs.
 
@@ -106,23 +121,36 @@ def walk_forward(
         >>> walk_forward([0, 1, 2, 3], [1, 3, 5, 9], Window(2)).predictions.ravel().tolist()
         [nan, 1.0, 5.0, 7.0]
     """
-    timeline = Timeline.checked(delay, refit_every, pooled)
+    method = Method.of(model, loss, seed)
+    timeline = Timeline.checked(delay, refit_every, pooled, costly=method.is_costly)
     needs_time = counts_time(require_weights(weights)) or timeline.counts_time
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
-    data = data.with_one_design()
-    features, outputs = data.schema.width, require_outputs(keep) | {"predictions"}
-    model = require_model(model)
-    runner = engines.choose(engine)
-    max_rows = require_max_rows(max_rows)
-    walker = Walker(data, timeline, weights, model.penalties, model.intercept, runner, max_rows)
+    data = data.with_one_design() if method.is_least_squares else data
+    features, outputs = data.schema.width, require_outputs(keep, method) | {"predictions"}
+    runner, max_rows = engines.choose(engine), require_max_rows(max_rows)
+    walker = Walker(data, timeline, weights, method, runner, max_rows)
     require_memory(outputs, len(data), walker.sweep.schemes, features)
-    data.require_rows(1, timeline.rows_needed(1), f"a walk-forward {timeline}")
-    table = describe(weights, model.penalties, Ages(data, timeline.pooled), max_rows)
+    fewest = FIRST_ROWS if isinstance(method.model, Basis) else 1
+    data.require_rows(fewest, timeline.rows_needed(fewest), f"a walk-forward {timeline}")
+    table = describe(weights, method, Ages(data, timeline.pooled), max_rows)
 
+    outputs |= {"trouble"} if method.is_searched else set()
     answers = Answers.blank(walker.sweep.schemes, len(data), features, outputs)
-    for at, rows in walker.blocks(outputs, progress):
-        answers.put(walker.advance(rows, outputs), queries=at)
+    with running(len(data), progress) as bar:
+        for at, rows in walker.blocks(outputs, bar):
+            answers.put(walker.advance(rows, outputs), queries=at)
     if not walker.state.used.any():
         raise InputError(f"Too few rows: none is predicted {timeline}. Give a longer history.")
+    schemes = tabulate(table | walker.sizes() | trouble.counted(answers.trouble))
+    # The first rows are always separable, so that alone is no cause for a warning.
+    said = trouble.sentences(schemes, "At some rows, ")
+    trouble.warn({name: text for name, text in said.items() if name != "separable"})
     shaped = jax.tree.map(data.shaped, answers.rows_first())
-    return WalkForward(*shaped[:4], tabulate(table), runner.name, data.schema.labels, data.index)
+    return WalkForward(
+        *shaped[:4],
+        *trouble.flags(shaped.trouble, shaped.predictions.shape),
+        schemes,
+        method.engine_name(runner),
+        data.schema.labels,
+        data.index,
+    )

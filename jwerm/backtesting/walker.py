@@ -4,17 +4,24 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from jwerm.backtesting.options import require_clock, require_memory
-from jwerm.backtesting.progress import blocks_with_progress
+from jwerm.backtesting.options import feed_of, require_clock, require_memory, require_targets
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.turn import Turn
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Arrivals, Data
-from jwerm.models import LinearSweep, Penalties
-from jwerm.models.linear_sweep import Queries
+from jwerm.models.method import Method
+from jwerm.models.sweep import Queries
+from jwerm.progress import Bar
 from jwerm.ragged import Index
 from jwerm.weights import Weights, counts_time
+
+
+def blocks(data: Data, size: int, bar: Bar) -> Iterator[tuple[Index, Arrivals]]:
+    """Blocks of rows, each with its place in the input."""
+    for run in data.blocks(size):
+        bar.begin(run)
+        yield data.at(run), data.read(data.at(run))
 
 
 class Walker:
@@ -25,34 +32,29 @@ class Walker:
         data: Data,
         timeline: Timeline,
         weights: Weights,
-        penalties: Penalties,
-        intercept: bool,
+        method: Method,
         engine: Engine,
         max_rows: int | None = None,
     ) -> None:
         self._data, self._timeline, schema = data, timeline, data.schema
         require_clock(schema, counts_time(weights) or timeline.counts_time)
-        self.sweep = LinearSweep(
-            weights,
-            penalties,
-            intercept,
-            schema.width,
-            engine,
-            per_second=schema.per_second,
-            max_rows=max_rows,
-            weighted=data.weights is not None,
-            one_design=schema.many_targets,
-            design=data.design,
-        )
+        require_targets(data, method)
+        feed = feed_of(schema, max_rows, data.weights is not None)._replace(design=data.design)
+        feed = feed if timeline.delay.value else feed._replace(first_rows=1)
+        self.sweep = method.sweep(weights, feed, engine)
         self.models = timeline.models(schema.count)
         require_memory(frozenset(), 0, self.sweep.schemes, schema.width, self.models)
         self.state = self.sweep.start(self.models)
         self._moment = timeline.start(self.sweep.width, schema.count)
         self._left = np.array([len(data)]) if timeline.pooled else data.counts
 
-    def blocks(self, keep: Collection[str], progress: bool) -> Iterator[tuple[Index, Arrivals]]:
+    def blocks(self, keep: Collection[str], bar: Bar) -> Iterator[tuple[Index, Arrivals]]:
         size = self.sweep.block_size(keep, self.models, self._data.abreast)
-        return blocks_with_progress(self._data, size, progress)
+        return blocks(self._data, size, bar)
+
+    def sizes(self) -> dict[str, np.ndarray]:
+        """Of the latest fits to the longest history."""
+        return self.sweep.sizes(self.state, int(self.state.used.argmax()))
 
     def advance(self, rows: Arrivals, keep: Collection[str] | None) -> Answers:
         """Predict the rows, in their order; or with ``keep`` at None, only learn from them."""

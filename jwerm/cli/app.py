@@ -45,11 +45,19 @@ def backtest(
         str | None, _option("By default, all other numeric columns.", "A,B")
     ] = None,
     series: Series = None,
+    model: Annotated[
+        str | None, _option("linear, step, spline, fourier, polynomial, mlp or trees.", "NAME")
+    ] = None,
+    loss: Annotated[
+        str | None, _option("squared, logistic, poisson, absolute, huber:2 or pinball:0.9.", "NAME")
+    ] = None,
+    score: Annotated[str | None, _option("Score by another loss, or by zero-one.", "NAME")] = None,
+    seed: Annotated[int, _option("For mlp and trees.", "N")] = 0,
     pooled: Annotated[bool, typer.Option("--pooled", help="Fit one model to all series.")] = False,
     memory: Annotated[str | None, _option("Choose it per series, or shared.", "WHICH")] = None,
     weight: Weight = None,
     delay: Annotated[str, _option("A target is known so much later: 1, 24, 2d.", "N")] = "1",
-    refit_every: Annotated[str, _option("Refit only so often: 100, 7d.", "N")] = "1",
+    refit_every: Annotated[str, _option("Refit only so often: 100, 7d.", "N")] = "auto",
     select: Annotated[str, _option("mix, leader or gradient.", "NAME")] = "mix",
     level: Annotated[str | None, _option("Prediction intervals, in per cent.", "80,95")] = None,
     current_window: Annotated[str | None, _option("Compare with the window you use.", "N")] = None,
@@ -74,6 +82,9 @@ def backtest(
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
     lengths = {"delay": arguments.length(delay), "refit_every": arguments.length(refit_every)}
     settings: dict[str, Any] = {
+        "model": None if model is None or model.strip().lower() == "linear" else model,
+        "loss": loss,
+        "seed": seed,
         "pooled": pooled,
         "memory": memory,
         "select": select,
@@ -91,7 +102,8 @@ def backtest(
         timezone=timezone,
     )
     given = [*lengths.values(), *map(arguments.length, (current_window, current_half_life))]
-    if table.doubt and (save is not None or any(isinstance(value, str) for value in given)):
+    durations = [value for value in given if isinstance(value, str) and value != "auto"]
+    if table.doubt and (save is not None or durations):
         raise InputError(table.doubt)
     if table.series is None and (pooled or memory):
         raise InputError("--pooled and --memory are for panels; name the labels with --series.")
@@ -99,9 +111,9 @@ def backtest(
     weights = {"sample_weight": weight} if weight else {}
     rows = arguments.rows(table, weights)
     if save is None:
-        result = jwerm.backtest(**rows, **settings, current=current, engine=engine)
+        result = jwerm.backtest(**rows, **settings, score=score, current=current, engine=engine)
     else:
-        forecaster = jwerm.Forecaster(**settings, engine=engine)
+        forecaster = jwerm.Forecaster(**settings, score_by=score, engine=engine)
         result = forecaster.backtest(**rows, current=current)
         forecaster.file_layout_ = {"table": table.layout, "weights": weights}
         forecaster.save(save)

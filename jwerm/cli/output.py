@@ -48,6 +48,7 @@ def as_text(
 
 def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> str:
     best, series = result.schemes[result.loss.argmin()], result.by_series
+    cadences = result.retraining
     names = () if series is None else series.dtype.names or ()
     return _dumped(
         {
@@ -63,6 +64,7 @@ def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> 
             "notes": table.notes,
             "delay": delay,
             "engine": result.engine,
+            "score": result.score,
             "loss": result.forecast_loss,
             "baseline_loss": result.baseline_loss,
             "last_value_loss": result.last_value_loss,
@@ -74,6 +76,12 @@ def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> 
             "half_life": result.half_life,
             "last_value_share": result.last_value_share,
             "best_in_hindsight": {"scheme": best.label, "loss": best.loss},
+            "retraining": cadences
+            and {
+                "schemes": cadences.schemes,
+                "cadences": cadences.cadences,
+                "loss": cadences.loss.tolist(),
+            },
             "by_series": None
             if series is None
             else [dict(zip(names, row, strict=True)) for row in series.tolist()],

@@ -17,6 +17,10 @@ import numpy as np
 
 from jwerm.arrays import Array, Flags, Integers, Reals
 from jwerm.engines.states import Factor, moments_size
+from jwerm.losses import Loss
+
+SLOWER = 4
+"""At so many further cadences a run's fits can be judged, each twice as slow as the last."""
 
 
 class Memory(IntEnum):
@@ -62,6 +66,36 @@ class Batch(NamedTuple):
     solver: Solver
     intercept: bool
     settings: Settings
+
+
+class ConvexSettings(NamedTuple):
+    """One value a scheme in each field. Ages are in ticks of the block's clock."""
+
+    rate: Array  # Of decay.
+    reach: Array  # Older rows are left out. Under a decay, it counts from the newest complete row.
+    profile: Array  # Its place among the profiles, or -1.
+    ridge: Array
+    anchor: Array
+
+
+class ConvexBatch(NamedTuple):
+    """Linear fits under a convex loss, each made afresh from the rows."""
+
+    loss: Loss
+    intercept: bool
+    settings: ConvexSettings
+    profiles: Reals  # (profiles, ages)
+    oldest: Integers  # (queries,): the first row that each may use, counted like `known`.
+    patience: float  # A fit waits for one more new row for every so many that it holds.
+    blanks: bool = True  # Coefficients that are not identified come out as NaN.
+
+
+class LongRun(NamedTuple):
+    """Of all the rows that each query knows."""
+
+    covariance: Reals
+    mean_weight: Reals
+    anchors: Reals | None  # Their coefficients.
 
 
 class Spans(NamedTuple):
@@ -110,11 +144,14 @@ class Answers(NamedTuple):
     leverage: Reals | None  # (schemes, queries)
     coefficients: Reals | None  # (schemes, queries, 1 + features)
     factors: Reals | None  # (schemes, queries, cells) of plain least squares; see `Factor`.
+    trouble: np.ndarray | None = None  # (schemes, queries) of `Trouble`, where fits are searched.
+    stale: Reals | None = None  # (schemes, queries, SLOWER): predictions at slower cadences.
 
     @staticmethod
     def cells(name: str, features: int, intercept: bool = True) -> tuple[int, ...]:
         """The shape of one fit's part of an output."""
         widths = {"coefficients": 1 + features, "factors": Factor.size(features + intercept)}
+        widths["stale"] = SLOWER
         return (widths[name],) if name in widths else ()
 
     @classmethod
@@ -130,12 +167,20 @@ class Answers(NamedTuple):
         return cls._make(
             np.empty(
                 (schemes, queries, *cls.cells(name, features, intercept)),
-                bool if name == "shrunk" else float,
+                {"shrunk": bool, "trouble": np.int8}.get(name, float),
             )
             if name in ("predictions", "shrunk", *keep)
             else None
             for name in cls._fields
         )
+
+    @classmethod
+    def unfitted(cls, schemes: int, queries: int, keep: Collection[str]) -> "Answers":
+        """As where no scheme has a fit."""
+        answers = cls.blank(schemes, queries, 0, keep)
+        for values in (values for values in answers if values is not None):
+            values.fill(np.nan if values.dtype == float else 0)
+        return answers
 
     def at(self, queries: slice) -> "Answers":
         """A view of some of the queries."""
@@ -212,6 +257,16 @@ class Engine(Protocol):
     ) -> tuple[Reals, Answers]:
         """Answer the block's queries; the new state (series, schemes, cells) holds all its rows."""
 
+    def minimise(
+        self,
+        batch: ConvexBatch,
+        state: Reals,
+        block: Block,
+        long_run: LongRun,
+        keep: Collection[str],
+    ) -> tuple[Reals, Answers]:
+        """Answer each query from a fit to the rows that it knows. The state is `Solution`s."""
+
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
         """At each query, the known rows' centred products over their count, and their mean weight.
 
@@ -224,7 +279,7 @@ class Engine(Protocol):
     def fence(self, forecasts: Reals) -> Reals:
         """Clip each column of (experts, rows) to its own Tukey fences."""
 
-    def mix(self, state: Reals, rounds: Rounds, baseline: int) -> tuple[Reals, Reals]:
+    def mix(self, state: Reals, rounds: Rounds, baseline: int, loss: Loss) -> tuple[Reals, Reals]:
         """Fill in ``issued``: what each mixer says, the outer one last."""
 
 

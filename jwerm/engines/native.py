@@ -13,19 +13,27 @@ from jwerm.engines.interface import (
     Answers,
     Batch,
     Block,
+    ConvexBatch,
+    LongRun,
     Rounds,
     Rulings,
     Screened,
     padded,
     power_of_two,
 )
+from jwerm.engines.xla import Xla
+from jwerm.losses import Loss
 
+_SWEPT = "predictions", "shrunk", "leverage", "coefficients", "factors"
 _Result = tuple[tuple[int, ...], type]
 
 
 @dataclass(frozen=True)
 class Native:
-    """Sweeps on ``platform``. The small sequential kernels always run on the CPU."""
+    """Sweeps on ``platform``. The other kernels always run on the CPU.
+
+    A loss that is the user's own function has no kernel, and goes to the xla engine.
+    """
 
     level: str
     platform: str = "cpu"
@@ -48,7 +56,7 @@ class Native:
         capacity, rows = _capacity(count), _capacity(len(block.rows))
         if profiles is None:
             profiles = np.zeros((schemes, 0))
-        wanted = {name: name in ("predictions", "shrunk", *keep) for name in Answers._fields}
+        wanted = {name: name in ("predictions", "shrunk", *keep) for name in _SWEPT}
         results = [
             (
                 (schemes, capacity * kept, *Answers.cells(name, features, batch.intercept)),
@@ -81,7 +89,52 @@ class Native:
             one_design=int(block.one_design),
             **({"level": self.level} if self.platform == "cpu" else {}),
         )
-        return state, Answers._make(out[:, :count] if out.size else None for out in outputs)
+        found = [out[:, :count] if out.size else None for out in outputs]
+        return state, Answers._make([*found, None, None])
+
+    def minimise(
+        self,
+        batch: ConvexBatch,
+        state: Reals,
+        block: Block,
+        long_run: LongRun,
+        keep: Collection[str],
+    ) -> tuple[Reals, Answers]:
+        if batch.loss.form is None:
+            return Xla(self.platform).minimise(batch, state, block, long_run, keep)
+        schemes, count, rows = state.shape[1], len(block.known), _capacity(len(block.rows))
+        each = schemes, _capacity(count)
+        by_query = block.queries, block.known, batch.oldest, *long_run
+        state, *outputs = _call(
+            "minimise",
+            [
+                np.array(batch.loss.form),
+                np.column_stack(block.spans),
+                padded(block.rows, rows),
+                padded(block.weights, rows),
+                np.zeros(0, np.int64) if block.clock is None else padded(block.clock, rows),
+                *(np.zeros(0) if a is None else padded(a, each[1]) for a in by_query),
+                np.column_stack(batch.settings),
+                padded(batch.profiles, power_of_two(batch.profiles.shape[1]), axis=1),
+                state,
+            ],
+            [
+                (state.shape, float),
+                (each, float),
+                (each, bool),
+                ((*each, int("leverage" in keep)), float),
+                ((*each, (1 + block.features) * ("coefficients" in keep)), float),
+                (each, np.int8),
+            ],
+            level=self.level,
+            intercept=int(batch.intercept),
+            blanks=int(batch.blanks),
+            patience=np.float64(batch.patience),
+        )
+        predictions, shrunk, leverage, coefficients, trouble = (out[:, :count] for out in outputs)
+        leverage = leverage[..., 0] if "leverage" in keep else None
+        coefficients = coefficients if "coefficients" in keep else None
+        return state, Answers(predictions, shrunk, leverage, coefficients, None, trouble)
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
         (rows, columns), count = block.rows.shape, len(block.known)
@@ -128,12 +181,16 @@ class Native:
         (fenced,) = _call("fence", arguments, [(forecasts.shape, float)], level=self.level)
         return fenced[:, :count]
 
-    def mix(self, state: Reals, rounds: Rounds, baseline: int) -> tuple[Reals, Reals]:
+    def mix(self, state: Reals, rounds: Rounds, baseline: int, loss: Loss) -> tuple[Reals, Reals]:
+        if loss.form is None:
+            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+                return Xla("cpu").mix(state, rounds, baseline, loss)
         turns, forecasts, *columns = rounds
         capacity = _capacity(len(rounds.targets))
         issued, state = _call(
             "mix",
             [
+                np.array(loss.form),
                 np.column_stack(turns),
                 padded(forecasts, capacity, axis=1),
                 *(padded(column, capacity) for column in columns),
@@ -160,7 +217,7 @@ def _call(
     arguments: Sequence[np.ndarray],
     results: Sequence[_Result],
     platform: str = "cpu",
-    **attributes: int | str,
+    **attributes: float | str,
 ) -> list[Any]:
     compiled = _compiled(kernel, tuple(results), tuple(attributes.items()))
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
@@ -169,7 +226,7 @@ def _call(
 
 @lru_cache(maxsize=512)
 def _compiled(
-    kernel: str, results: tuple[_Result, ...], attributes: tuple[tuple[str, int | str], ...]
+    kernel: str, results: tuple[_Result, ...], attributes: tuple[tuple[str, float | str], ...]
 ) -> Callable[..., Sequence[jax.Array]]:
     def call(*arguments: jax.Array) -> Sequence[jax.Array]:
         shapes = [jax.ShapeDtypeStruct(shape, np.dtype(dtype)) for shape, dtype in results]

@@ -48,6 +48,28 @@ class Factor(NamedTuple):
         )
 
 
+class Solution(NamedTuple):
+    """A linear fit under a convex loss. Its first column is the intercept's, or else all zero."""
+
+    known: Array  # How many rows its series had.
+    rows: Array  # How many of them it holds. Zero means no fit.
+    trouble: Array
+    centre: Array  # (n,)
+    b: Array  # (n,) coefficients of the centred columns.
+    kept: Array  # (n,) which axes the rows fill.
+    blank: Array  # (n,) which coefficients are not identified.
+    axes: Array  # (n, n). Squares along the kept ones sum to a row's leverage. A row that is over 1
+    # along another lies outside the span.
+
+    @staticmethod
+    def size(n: int) -> int:
+        return 3 + n * (4 + n)
+
+    @classmethod
+    def of(cls, cells: Reals, n: int) -> "Solution":
+        return cls._make(split(cells, [()] * 3 + [(n,)] * 4 + [(n, n)]))
+
+
 def moments_size(columns: int) -> int:
     """Moments are stored as total weight, means, then the upper triangle of centred products."""
     return 1 + columns + columns * (columns + 1) // 2
@@ -120,6 +142,6 @@ def split(cells: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     """Views of the parts that lie side by side in each row."""
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     return [
-        cells[..., end - math.prod(shape) : end].reshape(*cells.shape[:-1], *shape)
+        cells[..., end - math.prod(shape) : end].reshape((*cells.shape[:-1], *shape))
         for end, shape in zip(ends, shapes, strict=True)
     ]

@@ -10,7 +10,7 @@ from jwerm.engines import Engine
 from jwerm.engines.interface import Block, Rulings, Spans
 from jwerm.engines.states import ScreenState, split, zeros
 from jwerm.engines.xla.screen import squared_departures
-from jwerm.models.linear_sweep import Queries
+from jwerm.models.sweep import Queries
 from jwerm.ragged import Ragged
 
 FIRST_ROWS = 31

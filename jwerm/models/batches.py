@@ -27,7 +27,13 @@ def is_refitted(family: Family) -> bool:
     return not isinstance(family, Window | Exponential | Expanding | Brown)
 
 
-def plan(weights: Weights, penalties: Penalties, intercept: bool, per_second: int) -> list[Group]:
+def plan(
+    weights: Weights,
+    penalties: Penalties,
+    intercept: bool,
+    per_second: int,
+    only: Integers | None = None,
+) -> list[Group]:
     """Windows of time come out in ticks, of which there are ``per_second``, and rates a second."""
     described, profiles, units = [], 0, list(Unit)
     for family in weights.families:
@@ -45,8 +51,9 @@ def plan(weights: Weights, penalties: Penalties, intercept: bool, per_second: in
                 fields = Memory.PROFILE, profiles + np.arange(len(family)), 1, False
                 profiles += len(family)
         described.append(np.broadcast_arrays(*fields, units.index(family.unit)))
-    kind, memory, tilt, signed, unit = np.repeat(np.hstack(described), len(penalties.ridge), axis=1)
-    ridge, anchor, radius = np.tile(penalties, len(weights))
+    at = slice(None) if only is None else only
+    kind, memory, tilt, signed, unit = np.hstack(described).repeat(len(penalties.ridge), 1)[:, at]
+    ridge, anchor, radius = np.tile(penalties, len(weights))[:, at]
     plain = (ridge == 0) & (anchor == 0) & (radius == np.inf)
     solver = np.where(
         signed, Solver.SIGNED, np.where(plain, Solver.LEAST_SQUARES, Solver.PENALISED)

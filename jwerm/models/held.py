@@ -52,3 +52,19 @@ def clock(held: Ragged[Held], first: Integers, unit: Unit) -> Integers | None:
     if unit is Unit.STEPS:
         return held.rows.step
     return ragged.counted_from(first, held.counts)[ragged.ends_of_ties(held.rows.time, held.counts)]
+
+
+def outlived(
+    held: Ragged[Held],
+    known: Integers,
+    clock: Integers | None,
+    reach: int,
+    series: Integers | None = None,
+) -> Integers:
+    """How many of a series' rows have reached an age, once so many of them are known."""
+    if clock is None or not len(clock):
+        return np.maximum(known - reach, 0)
+    series = np.arange(len(held.counts)) if series is None else series
+    now = clock[np.maximum(ragged.starts(held.counts)[series] + known - 1, 0)]
+    limit = np.maximum(now, np.iinfo(np.int64).min + reach) - reach
+    return np.minimum(ragged.count_up_to(clock, held.counts, limit, series), known)

@@ -8,7 +8,7 @@ from jwerm.arrays import Reals
 
 
 class Lesson(NamedTuple):
-    """One series' rows at one origin, oldest first. All are complete, and some scheme weights each."""
+    """One series' rows at one origin, oldest first. All are complete, and have some weight."""
 
     features: Reals  # (rows, p)
     targets: Reals  # (rows,)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,38 +9,21 @@ from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.durations import Unit
 from jwerm.engines import Engine
-from jwerm.engines.interface import Answers, Batch, Block, Memory, Solver, Spans, empty_summaries
-from jwerm.engines.states import make_constant, moments_size
-from jwerm.errors import InputError
+from jwerm.engines.interface import Answers, Batch, Block, Memory, Solver, empty_summaries
+from jwerm.engines.states import moments_size
 from jwerm.models import batches, held
 from jwerm.models.batches import Group, is_refitted
 from jwerm.models.held import Held
 from jwerm.models.linear import Penalties
+from jwerm.models.sweep import Queries, Sweep, SweepState
 from jwerm.ragged import Ragged
 from jwerm.weights import Grid, Weights
 
 _CELLS_IN_BLOCK = 1 << 20
 
 
-class SweepState(NamedTuple):
-    summaries: tuple[Reals, ...]  # For each batch, (series, schemes, cells).
-    long_run: Reals
-    held: Ragged[Held]  # Rows that still carry weight or are not yet used; and always the newest.
-    first: Integers  # Where those begin in each series.
-    used: Integers  # How many rows its summaries hold.
-
-
-class Queries(NamedTuple):
-    """Rows to predict, series after series."""
-
-    features: Reals
-    known: Integers  # How many rows of its series each may use. That never decreases.
-    counts: Integers
-    is_next_row: bool = False  # Each has the features of the first row that it may not use.
-
-
-class LinearSweep:
-    """Every scheme's fit, moved forward through time. States are never changed in place.
+class LinearSweep(Sweep):
+    """Least squares, penalised or not.
 
     Decaying weights learn from summaries of fixed size. Windows and profiles learn from rows,
     which are kept for as long as they carry weight.
@@ -53,6 +35,7 @@ class LinearSweep:
         one_design: Whether the series are targets on the same features.
         design: Their features, if rows and queries hold only a place in this. Place 0 is all zero.
         paced: The unit and setting of one more scheme, whose rate of decay comes with the rows.
+        only: The places of the schemes to fit, if not all.
     """
 
     def __init__(
@@ -69,14 +52,13 @@ class LinearSweep:
         one_design: bool = False,
         design: Reals | None = None,
         paced: tuple[Unit, Penalties] | None = None,
+        only: Integers | None = None,
     ) -> None:
-        if not features and not intercept:
-            raise InputError("There are no features and no intercept, so nothing to fit; give one.")
         self.engine, self.features, self.intercept = engine, features, intercept
         self._per_second, self._one_design, self._design = per_second, one_design, design
         self.width = features if design is None else 1
-        self.schemes = len(weights) * len(penalties.ridge)
-        self.groups = batches.plan(weights, penalties, intercept, per_second)
+        self.schemes = len(weights) * len(penalties.ridge) if only is None else len(only)
+        self.groups = batches.plan(weights, penalties, intercept, per_second, only)
         if paced is not None:
             self.groups.append(batches.paced(*paced, intercept, self.schemes))
             self.schemes += 1
@@ -89,15 +71,9 @@ class LinearSweep:
 
     def start(self, series: int) -> SweepState:
         summaries = (empty_summaries(group.batch, self.features, series) for group in self.groups)
-        long_run = np.zeros((series, moments_size(self._long_run_columns) + 1))
-        none = np.zeros(series, np.int64)
-        return SweepState(tuple(summaries), long_run, held.nothing(self.width, series), none, none)
+        return self._empty(series, *summaries, long_run=moments_size(self._long_run_columns) + 1)
 
     def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
-        """How many rows to advance by at once. It must not depend on the length of the history.
-
-        ``abreast`` of the ``series`` move forward side by side.
-        """
         extra = sum(sum(Answers.cells(name, self.features)) for name in keep)
         cells = self.schemes * (1 + extra) + 4 * self.width + 4
         cells += moments_size(self._long_run_columns)
@@ -112,19 +88,6 @@ class LinearSweep:
         # Each block also copies every series' state.
         return max(rows, 32 * (series - 1))
 
-    def append(
-        self,
-        state: SweepState,
-        values: Reals,
-        weights: Reals,
-        time: Integers,
-        counts: Integers,
-        pace: Reals | None = None,
-    ) -> SweepState:
-        """Hold rows of (features, target) until a query may use them. NaN marks a missing row."""
-        pace = np.zeros(len(time)) if pace is None else pace
-        return state._replace(held=held.appended(state.held, values, weights, time, pace, counts))
-
     def advance(
         self,
         state: SweepState,
@@ -133,18 +96,11 @@ class LinearSweep:
         keep: Collection[str] = (),
         finished: Flags | bool = False,
     ) -> tuple[SweepState, Answers]:
-        """Answer the queries, and move each series on to ``end`` rows. Finished ones keep none."""
-        rows, counts = state.held
         clock = cache(lambda unit: held.clock(state.held, state.first, unit))
 
         def block(start: Integers) -> Block:
-            first = ragged.starts(counts) + start - state.first
-            spans = Spans(first, end - start, ragged.starts(queries.counts), queries.counts, start)
-            known = queries.known - start.repeat(queries.counts)
-            arrays = rows.values, rows.weights, queries.features, known
-            return Block(
-                spans, *arrays, None, None, queries.is_next_row, self._one_design, self._design
-            )
+            own = state.block(queries, start, end)
+            return own._replace(one_design=self._one_design, design=self._design)
 
         new, covariance, mean_weight = block(state.used), None, None
         long_run, summaries = state.long_run, list(state.summaries)
@@ -173,31 +129,14 @@ class LinearSweep:
         dropped = np.maximum(end - state.first - 1, 0)
         for group in self.groups:
             if reach := self._reach(group):
-                dropped = np.minimum(dropped, _outlived(state, end, clock(group.unit), reach))
-        dropped = np.where(finished, counts, dropped)
-        rest = state.held.after(dropped)
-        return SweepState(tuple(summaries), long_run, rest, state.first + dropped, end), answers
-
-    def gone_back(self, state: SweepState, earlier: SweepState, chosen: Flags) -> SweepState:
-        """Return some series to an earlier state, with all their rows since then missing."""
-        since = chosen * (state.first + state.held.counts - earlier.first - earlier.held.counts)
-        _, _, *columns = state.held.rows
-        newest = (held.newest_of(state.held, column).repeat(since) for column in columns)
-        blanks = Held(np.zeros((since.sum(), self.features + 1)), np.zeros(since.sum()), *newest)
-        return ragged.where(
-            chosen, earlier._replace(held=earlier.held.joined(Ragged(blanks, since))), state
-        )
+                aged = held.outlived(state.held, end - state.first, clock(group.unit), reach)
+                dropped = np.minimum(dropped, aged)
+        state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
+        return state.without_oldest(np.where(finished, state.held.counts, dropped)), answers
 
     def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
-        """As if some (series, columns) had had one value in every row. Needs penalised fits."""
-        long_run, *summaries = (cells.copy() for cells in (state.long_run, *state.summaries))
-        for series, column in np.argwhere(chosen):
-            for moments in long_run, *summaries:
-                make_constant(moments[series], self.features + 1, column, values[series, column])
-        rows, counts = state.held
-        owners = ragged.owners(counts)
-        rows = rows._replace(values=np.where(chosen[owners], values[owners], rows.values))
-        return SweepState(tuple(summaries), long_run, Ragged(rows, counts), *state[3:])
+        summaries = tuple(self._constant(cells, chosen, values) for cells in state.summaries)
+        return super().held_constant(state, chosen, values)._replace(summaries=summaries)
 
     def _reach(self, group: Group) -> int:
         """The age, in its ticks, from which a group does not reread rows."""
@@ -245,12 +184,3 @@ class LinearSweep:
         return answers._make(
             None if a is None or b is None else np.where(signed.T, a.T, b.T).T for a, b in pairs
         )
-
-
-def _outlived(state: SweepState, end: Integers, clock: Integers | None, reach: int) -> Integers:
-    """How many of each series' held rows have reached an age, once it has ``end`` rows."""
-    used, counts = end - state.first, state.held.counts
-    if clock is None or not len(clock):
-        return np.maximum(used - reach, 0)
-    now = clock[np.maximum(ragged.starts(counts) + used - 1, 0)]
-    return ragged.count_up_to(clock, counts, now - reach, np.arange(len(counts)))

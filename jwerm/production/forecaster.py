@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from operator import attrgetter, is_
 from typing import Any, Self
 
@@ -24,15 +24,15 @@ from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.screen import FIRST_ROWS
 from jwerm.features.times import Clock
-from jwerm.models import Linear
 from jwerm.production import store
 from jwerm.production.history import Fed, History
+from jwerm.production.settings import stored, supplied
 from jwerm.production.shortcut import Shortcut
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights
 
 _SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
-_SETTINGS += ("select", "level", "max_rows", "shared_times")
+_SETTINGS += ("select", "level", "max_rows", "shared_times", "loss", "score_by", "seed")
 _settings_of = attrgetter(*_SETTINGS)
 
 
@@ -45,6 +45,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
     out-of-order row is refused. Without times, rows are appended. A refused call changes nothing.
 
     Args:
+        score_by: A backtest's ``score``, which here is the name of a method.
         shared_times: Whether separate rows of one series may have the same time. By default they
             may in the first call, and later if that has been common.
 
@@ -68,24 +69,28 @@ class Forecaster(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         weights: Weights | None = None,
-        model: Linear | None = None,
+        model: Any = None,
         *,
+        loss: Any = None,
+        score_by: Any = None,
         time: str | None = None,
         series: str | None = None,
         pooled: bool = False,
         memory: str | None = None,
         delay: Any = 1,
-        refit_every: Any = 1,
+        refit_every: Any = "auto",
         select: str | Gradient = "mix",
         level: Any = None,
         max_rows: int | None = None,
         shared_times: bool | None = None,
+        seed: Any = 0,
         engine: str = "auto",
     ) -> None:
         self.weights, self.model, self.time, self.series = weights, model, time, series
         self.pooled, self.memory, self.delay, self.refit_every = pooled, memory, delay, refit_every
         self.select, self.level, self.max_rows = select, level, max_rows
         self.shared_times, self.engine = shared_times, engine
+        self.loss, self.score_by, self.seed = loss, score_by, seed
 
     def fit(
         self,
@@ -212,17 +217,24 @@ class Forecaster(RegressorMixin, BaseEstimator):
                 f"notes_ cannot be saved ({error}); keep only JSON values in it."
             ) from None
         header = {
-            "settings": dict(zip(_SETTINGS, self._settings, strict=True)),
+            "settings": stored(dict(zip(_SETTINGS, self._settings, strict=True))),
             "schema": asdict(history.schema),
             "notes": notes,
         }
         store.write(path, header, {"state": history.state, "ledger": history.ledger})
 
     @classmethod
-    def load(cls, path: store.Path, *, engine: str = "auto") -> Self:
-        """Read a saved forecaster, on either engine. No code in the file is run."""
+    def load(cls, path: store.Path, *, engine: str = "auto", **code: Any) -> Self:
+        """Read a saved forecaster, on either engine. No code in the file is run.
+
+        So a ``model``, ``loss`` or ``score_by`` that is code of your own must be given again. An
+        estimator is refitted from the saved rows.
+        """
         with store.reading(path) as (header, arrays):
-            forecaster, fields = cls(**header["settings"], engine=engine), header["schema"]
+            forecaster, fields = (
+                cls(**supplied(header["settings"], code), engine=engine),
+                header["schema"],
+            )
             fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
             fields["columns"] = tuple(map(tuple, fields["columns"]))
             schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
@@ -232,6 +244,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
             )
             history = History(empty.stream, schema, found["state"], found["ledger"])
             history.require_sound()
+            fits = history.stream.sweep.restored(history.state.fits)
+            history = replace(history, state=history.state._replace(fits=fits))
             forecaster._begin(
                 Fed(history, np.empty((0, 1 + len(empty.stream.recipe.levels))), []), None
             )
@@ -270,8 +284,20 @@ class Forecaster(RegressorMixin, BaseEstimator):
         return tags
 
     def _plan(self) -> tuple[Recipe, Timeline]:
-        recipe = Recipe.of(self.weights, self.model, self.select, self.level, self.max_rows)
-        return recipe, Timeline.checked(self.delay, self.refit_every, self.pooled, self.memory)
+        recipe = Recipe.of(
+            self.weights,
+            self.model,
+            self.loss,
+            self.score_by,
+            self.seed,
+            self.select,
+            self.level,
+            self.max_rows,
+        )
+        costly = recipe.method.is_costly
+        return recipe, Timeline.checked(
+            self.delay, self.refit_every, self.pooled, self.memory, costly
+        )
 
     def _stream(self, schema: Schema) -> Stream:
         return Stream(*self._plan(), schema, engines.choose(self.engine))

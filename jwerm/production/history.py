@@ -7,9 +7,10 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Reals, is_complete
+from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
-from jwerm.backtesting.options import require_memory
+from jwerm.backtesting.options import require_memory, require_targets
 from jwerm.backtesting.stream import State, Stream
 from jwerm.durations import Unit
 from jwerm.features.data import Arrivals, Data, Schema
@@ -51,6 +52,7 @@ class History:
 
     def fed(self, data: Data, shared_times: bool | None) -> Fed:
         stream, history = self.stream, self._grown(data.schema)
+        require_targets(data, stream.recipe.method, stream.recipe.score)
         data = stream.timeline.arrange(data)
         order = data.at(slice(0, len(data)))
         rows, ledger, moment = data.read(order), history.ledger, history.state.moment
@@ -78,12 +80,15 @@ class History:
         stream, state, ledger, count = self.stream, self.state, self.ledger, len(rows.series)
         said, steps = np.empty((count, 1 + len(stream.recipe.levels))), np.empty(count, np.int64)
         clipped, aside = np.empty(count, bool), ragged.select(state.moment.waiting, slice(0))
+        troubles = np.zeros((len(trouble.SAID), count), bool)
         # Whole rows of the input, if it has many targets.
         size = -(-stream.sweep.block_size((), self.schema.count, abreast) // abreast) * abreast
         for at in (slice(start, start + size) for start in range(0, count, size)):
             state, step = stream.advance(state, ragged.select(rows, at))
             said[at] = np.column_stack([step.forecast, step.half_widths])
             steps[at], clipped[at] = step.step, step.clipped
+            if (found := step.answers.trouble) is not None:
+                troubles[:, at] = [*trouble.counted(found.T).values()]
             aside = aside if step.set_aside is None else ragged.concatenate(aside, step.set_aside)
         if ledger is not None:
             ledger = ledger.with_rows(rows, steps, said, state.moment, self._lines)
@@ -97,6 +102,12 @@ class History:
                 "has no forecast: its model is still warming up",
             ),
             *cautions.flagged(schema, rows, clipped, "was predicted from a clipped feature"),
+            *(
+                note
+                for (name, what), flags in zip(trouble.SAID.items(), troubles, strict=True)
+                if name != "separable"
+                for note in cautions.flagged(schema, rows, flags, f"met a scheme that {what}")
+            ),
             *cautions.about(
                 schema,
                 aside.series,

@@ -1,7 +1,11 @@
 """A forecaster's settings as JSON, and back."""
 
+import inspect
+import json
+import re
 from dataclasses import asdict
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import jax
@@ -9,14 +13,58 @@ import numpy as np
 
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
-from jwerm.models import Linear
+from jwerm.losses import Custom, Loss
+from jwerm.models.basis import Basis
+from jwerm.models.estimator import Estimator
+from jwerm.models.linear import Linear
+from jwerm.models.networks import MLP
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Brown, Expanding, Exponential, Family, Grid, PowerLaw, Profile, Window
 
 _KINDS = {
     kind.__name__: kind
     for kind in (Window, Exponential, Expanding, Brown, PowerLaw, Profile, Linear, Gradient)
-}
+} | {kind.__name__: kind for kind in (Basis, MLP, Estimator)}
+_MAY_BE_CODE = "model", "loss", "score_by"
+
+
+def stored(settings: dict[str, Any]) -> dict[str, Any]:
+    """With a description in place of each model or loss that is the user's own code."""
+    return settings | {name: _stored(settings[name]) for name in _MAY_BE_CODE}
+
+
+def supplied(settings: dict[str, Any], code: dict[str, Any]) -> dict[str, Any]:
+    """With that code back in its place."""
+    wanted = {k: v["code"] for k, v in settings.items() if isinstance(v, dict) and "code" in v}
+    for name in code.keys() - wanted.keys():
+        if name not in _MAY_BE_CODE or _described(code[name]) != _described(settings.get(name)):
+            raise InputError(f"{name} is given, but the file has its own; leave it out.")
+    for name, description in wanted.items():
+        if name not in code:
+            raise InputError(
+                f"The saved {name} is code, which a file does not hold: {description:.200}. Give "
+                f"it again, as in Forecaster.load(path, {name}=...)."
+            )
+        if (own := _described(code[name])) != description:
+            raise InputError(
+                f"{name} is {own:.200}, but the file was saved with {description:.200}."
+            )
+    return settings | code
+
+
+def _stored(value: Any) -> Any:
+    try:
+        json.dumps(value, default=encoded)
+    except (InputError, TypeError, ValueError):
+        return {"code": _described(value)}
+    return value
+
+
+def _described(value: Any) -> str:
+    """The same in any process."""
+    if inspect.isfunction(value):
+        return value.__name__
+    return " ".join(re.sub(r" at 0x[0-9a-fA-F]+|\x1b\[[0-9;]*m", "", repr(value)).split())
 
 
 def encoded(value: Any) -> Any:
@@ -27,6 +75,14 @@ def encoded(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, range):
         return list(value)
+    if isinstance(value, Loss) and not isinstance(value, Custom):
+        return value.name
+    if hasattr(value, "get_params") and _scikit_learn().get(type(value).__name__) is type(value):
+        return {
+            "kind": "scikit-learn",
+            "name": type(value).__name__,
+            "arguments": _parameters(value),
+        }
     if isinstance(value, Grid):
         return {"kind": "Grid", "families": value.families}
     if type(value) not in _KINDS.values() or getattr(value, "function", None):
@@ -42,6 +98,11 @@ def decoded(fields: dict[str, Any]) -> Any:
     arguments = {name: value for name, value in fields.items() if name != "kind"}
     if fields.get("kind") == "Grid":
         return Grid(*arguments["families"])
+    if fields.get("kind") == "scikit-learn":
+        given = {name: _untupled(value) for name, value in arguments["arguments"]}
+        if given.get("memory") is not None:  # A pipeline would unpickle what it finds there.
+            raise ValueError("a pipeline has a memory")
+        return _scikit_learn()[arguments["name"]](**given)
     return _KINDS[fields["kind"]](**arguments) if fields.get("kind") in _KINDS else fields
 
 
@@ -57,4 +118,38 @@ def _arguments(value: Any) -> dict[str, Any]:
             name: [np.format_float_positional(v) + suffix if v < np.inf else v for v in values]
             for name, values in given
         }
+    if isinstance(value, Basis | MLP | Estimator):
+        return value.arguments
     return asdict(value) if isinstance(value, Gradient) else vars(value)
+
+
+@cache
+def _scikit_learn() -> dict[str, type]:
+    """Its own estimators, which are all that a file may name."""
+    from sklearn.utils import all_estimators
+
+    return dict(all_estimators())
+
+
+def _parameters(estimator: Any) -> list[tuple[str, Any]]:
+    given = estimator.get_params(deep=False) | (
+        {"memory": None} if hasattr(estimator, "memory") else {}
+    )
+    return [(name, _tupled(value)) for name, value in given.items()]
+
+
+def _tupled(value: Any) -> Any:
+    """scikit-learn tells tuples, lists and arrays apart, and a dict's keys need not be text."""
+    for kind in list, tuple, dict:
+        if isinstance(value, kind):
+            items = value.items() if isinstance(value, dict) else value
+            return [kind.__name__, *map(_tupled, items)]
+    return ["array", value] if isinstance(value, np.ndarray) else value
+
+
+def _untupled(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    if value[0] == "array":
+        return np.array(value[1])
+    return {"list": list, "tuple": tuple, "dict": dict}[value[0]](map(_untupled, value[1:]))

@@ -16,6 +16,8 @@ from jwerm.engines.native import Native
 from jwerm.errors import InputError
 from jwerm.features.data import LARGEST, Arrivals
 from jwerm.features.times import read_times
+from jwerm.losses import SQUARED
+from jwerm.models.linear_sweep import LinearSweep
 from jwerm.production.history import Fed, History
 
 _MOST_PENDING = 2048
@@ -119,6 +121,7 @@ def _live(history: History) -> Live | None:
     if (
         not (isinstance(engine, Native) and guard and choice)
         or (stream.recipe.select, stream.recipe.levels, history.schema.series) != ("mix", (), None)
+        or not (isinstance(stream.sweep, LinearSweep) and stream.recipe.score == SQUARED)
         or timeline.counts_time
         or timeline.has_cadence
         or max(state.warm_up.rows[0], guard.screening.started[0]) > state.moment.known[0]

@@ -27,6 +27,7 @@ def write(path: Path, header: dict[str, Any], tree: Any) -> None:
     """Each array is named by its path in the tree. The file is replaced only once it is whole."""
     header = {"format": FORMAT, "version": VERSION, "written_by": jwerm.__version__} | header
     arrays = {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
+    arrays = {name: leaf for name, leaf in arrays.items() if leaf.dtype != object}  # Caches.
     arrays["header"] = np.frombuffer(json.dumps(header, default=encoded).encode(), np.uint8)
     with replacing(path) as file:
         np.savez(file, **arrays)
@@ -77,6 +78,8 @@ def filled(template: T, arrays: dict[str, np.ndarray]) -> T:
         return found
 
     def column(keys: Any, like: np.ndarray) -> np.ndarray:
+        if like.dtype == object:
+            return like
         found = arrays[_name(keys)]
         if (found.dtype.str[1:], found.ndim, found.shape[1:]) != (
             like.dtype.str[1:],

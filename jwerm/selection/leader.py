@@ -1,6 +1,7 @@
 """Follows the scheme with the least loss so far."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax import Array
 from jwerm.arrays import Reals
 from jwerm.engines.interface import Rounds
 from jwerm.engines.xla.replay import replay
+from jwerm.losses import Loss
 from jwerm.selection.rule import on_cpu
 
 _TIE = 1e-12  # Losses this close are equal, or rounding would choose between them.
@@ -26,27 +28,36 @@ class Leader:
     experts: int
     baseline: int
     preference: tuple[int, ...]
+    loss: Loss
     outputs: int = 2
 
     def start(self, series: int) -> Reals:
         return np.tile([*[0.0] * self.experts, self.preference[0]], (series, 1))
 
     def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        return on_cpu(_follow, state, rounds, self.baseline, np.array(self.preference))
+        return on_cpu(
+            partial(_follow, loss=self.loss),
+            state,
+            rounds,
+            self.baseline,
+            np.array(self.preference),
+        )
 
     def shares(self, state: Reals) -> Reals:
         return 1.0 * (np.arange(self.experts) == state[:, -1:])
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="loss")
 def _follow(
-    states: Array, rounds: Rounds, baseline: Array, preference: Array
+    states: Array, rounds: Rounds, baseline: Array, preference: Array, loss: Loss
 ) -> tuple[Array, Array]:
     def learn(row: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
         (state, issued), experts = loop, rounds.forecasts[row]
-        errors = jnp.where(jnp.isnan(experts), experts[baseline], experts) - rounds.targets[row]
+        losses = loss(
+            jnp.where(jnp.isnan(experts), experts[baseline], experts), rounds.targets[row]
+        )
         scored = ~jnp.isnan(issued[row, -1] - rounds.targets[row])
-        return state.at[:-1].add(jnp.where(scored, rounds.weights[row] * errors**2, 0)), issued
+        return state.at[:-1].add(jnp.where(scored, rounds.weights[row] * losses, 0)), issued
 
     def forecast(row: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
         (state, issued), experts = loop, rounds.forecasts[row]

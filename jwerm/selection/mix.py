@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.arrays import Integers, Reals
 from jwerm.engines import Engine
 from jwerm.engines.interface import Rounds
 from jwerm.engines.states import INNER_MIXERS, MixerState, zeros
+from jwerm.losses import Logistic, Loss, Poisson
 
 TRUSTED_LEVERAGE = 2
 
@@ -22,13 +23,14 @@ class Mix:
     experts: int
     baseline: int
     engine: Engine
+    loss: Loss
     outputs: int = INNER_MIXERS + 1
 
     def start(self, series: int) -> Reals:
         return zeros(series, MixerState.shapes(self.experts))
 
     def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        return self.engine.mix(state, rounds, self.baseline)
+        return self.engine.mix(state, rounds, self.baseline, self.loss)
 
     def shares(self, state: Reals) -> Reals:
         """Each expert's part in each series' latest forecast."""
@@ -46,3 +48,14 @@ def tamed(predictions: Reals, leverage: Reals, baseline: Reals) -> Reals:
     result, base = predictions.copy(), baseline[far[1]]
     result[far] = base + (predictions[far] - base) * (TRUSTED_LEVERAGE / leverage[far])
     return result
+
+
+def hedged(loss: Loss, experts: Reals, baseline: Reals, rows: Integers) -> Reals:
+    """Keep forecasts from being surer than so many rows can justify.
+
+    These losses have no bound, and nor have their slopes: one sure forecast that failed would
+    otherwise outweigh all that the mixers have learnt.
+    """
+    if isinstance(loss, Logistic):
+        return experts.clip(0.5 / (rows + 1), 1 - 0.5 / (rows + 1))
+    return np.maximum(experts, baseline / 100) if isinstance(loss, Poisson) else experts

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ from jwerm.engines.interface import (
     Answers,
     Batch,
     Block,
+    ConvexBatch,
+    LongRun,
     Memory,
     Rounds,
     Screened,
@@ -19,10 +22,11 @@ from jwerm.engines.interface import (
     Turns,
     padded,
 )
-from jwerm.engines.xla import mixer, screen
+from jwerm.engines.xla import convex, mixer, screen
 from jwerm.engines.xla.learners import Learner, answer
 from jwerm.engines.xla.pieces import Pieces
 from jwerm.engines.xla.replay import capacity, play
+from jwerm.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,19 @@ class Xla:
                     coefficients="coefficients" in keep,
                 )
                 factors = learner.packed(summary)[:, origins] if "factors" in keep else None
-                part = Answers._make((*jax.tree.map(np.asarray, outputs), factors))
+                part = Answers._make((*jax.tree.map(np.asarray, outputs), factors, None, None))
                 answers.put(part.at(slice(len(at))), queries=at)
         return pieces.state, answers
+
+    def minimise(
+        self,
+        batch: ConvexBatch,
+        state: Reals,
+        block: Block,
+        long_run: LongRun,
+        keep: Collection[str],
+    ) -> tuple[Reals, Answers]:
+        return convex.minimise(batch, state, block, long_run, keep)
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
         spans, columns = block.spans, block.rows.shape[1]
@@ -101,5 +115,5 @@ class Xla:
         with jax.enable_x64(True):
             return np.asarray(mixer.fence(padded(forecasts, capacity(count), axis=1)))[:, :count]
 
-    def mix(self, state: Reals, rounds: Rounds, baseline: int) -> tuple[Reals, Reals]:
-        return play(mixer.mix, state, rounds, baseline)
+    def mix(self, state: Reals, rounds: Rounds, baseline: int, loss: Loss) -> tuple[Reals, Reals]:
+        return play(partial(mixer.mix, loss=loss), state, rounds, baseline)

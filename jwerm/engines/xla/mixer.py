@@ -12,10 +12,12 @@ different rates; one uses the plain loss. A fifth mixes those four. Three guards
   no regret is positive, and rounding error can decide on which side of that jump a forecast falls.
 - Errors far below the usual ones count as equal, or a quiet stretch would magnify rounding error.
 
+Under a loss other than the squared one, "error" and "squared error" mean that loss.
 Rows that share a time make one round, with the weighted sums of their regrets and errors.
 kernels/mixer.h has the same constants.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -27,6 +29,7 @@ from jwerm.engines.interface import Rounds
 from jwerm.engines.states import INNER_MIXERS, MixerState, split
 from jwerm.engines.xla.factor import divide
 from jwerm.engines.xla.replay import replay
+from jwerm.losses import SQUARED, Loss
 
 FADING = 2 ** (-1 / np.array([np.inf, 1000, 100, np.inf, np.inf]))
 LINEARISED = np.array([True, True, True, False, True])
@@ -87,16 +90,20 @@ def _predict(state: MixerState, pool: _Pool, forecasts: Array) -> tuple[Array, A
     return jnp.clip(mixes, jnp.nanmin(forecasts), jnp.nanmax(forecasts)), shares
 
 
-def _one_row(grid: _Pool, forecasts: Array, issued: Array, target: Array) -> _Round:
+def _one_row(loss: Loss, grid: _Pool, forecasts: Array, issued: Array, target: Array) -> _Round:
     everyone = jnp.append(forecasts, issued[:-1])
     regret = jnp.zeros((INNER_MIXERS, len(everyone)))
     for pool in grid, _INNER:
         mixes = issued[pool.mixers, None]
-        gap = jnp.nan_to_num(mixes - everyone[pool.columns])
-        new = gap * (2 * (mixes - target) - jnp.where(LINEARISED[pool.mixers, None], 0, gap))
+        gap, slope = mixes - everyone[pool.columns], loss.slope(mixes, target)
+        plain = loss(mixes, target) - loss(everyone[pool.columns], target)
+        plain = gap * (slope - gap) if loss == SQUARED else plain  # Nothing cancels.
+        new = jnp.where(
+            jnp.isnan(gap), 0, jnp.where(LINEARISED[pool.mixers, None], gap * slope, plain)
+        )
         regret = regret.at[pool.rows, pool.columns].set(new)
-    error = jnp.where(jnp.isnan(everyone), issued[-1], everyone) - target
-    return _Round(regret, error**2, (issued[-1] - target) ** 2, jnp.ones(()))
+    errors = loss(jnp.where(jnp.isnan(everyone), issued[-1], everyone), target)
+    return _Round(regret, errors, loss(issued[-1], target), jnp.ones(()))
 
 
 def _learn(state: MixerState, grid: _Pool, sums: _Round) -> MixerState:
@@ -126,8 +133,8 @@ def _learn(state: MixerState, grid: _Pool, sums: _Round) -> MixerState:
 _Loop = tuple[MixerState, tuple[Array, _Round]]
 
 
-@jax.jit
-def mix(states: Array, rounds: Rounds, baseline: Array) -> tuple[Array, Array]:
+@partial(jax.jit, static_argnames="loss")
+def mix(states: Array, rounds: Rounds, baseline: Array, loss: Loss) -> tuple[Array, Array]:
     """``Engine.mix`` on padded arrays with the rows first."""
     grid = _Pool(slice(INNER_MIXERS), slice(-INNER_MIXERS), slice(INNER_MIXERS), baseline)
     shapes = MixerState.shapes(rounds.forecasts.shape[1])
@@ -137,7 +144,7 @@ def mix(states: Array, rounds: Rounds, baseline: Array) -> tuple[Array, Array]:
         target, weight = rounds.targets[row], rounds.weights[row]
         error = jnp.abs(issued[row, -1] - target)
         skip = jnp.isnan(error) | ((state.scale[0] == 0) & (error <= ROUNDING * jnp.abs(target)))
-        new = _one_row(grid, rounds.forecasts[row], issued[row], target)
+        new = _one_row(loss, grid, rounds.forecasts[row], issued[row], target)
         sums = jax.tree.map(lambda a, b: jnp.where(skip, a, a + weight * b), sums, new)
         done = rounds.closes[row] & (sums.rows > 0)
         taught = _learn(state, grid, sums)

@@ -1,0 +1,179 @@
+"""Basis expansions: their settings, their sizes and their columns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.checks import parameter
+from jwerm.errors import InputError
+from jwerm.models.lesson import crossed
+from jwerm.models.linear import Linear
+
+KINDS = "step", "spline", "fourier", "polynomial"
+MOST_COLUMNS, MOST_AUTO_COLUMNS = 1000, 256
+ROWS_A_COLUMN = 3
+"""An automatic size leaves at least so many effective rows to each column."""
+OVERHANG = 0.25
+"""Splines and polynomials go straight on for this share of their range, and then stay level."""
+
+
+class Ranges(NamedTuple):
+    """One value a feature in each field."""
+
+    low: Reals
+    high: Reals
+    plain: Reals  # 1 if it has had at most two values, and so enters as it is.
+
+    def outside(self, features: Reals, margin: float = 0) -> Flags:
+        room = margin * (self.high - self.low)
+        return (features < self.low - room) | (features > self.high + room)
+
+
+class Basis:
+    """An intercept, plus a curve in each feature.
+
+    Each curve is a combination of ``size`` functions on equal spacing over the feature's range. A
+    feature with no more than two values enters as it is. Lists are crossed with each other and
+    with the weights: weights vary slowest, then size, then ridge, then anchor.
+
+    Args:
+        kind: ``"step"``, ``"spline"`` (cubic B-splines), ``"fourier"`` or ``"polynomial"``.
+        size: How many functions, the constant among them. ``"auto"`` follows each scheme's n_eff.
+        ridge, anchor: As in :class:`Linear`, on the expanded columns. For steps and splines they
+            act on the differences between neighbouring coefficients, so a ridge smooths.
+        limits: (low, high) for all the features, or one such pair for each. Otherwise the range
+            comes from the rows. For ``"fourier"`` they also set the period.
+    """
+
+    def __init__(
+        self,
+        kind: str = "spline",
+        size: Any = "auto",
+        *,
+        ridge: Any = 0,
+        anchor: Any = 0,
+        limits: Any = None,
+    ) -> None:
+        if not isinstance(kind, str) or kind not in KINDS:
+            raise InputError(f"kind is {kind!r:.60}; choose from {', '.join(KINDS)}.")
+        self.kind, self.linear, self.limits = kind, Linear(ridge, anchor), _checked_limits(limits)
+        sizes = list(size) if isinstance(size, list | tuple) else [size]
+        auto = np.array([isinstance(value, str) and value == "auto" for value in sizes])
+        given = [1 if a else value for a, value in zip(auto, sizes, strict=True)]
+        checked = parameter(
+            "size",
+            given if isinstance(size, list | tuple) else given[0],
+            lambda v: (v >= 1) & (v <= MOST_COLUMNS) & (v == np.floor(v)),
+            f'"auto" or a whole number from 1 to {MOST_COLUMNS}',
+        )
+        self.size: Reals = np.where(auto, np.nan, checked)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "size": ["auto" if np.isnan(size) else int(size) for size in self.size],
+            "ridge": self.linear.ridge.tolist(),
+            "anchor": self.linear.anchor.tolist(),
+            "limits": None if self.limits is None else self.limits.tolist(),
+        }
+
+    @property
+    def settings(self) -> dict[str, Reals]:
+        return crossed(size=self.size, ridge=self.linear.ridge, anchor=self.linear.anchor)
+
+    def first(self) -> "Basis":
+        given = self.arguments
+        return Basis(**given | {name: given[name][:1] for name in ("size", "ridge", "anchor")})
+
+    def require_features(self, features: int) -> None:
+        if self.limits is not None and len(self.limits) not in (1, features):
+            raise InputError(
+                f"limits has {len(self.limits)} pairs but there are {features} features; give one "
+                "pair, or one for each."
+            )
+        if (columns := features * (np.nan_to_num(self.size).max() - 1)) > MOST_COLUMNS:
+            raise InputError(
+                f"That size makes up to {columns:,.0f} columns of {features} features, and the "
+                f'limit is {MOST_COLUMNS:,}; give a smaller size, or "auto".'
+            )
+
+    def ranges(self, features: Reals) -> Ranges:
+        """Of some complete rows. An absurd value would leave all the others in one cell."""
+        if self.limits is not None:
+            low, high = np.broadcast_to(self.limits, (features.shape[1], 2)).T
+            return Ranges(low, high, 0 * low)
+        lower, upper = np.sort(features, axis=0)[[len(features) // 10, -1 - len(features) // 10]]
+        sane = (lower == upper) | ~Ranges(lower, upper, 0 * lower).outside(features, 20)
+        low = features.min(axis=0, where=sane, initial=np.inf)
+        high = features.max(axis=0, where=sane, initial=-np.inf)
+        return Ranges(low, high, 1.0 * ~((features > low) & (features < high)).any(axis=0))
+
+    def sizes(self, n_eff: Reals, ranges: Ranges) -> Integers:
+        """Each scheme's, from the n_eff of each weighting scheme.
+
+        Steps balance their bias at the cube root (section 5.2 of Brock and Nagler), and a curve
+        with two derivatives at the fifth root.
+        """
+        root = np.ceil(n_eff ** (1 / 3 if self.kind == "step" else 1 / 5) - 1e-6)
+        wanted = {"step": root, "spline": root + 3, "fourier": 2 * root + 1}.get(
+            self.kind, root + 2
+        )
+        room = np.minimum(n_eff / ROWS_A_COLUMN, MOST_AUTO_COLUMNS)
+        most = 1 + room // max(np.count_nonzero(ranges.plain == 0), 1)
+        auto = np.minimum(wanted, np.maximum(most, 2 + (self.kind == "fourier"))).clip(1)
+        given = self.settings["size"]
+        return np.where(np.isnan(given), auto[:, None], given).ravel().astype(np.int64)
+
+    def expanded(self, features: Reals, ranges: Ranges, size: int) -> Reals:
+        """The columns beside the constant. A row that lacks a feature is NaN in all."""
+        low, high, plain = ranges
+        curved = plain == 0
+        place = np.nan_to_num((features - low)[:, curved] / (high - low)[curved])[..., None]
+        inside, order = place.clip(0, 1), np.arange(1, size)
+        if self.kind == "step":
+            columns = 1.0 * (inside * size >= order)
+        elif self.kind == "fourier":
+            turns = (inside if self.limits is None else place % 1) * ((order + 1) // 2)
+            columns = np.where(order % 2, np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
+        else:
+            curves = _splines if self.kind == "spline" else _polynomials
+            ends = curves(np.array([0, 1e-7, 1 - 1e-7, 1]), size)
+            slopes = np.where(place < 0, ends[1] - ends[0], ends[3] - ends[2]) / 1e-7
+            beyond = (place - inside).clip(-OVERHANG, OVERHANG)
+            columns = curves(inside[..., 0], size) + slopes * beyond
+        flat = columns.reshape(len(features), np.count_nonzero(curved) * (size - 1))
+        both = np.hstack([flat, features[:, ~curved & (size > 1)]])
+        return both + 0 * features.sum(axis=1, keepdims=True)
+
+    def __repr__(self) -> str:
+        return f"Basis({', '.join(f'{k}={v!r}' for k, v in self.arguments.items())})"
+
+
+def _splines(place: Reals, size: int) -> Reals:
+    """Sums of the later B-splines. Like steps, each rises from 0 to 1."""
+    from scipy.interpolate import BSpline
+
+    degree = min(3, size - 1)
+    knots = np.pad(np.linspace(0, 1, size - degree + 1), degree, mode="edge")
+    return BSpline(knots, np.tri(size), degree)(place)[..., 1:]
+
+
+def _polynomials(place: Reals, size: int) -> Reals:
+    return np.polynomial.legendre.legvander(2 * place - 1, size - 1)[..., 1:]
+
+
+def _checked_limits(limits: Any) -> Reals | None:
+    if limits is None:
+        return None
+    try:
+        pairs = np.atleast_2d(np.asarray(limits, dtype=float))
+    except (TypeError, ValueError):
+        pairs = np.empty(0)
+    if pairs.shape[1:] != (2,) or not (np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()):
+        raise InputError(
+            f"limits is {limits!r:.60}; give (low, high) with low under high, or a pair for "
+            "each feature."
+        )
+    return pairs

@@ -1,0 +1,125 @@
+"""Fits the linear model under a convex loss other than the squared one, as rows arrive."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.durations import Unit
+from jwerm.engines import Engine
+from jwerm.engines.interface import Answers, ConvexBatch, ConvexSettings, LongRun
+from jwerm.engines.states import Solution, moments_size
+from jwerm.losses import Loss
+from jwerm.models import held
+from jwerm.models.batches import is_refitted
+from jwerm.models.fading import Fading, refuse_signed, signed_error
+from jwerm.models.linear import Penalties
+from jwerm.models.sweep import Queries, Sweep, SweepState
+from jwerm.weights import Grid
+
+_NOT_CONVEX = "under which this loss need have no minimum; leave it out, or use the squared loss."
+
+
+class ConvexSweep(Sweep):
+    """Each scheme is solved from its rows, starting at its last solution, which the state holds.
+
+    Args:
+        patience: A fit waits for one more new row for every so many that it holds.
+        only: The places of the schemes to fit, if not all.
+    """
+
+    def __init__(
+        self,
+        fading: Fading,
+        penalties: Penalties,
+        intercept: bool,
+        features: int,
+        engine: Engine,
+        loss: Loss,
+        patience: float = 1e300,
+        only: Integers | None = None,
+    ) -> None:
+        refuse_signed(fading.weights, _NOT_CONVEX)
+        self.features = self.width = features
+        self._fading, self._engine, self._loss = fading, engine, loss
+        self._intercept, self._patience = intercept, patience
+        self._profiles = Grid(*filter(is_refitted, fading.weights.families))
+        described, profiles, units = [], 0, list(Unit)
+        for family in fading.weights.families:
+            places = profiles + np.arange(len(family)) if is_refitted(family) else -1
+            profiles += len(family) * is_refitted(family)
+            fields = units.index(family.unit), fading.rate(family), fading.reach(family), places
+            described.append(np.broadcast_arrays(*fields))
+        table = np.hstack(described).repeat(len(penalties.ridge), axis=1)
+        table = np.vstack([table, np.tile(penalties[:2], len(fading.weights))])
+        table = table if only is None else table[:, only]
+        self._settings, self.schemes = ConvexSettings._make(table[1:]), table.shape[1]
+        self._groups = [(units[int(k)], np.flatnonzero(table[0] == k)) for k in np.unique(table[0])]
+        self._anchored = bool(self._settings.anchor.any())
+
+    def start(self, series: int) -> SweepState:
+        # The last is the fit to full history, for the anchor.
+        cells = np.zeros((series, self.schemes + self._anchored, Solution.size(self.features + 1)))
+        return self._empty(series, cells, long_run=moments_size(self.features + 1) + 1)
+
+    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
+        cells = self.schemes * (3 + self.features) + moments_size(self.features + 1)
+        most = 512 if self._patience > 1e6 else 4096
+        return max(int(np.clip((1 << 22) // cells, 16, most)), 32 * (series - 1))
+
+    def advance(
+        self,
+        state: SweepState,
+        queries: Queries,
+        end: Integers,
+        keep: Collection[str] = (),
+        finished: Flags | bool = False,
+    ) -> tuple[SweepState, Answers]:
+        moments, *found = self._engine.long_run(
+            state.long_run, state.block(queries, state.used, end)
+        )
+        block, cells = state.block(queries, state.first, end), state.summaries[0].copy()
+        long_run, oldest = LongRun(found[0], found[1], None), self._fading.oldest(state, queries)
+        answers = Answers.blank(self.schemes, len(oldest), self.features, {*keep, "trouble"})
+        if len(oldest):
+            profiles = self._weights_by_age(int(block.known.max()))
+            batch = ConvexBatch(
+                self._loss, self._intercept, self._settings, profiles, oldest, self._patience
+            )
+            if self._anchored:
+                everything = ConvexSettings._make(np.array([[0, 2.0**62, -1, 0, 0]]).T)
+                whole = batch._replace(intercept=True, settings=everything, blanks=False)
+                cells[:, -1:], part = self._engine.minimise(
+                    whole, cells[:, -1:], block, long_run, ["coefficients"]
+                )
+                long_run = long_run._replace(
+                    anchors=np.nan_to_num(np.asarray(part.coefficients)[0])
+                )
+            for unit, schemes in self._groups:
+                own = batch._replace(settings=ragged.select(self._settings, schemes))
+                aged = block._replace(clock=held.clock(state.held, state.first, unit))
+                cells[:, schemes], part = self._engine.minimise(
+                    own, cells[:, schemes], aged, long_run, keep
+                )
+                answers.put(part, schemes)
+        dropped = self._fading.outlived(state, end)
+        if self._anchored:
+            newest = Queries(np.empty((len(end), 0)), end, 0 * end + 1)
+            dropped = self._fading.oldest(state, newest)
+        state = state._replace(summaries=(cells,), long_run=moments, used=end)
+        return state.without_oldest(np.where(finished, state.held.counts, dropped)), answers
+
+    def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
+        cells = np.where(chosen.any(axis=1), 0, state.summaries[0].T).T
+        return super().held_constant(state, chosen, values)._replace(summaries=(cells,))
+
+    def _weights_by_age(self, rows: int) -> Reals:
+        if not self._profiles.families:
+            return np.zeros((0, 1))
+        reach = max(family.reach for family in self._profiles.families)
+        profiles = self._profiles(np.arange(max(min(reach, rows), 1), dtype=float))
+        if (profiles < 0).any():
+            raise signed_error(f"{self._profiles!r:.60}", _NOT_CONVEX)
+        unit = profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)]
+        return profiles / np.where(unit > 0, unit, 1)[:, None]

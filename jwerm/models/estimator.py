@@ -1,0 +1,109 @@
+"""The user's own estimator, and how to hand it weights."""
+
+import inspect
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from jwerm.checks import count
+from jwerm.errors import InputError
+from jwerm.losses import Absolute, Logistic, Loss, Pinball, Poisson, Squared
+from jwerm.worker import Job
+
+
+class Estimator:
+    """Settings for anything whose ``fit`` takes ``sample_weight``. A bare one gets the defaults.
+
+    The estimator is copied for each fit and never changed. It is given the rows that carry weight,
+    with weights that average 1.
+
+    Args:
+        estimator: A regressor, a classifier of 0 and 1, or a pipeline that ends in one.
+        jobs: How many fits to run at once. By default, one for each core once a run proves long.
+        signed: Whether it is right under negative weights. Few are, and most do not say so.
+    """
+
+    def __init__(self, estimator: Any, *, jobs: int | None = None, signed: bool = False) -> None:
+        if isinstance(estimator, type) or not all(
+            callable(getattr(estimator, method, None)) for method in ("fit", "predict")
+        ):
+            raise InputError(
+                f"model is {estimator!r:.60}; give an instance such as jwerm.Linear(), "
+                "jwerm.Basis() or jwerm.MLP(), a flax module, or an estimator with fit and predict."
+            )
+        if not isinstance(signed, bool | np.bool_):
+            raise InputError(f"signed is {signed!r:.60}; give True or False.")
+        self.estimator, self.signed, self._keyword = estimator, bool(signed), _keyword(estimator)
+        self.jobs = None if jobs is None else count("jobs", jobs, "a whole number, 1 or more")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"estimator": self.estimator, "jobs": self.jobs, "signed": self.signed}
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return hasattr(self.estimator, "predict_proba")
+
+    @property
+    def classifies(self) -> bool:
+        from sklearn.base import BaseEstimator, is_classifier
+
+        known = isinstance(self.estimator, BaseEstimator)
+        return self.gives_probabilities or (known and is_classifier(self.estimator))
+
+    def job(self, seed: int, names: tuple[str, ...] | None) -> Job:
+        """With a seed and one thread, wherever the user has left those open."""
+        from sklearn import clone
+
+        estimator = clone(self.estimator, safe=False)
+        given = estimator.get_params() if hasattr(estimator, "set_params") else {}
+        for key in (key for key, value in given.items() if value is None):
+            owner, _, name = key.rpartition("__")
+            # To scikit-learn's own, no number of jobs means one, and some object to being told.
+            foreign = not type(given.get(owner, estimator)).__module__.startswith("sklearn.")
+            if name == "random_state" or (name == "n_jobs" and foreign):
+                estimator.set_params(**{key: seed if name == "random_state" else 1})
+        by_name = any(key.endswith("transformers") for key in given) and find_spec("pandas")
+        return Job(estimator, self._keyword, self.classifies, names if by_name else None)
+
+    def __repr__(self) -> str:
+        return f"Estimator({self.estimator!r}, jobs={self.jobs}, signed={self.signed})"
+
+
+def boosted_trees(loss: Loss) -> Estimator:
+    """scikit-learn's, with its own defaults."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    if isinstance(loss, Logistic):
+        return Estimator(HistGradientBoostingClassifier())
+    if isinstance(loss, Pinball):
+        return Estimator(HistGradientBoostingRegressor("quantile", quantile=loss.quantile))
+    names: dict[type, str] = {
+        Squared: "squared_error",
+        Absolute: "absolute_error",
+        Poisson: "poisson",
+    }
+    if type(loss) not in names:
+        raise InputError(
+            f"The trees cannot be trained on the loss {loss.name}; choose squared, absolute, "
+            "logistic, pinball or poisson."
+        )
+    return Estimator(HistGradientBoostingRegressor(names[type(loss)]))
+
+
+def _keyword(estimator: Any) -> str:
+    """A pipeline hands weights to its last step, and a wrapper to what it wraps."""
+    if isinstance(steps := getattr(estimator, "steps", None), list):
+        return f"{steps[-1][0]}__{_keyword(steps[-1][1])}"
+    parameters = inspect.signature(estimator.fit).parameters
+    if "sample_weight" in parameters:
+        return "sample_weight"
+    inner = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
+    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for wrapped in (model for model in inner if hasattr(model, "fit")):
+            return _keyword(wrapped)
+    raise InputError(
+        f"The fit method of {type(estimator).__name__} takes no sample_weight, so it cannot "
+        "forget; choose an estimator whose fit does."
+    )

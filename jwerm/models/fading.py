@@ -1,0 +1,105 @@
+"""For models that are refitted from rows: which rows carry weight, and how much."""
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals
+from jwerm.durations import Unit
+from jwerm.errors import InputError
+from jwerm.models import held
+from jwerm.models.held import Held
+from jwerm.models.lesson import Lesson
+from jwerm.models.sweep import Queries, SweepState
+from jwerm.ragged import Ragged
+from jwerm.weights import Brown, Exponential, Family, Weights, Window
+
+HALF_LIVES = 30
+"""A decay leaves out rows that are so much older than its newest: a billionth of its weight."""
+_FOREVER = 2**62
+
+
+class Fading:
+    """A grid's ages in ticks of their clocks, of which time has ``per_second``.
+
+    Args:
+        max_rows: No scheme sees more than this many of the newest rows.
+    """
+
+    def __init__(self, weights: Weights, per_second: int, max_rows: int | None) -> None:
+        self.weights, self._per_second, self._max_rows = weights, per_second, max_rows
+
+    def rate(self, family: Family) -> Reals:
+        """Of each scheme's decay."""
+        if isinstance(family, Brown):
+            return -np.log1p(-family.theta)
+        theta = family.theta if isinstance(family, Exponential) else np.zeros(len(family))
+        return theta / self._ticks(family)
+
+    def reach(self, family: Family) -> Reals:
+        """The age from which each scheme leaves rows out."""
+        if isinstance(family, Window):
+            return np.maximum((family.size * self._ticks(family)).round(), 1).clip(max=_FOREVER)
+        decayed = np.ceil(HALF_LIVES * np.log(2) / np.maximum(self.rate(family), 1e-30))
+        return np.minimum(decayed, min(family.reach, _FOREVER))
+
+    def oldest(self, state: SweepState, queries: Queries) -> Integers:
+        """The first of its series' held rows that ``max_rows`` allows each query."""
+        series = ragged.owners(queries.counts)
+        known = np.maximum(queries.known - state.first[series], 0)
+        if self._max_rows is None:
+            return 0 * known
+        clock = held.clock(state.held, state.first, Unit.ROWS)
+        return held.outlived(state.held, known, clock, self._max_rows, series)
+
+    def outlived(self, state: SweepState, end: Integers) -> Integers:
+        """How many of each series' held rows no fit to ``end`` rows or more will need."""
+        (rows, counts), known = state.held, np.maximum(end - state.first, 0)
+        starts, dropped = ragged.starts(counts), np.maximum(known - 1, 0)
+        usable = np.append(ragged.latest(rows.weights > 0, counts), -1)[starts + known - 1]
+        through = np.where(known > 0, np.maximum(usable - starts + 1, 0), 0)
+        for family in self.weights.families:
+            clock = held.clock(state.held, state.first, family.unit)
+            reach = int(self.reach(family).max())
+            dropped = np.minimum(dropped, held.outlived(state.held, through, clock, reach))
+        none = np.empty((len(end), 0))
+        return np.maximum(dropped, self.oldest(state, Queries(none, end, 0 * end + 1)))
+
+    def lesson(self, rows: Held, origin: int) -> Lesson:
+        """From the rows that one series holds at an origin."""
+        own, count = Ragged(rows, np.array([len(rows.time)])), len(rows.time)
+        usable, tables = rows.weights > 0, []
+
+        def age(unit: Unit) -> Integers:
+            clock = held.clock(own, np.array([origin - count]), unit)
+            return np.arange(count)[::-1] if clock is None else clock[-1:] - clock
+
+        if self._max_rows is not None:
+            usable &= age(Unit.ROWS) < self._max_rows
+        for family in self.weights.families:
+            ages = age(family.unit)[usable]
+            gaps = ages[-1:].sum() * (self.rate(family)[:, None] > 0)
+            within = ages - gaps < self.reach(family)[:, None]
+            # A decay keeps its shape across a gap, and so need not underflow in one.
+            ages = ages - ages[-1:].sum() * isinstance(family, Exponential)
+            if isinstance(family, Window) or not len(ages):
+                tables.append(1.0 * within)
+            else:
+                tables.append(within * family(ages / self._ticks(family)))
+        weights = np.vstack(tables) * rows.weights[usable]
+        values = rows.values[usable][carried := weights.any(axis=0)]
+        return Lesson(values[:, :-1], values[:, -1], weights[:, carried], origin)
+
+    def _ticks(self, family: Family) -> int:
+        return self._per_second if family.unit is Unit.TIME else 1
+
+
+def refuse_signed(weights: Weights, reason: str) -> None:
+    """Refuse a grid that is negative early on. A function may still turn so later."""
+    for family in weights.families:
+        ages = np.arange(min(family.reach, 4096), dtype=float)
+        if isinstance(family, Brown) or (family(ages) < 0).any():
+            raise signed_error(f"{family!r:.60}", reason)
+
+
+def signed_error(name: str, reason: str) -> InputError:
+    return InputError(f"{name} has negative weights, {reason}")

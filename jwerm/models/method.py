@@ -1,0 +1,199 @@
+"""A model with its loss: what is fitted under each weighting scheme, and by which sweep."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jwerm.arrays import Integers, Reals
+from jwerm.checks import parameter
+from jwerm.durations import Unit
+from jwerm.engines import Engine
+from jwerm.errors import InputError
+from jwerm.losses import SQUARED, Logistic, Loss, ZeroOne, require_loss
+from jwerm.models.basis import KINDS, Basis
+from jwerm.models.basis_sweep import BasisSweep
+from jwerm.models.batches import is_refitted
+from jwerm.models.convex_sweep import ConvexSweep
+from jwerm.models.estimator import Estimator, boosted_trees
+from jwerm.models.estimator_sweep import EstimatorSweep
+from jwerm.models.fading import Fading
+from jwerm.models.linear import Linear, Penalties
+from jwerm.models.linear_sweep import LinearSweep
+from jwerm.models.network_sweep import NetworkSweep
+from jwerm.models.networks import MLP, Network, as_network
+from jwerm.models.sweep import Sweep
+from jwerm.weights import Family, Weights
+
+Model = Linear | Basis | Network | Estimator
+NAMES = "linear", *KINDS, "mlp", "trees"
+
+
+class Feed(NamedTuple):
+    """What a sweep must know of its rows."""
+
+    features: int
+    per_second: int
+    max_rows: int | None
+    weighted: bool
+    first_rows: int  # No knots are placed before there are so many.
+    names: tuple[str, ...] | None
+    one_design: bool = False
+    design: Reals | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    model: Model
+    loss: Loss = SQUARED
+    seed: tuple[int, ...] = (0,)
+    chosen: Penalties | None = None  # In place of a linear model's own, which are a full cross.
+    patience: float = 1e300  # See `ConvexSweep`.
+
+    @classmethod
+    def of(cls, model: Any, loss: Any, seed: Any) -> "Method":
+        remedy = "a whole number from 0 to 2**31 - 1"
+        valid = parameter(
+            "seed",
+            0 if seed is None else seed,
+            lambda v: (v >= 0) & (v < 2**31) & (v == np.floor(v)),
+            remedy,
+        )
+        loss = None if loss is None else require_loss("loss", loss)
+        model = _model(model, loss or SQUARED)
+        odds = isinstance(model, Estimator) and model.gives_probabilities
+        loss = loss or (Logistic() if odds else SQUARED)
+        if isinstance(loss, ZeroOne):
+            raise InputError(
+                'The zero-one loss has no slope to learn from; give loss="logistic", and in a '
+                'backtest score="zero-one".'
+            )
+        if isinstance(model, Estimator) and isinstance(loss, Logistic) and not odds:
+            raise InputError(
+                f"The logistic loss needs probabilities, and {type(model.estimator).__name__} has "
+                "no predict_proba; choose a classifier that has, or another loss."
+            )
+        if isinstance(model, Linear) and loss != SQUARED and model.radius.min() < np.inf:
+            raise InputError(f"radius is for the squared loss; under {loss.name}, give a ridge.")
+        if len(valid) > 1 and not isinstance(model, Network):
+            raise InputError(f"seed is {seed!r:.60}, but only networks cross seeds; give one.")
+        return cls(model, loss, tuple(valid.astype(int).tolist()))
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.model, Linear)
+
+    @property
+    def has_leverage(self) -> bool:
+        return isinstance(self.model, Linear | Basis)
+
+    @property
+    def is_least_squares(self) -> bool:
+        return self.is_linear and self.loss == SQUARED
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a fit at every row is out of the question."""
+        return isinstance(self.model, Network | Estimator)
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether a fit can go wrong, so that its sweep reports `Trouble`."""
+        return self.is_costly or self.loss != SQUARED
+
+    @property
+    def intercept(self) -> bool:
+        return not isinstance(self.model, Linear) or self.model.intercept
+
+    @property
+    def settings(self) -> dict[str, np.ndarray]:
+        """Columns with one entry for each setting. NaN is ``"auto"``."""
+        model = self.model
+        if isinstance(model, Linear):
+            return self.penalties._asdict()
+        if isinstance(model, Network):
+            return model.settings(self.seed)
+        return model.settings if isinstance(model, Basis) else {}
+
+    @property
+    def count(self) -> int:
+        return len(next(iter(self.settings.values()), [0]))
+
+    @property
+    def penalties(self) -> Penalties:
+        return self.chosen or (self.model if isinstance(self.model, Linear) else Linear()).penalties
+
+    def first(self) -> "Method":
+        """With its first setting alone."""
+        if isinstance(self.model, Basis | Network):
+            return replace(self, model=self.model.first(), seed=self.seed[:1])
+        return replace(self, chosen=self.penalties.first)
+
+    def engine_name(self, engine: Engine) -> str:
+        """What makes the fits."""
+        searched = self.loss.form is None and not self.is_costly
+        return "xla" if searched or isinstance(self.model, Network) else engine.name
+
+    def is_capped(self, family: Family) -> bool:
+        """Whether a family is fitted from rows, so that ``max_rows`` binds it."""
+        return self.is_searched or is_refitted(family)
+
+    def sweep(
+        self,
+        weights: Weights,
+        feed: Feed,
+        engine: Engine,
+        paced: tuple[Unit, Penalties] | None = None,
+    ) -> Sweep:
+        model, fading = self.model, Fading(weights, feed.per_second, feed.max_rows)
+        intercept = self.intercept
+        if not feed.features and (not intercept or isinstance(model, Estimator)):
+            raise InputError(
+                "An estimator needs features; give X."
+                if intercept
+                else "There are no features and no intercept, so nothing to fit; give one."
+            )
+
+        def linear(penalties: Penalties, columns: int, only: Integers | None = None) -> Sweep:
+            shared = penalties, intercept, columns, engine
+            if self.loss != SQUARED:
+                return ConvexSweep(fading, *shared, self.loss, self.patience, only)
+            return LinearSweep(
+                weights,
+                *shared,
+                per_second=feed.per_second,
+                max_rows=feed.max_rows,
+                weighted=feed.weighted or only is not None,
+                one_design=feed.one_design and only is None,
+                design=feed.design,
+                paced=paced,
+                only=only,
+            )
+
+        if isinstance(model, Basis):
+            if self.loss == SQUARED:  # Its sizes must not follow a cap that binds only profiles.
+                fading = Fading(weights, feed.per_second, None)
+            return BasisSweep(
+                model, fading, feed.features, linear, feed.first_rows, self.is_searched
+            )
+        if isinstance(model, Network):
+            return NetworkSweep(model, fading, feed.features, self.loss, self.seed)
+        if isinstance(model, Estimator):
+            return EstimatorSweep(model, fading, feed.features, self.seed[0], feed.names)
+        return linear(self.penalties, feed.features)
+
+
+def _model(given: Any, loss: Loss) -> Model:
+    if given is None or isinstance(given, Model):
+        return given or Linear()
+    if not isinstance(given, str):
+        return as_network(given) or Estimator(given)
+    name, colon, size = given.strip().lower().partition(":")
+    if name in KINDS and (size.isdecimal() or not colon):
+        return Basis(name, int(size) if size else "auto")
+    if colon or name not in NAMES:
+        raise InputError(
+            f"model is {given!r:.60}; choose from {', '.join(NAMES)}. A basis may have a size, as "
+            "in spline:8."
+        )
+    return {"linear": Linear, "mlp": MLP}.get(name, lambda: boosted_trees(loss))()

@@ -1,0 +1,77 @@
+"""Refits networks as rows arrive, each time from where they stood."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from jwerm import progress, ragged
+from jwerm.arrays import Flags, Integers, is_complete
+from jwerm.engines.interface import Answers
+from jwerm.losses import Loss
+from jwerm.models.fading import Fading
+from jwerm.models.networks import Network
+from jwerm.models.sweep import Queries, Sweep, SweepState
+from jwerm.ragged import Ragged
+
+
+class NetworkSweep(Sweep):
+    """The state holds each series' networks as a run of numbers, and the origin of their fit."""
+
+    def __init__(
+        self, network: Network, fading: Fading, features: int, loss: Loss, seed: tuple[int, ...]
+    ) -> None:
+        self._fading, self.features, self.width = fading, features, features
+        self._learner = network.learner(loss, seed, features, len(fading.weights))
+        self.schemes = len(fading.weights) * len(network.settings(seed)["seed"])
+
+    def start(self, series: int) -> SweepState:
+        return self._empty(series, Ragged.empty(np.empty(0), series), np.zeros(series, np.int64))
+
+    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
+        return max(8192, 256 * (abreast - 1))
+
+    def sizes(self, state: SweepState, series: int) -> dict[str, np.ndarray]:
+        cells = _each(state)[series]
+        return self._learner.sizes(cells) if cells.size else {}
+
+    def restored(self, state: SweepState) -> SweepState:
+        for cells in filter(len, _each(state)):
+            self._learner.trouble(cells)  # Raises if they are not whole.
+        return state
+
+    def advance(
+        self,
+        state: SweepState,
+        queries: Queries,
+        end: Integers,
+        keep: Collection[str] = (),
+        finished: Flags | bool = False,
+    ) -> tuple[SweepState, Answers]:
+        cells, fitted, whole = (
+            _each(state),
+            state.summaries[1].copy(),
+            is_complete(queries.features),
+        )
+        answers = Answers.unfitted(self.schemes, len(whole), ["trouble"])
+        for series, known, at in queries.origins():
+            progress.report(at.start / len(whole))
+            if known != fitted[series]:
+                lesson = self._fading.lesson(state.rows_of(series, known), known)
+                if len(lesson.targets) or cells[series].size:
+                    cells[series] = self._learner.fit(cells[series], lesson)
+                fitted[series] = known
+            if cells[series].size:
+                asked = at.start + np.flatnonzero(whole[at])
+                found = self._learner.predict(cells[series], queries.features[asked])
+                answers.predictions[:, asked] = found
+                np.asarray(answers.trouble)[:, at] = self._learner.trouble(cells[series])[:, None]
+        networks = Ragged(np.concatenate(cells), np.array([len(own) for own in cells]))
+        dropped = np.where(finished, state.held.counts, self._fading.outlived(state, end))
+        return state._replace(summaries=(networks, fitted), used=end).without_oldest(
+            dropped
+        ), answers
+
+
+def _each(state: SweepState) -> list[np.ndarray]:
+    cells, counts = state.summaries[0]
+    return np.split(cells, ragged.starts(counts)[1:])

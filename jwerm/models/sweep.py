@@ -1,0 +1,136 @@
+"""What every model's fits have in common as they move forward through time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.engines.interface import Answers, Block, Spans
+from jwerm.engines.states import make_constant
+from jwerm.models import held
+from jwerm.models.held import Held
+from jwerm.ragged import Ragged
+
+
+class SweepState(NamedTuple):
+    """Arrays have the series first. One of objects is a cache, which is rebuilt and never saved."""
+
+    summaries: tuple[
+        Any, ...
+    ]  # The model's own; for a linear one, (series, schemes, cells) a batch.
+    long_run: Reals
+    held: Ragged[Held]  # Rows that still carry weight or are not yet used; and always the newest.
+    first: Integers  # Where those begin in each series.
+    used: Integers  # How many rows the latest fit holds.
+
+    def without_oldest(self, dropped: Integers) -> "SweepState":
+        return self._replace(held=self.held.after(dropped), first=self.first + dropped)
+
+    def block(self, queries: "Queries", start: Integers, end: Integers) -> Block:
+        """Each series' rows from ``start`` to ``end``, with the queries."""
+        rows, first = self.held.rows, ragged.starts(self.held.counts) + start - self.first
+        spans = Spans(first, end - start, ragged.starts(queries.counts), queries.counts, start)
+        known = queries.known - start.repeat(queries.counts)
+        arrays = rows.values, rows.weights, queries.features, known
+        return Block(spans, *arrays, query_is_next_row=queries.is_next_row)
+
+    def rows_of(self, series: int, known: int) -> Held:
+        """Those that it holds of a series' first so many."""
+        start = int(self.held.counts[:series].sum())
+        return ragged.select(self.held.rows, slice(start, start + known - self.first[series]))
+
+
+class Queries(NamedTuple):
+    """Rows to predict, series after series."""
+
+    features: Reals
+    known: Integers  # How many rows of its series each may use. That never decreases.
+    counts: Integers
+    is_next_row: bool = False  # Each has the features of the first row that it may not use.
+
+    def origins(self) -> Iterator[tuple[int, int, slice]]:
+        """Each run of queries that one fit answers, after its series and the rows that it knows."""
+        ends = np.flatnonzero(ragged.closes(self.known, self.counts)) + 1
+        series, starts = ragged.owners(self.counts)[ends - 1], np.append(0, ends)[:-1]
+        runs = map(slice, starts.tolist(), ends.tolist())
+        return zip(series.tolist(), self.known[starts].tolist(), runs, strict=True)
+
+
+class Sweep(ABC):
+    """Every scheme's fit, for every series of a panel. States are never changed in place."""
+
+    schemes: int
+    features: int
+    width: int  # How many columns stand for the features in a row.
+
+    @abstractmethod
+    def start(self, series: int) -> SweepState: ...
+
+    @abstractmethod
+    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
+        """How many rows to advance by at once. It must not depend on the length of the history.
+
+        ``abreast`` of the ``series`` move forward side by side.
+        """
+
+    @abstractmethod
+    def advance(
+        self,
+        state: SweepState,
+        queries: Queries,
+        end: Integers,
+        keep: Collection[str] = (),
+        finished: Flags | bool = False,
+    ) -> tuple[SweepState, Answers]:
+        """Answer the queries, and move each series on to ``end`` rows. Finished ones keep none."""
+
+    def append(
+        self,
+        state: SweepState,
+        values: Reals,
+        weights: Reals,
+        time: Integers,
+        counts: Integers,
+        pace: Reals | None = None,
+    ) -> SweepState:
+        """Hold rows of (features, target) until a query may use them. NaN marks a missing row."""
+        pace = np.zeros(len(time)) if pace is None else pace
+        return state._replace(held=held.appended(state.held, values, weights, time, pace, counts))
+
+    def sizes(self, state: SweepState, series: int) -> dict[str, np.ndarray]:
+        """For each scheme, what the latest fit of a series made of its ``"auto"`` sizes."""
+        return {}
+
+    def restored(self, state: SweepState) -> SweepState:
+        """A state that was read from a file, with its caches filled."""
+        return state
+
+    def gone_back(self, state: SweepState, earlier: SweepState, chosen: Flags) -> SweepState:
+        """Return some series to an earlier state, with all their rows since then missing."""
+        since = chosen * (state.first + state.held.counts - earlier.first - earlier.held.counts)
+        _, _, *columns = state.held.rows
+        newest = (held.newest_of(state.held, column).repeat(since) for column in columns)
+        blanks = Held(np.zeros((since.sum(), self.features + 1)), np.zeros(since.sum()), *newest)
+        return ragged.where(
+            chosen, earlier._replace(held=earlier.held.joined(Ragged(blanks, since))), state
+        )
+
+    def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
+        """As if some (series, columns) had had one value in every row. Needs penalised fits."""
+        rows, counts = state.held
+        owners, long_run = ragged.owners(counts), self._constant(state.long_run, chosen, values)
+        rows = rows._replace(values=np.where(chosen[owners], values[owners], rows.values))
+        return state._replace(long_run=long_run, held=Ragged(rows, counts))
+
+    def _constant(self, moments: Reals, chosen: Flags, values: Reals) -> Reals:
+        moments = moments.copy()
+        for series, column in np.argwhere(chosen):
+            make_constant(moments[series], self.features + 1, column, values[series, column])
+        return moments
+
+    def _empty(self, series: int, *summaries: Any, long_run: int = 0) -> SweepState:
+        none, rows = np.zeros(series, np.int64), held.nothing(self.width, series)
+        return SweepState(summaries, np.zeros((series, long_run)), rows, none, none)

@@ -1,0 +1,89 @@
+"""One fit of the user's estimator. Worker processes import this, so it must not import JAX."""
+
+import sys
+import time
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Reals = NDArray[np.float64]
+_TILE = 32  # Rounding in BLAS can depend on the last few rows of a batch.
+
+
+class Outcome(NamedTuple):
+    model: Any  # A number where the rows have one class, and None where there is no fit.
+    converged: bool = True
+    error: str | None = None
+    warned: tuple[tuple[str, type[Warning]], ...] = ()
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """How an estimator is called. One thread each makes a fit the same wherever it is made."""
+
+    estimator: Any
+    keyword: str  # By which its `fit` takes the weights.
+    classifies: bool
+    names: tuple[str, ...] | None  # If it needs a data frame.
+
+    def fit(self, features: Reals, targets: Reals, weights: Reals) -> Outcome:
+        from sklearn import clone, config_context
+        from sklearn.exceptions import ConvergenceWarning
+
+        if not weights.sum() > 0:
+            return Outcome(None)
+        weights = weights / weights.mean()
+        if self.classifies and (targets == targets[0]).all():
+            rows = weights.sum() / weights.max()
+            return Outcome(float((rows * targets[0] + 0.5) / (rows + 1)))
+        start, model = time.perf_counter(), clone(self.estimator, safe=False)
+        with (
+            warnings.catch_warnings(record=True, action="always") as caught,
+            config_context(enable_metadata_routing=False),
+            _pools().limit(limits=1),
+        ):
+            try:
+                targets = targets.astype(np.int64) if self.classifies else targets
+                model.fit(self._table(features), targets, **{self.keyword: weights})
+                self.predict(model, features[-1:])
+            except Exception as error:
+                return Outcome(None, error=f"{type(error).__name__}: {error}")
+        others = [w for w in caught if not issubclass(w.category, ConvergenceWarning)]
+        warned = tuple({(str(w.message), w.category): 0 for w in others})
+        return Outcome(model, len(others) == len(caught), None, warned, time.perf_counter() - start)
+
+    def predict(self, model: Any, features: Reals) -> Reals:
+        count = len(features)
+        if model is None or isinstance(model, float) or not count:
+            return np.full(count, np.nan if model is None or not count else model)
+        table = self._table(np.pad(features, ((0, -count % _TILE), (0, 0)), mode="edge"))
+        with _pools().limit(limits=1):
+            if self.classifies and hasattr(model, "predict_proba"):
+                found = np.asarray(model.predict_proba(table), float)[:, 1]
+            else:
+                found = np.asarray(model.predict(table), float).reshape(len(table))
+        return np.where(np.isfinite(found), found, np.nan)[:count]
+
+    def _table(self, features: Reals) -> Any:
+        if self.names is None:
+            return features
+        import pandas
+
+        return pandas.DataFrame(features, columns=pandas.Index(self.names))
+
+
+def _pools() -> Any:
+    return _pools_of(len(sys.modules))
+
+
+@cache
+def _pools_of(modules: int) -> Any:
+    """Finding them takes milliseconds, and only an import can bring another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

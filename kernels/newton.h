@@ -1,0 +1,182 @@
+// Newton's method for one convex fit. jwerm/engines/xla/newton.py is the reference and explains it.
+#pragma once
+
+#include "columns.h"
+#include "curves.h"
+
+namespace jwerm::JWERM_LEVEL {
+
+constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-4, kFlat = 1e-10;
+
+// Minimises the weighted loss plus u'Qu / 2 - pull'u, on columns that are about orthonormal.
+class Newton {
+ public:
+  double *u, *Q, *pull;
+
+  Newton(const Columns& rows, Arena& arena)
+      : u(reals(arena, rows.n)),
+        Q(reals(arena, rows.n * rows.n)),
+        pull(reals(arena, rows.n)),
+        rows_(rows),
+        n_(rows.n),
+        H_(reals(arena, n_ * n_)),
+        gradient_(reals(arena, n_)),
+        step_(reals(arena, n_)),
+        work_(reals(arena, n_)),
+        score_(arena.take(rows.stride)),
+        move_(arena.take(rows.stride)),
+        slope_(arena.take(rows.stride)),
+        curvature_(arena.take(rows.stride)) {}
+
+  // `typical` is the size of a smooth loss's curvature. Only a `free` fit can be separable.
+  Trouble run(const Form& loss, const double* kept, double total, double typical, bool free) {
+    loss_ = loss, kept_ = kept, total_ = total;
+    rows_.combine(u, n_, 0, rows_.size, score_);
+    if (loss.shape != Shape::kClipped) return smooth(typical, free);
+    for (Index i = 0; i < rows_.size; ++i) score_[i] -= rows_.target[i];
+    Trouble trouble = Trouble::kNone;
+    double before = kInfinity;
+    for (int round = 0; round < 4; ++round) {
+      const double width = fmax(loss.width, kKink * error_size() / (loss.high - loss.low));
+      if (!(width < before / 10)) break;
+      loss_.width = before = width;
+      trouble = kinked();
+    }
+    return trouble;
+  }
+
+ private:
+  Trouble smooth(double typical, bool free) {
+    for (int iteration = 0; iteration < 100; ++iteration) {
+      if (free && loss_.shape == Shape::kLogistic && splits()) return Trouble::kSeparable;
+      const double descent = direction(1e-14 * typical);
+      if (free && flattest_ < kFlat * typical && descent < 1e-8 * typical * total_) {
+        return Trouble::kSeparable;
+      }
+      if (reach_ <= kSettled || descent <= 1e-20 * typical * total_) return take(1);
+      take(search(descent, 0.1));
+    }
+    return Trouble::kUnconverged;
+  }
+
+  Trouble kinked() {
+    const double floor = kFlat / loss_.width;
+    for (int iteration = 0; iteration < 200 + 30 * n_; ++iteration) {
+      const double descent = direction(floor);
+      V imbalance{}, force{};
+      for (Index i = 0; i < rows_.size; ++i) {
+        const V after = rows_.weight[i] * bend(loss_, score_[i] + move_[i], V{}).slope;
+        imbalance += magnitude(after - slope_[i] - curvature_[i] * move_[i]);
+        force += magnitude(slope_[i]) + magnitude(after);
+      }
+      if (sum_lanes(imbalance) <= kBalance * sum_lanes(force)) return take(1);
+      take(search(descent, 1e-3));
+    }
+    return Trouble::kUnconverged;
+  }
+
+  // A typical absolute error, which a few huge ones do not move.
+  double error_size() const {
+    const auto up_to = [&](double cap) {
+      const auto error = [&](Index i) { return smaller(magnitude(score_[i]), splat(cap)); };
+      return rows_.weighted_sum(error) / total_;
+    };
+    double size = up_to(kInfinity);
+    for (int pass = 0; pass < 6; ++pass) {
+      const double less = up_to(4 * size);
+      if (less > size / 4) break;
+      size = less;
+    }
+    return fmax(size, 1e-100);
+  }
+
+  // Whether the scores already put every row on its own side.
+  bool splits() const {
+    for (Index i = 0; i < rows_.size; ++i) {
+      const V y = rows_.target[i];
+      if (!all(rows_.weight[i] == 0 || (y == 1 && score_[i] > 0) || (y == 0 && score_[i] < 0))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // Finds the Newton step and what it does to the scores. Returns the rate at which it descends.
+  double direction(double floor) {
+    for (Index i = 0; i < rows_.size; ++i) {
+      const Bend at = bend(loss_, score_[i], rows_.target[i]);
+      slope_[i] = rows_.weight[i] * at.slope;
+      curvature_[i] = rows_.weight[i] * (at.curvature + floor);
+    }
+    std::copy_n(Q, n_ * n_, H_);
+    for (int j = 0; j < n_; ++j) gradient_[j] = work_[j] = dot(Q + j * n_, u, n_) - pull[j];
+    std::copy_n(work_, n_, step_);
+    rows_.add_products(slope_, curvature_, gradient_, H_);
+    flattest_ = kInfinity;
+    decompose(H_, n_, work_, [&](int j, double pivot) {
+      if (kept_[j]) flattest_ = fmin(flattest_, pivot);
+      return kept_[j] ? fmax(pivot, 1e-15 * H_[j * n_ + j] + 1e-300) : 0;
+    });
+    std::copy_n(step_, n_, work_);  // The penalty's own gradient.
+    for (int j = 0; j < n_; ++j) step_[j] = -gradient_[j] - dot(H_ + j * n_, step_, j);
+    for (int j = n_ - 1; j >= 0; --j) {
+      step_[j] = kept_[j] ? step_[j] / H_[j * n_ + j] : 0;
+      for (int k = j + 1; k < n_; ++k) step_[j] -= H_[k * n_ + j] * step_[k];
+    }
+    penalty_slope_ = dot(work_, step_, n_), penalty_curvature_ = 0;
+    for (int j = 0; j < n_; ++j) penalty_curvature_ += step_[j] * dot(Q + j * n_, step_, n_);
+    rows_.combine(step_, n_, 0, rows_.size, move_);
+    V reach{};
+    for (Index i = 0; i < rows_.size; ++i) {
+      reach = larger(reach, pick(rows_.weight[i] > 0, magnitude(move_[i]), V{}));
+    }
+    reach_ = -lowest_lane(-reach);
+    return -dot(gradient_, step_, n_);
+  }
+
+  // A length of step at which all but a share of the descent is gone.
+  double search(double descent, double share) const {
+    const bool is_smooth = loss_.shape != Shape::kClipped;
+    if (is_smooth && reach_ < share) return 1;
+    double low = 0, high = kInfinity, t = 1;
+    for (int trial = 0; trial < 120 && !(high - low <= 1e-15 * low); ++trial) {
+      V slopes{}, curvatures{};
+      for (Index i = 0; i < rows_.size; ++i) {
+        const Bend at = bend(loss_, mul_add(splat(t), move_[i], score_[i]), rows_.target[i]);
+        const V lever = rows_.weight[i] * move_[i];
+        slopes = mul_add(lever, at.slope, slopes);
+        curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
+      }
+      const double slope = sum_lanes(slopes) + penalty_slope_ + t * penalty_curvature_;
+      const bool overshot = is_smooth && slope > 0 && t * reach_ > 2;
+      if (fabs(slope) <= share * descent && !overshot) return t;
+      (slope < 0 ? low : high) = t;
+      const double newton = t - slope / (sum_lanes(curvatures) + penalty_curvature_);
+      if (high == kInfinity) {
+        t = fmin(fmax(newton, 2 * t), 32 * t);
+      } else if (newton > low && newton < high && trial % 3 != 2 && !(is_smooth && low == 0)) {
+        t = newton;
+      } else {
+        t = low == 0 ? high / 8 : high > 4 * low ? sqrt(low * high) : (low + high) / 2;
+      }
+    }
+    return low;
+  }
+
+  Trouble take(double t) {
+    for (int j = 0; j < n_; ++j) u[j] += t * step_[j];
+    for (Index i = 0; i < rows_.size; ++i) score_[i] = mul_add(splat(t), move_[i], score_[i]);
+    return Trouble::kNone;
+  }
+
+  const Columns& rows_;
+  const int n_;
+  double *H_, *gradient_, *step_, *work_;
+  V *score_, *move_;       // For a clipped loss, scores are kept less their targets.
+  V *slope_, *curvature_;  // Weighted.
+  Form loss_{};
+  const double* kept_ = nullptr;
+  double total_ = 0, reach_ = 0, flattest_ = 0, penalty_slope_ = 0, penalty_curvature_ = 0;
+};
+
+}  // namespace jwerm::JWERM_LEVEL
