@@ -14,7 +14,7 @@ from jwerm.models.networks.layout import Architecture
 from jwerm.models.networks.sampling import draw, key_of
 from jwerm.models.networks.scaling import Scaler
 
-ADAM = optax.scale_by_adam(b2=0.99)
+ADAM = optax.flatten(optax.scale_by_adam(b2=0.99))
 STEEPEST = 100.0
 """No row's slope counts for more than so many times the typical one."""
 WILDEST = 1e4
