@@ -150,6 +150,18 @@ class Ragged(NamedTuple, Generic[T]):
     def empty(cls, like: T, series: int) -> "Ragged[T]":
         return cls(select(like, slice(0)), np.zeros(series, np.int64))
 
+    @classmethod
+    def of(cls, arrays: list[np.ndarray]) -> "Ragged[Any]":
+        """From one array for each series."""
+        return Ragged(np.concatenate(arrays), np.array([len(array) for array in arrays]))
+
+    def each(self) -> list[Any]:
+        """Each series' rows."""
+        ends = self.counts.cumsum()
+        return [
+            select(self.rows, slice(*run)) for run in zip(ends - self.counts, ends, strict=True)
+        ]
+
     def joined(self, new: "Ragged[T]") -> "Ragged[T]":
         if not self.counts.any():
             return new

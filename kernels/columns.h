@@ -17,7 +17,7 @@ inline double dot(const double* a, const double* b, int n) {
   return sum;
 }
 
-// The last vector is filled up with rows of no weight.
+// The last vector is filled up with rows of no weight, and there is room for one vector more.
 struct Columns {
   static constexpr Index kChunk = 1024 / kLanes;  // Vectors that stay in the cache together.
 
@@ -27,7 +27,7 @@ struct Columns {
 
   Columns(int n, Index most_rows, Arena& arena)
       : n(n),
-        stride((most_rows / kLanes + 1) | 9),
+        stride((most_rows / kLanes + 2) | 9),
         cells(arena.take(n * stride)),
         weight(arena.take(stride)),
         target(arena.take(stride)),

@@ -30,7 +30,7 @@ class Convex {
       : job_(job),
         p_(job.features),
         n_(p_ + 1),
-        rows_(n_, job.most_rows + 1, arena),
+        rows_(n_, job.most_rows, arena),
         newton_(rows_, arena),
         A_(reals(arena, n_ * n_)),
         P_(reals(arena, n_ * n_)),
@@ -119,7 +119,7 @@ class Convex {
     if (!(total > 0)) return;
     gather(fit, total);
     const double variance = job_.long_run[(q + 1) * (n_ * (n_ + 1) / 2) - 1] / job_.mean_weight[q];
-    const double spread = variance > 0 ? sqrt(variance) : 1;
+    const double spread = spread_ = variance > 0 ? sqrt(variance) : 1;
     const Form& loss = job_.loss;
     unit_ = loss.shape == Shape::kPoisson    ? spread
             : loss.shape == Shape::kLogistic ? 1
@@ -141,6 +141,7 @@ class Convex {
       trouble = second == Trouble::kNone ? trouble : second;
     }
     fit.trouble = double(trouble);
+    if (!std::isfinite(dot(fit.b, fit.b, n_))) fit.rows = 0;
   }
 
   // One more row at the centre, half way between the classes.
@@ -217,7 +218,9 @@ class Convex {
 
     const Shape shape = job_.loss.shape;
     const double mean = rows_.weighted_sum([&](Index i) { return rows_.target[i]; }) / total;
-    const double typical = shape == Shape::kPoisson && mean > 0 ? mean : 1;
+    const double typical = shape == Shape::kClipped               ? spread_
+                           : shape == Shape::kPoisson && mean > 0 ? mean
+                                                                  : 1;
     Trouble trouble = Trouble::kUnconverged;
     for (int cold = !warm; cold < 2 && trouble == Trouble::kUnconverged; ++cold) {
       if (cold) {
@@ -228,7 +231,7 @@ class Convex {
       for (int k = 0; k < n_; ++k) work_[k] = dot(A_ + k * n_ + 1, fit.b + 1, p_);
       on_axes(work_, 1, newton_.u);
       newton_.u[0] += sqrt(A_[0]) * fit.b[0];
-      trouble = newton_.run(job_.loss, fit.kept, total, typical, free);
+      trouble = newton_.run(job_.loss, fit.kept, total, typical, level_, free);
     }
     if (trouble == Trouble::kSeparable) return trouble;
     std::fill_n(fit.b, n_, 0.0);
@@ -305,6 +308,7 @@ class Convex {
   Index first_ = 0, end_ = 0, query_ = 0;
   double excess_ = 1;  // The weights are this many times those that give age 0 a weight of 1.
   double unit_ = 1;    // Puts the penalty in the loss's units.
+  double spread_ = 1;  // Of the targets in the long run.
   double level_ = 0;   // One of the targets.
 };
 

@@ -6,7 +6,8 @@
 
 namespace jwerm::JWERM_LEVEL {
 
-constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-4, kFlat = 1e-10;
+constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-4, kFlat = 1e-10, kFloor = 1e-13,
+                 kFinest = 1e-3;
 
 // Minimises the weighted loss plus u'Qu / 2 - pull'u, on columns that are about orthonormal.
 class Newton {
@@ -28,16 +29,25 @@ class Newton {
         slope_(arena.take(rows.stride)),
         curvature_(arena.take(rows.stride)) {}
 
-  // `typical` is the size of a smooth loss's curvature. Only a `free` fit can be separable.
-  Trouble run(const Form& loss, const double* kept, double total, double typical, bool free) {
+  // `typical` is the size of a smooth loss's curvature, or for a clipped one that of the targets'
+  // changes in the long run. `level` is one of them. Only a `free` fit can be separable.
+  Trouble run(const Form& loss, const double* kept, double total, double typical, double level,
+              bool free) {
     loss_ = loss, kept_ = kept, total_ = total;
     rows_.combine(u, n_, 0, rows_.size, score_);
     if (loss.shape != Shape::kClipped) return smooth(typical, free);
     for (Index i = 0; i < rows_.size; ++i) score_[i] -= rows_.target[i];
+    const auto change = [&](Index i) { return rows_.target[i] - level; };
+    const double spread = typical_size(change, [&](Index i) {
+      return pick(rows_.weight[i] > 0 && change(i) != 0, splat(1), V{});
+    });
     Trouble trouble = Trouble::kNone;
     double before = kInfinity;
     for (int round = 0; round < 4; ++round) {
-      const double width = fmax(loss.width, kKink * error_size() / (loss.high - loss.low));
+      const double error = typical_size([&](Index i) { return score_[i]; },
+                                        [&](Index i) { return rows_.weight[i]; });
+      const double size = fmax(error, kFinest * (spread > 0 ? spread : typical));
+      const double width = fmax(loss.width, kKink * size / (loss.high - loss.low));
       if (!(width < before / 10)) break;
       loss_.width = before = width;
       trouble = kinked();
@@ -50,7 +60,8 @@ class Newton {
     for (int iteration = 0; iteration < 100; ++iteration) {
       if (free && loss_.shape == Shape::kLogistic && splits()) return Trouble::kSeparable;
       const double descent = direction(1e-14 * typical);
-      if (free && flattest_ < kFlat * typical && descent < 1e-8 * typical * total_) {
+      const double flattest = fmin(flattest_, descent / dot(step_, step_, n_));
+      if (free && flattest < kFlat * typical && descent < 1e-8 * typical * total_) {
         return Trouble::kSeparable;
       }
       if (reach_ <= kSettled || descent <= 1e-20 * typical * total_) return take(1);
@@ -60,7 +71,7 @@ class Newton {
   }
 
   Trouble kinked() {
-    const double floor = kFlat / loss_.width;
+    const double floor = kFloor / loss_.width;
     for (int iteration = 0; iteration < 200 + 30 * n_; ++iteration) {
       const double descent = direction(floor);
       V imbalance{}, force{};
@@ -75,19 +86,24 @@ class Newton {
     return Trouble::kUnconverged;
   }
 
-  // A typical absolute error, which a few huge ones do not move.
-  double error_size() const {
+  // A typical size of the values, which a minority of huge ones does not move. Zero if none has
+  // weight.
+  template <class Value, class Weight>
+  double typical_size(Value value, Weight weight) const {
     const auto up_to = [&](double cap) {
-      const auto error = [&](Index i) { return smaller(magnitude(score_[i]), splat(cap)); };
-      return rows_.weighted_sum(error) / total_;
+      V sum{}, total{};
+      for (Index i = 0; i < rows_.size; ++i) {
+        sum += weight(i) * smaller(magnitude(value(i)), splat(cap)), total += weight(i);
+      }
+      return sum_lanes(sum) / fmax(sum_lanes(total), 1e-300);
     };
     double size = up_to(kInfinity);
-    for (int pass = 0; pass < 6; ++pass) {
-      const double less = up_to(4 * size);
-      if (less > size / 4) break;
+    for (int pass = 0; pass < 60; ++pass) {
+      const double less = up_to(size);
+      if (less >= size / 2) break;
       size = less;
     }
-    return fmax(size, 1e-100);
+    return size;
   }
 
   // Whether the scores already put every row on its own side.

@@ -223,3 +223,26 @@ def test_dates_with_two_readings_serve_for_order_alone(command):
     for option in "--delay 45d", "--save s.npz":
         code, _, err = command(f"backtest monthly.csv --target y {option}")
         assert (code, "--date-format '%d/%m/%Y'" in err) == (2, True)
+
+
+def test_a_model_and_a_loss_are_named_and_saved(command):
+    frame = FRAME.assign(y=np.floor(Y) % 2)
+    frame[:280].to_csv("old.csv", index=False)
+    frame.to_csv("all.csv", index=False)
+    options = "--model Spline:4 --loss logistic --score zero-one"
+    code, out, _ = command(f"backtest old.csv --target y {options} --save s.npz --json")
+    settings = {"model": jwerm.Basis("spline", 4), "loss": "logistic", "score": "zero-one"}
+    expected = jwerm.backtest(X[:, :2], frame.y, **settings)
+    assert (code, json.loads(out)["score"]) == (0, "zero-one")
+    assert command("update s.npz all.csv --out f.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("f.csv")["forecast"], expected.forecast, rtol=1e-7)
+    code, _, err = command("backtest in.csv --target y --loss logistic")
+    assert (code, err.count("\n")) == (2, 1)
+    assert f"'y' holds {Y[0]:g} in data row 1" in err
+
+
+def test_trees_say_how_often_to_retrain(command):
+    FRAME[:100].to_csv("few.csv", index=False)
+    code, out, _ = command("backtest few.csv --target y --model trees --refit-every 40 --json")
+    assert code == 0
+    assert np.shape(json.loads(out)["retraining"]["loss"]) == (15, 1)

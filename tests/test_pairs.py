@@ -91,16 +91,19 @@ def backtest(settings, rows, engine="auto"):
 
 @CASES
 def test_nothing_unknown_changes_a_forecast(case, blocks_of):
-    (settings, rows, stamp, sequence, delay), rng = build(case), np.random.default_rng(1)
     blocks_of(90)
-    whole = backtest(settings, rows)
+    assert_no_look_ahead(*build(case), np.asarray, [(0.45, 1e9), (0.6, np.nan), (0.85, 1)])
+
+
+def assert_no_look_ahead(settings, rows, stamp, sequence, delay, recoded, futures):
+    whole, rng = backtest(settings, rows), np.random.default_rng(1)
     assert np.isfinite(whole[-20:]).mean() > 0.8
-    for share, scale in (0.45, 1e9), (0.6, np.nan), (0.85, 1):
+    for share, scale in futures:
         row = int(share * len(stamp))
         own = sequence == sequence[row]
         unknown, later = ~own | (stamp > stamp[row] - delay), ~own | (stamp > stamp[row])
         other = {name: values.copy() for name, values in rows.items()}
-        other["y"][unknown] = scale * rng.normal(size=other["y"][unknown].shape)
+        other["y"][unknown] = recoded(scale * rng.normal(size=other["y"][unknown].shape))
         other["X"][later] = scale * rng.normal(size=other["X"][later].shape)
         if "sample_weight" in other:
             other["sample_weight"][unknown] = rng.choice([0, 7], unknown.sum())
@@ -109,10 +112,14 @@ def test_nothing_unknown_changes_a_forecast(case, blocks_of):
 
 @CASES
 def test_pieces_with_late_targets_and_saves_give_the_backtest(case, tmp_path):
-    (settings, rows, stamp, sequence, delay), rng = build(case), np.random.default_rng(2)
+    assert_pieces_give_the_backtest(*build(case), case["time"], tmp_path, 9)
+
+
+def assert_pieces_give_the_backtest(settings, rows, stamp, sequence, delay, time, tmp_path, pieces):
+    rng = np.random.default_rng(2)
     whole, forecaster = backtest(settings, rows), jwerm.Forecaster(**settings)
-    cuts = np.unique([0, 1, 2, len(stamp), *rng.integers(0, len(stamp), 9)])
-    if case["time"] == "shared":  # A history must show that its rows share times.
+    cuts = np.unique([0, 1, 2, len(stamp), *rng.integers(0, len(stamp), pieces)])
+    if time == "shared":  # A history must show that its rows share times.
         cuts = cuts[(cuts == 0) | (cuts > 30)]
     blank = np.empty(0, int)
     for start, stop in pairwise(cuts):
@@ -123,7 +130,7 @@ def test_pieces_with_late_targets_and_saves_give_the_backtest(case, tmp_path):
             waits = stamp[at] > newest[sequence[at]] - delay
             piece["y"][waits], blank = np.nan, at[waits]
         forecaster.partial_fit(**piece)
-        found = said(forecaster, forecaster.forecast_, case["level"])
+        found = said(forecaster, forecaster.forecast_, settings["level"])
         np.testing.assert_allclose(found, whole[at], rtol=1e-9, atol=1e-9)
         forecaster.save(tmp_path / "state.npz")
         forecaster = jwerm.Forecaster.load(tmp_path / "state.npz")

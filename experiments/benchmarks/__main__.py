@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from experiments.benchmarks import grids, live, panels, whole_job
+from experiments.benchmarks import convex, grids, live, networks, panels, whole_job
 from experiments.benchmarks.measure import machine
 
 SECTIONS = {
@@ -11,6 +11,8 @@ SECTIONS = {
     "window": grids.window,
     "panel": panels.long_table,
     "targets": panels.many_targets,
+    "logistic": convex.logistic,
+    "networks": networks.against_loops,
     "live": live.step,
     "default": whole_job.default,
     "scaling": whole_job.scaling,

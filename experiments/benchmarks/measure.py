@@ -55,6 +55,16 @@ def machine() -> str:
     from jwerm import engines
 
     engine = engines.choose("auto")
-    packages = ("jax", "polars", "polars-ols", "polars-ds", "statsmodels", "river", "numba")
+    packages = (
+        "jax",
+        "polars",
+        "polars-ols",
+        "polars-ds",
+        "statsmodels",
+        "river",
+        "numba",
+        "scikit-learn",
+        "flax",
+    )
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
     return f"{platform.machine()}, {CORES} cores, {engine.name} ({engine.detail}); {versions}"

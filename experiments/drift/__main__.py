@@ -8,7 +8,7 @@ A table is a Parquet or CSV file with a target `y`, numeric features, and option
 import argparse
 from pathlib import Path
 
-from experiments.drift import grids, intervals, papers, rules, simulations
+from experiments.drift import grids, intervals, models, papers, rules, simulations
 
 SECTIONS = {
     "grids": lambda arguments: grids.report(arguments.folder),
@@ -17,13 +17,16 @@ SECTIONS = {
     "papers": lambda arguments: papers.report(arguments.victoria),
     "intervals": lambda arguments: intervals.report(arguments.folder),
     "verdicts": lambda _: simulations.verdicts(),
+    "binary": lambda arguments: models.binary(arguments.folder),
+    "trees": lambda arguments: models.trees(arguments.folder),
+    "curves": lambda _: models.curves(),
 }
-NEED_TABLES = {"grids", "rules", "intervals"}
+NEED_TABLES = {"grids", "rules", "intervals", "binary", "trees"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run python -m experiments.drift", description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", help="for grids, rules and intervals")
+    parser.add_argument("folder", type=Path, nargs="?", help="for the sections on real data")
     parser.add_argument("--victoria", type=Path, help="victoria_daily.csv, for papers")
     parser.add_argument("--only", nargs="+", choices=SECTIONS)
     arguments = parser.parse_args()

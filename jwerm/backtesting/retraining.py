@@ -53,10 +53,13 @@ class Staleness:
     def table(self, schemes: np.ndarray, cadence: Length, steps: int) -> Retraining:
         """With the cadences that had made a fit for at least half of the rows."""
         count = np.count_nonzero(self._rows[::-1].cumsum() >= self._rows.sum() / 2)
+        if cadence == GROWING:  # Its later gaps are long, so the slower ones would hardly refit.
+            gap = growing_gap(np.arange(steps)).mean()
+            count = min(count, max(int(np.log2(steps / gap / 2)), 1))
         late, factors = slice(count - 1, None), 2 ** np.arange(count)
         loss = self._totals[late, : len(schemes), :count].sum(axis=0) / self._weights[late].sum()
         if cadence == GROWING:
-            every = factors * growing_gap(np.arange(steps)).mean()
+            every = factors * gap
             names = [f"~{value:,.0f}" for value in every]
         else:
             every = factors * cadence.value

@@ -64,6 +64,7 @@ def verdict(found: Findings) -> str:
     )
     paragraphs = [" ".join(_advice(found)), *_panel(found), *_coverage(found), *_cautions(found)]
     opening, *notes = (textwrap.fill(text, 88, break_on_hyphens=False) for text in paragraphs)
+    scope = textwrap.fill(scope, 88) if len(scope) > 100 else scope
     return "\n".join([opening, "", _table(found), "", *_retraining(found), scope, *notes])
 
 
@@ -229,7 +230,12 @@ def _cautions(found: Findings) -> list[str]:
             f"{_counted(unfitted, 'scheme')} had no fit at some rows, where full history's "
             "forecast was scored instead; see schemes.no_fit."
         )
-    cautions += trouble.sentences(schemes, "At some rows, ").values()
+    troubles = trouble.sentences(schemes, "At some rows, ")
+    # The default's shortest memories are bound to meet stretches of one class.
+    expected = "separable" in troubles and found.recipe.is_default
+    if expected and schemes.separable[found.recipe.baseline] < found.losses.rows / 2:
+        del troubles["separable"]
+    cautions += troubles.values()
     if schemes.weight_lost.any():
         cautions.append(
             f"max_rows cut off up to {100 * schemes.weight_lost.max():.3g}% of a scheme's weight; "

@@ -107,6 +107,7 @@ def backtest(
         raise InputError(table.doubt)
     if table.series is None and (pooled or memory):
         raise InputError("--pooled and --memory are for panels; name the labels with --series.")
+    arguments.require_targets(table, loss=loss, score=score)
     weight = arguments.column(table, "--weight", weight)
     weights = {"sample_weight": weight} if weight else {}
     rows = arguments.rows(table, weights)

@@ -41,6 +41,20 @@ def current(window: str | None, half_life: str | None) -> "Weights | None":
     return None if half_life is None else jwerm.Exponential(length(half_life))
 
 
+def require_targets(table: Table, **losses: str | None) -> None:
+    """The library would name the row by its place in time, not in the file."""
+    from jwerm.losses import require_loss
+
+    for option, name in losses.items():
+        loss = require_loss(f"--{option}", name or "squared")
+        for at in np.flatnonzero(loss.refuses(table.target))[:1]:
+            raise InputError(
+                f"Column {table.target_name!r} holds {table.target[at]:g} in data row "
+                f"{table.order[at] + 1}, but the {loss} takes {loss.domain}; recode it, or choose "
+                f"another --{option}."
+            )
+
+
 def times(table: Table) -> Any:
     if table.time is not None and table.layout["time_kind"] == "clock times":
         return table.time.view("m8[ns]")

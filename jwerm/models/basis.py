@@ -12,10 +12,10 @@ from jwerm.models.linear import Linear
 
 KINDS = "step", "spline", "fourier", "polynomial"
 MOST_COLUMNS, MOST_AUTO_COLUMNS = 1000, 256
-ROWS_A_COLUMN = 3
-"""An automatic size leaves at least so many effective rows to each column."""
+ROWS_A_COLUMN = 2
+"""An automatic size leaves so many effective rows to each column, as far as a curve can."""
 OVERHANG = 0.25
-"""Splines and polynomials go straight on for this share of their range, and then stay level."""
+"""Splines and polynomials go straight on for up to this share of their range, then stay level."""
 
 
 class Ranges(NamedTuple):
@@ -120,9 +120,9 @@ class Basis:
         wanted = {"step": root, "spline": root + 3, "fourier": 2 * root + 1}.get(
             self.kind, root + 2
         )
-        room = np.minimum(n_eff / ROWS_A_COLUMN, MOST_AUTO_COLUMNS)
-        most = 1 + room // max(np.count_nonzero(ranges.plain == 0), 1)
-        auto = np.minimum(wanted, np.maximum(most, 2 + (self.kind == "fourier"))).clip(1)
+        curves = max(np.count_nonzero(ranges.plain == 0), 1)
+        by_rows = np.maximum(1 + n_eff // (ROWS_A_COLUMN * curves), 2 + (self.kind != "step"))
+        auto = np.minimum(wanted, by_rows).clip(1, max(1 + MOST_AUTO_COLUMNS // curves, 2))
         given = self.settings["size"]
         return np.where(np.isnan(given), auto[:, None], given).ravel().astype(np.int64)
 
@@ -141,7 +141,9 @@ class Basis:
             curves = _splines if self.kind == "spline" else _polynomials
             ends = curves(np.array([0, 1e-7, 1 - 1e-7, 1]), size)
             slopes = np.where(place < 0, ends[1] - ends[0], ends[3] - ends[2]) / 1e-7
-            beyond = (place - inside).clip(-OVERHANG, OVERHANG)
+            # The finer the curve, the less its slope at an end can be trusted.
+            reach = min(OVERHANG, 1 / size if self.kind == "spline" else 4 / size**2)
+            beyond = (place - inside).clip(-reach, reach)
             columns = curves(inside[..., 0], size) + slopes * beyond
         flat = columns.reshape(len(features), np.count_nonzero(curved) * (size - 1))
         both = np.hstack([flat, features[:, ~curved & (size > 1)]])

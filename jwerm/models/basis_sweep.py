@@ -1,19 +1,21 @@
 """Fits a basis expansion as rows arrive: a linear sweep for each size that some scheme has."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import progress, ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.engines.interface import Answers
 from jwerm.engines.states import split
-from jwerm.models.basis import OVERHANG, Basis, Ranges
+from jwerm.models.basis import MOST_COLUMNS, OVERHANG, Basis, Ranges
 from jwerm.models.fading import Fading
 from jwerm.models.held import Held
 from jwerm.models.linear import Penalties
 from jwerm.models.sweep import Queries, Sweep, SweepState
+from jwerm.ragged import Ragged
 
 REVIEWS_A_DOUBLING = 4
 STRAYS = 0.2
@@ -37,11 +39,22 @@ class _Key(NamedTuple):
     smoothed: bool
 
 
-_Cache = dict[_Key, tuple[Sweep, SweepState]]
+class _Part(NamedTuple):
+    """The schemes of one size. It may lag, and catches up from the rows when it is asked."""
+
+    sweep: Sweep
+    state: SweepState
+    which: Integers  # Each one's place in the sweep, where two may be the same.
+
+
+_Parts = dict[_Key, _Part]
 
 
 class BasisSweep(Sweep):
     """It keeps every row, so that a scheme can start again at a larger size.
+
+    The state holds the layouts and caches the parts. A search for a minimum that is not unique ends
+    where its start leads it, so the parts' last solutions are held too.
 
     Args:
         linear: Makes a sweep from penalties, a number of columns and the places of its schemes.
@@ -59,7 +72,8 @@ class BasisSweep(Sweep):
     ) -> None:
         basis.require_features(features)
         self._basis, self._fading, self._linear = basis, fading, linear
-        self._first_rows, self._outputs = first_rows, {"leverage", *["trouble"] * searched}
+        self._first_rows, self._searched = first_rows, searched
+        self._outputs = {"leverage", *["trouble"] * searched}
         self.features = self.width = features
         self.schemes = len(fading.weights) * len(basis.settings["size"])
         self._shapes = [(), (3, features), (self.schemes,)]
@@ -67,22 +81,28 @@ class BasisSweep(Sweep):
 
     def start(self, series: int) -> SweepState:
         cells = np.zeros((series, 1 + 3 * self.features + self.schemes))
-        return self._empty(series, cells, np.full(series, None))
+        return self._empty(series, cells, np.full(series, None), Ragged.empty(np.empty(0), series))
 
     def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
-        return max(2048, 256 * (abreast - 1))
+        return max(8192, 256 * (abreast - 1))
 
     def sizes(self, state: SweepState, series: int) -> dict[str, np.ndarray]:
         return {"size": self._layout(state.summaries[0][series]).sizes}
 
     def restored(self, state: SweepState) -> SweepState:
-        sizes = self._layout(state.summaries[0]).sizes
-        if not (
-            (sizes >= 0)
-            & (sizes <= self._basis.size.max(initial=256, where=self._basis.size > 0) + 1)
-        ).all():
-            raise ValueError("its sizes are out of range")
-        return state
+        cells, caches, solutions = state.summaries[0], state.summaries[1].copy(), state.summaries[2]
+        for series, saved in enumerate(solutions.each()):
+            if (layout := self._layout(cells[series])).review == 0:
+                continue
+            if not ((layout.sizes >= 1) & (layout.sizes <= MOST_COLUMNS)).all():
+                raise ValueError("its sizes are out of range")
+            caches[series] = self._parts(layout, {})
+            own = self._solutions(caches[series])
+            if sum(values.size for values in own) != saved.size:
+                raise ValueError("its solutions have the wrong length")
+            for values, found in zip(own, split(saved, [v.shape for v in own]), strict=True):
+                values[:] = found
+        return state._replace(summaries=(cells, caches, solutions))
 
     def advance(
         self,
@@ -92,86 +112,105 @@ class BasisSweep(Sweep):
         keep: Collection[str] = (),
         finished: Flags | bool = False,
     ) -> tuple[SweepState, Answers]:
-        cells, caches = (part.copy() for part in state.summaries)
+        cells, caches = (part.copy() for part in state.summaries[:2])
         answers = Answers.unfitted(self.schemes, len(queries.known), self._outputs)
         for series in np.flatnonzero(queries.counts):
-            first = int(queries.counts[:series].sum())
-            known = queries.known[first : first + queries.counts[series]]
-            rows, layout = state.rows_of(series, known[-1]), self._layout(cells[series])
-            ready = np.append(0, np.cumsum(rows.weights > 0))[known] >= self._first_rows
-            review = ready * (1 + np.floor(REVIEWS_A_DOUBLING * np.log2(known.clip(1))))
-            for due in np.unique(review[ready]):
-                at = slice(*(first + review.searchsorted([due, due + 1])))
-                if due != layout.review:
-                    self._review(layout, ragged.select(rows, slice(queries.known[at.start])))
-                    layout.review[...] = due
+            layout = self._layout(cells[series])
+            for rows, at in self._reviewed(layout, state, queries, series):
+                progress.report(at.start / len(queries.known))
+                caches[series] = self._parts(layout, caches[series] or {})
                 asked = queries.features[at], queries.known[at]
-                caches[series] = self._answer(
-                    layout, caches[series] or {}, rows, *asked, answers.at(at)
-                )
+                self._answer(caches[series], layout, rows, *asked, answers.at(at))
         caches[np.broadcast_to(finished, caches.shape)] = None
-        state = state._replace(summaries=(cells, caches), used=end)
+        solutions = [np.concatenate([[], *self._solutions(c or {})], axis=None) for c in caches]
+        state = state._replace(summaries=(cells, caches, Ragged.of(solutions)), used=end)
         return state.without_oldest(finished * state.held.counts), answers
 
     def _layout(self, cells: Reals) -> _Layout:
         return _Layout._make(split(cells, self._shapes))
 
-    def _review(self, layout: _Layout, rows: Held) -> None:
-        features, ranges = rows.values[rows.weights > 0, :-1], Ranges._make(layout.ranges)
-        fresh = self._basis.ranges(features)
-        outgrown = (ranges.outside(features).mean(axis=0) > STRAYS) | (fresh.plain < ranges.plain)
-        layout.ranges[:] = np.where(outgrown | (layout.review == 0), fresh, ranges)
-        n_eff = self._fading.lesson(rows, len(rows.time)).n_eff
-        layout.sizes[:] = self._basis.sizes(n_eff, ranges)
+    def _solutions(self, parts: _Parts) -> list[Reals]:
+        return [part.state.summaries[0] for part in parts.values() if self._searched]
+
+    def _reviewed(
+        self, layout: _Layout, state: SweepState, queries: Queries, series: int
+    ) -> Iterator[tuple[Held, slice]]:
+        """A series' rows with each run of its queries, once the layout has been set for that."""
+        first = int(queries.counts[:series].sum())
+        known = queries.known[first : first + queries.counts[series]]
+        rows, ranges = state.rows_of(series, known[-1]), Ranges._make(layout.ranges)
+        ready = np.append(0, np.cumsum(rows.weights > 0))[known] >= self._first_rows
+        review = ready * (1 + np.floor(REVIEWS_A_DOUBLING * np.log2(known.clip(1))))
+        for due in np.unique(review[ready]):
+            start, stop = review.searchsorted([due, due + 1])
+            if due != layout.review:
+                past = ragged.select(rows, slice(known[start]))
+                features = past.values[past.weights > 0, :-1]
+                fresh, strays = self._basis.ranges(features), ranges.outside(features).mean(axis=0)
+                renewed = (strays > STRAYS) | (fresh.plain < ranges.plain) | (layout.review == 0)
+                layout.ranges[:], layout.review[...] = np.where(renewed, fresh, ranges), due
+                n_eff = self._fading.lesson(past, len(past.time)).n_eff
+                layout.sizes[:] = self._basis.sizes(n_eff, ranges)
+            yield rows, slice(first + start, first + stop)
+
+    def _parts(self, layout: _Layout, old: _Parts) -> _Parts:
+        penalties, parts = self._basis.linear.penalties, {}
+        count, none = len(penalties.ridge), np.empty((0, self.features))
+        for size in np.unique(layout.sizes).astype(int).tolist():
+            schemes = np.flatnonzero(layout.sizes == size)
+            for smoothed in (False, True)[: 1 + (self._basis.kind != "step")]:
+                key = _Key(layout.ranges.tobytes(), size, tuple(schemes.tolist()), smoothed)
+                if key in old:
+                    parts[key] = old[key]
+                    continue
+                weighting = schemes // (count * len(self._basis.size))
+                only, which = np.unique_inverse(weighting * count + schemes % count)
+                columns = self._basis.expanded(none, Ranges._make(layout.ranges), size).shape[1]
+                own = penalties._replace(ridge=penalties.ridge + smoothed)
+                sweep = self._linear(own, columns, only)
+                parts[key] = _Part(sweep, sweep.start(1), which)
+        return parts
 
     def _answer(
         self,
+        parts: _Parts,
         layout: _Layout,
-        old: _Cache,
         rows: Held,
         features: Reals,
         known: Integers,
         out: Answers,
-    ) -> _Cache:
-        """Fills in ``out``, and returns the sweeps that are still of use."""
-        ranges, cache, whole = Ranges._make(layout.ranges), {}, is_complete(features)
-        for size in np.unique(layout.sizes).astype(int).tolist():
-            schemes = np.flatnonzero(layout.sizes == size)
-            exact = _Key(layout.ranges.tobytes(), size, tuple(schemes.tolist()), False)
-            smoothed = exact._replace(smoothed=True)
-            cache |= {key: old[key] for key in (exact, smoothed) if key in old}
-            found = self._sweep(exact, ranges, cache, rows, features, known)
+    ) -> None:
+        ranges, whole = Ranges._make(layout.ranges), is_complete(features)
+        for key in [key for key in parts if not key.smoothed]:
+            expanded = partial(self._basis.expanded, ranges=ranges, size=key.size)
+            parts[key], found = self._asked(parts[key], expanded, rows, features, known)
             doubtful = whole & (found.shrunk | (np.asarray(found.leverage) > DOUBTFUL_LEVERAGE))
-            if self._basis.kind != "step" and (at := np.flatnonzero(doubtful.any(axis=0))).size:
-                other = self._sweep(smoothed, ranges, cache, rows, features[at], known[at])
-                found.predictions[:, at] = np.where(
-                    doubtful[:, at], other.predictions, found.predictions[:, at]
+            smoothed, at = key._replace(smoothed=True), np.flatnonzero(doubtful.any(axis=0))
+            if smoothed in parts and at.size:
+                parts[smoothed], other = self._asked(
+                    parts[smoothed], expanded, rows, features[at], known[at]
                 )
+                found.predictions[doubtful] = other.predictions[doubtful[:, at]]
                 found.shrunk[doubtful] = True
-            out.put(found, schemes)
+            out.put(found, list(key.schemes))
         if self._basis.kind != "fourier" or self._basis.limits is None:
             far = (ranges.outside(features, OVERHANG) & (ranges.plain == 0)).any(axis=1)
             out.shrunk[:] |= far & ~np.isnan(out.predictions)
         out.predictions[:, ~whole] = np.nan
-        return cache
 
-    def _sweep(
-        self, key: _Key, ranges: Ranges, cache: _Cache, rows: Held, features: Reals, known: Integers
-    ) -> Answers:
-        penalties, sizes = self._basis.linear.penalties, len(self._basis.size)
-        weighting, setting = np.divmod(key.schemes, sizes * len(penalties.ridge))
-        places = weighting * len(penalties.ridge) + setting % len(penalties.ridge)
-        only, which = np.unique_inverse(places)
-
-        def expanded(values: Reals) -> Reals:
-            return self._basis.expanded(values, ranges, key.size)
-
-        if key not in cache:
-            penalties = penalties._replace(ridge=penalties.ridge + key.smoothed)
-            sweep = self._linear(penalties, expanded(features[:0]).shape[1], only)
-            cache[key] = sweep, sweep.start(1)
-        (sweep, state), done = cache[key], 0
-        answers, size = Answers.unfitted(len(only), len(known), self._outputs), sweep.block_size()
+    def _asked(
+        self,
+        part: _Part,
+        expanded: Callable[[Reals], Reals],
+        rows: Held,
+        features: Reals,
+        known: Integers,
+    ) -> tuple[_Part, Answers]:
+        (sweep, state, which), done = part, 0
+        answers, size = (
+            Answers.unfitted(sweep.schemes, len(known), self._outputs),
+            sweep.block_size(),
+        )
         while done < len(known):
             # A piece has a bounded number of rows and of queries, and parts no time's rows.
             begin = int(state.used[0])
@@ -181,9 +220,8 @@ class BasisSweep(Sweep):
             values, weights, time, *_ = ragged.select(rows, slice(begin, end))
             values = np.column_stack([expanded(values[:, :-1]), values[:, -1]])
             state = sweep.append(state, values, weights, time, np.array([end - begin]))
-            part = Queries(expanded(features[asked]), known[asked], np.array([asked.stop - done]))
-            state, found = sweep.advance(state, part, np.array([end]), ["leverage"])
+            some = Queries(expanded(features[asked]), known[asked], np.array([asked.stop - done]))
+            state, found = sweep.advance(state, some, np.array([end]), ["leverage"])
             answers.put(found, queries=asked)
             done = asked.stop
-        cache[key] = sweep, state
-        return ragged.select(answers, which)
+        return _Part(sweep, state, which), ragged.select(answers, which)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jwerm import progress, ragged
+from jwerm import progress
 from jwerm.arrays import Flags, Integers, is_complete
 from jwerm.engines.interface import Answers
 from jwerm.losses import Loss
@@ -31,11 +31,11 @@ class NetworkSweep(Sweep):
         return max(8192, 256 * (abreast - 1))
 
     def sizes(self, state: SweepState, series: int) -> dict[str, np.ndarray]:
-        cells = _each(state)[series]
+        cells = state.summaries[0].each()[series]
         return self._learner.sizes(cells) if cells.size else {}
 
     def restored(self, state: SweepState) -> SweepState:
-        for cells in filter(len, _each(state)):
+        for cells in filter(len, state.summaries[0].each()):
             self._learner.trouble(cells)  # Raises if they are not whole.
         return state
 
@@ -48,7 +48,7 @@ class NetworkSweep(Sweep):
         finished: Flags | bool = False,
     ) -> tuple[SweepState, Answers]:
         cells, fitted, whole = (
-            _each(state),
+            state.summaries[0].each(),
             state.summaries[1].copy(),
             is_complete(queries.features),
         )
@@ -65,13 +65,7 @@ class NetworkSweep(Sweep):
                 found = self._learner.predict(cells[series], queries.features[asked])
                 answers.predictions[:, asked] = found
                 np.asarray(answers.trouble)[:, at] = self._learner.trouble(cells[series])[:, None]
-        networks = Ragged(np.concatenate(cells), np.array([len(own) for own in cells]))
         dropped = np.where(finished, state.held.counts, self._fading.outlived(state, end))
-        return state._replace(summaries=(networks, fitted), used=end).without_oldest(
+        return state._replace(summaries=(Ragged.of(cells), fitted), used=end).without_oldest(
             dropped
         ), answers
-
-
-def _each(state: SweepState) -> list[np.ndarray]:
-    cells, counts = state.summaries[0]
-    return np.split(cells, ragged.starts(counts)[1:])

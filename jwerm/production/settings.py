@@ -103,6 +103,7 @@ def decoded(fields: dict[str, Any]) -> Any:
         if given.get("memory") is not None:  # A pipeline would unpickle what it finds there.
             raise ValueError("a pipeline has a memory")
         return _scikit_learn()[arguments["name"]](**given)
+    arguments = dict(arguments.get("arguments", arguments))
     return _KINDS[fields["kind"]](**arguments) if fields.get("kind") in _KINDS else fields
 
 
@@ -119,7 +120,7 @@ def _arguments(value: Any) -> dict[str, Any]:
             for name, values in given
         }
     if isinstance(value, Basis | MLP | Estimator):
-        return value.arguments
+        return {"arguments": list(value.arguments.items())}  # One of them may be named "kind".
     return asdict(value) if isinstance(value, Gradient) else vars(value)
 
 

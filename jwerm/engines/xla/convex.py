@@ -170,8 +170,8 @@ class _Origin:
 
         mean = weights @ target / total
         typical = mean if self._shape is Shape.POISSON and mean > 0 else 1.0
+        smooth = self._shape in (Shape.LOGISTIC, Shape.POISSON)
         if not warm:
-            smooth = self._shape in (Shape.LOGISTIC, Shape.POISSON)
             level = np.log(typical) if smooth else target[np.flatnonzero(weights)[-1]]
             fit.b[:] = np.eye(len(A))[0] * level * self._batch.intercept
         room = 0, length - len(rows)
@@ -183,7 +183,7 @@ class _Origin:
             2 * self._unit * T @ P @ T.T,
             2 * self._unit * T @ pull,
             T @ (A @ fit.b),
-            typical,
+            typical if smooth else self._spread,
             not (scheme.ridge or scheme.anchor),
         )
 

@@ -26,6 +26,8 @@ from jwerm.engines.interface import Trouble
 from jwerm.losses import Loss, Shape
 
 KINK, BALANCE, SETTLED, FLAT = 1e-8, 1e-9, 1e-4, 1e-10
+FLOOR = 1e-13  # The curvature beyond the bend, as a share of that within it.
+FINEST = 1e-3  # A typical error counts as at least this share of the targets' spread.
 COARSER = 100  # The user's function is differenced, which costs digits.
 _GOING = -1
 
@@ -40,7 +42,7 @@ class Problem(NamedTuple):
     Q: Array
     pull: Array
     start: Array
-    typical: Array  # The size of a smooth loss's curvature.
+    typical: Array  # The size of a smooth loss's curvature; or else the targets' long-run spread.
     free: Array  # Without a penalty, so that it can be separable.
 
 
@@ -80,14 +82,13 @@ def _in_rounds(loss: Loss, problem: Problem, point: _Point) -> _Point:
     """The errors may turn out far smaller than at the start, and the bend must then shrink too."""
     form, target, shares = loss.form, problem.target, problem.weights / problem.weights.sum()
 
+    changes = target - target[-1]
+    spread = _typical_size(changes, (shares > 0) & (changes != 0))
+    finest = FINEST * jnp.where(spread > 0, spread, problem.typical)
+
     def bend_size(point: _Point) -> Array:
-        errors = jnp.abs(point.score - (target if form is None else 0))
-
-        def robust(_: int, size: Array) -> Array:
-            less = shares @ jnp.minimum(errors, 4 * size)
-            return jnp.where(less > size / 4, size, less)
-
-        size = KINK * jnp.maximum(lax.fori_loop(0, 6, robust, shares @ errors), 1e-100)
+        errors = point.score - (target if form is None else 0)
+        size = KINK * jnp.maximum(_typical_size(errors, shares), finest)
         if form is None:
             return jnp.maximum(COARSER * size, 1e-9 * (shares @ jnp.abs(target)))
         return jnp.maximum(form.width, size / (form.high - form.low))
@@ -97,15 +98,26 @@ def _in_rounds(loss: Loss, problem: Problem, point: _Point) -> _Point:
         if form is None:
             force = shares @ jnp.abs(loss.slope(point.score + width, target)) + 1e-100
             bend = partial(_averaged, loss, target, width, force)
-            point = _descend(problem, point, bend, FLAT * force / width, COARSER * BALANCE)
+            point = _descend(problem, point, bend, FLOOR * force / width, COARSER * BALANCE)
         else:
             bend = partial(_clipped, form.low, form.high, width)
-            point = _descend(problem, point, bend, FLAT / width, BALANCE)
+            point = _descend(problem, point, bend, FLOOR / width, BALANCE)
         return point, width, loop[2] + 1
 
     point = point if form is None else point._replace(score=point.score - target)
     start = point, jnp.array(jnp.inf), jnp.array(0)
     return lax.while_loop(lambda s: (s[2] < 4) & (bend_size(s[0]) < s[1] / 10), once, start)[0]
+
+
+def _typical_size(values: Array, weights: Array) -> Array:
+    """A minority of huge values does not move it. Zero if none has weight."""
+    sizes, shares = jnp.abs(values), weights / jnp.maximum(weights.sum(), 1e-300)
+
+    def capped(loop: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        return loop[1], shares @ jnp.minimum(sizes, loop[1]), loop[2] + 1
+
+    start = capped((0, shares @ sizes, 0))
+    return lax.while_loop(lambda s: (s[1] < s[0] / 2) & (s[2] <= 60), capped, start)[0]
 
 
 def _clipped(low: float, high: float, width: Array, error: Array) -> tuple[Array, Array]:
@@ -145,12 +157,13 @@ def _descend(
         descent, reach = -gradient @ step, jnp.abs(move).max()
         if balance is None:
             done = (reach <= SETTLED) | (descent <= 1e-20 * scale)
-            flat = free & (jnp.diag(factor).min() ** 2 < FLAT * typical) & (descent < 1e-8 * scale)
+            flattest = jnp.fmin(jnp.diag(factor).min() ** 2, descent / (step @ step))
+            flat = free & (flattest < FLAT * typical) & (descent < 1e-8 * scale)
         else:
             after, flat = weighted(score + move)[0], False
             imbalance = jnp.abs(after - slope - curvature * move).sum()
             done = imbalance <= balance * (jnp.abs(slope) + jnp.abs(after)).sum()
-            done |= (balance > BALANCE) & (reach <= 1e-14 * jnp.abs(score).max())
+            done |= (balance > BALANCE) & (reach <= 1e-14 * jnp.abs(problem.target).max())
 
         def along(t: Array) -> tuple[Array, Array]:
             slope, curvature = weighted(score + t * move)

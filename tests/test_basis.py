@@ -1,0 +1,145 @@
+"""Basis expansions, against cell means and least squares on other libraries' columns."""
+
+import numpy as np
+import pytest
+
+import jwerm
+
+pytest.importorskip("sklearn")
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import SplineTransformer
+
+GRID = jwerm.Window(300) + jwerm.Exponential(150) + jwerm.Expanding()
+KINDS = ["step", "spline", "fourier", "polynomial"]
+
+
+def wavy(rows=600, seed=0):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.uniform(-1, 1, (rows, 2)) * [1, 50] + [0, 1e3], rng.random(rows) < 0.3]
+    curve = np.sin(3 * X[:, 0] + np.arange(rows) / 400) + ((X[:, 1] - 1e3) / 50) ** 2
+    return X, curve + X[:, 2] + 0.2 * rng.normal(size=rows)
+
+
+def columns(kind, size, X, first):
+    """The same span by another route, with ranges from the first rows."""
+    low, high = X[:first, :2].min(axis=0), X[:first, :2].max(axis=0)
+    u = (X[:, :2] - low) / (high - low)
+    if kind == "spline":
+        curves = [SplineTransformer(size - 2, extrapolation="linear").fit(u[:first]).transform(u)]
+    elif kind == "step":
+        curves = [np.minimum(u * size, size - 1).astype(int) == cell for cell in range(size)]
+    elif kind == "fourier":
+        curves = [f(2 * np.pi * k * u) for k in range(1, 1 + size // 2) for f in (np.sin, np.cos)]
+    else:
+        curves = [u**k for k in range(1, size)]
+    return np.column_stack([np.ones(len(X)), *curves, X[:, 2]])
+
+
+def least_squares(Z, y, w):
+    return np.linalg.lstsq(Z * w[:, None] ** 0.5, y * w**0.5, rcond=1e-10)[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fit_is_least_squares_on_the_expansion(kind):
+    X, y = wavy()
+    fitted = jwerm.fit(X, y, GRID, jwerm.Basis(kind, [5, 7]))
+    expected = [
+        (Z := columns(kind, size, X, 600)) @ least_squares(Z, y, w)
+        for w in GRID.matrix(600)
+        for size in (5, 7)
+    ]
+    np.testing.assert_allclose(fitted.predict(X).T, expected, atol=1e-8)
+    assert fitted.schemes.label[1] == "window 300, size 7"
+    assert (fitted.engine, fitted.coefficients) == (jwerm.fit(X, y, GRID).engine, None)
+
+
+def test_a_convex_loss_on_the_expansion():
+    X, y = wavy()
+    y, Z = y + np.random.default_rng(1).logistic(size=600) > 0.6, columns("spline", 5, X, 600)
+    model = LogisticRegression(C=np.inf, tol=1e-10, max_iter=2000)
+    expected = model.fit(Z, y, sample_weight=600 * GRID.matrix(600)[1]).predict_proba(Z)[:, 1]
+    found = jwerm.fit(X, y, GRID, jwerm.Basis("spline", 5), loss="logistic").predict(X)[:, 1]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["step", "spline"])
+def test_a_walk_takes_its_knots_from_the_warm_up(kind, either_engine):
+    X, y = wavy(330)
+    walk = jwerm.walk_forward(
+        X, y, jwerm.Exponential(150), jwerm.Basis(kind, 5), delay=2, engine=either_engine
+    )
+    assert np.isnan(walk.predictions[:32]).all()
+    assert np.isfinite(walk.predictions[32:]).all()
+    Z = columns(kind, 5, X, 31)
+    for row in 140, 329:
+        b = least_squares(Z[: row - 1], y[: row - 1], 2 ** (np.arange(row - 1) / 150))
+        assert walk.predictions[row, 0] == pytest.approx(Z[row] @ b, abs=1e-6)
+
+
+def test_each_scheme_has_the_papers_number_of_steps():
+    x, y = np.random.default_rng(0).random((2, 1100))
+    grid = jwerm.Window([8, 27, 28, 1000]) + jwerm.Exponential(50) + jwerm.Expanding()
+    model, sizes = jwerm.Basis("step", limits=(0, 1)), [2, 3, 4, 10, 6, 11]
+    assert np.ceil(grid.n_eff(1100) ** (1 / 3) - 1e-9).tolist() == sizes
+    fitted, walk = jwerm.fit(x, y, grid, model), jwerm.walk_forward(x, y, grid, model)
+    assert fitted.schemes["size"].tolist() == walk.schemes["size"].tolist() == sizes
+
+    def cell_mean(w, size, at):
+        return np.average(y[: len(w)], weights=w * ((x[: len(w)] * size) // 1 == at * size // 1))
+
+    expected = [cell_mean(*both, 0.3) for both in zip(grid.matrix(1100), sizes, strict=True)]
+    np.testing.assert_allclose(fitted.predict([0.3])[0], expected)
+    for row, size in (64, 4), (120, 5), (512, 8), (1099, 11):  # Full history has grown on the way.
+        assert walk.predictions[row, -1] == pytest.approx(cell_mean(np.ones(row), size, x[row]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_an_empty_cell_and_a_far_value_are_sensible(kind, loss):
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(0, 0.3, 150), rng.uniform(0.7, 1, 150)]
+    y = 100 + np.sin(np.pi * x) ** 2 + 0.05 * rng.normal(size=300)
+    fitted = jwerm.fit(x, y, jwerm.Expanding(), jwerm.Basis(kind, 15), loss=loss)
+    asked = np.array([0.42, 0.5, 0.58, -1e9, 1e9])
+    assert fitted.shrunk(asked[1:2]).all()
+    assert fitted.shrunk(asked[3:]).all()
+    assert not fitted.shrunk(x).any()
+    np.testing.assert_allclose(fitted.predict(asked)[:, 0], [100.7] * 3 + [100] * 2, atol=0.7)
+    assert np.isnan(fitted.predict([np.nan])).all()
+
+
+def test_ranges_survive_a_bad_cell_a_late_feature_and_a_trend():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (1500, 3))
+    X[:, 0] += np.arange(1500) / 500
+    X[:100, 1] = 0
+    y = np.sin(2 * X).sum(axis=1) + 0.1 * rng.normal(size=1500)
+    X[5, 2] = 1e9
+    walk = jwerm.walk_forward(X, y, jwerm.Window(400), jwerm.Basis("spline"))
+    assert np.mean((walk.predictions[700:, 0] - y[700:]) ** 2) < 3 * 0.1**2
+
+
+def test_curves_beat_a_line_on_a_drifting_curve():
+    X, y = wavy(1500)
+    line = jwerm.backtest(X, y).forecast_loss
+    for kind in KINDS:
+        result = jwerm.backtest(X, y, model=kind)
+        assert result.forecast_loss < 0.5 * line
+        assert result.forgetting_helps
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: {"model": jwerm.Basis("wavelet")}, "kind is 'wavelet'"),
+        (lambda: {"model": jwerm.Basis("step", [4, 0.5])}, r"size\[1\] is 0.5"),
+        (lambda: {"model": jwerm.Basis("step", 900)}, "2,697 columns"),
+        (lambda: {"model": jwerm.Basis(limits=(1, 0))}, "low under high"),
+        (lambda: {"model": jwerm.Basis(limits=[(0, 1)] * 2)}, "2 pairs but there are 3 features"),
+        (lambda: {"model": "spline:many"}, "model is 'spline:many'; choose from"),
+        (lambda: {"model": "step", "keep": "coefficients"}, "Basis gives none"),
+    ],
+)
+def test_what_is_refused(make, message):
+    with pytest.raises(jwerm.InputError, match=message):
+        jwerm.walk_forward(*wavy(50), GRID, **make())

@@ -1,0 +1,178 @@
+"""The user's estimator, against loops written by hand."""
+
+import os
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from oracles import drifting
+
+import jwerm
+
+pytest.importorskip("sklearn")
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+GRID = jwerm.Window(40) + jwerm.Exponential(25) + jwerm.Expanding()
+X, Y = drifting(0, 400, gaps=False)
+
+
+class Mean:
+    """No scikit-learn estimator. It notes its weights, and may refuse so many rows."""
+
+    seen: ClassVar = []
+
+    def __init__(self, refuses=()):
+        self.refuses = refuses
+
+    def fit(self, X, y, sample_weight):
+        if len(y) in self.refuses:
+            raise ValueError("not that many")
+        self.seen.append(sample_weight)
+        self.mean = np.average(y, weights=sample_weight)
+
+    def predict(self, X):
+        return np.full(len(X), self.mean)
+
+
+def by_hand(model, known, scheme, keyword="sample_weight", y=Y):
+    w = GRID.matrix(known)[scheme]
+    rows = np.flatnonzero(w)
+    return model.fit(X[rows], y[rows], **{keyword: w[rows] / w[rows].mean()})
+
+
+@pytest.mark.parametrize(
+    ("model", "keyword"),
+    [
+        (Ridge(20), "sample_weight"),
+        (make_pipeline(StandardScaler(), Ridge(20)), "ridge__sample_weight"),
+        (TransformedTargetRegressor(Ridge(20)), "sample_weight"),
+    ],
+)
+def test_a_walk_is_the_loop(model, keyword):
+    walk = jwerm.walk_forward(X, Y, GRID, model, delay=3, refit_every=100)
+    assert not hasattr(model, "n_features_in_")
+    assert np.isnan(walk.predictions[:100]).all()
+    for start, scheme in (100, 0), (200, 1), (300, 2):
+        expected = by_hand(model, start - 2, scheme, keyword).predict(X[start : start + 100])
+        np.testing.assert_allclose(walk.predictions[start : start + 100, scheme], expected)
+
+
+def test_a_classifier_gives_probabilities_and_is_scored_by_log_loss():
+    y = 1.0 * (np.median(Y) < Y)
+    found = jwerm.fit(X, y, GRID, LogisticRegression()).predict(X)[:, 1]
+    expected = by_hand(LogisticRegression(), 400, 1, y=y).predict_proba(X)[:, 1]
+    np.testing.assert_allclose(found, expected)
+    y[150:250] = 0
+    result = jwerm.backtest(X, y, GRID, LogisticRegression(), refit_every=50, keep="predictions")
+    assert (result.score, result.schemes.separable.tolist()) == ("logistic", [100, 0, 0])
+    np.testing.assert_allclose(result.predictions[200:300, 0], 0.5 / 41)
+
+
+def test_a_pipeline_may_pick_columns_by_name():
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
+    model = make_pipeline(make_column_transformer(("passthrough", ["c"])), Ridge())
+    found = jwerm.fit(frame, Y, GRID, model).predict(frame)
+    np.testing.assert_allclose(found, jwerm.fit(X[:, 2], Y, GRID, Ridge()).predict(X[:, 2]))
+
+
+def test_the_weights_average_one_and_the_fits_are_few():
+    Mean.seen.clear()
+    y = np.random.default_rng(0).normal(size=20_000)
+    own = np.where(np.arange(20_000) % 3, 1e-6, 0)
+    jwerm.walk_forward(0 * y + 1, y, GRID, Mean(), sample_weight=own)
+    assert len(Mean.seen) == 3 * 73
+    np.testing.assert_allclose([w.mean() for w in Mean.seen], 1)
+    assert min(w.min() for w in Mean.seen) > 0
+    assert [len(w) for w in Mean.seen[-3:-1]] == [27, 500]  # A window, and 30 half-lives.
+
+
+def test_the_retraining_table_is_what_slower_backtests_give(blocks_of):
+    blocks_of(70)
+    Mean.seen.clear()
+    result = jwerm.backtest(X, Y, GRID, Mean(), refit_every=20)
+    table = result.retraining
+    assert len(Mean.seen) == 3 * 19
+    assert (table.every.tolist(), table.rows) == ([20, 40, 80, 160], 240)
+    for every, losses in zip(table.every, table.loss.T, strict=True):
+        walk = jwerm.walk_forward(None, Y, GRID, refit_every=every)
+        np.testing.assert_allclose(
+            losses, ((walk.predictions - Y[:, None])[160:] ** 2).mean(axis=0)
+        )
+    assert "refitted every" in str(result)
+
+
+def test_workers_give_the_same_fits_and_a_seed_repeats():
+    class Where(Mean):
+        def predict(self, X):
+            return np.full(len(X), self.process)
+
+        def fit(self, X, y, sample_weight):
+            self.process = os.getpid()
+
+    def forest(seed, jobs):
+        model = jwerm.Estimator(RandomForestRegressor(3), jobs=jobs)
+        return jwerm.walk_forward(X, Y, GRID, model, refit_every=150, seed=seed).predictions[150:]
+
+    np.testing.assert_array_equal(forest(1, 1), forest(1, 2))
+    assert (forest(1, 1) != forest(2, 1)).any()
+    assert os.getpid() not in jwerm.fit(X, Y, GRID, jwerm.Estimator(Where(), jobs=2)).predict(X[:1])
+
+
+def test_signed_weights_are_handed_over_only_on_request():
+    grid = jwerm.Brown(0.05)
+    with pytest.raises(jwerm.InputError, match=r"negative weights.*signed=True"):
+        jwerm.fit(X, Y, grid, Mean())
+    found = jwerm.fit(X, Y, grid, jwerm.Estimator(Mean(), signed=True)).predict(X[:1])
+    np.testing.assert_allclose(found[0], grid.matrix(400) @ Y)
+
+
+def test_a_failure_is_reported_and_spoils_no_other():
+    result = jwerm.backtest(X, Y, jwerm.Window([40, 60]), Mean([40, 200]), refit_every=100)
+    assert result.schemes.failed.tolist() == result.schemes.no_fit.tolist() == [300, 0]
+    assert np.isfinite(result.forecast[100:]).all()  # Though full history failed at 200.
+    assert "raise an error" in " ".join(str(result).split())
+    with pytest.raises(
+        jwerm.InputError, match=r"failed on the 400 rows.*ValueError: not that many"
+    ):
+        jwerm.fit(X, Y, GRID, Mean([40, 400]))
+    with pytest.warns(jwerm.FitWarning, match="did not converge"):
+        assert not jwerm.fit(X, Y, GRID, Lasso(1e-4, max_iter=1)).converged.any()
+
+
+def test_a_file_names_only_scikit_learns_own(tmp_path):
+    path = tmp_path / "state.npz"
+    forecaster = jwerm.Forecaster(GRID, Mean(), refit_every=70).fit(X, Y)
+    forecaster.save(path)
+    with pytest.raises(jwerm.InputError, match=r"model is code.*Mean.*load\(path, model="):
+        jwerm.Forecaster.load(path)
+    with pytest.raises(jwerm.InputError, match="but the file was saved with"):
+        jwerm.Forecaster.load(path, model=Ridge())
+    assert jwerm.Forecaster.load(path, model=Mean()).predict(X[:1]) == forecaster.predict(X[:1])
+
+    model = make_pipeline(StandardScaler(), Ridge(7), memory=str(tmp_path / "cache"))
+    forecaster = jwerm.Forecaster(GRID, model, refit_every=70).fit(X, Y)
+    forecaster.save(path)
+    loaded = jwerm.Forecaster.load(path)
+    assert (loaded.model.memory, loaded.predict(X[:1])) == (None, forecaster.predict(X[:1]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": KNeighborsRegressor()}, "KNeighborsRegressor takes no sample_weight"),
+        ({"model": make_pipeline(KNeighborsRegressor())}, "takes no sample_weight"),
+        ({"model": Ridge}, "give an instance"),
+        ({"model": Ridge(), "loss": "logistic"}, "Ridge has no predict_proba"),
+        ({"model": LogisticRegression(), "loss": "squared"}, "a classifier takes 0 and 1"),
+        ({"model": Ridge(), "keep": "leverage"}, "Estimator gives none"),
+        ({"model": "trees", "loss": "huber"}, "trees cannot be trained on"),
+    ],
+)
+def test_what_is_refused(options, message):
+    with pytest.raises(jwerm.InputError, match=message):
+        jwerm.backtest(X, Y, **options)
