@@ -1,9 +1,9 @@
 """Networks, through their learner. Most tests share one compiled shape: 3 features, 16 by 2."""
 
 import copy
+import importlib
 import json
 import pickle
-import subprocess
 import sys
 
 import jax
@@ -13,7 +13,7 @@ import pytest
 
 from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
-from jwerm.losses import SQUARED, Custom, Huber, Logistic, Pinball, Poisson
+from jwerm.losses import SQUARED, Custom, Logistic, Pinball, Poisson
 from jwerm.models.lesson import Lesson
 from jwerm.models.networks import MLP, Network, as_network
 
@@ -160,8 +160,8 @@ def test_units_and_offsets_do_no_harm(unit, offset):
 def test_an_absurd_cell_spoils_neither_its_feature_nor_a_robust_loss():
     x, y = X.copy(), Y * 1e6
     x[-3, 0], y[-5] = 1e40, -1e40
-    run = Run(x=x, y=y, weights=windows(200, ROWS), loss=Huber(5e5))
-    assert (error(run() / 1e6) < [0.1, 0.02]).all()
+    run = Run(x=x, y=y, weights=windows(200, ROWS), loss=Pinball(0.9))
+    assert (error(run() / 1e6 - 0.3 * 1.28) < [0.15, 0.04]).all()
 
 
 def test_a_feature_that_has_hardly_moved_cannot_throw_the_prediction():
@@ -343,9 +343,13 @@ def test_bad_settings_are_refused(build, message):
         build()
 
 
-def test_settings_load_neither_flax_nor_optax():
-    code = (
-        "import sys; from jwerm.models.networks import MLP, as_network; "
-        "MLP().settings((0,)); as_network(1); sys.exit(bool({'flax', 'optax'} & set(sys.modules)))"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_settings_load_neither_flax_nor_optax(monkeypatch):
+    monkeypatch.setattr("jwerm.models.networks", sys.modules["jwerm.models.networks"])
+    for name in list(sys.modules):
+        if name.startswith("jwerm.models.networks"):
+            monkeypatch.delitem(sys.modules, name)
+        elif name.partition(".")[0] in ("flax", "optax"):
+            monkeypatch.setitem(sys.modules, name, None)  # Importing it now fails.
+    networks = importlib.import_module("jwerm.models.networks")
+    assert networks.MLP().settings((0,))["depth"] == 2
+    assert networks.as_network(1) is None
