@@ -49,6 +49,15 @@ class Run:
         return self.learner.predict(self.cells, rows)
 
 
+@pytest.fixture
+def unoptimised():
+    """For a program that one test compiles and runs once."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 def error(predictions):
     """The best constant scores 1."""
     return ((predictions - truth(NEW)) ** 2).mean(axis=1) / truth(NEW).var()
@@ -185,6 +194,7 @@ def test_a_quantile_covers_its_share():
     assert covered[scale > 1].mean() == pytest.approx(0.9, abs=0.025)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_probabilities():
     y = np.random.default_rng(1).random(ROWS) < 1 / (1 + np.exp(2 - 2 * truth(X)))
     y[-30:] = False
@@ -193,11 +203,13 @@ def test_probabilities():
     assert ((recent > 1e-3) & (recent < 1 / 30)).all()
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_counts():
     y = np.random.default_rng(1).poisson(20 * np.exp(truth(X)))
     assert error(np.log(Run(y=1.0 * y, loss=Poisson())() / 20)) < 0.03
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_custom_loss_is_given_the_original_units():
     shifted = Custom(lambda prediction, target: jnp.abs(prediction - target - 3))
     assert error(Run(y=Y + 1e9, loss=shifted)() - 1e9 - 3) < 0.03
@@ -210,6 +222,7 @@ def test_one_row_and_no_weight():
     assert np.isnan(Run(weights=windows(0))()).all()
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_no_features_give_the_weighted_mean():
     weights = 0.99 ** np.arange(ROWS)[::-1]
     run = Run(MLP(depth=1), X[:, :0], weights=weights[None])
@@ -264,6 +277,7 @@ def test_a_damaged_vector_is_refused():
             run.learner.predict(cells, NEW)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_linear_module_and_an_optimiser_of_ones_own_reach_least_squares():
     weights = 0.998 ** np.arange(ROWS)[::-1]
     design, root = np.c_[np.ones(ROWS), X], np.sqrt(weights)
@@ -294,6 +308,7 @@ class Nnx(nnx.Module):
 
 
 @pytest.mark.parametrize("build", [lambda: Linen([16]), lambda: Nnx(nnx.Rngs(0))])
+@pytest.mark.usefixtures("unoptimised")
 def test_a_module_with_dropout_and_batch_statistics(build):
     module = build()
     run = Run(as_network(module), seed=(0, 1))
