@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "lanes.h"
 
@@ -19,63 +20,42 @@ inline double dot(const double* a, const double* b, int n) {
 
 // The last vector is filled up with rows of no weight, and there is room for one vector more.
 struct Columns {
-  static constexpr Index kChunk = 1024 / kLanes;  // Vectors that stay in the cache together.
+  static constexpr Index kChunk = 256 / kLanes;  // Vectors that stay in the cache together.
 
   int n;
   Index stride, size = 0;
-  V *cells, *weight, *target, *scaled;
+  V *cells, *weight, *target;
 
   Columns(int n, Index most_rows, Arena& arena)
       : n(n),
         stride((most_rows / kLanes + 2) | 9),
         cells(arena.take(n * stride)),
         weight(arena.take(stride)),
-        target(arena.take(stride)),
-        scaled(arena.take(kChunk)) {}
+        target(arena.take(stride)) {}
 
   V* column(int j) const { return cells + j * stride; }
 
   template <class F>
   JWERM_HOT double weighted_sum(F term) const {
-    V sum{};
-    for (Index i = 0; i < size; ++i) sum += weight[i] * term(i);
-    return sum_lanes(sum);
+    V even{}, odd{};
+    for (Index i = 1; i < size; i += 2) {
+      even = mul_add(weight[i - 1], term(i - 1), even), odd = mul_add(weight[i], term(i), odd);
+    }
+    return sum_lanes(size % 2 ? mul_add(weight[size - 1], term(size - 1), even + odd) : even + odd);
   }
 
-  // Adds to out[k], for k below `count`, the sum of v times column k over a chunk.
-  void add_dots(const V* v, Index from, Index length, int count, double* out) const {
-    for (int k = 0; k < count; k += 4) {
-      const V* x[4];
-      V sums[4] = {}, odd[4] = {};
-      JWERM_UNROLL
-      for (int c = 0; c < 4; ++c) x[c] = column(std::min(k + c, count - 1)) + from;
-      Index i = 0;
-      for (; i + 1 < length; i += 2) {
-        JWERM_UNROLL
-        for (int c = 0; c < 4; ++c) {
-          sums[c] = mul_add(v[i], x[c][i], sums[c]);
-          odd[c] = mul_add(v[i + 1], x[c][i + 1], odd[c]);
-        }
-      }
-      JWERM_UNROLL
-      for (int c = 0; c < 4; ++c) {
-        if (i < length) sums[c] = mul_add(v[i], x[c][i], sums[c]);
-        if (k + c < count) out[k + c] += sum_lanes(sums[c] + odd[c]);
-      }
+  // Over some vectors, adds X'v to `sums` and the lower triangle of X' diag(h) X to `products`.
+  void add_products(const V* v, const V* h, Index from, Index end, double* sums,
+                    double* products) const {
+    for (int j = 0; j < n; j += 3) {
+      for (int k = 0; k < j; k += 3) add_block<false>(v, h, from, end, j, k, sums, products);
+      add_block<true>(v, h, from, end, j, j, sums, products);
     }
   }
 
-  // Adds X'v to `sums`, if v is given, and the lower triangle of X' diag(h) X to `products`.
-  void add_products(const V* v, const V* h, double* sums, double* products) const {
-    for (Index from = 0; from < size; from += kChunk) {
-      const Index length = least(kChunk, size - from);
-      if (v) add_dots(v + from, from, length, n, sums);
-      for (int j = 0; j < n; ++j) {
-        const V* x = column(j) + from;
-        for (Index i = 0; i < length; ++i) scaled[i] = h[from + i] * x[i];
-        add_dots(scaled, from, length, j + 1, products + j * n);
-      }
-    }
+  template <class Visit>
+  JWERM_HOT void by_chunks(Visit visit) const {
+    for (Index from = 0; from < size; from += kChunk) visit(from, least(from + kChunk, size));
   }
 
   // The first `count` columns times b, over some vectors. `out` may be one of the columns.
@@ -99,9 +79,40 @@ struct Columns {
 
   // Replaces each row x by Tx, for a lower triangle T.
   void transform(const double* T) const {
-    for (Index from = 0; from < size; from += kChunk) {
-      for (int j = n - 1; j >= 0; --j) {
-        combine(T + j * n, j + 1, from, least(from + kChunk, size), column(j));
+    by_chunks([&](Index from, Index end) {
+      for (int j = n - 1; j >= 0; --j) combine(T + j * n, j + 1, from, end, column(j));
+    });
+  }
+
+ private:
+  using Three = std::array<const V*, 3>;
+
+  Three three(int j) const {
+    return {column(j), column(std::min(j + 1, n - 1)), column(std::min(j + 2, n - 1))};
+  }
+
+  template <bool kDiagonal>
+  void add_block(const V* v, const V* h, Index from, Index end, int j, int k, double* sums,
+                 double* products) const {
+    const Three x = three(j), z = three(k);
+    V found[3][3] = {}, plain[3] = {};
+    for (Index i = from; i < end; ++i) {
+      JWERM_UNROLL
+      for (int a = 0; a < 3; ++a) {
+        const V scaled = h[i] * x[a][i];
+        if (kDiagonal) plain[a] = mul_add(v[i], x[a][i], plain[a]);
+        JWERM_UNROLL
+        for (int b = 0; b < (kDiagonal ? a + 1 : 3); ++b) {
+          found[a][b] = mul_add(scaled, (kDiagonal ? x : z)[b][i], found[a][b]);
+        }
+      }
+    }
+    JWERM_UNROLL
+    for (int a = 0; a < 3; ++a) {
+      if (kDiagonal && j + a < n) sums[j + a] += sum_lanes(plain[a]);
+      JWERM_UNROLL
+      for (int b = 0; b < (kDiagonal ? a + 1 : 3); ++b) {
+        if (j + a < n) products[(j + a) * n + k + b] += sum_lanes(found[a][b]);
       }
     }
   }

@@ -43,7 +43,7 @@ class Convex {
     const Solution fit(job_.state + (series * job_.schemes + scheme) * (3 + n_ * (4 + n_)), n_);
     for (Index q = span_.query; q < span_.query + span_.queries; ++q) {
       const double known = span_.first_row + job_.known[q];
-      if (known != fit.known && (known - fit.known) * job_.patience >= fit.rows) {
+      if (known != fit.known && (known - fit.known) * scheme_.patience >= fit.rows) {
         refit(fit, q);
         fit.known = known;
       }
@@ -68,13 +68,20 @@ class Convex {
     }
     rows_.size = (end_ - first_ + kLanes - 1) / kLanes;
     const double* profile = job_.profiles + Index(scheme_.profile) * job_.ages;
+    // On a plain clock, a decay's weights rise by one factor from each vector to the next.
+    const bool regular = !job_.clock && scheme_.rate * kLanes < 100;
+    const double rise = exp(scheme_.rate * kLanes);
+    V decay{};
     for (Index i = 0; i < rows_.size; ++i) {
       const auto age = [&](int l) { return now - clock(row(i, l)); };
       V weight = by_lane(
           [&](int l) { return first_ + i * kLanes + l < end_ ? job_.weights[row(i, l)] : 0.0; });
       if (scheme_.profile >= 0) weight *= by_lane([&](int l) { return profile[age(l)]; });
       if (scheme_.rate > 0) {
-        weight *= exponential(-scheme_.rate * by_lane([&](int l) { return double(age(l)); }));
+        const bool afresh = !regular || i % 64 == 0;
+        decay = afresh ? exponential(-scheme_.rate * by_lane([&](int l) { return double(age(l)); }))
+                       : decay * rise;
+        weight *= decay;
       }
       rows_.weight[i] = weight;
     }
@@ -176,7 +183,10 @@ class Convex {
   // leave empty are zero for now.
   void whiten(const Solution& fit) {
     std::copy_n(P_, n_ * n_, A_);
-    rows_.add_products(nullptr, rows_.weight, nullptr, A_);
+    std::fill_n(L_, n_, 0.0);  // The sums are not needed.
+    rows_.by_chunks([&](Index from, Index end) {
+      rows_.add_products(rows_.weight, rows_.weight, from, end, L_, A_);
+    });
     for (int j = 0; j < n_; ++j) {
       for (int k = 0; k < j; ++k) A_[k * n_ + j] = A_[j * n_ + k];
     }

@@ -134,8 +134,8 @@ Form form_of(Reals fields) {
 }
 
 ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercept, Index blanks,
-                     double patience, Reals loss, Integers spans, Reals rows, Reals weights,
-                     Integers clock, Reals queries, Integers known, Integers oldest, Reals long_run,
+                     Reals loss, Integers spans, Reals rows, Reals weights, Integers clock,
+                     Reals queries, Integers known, Integers oldest, Reals long_run,
                      Reals mean_weight, Reals anchors, Reals settings, Reals profiles,
                      Reals state_in, RealsOut state, RealsOut predictions, FlagsOut shrunk,
                      RealsOut leverage, RealsOut coefficients, ffi::ResultBuffer<ffi::S8> trouble) {
@@ -148,7 +148,6 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
                       int(queries.dimensions()[1]),
                       int(intercept),
                       blanks != 0,
-                      patience,
                       schemes,
                       queries.dimensions()[0],
                       profiles.dimensions()[1],
@@ -247,7 +246,7 @@ JWERM_HANDLER(jwerm_fence, with_level().Arg<Integers>().Arg<Reals>().Ret<Reals>(
 JWERM_HANDLER(jwerm_minimise, with_level()
                                   .Attr<Index>("intercept")
                                   .Attr<Index>("blanks")
-                                  .Attr<double>("patience")
+
                                   .Arg<Reals>()
                                   .Arg<Integers>()
                                   .Arg<Reals>()

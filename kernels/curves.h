@@ -13,7 +13,7 @@ JWERM_HOT V clipped(V a, double low, double high) {
   return smaller(larger(a, splat(low)), splat(high));
 }
 
-// Within two units of the last place, from e^-700 to e^300.
+// Within a few units of the last place, from e^-700 to e^300.
 JWERM_HOT V exponential(V a) {
   constexpr double kRounder = 0x1.8p52 + 1023;  // Leaves a biased exponent in the lowest bits.
   a = clipped(a, -700, 300);
@@ -21,12 +21,14 @@ JWERM_HOT V exponential(V a) {
   const V doublings = power - kRounder;
   a = mul_add(doublings, splat(-0x1.62e42feep-1), a);
   a = mul_add(doublings, splat(-0x1.a39ef35793c76p-33), a);
-  constexpr double kFactorials[] = {39916800, 3628800, 362880, 40320, 5040, 720,
-                                    120,      24,      6,      2,     1,    1};
-  V sum = splat(1. / 479001600);
-  _Pragma("GCC unroll 12") for (double factorial : kFactorials) {
-    sum = mul_add(sum, a, splat(1 / factorial));
-  }
+  // Taylor's series, in pairs of terms so that few operations wait for one another.
+  const V a2 = a * a, a4 = a2 * a2;
+  const auto four = [&](double f0, double f1, double f2, double f3) JWERM_INLINE {
+    return mul_add(mul_add(a, splat(1 / f3), splat(1 / f2)), a2,
+                   mul_add(a, splat(1 / f1), splat(1 / f0)));
+  };
+  V sum = mul_add(a4, splat(1. / 479001600), four(40320, 362880, 3628800, 39916800));
+  sum = mul_add(mul_add(sum, a4, four(24, 120, 720, 5040)), a4, four(1, 1, 2, 6));
   typedef std::uint64_t Bits __attribute__((vector_size(sizeof(V))));
   Bits bits;
   std::memcpy(&bits, &power, sizeof(V));
@@ -39,18 +41,20 @@ struct Bend {
   V slope, curvature;
 };
 
+JWERM_HOT V power_for(Shape shape, V score) {
+  if (shape == Shape::kClipped) return V{};
+  return exponential(shape == Shape::kPoisson ? score : -magnitude(score));
+}
+
 // In the score, or for a clipped loss in the error. That one must have a width.
-JWERM_HOT Bend bend(const Form& loss, V score, V target) {
+JWERM_HOT Bend bend(const Form& loss, V score, V power, V target) {
   if (loss.shape == Shape::kClipped) {
     const double steepness = 1 / loss.width;
     const V free = score * steepness, slope = clipped(free, loss.low, loss.high);
     return {slope, pick(slope == free, splat(steepness), V{})};
   }
-  if (loss.shape == Shape::kPoisson) {
-    const V mean = exponential(score);
-    return {mean - target, mean};
-  }
-  const V odds = exponential(-magnitude(score)), likely = 1 / (1 + odds), rare = odds * likely;
+  if (loss.shape == Shape::kPoisson) return {power - target, power};
+  const V likely = 1 / (1 + power), rare = power * likely;
   return {pick(score > 0, (1 - target) - rare, rare - target), rare * likely};
 }
 

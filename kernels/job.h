@@ -166,14 +166,14 @@ struct ConvexScheme {
   double profile;  // Its place among the profiles, or -1.
   double ridge;
   double anchor;
+  double patience;  // A fit waits for one more new row for every so many that it holds.
 };
 
 struct ConvexJob {
   Form loss;
   int features;
   int intercept;
-  bool blanks;      // Coefficients that are not identified come out as NaN.
-  double patience;  // A fit of so many rows waits for one more new row.
+  bool blanks;  // Coefficients that are not identified come out as NaN.
   Index schemes;
   Index capacity;   // Padded number of queries.
   Index ages;       // Padded length of a profile.

@@ -6,7 +6,7 @@
 
 namespace jwerm::JWERM_LEVEL {
 
-constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-4, kFlat = 1e-10, kFloor = 1e-13,
+constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-3, kFlat = 1e-10, kFloor = 1e-13,
                  kFinest = 1e-3;
 
 // Minimises the weighted loss plus u'Qu / 2 - pull'u, on columns that are about orthonormal.
@@ -76,7 +76,7 @@ class Newton {
       const double descent = direction(floor);
       V imbalance{}, force{};
       for (Index i = 0; i < rows_.size; ++i) {
-        const V after = rows_.weight[i] * bend(loss_, score_[i] + move_[i], V{}).slope;
+        const V after = rows_.weight[i] * bend(loss_, score_[i] + move_[i], V{}, V{}).slope;
         imbalance += magnitude(after - slope_[i] - curvature_[i] * move_[i]);
         force += magnitude(slope_[i]) + magnitude(after);
       }
@@ -117,17 +117,37 @@ class Newton {
     return true;
   }
 
+  // With a loop of its own for each shape of loss.
+  template <class Score, class Visit>
+  JWERM_HOT void each_bend(Index from, Index end, Score score, Visit visit) const {
+    const auto loop = [&, target = rows_.target](Shape shape) JWERM_INLINE {
+      const Form loss{shape, loss_.low, loss_.high, loss_.width};
+      for (Index first = from; first < end; first += 32) {
+        V powers[32];  // In one loop, each row's long chain of operations would hold up the next.
+        const Index count = least(32, end - first);
+        for (Index i = 0; i < count; ++i) powers[i] = power_for(shape, score(first + i));
+        for (Index i = first; i < first + count; ++i) {
+          visit(i, bend(loss, score(i), powers[i - first], target[i]));
+        }
+      }
+    };
+    if (loss_.shape == Shape::kClipped) return loop(Shape::kClipped);
+    loss_.shape == Shape::kPoisson ? loop(Shape::kPoisson) : loop(Shape::kLogistic);
+  }
+
   // Finds the Newton step and what it does to the scores. Returns the rate at which it descends.
   double direction(double floor) {
-    for (Index i = 0; i < rows_.size; ++i) {
-      const Bend at = bend(loss_, score_[i], rows_.target[i]);
-      slope_[i] = rows_.weight[i] * at.slope;
-      curvature_[i] = rows_.weight[i] * (at.curvature + floor);
-    }
     std::copy_n(Q, n_ * n_, H_);
     for (int j = 0; j < n_; ++j) gradient_[j] = work_[j] = dot(Q + j * n_, u, n_) - pull[j];
     std::copy_n(work_, n_, step_);
-    rows_.add_products(slope_, curvature_, gradient_, H_);
+    rows_.by_chunks([&](Index from, Index end) {
+      each_bend(
+          from, end, [score = score_](Index i) { return score[i]; },
+          [=, weight = rows_.weight, slope = slope_, curvature = curvature_](Index i, Bend at) {
+            slope[i] = weight[i] * at.slope, curvature[i] = weight[i] * (at.curvature + floor);
+          });
+      rows_.add_products(slope_, curvature_, from, end, gradient_, H_);
+    });
     flattest_ = kInfinity;
     decompose(H_, n_, work_, [&](int j, double pivot) {
       if (kept_[j]) flattest_ = fmin(flattest_, pivot);
@@ -142,27 +162,29 @@ class Newton {
     penalty_slope_ = dot(work_, step_, n_), penalty_curvature_ = 0;
     for (int j = 0; j < n_; ++j) penalty_curvature_ += step_[j] * dot(Q + j * n_, step_, n_);
     rows_.combine(step_, n_, 0, rows_.size, move_);
-    V reach{};
+    V up{}, down{};
     for (Index i = 0; i < rows_.size; ++i) {
-      reach = larger(reach, pick(rows_.weight[i] > 0, magnitude(move_[i]), V{}));
+      const V move = pick(rows_.weight[i] > 0, move_[i], V{});
+      up = larger(up, move), down = smaller(down, move);
     }
-    reach_ = -lowest_lane(-reach);
+    reach_ = -lowest_lane(smaller(down, -up));
     return -dot(gradient_, step_, n_);
   }
 
   // A length of step at which all but a share of the descent is gone.
   double search(double descent, double share) const {
     const bool is_smooth = loss_.shape != Shape::kClipped;
-    if (is_smooth && reach_ < share) return 1;
+    if (is_smooth && reach_ < 0.5) return 1;  // So short a step is sure to descend.
     double low = 0, high = kInfinity, t = 1;
     for (int trial = 0; trial < 120 && !(high - low <= 1e-15 * low); ++trial) {
       V slopes{}, curvatures{};
-      for (Index i = 0; i < rows_.size; ++i) {
-        const Bend at = bend(loss_, mul_add(splat(t), move_[i], score_[i]), rows_.target[i]);
-        const V lever = rows_.weight[i] * move_[i];
-        slopes = mul_add(lever, at.slope, slopes);
-        curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
-      }
+      each_bend(
+          0, rows_.size, [&](Index i) { return mul_add(splat(t), move_[i], score_[i]); },
+          [&](Index i, Bend at) {
+            const V lever = rows_.weight[i] * move_[i];
+            slopes = mul_add(lever, at.slope, slopes);
+            curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
+          });
       const double slope = sum_lanes(slopes) + penalty_slope_ + t * penalty_curvature_;
       const bool overshot = is_smooth && slope > 0 && t * reach_ > 2;
       if (fabs(slope) <= share * descent && !overshot) return t;

@@ -21,7 +21,7 @@ ANCHORS_AND_RIDGES = ((0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2))
 TUNED_SETTING = 1
 # Under any other loss a fit costs as much as its rows, so there are fewer, and long ones wait.
 SEARCHED_ANCHORS_AND_RIDGES = ((0.02, 0), (2, 0), (32, 0), (0, 1))
-PATIENCE = 256
+PATIENCE = 64
 
 
 @dataclass(frozen=True)

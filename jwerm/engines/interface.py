@@ -76,6 +76,7 @@ class ConvexSettings(NamedTuple):
     profile: Array  # Its place among the profiles, or -1.
     ridge: Array
     anchor: Array
+    patience: Array  # A fit waits for one more new row for every so many that it holds.
 
 
 class ConvexBatch(NamedTuple):
@@ -86,7 +87,6 @@ class ConvexBatch(NamedTuple):
     settings: ConvexSettings
     profiles: Reals  # (profiles, ages)
     oldest: Integers  # (queries,): the first row that each may use, counted like `known`.
-    patience: float  # A fit waits for one more new row for every so many that it holds.
     blanks: bool = True  # Coefficients that are not identified come out as NaN.
 
 

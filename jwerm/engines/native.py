@@ -129,7 +129,6 @@ class Native:
             level=self.level,
             intercept=int(batch.intercept),
             blanks=int(batch.blanks),
-            patience=np.float64(batch.patience),
         )
         predictions, shrunk, leverage, coefficients, trouble = (out[:, :count] for out in outputs)
         leverage = leverage[..., 0] if "leverage" in keep else None
@@ -217,7 +216,7 @@ def _call(
     arguments: Sequence[np.ndarray],
     results: Sequence[_Result],
     platform: str = "cpu",
-    **attributes: float | str,
+    **attributes: int | str,
 ) -> list[Any]:
     compiled = _compiled(kernel, tuple(results), tuple(attributes.items()))
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
@@ -226,7 +225,7 @@ def _call(
 
 @lru_cache(maxsize=512)
 def _compiled(
-    kernel: str, results: tuple[_Result, ...], attributes: tuple[tuple[str, float | str], ...]
+    kernel: str, results: tuple[_Result, ...], attributes: tuple[tuple[str, int | str], ...]
 ) -> Callable[..., Sequence[jax.Array]]:
     def call(*arguments: jax.Array) -> Sequence[jax.Array]:
         shapes = [jax.ShapeDtypeStruct(shape, np.dtype(dtype)) for shape, dtype in results]

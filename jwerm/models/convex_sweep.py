@@ -18,6 +18,7 @@ from jwerm.models.linear import Penalties
 from jwerm.models.sweep import Queries, Sweep, SweepState
 from jwerm.weights import Grid
 
+_FRESHER = 32  # Gains are measured against full history, so that waits less.
 _NOT_CONVEX = "under which this loss need have no minimum; leave it out, or use the squared loss."
 
 
@@ -52,7 +53,10 @@ class ConvexSweep(Sweep):
             fields = units.index(family.unit), fading.rate(family), fading.reach(family), places
             described.append(np.broadcast_arrays(*fields))
         table = np.hstack(described).repeat(len(penalties.ridge), axis=1)
-        table = np.vstack([table, np.tile(penalties[:2], len(fading.weights))])
+        waits = np.full((len(fading.weights), len(penalties.ridge)), float(patience))
+        whole = np.concatenate([family.forgets_nothing for family in fading.weights.families])
+        waits[whole, 0] *= _FRESHER
+        table = np.vstack([table, np.tile(penalties[:2], len(fading.weights)), waits.ravel()])
         table = table if only is None else table[:, only]
         self._settings, self.schemes = ConvexSettings._make(table[1:]), table.shape[1]
         self._groups = [(units[int(k)], np.flatnonzero(table[0] == k)) for k in np.unique(table[0])]
@@ -65,7 +69,7 @@ class ConvexSweep(Sweep):
 
     def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         cells = self.schemes * (3 + self.features) + moments_size(self.features + 1)
-        most = 512 if self._patience > 1e6 else 4096
+        most = 2048 if self._patience > 1e6 else 8192
         return max(int(np.clip((1 << 22) // cells, 16, most)), 32 * (series - 1))
 
     def advance(
@@ -84,11 +88,11 @@ class ConvexSweep(Sweep):
         answers = Answers.blank(self.schemes, len(oldest), self.features, {*keep, "trouble"})
         if len(oldest):
             profiles = self._weights_by_age(int(block.known.max()))
-            batch = ConvexBatch(
-                self._loss, self._intercept, self._settings, profiles, oldest, self._patience
-            )
+            batch = ConvexBatch(self._loss, self._intercept, self._settings, profiles, oldest)
             if self._anchored:
-                everything = ConvexSettings._make(np.array([[0, 2.0**62, -1, 0, 0]]).T)
+                everything = ConvexSettings._make(
+                    np.array([[0, 2.0**62, -1, 0, 0, self._patience]]).T
+                )
                 whole = batch._replace(intercept=True, settings=everything, blanks=False)
                 cells[:, -1:], part = self._engine.minimise(
                     whole, cells[:, -1:], block, long_run, ["coefficients"]

@@ -45,7 +45,7 @@ def minimise(
     for q, end in zip(np.append(0, ends)[:-1], ends, strict=True):
         s = series[q]
         fits, known = Solution.of(state[s], n), spans.first_row[s] + block.known[q]
-        due = (known != fits.known) & ((known - fits.known) * batch.patience >= fits.rows)
+        due = (known != fits.known) & ((known - fits.known) * batch.settings.patience >= fits.rows)
         rows = slice(spans.row[s] + batch.oldest[q], spans.row[s] + block.known[q])
         tasks = [
             _task(batch, g, Solution.of(state[s, g], n), block, rows) for g in np.flatnonzero(due)

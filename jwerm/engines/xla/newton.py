@@ -25,7 +25,7 @@ from jwerm.arrays import Array
 from jwerm.engines.interface import Trouble
 from jwerm.losses import Loss, Shape
 
-KINK, BALANCE, SETTLED, FLAT = 1e-8, 1e-9, 1e-4, 1e-10
+KINK, BALANCE, SETTLED, FLAT = 1e-8, 1e-9, 1e-3, 1e-10
 FLOOR = 1e-13  # The curvature beyond the bend, as a share of that within it.
 FINEST = 1e-3  # A typical error counts as at least this share of the targets' spread.
 COARSER = 100  # The user's function is differenced, which costs digits.
