@@ -30,6 +30,7 @@ def columns(kind, size, X, first):
         curves = [np.minimum(u * size, size - 1).astype(int) == cell for cell in range(size)]
     elif kind == "fourier":
         curves = [f(2 * np.pi * k * u) for k in range(1, 1 + size // 2) for f in (np.sin, np.cos)]
+        curves.append(u)
     else:
         curves = [u**k for k in range(1, size)]
     return np.column_stack([np.ones(len(X)), *curves, X[:, 2]])
@@ -51,6 +52,14 @@ def test_a_fit_is_least_squares_on_the_expansion(kind):
     np.testing.assert_allclose(fitted.predict(X).T, expected, atol=1e-8)
     assert fitted.schemes.label[1] == "window 300, size 7"
     assert (fitted.engine, fitted.coefficients) == (jwerm.fit(X, y, GRID).engine, None)
+
+
+def test_limits_give_the_waves_their_period():
+    hour = np.random.default_rng(0).uniform(0, 30, 200)
+    model, later = jwerm.Basis("fourier", 5, limits=(0, 24)), np.array([-7.0, 100, 1e4])
+    fitted = jwerm.fit(hour, np.cos(np.pi * hour / 6 + 1), jwerm.Expanding(), model)
+    np.testing.assert_allclose(fitted.predict(later)[:, 0], np.cos(np.pi * later / 6 + 1))
+    assert not fitted.shrunk(later).any()
 
 
 def test_a_convex_loss_on_the_expansion():

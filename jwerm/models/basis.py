@@ -43,7 +43,8 @@ class Basis:
         ridge, anchor: As in :class:`Linear`, on the expanded columns. For steps and splines they
             act on the differences between neighbouring coefficients, so a ridge smooths.
         limits: (low, high) for all the features, or one such pair for each. Otherwise the range
-            comes from the rows. For ``"fourier"`` they also set the period.
+            comes from the rows. For ``"fourier"`` they set the period; without them, a line joins
+            the waves.
     """
 
     def __init__(
@@ -105,7 +106,8 @@ class Basis:
             low, high = np.broadcast_to(self.limits, (features.shape[1], 2)).T
             return Ranges(low, high, 0 * low)
         lower, upper = np.sort(features, axis=0)[[len(features) // 10, -1 - len(features) // 10]]
-        sane = (lower == upper) | ~Ranges(lower, upper, 0 * lower).outside(features, 20)
+        room = np.where(lower < upper, 20 * (upper - lower), np.inf)
+        sane = (features >= lower - room) & (features <= upper + room)
         low = features.min(axis=0, where=sane, initial=np.inf)
         high = features.max(axis=0, where=sane, initial=-np.inf)
         return Ranges(low, high, 1.0 * ~((features > low) & (features < high)).any(axis=0))
@@ -137,6 +139,8 @@ class Basis:
         elif self.kind == "fourier":
             turns = (inside if self.limits is None else place % 1) * ((order + 1) // 2)
             columns = np.where(order % 2, np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
+            if self.limits is None and size > 1:  # A range is no period, so its ends may differ.
+                columns = np.concatenate([columns, inside], axis=-1)
         else:
             curves = _splines if self.kind == "spline" else _polynomials
             ends = curves(np.array([0, 1e-7, 1 - 1e-7, 1]), size)
@@ -145,7 +149,7 @@ class Basis:
             reach = min(OVERHANG, 1 / size if self.kind == "spline" else 4 / size**2)
             beyond = (place - inside).clip(-reach, reach)
             columns = curves(inside[..., 0], size) + slopes * beyond
-        flat = columns.reshape(len(features), np.count_nonzero(curved) * (size - 1))
+        flat = columns.reshape(len(features), columns.shape[1] * columns.shape[2])
         both = np.hstack([flat, features[:, ~curved & (size > 1)]])
         return both + 0 * features.sum(axis=1, keepdims=True)
 

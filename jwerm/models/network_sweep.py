@@ -35,8 +35,9 @@ class NetworkSweep(Sweep):
         return self._learner.sizes(cells) if cells.size else {}
 
     def restored(self, state: SweepState) -> SweepState:
-        for cells in filter(len, state.summaries[0].each()):
-            self._learner.trouble(cells)  # Raises if they are not whole.
+        for cells in state.summaries[0].each():
+            if cells.size:
+                self._learner.trouble(cells)  # Raises if they are not whole.
         return state
 
     def advance(
