@@ -7,6 +7,7 @@ for the Poisson loss a mean. Each loss is a hashable value, and works on NumPy a
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -56,6 +57,11 @@ class Loss:
     def form(self) -> Form | None:
         return None
 
+    @property
+    def has_slope(self) -> bool:
+        """Whether it can be trained on and mixed by."""
+        return True
+
     def __call__(self, prediction: Array, target: Array) -> Array:
         raise NotImplementedError
 
@@ -70,6 +76,10 @@ class Loss:
     def response(self, score: Array) -> Array:
         """The prediction that a score stands for."""
         return score
+
+    def link(self, prediction: Reals) -> Reals:
+        """The score that stands for a prediction."""
+        return prediction
 
     def refuses(self, target: Reals) -> Flags:
         return np.zeros(target.shape, bool)
@@ -170,7 +180,7 @@ class Logistic(Loss):
 
     def __call__(self, prediction: Array, target: Array) -> Array:
         xp = namespace(prediction, target)
-        yes, no = (xp.log(xp.maximum(share, SUREST)) for share in (prediction, 1 - prediction))
+        yes, no = (xp.log(xp.clip(share, SUREST, 1)) for share in (prediction, 1 - prediction))
         return -target * yes - (1 - target) * no
 
     def slope(self, prediction: Array, target: Array) -> Array:
@@ -183,6 +193,9 @@ class Logistic(Loss):
         if is_traced(score):
             return jax.nn.sigmoid(score)
         return 1 / (1 + np.exp(np.minimum(-np.asarray(score), 700)))
+
+    def link(self, prediction: Reals) -> Reals:
+        return np.log(np.maximum(prediction, SUREST) / np.maximum(1 - prediction, SUREST))
 
     def refuses(self, target: Reals) -> Flags:
         return (target < 0) | (target > 1)
@@ -214,16 +227,23 @@ class Poisson(Loss):
         xp = namespace(score)
         return xp.exp(xp.minimum(score, 80))
 
+    def link(self, prediction: Reals) -> Reals:
+        return np.log(np.maximum(prediction, SUREST))
+
     def refuses(self, target: Reals) -> Flags:
         return target < 0
 
 
 @dataclass(frozen=True)
 class ZeroOne(Loss):
-    """A prediction above a half says 1. It can score, but has no slope to train or to mix by."""
+    """A prediction above a half says 1."""
 
     title = "zero-one loss"
     domain = "0 and 1"
+
+    @property
+    def has_slope(self) -> bool:
+        return False
 
     def __call__(self, prediction: Array, target: Array) -> Array:
         return ((prediction > 0.5) != (target > 0.5)) + 0 * (prediction - target) ** 2
@@ -243,9 +263,17 @@ class Custom(Loss):
     def name(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
+    @cached_property
+    def has_slope(self) -> bool:
+        """As far as some ordinary values tell."""
+        values = np.array([-1e6, -30, -2, -0.3, 0, 0.2, 0.7, 1, 3, 100, 1e9])
+        with jax.enable_x64(True):
+            return bool(np.any(jax.jit(self.slope)(*np.meshgrid(values, values))))
+
     def __call__(self, prediction: Array, target: Array) -> Array:
         if is_traced(prediction, target):
-            return jnp.vectorize(self.function)(prediction, target)
+            values = jnp.vectorize(self.function)(prediction, target)
+            return values.astype(jnp.result_type(prediction, target))
         both = np.stack(np.broadcast_arrays(prediction, target)).astype(float)
         flat, count = both.reshape(2, -1), both[0].size
         flat = np.pad(flat, ((0, 0), (0, (1 << max(count, 1023).bit_length()) - count)))

@@ -3,6 +3,8 @@
 import sys
 import time
 import warnings
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -29,7 +31,9 @@ class Job:
     estimator: Any
     keyword: str  # By which its `fit` takes the weights.
     classifies: bool
-    names: tuple[str, ...] | None  # If it needs a data frame.
+    counts: bool  # Under the Poisson loss, rows that are all zero are of one class too.
+    seed: int
+    names: tuple[str, ...] | None  # If it is given a data frame.
 
     def fit(self, features: Reals, targets: Reals, weights: Reals) -> Outcome:
         from sklearn import clone, config_context
@@ -38,7 +42,9 @@ class Job:
         if not weights.sum() > 0:
             return Outcome(None)
         weights = weights / weights.mean()
-        if self.classifies and (targets == targets[0]).all():
+        if (self.classifies and targets.all()) or (
+            (self.classifies or self.counts) and not targets.any()
+        ):
             rows = weights.sum() / weights.max()
             return Outcome(float((rows * targets[0] + 0.5) / (rows + 1)))
         start, model = time.perf_counter(), clone(self.estimator, safe=False)
@@ -46,21 +52,35 @@ class Job:
             warnings.catch_warnings(record=True, action="always") as caught,
             config_context(enable_metadata_routing=False),
             _pools().limit(limits=1),
+            _seeded(self.seed),
         ):
             try:
                 targets = targets.astype(np.int64) if self.classifies else targets
                 model.fit(self._table(features), targets, **{self.keyword: weights})
-                self.predict(model, features[-1:])
+                self._predicted(model, features[-1:])
             except Exception as error:
                 return Outcome(None, error=f"{type(error).__name__}: {error}")
         others = [w for w in caught if not issubclass(w.category, ConvergenceWarning)]
         warned = tuple({(str(w.message), w.category): 0 for w in others})
         return Outcome(model, len(others) == len(caught), None, warned, time.perf_counter() - start)
 
-    def predict(self, model: Any, features: Reals) -> Reals:
+    def predict(self, model: Any, features: Reals) -> tuple[Reals, str | None]:
+        """A row that the model refuses gets NaN, and spoils no other. Also gives the error."""
         count = len(features)
         if model is None or isinstance(model, float) or not count:
-            return np.full(count, np.nan if model is None or not count else model)
+            return np.full(count, np.nan if model is None or not count else model), None
+        try:
+            return self._predicted(model, features), None
+        except Exception as error:
+            if count == 1:
+                return np.array([np.nan]), f"{type(error).__name__}: {error}"
+        (early, first), (late, second) = (
+            self.predict(model, half) for half in np.array_split(features, 2)
+        )
+        return np.append(early, late), first or second
+
+    def _predicted(self, model: Any, features: Reals) -> Reals:
+        count = len(features)
         table = self._table(np.pad(features, ((0, -count % _TILE), (0, 0)), mode="edge"))
         with _pools().limit(limits=1):
             if self.classifies and hasattr(model, "predict_proba"):
@@ -75,6 +95,17 @@ class Job:
         import pandas
 
         return pandas.DataFrame(features, columns=pandas.Index(self.names))
+
+
+@contextmanager
+def _seeded(seed: int) -> Generator[None]:
+    """For whatever has no ``random_state`` that can be set, such as a splitter."""
+    before = np.random.get_state()  # noqa: NPY002
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        np.random.set_state(before)  # noqa: NPY002
 
 
 def _pools() -> Any:

@@ -86,8 +86,8 @@ inline double loss_at(const Form& loss, double prediction, double target) {
     return fmax(target * log(fmax(target, kSurest) / mean) + (mean - target), 0);
   }
   if (loss.shape == Shape::kLogistic) {
-    return (target > 0 ? -target * log(mean) : 0) +
-           (target < 1 ? (target - 1) * log(fmax(1 - prediction, kSurest)) : 0);
+    return (target > 0 ? -target * log(fmin(mean, 1)) : 0) +
+           (target < 1 ? (target - 1) * log(fmin(fmax(1 - prediction, kSurest), 1)) : 0);
   }
   const double slope = slope_at(loss, prediction, target);
   return slope * (error - loss.width * slope / 2);

@@ -55,11 +55,30 @@ def test_a_fit_is_least_squares_on_the_expansion(kind):
 
 
 def test_limits_give_the_waves_their_period():
-    hour = np.random.default_rng(0).uniform(0, 30, 200)
-    model, later = jwerm.Basis("fourier", 5, limits=(0, 24)), np.array([-7.0, 100, 1e4])
-    fitted = jwerm.fit(hour, np.cos(np.pi * hour / 6 + 1), jwerm.Expanding(), model)
-    np.testing.assert_allclose(fitted.predict(later)[:, 0], np.cos(np.pi * later / 6 + 1))
+    X = np.random.default_rng(0).uniform(0, 30, (200, 3))
+    X[:, 1], later = X[:, 1] > 20, np.array([[-7, 0, 5], [100, 1, 9], [1e4, 1, 20]])
+    y, expected = (np.cos(np.pi * Z[:, 0] / 6 + 1) + Z[:, 1] + Z[:, 2] for Z in (X, later))
+    model = jwerm.Basis("fourier", 5, limits=[(0, 24), (0, 1), None])
+    fitted = jwerm.fit(X, y, jwerm.Expanding(), model)
+    np.testing.assert_allclose(fitted.predict(later)[:, 0], expected)
     assert not fitted.shrunk(later).any()
+
+
+def test_a_trend_or_a_long_tail_is_not_taken_for_drift():
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    trend = jwerm.backtest(np.arange(2000), np.arange(2000) / 100 + noise, model="spline")
+    assert not trend.forgetting_helps
+    fitted = jwerm.fit(np.exp(2 * x), np.exp(2 * x) + noise, jwerm.Expanding(), "spline:4")
+    np.testing.assert_allclose(fitted.predict([300, 400])[:, 0], [300, 400], atol=3)
+
+
+def test_nor_is_an_overconfident_curve():
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(600, 4))
+    y = 2 * X[:, 0] + rng.logistic(size=600) > 0
+    result = jwerm.backtest(X, y, jwerm.Exponential([16, 64]), "spline", loss="logistic")
+    assert not result.forgetting_helps
+    assert result.baseline_loss < np.log(2)
 
 
 def test_a_convex_loss_on_the_expansion():

@@ -11,11 +11,12 @@ import jwerm
 
 pytest.importorskip("sklearn")
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.ensemble import RandomForestRegressor, StackingRegressor, VotingRegressor
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 GRID = jwerm.Window(40) + jwerm.Exponential(25) + jwerm.Expanding()
 X, Y = drifting(0, 400, gaps=False)
@@ -91,6 +92,62 @@ def test_the_weights_average_one_and_the_fits_are_few():
     assert [len(w) for w in Mean.seen[-3:-1]] == [27, 500]  # A window, and 30 half-lives.
 
 
+@pytest.mark.parametrize("days", [False, True])
+def test_the_retraining_table_keeps_time_over_gaps_and_a_long_delay(days):
+    time = np.busday_offset("2024-01-01", np.arange(400))
+    options, unit = {"time": time, "delay": 15}, "s" if days else " steps"
+    table = jwerm.backtest(
+        X, Y, GRID, Mean(), refit_every="5d" if days else 10, **options
+    ).retraining
+    assert len(table.every) == 5
+    for every, losses in zip(table.every, table.loss.T, strict=True):
+        walk = jwerm.walk_forward(None, Y, GRID, refit_every=f"{every:.0f}{unit}", **options)
+        np.testing.assert_allclose(
+            losses, ((walk.predictions - Y[:, None])[-table.rows :] ** 2).mean(axis=0)
+        )
+
+
+def test_averaging_noisy_fits_is_not_taken_for_forgetting():
+    class Noisy(Mean):
+        def predict(self, X):
+            return self.mean + np.sin(1e6 * self.mean * X[:, 0])
+
+    x, y = np.random.default_rng(0).normal(size=(2, 800))
+    grid = jwerm.Exponential([32, 64, 128, 512, 2048])
+    still = jwerm.backtest(x, y, grid, Noisy(), refit_every=40)
+    assert (still.gain.is_supported, still.forgetting_helps) == (True, False)
+    assert "may come from averaging" in " ".join(str(still).split())
+    assert jwerm.backtest(
+        x, y + np.arange(800) / 100, grid, Noisy(), refit_every=40
+    ).forgetting_helps
+
+
+def test_a_row_that_is_refused_spoils_no_other():
+    levels = np.where(np.arange(400) == 150, 9, np.arange(400) % 3)
+    with pytest.warns(jwerm.FitWarning, match="In predicting.*unknown categories"):
+        walk = jwerm.walk_forward(
+            levels, Y, GRID, make_pipeline(OneHotEncoder(), Ridge()), refit_every=100
+        )
+    assert np.flatnonzero(~walk.converged.all(axis=1)).tolist() == [150]
+    assert np.isnan(walk.predictions[100:]).sum() == 3
+
+
+def test_wrappers_are_accepted_and_repeat():
+    search = RidgeCV(np.logspace(0, 3, 9), cv=KFold(3, shuffle=True))
+    for model in VotingRegressor([("a", Ridge())]), StackingRegressor([("a", Ridge())]), search:
+        first, second = (jwerm.fit(X, Y, jwerm.Window(40), model).predict(X) for _ in range(2))
+        np.testing.assert_array_equal(first, second)
+
+
+def test_trees_wait_for_the_first_count():
+    counts = np.r_[np.zeros(45), np.arange(35) % 4]
+    result = jwerm.backtest(
+        X[:80], counts, jwerm.Expanding(), "trees", loss="poisson", refit_every=35
+    )
+    np.testing.assert_allclose(result.forecast[35:70], 0.5 / 36)
+    assert (result.forecast[70:] > 0.05).all()
+
+
 def test_the_retraining_table_is_what_slower_backtests_give(blocks_of):
     blocks_of(70)
     Mean.seen.clear()
@@ -137,7 +194,7 @@ def test_a_failure_is_reported_and_spoils_no_other():
     assert np.isfinite(result.forecast[100:]).all()  # Though full history failed at 200.
     assert "raise an error" in " ".join(str(result).split())
     with pytest.raises(
-        jwerm.InputError, match=r"failed on the 400 rows.*ValueError: not that many"
+        jwerm.InputError, match=r"No fit.*After 400 rows.*ValueError: not that many"
     ):
         jwerm.fit(X, Y, GRID, Mean([40, 400]))
     with pytest.warns(jwerm.FitWarning, match="did not converge"):
@@ -148,10 +205,10 @@ def test_a_file_names_only_scikit_learns_own(tmp_path):
     path = tmp_path / "state.npz"
     forecaster = jwerm.Forecaster(GRID, Mean(), refit_every=70).fit(X, Y)
     forecaster.save(path)
-    with pytest.raises(jwerm.InputError, match=r"model is code.*Mean.*load\(path, model="):
+    with pytest.raises(jwerm.InputError, match=r"model \(Mean\) is code.*load\(path, model="):
         jwerm.Forecaster.load(path)
-    with pytest.raises(jwerm.InputError, match="but the file was saved with"):
-        jwerm.Forecaster.load(path, model=Ridge())
+    with pytest.raises(jwerm.InputError, match="refuses is of length 1, but was of length 0"):
+        jwerm.Forecaster.load(path, model=Mean([7]))
     assert jwerm.Forecaster.load(path, model=Mean()).predict(X[:1]) == forecaster.predict(X[:1])
 
     model = make_pipeline(StandardScaler(), Ridge(7), memory=str(tmp_path / "cache"))
@@ -159,6 +216,34 @@ def test_a_file_names_only_scikit_learns_own(tmp_path):
     forecaster.save(path)
     loaded = jwerm.Forecaster.load(path)
     assert (loaded.model.memory, loaded.predict(X[:1])) == (None, forecaster.predict(X[:1]))
+    with pytest.raises(jwerm.InputError, match="settings have changed"):
+        loaded.set_params(model__ridge__alpha=8).partial_fit(X, Y)
+
+
+def test_other_code_is_not_taken_for_the_saved_code(tmp_path):
+    import optax
+    from flax import linen, nnx
+
+    def steep(prediction, target):
+        return (prediction - target) ** 4
+
+    framed = StandardScaler().set_output(transform="pandas")
+    pairs = [
+        ("model", *(nnx.Linear(3, 1, use_bias=b, rngs=nnx.Rngs(0)) for b in (True, False))),
+        (
+            "model",
+            *(jwerm.Network(linen.Sequential([linen.Dense(1), f])) for f in (nnx.relu, nnx.tanh)),
+        ),
+        ("model", *(jwerm.MLP(optimiser=f(0.01)) for f in (optax.adam, optax.sgd))),
+        ("model", *(GridSearchCV(Ridge(), {"alpha": range(1, k)}) for k in (3, 4))),
+        ("model", *(make_pipeline(s, Ridge()) for s in (framed, StandardScaler()))),
+        ("score_by", steep, lambda p, y: (p - y) ** 2),
+    ]
+    for name, own, other in pairs:
+        jwerm.Forecaster(GRID, **{name: own}).fit(X[:1], Y[:1]).save(path := tmp_path / "state.npz")
+        assert getattr(jwerm.Forecaster.load(path, **{name: own}), name) is own
+        with pytest.raises(jwerm.InputError, match=f"not the {name} that the file was saved with"):
+            jwerm.Forecaster.load(path, **{name: other})
 
 
 @pytest.mark.parametrize(

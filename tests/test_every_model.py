@@ -125,7 +125,7 @@ def test_a_network_that_diverges_spoils_no_other():
     assert "diverged" in str(result)
     np.testing.assert_array_equal(result.scored, alone.scored)
     np.testing.assert_allclose(result.predictions[:, 1::2], alone.predictions, rtol=1e-4, atol=1e-4)
-    with pytest.raises(jwerm.InputError, match="Every network diverged"):
+    with pytest.raises(jwerm.InputError, match=r"No fit could be made\. Training diverged"):
         jwerm.backtest(X, y, GRID, jwerm.MLP(learning_rate=1e9, **options), refit_every=40)
 
 

@@ -229,6 +229,43 @@ def test_a_function_serves_as_the_loss_and_as_the_score():
     )
 
 
+@pytest.mark.parametrize("mean", [100, 1e7])
+def test_a_function_may_have_a_link_of_its_own(mean):
+    X, y = sample("poisson")
+    y = mean * np.exp(0.3 * X[:, 0]) * np.random.default_rng(0).gamma(3, 1 / 3, 230)
+    fitted = jwerm.fit(X, y, jwerm.Expanding(), loss=gamma)
+    model = linear_model.GammaRegressor(alpha=0, solver="newton-cholesky", tol=1e-10).fit(X, y)
+    np.testing.assert_allclose(fitted.coefficients[0], [model.intercept_, *model.coef_], atol=1e-6)
+
+
+def gamma(score, target):
+    return target * jnp.exp(-score) + score
+
+
+def test_a_function_with_no_slope_can_score():
+    X, y = sample("logistic")
+    scores = "zero-one", lambda p, y: (p > 0.5) != (y > 0.5)
+    a, b = (jwerm.backtest(X, y, GRID, loss="logistic", score=score) for score in scores)
+    assert a.forecast_loss == b.forecast_loss
+    with pytest.raises(jwerm.InputError, match="no slope"):
+        jwerm.fit(X, y, GRID, loss=scores[1])
+
+
+def test_a_wild_poisson_mean_does_not_carry_the_mix_away():
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(1500, 3))
+    y = rng.poisson(np.exp(0.5 * X[:, 0] + 1))
+    result = jwerm.backtest(np.exp(X), y, model=jwerm.Linear(), loss="poisson", level=90)
+    assert result.forecast_loss < 1.1 * result.baseline_loss
+    assert np.nanmin(result.interval(90)[0]) == 0
+
+
+@pytest.mark.parametrize(("loss", "value"), [("pinball", 1), ("poisson", 0), ("logistic", 1)])
+def test_a_constant_target_gains_nothing(loss, value):
+    result = jwerm.backtest(sample(loss)[0], np.full(230, value), loss=loss)
+    assert (result.forgetting_helps, result.gain) == (False, (0, 0, 0))
+
+
 METRICS = {
     ("logistic", None): metrics.log_loss,
     ("logistic", "zero-one"): lambda y, p: metrics.zero_one_loss(y, p > 0.5),

@@ -117,10 +117,7 @@ def run(
             state, step = stream.advance(state, rows, wanted)
             scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
             outputs.add(at, rows, step)
-    if not scores.scored_rows.any() and scores.lost:
-        raise InputError(
-            "Every network diverged, so there is nothing to score; lower the learning rate."
-        )
+    sweep.require_a_fit(bool(scores.scored_rows.any()))
     if not scores.scored_rows.any():
         raise InputError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "

@@ -14,7 +14,7 @@ from jwerm.backtesting.options import require_memory
 from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
-from jwerm.engines.interface import Answers
+from jwerm.engines.interface import Answers, Trouble
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
 from jwerm.features.door import NO_TARGET, read_data
@@ -134,7 +134,8 @@ def fit(
             walker.state, Queries(blank, used, 0 * used + 1), used, ["coefficients"]
         )
     schemes = tabulate(table | walker.sizes() | trouble.counted(last.trouble))
-    trouble.warn(trouble.sentences(schemes))
+    sweep.require_a_fit(last.trouble is None or bool((last.trouble < Trouble.DIVERGED).any()))
+    trouble.warn(trouble.sentences(schemes, failure=sweep.failure))
     last = jax.tree.map(lambda values: values[0] if labels is None else values, last.rows_first())
     return Fit(
         last.coefficients,

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from jwerm.arrays import Reals
 from jwerm.backtesting.options import require_levels, require_max_rows
 from jwerm.durations import Unit
 from jwerm.errors import InputError
-from jwerm.losses import SQUARED, Logistic, Loss, ZeroOne, require_loss
+from jwerm.losses import SQUARED, Logistic, Loss, Poisson, require_loss
 from jwerm.models.linear import Penalties
 from jwerm.models.method import Method
 from jwerm.selection.gradient import Gradient
@@ -77,7 +78,11 @@ class Recipe:
 
     @property
     def mixed_by(self) -> Loss:
-        return self.method.loss if isinstance(self.score, ZeroOne) else self.score
+        return self.score if self.score.has_slope else self.method.loss
+
+    def interval(self, forecast: Reals, half_width: Reals) -> tuple[Reals, Reals]:
+        least = 0 if isinstance(self.method.loss, Poisson) else -np.inf
+        return np.maximum(forecast - half_width, least), forecast + half_width
 
     @property
     def schemes(self) -> int:

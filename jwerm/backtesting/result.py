@@ -107,6 +107,7 @@ class Backtest:
         table |= {name: values[grid] for name, values in sizes.items()}
         shares = memory.shares[active].mean(axis=0)
         self.schemes = tabulate(table | {"loss": self.loss, "share": shares} | counts)
+        self._failure = stream.sweep.failure
         self.score, self.retraining = recipe.score.name, None
         if isinstance(recipe.method.model, Estimator):
             steps = int(ages.steps.max())
@@ -144,7 +145,7 @@ class Backtest:
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """The lower and upper ends of each row's prediction interval, at one of the levels."""
         width = self._outputs.half_widths[:, place_of_level(level, self._stream.recipe.levels)]
-        return self.forecast - self._data.shaped(width), self.forecast + self._data.shaped(width)
+        return self._stream.recipe.interval(self.forecast, self._data.shaped(width))
 
     @cached_property
     def by_series(self) -> Records | None:
@@ -232,6 +233,7 @@ class Backtest:
                 half_life_duration=self.half_life_duration,
                 tied=self._ages.tied,
                 last_value_share=self.last_value_share,
+                failure=self._failure,
                 incomplete=len(outputs.incomplete),
                 set_aside=len(outputs.set_aside),
                 clipped=len(outputs.clipped),

@@ -9,13 +9,14 @@ from jwerm.arrays import Integers, Reals
 from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.retraining import Staleness
+from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.stream import Step, Stream
 from jwerm.durations import Unit
-from jwerm.engines.interface import Trouble
 from jwerm.features.data import Arrivals, Data
-from jwerm.losses import SQUARED, Logistic, Poisson
+from jwerm.losses import SQUARED, Clipped, Logistic, Poisson
 from jwerm.ragged import Index
 from jwerm.selection.gain import Gain, gain
+from jwerm.selection.mix import hedged
 
 # After the schemes' losses come these, and last the rows' weights.
 FORECAST, LAST_VALUE, CURRENT, WEIGHT = range(-4, 0)
@@ -38,23 +39,26 @@ class Gains(NamedTuple):
     baseline: Gain
     remembering: Gain  # Over the best of the schemes that forget nothing.
     current: Gain
+    alone: Gain | None  # Of the best short memory over the best long one, where fits are noisy.
 
     @property
     def forgetting_helps(self) -> bool:
-        return self.baseline.is_supported and self.remembering.is_supported
+        return all(g.is_supported for g in (self.baseline, self.remembering, self.alone) if g)
 
 
 class Course:
     """Some losses through time, summed in runs of steps so that their memory is bounded."""
 
-    def __init__(self, steps: Integers, columns: int, delay: Reals) -> None:
+    def __init__(self, steps: Integers, columns: int, short: int, delay: Reals) -> None:
+        self._short = short
         self._width = np.maximum(-(-steps // _MOST_BINS), 1)
         self._bins, self._delay = -(-steps // self._width), np.broadcast_to(delay, steps.shape)
-        self._sums = np.zeros((columns + 2, self._bins.sum()))
+        self._sums = np.zeros((columns + 3, self._bins.sum()))
 
     def add(self, groups: Integers, steps: Integers, columns: Reals) -> None:
-        """The columns are the forecast's loss, the current setting's, those of the schemes that
-        forget nothing, the squared target and the weight."""
+        """The columns are the losses of the forecast, the current setting, full history, the
+        schemes that forget nothing and any short ones; a loss that is only rounding; the weight of
+        the rows whose target has changed, and that of all."""
         bins = ragged.starts(self._bins)[groups] + steps // self._width[groups]
         first = bins.min()
         for sums, values in zip(self._sums, columns, strict=True):
@@ -63,10 +67,15 @@ class Course:
 
     def gains(self, group: int) -> Gains:
         sums = self._sums[:, ragged.starts(self._bins)[group] :][:, : self._bins[group]]
-        own, current, *remembering, targets, _ = sums[:, sums[-1] > 0]
+        own, current, baseline, *schemes, rounding, changed, _ = sums[:, sums[-1] > 0]
         overlap = (self._delay[group] - 1) / self._width[group]
-        others = remembering[0], min(remembering, key=np.sum), current
-        return Gains._make(gain(own, other, overlap, 1e-26 * targets.sum()) for other in others)
+        cut = len(schemes) - self._short
+        long, short = min(schemes[:cut], key=np.sum), min(schemes[cut:], key=np.sum, default=None)
+        negligible = rounding.sum() if changed.any() else np.inf
+        alone = None if short is None else gain(short, long, overlap, negligible)
+        return Gains._make(
+            (*(gain(own, other, overlap, negligible) for other in (baseline, long, current)), alone)
+        )
 
 
 class Scores:
@@ -82,10 +91,18 @@ class Scores:
         recipe, series, schemes = stream.recipe, data.schema.count, stream.sweep.schemes
         self._loss, self._set_aside, self._rows = recipe.score, set_aside, 0
         self.trouble: dict[str, Integers] = {}
-        self.lost = False  # At some row, all the networks had diverged.
         self.staleness = Staleness(schemes)
         self._echoes = np.empty(0)
-        self._tested = [FORECAST, CURRENT, *recipe.remembering]
+        long, short = recipe.remembering, []
+        if recipe.method.is_costly:  # Averaging noisy fits is a gain too, but not from forgetting.
+            ages = Ages(data, stream.timeline.pooled)
+            n_eff = describe(recipe.fitted_weights, recipe.method, ages, recipe.max_rows)["n_eff"]
+            is_short = n_eff < n_eff[recipe.baseline] / 2
+            long, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
+        self._tested = [FORECAST, CURRENT, recipe.baseline, *long, *short]
+        self._hedged = (
+            recipe.select == "mix" and bool(recipe.score.domain) and recipe.score.has_slope
+        )
         self.no_fit, self.shrunk = np.zeros((2, schemes), np.int64)
         self._totals = np.zeros(
             (2, series, schemes + 4)
@@ -95,7 +112,7 @@ class Scores:
         own, delay = Ages(data, whole=False), stream.timeline.delay
         steps = np.ceil(delay.value / own.per_step(delay.unit))
         self._steps = self._dates = None  # Each row's step in its series, and in the whole panel.
-        self._own = self._whole = Course(own.steps, len(self._tested), steps)
+        self._own = self._whole = Course(own.steps, len(self._tested), len(short), steps)
         if data.time is not None or series > 1:
             self._steps = ragged.unsorted(own.clock(Unit.STEPS), own.order)
         if series > 1 and self._steps is not None:
@@ -104,7 +121,9 @@ class Scores:
             per_step = (dates[ends - 1] - dates[ends - own.counts] + 1) / own.steps
             in_dates = stream.timeline.coupled and not delay.is_time
             overall = delay.value if in_dates else np.round(np.median(steps * per_step))
-            self._whole = Course(dates.max(keepdims=True) + 1, len(self._tested), np.array(overall))
+            self._whole = Course(
+                dates.max(keepdims=True) + 1, len(self._tested), len(short), np.array(overall)
+            )
 
     def add(self, at: Index, rows: Arrivals, step: Step, current: Reals | None) -> None:
         target, answers = rows.values[:, -1], step.answers
@@ -130,7 +149,6 @@ class Scores:
         if answers.shrunk.any():
             self.shrunk += answers.shrunk[:, scored].sum(axis=1)
         if answers.trouble is not None:
-            self.lost |= bool((answers.trouble == Trouble.DIVERGED).all(axis=0).any())
             found = trouble.counted(answers.trouble[:, scored])
             self.trouble = {name: self.trouble.get(name, 0) + found[name] for name in found}
         if answers.stale is not None:
@@ -152,17 +170,24 @@ class Scores:
         starts = ragged.starts(counts)[counts > 0]
         self._totals[0, counts > 0] += np.add.reduceat(ragged.take(table, order, 1), starts, 1).T
 
-        weight = table[WEIGHT]
-        columns = np.vstack(
-            [
-                table[self._tested],
-                weight * np.nan_to_num(target) ** 2 * (self._loss == SQUARED),
-                weight,
-            ]
-        )
+        weight, known = table[WEIGHT], np.nan_to_num(target)
+        changed = weight * (step.last_value[:, 0] != target)
+        columns = np.vstack([table[self._tested], weight * self._rounding(known), changed, weight])
+        if self._hedged:  # The mix's caution is not to be taken for a gain from forgetting.
+            own = hedged(
+                self._loss, answers.predictions[self._tested[3:]], step.baseline, step.rows
+            )
+            columns[3:-3] = np.where(
+                np.isnan(own - target), columns[3:-3], weight * self._loss(own, target)
+            )
         self._own.add(rows.series, number if self._steps is None else self._steps[at], columns)
         if self._dates is not None:
             self._whole.add(0 * rows.series, self._dates[at], columns)
+
+    def _rounding(self, target: Reals) -> Reals | float:
+        if self._loss == SQUARED:
+            return 1e-26 * target**2
+        return self._loss(target * (1 + 1e-10), target) if isinstance(self._loss, Clipped) else 0.0
 
     def _repeated(self, last: Reals, target: Reals) -> Reals:
         """The last value's loss. As it stands, under two of them it would often be infinite."""

@@ -48,6 +48,7 @@ class Step(NamedTuple):
 
     forecast: Reals
     baseline: Reals  # Full history's, or where that has no fit, the longest memory's that has.
+    rows: Integers  # How many the fits hold.
     half_widths: Reals  # (rows, levels)
     chosen: Reals | None  # The leader's place, or the tuned half-life.
     answers: Answers  # Of every scheme that is fitted, full history included.
@@ -63,7 +64,7 @@ class _Fitted(NamedTuple):
     answers: Answers
     voided: Flags  # In the warm-up, or short of a feature.
     half_lives: Reals | None
-    rows: Integers  # How many the fit holds, in order of model.
+    rows: Integers
     judged: Judged | None = None
 
 
@@ -135,6 +136,7 @@ class Stream:
         return state, Step(
             forecast,
             baseline,
+            fitted.rows,
             half_widths,
             chosen,
             fitted.answers,
@@ -147,10 +149,14 @@ class Stream:
     def _fit(self, state: State, turn: Turn, keep: Collection[str]) -> tuple[State, _Fitted]:
         view, method = turn.by_model, self.recipe.method
         keep = {*keep, *["trouble"] * method.is_searched}
-        lessons, queries = without_weightless(view.learnt(turn.table)), view.queries()
+        lessons, queries = (
+            without_weightless(view.learnt(turn.table)),
+            view.queries("stale" in keep),
+        )
         warm_up = state.warm_up.after(Ragged(lessons.rows.values, lessons.counts), view.passed)
         voided = (queries.known < warm_up.rows[view.owners]) | ~is_complete(queries.features)
         state, voided = state._replace(warm_up=warm_up), view.unsorted(voided)
+        held = view.unsorted(queries.known)
 
         if state.guard is None:
             state, pace, half_lives = self._tune(state, view, lessons, view.known)
@@ -160,13 +166,13 @@ class Stream:
                 {*keep, "leverage"} if isinstance(self.rule, Mix) and method.has_leverage else keep
             )
             fits, answers = self.sweep.advance(fits, queries, view.fitted, wanted)
-            fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, queries.known)
+            fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, held)
             return state._replace(fits=fits), fitted
 
         judged = Judged(self.engine, state.guard, turn, lessons, queries)
         state, pace, half_lives = self._tune(state, view, judged.lessons, judged.after)
         fits, guard, answers = judged.fit(self.sweep, state.fits, pace, keep)
-        fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, queries.known, judged)
+        fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, held, judged)
         return state._replace(fits=fits, guard=guard), fitted
 
     def _tune(
@@ -214,13 +220,15 @@ class Stream:
             experts = predictions[: rule.experts].copy()
         elif judged is None:
             leverage = np.asarray(fitted.answers.leverage)[: rule.experts]
-            experts = tamed(predictions[: rule.experts], leverage, baseline)
+            experts = tamed(
+                predictions[: rule.experts], leverage, baseline, self.recipe.method.loss
+            )
         else:
             experts = np.vstack([self.engine.fence(predictions), judged.last_value])
         own = experts[self._baseline]
         own[:] = np.where(fitted.voided | np.isnan(own), baseline, own)
         if isinstance(rule, Mix) and rule.loss.domain:
-            experts = hedged(rule.loss, experts, baseline, turn.by_model.unsorted(fitted.rows))
+            experts = hedged(rule.loss, experts, baseline, fitted.rows)
         targets = turn.table.values[:, -1] if judged is None else judged.targets
         screen = () if judged is None else (judged.setbacks, judged.mute)
         choice, issued = online.advance(

@@ -76,6 +76,7 @@ class Places(NamedTuple):
     step: Integers
     horizon: Integers
     fit_horizon: Integers
+    period: Integers
     reached: Integers  # The horizon of each sequence that has new rows.
 
 
@@ -188,7 +189,8 @@ class Timeline:
         if self.has_cadence:
             elapsed = time - first.repeat(counts) if self.refit_every.is_time else step
             if self.refit_every == GROWING:
-                period = step - step % growing_gap(step)
+                gap = growing_gap(step)
+                period = step // gap + 8 * (np.frexp(gap)[1] - 4)
             else:
                 period = elapsed // self.refit_every.ticks(per_second)
             refit = ragged.latest(period != ragged.previous(period, counts, hands.period), counts)
@@ -200,5 +202,5 @@ class Timeline:
             ragged.last(period, counts, hands.period),
             ragged.last(fit_horizon, counts, hands.fit_horizon),
         )
-        each = (ragged.unsorted(values, order) for values in (step, horizon, fit_horizon))
+        each = (ragged.unsorted(values, order) for values in (step, horizon, fit_horizon, period))
         return after, Places._make((*each, ragged.last(horizon, counts, 0 * counts + BEFORE_ALL)))

@@ -31,13 +31,15 @@ def flags(trouble: np.ndarray | None, shape: tuple[int, ...]) -> tuple[Flags, Fl
     return trouble == Trouble.NONE, trouble == Trouble.SEPARABLE
 
 
-def sentences(schemes: np.ndarray, where: str = "") -> dict[str, str]:
+def sentences(schemes: np.ndarray, where: str = "", failure: str | None = None) -> dict[str, str]:
     """One for each kind that some row of the table of schemes counts."""
     found = {}
     for name in (name for name in SAID if name in (schemes.dtype.names or ())):
         if (at := np.flatnonzero(schemes[name])).size:
             which = f"{schemes['label'][at[0]]}{f' and {at.size - 1:,} more' * (at.size > 1)}"
             found[name] = f"{where}{which} {SAID[name]}; see schemes.{name}."
+    if failure and "failed" in found:
+        found["failed"] += f" {failure}"
     return {name: text[0].upper() + text[1:] for name, text in found.items()}
 
 

@@ -25,6 +25,7 @@ class Turn:
     table: Entries
     stamp: Integers
     horizon: Integers  # Of the new rows.
+    period: Integers
     entering: bool
 
     @classmethod
@@ -61,7 +62,7 @@ class Turn:
             fitted = np.where(refitted, passed(hands.fit_horizon)[1], moment.fitted)
         rest = rest if entering else rest[rest < waiting]
         after = Moment(ragged.select(table, rest), hands, known, fitted)
-        return cls(timeline, moment, after, table, stamp, places.horizon, entering)
+        return cls(timeline, moment, after, table, stamp, places.horizon, places.period, entering)
 
     @property
     def new(self) -> Entries:
@@ -135,7 +136,7 @@ class View:
         """How many rows each group's fit holds after the turn."""
         return self._summed(self._turn.after.fitted)
 
-    def queries(self) -> Queries:
+    def queries(self, periods: bool = False) -> Queries:
         """The new rows, with the number of rows in the fit that predicts each."""
         turn, fitted = self._turn, self.known + self.passed.repeat(self.new)
         next_row = np.array_equal(self.known, ragged.counted_from(self.waiting, self.new))
@@ -144,7 +145,10 @@ class View:
             old = turn.before.hands.fit_horizon[turn.timeline.sequence(self.owners)]
             fresh = self.passed[self.owners] + self.up_to(horizon, self.owners)
             fitted = np.where(horizon > old, fresh, self._summed(turn.before.fitted)[self.owners])
-        return Queries(self.sorted(turn.new.values)[:, :-1], fitted, self.new, next_row)
+        features = self.sorted(turn.new.values)[:, :-1]
+        return Queries(
+            features, fitted, self.new, next_row, self.sorted(turn.period) if periods else None
+        )
 
     def _summed(self, counts: Integers) -> Integers:
         return counts.sum(keepdims=True) if self._whole else counts

@@ -15,6 +15,7 @@ from jwerm.backtesting.timeline import Timeline
 from jwerm.durations import roughly
 from jwerm.features.data import Schema
 from jwerm.losses import Custom, Loss
+from jwerm.models.basis import Basis
 from jwerm.selection.gain import Gain
 
 NOTABLE = 0.01
@@ -45,6 +46,7 @@ class Findings:
     half_life: float
     half_life_duration: timedelta | None
     last_value_share: float
+    failure: str | None
     incomplete: int
     set_aside: int
     clipped: int
@@ -117,9 +119,14 @@ def _advice(found: Findings) -> list[str]:
         sentences.append(f"The last value is {found.last_value_share:.0%} of the latest forecast.")
     if gains.forgetting_helps:
         sentences.append(_single_fit(found))
+    elif gains.baseline.is_supported and gains.alone and not gains.alone.is_supported:
+        sentences.append(
+            "No short memory beat the long ones alone: that gain may come from averaging."
+        )
     elif gains.baseline.is_supported and gains.remembering.estimate < gains.baseline.estimate / 2:
-        what = "penalty" if found.recipe.method.is_linear else "the model's setting"
-        sentences.append(f"That gain came from the choice of {what}, not from forgetting.")
+        plain = found.recipe.method.is_least_squares
+        cause = "the choice of penalty" if plain else "the model's settings or the mix's caution"
+        sentences.append(f"That gain came from {cause}, not from forgetting.")
     return sentences
 
 
@@ -230,7 +237,13 @@ def _cautions(found: Findings) -> list[str]:
             f"{_counted(unfitted, 'scheme')} had no fit at some rows, where full history's "
             "forecast was scored instead; see schemes.no_fit."
         )
-    troubles = trouble.sentences(schemes, "At some rows, ")
+    strays = schemes.shrunk[found.recipe.baseline :][:1].sum() / found.losses.rows
+    if isinstance(found.recipe.method.model, Basis) and strays > 0.1:
+        cautions.append(
+            f"Full history had too few rows near {strays:.0%} of those scored, so a short memory "
+            "may gain without any drift; see schemes.shrunk."
+        )
+    troubles = trouble.sentences(schemes, "At some rows, ", found.failure)
     # The default's shortest memories are bound to meet stretches of one class.
     expected = "separable" in troubles and found.recipe.is_default
     if expected and schemes.separable[found.recipe.baseline] < found.losses.rows / 2:

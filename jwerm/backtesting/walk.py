@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
 from jwerm import engines
 from jwerm.arrays import Flags, Reals
@@ -141,9 +142,11 @@ def walk_forward(
             answers.put(walker.advance(rows, outputs), queries=at)
     if not walker.state.used.any():
         raise InputError(f"Too few rows: none is predicted {timeline}. Give a longer history.")
+    if method.is_costly:
+        walker.sweep.require_a_fit(not np.isnan(answers.predictions).all())
     schemes = tabulate(table | walker.sizes() | trouble.counted(answers.trouble))
     # The first rows are always separable, so that alone is no cause for a warning.
-    said = trouble.sentences(schemes, "At some rows, ")
+    said = trouble.sentences(schemes, "At some rows, ", walker.sweep.failure)
     trouble.warn({name: text for name, text in said.items() if name != "separable"})
     shaped = jax.tree.map(data.shaped, answers.rows_first())
     return WalkForward(

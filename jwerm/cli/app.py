@@ -156,6 +156,7 @@ def update(
     table = tables.read_table(
         file, like=layout["table"], date_format=date_format, decimal=decimal, timezone=timezone
     )
+    arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
     before = forecaster.n_samples_seen_
     forecaster.partial_fit(**arguments.rows(table, layout["weights"]))
     forecaster.file_layout_ = layout | {"table": table.layout}

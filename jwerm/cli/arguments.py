@@ -41,7 +41,7 @@ def current(window: str | None, half_life: str | None) -> "Weights | None":
     return None if half_life is None else jwerm.Exponential(length(half_life))
 
 
-def require_targets(table: Table, **losses: str | None) -> None:
+def require_targets(table: Table, **losses: Any) -> None:
     """The library would name the row by its place in time, not in the file."""
     from jwerm.losses import require_loss
 
@@ -50,8 +50,7 @@ def require_targets(table: Table, **losses: str | None) -> None:
         for at in np.flatnonzero(loss.refuses(table.target))[:1]:
             raise InputError(
                 f"Column {table.target_name!r} holds {table.target[at]:g} in data row "
-                f"{table.order[at] + 1}, but the {loss} takes {loss.domain}; recode it, or choose "
-                f"another --{option}."
+                f"{table.order[at] + 1}, but the {loss} takes {loss.domain}; recode it."
             )
 
 

@@ -42,9 +42,9 @@ class Basis:
         size: How many functions, the constant among them. ``"auto"`` follows each scheme's n_eff.
         ridge, anchor: As in :class:`Linear`, on the expanded columns. For steps and splines they
             act on the differences between neighbouring coefficients, so a ridge smooths.
-        limits: (low, high) for all the features, or one such pair for each. Otherwise the range
-            comes from the rows. For ``"fourier"`` they set the period; without them, a line joins
-            the waves.
+        limits: (low, high) for all the features, or for each such a pair or None. Otherwise the
+            range comes from the rows. For ``"fourier"`` they set the period; without them, a
+            line joins the waves.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Basis:
             "size": ["auto" if np.isnan(size) else int(size) for size in self.size],
             "ridge": self.linear.ridge.tolist(),
             "anchor": self.linear.anchor.tolist(),
-            "limits": None if self.limits is None else self.limits.tolist(),
+            "limits": [None if np.isnan(pair[0]) else pair.tolist() for pair in self.limits],
         }
 
     @property
@@ -89,7 +89,7 @@ class Basis:
         return Basis(**given | {name: given[name][:1] for name in ("size", "ridge", "anchor")})
 
     def require_features(self, features: int) -> None:
-        if self.limits is not None and len(self.limits) not in (1, features):
+        if len(self.limits) not in (1, features):
             raise InputError(
                 f"limits has {len(self.limits)} pairs but there are {features} features; give one "
                 "pair, or one for each."
@@ -101,16 +101,26 @@ class Basis:
             )
 
     def ranges(self, features: Reals) -> Ranges:
-        """Of some complete rows. An absurd value would leave all the others in one cell."""
-        if self.limits is not None:
-            low, high = np.broadcast_to(self.limits, (features.shape[1], 2)).T
-            return Ranges(low, high, 0 * low)
-        lower, upper = np.sort(features, axis=0)[[len(features) // 10, -1 - len(features) // 10]]
-        room = np.where(lower < upper, 20 * (upper - lower), np.inf)
-        sane = (features >= lower - room) & (features <= upper + room)
-        low = features.min(axis=0, where=sane, initial=np.inf)
-        high = features.max(axis=0, where=sane, initial=-np.inf)
-        return Ranges(low, high, 1.0 * ~((features > low) & (features < high)).any(axis=0))
+        """Of some complete rows. A value far beyond all the others would leave them in one cell."""
+        ordered, tenth = np.sort(features, axis=0), len(features) // 10
+        middle, spread = ordered[len(ordered) // 2], ordered[-1 - tenth] - ordered[tenth]
+        away = np.sort(np.abs(ordered - middle), axis=0)
+        absurd = (away > 20 * spread) & (spread > 0) & (away > 3 * np.roll(away, 1, axis=0))
+        sane = np.abs(ordered - middle) < np.where(absurd, away, np.inf).min(axis=0)
+        ends = (
+            np.where(sane, ordered, np.inf).min(axis=0),
+            np.where(sane, ordered, -np.inf).max(axis=0),
+        )
+        plain = ~((ordered > ends[0]) & (ordered < ends[1])).any(axis=0)
+        given = self._given(features.shape[1])
+        return Ranges._make((*np.where(np.isnan(given), ends, given), 1.0 * plain))
+
+    def repeats(self, features: int) -> Flags:
+        """Which features have a period."""
+        return ~np.isnan(self._given(features)[0]) & (self.kind == "fourier")
+
+    def _given(self, features: int) -> Reals:
+        return np.broadcast_to(self.limits, (features, 2)).T
 
     def sizes(self, n_eff: Reals, ranges: Ranges) -> Integers:
         """Each scheme's, from the n_eff of each weighting scheme.
@@ -134,13 +144,14 @@ class Basis:
         curved = plain == 0
         place = np.nan_to_num((features - low)[:, curved] / (high - low)[curved])[..., None]
         inside, order = place.clip(0, 1), np.arange(1, size)
+        lines = features[:, :0]
         if self.kind == "step":
             columns = 1.0 * (inside * size >= order)
         elif self.kind == "fourier":
-            turns = (inside if self.limits is None else place % 1) * ((order + 1) // 2)
+            repeats = self.repeats(len(low))[curved]
+            turns = np.where(repeats[:, None], place % 1, inside) * ((order + 1) // 2)
             columns = np.where(order % 2, np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
-            if self.limits is None and size > 1:  # A range is no period, so its ends may differ.
-                columns = np.concatenate([columns, inside], axis=-1)
+            lines = inside[:, ~repeats & (size > 1), 0]  # The ends of a mere range may differ.
         else:
             curves = _splines if self.kind == "spline" else _polynomials
             ends = curves(np.array([0, 1e-7, 1 - 1e-7, 1]), size)
@@ -150,7 +161,7 @@ class Basis:
             beyond = (place - inside).clip(-reach, reach)
             columns = curves(inside[..., 0], size) + slopes * beyond
         flat = columns.reshape(len(features), columns.shape[1] * columns.shape[2])
-        both = np.hstack([flat, features[:, ~curved & (size > 1)]])
+        both = np.hstack([flat, lines, features[:, ~curved & (size > 1)]])
         return both + 0 * features.sum(axis=1, keepdims=True)
 
     def __repr__(self) -> str:
@@ -170,16 +181,17 @@ def _polynomials(place: Reals, size: int) -> Reals:
     return np.polynomial.legendre.legvander(2 * place - 1, size - 1)[..., 1:]
 
 
-def _checked_limits(limits: Any) -> Reals | None:
-    if limits is None:
-        return None
+def _checked_limits(limits: Any) -> Reals:
+    """NaN where there are none."""
     try:
-        pairs = np.atleast_2d(np.asarray(limits, dtype=float))
-    except (TypeError, ValueError):
-        pairs = np.empty(0)
-    if pairs.shape[1:] != (2,) or not (np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()):
-        raise InputError(
-            f"limits is {limits!r:.60}; give (low, high) with low under high, or a pair for "
-            "each feature."
-        )
-    return pairs
+        each = [limits] if limits is None or np.isscalar(limits[0]) else list(limits)
+        given = [pair for pair in each if pair is not None]
+        pairs = np.array(given, dtype=float).reshape(len(given), 2)
+        if np.isfinite(pairs).all() and (np.diff(pairs) > 0).all():
+            return np.array([(np.nan, np.nan) if pair is None else pair for pair in each], float)
+    except (TypeError, ValueError, LookupError):
+        pass
+    raise InputError(
+        f"limits is {limits!r:.60}; give (low, high) with low under high, or for each feature "
+        "such a pair or None."
+    )

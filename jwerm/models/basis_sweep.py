@@ -10,6 +10,7 @@ from jwerm import progress, ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.engines.interface import Answers
 from jwerm.engines.states import split
+from jwerm.losses import SQUARED, Logistic, Loss
 from jwerm.models.basis import MOST_COLUMNS, OVERHANG, Basis, Ranges
 from jwerm.models.fading import Fading
 from jwerm.models.held import Held
@@ -19,9 +20,10 @@ from jwerm.ragged import Ragged
 
 REVIEWS_A_DOUBLING = 4
 STRAYS = 0.2
-"""A range is taken afresh once more than this share of the rows so far lies outside it."""
+"""A range is renewed once over this share of the rows lie outside it, or most of the newest."""
 DOUBTFUL_LEVERAGE = 4
 """Past this, a smooth curve rests on too little, and one with a row's worth of ridge stands in."""
+TOO_SURE = 100
 
 
 class _Layout(NamedTuple):
@@ -68,12 +70,12 @@ class BasisSweep(Sweep):
         features: int,
         linear: Callable[[Penalties, int, Integers], Sweep],
         first_rows: int,
-        searched: bool,
+        loss: Loss,
     ) -> None:
         basis.require_features(features)
         self._basis, self._fading, self._linear = basis, fading, linear
-        self._first_rows, self._searched = first_rows, searched
-        self._outputs = {"leverage", *["trouble"] * searched}
+        self._first_rows, self._loss, self._searched = first_rows, loss, loss != SQUARED
+        self._outputs = {"leverage", *["trouble"] * self._searched}
         self.features = self.width = features
         self.schemes = len(fading.weights) * len(basis.settings["size"])
         self._shapes = [(), (3, features), (self.schemes,)]
@@ -146,8 +148,10 @@ class BasisSweep(Sweep):
             if due != layout.review:
                 past = ragged.select(rows, slice(known[start]))
                 features = past.values[past.weights > 0, :-1]
-                fresh, strays = self._basis.ranges(features), ranges.outside(features).mean(axis=0)
-                renewed = (strays > STRAYS) | (fresh.plain < ranges.plain) | (layout.review == 0)
+                fresh, strays = self._basis.ranges(features), ranges.outside(features)
+                renewed = strays.mean(axis=0) > STRAYS
+                renewed |= strays[-len(strays) // 6 :].mean(axis=0) > 0.5
+                renewed |= (fresh.plain < ranges.plain) | (layout.review == 0)
                 layout.ranges[:], layout.review[...] = np.where(renewed, fresh, ranges), due
                 n_eff = self._fading.lesson(past, len(past.time)).n_eff
                 layout.sizes[:] = self._basis.sizes(n_eff, ranges)
@@ -184,7 +188,10 @@ class BasisSweep(Sweep):
         for key in [key for key in parts if not key.smoothed]:
             expanded = partial(self._basis.expanded, ranges=ranges, size=key.size)
             parts[key], found = self._asked(parts[key], expanded, rows, features, known)
-            doubtful = whole & (found.shrunk | (np.asarray(found.leverage) > DOUBTFUL_LEVERAGE))
+            limit = DOUBTFUL_LEVERAGE
+            if isinstance(self._loss, Logistic):  # The surer it is, the more rows must be near.
+                limit = np.minimum(limit, TOO_SURE * found.predictions * (1 - found.predictions))
+            doubtful = whole & (found.shrunk | (np.asarray(found.leverage) > limit))
             smoothed, at = key._replace(smoothed=True), np.flatnonzero(doubtful.any(axis=0))
             if smoothed in parts and at.size:
                 parts[smoothed], other = self._asked(
@@ -193,9 +200,9 @@ class BasisSweep(Sweep):
                 found.predictions[doubtful] = other.predictions[doubtful[:, at]]
                 found.shrunk[doubtful] = True
             out.put(found, list(key.schemes))
-        if self._basis.kind != "fourier" or self._basis.limits is None:
-            far = (ranges.outside(features, OVERHANG) & (ranges.plain == 0)).any(axis=1)
-            out.shrunk[:] |= far & ~np.isnan(out.predictions)
+        bounded = (ranges.plain == 0) & ~self._basis.repeats(self.features)
+        far = (ranges.outside(features, OVERHANG) & bounded).any(axis=1)
+        out.shrunk[:] |= far & ~np.isnan(out.predictions)
         out.predictions[:, ~whole] = np.nan
 
     def _asked(

@@ -1,6 +1,7 @@
 """The user's own estimator, and how to hand it weights."""
 
 import inspect
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -26,7 +27,7 @@ class Estimator:
 
     def __init__(self, estimator: Any, *, jobs: int | None = None, signed: bool = False) -> None:
         if isinstance(estimator, type) or not all(
-            callable(getattr(estimator, method, None)) for method in ("fit", "predict")
+            hasattr(type(estimator), method) for method in ("fit", "predict")
         ):
             raise InputError(
                 f"model is {estimator!r:.60}; give an instance such as jwerm.Linear(), "
@@ -35,7 +36,9 @@ class Estimator:
         if not isinstance(signed, bool | np.bool_):
             raise InputError(f"signed is {signed!r:.60}; give True or False.")
         self.estimator, self.signed, self._keyword = estimator, bool(signed), _keyword(estimator)
-        self.jobs = None if jobs is None else count("jobs", jobs, "a whole number, 1 or more")
+        self.jobs = (
+            jobs if jobs in (None, -1) else count("jobs", jobs, "1 or more, or -1 for all cores")
+        )
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -52,7 +55,7 @@ class Estimator:
         known = isinstance(self.estimator, BaseEstimator)
         return self.gives_probabilities or (known and is_classifier(self.estimator))
 
-    def job(self, seed: int, names: tuple[str, ...] | None) -> Job:
+    def job(self, seed: int, names: tuple[str, ...] | None, loss: Loss) -> Job:
         """With a seed and one thread, wherever the user has left those open."""
         from sklearn import clone
 
@@ -64,21 +67,25 @@ class Estimator:
             foreign = not type(given.get(owner, estimator)).__module__.startswith("sklearn.")
             if name == "random_state" or (name == "n_jobs" and foreign):
                 estimator.set_params(**{key: seed if name == "random_state" else 1})
-        by_name = any(key.endswith("transformers") for key in given) and find_spec("pandas")
-        return Job(estimator, self._keyword, self.classifies, names if by_name else None)
+        by_name = type(estimator).__module__.startswith("sklearn.") and find_spec("pandas")
+        names = names if by_name else None
+        return Job(
+            estimator, self._keyword, self.classifies, isinstance(loss, Poisson), seed, names
+        )
 
     def __repr__(self) -> str:
         return f"Estimator({self.estimator!r}, jobs={self.jobs}, signed={self.signed})"
 
 
 def boosted_trees(loss: Loss) -> Estimator:
-    """scikit-learn's, with its own defaults."""
+    """scikit-learn's. Early stopping would hold out a random tenth of a long history."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+    regressor = partial(HistGradientBoostingRegressor, early_stopping=False)
     if isinstance(loss, Logistic):
-        return Estimator(HistGradientBoostingClassifier())
+        return Estimator(HistGradientBoostingClassifier(early_stopping=False))
     if isinstance(loss, Pinball):
-        return Estimator(HistGradientBoostingRegressor("quantile", quantile=loss.quantile))
+        return Estimator(regressor("quantile", quantile=loss.quantile))
     names: dict[type, str] = {
         Squared: "squared_error",
         Absolute: "absolute_error",
@@ -89,7 +96,7 @@ def boosted_trees(loss: Loss) -> Estimator:
             f"The trees cannot be trained on the loss {loss.name}; choose squared, absolute, "
             "logistic, pinball or poisson."
         )
-    return Estimator(HistGradientBoostingRegressor(names[type(loss)]))
+    return Estimator(regressor(names[type(loss)]))
 
 
 def _keyword(estimator: Any) -> str:
@@ -99,10 +106,11 @@ def _keyword(estimator: Any) -> str:
     parameters = inspect.signature(estimator.fit).parameters
     if "sample_weight" in parameters:
         return "sample_weight"
-    inner = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
     if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        for wrapped in (model for model in inner if hasattr(model, "fit")):
-            return _keyword(wrapped)
+        inner = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
+        inner += [model for _, model in getattr(estimator, "estimators", None) or ()]
+        keywords = [_keyword(model) for model in inner if hasattr(model, "fit")]
+        return keywords[0] if keywords else "sample_weight"
     raise InputError(
         f"The fit method of {type(estimator).__name__} takes no sample_weight, so it cannot "
         "forget; choose an estimator whose fit does."

@@ -10,13 +10,12 @@ import numpy as np
 from jwerm import progress
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.engines.interface import SLOWER, Answers, Trouble
-from jwerm.errors import InputError
+from jwerm.losses import Loss
 from jwerm.models.estimator import Estimator
 from jwerm.models.fading import Fading, refuse_signed, signed_error
 from jwerm.models.sweep import Queries, Sweep, SweepState
 from jwerm.worker import Outcome
 
-_ENOUGH_ROWS = 31  # With fewer, an estimator may have good reason to refuse.
 _ALONE, _SLOW = 2.0, 0.005
 """Workers are slow to start, and wait for so many seconds of fits that each take so long."""
 _UNSIGNED = (
@@ -24,19 +23,27 @@ _UNSIGNED = (
     "model=jwerm.Estimator(estimator, signed=True)."
 )
 
+_Fits = list[Outcome]  # One for each scheme.
+
 
 class _Shelf(NamedTuple):
     """One series' latest fits: at the run's own cadence, and then at each slower one."""
 
-    fits: tuple[list[Outcome] | None, ...] = (None,) * (1 + SLOWER)
-    refits: int = 0
+    fits: tuple[_Fits | None, ...] = (None,) * (1 + SLOWER)
+    period: int = 0
+
+    def moved(self, newest: _Fits | None, period: int) -> "_Shelf":
+        due = [k == 0 or period >> k != self.period >> k for k in range(len(self.fits))]
+        return _Shelf(
+            tuple(newest if d else f for d, f in zip(due, self.fits, strict=True)), period
+        )
 
 
 class EstimatorSweep(Sweep):
     """The state holds the origin of each series' fits, and caches those.
 
-    A cadence that is k times slower would have made every k-th of the same fits, so its
-    predictions cost no more of them.
+    A cadence that is k times slower would have made some of the same fits, so its predictions
+    cost no more of them.
     """
 
     def __init__(
@@ -46,12 +53,13 @@ class EstimatorSweep(Sweep):
         features: int,
         seed: int,
         names: tuple[str, ...] | None,
+        loss: Loss,
     ) -> None:
         if not estimator.signed:
             refuse_signed(fading.weights, _UNSIGNED)
-        self._estimator, self._job, self._fading = estimator, estimator.job(seed, names), fading
+        self._signed, self._jobs, self._fading = estimator.signed, estimator.jobs, fading
         self.features, self.width, self.schemes = features, features, len(fading.weights)
-        self._spent, self._warned = 0.0, set()
+        self._job, self._spent, self._warned = estimator.job(seed, names, loss), 0.0, set()
 
     def start(self, series: int) -> SweepState:
         return self._empty(series, np.zeros(series, np.int64), np.full(series, None))
@@ -75,113 +83,103 @@ class EstimatorSweep(Sweep):
         finished: Flags | bool = False,
     ) -> tuple[SweepState, Answers]:
         fitted, shelves = (part.copy() for part in state.summaries)
-        origins, cadences = list(queries.origins()), 1 + SLOWER * ("stale" in keep)
-        outcomes = self._fits(state, [(s, known) for s, known, _ in origins if known != fitted[s]])
-        said = np.full((self.schemes, len(queries.known), cadences), np.nan)
-        trouble = np.zeros(said.shape[:2], np.int8)
+        origins, count = list(queries.origins()), len(queries.known)
+        due = {(series, known): 0 for series, known, _ in origins if known != fitted[series]}
+        outcomes = self._fits(state, list(due))
+        said = np.full((self.schemes, count, 1 + SLOWER * (queries.periods is not None)), np.nan)
+        trouble = np.zeros((self.schemes, count), np.int8)
         # Each fit predicts once, when no cadence has any further use for it in this block.
-        uses: dict[int, tuple[list[Outcome], list[tuple[slice, int]]]] = {}
+        uses: dict[int, tuple[_Fits, list[tuple[slice, int]]]] = {}
         for series, known, at in origins:
-            progress.report(at.start / len(queries.known))
             shelf = shelves[series] or _Shelf()
+            newest = shelf.fits[0]
             if known != fitted[series]:
-                new, refits = (
-                    self._checked(outcomes, known, at, len(queries.known)),
-                    shelf.refits + 1,
-                )
-                fits = (new if refits % 2**k == 0 else shelf.fits[k] for k in range(cadences))
-                shelves[series] = shelf = _Shelf(tuple(fits), refits)
-                fitted[series] = known
-            for cadence, fits in enumerate(shelf.fits[:cadences]):
+                newest, fitted[series] = self._taken(outcomes, known, at, count), known
+            period = 0 if queries.periods is None else int(queries.periods[at.start])
+            shelves[series] = shelf = shelf.moved(newest, period)
+            for cadence, fits in enumerate(shelf.fits[: said.shape[2]]):
                 if fits is not None:
                     uses.setdefault(id(fits), (fits, []))[1].append((at, cadence))
-            trouble[:, at] = np.array([_trouble(fit) for fit in shelf.fits[0] or [Outcome(None)]])[
-                :, None
-            ]
             for key in uses.keys() - set(map(id, shelf.fits)):
-                self._predict(*uses.pop(key), queries.features, said)
+                self._predict(*uses.pop(key), queries.features, said, trouble)
         for fits, runs in uses.values():
-            self._predict(fits, runs, queries.features, said)
-        for _ in outcomes:  # Lets the workers go.
-            pass
+            self._predict(fits, runs, queries.features, said, trouble)
+        next(outcomes, None)  # Lets the workers go.
         shelves[np.broadcast_to(finished, shelves.shape)] = None
         # A load refits from the rows of the latest fit, which may be behind `end` in a panel.
-        dropped = self._fading.outlived(state, np.maximum(fitted, state.first))
-        state = state._replace(summaries=(fitted, shelves), used=end)
+        dropped = np.where(finished, state.held.counts, self._fading.outlived(state, fitted))
         stale = said[..., 1:] if "stale" in keep else None
-        answers = Answers(
-            said[..., 0], np.zeros(trouble.shape, bool), None, None, None, trouble, stale
-        )
-        return state.without_oldest(np.where(finished, state.held.counts, dropped)), answers
+        answers = Answers(said[..., 0], trouble < 0, None, None, None, trouble, stale)
+        return state._replace(summaries=(fitted, shelves), used=end).without_oldest(
+            dropped
+        ), answers
 
     def _predict(
-        self, fits: list[Outcome], runs: list[tuple[slice, int]], features: Reals, out: Reals
+        self,
+        fits: _Fits,
+        runs: list[tuple[slice, int]],
+        features: Reals,
+        said: Reals,
+        trouble: np.ndarray,
     ) -> None:
-        rows = slice(runs[0][0].start, runs[-1][0].stop)
-        whole = is_complete(features[rows])
-        found = np.full((len(fits), rows.stop), np.nan)
+        rows = np.arange(runs[0][0].start, runs[-1][0].stop)
+        rows = rows[is_complete(features[rows])]
+        found = np.full(len(features), np.nan)
         for scheme, fit in enumerate(fits):
-            found[scheme, rows][whole] = self._job.predict(fit.model, features[rows][whole])
-        for at, cadence in runs:
-            out[:, at, cadence] = found[:, at]
+            found[rows], error = self._job.predict(fit.model, features[rows])
+            kinds = np.full(len(features), _trouble(fit), np.int8)
+            if error:
+                self.failure = f"In predicting, the estimator raised {error:.400}"
+                kinds[rows[np.isnan(found[rows])]] = Trouble.FAILED
+            for at, cadence in runs:
+                said[scheme, at, cadence] = found[at]
+                if not cadence:
+                    trouble[scheme, at] = kinds[at]
 
-    def _checked(
-        self, outcomes: Iterator[tuple[Outcome, int]], known: int, at: slice, queries: int
-    ) -> list[Outcome]:
-        """The next origin's fits. If none can be made from ample rows, the fault is not theirs."""
-        fits, sizes = [], []
+    def _taken(self, outcomes: Iterator[Outcome], known: int, at: slice, queries: int) -> _Fits:
+        fits = []
         for scheme in range(self.schemes):
-            fit, size = next(outcomes)
-            fits.append(fit)
-            sizes.append(size)
-            progress.report(
-                (at.start + (at.stop - at.start) * (scheme + 1) / self.schemes) / queries
-            )
+            fits.append(fit := next(outcomes))
+            progress.report(np.interp(scheme + 1, [0, self.schemes], [at.start, at.stop]) / queries)
+            if fit.error:
+                self.failure = f"After {known:,} rows, the estimator raised {fit.error:.400}"
             for message, category in set(fit.warned) - self._warned:
                 self._warned.add((message, category))
                 warnings.warn(message, category, stacklevel=2)
-        largest = fits[int(np.argmax(sizes))]
-        if largest.error and max(sizes) >= _ENOUGH_ROWS and not any(map(_is_model, fits)):
-            raise InputError(
-                f"The estimator failed on the {max(sizes):,} rows before row {known:,}. "
-                f"{largest.error:.600}"
-            )
         return fits
 
-    def _fits(self, state: SweepState, due: list[tuple[int, int]]) -> Iterator[tuple[Outcome, int]]:
-        """Each with its number of rows, in order of origin and then of scheme."""
+    def _fits(self, state: SweepState, due: list[tuple[int, int]]) -> Iterator[Outcome]:
+        """In order of origin, and then of scheme."""
         from joblib import Parallel, delayed
-
-        sizes: list[int] = []
 
         def tasks(series: int, known: int) -> Iterator[tuple[Reals, Reals, Reals]]:
             lesson = self._fading.lesson(state.rows_of(series, known), known)
-            if not self._estimator.signed and (lesson.weights < 0).any():
+            if not self._signed and (lesson.weights < 0).any():
                 raise signed_error(f"{self._fading.weights!r:.60}", _UNSIGNED)
             for weights in lesson.weights:
                 rows = np.flatnonzero(weights)
-                sizes.append(len(rows))
                 yield lesson.features[rows], lesson.targets[rows], weights[rows]
 
-        waiting, jobs = chain.from_iterable(tasks(*origin) for origin in due), self._estimator.jobs
-        done, total = 0, len(due) * self.schemes
-        while done < total and (
-            jobs == 1 or done == total - 1 or (not jobs and self._spent < _ALONE)
-        ):
-            fit = self._job.fit(*next(waiting))
+        waiting, left = chain.from_iterable(tasks(*o) for o in due), len(due) * self.schemes
+        while left and (left == 1 or self._jobs in (None, 1)):
+            fit, left = self._job.fit(*next(waiting)), left - 1
             self._spent += fit.seconds * (fit.seconds > _SLOW)
-            yield fit, sizes[done]
-            done += 1
-        if done < total:
-            parallel = Parallel(jobs or -1, return_as="generator", max_nbytes=None)
-            for k, fit in enumerate(
-                parallel(delayed(self._job.fit)(*task) for task in waiting), done
-            ):
-                yield fit, sizes[k]
+            if self._jobs is None and self._spent >= _ALONE:
+                self._jobs = -1 if _can_travel((self._job, fit)) else 1
+            yield fit
+        if left:
+            parallel = Parallel(self._jobs, return_as="generator", max_nbytes=None)
+            yield from parallel(delayed(self._job.fit)(*task) for task in waiting)
 
 
-def _is_model(fit: Outcome) -> bool:
-    return not (fit.model is None or isinstance(fit.model, float))
+def _can_travel(value: object) -> bool:
+    import cloudpickle
+
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True
 
 
 def _trouble(fit: Outcome) -> Trouble:

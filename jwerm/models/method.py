@@ -10,7 +10,7 @@ from jwerm.checks import parameter
 from jwerm.durations import Unit
 from jwerm.engines import Engine
 from jwerm.errors import InputError
-from jwerm.losses import SQUARED, Logistic, Loss, ZeroOne, require_loss
+from jwerm.losses import SQUARED, Logistic, Loss, require_loss
 from jwerm.models.basis import KINDS, Basis
 from jwerm.models.basis_sweep import BasisSweep
 from jwerm.models.batches import is_refitted
@@ -63,10 +63,10 @@ class Method:
         model = _model(model, loss or SQUARED)
         odds = isinstance(model, Estimator) and model.gives_probabilities
         loss = loss or (Logistic() if odds else SQUARED)
-        if isinstance(loss, ZeroOne):
+        if not loss.has_slope:
             raise InputError(
-                'The zero-one loss has no slope to learn from; give loss="logistic", and in a '
-                'backtest score="zero-one".'
+                f"The loss {loss.name} has no slope to learn from; train on another, such as "
+                "logistic, and give this one as a backtest's score."
             )
         if isinstance(model, Estimator) and isinstance(loss, Logistic) and not odds:
             raise InputError(
@@ -173,13 +173,11 @@ class Method:
         if isinstance(model, Basis):
             if self.loss == SQUARED:  # Its sizes must not follow a cap that binds only profiles.
                 fading = Fading(weights, feed.per_second, None)
-            return BasisSweep(
-                model, fading, feed.features, linear, feed.first_rows, self.is_searched
-            )
+            return BasisSweep(model, fading, feed.features, linear, feed.first_rows, self.loss)
         if isinstance(model, Network):
             return NetworkSweep(model, fading, feed.features, self.loss, self.seed)
         if isinstance(model, Estimator):
-            return EstimatorSweep(model, fading, feed.features, self.seed[0], feed.names)
+            return EstimatorSweep(model, fading, feed.features, self.seed[0], feed.names, self.loss)
         return linear(self.penalties, feed.features)
 
 

@@ -66,6 +66,8 @@ class NetworkSweep(Sweep):
                 found = self._learner.predict(cells[series], queries.features[asked])
                 answers.predictions[:, asked] = found
                 np.asarray(answers.trouble)[:, at] = self._learner.trouble(cells[series])[:, None]
+        if np.any(answers.trouble):
+            self.failure = "Training diverged; lower the learning rate."
         dropped = np.where(finished, state.held.counts, self._fading.outlived(state, end))
         return state._replace(summaries=(Ragged.of(cells), fitted), used=end).without_oldest(
             dropped

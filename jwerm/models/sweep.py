@@ -10,6 +10,7 @@ from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.engines.interface import Answers, Block, Spans
 from jwerm.engines.states import make_constant
+from jwerm.errors import InputError
 from jwerm.models import held
 from jwerm.models.held import Held
 from jwerm.ragged import Ragged
@@ -50,10 +51,12 @@ class Queries(NamedTuple):
     known: Integers  # How many rows of its series each may use. That never decreases.
     counts: Integers
     is_next_row: bool = False  # Each has the features of the first row that it may not use.
+    periods: Integers | None = None  # Of the refit cadence, counted from 0.
 
     def origins(self) -> Iterator[tuple[int, int, slice]]:
         """Each run of queries that one fit answers, after its series and the rows that it knows."""
-        ends = np.flatnonzero(ragged.closes(self.known, self.counts)) + 1
+        keys = self.known + (0 if self.periods is None else self.periods)
+        ends = np.flatnonzero(ragged.closes(keys, self.counts)) + 1
         series, starts = ragged.owners(self.counts)[ends - 1], np.append(0, ends)[:-1]
         runs = map(slice, starts.tolist(), ends.tolist())
         return zip(series.tolist(), self.known[starts].tolist(), runs, strict=True)
@@ -65,6 +68,7 @@ class Sweep(ABC):
     schemes: int
     features: int
     width: int  # How many columns stand for the features in a row.
+    failure: str | None = None  # The latest reason why a fit could not be made.
 
     @abstractmethod
     def start(self, series: int) -> SweepState: ...
@@ -99,6 +103,11 @@ class Sweep(ABC):
         """Hold rows of (features, target) until a query may use them. NaN marks a missing row."""
         pace = np.zeros(len(time)) if pace is None else pace
         return state._replace(held=held.appended(state.held, values, weights, time, pace, counts))
+
+    def require_a_fit(self, found: bool) -> None:
+        """Say why, if a whole run has made no prediction."""
+        if self.failure and not found:
+            raise InputError(f"No fit could be made. {self.failure}")
 
     def sizes(self, state: SweepState, series: int) -> dict[str, np.ndarray]:
         """For each scheme, what the latest fit of a series made of its ``"auto"`` sizes."""

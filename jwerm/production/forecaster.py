@@ -25,8 +25,9 @@ from jwerm.features.door import BLANK, read_data
 from jwerm.features.screen import FIRST_ROWS
 from jwerm.features.times import Clock
 from jwerm.production import store
+from jwerm.production.code import described
 from jwerm.production.history import Fed, History
-from jwerm.production.settings import stored, supplied
+from jwerm.production.settings import MAY_BE_CODE, stored, supplied
 from jwerm.production.shortcut import Shortcut
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights
@@ -126,8 +127,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
             return self._begin(
                 History.start(stream, data.schema).fed(data, self.shared_times), data
             )
-        settings = _settings_of(self)
-        if not all(map(is_, settings, self._given)) and repr(settings) != repr(self._settings):
+        same = self.model is None and all(map(is_, _settings_of(self), self._given))
+        if not same and self._description() != self._described:
             raise InputError(
                 "The settings have changed since the fit; call fit to start with them."
             )
@@ -187,7 +188,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         data, said = self._held.history.forecast(X, time, series)
         forecast, width = data.shaped(said[:, 0]), data.shaped(said[:, self._column(level)])
-        return forecast - width, forecast + width
+        return self._held.history.stream.recipe.interval(forecast, width)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, series: Any = None
@@ -204,7 +205,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """The interval around ``forecast_``."""
         width = self._said[..., self._column(level)]
-        return self.forecast_ - width, self.forecast_ + width
+        return self._held.history.stream.recipe.interval(self.forecast_, width)
 
     def save(self, path: store.Path) -> None:
         """Write the settings and all that was learnt. An earlier file stays whole if this fails."""
@@ -330,6 +331,12 @@ class Forecaster(RegressorMixin, BaseEstimator):
         require_memory(frozenset(), 0, stream.sweep.schemes, data.schema.width, models)
         return stream, data
 
+    def _description(self) -> list[Any]:
+        return [
+            described(name, value) if name in MAY_BE_CODE else repr(value)
+            for name, value in zip(_SETTINGS, _settings_of(self), strict=True)
+        ]
+
     def _column(self, level: float) -> int:
         return 1 + place_of_level(level, self.levels_)
 
@@ -337,6 +344,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         schema = fed.history.schema
         self._held, self._given = Shortcut(fed.history), _settings_of(self)
         self._settings, self.n_features_in_ = deepcopy(self._given), schema.width
+        self._described = self._description()
         self.notes_: dict[str, Any] = {}
         self.file_layout_: dict[str, Any] | None = None
         vars(self).pop("feature_names_in_", None)

@@ -1,5 +1,6 @@
 """All that a forecaster has learnt, and how new rows are added to it."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import require_memory, require_targets
 from jwerm.backtesting.stream import State, Stream
 from jwerm.durations import Unit
+from jwerm.errors import FitWarning
 from jwerm.features.data import Arrivals, Data, Schema
 from jwerm.production import cautions
 from jwerm.production.identity import Identity
@@ -92,6 +94,8 @@ class History:
             aside = aside if step.set_aside is None else ragged.concatenate(aside, step.set_aside)
         if ledger is not None:
             ledger = ledger.with_rows(rows, steps, said, state.moment, self._lines)
+        if count and troubles[-2:, -1].any() and np.isnan(said[-1, 0]):
+            warnings.warn(f"There is no forecast. {stream.sweep.failure}", FitWarning, stacklevel=4)
         schema, whole = self.schema, is_complete(rows.values[:, :-1])
         notes = [
             *cautions.flagged(schema, rows, ~whole, "lacks a feature, so has no forecast"),

@@ -1,8 +1,7 @@
 """A forecaster's settings as JSON, and back."""
 
-import inspect
 import json
-import re
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import timedelta
 from functools import cache
@@ -18,6 +17,7 @@ from jwerm.models.basis import Basis
 from jwerm.models.estimator import Estimator
 from jwerm.models.linear import Linear
 from jwerm.models.networks import MLP
+from jwerm.production.code import described, difference
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Brown, Expanding, Exponential, Family, Grid, PowerLaw, Profile, Window
 
@@ -25,46 +25,39 @@ _KINDS = {
     kind.__name__: kind
     for kind in (Window, Exponential, Expanding, Brown, PowerLaw, Profile, Linear, Gradient)
 } | {kind.__name__: kind for kind in (Basis, MLP, Estimator)}
-_MAY_BE_CODE = "model", "loss", "score_by"
+MAY_BE_CODE = "model", "loss", "score_by"
 
 
 def stored(settings: dict[str, Any]) -> dict[str, Any]:
-    """With a description in place of each model or loss that is the user's own code."""
-    return settings | {name: _stored(settings[name]) for name in _MAY_BE_CODE}
+    """With a description in place of each model or loss that would not come back as it is."""
+    return settings | {name: _stored(name, settings[name]) for name in MAY_BE_CODE}
 
 
-def supplied(settings: dict[str, Any], code: dict[str, Any]) -> dict[str, Any]:
-    """With that code back in its place."""
+def supplied(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """With the user's code back in its place."""
     wanted = {k: v["code"] for k, v in settings.items() if isinstance(v, dict) and "code" in v}
-    for name in code.keys() - wanted.keys():
-        if name not in _MAY_BE_CODE or _described(code[name]) != _described(settings.get(name)):
-            raise InputError(f"{name} is given, but the file has its own; leave it out.")
-    for name, description in wanted.items():
-        if name not in code:
-            raise InputError(
-                f"The saved {name} is code, which a file does not hold: {description:.200}. Give "
-                f"it again, as in Forecaster.load(path, {name}=...)."
-            )
-        if (own := _described(code[name])) != description:
-            raise InputError(
-                f"{name} is {own:.200}, but the file was saved with {description:.200}."
-            )
-    return settings | code
+    for name in given.keys() - {*MAY_BE_CODE}:
+        raise InputError(f"{name} is given, but the file has its own; leave it out.")
+    for name in wanted.keys() - given.keys():
+        kind = f" ({wanted[name][name]})" * (name == "model")
+        raise InputError(
+            f"The saved {name}{kind} is code, which a file does not hold; give it again, as in "
+            f"Forecaster.load(path, {name}=...)."
+        )
+    for name, value in given.items():
+        saved = wanted.get(name) or described(name, settings.get(name))
+        if found := difference(saved, described(name, value)):
+            raise InputError(f"That is not the {name} that the file was saved with: {found}.")
+    return settings | given
 
 
-def _stored(value: Any) -> Any:
-    try:
-        json.dumps(value, default=encoded)
-    except (InputError, TypeError, ValueError):
-        return {"code": _described(value)}
-    return value
-
-
-def _described(value: Any) -> str:
-    """The same in any process."""
-    if inspect.isfunction(value):
-        return value.__name__
-    return " ".join(re.sub(r" at 0x[0-9a-fA-F]+|\x1b\[[0-9;]*m", "", repr(value)).split())
+def _stored(name: str, value: Any) -> Any:
+    description = described(name, value)
+    with suppress(TypeError, ValueError, LookupError):
+        again = json.loads(json.dumps(value, default=encoded), object_hook=decoded)
+        if described(name, again) == description:
+            return value
+    return {"code": description}
 
 
 def encoded(value: Any) -> Any:

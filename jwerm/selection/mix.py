@@ -37,16 +37,17 @@ class Mix:
         return state[:, -self.experts :]
 
 
-def tamed(predictions: Reals, leverage: Reals, baseline: Reals) -> Reals:
+def tamed(predictions: Reals, leverage: Reals, baseline: Reals, loss: Loss) -> Reals:
     """Pull each far extrapolation towards the baseline, before its error is known.
 
     A short memory that meets an unfamiliar row can be wrong by any amount, and a mixer learns that
     only afterwards. The error's spread grows as the root of the leverage, so cutting the departure
-    in proportion to the leverage bounds it. Other predictions pass unchanged.
+    in proportion to the leverage bounds it, on the scale of the score. Others pass unchanged.
     """
     far = np.nonzero(leverage > TRUSTED_LEVERAGE)
-    result, base = predictions.copy(), baseline[far[1]]
-    result[far] = base + (predictions[far] - base) * (TRUSTED_LEVERAGE / leverage[far])
+    result, base = predictions.copy(), loss.link(baseline[far[1]])
+    departure = (loss.link(predictions[far]) - base) * (TRUSTED_LEVERAGE / leverage[far])
+    result[far] = loss.response(base + departure)
     return result
 
 

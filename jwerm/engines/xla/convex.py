@@ -173,6 +173,11 @@ class _Origin:
         smooth = self._shape in (Shape.LOGISTIC, Shape.POISSON)
         if not warm:
             level = np.log(typical) if smooth else target[np.flatnonzero(weights)[-1]]
+            if self._shape is None:  # The user's function may have a link of its own.
+                levels = np.array([level, mean, 0, np.log(abs(mean) or 1)])
+                with np.errstate(invalid="ignore", over="ignore"):
+                    risks = self._batch.loss(levels[:, None], target) @ weights
+                level = levels[np.nan_to_num(risks, nan=np.inf).argmin()]
             fit.b[:] = np.eye(len(A))[0] * level * self._batch.intercept
         room = 0, length - len(rows)
         return newton.Problem(

@@ -89,8 +89,9 @@ def _in_rounds(loss: Loss, problem: Problem, point: _Point) -> _Point:
     def bend_size(point: _Point) -> Array:
         errors = point.score - (target if form is None else 0)
         size = KINK * jnp.maximum(_typical_size(errors, shares), finest)
-        if form is None:
-            return jnp.maximum(COARSER * size, 1e-9 * (shares @ jnp.abs(target)))
+        if form is None:  # It may have a link of its own, under which errors say nothing.
+            own = _typical_size(point.score, shares)
+            return jnp.maximum(COARSER * jnp.minimum(size, KINK * jnp.maximum(own, 1)), 1e-9 * own)
         return jnp.maximum(form.width, size / (form.high - form.low))
 
     def once(loop: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
@@ -163,7 +164,8 @@ def _descend(
             after, flat = weighted(score + move)[0], False
             imbalance = jnp.abs(after - slope - curvature * move).sum()
             done = imbalance <= balance * (jnp.abs(slope) + jnp.abs(after)).sum()
-            done |= (balance > BALANCE) & (reach <= 1e-14 * jnp.abs(problem.target).max())
+            digits = 1e-14 * jnp.minimum(jnp.abs(problem.target).max(), jnp.abs(score).max())
+            done = jnp.isfinite(imbalance) & (done | ((balance > BALANCE) & (reach <= digits)))
 
         def along(t: Array) -> tuple[Array, Array]:
             slope, curvature = weighted(score + t * move)
