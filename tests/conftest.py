@@ -46,7 +46,7 @@ def either_engine(request, monkeypatch):
     yield from _select(request.param, monkeypatch)
 
 
-@pytest.fixture(params=["native", *LEVELS[1:], ON_GPU[0]])
+@pytest.fixture(params=[*LEVELS, ON_GPU[0]])
 def native(request, monkeypatch):
     """The native engine alone, for tests of so many shapes that XLA would compile for minutes."""
     yield from _select(request.param, monkeypatch)

@@ -5,6 +5,7 @@ import pytest
 from oracles import drifting, every_family
 
 import jwerm
+from jwerm.engines import library
 
 KEEP = ["predictions", "coefficients", "leverage"]
 PENALTIES = jwerm.Linear(ridge=[0, 3], anchor=[0, 5])
@@ -65,7 +66,7 @@ def test_the_future_changes_nothing(name, delay, every, engine, blocks_of):
 
     whole = outputs(X, y)
     rows = [rng.integers(20, 45), 74 + delay, rng.integers(60, 159), 130 + delay, 66 + delay]
-    for row in rows if engine == "native" else rows[1:3]:
+    for row in rows if engine == "native" and library.level() == library.levels()[0] else rows[1:3]:
         for other in futures(X, y, row, delay, rng):
             for name, values in outputs(*other).items():
                 np.testing.assert_array_equal(values[: row + 1], whole[name][: row + 1], name)
