@@ -81,6 +81,7 @@ def test_nor_is_an_overconfident_curve():
     assert result.baseline_loss < np.log(2)
 
 
+@pytest.mark.filterwarnings("ignore:.C. was deprecated")
 def test_a_convex_loss_on_the_expansion():
     X, y = wavy()
     y, Z = y + np.random.default_rng(1).logistic(size=600) > 0.6, columns("spline", 5, X, 600)
