@@ -260,6 +260,17 @@ def test_a_wild_poisson_mean_does_not_carry_the_mix_away():
     assert np.nanmin(result.interval(90)[0]) == 0
 
 
+@pytest.mark.parametrize("model", [None, jwerm.Linear()])
+def test_nor_does_an_unfamiliar_row_on_which_all_are_wild(model):
+    X, y = sample("poisson")
+    X[[100, 200], 0] = 25, 27
+    y[100] = np.nan
+    result = jwerm.backtest(X, y, model=model, loss="poisson", delay=2)
+    assert jwerm.walk_forward(X, y, jwerm.Expanding(), loss="poisson").predictions[100] > 1e5
+    assert result.forecast[100] < 10.001 * y[:99].max()
+    assert (result.baseline_loss < 10) == (model is None)
+
+
 @pytest.mark.parametrize(("loss", "value"), [("pinball", 1), ("poisson", 0), ("logistic", 1)])
 def test_a_constant_target_gains_nothing(loss, value):
     result = jwerm.backtest(sample(loss)[0], np.full(230, value), loss=loss)

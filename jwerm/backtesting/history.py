@@ -65,6 +65,21 @@ def newest(
     return after(new.counts, np.arange(len(before))), after(known, series)
 
 
+def ceiling(before: Reals, turn: Turn) -> tuple[Reals, Reals]:
+    """Each model's largest known target after the turn; and for each new row, ten times that.
+
+    On an unfamiliar row, a log link can predict any multiple of what has ever been seen.
+    """
+    view, table = turn.by_model, turn.table
+    known = view.learnt(np.where(table.weights > 0, table.values[:, -1], 0))
+    peaks = [
+        np.fmax.accumulate(np.fmax(own, b)) for own, b in zip(known.each(), before, strict=True)
+    ]
+    known = Ragged.of(peaks)
+    after, each = newest(before, known, known.rows >= 0, view.known, view.owners)
+    return after, view.unsorted(np.where(each > 0, 10 * each, np.inf))
+
+
 def last_value(before: Reals, turn: Turn, targets: Reals) -> tuple[Reals, Reals]:
     """Each series' newest known target and its step, after the turn and for each new row.
 

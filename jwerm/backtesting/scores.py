@@ -174,9 +174,10 @@ class Scores:
         changed = weight * (step.last_value[:, 0] != target)
         columns = np.vstack([table[self._tested], weight * self._rounding(known), changed, weight])
         if self._hedged:  # The mix's caution is not to be taken for a gain from forgetting.
-            own = hedged(
-                self._loss, answers.predictions[self._tested[3:]], step.baseline, step.rows
-            )
+            own, base = answers.predictions[self._tested[3:]], step.baseline
+            if step.ceiling is not None:
+                own, base = np.minimum(own, step.ceiling), np.minimum(base, step.ceiling)
+            own = hedged(self._loss, own, base, step.rows)
             columns[3:-3] = np.where(
                 np.isnan(own - target), columns[3:-3], weight * self._loss(own, target)
             )

@@ -8,7 +8,7 @@ import numpy as np
 from jwerm import engines, ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting import online
-from jwerm.backtesting.history import WarmUp, last_value, newest
+from jwerm.backtesting.history import WarmUp, ceiling, last_value, newest
 from jwerm.backtesting.online import Online
 from jwerm.backtesting.options import feed_of, require_clock
 from jwerm.backtesting.recipe import Recipe
@@ -21,7 +21,7 @@ from jwerm.engines.interface import Answers
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Schema
 from jwerm.features.screen import Screening
-from jwerm.losses import Custom
+from jwerm.losses import Custom, Poisson
 from jwerm.models.sweep import SweepState
 from jwerm.ragged import Ragged
 from jwerm.selection.gradient import Gradient
@@ -41,6 +41,7 @@ class State(NamedTuple):
     tuning: Tuning | None
     choice: Online | None
     intervals: Online | None
+    largest: Reals | None  # Each model's largest target, under the Poisson loss.
 
 
 class Step(NamedTuple):
@@ -49,6 +50,7 @@ class Step(NamedTuple):
     forecast: Reals
     baseline: Reals  # Full history's, or where that has no fit, the longest memory's that has.
     rows: Integers  # How many the fits hold.
+    ceiling: Reals | None  # No forecast is higher.
     half_widths: Reals  # (rows, levels)
     chosen: Reals | None  # The leader's place, or the tuned half-life.
     answers: Answers  # Of every scheme that is fitted, full history included.
@@ -66,6 +68,7 @@ class _Fitted(NamedTuple):
     half_lives: Reals | None
     rows: Integers
     judged: Judged | None = None
+    ceiling: Reals | None = None
 
 
 class Stream:
@@ -112,6 +115,7 @@ class Stream:
             self._tuner.start(moment.waiting, models, memories) if self._tuner else None,
             Online.start(self.rule, memories) if self.rule else None,
             Online.start(self._intervals, series) if self._intervals else None,
+            np.zeros(models) if isinstance(self.recipe.method.loss, Poisson) else None,
         )
 
     def grown(self, state: State, series: int) -> State:
@@ -128,6 +132,12 @@ class Stream:
         state, fitted = self._fit(
             state._replace(moment=turn.after, last_value=last_values), turn, keep
         )
+        if state.largest is not None:
+            largest, highest = ceiling(state.largest, turn)
+            state, fitted = state._replace(largest=largest), fitted._replace(ceiling=highest)
+            if self.recipe.is_default:
+                capped = np.minimum(fitted.answers.predictions, highest)
+                fitted = fitted._replace(answers=fitted.answers._replace(predictions=capped))
         baseline = self._longest(fitted)
         self._require_scores(fitted.answers.predictions, rows.values[:, -1])
         state, forecast, chosen = self._choose(state, turn, fitted, baseline)
@@ -137,6 +147,7 @@ class Stream:
             forecast,
             baseline,
             fitted.rows,
+            fitted.ceiling,
             half_widths,
             chosen,
             fitted.answers,
@@ -212,6 +223,8 @@ class Stream:
         self, state: State, turn: Turn, fitted: _Fitted, baseline: Reals
     ) -> tuple[State, Reals, Reals | None]:
         predictions, judged, rule = fitted.answers.predictions, fitted.judged, self.rule
+        if fitted.ceiling is not None:
+            predictions, baseline = (np.minimum(v, fitted.ceiling) for v in (predictions, baseline))
         if rule is None or state.choice is None:
             tuned = np.where(fitted.voided | np.isnan(predictions[-1]), baseline, predictions[-1])
             return state, tuned, fitted.half_lives
