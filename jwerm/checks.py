@@ -34,6 +34,24 @@ def count(name: str, value: Any, remedy: str = "a whole number of rows, 1 or mor
     return int(value)
 
 
+def whole(low: int, high: int) -> Callable[[Reals], Flags]:
+    """For ``parameter``: which are whole numbers in a range."""
+    return lambda v: (v >= low) & (v <= high) & (v == np.floor(v))
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def sizes(name: str, given: Any, most: int) -> list[Any]:
+    """A size or a list of sizes as a checked list, of whole numbers and ``"auto"``."""
+    entries = np.asarray(given, dtype=object)
+    auto = [is_auto(entry) for entry in entries.flat]
+    numbers = np.where(np.reshape(auto, entries.shape), 1, entries).tolist() if any(auto) else given
+    found = parameter(name, numbers, whole(1, most), f'"auto" or a whole number from 1 to {most}')
+    return ["auto" if free else int(size) for free, size in zip(auto, found, strict=True)]
+
+
 def _is_number(value: Any) -> bool:
     value = value.item() if getattr(value, "ndim", None) == 0 else value
     return isinstance(value, Real) and not isinstance(value, bool)

@@ -4,6 +4,7 @@
 so that a lone series copies nothing.
 """
 
+from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -101,6 +102,13 @@ def closes(values: np.ndarray, counts: Integers) -> Flags:
     flags[:-1] = values[1:] != values[:-1]
     flags[counts.cumsum()[counts > 0] - 1] = True
     return flags
+
+
+def ties(values: np.ndarray, counts: Integers) -> Iterator[tuple[int, slice]]:
+    """Each run of rows of one series that have one value, after that series."""
+    ends = np.flatnonzero(closes(values, counts)) + 1
+    runs = map(slice, [0, *ends[:-1].tolist()], ends.tolist())
+    return zip(owners(counts)[ends - 1].tolist(), runs, strict=True)
 
 
 def ends_of_ties(values: np.ndarray, counts: Integers) -> Integers:

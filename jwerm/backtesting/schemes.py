@@ -73,9 +73,8 @@ def describe(
             said = [f", {name} {v:g}" * bool(0 < v < np.inf) for v in values]
         else:
             spelt_out = ["auto" if np.isnan(v) else f"{v:.10g}" for v in values]
-            said = [
-                f", {name.replace('_', ' ')} {v}" * (len(set(spelt_out)) > 1) for v in spelt_out
-            ]
+            varies = len(set(spelt_out)) > 1
+            said = [f", {name.replace('_', ' ')} {v}" * varies for v in spelt_out]
         table["label"] = np.char.add(table["label"], said * len(weights))
     return table
 

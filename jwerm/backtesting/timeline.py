@@ -12,7 +12,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
-from jwerm.checks import count
+from jwerm.checks import count, is_auto
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Data
@@ -103,7 +103,7 @@ class Timeline:
         if not (memory is None or (isinstance(memory, str) and memory in ("series", "shared"))):
             raise InputError(f'memory is {memory!r:.60}; choose "series" or "shared".')
         whole = "a whole number of rows, 1 or more"
-        auto = refit_every is None or (isinstance(refit_every, str) and refit_every == "auto")
+        auto = refit_every is None or is_auto(refit_every)
         return cls(
             Length.checked("delay", delay, f"{whole} (1 uses targets through the previous row)"),
             GROWING

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jwerm import checks
 from jwerm.arrays import Flags, Integers, Reals
-from jwerm.checks import parameter
 from jwerm.errors import InputError
 from jwerm.models.lesson import crossed
 from jwerm.models.linear import Linear
@@ -59,16 +59,10 @@ class Basis:
         if not isinstance(kind, str) or kind not in KINDS:
             raise InputError(f"kind is {kind!r:.60}; choose from {', '.join(KINDS)}.")
         self.kind, self.linear, self.limits = kind, Linear(ridge, anchor), _checked_limits(limits)
-        sizes = list(size) if isinstance(size, list | tuple) else [size]
-        auto = np.array([isinstance(value, str) and value == "auto" for value in sizes])
-        given = [1 if a else value for a, value in zip(auto, sizes, strict=True)]
-        checked = parameter(
-            "size",
-            given if isinstance(size, list | tuple) else given[0],
-            lambda v: (v >= 1) & (v <= MOST_COLUMNS) & (v == np.floor(v)),
-            f'"auto" or a whole number from 1 to {MOST_COLUMNS}',
+        given = checks.sizes("size", size, MOST_COLUMNS)
+        self.size: Reals = np.array(
+            [np.nan if value == "auto" else value for value in given], float
         )
-        self.size: Reals = np.where(auto, np.nan, checked)
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -85,9 +85,6 @@ class BasisSweep(Sweep):
         cells = np.zeros((series, 1 + 3 * self.features + self.schemes))
         return self._empty(series, cells, np.full(series, None), Ragged.empty(np.empty(0), series))
 
-    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
-        return max(8192, 256 * (abreast - 1))
-
     def sizes(self, state: SweepState, series: int) -> dict[str, np.ndarray]:
         return {"size": self._layout(state.summaries[0][series]).sizes}
 
@@ -126,7 +123,7 @@ class BasisSweep(Sweep):
         caches[np.broadcast_to(finished, caches.shape)] = None
         solutions = [np.concatenate([[], *self._solutions(c or {})], axis=None) for c in caches]
         state = state._replace(summaries=(cells, caches, Ragged.of(solutions)), used=end)
-        return state.without_oldest(finished * state.held.counts), answers
+        return state.without_oldest(0, finished), answers
 
     def _layout(self, cells: Reals) -> _Layout:
         return _Layout._make(split(cells, self._shapes))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers
+from jwerm.arrays import Integers, Reals
 from jwerm.durations import Unit
 from jwerm.engines.interface import Batch, Memory, Settings, Solver
 from jwerm.models.linear import Penalties
@@ -25,6 +25,12 @@ class Group(NamedTuple):
 def is_refitted(family: Family) -> bool:
     """Whether a family has no summary that merges, and is refitted from rows at every origin."""
     return not isinstance(family, Window | Exponential | Expanding | Brown)
+
+
+def scaled(profiles: Reals) -> Reals:
+    """So that each one's first weight that is not zero has a size of 1."""
+    unit = np.abs(profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)])
+    return profiles / np.where(unit > 0, unit, 1)[:, None]
 
 
 def plan(

@@ -12,7 +12,7 @@ from jwerm.engines.interface import Answers, ConvexBatch, ConvexSettings, LongRu
 from jwerm.engines.states import Solution, moments_size
 from jwerm.losses import Loss
 from jwerm.models import held
-from jwerm.models.batches import is_refitted
+from jwerm.models.batches import is_refitted, scaled
 from jwerm.models.fading import Fading, refuse_signed, signed_error
 from jwerm.models.linear import Penalties
 from jwerm.models.sweep import Queries, Sweep, SweepState
@@ -84,7 +84,8 @@ class ConvexSweep(Sweep):
             state.long_run, state.block(queries, state.used, end)
         )
         block, cells = state.block(queries, state.first, end), state.summaries[0].copy()
-        long_run, oldest = LongRun(found[0], found[1], None), self._fading.oldest(state, queries)
+        long_run = LongRun(found[0], found[1], None)
+        oldest = self._fading.oldest(state, queries.known, ragged.owners(queries.counts))
         answers = Answers.blank(self.schemes, len(oldest), self.features, {*keep, "trouble"})
         if len(oldest):
             profiles = self._weights_by_age(int(block.known.max()))
@@ -107,12 +108,12 @@ class ConvexSweep(Sweep):
                     own, cells[:, schemes], aged, long_run, keep
                 )
                 answers.put(part, schemes)
-        dropped = self._fading.outlived(state, end)
-        if self._anchored:
-            newest = Queries(np.empty((len(end), 0)), end, 0 * end + 1)
-            dropped = self._fading.oldest(state, newest)
+        if self._anchored:  # Full history outlives no row.
+            dropped = self._fading.oldest(state, end, np.arange(len(end)))
+        else:
+            dropped = self._fading.outlived(state, end)
         state = state._replace(summaries=(cells,), long_run=moments, used=end)
-        return state.without_oldest(np.where(finished, state.held.counts, dropped)), answers
+        return state.without_oldest(dropped, finished), answers
 
     def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
         cells = np.where(chosen.any(axis=1), 0, state.summaries[0].T).T
@@ -125,5 +126,4 @@ class ConvexSweep(Sweep):
         profiles = self._profiles(np.arange(max(min(reach, rows), 1), dtype=float))
         if (profiles < 0).any():
             raise signed_error(f"{self._profiles!r:.60}", _NOT_CONVEX)
-        unit = profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)]
-        return profiles / np.where(unit > 0, unit, 1)[:, None]
+        return scaled(profiles)

@@ -64,9 +64,6 @@ class EstimatorSweep(Sweep):
     def start(self, series: int) -> SweepState:
         return self._empty(series, np.zeros(series, np.int64), np.full(series, None))
 
-    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
-        return max(8192, 256 * (abreast - 1))
-
     def restored(self, state: SweepState) -> SweepState:
         fitted, shelves = state.summaries
         if ((fitted > 0) & ((fitted <= state.first) | (fitted > state.used))).any():
@@ -107,12 +104,11 @@ class EstimatorSweep(Sweep):
         next(outcomes, None)  # Lets the workers go.
         shelves[np.broadcast_to(finished, shelves.shape)] = None
         # A load refits from the rows of the latest fit, which may be behind `end` in a panel.
-        dropped = np.where(finished, state.held.counts, self._fading.outlived(state, fitted))
+        dropped = self._fading.outlived(state, fitted)
         stale = said[..., 1:] if "stale" in keep else None
         answers = Answers(said[..., 0], trouble < 0, None, None, None, trouble, stale)
-        return state._replace(summaries=(fitted, shelves), used=end).without_oldest(
-            dropped
-        ), answers
+        state = state._replace(summaries=(fitted, shelves), used=end)
+        return state.without_oldest(dropped, finished), answers
 
     def _predict(
         self,

@@ -9,7 +9,7 @@ from jwerm.errors import InputError
 from jwerm.models import held
 from jwerm.models.held import Held
 from jwerm.models.lesson import Lesson
-from jwerm.models.sweep import Queries, SweepState
+from jwerm.models.sweep import SweepState
 from jwerm.ragged import Ragged
 from jwerm.weights import Brown, Exponential, Family, Weights, Window
 
@@ -42,10 +42,9 @@ class Fading:
         decayed = np.ceil(HALF_LIVES * np.log(2) / np.maximum(self.rate(family), 1e-30))
         return np.minimum(decayed, min(family.reach, _FOREVER))
 
-    def oldest(self, state: SweepState, queries: Queries) -> Integers:
-        """The first of its series' held rows that ``max_rows`` allows each query."""
-        series = ragged.owners(queries.counts)
-        known = np.maximum(queries.known - state.first[series], 0)
+    def oldest(self, state: SweepState, rows: Integers, series: Integers) -> Integers:
+        """The first held row that ``max_rows`` allows each fit, to so many rows of its series."""
+        known = np.maximum(rows - state.first[series], 0)
         if self._max_rows is None:
             return 0 * known
         clock = held.clock(state.held, state.first, Unit.ROWS)
@@ -61,8 +60,7 @@ class Fading:
             clock = held.clock(state.held, state.first, family.unit)
             reach = int(self.reach(family).max())
             dropped = np.minimum(dropped, held.outlived(state.held, through, clock, reach))
-        none = np.empty((len(end), 0))
-        return np.maximum(dropped, self.oldest(state, Queries(none, end, 0 * end + 1)))
+        return np.maximum(dropped, self.oldest(state, end, np.arange(len(end))))
 
     def lesson(self, rows: Held, origin: int) -> Lesson:
         """From the rows that one series holds at an origin."""

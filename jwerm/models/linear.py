@@ -7,6 +7,7 @@ import numpy as np
 from jwerm.arrays import Reals
 from jwerm.checks import parameter
 from jwerm.errors import InputError
+from jwerm.models.lesson import crossed
 
 
 class Penalties(NamedTuple):
@@ -60,8 +61,7 @@ class Linear:
 
     @property
     def penalties(self) -> Penalties:
-        crossed = np.meshgrid(self.ridge, self.anchor, self.radius, indexing="ij")
-        return Penalties._make(values.ravel() for values in crossed)
+        return Penalties(**crossed(ridge=self.ridge, anchor=self.anchor, radius=self.radius))
 
     def __repr__(self) -> str:
         return (

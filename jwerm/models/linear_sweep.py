@@ -132,7 +132,7 @@ class LinearSweep(Sweep):
                 aged = held.outlived(state.held, end - state.first, clock(group.unit), reach)
                 dropped = np.minimum(dropped, aged)
         state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
-        return state.without_oldest(np.where(finished, state.held.counts, dropped)), answers
+        return state.without_oldest(dropped, finished), answers
 
     def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
         summaries = tuple(self._constant(cells, chosen, values) for cells in state.summaries)
@@ -168,13 +168,11 @@ class LinearSweep(Sweep):
         spans = block.spans
         oldest = block.known - 1 + spans.first_row.repeat(spans.queries)
         ages = np.arange(max(min(self._ages, oldest.max() + 1), 1), dtype=float)
-        profiles = self._profiles(ages)[batch.settings.memory.astype(int)]
-        unit = np.abs(profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)])
-        profiles = profiles / np.where(unit > 0, unit, 1)[:, None]
+        profiles = batches.scaled(self._profiles(ages)[batch.settings.memory.astype(int)])
         # A function's sign is not known in advance, so each scheme changes solver at the origin
         # that first reaches one of its negative weights.
         negative = profiles < 0
-        signed = negative.any(axis=1)[:, None] & (oldest >= negative.argmax(axis=1)[:, None])
+        signed = negative.any(axis=1, keepdims=True) & (oldest >= negative.argmax(axis=1)[:, None])
         if not signed.any():
             return sweep(batch, profiles.clip(0))
         answers = sweep(batch._replace(solver=Solver.SIGNED), profiles)

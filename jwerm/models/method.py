@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jwerm.arrays import Integers, Reals
-from jwerm.checks import parameter
+from jwerm.checks import parameter, whole
 from jwerm.durations import Unit
 from jwerm.engines import Engine
 from jwerm.errors import InputError
@@ -53,12 +53,7 @@ class Method:
     @classmethod
     def of(cls, model: Any, loss: Any, seed: Any) -> "Method":
         remedy = "a whole number from 0 to 2**31 - 1"
-        valid = parameter(
-            "seed",
-            0 if seed is None else seed,
-            lambda v: (v >= 0) & (v < 2**31) & (v == np.floor(v)),
-            remedy,
-        )
+        valid = parameter("seed", 0 if seed is None else seed, whole(0, 2**31 - 1), remedy)
         loss = None if loss is None else require_loss("loss", loss)
         model = _model(model, loss or SQUARED)
         odds = isinstance(model, Estimator) and model.gives_probabilities

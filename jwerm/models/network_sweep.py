@@ -27,9 +27,6 @@ class NetworkSweep(Sweep):
     def start(self, series: int) -> SweepState:
         return self._empty(series, Ragged.empty(np.empty(0), series), np.zeros(series, np.int64))
 
-    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
-        return max(8192, 256 * (abreast - 1))
-
     def sizes(self, state: SweepState, series: int) -> dict[str, np.ndarray]:
         cells = state.summaries[0].each()[series]
         return self._learner.sizes(cells) if cells.size else {}
@@ -68,7 +65,5 @@ class NetworkSweep(Sweep):
                 np.asarray(answers.trouble)[:, at] = self._learner.trouble(cells[series])[:, None]
         if np.any(answers.trouble):
             self.failure = "Training diverged; lower the learning rate."
-        dropped = np.where(finished, state.held.counts, self._fading.outlived(state, end))
-        return state._replace(summaries=(Ragged.of(cells), fitted), used=end).without_oldest(
-            dropped
-        ), answers
+        state = state._replace(summaries=(Ragged.of(cells), fitted), used=end)
+        return state.without_oldest(self._fading.outlived(state, end), finished), answers

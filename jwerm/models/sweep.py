@@ -19,15 +19,15 @@ from jwerm.ragged import Ragged
 class SweepState(NamedTuple):
     """Arrays have the series first. One of objects is a cache, which is rebuilt and never saved."""
 
-    summaries: tuple[
-        Any, ...
-    ]  # The model's own; for a linear one, (series, schemes, cells) a batch.
+    summaries: tuple[Any, ...]  # The model's own. A linear one has (series, schemes, cells) each.
     long_run: Reals
     held: Ragged[Held]  # Rows that still carry weight or are not yet used; and always the newest.
     first: Integers  # Where those begin in each series.
     used: Integers  # How many rows the latest fit holds.
 
-    def without_oldest(self, dropped: Integers) -> "SweepState":
+    def without_oldest(self, outlived: Integers | int, finished: Flags | bool) -> "SweepState":
+        """Without so many of each series' rows, or without all those of a finished one."""
+        dropped = np.where(finished, self.held.counts, outlived)
         return self._replace(held=self.held.after(dropped), first=self.first + dropped)
 
     def block(self, queries: "Queries", start: Integers, end: Integers) -> Block:
@@ -56,10 +56,7 @@ class Queries(NamedTuple):
     def origins(self) -> Iterator[tuple[int, int, slice]]:
         """Each run of queries that one fit answers, after its series and the rows that it knows."""
         keys = self.known + (0 if self.periods is None else self.periods)
-        ends = np.flatnonzero(ragged.closes(keys, self.counts)) + 1
-        series, starts = ragged.owners(self.counts)[ends - 1], np.append(0, ends)[:-1]
-        runs = map(slice, starts.tolist(), ends.tolist())
-        return zip(series.tolist(), self.known[starts].tolist(), runs, strict=True)
+        return ((s, int(self.known[at.start]), at) for s, at in ragged.ties(keys, self.counts))
 
 
 class Sweep(ABC):
@@ -73,12 +70,12 @@ class Sweep(ABC):
     @abstractmethod
     def start(self, series: int) -> SweepState: ...
 
-    @abstractmethod
     def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         """How many rows to advance by at once. It must not depend on the length of the history.
 
         ``abreast`` of the ``series`` move forward side by side.
         """
+        return max(8192, 256 * (abreast - 1))
 
     @abstractmethod
     def advance(

@@ -38,12 +38,8 @@ def minimise(
 ) -> tuple[Reals, Answers]:
     state, spans, n = state.copy(), block.spans, block.features + 1
     answers = Answers.blank(state.shape[1], len(block.known), n - 1, {*keep, "trouble"})
-    ends, series = (
-        np.flatnonzero(ragged.closes(block.known, spans.queries)) + 1,
-        ragged.owners(spans.queries),
-    )
-    for q, end in zip(np.append(0, ends)[:-1], ends, strict=True):
-        s = series[q]
+    for s, at in ragged.ties(block.known, spans.queries):
+        q = at.start
         fits, known = Solution.of(state[s], n), spans.first_row[s] + block.known[q]
         due = (known != fits.known) & ((known - fits.known) * batch.settings.patience >= fits.rows)
         rows = slice(spans.row[s] + batch.oldest[q], spans.row[s] + block.known[q])
@@ -52,7 +48,7 @@ def minimise(
         ]
         _Origin(batch, ragged.select(long_run, slice(q, q + 1))).refit([t for t in tasks if t])
         fits.known[due] = known
-        answers.put(_answer(batch, fits, block.queries[q:end]), queries=slice(q, end))
+        answers.put(_answer(batch, fits, block.queries[at]), queries=at)
     return state, answers
 
 

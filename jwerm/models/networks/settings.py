@@ -2,13 +2,13 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from jwerm.arrays import Flags, Reals
-from jwerm.checks import count, parameter
+from jwerm.checks import count, is_auto, parameter, sizes, whole
 from jwerm.errors import InputError
 from jwerm.losses import Loss
 from jwerm.models.lesson import crossed
@@ -161,14 +161,14 @@ class MLP(Network):
         max_width: int = 256,
         bound: float | str | None = "auto",
     ) -> None:
-        self.width = _sizes("width", width, WIDEST)
-        self.depth = _sizes("depth", depth, DEEPEST)
+        self.width = sizes("width", width, WIDEST)
+        self.depth = sizes("depth", depth, DEEPEST)
         self._train(steps, batch_size, learning_rate, optimiser, seed, weight_decay, refit_steps)
         self.smoothness = _positive("smoothness", smoothness, "a positive number, such as 2")
         self.size_constant = _positive("size_constant", size_constant, "a positive factor")
         self.max_width = _count("max_width", max_width, WIDEST)
         self.bound = bound
-        if bound is not None and not _is_auto(bound):
+        if bound is not None and not is_auto(bound):
             self.bound = _positive("bound", bound, 'a positive size, "auto" or None')
 
     def sized(self, width: Reals, depth: Reals, n_eff: Reals, features: int) -> Reals:
@@ -196,16 +196,8 @@ def _is_module(value: Any) -> bool:
     return any(isinstance(value, api.Module) for api in loaded if api)
 
 
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
 def _is_positive(values: Reals) -> Flags:
     return (values > 0) & (values < np.inf)
-
-
-def _whole(low: int, high: int) -> Callable[[Reals], Flags]:
-    return lambda v: (v >= low) & (v <= high) & (v == v.round())
 
 
 def _positive(name: str, value: Any, remedy: str) -> float:
@@ -221,15 +213,7 @@ def _count(name: str, value: Any, most: int) -> int:
 
 def _seeds(given: Any) -> list[int]:
     remedy = "a whole number from 0 to 2**53"
-    return parameter("seed", given, _whole(0, 2**53), remedy).astype(np.int64).tolist()
-
-
-def _sizes(name: str, given: Any, most: int) -> list[Any]:
-    entries = np.asarray(given, dtype=object)
-    auto = [_is_auto(entry) for entry in entries.flat]
-    numbers = np.where(np.reshape(auto, entries.shape), 1, entries).tolist() if any(auto) else given
-    sizes = parameter(name, numbers, _whole(1, most), f'"auto" or a whole number from 1 to {most}')
-    return ["auto" if free else int(size) for free, size in zip(auto, sizes, strict=True)]
+    return parameter("seed", given, whole(0, 2**53), remedy).astype(np.int64).tolist()
 
 
 def _optimiser(given: Any, learning_rate: Any) -> Any:
