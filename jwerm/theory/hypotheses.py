@@ -1,0 +1,200 @@
+"""Hypothesis classes as Theorem 4.2 sees them: Example 4.1 and section 5 of Brock and Nagler."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.checks import count
+from jwerm.errors import InputError
+from jwerm.models.basis import Basis, Ranges
+from jwerm.models.networks import MLP
+from jwerm.theory.inputs import at_least, number, numbers, positive
+
+
+class Hypotheses(ABC):
+    """A class H_w for each norm of the weights. Subclass it to describe your own.
+
+    Its methods take an array of norms ``||w||``, which is ``n_eff ** -0.5``.
+
+    Attributes:
+        c_p: C_P of (A2): how far apart two laws can put the same L2 distance.
+        alpha: The logarithm of the covering number grows as ``norm ** -alpha`` (Proposition 4.3).
+    """
+
+    c_p: float = 1.0
+    alpha: float = 0.0
+
+    @abstractmethod
+    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
+        """A bound on log N_inf: how many balls of this radius, in the sup-norm, cover the class."""
+
+    def approximation(self, norm: Any) -> Reals:
+        """A bound on the sup-norm distance from the best predictor to the class."""
+        return np.zeros(np.shape(norm))
+
+    def c_inf(self, norm: Any) -> Reals:
+        """C_inf of (A3): the least ratio of an L2 distance to a sup-norm distance. 0 is valid."""
+        return np.zeros(np.shape(norm))
+
+    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+        """Section 5's expression for the learning error."""
+        raise InputError(
+            f"Section 5 has no expression for {type(self).__name__}; call "
+            "learning_error(smallest_rate(setting))."
+        )
+
+
+class LinearClass(Hypotheses):
+    """Linear functions of features whose norm is 1 at most (Example 4.1 and section 5.1).
+
+    Args:
+        features: How many, p.
+        smallest, largest: Bounds on the eigenvalues of ``E[z z']`` under every row's law. The
+            defaults always hold if the features keep their law, and give ``C_inf = 0``.
+        radius: The largest norm of the coefficients.
+    """
+
+    def __init__(
+        self, features: int, smallest: float = 0, largest: float | None = None, radius: float = 1
+    ) -> None:
+        self.features = count("features", features, "a whole number, 1 or more")
+        self.radius = positive("radius", radius)
+        self.smallest = number(
+            "smallest",
+            smallest,
+            lambda v: (v >= 0) & (v * self.features <= 1 + 1e-9),
+            f"an eigenvalue from 0 to 1/{self.features}, after scaling the features to a norm of 1 "
+            "at most",
+        )
+        if largest is not None:
+            remedy = f"an eigenvalue of {self.smallest:g}, the smallest, or more"
+            largest = number("largest", largest, at_least(self.smallest), remedy)
+            if self.smallest == 0:
+                raise InputError(
+                    "smallest is 0, so C_P is infinite; give a positive eigenvalue, or leave "
+                    "largest out if the features keep their law."
+                )
+            self.c_p = math.sqrt(largest / self.smallest)
+
+    @staticmethod
+    def from_moments(moments: Any, radius: float = 1) -> "LinearClass":
+        """From ``E[z z']`` under each law, shape (laws, p, p). It covers their weighted means."""
+        remedy = "finite, symmetric, positive definite matrices, of shape (laws, p, p)"
+        moments = numbers("moments", moments, np.isfinite, remedy, ndim=3)
+        mirrored = moments.swapaxes(1, 2)
+        if moments.shape != mirrored.shape or not np.allclose(moments, mirrored):
+            raise InputError(f"moments, of shape {moments.shape}, is not symmetric; give {remedy}.")
+        values = np.linalg.eigvalsh(moments)
+        if values.min() <= 0 or values.sum(axis=1).max() > 1 + 1e-9:
+            raise InputError(
+                f"moments has an eigenvalue of {values.min():g} and a trace of "
+                f"{values.sum(axis=1).max():g}; drop redundant features, and scale the rest to a "
+                "norm of 1 at most."
+            )
+        return LinearClass(moments.shape[1], values.min(), values.max(), radius)
+
+    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
+        return _log_ball(self.radius, epsilon) * np.full(np.shape(norm), self.features)
+
+    def c_inf(self, norm: Any) -> Reals:
+        return np.full(np.shape(norm), math.sqrt(self.smallest))
+
+    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+        if self.smallest == 0:
+            raise InputError(
+                "Section 5.1 divides by C_inf, which is 0; give LinearClass smallest=."
+            )
+        leading = self.features * norm**2 * math.log(n)
+        return leading + (leading * m_beta) ** 2 / self.smallest
+
+
+class ScalarClass(LinearClass):
+    """Constants no larger than ``radius``, for which ``C_P = C_inf = 1`` (Example 4.1)."""
+
+    def __init__(self, radius: float = 1) -> None:
+        super().__init__(1, 1, 1, radius)
+
+
+class StepClass(Hypotheses):
+    """Step functions of one uniform feature on [0, 1], sized as by ``Basis("step")`` (section 5.2).
+
+    Args:
+        slope: The Lipschitz constant of the best predictor.
+        radius: The largest value of a step.
+    """
+
+    alpha = 2 / 3
+
+    def __init__(self, slope: float = 1, radius: float = 1) -> None:
+        self.slope = number("slope", slope, at_least(0), "a finite number of 0 or more")
+        self.radius = positive("radius", radius)
+
+    def size(self, norm: Any) -> Reals:
+        """How many cells: ``ceil(norm ** (-2 / 3))``, up to the limit of ``Basis``."""
+        unit = Ranges(np.zeros(1), np.ones(1), np.zeros(1))
+        cells = Basis("step").sizes(np.ravel(norm) ** -2.0, unit)
+        return cells.astype(np.float64).reshape(np.shape(norm))
+
+    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
+        return self.size(norm) * _log_ball(self.radius, epsilon)
+
+    def approximation(self, norm: Any) -> Reals:
+        return self.slope / self.size(norm)
+
+    def c_inf(self, norm: Any) -> Reals:
+        return self.size(norm) ** -0.5
+
+    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+        return norm ** (4 / 3) * math.log(n) + (norm * m_beta * math.log(n)) ** 2
+
+
+class NetworkClass(Hypotheses):
+    """ReLU networks on uniform features (section 5.3).
+
+    The paper knows their covering number and approximation error only up to constants, which are
+    taken as 1 here. So K_w and the rate are themselves orders, and not just the final bounds.
+
+    Args:
+        features: How many, d.
+        model: An ``MLP`` of one size, which gives the smoothness, size rule and parameter bound.
+    """
+
+    def __init__(self, features: int, model: MLP | None = None) -> None:
+        self.features = count("features", features, "a whole number, 1 or more")
+        self.model = model = MLP() if model is None else model
+        if not isinstance(model, MLP) or len(model.width + model.depth) > 2 or not model.bound:
+            raise InputError(
+                f"model is {model!r:.60}; give an MLP with one width, one depth and a bound."
+            )
+        self.alpha = 2 * self.features / (2 * model.smoothness + self.features)
+
+    def size(self, norm: Any) -> tuple[Reals, Reals]:
+        """The widths and the depths."""
+        given = self.model.settings()
+        sized = self.model.sized(
+            given["width"][:1], given["depth"][:1], np.ravel(norm) ** -2.0, self.features
+        )
+        return sized[:, 0].reshape(np.shape(norm)), sized[:, 1].reshape(np.shape(norm))
+
+    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
+        width, depth = self.size(norm)
+        bound = np.vectorize(self.model.limit, otypes=[float])(width)
+        return (width * depth) ** 2 * np.maximum(np.log(width * bound / epsilon), 0)
+
+    def approximation(self, norm: Any) -> Reals:
+        width, depth = self.size(norm)
+        units = width * depth / np.sqrt(np.maximum(np.log(depth), 1))
+        return units ** (-2 * self.model.smoothness / self.features)
+
+    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+        # The paper leaves m_beta out of the second term, though Proposition 4.3 (i) has it.
+        logs = math.log(n) ** (2 * self.model.smoothness / self.features) + m_beta * math.log(n)
+        return norm ** (2 - self.alpha) * logs
+
+
+def _log_ball(radius: float, epsilon: Any) -> Reals:
+    """Lemma D.1 for each dimension, but never less than one ball."""
+    return np.maximum(np.log(3 * radius / np.asarray(epsilon)), 0)
