@@ -34,6 +34,50 @@ def count(name: str, value: Any, remedy: str = "a whole number of rows, 1 or mor
     return int(value)
 
 
+def at_least(low: float) -> Callable[[Reals], Flags]:
+    return lambda v: (v >= low) & (v < np.inf)
+
+
+def above(low: float) -> Callable[[Reals], Flags]:
+    return lambda v: (v > low) & (v < np.inf)
+
+
+def number(name: str, value: Any, valid: Callable[[Reals], Flags], remedy: str) -> float:
+    return float(parameter(name, value, valid, remedy, lists=False)[0])
+
+
+def positive(name: str, value: Any) -> float:
+    return number(name, value, above(0), "a positive, finite number")
+
+
+def numbers(
+    name: str, values: Any, valid: Callable[[Reals], Flags], remedy: str, ndim: int | None = None
+) -> Reals:
+    """An array that keeps its shape, and may be too long for ``parameter`` to walk through."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "iuf" or not array.size:
+        raise InputError(f"{name} is {values!r:.60}; give {remedy}.")
+    if ndim not in (None, array.ndim):
+        raise InputError(f"{name} has shape {array.shape}; give {remedy}.")
+    array = array.astype(np.float64, copy=False)
+    if not (good := valid(array)).all():
+        at = np.unravel_index(np.argmin(good), array.shape)
+        place = f"{name}[{', '.join(map(str, at))}]" if at else name
+        raise InputError(f"{place} is {array[at]:g}; give {remedy}.")
+    return array
+
+
+def not_negative(name: str, value: Any) -> float:
+    return number(name, value, at_least(0), "a finite number of 0 or more")
+
+
+def integer(name: str, value: Any, low: int, high: int) -> int:
+    return int(number(name, value, whole(low, high), f"a whole number from {low} to {high:,}"))
+
+
 def whole(low: int, high: int) -> Callable[[Reals], Flags]:
     """For ``parameter``: which are whole numbers in a range."""
     return lambda v: (v >= low) & (v <= high) & (v == np.floor(v))
@@ -50,6 +94,19 @@ def sizes(name: str, given: Any, most: int) -> list[Any]:
     numbers = np.where(np.reshape(auto, entries.shape), 1, entries).tolist() if any(auto) else given
     found = parameter(name, numbers, whole(1, most), f'"auto" or a whole number from 1 to {most}')
     return ["auto" if free else int(size) for free, size in zip(auto, found, strict=True)]
+
+
+def require_room(needed: float, what: str, remedy: str) -> None:
+    """Refuse work that needs more bytes than are free now."""
+    if needed < 1 << 28:
+        return
+    import psutil
+
+    if needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{what} would need {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; "
+            f"{remedy}."
+        )
 
 
 def _is_number(value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.checks import count, parameter
+from jwerm.checks import count, parameter, require_room
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.features.screen import FIRST_ROWS
@@ -86,20 +86,8 @@ def require_memory(
     bytes_a_fit = {"predictions": 9, "leverage": 8, "coefficients": 8 * (1 + features)}
     outputs = rows * schemes * sum(bytes_a_fit[name] for name in keep)
     working = 24 * series * schemes * (features + 3) ** 2
-    if outputs + working < 1 << 28:
-        return
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if outputs + working > free:
-        what = (
-            f"The {' and '.join(sorted(keep))} of {rows:,} rows under"
-            if outputs > working
-            else "Fitting"
-        )
+    what, remedy = "Fitting", "use fewer series, schemes or features"
+    if outputs > working:
+        what = f"The {' and '.join(sorted(keep))} of {rows:,} rows under"
         remedy = "keep fewer outputs, use fewer schemes or rows, or call backtest, which streams"
-        raise InputError(
-            f"{what} {schemes:,} schemes would need {(outputs + working) / 1e9:,.1f} GB of memory "
-            f"and {free / 1e9:,.1f} GB is free; "
-            f"{remedy if outputs > working else 'use fewer series, schemes or features'}."
-        )
+    require_room(outputs + working, f"{what} {schemes:,} schemes", remedy)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.checks import count
-from jwerm.theory.inputs import above, numbers, positive, rows
+from jwerm.checks import above, count, numbers, positive
+from jwerm.theory.inputs import rows
 from jwerm.theory.mixing import as_mixing, coupling_risk, k_rho
 from jwerm.theory.weight_classes import sizes_by_origin
 from jwerm.weights import Weights

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.checks import whole
+from jwerm.checks import at_least, number, numbers, whole
 from jwerm.errors import InputError
-from jwerm.theory.inputs import at_least, choices, number, numbers, rows
+from jwerm.theory.inputs import choices, rows
 from jwerm.theory.sums import blocks, mean_by_age, sum_along, total_along
 from jwerm.weights import Weights
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.checks import count
+from jwerm.checks import at_least, count, not_negative, number, numbers, positive
 from jwerm.errors import InputError
 from jwerm.models.basis import Basis, Ranges
 from jwerm.models.networks import MLP
-from jwerm.theory.inputs import at_least, number, numbers, positive
 
 
 class Hypotheses(ABC):
@@ -129,7 +128,7 @@ class StepClass(Hypotheses):
     alpha = 2 / 3
 
     def __init__(self, slope: float = 1, radius: float = 1) -> None:
-        self.slope = number("slope", slope, at_least(0), "a finite number of 0 or more")
+        self.slope = not_negative("slope", slope)
         self.radius = positive("radius", radius)
 
     def size(self, norm: Any) -> Reals:

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Flags, Reals
-from jwerm.checks import count
+from jwerm.checks import at_least, count, number, numbers, positive
 from jwerm.errors import InputError
-from jwerm.theory.inputs import at_least, number, numbers, positive
 
 _NEGLIGIBLE = 1e-12
 _LAGS_TRIED_IN_TURN = 1 << 20

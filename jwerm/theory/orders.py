@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
+from jwerm.checks import at_least, numbers, positive
 from jwerm.errors import InputError
-from jwerm.theory.inputs import at_least, choices, given, numbers, positive
+from jwerm.theory.inputs import choices, given
 from jwerm.theory.rates import Rate
 from jwerm.theory.setting import Setting
 from jwerm.theory.sums import name_of, sum_along, total_along

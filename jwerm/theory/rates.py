@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
+from jwerm.checks import number, numbers, positive
 from jwerm.errors import InputError
-from jwerm.theory.inputs import given, number, numbers, positive
+from jwerm.theory.inputs import given
 from jwerm.theory.setting import Conditions, Setting
 
 _A_SETTING = "Setting(weights, hypotheses, beta=..., rho=...)"

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
+from jwerm.checks import above, at_least, not_negative, number, numbers, positive
 from jwerm.errors import InputError
 from jwerm.theory import mixing
 from jwerm.theory.hypotheses import Hypotheses
-from jwerm.theory.inputs import above, at_least, given, number, numbers, positive
+from jwerm.theory.inputs import given
 from jwerm.theory.weight_classes import WeightClass
 
 _CELLS = 8192
@@ -62,7 +63,7 @@ class Setting:
 
     def weight_radius(self, lipschitz: float) -> float:
         """Epsilon_W, at which the weights are covered, for a rate with this Lipschitz constant."""
-        lipschitz = number("lipschitz", lipschitz, at_least(0), "a finite number of 0 or more")
+        lipschitz = not_negative("lipschitz", lipschitz)
         return self.weights.c_w**3 / (64 * (1 + self.weights.c_1 * lipschitz))
 
     def hypothesis_radius(self, norm: Any) -> Reals:

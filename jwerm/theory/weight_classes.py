@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.checks import count
+from jwerm.checks import count, positive
 from jwerm.errors import InputError
-from jwerm.theory.inputs import positive, rows
+from jwerm.theory.inputs import rows
 from jwerm.theory.sums import blocks, name_of, require_total
 from jwerm.weights import Brown, Exponential, Grid, Weights, Window
 

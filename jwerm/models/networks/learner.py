@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Integers, Reals
+from jwerm.checks import require_room
 from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
 from jwerm.losses import Loss
@@ -195,13 +196,5 @@ class NetworkLearner:
 
 
 def _require_memory(networks: int, needed: int) -> None:
-    if needed < 2**28:
-        return
-    import psutil
-
-    if needed > (free := psutil.virtual_memory().available):
-        raise InputError(
-            f"Training {networks:,} of these networks would need {needed / 1e9:,.1f} GB of memory "
-            f"and {free / 1e9:,.1f} GB is free; use fewer schemes or seeds, smaller networks or a "
-            "smaller batch_size."
-        )
+    remedy = "use fewer schemes or seeds, smaller networks or a smaller batch_size"
+    require_room(needed, f"Training {networks:,} of these networks", remedy)
