@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jwerm.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
+    from jwerm import simulate, theory
     from jwerm.backtesting.backtest import backtest
     from jwerm.backtesting.fitting import Fit, fit
     from jwerm.backtesting.result import Backtest
@@ -54,10 +55,13 @@ __all__ = [
     "backtest",
     "fit",
     "rolling",
+    "simulate",
+    "theory",
     "walk_forward",
     "weighted_risk",
 ]
 
+_PACKAGES = ("simulate", "theory")
 _HOMES = {
     "backtesting.backtest": ["backtest"],
     "backtesting.fitting": ["Fit", "fit"],
@@ -78,6 +82,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"jwerm.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return globals().setdefault(name, getattr(import_module(f"jwerm.{home}"), name))

@@ -18,6 +18,8 @@ LAYERS = [
     ["features"],
     ["backtesting"],
     ["production"],
+    ["theory"],
+    ["simulate"],
     ["tables", "cli", "__init__", "__main__"],
 ]
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from jwerm.arrays import Flags, Reals
-from jwerm.checks import count, is_auto, parameter, sizes, whole
+from jwerm.arrays import Reals
+from jwerm.checks import above, integer, is_auto, number, parameter, sizes, whole
 from jwerm.errors import InputError
 from jwerm.losses import Loss
 from jwerm.models.lesson import crossed
@@ -68,17 +68,17 @@ class Network:
         weight_decay: Any,
         refit_steps: Any,
     ) -> None:
-        self.steps = _count("steps", steps, 10**8)
+        self.steps = integer("steps", steps, 1, 10**8)
         self.refit_steps = (
-            None if refit_steps is None else _count("refit_steps", refit_steps, 10**8)
+            None if refit_steps is None else integer("refit_steps", refit_steps, 1, 10**8)
         )
-        self.batch_size = _count("batch_size", batch_size, 2**20)
+        self.batch_size = integer("batch_size", batch_size, 1, 2**20)
         self.optimiser = _optimiser(optimiser, learning_rate)
         self.learning_rate = None
         if optimiser is None:
             rate = self._usual_rate if learning_rate is None else learning_rate
             remedy = "a positive, finite rate, such as 0.01"
-            self.learning_rate = parameter("learning_rate", rate, _is_positive, remedy).tolist()
+            self.learning_rate = parameter("learning_rate", rate, above(0), remedy).tolist()
         self.weight_decay = parameter(
             "weight_decay", weight_decay, lambda v: (v >= 0) & (v < 1e30), "a number, 0 or more"
         ).tolist()
@@ -164,12 +164,12 @@ class MLP(Network):
         self.width = sizes("width", width, WIDEST)
         self.depth = sizes("depth", depth, DEEPEST)
         self._train(steps, batch_size, learning_rate, optimiser, seed, weight_decay, refit_steps)
-        self.smoothness = _positive("smoothness", smoothness, "a positive number, such as 2")
-        self.size_constant = _positive("size_constant", size_constant, "a positive factor")
-        self.max_width = _count("max_width", max_width, WIDEST)
+        self.smoothness = number("smoothness", smoothness, above(0), "a positive number, such as 2")
+        self.size_constant = number("size_constant", size_constant, above(0), "a positive factor")
+        self.max_width = integer("max_width", max_width, 1, WIDEST)
         self.bound = bound
         if bound is not None and not is_auto(bound):
-            self.bound = _positive("bound", bound, 'a positive size, "auto" or None')
+            self.bound = number("bound", bound, above(0), 'a positive size, "auto" or None')
 
     def sized(self, width: Reals, depth: Reals, n_eff: Reals, features: int) -> Reals:
         """(networks, 2): the widths and depths, with the size rule in place of NaN."""
@@ -194,21 +194,6 @@ def as_network(value: Any) -> Network | None:
 def _is_module(value: Any) -> bool:
     loaded = (sys.modules.get(name) for name in ("flax.linen", "flax.nnx"))
     return any(isinstance(value, api.Module) for api in loaded if api)
-
-
-def _is_positive(values: Reals) -> Flags:
-    return (values > 0) & (values < np.inf)
-
-
-def _positive(name: str, value: Any, remedy: str) -> float:
-    return float(parameter(name, value, _is_positive, remedy, lists=False)[0])
-
-
-def _count(name: str, value: Any, most: int) -> int:
-    remedy = f"a whole number from 1 to {most:,}"
-    if (number := count(name, value, remedy)) > most:
-        raise InputError(f"{name} is {number:,}; give {remedy}.")
-    return number
 
 
 def _seeds(given: Any) -> list[int]:
