@@ -371,3 +371,16 @@ def small(model=MODELS[0], n=20, **options):
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_an_infinite_density_ratio_bounds_nothing_and_spares_the_other_schemes():
+    found = theory.break_drift(Window([2, 4]), 4, 2, 1, density_ratio=[np.inf, 1])
+    assert found.tolist() == [np.inf, 0.25]
+
+
+@pytest.mark.parametrize("model", [MLP(width=4), MLP(max_width=8)])
+def test_a_network_that_does_not_grow_has_no_order_from_section_5(model):
+    weights, none = theory.WeightClass(Window(10_000), 10_000), theory.Independent()
+    setting = theory.Setting(weights, theory.NetworkClass(2, model), beta=none, rho=none)
+    with pytest.raises(InputError, match="fixed or at its limit"):
+        theory.model_order(setting)

@@ -29,7 +29,7 @@ def drift_from_distances(weights: Weights, distances: Any, density_ratio: Any = 
     distances = numbers("distances", distances, at_least(0), remedy, ndim=1)
     n = rows(weights, len(distances), "drift_from_distances")
     ratio = _ratios(density_ratio, weights)
-    return (ratio * mean_by_age(weights, n, lambda age: distances[n - 1 - age], signed=False)) ** 2
+    return _bound(ratio, mean_by_age(weights, n, lambda age: distances[n - 1 - age], signed=False))
 
 
 def smooth_drift(
@@ -54,10 +54,10 @@ def smooth_drift(
     power = number("exponent", exponent, lambda v: (v > 0) & (v <= 8), "a number above 0, up to 8")
     mean = mean_by_age(weights, n, lambda age: (age + 1.0) ** power, signed=False)
     if chosen is None:
-        return (ratio * kappa * mean) ** 2
+        return _bound(ratio, kappa * mean)
     chosen = choices(chosen, weights, n)
     weighted = sum_along(weights, n, chosen, lambda age, block: block * (age + 1.0) ** power)
-    return (ratio[chosen] * kappa * weighted / total_along(weights, n, chosen)) ** 2
+    return _bound(ratio[chosen], kappa * weighted / total_along(weights, n, chosen))
 
 
 def break_drift(
@@ -82,12 +82,12 @@ def break_drift(
     later = np.append(np.cumsum(size[::-1])[::-1], 0)
     mean = mean_by_age(weights, n, lambda age: later[np.searchsorted(at, n - age)], signed=False)
     if chosen is None:
-        return (ratio * mean) ** 2
+        return _bound(ratio, mean)
     chosen = choices(chosen, weights, n)
     origin = np.arange(n - len(chosen) + 1, n + 1)
     happened = np.append(0, np.cumsum(size))[np.searchsorted(at, origin, side="right")]
     since = sum_along(weights, n, chosen, lambda _, block: block, zip(at, size, strict=True))
-    return (ratio[chosen] * (happened - since / total_along(weights, n, chosen))) ** 2
+    return _bound(ratio[chosen], happened - since / total_along(weights, n, chosen))
 
 
 def density_ratio(weights: Weights, densities: Any) -> Reals:
@@ -135,9 +135,14 @@ def variance_discrepancy(weights: Weights, variances: Any) -> Reals:
     return mean_by_age(weights, n, lambda age: variances[n] - variances[n - 1 - age], signed=True)
 
 
+def _bound(ratio: Reals, distance: Reals) -> Reals:
+    """Where C_p is infinite the lemma says nothing, even of a distance of 0."""
+    return (ratio * np.where(ratio < np.inf, distance, 1)) ** 2
+
+
 def _ratios(given: Any, weights: Weights) -> Reals:
-    remedy = "a finite number of 1 or more, or one for each scheme"
-    ratio = numbers("density_ratio", given, at_least(1), remedy)
+    remedy = "a number of 1 or more, or one for each scheme"
+    ratio = numbers("density_ratio", given, lambda v: v >= 1, remedy)
     if ratio.shape not in ((), (1,), (len(weights),)):
         raise InputError(
             f"density_ratio has shape {ratio.shape} for {len(weights)} schemes; give {remedy}."

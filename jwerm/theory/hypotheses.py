@@ -168,7 +168,8 @@ class NetworkClass(Hypotheses):
             raise InputError(
                 f"model is {model!r:.60}; give an MLP with one width, one depth and a bound."
             )
-        self.alpha = 2 * self.features / (2 * model.smoothness + self.features)
+        if "auto" in model.width + model.depth:
+            self.alpha = 2 * self.features / (2 * model.smoothness + self.features)
 
     def size(self, norm: Any) -> tuple[Reals, Reals]:
         """The widths and the depths."""
@@ -189,6 +190,13 @@ class NetworkClass(Hypotheses):
         return units ** (-2 * self.model.smoothness / self.features)
 
     def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+        # Rounding a depth of 1 to 8 can cost a third; a limit that binds costs ever more.
+        wanted = self.model.size_constant * norm ** (-self.alpha / 2)
+        if not self.alpha or (np.prod(self.size(norm), axis=0) < wanted / 1.5).any():
+            raise InputError(
+                "Section 5.3 is for networks that grow by its size rule, and this one's size is "
+                "fixed or at its limit; call learning_error(smallest_rate(setting))."
+            )
         # The paper leaves m_beta out of the second term, though Proposition 4.3 (i) has it.
         logs = math.log(n) ** (2 * self.model.smoothness / self.features) + m_beta * math.log(n)
         return norm ** (2 - self.alpha) * logs
