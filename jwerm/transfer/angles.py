@@ -1,0 +1,133 @@
+"""Principal angles between subspaces."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jwerm import checks
+from jwerm.arrays import Array, Reals, is_traced, namespace, precision
+from jwerm.errors import InputError
+from jwerm.transfer.singular import singular_values
+
+_WORTH_COMPILING = 100_000
+
+
+def principal_angles(U: Any, V: Any) -> Array:
+    """The angles between the spans of the columns of ``U`` and of ``V``, in radians, ascending.
+
+    Each angle comes from both its sine and its cosine, so tiny angles and right angles are equally
+    accurate, in the same pair too. The columns need not be orthonormal. A column that is zero, or
+    that depends on the others, spans nothing: where fewer than ``min(k, l)`` angles exist, right
+    angles fill the rest.
+
+    An eager call returns NumPy in float64. Under ``jit`` or ``vmap`` the arithmetic is in the
+    precision that JAX is set to.
+
+    Args:
+        U: Shape (..., D, k).
+        V: Shape (..., D, l). The leading axes of the two broadcast.
+
+    Returns:
+        Shape (..., min(k, l)).
+
+    Example:
+        >>> floor, ramp = [[1, 0], [0, 1], [0, 0]], [[2, 0], [0, 1], [0, 1]]
+        >>> np.degrees(principal_angles(floor, ramp)).round(9).tolist()
+        [0.0, 45.0]
+    """
+    U, V = _matrices("U", U), _matrices("V", V)
+    if U.shape[-2] != V.shape[-2]:
+        raise InputError(
+            f"U has {U.shape[-2]} rows and V has {V.shape[-2]}; give subspaces of one space, "
+            "with a column for each direction."
+        )
+    try:
+        batch = np.broadcast_shapes(U.shape[:-2], V.shape[:-2])
+    except ValueError:
+        raise InputError(
+            f"U has shape {U.shape} and V has shape {V.shape}; give leading axes that broadcast, "
+            "such as U[:, None] and V[None] for all pairs."
+        ) from None
+    if U.shape[-1] < V.shape[-1]:
+        U, V = V, U
+    shape = (*batch, V.shape[-1])
+    if not prod(shape):
+        return namespace(U, V).zeros(shape)
+    if not is_traced(U, V):
+        return _in_tiles(orthonormal(U), orthonormal(V), batch).reshape(shape)
+    with jax.default_matmul_precision("highest"):
+        return _angles(orthonormal(jnp.asarray(U)), orthonormal(jnp.asarray(V)), jnp.linalg.svdvals)
+
+
+def orthonormal(columns: Array) -> Array:
+    """Orthonormal columns with the same span, then zero columns, in the same shape."""
+    xp = namespace(columns)
+    *batch, rows, count = columns.shape
+    largest = xp.abs(columns).max(axis=-2, keepdims=True)
+    # Two divisions, since XLA multiplies by a reciprocal, which underflows for the largest numbers.
+    root = xp.sqrt(xp.where(largest > 0, largest, 1))
+    basis, sizes, _ = xp.linalg.svd(columns / root / root, full_matrices=False)
+    spans = sizes > sizes[..., :1] * (4 * max(rows, count) * np.finfo(sizes.dtype).eps)
+    spare = xp.zeros((*batch, rows, max(count - rows, 0)), basis.dtype)
+    return xp.concatenate([basis * spans[..., None, :], spare], axis=-1)
+
+
+def _matrices(name: str, given: Any) -> Array:
+    remedy = "finite numbers of shape (..., D, k), with a column for each direction"
+    if is_traced(given):
+        array = jnp.asarray(given, dtype=float)
+    elif getattr(given, "size", None) == 0:
+        array = np.zeros(given.shape)
+    else:
+        array = checks.numbers(name, given, np.isfinite, remedy)
+    if array.ndim < 2 or not array.shape[-2]:
+        raise InputError(f"{name} has shape {array.shape}; give {remedy}.")
+    return array
+
+
+def _angles(wide: Array, narrow: Array, descending: Callable[[Array], Array]) -> Array:
+    """For results of ``orthonormal``. ``descending`` gives the singular values of tall matrices."""
+    xp = namespace(wide, narrow)
+    cross = wide.mT @ narrow
+    apart = narrow - wide @ cross
+    # A zero column has no part outside the other span, yet its sine must be 1.
+    absent = (narrow == 0).all(axis=-2, keepdims=True) * xp.eye(narrow.shape[-1], dtype=cross.dtype)
+    absent = xp.broadcast_to(absent, (*apart.shape[:-2], *absent.shape[-2:]))
+    sines = descending(xp.concatenate([apart, absent], axis=-2))[..., ::-1]
+    return xp.arctan2(sines, descending(cross))
+
+
+def _in_tiles(wide: Reals, narrow: Reals, batch: tuple[int, ...]) -> Reals:
+    """Angles of shape (pairs, l), with the operands broadcast only a tile at a time."""
+    pairs = prod(batch)
+    places = [
+        np.broadcast_to(np.arange(prod(side.shape[:-2])).reshape(side.shape[:-2]), batch).ravel()
+        for side in (wide, narrow)
+    ]
+    wide, narrow = (side.reshape(-1, *side.shape[-2:]) for side in (wide, narrow))
+    compiled = pairs >= _WORTH_COMPILING
+    numbers = 1 << (22 if compiled and jax.default_backend() != "cpu" else 16)
+    size = min(max(numbers // wide[0].size, 1), pairs)
+    angles = np.empty((pairs, narrow.shape[-1]))
+    with precision():
+        sides = jax.device_put((wide, narrow)) if compiled else (wide, narrow)
+        for start in range(0, pairs, size):
+            tile = slice(min(start, pairs - size), start + size)
+            i, j = (place[tile] for place in places)
+            if compiled:
+                angles[tile] = _tile(*sides, i, j)
+            else:
+                angles[tile] = _angles(wide[i], narrow[j], np.linalg.svdvals)
+    return angles
+
+
+@jax.jit
+def _tile(wide: jax.Array, narrow: jax.Array, i: jax.Array, j: jax.Array) -> jax.Array:
+    def descending(matrices: jax.Array) -> jax.Array:
+        return jnp.sort(singular_values(matrices.T).T, descending=True)
+
+    return _angles(wide[i], narrow[j], descending)

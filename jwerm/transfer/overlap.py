@@ -1,0 +1,96 @@
+"""The summed cosines of the principal angles of all pairs, for bases of mixed sizes."""
+
+from collections.abc import Iterable, Sequence
+from math import isqrt
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jwerm.arrays import Integers, Reals, precision
+from jwerm.errors import InputError
+from jwerm.transfer.angles import orthonormal
+from jwerm.transfer.singular import singular_values
+
+_REMEDY = "give each model's basis as finite numbers of shape (D, k), with the same D"
+
+
+def checked(name: str, bases: Iterable[Any], like: Sequence[Reals] = ()) -> list[Reals]:
+    """Matrices with as many rows as each other and as those of ``like``."""
+    try:
+        arrays = [np.asarray(basis, dtype=np.float64) for basis in bases]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a list of arrays ({error}); {_REMEDY}.") from None
+    for place, basis in enumerate(arrays):
+        if basis.ndim != 2 or not len(basis):
+            raise InputError(f"{name}[{place}] has shape {basis.shape}; {_REMEDY}.")
+        if len(basis) != (rows := len((like or arrays)[0])):
+            raise InputError(f"{name}[{place}] has {len(basis)} rows, not {rows}; {_REMEDY}.")
+    return arrays
+
+
+def stacked(name: str, bases: list[Reals], widest: int) -> tuple[Reals, Integers]:
+    """Orthonormal bases padded with zero columns, shape (M, D, width), and their ranks.
+
+    Widths are rounded up to a few values, since each one is compiled.
+    """
+    width = 6 if widest <= 6 else 10 if widest <= 10 else widest + -widest % 8
+    stack = np.zeros((len(bases), len(bases[0]), width))
+    for padded, basis in zip(stack, bases, strict=True):
+        padded[:, : basis.shape[1]] = basis
+    if not np.isfinite(stack).all():
+        at = tuple(np.argwhere(~np.isfinite(stack))[0])
+        raise InputError(f"{name}[{at[0]}][{at[1]}, {at[2]}] is {stack[at]}; {_REMEDY}.")
+    ranks = np.array([basis.shape[1] for basis in bases])
+    with np.errstate(all="ignore"):
+        error = stack.mT.copy() @ stack
+        error.reshape(len(stack), -1)[:, :: width + 1] -= np.arange(width) < ranks[:, None]
+        skewed = ~(np.abs(error).max(axis=(1, 2)) <= 32 * np.finfo(np.float64).eps)
+    if skewed.any():
+        stack[skewed] = orthonormal(stack[skewed])
+        ranks[skewed] = stack[skewed].any(axis=1).sum(axis=1)
+    return stack, ranks
+
+
+def cosine_sums(rows: Reals, columns: Reals | None) -> Reals:
+    """Shape (M, N) from two stacks. Without a second, one triangle is computed and mirrored."""
+    if columns is not None and len(columns) < len(rows):
+        return cosine_sums(columns, rows).T
+    tall, wide = _tile_shape(len(rows), rows.shape[-1])
+    left, right = _tiles(rows, tall), _tiles(rows if columns is None else columns, wide)
+    sums = np.zeros((len(left), tall, len(right), wide))
+    with precision():
+        for i, tile in enumerate(left):
+            start = i * tall // wide if columns is None else 0
+            # A whole strip is dispatched before the first result is awaited.
+            strip = [_tile(tile, other) for other in right[start:]]
+            for j, found in enumerate(strip, start):
+                sums[i, :, j] = found
+    sums = sums.reshape(len(left) * tall, -1)[: len(rows)]
+    if columns is not None:
+        return sums[:, : len(columns)]
+    upper = np.triu(sums[:, : len(rows)])
+    return upper + np.triu(upper, 1).T
+
+
+def _tile_shape(rows: int, width: int) -> tuple[int, int]:
+    """One of two shapes for each width: a strip for a few new models, and a square for many."""
+    on_cpu = jax.default_backend() == "cpu"
+    pairs = max((1 << 17 if on_cpu else 1 << 22) // width**2, 1)
+    if rows < 16:
+        return 1, min(pairs, 64 if on_cpu else 256)
+    side = min(isqrt(pairs), 32 if on_cpu else 256)
+    return side, side
+
+
+def _tiles(stack: Reals, size: int) -> Reals:
+    spare = np.zeros((-len(stack) % size, *stack.shape[1:]))
+    return np.concatenate([stack, spare]).reshape(-1, size, *stack.shape[1:])
+
+
+@jax.jit
+def _tile(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    cross = jnp.einsum("idk,jdl->klij", rows, columns, precision="highest")
+    cosines = singular_values(cross.reshape(*cross.shape[:2], -1))
+    return cosines.sum(axis=0).reshape(cross.shape[2:])

@@ -1,0 +1,62 @@
+"""Singular values of very many small matrices at once."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+_WIDEST, _TALLEST, _SWEEPS = 10, 48, 30
+
+Halves = tuple[jax.Array, jax.Array]
+
+
+def singular_values(matrices: jax.Array) -> jax.Array:
+    """Shape (columns, rows, batch) to (columns, batch), in no order, to a few roundings of 1.
+
+    The matrices are no wider than tall, and their norms are at most about 1. A library SVD spends
+    most of its time on overheads for a small matrix, so those take one-sided Jacobi rotations, in
+    which every operation runs along the batch.
+    """
+    columns, rows, _ = matrices.shape
+    if columns > _WIDEST or rows > _TALLEST:
+        return jnp.linalg.svd(matrices.T, compute_uv=False).T
+    if columns > 1:
+        half = max(2, (columns + 1) // 2)
+        even = jnp.pad(matrices, [(0, 2 * half - columns), (0, 0), (0, 0)])
+
+        def sweep(state: tuple[int, Halves]) -> tuple[int, Halves]:
+            # A full round of the tournament leaves every column where it began.
+            return state[0] + 1, lax.fori_loop(0, 2 * half - 1, _rotate, state[1])
+
+        _, halves = lax.while_loop(
+            lambda state: (state[0] < _SWEEPS) & _is_oblique(jnp.concatenate(state[1])),
+            sweep,
+            (0, (even[:half], even[half:])),
+        )
+        matrices = jnp.concatenate(halves)[:columns]
+    return jnp.sqrt(_dot(matrices, matrices))
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Written out, so that XLA fuses it with its neighbours."""
+    return sum((a[:, row] * b[:, row] for row in range(1, a.shape[1])), a[:, 0] * b[:, 0])
+
+
+def _rotate(_: int, halves: Halves) -> Halves:
+    """Make each column orthogonal to its partner in the other half, then change partners."""
+    a, b = halves
+    cross, gap = _dot(a, b), (_dot(b, b) - _dot(a, a)) / 2
+    length = jnp.sqrt(gap * gap + cross * cross) + np.finfo(a.dtype).tiny ** 0.5
+    tan = cross / (gap + jnp.copysign(length, gap))
+    cos = lax.rsqrt(1 + tan * tan)
+    cos, sin = cos[:, None], (cos * tan)[:, None]
+    a, b = cos * a - sin * b, sin * a + cos * b
+    return jnp.concatenate([a[:1], b[:1], a[1:-1]]), jnp.concatenate([b[1:], a[-1:]])
+
+
+def _is_oblique(columns: jax.Array) -> jax.Array:
+    """Whether any rotation could still move a column's length by more than rounding does."""
+    lengths = jnp.sqrt(_dot(columns, columns))
+    i, j = np.triu_indices(len(columns), 1)
+    allowed = 4 * np.finfo(columns.dtype).eps * (lengths[i] + lengths[j]) + 1e-30
+    return (jnp.abs(_dot(columns[i], columns[j])) > allowed).any()

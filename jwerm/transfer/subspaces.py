@@ -1,0 +1,66 @@
+"""The subspace that stands for a model: the principal components of its training window."""
+
+from typing import Any
+
+import numpy as np
+
+from jwerm import checks
+from jwerm.arrays import Reals
+from jwerm.errors import InputError
+
+_EPS = np.finfo(np.float64).eps
+
+
+def components(X: Any, y: Any, share: float = 0.999, most: int | None = None) -> Reals:
+    """The leading principal components of the standardised columns of ``[X, y]``.
+
+    Rows with a value that is not finite are left out, and constant columns count as zero. A window
+    in which nothing varies has no components.
+
+    Args:
+        X: Features, shape (n, p).
+        y: Targets, shape (n,).
+        share: Keep the fewest components that hold this share of the variance.
+        most: Keep no more than this. With noisy targets a high share keeps all ``p + 1``, and all
+            such bases are at distance 0 from each other: ``most=p`` prevents that.
+
+    Returns:
+        Orthonormal columns, shape (p + 1, k), the largest variance first.
+
+    Example:
+        >>> x = np.arange(5.0)
+        >>> abs(components(x[:, None], 3 * x + 1)).round(3).tolist()
+        [[0.707], [0.707]]
+    """
+    share = checks.number("share", share, lambda v: (v > 0) & (v <= 1), "a share in (0, 1]")
+    if most is not None:
+        most = checks.count("most", most, "a whole number of components, 1 or more, or None")
+    columns = _columns(X, y)
+    if columns.shape[1] < 2:
+        return np.zeros((len(columns), 0))
+    largest = np.abs(columns).max(axis=1, keepdims=True)
+    columns /= np.where(largest > 0, largest, 1)
+    columns -= columns.mean(axis=1, keepdims=True)
+    squares = columns @ columns.T
+    lengths = np.sqrt(squares.diagonal())
+    lengths = np.where(lengths > 4 * _EPS * columns.shape[1] ** 0.5, lengths, np.inf)
+    variances, axes = np.linalg.eigh(squares / lengths / lengths[:, None])
+    held = variances[variances > variances[-1] * 4 * len(variances) * _EPS][::-1].cumsum()
+    kept = np.searchsorted(held, share * held[-1]) + 1 if held.size else 0
+    return axes[:, ::-1][:, :kept][:, :most].copy()
+
+
+def _columns(X: Any, y: Any) -> Reals:
+    """A new array of the complete rows, shape (p + 1, n)."""
+    try:
+        X, y = np.asarray(X, dtype=np.float64), np.asarray(y, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X or y is not numeric ({error}); give arrays of numbers.") from None
+    if X.ndim != 2 or y.shape != X.shape[:1]:
+        raise InputError(
+            f"X has shape {X.shape} and y has shape {y.shape}; give shapes (n, p) and (n,)."
+        )
+    columns = np.empty((X.shape[1] + 1, len(y)))
+    columns[:-1], columns[-1] = X.T, y
+    finite = np.isfinite(columns)
+    return columns if finite.all() else columns[:, finite.all(axis=0)]
