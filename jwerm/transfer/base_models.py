@@ -1,0 +1,145 @@
+"""Base models: fitted once on a window of rows, then frozen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from jwerm.arrays import Reals
+from jwerm.backtesting.fitting import Fit, fit
+from jwerm.errors import InputError
+from jwerm.models.estimator import Estimator
+from jwerm.models.linear import Linear
+from jwerm.models.method import Method, Model
+from jwerm.models.networks import as_network
+from jwerm.weights import Expanding
+
+_ROUNDING = 1e-13  # As in the engines: below this share of a column's size, a spread is noise.
+
+
+class Frozen(Protocol):
+    """A fitted model that never changes."""
+
+    @property
+    def coefficients(self) -> Reals | None:
+        """(1 + p,), intercept first, if the model is known to be affine."""
+
+    def predict(self, X: Reals) -> Reals:
+        """(m,) predictions for (m, p) rows."""
+
+
+Learner = Callable[[Reals, Reals], Frozen]
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """``coefficients[0] + X @ coefficients[1:]``."""
+
+    coefficients: Reals
+
+    def predict(self, X: Reals) -> Reals:
+        # BLAS would round a row according to how many others come with it.
+        slopes = np.einsum("ij,j->i", np.ascontiguousarray(X), self.coefficients[1:])
+        return self.coefficients[0] + slopes
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque:
+    """A model that only its own code can evaluate."""
+
+    function: Callable[[Reals], Reals]
+    coefficients: None = None
+
+    def predict(self, X: Reals) -> Reals:
+        return self.function(X) if len(X) else np.empty(0)
+
+
+def learner(model: Any, seed: Any = 0) -> Learner:
+    """The function that fits ``model`` to a window, with every row weighted alike.
+
+    Args:
+        model: One of jwerm's models with one setting, its short name, or any scikit-learn
+            regressor or pipeline. An estimator is copied for each fit, and is given no weights.
+        seed: For networks, and for whatever an estimator leaves unseeded.
+
+    Raises:
+        InputError: If ``model`` is none of these, or later if an estimator fails.
+    """
+    if not (model is None or isinstance(model, Model | str) or as_network(model)):
+        from jwerm.transfer.regressors import unweighted
+
+        model = unweighted(model)
+    method = Method.of(model, None, seed)
+    if method.count > 1:
+        raise InputError(
+            f"model and seed make {method.count} settings, but a base model has one; give one "
+            "value in place of each list."
+        )
+    model, seed = method.model, method.seed[0]
+    if isinstance(model, Estimator):
+        from jwerm.transfer.regressors import Regressor
+
+        regressor = Regressor(model, seed)
+        return lambda X, y: _frozen(regressor.fit(X, y), X, regressor.is_affine)
+    linear = isinstance(model, Linear)
+    if linear and model.intercept and not model.anchor[0] and model.radius[0] == np.inf:
+        return partial(_ridge, ridge=float(model.ridge[0]))
+
+    def learn(X: Reals, y: Reals) -> Frozen:
+        fitted = fit(X, y, Expanding(), model, seed=seed, progress=False)
+        return _frozen(partial(_only_prediction, fitted), X, linear)
+
+    return learn
+
+
+def _only_prediction(fitted: Fit, X: Reals) -> Reals:
+    return fitted.predict(X)[:, 0]
+
+
+def _frozen(predict: Callable[[Reals], Reals], X: Reals, affine: bool) -> Frozen:
+    """Read an affine model's coefficients off its predictions, and check them on its rows."""
+    if affine:
+        steps = np.abs(X).max(axis=0, initial=1)
+        found = predict(np.vstack([X, X[0] + np.diag(steps)]))
+        expected, slopes = found[: len(X)], (found[len(X) :] - found[0]) / steps
+        model = Affine(np.append(found[0] - X[0] @ slopes, slopes))
+        allowed = 1e-6 * np.ptp(expected) + 1e-9 * np.abs(expected).max()
+        if np.abs(model.predict(X) - expected).max() <= allowed:
+            return model
+    return Opaque(predict)
+
+
+def _ridge(X: Reals, y: Reals, ridge: float) -> Affine:
+    """``Linear(ridge)``. Where rank is lost, the shortest slopes in standardised units."""
+    rows = len(y)
+    # Taking off a row first is exact, so an offset leaves no rounding error in the centred values.
+    Z, target = X - X[0], y - y[0]
+    shift, level = Z.sum(axis=0) / rows, target.sum() / rows
+    Z -= shift
+    target -= level
+    centre, spread = X[0] + shift, np.sqrt(np.einsum("ij,ij->j", Z, Z))
+    noise = _ROUNDING * np.hypot(spread, rows**0.5 * centre)
+    coefficients = np.zeros(1 + len(centre))
+    if (varies := spread > noise).any():
+        spread = spread[varies]
+        slopes = _solve(Z[:, varies] / spread, target, ridge / rows, noise[varies] / spread)
+        coefficients[1:][varies] = slopes / spread
+    coefficients[0] = y[0] + level - centre @ coefficients[1:]
+    return Affine(coefficients)
+
+
+def _solve(Z: Reals, target: Reals, penalty: float, noise: Reals) -> Reals:
+    """Ridge on columns of length 1, each of which is known only to within its ``noise``."""
+    gram = Z.T @ Z
+    gram.flat[:: len(gram) + 1] += penalty
+    factor, slopes, failed = lapack.dposv(gram, target @ Z)
+    # Given a norm of 1, LAPACK's reciprocal condition estimates the least eigenvalue.
+    if not failed and lapack.dpocon(factor, 1.0)[0] > 1e-5 + noise @ noise:
+        return slopes
+    left, values, right = np.linalg.svd(Z, full_matrices=False)
+    live = values**2 > right**2 @ noise**2
+    values = values[live]
+    return (target @ left[:, live] * values / (values**2 + penalty)) @ right[live]

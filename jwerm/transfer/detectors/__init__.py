@@ -1,0 +1,58 @@
+"""RePro, ADWIN and AWPro: when a stream changes its model, and for which.
+
+They follow McKay, Griffiths, Taylor, Damoulas and Xu, "Bi-directional online transfer learning: a
+framework" (2020). Each watches the errors of one stream's own model, and nothing else.
+"""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.errors import InputError
+from jwerm.transfer.base_models import Learner
+from jwerm.transfer.detectors.adwin import adwin, awpro
+from jwerm.transfer.detectors.repertoire import Repertoire
+from jwerm.transfer.detectors.repro import repro
+from jwerm.transfer.history import History
+
+Detector = Literal["repro", "adwin", "awpro"]
+DETECTORS: tuple[str, ...] = get_args(Detector)
+
+
+def detect(
+    X: Reals,
+    y: Reals,
+    detector: str,
+    learn: Learner,
+    *,
+    window: int,
+    threshold: float,
+    tolerance: float | None = None,
+    delta: float = 0.02,
+    scale_free: bool = True,
+) -> History:
+    """Run a detector along one stream. What it says of the first k rows rests on them alone.
+
+    Args:
+        X, y: (n, p) and (n,), finite.
+        detector: One of `DETECTORS`.
+        learn: Fits a base model; see `learner`.
+        window: How many rows a model is fitted to.
+        threshold: The R² below which RePro signals drift, and from which a past model is reused.
+        tolerance: RePro opens no window at a row whose error is this small. By default, a tenth
+            of the standard deviation of the model's training targets.
+        delta: ADWIN's confidence; smaller gives fewer alarms.
+        scale_free: Whether ADWIN ignores the target's units, and dates a change to the row.
+            Otherwise it is as published.
+    """
+    if detector not in DETECTORS:
+        raise InputError(f"detector is {detector!r:.60}; choose from {', '.join(DETECTORS)}.")
+    stream = Repertoire(np.ascontiguousarray(X), y, learn, window, threshold)
+    if len(y) >= window:
+        stream.fit(0, window)
+        if detector == "repro":
+            repro(stream, tolerance)
+        else:
+            (adwin if detector == "adwin" else awpro)(stream, delta, scale_free)
+    return stream.history()

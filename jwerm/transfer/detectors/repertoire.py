@@ -1,0 +1,124 @@
+"""One stream's models: which is in force, how long each has served, and which to bring back."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.transfer.base_models import Learner
+from jwerm.transfer.history import History, LocalModel
+
+RECALLED = 100  # Only the most recently used models are searched, which keeps the time linear.
+_WORST = 1e100  # An error that is not finite counts as this, whose square can still be summed.
+
+
+class Repertoire:
+    """The state that the three detectors share. Times are counts of known rows."""
+
+    def __init__(self, X: Reals, y: Reals, learn: Learner, window: int, threshold: float) -> None:
+        self.X, self.y, self.window, self.threshold = X, y, window, threshold
+        self._learn = learn
+        self._models: list[LocalModel] = []
+        self._use: list[int] = []
+        self._switches: list[
+            tuple[int, int, int]
+        ] = []  # When, to which model, and since which row.
+        self._credited = 0  # Use has been counted up to this time.
+        self._recent: dict[int, None] = {}  # Models with a window of use, the latest last.
+        self._successors: defaultdict[int | None, Counter[int]] = defaultdict(Counter)
+        self._last_stable: int | None = None
+        self._predecessor: int | None = None  # The last stable model at the latest switch.
+
+    @property
+    def current(self) -> LocalModel:
+        return self._models[self._switches[-1][1]]
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the current model's targets; exactly 0 if they are equal."""
+        targets = self.y[self.current.start : self.current.end]
+        return float((targets - targets[0]).std())
+
+    def errors(self, start: int, rows: int) -> tuple[Reals, Reals]:
+        """The current model's absolute errors on so many rows, and their targets.
+
+        The last row is repeated past the end, since rounding can depend on the shape of a batch.
+        """
+        at = np.arange(start, start + rows)
+        X, y = self.X.take(at, axis=0, mode="clip"), self.y.take(at, mode="clip")
+        return np.fmin(np.abs(self.current.model.predict(X) - y), _WORST), y
+
+    def fit(self, start: int, end: int) -> None:
+        """Switch at ``end`` to a new model of the rows from ``start``."""
+        model = self._learn(self.X[start:end], self.y[start:end])
+        self._models.append(LocalModel(model, start, end))
+        self._use.append(0)
+        self._switch(len(self._models) - 1, start, end)
+
+    def reuse(self, start: int, end: int, *, stable: bool) -> bool:
+        """Switch to a past model whose R² on the rows reaches the threshold, if there is one.
+
+        The usual successors of the last stable model come first, then the best of all that are
+        ``stable``, or else have served for one window.
+        """
+        self._credit(end)
+        counts = self._successors[self._last_stable]
+        total = counts.total()
+        usual = [index for index, count in counts.items() if 2 * count >= total]
+        others = (i for i in self._recent if not stable or self._models[i].stable is not None)
+        for candidates in (usual, others):
+            if (best := self._best(candidates, start, end)) is not None:
+                if best != self._switches[-1][1]:
+                    self._switch(best, start, end)
+                return True
+        return False
+
+    def choose(self, end: int) -> None:
+        """RePro's choice on the latest window: a past model if one will do, else a new one."""
+        if not self.reuse(end - self.window, end, stable=False):
+            self.fit(end - self.window, end)
+
+    def history(self) -> History:
+        self._credit(len(self.y))
+        return History(self._models, *np.array(self._switches, np.int64).reshape(-1, 3).T.copy())
+
+    def _best(self, candidates: Iterable[int], start: int, end: int) -> int | None:
+        if not (indices := sorted(candidates)):
+            return None
+        X, y = self.X[start:end], self.y[start:end]
+        models = [self._models[index].model for index in indices]
+        affine = [model.coefficients for model in models if model.coefficients is not None]
+        if len(affine) == len(models):
+            stacked = np.array(affine)
+            predictions = stacked[:, :1] + stacked[:, 1:] @ X.T
+        else:
+            predictions = np.array([model.predict(X) for model in models])
+        squares = np.square(np.fmin(np.abs(predictions - y), _WORST)).sum(axis=1)
+        allowed = (1 - self.threshold) * len(y) * (y - y[0]).var()
+        return indices[squares.argmin()] if squares.min() <= allowed else None
+
+    def _switch(self, index: int, since: int, now: int) -> None:
+        self._credit(now)
+        self._switches.append((now, index, since))
+        self._predecessor = self._last_stable
+
+    def _credit(self, now: int) -> None:
+        """Count the current model's use up to now."""
+        before, self._credited = self._credited, now
+        if not self._switches:
+            return
+        (began, index, _), local, long = self._switches[-1], self.current, 2 * self.window
+        self._use[index] += now - before
+        if self._use[index] >= self.window:
+            self._recent.pop(index, None)
+            self._recent[index] = None
+            if len(self._recent) > RECALLED:
+                del self._recent[next(iter(self._recent))]
+        if self._use[index] >= long:
+            local.stable = local.stable or now - (self._use[index] - long)
+            self._last_stable = index
+        if before < began + long <= now:
+            local.sent = local.sent or began + long
+            if self._predecessor is not None:
+                self._successors[self._predecessor][index] += 1

@@ -1,0 +1,44 @@
+"""RePro: drift is a window on which the model's R² falls below the threshold."""
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.transfer.detectors.repertoire import Repertoire
+
+_TOLERANCE = 0.1  # The default, in standard deviations of the training targets.
+_CHUNK = 256
+
+
+def repro(stream: Repertoire, tolerance: float | None) -> None:
+    start = stream.window
+    while (end := _alarm(stream, start, tolerance)) is not None:
+        stream.choose(end)
+        start = end - stream.window + 1
+
+
+def _alarm(stream: Repertoire, first: int, tolerance: float | None) -> int | None:
+    """The end of the first window to fail, of those that start at row ``first`` or later.
+
+    A buffer that drops its leading rows with small errors, and its oldest row after each test,
+    tests exactly the windows that start with a large error.
+    """
+    window, rows = stream.window, len(stream.y)
+    tolerance = _TOLERANCE * stream.spread if tolerance is None else tolerance
+    stride = window * max(2, _CHUNK // window)
+    for start in range(first, rows - window + 1, stride):
+        errors, y = (values.reshape(-1, window) for values in stream.errors(start, stride + window))
+        # A block's last row is in every window that starts in the block, so it is a safe origin.
+        early, late = y[:-1] - y[:-1, -1:], y[1:] - y[:-1, -1:]
+        scatter = _sums(early**2, late**2) - _sums(early, late) ** 2 / window
+        fails = _sums(errors[:-1] ** 2, errors[1:] ** 2) > (1 - stream.threshold) * scatter
+        if (found := np.flatnonzero(fails & (errors[:-1] > tolerance))).size:
+            end = start + int(found[0]) + window
+            return end if end <= rows else None
+    return None
+
+
+def _sums(early: Reals, late: Reals) -> Reals:
+    """Sums of ``early[i, j:]`` and ``late[i, :j]``. Only adding, so no outlier lingers."""
+    sums = early[:, ::-1].cumsum(axis=1)[:, ::-1]
+    sums[:, 1:] += late[:, :-1].cumsum(axis=1)
+    return sums

@@ -1,0 +1,112 @@
+"""scikit-learn's regressors as base models. Importing it is slow, so this waits until needed."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+from sklearn import linear_model as linear
+from sklearn import preprocessing, svm
+from sklearn.base import BaseEstimator
+from sklearn.decomposition import PCA
+from sklearn.pipeline import Pipeline
+
+from jwerm.arrays import Reals
+from jwerm.errors import FitWarning, InputError
+from jwerm.losses import SQUARED
+from jwerm.models.estimator import Estimator
+
+_AFFINE_STEPS = (
+    PCA,
+    preprocessing.MaxAbsScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.RobustScaler,
+    preprocessing.StandardScaler,
+)
+_NOT_AFFINE = (
+    linear.GammaRegressor,
+    linear.PoissonRegressor,
+    linear.RANSACRegressor,  # It may wrap anything.
+    linear.TweedieRegressor,
+)
+
+
+class _Unweighted(BaseEstimator):
+    """Takes the weights that jwerm gives every estimator, and does not hand them on."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Reals, y: Reals, sample_weight: Any = None) -> Self:
+        self.estimator.fit(X, y)
+        return self
+
+    def predict(self, X: Reals) -> Any:
+        return self.estimator.predict(X)
+
+
+def unweighted(given: Any) -> Estimator:
+    """Any regressor as an `Estimator`, whether or not its ``fit`` takes weights."""
+    if isinstance(given, type) or not all(hasattr(given, name) for name in ("fit", "predict")):
+        raise InputError(
+            f"model is {given!r:.60}; give an instance such as jwerm.Linear(), or a scikit-learn "
+            "regressor or pipeline."
+        )
+    kind = given.__sklearn_tags__().estimator_type if isinstance(given, BaseEstimator) else None
+    if kind not in (None, "regressor") or hasattr(given, "predict_proba"):
+        raise InputError(
+            f"model is {given!r:.60}, which does not regress; give a regressor, since detectors "
+            "judge a model by its R²."
+        )
+    return Estimator(_Unweighted(given))
+
+
+class Regressor:
+    """Fits seeded copies of one estimator, and passes each of its warnings on once."""
+
+    def __init__(self, model: Estimator, seed: int) -> None:
+        given = model.estimator
+        given = given.estimator if isinstance(given, _Unweighted) else given
+        self.is_affine = _is_affine(given)
+        self._name, self._job = type(given).__name__, unweighted(given).job(seed, None, SQUARED)
+        self._said: set[str] = set()
+
+    def fit(self, X: Reals, y: Reals) -> Callable[[Reals], Reals]:
+        """The fitted copy's predictions, which are NaN where they would not be finite."""
+        if not X.shape[1]:
+            raise InputError(f"{self._name} needs features; give X, or choose jwerm.Linear().")
+        outcome = self._job.fit(X, y, 0 * y + 1)
+        if outcome.error:
+            raise InputError(
+                f"{self._name} could not be fitted to a window of {len(y)} rows "
+                f"({outcome.error}); change its settings, or give a longer window."
+            )
+        notes = [f"warned: {message}" for message, _ in outcome.warned]
+        notes += [] if outcome.converged else ["did not converge; allow it more iterations."]
+        for note in notes:
+            if note not in self._said:
+                self._said.add(note)
+                warnings.warn(f"On some window, {self._name} {note}", FitWarning, stacklevel=2)
+        return partial(self._predict, outcome.model)
+
+    def _predict(self, model: Any, X: Reals) -> Reals:
+        predictions, error = self._job.predict(model, X)
+        if error:
+            raise InputError(
+                f"{self._name} could not predict a row ({error}); a base model is fitted to one "
+                "window, so choose settings that accept values it has not seen."
+            )
+        return predictions
+
+
+def _is_affine(estimator: Any) -> bool:
+    """By exact type: a subclass may predict otherwise, and no trial rows could rule that out."""
+    kind = type(estimator)
+    if kind is Pipeline:
+        *steps, last = (step for _, step in estimator.steps if step not in (None, "passthrough"))
+        plain = (type(step) in _AFFINE_STEPS and not getattr(step, "clip", False) for step in steps)
+        return all(plain) and _is_affine(last)
+    if kind in (svm.SVR, svm.NuSVR):
+        return estimator.kernel == "linear"
+    from_linear = kind.__module__.startswith(linear.__name__)
+    return kind is svm.LinearSVR or (from_linear and kind not in _NOT_AFFINE)
