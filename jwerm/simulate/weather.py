@@ -1,0 +1,145 @@
+"""Daily weather, generated or read from a table, and its course through each day."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jwerm import checks
+from jwerm.arrays import Flags, Reals
+from jwerm.errors import InputError
+from jwerm.features.columns import read_columns, take_out
+from jwerm.features.times import dates_in, read_times
+from jwerm.simulate.streams import generators
+
+HOURS = np.arange(1, 49) / 2
+"""The clock at each of a day's readings."""
+
+_WARMEST_HOUR = 14
+_LONGEST_SPELL = 60
+
+
+class Weather(NamedTuple):
+    """One value a day, in order of date."""
+
+    date: np.ndarray
+    minimum: Reals
+    maximum: Reals
+    rain: Reals
+
+
+def weather(days: int = 365, *, start: Any = "2021-01-01", seed: int = 0) -> dict[str, np.ndarray]:
+    """Draw a mild northern climate, with seasons, warm and cold spells, and wet and dry ones.
+
+    Returns:
+        The columns ``date``, ``minimum`` and ``maximum`` in °C, and ``rain`` in mm.
+
+    Example:
+        >>> table = weather(3, start="2024-02-28")
+        >>> list(table), str(table["date"][-1])
+        (['date', 'minimum', 'maximum', 'rain'], '2024-03-01')
+    """
+    days = checks.count("days", days, "a whole number of days, 1 or more")
+    checks.require_room(128 * days, f"{days:,} days of weather", "ask for fewer days")
+    if len(first := read_dates("start", start)) != 1:
+        raise InputError(f"start has {len(first):,} dates; give one.")
+    return generate(generators(seed, 0, 1)[0], first[0] + np.arange(days))._asdict()
+
+
+def generate(rng: np.random.Generator, date: np.ndarray) -> Weather:
+    """Weather for consecutive dates."""
+    *shocks, amount = rng.standard_normal((_LONGEST_SPELL + len(date), 4)).T
+    warmth, clearness, wetness = map(_spells, shocks, (0.7, 0.3, 0.5))
+    winter = _season(date, peak=20)
+    middle = 11.5 - 6 * winter + 2.5 * warmth
+    half_range = (3.5 - 0.6 * winter) * np.exp(0.3 * clearness)
+    rain = (wetness > -0.2 * winter) * np.exp(1 + 0.8 * amount[_LONGEST_SPELL:])
+    return Weather(date, middle - half_range, middle + half_range, rain)
+
+
+def read_weather(label: str, table: Any) -> Weather:
+    """A user's data frame or dict of columns. The dates may be a pandas index."""
+    found = take_out(table, Weather._fields)[1]
+    if "date" not in found and (index := dates_in(getattr(table, "index", None))) is not None:
+        found["date"] = index
+    if missing := [name for name in Weather._fields if name not in found]:
+        raise InputError(
+            f"{label} has no column {missing[0]!r}; give a data frame or a dict with the columns "
+            "date, minimum, maximum and rain, one row a day."
+        )
+    date = read_dates(f"Column 'date' of {label}", found.pop("date"))
+    columns = read_columns(label, found)
+    if columns.rows != len(date):
+        raise InputError(
+            f"{label} has {len(date):,} dates for {columns.rows:,} rows; give one for each row."
+        )
+    low, high, rain = values = np.array(columns.values, dtype=np.float64)
+    degrees = "a temperature in °C, or drop the day"
+    for j, good, remedy in (
+        (0, np.abs(low) < 100, degrees),
+        (1, np.abs(high) < 100, degrees),
+        (1, high >= low, "no less than that day's minimum"),
+        (2, checks.at_least(0)(rain), "an amount of 0 or more, or drop the day"),
+    ):
+        if not good.all():
+            row = good.argmin()
+            raise InputError(
+                f"{columns.place(j)} is {values[j, row]:g} in row {row}; give {remedy}."
+            )
+    ordered, rows, counts = np.unique(date, return_index=True, return_counts=True)
+    if (repeated := ordered[counts > 1]).size:
+        raise InputError(f"{label} has several rows for {repeated[0]}; give one row a day.")
+    return Weather(ordered, *values[:, rows])
+
+
+def read_dates(place: str, given: Any) -> np.ndarray:
+    """Calendar days, from anything that may be given as a time."""
+    try:
+        ticks, clock = read_times(given, None)
+    except InputError as error:
+        cause = str(error).removeprefix("time ").partition("; ")[0]
+    else:
+        if len(ticks) and clock.kind == "naive":
+            return clock.values(ticks).astype("M8[D]")
+        cause = "has a time zone" if clock.kind == "zoned" else "holds no dates"
+    raise InputError(f"{place} {cause}; give dates like 2024-01-31, with no time zone.")
+
+
+def temperatures(daily: Weather) -> Reals:
+    """(days, 48): half cosines between each minimum, at sunrise, and each maximum, at 14:00."""
+    sunrise = 6.4 + 1.8 * _season(daily.date, peak=-10)
+    follows = np.diff(daily.date) == np.timedelta64(1, "D")
+    # A day stands in for a neighbour that is absent.
+    today = np.arange(len(sunrise))
+    yesterday, tomorrow = today - np.r_[False, follows], today + np.r_[follows, False]
+    low, high, dawn = daily.minimum[:, None], daily.maximum[:, None], sunrise[:, None]
+    return np.select(
+        [dawn > HOURS, HOURS <= _WARMEST_HOUR],
+        [
+            _half_cosine(_WARMEST_HOUR - 24, high[yesterday], dawn, low),
+            _half_cosine(dawn, low, _WARMEST_HOUR, high),
+        ],
+        _half_cosine(_WARMEST_HOUR, high, dawn[tomorrow] + 24, low[tomorrow]),
+    )
+
+
+def showers(rng: np.random.Generator, daily: Weather) -> Flags:
+    """(days, 48): when it rains. That is on wet days only, and more often in wetter months."""
+    month = np.unique(daily.date.astype("M8[M]").astype(int) % 12, return_inverse=True)[1]
+    mean = np.bincount(month, daily.rain) / np.bincount(month)
+    chance = (mean - 0.6 * mean.min()) / ((mean.max() - 0.4 * mean.min()) or 1)
+    return rng.random((len(month), len(HOURS))) < (chance[month] * (daily.rain > 0))[:, None]
+
+
+def _half_cosine(start: Any, first: Reals, end: Any, last: Reals) -> Reals:
+    return last + (first - last) * (1 + np.cos(np.pi * (HOURS - start) / (end - start))) / 2
+
+
+def _season(date: np.ndarray, peak: int) -> Reals:
+    """A yearly cosine, which is 1 so many days after New Year."""
+    return np.cos(2 * np.pi * (date.astype(np.int64) - peak) / 365.2425)
+
+
+def _spells(shocks: Reals, persistence: float) -> Reals:
+    """An autoregression of unit variance, written as a moving average of its shocks."""
+    fading = persistence ** np.arange(_LONGEST_SPELL + 1)
+    return np.convolve(shocks, fading / np.linalg.norm(fading), "valid")
