@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import get_lapack_funcs
 
 from jwerm.arrays import Reals
 from jwerm.backtesting.fitting import Fit, fit
@@ -17,6 +17,7 @@ from jwerm.models.method import Method, Model
 from jwerm.models.networks import as_network
 from jwerm.weights import Expanding
 
+_posv, _pocon = get_lapack_funcs(("posv", "pocon"), dtype=np.float64)
 _ROUNDING = 1e-13  # As in the engines: below this share of a column's size, a spread is noise.
 
 
@@ -135,9 +136,9 @@ def _solve(Z: Reals, target: Reals, penalty: float, noise: Reals) -> Reals:
     """Ridge on columns of length 1, each of which is known only to within its ``noise``."""
     gram = Z.T @ Z
     gram.flat[:: len(gram) + 1] += penalty
-    factor, slopes, failed = lapack.dposv(gram, target @ Z)
+    factor, slopes, failed = _posv(gram, target @ Z)
     # Given a norm of 1, LAPACK's reciprocal condition estimates the least eigenvalue.
-    if not failed and lapack.dpocon(factor, 1.0)[0] > 1e-5 + noise @ noise:
+    if not failed and _pocon(factor, 1.0)[0] > 1e-5 + noise @ noise:
         return slopes
     left, values, right = np.linalg.svd(Z, full_matrices=False)
     live = values**2 > right**2 @ noise**2

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn import linear_model as linear
 from sklearn import preprocessing, svm
 from sklearn.base import BaseEstimator
@@ -75,7 +76,7 @@ class Regressor:
         """The fitted copy's predictions, which are NaN where they would not be finite."""
         if not X.shape[1]:
             raise InputError(f"{self._name} needs features; give X, or choose jwerm.Linear().")
-        outcome = self._job.fit(X, y, 0 * y + 1)
+        outcome = self._job.fit(X.copy(), y.copy(), np.ones(len(y)))  # It may write on them.
         if outcome.error:
             raise InputError(
                 f"{self._name} could not be fitted to a window of {len(y)} rows "

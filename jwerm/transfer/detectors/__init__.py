@@ -31,6 +31,7 @@ def detect(
     tolerance: float | None = None,
     delta: float = 0.02,
     scale_free: bool = True,
+    original: bool = False,
 ) -> History:
     """Run a detector along one stream. What it says of the first k rows rests on them alone.
 
@@ -45,14 +46,20 @@ def detect(
         delta: ADWIN's confidence; smaller gives fewer alarms.
         scale_free: Whether ADWIN ignores the target's units, and dates a change to the row.
             Otherwise it is as published.
+        original: Copy two slips of the authors' code, on which their figures rest. The first
+            prediction goes unwatched, and AWPro has a temporary model only if half a window of
+            rows has followed the change by the time of the alarm.
     """
     if detector not in DETECTORS:
         raise InputError(f"detector is {detector!r:.60}; choose from {', '.join(DETECTORS)}.")
     stream = Repertoire(np.ascontiguousarray(X), y, learn, window, threshold)
     if len(y) >= window:
         stream.fit(0, window)
+        first = window + original
         if detector == "repro":
-            repro(stream, tolerance)
+            repro(stream, first, tolerance)
+        elif detector == "adwin":
+            adwin(stream, first, delta, scale_free)
         else:
-            (adwin if detector == "adwin" else awpro)(stream, delta, scale_free)
+            awpro(stream, first, delta, scale_free, waits=not original)
     return stream.history()

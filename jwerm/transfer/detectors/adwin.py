@@ -24,22 +24,27 @@ class Alarm(NamedTuple):
     raised: int  # How many were known when it was found.
 
 
-def adwin(stream: Repertoire, delta: float, scale_free: bool) -> None:
-    now, window = stream.window, stream.window
+def adwin(stream: Repertoire, now: int, delta: float, scale_free: bool) -> None:
+    """From row ``now`` on, fit a new model once a window of rows has followed each change."""
+    window = stream.window
     while alarm := _watch(stream, now, delta, scale_free):
         if (now := max(alarm.raised, alarm.cut + window)) > len(stream.y):
             return
         stream.fit(now - window, now)
 
 
-def awpro(stream: Repertoire, delta: float, scale_free: bool) -> None:
-    now, window, rows = stream.window, stream.window, len(stream.y)
+def awpro(stream: Repertoire, now: int, delta: float, scale_free: bool, waits: bool) -> None:
+    """As `adwin`, but a past model is reused if it fits, or else a temporary one fills the gap.
+
+    Unless it ``waits`` for half a window of rows, there is one only if the alarm brings so many.
+    """
+    window, rows = stream.window, len(stream.y)
     while alarm := _watch(stream, now, delta, scale_free):
         cut, full = alarm.cut, max(alarm.raised, alarm.cut + window)
         if (now := max(alarm.raised, cut + LEAST)) < full:
             if now <= rows and stream.reuse(cut, now, stable=True):
                 continue
-            if (half := max(now, cut + window // 2)) <= rows:
+            if (half := max(now, cut + window // 2)) <= rows and (waits or half == now):
                 stream.fit(cut, half)
         if (now := full) > rows:
             return

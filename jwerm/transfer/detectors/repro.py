@@ -9,8 +9,8 @@ _TOLERANCE = 0.1  # The default, in standard deviations of the training targets.
 _CHUNK = 256
 
 
-def repro(stream: Repertoire, tolerance: float | None) -> None:
-    start = stream.window
+def repro(stream: Repertoire, start: int, tolerance: float | None) -> None:
+    """From row ``start`` on, answer each drift at once with the best model to be had."""
     while (end := _alarm(stream, start, tolerance)) is not None:
         stream.choose(end)
         start = end - stream.window + 1
