@@ -1,6 +1,5 @@
 """Principal angles between subspaces."""
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -9,20 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jwerm import checks
-from jwerm.arrays import Array, Reals, is_traced, namespace, precision
+from jwerm.arrays import Array, Integers, Reals, is_traced, namespace, precision
 from jwerm.errors import InputError
 from jwerm.transfer.singular import singular_values
 
 _WORTH_COMPILING = 100_000
+_SMALL = 0.02
+"""Above this, an angle taken from its cosine alone is right to about 1e-13."""
 
 
 def principal_angles(U: Any, V: Any) -> Array:
     """The angles between the spans of the columns of ``U`` and of ``V``, in radians, ascending.
 
-    Each angle comes from both its sine and its cosine, so tiny angles and right angles are equally
-    accurate, in the same pair too. The columns need not be orthonormal. A column that is zero, or
-    that depends on the others, spans nothing: where fewer than ``min(k, l)`` angles exist, right
-    angles fill the rest.
+    Small angles come from their sines and large ones from their cosines, so both are accurate, in
+    the same pair too. The columns need not be orthonormal. A column that is zero, or that depends
+    on the others, spans nothing: where fewer than ``min(k, l)`` angles exist, right angles fill
+    the rest.
 
     An eager call returns NumPy in float64. Under ``jit`` or ``vmap`` the arithmetic is in the
     precision that JAX is set to.
@@ -60,7 +61,7 @@ def principal_angles(U: Any, V: Any) -> Array:
     if not is_traced(U, V):
         return _in_tiles(orthonormal(U), orthonormal(V), batch).reshape(shape)
     with jax.default_matmul_precision("highest"):
-        return _angles(orthonormal(jnp.asarray(U)), orthonormal(jnp.asarray(V)), jnp.linalg.svdvals)
+        return _angles(orthonormal(jnp.asarray(U)), orthonormal(jnp.asarray(V)))
 
 
 def orthonormal(columns: Array) -> Array:
@@ -89,16 +90,16 @@ def _matrices(name: str, given: Any) -> Array:
     return array
 
 
-def _angles(wide: Array, narrow: Array, descending: Callable[[Array], Array]) -> Array:
-    """For results of ``orthonormal``. ``descending`` gives the singular values of tall matrices."""
+def _angles(wide: Array, narrow: Array) -> Array:
+    """For results of ``orthonormal``."""
     xp = namespace(wide, narrow)
     cross = wide.mT @ narrow
     apart = narrow - wide @ cross
     # A zero column has no part outside the other span, yet its sine must be 1.
     absent = (narrow == 0).all(axis=-2, keepdims=True) * xp.eye(narrow.shape[-1], dtype=cross.dtype)
     absent = xp.broadcast_to(absent, (*apart.shape[:-2], *absent.shape[-2:]))
-    sines = descending(xp.concatenate([apart, absent], axis=-2))[..., ::-1]
-    return xp.arctan2(sines, descending(cross))
+    sines = xp.linalg.svdvals(xp.concatenate([apart, absent], axis=-2))[..., ::-1]
+    return xp.arctan2(sines, xp.linalg.svdvals(cross))
 
 
 def _in_tiles(wide: Reals, narrow: Reals, batch: tuple[int, ...]) -> Reals:
@@ -109,25 +110,33 @@ def _in_tiles(wide: Reals, narrow: Reals, batch: tuple[int, ...]) -> Reals:
         for side in (wide, narrow)
     ]
     wide, narrow = (side.reshape(-1, *side.shape[-2:]) for side in (wide, narrow))
-    compiled = pairs >= _WORTH_COMPILING
-    numbers = 1 << (22 if compiled and jax.default_backend() != "cpu" else 16)
-    size = min(max(numbers // wide[0].size, 1), pairs)
-    angles = np.empty((pairs, narrow.shape[-1]))
+    if pairs < _WORTH_COMPILING:
+        angles = np.zeros((pairs, narrow.shape[-1]))
+    else:
+        angles = _from_cosines(wide, narrow, *places)
+    unsure = np.flatnonzero(angles[:, 0] < _SMALL)
+    size = max((1 << 16) // wide[0].size, 1)
+    for start in range(0, len(unsure), size):
+        tile = unsure[start : start + size]
+        angles[tile] = _angles(wide[places[0][tile]], narrow[places[1][tile]])
+    return angles
+
+
+def _from_cosines(wide: Reals, narrow: Reals, i: Integers, j: Integers) -> Reals:
+    """The angles of ``wide[i]`` and ``narrow[j]``, found on the device. Small ones are rough."""
+    numbers = 1 << (16 if jax.default_backend() == "cpu" else 22)
+    size = min(max(numbers // wide[0].size, 1), len(i))
+    angles = np.empty((len(i), narrow.shape[-1]))
     with precision():
-        sides = jax.device_put((wide, narrow)) if compiled else (wide, narrow)
-        for start in range(0, pairs, size):
-            tile = slice(min(start, pairs - size), start + size)
-            i, j = (place[tile] for place in places)
-            if compiled:
-                angles[tile] = _tile(*sides, i, j)
-            else:
-                angles[tile] = _angles(wide[i], narrow[j], np.linalg.svdvals)
+        sides = jax.device_put((wide, narrow))
+        for start in range(0, len(i), size):
+            # The last tile overlaps the one before, so that one shape is compiled.
+            tile = slice(min(start, len(i) - size), start + size)
+            angles[tile] = np.sort(np.arccos(np.asarray(_cosines(*sides, i[tile], j[tile]))))
     return angles
 
 
 @jax.jit
-def _tile(wide: jax.Array, narrow: jax.Array, i: jax.Array, j: jax.Array) -> jax.Array:
-    def descending(matrices: jax.Array) -> jax.Array:
-        return jnp.sort(singular_values(matrices.T).T, descending=True)
-
-    return _angles(wide[i], narrow[j], descending)
+def _cosines(wide: jax.Array, narrow: jax.Array, i: jax.Array, j: jax.Array) -> jax.Array:
+    cross = jnp.einsum("pdk,pdl->lkp", wide[i], narrow[j], precision="highest")
+    return jnp.minimum(singular_values(cross), 1).T

@@ -1,9 +1,11 @@
 """Self-tuning spectral clustering, after Zelnik-Manor and Perona (2004)."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.linalg import qr
+from threadpoolctl import ThreadpoolController
 
 from jwerm import checks
 from jwerm.arrays import Integers, Reals
@@ -11,10 +13,11 @@ from jwerm.transfer.affinity import pairwise
 
 _SELF = 1e-4
 """A model's affinity to itself, as a share of the largest: with far less to all, it is alone."""
-_BLUR = 0.06
-"""The most that a cluster's members may add to J on average, beyond the least possible, 1."""
+_BLUR, _INNER_BLUR = 0.04, 0.012
+"""How far above its least, 1, a cluster's mean term of J may be. Set on simulated normal blobs."""
+_FEW = 40
 _CLEAR = 0.002
-_STEP = 3.0
+"""Eigenvalues within about this of 1 all mean a cluster that is quite apart."""
 _TIE = 1e-7
 """Eigenvalues this close do not say which eigenvectors come first."""
 
@@ -25,7 +28,8 @@ def cluster(affinity: Any, most: int = 10) -> Integers:
     For each count c, the top c eigenvectors of the normalised affinity are rotated into ``Y`` so as
     to minimise ``J = sum_ij Y_ij ** 2 / max_l Y_il ** 2``, and a model joins the column where its
     ``Y ** 2`` is largest. A count stands if every cluster's share of J is near its least. Of those,
-    the one with the clearest step in the eigenvalues wins; with none, there is one cluster.
+    the one with the clearest step in the eigenvalues wins; with none, there is one cluster. Each
+    cluster found is then tried once more on its own, under a stricter test.
 
     Args:
         affinity: Symmetric and not negative, shape (M, M). The diagonal is ignored.
@@ -43,21 +47,39 @@ def cluster(affinity: Any, most: int = 10) -> Integers:
     """
     most = checks.count("most", most, "a whole number of clusters, 1 or more")
     links = pairwise("affinity", affinity)
-    labels = np.zeros(len(links), dtype=np.int64)
-    if min(len(links), most) < 2:
-        return labels
-    links /= links.max() or 1
-    np.fill_diagonal(links, _SELF)
-    roots = np.sqrt(links.sum(axis=1))
-    values, vectors = np.linalg.eigh(links / roots / roots[:, None])
-    values, vectors = np.append(values[::-1], -1), vectors[:, ::-1]
-    for count in _counts(values, most):
-        found, blur = _align(vectors[:, :count])
-        if blur <= _BLUR:
-            labels = _capped(found, roots, most)
-            break
+    with _blas().limit(limits=1):
+        labels = _split(links, most, _BLUR)
+        if labels.any():
+            # A large cluster's inner eigenvalues can hide the steps between small clusters.
+            finer = np.zeros_like(labels)
+            for label in np.unique(labels):
+                members = np.flatnonzero(labels == label)
+                finer[members] = _split(links[np.ix_(members, members)], most, _INNER_BLUR)
+            finer += labels * (finer.max() + 1)
+            labels = finer if len(np.unique(finer)) <= most else labels
     _, first, labels = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[labels]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """On matrices this small, threads only wait for each other, and for long on a busy machine."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _split(links: Reals, most: int, allowance: float) -> Integers:
+    size = len(links)
+    if min(size, most) > 1:
+        links = links / (links.max() or 1)
+        np.fill_diagonal(links, _SELF)
+        roots = np.sqrt(links.sum(axis=1))
+        values, vectors = np.linalg.eigh(links / roots / roots[:, None])
+        for count in _counts(np.append(values[::-1], -1), most):
+            labels, blur = _align(vectors[:, -count:])
+            # Each further column adds its noise to J, and a few models often fall apart by chance.
+            if blur <= allowance * (count - 1) ** 0.5 * min(size / _FEW, 1):
+                return _capped(labels, roots, most)
+    return np.zeros(size, dtype=np.int64)
 
 
 def _counts(values: Reals, most: int) -> list[int]:
@@ -103,4 +125,4 @@ def _capped(labels: Integers, roots: Reals, most: int) -> Integers:
     if len(weights) <= most:
         return labels
     kept = weights > np.sort(weights)[-most] * (1 + _TIE)
-    return np.where(kept[labels], labels, -1)
+    return np.where(kept[labels], labels + 1, 0)
