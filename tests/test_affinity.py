@@ -121,8 +121,9 @@ def test_identical_constant_and_short_windows():
     distances = conceptual_distances(bases)
     assert distances[0, 1] == 0
     assert distances[4].tolist() == [1, 1, 1, 1, 0, 0, 0]
-    labels = cluster(affinity(distances))
-    assert labels[0] == labels[1] != labels[4] == labels[5] == labels[6]
+    links = affinity(distances)
+    np.testing.assert_allclose(links[4], [np.exp(-1)] * 4 + [1] * 3)
+    assert together(cluster(links))[distances == 0].all()
 
 
 @pytest.mark.parametrize(("count", "rows", "widest"), [(35, 12, 6), (5, 11, 10), (4, 31, 25)])
