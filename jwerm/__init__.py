@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jwerm.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
-    from jwerm import simulate, theory
+    from jwerm import simulate, theory, transfer
     from jwerm.backtesting.backtest import backtest
     from jwerm.backtesting.fitting import Fit, fit
     from jwerm.backtesting.result import Backtest
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from jwerm.risk import weighted_risk
     from jwerm.selection.gain import Gain
     from jwerm.selection.gradient import Gradient
+    from jwerm.transfer.angles import principal_angles
     from jwerm.weights import Brown, Expanding, Exponential, PowerLaw, Profile, Weights, Window
 
 __version__ = "0.1.0"
@@ -54,14 +55,16 @@ __all__ = [
     "Window",
     "backtest",
     "fit",
+    "principal_angles",
     "rolling",
     "simulate",
     "theory",
+    "transfer",
     "walk_forward",
     "weighted_risk",
 ]
 
-_PACKAGES = ("simulate", "theory")
+_PACKAGES = ("simulate", "theory", "transfer")
 _HOMES = {
     "backtesting.backtest": ["backtest"],
     "backtesting.fitting": ["Fit", "fit"],
@@ -77,6 +80,7 @@ _HOMES = {
     "risk": ["weighted_risk"],
     "selection.gain": ["Gain"],
     "selection.gradient": ["Gradient"],
+    "transfer.angles": ["principal_angles"],
     "weights": ["Brown", "Expanding", "Exponential", "PowerLaw", "Profile", "Weights", "Window"],
 }
 

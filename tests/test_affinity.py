@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 
 from jwerm import InputError
 from jwerm.transfer import angles, overlap
-from jwerm.transfer.affinity import Atlas, affinity, conceptual_distances, prediction_distances
 from jwerm.transfer.angles import principal_angles
 from jwerm.transfer.clustering import cluster
+from jwerm.transfer.distances import Atlas, affinity, conceptual_distances, prediction_distances
 from jwerm.transfer.subspaces import components
 
 RIGHT = np.pi / 2
@@ -161,7 +161,7 @@ def test_an_atlas_computes_one_row_in_one_shape(monkeypatch):
     atlas.remove(-1)
     kept = np.r_[:3, 4:69]
     np.testing.assert_allclose(atlas.distances, whole[kept][:, kept], atol=1e-14)
-    np.testing.assert_array_equal(np.hstack(atlas.bases), np.hstack([bases[i] for i in kept]))
+    np.testing.assert_array_equal(np.hstack(atlas.models), np.hstack([bases[i] for i in kept]))
 
 
 def test_prediction_distances_survive_a_large_level_and_a_wild_model():

@@ -268,11 +268,6 @@ def test_only_recent_models_are_recalled(monkeypatch):
     assert run(X, y, "awpro").in_force[-1] > 0
 
 
-def test_an_unknown_detector_is_refused():
-    with pytest.raises(jwerm.InputError, match="choose from repro, adwin, awpro"):
-        run(*recurring(0, rows=5), "ddm")
-
-
 def awkward(kind):
     rng = np.random.default_rng(0)
     X, new = rng.normal(size=(2, 4 if kind == "wide" else 30, 5))

@@ -18,7 +18,7 @@ LAYERS = [
     ["features"],
     ["backtesting"],
     ["production"],
-    ["theory"],
+    ["theory", "transfer"],
     ["simulate"],
     ["tables", "cli", "__init__", "__main__"],
 ]

@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 
 from jwerm import checks
 from jwerm.arrays import Integers, Reals
-from jwerm.transfer.affinity import pairwise
+from jwerm.transfer.distances import pairwise
 
 _SELF = 1e-4
 """A model's affinity to itself, as a share of the largest: with far less to all, it is alone."""

@@ -4,20 +4,16 @@ They follow McKay, Griffiths, Taylor, Damoulas and Xu, "Bi-directional online tr
 framework" (2020). Each watches the errors of one stream's own model, and nothing else.
 """
 
-from typing import Literal, get_args
-
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.errors import InputError
 from jwerm.transfer.base_models import Learner
 from jwerm.transfer.detectors.adwin import adwin, awpro
 from jwerm.transfer.detectors.repertoire import Repertoire
 from jwerm.transfer.detectors.repro import repro
 from jwerm.transfer.history import History
 
-Detector = Literal["repro", "adwin", "awpro"]
-DETECTORS: tuple[str, ...] = get_args(Detector)
+DETECTORS = "repro", "adwin", "awpro"
 
 
 def detect(
@@ -50,8 +46,6 @@ def detect(
             prediction goes unwatched, and AWPro has a temporary model only if half a window of
             rows has followed the change by the time of the alarm.
     """
-    if detector not in DETECTORS:
-        raise InputError(f"detector is {detector!r:.60}; choose from {', '.join(DETECTORS)}.")
     stream = Repertoire(np.ascontiguousarray(X), y, learn, window, threshold)
     if len(y) >= window:
         stream.fit(0, window)

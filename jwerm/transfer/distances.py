@@ -1,6 +1,6 @@
 """Distances between models, and the affinities that follow from them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -47,10 +47,14 @@ def conceptual_distances(bases: Iterable[Any], others: Iterable[Any] | None = No
 
 
 class Atlas:
-    """A changing collection of models' bases, and the conceptual distances between them.
+    """A changing collection of models, and the distances between them, each computed once.
+
+    Args:
+        models: Their bases, or whatever else ``measure`` takes.
+        measure: A function like `conceptual_distances`, such as `prediction_distances`.
 
     Attributes:
-        bases: The M bases, oldest first.
+        models: The M models, oldest first.
         distances: Shape (M, M).
 
     Example:
@@ -63,28 +67,35 @@ class Atlas:
         [[0.0, 0.5], [0.5, 0.0]]
     """
 
-    def __init__(self, bases: Iterable[Any] = ()) -> None:
-        self.bases = [basis.copy() for basis in checked("bases", bases)]
-        self.distances = conceptual_distances(self.bases)
+    def __init__(
+        self,
+        models: Iterable[Any] = (),
+        measure: Callable[[Any, Any], Reals] = conceptual_distances,
+    ) -> None:
+        self.models, self._measure = [_snapshot(model) for model in models], measure
+        self.distances = measure(self.models, None) if self.models else np.empty((0, 0))
 
     def __len__(self) -> int:
-        return len(self.bases)
+        return len(self.models)
 
-    def add(self, basis: Any) -> Reals:
-        """Append a basis, and return its distances to the earlier ones. No other is computed."""
-        [basis] = checked("bases", [basis], like=self.bases)
-        [row] = conceptual_distances([basis], self.bases or [basis])[:, : len(self)]
+    def add(self, model: Any) -> Reals:
+        """Append a model, and return its distances to the earlier ones. No other is computed."""
+        [row] = self._measure([model], self.models or [model])[:, : len(self)]
         self.distances = np.block([[self.distances, row[:, None]], [row, 0.0]])
-        self.bases.append(basis.copy())
+        self.models.append(_snapshot(model))
         return row
 
     def remove(self, index: int) -> None:
-        """Drop a basis. The later ones move up by one."""
-        if not self.bases:
-            raise InputError("The atlas is empty; add a basis before removing one.")
+        """Drop a model. The later ones move up by one."""
+        if not self.models:
+            raise InputError("The atlas is empty; add a model before removing one.")
         index = checks.integer("index", index, -len(self), len(self) - 1)
         self.distances = np.delete(np.delete(self.distances, index, axis=0), index, axis=1)
-        del self.bases[index]
+        del self.models[index]
+
+
+def _snapshot(model: Any) -> Any:
+    return model.copy() if isinstance(model, np.ndarray) else model
 
 
 def prediction_distances(predictions: Any, others: Any = None) -> Reals:

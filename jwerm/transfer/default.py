@@ -1,0 +1,61 @@
+"""The default's candidates beside the frozen models, and the mix that has the last word."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jwerm import engines, ragged
+from jwerm.arrays import Reals, is_complete
+from jwerm.backtesting.backtest import backtest
+from jwerm.engines.interface import Rounds, Turns
+from jwerm.losses import SQUARED
+from jwerm.selection.mix import Mix
+from jwerm.transfer.pooled import Panel, pooled_forecasts
+from jwerm.transfer.streams import Stream
+
+
+def adaptive_forecasts(streams: Sequence[Stream], engine: str) -> tuple[list[Reals], list[Reals]]:
+    """Each stream's default backtest; and that, the last value and the pooled models as columns.
+
+    Where one of the columns has no forecast yet, the last value stands in.
+    """
+    counts = [len(stream.y) for stream in streams]
+    X, y, time, last = (
+        np.concatenate([getattr(stream, name) for stream in streams])
+        for name in ("X", "y", "time", "last_value")
+    )
+    panel = Panel(X, y, time, np.arange(len(streams)).repeat(counts))
+    alone = backtest(
+        X if X.shape[1] else None, y, time=time, series=panel.series, engine=engine, progress=False
+    ).forecast
+    columns = np.column_stack([alone, last, pooled_forecasts(panel, last, engine)])
+    columns = np.where(np.isnan(columns), last[:, None], columns)
+    return np.split(alone, np.cumsum(counts)[:-1]), np.split(columns, np.cumsum(counts)[:-1])
+
+
+def mixed(stream: Stream, alone: Reals, experts: Reals, engine: str) -> Reals:
+    """Mix the stream's own forecast with the experts, starting from its own.
+
+    A model can be wrong by any amount on rows unlike those that it was trained on, and a mixer
+    learns that only afterwards. So no expert may pass both the stream's own forecast and the range
+    of its earlier targets. Until the stream has a forecast of its own, the last expert stands in.
+    """
+    before = stream.time.searchsorted(stream.time)
+    low, high = (
+        extreme(np.append(np.nan, extreme.accumulate(stream.y))[before], alone)
+        for extreme in (np.fmin, np.fmax)
+    )
+    fenced = experts.T.clip(low, high)
+    own = np.where(np.isnan(alone), experts[:, -1], alone)
+    own[~is_complete(stream.X)] = np.nan
+    rule, (first, end) = Mix(1 + len(fenced), 0, engines.choose(engine), SQUARED), [[0], [len(own)]]
+    rounds = Rounds(
+        Turns._make(np.array([first, end, first, end])),
+        np.vstack([own, fenced]),
+        stream.y,
+        np.ones(len(own)),
+        ragged.closes(stream.time, np.array(end)),
+        before,
+        np.full((len(own), rule.outputs), np.nan),
+    )
+    return rule.run(rule.start(1), rounds)[1][:, -1]

@@ -1,0 +1,159 @@
+"""``run``: streams that drift on their own and share what they learn."""
+
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from jwerm import engines
+from jwerm.errors import InputError
+from jwerm.progress import report, running
+from jwerm.transfer import default, exchange, meta
+from jwerm.transfer.base_models import Learner, learner
+from jwerm.transfer.detectors import detect
+from jwerm.transfer.history import History
+from jwerm.transfer.models import Model
+from jwerm.transfer.result import Outcome, Transfer
+from jwerm.transfer.settings import Settings
+from jwerm.transfer.streams import Stream, read_streams
+
+
+def run(
+    streams: Any,
+    detector: str = "adwin",
+    selection: str = "cs-clust",
+    window: int = 90,
+    *,
+    preset: str = "default",
+    model: Any = None,
+    time: Any = None,
+    distance: str = "conceptual",
+    pool: int | None = None,
+    sender_filter: bool = False,
+    drift_threshold: float = 0.5,
+    tolerance: float | None = None,
+    delta: float = 0.02,
+    p_threshold: float = 0.2,
+    mi_threshold: float = 0.2,
+    cs_threshold: float = 0.4,
+    variance_share: float = 0.999,
+    warm_up: float | None = None,
+    seed: int = 0,
+    engine: str = "auto",
+    progress: bool = True,
+) -> Transfer:
+    """Forecast every row of every stream, with the models that the others had sent by then.
+
+    Args:
+        streams: A list of ``(X, y)`` with the same features, or a dict of them by name.
+        detector: What tells a stream to change its model: ``"adwin"``, ``"repro"`` or ``"awpro"``.
+        selection: Which models join the meta-learner: ``"none"`` (all), ``"p-thresh"``,
+            ``"mi-thresh"``, ``"cs-thresh"`` or ``"cs-clust"``.
+        window: The rows that a model is trained on. It is sent once it has served twice as many.
+        preset: ``"default"``, or ``"paper"`` for the method of McKay, Griffiths and Taylor.
+        model: The base model: jwerm's own or any scikit-learn regressor. By default
+            ``Linear(ridge=1)``, or the paper's linear SVR.
+        time: Each stream's times, as a list or as the name of a column of every X. By default,
+            the dates that come with the streams; if there are none, they advance row for row.
+        distance: Between models: ``"conceptual"``, ``"predictions"``, or ``"random"`` as a control.
+        pool: The most models that the default keeps for sharing; 64 unless given.
+        sender_filter: Send a model only if none of its cluster has been sent.
+        drift_threshold: The R² under which RePro signals drift, and from which a model is reused.
+        tolerance: RePro's error tolerance, in the target's units.
+        delta: ADWIN's confidence parameter.
+        p_threshold, mi_threshold, cs_threshold: Of the rules with those names.
+        variance_share: A model's principal components explain so much of its window.
+        warm_up: A forecast for the rows that would have none. They are then scored too.
+
+    Raises:
+        InputError: If an argument cannot be used, or no stream is longer than the window.
+
+    Example:
+        >>> from jwerm.simulate import hyperplanes
+        >>> result = run(hyperplanes(streams=3, rows=4000), window=30)
+        >>> bool((result.by_stream.rmse < 0.9 * result.by_stream.alone_rmse).all())
+        True
+    """
+    settings = Settings.of(
+        preset,
+        detector=detector,
+        selection=selection,
+        window=window,
+        model=model,
+        distance=distance,
+        pool=pool,
+        sender_filter=sender_filter,
+        drift_threshold=drift_threshold,
+        tolerance=tolerance,
+        delta=delta,
+        p_threshold=p_threshold,
+        mi_threshold=mi_threshold,
+        cs_threshold=cs_threshold,
+        variance_share=variance_share,
+        warm_up=warm_up,
+        seed=seed,
+    )
+    engines.choose(engine)
+    streams = read_streams(streams, time)
+    if (longest := max(len(stream.taught) for stream in streams)) <= settings.window:
+        raise InputError(
+            f"Too few rows: no stream has over {longest:,} with no missing value, and a model is "
+            f"trained on {settings.window:,}. Give longer streams or a smaller window."
+        )
+    learn, histories = learner(settings.model, settings.seed), []
+    with running(2 * len(streams), progress) as bar:
+        for at, stream in enumerate(streams):
+            bar.begin(slice(at, at + 1))
+            histories.append(local_history(stream, learn, settings))
+        bar.begin(slice(len(streams), 2 * len(streams)))
+        return share(streams, histories, settings, engine)
+
+
+def local_history(stream: Stream, learn: Learner, settings: Settings) -> History:
+    """A detector watches its own stream alone, so transfer never changes what it does."""
+    try:
+        return detect(
+            stream.X[stream.taught],
+            stream.y[stream.taught],
+            settings.detector,
+            learn,
+            window=settings.window,
+            threshold=settings.drift_threshold,
+            tolerance=settings.tolerance,
+            delta=settings.delta,
+            scale_free=not settings.as_published,
+            original=settings.as_published,
+        )
+    except InputError as error:
+        raise InputError(f"Stream {stream.name}: {error}") from error
+
+
+def share(
+    streams: list[Stream], histories: list[History], settings: Settings, engine: str = "auto"
+) -> Transfer:
+    """The rest of a run, once each stream's own models are known."""
+    numbers = count()
+    models = [
+        [Model(next(numbers), origin, stream, local, settings) for local in history.models]
+        for origin, (stream, history) in enumerate(zip(streams, histories, strict=True))
+    ]
+    parcels, calculations = exchange.post(models, settings)
+    outcomes, kept = [], [parcel.model for parcel in parcels]
+    if settings.as_published:
+        for at, each in enumerate(zip(streams, histories, models, strict=True)):
+            report(at / len(streams))
+            inbox = exchange.Inbox(parcels, at, settings)
+            served = meta.as_published(*each, inbox, settings)
+            calculations[at] += inbox.pool.calculations
+            outcomes.append(Outcome(served.combined[:, 0], None, served))
+    else:
+        library = exchange.Library(parcels, len(streams), settings)
+        calculations, kept = calculations + library.calculations, library.pool.models
+        alone, adaptive = default.adaptive_forecasts(streams, engine)
+        for at, each in enumerate(zip(streams, histories, models, strict=True)):
+            report(at / len(streams))
+            served = meta.improved(*each, library, settings, adaptive[at])
+            experts = np.hstack([adaptive[at][:, 1:], served.combined])
+            forecast = default.mixed(streams[at], alone[at], experts, engine)
+            outcomes.append(Outcome(forecast, alone[at], served))
+    return Transfer(streams, settings, outcomes, models, parcels, kept, calculations)

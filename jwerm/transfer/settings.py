@@ -1,0 +1,99 @@
+"""The options of a run, and the two presets that fill them in."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jwerm.checks import integer, not_negative, number
+from jwerm.errors import InputError
+from jwerm.models.linear import Linear
+from jwerm.transfer.detectors import DETECTORS
+
+SELECTIONS = "none", "p-thresh", "mi-thresh", "cs-thresh", "cs-clust"
+DISTANCES = "conceptual", "predictions", "random"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of ``run``, with none left open."""
+
+    preset: str
+    model: Any
+    pool: int | None
+    tolerance: float | None
+    detector: str = "adwin"
+    selection: str = "cs-clust"
+    window: int = 90
+    distance: str = "conceptual"
+    sender_filter: bool = False
+    drift_threshold: float = 0.5
+    delta: float = 0.02
+    p_threshold: float = 0.2
+    mi_threshold: float = 0.2
+    cs_threshold: float = 0.4
+    variance_share: float = 0.999
+    warm_up: float | None = None
+    seed: int = 0
+
+    @property
+    def as_published(self) -> bool:
+        return self.preset == "paper"
+
+    @property
+    def cadence(self) -> int:
+        """The meta-learner is refitted every so many rows."""
+        return self.window // 2
+
+    @classmethod
+    def of(cls, preset: Any, **given: Any) -> "Settings":
+        if _choice("preset", preset, ("default", "paper")) == "default":
+            settings = cls("default", Linear(ridge=1), pool=64, tolerance=None)
+        else:
+            from sklearn.svm import SVR
+
+            settings = cls("paper", SVR(kernel="linear", C=0.1, epsilon=0.02, tol=0.01), None, 0.1)
+        checked = {k: _CHECKS[k](k, value) for k, value in given.items() if value is not None}
+        if settings.as_published and "pool" in checked:
+            raise InputError("The paper's method keeps every model; leave out pool or the preset.")
+        return replace(settings, **checked)
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not (isinstance(value, str) and (found := value.lower().replace("_", "-")) in choices):
+        raise InputError(f"{name} is {value!r:.60}; choose one of {', '.join(choices)}.")
+    return found
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} is {value!r:.60}; give True or False.")
+    return bool(value)
+
+
+def _share(name: str, value: Any) -> float:
+    return number(name, value, lambda v: (v > 0) & (v <= 1), "a number above 0 and at most 1")
+
+
+def _r2(name: str, value: Any) -> float:
+    return number(name, value, lambda v: (v > -np.inf) & (v <= 1), "an R² of at most 1")
+
+
+_CHECKS = {
+    "detector": lambda name, value: _choice(name, value, DETECTORS),
+    "selection": lambda name, value: _choice(name, value, SELECTIONS),
+    "distance": lambda name, value: _choice(name, value, DISTANCES),
+    "window": lambda name, value: integer(name, value, 10, 10_000),
+    "pool": lambda name, value: integer(name, value, 1, 1000),
+    "seed": lambda name, value: integer(name, value, 0, 2**32 - 1),
+    "model": lambda _, value: value,
+    "sender_filter": _flag,
+    "tolerance": not_negative,
+    "warm_up": lambda name, value: number(name, value, np.isfinite, "a finite number"),
+    "drift_threshold": _r2,
+    "p_threshold": _r2,
+    "delta": _share,
+    "mi_threshold": _share,
+    "cs_threshold": _share,
+    "variance_share": _share,
+}

@@ -1,0 +1,44 @@
+"""A run's result, in words and a short table."""
+
+import textwrap
+
+import numpy as np
+
+from jwerm.backtesting.schemes import Records, aligned, number
+from jwerm.transfer.settings import Settings
+
+_DETECTORS = {"adwin": "ADWIN", "repro": "RePro", "awpro": "AWPro"}
+
+
+def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
+    sentences = _gain(by_stream, settings)
+    if summary.r2[-1] > summary.r2[0]:
+        sentences.append("Repeating the last value would have given a higher mean R².")
+    if unscored := np.sum(by_stream.rows == 0):
+        sentences.append(f"Too short to be scored: {unscored:,} of the streams.")
+    method = "The paper's method" if settings.as_published else "The default"
+    sentences.append(
+        f"{method} ({_DETECTORS[settings.detector]}, {settings.selection}, window "
+        f"{settings.window:,}) sent {by_stream.models_sent.sum():,} models. The meta-learner used "
+        f"{by_stream.models_used.mean():.1f} on average and {by_stream.most_models_used.max():,} "
+        f"at most, and choosing them took {by_stream.calculations.sum():,} metric calculations."
+    )
+    rows = ([str(name), *map(number, metrics)] for name, *metrics in summary.tolist())
+    table = aligned([["mean over streams", "R²", "correlation²", "RMSE"], *rows])
+    return f"{textwrap.fill(' '.join(sentences), 88, break_on_hyphens=False)}\n\n{table}"
+
+
+def _gain(by_stream: Records, settings: Settings) -> list[str]:
+    own, rival, other = by_stream.rmse, "the detector", by_stream.detector_rmse
+    if not settings.as_published:
+        rival, other = "jwerm's default", by_stream.alone_rmse
+    if not (judged := (own > 0) & (other > 0)).any():
+        return []
+    ratio = np.exp(2 * np.log(own[judged] / other[judged]).mean())
+    change = f"{abs(ratio - 1):.1%} {'less' if ratio <= 1 else 'more'} squared error than"
+    if ratio > 10:
+        change = f"{ratio:.3g} times the squared error of"
+    return [
+        f"With transfer, the forecasts had {change} {rival} alone, as a geometric mean over the "
+        f"streams; {np.sum(own < other):,} of {np.sum(~np.isnan(own)):,} did better."
+    ]
