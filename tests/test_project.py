@@ -10,12 +10,12 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    ["errors", "atomic", "arrays", "checks", "durations", "ragged", "progress", "worker"],
+    ["errors", "atomic", "arrays", "checks", "durations", "ragged", "progress", "text", "worker"],
     ["weights", "losses", "risk"],
     ["engines"],
     ["models"],
     ["selection"],
-    ["features"],
+    ["features", "plots"],
     ["backtesting"],
     ["production"],
     ["theory", "transfer"],

@@ -9,7 +9,24 @@ from typing import Annotated, Any
 import typer
 
 from jwerm.cli import demo_data, installation, output
+from jwerm.cli.options import (
+    DateFormat,
+    Decimal,
+    Engine,
+    Features,
+    File,
+    Json,
+    Out,
+    Series,
+    Target,
+    Time,
+    Timezone,
+    Weight,
+    option,
+)
+from jwerm.cli.transfer import transfer
 from jwerm.errors import InputError
+from jwerm.text import printable
 
 app = typer.Typer(
     help="How much of the past should your model remember?",
@@ -20,53 +37,35 @@ app = typer.Typer(
 )
 
 
-def _option(help: str, metavar: str) -> typer.models.OptionInfo:
-    return typer.Option(help=help, metavar=metavar)
-
-
-File = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
-Out = Annotated[Path | None, _option("Write the forecasts to this CSV or Parquet file.", "FILE")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
-Engine = Annotated[str, _option("auto, native or xla.", "NAME")]
-DateFormat = Annotated[str | None, _option("How dates are written: %d/%m/%Y.", "FORMAT")]
-Decimal = Annotated[str | None, _option("The decimal mark, a point or a comma.", "MARK")]
-Timezone = Annotated[str | None, _option("The zone of local times: Europe/Paris.", "ZONE")]
-Time = Annotated[str | None, _option("The column of dates, timestamps or numbers.", "COL")]
-Series = Annotated[str | None, _option("The column of a panel's labels.", "COL")]
-Weight = Annotated[str | None, _option("The column of the rows' own weights.", "COL")]
-
-
 @app.command()
 def backtest(
     file: File,
-    target: Annotated[str, _option("The column to forecast.", "COL")],
+    target: Target,
     time: Time = None,
-    features: Annotated[
-        str | None, _option("By default, all other numeric columns.", "A,B")
-    ] = None,
+    features: Features = None,
     series: Series = None,
     model: Annotated[
-        str | None, _option("linear, step, spline, fourier, polynomial, mlp or trees.", "NAME")
+        str | None, option("linear, step, spline, fourier, polynomial, mlp or trees.", "NAME")
     ] = None,
     loss: Annotated[
-        str | None, _option("squared, logistic, poisson, absolute, huber:2 or pinball:0.9.", "NAME")
+        str | None, option("squared, logistic, poisson, absolute, huber:2 or pinball:0.9.", "NAME")
     ] = None,
-    score: Annotated[str | None, _option("Score by another loss, or by zero-one.", "NAME")] = None,
-    seed: Annotated[int, _option("For mlp and trees.", "N")] = 0,
+    score: Annotated[str | None, option("Score by another loss, or by zero-one.", "NAME")] = None,
+    seed: Annotated[int, option("For mlp and trees.", "N")] = 0,
     pooled: Annotated[bool, typer.Option("--pooled", help="Fit one model to all series.")] = False,
-    memory: Annotated[str | None, _option("Choose it per series, or shared.", "WHICH")] = None,
+    memory: Annotated[str | None, option("Choose it per series, or shared.", "WHICH")] = None,
     weight: Weight = None,
-    delay: Annotated[str, _option("A target is known so much later: 1, 24, 2d.", "N")] = "1",
-    refit_every: Annotated[str, _option("Refit only so often: 100, 7d.", "N")] = "auto",
-    select: Annotated[str, _option("mix, leader or gradient.", "NAME")] = "mix",
-    level: Annotated[str | None, _option("Prediction intervals, in per cent.", "80,95")] = None,
-    current_window: Annotated[str | None, _option("Compare with the window you use.", "N")] = None,
-    current_half_life: Annotated[str | None, _option("Or with your half-life.", "N")] = None,
+    delay: Annotated[str, option("A target is known so much later: 1, 24, 2d.", "N")] = "1",
+    refit_every: Annotated[str, option("Refit only so often: 100, 7d.", "N")] = "auto",
+    select: Annotated[str, option("mix, leader or gradient.", "NAME")] = "mix",
+    level: Annotated[str | None, option("Prediction intervals, in per cent.", "80,95")] = None,
+    current_window: Annotated[str | None, option("Compare with the window you use.", "N")] = None,
+    current_half_life: Annotated[str | None, option("Or with your half-life.", "N")] = None,
     date_format: DateFormat = None,
     decimal: Decimal = None,
     timezone: Timezone = None,
     out: Out = None,
-    save: Annotated[Path | None, _option("Save the state for jwerm update.", "FILE.npz")] = None,
+    save: Annotated[Path | None, option("Save the state for jwerm update.", "FILE.npz")] = None,
     json: Json = False,
     engine: Engine = "auto",
 ) -> None:
@@ -90,7 +89,7 @@ def backtest(
         "select": select,
         "level": levels,
     } | lengths
-    names = None if features is None else [name for name in features.split(",") if name.strip()]
+    names = arguments.names(features)
     table = tables.read_table(
         file,
         target=target,
@@ -130,7 +129,7 @@ def backtest(
 def update(
     state: Annotated[Path, typer.Argument(help="A file from jwerm backtest --save.")],
     file: File,
-    target: Annotated[str | None, _option("For a state that was saved from Python.", "COL")] = None,
+    target: Annotated[str | None, option("For a state that was saved from Python.", "COL")] = None,
     time: Time = None,
     series: Series = None,
     weight: Weight = None,
@@ -172,6 +171,9 @@ def update(
     print(describe(table, forecasts, forecaster.n_samples_seen_ - before, forecaster.schema_))
 
 
+app.command()(transfer)
+
+
 @app.command()
 def demo(out: Out = None, json: Json = False, engine: Engine = "auto") -> None:
     """Backtest the daily hedge ratio of the NASDAQ against the S&P 500."""
@@ -191,5 +193,5 @@ def main() -> None:
     try:
         app(prog_name="jwerm")
     except InputError as error:
-        print(f"jwerm: {output.printable(str(error))}", file=sys.stderr)
+        print(f"jwerm: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

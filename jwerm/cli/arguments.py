@@ -26,6 +26,10 @@ def length(text: str | None) -> Any:
     return int(number) if number is not None and number.is_integer() else number
 
 
+def names(text: str | None) -> list[str] | None:
+    return None if text is None else [name for name in text.split(",") if name.strip()]
+
+
 def levels(text: str | None) -> list[float]:
     try:
         return [float(part.strip(" %")) for part in text.split(",")] if text else []

@@ -9,18 +9,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jwerm.text import printable
+
 if TYPE_CHECKING:
     from jwerm import Backtest, Gain
     from jwerm.arrays import Reals
+    from jwerm.backtesting.schemes import Records
     from jwerm.features.data import Schema
     from jwerm.tables import Table
 
-_MOST_SHOWN = 50
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a column's name cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+MOST_SHOWN = 50
 
 
 def columns(
@@ -43,14 +41,13 @@ def as_text(
     if save is not None:
         caveat = " With no time column, jwerm update cannot use it." * (table.time is None)
         lines.append(f"The state is in {save}.{caveat}")
-    return "\n".join([str(result), *_wrapped(lines)])
+    return "\n".join([str(result), *wrapped(lines)])
 
 
 def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> str:
     best, series = result.schemes[result.loss.argmin()], result.by_series
     cadences = result.retraining
-    names = () if series is None else series.dtype.names or ()
-    return _dumped(
+    return dumped(
         {
             "rows": len(result.forecast),
             "scored_rows": int(result.scored.sum()),
@@ -82,9 +79,7 @@ def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> 
                 "cadences": cadences.cadences,
                 "loss": cadences.loss.tolist(),
             },
-            "by_series": None
-            if series is None
-            else [dict(zip(names, row, strict=True)) for row in series.tolist()],
+            "by_series": None if series is None else objects(series),
         }
     )
 
@@ -96,20 +91,20 @@ def update_as_text(table: Table, forecasts: dict[str, Reals], added: int, schema
     lines = [
         f"Of {rows:,} row{'s' * (rows != 1)}, new: {added:,}; known already: {rows - added:,}."
     ]
-    lines = _wrapped([*lines, *table.notes])
+    lines = wrapped([*lines, *table.notes])
     if not asked:
         return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
     cells = [
         [printable(v) if isinstance(v, str) else f"{v:.6g}" for v in row.values()]
-        for row in asked[-_MOST_SHOWN:]
+        for row in asked[-MOST_SHOWN:]
     ]
-    more = [f"Those are the last of {len(asked):,}; --out has all."] * (len(asked) > _MOST_SHOWN)
+    more = [f"Those are the last of {len(asked):,}; --out has all."] * (len(asked) > MOST_SHOWN)
     return "\n".join([*lines, "", aligned([list(asked[0]), *cells]), *more])
 
 
 def update_as_json(table: Table, forecasts: dict[str, Reals], added: int, schema: Schema) -> str:
     found = {"rows": len(table.target), "new_rows": added, "notes": table.notes}
-    return _dumped(found | {"forecasts": _awaiting(table, forecasts, schema)})
+    return dumped(found | {"forecasts": _awaiting(table, forecasts, schema)})
 
 
 def _awaiting(table: Table, forecasts: dict[str, Reals], schema: Schema) -> list[dict[str, Any]]:
@@ -130,11 +125,15 @@ def _gain(gain: Gain | None) -> dict[str, float] | None:
     return gain and gain._asdict()
 
 
-def _wrapped(lines: list[str]) -> list[str]:
+def objects(records: Records) -> list[dict[str, Any]]:
+    return [dict(zip(records.dtype.names or (), row, strict=True)) for row in records.tolist()]
+
+
+def wrapped(lines: list[str]) -> list[str]:
     return [textwrap.fill(printable(line), 88, break_long_words=False) for line in lines]
 
 
-def _dumped(found: dict[str, Any]) -> str:
+def dumped(found: dict[str, Any]) -> str:
     def finite(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: finite(item) for key, item in value.items()}

@@ -2,6 +2,6 @@
 
 from jwerm.tables.read import read_table
 from jwerm.tables.table import Table
-from jwerm.tables.write import check_output, write_forecasts
+from jwerm.tables.write import check_output, write_forecasts, write_streams
 
-__all__ = ["Table", "check_output", "read_table", "write_forecasts"]
+__all__ = ["Table", "check_output", "read_table", "write_forecasts", "write_streams"]

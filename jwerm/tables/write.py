@@ -3,8 +3,9 @@
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,9 @@ from numpy.typing import ArrayLike
 from jwerm.atomic import replacing, unwritable
 from jwerm.errors import InputError
 from jwerm.tables.table import Table
+
+if TYPE_CHECKING:
+    from jwerm.tables.arrow import Column
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = r"^([-=+@])"
@@ -63,10 +67,6 @@ def write_forecasts(
     Raises:
         InputError: If the file cannot be written.
     """
-    import pyarrow as pa
-
-    from jwerm.tables.arrow import from_numpy, is_text, pc
-
     check_output(path, table.source)
     named = columns if isinstance(columns, Mapping) else {"forecast": columns}
     forecasts = {str(name): np.asarray(values, np.float64) for name, values in named.items()}
@@ -74,13 +74,64 @@ def write_forecasts(
         if values.shape != table.target.shape:
             raise ValueError(f"{name} has shape {values.shape}; expected {table.target.shape}.")
 
-    in_file_order = np.empty_like(table.order)
-    in_file_order[table.order] = np.arange(table.order.size)
     names = [*_apart([*table.cells, table.target_name], list(forecasts)), *forecasts]
-    arrays = [
-        *table.cells.values(),
-        *(from_numpy(values[in_file_order]) for values in (table.target, *forecasts.values())),
-    ]
+    numbers = (_in_file_order([table], [values]) for values in (table.target, *forecasts.values()))
+    _write(path, names, [*table.cells.values(), *numbers])
+
+
+def write_streams(
+    path: str | os.PathLike[str], tables: Mapping[str, Table], forecasts: Sequence[np.ndarray]
+) -> None:
+    """As `write_forecasts`, for one file after another, with their keys in a column ``stream``."""
+    import pyarrow as pa
+
+    each = list(tables.values())
+    for table in each:
+        check_output(path, table.source)
+    time = [table.time_name for table in each if table.time_name is not None][:1]
+    names = ["stream", *_apart([*time, each[0].target_name], ["stream", "forecast"]), "forecast"]
+    labels = [_repeated(name, len(table.order)) for name, table in tables.items()]
+    arrays = [pa.chunked_array(labels), *([_times(each)] if time else [])]
+    arrays += [_in_file_order(each, values) for values in ([t.target for t in each], forecasts)]
+    _write(path, names, arrays)
+
+
+def _in_file_order(tables: Sequence[Table], columns: Sequence[np.ndarray]) -> "Column":
+    import pyarrow as pa
+
+    from jwerm.tables.arrow import from_numpy
+
+    chunks = [np.empty_like(values) for values in columns]
+    for chunk, table, values in zip(chunks, tables, columns, strict=True):
+        chunk[table.order] = values
+    return pa.chunked_array(list(map(from_numpy, chunks)))
+
+
+def _repeated(text: str, rows: int) -> "Column":
+    import pyarrow as pa
+
+    data = text.encode()
+    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
+    return pa.repeat(pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data))[0], rows)
+
+
+def _times(tables: Sequence[Table]) -> "Column":
+    """The files' time columns end to end: as text, if no other type holds them all."""
+    import pyarrow as pa
+
+    columns = [t.cells[t.time_name] if t.time_name else pa.nulls(len(t.order)) for t in tables]
+    parts = [pa.Table.from_arrays([column], ["time"]) for column in columns]
+    try:
+        return pa.concat_tables(parts, promote_options="permissive")[0]
+    except pa.ArrowException:
+        text = pa.schema({"time": pa.large_string()})
+        return pa.concat_tables([part.cast(text) for part in parts])[0]
+
+
+def _write(path: str | os.PathLike[str], names: list[str], arrays: list["Column"]) -> None:
+    import pyarrow as pa
+
+    from jwerm.tables.arrow import is_text, pc
 
     if Path(path).suffix.lower() == ".parquet":
         from pyarrow.parquet import write_table as write

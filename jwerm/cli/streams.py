@@ -1,0 +1,148 @@
+"""Several files as streams with the same columns, on one clock."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jwerm.cli import arguments
+from jwerm.errors import InputError
+from jwerm.features.times import read_times
+from jwerm.tables import Table, read_table
+from jwerm.tables.sheet import fold, listing, quote
+from jwerm.text import printable
+
+_OR_ROWS = "or give --clock rows to advance the streams row for row"
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Files and their tables by the stream's name. Features are named as in the first file."""
+
+    files: dict[str, Path]
+    tables: dict[str, Table]
+    clock: str
+
+    @property
+    def first(self) -> Table:
+        return next(iter(self.tables.values()))
+
+    @property
+    def pairs(self) -> dict[str, Any]:
+        return {name: (table.features, table.target) for name, table in self.tables.items()}
+
+    @property
+    def times(self) -> list[Any] | None:
+        return (
+            list(map(arguments.times, self.tables.values())) if self.clock == "calendar" else None
+        )
+
+    def calendar(self) -> Callable[[int], str] | None:
+        """What writes out the time of a step of the shared clock."""
+        if (times := self.times) is None:
+            return None
+        clock = read_times(times[0], None)[1]
+        ticks = np.unique(np.concatenate([read_times(time, clock)[0] for time in times]))
+        return lambda step: clock.show(ticks[step]).replace("T", "\n")
+
+    def by_file(self, error: InputError) -> InputError:
+        """The library's error, with the file in place of the stream that it names."""
+        for name, file in self.files.items():
+            if str(error).startswith(prefix := f"Stream {name}: "):
+                return InputError(f"{file}: {str(error).removeprefix(prefix)}")
+        return error
+
+
+def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
+    """Each file is read by itself with the reader's ``options``, so their order settles nothing."""
+    if clock is not None and clock.lower() not in ("calendar", "rows"):
+        raise InputError(f"--clock is {clock!r}; choose calendar or rows.")
+    tables, seen = {}, {}
+    for file in files:
+        try:
+            tables[file] = read_table(file, **options)
+        except InputError as error:
+            named = str(error).startswith(f"{file} ")
+            raise InputError(error if named else f"{file}: {error}") from None
+        status = file.stat()
+        if (key := (status.st_dev, status.st_ino or file.resolve())) in seen:
+            raise InputError(f"{seen[key]} and {file} are the same file; give each stream once.")
+        seen[key] = file
+    timed = any(table.time is not None for table in tables.values())
+    clock = clock.lower() if clock else "calendar" if timed else "rows"
+    if clock == "calendar":
+        _require_one_calendar(tables)
+    names = _names(files)
+    return Streams(
+        dict(zip(names, files, strict=True)), dict(zip(names, _matched(tables), strict=True)), clock
+    )
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """The stems. Files that share one are told apart by their folder, suffix or whole path."""
+    names = [printable(file.stem) for file in files]
+    for longer in (lambda f: Path(f.parent.name, f.stem), lambda f: f.name, str):
+        counts, others = Counter(names), [printable(str(longer(file))) for file in files]
+        names = [
+            own if counts[own] == 1 else other for own, other in zip(names, others, strict=True)
+        ]
+    return names if len(set(names)) == len(names) else [f"{k}: {n}" for k, n in enumerate(names, 1)]
+
+
+def _require_one_calendar(tables: dict[Path, Table]) -> None:
+    first, like = next((item for item in tables.items() if item[1].time_name), (None, None))
+    for file, table in tables.items():
+        if like is None or like.time_name is None or table.time_name is None:
+            unlike = f", unlike {first}" if first else ""
+            raise InputError(
+                f"{file} has no time column{unlike}, so it cannot be put on a calendar; name one "
+                f"with --time, {_OR_ROWS}."
+            )
+        if table.doubt:
+            raise InputError(f"{file}: {table.doubt}")
+        if fold(table.time_name) != fold(like.time_name):
+            raise InputError(
+                f"{file} has its times in {quote(table.time_name)} and {first} in "
+                f"{quote(like.time_name)}; rename one, choose with --time, {_OR_ROWS}."
+            )
+        if (kind := table.layout["time_kind"]) != like.layout["time_kind"]:
+            raise InputError(
+                f"The times of {file} are {kind} and those of {first} are "
+                f"{like.layout['time_kind']}; write them alike, {_OR_ROWS}."
+            )
+        if table.zoned != like.zoned:
+            naive, zoned = (first, file) if table.zoned else (file, first)
+            raise InputError(
+                f"The times of {naive} have no time zone, unlike those of {zoned}; give it, as in "
+                "--timezone Europe/Paris."
+            )
+
+
+def _matched(tables: dict[Path, Table]) -> list[Table]:
+    """Every file must have the features that any has."""
+    (first, like), *_ = tables.items()
+    matched = []
+    for file, table in tables.items():
+        own = _spellings(like, first, table, file)
+        _spellings(table, file, like, first)
+        features = {name: table.features[spelling] for name, spelling in own.items()}
+        matched.append(replace(table, features=features))
+    return matched
+
+
+def _spellings(like: Table, other: Path, table: Table, file: Path) -> dict[str, str]:
+    """How ``table`` spells each feature of ``like``. An exact match wins."""
+    spare = {fold(name): name for name in table.features if name not in like.features}
+    found = {n: n if n in table.features else spare.pop(fold(n), "") for n in like.features}
+    if absent := [name for name, spelling in found.items() if not spelling]:
+        reasons = table.left_out | {table.time_name or "": "was taken as the time"}
+        why = [f" (there it {r})" for name, r in reasons.items() if fold(name) == fold(absent[0])]
+        raise InputError(
+            f"{file} lacks the feature{'s' * (len(absent) > 1)} {listing(absent)} of {other}"
+            f"{why[0] if why and len(absent) == 1 else ''}; correct the file, or list the "
+            "columns that all files have in --features."
+        )
+    return found

@@ -1,0 +1,150 @@
+"""What ``jwerm transfer`` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import jwerm
+from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
+from jwerm.tables.sheet import fold, listing
+
+if TYPE_CHECKING:
+    from jwerm.arrays import Reals
+    from jwerm.cli.streams import Streams
+    from jwerm.tables import Table
+    from jwerm.transfer import Transfer
+
+_HEADINGS = {
+    "r2": "transfer",
+    "alone_r2": "default alone",
+    "detector_r2": "detector alone",
+    "last_value_r2": "last value",
+}
+
+
+def as_text(streams: Streams, result: Transfer, out: Path | None, plot: Path | None) -> str:
+    from jwerm.backtesting.schemes import aligned, number
+
+    each, first = objects(result.by_stream), streams.first
+    shown = {key: heading for key, heading in _HEADINGS.items() if key in each[0]}
+    cells = [
+        [row["stream"], *(number(row[key]) for key in shown), f"{row['models_sent']:,}"]
+        for row in each[:MOST_SHOWN]
+    ]
+    table = aligned([["R² by stream", *shown.values(), "models sent"], *cells])
+    lines = [f"Those are the first of {len(each):,}; --json has all."] * (len(each) > MOST_SHOWN)
+    lines.append(_clock(streams))
+    lines.append(f"Target: {first.target_name}. Features: {', '.join(first.features) or 'none'}.")
+    lines += [f"Left out: {name!r}, which {why}." for name, why in _left_out(streams).items()]
+    lines += _notes(streams)
+    lines += [f"The forecasts are in {out}."] * (out is not None)
+    lines += [f"The plots are in {plot}."] * (plot is not None)
+    return "\n".join([str(result), "", table, "", *wrapped(lines)])
+
+
+def as_json(streams: Streams, result: Transfer, engine: str) -> str:
+    from jwerm import engines
+
+    tables, settings = list(streams.tables.values()), result.settings
+    scored = np.concatenate(result.scored)
+    y = np.concatenate([table.target for table in tables])[scored]
+
+    def loss(forecasts: Sequence[Reals] | None) -> float | None:
+        if forecasts is None or not y.size:
+            return None
+        return float(np.square(np.concatenate(forecasts)[scored] - y).mean())
+
+    as_run = (
+        "preset",
+        "detector",
+        "selection",
+        "window",
+        "distance",
+        "pool",
+        "sender_filter",
+        "seed",
+    )
+    return dumped(
+        {
+            "rows": len(scored),
+            "scored_rows": len(y),
+            "target": streams.first.target_name,
+            "time": streams.first.time_name,
+            "features": list(streams.first.features),
+            "left_out": _left_out(streams),
+            "notes": _notes(streams),
+            "clock": streams.clock,
+            **{name: getattr(settings, name) for name in as_run},
+            "engine": engines.choose(engine).name,
+            "loss": loss(result.predictions),
+            "baseline_loss": loss(_full_history(streams, result, engine)),
+            "alone_loss": loss(result.alone),
+            "detector_loss": loss(result.detector_alone),
+            "last_value_loss": loss(result.last_value),
+            "summary": objects(result.summary),
+            "by_stream": [
+                row | {"file": str(streams.files[row["stream"]])}
+                for row in objects(result.by_stream)
+            ],
+        }
+    )
+
+
+def _full_history(streams: Streams, result: Transfer, engine: str) -> list[Reals]:
+    """Least squares on all of a stream's earlier rows, or its last value until there is a fit."""
+    X, y = zip(*streams.pairs.values(), strict=True)
+    counts, last = list(map(len, y)), np.concatenate(result.last_value)
+    fits = jwerm.walk_forward(
+        {name: np.concatenate([own[name] for own in X]) for name in X[0]},
+        np.concatenate(y),
+        weights=jwerm.Expanding(),
+        time=np.concatenate(result.steps),
+        series=np.arange(len(y)).repeat(counts),
+        engine=engine,
+        progress=False,
+    ).predictions[:, 0]
+    return np.split(np.where(np.isnan(fits), last, fits), np.cumsum(counts)[:-1])
+
+
+def _clock(streams: Streams) -> str:
+    if streams.clock == "calendar":
+        return (
+            f"Clock: the calendar of {streams.first.time_name!r}, so no model arrives before its "
+            "training rows happened. With --clock rows, the streams would start together."
+        )
+    timed = any(table.time is not None for table in streams.tables.values())
+    caveat = " The times only order each file, so a model may come from a later date." * timed
+    return f"Clock: rows. The streams start together and advance row for row.{caveat}"
+
+
+def _left_out(streams: Streams) -> dict[str, str]:
+    found: dict[str, tuple[str, str]] = {}
+    for table in streams.tables.values():
+        for name, reason in table.left_out.items():
+            found.setdefault(fold(name), (name, reason))
+    return dict(found.values())
+
+
+def _notes(streams: Streams) -> list[str]:
+    """Each note once, with its streams unless it holds for all."""
+    found: dict[str, list[str]] = {}
+    for name, table in streams.tables.items():
+        for note in table.notes:
+            found.setdefault(_reworded(note, table, streams.clock), []).append(name)
+    return [
+        note if len(names) == len(streams.tables) else f"{listing(names)}: {note}"
+        for note, names in found.items()
+    ]
+
+
+def _reworded(note: str, table: Table, clock: str) -> str:
+    """The reader's note on ties offers ``--series``, and is untrue on the clock of rows."""
+    if not note.startswith("Rows share a time"):
+        return note
+    effect = "never inform each other" if clock == "calendar" else "come in the file's order"
+    _, *advice = note.partition(" If clocks went back")
+    return f"Some rows share a time in {table.time_name!r}; they {effect}.{''.join(advice)}"
