@@ -3,7 +3,16 @@
 import argparse
 import sys
 
-from experiments.benchmarks import convex, grids, live, networks, panels, whole_job
+from experiments.benchmarks import (
+    angles,
+    convex,
+    grids,
+    live,
+    networks,
+    panels,
+    transfer,
+    whole_job,
+)
 from experiments.benchmarks.measure import machine
 
 SECTIONS = {
@@ -13,6 +22,8 @@ SECTIONS = {
     "targets": panels.many_targets,
     "logistic": convex.logistic,
     "networks": networks.against_loops,
+    "angles": angles.all_pairs,
+    "transfer": transfer.scaling,
     "live": live.step,
     "default": whole_job.default,
     "scaling": whole_job.scaling,

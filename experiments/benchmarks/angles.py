@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import subspace_angles
 
 from experiments.benchmarks.measure import Target, seconds
-from jwerm.transfer.affinity import conceptual_distances
 from jwerm.transfer.angles import principal_angles
+from jwerm.transfer.distances import conceptual_distances
 
 MODELS, COLUMNS, COMPONENTS, SAMPLE = 1000, 12, 6, 100
 

@@ -16,6 +16,9 @@ _SELF = 1e-4
 _BLUR, _INNER_BLUR = 0.04, 0.012
 """How far above its least, 1, a cluster's mean term of J may be. Set on simulated normal blobs."""
 _FEW = 40
+_FEWEST, _LEAK = 3, 0.05
+"""A cluster that stands by itself has so many members, and at most this share of its affinity
+outside; less still in proportion to its own spectral gap."""
 _CLEAR = 0.002
 """Eigenvalues within about this of 1 all mean a cluster that is quite apart."""
 _TIE = 1e-7
@@ -28,7 +31,8 @@ def cluster(affinity: Any, most: int = 10) -> Integers:
     For each count c, the top c eigenvectors of the normalised affinity are rotated into ``Y`` so as
     to minimise ``J = sum_ij Y_ij ** 2 / max_l Y_il ** 2``, and a model joins the column where its
     ``Y ** 2`` is largest. A count stands if every cluster's share of J is near its least. Of those,
-    the one with the clearest step in the eigenvalues wins; with none, there is one cluster. Each
+    the one with the clearest step in the eigenvalues wins. With none, only clusters that hold
+    together on their own are kept and the rest share a label, so there may be just one. Each
     cluster found is then tried once more on its own, under a stricter test.
 
     Args:
@@ -74,12 +78,32 @@ def _split(links: Reals, most: int, allowance: float) -> Integers:
         np.fill_diagonal(links, _SELF)
         roots = np.sqrt(links.sum(axis=1))
         values, vectors = np.linalg.eigh(links / roots / roots[:, None])
+        tried = []
         for count in _counts(np.append(values[::-1], -1), most):
             labels, blur = _align(vectors[:, -count:])
+            tried += [labels] * (count <= most)
             # Each further column adds its noise to J, and a few models often fall apart by chance.
             if blur <= allowance * (count - 1) ** 0.5 * min(size / _FEW, 1):
                 return _capped(labels, roots, most)
+        if tried and allowance == _BLUR:
+            return max((_solid(links, labels) for labels in tried), key=np.count_nonzero)
     return np.zeros(size, dtype=np.int64)
+
+
+def _solid(links: Reals, labels: Integers) -> Integers:
+    """Keep the clusters that hold together far better than they join the rest; 0 for the others.
+
+    Real models are often a few tight groups among many strays, which no one count fits cleanly.
+    """
+    found = np.zeros_like(labels)
+    for label in np.flatnonzero(np.bincount(labels) >= _FEWEST):
+        members = np.flatnonzero(labels == label)
+        inner = links[np.ix_(members, members)]
+        if (leak := 1 - inner.sum() / links[members].sum()) <= _LEAK:
+            roots = np.sqrt(inner.sum(axis=1))
+            gap = 1 - np.linalg.eigvalsh(inner / roots / roots[:, None])[-2]
+            found[members] = (label + 1) * (leak <= _LEAK * gap)
+    return found
 
 
 def _counts(values: Reals, most: int) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jwerm import engines, ragged
-from jwerm.arrays import Reals, is_complete
+from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.backtesting.backtest import backtest
 from jwerm.engines.interface import Rounds, Turns
 from jwerm.losses import SQUARED
@@ -33,29 +33,37 @@ def adaptive_forecasts(streams: Sequence[Stream], engine: str) -> tuple[list[Rea
     return np.split(alone, np.cumsum(counts)[:-1]), np.split(columns, np.cumsum(counts)[:-1])
 
 
-def mixed(stream: Stream, alone: Reals, experts: Reals, engine: str) -> Reals:
-    """Mix the stream's own forecast with the experts, starting from its own.
+def mixed(stream: Stream, alone: Reals, adaptive: Reals, combined: Reals, engine: str) -> Reals:
+    """Mix the stream's own forecast with the pooled models' and the frozen models' combined ones.
 
     A model can be wrong by any amount on rows unlike those that it was trained on, and a mixer
     learns that only afterwards. So no expert may pass both the stream's own forecast and the range
-    of its earlier targets. Until the stream has a forecast of its own, the last expert stands in.
+    of its earlier targets. The mix is then mixed with the stream's own forecast again: where there
+    is nothing to gain, two experts cost a fifth of what nine do.
     """
     before = stream.time.searchsorted(stream.time)
     low, high = (
         extreme(np.append(np.nan, extreme.accumulate(stream.y))[before], alone)
         for extreme in (np.fmin, np.fmax)
     )
-    fenced = experts.T.clip(low, high)
-    own = np.where(np.isnan(alone), experts[:, -1], alone)
+    experts = np.vstack([adaptive.T[2:], combined.T])
+    # Until the stream has a forecast of its own, the steadiest recall stands in.
+    own = np.where(np.isnan(alone), experts[-1], alone)
     own[~is_complete(stream.X)] = np.nan
-    rule, (first, end) = Mix(1 + len(fenced), 0, engines.choose(engine), SQUARED), [[0], [len(own)]]
+    every = _mix(stream, np.vstack([own, experts.clip(low, high)]), before, engine)
+    return _mix(stream, np.vstack([own, every]), before, engine)
+
+
+def _mix(stream: Stream, experts: Reals, before: Integers, engine: str) -> Reals:
+    """Starting from the first expert."""
+    rule, rows = Mix(len(experts), 0, engines.choose(engine), SQUARED), len(stream.y)
     rounds = Rounds(
-        Turns._make(np.array([first, end, first, end])),
-        np.vstack([own, fenced]),
+        Turns._make(np.array([[0], [rows], [0], [rows]])),
+        experts,
         stream.y,
-        np.ones(len(own)),
-        ragged.closes(stream.time, np.array(end)),
+        np.ones(rows),
+        ragged.closes(stream.time, np.array([rows])),
         before,
-        np.full((len(own), rule.outputs), np.nan),
+        np.full((rows, rule.outputs), np.nan),
     )
     return rule.run(rule.start(1), rounds)[1][:, -1]

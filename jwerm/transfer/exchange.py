@@ -36,7 +36,7 @@ def post(models: Sequence[Sequence[Model]], settings: Settings) -> tuple[list[Pa
     """The models that are sent, in order of time; and each sender's distance calculations."""
     parcels, calculations = [], []
     for own in models:
-        pool, sent = Pool(), set()
+        pool, sent = Pool(settings), set()
         ready = sorted((m.local.sent, m.number, m) for m in own if m.local.sent is not None)
         for known, _, model in ready:
             if settings.sender_filter:
@@ -62,7 +62,7 @@ class Inbox:
 
     def __init__(self, parcels: Sequence[Parcel], receiver: int, settings: Settings) -> None:
         self._waiting = [parcel for parcel in reversed(parcels) if parcel.model.origin != receiver]
-        self._settings, self.pool = settings, Pool()
+        self._settings, self.pool = settings, Pool(settings)
         self._foreign: list[Model] = []
 
     def __call__(self, time: int, stable: Sequence[Model], local: Model | None) -> Offer:
@@ -84,7 +84,7 @@ class Library:
     """
 
     def __init__(self, parcels: Sequence[Parcel], streams: int, settings: Settings) -> None:
-        self._settings, self.pool = settings, Pool()
+        self._settings, self.pool = settings, Pool(settings)
         self._times, self._offers = [], [Offer(Lineup(()), np.empty(0, np.int64))]
         self._labels: dict[Model, int] = {}
         self._new, self.calculations = 0, np.zeros(streams, np.int64)

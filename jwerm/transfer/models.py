@@ -33,7 +33,7 @@ class Model:
     def basis(self) -> Reals:
         (X, y), settings = self.window, self.settings
         # Two windows that each keep every dimension have no angle between them.
-        varying = np.count_nonzero(np.ptp(X, axis=0)) + bool(np.ptp(y))
+        varying = int(np.count_nonzero(np.ptp(X, axis=0))) + bool(np.ptp(y))
         most = None if settings.as_published else max(varying - 1, 1)
         basis = components(X, y, settings.variance_share, most)
         if settings.distance != "random":
@@ -74,8 +74,9 @@ class Predictor:
         lineups = [lineup for lineup in lineups if len(lineup)]
         if not lineups:
             return np.empty((len(rows), 0))
-        if all(lineup.coefficients is not None for lineup in lineups):
-            lines = np.hstack([lineup.coefficients for lineup in lineups])
+        affine = [lineup.coefficients for lineup in lineups if lineup.coefficients is not None]
+        if len(affine) == len(lineups):
+            lines = np.hstack(affine)
             found = self._X[rows] @ lines[1:]
             found += lines[0]
             return found.clip(-LARGEST, LARGEST, out=found)

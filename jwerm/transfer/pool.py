@@ -8,14 +8,20 @@ from jwerm.arrays import Integers, Reals
 from jwerm.transfer.clustering import cluster
 from jwerm.transfer.distances import Atlas, affinity, conceptual_distances, prediction_distances
 from jwerm.transfer.models import Model
+from jwerm.transfer.settings import Settings
 
 
 class Pool(Atlas):
     """``calculations`` counts the distances that were computed."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__(measure=_distances)
         self.calculations = 0
+        # A diverse pool holds many concepts with a few models each, so the default looks nearer.
+        self._neighbours, self._most = (7, 10) if settings.as_published else (3, 24)
+
+    def affinities(self) -> Reals:
+        return affinity(self.distances, self._neighbours)
 
     def add(self, model: Model) -> Reals:
         self.calculations += len(self)
@@ -24,7 +30,7 @@ class Pool(Atlas):
     def add_if_unlike(self, model: Model, threshold: float) -> bool:
         """CS-Thresh: turn a model away if its affinity to any here reaches the threshold."""
         self.add(model)
-        if alike := bool((affinity(self.distances)[-1, :-1] >= threshold).any()):
+        if alike := bool((self.affinities()[-1, :-1] >= threshold).any()):
             self.remove(-1)
         return not alike
 
@@ -39,7 +45,7 @@ class Pool(Atlas):
                 self.add(model)
 
     def clusters(self) -> Integers:
-        return cluster(affinity(self.distances))
+        return cluster(self.affinities(), self._most)
 
     def most_redundant(self) -> int:
         """Of the streams with the most models here, the oldest model that is nearest to another.

@@ -19,7 +19,8 @@ RIDGE = 2
 HALF_LIVES, FADING_RIDGE = ("4 steps", "32 steps", "256 steps"), 8
 FIRST_ROWS = 4  # Of a stream, before its moments count.
 WIDER = 100  # A stream loses weight once a variance is so many times the typical one,
-WORSE = 2  # or its squared error is.
+WORSE = 2  # or its squared error or its misfit is.
+ROUNDS = 3  # Of weighting and solving again.
 ABSURD = 20  # A row loses weight beyond so many standard deviations.
 
 
@@ -126,30 +127,39 @@ class _Moments:
 
     def solved(self) -> tuple[Reals, Reals, Reals]:
         """The slopes, each stream's weight in them, and each column's typical variance."""
-        variances = self.variances * (self.rows >= FIRST_ROWS)[:, None]
+        ready = self.rows >= FIRST_ROWS
+        variances = self.variances * ready[:, None]
         typical = _typical(variances)
         wider = (variances / np.where(typical > 0, WIDER * typical, np.inf)).max(axis=1)
-        trust = by_scale = (self.rows >= FIRST_ROWS) / np.maximum(wider, 1) ** 2
-        slopes = self._slopes(trust)
-        for _ in range(2):
-            allowed = WORSE * self.typical_error(slopes)
-            worse = self._errors(slopes) / (allowed or np.inf)
-            trust = by_scale / np.maximum(worse, 1) ** 2
-            slopes = self._slopes(trust)
-        return slopes, trust, typical
+        trust = by_scale = ready / np.maximum(wider, 1) ** 2
+        alone = self._errors(_slopes(self.products, self.rows))
+        for _ in range(ROUNDS):
+            errors = self._errors(self._pooled(trust))
+            # What a stream's own slopes would gain is set against the others' gain, and chance.
+            misfit = (errors - alone).clip(0)
+            usual_error, usual_misfit = _typical(np.column_stack([errors, misfit]))
+            chance = usual_error * len(typical) / np.maximum(self.rows, 1)
+            if usual_error:
+                worse = np.maximum(errors / usual_error, misfit / (usual_misfit + chance))
+                trust = by_scale / np.maximum(worse / WORSE, 1) ** 2
+        return self._pooled(trust), trust, typical
+
+    def _pooled(self, trust: Reals) -> Reals:
+        return _slopes(np.tensordot(trust, self.products, 1), trust @ self.rows)
 
     def _errors(self, slopes: Reals) -> Reals:
-        line = np.append(slopes, -1)
-        squares = (self.products @ line @ line).clip(0)
+        """Each stream's mean squared error, under one set of slopes or under one each."""
+        line = np.concatenate([slopes, np.full((*slopes.shape[:-1], 1), -1)], axis=-1)
+        squares = np.einsum("...i,...ij,...j->...", line, self.products, line).clip(0)
         return squares / np.where(self.rows >= FIRST_ROWS, self.rows, np.inf)
 
-    def _slopes(self, trust: Reals) -> Reals:
-        products = np.tensordot(trust, self.products, 1)
-        size = np.sqrt(np.diag(products)[:-1].clip(0))
-        size[size == 0] = np.inf
-        scaled = products[:-1, :-1] / size / size[:, None]
-        scaled += np.eye(len(size)) * RIDGE / max(trust @ self.rows, 1)
-        return np.linalg.solve(scaled, products[:-1, -1] / size) / size
+
+def _slopes(products: Reals, rows: Reals) -> Reals:
+    size = np.sqrt(np.einsum("...jj->...j", products)[..., :-1, None].clip(0))
+    size[size == 0] = np.inf
+    scaled = products[..., :-1, :-1] / size / size.mT
+    scaled += np.multiply.outer(RIDGE / np.maximum(rows, 1), np.eye(scaled.shape[-1]))
+    return (np.linalg.solve(scaled, products[..., :-1, -1:] / size) / size)[..., 0]
 
 
 def _typical(values: Reals) -> Reals:

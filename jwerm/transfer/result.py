@@ -8,7 +8,6 @@ import numpy as np
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.schemes import Records, tabulate
 from jwerm.transfer import verdict
-from jwerm.transfer.distances import affinity
 from jwerm.transfer.exchange import Parcel
 from jwerm.transfer.meta import Served
 from jwerm.transfer.models import Model
@@ -116,10 +115,10 @@ class Transfer:
 
     def affinity(self) -> Affinity:
         """Among the default's final pool, or the last 200 models that the paper's method sent."""
-        pool = Pool()
+        pool = Pool(self.settings)
         pool.become(self._kept)
         numbers = np.array([model.number for model in pool.models], np.int64)
-        return Affinity(numbers, affinity(pool.distances), pool.clusters())
+        return Affinity(numbers, pool.affinities(), pool.clusters())
 
     def plot(self) -> Any:
         """A matplotlib figure of the affinities by cluster, and of which model served when."""
@@ -151,7 +150,7 @@ def _metrics(forecast: Reals, y: Reals) -> tuple[float, float, float]:
 def _summary(by_stream: Records) -> Records:
     kinds = {"transfer": "", "default alone": "alone_", "detector alone": "detector_"}
     kinds["last value"] = "last_value_"
-    kinds = {k: prefix for k, prefix in kinds.items() if f"{prefix}r2" in by_stream.dtype.fields}
+    kinds = {k: prefix for k, prefix in kinds.items() if hasattr(by_stream, f"{prefix}r2")}
     columns = {"forecast": np.array(list(kinds))}
     for name in METRICS:
         table = np.ma.masked_invalid([by_stream[prefix + name] for prefix in kinds.values()])

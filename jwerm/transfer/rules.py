@@ -1,13 +1,13 @@
 """The selection rules: which of the models on offer join the local one in the meta-learner."""
 
+from functools import cache
 from itertools import combinations
 
 import numpy as np
 
 from jwerm.arrays import Flags, Integers, Reals
+from jwerm.transfer.information import mutual_information
 from jwerm.transfer.settings import Settings
-
-NEIGHBOURS = 3
 
 
 def select(
@@ -32,33 +32,18 @@ def select(
     good = places[squares[places] < (1 - settings.p_threshold) * (spread @ spread)]
     if settings.selection != "mi-thresh":
         return good, len(places)
-    kept, pairs = _uninformative_of_each_other(predictions[:, good], squares[good], settings)
+    kept, pairs = _without_twins(predictions[:, good], squares[good], settings.mi_threshold)
     return good[kept], len(places) + pairs
 
 
-def _uninformative_of_each_other(
-    predictions: Reals, squares: Reals, settings: Settings
-) -> tuple[Flags, int]:
+def _without_twins(predictions: Reals, squares: Reals, threshold: float) -> tuple[Flags, int]:
     """Of each pair that shares too much information, drop the worse; in order of arrival."""
-    kept, pairs = np.ones(len(squares), bool), 0
-    own: dict[int, float] = {}
+    kept, pairs, columns = np.ones(len(squares), bool), 0, predictions.T
+    own = cache(lambda model: mutual_information(columns[model], columns[model]))
     for a, b in combinations(range(len(squares)), 2):
-        if kept[a] and kept[b] and len(predictions) > NEIGHBOURS:
-            for model in {a, b} - own.keys():
-                own[model] = _information(predictions[:, model], predictions[:, model], settings)
+        if kept[a] and kept[b]:
+            pairs += 1
             # The ratio is taken both ways round, so the smaller denominator decides.
-            shared, pairs = _information(predictions[:, a], predictions[:, b], settings), pairs + 1
-            if shared > settings.mi_threshold * min(own[a], own[b]):
+            if mutual_information(columns[a], columns[b]) > threshold * min(own(a), own(b)):
                 kept[b if squares[b] >= squares[a] else a] = False
     return kept, pairs
-
-
-def _information(a: Reals, b: Reals, settings: Settings) -> float:
-    from sklearn.feature_selection import mutual_info_regression
-
-    # It breaks ties with noise in proportion to the values' size, so an offset would drown them.
-    a, b = a - a[0], b - b[0]
-    found = mutual_info_regression(
-        a[:, None], b, n_neighbors=NEIGHBOURS, random_state=settings.seed
-    )
-    return float(found[0])

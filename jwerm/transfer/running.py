@@ -3,8 +3,6 @@
 from itertools import count
 from typing import Any
 
-import numpy as np
-
 from jwerm import engines
 from jwerm.errors import InputError
 from jwerm.progress import report, running
@@ -153,7 +151,6 @@ def share(
         for at, each in enumerate(zip(streams, histories, models, strict=True)):
             report(at / len(streams))
             served = meta.improved(*each, library, settings, adaptive[at])
-            experts = np.hstack([adaptive[at][:, 1:], served.combined])
-            forecast = default.mixed(streams[at], alone[at], experts, engine)
+            forecast = default.mixed(streams[at], alone[at], adaptive[at], served.combined, engine)
             outcomes.append(Outcome(forecast, alone[at], served))
     return Transfer(streams, settings, outcomes, models, parcels, kept, calculations)

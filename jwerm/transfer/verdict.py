@@ -17,10 +17,11 @@ def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
     if unscored := np.sum(by_stream.rows == 0):
         sentences.append(f"Too short to be scored: {unscored:,} of the streams.")
     method = "The paper's method" if settings.as_published else "The default"
+    sent, used = by_stream.models_sent.sum(), by_stream.models_used[by_stream.models_used > 0]
     sentences.append(
         f"{method} ({_DETECTORS[settings.detector]}, {settings.selection}, window "
-        f"{settings.window:,}) sent {by_stream.models_sent.sum():,} models. The meta-learner used "
-        f"{by_stream.models_used.mean():.1f} on average and {by_stream.most_models_used.max():,} "
+        f"{settings.window:,}) sent {sent:,} model{'s' * int(sent != 1)}. The meta-learner used "
+        f"{used.sum() / max(len(used), 1):.1f} on average and {by_stream.most_models_used.max():,} "
         f"at most, and choosing them took {by_stream.calculations.sum():,} metric calculations."
     )
     rows = ([str(name), *map(number, metrics)] for name, *metrics in summary.tolist())
@@ -38,7 +39,11 @@ def _gain(by_stream: Records, settings: Settings) -> list[str]:
     change = f"{abs(ratio - 1):.1%} {'less' if ratio <= 1 else 'more'} squared error than"
     if ratio > 10:
         change = f"{ratio:.3g} times the squared error of"
-    return [
-        f"With transfer, the forecasts had {change} {rival} alone, as a geometric mean over the "
-        f"streams; {np.sum(own < other):,} of {np.sum(~np.isnan(own)):,} did better."
-    ]
+    if len(own) == 1:
+        return [f"With no other stream to learn from, the forecasts had {change} {rival} alone."]
+    gain = (
+        f"The forecasts had {change} {rival} alone, as a geometric mean over the streams; "
+        f"{np.sum(own < other):,} of {np.sum(~np.isnan(own)):,} did better."
+    )
+    caveat = "Not all of that need come from the others: to see, run a stream by itself."
+    return [gain, *[caveat] * bool(ratio < 1)]

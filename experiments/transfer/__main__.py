@@ -1,0 +1,54 @@
+"""Transfer between streams: every detector by every rule, and which of the paper's claims hold."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+from joblib import Parallel, delayed
+
+from experiments.transfer import claims, figure, tables
+from experiments.transfer.cases import PARTS, SIZES, cases
+from experiments.transfer.measures import Cell, measure
+
+
+def run(
+    parts: list[str], size: str, journeys: Path | None, folder: Path, jobs: int = -1
+) -> list[Cell]:
+    start, found = time.perf_counter(), cases(parts, SIZES[size], journeys)
+    work = (delayed(measure)(case, detector) for case in found for detector in case.detectors)
+    cells = [cell for some in Parallel(jobs)(work) for cell in some]
+    record = {"size": size, "settings": vars(SIZES[size]), "parts": parts}
+    record["seconds"] = round(time.perf_counter() - start)
+    lines = ",\n".join(json.dumps(cell._asdict()) for cell in cells)
+    text = f'{json.dumps(record)[:-1]}, "cells": [\n{lines}\n]}}\n'
+    (folder / "transfer.json").write_text(text, encoding="utf-8")
+    if "streams" in parts:
+        figure.against_streams(cells).savefig(folder / "streams.png", dpi=90)
+    tables.report(cells)
+    claims.report(cells)
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="./run python -m experiments.transfer", description=__doc__
+    )
+    parser.add_argument("folder", type=Path, nargs="?", help="the following-distance CSV files")
+    parser.add_argument("--only", nargs="+", choices=PARTS)
+    parser.add_argument("--size", choices=SIZES, default="quick")
+    parser.add_argument("--out", type=Path, default=Path("build/transfer"), help="a folder")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    parts = arguments.only or [part for part in PARTS if folder or part != "following"]
+    if "following" in parts and not (folder and any(folder.glob("*.csv"))):
+        parser.error("give a folder of CSV files, before --only, for following")
+    try:
+        arguments.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"{arguments.out} cannot be made a folder: {error.strerror}")
+    run(parts, arguments.size, folder, arguments.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""One set of streams under one detector: each of the paper's rules, the controls, the default."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from experiments.transfer.cases import Case
+from jwerm import transfer
+from jwerm.transfer.base_models import learner
+from jwerm.transfer.running import local_history, share
+from jwerm.transfer.settings import SELECTIONS, Settings
+from jwerm.transfer.streams import read_streams
+
+ALONE, DEFAULT, DEFAULT_ALONE, LAST = "detector alone", "default", "default alone", "last value"
+SINGLY = "default, each stream by itself"
+CONCEPTUAL = "cs-thresh", "cs-clust"
+
+
+class Cell(NamedTuple):
+    """Means over the streams, except for the counts of models sent and of calculations."""
+
+    part: str
+    case: str
+    streams: int
+    detector: str
+    rule: str
+    r2: float
+    squared_correlation: float
+    rmse: float
+    models_used: float = 0
+    most_models_used: int = 0
+    models_sent: int = 0
+    calculations: int = 0
+    r2_in_range: float = (
+        0  # If each forecast were first clipped to the range of the stream's targets.
+    )
+
+
+def measure(case: Case, detector: str) -> list[Cell]:
+    """Transfer never changes what a detector does, so all the rules share one run of it."""
+    streams, settings = read_streams(case.streams, None), case.settings | {"detector": detector}
+    paper = Settings.of("paper", **settings)
+    histories = [local_history(stream, learner(paper.model), paper) for stream in streams]
+    place = case.part, case.name, len(streams), detector
+
+    def cell(rule: str, *results: transfer.Transfer) -> Cell:
+        return Cell(*place, rule, *np.mean([_numbers(case, r) for r in results], axis=0).tolist())
+
+    def under(**options: Any) -> transfer.Transfer:
+        return share(streams, histories, Settings.of("paper", **settings, **options))
+
+    results = {rule: under(selection=rule) for rule in SELECTIONS}
+    cells = [Cell(*place, ALONE, *results["none"].summary[1].tolist()[1:])]
+    cells += [cell(rule, result) for rule, result in results.items()]
+    for rule in CONCEPTUAL:
+        draws = (under(selection=rule, distance="random", seed=k) for k in range(case.draws))
+        cells.append(cell(f"{rule}, random", *draws))
+    # The default gets only the window, and is scored on the same rows.
+    given = {name: settings[name] for name in ("detector", "window", "warm_up") if name in settings}
+    default = transfer.run(case.streams, **given, progress=False)
+    cells.append(cell(DEFAULT, default))
+    singly = [transfer.run([stream], **given, progress=False).summary[0] for stream in case.streams]
+    cells.append(Cell(*place, SINGLY, *np.mean([row.tolist()[1:] for row in singly], axis=0)))
+    return cells + [Cell(*place, *default.summary[at].tolist()) for at in (1, -1)]
+
+
+def _numbers(case: Case, result: transfer.Transfer) -> list[float]:
+    found, in_range = result.by_stream, []
+    for (_, y), forecast, rows in zip(case.streams, result.predictions, result.scored, strict=True):
+        errors = forecast[rows].clip(y.min(), y.max()) - y[rows]
+        in_range.append(1 - np.mean(errors**2) / y[rows].var())
+    return [
+        *result.summary[0].tolist()[1:],
+        found.models_used.mean(),
+        found.most_models_used.max(),
+        found.models_sent.sum(),
+        found.calculations.sum(),
+        np.mean(in_range),
+    ]
