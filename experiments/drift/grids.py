@@ -6,8 +6,8 @@ import numpy as np
 
 import jwerm
 from experiments.drift.hindsight import best_plain_loss
-from experiments.drift.markdown import print_ratios
 from experiments.drift.runs import Run, read_runs
+from experiments.markdown import print_ratios
 
 PLAIN_GRIDS = {
     "15 half-lives": jwerm.Exponential([*2 ** np.arange(14), np.inf]),

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from experiments.drift import backtests
-from experiments.drift.markdown import print_header, print_row
 from experiments.drift.runs import read_runs
+from experiments.markdown import print_header, print_row
 
 LEVEL = 90
 

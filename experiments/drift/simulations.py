@@ -3,8 +3,8 @@
 import numpy as np
 
 import jwerm
-from experiments.drift.markdown import print_header, print_row
 from experiments.drift.runs import Reals
+from experiments.markdown import print_header, print_row
 
 ROWS, FEATURES, SEEDS, DELAYS = 2000, 4, 200, (1, 22)
 
