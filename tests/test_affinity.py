@@ -271,3 +271,10 @@ def test_the_gpu_is_as_accurate():
         expected = scipy_distances(bases[-3:], bases)
         np.testing.assert_allclose(conceptual_distances(bases)[-3:], expected, atol=1e-12)
         assert not conceptual_distances(bases[:1], bases[:1]).any()
+
+
+def test_a_tight_group_is_found_among_strays():
+    rng = np.random.default_rng(0)
+    points = np.vstack([0.5 * rng.normal(size=(9, 5)) + 2, rng.standard_t(2, size=(50, 5))])
+    labels = cluster(affinity(prediction_distances(points)))
+    assert set(labels[:9]).isdisjoint(labels[9:])

@@ -218,6 +218,20 @@ def test_unrelated_streams_cost_little():
     assert (found.r2 > found.alone_r2 - 0.01).all()
 
 
+def test_a_late_stream_starts_from_its_own_forecast_and_stays_in_its_range():
+    *others, (X, y) = alike(4)
+    others, X[10, 0] = [(X, y + 1e4) for X, y in others], 9999
+    result = transfer.run([*others, (X, y)], time=[np.arange(700)] * 3 + [500 + np.arange(700)])
+    forecast, alone = result.predictions[3], result.alone[3]
+    assert y[:10].min() <= forecast[10] <= y[:10].max()
+    assert np.mean((forecast - y)[31:90] ** 2) < 1.1 * np.mean((alone - y)[31:90] ** 2)
+
+
+def test_every_row_after_the_first_time_has_a_forecast():
+    result = transfer.run(alike(2, 1010), time=[np.arange(1010) // 101] * 2)
+    assert np.isnan(result.predictions).sum(axis=0).tolist() == [2] * 101 + [0] * 909
+
+
 def test_the_default_ignores_units_and_origins():
     streams = planes()
     plain = transfer.run(streams, window=W)
@@ -265,7 +279,9 @@ def test_the_metrics_and_the_counts():
         assert row.models_sent == (own.sent >= 0).sum() > 0
         assert (own.sent[own.sent >= 0] >= own.last[own.sent >= 0] + 2 * W).all()
     assert result.summary.r2[0] == pytest.approx(result.by_stream.r2.mean())
-    assert f"{result.by_stream.calculations.sum():,} metric calculations" in str(result)
+    assert f"{result.by_stream.calculations.sum():,} metric calculations" in " ".join(
+        str(result).split()
+    )
 
 
 def test_frames_are_matched_by_name_and_put_on_their_calendar():
@@ -329,6 +345,8 @@ X, Y = np.ones((50, 2)).cumsum(axis=0), np.arange(50.0) % 7
         ([(X, Y)], {"selection": "best"}, "selection is 'best'"),
         ([(X, Y)], {"window": 5}, "window is 5"),
         ([(X, Y)], {"preset": "paper", "pool": 9}, "keeps every model"),
+        ([(X, Y)], {"warm_up": 0}, "warm_up is for"),
+        ([(X, Y)], {"window": W, "time": [Y]}, "no stream has a forecast of its own"),
         ([(X, Y)], {"delta": 0}, "delta is 0"),
         ([(X, Y)], {"engine": "fast"}, "engine"),
         ([(X, Y)], {"window": W, "model": "forest"}, "model"),

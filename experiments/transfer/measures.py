@@ -7,6 +7,7 @@ import numpy as np
 from experiments.transfer.cases import Case
 from jwerm import transfer
 from jwerm.transfer.base_models import learner
+from jwerm.transfer.result import metrics
 from jwerm.transfer.running import local_history, share
 from jwerm.transfer.settings import SELECTIONS, Settings
 from jwerm.transfer.streams import read_streams
@@ -55,13 +56,30 @@ def measure(case: Case, detector: str) -> list[Cell]:
     for rule in CONCEPTUAL:
         draws = (under(selection=rule, distance="random", seed=k) for k in range(case.draws))
         cells.append(cell(f"{rule}, random", *draws))
-    # The default gets only the window, and is scored on the same rows.
-    given = {name: settings[name] for name in ("detector", "window", "warm_up") if name in settings}
-    default = transfer.run(case.streams, **given, progress=False)
-    cells.append(cell(DEFAULT, default))
-    singly = [transfer.run([stream], **given, progress=False).summary[0] for stream in case.streams]
-    cells.append(Cell(*place, SINGLY, *np.mean([row.tolist()[1:] for row in singly], axis=0)))
-    return cells + [Cell(*place, *default.summary[at].tolist()) for at in (1, -1)]
+    default = {"detector": detector, "window": paper.window, "progress": False}
+    together = transfer.run(case.streams, **default)
+    singly = [transfer.run([stream], **default).predictions[0] for stream in case.streams]
+    forecasts = {
+        DEFAULT: together.predictions,
+        SINGLY: singly,
+        DEFAULT_ALONE: together.alone,
+        LAST: together.last_value,
+    }
+    for rule, each in forecasts.items():
+        costs = _numbers(case, together)[3:-1] * (rule == DEFAULT)
+        cells.append(Cell(*place, rule, *_on_equal_terms(case, each, together, paper), *costs))
+    return cells
+
+
+def _on_equal_terms(
+    case: Case, forecasts: Any, run: transfer.Transfer, paper: Settings
+) -> list[float]:
+    """On the rows of the paper's method: after its warm-up, or with its constant there."""
+    found = []
+    for (_, y), forecast, scored in zip(case.streams, forecasts, run.scored, strict=True):
+        rows = scored | (paper.warm_up is not None)
+        found.append(metrics(np.where(scored, forecast, paper.warm_up or 0)[rows], y[rows]))
+    return np.mean(found, axis=0).tolist()
 
 
 def _numbers(case: Case, result: transfer.Transfer) -> list[float]:

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from jwerm import engines, ragged
-from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.backtest import backtest
+from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.engines.interface import Rounds, Turns
+from jwerm.errors import InputError
+from jwerm.features.screen import FIRST_TIMES
 from jwerm.losses import SQUARED
 from jwerm.selection.mix import Mix
 from jwerm.transfer.pooled import Panel, pooled_forecasts
@@ -25,9 +28,23 @@ def adaptive_forecasts(streams: Sequence[Stream], engine: str) -> tuple[list[Rea
         for name in ("X", "y", "time", "last_value")
     )
     panel = Panel(X, y, time, np.arange(len(streams)).repeat(counts))
-    alone = backtest(
-        X if X.shape[1] else None, y, time=time, series=panel.series, engine=engine, progress=False
-    ).forecast
+    try:
+        alone = backtest(
+            X if X.shape[1] else None,
+            y,
+            time=time,
+            series=panel.series,
+            engine=engine,
+            progress=False,
+        ).forecast
+    except InputError as error:
+        if not str(error).startswith("Too few rows"):
+            raise
+        raise InputError(
+            "Too few rows: no stream has a forecast of its own, which takes up to "
+            f"{rows_to_warm_up(X.shape[1]):,} complete rows at {FIRST_TIMES} times or more. Give "
+            "longer streams or fewer features."
+        ) from None
     columns = np.column_stack([alone, last, pooled_forecasts(panel, last, engine)])
     columns = np.where(np.isnan(columns), last[:, None], columns)
     return np.split(alone, np.cumsum(counts)[:-1]), np.split(columns, np.cumsum(counts)[:-1])
@@ -46,12 +63,11 @@ def mixed(stream: Stream, alone: Reals, adaptive: Reals, combined: Reals, engine
         extreme(np.append(np.nan, extreme.accumulate(stream.y))[before], alone)
         for extreme in (np.fmin, np.fmax)
     )
-    experts = np.vstack([adaptive.T[2:], combined.T])
-    # Until the stream has a forecast of its own, the steadiest recall stands in.
-    own = np.where(np.isnan(alone), experts[-1], alone)
-    own[~is_complete(stream.X)] = np.nan
-    every = _mix(stream, np.vstack([own, experts.clip(low, high)]), before, engine)
-    return _mix(stream, np.vstack([own, every]), before, engine)
+    experts = np.vstack([adaptive.T[2:], combined.T]).clip(low, high)
+    every = _mix(stream, np.vstack([alone, experts]), before, engine)
+    # Until the stream has a forecast of its own, the mixers wait and the steadiest recall serves.
+    both = _mix(stream, np.vstack([alone, every]), before, engine)
+    return np.where(np.isnan(alone), experts[-1], both)
 
 
 def _mix(stream: Stream, experts: Reals, before: Integers, engine: str) -> Reals:

@@ -27,8 +27,8 @@ class _Span(NamedTuple):
 
     rows: Integers
     known: int
-    switch: int  # The latest, or -1 before the stream has a model.
-    fresh: bool  # It is the first since that switch.
+    switch: int  # The latest. It is -1 before the stream has a model, and -2 before any row.
+    fresh: bool  # It is the stream's first, or the first since that switch.
 
 
 @dataclass
@@ -108,7 +108,7 @@ def improved(
         every = np.hstack([predictor((offer.lineup, mine), at), adaptive[at]])
         y, count = stream.y[at[:-cadence]], every.shape[1] - extra
         past, now = every[:-cadence], every[-cadence:]
-        if known <= size:  # A stream's first row has no forecast.
+        if not stream.known[at[0]]:  # The rows of a stream's first time have no forecast.
             past[:] = np.where(np.isnan(past), y[:, None], past)
 
         window, offered = slice(max(size - known, 0), size), len(offer.lineup)
@@ -141,12 +141,12 @@ def improved(
 def _spans(stream: Stream, history: History, cadence: int, warm_up: int) -> Iterator[_Span]:
     """A span starts at each switch and every ``cadence`` rows; before the first, ``warm_up``."""
     known = stream.known[stream.asked]
-    starts = [0, *known.searchsorted(history.switches).tolist(), len(known)]
-    for switch, (start, stop) in enumerate(pairwise(starts), -1):
+    starts = [0, *known.searchsorted([1, *history.switches]).tolist(), len(known)]
+    for switch, (start, stop) in enumerate(pairwise(starts), -2):
         step = cadence if switch >= 0 else warm_up
         cuts = [start, *range(start // step * step + step, stop, step), stop] * (stop > start)
         for at, end in pairwise(cuts):
-            yield _Span(stream.asked[at:end], int(known[at]), switch, at == start)
+            yield _Span(stream.asked[at:end], int(known[at]), switch, at == start and switch != -1)
 
 
 def _least_squares(past: Reals, y: Reals, now: Reals, penalty: float) -> tuple[Reals, Reals]:

@@ -96,7 +96,7 @@ class Transfer:
         columns = {"stream": np.array(self.names), "rows": np.array([s.sum() for s in scored])}
         for prefix, each in forecasts.items():
             found = [
-                _metrics(f[at], s.y[at]) for f, s, at in zip(each, streams, scored, strict=True)
+                metrics(f[at], s.y[at]) for f, s, at in zip(each, streams, scored, strict=True)
             ]
             columns |= {
                 prefix + name: v for name, v in zip(METRICS, np.array(found).T, strict=True)
@@ -136,7 +136,7 @@ def _filled(stream: Stream, forecast: Reals, warm_up: float | None) -> Reals:
     return np.where(np.isnan(forecast) & is_complete(stream.X), warm_up, forecast)
 
 
-def _metrics(forecast: Reals, y: Reals) -> tuple[float, float, float]:
+def metrics(forecast: Reals, y: Reals) -> tuple[float, float, float]:
     """R² and the correlation are NaN for a constant target; a constant forecast has none."""
     if not len(y):
         return np.nan, np.nan, np.nan

@@ -61,10 +61,10 @@ def run(
         delta: ADWIN's confidence parameter.
         p_threshold, mi_threshold, cs_threshold: Of the rules with those names.
         variance_share: A model's principal components explain so much of its window.
-        warm_up: A forecast for the rows that would have none. They are then scored too.
+        warm_up: The paper's forecast for rows that would have none. They are then scored too.
 
     Raises:
-        InputError: If an argument cannot be used, or no stream is longer than the window.
+        InputError: If an argument cannot be used, or no stream is long enough to be scored.
 
     Example:
         >>> from jwerm.simulate import hyperplanes

@@ -56,6 +56,8 @@ class Settings:
         checked = {k: _CHECKS[k](k, value) for k, value in given.items() if value is not None}
         if settings.as_published and "pool" in checked:
             raise InputError("The paper's method keeps every model; leave out pool or the preset.")
+        if not settings.as_published and "warm_up" in checked:
+            raise InputError('warm_up is for preset="paper"; the default forecasts from row 1.')
         return replace(settings, **checked)
 
 
