@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -17,7 +18,13 @@ def run(
 ) -> list[Cell]:
     start, found = time.perf_counter(), cases(parts, SIZES[size], journeys)
     work = (delayed(measure)(case, detector) for case in found for detector in case.detectors)
-    cells = [cell for some in Parallel(jobs)(work) for cell in some]
+    cells = []
+    for some in Parallel(jobs, return_as="generator")(work):
+        cells += some
+        print(
+            f"{time.perf_counter() - start:.0f} s: {some[0].case}, {some[0].detector}",
+            file=sys.stderr,
+        )
     record = {"size": size, "settings": vars(SIZES[size]), "parts": parts}
     record["seconds"] = round(time.perf_counter() - start)
     lines = ",\n".join(json.dumps(cell._asdict()) for cell in cells)

@@ -90,8 +90,8 @@ def _numbers(case: Case, result: transfer.Transfer) -> list[float]:
     return [
         *result.summary[0].tolist()[1:],
         found.models_used.mean(),
-        found.most_models_used.max(),
-        found.models_sent.sum(),
-        found.calculations.sum(),
+        int(found.most_models_used.max()),
+        int(found.models_sent.sum()),
+        int(found.calculations.sum()),
         np.mean(in_range),
     ]
