@@ -75,7 +75,10 @@ def not_negative(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:
-    return int(number(name, value, whole(low, high), f"a whole number from {low} to {high:,}"))
+    if not (_is_number(value) and low <= value <= high and value == int(value)):
+        shown = f"{value:,}" if _is_number(value) else f"{value!r:.60}"
+        raise InputError(f"{name} is {shown}; give a whole number from {low} to {high:,}.")
+    return int(value)
 
 
 def whole(low: int, high: int) -> Callable[[Reals], Flags]:
