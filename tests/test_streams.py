@@ -137,7 +137,7 @@ def test_hyperplanes_refuse(options, message):
 def steady(days, **columns):
     """A table of like days, from Monday 1 January 2024."""
     like = {"minimum": 2.0, "maximum": 12.0, "rain": 0.0}
-    date = np.datetime64("2024-01-01") + np.arange(days)
+    date = np.datetime64("2024-01-01") + np.arange(days).astype("m8[D]")
     return {"date": date} | {name: np.full(days, value) for name, value in like.items()} | columns
 
 
@@ -206,7 +206,8 @@ def test_a_target_has_noise_half_the_time_that_the_heating_is_on():
 
 def test_a_day_runs_from_its_minimum_to_its_maximum_and_on_to_the_next():
     table = steady(3, minimum=[2, -10, 2], maximum=[12, 20, 12])
-    table["date"][2] += 1  # The third day is absent, so the second stands in for it.
+    # The third day is absent, so the second stands in for it.
+    table["date"][2] += np.timedelta64(1, "D")
     outside = np.array([home.X[:, 1] for home in heating(100, 3, weather=table)])
     course = np.median(outside, axis=0).reshape(3, 48)
     # The sun rises at about 8:10, and 23:00 is halfway from 14:00 to then.

@@ -81,8 +81,8 @@ def heating(
             daily = _span(*tables[number % len(tables)], first, days)
         else:
             if first is None:
-                first = np.datetime64("2021-01-01") + for_start.integers(365)
-            daily = generate(for_weather, first + np.arange(longest))
+                first = np.datetime64("2021-01-01") + np.timedelta64(for_start.integers(365), "D")
+            daily = generate(for_weather, first + np.arange(longest).astype("m8[D]"))
         homes.append(_home(for_home, daily))
     return homes
 

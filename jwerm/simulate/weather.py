@@ -42,7 +42,7 @@ def weather(days: int = 365, *, start: Any = "2021-01-01", seed: int = 0) -> dic
     checks.require_room(128 * days, f"{days:,} days of weather", "ask for fewer days")
     if len(first := read_dates("start", start)) != 1:
         raise InputError(f"start has {len(first):,} dates; give one.")
-    return generate(generators(seed, 0, 1)[0], first[0] + np.arange(days))._asdict()
+    return generate(generators(seed, 0, 1)[0], first[0] + np.arange(days).astype("m8[D]"))._asdict()
 
 
 def generate(rng: np.random.Generator, date: np.ndarray) -> Weather:
