@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,6 @@ class Offer(NamedTuple):
 
     lineup: Lineup
     clusters: Integers | None = None
-
-
-class Supply(Protocol):
-    def __call__(self, time: int, stable: Sequence[Model], local: Model | None) -> Offer:
-        """What a stream has for a row at this time. Calls come in order of time."""
 
 
 def post(models: Sequence[Sequence[Model]], settings: Settings) -> tuple[list[Parcel], Integers]:
@@ -65,7 +60,8 @@ class Inbox:
         self._settings, self.pool = settings, Pool(settings)
         self._foreign: list[Model] = []
 
-    def __call__(self, time: int, stable: Sequence[Model], local: Model | None) -> Offer:
+    def collect(self, time: int, stable: Sequence[Model], local: Model | None) -> Offer:
+        """Take in what was sent before this time. Calls come in order of time."""
         selection, threshold = self._settings.selection, self._settings.cs_threshold
         while self._waiting and self._waiting[-1].time < time:
             model = self._waiting.pop().model
@@ -96,7 +92,7 @@ class Library:
                 self._times.append(time)
                 self._offers.append(Offer(Lineup(self.pool.models), self._clusters()))
 
-    def __call__(self, time: int, stable: Sequence[Model], local: Model | None) -> Offer:
+    def before(self, time: int) -> Offer:
         return self._offers[bisect_left(self._times, time)]
 
     def _admit(self, model: Model) -> None:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.arrays import Integers, Reals
-from jwerm.transfer.exchange import OWN_MODELS, Offer, Supply, stable_by
+from jwerm.transfer.exchange import OWN_MODELS, Inbox, Library, Offer, stable_by
 from jwerm.transfer.history import History
 from jwerm.transfer.models import Lineup, Model, Predictor
-from jwerm.transfer.recall import HALF_LIVES, Recall
+from jwerm.transfer.recall import HALF_LIVES, recall
 from jwerm.transfer.rules import select
 from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import Stream
@@ -48,14 +48,15 @@ class Served:
 
 
 def as_published(
-    stream: Stream, history: History, own: Sequence[Model], supply: Supply, settings: Settings
+    stream: Stream, history: History, own: Sequence[Model], inbox: Inbox, settings: Settings
 ) -> Served:
     served, predictor = Served.blank(len(stream.y), 1), Predictor(stream)
     offer, chosen = Offer(Lineup(())), np.empty(0, np.int64)
+    stable = stable_by(own, len(stream.taught))
     for rows, known, switch, fresh in _spans(stream, history, settings.cadence, warm_up=1):
         local = own[history.in_force[switch]] if switch >= 0 else None
         if fresh:
-            offer = supply(stream.time[rows[0]], stable_by(own, known), local)
+            offer = inbox.collect(stream.time[rows[0]], stable_by(stable, known), local)
         lineups = offer.lineup, Lineup([local] if local else [])
         if not (count := sum(map(len, lineups))):
             continue
@@ -83,14 +84,14 @@ def improved(
     stream: Stream,
     history: History,
     own: Sequence[Model],
-    supply: Supply,
+    library: Library,
     settings: Settings,
     adaptive: Reals,
 ) -> Served:
     """``adaptive`` holds forecasts that learn at every row, which join the frozen models."""
     size, cadence = 2 * settings.window, settings.cadence
     served, predictor = Served.blank(len(stream.y), 1 + len(HALF_LIVES)), Predictor(stream)
-    recall, taught, extra = Recall(size, cadence), stream.taught, adaptive.shape[1]
+    taught, extra = stream.taught, adaptive.shape[1]
     stable = stable_by(own, len(taught))
     since, mine = np.array([model.local.stable for model in stable]), Lineup(())
     for rows, known, switch, fresh in _spans(stream, history, cadence, warm_up=4):
@@ -101,7 +102,7 @@ def improved(
             held = since.searchsorted(known, side="right")
             earlier = stable[max(held - OWN_MODELS, 0) : held]
             mine = Lineup([*(model for model in earlier if model is not local), local])
-        offer = supply(stream.time[rows[0]], (), local)
+        offer = library.before(stream.time[rows[0]])
         # The shapes are fixed, so that no forecast's rounding depends on the rows that follow.
         lessons = np.arange(known - size, known + cadence)
         at = np.append(taught.take(lessons, mode="clip"), np.resize(rows, cadence))
@@ -125,7 +126,7 @@ def improved(
         arrived = np.resize(np.minimum(stream.known[rows] - known, cadence), cadence)
         # The adaptive forecasts together count for as much as the frozen models together.
         prior = np.repeat([1 / max(count, 1), 1 / extra], [count, extra])
-        recalled, weights = recall(past, now, arrived, prior)
+        recalled, weights = recall(past, size, now, arrived, prior)
 
         served.combined[rows] = np.column_stack([stacked, recalled])[: len(rows)]
         served.used[rows], served.calculations = len(inputs) - extra, served.calculations + spent

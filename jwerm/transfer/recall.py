@@ -5,7 +5,10 @@ weighted by its likelihood on the last few rows, with the noise's size unknown: 
 error to a negative power.
 """
 
+from functools import lru_cache
+
 import numpy as np
+from scipy.signal import lfilter
 
 from jwerm.arrays import Integers, Reals
 
@@ -13,34 +16,29 @@ HALF_LIVES = np.array([1, 3, 12])
 SQUARINGS = (1, 2, 3)  # The powers are 2, 4 and 8.
 
 
-class Recall:
-    """For errors of a fixed shape: ``past`` rows that are known, then ``ahead`` that will be."""
+def recall(
+    errors: Reals, known: int, predictions: Reals, arrived: Integers, prior: Reals
+) -> tuple[Reals, Reals]:
+    """Each half-life's forecasts, and the models' weights under the middle one.
 
-    def __init__(self, past: int, ahead: int) -> None:
-        age = np.arange(past, past + ahead + 1)[:, None] - 1 - np.arange(past + ahead)
-        fading = np.where(age >= 0, 2.0 ** (-np.abs(age) / HALF_LIVES[:, None, None]), 0)
-        self._past, self._first, self._later = (
-            past,
-            fading[:, :1, :past],
-            fading[:, :, past:].copy(),
-        )
-        self._carried = 2.0 ** (-np.arange(ahead + 1) / HALF_LIVES[:, None])[:, :, None]
+    Args:
+        errors: (rows, models), squared. Every query knows the first ``known`` rows.
+        predictions: (queries, models).
+        arrived: How many of the other rows each query knows.
+    """
+    recent = np.empty((len(HALF_LIVES), len(errors) - known + 1, errors.shape[1]))
+    recent[:, 0], recent[:, 1:] = _fading(known) @ errors[:known], errors[known:]
+    for sums, decay in zip(recent, 2 ** (-1 / HALF_LIVES), strict=True):
+        sums[:] = lfilter([1.0], [1, -decay], sums, axis=0)
+    recent = recent[:, arrived] + 1e-200
+    weights = recent.min(axis=2, keepdims=True) / recent
+    for one, squarings in zip(weights, SQUARINGS, strict=True):
+        for _ in range(squarings):
+            one *= one
+    weights *= prior
+    return (np.einsum("hqk,qk->hq", weights, predictions) / weights.sum(axis=2)).T, weights[1]
 
-    def __call__(
-        self, errors: Reals, predictions: Reals, arrived: Integers, prior: Reals
-    ) -> tuple[Reals, Reals]:
-        """Each half-life's forecasts, and the longest one's weights.
 
-        Args:
-            errors: (past + ahead, models), squared; 0 for a row that does not exist.
-            predictions: (queries, models).
-            arrived: How many of the rows ahead each query knows.
-        """
-        recent = self._carried * (self._first @ errors[: self._past])
-        recent = (recent + self._later @ errors[self._past :])[:, arrived] + 1e-200
-        weights = recent.min(axis=2, keepdims=True) / recent
-        for one, squarings in zip(weights, SQUARINGS, strict=True):
-            for _ in range(squarings):
-                one *= one
-        weights *= prior
-        return (np.einsum("hqk,qk->hq", weights, predictions) / weights.sum(axis=2)).T, weights[1]
+@lru_cache(maxsize=1)
+def _fading(rows: int) -> Reals:
+    return 2 ** (np.arange(1 - rows, 1) / HALF_LIVES[:, None])
