@@ -81,6 +81,12 @@ def integer(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} is {value!r:.60}; give True or False.")
+    return bool(value)
+
+
 def whole(low: int, high: int) -> Callable[[Reals], Flags]:
     """For ``parameter``: which are whole numbers in a range."""
     return lambda v: (v >= low) & (v <= high) & (v == np.floor(v))

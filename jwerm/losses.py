@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jwerm.arrays import Array, Flags, Reals, is_traced, namespace
-from jwerm.checks import parameter
+from jwerm.checks import number
 from jwerm.errors import InputError
 
 SUREST = 1e-15
@@ -336,5 +336,4 @@ def _traceable(argument: str, function: Callable[[Array, Array], Array]) -> Cust
 
 
 def _settle(loss: Loss, name: str, valid: Callable[[Reals], Flags], remedy: str) -> None:
-    (value,) = parameter(name, getattr(loss, name), valid, remedy, lists=False)
-    object.__setattr__(loss, name, float(value))
+    object.__setattr__(loss, name, number(name, getattr(loss, name), valid, remedy))

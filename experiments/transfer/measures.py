@@ -66,7 +66,7 @@ def measure(case: Case, detector: str) -> list[Cell]:
         LAST: together.last_value,
     }
     for rule, each in forecasts.items():
-        costs = _numbers(case, together)[3:-1] * (rule == DEFAULT)
+        costs = _numbers(case, together)[3:-1] if rule == DEFAULT else []
         cells.append(Cell(*place, rule, *_on_equal_terms(case, each, together, paper), *costs))
     return cells
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
-from jwerm.checks import count, is_auto
+from jwerm.checks import count, flag, is_auto
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Data
@@ -98,8 +98,7 @@ class Timeline:
     def checked(
         cls, delay: Any, refit_every: Any, pooled: Any, memory: Any = "series", costly: bool = False
     ) -> "Timeline":
-        if not isinstance(pooled, bool | np.bool_):
-            raise InputError(f"pooled is {pooled!r:.60}; give True or False.")
+        pooled = flag("pooled", pooled)
         if not (memory is None or (isinstance(memory, str) and memory in ("series", "shared"))):
             raise InputError(f'memory is {memory!r:.60}; choose "series" or "shared".')
         whole = "a whole number of rows, 1 or more"
@@ -109,8 +108,8 @@ class Timeline:
             GROWING
             if auto and costly
             else Length.checked("refit_every", 1 if auto else refit_every, whole),
-            bool(pooled),
-            bool(pooled) if memory is None else memory == "shared",
+            pooled,
+            pooled if memory is None else memory == "shared",
         )
 
     @classmethod

@@ -5,9 +5,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
-from jwerm.checks import count
+from jwerm.checks import count, flag
 from jwerm.errors import InputError
 from jwerm.losses import Absolute, Logistic, Loss, Pinball, Poisson, Squared
 from jwerm.worker import Job
@@ -33,9 +31,8 @@ class Estimator:
                 f"model is {estimator!r:.60}; give an instance such as jwerm.Linear(), "
                 "jwerm.Basis() or jwerm.MLP(), a flax module, or an estimator with fit and predict."
             )
-        if not isinstance(signed, bool | np.bool_):
-            raise InputError(f"signed is {signed!r:.60}; give True or False.")
-        self.estimator, self.signed, self._keyword = estimator, bool(signed), _keyword(estimator)
+        signed = flag("signed", signed)
+        self.estimator, self.signed, self._keyword = estimator, signed, _keyword(estimator)
         self.jobs = (
             jobs if jobs in (None, -1) else count("jobs", jobs, "1 or more, or -1 for all cores")
         )

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.checks import parameter
-from jwerm.errors import InputError
+from jwerm.checks import flag, parameter
 from jwerm.models.lesson import crossed
 
 
@@ -55,9 +54,7 @@ class Linear:
             lambda v: (v > 1e-100) & ((v < 1e100) | (v == np.inf)),
             "a positive length below 1e100, or inf for none",
         )
-        if not isinstance(intercept, bool | np.bool_):
-            raise InputError(f"intercept is {intercept!r:.60}; give True or False.")
-        self.intercept = bool(intercept)
+        self.intercept = flag("intercept", intercept)
 
     @property
     def penalties(self) -> Penalties:

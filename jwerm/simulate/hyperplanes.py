@@ -69,8 +69,7 @@ def hyperplanes(
     concepts = checks.integer("concepts", concepts, 1, 10**6)
     remedy = f"a whole number from 0 to concepts, which is {concepts:,}"
     shared = int(checks.number("shared", shared, checks.whole(0, concepts), remedy))
-    if not isinstance(recurring, bool | np.bool_):
-        raise InputError(f"recurring is {recurring!r:.60}; give True or False.")
+    recurring = checks.flag("recurring", recurring)
     transition = _chosen("drift", drift, _TRANSITIONS)
     spoil = None if fault is None else _chosen("fault", fault, _FAULTS, ", or None")
     add_noise = _noise(noise)

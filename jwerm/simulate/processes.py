@@ -1,7 +1,6 @@
 """A regression whose truth, inputs and noise may each drift, and an autoregression."""
 
 from collections.abc import Callable, Sequence
-from enum import IntEnum
 from typing import Any
 
 import jax
@@ -17,16 +16,11 @@ from jwerm.simulate.drift import Drift, directions
 from jwerm.simulate.laws import Lags, Normal, Uniform
 from jwerm.simulate.sample import Sample
 from jwerm.simulate.shapes import Plane, Waves
+from jwerm.simulate.streams import generators
 from jwerm.theory.mixing import as_mixing
 
 _INPUTS = {"uniform": Uniform, "normal": Normal}
 _MOST_LAGS = 30
-
-
-class _Part(IntEnum):
-    """Each has random numbers of its own, so a change to one leaves the others as they were."""
-
-    INPUTS, NOISE, TRUTH, DRIFT = range(4)
 
 
 def regression(
@@ -96,20 +90,20 @@ def regression(
     X, (truth, y) = np.empty((len(chosen), rows, features)), np.empty((2, len(chosen), rows))
     coefficients, shapes = np.empty((len(chosen), rows + 1 if paths else 1, dimension)), []
     for i, replicate in enumerate(chosen):
-        rng = _generator(seed, replicate, _Part.TRUTH)
+        for_inputs, for_noise, for_truth, *for_drift = generators(seed, replicate, 3 + len(paths))
         if smoothness is None:
             shapes.append(Plane(features, law.centre, law.spread))
-            place = signal * directions(rng, 1, dimension)
+            place = signal * directions(for_truth, 1, dimension)
         else:
-            shapes.append(Waves(rng, features, smoothness, law.to_cube))
+            shapes.append(Waves(for_truth, features, smoothness, law.to_cube))
             place = np.array([[signal, 0]])
-        for k, walk in enumerate(paths):
-            place = place + walk(_generator(seed, replicate, _Part.DRIFT + k))
+        for walk, rng in zip(paths, for_drift, strict=True):
+            place = place + walk(rng)
         coefficients[i] = place @ shapes[i].orthonormal()
-        normal = draw(_generator(seed, replicate, _Part.INPUTS), features).T
+        normal = draw(for_inputs, features).T
         X[i] = law.from_normal(normal, slice(rows))
         truth[i] = np.einsum("tk,tk->t", shapes[i](X[i]), coefficients[i, :rows])
-        y[i] = truth[i] + noise[:-1] * draw(_generator(seed, replicate, _Part.NOISE), 1)[0]
+        y[i] = truth[i] + noise[:-1] * draw(for_noise, 1)[0]
     coefficients = np.broadcast_to(coefficients, (len(chosen), rows + 1, dimension))
     return Sample(X, y, truth, noise, coefficients, shapes, law, seed)
 
@@ -146,9 +140,7 @@ def autoregression(
         )
     first = np.eye(lags)[0]
     spread = linalg.solve_discrete_lyapunov(steps[0], np.diag(first) * noise[0] ** 2)
-    shocks = np.array(
-        [_generator(seed, n, _Part.NOISE).standard_normal(lags + rows + 1) for n in chosen]
-    )
+    shocks = np.array([generators(seed, n, 2)[1].standard_normal(lags + rows + 1) for n in chosen])
 
     def advance(now: Any, row: Any) -> Any:
         (X, covariance), (step, scale, shock) = now, row
@@ -166,10 +158,6 @@ def autoregression(
     truth = np.einsum("rtj,tj->rt", X, slopes[:-1])
     full = np.broadcast_to(np.pad(slopes, [(0, 0), (1, 0)]), (len(chosen), rows + 1, 1 + lags))
     return Sample(X, y, truth, noise, full, [Plane(lags)] * len(chosen), Lags(spreads), seed)
-
-
-def _generator(seed: int, replicate: int, part: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(replicate, int(part))))
 
 
 def _replicates(replicates: Any, rows: int, features: int) -> Sequence[int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.checks import integer, not_negative, number
+from jwerm.checks import flag, integer, not_negative, number
 from jwerm.errors import InputError
 from jwerm.models.linear import Linear
 from jwerm.transfer.detectors import DETECTORS
@@ -67,12 +67,6 @@ def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
     return found
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} is {value!r:.60}; give True or False.")
-    return bool(value)
-
-
 def _share(name: str, value: Any) -> float:
     return number(name, value, lambda v: (v > 0) & (v <= 1), "a number above 0 and at most 1")
 
@@ -89,7 +83,7 @@ _CHECKS = {
     "pool": lambda name, value: integer(name, value, 1, 1000),
     "seed": lambda name, value: integer(name, value, 0, 2**32 - 1),
     "model": lambda _, value: value,
-    "sender_filter": _flag,
+    "sender_filter": flag,
     "tolerance": not_negative,
     "warm_up": lambda name, value: number(name, value, np.isfinite, "a finite number"),
     "drift_threshold": _r2,
