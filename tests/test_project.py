@@ -20,7 +20,7 @@ LAYERS = [
     ["production"],
     ["theory", "transfer"],
     ["simulate"],
-    ["tables", "cli", "__init__", "__main__"],
+    ["tables", "report", "cli", "__init__", "__main__"],
 ]
 
 

@@ -212,32 +212,35 @@ class Backtest:
         return data.shaped(forecast_ahead(self._stream, state, data)[:, 0])
 
     def __repr__(self) -> str:
+        return verdict(self.findings)
+
+    @property
+    def findings(self) -> Findings:
+        """What the verdict is worded from."""
         outputs, by_series = self._outputs, self.by_series
-        return verdict(
-            Findings(
-                recipe=self._stream.recipe,
-                timeline=self._stream.timeline,
-                schema=self._data.schema,
-                engine=self.engine,
-                rows=len(self._data),
-                steps=int(self._ages.steps.max()),
-                losses=self._scores.losses(),
-                ordinary=self._scores.losses(ordinary=True),
-                gains=self._gains,
-                current=self._current,
-                coverage=self.coverage,
-                schemes=self.schemes,
-                by_series=by_series,
-                retraining=self.retraining,
-                half_life=self.half_life,
-                half_life_duration=self.half_life_duration,
-                tied=self._ages.tied,
-                last_value_share=self.last_value_share,
-                failure=self._failure,
-                incomplete=len(outputs.incomplete),
-                set_aside=len(outputs.set_aside),
-                clipped=len(outputs.clipped),
-            )
+        return Findings(
+            recipe=self._stream.recipe,
+            timeline=self._stream.timeline,
+            schema=self._data.schema,
+            engine=self.engine,
+            rows=len(self._data),
+            steps=int(self._ages.steps.max()),
+            losses=self._scores.losses(),
+            ordinary=self._scores.losses(ordinary=True),
+            gains=self._gains,
+            current=self._current,
+            coverage=self.coverage,
+            schemes=self.schemes,
+            by_series=by_series,
+            retraining=self.retraining,
+            half_life=self.half_life,
+            half_life_duration=self.half_life_duration,
+            tied=self._ages.tied,
+            last_value_share=self.last_value_share,
+            failure=self._failure,
+            incomplete=len(outputs.incomplete),
+            set_aside=len(outputs.set_aside),
+            clipped=len(outputs.clipped),
         )
 
 
