@@ -1,6 +1,6 @@
 """Open a file and hand it to the reader for its format."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,7 +13,15 @@ _EXCEL_AND_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
 
-def read_sheet(path: Path, wanted: Sequence[str]) -> Sheet:
+def read_sheet(
+    path: Path,
+    wanted: Sequence[str],
+    *,
+    sheet: str | None = None,
+    columns: Sequence[str] | None = None,
+    as_text: Collection[str] = (),
+    decimal: str | None = None,
+) -> Sheet:
     """Read delimited text or Parquet, whichever the file holds.
 
     The header of a text file is a row with any of the ``wanted`` names, the target's first.
