@@ -74,10 +74,12 @@ def assemble(
             name: numbers.values[spelling][rows]
             for name, spelling in zip(layout.features, features, strict=True)
         },
+        categories={},
         target_name=layout.target,
         target=target[rows],
         time_name=layout.time,
         time=None if times is None else _public(times)[rows],
+        local=times.values[rows] if times and times.kind == "dates" else None,
         zoned=layout.zoned,
         doubt=None if times is None else times.doubt,
         series_name=layout.series,
@@ -85,6 +87,7 @@ def assemble(
         date_format=None if times is None else times.date_format,
         decimal=numbers.decimal,
         layout=asdict(layout),
+        column_order=tuple(sheet.columns),
         left_out=roles.left_out | numbers.reasons,
         notes=tuple(notes),
         source=source,

@@ -20,6 +20,11 @@ class Layout:
         timezone: The zone of dates that are written without one.
         date_formats: The formats that dates were given or proved to have.
         decimals: The decimal marks likewise, by the file's separator ("" for Parquet).
+        categories: The names of the columns of categories, in order.
+        time_parts: If the time is in several columns, each one's name by the part it holds.
+        missing: The values of ``--missing``.
+        sheet: The workbook's sheet, if one was named.
+        columns: The names given to the columns of a file with no header.
     """
 
     target: str
@@ -31,6 +36,11 @@ class Layout:
     timezone: str | None = None
     date_formats: list[str] = field(default_factory=list)
     decimals: dict[str, list[str]] = field(default_factory=dict)
+    categories: list[str] = field(default_factory=list)
+    time_parts: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    sheet: str | None = None
+    columns: list[str] | None = None
 
 
 def remember(known: list[str], used: str | None, *, given: bool) -> list[str]:

@@ -17,6 +17,10 @@ def read_table(
     features: Sequence[str] | None = None,
     time: str | None = None,
     series: str | None = None,
+    categories: Sequence[str] = (),
+    missing: Sequence[str] = (),
+    sheet: str | None = None,
+    columns: Sequence[str] | None = None,
     date_format: str | None = None,
     decimal: str | None = None,
     timezone: str | None = None,
@@ -53,13 +57,13 @@ def read_table(
     if like is None:
         if target is None or not target.strip():
             raise InputError("--target is empty; give the name of the column to forecast.")
-        earlier, sheet = None, read_sheet(Path(path), [target])
-        roles = choose_roles(sheet, target, features, time, series)
+        earlier, cells = None, read_sheet(Path(path), [target])
+        roles = choose_roles(cells, target, features, time, series)
     elif any(name is not None for name in (target, features, time, series)):
         raise TypeError("like names the columns; leave out target, features, time and series.")
     else:
         earlier = Layout(**like)
         names = (earlier.target, earlier.time, earlier.series, *earlier.features)
-        sheet = read_sheet(Path(path), [name for name in names if name is not None])
-        roles = match_roles(sheet, earlier)
-    return assemble(Path(path).absolute(), sheet, roles, earlier, date_format, decimal, timezone)
+        cells = read_sheet(Path(path), [name for name in names if name is not None])
+        roles = match_roles(cells, earlier)
+    return assemble(Path(path).absolute(), cells, roles, earlier, date_format, decimal, timezone)

@@ -13,6 +13,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
+class Categories:
+    """A column of categories.
+
+    Attributes:
+        levels: The distinct values, in order of first appearance in time.
+        codes: Each row's position in ``levels``, oldest row first; -1 for a missing cell.
+    """
+
+    levels: tuple[str, ...]
+    codes: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
     """A file's numbers as float64, oldest row first, with NaN for a missing value.
 
@@ -20,11 +33,13 @@ class Table:
 
     Attributes:
         features: The feature columns by name; possibly none.
+        categories: The columns of categories by name; possibly none.
         target_name: The target's name.
         target: The values to forecast.
         time_name: The column that ordered the rows, or None if they are in the file's order.
         time: Each row's time. Dates are ``datetime64[us]``, or ``[ns]`` if they need it; numbers
             are int64 or float64; clock times with no date are int64 nanoseconds since midnight.
+        local: Each row's date and time as a clock on the spot showed it, or None without dates.
         zoned: Whether the dates are UTC instants, and not readings of an unknown clock.
         doubt: If the dates have a second reading that gives the same order, the message to
             refuse the file with wherever more than the order matters.
@@ -34,6 +49,7 @@ class Table:
             and typed dates.
         decimal: The decimal mark that was given or used; None if no cell has one.
         layout: JSON values that let `read_table` read a later file ``like`` this one.
+        column_order: The names of all the file's columns, in its order.
         left_out: Columns that could not be features, each with a reason such as "holds text".
         notes: Sentences on what the reader decided, to show to the user.
         source: The file that was read.
@@ -42,10 +58,12 @@ class Table:
     """
 
     features: dict[str, np.ndarray]
+    categories: dict[str, Categories]
     target_name: str
     target: np.ndarray
     time_name: str | None
     time: np.ndarray | None
+    local: np.ndarray | None
     zoned: bool
     doubt: str | None
     series_name: str | None
@@ -53,6 +71,7 @@ class Table:
     date_format: str | None
     decimal: str | None
     layout: dict[str, Any]
+    column_order: tuple[str, ...]
     left_out: dict[str, str]
     notes: tuple[str, ...]
     source: Path
