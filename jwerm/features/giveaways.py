@@ -1,0 +1,179 @@
+"""Finds features that give the target away. A sample of rows tells, so the cost is fixed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.features.columns import Columns
+from jwerm.features.data import Data
+
+_ROWS, _FEWEST, _TARGETS, _NAMED = 400, 20, 8, 8
+_AHEAD, _BEHIND = 7, 400
+# A fit is exact if it leaves this share of the target's changes, which allows for rounding.
+_EXACT = 0.01
+_SPOILT = 0.02  # So many rows may break a rule.
+
+
+class Giveaway(NamedTuple):
+    """Features from which a target can be read off, and the claim about them."""
+
+    features: tuple[str, ...]
+    claim: str
+
+    def __str__(self) -> str:
+        *first, last = [repr(name) for name in self.features[:_NAMED]]
+        if (more := len(self.features) - _NAMED) > 0:
+            first, last = [*first, last], f"{more} more"
+        names = f"features {', '.join(first)} and {last}" if first else f"feature {last}"
+        return (
+            f"The {names} {self.claim}. Unless {'they are' if first else 'it is'} known when the "
+            f"forecast is made, these errors are too good to be true: leave "
+            f"{'them' if first else 'it'} out."
+        )
+
+
+def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Giveaway, ...]:
+    """Copies of a target, parts that sum to it, and its values from times not yet known.
+
+    Args:
+        data: Arranged rows.
+        delay: In distinct times, or in seconds if ``delay_is_time``.
+    """
+    names, count = data.schema.labels, data.target.rows
+    if not names or count < _FEWEST:
+        return ()
+    behind = _BEHIND if delay_is_time else int(min(delay + 1, _BEHIND))
+    rows, inside, time = _windows(data, min(count, _ROWS + 3 * len(names)), behind)
+    if delay_is_time:
+        age = (time[:, [behind]] - time) / data.schema.per_second
+    else:
+        steps = (np.diff(time, prepend=time[:, :1]) != 0).cumsum(axis=1)
+        age = steps[:, [behind]] - steps
+    now, before = (_read(data.features, rows[:, at]) for at in (behind, behind - 1))
+    found = []
+    for j in range(min(data.target.width, _TARGETS)):
+        label = (data.target.names or range(data.target.width))[j]
+        target = f"the target {label!r}" if data.schema.many_targets else "the target"
+        around = np.where(inside, data.target.column(j)[rows], np.nan)
+        around[~(np.abs(around) < np.inf)] = np.nan
+        y, change = around[:, behind], around[:, behind] - around[:, behind - 1]
+        same = list(_in_own_row(now, now - before, y, change))
+        taken = {k for features, _ in same for k in features}
+        other = [
+            f for f in _in_other_rows(now, around, age < delay, behind) if f[0][0] not in taken
+        ]
+        found += [
+            Giveaway(tuple(names[k] for k in features), claim.format(target))
+            for features, claim in same + other
+        ]
+    return tuple(found[:_NAMED])
+
+
+def _windows(data: Data, samples: int, behind: int) -> tuple[Integers, Flags, Integers]:
+    """The rows around each sampled one, whether they are of its series, and their times."""
+    order, series, time = data.order, data.series, data.time
+    if data.schema.many_targets:
+        series, time = None, None if time is None else time[:: data.target.width]
+        order = None if time is None else time.argsort(kind="stable")
+    elif series is not None:
+        swept = np.arange(len(data)) if order is None else order
+        order = swept[ragged.grouped(series[swept], data.schema.count)[0]]
+    # Even steps would meet only one phase of a season.
+    picks = np.random.default_rng(0).choice(data.target.rows, samples, replace=False)
+    places = np.sort(picks)[:, None] + np.arange(-behind, _AHEAD + 1)
+    held = places.clip(0, data.target.rows - 1)
+    rows, inside = held if order is None else order[held], places == held
+    if series is not None:
+        inside &= series[rows] == series[rows[:, [behind]]]
+    return rows, inside, rows if time is None else time[rows]
+
+
+def _read(columns: Columns, rows: Integers) -> Reals:
+    values = np.empty((len(rows), columns.width))
+    columns.read(rows, values)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _in_own_row(
+    x: Reals, x_change: Reals, y: Reals, change: Reals
+) -> Iterator[tuple[list[int], str]]:
+    rows = is_complete(np.column_stack([x, x_change, y, change]))
+    if rows.sum() < _FEWEST:
+        return
+    # One wild cell would hide a copy, and one spike that two columns share would feign one.
+    table = np.column_stack([x, y])[rows]
+    low, high = np.quantile(table, [0.01, 0.99], axis=0, method="nearest")
+    reach = np.where(high > low, 3 * (high - low), np.inf)
+    rows[rows] = ((table >= low - reach) & (table <= high + reach)).all(axis=1)
+    x, x_change, y, change = x[rows], x_change[rows], y[rows], change[rows]
+    if len(y) < _FEWEST or np.ptp(y) == 0:
+        return
+
+    others, rises = [], np.sign(change)
+    agreement = rises @ np.sign(x_change) / np.maximum(np.abs(np.sign(x_change)).sum(axis=0), 1)
+    for k in np.flatnonzero(np.ptp(x, axis=0) > 0):
+        if abs(agreement[k]) > 0.8 and (slope := _exact_slopes(x[:, [k]], y, change)) is not None:
+            plain = abs(slope[0] - 1) < _EXACT and np.median(np.abs(x[:, k] - y)) < _EXACT * y.std()
+            yield [k], "is a copy of {}" if plain else "is {} in other units"
+        elif abs(agreement[k]) > 1 - _SPOILT and _is_monotonic(x[:, k], y, rises):
+            yield [k], "is {} on another scale"
+        else:
+            others.append(k)
+
+    while 2 * len(others) < len(y) and others:
+        if (slopes := _exact_slopes(x[:, others], y, change)) is None:
+            return
+        sizes = np.abs(slopes) * x[:, others].std(axis=0)
+        parts = [k for k, size in zip(others, sizes, strict=True) if size > _EXACT * change.std()]
+        if not parts or (fewer := _exact_slopes(x[:, parts], y, change)) is None:
+            parts, fewer = others, slopes
+        plural, is_sum = len(parts) > 1, np.allclose(fewer, 1, atol=0.05)
+        claim = "sum to {}" if is_sum else "together give {} almost exactly"
+        yield parts, claim if plural else "gives {} almost exactly"
+        others = [k for k in others if k not in parts]
+
+
+def _exact_slopes(x: Reals, y: Reals, change: Reals) -> Reals | None:
+    """Least-squares slopes, if they leave nothing but rounding in nearly all rows."""
+    scale, rows = x.std(axis=0), np.arange(len(y))
+    design = np.column_stack([(x - x.mean(axis=0)) / scale, np.ones(len(y))])
+    y = y - y.mean()
+    for attempt in range(3):
+        solution = np.linalg.lstsq(design[rows], y[rows], rcond=1e-9)[0]
+        error = np.abs(design @ solution - y)
+        rows = error.argsort()[: int(len(y) * (1 - _SPOILT))]
+        # A lag leaves little of a wandering target's spread, but all of its changes.
+        spread = min(y[rows].std(), change[rows].std())
+        if not attempt and np.median(error) > 0.3 * spread:
+            return None
+    exact = np.sqrt(np.mean(error[rows] ** 2)) < _EXACT * spread and spread > 1e-9 * y.std()
+    return solution[:-1] / scale if exact else None
+
+
+def _is_monotonic(x: Reals, y: Reals, rises: Reals) -> bool:
+    """Any two columns that only rise are in step, so the target must go both ways."""
+    steps = np.sign(np.diff(y[np.lexsort((y, x))]))
+    up, down = (steps > 0).sum(), (steps < 0).sum()
+    both_ways = min((rises > 0).mean(), (rises < 0).mean()) > 0.1
+    return both_ways and up + down >= _FEWEST and min(up, down) <= _SPOILT * (up + down)
+
+
+def _in_other_rows(
+    x: Reals, around: Reals, unknown: Flags, own: int
+) -> Iterator[tuple[list[int], str]]:
+    """Features that repeat the target of a nearby row, which is ``unknown`` at the time."""
+    # Where the target stands still, a late value cannot be told from one that was known.
+    moved = np.abs(np.diff(around, prepend=np.nan)) > 0
+    for k in np.flatnonzero(np.isin(x, around).sum(axis=0) >= _FEWEST):
+        judged = moved & ~np.isnan(x[:, [k]])
+        counts = judged.sum(axis=0)
+        equal = (judged & (around == x[:, [k]])).sum(axis=0)
+        matches = (counts >= _FEWEST) & (equal >= (1 - _SPOILT) * counts)
+        early = (judged & unknown).sum(axis=0) > counts / 2
+        if matches.any() and early[matches].all() and (shift := matches.argmax() - own):
+            rows = f"{abs(shift)} row{'s' * (abs(shift) > 1)}"
+            when = "later" if shift > 0 else "earlier, which is within the delay"
+            yield [k], f"holds {{}} of {rows} {when}"
