@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jwerm.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
-    from jwerm import simulate, theory, transfer
+    from jwerm import report, simulate, theory, transfer
     from jwerm.backtesting.backtest import backtest
     from jwerm.backtesting.fitting import Fit, fit
     from jwerm.backtesting.result import Backtest
@@ -56,6 +56,7 @@ __all__ = [
     "backtest",
     "fit",
     "principal_angles",
+    "report",
     "rolling",
     "simulate",
     "theory",
@@ -64,7 +65,7 @@ __all__ = [
     "weighted_risk",
 ]
 
-_PACKAGES = ("simulate", "theory", "transfer")
+_PACKAGES = ("report", "simulate", "theory", "transfer")
 _HOMES = {
     "backtesting.backtest": ["backtest"],
     "backtesting.fitting": ["Fit", "fit"],

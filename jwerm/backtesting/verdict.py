@@ -1,5 +1,6 @@
 """A backtest's findings in plain words."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,9 +15,11 @@ from jwerm.backtesting.scores import Gains, Losses
 from jwerm.backtesting.timeline import Timeline
 from jwerm.durations import roughly
 from jwerm.features.data import Schema
+from jwerm.features.giveaways import Giveaway
 from jwerm.losses import Custom, Loss
 from jwerm.models.basis import Basis
 from jwerm.selection.gain import Gain
+from jwerm.text import printable
 
 NOTABLE = 0.01
 """A smaller gain is not worth a remark."""
@@ -50,6 +53,7 @@ class Findings:
     incomplete: int
     set_aside: int
     clipped: int
+    giveaways: tuple[Giveaway, ...] = ()
 
     @property
     def chooser(self) -> tuple[str, str]:
@@ -57,27 +61,67 @@ class Findings:
         names = {"mix": ("the mix", "mixed online"), "leader": ("the leader", "by the leader")}
         return names.get(str(self.recipe.select), ("the tuned fit", "tuned online"))
 
+    @property
+    def step(self) -> str:
+        """What a half-life counts."""
+        return "time step" if self.tied else "row"
+
+    def steps_in_words(self, steps: float) -> str:
+        length = f"{steps:,.0f}" if steps >= 10 else f"{steps:.2g}"
+        return f"{length} {self.step}{'s' * (length != '1')}"
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The verdict's parts, which the terminal, the report and the notebook each lay out."""
+
+    giveaways: list[str]
+    advice: list[str]  # The first sentence is the answer.
+    table: list[list[str]]  # The first row holds the headings.
+    retraining: str | None  # It introduces that table.
+    scope: str
+    notes: list[str]
+
+    @classmethod
+    def of(cls, found: Findings) -> "Wording":
+        scope = (
+            f"Scored on {found.losses.rows:,} of {counted(found.rows, 'row')} "
+            f"{found.timeline}: {counted(found.schema.width, 'feature')}, "
+            f"{counted(len(found.schemes), 'scheme')}, {found.engine} engine."
+        )
+        notes = [*_panel(found), *_coverage(found), *_cautions(found)]
+        giveaways = list(map(str, found.giveaways))
+        return cls(giveaways, _advice(found), _table(found), _retraining(found), scope, notes)
+
+    @property
+    def plain_notes(self) -> list[str]:
+        """The notes, for a reader who has no result to look things up in."""
+        return [re.sub(r"; see (by_series|schemes\.\w+)\.", ".", note) for note in self.notes]
+
 
 def verdict(found: Findings) -> str:
-    scope = (
-        f"Scored on {found.losses.rows:,} of {_counted(found.rows, 'row')} "
-        f"{found.timeline}: {_counted(found.schema.width, 'feature')}, "
-        f"{_counted(len(found.schemes), 'scheme')}, {found.engine} engine."
-    )
-    paragraphs = [" ".join(_advice(found)), *_panel(found), *_coverage(found), *_cautions(found)]
-    opening, *notes = (textwrap.fill(text, 88, break_on_hyphens=False) for text in paragraphs)
-    scope = textwrap.fill(scope, 88) if len(scope) > 100 else scope
-    return "\n".join([opening, "", _table(found), "", *_retraining(found), scope, *notes])
+    said = Wording.of(found)
+    table = aligned([list(map(printable, row)) for row in said.table])
+    blocks = [_filled(" ".join(sentences)) for sentences in (said.giveaways, said.advice)]
+    blocks.append(textwrap.indent(table, "  "))
+    if said.retraining:
+        blocks += [textwrap.fill(said.retraining, 88), textwrap.indent(str(found.retraining), "  ")]
+    scope = textwrap.fill(said.scope, 88) if len(said.scope) > 100 else said.scope
+    return "\n\n".join([*filter(None, blocks), "\n".join([scope, *map(_filled, said.notes)])])
 
 
-def _heading(score: Loss) -> str:
+def _filled(text: str) -> str:
+    return "\n".join(map(printable, textwrap.wrap(text, 88, break_on_hyphens=False)))
+
+
+def heading(score: Loss) -> str:
     detail = score.name if isinstance(score, Custom) else score.name.partition(":")[2]
     return f"mean {score}{f' ({detail})' * bool(detail)}"
 
 
-def _retraining(found: Findings) -> list[str]:
+def _retraining(found: Findings) -> str | None:
     if (table := found.retraining) is None or len(table.every) < 2:
-        return []
+        return None
     best = table.loss.min(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         costs = np.nan_to_num(best / best[0], nan=1) - 1
@@ -89,32 +133,38 @@ def _retraining(found: Findings) -> list[str]:
             f"Retraining {affordable} would have cost at most {AFFORDABLE:.0%} more than {first}."
         )
     else:
-        text = f"Retrain at least {first}: half as often would have cost {_percent(costs[1])} more."
-    text += (
-        f" That is with each cadence's best memory in hindsight, on {_counted(table.rows, 'row')}:"
+        text = f"Retrain at least {first}: half as often would have cost {percent(costs[1])} more."
+    return text + (
+        f" That is with each cadence's best memory in hindsight, on {counted(table.rows, 'row')}:"
     )
-    return [textwrap.fill(text, 88), "", textwrap.indent(str(table), "  "), ""]
+
+
+def cadence_table(found: Findings) -> list[list[str]]:
+    if (table := found.retraining) is None:
+        return []
+    rows = zip(table.schemes, table.loss, strict=True)
+    return [["refitted every", *table.cadences], *([name, *map(number, row)] for name, row in rows)]
 
 
 def _advice(found: Findings) -> list[str]:
     losses, gains, what = found.ordinary, found.gains, f" {found.recipe.score}"
     full_history = losses.schemes[found.recipe.baseline]
-    full = _compared(losses.forecast, full_history, "full history", what)
+    full = compared(losses.forecast, full_history, "full history", what)
     if gains.baseline == (0, 0, 0):  # Both are exact, but for rounding.
         full = f"the same{what} as full history"
-    last = _compared(losses.forecast, losses.last_value, "repeating the last value", "")
+    last = compared(losses.forecast, losses.last_value, "repeating the last value", "")
     where = " on ordinary rows" * (losses.rows < found.losses.rows)
     sentences = [
         _memory(found),
         f"The forecast, chosen online with no look-ahead, had {full} and {last}{where}.",
-        f"At 95% confidence, the gain over full history {_range(gains.baseline)}.",
+        f"At 95% confidence, the gain over full history {ranged(gains.baseline)}.",
     ]
     if found.current:
-        mine = _compared(losses.forecast, losses.current, f"your {found.current}", what)
+        mine = compared(losses.forecast, losses.current, f"your {found.current}", what)
         advice = (
             "" if gains.current.is_supported else ", so the data do not show that a switch pays"
         )
-        sentences.append(f"It had {mine}; that gain {_range(gains.current)}{advice}.")
+        sentences.append(f"It had {mine}; that gain {ranged(gains.current)}{advice}.")
     if found.last_value_share >= 0.005:
         sentences.append(f"The last value is {found.last_value_share:.0%} of the latest forecast.")
     if gains.forgetting_helps:
@@ -143,8 +193,7 @@ def _memory(found: Findings) -> str:
         chooser = f"in the median series {chooser}"
     if found.half_life >= found.steps:
         return f"Forgetting has helped at times, but at present {chooser} remembers everything."
-    length = f"{found.half_life:,.0f}" if found.half_life >= 10 else f"{found.half_life:.2g}"
-    length += f" {'time step' if found.tied else 'row'}{'s' * (length != '1')}"
+    length = found.steps_in_words(found.half_life)
     if found.half_life_duration is not None:
         length += f" ({roughly(found.half_life_duration.total_seconds())})"
     worth = min(1 / np.tanh(np.log(2) / 2 / max(found.half_life, 1e-3)), found.steps)
@@ -163,40 +212,40 @@ def _single_fit(found: Findings) -> str:
     return f"For a single fit, the best in hindsight was {found.schemes.label[losses.argmin()]}."
 
 
-def _range(gain: Gain) -> str:
+def ranged(gain: Gain) -> str:
     if gain.low == -np.inf:
         return "cannot be bounded" if gain.high > 0 else "is a loss"
-    return f"is {_percent(gain.low)} to {_percent(gain.high)}"
+    return f"is {percent(gain.low)} to {percent(gain.high)}"
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     digits = 0 if 0.1 <= abs(share) < 0.99 or share <= -0.1 else 1
     return f"{100 * share:,.{digits}f}%"
 
 
-def _compared(loss: float, other: float, name: str, what: str) -> str:
+def compared(loss: float, other: float, name: str, what: str) -> str:
     if abs(loss - other) <= 0.0005 * other:
         return f"the same{what} as {name}"
     if other == 0:
         return f"more{what} than {name}"
     if loss > 3 * other:
         return f"{number(loss / other)} times as much{what} as {name}"
-    amount = "over 99.9%" if loss < 0.001 * other else _percent(abs(loss / other - 1))
+    amount = "over 99.9%" if loss < 0.001 * other else percent(abs(loss / other - 1))
     return f"{amount} {'less' if loss < other else 'more'}{what} than {name}"
 
 
-def _table(found: Findings) -> str:
+def _table(found: Findings) -> list[list[str]]:
     losses, ordinary = found.losses, found.ordinary
     best = ordinary.schemes[: len(found.schemes)].argmin()
     mine = slice(None if found.current else -1)
     names = f"forecast, {found.chooser[1]}", "full history", "last value", "best in hindsight"
     columns = [["", *names, "your setting"][mine]]
-    for title, of in [(_heading(found.recipe.score), losses), ("on ordinary rows", ordinary)]:
+    for title, of in [(heading(found.recipe.score), losses), ("on ordinary rows", ordinary)]:
         full_history = of.schemes[found.recipe.baseline]
         values = of.forecast, full_history, of.last_value, of.schemes[best], of.current
         columns.append([title, *map(number, values[mine])])
     shown = columns if ordinary.rows < losses.rows else columns[:2]
-    return textwrap.indent(aligned(map(list, zip(*shown, strict=True))), "  ")
+    return list(map(list, zip(*shown, strict=True)))
 
 
 def _panel(found: Findings) -> list[str]:
@@ -231,10 +280,10 @@ def _cautions(found: Findings) -> list[str]:
         (found.clipped, "Predicted from a clipped feature: {}."),
     ):
         if rows:
-            cautions.append(caution.format(_counted(rows, "row")))
+            cautions.append(caution.format(counted(rows, "row")))
     if unfitted := int(np.count_nonzero(schemes.no_fit)):
         cautions.append(
-            f"{_counted(unfitted, 'scheme')} had no fit at some rows, where full history's "
+            f"{counted(unfitted, 'scheme')} had no fit at some rows, where full history's "
             "forecast was scored instead; see schemes.no_fit."
         )
     strays = schemes.shrunk[found.recipe.baseline :][:1].sum() / found.losses.rows
@@ -257,5 +306,5 @@ def _cautions(found: Findings) -> list[str]:
     return cautions
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

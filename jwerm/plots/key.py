@@ -25,7 +25,7 @@ class Key:
     """
 
     def __init__(self, names: Sequence[str], weight: Integers) -> None:
-        self.labels = [_label(name) for name in names]
+        self.labels = [drawable(name) for name in names]
         self._named = np.sort(np.argsort(-weight, kind="stable")[: len(COLOURS)])
         self.colours = to_rgba_array([OTHERS] * len(names))
         self.colours[self._named] = to_rgba_array(COLOURS[: len(self._named)])
@@ -55,7 +55,7 @@ def add_legend(axes: Axes, handles: Sequence, title: str, left: float = 1.01) ->
         text.set_parse_math(False)
 
 
-def _label(name: str) -> str:
+def drawable(name: str, longest: int = LONGEST) -> str:
     """Letters that the fonts lack would all be drawn as the same box, so they are spelt out."""
     fonts = [
         font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
@@ -65,4 +65,8 @@ def _label(name: str) -> str:
         c if any(font.get_char_index(ord(c)) for font in fonts) else ascii(c)[1:-1]
         for c in printable(name)
     )
-    return text if len(text) <= LONGEST else f"{text[: LONGEST // 2]}…{text[1 - LONGEST // 2 :]}"
+    return shortened(text, longest)
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"

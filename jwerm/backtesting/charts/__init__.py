@@ -1,0 +1,1 @@
+"""What each chart of a backtest draws, and what its caption says."""

@@ -1,0 +1,74 @@
+"""The paths of the most influential coefficients."""
+
+from functools import partial
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.backtesting.charts.run import LONGEST_NAME, Run
+from jwerm.backtesting.verdict import counted
+from jwerm.losses import Logistic, Poisson
+from jwerm.plots.chart import Chart, Panel
+from jwerm.plots.course import draw_coefficient
+from jwerm.plots.key import shortened
+from jwerm.plots.style import BLUE, RED, Mark, short
+
+MOST = 6
+
+
+def chart(run: Run) -> Chart | None:
+    found, trail = run.found, run.trail
+    own, baseline = trail.coefficients, trail.baseline_coefficients
+    if own is None or baseline is None:
+        return None
+    influence = np.append(-1, np.nan_to_num(_typical(own[:, 1:]) * trail.feature_scale))
+    drawn = ~np.isnan(own).all(axis=0)
+    drawn[0] &= found.recipe.method.intercept
+    order = np.argsort(-influence, kind="stable")
+    if not (shown := order[drawn[order]][:MOST]).size:
+        return None
+    names = ["Intercept", *(shortened(name, LONGEST_NAME) for name in found.schema.labels)]
+    panels = [
+        Panel(
+            names[j],
+            partial(draw_coefficient, time=trail.mark_time, own=own[:, j], baseline=baseline[:, j]),
+            170,
+            run.time_label,
+        )
+        for j in shown
+    ]
+
+    loss = found.recipe.method.loss
+    moves = {Logistic: "the log-odds", Poisson: "the forecast's logarithm"}.get(type(loss))
+    reading = (
+        f"A coefficient is the change in {moves or 'the forecast'} for one unit more of its "
+        "feature, with the others held fixed; it need not be a cause. Where the two lines part, "
+        "recent rows disagree with the long run."
+    )
+    reading += " The intercept is the level when every feature is zero." * (0 in shown)
+    if found.schema.count > 1 and not found.timeline.pooled:
+        reading += f" Each {run.kind} has its own; these are their means."
+    if hidden := found.schema.width - np.count_nonzero(shown):
+        reading += (
+            " These features move the forecast most, by size of coefficient times spread. "
+            f"Not shown: {counted(hidden, 'feature')}."
+        )
+    first = shown[0]
+    last = np.flatnonzero(~np.isnan(own[:, first]))[-1]
+    subject = f"coefficient of {names[first]}" if first else "intercept"
+    subject += ", the most influential feature," * (found.schema.width > 1 and first > 0)
+    finding = f"The {subject} ends at {short(own[last, first])}"
+    if not np.isnan(full := baseline[last, first]):
+        finding += f"; full history puts it at {short(full)}"
+    legend = [Mark("With the chosen memory", "line", BLUE), Mark("Full history", "dashes", RED)]
+    across = 2 if len(panels) == 4 else min(len(panels), 3)
+    return Chart("Coefficients over time", f"{finding}.", reading, panels, legend, across)
+
+
+def _typical(paths: Reals) -> Reals:
+    """Each column's median size, which a few wild fits do not move."""
+    return (
+        np.ma.median(np.ma.masked_invalid(np.abs(paths)), axis=0).filled(0)
+        if paths.size
+        else paths[0]
+    )

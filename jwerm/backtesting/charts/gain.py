@@ -1,0 +1,52 @@
+"""The forecast's running gain over each baseline."""
+
+from functools import partial
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.backtesting.charts.run import Run
+from jwerm.plots.chart import Chart, Panel
+from jwerm.plots.course import draw_gain
+
+PARTS = 10
+ABRUPT = 0.5
+"""A larger share of the gain, made within one of the parts, is worth a remark."""
+
+
+def chart(run: Run) -> Chart:
+    found, losses, time = run.found, run.trail.losses, run.trail.loss_time
+    names = {"baseline": "full history", "last_value": "repeating the last value"}
+    names |= {"current": f"your {found.current}"} if found.current else {}
+    panels = []
+    for key, name in names.items():
+        saved, total = (losses[key] - losses["forecast"]).cumsum(), losses[key].sum()
+        if key == "baseline" and found.gains.baseline == (0, 0, 0):  # It is all rounding.
+            saved = 0 * saved
+        gain, unit = (100 * saved / total, "%") if total > 0 else (saved, "")
+        draw = partial(draw_gain, time=time, gain=gain, unit=unit)
+        panels.append(Panel(f"Over {name}", draw, 190, run.time_label))
+    reading = (
+        f"The {found.recipe.score} that the forecast had saved up to each time, as a share of that "
+        "baseline's total, so each line ends at the overall gain. It rises while the forecast is "
+        "the better one and falls while it is the worse. Each plot has its own scale."
+    )
+    if found.ordinary.rows < found.losses.rows:
+        reading += " Rows that a wild value touches are left out."
+    finding = _finding(run, losses["baseline"] - losses["forecast"])
+    return Chart("Gain over the baselines", finding, reading, panels, across=len(panels))
+
+
+def _finding(run: Run, saved: Reals) -> str:
+    if run.found.gains.baseline == (0, 0, 0) or not saved.any():
+        return "The forecast and full history were level throughout."
+    parts = np.array_split(np.arange(len(saved)), min(PARTS, len(saved)))
+    sums = np.array([saved[part].sum() for part in parts])
+    text = f"The forecast beat full history in {np.sum(sums > 0)} of {len(parts)} equal periods."
+    if not run.found.gains.baseline.is_supported:
+        return text + " The difference could be chance." * (run.found.gains.baseline.high >= 0)
+    if len(parts) == PARTS and sums.max() > ABRUPT * sums.sum():
+        start, end = run.when(run.trail.loss_time[parts[sums.argmax()][[0, -1]]])
+        rows = "row " * (run.found.schema.clock is None)
+        text += f" Most of the gain came in one of them, from {rows}{start} to {end}."
+    return text

@@ -1,0 +1,135 @@
+"""Error against memory, and the chosen memory over time."""
+
+from functools import partial
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.backtesting.charts.run import Run
+from jwerm.backtesting.verdict import compared, counted, heading
+from jwerm.plots.chart import Chart, Panel
+from jwerm.plots.course import draw_share
+from jwerm.plots.memory import FAMILY_COLOURS, Errors, draw_errors, draw_path
+from jwerm.plots.style import BLUE, FAINT, INK, ORANGE, PALE_BLUES, RED, Mark, short
+
+
+def errors(run: Run) -> Chart:
+    found, schemes = run.found, run.result.schemes
+    loss, forecast = schemes.ordinary_loss, found.ordinary.forecast
+    baseline = float(found.ordinary.schemes[found.recipe.baseline])
+    exact = found.gains.baseline == (0, 0, 0) or baseline == 0  # Its loss is only rounding.
+    factor, unit = (1, "") if exact else (100 / baseline, "%")
+    memory, below = _memories(run)
+    forgets = schemes.family[memory < np.inf].tolist()
+    families = list(dict.fromkeys(forgets)) or [""]
+    family = np.array([families.index(f) if f in families else 0 for f in schemes.family])
+    shown = Errors(memory, loss * factor, family, run.result.near_best)
+    levels = forecast * factor, baseline * factor
+
+    title = heading(found.recipe.score).capitalize()
+    title += " on ordinary rows" * (found.ordinary.rows < found.losses.rows)
+    title += ", as a share of full history's" * (not exact)
+    title += " (logarithmic scale)" * shown.is_logarithmic(*levels)
+    draw = partial(draw_errors, errors=shown, forecast=levels[0], baseline=levels[1], unit=unit)
+
+    varied = len(shown.leading) < len(schemes)
+    names = (
+        families if len(families) > 1 else ["Best setting at each memory" if varied else "Scheme"]
+    )
+    legend = [Mark("Forecast", "line", BLUE), Mark("Full history", "dashes", RED)]
+    legend += [Mark("Best in hindsight", "diamond", ORANGE)]
+    legend += [Mark("Cannot be told from it", "ring", INK)] * bool(shown.near_best.sum() > 1)
+    legend += [Mark(n.capitalize(), "dot", FAMILY_COLOURS[k % 4]) for k, n in enumerate(names)]
+    legend += [Mark("Other settings", "dot", FAINT)] * varied
+
+    reading = (
+        "Each point is one scheme, kept for the whole history: lower is better, and further right "
+        "remembers more. This is hindsight, for nobody could have known the best one at the start. "
+        "The solid level is what the forecast reached without it."
+    )
+    low, high = shown.limits(*levels)
+    if beyond := np.count_nonzero(shown.loss > high + 0.06 * (high - low)):
+        reading += f" Above the top of the scale: {counted(beyond, 'scheme')}"
+        worst = np.nanmax(loss) * factor / 100
+        reading += f", with up to {short(worst)} times full history's error" * (
+            worst > 2 > exact * 2
+        )
+        reading += "."
+    if below.startswith("Half") and set(forgets) - {"exponential"}:
+        reading += " Other kinds of scheme stand at the half-life that draws on as many rows."
+    finding = _best(run, shown, baseline, exact)
+    return Chart("Error against memory", finding, reading, [Panel(title, draw, 250, below)], legend)
+
+
+def _memories(run: Run) -> tuple[Reals, str]:
+    """A grid of windows, or of durations, is shown in its own terms."""
+    schemes, step = run.result.schemes, run.found.step
+    forgets = schemes[schemes.memory < np.inf]
+    if len(set(forgets.family)) == len(set(forgets.unit)) == 1:
+        family, unit = forgets.family[0], forgets.unit[0]
+        if family == "window":
+            return np.nan_to_num(schemes.window, nan=np.inf, posinf=np.inf), f"Window, in {unit}"
+        if family == "exponential" and unit == "days":
+            days = np.nan_to_num(schemes.half_life, nan=np.inf, posinf=np.inf)
+            return days, "Half-life, in days"
+    return schemes.memory, f"Half-life, in {step}s"
+
+
+def _best(run: Run, shown: Errors, baseline: float, exact: bool) -> str:
+    schemes, what = run.result.schemes, f" {run.found.recipe.score}"
+    if exact:
+        return "Full history fits the target exactly, so no memory can do better."
+    best = np.nanargmin(shown.loss)
+    label, against = (
+        schemes.label[best],
+        compared(schemes.ordinary_loss[best], baseline, "full history", what),
+    )
+    outcome = f", with {against}" * (label != "full history")
+    if len(schemes) == 1:
+        return f"The one scheme tried was {label}{outcome}."
+    text, others = f"In hindsight the best was {label}{outcome}.", shown.near_best.sum() - 1
+    if others < 1:
+        return f"{text} Every other scheme was measurably worse."
+    text += f" At 95% confidence, {counted(others, 'other scheme')} cannot be told from it"
+    if label != "full history" and (shown.near_best & (shown.memory == np.inf)).any():
+        text += f", {'and it' if others == 1 else 'including one that'} forgets nothing"
+    return f"{text}."
+
+
+def path(run: Run) -> Chart | None:
+    found, trail = run.found, run.trail
+    known = ~np.isnan(trail.half_life[:, 1])
+    if not known.any():
+        return None
+    time, quartiles = trail.mark_time[known], trail.half_life[known]
+    title = f"Half-life, in {found.step}s" + " and in calendar time" * bool(run.seconds)
+    draw = partial(draw_path, time=time, quartiles=quartiles, seconds=run.seconds)
+    panels = [Panel(title, draw, 240, run.time_label, 80 if run.seconds else 12)]
+    separate = found.schema.count > 1 and not found.timeline.shared
+    legend = [Mark("Median series" if separate else "Half-life in use", "line", BLUE)]
+    reading = (
+        "How far back the forecast looked at each time, chosen from the errors known by then. "
+        "A drop means that older rows had become misleading; at “all”, nothing is forgotten."
+    )
+    if (quartiles[:, 0] < quartiles[:, 2]).any():
+        whose = "series" if separate else "mix"
+        legend.append(Mark(f"Middle half of the {whose}", "band", PALE_BLUES[0]))
+        reading += " Where the band is wide, many memories did about equally well." * (not separate)
+    share = np.nan_to_num(trail.last_value_share[known])
+    if share.mean() >= 0.02:
+        draw = partial(draw_share, time=time, share=share)
+        title = "Share of the forecast that simply repeats the last value"
+        panels = [
+            panels[0]._replace(below=""),
+            panels[0]._replace(title=title, draw=draw, height=100),
+        ]
+
+    def said(steps: float) -> str:
+        return found.steps_in_words(steps) if steps < np.inf else "the whole history"
+
+    low, high = np.quantile(quartiles[:, 1], [0.1, 0.9], method="nearest")
+    usual = f"was {said(low)}" if low == high else f"lay between {said(low)} and {said(high)}"
+    finding = f"Most of the time the half-life {usual}. At the end it is {said(found.half_life)}."
+    if not found.gains.forgetting_helps and low < np.inf:
+        finding += " As forgetting was not shown to help, these moves may be chance."
+    return Chart("Chosen memory over time", finding, reading, panels, legend)

@@ -1,0 +1,108 @@
+"""What the charts of one result have in common."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jwerm.arrays import Flags, Integers
+from jwerm.errors import InputError
+from jwerm.plots.key import shortened
+
+if TYPE_CHECKING:
+    from jwerm.backtesting.result import Backtest
+
+LONGEST_NAME = 80
+
+
+class Run:
+    """A result, and the one series whose forecasts are drawn.
+
+    Attributes:
+        series: Its place in ``by_series``. Unless it was named, that of the median gain.
+    """
+
+    def __init__(self, result: "Backtest", series: Any = None) -> None:
+        self.result, self.found, self.trail = result, result.findings, result.trail
+        self.is_typical, self.series = series is None, _place(result, series)
+
+    @property
+    def target(self) -> str | None:
+        name = self.found.schema.target_name
+        return shortened(name, LONGEST_NAME) if name else None
+
+    @property
+    def kind(self) -> str:
+        return "target" if self.found.schema.many_targets else "series"
+
+    def name(self, series: int) -> str:
+        return shortened((self.found.schema.series or ())[series], LONGEST_NAME)
+
+    @property
+    def time_label(self) -> str:
+        """For an axis whose ticks do not speak for themselves."""
+        if (clock := self.found.schema.clock) is None:
+            return "Row"
+        if clock.kind == "naive":
+            return ""
+        return "Time in UTC" if clock.kind == "zoned" else "Time"
+
+    def when(self, times: np.ndarray) -> list[str]:
+        """Times in words, all as exact as the most exact of them needs."""
+        if times.dtype.kind == "M":
+            units = (u for u in ("D", "m", "s", "ms") if (times.astype(f"M8[{u}]") == times).all())
+            texts = np.datetime_as_string(times.astype(f"M8[{next(units, 'us')}]"))
+            zone = " UTC" * (self.time_label == "Time in UTC")
+            return [text.replace("T", " ") + zone for text in texts.tolist()]
+        if times.dtype.kind == "m":
+            return list(map(str, times.astype("m8[us]").tolist()))
+        return [str(time) if time % 1 == 0 else f"{time:.12g}" for time in times.tolist()]
+
+    def rows(self, series: int | None) -> Integers:
+        """One series' rows, or all, in order of time."""
+        whole = series is None or self.trail.series is None
+        rows = (
+            np.arange(len(self.trail.time))
+            if whole
+            else np.flatnonzero(self.trail.series == series)
+        )
+        return rows[self.trail.time[rows].argsort(kind="stable")]
+
+    @cached_property
+    def seconds(self) -> float | None:
+        """The mean length of a step."""
+        found, table = self.found, self.result.by_series
+        if not found.schema.per_second:
+            return None
+        if found.half_life_duration is not None:
+            return found.half_life_duration.total_seconds() / found.half_life
+        own = None if table is None or found.timeline.pooled else int(table.rows.argmax())
+        time = self.trail.time[self.rows(own)]
+        return (time[-1] - time[0]) / np.timedelta64(1, "s") / max(found.steps - 1, 1) or None
+
+    @cached_property
+    def awaited(self) -> Flags:
+        """The rows that come after the last known target of their series."""
+        order, known = self.rows(None), np.isfinite(self.trail.target)
+        series = 0 * order if self.trail.series is None else self.trail.series
+        rank, last = np.empty_like(order), np.full(self.found.schema.count, -1)
+        rank[order] = np.arange(len(order))
+        np.maximum.at(last, series[known], rank[known])
+        return rank > last[series]
+
+
+def _place(result: "Backtest", series: Any) -> int | None:
+    if (table := result.by_series) is None:
+        if series is not None:
+            raise InputError(f"series is {series!r:.60}, but this run has only one; leave it out.")
+        return None
+    if series is None:
+        scored = np.flatnonzero(table.scored_rows)
+        return int(scored[table.gain[scored].argsort(kind="stable")][(len(scored) - 1) // 2])
+    names = [str(label) for label in table.series]
+    if str(series) not in names:
+        raise InputError(
+            f"There is no series {series!r:.60}; give a name from by_series, such as "
+            f"{names[0]!r:.60}."
+        )
+    return names.index(str(series))

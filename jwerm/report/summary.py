@@ -1,0 +1,127 @@
+"""The key figures at the head of the report, and the settings at its foot."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+import jwerm
+from jwerm.backtesting.charts.run import Run
+from jwerm.backtesting.schemes import number
+from jwerm.backtesting.timeline import GROWING
+from jwerm.backtesting.verdict import counted, percent, ranged
+from jwerm.durations import roughly
+
+
+class KeyFigure(NamedTuple):
+    label: str
+    value: str
+    detail: str
+
+
+def span(run: Run) -> str:
+    text = counted(len(run.result.forecast), "row")
+    if (count := run.found.schema.count) > 1:
+        text += f" of {count:,} {'targets' if run.found.schema.many_targets else 'series'}"
+    if run.found.schema.clock is None:
+        return text
+    first, last = run.when(np.array([run.trail.time.min(), run.trail.time.max()]))
+    return f"{text}, {first} to {last}"
+
+
+def key_figures(run: Run) -> list[KeyFigure]:
+    found = run.found
+    losses, gains, error = found.ordinary, found.gains, str(found.recipe.score)
+    full = _change(losses.forecast, losses.schemes[found.recipe.baseline])
+    figures = [
+        _memory(run),
+        KeyFigure(
+            "Error against full history",
+            "the same" if gains.baseline == (0, 0, 0) else full,
+            f"the gain {ranged(gains.baseline)}",
+        ),
+        KeyFigure(
+            "Error against the last value", _change(losses.forecast, losses.last_value), error
+        ),
+    ]
+    if found.current:
+        change = _change(losses.forecast, losses.current)
+        detail = f"the gain {ranged(gains.current)}"
+        figures.append(KeyFigure(f"Error against your {found.current}", change, detail))
+    elif held := [item for item in found.coverage.items() if item[1] >= 0]:
+        level, share = max(held)
+        figures.append(
+            KeyFigure(f"The {level:g}% interval held", f"{share:.1%}", "of the actual values")
+        )
+    else:
+        figures.append(
+            KeyFigure("Forecasts checked", f"{found.losses.rows:,}", "with no look-ahead")
+        )
+    return figures
+
+
+def _memory(run: Run) -> KeyFigure:
+    """A half-life is advice only where forgetting was shown to help."""
+    found = run.found
+    if not found.gains.forgetting_helps:
+        return KeyFigure("Gain from forgetting", "not shown", "at 95% confidence")
+    if found.half_life >= found.steps:
+        return KeyFigure("Memory at present", "everything", "forgetting has helped at times")
+    duration = found.half_life_duration
+    detail = (
+        f"about {roughly(duration.total_seconds())}"
+        if duration
+        else "the age at which a row counts half"
+    )
+    return KeyFigure("Half-life at present", found.steps_in_words(found.half_life), detail)
+
+
+def _change(loss: float, other: float) -> str:
+    if abs(loss - other) <= 0.0005 * other:
+        return "the same"
+    if other == 0 or loss > 1000 * other:
+        return "far more"
+    if loss > 3 * other:
+        return f"{number(loss / other)} times"
+    amount = ">99.9%" if loss < 0.001 * other else percent(abs(loss / other - 1))
+    return f"{amount} {'less' if loss < other else 'more'}"
+
+
+def settings(run: Run) -> list[tuple[str, str]]:
+    found, recipe, timeline = run.found, run.found.recipe, run.found.timeline
+    method, every = recipe.method, timeline.refit_every
+    schemes, model = _spelt(recipe.weights), _spelt(method.model)
+    if recipe.is_default:
+        schemes = (
+            f"the default: {len(recipe.weights)} half-lives, each with {method.count} penalties"
+        )
+        model = "the default: linear"
+
+    def length(value: object, is_time: bool) -> str:
+        return str(value) if is_time else f"{value} {found.step}{'s' * (str(value) != '1')}"
+
+    rows = {
+        "Schemes": schemes,
+        "Model": model,
+        "Trained on": method.loss.name,
+        "Scored by": recipe.score.name,
+        "Selection": str(recipe.select),
+        "Delay": length(timeline.delay, timeline.delay.is_time),
+        "Refit every": "auto" if every == GROWING else length(every, every.is_time),
+        "Series": found.schema.count > 1
+        and f"{'pooled' if timeline.pooled else 'a model each'}, "
+        f"{'a shared memory' if timeline.shared else 'a memory each'}",
+        "Interval levels": ", ".join(f"{level:g}" for level in recipe.levels),
+        "Current setting": found.current,
+        "Row weights": ", ".join(found.schema.weighted),
+        "Most rows in a fit": recipe.max_rows,
+        "Seed": not method.is_linear and ", ".join(map(str, method.seed)),
+        "Engine": found.engine,
+        "Version": f"jwerm {jwerm.__version__}",
+    }
+    return [(name, str(value)) for name, value in rows.items() if value]
+
+
+def _spelt(setting: object) -> str:
+    """Without the address of a function, which differs from run to run."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(setting).split()))

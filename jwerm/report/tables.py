@@ -1,0 +1,140 @@
+"""The report's tables."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.arrays import Reals
+from jwerm.backtesting.charts.run import LONGEST_NAME, Run
+from jwerm.backtesting.schemes import number
+from jwerm.backtesting.verdict import cadence_table, percent
+from jwerm.plots.key import shortened
+from jwerm.report.context import Context
+
+MOST_AWAITED, MOST_SERIES, MOST_NAMES = 20, 50, 200
+NOTHING = "\N{EN DASH}"
+
+
+class Table(NamedTuple):
+    rows: list[list[str]]  # The first holds the headings. An empty one stands for those left out.
+    note: str = ""
+    finding: str = ""
+    minor: tuple[int, ...] = ()  # The columns that a phone does without.
+
+
+def awaited(run: Run) -> Table | None:
+    order, result = run.rows(None), run.result
+    if not (rows := order[run.awaited[order]]).size:
+        return None
+    shown, forecast = rows[:MOST_AWAITED], result.forecast.ravel()
+    levels = sorted(result.coverage)
+    ends = [[end.ravel()[shown] for end in result.interval(level)] for level in levels]
+    spelt = _alike(np.append(forecast[shown], ends))
+    columns = [[run.time_label or "Time", *run.when(run.trail.time[shown])]]
+    if run.trail.series is not None:
+        columns.append([run.kind.capitalize(), *map(run.name, run.trail.series[shown])])
+    columns.append(["Forecast", *map(spelt, forecast[shown])])
+    for level, pairs in zip(levels, ends, strict=True):
+        cells = (
+            NOTHING if np.isnan(a) else f"{spelt(a)} to {spelt(b)}"
+            for a, b in zip(*pairs, strict=True)
+        )
+        columns.append([f"{level:g}% interval", *cells])
+    notes = [f"These are the first {len(shown)} of {len(rows):,}."] * (len(rows) > len(shown))
+    if np.isnan(forecast[shown]).any():
+        notes.append("A row has no forecast if it lacks a feature, or its series is too short.")
+    minor = tuple(range(len(columns) - len(levels), len(columns) - 1))
+    return Table(list(map(list, zip(*columns, strict=True))), " ".join(notes), minor=minor)
+
+
+def _alike(values: Reals) -> Callable[[float], str]:
+    """Writes numbers with the same decimals: enough for four digits, and to tell them apart."""
+    values = values[np.isfinite(values)]
+    size = np.abs(values).max(initial=0) or 1
+    spread = np.ptp(values) if values.size else 0
+    finest = min(size / 1000, spread / 10) if spread > 1e-9 * size else size / 1000
+    digits = max(-int(np.floor(np.log10(finest))), 0)
+    spec = f",.{digits}f" if 1e-5 < size < 1e15 else ".3e"
+    return lambda value: NOTHING if np.isnan(value) else format(value, spec)
+
+
+def by_series(run: Run) -> Table | None:
+    if (table := run.result.by_series) is None:
+        return None
+    scored = np.flatnonzero(table.scored_rows)
+    order = scored[np.argsort(-table.gain[scored], kind="stable")]
+    order = (
+        np.append(order, np.flatnonzero(table.scored_rows == 0))
+        if len(table) <= MOST_SERIES
+        else order
+    )
+    note = (
+        "Gain is the share of full history's error that the forecast saved, with its 95% "
+        "confidence interval. One series has few rows, so it is harder to judge than all together."
+    )
+    places: list[int | None] = order.tolist()
+    if len(order) > MOST_SERIES:
+        half = MOST_SERIES // 2
+        places = [*places[:half], None, *places[-half:]]
+        note += f" Of all {len(table):,}, only the {half} largest and smallest gains are listed."
+    elif len(order) < len(table):
+        note += f" Not listed: {len(table) - len(order):,} with too few rows to be scored."
+    headings = "Rows scored", "Error", "Gain", "Its interval", "Forgetting helps"
+    rows = [[run.kind.capitalize(), *headings, f"Half-life, in {run.found.step}s"]]
+    rows += [[] if at is None else [run.name(at), *_cells(table[at])] for at in places]
+    finding = (
+        f"The forecast beat full history in {np.sum(table.gain[scored] > 0):,} of {len(scored):,}. "
+        f"Forgetting was shown to help in {np.count_nonzero(table.forgetting_helps):,}."
+    )
+    return Table(rows, note, finding, minor=(1, 2, 4))
+
+
+def _cells(series: np.record) -> list[str]:
+    if not series["scored_rows"]:
+        return ["0", *[NOTHING] * 5]
+    gain, low, high, half_life = (series[k] for k in ("gain", "gain_low", "gain_high", "half_life"))
+    return [
+        f"{series['scored_rows']:,}",
+        number(series["loss"]),
+        percent(gain) if np.isfinite(gain) else NOTHING,
+        f"{percent(low)} to {percent(high)}" if np.isfinite(low) else "unbounded",
+        "yes" if series["forgetting_helps"] else "not shown",
+        "all" if half_life == np.inf else number(float(f"{half_life:.4g}")),
+    ]
+
+
+def retraining(run: Run) -> Table:
+    note = (
+        f"Each cell is the mean {run.found.recipe.score} of one scheme, had the model been "
+        "refitted only that often. Lower is better."
+    )
+    return Table(cadence_table(run.found), note)
+
+
+class Names(NamedTuple):
+    names: list[str]
+    more: str
+
+
+def columns(run: Run, context: Context) -> tuple[dict[str, Names], dict[str, Names]]:
+    """The names of the columns by their use, and of those left out by the reason."""
+    used = context.columns
+    if not used:
+        used = [(run.target, "target")] if run.target else []
+        used += [(name, role) for role, name in run.found.schema.columns if name != run.target]
+        used += [(name, "feature") for name in run.found.schema.labels]
+    return _grouped(used), _grouped(context.left_out)
+
+
+def _grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, Names]:
+    groups = defaultdict(list)
+    for name, kind in pairs:
+        groups[kind].append(shortened(str(name), 4 * LONGEST_NAME))
+    return {
+        kind: Names(
+            names[:MOST_NAMES], f"and {len(names) - MOST_NAMES:,} more" * (len(names) > MOST_NAMES)
+        )
+        for kind, names in groups.items()
+    }
