@@ -24,6 +24,33 @@ class Answers {
   // Whether the outputs need a whole factor for every origin.
   JWERM_HOT bool need_factors() const { return job_.coefficients || job_.factors; }
 
+  // Queries must be asked about in order.
+  JWERM_HOT bool is_marked(Index q) {
+    if (!job_.marks) return false;
+    if (next_mark_ < q) next_mark_ = source_.next_mark(q);
+    return next_mark_ == q;
+  }
+
+  // Stores the coefficients behind a marked query. No forecast depends on whether it is marked.
+  JWERM_COLD void record(Factor f, Index q) {
+    solve_coefficients(f, f.full_rank());
+    const int width = job_.features + 1;
+    for (int k = 0; k < targets_; ++k) {
+      double* to[kLanes];
+      for (int l = 0; l < kLanes; ++l) {
+        const Index mark = source_.mark(l, k, q);
+        to[l] =
+            mark < 0 ? nullptr : job_.marked + (mark * job_.schemes + source_.scheme(l)) * width;
+      }
+      for (int j = 0; j < width; ++j) {
+        const V value = coefficient(k, j, f.total() > 0);
+        for (int l = 0; l < kLanes; ++l) {
+          if (to[l]) to[l][j] = lane(value, l);
+        }
+      }
+    }
+  }
+
   // Answers the queries from q that share its origin, and returns the one after them.
   JWERM_FN Index answer(Factor f, Index q, Index end) {
     const Mask fitted = f.total() > 0;
@@ -31,6 +58,7 @@ class Answers {
     bool have_shrunk = false;
     if (job_.coefficients) solve_coefficients(f, full_rank);
     for (const Index origin = source_.known[q]; q < end && source_.known[q] == origin; ++q) {
+      if (is_marked(q)) record(f, q);
       const V first = eliminate(f, source_.load_query(q, x_));
       Mask outside{};
       V leverage{};
@@ -68,11 +96,16 @@ class Answers {
     for (int i = 0; i < targets_ * n_; ++i) b_[i] += far_[i % n_];
   }
 
+  // The intercept is the first, whether or not it is fitted.
+  JWERM_HOT V coefficient(int target, int k, Mask fitted) const {
+    const int j = k - 1 + job_.intercept;
+    return pick(fitted, j < 0 ? V{} : b_[target * n_ + j], splat(kNaN));
+  }
+
   JWERM_FN void store_coefficients(Index q, int target, Mask fitted) const {
     for (int k = 0; k <= job_.features; ++k) {
-      const int j = k - 1 + job_.intercept;
-      const V value = pick(fitted, j < 0 ? V{} : b_[target * n_ + j], splat(kNaN));
-      source_.store(job_.coefficients + k, q, target, value, job_.features + 1);
+      source_.store(job_.coefficients + k, q, target, coefficient(target, k, fitted),
+                    job_.features + 1);
     }
   }
 
@@ -90,6 +123,7 @@ class Answers {
   V* far_;  // A query's coordinates in the shrunk factor.
   V* b_;
   V* work_;
+  Index next_mark_ = -1;
 };
 
 }  // namespace jwerm::JWERM_LEVEL

@@ -41,6 +41,7 @@ auto bind_sweep(Binding binding, Run run) {
       .template Arg<Integers>()
       .template Arg<Reals>()
       .template Arg<Integers>()
+      .template Arg<Integers>()
       .template Arg<Reals>()
       .template Arg<Reals>()
       .template Arg<Reals>()
@@ -51,12 +52,13 @@ auto bind_sweep(Binding binding, Run run) {
       .template Ret<Reals>()
       .template Ret<Reals>()
       .template Ret<Reals>()
+      .template Ret<Reals>()
       .To([run](Context... context, Index memory, Index solver, Index intercept,
                 Index query_is_next_row, Index one_design, Integers spans, Reals design, Reals rows,
                 Reals weights, Reals gaps, Integers clock, Reals queries, Integers known,
-                Reals long_run, Reals settings, Reals profiles, Reals state_in, RealsOut state_out,
-                RealsOut predictions, FlagsOut shrunk, RealsOut leverage, RealsOut coefficients,
-                RealsOut factors) {
+                Integers marks, Reals long_run, Reals settings, Reals profiles, Reals state_in,
+                RealsOut state_out, RealsOut predictions, FlagsOut shrunk, RealsOut leverage,
+                RealsOut coefficients, RealsOut factors, RealsOut marked) {
         const SweepJob job{Memory(memory),
                            Solver(solver),
                            int(design.dimensions()[1]),
@@ -75,6 +77,7 @@ auto bind_sweep(Binding binding, Run run) {
                            or_null(clock),
                            queries.typed_data(),
                            known.typed_data(),
+                           or_null(marks),
                            or_null(long_run),
                            records<Scheme>(settings),
                            profiles.typed_data(),
@@ -84,7 +87,8 @@ auto bind_sweep(Binding binding, Run run) {
                            shrunk->typed_data(),
                            or_null(*leverage),
                            or_null(*coefficients),
-                           or_null(*factors)};
+                           or_null(*factors),
+                           or_null(*marked)};
         return run(context..., job);
       });
 }

@@ -179,7 +179,8 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
 
 ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
                 Integers turns, Reals forecasts, Reals targets, Reals weights, Flags closes,
-                Integers known, Reals issued_in, Reals state_in, RealsOut issued, RealsOut state) {
+                Integers known, Reals issued_in, Integers marks, Reals state_in, RealsOut issued,
+                RealsOut state, RealsOut shares) {
   carry_over(issued_in, issued);
   const Index cells = carry_over(state_in, state);
   const MixJob all{int(forecasts.dimensions()[0]),
@@ -193,7 +194,9 @@ ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Rea
                    known.typed_data(),
                    issued->typed_data(),
                    state->typed_data(),
-                   form_of(loss)};
+                   form_of(loss),
+                   or_null(marks),
+                   or_null(*shares)};
   const Level* level = find_level(name);
   const Turn* own = records<Turn>(turns);
   return in_parallel(pool, turns.dimensions()[0], [=](Index s, void* scratch) {
@@ -279,7 +282,9 @@ JWERM_HANDLER(jwerm_mix, with_level()
                              .Arg<Flags>()
                              .Arg<Integers>()
                              .Arg<Reals>()
+                             .Arg<Integers>()
                              .Arg<Reals>()
+                             .Ret<Reals>()
                              .Ret<Reals>()
                              .Ret<Reals>()
                              .To(mix))

@@ -66,6 +66,7 @@ struct SweepJob {
   const Index* clock;      // (rows,), or null if it counts the rows
   const double* queries;   // (capacity, width())
   const Index* known;      // (capacity,)
+  const Index* marks;      // (capacity,): each query's place in `marked` or -1; or null
   const double* long_run;  // (capacity, triangle), or null without penalties
   const Scheme* settings;  // (schemes,)
   const double* profiles;  // (schemes, ages)
@@ -76,6 +77,7 @@ struct SweepJob {
   double* leverage;      // (schemes, capacity), or null
   double* coefficients;  // (schemes, capacity, 1 + features), or null
   double* factors;       // (schemes, capacity, factor size), or null
+  double* marked;        // (marks, schemes, 1 + features): the coefficients at those queries alone
 
   JWERM_HOT int width() const { return design ? 1 : features; }
   JWERM_HOT const double* features_in(const double* cells) const {
@@ -211,6 +213,8 @@ struct MixJob {
   double* issued;           // (capacity, mixers), filled in up to `forecast_from`
   double* state;            // Updated in place.
   Form loss = {};
+  const Index* marks = nullptr;  // (capacity,): each row's place in `shares`, or -1
+  double* shares = nullptr;      // (marks, experts), written where a marked row gets a forecast
 };
 
 }  // namespace jwerm

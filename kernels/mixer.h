@@ -253,7 +253,7 @@ class Mixer {
     noted_ = false;
   }
 
-  void forecast(Index row, bool with_shares) {
+  void forecast(Index row, bool is_last) {
     double* said = issued(row);
     if (!has_forecast(row)) {
       for (int m = 0; m <= kInner; ++m) said[m] = kNaN;
@@ -265,14 +265,16 @@ class Mixer {
     inner_.load(inner_.forecast, said, 1, kNaN);
     const Pool::Overview all_inner = inner_.overview();
     said[kInner] = mixers_[kInner].predict(inner_, all_inner);
-    if (!with_shares) return;
+    const Index mark = job_.marks ? job_.marks[row] : -1;
+    if (!is_last && mark < 0) return;
     fill(shares_, experts_.size, V{});
     for (int m = 0; m < kInner; ++m) {
       const double share = lane(mixers_[kInner].share(inner_, all_inner, m / kLanes), m % kLanes);
       for (int i = 0; i < experts_.size; ++i)
         shares_[i] += share * mixers_[m].share(experts_, all, i);
     }
-    experts_.store(&rounds() + 1, shares_);
+    if (is_last) experts_.store(&rounds() + 1, shares_);
+    if (mark >= 0) experts_.store(job_.shares + mark * job_.experts, shares_);
   }
 
   const MixJob& job_;

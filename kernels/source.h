@@ -117,6 +117,23 @@ class Source {
     }
   }
 
+  // The place of a lane's query among the marked ones, or -1.
+  JWERM_HOT Index mark(int l, int target, Index q) const {
+    return q < stored_[l] ? job.marks[span(l, target).query + q] : -1;
+  }
+
+  // The first query from q on that any of the task's series has marked, or else the end.
+  JWERM_COLD Index next_mark(Index q) const {
+    for (; q < lead.queries; ++q) {
+      for (int l = 0; l < task.bundles; ++l) {
+        for (int k = 0; k < task.targets; ++k) {
+          if (mark(l, k, q) >= 0) return q;
+        }
+      }
+    }
+    return q;
+  }
+
   JWERM_FN void clear(bool* flags, Index low, Index high) const {
     for (int l = 0; l < kLanes; ++l) {
       for (int k = 0; k < task.targets && low < stored_[l]; ++k) {

@@ -114,6 +114,7 @@ JWERM_FN void sweep_decay(Sweep<Learner>& s, V* summary) {
       // Adding a row eliminates it, which gives its forecast for nothing.
       const Factor factor = s.learner.solve(summary, s.q);
       if (asked && free_forecasts && factor.full_rank() && all(weight > 0 && factor.total() > 0)) {
+        if (s.answers.is_marked(s.q)) s.answers.record(factor, s.q);
         source.store(job.predictions, s.q++, 0,
                      s.learner.add(summary, summary, s.x, weight, ageing));
         continue;

@@ -133,6 +133,8 @@ class Windows {
         }
         overlay_.push(s_.source.target(row), weight);
       }
+      if (s_.answers.is_marked(s_.q))
+        s_.answers.record(s_.learner.solve(descend(levels_), s_.q), s_.q);
       const Index q = s_.q++;
       s_.source.load_query(q, overlay_.next());
       overlay_.examine();

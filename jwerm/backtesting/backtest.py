@@ -11,6 +11,7 @@ from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.options import require_memory, require_outputs, require_targets
 from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.recipe import Recipe
+from jwerm.backtesting.recorder import Recorder
 from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
@@ -109,12 +110,15 @@ def run(
         absurd = set_aside(stream.engine, data, timeline.pooled)
 
     scores, outputs = Scores(data, stream, absurd), Outputs(data, recipe, keep, absurd)
+    recorder = Recorder(data, stream, absurd, scores.dates)
     state = stream.start(data.schema.count)
     size = sweep.block_size(keep, data.schema.count, data.abreast)
     wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
     with running(len(data), progress) as bar:
         for at, rows in blocks(data, size, bar):
-            state, step = stream.advance(state, rows, wanted)
+            marks = recorder.choose(scores.dates_of(at), rows)
+            state, step = stream.advance(state, rows, wanted, marked=marks.flags)
+            recorder.add(at, rows, marks, step)
             scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
             outputs.add(at, rows, step)
     sweep.require_a_fit(bool(scores.scored_rows.any()))
@@ -126,7 +130,7 @@ def run(
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )
-    return Backtest(data, stream, state, scores, outputs, name), state, outputs
+    return Backtest(data, stream, state, scores, outputs, recorder, name), state, outputs
 
 
 def is_timed(current: Any) -> bool:

@@ -8,6 +8,7 @@ from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting.turn import Turn, View
 from jwerm.engines.interface import Rounds, Turns
+from jwerm.selection.mix import Mix
 from jwerm.selection.rule import Rule
 
 
@@ -45,10 +46,12 @@ def advance(
     targets: Reals,
     setbacks: Setbacks = NO_SETBACKS,
     mute: Flags | bool = False,
-) -> tuple[Online, Reals]:
+    marked: Flags | None = None,
+) -> tuple[Online, Reals, Reals | None]:
     """What the rule says of the new rows, from their (experts, rows) and the table's targets.
 
-    New rows that are ``mute`` will teach it nothing.
+    New rows that are ``mute`` will teach it nothing. Last come a mix's shares in the new rows
+    that are ``marked``.
     """
     waiting, starts = len(state.issued), ragged.starts(view.counts)
     forecasts = np.hstack([state.forecasts.T, experts])
@@ -58,10 +61,22 @@ def advance(
     columns = targets, turn.table.score_weights, turn.table.time, issued
     targets, weights, time, issued = (ragged.take(column, view.order) for column in columns)
     ordered, closes = ragged.take(forecasts, view.order, 1), ragged.closes(time, view.counts)
+    flags = shares = None
+    if marked is not None and isinstance(rule, Mix):
+        flags = ragged.take(np.append(np.zeros(waiting, bool), marked), view.order)
+        shares = np.full((marked.sum(), rule.experts), np.nan)
 
     def run(cells: Reals, turns: Turns, issued: Reals) -> tuple[Reals, Reals]:
         taught = np.where(void, np.nan, targets)
-        return rule.run(cells, Rounds(turns, ordered, taught, weights, closes, known, issued))
+        rounds = Rounds(turns, ordered, taught, weights, closes, known, issued)
+        if flags is None or shares is None or not isinstance(rule, Mix):
+            return rule.run(cells, rounds)
+        cells, issued, found = rule.traced(cells, rounds, flags)
+        rows = np.flatnonzero(flags)
+        group = starts.searchsorted(rows, side="right") - 1
+        now = (turns.forecast_from[group] <= rows) & (rows < turns.forecast_to[group])
+        np.copyto(shares, found, where=(now & ~np.isnan(issued[rows, -1]))[:, None])
+        return cells, issued
 
     cells, before_change = state.cells, state.before_change
     learnt, said = starts, starts + view.waiting
@@ -89,7 +104,8 @@ def advance(
     issued = ragged.unsorted(issued, view.order)
     rest = turn.table.number.searchsorted(turn.after.waiting.number)
     kept = np.where(ragged.unsorted(void, view.order)[rest, None], np.nan, issued[rest])
-    return Online(cells, before_change, forecasts[:, rest].T.copy(), kept), issued[waiting:]
+    shares = shares if shares is None or marked is None else view.unsorted_marks(shares, marked)
+    return Online(cells, before_change, forecasts[:, rest].T.copy(), kept), issued[waiting:], shares
 
 
 def in_rounds(groups: Integers, count: int) -> list[Integers]:

@@ -1,6 +1,6 @@
 """How much a finished backtest remembers: as a half-life, and as weights for the rows."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -10,44 +10,29 @@ from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
 from jwerm.durations import Unit
-from jwerm.selection.memory import half_life_worth, weighted_median
+from jwerm.selection.memory import half_life_worth, weighted_quantiles
 from jwerm.weights import Expanding, Exponential, Family, Window
 
+LEAST_SHARE = 1e-6
+"""Schemes that hold no more than this between them say nothing about the memory."""
 
-class Remembered:
-    """Arrays have a row for each memory: one a series, or one for all.
+
+class Lengths:
+    """How long each scheme's memory is. Arrays have a row for each model, or one for all.
 
     Attributes:
-        shares: Each scheme's part in the latest forecast.
-        beside: That of the last value in the default, and otherwise of the added full history.
         half_lives: Each scheme's half-life, or that of an exponential with its n_eff, in steps.
-        half_life: Their share-weighted median, or the tuned one.
     """
 
-    def __init__(self, stream: Stream, state: State, scores: Scores, ages: Ages) -> None:
-        self._recipe, self._ages, schemes = stream.recipe, ages, stream.recipe.schemes
+    def __init__(self, stream: Stream, ages: Ages) -> None:
+        self._recipe, self._ages = stream.recipe, ages
         self._speaks = [ages.counts.argmax()] if stream.timeline.shared else slice(None)
         found = [self._half_lives(family) for family in stream.recipe.weights.families]
         self.half_lives = np.hstack(found).repeat(stream.recipe.method.count, axis=1)
 
-        self._tuned = None
-        if state.tuning is not None and stream.recipe.tuned is not None:
-            self._tuned = stream.recipe.tuned[0], np.exp(state.tuning.log_half_life)
-            self.half_life = self._tuned[1] / self.per_step(self._tuned[0])
-            self.shares, self.beside = np.zeros((len(self.half_life), schemes)), 0 * self.half_life
-        elif stream.rule is not None and state.choice is not None:
-            shares = stream.rule.shares(state.choice.cells)
-            self.shares, self.beside = shares[:, :schemes], shares[:, schemes:].sum(axis=1)
-            self._profile = np.column_stack(
-                [self.shares, self.beside * (not stream.recipe.is_default)]
-            )
-            # Where the last value has it all, the best scheme stands in.
-            for memory in np.flatnonzero(~(self._profile.sum(axis=1) > 1e-6)):
-                losses = scores.losses(memory if len(shares) > 1 else None, ordinary=True)
-                best = losses.schemes[:schemes].argmin() if losses.rows else schemes
-                self._profile[memory] = np.arange(schemes + 1) == best
-            with_full_history = np.pad(self.half_lives, ((0, 0), (0, 1)), constant_values=np.inf)
-            self.half_life = weighted_median(with_full_history, self._profile)
+    @cached_property
+    def with_full_history(self) -> Reals:
+        return np.pad(self.half_lives, ((0, 0), (0, 1)), constant_values=np.inf)
 
     def per_step(self, unit: Unit) -> Reals:
         return self._ages.per_step(unit)[self._speaks]
@@ -63,6 +48,38 @@ class Remembered:
         lengths, which = np.unique_inverse(rows.clip(1, cap))
         n_eff = np.array([family.n_eff(length) for length in lengths])[which]
         return half_life_worth(n_eff, rows[:, None]) / per_row
+
+
+class Remembered:
+    """Arrays have a row for each memory: one a series, or one for all.
+
+    Attributes:
+        shares: Each scheme's part in the latest forecast.
+        beside: That of the last value in the default, and otherwise of the added full history.
+        half_life: The schemes' share-weighted median half-life, or the tuned one.
+    """
+
+    def __init__(
+        self, stream: Stream, state: State, scores: Scores, ages: Ages, lengths: Lengths
+    ) -> None:
+        self._recipe, self._ages, schemes = stream.recipe, ages, stream.recipe.schemes
+        self._tuned = None
+        if state.tuning is not None and stream.recipe.tuned is not None:
+            self._tuned = stream.recipe.tuned[0], np.exp(state.tuning.log_half_life)
+            self.half_life = self._tuned[1] / lengths.per_step(self._tuned[0])
+            self.shares, self.beside = np.zeros((len(self.half_life), schemes)), 0 * self.half_life
+        elif stream.rule is not None and state.choice is not None:
+            shares = stream.rule.shares(state.choice.cells)
+            self.shares, self.beside = shares[:, :schemes], shares[:, schemes:].sum(axis=1)
+            self._profile = np.column_stack(
+                [self.shares, self.beside * (not stream.recipe.is_default)]
+            )
+            # Where the last value has it all, the best scheme stands in.
+            for memory in np.flatnonzero(~(self._profile.sum(axis=1) > LEAST_SHARE)):
+                losses = scores.losses(memory if len(shares) > 1 else None, ordinary=True)
+                best = losses.schemes[:schemes].argmin() if losses.rows else schemes
+                self._profile[memory] = np.arange(schemes + 1) == best
+            self.half_life = weighted_quantiles(lengths.with_full_history, self._profile, 0.5)[:, 0]
 
     def weights(self, usable: Flags, own: Reals | None, memory: np.ndarray) -> Reals:
         """Row weights that average 1 in each model. Age 0 is its last usable row."""

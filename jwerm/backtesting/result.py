@@ -2,24 +2,29 @@
 
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jwerm.arrays import Flags, Reals
-from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import place_of_level
 from jwerm.backtesting.outputs import Outputs
+from jwerm.backtesting.recorder import Recorder
 from jwerm.backtesting.remembered import Remembered
 from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
+from jwerm.backtesting.trail import Trail
 from jwerm.backtesting.verdict import Findings, verdict
 from jwerm.durations import Unit
 from jwerm.errors import InputError
 from jwerm.features.data import Data
+from jwerm.features.giveaways import find_giveaways
 from jwerm.models.estimator import Estimator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Backtest:
@@ -40,8 +45,10 @@ class Backtest:
             confidence interval. Rows that an absurd cell touches are left out.
         forgetting_helps: Whether the data support a gain over every scheme that forgets nothing.
         loss: (G,) each scheme's loss. Its minimum is hindsight: nobody could have picked it then.
-        schemes: One row a scheme, with its ``loss``, its ``share`` of the latest forecast, and the
-            scored rows at which it had ``no_fit`` or was ``shrunk``.
+        schemes: One row a scheme, with the half-life in steps that its ``memory`` is worth, its
+            ``loss``, its ``ordinary_loss`` on the rows that no absurd cell touches, its ``share`` of
+            the latest forecast, and the scored rows at which it had ``no_fit`` or was ``shrunk``.
+        giveaways: The features that give the target away.
         score: The name of the loss that all these are of.
         retraining: For the user's estimator, each scheme's loss at slower cadences; else None.
         half_life: The memory of the latest forecast, in distinct times: the share-weighted median
@@ -67,9 +74,12 @@ class Backtest:
         state: State,
         scores: Scores,
         outputs: Outputs,
+        recorder: Recorder,
         current: str | None,
     ) -> None:
         recipe, timeline, losses = stream.recipe, stream.timeline, scores.losses()
+        self.giveaways = find_giveaways(data, timeline.delay.value, timeline.delay.is_time)
+        self._recorder, lengths = recorder, recorder.lengths
         self._data, self._stream, self._state = data.without_values(), stream, state
         self._scores, self._outputs, self._current = scores, outputs, current
         self.forecast, self.index = data.shaped(outputs.forecast), data.index
@@ -93,9 +103,9 @@ class Backtest:
         self.forgetting_helps = gains.forgetting_helps
         self.coverage = dict(zip(recipe.levels, outputs.coverage().tolist(), strict=True))
 
-        self._ages = ages = Ages(data, timeline.pooled)
+        self._ages = ages = recorder.ages
         table = describe(recipe.weights, recipe.method, ages, recipe.max_rows)
-        self._memory = memory = Remembered(stream, state, scores, ages)
+        self._memory = memory = Remembered(stream, state, scores, ages, lengths)
         # A series that was never forecast has no say.
         active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
         beside = float(memory.beside[active].mean())
@@ -106,7 +116,9 @@ class Backtest:
         sizes = stream.sweep.sizes(state.fits, int(ages.counts.argmax()))
         table |= {name: values[grid] for name, values in sizes.items()}
         shares = memory.shares[active].mean(axis=0)
-        self.schemes = tabulate(table | {"loss": self.loss, "share": shares} | counts)
+        table["memory"] = lengths.half_lives[ages.counts.argmax() * (len(lengths.half_lives) > 1)]
+        table |= {"loss": self.loss, "ordinary_loss": scores.losses(ordinary=True).schemes[grid]}
+        self.schemes = tabulate(table | {"share": shares} | counts)
         self._failure = stream.sweep.failure
         self.score, self.retraining = recipe.score.name, None
         if isinstance(recipe.method.model, Estimator):
@@ -114,18 +126,18 @@ class Backtest:
             self.retraining = scores.staleness.table(table["label"], timeline.refit_every, steps)
         self.half_life, self.half_life_duration = _median(memory.half_life[active]), None
         if data.schema.per_second:
-            seconds = _median((memory.half_life * memory.per_step(Unit.TIME))[active])
+            seconds = _median((memory.half_life * lengths.per_step(Unit.TIME))[active])
             self.half_life_duration = timedelta(seconds=seconds) if seconds < 1e13 else None
 
         self.leader = self.half_lives = None
         if outputs.chosen is not None and recipe.tuned is not None:
             path = np.where(np.isnan(outputs.forecast), np.nan, outputs.chosen)
-            self.half_lives = data.shaped(path / memory.per_step(recipe.tuned[0])[self._model])
+            self.half_lives = data.shaped(path / lengths.per_step(recipe.tuned[0])[self._model])
         elif outputs.chosen is not None:
             place = np.where(np.isnan(outputs.chosen), -1, outputs.chosen).astype(np.int64)
-            beside = np.tile([np.inf, np.nan], (len(memory.half_lives), 1))
+            beside = np.tile([np.inf, np.nan], (len(lengths.half_lives), 1))
             self.half_lives = data.shaped(
-                np.hstack([memory.half_lives, beside])[self._model, place]
+                np.hstack([lengths.half_lives, beside])[self._model, place]
             )
             self.leader = data.shaped(np.where(place < recipe.schemes, place, -1))
 
@@ -197,6 +209,30 @@ class Backtest:
         memory = np.zeros(len(data), np.int64) if shared else np.asarray(data.series)
         return data.shaped(self._memory.weights(usable, data.weights, memory))
 
+    @cached_property
+    def near_best(self) -> Flags:
+        """(G,) the schemes that cannot be told from the best at 95%, on the ordinary rows."""
+        return self._scores.near_best()
+
+    @cached_property
+    def trail(self) -> Trail:
+        """The losses, the memory and the coefficients through time: what ``plot`` draws."""
+        dates, losses = self._scores.through_time()
+        losses = {name: sums for name, sums in losses.items() if name != "current" or self._current}
+        return self._recorder.trail(self._data, dates, losses)
+
+    def plot(self, *which: str, series: Any = None) -> "Figure":
+        """Draw the backtest as a matplotlib figure.
+
+        Args:
+            which: Any of ``"memory"``, ``"gain"``, ``"path"``, ``"forecasts"`` and
+                ``"coefficients"``; by default all.
+            series: In a panel, the series whose forecasts are shown.
+        """
+        from jwerm.backtesting import figures
+
+        return figures.plot(self, which, series)
+
     def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
         """Forecasts for m rows that follow the table, shape (m,). The result is not changed.
 
@@ -213,6 +249,11 @@ class Backtest:
 
     def __repr__(self) -> str:
         return verdict(self.findings)
+
+    def _repr_html_(self) -> str:
+        from jwerm.backtesting import notebook
+
+        return notebook.as_html(self)
 
     @property
     def findings(self) -> Findings:
@@ -241,6 +282,7 @@ class Backtest:
             incomplete=len(outputs.incomplete),
             set_aside=len(outputs.set_aside),
             clipped=len(outputs.clipped),
+            giveaways=self.giveaways,
         )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.retraining import Staleness
@@ -15,12 +15,13 @@ from jwerm.durations import Unit
 from jwerm.features.data import Arrivals, Data
 from jwerm.losses import SQUARED, Clipped, Logistic, Poisson
 from jwerm.ragged import Index
+from jwerm.selection.confidence_set import near_best
 from jwerm.selection.gain import Gain, gain
 from jwerm.selection.mix import hedged
 
 # After the schemes' losses come these, and last the rows' weights.
 FORECAST, LAST_VALUE, CURRENT, WEIGHT = range(-4, 0)
-_MOST_BINS = 4096
+_MOST_BINS, _DRAWN_BINS, _RESAMPLED_BINS = 4096, 2048, 256
 
 
 class Losses(NamedTuple):
@@ -78,6 +79,22 @@ class Course:
         )
 
 
+class Binned:
+    """Columns summed over the whole panel, in runs of ``width`` dates."""
+
+    def __init__(self, dates: int, most: int, columns: int) -> None:
+        self.width = -(-dates // most)
+        self.sums = np.zeros((columns, -(-dates // self.width)))
+
+    def add(self, dates: Integers, columns: Reals) -> None:
+        bins = dates // self.width
+        starts = np.flatnonzero(np.diff(bins, prepend=-1))
+        if 4 * len(starts) < len(bins):
+            bins, columns = bins[starts], np.add.reduceat(columns, starts, axis=1)
+        for sums, values in zip(self.sums, columns, strict=True):
+            sums += np.bincount(bins, values, len(sums))
+
+
 class Scores:
     """A row is scored if it has a forecast, a target and a weight. Targets count as given.
 
@@ -115,15 +132,25 @@ class Scores:
         self._own = self._whole = Course(own.steps, len(self._tested), len(short), steps)
         if data.time is not None or series > 1:
             self._steps = ragged.unsorted(own.clock(Unit.STEPS), own.order)
+        self.dates, overall = int(own.steps[0]), steps[0]
         if series > 1 and self._steps is not None:
             self._dates = self._steps if data.time is None else np.unique_inverse(data.time)[1]
             dates, ends = self._dates[own.order], own.counts.cumsum()
             per_step = (dates[ends - 1] - dates[ends - own.counts] + 1) / own.steps
             in_dates = stream.timeline.coupled and not delay.is_time
             overall = delay.value if in_dates else np.round(np.median(steps * per_step))
+            self.dates = int(dates.max()) + 1
             self._whole = Course(
-                dates.max(keepdims=True) + 1, len(self._tested), len(short), np.array(overall)
+                np.array([self.dates]), len(self._tested), len(short), np.array(overall)
             )
+        self._delay, self._baseline = float(overall), recipe.baseline
+        self._drawn = Binned(self.dates, _DRAWN_BINS, 5)
+        self._resampled = Binned(self.dates, _RESAMPLED_BINS, recipe.schemes)
+
+    def dates_of(self, at: Index) -> Integers:
+        """Some rows' places among the panel's distinct times."""
+        known = self._steps if self._dates is None else self._dates
+        return np.r_[at] if known is None else known[at]
 
     def add(self, at: Index, rows: Arrivals, step: Step, current: Reals | None) -> None:
         target, answers = rows.values[:, -1], step.answers
@@ -170,6 +197,10 @@ class Scores:
         starts = ragged.starts(counts)[counts > 0]
         self._totals[0, counts > 0] += np.add.reduceat(ragged.take(table, order, 1), starts, 1).T
 
+        dates = self.dates_of(at)
+        self._drawn.add(dates, table[[self._baseline, FORECAST, LAST_VALUE, CURRENT, WEIGHT]])
+        self._resampled.add(dates, table[: len(self._resampled.sums)])
+
         weight, known = table[WEIGHT], np.nan_to_num(target)
         changed = weight * (step.last_value[:, 0] != target)
         columns = np.vstack([table[self._tested], weight * self._rounding(known), changed, weight])
@@ -183,7 +214,7 @@ class Scores:
             )
         self._own.add(rows.series, number if self._steps is None else self._steps[at], columns)
         if self._dates is not None:
-            self._whole.add(0 * rows.series, self._dates[at], columns)
+            self._whole.add(0 * rows.series, dates, columns)
 
     def _rounding(self, target: Reals) -> Reals | float:
         if self._loss == SQUARED:
@@ -212,6 +243,20 @@ class Scores:
             means[LAST_VALUE] = self._loss(means[LAST_VALUE], means[LAST_VALUE])
         rows = int(self._counts[kinds, which].sum())
         return Losses(rows, *map(float, means[FORECAST:WEIGHT]), means[:FORECAST])
+
+    def through_time(self) -> tuple[Integers, dict[str, Reals]]:
+        """The last date of each run that has ordinary rows, and the weighted sums of their losses."""
+        used = np.flatnonzero(self._drawn.sums[WEIGHT])
+        baseline, forecast, last_value, current, weight = self._drawn.sums[:, used]
+        if isinstance(self._loss, Logistic) and used.size:
+            last_value = weight * self._loss(last_value.sum() / weight.sum(), last_value / weight)
+        sums = {"forecast": forecast, "baseline": baseline, "last_value": last_value}
+        sums |= {"current": current, "weight": weight}
+        return np.minimum((used + 1) * self._drawn.width, self.dates) - 1, sums
+
+    def near_best(self) -> Flags:
+        sums, overlap = self._resampled.sums, (self._delay - 1) / self._resampled.width
+        return near_best(sums[:, sums.any(axis=0)], overlap)
 
     def gains(self, series: int | None = None) -> Gains:
         return self._whole.gains(0) if series is None else self._own.gains(series)

@@ -84,6 +84,8 @@ class Judged:
             return state, guard, answers
 
         answers = Answers.blank(sweep.schemes, len(queries.known), sweep.features, keep)
+        marked = np.zeros(0, bool) if queries.marked is None else queries.marked
+        aside = np.empty((sweep.schemes, marked.sum(), 1 + sweep.features))
         owners = ragged.owners(counts)
         starts = ragged.starts(counts)
         before_change = guard.before_change
@@ -99,12 +101,16 @@ class Judged:
             state = sweep.append(state, *ragged.select(columns, some), to_row - row, pace[some])
             asked = ragged.runs(ragged.starts(queries.counts) + query, to_query - query)
             part = Queries(queries.features[asked], queries.known[asked], to_query - query)
+            part = part if queries.marked is None else part._replace(marked=marked[asked])
             end = self._end.copy()
             end[models] = ragged.last(part.known, part.counts, state.used)[models]
             state, found = sweep.advance(state, part, end, keep)
             answers.put(found, queries=asked)
+            if found.marked is not None:
+                aside[:, marked.cumsum()[asked][marked[asked]] - 1] = found.marked
             row, query = to_row, to_query
             state, before_change = self._obey(sweep, state, before_change, now, models)
+        answers = answers if queries.marked is None else answers._replace(marked=aside)
         return state, guard._replace(before_change=before_change), answers
 
     def _obey(

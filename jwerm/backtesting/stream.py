@@ -58,6 +58,7 @@ class Step(NamedTuple):
     last_value: Reals  # (rows, 2), as in the state.
     step: Integers  # On the timeline.
     set_aside: Entries | None  # Earlier rows that the screen has just passed over.
+    shares: Reals | None  # (marked rows, experts) of the mix.
 
 
 class _Fitted(NamedTuple):
@@ -124,13 +125,22 @@ class Stream:
         return ragged.concatenate(state, self.start(more, whole=0)) if more else state
 
     def advance(
-        self, state: State, rows: Arrivals, keep: Collection[str] = (), entering: bool = True
+        self,
+        state: State,
+        rows: Arrivals,
+        keep: Collection[str] = (),
+        entering: bool = True,
+        marked: Flags | None = None,
     ) -> tuple[State, Step]:
-        """Take the next rows. Those that are not ``entering`` are only predicted."""
+        """Take the next rows. Those that are not ``entering`` are only predicted.
+
+        Of those that are ``marked``, it also gives the mix's shares and a linear model's
+        coefficients.
+        """
         turn = Turn.taken(self.timeline, state.moment, rows, self._schema.per_second, entering)
         last_values, latest = last_value(state.last_value, turn, turn.table.values[:, -1])
         state, fitted = self._fit(
-            state._replace(moment=turn.after, last_value=last_values), turn, keep
+            state._replace(moment=turn.after, last_value=last_values), turn, keep, marked
         )
         if state.largest is not None:
             largest, highest = ceiling(state.largest, turn)
@@ -140,7 +150,7 @@ class Stream:
                 fitted = fitted._replace(answers=fitted.answers._replace(predictions=capped))
         baseline = self._longest(fitted)
         self._require_scores(fitted.answers.predictions, rows.values[:, -1])
-        state, forecast, chosen = self._choose(state, turn, fitted, baseline)
+        state, forecast, chosen, shares = self._choose(state, turn, fitted, baseline, marked)
         state, half_widths = self._bound(state, turn, forecast)
         clipped = ~fitted.voided & (fitted.judged is not None and fitted.judged.clipped)
         return state, Step(
@@ -155,15 +165,20 @@ class Stream:
             latest,
             turn.new.step,
             fitted.judged.set_aside if fitted.judged else None,
+            shares,
         )
 
-    def _fit(self, state: State, turn: Turn, keep: Collection[str]) -> tuple[State, _Fitted]:
+    def _fit(
+        self, state: State, turn: Turn, keep: Collection[str], marked: Flags | None
+    ) -> tuple[State, _Fitted]:
         view, method = turn.by_model, self.recipe.method
         keep = {*keep, *["trouble"] * method.is_searched}
         lessons, queries = (
             without_weightless(view.learnt(turn.table)),
             view.queries("stale" in keep),
         )
+        if marked is not None and method.is_linear:
+            queries = queries._replace(marked=view.sorted(marked))
         warm_up = state.warm_up.after(Ragged(lessons.rows.values, lessons.counts), view.passed)
         voided = (queries.known < warm_up.rows[view.owners]) | ~is_complete(queries.features)
         state, voided = state._replace(warm_up=warm_up), view.unsorted(voided)
@@ -177,13 +192,13 @@ class Stream:
                 {*keep, "leverage"} if isinstance(self.rule, Mix) and method.has_leverage else keep
             )
             fits, answers = self.sweep.advance(fits, queries, view.fitted, wanted)
-            fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, held)
+            fitted = _Fitted(view.unsorted_answers(answers, marked), voided, half_lives, held)
             return state._replace(fits=fits), fitted
 
         judged = Judged(self.engine, state.guard, turn, lessons, queries)
         state, pace, half_lives = self._tune(state, view, judged.lessons, judged.after)
         fits, guard, answers = judged.fit(self.sweep, state.fits, pace, keep)
-        fitted = _Fitted(view.unsorted_answers(answers), voided, half_lives, held, judged)
+        fitted = _Fitted(view.unsorted_answers(answers, marked), voided, half_lives, held, judged)
         return state._replace(fits=fits, guard=guard), fitted
 
     def _tune(
@@ -220,14 +235,14 @@ class Stream:
                     )
 
     def _choose(
-        self, state: State, turn: Turn, fitted: _Fitted, baseline: Reals
-    ) -> tuple[State, Reals, Reals | None]:
+        self, state: State, turn: Turn, fitted: _Fitted, baseline: Reals, marked: Flags | None
+    ) -> tuple[State, Reals, Reals | None, Reals | None]:
         predictions, judged, rule = fitted.answers.predictions, fitted.judged, self.rule
         if fitted.ceiling is not None:
             predictions, baseline = (np.minimum(v, fitted.ceiling) for v in (predictions, baseline))
         if rule is None or state.choice is None:
             tuned = np.where(fitted.voided | np.isnan(predictions[-1]), baseline, predictions[-1])
-            return state, tuned, fitted.half_lives
+            return state, tuned, fitted.half_lives, None
 
         if isinstance(rule, Leader) or not self.recipe.method.has_leverage:
             experts = predictions[: rule.experts].copy()
@@ -243,12 +258,12 @@ class Stream:
         if isinstance(rule, Mix) and rule.loss.domain:
             experts = hedged(rule.loss, experts, baseline, fitted.rows)
         targets = turn.table.values[:, -1] if judged is None else judged.targets
-        screen = () if judged is None else (judged.setbacks, judged.mute)
-        choice, issued = online.advance(
-            rule, state.choice, turn, turn.by_memory, experts, targets, *screen
+        screen = (online.NO_SETBACKS, False) if judged is None else (judged.setbacks, judged.mute)
+        choice, issued, shares = online.advance(
+            rule, state.choice, turn, turn.by_memory, experts, targets, *screen, marked
         )
         chosen = issued[:, 0] if isinstance(rule, Leader) else None
-        return state._replace(choice=choice), issued[:, -1], chosen
+        return state._replace(choice=choice), issued[:, -1], chosen, shares
 
     def _bound(self, state: State, turn: Turn, forecast: Reals) -> tuple[State, Reals]:
         if self._intervals is None or state.intervals is None:
@@ -257,7 +272,7 @@ class Stream:
         view = turn.by_series
         in_flight = view.unsorted(ragged.counted_from(view.waiting + 1, view.new) - view.known)
         inputs, targets = np.stack([forecast, in_flight]), turn.table.values[:, -1]
-        intervals, widths = online.advance(
+        intervals, widths, _ = online.advance(
             self._intervals, state.intervals, turn, view, inputs, targets
         )
         return state._replace(intervals=intervals), widths

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Integers
+from jwerm.arrays import Flags, Integers
 from jwerm.backtesting.timeline import Entries, Moment, Timeline
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Arrivals
@@ -122,8 +122,17 @@ class View:
     def unsorted(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
         return ragged.unsorted(values, self.asked, axis)
 
-    def unsorted_answers(self, answers: Answers) -> Answers:
-        return Answers._make(None if a is None else self.unsorted(a, axis=1) for a in answers)
+    def unsorted_marks(self, values: np.ndarray, marked: Flags, axis: int = 0) -> np.ndarray:
+        """The same for values of the marked rows alone."""
+        if isinstance(self.asked, slice):
+            return values
+        return values.take(self.asked[marked[self.asked]].argsort(), axis)
+
+    def unsorted_answers(self, answers: Answers, marked: Flags | None = None) -> Answers:
+        *each, aside = answers
+        if aside is not None and marked is not None:
+            aside = self.unsorted_marks(aside, marked, axis=1)
+        return Answers._make([*(None if a is None else self.unsorted(a, 1) for a in each), aside])
 
     def learnt(self, columns: Any) -> Ragged[Any]:
         """Of some columns of the table, the rows that become known."""

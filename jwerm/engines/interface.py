@@ -121,6 +121,7 @@ class Block(NamedTuple):
     query_is_next_row: bool = False  # Query q has the features of row known[q].
     one_design: bool = False  # Series that differ only in their targets may share a factorisation.
     design: Reals | None = None  # If given, rows and queries hold a place in it for their features.
+    marked: Flags | None = None  # The queries whose coefficients a sweep is to give on the side.
 
     @property
     def features(self) -> int:
@@ -146,6 +147,7 @@ class Answers(NamedTuple):
     factors: Reals | None  # (schemes, queries, cells) of plain least squares; see `Factor`.
     trouble: np.ndarray | None = None  # (schemes, queries) of `Trouble`, where fits are searched.
     stale: Reals | None = None  # (schemes, queries, SLOWER): predictions at slower cadences.
+    marked: Reals | None = None  # (schemes, marked queries, 1 + features): their coefficients.
 
     @staticmethod
     def cells(name: str, features: int, intercept: bool = True) -> tuple[int, ...]:
@@ -279,8 +281,13 @@ class Engine(Protocol):
     def fence(self, forecasts: Reals) -> Reals:
         """Clip each column of (experts, rows) to its own Tukey fences."""
 
-    def mix(self, state: Reals, rounds: Rounds, baseline: int, loss: Loss) -> tuple[Reals, Reals]:
-        """Fill in ``issued``: what each mixer says, the outer one last."""
+    def mix(
+        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        """Fill in ``issued``: what each mixer says, the outer one last.
+
+        Last come the experts' shares in each marked row. They mean nothing unless it was forecast.
+        """
 
 
 def empty_summaries(batch: Batch, features: int, series: int) -> Reals:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.engines.interface import (
     Answers,
     Batch,
@@ -64,7 +64,8 @@ class Native:
             )
             for name, kept in wanted.items()
         ]
-        state, *outputs = _call(
+        places, marks, room = _marks(block.marked, capacity)
+        state, *outputs, marked = _call(
             "sweep",
             [
                 np.column_stack(block.spans),
@@ -75,12 +76,13 @@ class Native:
                 np.zeros(0, np.int64) if block.clock is None else padded(block.clock, rows),
                 padded(block.queries, capacity),
                 padded(block.known, capacity),
+                places,
                 np.zeros(0) if long_run is None else padded(long_run, capacity),
                 np.column_stack(batch.settings),
                 padded(profiles, power_of_two(profiles.shape[1]), axis=1),
                 state,
             ],
-            [(state.shape, float), *results],
+            [(state.shape, float), *results, ((room, schemes, 1 + features), float)],
             self.platform,
             memory=int(batch.memory),
             solver=int(batch.solver),
@@ -90,7 +92,8 @@ class Native:
             **({"level": self.level} if self.platform == "cpu" else {}),
         )
         found = [out[:, :count] if out.size else None for out in outputs]
-        return state, Answers._make([*found, None, None])
+        marked = marked[:marks].swapaxes(0, 1) if room else None
+        return state, Answers._make([*found, None, None, marked])
 
     def minimise(
         self,
@@ -180,26 +183,44 @@ class Native:
         (fenced,) = _call("fence", arguments, [(forecasts.shape, float)], level=self.level)
         return fenced[:, :count]
 
-    def mix(self, state: Reals, rounds: Rounds, baseline: int, loss: Loss) -> tuple[Reals, Reals]:
+    def mix(
+        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
         if loss.form is None:
             with jax.default_device(jax.local_devices(backend="cpu")[0]):
-                return Xla("cpu").mix(state, rounds, baseline, loss)
+                return Xla("cpu").mix(state, rounds, baseline, loss, marked)
         turns, forecasts, *columns = rounds
         capacity = _capacity(len(rounds.targets))
-        issued, state = _call(
+        places, marks, room = _marks(marked, capacity)
+        issued, state, shares = _call(
             "mix",
             [
                 np.array(loss.form),
                 np.column_stack(turns),
                 padded(forecasts, capacity, axis=1),
                 *(padded(column, capacity) for column in columns),
+                places,
                 state,
             ],
-            [((capacity, rounds.issued.shape[1]), float), (state.shape, float)],
+            [
+                ((capacity, rounds.issued.shape[1]), float),
+                (state.shape, float),
+                ((room, len(forecasts)), float),
+            ],
             level=self.level,
             baseline=baseline,
         )
-        return state, issued[: len(rounds.targets)]
+        return state, issued[: len(rounds.targets)], shares[:marks]
+
+
+def _marks(marked: Flags | None, capacity: int) -> tuple[Integers, int, int]:
+    """Each row's place among the marked ones or -1, how many those are, and the room for them."""
+    if marked is None:
+        return np.zeros(0, np.int64), 0, 0
+    places, at = padded(np.zeros(0, np.int64), capacity), np.flatnonzero(marked)
+    places -= 1
+    places[at] = np.arange(len(at))
+    return places, len(at), min(power_of_two(max(len(at), 256)), capacity)
 
 
 def _capacity(count: int) -> int:

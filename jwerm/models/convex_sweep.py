@@ -86,6 +86,8 @@ class ConvexSweep(Sweep):
         block, cells = state.block(queries, state.first, end), state.summaries[0].copy()
         long_run = LongRun(found[0], found[1], None)
         oldest = self._fading.oldest(state, queries.known, ragged.owners(queries.counts))
+        if queries.marked is not None:  # Beside the search, writing them all costs nothing.
+            keep = {*keep, "coefficients"}
         answers = Answers.blank(self.schemes, len(oldest), self.features, {*keep, "trouble"})
         if len(oldest):
             profiles = self._weights_by_age(int(block.known.max()))
@@ -108,6 +110,8 @@ class ConvexSweep(Sweep):
                     own, cells[:, schemes], aged, long_run, keep
                 )
                 answers.put(part, schemes)
+        if queries.marked is not None and answers.coefficients is not None:
+            answers = answers._replace(marked=answers.coefficients[:, queries.marked])
         if self._anchored:  # Full history outlives no row.
             dropped = self._fading.oldest(state, end, np.arange(len(end)))
         else:

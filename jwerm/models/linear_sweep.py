@@ -109,6 +109,9 @@ class LinearSweep(Sweep):
             columns = columns._replace(rows=columns.rows[:, -self._long_run_columns :])
             long_run, covariance, mean_weight = self.engine.long_run(long_run, columns)
         answers = Answers.blank(self.schemes, len(new.known), self.features, keep, self.intercept)
+        if queries.marked is not None:
+            shape = self.schemes, queries.marked.sum(), 1 + self.features
+            answers = answers._replace(marked=np.empty(shape))
         for i, group in enumerate(self.groups):
             penalty, ticks = covariance if group.penalised else None, clock(group.unit)
             if group.batch.memory is Memory.DECAY:
@@ -178,7 +181,10 @@ class LinearSweep(Sweep):
         answers = sweep(batch._replace(solver=Solver.SIGNED), profiles)
         if signed.all():
             return answers
-        pairs = zip(answers, sweep(batch, profiles.clip(0)), strict=True)
+        where = [
+            signed[:, block.marked] if name == "marked" else signed for name in Answers._fields
+        ]
+        both = zip(where, answers, sweep(batch, profiles.clip(0)), strict=True)
         return answers._make(
-            None if a is None or b is None else np.where(signed.T, a.T, b.T).T for a, b in pairs
+            None if a is None or b is None else np.where(at.T, a.T, b.T).T for at, a, b in both
         )

@@ -36,7 +36,7 @@ class SweepState(NamedTuple):
         spans = Spans(first, end - start, ragged.starts(queries.counts), queries.counts, start)
         known = queries.known - start.repeat(queries.counts)
         arrays = rows.values, rows.weights, queries.features, known
-        return Block(spans, *arrays, query_is_next_row=queries.is_next_row)
+        return Block(spans, *arrays, query_is_next_row=queries.is_next_row, marked=queries.marked)
 
     def rows_of(self, series: int, known: int) -> Held:
         """Those that it holds of a series' first so many."""
@@ -52,6 +52,7 @@ class Queries(NamedTuple):
     counts: Integers
     is_next_row: bool = False  # Each has the features of the first row that it may not use.
     periods: Integers | None = None  # Of the refit cadence, counted from 0.
+    marked: Flags | None = None  # Those whose coefficients a linear model is to give on the side.
 
     def origins(self) -> Iterator[tuple[int, int, slice]]:
         """Each run of queries that one fit answers, after its series and the rows that it knows."""

@@ -45,7 +45,7 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
         return Gain(1 - ratio, -math.inf, 1.0)
     # With r = ratio + d, the series under test is u - d * (1 + v).
     u, v = (own - ratio * other) * (count / total), other * (count / total) - 1
-    lags = min(max(3 * overlap, count ** (1 / 3), _bandwidth(u + (ratio - 1) * v)), count / 2)
+    lags = min(max(3 * overlap, count ** (1 / 3), bandwidth(u + (ratio - 1) * v)), count / 2)
     (uu, uv), (_, vv) = _long_run_covariance(np.stack([u, v]), math.ceil(lags))
     # Harvey, Leybourne and Newbold's factor; and the degrees of freedom of a Bartlett estimate.
     small = (count - 2 * overlap - 1 + overlap * (overlap + 1) / count) / count
@@ -59,7 +59,7 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
     return Gain(1 - ratio, float(1 - ratio - highest), float(min(1 - ratio - lowest, 1)))
 
 
-def _bandwidth(centred: Reals) -> float:
+def bandwidth(centred: Reals) -> float:
     """Andrews's choice for Bartlett weights, from the first autocorrelation."""
     rho = min(abs(centred[1:] @ centred[:-1]) / (centred @ centred or 1), 0.97)
     return 1.1447 * (4 * rho**2 / (1 - rho**2) ** 2 * len(centred)) ** (1 / 3)

@@ -12,10 +12,9 @@ def half_life_worth(n_eff: Reals, rows: Integers) -> Reals:
     return np.where(n_eff >= rows, np.inf, matching)
 
 
-def weighted_median(values: Reals, shares: Reals) -> Reals:
-    """Along the last axis."""
-    values = np.broadcast_to(values, shares.shape)
+def weighted_quantiles(values: Reals, shares: Reals, *levels: float) -> Reals:
+    """Along the last axis, where the levels then lie. Each is one of the values."""
     order = np.argsort(values, axis=-1)
     sums = np.take_along_axis(shares, order, -1).cumsum(axis=-1)
-    middle = (sums >= sums[..., -1:] / 2).argmax(axis=-1, keepdims=True)
-    return np.take_along_axis(values, np.take_along_axis(order, middle, -1), -1)[..., 0]
+    places = np.stack([(sums >= sums[..., -1:] * level).argmax(axis=-1) for level in levels], -1)
+    return np.take_along_axis(values, np.take_along_axis(order, places, -1), -1)

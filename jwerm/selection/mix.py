@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.engines import Engine
 from jwerm.engines.interface import Rounds
 from jwerm.engines.states import INNER_MIXERS, MixerState, zeros
@@ -30,7 +30,13 @@ class Mix:
         return zeros(series, MixerState.shapes(self.experts))
 
     def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        return self.engine.mix(state, rounds, self.baseline, self.loss)
+        return self.traced(state, rounds, None)[:2]
+
+    def traced(
+        self, state: Reals, rounds: Rounds, marked: Flags | None
+    ) -> tuple[Reals, Reals, Reals]:
+        """``run``, and then the shares in each marked row, if that was forecast."""
+        return self.engine.mix(state, rounds, self.baseline, self.loss, marked)
 
     def shares(self, state: Reals) -> Reals:
         """Each expert's part in each series' latest forecast."""

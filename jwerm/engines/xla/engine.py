@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Reals
+from jwerm.arrays import Flags, Reals
 from jwerm.engines.interface import (
     Answers,
     Batch,
@@ -50,22 +50,28 @@ class Xla:
         confined = bool(np.isfinite(batch.settings.radius).any())
         learner = Learner(batch.memory, batch.solver, batch.intercept, features, confined)
         answers = Answers.blank(schemes, count, features, keep, batch.intercept)
+        marked = np.zeros(count, bool) if block.marked is None else block.marked
+        wanted, places = marked | ("coefficients" in keep), marked.cumsum() - 1
+        aside = np.empty((schemes, marked.sum(), 1 + features))
         with jax.enable_x64(True):
             pieces = Pieces(learner, batch.settings.memory, block, state, profiles)
             for summary, origins, at in pieces:
-                outputs = answer(
+                found = answer(
                     learner,
                     summary,
                     padded(origins, pieces.span),
                     batch.settings,
                     padded(block.queries[at], pieces.span),
                     None if long_run is None else padded(long_run[at], pieces.span),
-                    coefficients="coefficients" in keep,
+                    padded(np.flatnonzero(wanted[at]), pieces.span),
+                    int(wanted[at].sum()),
                 )
+                *outputs, solved = map(np.asarray, found)
+                aside[:, places[at[marked[at]]]] = solved[:, np.flatnonzero(marked[at][wanted[at]])]
                 factors = learner.packed(summary)[:, origins] if "factors" in keep else None
-                part = Answers._make((*jax.tree.map(np.asarray, outputs), factors, None, None))
+                part = Answers._make((*outputs, solved, factors, None, None, None))
                 answers.put(part.at(slice(len(at))), queries=at)
-        return pieces.state, answers
+        return pieces.state, answers if block.marked is None else answers._replace(marked=aside)
 
     def minimise(
         self,
@@ -115,5 +121,8 @@ class Xla:
         with jax.enable_x64(True):
             return np.asarray(mixer.fence(padded(forecasts, capacity(count), axis=1)))[:, :count]
 
-    def mix(self, state: Reals, rounds: Rounds, baseline: int, loss: Loss) -> tuple[Reals, Reals]:
-        return play(partial(mixer.mix, loss=loss), state, rounds, baseline)
+    def mix(
+        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        state, issued, shares = play(partial(mixer.mix, loss=loss), state, rounds, baseline)
+        return state, issued, shares[:0] if marked is None else shares[marked]

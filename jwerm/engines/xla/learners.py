@@ -16,6 +16,7 @@ from jwerm.engines.xla import equations, factor, moments
 
 Summary = Any
 """A ``Factor``, ``Moments``, or a pair of ``Moments``."""
+_SOLVED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Learner:
         return jnp.append(1.0, row) if self.intercept else row
 
 
-@partial(jax.jit, static_argnames=("learner", "coefficients"))
+@partial(jax.jit, static_argnames="learner")
 def answer(
     learner: Learner,
     summaries: Summary,
@@ -101,9 +102,13 @@ def answer(
     settings: Settings,
     queries: Array,
     long_run: Array | None,
-    coefficients: bool,
-) -> tuple[Array, Array, Array, Array | None]:
-    """Answer query q from ``summaries[:, origins[q]]``, which has the schemes first."""
+    wanted: Array,
+    count: int,
+) -> tuple[Array, Array, Array, Array]:
+    """Answer query q from ``summaries[:, origins[q]]``, which has the schemes first.
+
+    The coefficients, which come last, are those of the queries ``wanted[:count]``.
+    """
     summaries = jax.tree.map(lambda leaf: leaf[:, origins], summaries)
     solve = jax.vmap(jax.vmap(learner.solve, (0, None, 0)), (0, 0, None))
     factors = solve(summaries, settings, long_run)
@@ -113,8 +118,7 @@ def answer(
         return jax.vmap(jax.vmap(function), (0, None))(factors, queries)
 
     forecast, leverage = everywhere(factor.predict)
-    fitted = factors.total > 0
-    real = fitted & ~jnp.isnan(queries).any(axis=1)
+    real = (factors.total > 0) & ~jnp.isnan(queries).any(axis=1)
     outside = real & (leverage == jnp.inf)
     shrunk = lax.cond(
         outside.any(),
@@ -122,15 +126,31 @@ def answer(
         lambda: forecast,
     )
     forecast = jnp.where(real, jnp.where(outside, shrunk, forecast), jnp.nan)
-    solution = None
-    if coefficients:
-        solution = everywhere(lambda f, _: factor.back_substitute(f, f.upper[:, -1]))
+    solutions = _solutions(factors, wanted, count, learner.intercept)
+    return forecast, outside, jnp.where(real, leverage, jnp.nan), solutions
+
+
+def _solutions(factors: factor.Factor, wanted: Array, count: int, intercept: bool) -> Array:
+    """A few queries at a time, so that one program serves whether all are wanted or none."""
+    schemes, queries, columns = factors.pivots.shape
+    size = min(_SOLVED_AT_ONCE, queries)
+
+    def solve(k: Array, solutions: Array) -> Array:
+        at = lax.dynamic_slice_in_dim(wanted, k * size, size)
+        some = jax.tree.map(lambda leaf: leaf[:, at], factors)
+
+        def everywhere(function: Any) -> Array:
+            return jax.vmap(jax.vmap(function))(some)
+
+        found = everywhere(lambda f: factor.back_substitute(f, f.upper[:, -1]))
         lost = lax.cond(
-            (factors.pivots == 0).any(),
-            lambda: everywhere(lambda f, _: factor.unidentified(f, learner.intercept)),
-            lambda: factors.pivots == 0,
+            (some.pivots == 0).any(),
+            lambda: everywhere(lambda f: factor.unidentified(f, intercept)),
+            lambda: some.pivots == 0,
         )
-        solution = jnp.where(lost, jnp.nan, solution)
-        solution = jnp.pad(solution, ((0, 0), (0, 0), (1 - learner.intercept, 0)))
-        solution = jnp.where(fitted[..., None], solution, jnp.nan)
-    return forecast, outside, jnp.where(real, leverage, jnp.nan), solution
+        found = jnp.pad(jnp.where(lost, jnp.nan, found), ((0, 0), (0, 0), (1 - intercept, 0)))
+        found = jnp.where(some.total[..., None] > 0, found, jnp.nan)
+        return lax.dynamic_update_slice_in_dim(solutions, found, k * size, axis=1)
+
+    room = jnp.zeros((schemes, queries, columns + 1 - intercept))
+    return lax.fori_loop(0, (count + size - 1) // size, solve, room)

@@ -130,17 +130,17 @@ def _learn(state: MixerState, grid: _Pool, sums: _Round) -> MixerState:
     return MixerState._make((regret, squares, recent, largest, scale, state.shares))
 
 
-_Loop = tuple[MixerState, tuple[Array, _Round]]
+_Loop = tuple[MixerState, tuple[Array, Array, _Round]]
 
 
 @partial(jax.jit, static_argnames="loss")
-def mix(states: Array, rounds: Rounds, baseline: Array, loss: Loss) -> tuple[Array, Array]:
-    """``Engine.mix`` on padded arrays with the rows first."""
+def mix(states: Array, rounds: Rounds, baseline: Array, loss: Loss) -> tuple[Array, Array, Array]:
+    """``Engine.mix`` on padded arrays with the rows first, and with the shares of every row."""
     grid = _Pool(slice(INNER_MIXERS), slice(-INNER_MIXERS), slice(INNER_MIXERS), baseline)
     shapes = MixerState.shapes(rounds.forecasts.shape[1])
 
     def learn(row: Array, loop: _Loop) -> _Loop:
-        state, (issued, sums) = loop
+        state, (issued, trail, sums) = loop
         target, weight = rounds.targets[row], rounds.weights[row]
         error = jnp.abs(issued[row, -1] - target)
         skip = jnp.isnan(error) | ((state.scale[0] == 0) & (error <= ROUNDING * jnp.abs(target)))
@@ -149,21 +149,22 @@ def mix(states: Array, rounds: Rounds, baseline: Array, loss: Loss) -> tuple[Arr
         done = rounds.closes[row] & (sums.rows > 0)
         taught = _learn(state, grid, sums)
         state = jax.tree.map(lambda old, new: jnp.where(done, new, old), state, taught)
-        return state, (issued, jax.tree.map(lambda a: jnp.where(done, 0, a), sums))
+        return state, (issued, trail, jax.tree.map(lambda a: jnp.where(done, 0, a), sums))
 
     def forecast(row: Array, loop: _Loop) -> _Loop:
-        state, (issued, sums) = loop
+        state, (issued, trail, sums) = loop
         experts = rounds.forecasts[row]
         inner, inner_shares = _predict(state, grid, experts)
         outer, outer_shares = _predict(state, _INNER, inner)
         silent = jnp.isnan(experts[baseline])
         shares = jnp.where(silent, state.shares, outer_shares[0] @ inner_shares)
         issued = issued.at[row].set(jnp.where(silent, jnp.nan, jnp.append(inner, outer)))
-        return state._replace(shares=shares), (issued, sums)
+        return state._replace(shares=shares), (issued, trail.at[row].set(shares), sums)
 
     def unpack(cells: Array) -> MixerState:
         return MixerState._make(split(cells, shapes))
 
-    notes = rounds.issued, _Round._make(map(jnp.zeros, (shapes[0], shapes[2], (), ())))
+    sums = _Round._make(map(jnp.zeros, (shapes[0], shapes[2], (), ())))
+    notes = rounds.issued, jnp.zeros_like(rounds.forecasts), sums
     states, notes = replay(learn, forecast, unpack, states, notes, rounds.turns, rounds.known)
-    return states, notes[0]
+    return states, *notes[:2]

@@ -48,11 +48,11 @@ def capacity(rows: int) -> int:
 
 
 def play(
-    rule: Callable[..., tuple[Array, Array]], state: Reals, rounds: Rounds, *settings: Any
-) -> tuple[Reals, Reals]:
+    rule: Callable[..., tuple[Array, ...]], state: Reals, rounds: Rounds, *settings: Any
+) -> tuple[Reals, ...]:
     """Call a compiled ``rule(state, rounds, *settings)``, with the forecasts' rows first."""
     count, (turns, forecasts, *columns) = len(rounds.targets), rounds
     arrays = (padded(column, capacity(count)) for column in (forecasts.T, *columns))
     with jax.enable_x64(True):
-        after, issued = rule(state, Rounds._make((turns, *arrays)), *settings)
-        return np.asarray(after), np.asarray(issued)[:count]
+        after, *by_row = rule(state, Rounds._make((turns, *arrays)), *settings)
+        return np.asarray(after), *(np.asarray(values)[:count] for values in by_row)

@@ -1,0 +1,175 @@
+"""Notes the memory and the coefficients behind a few marked forecasts, as a backtest runs."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.remembered import LEAST_SHARE, Lengths
+from jwerm.backtesting.stream import Step, Stream
+from jwerm.backtesting.trail import Trail, times
+from jwerm.features.data import Arrivals, Data
+from jwerm.ragged import Index
+from jwerm.selection.memory import weighted_quantiles
+
+MARKS = 200
+# In a large panel every series is marked, so marks are fewer: one for so many rows.
+_ROWS_A_MARK, _FREE_MARKS, _FEWEST_MARKS = 32, 4000, 10
+_QUARTILES = 0.25, 0.5, 0.75
+
+
+class Marks(NamedTuple):
+    """A block's marked rows."""
+
+    flags: Flags
+    dates: Integers  # Of those rows alone.
+
+
+class Recorder:
+    """Cuts time into equal stretches, and marks each group's last forecast in each.
+
+    A group is a series, or the whole panel if that has one model and one memory.
+
+    Args:
+        absurd: The rows with an absurd cell, by their numbers in the sweep.
+        dates: How many distinct times the panel has.
+    """
+
+    def __init__(self, data: Data, stream: Stream, absurd: Integers, dates: int) -> None:
+        self._recipe, timeline, width = stream.recipe, stream.timeline, data.schema.width
+        self.ages = Ages(data, timeline.pooled)
+        self.lengths = Lengths(stream, self.ages)
+        self._shared, self._dates, self._absurd, self._rows = timeline.shared, dates, absurd, 0
+        groups = 1 if timeline.pooled and timeline.shared else data.schema.count
+        afforded = max(len(data) // _ROWS_A_MARK, _FREE_MARKS) // groups
+        shape = groups, min(max(afforded, _FEWEST_MARKS), MARKS, dates)
+        self._date = np.full(shape, -1)
+        self._half_life, self._last_value = np.full((*shape, 3), np.nan), np.zeros(shape)
+        # The forecast's, then full history's.
+        self._coefficients = np.zeros((*shape, 2, (1 + width) * self._recipe.method.is_linear))
+        self._target, self._spread = np.empty(len(data)), _Spread(width)
+
+    def choose(self, dates: Integers, rows: Arrivals) -> Marks:
+        """If a stretch goes on in the next block, a mark there will replace this one."""
+        usable = np.flatnonzero(is_complete(rows.values[:, :-1]))
+        order, counts = ragged.grouped(rows.series[usable], len(self._date))
+        usable, flags = usable[order], np.zeros(len(dates), bool)
+        flags[usable[ragged.closes(self._stretch(dates[usable]), counts)]] = True
+        return Marks(flags, dates[flags])
+
+    def add(self, at: Index, rows: Arrivals, marks: Marks, step: Step) -> None:
+        self._target[at], usable = rows.values[:, -1], is_complete(rows.values)
+        first, self._rows = self._rows, self._rows + len(usable)
+        usable[self._absurd[slice(*self._absurd.searchsorted([first, self._rows]))] - first] = False
+        self._spread.add(rows.values if usable.all() else rows.values[usable])
+
+        marked, recipe = np.flatnonzero(marks.flags), self._recipe
+        series, shares = rows.series[marked], self._shares(marked, step)
+        model = series * (len(self.lengths.half_lives) > 1)
+        if recipe.tuned is not None and step.chosen is not None:
+            half_life = (step.chosen[marked] / self.lengths.per_step(recipe.tuned[0])[model])[
+                :, None
+            ]
+        else:
+            half_life = self._quartiles(shares, model)
+        said = ~np.isnan(step.forecast[marked])
+        to = series[said] * (len(self._date) > 1), self._stretch(marks.dates[said])
+        self._date[to], self._half_life[to] = marks.dates[said], half_life[said]
+        if recipe.is_default and step.shares is not None:
+            self._last_value[to] = step.shares[said, -1]
+        if step.answers.marked is not None:
+            each = step.answers.marked.swapaxes(0, 1)
+            both = np.stack([_mean(each, shares), each[:, recipe.baseline]], axis=1)
+            self._coefficients[to] = both[said]
+
+    def trail(self, data: Data, loss_dates: Integers, losses: dict[str, Reals]) -> Trail:
+        used = np.flatnonzero((self._date >= 0).any(axis=0))
+        date, groups = self._date[:, used], np.arange(len(self._date))[:, None]
+        # A series with no forecast in a stretch stays as it was, until it has ended.
+        latest = np.maximum.accumulate(np.where(date < 0, -1, used), axis=1)
+        absent = (latest < 0) | (used > latest[:, -1:])
+        half_life, last_value, coefficients = (
+            np.where(absent.T, np.nan, values[groups, latest].T).T
+            for values in (self._half_life, self._last_value, self._coefficients)
+        )
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of all NaN.
+            own, baseline = np.nanmedian(coefficients, axis=0).swapaxes(0, 1)
+            if self._shared or len(date) == 1:
+                newest = date.argmax(axis=0), np.arange(len(used))
+                half_life, last_value = half_life[newest], last_value[newest]
+            else:
+                half_life = np.nanquantile(half_life[..., 1], _QUARTILES, 0, method="lower").T
+                last_value = np.nanmean(last_value, axis=0)
+        distinct, is_linear = np.unique(times(data)), self._recipe.method.is_linear
+        return Trail(
+            self._target,
+            distinct[loss_dates],
+            losses,
+            distinct[date.max(axis=0)],
+            half_life,
+            last_value,
+            own if is_linear else None,
+            baseline if is_linear else None,
+            self._spread.deviations,
+            _data=data,
+        )
+
+    def _stretch(self, dates: Integers) -> Integers:
+        return dates * self._date.shape[1] // self._dates
+
+    def _shares(self, marked: Integers, step: Step) -> Reals:
+        """Each fitted scheme's part in the marked forecasts."""
+        predictions, recipe = step.answers.predictions, self._recipe
+        if step.shares is not None:
+            return step.shares[:, : len(predictions)]
+        place = np.asarray(step.chosen)[marked]
+        if recipe.tuned is not None:
+            place = np.where(
+                np.isnan(predictions[-1, marked]), recipe.baseline, len(predictions) - 1
+            )
+        return 1.0 * (place[:, None] == np.arange(len(predictions)))
+
+    def _quartiles(self, shares: Reals, model: Integers) -> Reals:
+        # The settings of one weighting lie side by side, and have one half-life.
+        starts = np.arange(0, shares.shape[1], self._recipe.method.count)
+        half_lives = self.lengths.with_full_history[:, starts][model]
+        shares = np.add.reduceat(shares, starts, axis=1)
+        found = weighted_quantiles(half_lives, shares, *_QUARTILES)
+        return np.where(shares.sum(axis=1, keepdims=True) > LEAST_SHARE, found, np.nan)
+
+
+class _Spread:
+    """The features' squared deviations, merged block by block."""
+
+    def __init__(self, features: int) -> None:
+        self._rows, (self._mean, self._squares) = 0, np.zeros((2, features))
+
+    def add(self, values: Reals) -> None:
+        """Rows of features and a target."""
+        if not (count := len(values)):
+            return
+        departures = values - values[0]
+        sums = np.einsum("ij->j", departures)[:-1]
+        gap, self._rows = values[0, :-1] + sums / count - self._mean, self._rows + count
+        self._squares += np.einsum("ij,ij->j", departures, departures)[:-1] - sums**2 / count
+        self._squares += gap**2 * count * (1 - count / self._rows)
+        self._mean += gap * (count / self._rows)
+
+    @property
+    def deviations(self) -> Reals:
+        return np.sqrt(np.maximum(self._squares, 0) / max(self._rows, 1))
+
+
+def _mean(coefficients: Reals, shares: Reals) -> Reals:
+    """Of (marks, schemes, columns), each over the schemes that identify it, if they hold half."""
+    coefficients, total = coefficients[:, : shares.shape[1]], shares.sum(axis=1, keepdims=True)
+    sums = np.einsum("ms,msj->mj", shares, coefficients)
+    held = total.repeat(sums.shape[1], axis=1)
+    some = np.flatnonzero(~is_complete(sums))
+    known = ~np.isnan(coefficients[some])
+    sums[some] = np.einsum("ms,msj->mj", shares[some], np.where(known, coefficients[some], 0))
+    held[some] = np.einsum("ms,msj->mj", shares[some], known)
+    return sums / np.where((2 * held >= total) & (total > LEAST_SHARE), held, np.nan)

@@ -1,0 +1,78 @@
+"""What a backtest went through, for its plots."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals
+from jwerm.features.data import Data
+from jwerm.features.times import Clock, dates_in, read_times
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trail:
+    """A backtest's n rows, its losses in B runs of time, and its memory and fits at M marks.
+
+    Many targets count as series, and their rows are flattened. Times are ``datetime64`` if the rows
+    had dates, in UTC if those had a zone. Otherwise they are the time's numbers, elapsed seconds,
+    or the rows' places in their series.
+
+    Attributes:
+        target: (n,) in the input's order.
+        loss_time: (B,) where each run ends.
+        losses: For ``"forecast"``, ``"baseline"``, ``"last_value"`` and any ``"current"``, (B,)
+            weighted sums over the ordinary scored rows of the whole panel; and their ``"weight"``.
+        mark_time: (M,) the times of the marked forecasts.
+        half_life: (M, 3) the share-weighted quartiles of the schemes' half-lives, in steps. With a
+            memory for each series, the quartiles of their medians. NaN where the last value had
+            the whole forecast.
+        last_value_share: (M,) in a panel, the mean.
+        coefficients: (M, 1 + p) the share-weighted mean of the schemes', the intercept first; in a
+            panel, the median over series. Each is NaN unless schemes with half of the share
+            identify it. None unless the model is linear.
+        baseline_coefficients: The same of full history.
+        feature_scale: (p,) each feature's standard deviation, without incomplete or absurd rows.
+    """
+
+    target: Reals
+    loss_time: np.ndarray
+    losses: dict[str, Reals]
+    mark_time: np.ndarray
+    half_life: Reals
+    last_value_share: Reals
+    coefficients: Reals | None
+    baseline_coefficients: Reals | None
+    feature_scale: Reals
+    _data: Data = field(kw_only=True)
+
+    @cached_property
+    def time(self) -> np.ndarray:
+        """(n,) each row's time."""
+        return times(self._data)
+
+    @cached_property
+    def series(self) -> Integers | None:
+        """(n,) each row's place in ``by_series``, or None without a panel."""
+        return None if self._data.series is None else self._data.series.copy()
+
+    def __repr__(self) -> str:
+        sizes = len(self.target), len(self.loss_time), len(self.mark_time)
+        return "Trail of {:,} rows, with {:,} runs of losses and {:,} marks".format(*sizes)
+
+
+def times(data: Data) -> np.ndarray:
+    """Each row's, as a trail gives them."""
+    if data.time is not None and data.schema.clock:
+        return _shown(data.time.copy(), data.schema.clock)
+    if (dates := dates_in(data.index)) is not None:
+        return _shown(*read_times(dates, None)).repeat(data.target.width)
+    if data.series is None:
+        return np.arange(len(data))
+    order, counts = ragged.grouped(data.series, data.schema.count)
+    return ragged.unsorted(ragged.counted_from(0, counts), order)
+
+
+def _shown(ticks: Integers, clock: Clock) -> np.ndarray:
+    return ticks / clock.per_second if clock.kind == "elapsed" else clock.values(ticks)
