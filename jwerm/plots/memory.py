@@ -89,7 +89,7 @@ class Errors(NamedTuple):
 
     def is_logarithmic(self, *levels: float) -> bool:
         low, high = self.limits(*levels)
-        return 0 < 12 * low < high
+        return bool(0 < 12 * low < high)
 
 
 def draw_errors(axes: Axes, errors: Errors, forecast: float, baseline: float, unit: str) -> None:

@@ -147,11 +147,11 @@ def _has_calendar(first: np.datetime64, last: np.datetime64) -> bool:
 
 
 def _as_numbers(time: np.ndarray) -> tuple[Reals, str]:
-    if time.dtype.kind not in "Mm":
+    if time.dtype.kind != "M":
         # Neighbours among very large numbers would fall on one float.
         close = abs(float(time[0])) > 1e12 * float(time[-1] - time[0]) > 0
         return (time - time[0] * close).astype(float), ""
-    seconds = (time - time[0] if time.dtype.kind == "M" else time) / np.timedelta64(1, "s")
+    seconds = (time - time[0]) / np.timedelta64(1, "s")
     units = (86_400, " d"), (3600, " h"), (60, " min"), (1, " s")
     size, unit = next((u for u in units if np.ptp(seconds) >= 3 * u[0]), (1e-3, " ms"))
     return seconds / size, unit

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import jwerm
-from jwerm.backtesting.charts.run import Run
+from jwerm.backtesting.charts.run import ROW, Run
 from jwerm.backtesting.schemes import number
 from jwerm.backtesting.timeline import GROWING
 from jwerm.backtesting.verdict import counted, percent, ranged
@@ -23,7 +23,7 @@ def span(run: Run) -> str:
     text = counted(len(run.result.forecast), "row")
     if (count := run.found.schema.count) > 1:
         text += f" of {count:,} {'targets' if run.found.schema.many_targets else 'series'}"
-    if run.found.schema.clock is None:
+    if run.time_label == ROW:
         return text
     first, last = run.when(np.array([run.trail.time.min(), run.trail.time.max()]))
     return f"{text}, {first} to {last}"

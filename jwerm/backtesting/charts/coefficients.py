@@ -47,13 +47,13 @@ def chart(run: Run) -> Chart | None:
     )
     reading += " The intercept is the level when every feature is zero." * (0 in shown)
     if found.schema.count > 1 and not found.timeline.pooled:
-        reading += f" Each {run.kind} has its own; these are their means."
-    if hidden := found.schema.width - np.count_nonzero(shown):
+        reading += f" Each {run.kind} has its own; these are their medians."
+    if hidden := found.schema.width - int(np.count_nonzero(shown)):
         reading += (
             " These features move the forecast most, by size of coefficient times spread. "
             f"Not shown: {counted(hidden, 'feature')}."
         )
-    first = shown[0]
+    first = int(shown[0])
     last = np.flatnonzero(~np.isnan(own[:, first]))[-1]
     subject = f"coefficient of {names[first]}" if first else "intercept"
     subject += ", the most influential feature," * (found.schema.width > 1 and first > 0)

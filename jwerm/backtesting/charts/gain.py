@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.backtesting.charts.run import Run
+from jwerm.backtesting.charts.run import ROW, Run
 from jwerm.plots.chart import Chart, Panel
 from jwerm.plots.course import draw_gain
 
@@ -47,6 +47,6 @@ def _finding(run: Run, saved: Reals) -> str:
         return text + " The difference could be chance." * (run.found.gains.baseline.high >= 0)
     if len(parts) == PARTS and sums.max() > ABRUPT * sums.sum():
         start, end = run.when(run.trail.loss_time[parts[sums.argmax()][[0, -1]]])
-        rows = "row " * (run.found.schema.clock is None)
+        rows = "row " * (run.time_label == ROW)
         text += f" Most of the gain came in one of them, from {rows}{start} to {end}."
     return text

@@ -48,11 +48,11 @@ def errors(run: Run) -> Chart:
         "The solid level is what the forecast reached without it."
     )
     low, high = shown.limits(*levels)
-    if beyond := np.count_nonzero(shown.loss > high + 0.06 * (high - low)):
+    if beyond := int(np.sum(shown.loss > high + 0.06 * (high - low))):
         reading += f" Above the top of the scale: {counted(beyond, 'scheme')}"
-        worst = np.nanmax(loss) * factor / 100
+        worst = 0 if exact else float(np.nanmax(loss)) / baseline
         reading += f", with up to {short(worst)} times full history's error" * (
-            worst > 2 > exact * 2
+            worst > 2
         )
         reading += "."
     if below.startswith("Half") and set(forgets) - {"exponential"}:
@@ -87,7 +87,7 @@ def _best(run: Run, shown: Errors, baseline: float, exact: bool) -> str:
     outcome = f", with {against}" * (label != "full history")
     if len(schemes) == 1:
         return f"The one scheme tried was {label}{outcome}."
-    text, others = f"In hindsight the best was {label}{outcome}.", shown.near_best.sum() - 1
+    text, others = f"In hindsight the best was {label}{outcome}.", int(shown.near_best.sum()) - 1
     if others < 1:
         return f"{text} Every other scheme was measurably worse."
     text += f" At 95% confidence, {counted(others, 'other scheme')} cannot be told from it"

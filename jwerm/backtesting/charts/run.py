@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jwerm.backtesting.result import Backtest
 
 LONGEST_NAME = 80
+ROW, UTC = "Row, counted from 0", "Time in UTC"
 
 
 class Run:
@@ -42,21 +43,17 @@ class Run:
     def time_label(self) -> str:
         """For an axis whose ticks do not speak for themselves."""
         if (clock := self.found.schema.clock) is None:
-            return "Row"
-        if clock.kind == "naive":
-            return ""
-        return "Time in UTC" if clock.kind == "zoned" else "Time"
+            return "" if self.trail.time.dtype.kind == "M" else ROW
+        return {"naive": "", "zoned": UTC, "elapsed": "Seconds"}.get(clock.kind, "Time")
 
     def when(self, times: np.ndarray) -> list[str]:
         """Times in words, all as exact as the most exact of them needs."""
         if times.dtype.kind == "M":
             units = (u for u in ("D", "m", "s", "ms") if (times.astype(f"M8[{u}]") == times).all())
             texts = np.datetime_as_string(times.astype(f"M8[{next(units, 'us')}]"))
-            zone = " UTC" * (self.time_label == "Time in UTC")
+            zone = " UTC" * (self.time_label == UTC)
             return [text.replace("T", " ") + zone for text in texts.tolist()]
-        if times.dtype.kind == "m":
-            return list(map(str, times.astype("m8[us]").tolist()))
-        return [str(time) if time % 1 == 0 else f"{time:.12g}" for time in times.tolist()]
+        return [f"{time:.12g}" if isinstance(time, float) else str(time) for time in times.tolist()]
 
     def rows(self, series: int | None) -> Integers:
         """One series' rows, or all, in order of time."""
@@ -77,8 +74,9 @@ class Run:
         if found.half_life_duration is not None:
             return found.half_life_duration.total_seconds() / found.half_life
         own = None if table is None or found.timeline.pooled else int(table.rows.argmax())
-        time = self.trail.time[self.rows(own)]
-        return (time[-1] - time[0]) / np.timedelta64(1, "s") / max(found.steps - 1, 1) or None
+        span = np.ptp(self.trail.time[self.rows(own)])
+        span = span / np.timedelta64(1, "s") if span.dtype.kind == "m" else span
+        return float(span) / max(found.steps - 1, 1) or None
 
     @cached_property
     def awaited(self) -> Flags:
