@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -17,21 +16,10 @@ FRAME = pd.DataFrame(
 
 
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs jwerm in a folder with in.csv and in.parquet; gives exit code, output and errors."""
-    from jwerm.cli import main
-
-    monkeypatch.chdir(tmp_path)
+def command(command):
     FRAME.to_csv("in.csv", index=False)
     FRAME.to_parquet("in.parquet")
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["jwerm", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return command
 
 
 @pytest.mark.parametrize("file", ["in.csv", "in.parquet"])
@@ -51,7 +39,7 @@ def test_the_verdict_names_the_columns(command):
     code, out, _ = command("backtest in.csv --target y --features b")
     assert code == 0
     assert out.startswith(str(jwerm.backtest(X[:, 1], Y, time=FRAME.day)))
-    assert "Target: y. Features: b." in out
+    assert "Used: y (target), day (time), b." in out
 
 
 def test_a_newest_first_file_is_forecast_forwards(command):
@@ -63,7 +51,7 @@ def test_a_newest_first_file_is_forecast_forwards(command):
 
 def test_a_column_name_cannot_steer_the_terminal(command):
     FRAME.rename(columns={"a": "\x1b[2Ja"}).to_parquet("odd.parquet")
-    assert r"Features: \x1b[2Ja, b" in command("backtest odd.parquet --target y")[1]
+    assert r"(time), \x1b[2Ja, b" in command("backtest odd.parquet --target y")[1]
 
 
 @pytest.mark.parametrize(

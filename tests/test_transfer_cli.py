@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -27,22 +26,11 @@ MONTHS = pd.date_range("1990", periods=ROWS, freq="MS").strftime("%d/%m/%Y")
 
 
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs jwerm transfer in a folder with a.csv and b.csv; gives exit code, output and errors."""
-    from jwerm.cli import main
-
-    monkeypatch.chdir(tmp_path)
+def command(command):
+    """Runs jwerm transfer in a folder with a.csv and b.csv."""
     A.to_csv("a.csv", index=False)
     B.to_csv("b.csv", index=False)
-
-    def run(line):
-        words = ["jwerm", "transfer", "--target", "y", "--window", "10", *line.split()]
-        monkeypatch.setattr(sys, "argv", words)
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return lambda line: command(f"transfer --target y --window 10 {line}")
 
 
 def test_files_spelt_differently_give_the_librarys_numbers_on_the_calendar(command):

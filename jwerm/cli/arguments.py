@@ -1,7 +1,5 @@
 """From the text of options, and from tables, to the library's arguments."""
 
-from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +8,10 @@ import jwerm
 from jwerm.errors import InputError
 from jwerm.features.times import Instants
 from jwerm.tables import Table
-from jwerm.tables.layout import Layout
-from jwerm.tables.sheet import fold, listing
+from jwerm.tables.sheet import fold, listing, no_such_column
 
 if TYPE_CHECKING:
-    from jwerm import Forecaster, Weights
+    from jwerm import Weights
 
 
 def length(text: str | None) -> Any:
@@ -28,6 +25,34 @@ def length(text: str | None) -> Any:
 
 def names(text: str | None) -> list[str] | None:
     return None if text is None else [name for name in text.split(",") if name.strip()]
+
+
+def features(text: str | None) -> list[str] | None:
+    return [] if text is not None and text.strip().lower() == "none" else names(text)
+
+
+def with_others(
+    features: list[str] | None, others: list[str | None], target: str
+) -> list[str] | None:
+    """The columns to read: the features, if they are listed, and those of other options."""
+    more = {fold(name): name for name in others if name}
+    for name in [target, *(features or ())]:
+        more.pop(fold(name), None)
+    return features if features is None else [*features, *more.values()]
+
+
+def reading(
+    missing: list[str] | None,
+    date_format: str | None,
+    decimal: str | None,
+    timezone: str | None,
+    sheet: str | None,
+    columns: str | None,
+) -> dict[str, Any]:
+    """The options that say how a file is spelt, as the reader takes them."""
+    found = {"missing": missing or (), "date_format": date_format, "decimal": decimal}
+    header = None if columns is None else columns.split(",")
+    return found | {"timezone": timezone, "sheet": sheet, "columns": header}
 
 
 def levels(text: str | None) -> list[float]:
@@ -64,81 +89,29 @@ def times(table: Table) -> Any:
     return Instants(table.time) if table.zoned and table.time is not None else table.time
 
 
-def column(table: Table, option: str, name: str | None) -> str | None:
-    """A numeric column's name, as the file spells it."""
-    if name is None or name in table.features:
-        return name
-    for own in table.features:
-        if fold(own) == fold(name):
-            return own
-    raise InputError(
-        f"{option} is {name!r}; choose a spare column of numbers: {listing(table.features)}."
-    )
+def among(own: list[str], wanted: list[str]) -> list[str]:
+    """Those of a file's columns that an option lists, where a name may hold commas."""
+    listed = f",{','.join(map(fold, wanted))},"
+    return [name for name in own if f",{','.join(map(fold, name.split(',')))}," in listed]
 
 
-def rows(table: Table, weights: dict[str, str]) -> dict[str, Any]:
-    """The arguments that hold a table's rows. ``weights`` names the weights' columns."""
-    features = {name: v for name, v in table.features.items() if name not in weights.values()}
-    found: dict[str, Any] = {"X": features, "y": {table.target_name: table.target}}
-    found |= {"time": times(table), "series": table.series}
-    for argument, name in weights.items():
-        # A row that awaits its target may await its weight too.
-        values = np.where(
-            np.isnan(table.features[name]) & np.isnan(table.target), 1, table.features[name]
-        )
-        if (bad := np.flatnonzero(~(values >= 0))).size:
-            raise InputError(
-                f"Column {name!r} is empty or negative in data row {table.order[bad[0]] + 1}; "
-                "give each row a weight of 0 or more."
-            )
-        found[argument] = values
-    return found
+def column(table: Table, option: str, name: str, target: bool = False) -> str:
+    """A numeric column's name, as the file spells it. It may be the ``target`` if so allowed."""
+    numeric = [*[table.target_name] * target, *table.features]
+    for own in [name] * (name in numeric) + [own for own in numeric if fold(own) == fold(name)]:
+        return own
+    if fold(name) not in map(fold, table.column_order):
+        raise InputError(f"{option} is {name!r}. {no_such_column(name, table.column_order)}")
+    raise InputError(f"{option} is {name!r}; choose a spare column of numbers: {listing(numeric)}.")
 
 
-def layout_of(
-    forecaster: "Forecaster", state: Path, given: dict[str, str | None]
-) -> dict[str, Any]:
-    """How to read a file for a saved state. ``given`` may name columns that it does not know."""
-    schema, saved = forecaster.schema_, forecaster.file_layout_
-    if schema.clock is None:
+def weights(table: Table, name: str) -> np.ndarray:
+    # A row that awaits its target may await its weight too.
+    awaited = np.isnan(table.features[name]) & np.isnan(table.target)
+    values = np.where(awaited, 1, table.features[name])
+    if (bad := np.flatnonzero(~(values >= 0))).size:
         raise InputError(
-            f"{state} was saved without a time column, so new rows cannot be told from repeats; "
-            "add one to the data, and save again with jwerm backtest --time COL --save."
+            f"Column {name!r} is empty or negative in data row {table.order[bad[0]] + 1}; "
+            "give each row a weight of 0 or more."
         )
-    if schema.many_targets or (schema.width and not schema.names):
-        raise InputError(
-            f"{state} has several targets or unnamed features, which a file cannot be matched to; "
-            "update it from Python."
-        )
-    known = (
-        saved["table"] | saved["weights"]
-        if saved
-        else dict(schema.columns, target=schema.target_name)
-    )
-    needed = "target", "time", *["series"] * bool(schema.series), *schema.weighted
-    names: dict[str, Any] = {}
-    for role in dict.fromkeys([*needed, *given]):
-        option, name, own = f"--{role.removeprefix('sample_')}", given.get(role), known.get(role)
-        if name and (role not in needed or (own and fold(own) != fold(name))):
-            had = f"the column {own!r}" if own else "none"
-            raise InputError(f"{option} is {name!r}, but {state} has {had}; leave the option out.")
-        if role in needed and not (own or name):
-            remedy = f"give {option}" if role in given else "update it from Python"
-            raise InputError(f"{state} does not know its {role} column's name; {remedy}.")
-        names[role] = own or name
-    if saved:
-        return saved
-    weights = {role: names[role] for role in schema.weighted}
-    kind = {"naive": "dates", "zoned": "dates", "elapsed": "clock times"}.get(
-        schema.clock.kind, "numbers"
-    )
-    features = list(dict.fromkeys([*(schema.names or ()), *weights.values()]))
-    table = Layout(
-        names["target"],
-        features,
-        names["time"],
-        names["series"],
-        kind,
-        schema.clock.kind == "zoned",
-    )
-    return {"table": asdict(table), "weights": weights}
+    return values

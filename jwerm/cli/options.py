@@ -10,15 +10,28 @@ def option(help: str, metavar: str) -> typer.models.OptionInfo:
     return typer.Option(help=help, metavar=metavar)
 
 
-File = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
+def _piped(path: Path) -> Path:
+    return Path("/dev/stdin") if str(path) == "-" else path
+
+
+File = Annotated[
+    Path,
+    typer.Argument(
+        help="A CSV, TSV, Excel or Parquet file, or - for standard input.", callback=_piped
+    ),
+]
+Report = Annotated[Path | None, option("Write a report, as one offline page.", "FILE.html")]
+Missing = Annotated[list[str] | None, option("Codes for a missing value: -200,X.", "CODES")]
+Sheet = Annotated[str | None, option("The sheet of a workbook.", "NAME")]
+Columns = Annotated[str | None, option("Names for a file that has no header.", "A,B")]
 Out = Annotated[Path | None, option("Write the forecasts to this CSV or Parquet file.", "FILE")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 Engine = Annotated[str, option("auto, native or xla.", "NAME")]
 DateFormat = Annotated[str | None, option("How dates are written: %d/%m/%Y.", "FORMAT")]
 Decimal = Annotated[str | None, option("The decimal mark, a point or a comma.", "MARK")]
 Timezone = Annotated[str | None, option("The zone of local times: Europe/Paris.", "ZONE")]
-Time = Annotated[str | None, option("The column of dates, timestamps or numbers.", "COL")]
+Time = Annotated[str | None, option("The column of times, or several: date,hour.", "COL")]
 Series = Annotated[str | None, option("The column of a panel's labels.", "COL")]
 Weight = Annotated[str | None, option("The column of the rows' own weights.", "COL")]
 Target = Annotated[str, option("The column to forecast.", "COL")]
-Features = Annotated[str | None, option("By default, all other numeric columns.", "A,B")]
+Features = Annotated[str | None, option("By default, all usable columns; or none.", "A,B")]

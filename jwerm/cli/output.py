@@ -9,16 +9,27 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from jwerm.backtesting.schemes import aligned
+from jwerm.cli import arguments, gaps
+from jwerm.features.times import read_times
 from jwerm.text import printable
 
 if TYPE_CHECKING:
     from jwerm import Backtest, Gain
-    from jwerm.arrays import Reals
+    from jwerm.arrays import Flags, Reals
     from jwerm.backtesting.schemes import Records
-    from jwerm.features.data import Schema
+    from jwerm.cli.design import Built
     from jwerm.tables import Table
 
 MOST_SHOWN = 50
+_WRITTEN = {
+    "--out": "The forecasts are",
+    "--weights-out": "The sample weights are",
+    "--report": "The report is",
+    "--save": "The state is",
+}
 
 
 def columns(
@@ -31,20 +42,27 @@ def columns(
 
 
 def as_text(
-    table: Table, features: list[str], result: Backtest, out: Path | None, save: Path | None
+    built: Built, result: Backtest, forecasts: dict[str, Reals], outputs: dict[str, Path | None]
 ) -> str:
-    lines = [f"Target: {table.target_name}. Features: {', '.join(features) or 'none'}."]
+    table, uses = built.table, built.design.uses(built.table)
+    used = [name if use == "number" else f"{name} ({use})" for name, use in uses.items()]
+    lines = [f"Used: {', '.join(used)}."]
     lines += [f"Left out: {name!r}, which {reason}." for name, reason in table.left_out.items()]
-    lines += table.notes
-    if out is not None:
-        lines.append(f"The forecasts are in {out}.")
-    if save is not None:
-        caveat = " With no time column, jwerm update cannot use it." * (table.time is None)
-        lines.append(f"The state is in {save}.{caveat}")
-    return "\n".join([str(result), *wrapped(lines)])
+    lines += notes(built, result.forecast)
+    written = [f"{_WRITTEN[option]} in {path}." for option, path in outputs.items() if path]
+    if outputs["--save"] and table.time is None:
+        written.append("With no time column, jwerm update cannot use the state.")
+    asked = _listed(table, forecasts, gaps.to_forecast(table))
+    blocks = [str(result)], wrapped(lines), asked, wrapped(written)
+    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> str:
+def notes(built: Built, forecast: Reals) -> list[str]:
+    return [*built.table.notes, *gaps.sentences(built, forecast)]
+
+
+def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: Any) -> str:
+    table = built.table
     best, series = result.schemes[result.loss.argmin()], result.by_series
     cadences = result.retraining
     return dumped(
@@ -56,9 +74,12 @@ def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> 
             "target": table.target_name,
             "time": table.time_name,
             "series": table.series_name,
-            "features": features,
+            "features": list(built.rows["X"]),
+            "columns": built.design.uses(table),
             "left_out": table.left_out,
-            "notes": table.notes,
+            "gap_rows": int(gaps.rows_with_gaps(built).sum()),
+            "giveaways": [list(found.features) for found in result.giveaways],
+            "notes": [*map(str, result.giveaways), *notes(built, result.forecast)],
             "delay": delay,
             "engine": result.engine,
             "score": result.score,
@@ -80,45 +101,52 @@ def as_json(table: Table, features: list[str], result: Backtest, delay: Any) -> 
                 "loss": cadences.loss.tolist(),
             },
             "by_series": None if series is None else objects(series),
+            "forecasts": _records(table, forecasts, gaps.to_forecast(table)),
         }
     )
 
 
-def update_as_text(table: Table, forecasts: dict[str, Reals], added: int, schema: Schema) -> str:
-    from jwerm.backtesting.schemes import aligned
-
-    rows, asked = len(table.target), _awaiting(table, forecasts, schema)
-    lines = [
-        f"Of {rows:,} row{'s' * (rows != 1)}, new: {added:,}; known already: {rows - added:,}."
-    ]
-    lines = wrapped([*lines, *table.notes])
-    if not asked:
-        return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
-    cells = [
-        [printable(v) if isinstance(v, str) else f"{v:.6g}" for v in row.values()]
-        for row in asked[-MOST_SHOWN:]
-    ]
-    more = [f"Those are the last of {len(asked):,}; --out has all."] * (len(asked) > MOST_SHOWN)
-    return "\n".join([*lines, "", aligned([list(asked[0]), *cells]), *more])
+def update_as_text(built: Built, forecasts: dict[str, Reals], added: int) -> str:
+    table, rows = built.table, len(built.table.target)
+    counts = f"Of {rows:,} row{'s' * (rows != 1)}, new: {added:,}; known already: {rows - added:,}."
+    lines = wrapped([counts, *table.notes])
+    if asked := _listed(table, forecasts, np.isnan(table.target)):
+        return "\n".join([*lines, "", *asked])
+    return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
 
 
-def update_as_json(table: Table, forecasts: dict[str, Reals], added: int, schema: Schema) -> str:
+def update_as_json(built: Built, forecasts: dict[str, Reals], added: int) -> str:
+    table = built.table
     found = {"rows": len(table.target), "new_rows": added, "notes": table.notes}
-    return dumped(found | {"forecasts": _awaiting(table, forecasts, schema)})
+    return dumped(found | {"forecasts": _records(table, forecasts, np.isnan(table.target))})
 
 
-def _awaiting(table: Table, forecasts: dict[str, Reals], schema: Schema) -> list[dict[str, Any]]:
-    """The rows that have no target yet."""
-    from jwerm.cli.arguments import times
-    from jwerm.features.times import read_times
+def _listed(table: Table, forecasts: dict[str, Reals], rows: Flags) -> list[str]:
+    """Those rows' forecasts as a table, if there are any."""
+    count = int(rows.sum())
+    if not (asked := _records(table, forecasts, rows & (rows.cumsum() > count - MOST_SHOWN))):
+        return []
+    cells = [[_cell(value) for value in row.values()] for row in asked]
+    more = [f"Those are the last of {count:,}; --out has all."] * (count > MOST_SHOWN)
+    return [aligned([list(asked[0]), *cells]), *more]
 
-    ticks, clock = read_times(times(table), schema.clock)
-    return [
-        {"time": clock.show(ticks[row])}
-        | ({} if table.series is None else {"series": str(table.series[row])})
-        | {name: float(values[row]) for name, values in forecasts.items()}
-        for row in (table.target != table.target).nonzero()[0]
-    ]
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return printable(value)
+    return "none" if math.isnan(value) else f"{value:.6g}" if abs(value) < 1e5 else f"{value:.0f}"
+
+
+def _records(table: Table, forecasts: dict[str, Reals], rows: Flags) -> list[dict[str, Any]]:
+    at = np.flatnonzero(rows)
+    keys: dict[str, list[Any]] = {"row": (table.order[at] + 1).tolist()}
+    if table.time is not None and at.size:
+        ticks, clock = read_times(arguments.times(table), None)
+        keys = {"time": [clock.show(tick) for tick in ticks[at]]}
+    if table.series is not None:
+        keys["series"] = table.series[at].tolist()
+    found = keys | {name: values[at].tolist() for name, values in forecasts.items()}
+    return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
 
 def _gain(gain: Gain | None) -> dict[str, float] | None:

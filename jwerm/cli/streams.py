@@ -13,6 +13,7 @@ from jwerm.errors import InputError
 from jwerm.features.times import read_times
 from jwerm.tables import Table, read_table
 from jwerm.tables.sheet import fold, listing, quote
+from jwerm.tables.unfit import unfit_columns
 from jwerm.text import printable
 
 _OR_ROWS = "or give --clock rows to advance the streams row for row"
@@ -71,6 +72,7 @@ def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
         if (key := (status.st_dev, status.st_ino or file.resolve())) in seen:
             raise InputError(f"{seen[key]} and {file} are the same file; give each stream once.")
         seen[key] = file
+    tables = _numeric(tables, named=options["features"] is not None)
     timed = any(table.time is not None for table in tables.values())
     clock = clock.lower() if clock else "calendar" if timed else "rows"
     if clock == "calendar":
@@ -79,6 +81,27 @@ def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
     return Streams(
         dict(zip(names, files, strict=True)), dict(zip(names, _matched(tables), strict=True)), clock
     )
+
+
+def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
+    """Without categories; and unless the features are named, without any that one file spoils."""
+    reasons: dict[str, str] = {}
+    for file, table in tables.items():
+        if named and table.categories:
+            raise InputError(
+                f"{file}: {listing(table.categories)} must hold numbers, for transfer takes no "
+                "categories; correct the file or --features."
+            )
+        if not named:
+            unfit = unfit_columns(table, spare=table.categories)
+            reasons |= {fold(name): reason for name, reason in unfit.items()}
+    kept = {}
+    for file, table in tables.items():
+        unfit = {name: reasons[fold(name)] for name in table.features if fold(name) in reasons}
+        features = {name: v for name, v in table.features.items() if name not in unfit}
+        left_out = table.left_out | dict.fromkeys(table.categories, "holds text") | unfit
+        kept[file] = replace(table, features=features, left_out=left_out)
+    return kept
 
 
 def _names(files: Sequence[Path]) -> list[str]:

@@ -1,19 +1,21 @@
 """``jwerm transfer`` and its options."""
 
-from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from jwerm.atomic import replacing
+from jwerm import atomic
 from jwerm.cli.options import (
+    Columns,
     DateFormat,
     Decimal,
     Engine,
     Features,
     Json,
+    Missing,
     Out,
+    Sheet,
     Target,
     Time,
     Timezone,
@@ -29,7 +31,7 @@ _MODEL = "linear, svr, step, spline, fourier, polynomial, mlp or trees."
 
 
 def transfer(
-    files: Annotated[list[Path], typer.Argument(help="CSV or Parquet files, one for each stream.")],
+    files: Annotated[list[Path], typer.Argument(help="One file for each stream.")],
     target: Target,
     time: Time = None,
     features: Features = None,
@@ -51,9 +53,12 @@ def transfer(
         bool, typer.Option("--sender-filter", help="Send one model of each cluster only.")
     ] = False,
     seed: Annotated[int, option("For mlp, trees and the random distance.", "N")] = 0,
+    missing: Missing = None,
     date_format: DateFormat = None,
     decimal: Decimal = None,
     timezone: Timezone = None,
+    sheet: Sheet = None,
+    columns: Columns = None,
     out: Out = None,
     plot: Annotated[
         Path | None,
@@ -66,20 +71,16 @@ def transfer(
     from jwerm import tables
     from jwerm.cli import arguments, streams, transfer_output
 
-    for file in files:
-        if out is not None:
-            tables.check_output(out, file)
-        if plot is not None:
-            tables.check_output(plot, file, (".png", ".svg", ".pdf"))
+    tables.check_outputs(
+        {"--out": out, "--plot": plot}, files, {"--plot": (".png", ".svg", ".pdf")}
+    )
     found = streams.read(
         files,
         clock,
         target=target,
-        features=arguments.names(features),
+        features=arguments.features(features),
         time=time,
-        date_format=date_format,
-        decimal=decimal,
-        timezone=timezone,
+        **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
     )
 
     from jwerm.transfer import run
@@ -102,21 +103,18 @@ def transfer(
     except InputError as error:
         raise found.by_file(error) from None
 
-    # Whatever can fail, bar the writes themselves, comes before the first of them.
-    picture = BytesIO()
-    if plot is not None:
-        from jwerm.transfer.plots import overview
-
-        overview(result, found.calendar()).savefig(picture, format=plot.suffix[1:].lower())
     if json:
         text = transfer_output.as_json(found, result, engine)
     else:
         text = transfer_output.as_text(found, result, out, plot)
-    if out is not None:
-        tables.write_streams(out, found.tables, result.predictions)
-    if plot is not None:
-        with replacing(plot) as file:
-            file.write(picture.getvalue())
+    with atomic.together():
+        if out is not None:
+            tables.write_streams(out, found.tables, result.predictions)
+        if plot is not None:
+            from jwerm.transfer.plots import overview
+
+            with atomic.replacing(plot) as file:
+                overview(result, found.calendar()).savefig(file, format=plot.suffix[1:].lower())
     print(text)
 
 

@@ -173,7 +173,7 @@ def _in_other_rows(
         equal = (judged & (around == x[:, [k]])).sum(axis=0)
         matches = (counts >= _FEWEST) & (equal >= (1 - _SPOILT) * counts)
         early = (judged & unknown).sum(axis=0) > counts / 2
-        if matches.any() and early[matches].all() and (shift := matches.argmax() - own):
+        if matches.any() and early[matches].all() and (shift := int(matches.argmax()) - own):
             rows = f"{abs(shift)} row{'s' * (abs(shift) > 1)}"
             when = "later" if shift > 0 else "earlier, which is within the delay"
             yield [k], f"holds {{}} of {rows} {when}"

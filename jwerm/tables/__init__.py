@@ -2,6 +2,13 @@
 
 from jwerm.tables.read import read_table
 from jwerm.tables.table import Table
-from jwerm.tables.write import check_output, write_forecasts, write_streams
+from jwerm.tables.write import check_output, check_outputs, write_forecasts, write_streams
 
-__all__ = ["Table", "check_output", "read_table", "write_forecasts", "write_streams"]
+__all__ = [
+    "Table",
+    "check_output",
+    "check_outputs",
+    "read_table",
+    "write_forecasts",
+    "write_streams",
+]

@@ -18,13 +18,31 @@ if TYPE_CHECKING:
     from jwerm.tables.arrow import Column
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
-_FORMULA = r"^([-=+@])"
+_FORMULA = r"^(\s*[-=+@])"
+_TABLES = ".csv", ".parquet"
+
+
+def check_outputs(
+    outputs: Mapping[str, Path | None],
+    inputs: Sequence[Path],
+    suffixes: Mapping[str, tuple[str, ...]] | None = None,
+) -> None:
+    """`check_output` for a command's outputs, by option. No two may be one file."""
+    taken: dict[str, str] = {}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        for source in inputs:
+            check_output(path, source, (suffixes or {}).get(option, _TABLES))
+        # Some file systems ignore letter case.
+        if (first := taken.setdefault(os.path.realpath(path).casefold(), option)) != option:
+            raise InputError(f"{first} and {option} both name {path}; give each its own file.")
 
 
 def check_output(
     path: str | os.PathLike[str],
     source: str | os.PathLike[str],
-    suffixes: tuple[str, ...] = (".csv", ".parquet"),
+    suffixes: tuple[str, ...] = _TABLES,
 ) -> None:
     """Refuse, before any long work, an output that cannot or must not be written.
 

@@ -1,0 +1,157 @@
+"""``jwerm backtest`` and its options."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jwerm import atomic
+from jwerm.cli.options import (
+    Columns,
+    DateFormat,
+    Decimal,
+    Engine,
+    Features,
+    File,
+    Json,
+    Missing,
+    Out,
+    Report,
+    Series,
+    Sheet,
+    Target,
+    Time,
+    Timezone,
+    Weight,
+    option,
+)
+from jwerm.errors import InputError
+
+_LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
+_CALENDAR = "auto, or any of hour, weekday, weekend, month, season."
+REPORTED_LEVEL = 90.0
+
+
+def backtest(
+    context: typer.Context,
+    file: File,
+    target: Target,
+    time: Time = None,
+    features: Features = None,
+    categories: Annotated[str | None, option("Columns of numbers that are codes.", "A,B")] = None,
+    lags: Annotated[str | None, option(_LAGS, "1,7")] = None,
+    calendar: Annotated[str | None, option(_CALENDAR, "TERMS")] = None,
+    series: Series = None,
+    model: Annotated[
+        str | None, option("linear, step, spline, fourier, polynomial, mlp or trees.", "NAME")
+    ] = None,
+    loss: Annotated[
+        str | None, option("squared, logistic, poisson, absolute, huber:2 or pinball:0.9.", "NAME")
+    ] = None,
+    score: Annotated[str | None, option("Score by another loss, or by zero-one.", "NAME")] = None,
+    seed: Annotated[int, option("For mlp and trees.", "N")] = 0,
+    pooled: Annotated[bool, typer.Option("--pooled", help="Fit one model to all series.")] = False,
+    memory: Annotated[str | None, option("Choose it per series, or shared.", "WHICH")] = None,
+    weight: Weight = None,
+    delay: Annotated[str, option("A target is known so much later: 1, 24, 2d.", "N")] = "1",
+    refit_every: Annotated[str, option("Refit only so often: 100, 7d.", "N")] = "auto",
+    select: Annotated[str, option("mix, leader or gradient.", "NAME")] = "mix",
+    level: Annotated[str | None, option("Prediction intervals, in per cent.", "80,95")] = None,
+    current_window: Annotated[str | None, option("Compare with the window you use.", "N")] = None,
+    current_half_life: Annotated[str | None, option("Or with your half-life.", "N")] = None,
+    missing: Missing = None,
+    date_format: DateFormat = None,
+    decimal: Decimal = None,
+    timezone: Timezone = None,
+    sheet: Sheet = None,
+    columns: Columns = None,
+    out: Out = None,
+    weights_out: Annotated[
+        Path | None, option("Write recommended sample weights, as CSV or Parquet.", "FILE")
+    ] = None,
+    report: Report = None,
+    about: Annotated[str, option("A sentence for the top of the report.", "TEXT")] = "",
+    save: Annotated[Path | None, option("Save the state for jwerm update.", "FILE.npz")] = None,
+    json: Json = False,
+    engine: Engine = "auto",
+) -> None:
+    """Find how much history to remember, and forecast every row with no look-ahead."""
+    from jwerm import tables
+
+    outputs = {"--out": out, "--weights-out": weights_out, "--report": report, "--save": save}
+    tables.check_outputs(outputs, [file], {"--report": (".html", ".htm"), "--save": (".npz",)})
+
+    import jwerm
+    from jwerm.backtesting.timeline import Timeline
+    from jwerm.cli import arguments, design, output, reporting
+    from jwerm.cli.lagging import read_lags
+    from jwerm.losses import Logistic, require_loss
+
+    levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
+    if report and level is None:
+        is_chance = isinstance(require_loss("--loss", loss or "squared"), Logistic)
+        levels = [] if is_chance else [REPORTED_LEVEL]
+    clocking: dict[str, Any] = {"pooled": pooled, "memory": memory}
+    clocking |= {"delay": arguments.length(delay), "refit_every": arguments.length(refit_every)}
+    timeline = Timeline.checked(**clocking)
+    settings: dict[str, Any] = clocking | {
+        "loss": loss,
+        "seed": seed,
+        "select": select,
+        "level": levels,
+    }
+    settings["model"] = None if model is None or model.strip().lower() == "linear" else model
+
+    named, backs = arguments.features(features), read_lags(lags, target)
+    table = tables.read_table(
+        file,
+        target=target,
+        features=arguments.with_others(named, [weight, *(name for name, _ in backs)], target),
+        time=time,
+        series=series,
+        categories=arguments.names(categories) or (),
+        **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
+    )
+    lengths = [*map(arguments.length, (current_window, current_half_life)), *(b for _, b in backs)]
+    if table.doubt and (save or timeline.counts_time or any(isinstance(v, str) for v in lengths)):
+        raise InputError(table.doubt)
+    if table.series is None and (pooled or memory):
+        raise InputError("--pooled and --memory are for panels; name the labels with --series.")
+    arguments.require_targets(table, loss=loss, score=score)
+    table, plan = design.choose(
+        table,
+        named=named,
+        asked=arguments.names(categories) or [],
+        lags=backs,
+        delay=clocking["delay"],
+        calendar=calendar,
+        weight=weight,
+        apart=not pooled,
+    )
+    built = design.build(table, plan, saving=save is not None)
+
+    forecaster = None
+    if save is None:
+        result = jwerm.backtest(
+            **built.rows, **settings, score=score, current=current, engine=engine
+        )
+    else:
+        forecaster = jwerm.Forecaster(**settings, score_by=score, engine=engine)
+        result = forecaster.backtest(**built.rows, current=current)
+        forecaster.file_layout_ = built.design.saved(table)
+
+    forecasts = output.columns(result.forecast, result.interval, levels)
+    if json:
+        text = output.as_json(built, result, forecasts, clocking["delay"])
+    else:
+        text = output.as_text(built, result, forecasts, outputs)
+    with atomic.together():
+        if out is not None:
+            tables.write_forecasts(out, table, forecasts)
+        if weights_out is not None:
+            tables.write_forecasts(weights_out, table, {"sample_weight": result.sample_weight})
+        if report is not None:
+            jwerm.report.write(result, report, reporting.described(context, built, result, about))
+        if forecaster is not None and save is not None:
+            forecaster.save(save)
+    print(text)

@@ -1,0 +1,138 @@
+"""``--lags``: its text, its columns, and the recent values that a saved state carries for them."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.cli import arguments
+from jwerm.durations import Unit, read_length, spelt
+from jwerm.errors import InputError
+from jwerm.features.door import MAX_FEATURES
+from jwerm.features.lags import Back, Past
+from jwerm.features.times import Clock, read_times
+from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL
+from jwerm.tables import Table
+from jwerm.tables.sheet import quote
+
+Lag = tuple[str, int | str]
+"""A column, and a number of distinct times or a duration."""
+_MOST_STEPS = 10**9
+
+
+def read_lags(text: str | None, target: str) -> list[Lag]:
+    """From items like ``7``, ``1-3``, ``24h`` and ``price:1``."""
+    lags: list[Lag] = []
+    for item in arguments.names(text) or ():
+        column, _, length = (part.strip() for part in item.rpartition(":"))
+        if steps := re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", length):
+            first, last = int(steps[1]), int(steps[2] or steps[1])
+            lengths: Any = range(first, last + 1)[: MAX_FEATURES + 1] if first else ()
+        elif re.fullmatch(r"[\d.]+\s*[a-zA-Z].*", length):
+            value, unit = read_length("--lags", length)
+            lengths = [spelt(value, unit)] * (unit is Unit.TIME)
+        else:
+            lengths = ()
+        if not lengths:
+            raise InputError(
+                f"--lags has {quote(item)}; give times back from 1 up, such as 1,7 or 1-3, a "
+                "duration such as 24h, or another column's lag, such as price:1."
+            )
+        lags += [(column or target, length) for length in lengths]
+    return lags
+
+
+def bound(lags: list[Lag], delay: int | str) -> tuple[list[Lag], list[str]]:
+    """The lags with those inside the delay moved out to it, and a note if any was."""
+    least, unit = read_length("delay", delay)
+    moved: list[Lag] = []
+    for column, length in lags:
+        value, own = read_length("--lags", length)
+        early = (own is Unit.TIME) == (unit is Unit.TIME) and value < least
+        moved.append((column, length if not early else _spelt(least, unit)))
+    early = list(dict.fromkeys(str(a[1]) for a, b in zip(lags, moved, strict=True) if a != b))
+    note = (
+        f"With a delay of {delay}, a lag of {' or '.join(early)} is not known in time, so the lag "
+        f"of {delay} stands in."
+    )
+    return list(dict.fromkeys(moved)), [note] * bool(early)
+
+
+@dataclass(frozen=True)
+class Lagging:
+    """Every field is a JSON value.
+
+    Attributes:
+        recent: For each series, its latest times and the lagged columns' values at them.
+    """
+
+    lags: list[Lag] = field(default_factory=list)
+    delay: int | str = 1
+    recent: dict[str, list[list[Any]]] = field(default_factory=dict)
+
+    def columns(
+        self, table: Table, clock: Clock | None, saving: bool
+    ) -> tuple[dict[str, np.ndarray], "Lagging", list[str]]:
+        """The lagged features; the lagging of a next file, if ``saving``; and notes."""
+        if not self.lags:
+            return {}, self, []
+        names, rows = list(dict.fromkeys(column for column, _ in self.lags)), len(table.target)
+        time = np.arange(rows) if table.time is None else arguments.times(table)
+        ticks, clock = read_times(time, clock)
+        labels, past, places = self._past(table, names, ticks)
+
+        delay, found, notes = _back(self.delay, clock), {}, []
+        for column, length in self.lags:
+            lag, name = _back(length, clock), f"{column} lag {length}"
+            found[name] = past.lagged(names.index(column), lag, delay)[places]
+            if early := np.count_nonzero((past.source(lag) > past.source(delay))[places]):
+                notes.append(
+                    f"{quote(name)} falls within the delay in {early:,} of {rows:,} rows, where "
+                    "the newest value known stands in."
+                )
+        if not saving:
+            return found, self, notes
+        if not self.recent and len(past.time) < rows:
+            raise InputError(
+                "Rows of one series share a time, so a later file could not continue their lags; "
+                "remove the repeats, name a panel's labels with --series, or leave out --lags."
+            )
+        # A row that is given again must get the lags that it had, as far back as that is checked.
+        checked = LINES_ALONE if table.series is None else LINES_IN_PANEL
+        past = past.recent(checked, [delay, *(_back(lag, clock) for _, lag in self.lags)])
+        cuts = past.counts.cumsum()[:-1]
+        parts = zip(labels, np.split(past.time, cuts), np.split(past.values, cuts), strict=True)
+        recent = {label: [time.tolist(), *values.T.tolist()] for label, time, values in parts}
+        return found, Lagging(self.lags, self.delay, recent), notes
+
+    def _past(
+        self, table: Table, names: list[str], ticks: np.ndarray
+    ) -> tuple[list[str], Past, np.ndarray]:
+        """The series' labels, the recent rows with the table's, and the places of the table's."""
+        own = table.series_labels
+        labels = list(dict.fromkeys([*own, *self.recent]))
+        numbers = table.features | {table.target_name: table.target}
+        parts = [(table.series_codes, ticks, np.column_stack([numbers[name] for name in names]))]
+        for code, label in enumerate(labels):
+            time, *values = self.recent.get(label, [[]] * (1 + len(names)))
+            parts.append((np.full(len(time), code), np.array(time, np.int64), np.transpose(values)))
+        past, places = Past.of(*ragged.concatenate(*parts))
+        return labels, past, places[: len(ticks)]
+
+
+def _spelt(value: float, unit: Unit) -> int | str:
+    return spelt(value, unit) if unit is Unit.TIME else int(value)
+
+
+def _back(length: int | str, clock: Clock) -> Back:
+    value, unit = read_length("--lags", length)
+    if unit is not Unit.TIME:
+        return Back(int(min(value, _MOST_STEPS)), False)
+    if not clock.per_second:
+        raise InputError(
+            f"{length} is a duration, but the rows have no dates; name their column with --time, "
+            "or count in rows."
+        )
+    return Back(max(round(value * clock.per_second), 1), True)

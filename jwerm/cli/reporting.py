@@ -1,0 +1,48 @@
+"""What a report says of the file, and of the command that repeats the run."""
+
+import hashlib
+import shlex
+from pathlib import Path
+
+import typer
+
+from jwerm import Backtest
+from jwerm.cli import output
+from jwerm.cli.design import Built
+from jwerm.report import Context
+
+# These change where the results go, and would tell the reader about the sender's folders.
+_PRIVATE = {"out", "weights_out", "report", "save", "json", "about"}
+
+
+def described(context: typer.Context, built: Built, result: Backtest, about: str) -> Context:
+    table, settings = built.table, []
+    if "file" in context.params and table.source.is_file():
+        with table.source.open("rb") as file:
+            settings = [("SHA-256 of the file", hashlib.file_digest(file, "sha256").hexdigest())]
+    return Context(
+        source=table.source.name,
+        intro=about,
+        columns=list(built.design.uses(table).items()),
+        left_out=list(table.left_out.items()),
+        notes=output.notes(built, result.forecast),
+        command=_command(context, list(result.coverage)),
+        settings=settings,
+    )
+
+
+def _command(context: typer.Context, levels: list[float]) -> str:
+    words = ["jwerm", str(context.command.name)]
+    given = context.params | {"level": ",".join(f"{level:g}" for level in levels) or None}
+    for parameter in context.command.params:
+        value = given[parameter.name or ""]
+        if parameter.name in _PRIVATE or value in (parameter.default, None, (), []):
+            continue
+        if parameter.name == "file":
+            words.append(str(value) if str(value) == "-" else Path(value).name)
+        elif value is True:
+            words.append(parameter.opts[0])
+        else:
+            for item in value if isinstance(value, list | tuple) else [value]:
+                words += [parameter.opts[0], str(item)]
+    return shlex.join(words)

@@ -1,0 +1,73 @@
+"""``jwerm update`` and its options."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jwerm import atomic
+from jwerm.cli.options import (
+    Columns,
+    DateFormat,
+    Decimal,
+    Engine,
+    File,
+    Json,
+    Missing,
+    Out,
+    Series,
+    Sheet,
+    Time,
+    Timezone,
+    Weight,
+    option,
+)
+
+
+def update(
+    state: Annotated[Path, typer.Argument(help="A file from jwerm backtest --save.")],
+    file: File,
+    target: Annotated[str | None, option("For a state that was saved from Python.", "COL")] = None,
+    time: Time = None,
+    series: Series = None,
+    weight: Weight = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Leave the state as it is.")] = False,
+    missing: Missing = None,
+    date_format: DateFormat = None,
+    decimal: Decimal = None,
+    timezone: Timezone = None,
+    sheet: Sheet = None,
+    columns: Columns = None,
+    out: Out = None,
+    json: Json = False,
+    engine: Engine = "auto",
+) -> None:
+    """Add new rows to a saved state, and forecast them. Leave a target empty until it is known."""
+    import jwerm
+    from jwerm import tables
+    from jwerm.cli import arguments, design, output, resuming
+
+    tables.check_outputs({"--out": out}, [file, state])
+    forecaster = jwerm.Forecaster.load(state, engine=engine)
+    given = {"target": target, "time": time, "series": series, "sample_weight": weight}
+    layout, plan = resuming.plan_of(forecaster, state, given)
+    reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
+    table = tables.read_table(file, like=layout, **reading)
+    arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
+    built = design.build(table, plan, forecaster.schema_.clock, saving=True)
+
+    before = forecaster.n_samples_seen_
+    forecaster.partial_fit(**built.rows)
+    forecaster.file_layout_ = built.design.saved(table)
+    notes = *built.table.notes, *forecaster.cautions_, *["The state was left as it was."] * dry_run
+    built = replace(built, table=replace(table, notes=notes))
+    forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
+    describe = output.update_as_json if json else output.update_as_text
+    text = describe(built, forecasts, forecaster.n_samples_seen_ - before)
+    with atomic.together():
+        if out is not None:
+            tables.write_forecasts(out, table, forecasts)
+        if not dry_run:
+            forecaster.save(state)
+    print(text)
