@@ -152,6 +152,7 @@ def test_a_period_that_rises_within_each_series_is_the_time(read):
         ([1.0, 1.5], ["1", "1.5"]),
         ([Decimal("1.00")], ["1"]),
         ([True], ["true"]),
+        (["a\N{NO-BREAK SPACE}b"], ["a b"]),
         (pa.array([" 007", "NA"]).dictionary_encode(), ["007", "NA"]),
     ],
 )
@@ -318,3 +319,222 @@ def test_later_files_of_few_cells(later):
     assert len(later(dated("2024-01-01"), "when\n2024-01-02\n\n2024-01-03\n").time) == 2
     total = later(FIRST, "shop;day;a;b\n1;01/02/2024;1;2\nTotal;01/02/2024;1;2\n", series="shop")
     assert total.series.tolist() == ["1", "Total"]
+
+
+def table_of(header, rows):
+    """Make a file whose target counts its rows."""
+    return f"{header};y\n" + "".join(f"{row};{at}\n" for at, row in enumerate(rows))
+
+
+HOURS = pd.date_range("2023-12-30 22:00", periods=60, freq="h")
+QUARTER_HOURS = pd.date_range("2024-02-28 22:00", periods=120, freq="15min")
+MINUTES = pd.date_range("2024-01-13 23:00", periods=130, freq="min")
+DAYS = pd.date_range("2023-12-20", periods=80)
+MONTHS = pd.date_range("2022-11-01", periods=16, freq="MS")
+QUARTERS = pd.date_range("2022-10-01", periods=7, freq="QS")
+WEEKS = pd.date_range("2020-11-02", periods=70, freq="7D")
+
+
+def hour_ending(t):
+    return f"{t - pd.Timedelta('1h'):%Y-%m-%d};{t.hour or 24}"
+
+
+SPLIT = {
+    "clock": ("Date;Time", HOURS, "{:%d/%m/%Y;%H:%M}".format),
+    "dotted clock": ("Date;Time", MINUTES, "{:%d.%m.%Y;%H.%M.%S}".format),
+    "hours.minutes": ("Date;Time", QUARTER_HOURS, "{:%Y-%m-%d;%H.%M}".format),
+    "twelve hours": ("Zeit;Tag", HOURS, "{:%I:%M %p;%Y-%m-%d 00:00:00}".format),
+    "hhmm": ("date;time (UTC)", QUARTER_HOURS, "{:%Y%m%d;%H%M}".format),
+    "bare hhmm": ("date;hour", HOURS, lambda t: f"{t:%Y-%m-%d};{t.hour * 100}"),
+    "hhmmss": ("date;time", MINUTES, lambda t: f"{t:%Y-%m-%d};{int(f'{t:%H%M%S}')}"),
+    "hour": ("Hour;Date", HOURS, lambda t: f"{t.hour};{t:%m/%d/%Y}"),
+    "hour ending": ("Date;Hour Ending", HOURS, hour_ending),
+    "24:00": ("Date;Time", HOURS, lambda t: hour_ending(t) + ":00"),
+    "minute": ("min;date;hr", QUARTER_HOURS, "{:%M;%Y-%m-%d;%H}".format),
+    "serial": ("date;hour", HOURS, lambda t: f"{(t - datetime(1899, 12, 30)).days};{t.hour}"),
+    "month": ("month;year", MONTHS, "{:%m;%Y}".format),
+    "month name": ("Year;Month", MONTHS, "{:%Y;%B}".format),
+    "day": ("Date;Month;Year", DAYS, "{:%d;%b;%Y}".format),
+    "day of year": ("year;day", DAYS, "{:%Y;%j}".format),
+    "all": ("minute;day;year;hour;month", QUARTER_HOURS, "{:%M;%d;%Y;%H;%m}".format),
+    "quarter": ("year;quarter", QUARTERS, lambda t: f"{t.year};Q{t.quarter}"),
+    "week": ("WEEK;YEAR", WEEKS, "{:%V;%G}".format),
+    "2024Q1": ("when", QUARTERS, lambda t: f"{t.year}Q{t.quarter}"),
+    "Q1 2024": ("when", QUARTERS, lambda t: f"Q{t.quarter} {t.year}"),
+    "2024-W05": ("when", WEEKS, "{:%G-W%V}".format),
+    "2024-W05-3": ("when", DAYS, "{:%G-W%V-%u}".format),
+    "one cell, 24:00": ("when", HOURS, lambda t: hour_ending(t).replace(";", " ") + ":00"),
+    "one cell, dotted": ("when", MINUTES, "{:%d/%m/%Y %H.%M.%S}".format),
+    "exponent": ("date", DAYS, lambda t: f"2.{f'{t:%Y%m%d}'[1:].rstrip('0')}e7"),
+    "serials": ("Sale date", HOURS, lambda t: f"{t.to_julian_date() - 2415018.5:.6f}"),
+    "typed and text": ("when", DAYS, lambda t: f"{t:%Y-%m-%d}" if t.day % 7 else f"{t:%d/%m/%Y}"),
+}
+
+
+@pytest.mark.parametrize(("header", "times", "spell"), SPLIT.values(), ids=SPLIT)
+def test_split_and_spelt_times(read, later, header, times, spell):
+    rows, expected = [spell(t) for t in times], times.to_numpy().astype("M8[us]")
+    given = {"time": header.replace(";", ",")}
+    for options in (given, {}):
+        table = read(table_of(header, rows[::-1]), **options)
+        assert_array_equal(table.time, expected, strict=True)
+        assert_array_equal(table.local, expected, strict=True)
+        assert table.target.tolist() == list(range(len(rows)))[::-1]
+        assert (table.features, table.categories, table.doubt) == ({}, {}, None)
+        assert table.time_name.split(" + ") == list(table.cells)
+        assert sorted(table.cells) == sorted(header.split(";"))
+    for row in (2, -1):
+        table = later(table_of(header, rows), table_of(header, [rows[row]]), **given)
+        assert_array_equal(table.time, expected[[row]])
+
+
+@pytest.mark.parametrize("case", ["hour", "minute", "month", "day", "all", "quarter", "week"])
+def test_parts_with_other_names_are_known_by_their_values(read, case):
+    header, times, spell = SPLIT[case]
+    names = "abcde"[: header.count(";") + 1]
+    if case == "all":
+        times = pd.date_range("2023-12-01", "2024-01-31", freq="315min")
+    table = read(table_of(";".join(names), map(spell, times)), time=",".join(names))
+    assert_array_equal(table.time, times.to_numpy())
+
+
+def test_typed_parts(read):
+    table = read({"day": [date(2024, 1, 31)] * 2, "time": [time(9, 30), time(8)], "y": [1, 0]})
+    assert_array_equal(table.time, instants("2024-01-31T08:00", "2024-01-31T09:30"))
+    table = read({"year": [2024.0, 2023.0], "month": [1.0, 12.0], "y": [1, 0]})
+    assert_array_equal(table.time, instants("2023-12-01", "2024-01-01"))
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "name"),
+    [
+        ("at;hour;month", [f"{t};{t.hour};{t.month}" for t in HOURS], "at"),
+        ("date;hour", [f"{t:%Y-%m-%d};{t.day % 24}" for t in DAYS], "date"),
+        ("year;month;day", [f"{t:%Y;%m;%u}" for t in DAYS], "year + month"),
+        ("year;month;week;day", [f"{t:%Y;%m;%V;%d}" for t in DAYS], "year + month + day"),
+        ("year;quarter;month", [f"{t.year};{t.quarter};{t.month}" for t in MONTHS], "year + month"),
+        ("year;month;period", [f"{t:%Y;%m};{n}" for n, t in enumerate(DAYS)], "period"),
+    ],
+)
+def test_other_calendar_columns_stay_features(read, header, rows, name):
+    table = read(table_of(header, rows))
+    assert table.time_name == name
+    assert list(table.features) == [n for n in header.split(";") if n not in name.split(" + ")]
+
+
+def test_numbered_dates_are_no_feature_unasked(read):
+    content = table_of("when;due date;sales to date", ["2024-01-31;45322;45322"])
+    assert read(content).left_out == {"due date": "holds dates"}
+    assert list(read(content, features=["due date"]).features) == ["due date"]
+
+
+def test_a_date_given_alone_mentions_its_hour(read):
+    header, times, spell = SPLIT["hour"]
+    table = read(table_of(header, map(spell, times)), time="date")
+    assert "--time Date,Hour would add it" in table.notes[0]
+
+
+def epidemiological(sunday):
+    """A week belongs to the year of its Wednesday."""
+    wednesday = sunday + pd.Timedelta("3D")
+    return f"{wednesday.year};{(wednesday.day_of_year - 1) // 7 + 1}"
+
+
+def test_us_weeks_are_told_by_their_53rd(read, later):
+    sundays = pd.date_range("2013-10-06", "2021-03-01", freq="7D")
+    rows = list(map(epidemiological, sundays))
+    assert "2014;53" in rows
+    assert_array_equal(read(table_of("year;week", rows)).time, sundays.to_numpy())
+    short = table_of("year;week", rows[:5])
+    assert_array_equal(read(short, time="year,epiweek=week").time, sundays[:5].to_numpy())
+    # A file with no 53rd is taken as ISO; the 53rd that comes later still gets its own date.
+    turn = later(short, table_of("year;week", ["2014;52", "2014;53", "2015;1"]))
+    assert_array_equal(turn.time, instants("2014-12-22", "2014-12-25", "2014-12-29"))
+
+
+def test_weeks_of_any_count_keep_their_order(read):
+    rows = [f"{year};{week}" for year in range(2000, 2029) for week in range(54)]
+    table = read(table_of("year;week", rows))
+    assert (np.diff(table.time) > np.timedelta64(0)).all()
+    assert table.target.tolist() == list(range(len(rows)))
+
+
+HALF_CONVERTED = dated("2024-11-01", "2024-12-01", "13/01/2024", "14/01/2024")
+FISCAL = [f"{t.year + (t.month > 9)};{t.month}" for t in MONTHS]
+CALENDAR_YEAR = [f"{t:%Y;%V}" for t in pd.date_range("2019-01-07", periods=60, freq="7D")]
+NIGHT_LAST = [f"{t - pd.Timedelta('1h'):%Y-%m-%d};{t:%H:%M}" for t in HOURS]
+TWO = {"time": "a,b"}
+
+UNCLEAR = [
+    (table_of("a;b;c", ["2024;1;2"]), {"time": "a,b,c"}, "a month or a day.*year=a,month=b,day=c"),
+    (table_of("a;b", ["2024;1", "2024;2"]), TWO, "a month or a quarter"),
+    (table_of("a;b", ["2024-01-01;2024-01-02"]), TWO, "do not make a time"),
+    (table_of("a;b", ["2024-01-01;47", "2024-01-01;48"]), TWO, "'a', 'b' do not make a time"),
+    (table_of("year;day", ["2024;5"]), {"time": "year,day"}, "'year', 'day' do not make"),
+    (table_of("a;b", ["2024-01-01 10:00;5"]), TWO, "has a time of day already"),
+    (table_of("a;b", ["2024-01-01;5"]), {"time": "a,A"}, "names a column twice"),
+    (table_of("date;hour", [f"2024-01-01;{h}" for h in range(26)]), {}, "Line 27.*not an hour"),
+    (table_of("date;hour", [f"2024-01-01;{h}" for h in (1, 2, 3, "")]), {}, "Line 5 has no time"),
+    (table_of("date;hour", ["01/02/2024;1", "02/01/2024;1", "02/01/2024;2"]), {}, "%d/%m/%Y"),
+    (table_of("date;a;b", ["2024-01-01;1:00;2:00", "2024-01-01;3:00;4:00"]), {}, "part of the"),
+    (table_of("year;month;day", ["2023;2;29"]), {}, "Line 2.*that 2023-02 does not have"),
+    (table_of("year;month", ["2024;1"]), {"date_format": "%Y"}, "leave the option out"),
+    (table_of("year;month", FISCAL), {}, "Line 4.*fiscal year"),
+    (table_of("year;month", FISCAL[::-1]), {}, "Line 4.*fiscal"),
+    (table_of("year;week", CALENDAR_YEAR), {}, "Line 53.*starts over"),
+    (table_of("date;time", NIGHT_LAST), {}, "Line 4.*passes midnight"),
+    (dated("2024Q1", "2024Q5"), {}, "Line 3.*not a date"),
+    (HALF_CONVERTED, {}, "Line 2.*1 November 2024 or 11 January 2024.*'%Y-%d-%m'"),
+    (HALF_CONVERTED, {"date_format": "%d/%m/%Y"}, "swaps day and month"),
+    (table_of("date", ["19000"]), {}, "1952-01-07.*--date-format excel or --date-format number"),
+    (table_of("date", ["5"]), {"date_format": "excel"}, "not a date as Excel"),
+]
+
+
+@pytest.mark.parametrize(("content", "options", "message"), UNCLEAR, ids=[r[2] for r in UNCLEAR])
+def test_an_unclear_time_is_refused(read, content, options, message):
+    with pytest.raises(InputError, match=message):
+        read(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "first"),
+    [
+        (table_of("a;b;c", ["2024;1;2"]), {"time": "a,day=b,c"}, "2024-02-01"),
+        (table_of("a;b", ["01/02/2024;5"]), TWO | {"date_format": "%d/%m/%Y"}, "2024-02-01T05"),
+        (table_of("a;b", ["1022024;5"]), TWO | {"date_format": "%d%m%Y"}, "2024-02-10T05"),
+        (table_of("date", ["2.018123e7"]), {"date_format": "%Y%m%d"}, "2018-12-30"),
+        (HALF_CONVERTED, {"date_format": "%Y-%d-%m"}, "2024-01-11"),
+        (HALF_CONVERTED, {"date_format": "%Y-%m-%d"}, "2024-01-13"),
+        (table_of("date", ["19000"]), {"date_format": "excel"}, "1952-01-07"),
+        (table_of("date", ["45000"]), {"date_format": "number"}, 45000),
+    ],
+)
+def test_options_settle_an_unclear_time(read, content, options, first):
+    expected = np.datetime64(first) if isinstance(first, str) else first
+    assert read(content, **options).time[0] == expected
+
+
+def test_a_panel_that_starts_over_is_no_fiscal_year(read):
+    rows = [f"{year};{month}" for year in (2023, 2024) for _ in "ab" for month in range(1, 13)]
+    assert len(set(read(table_of("year;month", rows)).time)) == 24
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "local"),
+    [
+        (dated("2024-07-01T08:00Z"), {}, "08:00"),
+        (dated("2024-07-01T08:00Z"), PARIS, "10:00"),
+        (dated("2024-07-01 10:00"), PARIS, "10:00"),
+        (dated("2024-07-01T13:30+05:30"), {}, "13:30"),
+        (dated("1 Jul 2024 03:00 -05"), {}, "03:00"),
+        (dated("+0100 2024|183|09"), {"time": "when", "date_format": "%z %Y|%j|%H"}, "09:00"),
+        (table_of("date;time", ["2024-07-01;04:00-0400"]), {}, "04:00"),
+        (table_of("date;hour", ["2024-07-01;10"]), PARIS | {"time": "date,hour"}, "10:00"),
+        ({"t": pa.array([1719820800], pa.timestamp("s", "Asia/Tokyo")), "y": [0]}, {}, "17:00"),
+    ],
+)
+def test_the_local_time_is_what_the_clock_showed(read, content, options, local):
+    table = read(content, **options)
+    assert_array_equal(table.time, instants("2024-07-01T08:00"))
+    assert_array_equal(table.local, instants(f"2024-07-01T{local}"))

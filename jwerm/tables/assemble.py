@@ -1,71 +1,101 @@
 """Read each column as its role asks, and sort the rows into a table."""
 
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from jwerm.errors import InputError
+from jwerm.tables.categories import read_categories
 from jwerm.tables.dates import Times
 from jwerm.tables.labels import read_labels
 from jwerm.tables.layout import Layout, remember
-from jwerm.tables.numbers import read_numbers
+from jwerm.tables.missing import Missing
+from jwerm.tables.numbers import Numbers, read_numbers
 from jwerm.tables.order import order_rows
 from jwerm.tables.roles import Roles
-from jwerm.tables.sheet import Sheet
-from jwerm.tables.table import Table
+from jwerm.tables.sentinels import refuse_codes
+from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.table import Categories, Table
 from jwerm.tables.times import read_times, require_same_times
-from jwerm.tables.zones import localise, refuse_clock_change
+from jwerm.tables.zones import localise, refuse_clock_change, wall_clock
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user said about how the file is written, as `read_table` takes it."""
+
+    missing: Sequence[str]
+    sheet: str | None
+    columns: Sequence[str] | None
+    date_format: str | None
+    decimal: str | None
+    timezone: str | None
 
 
 def assemble(
-    source: Path,
-    sheet: Sheet,
-    roles: Roles,
-    earlier: Layout | None,
-    date_format: str | None,
-    decimal: str | None,
-    timezone: str | None,
+    source: Path, sheet: Sheet, roles: Roles, earlier: Layout | None, options: Options
 ) -> Table:
     """Build the table. ``earlier`` is the layout of the files before this one, if any."""
+    date_format, decimal, timezone = options.date_format, options.decimal, options.timezone
     for option, value in (("--date-format", date_format), ("--timezone", timezone)):
-        if roles.time is None and value is not None:
+        if not roles.time and value is not None:
             raise InputError(f"{option} is given, but no column holds dates; name it with --time.")
 
     separator = sheet.separator or ""
     marks = earlier.decimals.get(separator, []) if earlier else []
     usual = marks[0] if len(marks) == 1 else None
-    names = roles.features if roles.target is None else [roles.target, *roles.features]
-    numbers = read_numbers(sheet, names, roles.required, decimal, usual, keep_empty=bool(earlier))
+    missing = Missing(options.missing, earlier.missing if earlier else [])
+    sheet, numbers = _read_values(sheet, roles, missing, decimal, usual, later=bool(earlier))
     notes = [*sheet.notes, *roles.notes, *numbers.notes]
     features = [name for name in roles.features if name in numbers.values]
-    layout = earlier or Layout(names[0], features, roles.time, roles.series)
+    layout = earlier or Layout(
+        roles.target or "",
+        features,
+        " + ".join(roles.time) or None,
+        roles.series,
+        time_parts=roles.time if len(roles.time) > 1 else {},
+        units=numbers.units,
+    )
     timezone = timezone or layout.timezone
+    if earlier:
+        notes += _compare_units(sheet, roles, numbers, earlier)
 
     labels = None if roles.series is None else read_labels(sheet, roles.series)
     codes = np.zeros(sheet.rows, np.intp) if labels is None else labels.codes
     order, times, cells = np.arange(sheet.rows), None, {}
-    if roles.time is None:
+    if not roles.time:
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")
     else:
-        times, cells[layout.time] = read_times(
-            sheet, roles.time, codes, date_format, decimal, usual, earlier
-        )
-        times, zone_notes = _place_in_zone(sheet, roles.time, times, codes, timezone)
+        times, columns = read_times(sheet, roles.time, codes, date_format, decimal, usual, earlier)
+        cells = dict(zip(layout.time_columns, columns, strict=True))
+        finest = list(roles.time)[-1]
+        times, zone_notes = _place_in_zone(sheet, finest, times, codes, timezone)
         if earlier:
-            require_same_times(sheet, roles.time, times, earlier)
+            require_same_times(sheet, finest, times, earlier)
         candidates = [] if earlier else _could_be_labels(sheet, roles, numbers.values)
-        order, order_notes = order_rows(sheet, roles.time, times, labels, candidates)
-        notes += zone_notes + order_notes
+        order, order_notes = order_rows(sheet, " + ".join(roles.time), times, labels, candidates)
+        notes += [*times.notes, *zone_notes, *order_notes]
         formats = remember(layout.date_formats, times.date_format, given=date_format is not None)
         layout = replace(
             layout, time_kind=times.kind, zoned=times.zoned, timezone=timezone, date_formats=formats
         )
-    if labels:
+    if labels and layout.series:
         cells[layout.series] = labels.cells
     if marks := remember(marks, numbers.decimal, given=decimal is not None):
         layout = replace(layout, decimals=layout.decimals | {separator: marks})
+
+    categories, reasons = _read_categories(sheet, roles, numbers, order, missing, bool(earlier))
+    layout = replace(
+        layout,
+        categories=earlier.categories if earlier else list(categories),
+        missing=missing.values,
+        sheet=options.sheet or layout.sheet,
+        columns=list(options.columns) if options.columns else layout.columns,
+    )
 
     rows = order if (np.diff(order) < 0).any() else slice(None)
     target = np.full(sheet.rows, np.nan) if roles.target is None else numbers.values[roles.target]
@@ -74,12 +104,12 @@ def assemble(
             name: numbers.values[spelling][rows]
             for name, spelling in zip(layout.features, features, strict=True)
         },
-        categories={},
+        categories=dict(zip(layout.categories, categories.values(), strict=True)),
         target_name=layout.target,
         target=target[rows],
         time_name=layout.time,
         time=None if times is None else _public(times)[rows],
-        local=times.values[rows] if times and times.kind == "dates" else None,
+        local=times.wall_clock[rows] if times and times.kind == "dates" else None,
         zoned=layout.zoned,
         doubt=None if times is None else times.doubt,
         series_name=layout.series,
@@ -88,12 +118,84 @@ def assemble(
         decimal=numbers.decimal,
         layout=asdict(layout),
         column_order=tuple(sheet.columns),
-        left_out=roles.left_out | numbers.reasons,
-        notes=tuple(notes),
+        left_out=roles.left_out | numbers.reasons | reasons,
+        notes=(*notes, *missing.notes()),
         source=source,
         order=order,
         cells=cells,
     )
+
+
+def _read_values(
+    sheet: Sheet,
+    roles: Roles,
+    missing: Missing,
+    decimal: str | None,
+    usual: str | None,
+    *,
+    later: bool,
+) -> tuple[Sheet, Numbers]:
+    """Read the target and the features. The sheet comes back without the declared words."""
+    target = [] if roles.target is None else [roles.target]
+    names = target + roles.features
+    sheet = missing.blank_text(sheet, names)
+    numbers = read_numbers(sheet, names, names if later else target, decimal, usual)
+
+    # Whole numbers between semicolons are a decimal-comma file that happens to show no comma.
+    typed = any(pa.types.is_floating(column.type) for column in sheet.columns.values())
+    likely = "," if sheet.separator == ";" and not typed else None
+    missing.settle(decimal_comma=(numbers.decimal or usual or likely) == ",")
+    values = {
+        name: missing.blank_numbers(name, column, sheet.columns[name].type)
+        for name, column in numbers.values.items()
+    }
+    if later:
+        return sheet, replace(numbers, values=values)
+
+    empty = {n: "is empty" for n, column in values.items() if np.isnan(column).all()}
+    reasons = numbers.reasons | empty
+    for name in (*target, *roles.named):
+        if name in reasons:
+            raise InputError(f"Column {quote(name)} {reasons[name]}; choose another.")
+    values = {name: column for name, column in values.items() if name not in empty}
+    if not missing.trusts_the_rest:
+        refuse_codes(sheet, values)
+    return sheet, replace(numbers, values=values, reasons=reasons)
+
+
+def _compare_units(sheet: Sheet, roles: Roles, numbers: Numbers, earlier: Layout) -> list[str]:
+    """Refuse another currency than before, and say what bare numbers mean after per cent."""
+    notes = []
+    names = zip([earlier.target, *earlier.features], [roles.target, *roles.features], strict=True)
+    for name, spelling in names:
+        before = earlier.units.get(name)
+        if before is None or spelling is None or np.isnan(values := numbers.values[spelling]).all():
+            continue
+        cell = sheet.cell(spelling, np.isnan(values).argmin())
+        if numbers.units.get(spelling, before) != before:
+            raise InputError(f"{cell}, and the first file had it in {before}; convert the values.")
+        if before == "%" and spelling not in numbers.units:
+            notes.append(f"{cell}, with no % unlike the first file, so 0.05 was read as 5%.")
+    return notes
+
+
+def _read_categories(
+    sheet: Sheet, roles: Roles, numbers: Numbers, order: np.ndarray, missing: Missing, later: bool
+) -> tuple[dict[str, Categories], dict[str, str]]:
+    """Return the columns of categories, and why any other column of text is not one."""
+    names = {*roles.categories, *numbers.texts}
+    listed = dict.fromkeys([*roles.named, *sheet.columns] if later else sheet.columns)
+    categories, reasons = {}, {}
+    for name in filter(names.__contains__, listed):
+        found = read_categories(name, sheet.columns[name], order, missing)
+        if isinstance(found, Categories) and (found.levels or later):
+            categories[name] = found
+            continue
+        reasons[name] = found if isinstance(found, str) else "is empty"
+        if name in roles.named:
+            remedy = "correct it" if later else "remove it from --features and --categories"
+            raise InputError(f"Column {quote(name)} {reasons[name]}; {remedy}.")
+    return categories, reasons
 
 
 def _place_in_zone(
@@ -104,6 +206,8 @@ def _place_in_zone(
             f"{sheet.cell(name, 0)}, which is not a date, so --timezone does not apply; "
             "give a column of dates, or describe this one with --date-format."
         )
+    if times.zoned and timezone is not None:
+        return replace(times, local=wall_clock(times.values, timezone)), []
     if times.kind != "dates" or times.zoned:
         return times, []
     if timezone is None:
@@ -112,12 +216,12 @@ def _place_in_zone(
     if times.doubt is not None:  # The offset depends on the season.
         raise InputError(times.doubt)
     instants, notes = localise(sheet, name, times.values, codes, timezone)
-    return replace(times, values=instants, zoned=True), notes
+    return replace(times, values=instants, zoned=True, local=times.values), notes
 
 
 def _could_be_labels(sheet: Sheet, roles: Roles, numbers: dict[str, np.ndarray]) -> list[str]:
     fractions = {name for name, values in numbers.items() if (np.modf(values[:100])[0] != 0).any()}
-    taken = {roles.target, roles.time} | sheet.unnamed | fractions
+    taken = {roles.target, *roles.time} | sheet.unnamed | fractions
     return [name for name in sheet.columns if name not in taken]
 
 

@@ -1,20 +1,30 @@
 """Read dates and clock times: typed, compact, or as text in every way that fits the column."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, encode, matches, pc, to_numpy, try_cast
+from jwerm.tables.arrow import Column, is_text, matches, pc, to_numpy, try_cast
+from jwerm.tables.clocks import (
+    CLOCK_FORMATS,
+    are_zoned,
+    instant,
+    offsets,
+    parse_each,
+    since_midnight,
+)
+from jwerm.tables.numbers import sample
+from jwerm.tables.periods import month_starts, period_start
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import is_sorted
+from jwerm.tables.zones import wall_clock
 
-_MONTH = (
+MONTH = (
     "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     "|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
@@ -24,9 +34,9 @@ DATE_LIKE = re.compile(
     r"([a-z]{3,9},? )?("
     rf"(\d{{4}}[-/.] ?{_DAY}[-/.] ?{_DAY}|\d\d?[-/.] ?{_DAY}[-/.] ?(\d\d|\d{{4}}))"
     r"([ T,_].*|Z|[-+]\d\d:\d\d)?"
-    r"|(1[6-9]|2[01])\d\d([-/](0?[1-9]|1[0-2])|[- ]?[mqw]\d\d?|年.*)|\d{8}[ T]\d\d.*"
-    r"|(\d\d?[-/]|q[1-4][-/ ]?)(19|20)\d\d|\d\d?\.? [^\W\d]{3,}\.? \d{4}"
-    rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{_MONTH}[-/., ]*\d.*)",
+    r"|(1[6-9]|2[01])\d\d([-/](0?[1-9]|1[0-2])|[-/ :]?[mqw]\d\d?(-\d)?|年.*)|\d{8}[ T]\d\d.*"
+    r"|(\d\d?[-/]|(q[1-4]|[1-4]q)[-/ ]?)(19|20)\d\d|\d\d?\.? [^\W\d]{3,}\.? \d{4}"
+    rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{MONTH}[-/., ]*\d.*)",
     re.IGNORECASE,
 )
 
@@ -37,13 +47,10 @@ _DAY_FORMATS = [
     for layout in (*_LAYOUTS, *_NAMED_LAYOUTS, *(name.replace("b", "B") for name in _NAMED_LAYOUTS))
     for gap in "-/. "
 ] + ["%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%Y%m%d", "%YM%m", ""]
-_CLOCK_FORMATS = [
-    clock + zone
-    for zone in ("", "%z")
-    for clock in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S%p", "%I:%M%p")
-]
 _DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)[ T,]*(?P<clock>(?:\d\d?:\d\d.*)?)$"
-_ZONED = r".*:\d\d.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)"
+_DOTTED_CLOCK = r"(\d) +(\d\d?)\.(\d\d)\.(\d\d)$"
+_ISO_DAY = r"\d{4}-\d\d-\d\d"
+_ISO, _ISO_SWAPPED = "%Y-%m-%d", "%Y-%d-%m"
 _YEAR = 365.25 * 86_400e6
 _DAY_FIELD = re.compile("%[YyGmbBdjxc]")
 
@@ -57,17 +64,36 @@ class Times:
         zoned: Whether the dates are UTC instants.
         date_format: The format that was given, or that the cells proved to have.
         doubt: If the dates can be read in two ways that order the rows alike, the refusal.
+        local: For UTC instants, what clocks on the spot showed.
+        notes: What was decided that the user should know.
     """
 
     values: np.ndarray
     zoned: bool = False
     date_format: str | None = None
     doubt: str | None = None
+    local: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def wall_clock(self) -> np.ndarray:
+        """Give the times as clocks on the spot showed them."""
+        return self.values if self.local is None else self.local
 
     @property
     def kind(self) -> str:
         """Say what the column holds."""
         return {"M": "dates", "m": "clock times"}.get(self.values.dtype.kind, "numbers")
+
+
+def holds_dates(column: Column) -> bool:
+    """Tell whether a column is typed as dates, or most of its first cells look like dates."""
+    if not is_text(column):
+        return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+    if try_cast(column.drop_null()[:200], pa.float64()) is not None:
+        return False
+    cells = sample(column).to_pylist()
+    return sum(bool(DATE_LIKE.fullmatch(cell[:100])) for cell in cells) > len(cells) / 2
 
 
 def typed_times(column: Column) -> Times:
@@ -79,7 +105,9 @@ def typed_times(column: Column) -> Times:
         return Times(ticks.view(f"m8[{unit}]"))
     fine = unit == "ns" and (ticks % 1000).any()
     values = ticks.view(f"M8[{unit}]").astype("M8[ns]" if fine else "M8[us]", copy=False)
-    return Times(values, zoned=getattr(kind, "tz", None) is not None)
+    if (zone := getattr(kind, "tz", None)) is None:
+        return Times(values)
+    return Times(values, zoned=True, local=wall_clock(values, zone))
 
 
 def compact_dates(numbers: np.ndarray) -> Times | None:
@@ -89,8 +117,8 @@ def compact_dates(numbers: np.ndarray) -> Times | None:
             continue
         digits = numbers.astype(np.int64) * scale + (scale > 1)
         year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
-        months = ((year - 1970) * 12 + month - 1).view("M8[M]")
-        days = months.astype("M8[D]") + (day - 1).view("m8[D]")
+        first = month_starts(year, month)
+        days, months = first + (day - 1).view("m8[D]"), first.astype("M8[M]")
         if (
             (numbers % 1 == 0) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
         ).all():
@@ -102,10 +130,10 @@ def read_remembered(text: Column, known: list[str]) -> Times | None:
     """Read the cells in an earlier file's format, if that is one that is never inferred."""
     for pattern in known:
         if _day_format(pattern) is None:
-            ticks, unread = _parse(text, partial(_instant, pattern))
+            ticks, unread = parse_each(text, partial(instant, pattern))
             # Digits can fit by accident: as %d%m%Y, 20120113 is a day in the year 113.
             if unread is None and ticks.min() > -500 * _YEAR:
-                return _whole_cells(pattern, ticks)
+                return _whole_cells(pattern, text, ticks)
     return None
 
 
@@ -123,42 +151,45 @@ def read_dates(
     where several readings fit.
     """
     if date_format is None:
-        for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
-            if (iso := try_cast(text, kind)) is not None:
-                return typed_times(iso)
+        if times := _read_standard(sheet, name, text):
+            return times
         day_formats = _DAY_FORMATS
     elif day_format := _day_format(date_format):
         day_formats = [day_format]
+    elif date_format == _ISO_SWAPPED:
+        day_formats = [date_format]
     else:
-        ticks, unread = _parse(text, partial(_instant, date_format))
+        ticks, unread = parse_each(text, partial(instant, date_format))
         if unread is not None:
             raise _unreadable(sheet, name, unread, date_format)
         _check_century(sheet, name, date_format, ticks, codes)
-        return _whole_cells(date_format, ticks)
+        return _whole_cells(date_format, text, ticks)
 
+    if matches(text[:100], f".*{_DOTTED_CLOCK}").any():
+        text = pc.replace_substring_regex(text, _DOTTED_CLOCK, r"\1 \2:\3:\4")
     # Days and clock times repeat, so parsing them apart leaves few distinct strings.
     parts = pc.extract_regex(text, _DAY_AND_CLOCK)
     days, clocks = pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
-    clock, unread = _parse(clocks, _clock)
+    clock, unread = parse_each(clocks, since_midnight)
     if unread is not None:
         raise _unreadable(sheet, name, unread, date_format)
-    zoned = matches(clocks, _ZONED)
-    if zoned.any() and not zoned.all():
-        raise InputError(
-            f"{sheet.cell(name, zoned.argmin())}, which has no time zone, unlike "
-            f"{sheet.place(zoned.argmax())}; give every time a zone, or none."
-        )
+    zoned = are_zoned(sheet, name, clocks)
 
+    # A workbook's typed cells come as ISO dates, among any that it left as text.
+    typed, iso_format = matches(days, _ISO_DAY), None
+    if mixed := bool(typed.any() and not typed.all()):
+        iso_format = _ISO_SWAPPED if day_formats == [_ISO_SWAPPED] else _ISO
+        day_formats = _DAY_FORMATS if day_formats == [iso_format] else day_formats
     readings, furthest = {}, 0
     for day_format in day_formats:
-        day, unread = _parse(days[:1], partial(_instant, day_format))
+        day, unread = parse_each(days[:1], partial(_day, day_format, iso_format))
         if unread is None:
-            day, unread = _parse(days, partial(_instant, day_format))
+            day, unread = parse_each(days, partial(_day, day_format, iso_format))
         if unread is None:
             readings[day_format] = day + clock
         furthest = max(furthest, unread or 0)
-    if not readings:
-        raise _unreadable(sheet, name, furthest, date_format)
+    if not readings or (mixed and "" in readings):
+        raise _unreadable(sheet, name, furthest or int(typed.argmin()), date_format)
     if "" in readings:
         return Times(clock.view("m8[us]"))
 
@@ -167,56 +198,72 @@ def read_dates(
     doubt = _weigh_readings(sheet, name, days, readings)
     pattern, ticks = next(iter(readings.items()))
     _check_century(sheet, name, pattern, ticks, codes)
+    if mixed and "%m" in pattern and not (date_format or "").startswith("%Y-"):
+        _refuse_half_converted(sheet, name, ticks - clock, typed)
     # 01/01/2024 leaves no doubt, but proves nothing about the next file.
     proved = pattern if len(readings) == 1 else None
-    return Times(ticks.view("M8[us]"), bool(zoned.all()), date_format or proved, doubt)
+    values = ticks.view("M8[us]")
+    local = values + offsets(clocks) if zoned else None
+    # How one workbook swapped its cells says nothing about the next.
+    given = None if mixed and day_formats is _DAY_FORMATS else date_format
+    return Times(values, zoned, given or proved, doubt, local)
+
+
+def _read_standard(sheet: Sheet, name: str, text: Column) -> Times | None:
+    """Read ISO dates, quarters and weeks, which have one reading."""
+    for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
+        if (iso := try_cast(text, kind)) is not None:
+            times = typed_times(iso)
+            return replace(times, local=times.values + offsets(text)) if times.zoned else times
+    if parse_each(text[:1], period_start)[1] is not None:
+        return None
+    ticks, unread = parse_each(text, period_start)
+    if unread is not None:
+        raise _unreadable(sheet, name, unread, None)
+    return Times(ticks.view("M8[us]"))
+
+
+def _day(pattern: str, iso_format: str | None, text: str) -> int:
+    return instant(iso_format if iso_format and re.fullmatch(_ISO_DAY, text) else pattern, text)
+
+
+def _refuse_half_converted(sheet: Sheet, name: str, ticks: np.ndarray, typed: np.ndarray) -> None:
+    """A spreadsheet that expects the month first swaps every date it can, and leaves the rest."""
+    days = ticks.view("M8[us]").astype("M8[D]")
+    months = days.astype("M8[M]")
+    day, month = (days - months).view(np.int64) + 1, months.view(np.int64) % 12 + 1
+    if ((day <= 12) == typed).all() and (open_rows := typed & (day != month)).any():
+        row = open_rows.argmax()
+        moment = days[row].item()
+        raise InputError(
+            f"{sheet.cell(name, row)}, which may be {_in_words(moment)} or "
+            f"{_in_words(moment.replace(month=moment.day, day=moment.month))}: only dates past the "
+            "12th were left as text, as when a spreadsheet swaps day and month in the others; give "
+            f"--date-format '{_ISO}' or --date-format '{_ISO_SWAPPED}'."
+        )
+
+
+def _in_words(moment: datetime) -> str:
+    return f"{moment:%d %B %Y}".lstrip("0")
 
 
 def _day_format(pattern: str) -> str | None:
     """Return the day's part of a format, if the day and any clock are spelt in a usual way."""
     for day in filter(None, _DAY_FORMATS):
         clock = re.fullmatch(f"{re.escape(day)}(?:[ T,]+(.+))?", pattern)
-        if clock and (clock[1] is None or clock[1].replace(" ", "") in _CLOCK_FORMATS):
+        if clock and (clock[1] is None or clock[1].replace(" ", "") in CLOCK_FORMATS):
             return day
     return None
 
 
-def _whole_cells(pattern: str, ticks: np.ndarray) -> Times:
+def _whole_cells(pattern: str, text: Column, ticks: np.ndarray) -> Times:
     if _DAY_FIELD.search(pattern):
-        return Times(ticks.view("M8[us]"), "%z" in pattern, pattern)
-    return Times((ticks - _instant("", "")).view("m8[us]"), date_format=pattern)
-
-
-def _parse(text: Column, parse: Callable[[str], int]) -> tuple[np.ndarray, int | None]:
-    """Parse each distinct string once. Also return the first row that fails, if one does."""
-    distinct, codes = encode(text)
-    values = []
-    for cell in distinct:
-        try:
-            values.append(parse(cell))
-        except (ValueError, re.error):
-            return codes, int((codes == len(values)).argmax())
-    return np.array(values, np.int64)[codes], None
-
-
-def _instant(pattern: str, text: str) -> int:
-    """Return microseconds since 1970. A clock time with no date falls on 1 January 1900."""
-    # Arrow's own strptime is faster, but reads 30 February as a day in March.
-    moment = datetime.strptime(text, pattern)
-    since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
-    return since // timedelta(microseconds=1)
-
-
-def _clock(text: str) -> int:
-    """Return microseconds since midnight, in UTC if the text has a zone."""
-    text = re.sub(r"(UTC|GMT)(?=[-+])", "", text.replace(" ", ""))
-    text = re.sub(r"(UTC|GMT)$", "Z", re.sub(r"([-+]\d\d)$", r"\g<1>00", text))
-    for pattern in ("", *_CLOCK_FORMATS):
-        try:
-            return _instant(pattern, text) - _instant("", "")
-        except ValueError:
-            continue
-    raise ValueError(text)
+        times = Times(ticks.view("M8[us]"), "%z" in pattern, pattern)
+        if not times.zoned:
+            return times
+        written, _ = parse_each(text, partial(instant, pattern, as_written=True))
+        return replace(times, local=written.view("M8[us]"))
+    return Times((ticks - instant("", "")).view("m8[us]"), date_format=pattern)
 
 
 def _weigh_readings(
@@ -230,7 +277,7 @@ def _weigh_readings(
             continue
         row = int((times != rival).argmax())
         moments = (datetime.strptime(days[row].as_py(), f) for f in (first, second))
-        one, other = (f"{moment:%d %B %Y}".lstrip("0") for moment in moments)
+        one, other = (_in_words(moment) for moment in moments)
         cause = f"{sheet.cell(name, row)}, which may be {one} or {other}"
         remedy = f"give --date-format '{first}' or --date-format '{second}'."
         if not np.array_equal(times.argsort(kind="stable"), rival.argsort(kind="stable")):

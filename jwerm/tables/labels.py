@@ -33,13 +33,13 @@ class Labels:
 def read_labels(sheet: Sheet, name: str) -> Labels:
     """Read a column as text, spelt alike in every file format. Only a blank is missing."""
     column = sheet.columns[name]
-    if (text := _as_text(column)) is None:
+    if (text := as_text(column)) is None:
         raise InputError(
             f"Column {quote(name)} holds {column.type} values, not labels; "
             "give --series a column of names or codes."
         )
     distinct, codes = encode(text)
-    labels = [_spell(cell or "") for cell in distinct]
+    labels = [spell(cell or "") for cell in distinct]
     lengths = np.array([len(label) for label in labels])[codes]
     if (missing := (lengths == 0) | to_mask(column.is_null(nan_is_null=True))).any():
         raise sheet.blank(name, missing, "label")
@@ -79,10 +79,10 @@ def likely_series(
     busiest = np.flatnonzero(moments == np.bincount(moments).argmax())
     best, fewest = None, 3 * busiest.size + 1  # Many more labels than that are measurements.
     for name in candidates:
-        sample = _as_text(sheet.columns[name].take(from_numpy(busiest)))
+        sample = as_text(sheet.columns[name].take(from_numpy(busiest)))
         if sample is None or len(sample.drop_null().unique()) < busiest.size:
             continue
-        if (text := _as_text(sheet.columns[name])) is None or text.null_count:
+        if (text := as_text(sheet.columns[name])) is None or text.null_count:
             continue
         distinct, codes = encode(text)
         if len(distinct) < fewest and np.diff(np.sort(moments * len(distinct) + codes)).all():
@@ -90,15 +90,17 @@ def likely_series(
     return best
 
 
-def _as_text(column: Column) -> Column | None:
+def as_text(column: Column) -> Column | None:
+    """Write cells as trimmed text, or return None if their type has no text."""
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         column = try_cast(column, pa.int64()) or column  # Arrow would print 1e+10 or 1.00.
     text = try_cast(column, pa.large_string())
     return None if text is None else pc.utf8_trim_whitespace(text)
 
 
-def _spell(label: str) -> str:
+def spell(label: str) -> str:
     """Undo what exporting a typed column to text does: ``1.0`` for 1, ``TRUE`` for true."""
     if label in ("True", "TRUE", "False", "FALSE"):
         return label.lower()
+    label = re.sub("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " ", label)
     return unicodedata.normalize("NFC", re.sub(r"^(-?(0|[1-9]\d*))\.0$", r"\1", label))

@@ -13,7 +13,7 @@ class Layout:
     Attributes:
         target: The target's name.
         features: The features' names, in order.
-        time: The time column's name, if any.
+        time: The time column's name, if any; for several, as in "Date + Hour".
         series: The series column's name, if any.
         time_kind: "dates", "clock times" or "numbers", if there is a time column.
         zoned: Whether the dates are UTC instants.
@@ -21,10 +21,11 @@ class Layout:
         date_formats: The formats that dates were given or proved to have.
         decimals: The decimal marks likewise, by the file's separator ("" for Parquet).
         categories: The names of the columns of categories, in order.
-        time_parts: If the time is in several columns, each one's name by the part it holds.
-        missing: The values of ``--missing``.
+        time_parts: If the time is in several columns, the part that each one holds.
+        missing: The words and numbers that ``--missing`` has declared.
         sheet: The workbook's sheet, if one was named.
         columns: The names given to the columns of a file with no header.
+        units: The currency or per cent sign of each column that had one.
     """
 
     target: str
@@ -41,6 +42,18 @@ class Layout:
     missing: list[str] = field(default_factory=list)
     sheet: str | None = None
     columns: list[str] | None = None
+    units: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def time_columns(self) -> list[str]:
+        """List the columns that hold the time."""
+        return list(self.time_parts) or ([] if self.time is None else [self.time])
+
+    @property
+    def inputs(self) -> list[str]:
+        """List the columns that a later file must have."""
+        series = [] if self.series is None else [self.series]
+        return [*self.time_columns, *series, *self.features, *self.categories]
 
 
 def remember(known: list[str], used: str | None, *, given: bool) -> list[str]:

@@ -1,5 +1,7 @@
 """Decide which columns hold numbers, and which decimal mark the file uses."""
 
+import re
+import shlex
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,9 +11,13 @@ import pyarrow as pa
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, all_match, is_text, matches, pc, to_floats, to_mask, try_cast
-from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.sheet import Sheet, listing, quote
+from jwerm.tables.signs import strip_signs
+from jwerm.text import printable
 
-_MISSING = r"|na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-\x{2013}\x{2014}?.]|--|\.\."
+_MISSING = r"|na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-?.]|--|\.\."
+_MISSING += "|\N{EN DASH}|\N{EM DASH}"
+_FLAG = "true|false|yes|no|[tfyn]"
 _MARKS = {".": "point", ",": "comma"}
 _GROUPING = {".": ", '", ",": ". '"}
 
@@ -23,10 +29,15 @@ def _number(mark: str) -> str:
 
 
 NUMBER = f"({_number('.')}|{_number(',')})"
-# "$5", "(5)", "5-", "5%" and "5 kg" are not read, but their column is not a text column either.
-_NUMBER_LIKE = rf"[-+(<>]?\p{{Sc}}? ?{NUMBER}([-)]| ?[%\p{{Sc}}]| ?°.?| [^\d\s]{{1,5}})?"
+# "$5" beside "6", "5-" and "5 kg" are not read, but their column is not a text column either.
+_NUMBER_LIKE = (
+    rf"[-+(<>]?([a-z]{{0,2}}\p{{Sc}})? ?\(?{NUMBER}([-)]| ?[%\p{{Sc}}]| ?°.?| [^\d\s]{{1,5}})?"
+)
 # Below this share of numbers, a column is text in which a few cells happen to be digits.
 _STRAY_NUMBERS = 0.1
+# Unless the text is one or two words, such as X, beside this many different numbers.
+_MEASURED = 10
+_SAMPLE = 5000
 
 
 @dataclass(frozen=True)
@@ -35,13 +46,17 @@ class Numbers:
 
     Attributes:
         values: The numeric columns, as float64.
-        reasons: Why each of the others is not one.
+        texts: The columns of text.
+        reasons: Why each of the others is neither.
+        units: The currency or per cent sign of each column that has one.
         decimal: The mark that was given or used, or None if no cell has one.
         notes: What was decided that the user should know.
     """
 
     values: dict[str, np.ndarray]
+    texts: list[str]
     reasons: dict[str, str]
+    units: dict[str, str]
     decimal: str | None
     notes: list[str]
 
@@ -58,14 +73,22 @@ def tidy(text: Column) -> Column:
     return pc.if_else(missing, pa.nulls(1, text.type)[0], text)
 
 
+def sample(text: Column) -> Column:
+    """Return the first cells that are not missing, tidied."""
+    return tidy(text.drop_null()[:200]).drop_null()
+
+
+def spells_missing(cell: str) -> bool:
+    """Tell whether a cell is missing without being declared so."""
+    return bool(re.fullmatch(_MISSING, cell, re.IGNORECASE))
+
+
 def read_numbers(
     sheet: Sheet,
     names: Sequence[str],
     required: Collection[str],
     decimal: str | None,
     usual: str | None,
-    *,
-    keep_empty: bool = False,
 ) -> Numbers:
     """Convert columns to float64, all with one decimal mark.
 
@@ -75,7 +98,6 @@ def read_numbers(
         required: Those that must be numeric.
         decimal: The decimal mark, if the user gave it.
         usual: The mark to use if both fit.
-        keep_empty: Whether a column with no values counts as numeric.
 
     Raises:
         InputError: If a required column is not numeric, a column mixes numbers and text,
@@ -83,23 +105,29 @@ def read_numbers(
     """
     values: dict[str, np.ndarray] = {}  # Text that is here is read with the point.
     texts: dict[str, Column] = {}
+    words: list[str] = []
     reasons: dict[str, str] = {}
+    units: dict[str, str] = {}
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         converted = pool.map(_convert_plain, (sheet.columns[name] for name in names))
     for name, (text, floats) in zip(names, converted, strict=True):
+        if floats is None and text is not None and (bare := strip_signs(text)):
+            units[name], (text, floats) = bare[1], _convert_plain(bare[0])
         if floats is not None:
             values[name] = floats
             if text is not None:
                 texts[name] = text
-        elif text is None:
+        elif not is_text(sheet.columns[name]):
             reasons[name] = f"holds {sheet.columns[name].type} values, not numbers"
-        elif all_match(text, "true|false|yes|no|[tfyn]"):
+        elif text is None and name not in required:
+            words.append(name)
+        elif all_match(text := text or tidy(sheet.columns[name]), _FLAG):
             flags = matches(text, "true|yes|[ty]")
             values[name] = np.where(to_mask(text.is_valid()), flags, np.nan)
         elif _holds_numbers(sheet, name, text, name in required):
             texts[name] = text
         else:
-            reasons[name] = "holds text"
+            words.append(name)
 
     plain = texts.keys() <= values.keys()
     mark, notes = (decimal, []) if decimal else _decimal_mark(sheet, texts, usual, plain=plain)
@@ -107,14 +135,12 @@ def read_numbers(
         if mark == "," or name not in values:
             values[name] = _parse(sheet, name, text, mark or ".")
 
-    if not keep_empty:
-        reasons |= {name: "is empty" for name, column in values.items() if np.isnan(column).all()}
     for name in required:
         if name in reasons:
             raise InputError(f"Column {quote(name)} {reasons[name]}; choose a column of numbers.")
-    return Numbers(
-        {name: values[name] for name in names if name not in reasons}, reasons, mark, notes
-    )
+    values = {name: values[name] for name in names if name in values}
+    signed = {name: unit for name, unit in units.items() if unit}
+    return Numbers(values, words, reasons, signed, mark, notes + _unit_notes(units))
 
 
 def is_numeric(column: Column) -> bool:
@@ -123,14 +149,37 @@ def is_numeric(column: Column) -> bool:
     return any(is_kind(column.type) for is_kind in kinds)
 
 
+def _unit_notes(units: dict[str, str]) -> list[str]:
+    readings = {"%": "as a fraction, so 5% is 0.05", "": "with (5) as -5"}
+    return [
+        f"{listing(names)} {'were' if len(names) > 1 else 'was'} read "
+        f"{readings.get(unit, f'without the sign {unit}')}."
+        for unit in dict.fromkeys(units.values())
+        for names in [[name for name in units if units[name] == unit]]
+    ]
+
+
 def _convert_plain(column: Column) -> tuple[Column | None, np.ndarray | None]:
-    """Return the column's text, if it is text, and its values, if Arrow can read them all."""
+    """Return the column's text, if it may hold numbers, and its values, if Arrow can read them."""
     if not is_text(column):
         return None, to_floats(column) if is_numeric(column) else None
     if (floats := try_cast(column, pa.float64())) is None:
+        if _holds_only_words(column):
+            return None, None
         column = tidy(column)
         floats = try_cast(column, pa.float64())
     return column, None if floats is None else to_floats(floats)
+
+
+def _holds_only_words(column: Column) -> bool:
+    """Spare most columns of text a search of every cell."""
+    for cells in (column[:_SAMPLE], column):
+        distinct = tidy(pa.chunked_array([cells.unique()])).drop_null()
+        if matches(distinct, f"true|false|{_NUMBER_LIKE}").any() or all_match(distinct, _FLAG):
+            return False
+        if len(distinct) > _SAMPLE / 2:
+            break
+    return True
 
 
 def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> bool:
@@ -139,15 +188,32 @@ def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> boo
     numbers, flags = matches(text, NUMBER), matches(text, "true|false")
     if not (present & ~numbers).any():
         return True
+    distinct = pa.chunked_array([text.unique()]).drop_null()
+    measured = matches(distinct, NUMBER).sum()
+    coded = measured >= _MEASURED and len(distinct) - measured <= 2
     share = (flags | matches(text, _NUMBER_LIKE)).sum() / present.sum()
-    if share < _STRAY_NUMBERS and not required:
+    if share < _STRAY_NUMBERS and not (required or coded):
         return False
+
     usual = flags if flags.sum() > numbers.sum() else numbers
-    remedy = "" if required else ", or name the columns you want with --features"
+    row = int((present & ~usual).argmax())
+    cell, odd = sheet.columns[name][row].as_py().strip(), text[row : row + 1]
+    if matches(odd, _NUMBER_LIKE)[0]:
+        remedy = "write it like -1234.5, or give every cell the same currency or per cent sign"
+    elif "," in cell or len(cell) > 40 or not cell.isprintable():
+        remedy = "correct the cell, or leave it empty if the value is missing"
+    else:
+        remedy = (
+            f"give --missing {shlex.quote(cell)} if it marks a missing value, or correct the cell"
+        )
+    if not required:
+        remedy += (
+            f". If the column holds categories, give --categories {printable(shlex.quote(name))}; "
+            "to leave it out, name the others with --features"
+        )
     raise InputError(
-        f"{sheet.cell(name, (present & ~usual).argmax())}, which is not "
-        f"{'true or false' if usual is flags else 'a number'}; "
-        f"write the bare value, leave the cell empty if it is missing{remedy}."
+        f"{sheet.cell(name, row)}, which is not "
+        f"{'true or false' if usual is flags else 'a number'}; {remedy}."
     )
 
 

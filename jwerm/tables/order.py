@@ -16,7 +16,7 @@ def order_rows(
 
     Args:
         sheet: The file.
-        name: Its time column.
+        name: The name of its time.
         times: Each row's time.
         labels: Each row's series, if a series column was given.
         candidates: Columns that could be suggested as the series.

@@ -2,13 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import matches
+from jwerm.tables.arrow import is_text, matches
+from jwerm.tables.dates import holds_dates
 from jwerm.tables.layout import Layout
-from jwerm.tables.sheet import Sheet, fold, listing, quote
-from jwerm.tables.times import find_time, holds_dates
+from jwerm.tables.names import find_all
+from jwerm.tables.sheet import Sheet, fold, listing, nearest, quote
+from jwerm.tables.time_columns import (
+    WHOLE,
+    Parts,
+    as_option,
+    find_time,
+    given_time,
+    holds_clock_times,
+    holds_numbered_dates,
+    with_clock,
+)
 
 _SUMMARY = r"\s*((grand )?totals?|sum|average|mean):?\s*"
 
@@ -19,9 +31,10 @@ class Roles:
 
     Attributes:
         target: The target, which only a later file may lack.
-        features: The columns to read as numbers.
-        required: Those of the target and the features that must turn out to be numbers.
-        time: The time column, if any.
+        features: The columns to read as numbers or, if they hold text, as categories.
+        categories: The columns to read as categories, whatever they hold.
+        named: Those of both kinds that cannot be left out.
+        time: The columns of the time, if any, with the part that each holds.
         series: The series column, if any.
         left_out: Columns that cannot be features, each with the reason.
         notes: What was decided that the user should know.
@@ -29,104 +42,135 @@ class Roles:
 
     target: str | None
     features: list[str]
-    required: list[str]
-    time: str | None
+    categories: list[str]
+    named: list[str]
+    time: Parts
     series: str | None
     left_out: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
 def choose_roles(
-    sheet: Sheet, target: str, features: Sequence[str] | None, time: str | None, series: str | None
+    sheet: Sheet,
+    target: str,
+    features: Sequence[str] | None,
+    time: str | None,
+    series: str | None,
+    categories: Sequence[str],
 ) -> Roles:
     """Follow the user's choices, and infer the time and the features where there is none."""
     _refuse_summary_row(sheet, spare=None)
-    target = sheet.find(target)
-    time, series = (None if name is None else sheet.find(name) for name in (time, series))
-    chosen = [sheet.find(name) for name in features or ()]
-    _check_roles(target, time, series, chosen, sheet.unnamed)
+    target, series = sheet.find(target), None if series is None else sheet.find(series)
+    parts = {} if time is None else given_time(sheet, time)
+    chosen, codes = find_all(sheet, features or ()), find_all(sheet, categories)
+    _check_roles(target, parts, series)
+    for option, names in (("--features", chosen), ("--categories", codes)):
+        _check_features(sheet, option, names, target, parts, series)
 
-    notes = ()
-    if time is None and (time := find_time(sheet, {target, *chosen}, series)):
-        notes = (f"Column {time!r} was taken as the time; choose another with --time.",)
+    taken, notes = {target, series, *chosen, *codes}, []
+    free = [name for name in sheet.columns if name not in taken]
+    if time is None and (parts := find_time(sheet, free, series)):
+        which = (
+            f"Columns {listing(parts)} were" if len(parts) > 1 else f"Column {listing(parts)} was"
+        )
+        notes.append(f"{which} taken as the time; choose another with --time.")
+    elif len(parts) == 1:
+        with suppress(InputError):
+            if finer := with_clock(sheet, next(iter(parts)), free, series):
+                notes.append(f"The time has no time of day; {as_option(finer)} would add it.")
 
-    left_out, names = {}, list(chosen)
+    left_out, names = {}, [name for name in chosen if name not in codes]
+    for name in names:
+        if reason := _never_a_feature(sheet, name):
+            raise InputError(f"Column {quote(name)} {reason}; remove it from --features.")
     if features is None:
-        for name, column in sheet.columns.items():
-            if name in (target, time, series):
-                continue
-            if name in sheet.unnamed:
-                empty = column.null_count == len(column)
-                left_out[name] = "is empty" if empty else "has no name, like a row counter or index"
-            elif holds_dates(column):
+        for name in (name for name in free if name not in parts):
+            if holds_numbered_dates(sheet, name):
                 left_out[name] = "holds dates"
+            elif reason := _never_a_feature(sheet, name):
+                left_out[name] = reason
             else:
                 names.append(name)
-    return Roles(target, names, [target, *chosen], time, series, left_out, notes)
+    named = list(dict.fromkeys(chosen + codes))
+    return Roles(target, names, codes, named, parts, series, left_out, tuple(notes))
 
 
 def match_roles(sheet: Sheet, layout: Layout) -> Roles:
     """Find an earlier file's columns in a later one."""
-    wanted = [name for name in (layout.time, layout.series, *layout.features) if name is not None]
     present = {fold(name) for name in sheet.columns}
-    if absent := [name for name in wanted if fold(name) not in present]:
+    if absent := [name for name in layout.inputs if fold(name) not in present]:
+        known = {fold(name) for name in (layout.target, *layout.inputs)}
+        hint = nearest(absent[0], [name for name in sheet.columns if fold(name) not in known])
         raise InputError(
-            f"The file lacks {listing(absent)}, which the first file had. Its header has "
+            f"The file lacks {listing(absent)}, which the first file had.{hint} Its header has "
             f"{listing(sheet.columns)}; add or rename the column{'s' * (len(absent) > 1)}."
         )
-    time, series = (name and sheet.find(name) for name in (layout.time, layout.series))
+    time = {sheet.find(name): layout.time_parts.get(name, WHOLE) for name in layout.time_columns}
+    series = layout.series and sheet.find(layout.series)
     # A series called Total comes once in a file of one time; a summary row would lack the time.
     _refuse_summary_row(sheet, spare=series if time else None)
-    features = [sheet.find(name) for name in layout.features]
+    features, codes = (list(map(sheet.find, n)) for n in (layout.features, layout.categories))
     # Names that differ only in case must not stand in for a target that is absent.
-    free = {fold(name) for name in sheet.columns.keys() - {time, series, *features}}
+    free = {fold(name) for name in sheet.columns.keys() - {*time, series, *features, *codes}}
     target = sheet.find(layout.target) if fold(layout.target) in free else None
-    numeric = features if target is None else [target, *features]
-    if len(set(numeric)) < len(numeric):
+    if len({*time, *features, *codes}) < len(layout.time_columns) + len(features) + len(codes):
         raise InputError(
-            f"The header must tell {listing([layout.target, *layout.features])} apart; "
+            f"The header must tell {listing([layout.target, *layout.inputs])} apart; "
             "spell the names exactly as the first file did."
         )
     notes = (
         () if target else (f"No column is named {quote(layout.target)}, so no target is known.",)
     )
-    return Roles(target, features, numeric, time, series, notes=notes)
+    return Roles(target, features, codes, features + codes, time, series, notes=notes)
+
+
+def _never_a_feature(sheet: Sheet, name: str) -> str | None:
+    column = sheet.columns[name]
+    if name in sheet.unnamed:
+        empty = column.null_count == len(column)
+        return "is empty" if empty else "has no name, like a row counter or index"
+    if holds_dates(column):
+        return "holds dates"
+    return "holds clock times" if holds_clock_times(column) else None
 
 
 def _refuse_summary_row(sheet: Sheet, spare: str | None) -> None:
     if sheet.separator is None:
         return
     for name, column in sheet.columns.items():
-        last = "" if name == spare else column[-1].as_py() or ""
+        last = "" if name == spare or not is_text(column) else column[-1].as_py() or ""
         if re.fullmatch(_SUMMARY, last, re.IGNORECASE) and matches(column, _SUMMARY).sum() == 1:
             raise InputError(
                 f"{sheet.cell(name, len(column) - 1)}, so the row looks like a summary; delete it."
             )
 
 
-def _check_roles(
-    target: str, time: str | None, series: str | None, features: list[str], unnamed: frozenset[str]
-) -> None:
-    for name, other, both in (
-        (time, target, "the target and the time"),
-        (series, target, "the target and the series"),
+def _check_roles(target: str, time: Parts, series: str | None) -> None:
+    for name, others, both in (
+        (target, time, "the target and the time"),
+        (series, [target], "the target and the series"),
         (series, time, "the time and the series"),
     ):
-        if name is not None and name == other:
+        if name in others:
             raise InputError(f"Column {name!r} is both {both}; change one of them.")
+
+
+def _check_features(
+    sheet: Sheet, option: str, features: list[str], target: str, time: Parts, series: str | None
+) -> None:
     seen = set()
     for name in features:
         if name == target:
             cause = "is the target, so as a feature it would give the answer away"
-        elif name == time:
+        elif name in time:
             cause = "is the time, which orders the rows and is never a feature"
         elif name == series:
             cause = "is the series, which labels the rows and is never a feature"
-        elif name in unnamed:
+        elif name in sheet.unnamed:
             cause = "has no name in the file, like a row counter or index"
         elif name in seen:
             cause = "is listed twice"
         else:
             seen.add(name)
             continue
-        raise InputError(f"Column {name!r} {cause}; remove it from --features.")
+        raise InputError(f"Column {name!r} {cause}; remove it from {option}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,8 @@ class Table:
         categories: The columns of categories by name; possibly none.
         target_name: The target's name.
         target: The values to forecast.
-        time_name: The column that ordered the rows, or None if they are in the file's order.
+        time_name: The column that ordered the rows, or several as in "Date + Hour". None if the
+            rows are in the file's order.
         time: Each row's time. Dates are ``datetime64[us]``, or ``[ns]`` if they need it; numbers
             are int64 or float64; clock times with no date are int64 nanoseconds since midnight.
         local: Each row's date and time as a clock on the spot showed it, or None without dates.
@@ -50,7 +52,7 @@ class Table:
         decimal: The decimal mark that was given or used; None if no cell has one.
         layout: JSON values that let `read_table` read a later file ``like`` this one.
         column_order: The names of all the file's columns, in its order.
-        left_out: Columns that could not be features, each with a reason such as "holds text".
+        left_out: Columns that could not be features, each with a reason such as "is empty".
         notes: Sentences on what the reader decided, to show to the user.
         source: The file that was read.
         order: For each row here, its position among the file's data rows.
@@ -77,3 +79,15 @@ class Table:
     source: Path
     order: np.ndarray
     cells: dict[str, Column]
+
+    @cached_property
+    def series_labels(self) -> list[str]:
+        """The distinct labels, sorted. A table that is no panel has one, which is empty."""
+        return [""] if self.series is None else sorted(set(self.series.tolist()))
+
+    @cached_property
+    def series_codes(self) -> np.ndarray:
+        """Each row's position in ``series_labels``."""
+        if self.series is None:
+            return np.zeros(len(self.target), np.int64)
+        return np.array(self.series_labels).searchsorted(self.series)

@@ -1,6 +1,6 @@
-"""Find the time column and read it, whatever it holds."""
+"""Read the time, whatever its columns hold."""
 
-from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,51 +16,47 @@ from jwerm.tables.arrow import (
     to_numpy,
     try_cast,
 )
-from jwerm.tables.dates import (
-    DATE_LIKE,
-    Times,
-    compact_dates,
-    read_dates,
-    read_remembered,
-    typed_times,
-)
-from jwerm.tables.labels import series_codes
+from jwerm.tables.dates import Times, compact_dates, read_dates, read_remembered, typed_times
+from jwerm.tables.joined import read_joined
 from jwerm.tables.layout import Layout
-from jwerm.tables.numbers import NUMBER, is_numeric, read_numbers, tidy
-from jwerm.tables.sheet import Sheet, fold, listing, quote
-from jwerm.tables.steps import is_monotonic, is_sorted, neighbours
+from jwerm.tables.numbers import NUMBER, is_numeric, read_numbers, sample, tidy
+from jwerm.tables.serials import EXCEL, PLAIN, could_be_serials, guess_serials, read_serials
+from jwerm.tables.sheet import Sheet, listing, quote
+from jwerm.tables.steps import is_sorted
+from jwerm.tables.time_columns import Parts
 
-_DATE_NAMES = {"date", "datetime", "date time", "timestamp"}
-# These may also name a measurement, so they count only if the values keep rising or falling.
-_PERIOD_NAMES = {"time", "year", "quarter", "month", "week", "day", "period"}
-_COMPACT_DATE = r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])([0-3]\d)?"
 _YEAR_LAST = r"(\d{3,4}|\d\d?\.)(19|20)\d\d"
-
-
-def holds_dates(column: Column) -> bool:
-    """Tell whether a column is typed as dates, or most of its first cells look like dates."""
-    if not is_text(column):
-        return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-    cells = column.drop_null()[:200]
-    if try_cast(cells, pa.float64()) is not None:
-        return False
-    sample = _sample(cells).to_pylist()
-    return sum(bool(DATE_LIKE.fullmatch(cell[:100])) for cell in sample) > len(sample) / 2
-
-
-def find_time(sheet: Sheet, taken: Collection[str], series: str | None) -> str | None:
-    """Pick the one column of dates or, failing that, the one column named like a time."""
-    free = [name for name in sheet.columns if name not in taken and name != series]
-    found = [name for name in free if holds_dates(sheet.columns[name])]
-    found = found or [name for name in free if _is_named_time(sheet, name, series)]
-    if len(found) > 1:
-        raise InputError(
-            f"Several columns could be the time: {listing(found)}; choose one with --time."
-        )
-    return found[0] if found else None
+_FLOAT_DIGITS = r"\d\.\d+e\+?\d+|\d+\.0"
 
 
 def read_times(
+    sheet: Sheet,
+    parts: Parts,
+    codes: np.ndarray,
+    date_format: str | None,
+    decimal: str | None,
+    usual_decimal: str | None,
+    earlier: Layout | None,
+) -> tuple[Times, list[Column]]:
+    """Return each row's time, and its columns as they are to be written."""
+
+    def read(name: str) -> tuple[Times, Column]:
+        return _read_column(sheet, name, codes, date_format, decimal, usual_decimal, earlier)
+
+    if len(parts) == 1:
+        times, column = read(*parts)
+        cells = [column]
+    elif date_format is not None and "date" not in parts.values():
+        raise InputError(
+            "--date-format describes a column of dates, and the time is made of "
+            f"{listing(parts)}; leave the option out."
+        )
+    else:
+        times, cells = read_joined(sheet, parts, codes, read)
+    return replace(times, notes=()) if earlier else times, cells
+
+
+def _read_column(
     sheet: Sheet,
     name: str,
     codes: np.ndarray,
@@ -69,7 +65,6 @@ def read_times(
     usual_decimal: str | None,
     earlier: Layout | None,
 ) -> tuple[Times, Column]:
-    """Return each row's time, and the column as it is to be written."""
     column = sheet.columns[name]
     column = tidy(column) if is_text(column) else column
     if (missing := to_mask(column.is_null(nan_is_null=True))).any():
@@ -78,8 +73,11 @@ def read_times(
         return typed_times(column), column
 
     known = earlier.date_formats if earlier else []
-    if is_text(column) or (is_numeric(column) and (date_format is not None or known)):
-        text = column.cast(pa.large_string())
+    count = date_format.lower() if date_format and date_format.lower() in (EXCEL, PLAIN) else None
+    if not count and (
+        is_text(column) or (is_numeric(column) and (date_format is not None or known))
+    ):
+        text = _as_digits(column)
         if date_format is None and (times := read_remembered(text, known)):
             return times, column
         if date_format is not None or not _holds_numbers(text):
@@ -87,8 +85,17 @@ def read_times(
 
     numbers = _read_numbers(sheet, name, column, codes, decimal, usual_decimal)
     column = pa.chunked_array([from_numpy(numbers)]) if is_text(column) else column
-    counts = earlier is not None and earlier.time_kind == "numbers"
-    return (None if counts else compact_dates(numbers)) or Times(numbers), column
+    if count == EXCEL:
+        return replace(read_serials(sheet, name, numbers), notes=()), column
+    if count == PLAIN or (earlier is not None and earlier.time_kind == "numbers"):
+        return Times(numbers), column
+    if times := compact_dates(numbers):
+        return times, try_cast(column, pa.int64()) or column
+    if EXCEL in known:
+        return read_serials(sheet, name, numbers), column
+    if could_be_serials(name, numbers):
+        return guess_serials(sheet, name, numbers), column
+    return Times(numbers), column
 
 
 def require_same_times(sheet: Sheet, name: str, times: Times, earlier: Layout) -> None:
@@ -140,35 +147,16 @@ def _read_numbers(
     return times
 
 
-def _sample(text: Column) -> Column:
-    return tidy(text.drop_null()[:200]).drop_null()
+def _as_digits(column: Column) -> Column:
+    """Write cells as text, and whole numbers that passed through a float as plain digits."""
+    floats = column
+    if is_text(column):
+        passed = matches(column[:100], _FLOAT_DIGITS).all()
+        floats = try_cast(column, pa.float64()) if passed else None
+    whole = None if floats is None else try_cast(floats, pa.int64())
+    return (whole or column).cast(pa.large_string())
 
 
 def _holds_numbers(text: Column) -> bool:
-    sample = _sample(text)
-    return matches(sample, NUMBER).sum() > len(sample) / 2
-
-
-def _is_named_time(sheet: Sheet, name: str, series: str | None) -> bool:
-    column = sheet.columns[name]
-    if name not in sheet.unnamed and fold(name) not in _DATE_NAMES | _PERIOD_NAMES:
-        return False
-    if not (is_text(column) or is_numeric(column) or pa.types.is_temporal(column.type)):
-        return False
-    text = tidy(column.cast(pa.large_string()))
-    filled, text = to_mask(text.is_valid()), text.drop_null()
-    if not len(text):
-        return False
-    if name in sheet.unnamed:
-        return all_match(text, _COMPACT_DATE)
-    if fold(name) in _DATE_NAMES or all_match(text, r"\d\d?:\d\d.*"):
-        return True
-    numbers = try_cast(text, pa.float64())
-    if numbers is None:
-        return False
-    times, codes = to_numpy(numbers, np.float64), series_codes(sheet, series)[filled]
-    if is_monotonic(times, codes) or compact_dates(times) is not None:
-        return True
-    # Years that repeat cannot order the rows, but falling ones must not be run backwards.
-    before, after = (times[rows] for rows in neighbours(codes))
-    return fold(name) == "year" and bool((after <= before).all() and (after < before).any())
+    cells = sample(text)
+    return matches(cells, NUMBER).sum() > len(cells) / 2

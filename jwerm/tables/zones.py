@@ -1,11 +1,13 @@
 """Local clock times: place them in their zone, or notice that they need one."""
 
+import zoneinfo
+
 import numpy as np
 import pyarrow as pa
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import from_numpy, pc, to_numpy
-from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.sheet import Sheet, fold, nearest, quote
 from jwerm.tables.steps import as_recorded
 
 _HOUR = np.timedelta64(1, "h")
@@ -18,9 +20,25 @@ def check_timezone(timezone: str) -> None:
     try:
         _assume(np.zeros(1, "M8[us]"), timezone, "earliest", "latest")
     except pa.ArrowInvalid:
+        zones = sorted(zoneinfo.available_timezones())
+        cities = [zone for zone in zones if fold(zone.rpartition("/")[2]) == fold(timezone)]
+        hint = nearest(cities[0] if cities else timezone, zones)
         raise InputError(
-            f"--timezone is {quote(timezone)}, which is not a known time zone; give an IANA name "
-            "such as Europe/Paris, America/New_York or UTC."
+            f"--timezone is {quote(timezone)}, which is not a known time zone.{hint} Give an IANA "
+            "name such as Europe/Paris, America/New_York or UTC."
+        ) from None
+
+
+def wall_clock(instants: np.ndarray, timezone: str) -> np.ndarray:
+    """Return what clocks in the zone showed at these UTC instants."""
+    kind = pa.timestamp(np.datetime_data(instants.dtype)[0], timezone)
+    column = pa.chunked_array([from_numpy(instants.view(np.int64)).cast(kind)])
+    try:
+        return to_numpy(pc.local_timestamp(column), np.int64).view(instants.dtype)
+    except pa.ArrowInvalid:
+        raise InputError(
+            f"The file's times are in the zone {quote(timezone)}, which is not a known one; "
+            "export them again in UTC."
         ) from None
 
 

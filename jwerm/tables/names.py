@@ -1,0 +1,37 @@
+"""Match the names in an option to a file's columns."""
+
+import re
+from collections.abc import Sequence
+
+from jwerm.tables.sheet import Sheet, fold
+
+_MOST_COMMAS = 8
+
+
+def find_all(sheet: Sheet, items: Sequence[str]) -> list[str]:
+    """Find a list that was split at commas, rejoining items where a name holds a comma."""
+    with_commas = {_tight(name): name for name in sheet.columns if "," in name}
+    names, at = [], 0
+    while at < len(items):
+        for end in range(min(len(items), at + 1 + _MOST_COMMAS), at + 1, -1):
+            if name := with_commas.get(_tight(",".join(items[at:end]))):
+                break
+        else:
+            name, end = items[at].strip() and sheet.find(items[at]), at + 1
+        names += [name] * bool(name)
+        at = end
+    return names
+
+
+def spellings(items: Sequence[str]) -> set[str]:
+    """List every name that `find_all` might find, for use before the header is known."""
+    return {
+        gap.join(item.strip() for item in items[start:end])
+        for start in range(len(items))
+        for end in range(start + 1, min(len(items), start + 1 + _MOST_COMMAS) + 1)
+        for gap in (",", ", ")
+    }
+
+
+def _tight(name: str) -> str:
+    return re.sub(" ?, ?", ",", fold(name))
