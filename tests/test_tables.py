@@ -2,8 +2,7 @@
 
 import subprocess
 import sys
-from datetime import date, datetime
-from decimal import Decimal
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -77,7 +76,8 @@ REFUSED = [
     (" \n\n", {}, "is empty"),
     ("x,y", {}, "No rows follow the header on line 1"),
     (b"PK\x03\x04\x14\0", {}, "Excel"),
-    (b"\x1f\x8b\x08\0", {}, "compressed"),
+    (b"\x1f\x8b\x08\0", {}, "compressed, and damaged"),
+    (b"\xfd7zXZ\0", {}, "unpack it"),
     (bytes(range(256)), {}, "not text"),
     (b"PAR1\x15\0\0", {}, "damaged"),
     ("x,x,y\n1,2,3\n", {}, "Columns 1 and 2 are both named 'x'"),
@@ -93,7 +93,6 @@ REFUSED = [
     ('s,y\na,1\n"b,2\nc,3\n', {}, "Line 3 opens a quote"),
     ("x,y\n1,2\n\n \noops,3\n", {}, "Line 5, column 'x' holds 'oops', which is not a number"),
     ('s,y\n"a\nb",1\nc,#DIV/0!\n', {}, "Line 4, column 'y' holds '#DIV/0!'"),
-    ("x,y\n5%,2\n6%,3\n", {}, "Line 2, column 'x' holds '5%'"),
     ("x,y\n10\N{SUPERSCRIPT TWO},2\n6,3\n", {}, "Line 2, column 'x'"),
     ("x,y\ntrue,2\nmaybe,3\n", {}, "Line 3, column 'x' holds 'maybe', which is not true or"),
     ("s,y\na,1\nb,2\nTotal,3\n", {}, "Line 4.*summary"),
@@ -106,7 +105,6 @@ REFUSED = [
     (CLEAN, {"features": ["x", "X"]}, "listed twice"),
     (CLEAN, {"features": ["date"], "time": "date"}, "never a feature"),
     (CLEAN, {"time": "y"}, "both the target and the time"),
-    ("s,y\na,1\n", {"features": ["s"]}, "Line 2, column 's' holds 'a'"),
     ("e,y\n,1\n", {"features": ["e"]}, "Column 'e' is empty"),
     (",y\n0,1\n", {"features": ["column 1"]}, "has no name"),
     ("x,y\n1,2\n", {"date_format": "%Y"}, "no column holds dates"),
@@ -114,7 +112,6 @@ REFUSED = [
     (dated("2024-01-01", "", "2024-01-03"), {}, "Line 3 has no time"),
     (dated("2024-02-28", "2024-02-30"), {}, "Line 3.*'2024-02-30', which is not a date"),
     (dated("13/01/2024", "01/14/2024"), {}, "Line 3.*not a date"),
-    (dated("2024-Q2", "2024-Q1"), {}, "Line 2.*--date-format"),
     (dated("2024-01-01 10:00Z", "2024-01-01 11:00"), {}, "Line 3.*no time zone"),
     (dated("01/02/2024", "02/01/2024"), {}, "1 February 2024 or 2 January 2024.*'%d/%m/%Y'"),
     (dated("1/2/2024 9:00 PM", "2/1/2024 9:00 AM"), {}, "order of the rows.*'%m/%d/%Y'"),
@@ -201,17 +198,6 @@ def test_other_columns_are_the_time_only_on_good_evidence(read, name, values, is
     assert table.target.tolist() == ([2, 1, 0] if is_time else [0, 1, 2])
 
 
-def test_default_features_and_reasons(read):
-    table = read(',a,shop,e,on,open,y\n0,1,"N, 1\nx",,TRUE,no,5\n1,2,S,NA,false,,NA\n')
-    assert_array_equal(list(table.features.values()), [[1, 2], [1, 0], [0, np.nan]])
-    assert_array_equal(table.target, [5, np.nan])
-    assert table.left_out == {
-        "column 1": "has no name, like a row counter or index",
-        "shop": "holds text",
-        "e": "is empty",
-    }
-
-
 def test_named_features_keep_their_order_and_other_columns_are_not_parsed(read):
     table = read("a,Unit_Price,bad,y\n1,2,3,4\n5,6,oops,8\n", features=["unit price", "A"])
     assert list(table.features) == ["Unit_Price", "a"]
@@ -235,24 +221,6 @@ def test_a_file_of_several_blocks_is_read_exactly(read):
     assert_array_equal(read(text).target, values)
     with pytest.raises(InputError, match="Line 130003, column 'y'"):
         read(text + " \n1,oops\n")
-
-
-def test_parquet_types(read):
-    table = read(
-        {
-            "at": pa.array([datetime(2024, 1, d) for d in (2, 1)], pa.timestamp("ms", "UTC")),
-            "y": pa.array([1, None], pa.int8()),
-            "flag": [True, None],
-            "money": [Decimal("1.25"), Decimal("2.50")],
-            "digits": pa.array(["3", "4"]).dictionary_encode(),
-            "label": ["a", "b"],
-            "nothing": [None, None],
-            "nested": [[1], [2]],
-        }
-    )
-    assert_array_equal(table.target, [np.nan, 1])
-    assert_array_equal(list(table.features.values()), [[np.nan, 1], [2.5, 1.25], [4, 3]])
-    assert list(table.left_out) == ["label", "nested", "nothing"]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -10,6 +10,7 @@ from experiments.benchmarks import (
     live,
     networks,
     panels,
+    reading,
     transfer,
     whole_job,
 )
@@ -25,6 +26,7 @@ SECTIONS = {
     "angles": angles.all_pairs,
     "transfer": transfer.scaling,
     "live": live.step,
+    "reading": reading.against_pandas,
     "default": whole_job.default,
     "scaling": whole_job.scaling,
     "cold": whole_job.cold_start,

@@ -5,6 +5,7 @@ import pandas when it is installed, which takes longer than reading a typical fi
 """
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,12 @@ def to_mask(flags: Column) -> np.ndarray:
 
 
 def to_floats(column: Column) -> np.ndarray:
-    """Convert a numeric column to float64, with NaN for null."""
-    values = to_numpy(column, np.float64)
+    """Convert a numeric column to float64, with NaN for null. They may share their memory."""
+    data = column.chunk(0).buffers()[1] if column.num_chunks == 1 else None
+    if column.type == pa.float64() and data and data.is_mutable:
+        values = np.frombuffer(data, np.float64, len(column), 8 * column.chunk(0).offset)
+    else:
+        values = to_numpy(column, np.float64)
     if column.null_count:
         values[to_mask(column.is_null())] = np.nan
     return values
@@ -46,6 +51,15 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     valid = np.packbits(~np.isnan(values), bitorder="little")
     buffers = [pa.py_buffer(valid), pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def from_strings(cells: Sequence[str]) -> Column:
+    """Build a text column, with null for an empty cell."""
+    encoded = [cell.encode() for cell in cells]
+    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    parts = (np.packbits(lengths > 0, bitorder="little"), np.append(0, lengths.cumsum()))
+    buffers = [*map(pa.py_buffer, parts), pa.py_buffer(b"".join(encoded))]
+    return pa.chunked_array([pa.Array.from_buffers(pa.large_string(), len(cells), buffers)])
 
 
 def to_buffer(stream: io.BufferedIOBase, size: int) -> pa.Buffer:

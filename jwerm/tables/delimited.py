@@ -1,97 +1,107 @@
-"""Find the header of a delimited file and split the rows below it into text cells."""
+"""Read a delimited text file: its header from the first lines, then its rows in blocks."""
 
 import csv
-import io
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain, islice
+from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-from bs4 import UnicodeDammit
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, from_numpy, pc, to_buffer, to_mask
-from jwerm.tables.sheet import Sheet, check_width, fold, name_columns, no_such_column, quote
+from jwerm.tables import margins
+from jwerm.tables.arrow import Column, from_numpy
+from jwerm.tables.floats import Plan, plan_floats
+from jwerm.tables.header import HEADER_LINES, Record, Top, find_header, given_header, no_header
+from jwerm.tables.lines import (
+    Block,
+    join,
+    long_cell,
+    open_quote,
+    open_quote_line,
+    read_lines,
+    whole_rows,
+)
+from jwerm.tables.sheet import Sheet, check_width, name_columns
+from jwerm.tables.source import size_of
+from jwerm.tables.split import split, wrong_width
 
-HEADER_LINES = 100
-MAX_CELL_BYTES = 100_000
-MAX_LINE_BYTES = 4_000_000
+# Smaller files stay text throughout. Wide ones get larger blocks, as each column costs a few calls.
+BLOCK_BYTES = 2_000_000
+_BYTES_A_COLUMN = 10_000
+_THREADS = 4
 
-_NUMBER = re.compile(r"[-+.,\s]*\d[\d\s.,:/eE+TZ-]*")
-
-
-@dataclass(frozen=True)
-class _Record:
-    """One row near the top of the file; it takes up ``lines[start:end]``."""
-
-    cells: list[str]
-    separator: str
-    start: int
-    end: int
-
-    @property
-    def words(self) -> int:
-        """Count the cells that could be names."""
-        return sum(bool(cell) and not _NUMBER.fullmatch(cell) for cell in self.cells)
-
-
-def read_delimited(data: pa.Buffer, wanted: Sequence[str]) -> Sheet:
-    """Read every cell as text, dropping only what is above the header and empty rows."""
-    data = _to_utf8(data)
-    top = _top_lines(data)
-    header = _find_header(top, wanted)
-    cells, row_labels = _align(header, top)
-    names, unnamed = name_columns(cells)
-
-    offset = len("".join(top[: header.end]).encode())
-    columns, lines = _split(data, offset, names, header)
-    filled = _filled_rows(list(columns.values()))
-    if not filled.size:
-        raise InputError(f"No rows follow the header on line {header.start + 1}; add the data.")
-
-    notes = []
-    if "".join(top[: header.start]).strip():
-        notes.append(f"The header is on line {header.start + 1}; the text above it was skipped.")
-    only_target = [fold(name) for name in names] == [fold(wanted[0])]
-    if only_target and filled[-1] - filled[0] >= filled.size:
-        # With one column, an empty line is how a missing value is saved.
-        filled = np.arange(filled[0], filled[-1] + 1)
-        notes.append("The file has one column, so its empty lines were read as missing values.")
-    if filled.size < lines.size:
-        columns = {name: column.take(from_numpy(filled)) for name, column in columns.items()}
-
-    sheet = Sheet(columns, unnamed, lines[filled], header.separator, tuple(notes))
-    for name in names[len(header.cells) + row_labels :]:
-        if (rows := _filled_rows([columns.pop(name)])).size:
-            raise _ragged(lines[filled[rows[0]]], len(names), len(header.cells), data)
-    return sheet
+T = TypeVar("T")
 
 
-def _to_utf8(data: pa.Buffer) -> pa.Buffer:
-    decoded = UnicodeDammit(data.to_pybytes(), user_encodings=["utf-8", "windows-1252"])
-    raw = (decoded.unicode_markup or "").encode()
-    return to_buffer(io.BytesIO(raw), len(raw))
-
-
-def _top_lines(data: pa.Buffer) -> list[str]:
-    stream = io.TextIOWrapper(pa.BufferReader(data), encoding="utf-8", newline="")
-    lines = []
-    while len(lines) < 2 * HEADER_LINES and (line := stream.readline(MAX_LINE_BYTES)):
-        if len(line) == MAX_LINE_BYTES:
-            raise InputError(
-                f"Line {len(lines) + 1} is longer than the limit of {MAX_LINE_BYTES:,} bytes; "
-                "give a table with one row a line."
-            )
-        lines.append(line)
-    if not "".join(lines).strip():
+def read_delimited(
+    file: IO[bytes],
+    wanted: Sequence[str],
+    columns: Sequence[str] | None,
+    as_text: Collection[str],
+    decimal: str | None,
+) -> Sheet:
+    """Read cells as text, except for the plain decimals of a large file."""
+    lines = _top_lines(file)
+    declared = re.fullmatch(r'"?sep=([\t !#-/:-@^|~])"?\1*\s*', lines[0], re.IGNORECASE)
+    if not "".join(lines[bool(declared) :]).strip(" \t\n;|,"):
         raise InputError("The file is empty; give one with a header and rows.")
-    return lines
+    record = cache(partial(_record, lines, declared and declared[1]))
+    top = Top(record, range(bool(declared), len(lines)))
+    header, notes = (None, []) if columns else (find_header(top, wanted), [])
+    if header is None:
+        if any("\0" in line for line in lines) or not top.records():
+            raise InputError(
+                f"The file is not text, Excel or Parquet, or its first {HEADER_LINES} lines are "
+                "empty; save the table as CSV in UTF-8."
+            )
+        if not columns:
+            raise no_header(top, wanted[0])
+        header, notes = given_header(top, columns)
+
+    body = margins.find_body(top, header)
+    cells, width = _align(header, body.rows[0] if body.rows else header, lines)
+    names, unnamed = name_columns(cells)
+    keep_gaps = margins.only_target(names, wanted[0])
+    rows = _Rows(file, top, body, header.separator, len(names), width, keep_gaps)
+    names = names[:width]
+
+    def plan(first: list[Column]) -> Plan:
+        return plan_floats(names, first, [*as_text, *unnamed], decimal)
+
+    # If a late block breaks the plan, the text has to decide, so the file is read again.
+    read = None if keep_gaps else rows.read(plan)
+    read = read or rows.read(lambda first: Plan())
+    assert read is not None
+    values, starts, below = read
+    if keep_gaps:
+        values, starts, gaps = margins.drop_empty_rows(values, starts, keep_gaps=True)
+        below += gaps
+    if not starts.size:
+        raise margins.no_rows(top, header)
+    notes = (*notes, *body.notes, *below)
+    return Sheet(dict(zip(names, values, strict=True)), unnamed, starts, header.separator, notes)
 
 
-def _record(lines: list[str], start: int, separator: str | None = None) -> _Record:
-    if separator is None:
+def _top_lines(file: IO[bytes]) -> list[str]:
+    lines: list[str] = []
+    for block in read_lines(file):
+        lines += block.cut(2 * HEADER_LINES)[0].lines()
+        if block.end >= 2 * HEADER_LINES:
+            break
+    return lines or [""]
+
+
+def _record(
+    lines: list[str], declared: str | None, start: int, separator: str | None, skipped: int = 0
+) -> Record:
+    """Split the row at ``lines[start]``. The file has ``skipped`` lines above ``lines``."""
+    if (separator := separator or declared) is None:
         sniffer = csv.Sniffer()
         sniffer.preferred = ["\t", ";", "|", ","]  # A name may well contain a comma.
         try:
@@ -102,173 +112,116 @@ def _record(lines: list[str], start: int, separator: str | None = None) -> _Reco
     try:
         cells = [cell.strip() for cell in next(reader)]
     except csv.Error:
-        raise _long_cell(start + 1) from None
+        raise long_cell(skipped + start + 1) from None
     check_width(len(cells))
-    return _Record(cells, separator, start, start + reader.line_num)
+    return Record(cells, separator, skipped + start, skipped + start + reader.line_num)
 
 
-def _find_header(lines: list[str], wanted: Sequence[str]) -> _Record:
-    """Pick the row that has a wanted name; of several, the first with the most names."""
-    seen: list[_Record] = []
-    header, positions, names = None, [], {fold(name) for name in wanted}
-    for start in range(min(len(lines), HEADER_LINES)):
-        if header:
-            if start < header.end:
-                continue
-            cells = _record(lines, start, header.separator).cells
-            if len(cells) == len(header.cells) and any(
-                _NUMBER.fullmatch(cells[i]) for i in positions
-            ):
-                break
-        record = _record(lines, start)
-        found = [i for i, cell in enumerate(record.cells) if fold(cell) in names]
-        # A "Y" among the data must not pass for a column called y.
-        rivals = [other for other in seen if len(other.cells) == len(record.cells)]
-        if (
-            found
-            and all(record.words >= other.words for other in rivals)
-            and (header is None or record.words > header.words)
-        ):
-            header, positions = record, found
-        seen.append(record)
-    if header:
-        return header
-    if any("\0" in line for line in lines):
-        raise InputError("The file is not text or Parquet; save the table as CSV in UTF-8.")
-    likeliest = max(seen, key=lambda record: (record.words, any(record.cells)))
-    raise no_such_column(wanted[0], [cell for cell in likeliest.cells if cell])
-
-
-def _align(header: _Record, lines: list[str]) -> tuple[list[str], bool]:
-    """Fit the header to the first row's width, and tell whether rows start with a label."""
-    below = (_record(lines, start, header.separator) for start in range(header.end, len(lines)))
-    first = next((record for record in below if any(record.cells)), header)
+def _align(header: Record, first: Record, lines: list[str]) -> tuple[list[str], int]:
+    """Fit the header to the first row's width. Also count the columns that may hold something."""
     extra = len(first.cells) - len(header.cells)
     # R writes a quoted label before each row and leaves it out of the header.
     if extra == 1 and first.cells[-1] and all(lines[r.start][0] == '"' for r in (header, first)):
-        return ["", *header.cells], True
+        return ["", *header.cells], len(first.cells)
     if any(header.cells[len(first.cells) :]):
-        return header.cells, False
-    return (header.cells + [""] * extra)[: len(first.cells)], False
+        return header.cells, len(header.cells)
+    return (header.cells + [""] * extra)[: len(first.cells)], len(header.cells) + min(extra, 0)
 
 
-def _split(
-    data: pa.Buffer, offset: int, names: list[str], header: _Record
-) -> tuple[dict[str, Column], np.ndarray]:
-    """Return the cells below the header and the line on which each row starts."""
-    if offset == data.size:
-        return {}, np.empty(0, int)
-    body = data[offset:]
-    quoted = any(ord('"') in part for part in np.array_split(np.frombuffer(body, np.uint8), 100))
-    skipped, ragged = [], []
-
-    def on_wrong_width(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.replace(header.separator, "").strip():
-            ragged.append(row)
-            return "error"
-        skipped.append(row.number - 1)
-        return "skip"
-
-    def read(*, numbered: bool) -> pa.Table:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=not numbered, block_size=MAX_LINE_BYTES
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.separator,
-                newlines_in_values=quoted,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_wrong_width if numbered else None,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-
-    try:
-        table = read(numbered=False)
-    except pa.ArrowInvalid:
-        try:  # Arrow can number the odd rows only when one thread reads.
-            table = read(numbered=True)
-        except pa.ArrowInvalid:
-            raise _unsplittable(data, header.end, ragged) from None
-
-    starts = header.end + 1 + np.delete(np.arange(table.num_rows + len(skipped)), skipped)
-    if quoted:
-        starts = _allow_for_line_breaks(table.columns, starts, header.separator)
-    for column in table.columns:
-        if (long := to_mask(_exceeds(pc.binary_length(column), MAX_CELL_BYTES))).any():
-            raise _long_cell(starts[long.argmax()])
-    return dict(zip(names, table.columns, strict=True)), starts
+_Read = tuple[list[Column], np.ndarray, list[str]]
 
 
-def _exceeds(counts: Column, limit: int) -> Column:
-    return pc.greater(counts, from_numpy(np.array([limit]))[0])
+@dataclass(frozen=True)
+class _Rows:
+    """The rows below the header. Each has ``cells`` cells, all empty after the first ``width``."""
+
+    file: IO[bytes]
+    top: Top
+    body: margins.Body
+    separator: str
+    cells: int
+    width: int
+    keep_gaps: bool
+
+    def read(self, choose: Callable[[list[Column]], Plan]) -> _Read | None:
+        """Return the columns, each row's line and notes, or None if the chosen plan fails."""
+        notes: list[str] = []
+        size, blocks = size_of(self.file), self._blocks(notes)
+        first = list(islice(blocks, 2))
+        plan = choose(self._split(first[0])[0]) if len(first) > 1 else Plan()
+
+        def convert(block: Block) -> tuple[list | None, np.ndarray]:
+            columns, lines = self._split(block, plan.bare)
+            return plan.convert(columns), lines
+
+        # Joining blocks at the end would hold them twice, and room that is never filled is free.
+        room = int(1.2 * size * (first[0].end - first[0].start) / (len(first[0].data) + 1))
+        floats, starts = {i: np.empty(room) for i in plan.floats}, np.empty(room, np.int64)
+        texts: dict[int, list] = {i: [] for i in range(self.width) if i not in floats}
+        rows = 0
+        for columns, lines in _in_threads(convert, chain(first, blocks)):
+            if columns is None:
+                return None
+            starts = _append(starts, rows, lines)
+            floats = {i: _append(values, rows, columns[i]) for i, values in floats.items()}
+            for i, chunks in texts.items():
+                chunks += columns[i].chunks
+            rows += lines.size
+        found = {i: pa.chunked_array(chunks, pa.large_string()) for i, chunks in texts.items()}
+        found |= {i: pa.chunked_array([from_numpy(values[:rows])]) for i, values in floats.items()}
+        return [found[i] for i in range(self.width)], starts[:rows], notes
+
+    def _blocks(self, notes: list[str]) -> Iterator[Block]:
+        """Cut the rows into blocks, and leave out the text below the table, with a note."""
+        start = self.body.start
+        pieces = (b if b.start >= start else b.cut(start)[1] for b in read_lines(self.file))
+        held: list[Block] = []
+        size = max(BLOCK_BYTES, self.cells * _BYTES_A_COLUMN)
+        for block in whole_rows(pieces, self.separator, size):
+            if len(held) == 2:  # The last block alone may hold only a part of that text.
+                yield held.pop(0)
+            held.append(block)
+        last = join(held)
+        if (footer := self._footer(last)) is not None:
+            table = last.cut(footer.start)[0]
+            if open_quote_line(table, self.separator) is None:
+                notes.append(margins.footer_note(self.top, footer))
+                last = table
+        if line := open_quote_line(last, self.separator):
+            raise open_quote(line)
+        yield last
+
+    def _footer(self, block: Block) -> Record | None:
+        filled = len(block.data.rstrip(f" \t\n{self.separator}".encode()))
+        end = min(block.end - block.data.count(b"\n", filled) + 1, block.end)
+        tail = block.cut(end)[0].cut(end - margins.FOOTER_LINES)[1]
+        upwards = reversed(list(enumerate(tail.lines(), tail.start)))
+        records = (_record([text], None, 0, self.separator, line) for line, text in upwards)
+        return margins.find_footer(records, self.body)
+
+    def _split(self, block: Block, floats: Collection[int] = ()) -> tuple[list[Column], np.ndarray]:
+        columns, lines = split(block, self.separator, self.cells, floats)
+        if self.cells > self.width and (rows := margins.filled_rows(columns[self.width :])).size:
+            raise wrong_width(block, lines[rows[0]], self.cells, self.width)
+        if not self.keep_gaps:
+            columns, lines, _ = margins.drop_empty_rows(columns, lines)
+        return columns[: self.width], lines
 
 
-def _allow_for_line_breaks(columns: list[Column], starts: np.ndarray, separator: str) -> np.ndarray:
-    """Count the lines inside quoted cells, and refuse a cell that has swallowed a row."""
-    breaks = np.zeros_like(starts)
-    swallowed = np.zeros(starts.size, bool)
-    for column in columns:
-        rows = np.flatnonzero(to_mask(pc.match_substring_regex(column, r"[\r\n]")))
-        for row, text in zip(rows, column.take(from_numpy(rows)).to_pylist(), strict=True):
-            breaks[row] += len(re.findall(r"\r\n?|\n", text))
-            swallowed[row] |= text.count(separator) >= len(columns) - 1
-    starts = starts + breaks.cumsum() - breaks
-    if swallowed.any():
-        raise _open_quote(starts[swallowed.argmax()])
-    return starts
+def _append(array: np.ndarray, used: int, more: np.ndarray) -> np.ndarray:
+    """Write after the first ``used`` entries, into a longer array if need be."""
+    if used + more.size > array.size:
+        array, old = np.empty(2 * used + more.size, array.dtype), array
+        array[:used] = old[:used]
+    array[used : used + more.size] = more
+    return array
 
 
-def _filled_rows(columns: list[Column]) -> np.ndarray:
-    """Return the rows in which some cell holds more than white space."""
-    filled = np.zeros(len(columns[0]) if columns else 0, bool)
-    for column in columns:
-        filled |= to_mask(pc.invert(pc.utf8_is_space(column)))
-        if filled.all():
-            break
-    return np.flatnonzero(filled)
-
-
-def _unsplittable(data: pa.Buffer, skip: int, ragged: list[pyarrow.csv.InvalidRow]) -> InputError:
-    """Find the line at which Arrow stopped. The rows start after ``skip`` lines."""
-    lines = data.to_pybytes().splitlines()
-    for row in ragged:
-        text, *more = row.text.encode().splitlines()
-        line = next(i + 1 for i in range(skip + row.number - 1, len(lines)) if text in lines[i])
-        if more:
-            return _open_quote(line)
-        return _ragged(line, row.actual_columns, row.expected_columns, data)
-    for line, text in enumerate(lines, 1):
-        if len(text) > MAX_LINE_BYTES:
-            return _long_cell(line)
-    odd = (i + 1 for i in range(skip, len(lines)) if lines[i].count(b'"') % 2)
-    return _open_quote(next(odd, skip + 1))
-
-
-def _ragged(line: int, found: int, expected: int, data: pa.Buffer) -> InputError:
-    text = data.to_pybytes().splitlines()[line - 1].decode()
-    return InputError(
-        f"Line {line} has {found} cell{'s' * (found != 1)} where {expected} are expected: "
-        f"{quote(text)}. Delete the line if it is not data; otherwise give it one cell for each "
-        "column, with quotes around a cell that contains the separator."
-    )
-
-
-def _open_quote(line: int) -> InputError:
-    return InputError(
-        f'Line {line} opens a quote (") that runs into the rows below; '
-        "close or remove it, or keep the cell on one line."
-    )
-
-
-def _long_cell(line: int) -> InputError:
-    return InputError(
-        f"Line {line} starts a cell over the limit of {MAX_CELL_BYTES:,} bytes; "
-        'shorten it, or close its quote (").'
-    )
+def _in_threads(work: Callable[[Block], T], blocks: Iterator[Block]) -> Iterator[T]:
+    """Map in order, holding only a few blocks at a time."""
+    threads = min(pa.cpu_count(), _THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        pending = deque(pool.submit(work, block) for block in islice(blocks, threads))
+        while pending:
+            pending.extend(pool.submit(work, block) for block in islice(blocks, 1))
+            yield pending.popleft().result()

@@ -3,14 +3,9 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import pyarrow as pa
-
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, to_buffer
-from jwerm.tables.sheet import Sheet, name_columns
-
-_EXCEL_AND_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.source import describe, open_source
 
 
 def read_sheet(
@@ -22,60 +17,31 @@ def read_sheet(
     as_text: Collection[str] = (),
     decimal: str | None = None,
 ) -> Sheet:
-    """Read delimited text or Parquet, whichever the file holds.
+    """Read delimited text, a workbook or Parquet, whichever the file holds.
 
-    The header of a text file is a row with any of the ``wanted`` names, the target's first.
+    Args:
+        path: A file or a pipe.
+        wanted: Names by which to know the header, the target's first.
+        sheet: The sheet of a workbook.
+        columns: The names of the columns, for a file with no header.
+        as_text: Columns whose text must keep its spelling.
+        decimal: The decimal mark, if the user gave it.
     """
-    try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder; give a CSV or Parquet file.")
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is a pipe or a device; save the data to a file first.")
-        with path.open("rb") as file:
-            data = to_buffer(file, path.stat().st_size)
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist; check the path.") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}); check the path.") from None
+    name = describe(path)
+    with open_source(path) as (file, kind):
+        if kind == "workbook":
+            from jwerm.tables.workbook import read_workbook
 
-    start = data[:8].to_pybytes()
-    if not start:
-        raise InputError(f"{path} is empty; give a file with a header and rows.")
-    if start.startswith(_EXCEL_AND_ZIP):
-        raise InputError(f"{path} is an Excel workbook or a zip archive; save the table as CSV.")
-    if start.startswith(_COMPRESSED):
-        raise InputError(f"{path} is compressed; unpack it first.")
-    # A CSV header may start with the letters PAR1, but no control character follows them.
-    if path.suffix.lower() == ".parquet" or start.startswith(b"PAR1\x15"):
-        return _read_parquet(data, path)
+            return read_workbook(file, name, wanted, sheet, columns, as_text)
+        if sheet is not None:
+            raise InputError(f"{name} is not a workbook, so it has no sheets; leave out --sheet.")
+        if kind == "parquet" or path.suffix.lower() == ".parquet":
+            from jwerm.tables.parquet import read_parquet
 
-    from jwerm.tables.delimited import read_delimited
+            if columns:
+                raise InputError(f"{name} is Parquet, which has names; leave out --columns.")
+            return read_parquet(file, name)
 
-    return read_delimited(data, wanted)
+        from jwerm.tables.delimited import read_delimited
 
-
-def _read_parquet(data: pa.Buffer, path: Path) -> Sheet:
-    # `pq.read_table` would import the dataset layer, and pandas with it.
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        file = ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        names, unnamed = name_columns(file.schema_arrow.names)
-        table = file.read()
-        table.validate(full=True)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{path} is damaged or is not Parquet; export it again. "
-            f"The reader says: {' '.join(str(error).split())!r}"
-        ) from None
-    if not table.num_rows:
-        raise InputError(f"{path} has no rows; give a file with data.")
-    return Sheet(dict(zip(names, map(_plain, table.columns), strict=True)), unnamed)
-
-
-def _plain(column: Column) -> Column:
-    """Undo dictionary encoding, and give all text one type."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if kind in (pa.string(), pa.string_view(), pa.null()):
-        kind = pa.large_string()
-    return column if kind == column.type else column.cast(kind)
+        return read_delimited(file, wanted, columns, as_text, decimal)

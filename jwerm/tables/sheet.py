@@ -23,11 +23,12 @@ class Sheet:
     """Columns in the file's row order.
 
     Attributes:
-        columns: Text from a delimited file; text or typed values from Parquet.
+        columns: Text or typed values. Of a delimited file, only a large one's decimals are typed.
         unnamed: Columns that the file gave no name, such as a pandas index.
         lines: The line on which each row starts, or None if the format has no lines.
-        separator: What parts the cells, or None if the format has no separator.
+        separator: What parts the cells, "" in a workbook and None in Parquet.
         notes: What the reader did that the user should know.
+        unit: What the user calls a line.
     """
 
     columns: dict[str, Column]
@@ -35,6 +36,7 @@ class Sheet:
     lines: np.ndarray | None = None
     separator: str | None = None
     notes: tuple[str, ...] = ()
+    unit: str = "line"
 
     @property
     def rows(self) -> int:
@@ -43,7 +45,7 @@ class Sheet:
 
     def place(self, row: int | np.integer) -> str:
         """Say where the user finds a row."""
-        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"row {row + 1}" if self.lines is None else f"{self.unit} {self.lines[row]}"
 
     def cell(self, name: str, row: int | np.integer) -> str:
         """Open a message with a cell's place and content."""
@@ -103,13 +105,18 @@ def fold(name: str) -> str:
 
 def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
     """Build the error for a name that is not in the header."""
-    folded = {fold(name): name for name in names}
-    nearest = difflib.get_close_matches(fold(wanted), folded, n=1, cutoff=0.5)
-    hint = f" Did you mean {quote(folded[nearest[0]])}?" if nearest else ""
+    hint = nearest(wanted, names)
     return InputError(
         f"No column is named {quote(wanted)}.{hint} The header has {listing(names)}; "
         "give one of these names, or add a header row if the file has none."
     )
+
+
+def nearest(wanted: str, names: Iterable[str]) -> str:
+    """Word a sentence, led by a space, that suggests the closest name if one is close."""
+    folded = {fold(name): name for name in names}
+    close = difflib.get_close_matches(fold(wanted), folded, n=1, cutoff=0.5)
+    return f" Did you mean {quote(folded[close[0]])}?" if close else ""
 
 
 def quote(text: str) -> str:
