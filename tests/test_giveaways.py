@@ -67,6 +67,8 @@ def test_honest_features_are_not_named():
     assert named(np.abs(NOISE).cumsum(), counter=np.arange(N)) == []
     state = (np.arange(N) // 100 % 2).astype(float)
     assert named(state, lag=lagged(state, 1)) == []
+    closed = np.arange(N) % 20 == 0
+    assert named(Y * ~closed, closed=closed) == []
     spike = np.arange(N) == 300
     assert named(Y + 1e6 * spike, event=B + 1e6 * spike) == []
 

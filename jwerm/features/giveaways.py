@@ -113,9 +113,10 @@ def _in_own_row(
         return
 
     others, rises = [], np.sign(change)
-    agreement = rises @ np.sign(x_change) / np.maximum(np.abs(np.sign(x_change)).sum(axis=0), 1)
+    moves = ((x_change != 0) | (change != 0)[:, None]).sum(axis=0)
+    agreement = rises @ np.sign(x_change) / np.maximum(moves, 1)
     for k in np.flatnonzero(np.ptp(x, axis=0) > 0):
-        if abs(agreement[k]) > 0.8 and (slope := _exact_slopes(x[:, [k]], y, change)) is not None:
+        if abs(agreement[k]) > 0.5 and (slope := _exact_slopes(x[:, [k]], y, change)) is not None:
             plain = abs(slope[0] - 1) < _EXACT and np.median(np.abs(x[:, k] - y)) < _EXACT * y.std()
             yield [k], "is a copy of {}" if plain else "is {} in other units"
         elif abs(agreement[k]) > 1 - _SPOILT and _is_monotonic(x[:, k], y, rises):
