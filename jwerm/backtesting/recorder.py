@@ -1,7 +1,7 @@
 """Notes the memory and the coefficients behind a few marked forecasts, as a backtest runs."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.remembered import LEAST_SHARE, Lengths
 from jwerm.backtesting.stream import Step, Stream
-from jwerm.backtesting.trail import Trail, times
+from jwerm.backtesting.trail import Trail, distinct_times
 from jwerm.features.data import Arrivals, Data
 from jwerm.ragged import Index
 from jwerm.selection.memory import weighted_quantiles
@@ -85,7 +85,9 @@ class Recorder:
             both = np.stack([_mean(each, shares), each[:, recipe.baseline]], axis=1)
             self._coefficients[to] = both[said]
 
-    def trail(self, data: Data, loss_dates: Integers, losses: dict[str, Reals]) -> Trail:
+    def trail(
+        self, data: Data, index: Any, loss_dates: Integers, losses: dict[str, Reals]
+    ) -> Trail:
         used = np.flatnonzero((self._date >= 0).any(axis=0))
         date, groups = self._date[:, used], np.arange(len(self._date))[:, None]
         # A series with no forecast in a stretch stays as it was, until it has ended.
@@ -103,7 +105,7 @@ class Recorder:
             else:
                 half_life = np.nanquantile(half_life[..., 1], _QUARTILES, 0, method="lower").T
                 last_value = np.nanmean(last_value, axis=0)
-        distinct, is_linear = np.unique(times(data)), self._recipe.method.is_linear
+        distinct, is_linear = distinct_times(data, index), self._recipe.method.is_linear
         return Trail(
             self._target,
             distinct[loss_dates],
@@ -115,6 +117,7 @@ class Recorder:
             baseline if is_linear else None,
             self._spread.deviations,
             _data=data,
+            _index=index,
         )
 
     def _stretch(self, dates: Integers) -> Integers:

@@ -46,8 +46,9 @@ class Backtest:
         forgetting_helps: Whether the data support a gain over every scheme that forgets nothing.
         loss: (G,) each scheme's loss. Its minimum is hindsight: nobody could have picked it then.
         schemes: One row a scheme, with the half-life in steps that its ``memory`` is worth, its
-            ``loss``, its ``ordinary_loss`` on the rows that no absurd cell touches, its ``share`` of
-            the latest forecast, and the scored rows at which it had ``no_fit`` or was ``shrunk``.
+            ``loss``, its ``ordinary_loss`` on the rows that no absurd cell touches, its ``share``
+            of the latest forecast, and the scored rows at which it had ``no_fit`` or was
+            ``shrunk``.
         giveaways: The features that give the target away.
         score: The name of the loss that all these are of.
         retraining: For the user's estimator, each scheme's loss at slower cadences; else None.
@@ -219,7 +220,7 @@ class Backtest:
         """The losses, the memory and the coefficients through time: what ``plot`` draws."""
         dates, losses = self._scores.through_time()
         losses = {name: sums for name, sums in losses.items() if name != "current" or self._current}
-        return self._recorder.trail(self._data, dates, losses)
+        return self._recorder.trail(self._data, self.index, dates, losses)
 
     def plot(self, *which: str, series: Any = None) -> "Figure":
         """Draw the backtest as a matplotlib figure.

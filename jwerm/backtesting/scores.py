@@ -245,7 +245,7 @@ class Scores:
         return Losses(rows, *map(float, means[FORECAST:WEIGHT]), means[:FORECAST])
 
     def through_time(self) -> tuple[Integers, dict[str, Reals]]:
-        """The last date of each run that has ordinary rows, and the weighted sums of their losses."""
+        """The last date of each run that has ordinary rows, and their weighted losses."""
         used = np.flatnonzero(self._drawn.sums[WEIGHT])
         baseline, forecast, last_value, current, weight = self._drawn.sums[:, used]
         if isinstance(self._loss, Logistic) and used.size:

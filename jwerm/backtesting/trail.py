@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -46,11 +47,12 @@ class Trail:
     baseline_coefficients: Reals | None
     feature_scale: Reals
     _data: Data = field(kw_only=True)
+    _index: Any = field(kw_only=True)
 
     @cached_property
     def time(self) -> np.ndarray:
         """(n,) each row's time."""
-        return times(self._data)
+        return _shown(*_ticks(self._data, self._index))
 
     @cached_property
     def series(self) -> Integers | None:
@@ -62,16 +64,20 @@ class Trail:
         return "Trail of {:,} rows, with {:,} runs of losses and {:,} marks".format(*sizes)
 
 
-def times(data: Data) -> np.ndarray:
-    """Each row's, as a trail gives them."""
+def distinct_times(data: Data, index: Any) -> np.ndarray:
+    """Those of the whole panel, in order."""
+    ticks, clock = _ticks(data, index)
+    return _shown(np.unique(ticks), clock)
+
+
+def _ticks(data: Data, index: Any) -> tuple[Integers, Clock]:
     if data.time is not None and data.schema.clock:
-        return _shown(data.time.copy(), data.schema.clock)
-    if (dates := dates_in(data.index)) is not None:
-        return _shown(*read_times(dates, None)).repeat(data.target.width)
-    if data.series is None:
-        return np.arange(len(data))
-    order, counts = ragged.grouped(data.series, data.schema.count)
-    return ragged.unsorted(ragged.counted_from(0, counts), order)
+        return data.time.copy(), data.schema.clock
+    if (dates := dates_in(index)) is not None:
+        ticks, clock = read_times(dates, None)
+        return ticks.repeat(data.target.width), clock
+    order = slice(None) if data.series is None else ragged.grouped(data.series, len(data.counts))[0]
+    return ragged.unsorted(ragged.counted_from(0, data.counts), order), Clock("integers")
 
 
 def _shown(ticks: Integers, clock: Clock) -> np.ndarray:

@@ -23,7 +23,7 @@ from jwerm.engines.interface import (
     padded,
 )
 from jwerm.engines.xla import convex, mixer, screen
-from jwerm.engines.xla.learners import Learner, answer
+from jwerm.engines.xla.learners import Learner, answer, coefficients
 from jwerm.engines.xla.pieces import Pieces
 from jwerm.engines.xla.replay import capacity, play
 from jwerm.losses import Loss
@@ -56,20 +56,22 @@ class Xla:
         with jax.enable_x64(True):
             pieces = Pieces(learner, batch.settings.memory, block, state, profiles)
             for summary, origins, at in pieces:
-                found = answer(
+                *outputs, fits = answer(
                     learner,
                     summary,
                     padded(origins, pieces.span),
                     batch.settings,
                     padded(block.queries[at], pieces.span),
                     None if long_run is None else padded(long_run[at], pieces.span),
-                    padded(np.flatnonzero(wanted[at]), pieces.span),
-                    int(wanted[at].sum()),
                 )
-                *outputs, solved = map(np.asarray, found)
-                aside[:, places[at[marked[at]]]] = solved[:, np.flatnonzero(marked[at][wanted[at]])]
+                solved = None
+                if (some := np.flatnonzero(wanted[at])).size:
+                    asked = padded(some, pieces.span), len(some)
+                    solved = np.asarray(coefficients(fits, *asked, batch.intercept))
+                    own = np.flatnonzero(marked[at[some]])
+                    aside[:, places[at[some[own]]]] = solved[:, own]
                 factors = learner.packed(summary)[:, origins] if "factors" in keep else None
-                part = Answers._make((*outputs, solved, factors, None, None, None))
+                part = Answers._make((*map(np.asarray, outputs), solved, factors, None, None, None))
                 answers.put(part.at(slice(len(at))), queries=at)
         return pieces.state, answers if block.marked is None else answers._replace(marked=aside)
 

@@ -102,13 +102,8 @@ def answer(
     settings: Settings,
     queries: Array,
     long_run: Array | None,
-    wanted: Array,
-    count: int,
-) -> tuple[Array, Array, Array, Array]:
-    """Answer query q from ``summaries[:, origins[q]]``, which has the schemes first.
-
-    The coefficients, which come last, are those of the queries ``wanted[:count]``.
-    """
+) -> tuple[Array, Array, Array, factor.Factor]:
+    """Answer query q from ``summaries[:, origins[q]]``, which has the schemes first."""
     summaries = jax.tree.map(lambda leaf: leaf[:, origins], summaries)
     solve = jax.vmap(jax.vmap(learner.solve, (0, None, 0)), (0, 0, None))
     factors = solve(summaries, settings, long_run)
@@ -126,12 +121,12 @@ def answer(
         lambda: forecast,
     )
     forecast = jnp.where(real, jnp.where(outside, shrunk, forecast), jnp.nan)
-    solutions = _solutions(factors, wanted, count, learner.intercept)
-    return forecast, outside, jnp.where(real, leverage, jnp.nan), solutions
+    return forecast, outside, jnp.where(real, leverage, jnp.nan), factors
 
 
-def _solutions(factors: factor.Factor, wanted: Array, count: int, intercept: bool) -> Array:
-    """A few queries at a time, so that one program serves whether all are wanted or none."""
+@partial(jax.jit, static_argnames="intercept")
+def coefficients(factors: factor.Factor, wanted: Array, count: int, intercept: bool) -> Array:
+    """Of the queries ``wanted[:count]``, a few at a time, so that one program serves any number."""
     schemes, queries, columns = factors.pivots.shape
     size = min(_SOLVED_AT_ONCE, queries)
 
