@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from jwerm.plots.key import drawable
-from jwerm.plots.style import FONT, GREY, INK, PIXELS, Mark, tidy
+from jwerm.plots.style import FONT, GREY, INK, LETTER, PIXELS, Mark, tidy
 
 WIDTH = 960
 """Of a row of panels, in pixels."""
@@ -70,7 +70,7 @@ def as_svg(panel: Panel, width: int, height: int, name: str) -> str:
         panel.draw(axes)
         # A layout engine would draw it all twice over.
         labels = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
-        left = max(46, 8 + 7.5 * max(map(len, labels), default=0)) / width
+        left = max(46, 8 + LETTER * max(map(len, labels), default=0)) / width
         axes.xaxis.get_major_formatter().format_ticks(list(axes.get_xticks()))
         below, above = (
             bool(a.get_major_formatter().get_offset()) for a in (axes.xaxis, axes.yaxis)
@@ -105,7 +105,9 @@ def _lay_out(part: SubFigure, chart: Chart) -> None:
     if chart.legend:
         handles = list(map(_handle, chart.legend))
         style = {"frameon": False, "fontsize": FONT, "labelcolor": INK}
-        part.legend(handles=handles, loc="outside lower left", ncols=4, **style)
+        part.legend(
+            handles=handles, loc="outside lower left", ncols=5 if len(handles) == 5 else 4, **style
+        )
 
 
 def _handle(mark: Mark) -> Patch | Line2D:

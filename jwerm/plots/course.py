@@ -10,8 +10,8 @@ from jwerm.arrays import Flags, Reals
 from jwerm.plots import style
 from jwerm.plots.style import BLUE, FAINT, GREY, INK, ORANGE, PALE_BLUES, RED
 
-SLICES = 400
-"""A longer series is drawn in this many slices, each from its lowest value to its highest."""
+MOST_POINTS, SLICES = 1000, 250
+"""A longer series is drawn in slices of time, each from its lowest value to its highest."""
 
 
 class Forecasts(NamedTuple):
@@ -31,7 +31,7 @@ class Forecasts(NamedTuple):
     @property
     def limits(self) -> tuple[float, float]:
         """A wild value is left off the scale, or it would flatten all the others."""
-        low, high = style.usual_range(np.append(self.actual, self.forecast), 0.03, 8)
+        low, high = style.usual_range(np.append(self.actual, self.forecast), 0.03, 5)
         ends = np.ravel(self.intervals[:1])
         ends = ends[np.abs(ends - (low + high) / 2) <= 2 * (high - low)]
         return float(ends.min(initial=low)), float(ends.max(initial=high))
@@ -63,11 +63,11 @@ def draw_forecasts(axes: Axes, shown: Forecasts, dots: bool, averaged: bool = Fa
     elif averaged:
         axes.plot(*_means(x, shown.actual), color=INK, lw=1)
     else:
-        _trace(axes, x, shown.actual, INK if len(x) <= SLICES else GREY, 0.7)
+        _trace(axes, x, shown.actual, INK, 0.7, fill=0.3)
     if averaged:
         axes.plot(*_means(x, shown.forecast), color=BLUE, lw=1.2)
     else:
-        _trace(axes, x, shown.forecast, BLUE, 1.3 if dots else 0.8, 1 if dots else 0.75)
+        _trace(axes, x, shown.forecast, BLUE, 1.3 if dots else 0.9, fill=0.1)
     for values, colour in (shown.actual, INK), (shown.forecast, BLUE):
         at, low, high = extremes(x, values)
         style.mark_beyond(axes, np.append(at, at), np.append(low, high), colour)
@@ -85,8 +85,8 @@ def draw_gain(axes: Axes, time: np.ndarray, gain: Reals, unit: str) -> None:
     style.value_axis(axes, min(gain.min(), 0), max(gain.max(), 0), unit)
     kept = _turns(x, gain)
     x, gain = x[kept], gain[kept]
-    for side, colour in (np.maximum, BLUE), (np.minimum, RED):
-        axes.fill_between(x, side(gain, 0), color=colour, alpha=0.15, lw=0)
+    for side, colour in (gain >= 0, BLUE), (gain < 0, RED):
+        axes.fill_between(x, gain, where=side, interpolate=True, color=colour, alpha=0.15, lw=0)
     axes.axhline(0, color=GREY, lw=0.8)
     axes.plot(x, gain, color=BLUE, lw=1.4)
 
@@ -100,9 +100,9 @@ def draw_share(axes: Axes, time: np.ndarray, share: Reals) -> None:
 
 def draw_coefficient(axes: Axes, time: np.ndarray, own: Reals, baseline: Reals) -> None:
     """The first fits have few rows and may be wild, so they do not set the scale."""
-    x, settled = style.time_axis(axes, time), len(time) // 20
+    x, settled = style.time_axis(axes, time), len(time) // 12
     both = np.append(own[settled:], baseline[settled:])
-    style.value_axis(axes, *style.usual_range(both, 0.05, 1))
+    style.value_axis(axes, *style.usual_range(both, 0.02, 3))
     low, high = axes.get_ylim()
     if low < 0 < high:
         axes.axhline(0, color=FAINT, lw=0.8)
@@ -112,7 +112,7 @@ def draw_coefficient(axes: Axes, time: np.ndarray, own: Reals, baseline: Reals) 
 
 def extremes(x: Reals, y: Reals) -> tuple[Reals, Reals, Reals]:
     """The place, least and greatest value of each slice, so that no spike is lost."""
-    if len(x) <= SLICES:
+    if len(x) <= MOST_POINTS:
         return x, y, y
     starts = _starts(x, SLICES)
     ends = np.append(starts[1:], len(x)) - 1
@@ -131,19 +131,20 @@ def _turns(x: Reals, y: Reals) -> np.ndarray:
 
 
 def _means(x: Reals, y: Reals) -> tuple[Reals, Reals]:
-    starts, known = _starts(x, min(SLICES // 2, len(x) // 10 + 1)), ~np.isnan(y)
+    starts, known = _starts(x, min(SLICES, len(x) // 10 + 1)), ~np.isnan(y)
     counts = np.add.reduceat(known.astype(float), starts)
     at, sums = (np.add.reduceat(np.where(known, values, 0), starts) for values in (x, y))
     counts[counts == 0] = np.nan
     return at / counts, sums / counts
 
 
-def _trace(axes: Axes, x: Reals, y: Reals, colour: str, width: float, alpha: float = 1) -> None:
+def _trace(axes: Axes, x: Reals, y: Reals, colour: str, width: float, fill: float) -> None:
     at, low, high = extremes(x, style.near(axes, y))
-    if len(x) > SLICES:
-        axes.fill_between(at, low, high, color=colour, lw=0.6, alpha=alpha, joinstyle="round")
+    if len(x) > MOST_POINTS:
+        thin = width * (0.55 if style.room(axes) < 400 else 0.9)
+        axes.fill_between(at, low, high, fc=(colour, fill), ec=colour, lw=thin, joinstyle="round")
         return
-    axes.plot(x, low, color=colour, lw=width, alpha=alpha)
+    axes.plot(x, low, color=colour, lw=width)
     gaps = np.pad(np.isnan(y), 1, constant_values=True)
     alone = gaps[:-2] & gaps[2:] & ~gaps[1:-1]  # A line would not show these.
     axes.plot(x[alone], low[alone], "o", ms=2, mew=0, color=colour)

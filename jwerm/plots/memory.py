@@ -23,6 +23,7 @@ _CALENDAR = {
     "1 hour": 3600,
     "6 hours": 6 * 3600,
     "1 day": DAY,
+    "3 days": 3 * DAY,
     "1 week": 7 * DAY,
     "1 month": _YEAR / 12,
     "3 months": _YEAR / 4,
@@ -67,6 +68,7 @@ class Errors(NamedTuple):
     loss: Reals
     family: Integers
     near_best: Flags
+    best: int
 
     @property
     def leading(self) -> Integers:
@@ -124,7 +126,7 @@ def draw_errors(axes: Axes, errors: Errors, forecast: float, baseline: float, un
         at, colour = leading[errors.family[leading] == family], FAMILY_COLOURS[family % 4]
         axes.plot(x[at], style.near(axes, y[at]), "o-", ms=0.7 * size, mew=0, lw=1.2, color=colour)
         style.mark_beyond(axes, x[at], y[at], colour)
-    good, best = errors.near_best & seen, np.nanargmin(y)
+    good, best = errors.near_best & seen, errors.best
     axes.plot(x[good], y[good], "o", ms=1.1 * size, mfc="white", mec=INK, mew=1.1)
     axes.plot(x[best], y[best], "D", ms=1.25 * size, mfc=ORANGE, mec=INK, mew=0.8)
 
@@ -132,7 +134,8 @@ def draw_errors(axes: Axes, errors: Errors, forecast: float, baseline: float, un
 def draw_path(axes: Axes, time: np.ndarray, quartiles: Reals, seconds: float | None) -> None:
     """The (M, 3) quartiles of the half-life. With a step's ``seconds``, also in calendar units."""
     x, known = style.time_axis(axes, time), quartiles[np.isfinite(quartiles)]
-    scale = Scale.of(np.append(known, [known.min() / 2, known.max()] if known.size else [1, 1024]))
+    least = max(known.min() / 2, 1) if known.size else 1
+    scale = Scale.of(np.append(known, [least, 8 * least]))
     lower, middle, upper = scale(quartiles).T
     axes.set_yticks(*scale.ticks(7))
     axes.set_ylim(scale.low - scale.gap / 4, scale.high + 1.25 * scale.gap)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from datetime import UTC
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ BLUE, ORANGE, GREEN, RED, PINK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#c
 INK, GREY, FAINT, RULE = "#1f2933", "#5f6b76", "#aab2ba", "#e6e9ec"
 PALE_BLUES = "#d5e8f5", "#aed2ea", "#8bbfe0"
 FONT = 9  # Points, which are 12 pixels.
+LETTER = 7.5  # The pixels that a digit may take.
 PIXELS = 96  # To the inch.
 
 
@@ -48,7 +50,7 @@ def value_axis(axes: Axes, low: float, high: float, unit: str = "") -> None:
     size = max(abs(low), abs(high))
     pad = 0.06 * (high - low) if high - low > 1e-9 * size else 0.1 * size or 1
     axes.set_ylim(low - pad, high + pad)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(_Numbers(unit, longest=7))
 
 
@@ -58,16 +60,14 @@ def time_axis(axes: Axes, time: np.ndarray) -> Reals:
     if time.dtype.kind == "M" and _has_calendar(time[0], time[-1]):
         places, locator = (
             dates.date2num(time),
-            dates.AutoDateLocator(minticks=ticks, maxticks=3 * ticks),
+            dates.AutoDateLocator(UTC, minticks=ticks, maxticks=3 * ticks),
         )
-        formatter = dates.ConciseDateFormatter(
-            locator, offset_formats=["", "%Y", "%b %Y", *["%d %b %Y"] * 2, "%d %b %Y %H:%M"]
-        )
+        formatter = _Dates(locator, axes)
     else:
         places, unit = _as_numbers(time)
         whole = not (places % 1).any()
         locator = MaxNLocator(2 * ticks, steps=[1, 2, 5, 10], integer=whole)
-        years = whole and 1800 < places[0] <= places[-1] < 2200 and places[-1] - places[0] > 2
+        years = 1800 < places[0] <= places[-1] < 2200 and places[-1] - places[0] > 2
         formatter = ScalarFormatter(useOffset=False) if years else _Numbers(unit, longest=8)
     pad = 0.015 * (places[-1] - places[0]) or max(1, 1e-6 * abs(places[0]))
     axes.set_xlim(places[0] - pad, places[-1] + pad)
@@ -137,6 +137,28 @@ class _Numbers(ScalarFormatter):
 
     def get_offset(self) -> str:
         return "" if self._plain else super().get_offset()
+
+
+class _Dates(dates.ConciseDateFormatter):
+    """Days carry their month, and a label that would touch the next is left out."""
+
+    def __init__(self, locator: dates.DateLocator, axes: Axes) -> None:
+        formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"]
+        zero_formats = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
+        offsets = [*[""] * 5, "%d %b %Y %H:%M"]
+        super().__init__(locator, UTC, formats, offsets, zero_formats)
+        self._axes = axes
+
+    def format_ticks(self, values: Sequence[float]) -> list[str]:
+        labels, free = super().format_ticks(values), np.inf
+        pixels = room(self._axes) / np.ptp(self._axes.get_xlim())
+        for at in reversed(range(len(labels))):
+            place, half = values[at] * pixels, LETTER * len(labels[at]) / 2
+            if place + half > free and not (len(labels[at]) == 4 and labels[at].isdigit()):
+                labels[at] = ""
+            else:
+                free = place - half - 2
+        return labels
 
 
 def _has_calendar(first: np.datetime64, last: np.datetime64) -> bool:

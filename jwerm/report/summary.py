@@ -3,13 +3,11 @@
 import re
 from typing import NamedTuple
 
-import numpy as np
-
 import jwerm
 from jwerm.backtesting.charts.run import ROW, Run
 from jwerm.backtesting.schemes import number
 from jwerm.backtesting.timeline import GROWING
-from jwerm.backtesting.verdict import counted, percent, ranged
+from jwerm.backtesting.verdict import counted, percent
 from jwerm.durations import roughly
 
 
@@ -25,8 +23,7 @@ def span(run: Run) -> str:
         text += f" of {count:,} {'targets' if run.found.schema.many_targets else 'series'}"
     if run.time_label == ROW:
         return text
-    first, last = run.when(np.array([run.trail.time.min(), run.trail.time.max()]))
-    return f"{text}, {first} to {last}"
+    return f"{text}, {run.period(run.trail.time)}"
 
 
 def key_figures(run: Run) -> list[KeyFigure]:
@@ -36,18 +33,15 @@ def key_figures(run: Run) -> list[KeyFigure]:
     figures = [
         _memory(run),
         KeyFigure(
-            "Error against full history",
+            "Against full history",
             "the same" if gains.baseline == (0, 0, 0) else full,
-            f"the gain {ranged(gains.baseline)}",
+            error,
         ),
-        KeyFigure(
-            "Error against the last value", _change(losses.forecast, losses.last_value), error
-        ),
+        KeyFigure("Against the last value", _change(losses.forecast, losses.last_value), error),
     ]
     if found.current:
         change = _change(losses.forecast, losses.current)
-        detail = f"the gain {ranged(gains.current)}"
-        figures.append(KeyFigure(f"Error against your {found.current}", change, detail))
+        figures.append(KeyFigure(f"Against your {found.current}", change, error))
     elif held := [item for item in found.coverage.items() if item[1] >= 0]:
         level, share = max(held)
         figures.append(
@@ -64,15 +58,11 @@ def _memory(run: Run) -> KeyFigure:
     """A half-life is advice only where forgetting was shown to help."""
     found = run.found
     if not found.gains.forgetting_helps:
-        return KeyFigure("Gain from forgetting", "not shown", "at 95% confidence")
+        return KeyFigure("Gain from forgetting", "none found", "at 95% confidence")
     if found.half_life >= found.steps:
         return KeyFigure("Memory at present", "everything", "forgetting has helped at times")
     duration = found.half_life_duration
-    detail = (
-        f"about {roughly(duration.total_seconds())}"
-        if duration
-        else "the age at which a row counts half"
-    )
+    detail = f"about {roughly(duration.total_seconds())}" if duration else "when a row counts half"
     return KeyFigure("Half-life at present", found.steps_in_words(found.half_life), detail)
 
 
@@ -103,8 +93,8 @@ def settings(run: Run) -> list[tuple[str, str]]:
     rows = {
         "Schemes": schemes,
         "Model": model,
-        "Trained on": method.loss.name,
-        "Scored by": recipe.score.name,
+        "Loss in training": method.loss.name,
+        "Loss in scoring": recipe.score.name,
         "Selection": str(recipe.select),
         "Delay": length(timeline.delay, timeline.delay.is_time),
         "Refit every": "auto" if every == GROWING else length(every, every.is_time),

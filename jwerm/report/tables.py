@@ -9,11 +9,11 @@ import numpy as np
 from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import LONGEST_NAME, Run
 from jwerm.backtesting.schemes import number
-from jwerm.backtesting.verdict import cadence_table, percent
+from jwerm.backtesting.verdict import OPEN, cadence_table, percent
 from jwerm.plots.key import shortened
 from jwerm.report.context import Context
 
-MOST_AWAITED, MOST_SERIES, MOST_NAMES = 20, 50, 200
+MOST_AWAITED, MOST_SERIES, MOST_NAMES = 14, 50, 200
 NOTHING = "\N{EN DASH}"
 
 
@@ -22,6 +22,7 @@ class Table(NamedTuple):
     note: str = ""
     finding: str = ""
     minor: tuple[int, ...] = ()  # The columns that a phone does without.
+    bars: Sequence[float] = ()  # From -1 to 1, beside each row's first cell.
 
 
 def awaited(run: Run) -> Table | None:
@@ -72,7 +73,7 @@ def by_series(run: Run) -> Table | None:
     )
     note = (
         "Gain is the share of full history's error that the forecast saved, with its 95% "
-        "confidence interval. One series has few rows, so it is harder to judge than all together."
+        "confidence interval. One series is harder to judge than all of them together."
     )
     places: list[int | None] = order.tolist()
     if len(order) > MOST_SERIES:
@@ -83,15 +84,18 @@ def by_series(run: Run) -> Table | None:
         note += f" Not listed: {len(table) - len(order):,} with too few rows to be scored."
     headings = "Rows scored", "Error", "Gain", "Its interval", "Forgetting helps"
     rows = [[run.kind.capitalize(), *headings, f"Half-life, in {run.found.step}s"]]
-    rows += [[] if at is None else [run.name(at), *_cells(table[at])] for at in places]
+    rows += [[] if at is None else [run.name(at), *_cells(run, table[at])] for at in places]
+    helped = np.count_nonzero(table.forgetting_helps)
     finding = (
         f"The forecast beat full history in {np.sum(table.gain[scored] > 0):,} of {len(scored):,}. "
-        f"Forgetting was shown to help in {np.count_nonzero(table.forgetting_helps):,}."
+        f"Forgetting is proven to help in {f'{helped:,}' if helped else 'none'}."
     )
-    return Table(rows, note, finding, minor=(1, 2, 4))
+    gains = np.nan_to_num([0 if at is None else table.gain[at] for at in places]).clip(-1, 1)
+    bars = (gains / max(np.abs(gains).max(), OPEN)).round(2).tolist()
+    return Table(rows, note, finding, (1, 2, 4), bars)
 
 
-def _cells(series: np.record) -> list[str]:
+def _cells(run: Run, series: np.record) -> list[str]:
     if not series["scored_rows"]:
         return ["0", *[NOTHING] * 5]
     gain, low, high, half_life = (series[k] for k in ("gain", "gain_low", "gain_high", "half_life"))
@@ -100,8 +104,8 @@ def _cells(series: np.record) -> list[str]:
         number(series["loss"]),
         percent(gain) if np.isfinite(gain) else NOTHING,
         f"{percent(low)} to {percent(high)}" if np.isfinite(low) else "unbounded",
-        "yes" if series["forgetting_helps"] else "not shown",
-        "all" if half_life == np.inf else number(float(f"{half_life:.4g}")),
+        "yes" if series["forgetting_helps"] else "unproven",
+        "all" if run.memory(half_life) == np.inf else number(half_life),
     ]
 
 

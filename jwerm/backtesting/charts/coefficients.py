@@ -22,7 +22,7 @@ def chart(run: Run) -> Chart | None:
     if own is None or baseline is None:
         return None
     influence = np.append(-1, np.nan_to_num(_typical(own[:, 1:]) * trail.feature_scale))
-    drawn = ~np.isnan(own).all(axis=0)
+    drawn = np.isfinite(own).sum(axis=0) > 0
     drawn[0] &= found.recipe.method.intercept
     order = np.argsort(-influence, kind="stable")
     if not (shown := order[drawn[order]][:MOST]).size:
@@ -43,10 +43,12 @@ def chart(run: Run) -> Chart | None:
     reading = (
         f"A coefficient is the change in {moves or 'the forecast'} for one unit more of its "
         "feature, with the others held fixed; it need not be a cause. Where the two lines part, "
-        "recent rows disagree with the long run."
+        "recent rows disagree with the long run. The first fits, on few rows, may be off the scale."
     )
     reading += " The intercept is the level when every feature is zero." * (0 in shown)
-    if found.schema.count > 1 and not found.timeline.pooled:
+    if np.isnan(own[len(own) // 2 :, shown]).any():
+        reading += " In the gaps, the fits in use did not determine it."
+    if separate := found.schema.count > 1 and not found.timeline.pooled:
         reading += f" Each {run.kind} has its own; these are their medians."
     if hidden := found.schema.width - int(np.count_nonzero(shown)):
         reading += (
@@ -57,9 +59,11 @@ def chart(run: Run) -> Chart | None:
     last = np.flatnonzero(~np.isnan(own[:, first]))[-1]
     subject = f"coefficient of {names[first]}" if first else "intercept"
     subject += ", the most influential feature," * (found.schema.width > 1 and first > 0)
-    finding = f"The {subject} ends at {short(own[last, first])}"
+    verb = "ends at" if last == len(own) - 1 else "was last"
+    finding = f"The {subject} {verb} {short(own[last, first])}"
     if not np.isnan(full := baseline[last, first]):
-        finding += f"; full history puts it at {short(full)}"
+        finding += f", against {short(full)} with full history"
+    finding += f" (medians over all {found.schema.count:,})" * separate
     legend = [Mark("With the chosen memory", "line", BLUE), Mark("Full history", "dashes", RED)]
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     return Chart("Coefficients over time", f"{finding}.", reading, panels, legend, across)

@@ -5,12 +5,10 @@ from functools import partial
 import numpy as np
 
 from jwerm.backtesting.charts.run import Run
-from jwerm.backtesting.schemes import number
-from jwerm.backtesting.verdict import counted
 from jwerm.losses import Logistic, Pinball
 from jwerm.plots.chart import Chart, Panel
-from jwerm.plots.course import SLICES, Forecasts, band_colours, draw_forecasts
-from jwerm.plots.style import BLUE, INK, ORANGE, Mark
+from jwerm.plots.course import MOST_POINTS, Forecasts, band_colours, draw_forecasts
+from jwerm.plots.style import BLUE, INK, ORANGE, Mark, short
 
 LATEST = 60
 LEVELS = 3
@@ -19,7 +17,7 @@ LEVELS = 3
 def chart(run: Run) -> Chart:
     result, found, rows = run.result, run.found, run.rows(run.series)
     levels = sorted(result.coverage, reverse=True)[:LEVELS]
-    intervals = [tuple(end.ravel()[rows] for end in result.interval(level)) for level in levels]
+    intervals = [(a.ravel()[rows], b.ravel()[rows]) for a, b in map(result.interval, levels)]
     actual = np.where(np.isfinite(actual := run.trail.target[rows]), actual, np.nan)
     awaited, forecast = run.awaited[rows], result.forecast.ravel()[rows]
     whole = Forecasts(run.trail.time[rows], actual, forecast, intervals, awaited)
@@ -30,11 +28,11 @@ def chart(run: Run) -> Chart:
     subject = run.target or "The target"
     if run.series is not None:
         subject = (
-            run.name(run.series)
+            f"Target {run.name(run.series)}"
             if found.schema.many_targets
             else f"{subject} in {run.name(run.series)}"
         )
-    title = f"{subject}: the latest {counted(len(latest.time), 'row')}"
+    title = f"{subject}: the latest stretch, {run.period(latest.time)}"
     panels = [Panel(title, partial(draw_forecasts, shown=latest, dots=True), 240, run.time_label)]
     reading = "Each forecast used only the targets known at its time."
     if binary:
@@ -49,11 +47,11 @@ def chart(run: Run) -> Chart:
         panels.insert(0, Panel(f"{subject}: all {len(rows):,} rows", draw, 220, run.time_label))
         if binary:
             reading += " The first plot shows means over slices of time."
-        elif len(rows) > SLICES:
+        elif len(rows) > MOST_POINTS:
             reading += (
-                " The first plot draws each slice of time from its lowest value to its highest."
+                " The first plot outlines the lowest and highest value in each slice of time."
             )
-    elif len(latest.time) < len(rows):
+    else:
         latest, draw = whole, partial(draw_forecasts, shown=whole, dots=True)
         panels = [Panel(f"{subject}: all {len(rows):,} rows", draw, 240, run.time_label)]
     if run.series is not None and run.is_typical:
@@ -73,7 +71,7 @@ def _finding(shown: Forecasts, levels: list[float], binary: bool) -> str:
         return "This series has too few complete rows to judge a forecast by."
     if binary:
         return f"The likelier outcome came true in {np.mean(error[judged] < 0.5):.1%} of the rows."
-    usual = number(np.median(error[judged]))
+    usual = short(np.median(error[judged]))
     text = f"Half of the forecasts were within {usual} of the actual value."
     if levels and (judged := judged & ~np.isnan(shown.intervals[0][0])).any():
         lower, upper = shown.intervals[0]

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.backtesting.charts.run import ROW, Run
+from jwerm.backtesting.charts.run import Run
 from jwerm.plots.chart import Chart, Panel
 from jwerm.plots.course import draw_gain
 
@@ -42,11 +42,13 @@ def _finding(run: Run, saved: Reals) -> str:
         return "The forecast and full history were level throughout."
     parts = np.array_split(np.arange(len(saved)), min(PARTS, len(saved)))
     sums = np.array([saved[part].sum() for part in parts])
-    text = f"The forecast beat full history in {np.sum(sums > 0)} of {len(parts)} equal periods."
+    text = f"The forecast beat full history in {np.sum(sums > 0)} of {len(parts)} equal periods"
+    level = int(np.sum(sums == 0))
+    text += f", and was level with it in {level}." if level else "."
     if not run.found.gains.baseline.is_supported:
         return text + " The difference could be chance." * (run.found.gains.baseline.high >= 0)
     if len(parts) == PARTS and sums.max() > ABRUPT * sums.sum():
-        start, end = run.when(run.trail.loss_time[parts[sums.argmax()][[0, -1]]])
-        rows = "row " * (run.time_label == ROW)
-        text += f" Most of the gain came in one of them, from {rows}{start} to {end}."
+        period = run.period(run.trail.loss_time[parts[sums.argmax()]])
+        period = period.replace("-", "\N{NON-BREAKING HYPHEN}")
+        text += f" Most of the gain came in one of them, from {period}."
     return text

@@ -6,11 +6,14 @@ import numpy as np
 
 from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import Run
-from jwerm.backtesting.verdict import compared, counted, heading
+from jwerm.backtesting.verdict import NOTABLE, compared, counted, heading
 from jwerm.plots.chart import Chart, Panel
 from jwerm.plots.course import draw_share
 from jwerm.plots.memory import FAMILY_COLOURS, Errors, draw_errors, draw_path
 from jwerm.plots.style import BLUE, FAINT, INK, ORANGE, PALE_BLUES, RED, Mark, short
+
+ROUNDING = 1e6
+"""One exact fit's loss may be so many times another's."""
 
 
 def errors(run: Run) -> Chart:
@@ -23,7 +26,11 @@ def errors(run: Run) -> Chart:
     forgets = schemes.family[memory < np.inf].tolist()
     families = list(dict.fromkeys(forgets)) or [""]
     family = np.array([families.index(f) if f in families else 0 for f in schemes.family])
-    shown = Errors(memory, loss * factor, family, run.result.near_best)
+    near_best, best = run.result.near_best, np.nanargmin(loss)
+    if exact:
+        loss = np.where(loss <= ROUNDING * baseline, 0, loss)
+        near_best, best, forecast, baseline = loss == 0, np.lexsort((-memory, loss))[0], 0, 0
+    shown = Errors(memory, loss * factor, family, near_best, int(best))
     levels = forecast * factor, baseline * factor
 
     title = heading(found.recipe.score).capitalize()
@@ -47,17 +54,22 @@ def errors(run: Run) -> Chart:
         "remembers more. This is hindsight, for nobody could have known the best one at the start. "
         "The solid level is what the forecast reached without it."
     )
+    if found.gains.forgetting_helps and (near_best & (memory == np.inf)).any():
+        reading += (
+            f" The rings allow for comparing {len(schemes):,} schemes at once, so they are more "
+            "cautious than the verdict's one comparison."
+        )
     low, high = shown.limits(*levels)
     if beyond := int(np.sum(shown.loss > high + 0.06 * (high - low))):
         reading += f" Above the top of the scale: {counted(beyond, 'scheme')}"
         worst = 0 if exact else float(np.nanmax(loss)) / baseline
-        reading += f", with up to {short(worst)} times full history's error" * (
-            worst > 2
-        )
+        reading += f", with up to {short(worst)} times full history's error" * (worst > 2)
         reading += "."
     if below.startswith("Half") and set(forgets) - {"exponential"}:
         reading += " Other kinds of scheme stand at the half-life that draws on as many rows."
     finding = _best(run, shown, baseline, exact)
+    if not exact and forecast < (1 - NOTABLE) * np.nanmin(loss):
+        finding += " The forecast did better still, for it was not tied to one scheme."
     return Chart("Error against memory", finding, reading, [Panel(title, draw, 250, below)], legend)
 
 
@@ -79,7 +91,7 @@ def _best(run: Run, shown: Errors, baseline: float, exact: bool) -> str:
     schemes, what = run.result.schemes, f" {run.found.recipe.score}"
     if exact:
         return "Full history fits the target exactly, so no memory can do better."
-    best = np.nanargmin(shown.loss)
+    best = shown.best
     label, against = (
         schemes.label[best],
         compared(schemes.ordinary_loss[best], baseline, "full history", what),
@@ -90,10 +102,7 @@ def _best(run: Run, shown: Errors, baseline: float, exact: bool) -> str:
     text, others = f"In hindsight the best was {label}{outcome}.", int(shown.near_best.sum()) - 1
     if others < 1:
         return f"{text} Every other scheme was measurably worse."
-    text += f" At 95% confidence, {counted(others, 'other scheme')} cannot be told from it"
-    if label != "full history" and (shown.near_best & (shown.memory == np.inf)).any():
-        text += f", {'and it' if others == 1 else 'including one that'} forgets nothing"
-    return f"{text}."
+    return f"{text} At 95% confidence, {counted(others, 'other scheme')} cannot be told from it."
 
 
 def path(run: Run) -> Chart | None:
@@ -101,7 +110,7 @@ def path(run: Run) -> Chart | None:
     known = ~np.isnan(trail.half_life[:, 1])
     if not known.any():
         return None
-    time, quartiles = trail.mark_time[known], trail.half_life[known]
+    time, quartiles = trail.mark_time, run.memory(trail.half_life)
     title = f"Half-life, in {found.step}s" + " and in calendar time" * bool(run.seconds)
     draw = partial(draw_path, time=time, quartiles=quartiles, seconds=run.seconds)
     panels = [Panel(title, draw, 240, run.time_label, 80 if run.seconds else 12)]
@@ -109,13 +118,16 @@ def path(run: Run) -> Chart | None:
     legend = [Mark("Median series" if separate else "Half-life in use", "line", BLUE)]
     reading = (
         "How far back the forecast looked at each time, chosen from the errors known by then. "
-        "A drop means that older rows had become misleading; at “all”, nothing is forgotten."
+        "A drop means that older rows had become misleading; at “all”, the half-life is longer "
+        "than the data."
     )
+    if not known[known.argmax() :].all():
+        reading += " In the gaps, the forecast was the last value alone."
     if (quartiles[:, 0] < quartiles[:, 2]).any():
         whose = "series" if separate else "mix"
         legend.append(Mark(f"Middle half of the {whose}", "band", PALE_BLUES[0]))
         reading += " Where the band is wide, many memories did about equally well." * (not separate)
-    share = np.nan_to_num(trail.last_value_share[known])
+    share = np.nan_to_num(trail.last_value_share)
     if share.mean() >= 0.02:
         draw = partial(draw_share, time=time, share=share)
         title = "Share of the forecast that simply repeats the last value"
@@ -125,11 +137,13 @@ def path(run: Run) -> Chart | None:
         ]
 
     def said(steps: float) -> str:
-        return found.steps_in_words(steps) if steps < np.inf else "the whole history"
+        return found.steps_in_words(steps) if steps < found.steps else "the whole history"
 
-    low, high = np.quantile(quartiles[:, 1], [0.1, 0.9], method="nearest")
+    low, high = np.quantile(quartiles[known, 1], [0.1, 0.9], method="nearest")
     usual = f"was {said(low)}" if low == high else f"lay between {said(low)} and {said(high)}"
-    finding = f"Most of the time the half-life {usual}. At the end it is {said(found.half_life)}."
+    finding = f"Most of the time the half-life {usual}"
+    end = said(found.half_life)
+    finding += ", as it is at the end." if usual == f"was {end}" else f". At the end it is {end}."
     if not found.gains.forgetting_helps and low < np.inf:
-        finding += " As forgetting was not shown to help, these moves may be chance."
+        finding += " As no gain from forgetting is proven, these moves may be chance."
     return Chart("Chosen memory over time", finding, reading, panels, legend)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jwerm.arrays import Flags, Integers
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.errors import InputError
 from jwerm.plots.key import shortened
 
@@ -53,7 +53,15 @@ class Run:
             texts = np.datetime_as_string(times.astype(f"M8[{next(units, 'us')}]"))
             zone = " UTC" * (self.time_label == UTC)
             return [text.replace("T", " ") + zone for text in texts.tolist()]
-        return [f"{time:.12g}" if isinstance(time, float) else str(time) for time in times.tolist()]
+        return [f"{time:.10g}" if isinstance(time, float) else str(time) for time in times.tolist()]
+
+    def memory(self, half_lives: Reals) -> Reals:
+        """As in the verdict, a half-life as long as the history remembers everything."""
+        return np.where(half_lives >= self.found.steps, np.inf, half_lives)
+
+    def period(self, times: np.ndarray) -> str:
+        first, last = self.when(np.array([times.min(), times.max()]))
+        return f"{'row ' * (self.time_label == ROW)}{first} to {last}"
 
     def rows(self, series: int | None) -> Integers:
         """One series' rows, or all, in order of time."""
