@@ -515,6 +515,13 @@ def test_options_settle_an_unclear_time(read, content, options, first):
     assert read(content, **options).time[0] == expected
 
 
+def test_a_file_after_a_swapped_one_must_prove_its_reading(later):
+    swapped = {"date_format": "%Y-%d-%m"}
+    with pytest.raises(InputError, match="2 January 2024 or 1 February 2024"):
+        later(HALF_CONVERTED, dated("2024-01-02"), **swapped)
+    assert later(HALF_CONVERTED, dated("2024-01-15"), **swapped).time == instants("2024-01-15")
+
+
 def test_a_panel_that_starts_over_is_no_fiscal_year(read):
     rows = [f"{year};{month}" for year in (2023, 2024) for _ in "ab" for month in range(1, 13)]
     assert len(set(read(table_of("year;month", rows)).time)) == 24

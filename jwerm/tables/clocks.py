@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, encode, matches, pc
@@ -65,13 +66,15 @@ def offsets(text: Column) -> np.ndarray:
 
 def are_zoned(sheet: Sheet, name: str, clocks: Column) -> bool:
     """Tell whether the clock times have a zone, and refuse a mixture."""
+    if not matches(pa.chunked_array([clocks.unique()]), _ZONED).any():
+        return False
     zoned = matches(clocks, _ZONED)
-    if zoned.any() and not zoned.all():
+    if not zoned.all():
         raise InputError(
             f"{sheet.cell(name, zoned.argmin())}, which has no time zone, unlike "
             f"{sheet.place(zoned.argmax())}; give every time a zone, or none."
         )
-    return bool(zoned.all())
+    return True
 
 
 def _offset(ending: str) -> int:

@@ -129,7 +129,7 @@ def compact_dates(numbers: np.ndarray) -> Times | None:
 def read_remembered(text: Column, known: list[str]) -> Times | None:
     """Read the cells in an earlier file's format, if that is one that is never inferred."""
     for pattern in known:
-        if _day_format(pattern) is None:
+        if _day_format(pattern) is None and pattern != _ISO_SWAPPED:
             ticks, unread = parse_each(text, partial(instant, pattern))
             # Digits can fit by accident: as %d%m%Y, 20120113 is a day in the year 113.
             if unread is None and ticks.min() > -500 * _YEAR:
@@ -150,7 +150,9 @@ def read_dates(
     ``codes`` numbers each row's series. ``known`` are earlier files' formats: they count only
     where several readings fit.
     """
-    if date_format is None:
+    if date_format is None and _ISO_SWAPPED in known:  # The spreadsheet may have done it again.
+        day_formats = [*_DAY_FORMATS, _ISO_SWAPPED]
+    elif date_format is None:
         if times := _read_standard(sheet, name, text):
             return times
         day_formats = _DAY_FORMATS
@@ -198,15 +200,18 @@ def read_dates(
     doubt = _weigh_readings(sheet, name, days, readings)
     pattern, ticks = next(iter(readings.items()))
     _check_century(sheet, name, pattern, ticks, codes)
-    if mixed and "%m" in pattern and not (date_format or "").startswith("%Y-"):
+    if (
+        mixed
+        and pattern.startswith(("%d", "%m"))
+        and "%m" in pattern
+        and not (date_format or "").startswith("%Y-")
+    ):
         _refuse_half_converted(sheet, name, ticks - clock, typed)
     # 01/01/2024 leaves no doubt, but proves nothing about the next file.
     proved = pattern if len(readings) == 1 else None
     values = ticks.view("M8[us]")
     local = values + offsets(clocks) if zoned else None
-    # How one workbook swapped its cells says nothing about the next.
-    given = None if mixed and day_formats is _DAY_FORMATS else date_format
-    return Times(values, zoned, given or proved, doubt, local)
+    return Times(values, zoned, date_format or proved, doubt, local)
 
 
 def _read_standard(sheet: Sheet, name: str, text: Column) -> Times | None:

@@ -47,9 +47,9 @@ def read_joined(
         values = dates.values + np.asarray(ticks).view("m8[us]")
         dates, days = replace(dates, values=values), dates.values
         if clock == ["clock"] and is_text(column := sheet.columns[name]):
-            distinct = pc.utf8_trim_whitespace(column)
-            if are_zoned(sheet, name, distinct):
-                dates = replace(dates, zoned=True, local=values + offsets(distinct))
+            clocks = pc.utf8_trim_whitespace(column)
+            if are_zoned(sheet, name, clocks):
+                dates = replace(dates, zoned=True, local=values + offsets(clocks))
         since = (dates.wall_clock - days).view(np.int64)
         if (row := first_wrap(days, since, DAY, codes)) is not None:
             raise InputError(

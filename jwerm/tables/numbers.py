@@ -10,7 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, all_match, is_text, matches, pc, to_floats, to_mask, try_cast
+from jwerm.tables.arrow import (
+    Column,
+    all_match,
+    encode,
+    from_strings,
+    is_text,
+    matches,
+    pc,
+    to_floats,
+    to_mask,
+    try_cast,
+)
 from jwerm.tables.sheet import Sheet, listing, quote
 from jwerm.tables.signs import strip_signs
 from jwerm.text import printable
@@ -69,6 +80,8 @@ def tidy(text: Column) -> Column:
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
         text = pc.replace_substring(text, "\N{RIGHT SINGLE QUOTATION MARK}", "'")
     text = pc.utf8_trim_whitespace(text)
+    if (pc.min(pc.binary_length(text)).as_py() or 0) > len("missing"):  # The longest spelling.
+        return text
     missing = pc.match_substring_regex(text, f"^(?:{_MISSING})$", ignore_case=True)
     return pc.if_else(missing, pa.nulls(1, text.type)[0], text)
 
@@ -121,10 +134,9 @@ def read_numbers(
             reasons[name] = f"holds {sheet.columns[name].type} values, not numbers"
         elif text is None and name not in required:
             words.append(name)
-        elif all_match(text := text or tidy(sheet.columns[name]), _FLAG):
-            flags = matches(text, "true|yes|[ty]")
-            values[name] = np.where(to_mask(text.is_valid()), flags, np.nan)
-        elif _holds_numbers(sheet, name, text, name in required):
+        elif _holds_numbers(
+            sheet, name, text := text or tidy(sheet.columns[name]), name in required
+        ):
             texts[name] = text
         else:
             words.append(name)
@@ -164,6 +176,8 @@ def _convert_plain(column: Column) -> tuple[Column | None, np.ndarray | None]:
     if not is_text(column):
         return None, to_floats(column) if is_numeric(column) else None
     if (floats := try_cast(column, pa.float64())) is None:
+        if (flags := _read_flags(column)) is not None:
+            return None, flags
         if _holds_only_words(column):
             return None, None
         column = tidy(column)
@@ -171,11 +185,20 @@ def _convert_plain(column: Column) -> tuple[Column | None, np.ndarray | None]:
     return column, None if floats is None else to_floats(floats)
 
 
+def _read_flags(column: Column) -> np.ndarray | None:
+    if not all_match(sample(column), _FLAG):
+        return None
+    cells, codes = encode(column)
+    if not all_match(distinct := tidy(from_strings([cell or "" for cell in cells])), _FLAG):
+        return None
+    return np.where(to_mask(distinct.is_valid()), matches(distinct, "true|yes|[ty]"), np.nan)[codes]
+
+
 def _holds_only_words(column: Column) -> bool:
     """Spare most columns of text a search of every cell."""
     for cells in (column[:_SAMPLE], column):
         distinct = tidy(pa.chunked_array([cells.unique()])).drop_null()
-        if matches(distinct, f"true|false|{_NUMBER_LIKE}").any() or all_match(distinct, _FLAG):
+        if matches(distinct, f"true|false|{_NUMBER_LIKE}").any():
             return False
         if len(distinct) > _SAMPLE / 2:
             break
