@@ -143,7 +143,8 @@ def _exact_slopes(x: Reals, y: Reals, change: Reals) -> Reals | None:
     design = np.column_stack([(x - x.mean(axis=0)) / scale, np.ones(len(y))])
     y = y - y.mean()
     for attempt in range(3):
-        solution = np.linalg.lstsq(design[rows], y[rows], rcond=1e-9)[0]
+        kept = design[rows]  # Normal equations are precise enough, and wake no BLAS threads.
+        solution = np.linalg.lstsq(kept.T @ kept, y[rows] @ kept, rcond=1e-12)[0]
         error = np.abs(design @ solution - y)
         rows = error.argsort()[: int(len(y) * (1 - _SPOILT))]
         # A lag leaves little of a wandering target's spread, but all of its changes.
