@@ -147,3 +147,17 @@ def test_the_affinities_are_outlined_by_cluster(clusters, squares):
         np.testing.assert_array_equal(axes.images[0].get_array(), np.equal.outer(ordered, ordered))
         margin = axes.child_axes[0].images[0].get_array()[:, 0]
         np.testing.assert_allclose(margin, key.colours[1 - ordered])
+
+
+def test_split_times_are_written_back_and_a_counter_is_left_out(command):
+    for name, frame in ("a.csv", A), ("b.csv", B):
+        rows = np.arange(len(frame))
+        parts = {"year": 2000 + rows // 12, "month": 1 + rows % 12, "n": rows, "sky": "sun"}
+        frame.select_dtypes("number").assign(**parts).to_csv(name, index=False)
+    found = json.loads(command("a.csv b.csv --out f.csv --json")[1])
+    assert found["left_out"] == {"sky": "holds text", "n": "counts the rows"}
+    assert list(pd.read_csv("f.csv").iloc[13][:3].items()) == [
+        ("stream", "a"),
+        ("year", 2001),
+        ("month", 2),
+    ]

@@ -46,7 +46,8 @@ class Table:
         doubt: If the dates have a second reading that gives the same order, the message to
             refuse the file with wherever more than the order matters.
         series_name: The column of a panel's labels, or None.
-        series: Each row's label, as text.
+        series_labels: The distinct labels. A table that is no panel has one, which is empty.
+        series_codes: Each row's position among them.
         date_format: The format that was given or that the cells proved to have; None for ISO
             and typed dates.
         decimal: The decimal mark that was given or used; None if no cell has one.
@@ -69,7 +70,8 @@ class Table:
     zoned: bool
     doubt: str | None
     series_name: str | None
-    series: np.ndarray | None
+    series_labels: list[str]
+    series_codes: np.ndarray
     date_format: str | None
     decimal: str | None
     layout: dict[str, Any]
@@ -81,13 +83,6 @@ class Table:
     cells: dict[str, Column]
 
     @cached_property
-    def series_labels(self) -> list[str]:
-        """The distinct labels, sorted. A table that is no panel has one, which is empty."""
-        return [""] if self.series is None else sorted(set(self.series.tolist()))
-
-    @cached_property
-    def series_codes(self) -> np.ndarray:
-        """Each row's position in ``series_labels``."""
-        if self.series is None:
-            return np.zeros(len(self.target), np.int64)
-        return np.array(self.series_labels).searchsorted(self.series)
+    def series(self) -> np.ndarray | None:
+        """Each row's label, as text."""
+        return None if self.series_name is None else np.array(self.series_labels)[self.series_codes]

@@ -106,10 +106,10 @@ def write_streams(
     each = list(tables.values())
     for table in each:
         check_output(path, table.source)
-    time = [table.time_name for table in each if table.time_name is not None][:1]
+    time = list(max((table.cells for table in each), key=len))
     names = ["stream", *_apart([*time, each[0].target_name], ["stream", "forecast"]), "forecast"]
     labels = [_repeated(name, len(table.order)) for name, table in tables.items()]
-    arrays = [pa.chunked_array(labels), *([_times(each)] if time else [])]
+    arrays = [pa.chunked_array(labels), *(_times(each, part) for part in range(len(time)))]
     arrays += [_in_file_order(each, values) for values in ([t.target for t in each], forecasts)]
     _write(path, names, arrays)
 
@@ -133,11 +133,11 @@ def _repeated(text: str, rows: int) -> "Column":
     return pa.repeat(pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data))[0], rows)
 
 
-def _times(tables: Sequence[Table]) -> "Column":
-    """The files' time columns end to end: as text, if no other type holds them all."""
+def _times(tables: Sequence[Table], part: int) -> "Column":
+    """One of the time's columns, from file after file: as text, if no other type holds them all."""
     import pyarrow as pa
 
-    columns = [t.cells[t.time_name] if t.time_name else pa.nulls(len(t.order)) for t in tables]
+    columns = [[*t.cells.values(), *[pa.nulls(len(t.order))] * (part + 1)][part] for t in tables]
     parts = [pa.Table.from_arrays([column], ["time"]) for column in columns]
     try:
         return pa.concat_tables(parts, promote_options="permissive")[0]
