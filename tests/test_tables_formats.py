@@ -299,6 +299,7 @@ IN_BLOCKS = {
     "line breaks": (long_file("oops;a;2", z=lambda i: '"a\n""b"""' if i % 3 else "c"), {}),
     "inches": (long_file("oops;a;2", z=lambda i: '5" pipe'), {}),
     "open quote": (long_file(z=lambda i: '"a' if i == 100 else "a"), {}),
+    "long title": ("A title, and more of it\n" * 30 + long_file("oops;1;2"), {}),
     "crlf": (long_file("oops;1;2").replace("\n", "\r\n"), {}),
     **{
         encoding: (ACCENTS.encode(encoding), {"series": "z"})

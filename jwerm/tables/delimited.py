@@ -49,16 +49,16 @@ def read_delimited(
     """Read cells as text, except for the plain decimals of a large file."""
     lines = _top_lines(file)
     declared = re.fullmatch(r'"?sep=([\t !#-/:-@^|~])"?\1*\s*', lines[0], re.IGNORECASE)
-    if not "".join(lines[bool(declared) :]).strip(" \t\n;|,"):
-        raise InputError("The file is empty; give one with a header and rows.")
     record = cache(partial(_record, lines, declared and declared[1]))
     top = Top(record, range(bool(declared), len(lines)))
     header, notes = (None, []) if columns else (find_header(top, wanted), [])
     if header is None:
-        if any("\0" in line for line in lines) or not top.records():
+        if any("\0" in line for line in lines):
+            raise InputError("The file is not text, Excel or Parquet; save it as CSV in UTF-8.")
+        if not top.records():
             raise InputError(
-                f"The file is not text, Excel or Parquet, or its first {HEADER_LINES} lines are "
-                "empty; save the table as CSV in UTF-8."
+                f"The file is empty, or its first {HEADER_LINES} lines are; "
+                "give one that starts with a header and rows."
             )
         if not columns:
             raise no_header(top, wanted[0])
@@ -79,6 +79,7 @@ def read_delimited(
     read = read or rows.read(lambda first: Plan())
     assert read is not None
     values, starts, below = read
+    pa.default_memory_pool().release_unused()  # NumPy, which works next, cannot use Arrow's.
     if keep_gaps:
         values, starts, gaps = margins.drop_empty_rows(values, starts, keep_gaps=True)
         below += gaps
@@ -94,7 +95,7 @@ def _top_lines(file: IO[bytes]) -> list[str]:
         lines += block.cut(2 * HEADER_LINES)[0].lines()
         if block.end >= 2 * HEADER_LINES:
             break
-    return lines or [""]
+    return lines or ["\n"]
 
 
 def _record(
@@ -174,7 +175,8 @@ class _Rows:
     def _blocks(self, notes: list[str]) -> Iterator[Block]:
         """Cut the rows into blocks, and leave out the text below the table, with a note."""
         start = self.body.start
-        pieces = (b if b.start >= start else b.cut(start)[1] for b in read_lines(self.file))
+        pieces = (piece for piece in read_lines(self.file) if piece.end >= start)
+        pieces = (piece if piece.start >= start else piece.cut(start)[1] for piece in pieces)
         held: list[Block] = []
         size = max(BLOCK_BYTES, self.cells * _BYTES_A_COLUMN)
         for block in whole_rows(pieces, self.separator, size):

@@ -1,6 +1,7 @@
 """Decode a text file a piece at a time, and cut it into blocks of whole rows."""
 
 import io
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from jwerm.tables.source import MAX_LINE_BYTES
 
 MAX_CELL_BYTES = 100_000
 PIECE_BYTES = 1 << 20
+
+# The decoder would print a warning of its own above the refusal of a file that is not text.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
