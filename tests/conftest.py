@@ -1,4 +1,8 @@
+import gc
 import os
+import random
+import sys
+from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,7 +14,80 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 collect_ignore_glob = [] if find_spec("pyarrow") else ["test_tables*", "test_project.py"]
 
 LEVELS = ["avx512", "avx2", "baseline", "portable8", "scalar"]
+ENGINES = ("engine", "either_engine", "native")
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "xla-gpu")]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exhaustive", action="store_true", help="also run the cases that cost most and add least"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "exhaustive(**arguments): the cases with these arguments need --exhaustive"
+    )
+    config.addinivalue_line(
+        "markers",
+        "covering: the widest native engine runs every case; without --exhaustive, the other"
+        " engines on the CPU run just enough cases to meet each value of each argument",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    from jwerm.engines import library
+
+    if not config.getoption("exhaustive"):
+        widest = (*library.levels(), "xla")[0]
+        left_out = {item for item in items if _is_exhaustive(item, widest)}
+        left_out |= _repeats([item for item in items if item not in left_out], widest)
+        config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+        items[:] = [item for item in items if item not in left_out]
+    # Each engine and width compiles its own programs, so its cases go to one worker in one run.
+    order = ["xla", *LEVELS[::-1]]
+    items.sort(key=lambda item: order.index(e) if (e := _engine_of(item)) in order else len(order))
+
+
+def pytest_collection_finish():
+    # JAX's caches make a large heap of live objects, which the collector would keep rereading.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+
+
+def _arguments(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _engine_of(item):
+    return next((value for name, value in _arguments(item).items() if name in ENGINES), None)
+
+
+def _is_exhaustive(item, widest):
+    if (_engine_of(item), widest) == ("portable8", "avx512"):  # It only stands in for AVX-512.
+        return True
+    return any(
+        all(_arguments(item)[name] == value for name, value in mark.kwargs.items())
+        for mark in item.iter_markers("exhaustive")
+    )
+
+
+def _repeats(items, widest):
+    """The cases of `covering` tests in which an engine would meet no new value."""
+    groups, repeats = defaultdict(list), set()
+    for item in items:
+        engine = _engine_of(item)
+        if item.get_closest_marker("covering") and engine in {"xla", *LEVELS} - {widest}:
+            groups[item.function, engine].append(item)
+    for (_, engine), cases in groups.items():
+        random.Random(engine).shuffle(cases)  # The engines meet different combinations.
+        new = {case: {(k, id(v)) for k, v in _arguments(case).items()} for case in cases}
+        while any(new.values()):
+            met = new.pop(max(new, key=lambda case: len(new[case])))
+            new = {case: values - met for case, values in new.items()}
+        repeats |= set(new)
+    return repeats
 
 
 def _select(name, monkeypatch):
@@ -74,3 +151,19 @@ def reference_data():
         return Path(root) / name
 
     return find
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs jwerm in an empty folder; gives exit code, output and errors."""
+    from jwerm.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["jwerm", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -27,6 +27,12 @@ def rare_interactions():
     return Case(X, X[:, :3].sum(axis=1) + rng.normal(size=150), schemes, (*range(59, 72), 134, 138))
 
 
+def shorter_run():
+    """The start of the long run, for the engine that is slow to finish it."""
+    X, y, schemes, origins = hard_cases.long_run()
+    return Case(X[:50_000], y[:50_000], schemes, (*origins[:2], *range(4_999, 50_000, 5_000)))
+
+
 @cache
 def solved(make):
     case = make()
@@ -37,7 +43,8 @@ def solved(make):
     return case, grid, *np.moveaxis(answers, -1, 0)
 
 
-@pytest.mark.parametrize("make", [*hard_cases.CASES, rare_interactions])
+@pytest.mark.exhaustive(engine="xla", make=hard_cases.long_run)
+@pytest.mark.parametrize("make", [*hard_cases.CASES, rare_interactions, shorter_run])
 def test_hard_case(make, engine):
     case, grid, value, leverage = solved(make)
     result = jwerm.walk_forward(case.X, case.y, grid, engine=engine)

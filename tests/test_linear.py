@@ -1,6 +1,7 @@
 """Every family and penalty against a dense solve of the documented objective."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from jwerm import Linear
 ALL = ["coefficients", "leverage"]
 
 
-def check(result, X, y, by_age, settings, origins, known, intercept=True):
-    """Compares at each origin that is well posed, and returns the oracle's predictions."""
+def dense_fits(X, y, by_age, settings, origins, known, intercept=True):
+    """The oracle's answers by origin and scheme, wherever the problem is well posed."""
     compared = {}
     for t, (g, (f, penalties)) in itertools.product(
         origins, enumerate(itertools.product(by_age, settings))
@@ -23,6 +24,11 @@ def check(result, X, y, by_age, settings, origins, known, intercept=True):
         if expected is not None:
             compared[t, g] = expected
     assert len(compared) > 0.8 * len(origins) * len(by_age) * len(settings)
+    return compared
+
+
+def check(result, compared):
+    """Returns the oracle's predictions."""
     at, columns = tuple(np.transpose(list(compared))), list(zip(*compared.values(), strict=True))
     for name, values in zip(("coefficients", "predictions", "leverage"), columns, strict=True):
         if (actual := getattr(result, name)) is not None:
@@ -30,6 +36,7 @@ def check(result, X, y, by_age, settings, origins, known, intercept=True):
     return np.array(columns[1])
 
 
+@pytest.mark.exhaustive(engine="xla", intercept=False)
 @pytest.mark.parametrize("intercept", [True, False])
 def test_every_family_with_every_penalty(intercept, engine):
     (X, y), (grid, by_age) = drifting(0), every_family()
@@ -38,45 +45,70 @@ def test_every_family_with_every_penalty(intercept, engine):
     settings = [{"ridge": r, "anchor": a} for r in (0, 3) for a in (0, 5)]
     result = jwerm.walk_forward(X, y, grid, model, keep=ALL, engine=engine)
     origins = [t for t in range(8, 160, 7) if np.isfinite(X[t]).all()]
-    expected = check(result, X, y, by_age, settings, origins, lambda t: t, intercept)
+    expected = check(result, dense_fits(X, y, by_age, settings, origins, lambda t: t, intercept))
     assert np.isnan(expected).any(), "no signed fit was indefinite, so that was not tested"
     assert result.schemes.ridge[:4].tolist() == [0, 0, 3, 3]
     assert result.schemes.anchor[:4].tolist() == [0, 5, 0, 5]
 
 
+def test_every_solver_without_an_intercept(either_engine):
+    (X, y), grid = drifting(0), jwerm.Exponential(6) + jwerm.Brown(0.08)
+    X[100:, 1] *= 0.02
+    by_age = [lambda k: 0.5 ** (k / 6), lambda k: (2 - 0.08 * (k + 1)) * 0.92**k]
+    model = Linear(ridge=[0, 3], anchor=[0, 5], intercept=False)
+    settings = [{"ridge": r, "anchor": a} for r in (0, 3) for a in (0, 5)]
+    result = jwerm.walk_forward(X, y, grid, model, keep=ALL, engine=either_engine)
+    origins = [t for t in range(8, 160, 7) if np.isfinite(X[t]).all()]
+    expected = check(result, dense_fits(X, y, by_age, settings, origins, lambda t: t, False))
+    assert np.isnan(expected).any()
+
+
+@cache
+def late_fits(delay, every):
+    (X, y), (grid, by_age) = drifting(1), every_family()
+    settings = [{"ridge": r, "anchor": a} for r in (0, 3) for a in (0, 5)]
+    origins = range(20, 160, 9)
+    fits = dense_fits(X, y, by_age, settings, origins, lambda t: t - t % every - delay + 1)
+    return X, y, grid, fits
+
+
 @pytest.mark.parametrize(("delay", "every"), [(1, 1), (4, 1), (1, 10), (7, 3)])
 def test_delay_and_cadence_across_blocks(delay, every, engine, blocks_of):
-    (X, y), (grid, by_age) = drifting(1), every_family()
+    X, y, grid, fits = late_fits(delay, every)
     blocks_of(37)
     options = {"delay": delay, "refit_every": every, "engine": engine, "keep": ALL}
     result = jwerm.walk_forward(X, y, grid, Linear(ridge=[0, 3], anchor=[0, 5]), **options)
-    settings = [{"ridge": r, "anchor": a} for r in (0, 3) for a in (0, 5)]
-    origins = range(20, 160, 9)
-    check(result, X, y, by_age, settings, origins, lambda t: t - t % every - delay + 1)
+    check(result, fits)
     assert np.isnan(result.predictions[:delay]).all()
+
+
+@cache
+def boundary_fits(features, delay, every):
+    X, y = drifting(features, 700, features)
+    sizes = [s + 2 * features for s in (6, 15, 16, 17, 31, 32, 33, 63, 64, 65, 200, 333, 10**9)]
+    halves = [10, 20, 30, 40, 50, 60, 70, 80, 90]
+    by_age = [lambda k, s=s: 1.0 * (k < s) for s in sizes]
+    by_age += [lambda k, h=h: 0.5 ** (k / h) for h in halves]
+    origins = [*range(90, 700, 101), *range(511, 521)]
+    fits = dense_fits(X, y, by_age, [{}], origins, lambda t: t - t % every - delay + 1)
+    return X, y, jwerm.Window(sizes) + jwerm.Exponential(halves), fits
 
 
 @pytest.mark.parametrize("keep", [(), ["leverage"], ALL])
 @pytest.mark.parametrize("features", [1, 2, 5, 8, 23])
 @pytest.mark.parametrize(("delay", "every"), [(1, 1), (3, 1), (2, 5)])
 def test_widths_and_window_sizes_around_every_boundary(features, keep, delay, every, native):
-    X, y = drifting(features, 700, features)
-    sizes = [s + 2 * features for s in (6, 15, 16, 17, 31, 32, 33, 63, 64, 65, 200, 333, 10**9)]
-    halves = [10, 20, 30, 40, 50, 60, 70, 80, 90]
-    by_age = [lambda k, s=s: 1.0 * (k < s) for s in sizes]
-    by_age += [lambda k, h=h: 0.5 ** (k / h) for h in halves]
-    grid = jwerm.Window(sizes) + jwerm.Exponential(halves)
+    X, y, grid, fits = boundary_fits(features, delay, every)
     options = {"delay": delay, "refit_every": every, "keep": keep, "engine": native}
-    result = jwerm.walk_forward(X, y, grid, **options)
-    origins = [*range(90, 700, 101), *range(511, 521)]
-    check(result, X, y, by_age, [{}], origins, lambda t: t - t % every - delay + 1)
+    check(jwerm.walk_forward(X, y, grid, **options), fits)
 
 
 def test_a_window_too_long_for_one_tail_a_chunk(native):
     X, y = drifting(2, 40_000, 2)
     result = jwerm.walk_forward(X, y, jwerm.Window([9_001, 17_000]), Linear([0, 1]), engine=native)
     by_age = [lambda k, s=s: 1.0 * (k < s) for s in (9_001, 17_000)]
-    check(result, X, y, by_age, [{}, {"ridge": 1}], range(500, 40_000, 2_777), lambda t: t)
+    origins = range(500, 40_000, 2_777)
+    check(result, dense_fits(X, y, by_age, [{}, {"ridge": 1}], origins, lambda t: t))
 
 
 def test_fit_predicts_new_rows_and_stays_unchanged(engine):
@@ -92,6 +124,7 @@ def test_fit_predicts_new_rows_and_stays_unchanged(engine):
     assert fitted.engine == engine
 
 
+@pytest.mark.exhaustive(engine="xla", intercept=False)  # The saddle point below has no intercept.
 @pytest.mark.parametrize("intercept", [True, False])
 def test_the_norm_ball_gives_the_global_minimum(intercept, engine):
     """The conditions that Moré and Sorensen show to be necessary and sufficient."""
@@ -159,6 +192,6 @@ def test_max_rows_cuts_a_power_law_and_says_how_much(either_engine):
     grid = jwerm.PowerLaw(0.5) + jwerm.Expanding()
     result = jwerm.walk_forward(X, y, grid, max_rows=30, engine=either_engine)
     by_age = [lambda k: (k < 30) / np.sqrt(1 + k), lambda k: np.ones(len(k))]
-    check(result, X, y, by_age, [{}], range(20, 160, 13), lambda t: t)
+    check(result, dense_fits(X, y, by_age, [{}], range(20, 160, 13), lambda t: t))
     weights = 1 / np.sqrt(np.arange(1, 161))
     np.testing.assert_allclose(result.schemes.weight_lost, [weights[30:].sum() / weights.sum(), 0])

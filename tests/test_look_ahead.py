@@ -51,6 +51,7 @@ def futures(X, y, row, delay, rng):
         yield X[: row + 1], y[: row + 1]
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize(("delay", "every"), [(1, 1), (2, 1), (13, 1), (3, 4)])
 @pytest.mark.parametrize("name", RUNS)
 def test_the_future_changes_nothing(name, delay, every, engine, blocks_of):
@@ -80,6 +81,7 @@ def test_a_target_is_used_as_soon_as_it_is_known(delay, either_engine):
     assert np.flatnonzero(np.abs(before.forecast - after.forecast) > 0)[0] == 100 + delay
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("size", [1, 7, 31, 76])
 @pytest.mark.parametrize("name", RUNS)
 def test_the_block_size_changes_nothing(name, size, native, blocks_of):

@@ -167,6 +167,7 @@ def targets():
     return X, Y
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(
     "grid",
@@ -291,6 +292,14 @@ def stacked(count, times):
     return x, 0.3 * noise, time, series
 
 
+@pytest.fixture
+def one_shape(either_engine, blocks_of):
+    """XLA compiles again for each length of block above 1,024 rows."""
+    if either_engine == "xla":
+        blocks_of(600)
+
+
+@pytest.mark.usefixtures("one_shape")
 @pytest.mark.parametrize(("dates", "lost"), [(1, 0), (5, 4)])
 def test_bad_dates_do_not_spoil_a_pooled_model(dates, lost, either_engine):
     x, noise, time, series = stacked(100, 70)
@@ -317,6 +326,7 @@ def test_a_feature_that_all_series_share_is_not_taken_for_a_glitch():
     assert not result.set_aside.size
 
 
+@pytest.mark.usefixtures("one_shape")
 def test_a_large_series_gets_in_and_a_stuck_one_does_not(either_engine):
     x, noise, time, series = stacked(200, 100)
     odd, options = (series == 0) & (time >= 50), {"time": time, "series": series, "pooled": True}
