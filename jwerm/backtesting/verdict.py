@@ -62,6 +62,16 @@ class Findings:
         return names.get(str(self.recipe.select), ("the tuned fit", "tuned online"))
 
     @property
+    def forgets(self) -> bool:
+        families = self.recipe.weights.families
+        return bool(self.recipe.tuned) or not all(f.forgets_nothing.all() for f in families)
+
+    @property
+    def may_gain(self) -> bool:
+        """Whether a notable gain from forgetting is still possible."""
+        return self.gains.remembering.estimate >= NOTABLE or self.gains.remembering.high >= OPEN
+
+    @property
     def step(self) -> str:
         """What a half-life counts."""
         return "time step" if self.tied else "row"
@@ -182,11 +192,10 @@ def _advice(found: Findings) -> list[str]:
 
 def _memory(found: Findings) -> str:
     gains, chooser = found.gains, found.chooser[0]
-    forgets = not all(family.forgets_nothing.all() for family in found.recipe.weights.families)
-    if not (forgets or found.recipe.tuned):
+    if not found.forgets:
         return "No scheme of this grid forgets, so nothing can be said of forgetting."
     if not gains.forgetting_helps:
-        if gains.remembering.estimate >= NOTABLE or gains.remembering.high >= OPEN:
+        if found.may_gain:
             return "The data do not show that forgetting helps, nor rule it out."
         return "Forgetting does not help here: remember everything."
     if found.schema.count > 1 and not found.timeline.shared:

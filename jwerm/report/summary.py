@@ -17,13 +17,13 @@ class KeyFigure(NamedTuple):
     detail: str
 
 
-def span(run: Run) -> str:
+def span(run: Run) -> list[str]:
     text = counted(len(run.result.forecast), "row")
     if (count := run.found.schema.count) > 1:
         text += f" of {count:,} {'targets' if run.found.schema.many_targets else 'series'}"
     if run.time_label == ROW:
-        return text
-    return f"{text}, {run.period(run.trail.time)}"
+        return [text]
+    return [text, "time " * (run.trail.time.dtype.kind != "M") + run.period(run.trail.time)]
 
 
 def key_figures(run: Run) -> list[KeyFigure]:
@@ -57,8 +57,13 @@ def key_figures(run: Run) -> list[KeyFigure]:
 def _memory(run: Run) -> KeyFigure:
     """A half-life is advice only where forgetting was shown to help."""
     found = run.found
+    if not found.forgets:
+        return KeyFigure("Gain from forgetting", "untested", "no scheme forgets")
     if not found.gains.forgetting_helps:
-        return KeyFigure("Gain from forgetting", "none found", "at 95% confidence")
+        said = (
+            ("unproven", "too uncertain to tell") if found.may_gain else ("none", "keep all rows")
+        )
+        return KeyFigure("Gain from forgetting", *said)
     if found.half_life >= found.steps:
         return KeyFigure("Memory at present", "everything", "forgetting has helped at times")
     duration = found.half_life_duration

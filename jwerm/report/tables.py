@@ -88,7 +88,7 @@ def by_series(run: Run) -> Table | None:
     helped = np.count_nonzero(table.forgetting_helps)
     finding = (
         f"The forecast beat full history in {np.sum(table.gain[scored] > 0):,} of {len(scored):,}. "
-        f"Forgetting is proven to help in {f'{helped:,}' if helped else 'none'}."
+        f"Judged one by one, forgetting helps in {f'{helped:,}' if helped else 'none'}."
     )
     gains = np.nan_to_num([0 if at is None else table.gain[at] for at in places]).clip(-1, 1)
     bars = (gains / max(np.abs(gains).max(), OPEN)).round(2).tolist()

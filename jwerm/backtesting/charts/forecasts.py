@@ -62,13 +62,16 @@ def chart(run: Run) -> Chart:
     legend += [Mark(f"{v:g}% interval", "band", c) for v, c in zip(levels, colours, strict=True)]
     legend += [Mark("No target yet", "diamond", ORANGE)] * bool(awaited.any())
     legend += [Mark("Off the scale", "triangle", INK)] * (whole.has_strays or latest.has_strays)
-    return Chart("Forecasts", _finding(whole, levels, binary), reading, panels, legend)
+    finding = _finding(whole, levels, binary)
+    if run.series is not None:
+        finding = f"For {run.kind} {run.name(run.series)}, {finding[0].lower()}{finding[1:]}"
+    return Chart("Forecasts", finding, reading, panels, legend)
 
 
 def _finding(shown: Forecasts, levels: list[float], binary: bool) -> str:
     error = np.abs(shown.actual - shown.forecast)
     if not (judged := ~np.isnan(error)).any():
-        return "This series has too few complete rows to judge a forecast by."
+        return "There are too few complete rows to judge a forecast by."
     if binary:
         return f"The likelier outcome came true in {np.mean(error[judged] < 0.5):.1%} of the rows."
     usual = short(np.median(error[judged]))
