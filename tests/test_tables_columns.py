@@ -305,3 +305,13 @@ REFUSED = [
 def test_refusals_name_the_cause(read, content, options, message):
     with pytest.raises(InputError, match=message):
         read(content, **options)
+
+
+def test_a_parquet_category_of_digits_is_no_number(tmp_path):
+    import pandas as pd
+
+    pd.DataFrame({"grade": pd.Categorical(["3", "4", "3"]), "y": [1.0, 2, 3]}).to_parquet(
+        path := tmp_path / "t.parquet"
+    )
+    table = read_table(path, target="y")
+    assert (table.features, table.categories["grade"].levels) == ({}, ("3", "4"))

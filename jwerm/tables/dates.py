@@ -9,7 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, is_text, matches, pc, to_numpy, try_cast
+from jwerm.tables.arrow import (
+    Column,
+    all_match,
+    from_numpy,
+    is_text,
+    matches,
+    pc,
+    to_numpy,
+    try_cast,
+)
 from jwerm.tables.clocks import (
     CLOCK_FORMATS,
     are_zoned,
@@ -48,6 +57,7 @@ _DAY_FORMATS = [
     for gap in "-/. "
 ] + ["%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%Y%m%d", "%YM%m", ""]
 _DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)[ T,]*(?P<clock>(?:\d\d?:\d\d.*)?)$"
+_INDEX = from_numpy(np.arange(2))
 _DOTTED_CLOCK = r"(\d) +(\d\d?)\.(\d\d)\.(\d\d)$"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
 _ISO, _ISO_SWAPPED = "%Y-%m-%d", "%Y-%d-%m"
@@ -170,8 +180,7 @@ def read_dates(
     if matches(text[:100], f".*{_DOTTED_CLOCK}").any():
         text = pc.replace_substring_regex(text, _DOTTED_CLOCK, r"\1 \2:\3:\4")
     # Days and clock times repeat, so parsing them apart leaves few distinct strings.
-    parts = pc.extract_regex(text, _DAY_AND_CLOCK)
-    days, clocks = pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
+    days, clocks = _days_and_clocks(text)
     clock, unread = parse_each(clocks, since_midnight)
     if unread is not None:
         raise _unreadable(sheet, name, unread, date_format)
@@ -212,6 +221,14 @@ def read_dates(
     values = ticks.view("M8[us]")
     local = values + offsets(clocks) if zoned else None
     return Times(values, zoned, date_format or proved, doubt, local)
+
+
+def _days_and_clocks(text: Column) -> tuple[Column, Column]:
+    if all_match(text, r"[-\d/.]+ \d\d?:[\d:]+"):  # Capturing groups are several times slower.
+        halves = pc.ascii_split_whitespace(text)
+        return pc.list_element(halves, _INDEX[0]), pc.list_element(halves, _INDEX[1])
+    parts = pc.extract_regex(text, _DAY_AND_CLOCK)
+    return pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
 
 
 def _read_standard(sheet: Sheet, name: str, text: Column) -> Times | None:

@@ -143,6 +143,9 @@ def read_numbers(
 
     plain = texts.keys() <= values.keys()
     mark, notes = (decimal, []) if decimal else _decimal_mark(sheet, texts, usual, plain=plain)
+    if sheet.separator and values.keys() - texts.keys():  # A text file's floats proved the point.
+        typed = (sheet.columns[name].type for name in values)
+        mark = mark or ("." if pa.float64() in typed else None)
     for name, text in texts.items():
         if mark == "," or name not in values:
             values[name] = _parse(sheet, name, text, mark or ".")

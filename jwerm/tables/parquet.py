@@ -34,7 +34,12 @@ def read_parquet(file: IO[bytes], name: str) -> Sheet:
         ) from None
     if not table.num_rows:
         raise InputError(f"{name} has no rows; give a file with data.")
-    return Sheet(dict(zip(names, map(_plain, table.columns), strict=True)), unnamed)
+    coded = frozenset(
+        name
+        for name, column in zip(names, table.columns, strict=True)
+        if pa.types.is_dictionary(column.type)
+    )
+    return Sheet(dict(zip(names, map(_plain, table.columns), strict=True)), unnamed, coded=coded)
 
 
 def _plain(column: Column) -> Column:

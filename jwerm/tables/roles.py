@@ -92,6 +92,8 @@ def choose_roles(
             else:
                 names.append(name)
     named = list(dict.fromkeys(chosen + codes))
+    codes += [name for name in names if name in sheet.coded]
+    names = [name for name in names if name not in sheet.coded]
     return Roles(target, names, codes, named, parts, series, left_out, tuple(notes))
 
 

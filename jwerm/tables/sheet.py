@@ -27,6 +27,7 @@ class Sheet:
         unnamed: Columns that the file gave no name, such as a pandas index.
         lines: The line on which each row starts, or None if the format has no lines.
         separator: What parts the cells, "" in a workbook and None in Parquet.
+        coded: Columns that the file declares to be categories.
         notes: What the reader did that the user should know.
         unit: What the user calls a line.
     """
@@ -37,6 +38,7 @@ class Sheet:
     separator: str | None = None
     notes: tuple[str, ...] = ()
     unit: str = "line"
+    coded: frozenset[str] = frozenset()
 
     @property
     def rows(self) -> int:
