@@ -1,11 +1,14 @@
 """What the plots draw, read back from their artists."""
 
-import matplotlib
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import jwerm
+
+pytest.importorskip("matplotlib")
+import matplotlib
+from matplotlib.figure import Figure
+
 from jwerm.plots import course, memory, style
 
 ROWS = 400
@@ -22,8 +25,7 @@ def run():
 
 @pytest.fixture(scope="module")
 def panel():
-    import pandas as pd
-
+    pd = pytest.importorskip("pandas")
     x, noise = np.random.default_rng(1).normal(size=(2, 200))
     names = np.tile(["a", "$\\frac{$ 東京"], 100)
     y = pd.Series(x + noise + 100 * (names == "a"), name="_y $")

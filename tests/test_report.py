@@ -5,14 +5,19 @@ import shutil
 from dataclasses import replace
 from functools import cache
 
-import matplotlib
 import numpy as np
-import pandas as pd
 import pytest
+
+import jwerm
+
+pytest.importorskip("matplotlib")
+pytest.importorskip("jinja2")
+pytest.importorskip("bs4")
+import matplotlib
+import pandas as pd
 from bs4 import BeautifulSoup
 from sklearn.linear_model import Ridge
 
-import jwerm
 from jwerm.backtesting.charts.run import Run
 from jwerm.backtesting.figures import CHARTS
 from jwerm.backtesting.verdict import verdict

@@ -88,7 +88,7 @@ def draw_gain(axes: Axes, time: np.ndarray, gain: Reals, unit: str) -> None:
     for side, colour in (gain >= 0, BLUE), (gain < 0, RED):
         axes.fill_between(x, gain, where=side, interpolate=True, color=colour, alpha=0.15, lw=0)
     axes.axhline(0, color=GREY, lw=0.8)
-    axes.plot(x, gain, color=BLUE, lw=1.4)
+    axes.plot(x, gain, "o-", color=BLUE, lw=1.4, ms=4, mew=0, markevery=[-1])
 
 
 def draw_share(axes: Axes, time: np.ndarray, share: Reals) -> None:
@@ -106,7 +106,7 @@ def draw_coefficient(axes: Axes, time: np.ndarray, own: Reals, baseline: Reals) 
     low, high = axes.get_ylim()
     if low < 0 < high:
         axes.axhline(0, color=FAINT, lw=0.8)
-    axes.plot(x, style.near(axes, own), color=BLUE, lw=1)
+    axes.plot(x, style.near(axes, own), "o-", color=BLUE, lw=1, ms=4, mew=0, markevery=[-1])
     axes.plot(x, style.near(axes, baseline), color=RED, lw=1.3, dashes=(4, 2))
 
 

@@ -64,11 +64,11 @@ def time_axis(axes: Axes, time: np.ndarray) -> Reals:
         )
         formatter = _Dates(locator, axes)
     else:
-        places, unit = _as_numbers(time)
+        places, unit, origin = _as_numbers(time)
         whole = not (places % 1).any()
         locator = MaxNLocator(2 * ticks, steps=[1, 2, 5, 10], integer=whole)
         years = 1800 < places[0] <= places[-1] < 2200 and places[-1] - places[0] > 2
-        formatter = ScalarFormatter(useOffset=False) if years else _Numbers(unit, longest=8)
+        formatter = ScalarFormatter(useOffset=False) if years else _Numbers(unit, 8, origin)
     pad = 0.015 * (places[-1] - places[0]) or max(1, 1e-6 * abs(places[0]))
     axes.set_xlim(places[0] - pad, places[-1] + pad)
     axes.xaxis.set_major_locator(locator)
@@ -117,9 +117,9 @@ _SUFFIXES = "", "k", "M", "B", "T"
 class _Numbers(ScalarFormatter):
     """Plain numbers if they are short enough, and otherwise matplotlib's offset."""
 
-    def __init__(self, unit: str, longest: int) -> None:
+    def __init__(self, unit: str, longest: int, origin: str = "") -> None:
         super().__init__(useMathText=False)
-        self._unit, self._longest, self._plain = unit, longest, False
+        self._unit, self._longest, self._origin, self._plain = unit, longest, origin, False
 
     def format_ticks(self, values: Sequence[float]) -> list[str]:
         size, step = max(map(abs, values)), values[1] - values[0]
@@ -136,7 +136,7 @@ class _Numbers(ScalarFormatter):
         return [label + self._unit for label in labels]
 
     def get_offset(self) -> str:
-        return "" if self._plain else super().get_offset()
+        return ("" if self._plain else super().get_offset()) + self._origin
 
 
 class _Dates(dates.ConciseDateFormatter):
@@ -168,12 +168,14 @@ def _has_calendar(first: np.datetime64, last: np.datetime64) -> bool:
     return years[0] > 200 and years[1] < 9800 and not 0 < seconds < 1
 
 
-def _as_numbers(time: np.ndarray) -> tuple[Reals, str]:
+def _as_numbers(time: np.ndarray) -> tuple[Reals, str, str]:
+    """The places, their unit, and what they count from unless that is zero."""
+    origin = f" after {time[0]}"
     if time.dtype.kind != "M":
         # Neighbours among very large numbers would fall on one float.
         close = abs(float(time[0])) > 1e12 * float(time[-1] - time[0]) > 0
-        return (time - time[0] * close).astype(float), ""
+        return (time - time[0] * close).astype(float), "", origin * close
     seconds = (time - time[0]) / np.timedelta64(1, "s")
     units = (86_400, " d"), (3600, " h"), (60, " min"), (1, " s")
     size, unit = next((u for u in units if np.ptp(seconds) >= 3 * u[0]), (1e-3, " ms"))
-    return seconds / size, unit
+    return seconds / size, unit, origin

@@ -73,7 +73,8 @@ def by_series(run: Run) -> Table | None:
     )
     note = (
         "Gain is the share of full history's error that the forecast saved, with its 95% "
-        "confidence interval. One series is harder to judge than all of them together."
+        "confidence interval. Forgetting helps if the forecast surely beat every scheme that "
+        "forgets nothing. One series is harder to judge than all of them together."
     )
     places: list[int | None] = order.tolist()
     if len(order) > MOST_SERIES:

@@ -20,9 +20,7 @@ def chart(run: Run) -> Chart:
     names |= {"current": f"your {found.current}"} if found.current else {}
     panels = []
     for key, name in names.items():
-        saved, total = (losses[key] - losses["forecast"]).cumsum(), losses[key].sum()
-        if key == "baseline" and found.gains.baseline == (0, 0, 0):  # It is all rounding.
-            saved = 0 * saved
+        saved, total = _saved(run, key).cumsum(), losses[key].sum()
         gain, unit = (100 * saved / total, "%") if total > 0 else (saved, "")
         draw = partial(draw_gain, time=time, gain=gain, unit=unit)
         panels.append(Panel(f"Over {name}", draw, 190, run.time_label))
@@ -33,12 +31,20 @@ def chart(run: Run) -> Chart:
     )
     if found.ordinary.rows < found.losses.rows:
         reading += " Rows that a wild value touches are left out."
-    finding = _finding(run, losses["baseline"] - losses["forecast"])
+    finding = _finding(run, _saved(run, "baseline"))
     return Chart("Gain over the baselines", finding, reading, panels, across=len(panels))
 
 
+def _saved(run: Run, key: str) -> Reals:
+    """In each run of time, and nothing if it is all rounding."""
+    theirs = run.trail.losses[key]
+    saved = theirs - run.trail.losses["forecast"]
+    exact = key == "baseline" and run.found.gains.baseline == (0, 0, 0)
+    return 0 * saved if exact or np.abs(saved).sum() <= 1e-9 * theirs.sum() else saved
+
+
 def _finding(run: Run, saved: Reals) -> str:
-    if run.found.gains.baseline == (0, 0, 0) or not saved.any():
+    if not saved.any():
         return "The forecast and full history were level throughout."
     parts = np.array_split(np.arange(len(saved)), min(PARTS, len(saved)))
     sums = np.array([saved[part].sum() for part in parts])
