@@ -68,7 +68,7 @@ def test_categories_lags_and_calendar_in_a_panel_that_is_sorted_newest_first(run
         "y": "target, lag 1, lag 2, lag 7",
         "day": "time, weekday",
         "shop": "series",
-        "price": "number, lag 1",
+        "price": "feature, lag 1",
         "sky": "4 categories",
     }
     assert (found["gap_rows"], "sky=sleet" in found["features"]) == (21, True)

@@ -54,7 +54,7 @@ class Design:
         """How each column was used, in words."""
         roles = {table.target_name: "target", table.time_name: "time", table.series_name: "series"}
         uses = {name: [role] for name, role in roles.items() if name is not None}
-        found = [(name, "number") for name in self.numbers]
+        found = [(name, "feature") for name in self.numbers]
         found += [(name, f"{len(levels):,} categories") for name, levels in self.levels.items()]
         found += [(name, f"lag {length}") for name, length in self.lagging.lags]
         found += [(table.time_name or "", term) for term in self.calendar]

@@ -45,7 +45,7 @@ def as_text(
     built: Built, result: Backtest, forecasts: dict[str, Reals], outputs: dict[str, Path | None]
 ) -> str:
     table, uses = built.table, built.design.uses(built.table)
-    used = [name if use == "number" else f"{name} ({use})" for name, use in uses.items()]
+    used = [name if use == "feature" else f"{name} ({use})" for name, use in uses.items()]
     lines = [f"Used: {', '.join(used)}."]
     lines += [f"Left out: {name!r}, which {reason}." for name, reason in table.left_out.items()]
     lines += notes(built, result.forecast)
