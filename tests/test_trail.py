@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 
 import jwerm
 from jwerm import Brown, Exponential, Linear, PowerLaw, Window
+from jwerm.backtesting.scores import Binned
 from jwerm.backtesting.stream import Stream
 from jwerm.selection.confidence_set import near_best
 
@@ -133,7 +134,7 @@ def test_a_panel_sums_up_its_series():
 @pytest.mark.parametrize(
     ("pooled", "memory"), [(True, "shared"), (True, "series"), (False, "shared")]
 )
-def test_series_that_share_a_model_or_a_memory(pooled, memory, blocks_of):
+def test_series_that_share_a_model_or_a_memory(pooled, memory, blocks_of, monkeypatch):
     def run(rows):
         panel = {"series": SERIES[:rows], "time": TIME[:rows], "pooled": pooled, "memory": memory}
         return jwerm.backtest(X[:rows], GLITCHED[:rows], keep="coefficients", **panel)
@@ -149,7 +150,9 @@ def test_series_that_share_a_model_or_a_memory(pooled, memory, blocks_of):
         np.testing.assert_allclose(trail.coefficients[mark], np.median(each, axis=0))
 
     blocks_of(100)
+    monkeypatch.setattr("jwerm.backtesting.recorder._NOTED_CELLS", 0)
     again = run(ROWS).trail
+    np.testing.assert_allclose(again.losses["forecast"], trail.losses["forecast"])
     for name in "mark_time", "half_life", "coefficients", "feature_scale":
         np.testing.assert_allclose(getattr(again, name), getattr(trail, name))
 
@@ -243,6 +246,7 @@ def losses_of(rng, excess, overlap=0, runs=256):
     return (noise[0] + 0.3 * noise[1:]) ** 2 * (1 + np.array(excess))[:, None]
 
 
+@pytest.mark.exhaustive(overlap=0)
 @pytest.mark.parametrize("overlap", [0, 3])
 def test_the_set_holds_the_best_and_drops_the_worse(overlap):
     rng = np.random.default_rng(overlap)
@@ -273,6 +277,15 @@ def test_enormous_losses_and_copies_do_not_disturb_the_set():
     assert found.tolist() == [True, True, False, False, False, True]
     assert near_best(losses[:, :7], 0).all()
     assert near_best(losses * [[0], [1], [0]], 0).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("most", [7, 100])
+def test_losses_are_summed_in_runs_in_any_order(most):
+    binned, dates, expected = Binned(100, most, 2), np.arange(400) % 100, np.zeros((most, 2))
+    for block in np.split(np.arange(400), [30, 90]):
+        binned.add(dates[block], X[block].T[[0, 0]] * [[1], [2]])
+    np.add.at(expected, dates // -(-100 // most), X[:400, :1] * [1, 2])
+    np.testing.assert_allclose(binned.sums, expected.T)
 
 
 def test_a_backtest_tells_its_schemes_apart():

@@ -18,6 +18,7 @@ from jwerm.selection.memory import weighted_quantiles
 MARKS = 200
 # In a large panel every series is marked, so marks are fewer: one for so many rows.
 _ROWS_A_MARK, _FREE_MARKS, _FEWEST_MARKS = 32, 4000, 10
+_NOTED_CELLS = 1 << 18
 _QUARTILES = 0.25, 0.5, 0.75
 
 
@@ -26,6 +27,16 @@ class Marks(NamedTuple):
 
     flags: Flags
     dates: Integers  # Of those rows alone.
+
+
+class _Notes(NamedTuple):
+    """Of marked rows that were forecast."""
+
+    series: Integers
+    dates: Integers
+    shares: Reals
+    chosen: Reals | None
+    coefficients: Reals | None  # (rows, schemes, 1 + features)
 
 
 class Recorder:
@@ -51,6 +62,8 @@ class Recorder:
         # The forecast's, then full history's.
         self._coefficients = np.zeros((*shape, 2, (1 + width) * self._recipe.method.is_linear))
         self._target, self._spread = np.empty(len(data)), _Spread(width)
+        self._notes: list[_Notes] = []
+        self._cells = 0
 
     def choose(self, dates: Integers, rows: Arrivals) -> Marks:
         """If a stretch goes on in the next block, a mark there will replace this one."""
@@ -66,28 +79,43 @@ class Recorder:
         usable[self._absurd[slice(*self._absurd.searchsorted([first, self._rows]))] - first] = False
         self._spread.add(rows.values if usable.all() else rows.values[usable])
 
-        marked, recipe = np.flatnonzero(marks.flags), self._recipe
-        series, shares = rows.series[marked], self._shares(marked, step)
+        said = np.flatnonzero(~np.isnan(step.forecast[marks.flags]))
+        marked, each = np.flatnonzero(marks.flags)[said], step.answers.marked
+        self._notes.append(
+            _Notes(
+                rows.series[marked],
+                marks.dates[said],
+                self._shares(marked, step) if step.shares is None else step.shares[said],
+                None if step.chosen is None else step.chosen[marked],
+                None if each is None else each.swapaxes(0, 1)[said],
+            )
+        )
+        self._cells += len(said) * self._recipe.schemes * (1 + self._coefficients.shape[-1])
+        if self._cells > _NOTED_CELLS or len(self._notes) > MARKS:
+            self._sum_up()
+
+    def _sum_up(self) -> None:
+        """Over the schemes. That has a fixed cost, so the notes of a few blocks wait for it."""
+        if not self._notes:
+            return
+        series, dates, shares, chosen, each = ragged.concatenate(*self._notes)
+        self._notes, self._cells, recipe = [], 0, self._recipe
         model = series * (len(self.lengths.half_lives) > 1)
-        if recipe.tuned is not None and step.chosen is not None:
-            half_life = (step.chosen[marked] / self.lengths.per_step(recipe.tuned[0])[model])[
-                :, None
-            ]
+        to = series * (len(self._date) > 1), self._stretch(dates)
+        self._date[to] = dates
+        if recipe.is_default and recipe.select == "mix":
+            shares, self._last_value[to] = shares[:, :-1], shares[:, -1]
+        if recipe.tuned is not None and chosen is not None:
+            self._half_life[to] = (chosen / self.lengths.per_step(recipe.tuned[0])[model])[:, None]
         else:
-            half_life = self._quartiles(shares, model)
-        said = ~np.isnan(step.forecast[marked])
-        to = series[said] * (len(self._date) > 1), self._stretch(marks.dates[said])
-        self._date[to], self._half_life[to] = marks.dates[said], half_life[said]
-        if recipe.is_default and step.shares is not None:
-            self._last_value[to] = step.shares[said, -1]
-        if step.answers.marked is not None:
-            each = step.answers.marked.swapaxes(0, 1)
-            both = np.stack([_mean(each, shares), each[:, recipe.baseline]], axis=1)
-            self._coefficients[to] = both[said]
+            self._half_life[to] = self._quartiles(shares, model)
+        if each is not None:
+            self._coefficients[to] = np.stack([_mean(each, shares), each[:, recipe.baseline]], 1)
 
     def trail(
         self, data: Data, index: Any, loss_dates: Integers, losses: dict[str, Reals]
     ) -> Trail:
+        self._sum_up()
         used = np.flatnonzero((self._date >= 0).any(axis=0))
         date, groups = self._date[:, used], np.arange(len(self._date))[:, None]
         # A series with no forecast in a stretch stays as it was, until it has ended.
@@ -124,10 +152,8 @@ class Recorder:
         return dates * self._date.shape[1] // self._dates
 
     def _shares(self, marked: Integers, step: Step) -> Reals:
-        """Each fitted scheme's part in the marked forecasts."""
+        """Where there is no mix, one of the fitted schemes has the whole of each forecast."""
         predictions, recipe = step.answers.predictions, self._recipe
-        if step.shares is not None:
-            return step.shares[:, : len(predictions)]
         place = np.asarray(step.chosen)[marked]
         if recipe.tuned is not None:
             place = np.where(

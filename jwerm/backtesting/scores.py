@@ -91,6 +91,9 @@ class Binned:
         starts = np.flatnonzero(np.diff(bins, prepend=-1))
         if 4 * len(starts) < len(bins):
             bins, columns = bins[starts], np.add.reduceat(columns, starts, axis=1)
+        if (bins[1:] > bins[:-1]).all():
+            self.sums[:, bins] += columns
+            return
         for sums, values in zip(self.sums, columns, strict=True):
             sums += np.bincount(bins, values, len(sums))
 

@@ -217,8 +217,7 @@ def _marks(marked: Flags | None, capacity: int) -> tuple[Integers, int, int]:
     """Each row's place among the marked ones or -1, how many those are, and the room for them."""
     if marked is None:
         return np.zeros(0, np.int64), 0, 0
-    places, at = padded(np.zeros(0, np.int64), capacity), np.flatnonzero(marked)
-    places -= 1
+    places, at = np.full(capacity, -1), np.flatnonzero(marked)
     places[at] = np.arange(len(at))
     return places, len(at), min(power_of_two(max(len(at), 256)), capacity)
 
