@@ -53,6 +53,7 @@ def backtest(
     max_rows: int | None = None,
     seed: Any = 0,
     engine: str = "auto",
+    devices: Any = None,
     progress: bool = True,
 ) -> Backtest:
     """Find how much of the past to remember, and forecast every row with no look-ahead.
@@ -88,7 +89,7 @@ def backtest(
     timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.method.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     data = read_data(X, y, time, series, sample_weight, score_weight, needs_time=needs_time)
-    stream = Stream(recipe, timeline, data.schema, engines.choose(engine))
+    stream = Stream(recipe, timeline, data.schema, engines.choose(engine, devices))
     return run(
         stream, timeline.arrange(data), current, require_outputs(keep, recipe.method), progress
     )[0]

@@ -104,6 +104,7 @@ def fit(
     sample_weight: Any = None,
     seed: Any = 0,
     engine: str = "auto",
+    devices: Any = None,
     progress: bool = True,
 ) -> Fit:
     """Fit the model once under each scheme. The newest row has age 0.
@@ -118,7 +119,7 @@ def fit(
     """
     timeline, needs_time = Timeline.at_once(pooled), counts_time(require_weights(weights))
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
-    method, runner = Method.of(model, loss, seed), engines.choose(engine)
+    method, runner = Method.of(model, loss, seed), engines.choose(engine, devices)
     walker = Walker(data, timeline, weights, method, runner)
     data.require_rows(1, 1, "a fit")
     table = describe(weights, method, Ages(data, timeline.pooled))

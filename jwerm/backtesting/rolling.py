@@ -124,6 +124,7 @@ def rolling(
     intercept: bool = True,
     min_rows: int = 1,
     engine: str = "auto",
+    devices: Any = None,
     progress: bool = True,
 ) -> Rolling:
     """Weighted least squares up to and including each row, with standard errors.
@@ -150,7 +151,7 @@ def rolling(
     timeline, needs_time = Timeline.at_once(pooled), counts_time(require_weights(weights))
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
     model = Linear(intercept=intercept)
-    runner = engines.choose(engine)
+    runner = engines.choose(engine, devices)
     least = count("min_rows", min_rows)
     data.require_rows(1, 1, "a rolling regression")
     data = data.with_one_design()

@@ -83,6 +83,7 @@ def walk_forward(
     max_rows: int | None = None,
     seed: Any = 0,
     engine: str = "auto",
+    devices: Any = None,
     progress: bool = True,
 ) -> WalkForward:
     """Predict each row from the rows before it, under every scheme.
@@ -112,6 +113,7 @@ def walk_forward(
             ``schemes.weight_lost`` reports the share of weight that is cut off.
         seed: For networks, and for estimators that have none. A list is crossed with networks.
         engine: ``"auto"``, ``"native"`` or ``"xla"``.
+        devices: Spread the work over ``"all"`` of JAX's devices, so many of them, or a list.
         progress: Show a bar on long runs.
 
     Raises:
@@ -128,7 +130,7 @@ def walk_forward(
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
     data = data.with_one_design() if method.is_least_squares else data
     features, outputs = data.schema.width, require_outputs(keep, method) | {"predictions"}
-    runner, max_rows = engines.choose(engine), require_max_rows(max_rows)
+    runner, max_rows = engines.choose(engine, devices), require_max_rows(max_rows)
     walker = Walker(data, timeline, weights, method, runner, max_rows)
     require_memory(outputs, len(data), walker.sweep.schemes, features)
     fewest = FIRST_ROWS if isinstance(method.model, Basis) else 1

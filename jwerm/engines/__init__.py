@@ -1,5 +1,7 @@
 """Sweeps over time. Two engines share the interface of ``interface.py``."""
 
+from typing import Any
+
 import jax
 
 from jwerm.engines import library
@@ -11,7 +13,7 @@ from jwerm.errors import InputError
 __all__ = ["Engine", "choose"]
 
 
-def choose(name: str) -> Engine:
+def choose(name: str, devices: Any = None) -> Engine:
     """The engine for JAX's default device.
 
     ``"auto"`` is native on a CPU if the kernels load. On any other device it is xla, because the

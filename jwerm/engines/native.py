@@ -65,7 +65,7 @@ class Native:
             for name, kept in wanted.items()
         ]
         places, marks, room = _marks(block.marked, capacity)
-        state, *outputs, marked = _call(
+        state, *outputs, marked = self.call(
             "sweep",
             [
                 np.column_stack(block.spans),
@@ -108,7 +108,7 @@ class Native:
         schemes, count, rows = state.shape[1], len(block.known), _capacity(len(block.rows))
         each = schemes, _capacity(count)
         by_query = block.queries, block.known, batch.oldest, *long_run
-        state, *outputs = _call(
+        state, *outputs = self.call(
             "minimise",
             [
                 np.array(batch.loss.form),
@@ -141,7 +141,7 @@ class Native:
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
         (rows, columns), count = block.rows.shape, len(block.known)
         rows, capacity = _capacity(rows), _capacity(count)
-        state, covariance, mean_weight = _call(
+        state, covariance, mean_weight = self.call(
             "long_run",
             [
                 np.column_stack(block.spans),
@@ -161,7 +161,7 @@ class Native:
         count, asked = len(block.rows), len(block.known)
         rows, queries = (padded(a, _capacity(len(a))) for a in (block.rows, block.queries))
         time, known = padded(np.asarray(block.clock), len(rows)), padded(block.known, len(queries))
-        state, rulings, retracted, believable, doubts = _call(
+        state, rulings, retracted, believable, doubts = self.call(
             "screen",
             [np.column_stack(block.spans), rows, time, queries, known, state],
             [
@@ -180,7 +180,7 @@ class Native:
         count = forecasts.shape[1]
         forecasts = padded(forecasts, _capacity(count), axis=1)
         arguments = [np.array([count]), forecasts]
-        (fenced,) = _call("fence", arguments, [(forecasts.shape, float)], level=self.level)
+        (fenced,) = self.call("fence", arguments, [(forecasts.shape, float)], level=self.level)
         return fenced[:, :count]
 
     def mix(
@@ -192,7 +192,7 @@ class Native:
         turns, forecasts, *columns = rounds
         capacity = _capacity(len(rounds.targets))
         places, marks, room = _marks(marked, capacity)
-        issued, state, shares = _call(
+        issued, state, shares = self.call(
             "mix",
             [
                 np.array(loss.form),
@@ -212,6 +212,18 @@ class Native:
         )
         return state, issued[: len(rounds.targets)], shares[:marks]
 
+    def call(
+        self,
+        kernel: str,
+        arguments: Sequence[np.ndarray],
+        results: Sequence[_Result],
+        platform: str = "cpu",
+        **attributes: int | str,
+    ) -> list[Any]:
+        compiled = _compiled(kernel, tuple(results), tuple(attributes.items()))
+        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
+            return [np.asarray(result) for result in compiled(*arguments)]
+
 
 def _marks(marked: Flags | None, capacity: int) -> tuple[Integers, int, int]:
     """Each row's place among the marked ones or -1, how many those are, and the room for them."""
@@ -229,18 +241,6 @@ def _capacity(count: int) -> int:
     if size > 1 << 14:
         size = -(-(count - 39) // (size // 8)) * (size // 8)
     return size + 40
-
-
-def _call(
-    kernel: str,
-    arguments: Sequence[np.ndarray],
-    results: Sequence[_Result],
-    platform: str = "cpu",
-    **attributes: int | str,
-) -> list[Any]:
-    compiled = _compiled(kernel, tuple(results), tuple(attributes.items()))
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
-        return [np.asarray(result) for result in compiled(*arguments)]
 
 
 @lru_cache(maxsize=512)

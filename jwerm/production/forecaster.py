@@ -86,11 +86,12 @@ class Forecaster(RegressorMixin, BaseEstimator):
         shared_times: bool | None = None,
         seed: Any = 0,
         engine: str = "auto",
+        devices: Any = None,
     ) -> None:
         self.weights, self.model, self.time, self.series = weights, model, time, series
         self.pooled, self.memory, self.delay, self.refit_every = pooled, memory, delay, refit_every
         self.select, self.level, self.max_rows = select, level, max_rows
-        self.shared_times, self.engine = shared_times, engine
+        self.shared_times, self.engine, self.devices = shared_times, engine, devices
         self.loss, self.score_by, self.seed = loss, score_by, seed
 
     def fit(
@@ -225,7 +226,9 @@ class Forecaster(RegressorMixin, BaseEstimator):
         store.write(path, header, {"state": history.state, "ledger": history.ledger})
 
     @classmethod
-    def load(cls, path: store.Path, *, engine: str = "auto", **code: Any) -> Self:
+    def load(
+        cls, path: store.Path, *, engine: str = "auto", devices: Any = None, **code: Any
+    ) -> Self:
         """Read a saved forecaster, on either engine. No code in the file is run.
 
         So a ``model``, ``loss`` or ``score_by`` that is code of your own must be given again. An
@@ -233,7 +236,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         """
         with store.reading(path) as (header, arrays):
             forecaster, fields = (
-                cls(**supplied(header["settings"], code), engine=engine),
+                cls(**supplied(header["settings"], code), engine=engine, devices=devices),
                 header["schema"],
             )
             fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
@@ -301,7 +304,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         )
 
     def _stream(self, schema: Schema) -> Stream:
-        return Stream(*self._plan(), schema, engines.choose(self.engine))
+        return Stream(*self._plan(), schema, engines.choose(self.engine, self.devices))
 
     def _first_rows(
         self,
