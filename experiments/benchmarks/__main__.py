@@ -19,6 +19,8 @@ from experiments.benchmarks.measure import machine
 SECTIONS = {
     "exponential": grids.exponential,
     "window": grids.window,
+    "single": grids.single,
+    "cores": grids.two_cores,
     "panel": panels.long_table,
     "targets": panels.many_targets,
     "logistic": convex.logistic,
