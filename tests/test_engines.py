@@ -76,9 +76,9 @@ def test_the_xla_sweep_is_differentiable_in_the_decay(solver):
     def loss(rate):
         empty = jax.tree.map(lambda leaf: leaf[None, None], learner.empty())
         tape = np.c_[X, y], np.ones(60), np.ones(60), np.full(60, -1), np.zeros(1, int)
-        _, past = summaries.decayed(learner, empty, rate[None], *tape)
-        forecast, *_ = learners.answer(
-            learner, past, np.arange(20, 60), settings, X[20:], None, False
+        _, past = summaries.decayed.function(learner, empty, rate[None], *tape)
+        forecast, *_ = learners.answer.function(
+            learner, past, np.arange(20, 60), settings, X[20:], None
         )
         return ((forecast[0] - y[20:]) ** 2).sum()
 

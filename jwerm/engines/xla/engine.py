@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,6 +26,7 @@ from jwerm.engines.interface import (
 from jwerm.engines.xla import convex, mixer, screen
 from jwerm.engines.xla.learners import Learner, answer, coefficients
 from jwerm.engines.xla.pieces import Pieces
+from jwerm.engines.xla.programs import Program, compiled
 from jwerm.engines.xla.replay import capacity, play
 from jwerm.losses import Loss
 
@@ -35,6 +37,10 @@ class Xla:
 
     detail: str
     name: str = "xla"
+
+    def call(self, program: Program, static: Any, *arguments: Any) -> tuple[Any, ...]:
+        """Every compiled part of a sweep runs through here, with 64-bit types on."""
+        return compiled(program)(static, *arguments)
 
     def sweep(
         self,
@@ -54,9 +60,10 @@ class Xla:
         wanted, places = marked | ("coefficients" in keep), marked.cumsum() - 1
         aside = np.empty((schemes, marked.sum(), 1 + features))
         with jax.enable_x64(True):
-            pieces = Pieces(learner, batch.settings.memory, block, state, profiles)
+            pieces = Pieces(self.call, learner, batch.settings.memory, block, state, profiles)
             for summary, origins, at in pieces:
-                *outputs, fits = answer(
+                *outputs, fits = self.call(
+                    answer,
                     learner,
                     summary,
                     padded(origins, pieces.span),
@@ -67,7 +74,7 @@ class Xla:
                 solved = None
                 if (some := np.flatnonzero(wanted[at])).size:
                     asked = padded(some, pieces.span), len(some)
-                    solved = np.asarray(coefficients(fits, *asked, batch.intercept))
+                    solved = np.asarray(self.call(coefficients, batch.intercept, fits, *asked)[0])
                     own = np.flatnonzero(marked[at[some]])
                     aside[:, places[at[some[own]]]] = solved[:, own]
                 factors = learner.packed(summary)[:, origins] if "factors" in keep else None
@@ -95,7 +102,7 @@ class Xla:
         covariance = np.empty((len(series), columns * (columns + 1) // 2))
         mean_weight = np.empty(len(series))
         with jax.enable_x64(True):
-            pieces = Pieces(learner, np.zeros(1), block, state[:, None, :-1])
+            pieces = Pieces(self.call, learner, np.zeros(1), block, state[:, None, :-1])
             for moments, origins, at in pieces:
                 total, _, scatter = (np.asarray(leaf)[0, origins] for leaf in moments)
                 rows = before[series[at]] + so_far[spans.row[series[at]] + block.known[at]]

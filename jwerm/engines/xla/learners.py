@@ -1,7 +1,6 @@
 """The three ways to summarise rows behind one interface, and the answers a summary gives."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from jwerm.arrays import Reals
 from jwerm.engines.interface import Memory, Settings, Solver
 from jwerm.engines.states import split
 from jwerm.engines.xla import equations, factor, moments
+from jwerm.engines.xla.programs import Axes, program
 
 Summary = Any
 """A ``Factor``, ``Moments``, or a pair of ``Moments``."""
@@ -94,7 +94,7 @@ class Learner:
         return jnp.append(1.0, row) if self.intercept else row
 
 
-@partial(jax.jit, static_argnames="learner")
+@program([Axes(0), Axes(None, 0), Axes(0), Axes(None, 0), Axes(None, 0)], [Axes(0, 1)] * 4)
 def answer(
     learner: Learner,
     summaries: Summary,
@@ -124,8 +124,10 @@ def answer(
     return forecast, outside, jnp.where(real, leverage, jnp.nan), factors
 
 
-@partial(jax.jit, static_argnames="intercept")
-def coefficients(factors: factor.Factor, wanted: Array, count: int, intercept: bool) -> Array:
+@program([Axes(0), Axes(), Axes()], [Axes(0)])
+def coefficients(
+    intercept: bool, factors: factor.Factor, wanted: Array, count: int
+) -> tuple[Array]:
     """Of the queries ``wanted[:count]``, a few at a time, so that one program serves any number."""
     schemes, queries, columns = factors.pivots.shape
     size = min(_SOLVED_AT_ONCE, queries)
@@ -148,4 +150,4 @@ def coefficients(factors: factor.Factor, wanted: Array, count: int, intercept: b
         return lax.dynamic_update_slice_in_dim(solutions, found, k * size, axis=1)
 
     room = jnp.zeros((schemes, queries, columns + 1 - intercept))
-    return lax.fori_loop(0, (count + size - 1) // size, solve, room)
+    return (lax.fori_loop(0, (count + size - 1) // size, solve, room),)

@@ -11,6 +11,7 @@ from jwerm.arrays import Integers, Reals
 from jwerm.engines.interface import Block, Memory, padded, power_of_two
 from jwerm.engines.xla import summaries
 from jwerm.engines.xla.learners import Learner, Summary
+from jwerm.engines.xla.programs import Call
 from jwerm.engines.xla.replay import capacity
 
 _CELLS_IN_PIECE = 1 << 20
@@ -25,6 +26,7 @@ class Pieces:
 
     def __init__(
         self,
+        call: Call,
         learner: Learner,
         memory: Reals,
         block: Block,
@@ -32,7 +34,7 @@ class Pieces:
         profiles: Reals | None = None,
     ) -> None:
         self.learner, self.memory, self.block, self.profiles = learner, memory, block, profiles
-        self.state = state.copy()
+        self.call, self.state = call, state.copy()
         fits = power_of_two(_CELLS_IN_PIECE // (len(memory) * learner.cells) + 1) // 2
         # Not fitted to the block: another shape may round differently, and a forecast's last bit
         # would then depend on how many rows come after it.
@@ -69,7 +71,8 @@ class Pieces:
             some = some[: some.searchsorted(stop) + 1]
             series, begins = active[first : first + len(some)], np.full(self.span, -1)
             begins[np.append(start, some[:-1]) - start] = np.arange(len(some))
-            after, summary = summaries.decayed(
+            after, summary = self.call(
+                summaries.decayed,
                 self.learner,
                 self.learner.unpacked(
                     np.resize(
@@ -107,13 +110,15 @@ class Pieces:
             lows = np.array([first_after(now - size) for size in sizes])
             cuts = np.array([first_after(now // size * size - 1) for size in sizes])
             step, bounds = self.span, (lows, cuts, highs)
-            summarise = partial(summaries.windowed, self.learner, *rows)
+            summarise = partial(self.call, summaries.windowed, self.learner, *rows)
         else:
             ages = self.profiles.shape[1]
             step, bounds = _REFITS_AT_ONCE, (first_after(now - ages), highs)
             table = padded(self.profiles, capacity(ages), axis=1)
-            summarise = partial(summaries.profiled, self.learner, table, *rows, padded(clock, size))
+            summarise = partial(
+                self.call, summaries.profiled, self.learner, table, *rows, padded(clock, size)
+            )
         for start in range(0, len(highs), step):
             at = np.arange(start, start + step)
-            summary = summarise(*(b.take(at, axis=-1, mode="clip") for b in bounds))
+            (summary,) = summarise(*(b.take(at, axis=-1, mode="clip") for b in bounds))
             yield from self._served(summary, origins, start, start + step)

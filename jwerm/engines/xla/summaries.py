@@ -3,16 +3,15 @@
 The origins may belong to several series, one after another.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jwerm.engines.xla.learners import Learner, Summary
+from jwerm.engines.xla.programs import Axes, program
 
 
-@partial(jax.jit, static_argnames="learner")
+@program([Axes(0)] * 2 + [Axes()] * 5, [Axes(0)] * 2)
 def decayed(
     learner: Learner,
     states: Summary,
@@ -42,10 +41,10 @@ def decayed(
     return jax.tree.map(lambda leaf: leaf[:, ends], summaries), summaries
 
 
-@partial(jax.jit, static_argnames="learner")
+@program([Axes(), Axes(), Axes(0, 1), Axes(0, 1), Axes(None, 0)], [Axes(0, 1)])
 def windowed(
     learner: Learner, rows: Array, weights: Array, lows: Array, cuts: Array, highs: Array
-) -> Summary:
+) -> tuple[Summary]:
     """Summaries of rows [low, high), where ``lows`` and ``cuts`` have the schemes first.
 
     Cut the clock into periods as long as the window. Every window is then a tail of one period and
@@ -74,10 +73,10 @@ def windowed(
         tails = jax.tree.map(lambda leaf: leaf[1, ::-1], both)
         return jax.vmap(learner.merge)(tails, jax.tree.map(lambda leaf: leaf[0], both))
 
-    return jax.vmap(one)(lows, cuts)
+    return (jax.vmap(one)(lows, cuts),)
 
 
-@partial(jax.jit, static_argnames="learner")
+@program([Axes(0)] + [Axes()] * 3 + [Axes(None, 0)] * 2, [Axes(0, 1)])
 def profiled(
     learner: Learner,
     profiles: Array,
@@ -86,7 +85,7 @@ def profiled(
     clock: Array,
     lows: Array,
     highs: Array,
-) -> Summary:
+) -> tuple[Summary]:
     """Summaries of rows [low, high), each refitted from the newest row back."""
 
     def one(profile: Array, low: Array, high: Array) -> Summary:
@@ -97,4 +96,4 @@ def profiled(
 
         return lax.fori_loop(0, (highs - lows).max(), add, learner.empty())
 
-    return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, None))(profiles, lows, highs)
+    return (jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, None))(profiles, lows, highs),)
