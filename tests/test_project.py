@@ -3,6 +3,7 @@
 import ast
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,11 @@ def test_the_examples_of_a_page(page):
 def test_the_links_of_a_page(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs/api.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text() == page, "run ./run python docs/api.py"
 
 
 def test_imports_run_one_way():
