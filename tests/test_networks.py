@@ -127,7 +127,7 @@ def test_one_vmap_gives_what_the_cores_do(monkeypatch):
 
     model, weights = MLP([5, 16], steps=30), windows(300, 0, ROWS)
     expected = Run(model, weights=weights)()
-    monkeypatch.setattr(running, "is_accelerated", lambda: True)
+    monkeypatch.setattr(running, "is_accelerated", lambda _: True)
     np.testing.assert_allclose(Run(model, weights=weights)(), expected, atol=1e-4)
 
 

@@ -1,18 +1,27 @@
-"""What ``jwerm info`` prints."""
+"""``jwerm info``."""
 
 import platform
 from importlib.metadata import version
 
 import jwerm
+from jwerm.cli import devices as spread
 
 
-def describe() -> str:
+@spread.shared
+def info(devices: spread.Devices = None) -> None:
+    """Show versions, devices and which engine runs."""
+    text = describe(spread.read(devices))
+    if spread.is_first(devices):
+        print(text)
+
+
+def describe(devices: str | int | None = None) -> str:
     import jax
 
     from jwerm import engines
     from jwerm.engines import library
 
-    engine, cpu = engines.choose("auto"), library.load("cpu")
+    engine, cpu = engines.choose("auto", devices), library.load("cpu")
     facts = {
         "jwerm": jwerm.__version__,
         "python": platform.python_version(),

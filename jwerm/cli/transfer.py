@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from jwerm import atomic
+from jwerm.cli import devices as spread
 from jwerm.cli.options import (
     Columns,
     DateFormat,
@@ -30,6 +31,7 @@ _CLOCK = (
 _MODEL = "linear, svr, step, spline, fourier, polynomial, mlp or trees."
 
 
+@spread.shared
 def transfer(
     files: Annotated[list[Path], typer.Argument(help="One file for each stream.")],
     target: Target,
@@ -66,14 +68,16 @@ def transfer(
     ] = None,
     json: Json = False,
     engine: Engine = "auto",
+    devices: spread.Devices = None,
 ) -> None:
     """Forecast several streams, one a file, that share their models."""
     from jwerm import tables
     from jwerm.cli import arguments, streams, transfer_output
 
-    tables.check_outputs(
-        {"--out": out, "--plot": plot}, files, {"--plot": (".png", ".svg", ".pdf")}
-    )
+    if spread.is_first(devices):
+        tables.check_outputs(
+            {"--out": out, "--plot": plot}, files, {"--plot": (".png", ".svg", ".pdf")}
+        )
     found = streams.read(
         files,
         clock,
@@ -99,9 +103,12 @@ def transfer(
             sender_filter=sender_filter,
             seed=seed,
             engine=engine,
+            devices=spread.read(devices),
         )
     except InputError as error:
         raise found.by_file(error) from None
+    if not spread.is_first(devices):
+        return
 
     if json:
         text = transfer_output.as_json(found, result, engine)

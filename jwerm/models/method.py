@@ -8,7 +8,7 @@ import numpy as np
 from jwerm.arrays import Integers, Reals
 from jwerm.checks import parameter, whole
 from jwerm.durations import Unit
-from jwerm.engines import Engine
+from jwerm.engines import Engine, devices_of, named
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Logistic, Loss, require_loss
 from jwerm.models.basis import KINDS, Basis
@@ -127,7 +127,9 @@ class Method:
     def engine_name(self, engine: Engine) -> str:
         """What makes the fits."""
         searched = self.loss.form is None and not self.is_costly
-        return "xla" if searched or isinstance(self.model, Network) else engine.name
+        if isinstance(self.model, Estimator):
+            return engine.name
+        return named(engine, "xla" if searched or isinstance(self.model, Network) else None)
 
     def is_capped(self, family: Family) -> bool:
         """Whether a family is fitted from rows, so that ``max_rows`` binds it."""
@@ -170,7 +172,9 @@ class Method:
                 fading = Fading(weights, feed.per_second, None)
             return BasisSweep(model, fading, feed.features, linear, feed.first_rows, self.loss)
         if isinstance(model, Network):
-            return NetworkSweep(model, fading, feed.features, self.loss, self.seed)
+            return NetworkSweep(
+                model, fading, feed.features, self.loss, self.seed, devices_of(engine)
+            )
         if isinstance(model, Estimator):
             return EstimatorSweep(model, fading, feed.features, self.seed[0], feed.names, self.loss)
         return linear(self.penalties, feed.features)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jwerm import progress
 from jwerm.arrays import Flags, Integers, is_complete
+from jwerm.engines import Devices
 from jwerm.engines.interface import Answers
 from jwerm.losses import Loss
 from jwerm.models.fading import Fading
@@ -18,10 +19,16 @@ class NetworkSweep(Sweep):
     """The state holds each series' networks as a run of numbers, and the origin of their fit."""
 
     def __init__(
-        self, network: Network, fading: Fading, features: int, loss: Loss, seed: tuple[int, ...]
+        self,
+        network: Network,
+        fading: Fading,
+        features: int,
+        loss: Loss,
+        seed: tuple[int, ...],
+        devices: Devices,
     ) -> None:
         self._fading, self.features, self.width = fading, features, features
-        self._learner = network.learner(loss, seed, features, len(fading.weights))
+        self._learner = network.learner(loss, seed, features, len(fading.weights), devices)
         self.schemes = len(fading.weights) * len(network.settings(seed)["seed"])
 
     def start(self, series: int) -> SweepState:

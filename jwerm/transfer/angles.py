@@ -1,5 +1,7 @@
 """Principal angles between subspaces."""
 
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from math import prod
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from jwerm import checks
 from jwerm.arrays import Array, Integers, Reals, is_traced, namespace, precision
+from jwerm.engines import Devices, together
 from jwerm.errors import InputError
 from jwerm.transfer.singular import singular_values
 
@@ -17,7 +20,8 @@ _SMALL = 0.02
 """Above this, an angle taken from its cosine alone is right to about 1e-13."""
 
 
-def principal_angles(U: Any, V: Any) -> Array:
+@together
+def principal_angles(U: Any, V: Any, *, devices: Any = None) -> Array:
     """The angles between the spans of the columns of ``U`` and of ``V``, in radians, ascending.
 
     Small angles come from their sines and large ones from their cosines, so both are accurate, in
@@ -31,6 +35,7 @@ def principal_angles(U: Any, V: Any) -> Array:
     Args:
         U: Shape (..., D, k).
         V: Shape (..., D, l). The leading axes of the two broadcast.
+        devices: As in :func:`jwerm.walk_forward`. An eager call splits 100,000 pairs or more.
 
     Returns:
         Shape (..., min(k, l)).
@@ -40,7 +45,9 @@ def principal_angles(U: Any, V: Any) -> Array:
         >>> np.degrees(principal_angles(floor, ramp)).round(9).tolist()
         [0.0, 45.0]
     """
-    U, V = _matrices("U", U), _matrices("V", V)
+    if devices is not None and is_traced(U, V):
+        raise InputError("devices is for eager calls; under jit, shard U and V yourself.")
+    found, U, V = Devices.of(devices), _matrices("U", U), _matrices("V", V)
     if U.shape[-2] != V.shape[-2]:
         raise InputError(
             f"U has {U.shape[-2]} rows and V has {V.shape[-2]}; give subspaces of one space, "
@@ -59,7 +66,7 @@ def principal_angles(U: Any, V: Any) -> Array:
     if not prod(shape):
         return namespace(U, V).zeros(shape)
     if not is_traced(U, V):
-        return _in_tiles(orthonormal(U), orthonormal(V), batch).reshape(shape)
+        return _in_tiles(orthonormal(U), orthonormal(V), batch, found).reshape(shape)
     with jax.default_matmul_precision("highest"):
         return _angles(orthonormal(jnp.asarray(U)), orthonormal(jnp.asarray(V)))
 
@@ -102,7 +109,7 @@ def _angles(wide: Array, narrow: Array) -> Array:
     return xp.arctan2(sines, xp.linalg.svdvals(cross))
 
 
-def _in_tiles(wide: Reals, narrow: Reals, batch: tuple[int, ...]) -> Reals:
+def _in_tiles(wide: Reals, narrow: Reals, batch: tuple[int, ...], devices: Devices) -> Reals:
     """Angles of shape (pairs, l), with the operands broadcast only a tile at a time."""
     pairs = prod(batch)
     places = [
@@ -113,7 +120,7 @@ def _in_tiles(wide: Reals, narrow: Reals, batch: tuple[int, ...]) -> Reals:
     if pairs < _WORTH_COMPILING:
         angles = np.zeros((pairs, narrow.shape[-1]))
     else:
-        angles = _from_cosines(wide, narrow, *places)
+        angles = _from_cosines(wide, narrow, places[0], places[1], devices)
     unsure = np.flatnonzero(angles[:, 0] < _SMALL)
     size = max((1 << 16) // wide[0].size, 1)
     for start in range(0, len(unsure), size):
@@ -122,18 +129,35 @@ def _in_tiles(wide: Reals, narrow: Reals, batch: tuple[int, ...]) -> Reals:
     return angles
 
 
-def _from_cosines(wide: Reals, narrow: Reals, i: Integers, j: Integers) -> Reals:
-    """The angles of ``wide[i]`` and ``narrow[j]``, found on the device. Small ones are rough."""
-    numbers = 1 << (16 if jax.default_backend() == "cpu" else 22)
-    size = min(max(numbers // wide[0].size, 1), len(i))
+def _from_cosines(wide: Reals, narrow: Reals, i: Integers, j: Integers, devices: Devices) -> Reals:
+    """The angles of ``wide[i]`` and ``narrow[j]``, found on the devices. Small ones are rough."""
+    on_cpu = devices.platform == "cpu"
+    size = min(max((1 << (16 if on_cpu else 24)) // wide[0].size, 1), -(-len(i) // len(devices)))
+    # The last tile overlaps the one before, so that one shape is compiled.
+    tiles = [slice(min(at, len(i) - size), at + size) for at in range(0, len(i), size)]
+
+    def work(own: Sequence[slice]) -> Iterator[list[Reals]]:
+        sides = cycle([jax.device_put((wide, narrow), device) for device in devices.local])
+        operands = ((*next(sides), i[tile], j[tile]) for tile in own)
+        for found in devices.map(_cosines if on_cpu else _sorted_angles, operands):
+            yield [_ascending(found) if on_cpu else found]
+
     angles = np.empty((len(i), narrow.shape[-1]))
     with precision():
-        sides = jax.device_put((wide, narrow))
-        for start in range(0, len(i), size):
-            # The last tile overlaps the one before, so that one shape is compiled.
-            tile = slice(min(start, len(i) - size), start + size)
-            angles[tile] = np.sort(np.arccos(np.asarray(_cosines(*sides, i[tile], j[tile]))))
+        for tile, (found,) in zip(tiles, devices.share(size, tiles, work), strict=True):
+            angles[tile] = found
     return angles
+
+
+def _ascending(cosines: Array) -> Array:
+    """NumPy does this faster than XLA on a CPU, and would keep an accelerator waiting."""
+    xp = namespace(cosines)
+    return xp.sort(xp.arccos(cosines))
+
+
+@jax.jit
+def _sorted_angles(*operands: jax.Array) -> jax.Array:
+    return _ascending(_cosines(*operands))
 
 
 @jax.jit

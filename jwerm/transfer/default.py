@@ -1,14 +1,15 @@
 """The default's candidates beside the frozen models, and the mix that has the last word."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from jwerm import engines, ragged
+from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.backtest import backtest
 from jwerm.backtesting.history import rows_to_warm_up
-from jwerm.engines.interface import Rounds, Turns
+from jwerm.engines.interface import Engine, Rounds, Turns
 from jwerm.errors import InputError
 from jwerm.features.screen import FIRST_TIMES
 from jwerm.losses import SQUARED
@@ -17,7 +18,9 @@ from jwerm.transfer.pooled import Panel, pooled_forecasts
 from jwerm.transfer.streams import Stream
 
 
-def adaptive_forecasts(streams: Sequence[Stream], engine: str) -> tuple[list[Reals], list[Reals]]:
+def adaptive_forecasts(
+    streams: Sequence[Stream], engine: str, devices: Any
+) -> tuple[list[Reals], list[Reals]]:
     """Each stream's default backtest; and that, the last value and the pooled models as columns.
 
     Where one of the columns has no forecast yet, the last value stands in.
@@ -35,6 +38,7 @@ def adaptive_forecasts(streams: Sequence[Stream], engine: str) -> tuple[list[Rea
             time=time,
             series=panel.series,
             engine=engine,
+            devices=devices,
             progress=False,
         ).forecast
     except InputError as error:
@@ -45,12 +49,12 @@ def adaptive_forecasts(streams: Sequence[Stream], engine: str) -> tuple[list[Rea
             f"{rows_to_warm_up(X.shape[1]):,} complete rows at {FIRST_TIMES} times or more. Give "
             "longer streams or fewer features."
         ) from None
-    columns = np.column_stack([alone, last, pooled_forecasts(panel, last, engine)])
+    columns = np.column_stack([alone, last, pooled_forecasts(panel, last, engine, devices)])
     columns = np.where(np.isnan(columns), last[:, None], columns)
     return np.split(alone, np.cumsum(counts)[:-1]), np.split(columns, np.cumsum(counts)[:-1])
 
 
-def mixed(stream: Stream, alone: Reals, adaptive: Reals, combined: Reals, engine: str) -> Reals:
+def mixed(stream: Stream, alone: Reals, adaptive: Reals, combined: Reals, engine: Engine) -> Reals:
     """Mix the stream's own forecast with the pooled models' and the frozen models' combined ones.
 
     A model can be wrong by any amount on rows unlike those that it was trained on, and a mixer
@@ -70,9 +74,9 @@ def mixed(stream: Stream, alone: Reals, adaptive: Reals, combined: Reals, engine
     return np.where(np.isnan(alone), experts[-1], both)
 
 
-def _mix(stream: Stream, experts: Reals, before: Integers, engine: str) -> Reals:
+def _mix(stream: Stream, experts: Reals, before: Integers, engine: Engine) -> Reals:
     """Starting from the first expert."""
-    rule, rows = Mix(len(experts), 0, engines.choose(engine), SQUARED), len(stream.y)
+    rule, rows = Mix(len(experts), 0, engine, SQUARED), len(stream.y)
     rounds = Rounds(
         Turns._make(np.array([[0], [rows], [0], [rows]])),
         experts,

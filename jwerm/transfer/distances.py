@@ -1,6 +1,7 @@
 """Distances between models, and the affinities that follow from them."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,17 @@ from scipy.spatial.distance import cdist
 
 from jwerm import checks
 from jwerm.arrays import Reals
+from jwerm.engines import Devices, together
 from jwerm.errors import InputError
 from jwerm.transfer.overlap import checked, cosine_sums, stacked
 
 _EPS = np.finfo(np.float64).eps
 
 
-def conceptual_distances(bases: Iterable[Any], others: Iterable[Any] | None = None) -> Reals:
+@together
+def conceptual_distances(
+    bases: Iterable[Any], others: Iterable[Any] | None = None, *, devices: Any = None
+) -> Reals:
     """``1 - sum(cos(angles)) / max(k, l)`` for each pair of subspaces, from 0 to 1.
 
     Dimensions that only one of a pair has count as right angles. A basis need not be orthonormal,
@@ -24,6 +29,7 @@ def conceptual_distances(bases: Iterable[Any], others: Iterable[Any] | None = No
     Args:
         bases: M arrays of shape (D, k), where k may differ.
         others: N more. By default, ``bases`` again, at half the cost.
+        devices: As in :func:`jwerm.walk_forward`. Tiles of pairs are split over them.
 
     Returns:
         Shape (M, N).
@@ -33,16 +39,22 @@ def conceptual_distances(bases: Iterable[Any], others: Iterable[Any] | None = No
         >>> conceptual_distances([axes[:, :1]], [axes[:, :1], axes[:, :2], axes[:, 1:]]).tolist()
         [[0.0, 0.5, 1.0]]
     """
-    first = checked("bases", bases)
+    found, first = Devices.of(devices), checked("bases", bases)
     second = first if others is None else checked("others", others, like=first)
     if not (first and second):
         return np.zeros((len(first), len(second)))
     widest = max(basis.shape[1] for basis in first + second)
     rows, row_ranks = stacked("bases", first, widest)
     columns, ranks = (rows, row_ranks) if others is None else stacked("others", second, widest)
-    size = np.maximum.outer(row_ranks, ranks)
-    distances = (size - cosine_sums(rows, None if others is None else columns)) / size.clip(1)
-    distances[distances < 256 * _EPS] = 0
+    sums, distances = (
+        cosine_sums(rows, None if others is None else columns, found),
+        np.empty((len(first), len(second))),
+    )
+    step = max((1 << 15) // len(second), 1)  # In the cache, or this would outlast a GPU's part.
+    for band in (slice(start, start + step) for start in range(0, len(first), step)):
+        size = np.maximum.outer(row_ranks[band], ranks)
+        own = (size - sums[band]) / size.clip(1)
+        distances[band] = np.where(own < 256 * _EPS, 0, own)
     return distances
 
 
@@ -52,6 +64,7 @@ class Atlas:
     Args:
         models: Their bases, or whatever else ``measure`` takes.
         measure: A function like `conceptual_distances`, such as `prediction_distances`.
+        devices: For ``measure``, which must then take them.
 
     Attributes:
         models: The M models, oldest first.
@@ -71,7 +84,10 @@ class Atlas:
         self,
         models: Iterable[Any] = (),
         measure: Callable[[Any, Any], Reals] = conceptual_distances,
+        *,
+        devices: Any = None,
     ) -> None:
+        measure = measure if devices is None else partial(measure, devices=devices)
         self.models, self._measure = [_snapshot(model) for model in models], measure
         self.distances = measure(self.models, None) if self.models else np.empty((0, 0))
 

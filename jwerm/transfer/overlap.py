@@ -1,6 +1,6 @@
 """The summed cosines of the principal angles of all pairs, for bases of mixed sizes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import isqrt
 from typing import Any
 
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jwerm.arrays import Integers, Reals, precision
+from jwerm.engines import Devices
 from jwerm.errors import InputError
 from jwerm.transfer.angles import orthonormal
 from jwerm.transfer.singular import singular_values
@@ -53,34 +54,46 @@ def stacked(name: str, bases: list[Reals], widest: int) -> tuple[Reals, Integers
     return stack, ranks
 
 
-def cosine_sums(rows: Reals, columns: Reals | None) -> Reals:
+def cosine_sums(rows: Reals, columns: Reals | None, devices: Devices) -> Reals:
     """Shape (M, N) from two stacks. Without a second, one triangle is computed and mirrored."""
     if columns is not None and len(columns) < len(rows):
-        return cosine_sums(columns, rows).T
-    tall, wide = _tile_shape(len(rows), rows.shape[-1])
-    left, right = _tiles(rows, tall), _tiles(rows if columns is None else columns, wide)
+        return cosine_sums(columns, rows, devices).T
+    others = rows if columns is None else columns
+    tall, wide = _tile_shape(len(rows), rows.shape[-1], devices.platform == "cpu")
+    left, right = _tiles(rows, tall), _tiles(others, wide)
+    places = [
+        (i, j)
+        for i in range(len(left))
+        for j in range(i * tall // wide if columns is None else 0, len(right))
+    ]
+
+    def work(own: Sequence[tuple[int, int]]) -> Iterator[list[Reals]]:
+        return ([found] for found in devices.map(_tile, ((left[i], right[j]) for i, j in own)))
+
     sums = np.zeros((len(left), tall, len(right), wide))
     with precision():
-        for i, tile in enumerate(left):
-            start = i * tall // wide if columns is None else 0
-            # A whole strip is dispatched before the first result is awaited.
-            strip = [_tile(tile, other) for other in right[start:]]
-            for j, found in enumerate(strip, start):
-                sums[i, :, j] = found
-    sums = sums.reshape(len(left) * tall, -1)[: len(rows)]
-    if columns is not None:
-        return sums[:, : len(columns)]
-    upper = np.triu(sums[:, : len(rows)])
-    return upper + np.triu(upper, 1).T
+        for (i, j), (found,) in zip(places, devices.share(tall, places, work), strict=True):
+            sums[i, :, j] = found
+    sums = sums.reshape(len(left) * tall, -1)[: len(rows), : len(others)]
+    if columns is None:
+        _mirror(sums)
+    return sums
 
 
-def _tile_shape(rows: int, width: int) -> tuple[int, int]:
+def _mirror(square: Reals, step: int = 256) -> None:
+    """The upper triangle onto the lower, a band at a time so as to stay in the cache."""
+    for start in range(0, len(square), step):
+        band, after = slice(start, start + step), slice(start + step, None)
+        square[after, band] = square[band, after].T
+        square[band, band] = np.triu(square[band, band]) + np.triu(square[band, band], 1).T
+
+
+def _tile_shape(rows: int, width: int, on_cpu: bool) -> tuple[int, int]:
     """One of two shapes for each width: a strip for a few new models, and a square for many."""
-    on_cpu = jax.default_backend() == "cpu"
-    pairs = max((1 << 17 if on_cpu else 1 << 22) // width**2, 1)
+    pairs = max((1 << 17 if on_cpu else 1 << 24) // width**2, 1)
     if rows < 16:
         return 1, min(pairs, 64 if on_cpu else 256)
-    side = min(isqrt(pairs), 32 if on_cpu else 256)
+    side = min(isqrt(pairs), 32 if on_cpu else 512)
     return side, side
 
 

@@ -5,7 +5,7 @@ stream's moments, so a stream that is found out loses the weight of all its past
 misses is then learnt under short memories, which follow a drift that the streams have in common.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Panel(NamedTuple):
     series: Integers
 
 
-def pooled_forecasts(panel: Panel, last_value: Reals, engine: str) -> Reals:
+def pooled_forecasts(panel: Panel, last_value: Reals, engine: str, devices: Any) -> Reals:
     """Shape (rows, 4): the long-run model's, then with each short memory's correction."""
     order = panel.time.argsort(kind="stable")
     values = np.column_stack([panel.X, last_value, panel.y])[order]
@@ -48,6 +48,7 @@ def pooled_forecasts(panel: Panel, last_value: Reals, engine: str) -> Reals:
             pooled=True,
             sample_weight=weight,
             engine=engine,
+            devices=devices,
             progress=False,
         ).predictions
     found[order] = found.copy()

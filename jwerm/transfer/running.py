@@ -16,6 +16,7 @@ from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import Stream, read_streams
 
 
+@engines.together
 def run(
     streams: Any,
     detector: str = "adwin",
@@ -38,6 +39,7 @@ def run(
     warm_up: float | None = None,
     seed: int = 0,
     engine: str = "auto",
+    devices: Any = None,
     progress: bool = True,
 ) -> Transfer:
     """Forecast every row of every stream, with the models that the others had sent by then.
@@ -62,6 +64,8 @@ def run(
         p_threshold, mi_threshold, cs_threshold: Of the rules with those names.
         variance_share: A model's principal components explain so much of its window.
         warm_up: The paper's forecast for rows that would have none. They are then scored too.
+        devices: As in :func:`jwerm.walk_forward`. The default's sweeps over the streams are split;
+            detectors, base models and the exchange are not.
 
     Raises:
         InputError: If an argument cannot be used, or no stream is long enough to be scored.
@@ -91,7 +95,7 @@ def run(
         warm_up=warm_up,
         seed=seed,
     )
-    engines.choose(engine)
+    engines.choose(engine, devices)
     streams = read_streams(streams, time)
     if (longest := max(len(stream.taught) for stream in streams)) <= settings.window:
         raise InputError(
@@ -104,7 +108,7 @@ def run(
             bar.begin(slice(at, at + 1))
             histories.append(local_history(stream, learn, settings))
         bar.begin(slice(len(streams), 2 * len(streams)))
-        return share(streams, histories, settings, engine)
+        return share(streams, histories, settings, engine, devices)
 
 
 def local_history(stream: Stream, learn: Learner, settings: Settings) -> History:
@@ -127,7 +131,11 @@ def local_history(stream: Stream, learn: Learner, settings: Settings) -> History
 
 
 def share(
-    streams: list[Stream], histories: list[History], settings: Settings, engine: str = "auto"
+    streams: list[Stream],
+    histories: list[History],
+    settings: Settings,
+    engine: str = "auto",
+    devices: Any = None,
 ) -> Transfer:
     """The rest of a run, once each stream's own models are known."""
     numbers = count()
@@ -147,10 +155,11 @@ def share(
     else:
         library = exchange.Library(parcels, len(streams), settings)
         calculations, kept = calculations + library.calculations, library.pool.models
-        alone, adaptive = default.adaptive_forecasts(streams, engine)
+        alone, adaptive = default.adaptive_forecasts(streams, engine, devices)
+        runner = engines.choose(engine, devices)
         for at, each in enumerate(zip(streams, histories, models, strict=True)):
             report(at / len(streams))
             served = meta.improved(*each, library, settings, adaptive[at])
-            forecast = default.mixed(streams[at], alone[at], adaptive[at], served.combined, engine)
+            forecast = default.mixed(streams[at], alone[at], adaptive[at], served.combined, runner)
             outcomes.append(Outcome(forecast, alone[at], served))
     return Transfer(streams, settings, outcomes, models, parcels, kept, calculations)

@@ -6,6 +6,8 @@ import numpy as np
 from jax import lax
 
 _WIDEST, _TALLEST, _SWEEPS = 10, 48, 30
+_BATCHED = 32
+"""cuSOLVER takes the SVDs of larger matrices one at a time, but their eigenvalues in a batch."""
 
 Halves = tuple[jax.Array, jax.Array]
 
@@ -19,7 +21,8 @@ def singular_values(matrices: jax.Array) -> jax.Array:
     """
     columns, rows, _ = matrices.shape
     if columns > _WIDEST or rows > _TALLEST:
-        return jnp.linalg.svd(matrices.T, compute_uv=False).T
+        on_gpu = _by_eigenvalues if rows > _BATCHED else _by_svd
+        return lax.platform_dependent(matrices.T, cuda=on_gpu, default=_by_svd).T
     if columns > 1:
         half = max(2, (columns + 1) // 2)
         even = jnp.pad(matrices, [(0, 2 * half - columns), (0, 0), (0, 0)])
@@ -35,6 +38,17 @@ def singular_values(matrices: jax.Array) -> jax.Array:
         )
         matrices = jnp.concatenate(halves)[:columns]
     return jnp.sqrt(_dot(matrices, matrices))
+
+
+def _by_svd(matrices: jax.Array) -> jax.Array:
+    return jnp.linalg.svd(matrices, compute_uv=False)
+
+
+def _by_eigenvalues(matrices: jax.Array) -> jax.Array:
+    """Of ``[[0, A], [A', 0]]``. Those of ``A'A`` would lose half the digits of a small value."""
+    _, rows, columns = matrices.shape
+    upper = jnp.pad(matrices, [(0, 0), (0, columns), (rows, 0)])
+    return jnp.abs(jnp.linalg.eigvalsh(upper + upper.mT)[:, rows:])
 
 
 def _dot(a: jax.Array, b: jax.Array) -> jax.Array:

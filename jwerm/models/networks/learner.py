@@ -2,13 +2,15 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import numpy as np
 
 from jwerm.arrays import Integers, Reals
 from jwerm.checks import require_room
-from jwerm.engines.interface import Trouble
+from jwerm.engines import Devices
+from jwerm.engines.interface import Trouble, padded
 from jwerm.errors import InputError
 from jwerm.losses import Loss
 from jwerm.models.lesson import Lesson
@@ -30,8 +32,15 @@ class NetworkLearner:
     """``weightings`` times the model's settings, weightings varying slowest."""
 
     def __init__(
-        self, model: Network, loss: Loss, seed: Sequence[int], features: int, weightings: int
+        self,
+        model: Network,
+        loss: Loss,
+        seed: Sequence[int],
+        features: int,
+        weightings: int,
+        devices: Any,
     ) -> None:
+        self.devices = Devices.of(devices)
         self.model, self.loss, self.features = model, loss, features
         self.cards = sampling.deck_size(max(model.steps, model.refit_steps or 0) * model.batch_size)
         settings = model.settings(seed)
@@ -55,13 +64,21 @@ class NetworkLearner:
         if not (live := np.flatnonzero(new.n_eff).tolist()):
             return new.table.ravel()
         recipe = Recipe(architecture, self.loss, self.model.optimiser)
-        with running.arithmetic(), self._blaming_the_user():
-            jobs = [self._job(g, lesson.origin, scalers[self.weighting[g]], old, new) for g in live]
-            results = running.train(recipe, rows, jobs, self.count)
-        new.state[live] = DIVERGED
-        for g, job, (variables, sound) in zip(live, jobs, results, strict=True):
-            if sound:
-                new.record(g, job.scaler, variables)
+
+        def trained(own: Sequence[int]) -> list[Reals]:
+            with running.arithmetic(), self._blaming_the_user():
+                jobs = [
+                    self._job(g, lesson.origin, scalers[self.weighting[g]], old, new) for g in own
+                ]
+                results = running.train(recipe, rows, jobs, self.count, self.devices)
+            new.state[own] = DIVERGED
+            for g, job, (variables, sound) in zip(own, jobs, results, strict=True):
+                if sound:
+                    new.record(g, job.scaler, variables)
+            return list(new.table[own, None])
+
+        found = self.devices.share((lesson.origin, new.table.shape), live, trained)
+        new.table[live] = [row for (row,) in found]
         return new.table.ravel()
 
     def predict(self, cells: Reals, features: Reals) -> Reals:
@@ -69,15 +86,14 @@ class NetworkLearner:
         fits, predictions = self._read(cells), np.full((self.count, len(features)), np.nan)
         if not fits.fitted.any():
             return predictions
+        first, starts = self.devices.first, range(0, len(features), TILE)
         with running.arithmetic():
-            networks = jax.device_put((fits.variables, fits.sizes, fits.scalers))
-            for start in range(0, len(features), TILE):
-                rows = features[start : start + TILE]
-                tile = np.zeros((TILE, self.features))
-                tile[: len(rows)] = rows
-                output = outputs(fits.architecture, running.is_accelerated(), *networks, tile)
-                values = self.loss.response(fits.scalers.score(np.asarray(output).T))
-                predictions[:, start : start + TILE] = values[: len(rows)].T
+            networks = jax.device_put((fits.variables, fits.sizes, fits.scalers), *first.local)
+            tiles = ((*networks, padded(features[at : at + TILE], TILE)) for at in starts)
+            found = first.map(outputs, tiles, fits.architecture, running.is_accelerated(first))
+            for start, output in zip(starts, found, strict=True):
+                values = self.loss.response(fits.scalers.score(output.T))
+                predictions[:, start : start + TILE] = values[: len(features) - start].T
         predictions[~(fits.fitted[:, None] & np.isfinite(predictions))] = np.nan
         return predictions
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Reals
+from jwerm.engines import Devices
 from jwerm.models.networks.training import Job, Recipe, Rows, train_all, train_one
 
 
@@ -20,42 +21,43 @@ def arithmetic() -> Generator[None]:
         yield
 
 
-def is_accelerated() -> bool:
-    return _device().platform != "cpu"
+def is_accelerated(devices: Devices) -> bool:
+    return devices.platform != "cpu"
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def train(recipe: Recipe, rows: Rows, jobs: list[Job], slots: int) -> list[tuple[Reals, Any]]:
-    """An accelerator runs one ``vmap``, always of ``slots`` networks, so that it compiles once.
+def train(
+    recipe: Recipe, rows: Rows, jobs: list[Job], count: int, devices: Devices
+) -> list[tuple[Reals, Any]]:
+    """An accelerator runs one ``vmap``, always of its share of ``count``, so that it compiles once.
 
     On a CPU, where that is no faster, each core takes the next network and stops at its last step.
+    A network's arithmetic is then the same however the others are split.
     """
-    if is_accelerated():
-        filled = jobs + jobs[:1] * (slots - len(jobs))
-        stacked = jax.tree.map(lambda *fields: np.stack(fields), *filled)
-        variables, sound = jax.device_get(train_all(recipe, rows, stacked))
-        return list(zip(variables, sound, strict=True))[: len(jobs)]
-    table = jax.device_put(rows[:2], _device())
+    width = len(devices.local)
+    if is_accelerated(devices):
+        slots = -(-count // len(devices))
+        filled = jobs + jobs[:1] * (-len(jobs) % slots)
+        groups = (filled[start : start + slots] for start in range(0, len(jobs), slots))
+        operands = ((rows, jax.tree.map(lambda *fields: np.stack(fields), *g)) for g in groups)
+        found = devices.map(train_all, operands, recipe)
+        return [each for group in found for each in zip(*group, strict=True)][: len(jobs)]
+    tables = [jax.device_put(rows[:2], device) for device in devices.local]
 
-    def alone(job: Job) -> tuple[Rows, Job]:
-        return Rows(*table, rows.decks[job.weighting, None]), job._replace(weighting=np.int64(0))
-
-    program = train_one.lower(recipe, *alone(jobs[0])).compile()
-
-    def run(job: Job) -> tuple[Reals, Any]:
+    def run(some: list[Job]) -> list[tuple[Reals, Any]]:
+        operands = [
+            (Rows(*table, rows.decks[job.weighting, None]), job._replace(weighting=np.int64(0)))
+            for table, job in zip(tables, some, strict=False)
+        ]
         with arithmetic():
-            return jax.device_get(program(*alone(job)))
+            return jax.device_get(devices.call(train_one, operands, recipe))
 
-    pool = ThreadPoolExecutor(min(cores(), len(jobs)))
+    groups = [jobs[start : start + width] for start in range(0, len(jobs), width)]
+    pool = ThreadPoolExecutor(min(-(-cores() // width), len(groups)))
     try:
-        return list(pool.map(run, jobs))
+        return [each for group in pool.map(run, groups) for each in group]
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _device() -> Any:
-    """The caller's default, which other threads would not see."""
-    return jax.device_put(np.float32(0)).devices().pop()

@@ -108,11 +108,11 @@ class Network:
         return crossed(**lists)
 
     def learner(
-        self, loss: Loss, seed: Sequence[int], features: int, weightings: int
+        self, loss: Loss, seed: Sequence[int], features: int, weightings: int, devices: Any = None
     ) -> "NetworkLearner":
         from jwerm.models.networks.learner import NetworkLearner
 
-        return NetworkLearner(self, loss, seed, features, weightings)
+        return NetworkLearner(self, loss, seed, features, weightings, devices)
 
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.arguments.items() if value is not None}

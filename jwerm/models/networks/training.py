@@ -21,6 +21,8 @@ WILDEST = 1e4
 """An output beyond so many spreads has blown up, even if dead units later bring it back."""
 BLOWN = 5.0
 """A loss this far above the constant's, in units of steepness, has blown up."""
+STRIDE = 16
+"""A GPU asks its host whether a loop of unknown length goes on, so only every so many steps."""
 
 
 class Recipe(NamedTuple):
@@ -61,7 +63,7 @@ class Batch(NamedTuple):
     signs: Array
 
 
-def _train(recipe: Recipe, rows: Rows, job: Job) -> tuple[Array, Array]:
+def _train(recipe: Recipe, rows: Rows, job: Job, stride: int = 1) -> tuple[Array, Array]:
     """The trained variables, and whether they are sound.
 
     The network runs in float32. The loss takes its score in float64, and in the target's own units.
@@ -115,9 +117,18 @@ def _train(recipe: Recipe, rows: Rows, job: Job) -> tuple[Array, Array]:
             carry,
         )
 
+    def leap(count: Array, carry: Any) -> Any:
+        def if_due(k: Array, carry: Any) -> Any:
+            step = count * stride + k
+            return jax.tree.map(partial(jnp.where, step < job.steps), advance(step, carry), carry)
+
+        return jax.lax.fori_loop(0, stride, if_due, carry)
+
     parameters, others = architecture.layout.tree(job.variables)
     start = parameters, others, optimiser.init(parameters), jnp.ones((), np.float64)
-    parameters, others, *_ = jax.lax.fori_loop(0, job.steps, advance, start)
+    parameters, others, *_ = jax.lax.fori_loop(
+        0, -(-job.steps // stride), advance if stride == 1 else leap, start
+    )
 
     batch, variables = batch_at(job.steps), architecture.layout.flat((parameters, others))
     output, _ = architecture.apply(parameters, others, batch.inputs, job.size, None)
@@ -137,7 +148,7 @@ train_one = jax.jit(_train, static_argnums=0)
 
 @partial(jax.jit, static_argnums=0)
 def train_all(recipe: Recipe, rows: Rows, jobs: Job) -> tuple[Array, Array]:
-    return jax.vmap(partial(_train, recipe, rows))(jobs)
+    return jax.vmap(partial(_train, recipe, rows, stride=STRIDE))(jobs)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

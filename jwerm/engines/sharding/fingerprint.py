@@ -1,0 +1,85 @@
+"""A digest of an argument, which is the same in any process that was given an equal one."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+_CELLS_AT_ONCE = 1 << 20
+
+
+def fingerprint(value: Any) -> str:
+    """Of contents alone: not of addresses, the layout of memory, or where a file lies."""
+    digest = hashlib.sha256()
+    for piece in _pieces(value, ()):
+        digest.update(piece if isinstance(piece, bytes) else f"{piece!r},".encode())
+    return digest.hexdigest()
+
+
+def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
+    if value is None or isinstance(value, int | float | str | bytes | np.generic):
+        yield value
+    elif isinstance(value, np.ndarray | jax.Array) and not _is_special(value):
+        cells = np.atleast_1d(np.asarray(value))
+        yield cells.dtype.str, value.shape
+        step = max(_CELLS_AT_ONCE * len(cells) // max(cells.size, 1), 1)
+        for rows in (cells[start : start + step] for start in range(0, len(cells), step)):
+            yield rows.tolist() if cells.dtype.kind in "OT" else rows.tobytes()
+    elif isinstance(value, os.PathLike):
+        for path in filter(Path.is_file, [Path(value), *sorted(Path(value).rglob("*"))]):
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
+    elif id(value) not in within:
+        yield type(value).__name__
+        for part in _parts(value):
+            yield from _pieces(part, (*within, id(value)))
+        yield "end"
+
+
+def _is_special(array: Any) -> bool:
+    return np.ma.isMaskedArray(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _parts(value: Any) -> Any:
+    import narwhals as nw
+
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, set | frozenset):
+        return sorted(map(fingerprint, value))
+    if isinstance(value, type | ModuleType):
+        return [value.__name__]
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_consts, value.co_names
+    if isinstance(value, FunctionType):
+        # A function's settings are often the numbers that it reads from its module.
+        named = (value.__globals__.get(name) for name in value.__code__.co_names)
+        numbers = [v for v in named if isinstance(v, int | float | np.ndarray)]
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, numbers
+    if hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
+    if hasattr(value, "get_params"):
+        return [value.get_params(deep=False)]
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    # A table's pickle would depend on its chunks, and so on the cores that read it.
+    table = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(table, nw.DataFrame):
+        columns = [(c.name, str(c.dtype), c.to_numpy()) for c in table.iter_columns()]
+        return *columns, np.asarray(nw.maybe_get_index(table))
+    if isinstance(table, nw.Series):
+        return table.name, str(table.dtype), table.to_numpy(), np.asarray(nw.maybe_get_index(table))
+    try:
+        reduced = value.__reduce_ex__(4)
+    except TypeError:
+        return ()
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]

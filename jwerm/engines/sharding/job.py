@@ -1,0 +1,51 @@
+"""Joins the job of several processes that the environment describes."""
+
+import os
+from typing import Any
+
+import jax
+
+from jwerm.errors import InputError
+
+_EXPLICIT = "JAX_COORDINATOR_ADDRESS", "JWERM_PROCESSES", "JWERM_RANK"
+# A batch script also has SLURM_NTASKS, but only srun starts several processes.
+_LAUNCHERS = {"ompi": "OMPI_COMM_WORLD_SIZE", "slurm": "SLURM_STEP_NUM_TASKS"}
+_SILENCE, _FAREWELL = 30, 120
+"""Seconds until a silent process counts as dead, and that one which has ended waits for others."""
+
+
+def join() -> None:
+    """Does nothing if there is no such job, or if this process is in one already."""
+    if jax.distributed.is_initialized() or (described := _described()) is None:
+        return
+    try:
+        jax.distributed.initialize(
+            **described, heartbeat_timeout_seconds=_SILENCE, shutdown_timeout_seconds=_FAREWELL
+        )
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise InputError(
+            f"This process cannot join its job ({error!s:.100}). Call "
+            'jax.distributed.initialize, or pass devices="all", before any other use of JAX; '
+            f"or describe the job by {', '.join(_EXPLICIT)}."
+        ) from None
+
+
+def _described() -> dict[str, Any] | None:
+    """Only the launcher that is found is consulted: JAX's own search may ask a cloud's servers."""
+    address, count, rank = (os.environ.get(name, "") for name in _EXPLICIT)
+    if not (count or rank):
+        found = (k for k, name in _LAUNCHERS.items() if os.environ.get(name, "1") != "1")
+        return next(({"cluster_detection_method": launcher} for launcher in found), None)
+    host, _, port = address.rpartition(":")
+    if not (host and all(map(str.isdecimal, (port, count, rank))) and int(rank) < int(count)):
+        raise InputError(
+            f"{', '.join(_EXPLICIT)} are {address!r:.60}, {count!r:.20} and {rank!r:.20}; give "
+            "process 0's host:port, the number of processes, and this one's number from 0."
+        )
+    return {
+        "coordinator_address": address,
+        "num_processes": int(count),
+        "process_id": int(rank),
+        "coordinator_bind_address": os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address),
+        "cluster_detection_method": "deactivate",
+    }
