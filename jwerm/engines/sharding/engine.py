@@ -30,13 +30,20 @@ class Sharded:
         joint = f" in {processes} processes" * self.devices.is_joint
         return self.alone.detail + f", {count} devices{joint}" * (count > 1)
 
+    @property
+    def overlaps(self) -> bool:
+        """Processes must exchange their results in one order, so from one thread."""
+        return len(self.devices.counts) == 1 and getattr(self.alone, "overlaps", False)
+
     def __getattr__(self, name: str) -> Any:
-        if name not in vars(Engine) or name.startswith("_"):
+        if name.startswith("_"):
             raise AttributeError(name)
+        if not callable(found := getattr(self.alone, name)):
+            return found
 
         def on_first(*args: Any, **kwargs: Any) -> Any:
             with jax.default_device(self.devices.local[0]):
-                return getattr(self.alone, name)(*args, **kwargs)
+                return found(*args, **kwargs)
 
         return on_first
 
