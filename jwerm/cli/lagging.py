@@ -81,7 +81,7 @@ class Lagging:
         names, rows = list(dict.fromkeys(column for column, _ in self.lags)), len(table.target)
         time = np.arange(rows) if table.time is None else arguments.times(table)
         ticks, clock = read_times(time, clock)
-        labels, past, places = self._past(table, names, ticks)
+        labels, past, places = self._past(table, names, ticks, clock)
 
         delay, found, notes = _back(self.delay, clock), {}, []
         for column, length in self.lags:
@@ -108,18 +108,39 @@ class Lagging:
         return found, Lagging(self.lags, self.delay, recent), notes
 
     def _past(
-        self, table: Table, names: list[str], ticks: np.ndarray
+        self, table: Table, names: list[str], ticks: np.ndarray, clock: Clock
     ) -> tuple[list[str], Past, np.ndarray]:
         """The series' labels, the recent rows with the table's, and the places of the table's."""
         own = table.series_labels
         labels = list(dict.fromkeys([*own, *self.recent]))
         numbers = table.features | {table.target_name: table.target}
-        parts = [(table.series_codes, ticks, np.column_stack([numbers[name] for name in names]))]
+        given = np.column_stack([numbers[name] for name in names])
+        if not self.recent:
+            return labels, *Past.of(table.series_codes, ticks, given)
+
+        # Side by side, so that a value that is given again is not averaged with the saved one.
+        parts = [(table.series_codes, ticks, np.hstack([given, np.full_like(given, np.nan)]))]
+        newest = np.zeros(len(labels), np.int64)
         for code, label in enumerate(labels):
             time, *values = self.recent.get(label, [[]] * (1 + len(names)))
-            parts.append((np.full(len(time), code), np.array(time, np.int64), np.transpose(values)))
+            beside = np.vstack([np.full_like(values, np.nan, float), values]).T
+            parts.append((np.full(len(time), code), np.array(time, np.int64), beside))
+            newest[code] = max(time, default=0)
         past, places = Past.of(*ragged.concatenate(*parts))
-        return labels, past, places[: len(ticks)]
+        given, saved = np.hsplit(past.values, 2)
+        owners = ragged.owners(past.counts)
+        changed = (np.abs(given - saved) > 0) & (past.time < newest[owners])[:, None]
+        changed &= np.array(names) != table.target_name  # The forecaster checks that itself.
+        if changed.any():
+            at, column = np.argwhere(changed)[0]
+            where = "" if table.series is None else f" of series {quote(labels[owners[at]])}"
+            raise InputError(
+                f"The row{where} at {clock.show(past.time[at])} was given before with another "
+                f"{quote(names[column])}, which later rows have as a lag; leave it out, or "
+                "backtest again on the corrected history."
+            )
+        values = np.where(np.isnan(given), saved, given)
+        return labels, past._replace(values=values), places[: len(ticks)]
 
 
 def _spelt(value: float, unit: Unit) -> int | str:
