@@ -80,6 +80,14 @@ def test_a_panel_is_followed_series_by_series():
     assert named(y, options, next=lagged(y, -3)) == [(("next",), "holds the target of 1 row later")]
 
 
+@pytest.mark.parametrize("step", [2, 7])
+def test_regular_gaps_hide_nothing(step):
+    gaps = np.where(np.arange(N) % step, np.nan, 0)
+    assert named(Y, leak=Y, b=B + gaps) == [(("leak",), "is a copy of the target")]
+    assert named(Y + gaps, b=B, rest=Y - B) == [(("b", "rest"), "sum to the target")]
+    assert named(WALK + gaps, lag=lagged(WALK, step)) == []
+
+
 def test_one_of_many_targets():
     assert named({"u": Y, "v": WALK}, leak=WALK) == [(("leak",), "is a copy of the target 'v'")]
 

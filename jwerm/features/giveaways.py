@@ -11,7 +11,7 @@ from jwerm.features.columns import Columns
 from jwerm.features.data import Data
 
 _ROWS, _FEWEST, _TARGETS, _NAMED = 400, 20, 8, 8
-_AHEAD, _BEHIND = 7, 400
+_AHEAD, _BEHIND, _GAP = 7, 400, 32
 # A fit is exact if it leaves this share of the target's changes, which allows for rounding.
 _EXACT = 0.01
 _SPOILT = 0.02  # So many rows may break a rule.
@@ -45,26 +45,28 @@ def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Givea
     names, count = data.schema.labels, data.target.rows
     if not names or count < _FEWEST:
         return ()
-    behind = _BEHIND if delay_is_time else int(min(delay + 1, _BEHIND))
+    unknown = _BEHIND if delay_is_time else int(min(delay + 1, _BEHIND))
+    behind = max(unknown, _GAP)
+    near = slice(behind - unknown, None)
     rows, inside, time = _windows(data, min(count, _ROWS + 3 * len(names)), behind)
     if delay_is_time:
         age = (time[:, [behind]] - time) / data.schema.per_second
     else:
         steps = (np.diff(time, prepend=time[:, :1]) != 0).cumsum(axis=1)
         age = steps[:, [behind]] - steps
-    now, before = (_read(data.features, rows[:, at]) for at in (behind, behind - 1))
-    found = []
+    now, found = _read(data.features, rows[:, behind]), []
     for j in range(min(data.target.width, _TARGETS)):
         label = (data.target.names or range(data.target.width))[j]
         target = f"the target {label!r}" if data.schema.many_targets else "the target"
         around = np.where(inside, data.target.column(j)[rows], np.nan)
         around[~(np.abs(around) < np.inf)] = np.nan
-        y, change = around[:, behind], around[:, behind] - around[:, behind - 1]
-        same = list(_in_own_row(now, now - before, y, change))
+        # Changes are from the last row with a target, which gaps may put some way back.
+        last = np.arange(len(rows)), behind - 1 - np.isnan(around[:, behind - 1 :: -1]).argmin(1)
+        y, before = around[:, behind], _read(data.features, rows[last])
+        same = list(_in_own_row(now, now - before, y, y - around[last]))
         taken = {k for features, _ in same for k in features}
-        other = [
-            f for f in _in_other_rows(now, around, age < delay, behind) if f[0][0] not in taken
-        ]
+        shifted = _in_other_rows(now, around[:, near], age[:, near] < delay, unknown)
+        other = [f for f in shifted if f[0][0] not in taken]
         found += [
             Giveaway(tuple(names[k] for k in features), claim.format(target))
             for features, claim in same + other
@@ -100,7 +102,7 @@ def _read(columns: Columns, rows: Integers) -> Reals:
 def _in_own_row(
     x: Reals, x_change: Reals, y: Reals, change: Reals
 ) -> Iterator[tuple[list[int], str]]:
-    rows = is_complete(np.column_stack([x, x_change, y, change]))
+    rows = is_complete(np.column_stack([x, y, change]))
     if rows.sum() < _FEWEST:
         return
     # One wild cell would hide a copy, and one spike that two columns share would feign one.
@@ -113,8 +115,8 @@ def _in_own_row(
         return
 
     others, rises = [], np.sign(change)
-    moves = ((x_change != 0) | (change != 0)[:, None]).sum(axis=0)
-    agreement = rises @ np.sign(x_change) / np.maximum(moves, 1)
+    moves = (((x_change != 0) | (change != 0)[:, None]) & ~np.isnan(x_change)).sum(axis=0)
+    agreement = rises @ np.sign(np.nan_to_num(x_change)) / np.maximum(moves, 1)
     for k in np.flatnonzero(np.ptp(x, axis=0) > 0):
         if abs(agreement[k]) > 0.5 and (slope := _exact_slopes(x[:, [k]], y, change)) is not None:
             plain = abs(slope[0] - 1) < _EXACT and np.median(np.abs(x[:, k] - y)) < _EXACT * y.std()
