@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Flags, Integers
+from jwerm.buffers import roomy
 
 T = TypeVar("T")
 Index = slice | Integers
@@ -25,13 +26,28 @@ def owners(counts: Integers) -> Integers:
     return np.arange(len(counts)).repeat(counts)
 
 
+def spread(values: np.ndarray, counts: Integers) -> np.ndarray:
+    """Each series' value for each of its rows, or one that broadcasts to that."""
+    return values if len(counts) == 1 else values.repeat(counts, axis=0)
+
+
+def sizes(series: Integers, count: int) -> Integers:
+    """How many rows each of so many series has."""
+    return np.array([len(series)]) if count == 1 else np.bincount(series, minlength=count)
+
+
 def counted_from(first: Integers | int, counts: Integers) -> Integers:
     """``first``, ``first + 1``, ... through each series."""
-    return np.arange(counts.sum()) + (first - starts(counts)).repeat(counts)
+    offsets = first - starts(counts)
+    if len(counts) == 1:
+        return np.arange(offsets[0], offsets[0] + counts[0])
+    return np.arange(counts.sum()) + offsets.repeat(counts)
 
 
 def runs(first: Integers, counts: Integers) -> Index:
     """The index of so many rows from each ``first``."""
+    if len(counts) == 1 and counts[0]:
+        return slice(int(first[0]), int(first[0] + counts[0]))
     used = np.flatnonzero(counts)
     begin, end = first[used], first[used] + counts[used]
     if (begin[1:] == end[:-1]).all():
@@ -85,15 +101,19 @@ def last(values: np.ndarray, counts: Integers, otherwise: np.ndarray) -> np.ndar
 
 def tally(flags: Flags, counts: Integers, before: np.ndarray) -> Integers:
     """The running count of true flags in each series, on top of ``before``."""
+    if flags.ndim == 1 and flags.all():
+        return counted_from(before + 1, counts)
     sums = np.zeros((len(flags) + 1, *flags.shape[1:]), np.int64)
     np.cumsum(flags, axis=0, out=sums[1:])
-    return sums[1:] + (before - sums[starts(counts)]).repeat(counts, axis=0)
+    return sums[1:] + spread(before - sums[starts(counts)], counts)
 
 
 def latest(flags: Flags, counts: Integers) -> Integers:
     """For each row, the last row of its series so far whose flag is true; or -1."""
+    if flags.all():
+        return np.arange(len(flags))
     rows = np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))
-    return np.where(rows >= starts(counts).repeat(counts), rows, -1)
+    return np.where(rows >= spread(starts(counts), counts), rows, -1)
 
 
 def closes(values: np.ndarray, counts: Integers) -> Flags:
@@ -176,7 +196,8 @@ class Ragged(NamedTuple, Generic[T]):
         old_at, new_at = slots(self.counts, new.counts)
 
         def join(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-            both = np.empty((len(old) + len(new), *old.shape[1:]), old.dtype)
+            room = roomy if old.ndim > 1 else np.empty  # Tables go on to the kernels.
+            both = room((len(old) + len(new), *old.shape[1:]), old.dtype)
             both[old_at], both[new_at] = old, new
             return both
 

@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
+    ["buffers", "overlap"],
     ["errors", "atomic", "arrays", "checks", "durations", "ragged", "progress", "text", "worker"],
     ["weights", "losses", "risk"],
     ["engines"],

@@ -23,6 +23,7 @@ class Turn:
     before: Moment
     after: Moment
     table: Entries
+    new: Entries
     stamp: Integers
     horizon: Integers  # Of the new rows.
     period: Integers
@@ -42,18 +43,20 @@ class Turn:
             new = new._replace(time=timeline.next_times(moment, new.series))
         hands, places = timeline.place(moment.hands, new, per_second)
         series, waiting = len(moment.known), len(moment.waiting.time)
-        number = moment.known.sum() + waiting + np.arange(len(new.time))
+        first = moment.known.sum() + waiting
+        number = np.arange(first, first + len(new.time))
         entries = Entries(*new, places.step, places.fit_horizon, number)
         table = ragged.concatenate(moment.waiting, entries) if waiting else entries
-        stamp, sequence = timeline.stamps(table), timeline.sequence(table.series)
+        stamp = timeline.stamps(table)
         if not entering:
             stamp = np.where(np.arange(len(stamp)) < waiting, stamp, stamp.max() + 1)
-        in_all = moment.known + np.bincount(table.series, minlength=series)
+        in_all = moment.known + ragged.sizes(table.series, series)
 
         def passed(horizons: Integers) -> tuple[Integers, Integers]:
             """The rows of the table that are still beyond the horizons, and how many are not."""
-            beyond = np.flatnonzero(stamp > horizons.take(sequence))
-            return beyond, in_all - np.bincount(table.series[beyond], minlength=series)
+            own = horizons if len(horizons) == 1 else horizons.take(table.series)
+            beyond = np.flatnonzero(stamp > own)
+            return beyond, in_all - ragged.sizes(table.series[beyond], series)
 
         rest, known = passed(places.reached)
         fitted = known
@@ -62,11 +65,8 @@ class Turn:
             fitted = np.where(refitted, passed(hands.fit_horizon)[1], moment.fitted)
         rest = rest if entering else rest[rest < waiting]
         after = Moment(ragged.select(table, rest), hands, known, fitted)
-        return cls(timeline, moment, after, table, stamp, places.horizon, places.period, entering)
-
-    @property
-    def new(self) -> Entries:
-        return ragged.select(self.table, slice(len(self.before.waiting.time), None))
+        placed = stamp, places.horizon, places.period
+        return cls(timeline, moment, after, table, entries, *placed, entering)
 
     @cached_property
     def by_series(self) -> "View":
@@ -112,7 +112,8 @@ class View:
         own = self._whole == turn.timeline.coupled or len(turn.before.known) == 1
         in_steps = own and turn.entering and not turn.timeline.delay.is_time
         if in_steps and (turn.after.hands.step + 1 == rows).all():
-            return np.maximum(stamps + 1 - self.passed.take(groups), 0)  # Stamps count the rows.
+            passed = self.passed if len(rows) == 1 else self.passed.take(groups)
+            return np.maximum(stamps - (passed - 1), 0)  # Stamps count the rows.
         return ragged.count_up_to(ragged.take(turn.stamp, self.order), self.counts, stamps, groups)
 
     def sorted(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -147,7 +148,7 @@ class View:
 
     def queries(self, periods: bool = False) -> Queries:
         """The new rows, with the number of rows in the fit that predicts each."""
-        turn, fitted = self._turn, self.known + self.passed.repeat(self.new)
+        turn, fitted = self._turn, self.known + ragged.spread(self.passed, self.new)
         next_row = np.array_equal(self.known, ragged.counted_from(self.waiting, self.new))
         if turn.timeline.has_cadence:
             horizon, next_row = self.sorted(turn.new.fit_horizon), False

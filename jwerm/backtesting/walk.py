@@ -1,13 +1,13 @@
 """``walk_forward``: every scheme refitted at every row."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jwerm import engines
+from jwerm import engines, ragged
 from jwerm.arrays import Flags, Reals
 from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
@@ -26,6 +26,7 @@ from jwerm.features.screen import FIRST_ROWS
 from jwerm.models.basis import Basis
 from jwerm.models.method import Method
 from jwerm.progress import running
+from jwerm.ragged import Index
 from jwerm.weights import Weights, counts_time, require_weights
 
 
@@ -138,10 +139,8 @@ def walk_forward(
     table = describe(weights, method, Ages(data, timeline.pooled), max_rows)
 
     outputs |= {"trouble"} if method.is_searched else set()
-    answers = Answers.blank(walker.sweep.schemes, len(data), features, outputs)
     with running(len(data), progress) as bar:
-        for at, rows in walker.blocks(outputs, bar):
-            answers.put(walker.advance(rows, outputs), queries=at)
+        answers = _gathered(walker.walk(outputs, bar), len(data), features, outputs)
     if not walker.state.used.any():
         raise InputError(f"Too few rows: none is predicted {timeline}. Give a longer history.")
     if method.is_costly:
@@ -159,3 +158,22 @@ def walk_forward(
         data.schema.labels,
         data.index,
     )
+
+
+def _gathered(
+    parts: Iterator[tuple[Index, Answers]], rows: int, features: int, keep: Collection[str]
+) -> Answers:
+    """All the blocks' answers in the input's order. Those of a lone block are not copied."""
+    answers = None
+    for at, part in parts:
+        schemes, count = part.predictions.shape
+        if count == rows:
+            answers = Answers._make(
+                ragged.unsorted(values, at, 1) if name in ("shrunk", *keep) else None
+                for name, values in part._asdict().items()
+            )
+        else:
+            answers = answers or Answers.blank(schemes, rows, features, keep)
+            answers.put(part, queries=at)
+    assert answers is not None
+    return answers

@@ -1,19 +1,21 @@
 """A grid's fits moved through a table, with no choosing among them."""
 
 from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jwerm.backtesting.options import feed_of, require_clock, require_memory, require_targets
 from jwerm.backtesting.timeline import Timeline
-from jwerm.backtesting.turn import Turn
+from jwerm.backtesting.turn import Turn, View
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Arrivals, Data
 from jwerm.models.method import Method
 from jwerm.models.sweep import Queries
+from jwerm.overlap import one_ahead
 from jwerm.progress import Bar
-from jwerm.ragged import Index
+from jwerm.ragged import Index, Ragged
 from jwerm.weights import Weights, counts_time
 
 
@@ -22,6 +24,12 @@ def blocks(data: Data, size: int, bar: Bar) -> Iterator[tuple[Index, Arrivals]]:
     for run in data.blocks(size):
         bar.begin(run)
         yield data.at(run), data.read(data.at(run))
+
+
+class _Taken(NamedTuple):
+    view: View
+    learnt: Ragged[Any]
+    queries: Queries
 
 
 class Walker:
@@ -49,8 +57,7 @@ class Walker:
         self._left = np.array([len(data)]) if timeline.pooled else data.counts
 
     def blocks(self, keep: Collection[str], bar: Bar) -> Iterator[tuple[Index, Arrivals]]:
-        size = self.sweep.block_size(keep, self.models, self._data.abreast)
-        return blocks(self._data, size, bar)
+        return blocks(self._data, self._size(keep), bar)
 
     def sizes(self) -> dict[str, np.ndarray]:
         """Of the latest fits to the longest history."""
@@ -58,16 +65,33 @@ class Walker:
 
     def advance(self, rows: Arrivals, keep: Collection[str] | None) -> Answers:
         """Predict the rows, in their order; or with ``keep`` at None, only learn from them."""
+        return self._answer(self._take(rows, keep is not None), keep)
+
+    def walk(self, keep: Collection[str], bar: Bar) -> Iterator[tuple[Index, Answers]]:
+        """Predict all the rows. Reading, fitting and the caller are each at another block."""
+        several = self.sweep.overlaps and len(self._data) > self._size(keep)
+        taken = ((at, self._take(rows)) for at, rows in self.blocks(keep, bar))
+        answered = ((at, self._answer(each, keep)) for at, each in one_ahead(taken, several))
+        return one_ahead(answered, several)
+
+    def _size(self, keep: Collection[str]) -> int:
+        return self.sweep.block_size(keep, self.models, self._data.abreast)
+
+    def _take(self, rows: Arrivals, asked: bool = True) -> _Taken:
         turn = Turn.taken(self._timeline, self._moment, rows, self._data.schema.per_second)
         view, table, self._moment = turn.by_model, turn.table, turn.after
-        (values, weights, time), counts = view.learnt((table.values, table.weights, table.time))
+        none = Queries(rows.values[:0, :-1], view.known[:0], 0 * view.new)
+        learnt = view.learnt((table.values, table.weights, table.time))
+        return _Taken(view, learnt, view.queries() if asked else none)
+
+    def _answer(self, taken: _Taken, keep: Collection[str] | None) -> Answers:
+        view, ((values, weights, time), counts), queries = taken
         state = self.sweep.append(self.state, values, weights, time, counts)
         if keep is None:
-            none = Queries(rows.values[:0, :-1], view.known[:0], 0 * counts)
-            self.state, answers = self.sweep.advance(state, none, view.fitted)
+            self.state, answers = self.sweep.advance(state, queries, view.fitted)
             return answers
         self._left = self._left - view.new
         self.state, answers = self.sweep.advance(
-            state, view.queries(), view.fitted, keep, finished=self._left == 0
+            state, queries, view.fitted, keep, finished=self._left == 0
         )
         return view.unsorted_answers(answers)

@@ -8,17 +8,19 @@ Every call serves a whole panel. Rows lie series after series, and states have t
 Both engines lay their states out alike, so either can go on where the other stopped.
 """
 
-import math
 from collections.abc import Collection
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 
 from jwerm.arrays import Array, Flags, Integers, Reals
+from jwerm.buffers import aligned, copy_rows
 from jwerm.engines.states import Factor, moments_size
 from jwerm.losses import Loss
 
+CELLS_IN_CACHE = 1 << 20
 SLOWER = 4
 """At so many further cadences a run's fits can be judged, each twice as slow as the last."""
 
@@ -248,6 +250,14 @@ class Engine(Protocol):
     def detail(self) -> str:
         """The instruction set or the device."""
 
+    @property
+    def cells_in_block(self) -> int:
+        """About how many numbers the rows and the outputs of one call should come to."""
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether another thread may call it, to work on one block ahead."""
+
     def sweep(
         self,
         batch: Batch,
@@ -301,17 +311,31 @@ def empty_summaries(batch: Batch, features: int, series: int) -> Reals:
 
 
 def padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
-    """Extend an axis with zeros, so that few different shapes are ever compiled.
-
-    XLA reads an array in place only if it starts at a multiple of 64 bytes.
-    """
-    shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
-    size = math.prod(shape) * array.itemsize
-    memory = np.empty(size + 64, np.uint8)
-    result = memory[-memory.ctypes.data % 64 :][:size].view(array.dtype).reshape(shape)
+    """Extend an axis with zeros, so that few different shapes are ever compiled."""
+    result = aligned((*array.shape[:axis], length, *array.shape[axis + 1 :]), array.dtype)
     before = (slice(None),) * axis
-    result[*before, : array.shape[axis]], result[*before, array.shape[axis] :] = array, 0
+    copy_rows(array, result[*before, : array.shape[axis]])
+    result[*before, array.shape[axis] :] = 0
     return result
+
+
+def capacity(count: int) -> int:
+    """The length to which the native engine pads so many rows."""
+    # The extra rows leave room for a short delay, and keep the schemes' outputs from all falling
+    # into one set of the cache. Above some size, finer steps save more copying than compiling.
+    size = power_of_two(max(count - 39, 32))
+    if size > 1 << 14:
+        size = -(-(count - 39) // (size // 16)) * (size // 16)
+    return size + 40
+
+
+def cells_in_block(platform: str) -> int:
+    """What a CPU's cache holds; or, so as to fill a device, up to a 64th of its memory."""
+    if platform == "cpu":
+        return CELLS_IN_CACHE
+    memory = (jax.local_devices(backend=platform)[0].memory_stats() or {}).get("bytes_limit", 0)
+    # Rounded down, so that like devices agree whatever else runs on them.
+    return max(power_of_two(memory // (64 * 8) + 1) // 2, CELLS_IN_CACHE)
 
 
 def power_of_two(at_least: int) -> int:

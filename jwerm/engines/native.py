@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Flags, Integers, Reals
+from jwerm.buffers import widened, writable
 from jwerm.engines.interface import (
     Answers,
     Batch,
@@ -18,6 +19,8 @@ from jwerm.engines.interface import (
     Rounds,
     Rulings,
     Screened,
+    capacity,
+    cells_in_block,
     padded,
     power_of_two,
 )
@@ -43,6 +46,14 @@ class Native:
     def detail(self) -> str:
         return self.level if self.platform == "cpu" else self.platform
 
+    @property
+    def cells_in_block(self) -> int:
+        return cells_in_block(self.platform)
+
+    @property
+    def overlaps(self) -> bool:
+        return True
+
     def sweep(
         self,
         batch: Batch,
@@ -53,31 +64,31 @@ class Native:
         keep: Collection[str],
     ) -> tuple[Reals, Answers]:
         schemes, count, features = len(batch.settings.memory), len(block.known), block.features
-        capacity, rows = _capacity(count), _capacity(len(block.rows))
+        size, rows = capacity(count), capacity(len(block.rows))
         if profiles is None:
             profiles = np.zeros((schemes, 0))
         wanted = {name: name in ("predictions", "shrunk", *keep) for name in _SWEPT}
         results = [
             (
-                (schemes, capacity * kept, *Answers.cells(name, features, batch.intercept)),
+                (schemes, size * kept, *Answers.cells(name, features, batch.intercept)),
                 bool if name == "shrunk" else float,
             )
             for name, kept in wanted.items()
         ]
-        places, marks, room = _marks(block.marked, capacity)
+        places, marks, room = _marks(block.marked, size)
         state, *outputs, marked = self.call(
             "sweep",
             [
                 np.column_stack(block.spans),
                 np.zeros((0, features)) if block.design is None else block.design,
-                padded(block.rows, rows),
+                _finitely_extended(block.rows, rows),
                 padded(block.weights, rows),
                 np.zeros(0) if block.gaps is None else padded(block.gaps, rows),
                 np.zeros(0, np.int64) if block.clock is None else padded(block.clock, rows),
-                padded(block.queries, capacity),
-                padded(block.known, capacity),
+                _extended(block.queries, size),
+                padded(block.known, size),
                 places,
-                np.zeros(0) if long_run is None else padded(long_run, capacity),
+                np.zeros(0) if long_run is None else _extended(long_run, size),
                 np.column_stack(batch.settings),
                 padded(profiles, power_of_two(profiles.shape[1]), axis=1),
                 state,
@@ -91,7 +102,7 @@ class Native:
             one_design=int(block.one_design),
             **({"level": self.level} if self.platform == "cpu" else {}),
         )
-        found = [out[:, :count] if out.size else None for out in outputs]
+        found = [writable(out)[:, :count] if out.size else None for out in outputs]
         marked = marked[:marks].swapaxes(0, 1) if room else None
         return state, Answers._make([*found, None, None, marked])
 
@@ -105,8 +116,8 @@ class Native:
     ) -> tuple[Reals, Answers]:
         if batch.loss.form is None:
             return Xla(self.platform).minimise(batch, state, block, long_run, keep)
-        schemes, count, rows = state.shape[1], len(block.known), _capacity(len(block.rows))
-        each = schemes, _capacity(count)
+        schemes, count, rows = state.shape[1], len(block.known), capacity(len(block.rows))
+        each = schemes, capacity(count)
         by_query = block.queries, block.known, batch.oldest, *long_run
         state, *outputs = self.call(
             "minimise",
@@ -140,26 +151,23 @@ class Native:
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
         (rows, columns), count = block.rows.shape, len(block.known)
-        rows, capacity = _capacity(rows), _capacity(count)
+        rows, size = capacity(rows), capacity(count)
         state, covariance, mean_weight = self.call(
             "long_run",
             [
                 np.column_stack(block.spans),
-                padded(block.rows, rows),
+                _extended(block.rows, rows),
                 padded(block.weights, rows),
-                padded(block.known, capacity),
+                padded(block.known, size),
                 state,
             ],
-            [
-                (s, float)
-                for s in (state.shape, (capacity, columns * (columns + 1) // 2), (capacity,))
-            ],
+            [(s, float) for s in (state.shape, (size, columns * (columns + 1) // 2), (size,))],
         )
         return state, covariance[:count], mean_weight[:count]
 
     def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
         count, asked = len(block.rows), len(block.known)
-        rows, queries = (padded(a, _capacity(len(a))) for a in (block.rows, block.queries))
+        rows, queries = (_extended(a, capacity(len(a))) for a in (block.rows, block.queries))
         time, known = padded(np.asarray(block.clock), len(rows)), padded(block.known, len(queries))
         state, rulings, retracted, believable, doubts = self.call(
             "screen",
@@ -178,7 +186,7 @@ class Native:
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]
-        forecasts = padded(forecasts, _capacity(count), axis=1)
+        forecasts = _extended(forecasts, capacity(count), axis=1)
         arguments = [np.array([count]), forecasts]
         (fenced,) = self.call("fence", arguments, [(forecasts.shape, float)], level=self.level)
         return fenced[:, :count]
@@ -190,20 +198,20 @@ class Native:
             with jax.default_device(jax.local_devices(backend="cpu")[0]):
                 return Xla("cpu").mix(state, rounds, baseline, loss, marked)
         turns, forecasts, *columns = rounds
-        capacity = _capacity(len(rounds.targets))
-        places, marks, room = _marks(marked, capacity)
+        size = capacity(len(rounds.targets))
+        places, marks, room = _marks(marked, size)
         issued, state, shares = self.call(
             "mix",
             [
                 np.array(loss.form),
                 np.column_stack(turns),
-                padded(forecasts, capacity, axis=1),
-                *(padded(column, capacity) for column in columns),
+                _extended(forecasts, size, axis=1),
+                *(padded(column, size) for column in columns),
                 places,
                 state,
             ],
             [
-                ((capacity, rounds.issued.shape[1]), float),
+                ((size, rounds.issued.shape[1]), float),
                 (state.shape, float),
                 ((room, len(forecasts)), float),
             ],
@@ -225,22 +233,25 @@ class Native:
             return [np.asarray(result) for result in compiled(*arguments)]
 
 
-def _marks(marked: Flags | None, capacity: int) -> tuple[Integers, int, int]:
+def _marks(marked: Flags | None, size: int) -> tuple[Integers, int, int]:
     """Each row's place among the marked ones or -1, how many those are, and the room for them."""
     if marked is None:
         return np.zeros(0, np.int64), 0, 0
-    places, at = np.full(capacity, -1), np.flatnonzero(marked)
+    places, at = np.full(size, -1), np.flatnonzero(marked)
     places[at] = np.arange(len(at))
-    return places, len(at), min(power_of_two(max(len(at), 256)), capacity)
+    return places, len(at), min(power_of_two(max(len(at), 256)), size)
 
 
-def _capacity(count: int) -> int:
-    # The extra rows leave room for a short delay, and keep the schemes' outputs from all falling
-    # into one set of the cache. Above some size, finer steps save more copying than compiling.
-    size = power_of_two(max(count - 39, 32))
-    if size > 1 << 14:
-        size = -(-(count - 39) // (size // 8)) * (size // 8)
-    return size + 40
+def _extended(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
+    """Padded with whatever follows it in memory, if that saves a copy."""
+    whole = widened(array, (*array.shape[:axis], length, *array.shape[axis + 1 :]))
+    return padded(array, length, axis) if whole is None else whole
+
+
+def _finitely_extended(rows: Reals, length: int) -> Reals:
+    """A lane whose series has ended may still multiply a row by no weight."""
+    whole = _extended(rows, length)
+    return whole if np.isfinite(whole[len(rows) :]).all() else padded(rows, length)
 
 
 @lru_cache(maxsize=512)

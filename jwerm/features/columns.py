@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Reals, is_traced
+from jwerm.buffers import copy_rows
 from jwerm.errors import InputError
 from jwerm.ragged import Index, take
 
@@ -40,12 +41,21 @@ class Columns:
     def read(self, rows: Index, out: Reals) -> None:
         if isinstance(self.values, np.ndarray):
             # `take` would first copy all of a matrix that is not contiguous.
-            out[:] = (
-                take(self.values, rows) if self.values.flags.c_contiguous else self.values[rows]
-            )
+            contiguous = self.values.flags.c_contiguous
+            copy_rows(take(self.values, rows) if contiguous else self.values[rows], out)
         else:
             for j, column in enumerate(self.values):
                 out[:, j] = column[rows]
+
+    def magnitude(self, rows: slice) -> float:
+        """The largest size among some rows' values."""
+        parts = [self.values] if isinstance(self.values, np.ndarray) else self.values
+        return max((magnitude(part[rows]) for part in parts), default=0)
+
+
+def magnitude(values: np.ndarray) -> float:
+    """The largest size, NaN apart."""
+    return max(abs(float(end.reduce(values, axis=None, initial=0))) for end in (np.fmin, np.fmax))
 
 
 def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> Columns:

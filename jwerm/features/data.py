@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.buffers import roomy
 from jwerm.engines.interface import padded, power_of_two
 from jwerm.errors import InputError
-from jwerm.features.columns import Columns
+from jwerm.features.columns import Columns, magnitude
 from jwerm.features.times import Clock
 from jwerm.ragged import Index
 
@@ -219,9 +221,16 @@ class Data:
     def _survey(self, needed: int) -> tuple[int, Reals]:
         """The complete rows, counted up to ``needed``; and which columns have no value, as NaN."""
         complete, peak = 0, np.full(self.features.width + self.target.width, np.nan)
-        size = max((1 << 15) // len(peak), 1)
-        for start in range(0, self.target.rows, size):
-            rows = self._table(slice(start, min(start + size, self.target.rows)))
+        size = max((1 << 16) // len(peak), 1)
+        # The first few rows usually settle all but whether some value is too large.
+        for start, stop in pairwise(
+            [0, *range(min(needed + 1, size), self.target.rows, size), None]
+        ):
+            run, settled = slice(start, stop), complete >= needed and (peak >= SMALLEST).all()
+            if settled and max(self.features.magnitude(run), self.target.magnitude(run)) <= LARGEST:
+                continue
+            if not len(rows := self._table(run)):
+                break
             if complete < needed:
                 features, targets = np.split(rows, [self.features.width], axis=1)
                 complete += np.count_nonzero(~np.isnan(targets[is_complete(features)]))
@@ -263,13 +272,12 @@ class Data:
         """Rows of the input. Infinities become NaN, and values that are too large are refused."""
         numbers = range(self.target.rows)[at] if isinstance(at, slice) else at
         width = self.features.width * features
-        rows = np.empty((len(numbers), width + self.target.width * targets))
+        rows = roomy((len(numbers), width + self.target.width * targets))
         if features:
             self.features.read(at, rows[:, :width])
         if targets:
             self.target.read(at, rows[:, width:])
-        ends = (extreme.reduce(rows, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
-        if max(map(abs, ends)) > LARGEST:
+        if magnitude(rows) > LARGEST:
             rows[np.isinf(rows)] = np.nan
             for row, j in np.argwhere(np.abs(rows) > LARGEST)[:1]:
                 raise InputError(

@@ -9,7 +9,15 @@ from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.durations import Unit
 from jwerm.engines import Engine
-from jwerm.engines.interface import Answers, Batch, Block, Memory, Solver, empty_summaries
+from jwerm.engines.interface import (
+    CELLS_IN_CACHE,
+    Answers,
+    Batch,
+    Block,
+    Memory,
+    Solver,
+    empty_summaries,
+)
 from jwerm.engines.states import moments_size
 from jwerm.models import batches, held
 from jwerm.models.batches import Group, is_refitted
@@ -18,8 +26,6 @@ from jwerm.models.linear import Penalties
 from jwerm.models.sweep import Queries, Sweep, SweepState
 from jwerm.ragged import Ragged
 from jwerm.weights import Grid, Weights
-
-_CELLS_IN_BLOCK = 1 << 20
 
 
 class LinearSweep(Sweep):
@@ -56,6 +62,7 @@ class LinearSweep(Sweep):
     ) -> None:
         self.engine, self.features, self.intercept = engine, features, intercept
         self._per_second, self._one_design, self._design = per_second, one_design, design
+        self.overlaps = engine.overlaps
         self.width = features if design is None else 1
         self.schemes = len(weights) * len(penalties.ridge) if only is None else len(only)
         self.groups = batches.plan(weights, penalties, intercept, per_second, only)
@@ -76,15 +83,15 @@ class LinearSweep(Sweep):
     def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         extra = sum(sum(Answers.cells(name, self.features)) for name in keep)
         cells = self.schemes * (1 + extra) + 4 * self.width + 4
-        cells += moments_size(self._long_run_columns)
+        cells, usual = cells + moments_size(self._long_run_columns), self.engine.cells_in_block
         if self._ages > 256:
-            return max(int(np.clip(_CELLS_IN_BLOCK // cells, 16, 512)), 32 * (series - 1))
+            return max(int(np.clip(usual // cells, 16, 512)), 32 * (series - 1))
         # Each block rereads a window's rows, so long windows get long blocks.
         window = max(self._reach(g) if g.unit is not Unit.TIME else 256 for g in self.groups)
-        room = np.clip(8.0 * window * abreast * cells, _CELLS_IN_BLOCK, 16 * _CELLS_IN_BLOCK)
+        room = np.clip(8.0 * window * abreast * cells, usual, max(usual, 16 * CELLS_IN_CACHE))
         rows = 1 << int(np.log2(max(room / cells, 16)))
-        if "predictions" in keep:  # Memory goes to those anyway, and each block has a fixed cost.
-            rows = max(rows, min(4 * rows, 1 << 15))
+        if "predictions" in keep:  # Memory goes to those anyway, and a lone block is not copied.
+            rows = max(rows, min(8 * rows, 1 << 15))
         # Each block also copies every series' state.
         return max(rows, 32 * (series - 1))
 
@@ -108,10 +115,7 @@ class LinearSweep(Sweep):
             columns = new.expanded() if self._long_run_columns > 1 else new
             columns = columns._replace(rows=columns.rows[:, -self._long_run_columns :])
             long_run, covariance, mean_weight = self.engine.long_run(long_run, columns)
-        answers = Answers.blank(self.schemes, len(new.known), self.features, keep, self.intercept)
-        if queries.marked is not None:
-            shape = self.schemes, queries.marked.sum(), 1 + self.features
-            answers = answers._replace(marked=np.empty(shape))
+        parts = []
         for i, group in enumerate(self.groups):
             penalty, ticks = covariance if group.penalised else None, clock(group.unit)
             if group.batch.memory is Memory.DECAY:
@@ -122,10 +126,9 @@ class LinearSweep(Sweep):
             elif len(new.known):
                 reread = block(state.first)._replace(clock=ticks)
                 part = self._reread(group.batch, summaries[i], reread, penalty, keep)
-            if len(new.known) and np.array_equal(group.schemes, np.arange(self.schemes)):
-                answers = part
-            elif len(new.known):
-                answers.put(part, group.schemes)
+            if len(new.known):
+                parts.append((part, group.schemes))
+        answers = self._assembled(parts, queries, keep)
         if answers.leverage is not None and mean_weight is not None:
             answers = answers._replace(leverage=answers.leverage * mean_weight)
 
@@ -140,6 +143,21 @@ class LinearSweep(Sweep):
     def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
         summaries = tuple(self._constant(cells, chosen, values) for cells in state.summaries)
         return super().held_constant(state, chosen, values)._replace(summaries=summaries)
+
+    def _assembled(
+        self, parts: list[tuple[Answers, Integers]], queries: Queries, keep: Collection[str]
+    ) -> Answers:
+        """From the answers of each group, and the places of its schemes."""
+        if len(parts) == 1 and np.array_equal(parts[0][1], np.arange(self.schemes)):
+            return parts[0][0]
+        count = len(queries.known)
+        answers = Answers.blank(self.schemes, count, self.features, keep, self.intercept)
+        if queries.marked is not None:
+            shape = self.schemes, queries.marked.sum(), 1 + self.features
+            answers = answers._replace(marked=np.empty(shape))
+        for part, schemes in parts:
+            answers.put(part, schemes)
+        return answers
 
     def _reach(self, group: Group) -> int:
         """The age, in its ticks, from which a group does not reread rows."""

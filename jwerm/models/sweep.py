@@ -34,7 +34,7 @@ class SweepState(NamedTuple):
         """Each series' rows from ``start`` to ``end``, with the queries."""
         rows, first = self.held.rows, ragged.starts(self.held.counts) + start - self.first
         spans = Spans(first, end - start, ragged.starts(queries.counts), queries.counts, start)
-        known = queries.known - start.repeat(queries.counts)
+        known = queries.known - ragged.spread(start, queries.counts)
         arrays = rows.values, rows.weights, queries.features, known
         return Block(spans, *arrays, query_is_next_row=queries.is_next_row, marked=queries.marked)
 
@@ -67,6 +67,7 @@ class Sweep(ABC):
     features: int
     width: int  # How many columns stand for the features in a row.
     failure: str | None = None  # The latest reason why a fit could not be made.
+    overlaps = False  # Whether a thread may run it one block ahead.
 
     @abstractmethod
     def start(self, series: int) -> SweepState: ...

@@ -21,6 +21,7 @@ from jwerm.engines.interface import (
     Screened,
     Solver,
     Turns,
+    cells_in_block,
     padded,
 )
 from jwerm.engines.xla import convex, mixer, screen
@@ -37,6 +38,11 @@ class Xla:
 
     detail: str
     name: str = "xla"
+    overlaps = False  # The default device is a thread's own.
+
+    @property
+    def cells_in_block(self) -> int:
+        return cells_in_block(self.detail)
 
     def call(self, program: Program, static: Any, *arguments: Any) -> tuple[Any, ...]:
         """Every compiled part of a sweep runs through here, with 64-bit types on."""
