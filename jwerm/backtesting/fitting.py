@@ -91,6 +91,7 @@ class Fit:
         return "\n".join([title, str(self.schemes), *trouble.sentences(self.schemes).values()])
 
 
+@engines.together
 def fit(
     X: Any,
     y: Any,

@@ -1,5 +1,6 @@
 """Runs an online rule through a turn, and keeps what it said of each row until the row is known."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting.turn import Turn, View
-from jwerm.engines.interface import Rounds, Turns
+from jwerm.buffers import aligned
+from jwerm.engines.interface import Rounds, Turns, capacity, padded
+from jwerm.ragged import Index
 from jwerm.selection.mix import Mix
 from jwerm.selection.rule import Rule
 
@@ -42,7 +45,7 @@ def advance(
     state: Online,
     turn: Turn,
     view: View,
-    experts: Reals,
+    experts: Reals | Sequence[Reals],
     targets: Reals,
     setbacks: Setbacks = NO_SETBACKS,
     mute: Flags | bool = False,
@@ -54,13 +57,13 @@ def advance(
     that are ``marked``.
     """
     waiting, starts = len(state.issued), ragged.starts(view.counts)
-    forecasts = np.hstack([state.forecasts.T, experts])
-    issued = np.vstack([state.issued, np.full((experts.shape[1], rule.outputs), np.nan)])
+    issued = np.vstack([state.issued, np.full((len(experts[0]), rule.outputs), np.nan)])
+    forecasts, ordered = _joined(state.forecasts.T, experts, view.order)
     known = np.zeros(len(issued), np.int64)
     known[ragged.runs(starts + view.waiting, view.new)] = view.known + starts[view.owners]
     columns = targets, turn.table.score_weights, turn.table.time, issued
     targets, weights, time, issued = (ragged.take(column, view.order) for column in columns)
-    ordered, closes = ragged.take(forecasts, view.order, 1), ragged.closes(time, view.counts)
+    closes = ragged.closes(time, view.counts)
     flags = shares = None
     if marked is not None and isinstance(rule, Mix):
         flags = ragged.take(np.append(np.zeros(waiting, bool), marked), view.order)
@@ -106,6 +109,19 @@ def advance(
     kept = np.where(ragged.unsorted(void, view.order)[rest, None], np.nan, issued[rest])
     shares = shares if shares is None or marked is None else view.unsorted_marks(shares, marked)
     return Online(cells, before_change, forecasts[:, rest].T.copy(), kept), issued[waiting:], shares
+
+
+def _joined(old: Reals, new: Reals | Sequence[Reals], order: Index) -> tuple[Reals, Reals]:
+    """The table's forecasts, and the same in order, laid out as a kernel reads them."""
+    count = old.shape[1] + len(new[0])
+    whole = aligned((len(old), capacity(count)))
+    whole[:, : old.shape[1]] = old
+    for own, values in zip(whole[:, old.shape[1] : count], new, strict=True):
+        own[:] = values
+    if isinstance(order, slice):
+        return whole[:, :count], whole[:, :count]
+    ordered = whole.take(padded(order, whole.shape[1]), 1, aligned(whole.shape), "clip")
+    return whole[:, :count], ordered[:, :count]
 
 
 def in_rounds(groups: Integers, count: int) -> list[Integers]:

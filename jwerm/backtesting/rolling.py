@@ -111,6 +111,7 @@ class Rolling:
         return f"Rolling fits to {len(self.n_eff):,} rows ({self.engine} engine)\n{self.schemes}"
 
 
+@engines.together
 def rolling(
     X: Any,
     y: Any,
@@ -193,7 +194,8 @@ def rolling(
             figures[:, at] = found.r_squared * enough, n_eff, found.residual_sd * enough
     table = tabulate(describe(weights, Method(model), ages))
     arrays = [data.shaped(values) for values in (*paths, *figures)]
-    return Rolling(*arrays, table, runner.name, data.without_values(), data.index, model.intercept)
+    name = engines.named(runner)
+    return Rolling(*arrays, table, name, data.without_values(), data.index, model.intercept)
 
 
 def _squared(family: Family, rows: int) -> Family:

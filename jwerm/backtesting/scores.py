@@ -22,6 +22,7 @@ from jwerm.selection.mix import hedged
 # After the schemes' losses come these, and last the rows' weights.
 FORECAST, LAST_VALUE, CURRENT, WEIGHT = range(-4, 0)
 _MOST_BINS, _DRAWN_BINS, _RESAMPLED_BINS = 4096, 2048, 256
+_CELLS_AT_ONCE = 1 << 14
 
 
 class Losses(NamedTuple):
@@ -161,9 +162,10 @@ class Scores:
         scored = ~np.isnan(step.forecast - target) & (rows.score_weights > 0)
         table = np.empty((len(answers.predictions) + 4, len(target)))
         if self._loss == SQUARED:
-            np.square(
-                np.subtract(answers.predictions, target, out=table[:FORECAST]), out=table[:FORECAST]
-            )
+            few = max(_CELLS_AT_ONCE // len(target), 1)  # So many schemes stay in the cache.
+            for own in (slice(k, k + few) for k in range(0, len(answers.predictions), few)):
+                errors = np.subtract(answers.predictions[own], target, out=table[:FORECAST][own])
+                np.square(errors, out=errors)
         else:
             table[:FORECAST] = self._loss(answers.predictions, target)
         others = np.stack(
@@ -172,7 +174,7 @@ class Scores:
         table[FORECAST], table[CURRENT], stand_in = self._loss(others, target)
         table[LAST_VALUE], table[WEIGHT] = self._repeated(step.last_value[:, 0], target), 1
         table[:, ~scored] = 0
-        for column in np.flatnonzero(np.isnan(table.sum(axis=1))):
+        for column in np.flatnonzero(np.isnan(table.max(axis=1))):
             missing = np.isnan(table[column])
             table[column, missing] = stand_in[missing]
             self.no_fit[column : column + 1] += missing.sum()

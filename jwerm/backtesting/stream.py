@@ -1,7 +1,7 @@
 """The one sweep behind a backtest and a forecaster: rows in, forecasts out, in bounded memory."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,11 +23,14 @@ from jwerm.features.data import Arrivals, Schema
 from jwerm.features.screen import Screening
 from jwerm.losses import Custom, Poisson
 from jwerm.models.sweep import SweepState
+from jwerm.overlap import one_ahead
 from jwerm.ragged import Ragged
 from jwerm.selection.gradient import Gradient
 from jwerm.selection.intervals import Intervals
 from jwerm.selection.leader import Leader
 from jwerm.selection.mix import Mix, hedged, tamed
+
+T = TypeVar("T")
 
 
 class State(NamedTuple):
@@ -70,6 +73,7 @@ class _Fitted(NamedTuple):
     rows: Integers
     judged: Judged | None = None
     ceiling: Reals | None = None
+    last_value: Reals = np.empty((0, 2))
 
 
 class Stream:
@@ -97,7 +101,8 @@ class Stream:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another processor may lack this one's instruction set.
-        return _rebuilt, (self.recipe, self.timeline, self._schema, self.engine.name)
+        engine = self.engine.name, len(engines.devices_of(self.engine))
+        return _rebuilt, (self.recipe, self.timeline, self._schema, *engine)
 
     def start(self, series: int, whole: int = 1) -> State:
         """Before any rows. With ``whole`` at 0, only the parts that each series has to itself."""
@@ -137,19 +142,59 @@ class Stream:
         Of those that are ``marked``, it also gives the mix's shares and a linear model's
         coefficients.
         """
+        return self._finish(*self._begin(state, rows, keep, entering, marked), marked)
+
+    def steps(
+        self,
+        state: State,
+        blocks: Iterable[tuple[Arrivals, Flags, T]],
+        keep: Collection[str],
+        overlapped: bool,
+    ) -> Iterator[tuple[State, Step, T]]:
+        """``advance`` through blocks of rows and their marks, and hand back what came with each.
+
+        If ``overlapped``, the next block is fitted while this one is mixed and the caller has it.
+        """
+
+        def begun(state: State) -> Iterator[tuple[State, Turn, _Fitted, Flags, T]]:
+            for rows, marked, rest in blocks:
+                state, turn, fitted = self._begin(state, rows, keep, True, marked)
+                yield state, turn, fitted, marked, rest
+
+        wanted = overlapped and self.sweep.overlaps
+        for fits, turn, fitted, marked, rest in one_ahead(begun(state), wanted):
+            state = fits._replace(choice=state.choice, intervals=state.intervals)
+            state, step = self._finish(state, turn, fitted, marked)
+            yield state, step, rest
+
+    def _begin(
+        self,
+        state: State,
+        rows: Arrivals,
+        keep: Collection[str],
+        entering: bool,
+        marked: Flags | None,
+    ) -> tuple[State, Turn, _Fitted]:
+        """All but the choice and the intervals, on which nothing else depends."""
         turn = Turn.taken(self.timeline, state.moment, rows, self._schema.per_second, entering)
         last_values, latest = last_value(state.last_value, turn, turn.table.values[:, -1])
         state, fitted = self._fit(
             state._replace(moment=turn.after, last_value=last_values), turn, keep, marked
         )
+        fitted = fitted._replace(last_value=latest)
         if state.largest is not None:
             largest, highest = ceiling(state.largest, turn)
             state, fitted = state._replace(largest=largest), fitted._replace(ceiling=highest)
             if self.recipe.is_default:
                 capped = np.minimum(fitted.answers.predictions, highest)
                 fitted = fitted._replace(answers=fitted.answers._replace(predictions=capped))
+        return state, turn, fitted
+
+    def _finish(
+        self, state: State, turn: Turn, fitted: _Fitted, marked: Flags | None
+    ) -> tuple[State, Step]:
         baseline = self._longest(fitted)
-        self._require_scores(fitted.answers.predictions, rows.values[:, -1])
+        self._require_scores(fitted.answers.predictions, turn.new.values[:, -1])
         state, forecast, chosen, shares = self._choose(state, turn, fitted, baseline, marked)
         state, half_widths = self._bound(state, turn, forecast)
         clipped = ~fitted.voided & (fitted.judged is not None and fitted.judged.clipped)
@@ -162,7 +207,7 @@ class Stream:
             chosen,
             fitted.answers,
             clipped,
-            latest,
+            fitted.last_value,
             turn.new.step,
             fitted.judged.set_aside if fitted.judged else None,
             shares,
@@ -252,11 +297,11 @@ class Stream:
                 predictions[: rule.experts], leverage, baseline, self.recipe.method.loss
             )
         else:
-            experts = np.vstack([self.engine.fence(predictions), judged.last_value])
+            experts = [*self.engine.fence(predictions), judged.last_value]
         own = experts[self._baseline]
         own[:] = np.where(fitted.voided | np.isnan(own), baseline, own)
         if isinstance(rule, Mix) and rule.loss.domain:
-            experts = hedged(rule.loss, experts, baseline, fitted.rows)
+            experts = hedged(rule.loss, np.asarray(experts), baseline, fitted.rows)
         targets = turn.table.values[:, -1] if judged is None else judged.targets
         screen = (online.NO_SETBACKS, False) if judged is None else (judged.setbacks, judged.mute)
         choice, issued, shares = online.advance(
@@ -278,5 +323,7 @@ class Stream:
         return state._replace(intervals=intervals), widths
 
 
-def _rebuilt(recipe: Recipe, timeline: Timeline, schema: Schema, engine: str) -> Stream:
-    return Stream(recipe, timeline, schema, engines.choose("xla" if engine == "xla" else "auto"))
+def _rebuilt(
+    recipe: Recipe, timeline: Timeline, schema: Schema, engine: str, devices: int
+) -> Stream:
+    return Stream(recipe, timeline, schema, engines.revived(engine, devices))

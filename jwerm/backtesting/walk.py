@@ -67,6 +67,7 @@ class WalkForward:
         return "\n".join([title, str(self.schemes), *notes])
 
 
+@engines.together
 def walk_forward(
     X: Any,
     y: Any,
@@ -169,7 +170,9 @@ def _gathered(
         schemes, count = part.predictions.shape
         if count == rows:
             answers = Answers._make(
-                ragged.unsorted(values, at, 1) if name in ("shrunk", *keep) else None
+                np.require(ragged.unsorted(values, at, 1), requirements="W")
+                if name in ("shrunk", *keep)
+                else None
                 for name, values in part._asdict().items()
             )
         else:

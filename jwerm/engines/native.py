@@ -102,7 +102,7 @@ class Native:
             one_design=int(block.one_design),
             **({"level": self.level} if self.platform == "cpu" else {}),
         )
-        found = [writable(out)[:, :count] if out.size else None for out in outputs]
+        found = [out[:, :count] if out.size else None for out in outputs]
         marked = marked[:marks].swapaxes(0, 1) if room else None
         return state, Answers._make([*found, None, None, marked])
 
@@ -229,8 +229,11 @@ class Native:
         **attributes: int | str,
     ) -> list[Any]:
         compiled = _compiled(kernel, tuple(results), tuple(attributes.items()))
+        return [writable(np.asarray(each)) for each in self.launch(compiled, arguments, platform)]
+
+    def launch(self, compiled: Callable[..., Any], arguments: Sequence[Any], platform: str) -> Any:
         with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
-            return [np.asarray(result) for result in compiled(*arguments)]
+            return compiled(*arguments)
 
 
 def _marks(marked: Flags | None, size: int) -> tuple[Integers, int, int]:

@@ -70,7 +70,15 @@ def _encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
             raise InputError(f"series holds an {error}; give text or numbers as labels.") from None
         return np.array(codes, np.int64), list(places)
     heads = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
-    labels = np.unique(values[heads])
-    return labels.searchsorted(values[heads]).repeat(np.diff(heads, append=len(values))), list(
-        labels
-    ) if labels.dtype.kind == "M" else labels.tolist()
+    labels, codes = _distinct(values[heads])
+    codes = codes if len(heads) == len(values) else codes.repeat(np.diff(heads, append=len(values)))
+    return codes, list(labels) if labels.dtype.kind == "M" else labels.tolist()
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In order, and each value's place among them. Small whole numbers need no search."""
+    if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < len(values):
+        used = np.bincount(values) > 0
+        return np.flatnonzero(used), (used.cumsum() - 1).take(values)
+    labels = np.unique(values)
+    return labels, labels.searchsorted(values)
