@@ -7,29 +7,34 @@ import numpy as np
 
 from jwerm import engines
 from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.options import require_memory, require_outputs, require_targets
 from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.recorder import Recorder
 from jwerm.backtesting.result import Backtest
+from jwerm.backtesting.sameness import identity
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.screened import set_aside
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.timeline import Timeline
-from jwerm.backtesting.walker import Walker, blocks
+from jwerm.backtesting.walker import Walker
 from jwerm.errors import InputError
 from jwerm.features.data import Data
 from jwerm.features.door import read_data
 from jwerm.features.screen import FIRST_ROWS, FIRST_TIMES
+from jwerm.features.stored import paths_of
 from jwerm.models.estimator import Estimator
 from jwerm.models.method import Method
 from jwerm.progress import running
+from jwerm.ragged import Index
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights, counts_time
 
 
+@engines.together
 def backtest(
     X: Any,
     y: Any,
@@ -54,6 +59,7 @@ def backtest(
     seed: Any = 0,
     engine: str = "auto",
     devices: Any = None,
+    checkpoint: Any = None,
     progress: bool = True,
 ) -> Backtest:
     """Find how much of the past to remember, and forecast every row with no look-ahead.
@@ -66,6 +72,8 @@ def backtest(
     are kept only if named in ``keep``. Without them, memory does not grow with rows times schemes.
 
     Args:
+        X: Also a Parquet file, a folder of them or a ``pyarrow.dataset.Dataset``, which may be
+            larger than memory. ``y`` is then the name of a column.
         score: The loss to report and to choose by, if not ``loss``. It may also be ``"zero-one"``.
         memory: In a panel, choose the memory for each ``"series"``, or one that is ``"shared"``.
             By default it goes with the model.
@@ -74,6 +82,8 @@ def backtest(
         level: Percentages for prediction intervals, such as ``[80, 95]``.
         current: The one scheme that you use today, to measure the gain over. It is fitted to the
             rows as they are, unpenalised or with the first setting of ``model``.
+        checkpoint: A file to save progress in. After an interruption, the same call goes on from
+            there to the same result. It is deleted once the run has succeeded.
 
     Raises:
         InputError: If an argument cannot be used, no row can be scored, or the outputs would not
@@ -88,15 +98,20 @@ def backtest(
     recipe = Recipe.of(weights, model, loss, score, seed, select, level, max_rows)
     timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.method.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
-    data = read_data(X, y, time, series, sample_weight, score_weight, needs_time=needs_time)
-    stream = Stream(recipe, timeline, data.schema, engines.choose(engine, devices))
-    return run(
-        stream, timeline.arrange(data), current, require_outputs(keep, recipe.method), progress
-    )[0]
+    outputs = require_outputs(keep, recipe.method)
+    with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
+        data = read_data(X, y, time, series, sample_weight, score_weight, needs_time=needs_time)
+        stream = Stream(recipe, timeline, data.schema, engines.choose(engine, devices))
+        return run(stream, timeline.arrange(data), current, outputs, progress, saving)[0]
 
 
 def run(
-    stream: Stream, data: Data, current: Weights | None, keep: frozenset[str], progress: bool
+    stream: Stream,
+    data: Data,
+    current: Weights | None,
+    keep: frozenset[str],
+    progress: bool,
+    checkpoint: Checkpoint | None,
 ) -> tuple[Backtest, State, Outputs]:
     """A fresh stream, fed the whole of the arranged data and scored."""
     recipe, timeline, sweep = stream.recipe, stream.timeline, stream.sweep
@@ -105,23 +120,28 @@ def run(
     purpose = f"a backtest {timeline}"
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
     require_targets(data, recipe.method, recipe.score)
-    rival, name = (None, None) if current is None else _rival(current, stream, data)
-    absurd = np.empty(0, np.int64)
-    if recipe.is_default:
-        absurd = set_aside(stream.engine, data, timeline.pooled)
-
-    scores, outputs = Scores(data, stream, absurd), Outputs(data, recipe, keep, absurd)
-    recorder = Recorder(data, stream, absurd, scores.dates)
-    state = stream.start(data.schema.count)
-    size = sweep.block_size(keep, data.schema.count, data.abreast)
-    wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
+    if checkpoint and isinstance(recipe.method.model, Estimator):
+        raise InputError(
+            "A checkpoint cannot hold fitted estimators, for it holds no code; leave it out, or "
+            "choose a linear model, a basis or a network."
+        )
+    swept = data.swept()
+    rival, name = (None, None) if current is None else _rival(current, stream, swept)
+    size, done = sweep.block_size(keep, data.schema.count, data.abreast), 0
+    ongoing = _Ongoing(stream, swept, keep, rival)
+    scores, outputs = ongoing.scores, ongoing.outputs
+    if checkpoint:
+        same = identity(stream, swept, current, keep, size)
+        done = checkpoint.resume(same, ongoing, swept, outputs.columns)
     with running(len(data), progress) as bar:
-        for at, rows in blocks(data, size, bar):
-            marks = recorder.choose(scores.dates_of(at), rows)
-            state, step = stream.advance(state, rows, wanted, marked=marks.flags)
-            recorder.add(at, rows, marks, step)
-            scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
-            outputs.add(at, rows, step)
+        for block in (block for block in swept.blocks(size) if block.start >= done):
+            bar.begin(block)
+            ongoing.advance(swept, swept.at(block))
+            if checkpoint and checkpoint.is_due(block.stop):
+                ongoing.settle()
+                checkpoint.save()
+    if swept is not data and data.order is not None:
+        outputs.unsort(data.order)
     sweep.require_a_fit(bool(scores.scored_rows.any()))
     if not scores.scored_rows.any():
         raise InputError(
@@ -131,7 +151,44 @@ def run(
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )
-    return Backtest(data, stream, state, scores, outputs, recorder, name), state, outputs
+    state = ongoing.state
+    return Backtest(data, stream, state, scores, outputs, ongoing.recorder, name), state, outputs
+
+
+class _Ongoing:
+    """All that changes as a backtest runs. A checkpoint saves its attributes, and theirs."""
+
+    def __init__(
+        self, stream: Stream, data: Data, keep: frozenset[str], rival: Walker | None
+    ) -> None:
+        recipe, absurd = stream.recipe, np.empty(0, np.int64)
+        if recipe.is_default:
+            absurd = set_aside(stream.engine, data, stream.timeline.pooled)
+        self.scores, self.outputs = (
+            Scores(data, stream, absurd),
+            Outputs(data, recipe, keep, absurd),
+        )
+        self.recorder = Recorder(data, stream, absurd, self.scores.dates)
+        self.state, self._stream, self._rival = stream.start(data.schema.count), stream, rival
+        self._wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
+
+    def advance(self, data: Data, at: Index) -> None:
+        rows, rival = data.read(at), self._rival
+        marks = self.recorder.choose(self.scores.dates_of(at), rows)
+        self.state, step = self._stream.advance(self.state, rows, self._wanted, marked=marks.flags)
+        self.recorder.add(rows, marks, step)
+        self.scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
+        self.outputs.add(at, rows, step)
+
+    def settle(self) -> None:
+        """Leave nothing half done, before a save."""
+        self.recorder.sum_up()
+
+    def restored(self) -> None:
+        """Fill the caches, which are not saved."""
+        self.state = self.state._replace(fits=self._stream.sweep.restored(self.state.fits))
+        if self._rival:
+            self._rival.state = self._rival.sweep.restored(self._rival.state)
 
 
 def is_timed(current: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.checks import count, parameter, require_room
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
@@ -22,7 +23,7 @@ def require_targets(data: Data, method: Method, score: Loss | None = None) -> No
     if isinstance(method.model, Estimator) and method.model.classifies:
         losses["a classifier"] = ZeroOne()
     for name, loss in losses.items():
-        for at in np.flatnonzero(loss.refuses(data.targets))[:1]:
+        if (at := spill.first(loss.refuses, data.targets)) is not None:
             row, column = divmod(at, data.target.width)
             raise InputError(
                 f"{data.target.place(column)} holds {data.targets[at]:g} in row {row}, but {name} "

@@ -1,10 +1,11 @@
-"""What a backtest keeps of each row, in the input's order."""
+"""What a backtest keeps of each row."""
 
 from collections.abc import Collection
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals, is_complete
+from jwerm import spill
+from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.stream import Step
 from jwerm.engines.interface import Answers
@@ -13,55 +14,71 @@ from jwerm.ragged import Index
 
 
 class Outputs:
-    """Filled a block at a time.
+    """Filled a block at a time. If the data are spilled, so are these.
 
     Args:
         absurd: The rows with an absurd cell, by their numbers in the sweep.
+
+    Attributes:
+        columns: Arrays with the rows first, in the data's order.
     """
 
     def __init__(self, data: Data, recipe: Recipe, keep: Collection[str], absurd: Integers) -> None:
         rows, levels, self._schemes = len(data), len(recipe.levels), recipe.schemes
-        self.forecast, self.half_widths = np.empty(rows), np.empty((rows, levels))
-        self.chosen = None if recipe.select == "mix" else np.empty(rows)
-        self.kept = {
-            name: np.empty((recipe.schemes, rows, *Answers.cells(name, data.schema.width)))
-            for name in keep
-        }
+        cells = {"forecast": (), "target": (), "half_widths": (levels,)}
+        cells |= {} if recipe.select == "mix" else {"chosen": ()}
+        self.columns = {name: spill.empty((rows, *v), data.is_spilled) for name, v in cells.items()}
+        for name in "incomplete", "clipped":
+            self.columns[name] = spill.empty((rows,), data.is_spilled, bool)
+        self._keep = sorted(keep)
+        for name in self._keep:
+            shape = recipe.schemes, rows, *Answers.cells(name, data.schema.width)
+            self.columns[name] = np.empty(shape).swapaxes(0, 1)
         # For each series, how many rows each interval held, and then how many there were.
         self._covered = np.zeros((data.schema.count, levels + 1))
         self._absurd = absurd if data.order is None else data.order[absurd]
-        self._incomplete, self._clipped = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
 
     def add(self, at: Index, rows: Arrivals, step: Step) -> None:
-        self.forecast[at], self.half_widths[at] = step.forecast, step.half_widths
-        if self.chosen is not None:
-            self.chosen[at] = step.chosen
-        for name, whole in self.kept.items():
-            whole[:, at] = getattr(step.answers, name)[: self._schemes]
+        columns, target = self.columns, rows.values[:, -1]
+        columns["forecast"][at], columns["half_widths"][at] = step.forecast, step.half_widths
+        columns["target"][at], columns["incomplete"][at] = target, ~is_complete(rows.values)
+        columns["clipped"][at] = step.clipped
+        if "chosen" in columns:
+            columns["chosen"][at] = step.chosen
+        for name in self._keep:
+            columns[name].swapaxes(0, 1)[:, at] = getattr(step.answers, name)[: self._schemes]
         if step.half_widths.size:
-            error = np.abs(step.forecast - rows.values[:, -1])[:, None]
-            judged = ~np.isnan(error + step.half_widths[:, :1])
-            held = np.hstack([error <= step.half_widths, judged])
-            np.add.at(self._covered, rows.series, held & (rows.score_weights > 0)[:, None])
-        places = np.r_[at] if isinstance(at, slice) else at
-        for found, flags in (
-            (self._incomplete, ~is_complete(rows.values)),
-            (self._clipped, step.clipped),
-        ):
-            if flags.any():  # Even an empty array, kept for each block, would fragment the heap.
-                found.append(places[flags])
+            error = np.abs(step.forecast - target)[:, None]
+            judged = ~np.isnan(error + step.half_widths[:, :1]) & (rows.score_weights > 0)[:, None]
+            held = np.hstack([judged & (error <= step.half_widths), judged])
+            for covered, flags in zip(self._covered.T, held.T, strict=True):
+                covered += np.bincount(rows.series[flags], minlength=len(covered))
+
+    def unsort(self, order: Integers) -> None:
+        """Put back the rows of data that were copied in this order."""
+        for name, values in self.columns.items():
+            self.columns[name] = spill.unsorted(values, order)
+        self._absurd = spill.take(order, self._absurd)
 
     @property
-    def incomplete(self) -> Integers:
-        return np.concatenate(self._incomplete)
+    def forecast(self) -> Reals:
+        return self.columns["forecast"]
+
+    @property
+    def half_widths(self) -> Reals:
+        return self.columns["half_widths"]
+
+    @property
+    def incomplete(self) -> Flags:
+        return self.columns["incomplete"]
 
     @property
     def clipped(self) -> Integers:
-        return np.concatenate(self._clipped)
+        return spill.where(np.asarray, self.columns["clipped"])
 
     @property
     def set_aside(self) -> Integers:
-        return np.setdiff1d(self._absurd, self.incomplete)
+        return np.sort(self._absurd[~self.incomplete[self._absurd]])
 
     def coverage(self, by_series: bool = False) -> Reals:
         """The share that each level's intervals held, with the levels first."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.arrays import Reals
 from jwerm.backtesting.options import require_levels, require_max_rows
 from jwerm.durations import Unit
@@ -82,7 +83,8 @@ class Recipe:
 
     def interval(self, forecast: Reals, half_width: Reals) -> tuple[Reals, Reals]:
         least = 0 if isinstance(self.method.loss, Poisson) else -np.inf
-        return np.maximum(forecast - half_width, least), forecast + half_width
+        lower = spill.mapped(lambda own, half: np.maximum(own - half, least), forecast, half_width)
+        return lower, spill.mapped(np.add, forecast, half_width)
 
     @property
     def schemes(self) -> int:

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import ragged, spill
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.remembered import LEAST_SHARE, Lengths
 from jwerm.backtesting.stream import Step, Stream
 from jwerm.backtesting.trail import Trail, distinct_times
 from jwerm.features.data import Arrivals, Data
-from jwerm.ragged import Index
 from jwerm.selection.memory import weighted_quantiles
 
 MARKS = 200
@@ -61,7 +60,7 @@ class Recorder:
         self._half_life, self._last_value = np.full((*shape, 3), np.nan), np.zeros(shape)
         # The forecast's, then full history's.
         self._coefficients = np.zeros((*shape, 2, (1 + width) * self._recipe.method.is_linear))
-        self._target, self._spread = np.empty(len(data)), _Spread(width)
+        self._spread = _Spread(width)
         self._notes: list[_Notes] = []
         self._cells = 0
 
@@ -73,8 +72,8 @@ class Recorder:
         flags[usable[ragged.closes(self._stretch(dates[usable]), counts)]] = True
         return Marks(flags, dates[flags])
 
-    def add(self, at: Index, rows: Arrivals, marks: Marks, step: Step) -> None:
-        self._target[at], usable = rows.values[:, -1], is_complete(rows.values)
+    def add(self, rows: Arrivals, marks: Marks, step: Step) -> None:
+        usable = is_complete(rows.values)
         first, self._rows = self._rows, self._rows + len(usable)
         usable[self._absurd[slice(*self._absurd.searchsorted([first, self._rows]))] - first] = False
         self._spread.add(rows.values if usable.all() else rows.values[usable])
@@ -92,9 +91,9 @@ class Recorder:
         )
         self._cells += len(said) * self._recipe.schemes * (1 + self._coefficients.shape[-1])
         if self._cells > _NOTED_CELLS or len(self._notes) > MARKS:
-            self._sum_up()
+            self.sum_up()
 
-    def _sum_up(self) -> None:
+    def sum_up(self) -> None:
         """Over the schemes. That has a fixed cost, so the notes of a few blocks wait for it."""
         if not self._notes:
             return
@@ -113,9 +112,9 @@ class Recorder:
             self._coefficients[to] = np.stack([_mean(each, shares), each[:, recipe.baseline]], 1)
 
     def trail(
-        self, data: Data, index: Any, loss_dates: Integers, losses: dict[str, Reals]
+        self, data: Data, index: Any, target: Reals, loss_dates: Integers, losses: dict[str, Reals]
     ) -> Trail:
-        self._sum_up()
+        self.sum_up()
         used = np.flatnonzero((self._date >= 0).any(axis=0))
         date, groups = self._date[:, used], np.arange(len(self._date))[:, None]
         # A series with no forecast in a stretch stays as it was, until it has ended.
@@ -135,10 +134,10 @@ class Recorder:
                 last_value = np.nanmean(last_value, axis=0)
         distinct, is_linear = distinct_times(data, index), self._recipe.method.is_linear
         return Trail(
-            self._target,
-            distinct[loss_dates],
+            target,
+            spill.take(distinct, loss_dates),
             losses,
-            distinct[date.max(axis=0)],
+            spill.take(distinct, date.max(axis=0)),
             half_life,
             last_value,
             own if is_linear else None,

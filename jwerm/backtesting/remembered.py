@@ -59,10 +59,8 @@ class Remembered:
         half_life: The schemes' share-weighted median half-life, or the tuned one.
     """
 
-    def __init__(
-        self, stream: Stream, state: State, scores: Scores, ages: Ages, lengths: Lengths
-    ) -> None:
-        self._recipe, self._ages, schemes = stream.recipe, ages, stream.recipe.schemes
+    def __init__(self, stream: Stream, state: State, scores: Scores, lengths: Lengths) -> None:
+        self._recipe, schemes = stream.recipe, stream.recipe.schemes
         self._tuned = None
         if state.tuning is not None and stream.recipe.tuned is not None:
             self._tuned = stream.recipe.tuned[0], np.exp(state.tuning.log_half_life)
@@ -81,9 +79,9 @@ class Remembered:
                 self._profile[memory] = np.arange(schemes + 1) == best
             self.half_life = weighted_quantiles(lengths.with_full_history, self._profile, 0.5)[:, 0]
 
-    def weights(self, usable: Flags, own: Reals | None, memory: np.ndarray) -> Reals:
+    def weights(self, ages: Ages, usable: Flags, own: Reals | None, memory: np.ndarray) -> Reals:
         """Row weights that average 1 in each model. Age 0 is its last usable row."""
-        ages, recipe = self._ages, self._recipe
+        recipe = self._recipe
         usable, memory, counts = usable[ages.order], memory[ages.order], ages.counts
         model = ragged.owners(counts)
         newest = ragged.last(ragged.latest(usable, counts), counts, 0 * counts)[model]

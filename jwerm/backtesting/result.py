@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jwerm.arrays import Flags, Reals
+from jwerm import spill
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import place_of_level
 from jwerm.backtesting.outputs import Outputs
@@ -92,7 +94,7 @@ class Backtest:
             np.unique(rows // data.target.width) for rows in (outputs.set_aside, outputs.clipped)
         )
         self.predictions, self.leverage, self.coefficients = (
-            data.shaped(outputs.kept[name].swapaxes(0, 1)) if name in outputs.kept else None
+            data.shaped(outputs.columns[name]) if name in outputs.columns else None
             for name in ("predictions", "leverage", "coefficients")
         )
         self._gains = gains = scores.gains()
@@ -106,7 +108,7 @@ class Backtest:
 
         self._ages = ages = recorder.ages
         table = describe(recipe.weights, recipe.method, ages, recipe.max_rows)
-        self._memory = memory = Remembered(stream, state, scores, ages, lengths)
+        self._memory = memory = Remembered(stream, state, scores, lengths)
         # A series that was never forecast has no say.
         active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
         beside = float(memory.beside[active].mean())
@@ -131,29 +133,39 @@ class Backtest:
             self.half_life_duration = timedelta(seconds=seconds) if seconds < 1e13 else None
 
         self.leader = self.half_lives = None
-        if outputs.chosen is not None and recipe.tuned is not None:
-            path = np.where(np.isnan(outputs.forecast), np.nan, outputs.chosen)
-            self.half_lives = data.shaped(path / lengths.per_step(recipe.tuned[0])[self._model])
-        elif outputs.chosen is not None:
-            place = np.where(np.isnan(outputs.chosen), -1, outputs.chosen).astype(np.int64)
+        if (chosen := outputs.columns.get("chosen")) is None:
+            return
+        if recipe.tuned is not None:
+            per_step = lengths.per_step(recipe.tuned[0])
+
+            def tuned(path: Reals, forecast: Reals, model: Integers) -> Reals:
+                return np.where(np.isnan(forecast), np.nan, path) / per_step[model]
+
+            half_lives = spill.mapped(tuned, chosen, outputs.forecast, self._model)
+        else:
+            place = spill.mapped(lambda own: np.nan_to_num(own, nan=-1).astype(np.int64), chosen)
             beside = np.tile([np.inf, np.nan], (len(lengths.half_lives), 1))
-            self.half_lives = data.shaped(
-                np.hstack([lengths.half_lives, beside])[self._model, place]
-            )
-            self.leader = data.shaped(np.where(place < recipe.schemes, place, -1))
+            each = np.hstack([lengths.half_lives, beside])
+            half_lives = spill.mapped(lambda *at: each[at], self._model, place)
+            leader = spill.mapped(lambda own: np.where(own < recipe.schemes, own, -1), place)
+            self.leader = data.shaped(leader)
+        self.half_lives = data.shaped(half_lives)
 
     @property
     def _model(self) -> Any:
         """Each row's series if that has both a model and a memory of its own, or else 0."""
         own = self._data.series is not None and not self._stream.timeline.coupled
-        return self._data.series if own else 0
+        return self._data.series if own else np.broadcast_to(0, len(self._data))
 
     @property
     def scored(self) -> Flags:
         """(n,) the rows that the losses are taken over: complete, and past the warm-up."""
-        scored, weights = ~np.isnan(self._outputs.forecast), self._data.score_weights
-        scored[self._outputs.incomplete] = False
-        return self._data.shaped(scored if weights is None else scored & (weights > 0))
+        outputs, weights = self._outputs, self._data.score_weights
+        weights = np.broadcast_to(1, len(self._data)) if weights is None else weights
+        columns = outputs.forecast, outputs.incomplete, weights
+        return self._data.shaped(
+            spill.mapped(lambda f, i, w: ~np.isnan(f) & ~i & (w > 0), *columns)
+        )
 
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """The lower and upper ends of each row's prediction interval, at one of the levels."""
@@ -204,11 +216,14 @@ class Backtest:
         They are the schemes' profiles, each normalised and cut off at zero, averaged by share.
         Rows that are incomplete or were set aside get none. The user's own weights are included.
         """
-        data, usable = self._data, np.ones(len(self._data), dtype=bool)
-        usable[self._outputs.incomplete] = usable[self._outputs.set_aside] = False
+        each_row = 120 + 16 * len(self._stream.recipe.weights)
+        spill.require_room(self.forecast, each_row, "Sample weights", "use fewer rows")
+        data, usable = self._data, ~self._outputs.incomplete
+        usable[self._outputs.set_aside] = False
         shared = data.series is None or self._stream.timeline.shared
         memory = np.zeros(len(data), np.int64) if shared else np.asarray(data.series)
-        return data.shaped(self._memory.weights(usable, data.weights, memory))
+        ages = Ages(data, self._stream.timeline.pooled)
+        return data.shaped(self._memory.weights(ages, usable, data.weights, memory))
 
     @cached_property
     def near_best(self) -> Flags:
@@ -220,7 +235,8 @@ class Backtest:
         """The losses, the memory and the coefficients through time: what ``plot`` draws."""
         dates, losses = self._scores.through_time()
         losses = {name: sums for name, sums in losses.items() if name != "current" or self._current}
-        return self._recorder.trail(self._data, self.index, dates, losses)
+        target = self._outputs.columns["target"]
+        return self._recorder.trail(self._data, self.index, target, dates, losses)
 
     def plot(self, *which: str, series: Any = None) -> "Figure":
         """Draw the backtest as a matplotlib figure.
@@ -280,7 +296,7 @@ class Backtest:
             tied=self._ages.tied,
             last_value_share=self.last_value_share,
             failure=self._failure,
-            incomplete=len(outputs.incomplete),
+            incomplete=spill.count(np.asarray, outputs.incomplete),
             set_aside=len(outputs.set_aside),
             clipped=len(outputs.clipped),
             giveaways=self.giveaways,

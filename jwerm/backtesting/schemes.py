@@ -113,11 +113,9 @@ def _worth(family: Family, ages: Ages, cap: float) -> tuple[Reals, Reals]:
     if not ages.tied and family.unit is not Unit.TIME and cap >= ages.rows:
         return family.n_eff(ages.rows), np.zeros(len(family))
     sums = np.zeros((4, len(family)))
-    age, which = np.unique_inverse(ages.of_longest(family.unit))
-    rows, allowed = np.bincount(which), np.bincount(which, ages.of_longest(Unit.ROWS) < cap)
-    for at in np.array_split(np.arange(len(age)), 1 + len(age) * len(family) // (1 << 20)):
-        weights, kept = family(age[at]), allowed[at]
+    for age, rows, later in ages.of_longest(family.unit, -(-len(family) // 8)):
+        weights, kept = family(age), rows * (later < cap)
         size = np.abs(weights)
-        sums += weights @ kept, weights**2 @ kept, size @ (rows[at] - kept), size @ rows[at]
+        sums += weights @ kept, weights**2 @ kept, size @ (rows - kept), size @ rows
     with np.errstate(invalid="ignore"):
         return sums[0] ** 2 / sums[1], np.nan_to_num(sums[2] / sums[3])

@@ -11,7 +11,6 @@ from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.retraining import Staleness
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.stream import Step, Stream
-from jwerm.durations import Unit
 from jwerm.features.data import Arrivals, Data
 from jwerm.losses import SQUARED, Clipped, Logistic, Poisson
 from jwerm.ragged import Index
@@ -132,18 +131,15 @@ class Scores:
 
         own, delay = Ages(data, whole=False), stream.timeline.delay
         steps = np.ceil(delay.value / own.per_step(delay.unit))
-        self._steps = self._dates = None  # Each row's step in its series, and in the whole panel.
+        # Each row's step in its series, and in the whole panel.
+        self._steps, self._dates = own.steps_of_rows(), None
         self._own = self._whole = Course(own.steps, len(self._tested), len(short), steps)
-        if data.time is not None or series > 1:
-            self._steps = ragged.unsorted(own.clock(Unit.STEPS), own.order)
         self.dates, overall = int(own.steps[0]), steps[0]
         if series > 1 and self._steps is not None:
-            self._dates = self._steps if data.time is None else np.unique_inverse(data.time)[1]
-            dates, ends = self._dates[own.order], own.counts.cumsum()
-            per_step = (dates[ends - 1] - dates[ends - own.counts] + 1) / own.steps
+            self._dates, spans, self.dates = own.dates(self._steps)
+            per_step = spans / own.steps
             in_dates = stream.timeline.coupled and not delay.is_time
             overall = delay.value if in_dates else np.round(np.median(steps * per_step))
-            self.dates = int(dates.max()) + 1
             self._whole = Course(
                 np.array([self.dates]), len(self._tested), len(short), np.array(overall)
             )

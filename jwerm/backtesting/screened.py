@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import ragged, spill
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.history import last_value
 from jwerm.backtesting.online import Setbacks, in_rounds
@@ -178,6 +178,5 @@ def set_aside(engine: Engine, data: Data, pooled: bool) -> Integers:
         places += [place[rulings.aside], ragged.counted_from(place[ends] - lengths, lengths)]
     found = np.concatenate(places)
     if models > 1 and data.series is not None and found.size:
-        order = ragged.grouped(data.series[data.at(slice(None))], models)[0]
-        found = found if isinstance(order, slice) else order[found]
+        found = spill.take(spill.by_series(data.series[data.at(slice(None))]), found)
     return np.unique(found)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import spill
 from jwerm.arrays import Integers, Reals
+from jwerm.backtesting.ages import Ages
 from jwerm.features.data import Data
 from jwerm.features.times import Clock, dates_in, read_times
 
@@ -57,7 +58,7 @@ class Trail:
     @cached_property
     def series(self) -> Integers | None:
         """(n,) each row's place in ``by_series``, or None without a panel."""
-        return None if self._data.series is None else self._data.series.copy()
+        return None if self._data.series is None else spill.mapped(np.copy, self._data.series)
 
     def __repr__(self) -> str:
         sizes = len(self.target), len(self.loss_time), len(self.mark_time)
@@ -67,18 +68,23 @@ class Trail:
 def distinct_times(data: Data, index: Any) -> np.ndarray:
     """Those of the whole panel, in order."""
     ticks, clock = _ticks(data, index)
-    return _shown(np.unique(ticks), clock)
+    return _shown(spill.distinct(ticks), clock)
 
 
 def _ticks(data: Data, index: Any) -> tuple[Integers, Clock]:
     if data.time is not None and data.schema.clock:
-        return data.time.copy(), data.schema.clock
+        return data.time if data.is_spilled else data.time.copy(), data.schema.clock
     if (dates := dates_in(index)) is not None:
         ticks, clock = read_times(dates, None)
         return ticks.repeat(data.target.width), clock
-    order = slice(None) if data.series is None else ragged.grouped(data.series, len(data.counts))[0]
-    return ragged.unsorted(ragged.counted_from(0, data.counts), order), Clock("integers")
+    steps = Ages(data, whole=False).steps_of_rows()
+    return spill.arange(len(data), data.is_spilled) if steps is None else steps, Clock("integers")
 
 
 def _shown(ticks: Integers, clock: Clock) -> np.ndarray:
-    return ticks / clock.per_second if clock.kind == "elapsed" else clock.values(ticks)
+    if clock.kind == "elapsed":
+        return spill.mapped(lambda own: own / clock.per_second, ticks)
+    if clock.kind != "numbers":
+        return clock.values(ticks)
+    kind = np.result_type(*set(spill.each(lambda own: clock.values(own).dtype, ticks)))
+    return spill.mapped(lambda own: clock.values(own).astype(kind, copy=False), ticks)

@@ -45,4 +45,4 @@ def sentences(schemes: np.ndarray, where: str = "", failure: str | None = None) 
 
 def warn(found: Mapping[str, str]) -> None:
     if found:
-        warnings.warn(" ".join(found.values()), FitWarning, stacklevel=3)
+        warnings.warn(" ".join(found.values()), FitWarning, stacklevel=4)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import spill
 from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.buffers import roomy
 from jwerm.engines.interface import padded, power_of_two
@@ -85,6 +85,7 @@ class Data:
     order: Integers | None = None  # The rows in the order of the sweep, if that is another.
     abreast: int = 1  # How many series move forward side by side in that order.
     design: Reals | None = None  # If given, rows hold a place in it instead of their features.
+    is_spilled: bool = False  # Its columns lie in temporary files, and so should its outputs.
 
     def __len__(self) -> int:
         return self.target.rows * self.target.width
@@ -98,7 +99,8 @@ class Data:
         """How many rows each series has."""
         if self.series is None:
             return np.array([len(self)])
-        return np.bincount(self.series, minlength=self.schema.count)
+        count = partial(np.bincount, minlength=self.schema.count)
+        return sum(spill.each(count, self.series), count(self.series[:0]))
 
     def shaped(self, values: np.ndarray) -> np.ndarray:
         """An output with the rows first, and an axis for the targets if there are many."""
@@ -118,19 +120,30 @@ class Data:
         if self.schema.many_targets and not by_time:
             return self._tiled()
         by_time |= self.series is None
-        order, time = slice(None), self.time
-        if not by_time and self.series is not None:
-            order, counts = ragged.grouped(self.series, self.schema.count)
-            if time is not None:
-                own = ragged.take(time, order)
-                if (
-                    own < ragged.previous(own, counts, np.full(len(counts), own.min(initial=0)))
-                ).any():
-                    order = np.lexsort((time, self.series))
-        elif time is not None and (time[1:] < time[:-1]).any():
-            order = time.argsort(kind="stable")
-        abreast = self.schema.count if by_time else 1
-        return replace(self, order=None if isinstance(order, slice) else order, abreast=abreast)
+        order, time, series = None, self.time, None if by_time else self.series
+        if time is not None and not spill.ascends(time, series):
+            order = spill.argsort(time)
+        if series is not None:
+            series = series if order is None else spill.take(series, order)
+            if not spill.ascends(series):
+                grouped = spill.by_series(series)
+                order = grouped if order is None else spill.take(order, grouped)
+        return replace(self, order=order, abreast=self.schema.count if by_time else 1)
+
+    def swept(self) -> Self:
+        """Spilled rows copied in the order of the sweep, or each block would touch all pages."""
+        if self.order is None or not self.is_spilled:
+            return self
+        order: Integers = self.order
+
+        def copied(columns: Columns) -> Columns:
+            own = (spill.take(columns.column(j), order) for j in range(columns.width))
+            return replace(columns, values=tuple(own))
+
+        names = "time", "series", "weights", "score_weights"
+        rest: Any = {n: spill.take(v, order) for n in names if (v := getattr(self, n)) is not None}
+        features, target = copied(self.features), copied(self.target)
+        return replace(self, features=features, target=target, order=None, **rest)
 
     def with_one_design(self) -> Self:
         """So that many targets do not each carry a copy of the features."""
@@ -185,6 +198,7 @@ class Data:
                 stop += (same := int(np.append(ahead[1:] == ahead[0], False).argmin()))
                 if same < 4096:
                     break
+            spill.release()
             yield slice(start, stop)
             start = stop
 
@@ -205,7 +219,7 @@ class Data:
                 f"{self._place(empty[0])} has no usable value, so no row is complete; leave it out."
             )
         for name, weights in ("sample_weight", self.weights), ("score_weight", self.score_weights):
-            if weights is not None and len(self) and not weights.any():
+            if weights is not None and len(self) and not any(spill.each(np.any, weights)):
                 raise InputError(f"{name} is zero in every row; give some rows weight.")
         if len(self) < in_all:
             raise InputError(
@@ -226,6 +240,7 @@ class Data:
         for start, stop in pairwise(
             [0, *range(min(needed + 1, size), self.target.rows, size), None]
         ):
+            spill.release()
             run, settled = slice(start, stop), complete >= needed and (peak >= SMALLEST).all()
             if settled and max(self.features.magnitude(run), self.target.magnitude(run)) <= LARGEST:
                 continue
@@ -251,7 +266,10 @@ class Data:
 
     @cached_property
     def targets(self) -> Reals:
-        return self._table(slice(self.target.rows), features=False).ravel()
+        runs = spill.pieces(self.target.rows) if self.is_spilled else [slice(self.target.rows)]
+        return spill.joined(
+            (self._table(at, features=False) for at in runs), self.is_spilled
+        ).ravel()
 
     def _values(self, at: Index) -> Reals:
         if not self.schema.many_targets:

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.arrays import Reals
 from jwerm.errors import InputError
 from jwerm.features.columns import Columns, read_columns, take_out
 from jwerm.features.data import Data, Schema
 from jwerm.features.labels import read_labels
+from jwerm.features.stored import is_stored, read_stored
 from jwerm.features.times import dates_in, read_times, require_true_order
 
 MAX_FEATURES = 1000
@@ -37,11 +39,15 @@ def read_data(
 
     The arguments after ``y`` are columns, or the names of columns in X. A pandas index of dates
     stands in for ``time`` wherever that makes a difference. Later rows are read ``like`` the first.
+    If X is a Parquet file, a folder of them or an Arrow dataset, ``y`` too may be a name.
     """
-    indexes = (getattr(table, "index", None) for table in (X, y))
-    index: Any = next((index for index in indexes if hasattr(index, "equals")), None)
     given = {"time": time, "series": series}
     given |= {"sample_weight": sample_weight, "score_weight": score_weight}
+    if is_stored(X):
+        given |= {key: name for key, name in (like.columns if like else ()) if given[key] is None}
+        X, y, given = read_stored(X, y, given, like.names if like else None)
+    indexes = (getattr(table, "index", None) for table in (X, y))
+    index: Any = next((index for index in indexes if hasattr(index, "equals")), None)
     rest, found, names = _with_named_columns(X, index, given, like)
     if isinstance(rest, dict) and hasattr(X, "index"):  # One row, whose index names its columns.
         index = None
@@ -99,7 +105,8 @@ def read_data(
     if schema.many_targets:
         columns = [None if column is None else column.repeat(target.width) for column in columns]
         columns[1] = np.tile(np.arange(target.width), target.rows)
-    return Data(features, target, schema, *columns, series_labels=labels)
+    spilled = not schema.many_targets and spill.holds(target.column(0))
+    return Data(features, target, schema, *columns, series_labels=labels, is_spilled=spilled)
 
 
 def _with_named_columns(
@@ -204,12 +211,14 @@ def _read_weights(name: str, given: Any, rows: int) -> Reals | None:
         raise InputError(
             f"{name} has shape ({columns.rows}, {columns.width}); give ({rows},), one a row."
         )
-    weights = columns.column(0).astype(np.float64)
-    if (bad := np.flatnonzero(~((weights >= 0) & (weights <= HEAVIEST)))).size:
+    weights = columns.column(0)
+    if (
+        bad := spill.first(lambda w: ~((w >= 0) & (w <= np.float64(HEAVIEST))), weights)
+    ) is not None:
         raise InputError(
-            f"{name} is {weights[bad[0]]:g} in row {bad[0]}; give a number from 0 to {HEAVIEST:g}."
+            f"{name} is {weights[bad]:g} in row {bad}; give a number from 0 to {HEAVIEST:g}."
         )
-    return np.where(weights < LIGHTEST, 0, weights)
+    return spill.mapped(lambda w: np.where(w < np.float64(LIGHTEST), 0, w.astype(float)), weights)
 
 
 def _require_rising(index: Any) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import spill
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.features.columns import Columns
 from jwerm.features.data import Data
@@ -58,7 +58,7 @@ def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Givea
     for j in range(min(data.target.width, _TARGETS)):
         label = (data.target.names or range(data.target.width))[j]
         target = f"the target {label!r}" if data.schema.many_targets else "the target"
-        around = np.where(inside, data.target.column(j)[rows], np.nan)
+        around = np.where(inside, spill.take(data.target.column(j), rows), np.nan)
         around[~(np.abs(around) < np.inf)] = np.nan
         # Changes are from the last row with a target, which gaps may put some way back.
         last = np.arange(len(rows)), behind - 1 - np.isnan(around[:, behind - 1 :: -1]).argmin(1)
@@ -81,21 +81,25 @@ def _windows(data: Data, samples: int, behind: int) -> tuple[Integers, Flags, In
         series, time = None, None if time is None else time[:: data.target.width]
         order = None if time is None else time.argsort(kind="stable")
     elif series is not None:
-        swept = np.arange(len(data)) if order is None else order
-        order = swept[ragged.grouped(series[swept], data.schema.count)[0]]
+        swept = spill.take(series, slice(None) if order is None else order)
+        if not spill.ascends(swept):
+            grouped = spill.by_series(swept)
+            order = grouped if order is None else spill.take(order, grouped)
     # Even steps would meet only one phase of a season.
     picks = np.random.default_rng(0).choice(data.target.rows, samples, replace=False)
     places = np.sort(picks)[:, None] + np.arange(-behind, _AHEAD + 1)
     held = places.clip(0, data.target.rows - 1)
-    rows, inside = held if order is None else order[held], places == held
+    rows, inside = held if order is None else spill.take(order, held), places == held
     if series is not None:
-        inside &= series[rows] == series[rows[:, [behind]]]
-    return rows, inside, rows if time is None else time[rows]
+        own = spill.take(series, rows)
+        inside &= own == own[:, [behind]]
+    return rows, inside, rows if time is None else spill.take(time, rows)
 
 
 def _read(columns: Columns, rows: Integers) -> Reals:
     values = np.empty((len(rows), columns.width))
-    columns.read(rows, values)
+    for j in range(columns.width):
+        values[:, j] = spill.take(columns.column(j), rows)
     return np.where(np.isfinite(values), values, np.nan)
 
 

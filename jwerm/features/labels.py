@@ -2,12 +2,20 @@
 
 from datetime import date
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.arrays import Integers
 from jwerm.errors import InputError
+
+
+class Coded(NamedTuple):
+    """Each row's place among the labels, all of which are used."""
+
+    codes: Integers
+    labels: list[Any]
 
 
 def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[str, ...], list[Any]]:
@@ -16,7 +24,7 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
     Labels are told apart by their text, so 7, 7.0 and "7" are one series. New ones are numbered
     after those known, in sorted order.
     """
-    codes, labels = _encoded(series)
+    codes, labels = series if isinstance(series, Coded) else _encoded(series)
     for code, label in enumerate(labels):
         if label is None or str(label) in ("", "<NA>") or label != label:
             row = np.flatnonzero(codes == code)[0]
@@ -28,7 +36,11 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
         if names[i] not in places:
             places[names[i]] = len(places)
             new.append(labels[i] if numbers else names[i])
-    return np.array([places[name] for name in names], np.int64).take(codes), tuple(places), new
+    return (
+        spill.mapped(np.array([places[name] for name in names], np.int64).take, codes),
+        tuple(places),
+        new,
+    )
 
 
 def _name(label: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import ragged, spill
 from jwerm.arrays import Flags, Integers
 from jwerm.errors import InputError
 
@@ -73,19 +73,20 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
     values, zoned = _as_array(time)
     if values.ndim != 1 or values.dtype.kind not in "Mmiuf":
         raise InputError(f"time is {time!r:.60}; give one date, timestamp or number for each row.")
-    if (missing := np.flatnonzero(~np.isfinite(values))).size:
-        raise InputError(f"time is missing in row {missing[0]}; fill it in or drop the row.")
+    if (missing := spill.first(lambda own: ~np.isfinite(own), values)) is not None:
+        raise InputError(f"time is missing in row {missing}; fill it in or drop the row.")
     if not len(values) and like is not None:
         return np.empty(0, np.int64), like
     if values.dtype.kind in "Mm":
         kind = "elapsed" if values.dtype.kind == "m" else "zoned" if zoned else "naive"
-        fine = (
-            np.datetime_data(values.dtype)[0] == "ns"
-            and _in_range(values.view(np.int64), kind).all()
+        fine = np.datetime_data(values.dtype)[0] == "ns" and all(
+            spill.each(lambda own: _in_range(own.view(np.int64), kind).all(), values)
         )
         clock = Clock(kind, "ns" if fine else "us")
     else:
-        large = values.dtype.kind != "f" and np.abs(values).max(initial=0) > 2**53
+        large = values.dtype.kind != "f" and any(
+            spill.each(lambda own: np.abs(own).max() > 2**53, values)
+        )
         large |= like is not None and like.kind == "integers" and values.dtype.kind != "f"
         clock = Clock("integers" if large else "numbers")
     if like is not None and like.kind != clock.kind:
@@ -95,25 +96,33 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
         )
     clock = like or clock
     if clock.kind == "numbers":
-        return _in_order((values.astype(np.float64) + 0.0).view(np.int64)), clock
-    ticks = values.astype(f"{values.dtype.kind}8[{clock.unit}]" if clock.unit else np.int64)
-    kept = (ticks.astype(values.dtype) == values) & (
-        (values.dtype.kind != "u") | (ticks.view(np.int64) >= 0)
+        return spill.mapped(
+            lambda own: _in_order((own.astype(np.float64) + 0.0).view(np.int64)), values
+        ), clock
+    dtype = np.dtype(f"{values.dtype.kind}8[{clock.unit}]" if clock.unit else np.int64)
+    is_ready = values.dtype == dtype and spill.holds(values)  # No user can change those.
+    ticks = (values if is_ready else spill.mapped(lambda own: own.astype(dtype), values)).view(
+        np.int64
     )
-    if clock.unit == "ns":
-        kept &= _in_range(ticks.view(np.int64), clock.kind)
-    if (lost := np.flatnonzero(~kept)).size:
+
+    def is_lost(ticks: Integers, values: np.ndarray) -> Flags:
+        kept = ticks.view(dtype).astype(values.dtype) == values
+        kept &= (values.dtype.kind != "u") | (ticks >= 0)
+        return ~(kept & _in_range(ticks, clock.kind) if clock.unit == "ns" else kept)
+
+    if (lost := spill.first(is_lost, ticks, values)) is not None:
         raise InputError(
-            f"time is {values[lost[0]]} in row {lost[0]}, which the history's clock cannot hold; "
+            f"time is {values[lost]} in row {lost}, which the history's clock cannot hold; "
             f"it counts whole {clock.unit or 'numbers'} in 64 bits."
         )
-    return ticks.view(np.int64), clock
+    return ticks, clock
 
 
 def require_true_order(ticks: Integers, clock: Clock, series: Integers | None, count: int) -> None:
     """Refuse wall-clock times that repeat an hour: sorting would put later rows first."""
-    if clock.kind != "naive" or (ticks[1:] >= ticks[:-1]).all():
+    if clock.kind != "naive" or spill.ascends(ticks) or spill.ascends(ticks, series):
         return
+    spill.require_room(ticks, 64, "Sorting by time", "write the file in order of time")
     order, counts = ragged.grouped(ticks if series is None else series, count)
     own, hour = ragged.take(ticks, order), 3600 * clock.per_second
     steps = ragged.gaps(own, counts)

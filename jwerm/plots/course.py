@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from jwerm.arrays import Flags, Reals
+from jwerm import spill
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.plots import style
 from jwerm.plots.style import BLUE, FAINT, GREY, INK, ORANGE, PALE_BLUES, RED
 
@@ -23,10 +25,9 @@ class Forecasts(NamedTuple):
     intervals: Sequence[tuple[Reals, Reals]]
     awaited: Flags  # Rows that have no target yet.
 
-    def __call__(self, rows: slice) -> "Forecasts":
-        time, actual, forecast, intervals, awaited = self
-        ends = [(lower[rows], upper[rows]) for lower, upper in intervals]
-        return Forecasts(time[rows], actual[rows], forecast[rows], ends, awaited[rows])
+    def __call__(self, rows: slice | Integers) -> "Forecasts":
+        """Some rows, which ascend."""
+        return jax.tree.map(lambda values: spill.take(values, rows), self)
 
     @property
     def limits(self) -> tuple[float, float]:

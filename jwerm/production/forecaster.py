@@ -7,13 +7,15 @@ from operator import attrgetter, is_
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from jwerm import engines
+from jwerm import engines, spill
 from jwerm.arrays import Reals
+from jwerm.backtesting import archive
 from jwerm.backtesting.backtest import is_timed, run
+from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.options import place_of_level, require_memory
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.result import Backtest
@@ -23,17 +25,18 @@ from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.screen import FIRST_ROWS
+from jwerm.features.stored import paths_of
 from jwerm.features.times import Clock
-from jwerm.production import store
 from jwerm.production.code import described
 from jwerm.production.history import Fed, History
-from jwerm.production.settings import MAY_BE_CODE, stored, supplied
+from jwerm.production.settings import MAY_BE_CODE, decoded, encoded, stored, supplied
 from jwerm.production.shortcut import Shortcut
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights
 
 _SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
 _SETTINGS += ("select", "level", "max_rows", "shared_times", "loss", "score_by", "seed")
+_FILE = archive.Format("forecaster", 1, "restore a copy, or fit again", encoded, decoded)
 _settings_of = attrgetter(*_SETTINGS)
 
 
@@ -94,6 +97,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         self.shared_times, self.engine, self.devices = shared_times, engine, devices
         self.loss, self.score_by, self.seed = loss, score_by, seed
 
+    @engines.together
     def fit(
         self,
         X: Any,
@@ -148,6 +152,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         self._held.feed(change)
         return self
 
+    @engines.together
     def backtest(
         self,
         X: Any,
@@ -158,15 +163,19 @@ class Forecaster(RegressorMixin, BaseEstimator):
         series: Any = None,
         score_weight: Any = None,
         current: Weights | None = None,
+        checkpoint: Any = None,
         progress: bool = True,
     ) -> Backtest:
         """``fit``, which also scores the history and returns the result of :func:`backtest`."""
         timed = is_timed(current)
-        stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
-        data = stream.timeline.arrange(data)
-        result, state, outputs = run(stream, data, current, frozenset(), progress)
-        said = np.column_stack([outputs.forecast, outputs.half_widths])
-        self._begin(Fed(History.after(stream, data, state, said), said, []), data)
+        with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
+            stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
+            data = stream.timeline.arrange(data)
+            result, state, outputs = run(stream, data, current, frozenset(), progress, saving)
+            said = spill.mapped(
+                lambda *own: np.column_stack(own), outputs.forecast, outputs.half_widths
+            )
+            self._begin(Fed(History.after(stream, data, state, said), said, []), data)
         return result
 
     def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
@@ -208,7 +217,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         width = self._said[..., self._column(level)]
         return self._held.history.stream.recipe.interval(self.forecast_, width)
 
-    def save(self, path: store.Path) -> None:
+    def save(self, path: archive.Path) -> None:
         """Write the settings and all that was learnt. An earlier file stays whole if this fails."""
         check_is_fitted(self)
         history = self._held.history
@@ -223,18 +232,18 @@ class Forecaster(RegressorMixin, BaseEstimator):
             "schema": asdict(history.schema),
             "notes": notes,
         }
-        store.write(path, header, {"state": history.state, "ledger": history.ledger})
+        _FILE.write(path, header, {"state": history.state, "ledger": history.ledger})
 
     @classmethod
     def load(
-        cls, path: store.Path, *, engine: str = "auto", devices: Any = None, **code: Any
+        cls, path: archive.Path, *, engine: str = "auto", devices: Any = None, **code: Any
     ) -> Self:
         """Read a saved forecaster, on either engine. No code in the file is run.
 
         So a ``model``, ``loss`` or ``score_by`` that is code of your own must be given again. An
         estimator is refitted from the saved rows.
         """
-        with store.reading(path) as (header, arrays):
+        with _FILE.reading(path) as (header, arrays):
             forecaster, fields = (
                 cls(**supplied(header["settings"], code), engine=engine, devices=devices),
                 header["schema"],
@@ -243,7 +252,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
             fields["columns"] = tuple(map(tuple, fields["columns"]))
             schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
             empty = History.start(forecaster._stream(schema), schema)
-            found: dict[str, Any] = store.filled(
+            found: dict[str, Any] = archive.filled(
                 {"state": empty.state, "ledger": empty.ledger}, arrays
             )
             history = History(empty.stream, schema, found["state"], found["ledger"])
@@ -278,6 +287,16 @@ class Forecaster(RegressorMixin, BaseEstimator):
     def __copy__(self) -> Self:
         """A copy goes its own way."""
         return deepcopy(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """JAX's devices do not pickle, so their number stands in."""
+        state, is_list = super().__getstate__(), isinstance(self.devices, list | tuple)
+        return state | {"devices": len(self.devices)} if is_list else state
+
+    def __sklearn_clone__(self) -> Self:
+        given = self.get_params(deep=False)
+        settings = {k: v if k == "devices" else clone(v, safe=False) for k, v in given.items()}
+        return type(self)(**settings)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_held" in self.__dict__

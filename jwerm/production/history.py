@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import ragged, spill
 from jwerm.arrays import Reals, is_complete
 from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import require_memory, require_targets
 from jwerm.backtesting.stream import State, Stream
-from jwerm.durations import Unit
 from jwerm.errors import FitWarning
 from jwerm.features.data import Arrivals, Data, Schema
 from jwerm.production import cautions
@@ -47,9 +46,16 @@ class History:
         empty = cls.start(stream, data.schema)
         if empty.ledger is None:
             return replace(empty, state=state)
-        ages, at = Ages(data, whole=stream.timeline.coupled), data.at(slice(0, len(data)))
-        steps = ragged.unsorted(ages.clock(Unit.STEPS), ages.order)[at]
-        ledger = empty.ledger.with_rows(data.read(at), steps, said[at], state.moment, empty._lines)
+        if (swept := data.swept()) is not data and data.order is not None:
+            data, said = swept, spill.take(said, data.order)
+        steps, ledger = Ages(data, whole=stream.timeline.coupled).steps_of_rows(), empty.ledger
+        # A piece costs as much as the whole ledger.
+        for run in data.blocks(max(spill.PIECE, len(ledger.lines.rows.time))):
+            at, later = data.at(run), len(data) - run.stop
+            own = np.r_[run] if steps is None else steps[at]
+            ledger = ledger.with_rows(
+                data.read(at), own, said[at], state.moment, empty._lines, later
+            )
         return replace(empty, state=state, ledger=ledger)
 
     def fed(self, data: Data, shared_times: bool | None) -> Fed:

@@ -56,11 +56,17 @@ class Ledger(NamedTuple):
         return self.older + np.add.reduceat(used, ragged.starts(self.lines.counts), dtype=np.int64)
 
     def with_rows(
-        self, rows: Arrivals, step: Integers, said: Reals, moment: Moment, lines: int
+        self,
+        rows: Arrivals,
+        step: Integers,
+        said: Reals,
+        moment: Moment,
+        lines: int,
+        later: int = 0,
     ) -> "Ledger":
-        """Add the rows that brought the timeline to this moment."""
+        """Add rows which, with so many ``later`` ones, brought the timeline to this moment."""
         series, waiting = len(self.older), moment.waiting
-        number = moment.known.sum() + len(waiting.time) + np.arange(-len(step), 0)
+        number = moment.known.sum() + len(waiting.time) + np.arange(-len(step), 0) - later
         order, counts = ragged.grouped(rows.series, series)
         new = ragged.select(Lines(rows.time, step, number, *prints(rows), said), order)
         ties = new.time == ragged.previous(new.time, counts, self.newest)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jwerm import engines
 from jwerm.arrays import Reals
 from jwerm.engines.live import Live, LiveState
 from jwerm.engines.native import Native
@@ -117,7 +118,7 @@ def _live(history: History) -> Live | None:
     state = history.state
     guard = history.state.guard
     choice = history.state.choice
-    engine, timeline, waiting = stream.engine, stream.timeline, state.moment.waiting
+    engine, timeline, waiting = engines.alone(stream.engine), stream.timeline, state.moment.waiting
     if (
         not (isinstance(engine, Native) and guard and choice)
         or (stream.recipe.select, stream.recipe.levels, history.schema.series) != ("mix", (), None)

@@ -26,8 +26,8 @@ class Table(NamedTuple):
 
 
 def awaited(run: Run) -> Table | None:
-    order, result = run.rows(None), run.result
-    if not (rows := order[run.awaited[order]]).size:
+    result = run.result
+    if not (rows := run.awaited).size:
         return None
     shown, forecast = rows[:MOST_AWAITED], result.forecast.ravel()
     levels = sorted(result.coverage)

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jwerm.arrays import Flags, Integers, Reals
+from jwerm import spill
+from jwerm.arrays import Integers, Reals
 from jwerm.errors import InputError
 from jwerm.plots.key import shortened
+from jwerm.ragged import Index
 
 if TYPE_CHECKING:
     from jwerm.backtesting.result import Backtest
@@ -60,18 +62,16 @@ class Run:
         return np.where(half_lives >= self.found.steps, np.inf, half_lives)
 
     def period(self, times: np.ndarray) -> str:
-        first, last = self.when(np.array([times.min(), times.max()]))
+        first, last = self.when(_ends(times))
         return f"{'row ' * (self.time_label == ROW)}{first} to {last}"
 
-    def rows(self, series: int | None) -> Integers:
+    def rows(self, series: int | None) -> Index:
         """One series' rows, or all, in order of time."""
-        whole = series is None or self.trail.series is None
-        rows = (
-            np.arange(len(self.trail.time))
-            if whole
-            else np.flatnonzero(self.trail.series == series)
-        )
-        return rows[self.trail.time[rows].argsort(kind="stable")]
+        time, labels = self.trail.time, self.trail.series
+        if series is None or labels is None:
+            return slice(None) if spill.ascends(time) else spill.argsort(time)
+        rows = spill.where(lambda own: own == series, labels)
+        return spill.take(rows, spill.argsort(spill.take(time, rows)))
 
     @cached_property
     def seconds(self) -> float | None:
@@ -82,19 +82,23 @@ class Run:
         if found.half_life_duration is not None:
             return found.half_life_duration.total_seconds() / found.half_life
         own = None if table is None or found.timeline.pooled else int(table.rows.argmax())
-        span = np.ptp(self.trail.time[self.rows(own)])
+        span = np.ptp(
+            _ends(spill.take(self.trail.time, slice(None) if own is None else self.rows(own)))
+        )
         span = span / np.timedelta64(1, "s") if span.dtype.kind == "m" else span
         return float(span) / max(found.steps - 1, 1) or None
 
     @cached_property
-    def awaited(self) -> Flags:
-        """The rows that come after the last known target of their series."""
-        order, known = self.rows(None), np.isfinite(self.trail.target)
-        series = 0 * order if self.trail.series is None else self.trail.series
-        rank, last = np.empty_like(order), np.full(self.found.schema.count, -1)
-        rank[order] = np.arange(len(order))
-        np.maximum.at(last, series[known], rank[known])
-        return rank > last[series]
+    def awaited(self) -> Integers:
+        """The rows that come after the last known target of their series, in order of time."""
+        order, series = self.rows(None), self.trail.series
+        codes = None if series is None else spill.take(series, order)
+        found = spill.after_last(np.isfinite, spill.take(self.trail.target, order), codes)
+        return found if isinstance(order, slice) else spill.take(order, found)
+
+
+def _ends(times: np.ndarray) -> np.ndarray:
+    return np.array([min(spill.each(np.min, times)), max(spill.each(np.max, times))])
 
 
 def _place(result: "Backtest", series: Any) -> int | None:

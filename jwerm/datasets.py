@@ -1,0 +1,304 @@
+"""A Parquet file, a folder of them or an Arrow dataset as one table, spilled if it is large."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+# `pq.read_table` would import the dataset layer, and pandas with it.
+from pyarrow.parquet import ParquetFile
+
+from jwerm import spill
+from jwerm.errors import InputError
+
+MOST_CELLS, MOST_ROWS = 1 << 23, 1 << 17
+"""A table with more than both is spilled."""
+_CELLS_IN_BATCH = 1 << 20
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+def read_file(file: IO[bytes] | Path, name: str) -> pa.Table:
+    """``name`` is for messages."""
+    with _opened(file, name) as parquet:
+        schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+        if not _is_large(schema, rows):
+            # With no threads and no reading ahead, only one column's bytes are held at a time.
+            table = parquet.read(use_threads=False)
+            table.validate(full=True)
+            return table
+    return _collected(schema, rows, _batches(file, name), name)
+
+
+def read_folder(folder: Path, time: str | None) -> pa.Table:
+    """Its files in order of ``time`` if they do not overlap in that, and else in natural order.
+
+    A folder named like ``year=2024`` gives its files a column.
+    """
+    schemas, periods, rows = {}, {}, 0
+    for part in parts_of(folder):
+        with _opened(part, str(part)) as parquet:
+            if parquet.metadata.num_rows:  # An empty part often has other types.
+                schemas[part], rows = parquet.schema_arrow, rows + parquet.metadata.num_rows
+                periods[part] = _period(parquet, time)
+    if not schemas:
+        raise InputError(f"The folder {folder} has no rows; give one that holds Parquet files.")
+    schema = _common(schemas)
+    if all(periods.values()):
+        in_time = sorted(periods, key=periods.__getitem__)
+        if all(periods[a][1] <= periods[b][0] for a, b in pairwise(in_time)):
+            schemas = {part: schemas[part] for part in in_time}
+    keys = _partitions(folder, list(schemas), schema.names)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for k, part in enumerate(schemas):
+            for batch in _batches(part, str(part)):
+                columns = [batch[field.name].cast(field.type) for field in schema]
+                columns += [pa.repeat(values[k], len(batch)) for values in keys.values()]
+                yield pa.RecordBatch.from_arrays(columns, schema=whole)
+
+    fields = [*schema, *(pa.field(key, values.type) for key, values in keys.items())]
+    whole = pa.schema(fields, schema.metadata)
+    return _collected(whole, rows, batches(), str(folder))
+
+
+def read_dataset(dataset: Any) -> pa.Table:
+    """A ``pyarrow.dataset.Dataset`` or ``Scanner``, in its own order."""
+    with _reading("The dataset"):
+        if hasattr(dataset, "scanner"):
+            dataset = dataset.scanner(use_threads=False, batch_readahead=1, fragment_readahead=1)
+        schema, rows = dataset.projected_schema, dataset.count_rows()
+        return _collected(schema, rows, dataset.to_batches(), "The dataset")
+
+
+def parts_of(folder: Path) -> list[Path]:
+    """In natural order, without what writers leave beside them: ``_SUCCESS``, ``.crc`` files."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be read ({error.strerror}); check the path.")
+
+    found = []
+    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if {"_delta_log", ".hoodie"} & set(folders):
+            raise InputError(
+                f"{root} is a versioned table, whose files include rows that were deleted; export "
+                "it as plain Parquet."
+            )
+        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
+        found += [Path(root, name) for name in files if name[0] not in "._"]
+    return sorted(found, key=natural)
+
+
+def natural(path: str | Path) -> list[Any]:
+    """A key that puts part-2 before part-10."""
+    words = re.split(r"([0-9]+)", str(path))
+    return [[int(word) if k % 2 else word for k, word in enumerate(words)], str(path)]
+
+
+def spilled(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Table:
+    """Batches of one or more rows in all, as a table that lies in temporary files."""
+    with ExitStack() as stack:
+        writers = [_Writer(stack.enter_context(spill.scratch()), field.type) for field in schema]
+        for batch in filter(len, batches):
+            for writer, column in zip(writers, batch.columns, strict=True):
+                writer.add(column)
+        return pa.Table.from_arrays([writer.column() for writer in writers], schema=schema)
+
+
+def mapped(function: Callable[[Any], Any], column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As `spill.mapped`, for a function that gives Arrow columns."""
+    if not spill.holds(column):
+        return function(column)
+    schema, parts = pa.schema({"": function(column[:0]).type}), spill.each(function, column)
+    batches = (pa.RecordBatch.from_arrays([c], [""]) for part in parts for c in part.chunks)
+    return spilled(schema, batches)[0]
+
+
+def view(column: pa.ChunkedArray, dtype: Any) -> np.ndarray:
+    """The memory of a column of numbers or times that is in one chunk."""
+    (cells,) = column.chunks
+    return np.frombuffer(cells.buffers()[1], dtype, cells.offset + len(cells))[cells.offset :]
+
+
+def coded(column: pa.ChunkedArray, most: float = np.inf) -> tuple[Any, np.ndarray] | None:
+    """The distinct cells in order of appearance, and each row's place; None if over ``most``."""
+    from pyarrow import compute
+
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    cells = pa.nulls(0, kind)
+    for part in spill.each(lambda part: part.cast(kind).unique(), column):
+        if len(cells := pa.concat_arrays([cells, part]).unique()) > most:
+            return None
+
+    def places(part: pa.ChunkedArray) -> np.ndarray:
+        found = compute.call_function(
+            "index_in", [part.cast(kind)], compute.SetLookupOptions(cells)
+        )
+        return view(pa.chunked_array([found.combine_chunks()]), np.int32).astype(np.int64)
+
+    return pa.chunked_array([cells]), spill.mapped(places, column)
+
+
+class _Writer:
+    """Numbers and times become one plain array, with NaN under a float's nulls."""
+
+    def __init__(self, file: IO[bytes], kind: pa.DataType) -> None:
+        self._file, self._kind, self._rows = file, kind, 0
+        self._nulls: list[tuple[int, np.ndarray]] = []
+        is_plain = pa.types.is_primitive(kind) and not pa.types.is_null(kind) and kind.bit_width > 1
+        self._stream = None if is_plain else pa.ipc.new_stream(file, pa.schema({"": kind}))
+
+    def add(self, cells: pa.Array) -> None:
+        if self._stream is not None:
+            self._stream.write_batch(pa.RecordBatch.from_arrays([cells], [""]))
+            return
+        own, (valid, data) = slice(cells.offset, cells.offset + len(cells)), cells.buffers()
+        dtype = f"{'f' if pa.types.is_floating(self._kind) else 'u'}{self._kind.byte_width}"
+        values = np.frombuffer(data, dtype, own.stop)[own]
+        if cells.null_count:
+            null = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own] == 0
+            self._nulls.append((self._rows, np.packbits(null)))
+            values = np.where(null, np.nan, values) if dtype[0] == "f" else values
+        spill.write(self._file, values)
+        self._rows += len(cells)
+
+    def column(self) -> pa.ChunkedArray:
+        if self._stream is not None:
+            self._stream.close()
+            chunks = []
+            for batch in pa.ipc.open_stream(pa.py_buffer(spill.contents(self._file))):
+                chunks.append(batch[0])
+                spill.release()
+            return pa.chunked_array(chunks)
+        buffers = [self._validity(), pa.py_buffer(spill.contents(self._file))]
+        return pa.chunked_array([pa.Array.from_buffers(self._kind, self._rows, buffers)])
+
+    def _validity(self) -> pa.Buffer | None:
+        if not self._nulls:
+            return None
+        valid = np.ones(self._rows, bool)
+        for start, null in self._nulls:
+            valid[start + np.flatnonzero(np.unpackbits(null))] = False
+        return pa.py_buffer(spill.joined([np.packbits(valid, bitorder="little")]))
+
+
+def _is_large(schema: pa.Schema, rows: int) -> bool:
+    return rows > MOST_ROWS and rows * len(schema) > MOST_CELLS
+
+
+def _collected(
+    schema: pa.Schema, rows: int, batches: Iterable[pa.RecordBatch], name: str
+) -> pa.Table:
+    if not _is_large(schema, rows):
+        return pa.Table.from_batches(list(batches), schema)
+    needed, folder = 8 * rows * len(schema), tempfile.gettempdir()
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{name} has {rows:,} rows of {len(schema):,} columns, which need {needed / 1e9:,.1f} "
+            f"GB in {folder}, and {free / 1e9:,.1f} GB is free; set TMPDIR to a folder on a larger "
+            "disk, or keep only the rows and columns you need."
+        )
+    return spilled(schema, batches)
+
+
+def _batches(file: IO[bytes] | Path, name: str) -> Iterator[pa.RecordBatch]:
+    # With a buffer, a row group is never held whole.
+    with _opened(file, name, buffer_size=1 << 16) as parquet:
+        size = min(max(_CELLS_IN_BATCH // len(parquet.schema_arrow), 1024), spill.PIECE)
+        for batch in parquet.iter_batches(size, use_threads=False):
+            batch.validate(full=True)
+            yield batch
+
+
+@contextmanager
+def _opened(file: IO[bytes] | Path, name: str, buffer_size: int = 0) -> Generator[ParquetFile]:
+    options = {"page_checksum_verification": True, "pre_buffer": False, "buffer_size": buffer_size}
+    with _reading(name), ExitStack() as stack:
+        own = stack.enter_context(pa.OSFile(str(file))) if isinstance(file, Path) else file
+        yield ParquetFile(own, **options)
+
+
+@contextmanager
+def _reading(name: str) -> Generator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        reason = os.strerror(error.errno or 0)
+        raise InputError(f"{name} cannot be read ({reason}); check the path.") from None
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{name} is damaged or is not Parquet; export it again. "
+            f"The reader says: {' '.join(str(error).split())!r}"
+        ) from None
+
+
+def _period(parquet: ParquetFile, time: str | None) -> tuple[Any, ...]:
+    """The first and the last time, if the file notes them. By default, of its one dated column."""
+    fields = list(parquet.schema_arrow)
+    names = [f.name for f in fields if pa.types.is_timestamp(f.type) or pa.types.is_date(f.type)]
+    if time is not None:  # Dates in text may not sort as they are spelt.
+        names = [f.name for f in fields if f.name == time and pa.types.is_primitive(f.type)]
+    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    chunks = (group.column(j) for group in groups for j in range(group.num_columns))
+    noted = [chunk.statistics for chunk in chunks if [chunk.path_in_schema] == names]
+    if not noted or not all(own and own.has_min_max for own in noted):
+        return ()
+    return min(own.min_raw for own in noted), max(own.max_raw for own in noted)
+
+
+def _common(schemas: dict[Path, pa.Schema]) -> pa.Schema:
+    """The parts may differ in the order of their columns, and in how a type is stored."""
+    (first, schema), types = next(iter(schemas.items())), {}
+    for part, own in schemas.items():
+        if len(set(own.names)) < len(own):
+            raise InputError(f"{part} has two columns of one name; rename one.")
+        for name in sorted(set(own.names) ^ set(schema.names)):
+            has, lacks = (part, first) if name in own.names else (first, part)
+            raise InputError(
+                f"{has} has a column {name!r:.60} and {lacks} has none; give all the files of a "
+                "folder the same columns."
+            )
+        for field in (field for field in own if not pa.types.is_null(field.type)):
+            source, kind = types.setdefault(field.name, (part, _usual(field.type)))
+            if kind != _usual(field.type):
+                raise InputError(
+                    f"Column {field.name!r:.60} holds {field.type} values in {part}, but "
+                    f"{schemas[source].field(field.name).type} in {source}; write all the files "
+                    "of a folder with the same types."
+                )
+    fields = [(name, types.get(name, (first, pa.null()))[1]) for name in schema.names]
+    return pa.schema(fields, schema.metadata)
+
+
+def _usual(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), _usual(kind.value_type))
+    return pa.large_string() if kind in (pa.string(), pa.string_view()) else kind
+
+
+def _partitions(folder: Path, parts: list[Path], taken: list[str]) -> dict[str, pa.Array]:
+    """For each key that is not a column already, each part's value: whole numbers, or text."""
+    pairs = ((name.partition("=") for name in p.relative_to(folder).parts[:-1]) for p in parts)
+    each = [{unquote(key): unquote(value) for key, is_key, value in own if is_key} for own in pairs]
+    for part, own in zip(parts, each, strict=True):
+        for key in sorted(own.keys() ^ each[0].keys()):
+            raise InputError(
+                f"Only one of {parts[0]} and {part} is in a partition by {key!r:.60}; give a "
+                "folder whose files are all partitioned alike."
+            )
+    found = {}
+    for key in (key for key in each[0] if key not in taken):
+        cells = [None if own[key] == _NO_VALUE else own[key] for own in each]
+        whole = all(re.fullmatch("-?[0-9]{1,18}", cell) for cell in cells if cell is not None)
+        found[key] = pa.array(cells, pa.large_string()).cast(
+            pa.int64() if whole else "large_string"
+        )
+    return found
