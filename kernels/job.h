@@ -72,12 +72,14 @@ struct SweepJob {
   const double* profiles;  // (schemes, ages)
   const double* state_in;  // (series, schemes, summary size)
   double* state_out;
-  double* predictions;   // (schemes, capacity)
-  bool* shrunk;          // (schemes, capacity)
-  double* leverage;      // (schemes, capacity), or null
-  double* coefficients;  // (schemes, capacity, 1 + features), or null
-  double* factors;       // (schemes, capacity, factor size), or null
-  double* marked;        // (marks, schemes, 1 + features): the coefficients at those queries alone
+  double* predictions;    // (schemes, capacity)
+  bool* shrunk;           // (schemes, capacity)
+  double* leverage;       // (schemes, capacity), or null
+  double* coefficients;   // (schemes, capacity, 1 + features), or null
+  double* factors;        // (schemes, capacity, factor size), or null
+  double* marked;         // (marks, schemes, 1 + features): the coefficients at those queries alone
+  Index length = 0;       // Padded number of rows.
+  int spare_columns = 0;  // Ignored cells after each query, which may be a view of the rows.
 
   JWERM_HOT int width() const { return design ? 1 : features; }
   JWERM_HOT const double* features_in(const double* cells) const {
@@ -85,7 +87,9 @@ struct SweepJob {
   }
   JWERM_HOT const double* row(Index at) const { return features_in(rows + at * (width() + 1)); }
   JWERM_HOT double target(Index at) const { return rows[at * (width() + 1) + width()]; }
-  JWERM_HOT const double* query(Index at) const { return features_in(queries + at * width()); }
+  JWERM_HOT const double* query(Index at) const {
+    return features_in(queries + at * (width() + spare_columns));
+  }
 };
 
 // One thread's share: adjacent schemes by bundles, at most one pair a lane, and one of `pieces`

@@ -52,8 +52,7 @@ bool same_design(const SweepJob& job, const std::vector<bool>& cells, Index firs
   const int p = job.features, width = job.width();
   if (a.rows != b.rows || a.queries != b.queries || a.first_row != b.first_row ||
       !same(job.weights, a.row, b.row, a.rows) || !same(job.gaps, a.row, b.row, a.rows) ||
-      !same(job.clock, a.row, b.row, a.rows) || !same(job.known, a.query, b.query, a.queries) ||
-      !same(job.queries, a.query, b.query, a.queries, width)) {
+      !same(job.clock, a.row, b.row, a.rows) || !same(job.known, a.query, b.query, a.queries)) {
     return false;
   }
   const Index size = job.schemes * cells.size();
@@ -65,6 +64,9 @@ bool same_design(const SweepJob& job, const std::vector<bool>& cells, Index firs
   for (Index row = 0; row < a.rows; ++row) {
     if (!same(job.rows, (a.row + row) * (width + 1), (b.row + row) * (width + 1), width))
       return false;
+  }
+  for (Index q = 0, stride = width + job.spare_columns; q < a.queries; ++q) {
+    if (!same(job.queries, (a.query + q) * stride, (b.query + q) * stride, width)) return false;
   }
   const int products = planning::triangle(p + 1);
   for (Index q = 0; job.long_run && q < a.queries; ++q) {
@@ -137,13 +139,19 @@ std::vector<Task> groups_of_schemes(const SweepJob& job, int lanes) {
 // Sweeps that carry no state can give idle cores stretches of time.
 std::vector<Task> split_over_time(const SweepJob& job, const std::vector<Task>& tasks,
                                   int threads) {
-  const Index wanted = (threads + tasks.size() - 1) / tasks.size() * (tasks.size() < 8 ? 2 : 1);
-  std::vector<Task> split;
+  const int count = int(tasks.size()), windows = job.memory == Memory::kWindow;
+  // A lone window cuts each piece again to fill its lanes, and every cut rereads a window.
+  const int usual = (threads + count - 1) / count * (count < 8 && !(windows && count == 1) ? 2 : 1);
+  std::vector<Task> first, rest;
   for (Task task : tasks) {
+    // Windows too short to have full rank cost ten times as much as the others.
+    const bool slow = windows && job.settings[task.first].memory < job.features + 16;
+    const Index wanted = slow ? std::max(usual, threads) : usual;
     task.pieces = int(std::clamp<Index>(job.spans[task.series[0]].queries / 256, 1, wanted));
-    for (; task.piece < task.pieces; ++task.piece) split.push_back(task);
+    for (; task.piece < task.pieces; ++task.piece) (slow ? first : rest).push_back(task);
   }
-  return split;
+  first.insert(first.end(), rest.begin(), rest.end());
+  return first;
 }
 
 }  // namespace
