@@ -24,6 +24,9 @@ class Answers {
   // Whether the outputs need a whole factor for every origin.
   JWERM_HOT bool need_factors() const { return job_.coefficients || job_.factors; }
 
+  // Call this when the lanes get other queries.
+  JWERM_HOT void restart() { next_mark_ = -1; }
+
   // Queries must be asked about in order.
   JWERM_HOT bool is_marked(Index q) {
     if (!job_.marks) return false;

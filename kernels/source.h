@@ -12,12 +12,12 @@ class Source {
  public:
   const SweepJob& job;
   const Task task;
-  const bool alone;  // All lanes have the same series.
-  Span lead{};       // That of the first bundle.
+  bool alone;   // All lanes have the same rows.
+  Span lead{};  // That of the first bundle.
   const Index* known = nullptr;
 
   JWERM_FN Source(const SweepJob& job, Task task)
-      : job(job), task(task), alone(task.bundles * task.targets == 1) {}
+      : job(job), task(task), alone(task.bundles * task.targets == 1), abreast_(task.bundles) {}
 
   // Construction reads no array, so that the host can size a device's scratch memory.
   JWERM_FN void open() {
@@ -34,10 +34,30 @@ class Source {
     known = job.known + lead.query;
   }
 
+  // Cuts queries [first, end) of a series that is alone into stretches of `stride`, and gives each
+  // scheme a lane for each. A lane's rows and queries then count from as much later.
+  JWERM_FN void stagger(Index first, Index stride, Index end) {
+    const Index stretches = (end - first - 1) / stride + 1, busy = task.count * stretches;
+    for (int l = 0; l < kLanes; ++l) {
+      const Index used = least(l, busy - 1), ahead = ahead_[l] = used % stretches * stride;
+      schemes_[l] = task.first + used / stretches;
+      spans_[l] = {lead.row + ahead, lead.rows - ahead, lead.query + ahead, lead.queries - ahead,
+                   lead.first_row + ahead};
+      stored_[l] = l < busy ? least(first + stride, end - ahead) : 0;
+      outputs_[l] = schemes_[l] * job.capacity + spans_[l].query;
+    }
+    alone = false;
+    abreast_ = int(stretches);
+  }
+
   JWERM_HOT int lanes() const { return task.count * task.bundles; }
   JWERM_HOT Index scheme(int l) const { return schemes_[l]; }
   JWERM_HOT Index series(int l, int target) const { return series_[l][target]; }
   JWERM_HOT const Span& span(int l, int target) const { return job.spans[series(l, target)]; }
+  JWERM_HOT const Span& lane_span(int l) const { return spans_[l]; }
+  JWERM_HOT bool has(int l, Index row) const {
+    return std::uint64_t(row) < std::uint64_t(spans_[l].rows);
+  }
 
   JWERM_FN V setting(double Scheme::* field) const {
     return by_lane([&](int l) { return job.settings[scheme(l)].*field; });
@@ -87,12 +107,12 @@ class Source {
 
   // Where a query lies in the job. Past a lane's last one, it is some other query.
   JWERM_HOT Index place(int l, int target, Index q) const {
-    return q < spans_[l].queries ? span(l, target).query + q : 0;
+    return q < spans_[l].queries ? span(l, target).query + ahead_[l] + q : 0;
   }
 
-  JWERM_HOT V* load_query(Index q, V* to) const {
-    if (alone) return broadcast(to, job.query(lead.query + q), job.features, job.intercept);
-    spread([&](int l) { return job.query(place(l, 0, q)); }, to, 1);
+  JWERM_HOT V* load_query(Index q, V* to, int stride = 1) const {
+    if (alone) return broadcast(to, job.query(lead.query + q), job.features, job.intercept, stride);
+    spread([&](int l) { return job.query(place(l, 0, q)); }, to, stride);
     return to;
   }
 
@@ -109,6 +129,15 @@ class Source {
     }
   }
 
+  // The same for the first target of `count` queries from q on.
+  JWERM_HOT void store_each(double* to, Index q, const V* values, Index count) const {
+    for (int l = 0; l < kLanes; ++l) {
+      double* own = to + outputs_[l] + q;
+      const double* from = reinterpret_cast<const double*>(values) + l;
+      for (Index i = 0, end = least(count, stored_[l] - q); i < end; ++i) own[i] = from[i * kLanes];
+    }
+  }
+
   // The same for the lanes in `where`.
   JWERM_FN void store_where(double* to, Index q, V value, Mask where) const {
     for (int l = 0; l < kLanes; ++l) {
@@ -119,13 +148,13 @@ class Source {
 
   // The place of a lane's query among the marked ones, or -1.
   JWERM_HOT Index mark(int l, int target, Index q) const {
-    return q < stored_[l] ? job.marks[span(l, target).query + q] : -1;
+    return q < stored_[l] ? job.marks[span(l, target).query + ahead_[l] + q] : -1;
   }
 
   // The first query from q on that any of the task's series has marked, or else the end.
   JWERM_COLD Index next_mark(Index q) const {
     for (; q < lead.queries; ++q) {
-      for (int l = 0; l < task.bundles; ++l) {
+      for (int l = 0; l < abreast_; ++l) {
         for (int k = 0; k < task.targets; ++k) {
           if (mark(l, k, q) >= 0) return q;
         }
@@ -164,14 +193,12 @@ class Source {
     }
   }
 
-  JWERM_HOT bool has(int l, Index row) const {
-    return std::uint64_t(row) < std::uint64_t(spans_[l].rows);
-  }
   JWERM_HOT Index output(int l, int target) const {
     return target ? schemes_[l] * job.capacity + span(l, target).query : outputs_[l];
   }
 
-  Index schemes_[kLanes] = {}, stored_[kLanes] = {}, outputs_[kLanes] = {};
+  int abreast_;  // So many lanes hold the first scheme.
+  Index schemes_[kLanes] = {}, stored_[kLanes] = {}, outputs_[kLanes] = {}, ahead_[kLanes] = {};
   const Index* series_[kLanes] = {};
   Span spans_[kLanes] = {};
 };

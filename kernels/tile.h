@@ -6,6 +6,7 @@
 namespace jwerm::JWERM_LEVEL {
 
 constexpr int kTile = 8;
+constexpr bool kRoomy = kLanes == 8;  // There are 32 vector registers, not 16.
 
 class Tile {
  public:
