@@ -8,17 +8,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
-# `pq.read_table` would import the dataset layer, and pandas with it.
-from pyarrow.parquet import ParquetFile
-
 from jwerm import spill
 from jwerm.errors import InputError
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
 
 MOST_CELLS, MOST_ROWS = 1 << 23, 1 << 17
 """A table with more than both is spilled."""
@@ -43,9 +43,13 @@ def read_folder(folder: Path, time: str | None) -> pa.Table:
 
     A folder named like ``year=2024`` gives its files a column.
     """
+
+    def named(part: Path) -> str:
+        return f"In the folder {folder}, {part.relative_to(folder)}"
+
     schemas, periods, rows = {}, {}, 0
     for part in parts_of(folder):
-        with _opened(part, str(part)) as parquet:
+        with _opened(part, named(part)) as parquet:
             if parquet.metadata.num_rows:  # An empty part often has other types.
                 schemas[part], rows = parquet.schema_arrow, rows + parquet.metadata.num_rows
                 periods[part] = _period(parquet, time)
@@ -60,7 +64,7 @@ def read_folder(folder: Path, time: str | None) -> pa.Table:
 
     def batches() -> Iterator[pa.RecordBatch]:
         for k, part in enumerate(schemas):
-            for batch in _batches(part, str(part)):
+            for batch in _batches(part, named(part)):
                 columns = [batch[field.name].cast(field.type) for field in schema]
                 columns += [pa.repeat(values[k], len(batch)) for values in keys.values()]
                 yield pa.RecordBatch.from_arrays(columns, schema=whole)
@@ -122,29 +126,28 @@ def mapped(function: Callable[[Any], Any], column: pa.ChunkedArray) -> pa.Chunke
     return spilled(schema, batches)[0]
 
 
-def view(column: pa.ChunkedArray, dtype: Any) -> np.ndarray:
-    """The memory of a column of numbers or times that is in one chunk."""
-    (cells,) = column.chunks
-    return np.frombuffer(cells.buffers()[1], dtype, cells.offset + len(cells))[cells.offset :]
-
-
-def coded(column: pa.ChunkedArray, most: float = np.inf) -> tuple[Any, np.ndarray] | None:
-    """The distinct cells in order of appearance, and each row's place; None if over ``most``."""
-    from pyarrow import compute
-
+def distinct(column: pa.ChunkedArray, most: float = np.inf) -> pa.ChunkedArray:
+    """The different cells, in order of appearance. It may stop once there are over ``most``."""
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    cells = pa.nulls(0, kind)
+    found = [pa.nulls(0, kind)]
     for part in spill.each(lambda part: part.cast(kind).unique(), column):
-        if len(cells := pa.concat_arrays([cells, part]).unique()) > most:
-            return None
+        found.append(part)
+        if sum(map(len, found)) > 2 * len(found[0]):
+            found = [pa.concat_arrays(found).unique()]
+        if len(found[0]) > most:
+            break
+    return pa.chunked_array([pa.concat_arrays(found).unique()])
 
-    def places(part: pa.ChunkedArray) -> np.ndarray:
-        found = compute.call_function(
-            "index_in", [part.cast(kind)], compute.SetLookupOptions(cells)
-        )
-        return view(pa.chunked_array([found.combine_chunks()]), np.int32).astype(np.int64)
 
-    return pa.chunked_array([cells]), spill.mapped(places, column)
+def places(column: pa.ChunkedArray, cells: pa.ChunkedArray) -> np.ndarray:
+    """Each row's place among the `distinct` cells."""
+    from pyarrow.compute import SetLookupOptions, call_function
+
+    def among(part: pa.ChunkedArray) -> np.ndarray:
+        found = call_function("index_in", [part.cast(cells.type)], SetLookupOptions(cells))
+        return spill.view(pa.chunked_array([found.combine_chunks()]), np.int32).astype(np.int64)
+
+    return spill.mapped(among, column)
 
 
 class _Writer:
@@ -219,7 +222,10 @@ def _batches(file: IO[bytes] | Path, name: str) -> Iterator[pa.RecordBatch]:
 
 
 @contextmanager
-def _opened(file: IO[bytes] | Path, name: str, buffer_size: int = 0) -> Generator[ParquetFile]:
+def _opened(file: IO[bytes] | Path, name: str, buffer_size: int = 0) -> Generator["ParquetFile"]:
+    # `pq.read_table` would import the dataset layer, and pandas with it.
+    from pyarrow.parquet import ParquetFile
+
     options = {"page_checksum_verification": True, "pre_buffer": False, "buffer_size": buffer_size}
     with _reading(name), ExitStack() as stack:
         own = stack.enter_context(pa.OSFile(str(file))) if isinstance(file, Path) else file
@@ -240,7 +246,7 @@ def _reading(name: str) -> Generator[None]:
         ) from None
 
 
-def _period(parquet: ParquetFile, time: str | None) -> tuple[Any, ...]:
+def _period(parquet: "ParquetFile", time: str | None) -> tuple[Any, ...]:
     """The first and the last time, if the file notes them. By default, of its one dated column."""
     fields = list(parquet.schema_arrow)
     names = [f.name for f in fields if pa.types.is_timestamp(f.type) or pa.types.is_date(f.type)]

@@ -10,7 +10,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import IO, Any
 
@@ -35,6 +35,12 @@ def holds(*arrays: Any) -> bool:
     chunks = (chunk for a in arrays for chunk in getattr(a, "chunks", ())[:1])
     starts += [part.address for chunk in chunks for part in chunk.buffers() if part]
     return any(start in place for place in list(_places.values()) for start in starts)
+
+
+def view(column: Any, dtype: Any) -> np.ndarray:
+    """The memory of an Arrow column of numbers or times that is in one chunk."""
+    (cells,) = column.chunks
+    return np.frombuffer(cells.buffers()[1], dtype, cells.offset + len(cells))[cells.offset :]
 
 
 def release() -> None:
@@ -70,6 +76,12 @@ def mapped(function: Callable[..., np.ndarray], *arrays: Any) -> np.ndarray:
     """A function that treats each row by itself, of whole columns."""
     spilled = len(arrays[0]) and holds(*arrays)
     return joined(each(function, *arrays)) if spilled else function(*arrays)
+
+
+def mapped_several(
+    function: Callable[..., dict[str, np.ndarray]], *arrays: Any
+) -> dict[str, np.ndarray]:
+    return several(each(function, *arrays)) if holds(*arrays) else function(*arrays)
 
 
 def count(test: Callable[..., np.ndarray], *arrays: Any) -> int:
@@ -112,10 +124,10 @@ def after_last(
 
 def neighbours(codes: np.ndarray | None, rows: int) -> Iterator[tuple[Any, Any]]:
     """Pieces of the rows that have a next in their series, and of those next ones."""
-    if codes is None:
+    if codes is None or not (most := max(each(np.max, codes), default=0)):
         yield from ((at, slice(at.start + 1, at.stop + 1)) for at in pieces(rows - 1))
         return
-    latest = np.full(max(each(np.max, codes), default=0) + 1, -1)
+    latest = np.full(most + 1, -1)
     for at in pieces(rows):
         after = at.start + by_series(np.array(codes[at]))
         own, before = codes[after], np.roll(after, 1)
@@ -208,12 +220,23 @@ def joined(parts: Iterable[np.ndarray], spilled: bool = True) -> np.ndarray:
     """One or more arrays of one type, end to end."""
     if not spilled:
         return np.concatenate(list(parts))
-    with scratch() as file:
+    return several({"": part} for part in parts)[""]
+
+
+def several(parts: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """`joined`, for columns that are made together."""
+    with ExitStack() as stack:
+        files: dict[str, IO[bytes]] = {}
         for part in parts:
-            write(file, part)
-        if not file.tell():
-            return part
-        return np.frombuffer(contents(file), part.dtype).reshape(-1, *part.shape[1:])
+            files = files or {name: stack.enter_context(scratch()) for name in part}
+            for name, values in part.items():
+                write(files[name], values)
+        return {
+            name: np.frombuffer(contents(files[name]), last.dtype).reshape(-1, *last.shape[1:])
+            if files[name].tell()
+            else last
+            for name, last in part.items()
+        }
 
 
 def write(file: IO[bytes], values: np.ndarray) -> None:

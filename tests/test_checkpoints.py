@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,3 +191,21 @@ def test_a_path_that_cannot_be_a_checkpoint_is_refused(tmp_path):
         jwerm.backtest(file, "y", time="t", checkpoint=tmp_path / "run")
     assert sorted(tmp_path.iterdir()) == [file.parent, other]
     assert other.read_text() == "years of work"
+
+
+def test_the_command_keeps_its_checkpoint_until_the_outputs_are_written(command, monkeypatch):
+    written(Path("in.parquet"), columns())
+    line = "backtest in.parquet --target y --lags 1 --level 90 --json --out f.csv"
+    expected, forecasts = command(line), Path("f.csv").read_bytes()
+    assert "written over" in command(f"{line} --checkpoint f.csv")[2]
+    Path("f.csv").unlink()
+
+    def full(*given):
+        raise jwerm.InputError("The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("jwerm.tables.write_forecasts", full)
+        assert command(f"{line} --checkpoint run")[0] == 2
+    assert swept(lambda: command(f"{line} --checkpoint run")) == (expected, 0)
+    assert Path("f.csv").read_bytes() == forecasts
+    assert not list(Path().glob("run*"))

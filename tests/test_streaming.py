@@ -1,7 +1,9 @@
 """A table that lies in temporary files gives what the same table gives in memory."""
 
 import errno
+import json
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,8 @@ import pytest
 
 import jwerm
 from jwerm import datasets, spill
+from jwerm.backtesting.charts import forecasts
+from jwerm.backtesting.charts.run import Run
 
 ROWS, SHOPS = 700, 4
 HOUR = np.timedelta64(1, "h")
@@ -188,3 +192,95 @@ def test_other_refusals_name_their_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "write", full)
     with pytest.raises(jwerm.InputError, match=r"No space left.*TMPDIR"):
         jwerm.backtest(path, "y")
+
+
+def awkward(shape):
+    """With columns that are left out, coded, or categories; some show that only late."""
+    table, rows, rng = columns(shape), np.arange(ROWS), np.random.default_rng(1)
+    return table | {
+        "count": rows * 2,
+        "id": rng.integers(0, 10**6, ROWS),
+        "sparse": np.where(rows < 300, rng.normal(size=ROWS), np.nan),
+        "coded": np.where(rows % 100 == 99, -999, rng.normal(size=ROWS)),
+        "flag": rows % 5 == 0,
+        "sky": np.where(rows < 500, rng.choice(["sun", "Sun ", "rain", None], ROWS), "snow"),
+        "kind": pa.array(rng.choice(["=x", "y"], ROWS)).dictionary_encode(),
+        "same": ["here"] * ROWS,
+    }
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ("one", "--lags 1,30h,a:120 --calendar auto --timezone UTC --weight w --level 90"),
+        ("ties", "--time t --lags 2 --categories w --delay 2 --out f.csv"),
+        ("shuffled", "--time t --weights-out w.parquet"),
+        ("by series", "--series shop --lags 1,40 --save state.npz"),
+        ("by time", "--series shop --pooled --features a,sky"),
+    ],
+)
+def test_the_command_says_the_same_of_a_spilled_file(
+    command, tmp_path, monkeypatch, shape, options
+):
+    def run():
+        line = f"backtest in.parquet --target y --missing -999 --json --out f.parquet {options}"
+        code, out, err = command(line)
+        assert (code, err) == (0, "")
+        readers = {".csv": Path.read_text, ".parquet": lambda f: pq.read_table(f).to_pydict()}
+        readers[".npz"] = lambda file: jwerm.Forecaster.load(file).file_layout_
+        return json.loads(out), {f: readers[f.suffix](f) for f in Path().glob("[fws]*")}
+
+    written(Path("in.parquet"), awkward(shape))
+    expected = run()
+    spilling(monkeypatch)
+    np.testing.assert_equal(run(), expected)
+    if "--features" not in options:
+        assert {"id", "sparse", "same"} <= expected[0]["left_out"].keys()
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "options"),
+    [
+        ("coded", -999, ""),
+        ("t", np.datetime64("NaT"), "--missing -999"),
+        ("shop", " ", "--missing -999"),
+        ("w", -1, "--missing -999 --weight w"),
+    ],
+)
+def test_the_command_refuses_the_same_cells(command, monkeypatch, column, value, options):
+    table = awkward("by time")
+    table[column][555] = value
+    line = f"backtest {written(Path('in.parquet'), table)} --target y --series shop {options}"
+    expected = command(line)
+    spilling(monkeypatch)
+    assert command(line) == expected
+    assert expected[0] == 2
+    assert f"'{column}'" in expected[2]
+
+
+def test_the_command_reads_a_small_folder(command):
+    table = columns("by series")
+    for shop in np.unique(labels := table.pop("shop")):
+        written(Path(f"shops/shop={shop}/0.parquet"), part(table, labels == shop))
+    line = "backtest shops --target y --series shop --features a,b --json"
+    found = json.loads(command(line)[1])
+    del table["w"]
+    expected = in_memory(table, time="t", series=labels)
+    assert found["loss"] == pytest.approx(expected.forecast_loss, rel=1e-12)
+    assert "is in the input folder" in command(f"{line} --out shops/f.parquet")[2]
+
+
+def test_a_long_series_is_drawn_with_its_extremes(tmp_path, monkeypatch):
+    table = columns()
+    table["y"][123] = 9
+    spilling(monkeypatch)
+    result = jwerm.backtest(written(tmp_path / "big.parquet", table), "y", time="t", level=90)
+    expected = forecasts.chart(Run(result))
+    monkeypatch.setattr(forecasts, "MOST_ROWS", 50)
+    monkeypatch.setattr(forecasts, "_STRETCHES", 5)
+    found = forecasts.chart(Run(result))
+    drawn = found.panels[0].draw.keywords["shown"]
+    assert found.finding == expected.finding
+    assert len(drawn.time) < 100
+    assert (np.nanmax(drawn.actual), drawn.awaited.sum()) == (9, 2)
+    assert np.nanmin(drawn.forecast) == np.nanmin(result.forecast)

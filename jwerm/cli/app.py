@@ -51,10 +51,7 @@ def demo(
         )
 
 
-@app.command()
-def info() -> None:
-    """Show versions, devices and which engine runs."""
-    print(installation.describe())
+app.command()(installation.info)
 
 
 def main() -> None:

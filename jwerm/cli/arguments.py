@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import jwerm
+from jwerm import spill
 from jwerm.errors import InputError
+from jwerm.features.labels import Coded
 from jwerm.features.times import Instants
 from jwerm.tables import Table
 from jwerm.tables.sheet import fold, listing, no_such_column
@@ -76,7 +78,7 @@ def require_targets(table: Table, **losses: Any) -> None:
 
     for option, name in losses.items():
         loss = require_loss(f"--{option}", name or "squared")
-        for at in np.flatnonzero(loss.refuses(table.target))[:1]:
+        if loss.domain and (at := spill.first(loss.refuses, table.target)) is not None:
             raise InputError(
                 f"Column {table.target_name!r} holds {table.target[at]:g} in data row "
                 f"{table.order[at] + 1}, but the {loss} takes {loss.domain}; recode it."
@@ -87,6 +89,10 @@ def times(table: Table) -> Any:
     if table.time is not None and table.layout["time_kind"] == "clock times":
         return table.time.view("m8[ns]")
     return Instants(table.time) if table.zoned and table.time is not None else table.time
+
+
+def series(table: Table) -> Coded | None:
+    return None if table.series_name is None else Coded(table.series_codes, table.series_labels)
 
 
 def among(own: list[str], wanted: list[str]) -> list[str]:
@@ -107,11 +113,14 @@ def column(table: Table, option: str, name: str, target: bool = False) -> str:
 
 def weights(table: Table, name: str) -> np.ndarray:
     # A row that awaits its target may await its weight too.
-    awaited = np.isnan(table.features[name]) & np.isnan(table.target)
-    values = np.where(awaited, 1, table.features[name])
-    if (bad := np.flatnonzero(~(values >= 0))).size:
+    values = spill.mapped(
+        lambda own, target: np.where(np.isnan(own) & np.isnan(target), 1, own),
+        table.features[name],
+        table.target,
+    )
+    if (bad := spill.first(lambda own: ~(own >= 0), values)) is not None:
         raise InputError(
-            f"Column {name!r} is empty or negative in data row {table.order[bad[0]] + 1}; "
+            f"Column {name!r} is empty or negative in data row {table.order[bad] + 1}; "
             "give each row a weight of 0 or more."
         )
     return values

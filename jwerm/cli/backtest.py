@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from jwerm import atomic
+from jwerm.cli import devices as spread
 from jwerm.cli.options import (
     Columns,
     DateFormat,
@@ -32,6 +33,7 @@ _CALENDAR = "auto, or any of hour, weekday, weekend, month, season."
 REPORTED_LEVEL = 90.0
 
 
+@spread.shared
 def backtest(
     context: typer.Context,
     file: File,
@@ -72,16 +74,20 @@ def backtest(
     report: Report = None,
     about: Annotated[str, option("A sentence for the top of the report.", "TEXT")] = "",
     save: Annotated[Path | None, option("Save the state for jwerm update.", "FILE.npz")] = None,
+    checkpoint: Annotated[Path | None, option("Save progress here, and resume.", "FILE")] = None,
     json: Json = False,
     engine: Engine = "auto",
+    devices: spread.Devices = None,
 ) -> None:
     """Find how much history to remember, and forecast every row with no look-ahead."""
     from jwerm import tables
 
     outputs = {"--out": out, "--weights-out": weights_out, "--report": report, "--save": save}
-    tables.check_outputs(outputs, [file], {"--report": (".html", ".htm"), "--save": (".npz",)})
+    if spread.is_first(devices):
+        tables.check_outputs(outputs, [file], {"--report": (".html", ".htm"), "--save": (".npz",)})
 
     import jwerm
+    from jwerm.backtesting.checkpoint import Checkpoint
     from jwerm.backtesting.timeline import Timeline
     from jwerm.cli import arguments, design, output, reporting
     from jwerm.cli.lagging import read_lags
@@ -99,59 +105,72 @@ def backtest(
         "seed": seed,
         "select": select,
         "level": levels,
+        "engine": engine,
+        "devices": spread.read(devices),
     }
     settings["model"] = None if model is None or model.strip().lower() == "linear" else model
 
     named, backs = arguments.features(features), read_lags(lags, target)
-    table = tables.read_table(
-        file,
-        target=target,
-        features=arguments.with_others(named, [weight, *(name for name, _ in backs)], target),
-        time=time,
-        series=series,
-        categories=arguments.names(categories) or (),
-        **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
-    )
-    lengths = [*map(arguments.length, (current_window, current_half_life)), *(b for _, b in backs)]
-    if table.doubt and (save or timeline.counts_time or any(isinstance(v, str) for v in lengths)):
-        raise InputError(table.doubt)
-    if table.series is None and (pooled or memory):
-        raise InputError("--pooled and --memory are for panels; name the labels with --series.")
-    arguments.require_targets(table, loss=loss, score=score)
-    table, plan = design.choose(
-        table,
-        named=named,
-        asked=arguments.names(categories) or [],
-        lags=backs,
-        delay=clocking["delay"],
-        calendar=calendar,
-        weight=weight,
-        apart=not pooled,
-    )
-    built = design.build(table, plan, saving=save is not None)
-
-    forecaster = None
-    if save is None:
-        result = jwerm.backtest(
-            **built.rows, **settings, score=score, current=current, engine=engine
+    # It is kept until the outputs are written.
+    with Checkpoint.kept(checkpoint, file, *filter(None, outputs.values())) as saving:
+        table = tables.read_table(
+            file,
+            target=target,
+            features=arguments.with_others(named, [weight, *(name for name, _ in backs)], target),
+            time=time,
+            series=series,
+            categories=arguments.names(categories) or (),
+            **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
         )
-    else:
-        forecaster = jwerm.Forecaster(**settings, score_by=score, engine=engine)
-        result = forecaster.backtest(**built.rows, current=current)
-        forecaster.file_layout_ = built.design.saved(table)
+        lengths = [
+            *map(arguments.length, (current_window, current_half_life)),
+            *(b for _, b in backs),
+        ]
+        if table.doubt and (
+            save or timeline.counts_time or any(isinstance(v, str) for v in lengths)
+        ):
+            raise InputError(table.doubt)
+        if table.series_name is None and (pooled or memory):
+            raise InputError("--pooled and --memory are for panels; name the labels with --series.")
+        arguments.require_targets(table, loss=loss, score=score)
+        table, plan = design.choose(
+            table,
+            named=named,
+            asked=arguments.names(categories) or [],
+            lags=backs,
+            delay=clocking["delay"],
+            calendar=calendar,
+            weight=weight,
+            apart=not pooled,
+        )
+        built = design.build(table, plan, saving=save is not None)
 
-    forecasts = output.columns(result.forecast, result.interval, levels)
-    if json:
-        text = output.as_json(built, result, forecasts, clocking["delay"])
-    else:
-        text = output.as_text(built, result, forecasts, outputs)
-    with atomic.together():
-        if out is not None:
-            tables.write_forecasts(out, table, forecasts)
-        if weights_out is not None:
-            tables.write_forecasts(weights_out, table, {"sample_weight": result.sample_weight})
-        if report is not None:
-            jwerm.report.write(result, report, reporting.described(context, built, result, about))
-        if forecaster is not None and save is not None:
-            forecaster.save(save)
+        forecaster = None
+        if save is None:
+            result = jwerm.backtest(
+                **built.rows, **settings, score=score, current=current, checkpoint=saving
+            )
+        else:
+            forecaster = jwerm.Forecaster(**settings, score_by=score)
+            result = forecaster.backtest(**built.rows, current=current, checkpoint=saving)
+            forecaster.file_layout_ = built.design.saved(table)
+        if not spread.is_first(devices):
+            return
+
+        forecasts = output.columns(result.forecast, result.interval, levels)
+        if json:
+            text = output.as_json(built, result, forecasts, clocking["delay"])
+        else:
+            text = output.as_text(built, result, forecasts, outputs)
+        with atomic.together():
+            if out is not None:
+                tables.write_forecasts(out, table, forecasts)
+            if weights_out is not None:
+                tables.write_forecasts(weights_out, table, {"sample_weight": result.sample_weight})
+            if report is not None:
+                jwerm.report.write(
+                    result, report, reporting.described(context, built, result, about)
+                )
+            if forecaster is not None and save is not None:
+                forecaster.save(save)
     print(text)

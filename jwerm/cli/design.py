@@ -1,10 +1,12 @@
 """From a table's columns to a model's features."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.cli import arguments
 from jwerm.cli.lagging import Lag, Lagging, bound
 from jwerm.errors import InputError
@@ -102,7 +104,7 @@ def choose(
     own = [*table.features, *table.categories]
     if named is None:
         spare = [*weights.values(), *arguments.among(own, asked)]
-        unfit = unfit_columns(table, spare, apart and table.series is not None)
+        unfit = unfit_columns(table, spare, apart and table.series_name is not None)
         used = [name for name in own if name not in unfit]
     else:
         unfit, used = {}, arguments.among(own, named + asked)
@@ -132,7 +134,7 @@ def build(table: Table, design: Design, clock: Clock | None = None, *, saving: b
     """Make the features. ``clock`` is that of the files before this one, if any."""
     features = {name: table.features[name] for name in design.numbers}
     lagged, lagging, notes = design.lagging.columns(table, clock, saving)
-    gaps = {name: ~np.isfinite(values) for name, values in (features | lagged).items()}
+    gaps = {name: _gaps(values) for name, values in (features | lagged).items()}
     made = []
     for name, levels in design.levels.items():
         flags, gaps[name], new = _flags(table.categories[name], levels)
@@ -144,44 +146,55 @@ def build(table: Table, design: Design, clock: Clock | None = None, *, saving: b
             )
     made += lagged.items()
     for term in design.calendar:
-        made += calendar_columns(term, np.asarray(table.local)).items()
+        made += spill.mapped_several(partial(calendar_columns, term), table.local).items()
     for name, values in made:
         while name in features or name == table.target_name:
             name += " (made)"
         features[name] = values
     rows: dict[str, Any] = {"X": features, "y": {table.target_name: table.target}}
-    rows |= {"time": arguments.times(table), "series": table.series}
+    rows |= {"time": arguments.times(table), "series": arguments.series(table)}
     rows |= {role: arguments.weights(table, name) for role, name in design.weights.items()}
     return Built(
         replace(table, notes=(*table.notes, *notes)),
         replace(design, lagging=lagging),
         rows,
-        {name: lacking for name, lacking in gaps.items() if lacking.any()},
+        {name: lacking for name, lacking in gaps.items() if lacking is not None},
     )
+
+
+def _gaps(values: np.ndarray) -> np.ndarray | None:
+    if all(spill.each(lambda own: np.isfinite(own).all(), values)):
+        return None
+    return spill.mapped(lambda own: ~np.isfinite(own), values)
 
 
 def _levels(column: Categories, target: np.ndarray) -> list[str]:
     """Oldest first. An empty cell is a level too, unless it comes only in rows to forecast."""
     codes, levels = column.codes, list(column.levels)
-    if ((codes < 0) & np.isfinite(target)).any():
-        levels.insert(codes[: (codes < 0).argmax()].max(initial=-1) + 1, _BLANK)
+    if spill.first(lambda own, y: (own < 0) & np.isfinite(y), codes, target) is not None:
+        before = codes[: spill.first(lambda own: own < 0, codes)]
+        levels.insert(max(spill.each(np.max, before), default=-1) + 1, _BLANK)
     return levels
 
 
 def _flags(
     column: Categories, levels: list[str]
-) -> tuple[dict[str, np.ndarray], np.ndarray, list[str]]:
-    """The 0/1 features, the rows that have none, and the levels that are new."""
+) -> tuple[dict[str, np.ndarray], np.ndarray | None, list[str]]:
+    """The 0/1 features, the rows that have none if any, and the levels that are new."""
     exact = {level: k for k, level in enumerate(levels)}
     loose = {fold(level): k for level, k in exact.items()}
     places = [exact.get(level, loose.get(fold(level), -1)) for level in column.levels]
     new = [level for level, k in zip(column.levels, places, strict=True) if k < 0]
-    codes = np.array([*places, exact.get(_BLANK, -1)])[column.codes]
-    lacking = (column.codes < 0) & (_BLANK not in exact) & (len(levels) > 1)
-    flags = {level: codes == k for level, k in exact.items() if k}
-    if lacking.any():
-        flags = {level: np.where(lacking, np.nan, flag) for level, flag in flags.items()}
-    return flags, lacking, new
+    known = np.array([*places, exact.get(_BLANK, -1)])
+    lacks = _BLANK not in exact and len(levels) > 1 and min(spill.each(np.min, column.codes)) < 0
+
+    def flags(codes: np.ndarray) -> dict[str, np.ndarray]:
+        own = known[codes]
+        found = {level: own == k for level, k in exact.items() if k}
+        return {n: np.where(codes < 0, np.nan, v) for n, v in found.items()} if lacks else found
+
+    lacking = spill.mapped(lambda codes: codes < 0, column.codes) if lacks else None
+    return spill.mapped_several(flags, column.codes), lacking, new
 
 
 def _terms(table: Table, text: str | None) -> list[str]:

@@ -1,8 +1,11 @@
 """Which rows have gaps, and which ask for a forecast."""
 
+from functools import partial, reduce
+
 import numpy as np
 
-from jwerm.arrays import Flags, Reals
+from jwerm import spill
+from jwerm.arrays import Integers, Reals
 from jwerm.cli.design import Built
 from jwerm.tables import Table
 from jwerm.tables.sheet import listing, quote
@@ -10,40 +13,53 @@ from jwerm.tables.sheet import listing, quote
 _NAMED = 4
 
 
-def to_forecast(table: Table) -> Flags:
-    """The rows that follow the last target of their series."""
-    codes, known = table.series_codes, np.flatnonzero(~np.isnan(table.target))
-    last = np.full(codes.max() + 1, -1)
-    np.maximum.at(last, codes[known], known)
-    return np.arange(len(codes)) > last[codes]
+def to_forecast(table: Table) -> Integers:
+    """The rows that follow the last target of their series, or if it has none, of the file."""
+    rows = spill.after_last(_is_known, table.target, table.series_codes)
+    if table.series_name is None or not rows.size:
+        return rows
+    count, own = partial(np.bincount, minlength=len(table.series_labels)), table.series_codes[rows]
+    has_targets = sum(spill.each(count, table.series_codes)) > count(own)
+    last = len(table.target) - len(spill.after_last(_is_known, table.target, None)) - 1
+    later = rows > last if table.time is None else table.time[rows] > table.time[last]
+    return rows[has_targets[own] | later]
 
 
-def rows_with_gaps(built: Built) -> Flags:
+def rows_with_gaps(built: Built) -> int:
     """Of the history: the rows to forecast are not counted."""
-    lacking = np.logical_or.reduce([~np.isfinite(built.table.target), *built.gaps.values()])
-    return lacking & ~to_forecast(built.table)
+
+    def lacks(target: Reals, *gaps: np.ndarray) -> np.ndarray:
+        return reduce(np.logical_or, gaps, ~np.isfinite(target))
+
+    total = spill.count(lacks, built.table.target, *built.gaps.values())
+    return total - len(to_forecast(built.table))
 
 
 def sentences(built: Built, forecast: Reals) -> list[str]:
     table, ahead = built.table, to_forecast(built.table)
-    each = {table.target_name: ~np.isfinite(table.target)} | built.gaps
-    counts = {name: np.count_nonzero(rows & ~ahead) for name, rows in each.items()}
+    rows = len(table.target) - len(ahead)
+    counts = {table.target_name: rows - spill.count(np.isfinite, table.target)}
+    for name, lacking in built.gaps.items():
+        counts[name] = spill.count(np.asarray, lacking) - np.count_nonzero(lacking[ahead])
     worst = sorted(filter(counts.get, counts), key=lambda name: -counts[name])
     found = ["No row has a gap."]
     if worst:
         named = ", ".join(f"{counts[name]:,} in {quote(name)}" for name in worst[:_NAMED])
         more = f", and some in {len(worst) - _NAMED} more" * (len(worst) > _NAMED)
-        total = np.count_nonzero(rows_with_gaps(built))
-        found = [f"Rows with gaps: {total:,} of {np.count_nonzero(~ahead):,} ({named}{more})."]
-    if ahead.any():
-        found.append(f"Rows to forecast, with an empty target at the end: {ahead.sum():,}.")
-    if (failed := ahead & np.isnan(forecast)).any():
-        found.append(f"Of those, without a forecast: {failed.sum():,}. {_cause(built, failed)}")
+        found = [f"Rows with gaps: {rows_with_gaps(built):,} of {rows:,} ({named}{more})."]
+    if ahead.size:
+        found.append(f"Rows to forecast, with an empty target at the end: {ahead.size:,}.")
+    if (failed := ahead[np.isnan(forecast[ahead])]).size:
+        found.append(f"Of those, without a forecast: {failed.size:,}. {_cause(built, failed)}")
     return found
 
 
-def _cause(built: Built, failed: Flags) -> str:
-    lacking = [name for name, rows in built.gaps.items() if (rows & failed).any()]
+def _is_known(target: Reals) -> np.ndarray:
+    return ~np.isnan(target)
+
+
+def _cause(built: Built, failed: Integers) -> str:
+    lacking = [name for name, rows in built.gaps.items() if rows[failed].any()]
     if own := [name for name in lacking if name in built.table.column_order]:
         return f"They lack {listing(own)}; fill that in, or leave it out of --features."
     if lacking:

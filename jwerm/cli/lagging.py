@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import ragged, spill
 from jwerm.cli import arguments
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
@@ -79,47 +79,63 @@ class Lagging:
         if not self.lags:
             return {}, self, []
         names, rows = list(dict.fromkeys(column for column, _ in self.lags)), len(table.target)
-        time = np.arange(rows) if table.time is None else arguments.times(table)
+        is_spilled = spill.holds(table.target)
+        time = spill.arange(rows, is_spilled) if table.time is None else arguments.times(table)
         ticks, clock = read_times(time, clock)
-        labels, past, places = self._past(table, names, ticks, clock)
+        labels = list(dict.fromkeys([*table.series_labels, *self.recent]))
+        columns = [(table.features | {table.target_name: table.target})[name] for name in names]
+        delay = _back(self.delay, clock)
+        backs = {f"{c} lag {n}": (names.index(c), _back(n, clock)) for c, n in self.lags}
+        # A row that is given again must get the lags that it had, as far back as that is checked.
+        checked = LINES_ALONE if table.series_name is None else LINES_IN_PANEL
+        reach = checked if saving else 1, [delay, *(lag for _, lag in backs.values())]
+        past = Past(ticks[:0], ticks[:0], np.empty((0, len(names))))
+        early, repeats = dict.fromkeys(backs, 0), 0
 
-        delay, found, notes = _back(self.delay, clock), {}, []
-        for column, length in self.lags:
-            lag, name = _back(length, clock), f"{column} lag {length}"
-            found[name] = past.lagged(names.index(column), lag, delay)[places]
-            if early := np.count_nonzero((past.source(lag) > past.source(delay))[places]):
-                notes.append(
-                    f"{quote(name)} falls within the delay in {early:,} of {rows:,} rows, where "
-                    "the newest value known stands in."
+        def lagged(at: slice) -> dict[str, np.ndarray]:
+            """Of the next rows. What later ones will need of them is carried on."""
+            nonlocal past, repeats
+            new = table.series_codes[at], ticks[at], np.column_stack([own[at] for own in columns])
+            if self.recent:
+                whole, places = self._with_recent(table, labels, names, new, clock)
+            else:
+                whole, places = Past.of(
+                    *ragged.concatenate(new, (ragged.owners(past.counts), *past[1:]))
                 )
+                repeats += len(places) - len(whole.time)
+            past, places = whole.recent(*reach), places[: len(new[0])]
+            for name, (_, lag) in backs.items():
+                early[name] += int((whole.source(lag) > whole.source(delay))[places].sum())
+            return {name: whole.lagged(*back, delay)[places] for name, back in backs.items()}
+
+        if is_spilled and not self.recent:
+            found = spill.several(map(lagged, spill.pieces(rows, ticks, 1 + len(backs) // 16)))
+        else:
+            found = lagged(slice(None))
+        notes = [
+            f"{quote(name)} falls within the delay in {count:,} of {rows:,} rows, where the newest "
+            "value known stands in."
+            for name, count in early.items()
+            if count
+        ]
         if not saving:
             return found, self, notes
-        if not self.recent and len(past.time) < rows:
+        if repeats:
             raise InputError(
                 "Rows of one series share a time, so a later file could not continue their lags; "
                 "remove the repeats, name a panel's labels with --series, or leave out --lags."
             )
-        # A row that is given again must get the lags that it had, as far back as that is checked.
-        checked = LINES_ALONE if table.series is None else LINES_IN_PANEL
-        past = past.recent(checked, [delay, *(_back(lag, clock) for _, lag in self.lags)])
         cuts = past.counts.cumsum()[:-1]
         parts = zip(labels, np.split(past.time, cuts), np.split(past.values, cuts), strict=True)
         recent = {label: [time.tolist(), *values.T.tolist()] for label, time, values in parts}
         return found, Lagging(self.lags, self.delay, recent), notes
 
-    def _past(
-        self, table: Table, names: list[str], ticks: np.ndarray, clock: Clock
-    ) -> tuple[list[str], Past, np.ndarray]:
-        """The series' labels, the recent rows with the table's, and the places of the table's."""
-        own = table.series_labels
-        labels = list(dict.fromkeys([*own, *self.recent]))
-        numbers = table.features | {table.target_name: table.target}
-        given = np.column_stack([numbers[name] for name in names])
-        if not self.recent:
-            return labels, *Past.of(table.series_codes, ticks, given)
-
+    def _with_recent(
+        self, table: Table, labels: list[str], names: list[str], new: Any, clock: Clock
+    ) -> tuple[Past, np.ndarray]:
+        """The saved rows with the table's, and the places of them all, the table's first."""
         # Side by side, so that a value that is given again is not averaged with the saved one.
-        parts = [(table.series_codes, ticks, np.hstack([given, np.full_like(given, np.nan)]))]
+        parts = [(*new[:2], np.hstack([new[2], np.full_like(new[2], np.nan)]))]
         newest = np.zeros(len(labels), np.int64)
         for code, label in enumerate(labels):
             time, *values = self.recent.get(label, [[]] * (1 + len(names)))
@@ -133,14 +149,14 @@ class Lagging:
         changed &= np.array(names) != table.target_name  # The forecaster checks that itself.
         if changed.any():
             at, column = np.argwhere(changed)[0]
-            where = "" if table.series is None else f" of series {quote(labels[owners[at]])}"
+            where = "" if table.series_name is None else f" of series {quote(labels[owners[at]])}"
             raise InputError(
                 f"The row{where} at {clock.show(past.time[at])} was given before with another "
                 f"{quote(names[column])}, which later rows have as a lag; leave it out, or "
                 "backtest again on the corrected history."
             )
         values = np.where(np.isnan(given), saved, given)
-        return labels, past._replace(values=values), places[: len(ticks)]
+        return past._replace(values=values), places
 
 
 def _spelt(value: float, unit: Unit) -> int | str:

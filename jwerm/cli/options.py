@@ -17,7 +17,8 @@ def _piped(path: Path) -> Path:
 File = Annotated[
     Path,
     typer.Argument(
-        help="A CSV, TSV, Excel or Parquet file, or - for standard input.", callback=_piped
+        help="A CSV, TSV, Excel or Parquet file, a folder of Parquet, or - for standard input.",
+        callback=_piped,
     ),
 ]
 Report = Annotated[Path | None, option("Write a report, as one offline page.", "FILE.html")]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.backtesting.schemes import aligned
 from jwerm.cli import arguments, gaps
 from jwerm.features.times import read_times
@@ -18,7 +19,7 @@ from jwerm.text import printable
 
 if TYPE_CHECKING:
     from jwerm import Backtest, Gain
-    from jwerm.arrays import Flags, Reals
+    from jwerm.arrays import Integers, Reals
     from jwerm.backtesting.schemes import Records
     from jwerm.cli.design import Built
     from jwerm.tables import Table
@@ -68,7 +69,7 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
     return dumped(
         {
             "rows": len(result.forecast),
-            "scored_rows": int(result.scored.sum()),
+            "scored_rows": spill.count(np.asarray, result.scored),
             "set_aside_rows": len(result.set_aside),
             "clipped_rows": len(result.clipped),
             "target": table.target_name,
@@ -77,7 +78,7 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
             "features": list(built.rows["X"]),
             "columns": built.design.uses(table),
             "left_out": table.left_out,
-            "gap_rows": int(gaps.rows_with_gaps(built).sum()),
+            "gap_rows": gaps.rows_with_gaps(built),
             "giveaways": [list(found.features) for found in result.giveaways],
             "notes": [*map(str, result.giveaways), *notes(built, result.forecast)],
             "delay": delay,
@@ -110,7 +111,7 @@ def update_as_text(built: Built, forecasts: dict[str, Reals], added: int) -> str
     table, rows = built.table, len(built.table.target)
     counts = f"Of {rows:,} row{'s' * (rows != 1)}, new: {added:,}; known already: {rows - added:,}."
     lines = wrapped([counts, *table.notes])
-    if asked := _listed(table, forecasts, np.isnan(table.target)):
+    if asked := _listed(table, forecasts, spill.where(np.isnan, table.target)):
         return "\n".join([*lines, "", *asked])
     return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
 
@@ -118,13 +119,15 @@ def update_as_text(built: Built, forecasts: dict[str, Reals], added: int) -> str
 def update_as_json(built: Built, forecasts: dict[str, Reals], added: int) -> str:
     table = built.table
     found = {"rows": len(table.target), "new_rows": added, "notes": table.notes}
-    return dumped(found | {"forecasts": _records(table, forecasts, np.isnan(table.target))})
+    return dumped(
+        found | {"forecasts": _records(table, forecasts, spill.where(np.isnan, table.target))}
+    )
 
 
-def _listed(table: Table, forecasts: dict[str, Reals], rows: Flags) -> list[str]:
+def _listed(table: Table, forecasts: dict[str, Reals], rows: Integers) -> list[str]:
     """Those rows' forecasts as a table, if there are any."""
-    count = int(rows.sum())
-    if not (asked := _records(table, forecasts, rows & (rows.cumsum() > count - MOST_SHOWN))):
+    count = len(rows)
+    if not (asked := _records(table, forecasts, rows[-MOST_SHOWN:])):
         return []
     cells = [[_cell(value) for value in row.values()] for row in asked]
     more = [f"Those are the last of {count:,}; --out has all."] * (count > MOST_SHOWN)
@@ -137,14 +140,13 @@ def _cell(value: str | float) -> str:
     return "none" if math.isnan(value) else f"{value:.6g}" if abs(value) < 1e5 else f"{value:.0f}"
 
 
-def _records(table: Table, forecasts: dict[str, Reals], rows: Flags) -> list[dict[str, Any]]:
-    at = np.flatnonzero(rows)
+def _records(table: Table, forecasts: dict[str, Reals], at: Integers) -> list[dict[str, Any]]:
     keys: dict[str, list[Any]] = {"row": (table.order[at] + 1).tolist()}
     if table.time is not None and at.size:
         ticks, clock = read_times(arguments.times(table), None)
         keys = {"time": [clock.show(tick) for tick in ticks[at]]}
-    if table.series is not None:
-        keys["series"] = table.series[at].tolist()
+    if table.series_name is not None:
+        keys["series"] = [table.series_labels[code] for code in table.series_codes[at]]
     found = keys | {name: values[at].tolist() for name, values in forecasts.items()}
     return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 

@@ -12,7 +12,7 @@ from jwerm.cli.design import Built
 from jwerm.report import Context
 
 # These change where the results go, and would tell the reader about the sender's folders.
-_PRIVATE = {"out", "weights_out", "report", "save", "json", "about"}
+_PRIVATE = {"out", "weights_out", "report", "save", "json", "about", "checkpoint"}
 
 
 def described(context: typer.Context, built: Built, result: Backtest, about: str) -> Context:

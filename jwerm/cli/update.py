@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jwerm import atomic
+from jwerm.cli import devices as spread
 from jwerm.cli.options import (
     Columns,
     DateFormat,
@@ -25,6 +26,7 @@ from jwerm.cli.options import (
 )
 
 
+@spread.shared
 def update(
     state: Annotated[Path, typer.Argument(help="A file from jwerm backtest --save.")],
     file: File,
@@ -42,14 +44,18 @@ def update(
     out: Out = None,
     json: Json = False,
     engine: Engine = "auto",
+    devices: spread.Devices = None,
 ) -> None:
     """Add new rows to a saved state, and forecast them. Leave a target empty until it is known."""
+    if not spread.is_first(devices):
+        return
+
     import jwerm
     from jwerm import tables
     from jwerm.cli import arguments, design, output, resuming
 
     tables.check_outputs({"--out": out}, [file, state])
-    forecaster = jwerm.Forecaster.load(state, engine=engine)
+    forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
     given = {"target": target, "time": time, "series": series, "sample_weight": weight}
     layout, plan = resuming.plan_of(forecaster, state, given)
     reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.arrays import Reals
 
 TERMS = ("hour", "weekday", "weekend", "month", "season")
@@ -30,10 +31,13 @@ def calendar_columns(term: str, local: np.ndarray) -> dict[str, np.ndarray]:
 
 def suitable_terms(local: np.ndarray) -> list[str]:
     """The cycles that the dates are close enough to trace, and run long enough to repeat."""
-    distinct = np.unique(local)
+    distinct = spill.distinct(local)
     if len(distinct) < 2:
         return []
-    step, span = np.median(np.diff(distinct) / _DAY), (distinct[-1] - distinct[0]) / _DAY
+    steps, span = np.empty(len(distinct) - 1), (distinct[-1] - distinct[0]) / _DAY
+    for before, after in spill.neighbours(None, len(distinct)):
+        steps[before] = (distinct[after] - distinct[before]) / _DAY
+    step = np.median(steps, overwrite_input=True)
     cycles = {"hour": 1, "weekday": 7, "season": 365}
     return [term for term, days in cycles.items() if step <= days / 2 <= span / 4]
 

@@ -83,8 +83,6 @@ def _numbers(label: str, name: str, column: Any) -> Any:
 
     import pyarrow as pa
 
-    from jwerm.datasets import view
-
     if not spill.holds(column):
         return column
     kinds = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
@@ -92,20 +90,18 @@ def _numbers(label: str, name: str, column: Any) -> Any:
         read_columns(label, pa.table({name: column[: spill.PIECE]}))  # A refusal is then quick.
         return column
     if pa.types.is_floating(column.type):
-        return view(column, f"f{column.type.byte_width}")
+        return spill.view(column, f"f{column.type.byte_width}")
     return spill.mapped(read, column)
 
 
 def _times(column: Any) -> Any:
     import pyarrow as pa
 
-    from jwerm.datasets import view
-
     kind = column.type
     if not spill.holds(column) or not pa.types.is_primitive(kind) or pa.types.is_time(kind):
         return column
     if pa.types.is_timestamp(kind) and not column.null_count:
-        values = view(column, f"M8[{kind.unit}]")
+        values = spill.view(column, f"M8[{kind.unit}]")
         return Instants(values) if kind.tz else values
     return column if column.null_count else spill.mapped(np.asarray, column)
 
@@ -113,6 +109,7 @@ def _times(column: Any) -> Any:
 def _labels(column: Any) -> Any:
     from jwerm import datasets
 
-    if not spill.holds(column) or (found := datasets.coded(column)) is None:
+    if not spill.holds(column) or column.type.num_fields:
         return column
-    return Coded(found[1], found[0].to_pylist())
+    cells = datasets.distinct(column)
+    return Coded(datasets.places(column, cells), cells.to_pylist())

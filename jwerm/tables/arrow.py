@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
+from jwerm import spill
+
 # The kernels are generated on import, so type checkers cannot see them.
 pc: Any = pyarrow.compute
 
@@ -19,7 +21,17 @@ Column = pa.ChunkedArray
 
 
 def to_numpy(column: Column, dtype: type) -> np.ndarray:
-    """Copy a column into an array. Null slots hold arbitrary values."""
+    """Copy a column into an array, unless it is spilled. Null slots hold arbitrary values."""
+    if spill.holds(column) and column.num_chunks == 1 and not column.null_count:
+        same = (
+            pa.types.is_temporal(column.type) and column.type.byte_width == np.dtype(dtype).itemsize
+        )
+        if same or column.type == pa.from_numpy_dtype(dtype):
+            return spill.view(column, dtype)
+    return spill.mapped(lambda own: _copied(own, dtype), column)
+
+
+def _copied(column: Column, dtype: type) -> np.ndarray:
     chunks = column.cast(pa.from_numpy_dtype(dtype), safe=False).chunks
     views = [
         np.frombuffer(chunk.buffers()[1], dtype, chunk.offset + len(chunk))[chunk.offset :]
@@ -37,13 +49,17 @@ def to_mask(flags: Column) -> np.ndarray:
 def to_floats(column: Column) -> np.ndarray:
     """Convert a numeric column to float64, with NaN for null. They may share their memory."""
     data = column.chunk(0).buffers()[1] if column.num_chunks == 1 else None
-    if column.type == pa.float64() and data and data.is_mutable:
-        values = np.frombuffer(data, np.float64, len(column), 8 * column.chunk(0).offset)
-    else:
-        values = to_numpy(column, np.float64)
-    if column.null_count:
-        values[to_mask(column.is_null())] = np.nan
-    return values
+    is_shared = column.type == pa.float64() and data and data.is_mutable
+    if is_shared and spill.holds(column):
+        return spill.view(column, np.float64)  # Its nulls are NaN already.
+
+    def converted(own: Column) -> np.ndarray:
+        values = spill.view(own, np.float64) if is_shared else _copied(own, np.float64)
+        if own.null_count:
+            values[to_mask(own.is_null())] = np.nan
+        return values
+
+    return spill.mapped(converted, column)
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.categories import read_categories
 from jwerm.tables.dates import Times
@@ -65,8 +66,9 @@ def assemble(
 
     labels = None if roles.series is None else read_labels(sheet, roles.series)
     codes = np.zeros(sheet.rows, np.intp) if labels is None else labels.codes
-    order, times, cells = np.arange(sheet.rows), None, {}
+    times, cells = None, {}
     if not roles.time:
+        order = spill.arange(sheet.rows, spill.holds(*sheet.columns.values()))
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")
     else:
@@ -88,7 +90,8 @@ def assemble(
     if marks := remember(marks, numbers.decimal, given=decimal is not None):
         layout = replace(layout, decimals=layout.decimals | {separator: marks})
 
-    categories, reasons = _read_categories(sheet, roles, numbers, order, missing, bool(earlier))
+    rows = slice(None) if times is None or spill.ascends(order) else order
+    categories, reasons = _read_categories(sheet, roles, numbers, rows, missing, bool(earlier))
     layout = replace(
         layout,
         categories=earlier.categories if earlier else list(categories),
@@ -97,24 +100,25 @@ def assemble(
         columns=list(options.columns) if options.columns else layout.columns,
     )
 
-    rows = order if (np.diff(order) < 0).any() else slice(None)
     target = np.full(sheet.rows, np.nan) if roles.target is None else numbers.values[roles.target]
+    time = None if times is None else spill.take(_public(times), rows)
+    local = time if times is None or times.local is None else spill.take(times.local, rows)
     return Table(
         features={
-            name: numbers.values[spelling][rows]
+            name: spill.take(numbers.values[spelling], rows)
             for name, spelling in zip(layout.features, features, strict=True)
         },
         categories=dict(zip(layout.categories, categories.values(), strict=True)),
         target_name=layout.target,
-        target=target[rows],
+        target=spill.take(target, rows),
         time_name=layout.time,
-        time=None if times is None else _public(times)[rows],
-        local=times.wall_clock[rows] if times and times.kind == "dates" else None,
+        time=time,
+        local=local if times and times.kind == "dates" else None,
         zoned=layout.zoned,
         doubt=None if times is None else times.doubt,
         series_name=layout.series,
         series_labels=[""] if labels is None else labels.names.tolist(),
-        series_codes=codes[rows],
+        series_codes=codes if labels is None else spill.take(codes, rows),
         date_format=None if times is None else times.date_format,
         decimal=numbers.decimal,
         layout=asdict(layout),
@@ -153,7 +157,7 @@ def _read_values(
     if later:
         return sheet, replace(numbers, values=values)
 
-    empty = {n: "is empty" for n, column in values.items() if np.isnan(column).all()}
+    empty = {n: "is empty" for n, column in values.items() if all(spill.each(_is_empty, column))}
     reasons = numbers.reasons | empty
     for name in (*target, *roles.named):
         if name in reasons:
@@ -162,6 +166,10 @@ def _read_values(
     if not missing.trusts_the_rest:
         refuse_codes(sheet, values)
     return sheet, replace(numbers, values=values, reasons=reasons)
+
+
+def _is_empty(values: np.ndarray) -> bool:
+    return bool(np.isnan(values).all())
 
 
 def _compare_units(sheet: Sheet, roles: Roles, numbers: Numbers, earlier: Layout) -> list[str]:
@@ -181,7 +189,12 @@ def _compare_units(sheet: Sheet, roles: Roles, numbers: Numbers, earlier: Layout
 
 
 def _read_categories(
-    sheet: Sheet, roles: Roles, numbers: Numbers, order: np.ndarray, missing: Missing, later: bool
+    sheet: Sheet,
+    roles: Roles,
+    numbers: Numbers,
+    order: np.ndarray | slice,
+    missing: Missing,
+    later: bool,
 ) -> tuple[dict[str, Categories], dict[str, str]]:
     """Return the columns of categories, and why any other column of text is not one."""
     names = {*roles.categories, *numbers.texts}
@@ -228,5 +241,5 @@ def _could_be_labels(sheet: Sheet, roles: Roles, numbers: dict[str, np.ndarray])
 
 def _public(times: Times) -> np.ndarray:
     if times.kind == "clock times":
-        return times.values.astype("m8[ns]").view(np.int64)
+        return spill.mapped(lambda own: own.astype("m8[ns]").view(np.int64), times.values)
     return times.values

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.arrow import (
     Column,
@@ -110,11 +111,16 @@ def typed_times(column: Column) -> Times:
     """Convert Arrow's dates, timestamps, clock times or durations."""
     kind = column.type
     unit = "D" if pa.types.is_date32(kind) else getattr(kind, "unit", "ms")
-    ticks = to_numpy(column, np.int32 if kind.bit_width == 32 else np.int64).astype(np.int64)
-    if not (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):
-        return Times(ticks.view(f"m8[{unit}]"))
-    fine = unit == "ns" and (ticks % 1000).any()
-    values = ticks.view(f"M8[{unit}]").astype("M8[ns]" if fine else "M8[us]", copy=False)
+    ticks = to_numpy(column, np.int32 if kind.bit_width == 32 else np.int64)
+    stored = np.dtype(
+        f"{'M' if pa.types.is_date(kind) or pa.types.is_timestamp(kind) else 'm'}8[{unit}]"
+    )
+    fine = unit == "ns" and any(spill.each(lambda own: (own % 1000).any(), ticks))
+    wanted = stored if fine or stored.kind == "m" else np.dtype("M8[us]")
+    if wanted == stored and ticks.dtype == np.int64:
+        values = ticks.view(wanted)
+    else:
+        values = spill.mapped(lambda own: own.astype(np.int64).view(stored).astype(wanted), ticks)
     if (zone := getattr(kind, "tz", None)) is None:
         return Times(values)
     return Times(values, zoned=True, local=wall_clock(values, zone))

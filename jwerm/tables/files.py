@@ -1,7 +1,10 @@
 """Open a file and hand it to the reader for its format."""
 
+import os
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from jwerm.errors import InputError
 from jwerm.tables.sheet import Sheet
@@ -16,19 +19,22 @@ def read_sheet(
     columns: Sequence[str] | None = None,
     as_text: Collection[str] = (),
     decimal: str | None = None,
+    time: str | None = None,
 ) -> Sheet:
     """Read delimited text, a workbook or Parquet, whichever the file holds.
 
     Args:
-        path: A file or a pipe.
+        path: A file, a pipe, or a folder of Parquet files.
         wanted: Names by which to know the header, the target's first.
         sheet: The sheet of a workbook.
         columns: The names of the columns, for a file with no header.
         as_text: Columns whose text must keep its spelling.
         decimal: The decimal mark, if the user gave it.
+        time: The column of times, if it is known.
     """
     name = describe(path)
-    with open_source(path) as (file, kind):
+    opened: Any = nullcontext((path, "parquet")) if os.path.isdir(path) else open_source(path)
+    with opened as (file, kind):
         if kind == "workbook":
             from jwerm.tables.workbook import read_workbook
 
@@ -40,7 +46,7 @@ def read_sheet(
 
             if columns:
                 raise InputError(f"{name} is Parquet, which has names; leave out --columns.")
-            return read_parquet(file, name)
+            return read_parquet(file, name, time)
 
         from jwerm.tables.delimited import read_delimited
 

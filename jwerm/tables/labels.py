@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from jwerm import datasets, spill
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
 from jwerm.tables.sheet import Sheet, quote
@@ -33,24 +34,38 @@ class Labels:
 def read_labels(sheet: Sheet, name: str) -> Labels:
     """Read a column as text, spelt alike in every file format. Only a blank is missing."""
     column = sheet.columns[name]
-    if (text := as_text(column)) is None:
+    if (found := distinct_text(column)) is None:
         raise InputError(
             f"Column {quote(name)} holds {column.type} values, not labels; "
             "give --series a column of names or codes."
         )
-    distinct, codes = encode(text)
-    labels = [spell(cell or "") for cell in distinct]
-    lengths = np.array([len(label) for label in labels])[codes]
-    if (missing := (lengths == 0) | to_mask(column.is_null(nan_is_null=True))).any():
-        raise sheet.blank(name, missing, "label")
+    cells, text = found
+    labels, codes = [spell(cell or "") for cell in text], datasets.places(column, cells)
+    lengths = np.array([len(label) for label in labels])
+    if not lengths.all():
+        raise sheet.blank(name, spill.mapped((lengths == 0).take, codes), "label")
     if (long := lengths > MAX_LABEL_LENGTH).any():
         raise InputError(
-            f"{sheet.cell(name, long.argmax())}, a label over the limit of {MAX_LABEL_LENGTH} "
-            "characters; shorten it, or give --series another column."
+            f"{sheet.cell(name, spill.first(long.take, codes) or 0)}, a label over the limit of "
+            f"{MAX_LABEL_LENGTH} characters; shorten it, or give --series another column."
         )
     names, merged = np.unique(np.array(labels, str), return_inverse=True)
     typed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
-    return Labels(names, merged[codes], column if typed else text)
+    written = column if typed else datasets.mapped(as_text, column)
+    return Labels(names, spill.mapped(merged.take, codes), written)
+
+
+def distinct_text(column: Column, most: float = np.inf) -> tuple[Column, list[str | None]] | None:
+    """Return the different cells and their text, or None if their type has no text.
+
+    The search may stop once it has over ``most``. NaN has no text.
+    """
+    if as_text(column[:1]) is None:
+        return None
+    if (text := as_text(cells := datasets.distinct(column, most))) is None:
+        return None
+    missing = to_mask(cells.is_null(nan_is_null=True))
+    return cells, [None if m else cell for m, cell in zip(missing, text.to_pylist(), strict=True)]
 
 
 def series_codes(sheet: Sheet, name: str | None) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from jwerm.tables.arrow import encode, is_text, pc, try_cast
+from jwerm import datasets, spill
+from jwerm.tables.arrow import Column, encode, is_text, pc, try_cast
 from jwerm.tables.numbers import spells_missing
 from jwerm.tables.sheet import Sheet, quote
 
@@ -52,21 +54,16 @@ class Missing:
         pattern, columns = rf"^[\s\pZ]*(?:{'|'.join(spelt)})[\s\pZ]*$", dict(sheet.columns)
         for name in names:
             if is_text(column := columns[name]) and try_cast(column, pa.float64()) is None:
-                found = pc.match_substring_regex(column, pattern, ignore_case=True)
-                cells, codes = encode(column.filter(found))
-                for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
-                    self._counts[name][_key(cell)] += count
-                columns[name] = pc.if_else(found, pa.nulls(1, column.type)[0], column)
+                columns[name] = datasets.mapped(partial(self._blank, name, pattern), column)
         return replace(sheet, columns=columns)
 
     def blank_numbers(self, name: str, values: np.ndarray, kind: pa.DataType) -> np.ndarray:
         """Put NaN in place of the declared numbers. ``kind`` is the type the file gave them."""
-        for code in map(_key, self.values):
-            if isinstance(code, float):
-                with np.errstate(over="ignore"):
-                    found = values == (np.float32(code) if kind == pa.float32() else code)
-                self._counts[name][code] += int(found.sum())
-                values = np.where(found, np.nan, values) if found.any() else values
+        for code in (code for code in map(_key, self.values) if isinstance(code, float)):
+            with np.errstate(over="ignore"):
+                is_code = partial(np.equal, np.float32(code) if kind == pa.float32() else code)
+            self._counts[name][code] += (cells := spill.count(is_code, values))
+            values = spill.mapped(partial(_blanked, is_code), values) if cells else values
         return values
 
     def holds(self, name: str, label: str, rows: int) -> bool:
@@ -88,11 +85,22 @@ class Missing:
                 notes.append(f"--missing {quote(value)} matched no cell of the columns read.")
         return notes
 
+    def _blank(self, name: str, pattern: str, column: Column) -> Column:
+        found = pc.match_substring_regex(column, pattern, ignore_case=True)
+        cells, codes = encode(column.filter(found))
+        for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
+            self._counts[name][_key(cell)] += count
+        return pc.if_else(found, pa.nulls(1, column.type)[0], column)
+
     def _add(self, values: Collection[str]) -> None:
         known = {_key(value): value for value in self.values}
         for value in values:
             known.setdefault(_key(value), value)
         self.values = list(known.values())
+
+
+def _blanked(is_code: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+    return np.where(is_code(values), np.nan, values)
 
 
 def _split(items: Iterable[str]) -> list[str]:

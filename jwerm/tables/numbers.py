@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from jwerm import datasets
 from jwerm.errors import InputError
 from jwerm.tables.arrow import (
     Column,
@@ -200,7 +201,7 @@ def _read_flags(column: Column) -> np.ndarray | None:
 def _holds_only_words(column: Column) -> bool:
     """Spare most columns of text a search of every cell."""
     for cells in (column[:_SAMPLE], column):
-        distinct = tidy(pa.chunked_array([cells.unique()])).drop_null()
+        distinct = tidy(datasets.distinct(cells)).drop_null()
         if matches(distinct, f"true|false|{_NUMBER_LIKE}").any():
             return False
         if len(distinct) > _SAMPLE / 2:

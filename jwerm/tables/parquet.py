@@ -1,37 +1,21 @@
-"""Read a Parquet file into typed columns."""
+"""Read a Parquet file, or a folder of them, into typed columns."""
 
+from pathlib import Path
 from typing import IO
 
-import psutil
 import pyarrow as pa
 
-# `pq.read_table` would import the dataset layer, and pandas with it.
-from pyarrow.parquet import ParquetFile
-
+from jwerm import datasets
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column
 from jwerm.tables.sheet import Sheet, name_columns
 
 
-def read_parquet(file: IO[bytes], name: str) -> Sheet:
-    """Keep the file's types. ``name`` is for messages."""
-    try:
-        # With no threads and no reading ahead, only one column's bytes are held at a time.
-        parquet = ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
-        names, unnamed = name_columns(parquet.schema_arrow.names)
-        rows = parquet.metadata.num_rows
-        if 8 * rows * len(names) > psutil.virtual_memory().total:
-            raise InputError(
-                f"{name} has {rows:,} rows of {len(names):,} columns, more than fits in this "
-                "machine's memory; keep only the rows and columns you need."
-            )
-        table = parquet.read(use_threads=False)
-        table.validate(full=True)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{name} is damaged or is not Parquet; export it again. "
-            f"The reader says: {' '.join(str(error).split())!r}"
-        ) from None
+def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> Sheet:
+    """Keep the file's types. ``name`` is for messages, and ``time`` may order a folder's files."""
+    is_folder = isinstance(source, Path)
+    table = datasets.read_folder(source, time) if is_folder else datasets.read_file(source, name)
+    names, unnamed = name_columns(table.column_names)
     if not table.num_rows:
         raise InputError(f"{name} has no rows; give a file with data.")
     coded = frozenset(
@@ -47,4 +31,4 @@ def _plain(column: Column) -> Column:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if kind in (pa.string(), pa.string_view(), pa.null()):
         kind = pa.large_string()
-    return column if kind == column.type else column.cast(kind)
+    return column if kind == column.type else datasets.mapped(lambda own: own.cast(kind), column)

@@ -30,7 +30,7 @@ def read_table(
     timezone: str | None = None,
     like: Mapping[str, Any] | None = None,
 ) -> Table:
-    """Read a delimited text file, a workbook or a Parquet file.
+    """Read a delimited text file, a workbook, or a Parquet file or folder.
 
     Args:
         path: The file.
@@ -72,7 +72,13 @@ def read_table(
         items = [item.rpartition("=")[2] for item in (time or "").split(",")]
         as_text = spellings(items) | spellings(categories) | TIME_NAMES | {time or "", series or ""}
         cells = read_sheet(
-            path, [target], sheet=sheet, columns=columns, as_text=as_text, decimal=decimal
+            path,
+            [target],
+            sheet=sheet,
+            columns=columns,
+            as_text=as_text,
+            decimal=decimal,
+            time=time,
         )
         earlier, roles = None, choose_roles(cells, target, features, time, series, categories)
     elif categories or any(name is not None for name in (target, features, time, series)):
@@ -106,7 +112,13 @@ def _read_later(
     def read(names: Sequence[str] | None) -> "Sheet":
         wanted, as_text = [earlier.target, *earlier.inputs], {*earlier.inputs} - {*earlier.features}
         return read_sheet(
-            path, wanted, sheet=sheet, columns=names, as_text=as_text, decimal=decimal
+            path,
+            wanted,
+            sheet=sheet,
+            columns=names,
+            as_text=as_text,
+            decimal=decimal,
+            time=earlier.time,
         )
 
     if columns or not earlier.columns or kind == "parquet":

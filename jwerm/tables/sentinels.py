@@ -1,10 +1,12 @@
 """Notice a number such as -999 that stands for a missing value and was not declared."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
+from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.missing import NONE
 from jwerm.tables.sheet import Sheet, listing
@@ -14,6 +16,7 @@ _DISTINCT = 20
 # The chance that a real tail, capped at the value, leaves so wide a gap below the cap.
 _CHANCE = 1e-5
 _MOST_CODES = 3  # Such as -999, -888 and -777 for three reasons.
+_ENOUGH = 100  # No more of the outermost values count.
 _CODE = re.compile(
     r"-?9+\.9+|-9+|99+"  # All nines.
     r"|-[1-9]0+"  # A round negative.
@@ -28,29 +31,49 @@ def refuse_codes(sheet: Sheet, columns: Mapping[str, np.ndarray]) -> None:
     if not found:
         return
     name, (code, *_) = next(iter(found.items()))
-    values, rows = columns[name], columns[name] == code
-    rest = values[np.isfinite(values) & ~np.isin(values, found[name])]
+    values, is_code = columns[name], partial(np.equal, code)
+    low, high = _ends(spill.each(lambda own: own[~np.isin(own, found[name])], values))
+    row, cells = spill.first(is_code, values), spill.count(is_code, values)
     every = ",".join(dict.fromkeys(_spell(code) for codes in found.values() for code in codes))
     others = f" Such values also recur in {listing(list(found)[1:])}." if len(found) > 1 else ""
     raise InputError(
-        f"{sheet.cell(name, rows.argmax())}, as {rows.sum():,} of its cells do, far from the "
-        f"others ({rest.min():g} to {rest.max():g}).{others} Give --missing {every} if that marks "
-        f"missing values, or --missing {NONE} if it is real."
+        f"{sheet.cell(name, row or 0)}, as {cells:,} of its cells do, far from the others "
+        f"({low:g} to {high:g}).{others} Give --missing {every} if that marks missing values, or "
+        f"--missing {NONE} if it is real."
     )
 
 
 def _codes(values: np.ndarray) -> list[float]:
-    finite = values if np.isfinite(values).all() else values[np.isfinite(values)]
-    if finite.size < _REPEATS + _DISTINCT:
-        return []
     # A code lies outwards: a negative least value, or a positive greatest one.
-    ends = {-1: finite.min(), 1: finite.max()}
-    signs = [sign for sign, end in ends.items() if sign * end > 0 and _is_code(end)]
-    return [code for sign in signs for code in _top_codes(sign * finite, sign)]
+    ends = zip((-1, 1), _ends(spill.each(np.asarray, values)), strict=True)
+    signs = [sign for sign, end in ends if sign * end > 0 and _is_code(end)]
+    return [code for sign in signs for code in _top_codes(*_top(values, sign), sign)]
 
 
-def _top_codes(values: np.ndarray, sign: int) -> list[float]:
-    distinct, counts = (array[::-1] for array in np.unique(values, return_counts=True))
+def _ends(parts: Iterable[np.ndarray]) -> tuple[float, float]:
+    """Return the least and the greatest finite value."""
+    low, high = np.inf, -np.inf
+    for part in filter(len, parts):
+        if np.isinf(ends := [np.fmin.reduce(part), np.fmax.reduce(part)]).any():
+            ends = (
+                np.fmin.reduce(part := np.where(np.isinf(part), np.nan, part)),
+                np.fmax.reduce(part),
+            )
+        low, high = np.fmin(low, ends[0]), np.fmax(high, ends[1])
+    return low, high
+
+
+def _top(values: np.ndarray, sign: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the outermost distinct values times the sign, falling, and their counts."""
+    top, counts = np.empty(0), np.empty(0)
+    for part in spill.each(lambda own: sign * own[np.isfinite(own)], values):
+        part = part[part >= top[0]] if len(top) == _ENOUGH else part
+        top, which = np.unique_inverse(np.append(top, part))
+        top, counts = top[-_ENOUGH:], np.bincount(which, np.append(counts, 0 * part + 1))[-_ENOUGH:]
+    return top[::-1], counts[::-1]
+
+
+def _top_codes(distinct: np.ndarray, counts: np.ndarray, sign: int) -> list[float]:
     found = []
     for taken in range(1, min(_MOST_CODES, distinct.size - _DISTINCT) + 1):
         code, repeats = distinct[taken - 1], counts[:taken].sum()

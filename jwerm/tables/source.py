@@ -35,8 +35,6 @@ def open_source(path: Path) -> Generator[tuple[IO[bytes], str]]:
     name = describe(path)
     try:
         with ExitStack() as stack:
-            if path.is_dir():
-                raise InputError(f"{name} is a folder; give a CSV, Excel or Parquet file.")
             if path != STDIN:
                 file = stack.enter_context(path.open("rb"))
             else:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.arrow import (
     Column,
@@ -12,6 +13,7 @@ from jwerm.tables.arrow import (
     from_numpy,
     is_text,
     matches,
+    pc,
     to_mask,
     to_numpy,
     try_cast,
@@ -52,6 +54,10 @@ def read_times(
             f"{listing(parts)}; leave the option out."
         )
     else:
+        what = f"Joining {listing(parts)}"
+        spill.require_room(
+            sheet.columns[next(iter(parts))], 100, what, "store one column of timestamps"
+        )
         times, cells = read_joined(sheet, parts, codes, read)
     return replace(times, notes=()) if earlier else times, cells
 
@@ -66,9 +72,13 @@ def _read_column(
     earlier: Layout | None,
 ) -> tuple[Times, Column]:
     column = sheet.columns[name]
-    column = tidy(column) if is_text(column) else column
-    if (missing := to_mask(column.is_null(nan_is_null=True))).any():
-        raise sheet.blank(name, missing, "time")
+    if is_text(column):
+        spill.require_room(column, 160, f"Parsing the text of {quote(name)}", "store timestamps")
+        column = tidy(column)
+    if column.null_count or (
+        pa.types.is_floating(column.type) and any(spill.each(_has_nan, column))
+    ):
+        raise sheet.blank(name, to_mask(column.is_null(nan_is_null=True)), "time")
     if pa.types.is_temporal(column.type):
         return typed_times(column), column
 
@@ -96,6 +106,10 @@ def _read_column(
     if could_be_serials(name, numbers):
         return guess_serials(sheet, name, numbers), column
     return Times(numbers), column
+
+
+def _has_nan(column: Column) -> bool:
+    return bool(to_mask(pc.is_nan(column)).any())
 
 
 def require_same_times(sheet: Sheet, name: str, times: Times, earlier: Layout) -> None:
@@ -135,10 +149,8 @@ def _read_numbers(
         times = to_numpy(whole, np.int64)
     else:
         times = read_numbers(sheet, [name], [name], decimal, usual_decimal).values[name]
-    if (endless := np.isinf(times)).any():
-        raise InputError(
-            f"{sheet.cell(name, endless.argmax())}, which is not a time; correct the cell."
-        )
+    if (endless := spill.first(np.isinf, times)) is not None:
+        raise InputError(f"{sheet.cell(name, endless)}, which is not a time; correct the cell.")
     if is_text(column) and all_match(column, _YEAR_LAST) and not is_sorted(times, codes):
         raise InputError(
             f"{sheet.cell(name, 0)}, which looks like a date that does not sort as a number; "

@@ -1,11 +1,12 @@
 """Columns that can be read, but that nobody would want as features without asking."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import reduce
 
 import numpy as np
 
-from jwerm.tables.steps import neighbours
+from jwerm import spill
 from jwerm.tables.table import Categories, Table
 
 # Each level is a feature, and a fit costs the cube of their number.
@@ -24,49 +25,64 @@ def unfit_columns(table: Table, spare: Collection[str] = (), apart: bool = False
         spare: Columns that are not to be judged.
         apart: Whether each series of a panel gets its own model.
     """
-    series = table.series_codes
-    in_time, recorded = neighbours(series), table.order.argsort()
-    in_file = recorded[:-1], recorded[1:]
     numbers = {name: values for name, values in table.features.items() if name not in spare}
-    reasons = {name: _as_label(name, v, (in_time, in_file)) for name, v in numbers.items()}
+    reasons = {name: _as_label(name, values, table) for name, values in numbers.items()}
     for name in table.categories.keys() - set(spare):
-        reasons[name] = _as_idle(table.categories[name], in_time if apart else None)
+        reasons[name] = _as_idle(table.categories[name], table.series_codes if apart else None)
     found = {name: reason for name, reason in reasons.items() if reason}
     return found | _mostly_gaps({n: v for n, v in numbers.items() if n not in found}, table.target)
 
 
-def _as_label(name: str, values: np.ndarray, orders: tuple) -> str | None:
+def _as_label(name: str, values: np.ndarray, table: Table) -> str | None:
     if (values[:1000] % 1 > 0).any():
         return None
-    whole = values[np.isfinite(values)]
-    if len(whole) < _FEWEST or (whole % 1).any() or np.ptp(whole) <= 1:
+    count, low, high = 0, np.inf, -np.inf
+    for whole in spill.each(lambda own: own[np.isfinite(own)], values):
+        if (whole != np.floor(whole)).any():
+            return None
+        count, low, high = count + len(whole), whole.min(initial=low), whole.max(initial=high)
+    if count < _FEWEST or high - low <= 1:
         return None
-    dense = np.ptp(whole) + 1 == len(whole)
+    dense = high - low + 1 == count
     words = re.findall(r"[^\W_]+|#", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
     serial = not _SERIALS.isdisjoint(words[-1:])
-    distinct = (dense or serial) and len(np.unique(whole)) == len(whole)
-    if (dense and distinct) or any(_counts(values[b] - values[a]) for a, b in orders):
+    distinct = (dense or serial) and spill.count(np.isfinite, spill.distinct(values)) == count
+    if (dense and distinct) or any(_counts(*order) for order in _orders(values, table)):
         return "counts the rows"
     if distinct or not _IDENTIFIERS.isdisjoint(words[:1] + words[-1:]):
         return "looks like an identifier"
     return None
 
 
-def _counts(steps: np.ndarray) -> bool:
+def _orders(values: np.ndarray, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """A column with its series in order of time, and then in the file's order as one series."""
+    yield values, table.series_codes
+    yield values if spill.ascends(table.order) else spill.unsorted(values, table.order), None
+
+
+def _counts(values: np.ndarray, series: np.ndarray | None) -> bool:
     """Whether a column moves one way only, and often by its least step: rows may be missing."""
-    steps = steps[np.isfinite(steps)]
-    if len(steps) < _FEWEST - 1 or steps.min() <= 0 <= steps.max():
-        return False
-    return bool((np.abs(steps) == np.abs(steps).min()).mean() >= 0.25)
+    count, low, high, least, often = 0, np.inf, -np.inf, np.inf, 0
+    for before, after in spill.neighbours(series, len(values)):
+        with np.errstate(invalid="ignore"):
+            steps = values[after] - values[before]
+        steps = steps[np.isfinite(steps)]
+        count, low, high = count + len(steps), steps.min(initial=low), steps.max(initial=high)
+        if low <= 0 <= high:
+            return False
+        often, least = often * (least == (own := min(abs(low), abs(high)))), own
+        often += np.count_nonzero(np.abs(steps) == least)
+    return bool(count >= _FEWEST - 1 and often >= 0.25 * count)
 
 
-def _as_idle(column: Categories, pairs: tuple[np.ndarray, np.ndarray] | None) -> str | None:
+def _as_idle(column: Categories, series: np.ndarray | None) -> str | None:
     levels, codes = len(column.levels), column.codes
-    if (codes == codes[0]).all():
+    if spill.first(lambda own: own != codes[0], codes) is None:
         return "never changes"
-    if pairs is not None and (codes[pairs[0]] == codes[pairs[1]]).all():
+    pairs = spill.neighbours(series, len(codes))
+    if series is not None and all((codes[a] == codes[b]).all() for a, b in pairs):
         return "never changes within a series"
-    if levels > np.count_nonzero(codes >= 0) / 2 > _FEWEST:
+    if levels > spill.count(lambda own: own >= 0, codes) / 2 > _FEWEST:
         return "looks like an identifier or free text"
     if levels > min(LEVELS_UNASKED, max(len(codes) // _FEWEST, 2)):
         return f"has {levels:,} categories, too many to use unasked"
@@ -75,13 +91,18 @@ def _as_idle(column: Categories, pairs: tuple[np.ndarray, np.ndarray] | None) ->
 
 def _mostly_gaps(columns: dict[str, np.ndarray], target: np.ndarray) -> dict[str, str]:
     """A gap costs its whole row, so the emptiest columns go until half of the rows are left."""
-    known = np.isfinite(target)
-    gaps = {name: ~np.isfinite(values) & known for name, values in columns.items()}
-    lost, found = np.zeros(len(target), bool), {}
-    for name in sorted(gaps, key=lambda name: np.count_nonzero(gaps[name])):
-        if np.count_nonzero(more := lost | gaps[name]) > np.count_nonzero(known) / 2:
-            share = np.count_nonzero(gaps[name]) / np.count_nonzero(known)
-            found[name] = f"is missing in {share:.0%} of the rows that have a target"
+
+    def lost(*names: str) -> int:
+        def lacks(known: np.ndarray, *own: np.ndarray) -> np.ndarray:
+            return np.isfinite(known) & ~reduce(np.logical_and, map(np.isfinite, own))
+
+        return spill.count(lacks, target, *(columns[name] for name in names))
+
+    known, gaps = spill.count(np.isfinite, target), {name: lost(name) for name in columns}
+    kept, found = [], {}
+    for name in sorted(filter(gaps.get, gaps), key=gaps.__getitem__):
+        if sum(gaps[n] for n in (*kept, name)) > known / 2 < lost(*kept, name):
+            found[name] = f"is missing in {gaps[name] / known:.0%} of the rows that have a target"
         else:
-            lost = more
+            kept.append(name)
     return found

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jwerm import spill
 from jwerm.atomic import replacing, unwritable
 from jwerm.errors import InputError
 from jwerm.tables.table import Table
@@ -56,6 +57,11 @@ def check_output(
             raise InputError(f"The output {path} is a folder; give a file name.")
         if real.exists() and os.path.exists(source) and real.samefile(source):
             raise InputError(f"The output {path} is the input file; choose another name.")
+        if os.path.isdir(source) and real.is_relative_to(os.path.realpath(source)):
+            raise InputError(
+                f"The output {path} is in the input folder, and would be read as part of it next "
+                "time; choose another place."
+            )
         if Path(path).suffix.lower() not in suffixes:
             raise InputError(
                 f"The output {path} has no known suffix; end it in {' or '.join(suffixes)}."
@@ -93,7 +99,9 @@ def write_forecasts(
             raise ValueError(f"{name} has shape {values.shape}; expected {table.target.shape}.")
 
     names = [*_apart([*table.cells, table.target_name], list(forecasts)), *forecasts]
-    numbers = (_in_file_order([table], [values]) for values in (table.target, *forecasts.values()))
+    numbers = [table.target, *forecasts.values()]
+    if not spill.ascends(table.order):
+        numbers = [spill.unsorted(values, table.order) for values in numbers]
     _write(path, names, [*table.cells.values(), *numbers])
 
 
@@ -114,15 +122,10 @@ def write_streams(
     _write(path, names, arrays)
 
 
-def _in_file_order(tables: Sequence[Table], columns: Sequence[np.ndarray]) -> "Column":
-    import pyarrow as pa
-
-    from jwerm.tables.arrow import from_numpy
-
-    chunks = [np.empty_like(values) for values in columns]
-    for chunk, table, values in zip(chunks, tables, columns, strict=True):
-        chunk[table.order] = values
-    return pa.chunked_array(list(map(from_numpy, chunks)))
+def _in_file_order(tables: Sequence[Table], columns: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(
+        [spill.unsorted(v, t.order) for t, v in zip(tables, columns, strict=True)]
+    )
 
 
 def _repeated(text: str, rows: int) -> "Column":
@@ -146,24 +149,40 @@ def _times(tables: Sequence[Table], part: int) -> "Column":
         return pa.concat_tables([part.cast(text) for part in parts])[0]
 
 
-def _write(path: str | os.PathLike[str], names: list[str], arrays: list["Column"]) -> None:
+def _write(
+    path: str | os.PathLike[str], names: list[str], arrays: Sequence["Column | np.ndarray"]
+) -> None:
+    """A row group at a time."""
     import pyarrow as pa
 
-    from jwerm.tables.arrow import is_text, pc
+    from jwerm.tables.arrow import from_numpy, is_text, pc
 
-    if Path(path).suffix.lower() == ".parquet":
-        from pyarrow.parquet import write_table as write
+    is_csv = Path(path).suffix.lower() != ".parquet"
+
+    def cells(column: "Column | np.ndarray") -> "Column":
+        if isinstance(column, np.ndarray):
+            return from_numpy(column)
+        is_exposed = is_csv and is_text(column)
+        return pc.replace_substring_regex(column, _FORMULA, r"'\1") if is_exposed else column
+
+    def group(start: int, rows: int) -> pa.Table:
+        spill.release()
+        return pa.Table.from_arrays([cells(own[start : start + rows]) for own in arrays], names)
+
+    if is_csv:
+        from pyarrow.csv import CSVWriter as Writer
+
+        names, options = [re.sub(_FORMULA, r"'\1", name) for name in names], {}
     else:
-        from pyarrow.csv import write_csv as write
+        from pyarrow.parquet import ParquetWriter as Writer
 
-        names = [re.sub(_FORMULA, r"'\1", name) for name in names]
-        arrays = [
-            pc.replace_substring_regex(cells, _FORMULA, r"'\1") if is_text(cells) else cells
-            for cells in arrays
-        ]
+        # Forecasts do not repeat, and finding that out would take most of the time.
+        coded = [n for n, own in zip(names, arrays, strict=True) if not isinstance(own, np.ndarray)]
+        options = {"use_dictionary": coded}
 
-    with replacing(path) as file:
-        write(pa.Table.from_arrays(arrays, names), file)
+    with replacing(path) as file, Writer(file, group(0, 1).schema, **options) as writer:
+        for start in range(0, len(arrays[0]), rows := 4 * spill.PIECE):
+            writer.write_table(group(start, rows))
 
 
 def _apart(inputs: list[str], outputs: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ import zoneinfo
 import numpy as np
 import pyarrow as pa
 
+from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.arrow import from_numpy, pc, to_numpy
 from jwerm.tables.sheet import Sheet, fold, nearest, quote
@@ -32,9 +33,13 @@ def check_timezone(timezone: str) -> None:
 def wall_clock(instants: np.ndarray, timezone: str) -> np.ndarray:
     """Return what clocks in the zone showed at these UTC instants."""
     kind = pa.timestamp(np.datetime_data(instants.dtype)[0], timezone)
-    column = pa.chunked_array([from_numpy(instants.view(np.int64)).cast(kind)])
+
+    def shown(own: np.ndarray) -> np.ndarray:
+        column = pa.chunked_array([from_numpy(own.view(np.int64)).cast(kind)])
+        return to_numpy(pc.local_timestamp(column), np.int64).view(own.dtype)
+
     try:
-        return to_numpy(pc.local_timestamp(column), np.int64).view(instants.dtype)
+        return spill.mapped(shown, instants)
     except pa.ArrowInvalid:
         raise InputError(
             f"The file's times are in the zone {quote(timezone)}, which is not a known one; "
@@ -49,6 +54,9 @@ def at_night(local: np.ndarray) -> np.ndarray:
 
 def refuse_clock_change(sheet: Sheet, name: str, local: np.ndarray, codes: np.ndarray) -> None:
     """Refuse an ordered series that steps back at night: sorting would shuffle two hours."""
+    if spill.ascends(local) or spill.ascends(local, codes):
+        return
+    spill.require_room(local, 64, "Sorting by time", "write the file in order of time")
     rows = as_recorded(local, codes)
     steps = np.diff(local[rows])
     back = np.flatnonzero((steps < 0 * _HOUR) & (np.diff(codes[rows]) == 0))
@@ -75,15 +83,16 @@ def localise(
     # These agree but for a repeated time, where `first` is earlier, and a skipped one.
     first = _assume(local, timezone, "earliest", "latest")
     second = _assume(local, timezone, "latest", "earliest")
-    if (skipped := first > second).any():
+    if (skipped := spill.first(np.greater, first, second)) is not None:
         raise InputError(
-            f"{sheet.cell(name, skipped.argmax())}, which clocks skipped in {timezone}; correct "
+            f"{sheet.cell(name, skipped)}, which clocks skipped in {timezone}; correct "
             "the cell, or give --timezone UTC if these times ignore summer time."
         )
-    if not (repeated := first < second).any():
+    if spill.first(np.less, first, second) is None:
         return first, []
 
-    rows = as_recorded(local, codes)
+    spill.require_room(local, 64, "Settling the hours that come twice", "store the times in UTC")
+    rows, repeated = as_recorded(local, codes), first < second
     places = np.flatnonzero(repeated[rows])
     nights = (local[rows[places]] + 12 * _HOUR).astype("M8[D]").view(np.int64)
     keys = (nights - nights.min()) * codes.size + codes[rows[places]]
@@ -131,6 +140,10 @@ def _turn(local: np.ndarray, codes: np.ndarray, rows: np.ndarray, run: np.ndarra
 
 def _assume(local: np.ndarray, timezone: str, repeated: str, skipped: str) -> np.ndarray:
     kind = pa.timestamp(np.datetime_data(local.dtype)[0])
-    column = pa.chunked_array([from_numpy(local.view(np.int64)).cast(kind)])
-    zoned = pc.assume_timezone(column, timezone, ambiguous=repeated, nonexistent=skipped)
-    return to_numpy(zoned, np.int64).view(local.dtype)
+
+    def instants(own: np.ndarray) -> np.ndarray:
+        column = pa.chunked_array([from_numpy(own.view(np.int64)).cast(kind)])
+        zoned = pc.assume_timezone(column, timezone, ambiguous=repeated, nonexistent=skipped)
+        return to_numpy(zoned, np.int64).view(own.dtype)
+
+    return spill.mapped(instants, local)
