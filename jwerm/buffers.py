@@ -1,11 +1,10 @@
-"""Arrays that the kernels can read, and users can write, without a copy.
+"""Arrays that the kernels can read without a copy.
 
 XLA reads an array in place only if it starts at a multiple of 64 bytes, and a kernel wants its
 operands padded to one of few lengths. So large arrays are made with room to spare.
 """
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +13,7 @@ from numpy.typing import DTypeLike
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -_address(memory) % 64)
+    return np.ndarray(shape, dtype, memory, -address(memory) % 64)
 
 
 def roomy(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
@@ -29,18 +28,12 @@ def widened(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
     memory = array.base
     if not (isinstance(memory, np.ndarray) and memory.flags.c_contiguous and array.size):
         return None
-    start = _address(array)
-    offset = start - _address(memory)
+    start = address(array)
+    offset = start - address(memory)
     if start % 64 or offset + math.prod(shape) * array.itemsize > memory.nbytes:
         return None
     whole = np.ndarray(shape, array.dtype, memory, offset)
     return whole if whole.strides == array.strides else None
-
-
-def writable(result: np.ndarray) -> np.ndarray:
-    """A result of JAX's, which marks them all read-only. Nothing else may refer to it."""
-    layout = result.__array_interface__ | {"data": (_address(result), False)}
-    return np.asarray(SimpleNamespace(__array_interface__=layout, owner=result))
 
 
 def copy_rows(rows: np.ndarray, out: np.ndarray) -> None:
@@ -51,5 +44,5 @@ def copy_rows(rows: np.ndarray, out: np.ndarray) -> None:
     out[:] = rows
 
 
-def _address(array: np.ndarray) -> int:
+def address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]

@@ -1,11 +1,12 @@
 """``backtest``: fit a grid at every row, choose among it online, and say what that gained."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from jwerm import engines
+from jwerm.arrays import Flags
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.history import rows_to_warm_up
@@ -22,14 +23,13 @@ from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.errors import InputError
-from jwerm.features.data import Data
+from jwerm.features.data import Arrivals, Data
 from jwerm.features.door import read_data
 from jwerm.features.screen import FIRST_ROWS, FIRST_TIMES
 from jwerm.features.stored import paths_of
 from jwerm.models.estimator import Estimator
 from jwerm.models.method import Method
-from jwerm.progress import running
-from jwerm.ragged import Index
+from jwerm.progress import Bar, running
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights, counts_time
 
@@ -134,9 +134,8 @@ def run(
         same = identity(stream, swept, current, keep, size)
         done = checkpoint.resume(same, ongoing, swept, outputs.columns)
     with running(len(data), progress) as bar:
-        for block in (block for block in swept.blocks(size) if block.start >= done):
-            bar.begin(block)
-            ongoing.advance(swept, swept.at(block))
+        blocks = (block for block in swept.blocks(size) if block.start >= done)
+        for block in ongoing.advance(swept, blocks, bar, overlapped=len(data) > size):
             if checkpoint and checkpoint.is_due(block.stop):
                 ongoing.settle()
                 checkpoint.save()
@@ -172,13 +171,24 @@ class _Ongoing:
         self.state, self._stream, self._rival = stream.start(data.schema.count), stream, rival
         self._wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
 
-    def advance(self, data: Data, at: Index) -> None:
-        rows, rival = data.read(at), self._rival
-        marks = self.recorder.choose(self.scores.dates_of(at), rows)
-        self.state, step = self._stream.advance(self.state, rows, self._wanted, marked=marks.flags)
-        self.recorder.add(rows, marks, step)
-        self.scores.add(at, rows, step, rival.advance(rows, ()).predictions[0] if rival else None)
-        self.outputs.add(at, rows, step)
+    def advance(
+        self, data: Data, blocks: Iterable[slice], bar: Bar, overlapped: bool
+    ) -> Iterator[slice]:
+        """Gives each block once it is done. The next may be under way, but has changed nothing."""
+
+        def read(block: slice) -> tuple[Arrivals, Flags, Any]:
+            bar.begin(block)
+            rows = data.read(at := data.at(block))
+            marks = self.recorder.choose(self.scores.dates_of(at), rows)
+            return rows, marks.flags, (block, at, rows, marks)
+
+        steps = self._stream.steps(self.state, map(read, blocks), self._wanted, overlapped)
+        for self.state, step, (block, at, rows, marks) in steps:
+            current = self._rival.advance(rows, ()).predictions[0] if self._rival else None
+            self.recorder.add(rows, marks, step)
+            self.scores.add(at, rows, step, current)
+            self.outputs.add(at, rows, step)
+            yield block
 
     def settle(self) -> None:
         """Leave nothing half done, before a save."""

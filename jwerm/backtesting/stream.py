@@ -299,7 +299,7 @@ class Stream:
         else:
             experts = [*self.engine.fence(predictions), judged.last_value]
         own = experts[self._baseline]
-        own[:] = np.where(fitted.voided | np.isnan(own), baseline, own)
+        experts[self._baseline] = np.where(fitted.voided | np.isnan(own), baseline, own)
         if isinstance(rule, Mix) and rule.loss.domain:
             experts = hedged(rule.loss, np.asarray(experts), baseline, fitted.rows)
         targets = turn.table.values[:, -1] if judged is None else judged.targets

@@ -13,7 +13,10 @@ from jwerm.errors import InputError
 LEVELS = ("avx512", "avx2", "baseline", "portable8", "scalar")
 """Instruction sets, best first. The last two exist to test other processors' lane counts."""
 
-_KERNELS = {"cpu": ("sweep", "long_run", "screen", "fence", "mix", "minimise"), "cuda": ("sweep",)}
+_KERNELS = {
+    "cpu": ("relay", "sweep", "long_run", "screen", "fence", "mix", "minimise"),
+    "cuda": ("sweep",),
+}
 
 
 def _path(platform: str) -> Traversable:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Flags, Integers, Reals
-from jwerm.buffers import widened, writable
+from jwerm.buffers import widened
 from jwerm.engines.interface import (
     Answers,
     Batch,
@@ -24,6 +24,7 @@ from jwerm.engines.interface import (
     padded,
     power_of_two,
 )
+from jwerm.engines.relay import Call, relay
 from jwerm.engines.xla import Xla
 from jwerm.losses import Loss
 
@@ -228,12 +229,14 @@ class Native:
         platform: str = "cpu",
         **attributes: int | str,
     ) -> list[Any]:
-        compiled = _compiled(kernel, tuple(results), tuple(attributes.items()))
-        return [writable(np.asarray(each)) for each in self.launch(compiled, arguments, platform)]
+        call = Call(kernel, tuple(results), tuple(attributes.items()))
+        return [np.asarray(result) for result in self.launch(call, arguments, platform)]
 
-    def launch(self, compiled: Callable[..., Any], arguments: Sequence[Any], platform: str) -> Any:
+    def launch(self, compiled: Any, arguments: Sequence[Any], platform: str) -> Any:
+        if platform == "cpu":
+            return relay(compiled, arguments)
         with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
-            return compiled(*arguments)
+            return _compiled(compiled)(*arguments)
 
 
 def _marks(marked: Flags | None, size: int) -> tuple[Integers, int, int]:
@@ -258,11 +261,5 @@ def _finitely_extended(rows: Reals, length: int) -> Reals:
 
 
 @lru_cache(maxsize=512)
-def _compiled(
-    kernel: str, results: tuple[_Result, ...], attributes: tuple[tuple[str, int | str], ...]
-) -> Callable[..., Sequence[jax.Array]]:
-    def call(*arguments: jax.Array) -> Sequence[jax.Array]:
-        shapes = [jax.ShapeDtypeStruct(shape, np.dtype(dtype)) for shape, dtype in results]
-        return jax.ffi.ffi_call(f"jwerm_{kernel}", shapes)(*arguments, **dict(attributes))
-
+def _compiled(call: Call) -> Callable[..., Sequence[jax.Array]]:
     return jax.jit(call)
