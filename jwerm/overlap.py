@@ -3,9 +3,20 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from threading import local
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+class _Own(local):
+    """Each thread keeps its helper. A new one each time would fill another of malloc's arenas."""
+
+    def __init__(self) -> None:
+        self.helper = ThreadPoolExecutor(1, "jwerm")
+
+
+_OWN = _Own()
 
 
 def one_ahead(items: Iterable[T], wanted: bool = True) -> Iterator[T]:
@@ -16,9 +27,8 @@ def one_ahead(items: Iterable[T], wanted: bool = True) -> Iterator[T]:
     if not wanted:
         yield from items
         return
-    boxed, context = ([item] for item in items), copy_context()
-    with ThreadPoolExecutor(1, "jwerm") as thread:
-        coming = thread.submit(context.run, next, boxed, None)
-        while box := coming.result():
-            coming = thread.submit(context.run, next, boxed, None)
-            yield box.pop()
+    boxed, context, helper = ([item] for item in items), copy_context(), _OWN.helper
+    coming = helper.submit(context.run, next, boxed, None)
+    while box := coming.result():
+        coming = helper.submit(context.run, next, boxed, None)
+        yield box.pop()

@@ -86,7 +86,7 @@ class Native:
                 padded(block.weights, rows),
                 np.zeros(0) if block.gaps is None else padded(block.gaps, rows),
                 np.zeros(0, np.int64) if block.clock is None else padded(block.clock, rows),
-                _extended(block.queries, size),
+                _with_neighbours(block.queries, size),
                 padded(block.known, size),
                 places,
                 np.zeros(0) if long_run is None else _extended(long_run, size),
@@ -252,6 +252,12 @@ def _extended(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
     """Padded with whatever follows it in memory, if that saves a copy."""
     whole = widened(array, (*array.shape[:axis], length, *array.shape[axis + 1 :]))
     return padded(array, length, axis) if whole is None else whole
+
+
+def _with_neighbours(queries: Reals, length: int) -> Reals:
+    """The sweep passes over further columns, so the queries may stay beside their targets."""
+    whole = widened(queries, (length, queries.shape[1] + 1))
+    return _extended(queries, length) if whole is None else whole
 
 
 def _finitely_extended(rows: Reals, length: int) -> Reals:
