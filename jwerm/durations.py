@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jwerm.errors import InputError
+from jwerm.text import about
 
 DAY = 86_400
 LONGEST = 36_525 * DAY
@@ -90,6 +91,4 @@ def spelt(value: float, unit: Unit) -> str:
 def roughly(seconds: float) -> str:
     """A duration in words, to two or three digits."""
     name = next((n for n in ("day", "hour", "minute") if seconds >= 2 * _SECONDS[n]), "second")
-    count = seconds / _SECONDS[name]
-    number = f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
-    return f"{number} {name}{'s' * (number != '1')}"
+    return about(seconds / _SECONDS[name], name)

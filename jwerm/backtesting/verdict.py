@@ -19,7 +19,7 @@ from jwerm.features.giveaways import Giveaway
 from jwerm.losses import Custom, Loss
 from jwerm.models.basis import Basis
 from jwerm.selection.gain import Gain
-from jwerm.text import printable
+from jwerm.text import about, counted, printable
 
 NOTABLE = 0.01
 """A smaller gain is not worth a remark."""
@@ -77,8 +77,7 @@ class Findings:
         return "time step" if self.tied else "row"
 
     def steps_in_words(self, steps: float) -> str:
-        length = f"{steps:,.0f}" if steps >= 10 else f"{steps:.2g}"
-        return f"{length} {self.step}{'s' * (length != '1')}"
+        return about(steps, self.step)
 
 
 @dataclass(frozen=True)
@@ -313,7 +312,3 @@ def _cautions(found: Findings) -> list[str]:
             "see schemes.weight_lost."
         )
     return cautions
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

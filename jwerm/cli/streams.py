@@ -14,7 +14,7 @@ from jwerm.features.times import read_times
 from jwerm.tables import Table, read_table
 from jwerm.tables.sheet import fold, listing, quote
 from jwerm.tables.unfit import unfit_columns
-from jwerm.text import printable
+from jwerm.text import plural, printable
 
 _OR_ROWS = "or give --clock rows to advance the streams row for row"
 
@@ -164,7 +164,7 @@ def _spellings(like: Table, other: Path, table: Table, file: Path) -> dict[str, 
         reasons = table.left_out | {table.time_name or "": "was taken as the time"}
         why = [f" (there it {r})" for name, r in reasons.items() if fold(name) == fold(absent[0])]
         raise InputError(
-            f"{file} lacks the feature{'s' * (len(absent) > 1)} {listing(absent)} of {other}"
+            f"{file} lacks the {plural('feature', len(absent))} {listing(absent)} of {other}"
             f"{why[0] if why and len(absent) == 1 else ''}; correct the file, or list the "
             "columns that all files have in --features."
         )

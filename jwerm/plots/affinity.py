@@ -7,6 +7,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from jwerm.arrays import Integers, Reals
 from jwerm.plots.key import Key, add_legend
+from jwerm.text import counted
 
 OUTLINE = "#e4002b"
 
@@ -47,8 +48,7 @@ def draw_affinity(
     handles = [Rectangle((0, 0), 1, 1, fill=False, ec=OUTLINE, lw=1.5, label="a cluster")]
     add_legend(axes, [*key.patches(origins), *handles], "In the margins", left=1.35)
     axes.set_title(
-        f"Affinity of {count} shared model{'s' * (count > 1)}, in {len(sizes)} "
-        f"cluster{'s' * (len(sizes) > 1)}",
+        f"Affinity of {counted(count, 'shared model')}, in {counted(len(sizes), 'cluster')}",
         loc="left",
     )
 

@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 
 from jwerm.arrays import Integers
-from jwerm.text import printable
+from jwerm.text import printable, shortened
 
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#f0e442", "#7b3fb5"
 OTHERS = "#c9b18f"
@@ -66,7 +66,3 @@ def drawable(name: str, longest: int = LONGEST) -> str:
         for c in printable(name)
     )
     return shortened(text, longest)
-
-
-def shortened(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"

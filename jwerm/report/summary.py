@@ -7,8 +7,9 @@ import jwerm
 from jwerm.backtesting.charts.run import ROW, Run
 from jwerm.backtesting.schemes import number
 from jwerm.backtesting.timeline import GROWING
-from jwerm.backtesting.verdict import counted, percent
+from jwerm.backtesting.verdict import percent
 from jwerm.durations import roughly
+from jwerm.text import counted
 
 
 class KeyFigure(NamedTuple):
@@ -93,7 +94,7 @@ def settings(run: Run) -> list[tuple[str, str]]:
         model = "the default: linear"
 
     def length(value: object, is_time: bool) -> str:
-        return str(value) if is_time else f"{value} {found.step}{'s' * (str(value) != '1')}"
+        return str(value) if is_time else counted(str(value), found.step)
 
     rows = {
         "Schemes": schemes,

@@ -10,8 +10,8 @@ from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import LONGEST_NAME, Run
 from jwerm.backtesting.schemes import number
 from jwerm.backtesting.verdict import OPEN, cadence_table, percent
-from jwerm.plots.key import shortened
 from jwerm.report.context import Context
+from jwerm.text import shortened
 
 MOST_AWAITED, MOST_SERIES, MOST_NAMES = 14, 50, 200
 NOTHING = "\N{EN DASH}"

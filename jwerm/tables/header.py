@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from jwerm.errors import InputError
 from jwerm.tables.dates import DATE_LIKE
 from jwerm.tables.sheet import fold, listing, no_such_column, quote
+from jwerm.text import counted
 
 HEADER_LINES = 100
 
@@ -107,8 +108,8 @@ def no_header(top: Top, target: str) -> InputError:
     example = example if width < 4 else f"NAME1,NAME2,...,NAME{width}"
     return InputError(
         f"No column is named {quote(target)}, and there seems to be no header: "
-        f"{top.place(first)} holds {listing(first.cells[: min(width, 4)])}. Give the {width} "
-        f"name{'s' * (width > 1)} in order, the target among them, as in "
+        f"{top.place(first)} holds {listing(first.cells[: min(width, 4)])}. Give the "
+        f"{counted(width, 'name')} in order, the target among them, as in "
         f"--columns {example}; or add a header row."
     )
 
@@ -122,8 +123,8 @@ def given_header(top: Top, columns: Sequence[str]) -> tuple[Record, list[str]]:
         return replace(names, cells=given), []
     if not (width := _width(first, top)) <= len(given) <= len(first.cells):
         raise InputError(
-            f"--columns has {len(given)} name{'s' * (len(given) != 1)}, and {top.place(first)} "
-            f"has {width} cell{'s' * (width != 1)}: {listing(first.cells[:width])}. "
+            f"--columns has {counted(len(given), 'name')}, and {top.place(first)} "
+            f"has {counted(width, 'cell')}: {listing(first.cells[:width])}. "
             "Give one name for each, in order."
         )
     if names is None or names is first:

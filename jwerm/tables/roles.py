@@ -21,6 +21,7 @@ from jwerm.tables.time_columns import (
     holds_numbered_dates,
     with_clock,
 )
+from jwerm.text import plural
 
 _SUMMARY = r"\s*((grand )?totals?|sum|average|mean):?\s*"
 
@@ -105,7 +106,7 @@ def match_roles(sheet: Sheet, layout: Layout) -> Roles:
         hint = nearest(absent[0], [name for name in sheet.columns if fold(name) not in known])
         raise InputError(
             f"The file lacks {listing(absent)}, which the first file had.{hint} Its header has "
-            f"{listing(sheet.columns)}; add or rename the column{'s' * (len(absent) > 1)}."
+            f"{listing(sheet.columns)}; add or rename the {plural('column', len(absent))}."
         )
     time = {sheet.find(name): layout.time_parts.get(name, WHOLE) for name in layout.time_columns}
     series = layout.series and sheet.find(layout.series)

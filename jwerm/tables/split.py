@@ -11,6 +11,7 @@ from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, is_text, pc, to_buffer, to_numpy
 from jwerm.tables.lines import MAX_CELL_BYTES, Block, long_cell, open_quote, open_quote_line
 from jwerm.tables.sheet import quote
+from jwerm.text import counted
 
 
 def split(
@@ -76,7 +77,7 @@ def wrong_width(block: Block, line: int, found: int, expected: int) -> InputErro
     """Build the error for a row with too many or too few cells."""
     text = block.lines()[line - 1 - block.start].removesuffix("\n")
     return InputError(
-        f"Line {line} has {found:,} cell{'s' * (found != 1)} where {expected:,} are expected: "
+        f"Line {line} has {counted(found, 'cell')} where {expected:,} are expected: "
         f"{quote(text)}. Delete the line if it is not data; otherwise give it one cell for each "
         "column, with quotes around a cell that contains the separator."
     )

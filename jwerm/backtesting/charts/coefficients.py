@@ -6,12 +6,11 @@ import numpy as np
 
 from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import LONGEST_NAME, Run
-from jwerm.backtesting.verdict import counted
 from jwerm.losses import Logistic, Poisson
 from jwerm.plots.chart import Chart, Panel
 from jwerm.plots.course import draw_coefficient
-from jwerm.plots.key import shortened
 from jwerm.plots.style import BLUE, RED, Mark, short
+from jwerm.text import counted, shortened
 
 MOST = 6
 

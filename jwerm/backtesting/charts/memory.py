@@ -6,11 +6,12 @@ import numpy as np
 
 from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import Run
-from jwerm.backtesting.verdict import NOTABLE, compared, counted, heading
+from jwerm.backtesting.verdict import NOTABLE, compared, heading
 from jwerm.plots.chart import Chart, Panel
 from jwerm.plots.course import draw_share
 from jwerm.plots.memory import FAMILY_COLOURS, Errors, draw_errors, draw_path
 from jwerm.plots.style import BLUE, FAINT, INK, ORANGE, PALE_BLUES, RED, Mark, short
+from jwerm.text import counted
 
 ROUNDING = 1e6
 """One exact fit's loss may be so many times another's."""

@@ -8,8 +8,8 @@ import numpy as np
 from jwerm import spill
 from jwerm.arrays import Integers, Reals
 from jwerm.errors import InputError
-from jwerm.plots.key import shortened
 from jwerm.ragged import Index
+from jwerm.text import shortened
 
 if TYPE_CHECKING:
     from jwerm.backtesting.result import Backtest
