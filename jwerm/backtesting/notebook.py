@@ -3,7 +3,7 @@
 from html import escape
 from typing import TYPE_CHECKING
 
-from jwerm.backtesting.verdict import Wording, cadence_table
+from jwerm.backtesting.verdict import Wording
 from jwerm.text import printable
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ def as_html(result: "Backtest") -> str:
     parts = [_paragraph(text, warning) for text in said.giveaways]
     parts += [_paragraph(said.advice[0], "font-weight:bold;font-size:1.1em")]
     parts += [_paragraph(" ".join(said.advice[1:])), _table(said.table)]
-    if said.retraining:
-        parts += [_paragraph(said.retraining), _table(cadence_table(found))]
+    if said.retraining and found.retraining:
+        parts += [_paragraph(said.retraining), _table(found.retraining.cells)]
     closing = "For the plots, call .plot(); for a page to send out, jwerm.report.write()."
     parts += [_paragraph(" ".join([said.scope, *said.notes, closing]), "opacity:.8;font-size:.9em")]
     # The classes keep MathJax from reading what lies between two dollar signs.

@@ -28,11 +28,14 @@ class Retraining:
     schemes: tuple[str, ...]
     rows: int
 
+    @property
+    def cells(self) -> list[list[str]]:
+        """As text. The first row holds the headings."""
+        rows = zip(self.schemes, self.loss, strict=True)
+        return [["refitted every", *self.cadences], *([n, *map(number, row)] for n, row in rows)]
+
     def __repr__(self) -> str:
-        cells = (
-            [name, *map(number, row)] for name, row in zip(self.schemes, self.loss, strict=True)
-        )
-        return aligned([["refitted every", *self.cadences], *cells])
+        return aligned(self.cells)
 
 
 class Staleness:

@@ -148,13 +148,6 @@ def _retraining(found: Findings) -> str | None:
     )
 
 
-def cadence_table(found: Findings) -> list[list[str]]:
-    if (table := found.retraining) is None:
-        return []
-    rows = zip(table.schemes, table.loss, strict=True)
-    return [["refitted every", *table.cadences], *([name, *map(number, row)] for name, row in rows)]
-
-
 def _advice(found: Findings) -> list[str]:
     losses, gains, what = found.ordinary, found.gains, f" {found.recipe.score}"
     full_history = losses.schemes[found.recipe.baseline]

@@ -9,7 +9,7 @@ import numpy as np
 from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import LONGEST_NAME, Run
 from jwerm.backtesting.schemes import number
-from jwerm.backtesting.verdict import OPEN, cadence_table, percent
+from jwerm.backtesting.verdict import OPEN, percent
 from jwerm.report.context import Context
 from jwerm.text import shortened
 
@@ -110,12 +110,14 @@ def _cells(run: Run, series: np.record) -> list[str]:
     ]
 
 
-def retraining(run: Run) -> Table:
+def retraining(run: Run) -> Table | None:
+    if (table := run.found.retraining) is None:
+        return None
     note = (
         f"Each cell is the mean {run.found.recipe.score} of one scheme, had the model been "
         "refitted only that often. Lower is better."
     )
-    return Table(cadence_table(run.found), note)
+    return Table(table.cells, note)
 
 
 class Names(NamedTuple):
