@@ -72,6 +72,30 @@ class Findings:
         return self.gains.remembering.estimate >= NOTABLE or self.gains.remembering.high >= OPEN
 
     @property
+    def is_exact(self) -> bool:
+        """Whether the forecast and full history both have no loss but rounding."""
+        return self.gains.baseline == (0, 0, 0)
+
+    @property
+    def full_history(self) -> float:
+        """Its loss on the ordinary rows."""
+        return float(self.ordinary.schemes[self.recipe.baseline])
+
+    @property
+    def has_wild_rows(self) -> bool:
+        """Whether some scored rows are not ordinary."""
+        return self.ordinary.rows < self.losses.rows
+
+    @property
+    def has_many_memories(self) -> bool:
+        return self.schema.count > 1 and not self.timeline.shared
+
+    @property
+    def kinds(self) -> str:
+        """What a panel is made of."""
+        return "targets" if self.schema.many_targets else "series"
+
+    @property
     def step(self) -> str:
         """What a half-life counts."""
         return "time step" if self.tied else "row"
@@ -150,12 +174,11 @@ def _retraining(found: Findings) -> str | None:
 
 def _advice(found: Findings) -> list[str]:
     losses, gains, what = found.ordinary, found.gains, f" {found.recipe.score}"
-    full_history = losses.schemes[found.recipe.baseline]
-    full = compared(losses.forecast, full_history, "full history", what)
-    if gains.baseline == (0, 0, 0):  # Both are exact, but for rounding.
+    full = compared(losses.forecast, found.full_history, "full history", what)
+    if found.is_exact:
         full = f"the same{what} as full history"
     last = compared(losses.forecast, losses.last_value, "repeating the last value", "")
-    where = " on ordinary rows" * (losses.rows < found.losses.rows)
+    where = " on ordinary rows" * found.has_wild_rows
     sentences = [
         _memory(found),
         f"The forecast, chosen online with no look-ahead, had {full} and {last}{where}.",
@@ -190,7 +213,7 @@ def _memory(found: Findings) -> str:
         if found.may_gain:
             return "The data do not show that forgetting helps, nor rule it out."
         return "Forgetting does not help here: remember everything."
-    if found.schema.count > 1 and not found.timeline.shared:
+    if found.has_many_memories:
         chooser = f"in the median series {chooser}"
     if found.half_life >= found.steps:
         return f"Forgetting has helped at times, but at present {chooser} remembers everything."
@@ -245,18 +268,17 @@ def _table(found: Findings) -> list[list[str]]:
         full_history = of.schemes[found.recipe.baseline]
         values = of.forecast, full_history, of.last_value, of.schemes[best], of.current
         columns.append([title, *map(number, values[mine])])
-    shown = columns if ordinary.rows < losses.rows else columns[:2]
+    shown = columns if found.has_wild_rows else columns[:2]
     return list(map(list, zip(*shown, strict=True)))
 
 
 def _panel(found: Findings) -> list[str]:
     if (table := found.by_series) is None:
         return []
-    kind = "targets" if found.schema.many_targets else "series"
     model = "one pooled model" if found.timeline.pooled else "a model each"
     memory = "one shared memory" if found.timeline.shared else "a memory each"
     text = (
-        f"{len(table):,} {kind}, with {model} and {memory}. Judged one by one, "
+        f"{len(table):,} {found.kinds}, with {model} and {memory}. Judged one by one, "
         f"forgetting helps in {np.count_nonzero(table.forgetting_helps):,}; see by_series."
     )
     short = np.count_nonzero(table.scored_rows == 0)

@@ -9,9 +9,10 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 
 from jwerm.arrays import Integers
+from jwerm.plots.style import BLUE, GREEN, ORANGE, PINK, RED
 from jwerm.text import printable, shortened
 
-COLOURS = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#f0e442", "#7b3fb5"
+COLOURS = BLUE, ORANGE, GREEN, RED, PINK, "#56b4e9", "#f0e442", "#7b3fb5"
 OTHERS = "#c9b18f"
 LONGEST = 28
 

@@ -21,7 +21,7 @@ class KeyFigure(NamedTuple):
 def span(run: Run) -> list[str]:
     text = counted(len(run.result.forecast), "row")
     if (count := run.found.schema.count) > 1:
-        text += f" of {count:,} {'targets' if run.found.schema.many_targets else 'series'}"
+        text += f" of {count:,} {run.found.kinds}"
     if run.time_label == ROW:
         return [text]
     return [text, "time " * (run.trail.time.dtype.kind != "M") + run.period(run.trail.time)]
@@ -29,15 +29,11 @@ def span(run: Run) -> list[str]:
 
 def key_figures(run: Run) -> list[KeyFigure]:
     found = run.found
-    losses, gains, error = found.ordinary, found.gains, str(found.recipe.score)
-    full = _change(losses.forecast, losses.schemes[found.recipe.baseline])
+    losses, error = found.ordinary, str(found.recipe.score)
+    full = "the same" if found.is_exact else _change(losses.forecast, found.full_history)
     figures = [
         _memory(run),
-        KeyFigure(
-            "Against full history",
-            "the same" if gains.baseline == (0, 0, 0) else full,
-            error,
-        ),
+        KeyFigure("Against full history", full, error),
         KeyFigure("Against the last value", _change(losses.forecast, losses.last_value), error),
     ]
     if found.current:

@@ -29,7 +29,7 @@ def chart(run: Run) -> Chart:
         "baseline's total, so each line ends at the overall gain. It rises while the forecast is "
         "the better one and falls while it is the worse. Each plot has its own scale."
     )
-    if found.ordinary.rows < found.losses.rows:
+    if found.has_wild_rows:
         reading += " Rows that a wild value touches are left out."
     finding = _finding(run, _saved(run, "baseline"))
     return Chart("Gain over the baselines", finding, reading, panels, across=len(panels))
@@ -39,7 +39,7 @@ def _saved(run: Run, key: str) -> Reals:
     """In each run of time, and nothing if it is all rounding."""
     theirs = run.trail.losses[key]
     saved = theirs - run.trail.losses["forecast"]
-    exact = key == "baseline" and run.found.gains.baseline == (0, 0, 0)
+    exact = key == "baseline" and run.found.is_exact
     return 0 * saved if exact or np.abs(saved).sum() <= 1e-9 * theirs.sum() else saved
 
 

@@ -15,15 +15,16 @@ from jwerm.text import counted
 
 ROUNDING = 1e6
 """One exact fit's loss may be so many times another's."""
+HALF_LIFE = "Half-life"
 
 
 def errors(run: Run) -> Chart:
     found, schemes = run.found, run.result.schemes
     loss, forecast = schemes.ordinary_loss, found.ordinary.forecast
-    baseline = float(found.ordinary.schemes[found.recipe.baseline])
-    exact = found.gains.baseline == (0, 0, 0) or baseline == 0  # Its loss is only rounding.
+    baseline = found.full_history
+    exact = found.is_exact or baseline == 0
     factor, unit = (1, "") if exact else (100 / baseline, "%")
-    memory, below = _memories(run)
+    memory, measure, counts = _memories(run)
     forgets = schemes.family[memory < np.inf].tolist()
     families = list(dict.fromkeys(forgets)) or [""]
     family = np.array([families.index(f) if f in families else 0 for f in schemes.family])
@@ -35,7 +36,7 @@ def errors(run: Run) -> Chart:
     levels = forecast * factor, baseline * factor
 
     title = heading(found.recipe.score).capitalize()
-    title += " on ordinary rows" * (found.ordinary.rows < found.losses.rows)
+    title += " on ordinary rows" * found.has_wild_rows
     title += ", as a share of full history's" * (not exact)
     title += " (logarithmic scale)" * shown.is_logarithmic(*levels)
     draw = partial(draw_errors, errors=shown, forecast=levels[0], baseline=levels[1], unit=unit)
@@ -66,26 +67,27 @@ def errors(run: Run) -> Chart:
         worst = 0 if exact else float(np.nanmax(loss)) / baseline
         reading += f", with up to {short(worst)} times full history's error" * (worst > 2)
         reading += "."
-    if below.startswith("Half") and set(forgets) - {"exponential"}:
+    if measure == HALF_LIFE and set(forgets) - {"exponential"}:
         reading += " Other kinds of scheme stand at the half-life that draws on as many rows."
     finding = _best(run, shown, baseline, exact)
     if not exact and forecast < (1 - NOTABLE) * np.nanmin(loss):
         finding += " The forecast did better still, for it was not tied to one scheme."
-    return Chart("Error against memory", finding, reading, [Panel(title, draw, 250, below)], legend)
+    panel = Panel(title, draw, 250, f"{measure}, in {counts}")
+    return Chart("Error against memory", finding, reading, [panel], legend)
 
 
-def _memories(run: Run) -> tuple[Reals, str]:
-    """A grid of windows, or of durations, is shown in its own terms."""
+def _memories(run: Run) -> tuple[Reals, str, str]:
+    """With their name and unit. A grid of windows, or of durations, is shown in its own terms."""
     schemes, step = run.result.schemes, run.found.step
     forgets = schemes[schemes.memory < np.inf]
     if len(set(forgets.family)) == len(set(forgets.unit)) == 1:
         family, unit = forgets.family[0], forgets.unit[0]
         if family == "window":
-            return np.nan_to_num(schemes.window, nan=np.inf, posinf=np.inf), f"Window, in {unit}"
+            return np.nan_to_num(schemes.window, nan=np.inf, posinf=np.inf), "Window", unit
         if family == "exponential" and unit == "days":
             days = np.nan_to_num(schemes.half_life, nan=np.inf, posinf=np.inf)
-            return days, "Half-life, in days"
-    return schemes.memory, f"Half-life, in {step}s"
+            return days, HALF_LIFE, "days"
+    return schemes.memory, HALF_LIFE, f"{step}s"
 
 
 def _best(run: Run, shown: Errors, baseline: float, exact: bool) -> str:
@@ -115,7 +117,7 @@ def path(run: Run) -> Chart | None:
     title = f"Half-life, in {found.step}s" + " and in calendar time" * bool(run.seconds)
     draw = partial(draw_path, time=time, quartiles=quartiles, seconds=run.seconds)
     panels = [Panel(title, draw, 240, run.time_label, 80 if run.seconds else 12)]
-    separate = found.schema.count > 1 and not found.timeline.shared
+    separate = found.has_many_memories
     legend = [Mark("Median series" if separate else "Half-life in use", "line", BLUE)]
     reading = (
         "How far back the forecast looked at each time, chosen from the errors known by then. "
