@@ -1,6 +1,6 @@
 """Checks on the numbers that configure a grid, a model or a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from numbers import Real
 from typing import Any
 
@@ -85,6 +85,14 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} is {value!r:.60}; give True or False.")
     return bool(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str], *others: str) -> str:
+    """One of some names. ``others`` are what else the caller takes, in words."""
+    if not (isinstance(value, str) and value in choices):
+        *first, last = *(f'"{choice}"' for choice in choices), *others
+        raise InputError(f"{name} is {value!r:.60}; choose {', '.join(first)} or {last}.")
+    return value
 
 
 def whole(low: int, high: int) -> Callable[[Reals], Flags]:

@@ -116,8 +116,8 @@ def test_a_stream_depends_on_the_seed_and_not_on_later_streams(draw):
     [
         ({"streams": 0}, "streams is 0"),
         ({"rows": 2.5}, "rows is 2.5"),
-        ({"drift": "slow"}, 'give "sudden" or "gradual"'),
-        ({"fault": ["failure"]}, '"deterioration", or None'),
+        ({"drift": "slow"}, 'choose "sudden" or "gradual"'),
+        ({"fault": ["failure"]}, '"deterioration" or None'),
         ({"noise": "loud"}, "size of uniform noise"),
         ({"noise": -1}, "noise is -1"),
         ({"recurring": "no"}, "True or False"),

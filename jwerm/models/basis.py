@@ -56,9 +56,8 @@ class Basis:
         anchor: Any = 0,
         limits: Any = None,
     ) -> None:
-        if not isinstance(kind, str) or kind not in KINDS:
-            raise InputError(f"kind is {kind!r:.60}; choose from {', '.join(KINDS)}.")
-        self.kind, self.linear, self.limits = kind, Linear(ridge, anchor), _checked_limits(limits)
+        self.kind = checks.choice("kind", kind, KINDS)
+        self.linear, self.limits = Linear(ridge, anchor), _checked_limits(limits)
         given = checks.sizes("size", size, MOST_COLUMNS)
         self.size: Reals = np.array(
             [np.nan if value == "auto" else value for value in given], float

@@ -10,12 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from jwerm.arrays import Array as AnyArray
-from jwerm.checks import count, parameter
+from jwerm.checks import count, number
 from jwerm.durations import Unit, read_length
 from jwerm.engines.interface import Settings
 from jwerm.engines.xla import factor, moments
 from jwerm.engines.xla.learners import Learner
-from jwerm.errors import InputError
 
 RANGE = 256
 """The half-life stays within this factor of its start."""
@@ -44,12 +43,8 @@ class Gradient:
     learning_rate: float = 0.7
 
     def __post_init__(self) -> None:
-        positive = "a positive number"
         for name, value in ("start", self.first[0]), ("learning_rate", self.learning_rate):
-            if parameter(name, value, lambda v: (v > 0) & (v < 1e15), positive).size > 1 or np.ndim(
-                value
-            ):
-                raise InputError(f"{name} is {value!r:.60}; give one positive number.")
+            number(name, value, lambda v: (v > 0) & (v < 1e15), "one positive number")
         for name in "every", "history", "steps":
             object.__setattr__(
                 self, name, count(name, getattr(self, name), "a whole number, 1 or more")

@@ -70,8 +70,8 @@ def hyperplanes(
     remedy = f"a whole number from 0 to concepts, which is {concepts:,}"
     shared = int(checks.number("shared", shared, checks.whole(0, concepts), remedy))
     recurring = checks.flag("recurring", recurring)
-    transition = _chosen("drift", drift, _TRANSITIONS)
-    spoil = None if fault is None else _chosen("fault", fault, _FAULTS, ", or None")
+    transition = _TRANSITIONS[checks.choice("drift", drift, _TRANSITIONS)]
+    spoil = None if fault is None else _FAULTS[checks.choice("fault", fault, _FAULTS, "None")]
     add_noise = _noise(noise)
     require_streams(streams, rows, features + 3, "ask for fewer streams, rows or features")
 
@@ -121,13 +121,6 @@ def _require_concepts(needed: int, features: int, cycles: int) -> None:
 
 def _noise(noise: Any) -> _Corruption:
     if isinstance(noise, str):
-        return _chosen("noise", noise, _NOISES, ", the size of uniform noise, or None")
+        return _NOISES[checks.choice("noise", noise, _NOISES, "the size of uniform noise", "None")]
     size = 0 if noise is None else checks.not_negative("noise", noise)
     return lambda rng, y: y + size * rng.uniform(-1, 1, len(y))
-
-
-def _chosen(name: str, given: Any, choices: dict[str, Any], otherwise: str = "") -> Any:
-    if not (isinstance(given, str) and given in choices):
-        listed = (", " if otherwise else " or ").join(f'"{choice}"' for choice in choices)
-        raise InputError(f"{name} is {given!r:.60}; give {listed}{otherwise}.")
-    return choices[given]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from jwerm.arrays import Flags, Reals
-from jwerm.checks import count, integer, not_negative, number, numbers, require_room, whole
+from jwerm.checks import choice, count, integer, not_negative, number, numbers, require_room, whole
 from jwerm.errors import InputError
 from jwerm.simulate import gaussian
 from jwerm.simulate.drift import Drift, directions
@@ -68,8 +68,7 @@ def regression(
     chosen, seed = _replicates(replicates, rows, features), integer("seed", seed, 0, 2**53)
     signal = not_negative("signal", signal)
     noise = _over_time("noise", noise, rows, lambda v: (v >= 0) & (v < 1e30), "of 0 or more")
-    if not (isinstance(inputs, str) and inputs in _INPUTS):
-        raise InputError(f'inputs is {inputs!r:.60}; give "uniform" or "normal".')
+    inputs = choice("inputs", inputs, _INPUTS)
     path = _over_time("shift", shift, rows, lambda v: np.abs(v) <= 100, "from -100 to 100")
     if not (callable(shift) or np.ndim(shift)):
         path = path * np.linspace(0, 1, rows + 1)

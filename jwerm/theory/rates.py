@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.checks import number, numbers, positive
+from jwerm.checks import choice, number, numbers, positive
 from jwerm.errors import InputError
 from jwerm.theory.inputs import given
 from jwerm.theory.setting import Conditions, Setting
@@ -83,8 +83,7 @@ def closed_form_rate(setting: Setting, part: str) -> Rate:
     conditions = Conditions(given("setting", setting, Setting, _A_SETTING))
     weights, remedy = setting.weights, "a number of 0 or more and under 2"
     power = 2 - number("alpha", setting.hypotheses.alpha, lambda a: (a >= 0) & (a < 2), remedy)
-    if not isinstance(part, str) or part not in ("i", "ii"):
-        raise InputError(f'part is {part!r:.60}; give "i" or "ii".')
+    part = choice("part", part, ("i", "ii"))
     if weights.n == 1:
         raise InputError("n is 1, where log(n) makes the closed forms 0; give 2 rows or more.")
     under_root = setting.c_beta_rho if part == "i" else setting.c_p**2 * setting.k_rho
