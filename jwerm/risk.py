@@ -85,12 +85,10 @@ def _running(family: Family, series: Array, age: Array) -> Array:
     match family:
         case Window():
             return _window_sums(series, family.size)
-        case Expanding():
-            return _decayed_sums(series, np.zeros(1))
-        case Exponential():
-            return _decayed_sums(series, family.theta)
+        case Expanding() | Exponential():
+            return _decayed_sums(series, family.rate)
         case Brown():
-            return _decayed_sums(series, -namespace(family).log1p(-family.theta), family.tilt)
+            return _decayed_sums(series, family.rate, family.tilt)
     return _convolved(series, family(age[: int(min(len(age), family.reach))]))
 
 

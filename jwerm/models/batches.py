@@ -27,6 +27,15 @@ def is_refitted(family: Family) -> bool:
     return not isinstance(family, Window | Exponential | Expanding | Brown)
 
 
+def ticks(family: Family, per_second: int) -> int:
+    """How many ticks of its clock make a unit of a family's ages."""
+    return per_second if family.unit is Unit.TIME else 1
+
+
+def window_ticks(windows: Window, per_second: int) -> Reals:
+    return np.maximum((windows.size * ticks(windows, per_second)).round(), 1)
+
+
 def scaled(profiles: Reals) -> Reals:
     """So that each one's first weight that is not zero has a size of 1."""
     unit = np.abs(profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)])
@@ -45,14 +54,11 @@ def plan(
     for family in weights.families:
         match family:
             case Window():
-                ticks = family.size * (per_second if family.unit is Unit.TIME else 1)
-                fields = Memory.WINDOW, np.maximum(ticks.round(), 1), 0, False
-            case Exponential():
-                fields = Memory.DECAY, family.theta, 0, False
-            case Expanding():
-                fields = Memory.DECAY, np.zeros(1), 0, False
+                fields = Memory.WINDOW, window_ticks(family, per_second), 0, False
+            case Exponential() | Expanding():
+                fields = Memory.DECAY, family.rate, 0, False
             case Brown():
-                fields = Memory.DECAY, -np.log1p(-family.theta), family.tilt, True
+                fields = Memory.DECAY, family.rate, family.tilt, True
             case _:  # Its `memory` is its place among the profiles.
                 fields = Memory.PROFILE, profiles + np.arange(len(family)), 1, False
                 profiles += len(family)

@@ -7,6 +7,7 @@ from jwerm.arrays import Integers, Reals
 from jwerm.durations import Unit
 from jwerm.errors import InputError
 from jwerm.models import held
+from jwerm.models.batches import ticks, window_ticks
 from jwerm.models.held import Held
 from jwerm.models.lesson import Lesson
 from jwerm.models.sweep import SweepState
@@ -29,16 +30,13 @@ class Fading:
         self.weights, self._per_second, self._max_rows = weights, per_second, max_rows
 
     def rate(self, family: Family) -> Reals:
-        """Of each scheme's decay."""
-        if isinstance(family, Brown):
-            return -np.log1p(-family.theta)
-        theta = family.theta if isinstance(family, Exponential) else np.zeros(len(family))
-        return theta / self._ticks(family)
+        """Of each scheme's decay, a tick."""
+        return family.rate / ticks(family, self._per_second)
 
     def reach(self, family: Family) -> Reals:
         """The age from which each scheme leaves rows out."""
         if isinstance(family, Window):
-            return np.maximum((family.size * self._ticks(family)).round(), 1).clip(max=_FOREVER)
+            return window_ticks(family, self._per_second).clip(max=_FOREVER)
         decayed = np.ceil(HALF_LIVES * np.log(2) / np.maximum(self.rate(family), 1e-30))
         return np.minimum(decayed, min(family.reach, _FOREVER))
 
@@ -82,13 +80,10 @@ class Fading:
             if isinstance(family, Window) or not len(ages):
                 tables.append(1.0 * within)
             else:
-                tables.append(within * family(ages / self._ticks(family)))
+                tables.append(within * family(ages / ticks(family, self._per_second)))
         weights = np.vstack(tables) * rows.weights[usable]
         values = rows.values[usable][carried := weights.any(axis=0)]
         return Lesson(values[:, :-1], values[:, -1], weights[:, carried], origin)
-
-    def _ticks(self, family: Family) -> int:
-        return self._per_second if family.unit is Unit.TIME else 1
 
 
 def refuse_signed(weights: Weights, reason: str) -> None:

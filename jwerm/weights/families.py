@@ -89,6 +89,10 @@ class Exponential(Family):
         return dict(both if self._theta is None else reversed(both))
 
     @property
+    def rate(self) -> Array:
+        return self.theta
+
+    @property
     def forgets_nothing(self) -> Flags:
         return self.theta == 0
 
@@ -136,13 +140,17 @@ class Brown(Family):
         return {"theta": self.theta}
 
     @property
+    def rate(self) -> Array:
+        return -namespace(self).log1p(-self.theta)
+
+    @property
     def tilt(self) -> Array:
         """Scaled to 1 at age 0, the weights are ``(1 - tilt * age) * (1 - theta) ** age``."""
         return self.theta / (2 - self.theta)
 
     def __call__(self, age: Array) -> Array:
         xp = namespace(self, age)
-        return (1 - self.tilt[:, None] * age) * xp.exp(xp.log1p(-self.theta)[:, None] * age)
+        return (1 - self.tilt[:, None] * age) * xp.exp(-self.rate[:, None] * age)
 
 
 class PowerLaw(Family):

@@ -105,6 +105,11 @@ class Family(Weights):
         return np.inf
 
     @property
+    def rate(self) -> Array:
+        """Of each scheme's decay, for a unit of age; 0 if it has none."""
+        return np.zeros(len(self))
+
+    @property
     def forgets_nothing(self) -> Flags:
         """Which schemes are full history by definition."""
         return np.zeros(len(self), dtype=bool)
