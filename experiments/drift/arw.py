@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import jwerm
-from experiments.drift.runs import Reals
+from jwerm.arrays import Reals
 
 DELTA = 0.1
 LONGEST = 8192
@@ -79,7 +79,7 @@ def _draw(entrants: int, seed: int) -> list[list[int]]:
     return rounds
 
 
-def forecast(X: Reals, y: Reals, delay: int, *, shortest: int, period: int, seed: int = 0) -> Reals:
+def forecast(X: Reals, y: Reals, delay: int, *, shortest: int, period: int) -> Reals:
     """ARW's forecast of each row, choosing among rolling windows by their out-of-sample errors.
 
     Args:
@@ -89,7 +89,6 @@ def forecast(X: Reals, y: Reals, delay: int, *, shortest: int, period: int, seed
         shortest: The first window; the others double it up to ``LONGEST``. Full history is a
             candidate too, and forecasts until the first tournament.
         period: Rows pooled into one period. A tournament is held as each one's last target arrives.
-        seed: Of the tournament's draw.
     """
     sizes = shortest * 2 ** np.arange(max((LONGEST // shortest).bit_length(), 1))
     grid = jwerm.Expanding() + jwerm.Window(sizes)
@@ -99,5 +98,5 @@ def forecast(X: Reals, y: Reals, delay: int, *, shortest: int, period: int, seed
     gaps, choice = Gaps.between(losses, np.full(periods, period)), np.zeros(len(y), dtype=int)
     for complete in range(1, periods + 1):
         newest = delay + complete * period - 1
-        choice[newest + delay :][:period] = winner(gaps.first(complete), seed)
+        choice[newest + delay :][:period] = winner(gaps.first(complete), seed=0)
     return predictions[np.arange(len(y)), choice]

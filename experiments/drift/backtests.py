@@ -3,7 +3,8 @@
 from typing import Any
 
 import jwerm
-from experiments.drift.runs import Reals, Run
+from experiments.drift.runs import Run
+from jwerm.arrays import Reals
 
 SELECTORS = ("mix", "leader", "gradient")
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv, parquet
 
-Reals = NDArray[np.float64]
+from jwerm.arrays import Reals
+
 READERS = {".parquet": parquet.read_table, ".csv": csv.read_csv}
 
 

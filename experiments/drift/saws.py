@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from experiments.drift.runs import Reals
 from experiments.drift.window_fits import WindowFits, predict
+from jwerm.arrays import Reals
 
 ALPHA = 0.1
 

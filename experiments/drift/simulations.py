@@ -3,8 +3,8 @@
 import numpy as np
 
 import jwerm
-from experiments.drift.runs import Reals
 from experiments.markdown import print_header, print_row
+from jwerm.arrays import Reals
 
 ROWS, FEATURES, SEEDS, DELAYS = 2000, 4, 200, (1, 22)
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import jwerm
-from experiments.drift.runs import Reals
+from jwerm.arrays import Reals
 
 # Differences of running sums carry rounding of about this size, relative to the sums themselves.
 _NEGLIGIBLE = 1e-13

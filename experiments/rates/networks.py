@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import jwerm
 from experiments.rates.measures import Memories, slope_against
-from experiments.rates.report import Report, power_law
+from experiments.rates.report import TOLERANCE, Report, power_law
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ def run(s: Settings, report: Report) -> None:
             ).learning
             report.curve(axes, f"{steps:,} steps", memories.n_eff, learning)
             name = f"Slope, {axes.get_title()}, {steps:,} steps"
-            report.find(name, slope_against(memories.n_eff), learning, theory, (None, theory + 0.1))
+            report.find(
+                name, slope_against(memories.n_eff), learning, theory, (None, theory + TOLERANCE)
+            )
         upper = slice(len(memories.n_eff) // 2, None)
         name = f"Slope over the upper half of the range, {axes.get_title()}, {steps:,} steps"
         report.find(name, slope_against(memories.n_eff[upper]), learning[:, upper], theory)

@@ -13,9 +13,11 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import jwerm
-from experiments.rates.measures import Interval, Reals, bootstrap, largest
+from experiments.rates.measures import Interval, bootstrap, largest
+from jwerm.arrays import Reals
 
 Target = tuple[float | None, float | None]
+TOLERANCE = 0.1
 REFERENCE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 
 
@@ -59,9 +61,9 @@ class Report:
         self._curves: list[dict[str, Any]] = []
         self._figure, self._start = Figure(layout="constrained"), time.perf_counter()
 
-    def panels(self, *labels: tuple[str, str, str], columns: int = 3) -> list[Axes]:
+    def panels(self, *labels: tuple[str, str, str]) -> list[Axes]:
         """One for each (title, x label, y label), on logarithmic axes."""
-        columns = min(columns, len(labels))
+        columns = min(3, len(labels))
         rows = -(-len(labels) // columns)
         self._figure.set_size_inches(4.3 * columns, 3.5 * rows)
         for place, (title, x, y) in enumerate(labels, 1):
@@ -131,8 +133,8 @@ class Report:
         (folder / f"{self.name}.json").write_text(_one_entry_a_line(record), encoding="utf-8")
 
 
-def near(theory: float, tolerance: float = 0.1) -> tuple[float, Target]:
-    return theory, (theory - tolerance, theory + tolerance)
+def near(theory: float) -> tuple[float, Target]:
+    return theory, (theory - TOLERANCE, theory + TOLERANCE)
 
 
 def power_law(

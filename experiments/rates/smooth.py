@@ -10,8 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from experiments.rates import regret
-from experiments.rates.measures import Memories, Reals, lowest, slope_against
+from experiments.rates.measures import Memories, lowest, slope_against
 from experiments.rates.report import Report, near
+from jwerm.arrays import Reals
 from jwerm.simulate import Smooth
 
 

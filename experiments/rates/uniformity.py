@@ -10,9 +10,10 @@ import numpy as np
 from scipy import stats
 
 import jwerm
-from experiments.rates.measures import Memories, Reals, batched
+from experiments.rates.measures import Memories, batched
 from experiments.rates.report import REFERENCE, Report
 from jwerm import simulate
+from jwerm.arrays import Reals
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ import numpy as np
 
 import jwerm
 from experiments.rates import regret
-from experiments.rates.measures import Memories, Reals, batched
+from experiments.rates.measures import Memories, batched
 from experiments.rates.report import REFERENCE, Report, near
 from jwerm import simulate, theory
+from jwerm.arrays import Reals
 
 
 @dataclass(frozen=True)

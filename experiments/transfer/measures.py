@@ -32,9 +32,7 @@ class Cell(NamedTuple):
     most_models_used: int = 0
     models_sent: int = 0
     calculations: int = 0
-    r2_in_range: float = (
-        0  # If each forecast were first clipped to the range of the stream's targets.
-    )
+    r2_in_range: float = 0  # With forecasts clipped to the range of the stream's targets.
 
 
 def measure(case: Case, detector: str) -> list[Cell]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from experiments.markdown import print_header, print_row
 from experiments.transfer.measures import DEFAULT_ALONE, LAST, Cell
+from jwerm.transfer.detectors import DETECTORS
 
 # R² on the six journeys from the authors' own functions: RePro, ADWIN, AWPro; None if it diverged.
 REFERENCE = {
@@ -45,14 +46,13 @@ def _table(title: str, cells: list[Cell], shown: Callable[[Cell], str]) -> None:
 
 
 def _beside_the_reference(cells: list[Cell]) -> None:
-    detectors = "repro", "adwin", "awpro"
-    print_header("Following distance: R², and that of the authors' code", "Rule", detectors)
+    print_header("Following distance: R², and that of the authors' code", "Rule", DETECTORS)
     found = {
         (cell.rule, cell.detector): cell for cell in cells if cell.rule not in (LAST, DEFAULT_ALONE)
     }
     for rule, references in REFERENCE.items():
         row = []
-        for detector, reference in zip(detectors, references, strict=True):
+        for detector, reference in zip(DETECTORS, references, strict=True):
             cell = found[rule, detector]
             text = f"{r2(cell.r2)} ({'diverged' if reference is None else r2(reference)})"
             apart = reference is not None and abs(cell.r2 - reference) > 0.05

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import jwerm
+from jwerm import engines
+from jwerm.backtesting.schemes import aligned, number
 from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
 from jwerm.tables.sheet import fold, listing
 
@@ -27,8 +29,6 @@ _HEADINGS = {
 
 
 def as_text(streams: Streams, result: Transfer, out: Path | None, plot: Path | None) -> str:
-    from jwerm.backtesting.schemes import aligned, number
-
     each, first = objects(result.by_stream), streams.first
     shown = {key: heading for key, heading in _HEADINGS.items() if key in each[0]}
     cells = [
@@ -47,8 +47,6 @@ def as_text(streams: Streams, result: Transfer, out: Path | None, plot: Path | N
 
 
 def as_json(streams: Streams, result: Transfer, engine: str) -> str:
-    from jwerm import engines
-
     tables, settings = list(streams.tables.values()), result.settings
     scored = np.concatenate(result.scored)
     y = np.concatenate([table.target for table in tables])[scored]
