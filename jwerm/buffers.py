@@ -1,7 +1,7 @@
 """Arrays that the kernels can read without a copy.
 
-XLA reads an array in place only if it starts at a multiple of 64 bytes, and a kernel wants its
-operands padded to one of few lengths. So large arrays are made with room to spare.
+A kernel wants its operands padded, and the rows that it holds joined to the new ones. So tables are
+made with room to spare, and a view is widened where its memory already has what is wanted.
 """
 
 import math
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
+    """XLA reads an array in place only if it starts at a multiple of 64 bytes."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -address(memory) % 64)
@@ -23,25 +24,35 @@ def roomy(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
     return whole[: shape[0]]
 
 
-def widened(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-    """The aligned array of which this is the first corner, if its memory reaches that far."""
+def widened(array: np.ndarray, shape: tuple[int, ...], before: int = 0) -> np.ndarray | None:
+    """The array of which this is the first corner, so many rows in, if its memory has room."""
     memory = array.base
     if not (isinstance(memory, np.ndarray) and memory.flags.c_contiguous and array.size):
         return None
-    start = address(array)
-    offset = start - address(memory)
-    if start % 64 or offset + math.prod(shape) * array.itemsize > memory.nbytes:
+    offset = address(array) - address(memory) - before * array.strides[0]
+    if not 0 <= offset <= memory.nbytes - math.prod(shape) * array.itemsize:
         return None
     whole = np.ndarray(shape, array.dtype, memory, offset)
     return whole if whole.strides == array.strides else None
 
 
-def copy_rows(rows: np.ndarray, out: np.ndarray) -> None:
-    """``out[:] = rows``. NumPy is several times faster if it sees a short row as one item."""
+def joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Rows after rows. A table that has a copy of the old ones just before it is not copied."""
+    if new.ndim == 1:
+        return np.concatenate([old, new])
+    shape = len(old) + len(new), *new.shape[1:]
+    both = widened(new, shape, len(old))
+    if both is not None and both[: len(old)].tobytes() == old.tobytes():
+        return both
+    return np.concatenate([old, new], out=roomy(shape, new.dtype))
+
+
+def copy_rows(rows: np.ndarray, out: np.ndarray, at: slice | np.ndarray = slice(None)) -> None:
+    """``out[at] = rows``. NumPy is several times faster if it sees a short row as one item."""
     whole = rows.ndim == 2 and rows.size and rows.dtype == out.dtype
     if whole and rows.strides[1] == out.strides[1] == out.itemsize:
-        rows, out = (table.view(f"V{out.shape[1] * out.itemsize}") for table in (rows, out))
-    out[:] = rows
+        rows, out = (table.view(f"V{out.shape[1] * out.itemsize}")[:, 0] for table in (rows, out))
+    out[at] = rows
 
 
 def address(array: np.ndarray) -> int:

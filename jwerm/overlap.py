@@ -27,8 +27,8 @@ def one_ahead(items: Iterable[T], wanted: bool = True) -> Iterator[T]:
     if not wanted:
         yield from items
         return
-    boxed, context, helper = ([item] for item in items), copy_context(), _OWN.helper
+    boxed, context, helper = ((item,) for item in items), copy_context(), _OWN.helper
     coming = helper.submit(context.run, next, boxed, None)
     while box := coming.result():
         coming = helper.submit(context.run, next, boxed, None)
-        yield box.pop()
+        yield box[0]

@@ -10,8 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from jwerm import buffers
 from jwerm.arrays import Flags, Integers
-from jwerm.buffers import roomy
 
 T = TypeVar("T")
 Index = slice | Integers
@@ -38,10 +38,9 @@ def sizes(series: Integers, count: int) -> Integers:
 
 def counted_from(first: Integers | int, counts: Integers) -> Integers:
     """``first``, ``first + 1``, ... through each series."""
-    offsets = first - starts(counts)
     if len(counts) == 1:
-        return np.arange(offsets[0], offsets[0] + counts[0])
-    return np.arange(counts.sum()) + offsets.repeat(counts)
+        return np.arange(start := np.asarray(first).item(), start + counts.item())
+    return np.arange(counts.sum()) + (first - starts(counts)).repeat(counts)
 
 
 def runs(first: Integers, counts: Integers) -> Index:
@@ -94,6 +93,10 @@ def gaps(values: Integers, counts: Integers) -> Integers:
 
 def last(values: np.ndarray, counts: Integers, otherwise: np.ndarray) -> np.ndarray:
     """Each series' last value."""
+    if len(counts) == 1:
+        return (values[counts[0] - 1 : counts[0]] if counts[0] else otherwise).astype(
+            otherwise.dtype
+        )
     result, used = otherwise.copy(), counts > 0
     result[used] = values[counts.cumsum()[used] - 1]
     return result
@@ -193,12 +196,17 @@ class Ragged(NamedTuple, Generic[T]):
     def joined(self, new: "Ragged[T]") -> "Ragged[T]":
         if not self.counts.any():
             return new
+        if len(self.counts) == 1:
+            return Ragged(
+                jax.tree.map(buffers.joined, self.rows, new.rows), self.counts + new.counts
+            )
         old_at, new_at = slots(self.counts, new.counts)
 
         def join(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-            room = roomy if old.ndim > 1 else np.empty  # Tables go on to the kernels.
+            room = buffers.roomy if old.ndim > 1 else np.empty  # Tables go on to the kernels.
             both = room((len(old) + len(new), *old.shape[1:]), old.dtype)
-            both[old_at], both[new_at] = old, new
+            buffers.copy_rows(old, both, old_at)
+            buffers.copy_rows(new, both, new_at)
             return both
 
         return Ragged(jax.tree.map(join, self.rows, new.rows), self.counts + new.counts)

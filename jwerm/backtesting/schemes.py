@@ -52,7 +52,7 @@ def describe(
     weights: Weights, method: Method, ages: Ages, max_rows: int | None = None
 ) -> dict[str, np.ndarray]:
     """The columns that follow from the grid and the ages of the longest history alone."""
-    settings, described = method.count, []
+    settings, schemes, described = method.count, len(weights), []
     for family in weights.families:
         # Steps are rows until two rows share a time.
         unit = Unit.ROWS if family.unit is Unit.STEPS and not ages.tied else family.unit
@@ -63,25 +63,29 @@ def describe(
         columns["unit"] = "days" if unit is Unit.TIME else str(unit)
         cap = max_rows if max_rows and method.is_capped(family) else np.inf
         columns["n_eff"], columns["weight_lost"] = _worth(family, ages, cap)
-        described.append(dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True)))
+        count = len(columns["label"])
+        described.append({name: np.full(count, values) for name, values in columns.items()})
     table = {
         name: np.concatenate([d[name] for d in described]).repeat(settings) for name in columns
     }
     for name, values in method.settings.items():
-        table[name] = np.tile(values, len(weights))
+        table[name] = np.tile(values, schemes)
         if name in ("ridge", "anchor", "radius"):
             said = [f", {name} {v:g}" * bool(0 < v < np.inf) for v in values]
         else:
             spelt_out = ["auto" if np.isnan(v) else f"{v:.10g}" for v in values]
             varies = len(set(spelt_out)) > 1
             said = [f", {name.replace('_', ' ')} {v}" * varies for v in spelt_out]
-        table["label"] = np.char.add(table["label"], said * len(weights))
+        table["label"] = np.char.add(table["label"], said * schemes)
     return table
 
 
 def tabulate(columns: Mapping[str, np.ndarray]) -> Records:
     fields = [(name, values.dtype) for name, values in columns.items()]
-    return np.rec.fromarrays(list(columns.values()), dtype=np.dtype(fields)).view(Records)
+    table = np.empty(len(next(iter(columns.values()))), np.dtype((np.record, fields)))
+    for name, values in columns.items():
+        table[name] = values
+    return table.view(Records)
 
 
 def number(value: Any) -> str:
@@ -104,7 +108,8 @@ def _labels(family: Family, unit: Unit) -> list[str]:
     name, values = next(iter(family.parameters.items()))
     prefix = {"size": "window", "half_life": "half-life"}.get(name, f"{family.name} {name}")
     return [
-        "full history" if value == np.inf else f"{prefix} {spelt(value, unit)}" for value in values
+        "full history" if value == np.inf else f"{prefix} {spelt(value, unit)}"
+        for value in values.tolist()
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import ragged
+from jwerm import buffers, ragged
 from jwerm.arrays import Flags, Integers
 from jwerm.backtesting.timeline import Entries, Moment, Timeline
 from jwerm.engines.interface import Answers
@@ -46,7 +46,7 @@ class Turn:
         first = moment.known.sum() + waiting
         number = np.arange(first, first + len(new.time))
         entries = Entries(*new, places.step, places.fit_horizon, number)
-        table = ragged.concatenate(moment.waiting, entries) if waiting else entries
+        table = Entries._make(map(buffers.joined, moment.waiting, entries)) if waiting else entries
         stamp = timeline.stamps(table)
         if not entering:
             stamp = np.where(np.arange(len(stamp)) < waiting, stamp, stamp.max() + 1)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 
+from jwerm import spill
 from jwerm.arrays import Reals, is_traced
 from jwerm.buffers import copy_rows
 from jwerm.errors import InputError
@@ -47,15 +49,17 @@ class Columns:
             for j, column in enumerate(self.values):
                 out[:, j] = column[rows]
 
-    def magnitude(self, rows: slice) -> float:
-        """The largest size among some rows' values."""
+    @cached_property
+    def magnitude(self) -> float:
+        """The largest size of any value, NaN apart."""
         parts = [self.values] if isinstance(self.values, np.ndarray) else self.values
-        return max((magnitude(part[rows]) for part in parts), default=0)
-
-
-def magnitude(values: np.ndarray) -> float:
-    """The largest size, NaN apart."""
-    return max(abs(float(end.reduce(values, axis=None, initial=0))) for end in (np.fmin, np.fmax))
+        ends = (
+            extreme.reduce(part[at], axis=None, initial=0)
+            for part in parts
+            for at in spill.pieces(self.rows, width=part[:1].size or 1)
+            for extreme in (np.fmin, np.fmax)
+        )
+        return max((abs(float(end)) for end in ends), default=0)
 
 
 def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> Columns:

@@ -13,7 +13,7 @@ from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.buffers import roomy
 from jwerm.engines.interface import padded, power_of_two
 from jwerm.errors import InputError
-from jwerm.features.columns import Columns, magnitude
+from jwerm.features.columns import Columns
 from jwerm.features.times import Clock
 from jwerm.ragged import Index
 
@@ -236,18 +236,15 @@ class Data:
         """The complete rows, counted up to ``needed``; and which columns have no value, as NaN."""
         complete, peak = 0, np.full(self.features.width + self.target.width, np.nan)
         size = max((1 << 16) // len(peak), 1)
-        # The first few rows usually settle all but whether some value is too large.
-        for start, stop in pairwise(
-            [0, *range(min(needed + 1, size), self.target.rows, size), None]
-        ):
+        # The first few rows usually settle it.
+        cuts = range(min(needed + 1, size), self.target.rows, size)
+        for start, stop in pairwise([0, *cuts, None]):
             spill.release()
-            run, settled = slice(start, stop), complete >= needed and (peak >= SMALLEST).all()
-            if settled and max(self.features.magnitude(run), self.target.magnitude(run)) <= LARGEST:
-                continue
-            if not len(rows := self._table(run)):
+            settled = complete >= needed and (peak >= SMALLEST).all() and self._is_bounded
+            if settled or not len(rows := self._table(slice(start, stop))):
                 break
             if complete < needed:
-                features, targets = np.split(rows, [self.features.width], axis=1)
+                features, targets = rows[:, : self.features.width], rows[:, self.features.width :]
                 complete += np.count_nonzero(~np.isnan(targets[is_complete(features)]))
             # A column that is large enough needs no more looks.
             peak = np.fmax(peak, np.abs(rows[0]))
@@ -259,6 +256,10 @@ class Data:
                 f"compute with; rescale it to at least {SMALLEST:g}."
             )
         return int(complete), peak
+
+    @property
+    def _is_bounded(self) -> bool:
+        return max(self.features.magnitude, self.target.magnitude) <= LARGEST
 
     def _place(self, column: int) -> str:
         width = self.features.width
@@ -273,7 +274,12 @@ class Data:
 
     def _values(self, at: Index) -> Reals:
         if not self.schema.many_targets:
-            return self._table(at)
+            if not isinstance(at, slice) or self.series is not None:
+                return self._table(at)
+            # Some rows before the block are read too, so that it joins those held without a copy.
+            start, stop, _ = at.indices(len(self))
+            margin = min(start, (stop - start) // 16)
+            return self._table(slice(start - margin, stop))[margin:]
         places = np.r_[at] if isinstance(at, slice) else at
         rows = places // self.target.width
         first = rows.min(initial=self.target.rows)
@@ -295,7 +301,7 @@ class Data:
             self.features.read(at, rows[:, :width])
         if targets:
             self.target.read(at, rows[:, width:])
-        if magnitude(rows) > LARGEST:
+        if not self._is_bounded:
             rows[np.isinf(rows)] = np.nan
             for row, j in np.argwhere(np.abs(rows) > LARGEST)[:1]:
                 raise InputError(

@@ -62,7 +62,8 @@ def plan(
             case _:  # Its `memory` is its place among the profiles.
                 fields = Memory.PROFILE, profiles + np.arange(len(family)), 1, False
                 profiles += len(family)
-        described.append(np.broadcast_arrays(*fields, units.index(family.unit)))
+        described.append(own := np.empty((5, len(fields[1]))))
+        own[0], own[1], own[2], own[3], own[4] = *fields, units.index(family.unit)
     at = slice(None) if only is None else only
     kind, memory, tilt, signed, unit = np.hstack(described).repeat(len(penalties.ridge), 1)[:, at]
     ridge, anchor, radius = np.tile(penalties, len(weights))[:, at]
@@ -72,7 +73,7 @@ def plan(
     )
 
     groups = []
-    for key in sorted(set(zip(kind.astype(int), solver, unit.astype(int), strict=True))):
+    for key in sorted(set(map(tuple, np.array([kind, solver, unit], int).T.tolist()))):
         schemes = np.flatnonzero((kind == key[0]) & (solver == key[1]) & (unit == key[2]))
         if key[0] == Memory.WINDOW:
             schemes = schemes[np.argsort(memory[schemes], kind="stable")]

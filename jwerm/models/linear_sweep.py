@@ -17,6 +17,7 @@ from jwerm.engines.interface import (
     Memory,
     Solver,
     empty_summaries,
+    power_of_two,
 )
 from jwerm.engines.states import moments_size
 from jwerm.models import batches, held
@@ -88,10 +89,12 @@ class LinearSweep(Sweep):
             return max(int(np.clip(usual // cells, 16, 512)), 32 * (series - 1))
         # Each block rereads a window's rows, so long windows get long blocks.
         window = max(self._reach(g) if g.unit is not Unit.TIME else 256 for g in self.groups)
-        room = np.clip(8.0 * window * abreast * cells, usual, max(usual, 16 * CELLS_IN_CACHE))
-        rows = 1 << int(np.log2(max(room / cells, 16)))
+        room = max(min(8 * window * abreast * cells, 16 * CELLS_IN_CACHE), usual)
+        rows = power_of_two(max(room // cells, 16) + 1) // 2
         if "predictions" in keep:  # Memory goes to those anyway, and a lone block is not copied.
             rows = max(rows, min(8 * rows, 1 << 15))
+        if series == 1 and self.schemes <= 8 and not extra:  # Stretches of time fill the lanes.
+            rows = max(rows, 1 << 14, min(8 * rows, 1 << 16))
         # Each block also copies every series' state.
         return max(rows, 32 * (series - 1))
 
