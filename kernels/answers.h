@@ -28,10 +28,12 @@ class Answers {
   JWERM_HOT void restart() { next_mark_ = -1; }
 
   // Queries must be asked about in order.
-  JWERM_HOT bool is_marked(Index q) {
-    if (!job_.marks) return false;
-    if (next_mark_ < q) next_mark_ = source_.next_mark(q);
-    return next_mark_ == q;
+  JWERM_HOT bool is_marked(Index q) { return job_.marks && unmarked(q) == 0; }
+
+  // How many queries from q on are not marked.
+  JWERM_HOT Index unmarked(Index q) {
+    if (next_mark_ < q) next_mark_ = job_.marks ? source_.next_mark(q) : source_.lead.queries;
+    return next_mark_ - q;
   }
 
   // Stores the coefficients behind a marked query. No forecast depends on whether it is marked.

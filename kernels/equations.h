@@ -7,6 +7,20 @@
 
 namespace jwerm::JWERM_LEVEL {
 
+// A pivot below this share of its column's size is nearly a combination of earlier columns.
+constexpr double kDependent = 1e-4;
+
+// The rounding error in a column's own sum of squares. `noise` is the squared tolerance times the
+// total weight.
+JWERM_HOT V floor_for(V noise, V mean, V scale) {
+  return mul_add(noise * mean, mean, mul_add(splat(1e-12), scale, splat(1e-250)));
+}
+
+// Positive if a pivot is more than rounding error with no closer look.
+JWERM_HOT V clearance(V pivot, V floor, V scale) {
+  return pivot - larger(floor, kDependent * scale);
+}
+
 class Equations {
  public:
   // Signed weights and a radius need a single target.
@@ -21,6 +35,7 @@ class Equations {
         mean_(arena.take(m_)),
         scale_(arena.take(m_)),
         floors_(arena.take(m_)),
+        multipliers_(arena.take(m_)),
         work_(arena.take(m_ + 1)),
         slopes_(arena.take(m_)),
         ball_(p_, arena) {
@@ -29,13 +44,20 @@ class Equations {
   }
 
   JWERM_HOT void set(Moments moments) {
-    total_ = moments.total();
-    solvable_ = total_ > 0;
-    signed_ = false;
-    copy(mean_, moments.mean(), m_);
-    copy(a_, moments.scatter(), products_);
+    refer_to(moments);
+    copy(a_, source_, products_);
+    source_ = a_;
     if (!intercept_) add_outer(mean_, total_);
     for (int j = 0; j <= p_; ++j) scale_[j] = row(j)[j];
+  }
+
+  // The same as `set` and `penalise`, without a copy, for a fit with an intercept and no radius.
+  JWERM_HOT void set(Moments moments, const double* covariance, V ridge, V anchor) {
+    refer_to(moments);
+    covariance_ = covariance, ridge_ = ridge, anchor_ = anchor;
+    for (int j = 0, at = 0; j < p_; at += m_ - j++) {
+      scale_[j] = source_[at] + (ridge + anchor) * covariance[at];
+    }
   }
 
   // Takes `tilt` times `negative` away from what `set` put there.
@@ -81,6 +103,19 @@ class Equations {
   }
 
  private:
+  static constexpr int kBlock = !kUnrolls     ? 2
+                                : kLanes == 8 ? 4
+                                              : 3;  // Its square fills the registers.
+
+  JWERM_HOT void refer_to(Moments moments) {
+    total_ = moments.total();
+    solvable_ = total_ > 0;
+    signed_ = false;
+    copy(mean_, moments.mean(), m_);
+    source_ = moments.scatter();
+    covariance_ = nullptr;
+  }
+
   JWERM_HOT V* row(int j) const { return a_ + triangle_row(m_, j); }
   JWERM_HOT V* slope_row(int j) const { return factor_.row(j + intercept_) + intercept_; }
 
@@ -90,20 +125,116 @@ class Equations {
     }
   }
 
-  // P cells of row j, less what the rows above account for.
-  template <int P>
-  JWERM_HOT void reduce(int j, int k) {
-    V left[P];
+  // Cells of R rows from j and C columns from k, as the problem has them.
+  template <int R, int C, bool kUpper = false>
+  JWERM_HOT void load(V (&cells)[R][C], Index j, Index k) const {
+    Index at = triangle_row(m_, j) + k;
+    const Index aside = kUpper ? p_ - (k + R) : 0;
     JWERM_UNROLL
-    for (int c = 0; c < P; ++c) left[c] = row(j)[k + c];
-    const V* above = reduced_ + k;
-    for (int i = 0; i < j; above += m_ - ++i) {
+    for (int a = 0; a < R; at += m_ - j - ++a) {
+      const V* own = opaque(source_ + at);
       JWERM_UNROLL
-      for (int c = 0; c < P; ++c) left[c] = mul_add(-work_[i], above[c], left[c]);
+      for (int c = kUpper ? a : 0; c < C; ++c) cells[a][c] = own[c < R ? c : c + aside];
+      if (!covariance_) continue;
+      const double* shared = opaque(covariance_ + at);
+      JWERM_UNROLL
+      for (int c = kUpper ? a : 0; c < C; ++c) {
+        cells[a][c] = mul_add(anchor_, splat(shared[c < R ? c : c + aside]), cells[a][c]);
+      }
+      if (kUpper) cells[a][a] += ridge_ * shared[a];
+    }
+  }
+
+  // Finds R rows from j and C columns from k of the factor, in registers. If they start on the
+  // diagonal it also finds the pivots, and the last column is the first target's.
+  template <int R, int C, bool kDiagonal>
+  JWERM_HOT void block(Index j, Index k) {
+    V u[R][C];
+    load<R, C, kDiagonal>(u, j, k);
+    V *r = slope_row(0) + j, *reduced = reduced_ + k;
+    Index step = m_ - 1;
+    const Index aside = kDiagonal ? p_ - (k + R) : 0;
+    for (Index i = 0; i < j; ++i, reduced += step, r += --step) {
+      V left[R];
+      JWERM_UNROLL
+      for (int a = 0; a < R; ++a) left[a] = in_register(r[a]);
+      JWERM_UNROLL
+      for (int c = 0; c < C; ++c) {
+        const V above = in_register(reduced[c < R ? c : c + aside]);
+        JWERM_UNROLL
+        for (int a = 0; a < R; ++a) {
+          if (!kDiagonal || a <= c) u[a][c] = mul_sub(left[a], above, u[a][c]);
+        }
+      }
     }
     JWERM_UNROLL
-    for (int c = 0; c < P; ++c) reduced_[triangle_row(m_, j) + k + c] = left[c];
+    for (int a = 0; a < R; ++a, reduced += step, r += --step) {
+      const V multiplier = kDiagonal ? pivot(j + a, u[a][a]) : multipliers_[j + a];
+      V *own = opaque(r + (k - j)), left[C > R ? C : R];
+      JWERM_UNROLL
+      for (int c = kDiagonal ? a + 1 : 0; c < C; ++c) {
+        reduced[c < R ? c : c + aside] = u[a][c];
+        own[c < R ? c : c + aside] = left[c] = u[a][c] * multiplier;
+      }
+      JWERM_UNROLL
+      for (int b = a + 1; b < R; ++b) {
+        if (!kDiagonal) left[b] = r[b];
+        JWERM_UNROLL
+        for (int c = kDiagonal ? b : 0; c < C; ++c) u[b][c] = mul_sub(left[b], u[a][c], u[b][c]);
+      }
+    }
   }
+
+  // Rows j to j + R of the factor.
+  template <int R>
+  JWERM_COLD void panel(Index j) {
+    block<R, R + 1, true>(j, j);
+    for (Index k = j + R, end = p_; k < m_; k = end + 1, end = m_) {
+      for (; (end - k) % kBlock; ++k) block<R, 1, false>(j, k);
+      for (; k < end; k += kBlock) block<R, kBlock, false>(j, k);
+    }
+  }
+
+  // Takes u as pivot j, if it is more than rounding error. Returns its inverse, or else zero.
+  JWERM_HOT V pivot(Index j, V u) {
+    if (__builtin_expect(all(clearance(u, floors_[j], scale_[j]) > 0), 1)) {
+      return multipliers_[j] = factor_.inverse()[j + intercept_] = 1 / u;
+    }
+    return doubtful_pivot(int(j), u);
+  }
+
+  JWERM_COLD V doubtful_pivot(int j, V u) {
+    V floor = floors_[j];
+    const Mask dependent = u < kDependent * scale_[j] && scale_[j] > 0;
+    if (any(dependent)) {
+      // Nearly a combination of earlier columns: it inherits their rounding error.
+      back_substitute(factor_, j + intercept_, work_);
+      for (int i = 0; i < j; ++i) {
+        floor += pick(dependent, work_[i + intercept_] * work_[i + intercept_] * floors_[i], V{});
+      }
+    }
+    const Mask live = u > floor;
+    factor_.inverse()[j + intercept_] = pick(live, 1 / u, splat(kInfinity));
+    factor_.squares()[j + intercept_] = squares_for(pick(live, floors_[j], floor));
+    if (signed_ && !all(live)) judge_flat(j, u, floor);
+    return multipliers_[j] = pick(live, 1 / u, V{});
+  }
+
+  // A flat direction is harmless only if nothing else slopes along it.
+  JWERM_FN void judge_flat(int j, V u, V floor) {
+    unbounded_ = unbounded_ || u < -floor;
+    const Mask flat = !(u > floor) && !unbounded_;
+    for (int k = j + 1; k < m_ && any(flat); ++k) {
+      V slope = row(j)[k];
+      for (int i = 0; i < j; ++i) {
+        slope = mul_sub(slope_row(i)[j], reduced_[triangle_row(m_, i) + k], slope);
+      }
+      unbounded_ = unbounded_ || (flat && slope * slope > 100 * floor * (scale_[k] + 1e-250));
+    }
+  }
+
+  // Chosen so that the factor's own tests of rounding error agree with those here.
+  JWERM_HOT static V squares_for(V floor) { return floor * (1 / squared_tolerance(splat(1))); }
 
   // LDL without pivoting. Returns the lanes whose objective is unbounded below.
   JWERM_FN Mask decompose() {
@@ -114,40 +245,17 @@ class Equations {
     }
     // Moments do not know their heaviest row, so they count as one, whatever its weight.
     factor_.heaviest() = total_;
-    const V tolerance = squared_tolerance(total_), per_tolerance = 1 / squared_tolerance(splat(1));
-    Mask unbounded{};
+    const V noise = squared_tolerance(total_) * total_;
     for (int j = 0; j < p_; ++j) {
-      for (int i = 0; i < j; ++i) work_[i] = slope_row(i)[j];
-      int k = j;
-      for (; k + 4 <= m_; k += 4) reduce<4>(j, k);
-      if (k + 2 <= m_) reduce<2>(j, k), k += 2;
-      if (k < m_) reduce<1>(j, k);
-
-      const V* u = reduced_ + triangle_row(m_, j);
-      V floor = floors_[j] = tolerance * total_ * mean_[j] * mean_[j] + 1e-12 * scale_[j] + 1e-250;
-      const Mask dependent = u[j] < 1e-4 * scale_[j] && scale_[j] > 0;
-      if (any(dependent)) {
-        // Nearly a combination of earlier columns: it inherits their rounding error.
-        back_substitute(factor_, j + intercept_, work_);
-        for (int i = 0; i < j; ++i) {
-          floor += pick(dependent, work_[i + intercept_] * work_[i + intercept_] * floors_[i], V{});
-        }
-      }
-      const Mask live = u[j] > floor;
-      const V inverse = 1 / u[j], multiplier = pick(live, inverse, V{});
-      factor_.inverse()[j + intercept_] = pick(live, inverse, splat(kInfinity));
-      // Chosen so that the factor's own tests of rounding error agree with this one.
-      factor_.squares()[j + intercept_] = pick(live, floors_[j], floor) * per_tolerance;
-      V* r = slope_row(j);
-      for (k = j + 1; k < m_; ++k) r[k] = u[k] * multiplier;
-      if (!signed_ || all(live)) continue;
-      // A flat direction is harmless only if nothing else slopes along it.
-      unbounded = unbounded || u[j] < -floor;
-      for (k = j + 1; k < m_; ++k) {
-        unbounded = unbounded || (!live && u[k] * u[k] > 100 * floor * (scale_[k] + 1e-250));
-      }
+      floors_[j] = floor_for(noise, mean_[j], scale_[j]);
+      factor_.squares()[j + intercept_] = squares_for(floors_[j]);
     }
-    return unbounded;
+    unbounded_ = Mask{};
+    // The odd rows go first, where they have least above them. `judge_flat` needs whole rows above.
+    int j = 0;
+    for (const int odd = signed_ ? p_ : p_ % kBlock; j < odd; ++j) panel<1>(j);
+    for (; j < p_; j += kBlock) panel<kBlock>(j);
+    return unbounded_;
   }
 
   // Moves onto the ball each fit that leaves it. Returns the lanes that are still unbounded.
@@ -174,13 +282,16 @@ class Equations {
   V* a_;        // Cross products of (features, target), penalties included.
   V* reduced_;  // D times R.
   V* mean_;
-  V* scale_;   // The size against which each pivot is judged.
-  V* floors_;  // The rounding error in each column's own sum of squares.
+  V* scale_;        // The size against which each pivot is judged.
+  V* floors_;       // The rounding error in each column's own sum of squares.
+  V* multipliers_;  // Each pivot's inverse, or zero if it is empty.
   V* work_;
   V* slopes_;
   Ball ball_;
-  V total_{};
-  Mask solvable_{};
+  const V* source_ = nullptr;           // The products: `a_`, or the moments' own.
+  const double* covariance_ = nullptr;  // If given, the penalties have yet to be added to them.
+  V total_{}, ridge_{}, anchor_{};
+  Mask solvable_{}, unbounded_{};
   bool signed_ = false;
 };
 

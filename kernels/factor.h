@@ -68,7 +68,8 @@ JWERM_FN void back_substitute(Factor f, int column, V* b) {
   const int count = int(least(column, f.n));
   for (int j = count - 1; j >= 0; --j) {
     V value = f.row(j)[column];
-    for (int k = j + 1; k < count; ++k) value = mul_add(-f.row(j)[k], b[k], value);
+    // The newest term comes last, so that the next row need not wait for this one.
+    for (int k = count - 1; k > j; --k) value = mul_sub(f.row(j)[k], b[k], value);
     b[j] = value;
   }
 }
@@ -91,6 +92,15 @@ JWERM_HOT Mask is_signal(Factor f, int j, V gained, V pivot, V noise, V* work) {
   const Mask doubtful = gained > floor && gained < 1e14 * floor && pivot <= kWeak * floor;
   if (!any(doubtful)) return gained > floor;
   return gained > pick(doubtful, noisy_squares(f, j, work) * noise, floor);
+}
+
+// A row of R that keeps more than this share of itself takes the short update, r += gain * what is
+// left of x, which saves a third of the work. Its error is that of the full one over sqrt(share).
+constexpr double kGentle = 1.0 / 64;
+
+// A bound on kWeak times the noise that needs no division by the total, for a row of weight 1 / t.
+JWERM_HOT V caution_for(V total, V t) {
+  return mul_add(total, kWeak * 6.25e-32 * t, splat(kWeak * 1e-26));
 }
 
 // One row on its way into a factor. `to` may be `from`.
@@ -121,53 +131,64 @@ struct Rotation {
       ts[a + 1] = mul_add(gain[a], z[a], ts[a]);
     }
     const V floor = caution * ts[P];
+    V least_keep{};
     JWERM_UNROLL
     for (int a = 0; a < P; ++a) {
-      const V excess = mul_add(-floor, to.squares()[j + a], z[a] * z[a]);
+      const V excess = mul_add(-floor, to.squares()[j + a], z[a] * z[a]), weight = 1 / ts[a + 1];
+      gain[a] *= weight;
+      keep[a] = ts[a] * weight;
       slack = a ? smaller(slack, excess) : excess;
+      least_keep = a ? smaller(least_keep, keep[a]) : keep[a];
     }
-    if (__builtin_expect(all(slack > 0), 1)) {
+    const Mask gentle = slack > 0 && least_keep > kGentle;
+    if (__builtin_expect(all(gentle), 1)) {
       // The usual case has no division between one pivot and the next.
       JWERM_UNROLL
       for (int a = 0; a < P; ++a) {
-        const V weight = 1 / ts[a + 1];
-        gain[a] *= weight;
-        keep[a] = ts[a] * weight;
         to.inverse()[j + a] = inverse[a] * keep[a];
+        minus_forecast = mul_add(-z[a], old[a][last], minus_forecast);
       }
       t = ts[P];
+      const auto update = [&](Index k, int pivots) {
+        V rest = x[k];
+        JWERM_UNROLL
+        for (int a = 0; a < P; ++a) {
+          if (a == pivots) break;
+          const V r = old[a][k];
+          rest = mul_add(-z[a], r, rest);
+          old[a][k + shift] = mul_add(gain[a], rest, r);
+        }
+        return rest;
+      };
+      JWERM_UNROLL
+      for (int k = 1; k < P; ++k) update(j + k, k);
+      for (Index k = j + P; k <= last; ++k) x[k] = update(k, P);
     } else if constexpr (P > 1) {
       for (int a = 0; a < P; ++a) panel<1>(j + a);
-      return;
     } else {
-      // A pivot is empty, the row is spent, or little more than rounding error is left of it.
-      const V pivot = 1 / inverse[0], wz = z[0] / t, grown = 1 / mul_add(wz, z[0], pivot);
-      const V noise = pick(caution > 0, to.noise(), V{});
-      const Mask turn = is_signal(to, j, wz * z[0], pivot, noise, x) && grown < kInfinity;
       // The other lanes may hold other series, whose rounding must not depend on this one.
       const Mask usual = slack > 0;
-      const V weight = 1 / ts[1];
-      keep[0] = pick(usual, t * weight, pick(turn, pivot * grown, splat(1)));
-      gain[0] = pick(usual, gain[0] * weight, pick(turn, wz * grown, V{}));
-      to.inverse()[j] = pick(usual, inverse[0] * keep[0], pick(turn, grown, inverse[0]));
-      t = pick(usual, ts[1], t / keep[0]);
-    }
-    JWERM_UNROLL
-    for (int a = 0; a < P; ++a) minus_forecast = mul_add(-z[a], old[a][last], minus_forecast);
-    const auto update = [&](Index k, int pivots) {
-      V rest = x[k];
-      JWERM_UNROLL
-      for (int a = 0; a < P; ++a) {
-        if (a == pivots) break;
-        const V r = old[a][k];
-        old[a][k + shift] = mul_add(keep[a], r, gain[a] * rest);
-        rest = mul_add(-z[a], r, rest);
+      V updated = inverse[0] * keep[0];
+      if (!all(usual)) {
+        // A pivot is empty, the row is spent, or little more than rounding error is left of it.
+        const V pivot = 1 / inverse[0], wz = z[0] / t, grown = 1 / mul_add(wz, z[0], pivot);
+        const V noise = pick(caution > 0, to.noise(), V{});
+        const Mask turn = is_signal(to, j, wz * z[0], pivot, noise, x) && grown < kInfinity;
+        keep[0] = pick(usual, keep[0], pick(turn, pivot * grown, splat(1)));
+        gain[0] = pick(usual, gain[0], pick(turn, wz * grown, V{}));
+        updated = pick(usual, updated, pick(turn, grown, inverse[0]));
+        ts[1] = pick(usual, ts[1], t / keep[0]);
       }
-      return rest;
-    };
-    JWERM_UNROLL
-    for (int k = 1; k < P; ++k) update(j + k, k);
-    for (Index k = j + P; k <= last; ++k) x[k] = update(k, P);
+      to.inverse()[j] = updated;
+      t = ts[1];
+      minus_forecast = mul_add(-z[0], old[0][last], minus_forecast);
+      const V kept = pick(gentle, splat(1), keep[0]);
+      for (Index k = j + 1; k <= last; ++k) {
+        const V r = old[0][k], rest = mul_add(-z[0], r, x[k]);
+        old[0][k + shift] = mul_add(gain[0], pick(gentle, rest, x[k]), kept * r);
+        x[k] = rest;
+      }
+    }
   }
 
   JWERM_HOT void run(Index j) {
@@ -187,9 +208,8 @@ JWERM_HOT V add_row(Factor to, Factor from, V* x, V weight, V decay) {
   for (int k = 0; k < to.n; ++k) {
     to.squares()[k] = mul_add(decay, from.squares()[k], weight * x[k] * x[k]);
   }
-  // A bound on the noise that needs no division by the total, which every panel would wait for.
-  const V t = 1 / weight, caution = mul_add(to.total(), kWeak * 6.25e-32 * t, splat(kWeak * 1e-26));
-  Rotation rotation{to, from, x, t, 1 / decay, caution, V{}};
+  const V t = 1 / weight;
+  Rotation rotation{to, from, x, t, 1 / decay, caution_for(to.total(), t), V{}};
   rotation.run(0);
   return 0 - rotation.minus_forecast;
 }

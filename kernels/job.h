@@ -21,7 +21,7 @@
 #if defined(__CUDACC__) || defined(__clang__)
 #define JWERM_UNROLL _Pragma("unroll")
 #else
-#define JWERM_UNROLL _Pragma("GCC unroll 8")
+#define JWERM_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 namespace jwerm {

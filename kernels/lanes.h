@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "job.h"
 
@@ -16,6 +17,13 @@ namespace jwerm::JWERM_LEVEL {
 constexpr int kLanes = JWERM_LANES;
 constexpr double kInfinity = HUGE_VAL;
 constexpr double kNaN = NAN;
+
+// Whether code unrolled for each size is worth its build time: in a processor's best levels.
+#if (JWERM_LANES > 2 && defined(__FMA__)) || (JWERM_LANES == 2 && !defined(__x86_64__))
+constexpr bool kUnrolls = true;
+#else
+constexpr bool kUnrolls = false;
+#endif
 
 #if JWERM_LANES == 1
 
@@ -75,6 +83,17 @@ JWERM_HOT bool any(Mask m) {
 
 #endif
 
+// c - a * b, rounded as by `mul_add`, with no register spent on the negation.
+JWERM_HOT V mul_sub(V a, V b, V c) {
+#if JWERM_LANES == 8 && defined(__AVX512DQ__)
+  return _mm512_fnmadd_pd(a, b, c);
+#elif JWERM_LANES == 4 && defined(__FMA__)
+  return _mm256_fnmadd_pd(a, b, c);
+#else
+  return mul_add(-a, b, c);
+#endif
+}
+
 JWERM_HOT bool all(Mask m) { return !any(!m); }
 JWERM_HOT V pick(Mask m, V a, V b) { return m ? a : b; }
 JWERM_HOT V larger(V a, V b) { return a > b ? a : b; }
@@ -83,6 +102,32 @@ JWERM_HOT V magnitude(V a) { return larger(a, -a); }
 JWERM_HOT V ratio_or_zero(V a, V b) { return pick(b > 0, a / b, V{}); }
 JWERM_HOT Index most(Index a, Index b) { return a > b ? a : b; }
 JWERM_HOT Index least(Index a, Index b) { return a < b ? a : b; }
+
+// Keeps the compiler from loading a value again for each use.
+JWERM_HOT V in_register(V a) {
+#if JWERM_LANES > 2 && defined(__FMA__)
+  asm("" : "+v"(a));
+#endif
+  return a;
+}
+
+// Keeps the compiler from holding every offset from an address in a register of its own.
+template <class T>
+JWERM_HOT T* opaque(T* address) {
+#ifndef __CUDACC__
+  asm("" : "+r"(address));
+#endif
+  return address;
+}
+
+// Calls `call` with a number from 1 to Most as a constant.
+template <int Most, class Call>
+JWERM_HOT auto with_constant(int number, Call call) {
+  if constexpr (Most > 1) {
+    if (number < Most) return with_constant<Most - 1>(number, call);
+  }
+  return call(std::integral_constant<int, Most>{});
+}
 
 // Combines the lanes as a tree, which stays in registers.
 template <int Count = kLanes, class F>
@@ -127,6 +172,11 @@ struct Arena {
   JWERM_FN V* take(Index count) {
     used += count;
     return memory ? memory + (used - count) : nullptr;
+  }
+
+  template <class Record>
+  JWERM_HOT Record* take_records(Index count) {
+    return reinterpret_cast<Record*>(take((count * sizeof(Record) + sizeof(V) - 1) / sizeof(V)));
   }
 };
 

@@ -3,7 +3,7 @@
 // A row arrives in `x` as (1 if there is an intercept, features, targets) and is overwritten.
 #pragma once
 
-#include "equations.h"
+#include "narrow.h"
 #include "source.h"
 
 namespace jwerm::JWERM_LEVEL {
@@ -76,7 +76,20 @@ class Penalised {
   JWERM_HOT void join(V* to, V* a, V* b, V* x) const {
     merge(view(to), view(a), view(b), x, splat(1));
   }
+  JWERM_HOT bool is_plain() const {
+    return job_.long_run && source_.alone && job_.intercept && all(radius_ == kInfinity);
+  }
+  template <int P>
+  JWERM_HOT V forecast(V* cells, Index query) const {
+    const Index at = source_.lead.query + query;
+    return forecast_narrow<P>({cells, P, P + 1}, job_.long_run + at * triangle(P + 1), ridge_,
+                              anchor_, job_.query(at));
+  }
   JWERM_FN Factor solve(V* cells, Index query) {
+    if (is_plain()) {
+      equations_.set(view(cells), long_run(0, 0, query), ridge_, anchor_);
+      return equations_.solve(radius_);
+    }
     equations_.set(view(cells));
     return finish(query);
   }

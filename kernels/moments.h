@@ -47,7 +47,20 @@ JWERM_HOT void add_row(Moments to, Moments from, V* x, V weight, V decay) {
   }
   const V* source = from.scatter();
   V* cell = to.scatter();
-  for (int j = 0; j < to.p; ++j) {
+  int j = 0;
+  // Two rows at a time share their loads of x, and halve the loops whose ends are hard to foresee.
+  for (; j + 2 <= to.p; j += 2) {
+    const V first = old * share * x[j], second = old * share * x[j + 1];
+    const Index next = to.m - j - 1;
+    *cell++ = mul_add(first, x[j], decay * *source++);
+    for (int k = j + 1; k < to.m; ++k, ++cell, ++source) {
+      const V value = x[k];
+      cell[0] = mul_add(first, value, decay * source[0]);
+      cell[next] = mul_add(second, value, decay * source[next]);
+    }
+    cell += next, source += next;
+  }
+  if (j < to.p) {
     const V scaled = old * share * x[j];
     for (int k = j; k < to.m; ++k) *cell++ = mul_add(scaled, x[k], decay * *source++);
   }

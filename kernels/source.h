@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "lanes.h"
+#include "transpose.h"
 
 namespace jwerm::JWERM_LEVEL {
 
@@ -131,11 +131,19 @@ class Source {
 
   // The same for the first target of `count` queries from q on.
   JWERM_HOT void store_each(double* to, Index q, const V* values, Index count) const {
-    for (int l = 0; l < kLanes; ++l) {
-      double* own = to + outputs_[l] + q;
-      const double* from = reinterpret_cast<const double*>(values) + l;
-      for (Index i = 0, end = least(count, stored_[l] - q); i < end; ++i) own[i] = from[i * kLanes];
+    Index i = 0, whole = count;
+    for (int l = 0; l < kLanes; ++l) whole = stored_[l] ? least(whole, stored_[l] - q) : whole;
+    for (; i + kLanes <= whole; i += kLanes) {
+      V square[kLanes];
+      JWERM_UNROLL
+      for (int l = 0; l < kLanes; ++l) square[l] = values[i + l];
+      transpose(square);
+      JWERM_UNROLL
+      for (int l = 0; l < kLanes; ++l) {
+        if (stored_[l]) memcpy(to + outputs_[l] + q + i, square + l, sizeof(V));
+      }
     }
+    for (; i < count; ++i) store(to, q + i, 0, values[i]);
   }
 
   // The same for the lanes in `where`.

@@ -83,56 +83,6 @@ JWERM_HOT void visit_state(Sweep<Learner>& s, V* summary, Visit visit) {
   }
 }
 
-// Exponential, expanding and Brown weights: one summary, carried from call to call.
-template <class Learner>
-JWERM_FN void sweep_decay(Sweep<Learner>& s, V* summary) {
-  const SweepJob& job = s.job;
-  const Source& source = s.source;
-  visit_state(s, summary, [&](const Index* at, int i, V& cell) {
-    cell = by_lane([&](int l) { return job.state_in[at[l] + i]; });
-  });
-  const V rate = source.setting(&Scheme::memory);
-  const bool free_forecasts = job.query_is_next_row && source.task.targets == 1 && !job.leverage &&
-                              !s.answers.need_factors();
-  const Index rows = source.lead.rows;
-  Ageing ageing = no_ageing(), usual = ageing;  // Gaps repeat, so the last is remembered.
-  for (Index row = 0;; ++row) {
-    const bool asked = s.q < s.end && source.known[s.q] == row;
-    if (row == rows) {
-      if (asked) s.answer(summary);
-      break;
-    }
-    if (row == 0 || job.gaps || !source.alone) {
-      const V gap = source.gap(row);
-      if (any(gap != usual.gap) && any(gap != 0)) {
-        usual = {gap, by_lane([&](int l) { return exp(-lane(rate, l) * lane(gap, l)); })};
-      }
-      ageing = any(gap != 0) ? usual : no_ageing();
-    }
-    const V weight = source.load(row, s.x);
-    if constexpr (Learner::kIsFactor) {
-      // Adding a row eliminates it, which gives its forecast for nothing.
-      const Factor factor = s.learner.solve(summary, s.q);
-      if (asked && free_forecasts && factor.full_rank() && all(weight > 0 && factor.total() > 0)) {
-        if (s.answers.is_marked(s.q)) s.answers.record(factor, s.q);
-        source.store(job.predictions, s.q++, 0,
-                     s.learner.add(summary, summary, s.x, weight, ageing));
-        continue;
-      }
-    }
-    if (asked) s.answer(summary);
-    if (any(weight > 0)) {
-      s.learner.add(summary, summary, s.x, weight, ageing);
-    } else {
-      s.learner.pass(summary, s.x, ageing);
-    }
-  }
-  visit_state(s, summary, [&](const Index* at, int i, V cell) {
-    JWERM_UNROLL
-    for (int l = 0; l < kLanes; ++l) job.state_out[at[l] + i] = lane(cell, l);
-  });
-}
-
 // Any age profile: refitted from the rows at every origin.
 template <class Learner>
 JWERM_FN void sweep_profile(Sweep<Learner>& s, V* summary) {

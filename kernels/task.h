@@ -1,6 +1,7 @@
 // Runs one task of a job with the learner and the sweep that it calls for.
 #pragma once
 
+#include "decay.h"
 #include "stretches.h"
 #include "windows.h"
 
@@ -23,8 +24,12 @@ JWERM_FN Index sweep_with(const SweepJob& job, Task task, V* scratch) {
       return arena.used;
     }
   }
+  if (job.memory == Memory::kDecay) {
+    Decay<Learner> decay(sweep, arena);
+    if (scratch) decay.run();
+    return arena.used;
+  }
   V* summary = arena.take(sweep.size);
-  if (scratch && job.memory == Memory::kDecay) sweep_decay(sweep, summary);
   if (scratch && job.memory == Memory::kProfile) sweep_profile(sweep, summary);
   return arena.used;
 }
