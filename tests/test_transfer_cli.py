@@ -69,6 +69,14 @@ def test_the_clock_of_rows_needs_no_calendar_and_options_reach_the_library(comma
     assert written.day.isna().tolist() == [False] * ROWS + [True] * ROWS
 
 
+def test_the_note_on_shared_times_is_true_of_the_clock(command):
+    hours = pd.date_range("2023-10-29", periods=ROWS - 1, freq="h")
+    B.assign(day=hours.insert(2, hours[2])).to_csv("b.csv", index=False)
+    notes = json.loads(command("a.csv b.csv --clock rows --json")[1])["notes"]
+    assert notes[-1].startswith("'b': Some rows share a time in 'day'; they come in the file's")
+    assert ("--timezone" in notes[-1], "--series" in notes[-1]) == (True, False)
+
+
 def test_names_stay_text(command):
     names = '=$\\no$<script>"', "_\x1b[2J店"
     for name, frame in zip(names, (A, B), strict=True):

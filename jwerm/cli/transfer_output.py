@@ -12,6 +12,7 @@ import jwerm
 from jwerm import engines
 from jwerm.backtesting.schemes import aligned, number
 from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
+from jwerm.tables.order import SharedTimes
 from jwerm.tables.sheet import fold, listing
 
 if TYPE_CHECKING:
@@ -141,8 +142,7 @@ def _notes(streams: Streams) -> list[str]:
 
 def _reworded(note: str, table: Table, clock: str) -> str:
     """The reader's note on ties offers ``--series``, and is untrue on the clock of rows."""
-    if not note.startswith("Rows share a time"):
+    if not isinstance(note, SharedTimes):
         return note
     effect = "never inform each other" if clock == "calendar" else "come in the file's order"
-    _, *advice = note.partition(" If clocks went back")
-    return f"Some rows share a time in {table.time_name!r}; they {effect}.{''.join(advice)}"
+    return f"Some rows share a time in {table.time_name!r}; they {effect}.{note.clock_advice}"

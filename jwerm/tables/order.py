@@ -11,6 +11,13 @@ from jwerm.tables.sheet import Sheet
 from jwerm.tables.zones import at_night
 
 _JUDGED = 1 << 18  # Of rows in order, so many tell which column could be the series.
+_CLOCK_ADVICE = " If clocks went back then, give the zone, as in --timezone Europe/Paris."
+
+
+class SharedTimes(str):
+    """The note on rows that share a time, for a command that treats them otherwise to reword."""
+
+    clock_advice: str = ""
 
 
 def order_rows(
@@ -42,9 +49,8 @@ def order_rows(
             if likely := likely_series(head, candidates, rows, own[1:] == own[:-1]):
                 option, codes = f"--series {likely[0]!r}", likely[1]
             note += f" If they are separate series, {option} makes the file a panel."
-        if nightly:
-            note += " If clocks went back then, give the zone, as in --timezone Europe/Paris."
-        notes.append(note)
+        notes.append(shared := SharedTimes(note + _CLOCK_ADVICE * nightly))
+        shared.clock_advice = _CLOCK_ADVICE * nightly
 
     if not (in_order or spill.ascends(values, codes)):
         pairs = spill.neighbours(codes, len(values))
