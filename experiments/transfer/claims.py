@@ -16,7 +16,7 @@ def report(cells: list[Cell]) -> None:
     )
     overfits, culls = r2["none"] < r2[ALONE] - MARGIN, ("p-thresh", "mi-thresh", *CONCEPTUAL)
     columns = [
-        f"Of the {overfits.sum()} runs where no culling does",
+        f"Of the {overfits.sum()} runs that overfit without culling",
         f"Of all {len(overfits)} runs",
     ]
     print_header(
