@@ -11,7 +11,7 @@ import jwerm
 from jwerm import engines
 from jwerm.engines import library
 from jwerm.engines.interface import Memory, Settings, Solver
-from jwerm.engines.xla import learners, summaries
+from jwerm.engines.xla import factor, learners
 
 needs_kernels = pytest.mark.skipif(
     os.environ.get("JWERM_NATIVE") == "0", reason="JWERM_NATIVE=0: installed without kernels"
@@ -71,16 +71,16 @@ def test_the_cuda_kernel_runs_and_agrees_with_the_cpu():
 def test_the_xla_sweep_is_differentiable_in_the_decay(solver):
     X, y = drifting(0, 60, gaps=False)
     learner = learners.Learner(Memory.DECAY, solver, True, 3)
-    settings = Settings._make(np.zeros((5, 1)))
+    settings = Settings._make(np.zeros(5))
 
     def loss(rate):
-        empty = jax.tree.map(lambda leaf: leaf[None, None], learner.empty())
-        tape = np.c_[X, y], np.ones(60), np.ones(60), np.full(60, -1), np.zeros(1, int)
-        _, past = summaries.decayed.function(learner, empty, rate[None], *tape)
-        forecast, *_ = learners.answer.function(
-            learner, past, np.arange(20, 60), settings, X[20:], None
-        )
-        return ((forecast[0] - y[20:]) ** 2).sum()
+        def step(summary, row):
+            fit = learner.solve(summary, settings, None)
+            forecast, _ = factor.predict(fit, learner.design(row[:-1]))
+            return learner.add(summary, row, 1.0, jax.numpy.exp(-rate)), forecast
+
+        _, forecasts = jax.lax.scan(step, learner.empty(), np.c_[X, y])
+        return ((forecasts[20:] - y[20:]) ** 2).sum()
 
     def direct(rate):
         grid = jwerm.Exponential(theta=rate)

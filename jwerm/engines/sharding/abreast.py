@@ -12,7 +12,6 @@ import jax
 from jwerm.engines.native import Native
 from jwerm.engines.sharding.devices import Devices, pack
 from jwerm.engines.xla import Xla
-from jwerm.engines.xla.programs import compiled
 
 T, R = TypeVar("T"), TypeVar("R")
 _SEAT: ContextVar[Callable[..., Any]] = ContextVar("seat")
@@ -31,7 +30,13 @@ class XlaAbreast(Xla):
     def call(self, program: Any, static: Any, *arguments: Any) -> Any:
         if (seat := _SEAT.get(None)) is None:
             return super().call(program, static, *arguments)
-        return seat(compiled(program), (static,), arguments)
+        return seat(program, (static,), arguments)
+
+    def each(self, work: Callable[[slice], None], groups: list[slice]) -> None:
+        if _SEAT.get(None) is None:
+            return super().each(work, groups)
+        for group in groups:  # A seat is for one thread.
+            work(group)
 
 
 def abreast(devices: Devices, work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
@@ -80,7 +85,7 @@ class _Meeting:
             operands = [made.get(place, spare)[0] for place in range(max(made) + 1)]
             try:
                 with jax.enable_x64(True):
-                    results = self._devices.call(function, operands, *static)
+                    results = self._devices.call(function, operands, *static, tuned=True)
             except Exception as error:
                 for _, future in made.values():
                     future.set_exception(error)

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jwerm.arrays import namespace
 from jwerm.engines.sharding import exchange, job
 from jwerm.engines.sharding.exchange import Message
+from jwerm.engines.xla.programs import options
 from jwerm.errors import InputError
 
 T = TypeVar("T")
@@ -88,11 +89,16 @@ class Devices:
             yield from jax.device_get(results)
 
     def call(
-        self, function: Callable[..., Any], operands: Sequence[Sequence[Any]], *static: Any
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Sequence[Any]],
+        *static: Any,
+        tuned: bool = False,
     ) -> list[Any]:
         """A jitted function of one set of operands on each local device, where its results stay.
 
         They are the shards of one call, which is compiled once. Spare devices repeat the last.
+        If ``tuned``, it is compiled with the options of a sweep.
         """
         if len(self.local) == 1:
             with jax.default_device(self.local[0]):
@@ -109,7 +115,7 @@ class Devices:
             )
             for shards in zip(*leaves, strict=True)
         ]
-        results, form = _mapped(function, static, self.local)(arrays, packed[0][1])
+        results, form = _mapped(function, static, self.local, tuned)(arrays, packed[0][1])
         shards = [{shard.device: shard.data for shard in a.addressable_shards} for a in results]
         return [form.tree([on[device] for on in shards]) for device in self.local[: len(operands)]]
 
@@ -145,13 +151,14 @@ def _sharding(devices: tuple[Any, ...]) -> NamedSharding:
 
 @lru_cache(maxsize=512)
 def _mapped(
-    function: Callable[..., Any], static: tuple[Any, ...], devices: tuple[Any, ...]
+    function: Callable[..., Any], static: tuple[Any, ...], devices: tuple[Any, ...], tuned: bool
 ) -> Callable[..., Any]:
     def part(arrays: list[Any], form: Form) -> tuple[list[Any], Form]:
         return pack(function(*static, *form.tree(arrays)))
 
     mesh, spec = _sharding(devices).mesh, _sharding(devices).spec
-    return jax.jit(jax.shard_map(part, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False))
+    mapped = jax.shard_map(part, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    return jax.jit(mapped, compiler_options=options() if tuned else None)
 
 
 def _default(listed: Callable[..., list[Any]]) -> list[Any]:

@@ -16,6 +16,7 @@ from jwerm.arrays import Reals
 from jwerm.engines.interface import Answers, Block, ConvexBatch, ConvexSettings, LongRun, Trouble
 from jwerm.engines.states import Solution
 from jwerm.engines.xla import newton
+from jwerm.engines.xla.programs import Call
 from jwerm.losses import Shape
 
 RANK, SPAN = 1e-12, 1e-5
@@ -34,11 +35,16 @@ class _Task(NamedTuple):
 
 
 def minimise(
-    batch: ConvexBatch, state: Reals, block: Block, long_run: LongRun, keep: Collection[str]
+    call: Call,
+    batch: ConvexBatch,
+    state: Reals,
+    block: Block,
+    long_run: LongRun,
+    keep: Collection[str],
 ) -> tuple[Reals, Answers]:
     state, spans, n = state.copy(), block.spans, block.features + 1
     answers = Answers.blank(state.shape[1], len(block.known), n - 1, {*keep, "trouble"})
-    for s, at in ragged.ties(block.known, spans.queries):
+    for s, at in ragged.ties(block.known[: spans.queries.sum()], spans.queries):
         q = at.start
         fits, known = Solution.of(state[s], n), spans.first_row[s] + block.known[q]
         due = (known != fits.known) & ((known - fits.known) * batch.settings.patience >= fits.rows)
@@ -46,7 +52,8 @@ def minimise(
         tasks = [
             _task(batch, g, Solution.of(state[s, g], n), block, rows) for g in np.flatnonzero(due)
         ]
-        _Origin(batch, ragged.select(long_run, slice(q, q + 1))).refit([t for t in tasks if t])
+        origin = _Origin(call, batch, ragged.select(long_run, slice(q, q + 1)))
+        origin.refit([t for t in tasks if t])
         fits.known[due] = known
         answers.put(_answer(batch, fits, block.queries[at]), queries=at)
     return state, answers
@@ -80,8 +87,8 @@ def _task(batch: ConvexBatch, g: int, fit: Solution, block: Block, at: slice) ->
 class _Origin:
     """What the schemes of one origin share."""
 
-    def __init__(self, batch: ConvexBatch, long_run: LongRun) -> None:
-        self._batch, self._mean_weight = batch, long_run.mean_weight[0]
+    def __init__(self, call: Call, batch: ConvexBatch, long_run: LongRun) -> None:
+        self._call, self._batch, self._mean_weight = call, batch, long_run.mean_weight[0]
         n = int(np.sqrt(2 * long_run.covariance.shape[1]))
         self._anchor = np.zeros(n) if long_run.anchors is None else long_run.anchors[0]
         upper = np.zeros((n, n))
@@ -132,7 +139,9 @@ class _Origin:
                 posed = [self._pose(task, length) for task in some]
                 problems = (posed[min(k, len(some) - 1)] for k in range(size))
                 with jax.enable_x64(True):
-                    found = newton.solve(self._batch.loss, jax.tree.map(_stacked, *problems))
+                    found = self._call(
+                        newton.solve, self._batch.loss, jax.tree.map(_stacked, *problems)
+                    )
                 for task, u, trouble in zip(some, *map(np.asarray, found), strict=False):
                     self._settle(task, u, trouble)
         again = [

@@ -1,8 +1,10 @@
 """The xla engine: pads its arguments, and calls the compiled parts."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -24,11 +26,12 @@ from jwerm.engines.interface import (
     cells_in_block,
     padded,
 )
-from jwerm.engines.xla import convex, mixer, screen
-from jwerm.engines.xla.learners import Learner, answer, coefficients
-from jwerm.engines.xla.pieces import Pieces
+from jwerm.engines.xla import convex, decay, mixer, refits, screen, windows
+from jwerm.engines.xla.answers import Answering, LongRunDesk, Sheet
+from jwerm.engines.xla.learners import Learner
 from jwerm.engines.xla.programs import Program, compiled
 from jwerm.engines.xla.replay import capacity, play
+from jwerm.engines.xla.tiles import Tile, fitted
 from jwerm.losses import Loss
 
 
@@ -44,9 +47,24 @@ class Xla:
     def cells_in_block(self) -> int:
         return cells_in_block(self.detail)
 
-    def call(self, program: Program, static: Any, *arguments: Any) -> tuple[Any, ...]:
+    def call(self, program: Program, static: Any, *arguments: Any) -> Any:
         """Every compiled part of a sweep runs through here, with 64-bit types on."""
         return compiled(program)(static, *arguments)
+
+    def each(self, work: Callable[[slice], None], groups: list[slice]) -> None:
+        """Work through groups of schemes, on all cores."""
+        if len(groups) == 1:
+            return work(groups[0])
+        device = jax.default_device.value
+
+        def run(group: slice) -> None:
+            with jax.default_device(device):
+                work(group)
+
+        list(_threads(os.getpid()).map(run, groups))
+
+    def _tile(self, learner: Learner, schemes: int) -> Tile:
+        return fitted(jax.local_devices(backend=self.detail)[0], learner.cells, schemes)
 
     def sweep(
         self,
@@ -57,36 +75,29 @@ class Xla:
         profiles: Reals | None,
         keep: Collection[str],
     ) -> tuple[Reals, Answers]:
-        block = block.expanded()
-        schemes, (count, features) = len(batch.settings.memory), block.queries.shape
+        block, schemes = block.expanded(), len(batch.settings.memory)
         confined = bool(np.isfinite(batch.settings.radius).any())
-        learner = Learner(batch.memory, batch.solver, batch.intercept, features, confined)
-        answers = Answers.blank(schemes, count, features, keep, batch.intercept)
-        marked = np.zeros(count, bool) if block.marked is None else block.marked
-        wanted, places = marked | ("coefficients" in keep), marked.cumsum() - 1
-        aside = np.empty((schemes, marked.sum(), 1 + features))
-        with jax.enable_x64(True):
-            pieces = Pieces(self.call, learner, batch.settings.memory, block, state, profiles)
-            for summary, origins, at in pieces:
-                *outputs, fits = self.call(
-                    answer,
-                    learner,
-                    summary,
-                    padded(origins, pieces.span),
-                    batch.settings,
-                    padded(block.queries[at], pieces.span),
-                    None if long_run is None else padded(long_run[at], pieces.span),
-                )
-                solved = None
-                if (some := np.flatnonzero(wanted[at])).size:
-                    asked = padded(some, pieces.span), len(some)
-                    solved = np.asarray(self.call(coefficients, batch.intercept, fits, *asked)[0])
-                    own = np.flatnonzero(marked[at[some]])
-                    aside[:, places[at[some[own]]]] = solved[:, own]
-                factors = learner.packed(summary)[:, origins] if "factors" in keep else None
-                part = Answers._make((*map(np.asarray, outputs), solved, factors, None, None, None))
-                answers.put(part.at(slice(len(at))), queries=at)
-        return pieces.state, answers if block.marked is None else answers._replace(marked=aside)
+        learner = Learner(batch.memory, batch.solver, batch.intercept, block.features, confined)
+        sheet, after = Sheet.blank(batch, block, long_run, keep), state.copy()
+        tile = self._tile(learner, schemes)
+
+        def run(group: slice) -> None:
+            # A short group repeats some schemes, so that all have one shape.
+            own = np.resize(np.arange(schemes)[group], tile.schemes)
+            settings = ragged.select(batch.settings, own)
+            with jax.enable_x64(True):
+                desk = Answering(self.call, learner, tile, sheet, settings, group)
+                if batch.memory is Memory.DECAY:
+                    found = decay.sweep(desk, settings.memory, block, state[:, own])
+                    after[:, group] = found[:, : group.stop - group.start]
+                elif profiles is None:
+                    windows.sweep(desk, settings.memory, block)
+                else:
+                    refits.sweep(desk, profiles[own], block)
+
+        firsts = range(0, schemes, tile.schemes)
+        self.each(run, [slice(first, min(first + tile.schemes, schemes)) for first in firsts])
+        return after, sheet.answers.rows_first()
 
     def minimise(
         self,
@@ -96,7 +107,7 @@ class Xla:
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Answers]:
-        return convex.minimise(batch, state, block, long_run, keep)
+        return convex.minimise(self.call, batch, state, block, long_run, keep)
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
         spans, columns = block.spans, block.rows.shape[1]
@@ -105,17 +116,16 @@ class Xla:
         before = state[:, -1] - so_far[spans.row]
         series = np.zeros(len(block.known), np.int64)
         series[ragged.runs(spans.query, spans.queries)] = ragged.owners(spans.queries)
-        covariance = np.empty((len(series), columns * (columns + 1) // 2))
-        mean_weight = np.empty(len(series))
         with jax.enable_x64(True):
-            pieces = Pieces(self.call, learner, np.zeros(1), block, state[:, None, :-1])
-            for moments, origins, at in pieces:
-                total, _, scatter = (np.asarray(leaf)[0, origins] for leaf in moments)
-                rows = before[series[at]] + so_far[spans.row[series[at]] + block.known[at]]
-                rows = np.maximum(rows, 1)
-                covariance[at], mean_weight[at] = scatter / rows[:, None], total / rows
+            desk = LongRunDesk(self.call, learner, self._tile(learner, 1), len(series))
+            moments = decay.sweep(desk, np.zeros(1), block, state[:, None, :-1])
+        rows = np.maximum(before[series] + so_far[spans.row[series] + block.known], 1)
         counts = before + so_far[spans.row + spans.rows]
-        return np.column_stack([pieces.state[:, 0], counts]), covariance, mean_weight
+        return (
+            np.column_stack([moments[:, 0], counts]),
+            desk.scatter / rows[:, None],
+            desk.total / rows,
+        )
 
     def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
         spans, count, asked = block.spans, len(block.rows), len(block.known)
@@ -141,3 +151,9 @@ class Xla:
     ) -> tuple[Reals, Reals, Reals]:
         state, issued, shares = play(partial(mixer.mix, loss=loss), state, rounds, baseline)
         return state, issued, shares[:0] if marked is None else shares[marked]
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """These last, because a new thread would have to fault its memory in afresh."""
+    return ThreadPoolExecutor(os.cpu_count())

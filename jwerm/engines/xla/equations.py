@@ -1,11 +1,23 @@
-"""Penalised and signed fits: from moments to normal equations, and from those to a factor."""
+"""Penalised and signed fits: from moments to normal equations, and from those to a factor.
+
+As in a factor, trailing axes may hold many problems.
+"""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jwerm.engines.xla.factor import Factor, back_substitute, divide, squared_tolerance
+from jwerm.engines.xla.factor import (
+    Factor,
+    at,
+    back_substitute,
+    columns,
+    divide,
+    flattened,
+    squared_tolerance,
+)
 from jwerm.engines.xla.moments import Moments, square
 
 
@@ -16,11 +28,23 @@ class Equations(NamedTuple):
     scale: Array  # The size against which each pivot is judged.
 
 
+def _outer(a: Array, b: Array) -> Array:
+    return a[:, None] * b
+
+
+def _diagonal(matrix: Array) -> Array:
+    return lax.slice_in_dim(matrix.reshape(-1, *matrix.shape[2:]), 0, None, len(matrix) + 1)
+
+
+def _eye(like: Array) -> Array:
+    return (columns(like) == columns(like).swapaxes(0, 1)).astype(like.dtype)
+
+
 def from_moments(moments: Moments, intercept: bool) -> Equations:
     products = square(moments.scatter, len(moments.mean))
     if not intercept:
-        products += moments.total * jnp.outer(moments.mean, moments.mean)
-    return Equations(moments.total, moments.mean, products, jnp.diag(products))
+        products += moments.total * _outer(moments.mean, moments.mean)
+    return Equations(moments.total, moments.mean, products, _diagonal(products))
 
 
 def subtract(equations: Equations, negative: Moments, tilt: Array, intercept: bool) -> Equations:
@@ -32,17 +56,17 @@ def subtract(equations: Equations, negative: Moments, tilt: Array, intercept: bo
         total = equations.total - taken
         total = jnp.where(total > 1e-12 * equations.total, total, 0)
         share, gap = divide(taken, total), other.mean - mean
-        products -= equations.total * share * jnp.outer(gap, gap)
+        products -= equations.total * share * _outer(gap, gap)
         mean -= share * gap
     # Rounding error follows the size of both parts, however well they cancel.
-    return Equations(total, mean, products, 2 * equations.scale - jnp.diag(products))
+    return Equations(total, mean, products, 2 * equations.scale - _diagonal(products))
 
 
 def penalise(equations: Equations, triangle: Array, ridge: Array, anchor: Array) -> Equations:
     covariance = square(triangle, len(equations.mean))
-    variance = jnp.diag(covariance)
+    variance = _diagonal(covariance)
     return equations._replace(
-        products=equations.products + anchor * covariance + ridge * jnp.diag(variance),
+        products=equations.products + anchor * covariance + ridge * variance * _eye(covariance),
         scale=equations.scale + (ridge + anchor) * variance,
     )
 
@@ -53,48 +77,55 @@ def solve(equations: Equations, radius: Array | None, intercept: bool, signed: b
     unbounded &= signed
     if radius is not None and len(factor.pivots):
         slopes = back_substitute(factor, factor.upper[:, -1])
-        binds = (radius < jnp.inf) & (unbounded | (slopes @ slopes > radius**2))
-        slopes, multiplier = _on_ball(equations.products, jnp.where(binds, radius, 1), unbounded)
-        shift = jnp.where(binds, multiplier, 0) * jnp.eye(len(equations.mean))
+        binds = (radius < jnp.inf) & (unbounded | ((slopes**2).sum(axis=0) > radius**2))
+        on_ball = _on_ball
+        for _ in binds.shape:
+            on_ball = jax.vmap(on_ball, -1, -1)
+        slopes, multiplier = on_ball(equations.products, jnp.where(binds, radius, 1), unbounded)
+        shift = jnp.where(binds, multiplier, 0) * _eye(equations.products)
         factor, _ = _decompose(equations._replace(products=equations.products + shift))
-        target = jnp.where(binds, slopes + factor.upper[:, :-1] @ slopes, factor.upper[:, -1])
+        target = slopes + (factor.upper[:, :-1] * slopes).sum(axis=1)
+        target = jnp.where(binds, target, factor.upper[:, -1])
         factor = factor._replace(upper=factor.upper.at[:, -1].set(target))
         unbounded &= ~binds
     if intercept:
-        total = equations.total[None]
-        upper = jnp.pad(jnp.vstack([equations.mean, factor.upper]), ((0, 0), (1, 0)))
-        squares, pivots = jnp.append(total, factor.squares), jnp.append(total, factor.pivots)
+        firsts = equations.total, equations.total, equations.mean
+        squares, pivots, upper = (
+            jnp.concatenate([first[None], rest])
+            for first, rest in zip(firsts, factor[2:5], strict=True)
+        )
+        upper = jnp.concatenate([jnp.zeros_like(upper[:, :1]), upper], axis=1)
         factor = factor._replace(squares=squares, pivots=pivots, upper=upper)
     return factor._replace(total=jnp.where(unbounded, 0, factor.total))
 
 
+@flattened
 def _decompose(equations: Equations) -> tuple[Factor, Array]:
     """LDL of the slopes without pivoting, and whether the objective is unbounded below."""
     total, mean, products, scale = equations
     tolerance = squared_tolerance(total)
     own = tolerance * total * mean**2 + 1e-12 * scale + 1e-250
 
-    # Column k of `left` belongs to the combination `parts[:, k]` of the original columns, and
+    # Column k of `left` belongs to the combination `parts[k]` of the original columns, and
     # inherits the rounding error of each.
     def step(carry: tuple[Array, Array], j: Array) -> tuple[tuple, tuple]:
         left, parts = carry
-        pivot, row = left[j, j], jnp.where(jnp.arange(len(left)) > j, left[j], 0)
-        floor = jnp.where(pivot < 1e-4 * scale[j], parts[:, j] ** 2 @ own, own[j])
+        row, part = at(left, j), at(parts, j)
+        pivot, row = at(row, j), jnp.where(columns(row) > j, row, 0)
+        floor = jnp.where(pivot < 1e-4 * at(scale, j), (part**2 * own).sum(axis=0), at(own, j))
         live = pivot > floor
         upper = divide(row, pivot, live)
         # A flat direction is harmless only if nothing else slopes along it.
-        slopes = (row**2 > 100 * floor * (scale + 1e-250)).any()
+        slopes = (row**2 > 100 * floor * (scale + 1e-250)).any(axis=0)
         unbounded = ~live & ((pivot < -floor) | slopes)
         # Chosen so that the factor's own tests of rounding error agree with this one.
-        squares = jnp.where(live, own[j], floor) / squared_tolerance(jnp.ones(()))
-        carry = left - jnp.outer(upper, row), parts - jnp.outer(parts[:, j], upper)
+        squares = jnp.where(live, at(own, j), floor) / squared_tolerance(jnp.ones(()))
+        carry = left - _outer(upper, row), parts - _outer(upper, part)
         return carry, (squares, jnp.where(live, pivot, 0), upper, unbounded)
 
-    _, (*cells, unbounded) = lax.scan(
-        step, (products, jnp.eye(len(mean))), jnp.arange(len(mean) - 1)
-    )
+    _, (*cells, unbounded) = lax.scan(step, (products, _eye(products)), jnp.arange(len(mean) - 1))
     # Moments do not know their heaviest row, so they count as one, whatever its weight.
-    return Factor._make((total, total, *cells, jnp.zeros(()))), unbounded.any()
+    return Factor._make((total, total, *cells, jnp.zeros_like(total))), unbounded.any(axis=0)
 
 
 def _on_ball(products: Array, radius: Array, indefinite: Array) -> tuple[Array, Array]:

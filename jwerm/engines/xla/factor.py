@@ -1,21 +1,57 @@
 """One least-squares problem as ``R' D R``, updated by square-root-free Givens rotations.
 
-Everything here is written for one scheme; callers batch it with ``vmap``. Divisions are guarded on
-both sides of each ``where`` so that gradients stay finite.
+A factor may hold many problems in trailing axes, which XLA can run in vectors; ``vmap`` would put
+them first. Divisions are guarded on both sides of each ``where`` so that gradients stay finite.
 """
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jwerm.engines.states import Factor
 
+_INHERITED = 0.01
 
-def empty(n: int) -> Factor:
-    return Factor._make(map(jnp.zeros, ((), (), n, n, (n, n + 1), ())))
+
+def empty(n: int, lanes: tuple[int, ...] = ()) -> Factor:
+    return Factor._make(jnp.zeros((*own, *lanes)) for own in ((), (), (n,), (n,), (n, n + 1), ()))
+
+
+def columns(x: Array) -> Array:
+    """Each cell's place along the first axis."""
+    return lax.broadcasted_iota(jnp.int32, x.shape, 0)
+
+
+def at(cells: Array, j: Array, axis: int = 0) -> Array:
+    """``cells[j]``, without the handling of negative places, which XLA would run at every step."""
+    return lax.dynamic_index_in_dim(cells, j, axis, keepdims=False, allow_negative_indices=False)
+
+
+def put(cells: Array, j: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(cells, value, j, 0, allow_negative_indices=False)
+
+
+def flattened(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs with all the trailing axes as one, because XLA vectorises the last alone."""
+
+    def run(first: Any, *others: Any) -> Any:
+        lanes = first.total.shape
+
+        def flat(cells: Array) -> Array:
+            own = cells.shape[: cells.ndim - len(lanes)]
+            return jnp.broadcast_to(cells, (*own, *lanes)).reshape(*own, math.prod(lanes))
+
+        if len(lanes) < 2:
+            return function(first, *others)
+        found = function(*jax.tree.map(flat, (first, *others)))
+        return jax.tree.map(lambda cells: cells.reshape(*cells.shape[:-1], *lanes), found)
+
+    return run
 
 
 def divide(a: Array | float, b: Array, where: Array | None = None) -> Array:
@@ -36,87 +72,159 @@ def _rows(factor: Factor) -> Array:
     return divide(factor.total, factor.heaviest)
 
 
+def _noise(factor: Factor) -> Array:
+    """For each pivot, the squared residual that its own column's rounding error can leave."""
+    factor = lax.stop_gradient(factor)
+    return factor.squares * divide(squared_tolerance(_rows(factor)), _rows(factor))
+
+
+def _is_weak(pivots: Array, noise: Array) -> Array:
+    """A weak column may be a combination of earlier ones with large coefficients.
+
+    Their errors then count too.
+    """
+    return (pivots <= 1e6 * noise) & (noise > 0)
+
+
+@flattened
 def _floors(factor: Factor) -> Array:
     """For each pivot, the squared residual that rounding error alone can leave."""
-    noise = divide(squared_tolerance(_rows(factor)), _rows(factor))
-    own = lax.stop_gradient(factor.squares * noise)
-    weak = (factor.pivots <= 1e6 * own) & (own > 0)
-    upper = lax.stop_gradient(factor.upper[:, :-1])
+    factor, own = lax.stop_gradient(factor), _noise(factor)
+    weak = _is_weak(factor.pivots, own)
 
-    # A weak column may be a combination of earlier ones with large coefficients. Their errors then
-    # count too. Under vmap this loop runs only if some scheme needs it, which `cond` would not.
-    def inherit(loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        parts = solve_triangular(upper, upper, unit_diagonal=True)
-        return jnp.zeros_like(loop[0]), own + jnp.where(weak, 0.01 * own @ parts**2, 0)
+    def inherit() -> Array:
+        def step(j: Array, parts: Array) -> Array:
+            return parts - at(parts, j, axis=1)[:, None] * at(factor.upper, j)[:-1]
 
-    return lax.while_loop(lambda loop: loop[0], inherit, (weak.any(), own))[1]
+        parts = lax.fori_loop(0, len(own) - 1, step, factor.upper[:, :-1])
+        return own + jnp.where(weak, _INHERITED * (own[:, None] * parts**2).sum(axis=0), 0)
+
+    return lax.cond(weak.any(), inherit, lambda: own) if len(own) > 1 else own
 
 
+def _turn(pivot: Array, z: Array, weight: Array, floor: Array) -> tuple[Array, Array, Array]:
+    """A row meets a pivot in ``z``: the new pivot, and what its row keeps and gains of that row."""
+    gained = weight * z**2
+    inverse = divide(1, pivot + gained, gained > floor)
+    live = inverse > 0
+    grown, keep = jnp.where(live, pivot + gained, pivot), jnp.where(live, pivot * inverse, 1)
+    return grown, keep, weight * z * inverse
+
+
+@flattened
 def _rotate(factor: Factor, row: Array, weight: Array, floors: Array) -> Factor:
-    def step(carry: tuple[Array, Array], cells: tuple[Array, ...]) -> tuple[tuple, tuple]:
-        (x, w), (j, pivot, upper, floor) = carry, cells
-        gained = w * x[j] ** 2
-        live = gained > floor
-        grown = jnp.where(live, pivot + gained, pivot)
-        keep = jnp.where(live, divide(pivot, grown, live), 1)
-        gain = divide(w * x[j], grown, live)
-        updated = jnp.where(jnp.arange(len(x)) > j, keep * upper + gain * x, 0)
-        return (x - x[j] * upper, w * keep), (grown, updated)
+    def step(j: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, w, pivots, uppers = loop
+        upper = at(uppers, j)
+        grown, keep, gain = _turn(at(factor.pivots, j), at(x, j), w, at(floors, j))
+        updated = jnp.where(columns(x) > j, keep * upper + gain * x, 0)
+        return x - at(x, j) * upper, w * keep, put(pivots, j, grown), put(uppers, j, updated)
 
-    cells = jnp.arange(len(floors)), factor.pivots, factor.upper, floors
-    (x, w), (pivots, upper) = lax.scan(step, (row, weight), cells)
+    lanes = factor.total.shape
+    loop = jnp.broadcast_to(row, (len(row), *lanes)), jnp.broadcast_to(weight, lanes)
+    loop += jnp.zeros_like(factor.pivots), factor.upper
+    x, w, pivots, upper = lax.fori_loop(0, len(floors), step, loop) if len(floors) else loop
     return factor._replace(pivots=pivots, upper=upper, residual=factor.residual + w * x[-1] ** 2)
 
 
-def add(factor: Factor, row: Array, weight: Array, decay: Array) -> Factor:
-    """``decay * factor + weight * row``."""
-    factor = Factor(
-        decay * factor.total + weight,
-        jnp.maximum(decay * factor.heaviest, weight),
-        decay * factor.squares + weight * row[:-1] ** 2,
-        decay * factor.pivots,
-        factor.upper,
-        decay * factor.residual,
+def aged(factor: Factor, decay: Array) -> Factor:
+    return Factor._make(decay * cells for cells in factor)._replace(upper=factor.upper)
+
+
+def add(factor: Factor, row: Array, weight: Array) -> Factor:
+    factor = factor._replace(
+        total=factor.total + weight,
+        heaviest=jnp.maximum(factor.heaviest, weight),
+        squares=factor.squares + weight * row[:-1] ** 2,
     )
     return _rotate(factor, row, weight, _floors(factor))
 
 
-def _rotate_all(
-    factor: Factor, rows: Array, weights: Array, floors: Callable[..., Array]
-) -> Factor:
-    return lax.scan(lambda f, row: (_rotate(f, *row, floors(f)), None), factor, (rows, weights))[0]
-
-
+@flattened
 def merge(factor: Factor, other: Factor) -> Factor:
-    """The rows of R, weighted by D, have the same moments as the rows behind them."""
+    """The rows of R, weighted by D, have the same moments as the rows behind them.
+
+    Each pivot in turn meets all those that reach it.
+    """
     factor = factor._replace(
         total=factor.total + other.total,
         heaviest=jnp.maximum(factor.heaviest, other.heaviest),
         squares=factor.squares + other.squares,
         residual=factor.residual + other.residual,
     )
-    n = len(other.pivots)
-    return _rotate_all(factor, other.upper + jnp.eye(n, n + 1), other.pivots, _floors)
+    if not (n := len(other.pivots)):
+        return factor
+    own = _noise(factor)
+
+    def step(j: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
+        rows, weights, pivots, uppers = loop
+        pivot, floor, zs = at(factor.pivots, j), at(own, j), at(rows, j, axis=1)
+        weak = _is_weak(pivot, floor)
+
+        def inherited() -> Array:
+            parts = back_substitute(factor._replace(upper=uppers), at(uppers, j, axis=1))
+            return floor + jnp.where(weak, _INHERITED * (own * parts**2).sum(axis=0), 0)
+
+        floor = lax.cond(weak.any(), inherited, lambda: floor)
+
+        def meet(i: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
+            rows, left, pivot, upper = loop
+            x, z, w = at(rows, i), at(zs, i), at(weights, i)
+            grown, keep, gain = _turn(pivot, z, w, floor)
+            return (
+                put(rows, i, x - z * upper),
+                put(left, i, w * keep),
+                grown,
+                keep * upper + gain * x,
+            )
+
+        loop = rows, weights, pivot, at(uppers, j)
+        rows, weights, pivot, upper = lax.fori_loop(0, j + 1, meet, loop)
+        upper = jnp.where(columns(upper) > j, upper, 0)
+        return rows, weights, put(pivots, j, pivot), put(uppers, j, upper)
+
+    rows = other.upper + np.eye(n, n + 1).reshape(n, n + 1, *[1] * other.total.ndim)
+    loop = rows, other.pivots, jnp.zeros_like(factor.pivots), factor.upper
+    rows, weights, pivots, upper = lax.fori_loop(0, n, step, loop)
+    residual = factor.residual + (weights * rows[:, -1] ** 2).sum(axis=0)
+    return factor._replace(pivots=pivots, upper=upper, residual=residual)
 
 
+@flattened
+def predict_full_rank(factor: Factor, query: Array) -> tuple[Array, Array]:
+    """The forecast, and the leverage: not finite if a pivot is empty."""
+
+    def step(j: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, leverage = loop
+        return x - at(x, j) * at(factor.upper, j), leverage + at(x, j) ** 2 / at(factor.pivots, j)
+
+    zero = jnp.zeros_like(factor.total)
+    start = jnp.concatenate([query, zero[None]]), zero
+    x, leverage = lax.fori_loop(0, len(query), step, start) if len(query) else start
+    return 0 - x[-1], leverage
+
+
+@flattened
 def predict(factor: Factor, query: Array) -> tuple[Array, Array]:
     """The forecast, and the leverage: infinite if the query lies outside the span of the rows."""
 
     def step(carry: tuple[Array, Array], cells: tuple[Array, ...]) -> tuple[tuple, None]:
         (x, leverage), (j, pivot, upper, floor) = carry, cells
-        outside = (pivot == 0) & (x[j] ** 2 > floor * (divide(1, factor.heaviest) + leverage))
-        leverage = jnp.where(outside, jnp.inf, leverage + divide(x[j] ** 2, pivot))
-        return (x - x[j] * upper, leverage), None
+        z = at(x, j)
+        outside = (pivot == 0) & (z**2 > floor * (divide(1, factor.heaviest) + leverage))
+        leverage = jnp.where(outside, jnp.inf, leverage + divide(z**2, pivot))
+        return (x - z * upper, leverage), None
 
     cells = jnp.arange(len(query)), factor.pivots, factor.upper, _floors(factor)
-    (x, leverage), _ = lax.scan(step, (jnp.append(query, 0), jnp.zeros(())), cells)
+    zero = jnp.zeros_like(factor.total)
+    (x, leverage), _ = lax.scan(step, (jnp.concatenate([query + zero, zero[None]]), zero), cells)
     return 0 - x[-1], leverage
 
 
 def _spread(factor: Factor, intercept: bool) -> Array:
     """Each column's sum of squares about its mean, or about zero without an intercept."""
-    spread = factor.pivots[intercept:] @ factor.upper[intercept:, :-1] ** 2
-    return spread + factor.pivots
+    spread = factor.pivots[intercept:, None] * factor.upper[intercept:, :-1] ** 2
+    return spread.sum(axis=0) + factor.pivots
 
 
 def shrink(factor: Factor, intercept: bool) -> Factor:
@@ -127,18 +235,26 @@ def shrink(factor: Factor, intercept: bool) -> Factor:
     spread = _spread(factor, intercept)
     varies = spread > squared_tolerance(_rows(factor)) * factor.squares
     ridge = jnp.where(varies, 1e-12 * spread, factor.squares + 1e-200)
+
     # Last column first: every empty pivot is then filled by its own penalty, not by rounding error.
-    rows = jnp.eye(len(ridge), len(ridge) + 1)[intercept:][::-1]
-    return _rotate_all(factor, rows, ridge[intercept:][::-1], lambda _: jnp.zeros_like(ridge))
+    def step(factor: Factor, j: Array) -> tuple[Factor, None]:
+        row = (columns(factor.upper[0]) == j).astype(ridge.dtype)
+        return _rotate(factor, row, at(ridge, j), jnp.zeros_like(ridge)), None
+
+    if len(ridge) == intercept:
+        return factor
+    return lax.scan(step, factor, jnp.arange(intercept, len(ridge)), reverse=True)[0]
 
 
 def back_substitute(factor: Factor, column: Array, floors: Array | None = None) -> Array:
     """Solve ``R b = column``, taking as zero each entry whose square is not above its floor."""
 
     def step(b: Array, j: Array) -> tuple[Array, None]:
-        value = column[j] - factor.upper[j, :-1] @ b
-        return b.at[j].set(value if floors is None else value * (value**2 > floors[j])), None
+        value = at(column, j) - (at(factor.upper, j)[:-1] * b).sum(axis=0)
+        return put(b, j, value if floors is None else value * (value**2 > at(floors, j))), None
 
+    if not len(column):
+        return column
     return lax.scan(step, jnp.zeros_like(column), jnp.arange(len(column)), reverse=True)[0]
 
 
@@ -152,5 +268,5 @@ def unidentified(factor: Factor, intercept: bool) -> Array:
         return back_substitute(factor, column, jnp.where(spread > 0, noise / spread, jnp.inf)) != 0
 
     missing = factor.pivots == 0
-    parts = jax.vmap(involved)(factor.upper[:, :-1].T, noise)
+    parts = jax.vmap(involved, (1, 0))(factor.upper[:, :-1], noise)
     return missing | (parts & missing[:, None]).any(axis=0)

@@ -1,4 +1,4 @@
-"""The three ways to summarise rows behind one interface, and the answers a summary gives."""
+"""The three ways to summarise rows behind one interface."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,22 +6,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jwerm.arrays import Reals
 from jwerm.engines.interface import Memory, Settings, Solver
 from jwerm.engines.states import split
 from jwerm.engines.xla import equations, factor, moments
-from jwerm.engines.xla.programs import Axes, program
 
 Summary = Any
 """A ``Factor``, ``Moments``, or a pair of ``Moments``."""
-_SOLVED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class Learner:
-    """What is fixed when a batch is compiled. The methods handle one scheme.
+    """What is fixed when a batch is compiled. Trailing axes of a summary hold many problems.
 
     A signed summary is two sets of moments with positive weights. For a profile they hold its
     positive and its negative rows. For Brown's weights they are weighted by ``decay ** age`` and by
@@ -34,10 +32,10 @@ class Learner:
     features: int
     confined: bool = False
 
-    def empty(self) -> Summary:
+    def empty(self, *lanes: int) -> Summary:
         if self.solver is Solver.LEAST_SQUARES:
-            return factor.empty(self.features + self.intercept)
-        nothing = moments.empty(self.features + 1)
+            return factor.empty(self.features + self.intercept, lanes)
+        nothing = moments.empty(self.features + 1, lanes)
         return (nothing, nothing) if self.solver is Solver.SIGNED else nothing
 
     @property
@@ -46,35 +44,47 @@ class Learner:
         return (self.features + 2) ** 2 // (1 + (self.solver is Solver.PENALISED))
 
     def unpacked(self, cells: Reals) -> Summary:
+        """From flat rows with two leading axes, which become the last."""
         if self.solver is Solver.LEAST_SQUARES:
-            return factor.Factor.unpacked(cells, self.features + self.intercept)
-        columns = self.features + 1
-        shapes = [(), (columns,), (columns * (columns + 1) // 2,)]
-        halves = np.split(cells, 1 + (self.solver is Solver.SIGNED), axis=-1)
-        sets = tuple(moments.Moments._make(split(half, shapes)) for half in halves)
-        return sets if self.solver is Solver.SIGNED else sets[0]
+            summary = factor.Factor.unpacked(cells, self.features + self.intercept)
+        else:
+            columns = self.features + 1
+            shapes = [(), (columns,), (columns * (columns + 1) // 2,)]
+            halves = np.split(cells, 1 + (self.solver is Solver.SIGNED), axis=-1)
+            sets = tuple(moments.Moments._make(split(half, shapes)) for half in halves)
+            summary = sets if self.solver is Solver.SIGNED else sets[0]
+        return jax.tree.map(lambda leaf: np.moveaxis(leaf, (0, 1), (-2, -1)), summary)
 
-    def packed(self, summaries: Summary) -> Reals:
-        """Summaries with two leading axes, as the flat rows of a state."""
+    def packed(self, summary: Summary) -> Reals:
+        """The reverse of ``unpacked``."""
+        summary = jax.tree.map(lambda a: np.moveaxis(np.asarray(a), (-2, -1), (0, 1)), summary)
         if self.solver is Solver.LEAST_SQUARES:
-            return summaries.packed()
-        return np.dstack(jax.tree.leaves(jax.tree.map(np.asarray, summaries)))
+            return summary.packed()
+        return np.dstack(jax.tree.leaves(summary))
+
+    def aged(self, summary: Summary, decay: Any, gap: Any) -> Summary:
+        if self.solver is not Solver.SIGNED:
+            return (factor if self.solver is Solver.LEAST_SQUARES else moments).aged(summary, decay)
+        first, second = summary
+        second = moments.merge(second, moments.aged(first, gap))
+        return moments.aged(first, decay), moments.aged(second, decay)
 
     def add(
-        self, summary: Summary, row: Array, weight: Array, decay: Any = 1.0, gap: Any = 0.0
+        self, summary: Summary, row: Array, weight: Array, decay: Any = None, gap: Any = 0.0
     ) -> Summary:
+        summary = summary if decay is None else self.aged(summary, decay, gap)
         if self.solver is Solver.LEAST_SQUARES:
-            return factor.add(summary, self.design(row), weight, decay)
+            return factor.add(summary, self.design(row), weight)
         if self.solver is Solver.PENALISED:
-            return moments.add(moments.aged(summary, decay), row, weight)
+            return moments.add(summary, row, weight)
         first, second = summary
-        if self.memory is Memory.DECAY:
-            second = moments.aged(moments.merge(second, moments.aged(first, gap)), decay)
-        else:
+        if self.memory is not Memory.DECAY:
             second = moments.add(second, row, jnp.maximum(-weight, 0))
-        return moments.add(moments.aged(first, decay), row, jnp.maximum(weight, 0)), second
+        return moments.add(first, row, jnp.maximum(weight, 0)), second
 
     def merge(self, summary: Summary, other: Summary) -> Summary:
+        if self.solver is Solver.SIGNED:
+            return tuple(map(moments.merge, summary, other))
         return (factor if self.solver is Solver.LEAST_SQUARES else moments).merge(summary, other)
 
     def solve(self, summary: Summary, settings: Settings, long_run: Array | None) -> factor.Factor:
@@ -91,63 +101,8 @@ class Learner:
         return equations.solve(problem, radius, self.intercept, self.solver is Solver.SIGNED)
 
     def design(self, row: Array) -> Array:
-        return jnp.append(1.0, row) if self.intercept else row
+        return jnp.concatenate([jnp.ones((1, *row.shape[1:])), row]) if self.intercept else row
 
 
-@program([Axes(0), Axes(None, 0), Axes(0), Axes(None, 0), Axes(None, 0)], [Axes(0, 1)] * 4)
-def answer(
-    learner: Learner,
-    summaries: Summary,
-    origins: Array,
-    settings: Settings,
-    queries: Array,
-    long_run: Array | None,
-) -> tuple[Array, Array, Array, factor.Factor]:
-    """Answer query q from ``summaries[:, origins[q]]``, which has the schemes first."""
-    summaries = jax.tree.map(lambda leaf: leaf[:, origins], summaries)
-    solve = jax.vmap(jax.vmap(learner.solve, (0, None, 0)), (0, 0, None))
-    factors = solve(summaries, settings, long_run)
-    queries = jax.vmap(learner.design)(queries)
-
-    def everywhere(function: Any) -> Any:
-        return jax.vmap(jax.vmap(function), (0, None))(factors, queries)
-
-    forecast, leverage = everywhere(factor.predict)
-    real = (factors.total > 0) & ~jnp.isnan(queries).any(axis=1)
-    outside = real & (leverage == jnp.inf)
-    shrunk = lax.cond(
-        outside.any(),
-        lambda: everywhere(lambda f, x: factor.predict(factor.shrink(f, learner.intercept), x)[0]),
-        lambda: forecast,
-    )
-    forecast = jnp.where(real, jnp.where(outside, shrunk, forecast), jnp.nan)
-    return forecast, outside, jnp.where(real, leverage, jnp.nan), factors
-
-
-@program([Axes(0), Axes(), Axes()], [Axes(0)])
-def coefficients(
-    intercept: bool, factors: factor.Factor, wanted: Array, count: int
-) -> tuple[Array]:
-    """Of the queries ``wanted[:count]``, a few at a time, so that one program serves any number."""
-    schemes, queries, columns = factors.pivots.shape
-    size = min(_SOLVED_AT_ONCE, queries)
-
-    def solve(k: Array, solutions: Array) -> Array:
-        at = lax.dynamic_slice_in_dim(wanted, k * size, size)
-        some = jax.tree.map(lambda leaf: leaf[:, at], factors)
-
-        def everywhere(function: Any) -> Array:
-            return jax.vmap(jax.vmap(function))(some)
-
-        found = everywhere(lambda f: factor.back_substitute(f, f.upper[:, -1]))
-        lost = lax.cond(
-            (some.pivots == 0).any(),
-            lambda: everywhere(lambda f: factor.unidentified(f, intercept)),
-            lambda: some.pivots == 0,
-        )
-        found = jnp.pad(jnp.where(lost, jnp.nan, found), ((0, 0), (0, 0), (1 - intercept, 0)))
-        found = jnp.where(some.total[..., None] > 0, found, jnp.nan)
-        return lax.dynamic_update_slice_in_dim(solutions, found, k * size, axis=1)
-
-    room = jnp.zeros((schemes, queries, columns + 1 - intercept))
-    return (lax.fori_loop(0, (count + size - 1) // size, solve, room),)
+def where(chosen: Array, summary: Summary, other: Summary) -> Summary:
+    return jax.tree.map(lambda a, b: jnp.where(chosen, a, b), summary, other)

@@ -1,4 +1,7 @@
-"""Weighted means and centred cross products of the features and the target, for one scheme."""
+"""Weighted means and centred cross products of the features and the target.
+
+As in a factor, trailing axes may hold many problems.
+"""
 
 from typing import NamedTuple
 
@@ -15,8 +18,9 @@ class Moments(NamedTuple):
     scatter: Array  # The upper triangle, row by row.
 
 
-def empty(columns: int) -> Moments:
-    return Moments(jnp.zeros(()), jnp.zeros(columns), jnp.zeros(columns * (columns + 1) // 2))
+def empty(columns: int, lanes: tuple[int, ...] = ()) -> Moments:
+    shapes = (), (columns,), (columns * (columns + 1) // 2,)
+    return Moments._make(jnp.zeros((*own, *lanes)) for own in shapes)
 
 
 def aged(moments: Moments, decay: Array) -> Moments:

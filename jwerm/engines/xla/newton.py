@@ -52,7 +52,6 @@ class _Point(NamedTuple):
     trouble: Array
 
 
-@partial(jax.jit, static_argnums=0)
 def solve(loss: Loss, problems: Problem) -> tuple[Array, Array]:
     """The minimiser and the trouble of each problem in a batch."""
 

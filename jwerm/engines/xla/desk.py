@@ -1,0 +1,84 @@
+"""Takes the summaries that a walk through a tile reaches, and keeps those that are needed."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jwerm.arrays import Integers
+from jwerm.engines.interface import Memory
+from jwerm.engines.xla import factor
+from jwerm.engines.xla.factor import at, put
+from jwerm.engines.xla.learners import Learner, Summary
+from jwerm.engines.xla.programs import Call, Program
+from jwerm.engines.xla.tiles import Tile
+
+
+class Page(NamedTuple):
+    """What is noted at each slot. It stays on the device, and each tile writes over the last."""
+
+    summaries: Summary
+    forecasts: Array
+    leverage: Array
+
+
+class Asked(NamedTuple):
+    """Of plain least squares, whose summaries can answer on the spot."""
+
+    queries: Any  # (steps, features, lanes), NaN in an idle slot.
+    wanted: Any  # (steps,): the summaries are needed anyway.
+
+
+class Desk:
+    """Runs one group of schemes. A kind of desk says what becomes of each page."""
+
+    def __init__(self, call: Call, learner: Learner, tile: Tile) -> None:
+        self.call, self.learner, self.tile = call, learner, tile
+        self.solver = replace(learner, memory=Memory.DECAY)  # Its programs serve every memory.
+        self.page = _blank(self.solver, tile)
+
+    def serve(self, slots: Integers, walk: Program, *arguments: Any) -> Any:
+        """Calls ``walk(learner, page, asked, *arguments)``, and gives what it has besides a page.
+
+        ``slots`` (steps, lanes) holds each one's query, or -1.
+        """
+        self.page, rest = self.call(walk, self.learner, self.page, self.ask(slots), *arguments)
+        if slots.max() >= 0:
+            self.read(slots)
+        return rest
+
+    def ask(self, slots: Integers) -> Asked | None:
+        return None
+
+    def read(self, slots: Integers) -> None:
+        raise NotImplementedError
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _blank(learner: Learner, tile: Tile) -> Page:
+    lanes = tile.lanes, tile.schemes
+    step = Page(learner.empty(*lanes), jnp.zeros(lanes), jnp.zeros(lanes))
+    return jax.tree.map(lambda cells: jnp.zeros((tile.steps, *cells.shape)), step)
+
+
+def noted(learner: Learner, page: Page, asked: Asked | None, step: Array, summary: Summary) -> Page:
+    """Storing a summary costs more than making it, so that is avoided where it can be."""
+
+    def store(_: Any, summaries: Summary) -> Summary:
+        return jax.tree.map(lambda cells, new: put(cells, step, new), summaries, summary)
+
+    if asked is None:
+        return page._replace(summaries=store(0, page.summaries))
+    query = learner.design(at(asked.queries, step)[..., None])
+    forecast, leverage = factor.predict_full_rank(summary, query)
+    real = (summary.total > 0) & ~jnp.isnan(query).any(axis=0)
+    leverage = jnp.where(real, jnp.where(leverage < jnp.inf, leverage, jnp.inf), jnp.nan)
+    needed = at(asked.wanted, step) | (leverage == jnp.inf).any()
+    return Page(
+        lax.fori_loop(0, needed.astype(int), store, page.summaries),  # A `cond` would copy them.
+        put(page.forecasts, step, jnp.where(real, forecast, jnp.nan)),
+        put(page.leverage, step, leverage),
+    )

@@ -1,0 +1,190 @@
+"""Windows, in parallel over series and over time. No row is ever removed from a summary.
+
+A lane is a run of queries. Their windows share a core, which is merged from summaries of 1, 2, 4,
+... leaves of rows that all schemes use. The run is then halved again and again, and each half adds
+the rows that its own windows share, until it is down to one query.
+
+What a half adds may not depend on its later queries. So it leaves every window room to lose one row
+a slot, and idle slots are put in wherever windows move faster than that.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals
+from jwerm.engines.interface import Block, padded, power_of_two
+from jwerm.engines.xla.desk import Asked, Desk, Page, noted
+from jwerm.engines.xla.factor import at, put
+from jwerm.engines.xla.learners import Learner, Summary, where
+from jwerm.engines.xla.origins import Origins
+
+
+def sweep(desk: Desk, sizes: Reals, block: Block) -> None:
+    call, learner, tile = desk.call, desk.learner, desk.tile
+    origins, sizes, leaf = Origins(block), sizes.astype(np.int64), tile.leaf
+    lane_of, steps = _placed(origins, sizes, tile.steps)
+    firsts = np.flatnonzero(np.diff(lane_of, prepend=-1))
+    ends, keys = np.append(firsts[1:], len(steps)), lane_of * tile.steps + steps
+
+    base, high = origins.first[firsts, None], origins.high[firsts, None]
+    low, room = origins.low(firsts, sizes), tile.steps - 1 - steps[firsts, None]
+    oldest, newest = -((base - low - room) // leaf), (high - base) // leaf
+    counts = np.maximum(newest - oldest, 0) * (high - low.min(axis=1)[:, None] > tile.short)
+    core_rows = base + leaf * np.stack([oldest, oldest + counts])
+    if counts.any():
+        leaves = origins.held // leaf
+        oldest += ragged.starts(leaves)[origins.series[firsts], None]
+        starts = block.spans.row.repeat(leaves) + leaf * ragged.counted_from(0, leaves)
+        width = power_of_two(tile.lanes * len(sizes))
+        starts = padded(starts, max(origins.rows.shape[1] // leaf, width)).reshape(-1, width)
+        levels = int(counts.max()).bit_length()
+        table = call(doubled, (learner, leaf), origins.rows, starts, leaves.sum(), levels)
+
+    shapes = jax.eval_shape(lambda: learner.empty(tile.lanes, len(sizes)))
+    nothing = jax.tree.map(lambda cells: np.zeros(cells.shape), shapes)
+    for first in range(0, len(firsts), tile.lanes):
+        lanes = np.arange(first, first + tile.lanes)
+        own, core = np.minimum(lanes, len(firsts) - 1), nothing
+        if counts[own].any():
+            core = call(cores, learner, table, oldest[own], counts[own])
+        # Each slot is told of the next query in its lane, if there is one.
+        slots = np.arange(tile.steps)[:, None]
+        places = keys.searchsorted(lanes * tile.steps + slots)
+        nexts = np.where(places < ends[own], steps.take(places, mode="clip"), tile.steps)
+        places = np.minimum(places, ends[own] - 1)
+        bounds = core_rows[:, own], nexts, origins.low(places, sizes), origins.high[places]
+        queries = np.where(nexts == slots, origins.queries[places], -1)
+        desk.serve(queries, halved, origins.rows, core, *bounds)
+
+
+def _placed(origins: Origins, sizes: Integers, steps: int) -> tuple[Integers, Integers]:
+    """Each query's lane, and its step in that."""
+    moves = np.diff(origins.high, prepend=0)
+    if origins.clock is not None:
+        lows = origins.low(np.arange(len(moves)), sizes)
+        moves = np.maximum(moves, np.diff(lows, axis=0, prepend=0).max(axis=1))
+    counts = np.bincount(origins.series)
+    slots = moves.clip(1, steps).cumsum()
+    lanes, places = np.divmod(slots - slots[ragged.starts(counts).repeat(counts)], steps)
+    closes = ragged.closes(lanes, counts)
+    return closes.cumsum() - closes, places
+
+
+def _added(
+    learner: Learner,
+    summary: Summary,
+    rows: Array,
+    first: Array,
+    old: tuple[Array, Array],
+    end: Array,
+) -> Summary:
+    """The summary of rows [first, end), from that of the old ones among them."""
+    older = old[0] - first
+    count = older + end - old[1]
+
+    def add(i: Array, summary: Summary) -> Summary:
+        row = rows.take(jnp.where(i < older, first + i, old[1] + i - older), axis=1, mode="clip")
+        return learner.add(summary, row[:-1], jnp.where(i < count, row[-1], 0))
+
+    return lax.fori_loop(0, count.max(), add, summary)
+
+
+def doubled(
+    static: tuple[Learner, int], rows: Array, starts: Array, leaves: Array, levels: Array
+) -> Summary:
+    """Place (k, i) sums up 2 ** k leaves from leaf i on, and its cells come last.
+
+    ``starts`` holds the leaves' first rows, in runs of one width so that they always round alike.
+    """
+    (learner, leaf), width = static, starts.shape[1]
+    runs = -(-leaves // width)
+
+    def stored(table: Summary, summary: Summary, level: Array | int, run: Array) -> Summary:
+        def store(whole: Array, part: Array) -> Array:
+            place = level, run * width, *[0] * (part.ndim - 1)
+            return lax.dynamic_update_slice(whole, jnp.moveaxis(part, -1, 0)[None], place)
+
+        return jax.tree.map(store, table, summary)
+
+    def grow(run: Array, table: Summary) -> Summary:
+        first = starts[run]
+        summary = _added(learner, learner.empty(width), rows, first, (first, first), first + leaf)
+        return stored(table, summary, 0, run)
+
+    def double(turn: Array, table: Summary) -> Summary:
+        level, run = jnp.divmod(turn, runs)
+        first = run * width + jnp.arange(width)
+        halves = (_taken(table, level, first + skip) for skip in (0, 1 << level))
+        return stored(table, learner.merge(*halves), level + 1, run)
+
+    shape = starts.size.bit_length(), starts.size
+    table = jax.tree.map(lambda cells: jnp.zeros((*shape, *cells.shape)), learner.empty())
+    table = lax.fori_loop(0, runs, grow, table)
+    return lax.fori_loop(0, runs * (levels - 1), double, table)
+
+
+def _taken(table: Summary, level: Array, places: Array) -> Summary:
+    lanes = range(places.ndim)
+    return jax.tree.map(
+        lambda cells: jnp.moveaxis(cells[level, places], lanes, [k - len(lanes) for k in lanes]),
+        table,
+    )
+
+
+def cores(learner: Learner, table: Summary, firsts: Array, counts: Array) -> Summary:
+    """Summaries of so many leaves from each first: one merge for each 1 in that binary number."""
+
+    def step(loop: tuple[Summary, Array]) -> tuple[Summary, Array]:
+        core, left = loop
+        level = 63 - lax.clz(jnp.maximum(left, 1))
+        merged = learner.merge(core, _taken(table, level, firsts + counts - left))
+        return where(left > 0, merged, core), jnp.maximum(left - (1 << level), 0)
+
+    start = learner.empty(*counts.shape), counts
+    return lax.while_loop(lambda loop: loop[1].any(), step, start)[0]
+
+
+def halved(
+    learner: Learner,
+    page: Page,
+    asked: Asked | None,
+    rows: Array,
+    core: Summary,
+    core_rows: Array,
+    nexts: Array,
+    lows: Array,
+    highs: Array,
+) -> tuple[Page, None]:
+    """Notes each slot's summary of rows [low, high).
+
+    Place k of the stack holds the summary and the rows of the latest half of 2 ** k slots.
+    """
+    depth = len(lows).bit_length()
+
+    def step(slot: Array, loop: tuple[Page, Any]) -> tuple[Page, Any]:
+        def halve(turn: Array, loop: tuple[Any, Any]) -> tuple[Any, Any]:
+            (summary, old), stack = loop
+            level = top - turn
+            room = slot + (1 << level) - 1 - at(nexts, slot)[:, None]
+            own = jnp.stack(jnp.broadcast_arrays(at(lows, slot) + room, at(highs, slot)[:, None]))
+            # A half with no query, or with windows too short to share a row, adds nothing.
+            own = jnp.where((room >= 0) & (own[0] < own[1]), own, 0)
+            old = jnp.where((old[0] < old[1]) & (own[0] < own[1]), old, own[0])
+            half = _added(learner, summary, rows, own[0], (old[0], old[1]), own[1]), own
+            return half, jax.tree.map(lambda cells, new: put(cells, level, new), stack, half)
+
+        page, stack = loop
+        top = lax.population_count((slot - 1) & ~slot & (len(lows) - 1))
+        parent = jax.tree.map(lambda cells: at(cells, top + 1), stack)
+        (summary, _), stack = lax.fori_loop(0, top + 1, halve, (parent, stack))
+        return noted(learner, page, asked, slot, summary), stack
+
+    stack = jax.tree.map(
+        lambda cells: jnp.broadcast_to(cells, (depth + 1, *cells.shape)), (core, core_rows)
+    )
+    return lax.fori_loop(0, len(lows), step, (page, stack))[0], None
