@@ -6,7 +6,7 @@
 
 #include "binding.h"
 #include "level.h"
-#include "plan.h"
+#include "schedule.h"
 #include "screen.h"
 
 namespace jwerm {
@@ -32,12 +32,14 @@ using Flags = ffi::Buffer<ffi::PRED>;
 
 int threads_of(ffi::ThreadPool pool) { return int(std::max<Index>(pool.num_threads(), 1)); }
 
-// Calls kernel(i, scratch) for each i below `count`. With no scratch memory, kernel(largest) says
+ffi::Error out_of_memory() { return {ffi::ErrorCode::kResourceExhausted, "jwerm: out of memory"}; }
+
+// Calls kernel(i, scratch) for each i below `count`. With no scratch memory, kernel(0) says
 // how many bytes of it are enough for all.
 template <class Kernel>
-ffi::Future in_parallel(ffi::ThreadPool pool, Index count, Kernel kernel, Index largest = 0) {
+ffi::Future in_parallel(ffi::ThreadPool pool, Index count, Kernel kernel) {
   const int workers = int(std::clamp<Index>(count, 1, threads_of(pool)));
-  const Index bytes = count ? kernel(largest, nullptr) : 0;
+  const Index bytes = count ? kernel(0, nullptr) : 0;
   const auto next = std::make_shared<std::atomic<Index>>(0);
   ffi::CountDownPromise promise(workers);
   ffi::Future done(promise);
@@ -45,9 +47,7 @@ ffi::Future in_parallel(ffi::ThreadPool pool, Index count, Kernel kernel, Index 
     const std::unique_ptr<void, decltype(&std::free)> scratch(
         std::aligned_alloc(64, (bytes / 64 + 1) * 64), &std::free);
     for (Index i; scratch && (i = (*next)++) < count;) kernel(i, scratch.get());
-    promise.CountDown(scratch
-                          ? ffi::Error::Success()
-                          : ffi::Error(ffi::ErrorCode::kResourceExhausted, "jwerm: out of memory"));
+    promise.CountDown(scratch ? ffi::Error::Success() : out_of_memory());
   };
   for (int worker = 1; worker < workers; ++worker) pool.Schedule(decltype(work)(work));
   work();
@@ -62,15 +62,17 @@ Index carry_over(Reals from, RealsOut to) {
 
 ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
   const Level* level = find_level(name);
-  const auto shared = std::make_shared<Plan>(plan(job, level->lanes, threads_of(pool)));
-  const std::vector<Task>& tasks = shared->tasks;
-  const auto widest =
-      std::max_element(tasks.begin(), tasks.end(),
-                       [](const Task& a, const Task& b) { return a.targets < b.targets; });
-  return in_parallel(
-      pool, tasks.size(),
-      [=](Index i, void* scratch) { return level->sweep(job, shared->tasks[i], scratch); },
-      widest - tasks.begin());
+  if (level == &scalar::level) {
+    ffi::Promise promise;
+    ffi::Future done(promise);
+    scalar::sweep_as_gpu(job) ? promise.SetAvailable() : promise.SetError(out_of_memory());
+    return done;
+  }
+  const auto schedule = std::make_shared<Schedule>(job, *level, threads_of(pool));
+  return in_parallel(pool, schedule->steps(), [=](Index step, void* scratch) {
+    if (scratch) schedule->run(step, scratch);
+    return schedule->bytes();
+  });
 }
 
 ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals weights,

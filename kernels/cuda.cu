@@ -1,37 +1,57 @@
-// The sweep on an NVIDIA GPU: the same arithmetic as on the CPU, with one thread a lane.
+// The sweep on an NVIDIA GPU. All that can be tested without one is in threads.h.
 #include <cuda_runtime.h>
 
 #include "binding.h"
-#include "task.h"
+#include "threads.h"
 
 namespace jwerm {
 namespace {
 
-constexpr int kThreadsInBlock = 32;
-constexpr Index kScratchBytes = Index{1} << 30;
+using gpu::kWarp;
 
-__global__ void sweep_kernel(const __grid_constant__ SweepJob job, int pieces, double* scratch,
-                             Index cells) {
-  const Index thread = Index{blockIdx.x} * blockDim.x + threadIdx.x;
-  const Index fit = thread / pieces, series = fit / job.schemes;
-  if (series >= job.series) return;
-  const Task task{fit % job.schemes, 1, &series, 1, 1, int(thread % pieces), pieces};
-  gpu::sweep(job, task, scratch + thread * cells);
+template <class Work>
+__global__ void thread_kernel(const __grid_constant__ Work work, const gpu::Grid grid) {
+  gpu::run_thread(work, grid, Index{blockIdx.x} * kWarp + threadIdx.x);
 }
 
+__global__ void __launch_bounds__(kWarp) warp_kernel(const __grid_constant__ SweepJob job) {
+  __shared__ gpu::Run runs[kWarp];
+  double local[gpu::kLocalCells];
+  gpu::Arena arena{local};
+  gpu::Runner narrow(job, Index{blockIdx.x} * kWarp + threadIdx.x, arena);
+  for (bool more = true; more; __syncthreads()) {
+    more = __syncthreads_or(narrow.advance(runs[threadIdx.x]));
+    gpu::store_runs(runs, threadIdx.x);
+  }
+}
+
+struct Device {
+  cudaStream_t stream;
+  ffi::ScratchAllocator& allocator;
+  Index threads, bytes;
+
+  void* allocate(Index size) { return allocator.Allocate(size, sizeof(double)).value_or(nullptr); }
+  void clear(bool* flags, Index count) { cudaMemsetAsync(flags, 0, count, stream); }
+  template <class Work>
+  void launch(const Work& work, gpu::Grid grid) {
+    thread_kernel<<<unsigned((grid.threads + kWarp - 1) / kWarp), kWarp, 0, stream>>>(work, grid);
+  }
+  void launch_warps(const SweepJob& job, Index warps) {
+    warp_kernel<<<unsigned(warps), kWarp, 0, stream>>>(job);
+  }
+};
+
 ffi::Error sweep(cudaStream_t stream, ffi::ScratchAllocator& allocator, const SweepJob& job) {
-  const Index cells = gpu::sweep(job, {0, 1, nullptr}, nullptr);
-  const Index fits = job.series * job.schemes, bytes = fits * cells * Index{sizeof(double)};
-  // Sweeps that carry no state are also split over time.
-  const Index pieces =
-      job.memory == Memory::kDecay
-          ? 1
-          : gpu::most(1, gpu::least(job.capacity / job.series / 64, kScratchBytes / bytes));
-  const std::optional<void*> scratch = allocator.Allocate(bytes * pieces, sizeof(double));
-  if (!scratch) return {ffi::ErrorCode::kResourceExhausted, "jwerm: out of GPU memory"};
-  const unsigned blocks = (fits * pieces + kThreadsInBlock - 1) / kThreadsInBlock;
-  sweep_kernel<<<blocks, kThreadsInBlock, 0, stream>>>(job, int(pieces),
-                                                       static_cast<double*>(*scratch), cells);
+  int ordinal = 0, processors = 0;
+  std::size_t free = 0, total = 0;
+  cudaGetDevice(&ordinal);
+  cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, ordinal);
+  cudaMemGetInfo(&free, &total);
+  // A processor holds at most 32 blocks. What is free says nothing, for XLA has taken most of it.
+  Device device{stream, allocator, Index{processors} * 32 * kWarp, Index(total / 8)};
+  if (!gpu::Threads(device, job).run()) {
+    return {ffi::ErrorCode::kResourceExhausted, "jwerm: out of GPU memory"};
+  }
   const cudaError_t error = cudaGetLastError();
   if (error != cudaSuccess) return ffi::Error::Internal(cudaGetErrorString(error));
   return ffi::Error::Success();

@@ -5,6 +5,9 @@
 #include "fences.h"
 #include "mixer.h"
 #include "task.h"
+#if JWERM_LANES == 1
+#include "loops.h"
+#endif
 
 namespace jwerm::JWERM_LEVEL {
 
@@ -25,6 +28,11 @@ const Level level = {
 };
 
 #if JWERM_LANES == 1
+bool sweep_as_gpu(const SweepJob& job) {
+  Loops device;
+  return Threads(device, job).run();
+}
+
 // The covariance of all the rows known at each query. There is one, so it needs no lanes.
 Index long_run(const LongRunJob& job, void* scratch) {
   const int m = job.features + 1;

@@ -22,6 +22,8 @@ const Level* find_level(std::string_view name);
 namespace scalar {
 extern const Level level;
 Index long_run(const LongRunJob&, void* scratch);
+// The whole job, just as the CUDA build would run it. Returns false if memory ran out.
+bool sweep_as_gpu(const SweepJob&);
 }  // namespace scalar
 namespace baseline {
 extern const Level level;

@@ -84,7 +84,8 @@ std::vector<Bundle> bundle(const SweepJob& job, bool shares, std::size_t at_leas
   std::vector<Bundle> designs, bundles;
   for (Index s = 0; s < job.series; ++s) {
     if (!job.spans[s].rows && !job.spans[s].queries) {
-      std::copy_n(job.state_in + s * size, size, job.state_out + s * size);
+      if (job.state_in != job.state_out)
+        std::copy_n(job.state_in + s * size, size, job.state_out + s * size);
       continue;
     }
     const auto found = !shares ? designs.end()
