@@ -73,7 +73,17 @@ class _Fitted(NamedTuple):
     rows: Integers
     judged: Judged | None = None
     ceiling: Reals | None = None
-    last_value: Reals = np.empty((0, 2))
+
+
+class _Begun(NamedTuple):
+    """A block that is fitted, and is still to be mixed."""
+
+    turn: Turn
+    marked: Flags | None
+    fitted: _Fitted
+    last_value: Reals
+    baseline: Reals
+    experts: Reals | list[Reals]  # Where there is no rule, the forecast alone.
 
 
 class Stream:
@@ -142,7 +152,7 @@ class Stream:
         Of those that are ``marked``, it also gives the mix's shares and a linear model's
         coefficients.
         """
-        return self._finish(*self._begin(state, rows, keep, entering, marked), marked)
+        return self._finish(*self._begin(state, rows, keep, entering, marked))
 
     def steps(
         self,
@@ -156,15 +166,15 @@ class Stream:
         If ``overlapped``, the next block is fitted while this one is mixed and the caller has it.
         """
 
-        def begun(state: State) -> Iterator[tuple[State, Turn, _Fitted, Flags, T]]:
+        def begun(state: State) -> Iterator[tuple[State, _Begun, T]]:
             for rows, marked, rest in blocks:
-                state, turn, fitted = self._begin(state, rows, keep, True, marked)
-                yield state, turn, fitted, marked, rest
+                state, block = self._begin(state, rows, keep, True, marked)
+                yield state, block, rest
 
         wanted = overlapped and self.sweep.overlaps
-        for fits, turn, fitted, marked, rest in one_ahead(begun(state), wanted):
+        for fits, block, rest in one_ahead(begun(state), wanted):
             state = fits._replace(choice=state.choice, intervals=state.intervals)
-            state, step = self._finish(state, turn, fitted, marked)
+            state, step = self._finish(state, block)
             yield state, step, rest
 
     def _begin(
@@ -174,28 +184,27 @@ class Stream:
         keep: Collection[str],
         entering: bool,
         marked: Flags | None,
-    ) -> tuple[State, Turn, _Fitted]:
+    ) -> tuple[State, _Begun]:
         """All but the choice and the intervals, on which nothing else depends."""
         turn = Turn.taken(self.timeline, state.moment, rows, self._schema.per_second, entering)
         last_values, latest = last_value(state.last_value, turn, turn.table.values[:, -1])
         state, fitted = self._fit(
             state._replace(moment=turn.after, last_value=last_values), turn, keep, marked
         )
-        fitted = fitted._replace(last_value=latest)
         if state.largest is not None:
             largest, highest = ceiling(state.largest, turn)
             state, fitted = state._replace(largest=largest), fitted._replace(ceiling=highest)
             if self.recipe.is_default:
                 capped = np.minimum(fitted.answers.predictions, highest)
                 fitted = fitted._replace(answers=fitted.answers._replace(predictions=capped))
-        return state, turn, fitted
-
-    def _finish(
-        self, state: State, turn: Turn, fitted: _Fitted, marked: Flags | None
-    ) -> tuple[State, Step]:
         baseline = self._longest(fitted)
-        self._require_scores(fitted.answers.predictions, turn.new.values[:, -1])
-        state, forecast, chosen, shares = self._choose(state, turn, fitted, baseline, marked)
+        self._require_scores(fitted.answers.predictions, rows.values[:, -1])
+        experts = self._experts(fitted, baseline)
+        return state, _Begun(turn, marked, fitted, latest, baseline, experts)
+
+    def _finish(self, state: State, block: _Begun) -> tuple[State, Step]:
+        turn, _, fitted, latest, baseline, _ = block
+        state, forecast, chosen, shares = self._choose(state, block)
         state, half_widths = self._bound(state, turn, forecast)
         clipped = ~fitted.voided & (fitted.judged is not None and fitted.judged.clipped)
         return state, Step(
@@ -207,7 +216,7 @@ class Stream:
             chosen,
             fitted.answers,
             clipped,
-            fitted.last_value,
+            latest,
             turn.new.step,
             fitted.judged.set_aside if fitted.judged else None,
             shares,
@@ -279,15 +288,12 @@ class Stream:
                         "must be finite and 0 or more; make it so, or name another as score."
                     )
 
-    def _choose(
-        self, state: State, turn: Turn, fitted: _Fitted, baseline: Reals, marked: Flags | None
-    ) -> tuple[State, Reals, Reals | None, Reals | None]:
+    def _experts(self, fitted: _Fitted, baseline: Reals) -> Reals | list[Reals]:
         predictions, judged, rule = fitted.answers.predictions, fitted.judged, self.rule
         if fitted.ceiling is not None:
             predictions, baseline = (np.minimum(v, fitted.ceiling) for v in (predictions, baseline))
-        if rule is None or state.choice is None:
-            tuned = np.where(fitted.voided | np.isnan(predictions[-1]), baseline, predictions[-1])
-            return state, tuned, fitted.half_lives, None
+        if rule is None:
+            return [np.where(fitted.voided | np.isnan(predictions[-1]), baseline, predictions[-1])]
 
         if isinstance(rule, Leader) or not self.recipe.method.has_leverage:
             experts = predictions[: rule.experts].copy()
@@ -302,6 +308,15 @@ class Stream:
         experts[self._baseline] = np.where(fitted.voided | np.isnan(own), baseline, own)
         if isinstance(rule, Mix) and rule.loss.domain:
             experts = hedged(rule.loss, np.asarray(experts), baseline, fitted.rows)
+        return experts
+
+    def _choose(
+        self, state: State, block: _Begun
+    ) -> tuple[State, Reals, Reals | None, Reals | None]:
+        turn, marked, fitted, _, _, experts = block
+        judged, rule = fitted.judged, self.rule
+        if rule is None or state.choice is None:
+            return state, experts[0], fitted.half_lives, None
         targets = turn.table.values[:, -1] if judged is None else judged.targets
         screen = (online.NO_SETBACKS, False) if judged is None else (judged.setbacks, judged.mute)
         choice, issued, shares = online.advance(
