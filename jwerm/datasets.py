@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from jwerm import spill
 from jwerm.errors import InputError
+from jwerm.overlap import one_ahead
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
@@ -209,7 +210,7 @@ def _collected(
             f"GB in {folder}, and {free / 1e9:,.1f} GB is free; set TMPDIR to a folder on a larger "
             "disk, or keep only the rows and columns you need."
         )
-    return spilled(schema, batches)
+    return spilled(schema, one_ahead(batches))
 
 
 def _batches(file: IO[bytes] | Path, name: str) -> Iterator[pa.RecordBatch]:

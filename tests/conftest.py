@@ -156,7 +156,7 @@ def reference_data():
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     """Runs jwerm in an empty folder; gives exit code, output and errors."""
-    from jwerm.cli import main
+    from jwerm.cli.app import main
 
     monkeypatch.chdir(tmp_path)
 

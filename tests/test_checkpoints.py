@@ -152,7 +152,7 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(stopped, monkeypatch):
     assert saved == {file: file.read_bytes() for file in path.parent.iterdir()}
 
 
-@pytest.mark.parametrize("suffix", ["", ".rows"])
+@pytest.mark.parametrize("suffix", ["", ".jwerm-rows"])
 def test_a_damaged_checkpoint_gets_one_message(stopped, suffix):
     path, run = stopped
     file = path.with_name(path.name + suffix)

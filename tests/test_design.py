@@ -161,6 +161,13 @@ def test_codes_and_blanks_can_be_levels(run):
     assert found["features"][-1] == "code=(blank)"
 
 
+def test_a_series_with_no_target_is_gaps_until_the_file_ends(run):
+    known = ONE.assign(shop="a", y=ONE.y.mask(ONE.index >= 118))
+    found, _ = run(pd.concat([known, ONE.assign(shop="b", y=np.nan)]), "--series shop")
+    assert [row["series"] for row in found["forecasts"]] == ["a", "b", "a", "b"]
+    assert found["gap_rows"] == 118
+
+
 def test_empty_targets_at_the_end_are_forecast(run, command):
     table = ONE.assign(y=ONE.y.mask((ONE.index >= 117) | (ONE.index == 50)))
     found, forecast = run(table, "--lags 3 --delay 3")

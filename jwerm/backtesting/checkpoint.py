@@ -47,7 +47,7 @@ class Checkpoint:
             raise InputError(f"checkpoint is {path!r:.60}; give the path of a file.")
         self.path = Path(path)
         self._real = Path(os.path.realpath(path))
-        self.rows_path = Path(f"{self._real}.rows")
+        self.rows_path = Path(f"{self._real}.jwerm-rows")
         for other in (Path(os.path.realpath(p)) for p in inputs):
             for own in self._real, self.rows_path:
                 same = own.exists() and other.exists() and own.samefile(other)

@@ -1,5 +1,15 @@
 """The command line. JAX is imported only once a command needs it."""
 
-from jwerm.cli.app import main
+import atexit
+import gc
 
-__all__ = ["main"]
+
+def main() -> None:
+    """The start of a process."""
+    # Looking through JAX's objects, as they are imported and at exit, would take half a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+    from jwerm.cli import app
+
+    app.main()

@@ -89,7 +89,7 @@ def backtest(
     import jwerm
     from jwerm.backtesting.checkpoint import Checkpoint
     from jwerm.backtesting.timeline import Timeline
-    from jwerm.cli import arguments, design, output, reporting
+    from jwerm.cli import arguments, design, output
     from jwerm.cli.lagging import read_lags
     from jwerm.losses import Logistic, require_loss
 
@@ -168,6 +168,8 @@ def backtest(
             if weights_out is not None:
                 tables.write_forecasts(weights_out, table, {"sample_weight": result.sample_weight})
             if report is not None:
+                from jwerm.cli import reporting
+
                 jwerm.report.write(
                     result, report, reporting.described(context, built, result, about)
                 )

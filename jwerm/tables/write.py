@@ -176,9 +176,9 @@ def _write(
     else:
         from pyarrow.parquet import ParquetWriter as Writer
 
-        # Forecasts do not repeat, and finding that out would take most of the time.
-        coded = [n for n, own in zip(names, arrays, strict=True) if not isinstance(own, np.ndarray)]
-        options = {"use_dictionary": coded}
+        # Times and forecasts seldom repeat, and finding that out would take most of the time.
+        labels = (field for field in group(0, 1).schema if field.type == pa.large_string())
+        options = {"use_dictionary": [field.name for field in labels]}
 
     with replacing(path) as file, Writer(file, group(0, 1).schema, **options) as writer:
         for start in range(0, len(arrays[0]), rows := 4 * spill.PIECE):
