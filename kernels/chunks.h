@@ -5,6 +5,7 @@
 
 #include "halvings.h"
 #include "overlay.h"
+#include "runs.h"
 #include "shortcut.h"
 
 namespace jwerm::JWERM_LEVEL {
@@ -18,7 +19,7 @@ class Chunks {
         periods_(periods),
         halvings_(halvings),
         runs_(sweep.source, arena),
-        shortcut_(job_, periods, runs_, arena),
+        shortcut_(sweep.source, periods, arena),
         overlay_(job_.features + job_.intercept, arena),
         base_(arena.take(sweep.size)) {}
 
@@ -28,8 +29,8 @@ class Chunks {
     while (s_.q < s_.end) {
       const Index row = ((periods_.first_row + known(s_.q)) & -kTile) - periods_.first_row;
       make_base(periods_.first_row + row);
-      runs_.load(row - 1, periods_.sizes, nullptr, overlay_.old_rows(), overlay_.old_weights());
-      runs_.load(row, nullptr, overlay_.new_rows(), overlay_.new_weights());
+      runs_.load(row - 1, periods_.sizes, overlay_.old_rows(), overlay_.old_weights());
+      runs_.load(row, overlay_.new_rows(), overlay_.new_weights());
       overlay_.lay_over(factor(base_));
       while (s_.q < s_.end && known(s_.q) < row + kTile) answer_some(row);
     }

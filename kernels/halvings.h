@@ -17,12 +17,13 @@ class Halvings {
   JWERM_FN Halvings(Sweep<Learner>& sweep, const Periods& periods, Arena& arena)
       : s_(sweep),
         periods_(periods),
-        tails_(sweep.size, room_for(sweep.learner.size_alone()), arena),
+        room_(most(Tails::kLeastRoom, least(1024, (1 << 17) / sweep.learner.size_alone()))),
+        pool_(arena.take(room_ * sweep.size)),
         head_(arena.take(sweep.size)),
         path_(arena.take(sweep.size * (1 + kMostLevels))) {}
 
   JWERM_FN void restart() {
-    tails_.arrange(periods_.length >> periods_.levels);
+    tails_ = Tails(pool_, s_.size, room_, periods_.length >> periods_.levels);
     end_ = 0;
     for (Index& start : starts_) start = -1;
   }
@@ -92,6 +93,8 @@ class Halvings {
 
   Sweep<Learner>& s_;
   const Periods& periods_;
+  Index room_;  // The most tails that are kept at once.
+  V* pool_;
   Tails tails_;
   V* head_;
   V* path_;                             // The joined chunk, then one summary for each halving.

@@ -132,8 +132,9 @@ class Overlay {
     for (const V* end = z + k * kTile; z < end; z += kTile, r += --step) {
       JWERM_UNROLL
       for (int m = 0; m < M; ++m) {
+        const V own = in_register(z[m]);
         JWERM_UNROLL
-        for (int c = 0; c < C; ++c) left[c][m] = mul_add(-z[m], r[c], left[c][m]);
+        for (int c = 0; c < C; ++c) left[c][m] = mul_sub(own, r[c], left[c][m]);
       }
     }
     JWERM_UNROLL
@@ -142,7 +143,7 @@ class Overlay {
       for (int m = 0; m < M; ++m) {
         z[a * kTile + m] = left[a][m];
         JWERM_UNROLL
-        for (int c = a + 1; c < C; ++c) left[c][m] = mul_add(-left[a][m], r[c], left[c][m]);
+        for (int c = a + 1; c < C; ++c) left[c][m] = mul_sub(left[a][m], r[c], left[c][m]);
       }
     }
   }
@@ -210,10 +211,10 @@ class Overlay {
       const Pivot& earlier = pivot_at(t, b);
       scaled[b] = product(row_at(t, b));
       JWERM_UNROLL
-      for (int c = 0; c < b; ++c) scaled[b] = mul_add(-scaled[c], earlier.lower[c], scaled[b]);
+      for (int c = 0; c < b; ++c) scaled[b] = mul_sub(scaled[c], earlier.lower[c], scaled[b]);
       const V share = lower[b] = scaled[b] * earlier.inverse;
-      pivot = mul_add(-scaled[b], share, pivot);
-      residual = mul_add(-share, earlier.residual, residual);
+      pivot = mul_sub(scaled[b], share, pivot);
+      residual = mul_sub(share, earlier.residual, residual);
     }
   }
 

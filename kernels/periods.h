@@ -19,7 +19,4 @@ struct Periods {
   JWERM_HOT Index begin_of(Index origin) const { return origin / length * length; }
 };
 
-// How many summaries of so many cells may be kept at once.
-JWERM_HOT Index room_for(int cells) { return least(1024, (1 << 17) / cells); }
-
 }  // namespace jwerm::JWERM_LEVEL

@@ -15,20 +15,17 @@ class Runs {
       : source_(source),
         job_(source.job),
         width_(job_.features + 1),
-        zeros_(arena.take(width_ + 1)),
         places_(reinterpret_cast<int*>(arena.take(width_ * kTile * sizeof(int) / sizeof(V) + 1))) {}
 
   JWERM_FN void open() {
-    fill(zeros_, width_ + 1, V{});
     for (int i = 0; i < width_ * kTile; ++i) {
       places_[i] = (job_.intercept + i % width_) * kTile + i / width_;
     }
   }
 
-  // Lane l gets the rows from `row - behind[l]` on, less `shift`, which may be null.
-  JWERM_FN void load(Index row, const Index* behind, const V* shift, V* cells, V* weights) const {
-    if (!shift) shift = zeros_;
-    if (job_.design || source_.lead.rows < kTile) return gather(row, behind, shift, cells, weights);
+  // Lane l gets the rows from `row - behind[l]` on.
+  JWERM_FN void load(Index row, const Index* behind, V* cells, V* weights) const {
+    if (job_.design || source_.lead.rows < kTile) return gather(row, behind, cells, weights);
     Index at[kLanes];
     bool whole = true;
     JWERM_UNROLL
@@ -37,7 +34,7 @@ class Runs {
       const Index first = row - behind[l];
       at[l] = span.row + first;
       if (__builtin_expect(first >= 0 && first + kTile <= span.rows, 1)) continue;
-      if (first > -kTile && first < span.rows) return gather(row, behind, shift, cells, weights);
+      if (first > -kTile && first < span.rows) return gather(row, behind, cells, weights);
       at[l] = source_.lead.row;
       whole = false;
     }
@@ -59,32 +56,40 @@ class Runs {
     for (const double *from = job_.rows, *end = from + width_ * kTile; from < end; from += kLanes) {
       read(square, from, at);
       JWERM_UNROLL
+      for (int l = 0; l < kLanes; ++l) prefetch(from + at[l] + width_ * kTile);
+      JWERM_UNROLL
       for (int l = 0; l < kLanes; ++l, ++place) {
-        cells[*place] = square[l] - shift[unsigned(*place) / kTile];
+        cells[*place] = square[l];
       }
     }
   }
 
   // The same with every lane at `row`.
-  JWERM_FN void load(Index row, const V* shift, V* cells, V* weights) const {
+  JWERM_FN void load(Index row, V* cells, V* weights) const {
     if (!source_.alone || job_.design || row < 0 || row + kTile > source_.lead.rows) {
       const Index abreast[kLanes] = {};
-      return load(row, abreast, shift, cells, weights);
+      return load(row, abreast, cells, weights);
     }
-    if (!shift) shift = zeros_;
     const Index width = width_, intercept = job_.intercept;
     const double* from = job_.row(source_.lead.row + row);
     JWERM_UNROLL
     for (int m = 0; m < kTile; ++m) weights[m] = splat(job_.weights[source_.lead.row + row + m]);
     if (intercept) fill_column(cells, splat(1));
     for (Index k = intercept; k < intercept + width; ++k, ++from) {
-      const V own = shift[k];
+      prefetch(job_.row(source_.lead.row + row) + (width + k) * kTile);
       JWERM_UNROLL
-      for (int m = 0; m < kTile; ++m) cells[k * kTile + m] = splat(from[m * width]) - own;
+      for (int m = 0; m < kTile; ++m) cells[k * kTile + m] = splat(from[m * width]);
     }
   }
 
  private:
+  // The next tile. The address need not exist.
+  JWERM_HOT static void prefetch([[maybe_unused]] const double* address) {
+#ifndef __CUDACC__
+    __builtin_prefetch(address);
+#endif
+  }
+
   JWERM_HOT static void fill_column(V* column, V value) {
     JWERM_UNROLL
     for (int m = 0; m < kTile; ++m) column[m] = value;
@@ -96,18 +101,16 @@ class Runs {
     transpose(square);
   }
 
-  JWERM_COLD void gather(Index row, const Index* behind, const V* shift, V* cells,
+  JWERM_COLD void gather(Index row, const Index* behind, V* cells,
                          V* weights) const {
     for (int m = 0; m < kTile; ++m) {
       weights[m] = source_.gather([&](int l) { return row + m - behind[l]; }, cells + m, kTile);
-      for (int k = 0; k < job_.intercept + width_; ++k) cells[k * kTile + m] -= shift[k];
     }
   }
 
   const Source& source_;
   const SweepJob& job_;
   int width_;
-  V* zeros_;
   int* places_;  // The cell of a tile that each value of its rows goes to.
 };
 

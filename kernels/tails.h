@@ -6,17 +6,17 @@
 
 namespace jwerm::JWERM_LEVEL {
 
-constexpr int kMostHalvings = 40;  // Windows are at most 2^40 rows.
-
 class Tails {
  public:
-  JWERM_FN Tails(int size, Index room, Arena& arena)
-      : size_(size), room_(most(room, kMostHalvings)), root_(arena.take(size * (1 + room_))) {}
+  static constexpr int kLeastRoom = 41;  // Windows are at most 2^40 rows.
 
-  // A tail's number is written in as few digits as leave room for a summary at each digit's values.
-  JWERM_FN void arrange(Index count) {
+  Tails() = default;
+
+  // `cells` has room for so many summaries. A tail's number is written in as few digits as leave
+  // room for a summary at each value of each digit.
+  JWERM_FN Tails(V* cells, int size, Index room, Index count) : root_(cells), size_(size) {
     for (digits_ = 1;; ++digits_) {
-      for (radix_ = 2; digits_ * (radix_ - 1) <= room_; ++radix_) {
+      for (radix_ = 2; digits_ * (radix_ - 1) < room; ++radix_) {
         top_ = 1;
         for (int digit = 1; digit < digits_; ++digit) top_ *= radix_;
         if (top_ * radix_ >= count) return;
@@ -30,9 +30,11 @@ class Tails {
     return root_;
   }
 
-  // `number` must not rise. extend(to, from, low, high) makes tail `high` from tail `low`.
+  // `number` must not rise, unless all fit: then it must not pass the first.
+  // extend(to, from, low, high) makes tail `high` from tail `low`.
   template <class Extend>
   JWERM_HOT V* at(Index number, Extend extend) {
+    if (digits_ == 1 && built_[0] == 0) return root_ + number * size_;
     V* tail = root_;
     Index reached = 0, stride = top_;
     for (int digit = 0; digit < digits_; ++digit, stride /= radix_) {
@@ -50,11 +52,11 @@ class Tails {
   }
 
  private:
-  Index size_, room_;
-  V* root_;
+  V* root_ = nullptr;
+  Index size_ = 0;
   int digits_ = 0;
   Index radix_ = 0, top_ = 0;        // The value of the first digit is `top_`.
-  Index built_[kMostHalvings] = {};  // The tail that each digit's summaries start from.
+  Index built_[kLeastRoom] = {};  // The tail that each digit's summaries start from.
 };
 
 }  // namespace jwerm::JWERM_LEVEL
