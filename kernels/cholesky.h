@@ -36,10 +36,22 @@ class Cholesky {
     }
     for (Index k = 1; intercept && k <= n; ++k) to.row(0)[k] += shift[k];
     // Rounding then moves a forecast by under 1e-11 of the target's spread, and 1e-8 of the noise.
-    return slack > 0 && condition < 3e4 && residuals >= 1e-11 * condition * targets;
+    return slack > 0 && condition < kMostCondition && residuals >= 1e-11 * condition * targets;
+  }
+
+  // The lanes that are certain not to be trusted, from a factor of the same rows by other means.
+  JWERM_FN static Mask would_fail(Factor f, int intercept) {
+    V worst{};
+    for (int j = intercept; j < f.n; ++j) {
+      const V squares = f.squares()[j], mean = intercept ? f.row(0)[j] : V{};
+      const V spread = mul_sub(mean * f.total(), mean, squares);
+      worst = larger(pick(spread > 1e-8 * squares, spread * f.inverse()[j], V{}), worst);
+    }
+    return worst > 10 * kMostCondition;
   }
 
  private:
+  static constexpr double kMostCondition = 3e4;
   static constexpr int kPanel = 3, kAbreast = kRoomy ? 6 : 3;
 
   // P rows of R, starting at j. The probe is one more column, of the others' sizes, with the signs

@@ -21,11 +21,12 @@ class Chunks {
         runs_(sweep.source, arena),
         shortcut_(sweep.source, periods, arena),
         overlay_(job_.features + job_.intercept, arena),
-        base_(arena.take(sweep.size)) {}
+        quick_(arena.take(sweep.size)) {}
 
   JWERM_FN void run() {
     runs_.open();
     shortcut_.restart();
+    base_ = quick_;
     while (s_.q < s_.end) {
       const Index row = ((periods_.first_row + known(s_.q)) & -kTile) - periods_.first_row;
       make_base(periods_.first_row + row);
@@ -40,11 +41,25 @@ class Chunks {
   JWERM_HOT Index known(Index q) const { return s_.source.known[q]; }
   JWERM_HOT Factor factor(V* cells) const { return s_.learner.solve(cells, 0); }
 
+  JWERM_HOT bool everywhere(Mask holds, Index q) const {
+    return all(holds) || all(holds || !s_.source.stores(q));
+  }
+
   JWERM_FN void make_base(Index first) {
-    const Mask trusted = shortcut_.factorise(factor(base_), first);
-    if (all(trusted) || all(trusted || !s_.source.stores(s_.q))) return;
-    const V* careful = halvings_.shared(first, periods_.levels - Overlay::kLevels);
-    for (int i = 0; i < s_.size; ++i) base_[i] = pick(trusted, base_[i], careful[i]);
+    const int levels = periods_.levels - Overlay::kLevels;
+    // Columns that depend on each other tend to stay so. This saves time and changes no result.
+    if (base_ != quick_) {
+      base_ = halvings_.shared(first, levels);
+      if (everywhere(Cholesky::would_fail(factor(base_), job_.intercept), s_.q)) return;
+    }
+    const Mask trusted = shortcut_.factorise(factor(base_ = quick_), first);
+    if (everywhere(trusted, s_.q)) return;
+    V* const careful = halvings_.shared(first, levels);
+    if (!any(trusted)) {
+      base_ = careful;
+      return;
+    }
+    for (int i = 0; i < s_.size; ++i) quick_[i] = pick(trusted, quick_[i], careful[i]);
   }
 
   // Answers up to eight queries of the chunk that starts at `row`.
@@ -81,13 +96,13 @@ class Chunks {
       in_step &= known(s_.q + t) == row + t;
       lightest = smaller(overlay_.new_weights()[t], lightest);
     }
-    return in_step && (all(lightest > 0) || all(lightest > 0 || !s_.source.stores(s_.q)));
+    return in_step && everywhere(lightest > 0, s_.q);
   }
 
   // Goes to the window's own factor if the query is marked or the overlay was not accurate.
   JWERM_FN void revise(Index q, const Overlay::Answers& answers, int m) {
     const Mask accurate = answers.worst[m] < Overlay::kMostLeverage;
-    const bool stands = all(accurate) || all(accurate || !s_.source.stores(q));
+    const bool stands = everywhere(accurate, q);
     if (stands && !s_.answers.is_marked(q)) return;
     const Factor own = factor(halvings_.descend(base_, periods_.levels - Overlay::kLevels,
                                                 periods_.levels, periods_.first_row + known(q)));
@@ -104,7 +119,8 @@ class Chunks {
   Runs runs_;
   Shortcut shortcut_;
   Overlay overlay_;
-  V* base_;  // The factor of the rows that the chunk's origins share.
+  V* quick_;
+  V* base_ = nullptr;  // The factor of the rows that the chunk's origins share.
 };
 
 }  // namespace jwerm::JWERM_LEVEL

@@ -92,6 +92,9 @@ struct SweepJob {
   }
 };
 
+// Windows with fewer rows than this beyond their features cost several times what the others do.
+constexpr int kAmpleRows = 16;
+
 // One thread's share: adjacent schemes by bundles, at most one pair a lane, and one of `pieces`
 // runs of queries. A bundle is one series, or several that differ only in their targets. The first
 // bundle's schedule holds for all, though the others may end sooner.

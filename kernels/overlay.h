@@ -51,12 +51,13 @@ class Overlay {
     for (int i = 1; i < 2 * kTile; ++i) rows_[i].residual = cell(i, n_);
     eliminate_tile(old_);
     eliminate_tile(new_);
+    const bool spanned = spans(old_) && spans(new_);
     multiply<1, 5>();
     multiply_from<5>();
     for (int i = 1; i < 2 * kTile; ++i) {
       Row& row = rows_[i];
       row.residual += cell(i, n_);
-      row.leverage = leverage(&cell(i, 0), row.products[0]);
+      row.leverage = spanned ? row.products[0] : unless_outside(&cell(i, 0), row.products[0]);
     }
     append_from<0>();
   }
@@ -70,7 +71,10 @@ class Overlay {
     }
   }
 
-  JWERM_FN void examine_queries() const { eliminate_tile(queries_); }
+  JWERM_FN void examine_queries() {
+ eliminate_tile(queries_);
+ queries_spanned_ = spans(queries_);
+ }
 
   // The same, to the bit, for query m at origin t.
   JWERM_FN void answer_query(Answers& answers, int m, int t) const {
@@ -88,7 +92,8 @@ class Overlay {
     V by_place[kTile];  // Apart from the sums, which can then stay in registers.
     JWERM_UNROLL
     for (int back = 0; back < kTile; ++back) by_place[back] = products[back];
-    answer(answers, m, t, by_place, columns[0][n_ * kTile], leverage(columns[0], products[0]));
+    const V alone = queries_spanned_ ? products[0] : unless_outside(columns[0], products[0]);
+    answer(answers, m, t, by_place, columns[0][n_ * kTile], alone);
   }
 
  private:
@@ -191,11 +196,21 @@ class Overlay {
     if constexpr (kHigh < 2 * kTile) multiply_from<kHigh>();
   }
 
-  // `within` counts only the part of a row that lies in the factor's span.
-  JWERM_HOT V leverage(const V* z, V within) const {
-    return __builtin_expect(full_rank_, 1) ? within : unless_outside(z, within);
+  // Whether all of a tile lies so plainly in the factor's span that no row needs a closer look.
+  JWERM_FN bool spans(const V* z) const {
+    if (full_rank_) return true;
+    const V noise = base_.noise() / (2 * base_.heaviest());
+    for (Index j = 0; j < n_; ++j, z += kTile) {
+      const Mask filled = base_.inverse()[j] < kInfinity;
+      if (all(filled)) continue;
+      V largest{};
+      for (int m = 0; m < kTile; ++m) largest = larger(z[m] * z[m], largest);
+      if (!all(filled || largest <= noise * base_.squares()[j])) return false;
+    }
+    return true;
   }
 
+  // A row's leverage, given that of its part within the factor's span.
   JWERM_COLD V unless_outside(const V* z, V within) const {
     for (Index j = 0; j < n_; ++j) work_[j] = z[j * kTile];
     const Mask inside = leverage_of(base_, work_, work_ + n_) < kInfinity && base_.total() > 0;
@@ -260,7 +275,7 @@ class Overlay {
   Row* rows_;
   Pivot* pivots_;
   Factor base_{};
-  bool full_rank_ = false;
+  bool full_rank_ = false, queries_spanned_ = false;
 };
 
 }  // namespace jwerm::JWERM_LEVEL

@@ -122,12 +122,18 @@ bool follows(const SweepJob& job, const Bundle& leader, const Bundle& other) {
 }
 
 std::vector<Task> groups_of_schemes(const SweepJob& job, int lanes) {
+  // Short windows take slower ways, which all the lanes of a vector would pay for.
+  const auto way = [&](double size) {
+    if (job.solver != Solver::kLeastSquares || job.features < kAmpleRows) return 0;
+    return (size < job.features + job.intercept) + (size < job.features + kAmpleRows);
+  };
+  // Windows share a vector only if they are of like size, for the shortest sets the period.
+  const auto alike = [&](double a, double b) { return b <= 3 * a && way(a) == way(b); };
   std::vector<Task> groups;
   for (Index g = 0; g < job.schemes; ++g) {
-    // Windows share a vector only if they are of like size, for the shortest sets the period.
     const bool joins = !groups.empty() && groups.back().count < lanes &&
                        (job.memory != Memory::kWindow ||
-                        job.settings[g].memory <= 3 * job.settings[groups.back().first].memory);
+                        alike(job.settings[groups.back().first].memory, job.settings[g].memory));
     if (joins) {
       ++groups.back().count;
     } else {
@@ -146,7 +152,7 @@ std::vector<Task> split_over_time(const SweepJob& job, const std::vector<Task>& 
   std::vector<Task> first, rest;
   for (Task task : tasks) {
     // Windows too short to have full rank cost ten times as much as the others.
-    const bool slow = windows && job.settings[task.first].memory < job.features + 16;
+    const bool slow = windows && job.settings[task.first].memory < job.features + kAmpleRows;
     const Index wanted = slow ? std::max(usual, threads) : usual;
     task.pieces = int(std::clamp<Index>(job.spans[task.series[0]].queries / 256, 1, wanted));
     for (; task.piece < task.pieces; ++task.piece) (slow ? first : rest).push_back(task);

@@ -101,8 +101,7 @@ class Runs {
     transpose(square);
   }
 
-  JWERM_COLD void gather(Index row, const Index* behind, V* cells,
-                         V* weights) const {
+  JWERM_COLD void gather(Index row, const Index* behind, V* cells, V* weights) const {
     for (int m = 0; m < kTile; ++m) {
       weights[m] = source_.gather([&](int l) { return row + m - behind[l]; }, cells + m, kTile);
     }

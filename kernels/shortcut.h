@@ -30,7 +30,9 @@ class Shortcut {
     end_ = 0;
     for (int l = 0; l < kLanes; ++l) {
       const Span& own = source_.lane_span(l);
-      const auto same = [&](const Span& span) { return span.row == own.row && span.rows == own.rows; };
+      const auto same = [&](const Span& span) {
+        return span.row == own.row && span.rows == own.rows;
+      };
       for (leader_[l] = 0; !same(source_.lane_span(leader_[l]));) ++leader_[l];
     }
     if (!make_chains(true)) make_chains(false);
@@ -63,8 +65,8 @@ class Shortcut {
   // One sum over the rows before the period, backwards. It is kept wherever a lane's tail ends.
   struct Chain {
     Tails tails;
-    Index shortest;     // The rows in its first tail.
-    Index stages;       // So many tails end in each tile of rows,
+    Index shortest;    // The rows in its first tail.
+    Index stages;      // So many tails end in each tile of rows,
     int ends[kLanes];  // at these places.
 
     JWERM_HOT Index rows_in(Index tail) const {
@@ -89,14 +91,16 @@ class Shortcut {
       int stage_at[kTile];
       for (int place = 0; place < kTile; ++place) {
         bool wanted = false;
-        for (int l = c; l < kLanes; ++l) wanted |= chain_[l] == c && (sizes[l] - sizes[c]) % kTile == place;
+        for (int l = c; l < kLanes; ++l)
+          wanted |= chain_[l] == c && (sizes[l] - sizes[c]) % kTile == place;
         stage_at[place] = int(chain.stages);
         if (wanted) chain.ends[chain.stages++] = place;
       }
       Index last = 0;
       for (int l = c; l < kLanes; ++l) {
         const Index longer = sizes[l] - sizes[c];
-        if (chain_[l] == c) last = stage_[l] = longer / kTile * chain.stages + stage_at[longer % kTile];
+        if (chain_[l] == c)
+          last = stage_[l] = longer / kTile * chain.stages + stage_at[longer % kTile];
       }
       const Index tails = last + 1 + (periods_.length / kTile - 1) * chain.stages;
       if (shared && tails > room) return false;

@@ -55,7 +55,7 @@ class Tails {
   V* root_ = nullptr;
   Index size_ = 0;
   int digits_ = 0;
-  Index radix_ = 0, top_ = 0;        // The value of the first digit is `top_`.
+  Index radix_ = 0, top_ = 0;     // The value of the first digit is `top_`.
   Index built_[kLeastRoom] = {};  // The tail that each digit's summaries start from.
 };
 

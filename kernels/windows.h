@@ -19,8 +19,10 @@ class Windows {
     periods_.first_row = s_.source.lead.first_row;
     const Index shortest = periods_.sizes[0];
     by_chunks_ = Learner::kIsFactor && !s_.answers.need_factors() && !job.one_design &&
-                 shortest >= job.features + 16;
-    periods_.levels = by_chunks_ ? Overlay::kLevels + (job.features > 20) : shortest >= 16 ? 2 : 0;
+                 shortest >= job.features + kAmpleRows;
+    // Joining two factors costs as much as adding a third of their rows, so wide ones join seldom.
+    const int wide = Learner::kIsFactor ? (job.features > 20) + (job.features > 44) : 0;
+    periods_.levels = by_chunks_ ? Overlay::kLevels + (wide > 0) : shortest >= 16 ? 2 + wide : 0;
     periods_.length = shortest >> periods_.levels << periods_.levels;
     if (s_.source.alone && 2 * s_.source.lanes() <= kLanes) fill_lanes();
     sweep();
