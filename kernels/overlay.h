@@ -72,9 +72,9 @@ class Overlay {
   }
 
   JWERM_FN void examine_queries() {
- eliminate_tile(queries_);
- queries_spanned_ = spans(queries_);
- }
+    eliminate_tile(queries_);
+    queries_spanned_ = spans(queries_);
+  }
 
   // The same, to the bit, for query m at origin t.
   JWERM_FN void answer_query(Answers& answers, int m, int t) const {
