@@ -4,9 +4,14 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 
 #include "job.h"
+
+#if defined(__SANITIZE_ADDRESS__) && JWERM_LANES > 1
+#include <sanitizer/asan_interface.h>
+#endif
 
 #if defined(__SSE2__) && JWERM_LANES > 1
 #include <immintrin.h>
@@ -130,22 +135,33 @@ JWERM_HOT auto with_constant(int number, Call call) {
 }
 
 // Combines the lanes as a tree, which stays in registers.
-template <int Count = kLanes, class F>
-JWERM_HOT double fold_lanes(V a, F combine, int first = 0) {
-  if constexpr (Count == 1) {
-    return lane(a, first);
+template <int Step = 1, class F>
+JWERM_HOT double fold_lanes(V a, F combine) {
+  if constexpr (Step == kLanes) {
+    return lane(a, 0);
   } else {
-    return combine(fold_lanes<Count / 2>(a, combine, first),
-                   fold_lanes<Count / 2>(a, combine, first + Count / 2));
+    const V other = by_lane([&](int l) JWERM_INLINE { return lane(a, l ^ Step); });
+    return fold_lanes<2 * Step>(combine(a, other), combine);
   }
 }
 
 JWERM_HOT double sum_lanes(V a) {
-  return fold_lanes(a, [](double x, double y) { return x + y; });
+  return fold_lanes(a, [](V x, V y) JWERM_INLINE { return x + y; });
 }
 
 JWERM_HOT double lowest_lane(V a) {
-  return fold_lanes(a, [](double x, double y) { return y < x ? y : x; });
+  return fold_lanes(a, [](V x, V y) JWERM_INLINE { return smaller(y, x); });
+}
+
+JWERM_HOT V unaligned(const double* from) {
+  V value;
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
+// The same where only `count` values may be read.
+JWERM_HOT V padded(const double* from, Index count, double padding) {
+  return by_lane([&](int l) JWERM_INLINE { return l < count ? from[l] : padding; });
 }
 
 JWERM_FN void fill(V* to, int count, V value) {
@@ -170,8 +186,14 @@ struct Arena {
   Index used = 0;
 
   JWERM_FN V* take(Index count) {
+    V* const piece = memory ? memory + used : nullptr;
     used += count;
-    return memory ? memory + (used - count) : nullptr;
+#if defined(__SANITIZE_ADDRESS__) && JWERM_LANES > 1
+    // Catches an overrun into the next piece.
+    if (piece) ASAN_POISON_MEMORY_REGION(piece + count, sizeof(V));
+    ++used;
+#endif
+    return piece;
   }
 
   template <class Record>

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstring>
-#include <initializer_list>
 
 #include "curves.h"
+#include "transpose.h"
 
 namespace jwerm::JWERM_LEVEL {
 
@@ -15,241 +15,315 @@ constexpr double kRecentDecay = 0.9659363289248456;
 constexpr double kDoubt = 10, kLeastWeight = 0.1, kResolution = 1e-4, kSurprise = 1e3,
                  kRounding = 1e-12;
 
-// Experts that are mixed together, padded to whole vectors with ones that never forecast.
-struct Pool {
-  int count, size;
-  int baseline;  // The expert that the mix starts from.
-  V *forecast, *recent, *confidence;
-  V* errors;  // Of the rows that share the present time.
-  V* losses;  // Of the present row, unless the loss is squared.
+// The experts' forecasts, a row at a time. They lie expert by expert, so a few rows are transposed
+// at once. Past the last expert are some that never forecast.
+class Forecasts {
+ public:
+  Forecasts(const MixJob& job, Arena& arena)
+      : job_(job), size_((job.experts + kLanes - 1) / kLanes), cells_(arena.take(size_ * kLanes)) {}
 
-  Pool(int count, int baseline, Arena& arena)
-      : count(count),
-        size((count + kLanes - 1) / kLanes),
-        baseline(baseline),
-        forecast(arena.take(size)),
-        recent(arena.take(size)),
-        confidence(arena.take(size)),
-        errors(arena.take(size)),
-        losses(arena.take(size)) {}
+  bool holds(Index row) const { return row >= first_ && row < first_ + kLanes; }
 
-  void load(V* to, const double* from, Index stride, double padding) const {
-    for (int i = 0; i < size; ++i) {
-      to[i] = by_lane([&](int l) {
-        const Index k = i * kLanes + l;
-        return k < count ? from[k * stride] : padding;
-      });
-    }
+  const V* at(Index row) {
+    if (!holds(row)) load(first_ = row - row % kLanes);
+    return cells_ + (row - first_) * size_;
   }
 
-  void store(double* to, const V* from) const { std::memcpy(to, from, count * sizeof(double)); }
-
-  void note(const Form& loss, double target, double mix, double weight, bool first) {
-    if (loss.shape != Shape::kSquared) {
-      const V own = splat(loss_at(loss, mix, target));
-      for (int i = 0; i < size; ++i) {
-        losses[i] = by_lane([&](int l) { return loss_at(loss, lane(forecast[i], l), target); });
-        errors[i] = (first ? V{} : errors[i]) + weight * pick(losses[i] >= 0, losses[i], own);
+ private:
+  JWERM_COLD void load(Index row) {
+    const Index left = job_.capacity - row;
+    for (int i = 0; i < size_; ++i) {
+      V square[kLanes];
+      JWERM_UNROLL
+      for (int l = 0; l < kLanes; ++l) {
+        V own = splat(kNaN);
+        if (i * kLanes + l < job_.experts) {
+          const double* from = job_.forecasts + (i * kLanes + l) * job_.capacity + row;
+          if (left > 16) __builtin_prefetch(from + 16);
+          own = left >= kLanes ? unaligned(from) : padded(from, left, kNaN);
+        }
+        square[l] = own;
       }
-      return;
-    }
-    for (int i = 0; i < size; ++i) {
-      const V error = pick(forecast[i] == forecast[i], forecast[i], splat(mix)) - target;
-      errors[i] = (first ? V{} : errors[i]) + weight * error * error;
+      transpose(square);
+      JWERM_UNROLL
+      for (int l = 0; l < kLanes; ++l) cells_[l * size_ + i] = square[l];
     }
   }
 
-  void score(double resolution) {
-    for (int i = 0; i < size; ++i) recent[i] = kRecentDecay * recent[i] + (errors[i] + resolution);
-  }
-
-  void judge(double rows) {
-    V lowest = splat(kInfinity);
-    for (int i = 0; i < size; ++i) lowest = smaller(lowest, recent[i]);
-    const double best = lowest_lane(lowest), scale = 1 / (kDoubt * best);
-    if (rows < kFirstRows || best == 0) {
-      for (int i = 0; i < size; ++i) {
-        confidence[i] = by_lane([&](int l) { return i * kLanes + l == baseline ? 1.0 : 0.0; });
-      }
-      return;
-    }
-    for (int i = 0; i < size; ++i) {
-      const V doubt = recent[i] * scale;
-      confidence[i] = pick(doubt < 1e100, 1 / (1 + doubt * doubt), V{});
-    }
-  }
-
-  // What every mixer of the pool needs to know about the forecasts now loaded.
-  struct Overview {
-    double lowest, highest, mean, confidence;
-  };
-
-  Overview overview() const {
-    V lowest = splat(kInfinity), highest = -lowest, sum{}, total{};
-    for (int i = 0; i < size; ++i) {
-      const Mask awake = forecast[i] == forecast[i];
-      lowest = smaller(forecast[i], lowest);
-      highest = larger(forecast[i], highest);
-      sum += pick(awake, confidence[i] * forecast[i], V{});
-      total += pick(awake, confidence[i], V{});
-    }
-    const double all = sum_lanes(total);
-    return {lowest_lane(lowest), -lowest_lane(-highest), sum_lanes(sum) / all, all};
-  }
+  const MixJob& job_;
+  int size_;
+  V* cells_;
+  Index first_ = -kLanes;
 };
 
-struct Poly {
-  V *regret, *squares;
-  V* fresh;  // The regret of the rows that share the present time.
-  double largest = 0;
-  double weight = 0,
-         spare = 0;  // Of the last forecast: all its weight, and the part spread evenly.
+// Experts, and the M mixers over them. Each pass over the experts serves all the mixers.
+template <int M>
+class Pool {
+ public:
+  // `baseline` is the expert that the mix starts from.
+  Pool(int count, int baseline, Arena& arena)
+      : count_(count),
+        size_((count + kLanes - 1) / kLanes),
+        baseline_(baseline),
+        experts_(arena.take_records<Experts>(size_)) {}
 
-  Poly(const Pool& pool, Arena& arena)
-      : regret(arena.take(pool.size)),
-        squares(arena.take(pool.size)),
-        fresh(arena.take(pool.size)) {}
+  // The tables have `width` cells a row; see `MixerState` in jwerm/engines/states.py.
+  void open(const double* tables, Index width, const double* largest, double rounds) {
+    V lowest = splat(kInfinity);
+    visit(tables, width, [&](V& cell, const double* stored, Index left, double padding) {
+      cell = left >= kLanes ? unaligned(stored) : padded(stored, left, padding);
+    });
+    for (int i = 0; i < size_; ++i) lowest = smaller(lowest, experts_[i].recent);
+    std::memcpy(largest_, largest, sizeof largest_);
+    judge(lowest, rounds);
+  }
 
-  void note(const Form& loss, const Pool& pool, double issued, double target, double weight,
-            bool linear, bool first) {
-    const double slope = slope_at(loss, issued, target);
-    const bool by_losses = !linear && loss.shape != Shape::kSquared;
-    const double own = by_losses ? loss_at(loss, issued, target) : 0;
-    for (int i = 0; i < pool.size; ++i) {
-      const V gap = issued - pool.forecast[i];
-      const V plain =
-          by_losses ? own - pool.losses[i] : gap * (linear ? splat(slope) : slope - gap);
-      fresh[i] = (first ? V{} : fresh[i]) + pick(gap == gap, weight * plain, V{});
+  void close(double* tables, Index width, double* largest) const {
+    visit(tables, width,
+          [](V cell, double* stored, Index left, double) { put(stored, cell, left); });
+    std::memcpy(largest, largest_, sizeof largest_);
+  }
+
+  // Adds a row to the present round. `said` is what these mixers forecast, and `mix` the last one.
+  void note(const Form& loss, const V* forecasts, const double* said, double mix, double target,
+            double weight, bool first) {
+    V issued[M], slope[M];
+    JWERM_UNROLL
+    for (int m = 0; m < M; ++m) {
+      issued[m] = splat(said[m]);
+      slope[m] = splat(weight * slope_at(loss, said[m], target));
+    }
+    const bool squared = loss.shape == Shape::kSquared;
+    const double mix_loss = squared ? 0 : loss_at(loss, mix, target);
+    const double plain_loss = squared || M <= kPlain ? 0 : loss_at(loss, said[kPlain % M], target);
+    const auto pass = [&](auto is_squared) JWERM_INLINE {
+      for (int i = 0; i < size_; ++i) {
+        Experts& own = experts_[i];
+        const V forecast = forecasts[i];
+        V error = pick(forecast == forecast, forecast, splat(mix)) - target, losses{};
+        if (is_squared) {
+          error *= error;
+        } else {
+          losses = by_lane([&](int l) { return loss_at(loss, lane(forecast, l), target); });
+          error = pick(losses >= 0, losses, splat(mix_loss));
+        }
+        own.errors = first ? weight * error : own.errors + weight * error;
+        JWERM_UNROLL
+        for (int m = 0; m < M; ++m) {
+          const V gap = issued[m] - forecast;
+          const V regret = pick(gap == gap,
+                                m != kPlain  ? gap * slope[m]
+                                : is_squared ? gap * mul_sub(splat(weight), gap, slope[m])
+                                             : weight * (plain_loss - losses),
+                                V{});
+          own.fresh[m] = first ? regret : own.fresh[m] + regret;
+        }
+      }
+    };
+    squared ? pass(std::true_type{}) : pass(std::false_type{});
+  }
+
+  // Ends a round. Errors count as at least `resolution`, and the largest regret as `floor`.
+  void learn(double resolution, double floor, double rounds) {
+    V peak[M], lowest = splat(kInfinity);
+    JWERM_UNROLL
+    for (int m = 0; m < M; ++m)
+      peak[m] = larger(splat(fading(m) * largest_[m]), splat(floor * floor));
+    for (int i = 0; i < size_; ++i) {
+      Experts& own = experts_[i];
+      own.recent = mul_add(splat(kRecentDecay), own.recent, own.errors + resolution);
+      lowest = smaller(lowest, own.recent);
+      if (rounds <= kFirstRows) continue;
+      const V confidence = own.confidence;
+      JWERM_UNROLL
+      for (int m = 0; m < M; ++m) {
+        const V r = confidence * own.fresh[m], square = r * r;
+        own.regret[m] = faded(m, own.regret[m], r);
+        own.squares[m] = faded(m, own.squares[m], square);
+        peak[m] = larger(peak[m], square);
+      }
+    }
+    JWERM_UNROLL
+    for (int m = 0; m < M; ++m) {
+      if (rounds > kFirstRows) largest_[m] = -lowest_lane(-peak[m]);
+    }
+    judge(lowest, rounds);
+  }
+
+  void predict(const V* forecasts, double* said) {
+    V lowest = splat(kInfinity), highest = -lowest, even_sum{}, even_total{};
+    V sum[M] = {}, total[M] = {}, largest[M];
+    JWERM_UNROLL
+    for (int m = 0; m < M; ++m) largest[m] = divisor(m);
+    for (int i = 0; i < size_; ++i) {
+      const Mask awake = forecasts[i] == forecasts[i];
+      const V forecast = pick(awake, forecasts[i], V{});
+      const V confidence = pick(awake, experts_[i].confidence, V{});
+      lowest = smaller(forecasts[i], lowest);
+      highest = larger(forecasts[i], highest);
+      even_sum = mul_add(confidence, forecast, even_sum);
+      even_total += confidence;
+      JWERM_UNROLL
+      for (int m = 0; m < M; ++m) {
+        const V w = earned(experts_[i], m, confidence, largest[m]);
+        total[m] += w;
+        sum[m] = mul_add(w, forecast, sum[m]);
+      }
+    }
+    confidence_ = sum_lanes(even_total);
+    const double mean = sum_lanes(even_sum) / confidence_;
+    const double low = lowest_lane(lowest), high = -lowest_lane(-highest);
+    JWERM_UNROLL
+    for (int m = 0; m < M; ++m) {
+      const double held = sum_lanes(total[m]);
+      const double floor = largest_[m] > 0 ? kLeastWeight / sqrt(largest_[m]) : 1;
+      weight_[m] = held > floor ? held : floor;
+      spare_[m] = weight_[m] - held;
+      const double mix = (sum_lanes(sum[m]) + spare_[m] * mean) / weight_[m];
+      said[m] = mix < low ? low : mix > high ? high : mix;
     }
   }
 
-  void learn(const Pool& pool, double decay, double resolution) {
-    V peak = larger(splat(decay * largest), splat(resolution * resolution));
-    for (int i = 0; i < pool.size; ++i) {
-      const V r = pool.confidence[i] * fresh[i];
-      regret[i] = decay * regret[i] + r;
-      squares[i] = decay * squares[i] + r * r;
-      peak = larger(peak, r * r);
+  // Each expert's share of the last forecasts, if mixer m counts `parts[m]` times.
+  JWERM_COLD void shares(const V* forecasts, const double* parts, double* to) const {
+    for (int i = 0; i < size_; ++i) {
+      const V confidence = pick(forecasts[i] == forecasts[i], experts_[i].confidence, V{});
+      V share{};
+      for (int m = 0; m < M; ++m) {
+        const V w = earned(experts_[i], m, confidence, divisor(m));
+        share += parts[m] * ((w + confidence * (spare_[m] / confidence_)) / weight_[m]);
+      }
+      put(to + i * kLanes, share, count_ - i * kLanes);
     }
-    largest = -lowest_lane(-peak);
   }
 
-  V earned(const Pool& pool, int i) const {
-    const Mask counts = regret[i] > 0 && pool.forecast[i] == pool.forecast[i] && splat(largest) > 0;
-    return pick(counts, pool.confidence[i] * regret[i] / (largest + squares[i]), V{});
+ private:
+  // One in each lane.
+  struct Experts {
+    V recent, confidence, regret[M], squares[M];
+    V errors, fresh[M];  // The errors and regrets of the rows that share the present time.
+  };
+
+  static constexpr double fading(int m) { return kFading[M == 1 ? kInner : m]; }
+
+  JWERM_HOT static V faded(int m, V old, V added) {
+    return fading(m) == 1 ? old + added : mul_add(splat(fading(m)), old, added);
   }
 
-  double predict(const Pool& pool, const Pool::Overview& all) {
-    V sum{}, total{};
-    for (int i = 0; i < pool.size; ++i) {
-      const V w = earned(pool, i);
-      total += w;
-      sum += pick(w > 0, w * pool.forecast[i], V{});
+  // Before any regret, nothing is earned.
+  JWERM_HOT V divisor(int m) const { return splat(largest_[m] > 0 ? largest_[m] : kInfinity); }
+
+  JWERM_HOT static V earned(const Experts& own, int m, V confidence, V largest) {
+    return pick(own.regret[m] > 0, confidence * own.regret[m] / (largest + own.squares[m]), V{});
+  }
+
+  static void put(double* to, V value, Index left) {
+    std::memcpy(to, &value, least(left, kLanes) * sizeof(double));
+  }
+
+  template <class Cell, class Visit>
+  void visit(Cell* tables, Index width, Visit visit) const {
+    for (int i = 0; i < size_; ++i, tables += kLanes) {
+      const Index left = count_ - i * kLanes;
+      for (int m = 0; m < M; ++m) {
+        visit(experts_[i].regret[m], tables + m * width, left, 0.0);
+        visit(experts_[i].squares[m], tables + (kInner + m) * width, left, 0.0);
+      }
+      visit(experts_[i].recent, tables + 2 * kInner * width, left, kInfinity);
     }
-    const double held = sum_lanes(total);
-    weight = fmax(held, largest > 0 ? kLeastWeight / sqrt(largest) : 1);
-    spare = weight - held;
-    const double mix = (sum_lanes(sum) + spare * all.mean) / weight;
-    return mix < all.lowest ? all.lowest : mix > all.highest ? all.highest : mix;
   }
 
-  V share(const Pool& pool, const Pool::Overview& all, int i) const {
-    const V even = pick(pool.forecast[i] == pool.forecast[i], pool.confidence[i], V{});
-    return (earned(pool, i) + even * (spare / all.confidence)) / weight;
+  JWERM_HOT void judge(V lowest, double rounds) {
+    const double best = lowest_lane(lowest), scale = 1 / (kDoubt * best);
+    if (rounds < kFirstRows || best == 0) {
+      for (int i = 0; i < size_; ++i) {
+        experts_[i].confidence =
+            by_lane([&](int l) { return i * kLanes + l == baseline_ ? 1.0 : 0.0; });
+      }
+      return;
+    }
+    for (int i = 0; i < size_; ++i) {
+      const V doubt = experts_[i].recent * scale;
+      experts_[i].confidence = pick(doubt < 1e100, 1 / mul_add(doubt, doubt, splat(1)), V{});
+    }
   }
+
+  int count_, size_, baseline_;
+  Experts* experts_;
+  double largest_[M] = {};
+  // Of the last forecasts: all their weight, the part spread evenly, and the confidence in it.
+  double weight_[M] = {}, spare_[M] = {}, confidence_ = 0;
 };
 
 class Mixer {
  public:
   Mixer(const MixJob& job, Arena& arena)
       : job_(job),
+        asked_(job, arena),
+        answered_(job, arena),
         experts_(job.experts, job.baseline, arena),
-        inner_(kInner, kInner - 1, arena),
-        mixers_{{experts_, arena},
-                {experts_, arena},
-                {experts_, arena},
-                {experts_, arena},
-                {inner_, arena}},
-        shares_(arena.take(experts_.size)) {}
+        inner_(kInner, kInner - 1, arena) {}
 
   void run() {
-    visit_state(
-        [](const Pool& pool, V* v, double* stored, double pad) { pool.load(v, stored, 1, pad); });
-    for (int m = 0; m <= kInner; ++m) mixers_[m].largest = largest()[m];
-    experts_.judge(rounds());
-    inner_.judge(rounds());
+    experts_.open(job_.state, width(), largest(), rounds());
+    inner_.open(job_.state + job_.experts, width(), largest() + kInner, rounds());
     const Turn turn = job_.turn;
     Index last = turn.forecast_to - 1, learned = turn.learn_from;
     while (last >= turn.forecast_from && !has_forecast(last)) --last;
-    for (Index row = turn.forecast_from; row < turn.forecast_to; ++row) {
-      while (learned < job_.known[row]) learn(learned++);
+    for (Index row = turn.forecast_from;; ++row) {
+      const bool done = row >= turn.forecast_to;
+      while (learned < (done ? turn.learn_to : job_.known[row])) learn(learned++);
+      if (done) break;
       forecast(row, row == last);
     }
-    while (learned < turn.learn_to) learn(learned++);
-    visit_state([](const Pool& pool, V* v, double* stored, double) { pool.store(stored, v); });
-    for (int m = 0; m <= kInner; ++m) largest()[m] = mixers_[m].largest;
+    experts_.close(job_.state, width(), largest());
+    inner_.close(job_.state + job_.experts, width(), largest() + kInner);
   }
 
  private:
+  // What the inner mixers said, as the experts of the last.
+  struct Inner {
+    V said[(kInner + kLanes - 1) / kLanes];
+
+    explicit Inner(const double* issued) {
+      JWERM_UNROLL
+      for (int k = 0; k < kInner; k += kLanes)
+        said[k / kLanes] = padded(issued + k, kInner - k, kNaN);
+    }
+  };
+
   // The state's layout is that of `MixerState` in jwerm/engines/states.py.
   Index width() const { return job_.experts + kInner; }
   double* largest() const { return job_.state + (2 * kInner + 1) * width(); }
   double& errors() const { return largest()[kInner + 1]; }
   double& rounds() const { return largest()[kInner + 2]; }
-
-  template <class Visit>
-  void visit_state(Visit visit) {
-    for (int m = 0; m <= kInner; ++m) {
-      double* regret = job_.state + (m < kInner ? m * width() : job_.experts);
-      visit(pool(m), mixers_[m].regret, regret, 0.0);
-      visit(pool(m), mixers_[m].squares, regret + kInner * width(), 0.0);
-    }
-    double* recent = job_.state + 2 * kInner * width();
-    visit(experts_, experts_.recent, recent, kInfinity);
-    visit(inner_, inner_.recent, recent + job_.experts, kInfinity);
-  }
-
-  const Pool& pool(int m) const { return m < kInner ? experts_ : inner_; }
   double* issued(Index row) const { return job_.issued + row * (kInner + 1); }
 
   bool has_forecast(Index row) const {
     return !std::isnan(job_.forecasts[job_.baseline * job_.capacity + row]);
   }
 
-  void load(Index row) {
-    if (loaded_ != row) experts_.load(experts_.forecast, job_.forecasts + row, job_.capacity, kNaN);
-    loaded_ = row;
-  }
-
   void learn(Index row) {
     const double* said = issued(row);
-    const double target = job_.targets[row], weight = job_.weights[row];
-    const double error = said[kInner] - target;
-    const bool flawless = errors() == 0 && fabs(error) <= kRounding * fabs(target);
-    if (error == error && weight > 0 && !flawless) {
-      load(row);
-      inner_.load(inner_.forecast, said, 1, kNaN);
-      experts_.note(job_.loss, target, said[kInner], weight, !noted_);
-      inner_.note(job_.loss, target, said[kInner], weight, !noted_);
-      for (int m = 0; m <= kInner; ++m) {
-        mixers_[m].note(job_.loss, pool(m), said[m], target, weight, m != kPlain, !noted_);
-      }
-      square_ = (noted_ ? square_ : 0) + weight * loss_at(job_.loss, said[kInner], target);
+    const double target = job_.targets[row], weight = job_.weights[row], mix = said[kInner];
+    const bool flawless = errors() == 0 && fabs(mix - target) <= kRounding * fabs(target);
+    if (!std::isnan(mix - target) && weight > 0 && !flawless) {
+      const V* forecasts = (asked_.holds(row) ? asked_ : answered_).at(row);
+      experts_.note(job_.loss, forecasts, said, mix, target, weight, !noted_);
+      inner_.note(job_.loss, Inner(said).said, said + kInner, mix, target, weight, !noted_);
+      square_ = (noted_ ? square_ : 0) + weight * loss_at(job_.loss, mix, target);
       noted_ = true;
     }
     if (noted_ && job_.closes[row]) close_round();
   }
 
   void close_round() {
-    errors() += errors() > 0 ? fmin(square_, kSurprise * errors() / rounds()) : square_;
+    const double most = errors() > 0 ? kSurprise * errors() / rounds() : kInfinity;
+    errors() += square_ < most ? square_ : most;
     const double resolution = kResolution * errors() / ++rounds();
-    for (int m = 0; m <= kInner && rounds() > kFirstRows; ++m) {
-      mixers_[m].learn(pool(m), kFading[m], fmax(resolution, kResolution * square_));
-    }
-    for (Pool* pool : {&experts_, &inner_}) {
-      pool->score(resolution);
-      pool->judge(rounds());
-    }
+    const double floor = kResolution * square_ > resolution ? kResolution * square_ : resolution;
+    experts_.learn(resolution, floor, rounds());
+    inner_.learn(resolution, floor, rounds());
     noted_ = false;
   }
 
@@ -259,29 +333,22 @@ class Mixer {
       for (int m = 0; m <= kInner; ++m) said[m] = kNaN;
       return;
     }
-    load(row);
-    const Pool::Overview all = experts_.overview();
-    for (int m = 0; m < kInner; ++m) said[m] = mixers_[m].predict(experts_, all);
-    inner_.load(inner_.forecast, said, 1, kNaN);
-    const Pool::Overview all_inner = inner_.overview();
-    said[kInner] = mixers_[kInner].predict(inner_, all_inner);
+    const V* forecasts = asked_.at(row);
+    experts_.predict(forecasts, said);
+    const Inner inner(said);
+    inner_.predict(inner.said, said + kInner);
     const Index mark = job_.marks ? job_.marks[row] : -1;
     if (!is_last && mark < 0) return;
-    fill(shares_, experts_.size, V{});
-    for (int m = 0; m < kInner; ++m) {
-      const double share = lane(mixers_[kInner].share(inner_, all_inner, m / kLanes), m % kLanes);
-      for (int i = 0; i < experts_.size; ++i)
-        shares_[i] += share * mixers_[m].share(experts_, all, i);
-    }
-    if (is_last) experts_.store(&rounds() + 1, shares_);
-    if (mark >= 0) experts_.store(job_.shares + mark * job_.experts, shares_);
+    double whole = 1, parts[kInner];
+    inner_.shares(inner.said, &whole, parts);
+    if (is_last) experts_.shares(forecasts, parts, &rounds() + 1);
+    if (mark >= 0) experts_.shares(forecasts, parts, job_.shares + mark * job_.experts);
   }
 
   const MixJob& job_;
-  Pool experts_, inner_;
-  Poly mixers_[kInner + 1];
-  V* shares_;
-  Index loaded_ = -1;
+  Forecasts asked_, answered_;  // Around the row to forecast, and the row to learn from.
+  Pool<kInner> experts_;
+  Pool<1> inner_;
   bool noted_ = false;  // Some row of the present time has an error.
   double square_ = 0;   // The mix's own, over those rows.
 };

@@ -53,10 +53,13 @@ class Screen {
     bool clipped = false;
     for (int j = 0; j < m_ - 1; ++j) {
       const Column& c = columns_[j];
-      const double value = job_.queries[q * (m_ - 1) + j], away = value - c.usual, near = c.reach();
+      const double value = job_.queries[q * (m_ - 1) + j], away = value - c.usual;
+      job_.believable[q * (m_ - 1) + j] = value;
+      if (2 * away * away < c.fence()) continue;
+      const double near = c.reach();
       const bool far =
           std::fabs(away) > (c.departures >= kSeasoned ? kFarFence / kFence : 1) * near;
-      job_.believable[q * (m_ - 1) + j] = far ? c.usual + std::copysign(near, away) : value;
+      if (far) job_.believable[q * (m_ - 1) + j] = c.usual + std::copysign(near, away);
       clipped |= far;
     }
     job_.doubts[q] = {clipped, columns_[m_ - 1].moves < 2};
@@ -64,6 +67,7 @@ class Screen {
 
   // Judges the rows of one time.
   void take(Index begin, Index end) {
+    if (end == begin + 1 && take_ordinary(begin)) return;
     begin_ = begin, end_ = end;
     std::fill(job_.rulings + begin, job_.rulings + end, Ruling{});
     std::fill(job_.retracted + begin * m_, job_.retracted + end * m_, false);
@@ -87,6 +91,24 @@ class Screen {
   }
 
  private:
+  // The usual case: a complete row with a time of its own, inside every fence, and no trial.
+  bool take_ordinary(Index at) {
+    const double* row = job_.rows + at * m_;
+    bool ordinary = counts_.times >= counts_.trial_end;
+    for (int j = 0; j < m_; ++j) {
+      ordinary &= row[j] == row[j] && columns_[j].squared_departure(row[j]) <= columns_[j].fence();
+    }
+    if (!ordinary) return false;
+    for (int j = 0; j < m_; ++j) {
+      const double square = columns_[j].squared_departure(row[j]);
+      const Sums sums{0, double(square > 0), 0, square, 0, false, false};
+      job_.retracted[at * m_ + j] = learn(columns_[j], sums);
+    }
+    job_.rulings[at] = {0, 1, 0, 0};
+    counts_.rows += 1, counts_.complete += 1, counts_.times += 1;
+    return true;
+  }
+
   template <class Visit>
   void for_complete_rows(Visit visit) const {
     for (Index at = begin_; at < end_; ++at) {
