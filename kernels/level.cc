@@ -13,6 +13,23 @@ namespace jwerm::JWERM_LEVEL {
 
 constexpr Index kBytes = sizeof(V);
 
+// Each chain counts its own multiply-adds. Twelve keep two units of latency 4 to 6 busy.
+static double peak(Index rounds) {
+  constexpr int kChains = 12;
+  volatile double unknown = 1;
+  const V one = splat(unknown);
+  V counts[kChains], all{};
+  JWERM_UNROLL
+  for (V& count : counts) count = splat(unknown - 1);
+  for (Index round = 0; round < rounds; ++round) {
+    JWERM_UNROLL
+    for (V& count : counts) count = mul_add(count, one, one);
+  }
+  JWERM_UNROLL
+  for (const V& count : counts) all += count;
+  return sum_lanes(all);
+}
+
 const Level level = {
     kLanes,
     [](const SweepJob& job, Task task, void* scratch) {
@@ -25,6 +42,7 @@ const Level level = {
     [](const ConvexJob& job, Index series, Index scheme, void* scratch) {
       return kBytes * minimise(job, series, scheme, static_cast<V*>(scratch));
     },
+    peak,
 };
 
 #if JWERM_LANES == 1

@@ -14,6 +14,7 @@ struct Level {
   Index (*fence)(const FenceJob&, void* scratch);
   Index (*mix)(const MixJob&, void* scratch);
   Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
+  double (*peak)(Index rounds);
 };
 
 // Null if this build or this processor lacks the level.
