@@ -58,7 +58,7 @@ def targets(devices):
 
 def logistic(devices, **settings):
     y, model = np.where(np.isnan(Y), np.nan, Y > 0), jwerm.Linear(ridge=1, anchor=1)
-    settings |= {"loss": "logistic", "refit_every": 60}
+    settings |= {"loss": "logistic", "refit_every": 25}
     each = _walk(jwerm.Window(40), devices, model, y, series=SERIES, **settings)
     return *_walk(DECAYS, devices, model, y, **settings), *each[1:]
 
@@ -95,7 +95,7 @@ def networks(devices):
 
 
 def vmapped_networks(devices):
-    with mock.patch("jwerm.models.networks.running.is_accelerated", lambda _: True):
+    with mock.patch("jwerm.models.networks.running.is_accelerated", return_value=True):
         return networks(devices)
 
 
@@ -164,7 +164,7 @@ def refusals(devices):
         lambda: jwerm.walk_forward(X, Y, wide, devices=devices),
     ):
         try:
-            with mock.patch.object(psutil, "virtual_memory", lambda: free):
+            with mock.patch.object(psutil, "virtual_memory", return_value=free):
                 call()
         except jwerm.InputError as error:
             said.append(str(error))
@@ -186,9 +186,12 @@ def commands(_):
 
 
 def _dying(victim, call):
+    def die(*_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
     if jax.process_index() != victim:
         return call()
-    with mock.patch.object(Native, "sweep", lambda *_: os.kill(os.getpid(), signal.SIGKILL)):
+    with mock.patch.object(Native, "sweep", die):
         return call()
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -46,6 +47,11 @@ def _is_special(array: Any) -> bool:
     return np.ma.isMaskedArray(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
+def _column(series: Any) -> tuple[Any, ...]:
+    blank = series.is_null().to_numpy()
+    return series.name, str(series.dtype), blank, series.drop_nulls().to_numpy()
+
+
 def _parts(value: Any) -> Any:
     import narwhals as nw
 
@@ -74,10 +80,10 @@ def _parts(value: Any) -> Any:
     # A table's pickle would depend on its chunks, and so on the cores that read it.
     table = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
-        columns = [(c.name, str(c.dtype), c.to_numpy()) for c in table.iter_columns()]
-        return *columns, np.asarray(nw.maybe_get_index(table))
+        index = np.asarray(nw.maybe_get_index(table))
+        return chain(map(_column, table.iter_columns()), [index])
     if isinstance(table, nw.Series):
-        return table.name, str(table.dtype), table.to_numpy(), np.asarray(nw.maybe_get_index(table))
+        return _column(table), np.asarray(nw.maybe_get_index(table))
     try:
         reduced = value.__reduce_ex__(4)
     except TypeError:
