@@ -153,7 +153,7 @@ def shares(devices):
 
 def refusals(devices):
     """In each of these, process 1 is the odd one."""
-    odd, said = jax.process_index(), []
+    odd, said = int(os.environ["JWERM_RANK"]), []
     free = mock.Mock(available=1 if odd else 2**60)
     wide = jwerm.Exponential(np.arange(1, 200_000))
     for call in (
@@ -189,7 +189,7 @@ def _dying(victim, call):
     def die(*_):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    if jax.process_index() != victim:
+    if int(os.environ["JWERM_RANK"]) != victim:
         return call()
     with mock.patch.object(Native, "sweep", die):
         return call()
