@@ -141,7 +141,8 @@ def test_two_processes(tmp_path, command):
         assert "0.0 GB is free" in memory
     for name in JOINT:
         assert_as_alone(first(name), name)
-        np.testing.assert_equal(second(name), first(name))
+        if name != "forecaster":  # Once unpickled, it takes its own process's instruction set.
+            np.testing.assert_equal(second(name), first(name))
     windows = [
         [calls[0][0] for _, calls in sorted(e("shares")[0].items())] for e in (first, second)
     ]
