@@ -281,10 +281,11 @@ def test_the_job_that_the_environment_describes(variables, method):
 
 def test_fingerprints_follow_contents_alone(tmp_path):
     pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    import pyarrow.dataset
     from sklearn.linear_model import Ridge
 
     def values(k, again):
-        (file := tmp_path / f"{k}{again}").write_text(str(k))
+        (file := tmp_path / f"{k}{again}").write_text(f"a\n{k}\n")
         table = pl.DataFrame({"a": [1.0, None, k], "b": ["x", "y", None]})
         return [
             np.array(cases.X + k, order="F" if again else "C"),
@@ -296,6 +297,7 @@ def test_fingerprints_follow_contents_alone(tmp_path):
             pd.Index([k, 5]),
             {"a": [k]},
             file,
+            pyarrow.dataset.dataset(file, format="csv"),
             jwerm.Window(5) + jwerm.Exponential(f"{k + 1}d"),
             jwerm.Profile(lambda age: 1 / (1 + k + age)),
             jwerm.MLP(4 + k),

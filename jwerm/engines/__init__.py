@@ -30,11 +30,15 @@ def choose(name: str, devices: Any = None) -> Engine:
     for needed in ("cpu", platform) * (name == "native"):
         if isinstance(reason := library.load(needed), str):
             raise InputError(f'engine is "native", but {reason}. Use engine="xla" until then.')
-    level = _level(found) if name == "native" or (name, backend) == ("auto", "cpu") else None
+    levels = _levels() if name == "native" or (name, backend) == ("auto", "cpu") else []
+    engine = Native(levels[0], platform) if levels else Xla(backend)
     if devices is None:
-        return Native(level, platform) if level else Xla(backend)
-    engine = NativeAbreast(level, platform) if level else XlaAbreast(backend)
-    return cast(Engine, Sharded(engine, found))
+        return engine
+    cells = engine.cells_in_block
+    if found.is_joint:
+        levels, cells = _common(levels, cells)
+    engine = NativeAbreast(levels[0], platform) if levels else XlaAbreast(backend)
+    return cast(Engine, Sharded(engine, found, cells))
 
 
 def revived(name: str, devices: int) -> Engine:
@@ -58,11 +62,14 @@ def named(engine: Engine, name: str | None = None) -> str:
     return f"{count}-device " * (count > 1) + (name or engine.name)
 
 
-def _level(devices: Devices) -> str | None:
-    """The best instruction set of all the processes, so that they round alike."""
-    own = library.levels()
-    own = own[own.index(library.level()) :] if own else own
-    if devices.is_joint:
-        for (theirs,) in exchange.gather("levels", [np.array(own, str)]):
-            own = [level for level in own if level in theirs]
-    return own[0] if own else None
+def _levels() -> list[str]:
+    """The instruction sets that this process may use, best first."""
+    found = library.levels()
+    return found[found.index(library.level()) :] if found else found
+
+
+def _common(levels: list[str], cells: int) -> tuple[list[str], int]:
+    """What all processes can do, so that they round alike and take the same steps."""
+    for theirs, most in exchange.gather("engine", [np.array(levels, str), cells]):
+        levels, cells = [level for level in levels if level in theirs], min(cells, int(most))
+    return levels, cells

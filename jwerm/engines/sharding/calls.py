@@ -54,6 +54,7 @@ def together(function: Callable[P, R]) -> Callable[P, R]:
 def _agree(step: str, arguments: dict[str, Any]) -> None:
     if isinstance(source := arguments.get("X"), str) and os.path.exists(source):
         arguments["X"] = Path(source)
+    arguments["checkpoint"] = arguments.get("checkpoint") is None  # It compares its own contents.
     arguments["the versions of jwerm and jax"] = jwerm.__version__, jax.__version__
     own = np.array([fingerprint(value) for value in arguments.values()])
     digests = np.array([found for (found,) in exchange.gather((step, list(arguments)), [own])])

@@ -19,6 +19,7 @@ class Sharded:
 
     alone: Engine
     devices: Devices
+    cells_in_block: int
 
     @property
     def name(self) -> str:
@@ -33,13 +34,12 @@ class Sharded:
     @property
     def overlaps(self) -> bool:
         """Processes must exchange their results in one order, so from one thread."""
-        return len(self.devices.counts) == 1 and getattr(self.alone, "overlaps", False)
+        return len(self.devices.counts) == 1 and self.alone.overlaps
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if not callable(found := getattr(self.alone, name)):
-            return found
+        found = getattr(self.alone, name)
 
         def on_first(*args: Any, **kwargs: Any) -> Any:
             with jax.default_device(self.devices.local[0]):

@@ -16,6 +16,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jwerm.engines.interface import power_of_two
@@ -107,12 +108,12 @@ def _swap(step: int, body: bytes) -> tuple[list[int], list[bytes]]:
 
 def _all(own: bytes, length: int) -> np.ndarray:
     """Shape (processes, length)."""
-    apart, collect = _hosts()
     row = np.frombuffer(own.ljust(length, b"\0"), np.uint8)[None]
     try:
+        apart, collect = _hosts()
         rows = jax.make_array_from_process_local_data(apart, row)
         return np.asarray(collect(rows).addressable_data(0))
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError, multihost_utils.ProcessFailureError) as error:
         raise LostProcessError(
             f"Another process of the job has ended or cannot be reached ({error!s:.200})."
         ) from None
@@ -122,5 +123,7 @@ def _all(own: bytes, length: int) -> np.ndarray:
 def _hosts() -> tuple[NamedSharding, Any]:
     first = {device.process_index: device for device in reversed(jax.devices("cpu"))}
     mesh = Mesh(np.array([first[process] for process in sorted(first)]), "hosts")
-    whole = NamedSharding(mesh, PartitionSpec())
-    return NamedSharding(mesh, PartitionSpec("hosts")), jax.jit(lambda x: x, out_shardings=whole)
+    apart, whole = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["hosts"], []))
+    # Gloo gives processes 30 seconds to connect. This waits for as long as they are alive.
+    with multihost_utils.live_devices(list(first.values())):
+        return apart, jax.jit(lambda rows: rows, out_shardings=whole)

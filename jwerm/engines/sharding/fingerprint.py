@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-_CELLS_AT_ONCE = 1 << 20
+from jwerm import spill
 
 
 def fingerprint(value: Any) -> str:
@@ -29,12 +29,12 @@ def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
     elif isinstance(value, np.ndarray | jax.Array) and not _is_special(value):
         cells = np.atleast_1d(np.asarray(value))
         yield cells.dtype.str, value.shape
-        step = max(_CELLS_AT_ONCE * len(cells) // max(cells.size, 1), 1)
-        for rows in (cells[start : start + step] for start in range(0, len(cells), step)):
+        for rows in (cells[at] for at in spill.pieces(len(cells), width=cells[:1].size or 1)):
             yield rows.tolist() if cells.dtype.kind in "OT" else rows.tobytes()
     elif isinstance(value, os.PathLike):
         for path in filter(Path.is_file, [Path(value), *sorted(Path(value).rglob("*"))]):
             with path.open("rb") as file:
+                yield str(path.relative_to(value))  # A partition's folder holds a column.
                 yield hashlib.file_digest(file, "sha256").digest()
     elif id(value) not in within:
         yield type(value).__name__
@@ -77,6 +77,10 @@ def _parts(value: Any) -> Any:
         return [value.get_params(deep=False)]
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if hasattr(value, "scanner"):  # An Arrow dataset, whose pickle has only the names of files.
+        import pyarrow as pa
+
+        return (pa.Table.from_batches([batch]) for batch in value.to_batches(batch_readahead=1))
     # A table's pickle would depend on its chunks, and so on the cores that read it.
     table = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(table, nw.DataFrame):
