@@ -70,7 +70,7 @@ def default(devices):
 
 
 def fits(devices):
-    fit = jwerm.fit(X, Y, DECAYS, devices=devices)
+    fit = pickle.loads(pickle.dumps(jwerm.fit(X, Y, DECAYS, devices=devices)))
     rolled = jwerm.rolling(X, Y, jwerm.Window([20, 60]), devices=devices)
     return rolled.engine, fit.coefficients, fit.predict(X[:3]), rolled.standard_errors
 

@@ -2,7 +2,6 @@
 
 from typing import Any, cast
 
-import jax
 import numpy as np
 
 from jwerm.engines import library
@@ -43,8 +42,9 @@ def choose(name: str, devices: Any = None) -> Engine:
 
 def revived(name: str, devices: int) -> Engine:
     """The nearest that this process has to an engine that was pickled."""
-    count = min(devices, jax.local_device_count())
-    return choose("xla" if name == "xla" else "auto", count if count > 1 else None)
+    return choose(
+        "xla" if name == "xla" else "auto", Devices.at_most(devices) if devices > 1 else None
+    )
 
 
 def alone(engine: Engine) -> Engine:

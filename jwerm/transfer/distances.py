@@ -83,7 +83,7 @@ class Atlas:
     def __init__(
         self,
         models: Iterable[Any] = (),
-        measure: Callable[[Any, Any], Reals] = conceptual_distances,
+        measure: Callable[..., Reals] = conceptual_distances,
         *,
         devices: Any = None,
     ) -> None:

@@ -13,7 +13,8 @@ from jwerm.engines.native import Native
 from jwerm.engines.sharding.devices import Devices, pack
 from jwerm.engines.xla import Xla
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 _SEAT: ContextVar[Callable[..., Any]] = ContextVar("seat")
 
 

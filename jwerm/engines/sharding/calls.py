@@ -17,7 +17,8 @@ from jwerm.engines.sharding.devices import Devices
 from jwerm.engines.sharding.fingerprint import fingerprint
 from jwerm.errors import InputError
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 _AGREED = ContextVar("agreed", default=False)
 
 

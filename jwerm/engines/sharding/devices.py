@@ -34,7 +34,7 @@ class Devices:
         if isinstance(given, Devices):
             return given
         if given is None:
-            return cls(tuple(_default(jax.local_devices)[:1]), (1,))
+            return cls.at_most(1)
         chosen = _chosen(given)
         local = tuple(device for device in chosen if device.process_index == jax.process_index())
         if len(local) == len(chosen):
@@ -46,6 +46,15 @@ class Devices:
                 f"{len(counts)} processes, or only this one's, as in jax.local_devices()."
             )
         return cls(local, tuple(counts.tolist()))
+
+    @classmethod
+    def at_most(cls, count: int) -> "Devices":
+        """Of this process's own."""
+        local = tuple(_default(jax.local_devices)[:count])
+        return cls(local, (len(local),))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Devices.at_most, (len(self.local),)
 
     @property
     def platform(self) -> str:

@@ -65,7 +65,7 @@ class NetworkLearner:
             return new.table.ravel()
         recipe = Recipe(architecture, self.loss, self.model.optimiser)
 
-        def trained(own: Sequence[int]) -> list[Reals]:
+        def trained(own: Sequence[int]) -> list[list[Reals]]:
             with running.arithmetic(), self._blaming_the_user():
                 jobs = [
                     self._job(g, lesson.origin, scalers[self.weighting[g]], old, new) for g in own
@@ -75,7 +75,7 @@ class NetworkLearner:
             for g, job, (variables, sound) in zip(own, jobs, results, strict=True):
                 if sound:
                     new.record(g, job.scaler, variables)
-            return list(new.table[own, None])
+            return [[new.table[g]] for g in own]
 
         found = self.devices.share((lesson.origin, new.table.shape), live, trained)
         new.table[live] = [row for (row,) in found]
