@@ -10,8 +10,8 @@ from jwerm.errors import InputError
 _EXPLICIT = "JAX_COORDINATOR_ADDRESS", "JWERM_PROCESSES", "JWERM_RANK"
 # A batch script also has SLURM_NTASKS, but only srun starts several processes.
 _LAUNCHERS = {"ompi": "OMPI_COMM_WORLD_SIZE", "slurm": "SLURM_STEP_NUM_TASKS"}
-_SILENCE, _FAREWELL = 30, 120
-"""Seconds until a silent process counts as dead, and that one which has ended waits for others."""
+_SILENCE = 30
+"""Seconds until a silent process counts as dead."""
 
 
 def join() -> None:
@@ -19,9 +19,7 @@ def join() -> None:
     if jax.distributed.is_initialized() or (described := _described()) is None:
         return
     try:
-        jax.distributed.initialize(
-            **described, heartbeat_timeout_seconds=_SILENCE, shutdown_timeout_seconds=_FAREWELL
-        )
+        jax.distributed.initialize(**described, heartbeat_timeout_seconds=_SILENCE)
     except (RuntimeError, ValueError, KeyError) as error:
         raise InputError(
             f"This process cannot join its job ({error!s:.100}). Call "
