@@ -1,10 +1,10 @@
 """Keeps a second core busy while the first works on a block."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from threading import local
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def one_ahead(items: Iterable[T], wanted: bool = True) -> Iterator[T]:
         yield from items
         return
     boxed, context, helper = ((item,) for item in items), copy_context(), _OWN.helper
-    coming = helper.submit(context.run, next, boxed, None)
+    coming: Future[Any] = helper.submit(context.run, next, boxed, None)
     while box := coming.result():
         coming = helper.submit(context.run, next, boxed, None)
         yield box[0]
