@@ -1,8 +1,8 @@
 """Windows, in parallel over series and over time. No row is ever removed from a summary.
 
-A lane is a run of queries. Their windows share a core, which is merged from summaries of 1, 2, 4,
-... leaves of rows that all schemes use. The run is then halved again and again, and each half adds
-the rows that its own windows share, until it is down to one query.
+A lane is a run of queries. Their windows share a core, which is merged from a table of summaries
+that all schemes use. The run is then halved again and again, and each half adds the rows that its
+own windows share, until it is down to one query.
 
 What a half adds may not depend on its later queries. So it leaves every window room to lose one row
 a slot, and idle slots are put in wherever windows move faster than that.
@@ -23,6 +23,9 @@ from jwerm.engines.xla.factor import at, put
 from jwerm.engines.xla.learners import Learner, Summary, where
 from jwerm.engines.xla.origins import Origins
 
+_LENGTHS = np.outer(4 ** np.arange(20), [1, 2, 3]).ravel()
+"""Any number of leaves is a sum of these: one for each of its digits in base 4."""
+
 
 def sweep(desk: Desk, sizes: Reals, block: Block) -> None:
     call, learner, tile = desk.call, desk.learner, desk.tile
@@ -42,8 +45,8 @@ def sweep(desk: Desk, sizes: Reals, block: Block) -> None:
         starts = block.spans.row.repeat(leaves) + leaf * ragged.counted_from(0, leaves)
         width = power_of_two(tile.lanes * len(sizes))
         starts = padded(starts, max(origins.rows.shape[1] // leaf, width)).reshape(-1, width)
-        levels = int(counts.max()).bit_length()
-        table = call(doubled, (learner, leaf), origins.rows, starts, leaves.sum(), levels)
+        levels = _LENGTHS.searchsorted(counts.max(), side="right")
+        table = call(tabled, (learner, leaf), origins.rows, starts, leaves.sum(), levels)
 
     shapes = jax.eval_shape(lambda: learner.empty(tile.lanes, len(sizes)))
     nothing = jax.tree.map(lambda cells: np.zeros(cells.shape), shapes)
@@ -94,10 +97,10 @@ def _added(
     return lax.fori_loop(0, count.max(), add, summary)
 
 
-def doubled(
+def tabled(
     static: tuple[Learner, int], rows: Array, starts: Array, leaves: Array, levels: Array
 ) -> Summary:
-    """Place (k, i) sums up 2 ** k leaves from leaf i on, and its cells come last.
+    """Place (k, i) sums up ``_LENGTHS[k]`` leaves from leaf i on, and its cells come last.
 
     ``starts`` holds the leaves' first rows, in runs of one width so that they always round alike.
     """
@@ -116,16 +119,16 @@ def doubled(
         summary = _added(learner, learner.empty(width), rows, first, (first, first), first + leaf)
         return stored(table, summary, 0, run)
 
-    def double(turn: Array, table: Summary) -> Summary:
+    def lengthen(turn: Array, table: Summary) -> Summary:
         level, run = jnp.divmod(turn, runs)
         first = run * width + jnp.arange(width)
-        halves = (_taken(table, level, first + skip) for skip in (0, 1 << level))
-        return stored(table, learner.merge(*halves), level + 1, run)
+        more = _taken(table, level - level % 3, first + jnp.take(_LENGTHS, level))
+        return stored(table, learner.merge(_taken(table, level, first), more), level + 1, run)
 
-    shape = starts.size.bit_length(), starts.size
+    shape = int(_LENGTHS.searchsorted(starts.size, side="right")), starts.size
     table = jax.tree.map(lambda cells: jnp.zeros((*shape, *cells.shape)), learner.empty())
     table = lax.fori_loop(0, runs, grow, table)
-    return lax.fori_loop(0, runs * (levels - 1), double, table)
+    return lax.fori_loop(0, runs * (levels - 1), lengthen, table)
 
 
 def _taken(table: Summary, level: Array, places: Array) -> Summary:
@@ -137,16 +140,18 @@ def _taken(table: Summary, level: Array, places: Array) -> Summary:
 
 
 def cores(learner: Learner, table: Summary, firsts: Array, counts: Array) -> Summary:
-    """Summaries of so many leaves from each first: one merge for each 1 in that binary number."""
+    """Summaries of so many leaves from each first."""
+
+    def longest(left: Array) -> tuple[Summary, Array]:
+        level = jnp.maximum((_LENGTHS <= left[..., None]).sum(axis=-1) - 1, 0)
+        return _taken(table, level, firsts + counts - left), left - jnp.take(_LENGTHS, level)
 
     def step(loop: tuple[Summary, Array]) -> tuple[Summary, Array]:
-        core, left = loop
-        level = 63 - lax.clz(jnp.maximum(left, 1))
-        merged = learner.merge(core, _taken(table, level, firsts + counts - left))
-        return where(left > 0, merged, core), jnp.maximum(left - (1 << level), 0)
+        (core, left), (more, after) = loop, longest(loop[1])
+        return where(left > 0, learner.merge(core, more), core), after
 
-    start = learner.empty(*counts.shape), counts
-    return lax.while_loop(lambda loop: loop[1].any(), step, start)[0]
+    core, _ = lax.while_loop(lambda loop: loop[1].max() > 0, step, longest(counts))
+    return where(counts > 0, core, learner.empty(*counts.shape))
 
 
 def halved(
