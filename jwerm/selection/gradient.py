@@ -78,7 +78,7 @@ def loss(learner: Learner, settings: Settings, log_half_life: Array, past: Past)
 
     def predict(recent: Any, whole: moments.Moments, rows: Array, values: Array) -> Array:
         fit = learner.solve(recent, settings, whole.scatter / jnp.maximum(rows, 1))
-        return learner.design(values[:-1]) @ factor.back_substitute(fit, fit.upper[:, -1])
+        return learner.design(values[:-1]) @ factor.back_substitute(fit.upper, fit.upper[:, -1])
 
     decays = jnp.exp(-np.log(2) * past.gaps / jnp.exp(log_half_life))
     _, sums = lax.scan(step, (learner.empty(),) * 2, (past.values, past.weights, decays))

@@ -147,7 +147,7 @@ def coefficients(intercept: bool, factors: Factor, wanted: Array) -> Array:
     def solve(fit: Factor) -> Array:
         missing = fit.pivots == 0
         lost = lax.cond(missing.any(), lambda: factor.unidentified(fit, intercept), lambda: missing)
-        found = jnp.where(lost, jnp.nan, factor.back_substitute(fit, fit.upper[:, -1]))
+        found = jnp.where(lost, jnp.nan, factor.back_substitute(fit.upper, fit.upper[:, -1]))
         found = jnp.pad(found, ((1 - intercept, 0), (0, 0), (0, 0)))
         return jnp.where(fit.total > 0, found, jnp.nan)
 

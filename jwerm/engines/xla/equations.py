@@ -15,7 +15,10 @@ from jwerm.engines.xla.factor import (
     back_substitute,
     columns,
     divide,
+    empty,
     flattened,
+    inherited,
+    put,
     squared_tolerance,
 )
 from jwerm.engines.xla.moments import Moments, square
@@ -73,10 +76,9 @@ def penalise(equations: Equations, triangle: Array, ridge: Array, anchor: Array)
 
 def solve(equations: Equations, radius: Array | None, intercept: bool, signed: bool) -> Factor:
     """The factor of the problem, with a total of zero if it has no minimiser."""
-    factor, unbounded = _decompose(equations)
-    unbounded &= signed
+    factor, unbounded = _decompose(equations, signed=signed)
     if radius is not None and len(factor.pivots):
-        slopes = back_substitute(factor, factor.upper[:, -1])
+        slopes = back_substitute(factor.upper, factor.upper[:, -1])
         binds = (radius < jnp.inf) & (unbounded | ((slopes**2).sum(axis=0) > radius**2))
         on_ball = _on_ball
         for _ in binds.shape:
@@ -100,32 +102,40 @@ def solve(equations: Equations, radius: Array | None, intercept: bool, signed: b
 
 
 @flattened
-def _decompose(equations: Equations) -> tuple[Factor, Array]:
+def _decompose(equations: Equations, *, signed: bool = False) -> tuple[Factor, Array]:
     """LDL of the slopes without pivoting, and whether the objective is unbounded below."""
     total, mean, products, scale = equations
     tolerance = squared_tolerance(total)
     own = tolerance * total * mean**2 + 1e-12 * scale + 1e-250
 
-    # Column k of `left` belongs to the combination `parts[k]` of the original columns, and
-    # inherits the rounding error of each.
-    def step(carry: tuple[Array, Array], j: Array) -> tuple[tuple, tuple]:
-        left, parts = carry
-        row, part = at(left, j), at(parts, j)
+    def step(j: Array, loop: tuple[Array, Factor, Array]) -> tuple[Array, Factor, Array]:
+        left, factor, unbounded = loop
+        row = at(left, j)
         pivot, row = at(row, j), jnp.where(columns(row) > j, row, 0)
-        floor = jnp.where(pivot < 1e-4 * at(scale, j), (part**2 * own).sum(axis=0), at(own, j))
+        # A small pivot belongs to a combination of columns, and inherits the error of each.
+        small = pivot < 1e-4 * at(scale, j)
+        floor = at(own, j) + inherited(factor.upper, j, own[:-1], small)
         live = pivot > floor
-        upper = divide(row, pivot, live)
+        upper = row * divide(1, pivot, live)
         # A flat direction is harmless only if nothing else slopes along it.
-        slopes = (row**2 > 100 * floor * (scale + 1e-250)).any(axis=0)
-        unbounded = ~live & ((pivot < -floor) | slopes)
+        if signed:
+            slopes = (row**2 > 100 * floor * (scale + 1e-250)).any(axis=0)
+            unbounded |= ~live & ((pivot < -floor) | slopes)
         # Chosen so that the factor's own tests of rounding error agree with this one.
         squares = jnp.where(live, at(own, j), floor) / squared_tolerance(jnp.ones(()))
-        carry = left - _outer(upper, row), parts - _outer(upper, part)
-        return carry, (squares, jnp.where(live, pivot, 0), upper, unbounded)
+        factor = factor._replace(
+            squares=put(factor.squares, j, squares),
+            pivots=put(factor.pivots, j, jnp.where(live, pivot, 0)),
+            upper=put(factor.upper, j, upper),
+        )
+        # Read back, or XLA would work these out again for every cell.
+        upper, pivot = at(factor.upper, j), at(factor.pivots, j)
+        return left - _outer(upper, pivot * upper), factor, unbounded
 
-    _, (*cells, unbounded) = lax.scan(step, (products, _eye(products)), jnp.arange(len(mean) - 1))
     # Moments do not know their heaviest row, so they count as one, whatever its weight.
-    return Factor._make((total, total, *cells, jnp.zeros_like(total))), unbounded.any(axis=0)
+    factor = empty(len(mean) - 1, total.shape)._replace(total=total, heaviest=total)
+    start = products, factor, jnp.zeros(total.shape, bool)
+    return lax.fori_loop(0, len(mean) - 1, step, start)[1:] if len(mean) > 1 else start[1:]
 
 
 def _on_ball(products: Array, radius: Array, indefinite: Array) -> tuple[Array, Array]:

@@ -39,7 +39,7 @@ def put(cells: Array, j: Array, value: Array) -> Array:
 def flattened(function: Callable[..., Any]) -> Callable[..., Any]:
     """Runs with all the trailing axes as one, because XLA vectorises the last alone."""
 
-    def run(first: Any, *others: Any) -> Any:
+    def run(first: Any, *others: Any, **fixed: Any) -> Any:
         lanes = first.total.shape
 
         def flat(cells: Array) -> Array:
@@ -47,8 +47,8 @@ def flattened(function: Callable[..., Any]) -> Callable[..., Any]:
             return jnp.broadcast_to(cells, (*own, *lanes)).reshape(*own, math.prod(lanes))
 
         if len(lanes) < 2:
-            return function(first, *others)
-        found = function(*jax.tree.map(flat, (first, *others)))
+            return function(first, *others, **fixed)
+        found = function(*jax.tree.map(flat, (first, *others)), **fixed)
         return jax.tree.map(lambda cells: cells.reshape(*cells.shape[:-1], *lanes), found)
 
     return run
@@ -84,6 +84,17 @@ def _is_weak(pivots: Array, noise: Array) -> Array:
     Their errors then count too.
     """
     return (pivots <= 1e6 * noise) & (noise > 0)
+
+
+def inherited(upper: Array, j: Array, noise: Array, weak: Array) -> Array:
+    """Where column j is weak, the noise that reaches it through the columns before."""
+    upper, noise = lax.stop_gradient((upper, noise))
+
+    def through() -> Array:
+        parts = back_substitute(upper, at(upper, j, axis=1))
+        return jnp.where(weak, (noise * parts**2).sum(axis=0), 0)
+
+    return lax.cond(weak.any(), through, lambda: jnp.zeros(weak.shape))
 
 
 @flattened
@@ -159,13 +170,7 @@ def merge(factor: Factor, other: Factor) -> Factor:
     def step(j: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
         rows, weights, pivots, uppers = loop
         pivot, floor, zs = at(factor.pivots, j), at(own, j), at(rows, j, axis=1)
-        weak = _is_weak(pivot, floor)
-
-        def inherited() -> Array:
-            parts = back_substitute(factor._replace(upper=uppers), at(uppers, j, axis=1))
-            return floor + jnp.where(weak, _INHERITED * (own * parts**2).sum(axis=0), 0)
-
-        floor = lax.cond(weak.any(), inherited, lambda: floor)
+        floor += _INHERITED * inherited(uppers, j, own, _is_weak(pivot, floor))
 
         def meet(i: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
             rows, left, pivot, upper = loop
@@ -246,11 +251,11 @@ def shrink(factor: Factor, intercept: bool) -> Factor:
     return lax.scan(step, factor, jnp.arange(intercept, len(ridge)), reverse=True)[0]
 
 
-def back_substitute(factor: Factor, column: Array, floors: Array | None = None) -> Array:
+def back_substitute(upper: Array, column: Array, floors: Array | None = None) -> Array:
     """Solve ``R b = column``, taking as zero each entry whose square is not above its floor."""
 
     def step(b: Array, j: Array) -> tuple[Array, None]:
-        value = at(column, j) - (at(factor.upper, j)[:-1] * b).sum(axis=0)
+        value = at(column, j) - (at(upper, j)[:-1] * b).sum(axis=0)
         return put(b, j, value if floors is None else value * (value**2 > at(floors, j))), None
 
     if not len(column):
@@ -265,7 +270,10 @@ def unidentified(factor: Factor, intercept: bool) -> Array:
 
     # An empty pivot's column is a combination of earlier ones, and those in it are lost too.
     def involved(column: Array, noise: Array) -> Array:
-        return back_substitute(factor, column, jnp.where(spread > 0, noise / spread, jnp.inf)) != 0
+        return (
+            back_substitute(factor.upper, column, jnp.where(spread > 0, noise / spread, jnp.inf))
+            != 0
+        )
 
     missing = factor.pivots == 0
     parts = jax.vmap(involved, (1, 0))(factor.upper[:, :-1], noise)

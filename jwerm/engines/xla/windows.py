@@ -143,7 +143,7 @@ def cores(learner: Learner, table: Summary, firsts: Array, counts: Array) -> Sum
     """Summaries of so many leaves from each first."""
 
     def longest(left: Array) -> tuple[Summary, Array]:
-        level = jnp.maximum((_LENGTHS <= left[..., None]).sum(axis=-1) - 1, 0)
+        level = jnp.maximum((left[..., None] >= _LENGTHS).sum(axis=-1) - 1, 0)
         return _taken(table, level, firsts + counts - left), left - jnp.take(_LENGTHS, level)
 
     def step(loop: tuple[Summary, Array]) -> tuple[Summary, Array]:
