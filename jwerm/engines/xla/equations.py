@@ -108,9 +108,15 @@ def _decompose(equations: Equations, *, signed: bool = False) -> tuple[Factor, A
     tolerance = squared_tolerance(total)
     own = tolerance * total * mean**2 + 1e-12 * scale + 1e-250
 
-    def step(j: Array, loop: tuple[Array, Factor, Array]) -> tuple[Array, Factor, Array]:
-        left, factor, unbounded = loop
-        row = at(left, j)
+    def step(j: Array, loop: tuple[Factor, Array]) -> tuple[Factor, Array]:
+        factor, unbounded = loop
+
+        def eliminate(i: Array, row: Array) -> Array:
+            earlier = at(factor.upper, i)
+            return row - at(factor.pivots, i) * at(earlier, j) * earlier
+
+        # Later rows are still zero. A lone problem takes them too, as `grad` needs a fixed count.
+        row = lax.fori_loop(0, j if total.ndim else len(factor.pivots), eliminate, at(products, j))
         pivot, row = at(row, j), jnp.where(columns(row) > j, row, 0)
         # A small pivot belongs to a combination of columns, and inherits the error of each.
         small = pivot < 1e-4 * at(scale, j)
@@ -128,14 +134,12 @@ def _decompose(equations: Equations, *, signed: bool = False) -> tuple[Factor, A
             pivots=put(factor.pivots, j, jnp.where(live, pivot, 0)),
             upper=put(factor.upper, j, upper),
         )
-        # Read back, or XLA would work these out again for every cell.
-        upper, pivot = at(factor.upper, j), at(factor.pivots, j)
-        return left - _outer(upper, pivot * upper), factor, unbounded
+        return factor, unbounded
 
     # Moments do not know their heaviest row, so they count as one, whatever its weight.
     factor = empty(len(mean) - 1, total.shape)._replace(total=total, heaviest=total)
-    start = products, factor, jnp.zeros(total.shape, bool)
-    return lax.fori_loop(0, len(mean) - 1, step, start)[1:] if len(mean) > 1 else start[1:]
+    start = factor, jnp.zeros(total.shape, bool)
+    return lax.fori_loop(0, len(mean) - 1, step, start) if len(mean) > 1 else start
 
 
 def _on_ball(products: Array, radius: Array, indefinite: Array) -> tuple[Array, Array]:
