@@ -68,8 +68,10 @@ def lowered(monkeypatch):
         for name, value in list(vars(module).items()):
             if isinstance(value, JITTED):
                 monkeypatch.setattr(module, name, found.stand_in(value, name))
-    monkeypatch.setattr(Xla, "call", lambda _, f, *given: found.stand_in(programs.compiled(f))(*given))
-    monkeypatch.setattr(xla, "fitted", lambda *_: Tile(4, 2, 1, 8, 4, 6))
+    monkeypatch.setattr(
+        Xla, "call", lambda _, f, *given: found.stand_in(programs.compiled(f))(*given)
+    )
+    monkeypatch.setattr(xla, "fitted", lambda *_: Tile(4, 2, 1, 8, 4, 6, False))
     with jax.default_device(jax.devices("cpu")[0]):
         yield found
 

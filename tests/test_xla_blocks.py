@@ -11,7 +11,7 @@ import jwerm
 from jwerm.engines.xla import engine as xla
 from jwerm.engines.xla import programs, tiles
 
-SMALL = tiles.Tile(steps=4, lanes=5, schemes=2, stretch=8, leaf=4, short=6)
+SMALL = tiles.Tile(steps=4, lanes=5, schemes=2, stretch=8, leaf=4, short=6, remote=False)
 LENGTHS = [131, 9, 47, 1, 80]
 HALF_LIVES, SIZES, THETAS = [4, 30, np.inf], [7, 19, 70], [0.004, 0.01, 0.02]
 GRIDS = {
@@ -71,6 +71,18 @@ def test_every_series_of_a_panel_matches_the_oracle(name, delay, every, small, b
             return [weight(np.arange(known))[::-1] for weight in by_age]
 
         assert_matches_oracle(found[own], X[own], y[own], weights_at)
+
+
+def test_a_tile_that_the_host_cannot_read_gives_the_same_bits(small, monkeypatch):
+    (X, y), grid = drifting(2, 50, 2), GRIDS["decay"][0] + GRIDS["window"][0]
+    keep = ["predictions", "leverage", "coefficients"]
+    near = walk(X, y, grid, keep=keep)
+    monkeypatch.setattr(xla, "fitted", lambda *_: SMALL._replace(remote=True))
+    far = walk(X, y, grid, keep=keep)
+    for name in "shrunk", *keep:
+        np.testing.assert_array_equal(getattr(far, name), getattr(near, name))
+    expected = dense_fit(X[:49], y[:49], np.ones(49), X[49])[0]
+    np.testing.assert_allclose(far.coefficients[49, [2, 5]], [expected] * 2)
 
 
 def test_blocks_side_by_side_give_the_sequential_result(small, monkeypatch):

@@ -1,8 +1,9 @@
 """What the summaries of a tile say of its queries."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,7 +15,7 @@ from jwerm.engines.xla import factor
 from jwerm.engines.xla.desk import Asked, Desk
 from jwerm.engines.xla.learners import Learner, Summary
 from jwerm.engines.xla.programs import Call
-from jwerm.engines.xla.tiles import Tile, in_slots
+from jwerm.engines.xla.tiles import Tile
 
 
 class Sheet(NamedTuple):
@@ -54,54 +55,59 @@ class Answering(Desk):
         super().__init__(call, learner, tile)
         self._sheet, self._settings, self._size = sheet, settings, group.stop - group.start
         self._answers = sheet.answers.at(group)
+        plain = learner.solver is Solver.LEAST_SQUARES
+        self._on_the_spot = plain and learner.memory is not Memory.PROFILE
 
     def ask(self, slots: Integers) -> Asked | None:
-        if self.learner.solver is not Solver.LEAST_SQUARES or self.learner.memory is Memory.PROFILE:
+        if not self._on_the_spot:
             return None
         wanted = self._wanted(slots).any(axis=1) | (self._answers.factors is not None)
         return Asked(self._sheet.queries[slots].swapaxes(1, 2), wanted)
 
     def read(self, slots: Integers) -> None:
         answers, used, summaries = self._answers, slots >= 0, self.page.summaries
-        *found, fits = self._forecasts(slots)
+        found, fits = self._forecasts(slots)
         for whole, values in zip(answers[:3], found, strict=True):
             if whole is not None:
-                whole[slots[used]] = np.asarray(values)[used, : self._size]
+                whole[slots[used]] = values[:, : self._size]
         if (wanted := self._wanted(slots)).any():
             fits = summaries if fits is None else fits
-            solved = np.asarray(self.call(coefficients, self.learner.intercept, fits, wanted))
-            solved, places = (
-                np.moveaxis(solved[..., : self._size], 1, -1),
-                self._sheet.places[slots],
-            )
+            solved = self.call(coefficients, self.learner.intercept, fits, wanted)
+            solved = self.in_slots(solved, wanted)[..., : self._size].swapaxes(1, 2)
+            places = self._sheet.places[slots[wanted]]
             if answers.coefficients is not None:
-                answers.coefficients[slots[used]] = solved[used]
+                answers.coefficients[slots[wanted]] = solved
             if answers.marked is not None:
                 answers.marked[places[places >= 0]] = solved[places >= 0]
         if answers.factors is not None:
-            factors = self.learner.packed(in_slots(summaries, used))
-            answers.factors[slots[used]] = factors[:, : self._size]
+            factors = jax.tree.map(lambda a: np.moveaxis(a, -1, 1), self.in_slots(summaries, used))
+            answers.factors[slots[used]] = factors.packed()[:, : self._size]
 
     def _wanted(self, slots: Integers) -> Flags:
         """The slots whose coefficients are."""
         return (self._sheet.places[slots] if self._answers.coefficients is None else slots) >= 0
 
-    def _forecasts(self, slots: Integers) -> tuple[Any, Any, Any, Factor | None]:
-        """Like ``answer``, which is spared where the walk has answered already."""
+    def _forecasts(self, slots: Integers) -> tuple[Sequence[np.ndarray], Factor | None]:
+        """What ``answer`` gives in the slots in use. It is spared where the walk has answered."""
+        used = slots >= 0
 
-        def solved(slots: Integers) -> tuple[Any, Any, Any, Factor | None]:
+        def solved(slots: Integers) -> tuple[Sequence[np.ndarray], Factor | None]:
             given = (None if a is None else a[slots].swapaxes(1, 2) for a in self._sheet[:2])
-            return self.call(answer, self.solver, self.page.summaries, self._settings, *given)
+            *found, fits = self.call(
+                answer, self.solver, self.page.summaries, self._settings, *given
+            )
+            return self.in_slots(found, used), fits
 
-        if self.ask(slots[:0]) is None:
+        if not self._on_the_spot:
             return solved(slots)
-        forecasts, leverage = np.array(self.page.forecasts), np.array(self.page.leverage)
-        shrunk = np.zeros(forecasts.shape, bool)
+        forecasts, leverage = self.in_slots(self.page[1:], used)
+        found = forecasts, np.zeros(forecasts.shape, bool), leverage
         if (left := leverage == np.inf).any():
-            again = solved(np.where(left.any(axis=2), slots, -1))
-            for old, new in zip((forecasts, shrunk, leverage), again[:3], strict=True):
-                np.copyto(old, np.asarray(new), where=left)
-        return forecasts, shrunk, leverage, None
+            doubtful = used.copy()
+            doubtful[used] = left.any(axis=1)
+            again, _ = solved(np.where(doubtful, slots, -1))
+            found = [np.where(left, *both) for both in zip(again, found, strict=True)]
+        return found, None
 
 
 class LongRunDesk(Desk):
@@ -113,8 +119,8 @@ class LongRunDesk(Desk):
         self.scatter = np.zeros((queries, self.page.summaries.scatter.shape[1]))
 
     def read(self, slots: Integers) -> None:
-        at, (total, _, scatter) = slots[slots >= 0], in_slots(self.page.summaries, slots >= 0)
-        self.total[at], self.scatter[at] = total[:, 0], scatter[..., 0].T
+        total, _, scatter = self.in_slots(self.page.summaries, used := slots >= 0)
+        self.total[slots[used]], self.scatter[slots[used]] = total[:, 0], scatter[..., 0]
 
 
 def answer(

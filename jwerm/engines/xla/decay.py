@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
-from jwerm.engines.interface import Block, padded
+from jwerm.engines.interface import Block, padded, power_of_two
 from jwerm.engines.xla.desk import Asked, Desk, Page, noted
 from jwerm.engines.xla.factor import at
 from jwerm.engines.xla.learners import Learner, Summary, where
@@ -33,15 +33,17 @@ def sweep(desk: Desk, rates: Reals, block: Block, state: Reals) -> Reals:
         ahead = done + ranks * tile.stretch + np.arange(tile.stretch)[:, None]
         places[:, : len(series)] = np.where(ahead < counts[series], starts[series] + ahead, -1)
         own = np.ascontiguousarray(moves[rows[places]].swapaxes(1, 2))
-        summary = learner.unpacked(state[np.resize(series, tile.lanes)])
+        last = np.flatnonzero(np.diff(series, append=-1))
+        ends = np.resize(last, power_of_two(len(last)))
+        owners = padded(last.searchsorted(np.arange(len(series))), tile.lanes)
+        summary = desk.in_lanes(learner.unpacked(state[series[ends]]), owners)
         if ranks.any():
             sums = call(summed, learner, rates, own)
             summary = call(chained, learner, rates, summary, *sums, padded(ranks, tile.lanes))
         for first in range(0, np.count_nonzero(places.max(axis=1) >= 0), tile.steps):
             steps = slice(first, first + tile.steps)
             summary = desk.serve(queries[places[steps]], decayed, rates, summary, own[steps])
-        last = np.flatnonzero(np.diff(series, append=-1))
-        state[series[last]] = learner.packed(summary)[last]
+        state[series[ends]] = learner.packed(desk.in_lanes(summary, ends))
     return state
 
 

@@ -1,15 +1,17 @@
 """Takes the summaries that a walk through a tile reaches, and keeps those that are needed."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jwerm.arrays import Integers
-from jwerm.engines.interface import Memory
+from jwerm.arrays import Flags, Integers
+from jwerm.engines.interface import Memory, padded, power_of_two
 from jwerm.engines.xla import factor
 from jwerm.engines.xla.factor import at, put
 from jwerm.engines.xla.learners import Learner, Summary
@@ -55,6 +57,30 @@ class Desk:
 
     def read(self, slots: Integers) -> None:
         raise NotImplementedError
+
+    def in_lanes(self, arrays: Any, lanes: Integers) -> Any:
+        """Arrays (..., lanes, schemes) in these lanes, left on the device."""
+        return self._take(_in_lanes, arrays, lanes)
+
+    def in_slots(self, arrays: Any, chosen: Flags) -> Any:
+        """A tile's arrays in these slots, on the host, as (slots, ..., schemes)."""
+        places = np.array(np.nonzero(chosen))
+        count = places.shape[1]
+        places = padded(places, power_of_two(count), axis=1) if self.tile.remote else places
+        return jax.tree.map(lambda a: np.asarray(a)[:count], self._take(_in_slots, arrays, places))
+
+    def _take(self, take: Callable[..., Any], arrays: Any, places: Integers) -> Any:
+        if self.tile.remote:
+            return jax.jit(take)(arrays, places)
+        return take(jax.tree.map(np.asarray, arrays), places)
+
+
+def _in_lanes(arrays: Any, lanes: Integers) -> Any:
+    return jax.tree.map(lambda cells: cells.take(lanes, axis=-2), arrays)
+
+
+def _in_slots(arrays: Any, places: Integers) -> Any:
+    return jax.tree.map(lambda cells: cells[places[0], ..., places[1], :], arrays)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

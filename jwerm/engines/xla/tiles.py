@@ -9,12 +9,7 @@ Another shape or cut may round differently, and a forecast's last bit would then
 
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
-from jwerm.arrays import Flags
 from jwerm.engines.interface import power_of_two
-from jwerm.engines.xla.learners import Summary
 
 _CACHE = 1 << 18  # The bytes of summaries in one step, which are to stay in a core's own cache.
 _GROUP = 32  # The most schemes that one core takes at a time.
@@ -30,6 +25,7 @@ class Tile(NamedTuple):
     stretch: int  # The slots in a lane of decaying weights: a multiple of `steps`.
     leaf: int  # The rows in the smallest summary that windows share.
     short: int  # Windows of no more rows than this share none.
+    remote: bool  # The host cannot read it in place, so only the parts in use are copied.
 
 
 def fitted(device: Any, cells: int, schemes: int) -> Tile:
@@ -40,18 +36,13 @@ def fitted(device: Any, cells: int, schemes: int) -> Tile:
             schemes = -(-schemes // (2 * -(-schemes // (2 * _GROUP))))
         size = 8 * cells * schemes
         steps = _within(_STEPS * 4 * _CACHE // size, 8, _STEPS)
-        return Tile(steps, _within(_CACHE // size, 1, 16), schemes, 256, leaf, 192)
+        return Tile(steps, _within(_CACHE // size, 1, 16), schemes, 256, leaf, 192, False)
     memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
     summaries = max(memory // (_SHARE * 8 * cells * _STEPS), 1)
     schemes = -(-schemes // -(-schemes // summaries))
     lanes = _within(min(summaries, _THREADS) // schemes, 1, 4096)
-    return Tile(_STEPS, lanes, schemes, 2 * _STEPS, leaf, 2 * _STEPS)
+    return Tile(_STEPS, lanes, schemes, 2 * _STEPS, leaf, 2 * _STEPS, True)
 
 
 def _within(room: int, low: int, high: int) -> int:
     return min(max(power_of_two(room + 1) // 2, low), high)
-
-
-def in_slots(summaries: Summary, chosen: Flags) -> Summary:
-    """Some of a tile's summaries, on the host, with slots and schemes last."""
-    return jax.tree.map(lambda a: np.moveaxis(np.asarray(a), 0, -3)[..., chosen, :], summaries)

@@ -48,8 +48,9 @@ def sweep(desk: Desk, sizes: Reals, block: Block) -> None:
         levels = _LENGTHS.searchsorted(counts.max(), side="right")
         table = call(tabled, (learner, leaf), origins.rows, starts, leaves.sum(), levels)
 
-    shapes = jax.eval_shape(lambda: learner.empty(tile.lanes, len(sizes)))
+    shapes = jax.eval_shape(lambda: learner.empty(1, len(sizes)))
     nothing = jax.tree.map(lambda cells: np.zeros(cells.shape), shapes)
+    nothing = desk.in_lanes(nothing, np.zeros(tile.lanes, int))
     for first in range(0, len(firsts), tile.lanes):
         lanes = np.arange(first, first + tile.lanes)
         own, core = np.minimum(lanes, len(firsts) - 1), nothing
