@@ -49,13 +49,6 @@ class Streams:
         ticks = np.unique(np.concatenate([read_times(time, clock)[0] for time in times]))
         return lambda step: clock.show(ticks[step]).replace("T", "\n")
 
-    def by_file(self, error: InputError) -> InputError:
-        """The library's error, with the file in place of the stream that it names."""
-        for name, file in self.files.items():
-            if str(error).startswith(prefix := f"Stream {name}: "):
-                return InputError(f"{file}: {str(error).removeprefix(prefix)}")
-        return error
-
 
 def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
     """Each file is read by itself with the reader's ``options``, so their order settles nothing."""

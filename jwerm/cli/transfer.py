@@ -88,6 +88,7 @@ def transfer(
     )
 
     from jwerm.transfer import run
+    from jwerm.transfer.streams import StreamError
 
     try:
         result = run(
@@ -105,8 +106,8 @@ def transfer(
             engine=engine,
             devices=spread.read(devices),
         )
-    except InputError as error:
-        raise found.by_file(error) from None
+    except StreamError as error:
+        raise InputError(f"{found.files[error.stream]}: {error.cause}") from None
     if not spread.is_first(devices):
         return
 

@@ -13,7 +13,7 @@ from jwerm.transfer.history import History
 from jwerm.transfer.models import Model
 from jwerm.transfer.result import Outcome, Transfer
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import Stream, read_streams
+from jwerm.transfer.streams import Stream, StreamError, read_streams
 
 
 @engines.together
@@ -127,7 +127,7 @@ def local_history(stream: Stream, learn: Learner, settings: Settings) -> History
             original=settings.as_published,
         )
     except InputError as error:
-        raise InputError(f"Stream {stream.name}: {error}") from error
+        raise StreamError(stream.name, str(error)) from error
 
 
 def share(

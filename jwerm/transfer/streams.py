@@ -14,6 +14,17 @@ from jwerm.features.door import read_data
 from jwerm.features.times import dates_in
 
 
+class StreamError(InputError):
+    """Bad input in one stream."""
+
+    def __init__(self, stream: str, cause: str) -> None:
+        super().__init__(stream, cause)
+        self.stream, self.cause = stream, cause
+
+    def __str__(self) -> str:
+        return f"Stream {self.stream}: {self.cause}"
+
+
 @dataclass(frozen=True)
 class Stream:
     """Rows in order of time. A row informs only those, of any stream, whose time is later."""
@@ -62,7 +73,7 @@ def read_streams(given: Any, time: Any) -> list[Stream]:
         try:
             stream, first = _read(name, *pair, when, first)
         except InputError as error:
-            raise InputError(f"Stream {name}: {error}") from None
+            raise StreamError(name, str(error)) from None
         streams.append(stream)
     return streams
 
