@@ -1,3 +1,4 @@
+import inspect
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -75,6 +76,15 @@ def test_the_note_on_shared_times_is_true_of_the_clock(command):
     notes = json.loads(command("a.csv b.csv --clock rows --json")[1])["notes"]
     assert notes[-1].startswith("'b': Some rows share a time in 'day'; they come in the file's")
     assert ("--timezone" in notes[-1], "--series" in notes[-1]) == (True, False)
+
+
+def test_the_commands_defaults_are_the_librarys():
+    from jwerm.cli.transfer import transfer as shell
+
+    own, theirs = (inspect.signature(f).parameters for f in (shell, transfer.run))
+    shared = own.keys() & theirs.keys()
+    assert len(shared) > 10
+    assert {k: own[k].default for k in shared} == {k: theirs[k].default for k in shared}
 
 
 def test_names_stay_text(command):
