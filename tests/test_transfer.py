@@ -341,7 +341,7 @@ X, Y = np.ones((50, 2)).cumsum(axis=0), np.arange(50.0) % 7
             {},
             "Stream 0 has no times",
         ),
-        ([(X, Y)], {"detector": "ddm"}, "choose one of repro, adwin, awpro"),
+        ([(X, Y)], {"detector": "ddm"}, 'choose "repro", "adwin" or "awpro"'),
         ([(X, Y)], {"selection": "best"}, "selection is 'best'"),
         ([(X, Y)], {"window": 5}, "window is 5"),
         ([(X, Y)], {"preset": "paper", "pool": 9}, "keeps every model"),

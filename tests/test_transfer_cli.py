@@ -9,8 +9,10 @@ import pytest
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
-from jwerm import Linear, plots, transfer
-from jwerm.plots.serving import NEITHER, OWN
+from jwerm import Linear, transfer
+from jwerm.plots.affinity import draw_affinity
+from jwerm.plots.key import Key
+from jwerm.plots.serving import NEITHER, OWN, Lanes, draw_serving
 from jwerm.simulate import hyperplanes
 
 pd = pytest.importorskip("pandas")
@@ -143,9 +145,9 @@ def test_a_plot_that_fails_leaves_earlier_outputs_whole(command, monkeypatch):
 def test_a_lane_shows_whose_model_served_most_of_each_bin():
     # Models 1 and 2 are the second stream's, and outnumber model 0 only together.
     served = [np.repeat([-1, 0, 1, 2], 500), np.resize([0, 0, 0, 1, 1, 2, 2, 2], 1000)]
-    lanes = plots.Lanes.of([np.arange(2000), np.arange(1000, 2000)], served, np.array([0, 1, 1]))
-    key, axes = plots.Key(["a", "b"], np.ones(2, int)), Figure().add_subplot()
-    plots.draw_serving(axes, lanes, key, "none")
+    lanes = Lanes.of([np.arange(2000), np.arange(1000, 2000)], served, np.array([0, 1, 1]))
+    key, axes = Key(["a", "b"], np.ones(2, int)), Figure().add_subplot()
+    draw_serving(axes, lanes, key, "none")
     first, second = (image.get_array()[0, [30, 90, 150, 240]] for image in axes.images)
     np.testing.assert_allclose(first, [to_rgba(NEITHER), to_rgba(OWN), *key.colours[[1, 1]]])
     np.testing.assert_allclose(second, [to_rgba("white")] * 2 + [to_rgba(OWN)] * 2)
@@ -158,8 +160,8 @@ def test_a_lane_shows_whose_model_served_most_of_each_bin():
 )
 def test_the_affinities_are_outlined_by_cluster(clusters, squares):
     clusters, figure = np.array(clusters, int), Figure()
-    key, axes = plots.Key(["a", "b"], np.ones(2, int)), figure.add_subplot()
-    plots.draw_affinity(axes, 1.0 * np.equal.outer(clusters, clusters), clusters, 1 - clusters, key)
+    key, axes = Key(["a", "b"], np.ones(2, int)), figure.add_subplot()
+    draw_affinity(axes, 1.0 * np.equal.outer(clusters, clusters), clusters, 1 - clusters, key)
     assert [(patch.get_x(), patch.get_width()) for patch in axes.patches] == squares
     if squares:
         ordered = np.sort(clusters)

@@ -51,8 +51,7 @@ def pooled_forecasts(panel: Panel, last_value: Reals, engine: str, devices: Any)
             devices=devices,
             progress=False,
         ).predictions
-    found[order] = found.copy()
-    return found
+    return ragged.unsorted(found, order)
 
 
 def _long_run(values: Reals, time: Integers, series: Integers) -> tuple[Reals, Reals]:

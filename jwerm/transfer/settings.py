@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.checks import flag, integer, not_negative, number
+from jwerm.checks import choice, flag, integer, not_negative, number
 from jwerm.errors import InputError
 from jwerm.models.linear import Linear
 from jwerm.transfer.detectors import DETECTORS
@@ -62,9 +62,9 @@ class Settings:
 
 
 def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    if not (isinstance(value, str) and (found := value.lower().replace("_", "-")) in choices):
-        raise InputError(f"{name} is {value!r:.60}; choose one of {', '.join(choices)}.")
-    return found
+    """In any letter case, and with underscores for hyphens."""
+    spelt = value.lower().replace("_", "-") if isinstance(value, str) else value
+    return choice(name, spelt, choices)
 
 
 def _share(name: str, value: Any) -> float:

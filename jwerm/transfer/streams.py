@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jwerm import ragged
 from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
@@ -60,9 +61,7 @@ class Stream:
         return int(self.time[self.taught[known - 1]])
 
     def as_given(self, values: np.ndarray) -> np.ndarray:
-        result = np.empty_like(values)
-        result[self.place] = values
-        return result
+        return ragged.unsorted(values, self.place)
 
 
 def read_streams(given: Any, time: Any) -> list[Stream]:

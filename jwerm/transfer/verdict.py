@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 
 from jwerm.backtesting.schemes import Records, aligned, number
+from jwerm.text import counted
 from jwerm.transfer.settings import Settings
 
 _DETECTORS = {"adwin": "ADWIN", "repro": "RePro", "awpro": "AWPro"}
@@ -20,7 +21,7 @@ def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
     sent, used = by_stream.models_sent.sum(), by_stream.models_used[by_stream.models_used > 0]
     sentences.append(
         f"{method} ({_DETECTORS[settings.detector]}, {settings.selection}, window "
-        f"{settings.window:,}) sent {sent:,} model{'s' * int(sent != 1)}. The meta-learner used "
+        f"{settings.window:,}) sent {counted(sent, 'model')}. The meta-learner used "
         f"{used.sum() / max(len(used), 1):.1f} on average and {by_stream.most_models_used.max():,} "
         f"at most, and choosing them took {by_stream.calculations.sum():,} metric calculations."
     )
