@@ -80,8 +80,9 @@ def cosine_sums(rows: Reals, columns: Reals | None, devices: Devices) -> Reals:
     return sums
 
 
-def _mirror(square: Reals, step: int = 256) -> None:
+def _mirror(square: Reals) -> None:
     """The upper triangle onto the lower, a band at a time so as to stay in the cache."""
+    step = 256
     for start in range(0, len(square), step):
         band, after = slice(start, start + step), slice(start + step, None)
         square[after, band] = square[band, after].T
