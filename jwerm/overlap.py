@@ -1,10 +1,10 @@
 """Keeps a second core busy while the first works on a block."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from threading import local
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -28,7 +28,11 @@ def one_ahead(items: Iterable[T], wanted: bool = True) -> Iterator[T]:
         yield from items
         return
     boxed, context, helper = ((item,) for item in items), copy_context(), _OWN.helper
-    coming: Future[Any] = helper.submit(context.run, next, boxed, None)
+
+    def make() -> tuple[T] | None:
+        return context.run(lambda: next(boxed, None))
+
+    coming = helper.submit(make)
     while box := coming.result():
-        coming = helper.submit(context.run, next, boxed, None)
+        coming = helper.submit(make)
         yield box[0]

@@ -1,12 +1,15 @@
 """Sparing copies and working ahead change no result."""
 
 import threading
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
 import jwerm
 from jwerm import buffers
+from jwerm.engines.interface import cells_in_block
 from jwerm.engines.native import Native
 from jwerm.overlap import one_ahead
 
@@ -71,3 +74,20 @@ def test_results_are_the_users_own_to_write(either_engine):
     first.predictions[:], first.shrunk[:] = 0, True
     assert second.predictions[-1] != 0
     assert not second.shrunk[-1]
+
+
+def test_a_new_shape_compiles_nothing(native, caplog):
+    X, y = table(400)
+    jwerm.walk_forward(X, y, jwerm.Exponential(9), engine=native)
+    with jax.log_compiles():
+        jwerm.backtest(np.c_[X, X**2], y, jwerm.Window(range(20, 57)), engine=native)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x)(1)
+    assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize(("memory", "cells"), [({"bytes_limit": 60e9}, 2**26), (None, 2**20)])
+def test_a_devices_memory_sets_the_size_of_a_block(memory, cells, monkeypatch):
+    device = SimpleNamespace(memory_stats=lambda: memory)
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [device])
+    assert cells_in_block("gpu") == cells

@@ -82,7 +82,7 @@ def describe(
 
 def tabulate(columns: Mapping[str, np.ndarray]) -> Records:
     fields = [(name, values.dtype) for name, values in columns.items()]
-    table = np.empty(len(next(iter(columns.values()))), np.dtype((np.record, fields)))
+    table: np.ndarray = np.empty(len(next(iter(columns.values()))), np.dtype(fields))
     for name, values in columns.items():
         table[name] = values
     return table.view(Records)

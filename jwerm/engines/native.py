@@ -233,9 +233,9 @@ class Native:
         return [np.asarray(result) for result in self.launch(call, arguments, platform)]
 
     def launch(self, compiled: Any, arguments: Sequence[Any], platform: str) -> Any:
-        if platform == "cpu":
-            return relay(compiled, arguments)
         with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
+            if platform == "cpu":
+                return relay(compiled, arguments)
             return _compiled(compiled)(*arguments)
 
 

@@ -37,6 +37,7 @@ class Call:
 
 
 def relay(call: Call, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The default device must be a CPU."""
     results = [aligned(shape, dtype) for shape, dtype in call.results]
     arrays = [*map(np.ascontiguousarray, arguments), *results]
     words = [_handler(call.kernel), len(arguments), len(results), len(call.attributes), 0, 0, 0, 0]
@@ -49,7 +50,7 @@ def relay(call: Call, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
     # XLA keeps its operand until the kernel ends, so an interrupt cannot free the arrays under it.
     keeper = SimpleNamespace(__array_interface__=table.view(np.uint8).__array_interface__)
     keeper.kept = table, arrays, attributes
-    _program()(np.asarray(keeper))[0].block_until_ready()
+    np.asarray(_program()(np.asarray(keeper))[0])  # This waits.
     return results
 
 
@@ -79,6 +80,4 @@ def _program() -> Callable[[np.ndarray], Sequence[jax.Array]]:
     # glibc gives freed memory back to the system beyond twice the largest array yet freed, up to
     # 32 MB. Without this one, which is never touched, every block would fault its pages in anew.
     np.empty(30 << 20, np.uint8)
-    cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
-    table = jax.ShapeDtypeStruct((_RECORDS * _WORDS * 8,), np.uint8, sharding=cpu)
-    return jax.jit(Call("relay", (((), np.uint8),))).lower(table).compile()
+    return jax.jit(Call("relay", (((), np.uint8),)))
