@@ -129,7 +129,7 @@ def mapped(function: Callable[[Any], Any], column: pa.ChunkedArray) -> pa.Chunke
 
 def distinct(column: pa.ChunkedArray, most: float = np.inf) -> pa.ChunkedArray:
     """The different cells, in order of appearance. It may stop once there are over ``most``."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    kind = _hashable(column.type)
     found = [pa.nulls(0, kind)]
     for part in spill.each(lambda part: part.cast(kind).unique(), column):
         found.append(part)
@@ -283,6 +283,16 @@ def _common(schemas: dict[Path, pa.Schema]) -> pa.Schema:
                 )
     fields = [(name, types.get(name, (first, pa.null()))[1]) for name in schema.names]
     return pa.schema(fields, schema.metadata)
+
+
+def _hashable(kind: pa.DataType) -> pa.DataType:
+    """A type with the same values, which Arrow can look up."""
+    if pa.types.is_dictionary(kind):
+        return _hashable(kind.value_type)
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
+    kind = getattr(kind, "storage_type", kind)
+    return {pa.float16(): pa.float32(), pa.binary_view(): pa.binary()}.get(kind, _usual(kind))
 
 
 def _usual(kind: pa.DataType) -> pa.DataType:

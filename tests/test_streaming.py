@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -206,6 +207,7 @@ def awkward(shape):
         "sky": np.where(rows < 500, rng.choice(["sun", "Sun ", "rain", None], ROWS), "snow"),
         "kind": pa.array(rng.choice(["=x", "y"], ROWS)).dictionary_encode(),
         "same": ["here"] * ROWS,
+        "half": (rows % 3).astype(np.float16),
     }
 
 
@@ -213,7 +215,7 @@ def awkward(shape):
     ("shape", "options"),
     [
         ("one", "--lags 1,30h,a:120 --calendar auto --timezone UTC --weight w --level 90"),
-        ("ties", "--time t --lags 2 --categories w --delay 2 --out f.csv"),
+        ("ties", "--time t --lags 2 --categories w,half --delay 2 --out f.csv"),
         ("shuffled", "--time t --weights-out w.parquet"),
         ("by series", "--series shop --lags 1,40 --save state.npz"),
         ("by time", "--series shop --pooled --features a,sky"),
@@ -284,3 +286,22 @@ def test_a_long_series_is_drawn_with_its_extremes(tmp_path, monkeypatch):
     assert len(drawn.time) < 100
     assert (np.nanmax(drawn.actual), drawn.awaited.sum()) == (9, 2)
     assert np.nanmin(drawn.forecast) == np.nanmin(result.forecast)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_file_from_pandas_gives_the_result_of_its_frame(tmp_path, monkeypatch, large):
+    table, grid = columns("shuffled"), jwerm.Exponential(["9h", "90h"])
+    frame = pd.DataFrame(table).set_index("t").tz_localize("Asia/Tokyo")
+    frame["w"] = frame.w.astype("Int8").mask(frame.a > 2)
+    frame["flag"], frame["half"] = frame.b > 0, frame.b.clip(-9, 9).astype(np.float16) ** 2
+    frame.to_parquet(path := tmp_path / "frame.parquet")
+    expected = jwerm.backtest(frame.drop(columns="y"), frame.y, grid)
+    if large:
+        spilling(monkeypatch)
+    np.testing.assert_array_equal(jwerm.backtest(path, "y", grid).forecast, expected.forecast)
+    scanner = ds.dataset(path).scanner(["t", "b", "y"], filter=ds.field("b") < 1)
+    rows = frame[frame.b < 1]
+    np.testing.assert_array_equal(
+        jwerm.backtest(scanner, "y", grid, time="t").forecast,
+        jwerm.backtest(rows[["b"]], rows.y, grid).forecast,
+    )
