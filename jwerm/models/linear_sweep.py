@@ -90,7 +90,7 @@ class LinearSweep(Sweep):
         # Each block rereads a window's rows, so long windows get long blocks.
         window = max(self._reach(g) if g.unit is not Unit.TIME else 256 for g in self.groups)
         room = max(min(8 * window * abreast * cells, 16 * CELLS_IN_CACHE), usual)
-        rows = power_of_two(max(room // cells, 16) + 1) // 2
+        rows = power_of_two(max(3 * room // (4 * cells), 16))  # The nearest.
         if "predictions" in keep:  # Memory goes to those anyway, and a lone block is not copied.
             rows = max(rows, min(8 * rows, 1 << 15))
         if series == 1 and self.schemes <= 8 and not extra:  # Stretches of time fill the lanes.
