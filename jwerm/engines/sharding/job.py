@@ -18,6 +18,7 @@ def join() -> None:
     """Does nothing if there is no such job, or if this process is in one already."""
     if jax.distributed.is_initialized() or (described := _described()) is None:
         return
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(**described, heartbeat_timeout_seconds=_SILENCE)
     except (RuntimeError, ValueError, KeyError) as error:
