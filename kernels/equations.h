@@ -35,6 +35,7 @@ class Equations {
         mean_(arena.take(m_)),
         scale_(arena.take(m_)),
         floors_(arena.take(m_)),
+        bounds_(arena.take(m_)),
         multipliers_(arena.take(m_)),
         work_(arena.take(m_ + 1)),
         slopes_(arena.take(m_)),
@@ -206,7 +207,7 @@ class Equations {
   JWERM_COLD V doubtful_pivot(int j, V u) {
     V floor = floors_[j];
     const Mask dependent = u < kDependent * scale_[j] && scale_[j] > 0;
-    if (any(dependent)) {
+    if (any(dependent) && (any(u <= floor && dependent) || !all(!dependent || u > most_floor(j)))) {
       // Nearly a combination of earlier columns: it inherits their rounding error.
       back_substitute(factor_, j + intercept_, work_);
       for (int i = 0; i < j; ++i) {
@@ -218,6 +219,19 @@ class Equations {
     factor_.squares()[j + intercept_] = squares_for(pick(live, floors_[j], floor));
     if (signed_ && !all(live)) judge_flat(j, u, floor);
     return multipliers_[j] = pick(live, 1 / u, V{});
+  }
+
+  // At least the floor that pivot j inherits, by the triangle inequality. Finding it for every
+  // pivot costs what the exact floor does for one.
+  JWERM_FN V most_floor(int j) {
+    for (; bounded_ <= j; ++bounded_) {
+      V bound = root(floors_[bounded_]);
+      const V* r = slope_row(0) + bounded_;
+      for (int i = 0; i < bounded_; r += m_ - 1 - ++i)
+        bound = mul_add(magnitude(*r), bounds_[i], bound);
+      bounds_[bounded_] = bound;
+    }
+    return 2 * bounds_[j] * bounds_[j];
   }
 
   // A flat direction is harmless only if nothing else slopes along it.
@@ -250,7 +264,7 @@ class Equations {
       floors_[j] = floor_for(noise, mean_[j], scale_[j]);
       factor_.squares()[j + intercept_] = squares_for(floors_[j]);
     }
-    unbounded_ = Mask{};
+    unbounded_ = Mask{}, bounded_ = 0;
     // The odd rows go first, where they have least above them. `judge_flat` needs whole rows above.
     int j = 0;
     for (const int odd = signed_ ? p_ : p_ % kBlock; j < odd; ++j) panel<1>(j);
@@ -284,6 +298,7 @@ class Equations {
   V* mean_;
   V* scale_;        // The size against which each pivot is judged.
   V* floors_;       // The rounding error in each column's own sum of squares.
+  V* bounds_;       // On the roots of the first `bounded_` floors, with what they inherit.
   V* multipliers_;  // Each pivot's inverse, or zero if it is empty.
   V* work_;
   V* slopes_;
@@ -293,6 +308,7 @@ class Equations {
   V total_{}, ridge_{}, anchor_{};
   Mask solvable_{}, unbounded_{};
   bool signed_ = false;
+  int bounded_ = 0;
 };
 
 }  // namespace jwerm::JWERM_LEVEL
