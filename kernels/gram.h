@@ -22,7 +22,7 @@ class Gram {
         columns_(job.intercept + job.features + 1),
         vectors_((columns_ + kLanes - 1) / kLanes),
         spare_(vectors_ * kLanes - columns_),
-        rows_(arena.take(2 * kTile * vectors_)) {}
+        rows_(arena.take(2 * kBatch * vectors_)) {}
 
   JWERM_HOT int size() const {
     return int(2 + kLanes * vectors_ * (vectors_ + 1) / 2 - spare_ * vectors_);
@@ -46,23 +46,23 @@ class Gram {
     V total = from[0], heaviest = from[1];
     const V* const given = from;
     while (count > 0) {
-      const double* weighted[kTile];
+      const double* weighted[kBatch];
       int batch = 0;
-      for (; count > 0 && batch < kTile; --count, at += step) {
+      for (; count > 0 && batch < kBatch; --count, at += step) {
         const double weight = job_.weights[at];
         if (weight == 0) continue;
         V* row = rows_ + batch * vectors_;
         load(row, at, shift);
         if (weight != 1) {
-          for (Index c = 0; c < vectors_; ++c) row[kTile * vectors_ + c] = weight * row[c];
-          row += kTile * vectors_;
+          for (Index c = 0; c < vectors_; ++c) row[kBatch * vectors_ + c] = weight * row[c];
+          row += kBatch * vectors_;
         }
         weighted[batch++] = &cell(row, 0);
         total += weight;
         heaviest = larger(heaviest, splat(weight));
       }
       if (batch == 0) break;
-      with_constant<kTile>(batch, [&](auto rows) { add_batch<rows>(to + 2, from + 2, weighted); });
+      with_constant<kBatch>(batch, [&](auto rows) { add_batch<rows>(to + 2, from + 2, weighted); });
       from = to;
     }
     if (from == given) copy(to, from, size());
@@ -75,10 +75,13 @@ class Gram {
   JWERM_FN V join(Factor to, V* const* heads, V* const* tails, bool one_head) const {
     to.total() = by_lane([&](int l) { return lane(heads[l][0] + tails[l][0], 0); });
     to.heaviest() = by_lane([&](int l) { return lane(larger(heads[l][1], tails[l][1]), 0); });
-    return one_head ? join_cells<true>(to, heads, tails) : join_cells<false>(to, heads, tails);
+    if (kUnrolls && one_head) return join_cells<kUnrolls>(to, heads, tails);
+    return join_cells<false>(to, heads, tails);
   }
 
  private:
+  static constexpr int kBatch = kUnrolls ? kTile : 2;
+
   JWERM_HOT void load(V* to, Index at, const V* shift) const {
     const Index vectors = vectors_, start = (at + 1) * (job_.features + 1) - vectors * kLanes;
     if (__builtin_expect(job_.design || start < 0, 0)) {

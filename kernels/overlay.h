@@ -53,7 +53,9 @@ class Overlay {
     eliminate_tile(new_);
     const bool spanned = spans(old_) && spans(new_);
     multiply<1, 5>();
-    multiply_from<5>();
+    multiply<5, 7>();
+    multiply<7, 8>();
+    for (int t = 0; t < kTile; ++t) multiply_by_held(rows_[kTile + t].products, new_ + t, t);
     for (int i = 1; i < 2 * kTile; ++i) {
       Row& row = rows_[i];
       row.residual += cell(i, n_);
@@ -64,7 +66,6 @@ class Overlay {
 
   // At each origin, for the features of its own new row.
   JWERM_FN void answer_new_rows(Answers& answers) const {
-    JWERM_UNROLL
     for (int t = 0; t < kTile; ++t) {
       const Row& row = rows_[kTile + t];
       answer(answers, t, t, row.products, cell(kTile + t, n_), row.leverage);
@@ -78,22 +79,11 @@ class Overlay {
 
   // The same, to the bit, for query m at origin t.
   JWERM_FN void answer_query(Answers& answers, int m, int t) const {
-    const V* columns[kTile] = {queries_ + m};
-    JWERM_UNROLL
-    for (int back = 1; back < kTile; ++back) columns[back] = &cell(kTile + t - back, 0);
-    V products[kTile] = {};
-    for (Index j = 0; j < n_; ++j) {
-      const V scaled = columns[0][j * kTile] * inverse_[j];
-      JWERM_UNROLL
-      for (int back = 0; back < kTile; ++back) {
-        products[back] = mul_add(scaled, columns[back][j * kTile], products[back]);
-      }
-    }
-    V by_place[kTile];  // Apart from the sums, which can then stay in registers.
-    JWERM_UNROLL
-    for (int back = 0; back < kTile; ++back) by_place[back] = products[back];
-    const V alone = queries_spanned_ ? products[0] : unless_outside(columns[0], products[0]);
-    answer(answers, m, t, by_place, columns[0][n_ * kTile], alone);
+    const V* z = queries_ + m;
+    V products[kTile];
+    multiply_by_held(products, z, t);
+    const V alone = queries_spanned_ ? products[0] : unless_outside(z, products[0]);
+    answer(answers, m, t, products, z[n_ * kTile], alone);
   }
 
  private:
@@ -189,11 +179,21 @@ class Overlay {
     }
   }
 
-  template <int Low>
-  JWERM_HOT void multiply_from() const {
-    constexpr int kHigh = Low + (Low == 5 ? 2 : 1) + (kRoomy ? 1 : 0);
-    multiply<Low, kHigh>();
-    if constexpr (kHigh < 2 * kTile) multiply_from<kHigh>();
+  // The products of z with itself and with the rows that origin t holds, newest first.
+  JWERM_FN void multiply_by_held(V* to, const V* z, int t) const {
+    const V* others[kTile] = {z};
+    JWERM_UNROLL
+    for (int back = 1; back < kTile; ++back) others[back] = &cell(kTile + t - back, 0);
+    V products[kTile] = {};
+    for (Index j = 0; j < n_; ++j) {
+      const V scaled = z[j * kTile] * inverse_[j];
+      JWERM_UNROLL
+      for (int back = 0; back < kTile; ++back) {
+        products[back] = mul_add(scaled, others[back][j * kTile], products[back]);
+      }
+    }
+    JWERM_UNROLL
+    for (int back = 0; back < kTile; ++back) to[back] = products[back];
   }
 
   // Whether all of a tile lies so plainly in the factor's span that no row needs a closer look.
@@ -236,7 +236,6 @@ class Overlay {
   // Gives every origin its pivots from the A-th on.
   template <int A>
   JWERM_HOT void append_from() const {
-    JWERM_UNROLL
     for (int t = 0; t < kTile; t += sharers(A)) {
       const int i = row_at(t, A);
       const auto product = [&](int j) JWERM_INLINE {
@@ -254,8 +253,8 @@ class Overlay {
     if constexpr (A + 1 < kRows) append_from<A + 1>();
   }
 
-  JWERM_HOT void answer(Answers& answers, int m, int t, const V* products, V minus_forecast,
-                        V alone) const {
+  JWERM_FN void answer(Answers& answers, int m, int t, const V* products, V minus_forecast,
+                       V alone) const {
     V lower[kRows], leverage = products[0];
     const auto product = [&](int i) JWERM_INLINE { return products[kTile + t - i]; };
     reduce<kRows>(t, product, lower, leverage, minus_forecast);
