@@ -62,7 +62,8 @@ class Gram {
         heaviest = larger(heaviest, splat(weight));
       }
       if (batch == 0) break;
-      with_constant<kBatch>(batch, [&](auto rows) { add_batch<rows>(to + 2, from + 2, weighted); });
+      with_constant<kBatch>(
+          batch, [&](auto rows) { add_batch<decltype(rows)::value>(to + 2, from + 2, weighted); });
       from = to;
     }
     if (from == given) copy(to, from, size());
