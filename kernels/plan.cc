@@ -163,12 +163,12 @@ std::vector<Task> split_over_time(const SweepJob& job, const std::vector<Task>& 
 
 }  // namespace
 
-Plan plan(const SweepJob& job, int lanes, int threads) {
+Plan plan(const SweepJob& job, int lanes, int threads, bool apart) {
   const bool plain = job.solver != Solver::kSigned &&
                      std::all_of(job.settings, job.settings + job.schemes,
                                  [](const Scheme& scheme) { return std::isinf(scheme.radius); });
   const std::vector<Task> groups = groups_of_schemes(job, lanes);
-  const int abreast = plain && !job.clock ? lanes : 1;
+  const int abreast = plain && !job.clock && !apart ? lanes : 1;
   // Bundles enough to fill the lanes, and the cores too if time cannot be split.
   const int cores = job.memory == Memory::kDecay ? threads : 1;
   const std::size_t at_least = std::max<Index>(abreast * cores / job.schemes, 1);

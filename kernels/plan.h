@@ -14,6 +14,7 @@ struct Plan {
 };
 
 // Series with no rows and no queries get no task; their state is copied here.
-Plan plan(const SweepJob& job, int lanes, int threads);
+// With `apart`, no two series share a vector.
+Plan plan(const SweepJob& job, int lanes, int threads, bool apart = false);
 
 }  // namespace jwerm

@@ -6,6 +6,7 @@
 #define JWERM_LEVEL planning
 #define JWERM_LANES 1
 #include "blocks.h"
+#include "narrow.h"
 
 namespace jwerm {
 namespace {
@@ -32,23 +33,26 @@ Schedule::Schedule(const SweepJob& job, const Level& level, int threads) {
   bytes_ = blocks.cells() * sizeof(double);
   for (Index block = 0; block < blocks.count(); ++block) blocks.cut(block);
   for (Index i = 0; i < blocks.count() * job.schemes; ++i) blocks.clear(i);
-  add_sweep(blocks.summaries(), level, threads);
+  // Narrow penalised fits have code for one series at a time that is five times as fast.
+  const bool apart = job.solver == Solver::kPenalised && job.features <= planning::kNarrow &&
+                     level.lanes < 5 * job.schemes;
+  add_sweep(blocks.summaries(), level, threads, apart);
   for (int pass = 0; pass < blocks.passes(); ++pass) {
     for (Index i = 0, after = steps(); i < blocks.items(pass); ++i) {
       const auto scan = [=](void* scratch) { blocks.scan(pass, i, static_cast<double*>(scratch)); };
       steps_.push_back({scan, after});
     }
   }
-  add_sweep(blocks.sweeps(), level, threads);
+  add_sweep(blocks.sweeps(), level, threads, apart);
   for (Index scheme = 0, after = steps(); scheme < job.schemes; ++scheme) {
     steps_.push_back({[=](void*) { blocks.finish(scheme); }, after});
   }
 }
 
-void Schedule::add_sweep(const SweepJob& given, const Level& level, int threads) {
+void Schedule::add_sweep(const SweepJob& given, const Level& level, int threads, bool apart) {
   const SweepJob& job = jobs_.emplace_back(given);
   const Index after = steps();
-  for (const Task& task : plans_.emplace_back(plan(job, level.lanes, threads)).tasks) {
+  for (const Task& task : plans_.emplace_back(plan(job, level.lanes, threads, apart)).tasks) {
     bytes_ = std::max(bytes_, level.sweep(job, task, nullptr));
     steps_.push_back({[&](void* scratch) { level.sweep(job, task, scratch); }, after});
   }

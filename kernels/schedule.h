@@ -28,7 +28,7 @@ class Schedule {
     Index after;  // So many steps must be done before it.
   };
 
-  void add_sweep(const SweepJob& job, const Level& level, int threads);
+  void add_sweep(const SweepJob& job, const Level& level, int threads, bool apart = false);
 
   std::deque<SweepJob> jobs_;
   std::deque<Plan> plans_;

@@ -73,14 +73,12 @@ class Runner {
   JWERM_FN V decay_over(V gap) const { return gap == 0 ? 1 : exp(-rate_ * gap); }
 
   // Takes the ordinary rows and queries that come next, and returns whether there were any.
-  template <int N = kMostPivots>
   JWERM_HOT bool hurry(Run& run) {
-    if constexpr (N > 1) {
-      if (s_.job.features + s_.job.intercept < N) return hurry<N - 1>(run);
-    }
     const Index row = row_, q = s_.q;
     // Short stretches let a warp's threads meet again soon after one of them has left the path.
-    for (Index end = least(row + kWarp, s_.source.lead.rows); !in_registers<N>(run, end);) {
+    Index end = least(row + kWarp, s_.source.lead.rows);
+    const auto attempt = [&](auto n) { return in_registers<decltype(n)::value>(run, end); };
+    while (!with_constant<kMostPivots>(s_.job.features + s_.job.intercept, attempt)) {
     }
     return row_ > row || s_.q > q;
   }
@@ -155,7 +153,7 @@ class Runner {
     }
     if (!(weight > 0)) return true;
     V t = 1 / weight;
-    const V caution = mul_add(f.total(), kWeak * 6.25e-32 * t, kWeak * 1e-26);
+    const V caution = caution_for(f.total(), t);
     bool usual = true;
     JWERM_UNROLL
     for (int j = 0; j < N; ++j) {
