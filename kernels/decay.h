@@ -108,8 +108,8 @@ class Decay {
       } else if constexpr (kUnrolls && std::is_same_v<Learner, Penalised>) {
         if (!only_forecasts_ || !s_.learner.is_plain() || !job_.features || job_.features > kNarrow)
           break;
-        row =
-            with_constant<kNarrow>(job_.features, [&](auto p) { return sprint_narrow<p()>(row); });
+        row = with_constant<kNarrow>(
+            job_.features, [&](auto p) { return sprint_narrow<decltype(p)::value>(row); });
       }
     }
     return row;

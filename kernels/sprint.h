@@ -45,8 +45,9 @@ class Sprint {
     for (; n_ - k > kStrip + 1; k += kStrip) {
       if (!strip<kStrip, false>(to, from, k, count, caution)) return false;
     }
-    return with_constant<kStrip + 1>(
-        n_ - k, [&](auto pivots) { return strip<pivots(), true>(to, from, k, count, caution); });
+    return with_constant<kStrip + 1>(n_ - k, [&](auto pivots) {
+      return strip<decltype(pivots)::value, true>(to, from, k, count, caution);
+    });
   }
 
  private:
