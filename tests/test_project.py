@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
     ["buffers", "overlap"],
     ["errors", "atomic", "arrays", "checks", "durations", "ragged", "progress", "text", "worker"],
-    ["spill", "datasets"],
+    ["spill", "spill_arrow", "datasets"],
     ["weights", "losses", "risk"],
     ["engines"],
     ["models"],

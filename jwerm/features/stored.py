@@ -107,9 +107,9 @@ def _times(column: Any) -> Any:
 
 
 def _labels(column: Any) -> Any:
-    from jwerm import datasets
+    from jwerm import spill_arrow
 
     if not spill.holds(column) or column.type.num_fields:
         return column
-    cells = datasets.distinct(column)
-    return Coded(datasets.places(column, cells), cells.to_pylist())
+    cells = spill_arrow.distinct(column)
+    return Coded(spill_arrow.places(column, cells), cells.to_pylist())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jwerm import datasets, spill
+from jwerm import spill, spill_arrow
 from jwerm.tables.arrow import Column
 from jwerm.tables.labels import MAX_LABEL_LENGTH, distinct_text, spell
 from jwerm.tables.missing import Missing
@@ -32,7 +32,7 @@ def read_categories(
         return _TOO_MANY
     if max(len(cell or "") for cell in cells) > MAX_LABEL_LENGTH:
         return f"has text of over {MAX_LABEL_LENGTH} characters, like free text"
-    codes = spill.take(datasets.places(column, distinct), order)
+    codes = spill.take(spill_arrow.places(column, distinct), order)
 
     first, counts = np.full(len(cells), codes.size), np.zeros(len(cells), np.int64)
     for at in spill.pieces(codes.size):

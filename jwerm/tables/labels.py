@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from jwerm import datasets, spill
+from jwerm import spill, spill_arrow
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
 from jwerm.tables.sheet import Sheet, quote
@@ -40,7 +40,7 @@ def read_labels(sheet: Sheet, name: str) -> Labels:
             "give --series a column of names or codes."
         )
     cells, text = found
-    labels, codes = [spell(cell or "") for cell in text], datasets.places(column, cells)
+    labels, codes = [spell(cell or "") for cell in text], spill_arrow.places(column, cells)
     lengths = np.array([len(label) for label in labels])
     if not lengths.all():
         raise sheet.blank(name, spill.mapped((lengths == 0).take, codes), "label")
@@ -51,7 +51,7 @@ def read_labels(sheet: Sheet, name: str) -> Labels:
         )
     names, merged = np.unique(np.array(labels, str), return_inverse=True)
     typed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
-    written = column if typed else datasets.mapped(as_text, column)
+    written = column if typed else spill_arrow.mapped(as_text, column)
     return Labels(names, spill.mapped(merged.take, codes), written)
 
 
@@ -62,7 +62,7 @@ def distinct_text(column: Column, most: float = np.inf) -> tuple[Column, list[st
     """
     if as_text(column[:1]) is None:
         return None
-    if (text := as_text(cells := datasets.distinct(column, most))) is None:
+    if (text := as_text(cells := spill_arrow.distinct(column, most))) is None:
         return None
     missing = to_mask(cells.is_null(nan_is_null=True))
     return cells, [None if m else cell for m, cell in zip(missing, text.to_pylist(), strict=True)]

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from jwerm import datasets, spill
+from jwerm import spill, spill_arrow
 from jwerm.tables.arrow import Column, encode, is_text, pc, try_cast
 from jwerm.tables.numbers import spells_missing
 from jwerm.tables.sheet import Sheet, quote
@@ -54,7 +54,7 @@ class Missing:
         pattern, columns = rf"^[\s\pZ]*(?:{'|'.join(spelt)})[\s\pZ]*$", dict(sheet.columns)
         for name in names:
             if is_text(column := columns[name]) and try_cast(column, pa.float64()) is None:
-                columns[name] = datasets.mapped(partial(self._blank, name, pattern), column)
+                columns[name] = spill_arrow.mapped(partial(self._blank, name, pattern), column)
         return replace(sheet, columns=columns)
 
     def blank_numbers(self, name: str, values: np.ndarray, kind: pa.DataType) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from jwerm import datasets
+from jwerm import spill_arrow
 from jwerm.errors import InputError
 from jwerm.tables.arrow import (
     Column,
@@ -201,7 +201,7 @@ def _read_flags(column: Column) -> np.ndarray | None:
 def _holds_only_words(column: Column) -> bool:
     """Spare most columns of text a search of every cell."""
     for cells in (column[:_SAMPLE], column):
-        distinct = tidy(datasets.distinct(cells)).drop_null()
+        distinct = tidy(spill_arrow.distinct(cells)).drop_null()
         if matches(distinct, f"true|false|{_NUMBER_LIKE}").any():
             return False
         if len(distinct) > _SAMPLE / 2:

@@ -5,7 +5,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from jwerm import datasets
+from jwerm import datasets, spill_arrow
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column
 from jwerm.tables.sheet import Sheet, name_columns
@@ -31,4 +31,4 @@ def _plain(column: Column) -> Column:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if kind in (pa.string(), pa.string_view(), pa.null()):
         kind = pa.large_string()
-    return column if kind == column.type else datasets.mapped(lambda own: own.cast(kind), column)
+    return column if kind == column.type else spill_arrow.mapped(lambda own: own.cast(kind), column)
