@@ -110,7 +110,8 @@ class Overlay {
   }
 
   JWERM_HOT V& cell(int i, Index k) const {
-    return (i < kTile ? old_ : new_)[k * kTile + i % kTile];
+    V* const tile = i < kTile ? old_ : new_;
+    return tile[k * kTile + i % kTile];
   }
 
   // Eliminates all earlier columns from the C that start at column k, in M rows of a tile.

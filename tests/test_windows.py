@@ -81,6 +81,8 @@ def test_a_faint_noise_is_not_lost_in_the_products(native):
 
 
 @pytest.mark.covering
+@pytest.mark.exhaustive(native="baseline")
+@pytest.mark.exhaustive(native="scalar")
 @pytest.mark.parametrize("model", [Linear(), Linear(ridge=2)], ids=["plain", "ridge"])
 @pytest.mark.parametrize("sizes", [[3], [19], [24, 45]], ids=str)
 @pytest.mark.parametrize("delay", [1, 4])
@@ -95,6 +97,8 @@ def test_stretches_of_time_in_the_lanes_keep_every_bit(sizes, model, delay, nati
         np.testing.assert_array_equal(getattr(whole, name), getattr(pieces, name), name)
 
 
+@pytest.mark.exhaustive(native="baseline")
+@pytest.mark.exhaustive(native="scalar")
 def test_marks_are_recorded_in_every_stretch(native):
     X, y = drifting(3, 600, gaps=False)
     result = jwerm.backtest(X, y, Window(30), select="leader", engine=native)
@@ -127,6 +131,8 @@ def test_series_that_take_different_ways_keep_every_bit(native):
     np.testing.assert_array_equal(whole.predictions, np.concatenate(alone))
 
 
+@pytest.mark.exhaustive(native="baseline")
+@pytest.mark.exhaustive(native="avx2")
 @pytest.mark.parametrize("collinear", [False, True])
 def test_windows_with_more_tails_than_fit(collinear, native):
     """Wide sums leave room for few tails, so the others are rebuilt."""
