@@ -7,9 +7,11 @@ from experiments.benchmarks import (
     angles,
     convex,
     grids,
+    large,
     live,
     networks,
     panels,
+    peak,
     reading,
     transfer,
     whole_job,
@@ -21,6 +23,7 @@ SECTIONS = {
     "window": grids.window,
     "single": grids.single,
     "cores": grids.two_cores,
+    "peak": peak.shares,
     "panel": panels.long_table,
     "targets": panels.many_targets,
     "logistic": convex.logistic,
@@ -32,6 +35,7 @@ SECTIONS = {
     "default": whole_job.default,
     "scaling": whole_job.scaling,
     "cold": whole_job.cold_start,
+    "large": large.from_parquet,
 }
 
 
