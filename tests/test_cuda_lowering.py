@@ -48,7 +48,7 @@ class Lowered(dict):
             if any(isinstance(a, jax.core.Tracer) for a in jax.tree.leaves((arguments, named))):
                 return function(*arguments, **named)
             shapes = function.eval_shape(*arguments, **named)
-            key = name or function.__name__, str(shapes), str(arguments[0])[:200]
+            key = name or function.__name__, str(shapes)
             if key not in self:
                 self[key] = for_cuda(function, *arguments, **named).mlir_module()
                 assert not rough_products(self[key]), key[0]
@@ -71,7 +71,7 @@ def lowered(monkeypatch):
     monkeypatch.setattr(
         Xla, "call", lambda _, f, *given: found.stand_in(programs.compiled(f))(*given)
     )
-    monkeypatch.setattr(xla, "fitted", lambda *_: Tile(4, 2, 1, 8, 4, 6, False))
+    monkeypatch.setattr(xla, "fitted", lambda *given: Tile(16, 4, given[-1], 32, 4, 6, False))
     with jax.default_device(jax.devices("cpu")[0]):
         yield found
 
