@@ -11,7 +11,7 @@ import jwerm
 from jwerm.engines.xla import engine as xla
 from jwerm.engines.xla import programs, tiles
 
-SMALL = tiles.Tile(steps=4, lanes=5, schemes=2, stretch=8, leaf=4, short=6, remote=False)
+SMALL = tiles.Tile(steps=4, lanes=4, schemes=2, stretch=8, leaf=4, short=6, remote=False)
 LENGTHS = [131, 9, 47, 1, 80]
 HALF_LIVES, SIZES, THETAS = [4, 30, np.inf], [7, 19, 70], [0.004, 0.01, 0.02]
 GRIDS = {
@@ -140,6 +140,13 @@ def test_a_tile_fills_an_accelerator_and_fits_its_memory(features, schemes, giga
     share = 8 * cells * tile.steps * tile.lanes * tile.schemes / (gigabytes << 30)
     assert share <= 1 / 16
     assert share > 1 / 64 or tile.lanes * tile.schemes > 1 << 16 or tile.lanes == 4096
+
+
+def test_lanes_on_a_cpu_fill_whole_vectors():
+    cpu = jax.devices("cpu")[0]
+    found = [tiles.fitted(cpu, cells, n) for cells in (9, 324, 1156) for n in range(1, 100)]
+    assert {tile.lanes for tile in found} == {1, 2, 4, 8, 16}
+    assert all(tile.lanes == 1 or tile.lanes * tile.schemes % 8 == 0 for tile in found)
 
 
 def test_xla_knows_the_options_and_one_that_it_retires_is_no_error(monkeypatch):

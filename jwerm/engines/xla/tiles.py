@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from jwerm.engines.interface import power_of_two
 
+VECTOR = 8  # The cells in the widest one.
 _CACHE = 1 << 18  # The bytes of summaries in one step, which are to stay in a core's own cache.
 _GROUP = 32  # The most schemes that one core takes at a time.
 _STEPS = 32
@@ -36,7 +37,10 @@ def fitted(device: Any, cells: int, schemes: int) -> Tile:
             schemes = -(-schemes // (2 * -(-schemes // (2 * _GROUP))))
         size = 8 * cells * schemes
         steps = _within(_STEPS * 4 * _CACHE // size, 8, _STEPS)
-        return Tile(steps, _within(_CACHE // size, 1, 16), schemes, 256, leaf, 192, False)
+        if (lanes := _within(_CACHE // size, 1, 16)) > 1:
+            # A series' lane depends on the others, and what is left over may round differently.
+            schemes += -schemes % max(VECTOR // lanes, 1)
+        return Tile(steps, lanes, schemes, 256, leaf, 192, False)
     memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
     summaries = max(memory // (_SHARE * 8 * cells * _STEPS), 1)
     schemes = -(-schemes // -(-schemes // summaries))

@@ -22,6 +22,7 @@ from jwerm.engines.xla.desk import Asked, Desk, Page, noted
 from jwerm.engines.xla.factor import at, put
 from jwerm.engines.xla.learners import Learner, Summary, where
 from jwerm.engines.xla.origins import Origins
+from jwerm.engines.xla.tiles import VECTOR
 
 _LENGTHS = np.outer(4 ** np.arange(20), [1, 2, 3]).ravel()
 """Any number of leaves is a sum of these: one for each of its digits in base 4."""
@@ -43,7 +44,7 @@ def sweep(desk: Desk, sizes: Reals, block: Block) -> None:
         leaves = origins.held // leaf
         oldest += ragged.starts(leaves)[origins.series[firsts], None]
         starts = block.spans.row.repeat(leaves) + leaf * ragged.counted_from(0, leaves)
-        width = power_of_two(tile.lanes * len(sizes))
+        width = power_of_two(max(tile.lanes * len(sizes), VECTOR))
         starts = padded(starts, max(origins.rows.shape[1] // leaf, width)).reshape(-1, width)
         levels = _LENGTHS.searchsorted(counts.max(), side="right")
         table = call(tabled, (learner, leaf), origins.rows, starts, leaves.sum(), levels)
