@@ -22,7 +22,7 @@ from jwerm.backtesting.screened import set_aside
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
-from jwerm.errors import InputError
+from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.data import Arrivals, Data
 from jwerm.features.door import read_data
 from jwerm.features.screen import FIRST_ROWS, FIRST_TIMES
@@ -143,7 +143,7 @@ def run(
         outputs.unsort(data.order)
     sweep.require_a_fit(bool(scores.scored_rows.any()))
     if not scores.scored_rows.any():
-        raise InputError(
+        raise TooFewRowsError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
             f"fits up to {rows_to_warm_up(sweep.features):,} complete rows"
             f"{f' at {FIRST_TIMES} times or more' * (recipe.is_default and data.time is not None)}"

@@ -20,7 +20,7 @@ from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.engines.interface import Answers
-from jwerm.errors import InputError
+from jwerm.errors import TooFewRowsError
 from jwerm.features.door import read_data
 from jwerm.features.screen import FIRST_ROWS
 from jwerm.models.basis import Basis
@@ -143,7 +143,7 @@ def walk_forward(
     with running(len(data), progress) as bar:
         answers = _gathered(walker.walk(outputs, bar), len(data), features, outputs)
     if not walker.state.used.any():
-        raise InputError(f"Too few rows: none is predicted {timeline}. Give a longer history.")
+        raise TooFewRowsError(f"Too few rows: none is predicted {timeline}. Give a longer history.")
     if method.is_costly:
         walker.sweep.require_a_fit(not np.isnan(answers.predictions).all())
     schemes = tabulate(table | walker.sizes() | trouble.counted(answers.trouble))

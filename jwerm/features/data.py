@@ -12,7 +12,7 @@ from jwerm import spill
 from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.buffers import roomy
 from jwerm.engines.interface import padded, power_of_two
-from jwerm.errors import InputError
+from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.columns import Columns
 from jwerm.features.times import Clock
 from jwerm.ragged import Index
@@ -222,12 +222,12 @@ class Data:
             if weights is not None and len(self) and not any(spill.each(np.any, weights)):
                 raise InputError(f"{name} is zero in every row; give some rows weight.")
         if len(self) < in_all:
-            raise InputError(
+            raise TooFewRowsError(
                 f"Too few rows: there are {len(self):,}, and {purpose} needs at least {in_all:,}. "
                 "Give a longer history."
             )
         if complete < needed:
-            raise InputError(
+            raise TooFewRowsError(
                 f"Too few rows: {complete:,} of {len(self):,} have no missing value, and {purpose} "
                 f"needs {needed:,}. Fill the gaps, or leave out the columns that have most."
             )

@@ -10,7 +10,7 @@ from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.backtest import backtest
 from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.engines.interface import Engine, Rounds, Turns
-from jwerm.errors import InputError
+from jwerm.errors import TooFewRowsError
 from jwerm.features.screen import FIRST_TIMES
 from jwerm.losses import SQUARED
 from jwerm.selection.mix import Mix
@@ -41,10 +41,8 @@ def adaptive_forecasts(
             devices=devices,
             progress=False,
         ).forecast
-    except InputError as error:
-        if not str(error).startswith("Too few rows"):
-            raise
-        raise InputError(
+    except TooFewRowsError:
+        raise TooFewRowsError(
             "Too few rows: no stream has a forecast of its own, which takes up to "
             f"{rows_to_warm_up(X.shape[1]):,} complete rows at {FIRST_TIMES} times or more. Give "
             "longer streams or fewer features."

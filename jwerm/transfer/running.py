@@ -4,7 +4,7 @@ from itertools import count
 from typing import Any
 
 from jwerm import engines
-from jwerm.errors import InputError
+from jwerm.errors import InputError, TooFewRowsError
 from jwerm.progress import report, running
 from jwerm.transfer import default, exchange, meta
 from jwerm.transfer.base_models import Learner, learner
@@ -98,7 +98,7 @@ def run(
     engines.choose(engine, devices)
     streams = read_streams(streams, time)
     if (longest := max(len(stream.taught) for stream in streams)) <= settings.window:
-        raise InputError(
+        raise TooFewRowsError(
             f"Too few rows: no stream has over {longest:,} with no missing value, and a model is "
             f"trained on {settings.window:,}. Give longer streams or a smaller window."
         )
