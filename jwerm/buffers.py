@@ -57,3 +57,16 @@ def copy_rows(rows: np.ndarray, out: np.ndarray, at: slice | np.ndarray = slice(
 
 def address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
+
+
+def padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
+    """Extend an axis with zeros, so that few different shapes are ever compiled."""
+    result = aligned((*array.shape[:axis], length, *array.shape[axis + 1 :]), array.dtype)
+    before = (slice(None),) * axis
+    copy_rows(array, result[*before, : array.shape[axis]])
+    result[*before, array.shape[axis] :] = 0
+    return result
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(int(at_least) - 1, 0).bit_length()

@@ -18,6 +18,7 @@ from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.sameness import identity
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
+from jwerm.backtesting.screen import FIRST_ROWS, FIRST_TIMES
 from jwerm.backtesting.screened import set_aside
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.timeline import Timeline
@@ -25,7 +26,6 @@ from jwerm.backtesting.walker import Walker
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.data import Arrivals, Data
 from jwerm.features.door import read_data
-from jwerm.features.screen import FIRST_ROWS, FIRST_TIMES
 from jwerm.features.stored import paths_of
 from jwerm.models.estimator import Estimator
 from jwerm.models.method import Method

@@ -6,8 +6,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.backtesting.screen import FIRST_ROWS, NEVER
 from jwerm.backtesting.turn import Turn
-from jwerm.features.screen import FIRST_ROWS, NEVER
 from jwerm.ragged import Ragged
 
 

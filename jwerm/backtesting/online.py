@@ -8,8 +8,8 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting.turn import Turn, View
-from jwerm.buffers import aligned
-from jwerm.engines.interface import Rounds, Turns, capacity, padded
+from jwerm.buffers import aligned, padded
+from jwerm.engines.interface import Rounds, Turns, capacity
 from jwerm.ragged import Index
 from jwerm.selection.mix import Mix
 from jwerm.selection.rule import Rule

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jwerm import spill
+from jwerm.backtesting.screen import FIRST_ROWS
 from jwerm.checks import count, parameter, require_room
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
-from jwerm.features.screen import FIRST_ROWS
 from jwerm.losses import Loss, ZeroOne
 from jwerm.models.estimator import Estimator
 from jwerm.models.method import Feed, Method

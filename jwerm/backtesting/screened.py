@@ -9,12 +9,12 @@ from jwerm import ragged, spill
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.history import last_value
 from jwerm.backtesting.online import Setbacks, in_rounds
+from jwerm.backtesting.screen import Screening, release
 from jwerm.backtesting.timeline import Entries
 from jwerm.backtesting.turn import Turn
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Data
-from jwerm.features.screen import Screening, release
 from jwerm.models.sweep import Queries, Sweep, SweepState
 from jwerm.ragged import Ragged
 

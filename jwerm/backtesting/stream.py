@@ -12,6 +12,7 @@ from jwerm.backtesting.history import WarmUp, ceiling, last_value, newest
 from jwerm.backtesting.online import Online
 from jwerm.backtesting.options import feed_of, require_clock
 from jwerm.backtesting.recipe import Recipe
+from jwerm.backtesting.screen import Screening
 from jwerm.backtesting.screened import Guard, Judged, without_weightless
 from jwerm.backtesting.timeline import Entries, Moment, Timeline
 from jwerm.backtesting.tuning import Tuner, Tuning
@@ -20,7 +21,6 @@ from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Schema
-from jwerm.features.screen import Screening
 from jwerm.losses import Custom, Poisson
 from jwerm.models.sweep import SweepState
 from jwerm.overlap import one_ahead

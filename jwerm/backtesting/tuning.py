@@ -10,8 +10,9 @@ from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.timeline import Entries, Timeline
+from jwerm.buffers import power_of_two
 from jwerm.durations import Unit
-from jwerm.engines.interface import Memory, Settings, Solver, power_of_two
+from jwerm.engines.interface import Memory, Settings, Solver
 from jwerm.engines.xla.learners import Learner
 from jwerm.errors import InputError
 from jwerm.features.data import Schema

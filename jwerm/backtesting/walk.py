@@ -17,12 +17,12 @@ from jwerm.backtesting.options import (
     require_outputs,
 )
 from jwerm.backtesting.schemes import Records, describe, tabulate
+from jwerm.backtesting.screen import FIRST_ROWS
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.engines.interface import Answers
 from jwerm.errors import TooFewRowsError
 from jwerm.features.door import read_data
-from jwerm.features.screen import FIRST_ROWS
 from jwerm.models.basis import Basis
 from jwerm.models.method import Method
 from jwerm.progress import running

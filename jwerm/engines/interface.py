@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Array, Flags, Integers, Reals
-from jwerm.buffers import aligned, copy_rows
+from jwerm.buffers import power_of_two
 from jwerm.engines.states import Factor, moments_size
 from jwerm.losses import Loss
 
@@ -310,15 +310,6 @@ def empty_summaries(batch: Batch, features: int, series: int) -> Reals:
     return np.zeros((*shape, moments_size(features + 1) * (1 + (batch.solver is Solver.SIGNED))))
 
 
-def padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
-    """Extend an axis with zeros, so that few different shapes are ever compiled."""
-    result = aligned((*array.shape[:axis], length, *array.shape[axis + 1 :]), array.dtype)
-    before = (slice(None),) * axis
-    copy_rows(array, result[*before, : array.shape[axis]])
-    result[*before, array.shape[axis] :] = 0
-    return result
-
-
 def capacity(count: int) -> int:
     """The length to which the native engine pads so many rows."""
     # The extra rows leave room for a short delay, and keep the schemes' outputs from all falling
@@ -336,7 +327,3 @@ def cells_in_block(platform: str) -> int:
     memory = (jax.local_devices(backend=platform)[0].memory_stats() or {}).get("bytes_limit", 0)
     # Rounded down, so that like devices agree whatever else runs on them.
     return max(power_of_two(memory // (64 * 8) + 1) // 2, CELLS_IN_CACHE)
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << max(int(at_least) - 1, 0).bit_length()

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.arrays import Reals
+from jwerm.buffers import padded
 from jwerm.engines import library
-from jwerm.engines.interface import Settings, padded
+from jwerm.engines.interface import Settings
 
 
 class LiveState(NamedTuple):

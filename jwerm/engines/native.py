@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Flags, Integers, Reals
-from jwerm.buffers import widened
+from jwerm.buffers import padded, power_of_two, widened
 from jwerm.engines.interface import (
     Answers,
     Batch,
@@ -21,8 +21,6 @@ from jwerm.engines.interface import (
     Screened,
     capacity,
     cells_in_block,
-    padded,
-    power_of_two,
 )
 from jwerm.engines.relay import Call, relay
 from jwerm.engines.xla import Xla

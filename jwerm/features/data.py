@@ -10,8 +10,7 @@ import numpy as np
 
 from jwerm import spill
 from jwerm.arrays import Integers, Reals, is_complete
-from jwerm.buffers import roomy
-from jwerm.engines.interface import padded, power_of_two
+from jwerm.buffers import padded, power_of_two, roomy
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.columns import Columns
 from jwerm.features.times import Clock

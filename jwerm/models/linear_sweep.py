@@ -7,6 +7,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
+from jwerm.buffers import power_of_two
 from jwerm.durations import Unit
 from jwerm.engines import Engine
 from jwerm.engines.interface import (
@@ -17,7 +18,6 @@ from jwerm.engines.interface import (
     Memory,
     Solver,
     empty_summaries,
-    power_of_two,
 )
 from jwerm.engines.states import moments_size
 from jwerm.models import batches, held

@@ -19,12 +19,12 @@ from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.options import place_of_level, require_memory
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.result import Backtest
+from jwerm.backtesting.screen import FIRST_ROWS
 from jwerm.backtesting.stream import Stream
 from jwerm.backtesting.timeline import Timeline
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
-from jwerm.features.screen import FIRST_ROWS
 from jwerm.features.stored import paths_of
 from jwerm.features.times import Clock
 from jwerm.production.code import described

@@ -9,9 +9,9 @@ from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.backtest import backtest
 from jwerm.backtesting.history import rows_to_warm_up
+from jwerm.backtesting.screen import FIRST_TIMES
 from jwerm.engines.interface import Engine, Rounds, Turns
 from jwerm.errors import TooFewRowsError
-from jwerm.features.screen import FIRST_TIMES
 from jwerm.losses import SQUARED
 from jwerm.selection.mix import Mix
 from jwerm.transfer.pooled import Panel, pooled_forecasts

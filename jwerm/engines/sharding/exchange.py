@@ -19,7 +19,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jwerm.engines.interface import power_of_two
+from jwerm.buffers import power_of_two
 from jwerm.errors import InputError
 
 Message = Sequence[Any]

@@ -7,7 +7,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
-from jwerm.engines.interface import Answers, Block, Spans, power_of_two
+from jwerm.buffers import power_of_two
+from jwerm.engines.interface import Answers, Block, Spans
 
 
 class Task(NamedTuple):

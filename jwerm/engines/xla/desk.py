@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jwerm.arrays import Flags, Integers
-from jwerm.engines.interface import Memory, padded, power_of_two
+from jwerm.buffers import padded, power_of_two
+from jwerm.engines.interface import Memory
 from jwerm.engines.xla import factor
 from jwerm.engines.xla.factor import at, put
 from jwerm.engines.xla.learners import Learner, Summary

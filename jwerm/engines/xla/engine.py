@@ -12,6 +12,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Reals
+from jwerm.buffers import padded
 from jwerm.engines.interface import (
     Answers,
     Batch,
@@ -24,7 +25,6 @@ from jwerm.engines.interface import (
     Solver,
     Turns,
     cells_in_block,
-    padded,
 )
 from jwerm.engines.xla import convex, decay, mixer, refits, screen, windows
 from jwerm.engines.xla.answers import Answering, LongRunDesk, Sheet

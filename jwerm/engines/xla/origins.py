@@ -5,7 +5,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers
-from jwerm.engines.interface import Block, padded
+from jwerm.buffers import padded
+from jwerm.engines.interface import Block
 from jwerm.engines.xla.replay import capacity
 
 

@@ -7,7 +7,8 @@ from jax import Array, lax
 
 from jwerm import ragged
 from jwerm.arrays import Reals
-from jwerm.engines.interface import Block, padded
+from jwerm.buffers import padded
+from jwerm.engines.interface import Block
 from jwerm.engines.xla.desk import Desk, Page
 from jwerm.engines.xla.learners import Learner, Summary
 from jwerm.engines.xla.origins import Origins

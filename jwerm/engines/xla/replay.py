@@ -9,7 +9,8 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jwerm.arrays import Reals
-from jwerm.engines.interface import Rounds, Turns, padded, power_of_two
+from jwerm.buffers import padded, power_of_two
+from jwerm.engines.interface import Rounds, Turns
 
 State = TypeVar("State")
 Notes = TypeVar("Notes")

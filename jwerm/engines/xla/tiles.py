@@ -9,7 +9,7 @@ Another shape or cut may round differently, and a forecast's last bit would then
 
 from typing import Any, NamedTuple
 
-from jwerm.engines.interface import power_of_two
+from jwerm.buffers import power_of_two
 
 VECTOR = 8  # The cells in the widest one.
 _CACHE = 1 << 18  # The bytes of summaries in one step, which are to stay in a core's own cache.

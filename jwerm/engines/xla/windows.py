@@ -17,7 +17,8 @@ from jax import Array, lax
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
-from jwerm.engines.interface import Block, padded, power_of_two
+from jwerm.buffers import padded, power_of_two
+from jwerm.engines.interface import Block
 from jwerm.engines.xla.desk import Asked, Desk, Page, noted
 from jwerm.engines.xla.factor import at, put
 from jwerm.engines.xla.learners import Learner, Summary, where

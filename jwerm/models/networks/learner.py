@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from jwerm.arrays import Integers, Reals
+from jwerm.buffers import padded
 from jwerm.checks import require_room
 from jwerm.engines import Devices
-from jwerm.engines.interface import Trouble, padded
+from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
 from jwerm.losses import Loss
 from jwerm.models.lesson import Lesson
