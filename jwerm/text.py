@@ -1,4 +1,7 @@
-"""Wording that every layer needs: a user's names made safe to show, and counts of things."""
+"""Wording that every layer needs: a user's names made safe to show, counts, numbers and tables."""
+
+from collections.abc import Iterable
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -22,3 +25,16 @@ def counted(count: int | str, noun: str) -> str:
 def about(count: float, noun: str) -> str:
     """The same to two digits, or whole from 10 on."""
     return counted(f"{count:,.0f}" if count >= 10 else f"{count:.2g}", noun)
+
+
+def number(value: Any) -> str:
+    """Four digits, without an exponent at everyday sizes."""
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def aligned(rows: Iterable[list[str]]) -> str:
+    """A plain-text table: the first column flush left, the others flush right."""
+    rows = list(rows)
+    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], rest)]).rstrip() for r in rows)
+    return "\n".join(lines)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.backtesting.schemes import aligned, number
 from jwerm.backtesting.timeline import GROWING, Length, growing_gap
 from jwerm.engines.interface import SLOWER
+from jwerm.text import aligned, number
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,6 +1,6 @@
 """The table that describes a grid, one row a scheme."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.trouble import SAID
 from jwerm.durations import DAY, Unit, spelt
 from jwerm.models.method import Method
+from jwerm.text import aligned, number
 from jwerm.weights import Family, Weights
 
 _PARAMETERS = {"size": "window", "half_life": "half_life", "theta": "theta", "exponent": "exponent"}
@@ -86,19 +87,6 @@ def tabulate(columns: Mapping[str, np.ndarray]) -> Records:
     for name, values in columns.items():
         table[name] = values
     return table.view(Records)
-
-
-def number(value: Any) -> str:
-    """Four digits, without an exponent at everyday sizes."""
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
-
-
-def aligned(rows: Iterable[list[str]]) -> str:
-    """A plain-text table: the first column flush left, the others flush right."""
-    rows = list(rows)
-    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], rest)]).rstrip() for r in rows)
-    return "\n".join(lines)
 
 
 def _labels(family: Family, unit: Unit) -> list[str]:

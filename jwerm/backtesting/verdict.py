@@ -10,7 +10,7 @@ import numpy as np
 from jwerm.backtesting import trouble
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.retraining import Retraining
-from jwerm.backtesting.schemes import Records, aligned, number
+from jwerm.backtesting.schemes import Records
 from jwerm.backtesting.scores import Gains, Losses
 from jwerm.backtesting.timeline import Timeline
 from jwerm.durations import roughly
@@ -19,7 +19,7 @@ from jwerm.features.giveaways import Giveaway
 from jwerm.losses import Custom, Loss
 from jwerm.models.basis import Basis
 from jwerm.selection.gain import Gain
-from jwerm.text import about, counted, printable
+from jwerm.text import about, aligned, counted, number, printable
 
 NOTABLE = 0.01
 """A smaller gain is not worth a remark."""

@@ -10,7 +10,7 @@ from jwerm.errors import InputError
 from jwerm.features.labels import Coded
 from jwerm.features.times import Instants
 from jwerm.tables import Table
-from jwerm.tables.sheet import fold, listing, no_such_column
+from jwerm.tables.wording import fold, listing, no_such_column
 
 if TYPE_CHECKING:
     from jwerm import Weights

@@ -14,9 +14,9 @@ from jwerm.features.calendar import TERMS, calendar_columns, suitable_terms
 from jwerm.features.door import MAX_FEATURES
 from jwerm.features.times import Clock
 from jwerm.tables import Table
-from jwerm.tables.sheet import fold, listing, quote
 from jwerm.tables.table import Categories
 from jwerm.tables.unfit import unfit_columns
+from jwerm.tables.wording import fold, listing, quote
 
 _BLANK = ""
 

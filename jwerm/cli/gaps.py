@@ -8,7 +8,7 @@ from jwerm import spill
 from jwerm.arrays import Integers, Reals
 from jwerm.cli.design import Built
 from jwerm.tables import Table
-from jwerm.tables.sheet import listing, quote
+from jwerm.tables.wording import listing, quote
 
 _NAMED = 4
 

@@ -15,7 +15,7 @@ from jwerm.features.lags import Back, Past
 from jwerm.features.times import Clock, read_times
 from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL
 from jwerm.tables import Table
-from jwerm.tables.sheet import quote
+from jwerm.tables.wording import quote
 
 Lag = tuple[str, int | str]
 """A column, and a number of distinct times or a duration."""

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jwerm import spill
-from jwerm.backtesting.schemes import aligned
 from jwerm.cli import arguments, gaps
 from jwerm.features.times import read_times
-from jwerm.text import printable
+from jwerm.text import aligned, printable
 
 if TYPE_CHECKING:
     from jwerm import Backtest, Gain

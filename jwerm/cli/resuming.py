@@ -8,7 +8,7 @@ from jwerm import Forecaster
 from jwerm.cli.design import Design
 from jwerm.errors import InputError
 from jwerm.tables.layout import Layout
-from jwerm.tables.sheet import fold
+from jwerm.tables.wording import fold
 
 
 def plan_of(

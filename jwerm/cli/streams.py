@@ -12,8 +12,8 @@ from jwerm.cli import arguments
 from jwerm.errors import InputError
 from jwerm.features.times import read_times
 from jwerm.tables import Table, read_table
-from jwerm.tables.sheet import fold, listing, quote
 from jwerm.tables.unfit import unfit_columns
+from jwerm.tables.wording import fold, listing, quote
 from jwerm.text import plural, printable
 
 _OR_ROWS = "or give --clock rows to advance the streams row for row"

@@ -10,10 +10,10 @@ import numpy as np
 
 import jwerm
 from jwerm import engines
-from jwerm.backtesting.schemes import aligned, number
 from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
 from jwerm.tables.order import SharedTimes
-from jwerm.tables.sheet import fold, listing
+from jwerm.tables.wording import fold, listing
+from jwerm.text import aligned, number
 
 if TYPE_CHECKING:
     from jwerm.arrays import Reals

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import jwerm
 from jwerm.backtesting.charts.run import ROW, Run
-from jwerm.backtesting.schemes import number
 from jwerm.backtesting.timeline import GROWING
 from jwerm.backtesting.verdict import percent
 from jwerm.durations import roughly
-from jwerm.text import counted
+from jwerm.text import counted, number
 
 
 class KeyFigure(NamedTuple):

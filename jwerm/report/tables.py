@@ -8,10 +8,9 @@ import numpy as np
 
 from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import LONGEST_NAME, Run
-from jwerm.backtesting.schemes import number
 from jwerm.backtesting.verdict import OPEN, percent
 from jwerm.report.context import Context
-from jwerm.text import shortened
+from jwerm.text import number, shortened
 
 MOST_AWAITED, MOST_SERIES, MOST_NAMES = 14, 50, 200
 NOTHING = "\N{EN DASH}"

@@ -18,9 +18,10 @@ from jwerm.tables.numbers import Numbers, read_numbers
 from jwerm.tables.order import order_rows
 from jwerm.tables.roles import Roles
 from jwerm.tables.sentinels import refuse_codes
-from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.sheet import Sheet
 from jwerm.tables.table import Categories, Table
 from jwerm.tables.times import read_times, require_same_times
+from jwerm.tables.wording import quote
 from jwerm.tables.zones import localise, refuse_clock_change, wall_clock
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from jwerm.tables.arrow import Column, is_text, matches, pc, to_floats, try_cast
 from jwerm.tables.numbers import tidy
-from jwerm.tables.sheet import fold
+from jwerm.tables.wording import fold
 
 _THOUSANDS = r"\s*[-+]?[1-9]\d{0,2}\.\d{3}(e.*)?\s*"
 _COULD_HAVE_COMMA = r"\PN*(\pN[^\pL:/-]*)?(\pN,|,\pN+|\.\pN{3})(e.?\pN+)?\PN*"

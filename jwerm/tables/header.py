@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from jwerm.errors import InputError
 from jwerm.tables.dates import DATE_LIKE
-from jwerm.tables.sheet import fold, listing, no_such_column, quote
+from jwerm.tables.wording import fold, listing, no_such_column, quote
 from jwerm.text import counted
 
 HEADER_LINES = 100

@@ -12,8 +12,9 @@ from jwerm.tables.clocks import DAY, HOUR, MINUTE, are_zoned, offsets
 from jwerm.tables.dates import Times
 from jwerm.tables.parts import NOUNS, TIME_OF_DAY, fitted, part_values
 from jwerm.tables.periods import has_week_53, month_starts, week_starts
-from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import first_wrap
+from jwerm.tables.wording import quote
 
 _TICKS = {"hour": HOUR, "minute": MINUTE, "second": 10**6, "clock": 1, "hhmm": 1, "hhmmss": 1}
 _CYCLES = {"quarter": 4, "month": 12, "week": 53, "epiweek": 53, "dayofyear": 366}

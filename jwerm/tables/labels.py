@@ -10,7 +10,8 @@ import pyarrow as pa
 from jwerm import spill, spill_arrow
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
-from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.wording import quote
 
 # An array of labels is as wide as its longest.
 MAX_LABEL_LENGTH = 200

@@ -11,7 +11,7 @@ from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, from_numpy, from_strings, is_text, pc, to_mask
 from jwerm.tables.header import Record, Top, is_value
 from jwerm.tables.numbers import tidy
-from jwerm.tables.sheet import fold, quote
+from jwerm.tables.wording import fold, quote
 
 FOOTER_LINES = 100
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 from jwerm import spill, spill_arrow
 from jwerm.tables.arrow import Column, encode, is_text, pc, try_cast
 from jwerm.tables.numbers import spells_missing
-from jwerm.tables.sheet import Sheet, quote
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.wording import quote
 
 # Says that the file has no other codes.
 NONE = "none"

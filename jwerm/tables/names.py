@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from jwerm.tables.sheet import Sheet, fold
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.wording import fold
 
 _MOST_COMMAS = 8
 

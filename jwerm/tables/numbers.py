@@ -23,8 +23,9 @@ from jwerm.tables.arrow import (
     to_mask,
     try_cast,
 )
-from jwerm.tables.sheet import Sheet, listing, quote
+from jwerm.tables.sheet import Sheet
 from jwerm.tables.signs import strip_signs
+from jwerm.tables.wording import listing, quote
 from jwerm.text import printable
 
 _MISSING = r"|na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-?.]|--|\.\."

@@ -10,7 +10,7 @@ from jwerm.tables.arrow import is_text, matches
 from jwerm.tables.dates import holds_dates
 from jwerm.tables.layout import Layout
 from jwerm.tables.names import find_all
-from jwerm.tables.sheet import Sheet, fold, listing, nearest, quote
+from jwerm.tables.sheet import Sheet
 from jwerm.tables.time_columns import (
     WHOLE,
     Parts,
@@ -21,6 +21,7 @@ from jwerm.tables.time_columns import (
     holds_numbered_dates,
     with_clock,
 )
+from jwerm.tables.wording import fold, listing, nearest, quote
 from jwerm.text import plural
 
 _SUMMARY = r"\s*((grand )?totals?|sum|average|mean):?\s*"

@@ -9,7 +9,8 @@ import numpy as np
 from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.missing import NONE
-from jwerm.tables.sheet import Sheet, listing
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.wording import listing
 
 _REPEATS = 5
 _DISTINCT = 20

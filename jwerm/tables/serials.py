@@ -4,7 +4,8 @@ import numpy as np
 
 from jwerm.errors import InputError
 from jwerm.tables.dates import Times
-from jwerm.tables.sheet import Sheet, fold, quote
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.wording import fold, quote
 
 # Values of --date-format that are not strptime formats.
 EXCEL, PLAIN = "excel", "number"

@@ -26,8 +26,9 @@ from jwerm.tables.parts import (
 )
 from jwerm.tables.periods import has_week_53
 from jwerm.tables.serials import could_be_serials, is_named_date
-from jwerm.tables.sheet import Sheet, fold, listing, nearest, quote
+from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import is_monotonic, neighbours
+from jwerm.tables.wording import fold, listing, nearest, quote
 from jwerm.text import printable
 
 # Each column's name and its part. A time in one column is `WHOLE`.

@@ -23,9 +23,10 @@ from jwerm.tables.joined import read_joined
 from jwerm.tables.layout import Layout
 from jwerm.tables.numbers import NUMBER, is_numeric, read_numbers, sample, tidy
 from jwerm.tables.serials import EXCEL, PLAIN, could_be_serials, guess_serials, read_serials
-from jwerm.tables.sheet import Sheet, listing, quote
+from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import is_sorted
 from jwerm.tables.time_columns import Parts
+from jwerm.tables.wording import listing, quote
 
 _YEAR_LAST = r"(\d{3,4}|\d\d?\.)(19|20)\d\d"
 _FLOAT_DIGITS = r"\d\.\d+e\+?\d+|\d+\.0"

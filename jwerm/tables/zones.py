@@ -8,8 +8,9 @@ import pyarrow as pa
 from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.arrow import from_numpy, pc, to_numpy
-from jwerm.tables.sheet import Sheet, fold, nearest, quote
+from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import as_recorded
+from jwerm.tables.wording import fold, nearest, quote
 
 _HOUR = np.timedelta64(1, "h")
 # An ordered series may still start over now and then, as a panel does when read as one series.
