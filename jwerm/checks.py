@@ -113,19 +113,6 @@ def sizes(name: str, given: Any, most: int) -> list[Any]:
     return ["auto" if free else int(size) for free, size in zip(auto, found, strict=True)]
 
 
-def require_room(needed: float, what: str, remedy: str) -> None:
-    """Refuse work that needs more bytes than are free now."""
-    if needed < 1 << 28:
-        return
-    import psutil
-
-    if needed > (free := psutil.virtual_memory().available):
-        raise InputError(
-            f"{what} would need {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; "
-            f"{remedy}."
-        )
-
-
 def _is_number(value: Any) -> bool:
     value = value.item() if getattr(value, "ndim", None) == 0 else value
     return isinstance(value, Real) and not isinstance(value, bool)

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from jwerm import room
 from jwerm.errors import InputError
 
 PIECE = 1 << 17
@@ -145,9 +146,7 @@ def ascends(values: np.ndarray, codes: np.ndarray | None = None) -> bool:
 def require_room(column: Any, each_row: int, what: str, remedy: str) -> None:
     """Refuse a step that needs memory for all the rows of a spilled column, if there is none."""
     if holds(column):
-        from jwerm import checks
-
-        checks.require_room(each_row * len(column), f"{what}, in {len(column):,} rows,", remedy)
+        room.require_room(each_row * len(column), f"{what}, in {len(column):,} rows,", remedy)
 
 
 def distinct(values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,18 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
     ["buffers", "overlap"],
-    ["errors", "atomic", "arrays", "checks", "durations", "ragged", "progress", "text", "worker"],
+    [
+        "errors",
+        "room",
+        "atomic",
+        "arrays",
+        "checks",
+        "durations",
+        "ragged",
+        "progress",
+        "text",
+        "worker",
+    ],
     ["spill", "spill_arrow", "datasets"],
     ["weights", "losses", "risk"],
     ["features"],

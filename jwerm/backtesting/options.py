@@ -7,12 +7,13 @@ import numpy as np
 
 from jwerm import spill
 from jwerm.backtesting.screen import FIRST_ROWS
-from jwerm.checks import count, parameter, require_room
+from jwerm.checks import count, parameter
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.losses import Loss, ZeroOne
 from jwerm.models.estimator import Estimator
 from jwerm.models.method import Feed, Method
+from jwerm.room import require_room
 
 OUTPUTS = ("predictions", "coefficients", "leverage")
 

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import linalg
 
 from jwerm.arrays import Flags, Reals
-from jwerm.checks import choice, count, integer, not_negative, number, numbers, require_room, whole
+from jwerm.checks import choice, count, integer, not_negative, number, numbers, whole
 from jwerm.errors import InputError
+from jwerm.room import require_room
 from jwerm.simulate import gaussian
 from jwerm.simulate.drift import Drift, directions
 from jwerm.simulate.laws import Lags, Normal, Uniform

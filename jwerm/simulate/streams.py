@@ -6,6 +6,7 @@ import numpy as np
 
 from jwerm import checks
 from jwerm.arrays import Integers, Reals
+from jwerm.room import require_room
 
 
 class Stream(tuple[Reals, Reals]):
@@ -59,7 +60,7 @@ def generators(seed: Any, stream: int, parts: int) -> list[np.random.Generator]:
 def require_streams(streams: int, rows: int, columns: int, remedy: str) -> None:
     """Refuse streams of so many numbers a row if they cannot be held, with room to draw one."""
     overhead = 2000  # The bytes of a stream's objects, which matter when streams are short.
-    checks.require_room(
+    require_room(
         (8 * rows * columns + overhead) * streams + 8 * rows * 16,
         f"{streams:,} streams of {rows:,} rows",
         remedy,

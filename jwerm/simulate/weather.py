@@ -9,6 +9,7 @@ from jwerm.arrays import Flags, Reals
 from jwerm.errors import InputError
 from jwerm.features.columns import read_columns, take_out
 from jwerm.features.times import dates_in, read_times
+from jwerm.room import require_room
 from jwerm.simulate.streams import generators
 
 HOURS = np.arange(1, 49) / 2
@@ -39,7 +40,7 @@ def weather(days: int = 365, *, start: Any = "2021-01-01", seed: int = 0) -> dic
         (['date', 'minimum', 'maximum', 'rain'], '2024-03-01')
     """
     days = checks.count("days", days, "a whole number of days, 1 or more")
-    checks.require_room(128 * days, f"{days:,} days of weather", "ask for fewer days")
+    require_room(128 * days, f"{days:,} days of weather", "ask for fewer days")
     if len(first := read_dates("start", start)) != 1:
         raise InputError(f"start has {len(first):,} dates; give one.")
     return generate(generators(seed, 0, 1)[0], first[0] + np.arange(days).astype("m8[D]"))._asdict()

@@ -9,7 +9,6 @@ import numpy as np
 
 from jwerm.arrays import Integers, Reals
 from jwerm.buffers import padded
-from jwerm.checks import require_room
 from jwerm.engines import Devices
 from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
@@ -22,6 +21,7 @@ from jwerm.models.networks.modules import Own, adopt
 from jwerm.models.networks.scaling import Scaler
 from jwerm.models.networks.settings import DEEPEST, MLP, WIDEST, Network
 from jwerm.models.networks.training import Job, Recipe, Rows, outputs
+from jwerm.room import require_room
 
 TILE = 128
 """Rows are predicted so many at a time, so that none depends on how many there are."""
