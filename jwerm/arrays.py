@@ -36,3 +36,11 @@ def is_complete(rows: Reals) -> Flags:
     if rows.flags.c_contiguous and not np.isnan(rows.min(initial=0)):  # Three times as fast.
         return np.ones(len(rows), bool)
     return ~np.isnan(np.einsum("ij->i", rows))
+
+
+def crossed(**values: np.ndarray) -> dict[str, np.ndarray]:
+    """Every combination, one entry each. The first varies slowest."""
+    places = np.indices([len(column) for column in values.values()])
+    return {
+        name: column[at.ravel()] for (name, column), at in zip(values.items(), places, strict=True)
+    }

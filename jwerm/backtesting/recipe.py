@@ -8,6 +8,7 @@ import numpy as np
 from jwerm import spill
 from jwerm.arrays import Reals
 from jwerm.backtesting.options import require_levels, require_max_rows
+from jwerm.checks import choice
 from jwerm.durations import Unit
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Logistic, Loss, Poisson, require_loss
@@ -49,10 +50,8 @@ class Recipe:
         max_rows: Any,
     ) -> "Recipe":
         grid = Exponential(HALF_LIVES) if weights is None else require_weights(weights)
-        if not (isinstance(select, Gradient) or str(select) in ("mix", "leader", "gradient")):
-            raise InputError(
-                f'select is {select!r:.60}; choose "mix", "leader", "gradient" or a jwerm.Gradient.'
-            )
+        if not isinstance(select, Gradient):
+            choice("select", select, ("mix", "leader", "gradient"), "a jwerm.Gradient")
         select = Gradient() if select == "gradient" else select
         rest = select, require_levels(level), require_max_rows(max_rows)
         method = Method.of(model, loss, seed)

@@ -13,7 +13,7 @@ from jwerm.backtesting.options import require_memory
 from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
-from jwerm.checks import count
+from jwerm.checks import choice, count
 from jwerm.engines.states import Factor
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Data
@@ -147,8 +147,7 @@ def rolling(
         >>> fits.standard_errors[-1, 0].round(2).tolist()
         [1.87, 0.87]
     """
-    if not isinstance(noise, str) or noise not in ("equal", "inverse"):
-        raise InputError(f'noise is {noise!r:.60}; choose "equal" or "inverse".')
+    noise = choice("noise", noise, ("equal", "inverse"))
     timeline, needs_time = Timeline.at_once(pooled), counts_time(require_weights(weights))
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
     model = Linear(intercept=intercept)

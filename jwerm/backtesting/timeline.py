@@ -12,7 +12,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
-from jwerm.checks import count, flag, is_auto
+from jwerm.checks import choice, count, flag, is_auto
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Data
@@ -99,8 +99,7 @@ class Timeline:
         cls, delay: Any, refit_every: Any, pooled: Any, memory: Any = "series", costly: bool = False
     ) -> "Timeline":
         pooled = flag("pooled", pooled)
-        if not (memory is None or (isinstance(memory, str) and memory in ("series", "shared"))):
-            raise InputError(f'memory is {memory!r:.60}; choose "series" or "shared".')
+        memory = None if memory is None else choice("memory", memory, ("series", "shared"))
         whole = "a whole number of rows, 1 or more"
         auto = refit_every is None or is_auto(refit_every)
         return cls(

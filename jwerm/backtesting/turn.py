@@ -116,9 +116,9 @@ class View:
             return np.maximum(stamps - (passed - 1), 0)  # Stamps count the rows.
         return ragged.count_up_to(ragged.take(turn.stamp, self.order), self.counts, stamps, groups)
 
-    def sorted(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
+    def sorted(self, values: np.ndarray) -> np.ndarray:
         """Values of the new rows, from their order of arrival into groups."""
-        return ragged.take(values, self.asked, axis)
+        return ragged.take(values, self.asked)
 
     def unsorted(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
         return ragged.unsorted(values, self.asked, axis)

@@ -14,7 +14,7 @@ import numpy as np
 from jwerm import spill
 from jwerm.cli import arguments, gaps
 from jwerm.features.times import read_times
-from jwerm.text import aligned, printable
+from jwerm.text import aligned, counted, printable
 
 if TYPE_CHECKING:
     from jwerm import Backtest, Gain
@@ -108,7 +108,7 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
 
 def update_as_text(built: Built, forecasts: dict[str, Reals], added: int) -> str:
     table, rows = built.table, len(built.table.target)
-    counts = f"Of {rows:,} row{'s' * (rows != 1)}, new: {added:,}; known already: {rows - added:,}."
+    counts = f"Of {counted(rows, 'row')}, new: {added:,}; known already: {rows - added:,}."
     lines = wrapped([counts, *table.notes])
     if asked := _listed(table, forecasts, spill.where(np.isnan, table.target)):
         return "\n".join([*lines, "", *asked])

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from jwerm.checks import choice
 from jwerm.engines import library
 from jwerm.engines.interface import Engine
 from jwerm.engines.native import Native
@@ -22,8 +23,7 @@ def choose(name: str, devices: Any = None) -> Engine:
     ``"auto"`` is native on a CPU if the kernels load. On any other device it is xla, because the
     CUDA kernel has not yet passed its tests on hardware.
     """
-    if name not in ("auto", "native", "xla"):
-        raise InputError(f'engine is {name!r}; choose "auto", "native" or "xla".')
+    name = choice("engine", name, ("auto", "native", "xla"))
     found = Devices.of(devices)
     backend, platform = found.platform, "cuda" if found.platform == "gpu" else "cpu"
     for needed in ("cpu", platform) * (name == "native"):

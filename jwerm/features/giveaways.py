@@ -9,6 +9,7 @@ from jwerm import spill
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.features.columns import Columns
 from jwerm.features.data import Data
+from jwerm.text import counted
 
 _ROWS, _FEWEST, _TARGETS, _NAMED = 400, 20, 8, 8
 _AHEAD, _BEHIND, _GAP = 7, 400, 32
@@ -182,6 +183,6 @@ def _in_other_rows(
         matches = (counts >= _FEWEST) & (equal >= (1 - _SPOILT) * counts)
         early = (judged & unknown).sum(axis=0) > counts / 2
         if matches.any() and early[matches].all() and (shift := int(matches.argmax()) - own):
-            rows = f"{abs(shift)} row{'s' * (abs(shift) > 1)}"
+            rows = counted(abs(shift), "row")
             when = "later" if shift > 0 else "earlier, which is within the delay"
             yield [k], f"holds {{}} of {rows} {when}"

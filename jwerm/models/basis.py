@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jwerm import checks
-from jwerm.arrays import Flags, Integers, Reals
+from jwerm.arrays import Flags, Integers, Reals, crossed
 from jwerm.errors import InputError
-from jwerm.models.lesson import crossed
 from jwerm.models.linear import Linear
 
 KINDS = "step", "spline", "fourier", "polynomial"

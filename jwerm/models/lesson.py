@@ -1,4 +1,4 @@
-"""What a model that is refitted from rows is given, and how its settings are crossed."""
+"""What a model that is refitted from rows is given."""
 
 from typing import NamedTuple
 
@@ -21,11 +21,3 @@ class Lesson(NamedTuple):
         peak = np.abs(self.weights).max(axis=1, initial=1e-300, keepdims=True)
         weights = self.weights / peak
         return np.maximum(weights.sum(axis=1), 0) ** 2 / np.maximum((weights**2).sum(axis=1), 1)
-
-
-def crossed(**values: np.ndarray) -> dict[str, np.ndarray]:
-    """Every combination, one entry each. The first varies slowest."""
-    places = np.indices([len(column) for column in values.values()])
-    return {
-        name: column[at.ravel()] for (name, column), at in zip(values.items(), places, strict=True)
-    }

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.arrays import Reals, crossed
 from jwerm.checks import flag, parameter
-from jwerm.models.lesson import crossed
 
 
 class Penalties(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from jwerm.arrays import Flags, Reals
 from jwerm.models.networks.scaling import Scaler
 
-NO_FIT, FITTED, DIVERGED = 0, 1, 2
+FITTED, DIVERGED = 1, 2  # And 0 for no fit.
 STATE, N_EFF, SIZES, TARGET, FIXED = 0, 1, slice(2, 4), slice(4, 7), 7
 
 

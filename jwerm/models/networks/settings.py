@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.arrays import Reals, crossed
 from jwerm.checks import above, integer, is_auto, number, parameter, sizes, whole
 from jwerm.errors import InputError
 from jwerm.losses import Loss
-from jwerm.models.lesson import crossed
 
 if TYPE_CHECKING:
     from jwerm.models.networks.learner import NetworkLearner
