@@ -24,7 +24,7 @@ LAYERS = [
         "text",
         "worker",
     ],
-    ["spill", "spill_arrow", "datasets"],
+    ["spill", "datasets"],
     ["weights", "losses", "risk"],
     ["features"],
     ["engines"],

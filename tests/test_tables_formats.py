@@ -19,8 +19,9 @@ import xlsxwriter
 from numpy.testing import assert_array_equal, assert_equal
 
 from jwerm.errors import InputError
-from jwerm.tables import delimited, lines, read_table, source
-from jwerm.tables.files import read_sheet
+from jwerm.tables import read_table
+from jwerm.tables.formats import delimited, lines, source
+from jwerm.tables.formats.files import read_sheet
 
 SPELLINGS = Path(__file__).parent / "data" / "spellings"
 DAYS = [date(2024, 1, 30), date(2024, 1, 31), date(2024, 2, 1)]

@@ -11,7 +11,7 @@ import numpy as np
 import jwerm
 from jwerm import engines
 from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
-from jwerm.tables.order import SharedTimes
+from jwerm.tables.timing.order import SharedTimes
 from jwerm.tables.wording import fold, listing
 from jwerm.text import aligned, number
 

@@ -10,19 +10,19 @@ import pyarrow as pa
 from jwerm import spill
 from jwerm.errors import InputError
 from jwerm.tables.categories import read_categories
-from jwerm.tables.dates import Times
 from jwerm.tables.labels import read_labels
 from jwerm.tables.layout import Layout, remember
 from jwerm.tables.missing import Missing
 from jwerm.tables.numbers import Numbers, read_numbers
-from jwerm.tables.order import order_rows
 from jwerm.tables.roles import Roles
 from jwerm.tables.sentinels import refuse_codes
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.table import Categories, Table
-from jwerm.tables.times import read_times, require_same_times
+from jwerm.tables.timing.dates import Times
+from jwerm.tables.timing.order import order_rows
+from jwerm.tables.timing.times import read_times, require_same_times
+from jwerm.tables.timing.zones import localise, refuse_clock_change, wall_clock
 from jwerm.tables.wording import quote
-from jwerm.tables.zones import localise, refuse_clock_change, wall_clock
 
 
 @dataclass(frozen=True)

@@ -54,11 +54,11 @@ def read_table(
         InputError: If the file cannot be read, or can be read in more than one way.
     """
     from jwerm.tables.assemble import Options, assemble
-    from jwerm.tables.files import read_sheet
+    from jwerm.tables.formats.files import read_sheet
     from jwerm.tables.names import spellings
     from jwerm.tables.roles import choose_roles, match_roles
-    from jwerm.tables.time_columns import TIME_NAMES
-    from jwerm.tables.zones import check_timezone
+    from jwerm.tables.timing.time_columns import TIME_NAMES
+    from jwerm.tables.timing.zones import check_timezone
 
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal is {decimal!r}; give a point (.) or a comma (,).")
@@ -101,8 +101,8 @@ def _read_later(
     decimal: str | None,
 ) -> "Sheet":
     """Use the remembered sheet only in a workbook, and the names only if there is no header."""
-    from jwerm.tables.files import read_sheet
-    from jwerm.tables.source import STDIN, open_source
+    from jwerm.tables.formats.files import read_sheet
+    from jwerm.tables.formats.source import STDIN, open_source
 
     kind = None  # A pipe can be read only once.
     if (earlier.sheet or earlier.columns) and path != STDIN and path.is_file():

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import is_text, matches
-from jwerm.tables.dates import holds_dates
 from jwerm.tables.layout import Layout
 from jwerm.tables.names import find_all
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.time_columns import (
+from jwerm.tables.timing.dates import holds_dates
+from jwerm.tables.timing.time_columns import (
     WHOLE,
     Parts,
     as_option,

@@ -11,7 +11,7 @@ import numpy as np
 from bs4 import UnicodeDammit
 
 from jwerm.errors import InputError
-from jwerm.tables.source import MAX_LINE_BYTES
+from jwerm.tables.formats.source import MAX_LINE_BYTES
 
 MAX_CELL_BYTES = 100_000
 PIECE_BYTES = 1 << 20

@@ -9,7 +9,7 @@ import pyarrow.csv
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, is_text, pc, to_buffer, to_numpy
-from jwerm.tables.lines import MAX_CELL_BYTES, Block, long_cell, open_quote, open_quote_line
+from jwerm.tables.formats.lines import MAX_CELL_BYTES, Block, long_cell, open_quote, open_quote_line
 from jwerm.tables.wording import quote
 from jwerm.text import counted
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jwerm.errors import InputError
-from jwerm.tables.dates import DATE_LIKE
+from jwerm.tables.timing.dates import DATE_LIKE
 from jwerm.tables.wording import fold, listing, no_such_column, quote
 from jwerm.text import counted
 

@@ -18,14 +18,14 @@ from jwerm.tables.arrow import (
     to_numpy,
     try_cast,
 )
-from jwerm.tables.dates import Times, compact_dates, read_dates, read_remembered, typed_times
-from jwerm.tables.joined import read_joined
 from jwerm.tables.layout import Layout
 from jwerm.tables.numbers import NUMBER, is_numeric, read_numbers, sample, tidy
-from jwerm.tables.serials import EXCEL, PLAIN, could_be_serials, guess_serials, read_serials
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import is_sorted
-from jwerm.tables.time_columns import Parts
+from jwerm.tables.timing.dates import Times, compact_dates, read_dates, read_remembered, typed_times
+from jwerm.tables.timing.joined import read_joined
+from jwerm.tables.timing.serials import EXCEL, PLAIN, could_be_serials, guess_serials, read_serials
+from jwerm.tables.timing.time_columns import Parts
 from jwerm.tables.wording import listing, quote
 
 _YEAR_LAST = r"(\d{3,4}|\d\d?\.)(19|20)\d\d"

@@ -9,7 +9,7 @@ import numpy as np
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, from_numpy, from_strings, is_text, pc, to_mask
-from jwerm.tables.header import Record, Top, is_value
+from jwerm.tables.formats.header import Record, Top, is_value
 from jwerm.tables.numbers import tidy
 from jwerm.tables.wording import fold, quote
 

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, all_match, encode, is_text, matches, to_floats, try_cast
-from jwerm.tables.dates import compact_dates, holds_dates, typed_times
 from jwerm.tables.labels import series_codes
 from jwerm.tables.names import find_all
 from jwerm.tables.numbers import is_numeric, tidy
-from jwerm.tables.parts import (
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.steps import is_monotonic, neighbours
+from jwerm.tables.timing.dates import compact_dates, holds_dates, typed_times
+from jwerm.tables.timing.parts import (
     HOUR_NAMES,
     NOUNS,
     PART_NAMES,
@@ -24,10 +26,8 @@ from jwerm.tables.parts import (
     fitted,
     part_values,
 )
-from jwerm.tables.periods import has_week_53
-from jwerm.tables.serials import could_be_serials, is_named_date
-from jwerm.tables.sheet import Sheet
-from jwerm.tables.steps import is_monotonic, neighbours
+from jwerm.tables.timing.periods import has_week_53
+from jwerm.tables.timing.serials import could_be_serials, is_named_date
 from jwerm.tables.wording import fold, listing, nearest, quote
 from jwerm.text import printable
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jwerm.errors import InputError
+from jwerm.tables.formats.source import describe, open_source
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.source import describe, open_source
 
 
 def read_sheet(
@@ -36,18 +36,18 @@ def read_sheet(
     opened: Any = nullcontext((path, "parquet")) if os.path.isdir(path) else open_source(path)
     with opened as (file, kind):
         if kind == "workbook":
-            from jwerm.tables.workbook import read_workbook
+            from jwerm.tables.formats.workbook import read_workbook
 
             return read_workbook(file, name, wanted, sheet, columns, as_text)
         if sheet is not None:
             raise InputError(f"{name} is not a workbook, so it has no sheets; leave out --sheet.")
         if kind == "parquet" or path.suffix.lower() == ".parquet":
-            from jwerm.tables.parquet import read_parquet
+            from jwerm.tables.formats.parquet import read_parquet
 
             if columns:
                 raise InputError(f"{name} is Parquet, which has names; leave out --columns.")
             return read_parquet(file, name, time)
 
-        from jwerm.tables.delimited import read_delimited
+        from jwerm.tables.formats.delimited import read_delimited
 
         return read_delimited(file, wanted, columns, as_text, decimal)

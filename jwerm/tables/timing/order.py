@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from jwerm import spill
-from jwerm.tables.dates import Times
 from jwerm.tables.labels import Labels, likely_series
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.zones import at_night
+from jwerm.tables.timing.dates import Times
+from jwerm.tables.timing.zones import at_night
 
 _JUDGED = 1 << 18  # Of rows in order, so many tell which column could be the series.
 _CLOCK_ADVICE = " If clocks went back then, give the zone, as in --timezone Europe/Paris."

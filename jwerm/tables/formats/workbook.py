@@ -14,11 +14,18 @@ import pyarrow as pa
 import python_calamine as calamine
 
 from jwerm.errors import InputError
-from jwerm.tables import margins
 from jwerm.tables.arrow import Column, from_numpy, from_strings
-from jwerm.tables.header import HEADER_LINES, Record, Top, find_header, given_header, no_header
+from jwerm.tables.formats import margins
+from jwerm.tables.formats.header import (
+    HEADER_LINES,
+    Record,
+    Top,
+    find_header,
+    given_header,
+    no_header,
+)
+from jwerm.tables.formats.source import unpack_limit
 from jwerm.tables.sheet import Sheet, check_width, name_columns
-from jwerm.tables.source import unpack_limit
 from jwerm.tables.wording import fold, listing, nearest, quote
 
 MAX_CELLS = 50_000_000

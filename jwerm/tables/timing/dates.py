@@ -20,7 +20,10 @@ from jwerm.tables.arrow import (
     to_numpy,
     try_cast,
 )
-from jwerm.tables.clocks import (
+from jwerm.tables.numbers import sample
+from jwerm.tables.sheet import Sheet
+from jwerm.tables.steps import is_sorted
+from jwerm.tables.timing.clocks import (
     CLOCK_FORMATS,
     are_zoned,
     instant,
@@ -28,11 +31,8 @@ from jwerm.tables.clocks import (
     parse_each,
     since_midnight,
 )
-from jwerm.tables.numbers import sample
-from jwerm.tables.periods import month_starts, period_start
-from jwerm.tables.sheet import Sheet
-from jwerm.tables.steps import is_sorted
-from jwerm.tables.zones import wall_clock
+from jwerm.tables.timing.periods import month_starts, period_start
+from jwerm.tables.timing.zones import wall_clock
 
 MONTH = (
     "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, is_text, pc, try_cast
-from jwerm.tables.clocks import DAY, HOUR, MINUTE, are_zoned, offsets
-from jwerm.tables.dates import Times
-from jwerm.tables.parts import NOUNS, TIME_OF_DAY, fitted, part_values
-from jwerm.tables.periods import has_week_53, month_starts, week_starts
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import first_wrap
+from jwerm.tables.timing.clocks import DAY, HOUR, MINUTE, are_zoned, offsets
+from jwerm.tables.timing.dates import Times
+from jwerm.tables.timing.parts import NOUNS, TIME_OF_DAY, fitted, part_values
+from jwerm.tables.timing.periods import has_week_53, month_starts, week_starts
 from jwerm.tables.wording import quote
 
 _TICKS = {"hour": HOUR, "minute": MINUTE, "second": 10**6, "clock": 1, "hhmm": 1, "hhmmss": 1}

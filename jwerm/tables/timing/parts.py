@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from jwerm.tables.arrow import Column, encode, is_text, to_mask, try_cast
-from jwerm.tables.clocks import HOUR, MINUTE, since_midnight
-from jwerm.tables.dates import MONTH, typed_times
+from jwerm.tables.timing.clocks import HOUR, MINUTE, since_midnight
+from jwerm.tables.timing.dates import MONTH, typed_times
 from jwerm.tables.wording import fold
 
 TIME_OF_DAY = ("hour", "clock", "hhmm", "hhmmss")

@@ -14,11 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables import margins
 from jwerm.tables.arrow import Column, from_numpy
-from jwerm.tables.floats import Plan, plan_floats
-from jwerm.tables.header import HEADER_LINES, Record, Top, find_header, given_header, no_header
-from jwerm.tables.lines import (
+from jwerm.tables.formats import margins
+from jwerm.tables.formats.floats import Plan, plan_floats
+from jwerm.tables.formats.header import (
+    HEADER_LINES,
+    Record,
+    Top,
+    find_header,
+    given_header,
+    no_header,
+)
+from jwerm.tables.formats.lines import (
     Block,
     join,
     long_cell,
@@ -27,9 +34,9 @@ from jwerm.tables.lines import (
     read_lines,
     whole_rows,
 )
+from jwerm.tables.formats.source import size_of
+from jwerm.tables.formats.split import split, wrong_width
 from jwerm.tables.sheet import Sheet, check_width, name_columns
-from jwerm.tables.source import size_of
-from jwerm.tables.split import split, wrong_width
 
 # Smaller files stay text throughout. Wide ones get larger blocks, as each column costs a few calls.
 BLOCK_BYTES = 2_000_000

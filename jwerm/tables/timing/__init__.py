@@ -1,0 +1,1 @@
+"""From the cells of one column or several to times in order."""
