@@ -1,7 +1,6 @@
 """jwerm's speed and memory, as ratios within one run. Prints the tables of docs/benchmarks.md."""
 
 import argparse
-import sys
 
 from experiments.benchmarks import (
     angles,
@@ -16,7 +15,7 @@ from experiments.benchmarks import (
     transfer,
     whole_job,
 )
-from experiments.benchmarks.measure import machine
+from experiments.benchmarks.measure import concluded, machine
 
 SECTIONS = {
     "exponential": grids.exponential,
@@ -43,9 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     print(machine(), flush=True)
-    targets = [target for name in parser.parse_args().only for target in SECTIONS[name]()]
-    print("\n| Ratio | Measured | Target | |\n|---|--:|--:|---|", *targets, sep="\n")
-    sys.exit(0 if all(target.met for target in targets) else 1)
+    concluded([target for name in parser.parse_args().only for target in SECTIONS[name]()])
 
 
 if __name__ == "__main__":

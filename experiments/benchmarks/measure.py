@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -29,6 +30,12 @@ class Target(NamedTuple):
         return (
             f"| {self.name} | {self.measured:.3g} | {bound} | {'met' if self.met else 'MISSED'} |"
         )
+
+
+def concluded(targets: list[Target]) -> None:
+    """Print the ratios, and exit with 1 if a target is missed."""
+    print("\n| Ratio | Measured | Target | |\n|---|--:|--:|---|", *targets, sep="\n")
+    sys.exit(0 if all(target.met for target in targets) else 1)
 
 
 def table(rows: int, features: int) -> tuple[Reals, Reals]:
