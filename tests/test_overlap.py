@@ -39,6 +39,17 @@ def test_the_next_item_is_made_meanwhile_and_its_error_comes_in_turn():
         next(ahead)
 
 
+def test_a_thread_that_outlives_the_main_one_still_finishes(native, blocks_of, monkeypatch):
+    blocks_of(128)
+    expected = jwerm.backtest(*table(600), engine=native).forecast
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # Set as the main one ends.
+    np.testing.assert_array_equal(jwerm.backtest(*table(600), engine=native).forecast, expected)
+    ahead = one_ahead(1 / k for k in (1, 0))
+    assert next(ahead) == 1
+    with pytest.raises(ZeroDivisionError):
+        next(ahead)
+
+
 def test_rows_are_joined_in_place_only_after_a_copy_of_the_old_ones():
     whole = buffers.roomy((10, 2))
     whole[:] = np.arange(20).reshape(10, 2)

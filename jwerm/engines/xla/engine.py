@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -33,6 +32,7 @@ from jwerm.engines.xla.programs import Program, compiled
 from jwerm.engines.xla.replay import capacity, play
 from jwerm.engines.xla.tiles import Tile, fitted
 from jwerm.losses import Loss
+from jwerm.overlap import Pool
 
 
 @dataclass(frozen=True)
@@ -154,6 +154,6 @@ class Xla:
 
 
 @cache
-def _threads(process: int) -> ThreadPoolExecutor:
+def _threads(process: int) -> Pool:
     """These last, because a new thread would have to fault its memory in afresh."""
-    return ThreadPoolExecutor(os.cpu_count())
+    return Pool(os.cpu_count())

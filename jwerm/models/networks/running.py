@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from jwerm.arrays import Reals
 from jwerm.engines import Devices
 from jwerm.models.networks.training import Job, Recipe, Rows, train_all, train_one
+from jwerm.overlap import Pool
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def train(
             return jax.device_get(devices.call(train_one, operands, recipe))
 
     groups = [jobs[start : start + width] for start in range(0, len(jobs), width)]
-    pool = ThreadPoolExecutor(min(-(-cores() // width), len(groups)))
+    pool = Pool(min(-(-cores() // width), len(groups)))
     try:
         return [each for group in pool.map(run, groups) for each in group]
     finally:
