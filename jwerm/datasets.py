@@ -90,8 +90,13 @@ def parts_of(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be read ({error.strerror}); check the path.")
 
-    found = []
+    found, seen = [], {}
     for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (first := seen.setdefault(os.path.realpath(root), root)) != root:
+            raise InputError(
+                f"{first} and {root} are one folder, whose rows would count twice; remove the "
+                "link, or start its name with _."
+            )
         if {"_delta_log", ".hoodie"} & set(folders):
             raise InputError(
                 f"{root} is a versioned table, whose files include rows that were deleted; export "

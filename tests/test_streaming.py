@@ -174,6 +174,16 @@ def test_parts_that_differ_are_refused_by_name(tmp_path, name, second, message):
         jwerm.backtest(tmp_path, "y")
 
 
+@pytest.mark.parametrize("target", ["2024", "."])
+def test_a_link_does_not_make_rows_count_twice(tmp_path, target):
+    written(tmp_path / "2024" / "1.parquet", {"y": [1.0]})
+    (link := tmp_path / "latest").symlink_to(target)
+    with pytest.raises(jwerm.InputError, match=r"latest.* one folder"):
+        jwerm.backtest(tmp_path, "y")
+    link.rename(tmp_path / "_latest")
+    assert len(datasets.read_folder(tmp_path, None)) == 1
+
+
 def test_other_refusals_name_their_cause(tmp_path, monkeypatch):
     for k in 2, 10:
         path = written(tmp_path / f"part-{k}.parquet", columns("by time"))
