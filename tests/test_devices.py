@@ -311,6 +311,22 @@ def test_fingerprints_follow_contents_alone(tmp_path):
         assert fingerprint(first) == fingerprint(again) != fingerprint(other), first
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def helper(x): return x * K if x < 1 else helper(x / 2)\ndef f(x): return helper(x)",
+        "options = {'delta': K}\ndef f(x): return x * options['delta']",
+        "scale = K\ndef f(x): return sum(v * scale for v in x)",
+    ],
+)
+def test_a_fingerprint_sees_what_a_function_uses_of_its_module(source):
+    def digest(k, unused):
+        exec(source.replace("K", str(k)), module := {"__name__": "script", "unused": unused})
+        return fingerprint(module["f"])
+
+    assert digest(1, 0) == digest(1, 1) != digest(2, 0)
+
+
 def test_the_forms_for_a_gpu_are_as_accurate():
     rng = np.random.default_rng(1)
     left, right = (np.linalg.qr(rng.normal(size=(2, rows, 33)))[0] for rows in (40, 33))

@@ -1,6 +1,7 @@
 """A digest of an argument, which is the same in any process that was given an equal one."""
 
 import dataclasses
+import dis
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,8 @@ import jax
 import numpy as np
 
 from jwerm import spill
+
+_SETTINGS = int, float, str, tuple, list, dict, np.generic, np.ndarray, jax.Array
 
 
 def fingerprint(value: Any) -> str:
@@ -52,6 +55,14 @@ def _column(series: Any) -> tuple[Any, ...]:
     return series.name, str(series.dtype), blank, series.drop_nulls().to_numpy()
 
 
+def _globals(code: CodeType) -> Iterator[str]:
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            yield step.argval
+        elif isinstance(step.argval, CodeType):
+            yield from _globals(step.argval)
+
+
 def _parts(value: Any) -> Any:
     import narwhals as nw
 
@@ -66,11 +77,15 @@ def _parts(value: Any) -> Any:
     if isinstance(value, CodeType):
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, FunctionType):
-        # A function's settings are often the numbers that it reads from its module.
-        named = (value.__globals__.get(name) for name in value.__code__.co_names)
-        numbers = [v for v in named if isinstance(v, int | float | np.ndarray)]
+        # A function's settings often lie in its module, and so do its helpers.
+        named = map(value.__globals__.get, _globals(value.__code__))
+        own = [
+            v
+            for v in named
+            if isinstance(v, _SETTINGS) or getattr(v, "__module__", None) == value.__module__
+        ]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, numbers
+        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, own
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
     if hasattr(value, "get_params"):
