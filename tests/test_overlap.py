@@ -18,7 +18,7 @@ def table(rows):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows, 3))
     y = X.sum(axis=1) + rng.normal(size=rows)
-    y[[127, 250, 383]], X[300, 1] = [np.nan, 1e7, np.nan], np.inf
+    y[[127, 250, 383 % rows]], X[300 % rows, 1] = [np.nan, 1e7, np.nan], np.inf
     return X, y
 
 
