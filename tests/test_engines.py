@@ -50,7 +50,7 @@ def test_without_kernels_auto_is_xla_and_native_says_why(monkeypatch):
 
 
 def test_on_a_gpu_auto_is_xla(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(engines.Devices, "platform", "gpu")
     assert engines.choose("auto").name == "xla"
 
 

@@ -220,25 +220,31 @@ def test_a_file_names_only_scikit_learns_own(tmp_path):
         loaded.set_params(model__ridge__alpha=8).partial_fit(X, Y)
 
 
-def test_other_code_is_not_taken_for_the_saved_code(tmp_path):
+@pytest.mark.parametrize("of_nnx", [False, True])
+def test_other_code_is_not_taken_for_the_saved_code(of_nnx, tmp_path):
     import optax
-    from flax import linen, nnx
+    from flax import linen
+    from nnx_modules import nnx_linear
 
     def steep(prediction, target):
         return (prediction - target) ** 4
 
     framed = StandardScaler().set_output(transform="pandas")
     pairs = [
-        ("model", *(nnx.Linear(3, 1, use_bias=b, rngs=nnx.Rngs(0)) for b in (True, False))),
         (
             "model",
-            *(jwerm.Network(linen.Sequential([linen.Dense(1), f])) for f in (nnx.relu, nnx.tanh)),
+            *(
+                jwerm.Network(linen.Sequential([linen.Dense(1), f]))
+                for f in (linen.relu, linen.tanh)
+            ),
         ),
         ("model", *(jwerm.MLP(optimiser=f(0.01)) for f in (optax.adam, optax.sgd))),
         ("model", *(GridSearchCV(Ridge(), {"alpha": range(1, k)}) for k in (3, 4))),
         ("model", *(make_pipeline(s, Ridge()) for s in (framed, StandardScaler()))),
         ("score_by", steep, lambda p, y: (p - y) ** 2),
     ]
+    if of_nnx:
+        pairs = [("model", *(nnx_linear(3, 1, use_bias=b) for b in (True, False)))]
     for name, own, other in pairs:
         jwerm.Forecaster(GRID, **{name: own}).fit(X[:1], Y[:1]).save(path := tmp_path / "state.npz")
         assert getattr(jwerm.Forecaster.load(path, **{name: own}), name) is own

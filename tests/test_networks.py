@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from nnx_modules import flax_nnx, nnx_linear
 
 from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
@@ -17,7 +18,7 @@ from jwerm.losses import SQUARED, Custom, Logistic, Pinball, Poisson
 from jwerm.models.lesson import Lesson
 from jwerm.models.networks import MLP, Network, as_network
 
-optax, nn, nnx = map(pytest.importorskip, ["optax", "flax.linen", "flax.nnx"])
+optax, nn = map(pytest.importorskip, ["optax", "flax.linen"])
 
 ROWS, NOTHING = 2000, np.empty(0)
 rng = np.random.default_rng(0)
@@ -297,17 +298,22 @@ class Linen(nn.Module):
         return nn.Dense(1)(nn.Dropout(0.05, deterministic=not train)(nn.relu(rows)))
 
 
-class Nnx(nnx.Module):
-    def __init__(self, rngs):
-        self.first, self.last = nnx.Linear(3, 16, rngs=rngs), nnx.Linear(16, 1, rngs=rngs)
-        self.norm = nnx.BatchNorm(16, momentum=0.9, rngs=rngs)
-        self.drop = nnx.Dropout(0.05, rngs=rngs)
+def nnx_network():
+    nnx = flax_nnx()
 
-    def __call__(self, rows):
-        return self.last(self.drop(nnx.relu(self.norm(self.first(rows) + 5))))[:, 0]
+    class Nnx(nnx.Module):
+        def __init__(self, rngs):
+            self.first, self.last = nnx.Linear(3, 16, rngs=rngs), nnx.Linear(16, 1, rngs=rngs)
+            self.norm = nnx.BatchNorm(16, momentum=0.9, rngs=rngs)
+            self.drop = nnx.Dropout(0.05, rngs=rngs)
+
+        def __call__(self, rows):
+            return self.last(self.drop(nnx.relu(self.norm(self.first(rows) + 5))))[:, 0]
+
+    return Nnx(nnx.Rngs(0))
 
 
-@pytest.mark.parametrize("build", [lambda: Linen([16]), lambda: Nnx(nnx.Rngs(0))])
+@pytest.mark.parametrize("build", [lambda: Linen([16]), nnx_network])
 @pytest.mark.usefixtures("unoptimised")
 def test_a_module_with_dropout_and_batch_statistics(build):
     module = build()
@@ -350,7 +356,7 @@ def test_settings_are_crossed_and_survive_copies():
         (lambda: Network(nn.Dense), "an instance"),
         (lambda: Run(Network(nn.Dense(2))), r"shape \(64, 2\)"),
         (lambda: Run(Network(nn.Sequential([nn.relu]))), "no parameters"),
-        (lambda: Run(Network(nnx.Linear(4, 1, rngs=nnx.Rngs(0)))), r"shape \(rows, 3\)"),
+        (lambda: Run(Network(nnx_linear(4, 1))), r"shape \(rows, 3\)"),
     ],
 )
 def test_bad_settings_are_refused(build, message):

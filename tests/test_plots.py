@@ -19,7 +19,7 @@ def run():
     x, noise = np.random.default_rng(0).normal(size=(2, ROWS))
     y = np.linspace(-2, 2, ROWS) * x + noise
     y[-2:] = np.nan
-    time = np.datetime64("2020-01-01") + 7 * np.arange(ROWS)
+    time = np.datetime64("2020-01-01") + np.timedelta64(7, "D") * np.arange(ROWS)
     return jwerm.backtest(x, y, time=time, level=90, progress=False), x, y
 
 

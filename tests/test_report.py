@@ -57,7 +57,7 @@ def backtest(*data, **options):
 def plain():
     x, y = drifting()
     y[[100, -2, -1]] = np.nan
-    time = np.datetime64("2020-01-01") + np.arange(len(y))
+    time = np.datetime64("2020-01-01") + np.arange(len(y)).astype("m8[D]")
     return backtest(x, y, time=time, level=[80, 95], current=jwerm.Window(50))
 
 

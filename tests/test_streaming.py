@@ -115,7 +115,7 @@ def test_a_forecaster_goes_on_from_a_spilled_history(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("column", "value"), [("a", 1e60), ("w", -1), ("t", np.datetime64("NaT")), ("shop", "")]
+    ("column", "value"), [("a", 1e60), ("w", -1), ("t", np.datetime64("NaT", "ms")), ("shop", "")]
 )
 def test_a_bad_cell_is_refused_as_in_memory(tmp_path, monkeypatch, column, value):
     table, settings = columns("by time"), {"time": "t", "series": "shop", "sample_weight": "w"}
@@ -254,7 +254,7 @@ def test_the_command_says_the_same_of_a_spilled_file(
     ("column", "value", "options"),
     [
         ("coded", -999, ""),
-        ("t", np.datetime64("NaT"), "--missing -999"),
+        ("t", np.datetime64("NaT", "ms"), "--missing -999"),
         ("shop", " ", "--missing -999"),
         ("w", -1, "--missing -999 --weight w"),
     ],

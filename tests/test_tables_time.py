@@ -455,7 +455,7 @@ def test_us_weeks_are_told_by_their_53rd(read, later):
 def test_weeks_of_any_count_keep_their_order(read):
     rows = [f"{year};{week}" for year in range(2000, 2029) for week in range(54)]
     table = read(table_of("year;week", rows))
-    assert (np.diff(table.time) > np.timedelta64(0)).all()
+    assert (np.diff(table.time) > np.timedelta64(0, "D")).all()
     assert table.target.tolist() == list(range(len(rows)))
 
 
