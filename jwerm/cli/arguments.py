@@ -104,8 +104,8 @@ def among(own: list[str], wanted: list[str]) -> list[str]:
 def column(table: Table, option: str, name: str, target: bool = False) -> str:
     """A numeric column's name, as the file spells it. It may be the ``target`` if so allowed."""
     numeric = [*[table.target_name] * target, *table.features]
-    for own in [name] * (name in numeric) + [own for own in numeric if fold(own) == fold(name)]:
-        return own
+    if found := [own for own in numeric if fold(own) == fold(name)]:
+        return name if name in found else found[0]
     if fold(name) not in map(fold, table.column_order):
         raise InputError(f"{option} is {name!r}. {no_such_column(name, table.column_order)}")
     raise InputError(f"{option} is {name!r}; choose a spare column of numbers: {listing(numeric)}.")

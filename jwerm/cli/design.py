@@ -1,7 +1,7 @@
 """From a table's columns to a model's features."""
 
-from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,7 @@ class Design:
             "features": [name for name in table.features if name in used],
             "categories": list(self.levels),
         }
-        own = {part.name: getattr(self, part.name) for part in fields(self)}
-        return {"table": layout, "design": own | {"lagging": vars(self.lagging)}}
+        return {"table": layout, "design": vars(self) | {"lagging": vars(self.lagging)}}
 
     def uses(self, table: Table) -> dict[str, str]:
         """How each column was used, in words."""
@@ -80,6 +79,22 @@ class Built:
     design: Design
     rows: dict[str, Any]
     gaps: dict[str, np.ndarray]
+
+    @cached_property
+    def to_forecast(self) -> np.ndarray:
+        """The rows that follow the last target of their series, or if it has none, of the file."""
+        table = self.table
+        rows = spill.after_last(_is_known, table.target, table.series_codes)
+        if table.series_name is None or not rows.size:
+            return rows
+        count, own = (
+            partial(np.bincount, minlength=len(table.series_labels)),
+            table.series_codes[rows],
+        )
+        has_targets = sum(spill.each(count, table.series_codes)) > count(own)
+        last = len(table.target) - len(spill.after_last(_is_known, table.target, None)) - 1
+        later = rows > last if table.time is None else table.time[rows] > table.time[last]
+        return rows[has_targets[own] | later]
 
 
 def choose(
@@ -160,6 +175,10 @@ def build(table: Table, design: Design, clock: Clock | None = None, *, saving: b
         rows,
         {name: lacking for name, lacking in gaps.items() if lacking is not None},
     )
+
+
+def _is_known(target: np.ndarray) -> np.ndarray:
+    return ~np.isnan(target)
 
 
 def _gaps(values: np.ndarray) -> np.ndarray | None:

@@ -1,28 +1,15 @@
-"""Which rows have gaps, and which ask for a forecast."""
+"""Which rows have gaps, and which of those to forecast got none."""
 
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
 from jwerm import spill
 from jwerm.arrays import Integers, Reals
 from jwerm.cli.design import Built
-from jwerm.tables import Table
 from jwerm.tables.wording import listing, quote
 
 _NAMED = 4
-
-
-def to_forecast(table: Table) -> Integers:
-    """The rows that follow the last target of their series, or if it has none, of the file."""
-    rows = spill.after_last(_is_known, table.target, table.series_codes)
-    if table.series_name is None or not rows.size:
-        return rows
-    count, own = partial(np.bincount, minlength=len(table.series_labels)), table.series_codes[rows]
-    has_targets = sum(spill.each(count, table.series_codes)) > count(own)
-    last = len(table.target) - len(spill.after_last(_is_known, table.target, None)) - 1
-    later = rows > last if table.time is None else table.time[rows] > table.time[last]
-    return rows[has_targets[own] | later]
 
 
 def rows_with_gaps(built: Built) -> int:
@@ -32,11 +19,11 @@ def rows_with_gaps(built: Built) -> int:
         return reduce(np.logical_or, gaps, ~np.isfinite(target))
 
     total = spill.count(lacks, built.table.target, *built.gaps.values())
-    return total - len(to_forecast(built.table))
+    return total - len(built.to_forecast)
 
 
 def sentences(built: Built, forecast: Reals) -> list[str]:
-    table, ahead = built.table, to_forecast(built.table)
+    table, ahead = built.table, built.to_forecast
     rows = len(table.target) - len(ahead)
     counts = {table.target_name: rows - spill.count(np.isfinite, table.target)}
     for name, lacking in built.gaps.items():
@@ -54,16 +41,12 @@ def sentences(built: Built, forecast: Reals) -> list[str]:
     return found
 
 
-def _is_known(target: Reals) -> np.ndarray:
-    return ~np.isnan(target)
-
-
 def _cause(built: Built, failed: Integers) -> str:
     lacking = [name for name, rows in built.gaps.items() if rows[failed].any()]
     if own := [name for name in lacking if name in built.table.column_order]:
         return f"They lack {listing(own)}; fill that in, or leave it out of --features."
     if lacking:
-        ahead = np.bincount(built.table.series_codes[to_forecast(built.table)]).max()
+        ahead = np.bincount(built.table.series_codes[built.to_forecast]).max()
         remedy = f"to forecast {ahead:,} rows ahead, give --delay {ahead}"
         remedy = remedy if ahead > 1 else "fill in the earlier rows, or use other lags"
         return f"They need {listing(lacking)}, which is not known; {remedy}."

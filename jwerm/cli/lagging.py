@@ -104,9 +104,12 @@ class Lagging:
                 )
                 repeats += len(places) - len(whole.time)
             past, places = whole.recent(*reach), places[: len(new[0])]
-            for name, (_, lag) in backs.items():
-                early[name] += int((whole.source(lag) > whole.source(delay))[places].sum())
-            return {name: whole.lagged(*back, delay)[places] for name, back in backs.items()}
+            known, found = whole.source(delay)[places], {}
+            for name, (column, lag) in backs.items():
+                wanted = whole.source(lag)[places]
+                early[name] += int((wanted > known).sum())
+                found[name] = whole.at(column, np.minimum(wanted, known))
+            return found
 
         if is_spilled and not self.recent:
             found = spill.several(map(lagged, spill.pieces(rows, ticks, 1 + len(backs) // 16)))

@@ -52,7 +52,7 @@ def as_text(
     written = [f"{_WRITTEN[option]} in {path}." for option, path in outputs.items() if path]
     if outputs["--save"] and table.time is None:
         written.append("With no time column, jwerm update cannot use the state.")
-    asked = _listed(table, forecasts, gaps.to_forecast(table))
+    asked = _listed(table, forecasts, built.to_forecast)
     blocks = [str(result)], wrapped(lines), asked, wrapped(written)
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -101,7 +101,7 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
                 "loss": cadences.loss.tolist(),
             },
             "by_series": None if series is None else objects(series),
-            "forecasts": _records(table, forecasts, gaps.to_forecast(table)),
+            "forecasts": _records(table, forecasts, built.to_forecast),
         }
     )
 

@@ -48,10 +48,9 @@ class Past(NamedTuple):
             found = first + ragged.count_up_to(self.time, self.counts, limits, series) - 1
         return np.where(found >= first, found, -1)
 
-    def lagged(self, column: int, lag: Back, delay: Back) -> Reals:
-        """At each time; NaN where the series is too young or the value is missing."""
-        at = np.minimum(self.source(lag), self.source(delay))
-        return np.where(at < 0, np.nan, self.values[at, column])
+    def at(self, column: int, places: Integers) -> Reals:
+        """NaN where there is no such place or the value is missing."""
+        return np.where(places < 0, np.nan, self.values[places, column])
 
     def recent(self, times: int, backs: Sequence[Back]) -> "Past":
         """All that is needed to go back so far from each series' newest ``times``."""
