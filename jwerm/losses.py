@@ -7,7 +7,7 @@ for the Poisson loss a mean. Each loss is a hashable value, and works on NumPy a
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -61,6 +61,15 @@ class Loss:
     def has_slope(self) -> bool:
         """Whether it can be trained on and mixed by."""
         return True
+
+    @property
+    def predicts_scores(self) -> bool:
+        """Whether it has a link of its own, so that predictions are not in the target's units."""
+        return False
+
+    def best_prediction(self, target: Reals) -> Reals:
+        """The one with the least loss for each target, or NaN where no finite one has."""
+        return target
 
     def __call__(self, prediction: Array, target: Array) -> Array:
         raise NotImplementedError
@@ -270,19 +279,52 @@ class Custom(Loss):
         with jax.enable_x64(True):
             return bool(np.any(jax.jit(self.slope)(*np.meshgrid(values, values))))
 
+    @cached_property
+    def predicts_scores(self) -> bool:
+        """It does if some ordinary target is not its own best prediction."""
+        targets = np.array([0.25, 0.75])
+        return bool(
+            (self(targets + np.array([[-0.01], [0.01]]), targets) < self(targets, targets)).any()
+        )
+
+    def best_prediction(self, target: Reals) -> Reals:
+        best = _in_few_shapes(_minimiser, self, target)
+        step = np.maximum(np.abs(best), 1) / 2
+        rises = np.fmin(self(best - step, target), self(best + step, target)) - self(best, target)
+        return np.where(rises > 1e-9, best, np.nan)
+
     def __call__(self, prediction: Array, target: Array) -> Array:
         if is_traced(prediction, target):
             values = jnp.vectorize(self.function)(prediction, target)
             return values.astype(jnp.result_type(prediction, target))
-        both = np.stack(np.broadcast_arrays(prediction, target)).astype(float)
-        flat, count = both.reshape(2, -1), both[0].size
-        flat = np.pad(flat, ((0, 0), (0, (1 << max(count, 1023).bit_length()) - count)))
-        with jax.enable_x64(True):
-            values = np.asarray(_evaluated(self, *flat), float)[:count].reshape(both.shape[1:])
-        return np.where(np.isnan(both).any(axis=0), np.nan, values)
+        return _in_few_shapes(_evaluated, self, prediction, target)
 
 
 _evaluated = jax.jit(Custom.__call__, static_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0)
+def _minimiser(loss: Custom, target: jax.Array) -> jax.Array:
+    """Bisects for where the slope turns, on a scale that reaches 1e13."""
+
+    def halved(step: jax.Array, place: jax.Array) -> jax.Array:
+        rises = ~(loss.slope(jnp.sinh(place), target) < 0)
+        return place + jnp.where(rises, -16.0, 16.0) * 0.5 ** step.astype(float)
+
+    return jnp.sinh(jax.lax.fori_loop(0, 56, halved, jnp.zeros_like(target)))
+
+
+def _in_few_shapes(compiled: Callable[..., jax.Array], loss: Custom, *arguments: Reals) -> Reals:
+    """Apply a compiled function to each cell, in float64. NaN gives NaN."""
+    cells = np.stack(np.broadcast_arrays(*arguments)).astype(float)
+    flat, count = np.nan_to_num(cells, nan=0.5).reshape(len(cells), -1), cells[0].size
+    flat = np.pad(
+        flat, ((0, 0), (0, (1 << max(count, 1023).bit_length()) - count)), constant_values=0.5
+    )
+    with jax.enable_x64(True):
+        values = np.asarray(compiled(loss, *flat), float)[:count].reshape(cells.shape[1:])
+    return np.where(np.isnan(cells).any(axis=0), np.nan, values)
+
 
 SQUARED = Squared()
 _NAMED: dict[str, type[Loss]] = {

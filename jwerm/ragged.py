@@ -223,14 +223,31 @@ class Ragged(NamedTuple, Generic[T]):
         return Ragged(select(self.rows, at), self.counts - dropped)
 
 
-def where(chosen: Flags, state: T, other: T) -> T:
-    """One state for the chosen series and another for the rest. Arrays have the series first."""
+class Running(NamedTuple):
+    """A running sum, least or largest value of each series, which starts from an earlier one."""
 
-    def pick(a: Any, b: Any) -> Any:
-        if isinstance(a, Ragged):
-            return a.between(0, a.counts * chosen).joined(b.between(0, b.counts * ~chosen))
-        return np.where(chosen, a.T, b.T).T
+    values: np.ndarray  # For each series, that earlier value and then one for each row.
+    counts: Integers
 
-    if chosen.all() or not chosen.any():
-        return state if chosen.all() else other
-    return jax.tree.map(pick, state, other, is_leaf=lambda node: isinstance(node, Ragged))
+    @classmethod
+    def of(cls, step: np.ufunc, before: np.ndarray, new: Ragged[np.ndarray]) -> "Running":
+        """Each series is accumulated alone and in order, so its rounding depends on no other."""
+        values, lengths = Ragged(before, np.ones_like(new.counts)).joined(new)
+        if len(lengths) == 1:
+            return cls(step.accumulate(values), new.counts)
+        # Series of about one length make a rectangle, in which the shorter run on into the next.
+        result, first, sizes = np.empty_like(values), starts(lengths), np.frexp(lengths)[1]
+        for size in np.unique(sizes):
+            alike = np.flatnonzero(sizes == size)
+            places = np.arange(lengths[alike].max())
+            at, own = first[alike, None] + places, places < lengths[alike, None]
+            result[at[own]] = step.accumulate(values.take(at, axis=0, mode="clip"), axis=1)[own]
+        return cls(result, new.counts)
+
+    def after(self, rows: Integers, series: Integers) -> np.ndarray:
+        """The value after so many rows of each of these series."""
+        return self.values.take(starts(self.counts + 1).take(series) + rows, axis=0)
+
+    @property
+    def last(self) -> np.ndarray:
+        return self.after(self.counts, np.arange(len(self.counts)))

@@ -26,7 +26,7 @@ execute_process(
   OUTPUT_VARIABLE JAXLIB OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 include_directories(SYSTEM "${JAXLIB}/include")
 
-add_library(_cpu MODULE cpu.cc plan.cc schedule.cc screen.cc live.cc relay.cc peak.cc)
+add_library(_cpu MODULE cpu.cc plan.cc schedule.cc live.cc relay.cc peak.cc)
 
 function(add_level name lanes)
   add_library(${name} OBJECT level.cc)

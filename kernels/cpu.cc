@@ -7,7 +7,6 @@
 #include "binding.h"
 #include "level.h"
 #include "schedule.h"
-#include "screen.h"
 
 namespace jwerm {
 
@@ -93,26 +92,6 @@ ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals wei
     job.span = own[s];
     job.state += s * cells;
     return scalar::long_run(job, scratch);
-  });
-}
-
-ffi::Future screen_all(ffi::ThreadPool pool, Integers spans, Reals rows, Integers time,
-                       Reals queries, Integers known, Reals state_in, RealsOut state,
-                       ffi::ResultBuffer<ffi::S64> rulings, FlagsOut retracted, RealsOut believable,
-                       FlagsOut doubts) {
-  const Index cells = carry_over(state_in, state);
-  const ScreenJob all{int(rows.dimensions()[1]), {},
-                      rows.typed_data(),         time.typed_data(),
-                      queries.typed_data(),      known.typed_data(),
-                      state->typed_data(),       records<Ruling>(*rulings),
-                      retracted->typed_data(),   believable->typed_data(),
-                      records<Doubts>(*doubts)};
-  const Span* own = records<Span>(spans);
-  return in_parallel(pool, spans.dimensions()[0], [=](Index s, void* scratch) {
-    ScreenJob job = all;
-    job.span = own[s];
-    job.state += s * cells;
-    return screen(job, scratch);
   });
 }
 
@@ -231,20 +210,6 @@ JWERM_HANDLER(jwerm_long_run, with_pool()
                                   .Ret<Reals>()
                                   .Ret<Reals>()
                                   .To(long_run))
-
-JWERM_HANDLER(jwerm_screen, with_pool()
-                                .Arg<Integers>()
-                                .Arg<Reals>()
-                                .Arg<Integers>()
-                                .Arg<Reals>()
-                                .Arg<Integers>()
-                                .Arg<Reals>()
-                                .Ret<Reals>()
-                                .Ret<Integers>()
-                                .Ret<Flags>()
-                                .Ret<Reals>()
-                                .Ret<Flags>()
-                                .To(screen_all))
 
 JWERM_HANDLER(jwerm_fence, with_level().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
 

@@ -61,7 +61,10 @@ def part(X, y, rows):
 
 
 def write(path):
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as out:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as out,
+    ):
         for name, settings in CASES.items():
             X, y, saved = rows_of(name)
             forecaster = jwerm.Forecaster(**settings).fit(*part(X, y, slice(saved)))

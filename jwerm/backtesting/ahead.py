@@ -31,8 +31,8 @@ def read_ahead(
 
 
 def forecast_ahead(stream: Stream, state: State, data: Data, only: Flags | None = None) -> Reals:
-    """Each row's forecast, then the half-widths of its intervals."""
-    said = np.full((len(data), 1 + len(stream.recipe.levels)), np.nan)
+    """Each row's forecast, then the lower and upper end of each of its intervals."""
+    said = np.full((len(data), stream.recipe.outputs), np.nan)
     clipped, order = np.zeros(len(data), bool), np.arange(len(data))[data.at(slice(None))]
     order = order if only is None else order[only[order]]
     if not order.size:
@@ -50,7 +50,7 @@ def forecast_ahead(stream: Stream, state: State, data: Data, only: Flags | None 
         block = slice(start, start + size)
         state, step = stream.advance(state, ragged.select(rows, block), entering=False)
         at = order[block]
-        said[at], clipped[at] = np.column_stack([step.forecast, step.half_widths]), step.clipped
+        said[at], clipped[at] = np.column_stack([step.forecast, step.ends]), step.fitted.clipped
     if clipped.any():
         warnings.warn(
             f"Row {clipped.argmax() // data.target.width} of X ({clipped.sum()} in all) has a "

@@ -35,8 +35,7 @@ class Format:
         """Each array is named by its path in the tree. The file is replaced once it is whole."""
         own = {"format": f"jwerm {self.name}", "version": self.version}
         text = json.dumps(own | {"written_by": jwerm.__version__} | header, default=self.encode)
-        arrays = {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
-        arrays = {name: leaf for name, leaf in arrays.items() if leaf.dtype != object}  # Caches.
+        arrays: dict[str, Any] = named(tree)
         arrays["header"] = np.frombuffer(text.encode(), np.uint8)
         with replacing(path) as file:
             np.savez(file, **arrays)
@@ -69,6 +68,12 @@ class Format:
             raise InputError(
                 f"{path} is damaged, or is not a saved {self.name} ({error!s:.80}); {self.remedy}."
             ) from None
+
+
+def named(tree: object) -> dict[str, np.ndarray]:
+    """A tree's arrays by their paths. Those of objects are caches, and are left out."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {_name(keys): leaf for keys, leaf in leaves if leaf.dtype != object}
 
 
 def filled(template: T, arrays: dict[str, np.ndarray]) -> T:

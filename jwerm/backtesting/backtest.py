@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from jwerm import engines
 from jwerm.arrays import Flags
 from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.baselines import Baselines
 from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.options import require_memory, require_outputs, require_targets
@@ -19,8 +18,8 @@ from jwerm.backtesting.sameness import identity
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.screen import FIRST_ROWS, FIRST_TIMES
-from jwerm.backtesting.screened import set_aside
 from jwerm.backtesting.stream import State, Stream
+from jwerm.backtesting.survey import survey
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.errors import InputError, TooFewRowsError
@@ -28,10 +27,9 @@ from jwerm.features.data import Arrivals, Data
 from jwerm.features.door import read_data
 from jwerm.features.stored import paths_of
 from jwerm.models.estimator import Estimator
-from jwerm.models.method import Method
 from jwerm.progress import Bar, running
 from jwerm.selection.gradient import Gradient
-from jwerm.weights import Weights, counts_time
+from jwerm.weights import Expanding, Weights, counts_time
 
 
 @engines.together
@@ -64,9 +62,9 @@ def backtest(
 ) -> Backtest:
     """Find how much of the past to remember, and forecast every row with no look-ahead.
 
-    With neither ``weights`` nor ``model``, 15 half-lives are crossed with six penalties, rows with
-    absurd cells are set aside, and the last known value joins the mix. With either, the other is
-    those half-lives or ``Linear()``, rows are taken as they are, and full history joins the mix.
+    With neither ``weights`` nor ``model``, 15 half-lives are crossed with six penalties. With
+    either, the other is those half-lives or ``Linear()``. Whatever is fitted, rows with an outlier
+    are set aside, and the baselines join the mix.
 
     The arguments not listed are those of :func:`walk_forward`, except that ``"predictions"`` too
     are kept only if named in ``keep``. Without them, memory does not grow with rows times schemes.
@@ -146,7 +144,7 @@ def run(
         raise TooFewRowsError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
             f"fits up to {rows_to_warm_up(sweep.features):,} complete rows"
-            f"{f' at {FIRST_TIMES} times or more' * (recipe.is_default and data.time is not None)}"
+            f"{f' at {FIRST_TIMES} times or more' * (data.time is not None)}"
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )
@@ -160,14 +158,13 @@ class _Ongoing:
     def __init__(
         self, stream: Stream, data: Data, keep: frozenset[str], rival: Walker | None
     ) -> None:
-        recipe, absurd = stream.recipe, np.empty(0, np.int64)
-        if recipe.is_default:
-            absurd = set_aside(stream.engine, data, stream.timeline.pooled)
-        self.scores, self.outputs = (
-            Scores(data, stream, absurd),
-            Outputs(data, recipe, keep, absurd),
-        )
-        self.recorder = Recorder(data, stream, absurd, self.scores.dates)
+        recipe, found = stream.recipe, survey(data, stream.timeline.pooled)
+        is_screened = found.set_aside.size or found.recurred.size
+        unscreened = _alone(Expanding(), stream, data) if is_screened else None
+        baselines = Baselines(recipe.method.loss, recipe.score, found, unscreened)
+        self.scores = Scores(data, stream, found.set_aside, baselines)
+        self.outputs = Outputs(data, recipe, keep, found)
+        self.recorder = Recorder(data, stream, found.set_aside, self.scores.dates)
         self.state, self._stream, self._rival = stream.start(data.schema.count), stream, rival
         self._wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
 
@@ -197,8 +194,8 @@ class _Ongoing:
     def restored(self) -> None:
         """Fill the caches, which are not saved."""
         self.state = self.state._replace(fits=self._stream.sweep.restored(self.state.fits))
-        if self._rival:
-            self._rival.state = self._rival.sweep.restored(self._rival.state)
+        for walker in filter(None, (self._rival, self.scores.baselines.full_history)):
+            walker.state = walker.sweep.restored(walker.state)
 
 
 def is_timed(current: Any) -> bool:
@@ -211,7 +208,15 @@ def _rival(current: Any, stream: Stream, data: Data) -> tuple[Walker, str]:
             f"current is {current!r:.60}; give the one scheme that you use, such as "
             "jwerm.Window(250)."
         )
-    recipe, timeline = stream.recipe, stream.timeline
-    method = Method.of(None, recipe.method.loss, 0) if recipe.is_default else recipe.method.first()
-    walker = Walker(data, timeline, current, method, stream.engine, recipe.max_rows)
-    return walker, str(describe(current, method, Ages(data, timeline.pooled))["label"][0])
+    labels = describe(current, stream.recipe.plain_method, Ages(data, stream.timeline.pooled))[
+        "label"
+    ]
+    return _alone(current, stream, data), str(labels[0])
+
+
+def _alone(scheme: Weights, stream: Stream, data: Data) -> Walker:
+    """One scheme, fitted to the rows as they are."""
+    recipe = stream.recipe
+    return Walker(
+        data, stream.timeline, scheme, recipe.plain_method, stream.engine, recipe.max_rows
+    )

@@ -1,14 +1,15 @@
-"""Small facts about each series' past: whether it has warmed up, and its newest values."""
+"""Small facts about each series' past: whether it has warmed up, and its extremes."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.screen import FIRST_ROWS, NEVER
-from jwerm.backtesting.turn import Turn
-from jwerm.ragged import Ragged
+from jwerm.ragged import Ragged, Running
+
+T = TypeVar("T")
 
 
 def rows_to_warm_up(features: Any) -> Any:
@@ -52,48 +53,42 @@ class WarmUp(NamedTuple):
 
 
 def newest(
-    before: Reals, new: Ragged[Reals], valid: Flags, known: Integers, series: Integers
-) -> tuple[Reals, Reals]:
-    """Each series' newest valid value after the new rows; and each query's, after those known."""
-    values = np.concatenate([new.rows, before])
+    before: T, new: Ragged[T], valid: Flags, known: Integers, series: Integers
+) -> tuple[T, T]:
+    """Each series' newest valid row after the new ones; and each query's, after those known."""
+    rows = ragged.concatenate(new.rows, before)
     latest, starts = np.append(ragged.latest(valid, new.counts), -1), ragged.starts(new.counts)
 
-    def after(rows: Integers, series: Integers) -> Reals:
-        at = np.where(rows > 0, latest[starts[series] + rows - 1], -1)
-        return values.take(np.where(at < 0, len(new.rows) + series, at), axis=0)
+    def after(count: Integers, series: Integers) -> T:
+        at = np.where(count > 0, latest[starts[series] + count - 1], -1)
+        return ragged.select(rows, np.where(at < 0, len(valid) + series, at))
 
-    return after(new.counts, np.arange(len(before))), after(known, series)
-
-
-def ceiling(before: Reals, turn: Turn) -> tuple[Reals, Reals]:
-    """Each model's largest known target after the turn; and for each new row, ten times that.
-
-    On an unfamiliar row, a log link can predict any multiple of what has ever been seen.
-    """
-    view, table = turn.by_model, turn.table
-    known = view.learnt(np.where(table.weights > 0, table.values[:, -1], 0))
-    peaks = [
-        np.fmax.accumulate(np.fmax(own, b)) for own, b in zip(known.each(), before, strict=True)
-    ]
-    known = Ragged.of(peaks)
-    after, each = newest(before, known, known.rows >= 0, view.known, view.owners)
-    return after, view.unsorted(np.where(each > 0, 10 * each, np.inf))
+    return after(new.counts, np.arange(len(new.counts))), after(known, series)
 
 
-def last_value(before: Reals, turn: Turn, targets: Reals) -> tuple[Reals, Reals]:
-    """Each series' newest known target and its step, after the turn and for each new row.
+class Extremes(NamedTuple):
+    """The least and the largest target that each model knows, or that each row's did."""
 
-    Where rows share that time, it is their mean. A row with no weight does not count.
-    """
-    view, table = turn.by_series, turn.table
-    (targets, steps), counts = view.learnt(
-        (np.where(table.weights > 0, targets, np.nan), table.step)
-    )
-    valid, closes = ~np.isnan(targets), ragged.closes(steps, counts)
-    if not closes.all():
-        ties = closes.cumsum() - closes
-        sizes = np.bincount(ties, valid)
-        targets = (np.bincount(ties, np.where(valid, targets, 0)) / np.maximum(sizes, 1))[ties]
-    known = Ragged(np.column_stack([targets, steps]), counts)
-    after, each = newest(before, known, valid, view.known, view.owners)
-    return after, view.unsorted(each)
+    least: Reals
+    largest: Reals
+
+    def advance(
+        self, targets: Ragged[Reals], known: Integers, models: Integers
+    ) -> tuple["Extremes", "Extremes"]:
+        """After the new targets; and for each query, after those known."""
+        least, largest = (
+            Running.of(extreme, before, targets)
+            for extreme, before in zip((np.fmin, np.fmax), self, strict=True)
+        )
+        each = Extremes(least.after(known, models), largest.after(known, models))
+        return Extremes(least.last, largest.last), each
+
+    @property
+    def floor(self) -> Reals:
+        """No forecast is negative while no target has been."""
+        return np.where(self.least >= 0, 0, -np.inf)
+
+    @property
+    def ceiling(self) -> Reals:
+        """On an unfamiliar row, a log link can predict any multiple of what has ever been seen."""
+        return np.where(self.largest > 0, 10 * self.largest, np.inf)

@@ -8,6 +8,7 @@ from jwerm import spill
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.stream import Step
+from jwerm.backtesting.survey import Survey
 from jwerm.engines.interface import Answers
 from jwerm.features.data import Arrivals, Data
 from jwerm.ragged import Index
@@ -16,19 +17,16 @@ from jwerm.ragged import Index
 class Outputs:
     """Filled a block at a time. If the data are spilled, so are these.
 
-    Args:
-        absurd: The rows with an absurd cell, by their numbers in the sweep.
-
     Attributes:
         columns: Arrays with the rows first, in the data's order.
     """
 
-    def __init__(self, data: Data, recipe: Recipe, keep: Collection[str], absurd: Integers) -> None:
+    def __init__(self, data: Data, recipe: Recipe, keep: Collection[str], found: Survey) -> None:
         rows, levels, self._schemes = len(data), len(recipe.levels), recipe.schemes
-        cells = {"forecast": (), "target": (), "half_widths": (levels,)}
+        cells = {"forecast": (), "target": (), "ends": (2 * levels,)}
         cells |= {} if recipe.select == "mix" else {"chosen": ()}
         self.columns = {name: spill.empty((rows, *v), data.is_spilled) for name, v in cells.items()}
-        for name in "incomplete", "clipped":
+        for name in "incomplete", "clipped", "scored":
             self.columns[name] = spill.empty((rows,), data.is_spilled, bool)
         self._keep = sorted(keep)
         for name in self._keep:
@@ -36,21 +34,25 @@ class Outputs:
             self.columns[name] = np.empty(shape).swapaxes(0, 1)
         # For each series, how many rows each interval held, and then how many there were.
         self._covered = np.zeros((data.schema.count, levels + 1))
-        self._absurd = absurd if data.order is None else data.order[absurd]
+        self._set_aside, self._recurred = (
+            rows if data.order is None else data.order[rows] for rows in found[:2]
+        )
 
     def add(self, at: Index, rows: Arrivals, step: Step) -> None:
         columns, target = self.columns, rows.values[:, -1]
-        columns["forecast"][at], columns["half_widths"][at] = step.forecast, step.half_widths
+        columns["forecast"][at], columns["ends"][at] = step.forecast, step.ends
         columns["target"][at], columns["incomplete"][at] = target, ~is_complete(rows.values)
-        columns["clipped"][at] = step.clipped
+        columns["clipped"][at], columns["scored"][at] = step.fitted.clipped, step.scored(rows)
         if "chosen" in columns:
             columns["chosen"][at] = step.chosen
         for name in self._keep:
-            columns[name].swapaxes(0, 1)[:, at] = getattr(step.answers, name)[: self._schemes]
-        if step.half_widths.size:
-            error = np.abs(step.forecast - target)[:, None]
-            judged = ~np.isnan(error + step.half_widths[:, :1]) & (rows.score_weights > 0)[:, None]
-            held = np.hstack([judged & (error <= step.half_widths), judged])
+            columns[name].swapaxes(0, 1)[:, at] = getattr(step.fitted.answers, name)[
+                : self._schemes
+            ]
+        if step.ends.size:
+            lower, upper, actual = step.ends[:, ::2], step.ends[:, 1::2], target[:, None]
+            judged = ~np.isnan(lower[:, :1]) & step.scored(rows)[:, None]
+            held = np.hstack([judged & (lower <= actual) & (actual <= upper), judged])
             for covered, flags in zip(self._covered.T, held.T, strict=True):
                 covered += np.bincount(rows.series[flags], minlength=len(covered))
 
@@ -58,15 +60,16 @@ class Outputs:
         """Put back the rows of data that were copied in this order."""
         for name, values in self.columns.items():
             self.columns[name] = spill.unsorted(values, order)
-        self._absurd = spill.take(order, self._absurd)
+        self._set_aside = spill.take(order, self._set_aside)
+        self._recurred = spill.take(order, self._recurred)
 
     @property
     def forecast(self) -> Reals:
         return self.columns["forecast"]
 
     @property
-    def half_widths(self) -> Reals:
-        return self.columns["half_widths"]
+    def ends(self) -> Reals:
+        return self.columns["ends"]
 
     @property
     def incomplete(self) -> Flags:
@@ -78,7 +81,11 @@ class Outputs:
 
     @property
     def set_aside(self) -> Integers:
-        return np.sort(self._absurd[~self.incomplete[self._absurd]])
+        return np.sort(self._set_aside)
+
+    @property
+    def recurred(self) -> Integers:
+        return np.sort(self._recurred)
 
     def coverage(self, by_series: bool = False) -> Reals:
         """The share that each level's intervals held, with the levels first."""

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import spill
-from jwerm.arrays import Reals
 from jwerm.backtesting.options import require_levels, require_max_rows
 from jwerm.checks import choice
 from jwerm.durations import Unit
 from jwerm.errors import InputError
-from jwerm.losses import SQUARED, Logistic, Loss, Poisson, require_loss
+from jwerm.losses import SQUARED, Logistic, Loss, require_loss
 from jwerm.models.linear import Penalties
 from jwerm.models.method import Method
 from jwerm.selection.gradient import Gradient
@@ -32,7 +30,7 @@ class Recipe:
     weights: Weights
     method: Method
     score: Loss
-    is_default: bool  # Only the default is screened, fenced and joined by the last value.
+    is_default: bool  # Whether the grid and the penalties are jwerm's own.
     select: str | Gradient
     levels: tuple[float, ...]
     max_rows: int | None
@@ -65,7 +63,7 @@ class Recipe:
             raise InputError(
                 'Gradient tuning is for Linear under the squared loss; select "mix" or "leader".'
             )
-        if weights is None and model is None:
+        if weights is None and (model is None or (isinstance(model, str) and method.is_linear)):
             return cls(grid, _default(method), score, True, *rest)
         if isinstance(select, Gradient) and (
             method.count > 1 or method.penalties.radius[0] < np.inf
@@ -80,14 +78,28 @@ class Recipe:
     def mixed_by(self) -> Loss:
         return self.score if self.score.has_slope else self.method.loss
 
-    def interval(self, forecast: Reals, half_width: Reals) -> tuple[Reals, Reals]:
-        least = 0 if isinstance(self.method.loss, Poisson) else -np.inf
-        lower = spill.mapped(lambda own, half: np.maximum(own - half, least), forecast, half_width)
-        return lower, spill.mapped(np.add, forecast, half_width)
+    @property
+    def plain_method(self) -> Method:
+        """For one scheme by itself: the model's first setting, or in the default no penalty."""
+        return Method.of(None, self.method.loss, 0) if self.is_default else self.method.first()
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers are said of a row: its forecast, and the two ends of each interval."""
+        return 1 + 2 * len(self.levels)
 
     @property
     def schemes(self) -> int:
         return len(self.weights) * self.method.count
+
+    @property
+    def candidates(self) -> int:
+        """How many schemes are chosen among: the grid's, and full history if it lacks that."""
+        return max(self.schemes, self.baseline + 1)
+
+    @property
+    def forgets(self) -> bool:
+        return bool(self.tuned) or not all(f.forgets_nothing.all() for f in self.weights.families)
 
     @property
     def counts_time(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from jwerm import ragged, spill
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.ages import Ages
-from jwerm.backtesting.remembered import LEAST_SHARE, Lengths
+from jwerm.backtesting.remembered import LEAST_SHARE, Lengths, Shares
 from jwerm.backtesting.stream import Step, Stream
 from jwerm.backtesting.trail import Trail, distinct_times
 from jwerm.features.data import Arrivals, Data
@@ -34,6 +34,7 @@ class _Notes(NamedTuple):
     series: Integers
     dates: Integers
     shares: Reals
+    has_season: Flags
     chosen: Reals | None
     coefficients: Reals | None  # (rows, schemes, 1 + features)
 
@@ -44,15 +45,20 @@ class Recorder:
     A group is a series, or the whole panel if that has one model and one memory.
 
     Args:
-        absurd: The rows with an absurd cell, by their numbers in the sweep.
+        set_aside: The rows with an outlier, by their numbers in the sweep.
         dates: How many distinct times the panel has.
     """
 
-    def __init__(self, data: Data, stream: Stream, absurd: Integers, dates: int) -> None:
+    def __init__(self, data: Data, stream: Stream, set_aside: Integers, dates: int) -> None:
         self._recipe, timeline, width = stream.recipe, stream.timeline, data.schema.width
         self.ages = Ages(data, timeline.pooled)
         self.lengths = Lengths(stream, self.ages)
-        self._shared, self._dates, self._absurd, self._rows = timeline.shared, dates, absurd, 0
+        self._shared, self._dates, self._set_aside, self._rows = (
+            timeline.shared,
+            dates,
+            set_aside,
+            0,
+        )
         groups = 1 if timeline.pooled and timeline.shared else data.schema.count
         afforded = max(len(data) // _ROWS_A_MARK, _FREE_MARKS) // groups
         shape = groups, min(max(afforded, _FEWEST_MARKS), MARKS, dates)
@@ -75,16 +81,19 @@ class Recorder:
     def add(self, rows: Arrivals, marks: Marks, step: Step) -> None:
         usable = is_complete(rows.values)
         first, self._rows = self._rows, self._rows + len(usable)
-        usable[self._absurd[slice(*self._absurd.searchsorted([first, self._rows]))] - first] = False
+        usable[
+            self._set_aside[slice(*self._set_aside.searchsorted([first, self._rows]))] - first
+        ] = False
         self._spread.add(rows.values if usable.all() else rows.values[usable])
 
-        said = np.flatnonzero(~np.isnan(step.forecast[marks.flags]))
-        marked, each = np.flatnonzero(marks.flags)[said], step.answers.marked
+        said = np.flatnonzero(step.is_warm[marks.flags])
+        marked, each = np.flatnonzero(marks.flags)[said], step.fitted.answers.marked
         self._notes.append(
             _Notes(
                 rows.series[marked],
                 marks.dates[said],
                 self._shares(marked, step) if step.shares is None else step.shares[said],
+                ~np.isnan(step.fitted.naive.values[2, marked]),
                 None if step.chosen is None else step.chosen[marked],
                 None if each is None else each.swapaxes(0, 1)[said],
             )
@@ -97,17 +106,20 @@ class Recorder:
         """Over the schemes. That has a fixed cost, so the notes of a few blocks wait for it."""
         if not self._notes:
             return
-        series, dates, shares, chosen, each = ragged.concatenate(*self._notes)
+        series, dates, shares, has_season, chosen, each = ragged.concatenate(*self._notes)
         self._notes, self._cells, recipe = [], 0, self._recipe
         model = series * (len(self.lengths.half_lives) > 1)
         to = series * (len(self._date) > 1), self._stretch(dates)
         self._date[to] = dates
-        if recipe.is_default and recipe.select == "mix":
-            shares, self._last_value[to] = shares[:, :-1], shares[:, -1]
+        memories = shares
+        if recipe.tuned is None:
+            parts = Shares.of(shares, recipe, has_season)
+            shares, memories = shares[:, : recipe.candidates], parts.memories
+            self._last_value[to] = parts.last_value
         if recipe.tuned is not None and chosen is not None:
             self._half_life[to] = (chosen / self.lengths.per_step(recipe.tuned[0])[model])[:, None]
         else:
-            self._half_life[to] = self._quartiles(shares, model)
+            self._half_life[to] = self._quartiles(memories, model)
         if each is not None:
             self._coefficients[to] = np.stack([_mean(each, shares), each[:, recipe.baseline]], 1)
 
@@ -152,7 +164,7 @@ class Recorder:
 
     def _shares(self, marked: Integers, step: Step) -> Reals:
         """Where there is no mix, one of the fitted schemes has the whole of each forecast."""
-        predictions, recipe = step.answers.predictions, self._recipe
+        predictions, recipe = step.fitted.answers.predictions, self._recipe
         place = np.asarray(step.chosen)[marked]
         if recipe.tuned is not None:
             place = np.where(

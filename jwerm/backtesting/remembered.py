@@ -1,12 +1,15 @@
 """How much a finished backtest remembers: as a half-life, and as weights for the rows."""
 
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Reals
 from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.fallback import with_parts
+from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
 from jwerm.durations import Unit
@@ -50,12 +53,39 @@ class Lengths:
         return half_life_worth(n_eff, rows[:, None]) / per_row
 
 
+class Shares(NamedTuple):
+    """The parts of some forecasts, which lie along the first axis."""
+
+    schemes: Reals  # Of the grid.
+    full_history: Reals  # Where that was added to the grid.
+    last_value: Reals
+    mean: Reals
+    seasonal: Reals
+
+    @classmethod
+    def of(cls, experts: Reals, recipe: Recipe, has_season: Flags | bool) -> "Shares":
+        """From the shares of a rule's experts, which may stop short of the naive forecasts.
+
+        Without a season, seasonal naive is the last value.
+        """
+        naive = np.zeros((len(experts), 3))
+        naive[:, : experts.shape[1] - recipe.candidates] = experts[:, recipe.candidates :]
+        added = experts[:, recipe.schemes : recipe.candidates].sum(axis=1)
+        (last, mean, repeated), schemes = naive.T, experts[:, : recipe.schemes]
+        seasonal = repeated * has_season
+        return cls(schemes, added, last + (repeated - seasonal), mean, seasonal)
+
+    @property
+    def memories(self) -> Reals:
+        """The schemes' shares, and last that of the others that forget nothing."""
+        return np.column_stack([self.schemes, self.full_history + self.mean])
+
+
 class Remembered:
     """Arrays have a row for each memory: one a series, or one for all.
 
     Attributes:
-        shares: Each scheme's part in the latest forecast.
-        beside: That of the last value in the default, and otherwise of the added full history.
+        shares: The parts of the latest forecast.
         half_life: The schemes' share-weighted median half-life, or the tuned one.
     """
 
@@ -65,14 +95,17 @@ class Remembered:
         if state.tuning is not None and stream.recipe.tuned is not None:
             self._tuned = stream.recipe.tuned[0], np.exp(state.tuning.log_half_life)
             self.half_life = self._tuned[1] / lengths.per_step(self._tuned[0])
-            self.shares, self.beside = np.zeros((len(self.half_life), schemes)), 0 * self.half_life
+            none = np.zeros((len(self.half_life), self._recipe.candidates))
+            self.shares = Shares.of(none, self._recipe, has_season=False)
         elif stream.rule is not None and state.choice is not None:
             shares = stream.rule.shares(state.choice.cells)
-            self.shares, self.beside = shares[:, :schemes], shares[:, schemes:].sum(axis=1)
-            self._profile = np.column_stack(
-                [self.shares, self.beside * (not stream.recipe.is_default)]
-            )
-            # Where the last value has it all, the best scheme stands in.
+            if state.fallback is not None:
+                shares = with_parts(shares, state.fallback.parts)
+            seasons = state.naive.review.rhythm.season > 0
+            has_season = seasons if len(shares) > 1 else bool(seasons.any())
+            self.shares = Shares.of(shares, self._recipe, has_season)
+            self._profile = self.shares.memories
+            # Where repeated targets have it all, the best scheme stands in.
             for memory in np.flatnonzero(~(self._profile.sum(axis=1) > LEAST_SHARE)):
                 losses = scores.losses(memory if len(shares) > 1 else None, ordinary=True)
                 best = losses.schemes[:schemes].argmin() if losses.rows else schemes

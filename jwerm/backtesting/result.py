@@ -13,12 +13,12 @@ from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import place_of_level
 from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.recorder import Recorder
-from jwerm.backtesting.remembered import Remembered
+from jwerm.backtesting.remembered import Remembered, Shares
 from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
-from jwerm.backtesting.trail import Trail
-from jwerm.backtesting.verdict import Findings, verdict
+from jwerm.backtesting.trail import Trail, row_names
+from jwerm.backtesting.verdict import MOST_NAMED, Findings, NamedRows, verdict
 from jwerm.durations import Unit
 from jwerm.errors import InputError
 from jwerm.features.data import Data
@@ -40,15 +40,17 @@ class Backtest:
         forecast: (n,) what was predicted for each row. NaN in the warm-up, and where a feature is
             missing.
         forecast_loss: The loss of ``forecast``.
-        baseline_loss: The loss of full history.
-        last_value_loss: The loss of repeating the last known target.
+        baselines: The losses of ``"full history"``, the ``"last value"``, the running ``"mean"``
+            and, where there is a season, ``"seasonal"`` naive. They take the rows as they are.
+        baseline_loss, last_value_loss: The first two of those.
+        season: The length of that season in distinct times, or None.
         current_loss: The loss of the ``current`` setting, if one was named.
         gain, gain_over_current: The share of those losses that the forecast saved, with a 95%
-            confidence interval. Rows that an absurd cell touches are left out.
+            confidence interval. Rows that are set aside are left out.
         forgetting_helps: Whether the data support a gain over every scheme that forgets nothing.
         loss: (G,) each scheme's loss. Its minimum is hindsight: nobody could have picked it then.
         schemes: One row a scheme, with the half-life in steps that its ``memory`` is worth, its
-            ``loss``, its ``ordinary_loss`` on the rows that no absurd cell touches, its ``share``
+            ``loss``, its ``ordinary_loss`` on the rows that are not set aside, its ``share``
             of the latest forecast, and the scored rows at which it had ``no_fit`` or was
             ``shrunk``.
         giveaways: The features that give the target away.
@@ -61,9 +63,11 @@ class Backtest:
         leader: (n,) the place in ``schemes`` of the leader, and -1 where none of them led.
         coverage: For each level, the share of the scored rows that its intervals held.
         last_value_share: The last value's share of the latest forecast.
-        baseline_share: The share of full history, where that was added to the user's grid.
-        set_aside: The rows that the default did not learn from, because of an absurd cell.
-        clipped: The rows that it predicted from a feature pulled in to its fence.
+        baseline_share: That of the other experts beside the grid: the running mean, seasonal
+            naive, and full history if the grid lacks it.
+        set_aside: The rows that were not learnt from, because of an outlier.
+        recurred: The rows at which outliers had recurred often enough to be taken as real.
+        clipped: The rows that were predicted from a feature pulled in to its range.
         predictions, leverage, coefficients: As in a walk-forward if kept, else None.
         engine: ``"native"`` or ``"xla"``.
         feature_names: The input's column names, or x0, x1, ...
@@ -90,8 +94,9 @@ class Backtest:
             recipe.method.engine_name(stream.engine),
             data.schema.labels,
         )
-        self.set_aside, self.clipped = (
-            np.unique(rows // data.target.width) for rows in (outputs.set_aside, outputs.clipped)
+        self.set_aside, self.recurred, self.clipped = (
+            np.unique(rows // data.target.width)
+            for rows in (outputs.set_aside, outputs.recurred, outputs.clipped)
         )
         self.predictions, self.leverage, self.coefficients = (
             data.shaped(outputs.columns[name]) if name in outputs.columns else None
@@ -99,8 +104,10 @@ class Backtest:
         )
         self._gains = gains = scores.gains()
         grid = slice(recipe.schemes)
-        self.loss, self.baseline_loss = losses.schemes[grid], float(losses.schemes[recipe.baseline])
-        self.forecast_loss, self.last_value_loss = losses.forecast, losses.last_value
+        self.loss, self.forecast_loss = losses.schemes[grid], losses.forecast
+        self.baselines, self.season = losses.baselines, scores.baselines.period
+        self.baseline_loss = losses.baselines["full history"]
+        self.last_value_loss = losses.baselines["last value"]
         self.current_loss = losses.current if current else None
         self.gain, self.gain_over_current = gains.baseline, gains.current if current else None
         self.forgetting_helps = gains.forgetting_helps
@@ -111,22 +118,23 @@ class Backtest:
         self._memory = memory = Remembered(stream, state, scores, lengths)
         # A series that was never forecast has no say.
         active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
-        beside = float(memory.beside[active].mean())
-        self.last_value_share = beside if recipe.is_default else 0.0
-        self.baseline_share = beside - self.last_value_share
+        self._shares = shares = Shares._make(part[active].mean(axis=0) for part in memory.shares)
+        self.last_value_share = float(shares.last_value)
+        self.baseline_share = float(shares.full_history + shares.mean + shares.seasonal)
         counts = {"no_fit": scores.no_fit[grid], "shrunk": scores.shrunk[grid]}
         counts |= {name: values[grid] for name, values in scores.trouble.items()}
         sizes = stream.sweep.sizes(state.fits, int(ages.counts.argmax()))
         table |= {name: values[grid] for name, values in sizes.items()}
-        shares = memory.shares[active].mean(axis=0)
         table["memory"] = lengths.half_lives[ages.counts.argmax() * (len(lengths.half_lives) > 1)]
         table |= {"loss": self.loss, "ordinary_loss": scores.losses(ordinary=True).schemes[grid]}
-        self.schemes = tabulate(table | {"share": shares} | counts)
+        self.schemes = tabulate(table | {"share": shares.schemes} | counts)
         self._failure = stream.sweep.failure
         self.score, self.retraining = recipe.score.name, None
         if isinstance(recipe.method.model, Estimator):
-            steps = int(ages.steps.max())
-            self.retraining = scores.staleness.table(table["label"], timeline.refit_every, steps)
+            labels = np.append(table["label"], "full history")[: recipe.candidates]
+            self.retraining = scores.staleness.table(
+                labels, timeline.refit_every, int(ages.steps.max())
+            )
         self.half_life, self.half_life_duration = _median(memory.half_life[active]), None
         if data.schema.per_second:
             seconds = _median((memory.half_life * lengths.per_step(Unit.TIME))[active])
@@ -160,17 +168,13 @@ class Backtest:
     @property
     def scored(self) -> Flags:
         """(n,) the rows that the losses are taken over: complete, and past the warm-up."""
-        outputs, weights = self._outputs, self._data.score_weights
-        weights = np.broadcast_to(1, len(self._data)) if weights is None else weights
-        columns = outputs.forecast, outputs.incomplete, weights
-        return self._data.shaped(
-            spill.mapped(lambda f, i, w: ~np.isnan(f) & ~i & (w > 0), *columns)
-        )
+        return self._data.shaped(spill.mapped(np.copy, self._outputs.columns["scored"]))
 
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """The lower and upper ends of each row's prediction interval, at one of the levels."""
-        width = self._outputs.half_widths[:, place_of_level(level, self._stream.recipe.levels)]
-        return self._stream.recipe.interval(self.forecast, self._data.shaped(width))
+        lower = 2 * place_of_level(level, self._stream.recipe.levels)
+        ends = (spill.mapped(np.copy, self._outputs.ends[:, end]) for end in (lower, lower + 1))
+        return self._data.shaped(next(ends)), self._data.shaped(next(ends))
 
     @cached_property
     def by_series(self) -> Records | None:
@@ -185,8 +189,8 @@ class Backtest:
             "rows": self._data.counts,
             "scored_rows": self._scores.scored_rows,
             "loss": [loss.forecast for loss in losses],
-            "baseline_loss": [loss.schemes[recipe.baseline] for loss in losses],
-            "last_value_loss": [loss.last_value for loss in losses],
+            "baseline_loss": [loss.baselines["full history"] for loss in losses],
+            "last_value_loss": [loss.baselines["last value"] for loss in losses],
             **dict(
                 zip(
                     ("gain", "gain_low", "gain_high"),
@@ -294,13 +298,18 @@ class Backtest:
             half_life=self.half_life,
             half_life_duration=self.half_life_duration,
             tied=self._ages.tied,
-            last_value_share=self.last_value_share,
+            shares=self._shares,
+            season=self.season,
             failure=self._failure,
             incomplete=spill.count(np.asarray, outputs.incomplete),
-            set_aside=len(outputs.set_aside),
-            clipped=len(outputs.clipped),
+            set_aside=self._named(outputs.set_aside),
+            recurred=self._named(outputs.recurred),
+            clipped=self._named(outputs.clipped),
             giveaways=self.giveaways,
         )
+
+    def _named(self, rows: Integers) -> NamedRows:
+        return NamedRows(len(rows), row_names(self._data, self.index, rows[:MOST_NAMED]))
 
 
 def _median(values: Reals) -> float:

@@ -8,18 +8,21 @@ from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
+from jwerm.backtesting.baselines import Baselines, naive_losses
 from jwerm.backtesting.retraining import Staleness
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.stream import Step, Stream
 from jwerm.features.data import Arrivals, Data
-from jwerm.losses import SQUARED, Clipped, Logistic, Poisson
+from jwerm.losses import SQUARED, Clipped, Logistic
 from jwerm.ragged import Index
 from jwerm.selection.confidence_set import near_best
 from jwerm.selection.gain import Gain, gain
 from jwerm.selection.mix import hedged
 
 # After the schemes' losses come these, and last the rows' weights.
-FORECAST, LAST_VALUE, CURRENT, WEIGHT = range(-4, 0)
+FORECAST, LAST_VALUE, MEAN, SEASONAL, CURRENT, WEIGHT = range(-6, 0)
+NOTABLE = 0.01
+"""A smaller gain is not worth a remark."""
 _MOST_BINS, _DRAWN_BINS, _RESAMPLED_BINS = 4096, 2048, 256
 _CELLS_AT_ONCE = 1 << 14
 
@@ -29,7 +32,7 @@ class Losses(NamedTuple):
 
     rows: int
     forecast: float
-    last_value: float
+    baselines: dict[str, float]
     current: float
     schemes: Reals  # Of every scheme that is fitted, full history included.
 
@@ -41,10 +44,12 @@ class Gains(NamedTuple):
     remembering: Gain  # Over the best of the schemes that forget nothing.
     current: Gain
     alone: Gain | None  # Of the best short memory over the best long one, where fits are noisy.
+    is_memory: bool = True  # False if the gain is known to come from something else.
 
     @property
     def forgetting_helps(self) -> bool:
-        return all(g.is_supported for g in (self.baseline, self.remembering, self.alone) if g)
+        gains = self.baseline, self.remembering, self.alone
+        return self.is_memory and all(gain.is_supported for gain in gains if gain)
 
 
 class Course:
@@ -58,8 +63,8 @@ class Course:
 
     def add(self, groups: Integers, steps: Integers, columns: Reals) -> None:
         """The columns are the losses of the forecast, the current setting, full history, the
-        schemes that forget nothing and any short ones; a loss that is only rounding; the weight of
-        the rows whose target has changed, and that of all."""
+        running mean, the schemes that forget nothing and any short ones; a loss that is only
+        rounding; the weight of the rows whose target has changed, and that of all."""
         bins = ragged.starts(self._bins)[groups] + steps // self._width[groups]
         first = bins.min()
         for sums, values in zip(self._sums, columns, strict=True):
@@ -68,15 +73,15 @@ class Course:
 
     def gains(self, group: int) -> Gains:
         sums = self._sums[:, ragged.starts(self._bins)[group] :][:, : self._bins[group]]
-        own, current, baseline, *schemes, rounding, changed, _ = sums[:, sums[-1] > 0]
+        own, current, baseline, mean, *schemes, rounding, changed, _ = sums[:, sums[-1] > 0]
         overlap = (self._delay[group] - 1) / self._width[group]
         cut = len(schemes) - self._short
         long, short = min(schemes[:cut], key=np.sum), min(schemes[cut:], key=np.sum, default=None)
         negligible = rounding.sum() if changed.any() else np.inf
         alone = None if short is None else gain(short, long, overlap, negligible)
-        return Gains._make(
-            (*(gain(own, other, overlap, negligible) for other in (baseline, long, current)), alone)
-        )
+        others = baseline, min(long, mean, key=np.sum), current
+        baseline, remembering, current = (gain(own, each, overlap, negligible) for each in others)
+        return Gains(baseline, remembering, current, alone)
 
 
 class Binned:
@@ -99,34 +104,37 @@ class Binned:
 
 
 class Scores:
-    """A row is scored if it has a forecast, a target and a weight. Targets count as given.
+    """A row is scored if it is past the warm-up and has a target and a weight.
 
-    One absurd row can outweigh all the others, so those that it touches are also totalled apart.
+    One absurd row can outweigh all the others, so the ordinary rows are also totalled apart. There
+    the baselines are those of the mix, which pass over the rows that are set aside.
 
     Args:
-        set_aside: The rows with an absurd cell, by their numbers in the sweep.
+        set_aside: Those rows, by their numbers in the sweep.
     """
 
-    def __init__(self, data: Data, stream: Stream, set_aside: Integers) -> None:
+    def __init__(
+        self, data: Data, stream: Stream, set_aside: Integers, baselines: Baselines
+    ) -> None:
         recipe, series, schemes = stream.recipe, data.schema.count, stream.sweep.schemes
         self._loss, self._set_aside, self._rows = recipe.score, set_aside, 0
         self.trouble: dict[str, Integers] = {}
         self.staleness = Staleness(schemes)
-        self._echoes = np.empty(0)
+        self.baselines, self._forgets = baselines, recipe.forgets
         long, short = recipe.remembering, []
         if recipe.method.is_costly:  # Averaging noisy fits is a gain too, but not from forgetting.
             ages = Ages(data, stream.timeline.pooled)
             n_eff = describe(recipe.fitted_weights, recipe.method, ages, recipe.max_rows)["n_eff"]
             is_short = n_eff < n_eff[recipe.baseline] / 2
             long, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
-        self._tested = [FORECAST, CURRENT, recipe.baseline, *long, *short]
+        self._tested = [FORECAST, CURRENT, recipe.baseline, MEAN, *long, *short]
+        self._long = np.array(long)
         self._hedged = (
             recipe.select == "mix" and bool(recipe.score.domain) and recipe.score.has_slope
         )
         self.no_fit, self.shrunk = np.zeros((2, schemes), np.int64)
-        self._totals = np.zeros(
-            (2, series, schemes + 4)
-        )  # Of the ordinary rows, and of the others.
+        # Of the ordinary rows, and of the others.
+        self._totals = np.zeros((2, series, schemes - FORECAST))
         self._counts = np.zeros((2, series), np.int64)
 
         own, delay = Ages(data, whole=False), stream.timeline.delay
@@ -153,10 +161,11 @@ class Scores:
         return np.r_[at] if known is None else known[at]
 
     def add(self, at: Index, rows: Arrivals, step: Step, current: Reals | None) -> None:
-        target, answers = rows.values[:, -1], step.answers
+        self.baselines.add(rows, step)
+        target, fitted, answers = rows.values[:, -1], step.fitted, step.fitted.answers
         number, self._rows = self._rows + np.arange(len(target)), self._rows + len(target)
-        scored = ~np.isnan(step.forecast - target) & (rows.score_weights > 0)
-        table = np.empty((len(answers.predictions) + 4, len(target)))
+        scored = step.scored(rows)
+        table = np.empty((len(answers.predictions) - FORECAST, len(target)))
         if self._loss == SQUARED:
             few = max(_CELLS_AT_ONCE // len(target), 1)  # So many schemes stay in the cache.
             for own in (slice(k, k + few) for k in range(0, len(answers.predictions), few)):
@@ -165,10 +174,13 @@ class Scores:
         else:
             table[:FORECAST] = self._loss(answers.predictions, target)
         others = np.stack(
-            [step.forecast, step.forecast if current is None else current, step.baseline]
+            [step.forecast, step.forecast if current is None else current, fitted.baseline]
         )
         table[FORECAST], table[CURRENT], stand_in = self._loss(others, target)
-        table[LAST_VALUE], table[WEIGHT] = self._repeated(step.last_value[:, 0], target), 1
+        table[LAST_VALUE:CURRENT] = naive_losses(
+            self._loss, fitted.naive.values, fitted.baseline, target
+        )
+        table[WEIGHT] = 1
         table[:, ~scored] = 0
         for column in np.flatnonzero(np.isnan(table.max(axis=1))):
             missing = np.isnan(table[column])
@@ -186,10 +198,7 @@ class Scores:
         if (rows.score_weights != 1).any():
             table *= rows.score_weights
 
-        # An absurd target comes back as the last value, once the delay is over.
         touched, series = np.isin(number, self._set_aside), len(self._counts[0])
-        self._echoes = np.append(self._echoes, (step.step * series + rows.series)[touched])
-        touched |= np.isin(step.last_value[:, 1] * series + rows.series, self._echoes)
         np.add.at(self._totals[1], rows.series[touched], table[:, touched].T)
         table[:, touched] = 0
         for counts, flags in zip(self._counts, (~touched, touched), strict=True):
@@ -203,13 +212,11 @@ class Scores:
         self._resampled.add(dates, table[: len(self._resampled.sums)])
 
         weight, known = table[WEIGHT], np.nan_to_num(target)
-        changed = weight * (step.last_value[:, 0] != target)
+        changed = weight * (fitted.naive.values[0] != target)
         columns = np.vstack([table[self._tested], weight * self._rounding(known), changed, weight])
         if self._hedged:  # The mix's caution is not to be taken for a gain from forgetting.
-            own, base = answers.predictions[self._tested[3:]], step.baseline
-            if step.ceiling is not None:
-                own, base = np.minimum(own, step.ceiling), np.minimum(base, step.ceiling)
-            own = hedged(self._loss, own, base, step.rows)
+            own = np.vstack([fitted.naive.values[1], answers.predictions[self._tested[4:]]])
+            own = hedged(self._loss, own, fitted.baseline, fitted.rows)
             columns[3:-3] = np.where(
                 np.isnan(own - target), columns[3:-3], weight * self._loss(own, target)
             )
@@ -222,14 +229,6 @@ class Scores:
             return 1e-26 * target**2
         return self._loss(target * (1 + 1e-10), target) if isinstance(self._loss, Clipped) else 0.0
 
-    def _repeated(self, last: Reals, target: Reals) -> Reals:
-        """The last value's loss. As it stands, under two of them it would often be infinite."""
-        if isinstance(self._loss, Logistic):
-            return last + target - 2 * last * target  # The chance of a change; see `losses`.
-        return self._loss(
-            np.where(last == 0, 0.5, last) if isinstance(self._loss, Poisson) else last, target
-        )
-
     @property
     def scored_rows(self) -> Integers:
         return self._counts.sum(axis=0)
@@ -240,10 +239,11 @@ class Scores:
         kinds = slice(1 if ordinary and self._counts[0, which].any() else 2)
         totals = self._totals[kinds, which].sum(axis=(0, 1))
         means = totals / (totals[WEIGHT] or np.nan)
-        if isinstance(self._loss, Logistic):  # It is repeated with the best fixed confidence.
-            means[LAST_VALUE] = self._loss(means[LAST_VALUE], means[LAST_VALUE])
-        rows = int(self._counts[kinds, which].sum())
-        return Losses(rows, *map(float, means[FORECAST:WEIGHT]), means[:FORECAST])
+        baselines = self.baselines.losses(series)
+        if kinds.stop == 1 and self._set_aside.size:
+            baselines = self.baselines.named(means[[self._baseline, LAST_VALUE, MEAN, SEASONAL]])
+        rows, forecast, current = int(self._counts[kinds, which].sum()), *means[[FORECAST, CURRENT]]
+        return Losses(rows, float(forecast), baselines, float(current), means[:FORECAST])
 
     def through_time(self) -> tuple[Integers, dict[str, Reals]]:
         """The last date of each run that has ordinary rows, and their weighted losses."""
@@ -260,4 +260,11 @@ class Scores:
         return near_best(sums[:, sums.any(axis=0)], overlap)
 
     def gains(self, series: int | None = None) -> Gains:
-        return self._whole.gains(0) if series is None else self._own.gains(series)
+        gains = self._whole.gains(0) if series is None else self._own.gains(series)
+        if self.baselines.period is None or not self._forgets:
+            return gains._replace(is_memory=self._forgets)
+        # Seasonal naive gains with no forgetting at all, so some scheme must gain by itself.
+        losses = self.losses(series, ordinary=True).schemes
+        return gains._replace(
+            is_memory=bool(losses.min() < (1 - NOTABLE) * losses[self._long].min())
+        )

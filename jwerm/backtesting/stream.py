@@ -3,32 +3,37 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from jwerm import engines, ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
-from jwerm.backtesting import online
-from jwerm.backtesting.history import WarmUp, ceiling, last_value, newest
+from jwerm.backtesting import interim, naive, online
+from jwerm.backtesting.admission import Admission
+from jwerm.backtesting.beginning import Beginning
+from jwerm.backtesting.experts import Experts
+from jwerm.backtesting.fallback import Fallback, blended, with_parts
+from jwerm.backtesting.history import Extremes, WarmUp, newest
+from jwerm.backtesting.interim import Interim
+from jwerm.backtesting.intervals import Intervals
+from jwerm.backtesting.naive import Naive, NaiveForecasts
 from jwerm.backtesting.online import Online
-from jwerm.backtesting.options import feed_of, require_clock
+from jwerm.backtesting.options import OUTPUTS, feed_of, require_clock
 from jwerm.backtesting.recipe import Recipe
-from jwerm.backtesting.screen import Screening
-from jwerm.backtesting.screened import Guard, Judged, without_weightless
-from jwerm.backtesting.timeline import Entries, Moment, Timeline
+from jwerm.backtesting.screen import Screened, Screening
+from jwerm.backtesting.timeline import Moment, Timeline
 from jwerm.backtesting.tuning import Tuner, Tuning
 from jwerm.backtesting.turn import Turn, View
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers
-from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Schema
-from jwerm.losses import Custom, Poisson
 from jwerm.models.sweep import SweepState
 from jwerm.overlap import one_ahead
 from jwerm.ragged import Ragged
 from jwerm.selection.gradient import Gradient
-from jwerm.selection.intervals import Intervals
+from jwerm.selection.intervals import Asked
 from jwerm.selection.leader import Leader
-from jwerm.selection.mix import Mix, hedged, tamed
+from jwerm.selection.mix import Mix
 
 T = TypeVar("T")
 
@@ -38,52 +43,51 @@ class State(NamedTuple):
 
     moment: Moment
     warm_up: WarmUp
-    last_value: Reals  # Each series' newest known target, and its step.
+    interim: Reals
+    screening: Screening
+    extremes: Extremes
+    naive: Naive
+    beginning: Beginning
     fits: SweepState
-    guard: Guard | None
     tuning: Tuning | None
     choice: Online | None
-    intervals: Online | None
-    largest: Reals | None  # Each model's largest target, under the Poisson loss.
+    fallback: Fallback | None
+    intervals: Intervals | None
+
+
+class Fitted(NamedTuple):
+    """A block's rows, in their order, once they are fitted and before they are mixed."""
+
+    turn: Turn
+    screened: Screened  # Of the rows that have just become known.
+    targets: Reals  # Those of the turn's table that may teach a rule.
+    answers: Answers  # Of every scheme that is fitted, full history included.
+    baseline: Reals  # Full history's, or where that has no fit, the longest memory's that has.
+    naive: NaiveForecasts
+    interim: Interim | None
+    extremes: Extremes
+    rows: Integers  # How many the fits hold.
+    clipped: Flags  # Predicted from a feature that was pulled in to its range.
+    half_lives: Reals | None  # The tuned ones.
+    experts: Reals | list[Reals]  # Where there is no rule, the forecast alone.
 
 
 class Step(NamedTuple):
     """What was predicted for a block of rows, in their order."""
 
+    fitted: Fitted
     forecast: Reals
-    baseline: Reals  # Full history's, or where that has no fit, the longest memory's that has.
-    rows: Integers  # How many the fits hold.
-    ceiling: Reals | None  # No forecast is higher.
-    half_widths: Reals  # (rows, levels)
+    ends: Reals  # (rows, 2 * levels): each interval's lower end, then its upper end.
     chosen: Reals | None  # The leader's place, or the tuned half-life.
-    answers: Answers  # Of every scheme that is fitted, full history included.
-    clipped: Flags  # Predicted from a feature that was pulled in to its fence.
-    last_value: Reals  # (rows, 2), as in the state.
-    step: Integers  # On the timeline.
-    set_aside: Entries | None  # Earlier rows that the screen has just passed over.
     shares: Reals | None  # (marked rows, experts) of the mix.
 
+    @property
+    def is_warm(self) -> Flags:
+        """Which rows were forecast from a fit."""
+        return ~np.isnan(self.fitted.baseline)
 
-class _Fitted(NamedTuple):
-    """What the fits hand on about the new rows."""
-
-    answers: Answers
-    voided: Flags  # In the warm-up, or short of a feature.
-    half_lives: Reals | None
-    rows: Integers
-    judged: Judged | None = None
-    ceiling: Reals | None = None
-
-
-class _Begun(NamedTuple):
-    """A block that is fitted, and is still to be mixed."""
-
-    turn: Turn
-    marked: Flags | None
-    fitted: _Fitted
-    last_value: Reals
-    baseline: Reals
-    experts: Reals | list[Reals]  # Where there is no rule, the forecast alone.
+    def scored(self, rows: Arrivals) -> Flags:
+        return self.is_warm & ~np.isnan(rows.values[:, -1]) & (rows.score_weights > 0)
 
 
 class Stream:
@@ -97,17 +101,16 @@ class Stream:
         self.recipe, self.timeline, self.engine, self._schema = recipe, timeline, engine, schema
         feed = feed_of(schema, recipe.max_rows)
         self.sweep = recipe.method.sweep(recipe.fitted_weights, feed, engine, recipe.tuned)
-        self._baseline = recipe.baseline
-        experts = max(recipe.schemes, self._baseline + 1)
+        self._experts = Experts(recipe, engine)
         self.rule: Mix | Leader | None = None
         self._tuner: Tuner | None = None
         if isinstance(recipe.select, Gradient) and recipe.tuned:
             self._tuner = Tuner(recipe.select, recipe.tuned[1], recipe, timeline, schema)
         elif recipe.select == "leader":
-            self.rule = Leader(experts, self._baseline, recipe.preference, recipe.score)
+            self.rule = Leader(recipe.candidates, recipe.baseline, recipe.preference, recipe.score)
         else:
-            self.rule = Mix(experts + recipe.is_default, self._baseline, engine, recipe.mixed_by)
-        self._intervals = Intervals(recipe.levels) if recipe.levels else None
+            experts = recipe.candidates + len(naive.NAMES)
+            self.rule = Mix(experts, recipe.baseline, engine, recipe.mixed_by)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another processor may lack this one's instruction set.
@@ -116,43 +119,34 @@ class Stream:
 
     def start(self, series: int, whole: int = 1) -> State:
         """Before any rows. With ``whole`` at 0, only the parts that each series has to itself."""
-        moment = self.timeline.start(self._schema.width, series, whole)
+        width = self._schema.width
+        moment = self.timeline.start(width, series, whole)
         models, memories = (
             whole if one else series for one in (self.timeline.pooled, self.timeline.shared)
         )
-        fits, nothing = self.sweep.start(models), np.full((series, 2), np.nan)
-        guard = Guard(Screening.start(moment.waiting, models), fits, nothing)
         return State(
             moment,
-            WarmUp.start(self._schema.width, models),
-            nothing,
-            fits,
-            guard if self.recipe.is_default else None,
+            WarmUp.start(width, models),
+            interim.start(series),
+            Screening.start(moment.waiting, models),
+            Extremes._make(np.full((2, models), np.nan)),
+            Naive.start(series),
+            Beginning.start(width, models),
+            self.sweep.start(models),
             self._tuner.start(moment.waiting, models, memories) if self._tuner else None,
             Online.start(self.rule, memories) if self.rule else None,
-            Online.start(self._intervals, series) if self._intervals else None,
-            np.zeros(models) if isinstance(self.recipe.method.loss, Poisson) else None,
+            Fallback.start(memories) if isinstance(self.rule, Mix) else None,
+            Intervals.start(len(self.recipe.levels), series) if self.recipe.levels else None,
         )
 
     def grown(self, state: State, series: int) -> State:
         """With room for so many series."""
-        more = series - len(state.last_value)
+        more = series - len(state.moment.known)
         return ragged.concatenate(state, self.start(more, whole=0)) if more else state
 
-    def advance(
-        self,
-        state: State,
-        rows: Arrivals,
-        keep: Collection[str] = (),
-        entering: bool = True,
-        marked: Flags | None = None,
-    ) -> tuple[State, Step]:
-        """Take the next rows. Those that are not ``entering`` are only predicted.
-
-        Of those that are ``marked``, it also gives the mix's shares and a linear model's
-        coefficients.
-        """
-        return self._finish(*self._begin(state, rows, keep, entering, marked))
+    def advance(self, state: State, rows: Arrivals, entering: bool = True) -> tuple[State, Step]:
+        """Take the next rows. Those that are not ``entering`` are only predicted."""
+        return self._finish(*self._fit(state, rows, (), entering, None), None)
 
     def steps(
         self,
@@ -163,179 +157,170 @@ class Stream:
     ) -> Iterator[tuple[State, Step, T]]:
         """``advance`` through blocks of rows and their marks, and hand back what came with each.
 
-        If ``overlapped``, the next block is fitted while this one is mixed and the caller has it.
+        Of the rows that are marked, it also gives the mix's shares and a linear model's
+        coefficients. If ``overlapped``, the next block is fitted while this one is mixed and the
+        caller has it.
         """
 
-        def begun(state: State) -> Iterator[tuple[State, _Begun, T]]:
+        def fitted(state: State) -> Iterator[tuple[State, Fitted, Flags, T]]:
             for rows, marked, rest in blocks:
-                state, block = self._begin(state, rows, keep, True, marked)
-                yield state, block, rest
+                state, block = self._fit(state, rows, keep, True, marked)
+                yield state, block, marked, rest
 
-        wanted = overlapped and self.sweep.overlaps
-        for fits, block, rest in one_ahead(begun(state), wanted):
-            state = fits._replace(choice=state.choice, intervals=state.intervals)
-            state, step = self._finish(state, block)
+        for fits, block, marked, rest in one_ahead(
+            fitted(state), overlapped and self.sweep.overlaps
+        ):
+            state = fits._replace(
+                choice=state.choice, fallback=state.fallback, intervals=state.intervals
+            )
+            state, step = self._finish(state, block, marked)
             yield state, step, rest
 
-    def _begin(
+    def _fit(
         self,
         state: State,
         rows: Arrivals,
         keep: Collection[str],
         entering: bool,
         marked: Flags | None,
-    ) -> tuple[State, _Begun]:
+    ) -> tuple[State, Fitted]:
         """All but the choice and the intervals, on which nothing else depends."""
         turn = Turn.taken(self.timeline, state.moment, rows, self._schema.per_second, entering)
-        last_values, latest = last_value(state.last_value, turn, turn.table.values[:, -1])
-        state, fitted = self._fit(
-            state._replace(moment=turn.after, last_value=last_values), turn, keep, marked
-        )
-        if state.largest is not None:
-            largest, highest = ceiling(state.largest, turn)
-            state, fitted = state._replace(largest=largest), fitted._replace(ceiling=highest)
-            if self.recipe.is_default:
-                capped = np.minimum(fitted.answers.predictions, highest)
-                fitted = fitted._replace(answers=fitted.answers._replace(predictions=capped))
-        baseline = self._longest(fitted)
-        self._require_scores(fitted.answers.predictions, rows.values[:, -1])
-        experts = self._experts(fitted, baseline)
-        return state, _Begun(turn, marked, fitted, latest, baseline, experts)
-
-    def _finish(self, state: State, block: _Begun) -> tuple[State, Step]:
-        turn, _, fitted, latest, baseline, _ = block
-        state, forecast, chosen, shares = self._choose(state, block)
-        state, half_widths = self._bound(state, turn, forecast)
-        clipped = ~fitted.voided & (fitted.judged is not None and fitted.judged.clipped)
-        return state, Step(
-            forecast,
-            baseline,
-            fitted.rows,
-            fitted.ceiling,
-            half_widths,
-            chosen,
-            fitted.answers,
-            clipped,
-            latest,
-            turn.new.step,
-            fitted.judged.set_aside if fitted.judged else None,
-            shares,
-        )
-
-    def _fit(
-        self, state: State, turn: Turn, keep: Collection[str], marked: Flags | None
-    ) -> tuple[State, _Fitted]:
-        view, method = turn.by_model, self.recipe.method
-        keep = {*keep, *["trouble"] * method.is_searched}
-        lessons, queries = (
-            without_weightless(view.learnt(turn.table)),
-            view.queries("stale" in keep),
-        )
-        if marked is not None and method.is_linear:
+        view, loss = turn.by_model, self.recipe.method.loss
+        queries = view.queries("stale" in keep)
+        if marked is not None and self.recipe.method.is_linear:
             queries = queries._replace(marked=view.sorted(marked))
-        warm_up = state.warm_up.after(Ragged(lessons.rows.values, lessons.counts), view.passed)
-        voided = (queries.known < warm_up.rows[view.owners]) | ~is_complete(queries.features)
-        state, voided = state._replace(warm_up=warm_up), view.unsorted(voided)
-        held = view.unsorted(queries.known)
+        is_warming = (
+            state.fits.used < np.maximum(state.warm_up.rows, state.screening.started)
+        ).any()
+        admitted = Admission(state.warm_up, state.screening, turn, queries)
+        (learnt, counts), targets = admitted.screened.rows, admitted.screened.rulings.target
+        wanted, held = view.unsorted(admitted.wanted), view.unsorted(queries.known)
 
-        if state.guard is None:
-            state, pace, half_lives = self._tune(state, view, lessons, view.known)
-            rows, counts = lessons
-            fits = self.sweep.append(state.fits, rows.values, rows.weights, rows.time, counts, pace)
-            wanted = (
-                {*keep, "leverage"} if isinstance(self.rule, Mix) and method.has_leverage else keep
+        state, half_lives, answers = self._sweep(state, admitted, view, keep)
+        extremes, bounds = state.extremes.advance(
+            Ragged(targets, counts), admitted.newly_known, view.owners
+        )
+        bounds = jax.tree.map(view.unsorted, bounds)
+        answers = self._experts.checked(
+            view.unsorted_answers(answers, marked), bounds, rows.values[:, -1]
+        )
+        baseline = self._experts.baseline(answers, wanted)
+
+        known = naive.Targets(learnt.time, targets, learnt.weights)
+        remembered, simple = state.naive.follow(turn, known, learnt.series, loss)
+        beginning, caution = state.beginning.advance(admitted)
+        caution = caution._replace(at=np.arange(len(wanted))[view.asked][caution.at])
+        experts = self._experts.of(
+            answers, baseline, simple.values, caution.leaning_on(simple), held
+        )
+
+        sums, in_warm_up = state.interim, None
+        if is_warming:
+            warming = ~wanted & is_complete(rows.values[:, :-1])
+            sums, in_warm_up = interim.advance(sums, turn, warming, loss)
+        state = state._replace(
+            moment=turn.after,
+            warm_up=admitted.warm_up,
+            interim=sums,
+            screening=admitted.screening,
+            extremes=extremes,
+            naive=remembered,
+            beginning=beginning,
+        )
+        return state, Fitted(
+            turn=turn,
+            screened=admitted.screened,
+            targets=admitted.targets,
+            answers=answers,
+            baseline=baseline,
+            naive=simple,
+            interim=in_warm_up,
+            extremes=bounds,
+            rows=held,
+            clipped=wanted & view.unsorted(admitted.screened.clipped),
+            half_lives=half_lives,
+            experts=experts,
+        )
+
+    def _sweep(
+        self, state: State, admitted: Admission, view: View, keep: Collection[str]
+    ) -> tuple[State, Reals | None, Answers]:
+        """Move the fits on. Under gradient tuning, also gives each new row's half-life."""
+        (rows, counts), pace, half_lives = admitted.screened.rows, None, None
+        if self._tuner is not None and state.tuning is not None:
+            before = np.broadcast_to(np.exp(state.tuning.log_half_life), counts.shape)
+            tuning, applied = self._tuner.advance(state.tuning, admitted.rows_by_release)
+            latest = newest(
+                before, Ragged(applied, counts), applied > 0, admitted.newly_known, view.owners
+            )[1]
+            state, pace, half_lives = (
+                state._replace(tuning=tuning),
+                np.log(2) / applied,
+                view.unsorted(latest),
             )
-            fits, answers = self.sweep.advance(fits, queries, view.fitted, wanted)
-            fitted = _Fitted(view.unsorted_answers(answers, marked), voided, half_lives, held)
-            return state._replace(fits=fits), fitted
-
-        judged = Judged(self.engine, state.guard, turn, lessons, queries)
-        state, pace, half_lives = self._tune(state, view, judged.lessons, judged.after)
-        fits, guard, answers = judged.fit(self.sweep, state.fits, pace, keep)
-        fitted = _Fitted(view.unsorted_answers(answers, marked), voided, half_lives, held, judged)
-        return state._replace(fits=fits, guard=guard), fitted
-
-    def _tune(
-        self, state: State, view: View, lessons: Ragged[Entries], known: Integers
-    ) -> tuple[State, Reals, Reals | None]:
-        """The rate of decay that each lesson applies, and the half-life behind each forecast."""
-        if self._tuner is None or state.tuning is None:
-            return state, np.zeros(lessons.counts.sum()), None
-        tuning, applied = self._tuner.advance(state.tuning, lessons)
-        before = np.broadcast_to(np.exp(state.tuning.log_half_life), lessons.counts.shape)
-        latest = newest(before, Ragged(applied, lessons.counts), applied > 0, known, view.owners)[1]
-        return state._replace(tuning=tuning), np.log(2) / applied, view.unsorted(latest)
-
-    def _longest(self, fitted: _Fitted) -> Reals:
-        predictions = fitted.answers.predictions
-        baseline = np.where(fitted.voided, np.nan, predictions[self._baseline])
-        lacking = np.flatnonzero(np.isnan(baseline) & ~fitted.voided)
-        if lacking.size and self.recipe.method.is_costly:
-            others = predictions[[*self.recipe.remembering, *self.recipe.preference]][:, lacking]
-            baseline[lacking] = others[np.isnan(others).argmin(axis=0), np.arange(lacking.size)]
-        return baseline
-
-    def _require_scores(self, predictions: Reals, targets: Reals) -> None:
-        """Gains are ratios of losses, and the mix doubts an expert by such a ratio too."""
-        for loss in {self.recipe.score, self.recipe.mixed_by}:
-            if isinstance(loss, Custom):
-                values = loss(predictions, targets)
-                bad = ~((values >= 0) & (values < np.inf)) & ~np.isnan(predictions - targets)
-                for scheme, row in np.argwhere(bad)[:1]:
-                    raise InputError(
-                        f"The function {loss.name} is {values[scheme, row]:g} for the prediction "
-                        f"{predictions[scheme, row]:g} of the target {targets[row]:g}. A score "
-                        "must be finite and 0 or more; make it so, or name another as score."
-                    )
-
-    def _experts(self, fitted: _Fitted, baseline: Reals) -> Reals | list[Reals]:
-        predictions, judged, rule = fitted.answers.predictions, fitted.judged, self.rule
-        if fitted.ceiling is not None:
-            predictions, baseline = (np.minimum(v, fitted.ceiling) for v in (predictions, baseline))
-        if rule is None:
-            return [np.where(fitted.voided | np.isnan(predictions[-1]), baseline, predictions[-1])]
-
-        if isinstance(rule, Leader) or not self.recipe.method.has_leverage:
-            experts = predictions[: rule.experts].copy()
-        elif judged is None:
-            leverage = np.asarray(fitted.answers.leverage)[: rule.experts]
-            experts = tamed(
-                predictions[: rule.experts], leverage, baseline, self.recipe.method.loss
-            )
-        else:
-            experts = [*self.engine.fence(predictions), judged.last_value]
-        own = experts[self._baseline]
-        experts[self._baseline] = np.where(fitted.voided | np.isnan(own), baseline, own)
-        if isinstance(rule, Mix) and rule.loss.domain:
-            experts = hedged(rule.loss, np.asarray(experts), baseline, fitted.rows)
-        return experts
+        outputs = {*keep, *self._experts.needs}
+        fits = self.sweep.append(state.fits, rows.values, rows.weights, rows.time, counts, pace)
+        fits, answers = self.sweep.advance(fits, admitted.queries, admitted.fitted, outputs)
+        if any(name in keep for name in OUTPUTS):
+            answers = admitted.with_early(answers, self.sweep, outputs)
+        return state._replace(fits=fits), half_lives, answers
 
     def _choose(
-        self, state: State, block: _Begun
+        self, state: State, block: Fitted, marked: Flags | None
     ) -> tuple[State, Reals, Reals | None, Reals | None]:
-        turn, marked, fitted, _, _, experts = block
-        judged, rule = fitted.judged, self.rule
-        if rule is None or state.choice is None:
-            return state, experts[0], fitted.half_lives, None
-        targets = turn.table.values[:, -1] if judged is None else judged.targets
-        screen = (online.NO_SETBACKS, False) if judged is None else (judged.setbacks, judged.mute)
+        """The forecasts, the leader's places or tuned half-lives, and the marked rows' shares."""
+        turn, before, loss = block.turn, state.choice, self.recipe.mixed_by
+        if self.rule is None or before is None:
+            return state, block.experts[0], block.half_lives, None
         choice, issued, shares = online.advance(
-            rule, state.choice, turn, turn.by_memory, experts, targets, *screen, marked
+            self.rule, before, turn, turn.by_memory, block.experts, block.targets, marked
         )
-        chosen = issued[:, 0] if isinstance(rule, Leader) else None
-        return state._replace(choice=choice), issued[:, -1], chosen, shares
+        state, forecast = state._replace(choice=choice), issued[:, -1]
+        if state.fallback is None:
+            return state, forecast, issued[:, 0], None
+        if state.fallback.has_ended or loss.predicts_scores:  # No score can stand for a target.
+            return state, forecast, None, shares
+        simple = np.asarray(block.experts[-len(naive.NAMES) :])
+        fallback, parts = state.fallback.advance(
+            turn,
+            np.append(before.issued[:, -1], forecast),
+            np.hstack([before.forecasts.T[-len(simple) :], simple]),
+            block.targets,
+            loss,
+        )
+        shares = None if shares is None else with_parts(shares, parts.T[marked])
+        return state._replace(fallback=fallback), blended(forecast, simple, parts), None, shares
 
-    def _bound(self, state: State, turn: Turn, forecast: Reals) -> tuple[State, Reals]:
-        if self._intervals is None or state.intervals is None:
-            return state, np.empty((len(forecast), 0))
-        # How many of its series' rows, itself included, await their targets as a row is forecast.
-        view = turn.by_series
-        in_flight = view.unsorted(ragged.counted_from(view.waiting + 1, view.new) - view.known)
-        inputs, targets = np.stack([forecast, in_flight]), turn.table.values[:, -1]
-        intervals, widths, _ = online.advance(
-            self._intervals, state.intervals, turn, view, inputs, targets
-        )
-        return state._replace(intervals=intervals), widths
+    def _finish(self, state: State, block: Fitted, marked: Flags | None) -> tuple[State, Step]:
+        turn, targets = block.turn, block.targets
+        state, forecast, chosen, shares = self._choose(state, block, marked)
+        floor = -np.inf if self.recipe.method.loss.predicts_scores else block.extremes.floor
+        last_value, steps_ahead = block.naive.values[0], block.naive.steps_ahead
+        if block.interim is not None:
+            is_interim = ~np.isnan(block.interim.forecast)
+            forecast, last_value = np.where(
+                is_interim, block.interim.forecast, [forecast, last_value]
+            )
+            steps_ahead = np.where(is_interim, block.interim.steps_ahead, steps_ahead)
+            floor = np.where(is_interim, block.interim.floor, floor)
+        forecast, ends = np.maximum(forecast, floor), np.empty((len(forecast), 0))
+        if state.intervals is not None:
+            by_season = block.naive.errors[2] + (forecast - block.naive.values[2]) ** 2
+            by_season[np.isnan(by_season + block.baseline)] = np.inf
+            asked = Asked(forecast, last_value, steps_ahead, by_season)
+            intervals, widths = state.intervals.advance(
+                self.recipe.levels, turn, asked, block.baseline, targets
+            )
+            state = state._replace(intervals=intervals)
+            ends = interval_ends(forecast, widths, floor)
+        return state, Step(block, forecast, ends, chosen, shares)
+
+
+def interval_ends(forecast: Reals, half_widths: Reals, floor: Reals | float) -> Reals:
+    """As in a `Step`."""
+    lower, upper = np.maximum(forecast - half_widths.T, floor), forecast + half_widths.T
+    return np.stack([lower.T, upper.T], axis=2).reshape(len(forecast), 2 * len(lower))
 
 
 def _rebuilt(

@@ -71,6 +71,22 @@ def distinct_times(data: Data, index: Any) -> np.ndarray:
     return _shown(spill.distinct(ticks), clock)
 
 
+def row_names(data: Data, index: Any, rows: Integers) -> list[str]:
+    """By date if they have one, and otherwise by their place in the input."""
+    if not len(rows):
+        return []
+    if data.time is not None or dates_in(index) is not None:
+        ticks, clock = _ticks(data, index)
+        prefix = "time " if clock.kind == "numbers" else ""
+        names = [prefix + clock.show(tick) for tick in ticks[rows]]
+    else:
+        names = [f"index {row}" for row in rows // data.target.width]
+    if data.series is None or data.schema.series is None:
+        return names
+    labels = (data.schema.series[code] for code in data.series[rows])
+    return [f"{name} in {label!r}" for name, label in zip(names, labels, strict=True)]
+
+
 def _ticks(data: Data, index: Any) -> tuple[Integers, Clock]:
     if data.time is not None and data.schema.clock:
         return data.time if data.is_spilled else data.time.copy(), data.schema.clock

@@ -4,14 +4,16 @@ import re
 import textwrap
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.backtesting import trouble
+from jwerm.backtesting import baselines, trouble
 from jwerm.backtesting.recipe import Recipe
+from jwerm.backtesting.remembered import Shares
 from jwerm.backtesting.retraining import Retraining
 from jwerm.backtesting.schemes import Records
-from jwerm.backtesting.scores import Gains, Losses
+from jwerm.backtesting.scores import NOTABLE, Gains, Losses
 from jwerm.backtesting.timeline import Timeline
 from jwerm.durations import roughly
 from jwerm.features.data import Schema
@@ -21,12 +23,21 @@ from jwerm.models.basis import Basis
 from jwerm.selection.gain import Gain
 from jwerm.text import about, aligned, counted, number, printable
 
-NOTABLE = 0.01
-"""A smaller gain is not worth a remark."""
 OPEN = 0.05
 """While the interval holds a gain this large, the question is open."""
 AFFORDABLE = 0.02
 """A slower cadence may add this share to the loss."""
+MOST_NAMED = 10
+
+
+class NamedRows(NamedTuple):
+    total: int
+    first: list[str]  # The names of the first few.
+
+    def __str__(self) -> str:
+        rest = self.total - len(self.first)
+        names = ", ".join(self.first) + (f" and {rest:,} more" if rest else "")
+        return f"{counted(self.total, 'row')}, at {names}"
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class Findings:
     steps: int  # Distinct times in the longest history,
     tied: bool  # and whether some of its rows share one.
     losses: Losses  # On all scored rows.
-    ordinary: Losses  # On those that no absurd cell touches.
+    ordinary: Losses  # On those that are not set aside.
     gains: Gains
     current: str | None
     coverage: dict[float, float]
@@ -48,11 +59,13 @@ class Findings:
     retraining: Retraining | None
     half_life: float
     half_life_duration: timedelta | None
-    last_value_share: float
+    shares: Shares  # Of the latest forecast.
+    season: int | None
     failure: str | None
     incomplete: int
-    set_aside: int
-    clipped: int
+    set_aside: NamedRows
+    recurred: NamedRows
+    clipped: NamedRows
     giveaways: tuple[Giveaway, ...] = ()
 
     @property
@@ -62,14 +75,30 @@ class Findings:
         return names.get(str(self.recipe.select), ("the tuned fit", "tuned online"))
 
     @property
-    def forgets(self) -> bool:
-        families = self.recipe.weights.families
-        return bool(self.recipe.tuned) or not all(f.forgets_nothing.all() for f in families)
+    def baseline_names(self) -> dict[str, str]:
+        """As a sentence has them."""
+        season = f"seasonal naive over {counted(self.season or 0, self.step)}"
+        names = "full history", "repeating the last value", "the running mean", season
+        return dict(zip(baselines.NAMES, names, strict=True))
+
+    @property
+    def strongest(self) -> str:
+        """The baseline with the least loss. Full history wins a tie."""
+        losses = self.losses.baselines
+        least = min(losses.values())
+        return next(name for name, loss in losses.items() if not loss > least * (1 + 1e-9))
+
+    @property
+    def best_in_hindsight(self) -> tuple[int, str]:
+        """The place and label of the best scheme on ordinary rows, full history included."""
+        best = int(self.ordinary.schemes[: self.recipe.candidates].argmin())
+        return best, str(self.schemes.label[best]) if best < len(self.schemes) else "full history"
 
     @property
     def may_gain(self) -> bool:
         """Whether a notable gain from forgetting is still possible."""
-        return self.gains.remembering.estimate >= NOTABLE or self.gains.remembering.high >= OPEN
+        gain = self.gains.remembering
+        return self.gains.is_memory and (gain.estimate >= NOTABLE or gain.high >= OPEN)
 
     @property
     def is_exact(self) -> bool:
@@ -109,7 +138,7 @@ class Wording:
     """The verdict's parts, which the terminal, the report and the notebook each lay out."""
 
     giveaways: list[str]
-    advice: list[str]  # The first sentence is the answer.
+    advice: list[str]  # The first sentence is the headline, and the second is on the memory.
     table: list[list[str]]  # The first row holds the headings.
     retraining: str | None  # It introduces that table.
     scope: str
@@ -172,42 +201,69 @@ def _retraining(found: Findings) -> str | None:
     )
 
 
+def _headline(found: Findings) -> str:
+    """The forecast against the strongest baseline, on all the scored rows."""
+    own, other = found.losses.forecast, found.losses.baselines[found.strongest]
+    name, what = (
+        f"{found.baseline_names[found.strongest]}, the strongest baseline",
+        f" {found.recipe.score}",
+    )
+    if found.is_exact and not found.has_wild_rows:
+        return f"The forecast had the same{what} as full history, which is none."
+    if own <= other or is_same(own, other):
+        return f"The forecast had {compared(own, other, name, what)}."
+    verb = "narrowly loses" if own < (1 + NOTABLE) * other else "loses"
+    return f"The forecast {verb} to {name}: it had {compared(own, other, 'that', what)}."
+
+
 def _advice(found: Findings) -> list[str]:
     losses, gains, what = found.ordinary, found.gains, f" {found.recipe.score}"
-    full = compared(losses.forecast, found.full_history, "full history", what)
-    if found.is_exact:
-        full = f"the same{what} as full history"
-    last = compared(losses.forecast, losses.last_value, "repeating the last value", "")
-    where = " on ordinary rows" * found.has_wild_rows
-    sentences = [
-        _memory(found),
-        f"The forecast, chosen online with no look-ahead, had {full} and {last}{where}.",
-        f"At 95% confidence, the gain over full history {ranged(gains.baseline)}.",
-    ]
+    sentences = [_headline(found), _memory(found)]
+    if found.has_wild_rows or found.strongest != "full history":
+        full = compared(losses.forecast, found.full_history, "full history", what)
+        full = f"the same{what} as full history" if found.is_exact else full
+        subject = "Without the rows that were set aside, the" if found.has_wild_rows else "The"
+        sentences.append(f"{subject} forecast had {full}.")
+    sentences.append(f"At 95% confidence, the gain over full history {ranged(gains.baseline)}.")
     if found.current:
         mine = compared(losses.forecast, losses.current, f"your {found.current}", what)
         advice = (
             "" if gains.current.is_supported else ", so the data do not show that a switch pays"
         )
         sentences.append(f"It had {mine}; that gain {ranged(gains.current)}{advice}.")
-    if found.last_value_share >= 0.005:
-        sentences.append(f"The last value is {found.last_value_share:.0%} of the latest forecast.")
+    parts = {
+        "the last value": found.shares.last_value,
+        "the running mean": found.shares.mean,
+        "seasonal naive": found.shares.seasonal,
+    }
+    if listed := [f"{share:.0%} {name}" for name, share in parts.items() if share >= 0.05]:
+        sentences.append(f"The latest forecast is {' and '.join(listed)}.")
     if gains.forgetting_helps:
         sentences.append(_single_fit(found))
     elif gains.baseline.is_supported and gains.alone and not gains.alone.is_supported:
         sentences.append(
             "No short memory beat the long ones alone: that gain may come from averaging."
         )
-    elif gains.baseline.is_supported and gains.remembering.estimate < gains.baseline.estimate / 2:
-        plain = found.recipe.method.is_least_squares
-        cause = "the choice of penalty" if plain else "the model's settings or the mix's caution"
+    elif gains.baseline.is_supported and (cause := _other_cause(found)):
         sentences.append(f"That gain came from {cause}, not from forgetting.")
     return sentences
 
 
+def _other_cause(found: Findings) -> str | None:
+    """Of a gain over full history that forgetting does not explain."""
+    gains = found.gains
+    if not gains.is_memory and found.season is not None:
+        return f"the season, which a lag of {found.season} would give the model"
+    if gains.remembering.estimate >= gains.baseline.estimate / 2:
+        return None
+    if found.recipe.method.is_least_squares:
+        return "shrinking the slopes"
+    return "the model's settings or the mix's caution"
+
+
 def _memory(found: Findings) -> str:
     gains, chooser = found.gains, found.chooser[0]
-    if not found.forgets:
+    if not found.recipe.forgets:
         return "No scheme of this grid forgets, so nothing can be said of forgetting."
     if not gains.forgetting_helps:
         if found.may_gain:
@@ -230,25 +286,36 @@ def _memory(found: Findings) -> str:
 def _single_fit(found: Findings) -> str:
     """The mix's half-life may work only with a penalty or beside others, so name a whole scheme."""
     every = found.ordinary.schemes
-    losses = every[: len(found.schemes)]
-    if not losses.min() < (1 - NOTABLE) * every[found.recipe.remembering].min():
+    best, label = found.best_in_hindsight
+    if not every[best] < (1 - NOTABLE) * every[found.recipe.remembering].min():
         return "No single scheme of the grid beat full history by 1%."
-    return f"For a single fit, the best in hindsight was {found.schemes.label[losses.argmin()]}."
+    return f"For a single fit, the best in hindsight was {label}."
 
 
 def ranged(gain: Gain) -> str:
     if gain.low == -np.inf:
         return "cannot be bounded" if gain.high > 0 else "is a loss"
-    return f"is {percent(gain.low)} to {percent(gain.high)}"
+    return f"is {limits(gain.low, gain.high)}"
+
+
+def limits(low: float, high: float) -> str:
+    """A gain cannot pass the whole, so an interval that reaches that has no upper limit."""
+    return f"at least {percent(low)}" if high >= 1 else f"{percent(low)} to {percent(high)}"
+
+
+def is_same(loss: float, other: float) -> bool:
+    return abs(loss - other) <= 0.0005 * other
 
 
 def percent(share: float) -> str:
+    if 0.999 < share < 1:
+        return "over 99.9%"
     digits = 0 if 0.1 <= abs(share) < 0.99 or share <= -0.1 else 1
     return f"{100 * share:,.{digits}f}%"
 
 
 def compared(loss: float, other: float, name: str, what: str) -> str:
-    if abs(loss - other) <= 0.0005 * other:
+    if is_same(loss, other):
         return f"the same{what} as {name}"
     if other == 0:
         return f"more{what} than {name}"
@@ -259,17 +326,23 @@ def compared(loss: float, other: float, name: str, what: str) -> str:
 
 
 def _table(found: Findings) -> list[list[str]]:
-    losses, ordinary = found.losses, found.ordinary
-    best = ordinary.schemes[: len(found.schemes)].argmin()
-    mine = slice(None if found.current else -1)
-    names = f"forecast, {found.chooser[1]}", "full history", "last value", "best in hindsight"
-    columns = [["", *names, "your setting"][mine]]
-    for title, of in [(heading(found.recipe.score), losses), ("on ordinary rows", ordinary)]:
-        full_history = of.schemes[found.recipe.baseline]
-        values = of.forecast, full_history, of.last_value, of.schemes[best], of.current
-        columns.append([title, *map(number, values[mine])])
-    shown = columns if found.has_wild_rows else columns[:2]
-    return list(map(list, zip(*shown, strict=True)))
+    best, spelt_out = (
+        found.best_in_hindsight[0],
+        {"mean": "running mean", "seasonal": "seasonal naive"},
+    )
+
+    def column(losses: Losses) -> dict[str, float]:
+        named = {spelt_out.get(name, name): loss for name, loss in losses.baselines.items()}
+        named = {f"forecast, {found.chooser[1]}": losses.forecast} | named
+        named["best in hindsight"] = losses.schemes[best]
+        return named | ({"your setting": losses.current} if found.current else {})
+
+    columns = {heading(found.recipe.score): column(found.losses)}
+    if found.has_wild_rows:
+        columns["on ordinary rows"] = column(found.ordinary)
+    names = next(iter(columns.values()))
+    rows = ([name, *(number(losses[name]) for losses in columns.values())] for name in names)
+    return [["", *columns], *rows]
 
 
 def _panel(found: Findings) -> list[str]:
@@ -294,16 +367,16 @@ def _coverage(found: Findings) -> list[str]:
 
 def _cautions(found: Findings) -> list[str]:
     schemes, cautions = found.schemes, []
+    if found.incomplete:
+        rows = counted(found.incomplete, "row")
+        cautions.append(f"Not learnt from or scored: {rows} with a missing value.")
     for rows, caution in (
-        (found.incomplete, "Not learnt from or scored: {} with a missing value."),
-        (
-            found.set_aside,
-            "Not ordinary, so not learnt from: {} with a value far outside the past.",
-        ),
-        (found.clipped, "Predicted from a clipped feature: {}."),
+        (found.set_aside, "Set aside for a value far outside the past, but still scored"),
+        (found.recurred, "Far outside the past, but learnt from because such values recurred"),
+        (found.clipped, "Predicted from a clipped feature"),
     ):
-        if rows:
-            cautions.append(caution.format(counted(rows, "row")))
+        if rows.total:
+            cautions.append(f"{caution}: {rows}.")
     if unfitted := int(np.count_nonzero(schemes.no_fit)):
         cautions.append(
             f"{counted(unfitted, 'scheme')} had no fit at some rows, where full history's "

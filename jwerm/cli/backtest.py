@@ -101,6 +101,7 @@ def backtest(
     clocking |= {"delay": arguments.length(delay), "refit_every": arguments.length(refit_every)}
     timeline = Timeline.checked(**clocking)
     settings: dict[str, Any] = clocking | {
+        "model": model,
         "loss": loss,
         "seed": seed,
         "select": select,
@@ -108,7 +109,6 @@ def backtest(
         "engine": engine,
         "devices": spread.read(devices),
     }
-    settings["model"] = None if model is None or model.strip().lower() == "linear" else model
 
     named, backs = arguments.features(features), read_lags(lags, target)
     # It is kept until the outputs are written.

@@ -63,7 +63,8 @@ def notes(built: Built, forecast: Reals) -> list[str]:
 
 def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: Any) -> str:
     table = built.table
-    best, series = result.schemes[result.loss.argmin()], result.by_series
+    found, series = result.findings, result.by_series
+    best, label = found.best_in_hindsight
     cadences = result.retraining
     return dumped(
         {
@@ -71,6 +72,7 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
             "scored_rows": spill.count(np.asarray, result.scored),
             "set_aside_rows": len(result.set_aside),
             "clipped_rows": len(result.clipped),
+            "set_aside": _records(table, {}, result.set_aside),
             "target": table.target_name,
             "time": table.time_name,
             "series": table.series_name,
@@ -86,6 +88,8 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
             "loss": result.forecast_loss,
             "baseline_loss": result.baseline_loss,
             "last_value_loss": result.last_value_loss,
+            "baselines": result.baselines,
+            "season": result.season,
             "current_loss": result.current_loss,
             "gain": _gain(result.gain),
             "gain_over_current": _gain(result.gain_over_current),
@@ -93,7 +97,7 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
             "forgetting_helps": result.forgetting_helps,
             "half_life": result.half_life,
             "last_value_share": result.last_value_share,
-            "best_in_hindsight": {"scheme": best.label, "loss": best.loss},
+            "best_in_hindsight": {"scheme": label, "loss": found.losses.schemes[best]},
             "retraining": cadences
             and {
                 "schemes": cadences.schemes,

@@ -114,7 +114,7 @@ class Block(NamedTuple):
     """A stretch of the sweep. Rows and queries outside the spans are passed over."""
 
     spans: Spans
-    rows: Reals  # (rows, features + 1), target last. All finite, except for the screen.
+    rows: Reals  # (rows, features + 1), target last. All finite.
     weights: Reals  # (rows,), zero for a missing row.
     queries: Reals  # (queries, features); NaN gives NaN.
     known: Integers  # (queries,), counted from the series' first row in the block.
@@ -201,23 +201,6 @@ class Answers(NamedTuple):
         return self._make(None if values is None else values.swapaxes(0, 1) for values in self)
 
 
-class Rulings(NamedTuple):
-    """What the screen makes of each row. The last three are set in the first row of a time."""
-
-    aside: Flags  # It is not to be learnt from.
-    believed: Flags  # Its target is not absurd.
-    glitch: Integers  # So many rows before it were a glitch: go back to before them.
-    change: Flags  # Remember how things stand, in case this is a glitch.
-    retracted: Flags  # (rows, columns): make it as if the column had been constant until now.
-
-
-class Screened(NamedTuple):
-    rulings: Rulings
-    queries: Array  # With features that are far out pulled in,
-    clipped: Array  # and where that happened.
-    unproven: Array  # The target had moved too seldom for its values to be judged.
-
-
 class Turns(NamedTuple):
     """The rows of a table that each series is to learn from, and to forecast."""
 
@@ -284,9 +267,6 @@ class Engine(Protocol):
 
         The state is their moments, then that count.
         """
-
-    def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
-        """Judge each row, and each query, by the earlier times on the block's clock."""
 
     def fence(self, forecasts: Reals) -> Reals:
         """Clip each column of (experts, rows) to its own Tukey fences."""

@@ -14,7 +14,7 @@ LEVELS = ("avx512", "avx2", "baseline", "portable8", "scalar")
 """Instruction sets, best first. The last two exist to test other processors' lane counts."""
 
 _KERNELS = {
-    "cpu": ("relay", "sweep", "long_run", "screen", "fence", "mix", "minimise"),
+    "cpu": ("relay", "sweep", "long_run", "fence", "mix", "minimise"),
     "cuda": ("sweep",),
 }
 

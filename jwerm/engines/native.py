@@ -17,8 +17,6 @@ from jwerm.engines.interface import (
     ConvexBatch,
     LongRun,
     Rounds,
-    Rulings,
-    Screened,
     capacity,
     cells_in_block,
 )
@@ -163,25 +161,6 @@ class Native:
             [(s, float) for s in (state.shape, (size, columns * (columns + 1) // 2), (size,))],
         )
         return state, covariance[:count], mean_weight[:count]
-
-    def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
-        count, asked = len(block.rows), len(block.known)
-        rows, queries = (_extended(a, capacity(len(a))) for a in (block.rows, block.queries))
-        time, known = padded(np.asarray(block.clock), len(rows)), padded(block.known, len(queries))
-        state, rulings, retracted, believable, doubts = self.call(
-            "screen",
-            [np.column_stack(block.spans), rows, time, queries, known, state],
-            [
-                (state.shape, float),
-                ((len(rows), 4), np.int64),
-                (rows.shape, bool),
-                (queries.shape, float),
-                ((len(queries), 2), bool),
-            ],
-        )
-        aside, believed, glitch, change = rulings[:count].T
-        rulings = Rulings(aside > 0, believed > 0, glitch, change > 0, retracted[:count])
-        return state, Screened(rulings, believable[:asked], *doubts[:asked].T)
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]

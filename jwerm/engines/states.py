@@ -75,13 +75,6 @@ def moments_size(columns: int) -> int:
     return 1 + columns + columns * (columns + 1) // 2
 
 
-def make_constant(moments: Reals, columns: int, column: int, value: float) -> None:
-    """Change moments (..., cells) to those of the same rows, had one column never varied."""
-    first, second = np.triu_indices(columns)
-    moments[..., 1 + column] = value
-    moments[..., 1 + columns + np.flatnonzero((first == column) | (second == column))] = 0
-
-
 class MixerState(NamedTuple):
     """What the mixers have learnt. The last four columns stand for the inner mixers as experts of
     the outer one, whose regrets are in row 0."""
@@ -97,41 +90,6 @@ class MixerState(NamedTuple):
     def shapes(experts: int) -> list[tuple[int, ...]]:
         table = INNER_MIXERS, experts + INNER_MIXERS
         return [table, table, table[1:], (INNER_MIXERS + 1,), (2,), (experts,)]
-
-
-class Columns(NamedTuple):
-    """What the screen knows of each column."""
-
-    usual: Array
-    squares: Array  # Squared departures from that, clipped to the fence,
-    departures: Array  # their number,
-    moves: Array  # and that of the times that had any.
-    run: Array  # Mostly absurd times since the last ordinary one.
-    lingering: Array  # Times in succession with a new absurd value,
-    peak: Array  # and the last time's largest, squared.
-    blamed: Array  # 1 if it has departed beside an absurd target.
-    trial_fence: Array  # For the change on trial: its columns' fences, and the sums before it.
-    trial_squares: Array
-    trial_departures: Array
-
-
-class ScreenState(NamedTuple):
-    """In a row, each column's figures lie together."""
-
-    table: Array  # (columns, fields of `Columns`)
-    rows: Array
-    complete: Array
-    times: Array
-    trial_row: Array  # Where the change on trial began,
-    trial_end: Array  # and the count of times at which it stands for good.
-
-    @staticmethod
-    def shapes(columns: int) -> list[tuple[int, ...]]:
-        return [(columns, len(Columns._fields))] + [()] * 5
-
-    @property
-    def columns(self) -> Columns:
-        return Columns._make(self.table[..., k] for k in range(len(Columns._fields)))
 
 
 def zeros(series: int, shapes: list[tuple[int, ...]]) -> Reals:

@@ -119,10 +119,6 @@ class ConvexSweep(Sweep):
         state = state._replace(summaries=(cells,), long_run=moments, used=end)
         return state.without_oldest(dropped, finished), answers
 
-    def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
-        cells = np.where(chosen.any(axis=1), 0, state.summaries[0].T).T
-        return super().held_constant(state, chosen, values)._replace(summaries=(cells,))
-
     def _weights_by_age(self, rows: int) -> Reals:
         if not self._profiles.families:
             return np.zeros((0, 1))

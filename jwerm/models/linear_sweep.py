@@ -143,10 +143,6 @@ class LinearSweep(Sweep):
         state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
         return state.without_oldest(dropped, finished), answers
 
-    def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
-        summaries = tuple(self._constant(cells, chosen, values) for cells in state.summaries)
-        return super().held_constant(state, chosen, values)._replace(summaries=summaries)
-
     def _assembled(
         self, parts: list[tuple[Answers, Integers]], queries: Queries, keep: Collection[str]
     ) -> Answers:

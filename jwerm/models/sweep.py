@@ -9,7 +9,6 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.engines.interface import Answers, Block, Spans
-from jwerm.engines.states import make_constant
 from jwerm.errors import InputError
 from jwerm.models import held
 from jwerm.models.held import Held
@@ -115,29 +114,6 @@ class Sweep(ABC):
     def restored(self, state: SweepState) -> SweepState:
         """A state that was read from a file, with its caches filled."""
         return state
-
-    def gone_back(self, state: SweepState, earlier: SweepState, chosen: Flags) -> SweepState:
-        """Return some series to an earlier state, with all their rows since then missing."""
-        since = chosen * (state.first + state.held.counts - earlier.first - earlier.held.counts)
-        _, _, *columns = state.held.rows
-        newest = (held.newest_of(state.held, column).repeat(since) for column in columns)
-        blanks = Held(np.zeros((since.sum(), self.features + 1)), np.zeros(since.sum()), *newest)
-        return ragged.where(
-            chosen, earlier._replace(held=earlier.held.joined(Ragged(blanks, since))), state
-        )
-
-    def held_constant(self, state: SweepState, chosen: Flags, values: Reals) -> SweepState:
-        """As if some (series, columns) had had one value in every row. Needs penalised fits."""
-        rows, counts = state.held
-        owners, long_run = ragged.owners(counts), self._constant(state.long_run, chosen, values)
-        rows = rows._replace(values=np.where(chosen[owners], values[owners], rows.values))
-        return state._replace(long_run=long_run, held=Ragged(rows, counts))
-
-    def _constant(self, moments: Reals, chosen: Flags, values: Reals) -> Reals:
-        moments = moments.copy()
-        for series, column in np.argwhere(chosen):
-            make_constant(moments[series], self.features + 1, column, values[series, column])
-        return moments
 
     def _empty(self, series: int, *summaries: Any, long_run: int = 0) -> SweepState:
         none, rows = np.zeros(series, np.int64), held.nothing(self.width, series)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jwerm.arrays import Flags, Integers
+from jwerm.backtesting.timeline import Entries
+from jwerm.backtesting.verdict import MOST_NAMED
 from jwerm.features.data import Arrivals, Schema
 
 
@@ -19,6 +21,20 @@ def about(schema: Schema, series: Integers, time: Integers | None, what: str) ->
 def flagged(schema: Schema, rows: Arrivals, flags: Flags, what: str) -> list[str]:
     at = np.flatnonzero(flags)
     return about(schema, rows.series[at], None if rows.time is None else rows.time[at], what)
+
+
+def outliers(schema: Schema, set_aside: Entries, recurred: Entries) -> list[str]:
+    """A sentence for each of the first few rows, so that each is named."""
+    sentences = []
+    for rows, what in (
+        (set_aside, "has a value far outside the past, and was not learnt from"),
+        (recurred, "has a value far outside the past, but was learnt from: such values recur"),
+    ):
+        named = range(min(len(rows.time), MOST_NAMED if schema.clock else 1))
+        for row in named:
+            at = slice(row, None if row == named[-1] else row + 1)
+            sentences += about(schema, rows.series[at], rows.time[at], what)
+    return sentences
 
 
 def new_series(names: Sequence[str]) -> list[str]:

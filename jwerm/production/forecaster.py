@@ -27,6 +27,7 @@ from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.stored import paths_of
 from jwerm.features.times import Clock
+from jwerm.production import migration
 from jwerm.production.code import described
 from jwerm.production.history import Fed, History
 from jwerm.production.settings import MAY_BE_CODE, decoded, encoded, stored, supplied
@@ -36,7 +37,7 @@ from jwerm.weights import Weights
 
 _SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
 _SETTINGS += ("select", "level", "max_rows", "shared_times", "loss", "score_by", "seed")
-_FILE = archive.Format("forecaster", 1, "restore a copy, or fit again", encoded, decoded)
+_FILE = archive.Format("forecaster", 2, "restore a copy, or fit again", encoded, decoded)
 _settings_of = attrgetter(*_SETTINGS)
 
 
@@ -172,9 +173,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
             stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
             data = stream.timeline.arrange(data)
             result, state, outputs = run(stream, data, current, frozenset(), progress, saving)
-            said = spill.mapped(
-                lambda *own: np.column_stack(own), outputs.forecast, outputs.half_widths
-            )
+            said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
             self._begin(Fed(History.after(stream, data, state, said), said, []), data)
         return result
 
@@ -197,8 +196,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         """The lower and upper ends for those rows, at one of the forecaster's levels."""
         check_is_fitted(self)
         data, said = self._held.history.forecast(X, time, series)
-        forecast, width = data.shaped(said[:, 0]), data.shaped(said[:, self._column(level)])
-        return self._held.history.stream.recipe.interval(forecast, width)
+        return self._ends(data.shaped(said), level)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, series: Any = None
@@ -214,8 +212,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
 
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """The interval around ``forecast_``."""
-        width = self._said[..., self._column(level)]
-        return self._held.history.stream.recipe.interval(self.forecast_, width)
+        return self._ends(self._said, level)
 
     def save(self, path: archive.Path) -> None:
         """Write the settings and all that was learnt. An earlier file stays whole if this fails."""
@@ -244,14 +241,17 @@ class Forecaster(RegressorMixin, BaseEstimator):
         estimator is refitted from the saved rows.
         """
         with _FILE.reading(path) as (header, arrays):
-            forecaster, fields = (
-                cls(**supplied(header["settings"], code), engine=engine, devices=devices),
-                header["schema"],
-            )
+            is_old, fields = header["version"] == 1, header["schema"]
+            settings = supplied(header["settings"], code)
+            if is_old:
+                settings["model"] = migration.model(settings["model"])
+            forecaster = cls(**settings, engine=engine, devices=devices)
             fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
             fields["columns"] = tuple(map(tuple, fields["columns"]))
             schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
             empty = History.start(forecaster._stream(schema), schema)
+            if is_old:
+                arrays = migration.arrays(arrays, empty.stream, empty.state)
             found: dict[str, Any] = archive.filled(
                 {"state": empty.state, "ledger": empty.ledger}, arrays
             )
@@ -259,9 +259,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
             history.require_sound()
             fits = history.stream.sweep.restored(history.state.fits)
             history = replace(history, state=history.state._replace(fits=fits))
-            forecaster._begin(
-                Fed(history, np.empty((0, 1 + len(empty.stream.recipe.levels))), []), None
-            )
+            forecaster._begin(Fed(history, np.empty((0, empty.stream.recipe.outputs)), []), None)
             notes = json.loads(header["notes"])
             forecaster.notes_, forecaster.file_layout_ = notes["notes"], notes["file_layout"]
             return forecaster
@@ -359,8 +357,9 @@ class Forecaster(RegressorMixin, BaseEstimator):
             for name, value in zip(_SETTINGS, _settings_of(self), strict=True)
         ]
 
-    def _column(self, level: float) -> int:
-        return 1 + place_of_level(level, self.levels_)
+    def _ends(self, said: Reals, level: float) -> tuple[Reals, Reals]:
+        lower = 1 + 2 * place_of_level(level, self.levels_)
+        return said[..., lower].copy(), said[..., lower + 1].copy()
 
     def _begin(self, fed: Fed, data: Data | None) -> Self:
         schema = fed.history.schema

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jwerm import ragged, spill
@@ -22,7 +23,7 @@ from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL, Ledger, prints
 
 class Fed(NamedTuple):
     history: "History"
-    said: Reals  # For each row, its forecast and the half-widths of its intervals.
+    said: Reals  # For each row, its forecast and the lower and upper end of each of its intervals.
     cautions: list[str]
 
 
@@ -86,18 +87,24 @@ class History:
     def with_new(self, rows: Arrivals, abreast: int = 1) -> Fed:
         """With rows that are known to be new and in order."""
         stream, state, ledger, count = self.stream, self.state, self.ledger, len(rows.series)
-        said, steps = np.empty((count, 1 + len(stream.recipe.levels))), np.empty(count, np.int64)
-        clipped, aside = np.empty(count, bool), ragged.select(state.moment.waiting, slice(0))
+        said, steps = np.empty((count, stream.recipe.outputs)), np.empty(count, np.int64)
+        clipped = np.empty(count, bool)
+        aside = recurred = ragged.select(state.moment.waiting, slice(0))
         troubles = np.zeros((len(trouble.SAID), count), bool)
         # Whole rows of the input, if it has many targets.
         size = -(-stream.sweep.block_size((), self.schema.count, abreast) // abreast) * abreast
         for at in (slice(start, start + size) for start in range(0, count, size)):
             state, step = stream.advance(state, ragged.select(rows, at))
-            said[at] = np.column_stack([step.forecast, step.half_widths])
-            steps[at], clipped[at] = step.step, step.clipped
-            if (found := step.answers.trouble) is not None:
+            said[at] = np.column_stack([step.forecast, step.ends])
+            steps[at], clipped[at] = step.fitted.turn.new.step, step.fitted.clipped
+            if (found := step.fitted.answers.trouble) is not None:
                 troubles[:, at] = [*trouble.counted(found.T).values()]
-            aside = aside if step.set_aside is None else ragged.concatenate(aside, step.set_aside)
+            judged, rulings = step.fitted.screened.rows.rows, step.fitted.screened.rulings
+            if rulings.set_aside.any() or rulings.recurred.any():
+                aside, recurred = (
+                    ragged.concatenate(so_far, ragged.select(judged, np.flatnonzero(flags)))
+                    for so_far, flags in ((aside, rulings.set_aside), (recurred, rulings.recurred))
+                )
         if ledger is not None:
             ledger = ledger.with_rows(rows, steps, said, state.moment, self._lines)
         if count and troubles[-2:, -1].any() and np.isnan(said[-1, 0]):
@@ -118,12 +125,7 @@ class History:
                 if name != "separable"
                 for note in cautions.flagged(schema, rows, flags, f"met a scheme that {what}")
             ),
-            *cautions.about(
-                schema,
-                aside.series,
-                aside.time,
-                "has a value far outside the past, and was not learnt from",
-            ),
+            *cautions.outliers(schema, aside, recurred),
         ]
         return Fed(replace(self, state=state, ledger=ledger), said, notes)
 
@@ -142,18 +144,20 @@ class History:
 
     def require_sound(self) -> None:
         """The kernels trust these counts, so a file must not bring wrong ones."""
-        moment, fits, guard = self.state.moment, self.state.fits, self.state.guard
+        moment, fits, screening = self.state.moment, self.state.fits, self.state.screening
         known, fitted = (
             counts.sum(keepdims=True) if self.stream.timeline.pooled else counts
             for counts in (moment.known, moment.fitted)
         )
-        held_back, waiting = guard.screening.held.counts if guard else 0, moment.waiting
-        rules = [rule for rule in (self.state.choice, self.state.intervals) if rule]
-        lengths = {len(a) for a in (*waiting, *(part for rule in rules for part in rule[2:]))}
+        held_back, waiting = screening.held.counts, moment.waiting
+        choice, intervals = self.state.choice, self.state.intervals
+        issued = choice and choice[1:], intervals and intervals.waiting
+        lengths = {len(column) for column in jax.tree.leaves((waiting, issued))}
         if not (
             len(lengths) == 1
             and np.isin(waiting.series, np.arange(self.schema.count)).all()
             and (fits.first + fits.held.counts + held_back == known).all()
+            and (screening.judged + held_back == known).all()
             and (np.diff([0 * known, fits.first, fits.used, fitted, known], axis=0) >= 0).all()
         ):
             raise ValueError("its counts of rows do not agree")
@@ -163,7 +167,7 @@ class History:
         return LINES_ALONE if self.schema.series is None else LINES_IN_PANEL
 
     def _blank_ledger(self, series: int) -> Ledger:
-        return Ledger.start(series, self._lines, 1 + len(self.stream.recipe.levels))
+        return Ledger.start(series, self._lines, self.stream.recipe.outputs)
 
     def _grown(self, schema: Schema) -> "History":
         more, ledger, sweep = schema.count - self.schema.count, self.ledger, self.stream.sweep

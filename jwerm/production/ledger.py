@@ -23,7 +23,7 @@ class Lines(NamedTuple):
     number: Integers  # As on the timeline; -1 in a line that is not yet used.
     features: Prints
     outcome: Prints  # Of the target and the weights, or BLANK.
-    said: Reals  # The forecast, and the half-widths of its intervals.
+    said: Reals  # The forecast, and the lower and upper end of each of its intervals.
 
 
 class Ledger(NamedTuple):

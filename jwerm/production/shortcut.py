@@ -10,16 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import engines
 from jwerm.arrays import Reals
-from jwerm.engines.live import Live, LiveState
-from jwerm.engines.native import Native
 from jwerm.errors import InputError
-from jwerm.features.data import LARGEST, Arrivals
+from jwerm.features.data import Arrivals
 from jwerm.features.times import read_times
-from jwerm.losses import SQUARED
-from jwerm.models.linear_sweep import LinearSweep
 from jwerm.production.history import Fed, History
+from jwerm.production.single_row import SingleRows
 
 _MOST_PENDING = 2048
 
@@ -30,7 +26,7 @@ class Shortcut:
     def __init__(self, history: History) -> None:
         self._history, self._lock = history, Lock()
         self._pending: list[tuple[bytes, float, int]] = []
-        self._live: Live | None = None
+        self._live: SingleRows | None = None
         self._tried, self._time = False, 0
         self._shapes = (history.schema.width,), (1, history.schema.width)
 
@@ -54,26 +50,30 @@ class Shortcut:
     def forecast(self, X: Any, time: Any) -> float | None:
         with self._lock:
             row = self._row(X, time)
-            return None if row is None else row[0].forecast(row[1])
+            return None if row is None else row[0].forecast(*row[1:])
 
     def add(self, X: Any, y: Any, time: Any) -> float | None:
         """Take a row, and give the forecast that it had."""
         if (type(y) is np.ndarray and y.shape == (1,)) or (type(y) is list and len(y) == 1):
             y = y[0]
-        if not isinstance(y, float | int) or abs(y) > LARGEST:
+        if not isinstance(y, float | int):
             return None
         with self._lock:
             row = self._row(X, time) if (time is None) == (self._history.ledger is None) else None
-            if row is None or (forecast := row[0].forecast(row[1])) is None:
+            if (
+                row is None
+                or not row[0].takes(y)
+                or (forecast := row[0].forecast(*row[1:])) is None
+            ):
                 return None
             live, features, self._time = row
-            live.accept(y)
+            live.accept(y, self._time)
             self._pending.append((features.tobytes(), y, self._time))
             if len(self._pending) == _MOST_PENDING:
                 self._catch_up()
             return forecast
 
-    def _row(self, X: Any, time: Any) -> tuple[Live, Reals, int] | None:
+    def _row(self, X: Any, time: Any) -> tuple[SingleRows, Reals, int] | None:
         schema = self._history.schema
         if type(X) is dict and schema.names and len(X) == schema.width:
             X = [X.get(name) for name in schema.names]
@@ -82,7 +82,7 @@ class Shortcut:
         if type(X) is not np.ndarray or X.shape not in self._shapes or X.dtype.kind != "f":
             return None
         if not self._tried:
-            self._live, self._tried = _live(self._history), True
+            self._live, self._tried = SingleRows.of(self._history), True
             self._time = int(self._history.state.moment.hands.time[0])
         tick = self._time + 1
         if self._live is None or (time is not None and (tick := self._tick(time)) <= self._time):
@@ -110,36 +110,4 @@ class Shortcut:
                 np.column_stack([features, targets]), np.array(times), series, ones, ones
             )
             self._history, self._pending = self._history.with_new(rows).history, []
-
-
-def _live(history: History) -> Live | None:
-    """The kernel, if this is the default's mix on one series that is past its warm-up."""
-    stream = history.stream
-    state = history.state
-    guard = history.state.guard
-    choice = history.state.choice
-    engine, timeline, waiting = engines.alone(stream.engine), stream.timeline, state.moment.waiting
-    if (
-        not (isinstance(engine, Native) and guard and choice)
-        or (stream.recipe.select, stream.recipe.levels, history.schema.series) != ("mix", (), None)
-        or not (isinstance(stream.sweep, LinearSweep) and stream.recipe.score == SQUARED)
-        or timeline.counts_time
-        or timeline.has_cadence
-        or max(state.warm_up.rows[0], guard.screening.started[0]) > state.moment.known[0]
-        or len(waiting.time) != timeline.delay.value
-        or history.schema.weighted
-        or ((waiting.weights != 1) | (waiting.score_weights != 1)).any()
-    ):
-        return None
-    (group,), fits = stream.sweep.groups, state.fits
-    return Live(
-        engine.level,
-        group.batch.settings,
-        stream.recipe.baseline,
-        history.schema.width,
-        LARGEST,
-        LiveState(
-            guard.screening.cells, fits.long_run, fits.summaries[0], choice.cells, guard.last_value
-        ),
-        np.hstack([waiting.values, choice.forecasts, choice.issued]),
-    )
+            self._live, self._tried = None, False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jwerm
 from jwerm.backtesting.charts.run import ROW, Run
 from jwerm.backtesting.timeline import GROWING
-from jwerm.backtesting.verdict import percent
+from jwerm.backtesting.verdict import is_same, percent
 from jwerm.durations import roughly
 from jwerm.text import counted, number
 
@@ -28,13 +28,19 @@ def span(run: Run) -> list[str]:
 
 def key_figures(run: Run) -> list[KeyFigure]:
     found = run.found
-    losses, error = found.ordinary, str(found.recipe.score)
-    full = "the same" if found.is_exact else _change(losses.forecast, found.full_history)
-    figures = [
-        _memory(run),
-        KeyFigure("Against full history", full, error),
-        KeyFigure("Against the last value", _change(losses.forecast, losses.last_value), error),
-    ]
+    losses, error = found.losses, str(found.recipe.score)
+    # The strongest baseline comes first, and full history is always there.
+    second = "last value" if found.strongest == "full history" else "full history"
+    titles = {
+        "last value": "the last value",
+        "mean": "the running mean",
+        "seasonal": "seasonal naive",
+    }
+    figures = [_memory(run)]
+    for name in found.strongest, second:
+        is_exact = name == "full history" and found.is_exact and not found.has_wild_rows
+        change = "the same" if is_exact else _change(losses.forecast, losses.baselines[name])
+        figures.append(KeyFigure(f"Against {titles.get(name, name)}", change, error))
     if found.current:
         change = _change(losses.forecast, losses.current)
         figures.append(KeyFigure(f"Against your {found.current}", change, error))
@@ -53,7 +59,7 @@ def key_figures(run: Run) -> list[KeyFigure]:
 def _memory(run: Run) -> KeyFigure:
     """A half-life is advice only where forgetting was shown to help."""
     found = run.found
-    if not found.forgets:
+    if not found.recipe.forgets:
         return KeyFigure("Gain from forgetting", "untested", "no scheme forgets")
     if not found.gains.forgetting_helps:
         said = (
@@ -68,7 +74,7 @@ def _memory(run: Run) -> KeyFigure:
 
 
 def _change(loss: float, other: float) -> str:
-    if abs(loss - other) <= 0.0005 * other:
+    if is_same(loss, other):
         return "the same"
     if other == 0 or loss > 1000 * other:
         return "far more"

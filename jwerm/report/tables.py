@@ -8,7 +8,7 @@ import numpy as np
 
 from jwerm.arrays import Reals
 from jwerm.backtesting.charts.run import LONGEST_NAME, Run
-from jwerm.backtesting.verdict import OPEN, percent
+from jwerm.backtesting.verdict import OPEN, limits, percent
 from jwerm.report.context import Context
 from jwerm.text import number, shortened
 
@@ -103,7 +103,7 @@ def _cells(run: Run, series: np.record) -> list[str]:
         f"{series['scored_rows']:,}",
         number(series["loss"]),
         percent(gain) if np.isfinite(gain) else NOTHING,
-        f"{percent(low)} to {percent(high)}" if np.isfinite(low) else "unbounded",
+        limits(low, high) if np.isfinite(low) else "unbounded",
         "yes" if series["forgetting_helps"] else "unproven",
         "all" if run.memory(half_life) == np.inf else number(half_life),
     ]

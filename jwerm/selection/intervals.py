@@ -1,123 +1,171 @@
-"""Prediction intervals by adaptive conformal inference (Gibbs and Candès).
+"""How wide a prediction interval should be, from a window of a series' latest targets.
 
-A half-width is the ``1 - a`` quantile of the recent absolute errors. After each row, ``a`` rises if
-the interval held the target and falls if it did not, so that the share of misses tends to the one
-asked for, whatever the data do.
+Each error is measured against the size that was expected of it. A half-width is a quantile of those
+ratios, times the size that is expected for its own row. That size follows the recent errors, the
+size of the forecast, and how far ahead the row lies.
 """
 
-from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.scipy.special import ndtri
 
-from jwerm.arrays import Reals
-from jwerm.engines.interface import Rounds
-from jwerm.engines.states import split, zeros
-from jwerm.engines.xla.replay import replay
-from jwerm.selection.rule import on_cpu
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals
 
-RECENT = 256
+WINDOW = 256
+HALF_LIFE = 32
+"""Of the errors that give their present size, and of the steps that give the present trend."""
 FIRST_ERRORS = 10
-"""Until there are so many, the targets' own spread stands in for that of the errors."""
-STEP = 0.15
-"""A miss lowers ``a`` by about this share of its target,"""
-EARLY_STEP = 4
-"""or by this over the root of the errors so far, for a short series cannot settle slowly;"""
-IN_FLIGHT = 2
-"""but all the rows that await their targets together by no more than this, or ``a`` would swing."""
-LOWEST, HIGHEST = -10, 4
-"""The range of ``a``, in multiples of its target."""
+"""Until there are so many, and one more for each step ahead, the targets' movement has a say."""
+NORMAL_RATIOS = 32
+"""The normal distribution counts as so many ratios in their quantile."""
+_LAGS = 2 ** np.arange(8)
 
 
-class _State(NamedTuple):
-    ascending: Array  # The recent errors, then infinities.
-    ring: Array  # The same in order of arrival.
-    count: Array
-    miss_rate: Array  # The `a` of each level.
-    spread: Array  # The targets' count, mean and sum of squared deviations, until then.
+class Outcomes(NamedTuple):
+    """Rows whose targets are known. All but the target are NaN for a row with no fit."""
 
-    @staticmethod
-    def shapes(levels: int) -> list[tuple[int, ...]]:
-        return [(RECENT,), (RECENT,), (), (levels,), (3,)]
-
-
-@dataclass(frozen=True)
-class Intervals:
-    """Its outputs are half-widths. Its two inputs are the forecast and the rows in flight."""
-
-    levels: tuple[float, ...]  # Per cent, ascending.
-    experts: int = 2
-
-    @property
-    def outputs(self) -> int:
-        return len(self.levels)
-
-    def start(self, series: int) -> Reals:
-        cells = zeros(series, _State.shapes(self.outputs))
-        state = _State._make(split(cells, _State.shapes(self.outputs)))
-        state.ascending[:], state.ring[:], state.miss_rate[:] = np.inf, np.inf, self._wanted
-        return cells
-
-    def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        return on_cpu(_conform, state, rounds, self._wanted)
-
-    @property
-    def _wanted(self) -> Reals:
-        return 1 - np.array(self.levels) / 100
+    target: Reals
+    size: Reals  # The forecast's absolute value,
+    error: Reals  # and the error's.
+    ratio: Reals  # Of that to the size that was expected.
+    steps_ahead: Reals
+    level: Reals  # The target, less what the features explain of it.
 
 
-def _replaced(ascending: Array, old: Array, new: Array) -> Array:
-    rest = jnp.where(ascending < old, ascending, jnp.append(ascending[1:], jnp.inf))
-    return jnp.minimum(rest, jnp.maximum(new, jnp.append(0, rest[:-1])))
+class Asked(NamedTuple):
+    """Rows that are to have an interval."""
+
+    forecast: Reals
+    last_value: Reals
+    steps_ahead: Reals  # Of that value.
+    by_season: Reals  # The mean squared error that seasonal naive's record suggests, or infinity.
 
 
-@jax.jit
-def _conform(states: Array, rounds: Rounds, wanted: Array) -> tuple[Array, Array]:
-    def learn(row: Array, loop: tuple[_State, Array]) -> tuple[_State, Array]:
-        (state, issued), (forecast, in_flight) = loop, rounds.forecasts[row]
-        error, slot = jnp.abs(forecast - rounds.targets[row]), state.count.astype(int) % RECENT
-        step = jnp.maximum(STEP, EARLY_STEP / jnp.sqrt(state.count + 1))
-        step = wanted * jnp.minimum(step, IN_FLIGHT / in_flight)
-        moved = state.miss_rate + step * (wanted - (error > issued[row]))
-        moved = jnp.clip(moved, LOWEST * wanted, jnp.minimum(HIGHEST * wanted, 1))
-        taught = _State(
-            _replaced(state.ascending, state.ring[slot], error),
-            state.ring.at[slot].set(error),
-            state.count + 1,
-            jnp.where(
-                jnp.isnan(issued[row]) | (state.count < FIRST_ERRORS), state.miss_rate, moved
-            ),
-            state.spread,
+class Windows:
+    """Outcomes as (windows, rows), oldest first and with NaN before a series' first.
+
+    Its methods take rows, with the place of the window that each may use.
+    """
+
+    def __init__(self, outcomes: Outcomes, at: Integers) -> None:
+        self._outcomes, self._at = outcomes, at
+        self._recency = 0.5 ** (np.arange(at.shape[1])[::-1] / HALF_LIFE)
+
+    def expected(self, rows: Asked, window: Integers) -> Reals:
+        """The size of error to expect, or NaN before any is known."""
+        error, size = self._error, self._outcomes.size[self._at]
+        mean_error, mean_size = _mean(error), _mean(size)
+        centred = size - mean_size[:, None]
+        count = np.count_nonzero(~np.isnan(size), axis=1)
+        spread = np.nansum(centred**2, axis=1) + mean_size**2
+        # In these units the slope is 0 for errors of one size, and 1 for those in proportion.
+        slope = _ratio(np.nansum(centred * error, axis=1) * mean_size, spread * mean_error)
+        slope = np.where(count > 1, slope, 0).clip(0, 0.9)
+
+        def on_the_line(size: Reals, at: Integers | slice) -> Reals:
+            return 1 + slope[at] * (_ratio(size, mean_size[at]) - 1)
+
+        lately = _mean(error, self._recency) / on_the_line(_mean(size, self._recency), slice(None))
+        return (
+            lately[window]
+            * on_the_line(np.abs(rows.forecast), window)
+            * self._widening(rows.steps_ahead, window)
         )
-        (count, mean, squares), target = state.spread, rounds.targets[row]
-        gap, counts = target - mean, ~jnp.isnan(target) & (rounds.weights[row] > 0)
-        spread = jnp.stack(
-            [count + 1, mean + gap / (count + 1), squares + gap**2 * count / (count + 1)]
-        )
-        spread = jnp.where(counts & (state.count < FIRST_ERRORS), spread, state.spread)
-        state = jax.tree.map(
-            lambda a, b: jnp.where(counts & ~jnp.isnan(error), a, b), taught, state
-        )
-        return state._replace(spread=spread), issued
 
-    def forecast(row: Array, loop: tuple[_State, Array]) -> tuple[_State, Array]:
-        state, issued = loop
-        count = jnp.minimum(state.count, RECENT)
-        rank = (1 - state.miss_rate) * (count + 1)
-        # The plain rule gives an infinite interval past the largest error. This one widens it.
-        beyond = jnp.maximum(rank - count, 0) / (count + 1) / wanted
-        at = jnp.clip(jnp.ceil(rank - 1e-9), 1, count).astype(int) - 1
-        widths = jax.lax.cummax(state.ascending[at] * (1 + beyond))
-        targets, _, squares = state.spread
-        stand_in = ndtri(1 - wanted / 2) * jnp.sqrt(squares / jnp.maximum(targets - 1, 0))
-        widths = jnp.where(count >= FIRST_ERRORS, widths, stand_in)
-        return state, issued.at[row].set(widths + 0 * rounds.forecasts[row, 0])
+    def half_widths(self, rows: Asked, window: Integers, expected: Reals, misses: Reals) -> Reals:
+        """Shape (rows, levels), for the shares of targets that may be missed."""
+        normal = np.array([NormalDist().inv_cdf(1 - share / 2) for share in misses])
+        widths = self._quantiles(misses, normal)[window] * np.nan_to_num(expected)[:, None]
+        # Errors within a horizon of each other are much the same error.
+        errors = self.errors
+        enough = np.minimum(FIRST_ERRORS + self._usual_steps(rows.steps_ahead, window), WINDOW / 2)
+        if (early := np.flatnonzero(errors[window] < enough)).size:
+            first = self._first_spread(ragged.select(rows, early), window[early])[:, None] * normal
+            widths[early] = first + (errors[window] / enough)[early, None] * (widths[early] - first)
+        return widths
 
-    def unpack(cells: Array) -> _State:
-        return _State._make(split(cells, _State.shapes(len(wanted))))
+    @cached_property
+    def errors(self) -> Integers:
+        """How many each window has."""
+        return np.count_nonzero(~np.isnan(self._error), axis=1)
 
-    return replay(learn, forecast, unpack, states, rounds.issued, rounds.turns, rounds.known)
+    @cached_property
+    def _error(self) -> Reals:
+        return self._outcomes.error[self._at]
+
+    def _usual_steps(self, steps_ahead: Reals, window: Integers) -> Reals:
+        """How far ahead the known errors lay; or where there are none, the rows themselves."""
+        usual = self._mean_steps[window]
+        return np.where(np.isnan(usual), steps_ahead, usual)
+
+    @cached_property
+    def _mean_steps(self) -> Reals:
+        return _mean(self._outcomes.steps_ahead[self._at])
+
+    def _quantiles(self, misses: Reals, normal: Reals) -> Reals:
+        ratios = np.sort(self._outcomes.ratio[self._at], axis=1)
+        count = np.count_nonzero(~np.isnan(ratios), axis=1)[:, None]
+        rank = np.ceil((1 - misses) * (count + 1) - 1e-9).astype(np.int64)
+        found = np.take_along_axis(ratios, np.minimum(rank, count) - 1, axis=1)
+        # A quantile of few ratios is one or two of them, so it is drawn towards the normal one.
+        usual = np.sqrt(np.pi / 2) * normal
+        found = np.where(count > 0, found, usual)
+        found = np.where(rank > count, np.maximum(found, usual), found)
+        return found + (usual - found) * NORMAL_RATIOS / (NORMAL_RATIOS + count)
+
+    def _widening(self, steps_ahead: Reals, window: Integers) -> Reals:
+        """Past the usual horizon, the level's movement in the further steps adds to the error."""
+        usual, widening = self._usual_steps(steps_ahead, window), np.ones(len(window))
+        if not (far := np.flatnonzero(steps_ahead > usual + 0.5)).size:
+            return widening
+        used, which = np.unique_inverse(window[far])
+        level = self._outcomes.level[self._at[used]]
+        lags = _LAGS[level.shape[1] > _LAGS]
+        changes = [(level[:, lag:] - level[:, :-lag]) ** 2 for lag in lags]
+        pairs = np.column_stack([np.count_nonzero(~np.isnan(own), axis=1) for own in changes])
+        variances = np.fmax.accumulate(np.column_stack([_mean(own) for own in changes]), axis=1)
+        top = np.count_nonzero(pairs >= np.maximum(lags, FIRST_ERRORS), axis=1)[which] - 1
+
+        def variance(steps: Reals) -> Reals:
+            """By the power law through the nearest lags. It grows at most as a trend does."""
+            above = np.minimum(np.ceil(np.log2(steps)).astype(np.int64), top).clip(1)
+            high, low = variances[which, above], variances[which, above - 1]
+            return high * (steps / lags[above]) ** np.log2(_ratio(high, low).clip(1, 4))
+
+        excess = np.maximum(variance(steps_ahead[far]) - variance(usual[far]), 0)
+        measured = 1 + _ratio(excess, _mean(self._error[used] ** 2)[which])
+        # With too few targets to tell, it is taken to wander as a random walk does.
+        widening[far] = np.sqrt(np.where(top > 0, measured, steps_ahead[far] / usual[far]))
+        return widening
+
+    def _first_spread(self, rows: Asked, window: Integers) -> Reals:
+        """The targets' deviation, and as far as they persist, their movement in the delay."""
+        used, which = np.unique_inverse(window)
+        target = self._outcomes.target[self._at[used]]
+        count, changes = np.count_nonzero(~np.isnan(target), axis=1), np.diff(target)
+        squares = np.nansum((target - _mean(target)[:, None]) ** 2, axis=1)
+        variance = (squares / np.where(count > 1, count - 1, np.nan))[which]
+        step, trend = _mean(changes**2)[which], _mean(changes, self._recency[1:] ** 2)[which]
+        # It is 0 where successive targets have a correlation of 0.5 or less, and 1 from 0.75.
+        persistence = (2 - _ratio(2 * step, variance)).clip(0, 1)
+        movement = (rows.forecast - rows.last_value) ** 2 + rows.steps_ahead * step
+        movement += (rows.steps_ahead * trend) ** 2
+        return np.sqrt(np.minimum(variance + persistence * movement, rows.by_season))
+
+
+def _mean(values: Reals, weights: Reals | float = 1.0) -> Reals:
+    """Of each window, without its NaN."""
+    sums, total = (values * weights).sum(axis=1), np.broadcast_to(weights, values.shape[1]).sum()
+    means = sums / total
+    if (gaps := np.flatnonzero(np.isnan(sums))).size:
+        total = np.where(np.isnan(values[gaps]), 0, weights).sum(axis=1)
+        means[gaps] = np.nansum(values[gaps] * weights, axis=1) / np.where(total > 0, total, np.nan)
+    return means
+
+
+def _ratio(above: Reals, below: Reals) -> Reals:
+    """It is 0 where there is nothing to divide by."""
+    return np.where(below > 0, above / np.where(below > 0, below, 1), 0)

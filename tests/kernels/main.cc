@@ -2,7 +2,6 @@
 // levels. .ci/sanitize builds it. Arguments: cases of each kind, and the budget of one sweep.
 #include <sanitizer/common_interface_defs.h>
 
-#include "screen.h"
 #include "sweeps.h"
 
 namespace jwerm {
@@ -13,32 +12,6 @@ const std::vector<const Level*>& levels() {
 }
 
 namespace {
-
-void check_screen(int number) {
-  Case c("screen", number);
-  const int m = c.choose("columns", {1, 2, 3, 4, 5, 8, 9, 17});
-  const Index n = c.choose("rows", {0, 1, 2, 9, 40, 130});
-  Reals rows = c.reals(n * m), queries = c.reals(n * (m - 1)), believable(queries.size());
-  for (double& cell : rows) cell *= c.below(30) ? 1 : c.below(2) ? 1e9 : NAN;
-  Integers time = c.clock(n), known(n);
-  for (Index q = 1; q < n; ++q) known[q] = time[q] > time[q - 1] ? q : known[q - 1];
-  Reals state(11 * m + 5);
-  std::vector<Ruling> rulings(n);
-  std::vector<Doubts> doubts(n);
-  Flags retracted(n * m);
-  const ScreenJob job{m,
-                      {0, n, 0, n, 0},
-                      rows.data(),
-                      time.data(),
-                      queries.data(),
-                      known.data(),
-                      state.data(),
-                      rulings.data(),
-                      bools(retracted),
-                      believable.data(),
-                      doubts.data()};
-  with_scratch([&](void* memory) { return screen(job, memory); });
-}
 
 void check_fence(int number) {
   Case c("fence", number);
@@ -151,7 +124,7 @@ int main(int count, char** arguments) {
   for (int number = 0, done = 0; done < cases; ++number)
     done += check_sweep(number, std::atof(arguments[2]));
   for (int number = 0; number < cases; ++number) {
-    check_screen(number), check_fence(number), check_mix(number), check_minimise(number);
+    check_fence(number), check_mix(number), check_minimise(number);
   }
   std::printf("sanitizers: %d cases of each kernel on %zu levels, %d failed\n", cases,
               levels().size(), failures);

@@ -30,7 +30,7 @@ def chart(run: Run) -> Chart:
         "the better one and falls while it is the worse. Each plot has its own scale."
     )
     if found.has_wild_rows:
-        reading += " Rows that a wild value touches are left out."
+        reading += " Rows that were set aside are left out."
     finding = _finding(run, _saved(run, "baseline"))
     return Chart("Gain over the baselines", finding, reading, panels, across=len(panels))
 

@@ -15,7 +15,7 @@ from jwerm.engines.sharding.parts import Task, split
 
 @dataclass(frozen=True)
 class Sharded:
-    """All else, such as the screen and the mixer, each process does whole on its first device."""
+    """All else, such as the fences and the mixer, each process does whole on its first device."""
 
     alone: Engine
     devices: Devices

@@ -20,12 +20,10 @@ from jwerm.engines.interface import (
     LongRun,
     Memory,
     Rounds,
-    Screened,
     Solver,
-    Turns,
     cells_in_block,
 )
-from jwerm.engines.xla import convex, decay, mixer, refits, screen, windows
+from jwerm.engines.xla import convex, decay, mixer, refits, windows
 from jwerm.engines.xla.answers import Answering, LongRunDesk, Sheet
 from jwerm.engines.xla.learners import Learner
 from jwerm.engines.xla.programs import Program, compiled
@@ -126,20 +124,6 @@ class Xla:
             desk.scatter / rows[:, None],
             desk.total / rows,
         )
-
-    def screen(self, state: Reals, block: Block) -> tuple[Reals, Screened]:
-        spans, count, asked = block.spans, len(block.rows), len(block.known)
-        turns = Turns(spans.row, spans.row + spans.rows, spans.query, spans.query + spans.queries)
-        known = block.known + spans.row.repeat(spans.queries)
-        closes = ragged.closes(np.asarray(block.clock), spans.rows)
-        ends = np.where(
-            np.roll(closes, 1), ragged.ends_of_ties(np.asarray(block.clock), spans.rows) + 1, 0
-        )
-        arrays = (padded(a, capacity(len(a))) for a in (block.rows, ends, block.queries, known))
-        with jax.enable_x64(True):
-            state, found = jax.tree.map(np.asarray, screen.screen(state, turns, *arrays))
-        rulings = ragged.select(found.rulings, slice(count))
-        return state, Screened(rulings, *(values[:asked] for values in found[1:]))
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]

@@ -1,0 +1,48 @@
+"""Forecasts for the rows that only a delay keeps in the warm-up.
+
+A shop with 40 days of history, whose next 28 are wanted at a delay of 28, has 13 known targets for
+the first of them. That is too few for a fit, but not for a mean. Such rows are not scored.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Reals, is_complete
+from jwerm.backtesting.history import rows_to_warm_up
+from jwerm.backtesting.turn import Turn
+from jwerm.losses import Custom, Loss, Pinball
+from jwerm.ragged import Ragged, Running
+from jwerm.selection.mix import hedged
+
+
+class Interim(NamedTuple):
+    forecast: Reals  # NaN for the other rows.
+    steps_ahead: Reals
+    floor: Reals
+
+
+def start(series: int) -> Reals:
+    """For each series: its complete rows, their weight, its targets' sum, and negative ones."""
+    return np.zeros((series, 4))
+
+
+def advance(sums: Reals, turn: Turn, warming: Flags, loss: Loss) -> tuple[Reals, Interim | None]:
+    """The next sums, and forecasts for those of the new rows that are ``warming`` up."""
+    if isinstance(loss, Pinball | Custom):  # A mean is no answer to these.
+        return sums, None
+    view, table = turn.by_series, turn.table
+    (values, weights), counts = view.learnt((table.values, table.weights))
+    usable, target = is_complete(values) & (weights > 0), values[:, -1]
+    terms = np.column_stack([usable, weights, weights * target, target < 0])
+    running = Running.of(np.add, sums, Ragged(np.where(usable[:, None], terms, 0), counts))
+    rows, weight, total, negatives = running.after(view.known, view.owners).T
+
+    time = ragged.take(table.time, view.order)
+    earlier = ragged.count_up_to(time, view.counts, view.sorted(turn.new.time) - 1, view.owners)
+    awaited = earlier - view.known
+    is_due = (awaited > 0) & (rows + awaited >= rows_to_warm_up(values.shape[1] - 1))
+    mean = total / np.where(is_due & (weight > 0) & view.sorted(warming), weight, np.nan)
+    found = hedged(loss, mean, mean, rows), awaited + 1.0, np.where(negatives, -np.inf, 0)
+    return running.last, Interim._make(map(view.unsorted, found))

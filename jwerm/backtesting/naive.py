@@ -1,0 +1,211 @@
+"""The forecasts that need no model: the last value, the running mean and seasonal naive."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Integers, Reals
+from jwerm.backtesting.history import newest
+from jwerm.backtesting.seasons import WINDOW, Evidence, Points, Rhythm, Window
+from jwerm.backtesting.turn import Turn
+from jwerm.losses import Loss
+from jwerm.ragged import Ragged, Running
+
+NAMES = "last value", "mean", "seasonal"
+FAR = 6
+FULL_REVIEWS = WINDOW * np.unique(np.round(2 ** np.arange(0, 50, 0.5))).astype(np.int64)
+REVIEWS = np.r_[8, 16, 27, 32, 38, 45, 54, 64, 76, 91, 108, 128, 181, 256, 362, 512, FULL_REVIEWS]
+"""A series is reviewed when it has so many times: often while seasons are coming into view. The
+full reviews have windows that do not overlap, so their evidence adds up."""
+
+
+class Targets(NamedTuple):
+    time: Integers
+    value: Reals  # NaN counts for nothing, and nor does a row with no weight.
+    weights: Reals
+
+
+class Asked(NamedTuple):
+    """Rows to forecast, series after series."""
+
+    time: Integers
+    series: Integers
+    known: Integers  # How many rows of its series each may use.
+
+
+class NaiveForecasts(NamedTuple):
+    values: Reals  # (3, rows), in the order of `NAMES`. NaN where there is none.
+    steps_ahead: Reals  # From the last value's time.
+    errors: Reals  # (3, rows): the mean squared error to expect of each, or NaN.
+
+
+class Review(NamedTuple):
+    """What was found in a series' recent targets at its last review."""
+
+    rhythm: Rhythm
+    variance: Reals
+    seasonal_error: Reals  # Mean squared, as are the changes:
+    near_change: Reals  # from one time to the next,
+    far_change: Reals  # and over `FAR` times.
+
+    @classmethod
+    def none(cls, series: int) -> "Review":
+        return cls(Rhythm.unknown(series), *np.full((4, series), np.nan))
+
+    @classmethod
+    def of(cls, time: Integers, value: Reals, earlier: Evidence) -> tuple["Review", Evidence]:
+        """From rectangles of (series, points). The evidence grows if they are a full window."""
+        window = Window.of(time, value)
+        evidence = earlier.plus(window.evidence)
+        rhythm, seasonal_error = window.under(evidence.chosen())
+        variance = _mean((value - _mean(value)[:, None]) ** 2)
+        changes = (_mean((value[:, lag:] - value[:, :-lag]) ** 2) for lag in (1, FAR))
+        review = cls(rhythm, variance, seasonal_error, *changes)
+        return review, evidence if time.shape[1] == WINDOW else earlier
+
+    def errors(self, steps_ahead: Reals) -> Reals:
+        """The last value's grows with the steps as it does over the first few."""
+        slope = np.maximum(self.far_change - self.near_change, 0) / (FAR - 1)
+        last = self.near_change + slope * (steps_ahead - 1)
+        return np.stack([last, np.fmax(self.variance, last / 2), self.seasonal_error])
+
+
+class Naive(NamedTuple):
+    """What is remembered of each series' targets."""
+
+    rows: Integers
+    times: Integers
+    sums: Reals  # (series, 2): of the weighted targets, and of their weights.
+    last: Points  # The newest time that had a target.
+    recent: Ragged[Points]
+    review: Review
+    evidence: Evidence
+
+    @classmethod
+    def start(cls, series: int) -> "Naive":
+        none = np.zeros(series, np.int64)
+        last = Points(none, np.full(series, np.nan))
+        recent, review = Ragged.empty(last, series), Review.none(series)
+        return cls(none, none, np.zeros((series, 2)), last, recent, review, Evidence.none(series))
+
+    def remembering(self, new: Targets, series: Integers) -> "Naive":
+        """Having seen more targets, of these series, with the evidence of their full windows."""
+        none = np.empty(0, np.int64)
+        return self._advance(new, series, Asked(none, none, none), FULL_REVIEWS)[0]
+
+    def follow(
+        self, turn: Turn, new: Targets, series: Integers, loss: Loss, reviews: Integers = REVIEWS
+    ) -> tuple["Naive", NaiveForecasts]:
+        """Take more targets, of these series, and forecast the turn's new rows in their order.
+
+        It looks for a season whenever a series has as many times as one of the ``reviews``.
+        """
+        view = turn.by_series
+        asked = Asked(
+            view.sorted(turn.new.time), view.owners, view.known + view.passed[view.owners]
+        )
+        after, (values, steps, errors) = self._advance(new, series, asked, reviews)
+        if loss.predicts_scores:
+            # A target at the edge of the loss's domain has no finite score, so it is moved inwards.
+            scores, inwards = loss.best_prediction(np.stack([values, (values + values[1]) / 2]))
+            values = np.where(np.isnan(scores), inwards, scores)
+        return after, NaiveForecasts(
+            view.unsorted(values, 1), view.unsorted(steps), view.unsorted(errors, 1)
+        )
+
+    def _advance(
+        self, new: Targets, owners: Integers, asked: Asked, reviews: Integers
+    ) -> tuple["Naive", NaiveForecasts]:
+        order, counts = ragged.grouped(owners, len(self.rows))
+        (time, value, weights), series = ragged.select(new, order), asked.series
+        known = (asked.known - self.rows.take(series)).clip(0, counts.take(series))
+        counted = (weights > 0) & ~np.isnan(value)
+        terms = np.column_stack([np.where(counted, weights * value, 0), weights * counted])
+        sums = Running.of(np.add, self.sums, Ragged(terms, counts))
+        total, weight = sums.after(known, series).T
+
+        points, known = _points(time, np.where(counted, value, np.nan), counts, known, series)
+        valid = ~np.isnan(points.rows.value)
+        last, latest = newest(self.last, points, valid, known, series)
+        recent, times = self.recent.joined(points), self.times + points.counts
+        review, evidence, own = self._reviewed(recent, times, reviews, known, series)
+        forecasts = np.stack(
+            [
+                latest.value,
+                total / np.where(weight > 0, weight, np.nan),
+                _seasonal(recent, own.rhythm, latest, asked),
+            ]
+        )
+        recent = recent.after(np.maximum(recent.counts - WINDOW, 0))
+        after = Naive(self.rows + counts, times, sums.last, last, recent, review, evidence)
+        steps = own.rhythm.steps(asked.time - latest.time)
+        return after, NaiveForecasts(forecasts, steps, own.errors(steps))
+
+    def _reviewed(
+        self,
+        recent: Ragged[Points],
+        times: Integers,
+        reviews: Integers,
+        known: Integers,
+        series: Integers,
+    ) -> tuple[Review, Evidence, Review]:
+        """The reviews and the evidence after the new points; and the review that each query knows."""
+        first, last = (reviews.searchsorted(count, side="right") for count in (self.times, times))
+        found, evidence = [self.review], Evidence._make(np.array(self.evidence))
+        # Where each series' reviews lie among those found: its old one, then the new ones in order.
+        places = np.tile(np.arange(len(times))[:, None], (last - first).max(initial=0) + 1)
+        origin, total = recent.counts.cumsum() - times, len(times)
+        for passed in range(first.min(initial=0), last.max(initial=0)):
+            if (due := np.flatnonzero((first <= passed) & (passed < last))).size:
+                at = origin[due, None] + np.arange(
+                    max(reviews[passed] - WINDOW, 0), reviews[passed]
+                )
+                review, grown = Review.of(
+                    *ragged.select(recent.rows, at), ragged.select(evidence, due)
+                )
+                for whole, part in zip(evidence, grown, strict=True):
+                    whole[due] = part
+                found.append(review)
+                places[due, passed + 1 - first[due]] = total + np.arange(len(due))
+                total += len(due)
+        every = ragged.concatenate(*found)
+        own = reviews.searchsorted(self.times[series] + known, side="right") - first[series]
+        latest = places[np.arange(len(times)), last - first]
+        return ragged.select(every, latest), evidence, ragged.select(every, places[series, own])
+
+
+def _mean(values: Reals) -> Reals:
+    """Of each row, without its NaN."""
+    counts = np.count_nonzero(~np.isnan(values), axis=1)
+    return np.nansum(values, axis=1) / np.where(counts, counts, np.nan)
+
+
+def _points(
+    time: Integers, value: Reals, counts: Integers, known: Integers, series: Integers
+) -> tuple[Ragged[Points], Integers]:
+    """One for each time, and how many of them each query knows."""
+    closes = ragged.closes(time, counts)
+    if closes.all():
+        return Ragged(Points(time, value), counts), known
+    ties, valid = closes.cumsum() - closes, ~np.isnan(value)
+    sizes = np.bincount(ties, valid)
+    means = np.bincount(ties, np.where(valid, value, 0)) / np.where(sizes, sizes, np.nan)
+    so_far = Running.of(np.add, 0 * counts, Ragged(closes.astype(np.int64), counts))
+    return Ragged(Points(time[closes], means), so_far.last), so_far.after(known, series)
+
+
+def _seasonal(recent: Ragged[Points], rhythm: Rhythm, latest: Points, asked: Asked) -> Reals:
+    """The newest known target that lies a whole number of seasons back."""
+    found = np.full(len(asked.time), np.nan)
+    at = np.flatnonzero((rhythm.season > 0) & ~np.isnan(latest.value))
+    if not at.size or not recent.counts.any():
+        return found
+    rhythm, latest, asked = ragged.select((rhythm, latest, asked), at)
+    slack = rhythm.spacing // 2  # Months and the days of a change of the clocks are uneven.
+    wanted = asked.time + (latest.time + slack - asked.time) // rhythm.season * rhythm.season
+    limit = np.minimum(wanted + slack, latest.time)
+    place = ragged.count_up_to(recent.rows.time, recent.counts, limit, asked.series)
+    point = ragged.select(recent.rows, ragged.starts(recent.counts)[asked.series] + place - 1)
+    found[at] = np.where((place > 0) & (point.time >= wanted - slack), point.value, np.nan)
+    return found
