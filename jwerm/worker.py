@@ -41,7 +41,6 @@ class Job:
 
         if not weights.sum() > 0:
             return Outcome(None)
-        weights = weights / weights.mean()
         if (self.classifies and targets.all()) or (
             (self.classifies or self.counts) and not targets.any()
         ):

@@ -11,7 +11,12 @@ import jwerm
 
 pytest.importorskip("sklearn")
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import RandomForestRegressor, StackingRegressor, VotingRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+    StackingRegressor,
+    VotingRegressor,
+)
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
@@ -43,7 +48,7 @@ class Mean:
 def by_hand(model, known, scheme, keyword="sample_weight", y=Y):
     w = GRID.matrix(known)[scheme]
     rows = np.flatnonzero(w)
-    return model.fit(X[rows], y[rows], **{keyword: w[rows] / w[rows].mean()})
+    return model.fit(X[rows], y[rows], **{keyword: w[rows] / (w @ w)})
 
 
 @pytest.mark.parametrize(
@@ -81,15 +86,73 @@ def test_a_pipeline_may_pick_columns_by_name():
     np.testing.assert_allclose(found, jwerm.fit(X[:, 2], Y, GRID, Ridge()).predict(X[:, 2]))
 
 
-def test_the_weights_average_one_and_the_fits_are_few():
+def test_the_weights_sum_to_n_eff_and_the_fits_are_few():
     Mean.seen.clear()
     y = np.random.default_rng(0).normal(size=20_000)
     own = np.where(np.arange(20_000) % 3, 1e-6, 0)
     jwerm.walk_forward(0 * y + 1, y, GRID, Mean(), sample_weight=own)
     assert len(Mean.seen) == 3 * 73
-    np.testing.assert_allclose([w.mean() for w in Mean.seen], 1)
+    np.testing.assert_allclose([w.sum() for w in Mean.seen], [w @ w for w in Mean.seen])
+    np.testing.assert_allclose(Mean.seen[-1], 1)  # Full history is an unweighted fit.
     assert min(w.min() for w in Mean.seen) > 0
     assert [len(w) for w in Mean.seen[-3:-1]] == [27, 500]  # A window, and 30 half-lives.
+
+
+def shrunk(weights, penalty):
+    """What a penalty leaves of the true effect, where the feature's square is always 1."""
+    n_eff = weights.sum(axis=-1) ** 2 / (weights**2).sum(axis=-1)
+    return n_eff / (n_eff + penalty)
+
+
+@pytest.mark.parametrize("rows", [30, 300, 3000])
+@pytest.mark.parametrize("max_rows", [None, 100])
+def test_a_penalty_counts_in_effective_rows(rows, max_rows):
+    rng, age = np.random.default_rng(0), np.arange(rows)[::-1]
+    x, own = rng.choice([-1.0, 1.0], rows), rng.choice([0, 1e-3, 5e-3], rows)
+    hours = rng.integers(1, 9, rows).cumsum()
+    grid = jwerm.Window(60) + jwerm.Exponential(20) + jwerm.Exponential("4d") + jwerm.Expanding()
+    grid += jwerm.PowerLaw(0.7) + jwerm.Profile(lambda age: 9 / (5 + age))
+    elapsed = hours[-1] - hours
+    weights = [age < 60, 0.5 ** (age / 20), 0.5 ** (elapsed / 96), age >= 0]
+    weights = np.array([*weights, (1 + age) ** -0.7, 1 / (5 + age)]) * own
+    walk = jwerm.walk_forward(  # One more row asks for the slope of the fit to all the others.
+        np.r_[x, 1],
+        np.r_[x, 1],
+        grid,
+        Ridge(50, fit_intercept=False),
+        time=np.r_[hours, hours[-1] + 1].astype("M8[h]"),
+        sample_weight=np.r_[own, 1],
+        refit_every=rows,
+        max_rows=max_rows,
+    )
+    expected = shrunk(weights * (age < (max_rows or rows)), 50)
+    np.testing.assert_allclose(walk.predictions[-1], expected)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_each_model_of_a_panel_has_its_own_effective_rows(pooled):
+    time, series = np.r_[0:900, 870:900], np.repeat(["old", "new"], [900, 30])
+    x, weights = np.random.default_rng(0).choice([-1.0, 1.0], 930), 0.5 ** ((899 - time) / 20)
+    grid, model = jwerm.Exponential("20 steps"), Ridge(50, fit_intercept=False)
+    fitted = jwerm.fit(x, x, grid, model, time=time, series=series, pooled=pooled)
+    expected = [shrunk(weights[pooled | (series == name)], 50) for name in ("old", "new")]
+    found = fitted.predict([[1.0], [1.0]], series=["old", "new"])
+    np.testing.assert_allclose(found[:, 0], expected)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LogisticRegression(C=0.02, tol=1e-8),
+        HistGradientBoostingRegressor(max_iter=1, learning_rate=1, l2_regularization=70),
+    ],
+)
+def test_a_decay_and_a_window_of_one_n_eff_are_regularised_alike(model):
+    time = np.arange(3000) // 2  # Each time has one row of each kind.
+    x, grid = np.tile([-1.0, 1.0], 1500), jwerm.Exponential("25 steps") + jwerm.Window("72 steps")
+    decay, window = jwerm.fit(x, 1.0 * (x > 0), grid, model, time=time).predict([[1.0]])[0]
+    assert 0.6 < window < 0.8
+    assert decay == pytest.approx(window, abs=1e-3)
 
 
 @pytest.mark.parametrize("days", [False, True])

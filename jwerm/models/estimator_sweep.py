@@ -152,7 +152,7 @@ class EstimatorSweep(Sweep):
             lesson = self._fading.lesson(state.rows_of(series, known), known)
             if not self._signed and (lesson.weights < 0).any():
                 raise signed_error(f"{self._fading.weights!r:.60}", _UNSIGNED)
-            for weights in lesson.weights:
+            for weights in lesson.sample_weights:
                 rows = np.flatnonzero(weights)
                 yield lesson.features[rows], lesson.targets[rows], weights[rows]
 

@@ -21,3 +21,13 @@ class Lesson(NamedTuple):
         peak = np.abs(self.weights).max(axis=1, initial=1e-300, keepdims=True)
         weights = self.weights / peak
         return np.maximum(weights.sum(axis=1), 0) ** 2 / np.maximum((weights**2).sum(axis=1), 1)
+
+    @property
+    def sample_weights(self) -> Reals:
+        """Each scheme's weights, scaled to sum to its n_eff. Those of a window are all 1.
+
+        An estimator sets its penalty against the sum of the weights, so schemes that are worth
+        equally many rows are then regularised alike.
+        """
+        totals = self.weights.sum(axis=1, keepdims=True)
+        return self.weights * (self.n_eff[:, None] / np.where(totals > 0, totals, np.inf))
