@@ -129,3 +129,71 @@ def test_a_panel_as_a_labelled_table():
 def test_signed_weights_are_refused(grid):
     with pytest.raises(InputError, match="negative weights"):
         jwerm.rolling(X, Y, grid)
+
+
+def is_shown(fits):
+    """Where there is a fit. All of its figures must come and go together."""
+    shown = fits.n_eff > 0
+    for values in fits.coefficients, fits.standard_errors, fits.r_squared, fits.residual_sd:
+        assert np.isnan(values[~shown]).all()
+    return shown
+
+
+def test_a_fit_goes_when_its_rows_have_faded_and_comes_back(either_engine, blocks_of):
+    blocks_of(64)
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    y = x + noise
+    y[100:300] = np.nan
+    hump = np.r_[np.zeros(5), np.full(25, 800), np.ones(300)]
+    grid = Window(30) + Exponential([3, 20]) + Exponential(theta=0.1) + jwerm.PowerLaw(1.5)
+    grid += jwerm.Profile(hump) + jwerm.Profile(lambda age: 7 * 0.9**age) + Expanding()
+    fits = jwerm.rolling(x, y, grid, engine=either_engine)
+    # The first age at which each weight is under a hundredth of its greatest, solved by hand.
+    gone = 99 + np.array([30, 20, 133, 47, 21, 30, 44, 999])
+    row = np.arange(10, 400)[:, None]
+    np.testing.assert_array_equal(is_shown(fits)[10:], (row < gone) | (row >= 300))
+    assert np.isfinite(fits.standard_errors[10:110]).all()
+    exact = jwerm.fit(x, y, grid, engine=either_engine).coefficients
+    np.testing.assert_allclose(fits.coefficients[-1], exact)
+    assert np.isfinite(jwerm.fit(x[:299], y[:299], Exponential(20)).coefficients).all()
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize("many_targets", [False, True])
+def test_rows_fade_by_each_clock_in_a_shuffled_panel(pooled, many_targets):
+    rng = np.random.default_rng(0)
+    hours = rng.choice([0, 1, 5], 200).cumsum()
+    x, y, own = rng.normal(size=200), rng.normal(size=(200, 3)), np.ones(200)
+    y[40:120, 0], y[60:, 1], x[70:90], own[90:110] = np.nan, np.nan, np.nan, 0
+    order = rng.permutation(200)
+    hours, x, y, own = hours[order], x[order], y[order], own[order]
+    time, series = hours.repeat(3), np.tile(np.arange(3), 200)
+    grid = Exponential(3) + Exponential("2 steps") + Exponential("7h")
+    if many_targets:
+        options = {"time": dated(hours), "sample_weight": own}
+        fits = jwerm.rolling(x, y, grid, pooled=pooled, **options)
+    else:
+        options = {"time": dated(time), "sample_weight": own.repeat(3), "series": series}
+        fits = jwerm.rolling(x.repeat(3), y.ravel(), grid, pooled=pooled, **options)
+    usable, expected = (np.isfinite(x[:, None] + y) & (own[:, None] > 0)).ravel(), []
+    for now, name in zip(time, series, strict=True):
+        past = (time <= now) & (pooled | (series == name))
+        newest = time[past & usable].max()
+        since = time[past & (time > newest)]
+        halvings = np.array([len(since) / 3, len(set(since)) / 2, (now - newest) / 7])
+        expected.append(0.5**halvings >= 0.01)
+    assert not np.all(expected, axis=0).any()
+    np.testing.assert_array_equal(is_shown(fits).reshape(600, 3), expected)
+
+
+@pytest.mark.parametrize(
+    ("half_life", "min_rows", "missing"), [(0.1, 1, 0), (20, 50, 0), (2, 1, 0.3)]
+)
+def test_ordinary_rows_lose_no_fit(half_life, min_rows, missing):
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(500) < missing, np.nan, rng.normal(size=500))
+    fits = jwerm.rolling(None, y, Exponential(half_life), min_rows=min_rows)
+    for t in range(100, 500):
+        rows = np.flatnonzero(~np.isnan(y[: t + 1]))
+        mean = np.average(y[rows], weights=0.5 ** ((t - rows) / half_life))
+        assert fits.coefficients[t, 0, 0] == pytest.approx(mean)

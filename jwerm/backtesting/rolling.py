@@ -6,14 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm import engines
-from jwerm.arrays import Reals
+from jwerm import engines, ragged
+from jwerm.arrays import Flags, Reals, is_complete
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.options import require_memory
 from jwerm.backtesting.schemes import Records, describe, tabulate
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.checks import choice, count
+from jwerm.durations import Unit
 from jwerm.engines.states import Factor
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Data
@@ -36,6 +37,9 @@ from jwerm.weights import (
     require_weights,
 )
 
+FADED = 0.01
+"""A row has faded once its scheme gives it less than this share of a fresh row's weight."""
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Rolling:
@@ -47,7 +51,7 @@ class Rolling:
         coefficients: (n, G, 1 + p), intercept first. NaN where one is not identified.
         standard_errors: The same shape. NaN too where no rows are left over to estimate the noise.
         r_squared: (n, G), weighted; about zero if there is no intercept.
-        n_eff: (n, G): how many equally weighted rows the fit is worth.
+        n_eff: (n, G): how many equally weighted rows the fit is worth; 0 if all have faded.
         residual_sd: (n, G): the estimate of the noise's standard deviation.
         schemes: One row a scheme.
         engine: ``"native"`` or ``"xla"``.
@@ -132,6 +136,7 @@ def rolling(
 
     This describes the past and forecasts nothing: for that, see :func:`walk_forward`, whose other
     arguments these are. The standard errors are exact for independent noise, under any weights.
+    There is no fit where every usable row has faded to under 1% of a fresh row's weight.
 
     Args:
         noise: ``"equal"`` if every row's noise has the same variance, or ``"inverse"`` if that is
@@ -173,6 +178,7 @@ def rolling(
 
     paths = np.zeros((2, len(data), schemes, 1 + features))
     figures = np.empty((3, len(data), schemes))
+    usable = np.empty(len(data), bool)
     with running(len(data), progress) as bar:
         for at, rows in fits.blocks(["coefficients", "factors"], bar):
             answers = fits.advance(rows, ["coefficients", "factors"]).rows_first()
@@ -191,10 +197,32 @@ def rolling(
                 + 0 * coefficients
             )
             figures[:, at] = found.r_squared * enough, n_eff, found.residual_sd * enough
+            usable[at] = is_complete(rows.values) & (rows.weights > 0)
+    if not usable.all():
+        faded = np.hstack([_faded(family, ages, usable) for family in weights.families])
+        paths[:, faded] = np.nan
+        figures[:, faded] = [[np.nan], [0], [np.nan]]  # As for an empty window.
     table = tabulate(describe(weights, Method(model), ages))
     arrays = [data.shaped(values) for values in (*paths, *figures)]
     name = engines.named(runner)
     return Rolling(*arrays, table, name, data.without_values(), data.index, model.intercept)
+
+
+def _faded(family: Family, ages: Ages, usable: Flags) -> Flags:
+    """For each row of the input and each scheme, whether all the usable rows so far have faded."""
+    clock = ages.clock(family.unit)
+    newest = ragged.latest(usable[ages.order], ages.counts)[ages.clock(Unit.ROWS)]
+    # Before the first usable row there is no fit to fade.
+    age = np.where(newest < 0, 0, clock - clock[newest])
+    distinct, places = np.unique(age, return_inverse=True)
+    if isinstance(family, Profile):
+        # A profile may rise with age, so what counts is the most that it gives from an age on.
+        table = family(np.arange(min(ages.rows, family.reach + 1), dtype=float))
+        most = np.maximum.accumulate(table[:, ::-1], axis=1)[:, ::-1]
+        faded = most.take(distinct, axis=1, mode="clip") < FADED * most[:, :1]
+    else:
+        faded = family(ages.in_unit(distinct, family.unit)) < FADED
+    return ragged.unsorted(faded.T[places], ages.order)
 
 
 def _squared(family: Family, rows: int) -> Family:
