@@ -101,6 +101,20 @@ def test_a_series_is_chosen_by_name_and_names_stay_text(panel):
     assert figure._repr_png_().startswith(b"\x89PNG")  # As mathematics, these would raise.
 
 
+@pytest.mark.parametrize("rows", [1500, 10_000])
+def test_the_coefficients_that_drift_come_first(rows):
+    rng, share = np.random.default_rng(0), np.arange(rows) / rows
+    names = "large", "twin", "other twin", "rare", "idle", "plain", "slides", "breaks"
+    X = dict(zip(names, rng.normal(size=(8, rows)), strict=True))
+    X["other twin"] = X["twin"] + 0.02 * X["other twin"]  # Both have very noisy coefficients.
+    X["rare"] = 1.0 * (rng.random(rows) < 10 / rows)
+    y = 100 * X["large"] + X["twin"] + X["rare"] + X["plain"] + rng.normal(size=rows)
+    y += (2 * share - 1) * X["slides"] + 1.5 * (share > 0.8) * X["breaks"]
+    X["slides"], X["idle"] = 1e6 * X["slides"], 1e-6 * X["idle"]
+    figure = jwerm.backtest(X, y, progress=False).plot("coefficients")
+    assert {axes.get_title("left") for axes in figure.axes[:2]} == {"slides", "breaks"}
+
+
 def test_all_plots_leave_the_settings_alone(run, tmp_path):
     before = matplotlib.rcParams.copy()
     figure = run[0].plot()

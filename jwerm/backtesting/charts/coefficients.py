@@ -1,4 +1,4 @@
-"""The paths of the most influential coefficients."""
+"""The paths of the coefficients that changed most."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from jwerm.backtesting.charts.run import LONGEST_NAME, Run
 from jwerm.losses import Logistic, Poisson
 from jwerm.plots.chart import Chart, Panel
 from jwerm.plots.course import draw_coefficient
-from jwerm.plots.style import BLUE, RED, Mark, short
+from jwerm.plots.style import BLUE, RED, Mark, short, usual_range
 from jwerm.text import counted, shortened
 
 MOST = 6
@@ -20,10 +20,10 @@ def chart(run: Run) -> Chart | None:
     own, baseline = trail.coefficients, trail.baseline_coefficients
     if own is None or baseline is None:
         return None
-    influence = np.append(-1, np.nan_to_num(_typical(own[:, 1:]) * trail.feature_scale))
+    change = np.append(-1, _change(own[:, 1:] * trail.feature_scale))
     drawn = np.isfinite(own).sum(axis=0) > 0
     drawn[0] &= found.recipe.method.intercept
-    order = np.argsort(-influence, kind="stable")
+    order = np.argsort(-change, kind="stable")
     if not (shown := order[drawn[order]][:MOST]).size:
         return None
     names = ["Intercept", *(shortened(name, LONGEST_NAME) for name in found.schema.labels)]
@@ -51,13 +51,14 @@ def chart(run: Run) -> Chart | None:
         reading += f" Each {run.kind} has its own; these are their medians."
     if hidden := found.schema.width - int(np.count_nonzero(shown)):
         reading += (
-            " These features move the forecast most, by size of coefficient times spread. "
+            " These coefficients changed most for their noise, which alone does not prove drift. "
             f"Not shown: {counted(hidden, 'feature')}."
         )
     first = int(shown[0])
     last = np.flatnonzero(~np.isnan(own[:, first]))[-1]
     subject = f"coefficient of {names[first]}" if first else "intercept"
-    subject += ", the most influential feature," * (found.schema.width > 1 and first > 0)
+    if found.schema.width > 1 and first > 0:
+        subject += ", which changed most,"
     verb = "ends at" if last == len(own) - 1 else "was last"
     finding = f"The {subject} {verb} {short(own[last, first])}"
     if not np.isnan(full := baseline[last, first]):
@@ -68,10 +69,27 @@ def chart(run: Run) -> Chart | None:
     return Chart("Coefficients over time", f"{finding}.", reading, panels, legend, across)
 
 
-def _typical(paths: Reals) -> Reals:
-    """Each column's median size, which a few wild fits do not move."""
-    return (
-        np.ma.median(np.ma.masked_invalid(np.abs(paths)), axis=0).filled(0)
-        if paths.size
-        else paths[0]
-    )
+def _change(effects: Reals) -> Reals:
+    """How far each column's path ranges, in multiples of its noise.
+
+    An effect is a coefficient times its feature's standard deviation, so units do not matter.
+    Noise shows in the steps from one mark to the next, which a drift hardly enlarges.
+    """
+    if not effects.size:
+        return np.zeros(0)
+    ranges, noise = np.array([_range_and_noise(path) for path in effects.T]).T
+    if not noise.any():
+        return ranges
+    # A rare feature's path is level between its few rows, and would pass for a precise one.
+    return ranges / np.maximum(noise, np.median(noise[noise > 0]))
+
+
+def _range_and_noise(path: Reals) -> tuple[float, float]:
+    """The standard deviation and the root mean square step, without the first or wild fits."""
+    path = path[np.isfinite(path)]
+    path = path[len(path) // 12 :]
+    low, high = usual_range(path, 0.02, 3)
+    path = path[(low <= path) & (path <= high)]
+    if len(path) < 2:
+        return 0.0, 0.0
+    return float(path.std()), float(np.sqrt(np.mean(np.diff(path) ** 2)))
