@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jwerm
+from jwerm.features.calendar import calendar_columns
 
 N = 600
 A, B, C, NOISE = np.random.default_rng(0).normal(size=(4, N))
@@ -94,3 +95,84 @@ def test_one_of_many_targets():
 
 def test_the_verdict_opens_with_it():
     assert str(jwerm.backtest({"total": Y}, Y)).startswith("The feature 'total' is a copy of")
+
+
+PRICE, UNITS = 10 + 2 * B, np.random.default_rng(1).poisson(1.5, N)
+TOTAL = np.exp(6 + NOISE).round()
+PART = (TOTAL * np.exp(B - 4)).round()
+
+
+@pytest.mark.parametrize(
+    ("y", "factors", "kind"),
+    [
+        (PRICE * UNITS, [PRICE, UNITS], "product"),
+        ((PRICE * UNITS).round(), [PRICE.round(2), UNITS], "product"),
+        (spoilt(PRICE * UNITS), [PRICE, UNITS], "product"),
+        (-B * NOISE, [B, NOISE], "product"),
+        (B / NOISE, [1e-30 * B, 1e30 * NOISE], "ratio"),
+        ((100 * PART / TOTAL).round(1), [PART, TOTAL], "ratio"),
+        (np.where(UNITS, PRICE / np.maximum(UNITS, 1), 0), [PRICE, UNITS], "ratio"),
+        (100 * (PRICE / (50 + NOISE.cumsum()) - 1), [PRICE, 50 + NOISE.cumsum()], "ratio"),
+        (PRICE * UNITS * NOISE, [PRICE, UNITS, NOISE], "product"),
+        (TOTAL / PRICE**2, [TOTAL, PRICE], "ratio"),
+    ],
+)
+def test_products_and_ratios(y, factors, kind):
+    features = dict(zip("uvw", factors, strict=False))
+    proxy = y * (1 + 0.3 * A)
+    assert named(y, proxy=proxy, **features) == [(tuple(features), f"give the target as a {kind}")]
+
+
+def test_a_product_among_many_features():
+    X = np.random.default_rng(0).lognormal(size=(300, 120))
+    result = jwerm.backtest(X, X[:, 7] * X[:, 90] / X[:, 41], jwerm.Expanding())
+    assert [found.features for found in result.giveaways] == [("x7", "x41", "x90")]
+
+
+def test_an_interaction_with_noise_is_not_named():
+    assert named(PRICE * UNITS * (1 + 0.05 * NOISE), price=PRICE, units=UNITS) == []
+
+
+@pytest.mark.parametrize("levels", [2, 3, 12, 24])
+def test_a_code_is_not_named(levels):
+    code = np.random.default_rng(0).integers(1, levels + 1, N)
+    for y in 10.0 * code, code + 1e-3 * NOISE, code**3 * (1 + 1e-4 * NOISE), 1 / code:
+        assert named(y, code=code) == []
+    flags = {f"code={k}": code == k for k in range(2, levels + 1)}
+    assert named(NOISE[code], **flags) == []
+
+
+def test_a_code_is_named_if_it_is_the_target():
+    up, stars = 1.0 * (B > 0), np.digitize(B, [-1, 0, 1])
+    assert (
+        named(up, leak=up) == named(stars, leak=stars) == [(("leak",), "is a copy of the target")]
+    )
+    assert named(up, down=1 - up) == [(("down",), "is the target in other units")]
+    assert named(up, leak=lagged(up, -1)) == [(("leak",), "holds the target of 1 row later")]
+
+
+def test_a_code_hides_no_leak_and_a_count_is_no_code():
+    assert named(Y, rest=Y - 5 * (B > 0), flag=B > 0) == [
+        (("rest",), "gives the target almost exactly, given some codes or calendar terms")
+    ]
+    count = np.random.default_rng(0).poisson(30, N)
+    assert named(count, revenue=2.5 * count) == [(("revenue",), "is the target in other units")]
+
+
+def test_the_users_own_calendar_terms_are_not_named():
+    day = np.arange(N)
+    week = {f"day {k}": day % 7 == k for k in range(1, 7)}
+    assert named(1.0 * (day % 7 >= 5), **week) == []
+    assert named(2 * day + NOISE[day % 7], day=day, **week) == []
+    assert named((day % 7 + 1.0) * (day % 12 + 1), weekday=day % 7 + 1, month=day % 12 + 1) == []
+    dates = np.busday_offset("2020-01-01", day)
+    phase = 2 * np.pi * dates.astype(float) / 365.25
+    for y in np.sin(phase), 9 + np.sin(phase) + np.cos(phase), np.exp(np.cos(phase)):
+        assert named(y, {"time": dates}, sin=np.sin(phase), cos=np.cos(phase)) == []
+
+
+def test_the_calendar_terms_of_the_command_are_not_named():
+    times = np.random.default_rng(0).integers(1, 5000, N).cumsum().astype("M8[m]")
+    terms = calendar_columns("hour", times) | calendar_columns("weekend", times)
+    for y in terms["hour sin 1"] + 3 * terms["hour cos 2"], terms["weekend"]:
+        assert named(1.0 * y, {"time": times}, **terms) == []

@@ -1,20 +1,23 @@
 """Finds features that give the target away. A sample of rows tells, so the cost is fixed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jwerm import spill
 from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.features.codes import CALENDAR_NAMES, is_code, is_wave
 from jwerm.features.columns import Columns
-from jwerm.features.data import Data
+from jwerm.features.data import LARGEST, Data
+from jwerm.features.products import likely_powers
 from jwerm.text import counted
 
 _ROWS, _FEWEST, _TARGETS, _NAMED = 400, 20, 8, 8
 _AHEAD, _BEHIND, _GAP = 7, 400, 32
 # A fit is exact if it leaves this share of the target's changes, which allows for rounding.
 _EXACT = 0.01
+_COARSEST = 0.1  # The rounding of a product or a ratio excuses at most this share more.
 _SPOILT = 0.02  # So many rows may break a rule.
 
 
@@ -36,8 +39,16 @@ class Giveaway(NamedTuple):
         )
 
 
+class _Rule(NamedTuple):
+    """A giveaway by column numbers. Its claim has a place for the target's name."""
+
+    columns: list[int]
+    claim: str
+    is_plain: bool = False  # A sum or a product, in which no column has a slope of its own.
+
+
 def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Giveaway, ...]:
-    """Copies of a target, parts that sum to it, and its values from times not yet known.
+    """Copies of a target, parts or factors of it, and its values from times not yet known.
 
     Args:
         data: Arranged rows.
@@ -46,9 +57,7 @@ def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Givea
     names, count = data.schema.labels, data.target.rows
     if not names or count < _FEWEST:
         return ()
-    unknown = _BEHIND if delay_is_time else int(min(delay + 1, _BEHIND))
-    behind = max(unknown, _GAP)
-    near = slice(behind - unknown, None)
+    behind = _BEHIND if delay_is_time else int(min(delay + _GAP, _BEHIND))
     rows, inside, time = _windows(data, min(count, _ROWS + 3 * len(names)), behind)
     if delay_is_time:
         age = (time[:, [behind]] - time) / data.schema.per_second
@@ -56,6 +65,16 @@ def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Givea
         steps = (np.diff(time, prepend=time[:, :1]) != 0).cumsum(axis=1)
         age = steps[:, [behind]] - steps
     now, found = _read(data.features, rows[:, behind]), []
+    run = slice(behind - 3, behind + 1)
+    gaps = np.diff(time[:, run])
+    even = rows[inside[:, run].all(axis=1) & (gaps == np.median(gaps)).all(axis=1), run]
+
+    def is_calendar(k: int) -> bool:
+        if names[k] in CALENDAR_NAMES:
+            return True
+        runs = spill.take(data.features.column(k), even).astype(float)
+        return len(runs) >= _FEWEST and is_wave(np.where(np.isfinite(runs), runs, np.nan))
+
     for j in range(min(data.target.width, _TARGETS)):
         label = (data.target.names or range(data.target.width))[j]
         target = f"the target {label!r}" if data.schema.many_targets else "the target"
@@ -65,14 +84,39 @@ def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Givea
         last = np.arange(len(rows)), behind - 1 - np.isnan(around[:, behind - 1 :: -1]).argmin(1)
         y, before = around[:, behind], _read(data.features, rows[last])
         same = list(_in_own_row(now, now - before, y, y - around[last]))
-        taken = {k for features, _ in same for k in features}
-        shifted = _in_other_rows(now, around[:, near], age[:, near] < delay, unknown)
-        other = [f for f in shifted if f[0][0] not in taken]
+        taken = {k for rule in same for k in rule.columns}
+        rules = [kept for rule in same if (kept := _without_codes(rule, now, y, is_calendar))]
+        for rule in _in_other_rows(now, around, age < delay, behind):
+            if rule.columns[0] not in taken and not is_calendar(rule.columns[0]):
+                rules.append(rule)
         found += [
-            Giveaway(tuple(names[k] for k in features), claim.format(target))
-            for features, claim in same + other
+            Giveaway(tuple(names[k] for k in rule.columns), rule.claim.format(target))
+            for rule in rules
         ]
     return tuple(found[:_NAMED])
+
+
+def _without_codes(
+    rule: _Rule, x: Reals, y: Reals, is_calendar: Callable[[int], bool]
+) -> _Rule | None:
+    """What is left of a rule once codes and calendar terms are excused.
+
+    A code is not excused where it holds the target's own values, or is part of a plain rule
+    beside a measurement, as a quantity is beside a price.
+    """
+    columns = [k for k in rule.columns if not is_calendar(k)]
+    measured = [k for k in columns if not is_code(x[:, k])]
+    if len(rule.columns) == len(columns) == 1:
+        pairs = np.column_stack([x[:, columns[0]], y])
+        own, target = pairs[is_complete(pairs)].T
+        if measured or np.isclose(np.unique(target)[:, None], own, atol=0).any(axis=1).all():
+            return rule
+    if not measured:
+        return None
+    if rule.columns == (columns if rule.is_plain else measured):
+        return rule
+    verb = "give" if len(measured) > 1 else "gives"
+    return _Rule(measured, verb + " {} almost exactly, given some codes or calendar terms")
 
 
 def _windows(data: Data, samples: int, behind: int) -> tuple[Integers, Flags, Integers]:
@@ -104,9 +148,7 @@ def _read(columns: Columns, rows: Integers) -> Reals:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _in_own_row(
-    x: Reals, x_change: Reals, y: Reals, change: Reals
-) -> Iterator[tuple[list[int], str]]:
+def _in_own_row(x: Reals, x_change: Reals, y: Reals, change: Reals) -> Iterator[_Rule]:
     rows = is_complete(np.column_stack([x, y, change]))
     if rows.sum() < _FEWEST:
         return
@@ -125,27 +167,59 @@ def _in_own_row(
     for k in np.flatnonzero(np.ptp(x, axis=0) > 0):
         if abs(agreement[k]) > 0.5 and (slope := _exact_slopes(x[:, [k]], y, change)) is not None:
             plain = abs(slope[0] - 1) < _EXACT and np.median(np.abs(x[:, k] - y)) < _EXACT * y.std()
-            yield [k], "is a copy of {}" if plain else "is {} in other units"
+            yield _Rule([k], "is a copy of {}" if plain else "is {} in other units")
         elif abs(agreement[k]) > 1 - _SPOILT and _is_monotonic(x[:, k], y, rises):
-            yield [k], "is {} on another scale"
+            yield _Rule([k], "is {} on another scale")
         else:
             others.append(k)
 
-    while 2 * len(others) < len(y) and others:
-        if (slopes := _exact_slopes(x[:, others], y, change)) is None:
-            return
-        sizes = np.abs(slopes) * x[:, others].std(axis=0)
-        parts = [k for k, size in zip(others, sizes, strict=True) if size > _EXACT * change.std()]
-        if not parts or (fewer := _exact_slopes(x[:, parts], y, change)) is None:
-            parts, fewer = others, slopes
-        plural, is_sum = len(parts) > 1, np.allclose(fewer, 1, atol=0.05)
-        claim = "sum to {}" if is_sum else "together give {} almost exactly"
-        yield parts, claim if plural else "gives {} almost exactly"
-        others = [k for k in others if k not in parts]
+    for find in _linear_rule, _product_rule:
+        while others and (rule := find(x[:, others], y, change)):
+            columns = [others[k] for k in rule.columns]
+            yield rule._replace(columns=columns)
+            others = [k for k in others if k not in columns]
 
 
-def _exact_slopes(x: Reals, y: Reals, change: Reals) -> Reals | None:
-    """Least-squares slopes, if they leave nothing but rounding in nearly all rows."""
+def _linear_rule(x: Reals, y: Reals, change: Reals) -> _Rule | None:
+    if 2 * x.shape[1] >= len(y) or (slopes := _exact_slopes(x, y, change)) is None:
+        return None
+    # Several parts that are each too small to matter may matter together.
+    for least in _EXACT, _EXACT / 10:
+        parts = np.flatnonzero(np.abs(slopes) * x.std(axis=0) > least * change.std()).tolist()
+        if parts and (fewer := _exact_slopes(x[:, parts], y, change)) is not None:
+            break
+    else:
+        parts, fewer = list(range(x.shape[1])), slopes
+    if len(parts) == 1:
+        return _Rule(parts, "gives {} almost exactly")
+    if np.allclose(fewer, 1, atol=0.05):
+        return _Rule(parts, "sum to {}", is_plain=True)
+    return _Rule(parts, "together give {} almost exactly")
+
+
+def _product_rule(x: Reals, y: Reals, change: Reals) -> _Rule | None:
+    # Ratios are often given to few digits. Rounding leaves errors that are uniform over its step.
+    rounding = np.diff(np.unique(y)).min() / np.sqrt(12)
+    for powers in likely_powers(x, y):
+        factors = np.flatnonzero(powers)
+        sizes = np.abs(x[:, factors]).max(axis=0)  # Or the product of large units could overflow.
+        with np.errstate(all="ignore"):
+            product = np.prod((x[:, factors] / sizes) ** powers[factors], axis=1)
+        rows = np.abs(product) < LARGEST  # A ratio says nothing where it divides by zero.
+        if rows.sum() < _FEWEST or np.ptp(product[rows]) == 0:
+            continue
+        if _exact_slopes(product[rows, None], y[rows], change[rows], rounding) is not None:
+            kind = "ratio" if powers.min() < 0 else "product"
+            return _Rule(factors.tolist(), "give {} as a " + kind, is_plain=True)
+    return None
+
+
+def _exact_slopes(x: Reals, y: Reals, change: Reals, rounding: float = 0) -> Reals | None:
+    """Least-squares slopes, if they leave next to nothing in nearly all rows.
+
+    Args:
+        rounding: The typical error that is allowed besides, for a target that was rounded.
+    """
     scale, rows = x.std(axis=0), np.arange(len(y))
     design = np.column_stack([(x - x.mean(axis=0)) / scale, np.ones(len(y))])
     y = y - y.mean()
@@ -158,7 +232,8 @@ def _exact_slopes(x: Reals, y: Reals, change: Reals) -> Reals | None:
         spread = min(y[rows].std(), change[rows].std())
         if not attempt and np.median(error) > 0.3 * spread:
             return None
-    exact = np.sqrt(np.mean(error[rows] ** 2)) < _EXACT * spread and spread > 1e-9 * y.std()
+    allowed = _EXACT * spread + min(rounding, _COARSEST * spread)
+    exact = np.sqrt(np.mean(error[rows] ** 2)) < allowed and spread > 1e-9 * y.std()
     return solution[:-1] / scale if exact else None
 
 
@@ -170,9 +245,7 @@ def _is_monotonic(x: Reals, y: Reals, rises: Reals) -> bool:
     return both_ways and up + down >= _FEWEST and min(up, down) <= _SPOILT * (up + down)
 
 
-def _in_other_rows(
-    x: Reals, around: Reals, unknown: Flags, own: int
-) -> Iterator[tuple[list[int], str]]:
+def _in_other_rows(x: Reals, around: Reals, unknown: Flags, own: int) -> Iterator[_Rule]:
     """Features that repeat the target of a nearby row, which is ``unknown`` at the time."""
     # Where the target stands still, a late value cannot be told from one that was known.
     moved = np.abs(np.diff(around, prepend=np.nan)) > 0
@@ -185,4 +258,4 @@ def _in_other_rows(
         if matches.any() and early[matches].all() and (shift := int(matches.argmax()) - own):
             rows = counted(abs(shift), "row")
             when = "later" if shift > 0 else "earlier, which is within the delay"
-            yield [k], f"holds {{}} of {rows} {when}"
+            yield _Rule([k], f"holds {{}} of {rows} {when}")
