@@ -66,7 +66,7 @@ def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Givea
         age = steps[:, [behind]] - steps
     now, found = _read(data.features, rows[:, behind]), []
     run = slice(behind - 3, behind + 1)
-    gaps = np.diff(time[:, run])
+    gaps = np.diff(time[:, run] if data.schema.per_second else age[:, run])
     even = rows[inside[:, run].all(axis=1) & (gaps == np.median(gaps)).all(axis=1), run]
 
     def is_calendar(k: int) -> bool:
