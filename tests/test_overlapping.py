@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import jwerm
 from jwerm import spill
 from jwerm.features.door import read_data
 from jwerm.features.overlapping import find_overlap
@@ -101,3 +102,10 @@ def test_other_series_do_not_overlap(rows):
         wave = np.sin(2 * np.pi * ROW / period)
         series += [wave + 0.1 * noise, wave + 0.1 * walk, OTHER[ROW % period] + 0.3 * noise]
     assert [k for k, y in enumerate(series) if needed(y[:rows])] == []
+
+
+def test_the_verdict_opens_with_a_delay_that_can_be_given():
+    result = jwerm.backtest(OTHER[:N], sums(NOISE, 21), time=WORKDAYS, delay="1d")
+    assert str(result).startswith("The targets overlap")
+    assert (result.overlap.delay, result.giveaways) == ("29d", ())
+    assert jwerm.backtest(OTHER[:N], sums(NOISE, 21), time=WORKDAYS, delay="29d").overlap is None

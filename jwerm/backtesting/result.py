@@ -23,6 +23,7 @@ from jwerm.durations import Unit
 from jwerm.errors import InputError
 from jwerm.features.data import Data
 from jwerm.features.giveaways import find_giveaways
+from jwerm.features.overlapping import find_overlap
 from jwerm.models.estimator import Estimator
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Backtest:
             of the latest forecast, and the scored rows at which it had ``no_fit`` or was
             ``shrunk``.
         giveaways: The features that give the target away.
+        overlap: If the targets overlap beyond the delay, the ``delay`` that they need; else None.
         score: The name of the loss that all these are of.
         retraining: For the user's estimator, each scheme's loss at slower cadences; else None.
         half_life: The memory of the latest forecast, in distinct times: the share-weighted median
@@ -86,6 +88,8 @@ class Backtest:
     ) -> None:
         recipe, timeline, losses = stream.recipe, stream.timeline, scores.losses()
         self.giveaways = find_giveaways(data, timeline.delay.value, timeline.delay.is_time)
+        delay = timeline.delay
+        self.overlap = find_overlap(data, delay.value, delay.is_time, timeline.coupled)
         self._recorder, lengths = recorder, recorder.lengths
         self._data, self._stream, self._state = data.without_values(), stream, state
         self._scores, self._outputs, self._current = scores, outputs, current
@@ -306,6 +310,7 @@ class Backtest:
             recurred=self._named(outputs.recurred),
             clipped=self._named(outputs.clipped),
             giveaways=self.giveaways,
+            overlap=self.overlap,
         )
 
     def _named(self, rows: Integers) -> NamedRows:

@@ -18,6 +18,7 @@ from jwerm.backtesting.timeline import Timeline
 from jwerm.durations import roughly
 from jwerm.features.data import Schema
 from jwerm.features.giveaways import Giveaway
+from jwerm.features.overlapping import Overlap
 from jwerm.losses import Custom, Loss
 from jwerm.models.basis import Basis
 from jwerm.selection.gain import Gain
@@ -67,6 +68,7 @@ class Findings:
     recurred: NamedRows
     clipped: NamedRows
     giveaways: tuple[Giveaway, ...] = ()
+    overlap: Overlap | None = None
 
     @property
     def chooser(self) -> tuple[str, str]:
@@ -152,7 +154,7 @@ class Wording:
             f"{counted(len(found.schemes), 'scheme')}, {found.engine} engine."
         )
         notes = [*_panel(found), *_coverage(found), *_cautions(found)]
-        giveaways = list(map(str, found.giveaways))
+        giveaways = [str(each) for each in (*found.giveaways, found.overlap) if each]
         return cls(giveaways, _advice(found), _table(found), _retraining(found), scope, notes)
 
     @property

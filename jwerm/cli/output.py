@@ -81,7 +81,10 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
             "left_out": table.left_out,
             "gap_rows": gaps.rows_with_gaps(built),
             "giveaways": [list(found.features) for found in result.giveaways],
-            "notes": [*map(str, result.giveaways), *notes(built, result.forecast)],
+            "notes": [
+                *(str(each) for each in (*result.giveaways, result.overlap) if each),
+                *notes(built, result.forecast),
+            ],
             "delay": delay,
             "engine": result.engine,
             "score": result.score,
