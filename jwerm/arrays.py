@@ -1,6 +1,7 @@
 """Array types, and the choice between NumPy for eager calls and JAX for traced ones."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -26,9 +27,26 @@ def namespace(*trees: Any) -> Any:
     return jnp if is_traced(*trees) else np
 
 
-def precision(*trees: Any) -> AbstractContextManager[Any]:
-    """Float64 for an eager call. A traced one keeps the precision that its caller has set."""
-    return nullcontext() if is_traced(*trees) else jax.enable_x64(True)
+@contextmanager
+def jax_settings() -> Generator[None]:
+    """Give this thread the settings that jwerm's programs are written for, whatever the user's are.
+
+    They compute in float64, promote types and ranks as NumPy does, and use NaN and infinity as
+    ordinary values: for a missing target, say, or a memory that forgets nothing.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+    ):
+        yield
+
+
+def precision(*trees: Any) -> AbstractContextManager[None]:
+    """Float64 for an eager call. A traced one keeps the settings of its caller."""
+    return nullcontext() if is_traced(*trees) else jax_settings()
 
 
 def is_complete(rows: Reals) -> Flags:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.arrays import Array, Flags, Reals, is_traced, namespace
+from jwerm.arrays import Array, Flags, Reals, is_traced, jax_settings, namespace
 from jwerm.checks import number
 from jwerm.errors import InputError
 
@@ -276,7 +276,7 @@ class Custom(Loss):
     def has_slope(self) -> bool:
         """As far as some ordinary values tell."""
         values = np.array([-1e6, -30, -2, -0.3, 0, 0.2, 0.7, 1, 3, 100, 1e9])
-        with jax.enable_x64(True):
+        with jax_settings():
             return bool(np.any(jax.jit(self.slope)(*np.meshgrid(values, values))))
 
     @cached_property
@@ -321,7 +321,7 @@ def _in_few_shapes(compiled: Callable[..., jax.Array], loss: Custom, *arguments:
     flat = np.pad(
         flat, ((0, 0), (0, (1 << max(count, 1023).bit_length()) - count)), constant_values=0.5
     )
-    with jax.enable_x64(True):
+    with jax_settings():
         values = np.asarray(compiled(loss, *flat), float)[:count].reshape(cells.shape[1:])
     return np.where(np.isnan(cells).any(axis=0), np.nan, values)
 
@@ -360,7 +360,7 @@ def require_loss(argument: str, given: Any) -> Loss:
 
 def _traceable(argument: str, function: Callable[[Array, Array], Array]) -> Custom:
     try:
-        with jax.enable_x64(True):
+        with jax_settings():
             one = jax.ShapeDtypeStruct((), np.float64)
             shape = jax.eval_shape(function, one, one).shape
             hash(function)

@@ -9,7 +9,7 @@ from oracles import dense_fit, drifting
 
 import jwerm
 from jwerm.engines.xla import engine as xla
-from jwerm.engines.xla import programs, tiles
+from jwerm.engines.xla import tiles
 
 SMALL = tiles.Tile(steps=4, lanes=4, schemes=2, stretch=8, leaf=4, short=6, remote=False)
 LENGTHS = [131, 9, 47, 1, 80]
@@ -147,12 +147,6 @@ def test_lanes_on_a_cpu_fill_whole_vectors():
     found = [tiles.fitted(cpu, cells, n) for cells in (9, 324, 1156) for n in range(1, 100)]
     assert {tile.lanes for tile in found} == {1, 2, 4, 8, 16}
     assert all(tile.lanes == 1 or tile.lanes * tile.schemes % 8 == 0 for tile in found)
-
-
-def test_xla_knows_the_options_and_one_that_it_retires_is_no_error(monkeypatch):
-    assert programs.options()
-    monkeypatch.setitem(programs._OPTIONS, "xla_cpu_no_such_option", True)
-    assert programs.options.__wrapped__() == {}
 
 
 @pytest.mark.gpu

@@ -20,6 +20,7 @@ def describe(devices: str | int | None = None) -> str:
 
     from jwerm import engines
     from jwerm.engines import library
+    from jwerm.engines.xla import programs
 
     engine, cpu = engines.choose("auto", devices), library.load("cpu")
     facts = {
@@ -31,4 +32,6 @@ def describe(devices: str | int | None = None) -> str:
         "CPU kernels": cpu if isinstance(cpu, str) else ", ".join(library.levels()),
         "CUDA kernel": "built" if library.is_built("cuda") else "not built",
     }
+    if retired := programs.retired():
+        facts["xla engine"] = f"may be slower, as this XLA lacks {', '.join(retired)}"
     return "\n".join(f"{name:<12}{fact}" for name, fact in facts.items())

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
-from jwerm.arrays import Flags, Reals
+from jwerm.arrays import Flags, Reals, jax_settings
 from jwerm.checks import choice, count, integer, not_negative, number, numbers, whole
 from jwerm.errors import InputError
 from jwerm.room import require_room
@@ -147,7 +147,7 @@ def autoregression(
         covariance = step @ covariance @ step.T + jnp.diag(first) * scale**2
         return (X @ step.T + scale * jnp.outer(shock, first), covariance), now
 
-    with jax.enable_x64(True):
+    with jax_settings():
         start = shocks[:, :lags] @ np.linalg.cholesky(spread).T, spread
         X, spreads = map(
             np.asarray, jax.lax.scan(advance, start, (steps, noise, shocks[:, lags:].T))[1]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from jwerm.arrays import jax_settings
 from jwerm.engines.native import Native
 from jwerm.engines.sharding.devices import Devices, pack
 from jwerm.engines.xla import Xla
@@ -85,7 +86,7 @@ class _Meeting:
             spare = next(iter(made.values()))
             operands = [made.get(place, spare)[0] for place in range(max(made) + 1)]
             try:
-                with jax.enable_x64(True):
+                with jax_settings():
                     results = self._devices.call(function, operands, *static, tuned=True)
             except Exception as error:
                 for _, future in made.values():

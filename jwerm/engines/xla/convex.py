@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Reals
+from jwerm.arrays import Reals, jax_settings
 from jwerm.engines.interface import Answers, Block, ConvexBatch, ConvexSettings, LongRun, Trouble
 from jwerm.engines.states import Solution
 from jwerm.engines.xla import newton
@@ -138,7 +138,7 @@ class _Origin:
                 some = group[start : start + size]
                 posed = [self._pose(task, length) for task in some]
                 problems = (posed[min(k, len(some) - 1)] for k in range(size))
-                with jax.enable_x64(True):
+                with jax_settings():
                     found = self._call(
                         newton.solve, self._batch.loss, jax.tree.map(_stacked, *problems)
                     )

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Flags, Reals
+from jwerm.arrays import Flags, Reals, jax_settings
 from jwerm.buffers import padded
 from jwerm.engines.interface import (
     Answers,
@@ -83,7 +83,7 @@ class Xla:
             # A short group repeats some schemes, so that all have one shape.
             own = np.resize(np.arange(schemes)[group], tile.schemes)
             settings = ragged.select(batch.settings, own)
-            with jax.enable_x64(True):
+            with jax_settings():
                 desk = Answering(self.call, learner, tile, sheet, settings, group)
                 if batch.memory is Memory.DECAY:
                     found = decay.sweep(desk, settings.memory, block, state[:, own])
@@ -114,7 +114,7 @@ class Xla:
         before = state[:, -1] - so_far[spans.row]
         series = np.zeros(len(block.known), np.int64)
         series[ragged.runs(spans.query, spans.queries)] = ragged.owners(spans.queries)
-        with jax.enable_x64(True):
+        with jax_settings():
             desk = LongRunDesk(self.call, learner, self._tile(learner, 1), len(series))
             moments = decay.sweep(desk, np.zeros(1), block, state[:, None, :-1])
         rows = np.maximum(before[series] + so_far[spans.row[series] + block.known], 1)
@@ -127,7 +127,7 @@ class Xla:
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]
-        with jax.enable_x64(True):
+        with jax_settings():
             return np.asarray(mixer.fence(padded(forecasts, capacity(count), axis=1)))[:, :count]
 
     def mix(

@@ -12,7 +12,7 @@ Program = Callable[..., Any]
 Call = Callable[..., Any]
 """Runs ``(program, static, *arrays)``."""
 
-_OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, bool | int | str] = {
     # Or a loop that rewrites one row of a factor copies the whole of it at every step.
     "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_gpu_copy_insertion_use_region_analysis": True,
@@ -31,11 +31,21 @@ def compiled(program: Program) -> Program:
 
 
 @cache
-def options() -> dict[str, Any]:
-    """XLA may retire an option in any release. Results are right without them, only slower."""
-    trial = jax.jit(lambda x: x).lower(True)
-    try:
-        trial.compile(_OPTIONS)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return _OPTIONS
+def options() -> dict[str, bool | int | str]:
+    """Those that the installed XLA takes. Results are right without the others, only slower."""
+
+    def takes(some: dict[str, bool | int | str]) -> bool:
+        try:
+            jax.jit(lambda x: x, compiler_options=some).lower(True).compile()
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    if takes(_OPTIONS):  # Each trial is a compilation.
+        return _OPTIONS
+    return {name: value for name, value in _OPTIONS.items() if takes({name: value})}
+
+
+def retired() -> list[str]:
+    """Name the options that the installed XLA no longer has."""
+    return [name for name in _OPTIONS if name not in options()]

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jwerm.arrays import Reals
+from jwerm.arrays import Reals, jax_settings
 from jwerm.buffers import padded, power_of_two
 from jwerm.engines.interface import Rounds, Turns
 
@@ -54,6 +54,6 @@ def play(
     """Call a compiled ``rule(state, rounds, *settings)``, with the forecasts' rows first."""
     count, (turns, forecasts, *columns) = len(rounds.targets), rounds
     arrays = (padded(column, capacity(count)) for column in (forecasts.T, *columns))
-    with jax.enable_x64(True):
+    with jax_settings():
         after, *by_row = rule(state, Rounds._make((turns, *arrays)), *settings)
         return np.asarray(after), *(np.asarray(values)[:count] for values in by_row)

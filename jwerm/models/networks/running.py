@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.arrays import Reals, jax_settings
 from jwerm.engines import Devices
 from jwerm.models.networks.training import Job, Recipe, Rows, train_all, train_one
 from jwerm.overlap import Pool
@@ -17,7 +17,7 @@ from jwerm.overlap import Pool
 @contextmanager
 def arithmetic() -> Generator[None]:
     """Float64 is available, and float32 products are not cut down to TF32."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    with jax_settings(), jax.default_matmul_precision("highest"):
         yield
 
 
