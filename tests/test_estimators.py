@@ -1,6 +1,9 @@
 """The user's estimator, against loops written by hand."""
 
 import os
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
 import numpy as np
@@ -10,18 +13,24 @@ from oracles import drifting
 import jwerm
 
 pytest.importorskip("sklearn")
+import joblib
+from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
+    BaggingRegressor,
     HistGradientBoostingRegressor,
     RandomForestRegressor,
     StackingRegressor,
     VotingRegressor,
 )
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_info
 
 GRID = jwerm.Window(40) + jwerm.Exponential(25) + jwerm.Expanding()
 X, Y = drifting(0, 400, gaps=False)
@@ -200,6 +209,121 @@ def test_wrappers_are_accepted_and_repeat():
     for model in VotingRegressor([("a", Ridge())]), StackingRegressor([("a", Ridge())]), search:
         first, second = (jwerm.fit(X, Y, jwerm.Window(40), model).predict(X) for _ in range(2))
         np.testing.assert_array_equal(first, second)
+
+
+def scaled(model):
+    return make_pipeline(StandardScaler(), model)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_an_ensemble_weights_the_pipelines_among_its_members(order, wrapped):
+    model = VotingRegressor([("a", scaled(Ridge(20))), ("b", Ridge(3))][::order])
+    found = jwerm.fit(X, Y, GRID, make_pipeline(model) if wrapped else model).predict(X)[:, 1]
+    members = by_hand(scaled(Ridge(20)), 400, 1, "ridge__sample_weight"), by_hand(Ridge(3), 400, 1)
+    np.testing.assert_allclose(found, np.mean([member.predict(X) for member in members], axis=0))
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "inner", "y"),
+    [
+        (lambda inner: StackingRegressor([("a", inner)], inner), Ridge(), Y),
+        (lambda inner: VotingRegressor([("a", TransformedTargetRegressor(inner))]), Ridge(), Y),
+        (CalibratedClassifierCV, LogisticRegression(), 1.0 * (np.median(Y) < Y)),
+    ],
+)
+def test_a_pipeline_of_one_step_is_that_step_in_any_wrapper(wrapper, inner, y):
+    found = jwerm.fit(X, y, GRID, wrapper(make_pipeline(inner))).predict(X)[:, 1]
+    model = by_hand(wrapper(inner), 400, 1, y=y)
+    expected = model.predict_proba(X)[:, 1] if hasattr(model, "classes_") else model.predict(X)
+    np.testing.assert_allclose(found, expected)
+
+
+def test_bagging_weights_a_pipeline_in_its_own_way():
+    model = BaggingRegressor(scaled(Ridge(20)), 3, max_samples=100, random_state=0)
+    found = jwerm.fit(X, Y, GRID, model).predict(X)[:, 1]
+    np.testing.assert_allclose(found, by_hand(model, 400, 1).predict(X))
+
+
+def test_a_frozen_pipeline_is_not_changed():
+    frozen = FrozenEstimator(inner := scaled(Ridge()).fit(X, Y))
+    found = jwerm.fit(X, Y, GRID, VotingRegressor([("a", frozen)])).predict(X)[:, 0]
+    np.testing.assert_allclose(found, inner.predict(X))
+    assert frozen.estimator is inner
+
+
+def lightgbm_stand_in():
+    class LGBMRegressor(Mean, BaseEstimator):
+        """As in LightGBM, the verbosity is a parameter only once it has been set."""
+
+        __module__ = "lightgbm.sklearn"
+
+        def __init__(self, **others):
+            self.set_params(**others)
+
+        def get_params(self, deep=True):
+            return {k: v for k, v in vars(self).items() if k != "mean"}
+
+        def set_params(self, **others):
+            vars(self).update(others)
+
+        def fit(self, X, y, sample_weight):
+            self.mean = self.fitted_ = 0.0
+            if getattr(self, "verbosity", getattr(self, "verbose", 1)) >= 1:
+                print("[LightGBM] [Info] Start training from score 0")
+
+    return LGBMRegressor
+
+
+@pytest.mark.parametrize("is_real", [False, True])
+def test_lightgbm_logs_only_if_asked(is_real, capfd):
+    kind = pytest.importorskip("lightgbm").LGBMRegressor if is_real else lightgbm_stand_in()
+    for options in {}, {"verbose": 1}, {"verbosity": 1}:
+        for model in kind(n_estimators=2, **options), scaled(kind(n_estimators=2, **options)):
+            with warnings.catch_warnings(action="ignore"):
+                jwerm.fit(X, Y, GRID, model)
+            assert ("[LightGBM]" in capfd.readouterr().out) == bool(options)
+
+
+def process_settings():
+    threads = [pool["num_threads"] for pool in threadpool_info()]
+    return list(warnings.filters), threads, np.random.get_state()[1].tolist()  # noqa: NPY002
+
+
+def test_fits_in_threads_leave_the_process_as_it_was():
+    first_began, second_began, first_ended = (threading.Event() for _ in range(3))
+
+    class Overlapping(Mean):
+        """If nothing keeps them apart, the second fit begins within the first, and ends last."""
+
+        def fit(self, X, y, sample_weight):
+            began, awaited = (first_began, second_began)
+            if first_began.is_set():
+                began, awaited = second_began, first_ended
+            began.set()
+            awaited.wait(1)
+            self.mean = np.random.random()  # noqa: NPY002
+
+    def fitted():
+        return jwerm.fit(X, Y, jwerm.Expanding(), Overlapping(), seed=5).predict(X[:1]).item()
+
+    jwerm.fit(X, Y, GRID, Mean())  # Imports add filters.
+    before = process_settings()
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(fitted)
+        first.add_done_callback(lambda _: first_ended.set())
+        first_began.wait()
+        second = pool.submit(fitted)
+    assert process_settings() == before
+    assert [first.result(), second.result()] == [np.random.RandomState(5).random()] * 2
+
+
+@pytest.mark.parametrize("backend", ["threading", "multiprocessing", "loky", "sequential"])
+def test_any_backend_of_joblib_gives_the_same_fits(backend):
+    with joblib.parallel_config(backend=backend):
+        found = jwerm.fit(X, Y, GRID, jwerm.Estimator(Ridge(20), jobs=2)).predict(X)
+    expected = [by_hand(Ridge(20), 400, scheme).predict(X) for scheme in range(3)]
+    np.testing.assert_allclose(found.T, expected)
 
 
 def test_trees_wait_for_the_first_count():

@@ -22,6 +22,7 @@ LAYERS = [
         "ragged",
         "progress",
         "text",
+        "weighted_pipeline",
         "worker",
     ],
     ["spill", "spill_arrow", "datasets"],

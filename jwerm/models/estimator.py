@@ -53,11 +53,18 @@ class Estimator:
         return self.gives_probabilities or (known and is_classifier(self.estimator))
 
     def job(self, seed: int, names: tuple[str, ...] | None, loss: Loss) -> Job:
-        """With a seed and one thread, wherever the user has left those open."""
+        """With a seed, one thread and no log, wherever the user has left those open."""
         from sklearn import clone
 
-        estimator = clone(self.estimator, safe=False)
-        given = estimator.get_params() if hasattr(estimator, "set_params") else {}
+        from jwerm.weighted_pipeline import weight_inner_pipelines
+
+        estimator, given = clone(self.estimator, safe=False), {}
+        if hasattr(estimator, "set_params"):
+            weight_inner_pipelines(estimator)
+            given = estimator.get_params()
+        for part in estimator, *given.values():
+            if _logs_unasked(part):
+                part.set_params(verbose=-1)
         for key in (key for key, value in given.items() if value is None):
             owner, _, name = key.rpartition("__")
             # To scikit-learn's own, no number of jobs means one, and some object to being told.
@@ -96,6 +103,14 @@ def boosted_trees(loss: Loss) -> Estimator:
     return Estimator(regressor(names[type(loss)]))
 
 
+def _logs_unasked(part: object) -> bool:
+    """LightGBM writes to standard output at every fit, unless one of two settings is given."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(part).__mro__}
+    if "lightgbm" not in packages or not hasattr(part, "get_params"):
+        return False
+    return {"verbose", "verbosity"}.isdisjoint(vars(part))
+
+
 def _keyword(estimator: Any) -> str:
     """A pipeline hands weights to its last step, and a wrapper to what it wraps."""
     if isinstance(steps := getattr(estimator, "steps", None), list):
@@ -105,9 +120,10 @@ def _keyword(estimator: Any) -> str:
         return "sample_weight"
     if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         inner = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
-        inner += [model for _, model in getattr(estimator, "estimators", None) or ()]
-        keywords = [_keyword(model) for model in inner if hasattr(model, "fit")]
-        return keywords[0] if keywords else "sample_weight"
+        members = [model for _, model in getattr(estimator, "estimators", None) or ()]
+        keywords = [_keyword(model) for model in inner + members if hasattr(model, "fit")]
+        # An ensemble gives one keyword to all its members, whose pipelines are made to take it.
+        return keywords[0] if keywords and not members else "sample_weight"
     raise InputError(
         f"The fit method of {type(estimator).__name__} takes no sample_weight, so it cannot "
         "forget; choose an estimator whose fit does."

@@ -164,8 +164,20 @@ class EstimatorSweep(Sweep):
                 self._jobs = -1 if _can_travel((self._job, fit)) else 1
             yield fit
         if left:
-            parallel = Parallel(self._jobs, return_as="generator", max_nbytes=None)
+            parallel = Parallel(self._jobs, _backend(), return_as="generator", max_nbytes=None)
             yield from parallel(delayed(self._job.fit)(*task) for task in waiting)
+
+
+def _backend() -> str | None:
+    """Name the backend to use in place of joblib's active one, or None if that will serve."""
+    from joblib.parallel import MultiprocessingBackend, ThreadingBackend, get_active_backend
+
+    active, _ = get_active_backend()
+    if isinstance(active, ThreadingBackend):  # The fits of one process take turns anyway.
+        return "sequential"
+    if isinstance(active, MultiprocessingBackend):  # It forks, and holds all results to the end.
+        return "loky"
+    return None
 
 
 def _can_travel(value: object) -> bool:
