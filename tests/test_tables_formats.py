@@ -21,6 +21,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from jwerm.errors import InputError
 from jwerm.tables import read_table
 from jwerm.tables.formats import delimited, lines, source
+from jwerm.tables.formats.date_system import epoch_of
 from jwerm.tables.formats.files import read_sheet
 
 SPELLINGS = Path(__file__).parent / "data" / "spellings"
@@ -329,3 +330,49 @@ def test_a_large_file_keeps_no_text_for_its_decimals(tmp_path, small_blocks):
     columns = read_sheet(path, ["sales"], as_text=["SALES"]).columns
     assert [name for name in columns if columns[name].type == pa.float64()] == ["x"]
     assert columns["x"].to_pylist() == [i / 16 for i in range(300)] + [None]
+
+
+def rewritten(content, name, change):
+    """An archive with one member changed."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(file, "w") as new:
+        for member in old.namelist():
+            new.writestr(member, change(old.read(member)) if member == name else old.read(member))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("from_1904", [False, True])
+@pytest.mark.parametrize("options", [{}, {"date_format": "excel"}])
+def test_unformatted_days_count_from_the_workbooks_own_epoch(read, from_1904, options):
+    with xlsxwriter.Workbook(file := io.BytesIO(), {"date_1904": from_1904}) as book:
+        sheet, clock = book.add_worksheet(), book.add_format({"num_format": "h:mm"})
+        sheet.write_row(0, 0, ["date", "time", "sales"])
+        for i, (day, share) in enumerate(zip(DAYS, [0.25, 0.5, 1], strict=True), 1):
+            sheet.write_datetime(i, 0, day, book.add_format({"num_format": "0"}))
+            sheet.write(i, 1, share, clock)
+            sheet.write(i, 2, i)
+    expected = np.array(DAYS, "M8[us]") + np.array([6, 12, 24], "m8[h]")
+    assert_array_equal(read(file.getvalue(), time="date,time", **options).time, expected)
+
+
+def test_the_epoch_of_the_other_workbook_formats(read):
+    xls, ods = ((SPELLINGS / f"workbook.{kind}").read_bytes() for kind in ("xls", "ods"))
+    later_xls = xls.replace(b"\x22\0\x02\0\0\0", b"\x22\0\x02\0\x01\0")
+    # calamine, which dates the formatted cells, agrees that this is the record.
+    assert (read(later_xls).time - read(xls).time == np.timedelta64(1462, "D")).all()
+    null_date = (
+        b'<table:calculation-settings><table:null-date table:date-value="1904-01-01"/>'
+        b"</table:calculation-settings><table:table "
+    )
+    later_ods = rewritten(ods, "content.xml", lambda xml: xml.replace(b"<table:table ", null_date))
+
+    def xlsb(flags):
+        """A book begins, a long record holds a decoy, and the properties follow."""
+        records = b"\x83\x01\0" + b"\x80\x01\x82\x01" + b"\x99\x01\x01\x01".ljust(130, b"\0")
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            archive.writestr("xl/workbook.bin", records + b"\x99\x01\x04" + flags + b"\0\x01\0")
+        return file.getvalue()
+
+    for usual, later in (xls, later_xls), (ods, later_ods), (xlsb(b"\x20"), xlsb(b"\x21")):
+        assert epoch_of(io.BytesIO(usual)) == date(1899, 12, 30)
+        assert epoch_of(io.BytesIO(later)) == date(1904, 1, 1)

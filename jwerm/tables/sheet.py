@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from jwerm.tables.arrow import Column
 from jwerm.tables.wording import fold, listing, no_such_column, quote
 
 MAX_COLUMNS = 10_000
+EPOCH_1900 = date(1899, 12, 30)
+"""The day that spreadsheets count from, unless a workbook says otherwise."""
 
 # What pandas calls a column that had no name.
 _PLACEHOLDER = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
@@ -29,6 +32,7 @@ class Sheet:
         coded: Columns that the file declares to be categories.
         notes: What the reader did that the user should know.
         unit: What the user calls a line.
+        epoch: The day that a date counts from, if it is left as a number of days.
     """
 
     columns: dict[str, Column]
@@ -38,6 +42,7 @@ class Sheet:
     notes: tuple[str, ...] = ()
     unit: str = "line"
     coded: frozenset[str] = frozenset()
+    epoch: date = EPOCH_1900
 
     @property
     def rows(self) -> int:

@@ -16,6 +16,7 @@ import python_calamine as calamine
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, from_numpy, from_strings
 from jwerm.tables.formats import margins
+from jwerm.tables.formats.date_system import epoch_of
 from jwerm.tables.formats.header import (
     HEADER_LINES,
     Record,
@@ -29,6 +30,7 @@ from jwerm.tables.sheet import Sheet, check_width, name_columns
 from jwerm.tables.wording import fold, listing, nearest, quote
 
 MAX_CELLS = 50_000_000
+_DAY_ONE = date(1900, 1, 1), date(1904, 1, 2)  # In each of Excel's two date systems.
 
 
 def read_workbook(
@@ -42,6 +44,7 @@ def read_workbook(
     """Keep a column's type if its cells have one; else spell them. ``name`` is for messages."""
     with _refusing_damage(name):
         _check_archive(file, name)
+        epoch = epoch_of(file)
         book = calamine.CalamineWorkbook.from_filelike(file)
     grid = _choose(book, name, wanted, sheet, named=bool(columns))
     if grid.height * grid.width > MAX_CELLS:
@@ -84,7 +87,8 @@ def read_workbook(
     )
     if not lines.size:
         raise margins.no_rows(top, header)
-    return Sheet(dict(zip(names, values, strict=True)), unnamed, lines, "", (*notes, *gaps), "row")
+    named = dict(zip(names, values, strict=True))
+    return Sheet(named, unnamed, lines, "", (*notes, *gaps), "row", epoch=epoch)
 
 
 @contextmanager
@@ -201,7 +205,7 @@ def _column(cells: list, *, as_text: bool) -> Column:
         numbers = pa.chunked_array([from_numpy(np.array(cells, float))])
         return numbers.cast(pa.bool_()) if bool in kinds else numbers
     if time in kinds:  # A clock that reaches 24:00 has become the calendar's first day.
-        cells = [timedelta(1) if cell == date(1900, 1, 1) else cell for cell in cells]
+        cells = [timedelta(1) if cell in _DAY_ONE else cell for cell in cells]
     text = from_strings(list(map(_spell if as_text else _spell_unmarked, cells)))
     if kinds and kinds <= {date, datetime}:
         return text.cast(pa.timestamp("us") if datetime in kinds else pa.date32())

@@ -11,7 +11,6 @@ from jwerm.tables.wording import fold, quote
 EXCEL, PLAIN = "excel", "number"
 
 _DATE_WORDS = {"date", "dates", "datetime", "timestamp", "datum", "fecha"}
-_EPOCH = np.datetime64("1899-12-30", "s")
 _FIRST, _LAST = 61, 2_958_465  # Excel counts a 29 February 1900, and stops at the year 9999.
 
 
@@ -31,25 +30,25 @@ def guess_serials(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
     if 30_000 <= numbers.max() <= 60_000:
         return read_serials(sheet, name, numbers)
     raise InputError(
-        f"{sheet.cell(name, 0)}, which may be Excel's way to write {_day(numbers[0])} or some "
-        f"other count; give --date-format {EXCEL} or --date-format {PLAIN}."
+        f"{sheet.cell(name, 0)}, which may be Excel's way to write {_day(sheet, numbers[0])} or "
+        f"some other count; give --date-format {EXCEL} or --date-format {PLAIN}."
     )
 
 
 def read_serials(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
-    """Read days since 30 December 1899. A fraction is the time of day, to the second."""
+    """Read days since the sheet's epoch. A fraction is the time of day, to the second."""
     if (wrong := (numbers < _FIRST) | (numbers > _LAST)).any():
         raise InputError(
             f"{sheet.cell(name, wrong.argmax())}, which is not a date as Excel counts them; "
             "correct the cell or --date-format."
         )
-    values = _EPOCH + np.rint(numbers * 86_400.0).astype("m8[s]")
+    values = np.datetime64(sheet.epoch, "s") + np.rint(numbers * 86_400.0).astype("m8[s]")
     note = (
         f"Column {quote(name)} was read as Excel's count of days, so {numbers[0]:g} is "
-        f"{_day(numbers[0])}; --date-format {PLAIN} keeps the numbers."
+        f"{_day(sheet, numbers[0])}; --date-format {PLAIN} keeps the numbers."
     )
     return Times(values.astype("M8[us]"), date_format=EXCEL, notes=(note,))
 
 
-def _day(serial: float) -> str:
-    return str(_EPOCH.astype("M8[D]") + np.timedelta64(int(serial), "D"))
+def _day(sheet: Sheet, serial: float) -> str:
+    return str(np.datetime64(sheet.epoch) + np.timedelta64(int(serial), "D"))
