@@ -2,13 +2,16 @@
 
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from narwhals.stable.v2 import Series
 
 Reals = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -54,6 +57,15 @@ def is_complete(rows: Reals) -> Flags:
     if rows.flags.c_contiguous and not np.isnan(rows.min(initial=0)):  # Three times as fast.
         return np.ones(len(rows), bool)
     return ~np.isnan(np.einsum("ij->i", rows))
+
+
+def values_of(column: "Series") -> np.ndarray:
+    """Convert a frame's column. Text and 128-bit integers become Python's own objects."""
+    import narwhals.stable.v2 as nw
+
+    if column.dtype in (nw.String, nw.Int128, nw.UInt128):
+        return np.array(column.to_list(), object)
+    return column.to_numpy()
 
 
 def crossed(**values: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,14 +1,19 @@
 """Checks on the numbers that configure a grid, a model or a run."""
 
+import math
+import sys
 from collections.abc import Callable, Collection
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 
 from jwerm.arrays import Array, Flags, Reals, is_traced
 from jwerm.errors import InputError
+from jwerm.room import require_room
+
+T = TypeVar("T")
 
 
 def parameter(
@@ -50,10 +55,23 @@ def positive(name: str, value: Any) -> float:
     return number(name, value, above(0), "a positive, finite number")
 
 
+def densified(name: str, values: T) -> T | np.ndarray:
+    """Turn a SciPy sparse matrix into an array if there is room, and leave all else as it is."""
+    sparse = sys.modules.get("scipy.sparse")  # Whoever has such a matrix has imported this.
+    if sparse is None or not sparse.issparse(values):
+        return values
+    matrix = sparse.coo_array(values)
+    cells = " by ".join(f"{length:,}" for length in matrix.shape)
+    needed = math.prod(matrix.shape) * matrix.dtype.itemsize
+    require_room(needed, f"{name} is sparse, and its {cells} cells", "use fewer columns or rows")
+    return matrix.toarray()
+
+
 def numbers(
     name: str, values: Any, valid: Callable[[Reals], Flags], remedy: str, ndim: int | None = None
 ) -> Reals:
     """An array that keeps its shape, and may be too long for ``parameter`` to walk through."""
+    values = densified(name, values)
     try:
         array = np.asarray(values)
     except ValueError:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_CELLS, MOST_ROWS = 1 << 23, 1 << 17
 """A table with more than both is spilled."""
 _CELLS_IN_BATCH = 1 << 20
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -66,7 +67,7 @@ def read_folder(folder: Path, time: str | None) -> pa.Table:
     def batches() -> Iterator[pa.RecordBatch]:
         for k, part in enumerate(schemas):
             for batch in _batches(part, named(part)):
-                columns = [batch[field.name].cast(field.type) for field in schema]
+                columns = [_widened(batch[field.name], field, named(part)) for field in schema]
                 columns += [pa.repeat(values[k], len(batch)) for values in keys.values()]
                 yield pa.RecordBatch.from_arrays(columns, schema=whole)
 
@@ -177,11 +178,13 @@ def _period(parquet: "ParquetFile", time: str | None) -> tuple[Any, ...]:
     noted = [chunk.statistics for chunk in chunks if [chunk.path_in_schema] == names]
     if not noted or not all(own and own.has_min_max for own in noted):
         return ()
-    return min(own.min_raw for own in noted), max(own.max_raw for own in noted)
+    # The files of a folder may count in different units.
+    tick = _NANOSECONDS[getattr(parquet.schema_arrow.field(names[0]).type, "unit", "ns")]
+    return tick * min(own.min_raw for own in noted), tick * max(own.max_raw for own in noted)
 
 
 def _common(schemas: dict[Path, pa.Schema]) -> pa.Schema:
-    """The parts may differ in the order of their columns, and in how a type is stored."""
+    """The parts may differ in the order of their columns, and in a type's width or unit."""
     (first, schema), types = next(iter(schemas.items())), {}
     for part, own in schemas.items():
         if len(set(own.names)) < len(own):
@@ -194,14 +197,30 @@ def _common(schemas: dict[Path, pa.Schema]) -> pa.Schema:
             )
         for field in (field for field in own if not pa.types.is_null(field.type)):
             source, kind = types.setdefault(field.name, (part, usual(field.type)))
-            if kind != usual(field.type):
+            pair = [pa.schema({"": kind}), pa.schema({"": usual(field.type)})]
+            try:
+                wider = pa.unify_schemas(pair, promote_options="permissive").types[0]
+            except pa.ArrowException:
                 raise InputError(
                     f"Column {field.name!r:.60} holds {field.type} values in {part}, but "
                     f"{schemas[source].field(field.name).type} in {source}; write all the files "
                     "of a folder with the same types."
-                )
+                ) from None
+            types[field.name] = source, wider
     fields = [(name, types.get(name, (first, pa.null()))[1]) for name in schema.names]
     return pa.schema(fields, schema.metadata)
+
+
+def _widened(cells: pa.Array, field: pa.Field, place: str) -> pa.Array:
+    """Cast one file's cells to the type that the folder's files have in common."""
+    try:
+        return cells.cast(field.type)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{place} has {cells.type} values in column {field.name!r:.60} that do not fit the "
+            f"{field.type} of the other files ({error}); write all the files of a folder with the "
+            "same types."
+        ) from None
 
 
 def _partitions(folder: Path, parts: list[Path], taken: list[str]) -> dict[str, pa.Array]:

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import drifting
+from scipy import sparse
 
 import jwerm
 from jwerm import InputError
+from jwerm.transfer.subspaces import components
 
 pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
 
@@ -43,6 +45,9 @@ def nulls(values, convert=float):
         lambda: (pl.DataFrame(NAMED).lazy(), pl.Series("y", Y)),
         lambda: (pa.table({k: nulls(v) for k, v in NAMED.items()}), pa.chunked_array([nulls(Y)])),
         lambda: (pa.record_batch(NAMED), pa.array(nulls(Y))),
+        lambda: (pl.DataFrame(NAMED).cast(pl.Int128, strict=False), Y),
+        lambda: (sparse.csr_matrix(X), Y),
+        lambda: (sparse.dok_array(X), sparse.csc_array(Y[:, None])),
     ],
 )
 def test_every_container_gives_the_same_forecast(make):
@@ -151,3 +156,63 @@ def test_an_output_too_large_for_memory_is_refused_before_a_row_is_read(run, mon
 def test_traced_inputs_are_refused():
     with pytest.raises(InputError, match="outside jit"):
         jax.jit(lambda X: jwerm.fit(X, Y, GRID).coefficients)(X)
+
+
+def test_the_sparse_output_of_an_encoder_is_its_dense_one():
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    levels = np.arange(len(Y))[:, None] % 3
+    coded, dense = OneHotEncoder().fit_transform(levels), 1.0 * (levels == np.arange(3))
+    piped = make_pipeline(OneHotEncoder(), jwerm.Forecaster(GRID)).fit(levels, Y)
+    plain = jwerm.Forecaster(GRID).fit(dense, Y)
+    for rows in slice(1), slice(5):
+        np.testing.assert_array_equal(piped.predict(levels[rows]), plain.predict(dense[rows]))
+    for call in (
+        lambda X: jwerm.fit(X, Y, GRID).predict(X),
+        lambda X: jwerm.rolling(X[:, 1:], Y, GRID).coefficients,
+        lambda X: components(X, Y),
+        lambda X: jwerm.transfer.run([(X, Y)], window=30).predictions[0],
+    ):
+        np.testing.assert_array_equal(call(coded), call(dense))
+    with pytest.raises(InputError, match=r"X is sparse, and its 10,000,000 by 10,000,000 cells"):
+        jwerm.fit(sparse.coo_array((10**7, 10**7)), Y, GRID)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda cells: pa.chunked_array([pa.array(cells, pa.int64())]),
+        lambda cells: pa.chunked_array([pa.array(cells, pa.uint64())]),
+        lambda cells: pl.Series(cells, dtype=pl.Int128),
+    ],
+)
+def test_large_integers_are_rounded_as_numbers_and_exact_as_labels_and_times(column):
+    rows = range(len(Y))
+    cells = [None if row == 7 else 2**60 + 2**55 * (row % 5) for row in rows]
+    found = jwerm.walk_forward(column(cells), Y, GRID).predictions
+    expected = jwerm.walk_forward(np.array(cells, float), Y, GRID).predictions
+    np.testing.assert_array_equal(found, expected)
+
+    small = {"series": [row % 2 for row in rows], "time": [-row for row in rows]}
+    large = {name: column([2**60 + cell for cell in own]) for name, own in small.items()}
+    found, expected = (jwerm.backtest(X, Y, GRID, **given).forecast for given in (large, small))
+    np.testing.assert_array_equal(found, expected)
+    for name in small:
+        with pytest.raises(InputError, match=f"{name} .* in row 7"):
+            jwerm.backtest(X, Y, GRID, **{name: column(cells)})
+
+
+@pytest.mark.parametrize("in_pandas", [False, True])
+def test_text_in_arrows_views_is_text(in_pandas):
+    def column(cells):
+        views = pa.chunked_array([pa.array(cells, pa.string_view())])
+        return pd.Series(views, dtype=pd.ArrowDtype(views.type)) if in_pandas else views
+
+    rows = np.arange(len(Y))
+    plain = {"series": rows % 3, "time": np.datetime64("2024-01-01") - rows}
+    text = {name: column(own.astype(str).tolist()) for name, own in plain.items()}
+    found, expected = (jwerm.backtest(X, Y, GRID, **given).forecast for given in (text, plain))
+    np.testing.assert_array_equal(found, expected)
+    with pytest.raises(InputError, match="series is missing in row 0"):
+        jwerm.backtest(X, Y, GRID, series=column([None, *"a" * (len(Y) - 1)]))

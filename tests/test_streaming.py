@@ -157,9 +157,23 @@ def test_a_folder_and_a_dataset_give_the_result_of_one_table(tmp_path, monkeypat
     np.testing.assert_array_equal(found, np.roll(expected, -250))
 
 
+@pytest.mark.parametrize("large", [False, True])
+def test_parts_may_differ_in_a_types_width_or_unit(tmp_path, monkeypatch, large):
+    table, grid = columns(), jwerm.Exponential([20, 200])
+    kinds = [("ns", "i8", "f4"), ("s", "f8", "f8"), ("us", "i2", "f4")]
+    for name, start, (unit, w, b) in zip("cab", range(0, ROWS, 250), kinds, strict=True):
+        own, types = part(table, slice(start, start + 250)), {"t": f"M8[{unit}]", "w": w, "b": b}
+        written(tmp_path / f"{name}.parquet", own | {k: own[k].astype(v) for k, v in types.items()})
+    expected = in_memory(table, time="t", weights=grid).forecast
+    if large:
+        spilling(monkeypatch)
+    np.testing.assert_array_equal(jwerm.backtest(tmp_path, "y", grid, time="t").forecast, expected)
+
+
 @pytest.mark.parametrize(
     ("name", "second", "message"),
     [
+        ("2.parquet", {"y": [1.0], "x": [2**53 + 1]}, r"2.parquet has int64 .* 'x' that do not"),
         ("2.parquet", {"y": [1.0], "x": [1.0], "z": [1.0]}, r"2.parquet has a column 'z' and .*1"),
         ("2.parquet", {"y": [1.0], "x": ["1"]}, r"'x' holds string values in .*2.parquet, but"),
         ("k=1/2.parquet", {"y": [1.0], "x": [1.0]}, "partition by 'k'"),

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 from jwerm import spill
-from jwerm.arrays import Reals, is_traced
+from jwerm.arrays import Reals, is_traced, values_of
 from jwerm.buffers import copy_rows
+from jwerm.checks import densified
 from jwerm.errors import InputError
 from jwerm.ragged import Index, take
 
@@ -63,10 +64,11 @@ class Columns:
 
 
 def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> Columns:
-    """Accepts NumPy, JAX, pandas, polars and Arrow objects, lists, and dicts of columns.
+    """Accepts NumPy, JAX, SciPy, pandas, polars and Arrow objects, lists, and dicts of columns.
 
     If the columns have names, ``only`` picks and orders them.
     """
+    table = densified(label, table)
     if isinstance(table, Mapping):
         return _from_mapping(label, _picked(label, table, only))
     if isinstance(table, jax.Array) and is_traced(table):
@@ -133,8 +135,11 @@ def _picked(label: str, table: Mapping[Any, Any], only: Sequence[str] | None) ->
 def _from_series(series: Any) -> np.ndarray:
     import narwhals.stable.v2 as nw
 
+    if series.dtype.is_integer() and series.null_count():  # Arrow's cast refuses to round.
+        values = values_of(series.fill_null(0)).astype(np.float64)
+        return np.where(series.is_null().to_numpy(), np.nan, values)
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-        return (series.cast(nw.Float64) if series.null_count() else series).to_numpy()
+        return values_of(series.cast(nw.Float64) if series.null_count() else series)
     # The codes of categories are not quantities, even where they are numbers.
     cell = str if series.dtype in (nw.Categorical, nw.Enum) else lambda value: value
     cells = zip(series.to_list(), series.is_null().to_list(), strict=True)

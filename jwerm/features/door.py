@@ -7,6 +7,7 @@ import numpy as np
 
 from jwerm import spill
 from jwerm.arrays import Reals
+from jwerm.checks import densified
 from jwerm.errors import InputError
 from jwerm.features.columns import Columns, read_columns, take_out
 from jwerm.features.data import Data, Schema
@@ -41,7 +42,7 @@ def read_data(
     stands in for ``time`` wherever that makes a difference. Later rows are read ``like`` the first.
     If X is a Parquet file, a folder of them or an Arrow dataset, ``y`` too may be a name.
     """
-    given = {"time": time, "series": series}
+    X, given = densified("X", X), {"time": time, "series": series}
     given |= {"sample_weight": sample_weight, "score_weight": score_weight}
     if is_stored(X):
         given |= {key: name for key, name in (like.columns if like else ()) if given[key] is None}

@@ -1,13 +1,14 @@
 """Reads the labels of a panel's series as codes."""
 
 from datetime import date
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jwerm import spill
-from jwerm.arrays import Integers
+from jwerm.arrays import Integers, values_of
 from jwerm.errors import InputError
 
 
@@ -67,7 +68,10 @@ def _encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
             used = (
                 np.bincount(codes := np.asarray(coded.indices), minlength=len(coded.dictionary)) > 0
             )
-            return (used.cumsum() - 1).take(codes), coded.dictionary.filter(used).to_pylist()
+            labels = list(compress(coded.dictionary.to_pylist(), used))
+            return (used.cumsum() - 1).take(codes), labels
+        if isinstance(column, nw.Series) and (text or column.dtype in (nw.Int128, nw.UInt128)):
+            series = values_of(column)
     if np.ma.is_masked(series):
         series = series.tolist()
     values = np.atleast_1d(np.asarray(series, object if isinstance(series, list | tuple) else None))

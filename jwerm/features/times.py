@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jwerm import ragged, spill
-from jwerm.arrays import Flags, Integers
+from jwerm.arrays import Flags, Integers, values_of
 from jwerm.errors import InputError
 
 # Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
@@ -167,6 +167,8 @@ def _as_array(time: Any) -> tuple[np.ndarray, bool]:
             column, nw.Series
         ):
             return column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), True
+        if isinstance(column, nw.Series) and column.dtype in (nw.String, nw.Int128, nw.UInt128):
+            return _as_array(values_of(column))
     if np.ma.is_masked(time):
         raise InputError(
             f"time is missing in row {time.mask.argmax()}; fill it in or drop the row."

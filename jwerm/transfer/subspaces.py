@@ -6,6 +6,7 @@ import numpy as np
 
 from jwerm import checks
 from jwerm.arrays import Reals
+from jwerm.checks import densified
 from jwerm.errors import InputError
 
 _EPS = np.finfo(np.float64).eps
@@ -52,6 +53,7 @@ def components(X: Any, y: Any, share: float = 0.999, most: int | None = None) ->
 
 def _columns(X: Any, y: Any) -> Reals:
     """A new array of the complete rows, shape (p + 1, n)."""
+    X = densified("X", X)
     try:
         X, y = np.asarray(X, dtype=np.float64), np.asarray(y, dtype=np.float64)
     except (TypeError, ValueError) as error:

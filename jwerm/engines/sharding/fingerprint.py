@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from jwerm import spill
+from jwerm.arrays import values_of
 
 _SETTINGS = int, float, str, tuple, list, dict, np.generic, np.ndarray, jax.Array
 
@@ -52,7 +53,7 @@ def _is_special(array: Any) -> bool:
 
 def _column(series: Any) -> tuple[Any, ...]:
     blank = series.is_null().to_numpy()
-    return series.name, str(series.dtype), blank, series.drop_nulls().to_numpy()
+    return series.name, str(series.dtype), blank, values_of(series.drop_nulls())
 
 
 def _globals(code: CodeType) -> Iterator[str]:
