@@ -7,6 +7,7 @@ import pickle
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,7 @@ import pytest
 
 import jwerm
 from jwerm import engines
-from jwerm.engines.sharding import job
+from jwerm.engines.sharding import Devices, job
 from jwerm.engines.sharding.fingerprint import fingerprint
 from jwerm.transfer import singular
 
@@ -277,6 +278,39 @@ def test_the_job_that_the_environment_describes(variables, method):
     if method == "deactivate":
         assert (asked[0]["num_processes"], asked[0]["process_id"]) == (4, 3)
         assert asked[0]["coordinator_bind_address"] == "127.0.0.1:9"
+
+
+@pytest.mark.parametrize(("devices", "joins"), [(None, 0), (1, 0), (8, 1), ("all", 1)])
+def test_any_number_of_devices_but_one_joins_the_job(devices, joins):
+    with (
+        mock.patch.dict(os.environ, {"SLURM_STEP_NUM_TASKS": "4"}, clear=True),
+        mock.patch.object(jax.distributed, "initialize") as initialize,
+        suppress(jwerm.InputError),  # The mock brings no devices.
+    ):
+        Devices.of(devices)
+    assert initialize.call_count == joins
+
+
+@pytest.mark.parametrize(
+    ("variables", "gpus"),
+    [
+        ({}, None),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),  # --gres=gpu:4
+        ({"CUDA_VISIBLE_DEVICES": "3"}, [0]),  # --gpu-bind=single:1
+        ({"CUDA_VISIBLE_DEVICES": "0", "SLURM_GPUS_PER_TASK": "1"}, [0]),
+        ({"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_GPUS_PER_TASK": "a100:2"}, [0, 1]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "1"}, None),  # --gpu-bind=none
+        ({"CUDA_VISIBLE_DEVICES": "3", "JAX_LOCAL_DEVICE_IDS": "0"}, None),
+    ],
+)
+def test_a_task_takes_the_gpus_that_are_its_alone(variables, gpus):
+    task = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_LOCALID": "3"}
+    with (
+        mock.patch.dict(os.environ, task | variables, clear=True),
+        mock.patch.object(jax.distributed, "initialize") as initialize,
+    ):
+        job.join()
+    assert initialize.call_args.kwargs["local_device_ids"] == gpus
 
 
 def test_fingerprints_follow_contents_alone(tmp_path):

@@ -182,6 +182,8 @@ def _chosen(given: Any) -> list[Any]:
         job.join()
         return _default(jax.devices)
     if isinstance(given, Integral) and not isinstance(given, bool) and (count := int(given)) > 0:
+        if count > 1:  # One device cannot be spread over a job.
+            job.join()
         found = _default(jax.local_devices if count == 1 else jax.devices)
         if count > len(found):
             raise InputError(

@@ -20,13 +20,29 @@ def join() -> None:
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
-        jax.distributed.initialize(**described, heartbeat_timeout_seconds=_SILENCE)
+        jax.distributed.initialize(
+            **described, local_device_ids=_own_gpus(), heartbeat_timeout_seconds=_SILENCE
+        )
     except (RuntimeError, ValueError, KeyError) as error:
         raise InputError(
             f"This process cannot join its job ({error!s:.100}). Call "
-            'jax.distributed.initialize, or pass devices="all", before any other use of JAX; '
+            "jax.distributed.initialize, or pass devices, before any other use of JAX; "
             f"or describe the job by {', '.join(_EXPLICIT)}."
         ) from None
+
+
+def _own_gpus() -> list[int] | None:
+    """Number the visible GPUs if they are this task's alone, or leave the choice to JAX.
+
+    JAX takes the GPU whose number is the task's rank on its node. That is right only where every
+    task sees all of them, and Slurm's ``--gpus-per-task`` shows each task its own, from 0.
+    """
+    visible = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
+    allotted = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # Such as a100:2.
+    are_own = len(visible) == 1 or (bool(visible) and str(len(visible)) == allotted)
+    if not are_own or os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    return list(range(len(visible)))
 
 
 def _described() -> dict[str, Any] | None:
