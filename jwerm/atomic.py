@@ -1,10 +1,10 @@
-"""Replace files whole, or not at all."""
+"""Replace files whole or not at all, and keep two runs from using one file."""
 
 import os
 import shutil
 import tempfile
 from collections.abc import Generator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
@@ -36,6 +36,52 @@ def together() -> Generator[None]:
     with ExitStack() as drafts:
         drafts.callback(_HELD.reset, _HELD.set(drafts))
         yield
+
+
+@contextmanager
+def locked(path: str | os.PathLike[str], *, wait: bool) -> Generator[None]:
+    """Keep other runs that lock ``path`` out for the length of a block. It need not exist.
+
+    The lock is on a file beside it, so ``path`` itself may be replaced meanwhile. The system frees
+    the lock however the process ends. Where a file system has no ``flock``, filelock lets the
+    presence of that file stand for the lock.
+
+    Args:
+        wait: Whether to wait for another run to finish, rather than raise.
+
+    Raises:
+        InputError: If another run holds the lock and ``wait`` is false, or it cannot be taken.
+    """
+    import filelock
+
+    file = lock_file_of(path)
+    lock = filelock.FileLock(file, blocking=wait)
+    try:
+        file.parent.stat()  # filelock would create the folders of a mistyped path.
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{path} is in use by a run that is still going; wait for that, or choose another "
+            f"path. If no run is going, delete {file}."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written under a lock ({error.strerror or error}); choose a place "
+            "that can be written, on a file system that has locks."
+        ) from None
+    try:
+        yield
+    finally:
+        # filelock leaves its file behind. A run that has just opened it sees that it is gone, and
+        # makes another. Windows refuses to delete it while it is open.
+        with suppress(OSError):
+            file.unlink()
+        lock.release()
+
+
+def lock_file_of(path: str | os.PathLike[str]) -> Path:
+    """Name the file that `locked` keeps beside a path. Symbolic links to one file share it."""
+    return Path(f"{os.path.realpath(path)}.jwerm-lock")
 
 
 @contextmanager

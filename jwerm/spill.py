@@ -7,6 +7,7 @@ a spilled array is spilled too. On other arrays they do the plain thing.
 
 import mmap
 import os
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -47,7 +48,7 @@ def view(column: Any, dtype: Any) -> np.ndarray:
 def release() -> None:
     """Give back the pages that have been touched, if they are many. Nothing is lost."""
     global _least
-    if not _places:
+    if not _places or sys.platform == "win32":  # Windows has no madvise, and trims pages itself.
         return
     _least = min(_least, resident := _process(os.getpid()).memory_info().rss)
     if resident > _least + _SLACK:
@@ -277,6 +278,8 @@ def _process(pid: int) -> Any:
 @cache
 def _allow_many_files() -> None:
     """Each column keeps a file open, and the usual limit is about a thousand."""
+    if sys.platform == "win32":
+        return
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

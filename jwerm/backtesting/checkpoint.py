@@ -49,7 +49,7 @@ class Checkpoint:
         self._real = Path(os.path.realpath(path))
         self.rows_path = Path(f"{self._real}.jwerm-rows")
         for other in (Path(os.path.realpath(p)) for p in inputs):
-            for own in self._real, self.rows_path:
+            for own in self._real, self.rows_path, atomic.lock_file_of(path):
                 same = own.exists() and other.exists() and own.samefile(other)
                 # Some file systems ignore letter case.
                 if same or Path(str(own).casefold()).is_relative_to(str(other).casefold()):
@@ -129,28 +129,20 @@ class Checkpoint:
 
     @contextmanager
     def _log_opened(self) -> Generator[None]:
-        """The lock goes with the process, however that ends."""
-        import fcntl
-
+        """Lock the checkpoint, and open its file of rows."""
         if not self._writes:
             yield
             return
-        is_new = not self.rows_path.exists()
-        try:
-            self._log = self.rows_path.open("a+b")
-        except OSError as error:
-            raise atomic.unwritable(self.path, error) from None
-        with self._log:
+        with atomic.locked(self.path, wait=False):
+            is_new = not self.rows_path.exists()
             try:
-                fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(
-                    f"The checkpoint {self.path} is in use by a run that is still going; wait for "
-                    "that, or choose another path."
-                ) from None
+                self._log = self.rows_path.open("a+b")
+            except OSError as error:
+                raise atomic.unwritable(self.path, error) from None
             try:
-                yield
-            finally:
+                with self._log:
+                    yield
+            finally:  # Windows deletes no file that is open.
                 if not self._real.exists() or (is_new and not self._bytes):
                     self.rows_path.unlink(missing_ok=True)
 

@@ -82,12 +82,28 @@ def require_outputs(keep: str | Iterable[str] | None, method: Method) -> frozens
 
 
 def require_memory(
-    keep: frozenset[str], rows: int, schemes: int, features: int, series: int = 1
+    keep: frozenset[str],
+    rows: int,
+    schemes: int,
+    features: int,
+    models: int = 1,
+    series: int | None = None,
 ) -> None:
-    """Refuse outputs, or a grid, that would not fit in the memory that is free now."""
+    """Refuse outputs, or a grid, that would not fit in the memory that is free now.
+
+    The bytes are measured peaks, and a test holds their sum to what a panel takes.
+
+    Args:
+        rows: How many are to be forecast. With none, only the fits count.
+        series: How many those rows belong to; by default, one for each model.
+    """
+    series = min(models if series is None else series, rows)
     bytes_a_fit = {"predictions": 9, "leverage": 8, "coefficients": 8 * (1 + features)}
     outputs = rows * schemes * sum(bytes_a_fit[name] for name in keep)
-    working = 24 * series * schemes * (features + 3) ** 2
+    fits = 16 * models * schemes * (features + 3) ** 2
+    mixes_and_scores = series * (45_000 + 700 * schemes)
+    block = 32 * schemes * min(rows, 32 * series)
+    working = fits + mixes_and_scores + block
     what, remedy = "Fitting", "use fewer series, schemes or features"
     if outputs > working:
         what = f"The {' and '.join(sorted(keep))} of {rows:,} rows under"

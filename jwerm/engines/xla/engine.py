@@ -31,6 +31,7 @@ from jwerm.engines.xla.replay import capacity, play
 from jwerm.engines.xla.tiles import Tile, fitted
 from jwerm.losses import Loss
 from jwerm.overlap import Pool
+from jwerm.room import cores
 
 
 @dataclass(frozen=True)
@@ -140,4 +141,4 @@ class Xla:
 @cache
 def _threads(process: int) -> Pool:
     """These last, because a new thread would have to fault its memory in afresh."""
-    return Pool(os.cpu_count())
+    return Pool(cores())

@@ -21,7 +21,7 @@ from jwerm.models.networks.modules import Own, adopt
 from jwerm.models.networks.scaling import Scaler
 from jwerm.models.networks.settings import DEEPEST, MLP, WIDEST, Network
 from jwerm.models.networks.training import Job, Recipe, Rows, outputs
-from jwerm.room import require_room
+from jwerm.room import cores, require_room
 
 TILE = 128
 """Rows are predicted so many at a time, so that none depends on how many there are."""
@@ -184,7 +184,7 @@ class NetworkLearner:
             units += architecture.width * architecture.depth
         kept = 32 * size + 8 * self.model.batch_size
         working = 32 * size + 16 * max(self.model.batch_size, TILE) * units
-        at_once = min(running.cores(), self.count)
+        at_once = min(cores(), self.count)
         decks = 8 * self.cards * self.weightings
         _require_memory(self.count, self.count * kept + at_once * working + decks)
 

@@ -1,6 +1,5 @@
 """Where, and under which settings of JAX, the compiled parts run."""
 
-import os
 from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from jwerm.arrays import Reals, jax_settings
 from jwerm.engines import Devices
 from jwerm.models.networks.training import Job, Recipe, Rows, train_all, train_one
 from jwerm.overlap import Pool
+from jwerm.room import cores
 
 
 @contextmanager
@@ -23,10 +23,6 @@ def arithmetic() -> Generator[None]:
 
 def is_accelerated(devices: Devices) -> bool:
     return devices.platform != "cpu"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def train(
