@@ -2,6 +2,12 @@
 
 import atexit
 import gc
+import os
+import threading
+
+_INTERRUPTED = 130  # The status with which typer exits after Ctrl-C.
+_GRACE = 0.5
+"""Seconds for which an interrupted process waits for its other threads."""
 
 
 def main() -> None:
@@ -12,4 +18,12 @@ def main() -> None:
 
     from jwerm.cli import app
 
-    app.main()
+    try:
+        app.main()
+    except SystemExit as stop:
+        # Drafts and locks are gone by now, but Python would wait for a kernel that is running.
+        if stop.code == _INTERRUPTED:
+            timer = threading.Timer(_GRACE, os._exit, [_INTERRUPTED])
+            timer.daemon = True
+            timer.start()
+        raise

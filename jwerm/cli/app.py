@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from jwerm.cli import demo_data, installation
+from jwerm.cli import demo_data, installation, standard_output
 from jwerm.cli.backtest import backtest
 from jwerm.cli.options import Engine, Json, Out, Report
 from jwerm.cli.transfer import transfer
@@ -56,7 +56,8 @@ app.command()(installation.info)
 
 def main() -> None:
     try:
-        app(prog_name="jwerm")
+        with standard_output.checked():
+            app(prog_name="jwerm")
     except InputError as error:
         print(f"jwerm: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -4,9 +4,11 @@ XLA would compile a program for each kernel and shape, and allocate the results 
 """
 
 import ctypes
+import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,8 +17,12 @@ import numpy as np
 
 from jwerm.buffers import address, aligned
 from jwerm.engines import library
+from jwerm.overlap import Pool
 
 _RECORDS, _WORDS = 64, 8
+_BRIEF = 0.05
+"""A kernel that took under so many seconds is not worth handing to another thread."""
+_HELPERS = Pool(thread_name_prefix="jwerm-kernel")
 # As XLA numbers them.
 _TYPES = {
     np.dtype(name): code for name, code in {"?": 1, "i1": 2, "i8": 5, "u1": 6, "f8": 12}.items()
@@ -36,6 +42,16 @@ class Call:
         return jax.ffi.ffi_call(f"jwerm_{self.kernel}", shapes)(*arguments, **dict(self.attributes))
 
 
+@dataclass
+class _Timing:
+    seconds: float = float("inf")  # Of the latest call.
+
+
+@lru_cache(maxsize=512)
+def _timing(call: Call) -> _Timing:
+    return _Timing()
+
+
 def relay(call: Call, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The default device must be a CPU."""
     results = [aligned(shape, dtype) for shape, dtype in call.results]
@@ -50,8 +66,27 @@ def relay(call: Call, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
     # XLA keeps its operand until the kernel ends, so an interrupt cannot free the arrays under it.
     keeper = SimpleNamespace(__array_interface__=table.view(np.uint8).__array_interface__)
     keeper.kept = table, arrays, attributes
-    np.asarray(_program()(np.asarray(keeper))[0])  # This waits.
+    _run(np.asarray(keeper), _timing(call))
     return results
+
+
+def _run(table: np.ndarray, timing: _Timing) -> None:
+    """Wait for a kernel, in such a way that Ctrl-C ends the wait.
+
+    XLA runs it on the calling thread, and Python sees signals only on the main one. So that thread
+    hands over a kernel that may be slow. If it is interrupted, the kernel runs on to its end.
+    """
+    device, began = jax.default_device.value, time.perf_counter()
+
+    def wait() -> None:
+        with jax.default_device(device):  # It is each thread's own.
+            np.asarray(_program()(table)[0])
+
+    if timing.seconds < _BRIEF or threading.current_thread() is not threading.main_thread():
+        wait()
+    else:
+        _HELPERS.submit(wait).result()
+    timing.seconds = time.perf_counter() - began
 
 
 def _record(array: np.ndarray) -> list[int]:
