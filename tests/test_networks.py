@@ -16,7 +16,8 @@ from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Custom, Logistic, Pinball, Poisson
 from jwerm.models.lesson import Lesson
-from jwerm.models.networks import MLP, Network, as_network
+from jwerm.models.networks import MLP, Network, as_network, codes, running
+from jwerm.models.networks.modules import adopt
 
 optax, nn = map(pytest.importorskip, ["optax", "flax.linen"])
 
@@ -323,6 +324,76 @@ def test_a_module_with_dropout_and_batch_statistics(build):
     np.testing.assert_array_equal(run(NEW[5:6]), run()[:, 5:6])
     still = Network(module, learning_rate=1e-12, refit_steps=1, seed=[0, 1])
     np.testing.assert_allclose(Run(still, y=Y + 0.4, after=run)(), run(), atol=0.15)
+
+
+class Coded(nn.Module):
+    """Looks its first feature up, and mostly sees it as a quantity too."""
+
+    lookup: str
+
+    @nn.compact
+    def __call__(self, rows):
+        embed, first = nn.Embed(12, 4), rows[:, 0]
+        found = {
+            "cast": lambda: embed(first.astype(int)),
+            "round": lambda: embed(jnp.round(first).astype(int)),
+            "from 2000": lambda: embed((first - 2000).astype(int)),
+            "one hot": lambda: 1.0 * (rows[:, :1] == jnp.arange(12)),
+            "bins": lambda: embed((2 * first + 6).astype(int).clip(0, 11)),
+            "sign": lambda: 1.0 * (rows[:, :1] > 0),
+            "bfloat16": lambda: rows[:, :1].astype(jnp.bfloat16),
+            "none": lambda: rows[:, :1],
+        }[self.lookup]()
+        quantities = rows[:, 1:] if self.lookup == "from 2000" else rows
+        hidden = nn.Dense(16)(jnp.hstack([found, quantities]))
+        return nn.Dense(1, kernel_init=nn.initializers.zeros)(nn.tanh(hidden))
+
+
+def coded_nnx():
+    nnx = flax_nnx()
+
+    class Module(nnx.Module):
+        def __init__(self, rngs):
+            self.embed, self.linear = nnx.Embed(12, 1, rngs=rngs), nnx.Linear(2, 1, rngs=rngs)
+
+        def __call__(self, rows):
+            return self.embed(rows[:, 0].astype(int)) + self.linear(rows[:, 1:])
+
+    return Module(nnx.Rngs(0))
+
+
+EFFECTS = np.array([3, -2, 1, -3, 2, 0, -1, 3, -3, 1, 2, -2])
+CODED = np.c_[np.arange(ROWS) % 12, 5000 + np.arange(ROWS) % 7, X[:, 0]]
+
+
+@pytest.mark.parametrize("lookup", ["cast", "from 2000", "nnx"])
+def test_a_module_learns_the_effect_of_each_code(lookup):
+    rows = CODED + np.array([2000 if lookup == "from 2000" else 0, 0, 0])
+    effects = EFFECTS[np.arange(ROWS) % 12] + (CODED[:, 1] - 5003) / 4
+    model = Network(coded_nnx() if lookup == "nnx" else Coded(lookup), refit_steps=400)
+    first = Run(model, rows, effects + 0.1 * NOISE)
+    for run in first, Run(model, rows, effects + 0.1 * NOISE, after=first):
+        np.testing.assert_allclose(run(rows[:84])[0], effects[:84], atol=0.25)
+
+
+@pytest.mark.parametrize(
+    ("lookup", "rows", "expected"),
+    [
+        ("round", CODED, True),
+        ("one hot", CODED, True),
+        ("cast", CODED[CODED[:, 0] == 11], True),  # Only the last code has come so far.
+        ("cast", np.r_[CODED, [[2.5, 0, 0]]], True),
+        ("cast", X, False),
+        ("bins", CODED, False),
+        ("sign", CODED - 1, False),
+        ("none", CODED, False),
+        ("bfloat16", CODED + 150, False),
+        ("bfloat16", CODED + 300, False),
+    ],
+)
+def test_only_codes_go_unscaled(lookup, rows, expected):
+    with running.arithmetic():
+        assert codes.find(adopt(Coded(lookup), 3), rows).tolist() == [expected, False, False]
 
 
 def test_settings_are_crossed_and_survive_copies():

@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.buffers import padded
 from jwerm.engines import Devices
 from jwerm.engines.interface import Trouble
 from jwerm.errors import InputError
 from jwerm.losses import Loss
 from jwerm.models.lesson import Lesson
-from jwerm.models.networks import masked, running, sampling, scaling
+from jwerm.models.networks import codes, masked, running, sampling, scaling
 from jwerm.models.networks.fits import DIVERGED, FIXED, SIZES, Fits
 from jwerm.models.networks.masked import Padded
 from jwerm.models.networks.modules import Own, adopt
@@ -65,11 +65,16 @@ class NetworkLearner:
         if not (live := np.flatnonzero(new.n_eff).tolist()):
             return new.table.ravel()
         recipe = Recipe(architecture, self.loss, self.model.optimiser)
+        are_codes = np.zeros(self.features, bool)
+        if self.own:
+            with running.arithmetic(), self._blaming_the_user():
+                are_codes = codes.find(self.own, lesson.features)
 
         def trained(own: Sequence[int]) -> list[list[Reals]]:
             with running.arithmetic(), self._blaming_the_user():
                 jobs = [
-                    self._job(g, lesson.origin, scalers[self.weighting[g]], old, new) for g in own
+                    self._job(g, lesson.origin, scalers[self.weighting[g]], are_codes, old, new)
+                    for g in own
                 ]
                 results = running.train(recipe, rows, jobs, self.count, self.devices)
             new.state[own] = DIVERGED
@@ -124,7 +129,9 @@ class NetworkLearner:
                 )
         return rows, n_eff, scalers
 
-    def _job(self, g: int, origin: int, scaler: Scaler, old: Fits | None, new: Fits) -> Job:
+    def _job(
+        self, g: int, origin: int, scaler: Scaler, are_codes: Flags, old: Fits | None, new: Fits
+    ) -> Job:
         model, size, n_eff = self.model, new.sizes[g], new.n_eff[g]
         if old and not (old.fitted[g] and old.sizes[g, 1] <= size[1]):
             old = None
@@ -136,6 +143,7 @@ class NetworkLearner:
         if self.own:
             variables = old.variables[g] if old else self.own.initial(seed)
             scaler = scaling.held(old.scaler(g), scaler) if old else scaler
+            scaler = scaling.unscaled(scaler, are_codes)
         else:
             layers = masked.fresh(rng, scaler, size)
             if old:

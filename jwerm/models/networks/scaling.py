@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Array, Reals, namespace
+from jwerm.arrays import Array, Flags, Reals, namespace
 from jwerm.losses import Clipped, Logistic, Loss, Poisson, Squared
 
 REACH = 8.0
@@ -68,6 +68,12 @@ def held(old: Scaler, new: Scaler) -> Scaler:
     if 0.5 < ratio < 2 and abs(new.level - old.level) < new.spread:
         return new._replace(level=old.level, spread=old.spread, steepness=new.steepness * ratio)
     return new
+
+
+def unscaled(scaler: Scaler, chosen: Flags) -> Scaler:
+    """Let some features through as they are, as far as float32 holds whole numbers."""
+    centre, gain, low, high = np.where(chosen, [[0], [1], [-(2**24)], [2**24]], scaler[:4])
+    return scaler._replace(centre=centre, gain=gain, low=low, high=high)
 
 
 def _moments(columns: Reals, sizes: Reals) -> tuple[Reals, Reals, Reals, Reals]:

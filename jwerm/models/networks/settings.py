@@ -22,6 +22,7 @@ class Network:
     """Your own flax module (``linen`` or ``nnx``), trained under every weighting scheme.
 
     It is called with standardised features, ``(rows, p)`` in float32, and returns one number a row.
+    A feature that it reads as a code, as ``nn.Embed`` does, is given as it is.
     Lists of ``learning_rate``, ``weight_decay`` and ``seed`` are crossed, in that order.
 
     Args:
