@@ -27,6 +27,8 @@ execute_process(
 include_directories(SYSTEM "${JAXLIB}/include")
 
 add_library(_cpu MODULE cpu.cc plan.cc schedule.cc live.cc relay.cc peak.cc)
+# Every AArch64 processor has fused multiply-add, which a compiler would otherwise use unasked.
+target_compile_options(_cpu PRIVATE -ffp-contract=off)
 
 function(add_level name lanes)
   add_library(${name} OBJECT level.cc)

@@ -15,6 +15,8 @@
 
 #if defined(__SSE2__) && JWERM_LANES > 1
 #include <immintrin.h>
+#elif defined(__aarch64__) && JWERM_LANES == 2
+#include <arm_neon.h>
 #endif
 
 namespace jwerm::JWERM_LEVEL {
@@ -75,6 +77,10 @@ JWERM_HOT bool any(Mask m) { return _mm512_movepi64_mask((__m512i)m) != 0; }
 JWERM_HOT V mul_add(V a, V b, V c) { return _mm256_fmadd_pd(a, b, c); }
 JWERM_HOT V root(V a) { return _mm256_sqrt_pd(a); }
 JWERM_HOT bool any(Mask m) { return _mm256_movemask_pd((__m256d)m) != 0; }
+#elif JWERM_LANES == 2 && defined(__aarch64__)
+JWERM_HOT V mul_add(V a, V b, V c) { return vfmaq_f64(c, a, b); }
+JWERM_HOT V root(V a) { return vsqrtq_f64(a); }
+JWERM_HOT bool any(Mask m) { return (m[0] | m[1]) != 0; }
 #else
 JWERM_HOT V mul_add(V a, V b, V c) { return a * b + c; }
 JWERM_HOT V root(V a) {

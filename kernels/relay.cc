@@ -33,7 +33,7 @@ XLA_FFI_ByteSpan text(const Array& array) {
 
 extern "C" __attribute__((visibility("default"))) XLA_FFI_Error* jwerm_relay(
     XLA_FFI_CallFrame* frame) {
-  const XLA_FFI_Extension_Base* question = frame->extension_start;
+  const auto* question = frame->extension_start;  // Its type was renamed after jaxlib 0.10.
   if (question && question->type == XLA_FFI_Extension_Metadata) {
     return jwerm_fence(frame);  // XLA asks for the version, which all handlers share.
   }

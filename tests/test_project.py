@@ -1,12 +1,18 @@
-"""The manual's examples run, and imports go one way."""
+"""The manual's examples run, imports go one way, and the project sets itself up."""
 
 import ast
 import doctest
+import os
 import re
 import runpy
+import shutil
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -70,3 +76,70 @@ def test_imports_run_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "jwerm":
                 parts = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 assert all(depth.get(part, len(LAYERS) - 1) <= own for part in parts), path
+
+
+@pytest.mark.parametrize(
+    ("python", "jaxlib"), [("3.11", "0.10.2"), ("3.14", "0.10.2"), ("3.15", "0.11.1")]
+)
+def test_the_build_takes_the_oldest_jaxlib_with_a_wheel(python, jaxlib):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    pins = [
+        str(need.specifier)
+        for need in map(Requirement, needs)
+        if need.name == "jaxlib"
+        and (not need.marker or need.marker.evaluate({"python_version": python}))
+    ]
+    assert pins == [f"=={jaxlib}"]
+
+
+FAKE_PYTHON = """#!/bin/sh
+# It claims a version, and makes an environment in which nothing needs installing.
+case $1 in
+  -c) exec "{real}" -c "import sys; sys.version_info = {version}; $2" ;;
+  -m) for venv; do :; done; rm -rf "$venv"; mkdir -p "$venv/bin"; cp "$0" "$venv/bin/python"
+      for tool in pip uv; do printf '#!/bin/sh\\n' >"$venv/bin/$tool"; done
+      chmod +x "$venv"/bin/* ;;
+  *) echo "{version}" ;;
+esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("present", "named", "usual", "runs"),
+    [
+        (None, None, 10, None),
+        (None, 12, 10, 12),
+        (10, 12, 10, 12),
+        (10, None, 11, 11),
+        (11, 12, 11, 12),
+        (12, 12, 11, 12),
+        (12, None, 10, 12),
+        (12, 10, 11, None),
+    ],
+)
+def test_run_uses_the_python_that_is_asked_for(tmp_path, present, named, usual, runs):
+    def python(minor, name):
+        (path := tmp_path / name).write_text(
+            FAKE_PYTHON.format(real=sys.executable, version=(3, minor))
+        )
+        path.chmod(0o755)
+        return str(path)
+
+    (tmp_path / "kernels").mkdir()
+    for name in "pyproject.toml", "kernels/cpu.cc":
+        (tmp_path / name).touch()
+    if present:
+        subprocess.run([python(present, "old"), "-m", "venv", tmp_path / ".venv"], check=True)
+        (tmp_path / ".venv/package").touch()
+    python(usual, "python3")
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    variables |= {"PYTHON": python(named, "named")} if named else {}
+    line = [shutil.copy(ROOT / "run", tmp_path), "python", "--version"]
+    ended = subprocess.run(line, env=variables, capture_output=True, text=True)
+    if runs:
+        assert (ended.returncode, ended.stdout) == (0, f"(3, {runs})\n")
+    else:
+        assert ended.returncode == 2
+        assert re.fullmatch(r"jwerm needs Python 3.11 or later, but .* is 3.10; .*\n", ended.stderr)
+    is_kept = present is not None and runs in (None, present)
+    assert (tmp_path / ".venv/package").exists() == is_kept
