@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 Reals = NDArray[np.float64]
 _TILE = 32  # Rounding in BLAS can depend on the last few rows of a batch.
-_PROCESS_SETTINGS = threading.RLock()
+PROCESS_SETTINGS = threading.RLock()
 """Held while a call changes the warning filters, the threads of BLAS or NumPy's global generator.
 
 Those belong to the whole process, so calls that overlapped would restore each other's changes.
@@ -54,7 +54,7 @@ class Job:
             return Outcome(float((rows * targets[0] + 0.5) / (rows + 1)))
         start, model = time.perf_counter(), clone(self.estimator, safe=False)
         with (
-            _PROCESS_SETTINGS,
+            PROCESS_SETTINGS,
             warnings.catch_warnings(record=True, action="always") as caught,
             config_context(enable_metadata_routing=False),
             _pools().limit(limits=1),
@@ -88,7 +88,7 @@ class Job:
     def _predicted(self, model: Any, features: Reals) -> Reals:
         count = len(features)
         table = self._table(np.pad(features, ((0, -count % _TILE), (0, 0)), mode="edge"))
-        with _PROCESS_SETTINGS, _pools().limit(limits=1):
+        with PROCESS_SETTINGS, _pools().limit(limits=1):
             if self.classifies and hasattr(model, "predict_proba"):
                 found = np.asarray(model.predict_proba(table), float)[:, 1]
             else:
