@@ -38,6 +38,7 @@ class Job:
     keyword: str  # By which its `fit` takes the weights.
     classifies: bool
     counts: bool  # Under the Poisson loss, rows that are all zero are of one class too.
+    penalises_rows: bool  # Its penalty applies once a row, so the weights must average 1.
     seed: int
     names: tuple[str, ...] | None  # If it is given a data frame.
 
@@ -52,6 +53,8 @@ class Job:
         ):
             rows = weights.sum() / weights.max()
             return Outcome(float((rows * targets[0] + 0.5) / (rows + 1)))
+        if self.penalises_rows:
+            weights = weights / weights.mean()
         start, model = time.perf_counter(), clone(self.estimator, safe=False)
         with (
             PROCESS_SETTINGS,

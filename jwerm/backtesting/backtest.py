@@ -114,7 +114,7 @@ def run(
     """A fresh stream, fed the whole of the arranged data and scored."""
     recipe, timeline, sweep = stream.recipe, stream.timeline, stream.sweep
     models = timeline.models(data.schema.count)
-    require_memory(keep, len(data), recipe.schemes, sweep.features, models)
+    require_memory(keep, len(data), recipe.schemes, sweep.features, models, data.schema.count)
     purpose = f"a backtest {timeline}"
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
     require_targets(data, recipe.method, recipe.score)
@@ -158,7 +158,7 @@ class _Ongoing:
     def __init__(
         self, stream: Stream, data: Data, keep: frozenset[str], rival: Walker | None
     ) -> None:
-        recipe, found = stream.recipe, survey(data, stream.timeline.pooled)
+        recipe, found = stream.recipe, survey(data, stream.timeline)
         is_screened = found.set_aside.size or found.recurred.size
         unscreened = _alone(Expanding(), stream, data) if is_screened else None
         baselines = Baselines(recipe.method.loss, recipe.score, found, unscreened)

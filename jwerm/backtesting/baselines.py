@@ -36,7 +36,7 @@ class Baselines:
     def add(self, rows: Arrivals, step: Step) -> None:
         turn, target, full = step.fitted.turn, rows.values[:, -1], step.fitted.baseline
         known = turn.by_series.learnt(
-            (turn.table.time, turn.table.values[:, -1], turn.table.weights)
+            (turn.clock(turn.table), turn.table.values[:, -1], turn.table.weights)
         )
         series = turn.by_series.learnt(turn.table.series).rows
         self._naive, simple = self._naive.follow(

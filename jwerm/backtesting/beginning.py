@@ -68,20 +68,23 @@ class Caution(NamedTuple):
     ridge: Reals  # The shrunk fit's prediction.
     safe: Reals  # The same with every value held to its known range.
     trust: Reals  # The share of its distance from that which a prediction may keep.
-    error: Reals  # The mean squared error to expect of the fit.
+    error: Reals  # The mean squared error to expect of least squares.
+    spread: Reals  # The variance of the model's targets.
 
     @classmethod
     def none(cls) -> "Caution":
-        return cls(np.empty(0, np.int64), *np.empty((4, 0)))
+        return cls(np.empty(0, np.int64), *np.empty((5, 0)))
 
     def leaning_on(self, naive: NaiveForecasts) -> "Caution":
-        """Moved towards the last value or seasonal naive, by the share of error that it saves."""
+        """Moved towards the best of the naive forecasts, by the share of error that it saves."""
         values, errors = naive.values[:, self.at], naive.errors[:, self.at]
-        errors = np.where(np.isnan(values + errors), np.inf, errors)
-        last, mean, seasonal = errors
-        own = np.minimum(self.error, mean)
-        best = np.where(seasonal < last, values[2], values[0])
-        saved = np.maximum(own - np.minimum(last, seasonal), 0) / np.where(own > 0, own, 1)
+        errors, rows = np.where(np.isnan(values + errors), np.inf, errors), np.arange(len(self.at))
+        best = values[errors.argmin(axis=0), rows]
+        # A doubtful row gets the safe prediction, which is about as good as the mean.
+        own = np.where(
+            self.trust < 1, np.minimum(self.error, np.maximum(errors[1], self.spread)), self.error
+        )
+        saved = np.maximum(own - errors.min(axis=0), 0) / np.where(own > 0, own, 1)
         ridge, safe = (
             np.where(saved > 0, v + saved * (best - v), v) for v in (self.ridge, self.safe)
         )
@@ -213,5 +216,6 @@ class _Ridge:
             distance[some] = (standard[some, None] @ inverse @ standard[some, :, None])[:, 0, 0]
         variance = self._noise[model] * distance / self._rows[model]
         trust = 1 / np.maximum(variance / TOLERATED, 1) ** 2
-        error = (self._noise[model] + variance) * self._target_variance[model]
-        return Caution(at, ridge, safe.clip(low[:, -1], high[:, -1]), trust, error)
+        spread = self._target_variance[model]
+        error = (self._noise[model] + variance) * spread
+        return Caution(at, ridge, safe.clip(low[:, -1], high[:, -1]), trust, error, spread)

@@ -14,6 +14,7 @@ from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.naive import NAMES
 from jwerm.backtesting.turn import Turn
+from jwerm.engines.xla.mixer import ROUNDING
 from jwerm.losses import Loss
 from jwerm.ragged import Ragged, Running
 
@@ -48,7 +49,11 @@ class Fallback(NamedTuple):
             loss(mix, targets),
         )
         lead, possible = own - loss(naive, targets), loss(mix, naive) - loss(naive, naive)
-        weights = np.where(np.isnan(own), 0, turn.table.score_weights)
+        # Where all are exact, rounding would choose among them.
+        is_exact = ~(np.abs(np.vstack([mix, naive]) - targets) > ROUNDING * np.abs(targets)).any(
+            axis=0
+        )
+        weights = np.where(np.isnan(own) | is_exact, 0, turn.table.score_weights)
         terms = np.nan_to_num([*lead, *possible, own, np.ones_like(own)]) * weights
         (terms, weights, time), counts = view.learnt((terms.T, weights, turn.table.time))
         sums = Running.of(np.add, self.sums, Ragged(terms, counts))
@@ -69,11 +74,11 @@ def _parts(sums: Reals, naive: Reals) -> Reals:
     """Only the one that leads most has a part."""
     lead, possible, (loss, weight) = *np.hsplit(sums[:, :-2], 2), sums[:, -2:].T
     mean_loss = loss / np.where(weight > 0, weight, 1)
-    lead = lead + _DOUBT * 2 * np.sqrt(possible.clip(0) * mean_loss[:, None])
-    lead[np.isnan(naive)] = 0
-    rows, parts = np.flatnonzero(lead.max(axis=1) > 0), np.zeros_like(lead)
-    best = rows, lead[rows].argmax(axis=1)
-    parts[best] = lead[best] / np.maximum(possible[best], lead[best])
+    doubted = lead + _DOUBT * 2 * np.sqrt(possible.clip(0) * mean_loss[:, None])
+    qualifies = (doubted > 0) & ~np.isnan(naive)
+    rows, parts = np.flatnonzero(qualifies.any(axis=1)), np.zeros_like(lead)
+    best = rows, np.where(qualifies, lead, -np.inf)[rows].argmax(axis=1)
+    parts[best] = doubted[best] / np.maximum(possible[best], doubted[best])
     return parts
 
 

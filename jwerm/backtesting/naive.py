@@ -15,7 +15,7 @@ from jwerm.ragged import Ragged, Running
 NAMES = "last value", "mean", "seasonal"
 FAR = 6
 FULL_REVIEWS = WINDOW * np.unique(np.round(2 ** np.arange(0, 50, 0.5))).astype(np.int64)
-REVIEWS = np.r_[8, 16, 27, 32, 38, 45, 54, 64, 76, 91, 108, 128, 181, 256, 362, 512, FULL_REVIEWS]
+REVIEWS = np.r_[7, 16, 27, 32, 38, 45, 54, 64, 76, 91, 108, 128, 181, 256, 362, 512, FULL_REVIEWS]
 """A series is reviewed when it has so many times: often while seasons are coming into view. The
 full reviews have windows that do not overlap, so their evidence adds up."""
 
@@ -103,7 +103,7 @@ class Naive(NamedTuple):
         """
         view = turn.by_series
         asked = Asked(
-            view.sorted(turn.new.time), view.owners, view.known + view.passed[view.owners]
+            view.sorted(turn.clock(turn.new)), view.owners, view.known + view.passed[view.owners]
         )
         after, (values, steps, errors) = self._advance(new, series, asked, reviews)
         if loss.predicts_scores:
@@ -150,7 +150,7 @@ class Naive(NamedTuple):
         known: Integers,
         series: Integers,
     ) -> tuple[Review, Evidence, Review]:
-        """The reviews and the evidence after the new points; and the review that each query knows."""
+        """The reviews and the evidence after the new points, and each query's review."""
         first, last = (reviews.searchsorted(count, side="right") for count in (self.times, times))
         found, evidence = [self.review], Evidence._make(np.array(self.evidence))
         # Where each series' reviews lie among those found: its old one, then the new ones in order.

@@ -13,6 +13,7 @@ from jwerm.backtesting.stream import Step, Stream
 from jwerm.backtesting.trail import Trail, distinct_times
 from jwerm.features.data import Arrivals, Data
 from jwerm.selection.memory import weighted_quantiles
+from jwerm.worker import PROCESS_SETTINGS
 
 MARKS = 200
 # In a large panel every series is marked, so marks are fewer: one for so many rows.
@@ -136,7 +137,8 @@ class Recorder:
             np.where(absent.T, np.nan, values[groups, latest].T).T
             for values in (self._half_life, self._last_value, self._coefficients)
         )
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of all NaN.
+        # Some medians are of nothing but NaN.
+        with PROCESS_SETTINGS, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             own, baseline = np.nanmedian(coefficients, axis=0).swapaxes(0, 1)
             if self._shared or len(date) == 1:
                 newest = date.argmax(axis=0), np.arange(len(used))

@@ -43,7 +43,7 @@ class Rhythm(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """Sums as (series, periods). Each window is scaled alike, so windows and series can be added."""
+    """Sums as (series, periods). All windows are scaled alike, so they can be added."""
 
     error: Reals  # The squared errors of repeating the target of a period ago,
     off_season: Reals  # and of just over half a period ago.

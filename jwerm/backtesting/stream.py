@@ -98,7 +98,7 @@ class Stream:
 
     def __init__(self, recipe: Recipe, timeline: Timeline, schema: Schema, engine: Engine) -> None:
         require_clock(schema, recipe.counts_time or timeline.counts_time)
-        self.recipe, self.timeline, self.engine, self._schema = recipe, timeline, engine, schema
+        self.recipe, self.timeline, self.engine, self.schema = recipe, timeline, engine, schema
         feed = feed_of(schema, recipe.max_rows)
         self.sweep = recipe.method.sweep(recipe.fitted_weights, feed, engine, recipe.tuned)
         self._experts = Experts(recipe, engine)
@@ -115,11 +115,11 @@ class Stream:
     def __reduce__(self) -> tuple[Any, ...]:
         # Another processor may lack this one's instruction set.
         engine = self.engine.name, len(engines.devices_of(self.engine))
-        return _rebuilt, (self.recipe, self.timeline, self._schema, *engine)
+        return _rebuilt, (self.recipe, self.timeline, self.schema, *engine)
 
     def start(self, series: int, whole: int = 1) -> State:
         """Before any rows. With ``whole`` at 0, only the parts that each series has to itself."""
-        width = self._schema.width
+        width = self.schema.width
         moment = self.timeline.start(width, series, whole)
         models, memories = (
             whole if one else series for one in (self.timeline.pooled, self.timeline.shared)
@@ -185,7 +185,7 @@ class Stream:
         marked: Flags | None,
     ) -> tuple[State, Fitted]:
         """All but the choice and the intervals, on which nothing else depends."""
-        turn = Turn.taken(self.timeline, state.moment, rows, self._schema.per_second, entering)
+        turn = Turn.taken(self.timeline, state.moment, rows, self.schema.per_second, entering)
         view, loss = turn.by_model, self.recipe.method.loss
         queries = view.queries("stale" in keep)
         if marked is not None and self.recipe.method.is_linear:
@@ -207,7 +207,7 @@ class Stream:
         )
         baseline = self._experts.baseline(answers, wanted)
 
-        known = naive.Targets(learnt.time, targets, learnt.weights)
+        known = naive.Targets(turn.clock(learnt), targets, learnt.weights)
         remembered, simple = state.naive.follow(turn, known, learnt.series, loss)
         beginning, caution = state.beginning.advance(admitted)
         caution = caution._replace(at=np.arange(len(wanted))[view.asked][caution.at])
@@ -282,13 +282,9 @@ class Stream:
         if state.fallback.has_ended or loss.predicts_scores:  # No score can stand for a target.
             return state, forecast, None, shares
         simple = np.asarray(block.experts[-len(naive.NAMES) :])
-        fallback, parts = state.fallback.advance(
-            turn,
-            np.append(before.issued[:, -1], forecast),
-            np.hstack([before.forecasts.T[-len(simple) :], simple]),
-            block.targets,
-            loss,
-        )
+        mix = np.append(before.issued[:, -1], forecast)
+        every = np.hstack([before.forecasts.T[-len(simple) :], simple])
+        fallback, parts = state.fallback.advance(turn, mix, every, block.targets, loss)
         shares = None if shares is None else with_parts(shares, parts.T[marked])
         return state._replace(fallback=fallback), blended(forecast, simple, parts), None, shares
 

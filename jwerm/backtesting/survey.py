@@ -6,10 +6,11 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers
+from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.naive import Naive, Targets
 from jwerm.backtesting.screen import Screening, screen
 from jwerm.backtesting.seasons import Rhythm, common_rhythm
-from jwerm.backtesting.timeline import Entries
+from jwerm.backtesting.timeline import Entries, Timeline
 from jwerm.features.data import Data
 from jwerm.models.sweep import Queries
 from jwerm.ragged import Ragged
@@ -24,20 +25,18 @@ class Survey(NamedTuple):
     rhythm: Rhythm
 
 
-def survey(data: Data, pooled: bool) -> Survey:
+def survey(data: Data, timeline: Timeline) -> Survey:
     series = data.schema.count
-    models, seen = 1 if pooled else series, np.zeros(series, np.int64)
+    models, time = timeline.models(series), data.time
+    if not data.schema.per_second:
+        time = Ages(data, whole=timeline.coupled).steps_of_rows()
     none = np.empty(0, np.int64)
     queries = Queries(np.empty((0, data.schema.width)), none, np.zeros(models, np.int64))
     screening, naive, set_aside, recurred = None, Naive.start(series), [none], [none]
     for run in data.blocks(max((1 << 18) // (data.schema.width + 1), 1024 * series)):
-        new = data.read(data.at(run))
-        time = new.time
-        if time is None:
-            order, counts = ragged.grouped(new.series, series)
-            time, seen = ragged.unsorted(ragged.counted_from(seen, counts), order), seen + counts
-        numbers = np.arange(run.start, run.stop)  # The screen has no use for steps or horizons.
-        rows = Entries(*new._replace(time=time), numbers, numbers, numbers)
+        new, numbers = data.read(at := data.at(run)), np.arange(run.start, run.stop)
+        # The screen has no use for steps or horizons.
+        rows = Entries(*new._replace(time=numbers if time is None else time[at]), *[numbers] * 3)
         order, counts = ragged.grouped(new.series, models)
         screening = screening or Screening.start(rows, models)
         screening, screened = screen(screening, Ragged(ragged.select(rows, order), counts), queries)

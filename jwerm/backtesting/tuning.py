@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.arrays import Integers, Reals, is_complete, jax_settings
 from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.timeline import Entries, Timeline
@@ -109,7 +109,7 @@ class Tuner:
             table[series, ragged.counted_from(0, counts)] = column
             return table
 
-        with jax.enable_x64(True):
+        with jax_settings():
             found = descend(
                 self._learner,
                 self._settings,

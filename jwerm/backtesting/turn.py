@@ -28,6 +28,7 @@ class Turn:
     horizon: Integers  # Of the new rows.
     period: Integers
     entering: bool
+    is_dated: bool
 
     @classmethod
     def taken(
@@ -66,7 +67,11 @@ class Turn:
         rest = rest if entering else rest[rest < waiting]
         after = Moment(ragged.select(table, rest), hands, known, fitted)
         placed = stamp, places.horizon, places.period
-        return cls(timeline, moment, after, table, entries, *placed, entering)
+        return cls(timeline, moment, after, table, entries, *placed, entering, per_second > 0)
+
+    def clock(self, rows: Entries) -> Integers:
+        """What distances in time are measured on. Plain numbers only give an order."""
+        return rows.time if self.is_dated else rows.step
 
     @cached_property
     def by_series(self) -> "View":

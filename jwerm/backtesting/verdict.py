@@ -259,7 +259,7 @@ def _other_cause(found: Findings) -> str | None:
     if gains.remembering.estimate >= gains.baseline.estimate / 2:
         return None
     if found.recipe.method.is_least_squares:
-        return "shrinking the slopes"
+        return "the choice of penalty, or the running mean"
     return "the model's settings or the mix's caution"
 
 
@@ -273,6 +273,10 @@ def _memory(found: Findings) -> str:
         return "Forgetting does not help here: remember everything."
     if found.has_many_memories:
         chooser = f"in the median series {chooser}"
+    if found.half_life >= found.steps and found.shares.last_value > 0.5:
+        return (
+            "Forgetting helps, but only in that the last value does; give it to the model as a lag."
+        )
     if found.half_life >= found.steps:
         return f"Forgetting has helped at times, but at present {chooser} remembers everything."
     length = found.steps_in_words(found.half_life)
@@ -302,6 +306,8 @@ def ranged(gain: Gain) -> str:
 
 def limits(low: float, high: float) -> str:
     """A gain cannot pass the whole, so an interval that reaches that has no upper limit."""
+    if low > 0.999:
+        return "over 99.9%"
     return f"at least {percent(low)}" if high >= 1 else f"{percent(low)} to {percent(high)}"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm.arrays import Flags, Integers, Reals
+from jwerm.arrays import Flags, Integers, Reals, jax_settings
 from jwerm.buffers import padded, power_of_two, widened
 from jwerm.engines.interface import (
     Answers,
@@ -210,7 +210,7 @@ class Native:
         return [np.asarray(result) for result in self.launch(call, arguments, platform)]
 
     def launch(self, compiled: Any, arguments: Sequence[Any], platform: str) -> Any:
-        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend=platform)[0]):
+        with jax_settings(), jax.default_device(jax.local_devices(backend=platform)[0]):
             if platform == "cpu":
                 return relay(compiled, arguments)
             return _compiled(compiled)(*arguments)

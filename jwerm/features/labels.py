@@ -64,7 +64,9 @@ def _encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
         )
         if text and not column.null_count():
             # Arrow hashes text without making a Python object of each cell.
-            coded = column.to_arrow().dictionary_encode()
+            import pyarrow as pa
+
+            coded = pa.chunked_array([column.to_arrow()]).dictionary_encode().combine_chunks()
             used = (
                 np.bincount(codes := np.asarray(coded.indices), minlength=len(coded.dictionary)) > 0
             )

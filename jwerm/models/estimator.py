@@ -15,7 +15,7 @@ class Estimator:
     """Settings for anything whose ``fit`` takes ``sample_weight``. A bare one gets the defaults.
 
     The estimator is copied for each fit and never changed. It is given the rows that carry weight,
-    with weights that average 1.
+    with weights that sum to their n_eff.
 
     Args:
         estimator: A regressor, a classifier of 0 and 1, or a pipeline that ends in one.
@@ -73,9 +73,12 @@ class Estimator:
                 estimator.set_params(**{key: seed if name == "random_state" else 1})
         by_name = type(estimator).__module__.startswith("sklearn.") and find_spec("pandas")
         names = names if by_name else None
-        return Job(
-            estimator, self._keyword, self.classifies, isinstance(loss, Poisson), seed, names
+        kinds = (kind for part in (estimator, *given.values()) for kind in type(part).__mro__)
+        by_sgd, counts = (
+            any(kind.__name__ == "BaseSGD" for kind in kinds),
+            isinstance(loss, Poisson),
         )
+        return Job(estimator, self._keyword, self.classifies, counts, by_sgd, seed, names)
 
     def __repr__(self) -> str:
         return f"Estimator({self.estimator!r}, jobs={self.jobs}, signed={self.signed})"

@@ -348,7 +348,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
             raise InputError("There are no rows; give at least one.")
         stream = self._stream(data.schema)
         models = stream.timeline.models(data.schema.count)
-        require_memory(frozenset(), 0, stream.sweep.schemes, data.schema.width, models)
+        sizes = len(data), stream.sweep.schemes, data.schema.width, models, data.schema.count
+        require_memory(frozenset(), *sizes)
         return stream, data
 
     def _description(self) -> list[Any]:

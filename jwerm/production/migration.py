@@ -176,8 +176,10 @@ def _interim(state: State, screening: Screening, past: _Past, stream: Stream) ->
 
 def _naive(old: Arrays, state: State, screening: Screening, past: _Past, stream: Stream) -> Naive:
     series, fits = len(state.moment.known), state.fits
-    value = old.get("state.guard.last_value", old["state.last_value"])[:, 0]
-    time = np.broadcast_to(held.newest_of(fits.held, fits.held.rows.time), series)
+    value, step = old.get("state.guard.last_value", old["state.last_value"]).T
+    time = np.nan_to_num(step).astype(np.int64)
+    if stream.schema.per_second:  # The newest known row stands in for the last with a target.
+        time = np.broadcast_to(held.newest_of(fits.held, fits.held.rows.time), series)
     sums = np.column_stack([np.nan_to_num(past.weight * past.mean[:, -1]), past.weight])
     return state.naive._replace(
         rows=state.moment.known - ragged.sizes(screening.held.rows.series, series),

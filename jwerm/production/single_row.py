@@ -59,15 +59,15 @@ class SingleRows:
             LiveState(state.fits.long_run, state.fits.summaries[0], state.choice.cells),
             np.hstack([waiting.values, state.choice.forecasts, state.choice.issued]),
         )
-        return cls(state, kernel, limits[:, -1].tolist())
+        return cls(state, kernel, limits[:, -1].tolist(), history.schema.per_second > 0)
 
-    def __init__(self, state: State, kernel: Live, limits: list[float]) -> None:
+    def __init__(self, state: State, kernel: Live, limits: list[float], is_dated: bool) -> None:
         waiting, (lowest, highest) = state.moment.waiting, limits
         self._kernel, self._lowest, self._highest = kernel, lowest, highest
         self._floor, naive = float(state.extremes.floor[0]), state.naive
-        self._waiting = deque(
-            zip(waiting.time.tolist(), waiting.values[:, -1].tolist(), strict=True)
-        )
+        self._is_dated, clock = is_dated, waiting.time if is_dated else waiting.step
+        self._waiting = deque(zip(clock.tolist(), waiting.values[:, -1].tolist(), strict=True))
+        self._step = int(waiting.step[-1]) + 1
         self._total, self._count = naive.sums[0].tolist()
         self._last_time, self._last = int(naive.last.time[0]), float(naive.last.value[0])
         self._times, self._values = (column.tolist() for column in naive.recent.rows)
@@ -84,14 +84,19 @@ class SingleRows:
         """The next row's, or None if it needs the whole stream. Nothing moves on."""
         if self._to_review <= 0:
             return None
-        naive = self._last, self._total / self._count, self._seasonal(time)
+        naive = (
+            self._last,
+            self._total / self._count,
+            self._seasonal(time if self._is_dated else self._step),
+        )
         forecast = self._kernel.forecast(features, naive)
         return None if forecast is None else max(forecast, self._floor)
 
     def accept(self, target: float, time: int) -> None:
         """Move on past the row that was last forecast."""
         self._kernel.accept(target)
-        self._waiting.append((time, target))
+        self._waiting.append((time if self._is_dated else self._step, target))
+        self._step += 1
         self._learn_oldest()
 
     def _learn_oldest(self) -> None:
