@@ -15,6 +15,7 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.admission import Admission
+from jwerm.backtesting.history import Extremes
 from jwerm.backtesting.naive import NaiveForecasts
 from jwerm.backtesting.screen import FIRST_ROWS, NEVER
 from jwerm.ragged import Ragged
@@ -61,6 +62,13 @@ class Moments(NamedTuple):
         return Moments(weight, origin + shift, products, low, high)
 
 
+class Lean(NamedTuple):
+    """For each row, what the naive forecasts' record so far is worth beside the fit."""
+
+    parts: Reals  # (rows, 3)
+    doubt: Reals  # Of the fit, from 0 to 1.
+
+
 class Caution(NamedTuple):
     """What is to be done about the queries of young models."""
 
@@ -75,23 +83,25 @@ class Caution(NamedTuple):
     def none(cls) -> "Caution":
         return cls(np.empty(0, np.int64), *np.empty((5, 0)))
 
-    def leaning_on(self, naive: NaiveForecasts) -> "Caution":
-        """Moved towards the best of the naive forecasts, by the share of error that it saves."""
-        values, errors = naive.values[:, self.at], naive.errors[:, self.at]
-        errors, rows = np.where(np.isnan(values + errors), np.inf, errors), np.arange(len(self.at))
-        best = values[errors.argmin(axis=0), rows]
-        # A doubtful row gets the safe prediction, which is about as good as the mean.
-        own = np.where(
-            self.trust < 1, np.minimum(self.error, np.maximum(errors[1], self.spread)), self.error
-        )
+    def lean(self, naive: NaiveForecasts) -> Lean:
+        """Towards the best of the naive forecasts, by the share of error that it would save."""
+        errors = np.where(np.isnan(naive.values + naive.errors), np.inf, naive.errors)[:, self.at]
+        # A doubtful row gets the safe prediction, which is about as good as a mean.
+        of_safe = np.minimum(self.error, np.maximum(errors[1], self.spread))
+        own = np.where(self.trust < 1, of_safe, self.error)
         saved = np.maximum(own - errors.min(axis=0), 0) / np.where(own > 0, own, 1)
-        ridge, safe = (
-            np.where(saved > 0, v + saved * (best - v), v) for v in (self.ridge, self.safe)
-        )
-        return self._replace(ridge=ridge, safe=safe)
+        lean = Lean(np.zeros(naive.values.T.shape), np.zeros(len(naive.steps_ahead)))
+        lean.parts[self.at, errors.argmin(axis=0)], lean.doubt[self.at] = saved, 1 - self.trust
+        return lean
 
     def doubted(self) -> "Caution":
         return ragged.select(self, np.flatnonzero(self.trust < 1))
+
+    def confined(self, predictions: Reals, targets: Extremes) -> Reals:
+        """To within half a range of the known targets and the shrunk fit."""
+        low = np.minimum(targets.least[self.at], self.ridge)
+        high = np.maximum(targets.largest[self.at], self.ridge)
+        return predictions.clip(low - (high - low) / 2, high + (high - low) / 2)
 
     def applied(self, predictions: Reals) -> Reals:
         """To (schemes, those queries)."""

@@ -61,7 +61,13 @@ class Experts:
         return baseline
 
     def of(
-        self, answers: Answers, baseline: Reals, naive: Reals, caution: Caution, rows: Integers
+        self,
+        answers: Answers,
+        baseline: Reals,
+        naive: Reals,
+        caution: Caution,
+        extremes: Extremes,
+        rows: Integers,
     ) -> Reals | list[Reals]:
         """Shape (experts, rows). Under gradient tuning, the tuned fit is the only one."""
         recipe, predictions = self._recipe, answers.predictions
@@ -69,7 +75,7 @@ class Experts:
             caution = Caution.none()
         if recipe.tuned is not None:
             tuned = np.where(np.isnan(predictions[-1] + baseline), baseline, predictions[-1])
-            tuned[caution.at] = caution.applied(tuned[caution.at])
+            tuned[caution.at] = caution.confined(caution.applied(tuned[caution.at]), extremes)
             return [tuned]
 
         experts = predictions[: self._count]
@@ -82,7 +88,10 @@ class Experts:
             experts = np.array(experts)
         own = experts[self._baseline]
         start = np.where(np.isnan(own + baseline), baseline, own)
-        if recipe.select == "mix" and recipe.method.is_least_squares:
+        if recipe.select != "mix":  # A leader has no fences to keep a lucky short memory in.
+            experts[:, caution.at] = caution.confined(experts[:, caution.at], extremes)
+            start[caution.at] = caution.confined(start[caution.at], extremes)
+        elif recipe.method.is_least_squares:
             start[caution.at] = caution.ridge + 0 * baseline[caution.at]
         if (doubted := caution.doubted()).at.size:
             experts[:, doubted.at] = doubted.applied(experts[:, doubted.at])

@@ -4,6 +4,8 @@ A mix of ninety experts can chase luck for a long time before its regret is smal
 naive forecast's lead in total loss, over the lead that it would have had if it had been exact. The
 running mean has the benefit of the doubt, and the others must prove themselves: one standard error
 is added to its lead, and taken from theirs.
+
+Until the mix has errors to go by, and at doubtful rows, their record in the warm-up speaks instead.
 """
 
 from typing import NamedTuple
@@ -12,9 +14,10 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
+from jwerm.backtesting.beginning import Lean
 from jwerm.backtesting.naive import NAMES
 from jwerm.backtesting.turn import Turn
-from jwerm.engines.xla.mixer import ROUNDING
+from jwerm.engines.xla.mixer import FIRST_ROWS, ROUNDING
 from jwerm.losses import Loss
 from jwerm.ragged import Ragged, Running
 
@@ -24,50 +27,65 @@ _DOUBT = np.array([1 if name == "mean" else -1 for name in NAMES])
 
 
 class Fallback(NamedTuple):
-    """Arrays have a row for each memory."""
+    """The first three have a row for each memory."""
 
     sums: Reals  # Each naive forecast's lead, each one's had it been exact, the loss, the weight.
     times: Integers  # How many have had errors, up to `TIMES`.
     parts: Reals  # Each naive forecast's, in the latest forecast.
+    waiting: Reals  # For each waiting row, the mix as it leant and the naive forecasts.
 
     @classmethod
     def start(cls, memories: int) -> "Fallback":
         sums, parts = np.zeros((memories, 2 * len(NAMES) + 2)), np.zeros((memories, len(NAMES)))
-        return cls(sums, np.zeros(memories, np.int64), parts)
+        return cls(sums, np.zeros(memories, np.int64), parts, np.empty((0, 1 + len(NAMES))))
 
     @property
     def has_ended(self) -> bool:
         return bool((self.times == TIMES).all() and not self.parts.any())
 
     def advance(
-        self, turn: Turn, mix: Reals, naive: Reals, targets: Reals, loss: Loss
+        self, turn: Turn, mix: Reals, naive: Reals, lean: Lean, targets: Reals, loss: Loss
     ) -> tuple["Fallback", Reals]:
-        """From the forecasts for the turn's table, the parts in its new rows as (3, rows)."""
-        view, new, own = (
-            turn.by_memory,
-            slice(len(turn.before.waiting.time), None),
-            loss(mix, targets),
-        )
-        lead, possible = own - loss(naive, targets), loss(mix, naive) - loss(naive, naive)
+        """The parts in the turn's new rows, as (rows, 3), given the ``targets`` of its table."""
+        if self.has_ended:
+            return self._replace(waiting=self.waiting[:0]), np.zeros_like(naive)
+        view, table = turn.by_memory, np.full((len(targets), 1 + len(NAMES)), np.nan)
+        new = slice(len(targets) - len(mix), None)
+        table[new] = np.column_stack([mix, naive])
+        if len(self.waiting) == new.start:  # They are not kept while it has ended for all.
+            table[: new.start] = self.waiting
         # Where all are exact, rounding would choose among them.
-        is_exact = ~(np.abs(np.vstack([mix, naive]) - targets) > ROUNDING * np.abs(targets)).any(
-            axis=0
-        )
-        weights = np.where(np.isnan(own) | is_exact, 0, turn.table.score_weights)
-        terms = np.nan_to_num([*lead, *possible, own, np.ones_like(own)]) * weights
-        (terms, weights, time), counts = view.learnt((terms.T, weights, turn.table.time))
-        sums = Running.of(np.add, self.sums, Ragged(terms, counts))
+        errs = np.abs(table - targets[:, None]) > ROUNDING * np.abs(targets[:, None])
+        weights = turn.table.score_weights * (errs.any(axis=1) & ~np.isnan(table[:, 0]))
+        (counted, time), counts = view.learnt((weights > 0, turn.table.time))
         closes = np.zeros(len(time), np.int64)
-        closes[ragged.ends_of_ties(time, counts)[weights > 0]] = 1
+        closes[ragged.ends_of_ties(time, counts)[counted]] = 1
         times = Running.of(np.add, self.times, Ragged(closes, counts))
+        known = view.unsorted(times.after(view.known, view.owners))
 
-        parts = np.zeros((len(view.known), len(NAMES)))
-        early = np.flatnonzero(times.after(view.known, view.owners) < TIMES)
-        known = sums.after(view.known[early], view.owners[early])
-        parts[early] = _parts(known, view.sorted(naive[:, new].T)[early])
-        said = view.sorted(~np.isnan(mix[new]))
-        latest = ragged.last(parts[said], ragged.sizes(view.owners[said], len(counts)), self.parts)
-        return Fallback(sums.last, np.minimum(times.last, TIMES), latest), view.unsorted(parts).T
+        strength = np.where(known < FIRST_ROWS, 1, lean.doubt) * (known < TIMES)
+        prior = lean.parts * strength[:, None]
+        table[new, 0] = blended(mix, naive, prior)
+        sums = Running.of(
+            np.add, self.sums, view.learnt(_terms(table, targets, loss) * weights[:, None])
+        )
+        earned = _parts(view.unsorted(sums.after(view.known, view.owners)), naive)
+        earned[known >= TIMES] = 0
+        parts = earned + (1 - earned.sum(axis=1, keepdims=True)) * prior
+
+        said = view.sorted(~np.isnan(mix))
+        latest = ragged.last(
+            view.sorted(parts)[said], ragged.sizes(view.owners[said], len(counts)), self.parts
+        )
+        rest = turn.table.number.searchsorted(turn.after.waiting.number)
+        return Fallback(sums.last, np.minimum(times.last, TIMES), latest, table[rest]), parts
+
+
+def _terms(table: Reals, targets: Reals, loss: Loss) -> Reals:
+    mix, naive = table[:, 0], table[:, 1:].T
+    own = loss(mix, targets)
+    lead, possible = own - loss(naive, targets), loss(mix, naive) - loss(naive, naive)
+    return np.nan_to_num(np.column_stack([*lead, *possible, own, np.ones_like(own)]))
 
 
 def _parts(sums: Reals, naive: Reals) -> Reals:
@@ -83,7 +101,9 @@ def _parts(sums: Reals, naive: Reals) -> Reals:
 
 
 def blended(mix: Reals, naive: Reals, parts: Reals) -> Reals:
-    return mix + np.where(parts > 0, parts * (naive - mix), 0).sum(axis=0)
+    if not parts.any():
+        return mix
+    return mix + np.where(parts > 0, parts * (naive - mix[:, None]), 0).sum(axis=1)
 
 
 def with_parts(shares: Reals, parts: Reals) -> Reals:

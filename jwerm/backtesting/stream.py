@@ -10,7 +10,7 @@ from jwerm import engines, ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting import interim, naive, online
 from jwerm.backtesting.admission import Admission
-from jwerm.backtesting.beginning import Beginning
+from jwerm.backtesting.beginning import Beginning, Lean
 from jwerm.backtesting.experts import Experts
 from jwerm.backtesting.fallback import Fallback, blended, with_parts
 from jwerm.backtesting.history import Extremes, WarmUp, newest
@@ -64,6 +64,7 @@ class Fitted(NamedTuple):
     answers: Answers  # Of every scheme that is fitted, full history included.
     baseline: Reals  # Full history's, or where that has no fit, the longest memory's that has.
     naive: NaiveForecasts
+    lean: Lean
     interim: Interim | None
     extremes: Extremes
     rows: Integers  # How many the fits hold.
@@ -211,9 +212,7 @@ class Stream:
         remembered, simple = state.naive.follow(turn, known, learnt.series, loss)
         beginning, caution = state.beginning.advance(admitted)
         caution = caution._replace(at=np.arange(len(wanted))[view.asked][caution.at])
-        experts = self._experts.of(
-            answers, baseline, simple.values, caution.leaning_on(simple), held
-        )
+        experts = self._experts.of(answers, baseline, simple.values, caution, bounds, held)
 
         sums, in_warm_up = state.interim, None
         if is_warming:
@@ -235,6 +234,7 @@ class Stream:
             answers=answers,
             baseline=baseline,
             naive=simple,
+            lean=caution.lean(simple),
             interim=in_warm_up,
             extremes=bounds,
             rows=held,
@@ -279,13 +279,13 @@ class Stream:
         state, forecast = state._replace(choice=choice), issued[:, -1]
         if state.fallback is None:
             return state, forecast, issued[:, 0], None
-        if state.fallback.has_ended or loss.predicts_scores:  # No score can stand for a target.
+        if loss.predicts_scores:  # A score cannot stand in for a target.
             return state, forecast, None, shares
-        simple = np.asarray(block.experts[-len(naive.NAMES) :])
-        mix = np.append(before.issued[:, -1], forecast)
-        every = np.hstack([before.forecasts.T[-len(simple) :], simple])
-        fallback, parts = state.fallback.advance(turn, mix, every, block.targets, loss)
-        shares = None if shares is None else with_parts(shares, parts.T[marked])
+        simple = np.transpose(block.experts[-len(naive.NAMES) :])
+        fallback, parts = state.fallback.advance(
+            turn, forecast, simple, block.lean, block.targets, loss
+        )
+        shares = None if shares is None else with_parts(shares, parts[marked])
         return state._replace(fallback=fallback), blended(forecast, simple, parts), None, shares
 
     def _finish(self, state: State, block: Fitted, marked: Flags | None) -> tuple[State, Step]:
