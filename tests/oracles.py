@@ -156,3 +156,41 @@ def panel(lengths=(150, 90, 12, 120, 150), seed=0):
     X, y, hours, series = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(hours, kind="stable")
     return X[order], y[order], dated(hours[order]), series[order]
+
+
+def skip_the_beginning(monkeypatch):
+    """Leaves the mix alone from its first row, without what a young model starts from."""
+    monkeypatch.setattr("jwerm.backtesting.beginning.STAGES", np.array([2**60]))
+    monkeypatch.setattr("jwerm.backtesting.fallback.TIMES", 0)
+
+
+def naive(y, delay=1, steps=None, weights=None, series=None):
+    """Each row's last value and running mean, from its own series."""
+    steps = np.arange(len(y)) if steps is None else steps
+    weights = np.ones(len(y)) if weights is None else weights
+    series = np.zeros(len(y)) if series is None else series
+    found = np.full((2, len(y)), np.nan)
+    for t in range(len(y)):
+        known = (steps <= steps[t] - delay) & (series == series[t]) & ~np.isnan(y)
+        if (known := known & (weights > 0)).any():
+            newest = known & (steps == steps[known].max())
+            found[:, t] = y[newest].mean(), np.average(y[known], weights=weights[known])
+    return found
+
+
+def experts_of(predictions, last, mean, leverage=None, start=-1):
+    """The mix's experts where there is no season, and the order that puts full history last."""
+    full = predictions[:, [start]]
+    if leverage is not None:
+        predictions = full + (predictions - full) * np.minimum(1, 2 / leverage)
+    known = np.where(np.isnan(predictions).all(axis=1, keepdims=True), 0, predictions)
+    low, high = np.nanquantile(known, [0.25, 0.75], axis=1, keepdims=True)
+    fenced = np.clip(predictions, low - 1.5 * (high - low), high + 1.5 * (high - low))
+    start %= predictions.shape[1]
+    order = [*np.delete(np.arange(predictions.shape[1] + 3), start), start]
+    return np.column_stack([fenced, last, mean, last])[:, order], order
+
+
+def said(result):
+    """A verdict on one line."""
+    return " ".join(str(result).split())

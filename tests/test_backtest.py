@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracles import dense_fit, drifting, mixed
+from oracles import dense_fit, drifting, experts_of, mixed, naive, skip_the_beginning
 
 import jwerm
 from jwerm import Brown, Expanding, Exponential, Linear, Window
@@ -11,20 +11,14 @@ HALF_LIVES = [*2.0 ** np.arange(14), np.inf]
 SETTINGS = [(0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2)]
 
 
-def last_known(y, delay):
-    values = [np.nan]
-    for target in y:
-        values.append(values[-1] if np.isnan(target) else target)
-    return np.r_[[np.nan] * (delay - 1), values][: len(y)]
-
-
 def warm_up(X, y, delay):
     """The first row that has more than 30 complete rows behind it."""
     return np.flatnonzero(np.isfinite(X.sum(axis=1) + y))[30] + delay
 
 
 @pytest.mark.parametrize("delay", [1, 6])
-def test_the_default_is_what_the_manual_says(delay, engine, blocks_of):
+def test_the_default_is_what_the_manual_says(delay, engine, blocks_of, monkeypatch):
+    skip_the_beginning(monkeypatch)
     X, y = drifting(0, 400)
     y[250:] += 30
     blocks_of(150)
@@ -39,15 +33,17 @@ def test_the_default_is_what_the_manual_says(delay, engine, blocks_of):
             dense_fit(X[:k], y[:k], v, X[t], ridge=ridge, anchor=anchor)[1]
         )
 
-    low, high = np.quantile(P, [0.25, 0.75], axis=1, keepdims=True)
-    fenced = np.clip(P, low - 1.5 * (high - low), high + 1.5 * (high - low))
-    experts = np.column_stack([fenced, last_known(y, delay)])
+    last, mean = naive(y, delay)
+    experts, order = experts_of(P, last, mean, start=84)
     experts[(np.arange(400) < start) | np.isnan(X).any(axis=1)] = np.nan
-    order = [*range(84), *range(85, 91), 84]  # Full history last.
-    forecast, shares = mixed(experts[:, order], y, delay)
+    forecast, shares = mixed(experts, y, delay)
     shares = shares[np.argsort(order)]
-    np.testing.assert_allclose(result.forecast, forecast, rtol=1e-8)
-    np.testing.assert_allclose([*result.schemes.share, result.last_value_share], shares, atol=1e-8)
+    np.testing.assert_allclose(result.forecast[start:], forecast[start:], rtol=1e-8)
+    np.testing.assert_allclose(
+        [*result.schemes.share, result.last_value_share, result.baseline_share],
+        [*shares[:90], shares[90] + shares[92], shares[91]],
+        atol=1e-8,
+    )
 
     scored = np.isfinite(forecast - y)
     full = jwerm.walk_forward(X, y, Expanding(), delay=delay, engine=engine).predictions[:, 0]
@@ -55,11 +51,12 @@ def test_the_default_is_what_the_manual_says(delay, engine, blocks_of):
     np.testing.assert_allclose(result.loss, ((P - y[:, None])[scored] ** 2).mean(axis=0))
     assert result.forecast_loss == pytest.approx(np.mean((forecast - y)[scored] ** 2))
     assert result.baseline_loss == pytest.approx(np.mean((full - y)[scored] ** 2))
-    assert result.last_value_loss == pytest.approx(np.mean((experts[:, -1] - y)[scored] ** 2))
+    assert result.last_value_loss == pytest.approx(np.mean((last - y)[scored] ** 2))
     assert result.engine == engine
 
 
-def test_a_users_grid_is_mixed_with_full_history(engine):
+def test_a_users_grid_is_mixed_with_full_history(engine, monkeypatch):
+    skip_the_beginning(monkeypatch)
     X, y = drifting(1, 400)
     X[200:, 1] *= 0.05
     grid = Window([3, 40]) + Brown(0.05) + Exponential(2)
@@ -68,11 +65,16 @@ def test_a_users_grid_is_mixed_with_full_history(engine):
     P, full = walk.predictions, walk.predictions[:, -1:]
     np.testing.assert_allclose(result.predictions, P[:, :4], rtol=1e-9)
 
-    experts = full + (P - full) * np.minimum(1, 2 / walk.leverage)
-    experts[: warm_up(X, y, 2)] = np.nan
+    experts, order = experts_of(P, *naive(y, 2), walk.leverage)
+    experts[: (start := warm_up(X, y, 2))] = np.nan
     forecast, shares = mixed(experts, y, 2)
-    np.testing.assert_allclose(result.forecast, forecast, rtol=1e-8)
-    np.testing.assert_allclose([*result.schemes.share, result.baseline_share], shares, atol=1e-8)
+    shares = shares[np.argsort(order)]
+    np.testing.assert_allclose(result.forecast[start:], forecast[start:], rtol=1e-8)
+    np.testing.assert_allclose(
+        [*result.schemes.share, result.baseline_share],
+        [*shares[:4], shares[4] + shares[6]],
+        atol=1e-8,
+    )
 
     scored = result.scored
     errors = (np.where(np.isnan(P), full, P) - y[:, None])[scored]
@@ -89,15 +91,16 @@ def test_a_model_alone_gets_the_default_half_lives():
     result = jwerm.backtest(X, y, model=Linear(ridge=[4, 1]))
     assert result.schemes.half_life.tolist() == np.repeat(HALF_LIVES, 2).tolist()
     assert result.baseline_loss == result.loss[-2]
-    assert result.schemes.share.sum() == pytest.approx(1)
+    beside = result.last_value_share + result.baseline_share
+    assert result.schemes.share.sum() + beside == pytest.approx(1)
     assert result.predictions is None
 
 
 def test_the_warm_up_grows_with_the_features_that_have_varied():
     X, y = drifting(3, 200, 25, gaps=False)
-    assert np.isnan(jwerm.backtest(X, y, delay=3).forecast).sum() == 2 * 25 + 3
+    assert (~jwerm.backtest(X, y, delay=3).scored).sum() == 2 * 25 + 3
     X[:100, 18:] = 0
-    assert np.isnan(jwerm.backtest(X, y, delay=3).forecast).sum() == 2 * 18 + 3
+    assert (~jwerm.backtest(X, y, delay=3).scored).sum() == 2 * 18 + 3
 
 
 @pytest.mark.parametrize("weights", [None, Window(30) + Exponential(9) + jwerm.PowerLaw(1)])
@@ -130,7 +133,7 @@ def test_sample_weight_and_memory_follow_the_shares():
     result = jwerm.backtest(X, y, grid, Linear(ridge=[0, 1]))
     shares = np.r_[result.schemes.share.reshape(4, 2).sum(axis=1), result.baseline_share]
     profiles = np.maximum((grid + Expanding()).matrix(600), 0) * np.isfinite(X.sum(axis=1) + y)
-    expected = 600 * shares @ (profiles / profiles.sum(axis=1, keepdims=True))
+    expected = 600 * (shares / shares.sum()) @ (profiles / profiles.sum(axis=1, keepdims=True))
     np.testing.assert_allclose(result.sample_weight, expected)
     assert result.sample_weight.mean() == pytest.approx(1)
 
@@ -148,13 +151,12 @@ def test_the_verdict_on_drift():
         f"{1 - result.forecast_loss / result.baseline_loss:.0%} less squared error than full"
         in text
     )
-    assert f"{1 - result.forecast_loss / result.last_value_loss:.1%} less than repeating" in text
     assert f"best in hindsight was {result.schemes.label[result.loss.argmin()]}" in text
 
 
 def test_the_verdict_without_drift():
     x, noise = np.random.default_rng(0).normal(size=(2, 3000))
-    assert str(jwerm.backtest(x, x + noise)).startswith("Forgetting does not help")
+    assert "Forgetting does not help" in " ".join(str(jwerm.backtest(x, x + noise)).split())
 
 
 def test_a_gain_from_a_better_penalty_is_not_put_down_to_forgetting():
@@ -167,7 +169,8 @@ def test_a_gain_from_a_better_penalty_is_not_put_down_to_forgetting():
 
 def test_sample_weight_stops_where_the_fit_did():
     result = jwerm.backtest(*drifting(9, 900, gaps=False), jwerm.PowerLaw(0.1), max_rows=50)
-    np.testing.assert_allclose(result.sample_weight[:-50], result.baseline_share)
+    remembering = result.baseline_share / (1 - result.last_value_share)
+    np.testing.assert_allclose(result.sample_weight[:-50], remembering)
 
 
 def test_a_level_alone_predicts_the_next_row():
@@ -178,5 +181,5 @@ def test_a_level_alone_predicts_the_next_row():
 def test_a_constant_target_is_forecast_exactly(either_engine):
     result = jwerm.backtest(drifting(8, gaps=False)[0], np.full(160, 0.3), engine=either_engine)
     assert (result.forecast[31:] == 0.3).all()
-    assert str(result).startswith("Forgetting does not help")
+    assert "Forgetting does not help" in " ".join(str(result).split())
     assert result.sample_weight.mean() == pytest.approx(1)

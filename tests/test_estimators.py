@@ -25,7 +25,7 @@ from sklearn.ensemble import (
     VotingRegressor,
 )
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV, SGDRegressor
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -162,6 +162,12 @@ def test_a_decay_and_a_window_of_one_n_eff_are_regularised_alike(model):
     decay, window = jwerm.fit(x, 1.0 * (x > 0), grid, model, time=time).predict([[1.0]])[0]
     assert 0.6 < window < 0.8
     assert decay == pytest.approx(window, abs=1e-3)
+
+
+def test_a_penalty_that_applies_once_a_row_is_as_strong_under_a_decay():
+    x, grid = np.tile([-1.0, 1.0], 1500), jwerm.Exponential(50) + jwerm.Window(144)
+    model = SGDRegressor(alpha=1, tol=None, max_iter=100)
+    np.testing.assert_allclose(jwerm.fit(x, x, grid, model).predict([[1.0]]), 0.5, atol=0.03)
 
 
 @pytest.mark.parametrize("days", [False, True])
@@ -329,9 +335,15 @@ def test_any_backend_of_joblib_gives_the_same_fits(backend):
 def test_trees_wait_for_the_first_count():
     counts = np.r_[np.zeros(45), np.arange(35) % 4]
     result = jwerm.backtest(
-        X[:80], counts, jwerm.Expanding(), "trees", loss="poisson", refit_every=35
+        X[:80],
+        counts,
+        jwerm.Expanding(),
+        "trees",
+        loss="poisson",
+        refit_every=35,
+        keep="predictions",
     )
-    np.testing.assert_allclose(result.forecast[35:70], 0.5 / 36)
+    np.testing.assert_allclose(result.predictions[35:70], 0.5 / 36)
     assert (result.forecast[70:] > 0.05).all()
 
 

@@ -268,7 +268,7 @@ def test_nor_does_an_unfamiliar_row_on_which_all_are_wild(model):
     result = jwerm.backtest(X, y, model=model, loss="poisson", delay=2)
     assert jwerm.walk_forward(X, y, jwerm.Expanding(), loss="poisson").predictions[100] > 1e5
     assert result.forecast[100] < 10.001 * y[:99].max()
-    assert (result.baseline_loss < 10) == (model is None)
+    assert result.baseline_loss < 10
 
 
 @pytest.mark.parametrize(("loss", "value"), [("pinball", 1), ("poisson", 0), ("logistic", 1)])
@@ -299,7 +299,9 @@ def test_a_backtest_reports_its_score(loss, score):
     np.testing.assert_allclose(
         result.loss, [metric(y[rows], p) for p in result.predictions[rows].T]
     )
-    assert (result.baseline_loss, result.current_loss) == pytest.approx(result.loss[[3, 0]])
+    unscreened = jwerm.walk_forward(X, y, GRID, loss=loss).predictions[rows].T
+    expected = [metric(y[rows], p) for p in unscreened[[3, 0]]]
+    assert (result.baseline_loss, result.current_loss) == pytest.approx(expected)
     assert result.forecast_loss < min(1.1 * result.loss.min(), result.last_value_loss)
     assert ("squared error" in str(result)) == (score == "squared")
 

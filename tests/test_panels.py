@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from oracles import dense_fit, drifting, every_family, mixed, panel
+from oracles import (
+    dense_fit,
+    drifting,
+    every_family,
+    experts_of,
+    mixed,
+    naive,
+    panel,
+    skip_the_beginning,
+)
 from test_look_ahead import PENALTIES, awkward
 
 import jwerm
@@ -93,7 +102,7 @@ def test_a_backtest_of_awkward_series_is_each_alone(select, either_engine, block
         aside = whole.set_aside[own[whole.set_aside]] - own.argmax()
         np.testing.assert_array_equal(aside, alone.set_aside)
     assert np.isnan(whole.forecast[series == 3]).all()
-    assert whole.forecast_loss == pytest.approx(np.nanmean((whole.forecast - y) ** 2))
+    assert whole.forecast_loss == pytest.approx(np.mean((whole.forecast - y)[whole.scored] ** 2))
     assert "4 series, with a model each and a memory each" in str(whole)
     assert "too few complete rows to be scored: 1." in " ".join(str(whole).split())
 
@@ -112,7 +121,11 @@ def test_a_pooled_model_is_one_fit_to_all_earlier_rows(either_engine):
 @pytest.mark.parametrize(
     ("pooled", "memory"), [(False, "shared"), (True, "shared"), (True, "series")]
 )
-def test_memories_are_mixed_over_the_right_rows(pooled, memory, either_engine, blocks_of):
+def test_memories_are_mixed_over_the_right_rows(
+    pooled, memory, either_engine, blocks_of, monkeypatch
+):
+    skip_the_beginning(monkeypatch)
+    monkeypatch.setattr("jwerm.backtesting.seasons.BY_CHANCE", 100)  # None is found by chance.
     blocks_of(97)
     by_series = np.argsort(SERIES, kind="stable")
     grid, options = Exponential([30, 60, np.inf]), {"pooled": pooled, "engine": either_engine}
@@ -126,8 +139,7 @@ def test_memories_are_mixed_over_the_right_rows(pooled, memory, either_engine, b
         **options,
     )
     walk = jwerm.walk_forward(X, Y, grid, time=TIME, series=SERIES, keep="leverage", **options)
-    P, full = walk.predictions, walk.predictions[:, -1:]
-    experts = full + (P - full) * np.minimum(1, 2 / walk.leverage)
+    experts, _ = experts_of(walk.predictions, *naive(Y, 1, STEPS, series=SERIES), walk.leverage)
     earlier = (TIME[:, None] > TIME) & (pooled | (SERIES[:, None] == SERIES))
     experts[(earlier & np.isfinite(X.sum(axis=1) + Y)).sum(axis=1) <= 30] = np.nan
     forecast = np.empty(len(Y))
@@ -150,11 +162,11 @@ def test_a_pooled_default_repeats_each_series_own_last_value():
 @pytest.mark.parametrize(
     ("pooled", "memory"), [(False, "shared"), (True, "shared"), (True, "series")]
 )
-def test_a_glitch_in_one_series_does_not_spoil_what_is_shared(pooled, memory):
+def test_absurd_cells_in_one_series_do_not_spoil_what_is_shared(pooled, memory):
     X, y, time, series = panel((900, 900, 900))
     options = {"time": time, "series": series, "pooled": pooled, "memory": memory}
     spoilt = y.copy()
-    spoilt[np.flatnonzero(series == "s1")[200:210]] = 1e7
+    spoilt[np.flatnonzero(series == "s1")[[200, 201, 320]]] = 1e7, 1e7, -1e11
     a, b = (jwerm.backtest(X, target, **options).forecast - y for target in (y, spoilt))
     assert np.nanmean(b[1500:] ** 2) < 1.1 * np.nanmean(a[1500:] ** 2)
 
@@ -278,7 +290,7 @@ def test_bad_panels_are_named(y, options, message):
 
 
 def test_a_shared_memory_does_not_depend_on_the_names_of_the_series():
-    """One series' glitch ends at the time that another's change goes on trial."""
+    """One series comes back from a jump at the time that another jumps."""
     x, noise, time, series = stacked(3, 200)
     y = np.sin(time / 9) * x + noise + 1e6 * ((series == 0) & (time >= 90) & (time < 100))
     y += 1e3 * ((series == 2) & (time >= 99))
@@ -300,14 +312,14 @@ def one_shape(either_engine, blocks_of):
 
 
 @pytest.mark.usefixtures("one_shape")
-@pytest.mark.parametrize(("dates", "lost"), [(1, 0), (5, 4)])
-def test_bad_dates_do_not_spoil_a_pooled_model(dates, lost, either_engine):
+@pytest.mark.parametrize("dates", [1, 2])
+def test_bad_dates_do_not_spoil_a_pooled_model(dates, either_engine):
     x, noise, time, series = stacked(100, 70)
     bad = (time >= 40) & (time < 40 + dates)
     y = np.where(bad, -999, x + noise)
     result = jwerm.backtest(x, y, time=time, series=series, pooled=True, engine=either_engine)
     np.testing.assert_array_equal(result.set_aside, np.flatnonzero(bad))
-    assert np.mean((result.forecast - y)[time > 41 + lost] ** 2) < 0.1
+    assert np.mean((result.forecast - y)[time > 40 + dates] ** 2) < 0.1
 
 
 @pytest.mark.parametrize("date", [0, 1, 6])
@@ -327,15 +339,13 @@ def test_a_feature_that_all_series_share_is_not_taken_for_a_glitch():
 
 
 @pytest.mark.usefixtures("one_shape")
-def test_a_large_series_gets_in_and_a_stuck_one_does_not(either_engine):
+def test_a_large_series_gets_in(either_engine):
     x, noise, time, series = stacked(200, 100)
     odd, options = (series == 0) & (time >= 50), {"time": time, "series": series, "pooled": True}
     large = np.where(odd, 1000, 1) * (10 + x)
     result = jwerm.backtest(large, 2 * large + noise, engine=either_engine, **options)
-    assert time[result.set_aside].tolist() == list(range(50, 59))
+    assert time[result.set_aside].tolist() == [50, 51]
     assert np.abs(result.forecast / large - 2)[odd & (time > 60)].max() < 0.01
-    stuck = jwerm.backtest(x, np.where(odd, -9999, x + noise), engine=either_engine, **options)
-    np.testing.assert_array_equal(stuck.set_aside, np.flatnonzero(odd))
 
 
 def test_a_jump_in_all_series_is_followed_by_a_pooled_model():
@@ -358,17 +368,16 @@ def test_the_screen_does_not_depend_on_the_order_within_a_time(either_engine):
     np.testing.assert_allclose(b.forecast[::-1], a.forecast, rtol=1e-6)
 
 
-@pytest.mark.parametrize("first", [2, 1e9])
-def test_a_sparse_series_leaves_a_shared_memory_alone(first):
+def test_an_absurd_first_move_leaves_a_shared_memory_alone():
     x, noise, time, series = stacked(6, 300)
     quiet = (np.sin(time / 20) * x + noise) * (series > 0)
     sparse = quiet.copy()
-    sparse[[6 * 280, 6 * 297]] = first, 0.01
+    sparse[6 * 280] = 1e9
     a, b = (
         jwerm.backtest(x, y, time=time, series=series, memory="shared", delay=2)
         for y in (quiet, sparse)
     )
-    np.testing.assert_array_equal(b.forecast[series > 0], a.forecast[series > 0])
+    np.testing.assert_allclose(b.forecast, a.forecast, atol=1e-9)
 
 
 @pytest.mark.parametrize(

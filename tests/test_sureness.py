@@ -1,10 +1,10 @@
-"""Prediction intervals, and confidence in a gain."""
+"""Confidence in a gain."""
 
 import math
 
 import numpy as np
 import pytest
-from oracles import drifting
+from oracles import drifting, said
 from scipy import stats
 
 import jwerm
@@ -12,79 +12,11 @@ from jwerm import InputError, Window
 from jwerm.selection.gain import gain
 
 
-def conformal(y, errors, level, delay):
-    """The rule of docs/sureness.md, a row at a time."""
-    wanted = rate = 1 - level / 100
-    widths, seen = np.full(len(errors), np.nan), []
-    for t in range(len(errors)):
-        if (u := t - delay) >= 0 and not np.isnan(errors[u]):
-            seen.append(errors[u])
-            if len(seen) > 10:
-                rate += (
-                    wanted
-                    * min(max(0.15, 4 / len(seen) ** 0.5), 2 / delay)
-                    * (wanted - (errors[u] > widths[u]))
-                )
-                rate = min(max(rate, -10 * wanted), 4 * wanted, 1)
-        if len(recent := sorted(seen[-256:])) >= 10:
-            rank = (1 - rate) * (len(recent) + 1)
-            widths[t] = recent[min(max(math.ceil(rank - 1e-9), 1), len(recent)) - 1]
-            widths[t] *= 1 + max(rank - len(recent), 0) / (len(recent) + 1) / wanted
-        elif u > 5:
-            widths[t] = stats.norm.ppf(1 - wanted / 2) * np.nanstd(y[: u + 1], ddof=1)
-    return widths
-
-
-@pytest.mark.parametrize("delay", [1, 20])
-def test_the_intervals_are_what_the_manual_says(delay, blocks_of):
-    X, y = drifting(0, 900)
-    y[600:] += np.random.default_rng(0).normal(size=300) * 15
-    blocks_of(250)
-    result = jwerm.backtest(X, y, level=80, delay=delay)
-    lower, upper = result.interval(80)
-    widths = conformal(y, np.abs(result.forecast - y), 80, delay) + 0 * result.forecast
-    np.testing.assert_allclose([lower, upper], [result.forecast - widths, result.forecast + widths])
-    judged = np.isfinite(lower + y)
-    assert result.coverage == {80: pytest.approx(np.mean(((lower <= y) & (y <= upper))[judged]))}
-    assert f"{result.coverage[80]:.1%} at level 80" in str(result)
-
-
-def test_intervals_stay_finite_and_nested_while_the_errors_explode():
-    y = np.random.default_rng(0).normal(size=1500) * np.exp(np.minimum(np.arange(1500), 900) / 40)
-    result = jwerm.backtest(None, y, level=[99, 50, 90])
-    widths = np.array([np.subtract(*result.interval(level)[::-1]) for level in (50, 90, 99)])[
-        :, 31:
-    ]
-    assert np.isfinite(widths).all()
-    assert (np.diff(widths, axis=0) >= 0).all()
-    assert result.coverage[90] == pytest.approx(0.9, abs=0.02)
-
-
-def test_coverage_counts_rows_whatever_their_weights():
-    x, noise = np.random.default_rng(0).normal(size=(2, 5000))
-    heavy = np.arange(5000) % 10 == 0
-    result = jwerm.backtest(x, x + (1 + 3 * heavy) * noise, score_weight=1 + 99 * heavy, level=90)
-    assert result.coverage[90] == pytest.approx(0.9, abs=0.01)
-
-
 def test_the_verdict_says_no_more_than_it_knows():
     x, noise = np.random.default_rng(0).normal(size=(2, 600))
     assert "the same squared error as full" in " ".join(str(jwerm.backtest(x, 2 * x + 1)).split())
-    assert str(jwerm.backtest(x, noise, jwerm.Expanding())).startswith(
-        "No scheme of this grid forgets"
-    )
-    assert str(jwerm.backtest(x[:38], noise[:38])).startswith("The data do not show")
-
-
-def test_coverage_on_public_data(reference_data):
-    parquet = pytest.importorskip("pyarrow.parquet")
-    files = [f for f in reference_data("drift").glob("*.parquet") if "binary" not in f.name]
-    assert files
-    for file in files:
-        table = parquet.read_table(file)
-        series = "series" if "series" in table.column_names else None
-        result = jwerm.backtest(table.drop(["y"]), table["y"], time="time", series=series, level=90)
-        assert 0.88 <= result.coverage[90] <= 0.92, file.name
+    assert "No scheme of this grid forgets" in said(jwerm.backtest(x, noise, jwerm.Expanding()))
+    assert "The data do not show" in said(jwerm.backtest(x[:38], noise[:38]))
 
 
 @pytest.mark.parametrize("overlap", [0, 21])

@@ -6,7 +6,17 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from oracles import dated, dense_fit, drifting, every_family, mixed, uneven_hours
+from oracles import (
+    dated,
+    dense_fit,
+    drifting,
+    every_family,
+    experts_of,
+    mixed,
+    naive,
+    skip_the_beginning,
+    uneven_hours,
+)
 
 import jwerm
 from jwerm import Expanding, Exponential, InputError, Linear, Window
@@ -126,18 +136,20 @@ def test_a_duration_on_an_even_clock_is_a_number_of_rows(width, native):
     np.testing.assert_allclose(b.schemes.n_eff, a.schemes.n_eff)
 
 
-def test_the_mix_learns_from_a_time_at_once_and_by_weight(engine):
+def test_the_mix_learns_from_a_time_at_once_and_by_weight(engine, monkeypatch):
+    skip_the_beginning(monkeypatch)
     scoring = OWN[::-1] + (np.arange(160) % 2)
     options = {"time": HOURS, "sample_weight": OWN + 1, "delay": 2, "engine": engine}
     grid = Exponential([30, 60, np.inf])
     result = jwerm.backtest(X, Y, grid, score_weight=scoring, **options)
     walk = jwerm.walk_forward(X, Y, grid, keep="leverage", **options)
-    P, full = walk.predictions, walk.predictions[:, -1:]
-    experts = full + (P - full) * np.minimum(1, 2 / walk.leverage)
+    P = walk.predictions
+    experts, order = experts_of(P, *naive(Y, 2, STEPS, OWN + 1), walk.leverage)
     experts[STEPS[np.flatnonzero(np.isfinite(X.sum(axis=1) + Y))[30]] + 2 > STEPS] = np.nan
     forecast, shares = mixed(experts, Y, 2, STEPS, scoring)
-    np.testing.assert_allclose(result.forecast, forecast, rtol=1e-8)
-    np.testing.assert_allclose(result.schemes.share, shares, atol=1e-8)
+    warm = ~np.isnan(forecast)
+    np.testing.assert_allclose(result.forecast[warm], forecast[warm], rtol=1e-8)
+    np.testing.assert_allclose(result.schemes.share, shares[np.argsort(order)][:3], atol=1e-8)
     scored = np.isfinite(forecast - Y) & (scoring > 0)
     np.testing.assert_array_equal(result.scored, scored)
     errors = np.c_[P, forecast][scored] - Y[scored, None]

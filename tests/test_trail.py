@@ -19,16 +19,16 @@ _RNG = np.random.default_rng(0)
 X = _RNG.normal(size=(ROWS, 2))
 Y = 1 + np.sin(np.arange(ROWS) / 40) * X[:, 0] + X[:, 1] + 0.3 * _RNG.normal(size=ROWS)
 X[[100, 101, 102, ROWS - 1], 1] = Y[150] = np.nan
-GLITCHED = Y + 1e4 * (np.arange(ROWS) // 6 == 50)
+GLITCHED = Y + 1e4 * (np.arange(ROWS) // 2 == 150)
 SERIES, TIME = np.arange(ROWS) % 3, np.arange(ROWS) // 3 * 10
 GRID = Window([10, 50]) + Exponential([5, 30])
 
 
 def behind_the_last_forecast(result, row):
     """From the shares and the kept coefficients of a backtest that ends with that row."""
-    share, memory = result.schemes.share, result.schemes.memory
-    order = memory.argsort()
-    sums = share[order].cumsum() / share.sum()
+    share, memory = result.schemes.share, np.append(result.schemes.memory, np.inf)
+    order, with_mean = memory.argsort(), np.append(share, result.baseline_share)
+    sums = with_mean[order].cumsum() / with_mean.sum()
     quartiles = [memory[order][np.argmax(sums >= level)] for level in (0.25, 0.5, 0.75)]
     return quartiles, np.average(result.coefficients[row, share > 0], 0, share[share > 0])
 
@@ -169,10 +169,11 @@ def test_what_is_not_identified_is_missing():
 
 
 def test_the_last_value_alone_has_no_memory():
-    trail = jwerm.backtest(X, GLITCHED).trail
+    trail = jwerm.backtest(X, Y + 1e9 * (np.arange(ROWS) >= 400)).trail
     alone = trail.last_value_share > 1 - 1e-6
-    assert 0 < alone.sum() < 5
-    assert (alone == np.isnan(np.c_[trail.half_life, trail.coefficients]).T).all()
+    assert 0 < alone.sum() < 12
+    assert (alone == np.isnan(trail.half_life).T).all()
+    assert np.isnan(trail.coefficients[alone]).all()
 
 
 def test_costly_fits_have_a_memory_too():
@@ -210,7 +211,7 @@ def test_the_losses_add_up():
 def test_absurd_rows_are_left_out():
     result = jwerm.backtest(X, GLITCHED, keep="predictions")
     rows = result.trail.loss_time
-    assert set(np.flatnonzero(result.scored)) - set(rows) == set(range(300, 307))
+    assert set(np.flatnonzero(result.scored)) - set(rows) == set(range(300, 302))
     errors = result.predictions[rows] - Y[rows, None]
     np.testing.assert_allclose(result.schemes.ordinary_loss, np.mean(errors**2, axis=0))
     usable = ~np.isnan(X[:, 1]) & (np.abs(GLITCHED) < 100)

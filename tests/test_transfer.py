@@ -233,7 +233,7 @@ def test_every_row_after_the_first_time_has_a_forecast():
 
 
 def test_the_default_ignores_units_and_origins():
-    streams = planes()
+    streams = [(X, y + 3) for X, y in planes()]  # Away from 0, where forecasts would stop.
     plain = transfer.run(streams, window=W)
     moved = transfer.run([(1e3 * X + 1e6, 1e-4 * y - 5) for X, y in streams], window=W)
     for first, second in zip(plain.predictions, moved.predictions, strict=True):

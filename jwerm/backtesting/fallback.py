@@ -93,7 +93,7 @@ def _parts(sums: Reals, naive: Reals) -> Reals:
     lead, possible, (loss, weight) = *np.hsplit(sums[:, :-2], 2), sums[:, -2:].T
     mean_loss = loss / np.where(weight > 0, weight, 1)
     doubted = lead + _DOUBT * 2 * np.sqrt(possible.clip(0) * mean_loss[:, None])
-    qualifies = (doubted > 0) & ~np.isnan(naive)
+    qualifies = (doubted > 1e-9 * loss[:, None]) & ~np.isnan(naive)
     rows, parts = np.flatnonzero(qualifies.any(axis=1)), np.zeros_like(lead)
     best = rows, np.where(qualifies, lead, -np.inf)[rows].argmax(axis=1)
     parts[best] = doubted[best] / np.maximum(possible[best], doubted[best])

@@ -101,7 +101,7 @@ def require_memory(
     bytes_a_fit = {"predictions": 9, "leverage": 8, "coefficients": 8 * (1 + features)}
     outputs = rows * schemes * sum(bytes_a_fit[name] for name in keep)
     fits = 16 * models * schemes * (features + 3) ** 2
-    mixes_and_scores = series * (70_000 + 700 * schemes)
+    mixes_and_scores = series * (90_000 + 700 * schemes)
     block = 32 * schemes * min(rows, 32 * series)
     working = fits + mixes_and_scores + block
     what, remedy = "Fitting", "use fewer series, schemes or features"

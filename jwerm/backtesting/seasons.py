@@ -16,6 +16,7 @@ CLEARLY = 0.8
 beat a shorter by as much."""
 BY_CHANCE = 5
 """With no season, the logarithm of that share seldom passes this over the root of the pairs."""
+_TINY = 1e-300
 
 
 class Points(NamedTuple):
@@ -48,10 +49,11 @@ class Evidence(NamedTuple):
     error: Reals  # The squared errors of repeating the target of a period ago,
     off_season: Reals  # and of just over half a period ago.
     pairs: Reals
+    independent: Reals  # How many pairs they are worth.
 
     @classmethod
     def none(cls, series: int) -> "Evidence":
-        return cls._make(np.zeros((3, series, len(PERIODS))))
+        return cls._make(np.zeros((4, series, len(PERIODS))))
 
     def plus(self, other: "Evidence") -> "Evidence":
         return self._make(np.add(self, other))
@@ -59,8 +61,10 @@ class Evidence(NamedTuple):
     def chosen(self) -> Integers:
         """Each series' place among the periods, or -1."""
         pairs = np.maximum(self.pairs, 1)
-        share = np.minimum(CLEARLY, np.exp(-BY_CHANCE / np.sqrt(pairs)))
-        is_season = (self.error < share * self.off_season) & (pairs > 4)
+        share = np.minimum(
+            CLEARLY, np.exp(-BY_CHANCE / np.sqrt(np.maximum(self.independent, _TINY)))
+        )
+        is_season = self.error < share * self.off_season
         error = np.where(is_season, self.error / pairs, np.inf)
         least = error.min(axis=1, keepdims=True)
         return np.where(least[:, 0] < np.inf, (CLEARLY * error <= least).argmax(axis=1), -1)
@@ -81,9 +85,14 @@ class Window(NamedTuple):
         series, count = time.shape
         gaps = np.sort(np.diff(time), axis=1)
         spacing, long_gap = gaps[:, (count - 2) // 2], gaps[:, int(0.9 * (count - 2))]
-        spans, (error, off_season, pairs) = PERIODS * spacing[:, None], Evidence.none(series)
+        spans, (error, off_season, pairs, independent) = (
+            PERIODS * spacing[:, None],
+            Evidence.none(series),
+        )
         is_even = bool((gaps[:, 0] == gaps[:, -1]).all())
-        for place, period in enumerate(PERIODS[count > PERIODS].tolist()):
+        # Over a small part of a period, a random walk may happen to be back where it was.
+        in_view = PERIODS[count >= PERIODS + np.maximum(PERIODS // 4, 5)]
+        for place, period in enumerate(in_view.tolist()):
             later, half = value[:, period:], period // 2 + 1
             if not is_even:  # A hole stretches a period, so only the shortest ones are true.
                 lengths = time[:, period:] - time[:, :-period]
@@ -91,14 +100,13 @@ class Window(NamedTuple):
                 later = np.where(
                     lengths <= (spans[:, place] + spacing // 2)[:, None], later, np.nan
                 )
-            own, other = later - value[:, :-period], later - value[:, period - half : -half]
-            paired = ~np.isnan(own + other)
-            pairs[:, place] = paired.sum(axis=1)
-            for total, change in (error, own), (off_season, other):
-                total[:, place] = np.square(np.where(paired, change, 0)).sum(axis=1)
+            found = _compared(later - value[:, :-period], later - value[:, period - half : -half])
+            error[:, place], off_season[:, place], pairs[:, place], independent[:, place] = found
         scale = ((error + off_season) / np.maximum(pairs, 1)).max(axis=1, keepdims=True)
         scale[scale == 0] = np.inf
-        evidence = Evidence(error / scale, off_season / scale, pairs * (scale < np.inf))
+        evidence = Evidence(
+            error / scale, off_season / scale, pairs * (scale < np.inf), independent
+        )
         return cls(spacing, long_gap, spans, error / np.where(pairs > 0, pairs, np.nan), evidence)
 
     def under(self, place: Integers) -> tuple[Rhythm, Reals]:
@@ -106,6 +114,18 @@ class Window(NamedTuple):
         at = np.arange(len(place)), place
         rhythm = Rhythm(self.spacing, self.long_gap, np.where(place < 0, 0, self.spans[at]))
         return rhythm, np.where(place < 0, np.nan, self.errors[at])
+
+
+def _compared(own: Reals, other: Reals) -> Evidence:
+    """From the changes over one period, and over just over half of it."""
+    paired = ~np.isnan(own + other)
+    own, squares = np.where(paired, own, 0), np.where(paired, other, 0) ** 2
+    error, off_season, pairs = (own**2).sum(axis=1), squares.sum(axis=1), paired.sum(axis=1)
+    # Pairs are worth less where errors persist, or where a few of them outweigh the rest.
+    correlation = (own[:, 1:] * own[:, :-1]).sum(axis=1) / np.maximum(error, _TINY)
+    spread_out = 3 * off_season**2 / np.maximum((squares**2).sum(axis=1), _TINY)
+    independent = np.minimum(pairs * (1 - correlation**2) / (1 + correlation**2), spread_out)
+    return Evidence(error, off_season, pairs, independent)
 
 
 def common_rhythm(points: Ragged[Points], earlier: Evidence) -> tuple[int | None, Rhythm]:

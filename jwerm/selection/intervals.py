@@ -63,7 +63,7 @@ class Windows:
         spread = np.nansum(centred**2, axis=1) + mean_size**2
         # In these units the slope is 0 for errors of one size, and 1 for those in proportion.
         slope = _ratio(np.nansum(centred * error, axis=1) * mean_size, spread * mean_error)
-        slope = np.where(count > 1, slope, 0).clip(0, 0.9)
+        slope = np.where(count > 1, slope, 0).clip(0, 0.97)
 
         def on_the_line(size: Reals, at: Integers | slice) -> Reals:
             return 1 + slope[at] * (_ratio(size, mean_size[at]) - 1)

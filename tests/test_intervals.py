@@ -1,0 +1,159 @@
+"""Prediction intervals, against what the truth of simulated series calls for."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import drifting
+from scipy.signal import lfilter
+
+import jwerm
+
+Z = 1.6449  # Of a 90% interval.
+DAYS = pd.DataFrame({"day": pd.date_range("2022-01-03", periods=630)})
+
+
+def half_width(result, level=90):
+    lower, upper = result.interval(level)
+    return (upper - lower) / 2
+
+
+@pytest.mark.parametrize("delay", [1, 20])
+def test_coverage_is_counted_on_the_scored_rows_however_they_are_fed(delay, blocks_of):
+    X, y = drifting(0, 900)
+    y[600:] += np.random.default_rng(0).normal(size=300) * 15
+    result = jwerm.backtest(X, y, level=80, delay=delay)
+    lower, upper = result.interval(80)
+    assert result.coverage == {
+        80: pytest.approx(np.mean(((lower <= y) & (y <= upper))[result.scored]))
+    }
+    assert f"{result.coverage[80]:.1%} at level 80" in str(result)
+    assert (np.isnan(lower) == np.isnan(result.forecast)).all()
+    for size in 7, 250:
+        blocks_of(size)
+        np.testing.assert_array_equal(
+            jwerm.backtest(X, y, level=80, delay=delay).interval(80), (lower, upper)
+        )
+
+
+@pytest.mark.parametrize("delay", [1, 9])
+def test_the_future_changes_no_interval(delay):
+    X, y = drifting(1, 500)
+    whole = np.array(jwerm.backtest(X, y, level=90, delay=delay).interval(90))
+    for row in 33, 45, 130, 300:
+        changed = np.where(np.arange(500) > row - delay, 1e3 * np.cos(np.arange(500)), y)
+        other = np.array(jwerm.backtest(X, changed, level=90, delay=delay).interval(90))
+        np.testing.assert_array_equal(other[:, : row + 1], whole[:, : row + 1])
+
+
+def test_steady_noise_gets_a_steady_and_true_width():
+    x, noise = np.random.default_rng(0).normal(size=(2, 6000))
+    widths = half_width(jwerm.backtest(x, x + 2 * noise, level=90))[500:] / (2 * Z)
+    assert np.median(widths) == pytest.approx(1, abs=0.05)
+    assert 0.7 < widths.min() < widths.max() < 1.6
+
+
+def test_intervals_stay_finite_and_nested_while_the_errors_explode():
+    y = np.random.default_rng(0).normal(size=1500) * np.exp(np.minimum(np.arange(1500), 900) / 40)
+    result = jwerm.backtest(None, y, level=[99, 50, 90])
+    widths = np.array([half_width(result, level) for level in (50, 90, 99)])[:, 31:]
+    assert np.isfinite(widths).all()
+    assert (np.diff(widths, axis=0) >= 0).all()
+    assert result.coverage[90] == pytest.approx(0.9, abs=0.02)
+
+
+def test_coverage_counts_rows_whatever_their_weights():
+    x, noise = np.random.default_rng(0).normal(size=(2, 5000))
+    heavy = np.arange(5000) % 10 == 0
+    result = jwerm.backtest(x, x + (1 + 3 * heavy) * noise, score_weight=1 + 99 * heavy, level=90)
+    assert result.coverage[90] == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize("persistence", [0, 0.9, 1])
+def test_past_the_delay_they_widen_as_the_error_does(persistence):
+    widths = []
+    for rng in map(np.random.default_rng, range(12)):
+        y = lfilter([1], [1, -persistence], rng.normal(size=600))
+        forecaster = jwerm.Forecaster(time="day", level=90).fit(DAYS[:600], y)
+        lower, upper = forecaster.predict_interval(DAYS[600:], 90)
+        widths.append((upper - lower) / 2)
+        alone = forecaster.predict_interval(DAYS[629:], 90)  # The date tells how far ahead it is.
+        np.testing.assert_allclose(alone[1] - alone[0], 2 * widths[-1][-1], rtol=1e-3)
+    steps = np.array([1, 7, 30])
+    # The variance of a change, as the forecast is about the last value; or of white noise.
+    variance = {0: 1 + 0 * steps, 1: steps}.get(persistence, 2 * (1 - 0.9**steps) / (1 - 0.81))
+    np.testing.assert_allclose(
+        np.median(widths, axis=0)[steps - 1], Z * np.sqrt(variance), rtol=0.2
+    )
+
+
+def test_they_widen_through_blank_targets_and_close_again():
+    y = np.random.default_rng(0).normal(size=700).cumsum()
+    y[500:525] = np.nan
+    widths = half_width(jwerm.backtest(None, y, level=90))
+    assert widths[525] > 3 * widths[500]
+    assert widths[526] < 1.3 * widths[500]
+
+
+SHAPES = {
+    "growth": (50, 1, lambda t, e: 100 * 1.04**t * (1 + 0.05 * e)),
+    "trend": (120, 20, lambda t, e: 200 - t + 2 * e),
+    "walk": (150, 14, lambda t, e: e.cumsum()),
+    "noise": (60, 7, lambda t, e: e),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_they_hold_on_short_trending_and_delayed_series(shape):
+    rows, delay, make = SHAPES[shape]
+    x, noise = np.random.default_rng(0).normal(size=(2, 60, rows))
+    y = np.concatenate([make(np.arange(rows), own) for own in noise])
+    result = jwerm.backtest(x.ravel(), y, series=np.arange(60).repeat(rows), delay=delay, level=90)
+    assert result.coverage[90] > 0.83
+
+
+def test_they_follow_the_size_of_the_forecast():
+    rng, weekend = np.random.default_rng(0), np.arange(3000) % 7 > 4
+    y = np.where(weekend, 1000, 100) * (1 + 0.1 * rng.normal(size=3000))
+    lower, upper = jwerm.backtest(weekend, y, level=90).interval(90)
+    held = ((lower <= y) & (y <= upper))[200:]
+    assert [held[kind].mean() for kind in (weekend[200:], ~weekend[200:])] == pytest.approx(
+        [0.9, 0.9], abs=0.05
+    )
+
+
+def test_they_do_not_swing_on_steady_weekly_sales():
+    rng = np.random.default_rng(0)
+    week, store = np.tile(np.arange(143), 20), np.arange(20).repeat(143)
+    y = 2e6 * (1 + 0.04 * rng.normal(size=len(week)))
+    widths = half_width(jwerm.backtest(None, y, time=week, series=store, delay=13, level=90))
+    assert 0.4 < np.nanmin(widths) / (8e4 * Z) < np.nanmax(widths) / (8e4 * Z) < 2
+
+
+@pytest.mark.parametrize("settings", [{}, {"weights": jwerm.Window(20)}, {"select": "leader"}])
+def test_nothing_is_negative_until_a_target_has_been(settings):
+    rng, day = np.random.default_rng(0), np.arange(700)
+    y = 1.0 * rng.poisson(np.where(day % 7 == 6, 0, 30 * (1.05 + np.sin(day / 58))))
+    y[600] = -5
+    result = jwerm.backtest(np.eye(7)[day % 7][:, 1:], y, level=90, **settings)
+    lower = result.interval(90)[0]
+    assert np.nanmin([result.forecast[:601], lower[:601]]) == 0
+    assert lower[601:].min() < 0
+
+
+def test_they_work_under_strict_settings_of_jax():
+    X, y = drifting(0)
+    expected = jwerm.backtest(X, y, level=90).interval(90)
+    with jax.debug_nans(), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        np.testing.assert_array_equal(jwerm.backtest(X, y, level=90).interval(90), expected)
+
+
+def test_coverage_on_public_data(reference_data):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    files = [f for f in reference_data("drift").glob("*.parquet") if "binary" not in f.name]
+    assert files
+    for file in files:
+        table = parquet.read_table(file)
+        series = "series" if "series" in table.column_names else None
+        result = jwerm.backtest(table.drop(["y"]), table["y"], time="time", series=series, level=90)
+        assert 0.88 <= result.coverage[90] <= 0.92, file.name
