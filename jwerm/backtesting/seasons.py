@@ -11,6 +11,8 @@ from jwerm.ragged import Ragged
 PERIODS = np.array([4, 5, 7, 12, 24, 48, 52, 96, 144, 168, 288, 336, 364])
 """In distinct times: the days, weeks and years of data that come every five minutes or slower."""
 WINDOW = 2 * PERIODS[-1]
+FEWEST_PAIRS = np.maximum(PERIODS // 4, 5)
+"""Over a small part of a period, a random walk may happen to be back where it was."""
 CLEARLY = 0.8
 """A season has at most this share of the error that is found half a period back. A longer one must
 beat a shorter by as much."""
@@ -64,7 +66,7 @@ class Evidence(NamedTuple):
         share = np.minimum(
             CLEARLY, np.exp(-BY_CHANCE / np.sqrt(np.maximum(self.independent, _TINY)))
         )
-        is_season = self.error < share * self.off_season
+        is_season = (self.error < share * self.off_season) & (pairs >= FEWEST_PAIRS)
         error = np.where(is_season, self.error / pairs, np.inf)
         least = error.min(axis=1, keepdims=True)
         return np.where(least[:, 0] < np.inf, (CLEARLY * error <= least).argmax(axis=1), -1)
@@ -90,8 +92,7 @@ class Window(NamedTuple):
             Evidence.none(series),
         )
         is_even = bool((gaps[:, 0] == gaps[:, -1]).all())
-        # Over a small part of a period, a random walk may happen to be back where it was.
-        in_view = PERIODS[count >= PERIODS + np.maximum(PERIODS // 4, 5)]
+        in_view = PERIODS[count >= PERIODS + FEWEST_PAIRS]
         for place, period in enumerate(in_view.tolist()):
             later, half = value[:, period:], period // 2 + 1
             if not is_even:  # A hole stretches a period, so only the shortest ones are true.
