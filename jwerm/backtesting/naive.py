@@ -54,9 +54,9 @@ class Review(NamedTuple):
         return cls(Rhythm.unknown(series), *np.full((4, series), np.nan))
 
     @classmethod
-    def of(cls, time: Integers, value: Reals, earlier: Evidence) -> tuple["Review", Evidence]:
+    def of(cls, points: Points, earlier: Evidence, per_second: int) -> tuple["Review", Evidence]:
         """From rectangles of (series, points). The evidence grows if they are a full window."""
-        window = Window.of(time, value)
+        (time, value), window = points, Window.of(*points, per_second)
         evidence = earlier.plus(window.evidence)
         rhythm, seasonal_error = window.under(evidence.chosen())
         variance = _mean((value - _mean(value)[:, None]) ** 2)
@@ -89,10 +89,10 @@ class Naive(NamedTuple):
         recent, review = Ragged.empty(last, series), Review.none(series)
         return cls(none, none, np.zeros((series, 2)), last, recent, review, Evidence.none(series))
 
-    def remembering(self, new: Targets, series: Integers) -> "Naive":
+    def remembering(self, new: Targets, series: Integers, per_second: int) -> "Naive":
         """Having seen more targets, of these series, with the evidence of their full windows."""
         none = np.empty(0, np.int64)
-        return self._advance(new, series, Asked(none, none, none), FULL_REVIEWS)[0]
+        return self._advance(new, series, Asked(none, none, none), FULL_REVIEWS, per_second)[0]
 
     def follow(
         self, turn: Turn, new: Targets, series: Integers, loss: Loss, reviews: Integers = REVIEWS
@@ -105,7 +105,7 @@ class Naive(NamedTuple):
         asked = Asked(
             view.sorted(turn.clock(turn.new)), view.owners, view.known + view.passed[view.owners]
         )
-        after, (values, steps, errors) = self._advance(new, series, asked, reviews)
+        after, (values, steps, errors) = self._advance(new, series, asked, reviews, turn.per_second)
         if loss.predicts_scores:
             # A target at the edge of the loss's domain has no finite score, so it is moved inwards.
             scores, inwards = loss.best_prediction(np.stack([values, (values + values[1]) / 2]))
@@ -115,7 +115,7 @@ class Naive(NamedTuple):
         )
 
     def _advance(
-        self, new: Targets, owners: Integers, asked: Asked, reviews: Integers
+        self, new: Targets, owners: Integers, asked: Asked, reviews: Integers, per_second: int
     ) -> tuple["Naive", NaiveForecasts]:
         order, counts = ragged.grouped(owners, len(self.rows))
         (time, value, weights), series = ragged.select(new, order), asked.series
@@ -129,7 +129,7 @@ class Naive(NamedTuple):
         valid = ~np.isnan(points.rows.value)
         last, latest = newest(self.last, points, valid, known, series)
         recent, times = self.recent.joined(points), self.times + points.counts
-        review, evidence, own = self._reviewed(recent, times, reviews, known, series)
+        review, evidence, own = self._reviewed(recent, times, reviews, known, series, per_second)
         forecasts = np.stack(
             [
                 latest.value,
@@ -149,6 +149,7 @@ class Naive(NamedTuple):
         reviews: Integers,
         known: Integers,
         series: Integers,
+        per_second: int,
     ) -> tuple[Review, Evidence, Review]:
         """The reviews and the evidence after the new points, and each query's review."""
         first, last = (reviews.searchsorted(count, side="right") for count in (self.times, times))
@@ -162,7 +163,7 @@ class Naive(NamedTuple):
                     max(reviews[passed] - WINDOW, 0), reviews[passed]
                 )
                 review, grown = Review.of(
-                    *ragged.select(recent.rows, at), ragged.select(evidence, due)
+                    ragged.select(recent.rows, at), ragged.select(evidence, due), per_second
                 )
                 for whole, part in zip(evidence, grown, strict=True):
                     whole[due] = part

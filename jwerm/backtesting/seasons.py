@@ -6,6 +6,7 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
+from jwerm.durations import DAY
 from jwerm.ragged import Ragged
 
 PERIODS = np.array([4, 5, 7, 12, 24, 48, 52, 96, 144, 168, 288, 336, 364])
@@ -16,8 +17,10 @@ FEWEST_PAIRS = np.maximum(PERIODS // 4, 5)
 CLEARLY = 0.8
 """A season has at most this share of the error that is found half a period back. A longer one must
 beat a shorter by as much."""
-BY_CHANCE = 5
+BY_CHANCE = 6
 """With no season, the logarithm of that share seldom passes this over the root of the pairs."""
+CYCLES, ON_A_CYCLE = np.array([1, 7, 365]) * DAY, 4
+"""A day, a week and a year are to be expected, so their pairs count so many times."""
 _TINY = 1e-300
 
 
@@ -82,8 +85,8 @@ class Window(NamedTuple):
     evidence: Evidence
 
     @classmethod
-    def of(cls, time: Integers, value: Reals) -> "Window":
-        """From rectangles of (series, points)."""
+    def of(cls, time: Integers, value: Reals, per_second: int) -> "Window":
+        """From rectangles of (series, points). Without dates, ``per_second`` is 0."""
         series, count = time.shape
         gaps = np.sort(np.diff(time), axis=1)
         spacing, long_gap = gaps[:, (count - 2) // 2], gaps[:, int(0.9 * (count - 2))]
@@ -103,6 +106,9 @@ class Window(NamedTuple):
                 )
             found = _compared(later - value[:, :-period], later - value[:, period - half : -half])
             error[:, place], off_season[:, place], pairs[:, place], independent[:, place] = found
+        if per_second:
+            on_a_cycle = np.isclose(spans[..., None] / per_second, CYCLES, rtol=0.01).any(axis=2)
+            independent[on_a_cycle] *= ON_A_CYCLE
         scale = ((error + off_season) / np.maximum(pairs, 1)).max(axis=1, keepdims=True)
         scale[scale == 0] = np.inf
         evidence = Evidence(
@@ -129,13 +135,15 @@ def _compared(own: Reals, other: Reals) -> Evidence:
     return Evidence(error, off_season, pairs, independent)
 
 
-def common_rhythm(points: Ragged[Points], earlier: Evidence) -> tuple[int | None, Rhythm]:
+def common_rhythm(
+    points: Ragged[Points], earlier: Evidence, per_second: int
+) -> tuple[int | None, Rhythm]:
     """The one period that suits a whole panel, if any, and what it comes to for each series."""
     windows, total = [], Evidence._make(np.sum(earlier, axis=1, keepdims=True))
     for count in np.unique(points.counts[points.counts > 2]):
         alike = np.flatnonzero(points.counts == count)
         at = ragged.starts(points.counts)[alike, None] + np.arange(count)
-        window = Window.of(*ragged.select(points.rows, at))
+        window = Window.of(*ragged.select(points.rows, at), per_second)
         windows.append((alike, window))
         total = total.plus(Evidence._make(np.sum(window.evidence, axis=1, keepdims=True)))
     place, rhythm = total.chosen(), Rhythm.unknown(len(points.counts))

@@ -26,9 +26,9 @@ class Survey(NamedTuple):
 
 
 def survey(data: Data, timeline: Timeline) -> Survey:
-    series = data.schema.count
+    series, per_second = data.schema.count, data.schema.per_second
     models, time = timeline.models(series), data.time
-    if not data.schema.per_second:
+    if not per_second:
         time = Ages(data, whole=timeline.coupled).steps_of_rows()
     none = np.empty(0, np.int64)
     queries = Queries(np.empty((0, data.schema.width)), none, np.zeros(models, np.int64))
@@ -43,6 +43,8 @@ def survey(data: Data, timeline: Timeline) -> Survey:
         rows, rulings = screened.rows.rows, screened.rulings
         set_aside.append(rows.number[rulings.set_aside])
         recurred.append(rows.number[rulings.recurred])
-        naive = naive.remembering(Targets(rows.time, rulings.target, rows.weights), rows.series)
+        naive = naive.remembering(
+            Targets(rows.time, rulings.target, rows.weights), rows.series, per_second
+        )
     numbers = (np.sort(np.concatenate(parts)) for parts in (set_aside, recurred))
-    return Survey(*numbers, *common_rhythm(naive.recent, naive.evidence))
+    return Survey(*numbers, *common_rhythm(naive.recent, naive.evidence, per_second))

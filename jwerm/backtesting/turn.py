@@ -28,7 +28,7 @@ class Turn:
     horizon: Integers  # Of the new rows.
     period: Integers
     entering: bool
-    is_dated: bool
+    per_second: int
 
     @classmethod
     def taken(
@@ -67,11 +67,11 @@ class Turn:
         rest = rest if entering else rest[rest < waiting]
         after = Moment(ragged.select(table, rest), hands, known, fitted)
         placed = stamp, places.horizon, places.period
-        return cls(timeline, moment, after, table, entries, *placed, entering, per_second > 0)
+        return cls(timeline, moment, after, table, entries, *placed, entering, per_second)
 
     def clock(self, rows: Entries) -> Integers:
         """What distances in time are measured on. Plain numbers only give an order."""
-        return rows.time if self.is_dated else rows.step
+        return rows.time if self.per_second else rows.step
 
     @cached_property
     def by_series(self) -> "View":
