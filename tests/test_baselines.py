@@ -55,7 +55,7 @@ def test_seasonal_naive_is_found_scored_and_mixed(period, delay, frequency):
     assert result.baselines["seasonal"] == pytest.approx(loss_of(back.to_numpy(), y, result))
     late = slice(len(y) // 2, None)
     assert np.mean((result.forecast - y)[late] ** 2) < 1.25 * np.mean((back - y)[late] ** 2)
-    assert f"seasonal naive over {period} rows, the strongest baseline" in said(result)[:120]
+    assert f"seasonal naive ({period} rows back), the strongest baseline" in said(result)[:120]
 
 
 def test_a_gain_from_the_season_is_not_put_down_to_forgetting():
@@ -96,8 +96,10 @@ def test_the_verdict_says_when_the_forecast_loses():
     result = jwerm.backtest(x, y, jwerm.Window(10), select="leader")
     ratio = result.forecast_loss / result.baselines["seasonal"]
     assert ratio > 3
-    opening = "The forecast loses to seasonal naive over 12 rows, the strongest baseline: it had"
+    opening = "The forecast loses to seasonal naive (12 rows back), the strongest baseline: it had"
     assert said(result).startswith(f"{opening} {ratio:.4g} times as much squared error")
+    assert result.trail.losses["seasonal"].sum() == pytest.approx(result.baselines["seasonal"] * 89)
+    assert "Over seasonal naive (12 rows back)" in jwerm.report.render(result)
 
 
 def test_the_baselines_are_not_screened_and_the_headline_is_of_all_rows():

@@ -43,7 +43,8 @@ def test_the_gain_is_the_running_difference_of_squared_errors(run):
     rows = np.flatnonzero(result.scored)
     full = np.array([np.polyval(np.polyfit(x[:t], y[:t], 1), x[t]) for t in rows])
     plots = result.plot("gain").axes
-    for axes, rival in zip(plots, [full, y[rows - 1]], strict=True):
+    mean = y.cumsum()[rows - 1] / rows  # It is the strongest baseline.
+    for axes, rival in zip(plots, [full, y[rows - 1], mean], strict=True):
         theirs, ours = (rival - y[rows]) ** 2, (result.forecast[rows] - y[rows]) ** 2
         days, drawn = axes.lines[-1].get_data()
         expected = dict(

@@ -33,7 +33,8 @@ class Baselines:
         self._naive, self.full_history = Naive.start(series)._replace(review=review), full_history
         self._totals = np.zeros((len(NAMES) + 1, series))
 
-    def add(self, rows: Arrivals, step: Step) -> None:
+    def add(self, rows: Arrivals, step: Step) -> Reals:
+        """Gives the rows' losses under seasonal naive."""
         turn, target, full = step.fitted.turn, rows.values[:, -1], step.fitted.baseline
         known = turn.by_series.learnt(
             (turn.clock(turn.table), turn.table.values[:, -1], turn.table.weights)
@@ -53,6 +54,7 @@ class Baselines:
             totals += (
                 terms.sum() if len(totals) == 1 else np.bincount(rows.series, terms, len(totals))
             )
+        return losses[-1]
 
     def losses(self, series: int | None = None) -> dict[str, float]:
         """The means, of one series or of all."""

@@ -152,7 +152,7 @@ class Scores:
                 np.array([self.dates]), len(self._tested), len(short), np.array(overall)
             )
         self._delay, self._baseline = float(overall), recipe.baseline
-        self._drawn = Binned(self.dates, _DRAWN_BINS, 5)
+        self._drawn = Binned(self.dates, _DRAWN_BINS, 1 - FORECAST)
         self._resampled = Binned(self.dates, _RESAMPLED_BINS, recipe.schemes)
 
     def dates_of(self, at: Index) -> Integers:
@@ -161,7 +161,7 @@ class Scores:
         return np.r_[at] if known is None else known[at]
 
     def add(self, at: Index, rows: Arrivals, step: Step, current: Reals | None) -> None:
-        self.baselines.add(rows, step)
+        seasonal = self.baselines.add(rows, step)
         target, fitted, answers = rows.values[:, -1], step.fitted, step.fitted.answers
         number, self._rows = self._rows + np.arange(len(target)), self._rows + len(target)
         scored = step.scored(rows)
@@ -180,6 +180,8 @@ class Scores:
         table[LAST_VALUE:CURRENT] = naive_losses(
             self._loss, fitted.naive.values, fitted.baseline, target
         )
+        if not self._set_aside.size:  # Then the season of hindsight has no outlier to repeat.
+            table[SEASONAL] = seasonal
         table[WEIGHT] = 1
         table[:, ~scored] = 0
         for column in np.flatnonzero(np.isnan(table.max(axis=1))):
@@ -208,7 +210,7 @@ class Scores:
         self._totals[0, counts > 0] += np.add.reduceat(ragged.take(table, order, 1), starts, 1).T
 
         dates = self.dates_of(at)
-        self._drawn.add(dates, table[[self._baseline, FORECAST, LAST_VALUE, CURRENT, WEIGHT]])
+        self._drawn.add(dates, table[[self._baseline, *range(FORECAST, 0)]])
         self._resampled.add(dates, table[: len(self._resampled.sums)])
 
         weight, known = table[WEIGHT], np.nan_to_num(target)
@@ -248,11 +250,14 @@ class Scores:
     def through_time(self) -> tuple[Integers, dict[str, Reals]]:
         """The last date of each run that has ordinary rows, and their weighted losses."""
         used = np.flatnonzero(self._drawn.sums[WEIGHT])
-        baseline, forecast, last_value, current, weight = self._drawn.sums[:, used]
+        names = "baseline", "forecast", "last_value", "mean", "seasonal", "current", "weight"
+        sums = dict(zip(names, self._drawn.sums[:, used], strict=True))
         if isinstance(self._loss, Logistic) and used.size:
-            last_value = weight * self._loss(last_value.sum() / weight.sum(), last_value / weight)
-        sums = {"forecast": forecast, "baseline": baseline, "last_value": last_value}
-        sums |= {"current": current, "weight": weight}
+            for name in "last_value", "seasonal":
+                changes, weight = sums[name], sums["weight"]
+                sums[name] = weight * self._loss(changes.sum() / weight.sum(), changes / weight)
+        if self.baselines.period is None:
+            del sums["seasonal"]
         return np.minimum((used + 1) * self._drawn.width, self.dates) - 1, sums
 
     def near_best(self) -> Flags:

@@ -24,8 +24,9 @@ class Trail:
     Attributes:
         target: (n,) in the input's order.
         loss_time: (B,) where each run ends.
-        losses: For ``"forecast"``, ``"baseline"``, ``"last_value"`` and any ``"current"``, (B,)
-            weighted sums over the ordinary scored rows of the whole panel; and their ``"weight"``.
+        losses: For ``"forecast"``, ``"baseline"``, ``"last_value"``, ``"mean"``, and any
+            ``"seasonal"`` and ``"current"``, (B,) weighted sums over the ordinary scored rows of
+            the whole panel; and their ``"weight"``.
         mark_time: (M,) the times of the marked forecasts.
         half_life: (M, 3) the share-weighted quartiles of the schemes' half-lives, in steps. With a
             memory for each series, the quartiles of their medians. NaN where the last value had

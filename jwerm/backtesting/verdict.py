@@ -79,7 +79,7 @@ class Findings:
     @property
     def baseline_names(self) -> dict[str, str]:
         """As a sentence has them."""
-        season = f"seasonal naive over {counted(self.season or 0, self.step)}"
+        season = f"seasonal naive ({counted(self.season or 0, self.step)} back)"
         names = "full history", "repeating the last value", "the running mean", season
         return dict(zip(baselines.NAMES, names, strict=True))
 

@@ -17,6 +17,8 @@ ABRUPT = 0.5
 def chart(run: Run) -> Chart:
     found, losses, time = run.found, run.trail.losses, run.trail.loss_time
     names = {"baseline": "full history", "last_value": "repeating the last value"}
+    if found.strongest in ("mean", "seasonal"):
+        names[found.strongest] = found.baseline_names[found.strongest]
     names |= {"current": f"your {found.current}"} if found.current else {}
     panels = []
     for key, name in names.items():
@@ -32,7 +34,7 @@ def chart(run: Run) -> Chart:
     if found.has_wild_rows:
         reading += " Rows that were set aside are left out."
     finding = _finding(run, _saved(run, "baseline"))
-    return Chart("Gain over the baselines", finding, reading, panels, across=len(panels))
+    return Chart("Gain over the baselines", finding, reading, panels, across=3 if len(panels) == 3 else 2)
 
 
 def _saved(run: Run, key: str) -> Reals:
