@@ -121,32 +121,6 @@ struct LongRunJob {
   double* mean_weight;  // (capacity,)
 };
 
-struct Ruling {
-  Index aside;     // The row is not to be learnt from.
-  Index believed;  // Its target is not absurd.
-  Index glitch;    // So many rows before it were a glitch.
-  Index change;    // A change goes on trial.
-};
-
-struct Doubts {
-  bool clipped;   // A feature was pulled in.
-  bool unproven;  // The target has moved too seldom to be judged.
-};
-
-struct ScreenJob {
-  int columns;
-  Span span;
-  const double* rows;
-  const Index* time;
-  const double* queries;
-  const Index* known;
-  double* state;  // Updated in place.
-  Ruling* rulings;
-  bool* retracted;     // (rows, columns)
-  double* believable;  // (capacity, columns - 1)
-  Doubts* doubts;
-};
-
 struct FenceJob {
   Index experts;
   Index capacity;           // Between experts.
