@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -30,14 +31,33 @@ def namespace(*trees: Any) -> Any:
     return jnp if is_traced(*trees) else np
 
 
+def cpu_device() -> jax.Device:
+    """Find this process's CPU, even if ``JAX_PLATFORMS`` has left JAX without that backend."""
+    jax.devices()  # A backend that fails to start is the user's to hear of.
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return _unlisted_cpu()
+
+
+@cache
+def _unlisted_cpu() -> jax.Device:
+    """Start a client of jwerm's own, since JAX takes no more backends once it has started."""
+    from jaxlib.xla_client import make_cpu_client
+
+    return make_cpu_client().local_devices()[0]
+
+
 @contextmanager
-def jax_settings() -> Generator[None]:
+def jax_settings(device: jax.Device | None = None) -> Generator[None]:
     """Give this thread the settings that jwerm's programs are written for, whatever the user's are.
 
     They compute in float64, promote types and ranks as NumPy does, and use NaN and infinity as
-    ordinary values: for a missing target, say, or a memory that forgets nothing.
+    ordinary values: for a missing target, say, or a memory that forgets nothing. They run on the
+    CPU unless they name another ``device``, because most are serial or small.
     """
     with (
+        jax.default_device(device or cpu_device()),
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
@@ -48,7 +68,7 @@ def jax_settings() -> Generator[None]:
 
 
 def precision(*trees: Any) -> AbstractContextManager[None]:
-    """Float64 for an eager call. A traced one keeps the settings of its caller."""
+    """Float64 on the CPU for an eager call. A traced one keeps the settings of its caller."""
     return nullcontext() if is_traced(*trees) else jax_settings()
 
 

@@ -3,15 +3,15 @@ import os
 import random
 import sys
 from collections import defaultdict
-from importlib.util import find_spec
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-# A GPU machine may have nothing but JAX, NumPy and pytest.
-collect_ignore_glob = [] if find_spec("pyarrow") else ["test_tables*", "test_project.py"]
+# A GPU machine may have only the numerical packages, and `-m gpu` then skips what needs another.
+NEEDED_ON_A_GPU = {"jwerm", "jax", "jaxlib", "numpy", "scipy", "sklearn", "flax", "optax"}
 
 LEVELS = ["avx512", "avx2", "baseline", "portable8", "scalar"]
 ENGINES = ("engine", "either_engine", "native")
@@ -48,6 +48,42 @@ def pytest_collection_modifyitems(config, items):
     # Each engine and width compiles its own programs, so its cases go to one worker in one run.
     order = ["xla", *LEVELS[::-1]]
     items.sort(key=lambda item: order.index(e) if (e := _engine_of(item)) in order else len(order))
+
+
+@contextmanager
+def _skipping_without_packages(config):
+    try:
+        yield
+    except (ModuleNotFoundError, pytest.Collector.CollectError) as error:
+        cause = error.__cause__ if isinstance(error, pytest.Collector.CollectError) else error
+        package = cause.name if isinstance(cause, ModuleNotFoundError) else None
+        if config.option.markexpr != "gpu" or not package:
+            raise
+        if package.partition(".")[0] in NEEDED_ON_A_GPU:
+            raise
+        pytest.skip(f"{package} is not installed", allow_module_level=True)
+
+
+def pytest_collectstart(collector):
+    if isinstance(collector, pytest.Module):
+        skipping, collect = _skipping_without_packages(collector.config), collector.collect
+        collector.collect = skipping(lambda: list(collect()))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    import jax
+
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("JAX sees no GPU")
+    with _skipping_without_packages(item.config):
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with _skipping_without_packages(item.config):
+        return (yield)
 
 
 def pytest_collection_finish():
@@ -92,23 +128,46 @@ def _repeats(items, widest):
 
 def _select(name, monkeypatch):
     """Make one engine the one that runs, and yield its `engine=` argument."""
-    import jax
-
     from jwerm.engines import library
 
-    device = jax.devices("cpu")[0]
-    if name in ("cuda", "xla-gpu"):
-        if jax.default_backend() != "gpu":
-            pytest.skip("JAX sees no GPU")
-        device = jax.devices("gpu")[0]
     if name in ("native", "cuda", *LEVELS) and os.environ.get("JWERM_NATIVE") == "0":
         pytest.skip("JWERM_NATIVE=0: installed without kernels")
     if name in LEVELS:
         if library.levels() and name not in library.levels():
             pytest.skip(f"this processor has no {name}")
         monkeypatch.setenv("JWERM_SIMD", name)
-    with jax.default_device(device):
+    with _on("gpu" if name in ("cuda", "xla-gpu") else "cpu", monkeypatch):
         yield "xla" if name.startswith("xla") else "native"
+
+
+@contextmanager
+def _on(platform, monkeypatch):
+    """Make a named engine sweep every row there. Small cases would otherwise never meet a GPU."""
+    import jax
+
+    from jwerm.arrays import cpu_device
+    from jwerm.engines import placement
+
+    monkeypatch.setattr(placement, "ROWS_ON_CPU", -1)
+    with (
+        jax.default_device(cpu_device() if platform == "cpu" else jax.local_devices()[0]),
+        nullcontext() if platform == "cpu" else placement.in_bulk(),
+    ):
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Each kind of device, for a test that names its engine."""
+    with _on(request.param, monkeypatch):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_progress_bar_on_a_gpu(request, monkeypatch):
+    """A bar needs rich, which such a machine may lack."""
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("jwerm.progress.PATIENCE", float("inf"))
 
 
 @pytest.fixture(params=["xla", *LEVELS, *ON_GPU])

@@ -1,10 +1,12 @@
-"""Each compiled program lowers for CUDA, and leaves no float32 product to be cut down to TF32.
+"""Each program that a GPU may get lowers for CUDA, and has no product to be cut down to TF32.
 
 Programs are exported where jwerm calls them, so under its own settings. They answer zero or true.
+test_placement.py shows that the other programs stay on the CPU.
 """
 
 import re
 import sys
+from importlib import import_module
 
 import jax
 import jax.numpy as jnp
@@ -103,24 +105,6 @@ def test_sweeps(lowered):
     assert lowered.names >= {*decay, *windows, "profiled", "answer", "coefficients"}
 
 
-def test_convex_fits(lowered):
-    jwerm.fit(X, Y, jwerm.Expanding(), loss="huber", engine="xla")
-    assert "solve" in lowered.names
-
-
-def test_screen_fences_and_rules(lowered):
-    jwerm.backtest(X, Y, level=80, engine="xla")
-    jwerm.backtest(X, Y, jwerm.Exponential(9), select="leader", engine="xla")
-    assert lowered.names >= {"screen", "fence", "mix", "_follow", "_conform"}
-
-
-@pytest.mark.exhaustive
-def test_gradient_tuning(lowered):
-    pytest.importorskip("optax")
-    jwerm.backtest(*drifting(0, 140, 2), select="gradient", engine="xla")
-    assert "descend" in lowered.names
-
-
 def test_the_native_call(lowered, monkeypatch):
     def launch(self, call, arguments, platform):
         assert platform == "cuda"
@@ -128,8 +112,7 @@ def test_the_native_call(lowered, monkeypatch):
             return lowered.stand_in(jax.jit(call), "native")(*arguments)
 
     monkeypatch.setattr(native.Native, "launch", launch)
-    monkeypatch.setattr(native, "cells_in_block", lambda _: 1 << 20)
-    monkeypatch.setattr(engines, "Xla", lambda _: native.Native("scalar", "cuda"))
+    monkeypatch.setattr(engines, "Xla", lambda: native.Native("scalar", "cuda"))
     jwerm.walk_forward(X, Y, jwerm.Exponential(9) + jwerm.Window(40), engine="xla")
     assert lowered
     assert all("custom_call @jwerm_sweep" in text for text in lowered.values())
@@ -139,15 +122,16 @@ def test_the_native_call(lowered, monkeypatch):
 def network(request, monkeypatch):
     """Fits and forecasts by the route that a GPU takes, with products and convolutions."""
     nn = pytest.importorskip("flax.linen")
-    from jwerm.models.networks import learner, running
+    from jwerm.models.networks import running
+
+    import_module("jwerm.models.networks.learner")  # `lowered` patches only what is loaded.
 
     class Convolved(nn.Module):
         @nn.compact
         def __call__(self, rows):
             return nn.Dense(1)(nn.Conv(2, (2,))(rows[..., None]).reshape(len(rows), -1))
 
-    for module in learner, running:
-        monkeypatch.setattr(module, "is_accelerated", lambda _: True, raising=False)
+    monkeypatch.setattr(running, "is_accelerated", lambda _: True)
     request.getfixturevalue("lowered")
     return lambda: jwerm.fit(X, Y, jwerm.Expanding(), jwerm.Network(Convolved())).predict(X)
 
@@ -196,8 +180,6 @@ def test_in_a_callers_float32_program(name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", TRACED)
 def test_float32_on_a_gpu_is_as_exact_as_on_the_cpu(name):
-    if jax.default_backend() != "gpu":
-        pytest.skip("JAX sees no GPU")
     function, given = TRACED[name]
     found = [jax.jit(function)(jax.device_put(given, jax.devices(b)[0])) for b in ("gpu", "cpu")]
     for on_gpu, on_cpu in zip(*map(jax.tree.leaves, found), strict=True):

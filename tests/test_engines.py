@@ -22,8 +22,7 @@ needs_kernels = pytest.mark.skipif(
 def test_the_kernels_loaded_and_auto_uses_the_widest(monkeypatch):
     monkeypatch.delenv("JWERM_SIMD", raising=False)
     assert not isinstance(library.load("cpu"), str)
-    with jax.default_device(jax.devices("cpu")[0]):
-        engine = engines.choose("auto")
+    engine = engines.choose("auto")
     assert engine.name == "native"
     if os.path.exists("/proc/cpuinfo"):
         with open("/proc/cpuinfo") as info:
@@ -49,16 +48,9 @@ def test_without_kernels_auto_is_xla_and_native_says_why(monkeypatch):
         jwerm.backtest(*drifting(0), engine="native")
 
 
-def test_on_a_gpu_auto_is_xla(monkeypatch):
-    monkeypatch.setattr(engines.Devices, "platform", "gpu")
-    assert engines.choose("auto").name == "xla"
-
-
 @pytest.mark.gpu
 def test_the_cuda_kernel_runs_and_agrees_with_the_cpu():
-    if jax.default_backend() != "gpu":
-        pytest.skip("JAX sees no GPU")
-    assert engines.choose("native").detail == "cuda"
+    assert engines.choose("native").detail.startswith("cuda")
     X, y = drifting(0, 20_000, 8)
     grid = jwerm.Window(np.arange(40, 4000, 99)) + jwerm.Exponential(np.arange(8, 999, 9))
     on_gpu = jwerm.walk_forward(X, y, grid, engine="native").predictions

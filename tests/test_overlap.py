@@ -1,7 +1,6 @@
 """Sparing copies and working ahead change no result."""
 
 import threading
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 
 import jwerm
 from jwerm import buffers
-from jwerm.engines.interface import cells_in_block
 from jwerm.engines.native import Native
 from jwerm.overlap import one_ahead
 
@@ -96,10 +94,3 @@ def test_a_new_shape_compiles_nothing(native, caplog):
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x)(1)
     assert "Compiling" in caplog.text
-
-
-@pytest.mark.parametrize(("memory", "cells"), [({"bytes_limit": 60e9}, 2**26), (None, 2**20)])
-def test_a_devices_memory_sets_the_size_of_a_block(memory, cells, monkeypatch):
-    device = SimpleNamespace(memory_stats=lambda: memory)
-    monkeypatch.setattr(jax, "local_devices", lambda backend: [device])
-    assert cells_in_block("gpu") == cells

@@ -24,14 +24,6 @@ GRIDS = {
 }
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-def device(request):
-    if request.param == "gpu" and jax.default_backend() != "gpu":
-        pytest.skip("JAX sees no GPU")
-    with jax.default_device(jax.devices(request.param)[0]):
-        yield
-
-
 @pytest.fixture
 def small(device, monkeypatch):
     monkeypatch.setattr(xla, "fitted", lambda *_: SMALL)
@@ -152,8 +144,6 @@ def test_lanes_on_a_cpu_fill_whole_vectors():
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", [jwerm.Window, jwerm.Exponential])
 def test_one_long_series_on_a_gpu_agrees_with_the_cpu(family):
-    if jax.default_backend() != "gpu":
-        pytest.skip("JAX sees no GPU")
     (X, y), grid = drifting(0, 100_001, 8), family(np.geomspace(64, 4096, 13).round())
     on_gpu = walk(X, y, grid).predictions
     np.testing.assert_array_equal(walk(X[:30_011], y[:30_011], grid).predictions, on_gpu[:30_011])

@@ -8,52 +8,71 @@ from jwerm.checks import choice
 from jwerm.engines import library
 from jwerm.engines.interface import Engine
 from jwerm.engines.native import Native
+from jwerm.engines.placement import Accelerated
 from jwerm.engines.sharding import Devices, exchange, together
 from jwerm.engines.sharding.abreast import NativeAbreast, XlaAbreast
 from jwerm.engines.sharding.engine import Sharded
 from jwerm.engines.xla import Xla
 from jwerm.errors import InputError
 
-__all__ = ["Devices", "Engine", "alone", "choose", "devices_of", "named", "revived", "together"]
+__all__ = [
+    "Devices",
+    "Engine",
+    "alone",
+    "choose",
+    "devices_of",
+    "host_of",
+    "named",
+    "revived",
+    "together",
+]
 
 
 def choose(name: str, devices: Any = None) -> Engine:
-    """The engine for a user's ``devices``, or for JAX's default device.
+    """Find the engine for a user's ``engine`` and ``devices``.
 
-    ``"auto"`` is native on a CPU if the kernels load. On any other device it is xla, because the
-    CUDA kernel has not yet passed its tests on hardware.
+    With neither given, it runs on the CPU. A named engine sweeps on ``devices``, or else on JAX's
+    default device. ``"auto"`` is native on a CPU if the kernels load. On any other device it is
+    xla, because the CUDA kernel has not yet passed its tests on hardware.
     """
     name = choice("engine", name, ("auto", "native", "xla"))
-    found = Devices.of(devices)
-    backend, platform = found.platform, "cuda" if found.platform == "gpu" else "cpu"
+    found = Devices.at_most(1) if devices is None and name != "auto" else Devices.of(devices)
+    is_cpu, platform = found.platform == "cpu", "cuda" if found.platform == "gpu" else "cpu"
     for needed in ("cpu", platform) * (name == "native"):
         if isinstance(reason := library.load(needed), str):
             raise InputError(f'engine is "native", but {reason}. Use engine="xla" until then.')
-    levels = _levels() if name == "native" or (name, backend) == ("auto", "cpu") else []
-    engine = Native(levels[0], platform) if levels else Xla(backend)
-    if devices is None:
-        return engine
-    cells = engine.cells_in_block
-    if found.is_joint:
-        levels, cells = _common(levels, cells)
-    engine = NativeAbreast(levels[0], platform) if levels else XlaAbreast(backend)
-    return cast(Engine, Sharded(engine, found, cells))
+    levels = [] if is_cpu and name == "xla" else _levels()
+    levels = _common(levels) if found.is_joint else levels
+    level = levels[0] if levels else None
+    if is_cpu and devices is None:
+        return Native(level) if level else Xla()
+    host = _split(found.cpus, level)
+    if is_cpu:
+        return host
+    return Accelerated(host, _split(found, level if name == "native" else None, platform))
 
 
 def revived(name: str, devices: int) -> Engine:
     """The nearest that this process has to an engine that was pickled."""
-    return choose(
-        "xla" if name == "xla" else "auto", Devices.at_most(devices) if devices > 1 else None
-    )
+    # Without kernels "auto" is xla too, and does not ask for an accelerator.
+    name = "xla" if name == "xla" and library.levels() else "auto"
+    return choose(name, Devices.at_most(devices) if devices > 1 else None)
+
+
+def host_of(engine: Engine) -> Engine:
+    """Give the part of an engine that runs on CPUs."""
+    return engine.host if isinstance(engine, Accelerated) else engine
 
 
 def alone(engine: Engine) -> Engine:
-    """What runs on each device."""
-    return engine.alone if isinstance(engine, Sharded) else engine
+    """Give the part of an engine that runs on this process's own CPU."""
+    host = host_of(engine)
+    return host.alone if isinstance(host, Sharded) else host
 
 
 def devices_of(engine: Engine) -> Devices:
-    return engine.devices if isinstance(engine, Sharded) else Devices.of(None)
+    sweeper = engine.accelerator if isinstance(engine, Accelerated) else engine
+    return sweeper.devices if isinstance(sweeper, Sharded) else Devices.of(None)
 
 
 def named(engine: Engine, name: str | None = None) -> str:
@@ -62,14 +81,19 @@ def named(engine: Engine, name: str | None = None) -> str:
     return f"{count}-device " * (count > 1) + (name or engine.name)
 
 
+def _split(devices: Devices, level: str | None, platform: str = "cpu") -> Engine:
+    """Put the native engine on these devices, or with no instruction set the xla engine."""
+    return cast(Engine, Sharded(NativeAbreast(level, platform) if level else XlaAbreast(), devices))
+
+
 def _levels() -> list[str]:
     """The instruction sets that this process may use, best first."""
     found = library.levels()
     return found[found.index(library.level()) :] if found else found
 
 
-def _common(levels: list[str], cells: int) -> tuple[list[str], int]:
-    """What all processes can do, so that they round alike and take the same steps."""
-    for theirs, most in exchange.gather("engine", [np.array(levels, str), cells]):
-        levels, cells = [level for level in levels if level in theirs], min(cells, int(most))
-    return levels, cells
+def _common(levels: list[str]) -> list[str]:
+    """Keep those that all processes have, so that they round alike."""
+    for (theirs,) in exchange.gather("engine", [np.array(levels, str)]):
+        levels = [level for level in levels if level in theirs]
+    return levels

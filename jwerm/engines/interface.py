@@ -12,7 +12,6 @@ from collections.abc import Collection
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import numpy as np
 
 from jwerm.arrays import Array, Flags, Integers, Reals
@@ -298,12 +297,3 @@ def capacity(count: int) -> int:
     if size > 1 << 14:
         size = -(-(count - 39) // (size // 16)) * (size // 16)
     return size + 40
-
-
-def cells_in_block(platform: str) -> int:
-    """What a CPU's cache holds; or, so as to fill a device, up to a 64th of its memory."""
-    if platform == "cpu":
-        return CELLS_IN_CACHE
-    memory = (jax.local_devices(backend=platform)[0].memory_stats() or {}).get("bytes_limit", 0)
-    # Rounded down, so that like devices agree whatever else runs on them.
-    return max(power_of_two(memory // (64 * 8) + 1) // 2, CELLS_IN_CACHE)

@@ -8,6 +8,7 @@ from importlib.resources.abc import Traversable
 
 import jax
 
+from jwerm.arrays import cpu_device
 from jwerm.errors import InputError
 
 LEVELS = ("avx512", "avx2", "baseline", "portable8", "scalar")
@@ -35,7 +36,10 @@ def load(platform: str) -> ctypes.CDLL | str:
         return f"jwerm was installed without its {platform} kernels; reinstall it with {compiler}"
     try:
         # A handler that XLA refuses before its backend has started would break all of JAX.
-        jax.devices(platform)
+        if platform == "cpu":
+            cpu_device()
+        else:
+            jax.devices(platform)
         library = ctypes.CDLL(str(_path(platform)))
         for kernel in _KERNELS[platform]:
             handler = jax.ffi.pycapsule(getattr(library, f"jwerm_{kernel}"))

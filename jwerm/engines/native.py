@@ -11,6 +11,7 @@ import numpy as np
 from jwerm.arrays import Flags, Integers, Reals, jax_settings
 from jwerm.buffers import padded, power_of_two, widened
 from jwerm.engines.interface import (
+    CELLS_IN_CACHE,
     Answers,
     Batch,
     Block,
@@ -18,7 +19,6 @@ from jwerm.engines.interface import (
     LongRun,
     Rounds,
     capacity,
-    cells_in_block,
 )
 from jwerm.engines.relay import Call, relay
 from jwerm.engines.xla import Xla
@@ -30,13 +30,15 @@ _Result = tuple[tuple[int, ...], type]
 
 @dataclass(frozen=True)
 class Native:
-    """Sweeps on ``platform``. The other kernels always run on the CPU.
+    """Sweeps on the CPU, or on ``device`` if ``platform`` is "cuda".
 
-    A loss that is the user's own function has no kernel, and goes to the xla engine.
+    The other kernels always run on the CPU. A loss that is the user's own function has no
+    kernel, and goes to the xla engine.
     """
 
     level: str
     platform: str = "cpu"
+    device: jax.Device | None = None
     name: str = "native"
 
     @property
@@ -45,7 +47,7 @@ class Native:
 
     @property
     def cells_in_block(self) -> int:
-        return cells_in_block(self.platform)
+        return CELLS_IN_CACHE
 
     @property
     def overlaps(self) -> bool:
@@ -112,7 +114,7 @@ class Native:
         keep: Collection[str],
     ) -> tuple[Reals, Answers]:
         if batch.loss.form is None:
-            return Xla(self.platform).minimise(batch, state, block, long_run, keep)
+            return Xla().minimise(batch, state, block, long_run, keep)
         schemes, count, rows = state.shape[1], len(block.known), capacity(len(block.rows))
         each = schemes, capacity(count)
         by_query = block.queries, block.known, batch.oldest, *long_run
@@ -173,8 +175,7 @@ class Native:
         self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
         if loss.form is None:
-            with jax.default_device(jax.local_devices(backend="cpu")[0]):
-                return Xla("cpu").mix(state, rounds, baseline, loss, marked)
+            return Xla().mix(state, rounds, baseline, loss, marked)
         turns, forecasts, *columns = rounds
         size = capacity(len(rounds.targets))
         places, marks, room = _marks(marked, size)
@@ -210,9 +211,10 @@ class Native:
         return [np.asarray(result) for result in self.launch(call, arguments, platform)]
 
     def launch(self, compiled: Any, arguments: Sequence[Any], platform: str) -> Any:
-        with jax_settings(), jax.default_device(jax.local_devices(backend=platform)[0]):
-            if platform == "cpu":
+        if platform == "cpu":
+            with jax_settings():
                 return relay(compiled, arguments)
+        with jax_settings(self.device):
             return _compiled(compiled)(*arguments)
 
 

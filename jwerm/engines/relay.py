@@ -37,6 +37,11 @@ class Call:
     results: tuple[tuple[tuple[int, ...], type], ...]
     attributes: tuple[tuple[str, int | str], ...] = ()
 
+    @property
+    def __name__(self) -> str:
+        """JAX calls the program by this in its logs and profiles."""
+        return self.kernel
+
     def __call__(self, *arguments: Any) -> Any:
         shapes = [jax.ShapeDtypeStruct(shape, np.dtype(dtype)) for shape, dtype in self.results]
         return jax.ffi.ffi_call(f"jwerm_{self.kernel}", shapes)(*arguments, **dict(self.attributes))

@@ -10,9 +10,8 @@ from jax import Array
 
 from jwerm.arrays import Reals
 from jwerm.engines.interface import Rounds
-from jwerm.engines.xla.replay import replay
+from jwerm.engines.xla.replay import play, replay
 from jwerm.losses import Loss
-from jwerm.selection.rule import on_cpu
 
 _TIE = 1e-12  # Losses this close are equal, or rounding would choose between them.
 
@@ -35,13 +34,9 @@ class Leader:
         return np.tile([*[0.0] * self.experts, self.preference[0]], (series, 1))
 
     def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        return on_cpu(
-            partial(_follow, loss=self.loss),
-            state,
-            rounds,
-            self.baseline,
-            np.array(self.preference),
-        )
+        follow = partial(_follow, loss=self.loss)
+        state, issued = play(follow, state, rounds, self.baseline, np.array(self.preference))
+        return state, issued
 
     def shares(self, state: Reals) -> Reals:
         return 1.0 * (np.arange(self.experts) == state[:, -1:])

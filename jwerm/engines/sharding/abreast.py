@@ -41,18 +41,16 @@ class XlaAbreast(Xla):
             work(group)
 
 
-def abreast(devices: Devices, work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+def abreast(devices: Devices, work: Callable[[T, jax.Device], R], parts: Sequence[T]) -> list[R]:
     """Each part on a thread and a local device of its own."""
     if len(parts) == 1:
-        with jax.default_device(devices.local[0]):
-            return [work(parts[0])]
+        return [work(parts[0], devices.local[0])]
     meeting = _Meeting(devices, len(parts))
 
     def run(place: int) -> R:
         _SEAT.set(lambda *call: meeting.attend(place, *call))
         try:
-            with jax.default_device(devices.local[place]):
-                return work(parts[place])
+            return work(parts[place], devices.local[place])
         finally:
             meeting.leave()
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 import jwerm
+from jwerm.engines.placement import in_bulk
 from jwerm.engines.sharding import exchange
 from jwerm.engines.sharding.devices import Devices
 from jwerm.engines.sharding.fingerprint import fingerprint
@@ -25,7 +26,8 @@ _AGREED = ContextVar("agreed", default=False)
 def together(function: Callable[P, R]) -> Callable[P, R]:
     """Lets a function that takes ``devices``, or an estimator's method, use those of a whole job.
 
-    Its arguments are first compared between the processes. Elsewhere, work stays in one process.
+    Its arguments are first compared between the processes. Elsewhere, work stays in one process,
+    and sweeps stay on its CPU.
     """
     signature = inspect.signature(function)
     is_method = "self" in signature.parameters
@@ -34,10 +36,11 @@ def together(function: Callable[P, R]) -> Callable[P, R]:
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
         given = (vars(args[0]) if is_method else kwargs).get("devices")
         if given is None or _AGREED.get() or len((devices := Devices.of(given)).counts) == 1:
-            return function(*args, **kwargs)
+            with in_bulk():
+                return function(*args, **kwargs)
         token = _AGREED.set(True)
         try:
-            with exchange.session():
+            with in_bulk(), exchange.session():
                 call = signature.bind(*args, **kwargs)
                 call.apply_defaults()
                 once = {k: list(v) for k, v in call.arguments.items() if isinstance(v, Iterator)}

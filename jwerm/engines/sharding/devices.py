@@ -12,21 +12,26 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jwerm.arrays import namespace
+from jwerm.arrays import cpu_device, namespace
 from jwerm.engines.sharding import exchange, job
 from jwerm.engines.sharding.exchange import Message
 from jwerm.engines.xla.programs import options
 from jwerm.errors import InputError
+from jwerm.room import cores
 
 T = TypeVar("T")
 _AHEAD = 8
 """So many calls are dispatched before the first is awaited."""
+_TRAINING_PER_CORE = 3e10
+"""So much takes a core about 4 ms a step and 4 s in all. A GPU takes one step of any number of
+networks in about 35 launches, and it compiles for some seconds longer."""
 
 
 @dataclass(frozen=True)
 class Devices:
     local: tuple[Any, ...]  # Those of this process.
     counts: tuple[int, ...]  # How many each process has, if there are several.
+    are_chosen: bool = True  # By the user. If not, they are the CPU.
 
     @classmethod
     def of(cls, given: Any) -> "Devices":
@@ -34,7 +39,7 @@ class Devices:
         if isinstance(given, Devices):
             return given
         if given is None:
-            return cls.at_most(1)
+            return cls((cpu_device(),), (1,), are_chosen=False)
         chosen = _chosen(given)
         local = tuple(device for device in chosen if device.process_index == jax.process_index())
         if len(local) == len(chosen):
@@ -49,12 +54,13 @@ class Devices:
 
     @classmethod
     def at_most(cls, count: int) -> "Devices":
-        """Of this process's own."""
+        """Take some of this process's own, starting with JAX's default device."""
         local = tuple(_default(jax.local_devices)[:count])
         return cls(local, (len(local),))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Devices.at_most, (len(self.local),)
+        """JAX's devices do not pickle, and a fitted model predicts on the CPU."""
+        return Devices.of, (None,)
 
     @property
     def platform(self) -> str:
@@ -63,6 +69,19 @@ class Devices:
     @property
     def first(self) -> "Devices":
         return Devices(self.local[:1], (1,))
+
+    @property
+    def cpus(self) -> "Devices":
+        """These if they are CPUs, and otherwise the CPU of each of their processes."""
+        return self if self.platform == "cpu" else Devices((cpu_device(),), (1,) * len(self.counts))
+
+    def for_training(self, work: float) -> "Devices":
+        """Unless the user has chosen, enough training goes to JAX's default device.
+
+        The work is networks times parameters times the rows of their first thousand steps.
+        """
+        is_large = work >= _TRAINING_PER_CORE * cores()
+        return Devices.at_most(1) if is_large and not self.are_chosen else self
 
     @property
     def is_joint(self) -> bool:
@@ -173,7 +192,7 @@ def _mapped(
 def _default(listed: Callable[..., list[Any]]) -> list[Any]:
     """The devices of the default one's platform, with that one first."""
     default = jax.default_device.value
-    found = listed(backend=getattr(default, "platform", default))
+    found = listed(backend=getattr(default, "client", default))
     return sorted(found, key=lambda device: device != default)
 
 

@@ -1,25 +1,27 @@
 """An engine whose fits are split over devices."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 
 from jwerm.arrays import Integers, Reals
-from jwerm.engines.interface import Answers, Batch, Block, ConvexBatch, Engine, LongRun
+from jwerm.engines.interface import Answers, Batch, Block, ConvexBatch, LongRun
+from jwerm.engines.native import Native
 from jwerm.engines.sharding.abreast import abreast
 from jwerm.engines.sharding.devices import Devices
+from jwerm.engines.sharding.exchange import Message
 from jwerm.engines.sharding.parts import Task, split
+from jwerm.engines.xla import Xla
 
 
 @dataclass(frozen=True)
 class Sharded:
-    """All else, such as the fences and the mixer, each process does whole on its first device."""
+    """All else, such as the fences and the mixer, each process does whole on its CPU."""
 
-    alone: Engine
+    alone: Native | Xla
     devices: Devices
-    cells_in_block: int
 
     @property
     def name(self) -> str:
@@ -39,13 +41,7 @@ class Sharded:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        found = getattr(self.alone, name)
-
-        def on_first(*args: Any, **kwargs: Any) -> Any:
-            with jax.default_device(self.devices.local[0]):
-                return found(*args, **kwargs)
-
-        return on_first
+        return getattr(self.alone, name)
 
     def sweep(
         self,
@@ -56,10 +52,10 @@ class Sharded:
         profiles: Reals | None,
         keep: Collection[str],
     ) -> tuple[Reals, Answers]:
-        def run(task: Task) -> tuple[Reals, Answers]:
+        def run(engine: Native | Xla, task: Task) -> tuple[Reals, Answers]:
             (settings, profiles), long_run, state, block = task
             own = batch._replace(settings=settings)
-            return self.alone.sweep(own, state, block, long_run, profiles, keep)
+            return engine.sweep(own, state, block, long_run, profiles, keep)
 
         return self._spread(run, Task((batch.settings, profiles), long_run, state, block))
 
@@ -71,21 +67,26 @@ class Sharded:
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Answers]:
-        def run(task: Task) -> tuple[Reals, Answers]:
+        def run(engine: Native | Xla, task: Task) -> tuple[Reals, Answers]:
             settings, (oldest, long_run), state, block = task
             own = batch._replace(settings=settings, oldest=oldest)
-            return self.alone.minimise(own, state, block, long_run, keep)
+            return engine.minimise(own, state, block, long_run, keep)
 
         # These cost in proportion to their memory, so each device is dealt long and short ones.
         return self._spread(run, Task(batch.settings, (batch.oldest, long_run), state, block), True)
 
     def _spread(
-        self, run: Callable[[Task], tuple[Reals, Answers]], task: Task, dealt: bool = False
+        self,
+        run: Callable[[Native | Xla, Task], tuple[Reals, Answers]],
+        task: Task,
+        dealt: bool = False,
     ) -> tuple[Reals, Answers]:
+        if len(self.devices) == 1:
+            return run(replace(self.alone, device=self.devices.local[0]), task)
         parts = split(task, len(self.devices), dealt)
 
-        def one(places: Integers) -> Any:
-            return parts.cut(places, *run(parts.part(places)))
+        def one(places: Integers, device: jax.Device) -> Message:
+            return parts.cut(places, *run(replace(self.alone, device=device), parts.part(places)))
 
         step = task.state.shape, task.block.rows.shape, task.block.queries.shape
         found = self.devices.share(step, parts.runs, lambda own: abreast(self.devices, one, own))

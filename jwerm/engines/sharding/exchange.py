@@ -121,7 +121,11 @@ def _all(own: bytes, length: int) -> np.ndarray:
 
 @cache
 def _hosts() -> tuple[NamedSharding, Any]:
-    first = {device.process_index: device for device in reversed(jax.devices("cpu"))}
+    try:
+        devices = jax.devices("cpu")
+    except RuntimeError:  # JAX_PLATFORMS leaves them out, so only the accelerators are connected.
+        devices = jax.devices()
+    first = {device.process_index: device for device in reversed(devices)}
     mesh = Mesh(np.array([first[process] for process in sorted(first)]), "hosts")
     apart, whole = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["hosts"], []))
     # Gloo gives processes 30 seconds to connect. This waits for as long as they are alive.

@@ -133,7 +133,7 @@ class _Origin:
             length = 4 ** -(-max(len(task.rows) - 1, 255).bit_length() // 2)
             by_length.setdefault(length, []).append(task)
         for length, group in by_length.items():
-            size = max((1 << (10 if jax.default_backend() == "cpu" else 15)) // length, 1)
+            size = max(1024 // length, 1)
             for start in range(0, len(group), size):
                 some = group[start : start + size]
                 posed = [self._pose(task, length) for task in some]

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Flags, Reals, jax_settings
+from jwerm.arrays import Flags, Reals, cpu_device, jax_settings
 from jwerm.buffers import padded
 from jwerm.engines.interface import (
+    CELLS_IN_CACHE,
     Answers,
     Batch,
     Block,
@@ -21,14 +22,13 @@ from jwerm.engines.interface import (
     Memory,
     Rounds,
     Solver,
-    cells_in_block,
 )
 from jwerm.engines.xla import convex, decay, mixer, refits, windows
 from jwerm.engines.xla.answers import Answering, LongRunDesk, Sheet
 from jwerm.engines.xla.learners import Learner
 from jwerm.engines.xla.programs import Program, compiled
 from jwerm.engines.xla.replay import capacity, play
-from jwerm.engines.xla.tiles import Tile, fitted
+from jwerm.engines.xla.tiles import fitted
 from jwerm.losses import Loss
 from jwerm.overlap import Pool
 from jwerm.room import cores
@@ -36,15 +36,16 @@ from jwerm.room import cores
 
 @dataclass(frozen=True)
 class Xla:
-    """Runs on JAX's default device, which ``detail`` names."""
+    """Sweeps on ``device``, which by default is the CPU. All else runs on the CPU."""
 
-    detail: str
+    device: jax.Device | None = None
     name: str = "xla"
-    overlaps = False  # The default device is a thread's own.
+    cells_in_block = CELLS_IN_CACHE
+    overlaps = False
 
     @property
-    def cells_in_block(self) -> int:
-        return cells_in_block(self.detail)
+    def detail(self) -> str:
+        return self.device.platform if self.device else "cpu"
 
     def call(self, program: Program, static: Any, *arguments: Any) -> Any:
         """Every compiled part of a sweep runs through here, with 64-bit types on."""
@@ -54,16 +55,7 @@ class Xla:
         """Work through groups of schemes, on all cores."""
         if len(groups) == 1:
             return work(groups[0])
-        device = jax.default_device.value
-
-        def run(group: slice) -> None:
-            with jax.default_device(device):
-                work(group)
-
-        list(_threads(os.getpid()).map(run, groups))
-
-    def _tile(self, learner: Learner, schemes: int) -> Tile:
-        return fitted(jax.local_devices(backend=self.detail)[0], learner.cells, schemes)
+        list(_threads(os.getpid()).map(work, groups))
 
     def sweep(
         self,
@@ -78,13 +70,13 @@ class Xla:
         confined = bool(np.isfinite(batch.settings.radius).any())
         learner = Learner(batch.memory, batch.solver, batch.intercept, block.features, confined)
         sheet, after = Sheet.blank(batch, block, long_run, keep), state.copy()
-        tile = self._tile(learner, schemes)
+        tile = fitted(self.device or cpu_device(), learner.cells, schemes)
 
         def run(group: slice) -> None:
             # A short group repeats some schemes, so that all have one shape.
             own = np.resize(np.arange(schemes)[group], tile.schemes)
             settings = ragged.select(batch.settings, own)
-            with jax_settings():
+            with jax_settings(self.device):
                 desk = Answering(self.call, learner, tile, sheet, settings, group)
                 if batch.memory is Memory.DECAY:
                     found = decay.sweep(desk, settings.memory, block, state[:, own])
@@ -115,8 +107,9 @@ class Xla:
         before = state[:, -1] - so_far[spans.row]
         series = np.zeros(len(block.known), np.int64)
         series[ragged.runs(spans.query, spans.queries)] = ragged.owners(spans.queries)
+        tile = fitted(cpu_device(), learner.cells, 1)
         with jax_settings():
-            desk = LongRunDesk(self.call, learner, self._tile(learner, 1), len(series))
+            desk = LongRunDesk(self.call, learner, tile, len(series))
             moments = decay.sweep(desk, np.zeros(1), block, state[:, None, :-1])
         rows = np.maximum(before[series] + so_far[spans.row[series] + block.known], 1)
         counts = before + so_far[spans.row + spans.rows]

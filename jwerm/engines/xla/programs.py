@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from jwerm.arrays import jax_settings
+
 Program = Callable[..., Any]
 """A function of one hashable argument, for which it is compiled, and then of arrays."""
 Call = Callable[..., Any]
@@ -36,7 +38,8 @@ def options() -> dict[str, bool | int | str]:
 
     def takes(some: dict[str, bool | int | str]) -> bool:
         try:
-            jax.jit(lambda x: x, compiler_options=some).lower(True).compile()
+            with jax_settings():
+                jax.jit(lambda x: x, compiler_options=some).lower(True).compile()
         except jax.errors.JaxRuntimeError:
             return False
         return True
