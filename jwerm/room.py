@@ -1,5 +1,6 @@
 """The memory and the cores that this process may use, and the refusal of work that needs more."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -41,9 +42,11 @@ def require_room(needed: float, what: str, remedy: str) -> None:
 
 def free_memory() -> int:
     """Count the bytes that are free, on the machine and within a container's or a job's limit."""
-    import psutil
-
-    return min([psutil.virtual_memory().available, *_free_in_cgroups()])
+    try:
+        from psutil import virtual_memory
+    except ImportError:  # The GPU's benchmark runs from a checkout, with nothing installed.
+        return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_free_in_cgroups()])
+    return min([virtual_memory().available, *_free_in_cgroups()])
 
 
 def cores() -> int:

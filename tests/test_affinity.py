@@ -269,8 +269,9 @@ def test_the_gpu_is_as_accurate():
     np.testing.assert_allclose(found, MIXED, rtol=0, atol=1e-13)
     for bases in random_bases(rng, 300, 12, 6), random_bases(rng, 70, 31, 25):
         expected = scipy_distances(bases[-3:], bases)
-        np.testing.assert_allclose(conceptual_distances(bases)[-3:], expected, atol=1e-12)
-        assert not conceptual_distances(bases[:1], bases[:1]).any()
+        found = conceptual_distances(bases, devices=1)
+        np.testing.assert_allclose(found[-3:], expected, atol=1e-12)
+        assert not np.diag(found).any()
 
 
 def test_a_tight_group_is_found_among_strays():

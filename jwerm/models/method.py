@@ -8,7 +8,7 @@ import numpy as np
 from jwerm.arrays import Integers, Reals
 from jwerm.checks import parameter, whole
 from jwerm.durations import Unit
-from jwerm.engines import Engine, devices_of, named
+from jwerm.engines import Engine, devices_of, host_of, named
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Logistic, Loss, require_loss
 from jwerm.models.basis import KINDS, Basis
@@ -129,6 +129,8 @@ class Method:
         searched = self.loss.form is None and not self.is_costly
         if isinstance(self.model, Estimator):
             return engine.name
+        if self.loss != SQUARED and not self.is_costly:
+            engine = host_of(engine)
         return named(engine, "xla" if searched or isinstance(self.model, Network) else None)
 
     def is_capped(self, family: Family) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jwerm.arrays import jax_settings
 from jwerm.losses import Custom, require_loss
 
 Description = dict[str, str]
@@ -64,12 +65,12 @@ def _settings(value: Any) -> dict[str, Any]:
 
 
 def _steps(optimiser: Any) -> str:
-    with jax.enable_x64(False):
+    with jax_settings(), jax.enable_x64(False):
         parameters, steps = jax.numpy.ones((2, 2)), []
         state = optimiser.init(parameters)
         for gradient in 3.0, -0.5, 0.01:
             step, state = optimiser.update(gradient * parameters, state, parameters)
-            steps.append(step[0, 0])
+            steps.append(np.asarray(step)[0, 0])
     return _digits(steps)
 
 

@@ -15,6 +15,8 @@ from jwerm.transfer.angles import orthonormal
 from jwerm.transfer.singular import singular_values
 
 _REMEDY = "give each model's basis as finite numbers of shape (D, k), with the same D"
+_WORTH_SENDING = 1 << 20
+"""A CPU works through so many cells of the pairs' products in some hundredths of a second."""
 
 
 def checked(name: str, bases: Iterable[Any], like: Sequence[Reals] = ()) -> list[Reals]:
@@ -59,6 +61,8 @@ def cosine_sums(rows: Reals, columns: Reals | None, devices: Devices) -> Reals:
     if columns is not None and len(columns) < len(rows):
         return cosine_sums(columns, rows, devices).T
     others = rows if columns is None else columns
+    if len(rows) * len(others) * rows.shape[-1] ** 2 < _WORTH_SENDING:
+        devices = devices.cpus
     tall, wide = _tile_shape(len(rows), rows.shape[-1], devices.platform == "cpu")
     left, right = _tiles(rows, tall), _tiles(others, wide)
     places = [

@@ -69,6 +69,8 @@ class NetworkLearner:
         if self.own:
             with running.arithmetic(), self._blaming_the_user():
                 are_codes = codes.find(self.own, lesson.features)
+        drawn = self.model.batch_size * min(self.model.steps, 1000)
+        devices = self.devices.for_training(self.count * architecture.layout.size * drawn)
 
         def trained(own: Sequence[int]) -> list[list[Reals]]:
             with running.arithmetic(), self._blaming_the_user():
@@ -76,14 +78,14 @@ class NetworkLearner:
                     self._job(g, lesson.origin, scalers[self.weighting[g]], are_codes, old, new)
                     for g in own
                 ]
-                results = running.train(recipe, rows, jobs, self.count, self.devices)
+                results = running.train(recipe, rows, jobs, self.count, devices)
             new.state[own] = DIVERGED
             for g, job, (variables, sound) in zip(own, jobs, results, strict=True):
                 if sound:
                     new.record(g, job.scaler, variables)
             return [[new.table[g]] for g in own]
 
-        found = self.devices.share((lesson.origin, new.table.shape), live, trained)
+        found = devices.share((lesson.origin, new.table.shape), live, trained)
         new.table[live] = [row for (row,) in found]
         return new.table.ravel()
 
@@ -92,11 +94,11 @@ class NetworkLearner:
         fits, predictions = self._read(cells), np.full((self.count, len(features)), np.nan)
         if not fits.fitted.any():
             return predictions
-        first, starts = self.devices.first, range(0, len(features), TILE)
+        cpu, starts = Devices.of(None), range(0, len(features), TILE)
         with running.arithmetic():
-            networks = jax.device_put((fits.variables, fits.sizes, fits.scalers), *first.local)
+            networks = jax.device_put((fits.variables, fits.sizes, fits.scalers))
             tiles = ((*networks, padded(features[at : at + TILE], TILE)) for at in starts)
-            found = first.map(outputs, tiles, fits.architecture, running.is_accelerated(first))
+            found = cpu.map(outputs, tiles, fits.architecture)
             for start, output in zip(starts, found, strict=True):
                 values = self.loss.response(fits.scalers.score(output.T))
                 predictions[:, start : start + TILE] = values[: len(features) - start].T

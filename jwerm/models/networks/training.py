@@ -151,14 +151,9 @@ def train_all(recipe: Recipe, rows: Rows, jobs: Job) -> tuple[Array, Array]:
     return jax.vmap(partial(_train, recipe, rows, stride=STRIDE))(jobs)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=0)
 def outputs(
-    architecture: Architecture,
-    together: bool,
-    variables: Array,
-    sizes: Array,
-    scalers: Scaler,
-    features: Array,
+    architecture: Architecture, variables: Array, sizes: Array, scalers: Scaler, features: Array
 ) -> Array:
     """(networks, rows)"""
 
@@ -167,5 +162,4 @@ def outputs(
         parameters, others = architecture.layout.tree(flat)
         return architecture.apply(parameters, others, scaler.inputs(features), size, None)[0]
 
-    networks = variables, sizes, scalers
-    return jax.vmap(one)(networks) if together else jax.lax.map(one, networks)
+    return jax.lax.map(one, (variables, sizes, scalers))
