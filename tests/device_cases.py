@@ -14,7 +14,7 @@ from unittest import mock
 
 import jax
 import numpy as np
-import psutil
+import stand_in
 
 import jwerm
 from jwerm import engines, simulate, transfer
@@ -84,7 +84,7 @@ def forecaster(devices):
         made.predict(X[:5])
     made = pickle.loads(pickle.dumps(made.partial_fit(X[300], Y[300:301])))
     said = [made.partial_fit(X[k], Y[k]).forecast_[0] for k in range(301, 305)]
-    assert made._held._live is not None or jax.default_backend() != "cpu"
+    assert made._held._live is not None
     return said, made.predict(X[305:])
 
 
@@ -110,6 +110,15 @@ def streams(devices):
     return transfer.run(simulate.hyperplanes(4, 300), window=30, devices=devices).predictions
 
 
+def stand_ins(_):
+    """The cases after this one meet GPUs."""
+    stand_in.pretend_to_have_gpus()
+
+
+def cuda_decays(devices):
+    return decays(devices, engine="native")
+
+
 def xla_decays(devices):
     return decays(devices, engine="xla")
 
@@ -132,7 +141,7 @@ def shares(devices):
 
     def watched_sweep(self, batch, state, block, *rest):
         own = batch.settings.memory.tolist(), block.spans.rows.sum(), len(block.rows)
-        given[jax.local_devices().index(jax.default_device.value)].append(own)
+        given[jax.local_devices().index(self.device)].append(own)
         return sweep(self, batch, state, block, *rest)
 
     def watched_map(*program):
@@ -164,7 +173,7 @@ def refusals(devices):
         lambda: jwerm.walk_forward(X, Y, wide, devices=devices),
     ):
         try:
-            with mock.patch.object(psutil, "virtual_memory", return_value=free):
+            with mock.patch("psutil.virtual_memory", return_value=free):
                 call()
         except jwerm.InputError as error:
             said.append(str(error))

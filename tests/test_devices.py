@@ -20,6 +20,7 @@ import pytest
 
 import jwerm
 from jwerm import engines
+from jwerm.engines import placement
 from jwerm.engines.sharding import Devices, job
 from jwerm.engines.sharding.fingerprint import fingerprint
 from jwerm.transfer import singular
@@ -106,7 +107,7 @@ def assert_as_alone(found, name, devices=3, tolerance=1e-9):
     tolerance = 1e-4 if name == "vmapped_networks" else tolerance  # Float32, in other batches.
     for actual, expected in zip(found, alone(name), strict=True):
         if isinstance(expected, str):
-            assert actual.startswith(f"{devices}-device ")
+            assert actual.rpartition(" ")[0] == f"{devices}-device" * (devices > 1)
         else:
             assert np.isfinite(expected).mean() > 0.1
             np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
@@ -167,6 +168,13 @@ def test_two_processes(tmp_path, command):
     assert "jwerm: Another process of the job has ended" in first.errors
 
 
+def test_two_processes_with_stand_ins_for_gpus_and_no_cpu_backend(tmp_path):
+    variables = [each | {"JAX_PLATFORMS": "cuda"} for each in two_processes()]
+    for ended in launch(tmp_path, ["stand_ins", "cuda_decays", "logistic"], *variables):
+        assert_as_alone(ended("cuda_decays"), "decays")
+        assert_as_alone(ended("logistic"), "logistic", devices=2)  # One CPU a process.
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("joint", [False, True])
 def test_the_costly_cases(joint, tmp_path):
@@ -205,20 +213,24 @@ def test_a_late_process_is_waited_for(tmp_path):
         assert_as_alone(ended("late"), "decays")
 
 
+@pytest.fixture
+def several_gpus(monkeypatch):
+    if jax.device_count() < 2:
+        pytest.skip("JAX sees fewer than two GPUs")
+    monkeypatch.setattr(placement, "ROWS_ON_CPU", 20)  # The panel's series are short.
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", [*LOCAL, *COSTLY])
-def test_several_gpus(name):
-    if jax.default_backend() != "gpu" or jax.device_count() < 2:
-        pytest.skip("JAX sees fewer than two GPUs")
+def test_several_gpus(name, several_gpus):
     tolerance = 1e-4 if name == "networks" else 1e-9
-    assert_as_alone(getattr(cases, name)("all"), name, jax.device_count(), tolerance)
+    devices = 1 if "logistic" in name else jax.device_count()  # Convex fits stay on the CPU.
+    assert_as_alone(getattr(cases, name)("all"), name, devices, tolerance)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["decays", "windows", "panel", "logistic"])
-def test_the_cuda_kernel_on_several_gpus(name):
-    if jax.default_backend() != "gpu" or jax.device_count() < 2:
-        pytest.skip("JAX sees fewer than two GPUs")
+@pytest.mark.parametrize("name", ["decays", "windows", "panel"])
+def test_the_cuda_kernel_on_several_gpus(name, several_gpus):
     assert_as_alone(getattr(cases, name)("all", engine="native"), name, jax.device_count())
 
 

@@ -67,10 +67,6 @@ class Devices:
         return self.local[0].platform
 
     @property
-    def first(self) -> "Devices":
-        return Devices(self.local[:1], (1,))
-
-    @property
     def cpus(self) -> "Devices":
         """These if they are CPUs, and otherwise the CPU of each of their processes."""
         return self if self.platform == "cpu" else Devices((cpu_device(),), (1,) * len(self.counts))
