@@ -1,4 +1,7 @@
-"""Runs the tests marked gpu, then times the GPU beside this machine's CPU, for the docs."""
+"""Runs the tests marked gpu, then times jwerm on a GPU host beside that host's CPU alone.
+
+It exits with 1 if a test fails, or if any job is slower by default than on the CPU.
+"""
 
 import argparse
 import os
@@ -7,72 +10,159 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import jwerm
-from experiments.benchmarks.measure import CORES, Target, concluded, seconds, table
+from experiments.benchmarks.measure import Reals, Target, concluded, table
+from jwerm.arrays import cpu_device
 from jwerm.engines import library
+from jwerm.room import cores
 
-ROWS, SCHEMES, NETWORKS, MODELS = 2_000_000, 64, 1024, 4000
-Job = Callable[[], np.ndarray]
+ROOT = Path(__file__).parents[2]
+ROWS, FEATURES, SCHEMES, SERIES, SINGLE_ROWS, MODELS = 1_000_000, 8, 64, 500, 20_000, 4000
+NETWORKS_PER_CORE = 384
+"""So many are enough for the default to train them on the GPU."""
+NOISE = 1.1
+"""Most jobs run the same code by default as on the CPU, so their times differ by chance alone."""
+CPU, AUTO, XLA, CUDA = "CPU", "auto", "xla on the GPU", "CUDA"
+ENGINES = {CPU: "auto", AUTO: "auto", XLA: "xla", CUDA: "native"}
+
+Run = Callable[[], Reals]
 
 
-def compare(device: jax.Device, shrink: int = 1) -> list[Target]:
-    """Whole calls, from NumPy arrays to NumPy arrays. ``shrink`` divides the jobs' sizes."""
-    cpu, rng = jax.local_devices(backend="cpu")[0], np.random.default_rng(0)
-    print(f"\n| jax {jax.__version__} | {device.device_kind}, s | {CORES} CPU cores, s |")
-    print("|---|--:|--:|")
+class Job(NamedTuple):
+    name: str
+    prepare: Callable[[str], Run]  # Takes the engine. Only the run that it gives is timed.
+    tolerance: float = 1e-6
+    columns: tuple[str, ...] = (CPU, AUTO, XLA, CUDA)
 
-    def timed(name: str, job: Job, on_cpu: Job, tolerance: float) -> tuple[float, float]:
-        found, times = [], []
-        for run, where in (job, device), (on_cpu, cpu):
-            with jax.default_device(where):
-                found.append(run())
-                times.append(seconds(run, 2))
-        np.testing.assert_allclose(*found, atol=tolerance, rtol=0, err_msg=name)
-        print(f"| {name} | {times[0]:.3g} | {times[1]:.3g} |", flush=True)
-        return times[0], times[1]
 
-    (X, y), best = table(ROWS // shrink, 8), np.inf
-    grid = jwerm.Exponential(np.geomspace(8, 4096, SCHEMES))
+def jobs(shrink: int) -> list[Job]:
+    """List whole calls, from NumPy arrays to NumPy arrays. ``shrink`` divides their sizes."""
+    rows, single_rows = max(ROWS // shrink, 1200), max(SINGLE_ROWS // shrink, 20)
+    X, y = table(rows, FEATURES)
+    series, some = max(SERIES // shrink, 2), max(rows // 50, 300)
 
-    def walk(engine: str) -> np.ndarray:
-        return jwerm.walk_forward(X, y, grid, engine=engine, progress=False).predictions[100::997]
+    def backtest(engine: str, y: Reals = y, **settings: object) -> Run:
+        run = partial(jwerm.backtest, X[: len(y)], y, engine=engine, progress=False, **settings)
+        return lambda: run().forecast
 
-    for engine in ["xla", *["native"] * library.is_built("cuda" if device != cpu else "cpu")]:
-        name = f"{SCHEMES} half-lives on {len(y):,} rows by 8 features, {engine} on the device"
-        best = min(best, timed(name, partial(walk, engine), partial(walk, "auto"), 1e-6)[0])
+    def bulk(engine: str) -> Run:
+        return lambda: jwerm.Forecaster(engine=engine).fit(X, y).forecast_
 
-    model = jwerm.MLP(32, 2, 1024 // shrink, 64, seed=list(range(max(NETWORKS // 8 // shrink, 1))))
-    eight = jwerm.Exponential(256 * 2 ** (np.arange(8) / 2))
+    def row_by_row(engine: str) -> Run:
+        start = min(rows - single_rows, 10_000)
+        fitted = jwerm.Forecaster(engine=engine).fit(X[:start], y[:start])
+        new = range(start, start + single_rows)
+        return lambda: np.array([fitted.partial_fit(X[k], y[k]).forecast_[0] for k in new])
 
-    def train() -> np.ndarray:
-        """Rounding parts single networks in float32, so their mean error is compared."""
-        fitted = jwerm.fit(X[:4096], y[:4096], eight, model, progress=False)
-        return np.mean((fitted.predict(X[:4096]) - y[:4096, None]) ** 2) / y[:4096].var()
+    def walk(engine: str) -> Run:
+        grid = jwerm.Exponential(np.geomspace(8, 4096, SCHEMES))
+        run = partial(jwerm.walk_forward, X, y, grid, engine=engine, progress=False)
+        return lambda: run().predictions[100::997].copy()
 
-    bases = np.linalg.qr(rng.normal(size=(MODELS // shrink, 12, 6)))[0]
-    distances = partial(jwerm.transfer.conceptual_distances, bases)
-    networks = timed(f"{8 * len(model.seed):,} networks", train, train, 0.01)
-    affinity = timed(f"Distances of {len(bases):,} models", distances, distances, 1e-9)
+    seeds = max(NETWORKS_PER_CORE * cores() // 8 // shrink, 1)
+
+    def train(engine: str) -> Run:
+        model = jwerm.MLP(32, 2, max(1024 // shrink, 1), 64, seed=range(seeds))
+        eight = jwerm.Exponential(256 * 2 ** (np.arange(8) / 2))
+
+        def run() -> Reals:
+            """Rounding parts single networks in float32, so their mean error is compared."""
+            fitted = jwerm.fit(X[:4096], y[:4096], eight, model, engine=engine, progress=False)
+            return np.mean((fitted.predict(X[:128]) - y[:128, None]) ** 2) / y[:128].var()
+
+        return run
+
+    normal = np.random.default_rng(0).normal(size=(max(MODELS // shrink, 200), 12, 6))
+    bases = np.linalg.qr(normal)[0]
+
+    def distances(engine: str) -> Run:
+        devices = None if engine == "auto" else 1
+        return partial(jwerm.transfer.conceptual_distances, bases, devices=devices)
+
+    panel = partial(backtest, series=np.arange(rows) % series)
+    logistic = partial(backtest, y=1.0 * (y[:some] > 0), loss="logistic")
     return [
-        Target("Billion fits a second, 8 features", SCHEMES * len(y) / best / 1e9, low=2),
-        Target("Networks: CPU / device, time", networks[1] / networks[0], low=20),
-        Target("Affinity: CPU / device, time", affinity[1] / affinity[0], low=20),
+        Job(f"backtest, {rows:,} rows by {FEATURES}", backtest),
+        Job("backtest with intervals", partial(backtest, level=90)),
+        Job(f"backtest of {series:,} series", panel),
+        Job(f"backtest, logistic, {some:,} rows", logistic),
+        Job(f"Forecaster.fit, {rows:,} rows", bulk),
+        Job(f"Forecaster.partial_fit, {single_rows:,} single rows", row_by_row),
+        Job(f"walk_forward, {SCHEMES} half-lives by {rows:,} rows", walk),
+        Job(f"fit, {8 * seeds:,} networks", train, 0.01, (CPU, AUTO, XLA)),
+        Job(f"conceptual_distances, {len(bases):,} models", distances, 1e-9, (CPU, AUTO, XLA)),
     ]
 
 
+def timed(job: Job) -> dict[str, float]:
+    """Give each column's best warm time in seconds, once its result has matched the CPU's."""
+    columns = [column for column in job.columns if column != CUDA or library.is_built("cuda")]
+    devices = dict.fromkeys(columns, jax.local_devices()[0]) | {CPU: cpu_device()}
+    runs, results = {}, {}
+    for column in columns:
+        with jax.default_device(devices[column]):
+            runs[column] = job.prepare(ENGINES[column])
+            results[column] = runs[column]()
+        np.testing.assert_allclose(
+            results[column], results[CPU], job.tolerance, job.tolerance, err_msg=job.name
+        )
+    # The two that decide the verdict take turns, so that other work on the host slows both.
+    best = dict.fromkeys(columns, np.inf)
+    for column in [CPU, AUTO] * 3 + columns * 2:
+        with jax.default_device(devices[column]):
+            start = perf_counter()
+            runs[column]()
+            best[column] = min(best[column], perf_counter() - start)
+    return best
+
+
+def compare(chosen: list[Job]) -> list[Target]:
+    """Print a row of times for each job, and give the ratios that must hold."""
+    print(f"\njax {jax.__version__}, {jax.local_devices()[0].device_kind}, {cores()} CPU cores\n")
+    print("| Seconds |", " | ".join(ENGINES), "|\n|---" + "|--:" * len(ENGINES) + "|")
+    targets = []
+    for job in chosen:
+        times = timed(job)
+        cells = (f"{times[column]:.3g}" if column in times else "" for column in ENGINES)
+        print(f"| {job.name} |", " | ".join(cells), "|", flush=True)
+        targets.append(Target(f"{job.name}: auto / CPU", times[AUTO] / times[CPU], high=NOISE))
+    return targets
+
+
+def build() -> None:
+    """Compile the kernels into the checkout, against this Python's jaxlib."""
+    for arguments in (
+        ["-S", "kernels", "-B", "build", f"-DPython_EXECUTABLE={sys.executable}"],
+        ["--build", "build", "--parallel", str(cores())],
+        ["--install", "build", "--prefix", "."],
+    ):
+        subprocess.run(["cmake", *arguments], cwd=ROOT, stdout=sys.stderr, check=True)
+
+
 def main() -> None:
-    argparse.ArgumentParser(prog="./run gpu", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(prog="./run gpu", description=__doc__)
+    parser.add_argument("--only", choices=["tests", "times"], help="run one of the two parts")
+    parser.add_argument("--shrink", type=int, default=1, help="divide the jobs' sizes by this")
+    parser.add_argument("--build", action="store_true", help="build the kernels even if present")
+    given = parser.parse_args()
+    if given.shrink < 1:
+        parser.error(f"--shrink is {given.shrink}; give a whole number, 1 or more")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The tests need memory too.
     if jax.default_backend() != "gpu":
-        sys.exit('JAX sees no GPU. On a machine that has one, pip install "jax[cuda13]".')
+        sys.exit('JAX sees no GPU. On a machine that has one, pip install ".[cuda]".')
+    if os.environ.get("JWERM_NATIVE") != "0" and (given.build or not library.is_built("cpu")):
+        build()
     tests = sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests"
-    if subprocess.run(tests, cwd=Path(__file__).parents[2]).returncode:
+    if given.only != "times" and subprocess.run(tests, cwd=ROOT).returncode:
         sys.exit("The GPU's tests fail, so its speed was not measured.")
-    concluded(compare(jax.local_devices()[0]))
+    if given.only != "tests":
+        concluded(compare(jobs(given.shrink)))
 
 
 if __name__ == "__main__":
