@@ -9,6 +9,7 @@ import runpy
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from pathlib import Path
 from unittest import mock
 
@@ -19,8 +20,14 @@ NOT_FOR_US = ["narwhals", "rich"]
 """scikit-learn and flax import these, so they are hidden from this project's code alone."""
 
 
+class _Blind(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name in ABSENT else super().find_spec(name, path, target)
+
+
 def hide_packages():
-    sys.modules.update(dict.fromkeys(ABSENT))
+    sys.meta_path[sys.meta_path.index(PathFinder)] = _Blind
     plain = builtins.__import__
 
     def guarded(name, globals=None, locals=None, fromlist=(), level=0):

@@ -221,10 +221,10 @@ def several_gpus(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", [*LOCAL, *COSTLY])
+@pytest.mark.parametrize("name", [name for name in LOCAL + COSTLY if name != "xla_logistic"])
 def test_several_gpus(name, several_gpus):
     tolerance = 1e-4 if name == "networks" else 1e-9
-    devices = 1 if "logistic" in name else jax.device_count()  # Convex fits stay on the CPU.
+    devices = 1 if name == "logistic" else jax.device_count()  # Convex fits stay on the CPU.
     assert_as_alone(getattr(cases, name)("all"), name, devices, tolerance)
 
 

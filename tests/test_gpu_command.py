@@ -47,7 +47,8 @@ def assert_passed(ended, least):
 
 @needs_kernels
 def test_the_tests_of_placement_pass_and_all_others_are_collected():
-    assert_passed(stand_in.run(*GPU_TESTS, "-k", "test_placement"), 50)
+    assert_passed(ended := stand_in.run(*GPU_TESTS, "-k", "test_placement"), 50)
+    assert "pyarrow is not installed" in ended.stdout
 
 
 @needs_kernels

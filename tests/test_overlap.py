@@ -86,6 +86,7 @@ def test_results_are_the_users_own_to_write(either_engine):
     assert not second.shrunk[-1]
 
 
+@pytest.mark.parametrize("native", ["native"], indirect=True)  # CUDA compiles each shape.
 def test_a_new_shape_compiles_nothing(native, caplog):
     X, y = table(400)
     jwerm.walk_forward(X, y, jwerm.Exponential(9), engine=native)
