@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from typing import BinaryIO
 from jwerm.errors import InputError
 
 _HELD: ContextVar[ExitStack | None] = ContextVar("drafts", default=None)
+_LOCKS: ContextVar[frozenset[tuple[int, int, Path]]] = ContextVar("locks", default=frozenset())
 
 
 @contextmanager
@@ -24,7 +26,7 @@ def replacing(path: str | os.PathLike[str]) -> Generator[BinaryIO]:
     Raises:
         InputError: If the file cannot be written.
     """
-    with ExitStack() as own, (_HELD.get() or own).enter_context(_draft(path)).open("wb") as file:
+    with ExitStack() as own, (_HELD.get() or own).enter_context(_draft(path)).open("w+b") as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
@@ -32,7 +34,10 @@ def replacing(path: str | os.PathLike[str]) -> Generator[BinaryIO]:
 
 @contextmanager
 def together() -> Generator[None]:
-    """Hold back the drafts of this block until all are whole, so that a failure replaces none."""
+    """Hold back the drafts of this block until all are whole, so that a failure replaces none.
+
+    A block within the block puts its own drafts in place when it ends, and so before the others.
+    """
     with ExitStack() as drafts:
         drafts.callback(_HELD.reset, _HELD.set(drafts))
         yield
@@ -47,7 +52,8 @@ def locked(path: str | os.PathLike[str], *, wait: bool) -> Generator[None]:
     presence of that file stand for the lock.
 
     Args:
-        wait: Whether to wait for another run to finish, rather than raise.
+        wait: Whether to wait for another run to finish, rather than raise. A thread that holds
+            the lock already does not wait for itself.
 
     Raises:
         InputError: If another run holds the lock and ``wait`` is false, or it cannot be taken.
@@ -55,6 +61,10 @@ def locked(path: str | os.PathLike[str], *, wait: bool) -> Generator[None]:
     import filelock
 
     file = lock_file_of(path)
+    holder = os.getpid(), threading.get_ident(), file
+    if wait and holder in _LOCKS.get():
+        yield
+        return
     lock = filelock.FileLock(file, blocking=wait)
     try:
         file.parent.stat()  # filelock would create the folders of a mistyped path.
@@ -69,9 +79,11 @@ def locked(path: str | os.PathLike[str], *, wait: bool) -> Generator[None]:
             f"{path} cannot be written under a lock ({error.strerror or error}); choose a place "
             "that can be written, on a file system that has locks."
         ) from None
+    earlier = _LOCKS.set(_LOCKS.get() | {holder})
     try:
         yield
     finally:
+        _LOCKS.reset(earlier)
         # filelock leaves its file behind. A run that has just opened it sees that it is gone, and
         # makes another. Windows refuses to delete it while it is open.
         with suppress(OSError):
@@ -96,8 +108,19 @@ def _draft(path: str | os.PathLike[str]) -> Generator[Path]:
             if real.exists():
                 shutil.copymode(real, draft)
             draft.replace(real)
+        _record_names(real.parent)
     except OSError as error:
         raise unwritable(path, error) from None
+
+
+def _record_names(folder: Path) -> None:
+    """Make a renaming outlast a power cut, so that files are replaced in their order even then."""
+    with suppress(OSError):  # Windows and some file systems cannot do this.
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def unwritable(path: str | os.PathLike[str], error: OSError) -> InputError:

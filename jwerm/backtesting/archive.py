@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -19,6 +19,14 @@ from jwerm.ragged import Ragged
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
+Checksums = tuple[int, ...]
+"""Those of a file's arrays. They tell one saved state from another."""
+
+
+class Opened(NamedTuple):
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    checksums: Checksums
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Format:
     encode: Callable[[Any], Any] | None = None
     decode: Callable[[dict[str, Any]], Any] | None = None
 
-    def write(self, path: Path, header: dict[str, Any], tree: Any) -> None:
+    def write(self, path: Path, header: dict[str, Any], tree: Any) -> Checksums:
         """Each array is named by its path in the tree. The file is replaced once it is whole."""
         own = {"format": f"jwerm {self.name}", "version": self.version}
         text = json.dumps(own | {"written_by": jwerm.__version__} | header, default=self.encode)
@@ -39,10 +47,11 @@ class Format:
         arrays["header"] = np.frombuffer(text.encode(), np.uint8)
         with replacing(path) as file:
             np.savez(file, **arrays)
+            return _checksums(file)
 
     @contextmanager
-    def reading(self, path: Path) -> Generator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
-        """The header and the arrays. Whatever then does not fit is reported as damage."""
+    def reading(self, path: Path) -> Generator[Opened]:
+        """Read a file. Whatever then does not fit, within the block, is reported as damage."""
         try:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 if zipfile.ZipFile(file).testzip():
@@ -55,8 +64,8 @@ class Format:
                         f"{path} has format version {plain['version']}, from a newer jwerm; "
                         f"this one reads up to {self.version}. Upgrade jwerm."
                     )
-                arrays = {name: archive[name] for name in archive}
-            yield json.loads(text, object_hook=self.decode), arrays
+                arrays, checksums = {name: archive[name] for name in archive}, _checksums(file)
+            yield Opened(json.loads(text, object_hook=self.decode), arrays, checksums)
         except InputError:
             raise
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
@@ -68,6 +77,20 @@ class Format:
             raise InputError(
                 f"{path} is damaged, or is not a saved {self.name} ({error!s:.80}); {self.remedy}."
             ) from None
+
+
+def checksums_of(path: Path) -> Checksums | None:
+    """Give those of the file that is at a path now, or None if no archive can be read there."""
+    try:
+        with open(path, "rb") as file:
+            return _checksums(file)
+    except (OSError, zipfile.BadZipFile):
+        return None
+
+
+def _checksums(file: BinaryIO) -> Checksums:
+    with zipfile.ZipFile(file) as archive:
+        return tuple(member.CRC for member in archive.infolist())
 
 
 def named(tree: object) -> dict[str, np.ndarray]:

@@ -147,7 +147,7 @@ class Checkpoint:
                     self.rows_path.unlink(missing_ok=True)
 
     def _load(self) -> None:
-        with _FILE.reading(self.path) as (header, arrays):
+        with _FILE.reading(self.path) as (header, arrays, _):
             self._require_same(header["identity"])
             rows = header["rows"]
             if not self.rows_path.is_file():

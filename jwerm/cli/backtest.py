@@ -1,5 +1,6 @@
 """``jwerm backtest`` and its options."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 from jwerm import atomic
 from jwerm.cli import devices as spread
+from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
     Columns,
     DateFormat,
@@ -111,8 +113,10 @@ def backtest(
     }
 
     named, backs = arguments.features(features), read_lags(lags, target)
-    # It is kept until the outputs are written.
-    with Checkpoint.kept(checkpoint, file, *filter(None, outputs.values())) as saving:
+    # An update that came during the run would be overwritten, so it waits for the new state.
+    lock = atomic.locked(save, wait=True) if save and spread.is_first(devices) else nullcontext()
+    # The checkpoint is kept until the outputs are written.
+    with Checkpoint.kept(checkpoint, file, *filter(None, outputs.values())) as saving, lock:
         table = tables.read_table(
             file,
             target=target,
@@ -162,7 +166,7 @@ def backtest(
             text = output.as_json(built, result, forecasts, clocking["delay"])
         else:
             text = output.as_text(built, result, forecasts, outputs)
-        with atomic.together():
+        with delivered(text, forecaster, save):
             if out is not None:
                 tables.write_forecasts(out, table, forecasts)
             if weights_out is not None:
@@ -173,6 +177,3 @@ def backtest(
                 jwerm.report.write(
                     result, report, reporting.described(context, built, result, about)
                 )
-            if forecaster is not None and save is not None:
-                forecaster.save(save)
-    print(text)

@@ -1,5 +1,6 @@
 """``jwerm update`` and its options."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 
 from jwerm import atomic
 from jwerm.cli import devices as spread
+from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
     Columns,
     DateFormat,
@@ -55,25 +57,26 @@ def update(
     from jwerm.cli import arguments, design, output, resuming
 
     tables.check_outputs({"--out": out}, [file, state])
-    forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
-    given = {"target": target, "time": time, "series": series, "sample_weight": weight}
-    layout, plan = resuming.plan_of(forecaster, state, given)
-    reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
-    table = tables.read_table(file, like=layout, **reading)
-    arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
-    built = design.build(table, plan, forecaster.schema_.clock, saving=True)
+    # A state that is not there gets the message of its loading, and not that of its lock.
+    with nullcontext() if dry_run or not state.is_file() else atomic.locked(state, wait=True):
+        forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
+        given = {"target": target, "time": time, "series": series, "sample_weight": weight}
+        layout, plan = resuming.plan_of(forecaster, state, given)
+        reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
+        table = tables.read_table(file, like=layout, **reading)
+        arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
+        built = design.build(table, plan, forecaster.schema_.clock, saving=True)
 
-    before = forecaster.n_samples_seen_
-    forecaster.partial_fit(**built.rows)
-    forecaster.file_layout_ = built.design.saved(table)
-    notes = *built.table.notes, *forecaster.cautions_, *["The state was left as it was."] * dry_run
-    built = replace(built, table=replace(table, notes=notes))
-    forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
-    describe = output.update_as_json if json else output.update_as_text
-    text = describe(built, forecasts, forecaster.n_samples_seen_ - before)
-    with atomic.together():
-        if out is not None:
-            tables.write_forecasts(out, table, forecasts)
-        if not dry_run:
-            forecaster.save(state)
-    print(text)
+        before = forecaster.n_samples_seen_
+        forecaster.partial_fit(**built.rows)
+        forecaster.file_layout_ = built.design.saved(table)
+        notes = [*built.table.notes, *forecaster.cautions_]
+        if dry_run:
+            notes.append("The state was left as it was.")
+        built = replace(built, table=replace(table, notes=tuple(notes)))
+        forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
+        describe = output.update_as_json if json else output.update_as_text
+        text = describe(built, forecasts, forecaster.n_samples_seen_ - before)
+        with delivered(text, forecaster, None if dry_run else state):
+            if out is not None:
+                tables.write_forecasts(out, table, forecasts)

@@ -1,8 +1,10 @@
 """``Forecaster``: a backtest that goes on, by scikit-learn's conventions."""
 
-import json
+import os
+from collections.abc import Generator
+from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import asdict, replace
+from functools import partial
 from operator import attrgetter, is_
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from jwerm import engines, spill
+from jwerm import atomic, engines, spill
 from jwerm.arrays import Reals
 from jwerm.backtesting import archive
 from jwerm.backtesting.backtest import is_timed, run
@@ -26,18 +28,16 @@ from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.stored import paths_of
-from jwerm.features.times import Clock
-from jwerm.production import migration
+from jwerm.production import saving
 from jwerm.production.code import described
 from jwerm.production.history import Fed, History
-from jwerm.production.settings import MAY_BE_CODE, decoded, encoded, stored, supplied
+from jwerm.production.settings import MAY_BE_CODE
 from jwerm.production.shortcut import Shortcut
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights
 
 _SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
 _SETTINGS += ("select", "level", "max_rows", "shared_times", "loss", "score_by", "seed")
-_FILE = archive.Format("forecaster", 2, "restore a copy, or fit again", encoded, decoded)
 _settings_of = attrgetter(*_SETTINGS)
 
 
@@ -169,10 +169,12 @@ class Forecaster(RegressorMixin, BaseEstimator):
     ) -> Backtest:
         """``fit``, which also scores the history and returns the result of :func:`backtest`."""
         timed = is_timed(current)
-        with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
+        with Checkpoint.kept(checkpoint, *paths_of(X)) as progress_file:
             stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
             data = stream.timeline.arrange(data)
-            result, state, outputs = run(stream, data, current, frozenset(), progress, saving)
+            result, state, outputs = run(
+                stream, data, current, frozenset(), progress, progress_file
+            )
             said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
             self._begin(Fed(History.after(stream, data, state, said), said, []), data)
         return result
@@ -214,22 +216,25 @@ class Forecaster(RegressorMixin, BaseEstimator):
         """The interval around ``forecast_``."""
         return self._ends(self._said, level)
 
-    def save(self, path: archive.Path) -> None:
-        """Write the settings and all that was learnt. An earlier file stays whole if this fails."""
+    def save(self, path: archive.Path, *, overwrite: bool = False) -> None:
+        """Write the settings and all that was learnt. An earlier file stays whole if this fails.
+
+        It waits for whoever is updating the file. If the file has changed since this forecaster
+        loaded or saved it, the save is refused, unless ``overwrite`` is true.
+        """
         check_is_fitted(self)
-        history = self._held.history
-        try:
-            notes = json.dumps({"notes": self.notes_, "file_layout": self.file_layout_})
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"notes_ cannot be saved ({error}); keep only JSON values in it."
-            ) from None
-        header = {
-            "settings": stored(dict(zip(_SETTINGS, self._settings, strict=True))),
-            "schema": asdict(history.schema),
-            "notes": notes,
-        }
-        _FILE.write(path, header, {"state": history.state, "ledger": history.ledger})
+        with atomic.locked(path, wait=True):
+            real = os.path.realpath(path)
+            known = None if overwrite else self._files.get(real)
+            if known is not None and archive.checksums_of(path) not in (known, None):
+                raise InputError(
+                    f"{path} has changed since this forecaster loaded or saved it, and saving "
+                    "would undo that change; add the rows again within "
+                    "`with Forecaster.updating(path) as forecaster:`, or give overwrite=True."
+                )
+            settings = dict(zip(_SETTINGS, self._settings, strict=True))
+            contents = saving.Contents(settings, self._held.history, self.notes_, self.file_layout_)
+            self._files[real] = saving.write(path, contents)
 
     @classmethod
     def load(
@@ -240,29 +245,29 @@ class Forecaster(RegressorMixin, BaseEstimator):
         So a ``model``, ``loss`` or ``score_by`` that is code of your own must be given again. An
         estimator is refitted from the saved rows.
         """
-        with _FILE.reading(path) as (header, arrays):
-            is_old, fields = header["version"] == 1, header["schema"]
-            settings = supplied(header["settings"], code)
-            if is_old:
-                settings["model"] = migration.model(settings["model"])
-            forecaster = cls(**settings, engine=engine, devices=devices)
-            fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
-            fields["columns"] = tuple(map(tuple, fields["columns"]))
-            schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
-            empty = History.start(forecaster._stream(schema), schema)
-            if is_old:
-                arrays = migration.arrays(arrays, empty.stream, empty.state)
-            found: dict[str, Any] = archive.filled(
-                {"state": empty.state, "ledger": empty.ledger}, arrays
-            )
-            history = History(empty.stream, schema, found["state"], found["ledger"])
-            history.require_sound()
-            fits = history.stream.sweep.restored(history.state.fits)
-            history = replace(history, state=history.state._replace(fits=fits))
-            forecaster._begin(Fed(history, np.empty((0, empty.stream.recipe.outputs)), []), None)
-            notes = json.loads(header["notes"])
-            forecaster.notes_, forecaster.file_layout_ = notes["notes"], notes["file_layout"]
-            return forecaster
+        make = partial(cls, engine=engine, devices=devices)
+        saved, checksums = saving.read(
+            path, code, lambda settings, schema: make(**settings)._stream(schema)
+        )
+        nothing_said = np.empty((0, saved.history.stream.recipe.outputs))
+        forecaster = make(**saved.settings)._begin(Fed(saved.history, nothing_said, []), None)
+        forecaster.notes_, forecaster.file_layout_ = saved.notes, saved.file_layout
+        forecaster._files[os.path.realpath(path)] = checksums
+        return forecaster
+
+    @classmethod
+    @contextmanager
+    def updating(
+        cls, path: archive.Path, *, engine: str = "auto", devices: Any = None, **code: Any
+    ) -> Generator[Self]:
+        """Load a forecaster for a ``with`` block, and save it if that ends without an error.
+
+        Other updates and saves of the file wait until then. The arguments are those of ``load``.
+        """
+        with atomic.locked(path, wait=True):
+            forecaster = cls.load(path, engine=engine, devices=devices, **code)
+            yield forecaster
+            forecaster.save(path)
 
     @property
     def n_samples_seen_(self) -> int:
@@ -367,6 +372,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         self._held, self._given = Shortcut(fed.history), _settings_of(self)
         self._settings, self.n_features_in_ = deepcopy(self._given), schema.width
         self._described = self._description()
+        self._files: dict[str, archive.Checksums] = {}  # As it last loaded or saved each.
         self.notes_: dict[str, Any] = {}
         self.file_layout_: dict[str, Any] | None = None
         vars(self).pop("feature_names_in_", None)

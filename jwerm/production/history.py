@@ -59,6 +59,11 @@ class History:
             )
         return replace(empty, state=state, ledger=ledger)
 
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The fields that a file holds as arrays, by their names."""
+        return {"state": self.state, "ledger": self.ledger}
+
     def fed(self, data: Data, shared_times: bool | None) -> Fed:
         stream, history = self.stream, self._grown(data.schema)
         require_targets(data, stream.recipe.method, stream.recipe.score)
