@@ -12,8 +12,6 @@ from numpy.testing import assert_array_equal
 
 from jwerm.errors import InputError
 from jwerm.tables import read_table
-from jwerm.tables.sentinels import refuse_codes
-from jwerm.tables.sheet import Sheet
 
 NAN = np.nan
 
@@ -106,71 +104,12 @@ def test_missing_is_counted_and_spares_the_time_and_the_series(read):
     )
 
 
-def test_a_later_file_remembers_missing_values_and_is_not_judged(read):
+def test_a_later_file_remembers_missing_values(read):
     first = read(column("1,5", "-200", "X"), missing=["-200,0", "X"])
-    table = read(column("0", "-200.0", "-1", *CODED), after=first, missing=["-1"])
-    assert_array_equal(table.features["x"], [0, NAN, NAN, *CODED])
+    table = read(column("0", "-200.0", "-1", "-999"), after=first, missing=["-1"])
+    assert_array_equal(table.features["x"], [0, NAN, NAN, -999])
     assert not any("matched no" in note for note in table.notes)
     assert table.layout["missing"] == ["X", "-200.0", "-1"]
-
-
-CODED = [*range(40), *[-999] * 5]
-
-
-def test_a_recurring_code_is_refused_with_both_readings(read):
-    with pytest.raises(InputError, match=r"Line 42.*5 of its.*--missing -999 if.*--missing none"):
-        read(column(*CODED))
-    assert np.isnan(read(column(*CODED), missing=["-999"]).features["x"]).sum() == 5
-    real = read(column(*CODED), missing=["none"])
-    assert_array_equal(real.features["x"], CODED)
-    assert len(real.notes) == 1
-    assert read(column(*CODED), features=[]).features == {}
-
-
-def trips(values):
-    values = np.asarray(values, float)
-    try:
-        refuse_codes(Sheet({"x": pa.chunked_array([values])}, frozenset()), {"x": values})
-    except InputError as error:
-        return str(error)
-    return None
-
-
-@pytest.mark.parametrize(
-    ("codes", "mean", "spread"),
-    [
-        ([-200], 12, 8),
-        ([-999], 0, 1),
-        ([9999], 1010, 10),
-        ([-99.99], 0, 2),
-        ([99.9], 20, 3),
-        ([-32768], 500, 100),
-        ([-9999, -999], 5, 1),
-    ],
-)
-def test_codes_are_noticed(codes, mean, spread):
-    values = np.random.default_rng(0).normal(mean, spread, 300).round(2)
-    assert f"--missing {','.join(map(str, codes))} if" in trips([*values, *codes * 5])
-    assert trips([*values, *codes[:1] * 4]) is None
-
-
-REAL = {
-    "zero-inflated": lambda rng, n: rng.lognormal(size=n) * (rng.random(n) < 0.1),
-    "capped": lambda rng, n: np.minimum(rng.normal(80, 15, n).round(), 99),
-    "floored": lambda rng, n: np.maximum(rng.normal(0, 60, n), -100),
-    "capped power law": lambda rng, n: np.minimum(9999 * (rng.random(n) * n / 8) ** -1.5, 9999),
-    "floored heavy tail": lambda rng, n: np.maximum(rng.standard_cauchy(n) * 5e3 / n, -200),
-    "capped lognormal": lambda rng, n: np.minimum(rng.lognormal(2, 2.2, n).round(), 999),
-    "flag": lambda rng, n: rng.choice([0, 1, -1, 99], n),
-    "total loss": lambda rng, n: np.where(rng.random(n) < 0.1, -1, rng.normal(0, 0.05, n)),
-    "top price": lambda rng, n: rng.choice([*range(500, 900), *[999] * 40], n),
-}
-
-
-@pytest.mark.parametrize("draw", REAL.values(), ids=REAL)
-def test_real_extremes_are_not_codes(draw):
-    rng = np.random.default_rng(1)
-    assert not any(trips(draw(rng, rows)) for rows in [40, 300, 2000] * 40)
 
 
 def test_levels_come_in_order_of_time_and_merge_spellings(read):

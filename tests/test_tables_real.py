@@ -60,11 +60,13 @@ def test_every_file_is_listed(reference_data):
 
 @pytest.mark.parametrize("name", [name for name, (_, remedy) in FILES.items() if remedy])
 def test_a_refusal_names_the_option_that_settles_it(reference_data, name):
+    from jwerm.cli.arguments import require_no_codes
+
     options, remedy = FILES[name]
     ((option, value),) = remedy.items()
     shown = {"missing": value[0], "sheet": repr(value), "columns": ""}[option]
     with pytest.raises(InputError, match=f"--{option} {shown}"):
-        read_table(reference_data("files") / name, **options)
+        require_no_codes(read_table(reference_data("files") / name, **options))
 
 
 def test_air_quality(read, agree):

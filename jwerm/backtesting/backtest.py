@@ -25,6 +25,7 @@ from jwerm.backtesting.walker import Walker
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.data import Arrivals, Data
 from jwerm.features.door import read_data
+from jwerm.features.missing import Codes, Missing
 from jwerm.features.stored import paths_of
 from jwerm.models.estimator import Estimator
 from jwerm.progress import Bar, running
@@ -47,6 +48,7 @@ def backtest(
     memory: str | None = None,
     sample_weight: Any = None,
     score_weight: Any = None,
+    missing: Codes = None,
     delay: Any = 1,
     refit_every: Any = "auto",
     select: str | Gradient = "mix",
@@ -76,6 +78,8 @@ def backtest(
         memory: In a panel, choose the memory for each ``"series"``, or one that is ``"shared"``.
             By default it goes with the model.
         score_weight: Each row's weight in the losses and in choosing; by default ``sample_weight``.
+        missing: A number that stands for a missing value, such as ``-999``, or a list of them. An
+            undeclared one is set aside, and refused if it recurs; ``"none"`` says that it is real.
         select: ``"mix"``, ``"leader"``, ``"gradient"`` or a :class:`Gradient`.
         level: Percentages for prediction intervals, such as ``[80, 95]``.
         current: The one scheme that you use today, to measure the gain over. It is fitted to the
@@ -98,7 +102,8 @@ def backtest(
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     outputs = require_outputs(keep, recipe.method)
     with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
-        data = read_data(X, y, time, series, sample_weight, score_weight, needs_time=needs_time)
+        columns = X, y, time, series, sample_weight, score_weight
+        data = read_data(*columns, needs_time=needs_time, missing=Missing.checked(missing))
         stream = Stream(recipe, timeline, data.schema, engines.choose(engine, devices))
         return run(stream, timeline.arrange(data), current, outputs, progress, saving)[0]
 
@@ -165,7 +170,9 @@ class _Ongoing:
         self.scores = Scores(data, stream, found.set_aside, baselines)
         self.outputs = Outputs(data, recipe, keep, found)
         self.recorder = Recorder(data, stream, found.set_aside, self.scores.dates)
-        self.state, self._stream, self._rival = stream.start(data.schema.count), stream, rival
+        state = stream.start(data.schema.count)
+        self.state = state._replace(screening=state.screening.trusting(data.schema))
+        self._stream, self._rival = stream, rival
         self._wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
 
     def advance(

@@ -6,15 +6,22 @@ that they are real: its row is learnt from, for all three, and the range grows t
 
 Clipping would not do, for a few ranges of a target can be thousands of deviations of its noise.
 Rows that share a time are judged together, by the earlier times, and count as one outlier.
+A code for a missing value is set aside too, and never proves real: see ``sentinels.py``.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.backtesting.ranges import Range, extent
+from jwerm.backtesting.sentinels import FEW_VALUES, Sentinels
 from jwerm.backtesting.timeline import Entries
+from jwerm.features.data import Schema
+from jwerm.features.missing import looks_like_code
 from jwerm.models.sweep import Queries
 from jwerm.ragged import Ragged
 
@@ -23,41 +30,12 @@ FENCE = 5
 and a feature is not even predicted from beyond its square."""
 RECURRENCES = 3
 """So many outliers of a size are real."""
-UNMOVED_RANGE = 200
-"""A column that has never moved counts as having so many times its value, or 1, as its range."""
 FIRST_ROWS, FIRST_TIMES = 31, 7
 """The screen starts from so many complete rows, at so many times. They have no past to go by."""
 NEVER = 2**62
 
-
-class Range(NamedTuple):
-    """Each column's least and largest ordinary value. The target is the last column."""
-
-    low: Reals
-    high: Reals
-
-    @property
-    def has_moved(self) -> Flags:
-        return self.high - self.low > 1e-14 * np.abs(self.high)  # More than the last bits.
-
-    @property
-    def width(self) -> Reals:
-        unmoved = UNMOVED_RANGE * np.maximum(np.abs(self.high), 1)
-        return np.where(self.has_moved, self.high - self.low, unmoved)
-
-    def distance(self, values: Reals) -> Reals:
-        """How many widths outside it the values lie."""
-        return np.maximum(self.low - values, values - self.high) / self.width
-
-    def holding(self, values: Reals) -> "Range":
-        """Grown to hold some rows, whose NaN are passed over."""
-        low, high = (end.reduce(values, initial=np.nan) for end in (np.fmin, np.fmax))
-        return Range(np.fmin(self.low, low), np.fmax(self.high, high))
-
-    def safe(self) -> "Range":
-        """Values within this are ordinary, in whatever order they come."""
-        margin = np.where(self.has_moved, (FENCE - 1e-9) * self.width, 0)
-        return Range(self.low - margin, self.high + margin)
+_Codes = Callable[[Reals, Range], Flags]
+"""Tells which cells of one model's rows are codes, from the ranges before them."""
 
 
 class Outliers(NamedTuple):
@@ -75,13 +53,20 @@ class Screening(NamedTuple):
     judged: Integers  # How many rows it has judged.
     started: Integers  # How many it had when it could start.
     held: Ragged[Entries]  # Its rows until then.
+    sentinels: Sentinels
 
     @classmethod
     def start(cls, like: Entries, models: int) -> "Screening":
         unknown = np.full((models, like.values.shape[1]), np.nan)
         outliers = Ragged.empty(Outliers(np.empty(0, np.int64), np.empty(0)), models)
         judged, started = np.zeros(models, np.int64), np.full(models, NEVER)
-        return cls(Range(unknown, unknown), outliers, judged, started, Ragged.empty(like, models))
+        held, sentinels = Ragged.empty(like, models), Sentinels.start(unknown.shape[1], models)
+        return cls(Range(unknown, unknown), outliers, judged, started, held, sentinels)
+
+    def trusting(self, schema: Schema) -> "Screening":
+        """Follow the user's word on whether the values that look like codes are real."""
+        are_real = np.full(len(self.judged), schema.missing.rest_is_real)
+        return self._replace(sentinels=self.sentinels._replace(are_real=are_real))
 
 
 class Rulings(NamedTuple):
@@ -115,37 +100,51 @@ def screen(state: Screening, new: Ragged[Entries], queries: Queries) -> tuple[Sc
     rulings = Rulings(none, none.copy(), cells[:, -1].copy(), ones)
 
     # Most blocks lie well inside the fences, and then the order of their rows does not matter.
-    safe, seen = state.ranges.safe(), extent(cells, counts)
-    asked = extent(queries.features, queries.counts)
-    unusual = ((seen.low < safe.low) | (seen.high > safe.high)).any(axis=1)
-    unusual |= ((asked.low < safe.low[:, :-1]) | (asked.high > safe.high[:, :-1])).any(axis=1)
+    seen, asked = extent(cells, counts), extent(queries.features, queries.counts)
+    sentinels, outliers, of_features = state.sentinels, state.outliers, state.ranges.of_features
+    unusual = ~(safe(state.ranges).holds(seen) & safe(of_features).holds(asked))
+    unusual |= sentinels.models_with(cells, counts, seen, state.ranges)
+    unusual |= sentinels.models_with(queries.features, queries.counts, asked, of_features)
     ranges = Range(np.fmin(state.ranges.low, seen.low), np.fmax(state.ranges.high, seen.high))
-    features, clipped, outliers = (
-        queries.features,
-        np.zeros(len(queries.known), bool),
-        state.outliers,
-    )
+    features, clipped = queries.features, np.zeros(len(queries.known), bool)
     if unusual.any():
         features, each = features.copy(), outliers.each()
         row_starts, query_starts = ragged.starts(counts), ragged.starts(queries.counts)
-        for model in np.flatnonzero(unusual):
+        for model in np.flatnonzero(unusual).tolist():
             own = slice(row_starts[model], row_starts[model] + counts[model])
             before = Range(state.ranges.low[model], state.ranges.high[model])
+            codes, time = partial(sentinels.among, models=model), columns.time[own]
             path, each[model] = _judge(
-                before, each[model], cells[own], columns.time[own], ragged.select(rulings, own)
+                before, each[model], cells[own], time, ragged.select(rulings, own), codes
             )
             ranges.low[model], ranges.high[model] = path.low[-1], path.high[-1]
+            earlier = ragged.select(path, time.searchsorted(time))
+            if (flags := codes(cells[own], earlier)).any():
+                sentinels = sentinels.counting(model, ragged.select(columns, own), flags, earlier)
             at = slice(query_starts[model], query_starts[model] + queries.counts[model])
             known = (queries.known[at] - state.judged[model]).clip(0, counts[model])
-            features[at], clipped[at] = _pulled_in(features[at], ragged.select(path, known))
+            features[at], clipped[at] = _pulled_in(features[at], ragged.select(path, known), codes)
         outliers = Ragged(ragged.concatenate(*each), np.array([len(own.value) for own in each]))
 
     if rulings.set_aside.any() or rulings.recurred.any():
         values = columns.values.copy()
         values[rulings.set_aside, -1] = np.nan
         rows = Ragged(columns._replace(values=values, weights=columns.weights * ones), counts)
-    after = Screening(ranges, outliers, state.judged + counts, state.started, held)
+    after = Screening(ranges, outliers, state.judged + counts, state.started, held, sentinels)
     return after, Screened(rows, rulings, state.judged, features, clipped)
+
+
+def screen_alone(state: Screening, rows: Entries) -> tuple[Screening, Screened]:
+    """Do the same for rows in their order of arrival, when none is to be predicted."""
+    order, counts = ragged.grouped(rows.series, len(state.judged))
+    queries = Queries(rows.values[:0, :-1], rows.series[:0], 0 * counts)
+    return screen(state, Ragged(ragged.select(rows, order), counts), queries)
+
+
+def safe(ranges: Range) -> Range:
+    """Give the ranges within which no value is an outlier, in whatever order the values come."""
+    margin = np.where(ranges.has_moved, (FENCE - 1e-9) * ranges.width, 0)
+    return Range(ranges.low - margin, ranges.high + margin)
 
 
 def _judged_cells(rows: Entries) -> Reals:
@@ -154,18 +153,8 @@ def _judged_cells(rows: Entries) -> Reals:
     return np.where(idle[:, None], np.nan, rows.values) if idle.any() else rows.values
 
 
-def extent(values: Reals, counts: Integers) -> Range:
-    """The range of each model's rows, or NaN."""
-    low, high = np.full((2, len(counts), values.shape[1]), np.nan)
-    if (used := counts > 0).any():
-        by_column, starts = np.ascontiguousarray(values.T), ragged.starts(counts)[used]
-        low[used] = np.fmin.reduceat(by_column, starts, axis=1).T
-        high[used] = np.fmax.reduceat(by_column, starts, axis=1).T
-    return Range(low, high)
-
-
 def _judge(
-    before: Range, outliers: Outliers, cells: Reals, time: Integers, rulings: Rulings
+    before: Range, outliers: Outliers, cells: Reals, time: Integers, rulings: Rulings, codes: _Codes
 ) -> tuple[Range, Outliers]:
     """Fill in one model's rulings. Gives its range before each row and after the last."""
     path = Range(*(np.tile(end, (len(cells) + 1, 1)) for end in before))
@@ -176,23 +165,26 @@ def _judge(
         stop = ends[min(start + size, len(cells)) - 1]
         for end, extreme in zip(path, (np.fmin, np.fmax), strict=True):
             end[start + 1 : stop + 1] = extreme(end[start], extreme.accumulate(cells[start:stop]))
-        distance = ragged.select(path, opens[start:stop]).distance(cells[start:stop])
-        far = np.flatnonzero((distance > FENCE).any(axis=1))
+        some, ranges = cells[start:stop], ragged.select(path, opens[start:stop])
+        far = np.flatnonzero(((ranges.distance(some) > FENCE) | codes(some, ranges)).any(axis=1))
         if not far.size:
             start, size = stop, 2 * size
             continue
         now = slice(opens[start + far[0]], ends[start + far[0]])
         earlier = Range(path.low[now.start], path.high[now.start])
-        grown, outliers = _judge_time(earlier, outliers, cells[now], ragged.select(rulings, now))
+        grown, outliers = _judge_time(
+            earlier, outliers, cells[now], ragged.select(rulings, now), codes(cells[now], earlier)
+        )
         path.low[now.start + 1 : now.stop + 1], path.high[now.start + 1 : now.stop + 1] = grown
         start, size = now.stop, 32
     return path, outliers
 
 
 def _judge_time(
-    before: Range, outliers: Outliers, cells: Reals, rulings: Rulings
+    before: Range, outliers: Outliers, cells: Reals, rulings: Rulings, is_code: Flags
 ) -> tuple[Range, Outliers]:
     """Fill in the rulings of the rows of one time, some of which have an outlier."""
+    cells = np.where(is_code, np.nan, cells)
     distance = before.distance(cells)
     is_far, earlier = distance > FENCE, _distances(outliers, before)
     columns = np.flatnonzero(is_far.any(axis=0))
@@ -203,7 +195,7 @@ def _judge_time(
     is_real = alike.sum(axis=1) >= RECURRENCES - 1
 
     grown = before.holding(cells[nearest[is_real]])
-    still_far = is_far & (grown.distance(cells) > FENCE)
+    still_far = is_code | (is_far & (grown.distance(cells) > FENCE))
     grown = grown.holding(np.where(still_far, np.nan, cells))
     rulings.set_aside[:] = still_far.any(axis=1)
     rulings.recurred[:] = is_far.any(axis=1) & ~rulings.set_aside
@@ -222,10 +214,10 @@ def _distances(outliers: Outliers, ranges: Range) -> Reals:
     return ragged.select(ranges, outliers.column).distance(outliers.value)
 
 
-def _pulled_in(features: Reals, ranges: Range) -> tuple[Reals, Flags]:
+def _pulled_in(features: Reals, ranges: Range, codes: _Codes) -> tuple[Reals, Flags]:
     """Large values are normal in skewed data, so only the very far ones are not predicted from."""
-    ranges = Range(ranges.low[:, :-1], ranges.high[:, :-1])
-    far = ranges.distance(features) > FENCE**2
+    ranges = ranges.of_features
+    far = (ranges.distance(features) > FENCE**2) | codes(features, ranges)
     return np.where(far, features.clip(*ranges), features), far.sum(axis=1) > 0
 
 
@@ -245,13 +237,33 @@ def _started(state: Screening, rows: Ragged[Entries]) -> Screening:
     started[ready] = ends + 1 - ragged.starts(rows.counts)[ready]
 
     first = ragged.counted_from(ragged.starts(rows.counts)[ready], started[ready])
-    opens = np.flatnonzero(np.roll(ragged.closes(rows.rows.time[first], started[ready]), 1))
-    counts = ragged.sizes(ragged.owners(started[ready])[opens], len(ready))
+    cells, time, counts = cells[first], rows.rows.time[first], started[ready]
+    has_few_values = state.sentinels.has_few_values.copy()
+    has_few_values[ready] = _count_values(cells, counts) < FEW_VALUES
+    sentinels = state.sentinels._replace(has_few_values=has_few_values)
+    if (suspects := looks_like_code(cells)).any():
+        others = _first_range(np.where(suspects, np.nan, cells), time, counts)
+        others = ragged.select(others, ragged.owners(counts))
+        cells = np.where(sentinels.among(cells, others, ready.repeat(counts)), np.nan, cells)
     low, high = (end.copy() for end in state.ranges)
-    for end, sign in (low, 1), (high, -1):
-        by_time = np.fmin.reduceat(sign * cells[first], opens)
-        end[ready] = sign * _least_that_recurs(np.nan_to_num(by_time, nan=np.inf), counts)
-    return state._replace(ranges=Range(low, high), started=started)
+    low[ready], high[ready] = _first_range(cells, time, counts)
+    return state._replace(ranges=Range(low, high), started=started, sentinels=sentinels)
+
+
+def _count_values(cells: Reals, counts: Integers) -> Integers:
+    """Count each column's different values in an even sample of each model's first rows."""
+    places = ragged.starts(counts)[:, None] + counts[:, None] * np.arange(FIRST_ROWS) // FIRST_ROWS
+    return 1 + np.count_nonzero(np.diff(np.sort(cells[places], axis=1), axis=1) > 0, axis=1)
+
+
+def _first_range(cells: Reals, time: Integers, counts: Integers) -> Range:
+    """Give the range that three of each model's times reach. With too few values, that is 0."""
+    opens = np.flatnonzero(np.roll(ragged.closes(time, counts), 1))
+    times, ends = ragged.sizes(ragged.owners(counts)[opens], len(counts)), []
+    for sign in 1, -1:
+        by_time = np.nan_to_num(np.fmin.reduceat(sign * cells, opens), nan=np.inf)
+        ends.append(sign * np.nan_to_num(_least_that_recurs(by_time, times), posinf=0))
+    return Range(*ends)
 
 
 def _least_that_recurs(values: Reals, counts: Integers) -> Reals:

@@ -4,16 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
 from jwerm.arrays import Integers
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.naive import Naive, Targets
-from jwerm.backtesting.screen import Screening, screen
+from jwerm.backtesting.screen import Screening, screen_alone
 from jwerm.backtesting.seasons import Rhythm, common_rhythm
+from jwerm.backtesting.sentinels import refusing
 from jwerm.backtesting.timeline import Entries, Timeline
 from jwerm.features.data import Data
-from jwerm.models.sweep import Queries
-from jwerm.ragged import Ragged
 
 
 class Survey(NamedTuple):
@@ -26,20 +24,25 @@ class Survey(NamedTuple):
 
 
 def survey(data: Data, timeline: Timeline) -> Survey:
+    """Screen the rows, and find their season. A code that recurs is refused here."""
     series, per_second = data.schema.count, data.schema.per_second
     models, time = timeline.models(series), data.time
     if not per_second:
         time = Ages(data, whole=timeline.coupled).steps_of_rows()
     none = np.empty(0, np.int64)
-    queries = Queries(np.empty((0, data.schema.width)), none, np.zeros(models, np.int64))
+
+    def time_of(row: Entries) -> int:
+        number = int(row.number)
+        return data.read(data.at(slice(number, number + 1))).time[0]
+
     screening, naive, set_aside, recurred = None, Naive.start(series), [none], [none]
     for run in data.blocks(max((1 << 18) // (data.schema.width + 1), 1024 * series)):
         new, numbers = data.read(at := data.at(run)), np.arange(run.start, run.stop)
         # The screen has no use for steps or horizons.
         rows = Entries(*new._replace(time=numbers if time is None else time[at]), *[numbers] * 3)
-        order, counts = ragged.grouped(new.series, models)
-        screening = screening or Screening.start(rows, models)
-        screening, screened = screen(screening, Ragged(ragged.select(rows, order), counts), queries)
+        screening = screening or Screening.start(rows, models).trusting(data.schema)
+        with refusing(data.schema, time_of):
+            screening, screened = screen_alone(screening, rows)
         rows, rulings = screened.rows.rows, screened.rulings
         set_aside.append(rows.number[rulings.set_aside])
         recurred.append(rows.number[rulings.recurred])

@@ -14,6 +14,7 @@ from jwerm.tables.wording import fold, listing, no_such_column
 
 if TYPE_CHECKING:
     from jwerm import Weights
+    from jwerm.features.missing import Missing
 
 
 def length(text: str | None) -> Any:
@@ -55,6 +56,36 @@ def reading(
     found = {"missing": missing or (), "date_format": date_format, "decimal": decimal}
     header = None if columns is None else columns.split(",")
     return found | {"timezone": timezone, "sheet": sheet, "columns": header}
+
+
+def missing(table: Table, earlier: "Missing | None" = None) -> list[float | str] | None:
+    """Say ``--missing`` as the library takes it, along with what a state has had ``earlier``.
+
+    The reader has blanked the values already. The library gets only those that it would take for
+    codes, for a 0 or a 1 would also blank the features that are made from categories.
+    """
+    from jwerm.features.missing import CODES, NONE, Missing
+    from jwerm.tables.missing import numbers_among
+
+    values, earlier = table.layout["missing"], earlier or Missing()
+    codes = np.union1d(np.intersect1d(numbers_among(values), CODES), earlier.codes)
+    return Missing(
+        tuple(codes.tolist()), earlier.rest_is_real or NONE in map(fold, values)
+    ).argument
+
+
+def require_no_codes(table: Table) -> None:
+    """Refuse a code that recurs in a table, as a backtest of it would."""
+    from jwerm.backtesting.survey import survey
+    from jwerm.backtesting.timeline import Timeline
+    from jwerm.cli.remedies import reworded
+    from jwerm.features.door import read_data
+    from jwerm.features.missing import Missing
+
+    target, declared = {table.target_name: table.target}, Missing.checked(missing(table))
+    with reworded():
+        data = read_data(table.features, target, times(table), missing=declared)
+        survey(data, Timeline.checked(1, 1, pooled=False))
 
 
 def levels(text: str | None) -> list[float]:

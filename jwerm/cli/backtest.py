@@ -28,6 +28,7 @@ from jwerm.cli.options import (
     Weight,
     option,
 )
+from jwerm.cli.remedies import reworded
 from jwerm.errors import InputError
 
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
@@ -36,6 +37,7 @@ REPORTED_LEVEL = 90.0
 
 
 @spread.shared
+@reworded()
 def backtest(
     context: typer.Context,
     file: File,
@@ -149,7 +151,7 @@ def backtest(
         )
         built = design.build(table, plan, saving=save is not None)
 
-        forecaster = None
+        forecaster, settings["missing"] = None, arguments.missing(table)
         if save is None:
             result = jwerm.backtest(
                 **built.rows, **settings, score=score, current=current, checkpoint=saving

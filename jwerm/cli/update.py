@@ -26,9 +26,11 @@ from jwerm.cli.options import (
     Weight,
     option,
 )
+from jwerm.cli.remedies import reworded
 
 
 @spread.shared
+@reworded()
 def update(
     state: Annotated[Path, typer.Argument(help="A file from jwerm backtest --save.")],
     file: File,
@@ -68,6 +70,7 @@ def update(
         built = design.build(table, plan, forecaster.schema_.clock, saving=True)
 
         before = forecaster.n_samples_seen_
+        forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
         forecaster.partial_fit(**built.rows)
         forecaster.file_layout_ = built.design.saved(table)
         notes = [*built.table.notes, *forecaster.cautions_]

@@ -13,6 +13,7 @@ from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.buffers import padded, power_of_two, roomy
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.columns import Columns
+from jwerm.features.missing import NOTHING_DECLARED, Missing
 from jwerm.features.times import Clock
 from jwerm.ragged import Index
 
@@ -35,6 +36,7 @@ class Schema:
     ] = ()  # The arguments that named a column of X, and its name.
     weighted: tuple[str, ...] = ()  # The kinds of row weight that were given.
     target_name: str | None = None
+    missing: Missing = NOTHING_DECLARED
 
     @property
     def labels(self) -> tuple[str, ...]:

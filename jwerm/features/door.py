@@ -12,6 +12,7 @@ from jwerm.errors import InputError
 from jwerm.features.columns import Columns, read_columns, take_out
 from jwerm.features.data import Data, Schema
 from jwerm.features.labels import read_labels
+from jwerm.features.missing import Missing
 from jwerm.features.stored import is_stored, read_stored
 from jwerm.features.times import dates_in, read_times, require_true_order
 
@@ -35,12 +36,14 @@ def read_data(
     *,
     needs_time: bool = False,
     like: Schema | None = None,
+    missing: Missing | None = None,
 ) -> Data:
     """Pair features with a target. X may be None, for a model with only a level.
 
     The arguments after ``y`` are columns, or the names of columns in X. A pandas index of dates
     stands in for ``time`` wherever that makes a difference. Later rows are read ``like`` the first.
     If X is a Parquet file, a folder of them or an Arrow dataset, ``y`` too may be a name.
+    The codes in ``missing`` become NaN; by default they are those of the first rows.
     """
     X, given = densified("X", X), {"time": time, "series": series}
     given |= {"sample_weight": sample_weight, "score_weight": score_weight}
@@ -54,7 +57,10 @@ def read_data(
         index = None
     X = rest
     features, target = _read_pair(X, y, like, found)
-    data = Data(features, target, like or Schema(features.width, features.names))
+    schema = like or Schema(features.width, features.names)
+    schema = schema if missing is None else replace(schema, missing=missing)
+    features, target = map(schema.missing.blanked_columns, (features, target))
+    data = Data(features, target, schema)
     index = index if data.index is None else data.index
     for name, column in {"y": target, **found}.items():
         own = getattr(column, "index", None)
@@ -70,7 +76,7 @@ def read_data(
         elif found["series"] is None:
             _require_rising(dates)
 
-    schema, labels, ticks, codes = data.schema, None, None, None
+    labels, ticks, codes = None, None, None
     if like is None:
         schema = replace(
             schema,

@@ -27,6 +27,7 @@ from jwerm.backtesting.timeline import Timeline
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
+from jwerm.features.missing import Codes, Missing
 from jwerm.features.stored import paths_of
 from jwerm.production import saving
 from jwerm.production.code import described
@@ -51,6 +52,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
 
     Args:
         score_by: A backtest's ``score``, which here is the name of a method.
+        missing: Unlike the other settings, it may be changed with ``set_params`` between calls
+            of ``partial_fit``.
         shared_times: Whether separate rows of one series may have the same time. By default they
             may in the first call, and later if that has been common.
 
@@ -87,6 +90,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         select: str | Gradient = "mix",
         level: Any = None,
         max_rows: int | None = None,
+        missing: Codes = None,
         shared_times: bool | None = None,
         seed: Any = 0,
         engine: str = "auto",
@@ -97,6 +101,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         self.select, self.level, self.max_rows = select, level, max_rows
         self.shared_times, self.engine, self.devices = shared_times, engine, devices
         self.loss, self.score_by, self.seed = loss, score_by, seed
+        self.missing = missing
 
     @engines.together
     def fit(
@@ -139,18 +144,19 @@ class Forecaster(RegressorMixin, BaseEstimator):
                 "The settings have changed since the fit; call fit to start with them."
             )
         plain = series is None and sample_weight is None and score_weight is None
+        plain &= self.missing is self._missing
         if plain and (forecast := self._held.add(X, y, time)) is not None:
             self.forecast_, self.cautions_ = np.array([forecast]), []
             return self
 
         def change(history: History) -> Fed:
-            data = read_data(
-                X, target, time, series, sample_weight, score_weight, like=history.schema
-            )
+            columns = X, target, time, series, sample_weight, score_weight
+            data = read_data(*columns, like=history.schema, missing=Missing.checked(self.missing))
             data.require_scale()
             return self._show(history.fed(data, self.shared_times), data)
 
         self._held.feed(change)
+        self._missing = self.missing
         return self
 
     @engines.together
@@ -205,7 +211,11 @@ class Forecaster(RegressorMixin, BaseEstimator):
     ) -> float:
         """R² of ``predict``, over the rows that have a forecast and a target."""
         forecast = self.predict(X, time=time, series=series)
-        target = read_data(None, y).read(slice(0, forecast.size)).values.reshape(forecast.shape)
+        target = (
+            read_data(None, y, missing=self.schema_.missing)
+            .read(slice(0, forecast.size))
+            .values.reshape(forecast.shape)
+        )
         rows = np.isfinite(forecast - target).reshape(len(forecast), -1).all(axis=1)
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         return (
@@ -250,7 +260,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
             path, code, lambda settings, schema: make(**settings)._stream(schema)
         )
         nothing_said = np.empty((0, saved.history.stream.recipe.outputs))
-        forecaster = make(**saved.settings)._begin(Fed(saved.history, nothing_said, []), None)
+        forecaster = make(**saved.settings, missing=saved.history.schema.missing.argument)
+        forecaster._begin(Fed(saved.history, nothing_said, []), None)
         forecaster.notes_, forecaster.file_layout_ = saved.notes, saved.file_layout
         forecaster._files[os.path.realpath(path)] = checksums
         return forecaster
@@ -348,7 +359,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
         time = self.time if time is None else time
         series = self.series if series is None else series
         timed |= any(part.counts_time for part in self._plan())
-        data = read_data(X, y, time, series, weights, scoring, needs_time=timed)
+        missing = Missing.checked(self.missing)
+        data = read_data(X, y, time, series, weights, scoring, needs_time=timed, missing=missing)
         if not len(data):
             raise InputError("There are no rows; give at least one.")
         stream = self._stream(data.schema)
@@ -371,7 +383,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         schema = fed.history.schema
         self._held, self._given = Shortcut(fed.history), _settings_of(self)
         self._settings, self.n_features_in_ = deepcopy(self._given), schema.width
-        self._described = self._description()
+        self._described, self._missing = self._description(), self.missing
         self._files: dict[str, archive.Checksums] = {}  # As it last loaded or saved each.
         self.notes_: dict[str, Any] = {}
         self.file_layout_: dict[str, Any] | None = None

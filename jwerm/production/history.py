@@ -13,6 +13,8 @@ from jwerm.backtesting import trouble
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import require_memory, require_targets
+from jwerm.backtesting.screen import screen_alone
+from jwerm.backtesting.sentinels import refusing
 from jwerm.backtesting.stream import State, Stream
 from jwerm.errors import FitWarning
 from jwerm.features.data import Arrivals, Data, Schema
@@ -65,15 +67,29 @@ class History:
         return {"state": self.state, "ledger": self.ledger}
 
     def fed(self, data: Data, shared_times: bool | None) -> Fed:
-        stream, history = self.stream, self._grown(data.schema)
+        """Add the rows of a call. A code that recurs is refused at once, whatever the delay."""
+        with refusing(data.schema):
+            fed = self._grown(data.schema)._declaring(data.schema)._fed(data, shared_times)
+            screen_alone(fed.history.state.screening, fed.history.state.moment.waiting)
+        notes = cautions.new_series((data.schema.series or ())[self.schema.count :])
+        return fed._replace(cautions=notes + fed.cautions)
+
+    def _declaring(self, schema: Schema) -> "History":
+        """Apply what has been said of codes, also to the rows that are still to be learnt from."""
+        moment, screening = self.state.moment, self.state.screening.trusting(schema)
+        waiting = moment.waiting._replace(values=schema.missing.blanked(moment.waiting.values))
+        state = self.state._replace(moment=moment._replace(waiting=waiting), screening=screening)
+        return replace(self, schema=schema, state=state)
+
+    def _fed(self, data: Data, shared_times: bool | None) -> Fed:
+        stream, history = self.stream, self
         require_targets(data, stream.recipe.method, stream.recipe.score)
         data = stream.timeline.arrange(data)
         order = data.at(slice(0, len(data)))
         rows, ledger, moment = data.read(order), history.ledger, history.state.moment
-        notes = cautions.new_series((data.schema.series or ())[self.schema.count :])
         if ledger is None:
             history, said, found = history.with_new(rows, data.abreast)
-            return Fed(history, ragged.unsorted(said, order), notes + found)
+            return Fed(history, ragged.unsorted(said, order), found)
 
         rows, kinds = Identity(ledger, moment, stream.timeline, data.schema, rows).sort(
             shared_times
@@ -85,9 +101,7 @@ class History:
             )
         new = ragged.select(rows, np.flatnonzero(kinds.new))
         history, said[kinds.new], found = history.with_new(new, data.abreast)
-        return Fed(
-            history, ragged.unsorted(said[kinds.same_as], order), notes + found + kinds.cautions
-        )
+        return Fed(history, ragged.unsorted(said[kinds.same_as], order), found + kinds.cautions)
 
     def with_new(self, rows: Arrivals, abreast: int = 1) -> Fed:
         """With rows that are known to be new and in order."""

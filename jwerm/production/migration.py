@@ -18,7 +18,8 @@ from jwerm.backtesting.history import Extremes
 from jwerm.backtesting.intervals import Intervals, Issued
 from jwerm.backtesting.naive import NAMES, Naive
 from jwerm.backtesting.online import Online
-from jwerm.backtesting.screen import NEVER, Range, Screening, extent
+from jwerm.backtesting.ranges import Range, extent
+from jwerm.backtesting.screen import NEVER, Screening
 from jwerm.backtesting.seasons import Points
 from jwerm.backtesting.stream import State, Stream, interval_ends
 from jwerm.engines.interface import Memory, Solver
@@ -154,9 +155,8 @@ def _screening(old: Arrays, state: State, past: _Past) -> Screening:
     usual = np.where(started[:, None] < NEVER, usual, np.nan)
     name = "state.guard.screening.held"
     waiting = archive.filled({name: screening.held}, old)[name]
-    return Screening(
-        Range(usual - reach, usual + reach), screening.outliers, judged, started, waiting
-    )
+    ranges = Range(usual - reach, usual + reach)
+    return screening._replace(ranges=ranges, judged=judged, started=started, held=waiting)
 
 
 def _interim(state: State, screening: Screening, past: _Past, stream: Stream) -> Reals:

@@ -9,6 +9,7 @@ from jwerm.backtesting import archive
 from jwerm.backtesting.stream import Stream
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
+from jwerm.features.missing import Missing
 from jwerm.features.times import Clock
 from jwerm.production import migration
 from jwerm.production.history import History
@@ -53,6 +54,8 @@ def read(
             settings["model"] = migration.model(settings["model"])
         fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
         fields["columns"] = tuple(map(tuple, fields["columns"]))
+        codes, rest_is_real = fields.get("missing", Missing())
+        fields["missing"] = Missing(Missing.checked(codes).codes, bool(rest_is_real))
         schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
         empty = History.start(stream_of(settings, schema), schema)
         if is_old:

@@ -29,6 +29,7 @@ class Shortcut:
         self._live: SingleRows | None = None
         self._tried, self._time = False, 0
         self._shapes = (history.schema.width,), (1, history.schema.width)
+        self._codes: frozenset[float] = frozenset()  # Rows that hold one take the long way.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shortcut, (self.history,)
@@ -63,6 +64,7 @@ class Shortcut:
             if (
                 row is None
                 or not row[0].takes(y)
+                or y in self._codes
                 or (forecast := row[0].forecast(*row[1:])) is None
             ):
                 return None
@@ -84,6 +86,9 @@ class Shortcut:
         if not self._tried:
             self._live, self._tried = SingleRows.of(self._history), True
             self._time = int(self._history.state.moment.hands.time[0])
+            self._codes = frozenset(schema.missing.spellings.tolist())
+        if self._codes and not self._codes.isdisjoint(X.ravel().tolist()):
+            return None
         tick = self._time + 1
         if self._live is None or (time is not None and (tick := self._tick(time)) <= self._time):
             return None

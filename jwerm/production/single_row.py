@@ -9,6 +9,8 @@ import numpy as np
 from jwerm import engines
 from jwerm.arrays import Reals
 from jwerm.backtesting.naive import NAMES, REVIEWS
+from jwerm.backtesting.screen import safe
+from jwerm.backtesting.sentinels import free_of_codes
 from jwerm.backtesting.stream import State
 from jwerm.engines.live import Live, LiveState
 from jwerm.engines.native import Native
@@ -45,7 +47,10 @@ class SingleRows:
             or ((waiting.weights != 1) | (waiting.score_weights != 1)).any()
         ):
             return None
-        limits = np.vstack(state.screening.ranges.safe()).clip(-LARGEST, LARGEST)
+        ranges = state.screening.ranges
+        limits = np.vstack(safe(ranges)).clip(-LARGEST, LARGEST)
+        if not history.schema.missing.rest_is_real:
+            limits = limits.clip(*free_of_codes(ranges))
         if state.extremes.floor[0] == 0:
             limits[0, -1] = max(limits[0, -1], 0)
         if ((waiting.values < limits[0]) | (waiting.values > limits[1])).any():

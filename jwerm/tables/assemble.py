@@ -15,7 +15,6 @@ from jwerm.tables.layout import Layout, remember
 from jwerm.tables.missing import Missing
 from jwerm.tables.numbers import Numbers, read_numbers
 from jwerm.tables.roles import Roles
-from jwerm.tables.sentinels import refuse_codes
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.table import Categories, Table
 from jwerm.tables.timing.dates import Times
@@ -164,8 +163,6 @@ def _read_values(
         if name in reasons:
             raise InputError(f"Column {quote(name)} {reasons[name]}; choose another.")
     values = {name: column for name, column in values.items() if name not in empty}
-    if not missing.trusts_the_rest:
-        refuse_codes(sheet, values)
     return sheet, replace(numbers, values=values, reasons=reasons)
 
 

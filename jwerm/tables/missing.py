@@ -37,11 +37,6 @@ class Missing:
         self.values: list[str] = []
         self._add([*remembered, *_split(item for item in items if item not in self._open)])
 
-    @property
-    def trusts_the_rest(self) -> bool:
-        """Tell whether the user has said that every other value is real."""
-        return any(value.lower() == NONE for value in self.values)
-
     def settle(self, *, decimal_comma: bool) -> None:
         """Take an item such as ``-200,0`` as one number or as two."""
         one = [item.replace(",", ".") for item in self._open]
@@ -98,6 +93,11 @@ class Missing:
         for value in values:
             known.setdefault(_key(value), value)
         self.values = list(known.values())
+
+
+def numbers_among(values: Iterable[str]) -> list[float]:
+    """Pick out the numbers from the values that a layout has as missing."""
+    return [key for key in map(_key, values) if isinstance(key, float)]
 
 
 def _blanked(is_code: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:

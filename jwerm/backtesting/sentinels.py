@@ -1,0 +1,130 @@
+"""Tells the screen which cells are undeclared codes for a missing value, such as -999.
+
+A cell is one if it looks like a code, and lies half as far again from zero as any earlier value of
+its column on that side. Its row is set aside however often that recurs. Once it has recurred too
+often to be chance, it is refused, so that the user says what it is.
+"""
+
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.backtesting.ranges import Range
+from jwerm.backtesting.timeline import Entries
+from jwerm.features.data import Schema
+from jwerm.features.missing import CODES, UNMISTAKABLE, looks_like_code, spelt
+from jwerm.features.refusals import RefusalError, Remedy
+
+APART = 1.5
+"""A code lies so many times as far from zero as the other values on its side."""
+FEW_VALUES, FEW_VALUES_APART = 10, 50
+"""A column with fewer values in its first rows may be a list of prices. There, a code that is also
+an everyday number must lie so many ranges out as well."""
+CLEARLY_APART, CLEAR_CELLS, OTHER_CELLS = 10, 5, 30
+"""An unmistakable code that lies so many times as far out is refused at its fifth cell, in whatever
+series. Any other may be the cap of a heavy tail, and is refused at its thirtieth in one model."""
+_SMALLEST = float(np.abs(CODES).min())
+
+
+class Found(NamedTuple):
+    """The cells that have been set aside as codes."""
+
+    model: Integers
+    column: Integers
+    value: Reals
+    is_clear: Flags
+
+
+class RecurringCodeError(Exception):
+    """The screen knows no names, so `refusing` turns this into a message."""
+
+    def __init__(self, row: Entries, column: int, others: Range, codes: Reals) -> None:
+        self.row, self.column, self.others, self.codes = row, column, others, codes
+
+
+class Sentinels(NamedTuple):
+    """What the screen knows of each model's codes."""
+
+    are_real: Flags  # The user has said so.
+    has_few_values: Flags  # (models, columns)
+    found: Found
+
+    @classmethod
+    def start(cls, columns: int, models: int) -> "Sentinels":
+        none = np.empty(0, np.int64)
+        found = Found(none, none, np.empty(0), np.empty(0, bool))
+        return cls(np.zeros(models, bool), np.ones((models, columns), bool), found)
+
+    def among(self, values: Reals, ranges: Range, models: Integers | int) -> Flags:
+        """Tell which cells are codes. The rows may lack their targets, and ``ranges`` then too."""
+        low, high = free_of_codes(ranges)
+        flags = ((values < low) | (values > high)) & ~self.are_real[models, None]
+        flags[flags] = looks_like_code(values[flags])
+        if flags.any():
+            has_few = self.has_few_values[models, : values.shape[1]]
+            doubtful = flags & has_few & (ranges.distance(values) <= FEW_VALUES_APART)
+            flags[doubtful] = np.isin(values[doubtful], UNMISTAKABLE)
+        return flags
+
+    def models_with(self, values: Reals, counts: Integers, seen: Range, ranges: Range) -> Flags:
+        """Tell which models may have a code among their rows, whose extent is ``seen``."""
+        flags = ~free_of_codes(ranges).holds(seen)
+        if flags.any():
+            models = ragged.owners(counts)
+            at = np.flatnonzero(flags[models])
+            cells = self.among(values[at], ragged.select(ranges, models[at]), models[at])
+            flags = ragged.sizes(models[at[cells.any(axis=1)]], len(counts)) > 0
+        return flags
+
+    def counting(self, model: int, rows: Entries, flags: Flags, ranges: Range) -> "Sentinels":
+        """Note the codes among some rows of a model, which had these ranges before them.
+
+        Raises:
+            RecurringCodeError: If one has now come too often.
+        """
+        at, columns = np.nonzero(flags)
+        value, others = rows.values[at, columns], Range(*(end[at, columns] for end in ranges))
+        farthest = np.where(value < 0, -others.low, others.high)
+        is_clear = np.isin(value, UNMISTAKABLE) & (np.abs(value) >= CLEARLY_APART * farthest)
+        found = ragged.concatenate(self.found, Found(0 * at + model, columns, value, is_clear))
+        kinds = np.unique(np.column_stack([columns, value]), axis=0, return_index=True)[1]
+        for cell in np.sort(kinds):
+            same = (found.column == columns[cell]) & (found.value == value[cell])
+            in_model = np.count_nonzero(same & (found.model == model))
+            if np.count_nonzero(same & found.is_clear) >= CLEAR_CELLS or in_model >= OTHER_CELLS:
+                row, own = ragged.select(rows, at[cell]), ragged.select(others, cell)
+                codes = np.unique(found.value[found.is_clear | (found.value == value[cell])])
+                raise RecurringCodeError(row, int(columns[cell]), own, codes)
+        return self._replace(found=found)
+
+
+def free_of_codes(ranges: Range) -> Range:
+    """Give the ranges within which no value can be a code."""
+    least = np.nextafter(_SMALLEST, 0)
+    return Range(np.minimum(APART * ranges.low, -least), np.maximum(APART * ranges.high, least))
+
+
+@contextmanager
+def refusing(schema: Schema, time_of: Callable[[Entries], int] | None = None) -> Generator[None]:
+    """Word the refusal of a code. ``time_of`` gives a row's time, if that is not in the row."""
+    try:
+        yield
+    except RecurringCodeError as error:
+        row, (low, high) = error.row, error.others
+        name = (*schema.labels, schema.target_name or "y")[error.column]
+        place = ""
+        if schema.clock:
+            named = schema.row(row.series, time_of(row) if time_of else row.time)
+            place = f", as in the{named.removeprefix('The')}"
+        elif schema.series:
+            place = f", as in {schema.series[row.series]!r}"
+        raise RefusalError(
+            f"Column {name!r} holds {spelt(row.values[error.column])} again and again{place}, far "
+            f"from its other values ({low:g} to {high:g})",
+            Remedy.DECLARE,
+            ",".join(map(spelt, error.codes)),
+        ) from None
