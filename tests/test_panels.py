@@ -316,7 +316,7 @@ def one_shape(either_engine, blocks_of):
 def test_bad_dates_do_not_spoil_a_pooled_model(dates, either_engine):
     x, noise, time, series = stacked(100, 70)
     bad = (time >= 40) & (time < 40 + dates)
-    y = np.where(bad, -999, x + noise)
+    y = np.where(bad, -1234, x + noise)
     result = jwerm.backtest(x, y, time=time, series=series, pooled=True, engine=either_engine)
     np.testing.assert_array_equal(result.set_aside, np.flatnonzero(bad))
     assert np.mean((result.forecast - y)[time > 40 + dates] ** 2) < 0.1

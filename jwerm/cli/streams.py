@@ -58,6 +58,7 @@ def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
     for file in files:
         try:
             tables[file] = read_table(file, **options)
+            arguments.require_no_codes(tables[file])
         except InputError as error:
             named = str(error).startswith(f"{file} ")
             raise InputError(error if named else f"{file}: {error}") from None

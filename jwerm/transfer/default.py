@@ -37,6 +37,7 @@ def adaptive_forecasts(
             y,
             time=time,
             series=panel.series,
+            missing="none",  # A broken stream must not stop the others.
             engine=engine,
             devices=devices,
             progress=False,
