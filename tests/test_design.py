@@ -198,16 +198,18 @@ def test_updates_continue_the_lags_and_levels(again, run, command, monkeypatch):
         np.testing.assert_allclose(found, whole[PANEL.day == today], rtol=1e-7)
 
 
-def test_a_revised_value_of_a_lagged_column_is_taken_only_if_no_row_has_used_it(run, command):
+def test_a_revised_value_of_a_lagged_column_is_taken_until_a_target_has_been_learnt_with_it(
+    run, command
+):
     options = "--features sky --lags price:1"
     whole = run(ONE, options)[1]
     first = ONE[:-1].copy()
     first.loc[len(first) - 1, ["price", "y"]] = 9, np.nan
     run(first, f"{options} --save s.npz")
-    ONE[-3:-2].assign(price=9).to_csv("new.csv")
+    ONE[-4:-3].assign(price=9).to_csv("new.csv")
     code, _, err = command("update s.npz new.csv")
     assert code == 2
-    assert "2023-04-28 was given before with another 'price'" in err
+    assert "2023-04-27 was given before with another 'price'" in err
     ONE[-2:].to_csv("new.csv")
     assert command("update s.npz new.csv --out f.csv")[0] == 0
     assert pd.read_csv("f.csv").forecast[1] == pytest.approx(whole[-1], rel=1e-7)

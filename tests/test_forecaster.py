@@ -122,7 +122,8 @@ def test_a_shared_time_may_come_in_parts():
     ("delay", "needed"), [(3, "4, and the delay is 3"), ("5h", "over 6h, and the delay is 5h")]
 )
 def test_a_late_target_names_the_delay_that_it_needs(delay, needed):
-    forecaster = fitted(delay=delay).partial_fit(X[100:104], [np.nan] * 4, time=TIME[100:104])
+    forecaster = fitted(delay=delay)
+    forecaster.partial_fit(X[100:104], [np.nan, np.nan, np.nan, Y[103]], time=TIME[100:104])
     with pytest.raises(
         InputError, match=f"The row at 2024-03-09T08:00 has its target too late.*delay of {needed}"
     ):
@@ -169,27 +170,6 @@ def test_series_that_share_a_model_keep_one_order():
         jwerm.Forecaster(pooled=True).fit(**rows).partial_fit(
             X[0], 1.0, time=TIME[98] + HOUR, series=0
         )
-
-
-def test_rows_too_old_for_the_ledger_are_checked_together():
-    X, y = drifting(0, 5000)
-    time = np.arange(5000)
-    forecaster = jwerm.Forecaster(jwerm.Expanding())
-    forecaster.backtest(X[:4900], y[:4900], time=time[:4900])
-    assert forecaster.partial_fit(X, y, time=time).n_samples_seen_ == 5000
-    with pytest.raises(InputError, match="The row at 903, or one before it, is not as it was"):
-        forecaster.partial_fit(X, y + (time == 5), time=time)
-    with pytest.raises(
-        InputError, match="The row at 903, or one before it, has its target far too"
-    ):
-        forecaster.partial_fit(X, np.where(time < 900, np.nan_to_num(y), y), time=time)
-    with pytest.raises(InputError, match="The row at -1 is out of order"):
-        forecaster.partial_fit(X[0], 1.0, time=-1)
-    assert forecaster.partial_fit(X, None, time=time).cautions_ == [
-        "The row at 0 (904 in all) is too old for its forecast to have been kept."
-    ]
-    passed_over = forecaster.partial_fit(X[900:], y[900:], time=time[900:]).cautions_[-1]
-    assert passed_over.startswith("The row at 900 (4 in all) is too old to be compared")
 
 
 def test_one_duplicate_does_not_make_changes_pass_for_new_rows():

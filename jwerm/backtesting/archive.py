@@ -106,7 +106,8 @@ def filled(template: T, arrays: dict[str, np.ndarray]) -> T:
         found = jax.tree.map_with_path(lambda more, leaf: column((*keys, *more), leaf), node)
         if isinstance(node, Ragged):
             lengths = {len(values) for values in jax.tree.leaves(found.rows)}
-            if found.counts.shape != node.counts.shape or lengths != {found.counts.clip(0).sum()}:
+            is_sound = found.counts.shape == node.counts.shape and (found.counts >= 0).all()
+            if not is_sound or lengths != {found.counts.sum()}:
                 raise ValueError(f"{_name(keys)} has the wrong length")
         elif len(node) not in (0, len(found)):
             raise ValueError(f"{_name(keys)} has the wrong length")

@@ -115,8 +115,13 @@ def run(
     keep: frozenset[str],
     progress: bool,
     checkpoint: Checkpoint | None,
+    pause: int | None = None,
 ) -> tuple[Backtest, State, Outputs]:
-    """A fresh stream, fed the whole of the arranged data and scored."""
+    """Feed a fresh stream the whole of the arranged data, and score it.
+
+    The state that comes back is the one after ``pause`` rows of the sweep, by default all of them.
+    """
+    pause = len(data) if pause is None else pause
     recipe, timeline, sweep = stream.recipe, stream.timeline, stream.sweep
     models = timeline.models(data.schema.count)
     require_memory(keep, len(data), recipe.schemes, sweep.features, models, data.schema.count)
@@ -134,11 +139,15 @@ def run(
     ongoing = _Ongoing(stream, swept, keep, rival)
     scores, outputs = ongoing.scores, ongoing.outputs
     if checkpoint:
-        same = identity(stream, swept, current, keep, size)
+        same = identity(stream, swept, current, keep, size, pause)
         done = checkpoint.resume(same, ongoing, swept, outputs.columns)
+    paused = ongoing.state
     with running(len(data), progress) as bar:
-        blocks = (block for block in swept.blocks(size) if block.start >= done)
+        blocks = (block for block in _cut(swept.blocks(size), pause) if block.start >= done)
         for block in ongoing.advance(swept, blocks, bar, overlapped=len(data) > size):
+            if block.stop > pause:  # A checkpoint from here on would have lost that state.
+                continue
+            paused = ongoing.state
             if checkpoint and checkpoint.is_due(block.stop):
                 ongoing.settle()
                 checkpoint.save()
@@ -153,8 +162,17 @@ def run(
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )
-    state = ongoing.state
-    return Backtest(data, stream, state, scores, outputs, ongoing.recorder, name), state, outputs
+    result = Backtest(data, stream, ongoing.state, scores, outputs, ongoing.recorder, name)
+    return result, paused, outputs
+
+
+def _cut(blocks: Iterable[slice], place: int) -> Iterator[slice]:
+    """Part the block that runs across a place."""
+    for block in blocks:
+        if block.start < place < block.stop:
+            yield from (slice(block.start, place), slice(place, block.stop))
+        else:
+            yield block
 
 
 class _Ongoing:
@@ -215,10 +233,8 @@ def _rival(current: Any, stream: Stream, data: Data) -> tuple[Walker, str]:
             f"current is {current!r:.60}; give the one scheme that you use, such as "
             "jwerm.Window(250)."
         )
-    labels = describe(current, stream.recipe.plain_method, Ages(data, stream.timeline.pooled))[
-        "label"
-    ]
-    return _alone(current, stream, data), str(labels[0])
+    walker, ages = _alone(current, stream, data), Ages(data, stream.timeline.pooled)
+    return walker, str(describe(current, stream.recipe.plain_method, ages)["label"][0])
 
 
 def _alone(scheme: Weights, stream: Stream, data: Data) -> Walker:

@@ -16,7 +16,12 @@ Identity = dict[str, dict[str, str]]
 
 
 def identity(
-    stream: Stream, data: Data, current: Weights | None, keep: frozenset[str], block: int
+    stream: Stream,
+    data: Data,
+    current: Weights | None,
+    keep: frozenset[str],
+    block: int,
+    pause: int,
 ) -> Identity:
     recipe, method, engine = stream.recipe, stream.recipe.method, stream.engine
     program = {"jwerm": jwerm.__version__, "jax": jax.__version__, "numpy": np.__version__}
@@ -31,7 +36,7 @@ def identity(
         "another program": program,
         "other settings": settings,
         "other data": rows | {"digest of the values": _digest(data)},
-        "other blocks": {"rows": block},
+        "other blocks": {"rows": block, "rows before those that stay open": pause},
     }
     return {kind: {name: str(v) for name, v in own.items()} for kind, own in parts.items()}
 

@@ -15,9 +15,9 @@ from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting.ranges import Range
 from jwerm.backtesting.timeline import Entries
+from jwerm.errors import InputError
 from jwerm.features.data import Schema
 from jwerm.features.missing import CODES, UNMISTAKABLE, looks_like_code, spelt
-from jwerm.features.refusals import RefusalError, Remedy
 
 APART = 1.5
 """A code lies so many times as far from zero as the other values on its side."""
@@ -122,9 +122,9 @@ def refusing(schema: Schema, time_of: Callable[[Entries], int] | None = None) ->
             place = f", as in the{named.removeprefix('The')}"
         elif schema.series:
             place = f", as in {schema.series[row.series]!r}"
-        raise RefusalError(
-            f"Column {name!r} holds {spelt(row.values[error.column])} again and again{place}, far "
-            f"from its other values ({low:g} to {high:g})",
-            Remedy.DECLARE,
-            ",".join(map(spelt, error.codes)),
+        code, codes = spelt(row.values[error.column]), ",".join(map(spelt, error.codes))
+        raise InputError(
+            f"Column {name!r} holds {code} again and again{place}, far from its other values "
+            f"({low:g} to {high:g}); give missing=[{codes}] if that marks missing values, or "
+            'missing="none" if it is real.'
         ) from None

@@ -78,12 +78,12 @@ def require_no_codes(table: Table) -> None:
     """Refuse a code that recurs in a table, as a backtest of it would."""
     from jwerm.backtesting.survey import survey
     from jwerm.backtesting.timeline import Timeline
-    from jwerm.cli.remedies import reworded
+    from jwerm.cli.rewording import in_options, in_rows_of
     from jwerm.features.door import read_data
     from jwerm.features.missing import Missing
 
     target, declared = {table.target_name: table.target}, Missing.checked(missing(table))
-    with reworded():
+    with in_options(), in_rows_of(table):
         data = read_data(table.features, target, times(table), missing=declared)
         survey(data, Timeline.checked(1, 1, pooled=False))
 

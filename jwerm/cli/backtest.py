@@ -10,6 +10,7 @@ from jwerm import atomic
 from jwerm.cli import devices as spread
 from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
+    AllowGap,
     Columns,
     DateFormat,
     Decimal,
@@ -28,7 +29,7 @@ from jwerm.cli.options import (
     Weight,
     option,
 )
-from jwerm.cli.remedies import reworded
+from jwerm.cli.rewording import in_options, in_rows_of
 from jwerm.errors import InputError
 
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
@@ -37,7 +38,7 @@ REPORTED_LEVEL = 90.0
 
 
 @spread.shared
-@reworded()
+@in_options()
 def backtest(
     context: typer.Context,
     file: File,
@@ -78,6 +79,7 @@ def backtest(
     report: Report = None,
     about: Annotated[str, option("A sentence for the top of the report.", "TEXT")] = "",
     save: Annotated[Path | None, option("Save the state for jwerm update.", "FILE.npz")] = None,
+    allow_gap: AllowGap = False,
     checkpoint: Annotated[Path | None, option("Save progress here, and resume.", "FILE")] = None,
     json: Json = False,
     engine: Engine = "auto",
@@ -152,14 +154,14 @@ def backtest(
         built = design.build(table, plan, saving=save is not None)
 
         forecaster, settings["missing"] = None, arguments.missing(table)
-        if save is None:
-            result = jwerm.backtest(
-                **built.rows, **settings, score=score, current=current, checkpoint=saving
-            )
-        else:
-            forecaster = jwerm.Forecaster(**settings, score_by=score)
-            result = forecaster.backtest(**built.rows, current=current, checkpoint=saving)
-            forecaster.file_layout_ = built.design.saved(table)
+        with in_rows_of(table):
+            run: dict[str, Any] = {"current": current, "checkpoint": saving} | built.rows
+            if save is None:
+                result = jwerm.backtest(**run, **settings, score=score)
+            else:
+                forecaster = jwerm.Forecaster(**settings, score_by=score)
+                result = forecaster.backtest(**run, allow_gap=allow_gap)
+                forecaster.file_layout_ = built.design.saved(table)
         if not spread.is_first(devices):
             return
 

@@ -12,7 +12,7 @@ from jwerm.cli.lagging import Lag, Lagging, bound
 from jwerm.errors import InputError
 from jwerm.features.calendar import TERMS, calendar_columns, suitable_terms
 from jwerm.features.door import MAX_FEATURES
-from jwerm.features.times import Clock
+from jwerm.production.history import History
 from jwerm.tables import Table
 from jwerm.tables.table import Categories
 from jwerm.tables.unfit import unfit_columns
@@ -40,7 +40,7 @@ class Design:
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Design":
-        return replace(cls(**saved), lagging=Lagging(**saved["lagging"]))
+        return replace(cls(**saved), lagging=Lagging.restored(saved["lagging"]))
 
     def saved(self, table: Table) -> dict[str, Any]:
         """A forecaster's ``file_layout_``. Later files need only the columns that are used."""
@@ -49,7 +49,7 @@ class Design:
             "features": [name for name in table.features if name in used],
             "categories": list(self.levels),
         }
-        return {"table": layout, "design": vars(self) | {"lagging": vars(self.lagging)}}
+        return {"table": layout, "design": vars(self) | {"lagging": self.lagging.saved()}}
 
     def uses(self, table: Table) -> dict[str, str]:
         """How each column was used, in words."""
@@ -145,10 +145,10 @@ def choose(
     return replace(table, left_out=left_out, notes=(*table.notes, *notes)), design
 
 
-def build(table: Table, design: Design, clock: Clock | None = None, *, saving: bool) -> Built:
-    """Make the features. ``clock`` is that of the files before this one, if any."""
+def build(table: Table, design: Design, history: History | None = None, *, saving: bool) -> Built:
+    """Make the features. ``history`` is that of the files before this one, if there were any."""
     features = {name: table.features[name] for name in design.numbers}
-    lagged, lagging, notes = design.lagging.columns(table, clock, saving)
+    lagged, lagging, notes = design.lagging.columns(table, history, saving)
     gaps = {name: _gaps(values) for name, values in (features | lagged).items()}
     made = []
     for name, levels in design.levels.items():

@@ -1,19 +1,26 @@
 """``--lags``: its text, its columns, and the recent values that a saved state carries for them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from jwerm import ragged, spill
+from jwerm.arrays import Flags
+from jwerm.backtesting.timeline import BEFORE_ALL
 from jwerm.cli import arguments
+from jwerm.cli.recent import Recent, Rows
+from jwerm.cli.rewording import AGAIN
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
 from jwerm.features.door import MAX_FEATURES
 from jwerm.features.lags import Back, Past
 from jwerm.features.times import Clock, read_times
-from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL
+from jwerm.production.history import History
+from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL, short_prints_kept
+from jwerm.production.open_rows import MOST_LAG
 from jwerm.tables import Table
 from jwerm.tables.wording import quote
 
@@ -62,48 +69,67 @@ def bound(lags: list[Lag], delay: int | str) -> tuple[list[Lag], list[str]]:
 
 @dataclass(frozen=True)
 class Lagging:
-    """Every field is a JSON value.
+    """The lags of a design.
 
     Attributes:
-        recent: For each series, its latest times and the lagged columns' values at them.
+        recent: The lagged columns' values at each series' latest times, if a state has them.
     """
 
     lags: list[Lag] = field(default_factory=list)
     delay: int | str = 1
-    recent: dict[str, list[list[Any]]] = field(default_factory=dict)
+    recent: Recent | None = None
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Lagging":
+        return cls(saved["lags"], saved["delay"], Recent.restored(saved))
+
+    def saved(self) -> dict[str, object]:
+        """Give it as JSON values."""
+        return {"lags": self.lags, "delay": self.delay} | (
+            self.recent.saved() if self.recent else {}
+        )
 
     def columns(
-        self, table: Table, clock: Clock | None, saving: bool
+        self, table: Table, history: History | None, saving: bool
     ) -> tuple[dict[str, np.ndarray], "Lagging", list[str]]:
-        """The lagged features; the lagging of a next file, if ``saving``; and notes."""
+        """The lagged features; the lagging of a next file, if ``saving``; and notes.
+
+        ``history`` is what a state has made of the files before this one, if there were any.
+        """
         if not self.lags:
             return {}, self, []
         names, rows = list(dict.fromkeys(column for column, _ in self.lags)), len(table.target)
         is_spilled = spill.holds(table.target)
         time = spill.arange(rows, is_spilled) if table.time is None else arguments.times(table)
-        ticks, clock = read_times(time, clock)
-        labels = list(dict.fromkeys([*table.series_labels, *self.recent]))
+        ticks, clock = read_times(time, history.schema.clock if history else None)
+        labels = list(
+            dict.fromkeys([*table.series_labels, *(self.recent.labels if self.recent else [])])
+        )
         columns = [(table.features | {table.target_name: table.target})[name] for name in names]
         delay = _back(self.delay, clock)
         backs = {f"{c} lag {n}": (names.index(c), _back(n, clock)) for c, n in self.lags}
-        # A row that is given again must get the lags that it had, as far back as that is checked.
-        checked = LINES_ALONE if table.series_name is None else LINES_IN_PANEL
-        reach = checked if saving else 1, [delay, *(lag for _, lag in backs.values())]
+        ways = [delay, *(lag for _, lag in backs.values())]
+        kept = _times_kept(table, history, len(labels))
         past = Past(ticks[:0], ticks[:0], np.empty((0, len(names))))
-        early, repeats = dict.fromkeys(backs, 0), 0
+        early, repeats, gathered = dict.fromkeys(backs, 0), 0, [_rows_of(past)]
 
         def lagged(at: slice) -> dict[str, np.ndarray]:
             """Of the next rows. What later ones will need of them is carried on."""
             nonlocal past, repeats
             new = table.series_codes[at], ticks[at], np.column_stack([own[at] for own in columns])
-            if self.recent:
-                whole, places = self._with_recent(table, labels, names, new, clock)
+            if self.recent and history:
+                whole, places, changed, filled = self.recent.joined(labels, new)
+                # Whether a target has come too late is for the forecaster to say.
+                changed |= filled & (np.array(names) != table.target_name)
+                _refuse_used(whole, changed, history, labels, names, delay, backs.values())
+                gathered.append(_rows_of(whole))
             else:
-                whole, places = Past.of(
-                    *ragged.concatenate(new, (ragged.owners(past.counts), *past[1:]))
-                )
+                whole, places = Past.of(*ragged.concatenate(new, _rows_of(past)))
                 repeats += len(places) - len(whole.time)
-            past, places = whole.recent(*reach), places[: len(new[0])]
+                gathered.extend([new] if saving else [])
+            if sum(len(own[1]) for own in gathered[1:]) > len(gathered[0][1]):
+                gathered[:] = [_rows_of(_latest(gathered, kept, ways))]
+            past, places = whole.recent(1, ways), places[: len(new[0])]
             known, found = whole.source(delay)[places], {}
             for name, (column, lag) in backs.items():
                 wanted = whole.source(lag)[places]
@@ -128,38 +154,56 @@ class Lagging:
                 "Rows of one series share a time, so a later file could not continue their lags; "
                 "remove the repeats, name a panel's labels with --series, or leave out --lags."
             )
-        cuts = past.counts.cumsum()[:-1]
-        parts = zip(labels, np.split(past.time, cuts), np.split(past.values, cuts), strict=True)
-        recent = {label: [time.tolist(), *values.T.tolist()] for label, time, values in parts}
+        recent = Recent(labels, _latest(gathered, kept, ways))
         return found, Lagging(self.lags, self.delay, recent), notes
 
-    def _with_recent(
-        self, table: Table, labels: list[str], names: list[str], new: Any, clock: Clock
-    ) -> tuple[Past, np.ndarray]:
-        """The saved rows with the table's, and the places of them all, the table's first."""
-        # Side by side, so that a value that is given again is not averaged with the saved one.
-        parts = [(*new[:2], np.hstack([new[2], np.full_like(new[2], np.nan)]))]
-        newest = np.zeros(len(labels), np.int64)
-        for code, label in enumerate(labels):
-            time, *values = self.recent.get(label, [[]] * (1 + len(names)))
-            beside = np.vstack([np.full_like(values, np.nan, float), values]).T
-            parts.append((np.full(len(time), code), np.array(time, np.int64), beside))
-            newest[code] = max(time, default=0)
-        past, places = Past.of(*ragged.concatenate(*parts))
-        given, saved = np.hsplit(past.values, 2)
-        owners = ragged.owners(past.counts)
-        changed = (np.abs(given - saved) > 0) & (past.time < newest[owners])[:, None]
-        changed &= np.array(names) != table.target_name  # The forecaster checks that itself.
-        if changed.any():
-            at, column = np.argwhere(changed)[0]
-            where = "" if table.series_name is None else f" of series {quote(labels[owners[at]])}"
-            raise InputError(
-                f"The row{where} at {clock.show(past.time[at])} was given before with another "
-                f"{quote(names[column])}, which later rows have as a lag; leave it out, or "
-                "backtest again on the corrected history."
-            )
-        values = np.where(np.isnan(given), saved, given)
-        return past._replace(values=values), places
+
+def _rows_of(past: Past) -> Rows:
+    return ragged.owners(past.counts), past.time, past.values
+
+
+def _latest(parts: list[Rows], times: int, ways: list[Back]) -> Past:
+    """Keep of some rows what the lags of each series' latest so many times need."""
+    return Past.of(*ragged.concatenate(*parts))[0].recent(times, ways)
+
+
+def _times_kept(table: Table, history: History | None, series: int) -> int:
+    """A row that is given again must get the lags that it had, as far back as that is checked."""
+    lines = LINES_ALONE if table.series_name is None else LINES_IN_PANEL
+    asking = spill.after_last(lambda target: ~np.isnan(target), table.target, table.series_codes)
+    open_rows = [table.series_codes[asking], *([history.open_rows.series] if history else [])]
+    ahead = sum(int(np.bincount(own).max(initial=0)) for own in open_rows)
+    return lines + short_prints_kept(series) + MOST_LAG + ahead
+
+
+def _refuse_used(
+    past: Past,
+    changed: Flags,
+    history: History,
+    labels: list[str],
+    names: list[str],
+    delay: Back,
+    backs: Iterable[tuple[int, Back]],
+) -> None:
+    """Refuse a change to a value that a row with a target has had as a lag."""
+    if not changed.any():
+        return
+    answered, series = history.last_answered(), np.arange(len(labels))
+    time = np.array([answered.get(label, BEFORE_ALL) for label in labels])
+    known = ragged.count_up_to(past.time, past.counts, time, series)
+    last, owners = ragged.starts(past.counts) + known - 1, ragged.owners(past.counts)
+    used = np.full((len(labels), len(names)), -1)
+    for column, lag in backs:
+        source = np.minimum(past.source(lag), past.source(delay))[last]
+        used[:, column] = np.maximum(used[:, column], np.where(known > 0, source, -1))
+    if (cells := np.argwhere(changed & (np.arange(len(owners))[:, None] <= used[owners]))).size:
+        at, column = cells[0]
+        known_as = history.schema.series.index(labels[owners[at]]) if history.schema.series else 0
+        raise InputError(
+            f"{history.schema.row(known_as, past.time[at])} was given before with another "
+            f"{quote(names[column])}, which later rows have as a lag; leave it out, or "
+            f"{AGAIN} on the corrected history."
+        )
 
 
 def _spelt(value: float, unit: Unit) -> int | str:

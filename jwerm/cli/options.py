@@ -27,6 +27,9 @@ Sheet = Annotated[str | None, option("The sheet of a workbook.", "NAME")]
 Columns = Annotated[str | None, option("Names for a file that has no header.", "A,B")]
 Out = Annotated[Path | None, option("Write the forecasts to this CSV or Parquet file.", "FILE")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+AllowGap = Annotated[
+    bool, typer.Option("--allow-gap", help="Save a time that lies far beyond the others.")
+]
 Engine = Annotated[str, option("auto, native or xla.", "NAME")]
 DateFormat = Annotated[str | None, option("How dates are written: %d/%m/%Y.", "FORMAT")]
 Decimal = Annotated[str | None, option("The decimal mark, a point or a comma.", "MARK")]

@@ -11,6 +11,7 @@ from jwerm import atomic
 from jwerm.cli import devices as spread
 from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
+    AllowGap,
     Columns,
     DateFormat,
     Decimal,
@@ -26,11 +27,11 @@ from jwerm.cli.options import (
     Weight,
     option,
 )
-from jwerm.cli.remedies import reworded
+from jwerm.cli.rewording import in_options, in_rows_of
 
 
 @spread.shared
-@reworded()
+@in_options()
 def update(
     state: Annotated[Path, typer.Argument(help="A file from jwerm backtest --save.")],
     file: File,
@@ -39,6 +40,7 @@ def update(
     series: Series = None,
     weight: Weight = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Leave the state as it is.")] = False,
+    allow_gap: AllowGap = False,
     missing: Missing = None,
     date_format: DateFormat = None,
     decimal: Decimal = None,
@@ -67,11 +69,12 @@ def update(
         reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
         table = tables.read_table(file, like=layout, **reading)
         arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
-        built = design.build(table, plan, forecaster.schema_.clock, saving=True)
+        built = design.build(table, plan, forecaster.history_, saving=True)
 
         before = forecaster.n_samples_seen_
         forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
-        forecaster.partial_fit(**built.rows)
+        with in_rows_of(table):
+            forecaster.partial_fit(**built.rows, allow_gap=allow_gap)
         forecaster.file_layout_ = built.design.saved(table)
         notes = [*built.table.notes, *forecaster.cautions_]
         if dry_run:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jwerm import spill
-from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.buffers import padded, power_of_two, roomy
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.columns import Columns
@@ -37,6 +37,7 @@ class Schema:
     weighted: tuple[str, ...] = ()  # The kinds of row weight that were given.
     target_name: str | None = None
     missing: Missing = NOTHING_DECLARED
+    added: int = 0  # How many of the features, the last ones, came after the first rows.
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -130,6 +131,19 @@ class Data:
                 grouped = spill.by_series(series)
                 order = grouped if order is None else spill.take(order, grouped)
         return replace(self, order=order, abreast=self.schema.count if by_time else 1)
+
+    def ending_with(self, last: Flags) -> Self:
+        """Move some rows of the input to the end of the sweep, and otherwise keep its order."""
+        flags = last if self.order is None else spill.take(last, self.order)
+        if spill.ascends(flags):
+            return self
+        order = spill.arange(len(self), self.is_spilled) if self.order is None else self.order
+        parts = (
+            order[at][flags[at] == is_last]
+            for is_last in (False, True)
+            for at in spill.pieces(len(self))
+        )
+        return replace(self, order=spill.joined(parts, self.is_spilled))
 
     def swept(self) -> Self:
         """Spilled rows copied in the order of the sweep, or each block would touch all pages."""

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jwerm.arrays import Flags, Integers
+from jwerm.arrays import Flags, Integers, is_complete
+from jwerm.backtesting import trouble
 from jwerm.backtesting.timeline import Entries
 from jwerm.backtesting.verdict import MOST_NAMED
 from jwerm.features.data import Arrivals, Schema
+from jwerm.production.issuing import Said
 
 
 def about(schema: Schema, series: Integers, time: Integers | None, what: str) -> list[str]:
@@ -21,6 +23,20 @@ def about(schema: Schema, series: Integers, time: Integers | None, what: str) ->
 def flagged(schema: Schema, rows: Arrivals, flags: Flags, what: str) -> list[str]:
     at = np.flatnonzero(flags)
     return about(schema, rows.series[at], None if rows.time is None else rows.time[at], what)
+
+
+def of_rows(schema: Schema, rows: Arrivals, said: Said) -> list[str]:
+    """Say which rows have no forecast, or a doubtful one, and why."""
+    is_whole, is_lacking = is_complete(rows.values[:, :-1]), np.isnan(said.values[:, 0])
+    kinds = {
+        "lacks a feature, so has no forecast": ~is_whole,
+        "has no forecast: its model is still warming up": is_whole & is_lacking,
+        "was predicted from a clipped feature": said.clipped,
+    }
+    for (name, what), flags in zip(trouble.SAID.items(), said.troubles.T, strict=True):
+        if name != "separable":
+            kinds[f"met a scheme that {what}"] = flags
+    return [note for what, flags in kinds.items() for note in flagged(schema, rows, flags, what)]
 
 
 def outliers(schema: Schema, set_aside: Entries, recurred: Entries) -> list[str]:

@@ -13,10 +13,10 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from jwerm import atomic, engines, spill
+from jwerm import atomic, engines
 from jwerm.arrays import Reals
 from jwerm.backtesting import archive
-from jwerm.backtesting.backtest import is_timed, run
+from jwerm.backtesting.backtest import is_timed
 from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.options import place_of_level, require_memory
 from jwerm.backtesting.recipe import Recipe
@@ -24,12 +24,14 @@ from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.screen import FIRST_ROWS
 from jwerm.backtesting.stream import Stream
 from jwerm.backtesting.timeline import Timeline
+from jwerm.checks import flag
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.missing import Codes, Missing
 from jwerm.features.stored import paths_of
 from jwerm.production import saving
+from jwerm.production.backtested import backtested
 from jwerm.production.code import described
 from jwerm.production.history import Fed, History
 from jwerm.production.settings import MAY_BE_CODE
@@ -47,8 +49,10 @@ class Forecaster(RegressorMixin, BaseEstimator):
 
     The arguments are those of :func:`backtest`. Here ``time`` and ``series`` name columns of X; the
     methods also take them as arrays. Given times, a row is identified by its series and its time:
-    an identical repeat is ignored, a blank target may be filled within the delay, and a changed or
-    out-of-order row is refused. Without times, rows are appended. A refused call changes nothing.
+    an identical repeat is ignored, and a changed or out-of-order row is refused. A row with no
+    target only asks for a forecast, and may be given again with its target and other features until
+    later targets have passed it by the delay. Without times, rows are appended. A refused call
+    changes nothing.
 
     Args:
         score_by: A backtest's ``score``, which here is the name of a method.
@@ -113,12 +117,13 @@ class Forecaster(RegressorMixin, BaseEstimator):
         time: Any = None,
         series: Any = None,
         score_weight: Any = None,
+        allow_gap: bool = False,
     ) -> Self:
         """Start afresh from these rows, however few."""
         stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight)
         if len(data) > FIRST_ROWS:
             data.require_rows(1, 1, "a fit")
-        return self._begin(History.start(stream, data.schema).fed(data, self.shared_times), data)
+        return self._start(stream, data, allow_gap)
 
     def partial_fit(
         self,
@@ -129,15 +134,18 @@ class Forecaster(RegressorMixin, BaseEstimator):
         time: Any = None,
         series: Any = None,
         score_weight: Any = None,
+        allow_gap: bool = False,
     ) -> Self:
-        """Add rows. A target that is not yet known is NaN; ``y=None`` says that of them all."""
+        """Add rows. A target that is not yet known is NaN; ``y=None`` says that of them all.
+
+        A time far beyond the others, such as a mistyped year, is refused unless ``allow_gap`` says
+        that it is real. The same holds for the last times that are given to ``fit``.
+        """
         target = BLANK if y is None else y
         if not self.__sklearn_is_fitted__():
             stream, data = self._first_rows(X, target, time, series, sample_weight, score_weight)
             data.require_scale()
-            return self._begin(
-                History.start(stream, data.schema).fed(data, self.shared_times), data
-            )
+            return self._start(stream, data, allow_gap)
         same = self.model is None and all(map(is_, _settings_of(self), self._given))
         if not same and self._description() != self._described:
             raise InputError(
@@ -153,7 +161,9 @@ class Forecaster(RegressorMixin, BaseEstimator):
             columns = X, target, time, series, sample_weight, score_weight
             data = read_data(*columns, like=history.schema, missing=Missing.checked(self.missing))
             data.require_scale()
-            return self._show(history.fed(data, self.shared_times), data)
+            return self._show(
+                history.fed(data, self.shared_times, flag("allow_gap", allow_gap)), data
+            )
 
         self._held.feed(change)
         self._missing = self.missing
@@ -169,6 +179,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
         time: Any = None,
         series: Any = None,
         score_weight: Any = None,
+        allow_gap: bool = False,
         current: Weights | None = None,
         checkpoint: Any = None,
         progress: bool = True,
@@ -177,12 +188,9 @@ class Forecaster(RegressorMixin, BaseEstimator):
         timed = is_timed(current)
         with Checkpoint.kept(checkpoint, *paths_of(X)) as progress_file:
             stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
-            data = stream.timeline.arrange(data)
-            result, state, outputs = run(
-                stream, data, current, frozenset(), progress, progress_file
-            )
-            said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
-            self._begin(Fed(History.after(stream, data, state, said), said, []), data)
+            allow_gap = flag("allow_gap", allow_gap)
+            result, fed = backtested(stream, data, current, progress, progress_file, allow_gap)
+            self._begin(fed, data)
         return result
 
     def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
@@ -283,8 +291,12 @@ class Forecaster(RegressorMixin, BaseEstimator):
     @property
     def n_samples_seen_(self) -> int:
         check_is_fitted(self)
-        moment = self._held.history.state.moment
-        return int(moment.known.sum()) + len(moment.waiting.time)
+        return self._held.history.rows
+
+    @property
+    def history_(self) -> History:
+        check_is_fitted(self)
+        return self._held.history
 
     @property
     def schema_(self) -> Schema:
@@ -378,6 +390,10 @@ class Forecaster(RegressorMixin, BaseEstimator):
     def _ends(self, said: Reals, level: float) -> tuple[Reals, Reals]:
         lower = 1 + 2 * place_of_level(level, self.levels_)
         return said[..., lower].copy(), said[..., lower + 1].copy()
+
+    def _start(self, stream: Stream, data: Data, allow_gap: bool) -> Self:
+        history = History.start(stream, data.schema)
+        return self._begin(history.fed(data, self.shared_times, flag("allow_gap", allow_gap)), data)
 
     def _begin(self, fed: Fed, data: Data | None) -> Self:
         schema = fed.history.schema

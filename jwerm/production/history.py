@@ -1,26 +1,34 @@
 """All that a forecaster has learnt, and how new rows are added to it."""
 
 import warnings
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jwerm import ragged, spill
-from jwerm.arrays import Reals, is_complete
-from jwerm.backtesting import trouble
-from jwerm.backtesting.ages import Ages
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import require_memory, require_targets
 from jwerm.backtesting.screen import screen_alone
 from jwerm.backtesting.sentinels import refusing
 from jwerm.backtesting.stream import State, Stream
+from jwerm.backtesting.turn import Turn
 from jwerm.errors import FitWarning
 from jwerm.features.data import Arrivals, Data, Schema
-from jwerm.production import cautions
+from jwerm.production import cautions, soundness, ties
 from jwerm.production.identity import Identity
-from jwerm.production.ledger import LINES_ALONE, LINES_IN_PANEL, Ledger, prints
+from jwerm.production.issuing import Outliers, Said, issued
+from jwerm.production.ledger import (
+    LINES_ALONE,
+    LINES_IN_PANEL,
+    Ledger,
+    Lines,
+    short_prints_kept,
+)
+from jwerm.production.long_gaps import Gaps
+from jwerm.production.open_rows import are_open
 
 
 class Fed(NamedTuple):
@@ -29,180 +37,260 @@ class Fed(NamedTuple):
     cautions: list[str]
 
 
+class _Run(NamedTuple):
+    history: "History"
+    said: Said
+    outliers: Outliers
+
+
 @dataclass(frozen=True)
 class History:
-    """It is never changed, so a call that fails loses nothing. Without times there is no ledger."""
+    """It is never changed, so a call that fails loses nothing.
+
+    The state and the ledger stop before the open rows, which are run again whenever they are
+    needed. Without times there is no ledger, and no row is open.
+    """
 
     stream: Stream
     schema: Schema
     state: State
     ledger: Ledger | None
+    open_rows: Arrivals
+    gaps: Gaps
 
     @classmethod
     def start(cls, stream: Stream, schema: Schema) -> "History":
-        empty = cls(stream, schema, stream.start(schema.count), None)
-        return replace(empty, ledger=empty._blank_ledger(schema.count)) if schema.clock else empty
+        state = stream.start(schema.count)
+        none = Arrivals._make(state.moment.waiting[: len(Arrivals._fields)])
+        ledger = _blank_ledger(stream, schema, schema.count) if schema.clock else None
+        return cls(stream, schema, state, ledger, none, Gaps.start())
 
-    @classmethod
-    def after(cls, stream: Stream, data: Data, state: State, said: Reals) -> "History":
-        """Where a backtest of the arranged data has ended."""
-        empty = cls.start(stream, data.schema)
-        if empty.ledger is None:
-            return replace(empty, state=state)
-        if (swept := data.swept()) is not data and data.order is not None:
-            data, said = swept, spill.take(said, data.order)
-        steps, ledger = Ages(data, whole=stream.timeline.coupled).steps_of_rows(), empty.ledger
-        # A piece costs as much as the whole ledger.
-        for run in data.blocks(max(spill.PIECE, len(ledger.lines.rows.time))):
-            at, later = data.at(run), len(data) - run.stop
-            own = np.r_[run] if steps is None else steps[at]
-            ledger = ledger.with_rows(
-                data.read(at), own, said[at], state.moment, empty._lines, later
-            )
-        return replace(empty, state=state, ledger=ledger)
+    def __reduce__(self) -> tuple[type["History"], tuple[object, ...]]:
+        """A pickle leaves out what is only cached."""
+        return History, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, object]:
         """The fields that a file holds as arrays, by their names."""
-        return {"state": self.state, "ledger": self.ledger}
+        return {name: getattr(self, name) for name in ("state", "ledger", "open_rows", "gaps")}
 
-    def fed(self, data: Data, shared_times: bool | None) -> Fed:
-        """Add the rows of a call. A code that recurs is refused at once, whatever the delay."""
+    @property
+    def rows(self) -> int:
+        """How many have been added, the open ones included."""
+        return self._closed + len(self.open_rows.time) - self._taken_back
+
+    @cached_property
+    def latest(self) -> "History":
+        """The history as it would be if it moved on past its open rows."""
+        return self._closing(self.open_rows).history if len(self.open_rows.time) else self
+
+    def last_answered(self) -> dict[str, int]:
+        """Give the time of each series' last row with a target. A lone series has no name."""
+        times = self._whole_ledger().last_answered()[0].tolist()
+        return dict(zip(self.schema.series or [""], times, strict=True))
+
+    def require_sound(self) -> None:
+        """The kernels trust the state's counts, so a file must not bring wrong ones."""
+        soundness.require(self.stream, self.state, self.ledger, self.open_rows)
+
+    def fed(self, data: Data, shared_times: bool | None, allow_gap: bool) -> Fed:
+        """Add the rows of a call."""
+        history, stream = self._grown(data.schema)._declaring(data.schema), self.stream
+        require_targets(data, stream.recipe.method, stream.recipe.score)
+        data = stream.timeline.arrange(data)
+        order = data.at(slice(0, len(data)))
+        rows = data.read(order)
+        gaps = self.gaps.checked(data.schema, rows.series, rows.time, allow_gap)
         with refusing(data.schema):
-            fed = self._grown(data.schema)._declaring(data.schema)._fed(data, shared_times)
-            screen_alone(fed.history.state.screening, fed.history.state.moment.waiting)
-        notes = cautions.new_series((data.schema.series or ())[self.schema.count :])
-        return fed._replace(cautions=notes + fed.cautions)
+            fed = replace(history, gaps=gaps)._fed(rows, shared_times, data.abreast)
+        new_series = cautions.new_series((data.schema.series or ())[self.schema.count :])
+        return Fed(fed.history, ragged.unsorted(fed.said, order), new_series + fed.cautions)
+
+    def followed_by(self, rows: Arrivals) -> "History":
+        """Add rows that are known to be ordinary, and later than all before them."""
+        gaps = self.gaps.checked(self.schema, rows.series, rows.time, allow_gap=True)
+        rows = ragged.concatenate(self.open_rows, rows)
+        closed, still_open = (ragged.select(rows, at) for at in self._split(rows))
+        return replace(self._closing(closed).history, open_rows=still_open, gaps=gaps)
+
+    def forecast(self, X: object, time: object, series: object) -> tuple[Data, Reals]:
+        """A row that the ledger holds gets what was said of it then."""
+        latest, timeline = self.latest, self.stream.timeline
+        data, state = read_ahead(self.stream, latest.state, self.schema, X, time, series)
+        if (ledger := latest._grown(data.schema).ledger) is None:
+            return data, forecast_ahead(self.stream, state, data)
+        rows = data.read(slice(0, len(data)))
+        line = Identity(ledger, state.moment, timeline, data.schema, rows).lines_of_old_rows()
+        among_open, sequence = np.zeros(len(line), bool), timeline.sequence(rows.series)
+        if latest is not self:
+            grown = self._grown(data.schema)
+            among_open = (line < 0) & (rows.time < state.moment.hands.time[sequence])
+            among_open &= rows.time >= grown.state.moment.hands.time[sequence]
+        said = forecast_ahead(self.stream, state, data, only=(line < 0) & ~among_open)
+        said[line >= 0] = ledger.lines.rows.said[line[line >= 0]]
+        if among_open.any():
+            said[among_open] = grown._among_open(ragged.select(rows, np.flatnonzero(among_open)))
+        return data, said
+
+    def noting(self, rows: Arrivals, first: int, step: Integers, said: Reals) -> "History":
+        """Enter rows in the ledger that the state has taken, and that so many came before."""
+        if self.ledger is None:
+            return self
+        waiting = ragged.sizes(self.state.moment.waiting.series, self.schema.count)
+        ledger = self.ledger.joined(Lines.of(rows, self.schema, first, step, said), rows.series)
+        return replace(self, ledger=ledger.trimmed(np.maximum(_lines(self.schema), waiting)))
+
+    @property
+    def _closed(self) -> int:
+        """How many rows the state has taken."""
+        return int(self.state.moment.known.sum()) + len(self.state.moment.waiting.time)
+
+    @property
+    def _taken_back(self) -> int:
+        """How many of those are no longer in the ledger: see `reopening`."""
+        return 0 if self.ledger is None else self._closed - int(self.ledger.rows.sum())
+
+    def _fed(self, rows: Arrivals, shared_times: bool | None, abreast: int) -> Fed:
+        if self.ledger is None:
+            run = self._run(rows, abreast)
+            return Fed(run.history, run.said.values, self._cautions(rows, run.said, run.outliers))
+
+        ledger, moment = self._whole_ledger(), self.state.moment
+        identity = Identity(ledger, moment, self.stream.timeline, self.schema, rows)
+        rows, kinds = identity.sort(shared_times)
+        number = np.where(kinds.line < 0, -1, ledger.lines.rows.number[kinds.line])
+        was_open = number >= self._closed
+        at = np.flatnonzero(kinds.revises & ~was_open)
+        history = self._revised(number[at], ragged.select(rows, at))
+
+        # The rows to run are the open ones, as the call has revised them, and the new ones.
+        held, new = len(self.open_rows.time), np.flatnonzero(kinds.new)
+        place = np.where(was_open, number - self._closed, held + kinds.new.cumsum() - 1)
+        source = np.append(np.arange(held), held + new)
+        source[place[was_open & kinds.revises]] = held + np.flatnonzero(was_open & kinds.revises)
+        given = ragged.concatenate(self.open_rows, rows) if held else rows
+        run = history._run(ragged.select(given, source), abreast)
+
+        said = np.where(kinds.line[:, None] < 0, np.nan, ledger.lines.rows.said[kinds.line])
+        at = np.flatnonzero(was_open | kinds.new)
+        own = ragged.select(run.said, place[at])
+        said[at] = own.values
+        notes = self._cautions(ragged.select(rows, at), own, run.outliers)
+        too_old = "is too old for its forecast to have been kept"
+        notes += cautions.flagged(self.schema, rows, kinds.older, too_old)
+        return Fed(run.history, said[kinds.same_as], notes)
+
+    def _run(self, rows: Arrivals, abreast: int) -> _Run:
+        """Take rows in place of the open ones, and forecast them all."""
+        order = self._order(rows) if len(self.open_rows.time) else slice(None)
+        rows = ragged.select(rows, order)
+        closed, still_open = self._split(rows)
+        history, said, outliers = self._closing(ragged.select(rows, closed), abreast)
+        end = history.state
+        if still_open.size:
+            history = replace(history, open_rows=ragged.select(rows, still_open))
+            end, later, more = issued(self.stream, end, history.open_rows, abreast)
+            said = _unsorted(ragged.concatenate(said, later), np.append(closed, still_open))
+            outliers = ragged.concatenate(outliers, more)
+        screen_alone(end.screening, end.moment.waiting)  # A code is refused whatever the delay.
+        return _Run(history, _unsorted(said, order), outliers)
+
+    def _closing(self, rows: Arrivals, abreast: int = 1) -> _Run:
+        """Move the state and the ledger on past rows that are new and in order."""
+        state, said, outliers = issued(self.stream, self.state, rows, abreast)
+        history = replace(self, state=state, open_rows=ragged.select(self.open_rows, slice(0)))
+        return _Run(history.noting(rows, self._closed, said.step, said.values), said, outliers)
+
+    def _split(self, rows: Arrivals) -> tuple[Integers, Integers]:
+        """Give the places of the rows that close, and of those that stay open."""
+        flags: Flags = np.zeros(len(rows.series), bool)
+        if self.ledger is not None:
+            columns = rows.series, rows.time, rows.values[:, -1]
+            flags = are_open(*columns, self.schema.count, self.stream.timeline.coupled)
+        return np.flatnonzero(~flags), np.flatnonzero(flags)
+
+    def _order(self, rows: Arrivals) -> Integers:
+        """Give an order in which some rows may be fed."""
+        return np.lexsort((rows.time, self.stream.timeline.sequence(rows.series)))
+
+    def _among_open(self, rows: Arrivals) -> Reals:
+        """Forecast rows as if they were added among the open ones, in place of blank ones."""
+        held = self.open_rows
+        stays = ~(np.isnan(held.values[:, -1]) & ties.among(held, rows))
+        both = ragged.concatenate(rows, ragged.select(held, np.flatnonzero(stays)))
+        order = self._order(both)
+        said = issued(self.stream, self.state, ragged.select(both, order))[1].values
+        return ragged.unsorted(said, order)[: len(rows.time)]
+
+    def _whole_ledger(self) -> Ledger:
+        """Give the ledger lines for the open rows too, though without their forecasts."""
+        ledger, rows = self.ledger, self.open_rows
+        assert ledger is not None
+        if not len(rows.time):
+            return ledger
+        places = self.stream.timeline.place(self.state.moment.hands, rows, self.schema.per_second)
+        unknown = np.full((len(rows.time), self.stream.recipe.outputs), np.nan)
+        lines = Lines.of(rows, self.schema, self._closed, places[1].step, unknown)
+        return ledger.joined(lines, rows.series)
+
+    def _cautions(self, rows: Arrivals, said: Said, outliers: Outliers) -> list[str]:
+        """An outlier that the open rows had made known has been named already."""
+        if len(said.step) and said.troubles[-1, -2:].any() and np.isnan(said.values[-1, 0]):
+            failure = self.stream.sweep.failure
+            warnings.warn(f"There is no forecast. {failure}", FitWarning, stacklevel=5)
+        if len(self.open_rows.time) and any(len(own.time) for own in outliers):
+            timeline, per_second = self.stream.timeline, self.schema.per_second
+            turn = Turn.taken(timeline, self.state.moment, self.open_rows, per_second)
+            named = turn.by_series.learnt(turn.table).rows
+            named = ragged.select(named, np.flatnonzero(~np.isnan(named.values[:, -1])))
+            outliers = Outliers._make(
+                ragged.select(own, np.flatnonzero(~ties.among(own, named))) for own in outliers
+            )
+        return cautions.of_rows(self.schema, rows, said) + cautions.outliers(self.schema, *outliers)
+
+    def _grown(self, schema: Schema) -> "History":
+        """Make room for the series that are new."""
+        more, sweep = schema.count - self.schema.count, self.stream.sweep
+        if not more:
+            return self
+        models = self.stream.timeline.models(more)
+        require_memory(frozenset(), 0, sweep.schemes, sweep.features, models)
+        ledger = self.ledger and ragged.concatenate(
+            self.ledger, _blank_ledger(self.stream, schema, more)
+        )
+        state = self.stream.grown(self.state, schema.count)
+        return replace(self, schema=schema, state=state, ledger=ledger)
 
     def _declaring(self, schema: Schema) -> "History":
         """Apply what has been said of codes, also to the rows that are still to be learnt from."""
         moment, screening = self.state.moment, self.state.screening.trusting(schema)
         waiting = moment.waiting._replace(values=schema.missing.blanked(moment.waiting.values))
+        open_rows = self.open_rows._replace(values=schema.missing.blanked(self.open_rows.values))
         state = self.state._replace(moment=moment._replace(waiting=waiting), screening=screening)
-        return replace(self, schema=schema, state=state)
+        return replace(self, schema=schema, state=state, open_rows=open_rows)
 
-    def _fed(self, data: Data, shared_times: bool | None) -> Fed:
-        stream, history = self.stream, self
-        require_targets(data, stream.recipe.method, stream.recipe.score)
-        data = stream.timeline.arrange(data)
-        order = data.at(slice(0, len(data)))
-        rows, ledger, moment = data.read(order), history.ledger, history.state.moment
-        if ledger is None:
-            history, said, found = history.with_new(rows, data.abreast)
-            return Fed(history, ragged.unsorted(said, order), found)
-
-        rows, kinds = Identity(ledger, moment, stream.timeline, data.schema, rows).sort(
-            shared_times
-        )
-        said = np.where(kinds.line[:, None] < 0, np.nan, ledger.lines.rows.said[kinds.line])
-        if kinds.fills.size:
-            history = history._filled(
-                ledger, kinds.line[kinds.fills], ragged.select(rows, kinds.fills)
-            )
-        new = ragged.select(rows, np.flatnonzero(kinds.new))
-        history, said[kinds.new], found = history.with_new(new, data.abreast)
-        return Fed(history, ragged.unsorted(said[kinds.same_as], order), found + kinds.cautions)
-
-    def with_new(self, rows: Arrivals, abreast: int = 1) -> Fed:
-        """With rows that are known to be new and in order."""
-        stream, state, ledger, count = self.stream, self.state, self.ledger, len(rows.series)
-        said, steps = np.empty((count, stream.recipe.outputs)), np.empty(count, np.int64)
-        clipped = np.empty(count, bool)
-        aside = recurred = ragged.select(state.moment.waiting, slice(0))
-        troubles = np.zeros((len(trouble.SAID), count), bool)
-        # Whole rows of the input, if it has many targets.
-        size = -(-stream.sweep.block_size((), self.schema.count, abreast) // abreast) * abreast
-        for at in (slice(start, start + size) for start in range(0, count, size)):
-            state, step = stream.advance(state, ragged.select(rows, at))
-            said[at] = np.column_stack([step.forecast, step.ends])
-            steps[at], clipped[at] = step.fitted.turn.new.step, step.fitted.clipped
-            if (found := step.fitted.answers.trouble) is not None:
-                troubles[:, at] = [*trouble.counted(found.T).values()]
-            judged, rulings = step.fitted.screened.rows.rows, step.fitted.screened.rulings
-            if rulings.set_aside.any() or rulings.recurred.any():
-                aside, recurred = (
-                    ragged.concatenate(so_far, ragged.select(judged, np.flatnonzero(flags)))
-                    for so_far, flags in ((aside, rulings.set_aside), (recurred, rulings.recurred))
-                )
-        if ledger is not None:
-            ledger = ledger.with_rows(rows, steps, said, state.moment, self._lines)
-        if count and troubles[-2:, -1].any() and np.isnan(said[-1, 0]):
-            warnings.warn(f"There is no forecast. {stream.sweep.failure}", FitWarning, stacklevel=4)
-        schema, whole = self.schema, is_complete(rows.values[:, :-1])
-        notes = [
-            *cautions.flagged(schema, rows, ~whole, "lacks a feature, so has no forecast"),
-            *cautions.flagged(
-                schema,
-                rows,
-                whole & np.isnan(said[:, 0]),
-                "has no forecast: its model is still warming up",
-            ),
-            *cautions.flagged(schema, rows, clipped, "was predicted from a clipped feature"),
-            *(
-                note
-                for (name, what), flags in zip(trouble.SAID.items(), troubles, strict=True)
-                if name != "separable"
-                for note in cautions.flagged(schema, rows, flags, f"met a scheme that {what}")
-            ),
-            *cautions.outliers(schema, aside, recurred),
-        ]
-        return Fed(replace(self, state=state, ledger=ledger), said, notes)
-
-    def forecast(self, X: Any, time: Any, series: Any) -> tuple[Data, Reals]:
-        """A row that the ledger holds gets what was said of it then."""
-        data, state = read_ahead(self.stream, self.state, self.schema, X, time, series)
-        if (ledger := self._grown(data.schema).ledger) is None:
-            return data, forecast_ahead(self.stream, state, data)
-        rows = data.read(slice(0, len(data)))
-        line = Identity(
-            ledger, state.moment, self.stream.timeline, data.schema, rows
-        ).lines_of_old_rows()
-        said = forecast_ahead(self.stream, state, data, only=line < 0)
-        said[line >= 0] = ledger.lines.rows.said[line[line >= 0]]
-        return data, said
-
-    def require_sound(self) -> None:
-        """The kernels trust these counts, so a file must not bring wrong ones."""
-        moment, fits, screening = self.state.moment, self.state.fits, self.state.screening
-        known, fitted = (
-            counts.sum(keepdims=True) if self.stream.timeline.pooled else counts
-            for counts in (moment.known, moment.fitted)
-        )
-        held_back, waiting = screening.held.counts, moment.waiting
-        choice, intervals = self.state.choice, self.state.intervals
-        issued = choice and choice[1:], intervals and intervals.waiting
-        lengths = {len(column) for column in jax.tree.leaves((waiting, issued))}
-        if not (
-            len(lengths) == 1
-            and np.isin(waiting.series, np.arange(self.schema.count)).all()
-            and (fits.first + fits.held.counts + held_back == known).all()
-            and (screening.judged + held_back == known).all()
-            and (np.diff([0 * known, fits.first, fits.used, fitted, known], axis=0) >= 0).all()
-        ):
-            raise ValueError("its counts of rows do not agree")
-
-    @property
-    def _lines(self) -> int:
-        return LINES_ALONE if self.schema.series is None else LINES_IN_PANEL
-
-    def _blank_ledger(self, series: int) -> Ledger:
-        return Ledger.start(series, self._lines, self.stream.recipe.outputs)
-
-    def _grown(self, schema: Schema) -> "History":
-        more, ledger, sweep = schema.count - self.schema.count, self.ledger, self.stream.sweep
-        if not more:
+    def _revised(self, numbers: Integers, rows: Arrivals) -> "History":
+        """Put rows in the place of closed ones with these numbers, which had no targets."""
+        if self.ledger is None or not numbers.size:
             return self
-        require_memory(
-            frozenset(), 0, sweep.schemes, sweep.features, self.stream.timeline.models(more)
-        )
-        ledger = ledger and ragged.concatenate(ledger, self._blank_ledger(more))
-        return History(self.stream, schema, self.stream.grown(self.state, schema.count), ledger)
-
-    def _filled(self, ledger: Ledger, lines: np.ndarray, rows: Arrivals) -> "History":
-        moment = self.state.moment
+        moment, lines = self.state.moment, Lines.of(rows, self.schema, 0, numbers, np.empty(0))
         waiting = ragged.select(moment.waiting, np.arange(len(moment.waiting.time)))
-        at = waiting.number.searchsorted(ledger.lines.rows.number[lines])
-        waiting.values[at], waiting.weights[at] = rows.values, rows.weights
-        waiting.score_weights[at] = rows.score_weights
+        _, at, which = np.intersect1d(waiting.number, numbers, return_indices=True)
+        waiting.values[at], waiting.weights[at] = rows.values[which], rows.weights[which]
+        waiting.score_weights[at] = rows.score_weights[which]
         state = self.state._replace(moment=moment._replace(waiting=waiting))
-        return replace(self, state=state, ledger=ledger.with_outcomes(lines, prints(rows)[1]))
+        ledger = self.ledger.revised(numbers, lines.features, lines.outcome)
+        return replace(self, state=state, ledger=ledger)
+
+
+def _unsorted(said: Said, order: ragged.Index) -> Said:
+    return Said._make(ragged.unsorted(column, order) for column in said)
+
+
+def _lines(schema: Schema) -> int:
+    return LINES_ALONE if schema.series is None else LINES_IN_PANEL
+
+
+def _blank_ledger(stream: Stream, schema: Schema, series: int) -> Ledger:
+    sizes = _lines(schema), short_prints_kept(schema.count), stream.recipe.outputs
+    return Ledger.start(series, *sizes)

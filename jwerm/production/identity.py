@@ -1,71 +1,107 @@
 """Tells new rows from repeats and late targets. A row is identified by its series and its time."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Flags, Integers
+from jwerm.arrays import Flags, Integers, is_complete
 from jwerm.backtesting.timeline import Moment, Timeline
 from jwerm.durations import Unit, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Schema
-from jwerm.production import cautions, ties
-from jwerm.production.ledger import BLANK, Ledger, prints, summary
+from jwerm.production import prints, ties
+from jwerm.production.ledger import Ledger, totals
+from jwerm.production.prints import BLANK
 
+_CHANGED = " was given before with {}, and what was learnt cannot be changed"
+_LEAVE_OUT = "leave it out, or fit again on the corrected history."
 _IF_SHARED = "If rows may share a time, fit with shared_times=True."
 
 
 class Sorted(NamedTuple):
+    """What each row of a call is."""
+
     new: Flags
+    older: Flags  # It has dropped out of the ledger's lines.
+    revises: Flags  # Its line has no target, so the row takes the place of that one.
     same_as: Integers  # The first row of the call that is this same row.
     line: Integers  # The ledger's line for a row that it holds, or -1.
-    fills: Integers  # The rows that bring the target of such a line.
-    cautions: list[str]
+
+
+class _Fault(NamedTuple):
+    time: int
+    error: InputError
 
 
 class Identity:
-    """Sorts the rows of one call, which are in an order in which they could be fed."""
+    """Sorts the rows of one call, which are in an order in which they could be fed.
+
+    Args:
+        ledger: It has lines for the open rows too.
+        moment: Where the state stands, before the open rows.
+    """
 
     def __init__(
         self, ledger: Ledger, moment: Moment, timeline: Timeline, schema: Schema, rows: Arrivals
     ) -> None:
         self._ledger, self._moment, self._timeline = ledger, moment, timeline
         self._schema, self._rows = schema, rows
-        self._features, self._outcome = prints(rows)
+        self._features = prints.of_features(rows.values[:, :-1], schema.added)
+        self._outcome = prints.of_outcomes(rows)
+        self._recall_codes()
 
     def lines_of_old_rows(self) -> Integers:
         """For rows that are only to be predicted: the line that each already has, or -1."""
-        return self._match(self._rows.time <= self._ledger.newest[self._rows.series])
+        old = self._rows.time <= self._ledger.newest[self._rows.series]
+        return self._match(old, np.zeros_like(old))
 
     def sort(self, shared_times: bool | None) -> tuple[Arrivals, Sorted]:
-        """The rows, with blanks filled that the call itself fills; and what each is."""
+        """The rows, with blanks filled that the call itself fills; and what each is.
+
+        Of several faults the earliest is refused, for the others may be only its lags.
+        """
         ledger, (same_as, shares) = self._ledger, self._merge_repeats(shared_times)
         rows, first = self._rows, same_as == np.arange(len(same_as))
-        newest = ledger.newest[rows.series]
-        line = self._match(first & (rows.time <= newest))
+        newest, may_share = ledger.newest[rows.series], shares[rows.series]
+        line = self._match(first & (rows.time <= newest), ~may_share)
         begun = self._moment.hands.first_time[self._timeline.sequence(rows.series)]
-        older = (
-            first
-            & (line < 0)
-            & (rows.time <= ledger.older_time[rows.series])
-            & (rows.time >= begun)
-        )
+        older = first & (line < 0) & (begun <= rows.time)
+        older &= rows.time <= ledger.older_time[rows.series]
         new = first & (line < 0) & ~older
 
-        joins = (rows.time == newest) & shares[rows.series]
-        self._refuse_changed(new & (rows.time <= newest) & ~joins)
-        self._refuse_twins(joins & (line >= 0))
-        if (early := np.flatnonzero(new & (rows.time < self._latest()))).size:
-            raise self._out_of_order(early[0])
-        before = np.where(line < 0, self._outcome, ledger.lines.rows.outcome[line])
-        differs = (self._outcome != before) & (self._outcome != BLANK)
-        if (changed := np.flatnonzero(differs & (before != BLANK))).size:
-            raise self._changed(changed[0], "another target or weight")
-        fills = np.flatnonzero(differs)
-        self._refuse_late(fills, line[fills])
-        return rows, Sorted(new, same_as, line, fills, self._check_older(older))
+        before = ledger.lines.rows.outcome[line]
+        revises, has_target = (line >= 0) & (before == BLANK), self._outcome != BLANK
+        faults = [
+            self._twins((line >= 0) & may_share),
+            self._misplaced(new, may_share),
+            self._changed((line >= 0) & ~revises & has_target & (self._outcome != before)),
+            self._late(np.flatnonzero(revises & has_target), line),
+            self._changed_older(np.flatnonzero(older)),
+        ]
+        if found := [fault for fault in faults if fault is not None]:
+            raise min(found, key=lambda fault: fault.time).error
+        return rows, Sorted(new, older, revises, same_as, line)
+
+    def _recall_codes(self) -> None:
+        """A row whose code has since been declared, and so blanked, keeps the print that it had."""
+        rows, (lines, counts) = self._rows, self._ledger.lines
+        if not self._schema.missing.codes:
+            return
+        is_old = rows.time <= self._ledger.newest[rows.series]
+        at = np.flatnonzero(is_old & ~is_complete(rows.values[:, :-1]))
+        if not at.size:
+            return
+        series, time, features = rows.series[at], rows.time[at], rows.values[at, :-1]
+        held = prints.mixed(len(lines.time), ragged.owners(counts), lines.time, lines.features)
+        for code in self._schema.missing.spellings:
+            coded = prints.of_features(np.nan_to_num(features, nan=code), self._schema.added)
+            short = prints.short(time, coded, self._outcome[at])
+            known = np.isin(prints.mixed(len(at), series, time, coded), held)
+            known |= self._ledger.has_short_prints(series, short)
+            self._features[at[known]] = coded[known]
 
     def _merge_repeats(self, shared_times: bool | None) -> tuple[Integers, Flags]:
         """Each row's first appearance in the call, and which series' rows may share a time."""
@@ -97,8 +133,11 @@ class Identity:
         )
         return np.where(apart, own, heads), shares
 
-    def _match(self, old: Flags) -> Integers:
-        """Equal rows are paired first, in order; then those whose features alone are equal."""
+    def _match(self, old: Flags, is_alone: Flags) -> Integers:
+        """Equal rows are paired first, in order, and then those whose features alone are equal.
+
+        Last, a row that ``is_alone`` at its time takes any line there that has no target.
+        """
         rows, (lines, counts) = self._rows, self._ledger.lines
         line, at = np.full(len(old), -1), np.flatnonzero(old)
         if not at.size:
@@ -108,7 +147,9 @@ class Identity:
         owners = ragged.owners(counts)
         free = np.flatnonzero(lines.time >= since[owners])
         at = at[rows.time[at] >= self._ledger.older_time[rows.series[at]]]
-        for width in 4, 3:
+        for width in 4, 3, 2:
+            if width == 2:
+                at, free = at[is_alone[at]], free[lines.outcome[free] == BLANK]
             places = defaultdict(list)
             keys = (owners, lines.time, lines.features, lines.outcome)[:width]
             # A blank line is the likeliest to be meant, and the newest the least likely.
@@ -122,101 +163,131 @@ class Identity:
             at, free = at[line[at] < 0], np.setdiff1d(free, line)
         return line
 
-    def _latest(self) -> Integers:
-        return self._moment.hands.time[self._timeline.sequence(self._rows.series)]
-
     def _name(self, row: int) -> str:
         return self._schema.row(self._rows.series[row], self._rows.time[row])
 
-    def _changed(self, row: int, what: str) -> InputError:
-        return InputError(
-            f"{self._name(row)} was given before with {what}, and what was learnt cannot be "
-            "changed; leave it out, or fit again on the corrected history."
+    def _earliest(self, flags: Flags) -> int | None:
+        at = np.flatnonzero(flags)
+        return int(at[self._rows.time[at].argmin()]) if at.size else None
+
+    def _fault(self, row: int, what: str, remedy: str = _LEAVE_OUT) -> _Fault:
+        return _Fault(self._rows.time[row], InputError(f"{self._name(row)}{what}; {remedy}"))
+
+    def _changed(self, flags: Flags) -> _Fault | None:
+        row = self._earliest(flags)
+        return (
+            None if row is None else self._fault(row, _CHANGED.format("another target or weight"))
         )
 
-    def _out_of_order(self, row: int) -> InputError:
-        clock = self._schema.clock
-        return InputError(
-            f"{self._name(row)} is out of order: the history has gone on to "
-            f"{clock and clock.show(self._latest()[row])}. Leave it out, or fit again with it."
-        )
+    def _misplaced(self, new: Flags, may_share: Flags) -> _Fault | None:
+        """A new row must follow all its series' rows but those that only ask for a forecast."""
+        rows, (lines, counts) = self._rows, self._ledger.lines
+        closed = self._last_closed[rows.series]
+        latest = np.maximum(closed, self._moment.hands.time[self._timeline.sequence(rows.series)])
+        row = self._earliest(new & ((rows.time < latest) | ((rows.time == closed) & ~may_share)))
+        if row is None:
+            return None
+        if rows.time[row] in lines.time[ragged.owners(counts) == rows.series[row]]:
+            remedy = f"{_LEAVE_OUT} {_IF_SHARED}" if rows.time[row] == closed[row] else _LEAVE_OUT
+            return self._fault(row, _CHANGED.format("other features"), remedy)
+        shown = self._schema.clock and self._schema.clock.show(latest[row])
+        return self._fault(row, f" is out of order: the history has gone on to {shown}")
 
-    def _refuse_changed(self, unknown: Flags) -> None:
-        for row in np.flatnonzero(unknown)[:1]:
-            lines, counts = self._ledger.lines
-            own = lines.time[ragged.owners(counts) == self._rows.series[row]]
-            if self._rows.time[row] in own:
-                error = self._changed(row, "other features")
-                raise (
-                    InputError(f"{error} {_IF_SHARED}")
-                    if self._rows.time[row] == own[-1]
-                    else error
-                )
-            raise self._out_of_order(row)
+    @property
+    def _first_open(self) -> int:
+        return int(self._moment.known.sum()) + len(self._moment.waiting.time)
 
-    def _refuse_twins(self, repeats: Flags) -> None:
+    @cached_property
+    def _last_closed(self) -> Integers:
+        """Each series' latest time, the rows that only ask for a forecast apart."""
+        lines, counts = self._ledger.lines
+        is_closed = (lines.number < self._first_open) | (lines.outcome != BLANK)
+        return lines.time[ragged.latest(is_closed, counts)[counts.cumsum() - 1]]
+
+    def _twins(self, repeats: Flags) -> _Fault | None:
         """Where equal rows occur, part of the newest time may be old rows or new ones."""
-        at, (lines, counts) = np.flatnonzero(repeats), self._ledger.lines
+        at = np.flatnonzero(repeats & (self._rows.time == self._last_closed[self._rows.series]))
+        lines, counts = self._ledger.lines
         if not at.size:
-            return
-        series, newest = self._rows.series[at], lines.time == self._ledger.newest.repeat(counts)
+            return None
+        series, newest = self._rows.series[at], lines.time == self._last_closed.repeat(counts)
         had = np.add.reduceat(newest, ragged.starts(counts), dtype=np.int64)
         in_part = (np.bincount(series, minlength=len(counts)) < had)[series]
-        for row in at[in_part & ties.has_twins(self._ledger, series)][:1]:
-            raise InputError(
-                f"{self._name(row)} cannot be told from one given before, for rows of this series "
-                "can be equal; give all the rows of that time together, the earlier ones too."
-            )
+        if not (at := at[in_part & ties.has_twins(self._ledger, series)]).size:
+            return None
+        error = InputError(
+            f"{self._name(at[0])} cannot be told from one given before, for rows of this series "
+            "can be equal; give all the rows of that time together, the earlier ones too."
+        )
+        return _Fault(self._rows.time[at[0]], error)
 
-    def _refuse_late(self, fills: Integers, lines: Integers) -> None:
-        rows, found = self._rows, ragged.select(self._ledger.lines.rows, lines)
-        late = np.flatnonzero(~np.isin(found.number, self._moment.waiting.number))
-        if not late.size:
-            return
+    def _late(self, fills: Integers, line: Integers) -> _Fault | None:
+        """A target is late once the state, or a target of its own series, is a delay past it."""
+        if not fills.size:
+            return None
+        found, series = (
+            ragged.select(self._ledger.lines.rows, line[fills]),
+            self._rows.series[fills],
+        )
         delay, hands = self._timeline.delay, self._moment.hands
-        sequence = self._timeline.sequence(rows.series[fills[late]])
-        ages = (
-            hands.time[sequence] - found.time[late]
-            if delay.is_time
-            else hands.step[sequence] - found.step[late]
+        time, step = self._ledger.last_answered()
+        stamp, own, state = (
+            (found.time, time, hands.time) if delay.is_time else (found.step, step, hands.step)
         )
-        worst = ages.max()
+        reached = np.maximum(own[series], state[self._timeline.sequence(series)])
+        ages = np.maximum(reached, stamp) - stamp
+        is_late = ages >= delay.ticks(self._schema.per_second)
+        is_late |= (found.number < self._first_open) & ~np.isin(
+            found.number, self._moment.waiting.number
+        )
+        if not is_late.any():
+            return None
+        worst = np.where(is_late, ages, -1).argmax()
         needed = (
-            f"over {spelt(worst / self._schema.per_second, Unit.TIME)}"
+            f"over {spelt(ages[worst] / self._schema.per_second, Unit.TIME)}"
             if delay.is_time
-            else worst + 1
+            else ages[worst] + 1
         )
-        raise InputError(
-            f"{self._name(fills[late[ages.argmax()]])} has its target too late: later rows were "
-            f"forecast without it. It needs a delay of {needed}, and the delay is {delay}; "
-            "fit again with that delay, or leave the target blank."
+        what = (
+            " has its target too late: later rows were forecast without it. It needs a delay of "
+            f"{needed}, and the delay is {delay}"
         )
+        fault = self._fault(
+            fills[worst], what, "fit again with that delay, or leave the target blank."
+        )
+        return fault._replace(time=found.time[is_late].min())
 
-    def _check_older(self, older: Flags) -> list[str]:
-        """Rows that have dropped out of the ledger can be checked only all together."""
-        ledger, rows = self._ledger, self._rows
-        found = rows.series[older], rows.time[older], self._features[older], self._outcome[older]
-        counts, blank, sums = summary(*found, len(ledger.older))
-        features, outcomes = (sums != ledger.older_prints).T
-        late, whole = blank < ledger.older_blank, counts == ledger.older
-        wrong = (counts > ledger.older) | (
-            whole & (features | late | (outcomes & (blank == ledger.older_blank)))
-        )
-        for at in np.flatnonzero(wrong)[:1]:
-            fault = "has its target far too late" if late[at] else "is not as it was given before"
-            raise InputError(
-                f"{self._schema.row(at, ledger.older_time[at])}, or one before it, {fault}; leave "
-                "those rows out, or fit again on the corrected history."
+    def _changed_older(self, at: Integers) -> _Fault | None:
+        """An older row that brings a target must be known by its short print.
+
+        One that has none any more is known only if all the older rows of its series are given.
+        """
+        ledger = self._ledger
+        if not at.size:
+            return None
+        at = at[np.lexsort((self._rows.time[at], self._rows.series[at]))]
+        series, time = self._rows.series[at], self._rows.time[at]
+        features, outcome = self._features[at], self._outcome[at]
+        counts, sums = totals(series, time, features, outcome, len(ledger.older))
+        are_all = counts == ledger.older
+        is_known = ledger.has_short_prints(series, prints.short(time, features, outcome))
+        adds_up = are_all & (sums == ledger.older_prints).all(axis=1)
+        unknown = ~is_known & (outcome != BLANK) & ~adds_up[series]
+        if not unknown.any():
+            return None
+        was_blank = ledger.has_short_prints(series, prints.short(time, features, 0 * outcome))
+        follows_known = ragged.latest(is_known | was_blank, counts) >= 0
+        had_print = follows_known | (ledger.forgotten == 0)[series]
+        if (changed := np.flatnonzero(unknown & had_print)).size:
+            one = changed[time[changed].argmin()]
+            what = (
+                "has its target far too late" if was_blank[one] else "is not as it was given before"
             )
-        unchecked = older & ~whole[rows.series]
-        return [
-            *cautions.flagged(
-                self._schema, rows, older, "is too old for its forecast to have been kept"
-            ),
-            *cautions.flagged(
-                self._schema,
-                rows,
-                unchecked,
-                "is too old to be compared with the history, and was passed over",
-            ),
-        ]
+            return self._fault(at[one], f" {what}")
+        last = np.flatnonzero(unknown)[time[unknown].argmax()]
+        what = " differs from the history, or is too old to be compared with it"
+        if are_all[series[last]]:
+            what = ", or one before it, is not as it was given before"
+        remedy = "leave it out with those before it, or fit again on the corrected history."
+        fault = self._fault(at[last], what, remedy)
+        return fault._replace(time=time[unknown].min())

@@ -1,20 +1,29 @@
-"""Remembers enough of each series' latest rows to know them again, in a fixed amount of room."""
+"""Remembers enough of each series' rows to know them again, in a fixed amount of room.
+
+The latest rows have a line each, with their forecasts. Many more have a short print each. All that
+have dropped out of the lines are also counted, and their prints are added up.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jwerm import ragged
-from jwerm.arrays import Integers, Reals
-from jwerm.backtesting.timeline import BEFORE_ALL, Moment
-from jwerm.features.data import Arrivals
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.backtesting.timeline import BEFORE_ALL
+from jwerm.features.data import Arrivals, Schema
+from jwerm.production import prints
+from jwerm.production.prints import BLANK, Prints, ShortPrints
 from jwerm.ragged import Ragged
 
-Prints = NDArray[np.uint64]
-
 LINES_ALONE, LINES_IN_PANEL = 4096, 512
-BLANK = 0
+SHORT_PRINTS, FEWEST_SHORT_PRINTS = 1 << 17, 2048
+"""So many are shared among the series, and each series has at least so many."""
+
+
+def short_prints_kept(series: int) -> int:
+    """Say how many each of so many series has."""
+    return max(SHORT_PRINTS // series, FEWEST_SHORT_PRINTS)
 
 
 class Lines(NamedTuple):
@@ -25,24 +34,32 @@ class Lines(NamedTuple):
     outcome: Prints  # Of the target and the weights, or BLANK.
     said: Reals  # The forecast, and the lower and upper end of each of its intervals.
 
+    @classmethod
+    def of(cls, rows: Arrivals, schema: Schema, first: int, step: Integers, said: Reals) -> "Lines":
+        """Write the lines of some rows, which so many others came before."""
+        features = prints.of_features(rows.values[:, :-1], schema.added)
+        number = np.arange(first, first + len(step))
+        return cls(rows.time, step, number, features, prints.of_outcomes(rows), said)
+
 
 class Ledger(NamedTuple):
-    """Rows that have dropped out are known only by their number and by prints of them all."""
+    """The rows that have dropped out of the lines are the older ones."""
 
     lines: Ragged[Lines]
     older: Integers
     older_time: Integers  # The newest of them.
-    older_blank: Integers  # How many had no target.
-    older_prints: Prints  # (series, 2): see `summary`.
+    older_prints: Prints  # (series, 2): see `totals`.
+    short_prints: Ragged[ShortPrints]  # Of the latest of them, after zeros where there is room.
     tied: Integers  # How many rows have had the time of the row before.
 
     @classmethod
-    def start(cls, series: int, lines: int, outputs: int) -> "Ledger":
+    def start(cls, series: int, lines: int, short_prints: int, outputs: int) -> "Ledger":
         count, none = series * lines, np.zeros(series, np.int64)
         integers = (np.full(count, value) for value in (BEFORE_ALL, -1, -1))
-        prints, said = np.zeros(count, np.uint64), np.full((count, outputs), np.nan)
-        unused = Ragged(Lines._make((*integers, prints, prints, said)), none + lines)
-        return cls(unused, none, none + BEFORE_ALL, none, np.zeros((series, 2), np.uint64), none)
+        zeros, said = np.zeros(count, np.uint64), np.full((count, outputs), np.nan)
+        unused = Ragged(Lines._make((*integers, zeros, zeros, said)), none + lines)
+        room = Ragged(np.zeros(series * short_prints, np.uint32), none + short_prints)
+        return cls(unused, none, none + BEFORE_ALL, np.zeros((series, 2), np.uint64), room, none)
 
     @property
     def newest(self) -> Integers:
@@ -52,73 +69,79 @@ class Ledger(NamedTuple):
     @property
     def rows(self) -> Integers:
         """How many each series has had."""
-        used = self.lines.rows.number >= 0
-        return self.older + np.add.reduceat(used, ragged.starts(self.lines.counts), dtype=np.int64)
+        return self.older + _counted(self.lines.rows.number >= 0, self.lines.counts)
 
-    def with_rows(
-        self,
-        rows: Arrivals,
-        step: Integers,
-        said: Reals,
-        moment: Moment,
-        lines: int,
-        later: int = 0,
-    ) -> "Ledger":
-        """Add rows which, with so many ``later`` ones, brought the timeline to this moment."""
-        series, waiting = len(self.older), moment.waiting
-        number = moment.known.sum() + len(waiting.time) + np.arange(-len(step), 0) - later
-        order, counts = ragged.grouped(rows.series, series)
-        new = ragged.select(Lines(rows.time, step, number, *prints(rows), said), order)
-        ties = new.time == ragged.previous(new.time, counts, self.newest)
-        tied = self.tied + np.bincount(ragged.owners(counts)[ties], minlength=series)
+    @property
+    def forgotten(self) -> Integers:
+        """How many of each series' rows have neither a line nor a short print."""
+        return self.older - _counted(self.short_prints.rows != 0, self.short_prints.counts)
 
-        whole = self.lines.joined(Ragged(new, counts))
-        dropped = whole.counts - np.maximum(lines, np.bincount(waiting.series, minlength=series))
-        dropped = np.maximum(dropped, 0)
-        gone = whole.between(0, dropped).rows
-        newest = ragged.last(gone.time, dropped, self.older_time)
-        owners, gone = ragged.select(
-            (ragged.owners(dropped), gone), np.flatnonzero(gone.number >= 0)
+    def last_answered(self) -> tuple[Integers, Integers]:
+        """Give the time and the step of each series' last row with a target.
+
+        If none of its lines has one, the time of its older rows stands in, with a step of -1.
+        """
+        lines, counts = self.lines
+        at = ragged.latest(lines.outcome != BLANK, counts)[counts.cumsum() - 1]
+        return np.where(at < 0, self.older_time, lines.time[at]), np.where(
+            at < 0, -1, lines.step[at]
         )
-        older, blank, sums = summary(owners, gone.time, gone.features, gone.outcome, series)
-        so_far = self.older + older, newest, self.older_blank + blank, self.older_prints + sums
-        return Ledger(whole.after(dropped), *so_far, tied)
 
-    def with_outcomes(self, at: Integers, outcomes: Prints) -> "Ledger":
-        rows, counts = self.lines
-        outcome = rows.outcome.copy()
-        outcome[at] = outcomes
-        return self._replace(lines=Ragged(rows._replace(outcome=outcome), counts))
+    def joined(self, new: Lines, series: Integers) -> "Ledger":
+        """Add the lines of rows that belong to these series. None drops out yet."""
+        order, counts = ragged.grouped(series, len(self.older))
+        new = ragged.select(new, order)
+        ties = new.time == ragged.previous(new.time, counts, self.newest)
+        tied = self.tied + np.bincount(ragged.owners(counts)[ties], minlength=len(counts))
+        return self._replace(lines=self.lines.joined(Ragged(new, counts)), tied=tied)
+
+    def trimmed(self, kept: Integers) -> "Ledger":
+        """Let all but so many of each series' lines drop out."""
+        series, dropped = len(self.older), np.maximum(self.lines.counts - kept, 0)
+        gone = self.lines.between(0, dropped).rows
+        newest = ragged.last(gone.time, dropped, self.older_time)
+        used = np.flatnonzero(gone.number >= 0)
+        owners, gone = ragged.select((ragged.owners(dropped), gone), used)
+        counts, sums = totals(owners, gone.time, gone.features, gone.outcome, series)
+        short = self.short_prints
+        if used.size:
+            short = short.joined(
+                Ragged(prints.short(gone.time, gone.features, gone.outcome), counts)
+            )
+            short = short.between((short.counts - short_prints_kept(series)).clip(0), short.counts)
+        older = self.older + counts, newest, self.older_prints + sums
+        return Ledger(self.lines.after(dropped), *older, short, self.tied)
+
+    def revised(self, numbers: Integers, features: Prints, outcome: Prints) -> "Ledger":
+        """Give other prints to the lines with these numbers."""
+        lines, counts = self.lines
+        _, at, which = np.intersect1d(lines.number, numbers, return_indices=True)
+        lines = lines._replace(features=lines.features.copy(), outcome=lines.outcome.copy())
+        lines.features[at], lines.outcome[at] = features[which], outcome[which]
+        return self._replace(lines=Ragged(lines, counts))
+
+    def has_short_prints(self, series: Integers, short: ShortPrints) -> Flags:
+        """Tell which rows of these series have one. Equal rows each need their own."""
+        kept, counts = self.short_prints
+        counts = np.where(np.isin(np.arange(len(counts)), series), counts, 0)
+        kept = kept[ragged.runs(ragged.starts(self.short_prints.counts), counts)]
+        kept, wanted = np.sort(ragged.owners(counts) << 32 | kept), series << 32 | short
+        order = wanted.argsort(kind="stable")
+        wanted = wanted[order]
+        equal_before = np.arange(len(wanted)) - wanted.searchsorted(wanted)
+        found = kept.searchsorted(wanted, side="right") - kept.searchsorted(wanted)
+        return ragged.unsorted(found > equal_before, order)
 
 
-def prints(rows: Arrivals) -> tuple[Prints, Prints]:
-    """Of each row's features, and of its outcome."""
-    target = rows.values[:, -1]
-    features = _print(len(target), *map(_bits, rows.values.T[:-1]))
-    outcome = _print(len(target), *map(_bits, (target, rows.weights, rows.score_weights)))
-    return features, np.where(np.isnan(target), np.uint64(BLANK), outcome | np.uint64(1))
-
-
-def summary(
+def totals(
     owners: Integers, time: Integers, features: Prints, outcome: Prints, series: int
-) -> tuple[Integers, Integers, Prints]:
-    """Each series' rows, those with no target, and their prints without and with outcomes."""
-    asked = _print(len(time), time.view(np.uint64), features)
+) -> tuple[Integers, Prints]:
+    """Count each series' rows, and add up their prints without and with their outcomes."""
+    asked = prints.mixed(len(time), time, features)
     sums = np.zeros((series, 2), np.uint64)
-    np.add.at(sums, owners, np.column_stack([asked, _print(len(time), asked, outcome)]))
-    blank = np.bincount(owners[outcome == BLANK], minlength=series)
-    return np.bincount(owners, minlength=series), blank, sums
+    np.add.at(sums, owners, np.column_stack([asked, prints.mixed(len(time), asked, outcome)]))
+    return np.bincount(owners, minlength=series), sums
 
 
-def _bits(values: Reals) -> Prints:
-    return np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
-
-
-def _print(rows: int, *columns: Prints) -> Prints:
-    """Chains the finaliser of SplitMix64. Saved files depend on it."""
-    mixed = np.zeros(rows, np.uint64)
-    for column in columns:
-        mixed = (mixed ^ column) + np.uint64(0x9E3779B97F4A7C15)
-        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
-            mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed
+def _counted(flags: Flags, counts: Integers) -> Integers:
+    return np.add.reduceat(flags, ragged.starts(counts), dtype=np.int64)

@@ -5,6 +5,7 @@ keeps each column's range, the naive forecasts and more of each error. Those are
 what the file holds, and whatever it cannot tell is learnt from the rows to come.
 """
 
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -29,12 +30,17 @@ from jwerm.models import held
 from jwerm.models.linear import Linear
 from jwerm.models.linear_sweep import LinearSweep
 from jwerm.models.sweep import SweepState
+from jwerm.production.history import History
+from jwerm.production.ledger import Lines
+from jwerm.production.reopening import reopened
 from jwerm.ragged import Ragged
 from jwerm.selection.intervals import Outcomes
 
 Arrays = dict[str, np.ndarray]
 Model = TypeVar("Model")
 _ERRORS_KEPT = 256
+_LEDGER = [f"ledger.{name}" for name in ("older", "older_time", "older_prints", "tied")]
+_LEDGER += ["ledger.lines.counts", *(f"ledger.lines.rows.{name}" for name in Lines._fields)]
 
 
 def model(saved: Model) -> Model | Linear:
@@ -43,7 +49,7 @@ def model(saved: Model) -> Model | Linear:
 
 
 def arrays(old: Arrays, stream: Stream, empty: State) -> Arrays:
-    """The arrays of version 2, by their names in the file."""
+    """Give those arrays of version 2 that the old ones tell, by their names in the file."""
     same = {name: getattr(empty, name) for name in ("moment", "warm_up", "fits", "tuning")}
     state = empty._replace(**archive.filled({"state": same}, old)["state"])
     past = _Past.of(state.fits, stream)
@@ -62,12 +68,21 @@ def arrays(old: Arrays, stream: Stream, empty: State) -> Arrays:
         intervals=_intervals(old, empty, stream),
     )
     new = archive.named({"state": state})
-    new |= {name: values for name, values in old.items() if name.startswith("ledger.")}
+    new |= {name: old[name] for name in _LEDGER if stream.schema.clock}
     if (said := new.get("ledger.lines.rows.said")) is not None:
         floor = 0 if isinstance(stream.recipe.method.loss, Poisson) else -np.inf
         ends = interval_ends(said[:, 0], said[:, 1:], floor)
         new["ledger.lines.rows.said"] = np.column_stack([said[:, 0], ends])
     return new
+
+
+def completed(history: History) -> History:
+    """Work out the gaps from the ledger's lines, and open the rows that only ask for a forecast."""
+    if history.ledger is None or history.schema.clock is None:
+        return history
+    lines = history.ledger.lines.rows
+    gaps = history.gaps.after(history.schema.clock, lines.time[lines.number >= 0])[0]
+    return reopened(replace(history, gaps=gaps))
 
 
 class _Past(NamedTuple):

@@ -59,9 +59,13 @@ def read(
         schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
         empty = History.start(stream_of(settings, schema), schema)
         if is_old:
-            arrays = migration.arrays(arrays, empty.stream, empty.state)
+            arrays = archive.named(empty.arrays) | migration.arrays(
+                arrays, empty.stream, empty.state
+            )
         history = replace(empty, **archive.filled(empty.arrays, arrays))
         history.require_sound()
+        if is_old:
+            history = migration.completed(history)
         fits = history.stream.sweep.restored(history.state.fits)
         history = replace(history, state=history.state._replace(fits=fits))
         notes = json.loads(header["notes"])

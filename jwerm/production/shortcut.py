@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jwerm.arrays import Reals
+from jwerm.backtesting.timeline import BEFORE_ALL
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals
 from jwerm.features.times import read_times
@@ -27,7 +28,7 @@ class Shortcut:
         self._history, self._lock = history, Lock()
         self._pending: list[tuple[bytes, float, int]] = []
         self._live: SingleRows | None = None
-        self._tried, self._time = False, 0
+        self._tried, self._time, self._last_allowed = False, 0, BEFORE_ALL
         self._shapes = (history.schema.width,), (1, history.schema.width)
         self._codes: frozenset[float] = frozenset()  # Rows that hold one take the long way.
 
@@ -84,8 +85,9 @@ class Shortcut:
         if type(X) is not np.ndarray or X.shape not in self._shapes or X.dtype.kind != "f":
             return None
         if not self._tried:
-            self._live, self._tried = SingleRows.of(self._history), True
-            self._time = int(self._history.state.moment.hands.time[0])
+            latest = self._history.latest
+            self._live, self._tried = SingleRows.of(latest), True
+            self._time, self._last_allowed = int(latest.state.moment.hands.time[0]), BEFORE_ALL
             self._codes = frozenset(schema.missing.spellings.tolist())
         if self._codes and not self._codes.isdisjoint(X.ravel().tolist()):
             return None
@@ -95,14 +97,16 @@ class Shortcut:
         return self._live, X.astype(np.float64, copy=False), tick
 
     def _tick(self, time: Any) -> int:
-        """No later than the newest if it is not a single time on the history's clock."""
+        """No later than the newest if it is not a single, ordinary time on the history's clock."""
         try:
             ticks, clock = read_times(time, self._history.schema.clock)
         except InputError:
             return self._time
-        return (
-            int(ticks[0]) if len(ticks) == 1 and clock == self._history.schema.clock else self._time
-        )
+        if len(ticks) != 1 or clock != self._history.schema.clock:
+            return self._time
+        if (tick := int(ticks[0])) > self._last_allowed:
+            self._last_allowed = self._history.gaps.latest_allowed(clock, self._time)
+        return tick if tick <= self._last_allowed else self._time
 
     def _catch_up(self) -> None:
         if self._pending:
@@ -114,5 +118,5 @@ class Shortcut:
             rows = Arrivals(
                 np.column_stack([features, targets]), np.array(times), series, ones, ones
             )
-            self._history, self._pending = self._history.with_new(rows).history, []
+            self._history, self._pending = self._history.followed_by(rows), []
             self._live, self._tried = None, False

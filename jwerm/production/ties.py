@@ -4,8 +4,11 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers
+from jwerm.backtesting.timeline import Entries
 from jwerm.features.data import Arrivals
-from jwerm.production.ledger import BLANK, Ledger, Prints
+from jwerm.production import prints
+from jwerm.production.ledger import Ledger
+from jwerm.production.prints import BLANK, Prints
 
 COMMON = 0.05
 """A series shares times by nature if this share of its rows do. One duplicate is no evidence."""
@@ -17,6 +20,12 @@ def heads_of(rows: Arrivals) -> Integers:
     opens = np.diff(rows.time[order], prepend=0) != 0
     opens |= np.diff(rows.series[order], prepend=-1) != 0
     return ragged.unsorted(order[opens][opens.cumsum() - 1], order)
+
+
+def among(rows: Arrivals | Entries, others: Arrivals | Entries) -> Flags:
+    """Tell which rows have the series and the time of one of some others."""
+    keys, known = (prints.mixed(len(own.time), own.series, own.time) for own in (rows, others))
+    return np.isin(keys, known)
 
 
 def is_common(ledger: Ledger, rows: Arrivals, distinct: Flags) -> Flags:

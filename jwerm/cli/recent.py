@@ -1,0 +1,65 @@
+"""The recent values of the lagged columns, which a saved state carries for the next file."""
+
+import base64
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jwerm import ragged
+from jwerm.arrays import Flags, Integers, Reals
+from jwerm.features.lags import Past
+
+Rows = tuple[Integers, Integers, Reals]
+"""Some rows' series, their times, and their values in the lagged columns."""
+_TYPES = {"counts": "<i8", "time": "<i8", "values": "<f8"}
+
+
+class Recent(NamedTuple):
+    labels: list[str]  # Of the series.
+    past: Past
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Recent | None":
+        if "labels" in saved:
+            counts, time, values = (
+                np.frombuffer(base64.b64decode(saved[name]), kind) for name, kind in _TYPES.items()
+            )
+            return cls(saved["labels"], Past(counts, time, values.reshape(len(time), -1)))
+        # Version 1 has a list for each series, of its times and then of each column's values.
+        if not (each := saved.get("recent")):
+            return None
+        counts = np.array([len(own[0]) for own in each.values()])
+        time = np.concatenate([np.array(own[0], np.int64) for own in each.values()])
+        return cls(list(each), Past(counts, time, np.hstack([own[1:] for own in each.values()]).T))
+
+    def saved(self) -> dict[str, object]:
+        """Give it as JSON values. Spelling out so many numbers would take long."""
+        packed = {
+            name: base64.b64encode(getattr(self.past, name).astype(kind).tobytes()).decode()
+            for name, kind in _TYPES.items()
+        }
+        return {"labels": self.labels, **packed}
+
+    def joined(self, labels: list[str], new: Rows) -> tuple[Past, Integers, Flags, Flags]:
+        """Add the rows of a file, whose series are numbered by ``labels``.
+
+        Returns:
+            All the values, the places of the file's rows among them, which saved values the file
+            has changed, and which saved gaps it has filled. A blank cell changes nothing.
+        """
+        code = {label: place for place, label in enumerate(labels)}
+        series = np.repeat([code[label] for label in self.labels], self.past.counts)
+        # Side by side, so that a value that is given again is not averaged with the saved one.
+        given = np.hstack([new[2], np.full_like(new[2], np.nan)])
+        saved = np.hstack([np.full_like(self.past.values, np.nan), self.past.values])
+        past, places = Past.of(
+            *ragged.concatenate((*new[:2], given), (series, self.past.time, saved))
+        )
+        given, saved = np.hsplit(past.values, 2)
+        was_saved = np.bincount(places[len(new[0]) :], minlength=len(past.time)) > 0
+        changed, filled = (
+            np.abs(given - saved) > 0,
+            was_saved[:, None] & (np.isnan(saved) > np.isnan(given)),
+        )
+        past = past._replace(values=np.where(np.isnan(given), saved, given))
+        return past, places, changed, filled
