@@ -215,16 +215,6 @@ def test_a_revised_value_of_a_lagged_column_is_taken_until_a_target_has_been_lea
     assert pd.read_csv("f.csv").forecast[1] == pytest.approx(whole[-1], rel=1e-7)
 
 
-def test_a_level_that_is_new_to_an_update_is_reported(run, command):
-    run(ONE, "--save s.npz")
-    said = []
-    for sky in "hail", "sun":
-        Path("new.csv").write_text(f"day,price,sky\n2023-05-01,0.5,{sky}\n")
-        said.append(json.loads(command("update s.npz new.csv --json --dry-run")[1]))
-    assert said[0]["forecasts"] == said[1]["forecasts"]
-    assert [any("New in column 'sky': 'hail'" in n for n in s["notes"]) for s in said] == [1, 0]
-
-
 def test_parts_that_sum_to_the_target_are_named(command):
     ONE.assign(rest=ONE.y - ONE.price).to_csv("t.csv", index=False)
     out = command("backtest t.csv --target y")[1]

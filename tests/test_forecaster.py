@@ -22,31 +22,85 @@ def fitted(rows=100, **settings):
     return jwerm.Forecaster(**settings).fit(X[:rows], Y[:rows], time=TIME[:rows])
 
 
-@pytest.mark.parametrize("timed", [False, True])
-@pytest.mark.parametrize("delay", [1, 4])
-def test_row_by_row_is_the_backtest(delay, timed, native, monkeypatch):
+@pytest.fixture
+def quick(monkeypatch):
+    """Has an item for each row that the shortcut takes."""
     from jwerm.engines.live import Live
 
-    quick, accept = [], Live.accept
-    monkeypatch.setattr(Live, "accept", lambda live, y: quick.append(accept(live, y)))
+    taken, accept = [], Live.accept
+    monkeypatch.setattr(Live, "accept", lambda live, y: taken.append(accept(live, y)))
+    return taken
+
+
+@pytest.mark.covering
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("delay", [1, 4])
+def test_row_by_row_is_the_backtest(delay, timed, native, quick, monkeypatch, blocks_of):
+    """The awkward rows come twice: to a young model, and to one that has the shortcut."""
     monkeypatch.setattr("jwerm.production.shortcut._MOST_PENDING", 7)
-    X, y = awkward(0)
-    whole, forecaster = (
-        jwerm.backtest(X, y, delay=delay, engine=native),
-        jwerm.Forecaster(delay=delay, engine=native),
-    )
-    forecaster.fit(X[:28], y[:28], time=TIME[:28] if timed else None)
-    for t in range(28, 160):
-        time = TIME[t] if timed else None
-        if t % 3 and t not in whole.clipped:
-            forecaster.predict(X[t] * 0.9 if t % 2 else np.zeros(3))
-            np.testing.assert_array_equal(
-                forecaster.predict(X[t], time=time), whole.forecast[t : t + 1]
-            )
-        forecaster.partial_fit(X[t : t + 1], y[t : t + 1], time=time)
-        np.testing.assert_array_equal(forecaster.forecast_, whole.forecast[t : t + 1])
+    blocks_of(256)  # The scalar kernel rounds differently in long blocks.
+    parts = awkward(0), drifting(1, 1000), awkward(2)
+    X, y = map(np.concatenate, zip(*parts, strict=True))
+    X[160:1160, 2], X[1160:], y[1160:] = X[160:1160, 2] > 0, 3 * X[1160:], 30 * y[1160:]
+    times = dated(2 * np.arange(len(y))) if timed else [None] * len(y)
+    whole = jwerm.backtest(X, y, delay=delay, engine=native)
+    forecaster = jwerm.Forecaster(delay=delay, engine=native)
+    for start, first, end in (0, 28, 160), (160, 1160, 1320):
+        at = slice(start, first)
+        forecaster.partial_fit(X[at], y[at], time=times[at] if timed else None)
+        for t in range(first, end):
+            if t % 3 and t not in whole.clipped:
+                forecaster.predict(X[t] * 0.9 if t % 2 else np.zeros(3))
+                np.testing.assert_array_equal(
+                    forecaster.predict(X[t], time=times[t]), whole.forecast[t : t + 1]
+                )
+            forecaster.partial_fit(X[t : t + 1], y[t : t + 1], time=times[t])
+            np.testing.assert_array_equal(forecaster.forecast_, whole.forecast[t : t + 1])
     assert len(quick) > 100
-    assert forecaster.n_samples_seen_ == 160
+    assert forecaster.n_samples_seen_ == 1320
+
+
+def ordinary(kind, rows=1800):
+    """Features, targets and times, on which the shortcut has more to follow than its fits."""
+    rng, day = np.random.default_rng(0), np.arange(rows)
+    X, noise = rng.normal(size=(rows, 2)), rng.normal(size=rows)
+    if kind == "holes":
+        day = np.sort(rng.choice(rows + rows // 10, rows, replace=False))
+    y = X[:, 0] + noise
+    if kind in ("season", "holes"):
+        y += np.array([10, 40, 20, 70, 30, 90, 50])[day % 7]
+    if kind == "floor":
+        y = np.maximum(3 * X[:, 0] + noise, 0)
+    if kind == "missing":
+        y[450:1650] = np.nan
+    return X, y, dated(24 * day)
+
+
+@pytest.mark.parametrize(
+    ("kind", "timed", "delay"),
+    [
+        ("season", False, 1),
+        ("season", True, 9),
+        ("holes", True, 1),
+        ("floor", False, 1),
+        ("missing", False, 1),
+        ("missing", True, 1),
+    ],
+)
+def test_the_shortcut_is_the_backtest_to_the_bit(kind, timed, delay, quick):
+    X, y, time = ordinary(kind)
+    whole = jwerm.backtest(X, y, time=time if timed else None, delay=delay)
+    if whole.engine != "native":
+        pytest.skip("installed without kernels")
+    forecaster = jwerm.Forecaster(delay=delay)
+    forecaster.fit(X[:400], y[:400], time=time[:400] if timed else None)
+    found = [
+        forecaster.partial_fit(X[t], y[t], time=time[t] if timed else None).forecast_[0]
+        for t in range(400, len(y))
+    ]
+    np.testing.assert_array_equal(found, whole.forecast[400:])
+    assert len(quick) > 1350
+    assert (whole.season == 7, 0 in found) == (kind in ("season", "holes"), kind == "floor")
 
 
 def test_series_may_come_one_after_another():
@@ -286,3 +340,68 @@ def test_clone_pipelines_and_feature_names():
         piped, {"forecaster__select": ["mix", "leader"]}, cv=TimeSeriesSplit(2, test_size=9)
     )
     assert search.fit(X, Y).best_score_ > 0.5
+
+
+@pytest.mark.parametrize("classifier", [False, True])
+def test_scorers_of_probabilities(classifier):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss, roc_auc_score
+    from sklearn.model_selection import TimeSeriesSplit, cross_val_score
+
+    settings = {"model": LogisticRegression()} if classifier else {"loss": "logistic"}
+    forecaster, y = jwerm.Forecaster(jwerm.Expanding(), **settings), 1 * (np.median(Y) < Y)
+    assert not hasattr(forecaster, "classes_")
+    split = TimeSeriesSplit(2, test_size=40)
+    chances = [
+        (y[test], jwerm.backtest(X[fit], y[fit], jwerm.Expanding(), **settings).predict(X[test]))
+        for fit, test in split.split(X)
+    ]
+    for name, score, sign in ("neg_log_loss", log_loss, -1), ("roc_auc", roc_auc_score, 1):
+        found = cross_val_score(forecaster, X, y, scoring=name, cv=split, error_score="raise")
+        np.testing.assert_allclose(found, [sign * score(*pair) for pair in chances])
+    chance = forecaster.fit(X, y).predict(X[:5])
+    np.testing.assert_array_equal(forecaster.predict_proba(X[:5]), np.c_[1 - chance, chance])
+    assert forecaster.classes_.tolist() == [0, 1]
+    assert not any(hasattr(fitted(), name) for name in ("predict_proba", "classes_"))
+
+
+def test_the_settings_of_a_model_are_parameters():
+    from sklearn.linear_model import Ridge
+
+    for model, given, wanted in (
+        (None, {"ridge": 1}, jwerm.Linear(1)),
+        (jwerm.Linear([0, 2], 3), {"intercept": False}, jwerm.Linear([0, 2], 3, False)),
+        (jwerm.Basis("step", limits=(0, 1)), {"size": 4}, jwerm.Basis("step", 4, limits=(0, 1))),
+        ("spline:5", {"ridge": 2}, jwerm.Basis("spline", 5, ridge=2)),
+        (jwerm.MLP(steps=9), {"width": 3}, jwerm.MLP(3, steps=9)),
+        (
+            jwerm.Estimator(Ridge(), jobs=1),
+            {"estimator__alpha": 5},
+            jwerm.Estimator(Ridge(5), jobs=1),
+        ),
+    ):
+        before, named = repr(model), {f"model__{name}": value for name, value in given.items()}
+        forecaster = jwerm.Forecaster(model=model).set_params(delay=2, **named)
+        assert (repr(forecaster.model), forecaster.delay, repr(model)) == (repr(wanted), 2, before)
+        assert named.keys() <= forecaster.get_params().keys()
+    assert jwerm.Forecaster().set_params(model=Ridge(), model__alpha=5).model.alpha == 5
+    with pytest.raises(InputError, match="Linear has no parameter 'alpha'; choose from ridge"):
+        jwerm.Forecaster().set_params(model__alpha=1)
+
+
+@pytest.mark.parametrize("kind", ["linear", "basis", "estimator"])
+def test_a_search_over_a_models_settings(kind):
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+
+    make, name = {
+        "linear": (jwerm.Linear, "model__ridge"),
+        "basis": (lambda ridge: jwerm.Basis(size=4, ridge=ridge), "model__ridge"),
+        "estimator": (lambda ridge: jwerm.Estimator(Ridge(ridge)), "model__estimator__alpha"),
+    }[kind]
+    forecaster, ridges = jwerm.Forecaster(jwerm.Expanding(), make(7), select="leader"), [1e4, 0.1]
+    search = GridSearchCV(forecaster, {name: ridges}, cv=TimeSeriesSplit(2, test_size=9)).fit(X, Y)
+    direct = (jwerm.Forecaster(jwerm.Expanding(), make(r), select="leader") for r in ridges)
+    wanted = [own.fit(X[:151], Y[:151]).score(X[151:], Y[151:]) for own in direct]
+    np.testing.assert_allclose(search.cv_results_["split1_test_score"], wanted)
+    assert search.best_params_ == {name: 0.1}

@@ -7,29 +7,34 @@ from typing import Any
 import numpy as np
 
 from jwerm import spill
+from jwerm.backtesting.timeline import BEFORE_ALL
 from jwerm.cli import arguments
 from jwerm.cli.lagging import Lag, Lagging, bound
+from jwerm.cli.levels import BLANK, Frozen, flags, levels_of, places_of, shown
+from jwerm.cli.rewording import AGAIN
 from jwerm.errors import InputError
 from jwerm.features.calendar import TERMS, calendar_columns, suitable_terms
 from jwerm.features.door import MAX_FEATURES
+from jwerm.features.times import read_times
 from jwerm.production.history import History
 from jwerm.tables import Table
-from jwerm.tables.table import Categories
-from jwerm.tables.unfit import unfit_columns
-from jwerm.tables.wording import fold, listing, quote
-
-_BLANK = ""
+from jwerm.tables.categories import MAX_LEVELS
+from jwerm.tables.unfit import NEVER_CHANGES, unfit_columns
+from jwerm.tables.wording import listing, quote
 
 
 @dataclass(frozen=True)
 class Design:
-    """What is made of each column. It is settled by the first file, and saved.
+    """What is made of each column. The first file settles it, and later ones only add levels.
 
     Attributes:
         numbers: The columns that are features as they stand.
         levels: Each category's levels. All but the first get a 0/1 feature.
         calendar: The calendar terms.
         weights: The columns of row weights, by the argument that takes them.
+        idle: The one level of each category that was left out for having no other.
+        frozen_levels: How many levels each category had in a version 1 state, which added none.
+        frozen_until: The time of each series' last target that such a state learnt.
     """
 
     numbers: list[str]
@@ -37,10 +42,17 @@ class Design:
     calendar: list[str] = field(default_factory=list)
     lagging: Lagging = field(default_factory=Lagging)
     weights: dict[str, str] = field(default_factory=dict)
+    idle: dict[str, str] = field(default_factory=dict)
+    frozen_levels: dict[str, int] = field(default_factory=dict)
+    frozen_until: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Design":
-        return replace(cls(**saved), lagging=Lagging.restored(saved["lagging"]))
+    def restored(cls, saved: dict[str, Any], history: History) -> "Design":
+        design = replace(cls(**saved), lagging=Lagging.restored(saved["lagging"]))
+        if "frozen_levels" in saved or not design.levels:
+            return design
+        counts = {name: len(levels) for name, levels in design.levels.items()}
+        return replace(design, frozen_levels=counts, frozen_until=history.last_answered())
 
     def saved(self, table: Table) -> dict[str, Any]:
         """A forecaster's ``file_layout_``. Later files need only the columns that are used."""
@@ -48,6 +60,7 @@ class Design:
         layout = table.layout | {
             "features": [name for name in table.features if name in used],
             "categories": list(self.levels),
+            "idle": list(self.idle),
         }
         return {"table": layout, "design": vars(self) | {"lagging": self.lagging.saved()}}
 
@@ -127,10 +140,11 @@ def choose(
     lags, notes = bound(lags, delay)
     design = Design(
         [name for name in used if name in table.features and name not in weights.values()],
-        {n: _levels(table.categories[n], table.target) for n in used if n in table.categories},
+        {n: levels_of(table.categories[n], table.target) for n in used if n in table.categories},
         _terms(table, calendar),
         Lagging(lags, delay),
         weights,
+        {n: table.categories[n].levels[0] for n, why in unfit.items() if why == NEVER_CHANGES},
     )
     if calendar and not design.calendar:
         notes.append("The dates trace no daily, weekly or yearly cycle twice; none was added.")
@@ -145,20 +159,43 @@ def choose(
     return replace(table, left_out=left_out, notes=(*table.notes, *notes)), design
 
 
+def with_new_levels(table: Table, design: Design) -> tuple[Table, Design]:
+    """Add the levels that a later file brings, and add notes on them to the table.
+
+    An idle category is taken up by a file that has its old level beside a new one. If all its cells
+    have changed, it is more likely a label of the file.
+    """
+    levels, idle, notes = dict(design.levels), dict(design.idle), []
+    for name, column in table.categories.items():
+        given, known = levels_of(column, table.target), levels.get(name) or [idle[name]]
+        new = [level for level, k in zip(given, places_of(given, known), strict=True) if k < 0]
+        if not new or (name in idle and new == given):
+            continue
+        if len({*known, *new} - {BLANK}) > MAX_LEVELS:
+            raise InputError(
+                f"With {listing(new)}, column {quote(name)} would have over {MAX_LEVELS} levels, "
+                f"which is the limit; merge the rare ones, or {AGAIN} without it."
+            )
+        levels[name] = known + new
+        idle.pop(name, None)
+        notes.append(
+            f"New in column {quote(name)}: {listing(map(shown, new))}. Each new level gets a "
+            "feature of its own."
+        )
+    return replace(table, notes=(*table.notes, *notes)), replace(design, levels=levels, idle=idle)
+
+
 def build(table: Table, design: Design, history: History | None = None, *, saving: bool) -> Built:
     """Make the features. ``history`` is that of the files before this one, if there were any."""
     features = {name: table.features[name] for name in design.numbers}
     lagged, lagging, notes = design.lagging.columns(table, history, saving)
     gaps = {name: _gaps(values) for name, values in (features | lagged).items()}
-    made = []
+    made, frozen_rows = [], _frozen_rows(table, design, history)
     for name, levels in design.levels.items():
-        flags, gaps[name], new = _flags(table.categories[name], levels)
-        made += [(f"{name}={level or '(blank)'}", flag) for level, flag in flags.items()]
-        if new:
-            notes.append(
-                f"New in column {quote(name)}: {listing(new)}. Such rows are taken as "
-                f"{quote(levels[0])}; backtest again to give them their own terms."
-            )
+        count = design.frozen_levels.get(name)
+        frozen = None if frozen_rows is None or count is None else Frozen(frozen_rows, count)
+        found, gaps[name] = flags(table.categories[name], levels, frozen)
+        made += [(f"{name}={shown(level)}", flag) for level, flag in found.items()]
     made += lagged.items()
     for term in design.calendar:
         made += spill.mapped_several(partial(calendar_columns, term), table.local).items()
@@ -187,33 +224,12 @@ def _gaps(values: np.ndarray) -> np.ndarray | None:
     return spill.mapped(lambda own: ~np.isfinite(own), values)
 
 
-def _levels(column: Categories, target: np.ndarray) -> list[str]:
-    """Oldest first. An empty cell is a level too, unless it comes only in rows to forecast."""
-    codes, levels = column.codes, list(column.levels)
-    if spill.first(lambda own, y: (own < 0) & np.isfinite(y), codes, target) is not None:
-        before = codes[: spill.first(lambda own: own < 0, codes)]
-        levels.insert(max(spill.each(np.max, before), default=-1) + 1, _BLANK)
-    return levels
-
-
-def _flags(
-    column: Categories, levels: list[str]
-) -> tuple[dict[str, np.ndarray], np.ndarray | None, list[str]]:
-    """The 0/1 features, the rows that have none if any, and the levels that are new."""
-    exact = {level: k for k, level in enumerate(levels)}
-    loose = {fold(level): k for level, k in exact.items()}
-    places = [exact.get(level, loose.get(fold(level), -1)) for level in column.levels]
-    new = [level for level, k in zip(column.levels, places, strict=True) if k < 0]
-    known = np.array([*places, exact.get(_BLANK, -1)])
-    lacks = _BLANK not in exact and len(levels) > 1 and min(spill.each(np.min, column.codes)) < 0
-
-    def flags(codes: np.ndarray) -> dict[str, np.ndarray]:
-        own = known[codes]
-        found = {level: own == k for level, k in exact.items() if k}
-        return {n: np.where(codes < 0, np.nan, v) for n, v in found.items()} if lacks else found
-
-    lacking = spill.mapped(lambda codes: codes < 0, column.codes) if lacks else None
-    return spill.mapped_several(flags, column.codes), lacking, new
+def _frozen_rows(table: Table, design: Design, history: History | None) -> np.ndarray | None:
+    if not (design.frozen_levels and history):
+        return None
+    until = np.array([design.frozen_until.get(label, BEFORE_ALL) for label in table.series_labels])
+    ticks = read_times(arguments.times(table), history.schema.clock)[0]
+    return ticks <= until[table.series_codes]
 
 
 def _terms(table: Table, text: str | None) -> list[str]:

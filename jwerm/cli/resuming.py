@@ -43,7 +43,7 @@ def plan_of(
             raise InputError(f"{state} does not know its {role} column's name; {remedy}.")
         names[role] = own or name
     if saved:
-        return saved["table"], Design.restored(saved["design"])
+        return saved["table"], Design.restored(saved["design"], forecaster.history_)
     weights = {role: names[role] for role in schema.weighted}
     kind = {"naive": "dates", "zoned": "dates", "elapsed": "clock times"}.get(
         schema.clock.kind, "numbers"

@@ -69,9 +69,12 @@ def update(
         reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
         table = tables.read_table(file, like=layout, **reading)
         arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
+        table, plan = design.with_new_levels(table, plan)
         built = design.build(table, plan, forecaster.history_, saving=True)
 
         before = forecaster.n_samples_seen_
+        known = {*(forecaster.schema_.names or ())}
+        forecaster.add_features([name for name in built.rows["X"] if name not in known])
         forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
         with in_rows_of(table):
             forecaster.partial_fit(**built.rows, allow_gap=allow_gap)

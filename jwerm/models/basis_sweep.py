@@ -11,6 +11,7 @@ from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.engines.interface import Answers
 from jwerm.engines.states import split
 from jwerm.losses import SQUARED, Logistic, Loss
+from jwerm.models import widening
 from jwerm.models.basis import MOST_COLUMNS, OVERHANG, Basis, Ranges
 from jwerm.models.fading import Fading
 from jwerm.models.held import Held
@@ -102,6 +103,23 @@ class BasisSweep(Sweep):
             for values, found in zip(own, split(saved, [v.shape for v in own]), strict=True):
                 values[:] = found
         return state._replace(summaries=(cells, caches, solutions))
+
+    def widened(self, state: SweepState, added: int) -> SweepState:
+        """A new feature has at most two values, so its column comes last as it is."""
+        cells, caches, _ = state.summaries
+        review, ranges, sizes = split(cells, [(1,), (3, self.features - added), (self.schemes,)])
+        new = np.array(self._basis.ranges(np.zeros((1, self.features))))[:, -added:]
+        ranges = np.dstack([ranges, np.where(review[..., None] > 0, new, 0)])
+
+        def wider(parts: _Parts) -> Iterator[Reals]:
+            for key, part in parts.items() if self._searched else ():
+                more = added if key.size > 1 else 0
+                yield widening.solutions(part.state.summaries[0], part.sweep.features + 1, more)
+
+        solutions = [np.concatenate([[], *wider(parts or {})], axis=None) for parts in caches]
+        cells = np.hstack([review, ranges.reshape(len(cells), -1), sizes])
+        summaries = cells, np.full(len(cells), None), Ragged.of(solutions)
+        return self.restored(state.with_zeros(added)._replace(summaries=summaries))
 
     def advance(
         self,

@@ -11,7 +11,7 @@ from jwerm.engines import Engine
 from jwerm.engines.interface import Answers, ConvexBatch, ConvexSettings, LongRun
 from jwerm.engines.states import Solution, moments_size
 from jwerm.losses import Loss
-from jwerm.models import held
+from jwerm.models import held, widening
 from jwerm.models.batches import is_refitted, scaled
 from jwerm.models.fading import Fading, refuse_signed, signed_error
 from jwerm.models.linear import Penalties
@@ -66,6 +66,12 @@ class ConvexSweep(Sweep):
         # The last is the fit to full history, for the anchor.
         cells = np.zeros((series, self.schemes + self._anchored, Solution.size(self.features + 1)))
         return self._empty(series, cells, long_run=moments_size(self.features + 1) + 1)
+
+    def widened(self, state: SweepState, added: int) -> SweepState:
+        columns = self.features + 1 - added
+        cells = widening.solutions(state.summaries[0], columns, added)
+        long_run = widening.moments(state.long_run, columns, added)
+        return state.with_zeros(added)._replace(summaries=(cells,), long_run=long_run)
 
     def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         cells = self.schemes * (3 + self.features) + moments_size(self.features + 1)

@@ -71,6 +71,9 @@ class EstimatorSweep(Sweep):
         queries = Queries(np.full((len(fitted), self.features), np.nan), fitted, 0 * fitted + 1)
         return self.advance(state._replace(summaries=(0 * fitted, shelves)), queries, state.used)[0]
 
+    def widened(self, state: SweepState, added: int) -> SweepState:
+        return self.restored(state.with_zeros(added))
+
     def advance(
         self,
         state: SweepState,

@@ -56,6 +56,13 @@ class Linear:
         self.intercept = flag("intercept", intercept)
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that build the same model."""
+        lists = {name: getattr(self, name).tolist() for name in Penalties._fields}
+        found = {name: values if values[1:] else values[0] for name, values in lists.items()}
+        return found | {"intercept": self.intercept}
+
+    @property
     def penalties(self) -> Penalties:
         return Penalties(**crossed(ridge=self.ridge, anchor=self.anchor, radius=self.radius))
 

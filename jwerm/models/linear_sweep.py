@@ -20,7 +20,7 @@ from jwerm.engines.interface import (
     empty_summaries,
 )
 from jwerm.engines.states import moments_size
-from jwerm.models import batches, held
+from jwerm.models import batches, held, widening
 from jwerm.models.batches import Group, is_refitted
 from jwerm.models.held import Held
 from jwerm.models.linear import Penalties
@@ -80,6 +80,22 @@ class LinearSweep(Sweep):
     def start(self, series: int) -> SweepState:
         summaries = (empty_summaries(group.batch, self.features, series) for group in self.groups)
         return self._empty(series, *summaries, long_run=moments_size(self._long_run_columns) + 1)
+
+    def widened(self, state: SweepState, added: int) -> SweepState:
+        columns, long_run = self.features + 1 - added, state.long_run
+
+        def wider(batch: Batch, cells: Reals) -> Reals:
+            if batch.memory is not Memory.DECAY:
+                return cells
+            if batch.solver is Solver.LEAST_SQUARES:
+                return widening.factors(cells, columns - 1 + self.intercept, added)
+            parts = np.split(cells, 2 if batch.solver is Solver.SIGNED else 1, axis=-1)
+            return np.dstack([widening.moments(part, columns, added) for part in parts])
+
+        if self._long_run_columns > 1:
+            long_run = widening.moments(long_run, columns, added)
+        summaries = map(wider, (group.batch for group in self.groups), state.summaries)
+        return state.with_zeros(added)._replace(summaries=tuple(summaries), long_run=long_run)
 
     def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         extra = sum(sum(Answers.cells(name, self.features)) for name in keep)

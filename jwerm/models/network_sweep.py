@@ -44,6 +44,17 @@ class NetworkSweep(Sweep):
                 self._learner.trouble(cells)  # Raises if they are not whole.
         return state
 
+    def widened(self, state: SweepState, added: int) -> SweepState:
+        """The user's own module cannot be given more inputs, so it is trained afresh."""
+        state, (networks, fitted) = state.with_zeros(added), state.summaries
+        if not self._learner.own:
+            cells = [self._learner.widened(c, added) if c.size else c for c in networks.each()]
+            return state._replace(summaries=(Ragged.of(cells), fitted))
+        known = np.where(networks.counts > 0, state.used, 0)
+        queries = Queries(np.full((len(known), self.features), np.nan), known, 0 * known + 1)
+        untrained = state._replace(summaries=self.start(len(known)).summaries)
+        return self.advance(untrained, queries, state.used)[0]
+
     def advance(
         self,
         state: SweepState,

@@ -10,7 +10,7 @@ from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.engines.interface import Answers, Block, Spans
 from jwerm.errors import InputError
-from jwerm.models import held
+from jwerm.models import held, widening
 from jwerm.models.held import Held
 from jwerm.ragged import Ragged
 
@@ -28,6 +28,12 @@ class SweepState(NamedTuple):
         """Without so many of each series' rows, or without all those of a finished one."""
         dropped = np.where(finished, self.held.counts, outlived)
         return self._replace(held=self.held.after(dropped), first=self.first + dropped)
+
+    def with_zeros(self, added: int) -> "SweepState":
+        """Give the rows that it holds so many more features."""
+        rows, counts = self.held
+        rows = rows._replace(values=widening.rows(rows.values, added))
+        return self._replace(held=Ragged(rows, counts))
 
     def block(self, queries: "Queries", start: Integers, end: Integers) -> Block:
         """Each series' rows from ``start`` to ``end``, with the queries."""
@@ -114,6 +120,10 @@ class Sweep(ABC):
     def restored(self, state: SweepState) -> SweepState:
         """A state that was read from a file, with its caches filled."""
         return state
+
+    @abstractmethod
+    def widened(self, state: SweepState, added: int) -> SweepState:
+        """Take over the state of a sweep that lacked the last so many features, as if all 0."""
 
     def _empty(self, series: int, *summaries: Any, long_run: int = 0) -> SweepState:
         none, rows = np.zeros(series, np.int64), held.nothing(self.width, series)

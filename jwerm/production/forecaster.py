@@ -1,7 +1,7 @@
 """``Forecaster``: a backtest that goes on, by scikit-learn's conventions."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
@@ -11,10 +11,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jwerm import atomic, engines
-from jwerm.arrays import Reals
+from jwerm.arrays import Integers, Reals
 from jwerm.backtesting import archive
 from jwerm.backtesting.backtest import is_timed
 from jwerm.backtesting.checkpoint import Checkpoint
@@ -30,12 +32,16 @@ from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.missing import Codes, Missing
 from jwerm.features.stored import paths_of
-from jwerm.production import saving
+from jwerm.losses import Logistic
+from jwerm.models.estimator import Estimator
+from jwerm.models.method import Method
+from jwerm.production import parameters, saving
 from jwerm.production.backtested import backtested
 from jwerm.production.code import described
 from jwerm.production.history import Fed, History
 from jwerm.production.settings import MAY_BE_CODE
 from jwerm.production.shortcut import Shortcut
+from jwerm.production.widening import widened
 from jwerm.selection.gradient import Gradient
 from jwerm.weights import Weights
 
@@ -193,6 +199,17 @@ class Forecaster(RegressorMixin, BaseEstimator):
             self._begin(fed, data)
         return result
 
+    def add_features(self, names: str | Iterable[str]) -> Self:
+        """Add features that have been 0 in every row so far, such as a new category's flag.
+
+        They follow the others, and later rows must have them. Nothing that was learnt is lost.
+        """
+        check_is_fitted(self)
+        if names := [names] if isinstance(names, str) else list(names):
+            fed = self._held.feed(lambda history: Fed(widened(history, names), self._said, []))
+            self._name_features(fed.history.schema)
+        return self
+
     def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
         """Forecasts for rows that come next. Nothing is changed.
 
@@ -205,6 +222,12 @@ class Forecaster(RegressorMixin, BaseEstimator):
             return np.array([forecast])
         data, said = self._held.history.forecast(X, time, series)
         return data.shaped(said[:, 0])
+
+    @available_if(lambda self: self._gives_probabilities)
+    def predict_proba(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
+        """The chances of 0 and of 1 for those rows, under the logistic loss or a classifier."""
+        chance = self.predict(X, time=time, series=series)
+        return np.stack([1 - chance, chance], axis=-1)
 
     def predict_interval(
         self, X: Any, level: float, *, time: Any = None, series: Any = None
@@ -310,6 +333,28 @@ class Forecaster(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return self._held.history.stream.recipe.levels
 
+    @property
+    def classes_(self) -> Integers:
+        """The classes of ``predict_proba``, which are 0 and 1."""
+        check_is_fitted(self)
+        if not self._gives_probabilities:
+            raise AttributeError("Only a forecaster of probabilities has classes_.")
+        return np.array([0, 1])
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        found = super().get_params(deep)
+        nested = parameters.of(self.model) if deep else {}
+        return found | {f"model__{name}": value for name, value in nested.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("model__")}
+        super().set_params(**params)
+        if not (nested and parameters.is_own(self.model)):
+            return super().set_params(**nested)
+        values = {key.removeprefix("model__"): value for key, value in nested.items()}
+        self.model = parameters.changed(self.model, self.loss, values)
+        return self
+
     def __copy__(self) -> Self:
         """A copy goes its own way."""
         return deepcopy(self)
@@ -330,7 +375,19 @@ class Forecaster(RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        if self._gives_probabilities:  # Only then do scikit-learn's scorers ask for them.
+            tags.estimator_type, tags.regressor_tags = "classifier", None
+            tags.classifier_tags = ClassifierTags(multi_class=False)
         return tags
+
+    @property
+    def _gives_probabilities(self) -> bool:
+        try:
+            method = Method.of(self.model, self.loss, 0)
+        except InputError:  # That is for `fit` to report.
+            return False
+        is_classifier = isinstance(method.model, Estimator) and method.model.gives_probabilities
+        return is_classifier or isinstance(method.loss, Logistic)
 
     def _plan(self) -> tuple[Recipe, Timeline]:
         recipe = Recipe.of(
@@ -396,18 +453,21 @@ class Forecaster(RegressorMixin, BaseEstimator):
         return self._begin(history.fed(data, self.shared_times, flag("allow_gap", allow_gap)), data)
 
     def _begin(self, fed: Fed, data: Data | None) -> Self:
-        schema = fed.history.schema
         self._held, self._given = Shortcut(fed.history), _settings_of(self)
-        self._settings, self.n_features_in_ = deepcopy(self._given), schema.width
+        self._settings = deepcopy(self._given)
         self._described, self._missing = self._description(), self.missing
         self._files: dict[str, archive.Checksums] = {}  # As it last loaded or saved each.
         self.notes_: dict[str, Any] = {}
         self.file_layout_: dict[str, Any] | None = None
+        self._name_features(fed.history.schema)
+        self._show(fed, data)
+        return self
+
+    def _name_features(self, schema: Schema) -> None:
+        self.n_features_in_ = schema.width
         vars(self).pop("feature_names_in_", None)
         if schema.names:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
-        self._show(fed, data)
-        return self
 
     def _show(self, fed: Fed, data: Data | None) -> Fed:
         self._said = fed.said if data is None else data.shaped(fed.said)

@@ -47,6 +47,7 @@ class Shortcut:
             self._catch_up()
             fed = change(self._history)
             self._history, self._live, self._tried = fed.history, None, False
+            self._shapes = (fed.history.schema.width,), (1, fed.history.schema.width)
             return fed
 
     def forecast(self, X: Any, time: Any) -> float | None:

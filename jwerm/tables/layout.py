@@ -26,6 +26,7 @@ class Layout:
         sheet: The workbook's sheet, if one was named.
         columns: The names given to the columns of a file with no header.
         units: The currency or per cent sign of each column that had one.
+        idle: Further columns of categories, which are read if a later file has them.
     """
 
     target: str
@@ -43,6 +44,7 @@ class Layout:
     sheet: str | None = None
     columns: list[str] | None = None
     units: dict[str, str] = field(default_factory=dict)
+    idle: list[str] = field(default_factory=list)
 
     @property
     def time_columns(self) -> list[str]:

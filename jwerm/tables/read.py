@@ -3,12 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jwerm.errors import InputError
 from jwerm.tables.layout import Layout
 from jwerm.tables.table import Table
+from jwerm.tables.wording import fold
 
 if TYPE_CHECKING:
     from jwerm.tables.sheet import Sheet
@@ -88,6 +90,8 @@ def read_table(
     else:
         earlier = Layout(**like)
         cells = _read_later(path, earlier, sheet, columns, decimal)
+        present = [name for name in earlier.idle if fold(name) in map(fold, cells.columns)]
+        earlier = replace(earlier, categories=[*earlier.categories, *present])
         roles = match_roles(cells, earlier)
     options = Options(missing, sheet, columns, date_format, decimal, timezone)
     return assemble(path.absolute(), cells, roles, earlier, options)
@@ -110,7 +114,10 @@ def _read_later(
             sheet = earlier.sheet if sheet is None and kind == "workbook" else sheet
 
     def read(names: Sequence[str] | None) -> "Sheet":
-        wanted, as_text = [earlier.target, *earlier.inputs], {*earlier.inputs} - {*earlier.features}
+        wanted, as_text = (
+            [earlier.target, *earlier.inputs],
+            {*earlier.inputs, *earlier.idle} - {*earlier.features},
+        )
         return read_sheet(
             path,
             wanted,

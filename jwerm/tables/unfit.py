@@ -16,6 +16,7 @@ _IDENTIFIERS = {"id", "uid", "uuid", "guid"}
 _SERIALS = {"no", "nr", "num", "number", "key", "index", "code", "row", "serial", "#", "ref"}
 _SERIALS |= {"reference", "record", "invoice", "order", "ticket", "account", "transaction"}
 _FEWEST = 10
+NEVER_CHANGES = "never changes"
 
 
 def unfit_columns(table: Table, spare: Collection[str] = (), apart: bool = False) -> dict[str, str]:
@@ -78,7 +79,7 @@ def _counts(values: np.ndarray, series: np.ndarray | None) -> bool:
 def _as_idle(column: Categories, series: np.ndarray | None) -> str | None:
     levels, codes = len(column.levels), column.codes
     if spill.first(lambda own: own != codes[0], codes) is None:
-        return "never changes"
+        return NEVER_CHANGES
     pairs = spill.neighbours(series, len(codes))
     if series is not None and all((codes[a] == codes[b]).all() for a, b in pairs):
         return "never changes within a series"

@@ -105,6 +105,18 @@ class NetworkLearner:
         predictions[~(fits.fitted[:, None] & np.isfinite(predictions))] = np.nan
         return predictions
 
+    def widened(self, cells: Reals, added: int) -> Reals:
+        """Give the fits of an ``MLP`` the last so many features, which nothing reads as yet."""
+        table = cells.reshape(self.count, -1)
+        before, after = (Padded.around(self.features - n, table[:, SIZES]) for n in (added, 0))
+        old, new = Fits(table, before), Fits(np.zeros((self.count, Fits.columns(after))), after)
+        new.table[:, :FIXED] = table[:, :FIXED]
+        for wider, values in zip(new.scalers[:4], old.scalers[:4], strict=True):
+            wider[:, :-added] = values
+        for g in range(self.count):
+            new.variables[g] = after.pad(before.cut(old.variables[g], old.sizes[g]))
+        return new.table.ravel()
+
     def trouble(self, cells: Reals) -> np.ndarray:
         diverged = self._read(cells).state == DIVERGED
         return np.where(diverged, Trouble.DIVERGED, Trouble.NONE).astype(np.int8)
