@@ -40,12 +40,15 @@ def rows_of(rows, at):
 def test_a_file_of_version_1_opens_and_goes_on(either_engine):
     forecaster, rows = jwerm.Forecaster.load(VERSION_1, engine=either_engine), sample()
     assert (forecaster.delay, forecaster.level, forecaster.n_samples_seen_) == ("6h", [90], 200)
-    whole = jwerm.backtest(**rows, delay="6h", level=90)
-    forecaster.partial_fit(
-        **rows_of(rows, slice(150, None))
-    )  # Repeats, two late targets a series, new rows.
-    np.testing.assert_allclose(forecaster.forecast_, whole.forecast[150:], rtol=1e-9)
-    np.testing.assert_allclose(forecaster.interval(90)[0], whole.interval(90)[0][150:], rtol=1e-9)
+    whole, y = jwerm.backtest(**rows, delay="6h", level=90), rows["y"][200:]
+    forecaster.partial_fit(**rows_of(rows, slice(150, None)))  # Repeats, and new rows.
+    said = np.array([forecaster.forecast_, *forecaster.interval(90)])
+    with np.load(VERSION_1) as old:  # It has 512 lines for each series, with half-widths.
+        lines = old["ledger.lines.rows.said"].reshape(2, 512, 2)[:, -25:]
+    forecast, half_width = lines.transpose(2, 1, 0).reshape(2, 50)
+    np.testing.assert_array_equal(said[:, :50], forecast + half_width * [[0], [-1], [1]])
+    assert np.mean((said[0, 50:] - y) ** 2) < 1.02 * np.mean((whole.forecast[200:] - y) ** 2)
+    assert 0.8 < np.mean((said[1, 50:] < y) & (y < said[2, 50:])) < 1
 
 
 @pytest.mark.parametrize(("first", "second"), [("xla", "auto"), ("auto", "xla")])
@@ -101,12 +104,12 @@ def test_what_cannot_be_saved_leaves_the_old_file(path):
 def test_the_default_does_not_grow_and_holds_plain_arrays(tmp_path):
     X, y = drifting(0, 30_000)
     X[::50, 0] = 1e9
-    sizes = set()
-    for rows in 100, 5000, 30_000:
+    sizes = []
+    for rows in 100, 1000, 5000, 30_000:
         forecaster = jwerm.Forecaster(level=90).fit(X[:rows], y[:rows], time=np.arange(rows))
-        forecaster.save(tmp_path / "s")
-        sizes.add((tmp_path / "s").stat().st_size)
-    assert len(sizes) == 1
+        forecaster.partial_fit(X[1:3], [1, 2], time=[rows, rows + 1]).save(tmp_path / "s")
+        sizes.append((tmp_path / "s").stat().st_size)
+    assert sizes[0] < sizes[1] == sizes[2] == sizes[3]  # It keeps the latest 728 targets.
     with np.load(tmp_path / "s", allow_pickle=False) as archive:
         assert {array.dtype.kind for array in archive.values()} == set("fiub")
 
@@ -150,12 +153,20 @@ def test_damage_is_refused_or_harmless(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda arrays, header: header.update(version=2), "format version 2, from a newer jwerm"),
+        (lambda arrays, header: header.update(version=3), "format version 3, from a newer jwerm"),
         (lambda arrays, header: header.update(format="other"), "not a saved forecaster"),
         (lambda arrays, header: header["schema"].update(width=2), "wrong shape"),
         (lambda arrays, header: arrays.pop("state.fits.used"), "state.fits.used"),
         (lambda arrays, header: arrays["state.fits.held.counts"].fill(9), "wrong length"),
         (lambda arrays, header: arrays["state.fits.used"].fill(10**6), "do not agree"),
+        (lambda arrays, header: arrays["state.naive.rows"].fill(7), "of naive forecasts do not"),
+        (lambda arrays, header: arrays["state.naive.times"].fill(7), "of naive forecasts do not"),
+        (lambda arrays, header: arrays["state.screening.started"].fill(999), "of outliers do not"),
+        (lambda arrays, header: arrays["state.beginning.rows"].fill(999), "of first rows do not"),
+        (lambda arrays, header: arrays["state.fallback.times"].fill(-1), "of errors do not"),
+        (lambda arrays, header: arrays.update({"open_rows.weights": np.ones(1)}), "of open rows"),
+        (lambda arrays, header: header["schema"].update(added=4), "damaged"),
+        (lambda arrays, header: header["schema"].update(missing=[["x"], 0]), "damaged"),
         (lambda arrays, header: arrays.update(extra=np.array([print])), "damaged"),
     ],
 )
@@ -167,3 +178,34 @@ def test_a_file_that_does_not_fit_is_refused(change, message, path):
     np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(InputError, match=message):
         jwerm.Forecaster.load(path)
+
+
+def assert_damage_is_refused_or_harmless(path):
+    """Cut each array short and put wild counts in each. Whatever then loads must also go on."""
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    sound, refused = jwerm.Forecaster.load(path), 0
+    schema = sound.schema_
+    asked = {"series": schema.series[0]} if schema.series else {}
+    if schema.clock:
+        newest = schema.clock.values(sound.history_.gaps.newest)
+        asked["time"] = newest + np.arange(1, 10) * (86_400 * schema.per_second or 1)
+    for name, values in arrays.items():
+        is_count = values.dtype == np.int64 and "time" not in name.removesuffix("times")
+        changes = [values[:-1], *([values + 10**6, -1 - values] if is_count else [])]
+        for changed in changes if len(values) else [np.ones((1, *values.shape[1:]), values.dtype)]:
+            np.savez(path, **arrays | {name: changed})
+            try:
+                forecaster = jwerm.Forecaster.load(path)
+                forecaster.partial_fit(np.ones((9, schema.width)), np.ones(9), **asked)
+            except InputError as error:
+                refused += "is damaged" in str(error)
+    assert refused > len(arrays)
+
+
+def test_wrong_counts_in_any_part_of_the_state_are_refused_or_harmless(tmp_path):
+    X, y, time, series = panel()
+    y[[200, 300]], y[-9:] = [1e6, -999], np.nan
+    forecaster = jwerm.Forecaster(delay=2, level=90).fit(X, y, time=time, series=series)
+    forecaster.save(tmp_path / "s.npz")
+    assert_damage_is_refused_or_harmless(tmp_path / "s.npz")

@@ -55,7 +55,7 @@ def read(
         fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
         fields["columns"] = tuple(map(tuple, fields["columns"]))
         codes, rest_is_real = fields.get("missing", Missing())
-        fields["missing"] = Missing(Missing.checked(codes).codes, bool(rest_is_real))
+        fields["missing"] = Missing(tuple(map(float, codes)), bool(rest_is_real))
         schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
         empty = History.start(stream_of(settings, schema), schema)
         if is_old:

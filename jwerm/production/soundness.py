@@ -9,7 +9,7 @@ from jwerm.backtesting.fallback import TIMES
 from jwerm.backtesting.screen import NEVER
 from jwerm.backtesting.seasons import WINDOW
 from jwerm.backtesting.stream import State, Stream
-from jwerm.backtesting.timeline import Timeline
+from jwerm.backtesting.timeline import Moment, Timeline
 from jwerm.features.data import Arrivals
 from jwerm.production.ledger import Ledger
 from jwerm.selection.intervals import WINDOW as ERRORS_USED
@@ -18,8 +18,9 @@ from jwerm.selection.intervals import WINDOW as ERRORS_USED
 def require(stream: Stream, state: State, ledger: Ledger | None, open_rows: Arrivals) -> None:
     """Raise a ``ValueError`` that names the first part that does not agree with the others."""
     checks = {
-        "waiting rows": lambda: _waiting(state),
+        "waiting rows": lambda: _waiting(state) and _steps(state.moment, stream.timeline),
         "rows": lambda: _counts(state, stream.timeline),
+        "features": lambda: 0 <= stream.schema.added <= stream.schema.width,
         "outliers": lambda: _screening(state),
         "naive forecasts": lambda: _naive(state),
         "first rows": lambda: _beginning(state),
@@ -47,6 +48,17 @@ def _waiting(state: State) -> bool:
         and _ascend(0, moment.waiting.series, len(moment.known) - 1)
         and _ascend(0, moment.waiting.number, moment.known.sum() + len(moment.waiting.time) - 1)
         and bool((np.diff(moment.waiting.number) > 0).all())
+    )
+
+
+def _steps(moment: Moment, timeline: Timeline) -> bool:
+    hands, waiting = moment.hands, moment.waiting
+    own = timeline.sequence(waiting.series)
+    known = moment.known.sum(keepdims=True) if timeline.coupled else moment.known
+    return (
+        _ascend(0, hands.step + 1, known + ragged.sizes(own, len(known)))
+        and _ascend(0, waiting.step, hands.step[own])
+        and bool((waiting.time <= hands.time[own]).all())
     )
 
 
