@@ -110,7 +110,7 @@ def test_names_stay_text(command):
         (B, "a.csv gone.csv --plot p.jpg", "end it in .png or .svg or .pdf"),
         (B, "a.csv b.csv --clock wall", "--clock is 'wall'"),
         (B, "a.csv b.csv --model svr --pool 0", "pool is 0"),
-        (B.assign(u=1e60 * B.u), "a.csv b.csv", "b.csv: Column 'u' of X holds"),
+        (B.assign(u=1e60 * B.u), "a.csv b.csv", "b.csv: Column 'u' holds"),
         (B.drop(columns="y"), "a.csv b.csv", "b.csv: "),
         (B.drop(columns="v"), "a.csv b.csv", "b.csv lacks the feature 'v' of a.csv;"),
         (B.assign(v=None), "b.csv a.csv", "b.csv lacks the feature 'v' of a.csv (there it is"),
