@@ -57,11 +57,11 @@ def test_a_recurring_code_is_refused_by_name(column, rows):
 @pytest.mark.parametrize(
     ("column", "code", "cells"),
     [
-        *(("y", code, 4) for code in (-999, -9, -99.99, 9999, -32768, np.float32(-99.9))),
-        *(("y", code, 29) for code in (99, 99.9, 999, -200)),
+        *(("y", code, 4) for code in (-999, -9, -99.99, 999, -200, -32768, np.float32(-99.9))),
+        *(("y", code, 29) for code in (99, 99.9)),
         ("x", -9999, 4),
         ("flag", -9, 4),
-        ("flag", 999, 29),
+        ("flag", 999, 4),
     ],
 )
 def test_until_it_is_refused_a_code_teaches_what_a_blank_does(column, code, cells):
@@ -96,6 +96,15 @@ def test_a_row_a_night_is_refused_on_the_night_and_goes_on_once_declared(delay, 
     assert refused == [382]
     blank = jwerm.backtest(*apart(table.replace(-999, np.nan)), time="day", delay=delay)
     np.testing.assert_allclose(forecaster.predict([1.0, 0.0]), blank.predict([1, 0]), rtol=1e-12)
+
+
+def test_codes_among_the_very_first_rows_can_be_declared_once_they_are_judged():
+    table = coded("y", range(0, 20, 3))
+    forecaster = jwerm.Forecaster(GRID, time="day").fit(*apart(table[:25]))
+    with pytest.raises(InputError, match="holds -999 again"):
+        forecaster.partial_fit(*apart(table))
+    forecaster.set_params(missing=-999).partial_fit(*apart(table))
+    np.testing.assert_allclose(forecaster.predict([1, 0]), 23, atol=0.5)
 
 
 def pooled(dates, shops=3):

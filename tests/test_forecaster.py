@@ -261,6 +261,14 @@ def test_equal_rows_of_one_time_are_never_dropped():
     assert forecaster.partial_fit(x[90:], y[90:], time=9).n_samples_seen_ == 100
 
 
+def test_a_correction_in_a_window_does_not_join_a_shared_time():
+    time, changed = np.arange(160) // 4, X + (np.arange(160) == 97)[:, None]
+    forecaster = jwerm.Forecaster().fit(X[:98], Y[:98], time=time[:98])
+    with pytest.raises(InputError, match="at 24 was given before with other features"):
+        forecaster.partial_fit(changed[80:], Y[80:], time=time[80:])
+    assert forecaster.partial_fit(X[80:], Y[80:], time=time[80:]).n_samples_seen_ == 160
+
+
 def test_weights_are_not_forgotten_after_the_fit():
     pd = pytest.importorskip("pandas")
     frame = pd.DataFrame(X, columns=list("abc")).assign(t=TIME, w=1e5 + np.arange(160) * 1e4)

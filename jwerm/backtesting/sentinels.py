@@ -25,8 +25,9 @@ FEW_VALUES, FEW_VALUES_APART = 10, 50
 """A column with fewer values in its first rows may be a list of prices. There, a code that is also
 an everyday number must lie so many ranges out as well."""
 CLEARLY_APART, CLEAR_CELLS, OTHER_CELLS = 10, 5, 30
-"""An unmistakable code that lies so many times as far out is refused at its fifth cell, in whatever
-series. Any other may be the cap of a heavy tail, and is refused at its thirtieth in one model."""
+"""A code that lies so many times as far out, or so many ranges, is refused at its fifth cell. A
+nearer one may be the cap of a heavy tail, and is refused at its thirtieth. The cells are counted
+in each model, except that those of an unmistakable code which lies clearly apart are added up."""
 _SMALLEST = float(np.abs(CODES).min())
 
 
@@ -89,15 +90,17 @@ class Sentinels(NamedTuple):
         at, columns = np.nonzero(flags)
         value, others = rows.values[at, columns], Range(*(end[at, columns] for end in ranges))
         farthest = np.where(value < 0, -others.low, others.high)
-        is_clear = np.isin(value, UNMISTAKABLE) & (np.abs(value) >= CLEARLY_APART * farthest)
+        is_clear = np.abs(value) >= CLEARLY_APART * farthest
+        is_clear |= others.distance(value) >= CLEARLY_APART
         found = ragged.concatenate(self.found, Found(0 * at + model, columns, value, is_clear))
         kinds = np.unique(np.column_stack([columns, value]), axis=0, return_index=True)[1]
         for cell in np.sort(kinds):
             same = (found.column == columns[cell]) & (found.value == value[cell])
-            in_model = np.count_nonzero(same & (found.model == model))
-            if np.count_nonzero(same & found.is_clear) >= CLEAR_CELLS or in_model >= OTHER_CELLS:
+            in_model = same & (found.model == model)
+            clear = found.is_clear & (same if value[cell] in UNMISTAKABLE else in_model)
+            if clear.sum() >= CLEAR_CELLS or in_model.sum() >= OTHER_CELLS:
                 row, own = ragged.select(rows, at[cell]), ragged.select(others, cell)
-                codes = np.unique(found.value[found.is_clear | (found.value == value[cell])])
+                codes = np.unique(found.value[same | found.is_clear & (found.model == model)])
                 raise RecurringCodeError(row, int(columns[cell]), own, codes)
         return self._replace(found=found)
 

@@ -40,7 +40,7 @@ UNMISTAKABLE = _with_single_precision(
 """Such as -9, -99.9, -888, 9999, 9998 and the ends of an integer type."""
 EVERYDAY = _with_single_precision(
     [value for value in _ALL_NINES if 9 < value <= 999]
-    + [-digit * 10**zeros for digit, zeros in product(range(1, 10), range(2, 16))]
+    + [*range(-1000, 0, 100), -10_000, -100_000]
 )
 """Codes that are also common as prices and amounts, such as 9.99, 99, 999 and -200."""
 CODES = np.union1d(UNMISTAKABLE, EVERYDAY)
@@ -73,6 +73,8 @@ class Missing(NamedTuple):
 
     def blanked(self, values: np.ndarray) -> Reals:
         """Put NaN in place of the codes."""
+        if not self.codes:
+            return values
         return np.where(np.isin(values, self.spellings), np.nan, values.astype(np.float64))
 
     def blanked_columns(self, columns: Columns) -> Columns:

@@ -266,7 +266,10 @@ class History:
         moment, screening = self.state.moment, self.state.screening.trusting(schema)
         waiting = moment.waiting._replace(values=schema.missing.blanked(moment.waiting.values))
         open_rows = self.open_rows._replace(values=schema.missing.blanked(self.open_rows.values))
-        state = self.state._replace(moment=moment._replace(waiting=waiting), screening=screening)
+        held, counts = screening.held
+        held = ragged.Ragged(held._replace(values=schema.missing.blanked(held.values)), counts)
+        moment, screening = moment._replace(waiting=waiting), screening._replace(held=held)
+        state = self.state._replace(moment=moment, screening=screening)
         return replace(self, schema=schema, state=state, open_rows=open_rows)
 
     def _revised(self, numbers: Integers, rows: Arrivals) -> "History":

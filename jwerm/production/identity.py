@@ -76,7 +76,7 @@ class Identity:
         revises, has_target = (line >= 0) & (before == BLANK), self._outcome != BLANK
         faults = [
             self._twins((line >= 0) & may_share),
-            self._misplaced(new, may_share),
+            self._misplaced(new, may_share, line),
             self._changed((line >= 0) & ~revises & has_target & (self._outcome != before)),
             self._late(np.flatnonzero(revises & has_target), line),
             self._changed_older(np.flatnonzero(older)),
@@ -179,16 +179,19 @@ class Identity:
             None if row is None else self._fault(row, _CHANGED.format("another target or weight"))
         )
 
-    def _misplaced(self, new: Flags, may_share: Flags) -> _Fault | None:
+    def _misplaced(self, new: Flags, may_share: Flags, line: Integers) -> _Fault | None:
         """A new row must follow all its series' rows but those that only ask for a forecast."""
         rows, (lines, counts) = self._rows, self._ledger.lines
         closed = self._last_closed[rows.series]
         latest = np.maximum(closed, self._moment.hands.time[self._timeline.sequence(rows.series)])
-        row = self._earliest(new & ((rows.time < latest) | ((rows.time == closed) & ~may_share)))
+        if (joins := new & (rows.time == closed)).any():
+            joins &= ~may_share | self._has_lost_rows(line)[rows.series]
+        row = self._earliest(joins | new & (rows.time < latest))
         if row is None:
             return None
         if rows.time[row] in lines.time[ragged.owners(counts) == rows.series[row]]:
-            remedy = f"{_LEAVE_OUT} {_IF_SHARED}" if rows.time[row] == closed[row] else _LEAVE_OUT
+            could_join = rows.time[row] == closed[row] and not may_share[row]
+            remedy = f"{_LEAVE_OUT} {_IF_SHARED}" if could_join else _LEAVE_OUT
             return self._fault(row, _CHANGED.format("other features"), remedy)
         shown = self._schema.clock and self._schema.clock.show(latest[row])
         return self._fault(row, f" is out of order: the history has gone on to {shown}")
@@ -203,6 +206,20 @@ class Identity:
         lines, counts = self._ledger.lines
         is_closed = (lines.number < self._first_open) | (lines.outcome != BLANK)
         return lines.time[ragged.latest(is_closed, counts)[counts.cumsum() - 1]]
+
+    def _has_lost_rows(self, line: Integers) -> Flags:
+        """Tell which series the call repeats from before their latest time, but not all of that.
+
+        A row that seems to join that time is then one of its rows with other features.
+        """
+        lines, counts = self._ledger.lines
+        owners, is_given = ragged.owners(counts), np.zeros(len(lines.time), bool)
+        is_given[line[line >= 0]] = True
+        is_latest, has_target = lines.time == self._last_closed[owners], lines.outcome != BLANK
+        repeats, lacks = has_target & is_given & ~is_latest, has_target & ~is_given & is_latest
+        return (ragged.sizes(owners[repeats], len(counts)) > 0) & (
+            ragged.sizes(owners[lacks], len(counts)) > 0
+        )
 
     def _twins(self, repeats: Flags) -> _Fault | None:
         """Where equal rows occur, part of the newest time may be old rows or new ones."""
