@@ -11,7 +11,7 @@ from jwerm import ragged, spill
 from jwerm.arrays import Flags
 from jwerm.backtesting.timeline import BEFORE_ALL
 from jwerm.cli import arguments
-from jwerm.cli.recent import Recent, Rows
+from jwerm.cli.recent import Recent, Rows, Saved
 from jwerm.cli.rewording import AGAIN
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
@@ -80,14 +80,12 @@ class Lagging:
     recent: Recent | None = None
 
     @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Lagging":
+    def restored(cls, saved: Saved) -> "Lagging":
         return cls(saved["lags"], saved["delay"], Recent.restored(saved))
 
-    def saved(self) -> dict[str, object]:
-        """Give it as JSON values."""
-        return {"lags": self.lags, "delay": self.delay} | (
-            self.recent.saved() if self.recent else {}
-        )
+    def saved(self) -> Saved:
+        found: Saved = {"lags": self.lags, "delay": self.delay}
+        return found | self.recent.saved() if self.recent else found
 
     def columns(
         self, table: Table, history: History | None, saving: bool

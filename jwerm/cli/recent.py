@@ -1,7 +1,7 @@
 """The recent values of the lagged columns, which a saved state carries for the next file."""
 
 import base64
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -14,31 +14,40 @@ Rows = tuple[Integers, Integers, Reals]
 _TYPES = {"counts": "<i8", "time": "<i8", "values": "<f8"}
 
 
+class Saved(TypedDict, total=False):
+    """The JSON values of a design's lags."""
+
+    lags: list[tuple[str, int | str]]
+    delay: int | str
+    labels: list[str]
+    packed: dict[str, str]  # The fields of a `Past`, in Base64. Spelling them out would take long.
+    recent: dict[str, list[list[float]]]  # In version 1: each series' times, then each column.
+
+
 class Recent(NamedTuple):
     labels: list[str]  # Of the series.
     past: Past
 
     @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Recent | None":
+    def restored(cls, saved: Saved) -> "Recent | None":
         if "labels" in saved:
             counts, time, values = (
-                np.frombuffer(base64.b64decode(saved[name]), kind) for name, kind in _TYPES.items()
+                np.frombuffer(base64.b64decode(saved["packed"][name]), kind)
+                for name, kind in _TYPES.items()
             )
             return cls(saved["labels"], Past(counts, time, values.reshape(len(time), -1)))
-        # Version 1 has a list for each series, of its times and then of each column's values.
         if not (each := saved.get("recent")):
             return None
         counts = np.array([len(own[0]) for own in each.values()])
         time = np.concatenate([np.array(own[0], np.int64) for own in each.values()])
         return cls(list(each), Past(counts, time, np.hstack([own[1:] for own in each.values()]).T))
 
-    def saved(self) -> dict[str, object]:
-        """Give it as JSON values. Spelling out so many numbers would take long."""
+    def saved(self) -> Saved:
         packed = {
             name: base64.b64encode(getattr(self.past, name).astype(kind).tobytes()).decode()
             for name, kind in _TYPES.items()
         }
-        return {"labels": self.labels, **packed}
+        return {"labels": self.labels, "packed": packed}
 
     def joined(self, labels: list[str], new: Rows) -> tuple[Past, Integers, Flags, Flags]:
         """Add the rows of a file, whose series are numbered by ``labels``.

@@ -39,8 +39,7 @@ UNMISTAKABLE = _with_single_precision(
 )
 """Such as -9, -99.9, -888, 9999, 9998 and the ends of an integer type."""
 EVERYDAY = _with_single_precision(
-    [value for value in _ALL_NINES if 9 < value <= 999]
-    + [*range(-1000, 0, 100), -10_000, -100_000]
+    [value for value in _ALL_NINES if 9 < value <= 999] + [*range(-1000, 0, 100), -10_000, -100_000]
 )
 """Codes that are also common as prices and amounts, such as 9.99, 99, 999 and -200."""
 CODES = np.union1d(UNMISTAKABLE, EVERYDAY)

@@ -9,14 +9,13 @@ from operator import attrgetter, is_
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import clone
 from sklearn.metrics import r2_score
-from sklearn.utils import ClassifierTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jwerm import atomic, engines
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Reals
 from jwerm.backtesting import archive
 from jwerm.backtesting.backtest import is_timed
 from jwerm.backtesting.checkpoint import Checkpoint
@@ -32,12 +31,10 @@ from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.missing import Codes, Missing
 from jwerm.features.stored import paths_of
-from jwerm.losses import Logistic
-from jwerm.models.estimator import Estimator
-from jwerm.models.method import Method
-from jwerm.production import parameters, saving
+from jwerm.production import saving
 from jwerm.production.backtested import backtested
 from jwerm.production.code import described
+from jwerm.production.conventions import Conventions
 from jwerm.production.history import Fed, History
 from jwerm.production.settings import MAY_BE_CODE
 from jwerm.production.shortcut import Shortcut
@@ -50,7 +47,7 @@ _SETTINGS += ("select", "level", "max_rows", "shared_times", "loss", "score_by",
 _settings_of = attrgetter(*_SETTINGS)
 
 
-class Forecaster(RegressorMixin, BaseEstimator):
+class Forecaster(Conventions):
     """Learns from rows as they arrive, and forecasts the next ones just as a backtest would have.
 
     The arguments are those of :func:`backtest`. Here ``time`` and ``series`` name columns of X; the
@@ -223,8 +220,8 @@ class Forecaster(RegressorMixin, BaseEstimator):
         data, said = self._held.history.forecast(X, time, series)
         return data.shaped(said[:, 0])
 
-    @available_if(lambda self: self._gives_probabilities)
-    def predict_proba(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
+    @available_if(Conventions._gives_probabilities)
+    def predict_proba(self, X: object, *, time: object = None, series: object = None) -> Reals:
         """The chances of 0 and of 1 for those rows, under the logistic loss or a classifier."""
         chance = self.predict(X, time=time, series=series)
         return np.stack([1 - chance, chance], axis=-1)
@@ -300,7 +297,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
     @classmethod
     @contextmanager
     def updating(
-        cls, path: archive.Path, *, engine: str = "auto", devices: Any = None, **code: Any
+        cls, path: archive.Path, *, engine: str = "auto", devices: object = None, **code: object
     ) -> Generator[Self]:
         """Load a forecaster for a ``with`` block, and save it if that ends without an error.
 
@@ -318,6 +315,7 @@ class Forecaster(RegressorMixin, BaseEstimator):
 
     @property
     def history_(self) -> History:
+        # The commands read this. It is no part of the public interface.
         check_is_fitted(self)
         return self._held.history
 
@@ -332,28 +330,6 @@ class Forecaster(RegressorMixin, BaseEstimator):
         """The levels of its intervals, ascending."""
         check_is_fitted(self)
         return self._held.history.stream.recipe.levels
-
-    @property
-    def classes_(self) -> Integers:
-        """The classes of ``predict_proba``, which are 0 and 1."""
-        check_is_fitted(self)
-        if not self._gives_probabilities:
-            raise AttributeError("Only a forecaster of probabilities has classes_.")
-        return np.array([0, 1])
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        found = super().get_params(deep)
-        nested = parameters.of(self.model) if deep else {}
-        return found | {f"model__{name}": value for name, value in nested.items()}
-
-    def set_params(self, **params: Any) -> Self:
-        nested = {key: params.pop(key) for key in list(params) if key.startswith("model__")}
-        super().set_params(**params)
-        if not (nested and parameters.is_own(self.model)):
-            return super().set_params(**nested)
-        values = {key.removeprefix("model__"): value for key, value in nested.items()}
-        self.model = parameters.changed(self.model, self.loss, values)
-        return self
 
     def __copy__(self) -> Self:
         """A copy goes its own way."""
@@ -371,23 +347,6 @@ class Forecaster(RegressorMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_held" in self.__dict__
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.target_tags.multi_output = True
-        if self._gives_probabilities:  # Only then do scikit-learn's scorers ask for them.
-            tags.estimator_type, tags.regressor_tags = "classifier", None
-            tags.classifier_tags = ClassifierTags(multi_class=False)
-        return tags
-
-    @property
-    def _gives_probabilities(self) -> bool:
-        try:
-            method = Method.of(self.model, self.loss, 0)
-        except InputError:  # That is for `fit` to report.
-            return False
-        is_classifier = isinstance(method.model, Estimator) and method.model.gives_probabilities
-        return is_classifier or isinstance(method.loss, Logistic)
 
     def _plan(self) -> tuple[Recipe, Timeline]:
         recipe = Recipe.of(
