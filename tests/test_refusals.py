@@ -77,6 +77,15 @@ def test_weekends_holidays_and_closures_pass(frequency, closed):
     assert forecaster.n_samples_seen_ == 120
 
 
+def test_rows_that_ask_far_ahead_do_not_hide_a_mistyped_year():
+    time, y = dates("W"), np.where(np.arange(400) < 300, Y, np.nan)
+    forecaster = jwerm.Forecaster(MEAN).fit(X[:326], y[:326], time=time[:326])
+    with pytest.raises(InputError, match="comes 372 days after the last target before it"):
+        forecaster.partial_fit(X[300], Y[300], time=time[300] + YEAR)
+    forecaster.partial_fit(X[326:399], None, time=time[326:399])
+    assert forecaster.partial_fit(X[399], Y[399], time=time[399]).n_samples_seen_ == 400
+
+
 def test_a_real_long_gap_is_allowed_once():
     time = dates("D").where(np.arange(400) < 300, dates("D") + 2 * YEAR)
     whole = jwerm.backtest(X, Y, time=time).forecast

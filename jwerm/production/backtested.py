@@ -13,6 +13,7 @@ from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.stream import Stream
 from jwerm.features.data import Data
 from jwerm.production.history import Fed, History
+from jwerm.production.long_gaps import Timed
 from jwerm.production.open_rows import are_open
 from jwerm.weights import Weights
 
@@ -30,12 +31,9 @@ def backtested(
     swept, closed = data, len(data)
     if data.time is not None:
         series = np.broadcast_to(0, len(data)) if data.series is None else data.series
-        history = replace(
-            history, gaps=history.gaps.checked(data.schema, series, data.time, allow_gap)
-        )
-        flags = are_open(
-            series, data.time, data.targets, data.schema.count, stream.timeline.coupled
-        )
+        rows = Timed(series, data.time, data.targets)
+        history = replace(history, gaps=history.gaps.checked(data.schema, rows, allow_gap))
+        flags = are_open(*rows, data.schema.count, stream.timeline.coupled)
         swept, closed = data.ending_with(flags), closed - spill.count(np.asarray, flags)
     result, state, outputs = run(stream, swept, current, frozenset(), progress, checkpoint, closed)
     said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)

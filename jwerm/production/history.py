@@ -27,7 +27,7 @@ from jwerm.production.ledger import (
     Lines,
     short_prints_kept,
 )
-from jwerm.production.long_gaps import Gaps
+from jwerm.production.long_gaps import Gaps, Timed
 from jwerm.production.open_rows import are_open
 
 
@@ -100,7 +100,7 @@ class History:
         data = stream.timeline.arrange(data)
         order = data.at(slice(0, len(data)))
         rows = data.read(order)
-        gaps = self.gaps.checked(data.schema, rows.series, rows.time, allow_gap)
+        gaps = self.gaps.checked(data.schema, Timed.of(rows), allow_gap)
         with refusing(data.schema):
             fed = replace(history, gaps=gaps)._fed(rows, shared_times, data.abreast)
         new_series = cautions.new_series((data.schema.series or ())[self.schema.count :])
@@ -108,7 +108,7 @@ class History:
 
     def followed_by(self, rows: Arrivals) -> "History":
         """Add rows that are known to be ordinary, and later than all before them."""
-        gaps = self.gaps.checked(self.schema, rows.series, rows.time, allow_gap=True)
+        gaps = self.gaps.checked(self.schema, Timed.of(rows), allow_gap=True)
         rows = ragged.concatenate(self.open_rows, rows)
         closed, still_open = (ragged.select(rows, at) for at in self._split(rows))
         return replace(self._closing(closed).history, open_rows=still_open, gaps=gaps)

@@ -82,7 +82,8 @@ def completed(history: History) -> History:
         return history
     lines = history.ledger.lines.rows
     gaps = history.gaps.after(history.schema.clock, lines.time[lines.number >= 0])[0]
-    return reopened(replace(history, gaps=gaps))
+    answered = history.ledger.last_answered()[0].max(keepdims=True)
+    return reopened(replace(history, gaps=gaps._replace(answered=answered)))
 
 
 class _Past(NamedTuple):
