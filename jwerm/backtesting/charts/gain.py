@@ -34,7 +34,9 @@ def chart(run: Run) -> Chart:
     if found.has_wild_rows:
         reading += " Rows that were set aside are left out."
     finding = _finding(run, _saved(run, "baseline"))
-    return Chart("Gain over the baselines", finding, reading, panels, across=3 if len(panels) == 3 else 2)
+    return Chart(
+        "Gain over the baselines", finding, reading, panels, across=3 if len(panels) == 3 else 2
+    )
 
 
 def _saved(run: Run, key: str) -> Reals:
