@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from jwerm.transfer.angles import principal_angles
     from jwerm.weights import Brown, Expanding, Exponential, PowerLaw, Profile, Weights, Window
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MLP",

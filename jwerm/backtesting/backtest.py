@@ -92,6 +92,7 @@ def backtest(
             fit in memory.
 
     Example:
+        >>> import numpy as np
         >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
         >>> result = backtest(x, np.linspace(-3, 3, 2000) * x + noise)
         >>> result.forecast_loss < result.baseline_loss / 3
