@@ -176,3 +176,11 @@ def test_the_calendar_terms_of_the_command_are_not_named():
     terms = calendar_columns("hour", times) | calendar_columns("weekend", times)
     for y in terms["hour sin 1"] + 3 * terms["hour cos 2"], terms["weekend"]:
         assert named(1.0 * y, {"time": times}, **terms) == []
+
+
+def test_a_list_price_times_a_small_quantity_is_named():
+    rng = np.random.default_rng(0)
+    price, quantity = rng.choice([4.99, 5.99, 7.49], N), rng.integers(1, 6, N)
+    assert [own[0] for own in named(price * quantity, price=price, quantity=quantity)] == [
+        ("price", "quantity")
+    ]

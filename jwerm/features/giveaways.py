@@ -102,7 +102,8 @@ def _without_codes(
     """What is left of a rule once codes and calendar terms are excused.
 
     A code is not excused where it holds the target's own values, or is part of a plain rule
-    beside a measurement, as a quantity is beside a price.
+    beside a measurement, as a quantity is beside a price. A list of prices counts as a
+    measurement there, and is told by its fractions.
     """
     columns = [k for k in rule.columns if not is_calendar(k)]
     measured = [k for k in columns if not is_code(x[:, k])]
@@ -112,7 +113,9 @@ def _without_codes(
         if measured or np.isclose(np.unique(target)[:, None], own, atol=0).any(axis=1).all():
             return rule
     if not measured:
-        return None
+        has_fractions = (x[:, columns] % 1 > 0).any()
+        is_named = rule.is_plain and has_fractions and len(rule.columns) == len(columns) > 1
+        return rule if is_named else None
     if rule.columns == (columns if rule.is_plain else measured):
         return rule
     verb = "give" if len(measured) > 1 else "gives"
