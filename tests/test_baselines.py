@@ -162,3 +162,24 @@ def test_full_history_counts_in_hindsight_and_in_the_cadence_table():
 )
 def test_no_limit_is_printed_as_the_whole(gain, words):
     assert ranged(jwerm.Gain(*gain)) == words
+
+
+@pytest.mark.parametrize("missing", [[420], [413, 420], [406, 413, 420]])
+def test_seasonal_naive_goes_back_past_missing_targets(missing):
+    x, y = seasonal(7, 440, noise=0.01)
+    given = np.where(np.isin(np.arange(440), missing), np.nan, y)
+    result = jwerm.backtest(x, given)
+    assert result.forecast[427] == pytest.approx(y[427], abs=0.1)
+    assert result.baselines["seasonal"] == pytest.approx(2 * 0.01**2, rel=0.3)
+    forecaster = jwerm.Forecaster().fit(x[:400], given[:400])
+    live = [forecaster.partial_fit([x[t]], [given[t]]).forecast_[0] for t in range(400, 440)]
+    np.testing.assert_allclose(live, result.forecast[400:], rtol=1e-9)
+
+
+def test_the_running_mean_is_not_sure_that_a_rare_event_never_comes():
+    rng = np.random.default_rng(1)
+    y = 1.0 * (np.arange(400) % 50 == 49)
+    result = jwerm.backtest(rng.normal(size=400), y, loss="logistic")
+    chance = (np.r_[0, y.cumsum()[:-1]] + 0.5) / np.arange(1, 401)
+    losses = -np.log(np.where(y, chance, 1 - chance))
+    assert result.baselines["mean"] == pytest.approx(losses[result.scored].mean(), rel=0.05)

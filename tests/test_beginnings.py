@@ -104,3 +104,13 @@ def test_a_pooled_model_starts_from_each_series_own_level():
     time, series = np.divmod(np.arange(960), 8)
     result = jwerm.backtest(None, y, time=time, series=series, pooled=True)
     assert result.forecast_loss < 1.1 * result.last_value_loss
+
+
+@pytest.mark.parametrize("typed", [2e4, -2e4, 2e30])
+@pytest.mark.parametrize("row", [0, 1, 9])
+def test_an_early_typing_error_does_not_reach_the_first_forecasts(row, typed):
+    x, noise = np.random.default_rng(0).normal(size=(2, 68))
+    y = np.where(np.arange(68) < 40, 200 + 10 * noise, np.nan)
+    y[row] = typed
+    forecast = jwerm.Forecaster(delay=28).fit(x, y).forecast_[40:]
+    np.testing.assert_allclose(forecast, 200, atol=25)

@@ -212,3 +212,38 @@ def test_the_commands_have_the_same_rule(column, command):
         assert "give --missing -999 if that marks missing values, or --missing none if" in err
     assert json.loads(command("backtest all.csv --target y --missing none --json")[1])["set_aside"]
     assert command("update s.npz all.csv --missing none --dry-run")[0] == 0
+
+
+@pytest.mark.parametrize("rows", [20, 100])
+@pytest.mark.parametrize(("column", "code"), [("y", -200), ("x", -200), ("x", 99)])
+def test_an_everyday_code_that_fills_the_first_rows_is_refused(column, code, rows):
+    table = coded(column, range(rows), code)
+    with pytest.raises(InputError, match=rf"'{column}' holds {code} again.*missing=\[{code}\]"):
+        backtest(table)
+    forecaster = jwerm.Forecaster(time="day").fit(*apart(table[: rows - 1]))
+    forecaster.partial_fit(*apart(table[rows - 1 : rows + 5]))
+    with pytest.raises(InputError, match=rf"'{column}' holds {code} again"):
+        forecaster.partial_fit(*apart(table[rows + 5 : rows + 15]))
+    assert backtest(table, missing="none").scored.any()
+
+
+def test_a_steady_price_that_starts_to_move_is_no_code():
+    table = steady()
+    table["x"] = np.where(np.arange(400) < 100, 9.99, 9 + 0.5 * table.x)
+    assert not backtest(table).set_aside.size
+
+
+def test_codes_count_in_rows_that_only_ask_for_a_forecast():
+    table = coded("x", range(393, 400))
+    table.loc[393:, "y"] = np.nan
+    forecaster = jwerm.Forecaster(time="day").fit(*apart(table[:393]))
+    for run in backtest, lambda table: forecaster.partial_fit(*apart(table)):
+        with pytest.raises(InputError, match="'x' holds -999 again"):
+            run(table)
+
+
+def test_a_value_that_is_taken_for_a_code_is_named_at_once():
+    table, words = coded("x", [380, 390], 99), "'x' holds 99, which was taken for a missing-value"
+    assert words in " ".join(str(backtest(table)).split())
+    forecaster = jwerm.Forecaster(time="day").fit(*apart(table[:370]))
+    assert words in " ".join(forecaster.partial_fit(*apart(table[370:])).cautions_)

@@ -170,3 +170,58 @@ def test_whatever_is_set_aside_is_named_by_date():
     cautions = jwerm.Forecaster().fit(x, y, time=days, series=shop).cautions_
     named = [sentence.split()[3] for sentence in cautions if "was not learnt from" in sentence]
     assert named == ["2024-03-01", "2024-03-01", "2024-04-10"]
+
+
+def mixed_panel(days=300, shops=8):
+    """Small shops, and one that is 500 times as large. The rows come day after day."""
+    rng = np.random.default_rng(0)
+    day, shop = np.divmod(np.arange(days * shops), shops)
+    x = np.where(shop == 0, 5000, 10) * (1 + 0.01 * rng.normal(size=len(day)))
+    return pd.DataFrame({"day": day, "shop": shop, "x": x}), 2 * x + rng.normal(size=len(day))
+
+
+POOLED = {"time": "day", "series": "shop", "pooled": True}
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_a_typing_error_cannot_hide_behind_a_large_member(column):
+    X, y = mixed_panel()
+    clean, wrong = jwerm.backtest(X, y, **POOLED), 8 * 100 + 3
+    X.loc[wrong, "x"] *= 1000 if column == "x" else 1
+    typed = np.where((np.arange(len(y)) == wrong) & (column == "y"), 1000 * y, y)
+    result = jwerm.backtest(X, typed, **POOLED)
+    assert (clean.set_aside.tolist(), result.set_aside.tolist()) == ([], [wrong])
+    before, after = (np.mean((own.forecast - y)[wrong + 1 :] ** 2) for own in (clean, result))
+    assert after < 1.05 * before
+
+    forecaster = jwerm.Forecaster(**POOLED).fit(X[:160], typed[:160])
+    for start in range(160, len(y), 8 * 35):
+        at = slice(start, start + 8 * 35)
+        forecaster.partial_fit(X[at], typed[at])
+        np.testing.assert_allclose(forecaster.forecast_, result.forecast[at], rtol=1e-9)
+
+
+def test_what_is_rare_in_each_member_but_recurs_in_the_panel_is_learnt():
+    X, y = mixed_panel()
+    events = [8 * day + shop for day, shop in [(50, 1), (90, 2), (130, 3), (170, 4), (210, 5)]]
+    y[events] += 500
+    result = jwerm.backtest(X, y, **POOLED)
+    assert (result.set_aside.tolist(), result.recurred.tolist()) == (events[:2], events[2:3])
+
+
+@pytest.mark.parametrize("factor", [5, 10, 100])
+def test_a_typing_error_does_not_come_back_as_a_lag(factor, blocks_of):
+    noise = np.random.default_rng(1).normal(size=1000)
+    y = 200 + 30 * np.sin(np.arange(1000) * 2 * np.pi / 7) + 10 * noise
+
+    def run(values):
+        lags = np.column_stack([pd.Series(values).shift(lag) for lag in (1, 7)])
+        return jwerm.backtest(lags, values)
+
+    typed = np.where(np.arange(1000) == 300, factor * y, y)
+    clean, result = run(y), run(typed)
+    assert result.clipped.tolist() == [301, 307]
+    before, after = (np.mean((own.forecast - y)[301:] ** 2) for own in (clean, result))
+    assert after < 1.05 * before
+    blocks_of(64)
+    np.testing.assert_allclose(run(typed).forecast, result.forecast, rtol=1e-9)

@@ -10,6 +10,7 @@ from jwerm.backtesting.baselines import Baselines
 from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.history import rows_to_warm_up
 from jwerm.backtesting.options import require_memory, require_outputs, require_targets
+from jwerm.backtesting.outliers import FIRST_ROWS, FIRST_TIMES
 from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.recorder import Recorder
@@ -17,7 +18,6 @@ from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.sameness import identity
 from jwerm.backtesting.schemes import describe
 from jwerm.backtesting.scores import Scores
-from jwerm.backtesting.screen import FIRST_ROWS, FIRST_TIMES
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.survey import survey
 from jwerm.backtesting.timeline import Timeline

@@ -82,6 +82,8 @@ def naive_losses(score: Loss, forecasts: Reals, stand_in: Reals, target: Reals) 
     values = np.stack([last, mean, np.where(np.isnan(forecasts[2]), last, forecasts[2])])
     if isinstance(score, Poisson):
         values[values == 0] = 0.5
+    if isinstance(score, Logistic):  # So would the mean of one class.
+        values[1] = np.where(np.isin(mean, (0, 1)), stand_in, mean)
     losses = score(values, target)
     if isinstance(score, Logistic):
         losses[::2] = values[::2] + target - 2 * values[::2] * target

@@ -17,7 +17,8 @@ from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.admission import Admission
 from jwerm.backtesting.history import Extremes
 from jwerm.backtesting.naive import NaiveForecasts
-from jwerm.backtesting.screen import FIRST_ROWS, NEVER
+from jwerm.backtesting.outliers import FIRST_ROWS
+from jwerm.backtesting.screen import NEVER
 from jwerm.ragged import Ragged
 
 TOLERATED = 1

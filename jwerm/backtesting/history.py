@@ -6,7 +6,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
-from jwerm.backtesting.screen import FIRST_ROWS, NEVER
+from jwerm.backtesting.outliers import FIRST_ROWS
+from jwerm.backtesting.screen import NEVER
 from jwerm.ragged import Ragged, Running
 
 T = TypeVar("T")

@@ -11,6 +11,8 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Reals, is_complete
 from jwerm.backtesting.history import rows_to_warm_up
+from jwerm.backtesting.outliers import FENCE
+from jwerm.backtesting.ranges import Range
 from jwerm.backtesting.turn import Turn
 from jwerm.losses import Custom, Loss, Pinball
 from jwerm.ragged import Ragged, Running
@@ -24,8 +26,11 @@ class Interim(NamedTuple):
 
 
 def start(series: int) -> Reals:
-    """For each series: its complete rows, their weight, its targets' sum, and negative ones."""
-    return np.zeros((series, 4))
+    """For each series: its complete rows, their weight, its targets' sum, and negative ones.
+
+    Then come the largest of its targets and of their negatives, and the second largest of each.
+    """
+    return np.hstack([np.zeros((series, 4)), np.full((series, 4), np.nan)])
 
 
 def advance(sums: Reals, turn: Turn, warming: Flags, loss: Loss) -> tuple[Reals, Interim | None]:
@@ -36,7 +41,7 @@ def advance(sums: Reals, turn: Turn, warming: Flags, loss: Loss) -> tuple[Reals,
     (values, weights), counts = view.learnt((table.values, table.weights))
     usable, target = is_complete(values) & (weights > 0), values[:, -1]
     terms = np.column_stack([usable, weights, weights * target, target < 0])
-    running = Running.of(np.add, sums, Ragged(np.where(usable[:, None], terms, 0), counts))
+    running = Running.of(np.add, sums[:, :4], Ragged(np.where(usable[:, None], terms, 0), counts))
     rows, weight, total, negatives = running.after(view.known, view.owners).T
 
     time = ragged.take(table.time, view.order)
@@ -44,5 +49,25 @@ def advance(sums: Reals, turn: Turn, warming: Flags, loss: Loss) -> tuple[Reals,
     awaited = earlier - view.known
     is_due = (awaited > 0) & (rows + awaited >= rows_to_warm_up(values.shape[1] - 1))
     mean = total / np.where(is_due & (weight > 0) & view.sorted(warming), weight, np.nan)
+    signed = np.where(usable[:, None], np.column_stack([target, -target]), np.nan)
+    first, second = _two_largest(sums[:, 4:], Ragged(signed, counts))
+    mean = _without_outlier(mean, *(own.after(view.known, view.owners) for own in (first, second)))
     found = hedged(loss, mean, mean, rows), awaited + 1.0, np.where(negatives, -np.inf, 0)
-    return running.last, Interim._make(map(view.unsorted, found))
+    after = np.hstack([running.last, first.last, second.last])
+    return after, Interim._make(map(view.unsorted, found))
+
+
+def _two_largest(before: Reals, new: Ragged[Reals]) -> tuple[Running, Running]:
+    first = Running.of(np.fmax, before[:, :2], new)
+    earlier = first.after(ragged.counted_from(0, new.counts), ragged.owners(new.counts))
+    beaten = Ragged(np.minimum(earlier, new.rows), new.counts)
+    return first, Running.of(np.fmax, before[:, 2:], beaten)
+
+
+def _without_outlier(mean: Reals, first: Reals, second: Reals) -> Reals:
+    """No screen has started yet. If one target is far from the rest, their middle is used."""
+    (high, low), (next_high, next_low) = first.T * [[1], [-1]], second.T * [[1], [-1]]
+    for value, rest in (high, Range(low, next_high)), (low, Range(next_low, high)):
+        is_absurd = (rest.distance(value) > FENCE) & ~np.isnan(mean)
+        mean = np.where(is_absurd, (rest.low + rest.high) / 2, mean)
+    return mean

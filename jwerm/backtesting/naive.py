@@ -14,6 +14,8 @@ from jwerm.ragged import Ragged, Running
 
 NAMES = "last value", "mean", "seasonal"
 FAR = 6
+SEASONS_BACK = 4
+"""Seasonal naive tries so many seasons for one whose target is not missing."""
 FULL_REVIEWS = WINDOW * np.unique(np.round(2 ** np.arange(0, 50, 0.5))).astype(np.int64)
 REVIEWS = np.r_[7, 16, 27, 32, 38, 45, 54, 64, 76, 91, 108, 128, 181, 256, 362, 512, FULL_REVIEWS]
 """A series is reviewed when it has so many times: often while seasons are coming into view. The
@@ -134,7 +136,7 @@ class Naive(NamedTuple):
             [
                 latest.value,
                 total / np.where(weight > 0, weight, np.nan),
-                _seasonal(recent, own.rhythm, latest, asked),
+                _seasonal(recent, own.rhythm, latest, asked, self.recent.counts[series] + known),
             ]
         )
         recent = recent.after(np.maximum(recent.counts - WINDOW, 0))
@@ -196,17 +198,27 @@ def _points(
     return Ragged(Points(time[closes], means), so_far.last), so_far.after(known, series)
 
 
-def _seasonal(recent: Ragged[Points], rhythm: Rhythm, latest: Points, asked: Asked) -> Reals:
-    """The newest known target that lies a whole number of seasons back."""
+def _seasonal(
+    recent: Ragged[Points], rhythm: Rhythm, latest: Points, asked: Asked, known: Integers
+) -> Reals:
+    """The newest known target that lies a whole number of seasons back.
+
+    Each query knows so many of its series' recent points, and looks only at the last `WINDOW`.
+    """
     found = np.full(len(asked.time), np.nan)
     at = np.flatnonzero((rhythm.season > 0) & ~np.isnan(latest.value))
-    if not at.size or not recent.counts.any():
-        return found
-    rhythm, latest, asked = ragged.select((rhythm, latest, asked), at)
-    slack = rhythm.spacing // 2  # Months and the days of a change of the clocks are uneven.
-    wanted = asked.time + (latest.time + slack - asked.time) // rhythm.season * rhythm.season
-    limit = np.minimum(wanted + slack, latest.time)
-    place = ragged.count_up_to(recent.rows.time, recent.counts, limit, asked.series)
-    point = ragged.select(recent.rows, ragged.starts(recent.counts)[asked.series] + place - 1)
-    found[at] = np.where((place > 0) & (point.time >= wanted - slack), point.value, np.nan)
+    for back in range(SEASONS_BACK):
+        if not at.size or not recent.counts.any():
+            break
+        season, spacing, newest, time, series = ragged.select(
+            (rhythm.season, rhythm.spacing, latest.time, asked.time, asked.series), at
+        )
+        slack = spacing // 2  # Months and the days of a change of the clocks are uneven.
+        wanted = time + ((newest + slack - time) // season - back) * season
+        limit = np.minimum(wanted + slack, newest)
+        place = ragged.count_up_to(recent.rows.time, recent.counts, limit, series)
+        point = ragged.select(recent.rows, ragged.starts(recent.counts)[series] + place - 1)
+        is_kept = place > np.maximum(known[at] - WINDOW, 0)
+        found[at] = np.where(is_kept & (point.time >= wanted - slack), point.value, np.nan)
+        at = at[is_kept & np.isnan(found[at])]
     return found

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jwerm import spill
-from jwerm.backtesting.screen import FIRST_ROWS
+from jwerm.backtesting.outliers import FIRST_ROWS
 from jwerm.checks import count, parameter
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema

@@ -8,6 +8,7 @@ import numpy as np
 
 from jwerm import spill
 from jwerm.arrays import Flags, Integers, Reals
+from jwerm.backtesting import sentinels
 from jwerm.backtesting.ages import Ages
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import place_of_level
@@ -311,6 +312,9 @@ class Backtest:
             clipped=self._named(outputs.clipped),
             giveaways=self.giveaways,
             overlap=self.overlap,
+            codes=tuple(
+                sentinels.cautions(self._data.schema, self._state.screening.sentinels.found)
+            ),
         )
 
     def _named(self, rows: Integers) -> NamedRows:

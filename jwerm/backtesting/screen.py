@@ -7,9 +7,9 @@ that they are real: its row is learnt from, for all three, and the range grows t
 Clipping would not do, for a few ranges of a target can be thousands of deviations of its noise.
 Rows that share a time are judged together, by the earlier times, and count as one outlier.
 A code for a missing value is set aside too, and never proves real: see ``sentinels.py``.
+The rule itself is in ``outliers.py``, and what a pooled panel adds to it in ``members.py``.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +17,17 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.backtesting.members import Members
+from jwerm.backtesting.outliers import (
+    FIRST_ROWS,
+    FIRST_TIMES,
+    RECURRENCES,
+    Outliers,
+    Rulings,
+    judge,
+    pulled_in,
+    safe,
+)
 from jwerm.backtesting.ranges import Range, extent
 from jwerm.backtesting.sentinels import FEW_VALUES, Sentinels
 from jwerm.backtesting.timeline import Entries
@@ -25,24 +36,7 @@ from jwerm.features.missing import looks_like_code
 from jwerm.models.sweep import Queries
 from jwerm.ragged import Ragged
 
-FENCE = 5
-"""An outlier lies so many ranges out. Two are of a size if their distances are within this factor,
-and a feature is not even predicted from beyond its square."""
-RECURRENCES = 3
-"""So many outliers of a size are real."""
-FIRST_ROWS, FIRST_TIMES = 31, 7
-"""The screen starts from so many complete rows, at so many times. They have no past to go by."""
 NEVER = 2**62
-
-_Codes = Callable[[Reals, Range], Flags]
-"""Tells which cells of one model's rows are codes, from the ranges before them."""
-
-
-class Outliers(NamedTuple):
-    """Those that have not recurred. A column has at most two of a size, so they stay few."""
-
-    column: Integers
-    value: Reals
 
 
 class Screening(NamedTuple):
@@ -54,28 +48,22 @@ class Screening(NamedTuple):
     started: Integers  # How many it had when it could start.
     held: Ragged[Entries]  # Its rows until then.
     sentinels: Sentinels
+    members: Members
 
     @classmethod
-    def start(cls, like: Entries, models: int) -> "Screening":
+    def start(cls, like: Entries, models: int, members: int) -> "Screening":
+        """``members`` counts the series of a pooled panel, and is otherwise 0."""
         unknown = np.full((models, like.values.shape[1]), np.nan)
-        outliers = Ragged.empty(Outliers(np.empty(0, np.int64), np.empty(0)), models)
+        outliers = Ragged.empty(Outliers.none(), models)
         judged, started = np.zeros(models, np.int64), np.full(models, NEVER)
         held, sentinels = Ragged.empty(like, models), Sentinels.start(unknown.shape[1], models)
-        return cls(Range(unknown, unknown), outliers, judged, started, held, sentinels)
+        panel = Members.start(unknown.shape[1], members, models if members else 0)
+        return cls(Range(unknown, unknown), outliers, judged, started, held, sentinels, panel)
 
     def trusting(self, schema: Schema) -> "Screening":
         """Follow the user's word on whether the values that look like codes are real."""
         are_real = np.full(len(self.judged), schema.missing.rest_is_real)
         return self._replace(sentinels=self.sentinels._replace(are_real=are_real))
-
-
-class Rulings(NamedTuple):
-    """What the screen made of each row."""
-
-    set_aside: Flags
-    recurred: Flags  # It has an outlier that proved real.
-    target: Reals  # NaN if that is an outlier, or has no weight.
-    copies: Integers  # How many rows it stands for.
 
 
 class Screened(NamedTuple):
@@ -96,14 +84,19 @@ def screen(state: Screening, new: Ragged[Entries], queries: Queries) -> tuple[Sc
         ready = rows.counts * (state.started < NEVER)
         rows, held = rows.between(0, ready), rows.after(ready)
     (columns, counts), cells = rows, _judged_cells(rows.rows)
-    none, ones = np.zeros(len(cells), bool), np.ones(len(cells), np.int64)
-    rulings = Rulings(none, none.copy(), cells[:, -1].copy(), ones)
+    rulings = Rulings.ordinary(cells[:, -1])
+    # Codes count in rows with no target too, for those are forecast from them.
+    weighted = columns.weights > 0
+    given = (
+        columns.values if weighted.all() else np.where(weighted[:, None], columns.values, np.nan)
+    )
 
     # Most blocks lie well inside the fences, and then the order of their rows does not matter.
     seen, asked = extent(cells, counts), extent(queries.features, queries.counts)
     sentinels, outliers, of_features = state.sentinels, state.outliers, state.ranges.of_features
     unusual = ~(safe(state.ranges).holds(seen) & safe(of_features).holds(asked))
-    unusual |= sentinels.models_with(cells, counts, seen, state.ranges)
+    all_seen = seen if given is cells else extent(given, counts)
+    unusual |= sentinels.models_with(given, counts, all_seen, state.ranges)
     unusual |= sentinels.models_with(queries.features, queries.counts, asked, of_features)
     ranges = Range(np.fmin(state.ranges.low, seen.low), np.fmax(state.ranges.high, seen.high))
     features, clipped = queries.features, np.zeros(len(queries.known), bool)
@@ -114,23 +107,30 @@ def screen(state: Screening, new: Ragged[Entries], queries: Queries) -> tuple[Sc
             own = slice(row_starts[model], row_starts[model] + counts[model])
             before = Range(state.ranges.low[model], state.ranges.high[model])
             codes, time = partial(sentinels.among, models=model), columns.time[own]
-            path, each[model] = _judge(
-                before, each[model], cells[own], time, ragged.select(rulings, own), codes
-            )
-            ranges.low[model], ranges.high[model] = path.low[-1], path.high[-1]
-            earlier = ragged.select(path, time.searchsorted(time))
-            if (flags := codes(cells[own], earlier)).any():
+            path = judge(before, each[model], cells[own], time, ragged.select(rulings, own), codes)
+            ranges.low[model], ranges.high[model] = path.ranges.low[-1], path.ranges.high[-1]
+            each[model] = path.outliers_after(np.inf)
+            earlier = ragged.select(path.ranges, time.searchsorted(time))
+            if (flags := codes(given[own], earlier)).any():
                 sentinels = sentinels.counting(model, ragged.select(columns, own), flags, earlier)
             at = slice(query_starts[model], query_starts[model] + queries.counts[model])
             known = (queries.known[at] - state.judged[model]).clip(0, counts[model])
-            features[at], clipped[at] = _pulled_in(features[at], ragged.select(path, known), codes)
+            features[at], clipped[at] = pulled_in(features[at], known, path, codes)
         outliers = Ragged(ragged.concatenate(*each), np.array([len(own.value) for own in each]))
+    sentinels, members = (
+        sentinels.watching(Ragged(columns._replace(values=cells), counts)),
+        state.members,
+    )
+    if len(members.rows) and len(cells):
+        members = members.judging(columns, cells, rulings)
 
     if rulings.set_aside.any() or rulings.recurred.any():
         values = columns.values.copy()
         values[rulings.set_aside, -1] = np.nan
-        rows = Ragged(columns._replace(values=values, weights=columns.weights * ones), counts)
-    after = Screening(ranges, outliers, state.judged + counts, state.started, held, sentinels)
+        weights = columns.weights * rulings.copies
+        rows = Ragged(columns._replace(values=values, weights=weights), counts)
+    judged = state.judged + counts
+    after = Screening(ranges, outliers, judged, state.started, held, sentinels, members)
     return after, Screened(rows, rulings, state.judged, features, clipped)
 
 
@@ -141,84 +141,10 @@ def screen_alone(state: Screening, rows: Entries) -> tuple[Screening, Screened]:
     return screen(state, Ragged(ragged.select(rows, order), counts), queries)
 
 
-def safe(ranges: Range) -> Range:
-    """Give the ranges within which no value is an outlier, in whatever order the values come."""
-    margin = np.where(ranges.has_moved, (FENCE - 1e-9) * ranges.width, 0)
-    return Range(ranges.low - margin, ranges.high + margin)
-
-
 def _judged_cells(rows: Entries) -> Reals:
     """A row with no target or no weight teaches nothing, so none of its cells count."""
     idle = np.isnan(rows.values[:, -1]) | (rows.weights == 0)
     return np.where(idle[:, None], np.nan, rows.values) if idle.any() else rows.values
-
-
-def _judge(
-    before: Range, outliers: Outliers, cells: Reals, time: Integers, rulings: Rulings, codes: _Codes
-) -> tuple[Range, Outliers]:
-    """Fill in one model's rulings. Gives its range before each row and after the last."""
-    path = Range(*(np.tile(end, (len(cells) + 1, 1)) for end in before))
-    opens, ends = time.searchsorted(time), time.searchsorted(time, side="right")
-    start, size = 0, 256
-    while start < len(cells):
-        # Take a stretch for ordinary, and see how far that holds.
-        stop = ends[min(start + size, len(cells)) - 1]
-        for end, extreme in zip(path, (np.fmin, np.fmax), strict=True):
-            end[start + 1 : stop + 1] = extreme(end[start], extreme.accumulate(cells[start:stop]))
-        some, ranges = cells[start:stop], ragged.select(path, opens[start:stop])
-        far = np.flatnonzero(((ranges.distance(some) > FENCE) | codes(some, ranges)).any(axis=1))
-        if not far.size:
-            start, size = stop, 2 * size
-            continue
-        now = slice(opens[start + far[0]], ends[start + far[0]])
-        earlier = Range(path.low[now.start], path.high[now.start])
-        grown, outliers = _judge_time(
-            earlier, outliers, cells[now], ragged.select(rulings, now), codes(cells[now], earlier)
-        )
-        path.low[now.start + 1 : now.stop + 1], path.high[now.start + 1 : now.stop + 1] = grown
-        start, size = now.stop, 32
-    return path, outliers
-
-
-def _judge_time(
-    before: Range, outliers: Outliers, cells: Reals, rulings: Rulings, is_code: Flags
-) -> tuple[Range, Outliers]:
-    """Fill in the rulings of the rows of one time, some of which have an outlier."""
-    cells = np.where(is_code, np.nan, cells)
-    distance = before.distance(cells)
-    is_far, earlier = distance > FENCE, _distances(outliers, before)
-    columns = np.flatnonzero(is_far.any(axis=0))
-    nearest = np.where(is_far, distance, np.inf).argmin(axis=0)[columns]
-    ratios = earlier / distance[nearest, columns, None]
-    alike = (outliers.column == columns[:, None]) & (earlier > FENCE)
-    alike &= (ratios <= FENCE) & (ratios >= 1 / FENCE)
-    is_real = alike.sum(axis=1) >= RECURRENCES - 1
-
-    grown = before.holding(cells[nearest[is_real]])
-    still_far = is_code | (is_far & (grown.distance(cells) > FENCE))
-    grown = grown.holding(np.where(still_far, np.nan, cells))
-    rulings.set_aside[:] = still_far.any(axis=1)
-    rulings.recurred[:] = is_far.any(axis=1) & ~rulings.set_aside
-    rulings.target[still_far[:, -1]] = np.nan
-
-    # A mean must add up, so a large target also stands for those that were set aside before it.
-    waits = _distances(outliers, grown) > FENCE
-    admitted = (outliers.column == cells.shape[1] - 1) & (earlier > FENCE) & ~waits
-    rulings.copies[rulings.recurred & is_far[:, -1]] += admitted.sum()
-    new = Outliers(columns, cells[nearest, columns])
-    new = ragged.select(new, np.flatnonzero(still_far[nearest, columns]))
-    return grown, ragged.concatenate(ragged.select(outliers, np.flatnonzero(waits)), new)
-
-
-def _distances(outliers: Outliers, ranges: Range) -> Reals:
-    return ragged.select(ranges, outliers.column).distance(outliers.value)
-
-
-def _pulled_in(features: Reals, ranges: Range, codes: _Codes) -> tuple[Reals, Flags]:
-    """Large values are normal in skewed data, so only the very far ones are not predicted from."""
-    ranges = ranges.of_features
-    far = (ranges.distance(features) > FENCE**2) | codes(features, ranges)
-    return np.where(far, features.clip(*ranges), features), far.sum(axis=1) > 0
 
 
 def _started(state: Screening, rows: Ragged[Entries]) -> Screening:
@@ -245,6 +171,7 @@ def _started(state: Screening, rows: Ragged[Entries]) -> Screening:
         others = _first_range(np.where(suspects, np.nan, cells), time, counts)
         others = ragged.select(others, ragged.owners(counts))
         cells = np.where(sentinels.among(cells, others, ready.repeat(counts)), np.nan, cells)
+        sentinels = sentinels.doubting(ready, Ragged(cells, counts))
     low, high = (end.copy() for end in state.ranges)
     low[ready], high[ready] = _first_range(cells, time, counts)
     return state._replace(ranges=Range(low, high), started=started, sentinels=sentinels)

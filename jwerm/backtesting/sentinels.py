@@ -3,10 +3,14 @@
 A cell is one if it looks like a code, and lies half as far again from zero as any earlier value of
 its column on that side. Its row is set aside however often that recurs. Once it has recurred too
 often to be chance, it is refused, so that the user says what it is.
+
+An everyday number that fills most of a column's first rows may be a steady price, or a sensor that
+was not yet there. It is learnt from, and judged once the column has shown ten other values.
 """
 
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +22,7 @@ from jwerm.backtesting.timeline import Entries
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
 from jwerm.features.missing import CODES, UNMISTAKABLE, looks_like_code, spelt
+from jwerm.ragged import Ragged
 
 APART = 1.5
 """A code lies so many times as far from zero as the other values on its side."""
@@ -40,11 +45,25 @@ class Found(NamedTuple):
     is_clear: Flags
 
 
+class Doubted(NamedTuple):
+    """The columns that began with what may be a code."""
+
+    model: Integers
+    column: Integers
+    value: Reals
+    others: Reals  # (columns, `FEW_VALUES`): their other values so far, and then NaN.
+
+
+@dataclass
 class RecurringCodeError(Exception):
     """The screen knows no names, so `refusing` turns this into a message."""
 
-    def __init__(self, row: Entries, column: int, others: Range, codes: Reals) -> None:
-        self.row, self.column, self.others, self.codes = row, column, others, codes
+    row: Entries
+    column: int
+    value: float
+    others: Range
+    codes: Reals  # All that are to be declared.
+    came_first: bool = False  # It filled the first rows of that row's model.
 
 
 class Sentinels(NamedTuple):
@@ -53,12 +72,14 @@ class Sentinels(NamedTuple):
     are_real: Flags  # The user has said so.
     has_few_values: Flags  # (models, columns)
     found: Found
+    doubted: Doubted
 
     @classmethod
     def start(cls, columns: int, models: int) -> "Sentinels":
         none = np.empty(0, np.int64)
         found = Found(none, none, np.empty(0), np.empty(0, bool))
-        return cls(np.zeros(models, bool), np.ones((models, columns), bool), found)
+        doubted = Doubted(none, none, np.empty(0), np.empty((0, FEW_VALUES)))
+        return cls(np.zeros(models, bool), np.ones((models, columns), bool), found, doubted)
 
     def among(self, values: Reals, ranges: Range, models: Integers | int) -> Flags:
         """Tell which cells are codes. The rows may lack their targets, and ``ranges`` then too."""
@@ -101,8 +122,43 @@ class Sentinels(NamedTuple):
             if clear.sum() >= CLEAR_CELLS or in_model.sum() >= OTHER_CELLS:
                 row, own = ragged.select(rows, at[cell]), ragged.select(others, cell)
                 codes = np.unique(found.value[same | found.is_clear & (found.model == model)])
-                raise RecurringCodeError(row, int(columns[cell]), own, codes)
+                raise RecurringCodeError(row, int(columns[cell]), value[cell], own, codes)
         return self._replace(found=found)
+
+    def doubting(self, models: Integers, first: Ragged[Reals]) -> "Sentinels":
+        """Note the values like codes that fill over half of a column in some models' first rows."""
+        owners, (at, columns) = ragged.owners(first.counts), np.nonzero(looks_like_code(first.rows))
+        cells = np.column_stack([owners[at], columns, first.rows[at, columns]])
+        kinds, counts = np.unique(cells, axis=0, return_counts=True)
+        kinds = kinds[2 * counts > first.counts[kinds[:, 0].astype(np.int64)]]
+        owner, column = kinds[:, :2].astype(np.int64).T
+        new = Doubted(models[owner], column, kinds[:, 2], np.full((len(kinds), FEW_VALUES), np.nan))
+        return self._replace(doubted=ragged.concatenate(self.doubted, new))
+
+    def watching(self, new: Ragged[Entries]) -> "Sentinels":
+        """Gather the other values of the doubted columns, and settle those that have enough.
+
+        Raises:
+            RecurringCodeError: If a doubted value lies apart from them.
+        """
+        doubted = self.doubted
+        if not len(doubted.model):
+            return self
+        others, starts = doubted.others.copy(), ragged.starts(new.counts)
+        for k, (model, column, value) in enumerate(zip(*doubted[:3], strict=True)):
+            own = new.rows.values[starts[model] : starts[model] + new.counts[model], column]
+            if (own == value).all():
+                continue
+            cells = np.append(others[k], own)
+            cells = cells[~np.isnan(cells) & (cells != value)]
+            cells = cells[np.sort(np.unique(cells, return_index=True)[1])[:FEW_VALUES]]
+            others[k, : len(cells)] = cells
+            low, high = free_of_codes(rest := Range(others[k].min(), others[k].max()))
+            if (value < low or value > high) and not self.are_real[model]:
+                row = ragged.select(new.rows, starts[model])
+                raise RecurringCodeError(row, int(column), value, rest, np.array([value]), True)
+        is_open = np.flatnonzero(np.isnan(others[:, -1]))
+        return self._replace(doubted=ragged.select(doubted._replace(others=others), is_open))
 
 
 def free_of_codes(ranges: Range) -> Range:
@@ -118,16 +174,33 @@ def refusing(schema: Schema, time_of: Callable[[Entries], int] | None = None) ->
         yield
     except RecurringCodeError as error:
         row, (low, high) = error.row, error.others
-        name = (*schema.labels, schema.target_name or "y")[error.column]
         place = ""
-        if schema.clock:
+        if error.came_first:
+            place = " in its first rows" + (
+                f" of {schema.series[row.series]!r}" if schema.series else ""
+            )
+        elif schema.clock:
             named = schema.row(row.series, time_of(row) if time_of else row.time)
             place = f", as in the{named.removeprefix('The')}"
         elif schema.series:
             place = f", as in {schema.series[row.series]!r}"
-        code, codes = spelt(row.values[error.column]), ",".join(map(spelt, error.codes))
+        far = f", far from its other values ({low:g} to {high:g})" if low or high else ""
         raise InputError(
-            f"Column {name!r} holds {code} again and again{place}, far from its other values "
-            f"({low:g} to {high:g}); give missing=[{codes}] if that marks missing values, or "
+            f"{_holding(schema, error.column, error.value)} again and again{place}{far}; give "
+            f"missing=[{','.join(map(spelt, error.codes))}] if that marks missing values, or "
             'missing="none" if it is real.'
         ) from None
+
+
+def cautions(schema: Schema, found: Found) -> list[str]:
+    """Say of the first few codes that they were taken as such, for one may be real."""
+    codes = list(dict.fromkeys(zip(found.column.tolist(), found.value.tolist(), strict=True)))
+    return [
+        f"{_holding(schema, column, value)}, which was taken for a missing-value code; if it is "
+        'real, set missing to "none".'
+        for column, value in codes[:3]
+    ]
+
+
+def _holding(schema: Schema, column: int, value: float) -> str:
+    return f"Column {(*schema.labels, schema.target_name or 'y')[column]!r} holds {spelt(value)}"

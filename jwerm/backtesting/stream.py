@@ -129,7 +129,7 @@ class Stream:
             moment,
             WarmUp.start(width, models),
             interim.start(series),
-            Screening.start(moment.waiting, models),
+            Screening.start(moment.waiting, models, self.timeline.members(self.schema, series)),
             Extremes._make(np.full((2, models), np.nan)),
             Naive.start(series),
             Beginning.start(width, models),

@@ -40,7 +40,8 @@ def survey(data: Data, timeline: Timeline) -> Survey:
         new, numbers = data.read(at := data.at(run)), np.arange(run.start, run.stop)
         # The screen has no use for steps or horizons.
         rows = Entries(*new._replace(time=numbers if time is None else time[at]), *[numbers] * 3)
-        screening = screening or Screening.start(rows, models).trusting(data.schema)
+        members = timeline.members(data.schema, series)
+        screening = screening or Screening.start(rows, models, members).trusting(data.schema)
         with refusing(data.schema, time_of):
             screening, screened = screen_alone(screening, rows)
         rows, rulings = screened.rows.rows, screened.rulings

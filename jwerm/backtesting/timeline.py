@@ -15,7 +15,7 @@ from jwerm.arrays import Integers, Reals
 from jwerm.checks import choice, count, flag, is_auto
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
-from jwerm.features.data import Arrivals, Data
+from jwerm.features.data import Arrivals, Data, Schema
 
 BEFORE_ALL = np.iinfo(np.int64).min + 1
 
@@ -136,6 +136,10 @@ class Timeline:
 
     def models(self, series: int) -> int:
         return 1 if self.pooled else series
+
+    def members(self, schema: Schema, series: int) -> int:
+        """How many of so many series are members of a pooled panel."""
+        return series if self.pooled and schema.series else 0
 
     def rows_needed(self, fitted: int) -> int:
         """The fewest rows in which one is predicted from so many. A duration may be one row."""

@@ -69,6 +69,7 @@ class Findings:
     clipped: NamedRows
     giveaways: tuple[Giveaway, ...] = ()
     overlap: Overlap | None = None
+    codes: tuple[str, ...] = ()  # Sentences on the values that were taken for codes.
 
     @property
     def chooser(self) -> tuple[str, str]:
@@ -385,6 +386,7 @@ def _cautions(found: Findings) -> list[str]:
     ):
         if rows.total:
             cautions.append(f"{caution}: {rows}.")
+    cautions += found.codes
     if unfitted := int(np.count_nonzero(schemes.no_fit)):
         cautions.append(
             f"{counted(unfitted, 'scheme')} had no fit at some rows, where full history's "

@@ -16,8 +16,8 @@ from jwerm.backtesting.options import (
     require_memory,
     require_outputs,
 )
+from jwerm.backtesting.outliers import FIRST_ROWS
 from jwerm.backtesting.schemes import Records, describe, tabulate
-from jwerm.backtesting.screen import FIRST_ROWS
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.engines.interface import Answers

@@ -20,9 +20,9 @@ from jwerm.backtesting import archive
 from jwerm.backtesting.backtest import is_timed
 from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.options import place_of_level, require_memory
+from jwerm.backtesting.outliers import FIRST_ROWS
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.result import Backtest
-from jwerm.backtesting.screen import FIRST_ROWS
 from jwerm.backtesting.stream import Stream
 from jwerm.backtesting.timeline import Timeline
 from jwerm.checks import flag

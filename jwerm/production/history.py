@@ -9,10 +9,10 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
+from jwerm.backtesting import sentinels
 from jwerm.backtesting.ahead import forecast_ahead, read_ahead
 from jwerm.backtesting.options import require_memory, require_targets
 from jwerm.backtesting.screen import screen_alone
-from jwerm.backtesting.sentinels import refusing
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.turn import Turn
 from jwerm.errors import FitWarning
@@ -101,10 +101,14 @@ class History:
         order = data.at(slice(0, len(data)))
         rows = data.read(order)
         gaps = self.gaps.checked(data.schema, Timed.of(rows), allow_gap)
-        with refusing(data.schema):
+        with sentinels.refusing(data.schema):
             fed = replace(history, gaps=gaps)._fed(rows, shared_times, data.abreast)
         new_series = cautions.new_series((data.schema.series or ())[self.schema.count :])
-        return Fed(fed.history, ragged.unsorted(fed.said, order), new_series + fed.cautions)
+        before, found = (own.state.screening.sentinels.found for own in (self, fed.history))
+        codes = sentinels.cautions(
+            data.schema, ragged.select(found, slice(len(before.value), None))
+        )
+        return Fed(fed.history, ragged.unsorted(fed.said, order), new_series + fed.cautions + codes)
 
     def followed_by(self, rows: Arrivals) -> "History":
         """Add rows that are known to be ordinary, and later than all before them."""

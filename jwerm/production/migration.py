@@ -182,11 +182,11 @@ def _interim(state: State, screening: Screening, past: _Past, stream: Stream) ->
             np.nan_to_num(past.weight * past.mean[:, -1]),
             screening.ranges.low[:, -1] < 0,
         )
-        sums += np.column_stack([past.rows, past.weight, total, may_be_negative])
+        sums[:, :4] += np.column_stack([past.rows, past.weight, total, may_be_negative])
     rows = ragged.select(rows, np.flatnonzero(~np.isnan(rows.values).any(axis=1)))
     target = rows.values[:, -1]
     terms = rows.weights > 0, rows.weights, rows.weights * target, target < 0
-    np.add.at(sums, rows.series, np.column_stack(terms))
+    np.add.at(sums[:, :4], rows.series, np.column_stack(terms))
     return sums
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from jwerm import engines
 from jwerm.arrays import Reals
-from jwerm.backtesting.naive import NAMES, REVIEWS
-from jwerm.backtesting.screen import safe
+from jwerm.backtesting.naive import NAMES, REVIEWS, SEASONS_BACK
+from jwerm.backtesting.outliers import safe
+from jwerm.backtesting.seasons import WINDOW
 from jwerm.backtesting.sentinels import free_of_codes
 from jwerm.backtesting.stream import State
 from jwerm.engines.live import Live, LiveState
@@ -51,6 +52,8 @@ class SingleRows:
         limits = np.vstack(safe(ranges)).clip(-LARGEST, LARGEST)
         if not history.schema.missing.rest_is_real:
             limits = limits.clip(*free_of_codes(ranges))
+            doubted = state.screening.sentinels.doubted
+            limits[:, doubted.column] = doubted.value
         if state.extremes.floor[0] == 0:
             limits[0, -1] = max(limits[0, -1], 0)
         if ((waiting.values < limits[0]) | (waiting.values > limits[1])).any():
@@ -119,6 +122,11 @@ class SingleRows:
         if not self._season:
             return self._last
         wanted = time + (self._last_time + self._slack - time) // self._season * self._season
-        at = bisect_right(self._times, min(wanted + self._slack, self._last_time)) - 1
-        is_there = at >= 0 and self._times[at] >= wanted - self._slack
-        return self._values[at] if is_there and not math.isnan(self._values[at]) else self._last
+        for _ in range(SEASONS_BACK):
+            at = bisect_right(self._times, min(wanted + self._slack, self._last_time)) - 1
+            if at < max(len(self._times) - WINDOW, 0):
+                break
+            if self._times[at] >= wanted - self._slack and not math.isnan(self._values[at]):
+                return self._values[at]
+            wanted -= self._season
+        return self._last

@@ -78,11 +78,13 @@ def _counts(state: State, timeline: Timeline) -> bool:
 def _screening(state: State) -> bool:
     screening = state.screening
     (models, columns), found = screening.ranges.low.shape, screening.sentinels.found
+    doubted = screening.sentinels.doubted
+    tables = found, doubted, screening.outliers.rows, screening.members.outliers
     has_started = screening.started != NEVER
     return (
-        _is_table(found)
-        and _ascend(0, found.model, models - 1)
-        and _ascend(0, np.append(found.column, screening.outliers.rows.column), columns - 1)
+        all(map(_is_table, tables))
+        and _ascend(0, np.append(found.model, doubted.model), models - 1)
+        and _ascend(0, np.concatenate([own.column for own in tables]), columns - 1)
         and _ascend(0, screening.held.rows.series, len(state.moment.known) - 1)
         and _ascend(has_started, screening.started * has_started, screening.judged * has_started)
         and not (screening.judged * ~has_started).any()

@@ -92,12 +92,22 @@ def _screening(screening: Screening, added: int) -> Screening:
     sentinels = sentinels._replace(
         has_few_values=widening.rows(sentinels.has_few_values, added, True),
         found=sentinels.found._replace(column=moved(sentinels.found.column)),
+        doubted=sentinels.doubted._replace(column=moved(sentinels.doubted.column)),
+    )
+    members = screening.members
+    members = members._replace(
+        ranges=_ranges(members.ranges, added, members.rows > 0),
+        reach=Range(
+            widening.rows(members.reach.low, added), widening.rows(members.reach.high, added, 1)
+        ),
+        outliers=members.outliers._replace(column=moved(members.outliers.column)),
     )
     return screening._replace(
         ranges=_ranges(screening.ranges, added, screening.started < NEVER),
         outliers=Ragged(outliers._replace(column=moved(outliers.column)), counts),
         held=_each(screening.held, added),
         sentinels=sentinels,
+        members=members,
     )
 
 

@@ -9,7 +9,7 @@ from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.backtest import backtest
 from jwerm.backtesting.history import rows_to_warm_up
-from jwerm.backtesting.screen import FIRST_TIMES
+from jwerm.backtesting.outliers import FIRST_TIMES
 from jwerm.engines.interface import Engine, Rounds, Turns
 from jwerm.errors import TooFewRowsError
 from jwerm.losses import SQUARED
