@@ -132,7 +132,8 @@ class Sentinels(NamedTuple):
         kinds, counts = np.unique(cells, axis=0, return_counts=True)
         kinds = kinds[2 * counts > first.counts[kinds[:, 0].astype(np.int64)]]
         owner, column = kinds[:, :2].astype(np.int64).T
-        new = Doubted(models[owner], column, kinds[:, 2], np.full((len(kinds), FEW_VALUES), np.nan))
+        others = np.full((len(kinds), FEW_VALUES), np.nan)
+        new = Doubted(models[owner], column, kinds[:, 2].astype(float), others)
         return self._replace(doubted=ragged.concatenate(self.doubted, new))
 
     def watching(self, new: Ragged[Entries]) -> "Sentinels":
