@@ -22,10 +22,19 @@ def dates(frequency):
     return pd.date_range("2019-01-07", periods=400, freq=frequency)
 
 
+SEASONS = pd.date_range("2019-01-01", periods=1200)
+SEASONS = SEASONS[(SEASONS.month >= 4) & (SEASONS.month <= 10)]
+OLD_TYPOS = pd.DatetimeIndex(["1999-01-07", "2009-01-08", *dates("D")[2:]])
 MISTYPED = {
     **{f: (dates(f), dates(f)[350] + YEAR) for f in ("min", "h", "D", "B", "W", "MS")},
     "quarters": (dates("QS"), dates("QS")[350] + 10 * YEAR),
     "zoned": (dates("h").tz_localize("UTC"), pd.Timestamp("2091-01-21", tz="UTC")),
+    "swapped": (dates("D") + pd.Timedelta("18D"), pd.Timestamp("2020-10-01")),
+    "hours by months": (dates("h"), dates("h")[350] + pd.DateOffset(months=9)),
+    "minutes by a month": (dates("min"), dates("min")[350] + pd.DateOffset(months=1)),
+    "seasonal": (SEASONS[:400], SEASONS[350] + YEAR),
+    "old typos": (OLD_TYPOS, OLD_TYPOS[350] + 10 * YEAR),
+    "years": (1674 + np.arange(400), 2204),
     "numbers": (np.arange(400), 3500),
     "fractions": (np.arange(400) / 8, 437.5),
     "nanoseconds": (dates("D").as_unit("ns").asi8, pd.Timestamp("2029-12-23").value),
@@ -66,7 +75,10 @@ def test_several_mistyped_times_do_not_vouch_for_each_other():
 
 @pytest.mark.parametrize(
     ("frequency", "closed"),
-    [("min", "16D"), ("bh", "21D"), ("B", "100D"), ("D", "270D"), ("YS", "731D")],
+    [
+        *[("min", "16D"), ("h", "7D"), ("bh", "21D"), ("B", "63D"), ("D", "62D")],
+        *[("W", "91D"), ("MS", "184D"), ("YS", "731D")],
+    ],
 )
 def test_weekends_holidays_and_closures_pass(frequency, closed):
     time = pd.date_range("1900-01-01", periods=120, freq=frequency)
@@ -75,6 +87,22 @@ def test_weekends_holidays_and_closures_pass(frequency, closed):
     for at in np.split(np.arange(120), [1, 2, 3, 9, 100, 101]):
         forecaster.partial_fit(X[at], Y[at], time=time[at])
     assert forecaster.n_samples_seen_ == 120
+
+
+def test_a_closure_like_an_earlier_one_passes():
+    y = np.resize(Y, len(SEASONS))
+    forecaster = jwerm.Forecaster(MEAN).fit(None, y[:428], time=SEASONS[:428])
+    assert forecaster.partial_fit(None, y[428:], time=SEASONS[428:]).n_samples_seen_ == len(y)
+
+
+def test_a_first_call_must_go_on_after_a_gap_for_long():
+    def fit(since):
+        time = dates("h").where(np.arange(400) < since, dates("h") + 10 * YEAR)
+        return jwerm.Forecaster(MEAN).fit(X, Y, time=time)
+
+    assert fit(200).n_samples_seen_ == 400
+    with pytest.raises(InputError, match="The row at 2029-01-21T16"):
+        fit(352)
 
 
 def test_rows_that_ask_far_ahead_do_not_hide_a_mistyped_year():
