@@ -353,8 +353,8 @@ def test_clone_pipelines_and_feature_names():
 @pytest.mark.parametrize("classifier", [False, True])
 def test_scorers_of_probabilities(classifier):
     from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import log_loss, roc_auc_score
-    from sklearn.model_selection import TimeSeriesSplit, cross_val_score
+    from sklearn.metrics import accuracy_score, f1_score, log_loss, roc_auc_score
+    from sklearn.model_selection import FixedThresholdClassifier, TimeSeriesSplit, cross_val_score
 
     settings = {"model": LogisticRegression()} if classifier else {"loss": "logistic"}
     forecaster, y = jwerm.Forecaster(jwerm.Expanding(), **settings), 1 * (np.median(Y) < Y)
@@ -367,6 +367,10 @@ def test_scorers_of_probabilities(classifier):
     for name, score, sign in ("neg_log_loss", log_loss, -1), ("roc_auc", roc_auc_score, 1):
         found = cross_val_score(forecaster, X, y, scoring=name, cv=split, error_score="raise")
         np.testing.assert_allclose(found, [sign * score(*pair) for pair in chances])
+    labelling = FixedThresholdClassifier(forecaster, threshold=0.5)
+    for name, score in ("accuracy", accuracy_score), ("f1", f1_score):
+        found = cross_val_score(labelling, X, y, scoring=name, cv=split, error_score="raise")
+        np.testing.assert_allclose(found, [score(own, chance >= 0.5) for own, chance in chances])
     chance = forecaster.fit(X, y).predict(X[:5])
     np.testing.assert_array_equal(forecaster.predict_proba(X[:5]), np.c_[1 - chance, chance])
     assert forecaster.classes_.tolist() == [0, 1]
