@@ -144,7 +144,7 @@ def test_predict_changes_nothing():
 def test_repeats_are_ignored_and_get_their_old_forecasts():
     whole, forecaster = jwerm.backtest(X, Y).forecast, fitted()
     at = np.r_[20:130, 125, 129]
-    blanks = np.where(at == 50, np.nan, Y[at])
+    blanks = Y[at]
     blanks[109] = np.nan  # Filled later in the same call.
     np.testing.assert_array_equal(
         forecaster.partial_fit(X[at], blanks, time=TIME[at]).forecast_, whole[at]
@@ -259,6 +259,28 @@ def test_equal_rows_of_one_time_are_never_dropped():
     with pytest.raises(InputError, match="cannot be told from one given before"):
         forecaster.partial_fit(x[95:97], y[95:97], time=9)
     assert forecaster.partial_fit(x[90:], y[90:], time=9).n_samples_seen_ == 100
+
+
+def test_a_correction_to_the_latest_shared_time_is_not_counted_twice():
+    time, changed = np.arange(160) // 4, X + (np.arange(160) == 97)[:, None]
+    forecaster = jwerm.Forecaster().fit(X[:100], Y[:100], time=time[:100])
+    for at in slice(96, 100), slice(96, 98), slice(96, 104):
+        with pytest.raises(InputError, match="at 24 was given before with other features"):
+            forecaster.partial_fit(changed[at], Y[at], time=time[at])
+    assert forecaster.partial_fit(X[96:], Y[96:], time=time[96:]).n_samples_seen_ == 160
+
+
+@pytest.mark.parametrize("revised", [[97], [96, 97, 98, 99]])
+@pytest.mark.parametrize("asks_again", [False, True])
+def test_revised_asking_rows_of_a_shared_time_replace_the_old_ones(revised, asks_again):
+    time, guessed = np.arange(160) // 4, X + np.isin(np.arange(160), revised)[:, None]
+    forecaster = jwerm.Forecaster().fit(X[:96], Y[:96], time=time[:96])
+    forecaster.partial_fit(guessed[96:98], None, time=24).partial_fit(guessed[98], None, time=24)
+    assert forecaster.partial_fit(guessed[99], None, time=24).n_samples_seen_ == 100
+    if asks_again:
+        assert forecaster.partial_fit(X[96:100], None, time=24).n_samples_seen_ == 100
+    assert forecaster.partial_fit(X[96:], Y[96:], time=time[96:]).n_samples_seen_ == 160
+    np.testing.assert_allclose(forecaster.forecast_, jwerm.backtest(X, Y, time=time).forecast[96:])
 
 
 def test_a_correction_in_a_window_does_not_join_a_shared_time():

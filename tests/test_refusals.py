@@ -186,11 +186,15 @@ def test_rows_beyond_all_memory_pass_only_if_all_are_given():
             forecaster.partial_fit(X[first:], Y[first:], time=time[first:]).n_samples_seen_ == 400
         )
     for first, changed, message in (
-        (100, -1, "179 differs from the history, or is too old .* with those before it"),
-        (0, 5, "179, or one before it, is not as it was"),
-        (0, 200, "200 is not as it was"),
+        (
+            100,
+            -1,
+            "rows from 100 up to 179 differ from the history, or are too old .* leave them out",
+        ),
+        (0, 5, "rows from 0 up to 179 are too old .* one of them is not as it was"),
+        (0, 200, "row at 200 is not as it was"),
     ):
-        with pytest.raises(InputError, match=f"The row at {message}"):
+        with pytest.raises(InputError, match=f"The {message}"):
             forecaster.partial_fit(X[first:], (Y + (time == changed))[first:], time=time[first:])
 
 
@@ -267,6 +271,8 @@ def test_a_window_goes_on_after_a_code_in_it_is_declared(column, run):
     [
         (pd.concat([TABLE[200:201], TABLE[200:201].assign(y=0)]), "given twice.* keep one"),
         (TABLE[199:200].assign(x=0), "other features.* jwerm backtest --save again"),
+        (changed(195, "y", np.nan)[192:201], "2019-07-21 had a target, and is now blank.* --save"),
+        (TABLE[192:201].drop(195), "2019-07-21 had a target, and is now absent"),
         (TABLE[:1].assign(day="2018-12-01"), "out of order"),
         (TABLE[190:191], "needs a delay of 10.* with that --delay"),
         (changed(201, "x", 1e60)[200:203][::-1], r"'x' holds 1e\+60 in data row 2"),

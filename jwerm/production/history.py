@@ -17,7 +17,7 @@ from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.turn import Turn
 from jwerm.errors import FitWarning
 from jwerm.features.data import Arrivals, Data, Schema
-from jwerm.production import cautions, soundness, ties
+from jwerm.production import cautions, prints, soundness, ties
 from jwerm.production.identity import Identity
 from jwerm.production.issuing import Outliers, Said, issued
 from jwerm.production.ledger import (
@@ -29,6 +29,7 @@ from jwerm.production.ledger import (
 )
 from jwerm.production.long_gaps import Gaps, Timed
 from jwerm.production.open_rows import are_open
+from jwerm.production.withdrawals import never_learnt
 
 
 class Fed(NamedTuple):
@@ -88,6 +89,11 @@ class History:
         """Give the time of each series' last row with a target. A lone series has no name."""
         times = self._whole_ledger().last_answered()[0].tolist()
         return dict(zip(self.schema.series or [""], times, strict=True))
+
+    def fingerprint(self) -> int:
+        """Give a number that changes whenever a row is added or revised. It needs times."""
+        lines = self._whole_ledger().lines.rows
+        return int(prints.mixed(len(lines.time), lines.time, lines.features, lines.outcome).sum())
 
     def require_sound(self) -> None:
         """The kernels trust the state's counts, so a file must not bring wrong ones."""
@@ -161,7 +167,7 @@ class History:
 
         ledger, moment = self._whole_ledger(), self.state.moment
         identity = Identity(ledger, moment, self.stream.timeline, self.schema, rows)
-        rows, kinds = identity.sort(shared_times)
+        rows, kinds = identity.sort(shared_times, never_learnt(self.state, self.schema))
         number = np.where(kinds.line < 0, -1, ledger.lines.rows.number[kinds.line])
         was_open = number >= self._closed
         at = np.flatnonzero(kinds.revises & ~was_open)
@@ -182,6 +188,8 @@ class History:
         notes = self._cautions(ragged.select(rows, at), own, run.outliers)
         too_old = "is too old for its forecast to have been kept"
         notes += cautions.flagged(self.schema, rows, kinds.older, too_old)
+        keeps = "is blank, but keeps the target that it had"
+        notes += cautions.flagged(self.schema, rows, kinds.blanked, keeps)
         return Fed(run.history, said[kinds.same_as], notes)
 
     def _run(self, rows: Arrivals, abreast: int) -> _Run:

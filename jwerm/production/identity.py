@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Flags, Integers, is_complete
+from jwerm.arrays import Flags, Integers, Reals, is_complete
 from jwerm.backtesting.timeline import Moment, Timeline
 from jwerm.durations import Unit, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Schema
 from jwerm.production import prints, ties
 from jwerm.production.ledger import Ledger, totals
-from jwerm.production.prints import BLANK
+from jwerm.production.prints import BLANK, Prints
+from jwerm.production.withdrawals import Call, Withdrawals
 
-_CHANGED = " was given before with {}, and what was learnt cannot be changed"
+_CHANGED = " was given before with {}, and a row that has had a target cannot be changed"
 _LEAVE_OUT = "leave it out, or fit again on the corrected history."
 _IF_SHARED = "If rows may share a time, fit with shared_times=True."
 
@@ -29,6 +30,7 @@ class Sorted(NamedTuple):
     revises: Flags  # Its line has no target, so the row takes the place of that one.
     same_as: Integers  # The first row of the call that is this same row.
     line: Integers  # The ledger's line for a row that it holds, or -1.
+    blanked: Flags  # It has no target, but its line has.
 
 
 class _Fault(NamedTuple):
@@ -56,9 +58,9 @@ class Identity:
     def lines_of_old_rows(self) -> Integers:
         """For rows that are only to be predicted: the line that each already has, or -1."""
         old = self._rows.time <= self._ledger.newest[self._rows.series]
-        return self._match(old, np.zeros_like(old))
+        return self._match(old)
 
-    def sort(self, shared_times: bool | None) -> tuple[Arrivals, Sorted]:
+    def sort(self, shared_times: bool | None, never_learnt: Reals) -> tuple[Arrivals, Sorted]:
         """The rows, with blanks filled that the call itself fills; and what each is.
 
         Of several faults the earliest is refused, for the others may be only its lags.
@@ -66,7 +68,8 @@ class Identity:
         ledger, (same_as, shares) = self._ledger, self._merge_repeats(shared_times)
         rows, first = self._rows, same_as == np.arange(len(same_as))
         newest, may_share = ledger.newest[rows.series], shares[rows.series]
-        line = self._match(first & (rows.time <= newest), ~may_share)
+        old = first & (rows.time <= newest)
+        line = self._with_revisions(self._match(old), old, may_share)
         begun = self._moment.hands.first_time[self._timeline.sequence(rows.series)]
         older = first & (line < 0) & (begun <= rows.time)
         older &= rows.time <= ledger.older_time[rows.series]
@@ -74,16 +77,19 @@ class Identity:
 
         before = ledger.lines.rows.outcome[line]
         revises, has_target = (line >= 0) & (before == BLANK), self._outcome != BLANK
+        call = Call(rows, self._features, self._outcome, line, new, older)
+        withdrawals = Withdrawals(ledger, call, never_learnt)
         faults = [
             self._twins((line >= 0) & may_share),
             self._misplaced(new, may_share, line),
             self._changed((line >= 0) & ~revises & has_target & (self._outcome != before)),
             self._late(np.flatnonzero(revises & has_target), line),
             self._changed_older(np.flatnonzero(older)),
+            self._withdrawn(withdrawals),
         ]
         if found := [fault for fault in faults if fault is not None]:
             raise min(found, key=lambda fault: fault.time).error
-        return rows, Sorted(new, older, revises, same_as, line)
+        return rows, Sorted(new, older, revises, same_as, line, withdrawals.blanked)
 
     def _recall_codes(self) -> None:
         """A row whose code has since been declared, and so blanked, keeps the print that it had."""
@@ -133,11 +139,8 @@ class Identity:
         )
         return np.where(apart, own, heads), shares
 
-    def _match(self, old: Flags, is_alone: Flags) -> Integers:
-        """Equal rows are paired first, in order, and then those whose features alone are equal.
-
-        Last, a row that ``is_alone`` at its time takes any line there that has no target.
-        """
+    def _match(self, old: Flags) -> Integers:
+        """Equal rows are paired first, in order, and then those whose features alone are equal."""
         rows, (lines, counts) = self._rows, self._ledger.lines
         line, at = np.full(len(old), -1), np.flatnonzero(old)
         if not at.size:
@@ -147,21 +150,45 @@ class Identity:
         owners = ragged.owners(counts)
         free = np.flatnonzero(lines.time >= since[owners])
         at = at[rows.time[at] >= self._ledger.older_time[rows.series[at]]]
-        for width in 4, 3, 2:
-            if width == 2:
-                at, free = at[is_alone[at]], free[lines.outcome[free] == BLANK]
-            places = defaultdict(list)
-            keys = (owners, lines.time, lines.features, lines.outcome)[:width]
-            # A blank line is the likeliest to be meant, and the newest the least likely.
-            free = free[np.lexsort((-free, lines.outcome[free] == BLANK))]
-            for place, *key in zip(free.tolist(), *(k[free].tolist() for k in keys), strict=True):
-                places[*key].append(place)
-            keys = (rows.series, rows.time, self._features, self._outcome)[:width]
-            for row, *key in zip(at.tolist(), *(k[at].tolist() for k in keys), strict=True):
-                if places[*key]:
-                    line[row] = places[*key].pop()
+        for width in 4, 3:
+            self._pair(line, at, free, width)
             at, free = at[line[at] < 0], np.setdiff1d(free, line)
         return line
+
+    def _with_revisions(self, line: Integers, old: Flags, may_share: Flags) -> Integers:
+        """Let the rows that are left take the lines at their times that have no target.
+
+        Where rows share times, one may instead be a further row. It is taken for a revision if the
+        call gives that time again: it repeats some of its rows, or has as many as it had.
+        """
+        rows, (lines, counts) = self._rows, self._ledger.lines
+        if not (at := np.flatnonzero(old & (line < 0))).size:
+            return line
+        owners, line = ragged.owners(counts), line.copy()
+        held = prints.mixed(len(owners), owners, lines.time)
+        given = prints.mixed(len(line), rows.series, rows.time)
+        free = np.setdiff1d(np.flatnonzero(np.isin(held, given[at]) & (lines.number >= 0)), line)
+        is_blank, own = lines.outcome[free] == BLANK, given[at]
+        is_again = np.isin(own, given[line >= 0]) | (
+            _times_in(own, given) >= _times_in(own, held[free])
+        )
+        is_again &= ~np.isin(own, held[free[~is_blank]])
+        self._pair(line, at[is_again | ~may_share[at]], free[is_blank], 2)
+        return line
+
+    def _pair(self, line: Integers, at: Integers, free: Integers, width: int) -> None:
+        """Give rows the free lines that agree in so many of series, time, features and outcome."""
+        lines, counts = self._ledger.lines
+        places = defaultdict(list)
+        keys = (ragged.owners(counts), lines.time, lines.features, lines.outcome)[:width]
+        # A blank line is the likeliest to be meant, and the newest the least likely.
+        free = free[np.lexsort((-free, lines.outcome[free] == BLANK))]
+        for place, *key in zip(free.tolist(), *(k[free].tolist() for k in keys), strict=True):
+            places[*key].append(place)
+        keys = (self._rows.series, self._rows.time, self._features, self._outcome)[:width]
+        for row, *key in zip(at.tolist(), *(k[at].tolist() for k in keys), strict=True):
+            if places[*key]:
+                line[row] = places[*key].pop()
 
     def _name(self, row: int) -> str:
         return self._schema.row(self._rows.series[row], self._rows.time[row])
@@ -178,6 +205,15 @@ class Identity:
         return (
             None if row is None else self._fault(row, _CHANGED.format("another target or weight"))
         )
+
+    def _withdrawn(self, withdrawals: Withdrawals) -> _Fault | None:
+        if (row := withdrawals.earliest()) is None:
+            return None
+        error = InputError(
+            f"{self._schema.row(row.series, row.time)}{row.how}, but a target cannot be withdrawn; "
+            "put it back, give only later rows, or fit again on the corrected history."
+        )
+        return _Fault(row.time, error)
 
     def _misplaced(self, new: Flags, may_share: Flags, line: Integers) -> _Fault | None:
         """A new row must follow all its series' rows but those that only ask for a forecast."""
@@ -208,7 +244,7 @@ class Identity:
         return lines.time[ragged.latest(is_closed, counts)[counts.cumsum() - 1]]
 
     def _has_lost_rows(self, line: Integers) -> Flags:
-        """Tell which series the call repeats from before their latest time, but not all of that.
+        """Tell which series the call repeats in part, without all of their latest time.
 
         A row that seems to join that time is then one of its rows with other features.
         """
@@ -216,7 +252,7 @@ class Identity:
         owners, is_given = ragged.owners(counts), np.zeros(len(lines.time), bool)
         is_given[line[line >= 0]] = True
         is_latest, has_target = lines.time == self._last_closed[owners], lines.outcome != BLANK
-        repeats, lacks = has_target & is_given & ~is_latest, has_target & ~is_given & is_latest
+        repeats, lacks = has_target & is_given, has_target & ~is_given & is_latest
         return (ragged.sizes(owners[repeats], len(counts)) > 0) & (
             ragged.sizes(owners[lacks], len(counts)) > 0
         )
@@ -301,10 +337,23 @@ class Identity:
                 "has its target far too late" if was_blank[one] else "is not as it was given before"
             )
             return self._fault(at[one], f" {what}")
-        last = np.flatnonzero(unknown)[time[unknown].argmax()]
-        what = " differs from the history, or is too old to be compared with it"
-        if are_all[series[last]]:
-            what = ", or one before it, is not as it was given before"
-        remedy = "leave it out with those before it, or fit again on the corrected history."
-        fault = self._fault(at[last], what, remedy)
-        return fault._replace(time=time[unknown].min())
+        first = np.flatnonzero(unknown)[time[unknown].argmin()]
+        last = time[unknown & (series == series[first])].max()
+        if last == time[first]:
+            what = " differs from the history, or is too old to be compared with it"
+            return self._fault(at[first], what)
+        what = "differ from the history, or are too old to be compared with it"
+        if are_all[series[first]]:
+            what = "are too old to be told apart, but one of them is not as it was given before"
+        until = self._schema.clock and self._schema.clock.show(last)
+        span = self._name(at[first]).replace("row at", "rows from", 1)
+        error = InputError(
+            f"{span} up to {until} {what}; leave them out, or fit again on the corrected history."
+        )
+        return _Fault(time[first], error)
+
+
+def _times_in(keys: Prints, others: Prints) -> Integers:
+    """Count how often each key is among some others."""
+    others = np.sort(others)
+    return others.searchsorted(keys, side="right") - others.searchsorted(keys)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jwerm.arrays import Integers, Reals
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.features.data import Arrivals
 
 Prints = NDArray[np.uint64]
@@ -33,8 +33,13 @@ def of_outcomes(rows: Arrivals) -> Prints:
 
 
 def short(time: Integers, features: Prints, outcome: Prints) -> ShortPrints:
-    """Give four bytes for all of a row."""
-    return np.maximum(mixed(len(time), time, features, outcome).astype(np.uint32), 1)
+    """Give four bytes for all of a row. The lowest bit says whether it has a target."""
+    found = np.maximum(mixed(len(time), time, features, outcome).astype(np.uint32), 2)
+    return found >> 1 << 1 | (outcome != BLANK)
+
+
+def had_target(short: ShortPrints) -> Flags:
+    return short & 1 == 1
 
 
 def mixed(rows: int, *columns: Prints | Integers) -> Prints:
