@@ -167,7 +167,38 @@ def test_an_idle_column_may_be_absent_or_a_label_of_the_file(run):
     run(UPDATE, table[90:110])
     found, notes = run(UPDATE, table[90:].assign(batch="second"))
     np.testing.assert_array_equal(found, whole[90:])
-    assert "batch" not in notes
+    assert "'batch' is 'second' throughout" in notes
+
+
+def test_an_idle_column_is_taken_up_by_files_of_one_row(run):
+    table = offers().replace({"offer": {"coupon": "plain"}})
+    whole, first = run(BACKTEST, table)[0], (table.offer == "bundle").idxmax()
+    run(f"{BACKTEST} --save s.npz", table[:first])
+    found = [run(UPDATE, table[row : row + 1])[0][0] for row in range(first, first + 10)]
+    np.testing.assert_allclose(found, whole[first : first + 10], rtol=1e-7)
+    np.testing.assert_allclose(run(UPDATE, table[90:])[0], whole[90:], rtol=1e-7)
+
+
+@pytest.mark.parametrize("back", [0, 99])
+def test_a_label_of_each_file_neither_stops_the_job_nor_grows(back, run, command):
+    table, notes = offers(since=999), []
+    run(f"{BACKTEST} --save s.npz", table[:60].assign(batch="first"))
+    for night in range(60, 72):
+        rows = table[max(night - back, 60) : night + 1]
+        notes.append(run(UPDATE, rows.assign(batch=f"night {night}"))[1])
+    assert sum("too many to use unasked" in own for own in notes) == (back == 0)
+    run(UPDATE, table[:80].assign(batch="all"))
+    assert jwerm.Forecaster.load("s.npz").n_features_in_ == 2 + (1 if back else 5)
+    table.assign(batch="last", y=table.y + (table.index == 62)).to_csv("in.csv", index=False)
+    assert "The row at 2024-03-03 was given before with another target" in command(UPDATE)[2]
+
+
+def test_an_idle_column_that_gets_too_many_levels_at_once_stays_out(run):
+    table = offers(since=999).assign(remark=["none"] * 100 + [f"r{k}" for k in range(50)])
+    whole = run(BACKTEST, table)[0]
+    run(f"{BACKTEST} --save s.npz", table[:100])
+    np.testing.assert_array_equal(run(UPDATE, table[100:140])[0], whole[100:140])
+    np.testing.assert_array_equal(run(UPDATE, table[138:])[0], whole[138:])
 
 
 @pytest.mark.parametrize(

@@ -257,6 +257,18 @@ def test_the_command_names_the_row_that_was_changed_and_not_its_lags(row, run):
     assert run("update s.npz in.csv", first[200:]) == ""
 
 
+@pytest.mark.parametrize("asked", [False, True])
+def test_rows_from_python_do_not_leave_stale_lags(asked, run):
+    table = changed(200, "y", np.nan)[: 200 + asked]
+    assert run("backtest in.csv --target y --features none --lags 1 --save s.npz", table) == ""
+    with jwerm.Forecaster.updating("s.npz") as forecaster:
+        forecaster.notes_["seen"] = True
+    assert run("update s.npz in.csv", table[190:]) == ""
+    with jwerm.Forecaster.updating("s.npz") as forecaster:
+        forecaster.partial_fit({"y lag 1": Y[199:200]}, Y[200:201], time=TABLE.day[200:201])
+    assert "Rows were added to this state from Python" in run("update s.npz in.csv", TABLE[201:])
+
+
 @pytest.mark.usefixtures("small_ledger")
 @pytest.mark.parametrize("column", ["y", "x", "price"])
 def test_a_window_goes_on_after_a_code_in_it_is_declared(column, run):

@@ -161,7 +161,7 @@ def backtest(
             else:
                 forecaster = jwerm.Forecaster(**settings, score_by=score)
                 result = forecaster.backtest(**run, allow_gap=allow_gap)
-                forecaster.file_layout_ = built.design.saved(table)
+                forecaster.file_layout_ = built.design.saved(table, forecaster.history_)
         if not spread.is_first(devices):
             return
 

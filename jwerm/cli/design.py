@@ -12,6 +12,7 @@ from jwerm.cli import arguments
 from jwerm.cli.lagging import Lag, Lagging, bound
 from jwerm.cli.levels import BLANK, Frozen, flags, levels_of, places_of, shown
 from jwerm.cli.rewording import AGAIN
+from jwerm.cli.unasked import Unasked, taken_up
 from jwerm.errors import InputError
 from jwerm.features.calendar import TERMS, calendar_columns, suitable_terms
 from jwerm.features.door import MAX_FEATURES
@@ -33,6 +34,7 @@ class Design:
         calendar: The calendar terms.
         weights: The columns of row weights, by the argument that takes them.
         idle: The one level of each category that was left out for having no other.
+        unasked: What later files have made of such categories.
         frozen_levels: How many levels each category had in a version 1 state, which added none.
         frozen_until: The time of each series' last target that such a state learnt.
     """
@@ -43,18 +45,21 @@ class Design:
     lagging: Lagging = field(default_factory=Lagging)
     weights: dict[str, str] = field(default_factory=dict)
     idle: dict[str, str] = field(default_factory=dict)
+    unasked: dict[str, Unasked] = field(default_factory=dict)
     frozen_levels: dict[str, int] = field(default_factory=dict)
     frozen_until: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def restored(cls, saved: dict[str, Any], history: History) -> "Design":
-        design = replace(cls(**saved), lagging=Lagging.restored(saved["lagging"]))
+        lagging = Lagging.restored(saved["lagging"], history)
+        unasked = {name: Unasked(*own) for name, own in saved.get("unasked", {}).items()}
+        design = replace(cls(**saved), lagging=lagging, unasked=unasked)
         if "frozen_levels" in saved or not design.levels:
             return design
         counts = {name: len(levels) for name, levels in design.levels.items()}
         return replace(design, frozen_levels=counts, frozen_until=history.last_answered())
 
-    def saved(self, table: Table) -> dict[str, Any]:
+    def saved(self, table: Table, history: History) -> dict[str, Any]:
         """A forecaster's ``file_layout_``. Later files need only the columns that are used."""
         used = {*self.numbers, *self.weights.values(), *(name for name, _ in self.lagging.lags)}
         layout = table.layout | {
@@ -62,7 +67,7 @@ class Design:
             "categories": list(self.levels),
             "idle": list(self.idle),
         }
-        return {"table": layout, "design": vars(self) | {"lagging": self.lagging.saved()}}
+        return {"table": layout, "design": vars(self) | {"lagging": self.lagging.saved(history)}}
 
     def uses(self, table: Table) -> dict[str, str]:
         """How each column was used, in words."""
@@ -159,17 +164,18 @@ def choose(
     return replace(table, left_out=left_out, notes=(*table.notes, *notes)), design
 
 
-def with_new_levels(table: Table, design: Design) -> tuple[Table, Design]:
-    """Add the levels that a later file brings, and add notes on them to the table.
-
-    An idle category is taken up by a file that has its old level beside a new one. If all its cells
-    have changed, it is more likely a label of the file.
-    """
-    levels, idle, notes = dict(design.levels), dict(design.idle), []
+def with_new_levels(table: Table, design: Design, history: History) -> tuple[Table, Design]:
+    """Add the levels that a later file brings, and add notes on them to the table."""
+    levels, idle, unasked = dict(design.levels), dict(design.idle), dict(design.unasked)
+    columns, notes = dict(table.categories), []
     for name, column in table.categories.items():
         given, known = levels_of(column, table.target), levels.get(name) or [idle[name]]
         new = [level for level, k in zip(given, places_of(given, known), strict=True) if k < 0]
-        if not new or (name in idle and new == given):
+        if name in idle or name in unasked:
+            uptake = taken_up(name, table, known, new, unasked.get(name, Unasked()), history)
+            columns[name], unasked[name], new = uptake.column, uptake.record, uptake.new
+            notes += uptake.notes
+        if not new:
             continue
         if len({*known, *new} - {BLANK}) > MAX_LEVELS:
             raise InputError(
@@ -182,7 +188,8 @@ def with_new_levels(table: Table, design: Design) -> tuple[Table, Design]:
             f"New in column {quote(name)}: {listing(map(shown, new))}. Each new level gets a "
             "feature of its own."
         )
-    return replace(table, notes=(*table.notes, *notes)), replace(design, levels=levels, idle=idle)
+    table = replace(table, categories=columns, notes=(*table.notes, *notes))
+    return table, replace(design, levels=levels, idle=idle, unasked=unasked)
 
 
 def build(table: Table, design: Design, history: History | None = None, *, saving: bool) -> Built:

@@ -80,11 +80,19 @@ class Lagging:
     recent: Recent | None = None
 
     @classmethod
-    def restored(cls, saved: Saved) -> "Lagging":
-        return cls(saved["lags"], saved["delay"], Recent.restored(saved))
+    def restored(cls, saved: Saved, history: History) -> "Lagging":
+        recent = Recent.restored(saved)
+        if recent and not _belongs_to(history, recent, saved.get("fingerprint")):
+            raise InputError(
+                "Rows were added to this state from Python, so the values that it keeps for --lags "
+                f"are out of date; go on updating it from Python, or {AGAIN} on the whole history."
+            )
+        return cls(saved["lags"], saved["delay"], recent)
 
-    def saved(self) -> Saved:
+    def saved(self, history: History) -> Saved:
         found: Saved = {"lags": self.lags, "delay": self.delay}
+        if self.recent and history.ledger is not None:
+            found["fingerprint"] = history.fingerprint()
         return found | self.recent.saved() if self.recent else found
 
     def columns(
@@ -154,6 +162,16 @@ class Lagging:
             )
         recent = Recent(labels, _latest(gathered, kept, ways))
         return found, Lagging(self.lags, self.delay, recent), notes
+
+
+def _belongs_to(history: History, recent: Recent, fingerprint: int | None) -> bool:
+    if fingerprint is not None:
+        return fingerprint == history.fingerprint()
+    # A version 1 state has none, but its values must at least reach each series' last target.
+    ends = recent.past.time[recent.past.counts.cumsum() - 1]
+    newest = dict(zip(recent.labels, ends.tolist(), strict=True))
+    answered = history.last_answered().items()
+    return all(time <= newest.get(label, BEFORE_ALL) for label, time in answered)
 
 
 def _rows_of(past: Past) -> Rows:

@@ -19,6 +19,7 @@ class Saved(TypedDict, total=False):
 
     lags: list[tuple[str, int | str]]
     delay: int | str
+    fingerprint: int  # Of the history that the values belong to.
     labels: list[str]
     packed: dict[str, str]  # The fields of a `Past`, in Base64. Spelling them out would take long.
     recent: dict[str, list[list[float]]]  # In version 1: each series' times, then each column.

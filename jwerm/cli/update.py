@@ -69,7 +69,7 @@ def update(
         reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
         table = tables.read_table(file, like=layout, **reading)
         arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
-        table, plan = design.with_new_levels(table, plan)
+        table, plan = design.with_new_levels(table, plan, forecaster.history_)
         built = design.build(table, plan, forecaster.history_, saving=True)
 
         before = forecaster.n_samples_seen_
@@ -78,7 +78,7 @@ def update(
         forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
         with in_rows_of(table):
             forecaster.partial_fit(**built.rows, allow_gap=allow_gap)
-        forecaster.file_layout_ = built.design.saved(table)
+        forecaster.file_layout_ = built.design.saved(table, forecaster.history_)
         notes = [*built.table.notes, *forecaster.cautions_]
         if dry_run:
             notes.append("The state was left as it was.")

@@ -34,6 +34,11 @@ def unfit_columns(table: Table, spare: Collection[str] = (), apart: bool = False
     return found | _mostly_gaps({n: v for n, v in numbers.items() if n not in found}, table.target)
 
 
+def most_levels(rows: int) -> int:
+    """Say how many levels a category of so many rows may have, and still be used unasked."""
+    return min(LEVELS_UNASKED, max(rows // _FEWEST, 2))
+
+
 def _as_label(name: str, values: np.ndarray, table: Table) -> str | None:
     if (values[:1000] % 1 > 0).any():
         return None
@@ -85,7 +90,7 @@ def _as_idle(column: Categories, series: np.ndarray | None) -> str | None:
         return "never changes within a series"
     if levels > spill.count(lambda own: own >= 0, codes) / 2 > _FEWEST:
         return "looks like an identifier or free text"
-    if levels > min(LEVELS_UNASKED, max(len(codes) // _FEWEST, 2)):
+    if levels > most_levels(len(codes)):
         return f"has {levels:,} categories, too many to use unasked"
     return None
 
