@@ -138,7 +138,9 @@ def test_rows_that_had_left_the_ledger_are_checked_only_all_together(unpacked, u
         path, table[100:]
     )
     changed = table.assign(y=table.y + (table.index == 10))
-    assert "2024-03-28 of series 'a', or one before it, is not as" in update(path, changed)
+    assert "2024-01-01 of series 'a' up to 2024-03-28 are too old to be told" in update(
+        path, changed
+    )
     assert update(path, table[176:])[0]["new_rows"] == 240
     changed = table.assign(y=table.y + (table.index == 200))
     assert "2024-04-10 of series 'a' is not as it was" in update(path, changed[176:])
