@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from oracles import drifting, said
 from scipy import stats
+from scipy.signal import lfilter
 
 import jwerm
 from jwerm import InputError, Window
@@ -20,22 +21,26 @@ def test_the_verdict_says_no_more_than_it_knows():
 
 
 @pytest.mark.parametrize("overlap", [0, 21])
-def test_the_ends_of_the_interval_are_where_diebold_mariano_rejects(overlap):
+def test_a_small_steady_gain_has_the_interval_of_diebold_and_mariano(overlap):
     rng = np.random.default_rng(0)
-    other = rng.normal(size=1500) ** 2
-    own = 0.5 * other + 0.3 * rng.normal(size=1500) ** 2
-    found, lags, h = gain(own, other, overlap), max(3 * overlap, 1500 ** (1 / 3)), overlap + 1
+    other = rng.normal(size=4000) ** 2
+    own = 0.8 * other + 0.15 * rng.normal(size=4000) ** 2
+    found, lags = gain(own, other, overlap), math.ceil(max(3 * overlap, 4000 ** (1 / 3)))
     assert found.estimate == pytest.approx(1 - own.mean() / other.mean())
     for end, sign in (found.low, -1), (found.high, 1):
-        d, whole = own - (1 - end) * other, math.ceil(lags)
-        c = [(d[k:] - d.mean()) @ (d[: 1500 - k] - d.mean()) / 1500 for k in range(whole + 1)]
-        variance = c[0] + 2 * sum((1 - k / (whole + 1)) * c[k] for k in range(1, whole + 1))
-        statistic = (
-            d.mean()
-            / np.sqrt(variance / 1500)
-            * np.sqrt((1501 - 2 * h + h * (h - 1) / 1500) / 1500)
-        )
-        assert statistic == pytest.approx(sign * stats.t.ppf(0.975, 1.5 * 1500 / (lags + 1)))
+        d = own - (1 - end) * other
+        c = [(d[k:] - d.mean()) @ (d[: 4000 - k] - d.mean()) / 4000 for k in range(lags + 1)]
+        variance = c[0] + 2 * sum((1 - k / (lags + 1)) * c[k] for k in range(1, lags + 1))
+        critical = stats.t.ppf(0.975, 1.5 * 4000 / (lags + 1))
+        assert d.mean() / np.sqrt(variance / 4000) == pytest.approx(sign * critical, rel=0.05)
+
+
+@pytest.mark.parametrize("growth", [1.01, 1.05])
+def test_the_interval_holds_the_true_gain_while_the_losses_grow(growth):
+    rng, size = np.random.default_rng(0), growth ** np.arange(400)
+    found = [gain(size * rng.normal(size=400) ** 2, 50 * size, 0) for _ in range(200)]
+    assert np.mean([each.low <= 0.98 <= each.high for each in found]) >= 0.85
+    assert min(each.low for each in found) > 0.8
 
 
 @pytest.mark.parametrize(("span", "overlap"), [(1, 0), (22, 21), (22, 0)])
@@ -74,6 +79,47 @@ def test_the_verdict_is_seldom_fooled_and_seldom_blind(delay):
     assert found.mean() >= 0.9
 
 
+def credited(y, delay, x=None):
+    """The share of these series in which forgetting is said to help."""
+    x = np.random.default_rng(1).normal(size=y.shape) if x is None else x
+    series = np.arange(len(y)).repeat(y.shape[1])
+    result = jwerm.backtest(x.ravel(), y.ravel(), series=series, delay=delay)
+    return result.by_series.forgetting_helps.mean()
+
+
+@pytest.mark.parametrize(
+    ("rows", "growth", "delay"),
+    [(120, 1.03, 1), (400, 1.05, 1), (400, 1.01, 12), (1000, 1.005, 28)],
+)
+def test_steady_growth_is_credited(rows, growth, delay):
+    noise = np.random.default_rng(0).normal(size=(10, rows))
+    assert credited(100 * growth ** np.arange(rows) * (1 + 0.05 * noise), delay) == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "since", "delay"), [(6, 100, 1), (6, 50, 1), (1000, 100, 1), (6, 100, 7), (6, 500, 22)]
+)
+def test_one_large_shift_is_credited(size, since, delay):
+    noise = np.random.default_rng(0).normal(size=(10, 1000))
+    assert credited(100 + size * (np.arange(1000) >= 1000 - since) + noise, delay) >= 0.9
+
+
+NOISES = {
+    "heavy tails": lambda rng, shape: rng.standard_t(2, shape),
+    "skewed": lambda rng, shape: rng.lognormal(0, 1.5, shape),
+    "growing": lambda rng, shape: rng.normal(size=shape) * np.exp(np.linspace(0, 4, shape[1])),
+    "overlapping": lambda rng, shape: lfilter(np.ones(12), 1, rng.normal(size=shape)),
+    "autocorrelated": lambda rng, shape: lfilter([1], [1, -0.8], rng.normal(size=shape)),
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_no_kind_of_noise_is_taken_for_drift(noise):
+    rng = np.random.default_rng(0)
+    x = rng.standard_t(3, (60, 400))
+    assert credited(x + NOISES[noise](rng, x.shape), 12, x) <= 0.05
+
+
 def test_a_gain_that_rests_on_one_row_is_not_claimed():
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
     y = x + 0.1 * noise
@@ -83,6 +129,10 @@ def test_a_gain_that_rests_on_one_row_is_not_claimed():
     lucky = gain(np.r_[noise**2, 0], np.r_[noise**2, 500], 0)
     assert lucky.estimate > 0.4
     assert not lucky.is_supported
+    for size in 1e4, 1e30:
+        assert not gain(np.r_[noise**2, 0], np.r_[noise**2, size], 0).is_supported
+        assert gain(np.r_[noise**2, size], np.r_[noise**2, 0], 0).high > 0
+    assert gain(np.zeros(500), np.r_[np.zeros(499), 1], 0) == (1, -np.inf, 1)
 
 
 def test_the_gain_over_the_current_setting():

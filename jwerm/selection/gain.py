@@ -24,10 +24,10 @@ class Gain(NamedTuple):
 
 
 def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
-    """Fieller's interval for ``1 - own.sum() / other.sum()``, from losses in time order.
+    """``1 - own.sum() / other.sum()`` and its interval, from losses in time order.
 
-    It holds every ratio r at which a Diebold-Mariano test does not find ``own - r * other`` to
-    differ from zero, so it lies above zero exactly when that test finds a gain.
+    A gain is as sure as it is steady when any one stretch of time is left out: this is the moving
+    block jackknife, of the logarithm of the ratio. Losses that grow together leave that steady.
 
     Args:
         overlap: How many neighbours share a forecast's unknown future: the delay less one.
@@ -43,20 +43,25 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
     ratio = float(own.sum() / total)
     if count < 4 * (overlap + 2):
         return Gain(1 - ratio, -math.inf, 1.0)
-    # With r = ratio + d, the series under test is u - d * (1 + v).
-    u, v = (own - ratio * other) * (count / total), other * (count / total) - 1
-    lags = min(max(3 * overlap, count ** (1 / 3), bandwidth(u + (ratio - 1) * v)), count / 2)
-    (uu, uv), (_, vv) = _long_run_covariance(np.stack([u, v]), math.ceil(lags))
-    # Harvey, Leybourne and Newbold's factor; and the degrees of freedom of a Bartlett estimate.
-    small = (count - 2 * overlap - 1 + overlap * (overlap + 1) / count) / count
-    critical = stdtrit(1.5 * count / (lags + 1), (1 + CONFIDENCE) / 2) ** 2 / (count * small)
-    a, b, c = 1 - critical * vv, critical * uv, -critical * uu
-    roots = (-b + np.array([-1, 1]) * math.sqrt(b * b - a * c)) / a if b * b >= a * c and a else []
-    lowest = max((d for d in roots if d <= 0), default=-math.inf)
-    highest = min((d for d in roots if d >= 0), default=math.inf)
+    # In ranks, one episode of large gains does not pass for a long memory in the noise.
+    lags = max(3 * overlap, count ** (1 / 3), bandwidth(_centred_ranks(own - ratio * other)))
+    length = math.ceil(min(lags, count / 2)) + 1
+    own_rest, other_rest = _without_stretches(own, length), _without_stretches(other, length)
+    if other_rest.min() <= rounding:
+        return Gain(1 - ratio, -math.inf, 1.0)
+    if ratio == 0:
+        return Gain(1.0, 1.0, 1.0)
+    # The degrees of freedom are those of a variance with Bartlett's weights.
+    critical = stdtrit(1.5 * count / length, (1 + CONFIDENCE) / 2)
+    scale = critical * math.sqrt(1 / length - 1 / count)
+    with np.errstate(divide="ignore", over="ignore"):
+        moves = np.log(own_rest / other_rest / ratio)
+        # A stretch that went badly, as a break does, would at worst add its share of loss again.
+        most = ratio * np.exp(scale * np.linalg.norm(np.where(moves < 0, np.expm1(moves), moves)))
+        least = ratio * np.exp(-scale * np.linalg.norm(moves))
     if abs(1 - ratio) <= 1e-9:  # The same forecast, but for rounding.
-        highest = max(highest, 1 - ratio)
-    return Gain(1 - ratio, float(1 - ratio - highest), float(min(1 - ratio - lowest, 1)))
+        most = max(most, 1)
+    return Gain(1 - ratio, float(1 - most), float(1 - least))
 
 
 def bandwidth(centred: Reals) -> float:
@@ -65,7 +70,17 @@ def bandwidth(centred: Reals) -> float:
     return 1.1447 * (4 * rho**2 / (1 - rho**2) ** 2 * len(centred)) ** (1 / 3)
 
 
-def _long_run_covariance(centred: Reals, lags: int) -> Reals:
-    """Newey and West's estimate. Its weights are those of the products of moving sums."""
-    sums = np.array([np.convolve(series, np.ones(lags + 1)) for series in centred])
-    return sums @ sums.T / (centred.shape[1] * (lags + 1))
+def _centred_ranks(values: Reals) -> Reals:
+    """Equal values share a rank."""
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[place] - len(values) / 2
+
+
+def _without_stretches(losses: Reals, length: int) -> Reals:
+    """The total without each stretch of this length, those that overhang an end included.
+
+    It adds what comes before to what comes after: subtracting a huge stretch would lose the rest.
+    """
+    none = np.zeros(length)
+    before = np.concatenate([none, losses.cumsum()[:-1]])
+    return before + np.concatenate([losses[::-1].cumsum()[-2::-1], none])
