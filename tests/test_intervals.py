@@ -87,6 +87,30 @@ def test_past_the_delay_they_widen_as_the_error_does(persistence):
     )
 
 
+def ahead(y, known):
+    """The half-widths and errors of the days after the known ones."""
+    days = DAYS[: len(y)]
+    forecaster = jwerm.Forecaster(time="day", level=90).fit(days[:known], y[:known])
+    lower, upper = forecaster.predict_interval(days[known:], 90)
+    return (upper - lower) / 2, np.abs((upper + lower) / 2 - y[known:])
+
+
+@pytest.mark.parametrize("period", [7, 12])
+def test_a_season_that_is_followed_does_not_widen_them(period):
+    y = 100 + 30 * np.sin(np.arange(460) * 2 * np.pi / period)
+    widths, _ = ahead(y + np.random.default_rng(0).normal(size=460), 400)
+    # Seasonal naive's error has twice the variance of the noise.
+    np.testing.assert_allclose(widths, Z * np.sqrt(2), rtol=0.35)
+
+
+def test_a_walk_beneath_a_season_widens_them():
+    season = 500 + 30 * np.sin(np.arange(456) * 2 * np.pi / 7)
+    steps = np.random.default_rng(0).normal(size=(12, 456))
+    widths = np.median([ahead(season + own.cumsum(), 400)[0] for own in steps], axis=0)
+    days = np.array([7, 28, 56])
+    np.testing.assert_allclose(widths[days - 1], Z * np.sqrt(days), rtol=0.25)
+
+
 def test_they_widen_through_blank_targets_and_close_again():
     y = np.random.default_rng(0).normal(size=700).cumsum()
     y[500:525] = np.nan
@@ -97,6 +121,10 @@ def test_they_widen_through_blank_targets_and_close_again():
 
 SHAPES = {
     "growth": (50, 1, lambda t, e: 100 * 1.04**t * (1 + 0.05 * e)),
+    "late growth": (60, 12, lambda t, e: 100 * 1.03**t * (1 + 0.05 * e)),
+    "fast growth": (80, 12, lambda t, e: 100 * 1.05**t * (1 + 0.05 * e)),
+    "long growth": (200, 28, lambda t, e: 100 * 1.03**t * (1 + 0.05 * e)),
+    "noisy growth": (80, 12, lambda t, e: 100 * 1.03**t * (1 + 0.2 * e)),
     "trend": (120, 20, lambda t, e: 200 - t + 2 * e),
     "walk": (150, 14, lambda t, e: e.cumsum()),
     "noise": (60, 7, lambda t, e: e),
@@ -120,6 +148,47 @@ def test_they_follow_the_size_of_the_forecast():
     assert [held[kind].mean() for kind in (weekend[200:], ~weekend[200:])] == pytest.approx(
         [0.9, 0.9], abs=0.05
     )
+
+
+def peaks(period, noise_at_peak):
+    """For six series with 40 flagged peaks each: whether those were held, and the half-widths."""
+    is_peak = np.arange(40 * period) % period == 3
+    noise = np.random.default_rng(0).normal(size=(6, len(is_peak)))
+    y = np.where(is_peak, 1000 + noise_at_peak * noise, 100 + 5 * noise).ravel()
+    flag, series = np.tile(is_peak, 6), np.arange(6).repeat(len(is_peak))
+    result = jwerm.backtest(flag, y, series=series, level=90)
+    widths = half_width(result)[flag].reshape(6, 40)
+    return np.abs(result.forecast - y)[flag].reshape(6, 40) <= widths, widths
+
+
+@pytest.mark.parametrize("period", [24, 168, 365])
+def test_they_follow_a_rare_peak(period):
+    held, widths = peaks(period, 50)
+    assert held[:, 5:].mean() == pytest.approx(0.9, abs=0.06)
+    assert np.median(widths[:, 5:]) == pytest.approx(50 * Z, rel=0.3)
+
+
+@pytest.mark.parametrize("period", [24, 365])
+def test_a_rare_peak_with_no_more_noise_is_not_wide_for_long(period):
+    held, widths = peaks(period, 5)
+    assert held[:, 5:].mean() > 0.85
+    assert np.median(widths[:, 20:]) < 2 * 5 * Z
+
+
+@pytest.mark.parametrize("row", [0, 10, 30])
+@pytest.mark.parametrize("typo", [2e3, 2e7, -2e7])
+@pytest.mark.parametrize("persistence", [0, 1])
+def test_one_absurd_early_target_does_not_widen_them(row, typo, persistence):
+    y = 200 + lfilter([1], [1, -persistence], np.random.default_rng(0).normal(size=60))
+    clean = half_width(jwerm.backtest(None, y, level=90))
+    y[row] = typo
+    assert np.nanmax(half_width(jwerm.backtest(None, y, level=90))) < 2 * np.nanmax(clean)
+
+
+def test_a_run_of_exact_forecasts_does_not_blow_them_up():
+    y = np.random.default_rng(0).gamma(4, 0.1, size=120)
+    y[:44] *= 1e-15
+    assert np.nanmax(half_width(jwerm.backtest(None, y, level=90))) < 100 * y.std()
 
 
 def test_they_do_not_swing_on_steady_weekly_sales():

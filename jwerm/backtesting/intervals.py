@@ -13,6 +13,7 @@ from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.turn import Turn
 from jwerm.ragged import Ragged, Running
+from jwerm.selection import proportion
 from jwerm.selection.intervals import FIRST_ERRORS, WINDOW, Asked, Outcomes, Windows
 
 BATCH, STEP = 64, 0.025
@@ -26,6 +27,8 @@ class Issued(NamedTuple):
     forecast: Reals
     baseline: Reals  # Full history's prediction. A row without one teaches no error.
     steps_ahead: Reals
+    usual_error: Reals  # For a forecast of the recent size,
+    excess: Reals  # and the share by which its own was larger.
     expected: Reals  # The size of its error, if enough errors were known to tell.
     half_widths: Reals  # (rows, levels)
 
@@ -37,16 +40,18 @@ class Intervals(NamedTuple):
     outcomes: Ragged[Outcomes]  # The latest.
     count: Integers  # How many there have been.
     drift: Reals  # How far full history's own level has moved.
+    misfit: Reals  # (series, slopes): how badly each has foretold the size of the errors.
     correction: Reals  # (series, levels): the logarithm of the last factor,
     pending: Reals  # and what the present batch will add to it.
 
     @classmethod
     def start(cls, levels: int, series: int) -> "Intervals":
         none = np.empty(0)
-        waiting = Issued(none, none, none, none, np.empty((0, levels)))
+        waiting = Issued(none, none, none, none, none, none, np.empty((0, levels)))
         outcomes = Ragged.empty(Outcomes._make([none] * len(Outcomes._fields)), series)
         count, factors = np.zeros(series, np.int64), np.zeros((2, series, levels))
-        return cls(waiting, outcomes, count, np.zeros(series), *factors)
+        misfit = np.zeros((series, len(proportion.SLOPES)))
+        return cls(waiting, outcomes, count, np.zeros(series), misfit, *factors)
 
     def advance(
         self, levels: tuple[float, ...], turn: Turn, rows: Asked, baseline: Reals, targets: Reals
@@ -57,8 +62,8 @@ class Intervals(NamedTuple):
             len(self.waiting.forecast),
             1 - np.array(levels) / 100,
         )
-        blank = np.full((len(baseline), 1 + len(levels)), np.nan)
-        new = Issued(rows.forecast, baseline, rows.steps_ahead, blank[:, 0], blank[:, 1:])
+        blank = np.full((3 + len(levels), len(baseline)), np.nan)
+        new = Issued(rows.forecast, baseline, rows.steps_ahead, *blank[:3], blank[3:].T)
         table = ragged.concatenate(self.waiting, new)
 
         # The rows that become outcomes, and how many outcomes each new row knows.
@@ -83,11 +88,14 @@ class Intervals(NamedTuple):
             (Windows(padded, at), asked[own], window)
             for at, own, window in _windows(ends, _reviewed(known[asked]))
         ]
-        sizes = np.empty(len(baseline))
+        is_sound = np.zeros(len(baseline), bool)
         for windows, own, window in groups:
-            sizes[own] = windows.expected(ragged.select(rows, own), window)
-            is_sound = windows.errors[window] >= FIRST_ERRORS
-            table.expected[first_new + own[is_sound]] = sizes[own[is_sound]]
+            some = ragged.select(rows, own)
+            table.usual_error[first_new + own] = windows.usual_error(some, window)
+            table.excess[first_new + own] = windows.excess(some, window)
+            is_sound[own] = windows.errors[window] >= FIRST_ERRORS
+        misfit, sizes = self._expected(table, learnt, fresh.error, turn.new.series, known)
+        table.expected[first_new:] = np.where(is_sound, sizes, np.nan)
         expected = table.expected[learnt.rows]
         padded.ratio[fresh_at] = fresh.error / np.where(expected > 0, expected, np.nan)
         for windows, own, window in groups:
@@ -98,7 +106,7 @@ class Intervals(NamedTuple):
         outcomes = Ragged(padded, outcomes.counts)
         rest = turn.table.number.searchsorted(turn.after.waiting.number)
         kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - 8, 0))
-        after = Intervals(ragged.select(table, rest), kept, so_far.last, drift, *factors)
+        after = Intervals(ragged.select(table, rest), kept, so_far.last, drift, misfit, *factors)
         return after, table.half_widths[first_new:]
 
     def _outcomes(self, issued: Issued, target: Reals, counts: Integers) -> tuple[Reals, Outcomes]:
@@ -112,6 +120,20 @@ class Intervals(NamedTuple):
         return drift.last, Outcomes(
             target, size, error, np.nan * fitted, issued.steps_ahead * fitted, level
         )
+
+    def _expected(
+        self,
+        table: Issued,
+        learnt: Ragged[Integers],
+        error: Reals,
+        series: Integers,
+        known: Integers,
+    ) -> tuple[Reals, Reals]:
+        """The next misfit, and the size of error to expect of each new row."""
+        terms = proportion.misfit(error, table.usual_error[learnt.rows], table.excess[learnt.rows])
+        misfit = Running.of(np.add, self.misfit, Ragged(terms, learnt.counts))
+        then, new = misfit.after(known - self.count[series], series), len(self.waiting.forecast)
+        return misfit.last, table.usual_error[new:] * proportion.factor(then, table.excess[new:])
 
     def _corrected(
         self,

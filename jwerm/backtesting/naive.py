@@ -40,6 +40,7 @@ class NaiveForecasts(NamedTuple):
     values: Reals  # (3, rows), in the order of `NAMES`. NaN where there is none.
     steps_ahead: Reals  # From the last value's time.
     errors: Reals  # (3, rows): the mean squared error to expect of each, or NaN.
+    season: Reals  # Its length in steps, or 0.
 
 
 class Review(NamedTuple):
@@ -107,13 +108,18 @@ class Naive(NamedTuple):
         asked = Asked(
             view.sorted(turn.clock(turn.new)), view.owners, view.known + view.passed[view.owners]
         )
-        after, (values, steps, errors) = self._advance(new, series, asked, reviews, turn.per_second)
+        after, (values, steps, errors, season) = self._advance(
+            new, series, asked, reviews, turn.per_second
+        )
         if loss.predicts_scores:
             # A target at the edge of the loss's domain has no finite score, so it is moved inwards.
             scores, inwards = loss.best_prediction(np.stack([values, (values + values[1]) / 2]))
             values = np.where(np.isnan(scores), inwards, scores)
         return after, NaiveForecasts(
-            view.unsorted(values, 1), view.unsorted(steps), view.unsorted(errors, 1)
+            view.unsorted(values, 1),
+            view.unsorted(steps),
+            view.unsorted(errors, 1),
+            view.unsorted(season),
         )
 
     def _advance(
@@ -142,7 +148,8 @@ class Naive(NamedTuple):
         recent = recent.after(np.maximum(recent.counts - WINDOW, 0))
         after = Naive(self.rows + counts, times, sums.last, last, recent, review, evidence)
         steps = own.rhythm.steps(asked.time - latest.time)
-        return after, NaiveForecasts(forecasts, steps, own.errors(steps))
+        season = own.rhythm.season / np.maximum(own.rhythm.spacing, 1)
+        return after, NaiveForecasts(forecasts, steps, own.errors(steps), season)
 
     def _reviewed(
         self,

@@ -304,7 +304,7 @@ class Stream:
         if state.intervals is not None:
             by_season = block.naive.errors[2] + (forecast - block.naive.values[2]) ** 2
             by_season[np.isnan(by_season + block.baseline)] = np.inf
-            asked = Asked(forecast, last_value, steps_ahead, by_season)
+            asked = Asked(forecast, last_value, steps_ahead, by_season, block.naive.season)
             intervals, widths = state.intervals.advance(
                 self.recipe.levels, turn, asked, block.baseline, targets
             )

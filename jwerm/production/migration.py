@@ -272,6 +272,7 @@ def _intervals(old: Arrays, empty: State, stream: Stream) -> Intervals | None:
     counts = np.array([len(own.target) for own in each])
     forecast = old["state.intervals.forecasts"][:, 0]
     ahead = np.full(len(forecast), steps)
-    waiting = Issued(forecast, forecast, ahead, np.nan * ahead, old["state.intervals.issued"])
+    blank = np.full((3, len(forecast)), np.nan)
+    waiting = Issued(forecast, forecast, ahead, *blank, old["state.intervals.issued"])
     outcomes = Ragged(ragged.concatenate(*each), counts)
     return empty.intervals._replace(waiting=waiting, outcomes=outcomes, count=counts)

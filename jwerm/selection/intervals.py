@@ -13,6 +13,9 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
+from jwerm.selection.averages import mean, ratio
+from jwerm.selection.first_targets import FirstTargets
+from jwerm.selection.movement import Movement
 
 WINDOW = 256
 HALF_LIFE = 32
@@ -21,7 +24,8 @@ FIRST_ERRORS = 10
 """Until there are so many, and one more for each step ahead, the targets' movement has a say."""
 NORMAL_RATIOS = 32
 """The normal distribution counts as so many ratios in their quantile."""
-_LAGS = 2 ** np.arange(8)
+LARGEST_RATIO = 100
+"""After a run of exact forecasts any error is vast by comparison, but the next need not be."""
 
 
 class Outcomes(NamedTuple):
@@ -42,6 +46,7 @@ class Asked(NamedTuple):
     last_value: Reals
     steps_ahead: Reals  # Of that value.
     by_season: Reals  # The mean squared error that seasonal naive's record suggests, or infinity.
+    season: Reals  # Its length in steps, or 0.
 
 
 class Windows:
@@ -54,26 +59,18 @@ class Windows:
         self._outcomes, self._at = outcomes, at
         self._recency = 0.5 ** (np.arange(at.shape[1])[::-1] / HALF_LIFE)
 
-    def expected(self, rows: Asked, window: Integers) -> Reals:
-        """The size of error to expect, or NaN before any is known."""
-        error, size = self._error, self._outcomes.size[self._at]
-        mean_error, mean_size = _mean(error), _mean(size)
-        centred = size - mean_size[:, None]
-        count = np.count_nonzero(~np.isnan(size), axis=1)
-        spread = np.nansum(centred**2, axis=1) + mean_size**2
-        # In these units the slope is 0 for errors of one size, and 1 for those in proportion.
-        slope = _ratio(np.nansum(centred * error, axis=1) * mean_size, spread * mean_error)
-        slope = np.where(count > 1, slope, 0).clip(0, 0.97)
+    def usual_error(self, rows: Asked, window: Integers) -> Reals:
+        """The size of error to expect of a forecast of the recent size, or NaN before any."""
+        return self._recent_error[window] * self._widening(rows, window)
 
-        def on_the_line(size: Reals, at: Integers | slice) -> Reals:
-            return 1 + slope[at] * (_ratio(size, mean_size[at]) - 1)
+    def excess(self, rows: Asked, window: Integers) -> Reals:
+        """By what share each forecast is larger than the recent ones.
 
-        lately = _mean(error, self._recency) / on_the_line(_mean(size, self._recency), slice(None))
-        return (
-            lately[window]
-            * on_the_line(np.abs(rows.forecast), window)
-            * self._widening(rows.steps_ahead, window)
-        )
+        Forecasts that were next to nothing count as a third of their own errors.
+        """
+        size = mean(self._outcomes.size[self._at], self._recency)
+        unit, own = np.maximum(size, self._recent_error / 3)[window], np.abs(rows.forecast)
+        return ratio(own - size[window], np.maximum(unit, 1e-9 * own))
 
     def half_widths(self, rows: Asked, window: Integers, expected: Reals, misses: Reals) -> Reals:
         """Shape (rows, levels), for the shares of targets that may be missed."""
@@ -96,6 +93,10 @@ class Windows:
     def _error(self) -> Reals:
         return self._outcomes.error[self._at]
 
+    @cached_property
+    def _recent_error(self) -> Reals:
+        return mean(self._error, self._recency)
+
     def _usual_steps(self, steps_ahead: Reals, window: Integers) -> Reals:
         """How far ahead the known errors lay; or where there are none, the rows themselves."""
         usual = self._mean_steps[window]
@@ -103,69 +104,54 @@ class Windows:
 
     @cached_property
     def _mean_steps(self) -> Reals:
-        return _mean(self._outcomes.steps_ahead[self._at])
+        return mean(self._outcomes.steps_ahead[self._at])
 
     def _quantiles(self, misses: Reals, normal: Reals) -> Reals:
         ratios = np.sort(self._outcomes.ratio[self._at], axis=1)
         count = np.count_nonzero(~np.isnan(ratios), axis=1)[:, None]
         rank = np.ceil((1 - misses) * (count + 1) - 1e-9).astype(np.int64)
         found = np.take_along_axis(ratios, np.minimum(rank, count) - 1, axis=1)
+        found = np.minimum(found, LARGEST_RATIO)
         # A quantile of few ratios is one or two of them, so it is drawn towards the normal one.
         usual = np.sqrt(np.pi / 2) * normal
         found = np.where(count > 0, found, usual)
         found = np.where(rank > count, np.maximum(found, usual), found)
-        return found + (usual - found) * NORMAL_RATIOS / (NORMAL_RATIOS + count)
+        worth = count / np.sqrt(np.fmax(self._mean_steps, 1))[:, None]  # Delayed errors overlap.
+        return found + (usual - found) * NORMAL_RATIOS / (NORMAL_RATIOS + worth)
 
-    def _widening(self, steps_ahead: Reals, window: Integers) -> Reals:
-        """Past the usual horizon, the level's movement in the further steps adds to the error."""
-        usual, widening = self._usual_steps(steps_ahead, window), np.ones(len(window))
-        if not (far := np.flatnonzero(steps_ahead > usual + 0.5)).size:
+    def _widening(self, rows: Asked, window: Integers) -> Reals:
+        """Past the usual horizon, movement that the forecast does not follow adds to the error."""
+        usual, widening = self._usual_steps(rows.steps_ahead, window), np.ones(len(window))
+        if not (far := np.flatnonzero(rows.steps_ahead > usual + 0.5)).size:
             return widening
+        rows, usual = ragged.select(rows, far), usual[far]
         used, which = np.unique_inverse(window[far])
-        level = self._outcomes.level[self._at[used]]
-        lags = _LAGS[level.shape[1] > _LAGS]
-        changes = [(level[:, lag:] - level[:, :-lag]) ** 2 for lag in lags]
-        pairs = np.column_stack([np.count_nonzero(~np.isnan(own), axis=1) for own in changes])
-        variances = np.fmax.accumulate(np.column_stack([_mean(own) for own in changes]), axis=1)
-        top = np.count_nonzero(pairs >= np.maximum(lags, FIRST_ERRORS), axis=1)[which] - 1
-
-        def variance(steps: Reals) -> Reals:
-            """By the power law through the nearest lags. It grows at most as a trend does."""
-            above = np.minimum(np.ceil(np.log2(steps)).astype(np.int64), top).clip(1)
-            high, low = variances[which, above], variances[which, above - 1]
-            return high * (steps / lags[above]) ** np.log2(_ratio(high, low).clip(1, 4))
-
-        excess = np.maximum(variance(steps_ahead[far]) - variance(usual[far]), 0)
-        measured = 1 + _ratio(excess, _mean(self._error[used] ** 2)[which])
+        squared = mean(self._error[used] ** 2)[which]
+        level = Movement.of(self._outcomes.level[self._at[used]], 1, which)
+        further = np.maximum(level.variance(rows.steps_ahead) - level.variance(usual), 0)
         # With too few targets to tell, it is taken to wander as a random walk does.
-        widening[far] = np.sqrt(np.where(top > 0, measured, steps_ahead[far] / usual[far]))
+        growth = np.where(level.is_known, 1 + ratio(further, squared), rows.steps_ahead / usual)
+        # That counts a season's swing, which a forecast that keeps near seasonal naive follows.
+        limit = self._by_season(rows, window[far]) / np.where(squared > 0, squared, np.nan)
+        widening[far] = np.sqrt(np.fmin(growth, np.maximum(limit, 1)))
         return widening
 
+    def _by_season(self, rows: Asked, window: Integers) -> Reals:
+        """``by_season``, grown as the targets have been seen to move over whole seasons."""
+        seasons = np.ceil(ratio(rows.steps_ahead, rows.season) - 1e-9)
+        growth, lengths = np.maximum(seasons, 1), np.round(rows.season).clip(1, WINDOW).astype(int)
+        for length in np.unique(lengths[seasons > 1]).tolist():
+            own = np.flatnonzero((lengths == length) & (seasons > 1))
+            used, which = np.unique_inverse(window[own])
+            moved = Movement.of(self._outcomes.target[self._at[used]], length, which)
+            measured = ratio(moved.variance(seasons[own]), moved.variance(np.ones(len(own))))
+            growth[own] = np.where(moved.is_known, np.maximum(measured, 1), seasons[own])
+        return rows.by_season * growth
+
     def _first_spread(self, rows: Asked, window: Integers) -> Reals:
-        """The targets' deviation, and as far as they persist, their movement in the delay."""
         used, which = np.unique_inverse(window)
-        target = self._outcomes.target[self._at[used]]
-        count, changes = np.count_nonzero(~np.isnan(target), axis=1), np.diff(target)
-        squares = np.nansum((target - _mean(target)[:, None]) ** 2, axis=1)
-        variance = (squares / np.where(count > 1, count - 1, np.nan))[which]
-        step, trend = _mean(changes**2)[which], _mean(changes, self._recency[1:] ** 2)[which]
-        # It is 0 where successive targets have a correlation of 0.5 or less, and 1 from 0.75.
-        persistence = (2 - _ratio(2 * step, variance)).clip(0, 1)
-        movement = (rows.forecast - rows.last_value) ** 2 + rows.steps_ahead * step
-        movement += (rows.steps_ahead * trend) ** 2
-        return np.sqrt(np.minimum(variance + persistence * movement, rows.by_season))
-
-
-def _mean(values: Reals, weights: Reals | float = 1.0) -> Reals:
-    """Of each window, without its NaN."""
-    sums, total = (values * weights).sum(axis=1), np.broadcast_to(weights, values.shape[1]).sum()
-    means = sums / total
-    if (gaps := np.flatnonzero(np.isnan(sums))).size:
-        total = np.where(np.isnan(values[gaps]), 0, weights).sum(axis=1)
-        means[gaps] = np.nansum(values[gaps] * weights, axis=1) / np.where(total > 0, total, np.nan)
-    return means
-
-
-def _ratio(above: Reals, below: Reals) -> Reals:
-    """It is 0 where there is nothing to divide by."""
-    return np.where(below > 0, above / np.where(below > 0, below, 1), 0)
+        targets = FirstTargets.of(self._outcomes.target[self._at[used]], self._recency**2)
+        variance = ragged.select(targets, which).error_variance(
+            rows.forecast, rows.last_value, rows.steps_ahead
+        )
+        return np.sqrt(np.minimum(variance, rows.by_season))
