@@ -120,6 +120,14 @@ def test_no_kind_of_noise_is_taken_for_drift(noise):
     assert credited(x + NOISES[noise](rng, x.shape), 12, x) <= 0.05
 
 
+def test_a_vast_loss_that_both_share_hides_no_gain():
+    own = np.random.default_rng(0).normal(size=1000) ** 2
+    other = 2 * own
+    own[500] = other[500] = 2e4
+    assert gain(own, other, 0).is_supported
+    assert gain(other, own, 0).high < 0
+
+
 def test_a_gain_that_rests_on_one_row_is_not_claimed():
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
     y = x + 0.1 * noise

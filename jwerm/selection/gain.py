@@ -28,6 +28,8 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
 
     A gain is as sure as it is steady when any one stretch of time is left out: this is the moving
     block jackknife, of the logarithm of the ratio. Losses that grow together leave that steady.
+    A vast loss that both share does not, but it cancels in their difference. So each end is drawn
+    in to Fieller's where that is nearer.
 
     Args:
         overlap: How many neighbours share a forecast's unknown future: the delay less one.
@@ -53,12 +55,14 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
         return Gain(1.0, 1.0, 1.0)
     # The degrees of freedom are those of a variance with Bartlett's weights.
     critical = stdtrit(1.5 * count / length, (1 + CONFIDENCE) / 2)
-    scale = critical * math.sqrt(1 / length - 1 / count)
     with np.errstate(divide="ignore", over="ignore"):
         moves = np.log(own_rest / other_rest / ratio)
+        scale = critical * math.sqrt(1 / length - 1 / count)
         # A stretch that went badly, as a break does, would at worst add its share of loss again.
         most = ratio * np.exp(scale * np.linalg.norm(np.where(moves < 0, np.expm1(moves), moves)))
         least = ratio * np.exp(-scale * np.linalg.norm(moves))
+    below, above = _fieller(own / total - ratio * (other / total), other / total, length, critical)
+    least, most = max(least, ratio + below), min(most, ratio + above)
     if abs(1 - ratio) <= 1e-9:  # The same forecast, but for rounding.
         most = max(most, 1)
     return Gain(1 - ratio, float(1 - most), float(1 - least))
@@ -68,6 +72,20 @@ def bandwidth(centred: Reals) -> float:
     """Andrews's choice for Bartlett weights, from the first autocorrelation."""
     rho = min(abs(centred[1:] @ centred[:-1]) / (centred @ centred or 1), 0.97)
     return 1.1447 * (4 * rho**2 / (1 - rho**2) ** 2 * len(centred)) ** (1 / 3)
+
+
+def _fieller(residuals: Reals, shares: Reals, length: int, critical: float) -> tuple[float, float]:
+    """The least and most d at which ``residuals - d * shares`` may still have a mean of zero.
+
+    The test is Diebold and Mariano's. The products of moving sums give Newey and West's variance.
+    """
+    count = len(shares)
+    u, v = (np.convolve(series, np.ones(length)) for series in (residuals, shares - 1 / count))
+    weight = critical**2 / (length * (1 - length / count) ** 2)
+    a, b, c = 1 - weight * (v @ v), weight * (u @ v), -weight * (u @ u)
+    roots = (-b + np.array([-1, 1]) * math.sqrt(b * b - a * c)) / a if b * b >= a * c and a else []
+    below = max((d for d in roots if d <= 0), default=-math.inf)
+    return below, min((d for d in roots if d >= 0), default=math.inf)
 
 
 def _centred_ranks(values: Reals) -> Reals:
