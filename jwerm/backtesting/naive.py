@@ -1,5 +1,6 @@
 """The forecasts that need no model: the last value, the running mean and seasonal naive."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -58,14 +59,21 @@ class Review(NamedTuple):
 
     @classmethod
     def of(cls, points: Points, earlier: Evidence, per_second: int) -> tuple["Review", Evidence]:
-        """From rectangles of (series, points). The evidence grows if they are a full window."""
-        (time, value), window = points, Window.of(*points, per_second)
-        evidence = earlier.plus(window.evidence)
+        """From arrays of (reviews, series, points). The evidence grows if those are full windows.
+
+        The reviews come out one after another, each with all the series.
+        """
+        reviews, series, size = points.time.shape
+        time, value = points.time.reshape(-1, size), points.value.reshape(-1, size)
+        window = Window.of(time, value, per_second)
+        new = np.reshape(window.evidence, (len(earlier), reviews, series, -1))
+        sums = np.concatenate([np.array(earlier)[:, None], new], axis=1).cumsum(axis=1)[:, 1:]
+        evidence = Evidence._make(sums.reshape(len(earlier), len(time), -1))
         rhythm, seasonal_error = window.under(evidence.chosen())
         variance = _mean((value - _mean(value)[:, None]) ** 2)
         changes = (_mean((value[:, lag:] - value[:, :-lag]) ** 2) for lag in (1, FAR))
         review = cls(rhythm, variance, seasonal_error, *changes)
-        return review, evidence if time.shape[1] == WINDOW else earlier
+        return review, Evidence._make(sums[:, -1]) if size == WINDOW else earlier
 
     def errors(self, steps_ahead: Reals) -> Reals:
         """The last value's grows with the steps as it does over the first few."""
@@ -166,19 +174,22 @@ class Naive(NamedTuple):
         # Where each series' reviews lie among those found: its old one, then the new ones in order.
         places = np.tile(np.arange(len(times))[:, None], (last - first).max(initial=0) + 1)
         origin, total = recent.counts.cumsum() - times, len(times)
-        for passed in range(first.min(initial=0), last.max(initial=0)):
-            if (due := np.flatnonzero((first <= passed) & (passed < last))).size:
-                at = origin[due, None] + np.arange(
-                    max(reviews[passed] - WINDOW, 0), reviews[passed]
-                )
+        # Full windows that are due for the same series are reviewed in one go.
+        edges = np.unique(np.r_[first, last, : np.count_nonzero(reviews < WINDOW) + 1])
+        for start, stop in pairwise(edges):
+            if (due := np.flatnonzero((first <= start) & (start < last))).size:
+                passed = np.arange(start, stop)[:, None]
+                window = np.arange(-min(reviews[start], WINDOW), 0)
+                at = (origin[due] + reviews[passed])[..., None] + window
                 review, grown = Review.of(
                     ragged.select(recent.rows, at), ragged.select(evidence, due), per_second
                 )
                 for whole, part in zip(evidence, grown, strict=True):
                     whole[due] = part
                 found.append(review)
-                places[due, passed + 1 - first[due]] = total + np.arange(len(due))
-                total += len(due)
+                made = np.arange(len(review.variance)).reshape(-1, len(due))
+                places[due, passed + 1 - first[due]] = total + made
+                total += made.size
         every = ragged.concatenate(*found)
         own = reviews.searchsorted(self.times[series] + known, side="right") - first[series]
         latest = places[np.arange(len(times)), last - first]
