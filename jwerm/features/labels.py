@@ -1,5 +1,7 @@
 """Reads the labels of a panel's series as codes."""
 
+import json
+from collections.abc import Sequence
 from datetime import date
 from itertools import compress
 from numbers import Real
@@ -42,6 +44,11 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
         tuple(places),
         new,
     )
+
+
+def key_label(parts: Sequence[str]) -> str:
+    """Name a series whose key has several columns, as in ``north / 12``. No two keys are alike."""
+    return " / ".join(json.dumps(p, ensure_ascii=False) if {*'/"'} & {*p} else p for p in parts)
 
 
 def _name(label: Any) -> str:
