@@ -1,5 +1,7 @@
 """Wording that every layer needs: a user's names made safe to show, counts, numbers and tables."""
 
+import difflib
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,3 +40,26 @@ def aligned(rows: Iterable[list[str]]) -> str:
     first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], rest)]).rstrip() for r in rows)
     return "\n".join(lines)
+
+
+def fold(name: str) -> str:
+    """Reduce a name to what a person would call the same name."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def nearest(wanted: str, names: Iterable[str]) -> str:
+    """Word a sentence, led by a space, that suggests the closest name if one is close."""
+    folded = {fold(name): name for name in names}
+    close = difflib.get_close_matches(fold(wanted), folded, n=1, cutoff=0.5)
+    return f" Did you mean {quote(folded[close[0]])}?" if close else ""
+
+
+def quote(text: str) -> str:
+    """Show a user's text in a message: short, and with control characters escaped."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(names: Iterable[str]) -> str:
+    """Show the first few names."""
+    shown = [quote(name) for name in names]
+    return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")

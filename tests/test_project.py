@@ -37,6 +37,7 @@ LAYERS = [
     ["models"],
     ["selection"],
     ["features", "plots"],
+    ["design"],
     ["backtesting"],
     ["production"],
     ["theory", "transfer"],

@@ -2,23 +2,25 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from jwerm import ragged
-from jwerm.arrays import Flags, Reals
+from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting.stream import State, Stream
+from jwerm.design.design import Design
+from jwerm.design.frame import Earlier
+from jwerm.design.reading import Given, read_later
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
-from jwerm.features.door import NO_TARGET, read_data
+from jwerm.features.door import NO_TARGET
 
 
 def read_ahead(
-    stream: Stream, state: State, schema: Schema, X: Any, time: Any, series: Any
+    stream: Stream, state: State, schema: Schema, design: Design, earlier: Earlier, X: object, time: object, series: object
 ) -> tuple[Data, State]:
     """The rows, arranged and with times; and the state with room for series that are new."""
-    data = read_data(X, NO_TARGET, time, series, like=schema)
+    data = read_later(Given(X, NO_TARGET, time, series), design, schema, None, earlier).data
     state, timeline = stream.grown(state, data.schema.count), stream.timeline
     if data.time is None:
         if timeline.counts_time:
@@ -28,6 +30,12 @@ def read_ahead(
         own = np.zeros(len(data), np.int64) if data.series is None else data.series
         data = replace(data, time=timeline.next_times(state.moment, own))
     return timeline.arrange(data), state
+
+
+def newest_times(stream: Stream, state: State) -> Integers:
+    """Give the time that each series has reached."""
+    series = np.arange(len(state.moment.known))
+    return state.moment.hands.time[stream.timeline.sequence(series)]
 
 
 def forecast_ahead(stream: Stream, state: State, data: Data, only: Flags | None = None) -> Reals:

@@ -22,9 +22,11 @@ from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.survey import survey
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
+from jwerm.design.choosing import Names, Request
+from jwerm.design.lagging import Lags
+from jwerm.design.reading import Built, Given, read_first
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.data import Arrivals, Data
-from jwerm.features.door import read_data
 from jwerm.features.missing import Codes, Missing
 from jwerm.features.stored import paths_of
 from jwerm.models.estimator import Estimator
@@ -42,6 +44,10 @@ def backtest(
     *,
     loss: Any = None,
     score: Any = None,
+    lags: Lags = None,
+    calendar: Names = None,
+    features: Names = None,
+    categories: Names = None,
     time: Any = None,
     series: Any = None,
     pooled: bool = False,
@@ -73,7 +79,15 @@ def backtest(
 
     Args:
         X: Also a Parquet file, a folder of them or a ``pyarrow.dataset.Dataset``, which may be
-            larger than memory. ``y`` is then the name of a column.
+            larger than memory. Columns of text and of categories get a 0/1 feature a level.
+        y: Also the name of a column of X. Its other columns are then chosen as the command chooses
+            them, so counters, identifiers and columns that are mostly gaps are left out.
+        lags: Earlier values as features: ``[1, 7]`` periods of the table's calendar, a length such
+            as ``"1y"``, or another column's, such as ``"price:1"``.
+        calendar: ``"auto"``, or any of ``"hour"``, ``"weekday"``, ``"weekend"``, ``"month"``,
+            ``"season"`` and a place's public holidays, such as ``"holidays:US"``.
+        features: The columns of X to use, whatever they look like.
+        categories: Columns of numbers that are codes for categories.
         score: The loss to report and to choose by, if not ``loss``. It may also be ``"zero-one"``.
         memory: In a panel, choose the memory for each ``"series"``, or one that is ``"shared"``.
             By default it goes with the model.
@@ -101,17 +115,19 @@ def backtest(
     recipe = Recipe.of(weights, model, loss, score, seed, select, level, max_rows)
     timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.method.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
+    request = Request.checked(features, categories, lags, calendar, delay, timeline.pooled)
     outputs = require_outputs(keep, recipe.method)
     with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
-        columns = X, y, time, series, sample_weight, score_weight
-        data = read_data(*columns, needs_time=needs_time, missing=Missing.checked(missing))
-        stream = Stream(recipe, timeline, data.schema, engines.choose(engine, devices))
-        return run(stream, timeline.arrange(data), current, outputs, progress, saving)[0]
+        given = Given(X, y, time, series, sample_weight, score_weight)
+        built = read_first(given, request, Missing.checked(missing), needs_time)
+        stream = Stream(recipe, timeline, built.data.schema, engines.choose(engine, devices))
+        built = built._replace(data=timeline.arrange(built.data))
+        return run(stream, built, current, outputs, progress, saving)[0]
 
 
 def run(
     stream: Stream,
-    data: Data,
+    built: Built,
     current: Weights | None,
     keep: frozenset[str],
     progress: bool,
@@ -122,6 +138,7 @@ def run(
 
     The state that comes back is the one after ``pause`` rows of the sweep, by default all of them.
     """
+    data = built.data
     pause = len(data) if pause is None else pause
     recipe, timeline, sweep = stream.recipe, stream.timeline, stream.sweep
     models = timeline.models(data.schema.count)
@@ -163,7 +180,7 @@ def run(
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )
-    result = Backtest(data, stream, ongoing.state, scores, outputs, ongoing.recorder, name)
+    result = Backtest(built, stream, ongoing.state, scores, outputs, ongoing.recorder, name)
     return result, paused, outputs
 
 

@@ -10,7 +10,7 @@ from jwerm import spill
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting import sentinels
 from jwerm.backtesting.ages import Ages
-from jwerm.backtesting.ahead import forecast_ahead, read_ahead
+from jwerm.backtesting.ahead import forecast_ahead, newest_times, read_ahead
 from jwerm.backtesting.options import place_of_level
 from jwerm.backtesting.outputs import Outputs
 from jwerm.backtesting.recorder import Recorder
@@ -20,6 +20,9 @@ from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.trail import Trail, row_names
 from jwerm.backtesting.verdict import MOST_NAMED, Findings, NamedRows, verdict
+from jwerm.design import holes
+from jwerm.design.frame import Earlier
+from jwerm.design.reading import Built
 from jwerm.durations import Unit
 from jwerm.errors import InputError
 from jwerm.features.data import Data
@@ -74,12 +77,14 @@ class Backtest:
         predictions, leverage, coefficients: As in a walk-forward if kept, else None.
         engine: ``"native"`` or ``"xla"``.
         feature_names: The input's column names, or x0, x1, ...
+        left_out: The columns that were not chosen as features, with the reasons.
+        calendar: The rhythm of the times, or None if they are uneven or there are none.
         index: The input's pandas index, if it had one.
     """
 
     def __init__(
         self,
-        data: Data,
+        built: Built,
         stream: Stream,
         state: State,
         scores: Scores,
@@ -87,12 +92,15 @@ class Backtest:
         recorder: Recorder,
         current: str | None,
     ) -> None:
+        data, design = built.data, built.design
+        self.calendar, self.left_out = design.calendar, design.left_out
+        self.built = built._replace(data=data.without_values())
         recipe, timeline, losses = stream.recipe, stream.timeline, scores.losses()
         self.giveaways = find_giveaways(data, timeline.delay.value, timeline.delay.is_time)
         delay = timeline.delay
         self.overlap = find_overlap(data, delay.value, delay.is_time, timeline.coupled)
         self._recorder, lengths = recorder, recorder.lengths
-        self._data, self._stream, self._state = data.without_values(), stream, state
+        self._data, self._stream, self._state = self.built.data, stream, state
         self._scores, self._outputs, self._current = scores, outputs, current
         self.forecast, self.index = data.shaped(outputs.forecast), data.index
         self.engine, self.feature_names = (
@@ -265,7 +273,9 @@ class Backtest:
         Those within the delay are what a longer backtest would have issued. Later ones use all the
         targets in the table, from the next refit on.
         """
-        data, state = read_ahead(self._stream, self._state, self._data.schema, X, time, series)
+        earlier = Earlier(newest_times(self._stream, self._state))
+        history = self._stream, self._state, self._data.schema, self.built.design, earlier
+        data, state = read_ahead(*history, X, time, series)
         known, names = self._data.schema.count, data.schema.series or ()
         if len(names) > known and not self._stream.timeline.pooled:
             raise InputError(
@@ -312,10 +322,17 @@ class Backtest:
             clipped=self._named(outputs.clipped),
             giveaways=self.giveaways,
             overlap=self.overlap,
+            design=tuple(self.design_notes),
             codes=tuple(
                 sentinels.cautions(self._data.schema, self._state.screening.sentinels.found)
             ),
         )
+
+    @cached_property
+    def design_notes(self) -> list[str]:
+        """Sentences on the calendar and its holes, and on how the features were made."""
+        left_out = self.built.design.sentences_on_left_out
+        return [*holes.of_table(self._data, self.calendar), *left_out, *self.built.notes]
 
     def _named(self, rows: Integers) -> NamedRows:
         return NamedRows(len(rows), row_names(self._data, self.index, rows[:MOST_NAMED]))

@@ -69,6 +69,7 @@ class Findings:
     clipped: NamedRows
     giveaways: tuple[Giveaway, ...] = ()
     overlap: Overlap | None = None
+    design: tuple[str, ...] = ()  # Sentences on the calendar and on the features.
     codes: tuple[str, ...] = ()  # Sentences on the values that were taken for codes.
 
     @property
@@ -154,7 +155,7 @@ class Wording:
             f"{found.timeline}: {counted(found.schema.width, 'feature')}, "
             f"{counted(len(found.schemes), 'scheme')}, {found.engine} engine."
         )
-        notes = [*_panel(found), *_coverage(found), *_cautions(found)]
+        notes = [*_panel(found), *_coverage(found), *found.design, *_cautions(found)]
         giveaways = [str(each) for each in (*found.giveaways, found.overlap) if each]
         return cls(giveaways, _advice(found), _table(found), _retraining(found), scope, notes)
 

@@ -1,5 +1,6 @@
 """From the text of options, and from tables, to the library's arguments."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jwerm.tables.wording import fold, listing, no_such_column
 
 if TYPE_CHECKING:
     from jwerm import Weights
+    from jwerm.design.lagging import Lag
     from jwerm.features.missing import Missing
 
 
@@ -140,6 +142,36 @@ def column(table: Table, option: str, name: str, target: bool = False) -> str:
     if fold(name) not in map(fold, table.column_order):
         raise InputError(f"{option} is {name!r}. {no_such_column(name, table.column_order)}")
     raise InputError(f"{option} is {name!r}; choose a spare column of numbers: {listing(numeric)}.")
+
+
+def rows(table: Table, weight_columns: Mapping[str, str | None]) -> dict[str, object]:
+    """Give a table as the library takes it: X has every column, and the others name theirs."""
+    X: dict[str, object] = {**table.features, **table.categories, table.target_name: table.target}
+    found: dict[str, object] = {"X": X, "y": table.target_name}
+    for role, name, values in (
+        ("time", table.time_name, times(table)),
+        ("series", table.series_name, series(table)),
+    ):
+        if name is not None:
+            X[name], found[role] = values, name
+    for role, name in weight_columns.items():
+        if name:
+            found[role] = own = column(table, "--weight", name)
+            X[own] = weights(table, own)
+    return found
+
+
+def design(
+    table: Table, named: list[str] | None, categories: str | None, lags: "list[Lag]"
+) -> dict[str, object]:
+    """Give the options that name columns, with the names spelt as the file has them."""
+    own = [*table.features, *table.categories]
+    lagged = [name and column(table, "--lags", name, target=True) for name, _ in lags]
+    return {
+        "features": None if named is None else among(own, named),
+        "categories": among(own, names(categories) or []),
+        "lags": [f"{name}:{lag}" if name else lag for name, (_, lag) in zip(lagged, lags, strict=True)],
+    }
 
 
 def weights(table: Table, name: str) -> np.ndarray:

@@ -33,7 +33,7 @@ from jwerm.cli.rewording import in_options, in_rows_of
 from jwerm.errors import InputError
 
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
-_CALENDAR = "auto, or any of hour, weekday, weekend, month, season."
+_CALENDAR = "auto, or any of hour, weekday, weekend, month, season, holidays:US."
 REPORTED_LEVEL = 90.0
 
 
@@ -95,8 +95,8 @@ def backtest(
     import jwerm
     from jwerm.backtesting.checkpoint import Checkpoint
     from jwerm.backtesting.timeline import Timeline
-    from jwerm.cli import arguments, design, output
-    from jwerm.cli.lagging import read_lags
+    from jwerm.cli import arguments, output
+    from jwerm.design.lagging import read_lags
     from jwerm.losses import Logistic, require_loss
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
@@ -116,7 +116,7 @@ def backtest(
         "devices": spread.read(devices),
     }
 
-    named, backs = arguments.features(features), read_lags(lags, target)
+    named, backs = arguments.features(features), read_lags(lags)
     # An update that came during the run would be overwritten, so it waits for the new state.
     lock = atomic.locked(save, wait=True) if save and spread.is_first(devices) else nullcontext()
     # The checkpoint is kept until the outputs are written.
@@ -135,41 +135,32 @@ def backtest(
             *(b for _, b in backs),
         ]
         if table.doubt and (
-            save or timeline.counts_time or any(isinstance(v, str) for v in lengths)
+            save or calendar or timeline.counts_time or any(isinstance(v, str) for v in lengths)
         ):
             raise InputError(table.doubt)
         if table.series_name is None and (pooled or memory):
             raise InputError("--pooled and --memory are for panels; name the labels with --series.")
         arguments.require_targets(table, loss=loss, score=score)
-        table, plan = design.choose(
-            table,
-            named=named,
-            asked=arguments.names(categories) or [],
-            lags=backs,
-            delay=clocking["delay"],
-            calendar=calendar,
-            weight=weight,
-            apart=not pooled,
-        )
-        built = design.build(table, plan, saving=save is not None)
+        rows = arguments.rows(table, {"sample_weight": weight})
+        settings |= arguments.design(table, named, categories, backs) | {"calendar": calendar}
 
         forecaster, settings["missing"] = None, arguments.missing(table)
         with in_rows_of(table):
-            run: dict[str, Any] = {"current": current, "checkpoint": saving} | built.rows
+            run: dict[str, Any] = {"current": current, "checkpoint": saving} | rows
             if save is None:
                 result = jwerm.backtest(**run, **settings, score=score)
             else:
                 forecaster = jwerm.Forecaster(**settings, score_by=score)
                 result = forecaster.backtest(**run, allow_gap=allow_gap)
-                forecaster.file_layout_ = built.design.saved(table, forecaster.history_)
+                forecaster.file_layout_ = table.layout
         if not spread.is_first(devices):
             return
 
         forecasts = output.columns(result.forecast, result.interval, levels)
         if json:
-            text = output.as_json(built, result, forecasts, clocking["delay"])
+            text = output.as_json(table, result, forecasts, clocking["delay"])
         else:
-            text = output.as_text(built, result, forecasts, outputs)
+            text = output.as_text(table, result, forecasts, outputs)
         with delivered(text, forecaster, save):
             if out is not None:
                 tables.write_forecasts(out, table, forecasts)
@@ -179,5 +170,5 @@ def backtest(
                 from jwerm.cli import reporting
 
                 jwerm.report.write(
-                    result, report, reporting.described(context, built, result, about)
+                    result, report, reporting.described(context, table, result, about)
                 )

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from jwerm import Backtest, Gain
     from jwerm.arrays import Integers, Reals
     from jwerm.backtesting.schemes import Records
-    from jwerm.cli.design import Built
     from jwerm.tables import Table
 
 MOST_SHOWN = 50
@@ -42,27 +41,47 @@ def columns(
 
 
 def as_text(
-    built: Built, result: Backtest, forecasts: dict[str, Reals], outputs: dict[str, Path | None]
+    table: Table, result: Backtest, forecasts: dict[str, Reals], outputs: dict[str, Path | None]
 ) -> str:
-    table, uses = built.table, built.design.uses(built.table)
-    used = [name if use == "feature" else f"{name} ({use})" for name, use in uses.items()]
+    used = [n if use == "feature" else f"{n} ({use})" for n, use in uses(table, result).items()]
     lines = [f"Used: {', '.join(used)}."]
-    lines += [f"Left out: {name!r}, which {reason}." for name, reason in table.left_out.items()]
-    lines += notes(built, result.forecast)
+    lines += [f"Left out: {name!r}, which {reason}." for name, reason in left_out(table, result).items() if name not in result.left_out]
+    lines += notes(table, result)
     written = [f"{_WRITTEN[option]} in {path}." for option, path in outputs.items() if path]
     if outputs["--save"] and table.time is None:
         written.append("With no time column, jwerm update cannot use the state.")
-    asked = _listed(table, forecasts, built.to_forecast)
+    asked = _listed(table, forecasts, gaps.to_forecast(table))
     blocks = [str(result)], wrapped(lines), asked, wrapped(written)
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def notes(built: Built, forecast: Reals) -> list[str]:
-    return [*built.table.notes, *gaps.sentences(built, forecast)]
+def uses(table: Table, result: Backtest) -> dict[str, str]:
+    """Say how each column was used."""
+    design, schema = result.built.design, result.built.data.schema
+    roles = {table.target_name: "target", table.time_name: "time", table.series_name: "series"}
+    parts = {name: [role] for name, role in roles.items() if name is not None}
+    found = [(name, "feature") for name in design.numbers]
+    found += [(name, f"{len(levels):,} categories") for name, levels in design.levels.items()]
+    found += [(name, f"lag {length}") for name, length in design.lagging.lags]
+    found += [(table.time_name or "", term) for term in design.terms]
+    found += [(name, "row weight") for role, name in schema.columns if role in schema.weighted]
+    for name, use in found:
+        parts.setdefault(name, []).append(use)
+    return {name: ", ".join(own) for name, own in parts.items()}
 
 
-def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: Any) -> str:
-    table = built.table
+def left_out(table: Table, result: Backtest) -> dict[str, str]:
+    """Give the columns that the reader or the library left out, in the file's order."""
+    reasons, used = table.left_out | result.left_out, uses(table, result)
+    return {name: reasons[name] for name in table.column_order if name in reasons.keys() - used}
+
+
+def notes(table: Table, result: Backtest) -> list[str]:
+    """Give those that the verdict does not have."""
+    return [*table.notes, *gaps.sentences(table, result.built.gaps, result.forecast)]
+
+
+def as_json(table: Table, result: Backtest, forecasts: dict[str, Reals], delay: Any) -> str:
     found, series = result.findings, result.by_series
     best, label = found.best_in_hindsight
     cadences = result.retraining
@@ -76,14 +95,16 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
             "target": table.target_name,
             "time": table.time_name,
             "series": table.series_name,
-            "features": list(built.rows["X"]),
-            "columns": built.design.uses(table),
-            "left_out": table.left_out,
-            "gap_rows": gaps.rows_with_gaps(built),
+            "features": list(result.built.data.schema.names or ()),
+            "columns": uses(table, result),
+            "left_out": left_out(table, result),
+            "calendar": result.calendar and str(result.calendar),
+            "gap_rows": gaps.rows_with_gaps(table, result.built.gaps),
             "giveaways": [list(found.features) for found in result.giveaways],
             "notes": [
                 *(str(each) for each in (*result.giveaways, result.overlap) if each),
-                *notes(built, result.forecast),
+                *(note for note in result.design_notes if not note.startswith("Left out")),
+                *notes(table, result),
             ],
             "delay": delay,
             "engine": result.engine,
@@ -108,13 +129,13 @@ def as_json(built: Built, result: Backtest, forecasts: dict[str, Reals], delay: 
                 "loss": cadences.loss.tolist(),
             },
             "by_series": None if series is None else objects(series),
-            "forecasts": _records(table, forecasts, built.to_forecast),
+            "forecasts": _records(table, forecasts, gaps.to_forecast(table)),
         }
     )
 
 
-def update_as_text(built: Built, forecasts: dict[str, Reals], added: int) -> str:
-    table, rows = built.table, len(built.table.target)
+def update_as_text(table: Table, forecasts: dict[str, Reals], added: int) -> str:
+    rows = len(table.target)
     counts = f"Of {counted(rows, 'row')}, new: {added:,}; known already: {rows - added:,}."
     lines = wrapped([counts, *table.notes])
     if asked := _listed(table, forecasts, spill.where(np.isnan, table.target)):
@@ -122,8 +143,7 @@ def update_as_text(built: Built, forecasts: dict[str, Reals], added: int) -> str
     return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
 
 
-def update_as_json(built: Built, forecasts: dict[str, Reals], added: int) -> str:
-    table = built.table
+def update_as_json(table: Table, forecasts: dict[str, Reals], added: int) -> str:
     found = {"rows": len(table.target), "new_rows": added, "notes": table.notes}
     return dumped(
         found | {"forecasts": _records(table, forecasts, spill.where(np.isnan, table.target))}

@@ -8,24 +8,24 @@ import typer
 
 from jwerm import Backtest
 from jwerm.cli import output
-from jwerm.cli.design import Built
 from jwerm.report import Context
+from jwerm.tables import Table
 
 # These change where the results go, and would tell the reader about the sender's folders.
 _PRIVATE = {"out", "weights_out", "report", "save", "json", "about", "checkpoint"}
 
 
-def described(context: typer.Context, built: Built, result: Backtest, about: str) -> Context:
-    table, settings = built.table, []
+def described(context: typer.Context, table: Table, result: Backtest, about: str) -> Context:
+    settings = []
     if "file" in context.params and table.source.is_file():
         with table.source.open("rb") as file:
             settings = [("SHA-256 of the file", hashlib.file_digest(file, "sha256").hexdigest())]
     return Context(
         source=table.source.name,
         intro=about,
-        columns=list(built.design.uses(table).items()),
-        left_out=list(table.left_out.items()),
-        notes=output.notes(built, result.forecast),
+        columns=list(output.uses(table, result).items()),
+        left_out=list(output.left_out(table, result).items()),
+        notes=output.notes(table, result),
         command=_command(context, list(result.coverage)),
         settings=settings,
     )

@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 AGAIN = "run jwerm backtest --save again"
 PHRASES = {
     r"^(delay|seed|select|model|memory|engine|devices|level)(\[\d+\])? is ": r"--\1 is ",
+    r"^(lags|calendar|features|categories) (is|has|needs|would) ": r"--\1 \2 ",
+    r"choose fewer features and lags": "choose fewer with --features and --lags",
+    r"name a panel's labels as the series, or leave out the lags": (
+        "name a panel's labels with --series, or leave out --lags"
+    ),
     r"^refit_every is ": "--refit-every is ",
     r"^sample_weight is ": "The --weight column is ",
     r"^(Column .*?) of [Xy] ": r"\1 ",

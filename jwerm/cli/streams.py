@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from jwerm.cli import arguments
+from jwerm.design.frame import Frame
+from jwerm.design.unfit import unfit_columns
 from jwerm.errors import InputError
 from jwerm.features.times import read_times
 from jwerm.tables import Table, read_table
-from jwerm.tables.unfit import unfit_columns
 from jwerm.tables.wording import fold, listing, quote
 from jwerm.text import plural, printable
 
@@ -87,7 +88,7 @@ def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
                 "categories; correct the file or --features."
             )
         if not named:
-            unfit = unfit_columns(table, spare=table.categories)
+            unfit = unfit_columns(Frame(table.features, {}, table.target_name, table.target, None, table.series_codes, ("",)))
             reasons |= {fold(name): reason for name, reason in unfit.items()}
     kept = {}
     for file, table in tables.items():

@@ -58,34 +58,30 @@ def update(
 
     import jwerm
     from jwerm import tables
-    from jwerm.cli import arguments, design, output, resuming
+    from jwerm.cli import arguments, output, resuming
 
     tables.check_outputs({"--out": out}, [file, state])
     # A state that is not there gets the message of its loading, and not that of its lock.
     with nullcontext() if dry_run or not state.is_file() else atomic.locked(state, wait=True):
         forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
         given = {"target": target, "time": time, "series": series, "sample_weight": weight}
-        layout, plan = resuming.plan_of(forecaster, state, given)
+        layout, weights = resuming.layout_of(forecaster, state, given)
         reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
         table = tables.read_table(file, like=layout, **reading)
         arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
-        table, plan = design.with_new_levels(table, plan, forecaster.history_)
-        built = design.build(table, plan, forecaster.history_, saving=True)
 
         before = forecaster.n_samples_seen_
-        known = {*(forecaster.schema_.names or ())}
-        forecaster.add_features([name for name in built.rows["X"] if name not in known])
         forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
         with in_rows_of(table):
-            forecaster.partial_fit(**built.rows, allow_gap=allow_gap)
-        forecaster.file_layout_ = built.design.saved(table, forecaster.history_)
-        notes = [*built.table.notes, *forecaster.cautions_]
+            forecaster.partial_fit(**arguments.rows(table, weights), allow_gap=allow_gap)
+        forecaster.file_layout_ = table.layout
+        notes = [*table.notes, *forecaster.cautions_]
         if dry_run:
             notes.append("The state was left as it was.")
-        built = replace(built, table=replace(table, notes=tuple(notes)))
+        table = replace(table, notes=tuple(notes))
         forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
         describe = output.update_as_json if json else output.update_as_text
-        text = describe(built, forecasts, forecaster.n_samples_seen_ - before)
+        text = describe(table, forecasts, forecaster.n_samples_seen_ - before)
         with delivered(text, forecaster, None if dry_run else state):
             if out is not None:
                 tables.write_forecasts(out, table, forecasts)

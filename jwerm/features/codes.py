@@ -3,13 +3,13 @@
 import numpy as np
 
 from jwerm.arrays import Reals
-from jwerm.features.calendar import TERMS, calendar_columns
+from jwerm.features.calendar_terms import HOLIDAY_NAMES, TERMS, calendar_columns
 
 _FEW = 12
 
 CALENDAR_NAMES = frozenset(
     name for term in TERMS for name in calendar_columns(term, np.empty(0, "M8[us]"))
-)
+) | {*HOLIDAY_NAMES}
 
 
 def is_code(values: Reals) -> bool:

@@ -199,7 +199,7 @@ def _numbers(place: str, cells: np.ndarray) -> Reals:
     if not bad:
         return cells.astype(np.float64)
     # One stray word makes a reader load a whole column as text. That word is the one to show.
-    row = next((row for row in bad if not _spells_number(cells[row])), bad[0])
+    row = next((row for row in bad if not spells_number(cells[row])), bad[0])
     cell = cells[row]
     kind = "the text" if isinstance(cell, str) else f"the {type(cell).__name__}"
     shown = repr(str(cell)) if isinstance(cell, str) else cell
@@ -209,7 +209,7 @@ def _numbers(place: str, cells: np.ndarray) -> Reals:
     )
 
 
-def _spells_number(cell: Any) -> bool:
+def spells_number(cell: Any) -> bool:
     try:
         float(str(cell))
     except ValueError:

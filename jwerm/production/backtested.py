@@ -11,7 +11,7 @@ from jwerm.backtesting.backtest import run
 from jwerm.backtesting.checkpoint import Checkpoint
 from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.stream import Stream
-from jwerm.features.data import Data
+from jwerm.design.reading import Built
 from jwerm.production.history import Fed, History
 from jwerm.production.long_gaps import Timed
 from jwerm.production.open_rows import are_open
@@ -20,14 +20,15 @@ from jwerm.weights import Weights
 
 def backtested(
     stream: Stream,
-    data: Data,
+    built: Built,
     current: Weights | None,
     progress: bool,
     checkpoint: Checkpoint | None,
     allow_gap: bool,
 ) -> tuple[Backtest, Fed]:
     """The open rows are swept last, so that one sweep gives the state that comes before them."""
-    history, data = History.start(stream, data.schema), stream.timeline.arrange(data)
+    data = stream.timeline.arrange(built.data)
+    history = History.start(stream, data.schema, built.design)
     swept, closed = data, len(data)
     if data.time is not None:
         series = np.broadcast_to(0, len(data)) if data.series is None else data.series
@@ -35,7 +36,8 @@ def backtested(
         history = replace(history, gaps=history.gaps.checked(data.schema, rows, allow_gap))
         flags = are_open(*rows, data.schema.count, stream.timeline.coupled)
         swept, closed = data.ending_with(flags), closed - spill.count(np.asarray, flags)
-    result, state, outputs = run(stream, swept, current, frozenset(), progress, checkpoint, closed)
+    built = built._replace(data=swept)
+    result, state, outputs = run(stream, built, current, frozenset(), progress, checkpoint, closed)
     said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
     history = replace(history, state=state)
     if history.ledger is None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter, is_
 from typing import Any, Self
@@ -26,7 +27,14 @@ from jwerm.backtesting.result import Backtest
 from jwerm.backtesting.stream import Stream
 from jwerm.backtesting.timeline import Timeline
 from jwerm.checks import flag
+from jwerm.design import holes
+from jwerm.design.calendar import Calendar
+from jwerm.design.choosing import Names, Request
+from jwerm.design.frame import Earlier
+from jwerm.design.lagging import Lags
+from jwerm.design.reading import Built, Given, read_first, read_later
 from jwerm.errors import InputError
+from jwerm.features.columns import take_out
 from jwerm.features.data import Data, Schema
 from jwerm.features.door import BLANK, read_data
 from jwerm.features.missing import Codes, Missing
@@ -35,7 +43,7 @@ from jwerm.production import saving
 from jwerm.production.backtested import backtested
 from jwerm.production.code import described
 from jwerm.production.conventions import Conventions
-from jwerm.production.history import Fed, History
+from jwerm.production.history import Fed, History, times_kept
 from jwerm.production.settings import MAY_BE_CODE
 from jwerm.production.shortcut import Shortcut
 from jwerm.production.widening import widened
@@ -44,6 +52,7 @@ from jwerm.weights import Weights
 
 _SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
 _SETTINGS += ("select", "level", "max_rows", "shared_times", "loss", "score_by", "seed")
+_SETTINGS += ("lags", "calendar", "features", "categories")
 _settings_of = attrgetter(*_SETTINGS)
 
 
@@ -67,8 +76,9 @@ class Forecaster(Conventions):
     Attributes:
         forecast_: What was predicted for each row of the last ``fit`` or ``partial_fit`` before
             its target was known. NaN in the warm-up.
-        cautions_: Sentences on those rows: new series, absurd values, and forecasts not made.
-        n_features_in_, feature_names_in_: The features, without the time and the series.
+        cautions_: Sentences on those rows: holes, new series and levels, absurd values, and
+            forecasts not made.
+        n_features_in_, feature_names_in_: The features, those that were made among them.
         n_samples_seen_: How many rows have been added, repeats apart.
         notes_: A dict for your own use, saved with the rest as JSON.
         file_layout_: How the command line read the files, if it did.
@@ -88,8 +98,12 @@ class Forecaster(Conventions):
         *,
         loss: Any = None,
         score_by: Any = None,
+        lags: Lags = None,
+        calendar: Names = None,
+        features: Names = None,
+        categories: Names = None,
         time: str | None = None,
-        series: str | None = None,
+        series: Names = None,
         pooled: bool = False,
         memory: str | None = None,
         delay: Any = 1,
@@ -108,7 +122,8 @@ class Forecaster(Conventions):
         self.select, self.level, self.max_rows = select, level, max_rows
         self.shared_times, self.engine, self.devices = shared_times, engine, devices
         self.loss, self.score_by, self.seed = loss, score_by, seed
-        self.missing = missing
+        self.missing, self.lags, self.calendar = missing, lags, calendar
+        self.features, self.categories = features, categories
 
     @engines.together
     def fit(
@@ -123,10 +138,10 @@ class Forecaster(Conventions):
         allow_gap: bool = False,
     ) -> Self:
         """Start afresh from these rows, however few."""
-        stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight)
-        if len(data) > FIRST_ROWS:
-            data.require_rows(1, 1, "a fit")
-        return self._start(stream, data, allow_gap)
+        stream, built = self._first_rows(Given(X, y, time, series, sample_weight, score_weight))
+        if len(built.data) > FIRST_ROWS:
+            built.data.require_rows(1, 1, "a fit")
+        return self._start(stream, built, allow_gap)
 
     def partial_fit(
         self,
@@ -144,11 +159,11 @@ class Forecaster(Conventions):
         A time far beyond the others, such as a mistyped year, is refused unless ``allow_gap`` says
         that it is real. The same holds for the last times that are given to ``fit``.
         """
-        target = BLANK if y is None else y
         if not self.__sklearn_is_fitted__():
-            stream, data = self._first_rows(X, target, time, series, sample_weight, score_weight)
-            data.require_scale()
-            return self._start(stream, data, allow_gap)
+            given = Given(X, BLANK if y is None else y, time, series, sample_weight, score_weight)
+            stream, built = self._first_rows(given)
+            built.data.require_scale()
+            return self._start(stream, built, allow_gap)
         same = self.model is None and all(map(is_, _settings_of(self), self._given))
         if not same and self._description() != self._described:
             raise InputError(
@@ -161,14 +176,18 @@ class Forecaster(Conventions):
             return self
 
         def change(history: History) -> Fed:
-            columns = X, target, time, series, sample_weight, score_weight
-            data = read_data(*columns, like=history.schema, missing=Missing.checked(self.missing))
+            given = Given(X, BLANK if y is None else y, time, series, sample_weight, score_weight)
+            missing, earlier = Missing.checked(self.missing), history.earlier
+            data, design, notes, _ = read_later(given, history.design, history.schema, missing, earlier)
             data.require_scale()
-            return self._show(
-                history.fed(data, self.shared_times, flag("allow_gap", allow_gap)), data
-            )
+            if new_levels := data.schema.labels[history.schema.width :]:
+                history = widened(history, new_levels)
+                data = replace(data, schema=replace(data.schema, added=history.schema.added))
+            fed = replace(history, design=design).fed(data, self.shared_times, flag("allow_gap", allow_gap))
+            notes += holes.of_later_rows(data, design.calendar, earlier.newest)
+            return self._show(fed._replace(cautions=notes + fed.cautions), data)
 
-        self._held.feed(change)
+        self._name_features(self._held.feed(change).history.schema)
         self._missing = self.missing
         return self
 
@@ -190,10 +209,11 @@ class Forecaster(Conventions):
         """``fit``, which also scores the history and returns the result of :func:`backtest`."""
         timed = is_timed(current)
         with Checkpoint.kept(checkpoint, *paths_of(X)) as progress_file:
-            stream, data = self._first_rows(X, y, time, series, sample_weight, score_weight, timed)
+            given = Given(X, y, time, series, sample_weight, score_weight)
+            stream, built = self._first_rows(given, timed)
             allow_gap = flag("allow_gap", allow_gap)
-            result, fed = backtested(stream, data, current, progress, progress_file, allow_gap)
-            self._begin(fed, data)
+            result, fed = backtested(stream, built, current, progress, progress_file, allow_gap)
+            self._begin(fed, built.data)
         return result
 
     def add_features(self, names: str | Iterable[str]) -> Self:
@@ -202,9 +222,14 @@ class Forecaster(Conventions):
         They follow the others, and later rows must have them. Nothing that was learnt is lost.
         """
         check_is_fitted(self)
-        if names := [names] if isinstance(names, str) else list(names):
-            fed = self._held.feed(lambda history: Fed(widened(history, names), self._said, []))
-            self._name_features(fed.history.schema)
+        added = [names] if isinstance(names, str) else list(names)
+
+        def change(history: History) -> Fed:
+            design = history.design.with_numbers(added)
+            return Fed(replace(widened(history, added), design=design), self._said, [])
+
+        if added:
+            self._name_features(self._held.feed(change).history.schema)
         return self
 
     def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
@@ -239,6 +264,7 @@ class Forecaster(Conventions):
     ) -> float:
         """R² of ``predict``, over the rows that have a forecast and a target."""
         forecast = self.predict(X, time=time, series=series)
+        y = take_out(X, [y])[1].get(y, y) if isinstance(y, str) else y
         target = (
             read_data(None, y, missing=self.schema_.missing)
             .read(slice(0, forecast.size))
@@ -326,6 +352,12 @@ class Forecaster(Conventions):
         return self._held.history.schema
 
     @property
+    def calendar_(self) -> Calendar | None:
+        """The rhythm of its times, or None if they are uneven or there are none."""
+        check_is_fitted(self)
+        return self._held.history.design.calendar
+
+    @property
     def levels_(self) -> tuple[float, ...]:
         """The levels of its intervals, ascending."""
         check_is_fitted(self)
@@ -367,35 +399,31 @@ class Forecaster(Conventions):
     def _stream(self, schema: Schema) -> Stream:
         return Stream(*self._plan(), schema, engines.choose(self.engine, self.devices))
 
-    def _first_rows(
-        self,
-        X: Any,
-        y: Any,
-        time: Any,
-        series: Any,
-        weights: Any,
-        scoring: Any,
-        timed: bool = False,
-    ) -> tuple[Stream, Data]:
-        for name, column in ("time", self.time), ("series", self.series):
-            if not isinstance(column, str | None):
+    def _first_rows(self, given: Given, timed: bool = False) -> tuple[Stream, Built]:
+        keys = self.series if isinstance(self.series, list | tuple) else [self.series]
+        for name, columns in ("time", [self.time]), ("series", keys):
+            if not all(isinstance(column, str | None) for column in columns):
                 raise InputError(f"A forecaster's {name} is a column's name; give values to fit.")
         if not isinstance(self.shared_times, bool | None):
             raise InputError(
                 f"shared_times is {self.shared_times!r:.60}; give True, False or None."
             )
-        time = self.time if time is None else time
-        series = self.series if series is None else series
+        given = given._replace(
+            time=self.time if given.time is None else given.time,
+            series=self.series if given.series is None else given.series,
+        )
         timed |= any(part.counts_time for part in self._plan())
-        missing = Missing.checked(self.missing)
-        data = read_data(X, y, time, series, weights, scoring, needs_time=timed, missing=missing)
+        asked = self.features, self.categories, self.lags, self.calendar, self.delay
+        request = Request.checked(*asked, self.pooled)
+        built = read_first(given, request, Missing.checked(self.missing), timed, times_kept)
+        data = built.data
         if not len(data):
             raise InputError("There are no rows; give at least one.")
         stream = self._stream(data.schema)
         models = stream.timeline.models(data.schema.count)
         sizes = len(data), stream.sweep.schemes, data.schema.width, models, data.schema.count
         require_memory(frozenset(), *sizes)
-        return stream, data
+        return stream, built
 
     def _description(self) -> list[Any]:
         return [
@@ -407,9 +435,13 @@ class Forecaster(Conventions):
         lower = 1 + 2 * place_of_level(level, self.levels_)
         return said[..., lower].copy(), said[..., lower + 1].copy()
 
-    def _start(self, stream: Stream, data: Data, allow_gap: bool) -> Self:
-        history = History.start(stream, data.schema)
-        return self._begin(history.fed(data, self.shared_times, flag("allow_gap", allow_gap)), data)
+    def _start(self, stream: Stream, built: Built, allow_gap: bool) -> Self:
+        data, design = built.data, built.design
+        history = History.start(stream, data.schema, design)
+        fed = history.fed(data, self.shared_times, flag("allow_gap", allow_gap))
+        notes = [*design.sentences_on_left_out, *built.notes, *fed.cautions]
+        notes += holes.of_later_rows(data, design.calendar, Earlier().newest)
+        return self._begin(fed._replace(cautions=notes), data)
 
     def _begin(self, fed: Fed, data: Data | None) -> Self:
         self._held, self._given = Shortcut(fed.history), _settings_of(self)

@@ -10,14 +10,16 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting import sentinels
-from jwerm.backtesting.ahead import forecast_ahead, read_ahead
+from jwerm.backtesting.ahead import forecast_ahead, newest_times, read_ahead
 from jwerm.backtesting.options import require_memory, require_targets
 from jwerm.backtesting.screen import screen_alone
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.turn import Turn
+from jwerm.design.design import Design
+from jwerm.design.frame import Earlier
 from jwerm.errors import FitWarning
 from jwerm.features.data import Arrivals, Data, Schema
-from jwerm.production import cautions, prints, soundness, ties
+from jwerm.production import cautions, soundness, ties
 from jwerm.production.identity import Identity
 from jwerm.production.issuing import Outliers, Said, issued
 from jwerm.production.ledger import (
@@ -28,7 +30,7 @@ from jwerm.production.ledger import (
     short_prints_kept,
 )
 from jwerm.production.long_gaps import Gaps, Timed
-from jwerm.production.open_rows import are_open
+from jwerm.production.open_rows import MOST_LAG, are_open
 from jwerm.production.withdrawals import never_learnt
 
 
@@ -58,13 +60,14 @@ class History:
     ledger: Ledger | None
     open_rows: Arrivals
     gaps: Gaps
+    design: Design
 
     @classmethod
-    def start(cls, stream: Stream, schema: Schema) -> "History":
+    def start(cls, stream: Stream, schema: Schema, design: Design) -> "History":
         state = stream.start(schema.count)
         none = Arrivals._make(state.moment.waiting[: len(Arrivals._fields)])
         ledger = _blank_ledger(stream, schema, schema.count) if schema.clock else None
-        return cls(stream, schema, state, ledger, none, Gaps.start())
+        return cls(stream, schema, state, ledger, none, Gaps.start(), design)
 
     def __reduce__(self) -> tuple[type["History"], tuple[object, ...]]:
         """A pickle leaves out what is only cached."""
@@ -90,10 +93,20 @@ class History:
         times = self._whole_ledger().last_answered()[0].tolist()
         return dict(zip(self.schema.series or [""], times, strict=True))
 
-    def fingerprint(self) -> int:
-        """Give a number that changes whenever a row is added or revised. It needs times."""
-        lines = self._whole_ledger().lines.rows
-        return int(prints.mixed(len(lines.time), lines.time, lines.features, lines.outcome).sum())
+    @cached_property
+    def earlier(self) -> Earlier:
+        """What the design needs to know of these rows to read the next."""
+        if self.ledger is None:
+            return Earlier(newest_times(self.stream, self.state), self.rows)
+        newest = self.ledger.newest.copy()
+        np.maximum.at(newest, self.open_rows.series, self.open_rows.time)
+        if self.design.is_settled and not self.design.makes_features:
+            return Earlier(newest, self.rows)
+        lines, counts = self._whole_ledger().lines
+        at = np.flatnonzero((lines.number >= 0) & (not self.design.is_settled))
+        kept = times_kept(self.schema) + int(np.bincount(self.open_rows.series).max(initial=0))
+        series = ragged.owners(counts)[at]
+        return Earlier(newest, self.rows, self.last_answered(), series, lines.time[at], kept)
 
     def require_sound(self) -> None:
         """The kernels trust the state's counts, so a file must not bring wrong ones."""
@@ -126,7 +139,8 @@ class History:
     def forecast(self, X: object, time: object, series: object) -> tuple[Data, Reals]:
         """A row that the ledger holds gets what was said of it then."""
         latest, timeline = self.latest, self.stream.timeline
-        data, state = read_ahead(self.stream, latest.state, self.schema, X, time, series)
+        history = self.stream, latest.state, self.schema, self.design, self.earlier
+        data, state = read_ahead(*history, X, time, series)
         if (ledger := latest._grown(data.schema).ledger) is None:
             return data, forecast_ahead(self.stream, state, data)
         rows = data.read(slice(0, len(data)))
@@ -276,6 +290,8 @@ class History:
     def _declaring(self, schema: Schema) -> "History":
         """Apply what has been said of codes, also to the rows that are still to be learnt from."""
         moment, screening = self.state.moment, self.state.screening.trusting(schema)
+        if schema.missing == self.schema.missing:  # Or a code of 0 would blank the flags.
+            return replace(self, schema=schema, state=self.state._replace(screening=screening))
         waiting = moment.waiting._replace(values=schema.missing.blanked(moment.waiting.values))
         open_rows = self.open_rows._replace(values=schema.missing.blanked(self.open_rows.values))
         held, counts = screening.held
@@ -296,6 +312,11 @@ class History:
         state = self.state._replace(moment=moment._replace(waiting=waiting))
         ledger = self.ledger.revised(numbers, lines.features, lines.outcome)
         return replace(self, state=state, ledger=ledger)
+
+
+def times_kept(schema: Schema) -> int:
+    """A row that is given again must get the lags that it had, as far back as that is checked."""
+    return _lines(schema) + short_prints_kept(schema.count) + MOST_LAG
 
 
 def _unsorted(said: Said, order: ragged.Index) -> Said:

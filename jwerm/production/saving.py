@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from jwerm.backtesting import archive
 from jwerm.backtesting.stream import Stream
+from jwerm.design import saving as designs
+from jwerm.design.design import Design
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
 from jwerm.features.missing import Missing
 from jwerm.features.times import Clock
-from jwerm.production import migration
+from jwerm.production import migration, old_designs
 from jwerm.production.history import History
 from jwerm.production.settings import decoded, encoded, stored, supplied
 
@@ -38,6 +40,7 @@ def write(path: archive.Path, contents: Contents) -> archive.Checksums:
     header = {
         "settings": stored(contents.settings),
         "schema": asdict(history.schema),
+        "design": designs.saved(history.design),
         "notes": notes,
     }
     return _FILE.write(path, header, history.arrays)
@@ -57,7 +60,8 @@ def read(
         codes, rest_is_real = fields.get("missing", Missing())
         fields["missing"] = Missing(tuple(map(float, codes)), bool(rest_is_real))
         schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
-        empty = History.start(stream_of(settings, schema), schema)
+        design = Design() if is_old else designs.restored(header["design"], schema.clock)
+        empty = History.start(stream_of(settings, schema), schema, design)
         if is_old:
             arrays = archive.named(empty.arrays) | migration.arrays(
                 arrays, empty.stream, empty.state
@@ -69,4 +73,8 @@ def read(
         fits = history.stream.sweep.restored(history.state.fits)
         history = replace(history, state=history.state._replace(fits=fits))
         notes = json.loads(header["notes"])
-        return Contents(settings, history, notes["notes"], notes["file_layout"]), checksums
+        layout = notes["file_layout"]
+        if is_old and layout:
+            history, asked = old_designs.taken_over(history, layout)
+            settings, layout = settings | asked, layout["table"]
+        return Contents(settings, history, notes["notes"], layout), checksums

@@ -79,6 +79,8 @@ class Shortcut:
 
     def _row(self, X: Any, time: Any) -> tuple[SingleRows, Reals, int] | None:
         schema = self._history.schema
+        if self._history.design.makes_features:
+            return None
         if type(X) is dict and schema.names and len(X) == schema.width:
             X = [X.get(name) for name in schema.names]
         if type(X) is list and len(X) == schema.width and all(isinstance(v, float) for v in X):

@@ -1,20 +1,16 @@
 """Read the labels that tell a panel's series apart."""
 
-import re
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from jwerm import spill, spill_arrow
+from jwerm.design.categories import MAX_LABEL_LENGTH, spell
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.wording import quote
-
-# An array of labels is as wide as its longest.
-MAX_LABEL_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -112,11 +108,3 @@ def as_text(column: Column) -> Column | None:
         column = try_cast(column, pa.int64()) or column  # Arrow would print 1e+10 or 1.00.
     text = try_cast(column, pa.large_string())
     return None if text is None else pc.utf8_trim_whitespace(text)
-
-
-def spell(label: str) -> str:
-    """Undo what exporting a typed column to text does: ``1.0`` for 1, ``TRUE`` for true."""
-    if label in ("True", "TRUE", "False", "FALSE"):
-        return label.lower()
-    label = re.sub("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " ", label)
-    return unicodedata.normalize("NFC", re.sub(r"^(-?(0|[1-9]\d*))\.0$", r"\1", label))

@@ -9,21 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jwerm.design.categories import Categories
+
 if TYPE_CHECKING:
     from jwerm.tables.arrow import Column
-
-
-@dataclass(frozen=True, eq=False)
-class Categories:
-    """A column of categories.
-
-    Attributes:
-        levels: The distinct values, in order of first appearance in time.
-        codes: Each row's position in ``levels``, oldest row first; -1 for a missing cell.
-    """
-
-    levels: tuple[str, ...]
-    codes: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,14 @@
 """Columns that can be read, but that nobody would want as features without asking."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import reduce
 
 import numpy as np
 
 from jwerm import spill
-from jwerm.tables.table import Categories, Table
+from jwerm.design.categories import Categories
+from jwerm.design.frame import Frame
 
 # Each level is a feature, and a fit costs the cube of their number.
 LEVELS_UNASKED = 30
@@ -19,19 +20,19 @@ _FEWEST = 10
 NEVER_CHANGES = "never changes"
 
 
-def unfit_columns(table: Table, spare: Collection[str] = (), apart: bool = False) -> dict[str, str]:
+def unfit_columns(frame: Frame, spare: Collection[str] = (), apart: bool = False) -> dict[str, str]:
     """Counters, identifiers, idle categories and columns that are mostly gaps, with the reasons.
 
     Args:
         spare: Columns that are not to be judged.
         apart: Whether each series of a panel gets its own model.
     """
-    numbers = {name: values for name, values in table.features.items() if name not in spare}
-    reasons = {name: _as_label(name, values, table) for name, values in numbers.items()}
-    for name in table.categories.keys() - set(spare):
-        reasons[name] = _as_idle(table.categories[name], table.series_codes if apart else None)
+    numbers = {name: values for name, values in frame.numbers.items() if name not in spare}
+    reasons = {name: _as_label(name, values, frame) for name, values in numbers.items()}
+    for name in frame.categories.keys() - set(spare):
+        reasons[name] = _as_idle(frame.categories[name], frame.series if apart else None)
     found = {name: reason for name, reason in reasons.items() if reason}
-    return found | _mostly_gaps({n: v for n, v in numbers.items() if n not in found}, table.target)
+    return found | _mostly_gaps({n: v for n, v in numbers.items() if n not in found}, frame.target)
 
 
 def most_levels(rows: int) -> int:
@@ -39,11 +40,11 @@ def most_levels(rows: int) -> int:
     return min(LEVELS_UNASKED, max(rows // _FEWEST, 2))
 
 
-def _as_label(name: str, values: np.ndarray, table: Table) -> str | None:
-    if (values[:1000] % 1 > 0).any():
+def _as_label(name: str, values: np.ndarray, frame: Frame) -> str | None:
+    if values.dtype.kind == "b" or (values[:1000] % 1 > 0).any():
         return None
     count, low, high = 0, np.inf, -np.inf
-    for whole in spill.each(lambda own: own[np.isfinite(own)], values):
+    for whole in spill.each(lambda own: own[np.isfinite(own)].astype(float), values):
         if (whole != np.floor(whole)).any():
             return None
         count, low, high = count + len(whole), whole.min(initial=low), whole.max(initial=high)
@@ -53,17 +54,11 @@ def _as_label(name: str, values: np.ndarray, table: Table) -> str | None:
     words = re.findall(r"[^\W_]+|#", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
     serial = not _SERIALS.isdisjoint(words[-1:])
     distinct = (dense or serial) and spill.count(np.isfinite, spill.distinct(values)) == count
-    if (dense and distinct) or any(_counts(*order) for order in _orders(values, table)):
+    if (dense and distinct) or _counts(values, frame.series):
         return "counts the rows"
     if distinct or not _IDENTIFIERS.isdisjoint(words[:1] + words[-1:]):
         return "looks like an identifier"
     return None
-
-
-def _orders(values: np.ndarray, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    """A column with its series in order of time, and then in the file's order as one series."""
-    yield values, table.series_codes
-    yield values if spill.ascends(table.order) else spill.unsorted(values, table.order), None
 
 
 def _counts(values: np.ndarray, series: np.ndarray | None) -> bool:
@@ -71,7 +66,7 @@ def _counts(values: np.ndarray, series: np.ndarray | None) -> bool:
     count, low, high, least, often = 0, np.inf, -np.inf, np.inf, 0
     for before, after in spill.neighbours(series, len(values)):
         with np.errstate(invalid="ignore"):
-            steps = values[after] - values[before]
+            steps = np.subtract(values[after], values[before], dtype=float)
         steps = steps[np.isfinite(steps)]
         count, low, high = count + len(steps), steps.min(initial=low), steps.max(initial=high)
         if low <= 0 <= high:

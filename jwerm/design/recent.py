@@ -1,4 +1,4 @@
-"""The recent values of the lagged columns, which a saved state carries for the next file."""
+"""The recent values of the lagged columns, which a design carries for the next rows."""
 
 import base64
 from typing import NamedTuple, TypedDict
@@ -7,22 +7,18 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
-from jwerm.features.lags import Past
+from jwerm.design.past import Past
 
 Rows = tuple[Integers, Integers, Reals]
 """Some rows' series, their times, and their values in the lagged columns."""
 _TYPES = {"counts": "<i8", "time": "<i8", "values": "<f8"}
 
 
-class Saved(TypedDict, total=False):
-    """The JSON values of a design's lags."""
+class Saved(TypedDict):
+    """Their JSON values."""
 
-    lags: list[tuple[str, int | str]]
-    delay: int | str
-    fingerprint: int  # Of the history that the values belong to.
     labels: list[str]
     packed: dict[str, str]  # The fields of a `Past`, in Base64. Spelling them out would take long.
-    recent: dict[str, list[list[float]]]  # In version 1: each series' times, then each column.
 
 
 class Recent(NamedTuple):
@@ -30,18 +26,14 @@ class Recent(NamedTuple):
     past: Past
 
     @classmethod
-    def restored(cls, saved: Saved) -> "Recent | None":
-        if "labels" in saved:
-            counts, time, values = (
-                np.frombuffer(base64.b64decode(saved["packed"][name]), kind)
-                for name, kind in _TYPES.items()
-            )
-            return cls(saved["labels"], Past(counts, time, values.reshape(len(time), -1)))
-        if not (each := saved.get("recent")):
-            return None
-        counts = np.array([len(own[0]) for own in each.values()])
-        time = np.concatenate([np.array(own[0], np.int64) for own in each.values()])
-        return cls(list(each), Past(counts, time, np.hstack([own[1:] for own in each.values()]).T))
+    def restored(cls, saved: Saved) -> "Recent":
+        counts, time, values = (
+            np.frombuffer(base64.b64decode(saved["packed"][name]), kind)
+            for name, kind in _TYPES.items()
+        )
+        if len(counts) != len(saved["labels"]) or counts.min() < 0 or counts.sum() != len(time):
+            raise ValueError("its counts of lagged values do not agree")
+        return cls(saved["labels"], Past(counts, time, values.reshape(len(time), -1)))
 
     def saved(self) -> Saved:
         packed = {
@@ -51,10 +43,10 @@ class Recent(NamedTuple):
         return {"labels": self.labels, "packed": packed}
 
     def joined(self, labels: list[str], new: Rows) -> tuple[Past, Integers, Flags, Flags]:
-        """Add the rows of a file, whose series are numbered by ``labels``.
+        """Add the rows of a call, whose series are numbered by ``labels``.
 
         Returns:
-            All the values, the places of the file's rows among them, which saved values the file
+            All the values, the places of the call's rows among them, which saved values the call
             has changed, and which saved gaps it has filled. A blank cell changes nothing.
         """
         code = {label: place for place, label in enumerate(labels)}

@@ -6,16 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.arrays import Integers
-from jwerm.backtesting.timeline import BEFORE_ALL
-from jwerm.cli import arguments
-from jwerm.cli.levels import BLANK, places_of, shown
-from jwerm.cli.rewording import AGAIN
-from jwerm.features.times import read_times
-from jwerm.production.history import History
-from jwerm.tables import Table
-from jwerm.tables.table import Categories
-from jwerm.tables.unfit import most_levels
-from jwerm.tables.wording import quote
+from jwerm.design.categories import BLANK, Categories, places_of, shown
+from jwerm.design.frame import Earlier, Frame
+from jwerm.design.holes import NO_TIME
+from jwerm.design.unfit import most_levels
+from jwerm.text import quote
 
 
 class Unasked(NamedTuple):
@@ -30,13 +25,13 @@ class Unasked(NamedTuple):
     is_full: bool = False
     turns: Sequence[tuple[int, int]] = ()
 
-    def turning_to(self, level: int, history: History) -> "Unasked":
+    def turning_to(self, level: int, earlier: Earlier) -> "Unasked":
         if level == (self.turns[-1][1] if self.turns else 0):
             return self
-        return self._replace(turns=[*self.turns, (max(history.last_answered().values()), level)])
+        return self._replace(turns=[*self.turns, (max(earlier.answered.values(), default=NO_TIME), level)])
 
     def levels_at(self, time: Integers) -> Integers:
-        since, levels = np.array([(BEFORE_ALL, 0), *self.turns]).T
+        since, levels = np.array([(NO_TIME, 0), *self.turns]).T
         return levels[since.searchsorted(time) - 1]
 
 
@@ -48,18 +43,16 @@ class Uptake(NamedTuple):
 
 
 def taken_up(
-    name: str, table: Table, known: list[str], new: list[str], record: Unasked, history: History
+    name: str, frame: Frame, known: list[str], new: list[str], record: Unasked, earlier: Earlier
 ) -> Uptake:
     """Decide what becomes of the levels of a file's column that are not among the known ones."""
-    column = table.categories[name]
+    column = frame.categories[name]
     if not new:
         return Uptake(column, new, record, [])
-    time = read_times(arguments.times(table), history.schema.clock)[0]
-    answered = history.last_answered()
-    until = np.array([answered.get(label, BEFORE_ALL) for label in table.series_labels])
-    is_learnt, as_first = time <= until[table.series_codes], record.turning_to(0, history)
+    time, is_learnt = frame.time, frame.up_to(earlier.answered)
+    as_first = record.turning_to(0, earlier)
 
-    if is_learnt.any() and np.ptp(time) and not np.ptp(column.codes):
+    if time is not None and is_learnt.any() and np.ptp(time) and not np.ptp(column.codes):
         note = (
             f"Column {quote(name)} is {quote(shown(new[0]))} throughout, even in rows that had "
             "another value, so it is taken for a label of the file and is not read."
@@ -68,11 +61,11 @@ def taken_up(
         return Uptake(Categories(tuple(known), places), [], as_first, [note])
 
     count = len(known) + len(new)
-    if not record.is_full and count <= most_levels(history.rows + int((~is_learnt).sum())):
-        return Uptake(column, new, record.turning_to(count - 1, history), [])
+    if not record.is_full and count <= most_levels(earlier.rows + int((~is_learnt).sum())):
+        return Uptake(column, new, record.turning_to(count - 1, earlier), [])
     note = (
         f"Column {quote(name)} now has {count:,} categories, too many to use unasked, so further "
-        f"ones count as {quote(known[0])}. To use them, {AGAIN} with the column in --categories."
+        f"ones count as {quote(known[0])}. To use them, fit again with the column among the categories."
     )
     places = places_of([*column.levels, BLANK], known).clip(0)[column.codes]
     notes = [] if record.is_full else [note]
