@@ -1,9 +1,10 @@
 """Lengths of history: so many rows, so many distinct times, or so much elapsed time."""
 
+import math
 import re
 from datetime import timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,11 +12,16 @@ from jwerm.errors import InputError
 from jwerm.text import about
 
 DAY = 86_400
+MONTH = 2_629_746  # The mean of the Gregorian calendar.
+LONGEST_MONTH = 31 * DAY
 LONGEST = 36_525 * DAY
 
 _SECONDS = {
     name: seconds
     for seconds, names in {
+        12 * MONTH: "y yr year years",
+        3 * MONTH: "q quarter quarters",
+        MONTH: "mo month months",
         7 * DAY: "w wk week weeks",
         DAY: "d day days",
         3600: "h hr hour hours",
@@ -28,6 +34,7 @@ _SECONDS = {
     for name in names.split()
 }
 _PART = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Z]+)\s*")
+_FAR_BELOW = 100  # An hour is a fair delay for daily rows, and ten minutes are not.
 
 
 class Unit(StrEnum):
@@ -38,28 +45,90 @@ class Unit(StrEnum):
     TIME = "time"
 
 
+class Scale(StrEnum):
+    """What a duration is measured on."""
+
+    ELAPSED = "elapsed"
+    DAYS = "days"  # The wall clock, whose days may have 23 or 25 hours.
+    MONTHS = "months"
+
+
+class Duration(float):
+    """A number of seconds that remembers its scale. A month has its mean length."""
+
+    scale: Scale
+
+    def __new__(cls, seconds: float, scale: Scale = Scale.ELAPSED) -> Self:
+        duration = super().__new__(cls, seconds)
+        duration.scale = scale
+        return duration
+
+
 def read_length(name: str, value: Any) -> tuple[Any, Unit]:
-    """A duration in seconds, a number of steps, or anything else as it is."""
-    if isinstance(value, str):
-        parts = _PART.findall(value) if not _PART.sub("", value) else []
-        if len(parts) == 1 and parts[0][1].lower() in ("step", "steps"):
-            return float(parts[0][0]), Unit.STEPS
-        # To pandas, M and MS are months.
-        known = all(unit.lower() in _SECONDS and unit not in ("M", "MS") for _, unit in parts)
-        seconds = sum(float(n) * _SECONDS[unit.lower()] for n, unit in parts) if known else 0
-    elif isinstance(value, timedelta):
-        seconds = value / timedelta(seconds=1)
-    elif isinstance(value, np.timedelta64):
-        fixed = np.datetime_data(value.dtype)[0] not in ("Y", "M", "generic")
-        seconds = float(value / np.timedelta64(1, "s")) if fixed else 0
-    else:
+    """A `Duration`, a number of steps, or anything else as it is."""
+    if not isinstance(value, str | timedelta | np.timedelta64):
         return value, Unit.ROWS
+    parts = _parts(value) if isinstance(value, str) else []
+    if len(parts) == 1 and parts[0][1].lower() in ("step", "steps"):
+        return float(parts[0][0]), Unit.STEPS
+    return read_duration(name, value), Unit.TIME
+
+
+def read_duration(name: str, value: str | timedelta | np.timedelta64) -> Duration:
+    """Whole months and whole days are those of the calendar, unless written in smaller units."""
+    parts = _counted(value)
+    seconds, sizes = sum(count * size for count, size in parts), [size for _, size in parts]
     if not 0 < seconds <= LONGEST:
         raise InputError(
-            f'{name} is {value!r:.60}; give a number, or a duration such as "30d", "12h" or '
-            '"90min", above zero and up to 100 years. Months and years have no fixed length.'
+            f'{name} is {value!r:.60}; give a number, or a duration such as "3mo", "30d", "12h" or '
+            '"90min", above zero and up to 100 years.'
         )
-    return seconds, Unit.TIME
+    if max(sizes) < MONTH:
+        is_days = min(sizes) >= DAY and seconds % DAY == 0
+        return Duration(seconds, Scale.DAYS if is_days else Scale.ELAPSED)
+    months = round(seconds / MONTH)
+    if min(sizes) < MONTH or not math.isclose(seconds, months * MONTH):
+        raise InputError(
+            f'{name} is {value!r:.60}, but months differ in length; give whole months, as in "18mo"'
+            ', or days, as in "45d".'
+        )
+    return Duration(months * MONTH, Scale.MONTHS)
+
+
+def require_not_too_short(name: str, length: object, spacing_seconds: float) -> None:
+    """Refuse a duration so far below the time between rows that another must have been meant."""
+    seconds = read_length(name, length)[0]
+    if not isinstance(seconds, Duration) or seconds * _FAR_BELOW >= spacing_seconds:
+        return
+    minutes, written = seconds / 60, spelt(seconds, Unit.TIME)
+    if minutes.is_integer() and minutes < 60:
+        remedy = f'm is minutes, so for months write "{minutes:.0f}mo"'
+    else:
+        remedy = "give a longer one"
+    raise InputError(
+        f"{name} is {written}, but the rows are {roughly(spacing_seconds)} apart; {remedy}, or "
+        "count rows with a plain number."
+    )
+
+
+def _parts(text: str) -> list[tuple[str, str]]:
+    return [] if _PART.sub("", text) else _PART.findall(text)
+
+
+def _counted(value: str | timedelta | np.timedelta64) -> list[tuple[float, float]]:
+    """How many of each unit there are, and its seconds. There are none if it cannot be read."""
+    if isinstance(value, str):
+        parts = _parts(value)
+        # To pandas, M and MS are months.
+        known = all(unit.lower() in _SECONDS and unit not in ("M", "MS") for _, unit in parts)
+        return [(float(count), _SECONDS[unit.lower()]) for count, unit in parts] if known else []
+    if isinstance(value, timedelta):
+        seconds = value / timedelta(seconds=1)
+    elif (unit := np.datetime_data(value.dtype)[0]) in ("Y", "M"):
+        return [(float(value / np.timedelta64(1, "M")), MONTH)]
+    else:
+        seconds = 0 if unit == "generic" else float(value / np.timedelta64(1, "s"))
+    return [(seconds / DAY, DAY) if seconds % DAY == 0 else (seconds, 1)]
 
 
 def read_lengths(name: str, values: Any) -> tuple[Any, Unit]:
@@ -80,9 +149,13 @@ def spelt(value: float, unit: Unit) -> str:
     """A length as it can be given again."""
     if unit is not Unit.TIME:
         return f"{value:.10g}" + " steps" * (unit is Unit.STEPS)
+    scale = value.scale if isinstance(value, Duration) else Scale.DAYS
+    if scale is Scale.MONTHS:
+        months = round(value / MONTH)
+        return f"{months}mo" if months % 12 else f"{months // 12}y"
     whole = int(value)
     nanoseconds = whole * 10**9 + round(round(value - whole, 9 if value < 1e6 else 6) * 1e9)
-    for name in ("d", "h", "min", "s", "ms", "us"):
+    for name in ("d", "h", "min", "s", "ms", "us")[scale is Scale.ELAPSED :]:
         if nanoseconds % (size := round(_SECONDS[name] * 1e9)) == 0:
             return f"{nanoseconds // size}{name}"
     return f"{nanoseconds}ns"

@@ -17,7 +17,14 @@ from jwerm.features.door import NO_TARGET
 
 
 def read_ahead(
-    stream: Stream, state: State, schema: Schema, design: Design, earlier: Earlier, X: object, time: object, series: object
+    stream: Stream,
+    state: State,
+    schema: Schema,
+    design: Design,
+    earlier: Earlier,
+    X: object,
+    time: object,
+    series: object,
 ) -> tuple[Data, State]:
     """The rows, arranged and with times; and the state with room for series that are new."""
     data = read_later(Given(X, NO_TARGET, time, series), design, schema, None, earlier).data

@@ -23,7 +23,7 @@ from jwerm.backtesting.survey import survey
 from jwerm.backtesting.timeline import Timeline
 from jwerm.backtesting.walker import Walker
 from jwerm.design.choosing import Names, Request
-from jwerm.design.lagging import Lags
+from jwerm.design.lags import Lags
 from jwerm.design.reading import Built, Given, read_first
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.features.data import Arrivals, Data

@@ -25,7 +25,6 @@ from jwerm.design.frame import Earlier
 from jwerm.design.reading import Built
 from jwerm.durations import Unit
 from jwerm.errors import InputError
-from jwerm.features.data import Data
 from jwerm.features.giveaways import find_giveaways
 from jwerm.features.overlapping import find_overlap
 from jwerm.models.estimator import Estimator

@@ -15,7 +15,7 @@ from jwerm.tables.wording import fold, listing, no_such_column
 
 if TYPE_CHECKING:
     from jwerm import Weights
-    from jwerm.design.lagging import Lag
+    from jwerm.design.lags import Lag
     from jwerm.features.missing import Missing
 
 
@@ -121,7 +121,10 @@ def require_targets(table: Table, **losses: Any) -> None:
 def times(table: Table) -> Any:
     if table.time is not None and table.layout["time_kind"] == "clock times":
         return table.time.view("m8[ns]")
-    return Instants(table.time) if table.zoned and table.time is not None else table.time
+    if not table.zoned or table.time is None:
+        return table.time
+    typed = (getattr(column.type, "tz", None) for column in table.cells.values())
+    return Instants(table.time, table.layout["timezone"] or next(typed, None) or "", table.local)
 
 
 def series(table: Table) -> Coded | None:
@@ -170,7 +173,9 @@ def design(
     return {
         "features": None if named is None else among(own, named),
         "categories": among(own, names(categories) or []),
-        "lags": [f"{name}:{lag}" if name else lag for name, (_, lag) in zip(lagged, lags, strict=True)],
+        "lags": [
+            f"{name}:{lag}" if name else lag for name, (_, lag) in zip(lagged, lags, strict=True)
+        ],
     }
 
 

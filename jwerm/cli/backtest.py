@@ -96,7 +96,7 @@ def backtest(
     from jwerm.backtesting.checkpoint import Checkpoint
     from jwerm.backtesting.timeline import Timeline
     from jwerm.cli import arguments, output
-    from jwerm.design.lagging import read_lags
+    from jwerm.design.lags import read_lags
     from jwerm.losses import Logistic, require_loss
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)

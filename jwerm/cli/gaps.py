@@ -51,7 +51,9 @@ def sentences(table: Table, gaps: Gaps, forecast: Reals) -> list[str]:
     if ahead.size:
         found.append(f"Rows to forecast, with an empty target at the end: {ahead.size:,}.")
     if (failed := ahead[np.isnan(forecast[ahead])]).size:
-        found.append(f"Of those, without a forecast: {failed.size:,}. {_cause(table, gaps, failed)}")
+        found.append(
+            f"Of those, without a forecast: {failed.size:,}. {_cause(table, gaps, failed)}"
+        )
     return found
 
 

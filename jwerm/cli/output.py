@@ -45,7 +45,11 @@ def as_text(
 ) -> str:
     used = [n if use == "feature" else f"{n} ({use})" for n, use in uses(table, result).items()]
     lines = [f"Used: {', '.join(used)}."]
-    lines += [f"Left out: {name!r}, which {reason}." for name, reason in left_out(table, result).items() if name not in result.left_out]
+    lines += [
+        f"Left out: {name!r}, which {reason}."
+        for name, reason in left_out(table, result).items()
+        if name not in result.left_out
+    ]
     lines += notes(table, result)
     written = [f"{_WRITTEN[option]} in {path}." for option, path in outputs.items() if path]
     if outputs["--save"] and table.time is None:

@@ -13,7 +13,7 @@ from jwerm.tables.wording import fold
 def layout_of(
     forecaster: Forecaster, state: Path, given: dict[str, str | None]
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """Give the file's layout and its columns of weights. ``given`` may name what the state lacks."""
+    """Give the file's layout and its columns of weights. ``given`` may name further ones."""
     schema, saved, design = forecaster.schema_, forecaster.file_layout_, forecaster.history_.design
     width, inputs = design.inputs or (schema.width, schema.names)
     if schema.clock is None:

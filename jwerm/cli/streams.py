@@ -88,7 +88,17 @@ def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
                 "categories; correct the file or --features."
             )
         if not named:
-            unfit = unfit_columns(Frame(table.features, {}, table.target_name, table.target, None, table.series_codes, ("",)))
+            unfit = unfit_columns(
+                Frame(
+                    table.features,
+                    {},
+                    table.target_name,
+                    table.target,
+                    None,
+                    table.series_codes,
+                    ("",),
+                )
+            )
             reasons |= {fold(name): reason for name, reason in unfit.items()}
     kept = {}
     for file, table in tables.items():

@@ -8,12 +8,10 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers
-from jwerm.durations import DAY
-from jwerm.features.times import Clock
+from jwerm.durations import DAY, MONTH
+from jwerm.features.clock import Clock, in_order
 from jwerm.text import counted
 
-MONTH = 2_629_746
-"""Its mean length in seconds."""
 FITTING, ADJACENT = 0.9, 1 / 3
 """On a calendar, these shares of the gaps are a whole number of periods, and one period."""
 BY_CHANCE = 0.01
@@ -83,7 +81,7 @@ class Calendar:
         else:
             found = self.origin + wanted * self.step
         if self.clock.kind == "numbers":
-            return self.clock.ticks_of_numbers(found)
+            return in_order(found.astype(float).view(np.int64))
         return self.clock.instants(found) if self.is_local else found
 
     def __str__(self) -> str:
@@ -220,7 +218,7 @@ def _with_closures(calendar: Calendar, time: Integers) -> Calendar:
     """Close the times of the week that all but never have a row."""
     clock, step = calendar.clock, calendar.step
     week = 7 * DAY * clock.per_second
-    is_dated = clock.kind in ("naive", "zoned") and not calendar.in_months
+    is_dated = clock.has_dates and not calendar.in_months
     if not is_dated or week % step or not clock.per_second <= step < week:
         return calendar
     local = replace(calendar, origin=_origin(clock.local(time), step), is_local=True)

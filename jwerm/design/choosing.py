@@ -9,7 +9,8 @@ from jwerm.design.calendar import Calendar
 from jwerm.design.categories import levels_of
 from jwerm.design.design import Design, Inputs, local_dates
 from jwerm.design.frame import Frame
-from jwerm.design.lagging import Lag, Lagging, Lags, bound, read_back, read_lags
+from jwerm.design.lagging import Lagging
+from jwerm.design.lags import Lag, Lags, bound, read_back, read_lags
 from jwerm.design.past import Back
 from jwerm.design.unfit import NEVER_CHANGES, unfit_columns
 from jwerm.durations import require_not_too_short
@@ -41,7 +42,13 @@ class Request(NamedTuple):
 
     @classmethod
     def checked(
-        cls, features: Names, categories: Names, lags: Lags, calendar: Names, delay: object, pooled: bool
+        cls,
+        features: Names,
+        categories: Names,
+        lags: Lags,
+        calendar: Names,
+        delay: object,
+        pooled: bool,
     ) -> "Request":
         terms = calendar.split(",") if isinstance(calendar, str) else _names("calendar", calendar)
         return cls(
@@ -116,7 +123,9 @@ def _lags(
     request: Request, frame: Frame, schema: Schema, calendar: Calendar | None
 ) -> tuple[list[Lag], list[str]]:
     if request.lags and schema.many_targets:
-        raise InputError("lags needs one target; stack the targets in a long table, and give series.")
+        raise InputError(
+            "lags needs one target; stack the targets in a long table, and give series."
+        )
     lags = [(column or frame.target_name, lag) for column, lag in request.lags]
     require_among("lags", (column for column, _ in lags), [frame.target_name, *frame.numbers])
     for length in (lag for _, lag in lags if isinstance(lag, str)):
@@ -132,6 +141,7 @@ def _lags(
 
 def _names(argument: str, given: Names) -> list[str]:
     names = [] if given is None else [given] if isinstance(given, str) else given
-    if not isinstance(names, Iterable) or not all(isinstance(n, str) for n in (names := [*names])):
+    names = list(names) if isinstance(names, Iterable) else [names]
+    if not all(isinstance(name, str) for name in names):
         raise InputError(f"{argument} is {given!r:.60}; give a name, or a list of names.")
     return names

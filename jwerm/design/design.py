@@ -73,7 +73,7 @@ class Design:
         return replace(self, inputs=Inputs(len(every), every), numbers=[*self.numbers, *names])
 
     def with_new_levels(self, frame: Frame, earlier: Earlier) -> tuple["Design", Frame, list[str]]:
-        """Add the levels that later rows bring. Also gives those as they are to be read, and notes."""
+        """Add the levels that later rows bring. Gives the rows as they are to be read too."""
         levels, idle, unasked = dict(self.levels), dict(self.idle), dict(self.unasked)
         columns, notes = dict(frame.categories), []
         for name, column in frame.categories.items():
@@ -115,7 +115,9 @@ class Design:
             local = local_dates(frame, schema)
             days = max(round(self.calendar.seconds / DAY), 1) if self.calendar else 1
             for term in self.terms:
-                made += spill.mapped_several(partial(calendar_columns, term, days=days), local).items()
+                made += spill.mapped_several(
+                    partial(calendar_columns, term, days=days), local
+                ).items()
         for name, values in made:
             while name in features or name == frame.target_name:
                 name += " (made)"
@@ -134,7 +136,7 @@ class Made(NamedTuple):
 def local_dates(frame: Frame, schema: Schema) -> np.ndarray:
     """Give each row's date and time as a clock on the spot showed it."""
     clock = schema.clock
-    if frame.time is None or clock is None or clock.kind not in ("naive", "zoned"):
+    if frame.time is None or clock is None or not clock.has_dates:
         raise InputError("calendar needs dates; give time as dates or timestamps.")
     return spill.mapped(clock.local, frame.time).view(f"M8[{clock.unit}]")
 

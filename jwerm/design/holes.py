@@ -50,8 +50,9 @@ class Holes(NamedTuple):
         total //= schema.count if schema.many_targets else 1
         before, own = min(earliest)
         when = calendar.clock.show(calendar.following(np.array([before]), np.array([1]))[0])
-        is_panel = schema.series and not schema.many_targets
-        return cls(total, f"{when} of {schema.series[own]!r}" if is_panel else when)
+        if schema.series and not schema.many_targets:
+            when += f" of {schema.series[own]!r}"
+        return cls(total, when)
 
     def __str__(self) -> str:
         if self.periods == 1:

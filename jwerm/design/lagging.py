@@ -1,4 +1,4 @@
-"""Lags: how they are written, their columns, and the recent values that later rows need."""
+"""The lagged features of a design, and the recent values that later rows need for theirs."""
 
 import re
 from collections import Counter
@@ -14,6 +14,7 @@ from jwerm import ragged, spill
 from jwerm.arrays import Flags, Reals
 from jwerm.design.calendar import Calendar
 from jwerm.design.frame import Earlier, Frame
+from jwerm.design.lags import Lag
 from jwerm.design.past import Back, Lookup, Past, Rule
 from jwerm.design.recent import Recent, Rows
 from jwerm.durations import Unit, read_length, spelt
@@ -21,61 +22,6 @@ from jwerm.errors import InputError
 from jwerm.features.data import Schema
 from jwerm.features.door import MAX_FEATURES
 from jwerm.text import quote
-
-Lag = tuple[str, Back]
-"""A column, and how far back it is taken."""
-Lags = int | str | timedelta | Iterable[int | str | timedelta] | None
-"""What a user may give as ``lags``."""
-_MOST_STEPS = 10**9
-
-
-def read_lags(given: Lags) -> list[Lag]:
-    """From items like ``7``, ``"1-3"``, ``"24h"`` and ``"price:1"``. The target's name is empty."""
-    if isinstance(given, str):
-        given = [item for item in given.split(",") if item.strip()]
-    items = () if given is None else given if isinstance(given, Iterable) else [given]
-    lags: list[Lag] = []
-    for item in items:
-        is_duration = isinstance(item, timedelta | np.timedelta64)
-        text = spelt(*read_length("lags", item)) if is_duration else str(item)
-        column, _, length = (part.strip() for part in text.rpartition(":"))
-        lengths: Sequence[Back] = ()
-        if steps := re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", length):
-            first, last = int(steps[1]), int(steps[2] or steps[1])
-            lengths = range(first, last + 1)[: MAX_FEATURES + 1] if first else ()
-        elif re.fullmatch(r"[\d.]+\s*[a-zA-Z].*", length):
-            lengths = [read_back("lags", length)]
-        if not lengths:
-            raise InputError(
-                f"lags has {quote(text)}; give periods back from 1 up, such as 1,7 or 1-3, a "
-                "length such as 24h or 1y, or another column's lag, such as price:1."
-            )
-        lags += [(column, length) for length in lengths]
-        if len(lags) > MAX_FEATURES:
-            raise InputError(f"lags would make over {MAX_FEATURES:,} features; choose fewer.")
-    return lags
-
-
-def read_back(name: str, length: object) -> Back:
-    """Give a count as a number, and a length of time in its usual spelling."""
-    value, unit = read_length(name, length)
-    return spelt(value, unit) if unit is Unit.TIME else int(min(value, _MOST_STEPS))
-
-
-def bound(lags: list[Lag], delay: Back) -> tuple[list[Lag], list[str]]:
-    """Move the lags that are inside the delay out to it, and give a note if there are any."""
-
-    def is_early(lag: Back) -> bool:
-        alike = isinstance(lag, Integral) == isinstance(delay, Integral)
-        return alike and read_length("lags", lag)[0] < read_length("delay", delay)[0]
-
-    early = list(dict.fromkeys(str(lag) for _, lag in lags if is_early(lag)))
-    note = (
-        f"With a delay of {delay}, a lag of {' or '.join(early)} is not known in time, so the lag "
-        f"of {delay} stands in."
-    )
-    moved = ((column, delay if is_early(lag) else lag) for column, lag in lags)
-    return list(dict.fromkeys(moved)), [note] * bool(early)
 
 
 class Era(NamedTuple):
@@ -118,7 +64,9 @@ class Lagging:
         run = _Run(self, frame, schema, calendar, earlier)
         rows = len(frame.target)
         if spill.holds(frame.target) and not self.recent:
-            found = spill.several(map(run.first, spill.pieces(rows, run.time, 1 + len(self.lags) // 8)))
+            found = spill.several(
+                map(run.first, spill.pieces(rows, run.time, 1 + len(self.lags) // 8))
+            )
         else:
             found = run.later(self.recent) if self.recent else run.first(slice(None))
         notes = [
@@ -138,7 +86,12 @@ class _Run:
     """Makes the lags of one call's rows, which may come a piece at a time."""
 
     def __init__(
-        self, lagging: Lagging, frame: Frame, schema: Schema, calendar: Calendar | None, earlier: Earlier
+        self,
+        lagging: Lagging,
+        frame: Frame,
+        schema: Schema,
+        calendar: Calendar | None,
+        earlier: Earlier,
     ) -> None:
         self._lagging, self._frame, self._schema, self._earlier = lagging, frame, schema, earlier
         self._rule = Rule(schema.clock, calendar, lagging.delay, lagging.delay_counts_rows)
@@ -146,12 +99,15 @@ class _Run:
         self._columns = [(frame.numbers | {frame.target_name: frame.target})[n] for n in names]
         self._lags = {f"{c} lag {n}": (names.index(c), n) for c, n in lagging.lags}
         self.labels = list(dict.fromkeys([*frame.labels, *(recent.labels if recent else [])]))
-        self.time = frame.time
-        if frame.time is None:
-            rows = spill.arange(len(frame.target), spill.holds(frame.target))
-            self.time = rows + recent.past.time.max() + 1 if recent else rows
+        time = frame.time
+        if time is None:
+            time = spill.arange(len(frame.target), spill.holds(frame.target))
+            time = time + recent.past.time.max() + 1 if recent else time
+        self.time = time
         self._asking = spill.after_last(lambda own: ~np.isnan(own), frame.target, frame.series)
-        self._times_kept = earlier.times_kept + np.bincount(frame.series[self._asking]).max(initial=0)
+        self._times_kept = earlier.times_kept + np.bincount(frame.series[self._asking]).max(
+            initial=0
+        )
         none = np.empty(0, np.int64)
         self._carried: Rows = none, none, np.empty((0, len(names)))
         self._gathered = [self._carried]
@@ -170,7 +126,9 @@ class _Run:
         self._gathered.append(new)
         if sum(len(own[1]) for own in self._gathered[1:]) > 2 * len(self._gathered[0][1]):
             is_whole = at == slice(None)
-            self._gathered = [self._latest(past, self._times_kept).rows if is_whole else self.kept().rows]
+            self._gathered = [
+                self._latest(past, self._times_kept).rows if is_whole else self.kept().rows
+            ]
         if at != slice(None):
             self._carried = self._latest(past, 1).rows
         return self._lagged(past, places[: len(new[0])], at)
@@ -190,7 +148,9 @@ class _Run:
                 lookup = Lookup(past, self._rule_of(era), places[at])
                 for name, (column, lag) in self._lags.items():
                     own = lookup.find(column, lag)
-                    found[name][at] = _values(past, column, own.source if era.fills_holes else own.newest)
+                    found[name][at] = _values(
+                        past, column, own.source if era.fills_holes else own.newest
+                    )
         return found
 
     def kept(self) -> Past:
@@ -218,7 +178,9 @@ class _Run:
         for name, (column, lag) in self._lags.items():
             found = lookup.find(column, lag)
             made[name] = _values(past, column, found.source)
-            self.counts[name, "falls within the delay", "the newest value known"] += found.too_new.sum()
+            self.counts[name, "falls within the delay", "the newest value known"] += (
+                found.too_new.sum()
+            )
             self.counts[name, "falls in a hole", "an earlier value"] += found.in_hole.sum()
             if found.in_hole[asking - start].any():
                 self.furthest = int(np.bincount(self._frame.series[self._asking]).max())
@@ -239,8 +201,14 @@ class _Run:
         series = np.array([k for k, label in enumerate(self.labels) if label in answered], int)
         time = np.array([answered[self.labels[k]] for k in series], np.int64)
         known = ragged.count_up_to(past.time, past.counts, time, series)
-        series, last = series[known > 0], (ragged.starts(past.counts)[series] + known - 1)[known > 0]
-        lookup, used = Lookup(past, self._rule, last), np.full((len(self.labels), len(self._columns)), -1)
+        series, last = (
+            series[known > 0],
+            (ragged.starts(past.counts)[series] + known - 1)[known > 0],
+        )
+        lookup, used = (
+            Lookup(past, self._rule, last),
+            np.full((len(self.labels), len(self._columns)), -1),
+        )
         for column, lag in self._lags.values():
             used[series, column] = np.maximum(used[series, column], lookup.find(column, lag).newest)
         if (cells := np.argwhere(changed & (np.arange(len(owners))[:, None] <= used[owners]))).size:

@@ -8,7 +8,7 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.design.calendar import Calendar
-from jwerm.features.times import Clock
+from jwerm.features.clock import Clock
 
 Back = int | str
 """A way back: so many periods, or a length of time."""
@@ -96,7 +96,9 @@ class Lookup:
         source = self._newest_known(column, newest)
         in_hole = (source >= 0) & (self._periods[source] != wanted) & (own <= self._allowed)
         steps, calendar = self._periods[self._places] - wanted, self._rule.calendar
-        cycles = calendar.cycles if calendar and calendar.seconds else [lag] * isinstance(lag, int)
+        cycles = [lag] if isinstance(lag, int) else []  # Without dates, nothing tells of others.
+        if calendar and calendar.seconds:
+            cycles = calendar.cycles
         is_open = in_hole.copy()
         for cycle in cycles:
             at = np.flatnonzero(is_open & (steps % cycle == 0))
@@ -105,7 +107,9 @@ class Lookup:
                 found = self._newest_known(column, self._up_to(self._periods, earlier, at), at)
                 hits = (found >= 0) & (self._periods[found] == earlier)
                 source[at[hits]], is_open[at[hits]], at = found[hits], False, at[~hits]
-        return Found(source, np.where(newest < self._first, -1, newest), in_hole, own > self._allowed)
+        return Found(
+            source, np.where(newest < self._first, -1, newest), in_hole, own > self._allowed
+        )
 
     def earliest(self, lags: Sequence[tuple[int, Back]]) -> Integers:
         """Give the oldest place that any lag of these times, or of later ones, could take."""

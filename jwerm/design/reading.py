@@ -1,6 +1,6 @@
 """The one way in: from a user's arguments to checked rows with all their features."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -59,7 +59,11 @@ class Built(NamedTuple):
 
 
 def read_first(
-    given: Given, request: Request, missing: Missing, needs_time: bool, times_kept: Callable[[Schema], int] | None = None
+    given: Given,
+    request: Request,
+    missing: Missing,
+    needs_time: bool,
+    times_kept: Callable[[Schema], int] | None = None,
 ) -> Built:
     """Read the first rows, and settle the design. If y names a column, the others are judged.
 
@@ -67,7 +71,9 @@ def read_first(
     """
     judged, given = isinstance(given.y, str), _in_memory(given)
     kinds = kinds_of(given.X, given.names)
-    require_among("categories", request.categories, [n for n in kinds.columns if n not in given.names])
+    require_among(
+        "categories", request.categories, [n for n in kinds.columns if n not in given.names]
+    )
     dates = [name for name in kinds.dates if name not in request.categories]
     if dates and given.time is None and dates_in(getattr(given.X, "index", None)) is None:
         if len(dates) > 1:
@@ -85,7 +91,9 @@ def read_first(
     if not (judged or aside or request.needs_time or request.features is not None) or not len(data):
         return Built(data, Design(calendar=calendar, is_settled=is_settled), [], {})
 
-    left_out = {name: "holds dates" for name in unused if name in dates and request.features is None}
+    left_out = {
+        name: "holds dates" for name in unused if name in dates and request.features is None
+    }
     order = _order(data)
     categories: dict[str, Categories] = {}
     for name in (name for name in text if name not in unused):
@@ -100,11 +108,17 @@ def read_first(
     frame = _frame(data, categories, order)
     design, notes = choose(request, frame, data.schema, calendar, judged)
     reasons, lagging = left_out | design.left_out, design.lagging
-    if calendar and frame.target_name in lagging.columns and request.delay not in (1, str(request.delay)):
+    if (
+        calendar
+        and frame.target_name in lagging.columns
+        and request.delay not in (1, str(request.delay))
+    ):
         overlap = find_overlap(data.arranged(by_time=False), 1, False, False)
         lagging = replace(lagging, delay_counts_rows=overlap is not None)
     left_out = {name: reasons[name] for name in kinds.columns if name in reasons}
-    design = replace(design, lagging=lagging, calendar=calendar, is_settled=is_settled, left_out=left_out)
+    design = replace(
+        design, lagging=lagging, calendar=calendar, is_settled=is_settled, left_out=left_out
+    )
     made = design.applied(frame, data.schema, earlier)
     return Built(_with_features(data, made, order), made.design, notes + made.notes, made.gaps)
 
@@ -154,8 +168,11 @@ def read_later(
 def _in_memory(given: Given) -> Given:
     """Give Parquet as a dict of columns, and collect a lazy frame once."""
     if not is_stored(given.X):
-        return given._replace(X=given.X.collect()) if hasattr(given.X, "collect") else given
-    X, y, rest = read_stored(given.X, given.y, dict(zip(Given._fields[2:], given[2:], strict=True)), None)
+        collect = getattr(given.X, "collect", None)
+        return given._replace(X=collect()) if callable(collect) and not hasattr(given.X, "iloc") else given
+    X, y, rest = read_stored(
+        given.X, given.y, dict(zip(Given._fields[2:], given[2:], strict=True)), None
+    )
     return Given(X, y, **rest)
 
 
@@ -169,12 +186,12 @@ def _apart(given: Given, names: list[str]) -> tuple[Given, dict[str, object]]:
         if y not in aside:
             columns = kinds_of(X, ()).columns
             raise InputError(
-                f"y is {quote(y)}, but X has no such column.{nearest(y, columns)} Name one, or give "
-                "one target for each row."
+                f"y is {quote(y)}, but X has no such column.{nearest(y, columns)} Name one, or "
+                "give one target for each row."
             )
         y = {y: _listed(aside.pop(y))}
-    if rest is None and hasattr(X, "iloc"):
-        rest = X[[]]  # Its index may hold the time or the series.
+    if rest is None and (by_place := getattr(X, "iloc", None)) is not None:
+        rest = by_place[:, :0]  # Its index may hold the time or the series.
     elif aside and (rest is None or (isinstance(rest, Mapping) and not rest)):
         rest = _no_columns(next(iter(aside.values())))
     return given._replace(X=rest, y=y), aside
@@ -186,7 +203,7 @@ def _listed(column: object) -> object:
 
 def _no_columns(like: object) -> np.ndarray:
     column = like.codes if isinstance(like, Categories) else _listed(like)
-    return np.empty((len(column), 0))
+    return np.empty((len(column) if isinstance(column, Sized) else 1, 0))
 
 
 def _order(data: Data) -> Integers | slice:

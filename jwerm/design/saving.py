@@ -8,7 +8,7 @@ from jwerm.design.design import Design, Inputs
 from jwerm.design.lagging import Era, Lagging
 from jwerm.design.recent import Recent, Saved
 from jwerm.design.unasked import Unasked
-from jwerm.features.times import Clock
+from jwerm.features.clock import Clock
 
 JSON = dict[str, object]
 

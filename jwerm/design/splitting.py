@@ -11,7 +11,9 @@ from jwerm import spill
 from jwerm.arrays import Integers
 from jwerm.design.categories import MOST_SPELLINGS, Categories
 from jwerm.features.columns import spells_number
-from jwerm.features.labels import Coded, encoded, name_of
+from jwerm.features.labels import Coded
+from jwerm.features.labels import _encoded as encoded
+from jwerm.features.labels import _name as name_of
 from jwerm.features.missing import Missing, spelt
 
 _DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b|\d{4}-\d\d\s*$)")
@@ -45,7 +47,9 @@ def as_categories(column: object, order: Integers | slice, missing: Missing) -> 
 
 
 def _encoded(column: object) -> Coded:
-    if not (hasattr(column, "chunks") and spill.holds(column)):
+    import pyarrow as pa
+
+    if not (isinstance(column, pa.ChunkedArray) and spill.holds(column)):
         return Coded(*encoded([column] if column is None or np.isscalar(column) else column))
     from jwerm import spill_arrow
 
@@ -80,7 +84,7 @@ def _kind(column: object) -> str:
     if isinstance(column, Categories):
         return "text"
     if isinstance(column, np.ndarray | list | tuple | str | date):
-        cells = np.atleast_1d(np.asarray(column, object) if isinstance(column, list) else column)
+        cells = np.atleast_1d(np.asarray(column, object if isinstance(column, list) else None))
         if cells.dtype.kind not in "OUT":
             return "dates" if cells.dtype.kind == "M" else "numbers"
         sample = cells.ravel()[:_SAMPLE].tolist()
@@ -94,7 +98,9 @@ def _kind(column: object) -> str:
             return "text"
         sample = series.head(_SAMPLE).to_list()
     filled = [cell for cell in sample if not _is_blank(cell) and cell != ""]
-    if filled and all(isinstance(c, date) or hasattr(c, "to_timestamp") or _DATE.match(str(c)) for c in filled):
+    if filled and all(
+        isinstance(c, date) or hasattr(c, "to_timestamp") or _DATE.match(str(c)) for c in filled
+    ):
         return "dates"
     words = [cell for cell in filled if isinstance(cell, str) and not spells_number(cell)]
     return "text" if len(words) > 0.9 * len(filled) else "numbers"

@@ -28,7 +28,9 @@ class Unasked(NamedTuple):
     def turning_to(self, level: int, earlier: Earlier) -> "Unasked":
         if level == (self.turns[-1][1] if self.turns else 0):
             return self
-        return self._replace(turns=[*self.turns, (max(earlier.answered.values(), default=NO_TIME), level)])
+        return self._replace(
+            turns=[*self.turns, (max(earlier.answered.values(), default=NO_TIME), level)]
+        )
 
     def levels_at(self, time: Integers) -> Integers:
         since, levels = np.array([(NO_TIME, 0), *self.turns]).T
@@ -65,7 +67,7 @@ def taken_up(
         return Uptake(column, new, record.turning_to(count - 1, earlier), [])
     note = (
         f"Column {quote(name)} now has {count:,} categories, too many to use unasked, so further "
-        f"ones count as {quote(known[0])}. To use them, fit again with the column among the categories."
+        f"ones count as {quote(known[0])}. To use them, declare it a category and fit again."
     )
     places = places_of([*column.levels, BLANK], known).clip(0)[column.codes]
     notes = [] if record.is_full else [note]

@@ -3,15 +3,19 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jwerm import spill
 from jwerm.errors import InputError
+from jwerm.features import zones
 from jwerm.features.columns import read_columns
 from jwerm.features.labels import Coded
 from jwerm.features.times import Instants
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def is_stored(X: Any) -> bool:
@@ -102,8 +106,17 @@ def _times(column: Any) -> Any:
         return column
     if pa.types.is_timestamp(kind) and not column.null_count:
         values = spill.view(column, f"M8[{kind.unit}]")
-        return Instants(values) if kind.tz else values
+        return values if not kind.tz else Instants(values, kind.tz, _wall_clock(column))
     return column if column.null_count else spill.mapped(np.asarray, column)
+
+
+def _wall_clock(column: "pa.ChunkedArray") -> np.ndarray | None:
+    """Needed only where the zone is an offset, and not a name."""
+    import pyarrow.compute as pc
+
+    if zones.is_known(column.type.tz):
+        return None
+    return spill.mapped(lambda own: np.asarray(pc.call_function("local_timestamp", [own])), column)
 
 
 def _labels(column: Any) -> Any:

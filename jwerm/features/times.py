@@ -11,6 +11,8 @@ import numpy as np
 from jwerm import ragged, spill
 from jwerm.arrays import Flags, Integers, values_of
 from jwerm.errors import InputError
+from jwerm.features import zones
+from jwerm.features.clock import Clock, in_order
 
 # Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
 _MOST_NANOSECONDS = 130 * 365 * 86_400 * 10**9
@@ -24,39 +26,12 @@ _KINDS = {
 }
 
 
-class Clock(NamedTuple):
-    """What a history's ticks stand for."""
-
-    kind: str
-    unit: str = ""  # "us" or "ns"; none for numbers, whose ticks only put them in order.
-
-    @property
-    def per_second(self) -> int:
-        return {"": 0, "us": 10**6, "ns": 10**9}[self.unit]
-
-    def values(self, ticks: Integers) -> np.ndarray:
-        """Back as numbers or as NumPy times, which are in UTC if there was a zone."""
-        if self.kind == "numbers":
-            numbers = _in_order(ticks).view(np.float64)
-            whole = (np.abs(numbers) <= 2**53).all() and not (numbers % 1).any()
-            return numbers.astype(np.int64) if whole else numbers
-        return (
-            ticks.view(f"{'m' if self.kind == 'elapsed' else 'M'}8[{self.unit}]")
-            if self.unit
-            else ticks
-        )
-
-    def show(self, tick: Any) -> str:
-        value = self.values(np.array([tick], np.int64))[0]
-        if value.dtype.kind != "M":
-            return str(value)
-        return np.datetime_as_string(value, "auto", "UTC" if self.kind == "zoned" else "naive")
-
-
 class Instants(NamedTuple):
-    """Times in UTC. NumPy cannot say so itself."""
+    """Times in UTC, which NumPy cannot say itself, with what is known of their zone."""
 
     values: np.ndarray
+    zone: str = ""
+    local: np.ndarray | None = None  # What the wall clock showed, for a zone with no known name.
 
 
 def dates_in(index: Any) -> Any:
@@ -69,8 +44,12 @@ def dates_in(index: Any) -> Any:
 
 
 def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
-    """The ticks of dates, timestamps or numbers, on an earlier clock if one is given."""
-    values, zoned = _as_array(time)
+    """The ticks of dates, timestamps or numbers, on an earlier clock if one is given.
+
+    The clock that comes back has learnt what these times tell of its zone and of its months.
+    """
+    read = _as_array(time)
+    values, zoned = (read.values, True) if isinstance(read, Instants) else (read, False)
     if values.ndim != 1 or values.dtype.kind not in "Mmiuf":
         raise InputError(f"time is {time!r:.60}; give one date, timestamp or number for each row.")
     if (missing := spill.first(lambda own: ~np.isfinite(own), values)) is not None:
@@ -97,7 +76,7 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
     clock = like or clock
     if clock.kind == "numbers":
         return spill.mapped(
-            lambda own: _in_order((own.astype(np.float64) + 0.0).view(np.int64)), values
+            lambda own: in_order((own.astype(np.float64) + 0.0).view(np.int64)), values
         ), clock
     dtype = np.dtype(f"{values.dtype.kind}8[{clock.unit}]" if clock.unit else np.int64)
     is_ready = values.dtype == dtype and spill.holds(values)  # No user can change those.
@@ -115,6 +94,13 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
             f"time is {values[lost]} in row {lost}, which the history's clock cannot hold; "
             f"it counts whole {clock.unit or 'numbers'} in 64 bits."
         )
+    if isinstance(read, Instants):
+        zone, local = read.zone if zones.is_known(read.zone) else "", None
+        if read.local is not None and not (zone or clock.zone):
+            local = spill.mapped(lambda own: own.astype(dtype).view(np.int64), read.local)
+        clock = clock.in_zone(zone, ticks, local)
+    if clock.has_dates and (like is None or like.monthly):
+        clock = clock.noting_months(ticks)
     return ticks, clock
 
 
@@ -149,24 +135,20 @@ def _in_range(nanoseconds: Integers, kind: str) -> Flags:
     return (nanoseconds >= middle - _MOST_NANOSECONDS) & (nanoseconds <= middle + _MOST_NANOSECONDS)
 
 
-def _in_order(bits: Integers) -> Integers:
-    """Makes the bits of floats sort like their values, and back again."""
-    return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
-
-
-def _as_array(time: Any) -> tuple[np.ndarray, bool]:
-    """The values, in UTC if they have a zone; and whether they have."""
+def _as_array(time: Any) -> np.ndarray | Instants:
     if isinstance(time, Instants):
-        return time.values, True
+        return time
     if not isinstance(time, np.ndarray | list | tuple | range | date | np.generic | Real):
         import narwhals.stable.v2 as nw
 
         time = time.to_series() if hasattr(time, "inferred_type") else time
         column = nw.from_native(time, series_only=True, pass_through=True)
-        if getattr(getattr(column, "dtype", None), "time_zone", None) and isinstance(
-            column, nw.Series
-        ):
-            return column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(), True
+        zone = getattr(getattr(column, "dtype", None), "time_zone", None)
+        if zone and isinstance(column, nw.Series):
+            values = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+            if zones.is_known(zone):
+                return Instants(values, zone)
+            return Instants(values, local=column.dt.replace_time_zone(None).to_numpy())
         if isinstance(column, nw.Series) and column.dtype in (nw.String, nw.Int128, nw.UInt128):
             return _as_array(values_of(column))
     if np.ma.is_masked(time):
@@ -176,19 +158,30 @@ def _as_array(time: Any) -> tuple[np.ndarray, bool]:
     values = np.atleast_1d(np.asarray(time))
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.dtype.kind not in "OU" or values.ndim != 1:
-        return values, False
+        return values
     read = [_as_moment(cell, row) for row, cell in enumerate(values.tolist())]
-    kinds = [kind for _, kind in read]
+    kinds = [moment.kind for moment in read]
     if odd := next((row for row, kind in enumerate(kinds) if kind != kinds[0]), 0):
         raise InputError(
             f"time holds {_KINDS[kinds[0]]} in row 0 and {_KINDS[kinds[odd]]} in row {odd}; "
             "give times of one kind."
         )
-    return np.array([value for value, _ in read]), "zoned" in kinds
+    values = np.array([moment.value for moment in read])
+    if "zoned" not in kinds:
+        return values
+    names, offsets = {moment.zone for moment in read}, [moment.offset for moment in read]
+    local = values + np.array(offsets, "m8[s]")
+    return Instants(values, names.pop() if len(names) == 1 else "", local)
 
 
-def _as_moment(cell: Any, row: int) -> tuple[Any, str]:
-    """A NumPy value, and its kind."""
+class _Moment(NamedTuple):
+    value: np.datetime64 | np.timedelta64 | Real
+    kind: str
+    zone: str = ""
+    offset: timedelta | None = None
+
+
+def _as_moment(cell: Any, row: int) -> _Moment:
     moment = cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell
     finer = np.timedelta64(0, "D")
     if isinstance(cell, str):
@@ -202,10 +195,13 @@ def _as_moment(cell: Any, row: int) -> tuple[Any, str]:
             "like 2024-01-31 14:30."
         )
     if isinstance(moment, timedelta | np.timedelta64):
-        return np.timedelta64(getattr(moment, "asm8", moment)), "elapsed"
+        return _Moment(np.timedelta64(getattr(moment, "asm8", moment)), "elapsed")
     if isinstance(moment, Real):
-        return moment, "numbers"
-    kind = "naive"
+        return _Moment(moment, "numbers")
+    kind, zone, offset = "naive", "", None
     if isinstance(moment, datetime) and moment.tzinfo is not None:
+        # zoneinfo and pytz each have their own word for the name.
+        zone = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None) or ""
+        offset = moment.utcoffset()
         moment, kind = moment.astimezone(UTC).replace(tzinfo=None), "zoned"
-    return np.datetime64(getattr(moment, "asm8", moment)) + finer, kind
+    return _Moment(np.datetime64(getattr(moment, "asm8", moment)) + finer, kind, zone, offset)

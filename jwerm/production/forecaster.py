@@ -31,7 +31,7 @@ from jwerm.design import holes
 from jwerm.design.calendar import Calendar
 from jwerm.design.choosing import Names, Request
 from jwerm.design.frame import Earlier
-from jwerm.design.lagging import Lags
+from jwerm.design.lags import Lags
 from jwerm.design.reading import Built, Given, read_first, read_later
 from jwerm.errors import InputError
 from jwerm.features.columns import take_out
@@ -178,12 +178,16 @@ class Forecaster(Conventions):
         def change(history: History) -> Fed:
             given = Given(X, BLANK if y is None else y, time, series, sample_weight, score_weight)
             missing, earlier = Missing.checked(self.missing), history.earlier
-            data, design, notes, _ = read_later(given, history.design, history.schema, missing, earlier)
+            data, design, notes, _ = read_later(
+                given, history.design, history.schema, missing, earlier
+            )
             data.require_scale()
             if new_levels := data.schema.labels[history.schema.width :]:
                 history = widened(history, new_levels)
                 data = replace(data, schema=replace(data.schema, added=history.schema.added))
-            fed = replace(history, design=design).fed(data, self.shared_times, flag("allow_gap", allow_gap))
+            fed = replace(history, design=design).fed(
+                data, self.shared_times, flag("allow_gap", allow_gap)
+            )
             notes += holes.of_later_rows(data, design.calendar, earlier.newest)
             return self._show(fed._replace(cautions=notes + fed.cautions), data)
 

@@ -6,7 +6,8 @@ from typing import TypedDict
 import numpy as np
 
 from jwerm.design.design import Design, Inputs
-from jwerm.design.lagging import Era, Lagging, read_back
+from jwerm.design.lagging import Era, Lagging
+from jwerm.design.lags import read_back
 from jwerm.design.past import Past
 from jwerm.design.recent import Recent
 from jwerm.production.history import History

@@ -59,7 +59,7 @@ def read(
         fields["columns"] = tuple(map(tuple, fields["columns"]))
         codes, rest_is_real = fields.get("missing", Missing())
         fields["missing"] = Missing(tuple(map(float, codes)), bool(rest_is_real))
-        schema = Schema(**fields | {"clock": fields["clock"] and Clock(*fields["clock"])})
+        schema = Schema(**fields | {"clock": fields["clock"] and Clock.restored(fields["clock"])})
         design = Design() if is_old else designs.restored(header["design"], schema.clock)
         empty = History.start(stream_of(settings, schema), schema, design)
         if is_old:

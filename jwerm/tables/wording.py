@@ -6,9 +6,6 @@ from jwerm.errors import InputError
 from jwerm.text import fold, listing, nearest, quote  # noqa: F401
 
 
-
-
-
 def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
     """Build the error for a name that is not in the header."""
     hint = nearest(wanted, names)
@@ -16,11 +13,3 @@ def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
         f"No column is named {quote(wanted)}.{hint} The header has {listing(names)}; "
         "give one of these names, or add a header row if the file has none."
     )
-
-
-
-
-
-
-
-
