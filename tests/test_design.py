@@ -109,7 +109,7 @@ def test_changing_a_row_changes_nothing_before_it_is_known(options, run):
 
 
 def test_calendar_terms_follow_the_local_clock():
-    from jwerm.features.calendar import calendar_columns, suitable_terms
+    from jwerm.features.calendar_terms import calendar_columns, suitable_terms
 
     dates = pd.date_range("1968-12-30", periods=3000, freq="7h")
     found = {}
@@ -173,17 +173,18 @@ def test_empty_targets_at_the_end_are_forecast(run, command):
     found, forecast = run(table, "--lags 3 --delay 3")
     assert [row["time"] for row in found["forecasts"]] == ["2023-04-28", "2023-04-29", "2023-04-30"]
     np.testing.assert_allclose([row["forecast"] for row in found["forecasts"]], forecast[-3:])
-    assert "Rows with gaps: 5 of 117 (4 in 'y lag 3', 1 in 'y')." in found["notes"]
+    assert "Rows with gaps: 4 of 117 (3 in 'y lag 3', 1 in 'y')." in found["notes"]
     assert f"{forecast[-1]:.6g}" in command("backtest t.csv --target y --lags 3 --delay 3")[1]
 
-    assert "give --delay 3" in run(table, "--lags 1")[0]["notes"][-1]
+    found, forecast = run(table, "--lags 1")
+    assert np.isfinite(forecast[-3:]).all()
+    assert any("to forecast 3 rows ahead" in note for note in found["notes"])
     table.loc[119, "sky"] = None
     assert "without a forecast: 1. They lack 'sky'" in run(table)[0]["notes"][-1]
 
 
 @pytest.mark.parametrize("again", [0, 5, 1000])
 def test_updates_continue_the_lags_and_levels(again, run, command, monkeypatch):
-    monkeypatch.setattr("jwerm.cli.lagging.LINES_IN_PANEL", 10)
     monkeypatch.setattr("jwerm.production.history.LINES_IN_PANEL", 10)
     options = "--series shop --lags 2,14d,price:3 --calendar weekend --delay 2"
     table = PANEL.assign(n=PANEL.index)
@@ -253,7 +254,8 @@ def test_a_failed_run_leaves_all_earlier_outputs(run, command, monkeypatch):
         ("--lags 0", "--lags has '0'"),
         ("--lags -1", "--lags has '-1'"),
         ("--lags 1.5", "--lags has '1.5'"),
-        ("--lags 1month", "no fixed length"),
+        ("--lags 1moon", "--lags is '1moon'"),
+        ("--lags 1m", 'write "1mo"'),
         ("--lags 1-999999999", "over 1,000 features"),
         ("--lags prise:1", "Did you mean 'price'?"),
         ("--lags sky:1", "column of numbers"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jwerm
-from jwerm.features.calendar import calendar_columns
+from jwerm.features.calendar_terms import calendar_columns
 
 N = 600
 A, B, C, NOISE = np.random.default_rng(0).normal(size=(4, N))

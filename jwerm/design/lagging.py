@@ -1,11 +1,8 @@
 """The lagged features of a design, and the recent values that later rows need for theirs."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +14,8 @@ from jwerm.design.frame import Earlier, Frame
 from jwerm.design.lags import Lag
 from jwerm.design.past import Back, Lookup, Past, Rule
 from jwerm.design.recent import Recent, Rows
-from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
-from jwerm.features.door import MAX_FEATURES
 from jwerm.text import quote
 
 

@@ -1,24 +1,15 @@
 """Lags as a user writes them."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from datetime import timedelta
 from numbers import Integral
-from typing import NamedTuple
 
 import numpy as np
 
-from jwerm import ragged, spill
-from jwerm.arrays import Flags, Reals
-from jwerm.design.calendar import Calendar
-from jwerm.design.frame import Earlier, Frame
-from jwerm.design.past import Back, Lookup, Past, Rule
-from jwerm.design.recent import Recent, Rows
+from jwerm.design.past import Back
 from jwerm.durations import Unit, read_length, spelt
 from jwerm.errors import InputError
-from jwerm.features.data import Schema
 from jwerm.features.door import MAX_FEATURES
 from jwerm.text import quote
 
@@ -76,5 +67,3 @@ def bound(lags: list[Lag], delay: Back) -> tuple[list[Lag], list[str]]:
     )
     moved = ((column, delay if is_early(lag) else lag) for column, lag in lags)
     return list(dict.fromkeys(moved)), [note] * bool(early)
-
-

@@ -71,9 +71,10 @@ def read_first(
     """
     judged, given = isinstance(given.y, str), _in_memory(given)
     kinds = kinds_of(given.X, given.names)
-    require_among(
-        "categories", request.categories, [n for n in kinds.columns if n not in given.names]
-    )
+    spare = [name for name in kinds.columns if name not in given.names]
+    require_among("categories", request.categories, spare)
+    if kinds.columns:
+        require_among("features", request.features or (), kinds.columns)
     dates = [name for name in kinds.dates if name not in request.categories]
     if dates and given.time is None and dates_in(getattr(given.X, "index", None)) is None:
         if len(dates) > 1:
@@ -169,7 +170,11 @@ def _in_memory(given: Given) -> Given:
     """Give Parquet as a dict of columns, and collect a lazy frame once."""
     if not is_stored(given.X):
         collect = getattr(given.X, "collect", None)
-        return given._replace(X=collect()) if callable(collect) and not hasattr(given.X, "iloc") else given
+        return (
+            given._replace(X=collect())
+            if callable(collect) and not hasattr(given.X, "iloc")
+            else given
+        )
     X, y, rest = read_stored(
         given.X, given.y, dict(zip(Given._fields[2:], given[2:], strict=True)), None
     )

@@ -15,6 +15,7 @@ from jwerm.features.labels import Coded
 from jwerm.features.labels import _encoded as encoded
 from jwerm.features.labels import _name as name_of
 from jwerm.features.missing import Missing, spelt
+from jwerm.features.times import Instants
 
 _DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b|\d{4}-\d\d\s*$)")
 _SAMPLE = 1000
@@ -49,13 +50,15 @@ def as_categories(column: object, order: Integers | slice, missing: Missing) -> 
 def _encoded(column: object) -> Coded:
     import pyarrow as pa
 
+    if isinstance(column, Coded):
+        return column
     if not (isinstance(column, pa.ChunkedArray) and spill.holds(column)):
         return Coded(*encoded([column] if column is None or np.isscalar(column) else column))
     from jwerm import spill_arrow
 
     cells = spill_arrow.distinct(column, MOST_SPELLINGS)
     if len(cells) > MOST_SPELLINGS:
-        return Coded(np.zeros(len(column), np.int8), cells.to_pylist())
+        return Coded(np.zeros(len(column), np.int64), cells.to_pylist())
     return Coded(spill_arrow.places(column, cells), cells.to_pylist())
 
 
@@ -83,6 +86,8 @@ def _kind(column: object) -> str:
     """Text with a tenth of numbers or more is numbers with a stray word, which the door names."""
     if isinstance(column, Categories):
         return "text"
+    if isinstance(column, Instants | Coded):
+        return "dates" if isinstance(column, Instants) else "text"
     if isinstance(column, np.ndarray | list | tuple | str | date):
         cells = np.atleast_1d(np.asarray(column, object if isinstance(column, list) else None))
         if cells.dtype.kind not in "OUT":

@@ -54,7 +54,7 @@ def _as_label(name: str, values: np.ndarray, frame: Frame) -> str | None:
     words = re.findall(r"[^\W_]+|#", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
     serial = not _SERIALS.isdisjoint(words[-1:])
     distinct = (dense or serial) and spill.count(np.isfinite, spill.distinct(values)) == count
-    if (dense and distinct) or _counts(values, frame.series):
+    if (dense and distinct) or _counts(values, frame.series) or _counts(values, None):
         return "counts the rows"
     if distinct or not _IDENTIFIERS.isdisjoint(words[:1] + words[-1:]):
         return "looks like an identifier"
