@@ -204,7 +204,7 @@ def test_an_idle_column_that_gets_too_many_levels_at_once_stays_out(run):
 @pytest.mark.parametrize(
     ("limit", "message"),
     [
-        ("cli.design.MAX_LEVELS", "With 'bundle', column 'offer' would have over 2 levels"),
+        ("design.design.MAX_LEVELS", "With 'bundle', column 'offer' would have over 2 levels"),
         ("production.widening.MAX_FEATURES", "With 'offer=bundle' there would be 3 features"),
     ],
 )

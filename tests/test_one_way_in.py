@@ -1,7 +1,8 @@
-"""Python does what the command does: names, categories, lags and calendar terms, fitted and saved."""
+"""Python does what the command does: categories, lags and calendar terms, fitted and saved."""
 
 import json
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_updates_from_either_side_give_the_forecasts_of_one_run(options, command
     SALES[: cuts[0]].to_csv("t.csv", index=False)
     assert command(f"backtest t.csv --target y --series shop --save cli.npz {options}")[0] == 0
     for state in "python.npz", "cli.npz":
-        for turn, (start, stop) in enumerate(zip(cuts, cuts[1:], strict=False)):
+        for turn, (start, stop) in enumerate(pairwise(cuts)):
             rows = SALES[cuts[0] * (turn == 1) or start * (turn != 2) : stop]
             if turn % 2:
                 with jwerm.Forecaster.updating(state) as forecaster:

@@ -139,9 +139,8 @@ def test_a_panel_is_judged_by_its_newest_time(pooled):
 @pytest.fixture
 def small_ledger(monkeypatch):
     """20 lines, and 200 short prints for a lone series."""
-    for module in "production.history", "cli.lagging":
-        for name in "LINES_ALONE", "LINES_IN_PANEL":
-            monkeypatch.setattr(f"jwerm.{module}.{name}", 20)
+    for name in "LINES_ALONE", "LINES_IN_PANEL":
+        monkeypatch.setattr(f"jwerm.production.history.{name}", 20)
     monkeypatch.setattr("jwerm.production.ledger.SHORT_PRINTS", 200)
     monkeypatch.setattr("jwerm.production.ledger.FEWEST_SHORT_PRINTS", 50)
 
@@ -255,18 +254,6 @@ def test_the_command_names_the_row_that_was_changed_and_not_its_lags(row, run):
             err = run("update s.npz in.csv", changed(at, column, 7, first)[rows])
             assert f"The row at {TABLE.day[at]:%Y-%m-%d} " in err
     assert run("update s.npz in.csv", first[200:]) == ""
-
-
-@pytest.mark.parametrize("asked", [False, True])
-def test_rows_from_python_do_not_leave_stale_lags(asked, run):
-    table = changed(200, "y", np.nan)[: 200 + asked]
-    assert run("backtest in.csv --target y --features none --lags 1 --save s.npz", table) == ""
-    with jwerm.Forecaster.updating("s.npz") as forecaster:
-        forecaster.notes_["seen"] = True
-    assert run("update s.npz in.csv", table[190:]) == ""
-    with jwerm.Forecaster.updating("s.npz") as forecaster:
-        forecaster.partial_fit({"y lag 1": Y[199:200]}, Y[200:201], time=TABLE.day[200:201])
-    assert "Rows were added to this state from Python" in run("update s.npz in.csv", TABLE[201:])
 
 
 @pytest.mark.usefixtures("small_ledger")

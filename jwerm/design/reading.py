@@ -134,7 +134,7 @@ def read_later(
     inputs, aside = like, {}
     if design.inputs is not None:
         inputs = replace(like, width=design.inputs.width, names=design.inputs.names)
-        given = _in_memory(given)
+        given = _in_memory(given, like)
         given, aside = _apart(given, [*design.levels, *design.idle])
         for name in design.levels.keys() - aside.keys():
             raise InputError(f"X has no column {quote(name)}; give the categories of the fit too.")
@@ -166,7 +166,7 @@ def read_later(
     return Built(_with_features(data, made, order), made.design, notes + made.notes, made.gaps)
 
 
-def _in_memory(given: Given) -> Given:
+def _in_memory(given: Given, like: Schema | None = None) -> Given:
     """Give Parquet as a dict of columns, and collect a lazy frame once."""
     if not is_stored(given.X):
         collect = getattr(given.X, "collect", None)
@@ -175,6 +175,8 @@ def _in_memory(given: Given) -> Given:
             if callable(collect) and not hasattr(given.X, "iloc")
             else given
         )
+    known = like.columns if like else ()
+    given = given._replace(**{role: name for role, name in known if getattr(given, role) is None})
     X, y, rest = read_stored(
         given.X, given.y, dict(zip(Given._fields[2:], given[2:], strict=True)), None
     )

@@ -40,7 +40,7 @@ def write(path: archive.Path, contents: Contents) -> archive.Checksums:
     header = {
         "settings": stored(contents.settings),
         "schema": asdict(history.schema),
-        "design": designs.saved(history.design),
+        "design": json.dumps(designs.saved(history.design)),  # Its keys are the user's names.
         "notes": notes,
     }
     return _FILE.write(path, header, history.arrays)
@@ -60,7 +60,9 @@ def read(
         codes, rest_is_real = fields.get("missing", Missing())
         fields["missing"] = Missing(tuple(map(float, codes)), bool(rest_is_real))
         schema = Schema(**fields | {"clock": fields["clock"] and Clock.restored(fields["clock"])})
-        design = Design() if is_old else designs.restored(header["design"], schema.clock)
+        design = (
+            Design() if is_old else designs.restored(json.loads(header["design"]), schema.clock)
+        )
         empty = History.start(stream_of(settings, schema), schema, design)
         if is_old:
             arrays = archive.named(empty.arrays) | migration.arrays(
