@@ -13,8 +13,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from jwerm import spill
+from jwerm import periods, spill
 from jwerm.errors import InputError
+from jwerm.file_order import natural
 from jwerm.overlap import one_ahead
 from jwerm.spill_arrow import spilled, usual
 
@@ -31,12 +32,12 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 def read_file(file: IO[bytes] | Path, name: str) -> pa.Table:
     """``name`` is for messages."""
     with _opened(file, name) as parquet:
-        schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+        schema, rows = periods.dated_schema(parquet.schema_arrow), parquet.metadata.num_rows
         if not _is_large(schema, rows):
             # With no threads and no reading ahead, only one column's bytes are held at a time.
             table = parquet.read(use_threads=False)
             table.validate(full=True)
-            return table
+            return periods.dated(table)
     return _collected(schema, rows, _batches(file, name), name)
 
 
@@ -49,18 +50,18 @@ def read_folder(folder: Path, time: str | None) -> pa.Table:
     def named(part: Path) -> str:
         return f"In the folder {folder}, {part.relative_to(folder)}"
 
-    schemas, periods, rows = {}, {}, 0
+    schemas, spans, rows = {}, {}, 0
     for part in parts_of(folder):
         with _opened(part, named(part)) as parquet:
             if parquet.metadata.num_rows:  # An empty part often has other types.
-                schemas[part], rows = parquet.schema_arrow, rows + parquet.metadata.num_rows
-                periods[part] = _period(parquet, time)
+                schemas[part] = periods.dated_schema(parquet.schema_arrow)
+                spans[part], rows = _span(parquet, time), rows + parquet.metadata.num_rows
     if not schemas:
         raise InputError(f"The folder {folder} has no rows; give one that holds Parquet files.")
     schema = _common(schemas)
-    if all(periods.values()):
-        in_time = sorted(periods, key=periods.__getitem__)
-        if all(periods[a][1] <= periods[b][0] for a, b in pairwise(in_time)):
+    if all(spans.values()):
+        in_time = sorted(spans, key=spans.__getitem__)
+        if all(spans[a][1] <= spans[b][0] for a, b in pairwise(in_time)):
             schemas = {part: schemas[part] for part in in_time}
     keys = _partitions(folder, list(schemas), schema.names)
 
@@ -76,13 +77,21 @@ def read_folder(folder: Path, time: str | None) -> pa.Table:
     return _collected(whole, rows, batches(), str(folder))
 
 
-def read_dataset(dataset: Any) -> pa.Table:
-    """A ``pyarrow.dataset.Dataset`` or ``Scanner``, in its own order."""
+def read_dataset(dataset: Any) -> tuple[pa.Table, list[str]]:
+    """A ``pyarrow.dataset.Dataset`` or ``Scanner`` in its own order, and the files of its rows."""
+    files: dict[str, None] = {}
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch, fragment in dataset.scan_batches():
+            if len(batch) and hasattr(fragment, "path"):
+                files[fragment.path] = None
+            yield periods.dated(batch)
+
     with _reading("The dataset"):
         if hasattr(dataset, "scanner"):
             dataset = dataset.scanner(use_threads=False, batch_readahead=1, fragment_readahead=1)
-        schema, rows = dataset.projected_schema, dataset.count_rows()
-        return _collected(schema, rows, dataset.to_batches(), "The dataset")
+        schema, rows = periods.dated_schema(dataset.projected_schema), dataset.count_rows()
+        return _collected(schema, rows, batches(), "The dataset"), list(files)
 
 
 def parts_of(folder: Path) -> list[Path]:
@@ -106,12 +115,6 @@ def parts_of(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
         found += [Path(root, name) for name in files if name[0] not in "._"]
     return sorted(found, key=natural)
-
-
-def natural(path: str | Path) -> list[Any]:
-    """A key that puts part-2 before part-10."""
-    words = re.split(r"([0-9]+)", str(path))
-    return [[int(word) if k % 2 else word for k, word in enumerate(words)], str(path)]
 
 
 def _is_large(schema: pa.Schema, rows: int) -> bool:
@@ -139,7 +142,7 @@ def _batches(file: IO[bytes] | Path, name: str) -> Iterator[pa.RecordBatch]:
         size = min(max(_CELLS_IN_BATCH // len(parquet.schema_arrow), 1024), spill.PIECE)
         for batch in parquet.iter_batches(size, use_threads=False):
             batch.validate(full=True)
-            yield batch
+            yield periods.dated(batch)
 
 
 @contextmanager
@@ -167,7 +170,7 @@ def _reading(name: str) -> Generator[None]:
         ) from None
 
 
-def _period(parquet: "ParquetFile", time: str | None) -> tuple[Any, ...]:
+def _span(parquet: "ParquetFile", time: str | None) -> tuple[Any, ...]:
     """The first and the last time, if the file notes them. By default, of its one dated column."""
     fields = list(parquet.schema_arrow)
     names = [f.name for f in fields if pa.types.is_timestamp(f.type) or pa.types.is_date(f.type)]

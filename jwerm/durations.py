@@ -11,12 +11,13 @@ import numpy as np
 from jwerm.errors import InputError
 from jwerm.text import about
 
+HOUR = 3600
 DAY = 86_400
 MONTH = 2_629_746  # The mean of the Gregorian calendar.
 LONGEST_MONTH = 31 * DAY
 LONGEST = 36_525 * DAY
 
-_SECONDS = {
+_SECONDS: dict[str, float] = {
     name: seconds
     for seconds, names in {
         12 * MONTH: "y yr year years",
@@ -24,7 +25,7 @@ _SECONDS = {
         MONTH: "mo month months",
         7 * DAY: "w wk week weeks",
         DAY: "d day days",
-        3600: "h hr hour hours",
+        HOUR: "h hr hour hours",
         60: "m min minute minutes",
         1: "s sec second seconds",
         1e-3: "ms",
@@ -34,7 +35,6 @@ _SECONDS = {
     for name in names.split()
 }
 _PART = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Z]+)\s*")
-_FAR_BELOW = 100  # An hour is a fair delay for daily rows, and ten minutes are not.
 
 
 class Unit(StrEnum):
@@ -57,6 +57,7 @@ class Duration(float):
     """A number of seconds that remembers its scale. A month has its mean length."""
 
     scale: Scale
+    may_mean_months = False  # It was written like "3m".
 
     def __new__(cls, seconds: float, scale: Scale = Scale.ELAPSED) -> Self:
         duration = super().__new__(cls, seconds)
@@ -85,7 +86,9 @@ def read_duration(name: str, value: str | timedelta | np.timedelta64) -> Duratio
         )
     if max(sizes) < MONTH:
         is_days = min(sizes) >= DAY and seconds % DAY == 0
-        return Duration(seconds, Scale.DAYS if is_days else Scale.ELAPSED)
+        duration = Duration(seconds, Scale.DAYS if is_days else Scale.ELAPSED)
+        duration.may_mean_months = bool(re.fullmatch(r"\s*\d+\s*m\s*", str(value)))
+        return duration
     months = round(seconds / MONTH)
     if min(sizes) < MONTH or not math.isclose(seconds, months * MONTH):
         raise InputError(
@@ -95,19 +98,25 @@ def read_duration(name: str, value: str | timedelta | np.timedelta64) -> Duratio
     return Duration(months * MONTH, Scale.MONTHS)
 
 
-def require_not_too_short(name: str, length: object, spacing_seconds: float) -> None:
-    """Refuse a duration so far below the time between rows that another must have been meant."""
+def require_not_too_short(
+    name: str, length: object, spacing_seconds: float, factor: float = 100
+) -> None:
+    """Refuse a duration so far below the time between rows that another must have been meant.
+
+    That is one over ``factor`` times shorter, or one like "18m" on rows that are days apart.
+    """
     seconds = read_length(name, length)[0]
-    if not isinstance(seconds, Duration) or seconds * _FAR_BELOW >= spacing_seconds:
+    if not isinstance(seconds, Duration):
         return
-    minutes, written = seconds / 60, spelt(seconds, Unit.TIME)
-    if minutes.is_integer() and minutes < 60:
-        remedy = f'm is minutes, so for months write "{minutes:.0f}mo"'
-    else:
-        remedy = "give a longer one"
+    is_unclear = seconds.may_mean_months and max(seconds, 23 * HOUR) <= spacing_seconds
+    if seconds * factor >= spacing_seconds and not is_unclear:
+        return
+    minutes, written, remedy = seconds / 60, spelt(seconds, Unit.TIME), "give a longer one"
+    if seconds.may_mean_months or (minutes.is_integer() and minutes <= 120):
+        written, remedy = f"{minutes:.0f}min", f'for months write "{minutes:.0f}mo"'
     raise InputError(
-        f"{name} is {written}, but the rows are {roughly(spacing_seconds)} apart; {remedy}, or "
-        "count rows with a plain number."
+        f"{name} is {written}, but the rows are at least {roughly(spacing_seconds)} apart; "
+        f"{remedy}, or count rows with a plain number."
     )
 
 
@@ -143,6 +152,16 @@ def read_lengths(name: str, values: Any) -> tuple[Any, Unit]:
             f"{name} is {values!r:.60}, which mixes units; join a grid for each with +."
         )
     return [value for value, _ in read], units.pop() if units else Unit.ROWS
+
+
+def scale_of(length: object) -> Scale:
+    return length.scale if isinstance(length, Duration) else Scale.ELAPSED
+
+
+def scales_of(lengths: object, unit: Unit) -> tuple[Scale, ...]:
+    """Of each length that `read_lengths` gave. Rows and steps have none."""
+    each = (lengths if isinstance(lengths, list) else [lengths]) if unit is Unit.TIME else []
+    return tuple(map(scale_of, each))
 
 
 def spelt(value: float, unit: Unit) -> str:

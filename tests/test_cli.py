@@ -63,7 +63,7 @@ def test_a_column_name_cannot_steer_the_terminal(command):
         ("backtest in.csv --target y --delay 299", "Too few rows"),
         ("backtest in.csv --target y --out in.csv", "input"),
         ("backtest in.csv --target y --engine fast", "engine is 'fast'"),
-        ("backtest in.csv --target y --delay 1month", "no fixed length"),
+        ("backtest in.csv --target y --delay 1.5month", "whole months"),
         ("backtest in.csv --target y --level high", "--level is 'high'"),
         ("backtest in.csv --target y --pooled", "--series"),
         ("backtest in.csv --target y --weight a", "empty or negative in data row"),

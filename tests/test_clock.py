@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from jwerm import InputError
+from jwerm.clock import Clock
 from jwerm.durations import read_length, require_not_too_short, spelt
-from jwerm.features.clock import Clock
 from jwerm.features.times import read_times
 
 ZONES = "America/New_York", "Europe/London", "Australia/Lord_Howe", "Asia/Kolkata"

@@ -256,6 +256,7 @@ def test_a_failed_run_leaves_all_earlier_outputs(run, command, monkeypatch):
         ("--lags 1.5", "--lags has '1.5'"),
         ("--lags 1moon", "--lags is '1moon'"),
         ("--lags 1m", 'write "1mo"'),
+        ("--lags 1.5month", "whole months"),
         ("--lags 1-999999999", "over 1,000 features"),
         ("--lags prise:1", "Did you mean 'price'?"),
         ("--lags sky:1", "column of numbers"),

@@ -68,6 +68,9 @@ def test_names_and_index_are_kept_and_new_columns_are_matched_by_name():
     result = jwerm.backtest(frame, pd.Series(Y, frame.index))
     assert result.feature_names == ("a", "b", "c", "d")
     assert result.index.equals(frame.index)
+    with pytest.raises(InputError, match="would look ahead"):
+        result.predict(frame[:5])
+    frame = frame.reset_index(drop=True)
     shuffled = frame[["d", "c", "a", "b"]].assign(note="text")[:5]
     np.testing.assert_array_equal(
         result.predict(shuffled), result.predict(frame[:5].to_numpy(float))
@@ -111,7 +114,7 @@ TEXT = [*map(str, range(77)), "n/a", *map(str, range(82))]
         (pd.DataFrame(X), pd.Series(Y)[::-1], "different indexes"),
         ({"a": pd.Series(Y), "b": pd.Series(Y)[::-1]}, Y, "'b' of X has another index"),
         (pd.DataFrame(NAMED | {"y": Y}), pd.Series(Y, name="y"), "'y' of X is the target itself"),
-        (pd.DataFrame(X, DATES[::-1]), Y, "Row 1 is dated .* sort_index"),
+        (pd.DataFrame(X, DATES[::-1].strftime("%d/%m/%Y")), Y, "Row 1 is dated .*to_datetime"),
         (pd.DataFrame(X, columns=["a", "a", "b"]), Y, "two columns of one name"),
     ],
 )

@@ -31,7 +31,7 @@ LAYERS = [
         "weighted_pipeline",
         "worker",
     ],
-    ["spill", "spill_arrow", "datasets"],
+    ["spill", "spill_arrow", "datasets", "periods", "file_order", "clock", "zones"],
     ["weights", "losses", "risk"],
     ["engines"],
     ["models"],

@@ -64,7 +64,7 @@ def test_either_engine_goes_on_from_the_other(first, second, tmp_path):
 def test_every_setting_comes_back(tmp_path):
     X, y, time, series = panel()
     grid = (
-        jwerm.Window("90min") + jwerm.Exponential(["0.1s", np.inf]) + jwerm.Exponential(theta=0.1)
+        jwerm.Window("90min") + jwerm.Exponential(["900.1s", np.inf]) + jwerm.Exponential(theta=0.1)
     )
     grid += jwerm.Window("5 steps") + jwerm.Brown(0.1) + jwerm.Profile([1, 2]) + jwerm.PowerLaw(1)
     settings = {"delay": timedelta(1, 0, 1), "refit_every": np.int64(3), "level": np.array([80.5])}

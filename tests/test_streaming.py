@@ -249,7 +249,8 @@ def test_the_command_says_the_same_of_a_spilled_file(
     command, tmp_path, monkeypatch, shape, options
 ):
     def run():
-        line = f"backtest in.parquet --target y --missing -999 --json --out f.parquet {options}"
+        line = f"backtest in.parquet --target y --missing -999 --json {options}"
+        line += " --out f.parquet" * ("--out" not in options.split())
         code, out, err = command(line)
         assert (code, err) == (0, "")
         readers = {".csv": Path.read_text, ".parquet": lambda f: pq.read_table(f).to_pydict()}

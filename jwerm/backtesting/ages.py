@@ -8,7 +8,8 @@ import numpy as np
 
 from jwerm import ragged, spill
 from jwerm.arrays import Integers, Reals
-from jwerm.durations import Unit
+from jwerm.clock import NO_CLOCK
+from jwerm.durations import Scale, Unit
 from jwerm.features.data import Data
 from jwerm.ragged import Index
 
@@ -41,7 +42,7 @@ class Ages:
         self._time, self._spilled = data.time, data.is_spilled
         self._series = None if whole else data.series
         self._order = data.order
-        self._per_second = data.schema.per_second
+        self._clock, self._per_second = data.schema.clock or NO_CLOCK, data.schema.per_second
         if data.time is None and whole and data.schema.many_targets:
             self._time = np.arange(data.target.rows).repeat(data.target.width)
         self.counts = np.array([len(data)]) if whole else data.counts
@@ -80,16 +81,18 @@ class Ages:
         spans = times.searchsorted(last) - times.searchsorted(first) + 1
         return Dates(_fixed(spill.mapped(times.searchsorted, self._time)), spans, len(times))
 
-    def clock(self, unit: Unit) -> Integers:
+    def clock(self, unit: Unit, scale: Scale = Scale.ELAPSED) -> Integers:
         ticks = (
             ragged.counted_from(0, self.counts) if self._time is None else self._time[self.order]
         )
-        return _clock(ticks, self.counts, unit)
+        return _clock(self._clock.positions(ticks, scale), self.counts, unit)
 
-    def in_unit(self, ticks: Integers, unit: Unit) -> Reals:
-        return ticks / (self._per_second if unit is Unit.TIME else 1)
+    def in_unit(self, ticks: Integers, unit: Unit, scale: Scale = Scale.ELAPSED) -> Reals:
+        return self._clock.seconds(ticks, scale) if unit is Unit.TIME else ticks.astype(float)
 
-    def of_longest(self, unit: Unit, width: int) -> Iterator[tuple[Reals, Integers, Integers]]:
+    def of_longest(
+        self, unit: Unit, scale: Scale, width: int
+    ) -> Iterator[tuple[Reals, Integers, Integers]]:
         """Pieces of the longest group's distinct times: the age, the rows, and the later rows."""
         longest, passed = self.counts.argmax(), 0
         times = spill.joined(
@@ -103,8 +106,9 @@ class Ages:
             ends = np.flatnonzero(ragged.closes(times[at], np.array([at.stop - at.start]))) + 1
             later, steps = self.rows - at.start - ends, passed + 1 + np.arange(len(ends))
             ages = {Unit.ROWS: later, Unit.STEPS: self.steps[longest] - steps}
-            age, passed = ages.get(unit, times[-1] - times[at][ends - 1]), steps[-1]
-            yield self.in_unit(age, unit), np.diff(ends, prepend=0), later
+            placed = self._clock.positions(np.append(times[at][ends - 1], times[-1]), scale)
+            age, passed = ages.get(unit, placed[-1] - placed[:-1]), steps[-1]
+            yield self.in_unit(age, unit, scale), np.diff(ends, prepend=0), later
 
     def per_step(self, unit: Unit) -> Reals:
         """Each group's mean number of rows, or of seconds, from one distinct time to the next."""

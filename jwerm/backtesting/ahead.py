@@ -8,6 +8,7 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.backtesting.stream import State, Stream
+from jwerm.backtesting.undating import undated
 from jwerm.design.design import Design
 from jwerm.design.frame import Earlier
 from jwerm.design.reading import Given, read_later
@@ -29,6 +30,7 @@ def read_ahead(
     """The rows, arranged and with times; and the state with room for series that are new."""
     data = read_later(Given(X, NO_TARGET, time, series), design, schema, None, earlier).data
     state, timeline = stream.grown(state, data.schema.count), stream.timeline
+    state = undated(state) if schema.clock and not data.schema.clock else state
     if data.time is None:
         if timeline.counts_time:
             raise InputError(
@@ -60,6 +62,7 @@ def forecast_ahead(stream: Stream, state: State, data: Data, only: Flags | None 
             f"in the history, at {data.schema.clock.show(newest[early[0]])}, so a forecast would "
             "look ahead; give only later rows."
         )
+    stream = stream.on(data.schema)
     size = stream.sweep.block_size(series=data.schema.count)
     for start in range(0, len(order), size):
         block = slice(start, start + size)

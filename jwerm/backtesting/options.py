@@ -8,6 +8,7 @@ import numpy as np
 from jwerm import spill
 from jwerm.backtesting.outliers import FIRST_ROWS
 from jwerm.checks import count, parameter
+from jwerm.clock import NO_CLOCK
 from jwerm.errors import InputError
 from jwerm.features.data import Data, Schema
 from jwerm.losses import Loss, ZeroOne
@@ -33,7 +34,7 @@ def require_targets(data: Data, method: Method, score: Loss | None = None) -> No
 
 
 def feed_of(schema: Schema, max_rows: int | None, weighted: bool = True) -> Feed:
-    shared = schema.width, schema.per_second, max_rows, weighted
+    shared = schema.width, schema.clock or NO_CLOCK, max_rows, weighted
     return Feed(*shared, FIRST_ROWS, schema.names, schema.many_targets)
 
 

@@ -12,7 +12,7 @@ from jwerm.backtesting.fallback import with_parts
 from jwerm.backtesting.recipe import Recipe
 from jwerm.backtesting.scores import Scores
 from jwerm.backtesting.stream import State, Stream
-from jwerm.durations import Unit
+from jwerm.durations import Scale, Unit
 from jwerm.selection.memory import half_life_worth, weighted_quantiles
 from jwerm.weights import Expanding, Exponential, Family, Window
 
@@ -121,9 +121,9 @@ class Remembered:
         base = usable * (1.0 if own is None else own[ages.order])
 
         @cache
-        def age(unit: Unit) -> Reals:
-            clock = ages.clock(unit)
-            return ages.in_unit(np.where(usable, clock[newest] - clock, 0), unit)
+        def age(unit: Unit, scale: Scale = Scale.ELAPSED) -> Reals:
+            clock = ages.clock(unit, scale)
+            return ages.in_unit(np.where(usable, clock[newest] - clock, 0), unit, scale)
 
         def normalised(weights: Reals) -> Reals:
             totals = np.bincount(model, weights, len(counts))
@@ -138,7 +138,7 @@ class Remembered:
             for family in (recipe.weights + Expanding()).families:
                 capped = recipe.max_rows and recipe.method.is_capped(family)
                 allowed = base * (age(Unit.ROWS) < recipe.max_rows) if capped else base
-                distinct, which = np.unique_inverse(age(family.unit))
+                distinct, which = np.unique_inverse(age(family.unit, family.scale))
                 for profile in np.maximum(family(distinct), 0):
                     result += next(shares)[memory] * normalised(allowed * profile[which])
         return ragged.unsorted(normalised(result) * counts[model], ages.order)

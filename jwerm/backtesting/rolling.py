@@ -210,7 +210,7 @@ def rolling(
 
 def _faded(family: Family, ages: Ages, usable: Flags) -> Flags:
     """For each row of the input and each scheme, whether all the usable rows so far have faded."""
-    clock = ages.clock(family.unit)
+    clock = ages.clock(family.unit, family.scale)
     newest = ragged.latest(usable[ages.order], ages.counts)[ages.clock(Unit.ROWS)]
     # Before the first usable row there is no fit to fade.
     age = np.where(newest < 0, 0, clock - clock[newest])
@@ -221,7 +221,7 @@ def _faded(family: Family, ages: Ages, usable: Flags) -> Flags:
         most = np.maximum.accumulate(table[:, ::-1], axis=1)[:, ::-1]
         faded = most.take(distinct, axis=1, mode="clip") < FADED * most[:, :1]
     else:
-        faded = family(ages.in_unit(distinct, family.unit)) < FADED
+        faded = family(ages.in_unit(distinct, family.unit, family.scale)) < FADED
     return ragged.unsorted(faded.T[places], ages.order)
 
 

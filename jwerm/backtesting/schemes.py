@@ -93,11 +93,11 @@ def _labels(family: Family, unit: Unit) -> list[str]:
     if not family.parameters:
         several = [f"{family.name} {i}" for i in range(len(family))]
         return ["full history"] if family.name == "expanding" else several
-    name, values = next(iter(family.parameters.items()))
+    name = next(iter(family.parameters))
     prefix = {"size": "window", "half_life": "half-life"}.get(name, f"{family.name} {name}")
     return [
         "full history" if value == np.inf else f"{prefix} {spelt(value, unit)}"
-        for value in values.tolist()
+        for value in family.lengths
     ]
 
 
@@ -106,7 +106,7 @@ def _worth(family: Family, ages: Ages, cap: float) -> tuple[Reals, Reals]:
     if not ages.tied and family.unit is not Unit.TIME and cap >= ages.rows:
         return family.n_eff(ages.rows), np.zeros(len(family))
     sums = np.zeros((4, len(family)))
-    for age, rows, later in ages.of_longest(family.unit, -(-len(family) // 8)):
+    for age, rows, later in ages.of_longest(family.unit, family.scale, -(-len(family) // 8)):
         weights, kept = family(age), rows * (later < cap)
         size = np.abs(weights)
         sums += weights @ kept, weights**2 @ kept, size @ (rows - kept), size @ rows

@@ -138,7 +138,8 @@ class Scores:
         self._counts = np.zeros((2, series), np.int64)
 
         own, delay = Ages(data, whole=False), stream.timeline.delay
-        steps = np.ceil(delay.value / own.per_step(delay.unit))
+        # Days and months vary a little in length, which must not count as one more step.
+        steps = np.ceil(delay.value / own.per_step(delay.unit) - 0.05).clip(1)
         # Each row's step in its series, and in the whole panel.
         self._steps, self._dates = own.steps_of_rows(), None
         self._own = self._whole = Course(own.steps, len(self._tested), len(short), steps)

@@ -34,6 +34,7 @@ from jwerm.selection.gradient import Gradient
 from jwerm.selection.intervals import Asked
 from jwerm.selection.leader import Leader
 from jwerm.selection.mix import Mix
+from jwerm.weights.grid import require_long_enough
 
 T = TypeVar("T")
 
@@ -99,6 +100,8 @@ class Stream:
 
     def __init__(self, recipe: Recipe, timeline: Timeline, schema: Schema, engine: Engine) -> None:
         require_clock(schema, recipe.counts_time or timeline.counts_time)
+        require_long_enough(recipe.weights, schema.spacing)
+        timeline = timeline.on(schema)
         self.recipe, self.timeline, self.engine, self.schema = recipe, timeline, engine, schema
         feed = feed_of(schema, recipe.max_rows)
         self.sweep = recipe.method.sweep(recipe.fitted_weights, feed, engine, recipe.tuned)
@@ -117,6 +120,13 @@ class Stream:
         # Another processor may lack this one's instruction set.
         engine = self.engine.name, len(engines.devices_of(self.engine))
         return _rebuilt, (self.recipe, self.timeline, self.schema, *engine)
+
+    def on(self, schema: Schema) -> "Stream":
+        """For later rows, from which the clock may have learnt more, or which have none."""
+        counts_time = self.recipe.counts_time or self.timeline.counts_time
+        if schema.clock == self.schema.clock or (schema.clock and not counts_time):
+            return self
+        return Stream(self.recipe, self.timeline, schema, self.engine)
 
     def start(self, series: int, whole: int = 1) -> State:
         """Before any rows. With ``whole`` at 0, only the parts that each series has to itself."""

@@ -5,7 +5,7 @@ series share a model or a memory. A row's *stamp* is its step in its sequence, o
 delay is a duration. A row is predicted from those whose stamps do not pass its *horizon*.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
 from jwerm.checks import choice, count, flag, is_auto
-from jwerm.durations import Unit, read_length, spelt
+from jwerm.clock import NO_CLOCK, Clock
+from jwerm.durations import HOUR, Duration, Unit, read_length, require_not_too_short, spelt
 from jwerm.errors import InputError
 from jwerm.features.data import Arrivals, Data, Schema
 
@@ -21,7 +22,7 @@ BEFORE_ALL = np.iinfo(np.int64).min + 1
 
 
 class Length(NamedTuple):
-    value: float  # Distinct times, or seconds.
+    value: float  # Distinct times, or a `Duration`.
     unit: Unit = Unit.STEPS
 
     @classmethod
@@ -33,8 +34,11 @@ class Length(NamedTuple):
     def is_time(self) -> bool:
         return self.unit is Unit.TIME
 
-    def ticks(self, per_second: int) -> int:
-        return max(round(self.value * per_second), 1) if self.is_time else int(self.value)
+    def back_from(self, stamps: Integers, clock: Clock) -> Integers:
+        """The last stamps that are at least so much earlier."""
+        if isinstance(self.value, Duration):
+            return clock.horizon(stamps, self.value)
+        return stamps - int(self.value)
 
     def __str__(self) -> str:
         return spelt(*self) if self.is_time else f"{self.value:,}"
@@ -93,6 +97,7 @@ class Timeline:
     refit_every: Length
     pooled: bool  # One model for all series.
     shared: bool  # One memory for all series.
+    clock: Clock = field(default=NO_CLOCK, compare=False)
 
     @classmethod
     def checked(
@@ -115,6 +120,13 @@ class Timeline:
     def at_once(cls, pooled: Any) -> "Timeline":
         """For fits that hold the row itself. No block may then part the rows of one time."""
         return replace(cls.checked(1, 1, pooled), delay=Length(0))
+
+    def on(self, schema: Schema) -> "Timeline":
+        """For the rows of a history, on whose clock its durations are measured."""
+        for name, (length, _) in ("delay", self.delay), ("refit_every", self.refit_every):
+            # Hours may well be how long a target takes to come, however rare the rows are.
+            require_not_too_short(name, length, schema.spacing, 100 if length < HOUR else np.inf)
+        return replace(self, clock=schema.clock or NO_CLOCK)
 
     def __str__(self) -> str:
         every = self.refit_every
@@ -179,22 +191,31 @@ class Timeline:
     def stamps(self, rows: Entries) -> Integers:
         return rows.time if self.delay.is_time else rows.step
 
-    def place(self, hands: Hands, new: Arrivals, per_second: int) -> tuple[Hands, Places]:
+    def horizons(self, stamps: Integers) -> Integers:
+        """A sequence that has no rows yet stays before all."""
+        has_begun = stamps > BEFORE_ALL
+        if has_begun.all():
+            return self.delay.back_from(stamps, self.clock)
+        return np.where(has_begun, self.delay.back_from(stamps * has_begun, self.clock), BEFORE_ALL)
+
+    def place(self, hands: Hands, new: Arrivals) -> tuple[Hands, Places]:
         """Where the next rows stand, and where the sequences stand after them."""
         order, counts = ragged.grouped(self.sequence(new.series), len(hands.step))
         time = ragged.take(new.time, order)
         step = ragged.tally(time != ragged.previous(time, counts, hands.time), counts, hands.step)
-        horizon = (time if self.delay.is_time else step) - self.delay.ticks(per_second)
+        horizon = self.delay.back_from(time if self.delay.is_time else step, self.clock)
         first, begun = hands.first_time.copy(), (hands.step < 0) & (counts > 0)
         first[begun] = time[ragged.starts(counts)[begun]]
         period, fit_horizon = step, horizon
         if self.has_cadence:
-            elapsed = time - first.repeat(counts) if self.refit_every.is_time else step
             if self.refit_every == GROWING:
                 gap = growing_gap(step)
                 period = step // gap + 8 * (np.frexp(gap)[1] - 4)
+            elif isinstance(every := self.refit_every.value, Duration):
+                now, start = (self.clock.positions(own, every.scale) for own in (time, first))
+                period = (now - start.repeat(counts)) // self.clock.size_of(every)
             else:
-                period = elapsed // self.refit_every.ticks(per_second)
+                period = step // int(every)
             refit = ragged.latest(period != ragged.previous(period, counts, hands.period), counts)
             fit_horizon = np.where(refit < 0, hands.fit_horizon.repeat(counts), horizon[refit])
         after = Hands(

@@ -10,7 +10,8 @@ from jwerm import spill
 from jwerm.arrays import Integers, Reals
 from jwerm.backtesting.ages import Ages
 from jwerm.features.data import Data
-from jwerm.features.times import Clock, dates_in, read_times
+from jwerm.features.indexes import dates_in
+from jwerm.features.times import Clock, read_times
 
 
 @dataclass(frozen=True, eq=False, repr=False)

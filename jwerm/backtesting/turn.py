@@ -42,7 +42,7 @@ class Turn:
         """Take the next rows. Those that are not ``entering`` are predicted, and never known."""
         if new.time is None:
             new = new._replace(time=timeline.next_times(moment, new.series))
-        hands, places = timeline.place(moment.hands, new, per_second)
+        hands, places = timeline.place(moment.hands, new)
         series, waiting = len(moment.known), len(moment.waiting.time)
         first = moment.known.sum() + waiting
         number = np.arange(first, first + len(new.time))

@@ -17,6 +17,7 @@ from jwerm.overlap import one_ahead
 from jwerm.progress import Bar
 from jwerm.ragged import Index, Ragged
 from jwerm.weights import Weights, counts_time
+from jwerm.weights.grid import require_long_enough
 
 
 def blocks(data: Data, size: int, bar: Bar) -> Iterator[tuple[Index, Arrivals]]:
@@ -44,7 +45,8 @@ class Walker:
         engine: Engine,
         max_rows: int | None = None,
     ) -> None:
-        self._data, self._timeline, schema = data, timeline, data.schema
+        self._data, self._timeline, schema = data, timeline.on(data.schema), data.schema
+        require_long_enough(weights, schema.spacing)
         require_clock(schema, counts_time(weights) or timeline.counts_time)
         require_targets(data, method)
         feed = feed_of(schema, max_rows, data.weights is not None)._replace(design=data.design)

@@ -9,6 +9,7 @@ import typer
 from jwerm.cli import demo_data, installation, standard_output
 from jwerm.cli.backtest import backtest
 from jwerm.cli.options import Engine, Json, Out, Report
+from jwerm.cli.repeats import Command
 from jwerm.cli.transfer import transfer
 from jwerm.cli.update import update
 from jwerm.errors import InputError
@@ -24,10 +25,10 @@ app = typer.Typer(
 
 
 for command in (backtest, update, transfer):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(
     context: typer.Context,
     out: Out = None,
@@ -51,7 +52,7 @@ def demo(
         )
 
 
-app.command()(installation.info)
+app.command(cls=Command)(installation.info)
 
 
 def main() -> None:

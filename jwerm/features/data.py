@@ -1,7 +1,7 @@
 """A checked table, handed to a sweep in blocks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -31,13 +31,16 @@ class Schema:
     clock: Clock | None = None
     series: tuple[str, ...] | None = None  # The names of a panel's series, or of many targets.
     many_targets: bool = False
-    columns: tuple[
-        tuple[str, str], ...
-    ] = ()  # The arguments that named a column of X, and its name.
+    # The arguments that named a column of X, and its name. A key of several has a pair for each.
+    columns: tuple[tuple[str, str], ...] = ()
     weighted: tuple[str, ...] = ()  # The kinds of row weight that were given.
     target_name: str | None = None
     missing: Missing = NOTHING_DECLARED
     added: int = 0  # How many of the features, the last ones, came after the first rows.
+    # The fewest seconds between two times of the first rows, or 0 if they do not tell.
+    spacing: float = field(default=0.0, compare=False)
+    # Whether the times came from an index and nothing depends on them, so later rows may lack them.
+    is_time_optional: bool = field(default=False, compare=False)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -51,6 +54,15 @@ class Schema:
     @property
     def per_second(self) -> int:
         return self.clock.per_second if self.clock else 0
+
+    @property
+    def named(self) -> dict[str, tuple[str, ...]]:
+        """The columns that each argument named."""
+        pairs = self.columns
+        return {role: tuple(name for own, name in pairs if own == role) for role, _ in pairs}
+
+    def without_times(self) -> Self:
+        return replace(self, clock=None, spacing=0.0, is_time_optional=False)
 
     def row(self, series: Any, time: Any) -> str:
         """A row, as a message names it."""

@@ -11,10 +11,11 @@ from jwerm.checks import densified
 from jwerm.errors import InputError
 from jwerm.features.columns import Columns, read_columns, take_out
 from jwerm.features.data import Data, Schema
-from jwerm.features.labels import read_labels
+from jwerm.features.indexes import dates_in, require_oldest_first
+from jwerm.features.labels import joined_labels, read_labels
 from jwerm.features.missing import Missing
-from jwerm.features.stored import is_stored, read_stored
-from jwerm.features.times import dates_in, read_times, require_true_order
+from jwerm.features.stored import Names, is_stored, read_stored
+from jwerm.features.times import read_times, require_true_order, spacing_of
 
 MAX_FEATURES = 1000
 HEAVIEST, LIGHTEST = 1e30, 1e-100
@@ -24,6 +25,7 @@ NO_TARGET: Any = object()
 BLANK: Any = object()
 """And in rows whose targets are still to come."""
 _WEIGHTS = "sample_weight", "score_weight"
+_LONGEST_KEY = 32  # A longer list holds labels, not the names of columns.
 
 
 def read_data(
@@ -40,19 +42,20 @@ def read_data(
 ) -> Data:
     """Pair features with a target. X may be None, for a model with only a level.
 
-    The arguments after ``y`` are columns, or the names of columns in X. A pandas index of dates
-    stands in for ``time`` wherever that makes a difference. Later rows are read ``like`` the first.
+    The arguments after ``y`` are columns, or the names of columns in X; ``series`` may name
+    several. Dates in a pandas index stand in for ``time``. Later rows are read ``like`` the first,
+    and may lack such dates unless the caller ``needs_time``: their schema then has no clock.
     If X is a Parquet file, a folder of them or an Arrow dataset, ``y`` too may be a name.
     The codes in ``missing`` become NaN; by default they are those of the first rows.
     """
     X, given = densified("X", X), {"time": time, "series": series}
     given |= {"sample_weight": sample_weight, "score_weight": score_weight}
+    names = _names_in(given, like)
     if is_stored(X):
-        given |= {key: name for key, name in (like.columns if like else ()) if given[key] is None}
-        X, y, given = read_stored(X, y, given, like.names if like else None)
+        X, y, names = read_stored(X, y, names, like, given["time"] is not None, y is not NO_TARGET)
     indexes = (getattr(table, "index", None) for table in (X, y))
     index: Any = next((index for index in indexes if hasattr(index, "equals")), None)
-    rest, found, names = _with_named_columns(X, index, given, like)
+    rest, found, names = _with_named_columns(X, index, given, names, like)
     if isinstance(rest, dict) and hasattr(X, "index"):  # One row, whose index names its columns.
         index = None
     X = rest
@@ -69,18 +72,20 @@ def read_data(
                 f"X and {name} have different indexes, so their rows may not belong together; "
                 f"align them, or pass {name}.to_numpy() to pair them by position."
             )
-    if found["time"] is None and (dates := dates_in(index)) is not None:
-        matters = needs_time or found["series"] is not None or not dates.is_unique
-        if like.clock if like else matters:
-            found["time"] = dates
-        elif found["series"] is None:
-            _require_rising(dates)
+    taken, is_optional = [name for own in names.values() for name in own], False
+    if found["time"] is None and (like is None or like.clock):
+        found["time"] = dates = dates_in(index, but=taken)
+        is_optional = dates is not None and dates.is_unique
+        is_optional &= not needs_time and found["series"] is None
+    if found["time"] is None and like and like.is_time_optional:
+        like, schema = like.without_times(), schema.without_times()
 
     labels, ticks, codes = None, None, None
     if like is None:
         schema = replace(
             schema,
-            columns=tuple(names.items()),
+            columns=tuple((role, name) for role, own in names.items() for name in own),
+            is_time_optional=is_optional,
             weighted=tuple(name for name in _WEIGHTS if found[name] is not None),
             target_name=target.names[0] if target.names else None,
         )
@@ -101,7 +106,10 @@ def read_data(
     if found["time"] is not None:
         ticks, clock = read_times(found["time"], schema.clock)
         ticks, schema = _one_a_row("time", ticks, target.rows), replace(schema, clock=clock)
+        schema = schema if like else replace(schema, spacing=spacing_of(ticks, clock))
         require_true_order(ticks, clock, codes, 1 if codes is None else schema.count)
+    else:
+        require_oldest_first(index, codes, but=taken)
     weights, score_weights = (_read_weights(name, found[name], target.rows) for name in _WEIGHTS)
     columns: list[Any] = [
         ticks,
@@ -116,27 +124,55 @@ def read_data(
     return Data(features, target, schema, *columns, series_labels=labels, is_spilled=spilled)
 
 
+def _names_in(given: dict[str, Any], like: Schema | None) -> Names:
+    """The columns that the arguments may name, or that they named in the first rows."""
+    earlier = like.named if like else {}
+    names = {key: own for key, own in earlier.items() if given[key] is None}
+    names |= {key: (value,) for key, value in given.items() if isinstance(value, str)}
+    key = given["series"]
+    is_list = isinstance(key, list | tuple) and 0 < len(key) <= _LONGEST_KEY
+    is_text = is_list and all(isinstance(name, str) for name in key)
+    # For later rows, any other list holds labels.
+    if (
+        is_text
+        and len(set(key)) == len(key)
+        and (like is None or {*key} == {*earlier.get("series", ())})
+    ):
+        names["series"] = earlier.get("series", tuple(key))
+    return names
+
+
 def _with_named_columns(
-    X: Any, index: Any, given: dict[str, Any], like: Schema | None
-) -> tuple[Any, dict[str, Any], dict[str, str]]:
+    X: Any, index: Any, given: dict[str, Any], names: Names, like: Schema | None
+) -> tuple[Any, dict[str, Any], Names]:
     """X without the columns that are named, the arguments with those filled in, and the names."""
-    names = {key: value for key, value in given.items() if isinstance(value, str)}
-    names = {
-        key: name for key, name in (like.columns if like else ()) if given[key] is None
-    } | names
     if not names:
         return X, given, names
-    X, columns = take_out(X, list(names.values()))
-    levels = [name for name in names.values() if name in getattr(index, "names", ())]
+    wanted = [name for own in names.values() for name in own]
+    rest, columns = take_out(X, wanted)
+    levels = [name for name in wanted if name in getattr(index, "names", ())]
     columns = {name: index.get_level_values(name) for name in levels} | columns
-    for key, name in names.items():
-        # In later rows, text that names no column is the label or the time of them all.
-        if name not in columns and given[key] is not None and (like is None or key in _WEIGHTS):
+    found = dict(given)
+    for key, own in names.items():
+        lacking = [name for name in own if name not in columns]
+        if not lacking:
+            parts = [columns[name] for name in own]
+            found[key] = parts[0] if len(parts) == 1 else joined_labels(parts)
+        elif len(lacking) < len(own):
             raise InputError(
-                f"{key} is {name!r}, but X has no such column; name one of its columns, or give "
+                f"{key} is {list(own)!r:.80}, but X has no column {lacking[0]!r}; name columns "
+                "that it has, or give an array with one label for each row."
+            )
+        elif isinstance(given[key], list | tuple):  # It names no column, so it holds labels.
+            others = {role: own for role, own in names.items() if role != key}
+            return _with_named_columns(X, index, given, others, like)
+        # In later rows, text that names no column is the label or the time of them all.
+        elif given[key] is not None and (like is None or key in _WEIGHTS):
+            raise InputError(
+                f"{key} is {own[0]!r}, but X has no such column; name one of its columns, or give "
                 "one value for each row."
             )
-    return X, given | {key: columns[name] for key, name in names.items() if name in columns}, names
+    return rest, found, names
 
 
 def _read_pair(
@@ -226,12 +262,3 @@ def _read_weights(name: str, given: Any, rows: int) -> Reals | None:
             f"{name} is {weights[bad]:g} in row {bad}; give a number from 0 to {HEAVIEST:g}."
         )
     return spill.mapped(lambda w: np.where(w < np.float64(LIGHTEST), 0, w.astype(float)), weights)
-
-
-def _require_rising(index: Any) -> None:
-    if not (index.is_monotonic_increasing and index.is_unique):
-        row = np.flatnonzero(~(index[1:] > index[:-1]))[0] + 1
-        raise InputError(
-            f"Row {row} is dated {index[row]} but follows {index[row - 1]}; "
-            "put the oldest row first with sort_index(), or give time."
-        )

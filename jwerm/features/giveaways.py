@@ -7,6 +7,7 @@ import numpy as np
 
 from jwerm import spill
 from jwerm.arrays import Flags, Integers, Reals, is_complete
+from jwerm.durations import scale_of
 from jwerm.features.codes import CALENDAR_NAMES, is_code, is_wave
 from jwerm.features.columns import Columns
 from jwerm.features.data import LARGEST, Data
@@ -59,8 +60,9 @@ def find_giveaways(data: Data, delay: float, delay_is_time: bool) -> tuple[Givea
         return ()
     behind = _BEHIND if delay_is_time else int(min(delay + _GAP, _BEHIND))
     rows, inside, time = _windows(data, min(count, _ROWS + 3 * len(names)), behind)
-    if delay_is_time:
-        age = (time[:, [behind]] - time) / data.schema.per_second
+    if delay_is_time and (clock := data.schema.clock):
+        placed = clock.positions(time, scale := scale_of(delay))
+        age = clock.seconds(placed[:, [behind]] - placed, scale)
     else:
         steps = (np.diff(time, prepend=time[:, :1]) != 0).cumsum(axis=1)
         age = steps[:, [behind]] - steps

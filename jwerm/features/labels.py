@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
@@ -49,6 +50,24 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
 def key_label(parts: Sequence[str]) -> str:
     """Name a series whose key has several columns, as in ``north / 12``. No two keys are alike."""
     return " / ".join(json.dumps(p, ensure_ascii=False) if {*'/"'} & {*p} else p for p in parts)
+
+
+def joined_labels(columns: Sequence[object]) -> Coded:
+    """One label for each combination that occurs in the columns of a key."""
+    read = [read_labels(column, ())[:2] for column in columns]
+    if len({len(codes) for codes, _ in read}) > 1:
+        raise InputError("The columns of series differ in length; give one label for each row.")
+    codes, keys = read[0][0], [(name,) for name in read[0][1]]
+    for own, names in read[1:]:
+        pairs = spill.mapped(partial(_paired, len(names)), codes, own)
+        used = spill.distinct(pairs)
+        codes = spill.mapped(used.searchsorted, pairs)
+        keys = [(*keys[pair // len(names)], names[pair % len(names)]) for pair in used.tolist()]
+    return Coded(codes, list(map(key_label, keys)))
+
+
+def _paired(count: int, first: Integers, second: Integers) -> Integers:
+    return first * count + second
 
 
 def _name(label: Any) -> str:

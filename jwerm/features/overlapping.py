@@ -13,7 +13,8 @@ import numpy as np
 from jwerm import ragged, spill
 from jwerm.arrays import Integers, Reals
 from jwerm.buffers import power_of_two
-from jwerm.durations import Unit, spelt
+from jwerm.clock import NO_CLOCK
+from jwerm.durations import MONTH, Duration, Scale, Unit, scale_of, spelt
 from jwerm.features.data import Data
 from jwerm.text import counted
 
@@ -75,8 +76,9 @@ def find_overlap(data: Data, delay: float, delay_is_time: bool, coupled: bool) -
     """
     stretch, found = _stretch(data, coupled), []
     layouts = list(_layouts(stretch))
-    stamps = stretch.time if delay_is_time else stretch.step
-    ticks = round(delay * data.schema.per_second) if delay_is_time else delay
+    clock, scale = data.schema.clock or NO_CLOCK, scale_of(delay)
+    stamps = clock.positions(stretch.time, scale) if delay_is_time else stretch.step
+    ticks = clock.size_of(Duration(delay, scale)) if delay_is_time else delay
     for j in range(min(data.target.width, _TARGETS)):
         y = spill.take(data.target.column(j), stretch.rows).astype(float)
         spikes = [spike for layout in layouts if (spike := _spike(y, layout))]
@@ -88,7 +90,10 @@ def find_overlap(data: Data, delay: float, delay_is_time: bool, coupled: bool) -
         return None
     needed, span = max(found)
     if delay_is_time:
-        return Overlap(span, spelt(needed / data.schema.per_second, Unit.TIME))
+        seconds = float(clock.seconds(np.array(needed), scale))
+        if scale is Scale.MONTHS:
+            seconds = Duration(np.ceil(seconds / MONTH) * MONTH, scale)
+        return Overlap(span, spelt(seconds, Unit.TIME))
     return Overlap(span, max(needed, span))
 
 

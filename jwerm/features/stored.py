@@ -1,21 +1,26 @@
 """Reads Parquet files and Arrow datasets as the columns that the door takes."""
 
 import os
-from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jwerm import spill
+from jwerm import spill, zones
 from jwerm.errors import InputError
-from jwerm.features import zones
 from jwerm.features.columns import read_columns
-from jwerm.features.labels import Coded
+from jwerm.features.data import Schema
+from jwerm.features.indexes import ISO, require_oldest_first
+from jwerm.features.labels import Coded, joined_labels
 from jwerm.features.times import Instants
+from jwerm.file_order import natural, require_known_order
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Names = dict[str, tuple[str, ...]]
+"""The columns that some arguments name."""
 
 
 def is_stored(X: Any) -> bool:
@@ -30,55 +35,93 @@ def paths_of(X: Any) -> list[Any]:
 
 
 def read_stored(
-    X: Any, y: Any, given: dict[str, Any], features: Collection[str] | None
-) -> tuple[dict[str, Any], Any, dict[str, Any]]:
-    """X as a dict of columns, y if that named one of them, and the other arguments.
+    X: Any, y: Any, names: Names, like: Schema | None, is_timed: bool, is_learnt: bool
+) -> tuple[dict[str, Any], Any, Names]:
+    """X as a dict of columns, y if that named one of them, and the names with that of the time.
 
     Args:
-        given: Those other arguments, which may name columns too.
-        features: The features, if they are known. By default, all columns that are not named.
+        names: The columns that the other arguments name.
+        like: That of the first rows. Without it, all columns that are not named are features.
+        is_timed: Whether an argument gives the time.
+        is_learnt: Whether the rows are to be learnt from, so that their order matters.
     """
-    named = {role: name for role, name in {"y": y, **given}.items() if isinstance(name, str)}
-    table = _table(X, named.get("time"), is_timed=given["time"] is not None)
+    target, features = (y,) if isinstance(y, str) else (), like.names if like else None
+    table, files = _table(X, names.get("time", (None,))[0])
     if len(set(table.column_names)) < table.num_columns:
         raise InputError("X has two columns of one name; rename one.")
-    if "y" in named and y not in table.column_names:
+    if target and y not in table.column_names:
         raise InputError(
             f"y is {y!r:.60}, but X has no such column; name one of "
             f"{', '.join(table.column_names):.200}."
         )
     # As in a data frame, an index that pandas wrote is no feature, and its dates are the time.
+    taken = {*target, *(name for own in names.values() for name in own)}
     index = (table.schema.pandas_metadata or {}).get("index_columns", ())
-    index = [name for name in table.column_names if name in index and name not in named.values()]
-    dated = [name for name in index if str(table[name].type).startswith(("timestamp", "date"))]
-    if given["time"] is None and len(dated) == 1 and features is None:
-        given, named = given | {"time": dated[0]}, named | {"time": dated[0]}
-    readers = {named.get("time"): _times, named.get("series"): _labels}
+    index = [name for name in table.column_names if name in index and name not in taken]
+    is_timed = is_timed or any(name in table.column_names for name in names.get("time", ()))
+    if not is_timed and (like is None or like.clock) and (dated := _dated(table, index)):
+        names, taken = names | {"time": (dated,)}, taken | {dated}
+    elif not is_timed and is_learnt:
+        _require_order(table, files, index, names.get("series", ()))
+    readers = dict.fromkeys(names.get("time", ()), _times)
+    readers |= dict.fromkeys(names.get("series", ()), _labels)
     columns = {
         name: readers[name](table[name])
         if name in readers
-        else _numbers("y" if name == named.get("y") else "X", name, table[name])
+        else _numbers("y" if name in target else "X", name, table[name])
         for name in table.column_names
-        if name in named.values() or (name not in index if features is None else name in features)
+        if name in taken or (name not in index if features is None else name in features)
     }
-    return columns, {y: columns.pop(y)} if "y" in named else y, given
+    return columns, {y: columns.pop(y)} if target else y, names
 
 
-def _table(X: Any, time: str | None, is_timed: bool) -> Any:
+def _table(X: Any, time: str | None) -> tuple["pa.Table", list[str]]:
+    """The rows, and the files that they came from unless the user has put those in order."""
     from jwerm import datasets
 
-    if isinstance(X, str | os.PathLike):
-        path = Path(X)
-        return (
-            datasets.read_folder(path, time) if path.is_dir() else datasets.read_file(path, str(X))
+    if not isinstance(X, str | os.PathLike):
+        table, files = datasets.read_dataset(X)
+        return table, files if files == sorted(files) else []
+    if (path := Path(X)).is_dir():
+        return datasets.read_folder(path, time), list(map(str, datasets.parts_of(path)))
+    return datasets.read_file(path, str(X)), []
+
+
+def _dated(table: "pa.Table", index: list[str]) -> str | None:
+    """The one level of an index that holds dates, or else ISO text."""
+    import pyarrow.compute as pc
+
+    def is_iso(column: "pa.ChunkedArray") -> bool:
+        cells = column.cast("large_string").drop_null()
+        matches = pc.call_function(
+            "match_substring_regex", [cells], pc.MatchSubstringOptions(f"^{ISO}$")
         )
-    files = paths_of(X)
-    if not is_timed and files == sorted(files) != sorted(files, key=datasets.natural):
+        return bool(len(cells) and np.all(matches))
+
+    kinds = {name: str(table[name].type) for name in index}
+    dated = [name for name in index if kinds[name].startswith(("timestamp", "date"))]
+    dated = dated or [name for name in index if "string" in kinds[name] and is_iso(table[name])]
+    if len(dated) > 1:
+        raise InputError("The index has several levels of dates; name the one that is the time.")
+    return dated[0] if dated else None
+
+
+def _require_order(
+    table: "pa.Table", files: list[str], index: list[str], series: tuple[str, ...]
+) -> None:
+    """Refuse rows without times whose files, or whose index, do not show them oldest first."""
+    require_known_order(files, series, "give time")
+    if files != sorted(files, key=natural):
         raise InputError(
             "The dataset lists its files alphabetically, so that part 10 comes before part 2; "
             "give time, or the folder's path as X."
         )
-    return datasets.read_dataset(X)
+    kinds = "string", "timestamp", "date"
+    levels = [name for name in index if any(kind in str(table[name].type) for kind in kinds)]
+    if levels and find_spec("pandas"):
+        key = [_labels(table[name]) for name in series if name in table.column_names]
+        cells = table.select(levels).to_pandas(ignore_metadata=True).set_index(levels)
+        require_oldest_first(cells.index, joined_labels(key).codes if key else None)
 
 
 def _numbers(label: str, name: str, column: Any) -> Any:
@@ -87,7 +130,8 @@ def _numbers(label: str, name: str, column: Any) -> Any:
 
     import pyarrow as pa
 
-    if not spill.holds(column):
+    is_text = pa.types.is_dictionary(column.type) or "string" in str(column.type)
+    if is_text or not spill.holds(column):
         return column
     kinds = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
     if not any(is_kind(column.type) for is_kind in kinds):

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm import ragged, spill
+from jwerm import ragged, spill, zones
 from jwerm.arrays import Flags, Integers, values_of
+from jwerm.clock import Clock, in_order
 from jwerm.errors import InputError
-from jwerm.features import zones
-from jwerm.features.clock import Clock, in_order
 
 # Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
 _MOST_NANOSECONDS = 130 * 365 * 86_400 * 10**9
 _MIDDLE = np.datetime64("2025", "ns").astype(np.int64)
+_SAMPLE, _FEWEST_TIMES = 4096, 5
 _KINDS = {
     "naive": "dates without a time zone",
     "zoned": "dates with a time zone",
@@ -32,15 +32,6 @@ class Instants(NamedTuple):
     values: np.ndarray
     zone: str = ""
     local: np.ndarray | None = None  # What the wall clock showed, for a zone with no known name.
-
-
-def dates_in(index: Any) -> Any:
-    """A pandas index if it holds dates, or its one level that does; otherwise None."""
-    levels = [index.get_level_values(k) for k in range(getattr(index, "nlevels", 0))]
-    dated = [v for v in levels if v.inferred_type in ("datetime64", "datetime", "date", "period")]
-    if len(dated) > 1:
-        raise InputError("The index has several levels of dates; name the one that is the time.")
-    return dated[0] if dated else None
 
 
 def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
@@ -104,6 +95,13 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
     return ticks, clock
 
 
+def spacing_of(ticks: Integers, clock: Clock) -> float:
+    """The fewest seconds between two times of a sample, or 0 if there are too few to tell."""
+    times = np.union1d(ticks[:_SAMPLE], ticks[:: len(ticks) // 64 + 1])
+    is_telling = clock.per_second and len(times) >= _FEWEST_TIMES
+    return float(np.diff(times).min() / clock.per_second) if is_telling else 0.0
+
+
 def require_true_order(ticks: Integers, clock: Clock, series: Integers | None, count: int) -> None:
     """Refuse wall-clock times that repeat an hour: sorting would put later rows first."""
     if clock.kind != "naive" or spill.ascends(ticks) or spill.ascends(ticks, series):
@@ -141,7 +139,8 @@ def _as_array(time: Any) -> np.ndarray | Instants:
     if not isinstance(time, np.ndarray | list | tuple | range | date | np.generic | Real):
         import narwhals.stable.v2 as nw
 
-        time = time.to_series() if hasattr(time, "inferred_type") else time
+        if kind := getattr(time, "inferred_type", None):
+            time = (time.to_timestamp() if kind == "period" else time).to_series()
         column = nw.from_native(time, series_only=True, pass_through=True)
         zone = getattr(getattr(column, "dtype", None), "time_zone", None)
         if zone and isinstance(column, nw.Series):
@@ -159,6 +158,8 @@ def _as_array(time: Any) -> np.ndarray | Instants:
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.dtype.kind not in "OU" or values.ndim != 1:
         return values
+    if (dates := _plain_dates(values)) is not None:
+        return dates
     read = [_as_moment(cell, row) for row, cell in enumerate(values.tolist())]
     kinds = [moment.kind for moment in read]
     if odd := next((row for row, kind in enumerate(kinds) if kind != kinds[0]), 0):
@@ -174,6 +175,17 @@ def _as_array(time: Any) -> np.ndarray | Instants:
     return Instants(values, names.pop() if len(names) == 1 else "", local)
 
 
+def _plain_dates(cells: np.ndarray) -> np.ndarray | None:
+    """Many cells of ISO text with no offset, read at once."""
+    if len(cells) < _SAMPLE or not isinstance(cells[0], str):
+        return None
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException):
+        return np.asarray(pa.array(cells, pa.large_string()).cast(pa.timestamp("us")))
+    return None
+
+
 class _Moment(NamedTuple):
     value: np.datetime64 | np.timedelta64 | Real
     kind: str
@@ -186,7 +198,7 @@ def _as_moment(cell: Any, row: int) -> _Moment:
     finer = np.timedelta64(0, "D")
     if isinstance(cell, str):
         with suppress(ValueError):
-            moment = datetime.fromisoformat(cell)
+            moment = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", cell))
         if digits := re.search(r"[.,]\d{6}(\d{1,3})", cell):  # Python drops these.
             finer = np.timedelta64(int(digits[1].ljust(3, "0")), "ns")
     if not isinstance(moment, date | timedelta | np.datetime64 | Real) or moment != moment:

@@ -1,11 +1,13 @@
 """Sorts a grid of linear fits into batches that one kernel can run."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from jwerm.arrays import Integers, Reals
-from jwerm.durations import Unit
+from jwerm.clock import NO_CLOCK, Clock
+from jwerm.durations import Duration, Scale, Unit
 from jwerm.engines.interface import Batch, Memory, Settings, Solver
 from jwerm.models.linear import Penalties
 from jwerm.weights import Brown, Expanding, Exponential, Family, Weights, Window
@@ -15,6 +17,7 @@ class Group(NamedTuple):
     batch: Batch
     schemes: Integers  # Their places in the grid.
     unit: Unit
+    scale: Scale
     paced: bool = False  # Each row brings its own rate of decay.
 
     @property
@@ -32,8 +35,10 @@ def ticks(family: Family, per_second: int) -> int:
     return per_second if family.unit is Unit.TIME else 1
 
 
-def window_ticks(windows: Window, per_second: int) -> Reals:
-    return np.maximum((windows.size * ticks(windows, per_second)).round(), 1)
+def window_ticks(windows: Window, clock: Clock) -> Reals:
+    if windows.unit is not Unit.TIME:
+        return windows.size
+    return np.array([clock.size_of(Duration(size, windows.scale)) for size in windows.size], float)
 
 
 def scaled(profiles: Reals) -> Reals:
@@ -46,15 +51,15 @@ def plan(
     weights: Weights,
     penalties: Penalties,
     intercept: bool,
-    per_second: int,
+    clock: Clock,
     only: Integers | None = None,
 ) -> list[Group]:
-    """Windows of time come out in ticks, of which there are ``per_second``, and rates a second."""
-    described, profiles, units = [], 0, list(Unit)
+    """Windows of time come out in ticks of the clock, and rates a second."""
+    described, profiles, measures = [], 0, list(product(Unit, Scale))
     for family in weights.families:
         match family:
             case Window():
-                fields = Memory.WINDOW, window_ticks(family, per_second), 0, False
+                fields = Memory.WINDOW, window_ticks(family, clock), 0, False
             case Exponential() | Expanding():
                 fields = Memory.DECAY, family.rate, 0, False
             case Brown():
@@ -63,7 +68,10 @@ def plan(
                 fields = Memory.PROFILE, profiles + np.arange(len(family)), 1, False
                 profiles += len(family)
         described.append(own := np.empty((5, len(fields[1]))))
-        own[0], own[1], own[2], own[3], own[4] = *fields, units.index(family.unit)
+        own[0], own[1], own[2], own[3], own[4] = (
+            *fields,
+            measures.index((family.unit, family.scale)),
+        )
     at = slice(None) if only is None else only
     kind, memory, tilt, signed, unit = np.hstack(described).repeat(len(penalties.ridge), 1)[:, at]
     ridge, anchor, radius = np.tile(penalties, len(weights))[:, at]
@@ -79,11 +87,11 @@ def plan(
             schemes = schemes[np.argsort(memory[schemes], kind="stable")]
         settings = Settings._make(v[schemes] for v in (memory, tilt, ridge, anchor, radius))
         batch = Batch(Memory(key[0]), Solver(key[1]), intercept, settings)
-        groups.append(Group(batch, schemes, units[key[2]]))
+        groups.append(Group(batch, schemes, *measures[key[2]]))
     return groups
 
 
 def paced(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> Group:
     """One scheme whose rate of decay may change from row to row."""
-    (group,) = plan(Exponential(theta=1), penalties, intercept, 0)
-    return Group(group.batch, np.array([place]), unit, paced=True)
+    (group,) = plan(Exponential(theta=1), penalties, intercept, NO_CLOCK)
+    return Group(group.batch, np.array([place]), unit, group.scale, paced=True)

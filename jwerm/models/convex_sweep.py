@@ -1,12 +1,13 @@
 """Fits the linear model under a convex loss other than the squared one, as rows arrive."""
 
 from collections.abc import Collection
+from itertools import product
 
 import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
-from jwerm.durations import Unit
+from jwerm.durations import Scale, Unit
 from jwerm.engines import Engine
 from jwerm.engines.interface import Answers, ConvexBatch, ConvexSettings, LongRun
 from jwerm.engines.states import Solution, moments_size
@@ -46,11 +47,12 @@ class ConvexSweep(Sweep):
         self._fading, self._engine, self._loss = fading, engine, loss
         self._intercept, self._patience = intercept, patience
         self._profiles = Grid(*filter(is_refitted, fading.weights.families))
-        described, profiles, units = [], 0, list(Unit)
+        described, profiles, measures = [], 0, list(product(Unit, Scale))
         for family in fading.weights.families:
             places = profiles + np.arange(len(family)) if is_refitted(family) else -1
             profiles += len(family) * is_refitted(family)
-            fields = units.index(family.unit), fading.rate(family), fading.reach(family), places
+            measure = measures.index((family.unit, family.scale))
+            fields = measure, fading.rate(family), fading.reach(family), places
             described.append(np.broadcast_arrays(*fields))
         table = np.hstack(described).repeat(len(penalties.ridge), axis=1)
         waits = np.full((len(fading.weights), len(penalties.ridge)), float(patience))
@@ -59,7 +61,9 @@ class ConvexSweep(Sweep):
         table = np.vstack([table, np.tile(penalties[:2], len(fading.weights)), waits.ravel()])
         table = table if only is None else table[:, only]
         self._settings, self.schemes = ConvexSettings._make(table[1:]), table.shape[1]
-        self._groups = [(units[int(k)], np.flatnonzero(table[0] == k)) for k in np.unique(table[0])]
+        self._groups = [
+            (measures[int(k)], np.flatnonzero(table[0] == k)) for k in np.unique(table[0])
+        ]
         self._anchored = bool(self._settings.anchor.any())
 
     def start(self, series: int) -> SweepState:
@@ -109,9 +113,10 @@ class ConvexSweep(Sweep):
                 long_run = long_run._replace(
                     anchors=np.nan_to_num(np.asarray(part.coefficients)[0])
                 )
-            for unit, schemes in self._groups:
+            for (unit, scale), schemes in self._groups:
                 own = batch._replace(settings=ragged.select(self._settings, schemes))
-                aged = block._replace(clock=held.clock(state.held, state.first, unit))
+                ticks = held.clock(state.held, state.first, unit, scale, self._fading.clock)
+                aged = block._replace(clock=ticks)
                 cells[:, schemes], part = self._engine.minimise(
                     own, cells[:, schemes], aged, long_run, keep
                 )

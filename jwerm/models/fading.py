@@ -4,7 +4,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals
-from jwerm.durations import Unit
+from jwerm.clock import Clock
+from jwerm.durations import Scale, Unit
 from jwerm.errors import InputError
 from jwerm.models import held
 from jwerm.models.batches import ticks, window_ticks
@@ -20,23 +21,23 @@ _FOREVER = 2**62
 
 
 class Fading:
-    """A grid's ages in ticks of their clocks, of which time has ``per_second``.
+    """A grid's ages in ticks of their clocks. ``clock`` is that of time.
 
     Args:
         max_rows: No scheme sees more than this many of the newest rows.
     """
 
-    def __init__(self, weights: Weights, per_second: int, max_rows: int | None) -> None:
-        self.weights, self._per_second, self._max_rows = weights, per_second, max_rows
+    def __init__(self, weights: Weights, clock: Clock, max_rows: int | None) -> None:
+        self.weights, self.clock, self._max_rows = weights, clock, max_rows
 
     def rate(self, family: Family) -> Reals:
         """Of each scheme's decay, a tick."""
-        return family.rate / ticks(family, self._per_second)
+        return family.rate / ticks(family, self.clock.per_second)
 
     def reach(self, family: Family) -> Reals:
         """The age from which each scheme leaves rows out."""
         if isinstance(family, Window):
-            return window_ticks(family, self._per_second).clip(max=_FOREVER)
+            return window_ticks(family, self.clock).clip(max=_FOREVER)
         decayed = np.ceil(HALF_LIVES * np.log(2) / np.maximum(self.rate(family), 1e-30))
         return np.minimum(decayed, min(family.reach, _FOREVER))
 
@@ -55,7 +56,7 @@ class Fading:
         usable = np.append(ragged.latest(rows.weights > 0, counts), -1)[starts + known - 1]
         through = np.where(known > 0, np.maximum(usable - starts + 1, 0), 0)
         for family in self.weights.families:
-            clock = held.clock(state.held, state.first, family.unit)
+            clock = held.clock(state.held, state.first, family.unit, family.scale, self.clock)
             reach = int(self.reach(family).max())
             dropped = np.minimum(dropped, held.outlived(state.held, through, clock, reach))
         return np.maximum(dropped, self.oldest(state, end, np.arange(len(end))))
@@ -65,14 +66,14 @@ class Fading:
         own, count = Ragged(rows, np.array([len(rows.time)])), len(rows.time)
         usable, tables = rows.weights > 0, []
 
-        def age(unit: Unit) -> Integers:
-            clock = held.clock(own, np.array([origin - count]), unit)
+        def age(unit: Unit, scale: Scale = Scale.ELAPSED) -> Integers:
+            clock = held.clock(own, np.array([origin - count]), unit, scale, self.clock)
             return np.arange(count)[::-1] if clock is None else clock[-1:] - clock
 
         if self._max_rows is not None:
             usable &= age(Unit.ROWS) < self._max_rows
         for family in self.weights.families:
-            ages = age(family.unit)[usable]
+            ages = age(family.unit, family.scale)[usable]
             gaps = ages[-1:].sum() * (self.rate(family)[:, None] > 0)
             within = ages - gaps < self.reach(family)[:, None]
             # A decay keeps its shape across a gap, and so need not underflow in one.
@@ -80,7 +81,7 @@ class Fading:
             if isinstance(family, Window) or not len(ages):
                 tables.append(1.0 * within)
             else:
-                tables.append(within * family(ages / ticks(family, self._per_second)))
+                tables.append(within * family(ages / ticks(family, self.clock.per_second)))
         weights = np.vstack(tables) * rows.weights[usable]
         values = rows.values[usable][carried := weights.any(axis=0)]
         return Lesson(values[:, :-1], values[:, -1], weights[:, carried], origin)

@@ -6,7 +6,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Integers, Reals, is_complete
-from jwerm.durations import Unit
+from jwerm.clock import NO_CLOCK, Clock
+from jwerm.durations import Scale, Unit
 from jwerm.ragged import Ragged
 
 
@@ -40,13 +41,19 @@ def newest_of(held: Ragged[Held], column: np.ndarray) -> np.ndarray:
     return ragged.last(column, held.counts, np.full(len(held.counts), -1, column.dtype))
 
 
-def clock(held: Ragged[Held], first: Integers, unit: Unit) -> Integers | None:
+def clock(
+    held: Ragged[Held],
+    first: Integers,
+    unit: Unit,
+    scale: Scale = Scale.ELAPSED,
+    times: Clock = NO_CLOCK,
+) -> Integers | None:
     """What ages are differences of; None where that is simply each row's place.
 
     Rows that share a time share an age, which in rows is the number of rows with a later time.
     """
     if unit is Unit.TIME:
-        return held.rows.time
+        return times.positions(held.rows.time, scale)
     if (newest_of(held, held.rows.step) + 1 == first + held.counts)[held.counts > 0].all():
         return None
     if unit is Unit.STEPS:

@@ -1,13 +1,14 @@
 """Fits the linear model under a whole grid, for every series of a panel, as rows arrive."""
 
 from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
 from jwerm.buffers import power_of_two
+from jwerm.clock import NO_CLOCK, Clock
 from jwerm.durations import Unit
 from jwerm.engines import Engine
 from jwerm.engines.interface import (
@@ -36,7 +37,7 @@ class LinearSweep(Sweep):
     which are kept for as long as they carry weight.
 
     Args:
-        per_second: How many ticks of the rows' times make a second.
+        clock: What the rows' times stand for.
         max_rows: Profiles and power laws see no more than this many of the newest rows.
         weighted: Whether rows may have weights other than 0 and 1.
         one_design: Whether the series are targets on the same features.
@@ -53,7 +54,7 @@ class LinearSweep(Sweep):
         features: int,
         engine: Engine,
         *,
-        per_second: int = 0,
+        clock: Clock = NO_CLOCK,
         max_rows: int | None = None,
         weighted: bool = False,
         one_design: bool = False,
@@ -62,11 +63,11 @@ class LinearSweep(Sweep):
         only: Integers | None = None,
     ) -> None:
         self.engine, self.features, self.intercept = engine, features, intercept
-        self._per_second, self._one_design, self._design = per_second, one_design, design
+        self._clock, self._one_design, self._design = clock, one_design, design
         self.overlaps = engine.overlaps
         self.width = features if design is None else 1
         self.schemes = len(weights) * len(penalties.ridge) if only is None else len(only)
-        self.groups = batches.plan(weights, penalties, intercept, per_second, only)
+        self.groups = batches.plan(weights, penalties, intercept, clock, only)
         if paced is not None:
             self.groups.append(batches.paced(*paced, intercept, self.schemes))
             self.schemes += 1
@@ -122,7 +123,7 @@ class LinearSweep(Sweep):
         keep: Collection[str] = (),
         finished: Flags | bool = False,
     ) -> tuple[SweepState, Answers]:
-        clock = cache(lambda unit: held.clock(state.held, state.first, unit))
+        clock = cache(partial(held.clock, state.held, state.first, times=self._clock))
 
         def block(start: Integers) -> Block:
             own = state.block(queries, start, end)
@@ -136,7 +137,7 @@ class LinearSweep(Sweep):
             long_run, covariance, mean_weight = self.engine.long_run(long_run, columns)
         parts = []
         for i, group in enumerate(self.groups):
-            penalty, ticks = covariance if group.penalised else None, clock(group.unit)
+            penalty, ticks = covariance if group.penalised else None, clock(group.unit, group.scale)
             if group.batch.memory is Memory.DECAY:
                 aged = new._replace(gaps=self._gaps(group, state.held, ticks))
                 summaries[i], part = self.engine.sweep(
@@ -154,7 +155,8 @@ class LinearSweep(Sweep):
         dropped = np.maximum(end - state.first - 1, 0)
         for group in self.groups:
             if reach := self._reach(group):
-                aged = held.outlived(state.held, end - state.first, clock(group.unit), reach)
+                ticks = clock(group.unit, group.scale)
+                aged = held.outlived(state.held, end - state.first, ticks, reach)
                 dropped = np.minimum(dropped, aged)
         state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
         return state.without_oldest(dropped, finished), answers
@@ -183,7 +185,7 @@ class LinearSweep(Sweep):
     def _gaps(self, group: Group, rows: Ragged[Held], clock: Integers | None) -> Reals | None:
         gaps = None if clock is None else ragged.gaps(clock, rows.counts).astype(float)
         if gaps is not None and group.unit is Unit.TIME:
-            gaps /= self._per_second
+            gaps /= self._clock.per_second
         if group.paced:
             return rows.rows.pace if gaps is None else rows.rows.pace * gaps
         return gaps

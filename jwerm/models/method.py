@@ -7,6 +7,7 @@ import numpy as np
 
 from jwerm.arrays import Integers, Reals
 from jwerm.checks import parameter, whole
+from jwerm.clock import Clock
 from jwerm.durations import Unit
 from jwerm.engines import Engine, devices_of, host_of, named
 from jwerm.errors import InputError
@@ -33,7 +34,7 @@ class Feed(NamedTuple):
     """What a sweep must know of its rows."""
 
     features: int
-    per_second: int
+    clock: Clock
     max_rows: int | None
     weighted: bool
     first_rows: int  # No knots are placed before there are so many.
@@ -144,7 +145,7 @@ class Method:
         engine: Engine,
         paced: tuple[Unit, Penalties] | None = None,
     ) -> Sweep:
-        model, fading = self.model, Fading(weights, feed.per_second, feed.max_rows)
+        model, fading = self.model, Fading(weights, feed.clock, feed.max_rows)
         intercept = self.intercept
         if not feed.features and (not intercept or isinstance(model, Estimator)):
             raise InputError(
@@ -160,7 +161,7 @@ class Method:
             return LinearSweep(
                 weights,
                 *shared,
-                per_second=feed.per_second,
+                clock=feed.clock,
                 max_rows=feed.max_rows,
                 weighted=feed.weighted or only is not None,
                 one_design=feed.one_design and only is None,
@@ -171,7 +172,7 @@ class Method:
 
         if isinstance(model, Basis):
             if self.loss == SQUARED:  # Its sizes must not follow a cap that binds only profiles.
-                fading = Fading(weights, feed.per_second, None)
+                fading = Fading(weights, feed.clock, None)
             return BasisSweep(model, fading, feed.features, linear, feed.first_rows, self.loss)
         if isinstance(model, Network):
             return NetworkSweep(

@@ -11,6 +11,11 @@ from jwerm.backtesting.verdict import MOST_NAMED
 from jwerm.features.data import Arrivals, Schema
 from jwerm.production.issuing import Said
 
+UNDATED = (
+    "These rows have no dates, unlike those before. From here on rows are taken in the order "
+    "given, and one that is sent again counts twice."
+)
+
 
 def about(schema: Schema, series: Integers, time: Integers | None, what: str) -> list[str]:
     """One sentence for some rows, if there are any. It names the first."""

@@ -15,6 +15,7 @@ from jwerm.backtesting.options import require_memory, require_targets
 from jwerm.backtesting.screen import screen_alone
 from jwerm.backtesting.stream import State, Stream
 from jwerm.backtesting.turn import Turn
+from jwerm.backtesting.undating import undated
 from jwerm.design.design import Design
 from jwerm.design.frame import Earlier
 from jwerm.errors import FitWarning
@@ -114,14 +115,20 @@ class History:
 
     def fed(self, data: Data, shared_times: bool | None, allow_gap: bool) -> Fed:
         """Add the rows of a call."""
-        history, stream = self._grown(data.schema)._declaring(data.schema), self.stream
+        if self.schema.clock and not data.schema.clock:
+            fed = self._undated().fed(data, shared_times, allow_gap)
+            return fed._replace(cautions=[cautions.UNDATED, *fed.cautions])
+        history, stream = (
+            self._grown(data.schema)._declaring(data.schema),
+            self.stream.on(data.schema),
+        )
         require_targets(data, stream.recipe.method, stream.recipe.score)
         data = stream.timeline.arrange(data)
         order = data.at(slice(0, len(data)))
         rows = data.read(order)
         gaps = self.gaps.checked(data.schema, Timed.of(rows), allow_gap)
         with sentinels.refusing(data.schema):
-            fed = replace(history, gaps=gaps)._fed(rows, shared_times, data.abreast)
+            fed = replace(history, stream=stream, gaps=gaps)._fed(rows, shared_times, data.abreast)
         new_series = cautions.new_series((data.schema.series or ())[self.schema.count :])
         before, found = (own.state.screening.sentinels.found for own in (self, fed.history))
         codes = sentinels.cautions(
@@ -254,7 +261,7 @@ class History:
         assert ledger is not None
         if not len(rows.time):
             return ledger
-        places = self.stream.timeline.place(self.state.moment.hands, rows, self.schema.per_second)
+        places = self.stream.timeline.place(self.state.moment.hands, rows)
         unknown = np.full((len(rows.time), self.stream.recipe.outputs), np.nan)
         lines = Lines.of(rows, self.schema, self._closed, places[1].step, unknown)
         return ledger.joined(lines, rows.series)
@@ -286,6 +293,12 @@ class History:
         )
         state = self.stream.grown(self.state, schema.count)
         return replace(self, schema=schema, state=state, ledger=ledger)
+
+    def _undated(self) -> "History":
+        """Go on in the order given, as a history that never had times does."""
+        latest, schema = self.latest, self.schema.without_times()
+        stream, state = self.stream.on(schema), undated(latest.state)
+        return History(stream, schema, state, None, latest.open_rows, Gaps.start())
 
     def _declaring(self, schema: Schema) -> "History":
         """Apply what has been said of codes, also to the rows that are still to be learnt from."""

@@ -289,7 +289,7 @@ class Identity:
         )
         reached = np.maximum(own[series], state[self._timeline.sequence(series)])
         ages = np.maximum(reached, stamp) - stamp
-        is_late = ages >= delay.ticks(self._schema.per_second)
+        is_late = stamp <= self._timeline.horizons(stamp + ages)
         is_late |= (found.number < self._first_open) & ~np.isin(
             found.number, self._moment.waiting.number
         )

@@ -75,7 +75,7 @@ def _turned_back(state: State, time: Integers, history: History) -> State:
         history.schema.per_second,
     )
     stamp = time if timeline.delay.is_time else hands.step
-    horizon = np.maximum(stamp, BEFORE_ALL + (ticks := timeline.delay.ticks(per_second))) - ticks
+    horizon = timeline.horizons(stamp)
     hands = hands._replace(time=time, fit_horizon=np.minimum(hands.fit_horizon, horizon))
 
     def sequence_of(counts: Integers) -> Integers:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm.durations import Unit, read_length, spelt
+from jwerm.durations import Duration, Scale, Unit, read_length, spelt
 from jwerm.errors import InputError
 from jwerm.losses import Custom, Loss
 from jwerm.models.basis import Basis
@@ -107,14 +107,17 @@ def _arguments(value: Any) -> dict[str, Any]:
         given = list(value.parameters.items())[:1]
         if value.unit is Unit.ROWS:
             return dict(given)
-        suffix = "s" if value.unit is Unit.TIME else " steps"
-        return {
-            name: [np.format_float_positional(v) + suffix if v < np.inf else v for v in values]
-            for name, values in given
-        }
+        lengths = [_exactly(own, value.unit) if own < np.inf else own for own in value.lengths]
+        return {name: lengths for name, _ in given}
     if isinstance(value, Basis | MLP | Estimator):
         return {"arguments": list(value.arguments.items())}  # One of them may be named "kind".
     return asdict(value) if isinstance(value, Gradient) else vars(value)
+
+
+def _exactly(length: float, unit: Unit) -> str:
+    if isinstance(length, Duration) and length.scale is not Scale.ELAPSED:
+        return spelt(length, unit)
+    return np.format_float_positional(float(length)) + ("s" if unit is Unit.TIME else " steps")
 
 
 @cache

@@ -94,6 +94,8 @@ class Shortcut:
             self._codes = frozenset(schema.missing.spellings.tolist())
         if self._codes and not self._codes.isdisjoint(X.ravel().tolist()):
             return None
+        if time is None and schema.is_time_optional and self._live and self._live.has_season:
+            return None
         tick = self._time + 1
         if self._live is None or (time is not None and (tick := self._tick(time)) <= self._time):
             return None

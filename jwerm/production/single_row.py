@@ -85,6 +85,10 @@ class SingleRows:
         self._to_review = int(REVIEWS[REVIEWS.searchsorted(times, side="right")] - times)
         self._learn_oldest()
 
+    @property
+    def has_season(self) -> bool:
+        return self._season > 0
+
     def takes(self, target: float) -> bool:
         return not (target < self._lowest or target > self._highest)
 

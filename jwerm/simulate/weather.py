@@ -8,7 +8,8 @@ from jwerm import checks
 from jwerm.arrays import Flags, Reals
 from jwerm.errors import InputError
 from jwerm.features.columns import read_columns, take_out
-from jwerm.features.times import dates_in, read_times
+from jwerm.features.indexes import dates_in
+from jwerm.features.times import read_times
 from jwerm.room import require_room
 from jwerm.simulate.streams import generators
 

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from jwerm import spill
+from jwerm.datasets import parts_of
 from jwerm.errors import InputError
+from jwerm.file_order import require_known_order
 from jwerm.tables.categories import read_categories
 from jwerm.tables.labels import read_labels
 from jwerm.tables.layout import Layout, remember
@@ -68,6 +70,8 @@ def assemble(
     codes = np.zeros(sheet.rows, np.intp) if labels is None else labels.codes
     times, cells = None, {}
     if not roles.time:
+        if source.is_dir():
+            require_known_order(parts_of(source), [roles.series], "name their column with --time")
         order = spill.arange(sheet.rows, spill.holds(*sheet.columns.values()))
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")

@@ -12,7 +12,7 @@ from jwerm.arrays import Integers, Reals, is_complete
 from jwerm.errors import InputError
 from jwerm.features.data import Schema
 from jwerm.features.door import read_data
-from jwerm.features.times import dates_in
+from jwerm.features.indexes import dates_in
 
 
 class StreamError(InputError):

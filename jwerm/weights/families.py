@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 
 from jwerm.arrays import Array, Flags, is_traced, namespace, precision
 from jwerm.checks import parameter
-from jwerm.durations import Unit, read_lengths
+from jwerm.durations import Scale, Unit, read_lengths, scales_of
 from jwerm.errors import InputError
 from jwerm.weights.grid import Family
 
@@ -18,21 +19,38 @@ class Window(Family):
     """Equal weight on the rows whose age is under ``size``, and none on the rest.
 
     Args:
-        size: A number of rows, of distinct times (``"52 steps"``), or a duration (``"30d"``).
+        size: A number of rows, of distinct times (``"52 steps"``), or a duration (``"30d"``,
+            ``"1y"``). Days and months are those of the calendar.
     """
 
     name = "window"
     _leaves = ("size",)
-    _static = ("unit",)
+    _static = ("unit", "scales")
 
     def __init__(self, size: Any) -> None:
         size, self.unit = read_lengths("size", size)
+        self.scales = scales_of(size, self.unit)
         self.size = parameter(
             "size",
             size,
             lambda s: (s <= 2**40) & ((self.unit is Unit.TIME) | ((s >= 1) & (s == np.floor(s)))),
             "a whole number of rows from 1 to 2**40 (Expanding() keeps all rows)",
         )
+
+    @property
+    def families(self) -> tuple[Family, ...]:
+        # Hours, days and months are measured apart, so each run of them is a family.
+        if len(set(self.scales)) < 2:
+            return (self,)
+        runs, start = [], 0
+        for scales in (tuple(run) for _, run in groupby(self.scales)):
+            sizes, start = self.size[start : start + len(scales)], start + len(scales)
+            runs.append(self._unflatten((self.unit, scales), [sizes]))
+        return tuple(runs)
+
+    @property
+    def scale(self) -> Scale:
+        return self.scales[0] if self.scales else Scale.ELAPSED
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -54,19 +72,21 @@ class Exponential(Family):
 
     Args:
         half_life: The age at which weight halves: in rows, in distinct times (``"52 steps"``), or
-            a duration (``"30d"``). ``inf`` forgets nothing.
+            a duration (``"30d"``). ``inf`` forgets nothing. A decay follows elapsed time, in which
+            a month has its mean length.
         theta: The decay rate a row, ``log(2) / half_life``. Give one of the two.
     """
 
     name = "exponential"
     _leaves = ("_half_life", "_theta")
-    _static = ("unit",)
+    _static = ("unit", "scales")
 
     def __init__(self, half_life: Any = None, *, theta: Any = None) -> None:
         if (half_life is None) == (theta is None):
             raise InputError("Exponential takes either half_life or theta; give exactly one.")
         self._half_life = self._theta = None
         half_life, self.unit = read_lengths("half_life", half_life)
+        self.scales = scales_of(half_life, self.unit)
         if theta is None:
             remedy = "a positive number of rows (inf weights all rows equally)"
             self._half_life = parameter("half_life", half_life, lambda h: h > 1e-300, remedy)

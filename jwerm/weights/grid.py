@@ -8,7 +8,7 @@ import numpy as np
 
 from jwerm.arrays import Array, Flags, namespace
 from jwerm.checks import count
-from jwerm.durations import Unit, spelt
+from jwerm.durations import Duration, Scale, Unit, require_not_too_short, spelt
 from jwerm.errors import InputError
 
 _AGES_AT_ONCE = 1 << 14
@@ -89,6 +89,18 @@ class Family(Weights):
 
     name: ClassVar[str]
     unit: Unit = Unit.ROWS
+    scales: tuple[Scale, ...] = ()  # Those in which its durations were given.
+
+    @property
+    def scale(self) -> Scale:
+        """What its ages are measured on, if they are in time."""
+        return Scale.ELAPSED
+
+    @property
+    def lengths(self) -> list[float]:
+        """The parameter that defines each scheme. A duration comes with its scale."""
+        values = next(iter(self.parameters.values())).tolist()
+        return list(map(Duration, values, self.scales)) if self.scales else values
 
     @property
     def families(self) -> tuple["Family", ...]:
@@ -120,9 +132,8 @@ class Family(Weights):
     def __repr__(self) -> str:
         given = list(self.parameters.items())[:1]
         if self.unit is not Unit.ROWS:
-            given = [
-                (k, [spelt(x, self.unit) if x < np.inf else np.inf for x in v]) for k, v in given
-            ]
+            lengths = [spelt(x, self.unit) if x < np.inf else np.inf for x in self.lengths]
+            given = [(name, lengths) for name, _ in given]
         arguments = "".join(
             f"{k}={v.tolist() if isinstance(v, np.ndarray) else v}" for k, v in given
         )
@@ -171,6 +182,19 @@ def require_weights(weights: Any) -> Weights:
 
 def counts_time(weights: Weights) -> bool:
     return any(family.unit is Unit.TIME for family in weights.families)
+
+
+def require_long_enough(weights: Weights, spacing_seconds: float) -> None:
+    """Refuse durations far below the time between rows. The longest must come nearer to it."""
+    lengths = [
+        (length, "A half-life" if "half_life" in family.parameters else "A window")
+        for family in weights.families
+        if family.unit is Unit.TIME
+        for length in family.lengths
+    ]
+    if lengths:
+        for (length, name), factor in (min(lengths), 100), (max(lengths), 10):
+            require_not_too_short(name, length, spacing_seconds, factor)
 
 
 def require_rows(weights: Weights, purpose: str) -> None:

@@ -1,4 +1,4 @@
-"""How far a wall clock is from UTC: by a zone's name, or by the offsets that rows were given with."""
+"""How far a wall clock is from UTC: by a zone's name, or by the offsets written in the rows."""
 
 from datetime import UTC, datetime
 from functools import cache, lru_cache

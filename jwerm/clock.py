@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
-from jwerm import spill
-from jwerm.arrays import Integers
+from jwerm import spill, zones
+from jwerm.arrays import Integers, Reals
 from jwerm.durations import DAY, LONGEST_MONTH, MONTH, Duration, Scale, read_duration
 from jwerm.errors import InputError
-from jwerm.features import zones
-from jwerm.features.zones import Changes, Offsets
+from jwerm.zones import Changes, Offsets
 
 _DAYS_ASTRAY = 6  # Monthly rows keep to one week of the month, as last working days do.
 
@@ -124,6 +123,12 @@ class Clock(NamedTuple):
         months, within = self._in_months(local)
         return months * (LONGEST_MONTH * self.per_second) + (0 if self.monthly else within)
 
+    def seconds(self, distances: Integers, scale: Scale) -> Reals:
+        """Differences of positions as durations, in which a month has its mean length."""
+        seconds = distances / self.per_second
+        is_months = scale is Scale.MONTHS and self.has_dates
+        return seconds * MONTH / LONGEST_MONTH if is_months else seconds
+
     def horizon(self, ticks: Integers, duration: Duration) -> Integers:
         """The last ticks whose positions are at least a duration before those of these."""
         scale = self.scale_of(duration)
@@ -177,6 +182,10 @@ class Clock(NamedTuple):
             span = (int(end) // self.per_second for end in (ticks.min(), ticks.max()))
             changes = zones.changes_in(self.zone, *span)
         return Offsets.of(changes, self.per_second) if changes else None
+
+
+NO_CLOCK = Clock("integers")
+"""For rows without times, whose ticks count them."""
 
 
 def in_order(bits: Integers) -> Integers:
