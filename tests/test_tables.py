@@ -80,7 +80,7 @@ REFUSED = [
     (b"\xfd7zXZ\0", {}, "unpack it"),
     (bytes(range(256)), {}, "not text"),
     (b"PAR1\x15\0\0", {}, "damaged"),
-    ("x,x,y\n1,2,3\n", {}, "Columns 1 and 2 are both named 'x'"),
+    ("x,x,y\n1,2,3\n", {"features": ["x"]}, "Columns 1 and 2 are both named 'x'"),
     ("Ab,aB,y\n1,2,3\n", {"features": ["ab"]}, "could mean 'Ab', 'aB'"),
     ("Title\ndate,sales\n1,2\n", {"target": "slaes"}, "Did you mean 'sales'"),
     ("a,flag\n1,Y\n2,N\n", {}, "No column is named 'y'"),

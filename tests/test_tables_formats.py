@@ -1,4 +1,4 @@
-"""From bytes to cells: workbooks, pipes, margins, files with no header, and blocks."""
+"""From bytes to cells: workbooks, pipes, margins, files with no header, and large files."""
 
 import gzip
 import io
@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 from jwerm.errors import InputError
 from jwerm.tables import read_table
-from jwerm.tables.formats import delimited, lines, source
+from jwerm.tables.formats import delimited, source
 from jwerm.tables.formats.date_system import epoch_of
 from jwerm.tables.formats.files import read_sheet
 
@@ -250,8 +250,6 @@ def test_every_format_comes_through_a_pipe(name, monkeypatch):
 
 
 def test_an_endless_pipe_is_refused(monkeypatch):
-    with pipe(bytes(1 << 16), endless=True) as path, pytest.raises(InputError, match="Line 1 is"):
-        read_table(path, target="y")
     monkeypatch.setattr(source, "MAX_STREAM_BYTES", 1_000_000)
     with pipe(b"y\n" * 1000, endless=True) as path, pytest.raises(InputError, match="for a pipe"):
         read_table(path, target="y")
@@ -272,17 +270,12 @@ def long_file(last=None, z=lambda i: i % 7):
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
-    def shrink():
-        monkeypatch.setattr(lines, "PIECE_BYTES", 256)
-        monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
-        monkeypatch.setattr(delimited, "_BYTES_A_COLUMN", 1)
-
-    return shrink
+def as_large(monkeypatch):
+    return lambda: monkeypatch.setattr(delimited, "LARGE_BYTES", 1000)
 
 
 ACCENTS = long_file(z=lambda i: "é" * (i % 3) + "€œ")
-IN_BLOCKS = {
+LARGE = {
     "clean": (long_file(), {}),
     "missing at the end": (long_file("NA;1;"), {}),
     "word at the end": (long_file("oops;1;2"), {}),
@@ -302,6 +295,19 @@ IN_BLOCKS = {
     "inches": (long_file("oops;a;2", z=lambda i: '5" pipe'), {}),
     "open quote": (long_file(z=lambda i: '"a' if i == 100 else "a"), {}),
     "long title": ("A title, and more of it\n" * 30 + long_file("oops;1;2"), {}),
+    "full-width footer": (long_file() + "Source: till;;;\n", {}),
+    "empty lines at the end": (long_file() + "\n\n", {}),
+    "second table": (long_file() + ";;;\nBy year;;;\nyear;x;z;sales\n2024;1;2;3\n", {}),
+    "a row of missing values": (
+        "x;sales\n" + "".join(f"{i}.5;{i}.25\nNA;NA\n" for i in range(200)),
+        {},
+    ),
+    "late line break": (long_file('1;"a\nb";2') + "soon;1;c;2\n", {}),
+    "late open quote": (long_file('1;2;"3'), {}),
+    "late accent": (long_file("1;é;2").encode("cp1252"), {"series": "z"}),
+    "late empty label": (long_file("1;;2", z=lambda i: "a"), {"series": "z"}),
+    "title and bom": (("Sales\r\n\r\n" + long_file()).encode("utf-8-sig"), {}),
+    "cr": (("Sales\n\n" + long_file()).replace("\n", "\r"), {}),
     "crlf": (long_file("oops;1;2").replace("\n", "\r\n"), {}),
     **{
         encoding: (ACCENTS.encode(encoding), {"series": "z"})
@@ -310,8 +316,8 @@ IN_BLOCKS = {
 }
 
 
-@pytest.mark.parametrize(("content", "options"), IN_BLOCKS.values(), ids=IN_BLOCKS)
-def test_blocks_change_no_reading_and_hide_no_refusal(read, small_blocks, content, options):
+@pytest.mark.parametrize(("content", "options"), LARGE.values(), ids=LARGE)
+def test_size_changes_no_reading_and_hides_no_refusal(read, as_large, content, options):
     def outcome():
         try:
             table = read(content, **options)
@@ -320,12 +326,12 @@ def test_blocks_change_no_reading_and_hide_no_refusal(read, small_blocks, conten
         return table.target, table.features, table.time, table.series, table.notes, table.left_out
 
     whole = outcome()
-    small_blocks()
+    as_large()
     assert_equal(outcome(), whole)
 
 
-def test_a_large_file_keeps_no_text_for_its_decimals(tmp_path, small_blocks):
-    small_blocks()
+def test_a_large_file_keeps_no_text_for_its_decimals(tmp_path, as_large):
+    as_large()
     (path := tmp_path / "a.csv").write_text(long_file("NA;1;2"))
     columns = read_sheet(path, ["sales"], as_text=["SALES"]).columns
     assert [name for name in columns if columns[name].type == pa.float64()] == ["x"]

@@ -1,4 +1,4 @@
-"""Reading clean files of a million rows: time against pandas, and peak memory."""
+"""Reading clean files of a million rows: time against pandas parsing the dates, and memory."""
 
 import subprocess
 import sys
@@ -12,6 +12,7 @@ from experiments.benchmarks.measure import Target, seconds, table
 from jwerm.tables import read_table
 
 ROWS = 1_000_000
+DAY_FIRST = "%d/%m/%Y %H:%M"
 
 # The first, small read loads the libraries. VmHWM, unlike ru_maxrss, is not inherited.
 _PEAK = """
@@ -36,12 +37,13 @@ def against_pandas() -> list[Target]:
     plain = pl.DataFrame({"time": times, **{f"x{i}": x for i, x in enumerate(X.T)}, "y": y})
     shops = np.random.default_rng(0).choice(["north", "south", "east", "west"], ROWS)
     iso = partial(pl.DataFrame.write_csv, datetime_format="%Y-%m-%dT%H:%M:%S")
-    day_first = partial(pl.DataFrame.write_csv, datetime_format="%d/%m/%Y %H:%M")
+    day_first = partial(pl.DataFrame.write_csv, datetime_format=DAY_FIRST)
+    dated = partial(pd.read_csv, parse_dates=["time"])
     files = {
-        "CSV, ISO times": (plain, iso, pd.read_csv),
-        "CSV, four decimals": (plain, partial(iso, float_precision=4), pd.read_csv),
-        "CSV, a text category": (plain.with_columns(shop=shops), iso, pd.read_csv),
-        "CSV, day-first dates": (plain, day_first, pd.read_csv),
+        "CSV, ISO times": (plain, iso, dated),
+        "CSV, four decimals": (plain, partial(iso, float_precision=4), dated),
+        "CSV, a text category": (plain.with_columns(shop=shops), iso, dated),
+        "CSV, day-first dates": (plain, day_first, partial(dated, date_format=DAY_FIRST)),
         "Parquet": (plain, pl.DataFrame.write_parquet, pd.read_parquet),
     }
     arrays = 8 * ROWS * plain.width
@@ -62,6 +64,6 @@ def against_pandas() -> list[Target]:
                 f"| {peak / size:.2f} | {peak / arrays:.2f} |",
                 flush=True,
             )
-            if peer is pd.read_csv:
-                targets.append(Target(f"Reading {name} / pandas, time", ours / theirs, high=3))
+            if peer is not pd.read_parquet:
+                targets.append(Target(f"Reading {name} / pandas, time", ours / theirs, high=1.5))
     return targets

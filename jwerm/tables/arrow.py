@@ -95,6 +95,12 @@ def matches(text: Column, pattern: str) -> np.ndarray:
     return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True))
 
 
+def has_any(text: Column, letters: bytes) -> bool:
+    """Tell, much faster than a search of each cell, whether one of these bytes may occur."""
+    chunks = (bytes(chunk.buffers()[2] or b"") for chunk in text.chunks)
+    return any(letter in chunk for chunk in chunks for letter in letters)
+
+
 def all_match(text: Column, pattern: str) -> bool:
     """Tell whether every cell that is not null matches; the first cells usually settle it."""
     return all(matches(part.drop_null(), pattern).all() for part in (text[:100], text))

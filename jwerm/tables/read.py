@@ -110,7 +110,7 @@ def _read_later(
 
     kind = None  # A pipe can be read only once.
     if (earlier.sheet or earlier.columns) and path != STDIN and path.is_file():
-        with open_source(path) as (_, kind):
+        with open_source(path) as (_, kind, _):
             sheet = earlier.sheet if sheet is None and kind == "workbook" else sheet
 
     def read(names: Sequence[str] | None) -> "Sheet":

@@ -133,6 +133,8 @@ def _never_a_feature(sheet: Sheet, name: str) -> str | None:
     if name in sheet.unnamed:
         empty = column.null_count == len(column)
         return "is empty" if empty else "has no name, like a row counter or index"
+    if name in sheet.repeated:
+        return "shares its name with another column"
     if holds_dates(column):
         return "holds dates"
     return "holds clock times" if holds_clock_times(column) else None

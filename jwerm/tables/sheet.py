@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 import numpy as np
@@ -33,6 +33,7 @@ class Sheet:
         notes: What the reader did that the user should know.
         unit: What the user calls a line.
         epoch: The day that a date counts from, if it is left as a number of days.
+        repeated: Columns that the file gave a name in common, each with that name.
     """
 
     columns: dict[str, Column]
@@ -43,6 +44,7 @@ class Sheet:
     unit: str = "line"
     coded: frozenset[str] = frozenset()
     epoch: date = EPOCH_1900
+    repeated: dict[str, str] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -72,6 +74,7 @@ class Sheet:
         """Return the file's spelling of a column name. An exact match wins."""
         if wanted.strip() in self.columns:
             return wanted.strip()
+        self.refuse_repeated(wanted)
         found = [name for name in self.columns if fold(name) == fold(wanted)]
         if len(found) > 1:
             raise InputError(f"{quote(wanted)} could mean {listing(found)}; spell it exactly.")
@@ -79,20 +82,30 @@ class Sheet:
             raise no_such_column(wanted, list(self.columns))
         return found[0]
 
+    def refuse_repeated(self, wanted: str) -> None:
+        """Refuse a name that the file gives to several columns."""
+        found = [name for name, shared in self.repeated.items() if fold(shared) == fold(wanted)]
+        if found and wanted.strip() not in self.columns:
+            first, second, *_ = (list(self.columns).index(name) + 1 for name in found)
+            raise InputError(
+                f"Columns {first} and {second} are both named {quote(self.repeated[found[0]])}; "
+                "rename one of them."
+            )
 
-def name_columns(header: Sequence[str]) -> tuple[list[str], frozenset[str]]:
-    """Give every column one distinct name, and say which names had to be made up."""
+
+def name_columns(header: Sequence[str]) -> tuple[list[str], frozenset[str], dict[str, str]]:
+    """Give every column one distinct name, and say which had none and which shared one."""
     check_width(len(header))
     names = [" ".join(name.split()) for name in header]
     unnamed = {i: f"column {i + 1}" for i, name in enumerate(names) if _PLACEHOLDER.fullmatch(name)}
     names = [unnamed.get(i, name) for i, name in enumerate(names)]
-    for name, count in Counter(names).items():
-        if count > 1:
-            first, second, *_ = (i + 1 for i, other in enumerate(names) if other == name)
-            raise InputError(
-                f"Columns {first} and {second} are both named {quote(name)}; rename one of them."
-            )
-    return names, frozenset(unnamed.values())
+    counts, repeated = Counter(names), {}
+    for i, name in enumerate(names):
+        while counts[names[i]] > (names[i] == name):
+            names[i] += f" (column {i + 1})"
+        if names[i] != name:
+            repeated[names[i]] = name
+    return names, frozenset(names[i] for i in unnamed), repeated
 
 
 def check_width(columns: int) -> None:

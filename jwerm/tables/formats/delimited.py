@@ -1,49 +1,33 @@
-"""Read a delimited text file: its header from the first lines, then its rows in blocks."""
+"""Read a delimited text file: straight from the disk if it is large and well formed."""
 
 import csv
 import re
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache, partial
-from itertools import chain, islice
-from typing import IO, TypeVar
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, from_numpy
+from jwerm.tables.arrow import Column, has_any, is_text
 from jwerm.tables.formats import margins
-from jwerm.tables.formats.floats import Plan, plan_floats
-from jwerm.tables.formats.header import (
-    HEADER_LINES,
-    Record,
-    Top,
-    find_header,
-    given_header,
-    no_header,
-)
-from jwerm.tables.formats.lines import (
-    Block,
-    join,
-    long_cell,
-    open_quote,
-    open_quote_line,
-    read_lines,
-    whole_rows,
-)
+from jwerm.tables.formats.floats import could_have_comma, proves_point
+from jwerm.tables.formats.header import Header, read_header
+from jwerm.tables.formats.lines import Lines, decode
+from jwerm.tables.formats.records import HEADER_LINES, Grid, Record
 from jwerm.tables.formats.source import size_of
-from jwerm.tables.formats.split import split, wrong_width
-from jwerm.tables.sheet import Sheet, check_width, name_columns
+from jwerm.tables.formats.split import check_lengths, long_cell, parse, split, wrong_width
+from jwerm.tables.sheet import Sheet, check_width
+from jwerm.tables.wording import fold
 
-# Smaller files stay text throughout. Wide ones get larger blocks, as each column costs a few calls.
-BLOCK_BYTES = 2_000_000
-_BYTES_A_COLUMN = 10_000
-_THREADS = 4
-
-T = TypeVar("T")
+LARGE_BYTES = 2_000_000
+_SAMPLE_LINES = 300
+_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "\\N", ".", "..", "-", "?")
+_QUOTED_LINES = 10_000
 
 
 def read_delimited(
@@ -53,62 +37,96 @@ def read_delimited(
     as_text: Collection[str],
     decimal: str | None,
 ) -> Sheet:
-    """Read cells as text, except for the plain decimals of a large file."""
-    lines = _top_lines(file)
+    """Read cells as text, except for the plain decimals of a large, well-formed file."""
+    if large := size_of(file) > LARGE_BYTES:
+        with suppress(UnicodeError, OSError):
+            lines = Lines(b"".join(islice(file, _SAMPLE_LINES)).removeprefix(BOM_UTF8))
+            header, width = _header(lines, wanted, columns)
+            file.seek(0)
+            with pa.OSFile(f"/dev/fd/{file.fileno()}") as source:
+                if found := _well_formed(source, lines, header, width, as_text, decimal):
+                    return margins.to_sheet(header, *found, [], wanted[0])
+
+    lines = Lines(decode(file))
+    header, width = _header(lines, wanted, columns)
+    end, notes = margins.find_end(header, _gaps(lines, header), partial(_upwards, lines, header))
+    found = large and _well_formed(lines.source(end), lines, header, width, as_text, decimal)
+    cells, starts = found or split(lines, range(header.start, end), header.separator, width)
+    named = len(header.names)
+    if cells[named:] and (rows := margins.filled_rows(cells[named:])).size:
+        raise wrong_width(lines, starts[rows[0]], width, named)
+    return margins.to_sheet(header, cells[:named], starts, notes, wanted[0])
+
+
+def _header(
+    lines: Lines, wanted: Sequence[str], columns: Sequence[str] | None
+) -> tuple[Header, int]:
+    """Also count the cells of a row. Any beyond the header's names must be empty."""
     declared = re.fullmatch(r'"?sep=([\t !#-/:-@^|~])"?\1*\s*', lines[0], re.IGNORECASE)
-    record = cache(partial(_record, lines, declared and declared[1]))
-    top = Top(record, range(bool(declared), len(lines)))
-    header, notes = (None, []) if columns else (find_header(top, wanted), [])
-    if header is None:
-        if any("\0" in line for line in lines):
-            raise InputError("The file is not text, Excel or Parquet; save it as CSV in UTF-8.")
-        if not top.records():
-            raise InputError(
-                f"The file is empty, or its first {HEADER_LINES} lines are; "
-                "give one that starts with a header and rows."
-            )
-        if not columns:
-            raise no_header(top, wanted[0])
-        header, notes = given_header(top, columns)
+    record = partial(_record, lines, declared and declared[1])
+    try:
+        header = read_header(Grid(record, range(bool(declared), lines.count)), wanted, columns)
+    except InputError as error:
+        binary = InputError("The file is not text, Excel or Parquet; save it as CSV in UTF-8.")
+        raise (binary if b"\0" in lines.data[:10_000] else error) from None
+    if not header.rows:
+        raise header.no_rows()
+    names, first = header.names, header.rows[0]
+    # R writes a quoted label before each row and leaves it out of the header.
+    quoted = all(lines[record.start][0] == '"' for record in (header.record, first))
+    if len(first.cells) == len(names) + 1 and first.cells[-1] and quoted:
+        names.insert(0, "")
+    if not any(names[len(first.cells) :]):
+        del names[len(first.cells) :]
+    return header, max(len(names), len(first.cells))
 
-    body = margins.find_body(top, header)
-    cells, width = _align(header, body.rows[0] if body.rows else header, lines)
-    names, unnamed = name_columns(cells)
-    keep_gaps = margins.only_target(names, wanted[0])
-    rows = _Rows(file, top, body, header.separator, len(names), width, keep_gaps)
-    names = names[:width]
 
-    def plan(first: list[Column]) -> Plan:
-        return plan_floats(names, first, [*as_text, *unnamed], decimal)
-
-    # If a late block breaks the plan, the text has to decide, so the file is read again.
-    read = None if keep_gaps else rows.read(plan)
-    read = read or rows.read(lambda first: Plan())
-    assert read is not None
-    values, starts, below = read
+def _well_formed(
+    source: pa.NativeFile,
+    lines: Lines,
+    header: Header,
+    width: int,
+    as_text: Collection[str],
+    decimal: str | None,
+) -> tuple[list[Column], np.ndarray] | None:
+    """Read a file that has a row on every line after its header, or else return None."""
+    named, kept = len(header.names), {"", *map(fold, as_text)}
+    try:
+        first = lines.source(min(lines.count, _SAMPLE_LINES))
+        sample = parse(first, header.separator, width, header.start)
+        proved = {i for i in range(named) if decimal != "," and proves_point(sample[i])}
+        floats = {i for i in proved if fold(header.names[i]) not in kept}
+        read = partial(parse, source, header.separator, width, header.start, floats)
+        columns = read(_MISSING)
+        if (rows := margins.filled_rows(columns)).size < len(columns[0]):
+            source.seek(0)
+            columns = read()  # This fails if a row that seemed empty spelt out its missing values.
+    except pa.ArrowInvalid:
+        return None
     pa.default_memory_pool().release_unused()  # NumPy, which works next, cannot use Arrow's.
-    if keep_gaps:
-        values, starts, gaps = margins.drop_empty_rows(values, starts, keep_gaps=True)
-        below += gaps
-    if not starts.size:
-        raise margins.no_rows(top, header)
-    notes = (*notes, *body.notes, *below)
-    return Sheet(dict(zip(names, values, strict=True)), unnamed, starts, header.separator, notes)
 
-
-def _top_lines(file: IO[bytes]) -> list[str]:
-    lines: list[str] = []
-    for block in read_lines(file):
-        lines += block.cut(2 * HEADER_LINES)[0].lines()
-        if block.end >= 2 * HEADER_LINES:
-            break
-    return lines or ["\n"]
+    # Below an empty row may lie another table, but its header would not have passed for numbers.
+    if not rows.size or (rows[-1] >= rows.size and not floats):
+        return None
+    last = [column[int(rows[-1])].as_py() for column in columns]
+    last = Record(["" if cell is None else str(cell).strip() for cell in last], "", 0, 0)
+    watched = [columns[i] for i in range(named) if floats and not decimal and i not in proved]
+    if (
+        margins.is_remark(last, header.rows, apart=True)
+        or any(column.null_count < len(column) for column in columns[named:])
+        or any(has_any(column, b"\r\n") for column in filter(is_text, columns))
+        or any(map(could_have_comma, watched))
+    ):
+        return None
+    starts = np.arange(header.start + 1, header.start + 1 + len(columns[0]))
+    check_lengths(columns, starts)
+    return columns[:named], starts
 
 
 def _record(
-    lines: list[str], declared: str | None, start: int, separator: str | None, skipped: int = 0
+    lines: Lines, declared: str | None, start: int, separator: str | None, most: int = HEADER_LINES
 ) -> Record:
-    """Split the row at ``lines[start]``. The file has ``skipped`` lines above ``lines``."""
+    """Split the row that starts on a line, and ends within ``most`` lines."""
     if (separator := separator or declared) is None:
         sniffer = csv.Sniffer()
         sniffer.preferred = ["\t", ";", "|", ","]  # A name may well contain a comma.
@@ -116,121 +134,31 @@ def _record(
             separator = sniffer.sniff(lines[start][:2000], delimiters="\t;|,").delimiter
         except csv.Error:  # One column, in which a comma belongs to the number.
             separator = ";"
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines.read(start, most), delimiter=separator, skipinitialspace=True)
     try:
         cells = [cell.strip() for cell in next(reader)]
     except csv.Error:
-        raise long_cell(skipped + start + 1) from None
+        raise long_cell(start + 1) from None
     check_width(len(cells))
-    return Record(cells, separator, skipped + start, skipped + start + reader.line_num)
+    return Record(cells, separator, start, start + reader.line_num)
 
 
-def _align(header: Record, first: Record, lines: list[str]) -> tuple[list[str], int]:
-    """Fit the header to the first row's width. Also count the columns that may hold something."""
-    extra = len(first.cells) - len(header.cells)
-    # R writes a quoted label before each row and leaves it out of the header.
-    if extra == 1 and first.cells[-1] and all(lines[r.start][0] == '"' for r in (header, first)):
-        return ["", *header.cells], len(first.cells)
-    if any(header.cells[len(first.cells) :]):
-        return header.cells, len(header.cells)
-    return (header.cells + [""] * extra)[: len(first.cells)], len(header.cells) + min(extra, 0)
+def _gaps(lines: Lines, header: Header) -> Iterator[int]:
+    """Go through the first line of each run of empty rows below the header."""
+    empty = re.compile(rf'\n(?:(?:[ \t{re.escape(header.separator)}]|"")*+\n)+'.encode())
+    gaps = empty.finditer(lines.data, lines.starts[header.start])
+    return (int(lines.starts.searchsorted(gap.start() + 1)) for gap in gaps)
 
 
-_Read = tuple[list[Column], np.ndarray, list[str]]
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """The rows below the header. Each has ``cells`` cells, all empty after the first ``width``."""
-
-    file: IO[bytes]
-    top: Top
-    body: margins.Body
-    separator: str
-    cells: int
-    width: int
-    keep_gaps: bool
-
-    def read(self, choose: Callable[[list[Column]], Plan]) -> _Read | None:
-        """Return the columns, each row's line and notes, or None if the chosen plan fails."""
-        notes: list[str] = []
-        size, blocks = size_of(self.file), self._blocks(notes)
-        first = list(islice(blocks, 2))
-        plan = choose(self._split(first[0])[0]) if len(first) > 1 else Plan()
-
-        def convert(block: Block) -> tuple[list | None, np.ndarray]:
-            columns, lines = self._split(block, plan.bare)
-            return plan.convert(columns), lines
-
-        # Joining blocks at the end would hold them twice, and room that is never filled is free.
-        room = int(1.2 * size * (first[0].end - first[0].start) / (len(first[0].data) + 1))
-        floats, starts = {i: np.empty(room) for i in plan.floats}, np.empty(room, np.int64)
-        texts: dict[int, list] = {i: [] for i in range(self.width) if i not in floats}
-        rows = 0
-        for columns, lines in _in_threads(convert, chain(first, blocks)):
-            if columns is None:
-                return None
-            starts = _append(starts, rows, lines)
-            floats = {i: _append(values, rows, columns[i]) for i, values in floats.items()}
-            for i, chunks in texts.items():
-                chunks += columns[i].chunks
-            rows += lines.size
-        found = {i: pa.chunked_array(chunks, pa.large_string()) for i, chunks in texts.items()}
-        found |= {i: pa.chunked_array([from_numpy(values[:rows])]) for i, values in floats.items()}
-        return [found[i] for i in range(self.width)], starts[:rows], notes
-
-    def _blocks(self, notes: list[str]) -> Iterator[Block]:
-        """Cut the rows into blocks, and leave out the text below the table, with a note."""
-        start = self.body.start
-        pieces = (piece for piece in read_lines(self.file) if piece.end >= start)
-        pieces = (piece if piece.start >= start else piece.cut(start)[1] for piece in pieces)
-        held: list[Block] = []
-        size = max(BLOCK_BYTES, self.cells * _BYTES_A_COLUMN)
-        for block in whole_rows(pieces, self.separator, size):
-            if len(held) == 2:  # The last block alone may hold only a part of that text.
-                yield held.pop(0)
-            held.append(block)
-        last = join(held)
-        if (footer := self._footer(last)) is not None:
-            table = last.cut(footer.start)[0]
-            if open_quote_line(table, self.separator) is None:
-                notes.append(margins.footer_note(self.top, footer))
-                last = table
-        if line := open_quote_line(last, self.separator):
-            raise open_quote(line)
-        yield last
-
-    def _footer(self, block: Block) -> Record | None:
-        filled = len(block.data.rstrip(f" \t\n{self.separator}".encode()))
-        end = min(block.end - block.data.count(b"\n", filled) + 1, block.end)
-        tail = block.cut(end)[0].cut(end - margins.FOOTER_LINES)[1]
-        upwards = reversed(list(enumerate(tail.lines(), tail.start)))
-        records = (_record([text], None, 0, self.separator, line) for line, text in upwards)
-        return margins.find_footer(records, self.body)
-
-    def _split(self, block: Block, floats: Collection[int] = ()) -> tuple[list[Column], np.ndarray]:
-        columns, lines = split(block, self.separator, self.cells, floats)
-        if self.cells > self.width and (rows := margins.filled_rows(columns[self.width :])).size:
-            raise wrong_width(block, lines[rows[0]], self.cells, self.width)
-        if not self.keep_gaps:
-            columns, lines, _ = margins.drop_empty_rows(columns, lines)
-        return columns[: self.width], lines
-
-
-def _append(array: np.ndarray, used: int, more: np.ndarray) -> np.ndarray:
-    """Write after the first ``used`` entries, into a longer array if need be."""
-    if used + more.size > array.size:
-        array, old = np.empty(2 * used + more.size, array.dtype), array
-        array[:used] = old[:used]
-    array[used : used + more.size] = more
-    return array
-
-
-def _in_threads(work: Callable[[Block], T], blocks: Iterator[Block]) -> Iterator[T]:
-    """Map in order, holding only a few blocks at a time."""
-    threads = min(pa.cpu_count(), _THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        pending = deque(pool.submit(work, block) for block in islice(blocks, threads))
-        while pending:
-            pending.extend(pool.submit(work, block) for block in islice(blocks, 1))
-            yield pending.popleft().result()
+def _upwards(lines: Lines, header: Header, end: int) -> Iterator[Record]:
+    """Go up through the rows above a line. A quoted cell may hold several lines."""
+    while end > header.start:
+        start = end - 1
+        if lines[start].count('"') % 2:
+            above = range(start - 1, max(header.start, start - _QUOTED_LINES) - 1, -1)
+            start = next((line for line in above if lines[line].count('"') % 2), start)
+        record = _record(lines, None, start, header.separator, _QUOTED_LINES)
+        if record.end != end:
+            record = _record(lines, None, end - 1, header.separator, 1)
+        yield record
+        end = record.start

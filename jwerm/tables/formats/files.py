@@ -3,8 +3,8 @@
 import os
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from jwerm.errors import InputError
 from jwerm.tables.formats.source import describe, open_source
@@ -33,21 +33,24 @@ def read_sheet(
         time: The column of times, if it is known.
     """
     name = describe(path)
-    opened: Any = nullcontext((path, "parquet")) if os.path.isdir(path) else open_source(path)
-    with opened as (file, kind):
-        if kind == "workbook":
+    opened = nullcontext((None, "parquet", [])) if os.path.isdir(path) else open_source(path)
+    with opened as (file, kind, notes):
+        if sheet is not None and kind != "workbook":
+            raise InputError(f"{name} is not a workbook, so it has no sheets; leave out --sheet.")
+        if file and kind == "workbook":
             from jwerm.tables.formats.workbook import read_workbook
 
-            return read_workbook(file, name, wanted, sheet, columns, as_text)
-        if sheet is not None:
-            raise InputError(f"{name} is not a workbook, so it has no sheets; leave out --sheet.")
-        if kind == "parquet" or path.suffix.lower() == ".parquet":
+            cells = read_workbook(file, name, wanted, sheet, columns, as_text)
+        elif file and kind == "text" and path.suffix.lower() != ".parquet":
+            from jwerm.tables.formats.delimited import read_delimited
+
+            cells = read_delimited(file, wanted, columns, as_text, decimal)
+        elif columns:
+            raise InputError(f"{name} is Parquet, which has names; leave out --columns.")
+        else:
             from jwerm.tables.formats.parquet import read_parquet
 
-            if columns:
-                raise InputError(f"{name} is Parquet, which has names; leave out --columns.")
-            return read_parquet(file, name, time)
-
-        from jwerm.tables.formats.delimited import read_delimited
-
-        return read_delimited(file, wanted, columns, as_text, decimal)
+            cells = read_parquet(file or path, name, time)
+    for column in wanted:
+        cells.refuse_repeated(column)
+    return replace(cells, notes=(*notes, *cells.notes))

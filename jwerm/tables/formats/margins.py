@@ -1,101 +1,106 @@
-"""Tell a table's data from its margins: titles, units, empty rows and text below it."""
+"""Tell a table's data from what lies around it: empty rows, and text and tables below."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import islice, takewhile
 
 import numpy as np
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, from_numpy, from_strings, is_text, pc, to_mask
-from jwerm.tables.formats.header import Record, Top, is_value
-from jwerm.tables.numbers import tidy
-from jwerm.tables.wording import fold, quote
+from jwerm.tables.arrow import Column, from_numpy, is_text, pc, to_mask
+from jwerm.tables.formats.header import Header
+from jwerm.tables.formats.records import Record, holds_values, is_heading, is_value, is_word
+from jwerm.tables.numbers import spells_missing
+from jwerm.tables.sheet import Sheet, name_columns
+from jwerm.tables.wording import fold
 
-FOOTER_LINES = 100
-
+_MOST_GAPS = 1000
 _CREDIT = re.compile(r"(data )?sources?\s*:|notes?\s*:|copyright\b|©|\(c\) |# |```", re.IGNORECASE)
+_FIELD = re.compile(r"\d\d?|\D+")
+_FOOTNOTE = re.compile(r"\s[^\W\d]{2}")
 _PROSE = re.compile(r"[^\W\d]{2}[:,]? +[^\W\d]{2}")
-# $5 and #DIV/0! are faults in the data, to be refused as such.
-_NEAR_VALUE = re.compile(r"\W{0,3}\d|#[A-Z]|[-+]?inf(inity)?$|(?i:true|false)$")
 
 
-@dataclass(frozen=True)
-class Body:
-    """The start of the data.
+def find_end(
+    header: Header, gaps: Iterable[int], upwards: Callable[[int], Iterable[Record]]
+) -> tuple[int, list[str]]:
+    """Return the line at which the table ends, and notes of what lies below.
 
-    Attributes:
-        start: Its first line, counted from 0.
-        rows: Its first few rows that are not empty.
-        notes: What was skipped above it.
+    ``gaps`` are the first lines of the runs of empty rows, and ``upwards`` goes up from a line.
     """
+    grid, end, notes = header.grid, header.grid.lines.stop, []
+    for gap in islice(gaps, _MOST_GAPS):
+        if header.rows and gap > header.rows[0].start and (title := _next_table(header, gap)):
+            end = gap
+            notes.append(
+                f"Only the first table was read. Another starts on {grid.place(title)}: "
+                f"{title.show()}; to read that one, save it as a file of its own."
+            )
+            break
 
-    start: int
-    rows: list[Record]
-    notes: list[str]
-
-
-def find_body(top: Top, header: Record) -> Body:
-    """Step over the header and a row of units."""
-    start, rows, notes = header.end, list(islice(top.below(header), 20)), []
-    if any(any(top.record(line, None).cells) for line in range(top.lines.start, header.start)):
-        what = "The header is on" if header.end > header.start else "The data starts on"
-        notes.append(f"{what} {top.place(header)}; the text above it was skipped.")
-    if rows and _is_units(rows[0], rows[1:]):
-        units = rows.pop(0)
-        start = units.end
-        notes.append(
-            f"{top.place(units).capitalize()} has words where the rows below have values, so it "
-            f"was skipped as a row of units: {_show(units)}."
-        )
-    return Body(start, rows, notes)
-
-
-def find_footer(upwards: Iterable[Record], body: Body) -> Record | None:
-    """Go up from the last row to the start of text that cannot be data, if the file ends in any."""
-    footer, apart = None, None  # `apart` counts only if an empty row turns up above it.
-    for record in upwards:
-        if not any(record.cells):
-            footer, apart = apart or footer, None
-            continue
-        rows = [row for row in body.rows if row.start < record.start]
-        if rows and apart is None and _is_remark(record, rows, apart=False):
-            footer = record
-        elif rows and _is_remark(record, rows, apart=True):
-            apart = record
+    footer, doubtful = None, None  # A doubtful row needs an empty row or a remark above it.
+    for record in upwards(end):
+        rows = [row for row in header.rows if row.start < record.start]
+        if not record.filled:
+            footer = doubtful or footer
+        elif rows and is_remark(record, rows, apart=False):
+            footer, doubtful = record, None
+        elif rows and is_remark(record, rows, apart=True):
+            doubtful = record
         else:
             break
-    return footer
+    if footer is None:
+        return end, notes
+    note = f"The text below the table, from {grid.place(footer)}, was skipped: {footer.show()}."
+    return footer.start, [note, *notes]
 
 
-def footer_note(top: Top, footer: Record) -> str:
-    """Say what was skipped below the table."""
-    return f"The text below the table, from {top.place(footer)}, was skipped: {_show(footer)}."
+def is_remark(record: Record, rows: Sequence[Record], *, apart: bool) -> bool:
+    """Tell whether a row cannot be data. One that is ``apart`` from the table needs less proof."""
+    text, width, alone = record[record.filled[0]], len(rows[0].cells), len(record.filled) == 1
+    ragged, misplaced = len(record.cells) != width, holds_values(record.filled[0], rows)
+    misfit = ragged or misplaced
+    if _CREDIT.match(text) and ((misfit and record.values < 2) or (alone and width > 1)):
+        return True
+    if width == 1:
+        return False
+    spaced = _FOOTNOTE if alone else _PROSE
+    prose = [i for i in record.filled if spaced.search(record[i]) and not is_value(record[i])]
+    others = (record[i] for i in record.filled if i not in prose)
+    if not all(is_word(cell) or spells_missing(cell) for cell in others):
+        if apart and misplaced and text.endswith(":") and record.values < 2:
+            return True
+        # A sentence that its commas have split, or a numbered footnote.
+        return ragged and any(holds_values(i, rows) for i in prose if apart or i == 0)
+    if all(map(spells_missing, record.cells)):
+        return False
+    return (misfit or alone) if apart else (misfit and record.filled[0] in prose)
 
 
-def only_target(names: Sequence[str], target: str) -> bool:
-    """Tell whether empty rows are missing values, as they are saved in a file of one column."""
-    return [fold(name) for name in names] == [fold(target)]
-
-
-def drop_empty_rows(
-    columns: list[Column], lines: np.ndarray, *, keep_gaps: bool = False
-) -> tuple[list[Column], np.ndarray, list[str]]:
-    """Drop the empty rows, or only those at either end. Also return notes."""
-    rows, notes = filled_rows(columns), []
-    if keep_gaps and rows.size and rows[-1] - rows[0] >= rows.size:
+def to_sheet(
+    header: Header, columns: list[Column], lines: np.ndarray, notes: list[str], target: str
+) -> Sheet:
+    """Name the columns and drop the empty rows, unless they are the gaps in a lone target."""
+    names, unnamed, repeated = name_columns(header.names)
+    rows, notes = filled_rows(columns), [*header.notes, *notes]
+    if not rows.size:
+        raise header.no_rows()
+    if list(map(fold, names)) == [fold(target)] and rows[-1] - rows[0] >= rows.size:
         rows = np.arange(rows[0], rows[-1] + 1)
         notes.append("The table has one column, so its empty cells were read as missing values.")
-    if rows.size < lines.size:
-        columns = [column.take(from_numpy(rows)) for column in columns]
-    return columns, lines[rows], notes
+    if rows[-1] < rows.size:
+        columns, lines = [column[: rows.size] for column in columns], lines[: rows.size]
+    else:
+        columns, lines = [column.take(from_numpy(rows)) for column in columns], lines[rows]
+    named, unit = dict(zip(names, columns, strict=True)), header.grid.unit
+    return Sheet(named, unnamed, lines, header.separator, tuple(notes), unit, repeated=repeated)
 
 
 def filled_rows(columns: Sequence[Column]) -> np.ndarray:
     """Return the rows in which some cell holds more than white space."""
     filled = np.zeros(len(columns[0]), bool)
-    for column in columns:
+    for column in sorted(columns, key=is_text):
         flags = pc.invert(pc.utf8_is_space(column)) if is_text(column) else column.is_valid()
         filled |= to_mask(flags)
         if filled.all():
@@ -103,45 +108,24 @@ def filled_rows(columns: Sequence[Column]) -> np.ndarray:
     return np.flatnonzero(filled)
 
 
-def no_rows(top: Top, header: Record) -> InputError:
-    """Build the error for a header that stands alone."""
-    return InputError(f"No rows follow the header on {top.place(header)}; add the data.")
-
-
-def _words(record: Record) -> list[int]:
-    """Return the places of the cells that are neither empty nor a way to say so."""
-    return np.flatnonzero(to_mask(tidy(from_strings(record.cells)).is_valid())).tolist()
-
-
-def _has_values(record: Record) -> bool:
-    return any(is_value(cell) or _NEAR_VALUE.match(cell) for cell in record.cells)
-
-
-def _holds_values(place: int, rows: Sequence[Record]) -> bool:
-    cells = [row.cells[place] for row in rows if place < len(row.cells) and row.cells[place]]
-    return sum(map(is_value, cells)) > len(cells) / 2
-
-
-def _is_units(record: Record, rows: Sequence[Record]) -> bool:
-    if len(record.cells) < 2 or _has_values(record) or not rows:
-        return False
-    words = _words(record)
-    recurs = any(row.cells[i : i + 1] == [record.cells[i]] for row in rows for i in words)
-    return not recurs and any(_holds_values(i, rows) for i in words)
-
-
-def _is_remark(record: Record, rows: Sequence[Record], *, apart: bool) -> bool:
-    """Tell whether a row cannot be data. One that is ``apart`` from the table needs less proof."""
-    place, text = next((i, cell) for i, cell in enumerate(record.cells) if cell)
-    width = len(rows[0].cells)
-    misfit = len(record.cells) != width or _holds_values(place, rows)
-    alone = sum(map(bool, record.cells)) == 1
-    if _CREDIT.match(text) and ((misfit and record.values < 2) or (alone and width > 1)):
-        return True
-    if _has_values(record) or width == 1 or not _words(record):
-        return False
-    return (misfit or alone) if apart else (misfit and bool(_PROSE.search(text)))
-
-
-def _show(record: Record) -> str:
-    return quote(", ".join(filter(None, record.cells)))
+def _next_table(header: Header, gap: int) -> Record | None:
+    """Return the first row below a gap, if a header and rows of its own follow."""
+    grid, remark = header.grid, partial(is_remark, rows=header.rows, apart=True)
+    empty = grid.record(gap, header.separator)
+    if not (above := list(takewhile(lambda r: not r.values or remark(r), grid.below(empty)))):
+        return None
+    data = list(grid.below(above[-1], 10))
+    if not any(any(row.cells[1:]) and is_heading(row, data) for row in above):
+        return None
+    key, again = header.rows[0].filled[0], any(row.cells == header.record.cells for row in above)
+    time, last = data[0][key], grid.record(gap - 1, header.separator)[key]
+    # Another table starts from the same time, or has coarser or finer ones.
+    rescaled = len(_FIELD.findall(time)) != len(_FIELD.findall(last))
+    anew = is_value(time) and (time == header.rows[0][key] or rescaled)
+    alike = len(data[0].filled) == len(header.rows[0].filled)
+    if (again and not anew) if len(above) > 1 else (again or (alike and not anew)):
+        raise InputError(
+            f"A header comes again below {grid.place(empty)}, over rows that may go on with the "
+            "same table; delete what lies between the parts, or save each as a file."
+        )
+    return above[0]

@@ -15,7 +15,7 @@ def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> Sheet
     """Keep the file's types. ``name`` is for messages, and ``time`` may order a folder's files."""
     is_folder = isinstance(source, Path)
     table = datasets.read_folder(source, time) if is_folder else datasets.read_file(source, name)
-    names, unnamed = name_columns(table.column_names)
+    names, unnamed, repeated = name_columns(table.column_names)
     if not table.num_rows:
         raise InputError(f"{name} has no rows; give a file with data.")
     coded = frozenset(
@@ -23,7 +23,8 @@ def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> Sheet
         for name, column in zip(names, table.columns, strict=True)
         if pa.types.is_dictionary(column.type)
     )
-    return Sheet(dict(zip(names, map(_plain, table.columns), strict=True)), unnamed, coded=coded)
+    columns = dict(zip(names, map(_plain, table.columns), strict=True))
+    return Sheet(columns, unnamed, coded=coded, repeated=repeated)
 
 
 def _plain(column: Column) -> Column:

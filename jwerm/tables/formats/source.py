@@ -3,6 +3,8 @@
 import re
 import sys
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,9 +13,9 @@ from typing import IO
 import pyarrow as pa
 
 from jwerm.errors import InputError
+from jwerm.tables.wording import listing, quote
 
 STDIN = Path("/dev/stdin")
-MAX_LINE_BYTES = 4_000_000
 MAX_STREAM_BYTES = 2_000_000_000
 MAX_EXPANSION = 200
 ALWAYS_UNPACKED = 100_000_000
@@ -21,18 +23,22 @@ ALWAYS_UNPACKED = 100_000_000
 # A header may start with the letters PAR1 or BZh, but not with what follows them here.
 _SIGNATURES = {
     "parquet": rb"PAR1\x15",
-    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "zip": rb"PK\x03\x04",
+    "workbook": rb"\xd0\xcf\x11\xe0",
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh[1-9]1AY&SY",
     "zstd": rb"\x28\xb5\x2f\xfd",
     "archive": rb"\xfd7zXZ|7z\xbc\xaf|Rar!\x1a",
 }
+_WORKBOOK_PART = re.compile(r"xl[/\\]workbook\.\w+|content\.xml", re.IGNORECASE)
+_HIDDEN = re.compile(r"/$|(^|/)(\.[^./]|__MACOSX/)")
+_ABOUT_DATA = re.compile(r"(?i)(readme|licen[cs]e|metadata)[^/]*$|\.(pdf|html?|md|json|xml)$")
 
 
 @contextmanager
-def open_source(path: Path) -> Generator[tuple[IO[bytes], str]]:
-    """Open the content, and tell whether it is ``"text"``, ``"parquet"`` or a ``"workbook"``."""
-    name = describe(path)
+def open_source(path: Path) -> Generator[tuple[IO[bytes], str, list[str]]]:
+    """Open the content. Add its kind, ``"text"``, ``"parquet"`` or ``"workbook"``, and notes."""
+    name, notes = describe(path), []
     try:
         with ExitStack() as stack:
             if path != STDIN:
@@ -48,13 +54,16 @@ def open_source(path: Path) -> Generator[tuple[IO[bytes], str]]:
                         f"{name} sends more than the limit of {MAX_STREAM_BYTES:,} bytes for a "
                         "pipe; save the data to a file first."
                     )
-            if (kind := _kind_of(file, name)) in ("gzip", "bz2", "zstd"):
-                packed, file = file, stack.enter_context(tempfile.TemporaryFile())
-                _unpack(packed, file, kind, name)
-                kind = _kind_of(file, name)
+            kind = _kind_of(file, name)
+            for _ in range(2):  # A workbook, which is a zip, may be packed again.
+                if kind in ("zip", "gzip", "bz2", "zstd"):
+                    plain = stack.enter_context(tempfile.TemporaryFile())
+                    unpacked = _unpack(file, plain, kind, name, notes)
+                    file, kind = (plain, _kind_of(plain, name)) if unpacked else (file, "workbook")
             if kind not in ("text", "parquet", "workbook"):
                 raise InputError(f"{name} is compressed in a way that is not read; unpack it.")
-            yield file, kind
+            file.seek(0)
+            yield file, kind, notes
     except FileNotFoundError:
         raise InputError(f"{name} does not exist; check the path.") from None
     except OSError as error:
@@ -73,48 +82,64 @@ def size_of(file: IO[bytes]) -> int:
     return size
 
 
-def unpack_limit(packed: IO[bytes]) -> int:
-    """Return the most bytes that a compressed file or a workbook may unpack to."""
-    return min(max(MAX_EXPANSION * size_of(packed), ALWAYS_UNPACKED), MAX_STREAM_BYTES)
-
-
-def _kind(start: bytes) -> str:
-    return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), "text")
-
-
 def _kind_of(file: IO[bytes], name: str) -> str:
     if not size_of(file):
         raise InputError(f"{name} is empty; give a file with a header and rows.")
-    kind = _kind(file.read(10))
-    file.seek(0)
-    return kind
+    start = file.read(10)
+    return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), "text")
 
 
-def _unpack(packed: IO[bytes], file: IO[bytes], codec: str, name: str) -> None:
-    limit = unpack_limit(packed)
-    with pa.CompressedInputStream(packed, codec) as stream:
-        try:
-            size = _copy(stream, file, limit)
-        except OSError as error:
-            if error.errno:  # The disk's fault, not the file's.
-                raise
-            raise InputError(
-                f"{name} is compressed, and damaged or cut short; get it again."
-            ) from None
+def _unpack(packed: IO[bytes], file: IO[bytes], codec: str, name: str, notes: list[str]) -> bool:
+    """Write the content to ``file``. Return false for a workbook, which is only checked."""
+    limit = min(max(MAX_EXPANSION * size_of(packed), ALWAYS_UNPACKED), MAX_STREAM_BYTES)
+    is_workbook = False
+    try:
+        if codec != "zip":
+            with pa.CompressedInputStream(packed, codec) as stream:
+                size = _copy(stream, file, limit)
+        else:
+            with zipfile.ZipFile(packed) as archive:
+                # The sizes are only declared. Reading stops at them, and checks what it has read.
+                size = sum(member.file_size for member in archive.infolist())
+                is_workbook = any(map(_WORKBOOK_PART.fullmatch, archive.namelist()))
+                if size <= limit and not is_workbook:
+                    with archive.open(_table_in(archive, name, notes)) as stream:
+                        _copy(stream, file, limit)
+                elif size <= limit and archive.testzip() is not None:
+                    raise zipfile.BadZipFile
+    except InputError:
+        raise
+    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        if getattr(error, "errno", None):  # The disk's fault, not the file's.
+            raise
+        cause = "is compressed, and damaged or cut short; get it again"
+        if codec == "zip":
+            cause = "is damaged, or is a zip or an Excel workbook with a password; save it again"
+        raise InputError(f"{name} {cause}.") from None
     if size > limit:
         raise InputError(
             f"{name} unpacks to more than {limit:,} bytes, the limit for a file of its size; "
-            "if that is right, unpack it first."
+            "if that is right, unpack it first, or save the table as CSV."
         )
+    return not is_workbook
+
+
+def _table_in(archive: zipfile.ZipFile, name: str, notes: list[str]) -> str:
+    """Pick the only file of a zip, or the only one whose name does not say it describes data."""
+    files = [member for member in archive.namelist() if not _HIDDEN.search(member)]
+    tables = [member for member in files if not _ABOUT_DATA.search(member)] or files
+    if len(tables) != 1:
+        raise InputError(
+            f"{name} is a zip of {listing(tables) or 'no files'}; unpack it and give one table."
+        )
+    others = [member for member in files if member != tables[0]]
+    rest = f", and not {listing(others)}" if others else ""
+    notes.append(f"{quote(tables[0])} was read from the zip{rest}.")
+    return tables[0]
 
 
 def _copy(stream: IO[bytes], file: IO[bytes], limit: int) -> int:
-    """Copy until the end, the limit, or text that is sure to be refused for a long line."""
-    size, unbroken, kind = 0, 0, None
+    size = 0
     while size <= limit and (chunk := stream.read(1 << 20)):
         size += file.write(chunk)
-        kind = kind or _kind(chunk)
-        unbroken = 0 if b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
-        if kind == "text" and unbroken > 5 * MAX_LINE_BYTES:  # Long in any encoding.
-            break
     return size

@@ -1,114 +1,117 @@
-"""Split a block of delimited rows into text cells."""
+"""Split delimited rows into cells, and name the line that cannot be split."""
 
-import io
-from collections.abc import Collection
+import csv
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from jwerm.errors import InputError
-from jwerm.tables.arrow import Column, is_text, pc, to_buffer, to_numpy
-from jwerm.tables.formats.lines import MAX_CELL_BYTES, Block, long_cell, open_quote, open_quote_line
+from jwerm.tables.arrow import Column, has_any, is_text, pc
+from jwerm.tables.formats.lines import Lines
 from jwerm.tables.wording import quote
 from jwerm.text import counted
 
+MAX_CELL_BYTES = 100_000
 
-def split(
-    block: Block, separator: str, width: int, floats: Collection[int] = ()
-) -> tuple[list[Column], np.ndarray]:
-    """Return the cells, and the line on which each row starts, counted from 1.
 
-    The columns in ``floats`` come as numbers if the block is regular and they all are.
+def parse(
+    source: pa.NativeFile,
+    separator: str,
+    width: int,
+    skip: int,
+    floats: Collection[int] | None = None,
+    missing: Sequence[str] = ("",),
+) -> list[Column]:
+    """Read the rows after ``skip`` lines as text, but for the columns in ``floats``.
+
+    If that is None, a row may take several lines, and one of another width is left out.
     """
-    data = to_buffer(io.BytesIO(block.data or b"\n"), len(block.data) or 1)
-    names = list(map(str, range(width)))
-    skipped, ragged = [], []
+    strict, floats = floats is not None, floats or ()
+    types = {str(i): pa.float64() if i in floats else pa.large_string() for i in range(width)}
+    # Each column of a block costs a few calls, so a wide file gets larger blocks.
+    block = max(1 << (20 if strict else 23), 10_000 * width)
+    table = pyarrow.csv.read_csv(
+        source,
+        pyarrow.csv.ReadOptions(
+            column_names=list(types), skip_rows=skip, use_threads=strict, block_size=block
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=not strict,
+            ignore_empty_lines=False,
+            invalid_row_handler=None if strict else lambda row: "skip",
+        ),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=missing),
+    )
+    return [_empty_as_null(column) if is_text(column) else column for column in table.columns]
 
-    def on_wrong_width(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.replace(separator, "").strip():
-            ragged.append(row)
-            return "error"
-        skipped.append(row.number - 1)
-        return "skip"
 
-    def read(*, forgiving: bool) -> pa.Table:
-        numbers = {} if forgiving else {names[i]: pa.float64() for i in floats}
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=data.size + 1
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=b'"' in block.data,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_wrong_width if forgiving else None,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()) | numbers,
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-
+def split(lines: Lines, rows: range, separator: str, width: int) -> tuple[list[Column], np.ndarray]:
+    """Return the text of the cells on some lines, and each row's line, counted from 1."""
     try:
-        table = read(forgiving=False)
+        columns = parse(lines.source(rows.stop), separator, width, rows.start)
     except pa.ArrowInvalid:
-        try:
-            table = read(forgiving=True)
-        except pa.ArrowInvalid:
-            raise _unsplittable(block, separator, ragged) from None
-
-    columns, rows = table.columns, table.num_rows + len(skipped)
-    starts = block.start + 1 + np.delete(np.arange(rows), skipped)
-    if rows < block.end - block.start:
-        starts = _allow_for_line_breaks(columns, starts, separator)
-    for column in filter(is_text, columns):
-        if column.nbytes > MAX_CELL_BYTES:
-            lengths = pc.binary_length(column)
-            if (longest := pc.max(lengths)).is_valid and longest.as_py() > MAX_CELL_BYTES:
-                raise long_cell(starts[pc.index(lengths, longest).as_py()])
+        columns = []
+    starts = np.arange(rows.start, rows.stop) + 1
+    if not columns or len(columns[0]) < len(rows) or has_any(columns[-1], b"\n"):
+        starts = np.fromiter(_row_starts(lines, rows, separator, width), np.int64)
+    if not columns or len(columns[0]) != starts.size:
+        raise InputError("The file cannot be split into rows; save it again as CSV in UTF-8.")
+    check_lengths(columns, starts)
     return columns, starts
 
 
-def wrong_width(block: Block, line: int, found: int, expected: int) -> InputError:
+def check_lengths(columns: list[Column], starts: np.ndarray) -> None:
+    """Refuse a cell over the limit."""
+    for column in filter(is_text, columns):
+        lengths = pc.binary_length(column)
+        if ((longest := pc.max(lengths)).as_py() or 0) > MAX_CELL_BYTES:
+            raise long_cell(starts[pc.index(lengths, longest).as_py()])
+
+
+def wrong_width(lines: Lines, line: int, found: int, expected: int) -> InputError:
     """Build the error for a row with too many or too few cells."""
-    text = block.lines()[line - 1 - block.start].removesuffix("\n")
     return InputError(
         f"Line {line} has {counted(found, 'cell')} where {expected:,} are expected: "
-        f"{quote(text)}. Delete the line if it is not data; otherwise give it one cell for each "
-        "column, with quotes around a cell that contains the separator."
+        f"{quote(lines[line - 1][:-1])}. Delete the line if it is not data; otherwise give it one "
+        "cell for each column, with quotes around a cell that contains the separator."
     )
 
 
-def _allow_for_line_breaks(columns: list[Column], starts: np.ndarray, separator: str) -> np.ndarray:
-    """Count the lines inside quoted cells, and refuse a cell that has swallowed a row."""
-    breaks = np.zeros_like(starts)
-    swallowed = np.zeros(starts.size, bool)
-    for column in filter(is_text, columns):
-        inside = _count(column, "\n")
-        breaks += inside
-        swallowed |= (inside > 0) & (_count(column, separator) >= len(columns) - 1)
-    starts = starts + breaks.cumsum() - breaks
-    if swallowed.any():
-        raise open_quote(starts[swallowed.argmax()])
-    return starts
+def long_cell(line: int) -> InputError:
+    """Build the error for a cell over the limit."""
+    return InputError(
+        f"Line {line} starts a cell over the limit of {MAX_CELL_BYTES:,} bytes; "
+        'shorten it, or close its quote (").'
+    )
 
 
-def _count(column: Column, letter: str) -> np.ndarray:
-    counts = to_numpy(pc.count_substring(column, letter), np.int64)
-    return counts * to_numpy(column.is_valid(), np.uint8)
+def _empty_as_null(text: Column) -> Column:
+    filled = pc.binary_length(text).cast(pa.bool_())
+    return text if pc.all(filled).as_py() else pc.if_else(filled, text, pa.nulls(1, text.type)[0])
 
 
-def _unsplittable(block: Block, separator: str, ragged: list[pyarrow.csv.InvalidRow]) -> InputError:
-    """Find the line at which Arrow stopped."""
-    lines = block.lines()
-    for row in ragged:
-        text, *more = row.text.split("\n")
-        at = next(i for i in range(row.number - 1, len(lines)) if lines[i].endswith(text + "\n"))
-        if more:
-            return open_quote(block.start + at + 1)
-        return wrong_width(block, block.start + at + 1, row.actual_columns, row.expected_columns)
-    return open_quote(open_quote_line(block, separator) or block.start + 1)
+def _row_starts(lines: Lines, rows: range, separator: str, width: int) -> Iterator[int]:
+    """Go through the first lines of the rows that Arrow keeps, and refuse the first faulty row."""
+    # A quote that is never closed takes in the added line.
+    reader = csv.reader(chain(lines.read(rows.start, len(rows)), "\n"), delimiter=separator)
+    while (line := rows.start + reader.line_num + 1) <= rows.stop:
+        try:
+            cells = next(reader)
+        except csv.Error:
+            raise long_cell(line) from None
+        broken = [cell.count(separator) for cell in cells if "\n" in cell]
+        if broken and (
+            len(cells) != width or max(broken) >= width - 1 or reader.line_num > len(rows)
+        ):
+            raise InputError(
+                f'Line {line} opens a quote (") that runs into the rows below; '
+                "close or remove it, or keep the cell on one line."
+            )
+        if len(cells) in (0, width):
+            yield line
+        elif "".join(cells).strip():
+            raise wrong_width(lines, line, len(cells), width)

@@ -1,13 +1,13 @@
 """Read a table from a sheet of an Excel or OpenDocument workbook."""
 
 import math
-import zipfile
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -17,16 +17,10 @@ from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, from_numpy, from_strings
 from jwerm.tables.formats import margins
 from jwerm.tables.formats.date_system import epoch_of
-from jwerm.tables.formats.header import (
-    HEADER_LINES,
-    Record,
-    Top,
-    find_header,
-    given_header,
-    no_header,
-)
-from jwerm.tables.formats.source import unpack_limit
-from jwerm.tables.sheet import Sheet, check_width, name_columns
+from jwerm.tables.formats.header import read_header
+from jwerm.tables.formats.records import HEADER_LINES, Grid, Record, is_value, is_word
+from jwerm.tables.formats.stacked import SharedHeading
+from jwerm.tables.sheet import Sheet, check_width
 from jwerm.tables.wording import fold, listing, nearest, quote
 
 MAX_CELLS = 50_000_000
@@ -43,52 +37,36 @@ def read_workbook(
 ) -> Sheet:
     """Keep a column's type if its cells have one; else spell them. ``name`` is for messages."""
     with _refusing_damage(name):
-        _check_archive(file, name)
         epoch = epoch_of(file)
+        file.seek(0)
         book = calamine.CalamineWorkbook.from_filelike(file)
-    grid = _choose(book, name, wanted, sheet, named=bool(columns))
-    if grid.height * grid.width > MAX_CELLS:
+    chosen = _choose(book, name, wanted, sheet, named=bool(columns))
+    if chosen.height * chosen.width > MAX_CELLS:
         raise InputError(
-            f"Sheet {quote(grid.name)} spans {grid.height:,} rows and {grid.width:,} columns, over "
-            f"the limit of {MAX_CELLS:,} cells; clear stray cells, or save the table as CSV."
+            f"Sheet {quote(chosen.name)} has {chosen.height:,} rows and {chosen.width:,} columns, "
+            f"over the limit of {MAX_CELLS:,} cells; clear stray cells, or save the table as CSV."
         )
-    check_width(grid.width)
-    top = _top(grid)
-    header, notes = given_header(top, columns) if columns else (find_header(top, wanted), [])
-    if header is None:
-        raise no_header(top, wanted[0])
+    check_width(chosen.width)
+    rows = list(_rows(chosen))
+    header = read_header(grid := _grid(chosen, rows), wanted, columns)
     if len(book.sheet_names) > 1 and sheet is None:
-        notes.insert(0, f"Sheet {quote(grid.name)} was read; choose another with --sheet.")
-    body = margins.find_body(top, header)
-    notes += body.notes
+        header.notes.insert(0, f"Sheet {quote(chosen.name)} was read; choose another with --sheet.")
 
-    rows = list(islice(_rows(grid), body.start, None))
-    while rows and not any(map(_spell, rows[-1])):
-        rows.pop()
-    last = range(len(rows))[: -margins.FOOTER_LINES - 1 : -1]
-    if footer := margins.find_footer((_record(rows[i], body.start + i) for i in last), body):
-        notes.append(margins.footer_note(top, footer))
-        del rows[footer.start - body.start :]
-    if not rows:
-        raise margins.no_rows(top, header)
+    empty = [not any(map(_spell, row)) for row in rows]
+    gaps = (i for i in range(header.start + 1, len(rows)) if empty[i] and not empty[i - 1])
+    end, notes = margins.find_end(
+        header, gaps, lambda end: (grid.record(i, "") for i in reversed(range(header.start, end)))
+    )
+    if not (rows := rows[header.start : end]):
+        raise header.no_rows()
 
     # A title or a remark may lie to one side of the table.
-    cells = [*header.cells, *[""] * (grid.width - len(header.cells))]
-    used = [i for i, cell in enumerate(cells) if cell or any(row[i] is not None for row in rows)]
-    names, unnamed = name_columns([cells[i] for i in used])
+    names = [*header.names, *[""] * (chosen.width - len(header.names))]
+    used = [i for i, name in enumerate(names) if name or any(row[i] is not None for row in rows)]
     kept = {fold(name) for name in as_text}
-    values, lines, gaps = margins.drop_empty_rows(
-        [
-            _column([row[i] for row in rows], as_text=fold(name) in kept)
-            for i, name in zip(used, names, strict=True)
-        ],
-        body.start + 1 + np.arange(len(rows)),
-        keep_gaps=margins.only_target(names, wanted[0]),
-    )
-    if not lines.size:
-        raise margins.no_rows(top, header)
-    named = dict(zip(names, values, strict=True))
-    return Sheet(named, unnamed, lines, "", (*notes, *gaps), "row", epoch=epoch)
+    values = [_column([row[i] for row in rows], as_text=fold(names[i]) in kept) for i in used]
+    header, lines = replace(header, names=[names[i] for i in used]), np.arange(header.start, end)
+    return replace(margins.to_sheet(header, values, lines + 1, notes, wanted[0]), epoch=epoch)
 
 
 @contextmanager
@@ -104,24 +82,9 @@ def _refusing_damage(name: str) -> Generator[None]:
                 "clear stray cells far from the table, or name another sheet with --sheet."
             ) from None
         raise InputError(
-            f"{name} is damaged, has a password, or is an archive and not an Excel workbook; "
-            "save it again without a password, or unpack it."
+            f"{name} is damaged, has a password, or is not an Excel workbook; "
+            "save it again without a password."
         ) from None
-
-
-def _check_archive(file: IO[bytes], name: str) -> None:
-    limit = unpack_limit(file)
-    if file.read(2) == b"PK":
-        with zipfile.ZipFile(file) as archive:
-            if sum(member.file_size for member in archive.infolist()) > limit:
-                raise InputError(
-                    f"{name} unpacks to more than {limit:,} bytes, the limit for a file of its "
-                    "size; save the table as CSV."
-                )
-            # The sizes are only declared. This stops at them, and checks what it has read.
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile
-    file.seek(0)
 
 
 def _choose(
@@ -141,16 +104,16 @@ def _choose(
     sheets = [m for m in book.sheets_metadata if m.typ == calamine.SheetTypeEnum.WorkSheet]
     if sheet is not None:
         grid = load(_find_sheet(sheet, [m.name for m in sheets]))
-        if not _top(grid).records():
+        if not list(_grid(grid).top()):
             raise InputError(f"Sheet {quote(grid.name)} is empty; give another with --sheet.")
         return grid
 
     best, ranks = None, {}
     for metadata in sheets:
         grid = load(metadata.name)
-        if (top := _top(grid)).records():
-            # A later file may lack the target, and a hidden sheet is seldom the one meant.
-            found = (named or bool(find_header(top, names)) for names in (wanted[:1], wanted))
+        if list(_grid(grid).top()):
+            # A hidden sheet is seldom the one meant.
+            found = (True, True, True) if named else _rank(grid, wanted)
             ranks[grid.name] = (*found, metadata.visible == calamine.SheetVisibleEnum.Visible)
             best = grid if ranks[grid.name] == max(ranks.values()) else best
     if best is None:
@@ -160,17 +123,33 @@ def _choose(
         return best
     if named:
         cause = f"Sheets {listing(rivals)} hold data"
-    elif ranks[best.name][1]:
-        column = f"a column named {quote(wanted[0])}" if ranks[best.name][0] else "these columns"
+    elif any(ranks[best.name][:3]):
+        column = f"a column named {quote(wanted[0])}" if ranks[best.name][1] else "these columns"
         cause = f"Sheets {listing(rivals)} have {column}"
     else:
         cause = f"No column is named {quote(wanted[0])} on the sheets {listing(ranks)}"
-        cells = [c for title in ranks for row in _top(load(title)).records() for c in row.cells]
+        cells = [c for title in ranks for row in _grid(load(title)).top() for c in row.cells]
         raise InputError(
             f"{cause}.{nearest(wanted[0], cells)} Correct the name, or give --sheet to see a "
             "sheet's columns."
         )
     raise InputError(f"{cause}; choose one, as in --sheet {quote(rivals[0])}.")
+
+
+def _rank(sheet: calamine.CalamineSheet, wanted: Sequence[str]) -> tuple[bool, bool, bool]:
+    """Tell whether a sheet has a table, the target, and any wanted name, as a later file may."""
+    try:
+        header = read_header(_grid(sheet), wanted, None)
+    except InputError as error:
+        return (True, True, True) if isinstance(error, SharedHeading) else (False, False, False)
+    names = list(map(fold, header.names))
+    places = [names.index(fold(name)) for name in wanted if fold(name) in names]
+    # A list of contents has few values, or other titles under the target's name.
+    cells = [row[i] for row in header.rows for i in places[:1]]
+    titles = sum(is_word(cell) and cells.count(cell) == 1 for cell in cells)
+    data = sum(bool(row.values) for row in header.rows)
+    is_table = data > len(cells) / 2 and titles <= sum(map(is_value, cells))
+    return is_table, fold(wanted[0]) in names, bool(places)
 
 
 def _find_sheet(sheet: str, titles: list[str]) -> str:
@@ -188,15 +167,15 @@ def _rows(grid: calamine.CalamineSheet) -> Iterator[list]:
     return grid.iter_rows(preserve_errors=True, empty_as_none=True) if grid.start else iter(())
 
 
-def _top(grid: calamine.CalamineSheet) -> Top:
-    first = grid.start[0] if grid.start else 0
-    rows = islice(enumerate(_rows(grid)), first, first + 2 * HEADER_LINES)
-    records = [_record(row, line) for line, row in rows]
-    return Top(lambda line, _: records[line - first], range(first, first + len(records)), "row")
+def _grid(sheet: calamine.CalamineSheet, rows: list[list] | None = None) -> Grid:
+    """Spell the given rows of a sheet, or else its first few."""
+    first = sheet.start[0] if sheet.start else 0
+    rows = rows or list(islice(_rows(sheet), first + 2 * HEADER_LINES))
 
+    def record(line: int, separator: str | None) -> Record:
+        return Record([_spell(cell).strip() for cell in rows[line]], "", line, line + 1)
 
-def _record(row: list, line: int) -> Record:
-    return Record([_spell(cell).strip() for cell in row], "", line, line + 1)
+    return Grid(record, range(first, len(rows)), "row")
 
 
 def _column(cells: list, *, as_text: bool) -> Column:
@@ -212,7 +191,7 @@ def _column(cells: list, *, as_text: bool) -> Column:
     return text
 
 
-def _spell(cell: Any) -> str:
+def _spell(cell: object) -> str:
     """Write a cell as a CSV file would have it."""
     if isinstance(cell, calamine.CellError):
         return cell.value
@@ -224,7 +203,7 @@ def _spell(cell: Any) -> str:
     return "" if cell is None else str(cell)
 
 
-def _spell_unmarked(cell: Any) -> str:
+def _spell_unmarked(cell: object) -> str:
     """Write 2.5 as 25e-1, which holds under either decimal mark of the text around it."""
     if not isinstance(cell, float) or cell.is_integer() or not math.isfinite(cell):
         return _spell(cell)
