@@ -180,7 +180,7 @@ def test_dates_order_the_rows(read, times):
 def test_rows_out_of_order_are_sorted(read, times, date_format):
     table = read(dated(*times), time="WHEN", date_format=date_format)
     assert table.target.tolist() == [1, 0, 2]
-    assert table.notes == ("The rows were out of order, so they were sorted by 'when'.",)
+    assert table.notes[-1] == "The rows were out of order, so they were sorted by 'when'."
 
 
 @pytest.mark.parametrize(

@@ -473,7 +473,7 @@ UNCLEAR = [
     (table_of("year;day", ["2024;5"]), {"time": "year,day"}, "'year', 'day' do not make"),
     (table_of("a;b", ["2024-01-01 10:00;5"]), TWO, "has a time of day already"),
     (table_of("a;b", ["2024-01-01;5"]), {"time": "a,A"}, "names a column twice"),
-    (table_of("date;hour", [f"2024-01-01;{h}" for h in range(26)]), {}, "Line 27.*not an hour"),
+    (table_of("date;hour", [f"2024-01-01;{h}" for h in range(26)]), {}, "Line 27.*give the zone"),
     (table_of("date;hour", [f"2024-01-01;{h}" for h in (1, 2, 3, "")]), {}, "Line 5 has no time"),
     (table_of("date;hour", ["01/02/2024;1", "02/01/2024;1", "02/01/2024;2"]), {}, "%d/%m/%Y"),
     (table_of("date;a;b", ["2024-01-01;1:00;2:00", "2024-01-01;3:00;4:00"]), {}, "part of the"),

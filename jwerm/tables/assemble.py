@@ -12,17 +12,18 @@ from jwerm.datasets import parts_of
 from jwerm.errors import InputError
 from jwerm.file_order import require_known_order
 from jwerm.tables.categories import read_categories
-from jwerm.tables.labels import read_labels
+from jwerm.tables.labels import lookalikes, read_labels
 from jwerm.tables.layout import Layout, remember
 from jwerm.tables.missing import Missing
 from jwerm.tables.numbers import Numbers, read_numbers
+from jwerm.tables.reshaped import take_rows
 from jwerm.tables.roles import Roles
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.table import Categories, Table
 from jwerm.tables.timing.dates import Times
 from jwerm.tables.timing.order import order_rows
-from jwerm.tables.timing.times import read_times, require_same_times
-from jwerm.tables.timing.zones import localise, refuse_clock_change, wall_clock
+from jwerm.tables.timing.times import Hints, read_times, require_same_times
+from jwerm.tables.timing.zones import localise, refuse_clock_change, skipped_rows, wall_clock
 from jwerm.tables.wording import quote
 
 
@@ -51,6 +52,7 @@ def assemble(
     marks = earlier.decimals.get(separator, []) if earlier else []
     usual = marks[0] if len(marks) == 1 else None
     missing = Missing(options.missing, earlier.missing if earlier else [])
+    whole = sheet
     sheet, numbers = _read_values(sheet, roles, missing, decimal, usual, later=bool(earlier))
     notes = [*sheet.notes, *roles.notes, *numbers.notes]
     features = [name for name in roles.features if name in numbers.values]
@@ -58,7 +60,7 @@ def assemble(
         roles.target or "",
         features,
         " + ".join(roles.time) or None,
-        roles.series,
+        roles.series if len(roles.series) > 1 else next(iter(roles.series), None),
         time_parts=roles.time if len(roles.time) > 1 else {},
         units=numbers.units,
     )
@@ -66,8 +68,9 @@ def assemble(
     if earlier:
         notes += _compare_units(sheet, roles, numbers, earlier)
 
-    labels = None if roles.series is None else read_labels(sheet, roles.series)
+    labels = read_labels(sheet, roles.series) if roles.series else None
     codes = np.zeros(sheet.rows, np.intp) if labels is None else labels.codes
+    notes += lookalikes(labels) if labels else []
     times, cells = None, {}
     if not roles.time:
         if source.is_dir():
@@ -76,10 +79,17 @@ def assemble(
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")
     else:
-        times, columns = read_times(sheet, roles.time, codes, date_format, decimal, usual, earlier)
+        hints = Hints(date_format, decimal, usual, timezone, earlier)
+        times, columns = read_times(sheet, roles.time, codes, hints)
+        if times.zone and not (timezone or earlier):
+            timezone = times.zone
+            notes.append(f"The file names its zone, taken as {timezone}; --timezone sets another.")
+        if (void := _void_rows(times, timezone, numbers)).size:
+            return assemble(source, _without(whole, void), roles, earlier, options)
         cells = dict(zip(layout.time_columns, columns, strict=True))
         finest = list(roles.time)[-1]
         times, zone_notes = _place_in_zone(sheet, finest, times, codes, timezone)
+        layout = replace(layout, hours=times.hours)
         if earlier:
             require_same_times(sheet, finest, times, earlier)
         candidates = [] if earlier else _could_be_labels(sheet, roles, numbers.values)
@@ -89,8 +99,8 @@ def assemble(
         layout = replace(
             layout, time_kind=times.kind, zoned=times.zoned, timezone=timezone, date_formats=formats
         )
-    if labels and layout.series:
-        cells[layout.series] = labels.cells
+    if labels:
+        cells.update(zip(layout.series_columns, labels.cells, strict=True))
     if marks := remember(marks, numbers.decimal, given=decimal is not None):
         layout = replace(layout, decimals=layout.decimals | {separator: marks})
 
@@ -120,7 +130,7 @@ def assemble(
         local=local if times and times.kind == "dates" else None,
         zoned=layout.zoned,
         doubt=None if times is None else times.doubt,
-        series_name=layout.series,
+        series_name=" + ".join(layout.series_columns) or None,
         series_labels=[""] if labels is None else labels.names.tolist(),
         series_codes=codes if labels is None else spill.take(codes, rows),
         date_format=None if times is None else times.date_format,
@@ -214,6 +224,26 @@ def _read_categories(
     return categories, reasons
 
 
+def _void_rows(times: Times, timezone: str | None, numbers: Numbers) -> np.ndarray:
+    """List the rows that only hold the place of the hour that clocks skipped."""
+    columns = numbers.values.values()
+    if timezone is None or times.zoned or times.kind != "dates" or times.doubt or not columns:
+        return np.empty(0, np.intp)
+    rows = spill.where(np.isnan, next(iter(columns)))
+    rows = rows[skipped_rows(times.values[rows], timezone)]
+    empty = rows.size < times.values.size and all(_is_empty(own[rows]) for own in columns)
+    return rows if empty else rows[:0]
+
+
+def _without(sheet: Sheet, void: np.ndarray) -> Sheet:
+    note = (
+        f"Rows with no values, in an hour that clocks skipped, were left out: {void.size:,}, "
+        f"from {sheet.place(void[0])}."
+    )
+    rows = np.delete(np.arange(sheet.rows), void)
+    return replace(take_rows(sheet, rows), notes=(*sheet.notes, note))
+
+
 def _place_in_zone(
     sheet: Sheet, name: str, times: Times, codes: np.ndarray, timezone: str | None
 ) -> tuple[Times, list[str]]:
@@ -231,7 +261,7 @@ def _place_in_zone(
         return times, []
     if times.doubt is not None:  # The offset depends on the season.
         raise InputError(times.doubt)
-    instants, notes = localise(sheet, name, times.values, codes, timezone)
+    instants, notes = localise(sheet, name, times.values, codes, timezone, ending=bool(times.hours))
     return replace(times, values=instants, zoned=True, local=times.values), notes
 
 

@@ -1,5 +1,6 @@
 """Read the labels that tell a panel's series apart."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,25 +11,43 @@ from jwerm.design.categories import MAX_LABEL_LENGTH, spell
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.wording import quote
+from jwerm.tables.wording import fold, quote
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A series column in the file's row order.
+    """The series' key, of one column or several, in the file's row order.
 
     Attributes:
         names: The distinct labels.
         codes: For each row, its label's position in ``names``.
-        cells: The column as it is to be written.
+        cells: The columns as they are to be written.
     """
 
     names: np.ndarray
     codes: np.ndarray
-    cells: Column
+    cells: list[Column]
 
 
-def read_labels(sheet: Sheet, name: str) -> Labels:
+def read_labels(sheet: Sheet, key: Sequence[str]) -> Labels:
+    """Give each combination of the key's cells a label."""
+    first, *others = columns = [_read_column(sheet, name) for name in key]
+    if not others:
+        return first
+    from jwerm.features.labels import key_label  # It brings JAX with it.
+
+    codes, parts = first.codes, [[name] for name in first.names.tolist()]
+    for other in others:
+        count, names = len(other.names), other.names.tolist()
+        pairs = spill.mapped(lambda a, b, count=count: a * count + b, codes, other.codes)
+        used = spill.distinct(pairs)
+        codes = spill.mapped(used.searchsorted, pairs)
+        parts = [[*parts[pair // count], names[pair % count]] for pair in used.tolist()]
+    labels, merged = np.unique([key_label(own) for own in parts], return_inverse=True)
+    return Labels(labels, spill.mapped(merged.take, codes), [own.cells[0] for own in columns])
+
+
+def _read_column(sheet: Sheet, name: str) -> Labels:
     """Read a column as text, spelt alike in every file format. Only a blank is missing."""
     column = sheet.columns[name]
     if (found := distinct_text(column)) is None:
@@ -49,7 +68,18 @@ def read_labels(sheet: Sheet, name: str) -> Labels:
     names, merged = np.unique(np.array(labels, str), return_inverse=True)
     typed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
     written = column if typed else spill_arrow.mapped(as_text, column)
-    return Labels(names, spill.mapped(merged.take, codes), written)
+    return Labels(names, spill.mapped(merged.take, codes), [written])
+
+
+def lookalikes(labels: Labels) -> list[str]:
+    """Point out the first two labels that a person would take for one."""
+    seen: dict[str, str] = {}
+    for label in labels.names.tolist():
+        if (other := seen.setdefault(fold(label), label)) != label:
+            return [
+                f"{quote(other)} and {quote(label)} are spelt differently, so they are two series."
+            ]
+    return []
 
 
 def distinct_text(column: Column, most: float = np.inf) -> tuple[Column, list[str | None]] | None:
@@ -65,9 +95,9 @@ def distinct_text(column: Column, most: float = np.inf) -> tuple[Column, list[st
     return cells, [None if m else cell for m, cell in zip(missing, text.to_pylist(), strict=True)]
 
 
-def series_codes(sheet: Sheet, name: str | None) -> np.ndarray:
+def series_codes(sheet: Sheet, key: Sequence[str]) -> np.ndarray:
     """Number each row's series. Without a series column, all rows are one series."""
-    return np.zeros(sheet.rows, np.intp) if name is None else read_labels(sheet, name).codes
+    return read_labels(sheet, key).codes if key else np.zeros(sheet.rows, np.intp)
 
 
 def likely_series(

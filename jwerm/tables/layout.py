@@ -14,7 +14,7 @@ class Layout:
         target: The target's name.
         features: The features' names, in order.
         time: The time column's name, if any; for several, as in "Date + Hour".
-        series: The series column's name, if any.
+        series: The series column's name, or the names of a key of several columns, if any.
         time_kind: "dates", "clock times" or "numbers", if there is a time column.
         zoned: Whether the dates are UTC instants.
         timezone: The zone of dates that are written without one.
@@ -27,12 +27,16 @@ class Layout:
         columns: The names given to the columns of a file with no header.
         units: The currency or per cent sign of each column that had one.
         idle: Further columns of categories, which are read if a later file has them.
+        hours: "ending" or "counted", if the times are known to be the ends of their hours.
+        stacked: The columns of a wide table that each held a series.
+        others_too: Whether any further column of numbers in such a table is a series as well.
+        indicator: The column of a wide table that says which rows are the target's.
     """
 
     target: str
     features: list[str]
     time: str | None
-    series: str | None
+    series: str | list[str] | None
     time_kind: str | None = None
     zoned: bool = False
     timezone: str | None = None
@@ -45,6 +49,10 @@ class Layout:
     columns: list[str] | None = None
     units: dict[str, str] = field(default_factory=dict)
     idle: list[str] = field(default_factory=list)
+    hours: str | None = None
+    stacked: list[str] = field(default_factory=list)
+    others_too: bool = False
+    indicator: str | None = None
 
     @property
     def time_columns(self) -> list[str]:
@@ -52,10 +60,14 @@ class Layout:
         return list(self.time_parts) or ([] if self.time is None else [self.time])
 
     @property
+    def series_columns(self) -> list[str]:
+        """List the columns that tell the series apart."""
+        return [self.series] if isinstance(self.series, str) else list(self.series or ())
+
+    @property
     def inputs(self) -> list[str]:
         """List the columns that a later file must have."""
-        series = [] if self.series is None else [self.series]
-        return [*self.time_columns, *series, *self.features, *self.categories]
+        return [*self.time_columns, *self.series_columns, *self.features, *self.categories]
 
 
 def remember(known: list[str], used: str | None, *, given: bool) -> list[str]:

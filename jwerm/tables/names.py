@@ -3,10 +3,16 @@
 import re
 from collections.abc import Sequence
 
+from jwerm.errors import InputError
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.wording import fold
+from jwerm.tables.wording import fold, quote
 
 _MOST_COMMAS = 8
+
+
+def has(sheet: Sheet, name: str) -> bool:
+    """Tell whether some column has a name, in any letter case."""
+    return fold(name) in map(fold, sheet.columns)
 
 
 def find_all(sheet: Sheet, items: Sequence[str]) -> list[str]:
@@ -22,6 +28,18 @@ def find_all(sheet: Sheet, items: Sequence[str]) -> list[str]:
         names += [name] * bool(name)
         at = end
     return names
+
+
+def find_key(sheet: Sheet, option: str | None) -> list[str]:
+    """Find the columns that ``--series`` lists."""
+    if option is None:
+        return []
+    key = find_all(sheet, option.split(","))
+    if not key:
+        raise InputError("--series is empty; give the name of the column of labels.")
+    if len(set(key)) < len(key):
+        raise InputError(f"--series is {quote(option)}, which names a column twice; give it once.")
+    return key
 
 
 def spellings(items: Sequence[str]) -> set[str]:

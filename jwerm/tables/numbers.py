@@ -14,8 +14,6 @@ from jwerm.errors import InputError
 from jwerm.tables.arrow import (
     Column,
     all_match,
-    encode,
-    from_strings,
     is_text,
     matches,
     pc,
@@ -24,7 +22,7 @@ from jwerm.tables.arrow import (
     try_cast,
 )
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.signs import strip_signs
+from jwerm.tables.signs import SCALED, expand_suffixes, strip_signs
 from jwerm.tables.wording import listing, quote
 from jwerm.text import printable
 
@@ -123,9 +121,13 @@ def read_numbers(
     words: list[str] = []
     reasons: dict[str, str] = {}
     units: dict[str, str] = {}
+    scaled: list[str] = []
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         converted = pool.map(_convert_plain, (sheet.columns[name] for name in names))
     for name, (text, floats) in zip(names, converted, strict=True):
+        if floats is None and (full := _expanded(sheet.columns[name], name in required)):
+            scaled.append(name)
+            text, floats = full, _convert_plain(full)[1]
         if floats is None and text is not None and (bare := strip_signs(text)):
             units[name], (text, floats) = bare[1], _convert_plain(bare[0])
         if floats is not None:
@@ -157,6 +159,11 @@ def read_numbers(
             raise InputError(f"Column {quote(name)} {reasons[name]}; choose a column of numbers.")
     values = {name: values[name] for name in names if name in values}
     signed = {name: unit for name, unit in units.items() if unit}
+    if scaled:
+        notes.append(
+            f"In {listing(scaled)}, the letters K, M, B and T after a number were read as "
+            "thousand, million, billion and trillion."
+        )
     return Numbers(values, words, reasons, signed, mark, notes + _unit_notes(units))
 
 
@@ -190,12 +197,21 @@ def _convert_plain(column: Column) -> tuple[Column | None, np.ndarray | None]:
     return column, None if floats is None else to_floats(floats)
 
 
+def _expanded(column: Column, required: bool) -> Column | None:
+    """Spell out suffixes such as K, unless the cells are more like codes: 3M, 6M, 12M."""
+    if not is_text(column) or not matches(sample(column), SCALED).any():
+        return None
+    text = tidy(column)
+    few = len(text.unique()) < _MEASURED and all_match(text, r"\d+[a-z]*")
+    return None if few and not required else expand_suffixes(text)
+
+
 def _read_flags(column: Column) -> np.ndarray | None:
     if not all_match(sample(column), _FLAG):
         return None
-    cells, codes = encode(column)
-    if not all_match(distinct := tidy(from_strings([cell or "" for cell in cells])), _FLAG):
+    if not all_match(distinct := tidy(cells := spill_arrow.distinct(column)), _FLAG):
         return None
+    codes = spill_arrow.places(column, cells)
     return np.where(to_mask(distinct.is_valid()), matches(distinct, "true|yes|[ty]"), np.nan)[codes]
 
 
@@ -226,7 +242,9 @@ def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> boo
     usual = flags if flags.sum() > numbers.sum() else numbers
     row = int((present & ~usual).argmax())
     cell, odd = sheet.columns[name][row].as_py().strip(), text[row : row + 1]
-    if matches(odd, _NUMBER_LIKE)[0]:
+    if matches(odd, SCALED)[0] and cell[-1].isalpha():
+        remedy = "its letters may be a unit or a multiple, so write the number in full without them"
+    elif matches(odd, _NUMBER_LIKE)[0]:
         remedy = "write it like -1234.5, or give every cell the same currency or per cent sign"
     elif "," in cell or len(cell) > 40 or not cell.isprintable():
         remedy = "correct the cell, or leave it empty if the value is missing"

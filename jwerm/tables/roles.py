@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from jwerm.errors import InputError
 from jwerm.tables.arrow import is_text, matches
 from jwerm.tables.layout import Layout
-from jwerm.tables.names import find_all
+from jwerm.tables.names import find_all, find_key, has
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.timing.dates import holds_dates
 from jwerm.tables.timing.time_columns import (
@@ -37,7 +37,7 @@ class Roles:
         categories: The columns to read as categories, whatever they hold.
         named: Those of both kinds that cannot be left out.
         time: The columns of the time, if any, with the part that each holds.
-        series: The series column, if any.
+        series: The columns of the series' key, if any.
         left_out: Columns that cannot be features, each with the reason.
         notes: What was decided that the user should know.
     """
@@ -47,7 +47,7 @@ class Roles:
     categories: list[str]
     named: list[str]
     time: Parts
-    series: str | None
+    series: list[str]
     left_out: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -57,19 +57,19 @@ def choose_roles(
     target: str,
     features: Sequence[str] | None,
     time: str | None,
-    series: str | None,
+    key: str | None,
     categories: Sequence[str],
 ) -> Roles:
     """Follow the user's choices, and infer the time and the features where there is none."""
-    _refuse_summary_row(sheet, spare=None)
-    target, series = sheet.find(target), None if series is None else sheet.find(series)
+    _refuse_summary_row(sheet, spare=())
+    target, series = sheet.find(target), find_key(sheet, key)
     parts = {} if time is None else given_time(sheet, time)
     chosen, codes = find_all(sheet, features or ()), find_all(sheet, categories)
     _check_roles(target, parts, series)
     for option, names in (("--features", chosen), ("--categories", codes)):
         _check_features(sheet, option, names, target, parts, series)
 
-    taken, notes = {target, series, *chosen, *codes}, []
+    taken, notes = {target, *series, *chosen, *codes}, []
     free = [name for name in sheet.columns if name not in taken]
     if time is None and (parts := find_time(sheet, free, series)):
         which = (
@@ -101,8 +101,7 @@ def choose_roles(
 
 def match_roles(sheet: Sheet, layout: Layout) -> Roles:
     """Find an earlier file's columns in a later one."""
-    present = {fold(name) for name in sheet.columns}
-    if absent := [name for name in layout.inputs if fold(name) not in present]:
+    if absent := [name for name in layout.inputs if not has(sheet, name)]:
         known = {fold(name) for name in (layout.target, *layout.inputs)}
         hint = nearest(absent[0], [name for name in sheet.columns if fold(name) not in known])
         raise InputError(
@@ -110,12 +109,12 @@ def match_roles(sheet: Sheet, layout: Layout) -> Roles:
             f"{listing(sheet.columns)}; add or rename the {plural('column', len(absent))}."
         )
     time = {sheet.find(name): layout.time_parts.get(name, WHOLE) for name in layout.time_columns}
-    series = layout.series and sheet.find(layout.series)
+    series = [sheet.find(name) for name in layout.series_columns]
     # A series called Total comes once in a file of one time; a summary row would lack the time.
-    _refuse_summary_row(sheet, spare=series if time else None)
+    _refuse_summary_row(sheet, spare=series if time else ())
     features, codes = (list(map(sheet.find, n)) for n in (layout.features, layout.categories))
     # Names that differ only in case must not stand in for a target that is absent.
-    free = {fold(name) for name in sheet.columns.keys() - {*time, series, *features, *codes}}
+    free = {fold(name) for name in sheet.columns.keys() - {*time, *series, *features, *codes}}
     target = sheet.find(layout.target) if fold(layout.target) in free else None
     if len({*time, *features, *codes}) < len(layout.time_columns) + len(features) + len(codes):
         raise InputError(
@@ -140,29 +139,29 @@ def _never_a_feature(sheet: Sheet, name: str) -> str | None:
     return "holds clock times" if holds_clock_times(column) else None
 
 
-def _refuse_summary_row(sheet: Sheet, spare: str | None) -> None:
+def _refuse_summary_row(sheet: Sheet, spare: Sequence[str]) -> None:
     if sheet.separator is None:
         return
     for name, column in sheet.columns.items():
-        last = "" if name == spare or not is_text(column) else column[-1].as_py() or ""
+        last = "" if name in spare or not is_text(column) else column[-1].as_py() or ""
         if re.fullmatch(_SUMMARY, last, re.IGNORECASE) and matches(column, _SUMMARY).sum() == 1:
             raise InputError(
                 f"{sheet.cell(name, len(column) - 1)}, so the row looks like a summary; delete it."
             )
 
 
-def _check_roles(target: str, time: Parts, series: str | None) -> None:
-    for name, others, both in (
-        (target, time, "the target and the time"),
+def _check_roles(target: str, time: Parts, series: list[str]) -> None:
+    for names, others, both in (
+        ([target], time, "the target and the time"),
         (series, [target], "the target and the series"),
         (series, time, "the time and the series"),
     ):
-        if name in others:
-            raise InputError(f"Column {name!r} is both {both}; change one of them.")
+        if shared := [name for name in names if name in others]:
+            raise InputError(f"Column {shared[0]!r} is both {both}; change one of them.")
 
 
 def _check_features(
-    sheet: Sheet, option: str, features: list[str], target: str, time: Parts, series: str | None
+    sheet: Sheet, option: str, features: list[str], target: str, time: Parts, series: list[str]
 ) -> None:
     seen = set()
     for name in features:
@@ -170,7 +169,7 @@ def _check_features(
             cause = "is the target, so as a feature it would give the answer away"
         elif name in time:
             cause = "is the time, which orders the rows and is never a feature"
-        elif name == series:
+        elif name in series:
             cause = "is the series, which labels the rows and is never a feature"
         elif name in sheet.unnamed:
             cause = "has no name in the file, like a row counter or index"

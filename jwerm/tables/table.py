@@ -34,7 +34,7 @@ class Table:
         zoned: Whether the dates are UTC instants, and not readings of an unknown clock.
         doubt: If the dates have a second reading that gives the same order, the message to
             refuse the file with wherever more than the order matters.
-        series_name: The column of a panel's labels, or None.
+        series_name: The column of a panel's labels, several as in "store + item", or None.
         series_labels: The distinct labels. A table that is no panel has one, which is empty.
         series_codes: Each row's position among them.
         date_format: The format that was given or that the cells proved to have; None for ISO

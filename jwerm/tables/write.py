@@ -109,15 +109,16 @@ def write_streams(
     path: str | os.PathLike[str], tables: Mapping[str, Table], forecasts: Sequence[np.ndarray]
 ) -> None:
     """As `write_forecasts`, for one file after another, with their keys in a column ``stream``."""
-    import pyarrow as pa
+    from jwerm.tables.arrow import from_numpy, from_strings
 
     each = list(tables.values())
     for table in each:
         check_output(path, table.source)
     time = list(max((table.cells for table in each), key=len))
     names = ["stream", *_apart([*time, each[0].target_name], ["stream", "forecast"]), "forecast"]
-    labels = [_repeated(name, len(table.order)) for name, table in tables.items()]
-    arrays = [pa.chunked_array(labels), *(_times(each, part) for part in range(len(time)))]
+    owners = np.arange(len(each)).repeat([len(table.order) for table in each])
+    labels = from_strings(list(tables)).take(from_numpy(owners))
+    arrays = [labels, *(_times(each, part) for part in range(len(time)))]
     arrays += [_in_file_order(each, values) for values in ([t.target for t in each], forecasts)]
     _write(path, names, arrays)
 
@@ -126,14 +127,6 @@ def _in_file_order(tables: Sequence[Table], columns: Sequence[np.ndarray]) -> np
     return np.concatenate(
         [spill.unsorted(v, t.order) for t, v in zip(tables, columns, strict=True)]
     )
-
-
-def _repeated(text: str, rows: int) -> "Column":
-    import pyarrow as pa
-
-    data = text.encode()
-    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
-    return pa.repeat(pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data))[0], rows)
 
 
 def _times(tables: Sequence[Table], part: int) -> "Column":

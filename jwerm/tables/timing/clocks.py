@@ -49,6 +49,7 @@ def since_midnight(text: str) -> int:
     if plain := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text):
         return int(plain[1]) * HOUR + int(plain[2]) * MINUTE + int(plain[3] or 0) * 10**6
     text = re.sub(r"(UTC|GMT)(?=[-+])", "", text.replace(" ", ""))
+    text = re.sub(r"(DST|X|\*)$", "", text)  # These mark the hour that comes twice.
     text = re.sub(r"(UTC|GMT)$", "Z", re.sub(r"([-+]\d\d)$", r"\g<1>00", text))
     text, days = re.subn(r"^24(?=:00(:00(\.0+)?)?($|[-+Z]))", "00", text)
     for pattern in ("", *CLOCK_FORMATS):

@@ -43,7 +43,7 @@ _DAY = "(0?[1-9]|[12][0-9]|3[01])"
 DATE_LIKE = re.compile(
     r"([a-z]{3,9},? )?("
     rf"(\d{{4}}[-/.] ?{_DAY}[-/.] ?{_DAY}|\d\d?[-/.] ?{_DAY}[-/.] ?(\d\d|\d{{4}}))"
-    r"([ T,_].*|Z|[-+]\d\d:\d\d)?"
+    r"([ T,_\N{EN DASH}].*|Z|[-+]\d\d:\d\d|/\d{4}-.*)?"
     r"|(1[6-9]|2[01])\d\d([-/](0?[1-9]|1[0-2])|[-/ :]?[mqw]\d\d?(-\d)?|年.*)|\d{8}[ T]\d\d.*"
     r"|(\d\d?[-/]|(q[1-4]|[1-4]q)[-/ ]?)(19|20)\d\d|\d\d?\.? [^\W\d]{3,}\.? \d{4}"
     rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{MONTH}[-/., ]*\d.*)",
@@ -77,6 +77,8 @@ class Times:
         doubt: If the dates can be read in two ways that order the rows alike, the refusal.
         local: For UTC instants, what clocks on the spot showed.
         notes: What was decided that the user should know.
+        zone: The zone of local times, if the file names it.
+        hours: "ending" or "counted", if the times are known to be the ends of their hours.
     """
 
     values: np.ndarray
@@ -85,6 +87,8 @@ class Times:
     doubt: str | None = None
     local: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    zone: str | None = None
+    hours: str | None = None
 
     @property
     def wall_clock(self) -> np.ndarray:
@@ -127,19 +131,27 @@ def typed_times(column: Column) -> Times:
 
 
 def compact_dates(numbers: np.ndarray) -> Times | None:
-    """Read numbers like 20240131, or like 202401, if every one is a date from 1800 to 2199."""
-    for pattern, scale in (("%Y%m%d", 1), ("%Y%m", 100)):
-        if not 18000000 / scale < numbers.min() <= numbers.max() < 22000000 / scale:
-            continue
-        digits = numbers.astype(np.int64) * scale + (scale > 1)
-        year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
-        first = month_starts(year, month)
-        days, months = first + (day - 1).view("m8[D]"), first.astype("M8[M]")
-        if (
-            (numbers % 1 == 0) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
-        ).all():
-            return Times(days.astype("M8[us]"), date_format=pattern)
-    return None
+    """Read numbers like 202401, 20240131 or 202401311430, if every one is a date."""
+    if (digits := len(f"{numbers[0]:.0f}")) not in range(6, 15, 2):
+        return None
+    # Today's Unix seconds have ten digits too, and start with 17 or 18.
+    low, high = (year * 10 ** (digits - 4) for year in (1900 if digits == 10 else 1800, 2200))
+    if not low < numbers.min() <= numbers.max() < high:
+        return None
+    values = digit_dates(numbers, digits)
+    return None if values is None else Times(values, date_format="%Y%m%d%H%M%S"[: digits - 2])
+
+
+def digit_dates(numbers: np.ndarray, digits: int) -> np.ndarray | None:
+    """Read a year of four digits and the fields of two that follow it, if all are valid."""
+    whole = numbers.astype(np.int64) * 10 ** (14 - digits) + (digits == 6) * 10**6
+    month, day, hour, minute, second = (whole // 100**at % 100 for at in range(4, -1, -1))
+    first = month_starts(whole // 10**10, month)
+    days = first + (day - 1).view("m8[D]")
+    clock = (hour * 60 + minute) * 60 + second
+    valid = (month >= 1) & (month <= 12) & (days.astype("M8[M]") == first.astype("M8[M]"))
+    valid &= (numbers % 1 == 0) & (np.maximum(minute, second) < 60) & (clock <= 86_400)
+    return (days + clock.view("m8[s]")).astype("M8[us]") if valid.all() else None
 
 
 def read_remembered(text: Column, known: list[str]) -> Times | None:

@@ -12,8 +12,10 @@ from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import first_wrap
 from jwerm.tables.timing.clocks import DAY, HOUR, MINUTE, are_zoned, offsets
 from jwerm.tables.timing.dates import Times
+from jwerm.tables.timing.hours import on_the_clock
 from jwerm.tables.timing.parts import NOUNS, TIME_OF_DAY, fitted, part_values
 from jwerm.tables.timing.periods import has_week_53, month_starts, week_starts
+from jwerm.tables.timing.ranges import range_note, range_starts
 from jwerm.tables.wording import quote
 
 _TICKS = {"hour": HOUR, "minute": MINUTE, "second": 10**6, "clock": 1, "hhmm": 1, "hhmmss": 1}
@@ -25,6 +27,8 @@ def read_joined(
     parts: dict[str, str],
     codes: np.ndarray,
     read_date: Callable[[str], tuple[Times, Column]],
+    timezone: str | None,
+    numbering: str | None,
 ) -> tuple[Times, list[Column]]:
     """Return each row's time, and the columns as they are to be written.
 
@@ -33,6 +37,8 @@ def read_joined(
         parts: Each column's name and the part that it holds.
         codes: Each row's series.
         read_date: Reads the column of dates, if there is one.
+        timezone: The zone of the times, if it is known.
+        numbering: How earlier files numbered their hours.
     """
     names = {_as_spelt(sheet.columns[name], part): name for name, part in parts.items()}
     counts = {part: _read_part(sheet, name, part) for part, name in names.items() if part != "date"}
@@ -44,11 +50,17 @@ def read_joined(
         dates = _calendar(sheet, names, counts, codes)
 
     if clock := [part for part in _TICKS if part in names]:
-        name, ticks = names[clock[0]], sum(counts[part] * _TICKS[part] for part in clock)
-        values = dates.values + np.asarray(ticks).view("m8[us]")
-        dates, days = replace(dates, values=values), dates.values
+        name, days = names[clock[0]], dates.values
+        ticks = np.asarray(sum(counts[part] * _TICKS[part] for part in clock))
+        if not (ticks % HOUR).any():
+            hours, numbering = on_the_clock(sheet, name, days, ticks // HOUR, timezone, numbering)
+            ticks = hours * HOUR
+        values = days + ticks.view("m8[us]")
+        dates = replace(dates, values=values, hours=numbering)
         if clock == ["clock"] and is_text(column := sheet.columns[name]):
             clocks = pc.utf8_trim_whitespace(column)
+            if starts := range_starts(clocks):
+                clocks, dates = starts, replace(dates, notes=(*dates.notes, range_note(name)))
             if are_zoned(sheet, name, clocks):
                 dates = replace(dates, zoned=True, local=values + offsets(clocks))
         since = (dates.wall_clock - days).view(np.int64)

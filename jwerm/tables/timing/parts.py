@@ -9,6 +9,7 @@ import pyarrow as pa
 from jwerm.tables.arrow import Column, encode, is_text, to_mask, try_cast
 from jwerm.tables.timing.clocks import HOUR, MINUTE, since_midnight
 from jwerm.tables.timing.dates import MONTH, typed_times
+from jwerm.tables.timing.ranges import range_starts
 from jwerm.tables.wording import fold
 
 TIME_OF_DAY = ("hour", "clock", "hhmm", "hhmmss")
@@ -36,7 +37,8 @@ NOUNS = {
     "hhmm": "a clock time like 1830",
     "hhmmss": "a clock time like 183000",
 }
-HOUR_NAMES = ("hour", "hr", "hh", "hour of day", "hour ending", "hourending", "hour beginning")
+HOUR_NAMES = ("hour", "hr", "hh", "hour of day", "hour beginning")
+HOUR_NAMES += ("hour ending", "hourending", "hour end", "hr end", "he")
 _NAMES = {
     ("year",): ("year", "yr", "yyyy", "iso year", "mmwr year", "epi year", "epiyear"),
     ("quarter",): ("quarter", "qtr"),
@@ -60,17 +62,23 @@ _RANGES = {
     "epiweek": (1, 53),
     "day": (1, 31),
     "dayofyear": (1, 366),
-    "hour": (0, 24),
+    "hour": (0, 25),
     "minute": (0, 59),
     "second": (0, 59),
 }
-_PREFIXES = {"quarter": "q", "month": "m", "week": "w|wk|week", "epiweek": "w", "hour": "h|he"}
+_PREFIXES = {
+    "quarter": "q",
+    "month": "m",
+    "week": "w|wk|week",
+    "epiweek": "w",
+    "hour": "h|he|hr|hour",
+}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 def bare_name(name: str) -> str:
     """Fold a name, less a unit in brackets as in ``Time (UTC)``."""
-    return fold(re.sub(r"\(.*\)|\[.*\]", "", name))
+    return fold(re.sub(r"\(.*\)|\[.*\]", "", name).replace("-", " "))
 
 
 def part_values(column: Column, part: str) -> np.ndarray:
@@ -80,6 +88,8 @@ def part_values(column: Column, part: str) -> np.ndarray:
         return np.where(to_mask(column.is_valid()) & (part == "clock"), ticks, np.nan)
     if (text := column if is_text(column) else try_cast(column, pa.large_string())) is None:
         return np.full(len(column), np.nan)
+    if part == "clock":
+        text = range_starts(text) or text
     distinct, codes = encode(text)
     return np.array([_value(part, (cell or "").strip()[:40]) for cell in distinct], float)[codes]
 
@@ -114,6 +124,8 @@ def _value(part: str, cell: str) -> float:
         return _clock(part, cell)
     if part == "month" and re.fullmatch(rf"{MONTH}\.?", cell.lower()):
         return _MONTHS.index(cell[:3].lower()) + 1
+    if part == "hour":  # 02X is the hour that comes twice, and 00 - 01 starts at 0.
+        cell = re.sub(r"(?<=\d) ?([abx*]|dst|(?<=\d\d)\s?-\s?\d\d)$", "", cell.lower())
     low, high = _RANGES[part]
     pattern = rf"(?:{_PREFIXES.get(part, '')}) ?|"
     found = re.fullmatch(

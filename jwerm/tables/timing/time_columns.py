@@ -1,7 +1,7 @@
 """Decide which columns hold the time, and which part of it each one holds."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import permutations
 
 import numpy as np
@@ -10,11 +10,12 @@ import pyarrow as pa
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, all_match, encode, is_text, matches, to_floats, try_cast
 from jwerm.tables.labels import series_codes
-from jwerm.tables.names import find_all
+from jwerm.tables.names import find_all, has
 from jwerm.tables.numbers import is_numeric, tidy
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import is_monotonic, neighbours
 from jwerm.tables.timing.dates import compact_dates, holds_dates, typed_times
+from jwerm.tables.timing.numbered import holds_unix, is_named_unix
 from jwerm.tables.timing.parts import (
     HOUR_NAMES,
     NOUNS,
@@ -52,16 +53,19 @@ def holds_clock_times(column: Column) -> bool:
 
 def holds_numbered_dates(sheet: Sheet, name: str) -> bool:
     """Tell whether a column is named as dates and has them as numbers, like 45322 or 20240131."""
-    return is_named_date(name) and _is_date(sheet, name)
+    if is_named_date(name) and _is_date(sheet, name):
+        return True
+    numbers = _filled_numbers(sheet.columns[name]) if is_named_unix(name) else None
+    return numbers is not None and holds_unix(name, numbers)
 
 
 def given_time(sheet: Sheet, option: str) -> Parts:
     """Read ``--time``: one name, or several parted by commas, each perhaps as ``part=name``."""
     items, stated = option.split(","), {}
-    if not any(fold(name) == fold(option) for name in sheet.columns):
+    if not has(sheet, option):
         for at, item in enumerate(items):
             part, equals, name = item.partition("=")
-            if equals and not any(fold(item) == fold(own) for own in sheet.columns):
+            if equals and not has(sheet, item):
                 items[at], stated[sheet.find(name)] = name, _known_part(part)
     names = find_all(sheet, items)
     if not names:
@@ -73,7 +77,7 @@ def given_time(sheet: Sheet, option: str) -> Parts:
     return _choose_calendar(sheet, _assign(sheet, names, stated), stated.values())
 
 
-def find_time(sheet: Sheet, free: list[str], series: str | None) -> Parts:
+def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
     """Pick the one column of dates, the parts of a date, or the one column named like a time."""
     found = [name for name in free if holds_dates(sheet.columns[name])]
     # 18.15.00 is spelt like a date.
@@ -92,7 +96,7 @@ def find_time(sheet: Sheet, free: list[str], series: str | None) -> Parts:
     return (with_clock(sheet, found[0], free, series) or {found[0]: WHOLE}) if found else {}
 
 
-def with_clock(sheet: Sheet, name: str, free: Sequence[str], series: str | None) -> Parts:
+def with_clock(sheet: Sheet, name: str, free: Sequence[str], series: Sequence[str]) -> Parts:
     """Return a column of bare dates with the columns of their time of day, if there are any."""
     others = [other for other in free if other != name]
     clock = _find_clock(sheet, {name: "date"}, others, series)
@@ -163,7 +167,7 @@ def _could_be(sheet: Sheet, name: str) -> list[str]:
     return fit or [named[0] if named else "date"]  # Reading it will name the cell that is wrong.
 
 
-def _find_calendar(sheet: Sheet, free: list[str], series: str | None) -> Parts:
+def _find_calendar(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
     """Find a year and the finest division of it that the file names."""
     if not (year := _named(sheet, free, "year")):
         return {}
@@ -199,7 +203,7 @@ def _only(sheet: Sheet, rivals: Parts) -> Parts:
     return first
 
 
-def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: str | None) -> Parts:
+def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: Sequence[str]) -> Parts:
     """Find the time of day: by its name and spelling, or because it parts the rows of a date."""
     named = [name for name in free if PART_NAMES.get(bare_name(name)) == TIME_OF_DAY]
     spelt = [name for name in free if holds_clock_times(sheet.columns[name])]
@@ -223,9 +227,9 @@ def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: str | None) 
     return clock
 
 
-def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: str | None) -> bool:
+def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: Sequence[str]) -> bool:
     """Tell whether a column varies where the coarser parts repeat; under a vague name, in order."""
-    before, after = neighbours(_keys(sheet, coarse, series))
+    before, after = neighbours(row_keys(sheet, coarse, series))
     values = _values(sheet, fine)
     steps = values[after] - values[before]
     rises, falls = (steps > 0).sum(), (steps < 0).sum()
@@ -236,7 +240,7 @@ def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: str | None) -> bo
 
 def _is_weekday(sheet: Sheet, months: Parts, name: str) -> bool:
     days = _values(sheet, {name: "day"})
-    return np.nanmin(days) < np.nanmax(days) <= 7 and _keys(sheet, months, None).max() > 0
+    return np.nanmin(days) < np.nanmax(days) <= 7 and row_keys(sheet, months).max() > 0
 
 
 def _choose_calendar(sheet: Sheet, parts: Parts, stated: Collection[str]) -> Parts:
@@ -255,17 +259,17 @@ def _values(sheet: Sheet, one: Parts) -> np.ndarray:
     return part_values(sheet.columns[name], part)
 
 
-def _keys(sheet: Sheet, parts: Parts, series: str | None) -> np.ndarray:
+def row_keys(sheet: Sheet, names: Iterable[str], series: Sequence[str] = ()) -> np.ndarray:
     """Number the rows so that those of one series that agree in these columns share a number."""
     keys = series_codes(sheet, series).astype(np.int64)
-    for name in parts:
+    for name in names:
         distinct, codes = encode(sheet.columns[name])
         keys = keys * len(distinct) + codes
     return keys
 
 
-def _repeats(sheet: Sheet, parts: Parts, series: str | None) -> bool:
-    return neighbours(_keys(sheet, parts, series))[0].size > 0
+def _repeats(sheet: Sheet, parts: Parts, series: Sequence[str]) -> bool:
+    return neighbours(row_keys(sheet, parts, series))[0].size > 0
 
 
 def _is_named_clock(sheet: Sheet, name: str) -> bool:
@@ -279,11 +283,15 @@ def _numbers(column: Column) -> np.ndarray | None:
     return to_floats(column) if column is not None and is_numeric(column) else None
 
 
+def _filled_numbers(column: Column) -> np.ndarray | None:
+    numbers = _numbers(column)
+    return None if numbers is None or np.isnan(numbers).all() else numbers[~np.isnan(numbers)]
+
+
 def _is_date(sheet: Sheet, name: str) -> bool:
     if holds_dates(sheet.columns[name]):
         return True
-    numbers = _numbers(sheet.columns[name])
-    if numbers is None or not (numbers := numbers[~np.isnan(numbers)]).size:
+    if (numbers := _filled_numbers(sheet.columns[name])) is None:
         return False
     return could_be_serials(name, numbers) or (numbers.min() > 1e7 and bool(compact_dates(numbers)))
 
@@ -302,7 +310,7 @@ def _has_clock(column: Column) -> bool:
     )
 
 
-def _is_named_time(sheet: Sheet, name: str, series: str | None) -> bool:
+def _is_named_time(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
     column = sheet.columns[name]
     if holds_numbered_dates(sheet, name):
         return True

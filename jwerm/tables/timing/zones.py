@@ -12,6 +12,7 @@ from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import as_recorded
 from jwerm.tables.wording import fold, nearest, quote
 
+TICK = np.timedelta64(1, "us")
 _HOUR = np.timedelta64(1, "h")
 # An ordered series may still start over now and then, as a panel does when read as one series.
 _RESTARTS = 0.05
@@ -20,7 +21,7 @@ _RESTARTS = 0.05
 def check_timezone(timezone: str) -> None:
     """Refuse a name that the time zone database lacks."""
     try:
-        _assume(np.zeros(1, "M8[us]"), timezone, "earliest", "latest")
+        earliest(np.zeros(1, "M8[us]"), timezone)
     except pa.ArrowInvalid:
         zones = sorted(zoneinfo.available_timezones())
         cities = [zone for zone in zones if fold(zone.rpartition("/")[2]) == fold(timezone)]
@@ -77,20 +78,49 @@ def refuse_clock_change(sheet: Sheet, name: str, local: np.ndarray, codes: np.nd
         )
 
 
-def localise(
-    sheet: Sheet, name: str, local: np.ndarray, codes: np.ndarray, timezone: str
-) -> tuple[np.ndarray, list[str]]:
-    """Return UTC instants, and notes. Each series' order settles an hour that comes twice."""
-    # These agree but for a repeated time, where `first` is earlier, and a skipped one.
-    first = _assume(local, timezone, "earliest", "latest")
+def earliest(local: np.ndarray, timezone: str) -> np.ndarray:
+    """Return the first UTC instant at which clocks in the zone had reached each time."""
+    return _assume(local, timezone, "earliest", "latest")
+
+
+def skipped_rows(local: np.ndarray, timezone: str) -> np.ndarray:
+    """List the rows whose time clocks never showed."""
     second = _assume(local, timezone, "latest", "earliest")
-    if (skipped := spill.first(np.greater, first, second)) is not None:
+    return spill.where(np.greater, earliest(local, timezone), second)
+
+
+def localise(
+    sheet: Sheet, name: str, local: np.ndarray, codes: np.ndarray, timezone: str, *, ending: bool
+) -> tuple[np.ndarray, list[str]]:
+    """Return UTC instants, and notes. Each series' order settles an hour that comes twice.
+
+    The end of an hour may be written as the clock showed it just before it changed: 02:00 and
+    then 04:00 in an American spring, and 02:00 twice in autumn. The rows show this, or else
+    ``ending`` says to expect it.
+    """
+    # These agree but for a repeated time, where `first` is earlier, and a skipped one.
+    first, second = earliest(local, timezone), _assume(local, timezone, "latest", "earliest")
+    skipped = spill.where(np.greater, first, second)
+    if (wrong := _first_misfit(local, first, codes, skipped, timezone, ending)) is not None:
         raise InputError(
-            f"{sheet.cell(name, skipped)}, which clocks skipped in {timezone}; correct "
+            f"{sheet.cell(name, wrong)}, which clocks skipped in {timezone}; correct "
             "the cell, or give --timezone UTC if these times ignore summer time."
         )
+    notes = [
+        f"{sheet.cell(name, row)}, the moment when clocks went forward in {timezone}; it was read "
+        "as the end of the hour before."
+        for row in skipped[:1]
+    ]
+    if _repeats_ends(local, first, second, codes, timezone, ending):
+        spill.require_room(local, 64, "Settling the ends of hours", "store the times in UTC")
+        ends = (_assume(local - TICK, timezone, one, one) + TICK for one in ("earliest", "latest"))
+        first, second = ends
+        # A tick before the end of the skipped hour was itself skipped.
+        gap = skipped_rows(local - TICK, timezone)
+        first[gap] = second[gap] = earliest(local[gap], timezone)
+        notes.append(f"Where clocks went back, {quote(name)} was read as the ends of hours.")
     if spill.first(np.less, first, second) is None:
-        return first, []
+        return first, notes
 
     spill.require_room(local, 64, "Settling the hours that come twice", "store the times in UTC")
     rows, repeated = as_recorded(local, codes), first < second
@@ -110,11 +140,59 @@ def localise(
         first[rows[run[turn:]]] = second[rows[run[turn:]]]
         if turn in (0, run.size):
             guessed.append((rows[run].min(), "first" if turn else "second"))
-    return first, [
+    return first, notes + [
         f"{sheet.cell(name, row)}, which came twice in {timezone} but once in the file; "
         f"it was taken as the {which}."
         for row, which in sorted(guessed)[:1]
     ]
+
+
+def _first_misfit(
+    local: np.ndarray,
+    instants: np.ndarray,
+    codes: np.ndarray,
+    skipped: np.ndarray,
+    timezone: str,
+    ending: bool,
+) -> int | None:
+    """Find a skipped time that cannot be the end of the hour before the change."""
+    if not skipped.size:
+        return None
+    hours = np.unique(instants[skipped].astype("M8[h]"))
+    near = spill.where(lambda own: np.isin(own.astype("M8[h]"), [hours, hours + 1]), instants)
+    others = np.setdiff1d(near, skipped)
+
+    def keys(rows: np.ndarray) -> np.ndarray:
+        """Count seconds, with each series far from the next."""
+        return codes[rows].astype(np.int64) * 10**11 + instants[rows].astype("M8[s]").view(np.int64)
+
+    later = np.append(np.sort(keys(others)), np.iinfo(np.int64).max // 2)
+    wait = later[later.searchsorted(keys(skipped))] - keys(skipped)
+    wrong = (wait == 0) | ((wait > 3600) & (not ending))
+    wrong[skipped_rows(local[skipped] - TICK, timezone)] = True
+    return int(skipped[wrong.argmax()]) if wrong.any() else None
+
+
+def _repeats_ends(
+    local: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    codes: np.ndarray,
+    timezone: str,
+    ending: bool,
+) -> bool:
+    """Tell whether the time that comes twice in autumn is the hour's end and not its start."""
+
+    def repeat(rows: np.ndarray) -> bool:
+        return len(set(zip(codes[rows].tolist(), local[rows].tolist(), strict=True))) < rows.size
+
+    if not (twice := spill.where(np.less, first, second)).size and not ending:
+        return False
+    nights = spill.where(at_night, local)
+    before = local[nights] - TICK
+    was_twice = nights[earliest(before, timezone) < _assume(before, timezone, "latest", "earliest")]
+    starts, ends = np.setdiff1d(twice, was_twice), np.setdiff1d(was_twice, twice)
+    return not repeat(starts) and (repeat(ends) or (ending and ends.size > 0))
 
 
 def _turn(local: np.ndarray, codes: np.ndarray, rows: np.ndarray, run: np.ndarray) -> int | None:
