@@ -159,3 +159,23 @@ def test_dates_that_cannot_be_read_are_not_passed_over():
         jwerm.backtest(table, "y", series="shop")
     with pytest.raises(jwerm.InputError, match="dates in 'day', 'paid'"):
         jwerm.backtest(SALES.assign(paid=SALES.day), "y", series="shop")
+
+
+def test_a_key_of_two_columns_is_the_same_on_both_sides(command):
+    towns = SALES.shop.map({"a": 'a / "b"', "b": "x\\y", "c": "x\\y"})
+    table, key = SALES.assign(town=towns), ["town", "shop"]
+    whole = jwerm.backtest(table, "y", series=key, lags=1).forecast
+    first, second = (
+        table.day.searchsorted(day) for day in pd.to_datetime(["2023-05-10", "2023-05-20"])
+    )
+    table[:first].to_csv("t.csv", index=False)
+    table[second:].to_csv("new.csv", index=False)
+    assert command("backtest t.csv --target y --series town,shop --lags 1 --save cli.npz")[0] == 0
+    jwerm.Forecaster(series=key, lags=1).fit(table[:first], "y").save("python.npz")
+    for state in "cli.npz", "python.npz":
+        with jwerm.Forecaster.updating(state) as forecaster:
+            found = forecaster.partial_fit(table[first:second], "y").forecast_
+        assert command(f"update {state} new.csv --out f.csv")[::2] == (0, "")
+        np.testing.assert_allclose(
+            [*found, *pd.read_csv("f.csv").forecast], whole[first:], rtol=1e-7
+        )

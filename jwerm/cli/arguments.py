@@ -8,7 +8,7 @@ import numpy as np
 import jwerm
 from jwerm import spill
 from jwerm.errors import InputError
-from jwerm.features.labels import Coded
+from jwerm.features.labels import Coded, key_parts
 from jwerm.features.times import Instants
 from jwerm.tables import Table
 from jwerm.tables.wording import fold, listing, no_such_column
@@ -151,12 +151,14 @@ def rows(table: Table, weight_columns: Mapping[str, str | None]) -> dict[str, ob
     """Give a table as the library takes it: X has every column, and the others name theirs."""
     X: dict[str, object] = {**table.features, **table.categories, table.target_name: table.target}
     found: dict[str, object] = {"X": X, "y": table.target_name}
-    for role, name, values in (
-        ("time", table.time_name, times(table)),
-        ("series", table.series_name, series(table)),
-    ):
-        if name is not None:
-            X[name], found[role] = values, name
+    if table.time_name is not None:
+        X[table.time_name], found["time"] = times(table), table.time_name
+    if isinstance(key := table.layout["series"], list) and len(key) > 1:
+        parts = zip(*map(key_parts, table.series_labels), strict=True)
+        X |= {name: Coded(table.series_codes, [*own]) for name, own in zip(key, parts, strict=True)}
+        found["series"] = key
+    elif table.series_name is not None:
+        X[table.series_name], found["series"] = series(table), table.series_name
     for role, name in weight_columns.items():
         if name:
             found[role] = own = column(table, "--weight", name)

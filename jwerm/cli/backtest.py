@@ -130,7 +130,6 @@ def backtest(
             categories=arguments.names(categories) or (),
             **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
         )
-        backs = read_lags(lags, table.target_name)
         lengths = [
             *map(arguments.length, (current_window, current_half_life)),
             *(b for _, b in backs),

@@ -26,13 +26,15 @@ def layout_of(
             f"{state} has several targets or unnamed features, which a file cannot be matched to; "
             "update it from Python."
         )
-    known = dict(schema.columns, target=schema.target_name) | (saved or {})
+    named = {role: own[0] if len(own) == 1 else list(own) for role, own in schema.named.items()}
+    known = {**named, "target": schema.target_name, **(saved or {})}
     needed = "target", "time", *["series"] * bool(schema.series), *schema.weighted
     names: dict[str, Any] = {}
     for role in dict.fromkeys([*needed, *given]):
         option, name, own = f"--{role.removeprefix('sample_')}", given.get(role), known.get(role)
-        if name and (role not in needed or (own and fold(own) != fold(name))):
-            had = f"the column {own!r}" if own else "none"
+        spelt = ",".join(own) if isinstance(own, list) else own
+        if name and (role not in needed or (spelt and fold(spelt) != fold(name))):
+            had = f"the column {spelt!r}" if own else "none"
             raise InputError(f"{option} is {name!r}, but {state} has {had}; leave the option out.")
         if role in needed and not (own or name):
             remedy = f"give {option}" if role in given else "update it from Python"

@@ -8,8 +8,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers
+from jwerm.clock import Clock, in_order
 from jwerm.durations import DAY, MONTH
-from jwerm.features.clock import Clock, in_order
 from jwerm.text import counted
 
 FITTING, ADJACENT = 0.9, 1 / 3

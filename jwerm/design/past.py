@@ -7,8 +7,8 @@ import numpy as np
 
 from jwerm import ragged
 from jwerm.arrays import Flags, Integers, Reals
+from jwerm.clock import Clock
 from jwerm.design.calendar import Calendar
-from jwerm.features.clock import Clock
 
 Back = int | str
 """A way back: so many periods, or a length of time."""

@@ -20,11 +20,11 @@ from jwerm.design.splitting import as_categories, kinds_of
 from jwerm.errors import InputError
 from jwerm.features.columns import Columns, take_out
 from jwerm.features.data import Data, Schema
-from jwerm.features.door import NO_TARGET, read_data
+from jwerm.features.door import NO_TARGET, names_in, read_data
+from jwerm.features.indexes import dates_in
 from jwerm.features.missing import Missing
 from jwerm.features.overlapping import find_overlap
 from jwerm.features.stored import is_stored, read_stored
-from jwerm.features.times import dates_in
 from jwerm.text import listing, nearest, quote
 
 
@@ -76,7 +76,11 @@ def read_first(
     if kinds.columns:
         require_among("features", request.features or (), kinds.columns)
     dates = [name for name in kinds.dates if name not in request.categories]
-    if dates and given.time is None and dates_in(getattr(given.X, "index", None)) is None:
+    if (
+        dates
+        and given.time is None
+        and dates_in(getattr(given.X, "index", None), but=given.names) is None
+    ):
         if len(dates) > 1:
             raise InputError(f"X has dates in {listing(dates)}; name one of them as the time.")
         given = given._replace(time=dates.pop())
@@ -131,11 +135,11 @@ def read_later(
 
     Rows that are only to be predicted get no new features, and need no times.
     """
-    inputs, aside = like, {}
+    inputs, aside, categorical = like, {}, [*design.levels, *design.idle]
     if design.inputs is not None:
         inputs = replace(like, width=design.inputs.width, names=design.inputs.names)
-        given = _in_memory(given, like)
-        given, aside = _apart(given, [*design.levels, *design.idle])
+        given = _in_memory(given, replace(like, names=(*(inputs.names or ()), *categorical)))
+        given, aside = _apart(given, categorical)
         for name in design.levels.keys() - aside.keys():
             raise InputError(f"X has no column {quote(name)}; give the categories of the fit too.")
         if not inputs.width:  # Further columns are ignored, as they are beside named features.
@@ -144,9 +148,10 @@ def read_later(
     elif not is_stored(given.X):
         given = _apart(given, [])[0]
     data = read_data(*given, like=inputs, missing=missing)
-    if design.calendar and data.schema.clock:  # The clock may have learnt more of its zone.
-        design = replace(design, calendar=replace(design.calendar, clock=data.schema.clock))
-    if data.time is None and like.clock and design.makes_features:
+    if design.calendar:  # The clock may have learnt more of its zone, or the times may have ended.
+        clock = data.schema.clock
+        design = replace(design, calendar=clock and replace(design.calendar, clock=clock))
+    if data.time is None and data.schema.clock and (design.terms or design.lagging.lags):
         data = replace(data, time=_next_times(data, design, earlier))
     if not design.is_settled and (design.makes_features or given.y is not NO_TARGET):
         design = _with_calendar(design, data, earlier)
@@ -175,12 +180,11 @@ def _in_memory(given: Given, like: Schema | None = None) -> Given:
             if callable(collect) and not hasattr(given.X, "iloc")
             else given
         )
-    known = like.columns if like else ()
-    given = given._replace(**{role: name for role, name in known if getattr(given, role) is None})
-    X, y, rest = read_stored(
-        given.X, given.y, dict(zip(Given._fields[2:], given[2:], strict=True)), None
-    )
-    return Given(X, y, **rest)
+    roles = dict(zip(Given._fields[2:], given[2:], strict=True))
+    is_timed, is_learnt = given.time is not None, given.y is not NO_TARGET
+    X, y, names = read_stored(given.X, given.y, names_in(roles, like), like, is_timed, is_learnt)
+    time = names["time"][0] if like is None and "time" in names else given.time
+    return given._replace(X=X, y=y, time=time)
 
 
 def _apart(given: Given, names: list[str]) -> tuple[Given, dict[str, object]]:

@@ -3,12 +3,12 @@
 from dataclasses import fields, replace
 from typing import TypedDict
 
+from jwerm.clock import Clock
 from jwerm.design.calendar import Calendar
 from jwerm.design.design import Design, Inputs
 from jwerm.design.lagging import Era, Lagging
 from jwerm.design.recent import Recent, Saved
 from jwerm.design.unasked import Unasked
-from jwerm.features.clock import Clock
 
 JSON = dict[str, object]
 

@@ -11,9 +11,7 @@ from jwerm import spill
 from jwerm.arrays import Integers
 from jwerm.design.categories import MOST_SPELLINGS, Categories
 from jwerm.features.columns import spells_number
-from jwerm.features.labels import Coded
-from jwerm.features.labels import _encoded as encoded
-from jwerm.features.labels import _name as name_of
+from jwerm.features.labels import Coded, encoded, name_of
 from jwerm.features.missing import Missing, spelt
 from jwerm.features.times import Instants
 

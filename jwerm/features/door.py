@@ -50,7 +50,7 @@ def read_data(
     """
     X, given = densified("X", X), {"time": time, "series": series}
     given |= {"sample_weight": sample_weight, "score_weight": score_weight}
-    names = _names_in(given, like)
+    names = names_in(given, like)
     if is_stored(X):
         X, y, names = read_stored(X, y, names, like, given["time"] is not None, y is not NO_TARGET)
     indexes = (getattr(table, "index", None) for table in (X, y))
@@ -124,7 +124,7 @@ def read_data(
     return Data(features, target, schema, *columns, series_labels=labels, is_spilled=spilled)
 
 
-def _names_in(given: dict[str, Any], like: Schema | None) -> Names:
+def names_in(given: dict[str, Any], like: Schema | None) -> Names:
     """The columns that the arguments may name, or that they named in the first rows."""
     earlier = like.named if like else {}
     names = {key: own for key, own in earlier.items() if given[key] is None}

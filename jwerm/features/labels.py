@@ -1,6 +1,7 @@
 """Reads the labels of a panel's series as codes."""
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import date
 from functools import partial
@@ -28,13 +29,13 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
     Labels are told apart by their text, so 7, 7.0 and "7" are one series. New ones are numbered
     after those known, in sorted order.
     """
-    codes, labels = series if isinstance(series, Coded) else _encoded(series)
+    codes, labels = series if isinstance(series, Coded) else encoded(series)
     for code, label in enumerate(labels):
         if label is None or str(label) in ("", "<NA>") or label != label:
             row = np.flatnonzero(codes == code)[0]
             raise InputError(f"series is missing in row {row}; give every row a label.")
     numbers = all(isinstance(label, Real) for label in labels)
-    names = list(map(_name, labels))
+    names = list(map(name_of, labels))
     places, new = {name: code for code, name in enumerate(known)}, []
     for i in sorted(range(len(labels)), key=(labels if numbers else names).__getitem__):
         if names[i] not in places:
@@ -50,6 +51,12 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
 def key_label(parts: Sequence[str]) -> str:
     """Name a series whose key has several columns, as in ``north / 12``. No two keys are alike."""
     return " / ".join(json.dumps(p, ensure_ascii=False) if {*'/"'} & {*p} else p for p in parts)
+
+
+def key_parts(label: str) -> list[str]:
+    """Undo `key_label`."""
+    parts = re.findall(r'("(?:[^"\\]|\\.)*"|[^/"]+)(?: / |$)', label)
+    return [json.loads(part) if part.startswith('"') else part for part in parts]
 
 
 def joined_labels(columns: Sequence[object]) -> Coded:
@@ -70,7 +77,7 @@ def _paired(count: int, first: Integers, second: Integers) -> Integers:
     return first * count + second
 
 
-def _name(label: Any) -> str:
+def name_of(label: Any) -> str:
     if isinstance(label, date | np.datetime64) and getattr(label, "tzinfo", None) is None:
         return str(np.datetime_as_string(np.datetime64(getattr(label, "asm8", label)), "auto"))
     if isinstance(label, bool | np.bool_):
@@ -78,7 +85,7 @@ def _name(label: Any) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def _encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
+def encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
     if not isinstance(series, np.ndarray | list | tuple | str | int):
         import narwhals.stable.v2 as nw
 

@@ -298,7 +298,7 @@ class History:
         """Go on in the order given, as a history that never had times does."""
         latest, schema = self.latest, self.schema.without_times()
         stream, state = self.stream.on(schema), undated(latest.state)
-        return History(stream, schema, state, None, latest.open_rows, Gaps.start())
+        return History(stream, schema, state, None, latest.open_rows, Gaps.start(), self.design)
 
     def _declaring(self, schema: Schema) -> "History":
         """Apply what has been said of codes, also to the rows that are still to be learnt from."""
