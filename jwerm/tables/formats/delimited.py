@@ -103,7 +103,9 @@ def _well_formed(
             columns = read()  # This fails if a row that seemed empty spelt out its missing values.
     except pa.ArrowInvalid:
         return None
-    pa.default_memory_pool().release_unused()  # NumPy, which works next, cannot use Arrow's.
+    for i in floats:  # NumPy can share one chunk, and would copy several.
+        columns[i] = pa.chunked_array([columns[i].combine_chunks()])
+    pa.default_memory_pool().release_unused()
 
     # Below an empty row may lie another table, but its header would not have passed for numbers.
     if not rows.size or (rows[-1] >= rows.size and not floats):

@@ -188,6 +188,8 @@ def _survey(grid: Grid) -> tuple[Record | None, Record]:
     """Find, with no name to go by, the likeliest header if there is one, and the first data row."""
     records = list(grid.top())
     data = [record for record in records if record.values]
+    if data[1:] and not data[0][0] and is_heading(next(grid.below(data[0]), data[0]), data[1:]):
+        del data[0]  # Years, say, over the names.
     if not data:
         names = max(records, key=lambda record: record.words)
         return names, next(grid.below(names), names)
