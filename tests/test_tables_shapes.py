@@ -133,6 +133,8 @@ def test_a_series_in_each_column(read, options, names, later):
         ("date,Q1,Q2,Q3,Q4,x\n2024-01-01,1,0,0,0,5\n", {"target": "y"}, "No column is named 'y'"),
         ("id,sales,2020,2021\n1,5,0,1\n", {"target": "sale", "series": "id"}, "mean 'sales'"),
         (BANK.replace("5.5", "five"), GROWTH, "Line 4, column '2002' holds 'five'"),
+        (BANK, {"target": "gdp"}, "add it to --series"),
+        (BANK, GROWTH | {"series": "Contry"}, "Did you mean 'Country'"),
         (BANK, GROWTH | {"target": "gdp"}, "line 2 and line 3 .* differ in 'Indicator'"),
         ("s,2020-01-30,2020-02-30\na,1,2\n", {"target": "y", "series": "s"}, "header holds"),
         (SHOPS, {"target": "temp", "series": "north,North"}, "names a column twice"),

@@ -14,6 +14,8 @@ from jwerm.errors import InputError
 from jwerm.tables.arrow import (
     Column,
     all_match,
+    encode,
+    from_strings,
     is_text,
     matches,
     pc,
@@ -209,9 +211,9 @@ def _expanded(column: Column, required: bool) -> Column | None:
 def _read_flags(column: Column) -> np.ndarray | None:
     if not all_match(sample(column), _FLAG):
         return None
-    if not all_match(distinct := tidy(cells := spill_arrow.distinct(column)), _FLAG):
+    cells, codes = encode(column)
+    if not all_match(distinct := tidy(from_strings([cell or "" for cell in cells])), _FLAG):
         return None
-    codes = spill_arrow.places(column, cells)
     return np.where(to_mask(distinct.is_valid()), matches(distinct, "true|yes|[ty]"), np.nan)[codes]
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from jwerm.errors import InputError
 from jwerm.tables.layout import Layout
 from jwerm.tables.table import Table
+from jwerm.tables.wording import fold
 
 if TYPE_CHECKING:
     from jwerm.tables.sheet import Sheet
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BESIDE_WIDE = "year", "date", "time", "datetime", "timestamp", "month", "day", "week"
+_YEARS = [str(year) for year in range(1950, 2050)]
 _REREAD_BYTES = 50_000_000
 
 
@@ -96,13 +98,15 @@ def read_table(
             return lengthen(Long(cells, target, time, series), named)
 
         def is_whole(long: Long) -> bool:
-            return has(long.sheet, long.target) and (
-                not long.series or any(has(long.sheet, name) for name in _listed(long.series))
+            return (
+                has(long.sheet, long.target)
+                and not _is_data(long.sheet, long.target)
+                and (not long.series or any(has(long.sheet, name) for name in _listed(long.series)))
             )
 
         # A wide table's header lacks the target's name, which its rows may hold.
         searches = [[target, *_listed(target), *_listed(series)], _listed(series), [target]]
-        searches += [_listed(time) or [*_BESIDE_WIDE], [""] if series else []]
+        searches += [_listed(time) or [*_BESIDE_WIDE], [""] if series else [], _YEARS]
         long = _first_whole(path, read, is_whole, searches)
         cells, earlier = long.sheet, None
         roles = choose_roles(cells, long.target, features, long.time, long.series, categories)
@@ -129,6 +133,14 @@ def read_table(
 def _listed(option: str | None) -> list[str]:
     """List the names that an option may mean: itself, or its items."""
     return [name for name in dict.fromkeys([option, *(option or "").split(",")]) if name]
+
+
+def _is_data(sheet: "Sheet", target: str) -> bool:
+    """Tell whether the supposed header is a row that names its measure, as the next one does."""
+    cells = (
+        column[0].as_py() for name, column in sheet.columns.items() if fold(name) == fold(target)
+    )
+    return any(isinstance(cell, str) and fold(cell) == fold(target) for cell in cells)
 
 
 def _first_whole(

@@ -12,14 +12,14 @@ from jwerm.tables.arrow import Column, all_match, from_strings, is_text, matches
 from jwerm.tables.labels import as_text
 from jwerm.tables.layout import Layout
 from jwerm.tables.names import find_all, has
-from jwerm.tables.numbers import is_numeric, sample
+from jwerm.tables.numbers import NUMBER, is_numeric, sample
 from jwerm.tables.reshaped import stack, take_rows
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import neighbours
 from jwerm.tables.timing.dates import DATE_LIKE, holds_dates
 from jwerm.tables.timing.parts import part_values
 from jwerm.tables.timing.time_columns import find_time, given_time, row_keys
-from jwerm.tables.wording import fold, listing, nearest, quote
+from jwerm.tables.wording import fold, listing, nearest, no_such_column, quote
 
 # 1990 as the World Bank, FAO, the IMF and R write it, or with a footnote's mark.
 _YEAR = r"(?:yr|[xyf])?((?:1[6-9]|2[01])\d\d(?:\d\d){0,2})(?:\.0| ?\[.*\]| ?\(\w+\)| ?[*ep]+)?"
@@ -63,11 +63,13 @@ def lengthen(given: Long, named: Sequence[str]) -> Long:
     listed = target.split(",")
     if len(listed) > 1 and any(has(sheet, name) for name in listed):
         return _by_columns(replace(given, target="value"), find_all(sheet, listed))
-    if given.series and not has(sheet, given.series) and not any(has(sheet, n) for n in items):
+    part, spread = _header_times(sheet, target, fewest=2)
+    if given.series and not any(has(sheet, name) for name in (given.series, *items)):
+        if spread and part not in _CYCLES and not find_time(sheet, list(sheet.columns), ()):
+            raise WideError(str(no_such_column(given.series, list(sheet.columns))))
         names = _all_series(given, find_all(sheet, named))
         return replace(_by_columns(given, names), others_too=True) if names else given
 
-    part, spread = _header_times(sheet, target, fewest=2)
     if not spread:
         return given
     key, kept = find_all(sheet, items), find_all(sheet, named)
@@ -126,8 +128,11 @@ def _header_times(sheet: Sheet, target: str, fewest: int) -> tuple[str, dict[str
             spread[name] = year[1]
         elif DATE_LIKE.fullmatch(bare := re.sub(r" ?\[YR.*\]$", "", bare)):
             spread[name] = bare
-    if len(spread) >= fewest:
-        return "year" if all(len(time) == 4 for time in spread.values()) else "date", spread
+    # Years beside dates, or times beside other numbers, are a row of data and no header.
+    years = {len(time) == 4 for time in spread.values()}
+    numbers = any(re.fullmatch(NUMBER, name) for name in sheet.columns if name not in spread)
+    if len(spread) >= fewest and len(years) == 1 and not numbers:
+        return "year" if years.pop() else "date", spread
     names = [name for name in sheet.columns if name not in sheet.unnamed]
     for part, count in _CYCLES.items():
         values = part_values(from_strings(names), part)

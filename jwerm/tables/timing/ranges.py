@@ -85,7 +85,7 @@ def read_starts(name: str, text: Column) -> Starts:
     bare = Starts(pc.replace_substring_regex(starts or text, f"{_LABEL}$", ""))
     if starts is not None:
         bare = replace(bare, notes=(range_note(name),), day_formats=_day_formats(text))
-    if not names or not matches(bare.text[:1], r".*\d:\d\d(:[\d.]+)?( ?[ap]m)?")[0]:
+    if not names or not matches(bare.text[:1], r".*[ T]\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?")[0]:
         return bare
     if names <= {"UTC", "GMT"}:
         return replace(bare, text=pc.replace_substring_regex(bare.text, r"^(.+)$", r"\1Z"))
