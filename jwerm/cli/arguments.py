@@ -11,7 +11,8 @@ from jwerm.errors import InputError
 from jwerm.features.labels import Coded, key_parts
 from jwerm.features.times import Instants
 from jwerm.tables import Table
-from jwerm.tables.wording import fold, listing, no_such_column
+from jwerm.tables.sheet import no_such_column
+from jwerm.text import fold, listing
 
 if TYPE_CHECKING:
     from jwerm import Weights

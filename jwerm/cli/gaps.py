@@ -7,7 +7,7 @@ import numpy as np
 from jwerm import spill
 from jwerm.arrays import Integers, Reals
 from jwerm.tables import Table
-from jwerm.tables.wording import listing, quote
+from jwerm.text import listing, quote
 
 Gaps = dict[str, np.ndarray]
 """For each column or lag that lacks any values, the rows that do."""

@@ -7,7 +7,7 @@ from typing import Any
 from jwerm import Forecaster
 from jwerm.errors import InputError
 from jwerm.tables.layout import Layout
-from jwerm.tables.wording import fold
+from jwerm.text import fold
 
 
 def layout_of(

@@ -14,8 +14,7 @@ from jwerm.design.unfit import unfit_columns
 from jwerm.errors import InputError
 from jwerm.features.times import read_times
 from jwerm.tables import Table, read_table
-from jwerm.tables.wording import fold, listing, quote
-from jwerm.text import plural, printable
+from jwerm.text import fold, listing, plural, printable, quote
 
 _OR_ROWS = "or give --clock rows to advance the streams row for row"
 

@@ -12,8 +12,7 @@ import jwerm
 from jwerm import engines
 from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
 from jwerm.tables.timing.order import SharedTimes
-from jwerm.tables.wording import fold, listing
-from jwerm.text import aligned, number
+from jwerm.text import aligned, fold, listing, number
 
 if TYPE_CHECKING:
     from jwerm.arrays import Reals

@@ -24,7 +24,7 @@ from jwerm.tables.timing.dates import Times
 from jwerm.tables.timing.order import order_rows
 from jwerm.tables.timing.times import Hints, read_times, require_same_times
 from jwerm.tables.timing.zones import localise, refuse_clock_change, skipped_rows, wall_clock
-from jwerm.tables.wording import quote
+from jwerm.text import quote
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def assemble(
     times, cells = None, {}
     if not roles.time:
         if source.is_dir():
-            require_known_order(parts_of(source), [roles.series], "name their column with --time")
+            require_known_order(parts_of(source), roles.series, "name their column with --time")
         order = spill.arange(sheet.rows, spill.holds(*sheet.columns.values()))
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")

@@ -11,7 +11,7 @@ from jwerm.design.categories import MAX_LABEL_LENGTH, spell
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.wording import fold, quote
+from jwerm.text import fold, quote
 
 
 @dataclass(frozen=True)

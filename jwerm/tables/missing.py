@@ -13,7 +13,7 @@ from jwerm import spill, spill_arrow
 from jwerm.tables.arrow import Column, encode, is_text, pc, try_cast
 from jwerm.tables.numbers import spells_missing
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.wording import quote
+from jwerm.text import quote
 
 # Says that the file has no other codes.
 NONE = "none"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jwerm.errors import InputError
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.wording import fold, quote
+from jwerm.text import fold, quote
 
 _MOST_COMMAS = 8
 

@@ -25,8 +25,7 @@ from jwerm.tables.arrow import (
 )
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.signs import SCALED, expand_suffixes, strip_signs
-from jwerm.tables.wording import listing, quote
-from jwerm.text import printable
+from jwerm.text import listing, printable, quote
 
 _MISSING = r"|na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-?.]|--|\.\."
 _MISSING += "|\N{EN DASH}|\N{EM DASH}"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from jwerm.errors import InputError
 from jwerm.tables.layout import Layout
 from jwerm.tables.table import Table
-from jwerm.tables.wording import fold
+from jwerm.text import fold
 
 if TYPE_CHECKING:
     from jwerm.tables.sheet import Sheet

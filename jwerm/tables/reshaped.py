@@ -9,7 +9,7 @@ import pyarrow as pa
 from jwerm.tables.arrow import Column, from_numpy, from_strings
 from jwerm.tables.numbers import is_numeric
 from jwerm.tables.sheet import Sheet
-from jwerm.tables.wording import quote
+from jwerm.text import quote
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from jwerm.tables.timing.time_columns import (
     holds_numbered_dates,
     with_clock,
 )
-from jwerm.tables.wording import fold, listing, nearest, quote
-from jwerm.text import plural
+from jwerm.text import fold, listing, nearest, plural, quote
 
 _SUMMARY = r"\s*((grand )?totals?|sum|average|mean):?\s*"
 

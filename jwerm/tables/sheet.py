@@ -10,7 +10,7 @@ import numpy as np
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column
-from jwerm.tables.wording import fold, listing, no_such_column, quote
+from jwerm.text import fold, listing, nearest, quote
 
 MAX_COLUMNS = 10_000
 EPOCH_1900 = date(1899, 12, 30)
@@ -115,3 +115,12 @@ def check_width(columns: int) -> None:
             f"The file has {columns:,} columns and the limit is {MAX_COLUMNS:,}; "
             "keep only the columns you need, with one row for each time."
         )
+
+
+def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
+    """Build the error for a name that is not in the header."""
+    hint = nearest(wanted, names)
+    return InputError(
+        f"No column is named {quote(wanted)}.{hint} The header has {listing(names)}; "
+        "give one of these names, or add a header row if the file has none."
+    )

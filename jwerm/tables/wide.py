@@ -14,12 +14,12 @@ from jwerm.tables.layout import Layout
 from jwerm.tables.names import find_all, has
 from jwerm.tables.numbers import NUMBER, is_numeric, sample
 from jwerm.tables.reshaped import stack, take_rows
-from jwerm.tables.sheet import Sheet
+from jwerm.tables.sheet import Sheet, no_such_column
 from jwerm.tables.steps import neighbours
 from jwerm.tables.timing.dates import DATE_LIKE, holds_dates
 from jwerm.tables.timing.parts import part_values
 from jwerm.tables.timing.time_columns import find_time, given_time, row_keys
-from jwerm.tables.wording import fold, listing, nearest, no_such_column, quote
+from jwerm.text import fold, listing, nearest, quote
 
 # 1990 as the World Bank, FAO, the IMF and R write it, or with a footnote's mark.
 _YEAR = r"(?:yr|[xyf])?((?:1[6-9]|2[01])\d\d(?:\d\d){0,2})(?:\.0| ?\[.*\]| ?\(\w+\)| ?[*ep]+)?"

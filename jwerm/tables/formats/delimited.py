@@ -22,7 +22,7 @@ from jwerm.tables.formats.records import HEADER_LINES, Grid, Record
 from jwerm.tables.formats.source import size_of
 from jwerm.tables.formats.split import check_lengths, long_cell, parse, split, wrong_width
 from jwerm.tables.sheet import Sheet, check_width
-from jwerm.tables.wording import fold
+from jwerm.text import fold
 
 LARGE_BYTES = 2_000_000
 _SAMPLE_LINES = 300

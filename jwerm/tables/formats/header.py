@@ -16,9 +16,9 @@ from jwerm.tables.formats.records import (
     is_word,
 )
 from jwerm.tables.formats.stacked import stacked_names
+from jwerm.tables.sheet import no_such_column
 from jwerm.tables.timing.dates import DATE_LIKE
-from jwerm.tables.wording import fold, listing, no_such_column, quote
-from jwerm.text import counted
+from jwerm.text import counted, fold, listing, quote
 
 _MOST_ROWS = 12
 _YEAR = re.compile(r"(1[6-9]|2[01])\d\d(\d\d){0,2}( \[\w+\])?")

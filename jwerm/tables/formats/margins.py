@@ -13,7 +13,7 @@ from jwerm.tables.formats.header import Header
 from jwerm.tables.formats.records import Record, holds_values, is_heading, is_value, is_word
 from jwerm.tables.numbers import spells_missing
 from jwerm.tables.sheet import Sheet, name_columns
-from jwerm.tables.wording import fold
+from jwerm.text import fold
 
 _MOST_GAPS = 1000
 _CREDIT = re.compile(r"(data )?sources?\s*:|notes?\s*:|copyright\b|©|\(c\) |# |```", re.IGNORECASE)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from jwerm.tables.numbers import spells_missing
 from jwerm.tables.timing.dates import DATE_LIKE
-from jwerm.tables.wording import quote
+from jwerm.text import quote
 
 HEADER_LINES = 100
 

@@ -13,7 +13,7 @@ from typing import IO
 import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.tables.wording import listing, quote
+from jwerm.text import listing, quote
 
 STDIN = Path("/dev/stdin")
 MAX_STREAM_BYTES = 2_000_000_000

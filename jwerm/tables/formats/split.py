@@ -11,8 +11,7 @@ import pyarrow.csv
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, has_any, is_text, pc
 from jwerm.tables.formats.lines import Lines
-from jwerm.tables.wording import quote
-from jwerm.text import counted
+from jwerm.text import counted, quote
 
 MAX_CELL_BYTES = 100_000
 

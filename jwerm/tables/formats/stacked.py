@@ -7,7 +7,7 @@ from itertools import combinations, takewhile
 
 from jwerm.errors import InputError
 from jwerm.tables.formats.records import Record
-from jwerm.tables.wording import fold, listing, quote
+from jwerm.text import fold, listing, quote
 
 
 class SharedHeading(InputError):

@@ -21,7 +21,7 @@ from jwerm.tables.formats.header import read_header
 from jwerm.tables.formats.records import HEADER_LINES, Grid, Record, is_value, is_word
 from jwerm.tables.formats.stacked import SharedHeading
 from jwerm.tables.sheet import Sheet, check_width
-from jwerm.tables.wording import fold, listing, nearest, quote
+from jwerm.text import fold, listing, nearest, quote
 
 MAX_CELLS = 50_000_000
 _DAY_ONE = date(1900, 1, 1), date(1904, 1, 2)  # In each of Excel's two date systems.

@@ -7,7 +7,7 @@ import numpy as np
 from jwerm.errors import InputError
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.timing.zones import TICK, earliest, wall_clock
-from jwerm.tables.wording import fold
+from jwerm.text import fold
 
 # An hour's number is the clock at its end, or it counts the hours since midnight.
 ENDING, COUNTED = "ending", "counted"

@@ -16,7 +16,7 @@ from jwerm.tables.timing.hours import on_the_clock
 from jwerm.tables.timing.parts import NOUNS, TIME_OF_DAY, fitted, part_values
 from jwerm.tables.timing.periods import has_week_53, month_starts, week_starts
 from jwerm.tables.timing.ranges import range_note, range_starts
-from jwerm.tables.wording import quote
+from jwerm.text import quote
 
 _TICKS = {"hour": HOUR, "minute": MINUTE, "second": 10**6, "clock": 1, "hhmm": 1, "hhmmss": 1}
 _CYCLES = {"quarter": 4, "month": 12, "week": 53, "epiweek": 53, "dayofyear": 366}

@@ -10,7 +10,7 @@ from jwerm.tables.sheet import Sheet
 from jwerm.tables.timing.dates import Times, digit_dates
 from jwerm.tables.timing.periods import month_starts
 from jwerm.tables.timing.serials import PLAIN, is_named_date
-from jwerm.tables.wording import quote
+from jwerm.text import quote
 
 # Values of --date-format that are not strptime formats.
 UNIX, YEAR_MONTH = "unix", "year.month"

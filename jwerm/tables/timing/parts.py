@@ -10,7 +10,7 @@ from jwerm.tables.arrow import Column, encode, is_text, to_mask, try_cast
 from jwerm.tables.timing.clocks import HOUR, MINUTE, since_midnight
 from jwerm.tables.timing.dates import MONTH, typed_times
 from jwerm.tables.timing.ranges import range_starts
-from jwerm.tables.wording import fold
+from jwerm.text import fold
 
 TIME_OF_DAY = ("hour", "clock", "hhmm", "hhmmss")
 _DAYS = [("date",), ("year", "month", "day"), ("year", "dayofyear")]

@@ -7,7 +7,7 @@ import numpy as np
 
 from jwerm.errors import InputError
 from jwerm.tables.arrow import Column, all_match, matches, pc
-from jwerm.tables.wording import listing, quote
+from jwerm.text import listing, quote
 
 # Winter's and summer's abbreviations, and a zone that changes between them.
 _ZONES = {

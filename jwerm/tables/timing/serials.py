@@ -5,7 +5,7 @@ import numpy as np
 from jwerm.errors import InputError
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.timing.dates import Times
-from jwerm.tables.wording import fold, quote
+from jwerm.text import fold, quote
 
 # Values of --date-format that are not strptime formats.
 EXCEL, PLAIN = "excel", "number"

@@ -29,8 +29,7 @@ from jwerm.tables.timing.parts import (
 )
 from jwerm.tables.timing.periods import has_week_53
 from jwerm.tables.timing.serials import could_be_serials, is_named_date
-from jwerm.tables.wording import fold, listing, nearest, quote
-from jwerm.text import printable
+from jwerm.text import fold, listing, nearest, printable, quote
 
 # Each column's name and its part. A time in one column is `WHOLE`.
 Parts = dict[str, str]

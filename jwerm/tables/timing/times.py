@@ -38,7 +38,7 @@ from jwerm.tables.timing.numbered import (
 from jwerm.tables.timing.ranges import Starts, read_starts
 from jwerm.tables.timing.serials import EXCEL, PLAIN, could_be_serials, guess_serials, read_serials
 from jwerm.tables.timing.time_columns import Parts
-from jwerm.tables.wording import listing, quote
+from jwerm.text import listing, quote
 
 _COUNTS = {EXCEL: read_serials, UNIX: read_unix, YEAR_MONTH: read_year_months}
 _DOTTED = "%Y.%m"

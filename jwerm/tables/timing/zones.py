@@ -10,7 +10,7 @@ from jwerm.errors import InputError
 from jwerm.tables.arrow import from_numpy, pc, to_numpy
 from jwerm.tables.sheet import Sheet
 from jwerm.tables.steps import as_recorded
-from jwerm.tables.wording import fold, nearest, quote
+from jwerm.text import fold, nearest, quote
 
 TICK = np.timedelta64(1, "us")
 _HOUR = np.timedelta64(1, "h")
