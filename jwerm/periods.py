@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from jwerm.arrays import Integers
 from jwerm.errors import InputError
 
 Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
@@ -51,7 +51,7 @@ def _frequency(field: pa.Field) -> str | None:
     return None
 
 
-def _starts(counts: Integers, frequency: str) -> np.ndarray:
+def _starts(counts: NDArray[np.int64], frequency: str) -> np.ndarray:
     """Periods are counted from 1970, which began on a Thursday. An anchor names their end."""
     unit, _, anchor = re.sub(r"^\d+", "", frequency).partition("-")
     if unit in _MONTHS_IN and anchor in ("", *_MONTHS):

@@ -161,7 +161,7 @@ def test_two_processes(tmp_path, command):
     )
     assert "{" not in second.output
     assert not (second.folder / "out.csv").exists()
-    assert "jwerm: Processes 0 and 1 differ in y;" in first.errors
+    assert "jwerm: Processes 0 and 1 differ in X;" in first.errors
     assert "jwerm: Process 1 has stopped." in first.errors
 
     assert (first.code, second.code) == (1, -9)
