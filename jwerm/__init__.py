@@ -10,20 +10,20 @@ from jwerm.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
     from jwerm import report, simulate, theory, transfer
-    from jwerm.backtesting.backtest import backtest
-    from jwerm.backtesting.fitting import Fit, fit
-    from jwerm.backtesting.result import Backtest
-    from jwerm.backtesting.rolling import Rolling, rolling
-    from jwerm.backtesting.walk import WalkForward, walk_forward
+    from jwerm.api.backtest import backtest
+    from jwerm.api.fit import Fit, fit
+    from jwerm.api.forecaster import Forecaster
+    from jwerm.api.result import Backtest
+    from jwerm.api.rolling import Rolling, rolling
+    from jwerm.api.walk_forward import WalkForward, walk_forward
+    from jwerm.evaluation.gain import Gain
     from jwerm.losses import Huber, Pinball
-    from jwerm.models.basis import Basis
-    from jwerm.models.estimator import Estimator
-    from jwerm.models.linear import Linear
+    from jwerm.models.basis.model import Basis
+    from jwerm.models.estimator.model import Estimator
+    from jwerm.models.linear.model import Linear
     from jwerm.models.networks import MLP, Network
-    from jwerm.production.forecaster import Forecaster
+    from jwerm.online.aggregators.gradient import Gradient
     from jwerm.risk import weighted_risk
-    from jwerm.selection.gain import Gain
-    from jwerm.selection.gradient import Gradient
     from jwerm.transfer.angles import principal_angles
     from jwerm.weights import Brown, Expanding, Exponential, PowerLaw, Profile, Weights, Window
 
@@ -67,20 +67,20 @@ __all__ = [
 
 _PACKAGES = ("report", "simulate", "theory", "transfer")
 _HOMES = {
-    "backtesting.backtest": ["backtest"],
-    "backtesting.fitting": ["Fit", "fit"],
-    "backtesting.result": ["Backtest"],
-    "backtesting.rolling": ["Rolling", "rolling"],
-    "backtesting.walk": ["WalkForward", "walk_forward"],
+    "api.backtest": ["backtest"],
+    "api.fit": ["Fit", "fit"],
+    "api.result": ["Backtest"],
+    "api.rolling": ["Rolling", "rolling"],
+    "api.walk_forward": ["WalkForward", "walk_forward"],
     "losses": ["Huber", "Pinball"],
-    "models.basis": ["Basis"],
-    "models.estimator": ["Estimator"],
-    "models.linear": ["Linear"],
+    "models.basis.model": ["Basis"],
+    "models.estimator.model": ["Estimator"],
+    "models.linear.model": ["Linear"],
     "models.networks": ["MLP", "Network"],
-    "production.forecaster": ["Forecaster"],
+    "api.forecaster": ["Forecaster"],
     "risk": ["weighted_risk"],
-    "selection.gain": ["Gain"],
-    "selection.gradient": ["Gradient"],
+    "evaluation.gain": ["Gain"],
+    "online.aggregators.gradient": ["Gradient"],
     "transfer.angles": ["principal_angles"],
     "weights": ["Brown", "Expanding", "Exponential", "PowerLaw", "Profile", "Weights", "Window"],
 }

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.arrays import Array, Flags, Reals, is_traced, jax_settings, namespace
-from jwerm.checks import number
+from jwerm.common.arrays import Array, Flags, Reals, is_traced, jax_settings, namespace
+from jwerm.common.checks import number
 from jwerm.errors import InputError
 
 SUREST = 1e-15

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jwerm.arrays import Array, is_traced, namespace, precision
+from jwerm.common.arrays import Array, is_traced, namespace, precision
 from jwerm.errors import InputError
 from jwerm.weights import (
     Brown,

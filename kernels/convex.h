@@ -1,5 +1,5 @@
 // One scheme's linear fits under a convex loss, through one series' queries.
-// jwerm/engines/xla/convex.py is the reference.
+// jwerm/backends/xla/convex.py is the reference.
 #pragma once
 
 #include "newton.h"
@@ -8,7 +8,7 @@ namespace jwerm::JWERM_LEVEL {
 
 constexpr double kRank = 1e-12, kSpan = 1e-5, kStandInRidge = 0.125;
 
-// `Solution` in jwerm/engines/states.py. Column 0 is the intercept's, and all zero without one.
+// `Solution` in jwerm/numerics/layouts.py. Column 0 is the intercept's, and all zero without one.
 struct Solution {
   double &known, &rows, &trouble;
   double *centre, *b, *kept, *blank, *axes;

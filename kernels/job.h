@@ -1,5 +1,5 @@
 // What a kernel is asked to do: plain data, shared by the CPU and CUDA builds.
-// jwerm/engines/interface.py defines the meaning of each array.
+// jwerm/numerics/problems.py defines the meaning of each array.
 #pragma once
 
 #include <cstdint>

@@ -14,7 +14,7 @@ struct LiveState {
   double *long_run, *fits, *mixer;
 };
 
-// `_Job` in jwerm/engines/live.py has the same fields.
+// `_Job` in jwerm/backends/live.py has the same fields.
 struct LiveJob {
   const char* level;
   Index features, schemes, experts, baseline;

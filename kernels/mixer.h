@@ -1,4 +1,4 @@
-// The online mix of experts. jwerm/engines/xla/mixer.py is the reference and explains the rule.
+// The online mix of experts. jwerm/numerics/mixer.py is the reference and explains the rule.
 // Lanes hold experts.
 #pragma once
 
@@ -67,7 +67,7 @@ class Pool {
         baseline_(baseline),
         experts_(arena.take_records<Experts>(size_)) {}
 
-  // The tables have `width` cells a row; see `MixerState` in jwerm/engines/states.py.
+  // The tables have `width` cells a row; see `MixerState` in jwerm/numerics/layouts.py.
   void open(const double* tables, Index width, const double* largest, double rounds) {
     V lowest = splat(kInfinity);
     visit(tables, width, [&](V& cell, const double* stored, Index left, double padding) {
@@ -292,7 +292,7 @@ class Mixer {
     }
   };
 
-  // The state's layout is that of `MixerState` in jwerm/engines/states.py.
+  // The state's layout is that of `MixerState` in jwerm/numerics/layouts.py.
   Index width() const { return job_.experts + kInner; }
   double* largest() const { return job_.state + (2 * kInner + 1) * width(); }
   double& errors() const { return largest()[kInner + 1]; }

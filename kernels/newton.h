@@ -1,4 +1,4 @@
-// Newton's method for one convex fit. jwerm/engines/xla/newton.py is the reference and explains it.
+// Newton's method for one convex fit. jwerm/numerics/newton.py is the reference and explains it.
 #pragma once
 
 #include "columns.h"

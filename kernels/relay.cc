@@ -1,6 +1,6 @@
 // Calls another CPU handler on arrays that a table describes, so that XLA compiles one program for
 // every kernel and shape, and the results are written where NumPy wants them.
-// jwerm/engines/relay.py writes the table.
+// jwerm/backends/relay.py writes the table.
 #include <algorithm>
 #include <cstdint>
 

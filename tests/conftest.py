@@ -37,7 +37,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    from jwerm.engines import library
+    from jwerm.backends import library
 
     if not config.getoption("exhaustive"):
         widest = (*library.levels(), "xla")[0]
@@ -128,7 +128,7 @@ def _repeats(items, widest):
 
 def _select(name, monkeypatch):
     """Make one engine the one that runs, and yield its `engine=` argument."""
-    from jwerm.engines import library
+    from jwerm.backends import library
 
     if name in ("native", "cuda", *LEVELS) and os.environ.get("JWERM_NATIVE") == "0":
         pytest.skip("JWERM_NATIVE=0: installed without kernels")
@@ -145,8 +145,8 @@ def _on(platform, monkeypatch):
     """Make a named engine sweep every row there. Small cases would otherwise never meet a GPU."""
     import jax
 
-    from jwerm.arrays import cpu_device
-    from jwerm.engines import placement
+    from jwerm.backends import placement
+    from jwerm.common.arrays import cpu_device
 
     monkeypatch.setattr(placement, "ROWS_ON_CPU", -1)
     with (
@@ -167,7 +167,7 @@ def device(request, monkeypatch):
 def no_progress_bar_on_a_gpu(request, monkeypatch):
     """A bar needs rich, which such a machine may lack."""
     if request.node.get_closest_marker("gpu"):
-        monkeypatch.setattr("jwerm.progress.PATIENCE", float("inf"))
+        monkeypatch.setattr("jwerm.common.progress.PATIENCE", float("inf"))
 
 
 @pytest.fixture(params=["xla", *LEVELS, *ON_GPU])
@@ -191,10 +191,10 @@ def native(request, monkeypatch):
 @pytest.fixture
 def blocks_of(monkeypatch):
     """Makes sweeps advance by so many rows at a time."""
-    from jwerm.models.method import Sweep
+    from jwerm.models.method import Learner
 
     def patch(rows):
-        for kind in Sweep.__subclasses__():
+        for kind in Learner.__subclasses__():
             monkeypatch.setattr(kind, "block_size", lambda *_, **__: rows)
 
     return patch

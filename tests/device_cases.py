@@ -17,9 +17,9 @@ import numpy as np
 import stand_in
 
 import jwerm
-from jwerm import engines, simulate, transfer
-from jwerm.engines.native import Native
-from jwerm.engines.sharding import devices as sharding
+from jwerm import backends, simulate, transfer
+from jwerm.backends.native import Native
+from jwerm.backends.sharding import devices as sharding
 from jwerm.transfer import angles
 
 RNG = np.random.default_rng(0)
@@ -157,7 +157,7 @@ def shares(devices):
     ):
         jwerm.walk_forward(X, Y, jwerm.Window([12, 20, 45, 80, 150]), devices=devices)
         jwerm.walk_forward(X, Y, jwerm.Window(9), series=SERIES, devices=devices)
-    return dict(given), laid_out, engines.choose("native", devices).detail
+    return dict(given), laid_out, backends.choose("native", devices).detail
 
 
 def refusals(devices):

@@ -160,8 +160,8 @@ def panel(lengths=(150, 90, 12, 120, 150), seed=0):
 
 def skip_the_beginning(monkeypatch):
     """Leaves the mix alone from its first row, without what a young model starts from."""
-    monkeypatch.setattr("jwerm.backtesting.beginning.STAGES", np.array([2**60]))
-    monkeypatch.setattr("jwerm.backtesting.fallback.TIMES", 0)
+    monkeypatch.setattr("jwerm.online.safeguards.beginning.STAGES", np.array([2**60]))
+    monkeypatch.setattr("jwerm.online.aggregators.fallback.TIMES", 0)
 
 
 def naive(y, delay=1, steps=None, weights=None, series=None):

@@ -1,4 +1,4 @@
-"""Runs whose numbers are pinned in ``data/pinned.npz``, so that a refactoring cannot move them.
+"""Runs whose numbers are pinned in ``fixtures/pinned.npz``, so that a refactoring cannot move them.
 
 After a change that is meant to move forecasts, run this file to pin them again.
 """
@@ -11,7 +11,7 @@ import pandas as pd
 import jwerm
 from jwerm import Basis, Brown, Expanding, Exponential, Linear, PowerLaw, Window
 
-FILE = Path(__file__).parent / "data" / "pinned.npz"
+FILE = Path(__file__).parent / "fixtures" / "pinned.npz"
 GRID = Window([20, 60]) + Exponential([8, 40]) + Expanding()
 
 

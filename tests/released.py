@@ -1,4 +1,4 @@
-"""The cases behind ``data/released-v1.zip``, which holds files that release 0.1.0 wrote.
+"""The cases behind ``fixtures/released-v1.zip``, which holds files that release 0.1.0 wrote.
 
 Run under that release, this module writes the archive: for each case, a forecaster that was saved
 after its first rows, and the forecasts that the release went on to make for the others. For the

@@ -50,8 +50,8 @@ def pretend_to_have_gpus():
     from jax._src.xla_bridge import make_cpu_client
     from jax.extend.backend import register_backend_factory
 
-    from jwerm.engines import Devices, library, native, relay
-    from jwerm.engines.xla import engine, tiles
+    from jwerm.backends import Devices, library, native, relay
+    from jwerm.backends.xla import engine, tiles
 
     def call(kernel, results, attributes):
         if kernel == "sweep" and "level" not in dict(attributes):  # It is the CUDA kernel's.

@@ -17,32 +17,19 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    ["buffers", "overlap"],
-    [
-        "errors",
-        "room",
-        "atomic",
-        "arrays",
-        "checks",
-        "durations",
-        "ragged",
-        "progress",
-        "text",
-        "weighted_pipeline",
-        "worker",
-    ],
-    ["spill", "spill_arrow", "datasets", "periods", "file_order", "clock", "zones"],
+    ["errors", "common"],
     ["weights", "losses", "risk"],
-    ["engines"],
+    ["numerics", "data"],
+    ["backends"],
     ["models"],
-    ["selection"],
-    ["features", "plots"],
-    ["design"],
-    ["backtesting"],
-    ["production"],
+    ["online"],
+    ["evaluation"],
+    ["history"],
+    ["persist"],
+    ["report", "api"],
     ["theory", "transfer"],
     ["simulate"],
-    ["tables", "report", "cli", "__init__", "__main__"],
+    ["io", "cli", "__init__", "__main__"],
 ]
 
 

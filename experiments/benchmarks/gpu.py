@@ -18,9 +18,9 @@ import numpy as np
 
 import jwerm
 from experiments.benchmarks.measure import Reals, Target, concluded, table
-from jwerm.arrays import cpu_device
-from jwerm.engines import library
-from jwerm.room import cores
+from jwerm.backends import library
+from jwerm.common.arrays import cpu_device
+from jwerm.common.resources import cores
 
 ROOT = Path(__file__).parents[2]
 ROWS, FEATURES, SCHEMES, SERIES, SINGLE_ROWS, MODELS = 1_000_000, 8, 64, 500, 20_000, 4000

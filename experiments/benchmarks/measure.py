@@ -59,9 +59,9 @@ def seconds(run: Callable[[], object], repeats: int = 5) -> float:
 
 
 def machine() -> str:
-    from jwerm import engines
+    from jwerm import backends
 
-    engine = engines.choose("auto")
+    engine = backends.choose("auto")
     packages = (
         "jax",
         "polars",

@@ -17,8 +17,8 @@ import numpy as np
 import jwerm
 from experiments.benchmarks.grids import HALF_LIVES, ROWS, SCHEMES, WINDOWS
 from experiments.benchmarks.measure import CORES, Target, seconds, table
-from jwerm.engines import library
-from jwerm.engines.native import Native
+from jwerm.backends import library
+from jwerm.backends.native import Native
 
 ROUNDS = 1_000_000
 DEFAULT_SCHEMES = 90

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.benchmarks.measure import Target, seconds, table
-from jwerm.tables import read_table
+from jwerm.io import read_table
 
 ROWS = 1_000_000
 DAY_FIRST = "%d/%m/%Y %H:%M"
@@ -18,7 +18,7 @@ DAY_FIRST = "%d/%m/%Y %H:%M"
 _PEAK = """
 import re, sys
 from pathlib import Path
-from jwerm.tables import read_table
+from jwerm.io import read_table
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 read_table(sys.argv[1], target="y")

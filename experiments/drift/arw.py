@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import jwerm
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 DELTA = 0.1
 LONGEST = 8192

@@ -4,7 +4,7 @@ from typing import Any
 
 import jwerm
 from experiments.drift.runs import Run
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 SELECTORS = ("mix", "leader", "gradient")
 

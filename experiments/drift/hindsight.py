@@ -4,7 +4,7 @@ import numpy as np
 
 import jwerm
 from experiments.drift.runs import Run
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 PLAIN = (
     jwerm.Exponential(2 ** np.arange(14)) + jwerm.Window(2 ** np.arange(3, 14)) + jwerm.Expanding()

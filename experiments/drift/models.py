@@ -8,7 +8,7 @@ import numpy as np
 import jwerm
 from experiments.drift.runs import read_runs
 from experiments.markdown import print_header, print_row
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 RIVER_STEPS = 0.01, 0.03, 0.1, 0.3  # The first is its default.
 TREE_TABLE, WEEK = "bike_dc_hourly", 168

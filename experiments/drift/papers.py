@@ -9,7 +9,7 @@ import jwerm
 from experiments.drift import arw, saws
 from experiments.drift.window_fits import WindowFits, predict
 from experiments.markdown import print_header, print_row
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 # From the saved outputs of real_electricity_prediction/main.ipynb in github.com/ch3702/SAWS.
 ELECTRICITY_WINDOWS = (1, 7, 14, 30, 180, 365, 1826)

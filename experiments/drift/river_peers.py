@@ -7,7 +7,7 @@ import numpy as np
 from river import base, linear_model, optim, preprocessing, tree
 from threadpoolctl import threadpool_limits
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 
 def _standardised(model: base.Regressor) -> base.Regressor:

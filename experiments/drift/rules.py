@@ -10,7 +10,7 @@ from experiments.drift import arw, backtests, saws
 from experiments.drift.hindsight import best_plain_loss
 from experiments.drift.runs import Run, read_runs
 from experiments.markdown import print_ratios
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 # The constant of SAWS's synthetic regression, here in units of the residual variance.
 SAWS_CONSTANT = 0.3

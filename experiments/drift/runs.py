@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv, parquet
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 READERS = {".parquet": parquet.read_table, ".csv": csv.read_csv}
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from experiments.drift.window_fits import WindowFits, predict
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 ALPHA = 0.1
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import jwerm
 from experiments.markdown import print_header, print_row
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 ROWS, FEATURES, SEEDS, DELAYS = 2000, 4, 200, (1, 22)
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import jwerm
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 # Differences of running sums carry rounding of about this size, relative to the sums themselves.
 _NEGLIGIBLE = 1e-13

@@ -7,7 +7,7 @@ import numpy as np
 
 import jwerm
 from jwerm import simulate
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 CELLS_AT_ONCE, RESAMPLES = 1 << 24, 1000
 SPANS = 12  # A history is so many times 1 / theta, so that the weights have died away.

@@ -9,7 +9,7 @@ import jwerm
 from experiments.rates.measures import batched
 from experiments.rates.report import Report
 from jwerm import simulate
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 HALF_LIVES = jwerm.Exponential(np.r_[2 ** np.arange(2, 14.5, 0.5), np.inf])
 FIRST_ROW, STRETCHES = 100, 100

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import jwerm
 from experiments.rates.measures import Interval, bootstrap, largest
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 Target = tuple[float | None, float | None]
 TOLERANCE = 0.1

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from experiments.rates import regret
 from experiments.rates.measures import Memories, lowest, slope_against
 from experiments.rates.report import Report, near
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 from jwerm.simulate import Smooth
 
 

@@ -13,7 +13,7 @@ import jwerm
 from experiments.rates.measures import Memories, batched
 from experiments.rates.report import REFERENCE, Report
 from jwerm import simulate
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from experiments.rates import regret
 from experiments.rates.measures import Memories, batched
 from experiments.rates.report import REFERENCE, Report, near
 from jwerm import simulate, theory
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.svm import SVR
 
-from jwerm import simulate, tables
+from jwerm import io, simulate
 from jwerm.transfer.detectors import DETECTORS
 
 PARTS = "following", "heating", "hyperplanes", "streams"
@@ -84,5 +84,5 @@ def _planes(name: str, streams: int, rows: int) -> list[Any]:
 
 def _journey(file: Path) -> tuple[Any, Any]:
     """Without its times: all the journeys start together, and advance row for row."""
-    table = tables.read_table(file, target="FollowingTime")
+    table = io.read_table(file, target="FollowingTime")
     return np.column_stack(list(table.features.values())), table.target

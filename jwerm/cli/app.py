@@ -12,8 +12,8 @@ from jwerm.cli.options import Engine, Json, Out, Report
 from jwerm.cli.repeats import Command
 from jwerm.cli.transfer import transfer
 from jwerm.cli.update import update
+from jwerm.common.text import printable
 from jwerm.errors import InputError
-from jwerm.text import printable
 
 app = typer.Typer(
     help="How much of the past should your model remember?",

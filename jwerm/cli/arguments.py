@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import jwerm
-from jwerm import spill
+from jwerm.common.text import fold, listing
+from jwerm.data import spill
+from jwerm.data.labels import Coded, key_parts
+from jwerm.data.times import Instants
 from jwerm.errors import InputError
-from jwerm.features.labels import Coded, key_parts
-from jwerm.features.times import Instants
-from jwerm.tables import Table
-from jwerm.tables.sheet import no_such_column
-from jwerm.text import fold, listing
+from jwerm.io import Table
+from jwerm.io.sheet import no_such_column
 
 if TYPE_CHECKING:
     from jwerm import Weights
-    from jwerm.design.lags import Lag
-    from jwerm.features.missing import Missing
+    from jwerm.data.design.lags import Lag
+    from jwerm.data.missing import Missing
 
 
 def length(text: str | None) -> Any:
@@ -67,8 +67,8 @@ def missing(table: Table, earlier: "Missing | None" = None) -> list[float | str]
     The reader has blanked the values already. The library gets only those that it would take for
     codes, for a 0 or a 1 would also blank the features that are made from categories.
     """
-    from jwerm.features.missing import CODES, NONE, Missing
-    from jwerm.tables.missing import numbers_among
+    from jwerm.data.missing import CODES, NONE, Missing
+    from jwerm.io.missing import numbers_among
 
     values, earlier = table.layout["missing"], earlier or Missing()
     codes = np.union1d(np.intersect1d(numbers_among(values), CODES), earlier.codes)
@@ -79,11 +79,11 @@ def missing(table: Table, earlier: "Missing | None" = None) -> list[float | str]
 
 def require_no_codes(table: Table) -> None:
     """Refuse a code that recurs in a table, as a backtest of it would."""
-    from jwerm.backtesting.survey import survey
-    from jwerm.backtesting.timeline import Timeline
     from jwerm.cli.rewording import in_options, in_rows_of
-    from jwerm.features.door import read_data
-    from jwerm.features.missing import Missing
+    from jwerm.data.missing import Missing
+    from jwerm.data.validation import read_data
+    from jwerm.evaluation.survey import survey
+    from jwerm.online.timeline import Timeline
 
     target, declared = {table.target_name: table.target}, Missing.checked(missing(table))
     with in_options(), in_rows_of(table):

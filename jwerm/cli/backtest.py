@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from jwerm import atomic
 from jwerm.cli import devices as spread
 from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
@@ -30,6 +29,7 @@ from jwerm.cli.options import (
     option,
 )
 from jwerm.cli.rewording import in_options, in_rows_of
+from jwerm.common import atomic
 from jwerm.errors import InputError
 
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
@@ -86,18 +86,18 @@ def backtest(
     devices: spread.Devices = None,
 ) -> None:
     """Find how much history to remember, and forecast every row with no look-ahead."""
-    from jwerm import tables
+    from jwerm import io
 
     outputs = {"--out": out, "--weights-out": weights_out, "--report": report, "--save": save}
     if spread.is_first(devices):
-        tables.check_outputs(outputs, [file], {"--report": (".html", ".htm"), "--save": (".npz",)})
+        io.check_outputs(outputs, [file], {"--report": (".html", ".htm"), "--save": (".npz",)})
 
     import jwerm
-    from jwerm.backtesting.checkpoint import Checkpoint
-    from jwerm.backtesting.timeline import Timeline
     from jwerm.cli import arguments, output
-    from jwerm.design.lags import read_lags
+    from jwerm.data.design.lags import read_lags
     from jwerm.losses import Logistic, require_loss
+    from jwerm.online.timeline import Timeline
+    from jwerm.persist.checkpoint import Checkpoint
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
     if report and level is None:
@@ -121,7 +121,7 @@ def backtest(
     lock = atomic.locked(save, wait=True) if save and spread.is_first(devices) else nullcontext()
     # The checkpoint is kept until the outputs are written.
     with Checkpoint.kept(checkpoint, file, *filter(None, outputs.values())) as saving, lock:
-        table = tables.read_table(
+        table = io.read_table(
             file,
             target=target,
             features=arguments.with_others(named, [weight, *(name for name, _ in backs)], target),
@@ -163,9 +163,9 @@ def backtest(
             text = output.as_text(table, result, forecasts, outputs)
         with delivered(text, forecaster, save):
             if out is not None:
-                tables.write_forecasts(out, table, forecasts)
+                io.write_forecasts(out, table, forecasts)
             if weights_out is not None:
-                tables.write_forecasts(weights_out, table, {"sample_weight": result.sample_weight})
+                io.write_forecasts(weights_out, table, {"sample_weight": result.sample_weight})
             if report is not None:
                 from jwerm.cli import reporting
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jwerm import atomic
+from jwerm.common import atomic
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:

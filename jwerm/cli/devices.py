@@ -8,8 +8,8 @@ from functools import wraps
 from typing import Annotated, Any
 
 from jwerm.cli.options import option
+from jwerm.common.text import printable
 from jwerm.errors import InputError
-from jwerm.text import printable
 
 Devices = Annotated[str | None, option("Split the work over all devices, or so many.", "all|N")]
 
@@ -40,7 +40,7 @@ def shared(command: Callable[..., None]) -> Callable[..., None]:
     def wrapped(*args: Any, **kwargs: Any) -> None:
         if (given := read(kwargs.get("devices"))) is None:
             return command(*args, **kwargs)
-        from jwerm.engines.sharding import Devices, exchange
+        from jwerm.backends.sharding import Devices, exchange
 
         try:
             with ExitStack() as stack:

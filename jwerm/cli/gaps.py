@@ -4,10 +4,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from jwerm import spill
-from jwerm.arrays import Integers, Reals
-from jwerm.tables import Table
-from jwerm.text import listing, quote
+from jwerm.common.arrays import Integers, Reals
+from jwerm.common.text import listing, quote
+from jwerm.data import spill
+from jwerm.io import Table
 
 Gaps = dict[str, np.ndarray]
 """For each column or lag that lacks any values, the rows that do."""

@@ -18,11 +18,11 @@ def info(devices: spread.Devices = None) -> None:
 def describe(devices: str | int | None = None) -> str:
     import jax
 
-    from jwerm import engines
-    from jwerm.engines import library
-    from jwerm.engines.xla import programs
+    from jwerm import backends
+    from jwerm.backends import library
+    from jwerm.backends.xla import programs
 
-    engine, cpu = engines.choose("auto", devices), library.load("cpu")
+    engine, cpu = backends.choose("auto", devices), library.load("cpu")
     facts = {
         "jwerm": jwerm.__version__,
         "python": platform.python_version(),

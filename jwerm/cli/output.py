@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jwerm import spill
 from jwerm.cli import arguments, gaps
-from jwerm.features.times import read_times
-from jwerm.text import aligned, counted, printable
+from jwerm.common.text import aligned, counted, printable
+from jwerm.data import spill
+from jwerm.data.times import read_times
 
 if TYPE_CHECKING:
     from jwerm import Backtest, Gain
-    from jwerm.arrays import Integers, Reals
-    from jwerm.backtesting.schemes import Records
-    from jwerm.tables import Table
+    from jwerm.common.arrays import Integers, Reals
+    from jwerm.evaluation.schemes import Records
+    from jwerm.io import Table
 
 MOST_SHOWN = 50
 _WRITTEN = {

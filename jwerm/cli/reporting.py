@@ -8,8 +8,8 @@ import typer
 
 from jwerm import Backtest
 from jwerm.cli import output
+from jwerm.io import Table
 from jwerm.report import Context
-from jwerm.tables import Table
 
 # These change where the results go, and would tell the reader about the sender's folders.
 _PRIVATE = {"out", "weights_out", "report", "save", "json", "about", "checkpoint"}

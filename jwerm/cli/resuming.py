@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from jwerm import Forecaster
+from jwerm.common.text import fold
 from jwerm.errors import InputError
-from jwerm.tables.layout import Layout
-from jwerm.text import fold
+from jwerm.io.layout import Layout
 
 
 def layout_of(

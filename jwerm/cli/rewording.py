@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:
-    from jwerm.tables import Table
+    from jwerm.io import Table
 
 AGAIN = "run jwerm backtest --save again"
 PHRASES = {

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from jwerm.cli import arguments
-from jwerm.design.frame import Frame
-from jwerm.design.unfit import unfit_columns
+from jwerm.common.text import fold, listing, plural, printable, quote
+from jwerm.data.design.frame import Frame
+from jwerm.data.design.unfit import unfit_columns
+from jwerm.data.times import read_times
 from jwerm.errors import InputError
-from jwerm.features.times import read_times
-from jwerm.tables import Table, read_table
-from jwerm.text import fold, listing, plural, printable, quote
+from jwerm.io import Table, read_table
 
 _OR_ROWS = "or give --clock rows to advance the streams row for row"
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from jwerm import atomic
 from jwerm.cli import devices as spread
 from jwerm.cli.options import (
     Columns,
@@ -22,6 +21,7 @@ from jwerm.cli.options import (
     Timezone,
     option,
 )
+from jwerm.common import atomic
 from jwerm.errors import InputError
 
 _CLOCK = (
@@ -71,11 +71,11 @@ def transfer(
     devices: spread.Devices = None,
 ) -> None:
     """Forecast several streams, one a file, that share their models."""
-    from jwerm import tables
+    from jwerm import io
     from jwerm.cli import arguments, streams, transfer_output
 
     if spread.is_first(devices):
-        tables.check_outputs(
+        io.check_outputs(
             {"--out": out, "--plot": plot}, files, {"--plot": (".png", ".svg", ".pdf")}
         )
     found = streams.read(
@@ -117,7 +117,7 @@ def transfer(
         text = transfer_output.as_text(found, result, out, plot)
     with atomic.together():
         if out is not None:
-            tables.write_streams(out, found.tables, result.predictions)
+            io.write_streams(out, found.tables, result.predictions)
         if plot is not None:
             from jwerm.transfer.plots import overview
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import jwerm
-from jwerm import engines
+from jwerm import backends
 from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
-from jwerm.tables.timing.order import SharedTimes
-from jwerm.text import aligned, fold, listing, number
+from jwerm.common.text import aligned, fold, listing, number
+from jwerm.io.timing.order import SharedTimes
 
 if TYPE_CHECKING:
-    from jwerm.arrays import Reals
     from jwerm.cli.streams import Streams
-    from jwerm.tables import Table
+    from jwerm.common.arrays import Reals
+    from jwerm.io import Table
     from jwerm.transfer import Transfer
 
 _HEADINGS = {
@@ -77,7 +77,7 @@ def as_json(streams: Streams, result: Transfer, engine: str) -> str:
             "notes": _notes(streams),
             "clock": streams.clock,
             **{name: getattr(settings, name) for name in as_run},
-            "engine": engines.choose(engine).name,
+            "engine": backends.choose(engine).name,
             "loss": loss(result.predictions),
             "baseline_loss": loss(_full_history(streams, result, engine)),
             "alone_loss": loss(result.alone),

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from jwerm import atomic
 from jwerm.cli import devices as spread
 from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
@@ -28,6 +27,7 @@ from jwerm.cli.options import (
     option,
 )
 from jwerm.cli.rewording import in_options, in_rows_of
+from jwerm.common import atomic
 
 
 @spread.shared
@@ -57,17 +57,17 @@ def update(
         return
 
     import jwerm
-    from jwerm import tables
+    from jwerm import io
     from jwerm.cli import arguments, output, resuming
 
-    tables.check_outputs({"--out": out}, [file, state])
+    io.check_outputs({"--out": out}, [file, state])
     # A state that is not there gets the message of its loading, and not that of its lock.
     with nullcontext() if dry_run or not state.is_file() else atomic.locked(state, wait=True):
         forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
         given = {"target": target, "time": time, "series": series, "sample_weight": weight}
         layout, weights = resuming.layout_of(forecaster, state, given)
         reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
-        table = tables.read_table(file, like=layout, **reading)
+        table = io.read_table(file, like=layout, **reading)
         arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
 
         before = forecaster.n_samples_seen_
@@ -84,4 +84,4 @@ def update(
         text = describe(table, forecasts, forecaster.n_samples_seen_ - before)
         with delivered(text, forecaster, None if dry_run else state):
             if out is not None:
-                tables.write_forecasts(out, table, forecasts)
+                io.write_forecasts(out, table, forecasts)

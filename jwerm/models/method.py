@@ -5,25 +5,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
-from jwerm.checks import parameter, whole
-from jwerm.clock import Clock
-from jwerm.durations import Unit
-from jwerm.engines import Engine, devices_of, host_of, named
+from jwerm.backends import Engine, devices_of, host_of, named
+from jwerm.common.arrays import Integers, Reals
+from jwerm.common.checks import parameter, whole
+from jwerm.common.durations import Unit
+from jwerm.data.clock import Clock
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Logistic, Loss, require_loss
-from jwerm.models.basis import KINDS, Basis
-from jwerm.models.basis_sweep import BasisSweep
-from jwerm.models.batches import is_refitted
-from jwerm.models.convex_sweep import ConvexSweep
-from jwerm.models.estimator import Estimator, boosted_trees
-from jwerm.models.estimator_sweep import EstimatorSweep
-from jwerm.models.fading import Fading
-from jwerm.models.linear import Linear, Penalties
-from jwerm.models.linear_sweep import LinearSweep
-from jwerm.models.network_sweep import NetworkSweep
+from jwerm.models.age_weights import AgeWeights
+from jwerm.models.basis.learner import BasisLearner
+from jwerm.models.basis.model import KINDS, Basis
+from jwerm.models.estimator.learner import EstimatorLearner
+from jwerm.models.estimator.model import Estimator, boosted_trees
+from jwerm.models.learner import Learner
+from jwerm.models.linear.batches import is_refitted
+from jwerm.models.linear.convex import ConvexLearner
+from jwerm.models.linear.least_squares import LeastSquaresLearner
+from jwerm.models.linear.model import Linear, Penalties
 from jwerm.models.networks import MLP, Network, as_network
-from jwerm.models.sweep import Sweep
+from jwerm.models.networks.learner import NetworkLearner
 from jwerm.weights import Family, Weights
 
 Model = Linear | Basis | Network | Estimator
@@ -49,7 +49,7 @@ class Method:
     loss: Loss = SQUARED
     seed: tuple[int, ...] = (0,)
     chosen: Penalties | None = None  # In place of a linear model's own, which are a full cross.
-    patience: float = 1e300  # See `ConvexSweep`.
+    patience: float = 1e300  # See `ConvexLearner`.
 
     @classmethod
     def of(cls, model: Any, loss: Any, seed: Any) -> "Method":
@@ -144,8 +144,8 @@ class Method:
         feed: Feed,
         engine: Engine,
         paced: tuple[Unit, Penalties] | None = None,
-    ) -> Sweep:
-        model, fading = self.model, Fading(weights, feed.clock, feed.max_rows)
+    ) -> Learner:
+        model, fading = self.model, AgeWeights(weights, feed.clock, feed.max_rows)
         intercept = self.intercept
         if not feed.features and (not intercept or isinstance(model, Estimator)):
             raise InputError(
@@ -154,11 +154,11 @@ class Method:
                 else "There are no features and no intercept, so nothing to fit; give one."
             )
 
-        def linear(penalties: Penalties, columns: int, only: Integers | None = None) -> Sweep:
+        def linear(penalties: Penalties, columns: int, only: Integers | None = None) -> Learner:
             shared = penalties, intercept, columns, engine
             if self.loss != SQUARED:
-                return ConvexSweep(fading, *shared, self.loss, self.patience, only)
-            return LinearSweep(
+                return ConvexLearner(fading, *shared, self.loss, self.patience, only)
+            return LeastSquaresLearner(
                 weights,
                 *shared,
                 clock=feed.clock,
@@ -172,14 +172,16 @@ class Method:
 
         if isinstance(model, Basis):
             if self.loss == SQUARED:  # Its sizes must not follow a cap that binds only profiles.
-                fading = Fading(weights, feed.clock, None)
-            return BasisSweep(model, fading, feed.features, linear, feed.first_rows, self.loss)
+                fading = AgeWeights(weights, feed.clock, None)
+            return BasisLearner(model, fading, feed.features, linear, feed.first_rows, self.loss)
         if isinstance(model, Network):
-            return NetworkSweep(
+            return NetworkLearner(
                 model, fading, feed.features, self.loss, self.seed, devices_of(engine)
             )
         if isinstance(model, Estimator):
-            return EstimatorSweep(model, fading, feed.features, self.seed[0], feed.names, self.loss)
+            return EstimatorLearner(
+                model, fading, feed.features, self.seed[0], feed.names, self.loss
+            )
         return linear(self.penalties, feed.features)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.engines.states import Factor, Solution, moments_size, split
+from jwerm.common.arrays import Reals
+from jwerm.numerics.layouts import Factor, Solution, moments_size, split
 
 _OUTSIDE = 1e150
 """The length of an axis along which no row has moved, as the solvers give it."""

@@ -7,16 +7,16 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from jwerm.atomic import replacing
-from jwerm.backtesting.charts.run import Run
-from jwerm.backtesting.figures import CHARTS
-from jwerm.backtesting.result import Backtest
-from jwerm.backtesting.verdict import Wording
+from jwerm.api.result import Backtest
+from jwerm.common.atomic import replacing
+from jwerm.common.text import printable
 from jwerm.errors import InputError
-from jwerm.plots.chart import WIDTH, Chart, as_svg
 from jwerm.report import summary, tables
+from jwerm.report.charts.run import Run
 from jwerm.report.context import Context
-from jwerm.text import printable
+from jwerm.report.figures import CHARTS
+from jwerm.report.plots.chart import WIDTH, Chart, as_svg
+from jwerm.report.verdict import Wording
 
 NARROW, GAP = 328, 24
 """In pixels, as the style sheet has them: a phone's column, and the space between panels."""

@@ -4,11 +4,11 @@ import re
 from typing import NamedTuple
 
 import jwerm
-from jwerm.backtesting.charts.run import ROW, Run
-from jwerm.backtesting.timeline import GROWING
-from jwerm.backtesting.verdict import is_same, percent
-from jwerm.durations import roughly
-from jwerm.text import counted, number
+from jwerm.common.durations import roughly
+from jwerm.common.text import counted, number
+from jwerm.online.timeline import GROWING
+from jwerm.report.charts.run import ROW, Run
+from jwerm.report.verdict import is_same, percent
 
 
 class KeyFigure(NamedTuple):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.backtesting.charts.run import LONGEST_NAME, Run
-from jwerm.backtesting.verdict import OPEN, limits, percent
+from jwerm.common.arrays import Reals
+from jwerm.common.text import number, shortened
+from jwerm.report.charts.run import LONGEST_NAME, Run
 from jwerm.report.context import Context
-from jwerm.text import number, shortened
+from jwerm.report.verdict import OPEN, limits, percent
 
 MOST_AWAITED, MOST_SERIES, MOST_NAMES = 14, 50, 200
 NOTHING = "\N{EN DASH}"

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import at_least, count, integer, not_negative, number, parameter, whole
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import at_least, count, integer, not_negative, number, parameter, whole
 from jwerm.errors import InputError
 from jwerm.simulate import gaussian
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import fft
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 from jwerm.errors import InputError
 
 Draw = Callable[[np.random.Generator, int], Reals]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import checks
-from jwerm.arrays import Flags, Reals
+from jwerm.common import checks
+from jwerm.common.arrays import Flags, Reals
 from jwerm.errors import InputError
 from jwerm.simulate.streams import Stream, generators, require_streams
 from jwerm.simulate.weather import (

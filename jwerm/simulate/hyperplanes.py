@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import checks
-from jwerm.arrays import Integers, Reals
+from jwerm.common import checks
+from jwerm.common.arrays import Integers, Reals
 from jwerm.errors import InputError
 from jwerm.simulate.streams import Stream, generators, require_streams
 

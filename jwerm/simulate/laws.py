@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 
 class Law(ABC):

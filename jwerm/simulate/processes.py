@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
-from jwerm.arrays import Flags, Reals, jax_settings
-from jwerm.checks import choice, count, integer, not_negative, number, numbers, whole
+from jwerm.common.arrays import Flags, Reals, jax_settings
+from jwerm.common.checks import choice, count, integer, not_negative, number, numbers, whole
+from jwerm.common.resources import require_room
 from jwerm.errors import InputError
-from jwerm.room import require_room
 from jwerm.simulate import gaussian
 from jwerm.simulate.drift import Drift, directions
 from jwerm.simulate.laws import Lags, Normal, Uniform

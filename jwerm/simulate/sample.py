@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from jwerm import checks
-from jwerm.arrays import Reals
-from jwerm.backtesting.fitting import fit
+from jwerm.api.fit import fit
+from jwerm.common import checks
+from jwerm.common.arrays import Reals
 from jwerm.errors import FitWarning, InputError
 from jwerm.simulate.laws import Law
 from jwerm.simulate.shapes import Shapes

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 LEVELS = 12
 

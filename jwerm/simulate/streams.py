@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jwerm import checks
-from jwerm.arrays import Integers, Reals
-from jwerm.room import require_room
+from jwerm.common import checks
+from jwerm.common.arrays import Integers, Reals
+from jwerm.common.resources import require_room
 
 
 class Stream(tuple[Reals, Reals]):

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm import checks
-from jwerm.arrays import Flags, Reals
+from jwerm.common import checks
+from jwerm.common.arrays import Flags, Reals
+from jwerm.common.resources import require_room
+from jwerm.data.columns import read_columns, take_out
+from jwerm.data.indexes import dates_in
+from jwerm.data.times import read_times
 from jwerm.errors import InputError
-from jwerm.features.columns import read_columns, take_out
-from jwerm.features.indexes import dates_in
-from jwerm.features.times import read_times
-from jwerm.room import require_room
 from jwerm.simulate.streams import generators
 
 HOURS = np.arange(1, 49) / 2

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import above, count, numbers, positive
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import above, count, numbers, positive
 from jwerm.theory.inputs import rows
 from jwerm.theory.mixing import as_mixing, coupling_risk, k_rho
 from jwerm.theory.weight_classes import sizes_by_origin

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import at_least, number, numbers, whole
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import at_least, number, numbers, whole
 from jwerm.errors import InputError
 from jwerm.theory.inputs import choices, rows
 from jwerm.theory.sums import blocks, mean_by_age, sum_along, total_along

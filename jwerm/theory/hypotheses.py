@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import at_least, count, not_negative, number, numbers, positive
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import at_least, count, not_negative, number, numbers, positive
 from jwerm.errors import InputError
-from jwerm.models.basis import Basis, Ranges
+from jwerm.models.basis.model import Basis, Ranges
 from jwerm.models.networks import MLP
 
 

@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jwerm.arrays import Integers
-from jwerm.checks import count, numbers, whole
+from jwerm.common.arrays import Integers
+from jwerm.common.checks import count, numbers, whole
 from jwerm.errors import InputError
 from jwerm.weights import Weights, require_rows, require_weights
 

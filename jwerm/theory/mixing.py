@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Flags, Reals
-from jwerm.checks import at_least, count, number, numbers, positive
+from jwerm.common.arrays import Flags, Reals
+from jwerm.common.checks import at_least, count, number, numbers, positive
 from jwerm.errors import InputError
 
 _NEGLIGIBLE = 1e-12

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import at_least, numbers, positive
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import at_least, numbers, positive
 from jwerm.errors import InputError
 from jwerm.theory.inputs import choices, given
 from jwerm.theory.rates import Rate

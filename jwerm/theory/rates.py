@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import choice, number, numbers, positive
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import choice, number, numbers, positive
 from jwerm.errors import InputError
 from jwerm.theory.inputs import given
 from jwerm.theory.setting import Conditions, Setting

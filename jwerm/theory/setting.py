@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import above, at_least, not_negative, number, numbers, positive
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import above, at_least, not_negative, number, numbers, positive
 from jwerm.errors import InputError
 from jwerm.theory import mixing
 from jwerm.theory.hypotheses import Hypotheses

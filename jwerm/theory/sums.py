@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from jwerm.arrays import Array, Integers, Reals
+from jwerm.common.arrays import Array, Integers, Reals
 from jwerm.errors import InputError
 from jwerm.weights import Weights
 

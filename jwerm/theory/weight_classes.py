@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Reals
-from jwerm.checks import count, positive
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import count, positive
 from jwerm.errors import InputError
 from jwerm.theory.inputs import rows
 from jwerm.theory.sums import blocks, name_of, require_total

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm import checks
-from jwerm.arrays import Array, Integers, Reals, is_traced, namespace, precision
-from jwerm.engines import Devices, together
+from jwerm.backends import Devices, collective
+from jwerm.common import checks
+from jwerm.common.arrays import Array, Integers, Reals, is_traced, namespace, precision
 from jwerm.errors import InputError
 from jwerm.transfer.singular import singular_values
 
@@ -20,7 +20,7 @@ _SMALL = 0.02
 """Above this, an angle taken from its cosine alone is right to about 1e-13."""
 
 
-@together
+@collective
 def principal_angles(U: Any, V: Any, *, devices: Any = None) -> Array:
     """The angles between the spans of the columns of ``U`` and of ``V``, in radians, ascending.
 

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from jwerm.arrays import Reals
-from jwerm.backtesting.fitting import Fit, fit
+from jwerm.api.fit import Fit, fit
+from jwerm.common.arrays import Reals
 from jwerm.errors import InputError
-from jwerm.models.estimator import Estimator
-from jwerm.models.linear import Linear
+from jwerm.models.estimator.model import Estimator
+from jwerm.models.linear.model import Linear
 from jwerm.models.method import Method, Model
 from jwerm.models.networks import as_network
 from jwerm.weights import Expanding

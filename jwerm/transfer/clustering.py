@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import qr
 from threadpoolctl import ThreadpoolController
 
-from jwerm import checks
-from jwerm.arrays import Integers, Reals
+from jwerm.common import checks
+from jwerm.common.arrays import Integers, Reals
 from jwerm.transfer.distances import pairwise
 
 _SELF = 1e-4

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 
 RIDGE = 2
 FIRST_ROWS = 4  # Of a stream, before its moments count.

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import ragged
-from jwerm.arrays import Integers, Reals
-from jwerm.backtesting.backtest import backtest
-from jwerm.backtesting.history import rows_to_warm_up
-from jwerm.backtesting.outliers import FIRST_TIMES
-from jwerm.engines.interface import Engine, Rounds, Turns
+from jwerm.api.backtest import backtest
+from jwerm.backends.engine import Engine
+from jwerm.common import ragged
+from jwerm.common.arrays import Integers, Reals
 from jwerm.errors import TooFewRowsError
 from jwerm.losses import SQUARED
-from jwerm.selection.mix import Mix
+from jwerm.numerics.problems import Rounds, Turns
+from jwerm.online.aggregators.mix import Mix
+from jwerm.online.safeguards.warm_up import rows_to_warm_up
+from jwerm.online.screen.outliers import FIRST_TIMES
 from jwerm.transfer.pooled import Panel, pooled_forecasts
 from jwerm.transfer.streams import Stream
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from jwerm import checks
-from jwerm.arrays import Reals
-from jwerm.engines import Devices, together
+from jwerm.backends import Devices, collective
+from jwerm.common import checks
+from jwerm.common.arrays import Reals
 from jwerm.errors import InputError
 from jwerm.transfer.overlap import checked, cosine_sums, stacked
 
 _EPS = np.finfo(np.float64).eps
 
 
-@together
+@collective
 def conceptual_distances(
     bases: Iterable[Any], others: Iterable[Any] | None = None, *, devices: Any = None
 ) -> Reals:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers
+from jwerm.common.arrays import Integers
 from jwerm.transfer.models import Lineup, Model
 from jwerm.transfer.pool import Pool
 from jwerm.transfer.settings import Settings

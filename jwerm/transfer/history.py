@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jwerm.arrays import Integers
+from jwerm.common.arrays import Integers
 from jwerm.transfer.base_models import Frozen
 
 

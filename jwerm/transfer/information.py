@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import digamma
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 
 NEIGHBOURS = 3
 

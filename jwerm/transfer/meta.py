@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.transfer.exchange import OWN_MODELS, Inbox, Library, Offer, stable_by
 from jwerm.transfer.history import History
 from jwerm.transfer.models import Lineup, Model, Predictor

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.transfer.history import LocalModel
 from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import Stream

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.arrays import Integers, Reals, precision
-from jwerm.engines import Devices
+from jwerm.backends import Devices
+from jwerm.common.arrays import Integers, Reals, precision
 from jwerm.errors import InputError
 from jwerm.transfer.angles import orthonormal
 from jwerm.transfer.singular import singular_values

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from jwerm.plots.affinity import draw_affinity
-from jwerm.plots.key import Key
-from jwerm.plots.serving import Lanes, draw_serving
+from jwerm.report.plots.affinity import draw_affinity
+from jwerm.report.plots.key import Key
+from jwerm.report.plots.serving import Lanes, draw_serving
 
 if TYPE_CHECKING:
     from jwerm.transfer.result import Transfer

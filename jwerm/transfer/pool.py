@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.transfer.clustering import cluster
 from jwerm.transfer.distances import Atlas, affinity, conceptual_distances, prediction_distances
 from jwerm.transfer.models import Model

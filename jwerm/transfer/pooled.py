@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm import ragged
-from jwerm.arrays import Integers, Reals, is_complete
-from jwerm.backtesting.walk import walk_forward
-from jwerm.models.linear import Linear
+from jwerm.api.walk_forward import walk_forward
+from jwerm.common import ragged
+from jwerm.common.arrays import Integers, Reals, is_complete
+from jwerm.models.linear.model import Linear
 from jwerm.transfer.consensus import FIRST_ROWS, Moments
 from jwerm.weights import Exponential
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.signal import lfilter
 
-from jwerm.arrays import Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 
 HALF_LIVES = np.array([1, 3, 12])
 SQUARINGS = (1, 2, 3)  # The powers are 2, 4 and 8.

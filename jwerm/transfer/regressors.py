@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 from jwerm.errors import FitWarning, InputError
 from jwerm.losses import SQUARED
-from jwerm.models.estimator import Estimator
+from jwerm.models.estimator.model import Estimator
 
 _AFFINE_STEPS = (
     PCA,

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Flags, Integers, Reals, is_complete
-from jwerm.backtesting.schemes import Records, tabulate
+from jwerm.common.arrays import Flags, Integers, Reals, is_complete
+from jwerm.evaluation.schemes import Records, tabulate
 from jwerm.transfer import verdict
 from jwerm.transfer.exchange import Parcel
 from jwerm.transfer.meta import Served

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from jwerm.arrays import Flags, Integers, Reals
+from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.transfer.information import mutual_information
 from jwerm.transfer.settings import Settings
 

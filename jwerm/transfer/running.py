@@ -3,9 +3,9 @@
 from itertools import count
 from typing import Any
 
-from jwerm import engines
+from jwerm import backends
+from jwerm.common.progress import report, running
 from jwerm.errors import InputError, TooFewRowsError
-from jwerm.progress import report, running
 from jwerm.transfer import default, exchange, meta
 from jwerm.transfer.base_models import Learner, learner
 from jwerm.transfer.detectors import detect
@@ -16,7 +16,7 @@ from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import Stream, StreamError, read_streams
 
 
-@engines.together
+@backends.collective
 def run(
     streams: Any,
     detector: str = Settings.detector,
@@ -95,7 +95,7 @@ def run(
         warm_up=warm_up,
         seed=seed,
     )
-    engines.choose(engine, devices)
+    backends.choose(engine, devices)
     streams = read_streams(streams, time)
     if (longest := max(len(stream.taught) for stream in streams)) <= settings.window:
         raise TooFewRowsError(
@@ -156,7 +156,7 @@ def share(
         library = exchange.Library(parcels, len(streams), settings)
         calculations, kept = calculations + library.calculations, library.pool.models
         alone, adaptive = default.adaptive_forecasts(streams, engine, devices)
-        runner = engines.choose(engine, devices)
+        runner = backends.choose(engine, devices)
         for at, each in enumerate(zip(streams, histories, models, strict=True)):
             report(at / len(streams))
             served = meta.improved(*each, library, settings, adaptive[at])

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.checks import choice, flag, integer, not_negative, number
+from jwerm.common.checks import choice, flag, integer, not_negative, number
 from jwerm.errors import InputError
-from jwerm.models.linear import Linear
+from jwerm.models.linear.model import Linear
 from jwerm.transfer.detectors import DETECTORS
 
 SELECTIONS = "none", "p-thresh", "mi-thresh", "cs-thresh", "cs-clust"

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import ragged
-from jwerm.arrays import Integers, Reals, is_complete
+from jwerm.common import ragged
+from jwerm.common.arrays import Integers, Reals, is_complete
+from jwerm.data.indexes import dates_in
+from jwerm.data.rows import Schema
+from jwerm.data.validation import read_data
 from jwerm.errors import InputError
-from jwerm.features.data import Schema
-from jwerm.features.door import read_data
-from jwerm.features.indexes import dates_in
 
 
 class StreamError(InputError):

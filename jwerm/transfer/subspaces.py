@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jwerm import checks
-from jwerm.arrays import Reals
-from jwerm.checks import densified
+from jwerm.common import checks
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import densified
 from jwerm.errors import InputError
 
 _EPS = np.finfo(np.float64).eps

@@ -4,8 +4,8 @@ import textwrap
 
 import numpy as np
 
-from jwerm.backtesting.schemes import Records
-from jwerm.text import aligned, counted, number
+from jwerm.common.text import aligned, counted, number
+from jwerm.evaluation.schemes import Records
 from jwerm.transfer.settings import Settings
 
 _DETECTORS = {"adwin": "ADWIN", "repro": "RePro", "awpro": "AWPro"}

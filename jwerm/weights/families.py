@@ -8,9 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.arrays import Array, Flags, is_traced, namespace, precision
-from jwerm.checks import parameter
-from jwerm.durations import Scale, Unit, read_lengths, scales_of
+from jwerm.common.arrays import Array, Flags, is_traced, namespace, precision
+from jwerm.common.checks import parameter
+from jwerm.common.durations import Scale, Unit, read_lengths, scales_of
 from jwerm.errors import InputError
 from jwerm.weights.grid import Family
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jwerm.arrays import Array, Flags, namespace
-from jwerm.checks import count
-from jwerm.durations import Duration, Scale, Unit, require_not_too_short, spelt
+from jwerm.common.arrays import Array, Flags, namespace
+from jwerm.common.checks import count
+from jwerm.common.durations import Duration, Scale, Unit, require_not_too_short, spelt
 from jwerm.errors import InputError
 
 _AGES_AT_ONCE = 1 << 14

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.arrays import Array, Flags, Reals
+from jwerm.common.arrays import Array, Flags, Reals
 from jwerm.models.networks.modules import Own
 
 _NEWEST = 4096  # So many rows tell whether a feature holds whole numbers.

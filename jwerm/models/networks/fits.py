@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jwerm.arrays import Flags, Reals
+from jwerm.common.arrays import Flags, Reals
 from jwerm.models.networks.scaling import Scaler
 
 FITTED, DIVERGED = 1, 2  # And 0 for no fit.

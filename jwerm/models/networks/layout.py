@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jwerm.arrays import Array, namespace
+from jwerm.common.arrays import Array, namespace
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.arrays import Array, Reals
+from jwerm.common.arrays import Array, Reals
 from jwerm.errors import InputError
 from jwerm.models.networks.layout import Layout
 from jwerm.models.networks.sampling import key_of

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jwerm.arrays import Reals, jax_settings
-from jwerm.engines import Devices
+from jwerm.backends import Devices
+from jwerm.common.arrays import Reals, jax_settings
+from jwerm.common.prefetch import Pool
+from jwerm.common.resources import cores
 from jwerm.models.networks.training import Job, Recipe, Rows, train_all, train_one
-from jwerm.overlap import Pool
-from jwerm.room import cores
 
 
 @contextmanager

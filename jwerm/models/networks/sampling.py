@@ -11,7 +11,7 @@ from functools import cache
 import jax
 import numpy as np
 
-from jwerm.arrays import Array, Integers, Reals, namespace
+from jwerm.common.arrays import Array, Integers, Reals, namespace
 
 GOLDEN = (5**0.5 - 1) / 2
 SURVEY = 4096

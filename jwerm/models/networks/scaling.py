@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Array, Flags, Reals, namespace
+from jwerm.common.arrays import Array, Flags, Reals, namespace
 from jwerm.losses import Clipped, Logistic, Loss, Poisson, Squared
 
 REACH = 8.0

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from jwerm.arrays import Reals, crossed
-from jwerm.checks import above, integer, is_auto, number, parameter, sizes, whole
+from jwerm.common.arrays import Reals, crossed
+from jwerm.common.checks import above, integer, is_auto, number, parameter, sizes, whole
 from jwerm.errors import InputError
 from jwerm.losses import Loss
 
 if TYPE_CHECKING:
-    from jwerm.models.networks.learner import NetworkLearner
+    from jwerm.models.networks.trainer import NetworkTrainer
 
 WIDEST, DEEPEST, MOST_SETTINGS = 16384, 64, 1_000_000
 
@@ -109,10 +109,10 @@ class Network:
 
     def learner(
         self, loss: Loss, seed: Sequence[int], features: int, weightings: int, devices: Any = None
-    ) -> "NetworkLearner":
-        from jwerm.models.networks.learner import NetworkLearner
+    ) -> "NetworkTrainer":
+        from jwerm.models.networks.trainer import NetworkTrainer
 
-        return NetworkLearner(self, loss, seed, features, weightings, devices)
+        return NetworkTrainer(self, loss, seed, features, weightings, devices)
 
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.arguments.items() if value is not None}

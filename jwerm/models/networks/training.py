@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jwerm.arrays import Array
+from jwerm.common.arrays import Array
 from jwerm.losses import Clipped, Loss
 from jwerm.models.networks.layout import Architecture
 from jwerm.models.networks.sampling import draw, key_of

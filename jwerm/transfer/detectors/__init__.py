@@ -6,7 +6,7 @@ framework" (2020). Each watches the errors of one stream's own model, and nothin
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 from jwerm.transfer.base_models import Learner
 from jwerm.transfer.detectors.adwin import adwin, awpro
 from jwerm.transfer.detectors.repertoire import Repertoire

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.arrays import Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.transfer.detectors.repertoire import Repertoire
 
 LEAST = 10  # Values on either side of a cut.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 from jwerm.transfer.base_models import Learner
 from jwerm.transfer.history import History, LocalModel
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jwerm.arrays import Reals
+from jwerm.common.arrays import Reals
 from jwerm.transfer.detectors.repertoire import Repertoire
 
 _TOLERANCE = 0.1  # The default, in standard deviations of the training targets.

@@ -1,0 +1,222 @@
+"""The devices that a call was given, and one program run on all of them by ``shard_map``."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from numbers import Integral
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jwerm.backends.sharding import exchange, job
+from jwerm.backends.sharding.exchange import Message
+from jwerm.backends.xla.programs import options
+from jwerm.common.arrays import cpu_device, namespace
+from jwerm.common.resources import cores
+from jwerm.errors import InputError
+
+T = TypeVar("T")
+_AHEAD = 8
+"""So many calls are dispatched before the first is awaited."""
+_TRAINING_PER_CORE = 3e10
+"""So much takes a core about 4 ms a step and 4 s in all. A GPU takes one step of any number of
+networks in about 35 launches, and it compiles for some seconds longer."""
+
+
+@dataclass(frozen=True)
+class Devices:
+    local: tuple[Any, ...]  # Those of this process.
+    counts: tuple[int, ...]  # How many each process has, if there are several.
+    are_chosen: bool = True  # By the user. If not, they are the CPU.
+
+    @classmethod
+    def of(cls, given: Any) -> "Devices":
+        """From a user's ``devices``."""
+        if isinstance(given, Devices):
+            return given
+        if given is None:
+            return cls((cpu_device(),), (1,), are_chosen=False)
+        chosen = _chosen(given)
+        local = tuple(device for device in chosen if device.process_index == jax.process_index())
+        if len(local) == len(chosen):
+            return cls(local, (len(local),))
+        counts = np.bincount([d.process_index for d in chosen], minlength=jax.process_count())
+        if not counts.all():
+            raise InputError(
+                f"devices has none of process {counts.argmin()}; give some of each of the "
+                f"{len(counts)} processes, or only this one's, as in jax.local_devices()."
+            )
+        return cls(local, tuple(counts.tolist()))
+
+    @classmethod
+    def at_most(cls, count: int) -> "Devices":
+        """Take some of this process's own, starting with JAX's default device."""
+        local = tuple(_default(jax.local_devices)[:count])
+        return cls(local, (len(local),))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """JAX's devices do not pickle, and a fitted model predicts on the CPU."""
+        return Devices.of, (None,)
+
+    @property
+    def platform(self) -> str:
+        return self.local[0].platform
+
+    @property
+    def cpus(self) -> "Devices":
+        """These if they are CPUs, and otherwise the CPU of each of their processes."""
+        return self if self.platform == "cpu" else Devices((cpu_device(),), (1,) * len(self.counts))
+
+    def for_training(self, work: float) -> "Devices":
+        """Unless the user has chosen, enough training goes to JAX's default device.
+
+        The work is networks times parameters times the rows of their first thousand steps.
+        """
+        is_large = work >= _TRAINING_PER_CORE * cores()
+        return Devices.at_most(1) if is_large and not self.are_chosen else self
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether other processes are making the present call too."""
+        return len(self.counts) > 1 and exchange.is_open()
+
+    def __len__(self) -> int:
+        return sum(self.counts) if self.is_joint else len(self.local)
+
+    def share(
+        self, step: Any, items: Sequence[T], work: Callable[[Sequence[T]], Iterable[Message]]
+    ) -> Iterable[Message]:
+        """A result of one length for each item, of which each process works out its own run."""
+        if not self.is_joint:
+            return work(items)
+        cuts = (-(-np.cumsum([0, *self.counts]) * len(items) // len(self))).tolist()
+        own = items[slice(*cuts[jax.process_index() :][:2])]
+        flat = [array for result in (work(own) if len(own) else ()) for array in result]
+        arrays = [array for sent in exchange.gather((step, len(items)), flat) for array in sent]
+        width = len(arrays) // max(len(items), 1)
+        return [arrays[k * width : (k + 1) * width] for k in range(len(items))]
+
+    def map(
+        self, function: Callable[..., Any], operands: Iterable[Sequence[Any]], *static: Any
+    ) -> Iterator[Any]:
+        """``function(*static, *each)`` in NumPy, for any number of operands of one shape."""
+        waiting, pending = iter(operands), deque()
+        while some := list(islice(waiting, len(self.local))):
+            pending.append(self.call(function, some, *static))
+            if len(pending) > _AHEAD:
+                yield from jax.device_get(pending.popleft())
+        for results in pending:
+            yield from jax.device_get(results)
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Sequence[Any]],
+        *static: Any,
+        tuned: bool = False,
+    ) -> list[Any]:
+        """A jitted function of one set of operands on each local device, where its results stay.
+
+        They are the shards of one call, which is compiled once. Spare devices repeat the last.
+        If ``tuned``, it is compiled with the options of a sweep.
+        """
+        if len(self.local) == 1:
+            with jax.default_device(self.local[0]):
+                return [function(*static, *operands[0])]
+        packed = [pack(each) for each in operands]
+        leaves = [arrays for arrays, _ in packed]
+        leaves += leaves[-1:] * (len(self.local) - len(leaves))
+        sharding = _sharding(self.local)
+        arrays = [
+            jax.make_array_from_single_device_arrays(
+                (len(shards) * len(shards[0]), *shards[0].shape[1:]),
+                sharding,
+                jax.device_put(list(shards), list(self.local)),
+            )
+            for shards in zip(*leaves, strict=True)
+        ]
+        results, form = _mapped(function, static, self.local, tuned)(arrays, packed[0][1])
+        shards = [{shard.device: shard.data for shard in a.addressable_shards} for a in results]
+        return [form.tree([on[device] for on in shards]) for device in self.local[: len(operands)]]
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Form:
+    """A tree's structure and shapes."""
+
+    structure: Any
+    leaves: tuple[tuple[tuple[int, ...], np.dtype], ...]
+
+    def tree(self, arrays: list[Any]) -> Any:
+        xp, found = namespace(arrays), iter(arrays)
+        return self.structure.unflatten(
+            xp.zeros(shape, kind) if 0 in shape else next(found).reshape(shape)
+            for shape, kind in self.leaves
+        )
+
+
+def pack(tree: Any) -> tuple[list[Any], Form]:
+    """The leaves as arrays that can be shards: none is empty, and each has an axis."""
+    leaves, structure = jax.tree.flatten(tree)
+    leaves = [leaf if isinstance(leaf, jax.Array) else np.asarray(leaf) for leaf in leaves]
+    form = Form(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+    return [leaf.reshape(leaf.shape or 1) for leaf in leaves if leaf.size], form
+
+
+@lru_cache(maxsize=16)
+def _sharding(devices: tuple[Any, ...]) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), "parts"), PartitionSpec("parts"))
+
+
+@lru_cache(maxsize=512)
+def _mapped(
+    function: Callable[..., Any], static: tuple[Any, ...], devices: tuple[Any, ...], tuned: bool
+) -> Callable[..., Any]:
+    def part(arrays: list[Any], form: Form) -> tuple[list[Any], Form]:
+        return pack(function(*static, *form.tree(arrays)))
+
+    mesh, spec = _sharding(devices).mesh, _sharding(devices).spec
+    mapped = jax.shard_map(part, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    return jax.jit(mapped, compiler_options=options() if tuned else None)
+
+
+def _default(listed: Callable[..., list[Any]]) -> list[Any]:
+    """The devices of the default one's platform, with that one first."""
+    default = jax.default_device.value
+    found = listed(backend=getattr(default, "client", default))
+    return sorted(found, key=lambda device: device != default)
+
+
+def _chosen(given: Any) -> list[Any]:
+    if isinstance(given, str) and given == "all":
+        job.join()
+        return _default(jax.devices)
+    if isinstance(given, Integral) and not isinstance(given, bool) and (count := int(given)) > 0:
+        if count > 1:  # One device cannot be spread over a job.
+            job.join()
+        found = _default(jax.local_devices if count == 1 else jax.devices)
+        if count > len(found):
+            raise InputError(
+                f"devices is {count}, and JAX has {len(found)} on the {found[0].platform.upper()}; "
+                'give no more, or "all".'
+            )
+        # Each process's first device, then each one's second, and so on.
+        owners = [device.process_index for device in found]
+        turn = [owners[:k].count(owner) for k, owner in enumerate(owners)]
+        return [found[k] for k in np.argsort(turn, kind="stable")[:count]]
+    if (
+        isinstance(given, list | tuple)
+        and all(isinstance(device, jax.Device) for device in given)
+        and len({device.platform for device in given}) == 1
+        and len(set(given)) == len(given)
+    ):
+        return list(given)
+    raise InputError(
+        f'devices is {given!r:.60}; give "all", a number of devices, a list of different JAX '
+        "devices of one kind, or None."
+    )

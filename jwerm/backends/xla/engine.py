@@ -1,0 +1,138 @@
+"""The xla engine: pads its arguments, and calls the compiled parts."""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jwerm.backends.engine import CELLS_IN_CACHE
+from jwerm.backends.xla import convex, decay, refits, windows
+from jwerm.backends.xla.outputs import Answering, LongRunRunner, OutputBuffer
+from jwerm.backends.xla.programs import Program, compiled
+from jwerm.backends.xla.tiles import fitted
+from jwerm.common import ragged
+from jwerm.common.arrays import Flags, Reals, cpu_device, jax_settings
+from jwerm.common.buffers import padded
+from jwerm.common.prefetch import Pool
+from jwerm.common.resources import cores
+from jwerm.losses import Loss
+from jwerm.numerics import mixer
+from jwerm.numerics.problems import (
+    Answers,
+    Block,
+    ConvexBatch,
+    Forgetting,
+    LinearBatch,
+    LongRun,
+    Rounds,
+    Solver,
+)
+from jwerm.numerics.replay import capacity, play
+from jwerm.numerics.summaries import Summariser
+
+
+@dataclass(frozen=True)
+class Xla:
+    """Sweeps on ``device``, which by default is the CPU. All else runs on the CPU."""
+
+    device: jax.Device | None = None
+    name: str = "xla"
+    cells_in_block = CELLS_IN_CACHE
+    overlaps = False
+
+    @property
+    def detail(self) -> str:
+        return self.device.platform if self.device else "cpu"
+
+    def call(self, program: Program, static: Any, *arguments: Any) -> Any:
+        """Every compiled part of a sweep runs through here, with 64-bit types on."""
+        return compiled(program)(static, *arguments)
+
+    def each(self, work: Callable[[slice], None], groups: list[slice]) -> None:
+        """Work through groups of schemes, on all cores."""
+        if len(groups) == 1:
+            return work(groups[0])
+        list(_threads(os.getpid()).map(work, groups))
+
+    def sweep(
+        self,
+        batch: LinearBatch,
+        state: Reals,
+        block: Block,
+        long_run: Reals | None,
+        profiles: Reals | None,
+        keep: Collection[str],
+    ) -> tuple[Reals, Answers]:
+        block, schemes = block.expanded(), len(batch.settings.memory)
+        confined = bool(np.isfinite(batch.settings.radius).any())
+        learner = Summariser(batch.memory, batch.solver, batch.intercept, block.features, confined)
+        sheet, after = OutputBuffer.blank(batch, block, long_run, keep), state.copy()
+        tile = fitted(self.device or cpu_device(), learner.cells, schemes)
+
+        def run(group: slice) -> None:
+            # A short group repeats some schemes, so that all have one shape.
+            own = np.resize(np.arange(schemes)[group], tile.schemes)
+            settings = ragged.select(batch.settings, own)
+            with jax_settings(self.device):
+                desk = Answering(self.call, learner, tile, sheet, settings, group)
+                if batch.memory is Forgetting.DECAY:
+                    found = decay.sweep(desk, settings.memory, block, state[:, own])
+                    after[:, group] = found[:, : group.stop - group.start]
+                elif profiles is None:
+                    windows.sweep(desk, settings.memory, block)
+                else:
+                    refits.sweep(desk, profiles[own], block)
+
+        firsts = range(0, schemes, tile.schemes)
+        self.each(run, [slice(first, min(first + tile.schemes, schemes)) for first in firsts])
+        return after, sheet.answers.rows_first()
+
+    def minimise(
+        self,
+        batch: ConvexBatch,
+        state: Reals,
+        block: Block,
+        long_run: LongRun,
+        keep: Collection[str],
+    ) -> tuple[Reals, Answers]:
+        return convex.minimise(self.call, batch, state, block, long_run, keep)
+
+    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+        spans, columns = block.spans, block.rows.shape[1]
+        learner = Summariser(Forgetting.DECAY, Solver.PENALISED, True, columns - 1)
+        so_far = np.append(0, np.cumsum(block.weights > 0))
+        before = state[:, -1] - so_far[spans.row]
+        series = np.zeros(len(block.known), np.int64)
+        series[ragged.runs(spans.query, spans.queries)] = ragged.owners(spans.queries)
+        tile = fitted(cpu_device(), learner.cells, 1)
+        with jax_settings():
+            desk = LongRunRunner(self.call, learner, tile, len(series))
+            moments = decay.sweep(desk, np.zeros(1), block, state[:, None, :-1])
+        rows = np.maximum(before[series] + so_far[spans.row[series] + block.known], 1)
+        counts = before + so_far[spans.row + spans.rows]
+        return (
+            np.column_stack([moments[:, 0], counts]),
+            desk.scatter / rows[:, None],
+            desk.total / rows,
+        )
+
+    def fence(self, forecasts: Reals) -> Reals:
+        count = forecasts.shape[1]
+        with jax_settings():
+            return np.asarray(mixer.fence(padded(forecasts, capacity(count), axis=1)))[:, :count]
+
+    def mix(
+        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        state, issued, shares = play(partial(mixer.mix, loss=loss), state, rounds, baseline)
+        return state, issued, shares[:0] if marked is None else shares[marked]
+
+
+@cache
+def _threads(process: int) -> Pool:
+    """These last, because a new thread would have to fault its memory in afresh."""
+    return Pool(cores())

@@ -1,0 +1,54 @@
+"""How the parts of a sweep are compiled."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+
+from jwerm.common.arrays import jax_settings
+
+Program = Callable[..., Any]
+"""A function of one hashable argument, for which it is compiled, and then of arrays."""
+Call = Callable[..., Any]
+"""Runs ``(program, static, *arrays)``."""
+
+_OPTIONS: dict[str, bool | int | str] = {
+    # Or a loop that rewrites one row of a factor copies the whole of it at every step.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    "xla_gpu_copy_insertion_use_region_analysis": True,
+    # The parts of a step are too small to repay being handed to other threads.
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+@cache
+def compiled(program: Program) -> Program:
+    """A program writes over the ``page`` that it is given."""
+    spent = {"page"} & set(inspect.signature(program).parameters)
+    return jax.jit(program, static_argnums=0, donate_argnames=spent, compiler_options=options())
+
+
+@cache
+def options() -> dict[str, bool | int | str]:
+    """Those that the installed XLA takes. Results are right without the others, only slower."""
+
+    def takes(some: dict[str, bool | int | str]) -> bool:
+        try:
+            with jax_settings():
+                jax.jit(lambda x: x, compiler_options=some).lower(True).compile()
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    if takes(_OPTIONS):  # Each trial is a compilation.
+        return _OPTIONS
+    return {name: value for name, value in _OPTIONS.items() if takes({name: value})}
+
+
+def retired() -> list[str]:
+    """Name the options that the installed XLA no longer has."""
+    return [name for name in _OPTIONS if name not in options()]

@@ -1,0 +1,52 @@
+"""The one shape in which a sweep is compiled: some steps through some lanes, for some schemes.
+
+A lane is a stretch of one series, and lanes run side by side. The arrays of a tile have the shape
+(steps, ..., lanes, schemes). Each step of a lane is a slot, and may answer one query.
+
+Neither the shape nor the place where a series is cut depends on how many rows or series there are.
+Another shape or cut may round differently, and a forecast's last bit would then tell of its future.
+"""
+
+from typing import Any, NamedTuple
+
+from jwerm.common.buffers import power_of_two
+
+VECTOR = 8  # The cells in the widest one.
+_CACHE = 1 << 18  # The bytes of summaries in one step, which are to stay in a core's own cache.
+_GROUP = 32  # The most schemes that one core takes at a time.
+_STEPS = 32
+_THREADS = 1 << 17  # Enough to fill an accelerator.
+_SHARE = 16  # A tile takes this part of its memory at most, as a sweep holds several.
+
+
+class Tile(NamedTuple):
+    steps: int  # A power of two.
+    lanes: int
+    schemes: int  # A larger grid is cut into groups of so many.
+    stretch: int  # The slots in a lane of decaying weights: a multiple of `steps`.
+    leaf: int  # The rows in the smallest summary that windows share.
+    short: int  # Windows of no more rows than this share none.
+    remote: bool  # The host cannot read it in place, so only the parts in use are copied.
+
+
+def fitted(device: Any, cells: int, schemes: int) -> Tile:
+    """For summaries of so many cells."""
+    leaf = max(power_of_two(int(cells**0.5)), 16)
+    if device.platform == "cpu":
+        if schemes > _GROUP:  # An even number of groups, to keep the cores busy.
+            schemes = -(-schemes // (2 * -(-schemes // (2 * _GROUP))))
+        size = 8 * cells * schemes
+        steps = _within(_STEPS * 4 * _CACHE // size, 8, _STEPS)
+        if (lanes := _within(_CACHE // size, 1, 16)) > 1:
+            # A series' lane depends on the others, and what is left over may round differently.
+            schemes += -schemes % max(VECTOR // lanes, 1)
+        return Tile(steps, lanes, schemes, 256, leaf, 192, False)
+    memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
+    summaries = max(memory // (_SHARE * 8 * cells * _STEPS), 1)
+    schemes = -(-schemes // -(-schemes // summaries))
+    lanes = _within(min(summaries, _THREADS) // schemes, 1, 4096)
+    return Tile(_STEPS, lanes, schemes, 2 * _STEPS, leaf, 2 * _STEPS, True)
+
+
+def _within(room: int, low: int, high: int) -> int:
+    return min(max(power_of_two(room + 1) // 2, low), high)

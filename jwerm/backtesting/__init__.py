@@ -1,1 +1,0 @@
-"""Runs over time, and their results."""

@@ -1,0 +1,1 @@
+"""From the user's arrays, frames and Parquet to checked rows."""

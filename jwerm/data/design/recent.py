@@ -1,0 +1,67 @@
+"""The recent values of the lagged columns, which a design carries for the next rows."""
+
+import base64
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from jwerm.common import ragged
+from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.data.design.past import Past
+
+Rows = tuple[Integers, Integers, Reals]
+"""Some rows' series, their times, and their values in the lagged columns."""
+_TYPES = {"counts": "<i8", "time": "<i8", "values": "<f8"}
+
+
+class Saved(TypedDict):
+    """Their JSON values."""
+
+    labels: list[str]
+    packed: dict[str, str]  # The fields of a `Past`, in Base64. Spelling them out would take long.
+
+
+class Recent(NamedTuple):
+    labels: list[str]  # Of the series.
+    past: Past
+
+    @classmethod
+    def restored(cls, saved: Saved) -> "Recent":
+        counts, time, values = (
+            np.frombuffer(base64.b64decode(saved["packed"][name]), kind)
+            for name, kind in _TYPES.items()
+        )
+        if len(counts) != len(saved["labels"]) or counts.min() < 0 or counts.sum() != len(time):
+            raise ValueError("its counts of lagged values do not agree")
+        return cls(saved["labels"], Past(counts, time, values.reshape(len(time), -1)))
+
+    def saved(self) -> Saved:
+        packed = {
+            name: base64.b64encode(getattr(self.past, name).astype(kind).tobytes()).decode()
+            for name, kind in _TYPES.items()
+        }
+        return {"labels": self.labels, "packed": packed}
+
+    def joined(self, labels: list[str], new: Rows) -> tuple[Past, Integers, Flags, Flags]:
+        """Add the rows of a call, whose series are numbered by ``labels``.
+
+        Returns:
+            All the values, the places of the call's rows among them, which saved values the call
+            has changed, and which saved gaps it has filled. A blank cell changes nothing.
+        """
+        code = {label: place for place, label in enumerate(labels)}
+        series = np.repeat([code[label] for label in self.labels], self.past.counts)
+        # Side by side, so that a value that is given again is not averaged with the saved one.
+        given = np.hstack([new[2], np.full_like(new[2], np.nan)])
+        saved = np.hstack([np.full_like(self.past.values, np.nan), self.past.values])
+        past, places = Past.of(
+            *ragged.concatenate((*new[:2], given), (series, self.past.time, saved))
+        )
+        given, saved = np.hsplit(past.values, 2)
+        was_saved = np.bincount(places[len(new[0]) :], minlength=len(past.time)) > 0
+        changed, filled = (
+            np.abs(given - saved) > 0,
+            was_saved[:, None] & (np.isnan(saved) > np.isnan(given)),
+        )
+        past = past._replace(values=np.where(np.isnan(given), saved, given))
+        return past, places, changed, filled

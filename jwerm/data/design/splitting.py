@@ -1,0 +1,109 @@
+"""Takes out of X what is not read as numbers: the target, categories and dates."""
+
+import re
+from collections.abc import Collection, Mapping
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.common.arrays import Integers
+from jwerm.data import spill
+from jwerm.data.columns import spells_number
+from jwerm.data.design.categories import MOST_SPELLINGS, Categories
+from jwerm.data.labels import Coded, encoded, name_of
+from jwerm.data.missing import Missing, spelt
+from jwerm.data.times import Instants
+
+_DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b|\d{4}-\d\d\s*$)")
+_SAMPLE = 1000
+
+
+class Kinds(NamedTuple):
+    """The names of a table's columns, and of those that hold no numbers."""
+
+    columns: list[str]
+    text: list[str]
+    dates: list[str]
+
+
+def kinds_of(X: object, roles: Collection[str]) -> Kinds:
+    """Sort the columns of a data frame or a dict, apart from those that have a role."""
+    columns = _columns(X)
+    kinds = {name: _kind(own) for name, own in columns.items() if name not in roles}
+    text, dates = ([name for name in kinds if kinds[name] == kind] for kind in ("text", "dates"))
+    return Kinds(list(columns), text, dates)
+
+
+def as_categories(column: object, order: Integers | slice, missing: Missing) -> Categories | str:
+    """Read a column as categories, oldest row first, or give the reason that it has none."""
+    if isinstance(column, Categories):  # The reader of files has put it in order.
+        return column
+    codes, labels = _encoded(column)
+    cells = [None if _is_blank(label) else name_of(label).strip() for label in labels]
+    declared = set(map(spelt, missing.codes))
+    return Categories.of(spill.take(codes, order), cells, lambda label, _: label in declared)
+
+
+def _encoded(column: object) -> Coded:
+    import pyarrow as pa
+
+    if isinstance(column, Coded):
+        return column
+    if not (isinstance(column, pa.ChunkedArray) and spill.holds(column)):
+        return Coded(*encoded([column] if column is None or np.isscalar(column) else column))
+    from jwerm.data import spill_arrow
+
+    cells = spill_arrow.distinct(column, MOST_SPELLINGS)
+    if len(cells) > MOST_SPELLINGS:
+        return Coded(np.zeros(len(column), np.int64), cells.to_pylist())
+    return Coded(spill_arrow.places(column, cells), cells.to_pylist())
+
+
+def _is_blank(label: object) -> bool:
+    return label is None or str(label) == "<NA>" or label != label
+
+
+def _columns(X: object) -> Mapping[str, object]:
+    if isinstance(X, Mapping):
+        return {name: own for name, own in X.items() if isinstance(name, str)}
+    if X is None or isinstance(X, np.ndarray | list | tuple):
+        return {}
+    import narwhals.stable.v2 as nw
+
+    try:
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        return {}  # The door words the refusal.
+    if not isinstance(frame, nw.DataFrame):
+        return {}
+    return {own.name: own for own in frame.iter_columns() if isinstance(own.name, str)}
+
+
+def _kind(column: object) -> str:
+    """Text with a tenth of numbers or more is numbers with a stray word, which the door names."""
+    if isinstance(column, Categories):
+        return "text"
+    if isinstance(column, Instants | Coded):
+        return "dates" if isinstance(column, Instants) else "text"
+    if isinstance(column, np.ndarray | list | tuple | str | date):
+        cells = np.atleast_1d(np.asarray(column, object if isinstance(column, list) else None))
+        if cells.dtype.kind not in "OUT":
+            return "dates" if cells.dtype.kind == "M" else "numbers"
+        sample = cells.ravel()[:_SAMPLE].tolist()
+    else:
+        import narwhals.stable.v2 as nw
+
+        series = nw.from_native(column, series_only=True, pass_through=True)
+        if not isinstance(series, nw.Series) or series.dtype.is_numeric():
+            return "numbers"
+        if series.dtype in (nw.Categorical, nw.Enum):
+            return "text"
+        sample = series.head(_SAMPLE).to_list()
+    filled = [cell for cell in sample if not _is_blank(cell) and cell != ""]
+    if filled and all(
+        isinstance(c, date) or hasattr(c, "to_timestamp") or _DATE.match(str(c)) for c in filled
+    ):
+        return "dates"
+    words = [cell for cell in filled if isinstance(cell, str) and not spells_number(cell)]
+    return "text" if len(words) > 0.9 * len(filled) else "numbers"

@@ -1,0 +1,220 @@
+"""Reads times as integers in true order."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jwerm.common import ragged
+from jwerm.common.arrays import Flags, Integers, values_of
+from jwerm.data import spill, zones
+from jwerm.data.clock import Clock, in_order
+from jwerm.errors import InputError
+
+# Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
+_MOST_NANOSECONDS = 130 * 365 * 86_400 * 10**9
+_MIDDLE = np.datetime64("2025", "ns").astype(np.int64)
+_SAMPLE, _FEWEST_TIMES = 4096, 5
+_KINDS = {
+    "naive": "dates without a time zone",
+    "zoned": "dates with a time zone",
+    "elapsed": "elapsed times",
+    "numbers": "numbers",
+    "integers": "whole numbers",
+}
+
+
+class Instants(NamedTuple):
+    """Times in UTC, which NumPy cannot say itself, with what is known of their zone."""
+
+    values: np.ndarray
+    zone: str = ""
+    local: np.ndarray | None = None  # What the wall clock showed, for a zone with no known name.
+
+
+def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
+    """The ticks of dates, timestamps or numbers, on an earlier clock if one is given.
+
+    The clock that comes back has learnt what these times tell of its zone and of its months.
+    """
+    read = _as_array(time)
+    values, zoned = (read.values, True) if isinstance(read, Instants) else (read, False)
+    if values.ndim != 1 or values.dtype.kind not in "Mmiuf":
+        raise InputError(f"time is {time!r:.60}; give one date, timestamp or number for each row.")
+    if (missing := spill.first(lambda own: ~np.isfinite(own), values)) is not None:
+        raise InputError(f"time is missing in row {missing}; fill it in or drop the row.")
+    if not len(values) and like is not None:
+        return np.empty(0, np.int64), like
+    if values.dtype.kind in "Mm":
+        kind = "elapsed" if values.dtype.kind == "m" else "zoned" if zoned else "naive"
+        fine = np.datetime_data(values.dtype)[0] == "ns" and all(
+            spill.each(lambda own: _in_range(own.view(np.int64), kind).all(), values)
+        )
+        clock = Clock(kind, "ns" if fine else "us")
+    else:
+        large = values.dtype.kind != "f" and any(
+            spill.each(lambda own: np.abs(own).max() > 2**53, values)
+        )
+        large |= like is not None and like.kind == "integers" and values.dtype.kind != "f"
+        clock = Clock("integers" if large else "numbers")
+    if like is not None and like.kind != clock.kind:
+        raise InputError(
+            f"time holds {_KINDS[clock.kind]}, but the history has {_KINDS[like.kind]}; "
+            "give times of the same kind."
+        )
+    clock = like or clock
+    if clock.kind == "numbers":
+        return spill.mapped(
+            lambda own: in_order((own.astype(np.float64) + 0.0).view(np.int64)), values
+        ), clock
+    dtype = np.dtype(f"{values.dtype.kind}8[{clock.unit}]" if clock.unit else np.int64)
+    is_ready = values.dtype == dtype and spill.holds(values)  # No user can change those.
+    ticks = (values if is_ready else spill.mapped(lambda own: own.astype(dtype), values)).view(
+        np.int64
+    )
+
+    def is_lost(ticks: Integers, values: np.ndarray) -> Flags:
+        kept = ticks.view(dtype).astype(values.dtype) == values
+        kept &= (values.dtype.kind != "u") | (ticks >= 0)
+        return ~(kept & _in_range(ticks, clock.kind) if clock.unit == "ns" else kept)
+
+    if (lost := spill.first(is_lost, ticks, values)) is not None:
+        raise InputError(
+            f"time is {values[lost]} in row {lost}, which the history's clock cannot hold; "
+            f"it counts whole {clock.unit or 'numbers'} in 64 bits."
+        )
+    if isinstance(read, Instants):
+        zone, local = read.zone if zones.is_known(read.zone) else "", None
+        if read.local is not None and not (zone or clock.zone):
+            local = spill.mapped(lambda own: own.astype(dtype).view(np.int64), read.local)
+        clock = clock.in_zone(zone, ticks, local)
+    if clock.has_dates and (like is None or like.monthly):
+        clock = clock.noting_months(ticks)
+    return ticks, clock
+
+
+def spacing_of(ticks: Integers, clock: Clock) -> float:
+    """The fewest seconds between two times of a sample, or 0 if there are too few to tell."""
+    times = np.union1d(ticks[:_SAMPLE], ticks[:: len(ticks) // 64 + 1])
+    is_telling = clock.per_second and len(times) >= _FEWEST_TIMES
+    return float(np.diff(times).min() / clock.per_second) if is_telling else 0.0
+
+
+def require_true_order(ticks: Integers, clock: Clock, series: Integers | None, count: int) -> None:
+    """Refuse wall-clock times that repeat an hour: sorting would put later rows first."""
+    if clock.kind != "naive" or spill.ascends(ticks) or spill.ascends(ticks, series):
+        return
+    spill.require_room(ticks, 64, "Sorting by time", "write the file in order of time")
+    order, counts = ragged.grouped(ticks if series is None else series, count)
+    own, hour = ragged.take(ticks, order), 3600 * clock.per_second
+    steps = ragged.gaps(own, counts)
+    back = np.flatnonzero(min(steps < 0, steps > 0, key=np.count_nonzero))
+    # Clocks go back in spring or autumn, between 23:00 and 04:00, towards the end of a week.
+    hours = own[back] // hour + 1
+    months = hours.view("M8[h]").astype("M8[M]").astype(int) % 12 + 1
+    likely = (
+        (hours % 24 < 5)
+        & np.isin(hours // 24 % 7, (1, 2, 3))
+        & np.isin(months, (2, 3, 4, 9, 10, 11))
+    )
+    shuffled = len(back) > max(len(ticks) // 10, count)
+    if not shuffled and (back := back[likely & (np.abs(steps[back]) < hour)]).size:
+        row = np.arange(len(ticks))[order][back[0]]
+        raise InputError(
+            f"time goes from {clock.show(own[back[0] - 1])} to {clock.show(own[back[0]])} in row "
+            f"{row}, as when summer time ends, so its order is unclear; give it a time zone."
+        )
+
+
+def _in_range(nanoseconds: Integers, kind: str) -> Flags:
+    middle = 0 if kind == "elapsed" else _MIDDLE
+    return (nanoseconds >= middle - _MOST_NANOSECONDS) & (nanoseconds <= middle + _MOST_NANOSECONDS)
+
+
+def _as_array(time: Any) -> np.ndarray | Instants:
+    if isinstance(time, Instants):
+        return time
+    if not isinstance(time, np.ndarray | list | tuple | range | date | np.generic | Real):
+        import narwhals.stable.v2 as nw
+
+        if kind := getattr(time, "inferred_type", None):
+            time = (time.to_timestamp() if kind == "period" else time).to_series()
+        column = nw.from_native(time, series_only=True, pass_through=True)
+        zone = getattr(getattr(column, "dtype", None), "time_zone", None)
+        if zone and isinstance(column, nw.Series):
+            values = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+            if zones.is_known(zone):
+                return Instants(values, zone)
+            return Instants(values, local=column.dt.replace_time_zone(None).to_numpy())
+        if isinstance(column, nw.Series) and column.dtype in (nw.String, nw.Int128, nw.UInt128):
+            return _as_array(values_of(column))
+    if np.ma.is_masked(time):
+        raise InputError(
+            f"time is missing in row {time.mask.argmax()}; fill it in or drop the row."
+        )
+    values = np.atleast_1d(np.asarray(time))
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.dtype.kind not in "OU" or values.ndim != 1:
+        return values
+    if (dates := _plain_dates(values)) is not None:
+        return dates
+    read = [_as_moment(cell, row) for row, cell in enumerate(values.tolist())]
+    kinds = [moment.kind for moment in read]
+    if odd := next((row for row, kind in enumerate(kinds) if kind != kinds[0]), 0):
+        raise InputError(
+            f"time holds {_KINDS[kinds[0]]} in row 0 and {_KINDS[kinds[odd]]} in row {odd}; "
+            "give times of one kind."
+        )
+    values = np.array([moment.value for moment in read])
+    if "zoned" not in kinds:
+        return values
+    names, offsets = {moment.zone for moment in read}, [moment.offset for moment in read]
+    local = values + np.array(offsets, "m8[s]")
+    return Instants(values, names.pop() if len(names) == 1 else "", local)
+
+
+def _plain_dates(cells: np.ndarray) -> np.ndarray | None:
+    """Many cells of ISO text with no offset, read at once."""
+    if len(cells) < _SAMPLE or not isinstance(cells[0], str):
+        return None
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException):
+        return np.asarray(pa.array(cells, pa.large_string()).cast(pa.timestamp("us")))
+    return None
+
+
+class _Moment(NamedTuple):
+    value: np.datetime64 | np.timedelta64 | Real
+    kind: str
+    zone: str = ""
+    offset: timedelta | None = None
+
+
+def _as_moment(cell: Any, row: int) -> _Moment:
+    moment = cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell
+    finer = np.timedelta64(0, "D")
+    if isinstance(cell, str):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", cell))
+        if digits := re.search(r"[.,]\d{6}(\d{1,3})", cell):  # Python drops these.
+            finer = np.timedelta64(int(digits[1].ljust(3, "0")), "ns")
+    if not isinstance(moment, date | timedelta | np.datetime64 | Real) or moment != moment:
+        raise InputError(
+            f"time holds {cell!r:.60} in row {row}; give dates, timestamps, numbers, or text "
+            "like 2024-01-31 14:30."
+        )
+    if isinstance(moment, timedelta | np.timedelta64):
+        return _Moment(np.timedelta64(getattr(moment, "asm8", moment)), "elapsed")
+    if isinstance(moment, Real):
+        return _Moment(moment, "numbers")
+    kind, zone, offset = "naive", "", None
+    if isinstance(moment, datetime) and moment.tzinfo is not None:
+        # zoneinfo and pytz each have their own word for the name.
+        zone = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None) or ""
+        offset = moment.utcoffset()
+        moment, kind = moment.astimezone(UTC).replace(tzinfo=None), "zoned"
+    return _Moment(np.datetime64(getattr(moment, "asm8", moment)) + finer, kind, zone, offset)

@@ -1,5 +1,0 @@
-"""The xla engine: ``jit``, ``vmap`` and ``scan``. The readable reference, for any device."""
-
-from jwerm.engines.xla.engine import Xla
-
-__all__ = ["Xla"]

@@ -1,0 +1,1 @@
+"""How well a run did. This is hindsight, and no forecast depends on it."""

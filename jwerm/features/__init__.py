@@ -1,1 +1,0 @@
-"""From the user's arrays and frames to checked columns of numbers."""

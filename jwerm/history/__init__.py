@@ -1,0 +1,1 @@
+"""The rows that a forecaster has had: which are new, which stay open, and what was said of them."""

@@ -1,0 +1,14 @@
+"""Files in, forecasts out. PyArrow is imported on first use; pandas and JAX never are."""
+
+from jwerm.io.read import read_table
+from jwerm.io.table import Table
+from jwerm.io.write import check_output, check_outputs, write_forecasts, write_streams
+
+__all__ = [
+    "Table",
+    "check_output",
+    "check_outputs",
+    "read_table",
+    "write_forecasts",
+    "write_streams",
+]

@@ -1,0 +1,81 @@
+"""A sheet whose rows are not the file's, and whose messages still name the file's places."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from jwerm.common.text import quote
+from jwerm.io.arrow import Column, from_numpy, from_strings
+from jwerm.io.numbers import is_numeric
+from jwerm.io.sheet import Sheet
+
+
+@dataclass(frozen=True)
+class Stacked(Sheet):
+    """A wide table with a row for each of its cells.
+
+    Attributes:
+        heads: The name of the column that holds what the header said.
+        values: The name of the column that holds the cells.
+        origins: For each row, the file's column that it came from.
+    """
+
+    heads: str = ""
+    values: str = ""
+    origins: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+
+    def cell(self, name: str, row: int | np.integer) -> str:
+        """Open a message with the place that a cell had in the wide table."""
+        origin = quote(self.origins[row])
+        if name == self.heads:
+            return f"The header holds {origin}"
+        said = super().cell(name, row)
+        return said.replace(quote(name), origin, 1) if name == self.values else said
+
+
+def take_rows(sheet: Sheet, rows: np.ndarray) -> Sheet:
+    """Keep these rows, each under the number that it has in the file."""
+    columns = {name: column.take(from_numpy(rows)) for name, column in sheet.columns.items()}
+    if sheet.lines is None:
+        return replace(sheet, columns=columns, lines=rows + 1, unit="row")
+    if isinstance(sheet, Stacked):
+        sheet = replace(sheet, origins=sheet.origins[rows])
+        assert sheet.lines is not None
+    return replace(sheet, columns=columns, lines=sheet.lines[rows])
+
+
+def stack(
+    sheet: Sheet, spread: dict[str, str], kept: Sequence[str], heads: str, values: str
+) -> Stacked:
+    """Put some columns' cells in one column, in reading order.
+
+    Args:
+        sheet: The wide table.
+        spread: The columns to stack, each with the time or label that its name stands for.
+        kept: The columns to repeat beside them.
+        heads: The name of the new column of times or labels.
+        values: The name of the new column of values.
+    """
+    rows, places = np.divmod(np.arange(sheet.rows * len(spread)), len(spread))
+    cells = _joined([sheet.columns[name] for name in spread])
+    narrow = replace(sheet, columns={name: sheet.columns[name] for name in kept})
+    long = take_rows(narrow, rows)
+    columns = long.columns | {
+        heads: from_strings(list(spread.values())).take(from_numpy(places)),
+        values: cells.take(from_numpy(places * sheet.rows + rows)),
+    }
+    origins = np.array(list(spread), object)[places]
+    shared = vars(replace(long, columns=columns))
+    return Stacked(**shared, heads=heads, values=values, origins=origins)
+
+
+def _joined(columns: list[Column]) -> Column:
+    """Put columns end to end, as text if no type of number holds them all."""
+    filled = [column for column in columns if column.null_count < len(column)] or columns
+    kinds = {column.type for column in filled}
+    kind = pa.float64() if all(map(is_numeric, filled)) else pa.large_string()
+    kind = kinds.pop() if len(kinds) == 1 else kind
+    cast = (column.cast(kind, safe=False) for column in columns)
+    return pa.chunked_array([chunk for column in cast for chunk in column.chunks], kind)

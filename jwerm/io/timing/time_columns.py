@@ -1,0 +1,338 @@
+"""Decide which columns hold the time, and which part of it each one holds."""
+
+import shlex
+from collections.abc import Collection, Iterable, Sequence
+from itertools import permutations
+
+import numpy as np
+import pyarrow as pa
+
+from jwerm.common.text import fold, listing, nearest, printable, quote
+from jwerm.errors import InputError
+from jwerm.io.arrow import Column, all_match, encode, is_text, matches, to_floats, try_cast
+from jwerm.io.labels import series_codes
+from jwerm.io.names import find_all, has
+from jwerm.io.numbers import is_numeric, tidy
+from jwerm.io.sheet import Sheet
+from jwerm.io.steps import is_monotonic, neighbours
+from jwerm.io.timing.dates import compact_dates, holds_dates, typed_times
+from jwerm.io.timing.numbered import holds_unix, is_named_unix
+from jwerm.io.timing.parts import (
+    HOUR_NAMES,
+    NOUNS,
+    PART_NAMES,
+    SCHEMES,
+    TIME_OF_DAY,
+    bare_name,
+    fills,
+    fitted,
+    part_values,
+)
+from jwerm.io.timing.periods import has_week_53
+from jwerm.io.timing.serials import could_be_serials, is_named_date
+
+# Each column's name and its part. A time in one column is `WHOLE`.
+Parts = dict[str, str]
+WHOLE = "whole"
+
+_DATE_NAMES = {"date", "datetime", "date time", "timestamp", "yyyymmdd", "yyyymm"}
+# These may also name a measurement, so they count only if the values keep rising or falling.
+_PERIOD_NAMES = {"time", "year", "quarter", "month", "week", "day", "period", "yyyy", "yyyyq"}
+TIME_NAMES = {*_DATE_NAMES, *_PERIOD_NAMES, *PART_NAMES}
+_CLOCK = r"\s*\d\d?(:\d\d.*|\.\d\d\.\d\d\s*)"
+
+
+def holds_clock_times(column: Column) -> bool:
+    """Tell whether a column is typed as clock times, or its first cells are written as such."""
+    if not is_text(column):
+        return pa.types.is_time(column.type)
+    cells = column.drop_null()[:200]
+    return len(cells) > 0 and bool(matches(cells, _CLOCK).mean() > 0.75)
+
+
+def holds_numbered_dates(sheet: Sheet, name: str) -> bool:
+    """Tell whether a column is named as dates and has them as numbers, like 45322 or 20240131."""
+    if is_named_date(name) and _is_date(sheet, name):
+        return True
+    numbers = _filled_numbers(sheet.columns[name]) if is_named_unix(name) else None
+    return numbers is not None and holds_unix(name, numbers)
+
+
+def given_time(sheet: Sheet, option: str) -> Parts:
+    """Read ``--time``: one name, or several parted by commas, each perhaps as ``part=name``."""
+    items, stated = option.split(","), {}
+    if not has(sheet, option):
+        for at, item in enumerate(items):
+            part, equals, name = item.partition("=")
+            if equals and not has(sheet, item):
+                items[at], stated[sheet.find(name)] = name, _known_part(part)
+    names = find_all(sheet, items)
+    if not names:
+        raise InputError("--time is empty; give the name of the column that orders the rows.")
+    if len(set(names)) < len(names):
+        raise InputError(f"--time is {quote(option)}, which names a column twice; give it once.")
+    if len(names) == 1:
+        return {names[0]: WHOLE}
+    return _choose_calendar(sheet, _assign(sheet, names, stated), stated.values())
+
+
+def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
+    """Pick the one column of dates, the parts of a date, or the one column named like a time."""
+    found = [name for name in free if holds_dates(sheet.columns[name])]
+    # 18.15.00 is spelt like a date.
+    found = [name for name in found if not _is_named_clock(sheet, name)] or found
+    if not found:
+        parts = _find_calendar(sheet, free, series)
+        found = [name for name in free if name not in parts and _is_named_time(sheet, name, series)]
+        dated = [name for name in found if fold(name) in _DATE_NAMES or name in sheet.unnamed]
+        if parts and not dated and not (found and _repeats(sheet, parts, series)):
+            return parts
+        found = dated or found
+    if len(found) > 1:
+        raise InputError(
+            f"Several columns could be the time: {listing(found)}; choose one with --time."
+        )
+    return (with_clock(sheet, found[0], free, series) or {found[0]: WHOLE}) if found else {}
+
+
+def with_clock(sheet: Sheet, name: str, free: Sequence[str], series: Sequence[str]) -> Parts:
+    """Return a column of bare dates with the columns of their time of day, if there are any."""
+    others = [other for other in free if other != name]
+    clock = _find_clock(sheet, {name: "date"}, others, series)
+    if not clock or not _is_date(sheet, name) or _has_clock(sheet.columns[name]):
+        return {}
+    return {name: "date"} | clock
+
+
+def as_option(parts: Parts, *, stated: bool = False) -> str:
+    """Spell the ``--time`` that names these columns."""
+    items = (f"{part}={name}" if stated else name for name, part in parts.items())
+    return f"--time {printable(shlex.quote(','.join(items)))}"
+
+
+def _known_part(part: str) -> str:
+    if (known := fold(part)) in NOUNS:
+        return known
+    raise InputError(
+        f"--time names the part {quote(part)}.{nearest(part, NOUNS)} "
+        f"The parts are {', '.join(NOUNS)}."
+    )
+
+
+def _assign(sheet: Sheet, names: list[str], stated: Parts) -> Parts:
+    """Find the one way in which these columns make a time."""
+    options = {name: [stated[name]] if name in stated else _could_be(sheet, name) for name in names}
+    readings = [
+        dict(zip(names, order, strict=True))
+        for scheme in SCHEMES
+        if len(scheme) == len(names)
+        for order in permutations(scheme)
+        if all(part in options[name] for name, part in zip(names, order, strict=True))
+    ]
+    if not readings:
+        raise InputError(
+            f"The columns {listing(names)} do not make a time. Give --time a date with a clock "
+            "time or an hour; a year with a quarter, a month or a week; or a year, month and day. "
+            "To say which part a column holds, write as in --time Jahr,month=Monat."
+        )
+    if len(readings) == 1:
+        return readings[0]
+    open_names = [name for name in names if len({parts[name] for parts in readings}) > 1]
+    full = [
+        parts
+        for parts in readings
+        if all(fills(part_values(sheet.columns[n], parts[n]), parts[n]) for n in open_names)
+    ]
+    if len(full) == 1:
+        return full[0]
+    one, other, *_ = full or readings
+    name = next(name for name in names if one[name] != other[name])
+    raise InputError(
+        f"{sheet.cell(name, 0)}, which may be {NOUNS[one[name]]} or {NOUNS[other[name]]}; give "
+        f"{as_option(one, stated=True)} or {as_option(other, stated=True)}."
+    )
+
+
+def _could_be(sheet: Sheet, name: str) -> list[str]:
+    """List the parts that a column's name and cells allow."""
+    column, named = sheet.columns[name], PART_NAMES.get(bare_name(name))
+    if _is_date(sheet, name) and not _is_named_clock(sheet, name):
+        return ["date"]
+    parts = named or [part for part in NOUNS if part not in ("date", "epiweek")]
+    share = 0.75 if named else 1
+    fit = [part for part in parts if part != "date" and fitted(column, part, share) is not None]
+    if named == TIME_OF_DAY:
+        return fit[:1] or ["clock" if holds_clock_times(column) else "hour"]
+    return fit or [named[0] if named else "date"]  # Reading it will name the cell that is wrong.
+
+
+def _find_calendar(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
+    """Find a year and the finest division of it that the file names."""
+    if not (year := _named(sheet, free, "year")):
+        return {}
+    month, day = _named(sheet, free, "month"), _named(sheet, free, "day")
+    if month and day and not _is_weekday(sheet, year | month, *day):
+        date = year | month | day
+    elif day := _named(sheet, free, "dayofyear"):
+        date = year | day
+    else:
+        week = _named(sheet, free, "epiweek") or _named(sheet, free, "week")
+        if week and month and np.nanmax(_values(sheet, week)) <= 6:  # A week of the month.
+            week = {}
+        period = week or month or _named(sheet, free, "quarter")
+        return _choose_calendar(sheet, year | period, ()) if period else {}
+    return date | _find_clock(sheet, date, [name for name in free if name not in date], series)
+
+
+def _named(sheet: Sheet, free: Sequence[str], part: str) -> Parts:
+    """Find the column that has a part's name and values, if there is one."""
+    names = [name for name in free if part in PART_NAMES.get(bare_name(name), ())]
+    return _only(sheet, {n: part for n in names if fitted(sheet.columns[n], part) is not None})
+
+
+def _only(sheet: Sheet, rivals: Parts) -> Parts:
+    """Keep the first of columns that say the same, and refuse those that do not."""
+    first = dict(list(rivals.items())[:1])
+    for name, part in list(rivals.items())[1:]:
+        if not np.array_equal(_values(sheet, first), _values(sheet, {name: part}), equal_nan=True):
+            raise InputError(
+                f"Several columns could be part of the time: {listing(rivals)}; "
+                "list those that are with --time, parted by commas."
+            )
+    return first
+
+
+def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: Sequence[str]) -> Parts:
+    """Find the time of day: by its name and spelling, or because it parts the rows of a date."""
+    named = [name for name in free if PART_NAMES.get(bare_name(name)) == TIME_OF_DAY]
+    spelt = [name for name in free if holds_clock_times(sheet.columns[name])]
+    if not (named or spelt) or any(_has_clock(sheet.columns[name]) for name in date):
+        return {}
+    for names in ([name for name in named if name in spelt], named, spelt):
+        rivals = {}
+        for name in names:
+            column = sheet.columns[name]
+            part = next((part for part in TIME_OF_DAY if fitted(column, part) is not None), None)
+            if part and (
+                (name in named and name in spelt) or _divides(sheet, date, {name: part}, series)
+            ):
+                rivals[name] = part
+        if clock := _only(sheet, rivals):
+            break
+    for coarser, part in (("hour", "minute"), ("minute", "second")):
+        finer = _named(sheet, free, part) if coarser in clock.values() else {}
+        if finer and _divides(sheet, date | clock, finer, series):
+            clock |= finer
+    return clock
+
+
+def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: Sequence[str]) -> bool:
+    """Tell whether a column varies where the coarser parts repeat; under a vague name, in order."""
+    before, after = neighbours(row_keys(sheet, coarse, series))
+    values = _values(sheet, fine)
+    steps = values[after] - values[before]
+    rises, falls = (steps > 0).sum(), (steps < 0).sum()
+    ((name, part),) = fine.items()
+    plain = bare_name(name) in HOUR_NAMES or part not in TIME_OF_DAY
+    return bool(rises + falls) and (plain or min(rises, falls) <= 0.2 * (rises + falls))
+
+
+def _is_weekday(sheet: Sheet, months: Parts, name: str) -> bool:
+    days = _values(sheet, {name: "day"})
+    return np.nanmin(days) < np.nanmax(days) <= 7 and row_keys(sheet, months).max() > 0
+
+
+def _choose_calendar(sheet: Sheet, parts: Parts, stated: Collection[str]) -> Parts:
+    """Take weeks as epidemiological if only that calendar has their 53rds."""
+    if "week" not in parts.values() or "week" in stated:
+        return parts
+    names = {part: name for name, part in parts.items()}
+    year, week = (_values(sheet, {names[part]: part}) for part in ("year", "week"))
+    long = year[(week == 53) & ~np.isnan(year)].astype(np.int64)
+    iso, us = (has_week_53(long, epidemiological=kind).all() for kind in (False, True))
+    return parts | {names["week"]: "epiweek"} if us and not iso and week.all() else parts
+
+
+def _values(sheet: Sheet, one: Parts) -> np.ndarray:
+    ((name, part),) = one.items()
+    return part_values(sheet.columns[name], part)
+
+
+def row_keys(sheet: Sheet, names: Iterable[str], series: Sequence[str] = ()) -> np.ndarray:
+    """Number the rows so that those of one series that agree in these columns share a number."""
+    keys = series_codes(sheet, series).astype(np.int64)
+    for name in names:
+        distinct, codes = encode(sheet.columns[name])
+        keys = keys * len(distinct) + codes
+    return keys
+
+
+def _repeats(sheet: Sheet, parts: Parts, series: Sequence[str]) -> bool:
+    return neighbours(row_keys(sheet, parts, series))[0].size > 0
+
+
+def _is_named_clock(sheet: Sheet, name: str) -> bool:
+    return PART_NAMES.get(bare_name(name)) == TIME_OF_DAY and holds_clock_times(sheet.columns[name])
+
+
+def _numbers(column: Column) -> np.ndarray | None:
+    """Return each cell's number, with NaN where it is missing, if there is no other text."""
+    if is_text(column):
+        column = try_cast(column, pa.float64()) or try_cast(tidy(column), pa.float64())
+    return to_floats(column) if column is not None and is_numeric(column) else None
+
+
+def _filled_numbers(column: Column) -> np.ndarray | None:
+    numbers = _numbers(column)
+    return None if numbers is None or np.isnan(numbers).all() else numbers[~np.isnan(numbers)]
+
+
+def _is_date(sheet: Sheet, name: str) -> bool:
+    if holds_dates(sheet.columns[name]):
+        return True
+    if (numbers := _filled_numbers(sheet.columns[name])) is None:
+        return False
+    return could_be_serials(name, numbers) or (numbers.min() > 1e7 and bool(compact_dates(numbers)))
+
+
+def _has_clock(column: Column) -> bool:
+    """Tell whether any date has a time of day other than midnight."""
+    if pa.types.is_timestamp(column.type):
+        local = typed_times(column.drop_null()).wall_clock
+        return bool((local != local.astype("M8[D]")).any())
+    if not is_text(column):
+        return is_numeric(column) and bool((np.modf(to_floats(column))[0] > 0).any())
+    midnight = r".*[ T](0?0:00(:00(\.0+)?)? ?(z|utc|[-+][\d:]+)?|12:00(:00)? ?am)\s*"
+    return any(
+        (matches(cells, r".*(\d:\d\d|\d \d\d?\.\d\d\.\d\d).*") & ~matches(cells, midnight)).any()
+        for cells in (column[:200], pa.chunked_array([column.unique()]))
+    )
+
+
+def _is_named_time(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
+    column = sheet.columns[name]
+    if holds_numbered_dates(sheet, name):
+        return True
+    if name not in sheet.unnamed and fold(name) not in _DATE_NAMES | _PERIOD_NAMES:
+        return False
+    if not (is_text(column) or is_numeric(column) or pa.types.is_temporal(column.type)):
+        return False
+    text = tidy(column.cast(pa.large_string())).drop_null()
+    if not len(text):
+        return False
+    if name not in sheet.unnamed and (
+        fold(name) in _DATE_NAMES or all_match(text, r"\d\d?:\d\d.*")
+    ):
+        return True
+    if (numbers := _numbers(column)) is None:
+        return False
+    filled = ~np.isnan(numbers)
+    times = numbers[filled]
+    if (compact := compact_dates(times) is not None) or name in sheet.unnamed:
+        return compact
+    codes = series_codes(sheet, series)[filled]
+    if is_monotonic(times, codes):
+        return True
+    # Years that repeat cannot order the rows, but falling ones must not be run backwards.
+    before, after = (times[rows] for rows in neighbours(codes))
+    return fold(name) == "year" and bool((after <= before).all() and (after < before).any())

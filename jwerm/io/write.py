@@ -1,0 +1,189 @@
+"""Write forecasts beside the rows they belong to."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jwerm.common.atomic import replacing, unwritable
+from jwerm.data import spill
+from jwerm.errors import InputError
+from jwerm.io.table import Table
+
+if TYPE_CHECKING:
+    from jwerm.io.arrow import Column
+
+# A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+_FORMULA = r"^(\s*[-=+@])"
+_TABLES = ".csv", ".parquet"
+
+
+def check_outputs(
+    outputs: Mapping[str, Path | None],
+    inputs: Sequence[Path],
+    suffixes: Mapping[str, tuple[str, ...]] | None = None,
+) -> None:
+    """`check_output` for a command's outputs, by option. No two may be one file."""
+    taken: dict[str, str] = {}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        for source in inputs:
+            check_output(path, source, (suffixes or {}).get(option, _TABLES))
+        # Some file systems ignore letter case.
+        if (first := taken.setdefault(os.path.realpath(path).casefold(), option)) != option:
+            raise InputError(f"{first} and {option} both name {path}; give each its own file.")
+
+
+def check_output(
+    path: str | os.PathLike[str],
+    source: str | os.PathLike[str],
+    suffixes: tuple[str, ...] = _TABLES,
+) -> None:
+    """Refuse, before any long work, an output that cannot or must not be written.
+
+    Raises:
+        InputError: If ``path`` is the file ``source``, has none of the ``suffixes``,
+            or is not in a folder that can be written to.
+    """
+    real = Path(os.path.realpath(path))
+    try:
+        if real.is_dir():
+            raise InputError(f"The output {path} is a folder; give a file name.")
+        if real.exists() and os.path.exists(source) and real.samefile(source):
+            raise InputError(f"The output {path} is the input file; choose another name.")
+        if os.path.isdir(source) and real.is_relative_to(os.path.realpath(source)):
+            raise InputError(
+                f"The output {path} is in the input folder, and would be read as part of it next "
+                "time; choose another place."
+            )
+        if Path(path).suffix.lower() not in suffixes:
+            raise InputError(
+                f"The output {path} has no known suffix; end it in {' or '.join(suffixes)}."
+            )
+        if not real.parent.is_dir():
+            raise InputError(f"The folder {real.parent} does not exist; create it first.")
+        if real.exists() and not (real.is_file() and os.access(real, os.W_OK)):
+            raise InputError(f"The output {path} is not a writable file; choose another name.")
+        tempfile.TemporaryFile(dir=real.parent).close()
+    except OSError as error:
+        raise unwritable(path, error) from None
+
+
+def write_forecasts(
+    path: str | os.PathLike[str], table: Table, columns: ArrayLike | Mapping[str, ArrayLike]
+) -> None:
+    """Write the time, the series, the target and the forecasts, in the input's row order.
+
+    A write that fails leaves an earlier file at ``path`` as it was.
+
+    Args:
+        path: A name ending in ``.csv`` or ``.parquet``.
+        table: What was read.
+        columns: Arrays by name, or one array to be called ``forecast``. Each has one value for
+            each row of ``table``, oldest first, and NaN where there is none.
+
+    Raises:
+        InputError: If the file cannot be written.
+    """
+    check_output(path, table.source)
+    named = columns if isinstance(columns, Mapping) else {"forecast": columns}
+    forecasts = {str(name): np.asarray(values, np.float64) for name, values in named.items()}
+    for name, values in forecasts.items():
+        if values.shape != table.target.shape:
+            raise ValueError(f"{name} has shape {values.shape}; expected {table.target.shape}.")
+
+    names = [*_apart([*table.cells, table.target_name], list(forecasts)), *forecasts]
+    numbers = [table.target, *forecasts.values()]
+    if not spill.ascends(table.order):
+        numbers = [spill.unsorted(values, table.order) for values in numbers]
+    _write(path, names, [*table.cells.values(), *numbers])
+
+
+def write_streams(
+    path: str | os.PathLike[str], tables: Mapping[str, Table], forecasts: Sequence[np.ndarray]
+) -> None:
+    """As `write_forecasts`, for one file after another, with their keys in a column ``stream``."""
+    from jwerm.io.arrow import from_numpy, from_strings
+
+    each = list(tables.values())
+    for table in each:
+        check_output(path, table.source)
+    time = list(max((table.cells for table in each), key=len))
+    names = ["stream", *_apart([*time, each[0].target_name], ["stream", "forecast"]), "forecast"]
+    owners = np.arange(len(each)).repeat([len(table.order) for table in each])
+    labels = from_strings(list(tables)).take(from_numpy(owners))
+    arrays = [labels, *(_times(each, part) for part in range(len(time)))]
+    arrays += [_in_file_order(each, values) for values in ([t.target for t in each], forecasts)]
+    _write(path, names, arrays)
+
+
+def _in_file_order(tables: Sequence[Table], columns: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(
+        [spill.unsorted(v, t.order) for t, v in zip(tables, columns, strict=True)]
+    )
+
+
+def _times(tables: Sequence[Table], part: int) -> "Column":
+    """One of the time's columns, from file after file: as text, if no other type holds them all."""
+    import pyarrow as pa
+
+    columns = [[*t.cells.values(), *[pa.nulls(len(t.order))] * (part + 1)][part] for t in tables]
+    parts = [pa.Table.from_arrays([column], ["time"]) for column in columns]
+    try:
+        return pa.concat_tables(parts, promote_options="permissive")[0]
+    except pa.ArrowException:
+        text = pa.schema({"time": pa.large_string()})
+        return pa.concat_tables([part.cast(text) for part in parts])[0]
+
+
+def _write(
+    path: str | os.PathLike[str], names: list[str], arrays: Sequence["Column | np.ndarray"]
+) -> None:
+    """A row group at a time."""
+    import pyarrow as pa
+
+    from jwerm.io.arrow import from_numpy, is_text, pc
+
+    is_csv = Path(path).suffix.lower() != ".parquet"
+
+    def cells(column: "Column | np.ndarray") -> "Column":
+        if isinstance(column, np.ndarray):
+            return from_numpy(column)
+        is_exposed = is_csv and is_text(column)
+        return pc.replace_substring_regex(column, _FORMULA, r"'\1") if is_exposed else column
+
+    def group(start: int, rows: int) -> pa.Table:
+        spill.release()
+        return pa.Table.from_arrays([cells(own[start : start + rows]) for own in arrays], names)
+
+    if is_csv:
+        from pyarrow.csv import CSVWriter as Writer
+
+        names, options = [re.sub(_FORMULA, r"'\1", name) for name in names], {}
+    else:
+        from pyarrow.parquet import ParquetWriter as Writer
+
+        # Times and forecasts seldom repeat, and finding that out would take most of the time.
+        labels = (field for field in group(0, 1).schema if field.type == pa.large_string())
+        options = {"use_dictionary": [field.name for field in labels]}
+
+    with replacing(path) as file, Writer(file, group(0, 1).schema, **options) as writer:
+        for start in range(0, len(arrays[0]), rows := 4 * spill.PIECE):
+            writer.write_table(group(start, rows))
+
+
+def _apart(inputs: list[str], outputs: list[str]) -> list[str]:
+    """Rename the input's columns that share a name, in any letter case, with a forecast's."""
+    taken = {name.lower() for name in outputs}
+    names = []
+    for name in inputs:
+        while name.lower() in taken or name in names:
+            name += " (input)"
+        names.append(name)
+    return names

@@ -1,0 +1,1 @@
+"""The linear model, under the squared loss and under other convex losses."""

@@ -1,0 +1,197 @@
+"""Penalised and signed fits: from moments to normal equations, and from those to a factor.
+
+As in a factor, trailing axes may hold many problems.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jwerm.numerics.factor import (
+    Factor,
+    at,
+    back_substitute,
+    columns,
+    divide,
+    empty,
+    flattened,
+    inherited,
+    put,
+    squared_tolerance,
+)
+from jwerm.numerics.moments import Moments, square
+
+
+class Equations(NamedTuple):
+    total: Array  # Zero if there is no minimiser.
+    mean: Array
+    products: Array  # Cross products of (features, target), penalties included.
+    scale: Array  # The size against which each pivot is judged.
+
+
+def _outer(a: Array, b: Array) -> Array:
+    return a[:, None] * b
+
+
+def _diagonal(matrix: Array) -> Array:
+    return lax.slice_in_dim(matrix.reshape(-1, *matrix.shape[2:]), 0, None, len(matrix) + 1)
+
+
+def _eye(like: Array) -> Array:
+    return (columns(like) == columns(like).swapaxes(0, 1)).astype(like.dtype)
+
+
+def from_moments(moments: Moments, intercept: bool) -> Equations:
+    products = square(moments.scatter, len(moments.mean))
+    if not intercept:
+        products += moments.total * _outer(moments.mean, moments.mean)
+    return Equations(moments.total, moments.mean, products, _diagonal(products))
+
+
+def subtract(equations: Equations, negative: Moments, tilt: Array, intercept: bool) -> Equations:
+    other = from_moments(negative, intercept)
+    taken, mean = tilt * other.total, equations.mean
+    products = equations.products - tilt * other.products
+    total = equations.total + taken
+    if intercept:
+        total = equations.total - taken
+        total = jnp.where(total > 1e-12 * equations.total, total, 0)
+        share, gap = divide(taken, total), other.mean - mean
+        products -= equations.total * share * _outer(gap, gap)
+        mean -= share * gap
+    # Rounding error follows the size of both parts, however well they cancel.
+    return Equations(total, mean, products, 2 * equations.scale - _diagonal(products))
+
+
+def penalise(equations: Equations, triangle: Array, ridge: Array, anchor: Array) -> Equations:
+    covariance = square(triangle, len(equations.mean))
+    variance = _diagonal(covariance)
+    return equations._replace(
+        products=equations.products + anchor * covariance + ridge * variance * _eye(covariance),
+        scale=equations.scale + (ridge + anchor) * variance,
+    )
+
+
+def solve(equations: Equations, radius: Array | None, intercept: bool, signed: bool) -> Factor:
+    """The factor of the problem, with a total of zero if it has no minimiser."""
+    factor, unbounded = _decompose(equations, signed=signed)
+    if radius is not None and len(factor.pivots):
+        slopes = back_substitute(factor.upper, factor.upper[:, -1])
+        binds = (radius < jnp.inf) & (unbounded | ((slopes**2).sum(axis=0) > radius**2))
+        on_ball = _on_ball
+        for _ in binds.shape:
+            on_ball = jax.vmap(on_ball, -1, -1)
+        slopes, multiplier = on_ball(equations.products, jnp.where(binds, radius, 1), unbounded)
+        shift = jnp.where(binds, multiplier, 0) * _eye(equations.products)
+        factor, _ = _decompose(equations._replace(products=equations.products + shift))
+        target = slopes + (factor.upper[:, :-1] * slopes).sum(axis=1)
+        target = jnp.where(binds, target, factor.upper[:, -1])
+        factor = factor._replace(upper=factor.upper.at[:, -1].set(target))
+        unbounded &= ~binds
+    if intercept:
+        firsts = equations.total, equations.total, equations.mean
+        squares, pivots, upper = (
+            jnp.concatenate([first[None], rest])
+            for first, rest in zip(firsts, factor[2:5], strict=True)
+        )
+        upper = jnp.concatenate([jnp.zeros_like(upper[:, :1]), upper], axis=1)
+        factor = factor._replace(squares=squares, pivots=pivots, upper=upper)
+    return factor._replace(total=jnp.where(unbounded, 0, factor.total))
+
+
+@flattened
+def _decompose(equations: Equations, *, signed: bool = False) -> tuple[Factor, Array]:
+    """LDL of the slopes without pivoting, and whether the objective is unbounded below."""
+    total, mean, products, scale = equations
+    tolerance = squared_tolerance(total)
+    own = tolerance * total * mean**2 + 1e-12 * scale + 1e-250
+
+    def step(j: Array, loop: tuple[Factor, Array]) -> tuple[Factor, Array]:
+        factor, unbounded = loop
+
+        def eliminate(i: Array, row: Array) -> Array:
+            earlier = at(factor.upper, i)
+            return row - at(factor.pivots, i) * at(earlier, j) * earlier
+
+        # Later rows are still zero. A lone problem takes them too, as `grad` needs a fixed count.
+        row = lax.fori_loop(0, j if total.ndim else len(factor.pivots), eliminate, at(products, j))
+        pivot, row = at(row, j), jnp.where(columns(row) > j, row, 0)
+        # A small pivot belongs to a combination of columns, and inherits the error of each.
+        small = pivot < 1e-4 * at(scale, j)
+        floor = at(own, j) + inherited(factor.upper, j, own[:-1], small)
+        live = pivot > floor
+        upper = row * divide(1, pivot, live)
+        # A flat direction is harmless only if nothing else slopes along it.
+        if signed:
+            slopes = (row**2 > 100 * floor * (scale + 1e-250)).any(axis=0)
+            unbounded |= ~live & ((pivot < -floor) | slopes)
+        # Chosen so that the factor's own tests of rounding error agree with this one.
+        squares = jnp.where(live, at(own, j), floor) / squared_tolerance(jnp.ones(()))
+        factor = factor._replace(
+            squares=put(factor.squares, j, squares),
+            pivots=put(factor.pivots, j, jnp.where(live, pivot, 0)),
+            upper=put(factor.upper, j, upper),
+        )
+        return factor, unbounded
+
+    # Moments do not know their heaviest row, so they count as one, whatever its weight.
+    factor = empty(len(mean) - 1, total.shape)._replace(total=total, heaviest=total)
+    start = factor, jnp.zeros(total.shape, bool)
+    return lax.fori_loop(0, len(mean) - 1, step, start) if len(mean) > 1 else start
+
+
+def _on_ball(products: Array, radius: Array, indefinite: Array) -> tuple[Array, Array]:
+    """Minimise ``b'Ab - 2c'b`` over ``|b| <= radius``; also give the Lagrange multiplier."""
+    values, vectors = _eigen(products[:-1, :-1])
+    c, lowest = vectors.T @ products[:-1, -1], values.min()
+    gaps = values - lowest
+
+    # The unknown is the lowest eigenvalue plus the multiplier, which keeps its digits near zero.
+    # Newton's method on 1 / |b| climbs to the root without passing it.
+    def climb(_: int, shift: Array) -> Array:
+        squares = (c / (gaps + shift)) ** 2
+        excess = jnp.sqrt(squares.sum()) / radius - 1
+        return shift + divide(excess * squares.sum(), (squares / (gaps + shift)).sum(), excess > 0)
+
+    start = jnp.maximum(jnp.maximum(lowest, 1e-280), (jnp.abs(c) / radius - gaps).max())
+    shift = lax.fori_loop(0, 60, climb, start)
+    u = c / (gaps + shift)
+    # If c has no part along the lowest eigenvector, that direction takes up the rest of the radius.
+    rest = jnp.where(indefinite, jnp.maximum(radius**2 - u @ u, 0), 0)
+    u = jnp.where(jnp.arange(len(u)) == values.argmin(), jnp.copysign(jnp.sqrt(u**2 + rest), u), u)
+    # The margin keeps A + multiplier * I fit to be factored; b does not depend on it.
+    margin = jnp.where(indefinite, 1e-9 * jnp.abs(values).max(), 0)
+    return vectors @ u, jnp.maximum(shift, margin) - lowest
+
+
+def _eigen(matrix: Array) -> tuple[Array, Array]:
+    """Cyclic Jacobi. LAPACK's ``eigh`` loses the small eigenvalues of badly scaled columns."""
+    n = len(matrix)
+    if n == 1:
+        return matrix[0], jnp.eye(1)
+    pairs = jnp.column_stack(jnp.triu_indices(n, 1))
+
+    def needed(a: Array) -> Array:
+        size = jnp.sqrt(jnp.abs(jnp.diag(a)))
+        return jnp.triu(jnp.abs(a) > 1e-16 * jnp.outer(size, size), 1)
+
+    def annihilate(state: tuple[Array, Array], pair: Array) -> tuple[tuple[Array, Array], None]:
+        a, vectors = state
+        (first, off), (_, second) = a[pair][:, pair]
+        cotangent = divide(second - first, 2 * off, off != 0)
+        tangent = jnp.copysign(1 / (jnp.abs(cotangent) + jnp.hypot(cotangent, 1)), cotangent)
+        tangent = jnp.where(off != 0, tangent, 0)
+        turn = jnp.array([[1, tangent], [-tangent, 1]]) / jnp.hypot(tangent, 1)
+        diagonal = jnp.diag(jnp.array([first - tangent * off, second + tangent * off]))
+        columns = (a[:, pair] @ turn).at[pair].set(diagonal)
+        a = a.at[:, pair].set(columns).at[pair].set(columns.T)
+        return (a, vectors.at[:, pair].set(vectors[:, pair] @ turn)), None
+
+    _, (a, vectors) = lax.while_loop(
+        lambda loop: (loop[0] < 50) & needed(loop[1][0]).any(),
+        lambda loop: (loop[0] + 1, lax.scan(annihilate, loop[1], pairs)[0]),
+        (0, (matrix, jnp.eye(n))),
+    )
+    return jnp.diag(a), vectors

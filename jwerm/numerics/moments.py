@@ -1,0 +1,48 @@
+"""Weighted means and centred cross products of the features and the target.
+
+As in a factor, trailing axes may hold many problems.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jwerm.numerics.factor import divide
+
+
+class Moments(NamedTuple):
+    total: Array
+    mean: Array  # (columns,)
+    scatter: Array  # The upper triangle, row by row.
+
+
+def empty(columns: int, lanes: tuple[int, ...] = ()) -> Moments:
+    shapes = (), (columns,), (columns * (columns + 1) // 2,)
+    return Moments._make(jnp.zeros((*own, *lanes)) for own in shapes)
+
+
+def aged(moments: Moments, decay: Array) -> Moments:
+    return Moments(decay * moments.total, moments.mean, decay * moments.scatter)
+
+
+def merge(moments: Moments, other: Moments) -> Moments:
+    total = moments.total + other.total
+    share, gap = divide(other.total, total), other.mean - moments.mean
+    # A stale mean must leave no trace, or a constant column would not look constant.
+    mean = jnp.where(share < 1, moments.mean + share * gap, other.mean)
+    first, second = np.triu_indices(len(gap))
+    between = (moments.total * share * gap)[first] * gap[second]
+    return Moments(total, mean, moments.scatter + between + other.scatter)
+
+
+def add(moments: Moments, row: Array, weight: Array) -> Moments:
+    return merge(moments, Moments(weight, row, jnp.zeros_like(moments.scatter)))
+
+
+def square(triangle: Array, columns: int) -> Array:
+    """The symmetric matrix with this upper triangle."""
+    index = np.zeros((columns, columns), dtype=int)
+    index[np.triu_indices(columns)] = np.arange(len(triangle))
+    return triangle[np.maximum(index, index.T)]

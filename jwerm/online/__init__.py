@@ -1,0 +1,1 @@
+"""The one pipeline, and the parts that it is built from."""

@@ -1,0 +1,1 @@
+"""From many experts to one forecast, with no look-ahead."""

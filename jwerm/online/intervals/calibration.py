@@ -1,0 +1,200 @@
+"""Gives each forecast its intervals, and learns from them once its target is known.
+
+Their widths come from ``selection/intervals.py``. A last factor then rises with each miss and falls
+with each hit, so that the share of misses tends to the one asked for, whatever the data do.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.common import ragged
+from jwerm.common.arrays import Integers, Reals
+from jwerm.common.ragged import Ragged, Running
+from jwerm.online.intervals import proportion
+from jwerm.online.intervals.widths import FIRST_ERRORS, WINDOW, IntervalQueries, Outcomes, Windows
+from jwerm.online.schedule import Schedule
+
+BATCH, STEP = 64, 0.025
+"""The last factor moves after every so many targets: by this share for each miss too many."""
+_WINDOWS_AT_ONCE = 256
+
+
+class Issued(NamedTuple):
+    """What was said of some rows."""
+
+    forecast: Reals
+    baseline: Reals  # Full history's prediction. A row without one teaches no error.
+    steps_ahead: Reals
+    usual_error: Reals  # For a forecast of the recent size,
+    excess: Reals  # and the share by which its own was larger.
+    expected: Reals  # The size of its error, if enough errors were known to tell.
+    half_widths: Reals  # (rows, levels)
+
+
+class Intervals(NamedTuple):
+    """Each series' own."""
+
+    waiting: Issued  # For the rows that await their targets.
+    outcomes: Ragged[Outcomes]  # The latest.
+    count: Integers  # How many there have been.
+    drift: Reals  # How far full history's own level has moved.
+    misfit: Reals  # (series, slopes): how badly each has foretold the size of the errors.
+    correction: Reals  # (series, levels): the logarithm of the last factor,
+    pending: Reals  # and what the present batch will add to it.
+
+    @classmethod
+    def start(cls, levels: int, series: int) -> "Intervals":
+        none = np.empty(0)
+        waiting = Issued(none, none, none, none, none, none, np.empty((0, levels)))
+        outcomes = Ragged.empty(Outcomes._make([none] * len(Outcomes._fields)), series)
+        count, factors = np.zeros(series, np.int64), np.zeros((2, series, levels))
+        misfit = np.zeros((series, len(proportion.SLOPES)))
+        return cls(waiting, outcomes, count, np.zeros(series), misfit, *factors)
+
+    def advance(
+        self,
+        levels: tuple[float, ...],
+        schedule: Schedule,
+        rows: IntervalQueries,
+        baseline: Reals,
+        targets: Reals,
+    ) -> tuple["Intervals", Reals]:
+        """The half-widths of the turn's new rows, from the ``targets`` of its table."""
+        view, first_new, misses = (
+            schedule.by_series,
+            len(self.waiting.forecast),
+            1 - np.array(levels) / 100,
+        )
+        blank = np.full((3 + len(levels), len(baseline)), np.nan)
+        new = Issued(rows.forecast, baseline, rows.steps_ahead, *blank[:3], blank[3:].T)
+        table = ragged.concatenate(self.waiting, new)
+
+        # The rows that become outcomes, and how many outcomes each new row knows.
+        released, counts = view.learnt(np.arange(len(targets)))
+        counted = (~np.isnan(targets) & (schedule.table.score_weights > 0))[released]
+        so_far = Running.of(np.add, self.count, Ragged(counted.astype(np.int64), counts))
+        known = view.unsorted(so_far.after(view.known, view.owners))
+        learnt = Ragged(released[counted], so_far.last - self.count)
+        drift, fresh = self._outcomes(
+            ragged.select(table, learnt.rows), targets[learnt.rows], learnt.counts
+        )
+        outcomes = self.outcomes.joined(Ragged(fresh, learnt.counts))
+        fresh_at = ragged.slots(self.outcomes.counts, learnt.counts)[1]
+
+        # A ratio needs the size that was expected of its row, which needs no ratios.
+        asked = np.flatnonzero(~np.isnan(rows.forecast))
+        padded = ragged.concatenate(outcomes.rows, Outcomes._make(np.full((len(fresh), 1), np.nan)))
+        ends = (outcomes.counts.cumsum() - so_far.last)[schedule.new.series[asked]] + _reviewed(
+            known[asked]
+        )
+        groups = [
+            (Windows(padded, at), asked[own], window)
+            for at, own, window in _windows(ends, _reviewed(known[asked]))
+        ]
+        is_sound = np.zeros(len(baseline), bool)
+        for windows, own, window in groups:
+            some = ragged.select(rows, own)
+            table.usual_error[first_new + own] = windows.usual_error(some, window)
+            table.excess[first_new + own] = windows.excess(some, window)
+            is_sound[own] = windows.errors[window] >= FIRST_ERRORS
+        misfit, sizes = self._expected(table, learnt, fresh.error, schedule.new.series, known)
+        table.expected[first_new:] = np.where(is_sound, sizes, np.nan)
+        expected = table.expected[learnt.rows]
+        padded.ratio[fresh_at] = fresh.error / np.where(expected > 0, expected, np.nan)
+        for windows, own, window in groups:
+            some, expected = ragged.select(rows, own), sizes[own]
+            table.half_widths[first_new + own] = windows.half_widths(some, window, expected, misses)
+
+        factors = self._corrected(table, learnt, fresh.error, schedule.new.series, known, misses)
+        outcomes = Ragged(padded, outcomes.counts)
+        rest = schedule.table.number.searchsorted(schedule.after.waiting.number)
+        kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - 8, 0))
+        after = Intervals(ragged.select(table, rest), kept, so_far.last, drift, misfit, *factors)
+        return after, table.half_widths[first_new:]
+
+    def _outcomes(self, issued: Issued, target: Reals, counts: Integers) -> tuple[Reals, Outcomes]:
+        """The drift after some rows, and their outcomes but for the ratios."""
+        residual = target - issued.baseline
+        moves = np.nan_to_num(residual) / ragged.counted_from(self.count + 1, counts)
+        drift = Running.of(np.add, self.drift, Ragged(moves, counts))
+        level = residual + drift.after(ragged.counted_from(0, counts), ragged.owners(counts))
+        fitted = np.where(np.isnan(residual), np.nan, 1)
+        size, error = np.abs(issued.forecast) * fitted, np.abs(issued.forecast - target) * fitted
+        return drift.last, Outcomes(
+            target, size, error, np.nan * fitted, issued.steps_ahead * fitted, level
+        )
+
+    def _expected(
+        self,
+        table: Issued,
+        learnt: Ragged[Integers],
+        error: Reals,
+        series: Integers,
+        known: Integers,
+    ) -> tuple[Reals, Reals]:
+        """The next misfit, and the size of error to expect of each new row."""
+        terms = proportion.misfit(error, table.usual_error[learnt.rows], table.excess[learnt.rows])
+        misfit = Running.of(np.add, self.misfit, Ragged(terms, learnt.counts))
+        then, new = misfit.after(known - self.count[series], series), len(self.waiting.forecast)
+        return misfit.last, table.usual_error[new:] * proportion.factor(then, table.excess[new:])
+
+    def _corrected(
+        self,
+        table: Issued,
+        learnt: Ragged[Integers],
+        error: Reals,
+        series: Integers,
+        known: Integers,
+        misses: Reals,
+    ) -> tuple[Reals, Reals]:
+        """Apply the last factor to the new rows, batch by batch. Gives its next state."""
+        correction, pending, widths = self.correction.copy(), self.pending.copy(), table.half_widths
+        owners, done = ragged.owners(learnt.counts), self.count // BATCH
+        place = ragged.counted_from(self.count, learnt.counts)
+        batches = (self.count + learnt.counts) // BATCH - done
+        steps = np.where(np.isnan(error), 0, STEP / np.sqrt(table.steps_ahead[learnt.rows]))[
+            :, None
+        ]
+        asked, taught = (
+            _runs(batch, batches.max() + 1)
+            for batch in (known // BATCH - done[series], place // BATCH - done[owners])
+        )
+        for batch, (new, old) in enumerate(zip(asked, taught, strict=True)):
+            at = new + len(self.waiting.forecast)
+            widths[at] = np.maximum.accumulate(widths[at] * np.exp(correction[series[new]]), axis=1)
+            missed = error[old, None] > widths[learnt.rows[old]]
+            np.add.at(pending, owners[old], steps[old] * (missed - misses))
+            full = batch < batches
+            correction[full] = np.clip(correction[full] + pending[full], -1, 3)
+            pending[full] = 0
+        return correction, pending
+
+
+def _reviewed(count: Integers) -> Integers:
+    """How many of so many outcomes are used. Windows are costly, so they move in steps."""
+    return count - count % np.select([count < 16, count < WINDOW], [1, 4], 8)
+
+
+def _windows(ends: Integers, counts: Integers) -> Iterator[tuple[Integers, Integers, Integers]]:
+    """Groups of windows, for rows that use so many outcomes, which end at these places.
+
+    Each has the places of its outcomes or -1, the rows that it serves, and each one's window.
+    """
+    lengths = np.minimum(1 << np.frexp(np.maximum(counts, 16) - 1)[1].astype(np.int64), WINDOW)
+    for length in np.unique(lengths[counts > 0]).tolist():
+        rows = np.flatnonzero((lengths == length) & (counts > 0))
+        distinct, first, window, _ = np.unique_all(ends[rows])
+        groups = -(-len(distinct) // _WINDOWS_AT_ONCE)
+        for group, own in enumerate(_runs(window // _WINDOWS_AT_ONCE, groups)):
+            some = slice(group * _WINDOWS_AT_ONCE, (group + 1) * _WINDOWS_AT_ONCE)
+            back = np.arange(length, 0, -1)
+            at = np.where(back <= counts[rows[first[some]], None], distinct[some, None] - back, -1)
+            yield at, rows[own], window[own] - some.start
+
+
+def _runs(labels: Integers, count: int) -> list[Integers]:
+    """The places of each of so many labels, in order."""
+    order = labels.argsort(kind="stable")
+    return np.split(order, labels[order].searchsorted(np.arange(1, count)))

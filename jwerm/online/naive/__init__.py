@@ -1,0 +1,1 @@
+"""The forecasts that need no model."""

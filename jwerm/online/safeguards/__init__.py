@@ -1,0 +1,1 @@
+"""What makes a learner's predictions fit to be issued."""

@@ -1,0 +1,96 @@
+"""Which of a turn's rows the fits may learn from, and which they are to forecast."""
+
+from collections.abc import Collection
+
+import jax
+import numpy as np
+
+from jwerm.common import ragged
+from jwerm.common.arrays import Flags, Reals, is_complete
+from jwerm.common.ragged import Ragged
+from jwerm.models.learner import Learner, Queries
+from jwerm.numerics.problems import Answers
+from jwerm.online.safeguards.warm_up import WarmUp
+from jwerm.online.schedule import Schedule
+from jwerm.online.screen.screen import ScreenState, screen
+from jwerm.online.timeline import IndexedRows
+
+
+class Admission:
+    """A turn, as the warm-up and the screen leave it. Rows and queries lie model after model.
+
+    Attributes:
+        warm_up, screening: Their next states.
+        screened: The rows that may now be learnt from.
+        places: Of those, among all their model's rows.
+        queries: The new rows. Until its screen has started, a model's queries know no rows.
+        wanted: The queries that are complete and past the warm-up.
+        newly_known: How many of the screened rows each query knows, whatever the cadence.
+        fitted: How many rows each model's fit holds after the turn.
+    """
+
+    def __init__(
+        self, warm_up: WarmUp, screening: ScreenState, schedule: Schedule, queries: Queries
+    ) -> None:
+        self._schedule, self._given, view = schedule, queries, schedule.by_model
+        models, rows = view.owners, _without_weightless(view.learnt(schedule.table))
+        known, self._unscreened = view.known + view.passed[models], (screening.held, rows)
+        self.warm_up = warm_up.after(Ragged(rows.rows.values, rows.counts), view.passed)
+        self.screening, self.screened = screen(screening, rows, queries._replace(known=known))
+
+        first, counts = self.screened.first, self.screened.rows.counts
+        self.places = ragged.counted_from(first, counts)
+        self._is_early = known < self.screening.started[models]
+        usable = np.where(self._is_early, 0, queries.known)
+        self.queries = queries._replace(features=self.screened.features, known=usable)
+        self.wanted: Flags = (usable >= self.warm_up.rows[models]) & is_complete(queries.features)
+        self.newly_known = (known - first[models]).clip(0, counts[models])
+        self.fitted = np.where(self.screening.judged > 0, view.fitted, 0)
+
+    @property
+    def targets(self) -> Reals:
+        """Those of the turn's table. An outlier, real or not, says nothing of who forecasts best.
+
+        The first rows are judged only after they have become known, so their rulings cannot count.
+        """
+        table, (rows, counts), rulings = (
+            self._schedule.table,
+            self.screened.rows,
+            self.screened.rulings,
+        )
+        if not (outliers := rulings.set_aside | rulings.recurred).any():
+            return table.values[:, -1]
+        outliers &= self.places >= self.screening.started.repeat(counts)
+        return np.where(np.isin(table.number, rows.number[outliers]), np.nan, table.values[:, -1])
+
+    @property
+    def rows_by_release(self) -> Ragged[IndexedRows]:
+        """The screened rows. The first are judged together, so they get the step of the last."""
+        rows, counts = self.screened.rows
+        ahead = np.maximum(self.screening.started.repeat(counts) - 1 - self.places, 0)
+        return Ragged(rows._replace(step=rows.step[np.arange(len(ahead)) + ahead]), counts)
+
+    def with_early(self, answers: Answers, sweep: Learner, outputs: Collection[str]) -> Answers:
+        """Fill in what the schemes say before the screen starts, from the rows as they are."""
+        if not (at := np.flatnonzero(self._is_early)).size:
+            return answers
+        given, (held, new) = self._given, self._unscreened
+        counts = ragged.sizes(self._schedule.by_model.owners[at], len(given.counts))
+        periods = None if given.periods is None else given.periods[at]
+        early = Queries(given.features[at], given.known[at], counts, periods=periods)
+        end = ragged.last(early.known, counts, 0 * counts)
+        rows = held.joined(new).between(0, end).rows
+        fits = sweep.append(sweep.start(len(counts)), rows.values, rows.weights, rows.time, end)
+        each = jax.tree.map(np.array, answers._replace(marked=None))
+        each.put(sweep.advance(fits, early, end, outputs)[1], queries=at)
+        return each._replace(marked=answers.marked)
+
+
+def _without_weightless(rows: Ragged[IndexedRows]) -> Ragged[IndexedRows]:
+    """A row with no weight is like one with no target."""
+    columns, counts = rows
+    if columns.weights.all():
+        return rows
+    values = columns.values.copy()
+    values[columns.weights == 0, -1] = np.nan
+    return Ragged(columns._replace(values=values), counts)

@@ -1,0 +1,1 @@
+"""The screen for outliers and missing-value codes."""

@@ -1,0 +1,1 @@
+"""What is saved: forecasters and checkpoints, in one kind of archive."""

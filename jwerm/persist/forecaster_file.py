@@ -1,0 +1,79 @@
+"""A forecaster's file: what it holds, and how it is read back."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+from jwerm.data.design.design import Design
+from jwerm.data.missing import Missing
+from jwerm.data.rows import Schema
+from jwerm.data.times import Clock
+from jwerm.errors import InputError
+from jwerm.history.history import History
+from jwerm.online.pipeline import Pipeline
+from jwerm.persist import archive, design_file, soundness
+from jwerm.persist.encoding import decoded, encoded, stored, supplied
+from jwerm.persist.version_1 import designs, state
+
+Settings = dict[str, object]
+
+_FILE = archive.Format("forecaster", 2, "restore a copy, or save it afresh", encoded, decoded)
+
+
+class Contents(NamedTuple):
+    settings: Settings
+    history: History
+    notes: dict[str, object]
+    file_layout: dict[str, object] | None
+
+
+def write(path: archive.Path, contents: Contents) -> archive.Checksums:
+    try:
+        notes = json.dumps({"notes": contents.notes, "file_layout": contents.file_layout})
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"notes_ cannot be saved ({error}); keep only JSON values in it."
+        ) from None
+    history = contents.history
+    header = {
+        "settings": stored(contents.settings),
+        "schema": asdict(history.schema),
+        "design": json.dumps(design_file.saved(history.design)),  # Its keys are the user's names.
+        "notes": notes,
+    }
+    return _FILE.write(path, header, history.arrays)
+
+
+def read(
+    path: archive.Path, code: Settings, stream_of: Callable[[Settings, Schema], Pipeline]
+) -> tuple[Contents, archive.Checksums]:
+    """Read a file of any version. ``code`` holds the settings that a file cannot."""
+    with _FILE.reading(path) as (header, arrays, checksums):
+        is_old, fields = header["version"] == 1, header["schema"]
+        settings = supplied(header["settings"], code)
+        if is_old:
+            settings["model"] = state.model(settings["model"])
+        fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
+        fields["columns"] = tuple(map(tuple, fields["columns"]))
+        codes, rest_is_real = fields.get("missing", Missing())
+        fields["missing"] = Missing(tuple(map(float, codes)), bool(rest_is_real))
+        schema = Schema(**fields | {"clock": fields["clock"] and Clock.restored(fields["clock"])})
+        design = (
+            Design() if is_old else design_file.restored(json.loads(header["design"]), schema.clock)
+        )
+        empty = History.start(stream_of(settings, schema), schema, design)
+        if is_old:
+            arrays = archive.named(empty.arrays) | state.arrays(arrays, empty.stream, empty.state)
+        history = replace(empty, **archive.filled(empty.arrays, arrays))
+        soundness.require(history.stream, history.state, history.ledger, history.open_rows)
+        if is_old:
+            history = state.completed(history)
+        fits = history.stream.sweep.restored(history.state.fits)
+        history = replace(history, state=history.state._replace(fits=fits))
+        notes = json.loads(header["notes"])
+        layout = notes["file_layout"]
+        if is_old and layout:
+            history, asked = designs.taken_over(history, layout)
+            settings, layout = settings | asked, layout["table"]
+        return Contents(settings, history, notes["notes"], layout), checksums

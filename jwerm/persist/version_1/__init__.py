@@ -1,0 +1,1 @@
+"""Converts a saved forecaster of format version 1."""

@@ -1,1 +1,0 @@
-"""A backtest carried on, row by row: the forecaster, its ledger of rows, and its saved file."""

@@ -1,0 +1,264 @@
+"""The report's page, the notebook's view and the verdict that they share."""
+
+import re
+import shutil
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+import jwerm
+
+pytest.importorskip("matplotlib")
+pytest.importorskip("jinja2")
+pytest.importorskip("bs4")
+import matplotlib
+import pandas as pd
+from bs4 import BeautifulSoup
+from sklearn.linear_model import Ridge
+
+from jwerm.evaluation.giveaways import Giveaway
+from jwerm.report import Context, summary, tables
+from jwerm.report.charts.run import Run
+from jwerm.report.figures import CHARTS
+from jwerm.report.plots.chart import as_svg
+from jwerm.report.verdict import verdict
+
+ODD = [
+    "<script>alert(1)</script>",
+    "$a^$ \"b\" 'c'",
+    "=1+1",
+    "_東京 مرحبا",
+    "w" * 300,
+    "a\x1b[2J\u202e",
+]
+CONTEXT = Context(
+    source="<b>sales</b>.csv",
+    intro="Weekly sales & <i>more</i>.",
+    columns=[(name, "feature") for name in ODD],
+    left_out=[("</dd><img src=x>", "holds dates"), ("id", "counts rows"), ("n", "counts rows")],
+    notes=["{{ 7 * 7 }} rows had gaps."],
+    command=f"jwerm backtest {'x' * 200}.csv --target '<y>'",
+    settings=[("SHA-256", "0f" * 32)],
+)
+
+
+def drifting(rows=300, features=1):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, features))
+    return x, np.linspace(-3, 3, rows) * x[:, 0] + rng.normal(size=rows)
+
+
+def backtest(*data, **options):
+    return jwerm.backtest(*data or drifting(), progress=False, **options)
+
+
+def plain():
+    x, y = drifting()
+    y[[100, -2, -1]] = np.nan
+    time = np.datetime64("2020-01-01") + np.arange(len(y)).astype("m8[D]")
+    return backtest(x, y, time=time, level=[80, 95], current=jwerm.Window(50))
+
+
+def panel():
+    """Sixty series and eight features, with odd names. The last feature is the target."""
+    x, y = drifting(60 * 50, 7)
+    table = pd.DataFrame(np.column_stack([x, y]), columns=[*ODD, "z", "<u>copy</u>"])
+    y[-60:] = np.nan
+    series = np.tile([f"{ODD[k % 6]}{k}" for k in range(60)], 50)
+    target = pd.Series(y, name="</title><y>")
+    return backtest(table, target, time=np.arange(50).repeat(60), series=series, level=[80, 95])
+
+
+def estimator():
+    return backtest(weights=jwerm.Window([30, 100]), model=Ridge(), refit_every=25)
+
+
+@cache
+def made(make):
+    result = make()
+    html = jwerm.report.render(result, CONTEXT if make is panel else None)
+    return result, html, BeautifulSoup(html, "html.parser")
+
+
+def words(element):
+    return " ".join(element.get_text().split())
+
+
+def cells(element):
+    return [[words(cell) for cell in row.find_all(["th", "td"])] for row in element.select("tr")]
+
+
+def test_the_verdict_comes_first_in_the_terminals_words():
+    result, _, page = made(plain)
+    sections = [section["id"] for section in page.select("section")]
+    assert sections[:6] == ["verdict", "memory", "gain", "path", "forecasts", "coefficients"]
+    opening, table = str(result).split("\n\n")[:2]
+    assert " ".join(map(words, page.select("#verdict h2, #verdict p"))) == " ".join(opening.split())
+    for view in page.select_one("#errors"), BeautifulSoup(result._repr_html_(), "html.parser"):
+        assert " ".join(map(" ".join, cells(view))).split() == table.split()
+    saved = 1 - result.forecast_loss / result.baseline_loss
+    assert f"{saved:.0%} less" in words(page.select_one(".figures"))
+
+
+def test_only_the_rows_after_the_last_target_are_listed():
+    result, _, page = made(plain)
+    heading, *rows = cells(page.select_one("#forecasts"))
+    assert heading == ["Time", "Forecast", "80% interval", "95% interval"]
+    assert [row[0] for row in rows] == ["2020-10-25", "2020-10-26"]
+    found = [[float(row[1]), *map(float, row[3].split(" to "))] for row in rows]
+    expected = np.column_stack([result.forecast, *result.interval(95)])[-2:]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_the_settings_are_given_without_a_context():
+    settings = words(made(estimator)[2].select_one("#settings"))
+    for part in (
+        "Window(size=[30.0, 100.0])",
+        "Estimator(Ridge()",
+        "25 rows",
+        f"jwerm {jwerm.__version__}",
+    ):
+        assert part in settings
+
+
+def test_the_retraining_table():
+    result, _, page = made(estimator)
+    heading, *rows = cells(page.select_one("#retraining"))
+    assert heading[1:] == list(result.retraining.cadences)
+    np.testing.assert_allclose(np.array(rows)[:, 1:].astype(float), result.retraining.loss, 1e-3)
+    with pytest.raises(jwerm.InputError, match="no coefficients to plot"):
+        result.plot("coefficients")
+
+
+def test_long_lists_are_cut_and_say_so():
+    result, _, page = made(panel)
+    rows = cells(page.select_one("#series"))[1:]
+    assert len(rows) == 50 + 1
+    assert "Of all 60, only the 25 largest and smallest" in words(page.select_one("#series"))
+    assert "the first 14 of 60" in words(page.select_one("#forecasts"))
+    assert "Not shown: 2 features" in words(page.select_one("#coefficients"))
+    assert "see by_series" in str(result).replace("\n", " ")
+    assert "by_series" not in words(page)
+
+
+def test_series_are_listed_by_gain():
+    x, y = drifting()
+    targets = pd.DataFrame({"still": x[:, 0] + y[::-1], "moving": y})
+    targets.iloc[-1, 1] = np.nan
+    result = backtest(x, targets)
+    _, first, second = tables.by_series(Run(result)).rows
+    assert (first[0], first[3], first[5]) == ("moving", f"{result.by_series.gain[1]:.0%}", "yes")
+    assert (second[0], second[5]) == ("still", "unproven")
+    (_, (row, name, forecast)) = tables.awaited(Run(result)).rows
+    assert (row, name) == ("299", "moving")
+    assert float(forecast) == pytest.approx(result.forecast[-1, 1], abs=1e-3)
+
+
+def test_names_stay_text():
+    result, html, page = made(panel)
+    notebook = BeautifulSoup(result._repr_html_(), "html.parser")
+    for view in page, notebook:
+        assert not view.select("script, img, u, y")
+        assert "'<u>copy</u>' is a copy of the target" in words(
+            view.select("#warning p, div > p")[0]
+        )
+    for text in *ODD[:5], "a\\x1b[2J\\u202e", CONTEXT.command, "{{ 7 * 7 }}", CONTEXT.intro:
+        assert text in words(page)
+    assert page.title.string == "Backtest of </title><y> in <b>sales</b>.csv"
+    assert "id n each of which counts rows" in words(page)
+    assert page.select_one("section")["id"] == "warning"
+    assert not re.search("[\x1b\u202e]", html)
+
+
+def test_giveaways_open_the_verdict_and_cannot_steer_the_terminal():
+    found = made(plain)[0].findings
+    giveaway = Giveaway(("a",), "is a copy of \x1b[2J")
+    first, rest = verdict(replace(found, giveaways=(giveaway,))).split("\n\n", 1)
+    assert first.startswith("The feature 'a' is a copy of \\x1b[2J.")
+    assert rest == verdict(found)
+
+
+@pytest.mark.parametrize("make", [plain, panel, estimator])
+def test_a_page_stands_alone(make):
+    _, html, page = made(make)
+    assert "default-src 'none'" in page.find("meta", {"http-equiv": True})["content"]
+    assert not re.search(r"https?:|@import|\bnan\b|\binf\b", html)
+    ids = [element["id"] for element in page.select("[id]")]
+    assert len(ids) == len(set(ids))
+    targets = re.findall(r'(?:href="|url\()([^")]*)', html)
+    assert set(targets) <= {"data:,", *(f"#{name}" for name in ids)}
+    assert all(svg.find_parent(role="img")["aria-label"] for svg in page.select("svg"))
+
+
+def test_the_same_run_gives_the_same_bytes_whatever_the_style(tmp_path):
+    with matplotlib.rc_context({"lines.linewidth": 9, "axes.grid": True, "timezone": "Asia/Tokyo"}):
+        jwerm.report.write(plain(), tmp_path / "report.html")
+        assert matplotlib.rcParams["lines.linewidth"] == 9
+    assert (tmp_path / "report.html").read_bytes() == made(plain)[1].encode()
+
+
+def test_a_refused_report_leaves_the_earlier_one(tmp_path):
+    (path := tmp_path / "report.html").write_text("earlier")
+    with pytest.raises(jwerm.InputError, match=r"give what jwerm\.backtest returns"):
+        jwerm.report.write("result", path)
+    with pytest.raises(jwerm.InputError, match=r"give a jwerm\.report\.Context"):
+        jwerm.report.write(made(plain)[0], path, {"source": "a"})
+    assert path.read_text() == "earlier"
+
+
+X, Y = drifting()
+KINDS = {
+    "no features": ((None, Y.cumsum()), {}, "path", "repeats the last value"),
+    "40 rows": ((X[:40], Y[:40]), {}, "forecasts", "all 40 rows"),
+    "constant": ((X, 0 * Y + 5), {"level": 80}, "memory", "fits the target exactly"),
+    "exact": ((X, 2 * X[:, 0]), {}, "gain", "level throughout"),
+    "absurd": ((X, np.where(np.arange(300) == 200, 1e12, Y)), {}, "forecasts", "Off the scale"),
+    "one scheme": ((), {"weights": jwerm.Window(50)}, "memory", "Window, in rows"),
+    "families": ((), {"weights": jwerm.Brown(0.1) + jwerm.Window(30)}, "memory", "Brown"),
+    "leader": ((), {"select": "leader"}, "path", "At the end"),
+    "logistic": ((X, 1.0 * (Y > 0)), {"loss": "logistic"}, "forecasts", "probability"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_run(kind):
+    """Drawing is most of a page's cost, so each draws the one chart that it strains."""
+    data, options, name, expected = KINDS[kind]
+    run = Run(backtest(*data, **options))
+    charts = {name: make(run) for name, make in CHARTS.items()}
+    said = repr([summary.key_figures(run), [(c.finding, c.reading) for c in charts.values() if c]])
+    assert not re.search(r"\b(nan|inf)\b", said)
+    chart = charts[name]
+    texts = [chart.finding, chart.reading, *(mark.label for mark in chart.legend)]
+    assert expected in " ".join(texts + [p.title + p.below for p in chart.panels])
+    assert not re.search(r"\b(nan|inf)\b", as_svg(chart.panels[0], 328, 200, kind))
+
+
+def test_the_size_does_not_grow_with_the_rows():
+    result = backtest(*drifting(20_000), weights=jwerm.Window(100), level=[80, 95])
+    assert len(jwerm.report.render(result)) < 600_000
+
+
+def test_in_a_browser(tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    (path := tmp_path / "report.html").write_text(made(panel)[1], encoding="utf-8")
+    requests, errors = [], []
+    sizes = """[...document.querySelectorAll("svg text")]
+        .filter(text => text.textContent && text.getClientRects().length)
+        .map(text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a)"""
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        for event in "console", "pageerror", "dialog":
+            page.on(event, lambda found: errors.append(found))
+        page.goto(path.as_uri())
+        for width in 1280, 720, 360:
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert 10 <= min(page.evaluate(sizes)) <= max(page.evaluate(sizes)) <= 15
+            assert page.locator("svg:visible").count() == page.get_by_role("img").count()
+    assert (requests, errors) == ([path.as_uri()], [])
