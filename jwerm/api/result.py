@@ -8,6 +8,7 @@ import numpy as np
 
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.common.durations import Unit
+from jwerm.common.text import MOST_NAMED
 from jwerm.data import spill
 from jwerm.data.design import holes
 from jwerm.data.design.frame import Earlier
@@ -15,6 +16,7 @@ from jwerm.data.design.reading import Built
 from jwerm.data.overlapping import find_overlap
 from jwerm.errors import InputError
 from jwerm.evaluation.ages import Ages
+from jwerm.evaluation.findings import Findings, NamedRows
 from jwerm.evaluation.giveaways import find_giveaways
 from jwerm.evaluation.outputs import Outputs
 from jwerm.evaluation.recorder import Recorder
@@ -27,7 +29,7 @@ from jwerm.models.estimator.model import Estimator
 from jwerm.online.options import place_of_level
 from jwerm.online.pipeline import Pipeline, State
 from jwerm.online.screen import sentinels
-from jwerm.report.verdict import MOST_NAMED, Findings, NamedRows, verdict
+from jwerm.report.verdict import verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+MOST_NAMED = 10
+"""A sentence names so many rows, and counts the rest."""
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot steer the terminal."""

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from jwerm.common.arrays import Flags, Integers, is_complete
+from jwerm.common.text import MOST_NAMED
 from jwerm.data.rows import Rows, Schema
 from jwerm.evaluation import fit_status
 from jwerm.history.issuing import Said
 from jwerm.online.timeline import IndexedRows
-from jwerm.report.verdict import MOST_NAMED
 
 UNDATED = (
     "These rows have no dates, unlike those before. From here on rows are taken in the order "

@@ -1,17 +1,15 @@
 """A backtest's charts, by name and as one figure."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from jwerm.errors import InputError
+from jwerm.evaluation.findings import Result
 from jwerm.report.charts import coefficients, forecasts, gain, memory
 from jwerm.report.charts.run import Run
 from jwerm.report.plots.chart import Chart, as_figure
-
-if TYPE_CHECKING:
-    from jwerm.api.result import Backtest
 
 CHARTS: dict[str, Callable[[Run], Chart | None]] = {
     "memory": memory.errors,
@@ -22,7 +20,7 @@ CHARTS: dict[str, Callable[[Run], Chart | None]] = {
 }
 
 
-def plot(result: "Backtest", which: tuple[str, ...], series: Any) -> Figure:
+def plot(result: Result, which: tuple[str, ...], series: Any) -> Figure:
     """The named charts, one below the other; or all that this run has."""
     for name in which:
         if not (isinstance(name, str) and name in CHARTS):

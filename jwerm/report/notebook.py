@@ -1,16 +1,13 @@
 """A backtest's verdict as HTML for a notebook. It sets no colour, so it suits any theme."""
 
 from html import escape
-from typing import TYPE_CHECKING
 
 from jwerm.common.text import printable
+from jwerm.evaluation.findings import Result
 from jwerm.report.verdict import Wording
 
-if TYPE_CHECKING:
-    from jwerm.api.result import Backtest
 
-
-def as_html(result: "Backtest") -> str:
+def as_html(result: Result) -> str:
     found = result.findings
     said = Wording.of(found)
     warning = "border-left:4px solid #d55e00;padding-left:.7em;font-weight:bold"

@@ -7,10 +7,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from jwerm.api.result import Backtest
 from jwerm.common.atomic import replacing
 from jwerm.common.text import printable
 from jwerm.errors import InputError
+from jwerm.evaluation.findings import Result
 from jwerm.report import summary, tables
 from jwerm.report.charts.run import Run
 from jwerm.report.context import Context
@@ -22,13 +22,13 @@ NARROW, GAP = 328, 24
 """In pixels, as the style sheet has them: a phone's column, and the space between panels."""
 
 
-def render(result: Backtest, context: Context | None = None) -> str:
+def render(result: Result, context: Context | None = None) -> str:
     """The report's HTML. The same run gives the same text.
 
     Raises:
         InputError: If ``result`` is not what :func:`jwerm.backtest` returns.
     """
-    if not isinstance(result, Backtest):
+    if not isinstance(result, Result):
         raise InputError(f"result is a {type(result).__name__}; give what jwerm.backtest returns.")
     if not isinstance(context := Context() if context is None else context, Context):
         raise InputError(f"context is {context!r:.60}; give a jwerm.report.Context.")
@@ -50,7 +50,7 @@ def render(result: Backtest, context: Context | None = None) -> str:
     )
 
 
-def write(result: Backtest, path: str | os.PathLike[str], context: Context | None = None) -> None:
+def write(result: Result, path: str | os.PathLike[str], context: Context | None = None) -> None:
     """Write the report to a file. After a failure, an earlier file is as it was."""
     page = render(result, context).encode()
     with replacing(path) as file:

@@ -8,9 +8,10 @@ import numpy as np
 
 from jwerm.common.arrays import Reals
 from jwerm.common.text import number, shortened
+from jwerm.evaluation.findings import OPEN
 from jwerm.report.charts.run import LONGEST_NAME, Run
 from jwerm.report.context import Context
-from jwerm.report.verdict import OPEN, limits, percent
+from jwerm.report.verdict import limits, percent
 
 MOST_AWAITED, MOST_SERIES, MOST_NAMES = 14, 50, 200
 NOTHING = "\N{EN DASH}"

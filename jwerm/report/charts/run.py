@@ -1,7 +1,7 @@
 """What the charts of one result have in common."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,7 @@ from jwerm.common.ragged import Index
 from jwerm.common.text import shortened
 from jwerm.data import spill
 from jwerm.errors import InputError
-
-if TYPE_CHECKING:
-    from jwerm.api.result import Backtest
+from jwerm.evaluation.findings import Result
 
 LONGEST_NAME = 80
 ROW, UTC = "Row, counted from 0", "Time in UTC"
@@ -25,7 +23,7 @@ class Run:
         series: Its place in ``by_series``. Unless it was named, that of the median gain.
     """
 
-    def __init__(self, result: "Backtest", series: Any = None) -> None:
+    def __init__(self, result: Result, series: Any = None) -> None:
         self.result, self.found, self.trail = result, result.findings, result.trail
         self.is_typical, self.series = series is None, _place(result, series)
 
@@ -101,7 +99,7 @@ def _ends(times: np.ndarray) -> np.ndarray:
     return np.array([min(spill.each(np.min, times)), max(spill.each(np.max, times))])
 
 
-def _place(result: "Backtest", series: Any) -> int | None:
+def _place(result: Result, series: Any) -> int | None:
     if (table := result.by_series) is None:
         if series is not None:
             raise InputError(f"series is {series!r:.60}, but this run has only one; leave it out.")
