@@ -4,12 +4,12 @@ Names are imported on first use, so that ``jwerm --help`` does not wait for JAX.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jwerm.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
-    from jwerm import report, simulate, theory, transfer
+    from jwerm import models, report, simulate, theory, transfer
     from jwerm.api.backtest import backtest
     from jwerm.api.fit import Fit, fit
     from jwerm.api.forecaster import Forecaster
@@ -55,6 +55,7 @@ __all__ = [
     "Window",
     "backtest",
     "fit",
+    "models",
     "principal_angles",
     "report",
     "rolling",
@@ -65,7 +66,7 @@ __all__ = [
     "weighted_risk",
 ]
 
-_PACKAGES = ("report", "simulate", "theory", "transfer")
+_PACKAGES = ("models", "report", "simulate", "theory", "transfer")
 _HOMES = {
     "api.backtest": ["backtest"],
     "api.fit": ["Fit", "fit"],
@@ -86,7 +87,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _PACKAGES:
         return import_module(f"jwerm.{name}")
     for home, names in _HOMES.items():

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.common.arrays import Array, Flags, Reals, is_traced, jax_settings, namespace
+from jwerm.common.arrays import Array, Flags, Integers, Reals, is_traced, jax_settings, namespace
 from jwerm.common.checks import number
 from jwerm.errors import InputError
 
@@ -43,15 +43,42 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True)
 class Loss:
-    """Called with (prediction, target), it gives each row's loss."""
+    """Called with (prediction, target), it gives each row's loss.
 
-    title: ClassVar[str]  # As in "20% less ...".
-    domain: ClassVar[str] = ""  # The targets that it takes, if not all.
+    Attributes:
+        kind: Its name, without a parameter.
+        title: As in "20% less squared error".
+        domain: The targets that it takes, if not all.
+        score_unit: What a model's score, and so a coefficient, is measured in.
+        predicts_probability: Whether a prediction is the chance of a 1.
+        predicts_counts: Whether it is the mean of a count, whose score is its logarithm.
+        mean_stands_in: Whether the mean of a few targets is a sensible prediction.
+    """
+
+    kind: ClassVar[str]
+    title: ClassVar[str]
+    domain: ClassVar[str] = ""
+    score_unit: ClassVar[str] = "the forecast"
+    is_squared: ClassVar[bool] = False
+    has_bounded_slope: ClassVar[bool] = False
+    predicts_probability: ClassVar[bool] = False
+    predicts_counts: ClassVar[bool] = False
+    mean_stands_in: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
         """The spelling that ``loss=`` and ``--loss`` take."""
-        return next(name for name, kind in _NAMED.items() if kind is type(self))
+        return self.kind
+
+    @property
+    def detail(self) -> str:
+        """What tells it from others of its title."""
+        return self.name.partition(":")[2]
+
+    @property
+    def aims_at(self) -> float | None:
+        """The quantile that it was asked to predict, if any."""
+        return None
 
     @property
     def form(self) -> Form | None:
@@ -91,7 +118,32 @@ class Loss:
         return prediction
 
     def refuses(self, target: Reals) -> Flags:
+        """Flag the targets that lie outside its domain."""
         return np.zeros(target.shape, bool)
+
+    def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
+        """Keep forecasts from being surer than so many rows can justify.
+
+        A loss with a domain has no bound near its edge, and nor has its slope. One sure forecast
+        that failed would otherwise outweigh all that a mix has learnt.
+        """
+        return forecasts
+
+    def rounding(self, target: Reals) -> Reals | float:
+        """Give the loss that rounding alone can leave."""
+        return 0.0
+
+    def require_sound(self, predictions: Reals, targets: Reals) -> None:
+        """Refuse to score by a loss that is negative or infinite at (schemes, rows) of these."""
+
+    def best_constant(
+        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+    ) -> tuple[float, float, Reals] | None:
+        """Give the best constant score, how far scores may lie from it, and each row's slope there.
+
+        It is None if there is no formula.
+        """
+        return None
 
     def __str__(self) -> str:
         return self.title
@@ -99,7 +151,9 @@ class Loss:
 
 @dataclass(frozen=True)
 class Squared(Loss):
+    kind = "squared"
     title = "squared error"
+    is_squared = True
 
     @property
     def form(self) -> Form:
@@ -111,10 +165,20 @@ class Squared(Loss):
     def slope(self, prediction: Array, target: Array) -> Array:
         return 2 * (prediction - target)
 
+    def rounding(self, target: Reals) -> Reals:
+        return 1e-26 * target**2
+
+    def best_constant(
+        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+    ) -> tuple[float, float, Reals]:
+        return mean, deviation, 2 * (mean - targets)
+
 
 @dataclass(frozen=True)
 class Clipped(Loss):
     """A loss of the error alone, whose slope is bounded."""
+
+    has_bounded_slope = True
 
     @property
     def form(self) -> Form:
@@ -129,12 +193,16 @@ class Clipped(Loss):
         xp = namespace(error)
         return xp.clip(error / width if width else xp.sign(error), low, high)
 
+    def rounding(self, target: Reals) -> Reals:
+        return self(target * (1 + 1e-10), target)
+
 
 @dataclass(frozen=True)
 class Huber(Clipped):
     """Half the squared error up to ``delta``, in the target's units, and linear beyond."""
 
     delta: float = 1.0
+    kind = "huber"
     title = "Huber loss"
 
     def __post_init__(self) -> None:
@@ -154,7 +222,9 @@ class Pinball(Clipped):
     """The loss whose best prediction is a quantile of the target."""
 
     quantile: float = 0.5
+    kind = "pinball"
     title = "pinball loss"
+    mean_stands_in = False
 
     def __post_init__(self) -> None:
         remedy = "a share strictly between 0 and 1, such as 0.9"
@@ -165,12 +235,17 @@ class Pinball(Clipped):
         return f"pinball:{self.quantile!r}"
 
     @property
+    def aims_at(self) -> float:
+        return self.quantile
+
+    @property
     def form(self) -> Form:
         return Form(Shape.CLIPPED, -self.quantile, 1 - self.quantile)
 
 
 @dataclass(frozen=True)
 class Absolute(Clipped):
+    kind = "absolute"
     title = "absolute error"
 
     @property
@@ -180,7 +255,10 @@ class Absolute(Clipped):
 
 @dataclass(frozen=True)
 class Logistic(Loss):
+    kind = "logistic"
     title = "log loss"
+    score_unit = "the log-odds"
+    predicts_probability = True
     domain = "0 and 1, or shares between them"
 
     @property
@@ -209,12 +287,25 @@ class Logistic(Loss):
     def refuses(self, target: Reals) -> Flags:
         return (target < 0) | (target > 1)
 
+    def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
+        return forecasts.clip(0.5 / (rows + 1), 1 - 0.5 / (rows + 1))
+
+    def best_constant(
+        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+    ) -> tuple[float, float, Reals]:
+        # Half a row of each class keeps the odds finite.
+        share = (n_eff * np.clip(mean, 0, 1) + 0.5) / (n_eff + 1)
+        return np.log(share / (1 - share)), 1.0, np.full_like(targets, (share * (1 - share)) ** 0.5)
+
 
 @dataclass(frozen=True)
 class Poisson(Loss):
     """Half the Poisson deviance, the negative log-likelihood less that of a perfect fit."""
 
+    kind = "poisson"
     title = "Poisson loss"
+    score_unit = "the forecast's logarithm"
+    predicts_counts = True
     domain = "counts or rates, 0 or more"
 
     @property
@@ -242,11 +333,21 @@ class Poisson(Loss):
     def refuses(self, target: Reals) -> Flags:
         return target < 0
 
+    def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
+        return np.maximum(forecasts, baseline / 100)
+
+    def best_constant(
+        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+    ) -> tuple[float, float, Reals]:
+        rate = mean if mean > 0 else float(weights @ targets) or 0.5 / n_eff
+        return np.log(rate), min(deviation / rate, 1.0), rate - targets
+
 
 @dataclass(frozen=True)
 class ZeroOne(Loss):
     """A prediction above a half says 1."""
 
+    kind = "zero-one"
     title = "zero-one loss"
     domain = "0 and 1"
 
@@ -266,11 +367,29 @@ class Custom(Loss):
     """The user's JAX function of one prediction and one target."""
 
     function: Callable[[Array, Array], Array]
+    kind = "custom"
     title = "loss"
+    mean_stands_in = False
 
     @property
     def name(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    @property
+    def detail(self) -> str:
+        return self.name
+
+    def require_sound(self, predictions: Reals, targets: Reals) -> None:
+        """Gains are ratios of losses, and the mix doubts an expert by such a ratio too."""
+        values = self(predictions, targets)
+        bad = ~((values >= 0) & (values < np.inf)) & ~np.isnan(predictions - targets)
+        if bad.any():
+            scheme, row = np.argwhere(bad)[0]
+            raise InputError(
+                f"The function {self.name} is {values[scheme, row]:g} for the prediction "
+                f"{predictions[scheme, row]:g} of the target {targets[row]:g}. A score "
+                "must be finite and 0 or more; make it so, or name another as score."
+            )
 
     @cached_property
     def has_slope(self) -> bool:
@@ -327,14 +446,10 @@ def _in_few_shapes(compiled: Callable[..., jax.Array], loss: Custom, *arguments:
 
 
 SQUARED = Squared()
+LossChoice: TypeAlias = Loss | str | Callable[[jax.Array, jax.Array], jax.Array] | None
+"""A loss, its name, or a JAX function of one prediction and one target."""
 _NAMED: dict[str, type[Loss]] = {
-    "squared": Squared,
-    "huber": Huber,
-    "logistic": Logistic,
-    "pinball": Pinball,
-    "poisson": Poisson,
-    "absolute": Absolute,
-    "zero-one": ZeroOne,
+    loss.kind: loss for loss in (Squared, Huber, Logistic, Pinball, Poisson, Absolute, ZeroOne)
 }
 
 

@@ -191,10 +191,10 @@ def native(request, monkeypatch):
 @pytest.fixture
 def blocks_of(monkeypatch):
     """Makes sweeps advance by so many rows at a time."""
-    from jwerm.models.method import Learner
+    from jwerm.models import Learner
 
     def patch(rows):
-        for kind in Learner.__subclasses__():
+        for kind in Learner, *Learner.__subclasses__():
             monkeypatch.setattr(kind, "block_size", lambda *_, **__: rows)
 
     return patch

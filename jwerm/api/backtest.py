@@ -1,71 +1,65 @@
 """``backtest``: fit a grid at every row, choose among it online, and say what that gained."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from jwerm import backends
 from jwerm.api.result import Backtest
-from jwerm.common.arrays import Flags
-from jwerm.common.progress import Bar, running
+from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Path, Target
+from jwerm.common.progress import running
 from jwerm.data.design.choosing import Names, Request
 from jwerm.data.design.lags import Lags
 from jwerm.data.design.reading import Built, Given, read_first
 from jwerm.data.missing import Codes, Missing
-from jwerm.data.rows import Data, Rows
-from jwerm.data.stored import paths_of
+from jwerm.data.stored import Stored, paths_of
 from jwerm.errors import InputError, TooFewRowsError
-from jwerm.evaluation.ages import Ages
-from jwerm.evaluation.baselines import Baselines
+from jwerm.evaluation.evaluation import Evaluation
 from jwerm.evaluation.outputs import Outputs
-from jwerm.evaluation.recorder import Recorder
-from jwerm.evaluation.schemes import describe
-from jwerm.evaluation.scores import Scores
-from jwerm.evaluation.survey import survey
-from jwerm.models.estimator.model import Estimator
+from jwerm.losses import LossChoice
+from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.options import require_memory, require_outputs, require_targets
-from jwerm.online.pipeline import Pipeline, State
-from jwerm.online.recipe import Recipe
+from jwerm.online.checks import require_memory, require_targets
+from jwerm.online.default import forecasting_recipe
+from jwerm.online.forecasting import ForecastPipeline, ForecastState
+from jwerm.online.pipeline import blocks_of
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.screen.outliers import FIRST_ROWS, FIRST_TIMES
 from jwerm.online.timeline import Timeline
-from jwerm.online.walker import Walker
 from jwerm.persist.checkpoint import Checkpoint
 from jwerm.persist.run_hash import identity
-from jwerm.weights import Expanding, Weights, counts_time
+from jwerm.weights import Weights, counts_time
 
 
 @backends.collective
 def backtest(
-    X: Any,
-    y: Any,
+    X: Features | Stored,
+    y: Target,
     weights: Weights | None = None,
-    model: Any = None,
+    model: ModelChoice = None,
     *,
-    loss: Any = None,
-    score: Any = None,
+    loss: LossChoice = None,
+    score: LossChoice = None,
     lags: Lags = None,
     calendar: Names = None,
     features: Names = None,
     categories: Names = None,
-    time: Any = None,
-    series: Any = None,
+    time: Column = None,
+    series: Column = None,
     pooled: bool = False,
     memory: str | None = None,
-    sample_weight: Any = None,
-    score_weight: Any = None,
+    sample_weight: Column = None,
+    score_weight: Column = None,
     missing: Codes = None,
-    delay: Any = 1,
-    refit_every: Any = "auto",
+    delay: Length = 1,
+    refit_every: Length = "auto",
     select: str | Gradient = "mix",
-    level: Any = None,
+    level: Numbers | None = None,
     current: Weights | None = None,
     keep: str | Iterable[str] = (),
     max_rows: int | None = None,
-    seed: Any = 0,
+    seed: Numbers = 0,
     engine: str = "auto",
-    devices: Any = None,
-    checkpoint: Any = None,
+    devices: DeviceChoice = None,
+    checkpoint: Path | None = None,
     progress: bool = True,
 ) -> Backtest:
     """Find how much of the past to remember, and forecast every row with no look-ahead.
@@ -112,75 +106,89 @@ def backtest(
         >>> result.forecast_loss < result.baseline_loss / 3
         True
     """
-    recipe = Recipe.of(weights, model, loss, score, seed, select, level, max_rows)
-    timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.method.is_costly)
+    recipe = forecasting_recipe(
+        weights,
+        model,
+        loss=loss,
+        score=score,
+        select=select,
+        level=level,
+        max_rows=max_rows,
+        seed=seed,
+    )
+    timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.model.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     request = Request.checked(features, categories, lags, calendar, delay, timeline.pooled)
-    outputs = require_outputs(keep, recipe.method)
+    outputs = recipe.wanted(keep)
     with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
         given = Given(X, y, time, series, sample_weight, score_weight)
         built = read_first(given, request, Missing.checked(missing), needs_time)
-        stream = Pipeline(recipe, timeline, built.data.schema, backends.choose(engine, devices))
+        pipeline = ForecastPipeline(
+            recipe, timeline, built.data.schema, backends.choose(engine, devices)
+        )
         built = built._replace(data=timeline.arrange(built.data))
-        return run(stream, built, current, outputs, progress, saving)[0]
+        return run(pipeline, built, current, outputs, progress, saving)[0]
 
 
 def run(
-    stream: Pipeline,
+    pipeline: ForecastPipeline,
     built: Built,
     current: Weights | None,
     keep: frozenset[str],
     progress: bool,
     checkpoint: Checkpoint | None,
     pause: int | None = None,
-) -> tuple[Backtest, State, Outputs]:
+) -> tuple[Backtest, ForecastState, Outputs]:
     """Feed a fresh stream the whole of the arranged data, and score it.
 
     The state that comes back is the one after ``pause`` rows of the sweep, by default all of them.
     """
     data = built.data
     pause = len(data) if pause is None else pause
-    recipe, timeline, sweep = stream.recipe, stream.timeline, stream.sweep
+    recipe, timeline, learner = pipeline.recipe, pipeline.timeline, pipeline.learner
     models = timeline.models(data.schema.count)
-    require_memory(keep, len(data), recipe.schemes, sweep.features, models, data.schema.count)
+    require_memory(keep, len(data), recipe.schemes, learner.features, models, data.schema.count)
     purpose = f"a backtest {timeline}"
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
-    require_targets(data, recipe.method, recipe.score)
-    if checkpoint and isinstance(recipe.method.model, Estimator):
+    require_targets(data, recipe)
+    if checkpoint and recipe.model.keeps_objects:
         raise InputError(
             "A checkpoint cannot hold fitted estimators, for it holds no code; leave it out, or "
             "choose a linear model, a basis or a network."
         )
     swept = data.swept()
-    rival, name = (None, None) if current is None else _rival(current, stream, swept)
-    size, done = sweep.block_size(keep, data.schema.count, data.abreast), 0
-    ongoing = _Ongoing(stream, swept, keep, rival)
-    scores, outputs = ongoing.scores, ongoing.outputs
+    size, done = learner.block_size(keep, data.schema.count, data.abreast), 0
+    evaluation = Evaluation(pipeline, swept, keep, current)
+    scores, outputs = evaluation.scores, evaluation.outputs
     if checkpoint:
-        same = identity(stream, swept, current, keep, size, pause)
-        done = checkpoint.resume(same, ongoing, swept, outputs.columns)
-    paused = ongoing.state
+        same = identity(pipeline, swept, current, keep, size, pause)
+        done = checkpoint.resume(same, evaluation, swept, outputs.columns)
+    paused = evaluation.state
     with running(len(data), progress) as bar:
-        blocks = (block for block in _cut(swept.blocks(size), pause) if block.start >= done)
-        for block in ongoing.advance(swept, blocks, bar, overlapped=len(data) > size):
-            if block.stop > pause:  # A checkpoint from here on would have lost that state.
+        runs = (run for run in _cut(swept.blocks(size), pause) if run.start >= done)
+        blocks = map(evaluation.marked, blocks_of(swept, runs, timeline, bar))
+        scan = pipeline.scan(evaluation.state, blocks, evaluation.want, prefetch=len(data) > size)
+        for state, output in scan:
+            evaluation.update(state, output)
+            done += len(output.block.rows.series)
+            if done > pause:  # A checkpoint from here on would have lost that state.
                 continue
-            paused = ongoing.state
-            if checkpoint and checkpoint.is_due(block.stop):
-                ongoing.settle()
+            paused = state
+            if checkpoint and checkpoint.is_due(done):
+                evaluation.settle()
                 checkpoint.save()
     if swept is not data and data.order is not None:
         outputs.unsort(data.order)
-    sweep.require_a_fit(bool(scores.scored_rows.any()))
+    learner.require_a_fit(bool(scores.scored_rows.any()))
     if not scores.scored_rows.any():
         raise TooFewRowsError(
             f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
-            f"fits up to {rows_to_warm_up(sweep.features):,} complete rows"
+            f"fits up to {rows_to_warm_up(learner.features):,} complete rows"
             f"{f' at {FIRST_TIMES} times or more' * (data.time is not None)}"
             f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
             f"{', or pool the series' * (models > 1)}."
         )
-    result = Backtest(built, stream, ongoing.state, scores, outputs, ongoing.recorder, name)
+    result = Backtest(built, pipeline, evaluation)
     return result, paused, outputs
 
 
@@ -193,71 +201,5 @@ def _cut(blocks: Iterable[slice], place: int) -> Iterator[slice]:
             yield block
 
 
-class _Ongoing:
-    """All that changes as a backtest runs. A checkpoint saves its attributes, and theirs."""
-
-    def __init__(
-        self, stream: Pipeline, data: Data, keep: frozenset[str], rival: Walker | None
-    ) -> None:
-        recipe, found = stream.recipe, survey(data, stream.timeline)
-        is_screened = found.set_aside.size or found.recurred.size
-        unscreened = _alone(Expanding(), stream, data) if is_screened else None
-        baselines = Baselines(recipe.method.loss, recipe.score, found, unscreened)
-        self.scores = Scores(data, stream, found.set_aside, baselines)
-        self.outputs = Outputs(data, recipe, keep, found)
-        self.recorder = Recorder(data, stream, found.set_aside, self.scores.dates)
-        state = stream.start(data.schema.count)
-        self.state = state._replace(screening=state.screening.trusting(data.schema))
-        self._stream, self._rival = stream, rival
-        self._wanted = {*keep, *["stale"] * isinstance(recipe.method.model, Estimator)}
-
-    def advance(
-        self, data: Data, blocks: Iterable[slice], bar: Bar, overlapped: bool
-    ) -> Iterator[slice]:
-        """Gives each block once it is done. The next may be under way, but has changed nothing."""
-
-        def read(block: slice) -> tuple[Rows, Flags, Any]:
-            bar.begin(block)
-            rows = data.read(at := data.at(block))
-            marks = self.recorder.choose(self.scores.dates_of(at), rows)
-            return rows, marks.flags, (block, at, rows, marks)
-
-        steps = self._stream.steps(self.state, map(read, blocks), self._wanted, overlapped)
-        for self.state, step, (block, at, rows, marks) in steps:
-            current = self._rival.advance(rows, ()).predictions[0] if self._rival else None
-            self.recorder.add(rows, marks, step)
-            self.scores.add(at, rows, step, current)
-            self.outputs.add(at, rows, step)
-            yield block
-
-    def settle(self) -> None:
-        """Leave nothing half done, before a save."""
-        self.recorder.sum_up()
-
-    def restored(self) -> None:
-        """Fill the caches, which are not saved."""
-        self.state = self.state._replace(fits=self._stream.sweep.restored(self.state.fits))
-        for walker in filter(None, (self._rival, self.scores.baselines.full_history)):
-            walker.state = walker.sweep.restored(walker.state)
-
-
-def is_timed(current: Any) -> bool:
+def is_timed(current: Weights | None) -> bool:
     return isinstance(current, Weights) and counts_time(current)
-
-
-def _rival(current: Any, stream: Pipeline, data: Data) -> tuple[Walker, str]:
-    if not isinstance(current, Weights) or len(current) != 1:
-        raise InputError(
-            f"current is {current!r:.60}; give the one scheme that you use, such as "
-            "jwerm.Window(250)."
-        )
-    walker, ages = _alone(current, stream, data), Ages(data, stream.timeline.pooled)
-    return walker, str(describe(current, stream.recipe.plain_method, ages)["label"][0])
-
-
-def _alone(scheme: Weights, stream: Pipeline, data: Data) -> Walker:
-    """One scheme, fitted to the rows as they are."""
-    recipe = stream.recipe
-    return Walker(
-        data, stream.timeline, scheme, recipe.plain_method, stream.engine, recipe.max_rows
-    )

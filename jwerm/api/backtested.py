@@ -13,13 +13,13 @@ from jwerm.evaluation.ages import Ages
 from jwerm.history.history import Fed, History
 from jwerm.history.long_gaps import Timed
 from jwerm.history.open_rows import are_open
-from jwerm.online.pipeline import Pipeline
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.persist.checkpoint import Checkpoint
 from jwerm.weights import Weights
 
 
 def backtested(
-    stream: Pipeline,
+    pipeline: ForecastPipeline,
     built: Built,
     current: Weights | None,
     progress: bool,
@@ -27,17 +27,19 @@ def backtested(
     allow_gap: bool,
 ) -> tuple[Backtest, Fed]:
     """The open rows are swept last, so that one sweep gives the state that comes before them."""
-    data = stream.timeline.arrange(built.data)
-    history = History.start(stream, data.schema, built.design)
+    data = pipeline.timeline.arrange(built.data)
+    history = History.start(pipeline, data.schema, built.design)
     swept, closed = data, len(data)
     if data.time is not None:
         series = np.broadcast_to(0, len(data)) if data.series is None else data.series
         rows = Timed(series, data.time, data.targets)
         history = replace(history, gaps=history.gaps.checked(data.schema, rows, allow_gap))
-        flags = are_open(*rows, data.schema.count, stream.timeline.coupled)
+        flags = are_open(*rows, data.schema.count, pipeline.timeline.coupled)
         swept, closed = data.ending_with(flags), closed - spill.count(np.asarray, flags)
     built = built._replace(data=swept)
-    result, state, outputs = run(stream, built, current, frozenset(), progress, checkpoint, closed)
+    result, state, outputs = run(
+        pipeline, built, current, frozenset(), progress, checkpoint, closed
+    )
     said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
     history = replace(history, state=state)
     if history.ledger is None:
@@ -46,7 +48,7 @@ def backtested(
     in_order, size = said, max(spill.PIECE, len(history.ledger.lines.rows.time))
     if (copied := swept.swept()) is not swept and swept.order is not None:
         swept, in_order = copied, spill.take(said, swept.order)
-    steps = Ages(swept, whole=stream.timeline.coupled).steps_of_rows()
+    steps = Ages(swept, whole=pipeline.timeline.coupled).steps_of_rows()
     for start in range(0, closed, size):  # A piece costs as much as the whole ledger.
         spill.release()
         at = swept.at(piece := slice(start, min(start + size, closed)))

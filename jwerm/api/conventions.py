@@ -9,12 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from jwerm.common.arrays import Integers
 from jwerm.errors import InputError
-from jwerm.losses import Logistic
-from jwerm.models.basis.model import Basis
-from jwerm.models.estimator.model import Estimator
-from jwerm.models.linear.model import Linear
-from jwerm.models.method import Method, Model
-from jwerm.models.networks import Network
+from jwerm.losses import LossChoice
+from jwerm.models.model import Model
+from jwerm.models.named import ModelChoice
+from jwerm.online.recipe import Recipe
+from jwerm.weights import Expanding
 
 
 class Conventions(RegressorMixin, BaseEstimator):
@@ -24,8 +23,8 @@ class Conventions(RegressorMixin, BaseEstimator):
     never change, so a new value makes a new model.
     """
 
-    model: object
-    loss: object
+    model: ModelChoice
+    loss: LossChoice
 
     @property
     def classes_(self) -> Integers:
@@ -45,7 +44,7 @@ class Conventions(RegressorMixin, BaseEstimator):
         if not nested or hasattr(self.model, "set_params"):
             return super().set_params(**nested)
         values = {key.removeprefix("model__"): value for key, value in nested.items()}
-        self.model = _changed(Method.of(self.model, self.loss, 0).model, values)
+        self.model = _changed(self._recipe().model, values)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -58,20 +57,22 @@ class Conventions(RegressorMixin, BaseEstimator):
 
     def _gives_probabilities(self) -> bool:
         try:
-            method = Method.of(self.model, self.loss, 0)
+            recipe = self._recipe()
         except InputError:  # That is for `fit` to report.
             return False
-        is_classifier = isinstance(method.model, Estimator) and method.model.gives_probabilities
-        return is_classifier or isinstance(method.loss, Logistic)
+        return recipe.model.gives_probabilities or recipe.loss.predicts_probability
+
+    def _recipe(self) -> Recipe:
+        return Recipe.checked(Expanding(), self.model, self.loss)
 
 
 def _parameters(model: object) -> dict[str, object]:
     """List the settings of one of jwerm's models, and those of an estimator within it."""
-    if not isinstance(model, Linear | Basis | Network | Estimator):
+    if not isinstance(model, Model):
         return {}
     found = dict(model.arguments)
-    if isinstance(model, Estimator) and hasattr(model.estimator, "get_params"):
-        found |= {f"estimator__{k}": v for k, v in model.estimator.get_params().items()}
+    if get_params := getattr(found.get("estimator"), "get_params", None):
+        found |= {f"estimator__{name}": value for name, value in get_params().items()}
     return found
 
 

@@ -21,6 +21,7 @@ from jwerm.api.backtested import backtested
 from jwerm.api.conventions import Conventions
 from jwerm.api.result import Backtest
 from jwerm.common import atomic
+from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Path, Target
 from jwerm.common.arrays import Reals
 from jwerm.common.checks import flag
 from jwerm.data.columns import take_out
@@ -32,15 +33,18 @@ from jwerm.data.design.lags import Lags
 from jwerm.data.design.reading import Built, Given, read_first, read_later
 from jwerm.data.missing import Codes, Missing
 from jwerm.data.rows import Data, Schema
-from jwerm.data.stored import paths_of
+from jwerm.data.stored import Stored, paths_of
 from jwerm.data.validation import BLANK, read_data
 from jwerm.errors import InputError
 from jwerm.history.fast_path import FastPath
 from jwerm.history.history import Fed, History, times_kept
 from jwerm.history.widening import widened
+from jwerm.losses import LossChoice
+from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.options import place_of_level, require_memory
-from jwerm.online.pipeline import Pipeline
+from jwerm.online.checks import place_of_level, require_memory
+from jwerm.online.default import forecasting_recipe
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.recipe import Recipe
 from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
@@ -94,10 +98,10 @@ class Forecaster(Conventions):
     def __init__(
         self,
         weights: Weights | None = None,
-        model: Any = None,
+        model: ModelChoice = None,
         *,
-        loss: Any = None,
-        score_by: Any = None,
+        loss: LossChoice = None,
+        score_by: LossChoice = None,
         lags: Lags = None,
         calendar: Names = None,
         features: Names = None,
@@ -106,16 +110,16 @@ class Forecaster(Conventions):
         series: Names = None,
         pooled: bool = False,
         memory: str | None = None,
-        delay: Any = 1,
-        refit_every: Any = "auto",
+        delay: Length = 1,
+        refit_every: Length = "auto",
         select: str | Gradient = "mix",
-        level: Any = None,
+        level: Numbers | None = None,
         max_rows: int | None = None,
         missing: Codes = None,
         shared_times: bool | None = None,
-        seed: Any = 0,
+        seed: Numbers = 0,
         engine: str = "auto",
-        devices: Any = None,
+        devices: DeviceChoice = None,
     ) -> None:
         self.weights, self.model, self.time, self.series = weights, model, time, series
         self.pooled, self.memory, self.delay, self.refit_every = pooled, memory, delay, refit_every
@@ -128,30 +132,30 @@ class Forecaster(Conventions):
     @backends.collective
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Features | Stored,
+        y: Target,
+        sample_weight: Column = None,
         *,
-        time: Any = None,
-        series: Any = None,
-        score_weight: Any = None,
+        time: Column = None,
+        series: Column = None,
+        score_weight: Column = None,
         allow_gap: bool = False,
     ) -> Self:
         """Start afresh from these rows, however few."""
-        stream, built = self._first_rows(Given(X, y, time, series, sample_weight, score_weight))
+        pipeline, built = self._first_rows(Given(X, y, time, series, sample_weight, score_weight))
         if len(built.data) > FIRST_ROWS:
             built.data.require_rows(1, 1, "a fit")
-        return self._start(stream, built, allow_gap)
+        return self._start(pipeline, built, allow_gap)
 
     def partial_fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Features | Stored,
+        y: Target,
+        sample_weight: Column = None,
         *,
-        time: Any = None,
-        series: Any = None,
-        score_weight: Any = None,
+        time: Column = None,
+        series: Column = None,
+        score_weight: Column = None,
         allow_gap: bool = False,
     ) -> Self:
         """Add rows. A target that is not yet known is NaN; ``y=None`` says that of them all.
@@ -161,9 +165,9 @@ class Forecaster(Conventions):
         """
         if not self.__sklearn_is_fitted__():
             given = Given(X, BLANK if y is None else y, time, series, sample_weight, score_weight)
-            stream, built = self._first_rows(given)
+            pipeline, built = self._first_rows(given)
             built.data.require_scale()
-            return self._start(stream, built, allow_gap)
+            return self._start(pipeline, built, allow_gap)
         same = self.model is None and all(map(is_, _settings_of(self), self._given))
         if not same and self._description() != self._described:
             raise InputError(
@@ -198,25 +202,25 @@ class Forecaster(Conventions):
     @backends.collective
     def backtest(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Features | Stored,
+        y: Target,
+        sample_weight: Column = None,
         *,
-        time: Any = None,
-        series: Any = None,
-        score_weight: Any = None,
+        time: Column = None,
+        series: Column = None,
+        score_weight: Column = None,
         allow_gap: bool = False,
         current: Weights | None = None,
-        checkpoint: Any = None,
+        checkpoint: Path | None = None,
         progress: bool = True,
     ) -> Backtest:
         """``fit``, which also scores the history and returns the result of :func:`backtest`."""
         timed = is_timed(current)
         with Checkpoint.kept(checkpoint, *paths_of(X)) as progress_file:
             given = Given(X, y, time, series, sample_weight, score_weight)
-            stream, built = self._first_rows(given, timed)
+            pipeline, built = self._first_rows(given, timed)
             allow_gap = flag("allow_gap", allow_gap)
-            result, fed = backtested(stream, built, current, progress, progress_file, allow_gap)
+            result, fed = backtested(pipeline, built, current, progress, progress_file, allow_gap)
             self._begin(fed, built.data)
         return result
 
@@ -236,7 +240,7 @@ class Forecaster(Conventions):
             self._name_features(self._held.feed(change).history.schema)
         return self
 
-    def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
+    def predict(self, X: Features | Stored, *, time: Column = None, series: Column = None) -> Reals:
         """Forecasts for rows that come next. Nothing is changed.
 
         Without ``time``, each row is taken to follow the last of its series. A row that has
@@ -250,13 +254,13 @@ class Forecaster(Conventions):
         return data.shaped(said[:, 0])
 
     @available_if(Conventions._gives_probabilities)
-    def predict_proba(self, X: object, *, time: object = None, series: object = None) -> Reals:
+    def predict_proba(self, X: Features, *, time: Column = None, series: Column = None) -> Reals:
         """The chances of 0 and of 1 for those rows, under the logistic loss or a classifier."""
         chance = self.predict(X, time=time, series=series)
         return np.stack([1 - chance, chance], axis=-1)
 
     def predict_interval(
-        self, X: Any, level: float, *, time: Any = None, series: Any = None
+        self, X: Features | Stored, level: float, *, time: Column = None, series: Column = None
     ) -> tuple[Reals, Reals]:
         """The lower and upper ends for those rows, at one of the forecaster's levels."""
         check_is_fitted(self)
@@ -264,7 +268,13 @@ class Forecaster(Conventions):
         return self._ends(data.shaped(said), level)
 
     def score(
-        self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, series: Any = None
+        self,
+        X: Features | Stored,
+        y: Target,
+        sample_weight: Column = None,
+        *,
+        time: Column = None,
+        series: Column = None,
     ) -> float:
         """R² of ``predict``, over the rows that have a forecast and a target."""
         forecast = self.predict(X, time=time, series=series)
@@ -308,7 +318,7 @@ class Forecaster(Conventions):
 
     @classmethod
     def load(
-        cls, path: archive.Path, *, engine: str = "auto", devices: Any = None, **code: Any
+        cls, path: archive.Path, *, engine: str = "auto", devices: DeviceChoice = None, **code: Any
     ) -> Self:
         """Read a saved forecaster, on either engine. No code in the file is run.
 
@@ -317,9 +327,9 @@ class Forecaster(Conventions):
         """
         make = partial(cls, engine=engine, devices=devices)
         saved, checksums = forecaster_file.read(
-            path, code, lambda settings, schema: make(**settings)._stream(schema)
+            path, code, lambda settings, schema: make(**settings)._pipeline(schema)
         )
-        nothing_said = np.empty((0, saved.history.stream.recipe.outputs))
+        nothing_said = np.empty((0, saved.history.pipeline.recipe.issued))
         forecaster = make(**saved.settings, missing=saved.history.schema.missing.argument)
         forecaster._begin(Fed(saved.history, nothing_said, []), None)
         forecaster.notes_, forecaster.file_layout_ = saved.notes, saved.file_layout
@@ -329,7 +339,12 @@ class Forecaster(Conventions):
     @classmethod
     @contextmanager
     def updating(
-        cls, path: archive.Path, *, engine: str = "auto", devices: object = None, **code: object
+        cls,
+        path: archive.Path,
+        *,
+        engine: str = "auto",
+        devices: DeviceChoice = None,
+        **code: object,
     ) -> Generator[Self]:
         """Load a forecaster for a ``with`` block, and save it if that ends without an error.
 
@@ -367,7 +382,7 @@ class Forecaster(Conventions):
     def levels_(self) -> tuple[float, ...]:
         """The levels of its intervals, ascending."""
         check_is_fitted(self)
-        return self._held.history.stream.recipe.levels
+        return self._held.history.pipeline.recipe.levels
 
     def __copy__(self) -> Self:
         """A copy goes its own way."""
@@ -375,8 +390,10 @@ class Forecaster(Conventions):
 
     def __getstate__(self) -> dict[str, Any]:
         """JAX's devices do not pickle, so their number stands in."""
-        state, is_list = super().__getstate__(), isinstance(self.devices, list | tuple)
-        return state | {"devices": len(self.devices)} if is_list else state
+        state = super().__getstate__()
+        if isinstance(self.devices, list | tuple):
+            return state | {"devices": len(self.devices)}
+        return state
 
     def __sklearn_clone__(self) -> Self:
         given = self.get_params(deep=False)
@@ -387,25 +404,25 @@ class Forecaster(Conventions):
         return "_held" in self.__dict__
 
     def _plan(self) -> tuple[Recipe, Timeline]:
-        recipe = Recipe.of(
+        recipe = forecasting_recipe(
             self.weights,
             self.model,
-            self.loss,
-            self.score_by,
-            self.seed,
-            self.select,
-            self.level,
-            self.max_rows,
+            loss=self.loss,
+            score=self.score_by,
+            select=self.select,
+            level=self.level,
+            max_rows=self.max_rows,
+            seed=self.seed,
         )
-        costly = recipe.method.is_costly
+        costly = recipe.model.is_costly
         return recipe, Timeline.checked(
             self.delay, self.refit_every, self.pooled, self.memory, costly
         )
 
-    def _stream(self, schema: Schema) -> Pipeline:
-        return Pipeline(*self._plan(), schema, backends.choose(self.engine, self.devices))
+    def _pipeline(self, schema: Schema) -> ForecastPipeline:
+        return ForecastPipeline(*self._plan(), schema, backends.choose(self.engine, self.devices))
 
-    def _first_rows(self, given: Given, timed: bool = False) -> tuple[Pipeline, Built]:
+    def _first_rows(self, given: Given, timed: bool = False) -> tuple[ForecastPipeline, Built]:
         keys = self.series if isinstance(self.series, list | tuple) else [self.series]
         for name, columns in ("time", [self.time]), ("series", keys):
             if not all(isinstance(column, str | None) for column in columns):
@@ -425,11 +442,11 @@ class Forecaster(Conventions):
         data = built.data
         if not len(data):
             raise InputError("There are no rows; give at least one.")
-        stream = self._stream(data.schema)
-        models = stream.timeline.models(data.schema.count)
-        sizes = len(data), stream.sweep.schemes, data.schema.width, models, data.schema.count
+        pipeline = self._pipeline(data.schema)
+        models = pipeline.timeline.models(data.schema.count)
+        sizes = len(data), pipeline.learner.schemes, data.schema.width, models, data.schema.count
         require_memory(frozenset(), *sizes)
-        return stream, built
+        return pipeline, built
 
     def _description(self) -> list[Any]:
         return [
@@ -441,9 +458,9 @@ class Forecaster(Conventions):
         lower = 1 + 2 * place_of_level(level, self.levels_)
         return said[..., lower].copy(), said[..., lower + 1].copy()
 
-    def _start(self, stream: Pipeline, built: Built, allow_gap: bool) -> Self:
+    def _start(self, pipeline: ForecastPipeline, built: Built, allow_gap: bool) -> Self:
         data, design = built.data, built.design
-        history = History.start(stream, data.schema, design)
+        history = History.start(pipeline, data.schema, design)
         fed = history.fed(data, self.shared_times, flag("allow_gap", allow_gap))
         notes = [*design.sentences_on_left_out, *built.notes, *fed.cautions]
         notes += holes.of_later_rows(data, design.calendar, Earlier().newest)

@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jwerm.common.arguments import Column, Features
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.common.durations import Unit
 from jwerm.common.text import MOST_NAMED
@@ -16,18 +17,15 @@ from jwerm.data.design.reading import Built
 from jwerm.data.overlapping import find_overlap
 from jwerm.errors import InputError
 from jwerm.evaluation.ages import Ages
+from jwerm.evaluation.evaluation import Evaluation
 from jwerm.evaluation.findings import Findings, NamedRows
 from jwerm.evaluation.giveaways import find_giveaways
-from jwerm.evaluation.outputs import Outputs
-from jwerm.evaluation.recorder import Recorder
 from jwerm.evaluation.remembered import Remembered, Shares
 from jwerm.evaluation.schemes import Records, describe, tabulate
-from jwerm.evaluation.scores import Scores
 from jwerm.evaluation.trail import Trail, row_names
 from jwerm.history.ahead import forecast_ahead, newest_times, read_ahead
-from jwerm.models.estimator.model import Estimator
-from jwerm.online.options import place_of_level
-from jwerm.online.pipeline import Pipeline, State
+from jwerm.online.checks import place_of_level
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.screen import sentinels
 from jwerm.report.verdict import verdict
 
@@ -83,29 +81,22 @@ class Backtest:
         index: The input's pandas index, if it had one.
     """
 
-    def __init__(
-        self,
-        built: Built,
-        stream: Pipeline,
-        state: State,
-        scores: Scores,
-        outputs: Outputs,
-        recorder: Recorder,
-        current: str | None,
-    ) -> None:
+    def __init__(self, built: Built, pipeline: ForecastPipeline, evaluation: Evaluation) -> None:
+        state, scores, outputs = evaluation.state, evaluation.scores, evaluation.outputs
+        recorder, current = evaluation.recorder, evaluation.current_label
         data, design = built.data, built.design
         self.calendar, self.left_out = design.calendar, design.left_out
         self.built = built._replace(data=data.without_values())
-        recipe, timeline, losses = stream.recipe, stream.timeline, scores.losses()
+        recipe, timeline, losses = pipeline.recipe, pipeline.timeline, scores.losses()
         self.giveaways = find_giveaways(data, timeline.delay.value, timeline.delay.is_time)
         delay = timeline.delay
         self.overlap = find_overlap(data, delay.value, delay.is_time, timeline.coupled)
         self._recorder, lengths = recorder, recorder.lengths
-        self._data, self._stream, self._state = self.built.data, stream, state
+        self._data, self._pipeline, self._state = self.built.data, pipeline, state
         self._scores, self._outputs, self._current = scores, outputs, current
         self.forecast, self.index = data.shaped(outputs.forecast), data.index
         self.engine, self.feature_names = (
-            recipe.method.engine_name(stream.engine),
+            pipeline.engine_name,
             data.schema.labels,
         )
         self.set_aside, self.recurred, self.clipped = (
@@ -128,8 +119,8 @@ class Backtest:
         self.coverage = dict(zip(recipe.levels, outputs.coverage().tolist(), strict=True))
 
         self._ages = ages = recorder.ages
-        table = describe(recipe.weights, recipe.method, ages, recipe.max_rows)
-        self._memory = memory = Remembered(stream, state, scores, lengths)
+        table = describe(recipe, ages)
+        self._memory = memory = Remembered(pipeline, state, scores, lengths)
         # A series that was never forecast has no say.
         active = scores.scored_rows > 0 if len(memory.half_life) > 1 else slice(None)
         self._shares = shares = Shares._make(part[active].mean(axis=0) for part in memory.shares)
@@ -137,14 +128,14 @@ class Backtest:
         self.baseline_share = float(shares.full_history + shares.mean + shares.seasonal)
         counts = {"no_fit": scores.no_fit[grid], "shrunk": scores.shrunk[grid]}
         counts |= {name: values[grid] for name, values in scores.trouble.items()}
-        sizes = stream.sweep.sizes(state.fits, int(ages.counts.argmax()))
+        sizes = pipeline.learner.sizes(state.predictor.fits, int(ages.counts.argmax()))
         table |= {name: values[grid] for name, values in sizes.items()}
         table["memory"] = lengths.half_lives[ages.counts.argmax() * (len(lengths.half_lives) > 1)]
         table |= {"loss": self.loss, "ordinary_loss": scores.losses(ordinary=True).schemes[grid]}
         self.schemes = tabulate(table | {"share": shares.schemes} | counts)
-        self._failure = stream.sweep.failure
+        self._failure = pipeline.learner.failure
         self.score, self.retraining = recipe.score.name, None
-        if isinstance(recipe.method.model, Estimator):
+        if recipe.model.judges_cadences:
             labels = np.append(table["label"], "full history")[: recipe.candidates]
             self.retraining = scores.staleness.table(
                 labels, timeline.refit_every, int(ages.steps.max())
@@ -158,7 +149,7 @@ class Backtest:
         if (chosen := outputs.columns.get("chosen")) is None:
             return
         if recipe.tuned is not None:
-            per_step = lengths.per_step(recipe.tuned[0])
+            per_step = lengths.per_step(recipe.tuned)
 
             def tuned(path: Reals, forecast: Reals, model: Integers) -> Reals:
                 return np.where(np.isnan(forecast), np.nan, path) / per_step[model]
@@ -174,10 +165,11 @@ class Backtest:
         self.half_lives = data.shaped(half_lives)
 
     @property
-    def _model(self) -> Any:
+    def _model(self) -> Integers:
         """Each row's series if that has both a model and a memory of its own, or else 0."""
-        own = self._data.series is not None and not self._stream.timeline.coupled
-        return self._data.series if own else np.broadcast_to(0, len(self._data))
+        if self._data.series is None or self._pipeline.timeline.coupled:
+            return np.broadcast_to(0, len(self._data))
+        return self._data.series
 
     @property
     def scored(self) -> Flags:
@@ -186,7 +178,7 @@ class Backtest:
 
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """The lower and upper ends of each row's prediction interval, at one of the levels."""
-        lower = 2 * place_of_level(level, self._stream.recipe.levels)
+        lower = 2 * place_of_level(level, self._pipeline.recipe.levels)
         ends = (spill.mapped(np.copy, self._outputs.ends[:, end]) for end in (lower, lower + 1))
         return self._data.shaped(next(ends)), self._data.shaped(next(ends))
 
@@ -195,7 +187,7 @@ class Backtest:
         """One row for each series or target, with its own figures. None without a panel."""
         if self._data.series_labels is None:
             return None
-        recipe, each = self._stream.recipe, range(self._data.schema.count)
+        recipe, each = self._pipeline.recipe, range(self._data.schema.count)
         losses = [self._scores.losses(s) for s in each]
         gains = [self._scores.gains(s) for s in each]
         columns = {
@@ -234,13 +226,13 @@ class Backtest:
         They are the schemes' profiles, each normalised and cut off at zero, averaged by share.
         Rows that are incomplete or were set aside get none. The user's own weights are included.
         """
-        each_row = 120 + 16 * len(self._stream.recipe.weights)
+        each_row = 120 + 16 * len(self._pipeline.recipe.weights)
         spill.require_room(self.forecast, each_row, "Sample weights", "use fewer rows")
         data, usable = self._data, ~self._outputs.incomplete
         usable[self._outputs.set_aside] = False
-        shared = data.series is None or self._stream.timeline.shared
+        shared = data.series is None or self._pipeline.timeline.shared
         memory = np.zeros(len(data), np.int64) if shared else np.asarray(data.series)
-        ages = Ages(data, self._stream.timeline.pooled)
+        ages = Ages(data, self._pipeline.timeline.pooled)
         return data.shaped(self._memory.weights(ages, usable, data.weights, memory))
 
     @cached_property
@@ -256,7 +248,7 @@ class Backtest:
         target = self._outputs.columns["target"]
         return self._recorder.trail(self._data, self.index, target, dates, losses)
 
-    def plot(self, *which: str, series: Any = None) -> "Figure":
+    def plot(self, *which: str, series: object = None) -> "Figure":
         """Draw the backtest as a matplotlib figure.
 
         Args:
@@ -268,21 +260,21 @@ class Backtest:
 
         return figures.plot(self, which, series)
 
-    def predict(self, X: Any, *, time: Any = None, series: Any = None) -> Reals:
+    def predict(self, X: Features, *, time: Column = None, series: Column = None) -> Reals:
         """Forecasts for m rows that follow the table, shape (m,). The result is not changed.
 
         Those within the delay are what a longer backtest would have issued. Later ones use all the
         targets in the table, from the next refit on.
         """
-        earlier = Earlier(newest_times(self._stream, self._state))
-        history = self._stream, self._state, self._data.schema, self.built.design, earlier
+        earlier = Earlier(newest_times(self._pipeline, self._state))
+        history = self._pipeline, self._state, self._data.schema, self.built.design, earlier
         data, state = read_ahead(*history, X, time, series)
         known, names = self._data.schema.count, data.schema.series or ()
-        if len(names) > known and not self._stream.timeline.pooled:
+        if len(names) > known and not self._pipeline.timeline.pooled:
             raise InputError(
                 f"Series {names[known]!r} has no model, for the backtest had no such rows."
             )
-        return data.shaped(forecast_ahead(self._stream, state, data)[:, 0])
+        return data.shaped(forecast_ahead(self._pipeline, state, data)[:, 0])
 
     def __repr__(self) -> str:
         return verdict(self.findings)
@@ -297,8 +289,8 @@ class Backtest:
         """What the verdict is worded from."""
         outputs, by_series = self._outputs, self.by_series
         return Findings(
-            recipe=self._stream.recipe,
-            timeline=self._stream.timeline,
+            recipe=self._pipeline.recipe,
+            timeline=self._pipeline.timeline,
             schema=self._data.schema,
             engine=self.engine,
             rows=len(self._data),
@@ -325,7 +317,7 @@ class Backtest:
             overlap=self.overlap,
             design=tuple(self.design_notes),
             codes=tuple(
-                sentinels.cautions(self._data.schema, self._state.screening.sentinels.found)
+                sentinels.cautions(self._data.schema, self._state.predictor.screen.sentinels.found)
             ),
         )
 

@@ -8,22 +8,24 @@ import numpy as np
 
 from jwerm import backends
 from jwerm.common import ragged
+from jwerm.common.arguments import Column, DeviceChoice, Features, Target
 from jwerm.common.arrays import Flags, Reals, is_complete
 from jwerm.common.checks import choice, count
 from jwerm.common.durations import Unit
 from jwerm.common.progress import running
-from jwerm.data.rows import Data, Rows
+from jwerm.data.rows import Data
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.schemes import Records, describe, tabulate
 from jwerm.models.linear.inference import infer
 from jwerm.models.linear.model import Linear
-from jwerm.models.method import Method
 from jwerm.numerics.layouts import Factor
-from jwerm.online.options import require_memory
+from jwerm.online.checks import require_memory
+from jwerm.online.pipeline import Block, blocks_of
+from jwerm.online.plain import PlainPipeline
+from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
-from jwerm.online.walker import Walker
 from jwerm.weights import (
     Brown,
     Expanding,
@@ -118,19 +120,19 @@ class Rolling:
 
 @backends.collective
 def rolling(
-    X: Any,
-    y: Any,
+    X: Features,
+    y: Target,
     weights: Weights,
     *,
-    time: Any = None,
-    series: Any = None,
+    time: Column = None,
+    series: Column = None,
     pooled: bool = False,
-    sample_weight: Any = None,
+    sample_weight: Column = None,
     noise: str = "equal",
     intercept: bool = True,
     min_rows: int = 1,
     engine: str = "auto",
-    devices: Any = None,
+    devices: DeviceChoice = None,
     progress: bool = True,
 ) -> Rolling:
     """Weighted least squares up to and including each row, with standard errors.
@@ -163,35 +165,36 @@ def rolling(
     data = data.with_one_design()
     ages, features, schemes = Ages(data, timeline.pooled), data.schema.width, len(weights)
     squared = Grid(*(_squared(family, ages.rows) for family in weights.families))
-    fits, squares, noises, plain = (
-        Walker(data, timeline, grid, Method(model), runner)
-        for grid in (weights, squared, squared, weights)
-    )
+    recipe = Recipe.checked(weights, model)
+    pipeline = PlainPipeline(recipe, timeline, data, runner)
+    of_squares = PlainPipeline(Recipe.checked(squared, model), timeline, data, runner)
     require_memory(frozenset({"coefficients", "predictions"}), 2 * len(data), schemes, features)
     equal = data.weights is None and all(
         isinstance(f, Window | Expanding) for f in weights.families
     )
     inverse, size = noise == "inverse" and data.weights is not None, features + model.intercept
 
-    def factor(walker: Walker, rows: Rows, own: Reals) -> Factor:
-        cells = walker.advance(rows._replace(weights=own), ["factors"]).rows_first().factors
-        return Factor.unpacked(np.asarray(cells), size)
+    # The standard errors also need the factors under other weights, which are fitted in step.
+    squares, noises, plain = (_Factors(own, size) for own in (of_squares, of_squares, pipeline))
+    want = "coefficients", "factors"
 
     paths = np.zeros((2, len(data), schemes, 1 + features))
     figures = np.empty((3, len(data), schemes))
     usable = np.empty(len(data), bool)
     with running(len(data), progress) as bar:
-        for at, rows in fits.blocks(["coefficients", "factors"], bar):
-            answers = fits.advance(rows, ["coefficients", "factors"]).rows_first()
-            fit = Factor.unpacked(np.asarray(answers.factors), size)
-            square = None if equal else factor(squares, rows, rows.weights**2)
-            middle = factor(noises, rows, rows.weights) if inverse else square
-            total = factor(plain, rows, np.sign(rows.weights)).total if inverse else fit.total
+        blocks = blocks_of(data, data.blocks(pipeline.block_size(data, want)), timeline, bar)
+        for _, output in pipeline.scan(pipeline.init(data.schema.count), blocks, want):
+            block, predictions = output.block, output.predicted.rows_first()
+            at, rows = block.at, block.rows
+            fit = Factor.unpacked(np.asarray(predictions.factors), size)
+            square = None if equal else squares.after(block, rows.weights**2)
+            middle = noises.after(block, rows.weights) if inverse else square
+            total = plain.after(block, np.sign(rows.weights)).total if inverse else fit.total
             found = infer(fit, middle, total, model.intercept)
             squares_total = (square or fit).total
             n_eff = fit.total**2 / np.where(squares_total > 0, squares_total, np.inf)
             enough = np.where(n_eff >= least * (1 - 1e-12), 1, np.nan)
-            coefficients = np.asarray(answers.coefficients) * enough[..., None]
+            coefficients = np.asarray(predictions.coefficients) * enough[..., None]
             paths[0, at] = coefficients
             paths[1, at] = (
                 np.pad(found.standard_errors, ((0, 0), (0, 0), (not model.intercept, 0)))
@@ -203,10 +206,23 @@ def rolling(
         faded = np.hstack([_faded(family, ages, usable) for family in weights.families])
         paths[:, faded] = np.nan
         figures[:, faded] = [[np.nan], [0], [np.nan]]  # As for an empty window.
-    table = tabulate(describe(weights, Method(model), ages))
+    table = tabulate(describe(recipe, ages))
     arrays = [data.shaped(values) for values in (*paths, *figures)]
     name = backends.named(runner)
     return Rolling(*arrays, table, name, data.without_values(), data.index, model.intercept)
+
+
+class _Factors:
+    """Follows the factors of least squares through the blocks, under other row weights."""
+
+    def __init__(self, pipeline: PlainPipeline, size: int) -> None:
+        self._pipeline, self._size = pipeline, size
+        self._state = pipeline.init(pipeline.schema.count)
+
+    def after(self, block: Block, weights: Reals) -> Factor:
+        block = block._replace(rows=block.rows._replace(weights=weights))
+        self._state, output = self._pipeline.step(self._state, block, ["factors"])
+        return Factor.unpacked(np.asarray(output.predicted.rows_first().factors), self._size)
 
 
 def _faded(family: Family, ages: Ages, usable: Flags) -> Flags:

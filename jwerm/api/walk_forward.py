@@ -1,30 +1,35 @@
 """``walk_forward``: every scheme refitted at every row."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from jwerm import backends
 from jwerm.common import ragged
+from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Target
 from jwerm.common.arrays import Flags, Reals
 from jwerm.common.progress import running
-from jwerm.common.ragged import Index
 from jwerm.data.validation import read_data
 from jwerm.errors import TooFewRowsError
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.schemes import Records, describe, tabulate
-from jwerm.models.basis.model import Basis
-from jwerm.models.method import Method
-from jwerm.numerics.problems import Answers
-from jwerm.online.options import require_max_rows, require_memory, require_outputs
+from jwerm.losses import LossChoice
+from jwerm.models.named import ModelChoice
+from jwerm.numerics.problems import Predictions
+from jwerm.online.checks import require_memory
+from jwerm.online.pipeline import Output, blocks_of
+from jwerm.online.plain import PlainPipeline
+from jwerm.online.recipe import Recipe
 from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
-from jwerm.online.walker import Walker
-from jwerm.weights import Weights, counts_time, require_weights
+from jwerm.weights import Weights
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,7 +39,8 @@ class WalkForward:
     Rows are in the input's order. With K targets, each array has an axis of K after the first.
 
     Attributes:
-        predictions: (n, G). NaN where a scheme has no fit or the row lacks a feature.
+        predictions: (n, G). NaN where a scheme has no fit or the row lacks a feature. For a
+            model with several outputs, (n, outputs, G).
         shrunk: (n, G). True where the row lies outside the span of the rows that were fitted, so
             that least squares has no single answer and the shortest slopes were used.
         coefficients: (n, G, 1 + p) if kept, intercept first. NaN where one is not identified.
@@ -56,7 +62,7 @@ class WalkForward:
     schemes: Records
     engine: str
     feature_names: tuple[str, ...]
-    index: Any
+    index: "Index | None"
 
     def __repr__(self) -> str:
         title = f"Walk-forward of {len(self.predictions):,} rows ({self.engine} engine)"
@@ -66,23 +72,23 @@ class WalkForward:
 
 @backends.collective
 def walk_forward(
-    X: Any,
-    y: Any,
+    X: Features,
+    y: Target,
     weights: Weights,
-    model: Any = None,
+    model: ModelChoice = None,
     *,
-    loss: Any = None,
-    time: Any = None,
-    series: Any = None,
+    loss: LossChoice = None,
+    time: Column = None,
+    series: Column = None,
     pooled: bool = False,
-    sample_weight: Any = None,
-    delay: Any = 1,
-    refit_every: Any = "auto",
+    sample_weight: Column = None,
+    delay: Length = 1,
+    refit_every: Length = "auto",
     keep: str | Iterable[str] = (),
     max_rows: int | None = None,
-    seed: Any = 0,
+    seed: Numbers = 0,
     engine: str = "auto",
-    devices: Any = None,
+    devices: DeviceChoice = None,
     progress: bool = True,
 ) -> WalkForward:
     """Predict each row from the rows before it, under every scheme.
@@ -123,57 +129,69 @@ def walk_forward(
         >>> walk_forward([0, 1, 2, 3], [1, 3, 5, 9], Window(2)).predictions.ravel().tolist()
         [nan, 1.0, 5.0, 7.0]
     """
-    method = Method.of(model, loss, seed)
-    timeline = Timeline.checked(delay, refit_every, pooled, costly=method.is_costly)
-    needs_time = counts_time(require_weights(weights)) or timeline.counts_time
+    recipe = Recipe.checked(weights, model, loss, seed, max_rows)
+    timeline = Timeline.checked(delay, refit_every, pooled, costly=recipe.model.is_costly)
+    needs_time = recipe.counts_time or timeline.counts_time
     data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
-    data = data.with_one_design() if method.is_least_squares else data
-    features, outputs = data.schema.width, require_outputs(keep, method) | {"predictions"}
-    runner, max_rows = backends.choose(engine, devices), require_max_rows(max_rows)
-    walker = Walker(data, timeline, weights, method, runner, max_rows)
-    require_memory(outputs, len(data), walker.sweep.schemes, features)
-    fewest = FIRST_ROWS if isinstance(method.model, Basis) else 1
+    if recipe.is_least_squares:
+        data = data.with_one_design()
+    want = recipe.wanted(keep) | {"predictions"}
+    pipeline = PlainPipeline(recipe, timeline, data, backends.choose(engine, devices))
+    learner = pipeline.learner
+    require_memory(want, len(data), learner.schemes * learner.outputs, data.schema.width)
+    fewest = FIRST_ROWS if recipe.model.places_knots else 1
     data.require_rows(fewest, timeline.rows_needed(fewest), f"a walk-forward {timeline}")
-    table = describe(weights, method, Ages(data, timeline.pooled), max_rows)
+    table = describe(recipe, Ages(data, timeline.pooled))
 
-    outputs |= {"trouble"} if method.is_searched else set()
+    if recipe.is_searched:
+        want |= {"status"}
+    state, size, predictions = (
+        pipeline.init(data.schema.count),
+        pipeline.block_size(data, want),
+        None,
+    )
     with running(len(data), progress) as bar:
-        answers = _gathered(walker.walk(outputs, bar), len(data), features, outputs)
-    if not walker.state.used.any():
+        blocks = blocks_of(data, data.blocks(size), timeline, bar)
+        for after, output in pipeline.scan(state, blocks, want, prefetch=len(data) > size):
+            state, predictions = after, _gathered(predictions, output, len(data), want)
+    fits = state.predictor
+    if predictions is None or not fits.used.any():
         raise TooFewRowsError(f"Too few rows: none is predicted {timeline}. Give a longer history.")
-    if method.is_costly:
-        walker.sweep.require_a_fit(not np.isnan(answers.predictions).all())
-    schemes = tabulate(table | walker.sizes() | fit_status.counted(answers.trouble))
-    # The first rows are always separable, so that alone is no cause for a warning.
-    said = fit_status.sentences(schemes, "At some rows, ", walker.sweep.failure)
-    fit_status.warn({name: text for name, text in said.items() if name != "separable"})
-    shaped = jax.tree.map(data.shaped, answers.rows_first())
+    if recipe.model.is_costly:
+        learner.require_a_fit(not np.isnan(predictions.values).all())
+
+    table |= learner.sizes(fits, int(fits.used.argmax()))
+    schemes = tabulate(table | fit_status.counted(predictions.status))
+    said = fit_status.sentences(schemes, "At some rows, ", learner.failure)
+    said.pop("separable", None)  # The first rows always are, so that is no cause for a warning.
+    fit_status.warn(said)
+    shaped = jax.tree.map(data.shaped, predictions.rows_first())
+    converged, separable = fit_status.flags(shaped.status, shaped.shrunk.shape)
     return WalkForward(
-        *shaped[:4],
-        *fit_status.flags(shaped.trouble, shaped.predictions.shape),
-        schemes,
-        method.engine_name(runner),
-        data.schema.labels,
-        data.index,
+        predictions=shaped.values if learner.outputs > 1 else shaped.values[..., 0, :],
+        shrunk=shaped.shrunk,
+        leverage=shaped.leverage,
+        coefficients=shaped.coefficients,
+        converged=converged,
+        separable=separable,
+        schemes=schemes,
+        engine=pipeline.engine_name,
+        feature_names=data.schema.labels,
+        index=data.index,
     )
 
 
 def _gathered(
-    parts: Iterator[tuple[Index, Answers]], rows: int, features: int, keep: Collection[str]
-) -> Answers:
-    """All the blocks' answers in the input's order. Those of a lone block are not copied."""
-    answers = None
-    for at, part in parts:
-        schemes, count = part.predictions.shape
-        if count == rows:
-            answers = Answers._make(
-                np.require(ragged.unsorted(values, at, 1), requirements="W")
-                if name in ("shrunk", *keep)
-                else None
-                for name, values in part._asdict().items()
-            )
-        else:
-            answers = answers or Answers.blank(schemes, rows, features, keep)
-            answers.put(part, queries=at)
-    assert answers is not None
-    return answers
+    whole: Predictions | None, output: Output[Predictions], rows: int, want: Collection[str]
+) -> Predictions:
+    """Put a block's predictions in their places in the input. A lone block is not copied."""
+    at, unwanted = output.block.at, set(Predictions._fields) - {"values", "shrunk", *want}
+    fields = output.predicted._asdict()
+    part = Predictions._make(None if name in unwanted else fields[name] for name in fields)
+    if part.values.shape[1] == rows:
+        return jax.tree.map(lambda own: np.require(ragged.unsorted(own, at, 1), None, "W"), part)
+    gathered = whole or jax.tree.map(
+        lambda own: np.empty((len(own), rows, *own.shape[2:]), own.dtype), part
+    )
+    gathered.put(part, queries=at)
+    return gathered

@@ -6,7 +6,7 @@ from typing import Protocol
 from jwerm.common.arrays import Flags, Reals
 from jwerm.common.buffers import power_of_two
 from jwerm.losses import Loss
-from jwerm.numerics.problems import Answers, Block, ConvexBatch, LinearBatch, LongRun, Rounds
+from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
 
 CELLS_IN_CACHE = 1 << 20
 
@@ -38,7 +38,7 @@ class Engine(Protocol):
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         """Answer the block's queries; the new state (series, schemes, cells) holds all its rows."""
 
     def minimise(
@@ -48,7 +48,7 @@ class Engine(Protocol):
         block: Block,
         long_run: LongRun,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         """Answer each query from a fit to the rows that it knows. The state is `Solution`s."""
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:

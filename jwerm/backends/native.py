@@ -14,9 +14,9 @@ from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals, jax_settings
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import Loss
-from jwerm.numerics.problems import Answers, Block, ConvexBatch, LinearBatch, LongRun, Rounds
+from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
 
-_SWEPT = "predictions", "shrunk", "leverage", "coefficients", "factors"
+_SWEPT = "values", "shrunk", "leverage", "coefficients", "factors"
 _Result = tuple[tuple[int, ...], type]
 
 
@@ -53,15 +53,15 @@ class Native:
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         schemes, count, features = len(batch.settings.memory), len(block.known), block.features
         size, rows = capacity(count), capacity(len(block.rows))
         if profiles is None:
             profiles = np.zeros((schemes, 0))
-        wanted = {name: name in ("predictions", "shrunk", *keep) for name in _SWEPT}
+        wanted = {name: name in ("values", "shrunk", *keep) for name in _SWEPT}
         results = [
             (
-                (schemes, size * kept, *Answers.cells(name, features, batch.intercept)),
+                (schemes, size * kept, *Predictions.cells(name, features, batch.intercept)),
                 bool if name == "shrunk" else float,
             )
             for name, kept in wanted.items()
@@ -95,7 +95,7 @@ class Native:
         )
         found = [out[:, :count] if out.size else None for out in outputs]
         marked = marked[:marks].swapaxes(0, 1) if room else None
-        return state, Answers._make([*found, None, None, marked])
+        return state, Predictions._make([*found, None, None, marked])
 
     def minimise(
         self,
@@ -104,7 +104,7 @@ class Native:
         block: Block,
         long_run: LongRun,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         if batch.loss.form is None:
             return Xla().minimise(batch, state, block, long_run, keep)
         schemes, count, rows = state.shape[1], len(block.known), capacity(len(block.rows))
@@ -138,7 +138,9 @@ class Native:
         predictions, shrunk, leverage, coefficients, trouble = (out[:, :count] for out in outputs)
         leverage = leverage[..., 0] if "leverage" in keep else None
         coefficients = coefficients if "coefficients" in keep else None
-        return state, Answers(predictions, shrunk, leverage, coefficients, None, trouble)
+        return state, Predictions(
+            predictions[..., None], shrunk, leverage, coefficients, None, trouble
+        )
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
         (rows, columns), count = block.rows.shape, len(block.known)

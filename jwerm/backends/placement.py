@@ -17,12 +17,12 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
-    Answers,
     Block,
     ConvexBatch,
     Forgetting,
     LinearBatch,
     LongRun,
+    Predictions,
     Rounds,
     Spans,
 )
@@ -80,7 +80,7 @@ class Accelerated:
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         spans, carries_state = block.spans, batch.memory is Forgetting.DECAY
         left_on_cpu = ROWS_ON_CPU - spans.first_row
         early_rows = left_on_cpu.clip(0, spans.rows)
@@ -111,7 +111,7 @@ class Accelerated:
         block: Block,
         long_run: LongRun,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         return self.host.minimise(batch, state, block, long_run, keep)
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
@@ -141,7 +141,9 @@ def _part(block: Block, queries: Integers, start: Integers, stop: Integers) -> B
     )
 
 
-def _merged(early: Answers, late: Answers, is_early: Flags, marked: Flags | None) -> Answers:
+def _merged(
+    early: Predictions, late: Predictions, is_early: Flags, marked: Flags | None
+) -> Predictions:
     """Put the answers of both parts back in the order of the queries."""
 
     def merged(name: str, first: np.ndarray, later: np.ndarray) -> np.ndarray:
@@ -149,7 +151,7 @@ def _merged(early: Answers, late: Answers, is_early: Flags, marked: Flags | None
         order = np.argsort(~comes_first, kind="stable")
         return ragged.unsorted(np.concatenate([first, later], axis=1), order, axis=1)
 
-    return Answers._make(
+    return Predictions._make(
         None if first is None or later is None else merged(name, first, later)
-        for name, first, later in zip(Answers._fields, early, late, strict=True)
+        for name, first, later in zip(Predictions._fields, early, late, strict=True)
     )

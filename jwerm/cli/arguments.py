@@ -148,7 +148,7 @@ def column(table: Table, option: str, name: str, target: bool = False) -> str:
     raise InputError(f"{option} is {name!r}; choose a spare column of numbers: {listing(numeric)}.")
 
 
-def rows(table: Table, weight_columns: Mapping[str, str | None]) -> dict[str, object]:
+def rows(table: Table, weight_columns: Mapping[str, str | None]) -> dict[str, Any]:
     """Give a table as the library takes it: X has every column, and the others name theirs."""
     X: dict[str, object] = {**table.features, **table.categories, table.target_name: table.target}
     found: dict[str, object] = {"X": X, "y": table.target_name}

@@ -1,6 +1,6 @@
 """A checked table, handed to a sweep in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -228,6 +228,10 @@ class Data:
             spill.release()
             yield slice(start, stop)
             start = stop
+
+    def first_target(self, test: Callable[[Reals], Flags]) -> int | None:
+        """Give the place of the first target that passes a test, if any does."""
+        return spill.first(test, self.targets)
 
     def require_scale(self) -> None:
         """Refuse values that are too small, if there are rows enough to tell."""

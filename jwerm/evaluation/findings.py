@@ -66,8 +66,7 @@ class Findings:
     @property
     def chooser(self) -> tuple[str, str]:
         """What made the forecast, and how."""
-        names = {"mix": ("the mix", "mixed online"), "leader": ("the leader", "by the leader")}
-        return names.get(str(self.recipe.select), ("the tuned fit", "tuned online"))
+        return self.recipe.rule.wording
 
     @property
     def baseline_names(self) -> dict[str, str]:

@@ -17,18 +17,18 @@ SAID = {
 }
 
 
-def counted(trouble: np.ndarray | None) -> dict[str, Integers]:
+def counted(status: np.ndarray | None) -> dict[str, Integers]:
     """For each kind, how many of each scheme's (schemes, rows) have it."""
-    if trouble is None:
+    if status is None:
         return {}
-    return {name: (trouble == FitStatus[name.upper()]).sum(axis=1) for name in SAID}
+    return {name: (status == FitStatus[name.upper()]).sum(axis=1) for name in SAID}
 
 
-def flags(trouble: np.ndarray | None, shape: tuple[int, ...]) -> tuple[Flags, Flags]:
+def flags(status: np.ndarray | None, shape: tuple[int, ...]) -> tuple[Flags, Flags]:
     """Where a fit converged, and where it was separable."""
-    if trouble is None:
+    if status is None:
         return np.broadcast_to(True, shape), np.broadcast_to(False, shape)
-    return trouble == FitStatus.NONE, trouble == FitStatus.SEPARABLE
+    return status == FitStatus.NONE, status == FitStatus.SEPARABLE
 
 
 def sentences(schemes: np.ndarray, where: str = "", failure: str | None = None) -> dict[str, str]:

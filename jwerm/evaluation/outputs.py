@@ -5,12 +5,11 @@ from collections.abc import Collection
 import numpy as np
 
 from jwerm.common.arrays import Flags, Integers, Reals, is_complete
-from jwerm.common.ragged import Index
 from jwerm.data import spill
-from jwerm.data.rows import Data, Rows
+from jwerm.data.rows import Data
 from jwerm.evaluation.survey import Survey
-from jwerm.numerics.problems import Answers
-from jwerm.online.pipeline import Step
+from jwerm.numerics.problems import Predictions
+from jwerm.online.forecasting import ForecastOutput, are_scored
 from jwerm.online.recipe import Recipe
 
 
@@ -24,13 +23,13 @@ class Outputs:
     def __init__(self, data: Data, recipe: Recipe, keep: Collection[str], found: Survey) -> None:
         rows, levels, self._schemes = len(data), len(recipe.levels), recipe.schemes
         cells = {"forecast": (), "target": (), "ends": (2 * levels,)}
-        cells |= {} if recipe.select == "mix" else {"chosen": ()}
+        cells |= {"chosen": ()} if recipe.rule.picks_one else {}
         self.columns = {name: spill.empty((rows, *v), data.is_spilled) for name, v in cells.items()}
         for name in "incomplete", "clipped", "scored":
             self.columns[name] = spill.empty((rows,), data.is_spilled, bool)
         self._keep = sorted(keep)
         for name in self._keep:
-            shape = recipe.schemes, rows, *Answers.cells(name, data.schema.width)
+            shape = recipe.schemes, rows, *Predictions.cells(name, data.schema.width)
             self.columns[name] = np.empty(shape).swapaxes(0, 1)
         # For each series, how many rows each interval held, and then how many there were.
         self._covered = np.zeros((data.schema.count, levels + 1))
@@ -38,20 +37,24 @@ class Outputs:
             rows if data.order is None else data.order[rows] for rows in found[:2]
         )
 
-    def add(self, at: Index, rows: Rows, step: Step) -> None:
+    def update(self, output: ForecastOutput) -> None:
+        at, rows, predictions = output.block.at, output.block.rows, output.predicted.schemes
         columns, target = self.columns, rows.values[:, -1]
-        columns["forecast"][at], columns["ends"][at] = step.forecast, step.ends
+        columns["forecast"][at], columns["ends"][at] = output.forecast.values, output.forecast.ends
         columns["target"][at], columns["incomplete"][at] = target, ~is_complete(rows.values)
-        columns["clipped"][at], columns["scored"][at] = step.fitted.clipped, step.scored(rows)
+        columns["clipped"][at], columns["scored"][at] = output.predicted.clipped, are_scored(output)
         if "chosen" in columns:
-            columns["chosen"][at] = step.chosen
+            columns["chosen"][at] = output.forecast.chosen
         for name in self._keep:
-            columns[name].swapaxes(0, 1)[:, at] = getattr(step.fitted.answers, name)[
-                : self._schemes
-            ]
-        if step.ends.size:
-            lower, upper, actual = step.ends[:, ::2], step.ends[:, 1::2], target[:, None]
-            judged = ~np.isnan(lower[:, :1]) & step.scored(rows)[:, None]
+            kept = predictions.only if name == "predictions" else getattr(predictions, name)
+            columns[name].swapaxes(0, 1)[:, at] = kept[: self._schemes]
+        if output.forecast.ends.size:
+            lower, upper, actual = (
+                output.forecast.ends[:, ::2],
+                output.forecast.ends[:, 1::2],
+                target[:, None],
+            )
+            judged = ~np.isnan(lower[:, :1]) & are_scored(output)[:, None]
             held = np.hstack([judged & (lower <= actual) & (actual <= upper), judged])
             for covered, flags in zip(self._covered.T, held.T, strict=True):
                 covered += np.bincount(rows.series[flags], minlength=len(covered))

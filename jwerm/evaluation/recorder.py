@@ -14,20 +14,13 @@ from jwerm.evaluation.half_lives import weighted_quantiles
 from jwerm.evaluation.remembered import LEAST_SHARE, Lengths, Shares
 from jwerm.evaluation.trail import Trail, distinct_times
 from jwerm.models.estimator.worker import PROCESS_SETTINGS
-from jwerm.online.pipeline import Pipeline, Step
+from jwerm.online.forecasting import ForecastOutput, ForecastPipeline
 
 MARKS = 200
 # In a large panel every series is marked, so marks are fewer: one for so many rows.
 _ROWS_A_MARK, _FREE_MARKS, _FEWEST_MARKS = 32, 4000, 10
 _NOTED_CELLS = 1 << 18
 _QUARTILES = 0.25, 0.5, 0.75
-
-
-class Marks(NamedTuple):
-    """A block's marked rows."""
-
-    flags: Flags
-    dates: Integers  # Of those rows alone.
 
 
 class _Notes(NamedTuple):
@@ -51,10 +44,12 @@ class Recorder:
         dates: How many distinct times the panel has.
     """
 
-    def __init__(self, data: Data, stream: Pipeline, set_aside: Integers, dates: int) -> None:
-        self._recipe, timeline, width = stream.recipe, stream.timeline, data.schema.width
+    def __init__(
+        self, data: Data, pipeline: ForecastPipeline, set_aside: Integers, dates: int
+    ) -> None:
+        self._recipe, timeline, width = pipeline.recipe, pipeline.timeline, data.schema.width
         self.ages = Ages(data, timeline.pooled)
-        self.lengths = Lengths(stream, self.ages)
+        self.lengths = Lengths(pipeline, self.ages)
         self._shared, self._dates, self._set_aside, self._rows = (
             timeline.shared,
             dates,
@@ -67,20 +62,23 @@ class Recorder:
         self._date = np.full(shape, -1)
         self._half_life, self._last_value = np.full((*shape, 3), np.nan), np.zeros(shape)
         # The forecast's, then full history's.
-        self._coefficients = np.zeros((*shape, 2, (1 + width) * self._recipe.method.is_linear))
+        self._coefficients = np.zeros(
+            (*shape, 2, (1 + width) * self._recipe.model.has_coefficients)
+        )
         self._spread = _Spread(width)
         self._notes: list[_Notes] = []
         self._cells = 0
 
-    def choose(self, dates: Integers, rows: Rows) -> Marks:
+    def choose(self, dates: Integers, rows: Rows) -> Flags:
         """If a stretch goes on in the next block, a mark there will replace this one."""
         usable = np.flatnonzero(is_complete(rows.values[:, :-1]))
         order, counts = ragged.grouped(rows.series[usable], len(self._date))
         usable, flags = usable[order], np.zeros(len(dates), bool)
         flags[usable[ragged.closes(self._stretch(dates[usable]), counts)]] = True
-        return Marks(flags, dates[flags])
+        return flags
 
-    def add(self, rows: Rows, marks: Marks, step: Step) -> None:
+    def update(self, output: ForecastOutput, dates: Integers) -> None:
+        rows, flags = output.block.rows, np.asarray(output.block.marked)
         usable = is_complete(rows.values)
         first, self._rows = self._rows, self._rows + len(usable)
         usable[
@@ -88,15 +86,17 @@ class Recorder:
         ] = False
         self._spread.add(rows.values if usable.all() else rows.values[usable])
 
-        said = np.flatnonzero(step.is_warm[marks.flags])
-        marked, each = np.flatnonzero(marks.flags)[said], step.fitted.answers.marked
+        said = np.flatnonzero(output.predicted.is_warm[flags])
+        marked, each = np.flatnonzero(flags)[said], output.predicted.schemes.marked
         self._notes.append(
             _Notes(
                 rows.series[marked],
-                marks.dates[said],
-                self._shares(marked, step) if step.shares is None else step.shares[said],
-                ~np.isnan(step.fitted.naive.values[2, marked]),
-                None if step.chosen is None else step.chosen[marked],
+                dates[marked],
+                self._shares(marked, output)
+                if output.forecast.shares is None
+                else output.forecast.shares[said],
+                ~np.isnan(output.predicted.naive.values[2, marked]),
+                None if output.forecast.chosen is None else output.forecast.chosen[marked],
                 None if each is None else each.swapaxes(0, 1)[said],
             )
         )
@@ -119,7 +119,7 @@ class Recorder:
             shares, memories = shares[:, : recipe.candidates], parts.memories
             self._last_value[to] = parts.last_value
         if recipe.tuned is not None and chosen is not None:
-            self._half_life[to] = (chosen / self.lengths.per_step(recipe.tuned[0])[model])[:, None]
+            self._half_life[to] = (chosen / self.lengths.per_step(recipe.tuned)[model])[:, None]
         else:
             self._half_life[to] = self._quartiles(memories, model)
         if each is not None:
@@ -147,7 +147,7 @@ class Recorder:
             else:
                 half_life = np.nanquantile(half_life[..., 1], _QUARTILES, 0, method="lower").T
                 last_value = np.nanmean(last_value, axis=0)
-        distinct, is_linear = distinct_times(data, index), self._recipe.method.is_linear
+        distinct, is_linear = distinct_times(data, index), self._recipe.model.has_coefficients
         return Trail(
             target,
             spill.take(distinct, loss_dates),
@@ -165,10 +165,10 @@ class Recorder:
     def _stretch(self, dates: Integers) -> Integers:
         return dates * self._date.shape[1] // self._dates
 
-    def _shares(self, marked: Integers, step: Step) -> Reals:
+    def _shares(self, marked: Integers, output: ForecastOutput) -> Reals:
         """Where there is no mix, one of the fitted schemes has the whole of each forecast."""
-        predictions, recipe = step.fitted.answers.predictions, self._recipe
-        place = np.asarray(step.chosen)[marked]
+        predictions, recipe = output.predicted.schemes.only, self._recipe
+        place = np.asarray(output.forecast.chosen)[marked]
         if recipe.tuned is not None:
             place = np.where(
                 np.isnan(predictions[-1, marked]), recipe.baseline, len(predictions) - 1
@@ -177,7 +177,7 @@ class Recorder:
 
     def _quartiles(self, shares: Reals, model: Integers) -> Reals:
         # The settings of one weighting lie side by side, and have one half-life.
-        starts = np.arange(0, shares.shape[1], self._recipe.method.count)
+        starts = np.arange(0, shares.shape[1], self._recipe.settings)
         half_lives = self.lengths.with_full_history[:, starts][model]
         shares = np.add.reduceat(shares, starts, axis=1)
         found = weighted_quantiles(half_lives, shares, *_QUARTILES)

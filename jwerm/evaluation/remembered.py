@@ -11,8 +11,7 @@ from jwerm.common.durations import Scale, Unit
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.half_lives import half_life_worth, weighted_quantiles
 from jwerm.evaluation.scores import Scores
-from jwerm.online.aggregators.fallback import with_parts
-from jwerm.online.pipeline import Pipeline, State
+from jwerm.online.forecasting import ForecastPipeline, ForecastState
 from jwerm.online.recipe import Recipe
 from jwerm.weights import Expanding, Exponential, Family, Window
 
@@ -27,11 +26,11 @@ class Lengths:
         half_lives: Each scheme's half-life, or that of an exponential with its n_eff, in steps.
     """
 
-    def __init__(self, stream: Pipeline, ages: Ages) -> None:
-        self._recipe, self._ages = stream.recipe, ages
-        self._speaks = [ages.counts.argmax()] if stream.timeline.shared else slice(None)
-        found = [self._half_lives(family) for family in stream.recipe.weights.families]
-        self.half_lives = np.hstack(found).repeat(stream.recipe.method.count, axis=1)
+    def __init__(self, pipeline: ForecastPipeline, ages: Ages) -> None:
+        self._recipe, self._ages = pipeline.recipe, ages
+        self._speaks = [ages.counts.argmax()] if pipeline.timeline.shared else slice(None)
+        found = [self._half_lives(family) for family in pipeline.recipe.weights.families]
+        self.half_lives = np.hstack(found).repeat(pipeline.recipe.settings, axis=1)
 
     @cached_property
     def with_full_history(self) -> Reals:
@@ -47,7 +46,7 @@ class Lengths:
         per_row = self.per_step(Unit.ROWS)[:, None]
         if isinstance(family, Window):
             return half_life_worth(family.size / per_step * per_row, rows[:, None]) / per_row
-        cap = self._recipe.max_rows if self._recipe.method.is_capped(family) else None
+        cap = self._recipe.max_rows if self._recipe.is_capped(family) else None
         lengths, which = np.unique_inverse(rows.clip(1, cap))
         n_eff = np.array([family.n_eff(length) for length in lengths])[which]
         return half_life_worth(n_eff, rows[:, None]) / per_row
@@ -89,19 +88,19 @@ class Remembered:
         half_life: The schemes' share-weighted median half-life, or the tuned one.
     """
 
-    def __init__(self, stream: Pipeline, state: State, scores: Scores, lengths: Lengths) -> None:
-        self._recipe, schemes = stream.recipe, stream.recipe.schemes
+    def __init__(
+        self, pipeline: ForecastPipeline, state: ForecastState, scores: Scores, lengths: Lengths
+    ) -> None:
+        self._recipe, schemes = pipeline.recipe, pipeline.recipe.schemes
         self._tuned = None
-        if state.tuning is not None and stream.recipe.tuned is not None:
-            self._tuned = stream.recipe.tuned[0], np.exp(state.tuning.log_half_life)
+        tuning, shares = state.predictor.tuning, pipeline.chooser.shares(state.aggregator)
+        if tuning is not None and pipeline.recipe.tuned is not None:
+            self._tuned = pipeline.recipe.tuned, np.exp(tuning.log_half_life)
             self.half_life = self._tuned[1] / lengths.per_step(self._tuned[0])
             none = np.zeros((len(self.half_life), self._recipe.candidates))
             self.shares = Shares.of(none, self._recipe, has_season=False)
-        elif stream.rule is not None and state.choice is not None:
-            shares = stream.rule.shares(state.choice.cells)
-            if state.fallback is not None:
-                shares = with_parts(shares, state.fallback.parts)
-            seasons = state.naive.review.rhythm.season > 0
+        elif shares is not None:
+            seasons = state.predictor.naive.review.rhythm.season > 0
             has_season = seasons if len(shares) > 1 else bool(seasons.any())
             self.shares = Shares.of(shares, self._recipe, has_season)
             self._profile = self.shares.memories
@@ -136,7 +135,7 @@ class Remembered:
             shares = iter(np.column_stack([grid.sum(axis=2), self._profile[:, -1]]).T)
             result = np.zeros(len(usable))
             for family in (recipe.weights + Expanding()).families:
-                capped = recipe.max_rows and recipe.method.is_capped(family)
+                capped = recipe.max_rows and recipe.is_capped(family)
                 allowed = base * (age(Unit.ROWS) < recipe.max_rows) if capped else base
                 distinct, which = np.unique_inverse(age(family.unit, family.scale))
                 for profile in np.maximum(family(distinct), 0):

@@ -10,8 +10,8 @@ from jwerm.common.durations import DAY, Unit, spelt
 from jwerm.common.text import aligned, number
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.fit_status import SAID
-from jwerm.models.method import Method
-from jwerm.weights import Family, Weights
+from jwerm.online.recipe import Recipe
+from jwerm.weights import Family
 
 _PARAMETERS = {"size": "window", "half_life": "half_life", "theta": "theta", "exponent": "exponent"}
 _SHOWN = (
@@ -49,11 +49,10 @@ class Records(np.recarray):
     __str__ = __repr__
 
 
-def describe(
-    weights: Weights, method: Method, ages: Ages, max_rows: int | None = None
-) -> dict[str, np.ndarray]:
+def describe(recipe: Recipe, ages: Ages) -> dict[str, np.ndarray]:
     """The columns that follow from the grid and the ages of the longest history alone."""
-    settings, schemes, described = method.count, len(weights), []
+    weights, max_rows = recipe.weights, recipe.max_rows
+    settings, schemes, described = recipe.settings, len(weights), []
     for family in weights.families:
         # Steps are rows until two rows share a time.
         unit = Unit.ROWS if family.unit is Unit.STEPS and not ages.tied else family.unit
@@ -62,14 +61,14 @@ def describe(
         columns: dict[str, Any] = {"family": family.name, "label": _labels(family, unit)}
         columns |= {column: given.get(name, np.nan) for name, column in _PARAMETERS.items()}
         columns["unit"] = "days" if unit is Unit.TIME else str(unit)
-        cap = max_rows if max_rows and method.is_capped(family) else np.inf
+        cap = max_rows if max_rows and recipe.is_capped(family) else np.inf
         columns["n_eff"], columns["weight_lost"] = _worth(family, ages, cap)
         count = len(columns["label"])
         described.append({name: np.full(count, values) for name, values in columns.items()})
     table = {
         name: np.concatenate([d[name] for d in described]).repeat(settings) for name in columns
     }
-    for name, values in method.settings.items():
+    for name, values in recipe.model.settings(recipe.seeds).items():
         table[name] = np.tile(values, schemes)
         if name in ("ridge", "anchor", "radius"):
             said = [f", {name} {v:g}" * bool(0 < v < np.inf) for v in values]

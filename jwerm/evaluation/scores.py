@@ -7,7 +7,7 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.common.ragged import Index
-from jwerm.data.rows import Data, Rows
+from jwerm.data.rows import Data
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.baselines import Baselines, naive_losses
@@ -15,9 +15,7 @@ from jwerm.evaluation.confidence_set import near_best
 from jwerm.evaluation.gain import Gain, gain
 from jwerm.evaluation.retraining import Staleness
 from jwerm.evaluation.schemes import describe
-from jwerm.losses import SQUARED, Clipped, Logistic
-from jwerm.online.aggregators.mix import clip_to_domain
-from jwerm.online.pipeline import Pipeline, Step
+from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, are_scored
 
 # After the schemes' losses come these, and last the rows' weights.
 FORECAST, LAST_VALUE, MEAN, SEASONAL, CURRENT, WEIGHT = range(-6, 0)
@@ -114,30 +112,30 @@ class Scores:
     """
 
     def __init__(
-        self, data: Data, stream: Pipeline, set_aside: Integers, baselines: Baselines
+        self, data: Data, pipeline: ForecastPipeline, set_aside: Integers, baselines: Baselines
     ) -> None:
-        recipe, series, schemes = stream.recipe, data.schema.count, stream.sweep.schemes
+        recipe, series, schemes = pipeline.recipe, data.schema.count, pipeline.learner.schemes
         self._loss, self._set_aside, self._rows = recipe.score, set_aside, 0
         self.trouble: dict[str, Integers] = {}
         self.staleness = Staleness(schemes)
         self.baselines, self._forgets = baselines, recipe.forgets
         long, short = recipe.remembering, []
-        if recipe.method.is_costly:  # Averaging noisy fits is a gain too, but not from forgetting.
-            ages = Ages(data, stream.timeline.pooled)
-            n_eff = describe(recipe.fitted_weights, recipe.method, ages, recipe.max_rows)["n_eff"]
+        if recipe.model.is_costly:  # Averaging noisy fits is a gain too, but not from forgetting.
+            ages = Ages(data, pipeline.timeline.pooled)
+            n_eff = describe(recipe.with_full_history(), ages)["n_eff"]
             is_short = n_eff < n_eff[recipe.baseline] / 2
             long, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
         self._tested = [FORECAST, CURRENT, recipe.baseline, MEAN, *long, *short]
         self._long = np.array(long)
-        self._hedged = (
-            recipe.select == "mix" and bool(recipe.score.domain) and recipe.score.has_slope
+        self._is_clipped = (
+            not recipe.rule.picks_one and bool(recipe.score.domain) and recipe.score.has_slope
         )
         self.no_fit, self.shrunk = np.zeros((2, schemes), np.int64)
         # Of the ordinary rows, and of the others.
         self._totals = np.zeros((2, series, schemes - FORECAST))
         self._counts = np.zeros((2, series), np.int64)
 
-        own, delay = Ages(data, whole=False), stream.timeline.delay
+        own, delay = Ages(data, whole=False), pipeline.timeline.delay
         # Days and months vary a little in length, which must not count as one more step.
         steps = np.ceil(delay.value / own.per_step(delay.unit) - 0.05).clip(1)
         # Each row's step in its series, and in the whole panel.
@@ -147,7 +145,7 @@ class Scores:
         if series > 1 and self._steps is not None:
             self._dates, spans, self.dates = own.dates(self._steps)
             per_step = spans / own.steps
-            in_dates = stream.timeline.coupled and not delay.is_time
+            in_dates = pipeline.timeline.coupled and not delay.is_time
             overall = delay.value if in_dates else np.round(np.median(steps * per_step))
             self._whole = Course(
                 np.array([self.dates]), len(self._tested), len(short), np.array(overall)
@@ -161,21 +159,29 @@ class Scores:
         known = self._steps if self._dates is None else self._dates
         return np.r_[at] if known is None else known[at]
 
-    def add(self, at: Index, rows: Rows, step: Step, current: Reals | None) -> None:
-        seasonal = self.baselines.add(rows, step)
-        target, fitted, answers = rows.values[:, -1], step.fitted, step.fitted.answers
+    def update(
+        self, output: ForecastOutput, unscreened: Reals | None, current: Reals | None
+    ) -> None:
+        """Take a block, with the predictions of the baselines that are fitted beside the run."""
+        seasonal = self.baselines.update(output, unscreened)
+        at, rows, fitted = output.block.at, output.block.rows, output.predicted
+        target, predictions = rows.values[:, -1], fitted.schemes
         number, self._rows = self._rows + np.arange(len(target)), self._rows + len(target)
-        scored = step.scored(rows)
-        table = np.empty((len(answers.predictions) - FORECAST, len(target)))
-        if self._loss == SQUARED:
+        scored = are_scored(output)
+        table = np.empty((len(predictions.only) - FORECAST, len(target)))
+        if self._loss.is_squared:
             few = max(_CELLS_AT_ONCE // len(target), 1)  # So many schemes stay in the cache.
-            for own in (slice(k, k + few) for k in range(0, len(answers.predictions), few)):
-                errors = np.subtract(answers.predictions[own], target, out=table[:FORECAST][own])
+            for own in (slice(k, k + few) for k in range(0, len(predictions.only), few)):
+                errors = np.subtract(predictions.only[own], target, out=table[:FORECAST][own])
                 np.square(errors, out=errors)
         else:
-            table[:FORECAST] = self._loss(answers.predictions, target)
+            table[:FORECAST] = self._loss(predictions.only, target)
         others = np.stack(
-            [step.forecast, step.forecast if current is None else current, fitted.baseline]
+            [
+                output.forecast.values,
+                output.forecast.values if current is None else current,
+                fitted.baseline,
+            ]
         )
         table[FORECAST], table[CURRENT], stand_in = self._loss(others, target)
         table[LAST_VALUE:CURRENT] = naive_losses(
@@ -189,13 +195,13 @@ class Scores:
             missing = np.isnan(table[column])
             table[column, missing] = stand_in[missing]
             self.no_fit[column : column + 1] += missing.sum()
-        if answers.shrunk.any():
-            self.shrunk += answers.shrunk[:, scored].sum(axis=1)
-        if answers.trouble is not None:
-            found = fit_status.counted(answers.trouble[:, scored])
+        if predictions.shrunk.any():
+            self.shrunk += predictions.shrunk[:, scored].sum(axis=1)
+        if predictions.status is not None:
+            found = fit_status.counted(predictions.status[:, scored])
             self.trouble = {name: self.trouble.get(name, 0) + found[name] for name in found}
-        if answers.stale is not None:
-            each = np.dstack([answers.predictions, answers.stale])[:, scored]
+        if predictions.stale is not None:
+            each = np.dstack([predictions.only, predictions.stale])[:, scored]
             stale = self._loss(each, target[scored, None])
             self.staleness.add(stale, stand_in[scored], rows.score_weights[scored])
         if (rows.score_weights != 1).any():
@@ -216,21 +222,18 @@ class Scores:
 
         weight, known = table[WEIGHT], np.nan_to_num(target)
         changed = weight * (fitted.naive.values[0] != target)
-        columns = np.vstack([table[self._tested], weight * self._rounding(known), changed, weight])
-        if self._hedged:  # The mix's caution is not to be taken for a gain from forgetting.
-            own = np.vstack([fitted.naive.values[1], answers.predictions[self._tested[4:]]])
-            own = clip_to_domain(self._loss, own, fitted.baseline, fitted.rows)
+        columns = np.vstack(
+            [table[self._tested], weight * self._loss.rounding(known), changed, weight]
+        )
+        if self._is_clipped:  # The mix's caution is not to be taken for a gain from forgetting.
+            own = np.vstack([fitted.naive.values[1], predictions.only[self._tested[4:]]])
+            own = self._loss.clip_to_domain(own, fitted.baseline, fitted.known)
             columns[3:-3] = np.where(
                 np.isnan(own - target), columns[3:-3], weight * self._loss(own, target)
             )
         self._own.add(rows.series, number if self._steps is None else self._steps[at], columns)
         if self._dates is not None:
             self._whole.add(0 * rows.series, dates, columns)
-
-    def _rounding(self, target: Reals) -> Reals | float:
-        if self._loss == SQUARED:
-            return 1e-26 * target**2
-        return self._loss(target * (1 + 1e-10), target) if isinstance(self._loss, Clipped) else 0.0
 
     @property
     def scored_rows(self) -> Integers:
@@ -253,7 +256,7 @@ class Scores:
         used = np.flatnonzero(self._drawn.sums[WEIGHT])
         names = "baseline", "forecast", "last_value", "mean", "seasonal", "current", "weight"
         sums = dict(zip(names, self._drawn.sums[:, used], strict=True))
-        if isinstance(self._loss, Logistic) and used.size:
+        if self._loss.predicts_probability and used.size:
             for name in "last_value", "seasonal":
                 changes, weight = sums[name], sums["weight"]
                 sums[name] = weight * self._loss(changes.sum() / weight.sum(), changes / weight)

@@ -35,7 +35,7 @@ def survey(data: Data, timeline: Timeline) -> Survey:
         number = int(row.number)
         return data.read(data.at(slice(number, number + 1))).time[0]
 
-    screening, naive, set_aside, recurred = None, Naive.start(series), [none], [none]
+    screening, naive, set_aside, recurred = None, Naive.init(series), [none], [none]
     for run in data.blocks(max((1 << 18) // (data.schema.width + 1), 1024 * series)):
         new, numbers = data.read(at := data.at(run)), np.arange(run.start, run.stop)
         # The screen has no use for steps or horizons.
@@ -43,14 +43,14 @@ def survey(data: Data, timeline: Timeline) -> Survey:
             *new._replace(time=numbers if time is None else time[at]), *[numbers] * 3
         )
         members = timeline.members(data.schema, series)
-        screening = screening or ScreenState.start(rows, models, members).trusting(data.schema)
+        screening = screening or ScreenState.init(rows, models, members).trusting(data.schema)
         with refusing(data.schema, time_of):
             screening, screened = screen_alone(screening, rows)
-        rows, rulings = screened.rows.rows, screened.rulings
-        set_aside.append(rows.number[rulings.set_aside])
-        recurred.append(rows.number[rulings.recurred])
+        rows, flags = screened.rows.rows, screened.flags
+        set_aside.append(rows.number[flags.set_aside])
+        recurred.append(rows.number[flags.recurred])
         naive = naive.remembering(
-            Targets(rows.time, rulings.target, rows.weights), rows.series, per_second
+            Targets(rows.time, flags.target, rows.weights), rows.series, per_second
         )
     numbers = (np.sort(np.concatenate(parts)) for parts in (set_aside, recurred))
     return Survey(*numbers, *common_rhythm(naive.recent, naive.evidence, per_second))

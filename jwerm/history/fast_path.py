@@ -90,7 +90,7 @@ class FastPath:
         if not self._tried:
             latest = self._history.latest
             self._live, self._tried = SingleRows.of(latest), True
-            self._time, self._last_allowed = int(latest.state.moment.hands.time[0]), BEFORE_ALL
+            self._time, self._last_allowed = int(latest.state.timeline.cursor.time[0]), BEFORE_ALL
             self._codes = frozenset(schema.missing.spellings.tolist())
         if self._codes and not self._codes.isdisjoint(X.ravel().tolist()):
             return None

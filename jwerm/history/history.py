@@ -22,8 +22,12 @@ from jwerm.history.long_gaps import Gaps, Timed
 from jwerm.history.open_rows import MOST_LAG, are_open
 from jwerm.history.undating import undated
 from jwerm.history.withdrawals import never_learnt
-from jwerm.online.options import require_memory, require_targets
-from jwerm.online.pipeline import Pipeline, State
+from jwerm.online.checks import require_memory, require_targets
+from jwerm.online.forecasting import (
+    ForecastPipeline,
+    ForecastState,
+    with_guarded,
+)
 from jwerm.online.schedule import Schedule
 from jwerm.online.screen import sentinels
 from jwerm.online.screen.screen import screen_alone
@@ -49,20 +53,20 @@ class History:
     needed. Without times there is no ledger, and no row is open.
     """
 
-    stream: Pipeline
+    pipeline: ForecastPipeline
     schema: Schema
-    state: State
+    state: ForecastState
     ledger: Ledger | None
     open_rows: Rows
     gaps: Gaps
     design: Design
 
     @classmethod
-    def start(cls, stream: Pipeline, schema: Schema, design: Design) -> "History":
-        state = stream.start(schema.count)
-        none = Rows._make(state.moment.waiting[: len(Rows._fields)])
-        ledger = _blank_ledger(stream, schema, schema.count) if schema.clock else None
-        return cls(stream, schema, state, ledger, none, Gaps.start(), design)
+    def start(cls, pipeline: ForecastPipeline, schema: Schema, design: Design) -> "History":
+        state = pipeline.init(schema.count)
+        none = Rows._make(state.timeline.waiting[: len(Rows._fields)])
+        ledger = _blank_ledger(pipeline, schema, schema.count) if schema.clock else None
+        return cls(pipeline, schema, state, ledger, none, Gaps.start(), design)
 
     def __reduce__(self) -> tuple[type["History"], tuple[object, ...]]:
         """A pickle leaves out what is only cached."""
@@ -92,7 +96,7 @@ class History:
     def earlier(self) -> Earlier:
         """What the design needs to know of these rows to read the next."""
         if self.ledger is None:
-            return Earlier(newest_times(self.stream, self.state), self.rows)
+            return Earlier(newest_times(self.pipeline, self.state), self.rows)
         newest = self.ledger.newest.copy()
         np.maximum.at(newest, self.open_rows.series, self.open_rows.time)
         if self.design.is_settled and not self.design.makes_features:
@@ -108,19 +112,21 @@ class History:
         if self.schema.clock and not data.schema.clock:
             fed = self._undated().fed(data, shared_times, allow_gap)
             return fed._replace(cautions=[cautions.UNDATED, *fed.cautions])
-        history, stream = (
+        history, pipeline = (
             self._grown(data.schema)._declaring(data.schema),
-            self.stream.on(data.schema),
+            self.pipeline.on(data.schema),
         )
-        require_targets(data, stream.recipe.method, stream.recipe.score)
-        data = stream.timeline.arrange(data)
+        require_targets(data, pipeline.recipe)
+        data = pipeline.timeline.arrange(data)
         order = data.at(slice(0, len(data)))
         rows = data.read(order)
         gaps = self.gaps.checked(data.schema, Timed.of(rows), allow_gap)
         with sentinels.refusing(data.schema):
-            fed = replace(history, stream=stream, gaps=gaps)._fed(rows, shared_times, data.abreast)
+            fed = replace(history, pipeline=pipeline, gaps=gaps)._fed(
+                rows, shared_times, data.abreast
+            )
         new_series = cautions.new_series((data.schema.series or ())[self.schema.count :])
-        before, found = (own.state.screening.sentinels.found for own in (self, fed.history))
+        before, found = (own.state.predictor.screen.sentinels.found for own in (self, fed.history))
         codes = sentinels.cautions(
             data.schema, ragged.select(found, slice(len(before.value), None))
         )
@@ -135,19 +141,19 @@ class History:
 
     def forecast(self, X: object, time: object, series: object) -> tuple[Data, Reals]:
         """A row that the ledger holds gets what was said of it then."""
-        latest, timeline = self.latest, self.stream.timeline
-        history = self.stream, latest.state, self.schema, self.design, self.earlier
+        latest, timeline = self.latest, self.pipeline.timeline
+        history = self.pipeline, latest.state, self.schema, self.design, self.earlier
         data, state = read_ahead(*history, X, time, series)
         if (ledger := latest._grown(data.schema).ledger) is None:
-            return data, forecast_ahead(self.stream, state, data)
+            return data, forecast_ahead(self.pipeline, state, data)
         rows = data.read(slice(0, len(data)))
-        line = Identity(ledger, state.moment, timeline, data.schema, rows).lines_of_old_rows()
+        line = Identity(ledger, state.timeline, timeline, data.schema, rows).lines_of_old_rows()
         among_open, sequence = np.zeros(len(line), bool), timeline.sequence(rows.series)
         if latest is not self:
             grown = self._grown(data.schema)
-            among_open = (line < 0) & (rows.time < state.moment.hands.time[sequence])
-            among_open &= rows.time >= grown.state.moment.hands.time[sequence]
-        said = forecast_ahead(self.stream, state, data, only=(line < 0) & ~among_open)
+            among_open = (line < 0) & (rows.time < state.timeline.cursor.time[sequence])
+            among_open &= rows.time >= grown.state.timeline.cursor.time[sequence]
+        said = forecast_ahead(self.pipeline, state, data, only=(line < 0) & ~among_open)
         said[line >= 0] = ledger.lines.rows.said[line[line >= 0]]
         if among_open.any():
             said[among_open] = grown._among_open(ragged.select(rows, np.flatnonzero(among_open)))
@@ -157,14 +163,14 @@ class History:
         """Enter rows in the ledger that the state has taken, and that so many came before."""
         if self.ledger is None:
             return self
-        waiting = ragged.sizes(self.state.moment.waiting.series, self.schema.count)
+        waiting = ragged.sizes(self.state.timeline.waiting.series, self.schema.count)
         ledger = self.ledger.joined(Lines.of(rows, self.schema, first, step, said), rows.series)
         return replace(self, ledger=ledger.trimmed(np.maximum(_lines(self.schema), waiting)))
 
     @property
     def _closed(self) -> int:
         """How many rows the state has taken."""
-        return int(self.state.moment.known.sum()) + len(self.state.moment.waiting.time)
+        return int(self.state.timeline.known.sum()) + len(self.state.timeline.waiting.time)
 
     @property
     def _taken_back(self) -> int:
@@ -176,8 +182,8 @@ class History:
             run = self._run(rows, abreast)
             return Fed(run.history, run.said.values, self._cautions(rows, run.said, run.outliers))
 
-        ledger, moment = self._whole_ledger(), self.state.moment
-        identity = Identity(ledger, moment, self.stream.timeline, self.schema, rows)
+        ledger, position = self._whole_ledger(), self.state.timeline
+        identity = Identity(ledger, position, self.pipeline.timeline, self.schema, rows)
         rows, kinds = identity.sort(shared_times, never_learnt(self.state, self.schema))
         number = np.where(kinds.line < 0, -1, ledger.lines.rows.number[kinds.line])
         was_open = number >= self._closed
@@ -212,15 +218,17 @@ class History:
         end = history.state
         if still_open.size:
             history = replace(history, open_rows=ragged.select(rows, still_open))
-            end, later, more = issued(self.stream, end, history.open_rows, abreast)
+            end, later, more = issued(self.pipeline, end, history.open_rows, abreast)
             said = _unsorted(ragged.concatenate(said, later), np.append(closed, still_open))
             outliers = ragged.concatenate(outliers, more)
-        screen_alone(end.screening, end.moment.waiting)  # A code is refused whatever the delay.
+        screen_alone(
+            end.predictor.screen, end.timeline.waiting
+        )  # A code is refused whatever the delay.
         return _Run(history, _unsorted(said, order), outliers)
 
     def _closing(self, rows: Rows, abreast: int = 1) -> _Run:
         """Move the state and the ledger on past rows that are new and in order."""
-        state, said, outliers = issued(self.stream, self.state, rows, abreast)
+        state, said, outliers = issued(self.pipeline, self.state, rows, abreast)
         history = replace(self, state=state, open_rows=ragged.select(self.open_rows, slice(0)))
         return _Run(history.noting(rows, self._closed, said.step, said.values), said, outliers)
 
@@ -229,12 +237,12 @@ class History:
         flags: Flags = np.zeros(len(rows.series), bool)
         if self.ledger is not None:
             columns = rows.series, rows.time, rows.values[:, -1]
-            flags = are_open(*columns, self.schema.count, self.stream.timeline.coupled)
+            flags = are_open(*columns, self.schema.count, self.pipeline.timeline.coupled)
         return np.flatnonzero(~flags), np.flatnonzero(flags)
 
     def _order(self, rows: Rows) -> Integers:
         """Give an order in which some rows may be fed."""
-        return np.lexsort((rows.time, self.stream.timeline.sequence(rows.series)))
+        return np.lexsort((rows.time, self.pipeline.timeline.sequence(rows.series)))
 
     def _among_open(self, rows: Rows) -> Reals:
         """Forecast rows as if they were added among the open ones, in place of blank ones."""
@@ -242,7 +250,7 @@ class History:
         stays = ~(np.isnan(held.values[:, -1]) & ties.among(held, rows))
         both = ragged.concatenate(rows, ragged.select(held, np.flatnonzero(stays)))
         order = self._order(both)
-        said = issued(self.stream, self.state, ragged.select(both, order))[1].values
+        said = issued(self.pipeline, self.state, ragged.select(both, order))[1].values
         return ragged.unsorted(said, order)[: len(rows.time)]
 
     def _whole_ledger(self) -> Ledger:
@@ -251,19 +259,18 @@ class History:
         assert ledger is not None
         if not len(rows.time):
             return ledger
-        places = self.stream.timeline.place(self.state.moment.hands, rows)
-        unknown = np.full((len(rows.time), self.stream.recipe.outputs), np.nan)
+        places = self.pipeline.timeline.place(self.state.timeline.cursor, rows)
+        unknown = np.full((len(rows.time), self.pipeline.recipe.issued), np.nan)
         lines = Lines.of(rows, self.schema, self._closed, places[1].step, unknown)
         return ledger.joined(lines, rows.series)
 
     def _cautions(self, rows: Rows, said: Said, outliers: OutlierRows) -> list[str]:
         """An outlier that the open rows had made known has been named already."""
         if len(said.step) and said.troubles[-1, -2:].any() and np.isnan(said.values[-1, 0]):
-            failure = self.stream.sweep.failure
+            failure = self.pipeline.learner.failure
             warnings.warn(f"There is no forecast. {failure}", FitWarning, stacklevel=5)
         if len(self.open_rows.time) and any(len(own.time) for own in outliers):
-            timeline, per_second = self.stream.timeline, self.schema.per_second
-            schedule = Schedule.taken(timeline, self.state.moment, self.open_rows, per_second)
+            schedule = Schedule.step(self.pipeline.timeline, self.state.timeline, self.open_rows)
             named = schedule.by_series.learnt(schedule.table).rows
             named = ragged.select(named, np.flatnonzero(~np.isnan(named.values[:, -1])))
             outliers = OutlierRows._make(
@@ -273,46 +280,46 @@ class History:
 
     def _grown(self, schema: Schema) -> "History":
         """Make room for the series that are new."""
-        more, sweep = schema.count - self.schema.count, self.stream.sweep
+        more, learner = schema.count - self.schema.count, self.pipeline.learner
         if not more:
             return self
-        models = self.stream.timeline.models(more)
-        require_memory(frozenset(), 0, sweep.schemes, sweep.features, models)
+        models = self.pipeline.timeline.models(more)
+        require_memory(frozenset(), 0, learner.schemes, learner.features, models)
         ledger = self.ledger and ragged.concatenate(
-            self.ledger, _blank_ledger(self.stream, schema, more)
+            self.ledger, _blank_ledger(self.pipeline, schema, more)
         )
-        state = self.stream.grown(self.state, schema.count)
+        state = self.pipeline.grown(self.state, schema.count)
         return replace(self, schema=schema, state=state, ledger=ledger)
 
     def _undated(self) -> "History":
         """Go on in the order given, as a history that never had times does."""
         latest, schema = self.latest, self.schema.without_times()
-        stream, state = self.stream.on(schema), undated(latest.state)
-        return History(stream, schema, state, None, latest.open_rows, Gaps.start(), self.design)
+        pipeline, state = self.pipeline.on(schema), undated(latest.state)
+        return History(pipeline, schema, state, None, latest.open_rows, Gaps.start(), self.design)
 
     def _declaring(self, schema: Schema) -> "History":
         """Apply what has been said of codes, also to the rows that are still to be learnt from."""
-        moment, screening = self.state.moment, self.state.screening.trusting(schema)
+        position, screening = self.state.timeline, self.state.predictor.screen.trusting(schema)
         if schema.missing == self.schema.missing:  # Or a code of 0 would blank the flags.
-            return replace(self, schema=schema, state=self.state._replace(screening=screening))
-        waiting = moment.waiting._replace(values=schema.missing.blanked(moment.waiting.values))
+            return replace(self, schema=schema, state=with_guarded(self.state, screen=screening))
+        waiting = position.waiting._replace(values=schema.missing.blanked(position.waiting.values))
         open_rows = self.open_rows._replace(values=schema.missing.blanked(self.open_rows.values))
         held, counts = screening.held
         held = ragged.Ragged(held._replace(values=schema.missing.blanked(held.values)), counts)
-        moment, screening = moment._replace(waiting=waiting), screening._replace(held=held)
-        state = self.state._replace(moment=moment, screening=screening)
+        position, screening = position._replace(waiting=waiting), screening._replace(held=held)
+        state = with_guarded(self.state._replace(timeline=position), screen=screening)
         return replace(self, schema=schema, state=state, open_rows=open_rows)
 
     def _revised(self, numbers: Integers, rows: Rows) -> "History":
         """Put rows in the place of closed ones with these numbers, which had no targets."""
         if self.ledger is None or not numbers.size:
             return self
-        moment, lines = self.state.moment, Lines.of(rows, self.schema, 0, numbers, np.empty(0))
-        waiting = ragged.select(moment.waiting, np.arange(len(moment.waiting.time)))
+        position, lines = self.state.timeline, Lines.of(rows, self.schema, 0, numbers, np.empty(0))
+        waiting = ragged.select(position.waiting, np.arange(len(position.waiting.time)))
         _, at, which = np.intersect1d(waiting.number, numbers, return_indices=True)
         waiting.values[at], waiting.weights[at] = rows.values[which], rows.weights[which]
         waiting.score_weights[at] = rows.score_weights[which]
-        state = self.state._replace(moment=moment._replace(waiting=waiting))
+        state = self.state._replace(timeline=position._replace(waiting=waiting))
         ledger = self.ledger.revised(numbers, lines.features, lines.outcome)
         return replace(self, state=state, ledger=ledger)
 
@@ -330,6 +337,6 @@ def _lines(schema: Schema) -> int:
     return LINES_ALONE if schema.series is None else LINES_IN_PANEL
 
 
-def _blank_ledger(stream: Pipeline, schema: Schema, series: int) -> Ledger:
-    sizes = _lines(schema), short_prints_kept(schema.count), stream.recipe.outputs
+def _blank_ledger(pipeline: ForecastPipeline, schema: Schema, series: int) -> Ledger:
+    sizes = _lines(schema), short_prints_kept(schema.count), pipeline.recipe.issued
     return Ledger.start(series, *sizes)

@@ -47,9 +47,14 @@ class Identity:
     """
 
     def __init__(
-        self, ledger: Ledger, moment: TimelineState, timeline: Timeline, schema: Schema, rows: Rows
+        self,
+        ledger: Ledger,
+        position: TimelineState,
+        timeline: Timeline,
+        schema: Schema,
+        rows: Rows,
     ) -> None:
-        self._ledger, self._moment, self._timeline = ledger, moment, timeline
+        self._ledger, self._position, self._timeline = ledger, position, timeline
         self._schema, self._rows = schema, rows
         self._features = row_hashes.of_features(rows.values[:, :-1], schema.added)
         self._outcome = row_hashes.of_outcomes(rows)
@@ -70,7 +75,7 @@ class Identity:
         newest, may_share = ledger.newest[rows.series], shares[rows.series]
         old = first & (rows.time <= newest)
         line = self._with_revisions(self._match(old), old, may_share)
-        begun = self._moment.hands.first_time[self._timeline.sequence(rows.series)]
+        begun = self._position.cursor.first_time[self._timeline.sequence(rows.series)]
         older = first & (line < 0) & (begun <= rows.time)
         older &= rows.time <= ledger.older_time[rows.series]
         new = first & (line < 0) & ~older
@@ -219,7 +224,9 @@ class Identity:
         """A new row must follow all its series' rows but those that only ask for a forecast."""
         rows, (lines, counts) = self._rows, self._ledger.lines
         closed = self._last_closed[rows.series]
-        latest = np.maximum(closed, self._moment.hands.time[self._timeline.sequence(rows.series)])
+        latest = np.maximum(
+            closed, self._position.cursor.time[self._timeline.sequence(rows.series)]
+        )
         if (joins := new & (rows.time == closed)).any():
             joins &= ~may_share | self._has_lost_rows(line)[rows.series]
         row = self._earliest(joins | new & (rows.time < latest))
@@ -234,7 +241,7 @@ class Identity:
 
     @property
     def _first_open(self) -> int:
-        return int(self._moment.known.sum()) + len(self._moment.waiting.time)
+        return int(self._position.known.sum()) + len(self._position.waiting.time)
 
     @cached_property
     def _last_closed(self) -> Integers:
@@ -282,16 +289,16 @@ class Identity:
             ragged.select(self._ledger.lines.rows, line[fills]),
             self._rows.series[fills],
         )
-        delay, hands = self._timeline.delay, self._moment.hands
+        delay, cursor = self._timeline.delay, self._position.cursor
         time, step = self._ledger.last_answered()
         stamp, own, state = (
-            (found.time, time, hands.time) if delay.is_time else (found.step, step, hands.step)
+            (found.time, time, cursor.time) if delay.is_time else (found.step, step, cursor.step)
         )
         reached = np.maximum(own[series], state[self._timeline.sequence(series)])
         ages = np.maximum(reached, stamp) - stamp
         is_late = stamp <= self._timeline.horizons(stamp + ages)
         is_late |= (found.number < self._first_open) & ~np.isin(
-            found.number, self._moment.waiting.number
+            found.number, self._position.waiting.number
         )
         if not is_late.any():
             return None

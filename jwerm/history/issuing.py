@@ -8,7 +8,8 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.data.rows import Rows
 from jwerm.evaluation import fit_status
-from jwerm.online.pipeline import Pipeline, State
+from jwerm.online.forecasting import ForecastPipeline, ForecastState
+from jwerm.online.pipeline import in_blocks
 from jwerm.online.timeline import IndexedRows
 
 
@@ -29,27 +30,29 @@ class OutlierRows(NamedTuple):
 
 
 def issued(
-    stream: Pipeline, state: State, rows: Rows, abreast: int = 1
-) -> tuple[State, Said, OutlierRows]:
+    pipeline: ForecastPipeline, state: ForecastState, rows: Rows, abreast: int = 1
+) -> tuple[ForecastState, Said, OutlierRows]:
     """Advance through rows that are new and in order, of which ``abreast`` move side by side."""
-    count, none = len(rows.series), ragged.select(state.moment.waiting, slice(0))
+    count, none = len(rows.series), ragged.select(state.timeline.waiting, slice(0))
     said = Said(
-        np.empty((count, stream.recipe.outputs)),
+        np.empty((count, pipeline.recipe.issued)),
         np.empty(count, np.int64),
         np.empty(count, bool),
         np.zeros((count, len(fit_status.SAID)), bool),
     )
     outliers = [OutlierRows(none, none)]
     # Whole rows of the input, if it has many targets.
-    size = -(-stream.sweep.block_size((), len(state.moment.known), abreast) // abreast) * abreast
-    for at in (slice(start, start + size) for start in range(0, count, size)):
-        state, step = stream.advance(state, ragged.select(rows, at))
-        said.values[at] = np.column_stack([step.forecast, step.ends])
-        said.step[at], said.clipped[at] = step.fitted.schedule.new.step, step.fitted.clipped
-        if (found := step.fitted.answers.trouble) is not None:
+    size = (
+        -(-pipeline.learner.block_size((), len(state.timeline.known), abreast) // abreast) * abreast
+    )
+    for after, output in pipeline.scan(state, in_blocks(rows, size)):
+        state, at = after, output.block.at
+        said.values[at] = output.forecast.table
+        said.step[at], said.clipped[at] = output.schedule.new.step, output.predicted.clipped
+        if (found := output.predicted.schemes.status) is not None:
             said.troubles[at] = np.transpose([*fit_status.counted(found.T).values()])
-        judged, rulings = step.fitted.screened.rows.rows, step.fitted.screened.rulings
-        if rulings.set_aside.any() or rulings.recurred.any():
-            places = map(np.flatnonzero, (rulings.set_aside, rulings.recurred))
+        judged, flags = output.predicted.screened.rows.rows, output.predicted.screened.flags
+        if flags.set_aside.any() or flags.recurred.any():
+            places = map(np.flatnonzero, (flags.set_aside, flags.recurred))
             outliers.append(OutlierRows._make(ragged.select(judged, own) for own in places))
     return state, said, ragged.concatenate(*outliers) if outliers[1:] else outliers[0]

@@ -12,11 +12,10 @@ from jwerm.backends.native import Native
 from jwerm.common.arrays import Reals
 from jwerm.data.rows import LARGEST
 from jwerm.history.history import History
-from jwerm.losses import SQUARED
 from jwerm.models.linear.least_squares import LeastSquaresLearner
+from jwerm.online.forecasting import ForecastState
 from jwerm.online.naive.naive import NAMES, REVIEWS, SEASONS_BACK
 from jwerm.online.naive.seasons import WINDOW
-from jwerm.online.pipeline import State
 from jwerm.online.screen.outliers import safe
 from jwerm.online.screen.sentinels import free_of_codes
 
@@ -31,48 +30,55 @@ class SingleRows:
     @classmethod
     def of(cls, history: History) -> "SingleRows | None":
         """If this is the default's mix on one series that is no longer young."""
-        stream, state = history.stream, history.state
-        recipe, timeline, waiting = stream.recipe, stream.timeline, state.moment.waiting
-        engine, sweep = backends.alone(stream.engine), stream.sweep
+        pipeline, state = history.pipeline, history.state
+        recipe, timeline, waiting = pipeline.recipe, pipeline.timeline, state.timeline.waiting
+        engine, learner = backends.alone(pipeline.engine), pipeline.learner
+        chosen = state.aggregator
         if (
-            not (isinstance(engine, Native) and isinstance(sweep, LeastSquaresLearner))
-            or not (state.choice and state.fallback and state.fallback.has_ended)
-            or not (recipe.is_default and recipe.score == SQUARED)
+            not (isinstance(engine, Native) and isinstance(learner, LeastSquaresLearner))
+            or not (chosen and chosen.fallback and chosen.fallback.has_ended)
+            or not (recipe.model.bounds_leverage and recipe.score.is_squared)
             or recipe.levels
             or history.schema.series
             or history.schema.weighted
             or timeline.counts_time
             or timeline.has_cadence
-            or state.beginning.is_young[0]
+            or state.predictor.beginning.is_young[0]
             or len(waiting.time) != timeline.delay.value
             or ((waiting.weights != 1) | (waiting.score_weights != 1)).any()
         ):
             return None
-        ranges = state.screening.ranges
+        ranges = state.predictor.screen.ranges
         limits = np.vstack(safe(ranges)).clip(-LARGEST, LARGEST)
         if not history.schema.missing.rest_is_real:
             limits = limits.clip(*free_of_codes(ranges))
-            doubted = state.screening.sentinels.doubted
+            doubted = state.predictor.screen.sentinels.doubted
             limits[:, doubted.column] = doubted.value
-        if state.extremes.floor[0] == 0:
+        if state.predictor.extremes.floor[0] == 0:
             limits[0, -1] = max(limits[0, -1], 0)
         if ((waiting.values < limits[0]) | (waiting.values > limits[1])).any():
             return None
         kernel = Live(
             engine.level,
-            sweep.groups[0].batch.settings,
+            learner.groups[0].batch.settings,
             recipe.baseline,
             recipe.candidates + len(NAMES),
             limits[:, :-1],
-            LiveState(state.fits.long_run, state.fits.summaries[0], state.choice.cells),
-            np.hstack([waiting.values, state.choice.forecasts, state.choice.issued]),
+            LiveState(
+                state.predictor.fits.long_run,
+                state.predictor.fits.summaries[0],
+                chosen.record.cells,
+            ),
+            np.hstack([waiting.values, chosen.record.forecasts, chosen.record.issued]),
         )
         return cls(state, kernel, limits[:, -1].tolist(), history.schema.per_second > 0)
 
-    def __init__(self, state: State, kernel: Live, limits: list[float], is_dated: bool) -> None:
-        waiting, (lowest, highest) = state.moment.waiting, limits
+    def __init__(
+        self, state: ForecastState, kernel: Live, limits: list[float], is_dated: bool
+    ) -> None:
+        waiting, (lowest, highest) = state.timeline.waiting, limits
         self._kernel, self._lowest, self._highest = kernel, lowest, highest
-        self._floor, naive = float(state.extremes.floor[0]), state.naive
+        self._floor, naive = float(state.predictor.extremes.floor[0]), state.predictor.naive
         self._is_dated, clock = is_dated, waiting.time if is_dated else waiting.step
         self._waiting = deque(zip(clock.tolist(), waiting.values[:, -1].tolist(), strict=True))
         self._step = int(waiting.step[-1]) + 1

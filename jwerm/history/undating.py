@@ -8,13 +8,16 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers
 from jwerm.common.ragged import Ragged
+from jwerm.online.forecasting import (
+    ForecastState,
+    with_guarded,
+)
 from jwerm.online.naive.seasons import PERIODS, Rhythm
-from jwerm.online.pipeline import State
 
 
-def undated(state: State) -> State:
+def undated(state: ForecastState) -> ForecastState:
     """With the naive forecasts' times and seasons in steps."""
-    naive = state.naive
+    naive = state.predictor.naive
     (points, counts), rhythm = naive.recent, naive.review.rhythm
     first, series = naive.times - counts, np.arange(len(counts))
     last = first + ragged.count_up_to(points.time, counts, naive.last.time, series) - 1
@@ -25,7 +28,7 @@ def undated(state: State) -> State:
         recent=Ragged(points._replace(time=ragged.counted_from(first, counts)), counts),
         review=naive.review._replace(rhythm=Rhythm(is_known, is_known, np.array(seasons))),
     )
-    return state._replace(naive=naive)
+    return with_guarded(state, naive=naive)
 
 
 def _period(times: Integers, season: int) -> int:

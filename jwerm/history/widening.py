@@ -14,8 +14,11 @@ from jwerm.data.validation import MAX_FEATURES
 from jwerm.errors import InputError
 from jwerm.history.history import History
 from jwerm.models import widening
-from jwerm.online.options import require_memory
-from jwerm.online.pipeline import Pipeline
+from jwerm.online.checks import require_memory
+from jwerm.online.forecasting import (
+    ForecastPipeline,
+    with_guarded,
+)
 from jwerm.online.safeguards.beginning import Beginning, Complete
 from jwerm.online.safeguards.warm_up import WarmUp
 from jwerm.online.screen.ranges import Range
@@ -27,22 +30,22 @@ AnyRows = TypeVar("AnyRows", Rows, IndexedRows, Complete)
 
 def widened(history: History, names: Sequence[str]) -> History:
     """The new features follow the old ones."""
-    old, state, added = history.stream, history.state, len(names)
+    old, state, added = history.pipeline, history.state, len(names)
     schema = _with_names(history.schema, names)
-    stream = Pipeline(old.recipe, old.timeline, schema, old.engine)
+    pipeline = ForecastPipeline(old.recipe, old.timeline, schema, old.engine)
     models = old.timeline.models(schema.count)
-    require_memory(frozenset(), 0, stream.sweep.schemes, schema.width, models)
-    moment, tuning = state.moment, state.tuning
-    state = state._replace(
-        moment=moment._replace(waiting=_rows(moment.waiting, added)),
-        warm_up=_warm_up(state.warm_up, added),
-        screening=_screening(state.screening, added),
-        beginning=_beginning(state.beginning, added),
-        fits=stream.sweep.widened(state.fits, added),
+    require_memory(frozenset(), 0, pipeline.learner.schemes, schema.width, models)
+    position, tuning = state.timeline, state.predictor.tuning
+    state = with_guarded(
+        state._replace(timeline=position._replace(waiting=_rows(position.waiting, added))),
+        warm_up=_warm_up(state.predictor.warm_up, added),
+        screen=_screening(state.predictor.screen, added),
+        beginning=_beginning(state.predictor.beginning, added),
+        fits=pipeline.learner.widened(state.predictor.fits, added),
         tuning=tuning and tuning._replace(past=_each(tuning.past, added)),
     )
     open_rows = _rows(history.open_rows, added)
-    return replace(history, stream=stream, schema=schema, state=state, open_rows=open_rows)
+    return replace(history, pipeline=pipeline, schema=schema, state=state, open_rows=open_rows)
 
 
 def _with_names(schema: Schema, names: Sequence[str]) -> Schema:

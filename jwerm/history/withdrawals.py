@@ -11,7 +11,7 @@ from jwerm.data.rows import Rows, Schema
 from jwerm.history import row_hashes
 from jwerm.history.ledger import Ledger
 from jwerm.history.row_hashes import BLANK, Prints
-from jwerm.online.pipeline import State
+from jwerm.online.forecasting import ForecastState
 from jwerm.online.timeline import BEFORE_ALL
 
 MAJORITY, UNBROKEN = 2, 4
@@ -44,10 +44,10 @@ class _Answered(NamedTuple):
     is_repeated: Flags
 
 
-def never_learnt(state: State, schema: Schema) -> Reals:
+def never_learnt(state: ForecastState, schema: Schema) -> Reals:
     """List the targets that are codes or have been set aside. Blanking one withdraws nothing."""
-    kept = state.screening.outliers.rows, state.screening.sentinels.found
-    waiting = np.intersect1d(state.moment.waiting.values[:, -1], UNMISTAKABLE)
+    kept = state.predictor.screen.outliers.rows, state.predictor.screen.sentinels.found
+    waiting = np.intersect1d(state.timeline.waiting.values[:, -1], UNMISTAKABLE)
     set_aside = (own.value[own.column == schema.width] for own in kept)
     return np.unique(np.concatenate([schema.missing.spellings, waiting, *set_aside]))
 

@@ -46,22 +46,24 @@ class AgeWeights:
         known = np.maximum(rows - state.first[series], 0)
         if self._max_rows is None:
             return 0 * known
-        clock = row_buffer.clock(state.held, state.first, Unit.ROWS)
-        return row_buffer.outlived(state.held, known, clock, self._max_rows, series)
+        clock = row_buffer.clock(state.buffer, state.first, Unit.ROWS)
+        return row_buffer.outlived(state.buffer, known, clock, self._max_rows, series)
 
     def outlived(self, state: LearnerState, end: Integers) -> Integers:
         """How many of each series' held rows no fit to ``end`` rows or more will need."""
-        (rows, counts), known = state.held, np.maximum(end - state.first, 0)
+        (rows, counts), known = state.buffer, np.maximum(end - state.first, 0)
         starts, dropped = ragged.starts(counts), np.maximum(known - 1, 0)
         usable = np.append(ragged.latest(rows.weights > 0, counts), -1)[starts + known - 1]
         through = np.where(known > 0, np.maximum(usable - starts + 1, 0), 0)
         for family in self.weights.families:
-            clock = row_buffer.clock(state.held, state.first, family.unit, family.scale, self.clock)
+            clock = row_buffer.clock(
+                state.buffer, state.first, family.unit, family.scale, self.clock
+            )
             reach = int(self.reach(family).max())
-            dropped = np.minimum(dropped, row_buffer.outlived(state.held, through, clock, reach))
+            dropped = np.minimum(dropped, row_buffer.outlived(state.buffer, through, clock, reach))
         return np.maximum(dropped, self.oldest(state, end, np.arange(len(end))))
 
-    def lesson(self, rows: BufferedRows, origin: int) -> TrainingSet:
+    def training_set(self, rows: BufferedRows, origin: int) -> TrainingSet:
         """From the rows that one series holds at an origin."""
         own, count = Ragged(rows, np.array([len(rows.time)])), len(rows.time)
         usable, tables = rows.weights > 0, []

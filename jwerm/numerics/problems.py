@@ -9,9 +9,10 @@ Every call serves a whole panel. Rows lie series after series, and states have t
 
 from collections.abc import Collection
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from jwerm.common.arrays import Array, Flags, Integers, Reals
 from jwerm.losses import Loss
@@ -135,23 +136,43 @@ class Block(NamedTuple):
         return self._replace(rows=np.c_[rows, self.rows[:, 1]], queries=queries, design=None)
 
 
-class Answers(NamedTuple):
-    """Outputs with the schemes first. NaN means no fit; what was not asked for is None."""
+class Predictions(NamedTuple):
+    """What each scheme's fit says of some queries. NaN means no fit.
 
-    predictions: Reals  # (schemes, queries)
-    shrunk: Flags  # (schemes, queries): the query lay outside the span of the rows.
-    leverage: Reals | None  # (schemes, queries)
-    coefficients: Reals | None  # (schemes, queries, 1 + features)
-    factors: Reals | None  # (schemes, queries, cells) of plain least squares; see `Factor`.
-    trouble: np.ndarray | None = None  # (schemes, queries) of `FitStatus`, where fits are searched.
-    stale: Reals | None = None  # (schemes, queries, SLOWER): predictions at slower cadences.
-    marked: Reals | None = None  # (schemes, marked queries, 1 + features): their coefficients.
+    Schemes come first, as the kernels write them. What was not asked for is None.
+
+    Attributes:
+        values: The predictions. A model has one output, unless it says otherwise.
+        shrunk: Whether the query lay outside the span of the rows.
+        factors: Of plain least squares; see `Factor`.
+        status: A `FitStatus`, where fits are searched for.
+        stale: The predictions at slower cadences.
+        marked: The coefficients at the marked queries.
+    """
+
+    values: Float[np.ndarray, "schemes queries outputs"]
+    shrunk: Bool[np.ndarray, "schemes queries"]
+    leverage: Float[np.ndarray, "schemes queries"] | None = None
+    coefficients: Float[np.ndarray, "schemes queries 1+features"] | None = None
+    factors: Float[np.ndarray, "schemes queries cells"] | None = None
+    status: Int[np.ndarray, "schemes queries"] | None = None
+    stale: Float[np.ndarray, "schemes queries cadences"] | None = None
+    marked: Float[np.ndarray, "schemes marked 1+features"] | None = None
+
+    @property
+    def only(self) -> Float[np.ndarray, "schemes queries"]:
+        """A view of the values of a model that has one output."""
+        return self.values[..., 0]
 
     @staticmethod
     def cells(name: str, features: int, intercept: bool = True) -> tuple[int, ...]:
-        """The shape of one fit's part of an output."""
-        widths = {"coefficients": 1 + features, "factors": Factor.size(features + intercept)}
-        widths["stale"] = SLOWER
+        """Give the shape of what one fit says of one query, in the field of that name."""
+        widths = {
+            "values": 1,
+            "coefficients": 1 + features,
+            "factors": Factor.size(features + intercept),
+            "stale": SLOWER,
+        }
         return (widths[name],) if name in widths else ()
 
     @classmethod
@@ -162,39 +183,49 @@ class Answers(NamedTuple):
         features: int,
         keep: Collection[str],
         intercept: bool = True,
-    ) -> "Answers":
-        """Room for the predictions, their flags and whatever else is to be kept."""
+    ) -> "Predictions":
+        """Make room for the values, their flags and whatever else is to be kept."""
         return cls._make(
             np.empty(
                 (schemes, queries, *cls.cells(name, features, intercept)),
-                {"shrunk": bool, "trouble": np.int8}.get(name, float),
+                {"shrunk": bool, "status": np.int8}.get(name, float),
             )
-            if name in ("predictions", "shrunk", *keep)
+            if name in ("values", "shrunk", *keep)
             else None
             for name in cls._fields
         )
 
     @classmethod
-    def unfitted(cls, schemes: int, queries: int, keep: Collection[str]) -> "Answers":
-        """As where no scheme has a fit."""
-        answers = cls.blank(schemes, queries, 0, keep)
-        for values in (values for values in answers if values is not None):
-            values.fill(np.nan if values.dtype == float else 0)
-        return answers
+    def unfitted(
+        cls, schemes: int, queries: int, keep: Collection[str] = (), outputs: int = 1
+    ) -> "Predictions":
+        """Say that no scheme has a fit."""
+        blank = cls.blank(schemes, queries, 0, keep)
+        blank = blank._replace(values=np.empty((schemes, queries, outputs)))
+        for field in blank:
+            if field is not None:
+                field.fill(np.nan if field.dtype == float else 0)
+        return blank
 
-    def at(self, queries: slice) -> "Answers":
-        """A view of some of the queries."""
-        return self._make(None if values is None else values[:, queries] for values in self)
+    def at(self, queries: slice) -> "Predictions":
+        """Give a view of some of the queries."""
+        return self._make(None if field is None else field[:, queries] for field in self)
 
-    def put(self, part: "Answers", schemes: Any = slice(None), queries: Any = slice(None)) -> None:
+    def put(
+        self,
+        part: "Predictions",
+        schemes: slice | Integers = slice(None),
+        queries: slice | Integers = slice(None),
+    ) -> None:
         """Fill in some of the schemes, or some of the queries."""
-        for whole, values in zip(self, part, strict=True):
+        for whole, field in zip(self, part, strict=True):
             if whole is not None:
-                whole[schemes, queries] = values
+                whole[schemes, queries] = field
 
-    def rows_first(self) -> "Answers":
-        """A view with the axes in the order that users see: queries, then schemes."""
-        return self._make(None if values is None else values.swapaxes(0, 1) for values in self)
+    def rows_first(self) -> "Predictions":
+        """Give a view with the axes in the order that users see: queries, outputs, schemes."""
+        swapped = self._make(None if field is None else field.swapaxes(0, 1) for field in self)
+        return swapped._replace(values=swapped.values.swapaxes(1, 2))
 
 
 class Turns(NamedTuple):

@@ -1,96 +1,126 @@
-"""What a backtest fits, how it chooses, and what intervals it gives."""
+"""What a run fits, how it chooses among the fits, and what intervals it gives."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from jwerm.common.checks import choice
+from jwerm.common.arguments import Numbers
+from jwerm.common.arrays import Integers
+from jwerm.common.checks import count, parameter, whole
 from jwerm.common.durations import Unit
 from jwerm.errors import InputError
-from jwerm.losses import SQUARED, Logistic, Loss, require_loss
-from jwerm.models.linear.model import Penalties
-from jwerm.models.method import Method
-from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.options import require_levels, require_max_rows
-from jwerm.weights import Expanding, Exponential, Weights, counts_time, require_weights
+from jwerm.losses import Loss, LossChoice, require_loss
+from jwerm.models.model import Model
+from jwerm.models.named import ModelChoice, require_model
+from jwerm.online.aggregators.aggregator import Candidates, Rule
+from jwerm.online.aggregators.mix import MIX
+from jwerm.weights import Expanding, Family, Weights, counts_time, require_weights
 
-# The grid must not depend on how many rows are still to come. It counts distinct times, so that a
-# pooled panel remembers as far back as a single series.
-HALF_LIVES = (*(f"{2**k} steps" for k in range(14)), np.inf)
-ANCHORS_AND_RIDGES = ((0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2))
-TUNED_SETTING = 1
-# Under any other loss a fit costs as much as its rows, so there are fewer, and long ones wait.
-SEARCHED_ANCHORS_AND_RIDGES = ((0.02, 0), (2, 0), (32, 0), (0, 1))
-PATIENCE = 64
+KEPT = "predictions", "coefficients", "leverage"
+"""What a user may ask to keep of every scheme at every row."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A scheme is a weighting crossed with one of the model's settings, which vary fastest.
+
+    Attributes:
+        loss: The loss to train on.
+        score: The loss to report and to choose by.
+        max_rows: Whatever is refitted from rows sees no more than so many of the newest.
+        rule: How a forecast is made from the schemes' predictions, if one is.
+        levels: Those of its intervals, in per cent and ascending.
+        title: What a report calls the grid, if not by its own name.
+    """
+
     weights: Weights
-    method: Method
+    model: Model
+    loss: Loss
     score: Loss
-    is_default: bool  # Whether the grid and the penalties are jwerm's own.
-    select: str | Gradient
-    levels: tuple[float, ...]
-    max_rows: int | None
+    seeds: tuple[int, ...] = (0,)
+    max_rows: int | None = None
+    rule: Rule = MIX
+    levels: tuple[float, ...] = ()
+    title: str = ""
 
     @classmethod
-    def of(
+    def checked(
         cls,
-        weights: Any,
-        model: Any,
-        loss: Any,
-        score: Any,
-        seed: Any,
-        select: Any,
-        level: Any,
-        max_rows: Any,
+        weights: Weights,
+        model: ModelChoice,
+        loss: LossChoice = None,
+        seed: Numbers | None = 0,
+        max_rows: int | None = None,
     ) -> "Recipe":
-        grid = Exponential(HALF_LIVES) if weights is None else require_weights(weights)
-        if not isinstance(select, Gradient):
-            choice("select", select, ("mix", "leader", "gradient"), "a jwerm.Gradient")
-        select = Gradient() if select == "gradient" else select
-        rest = select, require_levels(level), require_max_rows(max_rows)
-        method = Method.of(model, loss, seed)
-        score = method.loss if score is None else require_loss("score", score)
-        if rest[1] and isinstance(method.loss, Logistic):
+        """Make one from a user's arguments."""
+        remedy = "a whole number from 0 to 2**31 - 1"
+        seeds = parameter("seed", 0 if seed is None else seed, whole(0, 2**31 - 1), remedy)
+        named_loss = None if loss is None else require_loss("loss", loss)
+        if named_loss is not None and not named_loss.has_slope:
             raise InputError(
-                "level asks for intervals, but under the logistic loss the forecast is itself a "
-                "probability; leave it out."
+                f"The loss {named_loss.name} has no slope to learn from; train on another, such "
+                "as logistic, and give this one as a backtest's score."
             )
-        if isinstance(select, Gradient) and not (method.is_least_squares and score == SQUARED):
-            raise InputError(
-                'Gradient tuning is for Linear under the squared loss; select "mix" or "leader".'
-            )
-        if weights is None and (model is None or (isinstance(model, str) and method.is_linear)):
-            return cls(grid, _default(method), score, True, *rest)
-        if isinstance(select, Gradient) and (
-            method.count > 1 or method.penalties.radius[0] < np.inf
-        ):
-            raise InputError(
-                "Gradient tuning moves the half-life alone; give the model one ridge, one anchor "
-                "and no radius."
-            )
-        return cls(grid, method, score, False, *rest)
+        own_model = require_model(model, named_loss)
+        own_loss = own_model.checked_loss(named_loss)
+        if len(seeds) > 1 and not own_model.crosses_seeds:
+            raise InputError(f"seed is {seed!r:.60}, but only networks cross seeds; give one.")
+        return cls(
+            require_weights(weights),
+            own_model,
+            own_loss,
+            own_loss,
+            tuple(seeds.astype(int).tolist()),
+            None if max_rows is None else count("max_rows", max_rows),
+        )
 
-    @property
-    def mixed_by(self) -> Loss:
-        return self.score if self.score.has_slope else self.method.loss
+    def alone(self, scheme: Weights) -> "Recipe":
+        """Give the recipe of a baseline: one weighting, under the plain form of the model."""
+        model, seeds = self.model.plain(), self.seeds[:1]
+        return Recipe(scheme, model, self.loss, self.score, seeds, self.max_rows)
 
-    @property
-    def plain_method(self) -> Method:
-        """For one scheme by itself: the model's first setting, or in the default no penalty."""
-        return Method.of(None, self.method.loss, 0) if self.is_default else self.method.first()
+    def with_full_history(self) -> "Recipe":
+        """Add full history to the grid, if no scheme of it remembers everything."""
+        has_it = any(family.forgets_nothing.any() for family in self.weights.families)
+        return self if has_it else replace(self, weights=self.weights + Expanding())
 
-    @property
-    def outputs(self) -> int:
-        """How many numbers are said of a row: its forecast, and the two ends of each interval."""
-        return 1 + 2 * len(self.levels)
+    def wanted(self, keep: str | Iterable[str] | None) -> frozenset[str]:
+        """Check the names of the outputs that a user asks to keep."""
+        names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+        if unknown := [name for name in names if name is not None and name not in KEPT]:
+            raise InputError(f"keep names {unknown[0]!r:.60}; choose from {', '.join(KEPT)}.")
+        given = {"coefficients": self.model.has_coefficients, "leverage": self.model.has_leverage}
+        for name, is_given in given.items():
+            if name in names and not is_given:
+                raise InputError(
+                    f"keep names {name}, but {type(self.model).__name__} gives none; leave that "
+                    "out."
+                )
+        return frozenset(name for name in KEPT if name in names)
+
+    @cached_property
+    def settings(self) -> int:
+        """How many settings each weighting is crossed with."""
+        columns = self.model.settings(self.seeds).values()
+        return max(map(len, columns), default=1)
 
     @property
     def schemes(self) -> int:
-        return len(self.weights) * self.method.count
+        return len(self.weights) * self.settings
+
+    @property
+    def remembering(self) -> Integers:
+        """The places of the fitted schemes that forget nothing. The first is the baseline."""
+        families = self.with_full_history().weights.families
+        first = np.concatenate([family.forgets_nothing for family in families]).argmax()
+        return first * self.settings + np.arange(self.settings)
+
+    @cached_property
+    def baseline(self) -> int:
+        """The place of full history. In the default that is plain least squares."""
+        return int(self.remembering[0])
 
     @property
     def candidates(self) -> int:
@@ -98,57 +128,55 @@ class Recipe:
         return max(self.schemes, self.baseline + 1)
 
     @property
-    def forgets(self) -> bool:
-        return bool(self.tuned) or not all(f.forgets_nothing.all() for f in self.weights.families)
-
-    @property
-    def counts_time(self) -> bool:
-        tuned = self.tuned
-        return counts_time(self.weights) or (tuned is not None and tuned[0] is Unit.TIME)
-
-    @property
-    def remembering(self) -> np.ndarray:
-        """The fitted schemes that forget nothing. The first is the baseline, full history.
-
-        In the default that is plain least squares, for full history is its own anchor.
-        """
-        flags = np.concatenate([f.forgets_nothing for f in self.fitted_weights.families])
-        return flags.argmax() * self.method.count + np.arange(self.method.count)
-
-    @property
-    def baseline(self) -> int:
-        return int(self.remembering[0])
-
-    @property
-    def fitted_weights(self) -> Weights:
-        """The grid, and full history if it lacks that."""
-        has_it = any(family.forgets_nothing.any() for family in self.weights.families)
-        return self.weights if has_it else self.weights + Expanding()
-
-    @property
-    def tuned(self) -> tuple[Unit, Penalties] | None:
-        """The unit and the setting of the scheme that gradient descent tunes."""
-        if not isinstance(self.select, Gradient):
-            return None
-        at = TUNED_SETTING * self.is_default
-        return self.select.first[1], Penalties._make(v[at : at + 1] for v in self.method.penalties)
-
-    @property
-    def preference(self) -> tuple[int, ...]:
+    def longest_first(self) -> tuple[int, ...]:
         """The schemes from the longest memory to the shortest, as far as their parameters tell."""
         lengths = []
         for family in self.weights.families:
             given = family.parameters
             length = given.get("size", 3 * given.get("half_life", 0))
             lengths.append(np.where(family.forgets_nothing, np.inf, length))
-        return tuple(
-            np.argsort(-np.hstack(lengths).repeat(self.method.count), kind="stable").tolist()
+        return tuple(np.argsort(-np.hstack(lengths).repeat(self.settings), kind="stable").tolist())
+
+    @property
+    def choice(self) -> Candidates:
+        """What the rule's aggregator must know."""
+        return Candidates(
+            count=self.candidates,
+            baseline=self.baseline,
+            longest_first=self.longest_first,
+            loss=self.loss,
+            score=self.score,
+            is_least_squares=self.is_least_squares,
+            may_extrapolate=self.model.has_leverage and not self.model.bounds_leverage,
         )
 
+    @property
+    def tuned(self) -> Unit | None:
+        """The unit of the half-life that the rule tunes, if it tunes one."""
+        return self.rule.tuned
 
-def _default(method: Method) -> Method:
-    pairs = ANCHORS_AND_RIDGES if method.is_least_squares else SEARCHED_ANCHORS_AND_RIDGES
-    # A row is worth at most an eighth as much curvature under the logistic loss.
-    anchor, ridge = np.array(pairs, dtype=float).T / (8 if isinstance(method.loss, Logistic) else 1)
-    chosen = Penalties(ridge, anchor, np.full(len(ridge), np.inf))
-    return replace(method, chosen=chosen, patience=PATIENCE)
+    @property
+    def forgets(self) -> bool:
+        remembers = all(family.forgets_nothing.all() for family in self.weights.families)
+        return self.tuned is not None or not remembers
+
+    @property
+    def counts_time(self) -> bool:
+        return counts_time(self.weights) or self.tuned is Unit.TIME
+
+    @property
+    def issued(self) -> int:
+        """How many numbers are said of a row: its forecast, and the two ends of each interval."""
+        return 1 + 2 * len(self.levels)
+
+    @property
+    def is_least_squares(self) -> bool:
+        return self.model.is_least_squares(self.loss)
+
+    @property
+    def is_searched(self) -> bool:
+        return self.model.is_searched(self.loss)
+
+    def is_capped(self, family: Family) -> bool:
+        """Whether ``max_rows`` binds a family."""
+        return self.model.is_capped(family, self.loss)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from jwerm.common import buffers, ragged
 from jwerm.common.arrays import Flags, Integers
 from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Rows
-from jwerm.models.learner import Queries
-from jwerm.numerics.problems import Answers
+from jwerm.models.learner import Batch, Queries
+from jwerm.numerics.problems import Predictions
 from jwerm.online.timeline import IndexedRows, Timeline, TimelineState
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,32 +30,32 @@ class Schedule:
     horizon: Integers  # Of the new rows.
     period: Integers
     entering: bool
-    per_second: int
 
     @classmethod
-    def taken(
+    def step(
         cls,
         timeline: Timeline,
-        moment: TimelineState,
+        position: TimelineState,
         new: Rows,
-        per_second: int,
         entering: bool = True,
     ) -> "Schedule":
         """Take the next rows. Those that are not ``entering`` are predicted, and never known."""
         if new.time is None:
-            new = new._replace(time=timeline.next_times(moment, new.series))
-        hands, places = timeline.place(moment.hands, new)
-        series, waiting = len(moment.known), len(moment.waiting.time)
-        first = moment.known.sum() + waiting
+            new = new._replace(time=timeline.next_times(position, new.series))
+        cursor, places = timeline.place(position.cursor, new)
+        series, waiting = len(position.known), len(position.waiting.time)
+        first = position.known.sum() + waiting
         number = np.arange(first, first + len(new.time))
         entries = IndexedRows(*new, places.step, places.fit_horizon, number)
         table = (
-            IndexedRows._make(map(buffers.joined, moment.waiting, entries)) if waiting else entries
+            IndexedRows._make(map(buffers.joined, position.waiting, entries))
+            if waiting
+            else entries
         )
         stamp = timeline.stamps(table)
         if not entering:
             stamp = np.where(np.arange(len(stamp)) < waiting, stamp, stamp.max() + 1)
-        in_all = moment.known + ragged.sizes(table.series, series)
+        in_all = position.known + ragged.sizes(table.series, series)
 
         def passed(horizons: Integers) -> tuple[Integers, Integers]:
             """The rows of the table that are still beyond the horizons, and how many are not."""
@@ -64,12 +66,33 @@ class Schedule:
         rest, known = passed(places.reached)
         fitted = known
         if timeline.has_cadence:
-            refitted = hands.fit_horizon > moment.hands.fit_horizon
-            fitted = np.where(refitted, passed(hands.fit_horizon)[1], moment.fitted)
+            refitted = cursor.fit_horizon > position.cursor.fit_horizon
+            fitted = np.where(refitted, passed(cursor.fit_horizon)[1], position.fitted)
         rest = rest if entering else rest[rest < waiting]
-        after = TimelineState(ragged.select(table, rest), hands, known, fitted)
+        after = TimelineState(ragged.select(table, rest), cursor, known, fitted)
         placed = stamp, places.horizon, places.period
-        return cls(timeline, moment, after, table, entries, *placed, entering, per_second)
+        return cls(timeline, position, after, table, entries, *placed, entering)
+
+    @property
+    def per_second(self) -> int:
+        return self.timeline.clock.per_second
+
+    @cached_property
+    def released(self) -> Ragged[IndexedRows]:
+        """The rows that become known in this step, model after model."""
+        return self.by_model.learnt(self.table)
+
+    def batch(self, is_asked: bool, marked: Flags | None, with_periods: bool) -> Batch:
+        """Give what a learner is to learn from and to answer."""
+        groups = self.by_model
+        if is_asked:
+            queries = groups.queries(with_periods)
+            if marked is not None:
+                queries = queries._replace(marked=groups.sorted(marked))
+        else:
+            features = self.new.values[:0, :-1]
+            queries = Queries(features, groups.known[:0], np.zeros_like(groups.new))
+        return Batch(self.released, queries, groups.fitted)
 
     def clock(self, rows: IndexedRows) -> Integers:
         """What distances in time are measured on. Plain numbers only give an order."""
@@ -118,7 +141,7 @@ class Groups:
         schedule, rows = self._schedule, self.passed + self.counts
         own = self._whole == schedule.timeline.coupled or len(schedule.before.known) == 1
         in_steps = own and schedule.entering and not schedule.timeline.delay.is_time
-        if in_steps and (schedule.after.hands.step + 1 == rows).all():
+        if in_steps and (schedule.after.cursor.step + 1 == rows).all():
             passed = self.passed if len(rows) == 1 else self.passed.take(groups)
             return np.maximum(stamps - (passed - 1), 0)  # Stamps count the rows.
         return ragged.count_up_to(
@@ -133,18 +156,21 @@ class Groups:
         return ragged.unsorted(values, self.asked, axis)
 
     def unsorted_marks(self, values: np.ndarray, marked: Flags, axis: int = 0) -> np.ndarray:
-        """The same for values of the marked rows alone."""
+        """Do the same for values of some marked rows alone. Their flags lie in groups."""
         if isinstance(self.asked, slice):
             return values
-        return values.take(self.asked[marked[self.asked]].argsort(), axis)
+        return values.take(self.asked[marked].argsort(), axis)
 
-    def unsorted_answers(self, answers: Answers, marked: Flags | None = None) -> Answers:
-        *each, aside = answers
+    def unsorted_predictions(
+        self, predictions: Predictions, marked: Flags | None = None
+    ) -> Predictions:
+        aside, rest = predictions.marked, predictions._replace(marked=None)
         if aside is not None and marked is not None:
             aside = self.unsorted_marks(aside, marked, axis=1)
-        return Answers._make([*(None if a is None else self.unsorted(a, 1) for a in each), aside])
+        fields = (None if field is None else self.unsorted(field, 1) for field in rest)
+        return Predictions._make(fields)._replace(marked=aside)
 
-    def learnt(self, columns: Any) -> Ragged[Any]:
+    def learnt(self, columns: T) -> Ragged[T]:
         """Of some columns of the table, the rows that become known."""
         at = ragged.runs(ragged.starts(self.counts), self.released)
         at = at if isinstance(self.order, slice) else self.order[at]
@@ -161,7 +187,7 @@ class Groups:
         next_row = np.array_equal(self.known, ragged.counted_from(self.waiting, self.new))
         if schedule.timeline.has_cadence:
             horizon, next_row = self.sorted(schedule.new.fit_horizon), False
-            old = schedule.before.hands.fit_horizon[schedule.timeline.sequence(self.owners)]
+            old = schedule.before.cursor.fit_horizon[schedule.timeline.sequence(self.owners)]
             fresh = self.passed[self.owners] + self.up_to(horizon, self.owners)
             fitted = np.where(
                 horizon > old, fresh, self._summed(schedule.before.fitted)[self.owners]

@@ -86,7 +86,7 @@ class Places(NamedTuple):
 
 class TimelineState(NamedTuple):
     waiting: IndexedRows  # The rows whose targets no forecast may yet use, in order of arrival.
-    hands: Cursor
+    cursor: Cursor
     known: Integers  # How many rows of each series have passed the horizon,
     fitted: Integers  # and how many of those the latest fit holds.
 
@@ -169,23 +169,23 @@ class Timeline:
             )
         return data.arranged(by_time=self.coupled)
 
-    def start(self, features: int, series: int, whole: int = 1) -> TimelineState:
-        """Before any rows. With ``whole`` at 0, only the parts that each series has to itself."""
+    def init(self, features: int, series: int, shared: int = 1) -> TimelineState:
+        """Before any rows. With ``shared`` at 0, only the parts that each series has to itself."""
         reals, integers = np.empty(0), np.empty(0, np.int64)
         values = np.empty((0, features + 1))
         waiting = IndexedRows(values, integers, integers, reals, reals, *[integers] * 3)
-        sequences = whole if self.coupled else series
-        hands = (np.full(sequences, v) for v in (-1, 0, BEFORE_ALL, -1, BEFORE_ALL))
-        return TimelineState(waiting, Cursor._make(hands), *np.zeros((2, series), np.int64))
+        sequences = shared if self.coupled else series
+        cursor = (np.full(sequences, v) for v in (-1, 0, BEFORE_ALL, -1, BEFORE_ALL))
+        return TimelineState(waiting, Cursor._make(cursor), *np.zeros((2, series), np.int64))
 
     def sequence(self, series: Integers) -> Integers:
         return np.zeros_like(series) if self.coupled else series
 
-    def next_times(self, moment: TimelineState, series: Integers) -> Integers:
+    def next_times(self, position: TimelineState, series: Integers) -> Integers:
         """Times for rows that come without: each follows the last of its series."""
-        order, counts = ragged.grouped(series, len(moment.known))
-        hands = moment.hands
-        first = np.broadcast_to(np.where(hands.step < 0, 0, hands.time + 1), counts.shape)
+        order, counts = ragged.grouped(series, len(position.known))
+        cursor = position.cursor
+        first = np.broadcast_to(np.where(cursor.step < 0, 0, cursor.time + 1), counts.shape)
         return ragged.unsorted(ragged.counted_from(first, counts), order)
 
     def stamps(self, rows: IndexedRows) -> Integers:
@@ -198,13 +198,13 @@ class Timeline:
             return self.delay.back_from(stamps, self.clock)
         return np.where(has_begun, self.delay.back_from(stamps * has_begun, self.clock), BEFORE_ALL)
 
-    def place(self, hands: Cursor, new: Rows) -> tuple[Cursor, Places]:
+    def place(self, cursor: Cursor, new: Rows) -> tuple[Cursor, Places]:
         """Where the next rows stand, and where the sequences stand after them."""
-        order, counts = ragged.grouped(self.sequence(new.series), len(hands.step))
+        order, counts = ragged.grouped(self.sequence(new.series), len(cursor.step))
         time = ragged.take(new.time, order)
-        step = ragged.tally(time != ragged.previous(time, counts, hands.time), counts, hands.step)
+        step = ragged.tally(time != ragged.previous(time, counts, cursor.time), counts, cursor.step)
         horizon = self.delay.back_from(time if self.delay.is_time else step, self.clock)
-        first, begun = hands.first_time.copy(), (hands.step < 0) & (counts > 0)
+        first, begun = cursor.first_time.copy(), (cursor.step < 0) & (counts > 0)
         first[begun] = time[ragged.starts(counts)[begun]]
         period, fit_horizon = step, horizon
         if self.has_cadence:
@@ -216,14 +216,14 @@ class Timeline:
                 period = (now - start.repeat(counts)) // self.clock.size_of(every)
             else:
                 period = step // int(every)
-            refit = ragged.latest(period != ragged.previous(period, counts, hands.period), counts)
-            fit_horizon = np.where(refit < 0, hands.fit_horizon.repeat(counts), horizon[refit])
+            refit = ragged.latest(period != ragged.previous(period, counts, cursor.period), counts)
+            fit_horizon = np.where(refit < 0, cursor.fit_horizon.repeat(counts), horizon[refit])
         after = Cursor(
-            ragged.last(step, counts, hands.step),
+            ragged.last(step, counts, cursor.step),
             first,
-            ragged.last(time, counts, hands.time),
-            ragged.last(period, counts, hands.period),
-            ragged.last(fit_horizon, counts, hands.fit_horizon),
+            ragged.last(time, counts, cursor.time),
+            ragged.last(period, counts, cursor.period),
+            ragged.last(fit_horizon, counts, cursor.fit_horizon),
         )
         each = (ragged.unsorted(values, order) for values in (step, horizon, fit_horizon, period))
         return after, Places._make((*each, ragged.last(horizon, counts, 0 * counts + BEFORE_ALL)))

@@ -200,7 +200,10 @@ class Checkpoint:
     def _changing(self, holder: Any, path: str) -> Iterator[tuple[str, dict[str, Any], str]]:
         """The name of each attribute that may change, the dict that holds it, and its key."""
         for key, value in list(vars(holder).items()):
-            name, is_ours = f"{path}.{key}", type(value).__module__.startswith(__package__ or "")
+            name, is_ours = (
+                f"{path}.{key}",
+                type(value).__module__.startswith(("jwerm.evaluation", "jwerm.online")),
+            )
             if isinstance(value, np.ndarray):
                 if value.flags.writeable:
                     yield name, vars(holder), key

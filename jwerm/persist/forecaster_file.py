@@ -11,7 +11,7 @@ from jwerm.data.rows import Schema
 from jwerm.data.times import Clock
 from jwerm.errors import InputError
 from jwerm.history.history import History
-from jwerm.online.pipeline import Pipeline
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.persist import archive, design_file, soundness
 from jwerm.persist.encoding import decoded, encoded, stored, supplied
 from jwerm.persist.version_1 import designs, state
@@ -46,7 +46,7 @@ def write(path: archive.Path, contents: Contents) -> archive.Checksums:
 
 
 def read(
-    path: archive.Path, code: Settings, stream_of: Callable[[Settings, Schema], Pipeline]
+    path: archive.Path, code: Settings, pipeline_of: Callable[[Settings, Schema], ForecastPipeline]
 ) -> tuple[Contents, archive.Checksums]:
     """Read a file of any version. ``code`` holds the settings that a file cannot."""
     with _FILE.reading(path) as (header, arrays, checksums):
@@ -62,15 +62,14 @@ def read(
         design = (
             Design() if is_old else design_file.restored(json.loads(header["design"]), schema.clock)
         )
-        empty = History.start(stream_of(settings, schema), schema, design)
+        empty = History.start(pipeline_of(settings, schema), schema, design)
         if is_old:
-            arrays = archive.named(empty.arrays) | state.arrays(arrays, empty.stream, empty.state)
+            arrays = archive.named(empty.arrays) | state.arrays(arrays, empty.pipeline, empty.state)
         history = replace(empty, **archive.filled(empty.arrays, arrays))
-        soundness.require(history.stream, history.state, history.ledger, history.open_rows)
+        soundness.require(history.pipeline, history.state, history.ledger, history.open_rows)
         if is_old:
             history = state.completed(history)
-        fits = history.stream.sweep.restored(history.state.fits)
-        history = replace(history, state=history.state._replace(fits=fits))
+        history = replace(history, state=history.pipeline.restored(history.state))
         notes = json.loads(header["notes"])
         layout = notes["file_layout"]
         if is_old and layout:

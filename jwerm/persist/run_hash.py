@@ -8,7 +8,7 @@ import numpy as np
 import jwerm
 from jwerm.backends.sharding.fingerprint import fingerprint
 from jwerm.data.rows import Data
-from jwerm.online.pipeline import Pipeline
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.weights import Weights
 
 Identity = dict[str, dict[str, str]]
@@ -16,20 +16,20 @@ Identity = dict[str, dict[str, str]]
 
 
 def identity(
-    stream: Pipeline,
+    pipeline: ForecastPipeline,
     data: Data,
     current: Weights | None,
     keep: frozenset[str],
     block: int,
     pause: int,
 ) -> Identity:
-    recipe, method, engine = stream.recipe, stream.recipe.method, stream.engine
+    recipe, engine = pipeline.recipe, pipeline.engine
     program = {"jwerm": jwerm.__version__, "jax": jax.__version__, "numpy": np.__version__}
     program |= {"engine": f"{engine.name} ({engine.detail})"}
-    settings = vars(stream.timeline) | {"level": recipe.levels, "max_rows": recipe.max_rows}
-    settings |= {"seed": method.seed, "keep": sorted(keep), "default": recipe.is_default}
-    objects = {"weights": recipe.weights, "model": method.model, "loss": method.loss}
-    objects = objects | {"score": recipe.score, "select": recipe.select, "current": current}
+    settings = vars(pipeline.timeline) | {"level": recipe.levels, "max_rows": recipe.max_rows}
+    settings |= {"seed": recipe.seeds, "keep": sorted(keep)}
+    objects = {"weights": recipe.weights, "model": recipe.model, "loss": recipe.loss}
+    objects = objects | {"score": recipe.score, "select": recipe.rule, "current": current}
     settings |= {f"digest of {name}": fingerprint(value)[:16] for name, value in objects.items()}
     rows = {"rows": len(data), "digest of the columns' names": fingerprint(data.schema)[:16]}
     parts = {

@@ -86,23 +86,17 @@ def _change(loss: float, other: float) -> str:
 
 def settings(run: Run) -> list[tuple[str, str]]:
     found, recipe, timeline = run.found, run.found.recipe, run.found.timeline
-    method, every = recipe.method, timeline.refit_every
-    schemes, model = _spelt(recipe.weights), _spelt(method.model)
-    if recipe.is_default:
-        schemes = (
-            f"the default: {len(recipe.weights)} half-lives, each with {method.count} penalties"
-        )
-        model = "the default: linear"
+    every = timeline.refit_every
 
     def length(value: object, is_time: bool) -> str:
         return str(value) if is_time else counted(str(value), found.step)
 
     rows = {
-        "Schemes": schemes,
-        "Model": model,
-        "Loss in training": method.loss.name,
+        "Schemes": recipe.title or _spelt(recipe.weights),
+        "Model": _spelt(recipe.model),
+        "Loss in training": recipe.loss.name,
         "Loss in scoring": recipe.score.name,
-        "Selection": str(recipe.select),
+        "Selection": str(recipe.rule),
         "Delay": length(timeline.delay, timeline.delay.is_time),
         "Refit every": "auto" if every == GROWING else length(every, every.is_time),
         "Series": found.schema.count > 1
@@ -112,7 +106,7 @@ def settings(run: Run) -> list[tuple[str, str]]:
         "Current setting": found.current,
         "Row weights": ", ".join(found.schema.weighted),
         "Most rows in a fit": recipe.max_rows,
-        "Seed": not method.is_linear and ", ".join(map(str, method.seed)),
+        "Seed": not recipe.model.has_coefficients and ", ".join(map(str, recipe.seeds)),
         "Engine": found.engine,
         "Version": f"jwerm {jwerm.__version__}",
     }

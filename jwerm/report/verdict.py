@@ -12,8 +12,7 @@ from jwerm.evaluation import fit_status
 from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.gain import Gain
 from jwerm.evaluation.scores import NOTABLE, Losses
-from jwerm.losses import Custom, Loss
-from jwerm.models.basis.model import Basis
+from jwerm.losses import Loss
 
 AFFORDABLE = 0.02
 """A slower cadence may add this share to the loss."""
@@ -63,8 +62,7 @@ def _filled(text: str) -> str:
 
 
 def heading(score: Loss) -> str:
-    detail = score.name if isinstance(score, Custom) else score.name.partition(":")[2]
-    return f"mean {score}{f' ({detail})' * bool(detail)}"
+    return f"mean {score} ({score.detail})" if score.detail else f"mean {score}"
 
 
 def _retraining(found: Findings) -> str | None:
@@ -142,7 +140,7 @@ def _other_cause(found: Findings) -> str | None:
         return f"the season, which a lag of {found.season} would give the model"
     if gains.remembering.estimate >= gains.baseline.estimate / 2:
         return None
-    if found.recipe.method.is_least_squares:
+    if found.recipe.is_least_squares:
         return "the choice of penalty, or the running mean"
     return "the model's settings or the mix's caution"
 
@@ -276,16 +274,15 @@ def _cautions(found: Findings) -> list[str]:
             "forecast was scored instead; see schemes.no_fit."
         )
     strays = schemes.shrunk[found.recipe.baseline :][:1].sum() / found.losses.rows
-    if isinstance(found.recipe.method.model, Basis) and strays > 0.1:
+    if found.recipe.model.places_knots and strays > 0.1:
         cautions.append(
             f"Full history had too few rows near {strays:.0%} of those scored, so a short memory "
             "may gain without any drift; see schemes.shrunk."
         )
     troubles = fit_status.sentences(schemes, "At some rows, ", found.failure)
-    # The default's shortest memories are bound to meet stretches of one class.
-    expected = "separable" in troubles and found.recipe.is_default
-    if expected and schemes.separable[found.recipe.baseline] < found.losses.rows / 2:
-        del troubles["separable"]
+    for status in set(found.recipe.model.expected_statuses) & set(troubles):
+        if schemes[status][found.recipe.baseline] < found.losses.rows / 2:
+            del troubles[status]
     cautions += troubles.values()
     if schemes.weight_lost.any():
         cautions.append(

@@ -9,7 +9,8 @@ import numpy as np
 from jwerm.common.arrays import Reals
 from jwerm.common.checks import at_least, count, not_negative, number, numbers, positive
 from jwerm.errors import InputError
-from jwerm.models.basis.model import Basis, Ranges
+from jwerm.models.basis.expansion import Ranges
+from jwerm.models.basis.model import Basis
 from jwerm.models.networks import MLP
 
 

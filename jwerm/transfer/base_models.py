@@ -13,8 +13,9 @@ from jwerm.common.arrays import Reals
 from jwerm.errors import InputError
 from jwerm.models.estimator.model import Estimator
 from jwerm.models.linear.model import Linear
-from jwerm.models.method import Method, Model
+from jwerm.models.model import Model
 from jwerm.models.networks import as_network
+from jwerm.online.recipe import Recipe
 from jwerm.weights import Expanding
 
 _posv, _pocon = get_lapack_funcs(("posv", "pocon"), dtype=np.float64)
@@ -73,13 +74,13 @@ def learner(model: Any, seed: Any = 0) -> Learner:
         from jwerm.transfer.regressors import unweighted
 
         model = unweighted(model)
-    method = Method.of(model, None, seed)
-    if method.count > 1:
+    recipe = Recipe.checked(Expanding(), model, seed=seed)
+    if recipe.settings > 1:
         raise InputError(
-            f"model and seed make {method.count} settings, but a base model has one; give one "
+            f"model and seed make {recipe.settings} settings, but a base model has one; give one "
             "value in place of each list."
         )
-    model, seed = method.model, method.seed[0]
+    model, seed = recipe.model, recipe.seeds[0]
     if isinstance(model, Estimator):
         from jwerm.transfer.regressors import Regressor
 

@@ -93,9 +93,9 @@ def test_a_forecaster_resumes_a_spilled_file(tmp_path, monkeypatch):
 _KILLED = f"""
 import os, signal, sys
 import jwerm
-from jwerm.online import archive, checkpoint
-from jwerm.models.linear.least_squares import LinearSweep
-checkpoint.SECONDS, LinearSweep.block_size = 0, lambda *given: {BLOCK}
+from jwerm.persist import archive, checkpoint
+from jwerm.models.linear.least_squares import LeastSquaresLearner
+checkpoint.SECONDS, LeastSquaresLearner.block_size = 0, lambda *given: {BLOCK}
 write = archive.Format.write
 def until_killed(self, path, header, tree):
     if header["rows"] > 2 * {BLOCK}:  # The forecasts are appended, and the state is not yet saved.

@@ -18,7 +18,7 @@ from jwerm.backends import library
 from jwerm.backends.xla import engine
 from jwerm.common import atomic, resources
 from jwerm.data import spill
-from jwerm.online import options
+from jwerm.online import checks
 
 psutil, fcntl, _ = map(pytest.importorskip, ["psutil", "fcntl", "filelock"])
 
@@ -76,7 +76,7 @@ def test_the_guard_counts_what_a_series_takes(features, weights, monkeypatch):
     if not library.levels():
         pytest.skip("tracemalloc does not see the memory of the xla engine")
     counted = []
-    monkeypatch.setattr(options, "require_room", lambda needed, *_: counted.append(needed))
+    monkeypatch.setattr(checks, "require_room", lambda needed, *_: counted.append(needed))
 
     def taken_and_counted(series):
         time, labels = np.divmod(np.arange(80 * series), series)

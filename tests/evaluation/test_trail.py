@@ -11,8 +11,8 @@ from scipy.signal import lfilter
 import jwerm
 from jwerm import Brown, Exponential, Linear, PowerLaw, Window
 from jwerm.evaluation.confidence_set import near_best
+from jwerm.evaluation.evaluation import Evaluation
 from jwerm.evaluation.scores import Binned
-from jwerm.online.pipeline import Pipeline
 
 ROWS = 420
 _RNG = np.random.default_rng(0)
@@ -80,11 +80,9 @@ def test_marks_change_no_forecast_and_give_it_back(native, monkeypatch):
     np.testing.assert_allclose(two.trail.coefficients, -one.trail.coefficients / 2, rtol=1e-8)
     np.testing.assert_array_equal(one.trail.half_life.T, [one.half_lives[rows]] * 3)
 
-    marked, advance = jwerm.backtest(X, Y, GRID), Pipeline.advance
-    monkeypatch.setattr(
-        Pipeline, "advance", lambda *given, marked: advance(*given, marked=marked & False)
-    )
-    monkeypatch.setattr("jwerm.evaluation.recorder.Recorder.add", lambda *_: None)
+    marked = jwerm.backtest(X, Y, GRID)
+    monkeypatch.setattr(Evaluation, "marked", lambda _, block: block)
+    monkeypatch.setattr("jwerm.evaluation.recorder.Recorder.update", lambda *_: None)
     np.testing.assert_array_equal(jwerm.backtest(X, Y, GRID).forecast, marked.forecast)
 
 

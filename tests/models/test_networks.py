@@ -41,7 +41,7 @@ def windows(*sizes):
 class Run:
     def __init__(self, model=SMALL, x=X, y=Y, weights=None, loss=SQUARED, after=None, seed=(0,)):
         weights = np.ones((1, len(y))) if weights is None else weights
-        self.learner = model.learner(loss, seed, x.shape[1], len(weights))
+        self.learner = model.trainer(loss, seed, x.shape[1], len(weights))
         previous = after.cells if after else NOTHING
         self.cells = self.learner.fit(previous, TrainingSet(x, y, weights, ROWS))
         self.trouble = self.learner.trouble(self.cells).tolist()
@@ -423,7 +423,7 @@ def test_settings_are_crossed_and_survive_copies():
         (lambda: MLP(seed=-1), "seed is -1"),
         (lambda: MLP(optimiser=optax.adam), "such as optax.adam"),
         (lambda: MLP(learning_rate=0.1, optimiser=optax.sgd(1)), "leave one out"),
-        (lambda: MLP(16000, 60, seed=range(99)).learner(SQUARED, (0,), 3, 9), "GB of memory"),
+        (lambda: MLP(16000, 60, seed=range(99)).trainer(SQUARED, (0,), 3, 9), "GB of memory"),
         (lambda: Network(nn.Dense), "an instance"),
         (lambda: Run(Network(nn.Dense(2))), r"shape \(64, 2\)"),
         (lambda: Run(Network(nn.Sequential([nn.relu]))), "no parameters"),

@@ -7,9 +7,9 @@ from oracles import dated, dense_fit, drifting
 
 import jwerm
 from jwerm import Exponential, Gradient, InputError, Linear, Window
+from jwerm.numerics import descent
 from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
 from jwerm.numerics.summaries import Summariser
-from jwerm.online.aggregators import gradient
 
 
 @pytest.mark.parametrize("delay", [1, 5])
@@ -46,7 +46,7 @@ def test_before_any_loss_the_longest_memory_leads():
 def test_the_tuned_loss_and_its_slope_are_those_of_a_walk_forward():
     X, y = drifting(0, 200, gaps=False)
     known, ones = np.maximum(np.arange(200) - 2, 0), np.ones(200)
-    past = gradient.Past(np.c_[X, y], ones, ones, known, ones)
+    past = descent.TuningRows(np.c_[X, y], ones, ones, known, ones)
     learner, settings = (
         Summariser(Forgetting.DECAY, Solver.PENALISED, True, 3),
         LinearSettings(0, 0, 1, 2, np.inf),
@@ -60,7 +60,7 @@ def test_the_tuned_loss_and_its_slope_are_those_of_a_walk_forward():
 
     with jax.enable_x64(True):
         value, slope = jax.jit(
-            jax.value_and_grad(lambda log: gradient.loss(learner, settings, log, past))
+            jax.value_and_grad(lambda log: descent.loss(learner, settings, log, past))
         )(2.0)
         found = float(value), float(slope)
     assert found == pytest.approx((direct(2), (direct(2.00001) - direct(1.99999)) / 2e-5), rel=1e-6)

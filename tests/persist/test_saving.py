@@ -156,14 +156,35 @@ def test_damage_is_refused_or_harmless(path):
         (lambda arrays, header: header.update(version=3), "format version 3, from a newer jwerm"),
         (lambda arrays, header: header.update(format="other"), "not a saved forecaster"),
         (lambda arrays, header: header["schema"].update(width=2), "wrong shape"),
-        (lambda arrays, header: arrays.pop("state.fits.used"), "state.fits.used"),
-        (lambda arrays, header: arrays["state.fits.held.counts"].fill(9), "wrong length"),
-        (lambda arrays, header: arrays["state.fits.used"].fill(10**6), "do not agree"),
-        (lambda arrays, header: arrays["state.naive.rows"].fill(7), "of naive forecasts do not"),
-        (lambda arrays, header: arrays["state.naive.times"].fill(7), "of naive forecasts do not"),
-        (lambda arrays, header: arrays["state.screening.started"].fill(999), "of outliers do not"),
-        (lambda arrays, header: arrays["state.beginning.rows"].fill(999), "of first rows do not"),
-        (lambda arrays, header: arrays["state.fallback.times"].fill(-1), "of errors do not"),
+        (
+            lambda arrays, header: arrays.pop("state.predictor.fits.used"),
+            "state.predictor.fits.used",
+        ),
+        (
+            lambda arrays, header: arrays["state.predictor.fits.buffer.counts"].fill(9),
+            "wrong length",
+        ),
+        (lambda arrays, header: arrays["state.predictor.fits.used"].fill(10**6), "do not agree"),
+        (
+            lambda arrays, header: arrays["state.predictor.naive.rows"].fill(7),
+            "of naive forecasts do not",
+        ),
+        (
+            lambda arrays, header: arrays["state.predictor.naive.times"].fill(7),
+            "of naive forecasts do not",
+        ),
+        (
+            lambda arrays, header: arrays["state.predictor.screen.started"].fill(999),
+            "of outliers do not",
+        ),
+        (
+            lambda arrays, header: arrays["state.predictor.beginning.rows"].fill(999),
+            "of first rows do not",
+        ),
+        (
+            lambda arrays, header: arrays["state.aggregator.fallback.times"].fill(-1),
+            "of errors do not",
+        ),
         (lambda arrays, header: arrays.update({"open_rows.weights": np.ones(1)}), "of open rows"),
         (lambda arrays, header: header["schema"].update(added=4), "damaged"),
         (lambda arrays, header: header["schema"].update(missing=[["x"], 0]), "damaged"),

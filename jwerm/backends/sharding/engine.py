@@ -13,7 +13,7 @@ from jwerm.backends.sharding.lockstep import abreast
 from jwerm.backends.sharding.parts import Task, split
 from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Integers, Reals
-from jwerm.numerics.problems import Answers, Block, ConvexBatch, LinearBatch, LongRun
+from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Sharded:
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
-        def run(engine: Native | Xla, task: Task) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
+        def run(engine: Native | Xla, task: Task) -> tuple[Reals, Predictions]:
             (settings, profiles), long_run, state, block = task
             own = batch._replace(settings=settings)
             return engine.sweep(own, state, block, long_run, profiles, keep)
@@ -66,8 +66,8 @@ class Sharded:
         block: Block,
         long_run: LongRun,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
-        def run(engine: Native | Xla, task: Task) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
+        def run(engine: Native | Xla, task: Task) -> tuple[Reals, Predictions]:
             settings, (oldest, long_run), state, block = task
             own = batch._replace(settings=settings, oldest=oldest)
             return engine.minimise(own, state, block, long_run, keep)
@@ -77,10 +77,10 @@ class Sharded:
 
     def _spread(
         self,
-        run: Callable[[Native | Xla, Task], tuple[Reals, Answers]],
+        run: Callable[[Native | Xla, Task], tuple[Reals, Predictions]],
         task: Task,
         dealt: bool = False,
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         if len(self.devices) == 1:
             return run(replace(self.alone, device=self.devices.local[0]), task)
         parts = split(task, len(self.devices), dealt)

@@ -8,7 +8,7 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.buffers import power_of_two
-from jwerm.numerics.problems import Answers, Block, Spans
+from jwerm.numerics.problems import Block, Predictions, Spans
 
 
 class Task(NamedTuple):
@@ -43,14 +43,14 @@ class BySchemes(NamedTuple):
         at, task = _filled(run, len(self.runs[0])), self.task
         return task._replace(by_scheme=ragged.select(task.by_scheme, at), state=task.state[:, at])
 
-    def cut(self, run: Integers, state: Reals, answers: Answers) -> Sequence[Any]:
+    def cut(self, run: Integers, state: Reals, answers: Predictions) -> Sequence[Any]:
         return state[:, : len(run)], *ragged.select(answers, slice(len(run)))
 
-    def joined(self, results: Sequence[Sequence[Any]]) -> tuple[Reals, Answers]:
+    def joined(self, results: Sequence[Sequence[Any]]) -> tuple[Reals, Predictions]:
         (states, *outputs), order = zip(*results, strict=True), np.concatenate(self.runs)
         if (np.diff(order) > 0).all():
             order = slice(None)
-        return ragged.unsorted(np.concatenate(states, 1), order, 1), Answers._make(
+        return ragged.unsorted(np.concatenate(states, 1), order, 1), Predictions._make(
             None if parts[0] is None else ragged.unsorted(np.concatenate(parts), order)
             for parts in outputs
         )
@@ -85,15 +85,15 @@ class BySeries(NamedTuple):
             block.marked[asked.sum() :] = False
         return Task(by_scheme, ragged.select(by_query, queries), state[series], block)
 
-    def cut(self, run: Integers, state: Reals, answers: Answers) -> Sequence[Any]:
+    def cut(self, run: Integers, state: Reals, answers: Predictions) -> Sequence[Any]:
         own = answers.at(slice(self.task.block.spans.queries[run].sum()))
         return state[: len(run)], *own._replace(marked=answers.marked)
 
-    def joined(self, results: Sequence[Sequence[Any]]) -> tuple[Reals, Answers]:
+    def joined(self, results: Sequence[Sequence[Any]]) -> tuple[Reals, Predictions]:
         (states, *outputs), state = zip(*results, strict=True), self.task.state.copy()
         state[np.concatenate(self.runs)] = np.concatenate(states)
         # Queries lie series after series, and every one is in a span.
-        return state, Answers._make(
+        return state, Predictions._make(
             None if parts[0] is None else np.concatenate(parts, axis=1) for parts in outputs
         )
 

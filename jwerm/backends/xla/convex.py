@@ -17,7 +17,14 @@ from jwerm.common.arrays import Reals, jax_settings
 from jwerm.losses import Shape
 from jwerm.numerics import newton
 from jwerm.numerics.layouts import Solution
-from jwerm.numerics.problems import Answers, Block, ConvexBatch, ConvexSettings, FitStatus, LongRun
+from jwerm.numerics.problems import (
+    Block,
+    ConvexBatch,
+    ConvexSettings,
+    FitStatus,
+    LongRun,
+    Predictions,
+)
 
 RANK, SPAN = 1e-12, 1e-5
 STAND_IN_RIDGE = 0.125  # One row's worth, at the logistic loss's greatest curvature.
@@ -41,9 +48,9 @@ def minimise(
     block: Block,
     long_run: LongRun,
     keep: Collection[str],
-) -> tuple[Reals, Answers]:
+) -> tuple[Reals, Predictions]:
     state, spans, n = state.copy(), block.spans, block.features + 1
-    answers = Answers.blank(state.shape[1], len(block.known), n - 1, {*keep, "trouble"})
+    answers = Predictions.blank(state.shape[1], len(block.known), n - 1, {*keep, "status"})
     for s, at in ragged.ties(block.known[: spans.queries.sum()], spans.queries):
         q = at.start
         fits, known = Solution.of(state[s], n), spans.first_row[s] + block.known[q]
@@ -211,7 +218,7 @@ def _stacked(*values: Reals) -> Reals:
     return np.stack(values)
 
 
-def _answer(batch: ConvexBatch, fits: Solution, queries: Reals) -> Answers:
+def _answer(batch: ConvexBatch, fits: Solution, queries: Reals) -> Predictions:
     x = (
         np.column_stack([np.full(len(queries), 1.0 * batch.intercept), queries])
         - fits.centre[:, None]
@@ -226,6 +233,6 @@ def _answer(batch: ConvexBatch, fits: Solution, queries: Reals) -> Answers:
     coefficients[:, 0] -= (fits.b * fits.centre).sum(axis=-1)
     coefficients[(fits.blank > 0) & batch.blanks] = np.nan
     predictions = batch.loss.response(scores)
-    return Answers(
-        predictions, shrunk, leverage, coefficients[:, None], None, fits.trouble[:, None]
+    return Predictions(
+        predictions[..., None], shrunk, leverage, coefficients[:, None], None, fits.trouble[:, None]
     )

@@ -22,12 +22,12 @@ from jwerm.common.resources import cores
 from jwerm.losses import Loss
 from jwerm.numerics import mixer
 from jwerm.numerics.problems import (
-    Answers,
     Block,
     ConvexBatch,
     Forgetting,
     LinearBatch,
     LongRun,
+    Predictions,
     Rounds,
     Solver,
 )
@@ -66,7 +66,7 @@ class Xla:
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         block, schemes = block.expanded(), len(batch.settings.memory)
         confined = bool(np.isfinite(batch.settings.radius).any())
         learner = Summariser(batch.memory, batch.solver, batch.intercept, block.features, confined)
@@ -98,7 +98,7 @@ class Xla:
         block: Block,
         long_run: LongRun,
         keep: Collection[str],
-    ) -> tuple[Reals, Answers]:
+    ) -> tuple[Reals, Predictions]:
         return convex.minimise(self.call, batch, state, block, long_run, keep)
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:

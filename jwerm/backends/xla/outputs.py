@@ -14,7 +14,14 @@ from jwerm.backends.xla.tiles import Tile
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.numerics import factor
 from jwerm.numerics.layouts import Factor
-from jwerm.numerics.problems import Answers, Block, Forgetting, LinearBatch, LinearSettings, Solver
+from jwerm.numerics.problems import (
+    Block,
+    Forgetting,
+    LinearBatch,
+    LinearSettings,
+    Predictions,
+    Solver,
+)
 from jwerm.numerics.summaries import Summariser, Summary
 
 
@@ -24,14 +31,14 @@ class OutputBuffer(NamedTuple):
     queries: Reals  # With one more, of NaN, for idle slots.
     long_run: Reals | None
     places: Integers  # Each one's place among the marked ones, or -1.
-    answers: Answers
+    answers: Predictions
 
     @classmethod
     def blank(
         cls, batch: LinearBatch, block: Block, long_run: Reals | None, keep: Collection[str]
     ) -> "OutputBuffer":
         schemes, (count, features) = len(batch.settings.memory), block.queries.shape
-        answers = Answers.blank(count, schemes, features, keep, batch.intercept)
+        answers = Predictions.blank(count, schemes, features, keep, batch.intercept)
         places = np.full(count + 1, -1)
         if block.marked is not None:
             marked = np.flatnonzero(block.marked)
@@ -67,7 +74,9 @@ class Answering(TileRunner):
     def read(self, slots: Integers) -> None:
         answers, used, summaries = self._answers, slots >= 0, self.page.summaries
         found, fits = self._forecasts(slots)
-        for whole, values in zip(answers[:3], found, strict=True):
+        for whole, values in zip(
+            (answers.only, answers.shrunk, answers.leverage), found, strict=True
+        ):
             if whole is not None:
                 whole[slots[used]] = values[:, : self._size]
         if (wanted := self._wanted(slots)).any():

@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common import progress, ragged
-from jwerm.common.arrays import Flags, Integers, Reals, is_complete
+from jwerm.common.arrays import Integers, Reals, is_complete
 from jwerm.common.ragged import Ragged
-from jwerm.losses import SQUARED, Logistic, Loss
 from jwerm.models import widening
 from jwerm.models.age_weights import AgeWeights
-from jwerm.models.basis.model import MOST_COLUMNS, OVERHANG, Basis, Ranges
-from jwerm.models.learner import Learner, LearnerState, Queries
-from jwerm.models.linear.model import Penalties
+from jwerm.models.basis.expansion import MOST_COLUMNS, OVERHANG, Expansion, Ranges
+from jwerm.models.learner import Batch, Learner, LearnerState, Queries
+from jwerm.models.linear.model import Linear
+from jwerm.models.model import Setup
 from jwerm.models.row_buffer import BufferedRows
 from jwerm.numerics.layouts import split
-from jwerm.numerics.problems import Answers
+from jwerm.numerics.problems import Predictions
+from jwerm.weights import Weights
 
 REVIEWS_A_DOUBLING = 4
 STRAYS = 0.2
@@ -45,7 +46,7 @@ class _Key(NamedTuple):
 class _Part(NamedTuple):
     """The schemes of one size. It may lag, and catches up from the rows when it is asked."""
 
-    sweep: Learner
+    learner: Learner
     state: LearnerState
     which: Integers  # Each one's place in the sweep, where two may be the same.
 
@@ -58,36 +59,33 @@ class BasisLearner(Learner):
 
     The state holds the layouts and caches the parts. A search for a minimum that is not unique ends
     where its start leads it, so the parts' last solutions are held too.
-
-    Args:
-        linear: Makes a sweep from penalties, a number of columns and the places of its schemes.
-        first_rows: So many complete rows give the first ranges.
     """
 
-    def __init__(
-        self,
-        basis: Basis,
-        fading: AgeWeights,
-        features: int,
-        linear: Callable[[Penalties, int, Integers], Learner],
-        first_rows: int,
-        loss: Loss,
-    ) -> None:
-        basis.require_features(features)
-        self._basis, self._fading, self._linear = basis, fading, linear
-        self._first_rows, self._loss, self._searched = first_rows, loss, loss != SQUARED
-        self._outputs = {"leverage", *["trouble"] * self._searched}
-        self.features = self.width = features
-        self.schemes = len(fading.weights) * len(basis.settings["size"])
-        self._shapes = [(), (3, features), (self.schemes,)]
-        linear(basis.linear.penalties, 0, np.zeros(1, np.int64))  # It may refuse the weights.
+    def __init__(self, basis: Expansion, weights: Weights, setup: Setup) -> None:
+        basis.require_features(setup.features)
+        self._basis, self._weights, self._loss = basis, weights, setup.loss
+        self._first_rows, self._searched = setup.first_rows, not setup.loss.is_squared
+        self._setup = setup._replace(weighted=True, one_design=False)
+        # Under least squares the cap binds only profiles, so the sizes must not follow it.
+        cap = setup.max_rows if self._searched else None
+        self._age_weights = AgeWeights(weights, setup.clock, cap)
+        self._outputs = {"leverage", "status"} if self._searched else {"leverage"}
+        self.features = self.width = setup.features
+        self.schemes = len(weights) * len(basis.crossed["size"])
+        self._shapes = [(), (3, setup.features), (self.schemes,)]
+        self._linear(0, 0, np.zeros(1, np.int64))  # It may refuse the weights.
 
-    def start(self, series: int) -> LearnerState:
-        cells = np.zeros((series, 1 + 3 * self.features + self.schemes))
-        return self._empty(series, cells, np.full(series, None), Ragged.empty(np.empty(0), series))
+    def _linear(self, more_ridge: float, columns: int, only: Integers) -> Learner:
+        """Make a learner of some of the schemes, on so many columns."""
+        model = Linear(self._basis.linear.ridge + more_ridge, self._basis.linear.anchor)
+        return model.learner(self._weights, self._setup._replace(features=columns), only)
 
-    def sizes(self, state: LearnerState, series: int) -> dict[str, np.ndarray]:
-        return {"size": self._layout(state.summaries[0][series]).sizes}
+    def init(self, groups: int) -> LearnerState:
+        cells = np.zeros((groups, 1 + 3 * self.features + self.schemes))
+        return self.empty(groups, cells, np.full(groups, None), Ragged.empty(np.empty(0), groups))
+
+    def sizes(self, state: LearnerState, group: int) -> dict[str, np.ndarray]:
+        return {"size": self._layout(state.summaries[0][group]).sizes}
 
     def restored(self, state: LearnerState) -> LearnerState:
         cells, caches, solutions = state.summaries[0], state.summaries[1].copy(), state.summaries[2]
@@ -114,34 +112,30 @@ class BasisLearner(Learner):
         def wider(parts: _Parts) -> Iterator[Reals]:
             for key, part in parts.items() if self._searched else ():
                 more = added if key.size > 1 else 0
-                yield widening.solutions(part.state.summaries[0], part.sweep.features + 1, more)
+                yield widening.solutions(part.state.summaries[0], part.learner.features + 1, more)
 
         solutions = [np.concatenate([[], *wider(parts or {})], axis=None) for parts in caches]
         cells = np.hstack([review, ranges.reshape(len(cells), -1), sizes])
         summaries = cells, np.full(len(cells), None), Ragged.of(solutions)
         return self.restored(state.with_zeros(added)._replace(summaries=summaries))
 
-    def advance(
-        self,
-        state: LearnerState,
-        queries: Queries,
-        end: Integers,
-        keep: Collection[str] = (),
-        finished: Flags | bool = False,
-    ) -> tuple[LearnerState, Answers]:
+    def step(
+        self, state: LearnerState, batch: Batch, want: Collection[str] = ()
+    ) -> tuple[LearnerState, Predictions]:
+        state, queries, end = state.receiving(batch), batch.queries, batch.fitted
         cells, caches = (part.copy() for part in state.summaries[:2])
-        answers = Answers.unfitted(self.schemes, len(queries.known), self._outputs)
+        predictions = Predictions.unfitted(self.schemes, len(queries.known), self._outputs)
         for series in np.flatnonzero(queries.counts):
             layout = self._layout(cells[series])
             for rows, at in self._reviewed(layout, state, queries, series):
                 progress.report(at.start / len(queries.known))
                 caches[series] = self._parts(layout, caches[series] or {})
                 asked = queries.features[at], queries.known[at]
-                self._answer(caches[series], layout, rows, *asked, answers.at(at))
-        caches[np.broadcast_to(finished, caches.shape)] = None
+                self._answer(caches[series], layout, rows, *asked, predictions.at(at))
+        caches[np.broadcast_to(batch.finished, caches.shape)] = None
         solutions = [np.concatenate([[], *self._solutions(c or {})], axis=None) for c in caches]
         state = state._replace(summaries=(cells, caches, Ragged.of(solutions)), used=end)
-        return state.without_oldest(0, finished), answers
+        return state.without_oldest(0, batch.finished), predictions
 
     def _layout(self, cells: Reals) -> _Layout:
         return _Layout._make(split(cells, self._shapes))
@@ -168,7 +162,7 @@ class BasisLearner(Learner):
                 renewed |= strays[-len(strays) // 6 :].mean(axis=0) > 0.5
                 renewed |= (fresh.plain < ranges.plain) | (layout.review == 0)
                 layout.ranges[:], layout.review[...] = np.where(renewed, fresh, ranges), due
-                n_eff = self._fading.lesson(past, len(past.time)).n_eff
+                n_eff = self._age_weights.training_set(past, len(past.time)).n_eff
                 layout.sizes[:] = self._basis.sizes(n_eff, ranges)
             yield rows, slice(first + start, first + stop)
 
@@ -185,9 +179,8 @@ class BasisLearner(Learner):
                 weighting = schemes // (count * len(self._basis.size))
                 only, which = np.unique_inverse(weighting * count + schemes % count)
                 columns = self._basis.expanded(none, Ranges._make(layout.ranges), size).shape[1]
-                own = penalties._replace(ridge=penalties.ridge + smoothed)
-                sweep = self._linear(own, columns, only)
-                parts[key] = _Part(sweep, sweep.start(1), which)
+                learner = self._linear(smoothed, columns, only)
+                parts[key] = _Part(learner, learner.init(1), which)
         return parts
 
     def _answer(
@@ -197,28 +190,28 @@ class BasisLearner(Learner):
         rows: BufferedRows,
         features: Reals,
         known: Integers,
-        out: Answers,
+        out: Predictions,
     ) -> None:
         ranges, whole = Ranges._make(layout.ranges), is_complete(features)
         for key in [key for key in parts if not key.smoothed]:
             expanded = partial(self._basis.expanded, ranges=ranges, size=key.size)
             parts[key], found = self._asked(parts[key], expanded, rows, features, known)
             limit = DOUBTFUL_LEVERAGE
-            if isinstance(self._loss, Logistic):  # The surer it is, the more rows must be near.
-                limit = np.minimum(limit, TOO_SURE * found.predictions * (1 - found.predictions))
+            if self._loss.predicts_probability:  # The surer it is, the more rows must be near.
+                limit = np.minimum(limit, TOO_SURE * found.only * (1 - found.only))
             doubtful = whole & (found.shrunk | (np.asarray(found.leverage) > limit))
             smoothed, at = key._replace(smoothed=True), np.flatnonzero(doubtful.any(axis=0))
             if smoothed in parts and at.size:
                 parts[smoothed], other = self._asked(
                     parts[smoothed], expanded, rows, features[at], known[at]
                 )
-                found.predictions[doubtful] = other.predictions[doubtful[:, at]]
+                found.only[doubtful] = other.only[doubtful[:, at]]
                 found.shrunk[doubtful] = True
-            out.put(found, list(key.schemes))
+            out.put(found, np.array(key.schemes))
         bounded = (ranges.plain == 0) & ~self._basis.repeats(self.features)
         far = (ranges.outside(features, OVERHANG) & bounded).any(axis=1)
-        out.shrunk[:] |= far & ~np.isnan(out.predictions)
-        out.predictions[:, ~whole] = np.nan
+        out.shrunk[:] |= far & ~np.isnan(out.only)
+        out.only[:, ~whole] = np.nan
 
     def _asked(
         self,
@@ -227,11 +220,11 @@ class BasisLearner(Learner):
         rows: BufferedRows,
         features: Reals,
         known: Integers,
-    ) -> tuple[_Part, Answers]:
-        (sweep, state, which), done = part, 0
-        answers, size = (
-            Answers.unfitted(sweep.schemes, len(known), self._outputs),
-            sweep.block_size(),
+    ) -> tuple[_Part, Predictions]:
+        (learner, state, which), done = part, 0
+        predictions, size = (
+            Predictions.unfitted(learner.schemes, len(known), self._outputs),
+            learner.block_size(),
         )
         while done < len(known):
             # A piece has a bounded number of rows and of queries, and parts no time's rows.
@@ -239,11 +232,11 @@ class BasisLearner(Learner):
             end = rows.time.searchsorted(rows.time[min(begin + size, known[-1]) - 1], side="right")
             asked = slice(done, min(known.searchsorted(end, side="right"), done + size))
             end = known[asked.stop - 1] if asked.stop > done else end
-            values, weights, time, *_ = ragged.select(rows, slice(begin, end))
-            values = np.column_stack([expanded(values[:, :-1]), values[:, -1]])
-            state = sweep.append(state, values, weights, time, np.array([end - begin]))
+            new = ragged.select(rows, slice(begin, end))
+            values = np.column_stack([expanded(new.values[:, :-1]), new.values[:, -1]])
+            learnt = Ragged(new._replace(values=values), np.array([end - begin]))
             some = Queries(expanded(features[asked]), known[asked], np.array([asked.stop - done]))
-            state, found = sweep.advance(state, some, np.array([end]), ["leverage"])
-            answers.put(found, queries=asked)
+            state, found = learner.step(state, Batch(learnt, some, np.array([end])), ["leverage"])
+            predictions.put(found, queries=asked)
             done = asked.stop
-        return _Part(sweep, state, which), ragged.select(answers, which)
+        return _Part(learner, state, which), ragged.select(predictions, which)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common import progress
-from jwerm.common.arrays import Flags, Integers, Reals, is_complete
-from jwerm.losses import Loss
+from jwerm.common.arrays import Reals, is_complete
 from jwerm.models.age_weights import AgeWeights, refuse_signed, signed_error
-from jwerm.models.estimator.model import Estimator
-from jwerm.models.estimator.worker import Outcome
-from jwerm.models.learner import Learner, LearnerState, Queries
-from jwerm.numerics.problems import SLOWER, Answers, FitStatus
+from jwerm.models.estimator.worker import Job, Outcome
+from jwerm.models.learner import Batch, Learner, LearnerState, Queries
+from jwerm.models.model import Setup
+from jwerm.numerics.problems import SLOWER, FitStatus, Predictions
+from jwerm.weights import Weights
 
 _ALONE, _SLOW = 2.0, 0.005
 """Workers are slow to start, and wait for so many seconds of fits that each take so long."""
@@ -47,41 +47,34 @@ class EstimatorLearner(Learner):
     """
 
     def __init__(
-        self,
-        estimator: Estimator,
-        fading: AgeWeights,
-        features: int,
-        seed: int,
-        names: tuple[str, ...] | None,
-        loss: Loss,
+        self, job: Job, weights: Weights, setup: Setup, *, signed: bool, jobs: int | None
     ) -> None:
-        if not estimator.signed:
-            refuse_signed(fading.weights, _UNSIGNED)
-        self._signed, self._jobs, self._fading = estimator.signed, estimator.jobs, fading
-        self.features, self.width, self.schemes = features, features, len(fading.weights)
-        self._job, self._spent, self._warned = estimator.job(seed, names, loss), 0.0, set()
+        if not signed:
+            refuse_signed(weights, _UNSIGNED)
+        self._job, self._signed, self._jobs = job, signed, jobs
+        self._age_weights = AgeWeights(weights, setup.clock, setup.max_rows)
+        self.features = self.width = setup.features
+        self.schemes = len(weights)
+        self._spent, self._warned = 0.0, set()
 
-    def start(self, series: int) -> LearnerState:
-        return self._empty(series, np.zeros(series, np.int64), np.full(series, None))
+    def init(self, groups: int) -> LearnerState:
+        return self.empty(groups, np.zeros(groups, np.int64), np.full(groups, None))
 
     def restored(self, state: LearnerState) -> LearnerState:
         fitted, shelves = state.summaries
         if ((fitted > 0) & ((fitted <= state.first) | (fitted > state.used))).any():
             raise ValueError("its counts of rows do not agree")
-        queries = Queries(np.full((len(fitted), self.features), np.nan), fitted, 0 * fitted + 1)
-        return self.advance(state._replace(summaries=(0 * fitted, shelves)), queries, state.used)[0]
+        queries = Queries.blank(fitted, self.features)
+        unfitted = state._replace(summaries=(0 * fitted, shelves))
+        return self.step(unfitted, Batch(None, queries, state.used))[0]
 
     def widened(self, state: LearnerState, added: int) -> LearnerState:
         return self.restored(state.with_zeros(added))
 
-    def advance(
-        self,
-        state: LearnerState,
-        queries: Queries,
-        end: Integers,
-        keep: Collection[str] = (),
-        finished: Flags | bool = False,
-    ) -> tuple[LearnerState, Answers]:
+    def step(
+        self, state: LearnerState, batch: Batch, want: Collection[str] = ()
+    ) -> tuple[LearnerState, Predictions]:
+        state, queries, end = state.receiving(batch), batch.queries, batch.fitted
         fitted, shelves = (part.copy() for part in state.summaries)
         origins, count = list(queries.origins()), len(queries.known)
         due = {(series, known): 0 for series, known, _ in origins if known != fitted[series]}
@@ -105,13 +98,13 @@ class EstimatorLearner(Learner):
         for fits, runs in uses.values():
             self._predict(fits, runs, queries.features, said, trouble)
         next(outcomes, None)  # Lets the workers go.
-        shelves[np.broadcast_to(finished, shelves.shape)] = None
+        shelves[np.broadcast_to(batch.finished, shelves.shape)] = None
         # A load refits from the rows of the latest fit, which may be behind `end` in a panel.
-        dropped = self._fading.outlived(state, fitted)
-        stale = said[..., 1:] if "stale" in keep else None
-        answers = Answers(said[..., 0], trouble < 0, None, None, None, trouble, stale)
+        dropped = self._age_weights.outlived(state, fitted)
+        stale = said[..., 1:] if "stale" in want else None
+        predictions = Predictions(said[..., :1], trouble < 0, status=trouble, stale=stale)
         state = state._replace(summaries=(fitted, shelves), used=end)
-        return state.without_oldest(dropped, finished), answers
+        return state.without_oldest(dropped, batch.finished), predictions
 
     def _predict(
         self,
@@ -152,12 +145,12 @@ class EstimatorLearner(Learner):
         from joblib import Parallel, delayed
 
         def tasks(series: int, known: int) -> Iterator[tuple[Reals, Reals, Reals]]:
-            lesson = self._fading.lesson(state.rows_of(series, known), known)
-            if not self._signed and (lesson.weights < 0).any():
-                raise signed_error(f"{self._fading.weights!r:.60}", _UNSIGNED)
-            for weights in lesson.sample_weights:
+            training_set = self._age_weights.training_set(state.rows_of(series, known), known)
+            if not self._signed and (training_set.weights < 0).any():
+                raise signed_error(f"{self._age_weights.weights!r:.60}", _UNSIGNED)
+            for weights in training_set.sample_weights:
                 rows = np.flatnonzero(weights)
-                yield lesson.features[rows], lesson.targets[rows], weights[rows]
+                yield training_set.features[rows], training_set.targets[rows], weights[rows]
 
         waiting, left = chain.from_iterable(tasks(*o) for o in due), len(due) * self.schemes
         while left and (left == 1 or self._jobs in (None, 1)):

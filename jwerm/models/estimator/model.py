@@ -1,17 +1,32 @@
 """The user's own estimator, and how to hand it weights."""
 
 import inspect
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Protocol
 
 from jwerm.common.checks import count, flag
 from jwerm.errors import InputError
-from jwerm.losses import Absolute, Logistic, Loss, Pinball, Poisson, Squared
+from jwerm.losses import SQUARED, Logistic, Loss
+from jwerm.models.estimator.learner import EstimatorLearner
 from jwerm.models.estimator.worker import Job
+from jwerm.models.learner import Learner
+from jwerm.models.model import Model, Setup
+from jwerm.weights import Weights
 
 
-class Estimator:
+class Regressor(Protocol):
+    """An estimator by scikit-learn's conventions."""
+
+    @property
+    def fit(self) -> Callable[..., object]: ...
+
+    @property
+    def predict(self) -> Callable[..., object]: ...
+
+
+class Estimator(Model):
     """Settings for anything whose ``fit`` takes ``sample_weight``. A bare one gets the defaults.
 
     The estimator is copied for each fit and never changed. It is given the rows that carry weight,
@@ -23,7 +38,11 @@ class Estimator:
         signed: Whether it is right under negative weights. Few are, and most do not say so.
     """
 
-    def __init__(self, estimator: Any, *, jobs: int | None = None, signed: bool = False) -> None:
+    is_costly = keeps_objects = judges_cadences = True
+
+    def __init__(
+        self, estimator: Regressor, *, jobs: int | None = None, signed: bool = False
+    ) -> None:
         if isinstance(estimator, type) or not all(
             hasattr(type(estimator), method) for method in ("fit", "predict")
         ):
@@ -38,10 +57,6 @@ class Estimator:
         )
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        return {"estimator": self.estimator, "jobs": self.jobs, "signed": self.signed}
-
-    @property
     def gives_probabilities(self) -> bool:
         return hasattr(self.estimator, "predict_proba")
 
@@ -51,6 +66,25 @@ class Estimator:
 
         known = isinstance(self.estimator, BaseEstimator)
         return self.gives_probabilities or (known and is_classifier(self.estimator))
+
+    def checked_loss(self, loss: Loss | None) -> Loss:
+        if loss is None:
+            return Logistic() if self.gives_probabilities else SQUARED
+        if loss.predicts_probability and not self.gives_probabilities:
+            raise InputError(
+                f"The logistic loss needs probabilities, and {type(self.estimator).__name__} has "
+                "no predict_proba; choose a classifier that has, or another loss."
+            )
+        return loss
+
+    def is_searched(self, loss: Loss) -> bool:
+        return True
+
+    def learner(self, weights: Weights, setup: Setup) -> Learner:
+        if not setup.features:
+            raise InputError("An estimator needs features; give X.")
+        job = self.job(setup.seeds[0], setup.names, setup.loss)
+        return EstimatorLearner(job, weights, setup, signed=self.signed, jobs=self.jobs)
 
     def job(self, seed: int, names: tuple[str, ...] | None, loss: Loss) -> Job:
         """With a seed, one thread and no log, wherever the user has left those open."""
@@ -74,10 +108,8 @@ class Estimator:
         by_name = type(estimator).__module__.startswith("sklearn.") and find_spec("pandas")
         names = names if by_name else None
         kinds = (kind for part in (estimator, *given.values()) for kind in type(part).__mro__)
-        by_sgd, counts = (
-            any(kind.__name__ == "BaseSGD" for kind in kinds),
-            isinstance(loss, Poisson),
-        )
+        by_sgd = any(kind.__name__ == "BaseSGD" for kind in kinds)
+        counts = loss.predicts_counts
         return Job(estimator, self._keyword, self.classifies, counts, by_sgd, seed, names)
 
     def __repr__(self) -> str:
@@ -89,21 +121,17 @@ def boosted_trees(loss: Loss) -> Estimator:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     regressor = partial(HistGradientBoostingRegressor, early_stopping=False)
-    if isinstance(loss, Logistic):
+    if loss.predicts_probability:
         return Estimator(HistGradientBoostingClassifier(early_stopping=False))
-    if isinstance(loss, Pinball):
-        return Estimator(regressor("quantile", quantile=loss.quantile))
-    names: dict[type, str] = {
-        Squared: "squared_error",
-        Absolute: "absolute_error",
-        Poisson: "poisson",
-    }
-    if type(loss) not in names:
+    if loss.aims_at is not None:
+        return Estimator(regressor("quantile", quantile=loss.aims_at))
+    names = {"squared": "squared_error", "absolute": "absolute_error", "poisson": "poisson"}
+    if loss.kind not in names:
         raise InputError(
             f"The trees cannot be trained on the loss {loss.name}; choose squared, absolute, "
             "logistic, pinball or poisson."
         )
-    return Estimator(regressor(names[type(loss)]))
+    return Estimator(regressor(names[loss.kind]))
 
 
 def _logs_unasked(part: object) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.durations import Duration, Scale, Unit
 from jwerm.data.clock import NO_CLOCK, Clock
-from jwerm.models.linear.model import Penalties
+from jwerm.models.linear.penalties import Penalties
 from jwerm.numerics.problems import Forgetting, LinearBatch, LinearSettings, Solver
 from jwerm.weights import Brown, Expanding, Exponential, Family, Weights, Window
 

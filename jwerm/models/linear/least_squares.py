@@ -5,22 +5,28 @@ from functools import cache, partial
 
 import numpy as np
 
-from jwerm.backends import Engine
 from jwerm.backends.engine import CELLS_IN_CACHE
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.common.buffers import power_of_two
 from jwerm.common.durations import Unit
 from jwerm.common.ragged import Ragged
-from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.models import row_buffer, widening
-from jwerm.models.learner import Learner, LearnerState, Queries
+from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.linear import batches
 from jwerm.models.linear.batches import Group, is_refitted
-from jwerm.models.linear.model import Penalties
+from jwerm.models.linear.penalties import Penalties
+from jwerm.models.model import Setup
 from jwerm.models.row_buffer import BufferedRows
 from jwerm.numerics.layouts import moments_size
-from jwerm.numerics.problems import Answers, Block, Forgetting, LinearBatch, Solver, empty_summaries
+from jwerm.numerics.problems import (
+    Block,
+    Forgetting,
+    LinearBatch,
+    Predictions,
+    Solver,
+    empty_summaries,
+)
 from jwerm.weights import Grid, Weights
 
 
@@ -31,12 +37,7 @@ class LeastSquaresLearner(Learner):
     which are kept for as long as they carry weight.
 
     Args:
-        clock: What the rows' times stand for.
-        max_rows: Profiles and power laws see no more than this many of the newest rows.
-        weighted: Whether rows may have weights other than 0 and 1.
-        one_design: Whether the series are targets on the same features.
-        design: Their features, if rows and queries hold only a place in this. Place 0 is all zero.
-        paced: The unit and setting of one more scheme, whose rate of decay comes with the rows.
+        tuned: The setting of the further scheme that ``setup.tuned`` asks for.
         only: The places of the schemes to fit, if not all.
     """
 
@@ -45,36 +46,30 @@ class LeastSquaresLearner(Learner):
         weights: Weights,
         penalties: Penalties,
         intercept: bool,
-        features: int,
-        engine: Engine,
-        *,
-        clock: Clock = NO_CLOCK,
-        max_rows: int | None = None,
-        weighted: bool = False,
-        one_design: bool = False,
-        design: Reals | None = None,
-        paced: tuple[Unit, Penalties] | None = None,
+        setup: Setup,
+        tuned: Penalties | None = None,
         only: Integers | None = None,
     ) -> None:
+        engine, features, clock, design = setup.engine, setup.features, setup.clock, setup.design
         self.engine, self.features, self.intercept = engine, features, intercept
-        self._clock, self._one_design, self._design = clock, one_design, design
+        self._clock, self._one_design, self._design = clock, setup.one_design, design
         self.overlaps = engine.overlaps
         self.width = features if design is None else 1
         self.schemes = len(weights) * len(penalties.ridge) if only is None else len(only)
         self.groups = batches.plan(weights, penalties, intercept, clock, only)
-        if paced is not None:
-            self.groups.append(batches.paced(*paced, intercept, self.schemes))
+        if setup.tuned is not None and tuned is not None:
+            self.groups.append(batches.paced(setup.tuned, tuned, intercept, self.schemes))
             self.schemes += 1
         self._profiles = Grid(*(f for f in weights.families if is_refitted(f)))
         reach = max((f.reach for f in self._profiles.families), default=0)
-        self._ages = int(min(reach, max_rows or np.inf, 2**60))
+        self._ages = int(min(reach, setup.max_rows or np.inf, 2**60))
         # The long run is of all columns for a penalty. For the mean weight, the target will do.
         penalised = any(group.penalised for group in self.groups)
-        self._long_run_columns = features + 1 if penalised else int(weighted)
+        self._long_run_columns = features + 1 if penalised else int(setup.weighted)
 
-    def start(self, series: int) -> LearnerState:
-        summaries = (empty_summaries(group.batch, self.features, series) for group in self.groups)
-        return self._empty(series, *summaries, long_run=moments_size(self._long_run_columns) + 1)
+    def init(self, groups: int) -> LearnerState:
+        summaries = (empty_summaries(group.batch, self.features, groups) for group in self.groups)
+        return self.empty(groups, *summaries, long_run=moments_size(self._long_run_columns) + 1)
 
     def widened(self, state: LearnerState, added: int) -> LearnerState:
         columns, long_run = self.features + 1 - added, state.long_run
@@ -92,8 +87,8 @@ class LeastSquaresLearner(Learner):
         summaries = map(wider, (group.batch for group in self.groups), state.summaries)
         return state.with_zeros(added)._replace(summaries=tuple(summaries), long_run=long_run)
 
-    def block_size(self, keep: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
-        extra = sum(sum(Answers.cells(name, self.features)) for name in keep)
+    def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
+        extra = sum(sum(Predictions.cells(name, self.features)) for name in want)
         cells = self.schemes * (1 + extra) + 4 * self.width + 4
         cells, usual = cells + moments_size(self._long_run_columns), self.engine.cells_in_block
         if self._ages > 256:
@@ -102,22 +97,18 @@ class LeastSquaresLearner(Learner):
         window = max(self._reach(g) if g.unit is not Unit.TIME else 256 for g in self.groups)
         room = max(min(8 * window * abreast * cells, 16 * CELLS_IN_CACHE), usual)
         rows = power_of_two(max(3 * room // (4 * cells), 16))  # The nearest.
-        if "predictions" in keep:  # Memory goes to those anyway, and a lone block is not copied.
+        if "predictions" in want:  # Memory goes to those anyway, and a lone block is not copied.
             rows = max(rows, min(8 * rows, 1 << 15))
         if series == 1 and self.schemes <= 8 and not extra:  # Stretches of time fill the lanes.
             rows = max(rows, 1 << 14, min(8 * rows, 1 << 16))
         # Each block also copies every series' state.
         return max(rows, 32 * (series - 1))
 
-    def advance(
-        self,
-        state: LearnerState,
-        queries: Queries,
-        end: Integers,
-        keep: Collection[str] = (),
-        finished: Flags | bool = False,
-    ) -> tuple[LearnerState, Answers]:
-        clock = cache(partial(row_buffer.clock, state.held, state.first, times=self._clock))
+    def step(
+        self, state: LearnerState, batch: Batch, want: Collection[str] = ()
+    ) -> tuple[LearnerState, Predictions]:
+        state, queries, end = state.receiving(batch), batch.queries, batch.fitted
+        clock = cache(partial(row_buffer.clock, state.buffer, state.first, times=self._clock))
 
         def block(start: Integers) -> Block:
             own = state.block(queries, start, end)
@@ -133,42 +124,42 @@ class LeastSquaresLearner(Learner):
         for i, group in enumerate(self.groups):
             penalty, ticks = covariance if group.penalised else None, clock(group.unit, group.scale)
             if group.batch.memory is Forgetting.DECAY:
-                aged = new._replace(gaps=self._gaps(group, state.held, ticks))
+                aged = new._replace(gaps=self._gaps(group, state.buffer, ticks))
                 summaries[i], part = self.engine.sweep(
-                    group.batch, summaries[i], aged, penalty, None, keep
+                    group.batch, summaries[i], aged, penalty, None, want
                 )
             elif len(new.known):
                 reread = block(state.first)._replace(clock=ticks)
-                part = self._reread(group.batch, summaries[i], reread, penalty, keep)
+                part = self._reread(group.batch, summaries[i], reread, penalty, want)
             if len(new.known):
                 parts.append((part, group.schemes))
-        answers = self._assembled(parts, queries, keep)
-        if answers.leverage is not None and mean_weight is not None:
-            answers = answers._replace(leverage=answers.leverage * mean_weight)
+        predictions = self._assembled(parts, queries, want)
+        if predictions.leverage is not None and mean_weight is not None:
+            predictions = predictions._replace(leverage=predictions.leverage * mean_weight)
 
         dropped = np.maximum(end - state.first - 1, 0)
         for group in self.groups:
             if reach := self._reach(group):
                 ticks = clock(group.unit, group.scale)
-                aged = row_buffer.outlived(state.held, end - state.first, ticks, reach)
+                aged = row_buffer.outlived(state.buffer, end - state.first, ticks, reach)
                 dropped = np.minimum(dropped, aged)
         state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
-        return state.without_oldest(dropped, finished), answers
+        return state.without_oldest(dropped, batch.finished), predictions
 
     def _assembled(
-        self, parts: list[tuple[Answers, Integers]], queries: Queries, keep: Collection[str]
-    ) -> Answers:
-        """From the answers of each group, and the places of its schemes."""
+        self, parts: list[tuple[Predictions, Integers]], queries: Queries, want: Collection[str]
+    ) -> Predictions:
+        """From the predictions of each group, and the places of its schemes."""
         if len(parts) == 1 and np.array_equal(parts[0][1], np.arange(self.schemes)):
             return parts[0][0]
         count = len(queries.known)
-        answers = Answers.blank(self.schemes, count, self.features, keep, self.intercept)
+        predictions = Predictions.blank(self.schemes, count, self.features, want, self.intercept)
         if queries.marked is not None:
             shape = self.schemes, queries.marked.sum(), 1 + self.features
-            answers = answers._replace(marked=np.empty(shape))
+            predictions = predictions._replace(marked=np.empty(shape))
         for part, schemes in parts:
-            answers.put(part, schemes)
-        return answers
+            predictions.put(part, schemes)
+        return predictions
 
     def _reach(self, group: Group) -> int:
         """The age, in its ticks, from which a group does not reread rows."""
@@ -192,13 +183,13 @@ class LeastSquaresLearner(Learner):
         state: Reals,
         block: Block,
         long_run: Reals | None,
-        keep: Collection[str],
-    ) -> Answers:
-        def sweep(batch: LinearBatch, profiles: Reals | None) -> Answers:
-            return self.engine.sweep(batch, state, block, long_run, profiles, keep)[1]
+        want: Collection[str],
+    ) -> Predictions:
+        def learner(batch: LinearBatch, profiles: Reals | None) -> Predictions:
+            return self.engine.sweep(batch, state, block, long_run, profiles, want)[1]
 
         if batch.memory is Forgetting.WINDOW:
-            return sweep(batch, None)
+            return learner(batch, None)
         spans = block.spans
         oldest = block.known - 1 + spans.first_row.repeat(spans.queries)
         ages = np.arange(max(min(self._ages, oldest.max() + 1), 1), dtype=float)
@@ -208,14 +199,14 @@ class LeastSquaresLearner(Learner):
         negative = profiles < 0
         signed = negative.any(axis=1, keepdims=True) & (oldest >= negative.argmax(axis=1)[:, None])
         if not signed.any():
-            return sweep(batch, profiles.clip(0))
-        answers = sweep(batch._replace(solver=Solver.SIGNED), profiles)
+            return learner(batch, profiles.clip(0))
+        predictions = learner(batch._replace(solver=Solver.SIGNED), profiles)
         if signed.all():
-            return answers
+            return predictions
         where = [
-            signed[:, block.marked] if name == "marked" else signed for name in Answers._fields
+            signed[:, block.marked] if name == "marked" else signed for name in Predictions._fields
         ]
-        both = zip(where, answers, sweep(batch, profiles.clip(0)), strict=True)
-        return answers._make(
+        both = zip(where, predictions, learner(batch, profiles.clip(0)), strict=True)
+        return predictions._make(
             None if a is None or b is None else np.where(at.T, a.T, b.T).T for at, a, b in both
         )

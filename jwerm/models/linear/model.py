@@ -1,26 +1,43 @@
 """The linear model's settings."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from jwerm.common.arrays import Reals, crossed
+from jwerm.backends import Engine, host_of, named
+from jwerm.common.arguments import Numbers
+from jwerm.common.arrays import Integers, crossed
 from jwerm.common.checks import flag, parameter
+from jwerm.errors import InputError
+from jwerm.losses import SQUARED, Loss
+from jwerm.models.learner import Learner
+from jwerm.models.linear.batches import is_refitted
+from jwerm.models.linear.convex import IMPATIENT, ConvexLearner
+from jwerm.models.linear.least_squares import LeastSquaresLearner
+from jwerm.models.linear.penalties import Penalties
+from jwerm.models.model import Model, Setup
+from jwerm.weights import Family, Weights
 
 
-class Penalties(NamedTuple):
-    """The settings that each weighting scheme is fitted with, one entry a setting."""
+class LinearInColumns(Model):
+    """What `Linear` shares with the models that first expand their features."""
 
-    ridge: Reals
-    anchor: Reals
-    radius: Reals
+    has_leverage = True
 
-    @property
-    def first(self) -> "Penalties":
-        return self._make(values[:1] for values in self)
+    def is_searched(self, loss: Loss) -> bool:
+        return not loss.is_squared
+
+    def is_capped(self, family: Family, loss: Loss) -> bool:
+        return not loss.is_squared or is_refitted(family)
+
+    def engine_name(self, engine: Engine, loss: Loss) -> str:
+        if loss.is_squared:
+            return named(engine)
+        return named(host_of(engine), "xla" if loss.form is None else None)
 
 
-class Linear:
+class Linear(LinearInColumns):
     """Weighted least squares, exact unless a penalty is given.
 
     With weights ``v`` scaled so that age 0 has weight 1, it minimises::
@@ -41,8 +58,15 @@ class Linear:
             signed weights give a fit even where their risk is not convex.
     """
 
+    has_coefficients = True
+    patience: ClassVar[float] = IMPATIENT  # See `ConvexLearner`.
+
     def __init__(
-        self, ridge: Any = 0, anchor: Any = 0, intercept: bool = True, radius: Any = None
+        self,
+        ridge: Numbers = 0,
+        anchor: Numbers = 0,
+        intercept: bool = True,
+        radius: Numbers | None = None,
     ) -> None:
         rows = "a finite number of rows, 0 or more"
         self.ridge = parameter("ridge", ridge, lambda v: (v >= 0) & (v < 1e100), rows)
@@ -56,8 +80,7 @@ class Linear:
         self.intercept = flag("intercept", intercept)
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        """The keywords that build the same model."""
+    def arguments(self) -> dict[str, object]:
         lists = {name: getattr(self, name).tolist() for name in Penalties._fields}
         found = {name: values if values[1:] else values[0] for name, values in lists.items()}
         return found | {"intercept": self.intercept}
@@ -65,6 +88,43 @@ class Linear:
     @property
     def penalties(self) -> Penalties:
         return Penalties(**crossed(ridge=self.ridge, anchor=self.anchor, radius=self.radius))
+
+    @property
+    def tuned_setting(self) -> Penalties:
+        """The setting of the scheme whose half-life gradient descent tunes."""
+        penalties = self.penalties
+        if len(penalties.ridge) > 1 or penalties.radius[0] < np.inf:
+            raise InputError(
+                "Gradient tuning moves the half-life alone; give the model one ridge, one anchor "
+                "and no radius."
+            )
+        return penalties
+
+    def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
+        return self.penalties._asdict()
+
+    def plain(self) -> "Linear":
+        return Linear(self.ridge[0], self.anchor[0], self.intercept, self.radius[0])
+
+    def checked_loss(self, loss: Loss | None) -> Loss:
+        loss = loss or SQUARED
+        if not loss.is_squared and self.radius.min() < np.inf:
+            raise InputError(f"radius is for the squared loss; under {loss.name}, give a ridge.")
+        return loss
+
+    def is_least_squares(self, loss: Loss) -> bool:
+        return loss.is_squared
+
+    def learner(self, weights: Weights, setup: Setup, only: Integers | None = None) -> Learner:
+        """``only`` gives the places of the schemes to fit, if not all."""
+        if not (setup.features or self.intercept):
+            raise InputError("There are no features and no intercept, so nothing to fit; give one.")
+        if not setup.loss.is_squared:
+            return ConvexLearner(
+                weights, self.penalties, self.intercept, setup, self.patience, only
+            )
+        tuned = None if setup.tuned is None else self.tuned_setting
+        return LeastSquaresLearner(weights, self.penalties, self.intercept, setup, tuned, only)
 
     def __repr__(self) -> str:
         return (

@@ -109,8 +109,8 @@ class Nnx(Own):
         for at, leaf in enumerate(leaves):
             leaves[at] = jnp.zeros_like(leaf)
             if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-                stream = jax.random.fold_in(key_of(0) if key is None else key, at)
-                leaves[at] = jax.random.split(stream, leaf.shape)
+                pipeline = jax.random.fold_in(key_of(0) if key is None else key, at)
+                leaves[at] = jax.random.split(pipeline, leaf.shape)
         module = nnx.merge(self.definition, parameters, structure.unflatten(leaves), others)
         module = nnx.clone(module)
         module.eval() if key is None else module.train()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common.arrays import Array, Flags, Reals, namespace
-from jwerm.losses import Clipped, Logistic, Loss, Poisson, Squared
+from jwerm.losses import Loss
 
 REACH = 8.0
 """The values that a network learns from lie within so many units of their centre."""
@@ -36,9 +36,9 @@ class Scaler(NamedTuple):
 
     def coarseness(self, loss: Loss) -> float:
         """From 0 to 1, how easily a network fits the targets exactly, and so hides their noise."""
-        if isinstance(loss, Poisson):
+        if loss.predicts_counts:
             return np.exp(-np.exp(self.level))
-        return float(isinstance(loss, Logistic))
+        return float(loss.predicts_probability)
 
 
 def measure(loss: Loss, features: Reals, targets: Reals, shares: Reals, n_eff: float) -> Scaler:
@@ -101,18 +101,12 @@ def _start(
     """The best constant score, how far scores may lie from it, and each row's slope there."""
     mean = float(targets[0] + signed @ (targets - targets[0]))
     deviation = np.sqrt(sizes @ (targets - mean) ** 2)
-    if isinstance(loss, Squared):
-        return mean, deviation, 2 * (mean - targets)
-    if isinstance(loss, Logistic):  # Half a row of each class keeps the odds finite.
-        share = (n_eff * np.clip(mean, 0, 1) + 0.5) / (n_eff + 1)
-        return np.log(share / (1 - share)), 1.0, np.full_like(targets, (share * (1 - share)) ** 0.5)
-    if isinstance(loss, Poisson):
-        rate = mean if mean > 0 else float(sizes @ targets) or 0.5 / n_eff
-        return np.log(rate), min(deviation / rate, 1.0), rate - targets
+    if (constant := loss.best_constant(targets, sizes, mean, deviation, n_eff)) is not None:
+        return constant
     middle, deviation, *_ = (float(value[0]) for value in _moments(targets[:, None], sizes))
     level = _search(loss, targets, signed, middle, deviation)
     spread = max(deviation, abs(level - middle) / 2)
-    if isinstance(loss, Clipped):
+    if loss.has_bounded_slope:
         return level, spread, loss.slope(level, targets)
     above, below = loss(level + 1e-3 * spread * np.array([[1], [-1]]), targets)
     return level, spread, (above - below) / (2e-3 * spread)

@@ -2,15 +2,19 @@
 
 import inspect
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
+from jwerm.backends import Engine, devices_of, named
 from jwerm.common.arrays import Reals, crossed
 from jwerm.common.checks import above, integer, is_auto, number, parameter, sizes, whole
 from jwerm.errors import InputError
 from jwerm.losses import Loss
+from jwerm.models.learner import Learner
+from jwerm.models.model import Model, Setup
+from jwerm.weights import Weights
 
 if TYPE_CHECKING:
     from jwerm.models.networks.trainer import NetworkTrainer
@@ -18,7 +22,14 @@ if TYPE_CHECKING:
 WIDEST, DEEPEST, MOST_SETTINGS = 16384, 64, 1_000_000
 
 
-class Network:
+class FlaxModule(Protocol):
+    """A module of ``flax.linen`` or ``flax.nnx``."""
+
+    @property
+    def __call__(self) -> Callable[..., object]: ...
+
+
+class Network(Model):
     """Your own flax module (``linen`` or ``nnx``), trained under every weighting scheme.
 
     It is called with standardised features, ``(rows, p)`` in float32, and returns one number a row.
@@ -37,6 +48,7 @@ class Network:
             ``steps``, and more while the memory is filling.
     """
 
+    is_costly = crosses_seeds = True
     _usual_rate = 0.01
 
     def __init__(
@@ -90,24 +102,37 @@ class Network:
         values = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
         return {k: v[0] if isinstance(v, list) and len(v) == 1 else v for k, v in values.items()}
 
-    def first(self) -> Self:
+    def plain(self) -> Self:
         """The same model with only the first entry of every list."""
         given = self.arguments
         return type(self)(**{k: v[0] if isinstance(v, list) else v for k, v in given.items()})
 
-    def settings(self, seed: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
+    def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
         """One entry a setting. A size that is ``"auto"`` is NaN."""
         lists = {
             name: np.array([np.nan if value == "auto" else value for value in values], float)
             for name in ("width", "depth", "learning_rate", "weight_decay")
             if (values := getattr(self, name, None))
         }
-        lists["seed"] = np.array(self.seed or _seeds(seed))
+        lists["seed"] = np.array(self.seed or _seeds(seeds))
         if (total := np.prod([float(len(v)) for v in lists.values()])) > MOST_SETTINGS:
             raise InputError(f"The network's lists cross to {total:,.0f} settings; shorten them.")
         return crossed(**lists)
 
-    def learner(
+    def is_searched(self, loss: Loss) -> bool:
+        return True
+
+    def engine_name(self, engine: Engine, loss: Loss) -> str:
+        return named(engine, "xla")
+
+    def learner(self, weights: Weights, setup: Setup) -> Learner:
+        from jwerm.models.networks.learner import NetworkLearner
+
+        devices = devices_of(setup.engine)
+        trainer = self.trainer(setup.loss, setup.seeds, setup.features, len(weights), devices)
+        return NetworkLearner(trainer, weights, setup)
+
+    def trainer(
         self, loss: Loss, seed: Sequence[int], features: int, weightings: int, devices: Any = None
     ) -> "NetworkTrainer":
         from jwerm.models.networks.trainer import NetworkTrainer

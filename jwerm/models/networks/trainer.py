@@ -53,10 +53,10 @@ class NetworkTrainer:
             self.own = None if isinstance(model, MLP) else adopt(model.module, features)
             self._require_room(self._architecture(self._sizes(np.ones(self.count))))
 
-    def fit(self, previous: Reals, lesson: TrainingSet) -> Reals:
+    def fit(self, previous: Reals, training_set: TrainingSet) -> Reals:
         """Every fit as one vector. Training continues from ``previous``, unless that is empty."""
         old = self._read(previous) if len(previous) else None
-        rows, n_eff, scalers = self._prepare(lesson)
+        rows, n_eff, scalers = self._prepare(training_set)
         sizes = self._sizes(n_eff[self.weighting])
         architecture = self._architecture(sizes)
         self._require_room(architecture)
@@ -68,14 +68,16 @@ class NetworkTrainer:
         are_codes = np.zeros(self.features, bool)
         if self.own:
             with running.arithmetic(), self._blaming_the_user():
-                are_codes = codes.find(self.own, lesson.features)
+                are_codes = codes.find(self.own, training_set.features)
         drawn = self.model.batch_size * min(self.model.steps, 1000)
         devices = self.devices.for_training(self.count * architecture.layout.size * drawn)
 
         def trained(own: Sequence[int]) -> list[list[Reals]]:
             with running.arithmetic(), self._blaming_the_user():
                 jobs = [
-                    self._job(g, lesson.origin, scalers[self.weighting[g]], are_codes, old, new)
+                    self._job(
+                        g, training_set.origin, scalers[self.weighting[g]], are_codes, old, new
+                    )
                     for g in own
                 ]
                 results = running.train(recipe, rows, jobs, self.count, devices)
@@ -85,7 +87,7 @@ class NetworkTrainer:
                     new.record(g, job.scaler, variables)
             return [[new.table[g]] for g in own]
 
-        found = devices.share((lesson.origin, new.table.shape), live, trained)
+        found = devices.share((training_set.origin, new.table.shape), live, trained)
         new.table[live] = [row for (row,) in found]
         return new.table.ravel()
 
@@ -125,16 +127,19 @@ class NetworkTrainer:
         width, depth = self._read(cells).sizes.T.astype(np.int64)
         return {} if self.own else {"width": width, "depth": depth}
 
-    def _prepare(self, lesson: TrainingSet) -> tuple[Rows, Reals, dict[int, Scaler]]:
+    def _prepare(self, training_set: TrainingSet) -> tuple[Rows, Reals, dict[int, Scaler]]:
         """Each scheme is measured on its own rows alone, down to the order of its sums."""
-        count = len(lesson.targets)
+        count = len(training_set.targets)
         length = 2**13 if count <= 2**13 else 1 << max(count - 1, 2**15).bit_length()
         decks = np.zeros((self.weightings, self.cards), np.int32)
         rows = Rows(np.zeros((length, self.features)), np.zeros(length), decks)
-        rows.features[:count], rows.targets[:count] = lesson.features[::-1], lesson.targets[::-1]
+        rows.features[:count], rows.targets[:count] = (
+            training_set.features[::-1],
+            training_set.targets[::-1],
+        )
         n_eff, scalers = np.zeros(self.weightings), {}
-        for scheme, weights in enumerate(lesson.weights[:, ::-1]):
-            (size,) = lesson._replace(weights=weights[weights != 0][None]).n_eff
+        for scheme, weights in enumerate(training_set.weights[:, ::-1]):
+            (size,) = training_set._replace(weights=weights[weights != 0][None]).n_eff
             if size > 0:
                 n_eff[scheme], decks[scheme] = max(size, 1), sampling.deck(weights, self.cards)
                 at, shares = sampling.survey(weights)
@@ -153,7 +158,7 @@ class NetworkTrainer:
             old = None
         seed = int(self.settings["seed"][g])
         rng = np.random.default_rng([origin, seed])
-        offsets, stream = rng.random(model.batch_size), rng.integers(2**62)
+        offsets, pipeline = rng.random(model.batch_size), rng.integers(2**62)
         if self.own:
             variables = old.variables[g] if old else self.own.initial(seed)
             scaler = scaling.held(old.scaler(g), scaler) if old else scaler
@@ -174,7 +179,7 @@ class NetworkTrainer:
             scaler=Scaler._make(np.asarray(field, float) for field in scaler),
             weighting=self.weighting[g],
             offsets=offsets,
-            seed=stream,
+            seed=pipeline,
             steps=np.int64(steps),
             rate=self.settings["learning_rate"][g] if model.learning_rate else np.float64(0),
             decay=self.settings["weight_decay"][g] * varied**0.5 / n_eff**0.8,

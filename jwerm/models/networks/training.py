@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from jwerm.common.arrays import Array
-from jwerm.losses import Clipped, Loss
+from jwerm.losses import Loss
 from jwerm.models.networks.layout import Architecture
 from jwerm.models.networks.sampling import draw, key_of
 from jwerm.models.networks.scaling import Scaler
@@ -57,7 +57,7 @@ class Job(NamedTuple):
     bound: Array
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     inputs: Array
     targets: Array
     signs: Array
@@ -71,15 +71,15 @@ def _train(recipe: Recipe, rows: Rows, job: Job, stride: int = 1) -> tuple[Array
     (architecture, loss, own), scaler = recipe, job.scaler
     optimiser = optax.with_extra_args_support(ADAM if own is None else own)
 
-    def batch_at(step: Array) -> Batch:
+    def batch_at(step: Array) -> Minibatch:
         at, signs = draw(rows.decks, job.weighting, job.offsets, step)
-        return Batch(scaler.inputs(rows.features[at]), rows.targets[at], signs)
+        return Minibatch(scaler.inputs(rows.features[at]), rows.targets[at], signs)
 
-    def losses(output: Array, batch: Batch) -> Array:
+    def losses(output: Array, batch: Minibatch) -> Array:
         return loss.of_score(scaler.score(output), batch.targets) / scaler.steepness
 
-    def slopes_at(output: Array, batch: Batch) -> Array:
-        if isinstance(loss, Clipped):
+    def slopes_at(output: Array, batch: Minibatch) -> Array:
+        if loss.has_bounded_slope:
             slopes = loss.slope(scaler.score(output), batch.targets)
             return slopes * scaler.spread / scaler.steepness
         return jax.grad(lambda values: losses(values, batch).sum())(output.astype(np.float64))

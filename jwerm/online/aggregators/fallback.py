@@ -18,7 +18,7 @@ from jwerm.common.ragged import Ragged, Running
 from jwerm.losses import Loss
 from jwerm.numerics.mixer import FIRST_ROWS, ROUNDING
 from jwerm.online.naive.naive import NAMES
-from jwerm.online.safeguards.beginning import Lean
+from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
 
 TIMES = 256
@@ -35,7 +35,7 @@ class Fallback(NamedTuple):
     waiting: Reals  # For each waiting row, the mix as it leant and the naive forecasts.
 
     @classmethod
-    def start(cls, memories: int) -> "Fallback":
+    def init(cls, memories: int) -> "Fallback":
         sums, parts = np.zeros((memories, 2 * len(NAMES) + 2)), np.zeros((memories, len(NAMES)))
         return cls(sums, np.zeros(memories, np.int64), parts, np.empty((0, 1 + len(NAMES))))
 
@@ -43,12 +43,18 @@ class Fallback(NamedTuple):
     def has_ended(self) -> bool:
         return bool((self.times == TIMES).all() and not self.parts.any())
 
-    def advance(
-        self, schedule: Schedule, mix: Reals, naive: Reals, lean: Lean, targets: Reals, loss: Loss
+    def step(
+        self,
+        schedule: Schedule,
+        mix: Reals,
+        naive: Reals,
+        predicted: GuardedPredictions,
+        loss: Loss,
     ) -> tuple["Fallback", Reals]:
-        """The parts in the turn's new rows, as (rows, 3), given the ``targets`` of its table."""
+        """Give the naive forecasts' parts in the new rows, as (rows, 3)."""
         if self.has_ended:
             return self._replace(waiting=self.waiting[:0]), np.zeros_like(naive)
+        lean, targets = predicted.caution.lean(predicted.naive), predicted.targets
         view, table = schedule.by_memory, np.full((len(targets), 1 + len(NAMES)), np.nan)
         new = slice(len(targets) - len(mix), None)
         table[new] = np.column_stack([mix, naive])

@@ -1,27 +1,55 @@
-"""Tunes one half-life by gradient descent through a backtest of past rows."""
+"""The rule that follows one exponential fit, whose half-life is tuned by gradient descent."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jwerm.common.arrays import Array as AnyArray
+from jwerm.backends import Engine
+from jwerm.common.arguments import Length
+from jwerm.common.arrays import Flags, Reals
 from jwerm.common.checks import count, number
 from jwerm.common.durations import Unit, read_length
-from jwerm.numerics import factor, moments
-from jwerm.numerics.problems import LinearSettings
-from jwerm.numerics.summaries import Summariser
+from jwerm.data.rows import Schema
+from jwerm.errors import InputError
+from jwerm.losses import Loss
+from jwerm.models.linear.model import Linear
+from jwerm.models.model import Model
+from jwerm.online.aggregators.aggregator import AggregatorState, Candidates, Chooser, Forecast, Rule
+from jwerm.online.aggregators.tuning import Tuner
+from jwerm.online.safeguards.predictions import GuardedPredictions
+from jwerm.online.schedule import Schedule
+from jwerm.online.timeline import Timeline
 
-RANGE = 256
-"""The half-life stays within this factor of its start."""
+
+class TunedChooser(Chooser):
+    """Issues the prediction of the tuned scheme, which is the last, and so has nothing to learn."""
+
+    def init(self, memories: int) -> None:
+        return None
+
+    def experts(self, predicted: GuardedPredictions) -> list[Reals]:
+        tuned, baseline = predicted.schemes.only[-1], predicted.baseline
+        tuned, caution = np.where(np.isnan(tuned + baseline), baseline, tuned), predicted.caution
+        tuned[caution.at] = caution.confined(caution.applied(tuned[caution.at]), predicted.extremes)
+        return [tuned]
+
+    def step(
+        self,
+        state: AggregatorState | None,
+        schedule: Schedule,
+        predicted: GuardedPredictions,
+        experts: list[Reals],
+        marked: Flags | None,
+    ) -> tuple[None, Forecast]:
+        return None, self._issued(experts[0], predicted)._replace(chosen=predicted.half_lives)
+
+    def shares(self, state: AggregatorState | None) -> None:
+        return None
 
 
 @dataclass(frozen=True)
-class Gradient:
+class Gradient(Rule):
     """For ``select=``: one exponential fit whose half-life is tuned as the rows arrive.
 
     Each tuning backtests the latest rows, differentiates that backtest's loss in the logarithm of
@@ -36,7 +64,10 @@ class Gradient:
         learning_rate: The size of the first of them. Each is 0.7 of the one before.
     """
 
-    start: Any = 128
+    name = "gradient"
+    wording = "the tuned fit", "tuned online"
+
+    start: Length = 128
     every: int = 250
     history: int = 1000
     steps: int = 6
@@ -55,69 +86,18 @@ class Gradient:
         value, unit = read_length("start", self.start)
         return value, unit if unit is Unit.TIME else Unit.STEPS
 
+    @property
+    def tuned(self) -> Unit:
+        return self.first[1]
 
-class Past(NamedTuple):
-    """One series' latest rows, padded with rows that have no weight."""
+    def require(self, model: Model, loss: Loss, score: Loss) -> None:
+        if not (model.is_least_squares(loss) and score.is_squared):
+            raise InputError(
+                'Gradient tuning is for Linear under the squared loss; select "mix" or "leader".'
+            )
 
-    values: AnyArray
-    weights: AnyArray
-    gaps: AnyArray
-    known: AnyArray  # How many of the rows predict each.
-    score_weights: AnyArray
+    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser:
+        return TunedChooser(candidates)
 
-
-def loss(learner: Summariser, settings: LinearSettings, log_half_life: Array, past: Past) -> Array:
-    """The weighted sum of squared errors of a walk-forward over these rows."""
-
-    def step(both: Any, row: tuple[Array, ...]) -> tuple[Any, Any]:
-        (recent, whole), (values, weight, decay) = both, row
-        return (
-            learner.add(recent, values, weight, decay),
-            moments.add(whole, values, weight),
-        ), both
-
-    def predict(recent: Any, whole: moments.Moments, rows: Array, values: Array) -> Array:
-        fit = learner.solve(recent, settings, whole.scatter / jnp.maximum(rows, 1))
-        return learner.design(values[:-1]) @ factor.back_substitute(fit.upper, fit.upper[:, -1])
-
-    decays = jnp.exp(-np.log(2) * past.gaps / jnp.exp(log_half_life))
-    _, sums = lax.scan(step, (learner.empty(),) * 2, (past.values, past.weights, decays))
-    rows = jnp.cumsum(past.weights > 0) - (past.weights > 0)
-    known = jax.tree.map(lambda leaf: leaf[past.known], (*sums, rows))
-    errors = jax.vmap(predict)(*known, past.values) - past.values[:, -1]
-    scored = known[-1] > max(30, 2 * learner.features)
-    return jnp.where(scored, past.score_weights * errors**2, 0).sum()
-
-
-@partial(jax.jit, static_argnames=("learner", "steps", "shared"))
-def descend(
-    learner: Summariser,
-    settings: LinearSettings,
-    start: Array,
-    pasts: Past,
-    bounds: tuple[float, float],
-    learning_rate: float,
-    steps: int,
-    shared: bool,
-) -> Array:
-    """Each series' tuned log half-life. If it is ``shared``, their losses are summed."""
-    import optax
-
-    optimiser = optax.adam(optax.exponential_decay(learning_rate, 1, 0.7), b1=0.5)
-
-    def value_and_slope(point_and_past: tuple[Array, Past]) -> tuple[Array, Array]:
-        point, past = point_and_past
-        return jax.jvp(lambda at: loss(learner, settings, at, past), (point,), (jnp.ones(()),))
-
-    def step(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], tuple[Array, Array]]:
-        point, state = carry
-        found = lax.map(value_and_slope, (point, pasts))
-        value, slope = (jnp.full_like(v, v.sum()) if shared else v for v in found)
-        # The slope of the loss's logarithm has no units.
-        update, state = optimiser.update(jnp.nan_to_num(factor.divide(slope, value)), state)
-        return (jnp.clip(point + jnp.asarray(update), *bounds), state), (point, value)
-
-    _, (points, values) = lax.scan(step, (start, optimiser.init(start)), length=steps + 1)
-    values = jnp.nan_to_num(values, nan=jnp.inf)
-    best = jnp.argmax(values <= values.min(axis=0) * (1 + 1e-9), axis=0)
-    return jnp.take_along_axis(points, best[None], axis=0)[0]
+    def tuner(self, model: Model, timeline: Timeline, schema: Schema) -> Tuner:
+        return Tuner(self, cast(Linear, model), timeline, schema)

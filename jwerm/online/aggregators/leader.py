@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jwerm.common.arrays import Reals
+from jwerm.backends import Engine
+from jwerm.common.arrays import Flags, Reals
 from jwerm.losses import Loss
+from jwerm.numerics.leader import follow
 from jwerm.numerics.problems import Rounds
-from jwerm.numerics.replay import play, replay
-
-_TIE = 1e-12  # Losses this close are equal, or rounding would choose between them.
+from jwerm.numerics.replay import play
+from jwerm.online.aggregators import rounds
+from jwerm.online.aggregators.aggregator import AggregatorState, Candidates, Chooser, Forecast, Rule
+from jwerm.online.aggregators.rounds import Record
+from jwerm.online.safeguards.predictions import GuardedPredictions
+from jwerm.online.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -34,33 +36,70 @@ class Leader:
         return np.tile([*[0.0] * self.experts, self.preference[0]], (series, 1))
 
     def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        follow = partial(_follow, loss=self.loss)
-        state, issued = play(follow, state, rounds, self.baseline, np.array(self.preference))
+        rule = partial(follow, loss=self.loss)
+        state, issued = play(rule, state, rounds, self.baseline, np.array(self.preference))
         return state, issued
+
+    def traced(
+        self, state: Reals, rounds: Rounds, marked: Flags | None
+    ) -> tuple[Reals, Reals, None]:
+        return *self.run(state, rounds), None
 
     def shares(self, state: Reals) -> Reals:
         return 1.0 * (np.arange(self.experts) == state[:, -1:])
 
 
-@partial(jax.jit, static_argnames="loss")
-def _follow(
-    states: Array, rounds: Rounds, baseline: Array, preference: Array, loss: Loss
-) -> tuple[Array, Array]:
-    def learn(row: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        (state, issued), experts = loop, rounds.forecasts[row]
-        losses = loss(
-            jnp.where(jnp.isnan(experts), experts[baseline], experts), rounds.targets[row]
+class LeaderChooser(Chooser):
+    def __init__(self, candidates: Candidates) -> None:
+        super().__init__(candidates)
+        self._leader = Leader(
+            candidates.count, candidates.baseline, candidates.longest_first, candidates.score
         )
-        scored = ~jnp.isnan(issued[row, -1] - rounds.targets[row])
-        return state.at[:-1].add(jnp.where(scored, rounds.weights[row] * losses, 0)), issued
 
-    def forecast(row: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        (state, issued), experts = loop, rounds.forecasts[row]
-        losses = jnp.where(jnp.isnan(experts), jnp.inf, state[:-1])[preference]
-        leader = preference[jnp.argmax(losses <= losses.min() * (1 + _TIE))]
-        leader = jnp.where(losses.min() < jnp.inf, leader, baseline)
-        silent = jnp.isnan(experts[baseline])
-        said = jnp.where(silent, jnp.nan, jnp.stack([leader, experts[leader]]))
-        return state.at[-1].set(jnp.where(silent, state[-1], leader)), issued.at[row].set(said)
+    def init(self, memories: int) -> AggregatorState:
+        return AggregatorState(Record.init(self._leader, memories))
 
-    return replay(learn, forecast, lambda s: s, states, rounds.issued, rounds.turns, rounds.known)
+    def experts(self, predicted: GuardedPredictions) -> list[Reals]:
+        own, baseline, caution = self.candidates, predicted.baseline, self._caution(predicted)
+        schemes = np.array(predicted.schemes.only[: own.count])
+        start = schemes[own.baseline]
+        schemes[own.baseline] = np.where(np.isnan(start + baseline), baseline, start)
+        # A leader has no fences to keep a lucky short memory in.
+        schemes[:, caution.at] = caution.confined(schemes[:, caution.at], predicted.extremes)
+        doubted = caution.doubted()
+        schemes[:, doubted.at] = doubted.applied(schemes[:, doubted.at])
+        return [*schemes]
+
+    def step(
+        self,
+        state: AggregatorState | None,
+        schedule: Schedule,
+        predicted: GuardedPredictions,
+        experts: list[Reals],
+        marked: Flags | None,
+    ) -> tuple[AggregatorState, Forecast]:
+        assert state is not None
+        record, issued, _ = rounds.step(
+            self._leader, state.record, schedule, experts, predicted.targets
+        )
+        place, values = issued.T
+        return AggregatorState(record), self._issued(values, predicted)._replace(chosen=place)
+
+    def shares(self, state: AggregatorState | None) -> Reals:
+        assert state is not None
+        return self._leader.shares(state.record.cells)
+
+
+@dataclass(frozen=True)
+class LeaderRule(Rule):
+    name = "leader"
+    wording = "the leader", "by the leader"
+
+    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser:
+        return LeaderChooser(candidates)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+LEADER = LeaderRule()

@@ -1,14 +1,27 @@
-"""The online mix of experts, whose rule is in ``engines/xla/mixer.py``."""
+"""The online mix of experts. Its arithmetic is in ``numerics/mixer.py``."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from jwerm.backends import Engine
-from jwerm.common.arrays import Flags, Integers, Reals
-from jwerm.losses import Logistic, Loss, Poisson
+from jwerm.common.arrays import Flags, Reals
+from jwerm.losses import Loss
 from jwerm.numerics.layouts import INNER_MIXERS, MixerState, zeros
 from jwerm.numerics.problems import Rounds
+from jwerm.online.aggregators import rounds
+from jwerm.online.aggregators.aggregator import (
+    AggregatorState,
+    Candidates,
+    Chooser,
+    Forecast,
+    Rule,
+)
+from jwerm.online.aggregators.fallback import Fallback, blended, with_parts
+from jwerm.online.aggregators.rounds import Record
+from jwerm.online.naive import naive
+from jwerm.online.safeguards.predictions import GuardedPredictions
+from jwerm.online.schedule import Schedule
 
 TRUSTED_LEVERAGE = 2
 
@@ -17,7 +30,7 @@ TRUSTED_LEVERAGE = 2
 class Mix:
     """Regret is measured against the forecast that was actually issued, however long ago that was.
 
-    The mix starts from the expert ``baseline``. Its forecast is the last output.
+    The mix starts from the expert ``baseline``. Its forecast is the last number that it issues.
     """
 
     experts: int
@@ -30,17 +43,100 @@ class Mix:
         return zeros(series, MixerState.shapes(self.experts))
 
     def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        return self.traced(state, rounds, None)[:2]
+        state, issued, _ = self.traced(state, rounds, None)
+        return state, issued
 
     def traced(
         self, state: Reals, rounds: Rounds, marked: Flags | None
     ) -> tuple[Reals, Reals, Reals]:
-        """``run``, and then the shares in each marked row, if that was forecast."""
+        """Run, and also give the shares in each marked row that was forecast."""
         return self.engine.mix(state, rounds, self.baseline, self.loss, marked)
 
     def shares(self, state: Reals) -> Reals:
-        """Each expert's part in each series' latest forecast."""
+        """Give each expert's part in each series' latest forecast."""
         return state[:, -self.experts :]
+
+
+class MixChooser(Chooser):
+    """Mixes the schemes, held to their fences, with the naive forecasts after them."""
+
+    def __init__(self, candidates: Candidates, engine: Engine) -> None:
+        super().__init__(candidates)
+        loss = candidates.score if candidates.score.has_slope else candidates.loss
+        self._mix = Mix(candidates.count + len(naive.NAMES), candidates.baseline, engine, loss)
+        self.needs = ("leverage",) if candidates.may_extrapolate else ()
+
+    def init(self, memories: int) -> AggregatorState:
+        return AggregatorState(Record.init(self._mix, memories), Fallback.init(memories))
+
+    def experts(self, predicted: GuardedPredictions) -> list[Reals]:
+        own, baseline, caution = self.candidates, predicted.baseline, self._caution(predicted)
+        schemes = predicted.schemes.only[: own.count]
+        if own.may_extrapolate:
+            leverage = np.asarray(predicted.schemes.leverage)[: own.count]
+            schemes = shrink_by_leverage(schemes, leverage, baseline, own.loss)
+        schemes = self._mix.engine.fence(schemes)
+
+        # A row has a forecast if the expert for full history has, and the mix starts from that.
+        start = schemes[own.baseline]
+        start = np.where(np.isnan(start + baseline), baseline, start)
+        if own.is_least_squares:
+            start[caution.at] = np.where(np.isnan(baseline[caution.at]), np.nan, caution.ridge)
+        if (doubted := caution.doubted()).at.size:
+            schemes = np.array(schemes)
+            schemes[:, doubted.at] = doubted.applied(schemes[:, doubted.at])
+            start[doubted.at] = doubted.applied(start[doubted.at])
+
+        # An expert with no forecast is not doubted, so it would wake with an unearned say.
+        last, mean, seasonal = predicted.naive.values
+        experts = [*schemes, last, mean, np.where(np.isnan(seasonal), last, seasonal)]
+        experts[own.baseline] = start
+        if self._mix.loss.domain:
+            return [*self._mix.loss.clip_to_domain(np.asarray(experts), baseline, predicted.known)]
+        return experts
+
+    def step(
+        self,
+        state: AggregatorState | None,
+        schedule: Schedule,
+        predicted: GuardedPredictions,
+        experts: list[Reals],
+        marked: Flags | None,
+    ) -> tuple[AggregatorState, Forecast]:
+        assert state is not None
+        assert state.fallback is not None
+        record, issued, shares = rounds.step(
+            self._mix, state.record, schedule, experts, predicted.targets, marked
+        )
+        values, fallback = issued[:, -1], state.fallback
+        if not self._mix.loss.predicts_scores:  # A target cannot stand in for a score.
+            simple = np.transpose(experts[-len(naive.NAMES) :])
+            fallback, parts = fallback.step(schedule, values, simple, predicted, self._mix.loss)
+            values = blended(values, simple, parts)
+            shares = None if shares is None else with_parts(shares, parts[marked])
+        forecast = self._issued(values, predicted)._replace(shares=shares)
+        return AggregatorState(record, fallback), forecast
+
+    def shares(self, state: AggregatorState | None) -> Reals:
+        assert state is not None
+        assert state.fallback is not None
+        return with_parts(self._mix.shares(state.record.cells), state.fallback.parts)
+
+
+@dataclass(frozen=True)
+class MixRule(Rule):
+    name = "mix"
+    wording = "the mix", "mixed online"
+    picks_one = False
+
+    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser:
+        return MixChooser(candidates, engine)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+MIX = MixRule()
 
 
 def shrink_by_leverage(predictions: Reals, leverage: Reals, baseline: Reals, loss: Loss) -> Reals:
@@ -55,14 +151,3 @@ def shrink_by_leverage(predictions: Reals, leverage: Reals, baseline: Reals, los
     departure = (loss.link(predictions[far]) - base) * (TRUSTED_LEVERAGE / leverage[far])
     result[far] = loss.response(base + departure)
     return result
-
-
-def clip_to_domain(loss: Loss, experts: Reals, baseline: Reals, rows: Integers) -> Reals:
-    """Keep forecasts from being surer than so many rows can justify.
-
-    These losses have no bound, and nor have their slopes: one sure forecast that failed would
-    otherwise outweigh all that the mixers have learnt.
-    """
-    if isinstance(loss, Logistic):
-        return experts.clip(0.5 / (rows + 1), 1 - 0.5 / (rows + 1))
-    return np.maximum(experts, baseline / 100) if isinstance(loss, Poisson) else experts

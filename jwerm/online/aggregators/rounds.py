@@ -1,9 +1,10 @@
-"""Runs an online rule through a turn, and keeps what it said of each row until the row is known."""
+"""Runs an online algorithm over a schedule, and keeps what it said until each row is known."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from jaxtyping import Float
 
 from jwerm.backends.engine import capacity
 from jwerm.common import ragged
@@ -11,34 +12,51 @@ from jwerm.common.arrays import Flags, Reals
 from jwerm.common.buffers import aligned, padded
 from jwerm.common.ragged import Index
 from jwerm.numerics.problems import Rounds, Turns
-from jwerm.online.aggregators.mix import Mix
-from jwerm.online.aggregators.rule import Rule
-from jwerm.online.schedule import Groups, Schedule
+from jwerm.online.schedule import Schedule
 
 
-class Online(NamedTuple):
-    cells: Reals
-    forecasts: Reals  # (waiting rows, experts)
-    issued: Reals  # (waiting rows, outputs)
+class OnlineAlgorithm(Protocol):
+    """Says ``outputs`` numbers of each row from its experts, and learns once the row is known."""
+
+    @property
+    def experts(self) -> int: ...
+
+    @property
+    def outputs(self) -> int: ...
+
+    def start(self, series: int) -> Reals: ...
+
+    def traced(
+        self, state: Reals, rounds: Rounds, marked: Flags | None
+    ) -> tuple[Reals, Reals, Reals | None]:
+        """Give the next state, ``issued`` with the new rows filled in, and the marked shares."""
+
+
+class Record(NamedTuple):
+    """The algorithm's own numbers, and what went in and came out for the rows that still wait."""
+
+    cells: Float[np.ndarray, "memories cells"]
+    forecasts: Float[np.ndarray, "waiting experts"]
+    issued: Float[np.ndarray, "waiting outputs"]
 
     @classmethod
-    def start(cls, rule: Rule, groups: int) -> "Online":
+    def init(cls, rule: OnlineAlgorithm, groups: int) -> "Record":
         return cls(rule.start(groups), np.empty((0, rule.experts)), np.empty((0, rule.outputs)))
 
 
-def advance(
-    rule: Rule,
-    state: Online,
+def step(
+    rule: OnlineAlgorithm,
+    state: Record,
     schedule: Schedule,
-    view: Groups,
-    experts: Reals | Sequence[Reals],
+    experts: Sequence[Reals],
     targets: Reals,
     marked: Flags | None = None,
-) -> tuple[Online, Reals, Reals | None]:
-    """What the rule says of the new rows, from their (experts, rows) and the table's targets.
+) -> tuple[Record, Reals, Reals | None]:
+    """Say what the algorithm makes of the new rows, given the targets of the schedule's table.
 
-    Last come a mix's shares in the new rows that are ``marked``.
+    Last come the experts' shares in the new rows that are ``marked``.
     """
+    view = schedule.by_memory
     waiting, starts = len(state.issued), ragged.starts(view.counts)
     issued = np.vstack([state.issued, np.full((len(experts[0]), rule.outputs), np.nan)])
     forecasts, ordered = _joined(state.forecasts.T, experts, view.order)
@@ -49,19 +67,22 @@ def advance(
     turns = Turns(starts, starts + view.released, starts + view.waiting, starts + view.counts)
     closes = ragged.closes(time, view.counts)
     rounds = Rounds(turns, ordered, targets, weights, closes, known, issued)
-    if marked is not None and isinstance(rule, Mix):
+    flags = None
+    if marked is not None:
         flags = ragged.take(np.append(np.zeros(waiting, bool), marked), view.order)
-        cells, issued, shares = rule.traced(state.cells, rounds, flags)
-        shares = view.unsorted_marks(np.where(np.isnan(issued[flags, -1:]), np.nan, shares), marked)
+    cells, issued, shares = rule.traced(state.cells, rounds, flags)
+    if marked is None or shares is None:
+        shares = None
     else:
-        (cells, issued), shares = rule.run(state.cells, rounds), None
+        shares = np.where(np.isnan(issued[flags, -1:]), np.nan, shares)
+        shares = view.unsorted_marks(shares, view.sorted(marked))
 
     issued = ragged.unsorted(issued, view.order)
     rest = schedule.table.number.searchsorted(schedule.after.waiting.number)
-    return Online(cells, forecasts[:, rest].T.copy(), issued[rest]), issued[waiting:], shares
+    return Record(cells, forecasts[:, rest].T.copy(), issued[rest]), issued[waiting:], shares
 
 
-def _joined(old: Reals, new: Reals | Sequence[Reals], order: Index) -> tuple[Reals, Reals]:
+def _joined(old: Reals, new: Sequence[Reals], order: Index) -> tuple[Reals, Reals]:
     """The table's forecasts, and the same in order, laid out as a kernel reads them."""
     count = old.shape[1] + len(new[0])
     whole = aligned((len(old), capacity(count)))

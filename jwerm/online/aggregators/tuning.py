@@ -1,8 +1,7 @@
 """Keeps the latest rows, and tunes a half-life on them at a cadence."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import jax
 import numpy as np
 
 from jwerm.common import ragged
@@ -12,19 +11,37 @@ from jwerm.common.durations import Unit
 from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
-from jwerm.models.linear.model import Penalties
+from jwerm.models.linear.model import Linear
+from jwerm.numerics.descent import TuningRows, descend
 from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
 from jwerm.numerics.summaries import Summariser
-from jwerm.online.aggregators.gradient import RANGE, Gradient, Past, descend
-from jwerm.online.recipe import Recipe
-from jwerm.online.safeguards.warm_up import rows_to_warm_up
+from jwerm.online.safeguards.admission import Admission
+from jwerm.online.safeguards.warm_up import newest, rows_to_warm_up
+from jwerm.online.schedule import Groups
 from jwerm.online.timeline import IndexedRows, Timeline
 
+RANGE = 256
+"""The half-life stays within this factor of its start."""
 FIRST_TUNING = 64
 _LEAST_ROWS = 1100  # One compiled shape serves the default from its first tuning on.
 
 
-class Tuning(NamedTuple):
+class Descent(Protocol):
+    """The settings of `jwerm.Gradient`."""
+
+    @property
+    def first(self) -> tuple[float, Unit]: ...
+    @property
+    def every(self) -> int: ...
+    @property
+    def history(self) -> int: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def learning_rate(self) -> float: ...
+
+
+class TuningState(NamedTuple):
     log_half_life: Reals  # For each memory,
     step: Integers  # and the step at which it was last tuned.
     past: Ragged[IndexedRows]  # For each model.
@@ -36,9 +53,7 @@ class Tuner:
     So a new half-life applies from then on, and the fit never has to be rebuilt.
     """
 
-    def __init__(
-        self, rule: Gradient, setting: Penalties, recipe: Recipe, timeline: Timeline, schema: Schema
-    ) -> None:
+    def __init__(self, rule: Descent, model: Linear, timeline: Timeline, schema: Schema) -> None:
         if timeline.pooled and not timeline.shared:
             raise InputError(
                 'Gradient tuning gives a pooled model one half-life; leave out memory="series", '
@@ -46,17 +61,30 @@ class Tuner:
             )
         self._rule, self._timeline, self._per_second = rule, timeline, schema.per_second
         self._learner = Summariser(
-            Forgetting.DECAY, Solver.PENALISED, recipe.method.intercept, schema.width
+            Forgetting.DECAY, Solver.PENALISED, model.intercept, schema.width
         )
-        self._settings = LinearSettings(0.0, 0.0, *(float(values[0]) for values in setting))
+        self._settings = LinearSettings(
+            0.0, 0.0, *(float(values[0]) for values in model.tuned_setting)
+        )
         self._first, self._unit = np.log(float(rule.first[0])), rule.first[1]
 
-    def start(self, like: IndexedRows, models: int, memories: int) -> Tuning:
+    def init(self, like: IndexedRows, models: int, memories: int) -> TuningState:
         steps = np.zeros(memories, np.int64)
-        return Tuning(np.full(memories, self._first), steps, Ragged.empty(like, models))
+        return TuningState(np.full(memories, self._first), steps, Ragged.empty(like, models))
 
-    def advance(self, state: Tuning, new: Ragged[IndexedRows]) -> tuple[Tuning, Reals]:
-        """The half-life that each of the new rows applies."""
+    def step(
+        self, state: TuningState, admitted: Admission, groups: Groups
+    ) -> tuple[TuningState, Reals, Reals]:
+        """Give the rate of decay at each admitted row, and the half-life behind each new row."""
+        rows = admitted.rows_by_release
+        before = np.broadcast_to(np.exp(state.log_half_life), rows.counts.shape)
+        state, applied = self._applied(state, rows)
+        each = Ragged(applied, rows.counts)
+        _, latest = newest(before, each, applied > 0, admitted.newly_known, groups.owners)
+        return state, np.log(2) / applied, groups.unsorted(latest)
+
+    def _applied(self, state: TuningState, new: Ragged[IndexedRows]) -> tuple[TuningState, Reals]:
+        """Give the half-life that each of the new rows applies."""
         rule, (step, counts) = self._rule, (new.rows.step, new.counts)
         early = np.where(step < FIRST_TUNING, 0, 1 << np.log2(np.maximum(step, 1)).astype(int))
         due = np.where(step < rule.every, early, step // rule.every * rule.every)
@@ -70,7 +98,7 @@ class Tuner:
                 logs[behind], done[behind] = self._tuned(past, logs, behind, now), now
             half_lives[rows] = np.exp(logs[memory[rows]])
         since = done[self._timeline.sequence(np.arange(len(counts)))] - rule.history
-        return Tuning(logs, done, past.after(self._first_needed(past, since))), half_lives
+        return TuningState(logs, done, past.after(self._first_needed(past, since))), half_lives
 
     def _first_needed(self, past: Ragged[IndexedRows], since: Integers) -> Integers:
         """The first row of each model's warm-up, for a backtest that scores from a step on."""
@@ -92,7 +120,7 @@ class Tuner:
         counts, timed = counts[chosen], self._unit is Unit.TIME
         series, complete = ragged.owners(counts), is_complete(rows.values)
         elapsed = ragged.gaps(rows.time, counts)
-        columns = Past(
+        columns = (
             np.where(complete[:, None], rows.values, 0),
             rows.weights * complete,
             elapsed / self._per_second if timed else 1.0 * (elapsed != 0),
@@ -114,7 +142,7 @@ class Tuner:
                 self._learner,
                 self._settings,
                 np.resize(logs[memories], shape[0]),
-                jax.tree.map(dense, columns),
+                TuningRows._make(map(dense, columns)),
                 (self._first - np.log(RANGE), self._first + np.log(RANGE)),
                 float(self._rule.learning_rate),
                 self._rule.steps,

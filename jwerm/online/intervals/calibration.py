@@ -12,8 +12,10 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.ragged import Ragged, Running
+from jwerm.online.aggregators.aggregator import Forecast
 from jwerm.online.intervals import proportion
 from jwerm.online.intervals.widths import FIRST_ERRORS, WINDOW, IntervalQueries, Outcomes, Windows
+from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
 
 BATCH, STEP = 64, 0.025
@@ -33,7 +35,7 @@ class Issued(NamedTuple):
     half_widths: Reals  # (rows, levels)
 
 
-class Intervals(NamedTuple):
+class IntervalState(NamedTuple):
     """Each series' own."""
 
     waiting: Issued  # For the rows that await their targets.
@@ -45,7 +47,7 @@ class Intervals(NamedTuple):
     pending: Reals  # and what the present batch will add to it.
 
     @classmethod
-    def start(cls, levels: int, series: int) -> "Intervals":
+    def init(cls, levels: int, series: int) -> "IntervalState":
         none = np.empty(0)
         waiting = Issued(none, none, none, none, none, none, np.empty((0, levels)))
         outcomes = Ragged.empty(Outcomes._make([none] * len(Outcomes._fields)), series)
@@ -53,14 +55,14 @@ class Intervals(NamedTuple):
         misfit = np.zeros((series, len(proportion.SLOPES)))
         return cls(waiting, outcomes, count, np.zeros(series), misfit, *factors)
 
-    def advance(
+    def step(
         self,
         levels: tuple[float, ...],
         schedule: Schedule,
         rows: IntervalQueries,
         baseline: Reals,
         targets: Reals,
-    ) -> tuple["Intervals", Reals]:
+    ) -> tuple["IntervalState", Reals]:
         """The half-widths of the turn's new rows, from the ``targets`` of its table."""
         view, first_new, misses = (
             schedule.by_series,
@@ -111,7 +113,9 @@ class Intervals(NamedTuple):
         outcomes = Ragged(padded, outcomes.counts)
         rest = schedule.table.number.searchsorted(schedule.after.waiting.number)
         kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - 8, 0))
-        after = Intervals(ragged.select(table, rest), kept, so_far.last, drift, misfit, *factors)
+        after = IntervalState(
+            ragged.select(table, rest), kept, so_far.last, drift, misfit, *factors
+        )
         return after, table.half_widths[first_new:]
 
     def _outcomes(self, issued: Issued, target: Reals, counts: Integers) -> tuple[Reals, Outcomes]:
@@ -170,6 +174,44 @@ class Intervals(NamedTuple):
             correction[full] = np.clip(correction[full] + pending[full], -1, 3)
             pending[full] = 0
         return correction, pending
+
+
+class CalibratedIntervals:
+    """The pipeline's intervals, at some levels in per cent."""
+
+    def __init__(self, levels: tuple[float, ...]) -> None:
+        self._levels = levels
+
+    def init(self, series: int) -> IntervalState:
+        return IntervalState.init(len(self._levels), series)
+
+    def step(
+        self,
+        state: IntervalState,
+        schedule: Schedule,
+        predicted: GuardedPredictions,
+        forecast: Forecast,
+    ) -> tuple[IntervalState, Forecast]:
+        naive, (last, _, seasonal) = predicted.naive, predicted.naive.values
+        by_season = naive.errors[2] + (forecast.values - seasonal) ** 2
+        by_season[np.isnan(by_season + predicted.baseline)] = np.inf
+        queries = IntervalQueries(
+            forecast.values,
+            predicted.or_interim(last, "forecast"),
+            predicted.or_interim(naive.steps_ahead, "steps_ahead"),
+            by_season,
+            naive.season,
+        )
+        state, widths = state.step(
+            self._levels, schedule, queries, predicted.baseline, predicted.targets
+        )
+        return state, forecast._replace(ends=interval_ends(forecast.values, widths, forecast.floor))
+
+
+def interval_ends(forecast: Reals, half_widths: Reals, floor: Reals | float) -> Reals:
+    """Give each interval's lower end and then its upper end, as (rows, 2 * levels)."""
+    lower, upper = np.maximum(forecast - half_widths.T, floor), forecast + half_widths.T
+    return np.stack([lower.T, upper.T], axis=2).reshape(len(forecast), 2 * len(lower))
 
 
 def _reviewed(count: Integers) -> Integers:

@@ -94,7 +94,7 @@ class Naive(NamedTuple):
     evidence: Evidence
 
     @classmethod
-    def start(cls, series: int) -> "Naive":
+    def init(cls, series: int) -> "Naive":
         none = np.zeros(series, np.int64)
         last = Points(none, np.full(series, np.nan))
         recent, review = Ragged.empty(last, series), Review.none(series)
@@ -107,7 +107,7 @@ class Naive(NamedTuple):
             0
         ]
 
-    def follow(
+    def step(
         self,
         schedule: Schedule,
         new: Targets,

@@ -8,8 +8,8 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Reals, is_complete
 from jwerm.common.ragged import Ragged
-from jwerm.models.learner import Learner, Queries
-from jwerm.numerics.problems import Answers
+from jwerm.models.learner import Batch, Learner, Queries
+from jwerm.numerics.problems import Predictions
 from jwerm.online.safeguards.warm_up import WarmUp
 from jwerm.online.schedule import Schedule
 from jwerm.online.screen.screen import ScreenState, screen
@@ -20,7 +20,7 @@ class Admission:
     """A turn, as the warm-up and the screen leave it. Rows and queries lie model after model.
 
     Attributes:
-        warm_up, screening: Their next states.
+        warm_up, screen: Their next states.
         screened: The rows that may now be learnt from.
         places: Of those, among all their model's rows.
         queries: The new rows. Until its screen has started, a model's queries know no rows.
@@ -30,22 +30,27 @@ class Admission:
     """
 
     def __init__(
-        self, warm_up: WarmUp, screening: ScreenState, schedule: Schedule, queries: Queries
+        self, warm_up: WarmUp, screening: ScreenState, schedule: Schedule, batch: Batch
     ) -> None:
-        self._schedule, self._given, view = schedule, queries, schedule.by_model
-        models, rows = view.owners, _without_weightless(view.learnt(schedule.table))
+        view, queries = schedule.by_model, batch.queries
+        self._schedule, self._given = schedule, queries
+        models, rows = view.owners, _without_weightless(schedule.released)
         known, self._unscreened = view.known + view.passed[models], (screening.held, rows)
         self.warm_up = warm_up.after(Ragged(rows.rows.values, rows.counts), view.passed)
-        self.screening, self.screened = screen(screening, rows, queries._replace(known=known))
+        self.screen, self.screened = screen(screening, rows, queries._replace(known=known))
 
         first, counts = self.screened.first, self.screened.rows.counts
         self.places = ragged.counted_from(first, counts)
-        self._is_early = known < self.screening.started[models]
+        self._is_early = known < self.screen.started[models]
         usable = np.where(self._is_early, 0, queries.known)
         self.queries = queries._replace(features=self.screened.features, known=usable)
         self.wanted: Flags = (usable >= self.warm_up.rows[models]) & is_complete(queries.features)
         self.newly_known = (known - first[models]).clip(0, counts[models])
-        self.fitted = np.where(self.screening.judged > 0, view.fitted, 0)
+        self.fitted = np.where(self.screen.judged > 0, view.fitted, 0)
+
+    def batch(self, pace: Reals | None) -> Batch:
+        """Give the learner's batch."""
+        return Batch(self.screened.rows, self.queries, self.fitted, pace=pace)
 
     @property
     def targets(self) -> Reals:
@@ -53,37 +58,39 @@ class Admission:
 
         The first rows are judged only after they have become known, so their rulings cannot count.
         """
-        table, (rows, counts), rulings = (
+        table, (rows, counts), flags = (
             self._schedule.table,
             self.screened.rows,
-            self.screened.rulings,
+            self.screened.flags,
         )
-        if not (outliers := rulings.set_aside | rulings.recurred).any():
+        if not (outliers := flags.set_aside | flags.recurred).any():
             return table.values[:, -1]
-        outliers &= self.places >= self.screening.started.repeat(counts)
+        outliers &= self.places >= self.screen.started.repeat(counts)
         return np.where(np.isin(table.number, rows.number[outliers]), np.nan, table.values[:, -1])
 
     @property
     def rows_by_release(self) -> Ragged[IndexedRows]:
         """The screened rows. The first are judged together, so they get the step of the last."""
         rows, counts = self.screened.rows
-        ahead = np.maximum(self.screening.started.repeat(counts) - 1 - self.places, 0)
+        ahead = np.maximum(self.screen.started.repeat(counts) - 1 - self.places, 0)
         return Ragged(rows._replace(step=rows.step[np.arange(len(ahead)) + ahead]), counts)
 
-    def with_early(self, answers: Answers, sweep: Learner, outputs: Collection[str]) -> Answers:
+    def with_early(
+        self, predictions: Predictions, learner: Learner, outputs: Collection[str]
+    ) -> Predictions:
         """Fill in what the schemes say before the screen starts, from the rows as they are."""
         if not (at := np.flatnonzero(self._is_early)).size:
-            return answers
+            return predictions
         given, (held, new) = self._given, self._unscreened
         counts = ragged.sizes(self._schedule.by_model.owners[at], len(given.counts))
         periods = None if given.periods is None else given.periods[at]
         early = Queries(given.features[at], given.known[at], counts, periods=periods)
         end = ragged.last(early.known, counts, 0 * counts)
-        rows = held.joined(new).between(0, end).rows
-        fits = sweep.append(sweep.start(len(counts)), rows.values, rows.weights, rows.time, end)
-        each = jax.tree.map(np.array, answers._replace(marked=None))
-        each.put(sweep.advance(fits, early, end, outputs)[1], queries=at)
-        return each._replace(marked=answers.marked)
+        batch = Batch(held.joined(new).between(0, end), early, end)
+        _, unscreened = learner.step(learner.init(len(counts)), batch, outputs)
+        each = jax.tree.map(np.array, predictions._replace(marked=None))
+        each.put(unscreened, queries=at)
+        return each._replace(marked=predictions.marked)
 
 
 def _without_weightless(rows: Ragged[IndexedRows]) -> Ragged[IndexedRows]:

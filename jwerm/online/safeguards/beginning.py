@@ -117,7 +117,7 @@ class Beginning(NamedTuple):
     doubted: Integers  # How many the moments held at the first forecast, or the last doubtful one.
 
     @classmethod
-    def start(cls, features: int, models: int) -> "Beginning":
+    def init(cls, features: int, models: int) -> "Beginning":
         rows = Complete(np.empty((0, features + 1)), np.empty(0), *np.empty((2, 0), np.int64))
         moments, since = StageMoments.none(models, features + 1), Ragged.empty(rows, models)
         return cls(np.zeros(models, np.int64), moments, since, np.full(models, NEVER // GROWTH))
@@ -126,7 +126,7 @@ class Beginning(NamedTuple):
     def is_young(self) -> Flags:
         return self.rows < GROWTH * self.doubted
 
-    def advance(self, admitted: Admission) -> tuple["Beginning", Caution]:
+    def step(self, admitted: Admission) -> tuple["Beginning", Caution]:
         """Answer the queries that are wanted, and move on as far as the fits."""
         queries, wanted, fitted = admitted.queries, admitted.wanted, admitted.fitted
         if not (young := self.is_young).any():

@@ -11,8 +11,7 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Reals, is_complete
 from jwerm.common.ragged import Ragged, Running
-from jwerm.losses import Custom, Loss, Pinball
-from jwerm.online.aggregators.mix import clip_to_domain
+from jwerm.losses import Loss
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.schedule import Schedule
 from jwerm.online.screen.outliers import FENCE
@@ -25,7 +24,7 @@ class Interim(NamedTuple):
     floor: Reals
 
 
-def start(series: int) -> Reals:
+def init(series: int) -> Reals:
     """For each series: its complete rows, their weight, its targets' sum, and negative ones.
 
     Then come the largest of its targets and of their negatives, and the second largest of each.
@@ -33,11 +32,11 @@ def start(series: int) -> Reals:
     return np.hstack([np.zeros((series, 4)), np.full((series, 4), np.nan)])
 
 
-def advance(
+def step(
     sums: Reals, schedule: Schedule, warming: Flags, loss: Loss
 ) -> tuple[Reals, Interim | None]:
     """The next sums, and forecasts for those of the new rows that are ``warming`` up."""
-    if isinstance(loss, Pinball | Custom):  # A mean is no answer to these.
+    if not loss.mean_stands_in:
         return sums, None
     view, table = schedule.by_series, schedule.table
     (values, weights), counts = view.learnt((table.values, table.weights))
@@ -54,7 +53,7 @@ def advance(
     signed = np.where(usable[:, None], np.column_stack([target, -target]), np.nan)
     first, second = _two_largest(sums[:, 4:], Ragged(signed, counts))
     mean = _without_outlier(mean, *(own.after(view.known, view.owners) for own in (first, second)))
-    found = clip_to_domain(loss, mean, mean, rows), awaited + 1.0, np.where(negatives, -np.inf, 0)
+    found = loss.clip_to_domain(mean, mean, rows), awaited + 1.0, np.where(negatives, -np.inf, 0)
     after = np.hstack([running.last, first.last, second.last])
     return after, Interim._make(map(view.unsorted, found))
 

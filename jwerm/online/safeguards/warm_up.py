@@ -30,7 +30,7 @@ class WarmUp(NamedTuple):
     varied: Flags  # and which of them have been different since.
 
     @classmethod
-    def start(cls, features: int, series: int) -> "WarmUp":
+    def init(cls, features: int, series: int) -> "WarmUp":
         first = np.zeros((series, features))
         return cls(np.full(series, NEVER), np.zeros(series, np.int64), first, first != 0)
 
@@ -73,7 +73,11 @@ class Extremes(NamedTuple):
     least: Reals
     largest: Reals
 
-    def advance(
+    @classmethod
+    def init(cls, models: int) -> "Extremes":
+        return cls._make(np.full((2, models), np.nan))
+
+    def step(
         self, targets: Ragged[Reals], known: Integers, models: Integers
     ) -> tuple["Extremes", "Extremes"]:
         """After the new targets; and for each query, after those known."""

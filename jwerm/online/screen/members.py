@@ -26,14 +26,14 @@ class Members(NamedTuple):
     outliers: Outliers  # Among the distances.
 
     @classmethod
-    def start(cls, columns: int, series: int, models: int) -> "Members":
+    def init(cls, columns: int, series: int, models: int) -> "Members":
         unknown, reach = np.full((series, columns), np.nan), np.zeros((models, columns))
         rows = np.zeros(series, np.int64)
         return cls(Range(unknown, unknown), rows, Range(reach, reach + 1), Outliers.none())
 
-    def judging(self, rows: IndexedRows, cells: Reals, rulings: OutlierFlags) -> "Members":
+    def judging(self, rows: IndexedRows, cells: Reals, flags: OutlierFlags) -> "Members":
         """Set aside more of the pooled model's rows, in its ``rulings``."""
-        at = np.flatnonzero(~np.isnan(cells[:, -1]) & ~rulings.set_aside)
+        at = np.flatnonzero(~np.isnan(cells[:, -1]) & ~flags.set_aside)
         order, counts = ragged.grouped(rows.series[at], len(self.rows))
         at = at[order]
         seen = extent(ragged.take(cells, at), counts)
@@ -46,7 +46,7 @@ class Members(NamedTuple):
         if not at.size:
             return after
         distances = self._distances(Ragged(cells[at], counts), rows.time[at])
-        far = np.flatnonzero(distances.any(axis=1) & ~rulings.recurred[at])
+        far = np.flatnonzero(distances.any(axis=1) & ~flags.recurred[at])
         if not far.size:
             return after
 
@@ -57,8 +57,8 @@ class Members(NamedTuple):
             Range(self.reach.low[0], self.reach.high[0]),
         )
         path = judge(reach, self.outliers, distances, rows.time[far], own, _no_codes)
-        rulings.set_aside[far], rulings.recurred[far] = own.set_aside, own.recurred
-        rulings.target[far] = own.target
+        flags.set_aside[far], flags.recurred[far] = own.set_aside, own.recurred
+        flags.target[far] = own.target
         reach = Range(path.ranges.low[-1:], path.ranges.high[-1:])
         return after._replace(reach=reach, outliers=path.outliers_after(np.inf))
 

@@ -67,7 +67,7 @@ def judge(
     outliers: Outliers,
     cells: Reals,
     time: Integers,
-    rulings: OutlierFlags,
+    flags: OutlierFlags,
     codes: Codes,
 ) -> Path:
     """Fill in one model's rulings."""
@@ -87,7 +87,7 @@ def judge(
         now = slice(opens[start + far[0]], ends[start + far[0]])
         earlier = Range(path.low[now.start], path.high[now.start])
         grown, outliers = _judge_time(
-            earlier, outliers, cells[now], ragged.select(rulings, now), codes(cells[now], earlier)
+            earlier, outliers, cells[now], ragged.select(flags, now), codes(cells[now], earlier)
         )
         path.low[now.start + 1 : now.stop + 1], path.high[now.start + 1 : now.stop + 1] = grown
         start, size, waiting[now.stop] = now.stop, 32, outliers
@@ -110,7 +110,7 @@ def pulled_in(features: Reals, known: Integers, path: Path, codes: Codes) -> tup
 
 
 def _judge_time(
-    before: Range, outliers: Outliers, cells: Reals, rulings: OutlierFlags, is_code: Flags
+    before: Range, outliers: Outliers, cells: Reals, flags: OutlierFlags, is_code: Flags
 ) -> tuple[Range, Outliers]:
     """Fill in the rulings of the rows of one time, some of which have an outlier."""
     cells = np.where(is_code, np.nan, cells)
@@ -126,14 +126,14 @@ def _judge_time(
     grown = before.holding(cells[nearest[is_real]])
     still_far = is_code | (is_far & (grown.distance(cells) > FENCE))
     grown = grown.holding(np.where(still_far, np.nan, cells))
-    rulings.set_aside[:] = still_far.any(axis=1)
-    rulings.recurred[:] = is_far.any(axis=1) & ~rulings.set_aside
-    rulings.target[still_far[:, -1]] = np.nan
+    flags.set_aside[:] = still_far.any(axis=1)
+    flags.recurred[:] = is_far.any(axis=1) & ~flags.set_aside
+    flags.target[still_far[:, -1]] = np.nan
 
     # A mean must add up, so a large target also stands for those that were set aside before it.
     waits = _distances(outliers, grown) > FENCE
     admitted = (outliers.column == cells.shape[1] - 1) & (earlier > FENCE) & ~waits
-    rulings.copies[rulings.recurred & is_far[:, -1]] += admitted.sum()
+    flags.copies[flags.recurred & is_far[:, -1]] += admitted.sum()
     new = Outliers(columns, cells[nearest, columns])
     new = ragged.select(new, np.flatnonzero(still_far[nearest, columns]))
     return grown, ragged.concatenate(ragged.select(outliers, np.flatnonzero(waits)), new)

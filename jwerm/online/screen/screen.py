@@ -51,13 +51,13 @@ class ScreenState(NamedTuple):
     members: Members
 
     @classmethod
-    def start(cls, like: IndexedRows, models: int, members: int) -> "ScreenState":
+    def init(cls, like: IndexedRows, models: int, members: int) -> "ScreenState":
         """``members`` counts the series of a pooled panel, and is otherwise 0."""
         unknown = np.full((models, like.values.shape[1]), np.nan)
         outliers = Ragged.empty(Outliers.none(), models)
         judged, started = np.zeros(models, np.int64), np.full(models, NEVER)
-        held, sentinels = Ragged.empty(like, models), Sentinels.start(unknown.shape[1], models)
-        panel = Members.start(unknown.shape[1], members, models if members else 0)
+        held, sentinels = Ragged.empty(like, models), Sentinels.init(unknown.shape[1], models)
+        panel = Members.init(unknown.shape[1], members, models if members else 0)
         return cls(Range(unknown, unknown), outliers, judged, started, held, sentinels, panel)
 
     def trusting(self, schema: Schema) -> "ScreenState":
@@ -70,7 +70,7 @@ class ScreenedRows(NamedTuple):
     """The rows that may now be learnt from, and the queries as the screen leaves them."""
 
     rows: Ragged[IndexedRows]  # Those that are set aside have no target.
-    rulings: OutlierFlags
+    flags: OutlierFlags
     first: Integers  # Where they begin in each model.
     features: Reals
     clipped: Flags  # The queries with a feature that was pulled in to its range.
@@ -86,7 +86,7 @@ def screen(
         ready = rows.counts * (state.started < NEVER)
         rows, held = rows.between(0, ready), rows.after(ready)
     (columns, counts), cells = rows, _judged_cells(rows.rows)
-    rulings = OutlierFlags.ordinary(cells[:, -1])
+    flags = OutlierFlags.ordinary(cells[:, -1])
     # Codes count in rows with no target too, for those are forecast from them.
     weighted = columns.weights > 0
     given = (
@@ -109,12 +109,12 @@ def screen(
             own = slice(row_starts[model], row_starts[model] + counts[model])
             before = Range(state.ranges.low[model], state.ranges.high[model])
             codes, time = partial(sentinels.among, models=model), columns.time[own]
-            path = judge(before, each[model], cells[own], time, ragged.select(rulings, own), codes)
+            path = judge(before, each[model], cells[own], time, ragged.select(flags, own), codes)
             ranges.low[model], ranges.high[model] = path.ranges.low[-1], path.ranges.high[-1]
             each[model] = path.outliers_after(np.inf)
             earlier = ragged.select(path.ranges, time.searchsorted(time))
-            if (flags := codes(given[own], earlier)).any():
-                sentinels = sentinels.counting(model, ragged.select(columns, own), flags, earlier)
+            if (is_code := codes(given[own], earlier)).any():
+                sentinels = sentinels.counting(model, ragged.select(columns, own), is_code, earlier)
             at = slice(query_starts[model], query_starts[model] + queries.counts[model])
             known = (queries.known[at] - state.judged[model]).clip(0, counts[model])
             features[at], clipped[at] = pulled_in(features[at], known, path, codes)
@@ -124,16 +124,16 @@ def screen(
         state.members,
     )
     if len(members.rows) and len(cells):
-        members = members.judging(columns, cells, rulings)
+        members = members.judging(columns, cells, flags)
 
-    if rulings.set_aside.any() or rulings.recurred.any():
+    if flags.set_aside.any() or flags.recurred.any():
         values = columns.values.copy()
-        values[rulings.set_aside, -1] = np.nan
-        weights = columns.weights * rulings.copies
+        values[flags.set_aside, -1] = np.nan
+        weights = columns.weights * flags.copies
         rows = Ragged(columns._replace(values=values, weights=weights), counts)
     judged = state.judged + counts
     after = ScreenState(ranges, outliers, judged, state.started, held, sentinels, members)
-    return after, ScreenedRows(rows, rulings, state.judged, features, clipped)
+    return after, ScreenedRows(rows, flags, state.judged, features, clipped)
 
 
 def screen_alone(state: ScreenState, rows: IndexedRows) -> tuple[ScreenState, ScreenedRows]:

@@ -75,7 +75,7 @@ class Sentinels(NamedTuple):
     doubted: Doubted
 
     @classmethod
-    def start(cls, columns: int, models: int) -> "Sentinels":
+    def init(cls, columns: int, models: int) -> "Sentinels":
         none = np.empty(0, np.int64)
         found = Found(none, none, np.empty(0), np.empty(0, bool))
         doubted = Doubted(none, none, np.empty(0), np.empty((0, FEW_VALUES)))

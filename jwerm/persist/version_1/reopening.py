@@ -14,7 +14,11 @@ from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Rows
 from jwerm.history.history import History
 from jwerm.history.ledger import Ledger
-from jwerm.online.pipeline import State
+from jwerm.online.aggregators.rounds import Record
+from jwerm.online.forecasting import (
+    ForecastState,
+    with_guarded,
+)
 from jwerm.online.timeline import BEFORE_ALL, IndexedRows, Length, Timeline
 
 
@@ -23,14 +27,14 @@ def reopened(history: History) -> History:
 
     Their targets can come as it is, and opening them would change the forecasts that they had.
     """
-    ledger, timeline, moment = history.ledger, history.stream.timeline, history.state.moment
+    ledger, timeline, position = history.ledger, history.pipeline.timeline, history.state.timeline
     if ledger is None:
         return history
     lines, series = ledger.lines.rows, ragged.owners(ledger.lines.counts)
-    sequence, sequences = timeline.sequence(series), len(moment.hands.time)
+    sequence, sequences = timeline.sequence(series), len(position.cursor.time)
     last = np.full(sequences, BEFORE_ALL)
     np.maximum.at(last, timeline.sequence(np.arange(len(ledger.older))), ledger.last_answered()[0])
-    asks, waits = lines.time > last[sequence], np.isin(lines.number, moment.waiting.number)
+    asks, waits = lines.time > last[sequence], np.isin(lines.number, position.waiting.number)
     is_due = ragged.sizes(sequence[asks & ~waits], sequences) > 0
     is_due = (is_due | (timeline.delay == Length(1))) & (last > BEFORE_ALL)
     if not (at := np.flatnonzero(asks & is_due[sequence])).size:
@@ -38,45 +42,43 @@ def reopened(history: History) -> History:
 
     at = at[lines.number[at].argsort()]
     values, ones = np.full((len(at), history.schema.width + 1), np.nan), np.ones(len(at))
-    leaves = np.isin(moment.waiting.number, lines.number[at])
-    values[waits[at]] = moment.waiting.values[leaves]
+    leaves = np.isin(position.waiting.number, lines.number[at])
+    values[waits[at]] = position.waiting.values[leaves]
     state = _without_waiting(history.state, leaves, timeline)
-    state = _turned_back(state, np.where(is_due, last, moment.hands.time), history)
-    ledger = _without_lines(ledger, at, moment.waiting.number[leaves])
+    state = _turned_back(state, np.where(is_due, last, position.cursor.time), history)
+    ledger = _without_lines(ledger, at, position.waiting.number[leaves])
     open_rows = Rows(values, lines.time[at], series[at], ones, ones)
     return replace(history, state=state, ledger=ledger, open_rows=open_rows)
 
 
-def _without_waiting(state: State, leaves: Flags, timeline: Timeline) -> State:
+def _without_waiting(state: ForecastState, leaves: Flags, timeline: Timeline) -> ForecastState:
     """Take back some of the waiting rows, with their steps and what was said of them."""
-    moment, stays, choice, intervals = (
-        state.moment,
-        np.flatnonzero(~leaves),
-        state.choice,
-        state.intervals,
-    )
-    waiting, step = ragged.select(moment.waiting, stays), moment.hands.step.copy()
-    gone = ragged.select(moment.waiting, np.flatnonzero(leaves))
+    position, chosen, intervals = state.timeline, state.aggregator, state.intervals
+    stays = np.flatnonzero(~leaves)
+    waiting, step = ragged.select(position.waiting, stays), position.cursor.step.copy()
+    gone = ragged.select(position.waiting, np.flatnonzero(leaves))
     np.minimum.at(step, timeline.sequence(gone.series), gone.step - 1)
     waiting = waiting._replace(number=_renumbered(waiting.number, gone.number))
+    if chosen is not None:
+        cells, forecasts, issued = chosen.record
+        chosen = chosen._replace(record=Record(cells, forecasts[stays], issued[stays]))
     return state._replace(
-        moment=moment._replace(waiting=waiting, hands=moment.hands._replace(step=step)),
-        choice=choice
-        and choice._replace(forecasts=choice.forecasts[stays], issued=choice.issued[stays]),
+        timeline=position._replace(waiting=waiting, cursor=position.cursor._replace(step=step)),
+        aggregator=chosen,
         intervals=intervals and intervals._replace(waiting=ragged.select(intervals.waiting, stays)),
     )
 
 
-def _turned_back(state: State, time: Integers, history: History) -> State:
+def _turned_back(state: ForecastState, time: Integers, history: History) -> ForecastState:
     """Put each sequence's clock back to a time, along with the rows that are held from after it."""
-    timeline, hands, per_second = (
-        history.stream.timeline,
-        state.moment.hands,
+    timeline, cursor, per_second = (
+        history.pipeline.timeline,
+        state.timeline.cursor,
         history.schema.per_second,
     )
-    stamp = time if timeline.delay.is_time else hands.step
+    stamp = time if timeline.delay.is_time else cursor.step
     horizon = timeline.horizons(stamp)
-    hands = hands._replace(time=time, fit_horizon=np.minimum(hands.fit_horizon, horizon))
+    cursor = cursor._replace(time=time, fit_horizon=np.minimum(cursor.fit_horizon, horizon))
 
     def sequence_of(counts: Integers) -> Integers:
         return timeline.sequence(ragged.owners(counts))
@@ -86,18 +88,19 @@ def _turned_back(state: State, time: Integers, history: History) -> State:
         ends = np.minimum(rows.time, time[own]), np.minimum(rows.fit_horizon, horizon[own])
         return Ragged(rows._replace(time=ends[0], fit_horizon=ends[1]), counts)
 
-    held, counts = state.fits.held
+    held, counts = state.predictor.fits.buffer
     held = Ragged(held._replace(time=np.minimum(held.time, time[sequence_of(counts)])), counts)
-    last = state.naive.last
+    last = state.predictor.naive.last
     if per_second:
         own = time[timeline.sequence(np.arange(len(last.time)))]
         last = last._replace(time=np.minimum(last.time, own))
-    return state._replace(
-        moment=state.moment._replace(hands=hands),
-        fits=state.fits._replace(held=held),
-        screening=state.screening._replace(held=capped(state.screening.held)),
-        tuning=state.tuning and state.tuning._replace(past=capped(state.tuning.past)),
-        naive=state.naive._replace(last=last),
+    return with_guarded(
+        state._replace(timeline=state.timeline._replace(cursor=cursor)),
+        fits=state.predictor.fits._replace(buffer=held),
+        screen=state.predictor.screen._replace(held=capped(state.predictor.screen.held)),
+        tuning=state.predictor.tuning
+        and state.predictor.tuning._replace(past=capped(state.predictor.tuning.past)),
+        naive=state.predictor.naive._replace(last=last),
     )
 
 

@@ -15,20 +15,24 @@ from jwerm.common.arrays import Integers, Reals
 from jwerm.common.ragged import Ragged
 from jwerm.history.history import History
 from jwerm.history.ledger import Lines
-from jwerm.losses import Poisson
 from jwerm.models import row_buffer
 from jwerm.models.learner import LearnerState
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.model import Linear
 from jwerm.numerics.layouts import Factor, MixerState, moments_size, split
 from jwerm.numerics.problems import Forgetting, Solver
-from jwerm.online.aggregators.fallback import TIMES, Fallback
-from jwerm.online.aggregators.rounds import Online
-from jwerm.online.intervals.calibration import Intervals, Issued
+from jwerm.online.aggregators.aggregator import AggregatorState
+from jwerm.online.aggregators.fallback import TIMES
+from jwerm.online.aggregators.rounds import Record
+from jwerm.online.forecasting import (
+    ForecastPipeline,
+    ForecastState,
+    with_guarded,
+)
+from jwerm.online.intervals.calibration import IntervalState, Issued, interval_ends
 from jwerm.online.intervals.widths import Outcomes
 from jwerm.online.naive.naive import NAMES, Naive
 from jwerm.online.naive.seasons import Points
-from jwerm.online.pipeline import Pipeline, State, interval_ends
 from jwerm.online.safeguards import beginning
 from jwerm.online.safeguards.beginning import Beginning
 from jwerm.online.safeguards.warm_up import Extremes
@@ -40,6 +44,14 @@ from jwerm.persist.version_1.reopening import reopened
 Arrays = dict[str, np.ndarray]
 Model = TypeVar("Model")
 _ERRORS_KEPT = 256
+_KEPT = "warm_up", "fits", "tuning"
+_MOVED = {
+    "state.moment.hands.": "state.timeline.cursor.",
+    "state.moment.": "state.timeline.",
+    "state.fits.held.": "state.predictor.fits.buffer.",
+    **{f"state.{name}.": f"state.predictor.{name}." for name in _KEPT},
+}
+"""Where the arrays that carry over lie now. The first match counts."""
 _LEDGER = [f"ledger.{name}" for name in ("older", "older_time", "older_prints", "tied")]
 _LEDGER += ["ledger.lines.counts", *(f"ledger.lines.rows.{name}" for name in Lines._fields)]
 
@@ -49,32 +61,44 @@ def model(saved: Model) -> Model | Linear:
     return Linear() if isinstance(saved, str) and saved.strip().lower() == "linear" else saved
 
 
-def arrays(old: Arrays, stream: Pipeline, empty: State) -> Arrays:
+def arrays(old: Arrays, pipeline: ForecastPipeline, empty: ForecastState) -> Arrays:
     """Give those arrays of version 2 that the old ones tell, by their names in the file."""
-    same = {name: getattr(empty, name) for name in ("moment", "warm_up", "fits", "tuning")}
-    state = empty._replace(**archive.filled({"state": same}, old)["state"])
-    past = _Past.of(state.fits, stream)
+    kept = {name: getattr(empty.predictor, name) for name in _KEPT}
+    renamed = {_present_name(name): values for name, values in old.items()}
+    (timeline,) = archive.filled({"state.timeline": empty.timeline}, renamed).values()
+    (kept,) = archive.filled({"state.predictor": kept}, renamed).values()
+    state = with_guarded(empty._replace(timeline=timeline), **kept)
+    past = _Past.of(state.predictor.fits, pipeline)
     screening = _screening(old, state, past)
     low, high = screening.ranges
-    least = low[:, -1].clip(0) if stream.recipe.method.loss.domain else low[:, -1]
+    least = low[:, -1].clip(0) if pipeline.recipe.loss.domain else low[:, -1]
     largest = old.get("state.largest", high[:, -1])
-    state = state._replace(
-        screening=screening,
+    state = with_guarded(
+        state,
+        screen=screening,
         extremes=Extremes(least, largest),
-        interim=_interim(state, screening, past, stream),
-        naive=_naive(old, state, screening, past, stream),
+        interim=_interim(state, screening, past, pipeline),
+        naive=_naive(old, state, screening, past, pipeline),
         beginning=_beginning(state, screening.ranges, past),
-        choice=_choice(old, empty, past),
-        fallback=_fallback(old, empty),
-        intervals=_intervals(old, empty, stream),
+    )
+    state = state._replace(
+        aggregator=_aggregator(old, empty.aggregator, past),
+        intervals=_intervals(old, empty, pipeline),
     )
     new = archive.named({"state": state})
-    new |= {name: old[name] for name in _LEDGER if stream.schema.clock}
+    new |= {name: old[name] for name in _LEDGER if pipeline.schema.clock}
     if (said := new.get("ledger.lines.rows.said")) is not None:
-        floor = 0 if isinstance(stream.recipe.method.loss, Poisson) else -np.inf
+        floor = 0 if pipeline.recipe.loss.predicts_counts else -np.inf
         ends = interval_ends(said[:, 0], said[:, 1:], floor)
         new["ledger.lines.rows.said"] = np.column_stack([said[:, 0], ends])
     return new
+
+
+def _present_name(name: str) -> str:
+    for old, new in _MOVED.items():
+        if name.startswith(old):
+            return new + name.removeprefix(old)
+    return name
 
 
 def completed(history: History) -> History:
@@ -97,8 +121,8 @@ class _Past(NamedTuple):
     held: Range  # Of the rows that are still kept.
 
     @classmethod
-    def of(cls, fits: LearnerState, stream: Pipeline) -> "_Past":
-        rows, counts = fits.held
+    def of(cls, fits: LearnerState, pipeline: ForecastPipeline) -> "_Past":
+        rows, counts = fits.buffer
         models, columns = len(counts), rows.values.shape[1]
         kept = extent(np.where(rows.weights[:, None] > 0, rows.values, np.nan), counts)
         mean, products = (
@@ -123,9 +147,9 @@ class _Past(NamedTuple):
             upper,
             upper,
         )
-        if summed < columns and isinstance(stream.sweep, LeastSquaresLearner):
+        if summed < columns and isinstance(pipeline.learner, LeastSquaresLearner):
             features = np.arange(columns - 1)
-            mean[:, :-1], variance = _from_factor(fits, stream.sweep)
+            mean[:, :-1], variance = _from_factor(fits, pipeline.learner)
             products[:, features, features] = variance * weight[:, None]
         mean[weight == 0] = np.nan
         return cls(count.astype(np.int64), weight, mean, products, kept)
@@ -137,13 +161,13 @@ class _Past(NamedTuple):
         )
 
 
-def _from_factor(fits: LearnerState, sweep: LeastSquaresLearner) -> tuple[Reals, Reals]:
+def _from_factor(fits: LearnerState, learner: LeastSquaresLearner) -> tuple[Reals, Reals]:
     """The features' means and variances under the longest decay. With no intercept, about 0."""
-    mean, variance = np.full((2, len(fits.used), sweep.features), np.nan)
-    for group, cells in zip(sweep.groups, fits.summaries, strict=True):
-        batch, first = group.batch, int(sweep.intercept)
+    mean, variance = np.full((2, len(fits.used), learner.features), np.nan)
+    for group, cells in zip(learner.groups, fits.summaries, strict=True):
+        batch, first = group.batch, int(learner.intercept)
         if (batch.memory, batch.solver) == (Forgetting.DECAY, Solver.LEAST_SQUARES):
-            size = sweep.features + first
+            size = learner.features + first
             factor = Factor.unpacked(cells[:, batch.settings.memory.argmin()], size)
             upper = factor.upper[:, :, :-1] + np.eye(size)
             squares = (factor.pivots[:, first:, None] * upper[:, first:, first:] ** 2).sum(axis=1)
@@ -152,9 +176,9 @@ def _from_factor(fits: LearnerState, sweep: LeastSquaresLearner) -> tuple[Reals,
     return mean, variance
 
 
-def _screening(old: Arrays, state: State, past: _Past) -> ScreenState:
-    fits, screening = state.fits, state.screening
-    judged = fits.first + fits.held.counts
+def _screening(old: Arrays, state: ForecastState, past: _Past) -> ScreenState:
+    fits, screening = state.predictor.fits, state.predictor.screen
+    judged = fits.first + fits.buffer.counts
     if (cells := old.get("state.guard.screening.cells")) is None:  # Only the default had a screen.
         reach = 3 * np.sqrt(past.variance)
         low, high = (
@@ -176,9 +200,11 @@ def _screening(old: Arrays, state: State, past: _Past) -> ScreenState:
     return screening._replace(ranges=ranges, judged=judged, started=started, held=waiting)
 
 
-def _interim(state: State, screening: ScreenState, past: _Past, stream: Pipeline) -> Reals:
-    sums, rows = state.interim.copy(), screening.held.rows
-    if not stream.timeline.pooled:
+def _interim(
+    state: ForecastState, screening: ScreenState, past: _Past, pipeline: ForecastPipeline
+) -> Reals:
+    sums, rows = state.predictor.interim.copy(), screening.held.rows
+    if not pipeline.timeline.pooled:
         total, may_be_negative = (
             np.nan_to_num(past.weight * past.mean[:, -1]),
             screening.ranges.low[:, -1] < 0,
@@ -192,41 +218,47 @@ def _interim(state: State, screening: ScreenState, past: _Past, stream: Pipeline
 
 
 def _naive(
-    old: Arrays, state: State, screening: ScreenState, past: _Past, stream: Pipeline
+    old: Arrays,
+    state: ForecastState,
+    screening: ScreenState,
+    past: _Past,
+    pipeline: ForecastPipeline,
 ) -> Naive:
-    series, fits = len(state.moment.known), state.fits
+    series, fits = len(state.timeline.known), state.predictor.fits
     value, step = old.get("state.guard.last_value", old["state.last_value"]).T
     time = np.nan_to_num(step).astype(np.int64)
-    if stream.schema.per_second:  # The newest known row stands in for the last with a target.
-        time = np.broadcast_to(row_buffer.newest_of(fits.held, fits.held.rows.time), series)
+    if pipeline.schema.per_second:  # The newest known row stands in for the last with a target.
+        time = np.broadcast_to(row_buffer.newest_of(fits.buffer, fits.buffer.rows.time), series)
     sums = np.column_stack([np.nan_to_num(past.weight * past.mean[:, -1]), past.weight])
-    return state.naive._replace(
-        rows=state.moment.known - ragged.sizes(screening.held.rows.series, series),
-        sums=state.naive.sums if stream.timeline.pooled and series > 1 else sums,
+    return state.predictor.naive._replace(
+        rows=state.timeline.known - ragged.sizes(screening.held.rows.series, series),
+        sums=state.predictor.naive.sums if pipeline.timeline.pooled and series > 1 else sums,
         last=Points(time, value),
     )
 
 
-def _beginning(state: State, ranges: Range, past: _Past) -> Beginning:
+def _beginning(state: ForecastState, ranges: Range, past: _Past) -> Beginning:
     """A model is young if it has no rows yet, or has few and all their moments."""
     is_known = (past.rows > 0) & ~np.isnan(past.products).any(axis=(1, 2))
     moments = beginning.StageMoments(past.weight, past.mean, past.products, *ranges)
     moments = moments._make(
         np.where(is_known, a.T, b.T).T
-        for a, b in zip(moments, state.beginning.moments, strict=True)
+        for a, b in zip(moments, state.predictor.beginning.moments, strict=True)
     )
-    doubted = np.where(past.rows > 0, beginning.STAGES[0] * is_known, state.beginning.doubted)
-    return Beginning(past.rows * is_known, moments, state.beginning.since, doubted)
+    doubted = np.where(
+        past.rows > 0, beginning.STAGES[0] * is_known, state.predictor.beginning.doubted
+    )
+    return Beginning(past.rows * is_known, moments, state.predictor.beginning.since, doubted)
 
 
-def _choice(old: Arrays, empty: State, past: _Past) -> Online | None:
-    if empty.choice is None:
+def _aggregator(old: Arrays, empty: AggregatorState | None, past: _Past) -> AggregatorState | None:
+    if empty is None:
         return None
-    choice = Online._make(old[f"state.choice.{name}"] for name in Online._fields)
+    choice = Record._make(old[f"state.choice.{name}"] for name in Record._fields)
     if empty.fallback is None:
-        return choice
+        return AggregatorState(choice)
     experts = choice.forecasts.shape[1]
-    more = empty.choice.forecasts.shape[1] - experts
+    more = empty.record.forecasts.shape[1] - experts
     if not 0 < more <= len(NAMES):
         raise ValueError("its mix has the wrong number of experts")
     mixer = MixerState._make(split(choice.cells, MixerState.shapes(experts)))
@@ -242,22 +274,18 @@ def _choice(old: Arrays, empty: State, past: _Past) -> Online | None:
         shares=np.insert(mixer.shares, at, 0, axis=1),
     )
     cells = np.hstack([part.reshape(len(choice.cells), -1) for part in mixer])
-    return Online(cells, np.insert(choice.forecasts, at, np.nan, axis=1), choice.issued)
+    record = Record(cells, np.insert(choice.forecasts, at, np.nan, axis=1), choice.issued)
+    # The naive forecasts have no record, so the fallback is kept only for a mix that has none.
+    has_record = (mixer.scale[:, 1] > 0).astype(np.int64)
+    return AggregatorState(record, empty.fallback._replace(times=TIMES * has_record))
 
 
-def _fallback(old: Arrays, empty: State) -> Fallback | None:
-    """The naive forecasts have no record, so it is kept only for a mix that has none either."""
-    if empty.fallback is None:
-        return None
-    cells, experts = old["state.choice.cells"], old["state.choice.forecasts"].shape[1]
-    has_record = MixerState._make(split(cells, MixerState.shapes(experts))).scale[:, 1] > 0
-    return empty.fallback._replace(times=TIMES * has_record.astype(np.int64))
-
-
-def _intervals(old: Arrays, empty: State, stream: Pipeline) -> Intervals | None:
+def _intervals(
+    old: Arrays, empty: ForecastState, pipeline: ForecastPipeline
+) -> IntervalState | None:
     if empty.intervals is None:
         return None
-    delay = stream.timeline.delay
+    delay = pipeline.timeline.delay
     steps, each = 1.0 if delay.is_time else float(delay.value), []
     for cells in old["state.intervals.cells"]:
         ring, count = cells[_ERRORS_KEPT : 2 * _ERRORS_KEPT], int(cells[2 * _ERRORS_KEPT])

@@ -6,7 +6,6 @@ import numpy as np
 
 from jwerm.common.arrays import Reals
 from jwerm.common.text import counted, shortened
-from jwerm.losses import Logistic, Poisson
 from jwerm.report.charts.run import LONGEST_NAME, Run
 from jwerm.report.plots.chart import Chart, Panel
 from jwerm.report.plots.course import draw_coefficient
@@ -22,7 +21,7 @@ def chart(run: Run) -> Chart | None:
         return None
     change = np.append(-1, _change(own[:, 1:] * trail.feature_scale))
     drawn = np.isfinite(own).sum(axis=0) > 0
-    drawn[0] &= found.recipe.method.intercept
+    drawn[0] &= found.recipe.model.intercept
     order = np.argsort(-change, kind="stable")
     if not (shown := order[drawn[order]][:MOST]).size:
         return None
@@ -37,10 +36,9 @@ def chart(run: Run) -> Chart | None:
         for j in shown
     ]
 
-    loss = found.recipe.method.loss
-    moves = {Logistic: "the log-odds", Poisson: "the forecast's logarithm"}.get(type(loss))
+    loss = found.recipe.loss
     reading = (
-        f"A coefficient is the change in {moves or 'the forecast'} for one unit more of its "
+        f"A coefficient is the change in {loss.score_unit} for one unit more of its "
         "feature, with the others held fixed; it need not be a cause. Where the two lines part, "
         "recent rows disagree with the long run. The first fits, on few rows, may be off the scale."
     )

@@ -6,7 +6,6 @@ import numpy as np
 
 from jwerm.common.arrays import Integers
 from jwerm.data import spill
-from jwerm.losses import Logistic, Pinball
 from jwerm.report.charts.run import Run
 from jwerm.report.plots.chart import Chart, Panel
 from jwerm.report.plots.course import MOST_POINTS, Forecasts, band_colours, draw_forecasts
@@ -33,7 +32,7 @@ def chart(run: Run) -> Chart:
     awaited[known:] = True
     every = Forecasts(own(run.trail.time), actual, own(result.forecast), intervals, awaited)
     latest = every(slice(max(known - LATEST, 0), known + LATEST))
-    binary = isinstance(found.recipe.method.loss, Logistic)
+    binary = found.recipe.loss.predicts_probability
     whole = every if count <= MOST_ROWS else every(_outline(every, known, not binary))
 
     subject = run.target or "The target"
@@ -48,8 +47,8 @@ def chart(run: Run) -> Chart:
     reading = "Each forecast used only the targets known at its time."
     if binary:
         reading += " It is the probability of a 1."
-    elif isinstance(found.recipe.method.loss, Pinball):
-        reading += f" It aims at a quantile ({found.recipe.method.loss.name}), not at the mean."
+    elif found.recipe.loss.aims_at is not None:
+        reading += f" It aims at a quantile ({found.recipe.loss.name}), not at the mean."
     reading += " The actual value should fall inside a band as often as its label says." * bool(
         levels
     )

@@ -1,31 +1,42 @@
-"""Checks on the keywords that ``fit``, ``walk_forward`` and ``backtest`` share."""
-
-from collections.abc import Iterable
-from typing import Any
+"""What every run checks before it starts."""
 
 import numpy as np
 
-from jwerm.common.checks import count, parameter
+from jwerm.backends import Engine
 from jwerm.common.resources import require_room
-from jwerm.data import spill
 from jwerm.data.clock import NO_CLOCK
 from jwerm.data.rows import Data, Schema
 from jwerm.errors import InputError
-from jwerm.losses import Loss, ZeroOne
-from jwerm.models.estimator.model import Estimator
-from jwerm.models.method import Feed, Method
+from jwerm.losses import ZeroOne
+from jwerm.models.model import Setup
+from jwerm.online.recipe import Recipe
 from jwerm.online.screen.outliers import FIRST_ROWS
+from jwerm.online.timeline import Timeline
+from jwerm.weights.grid import require_long_enough
 
-OUTPUTS = ("predictions", "coefficients", "leverage")
+
+def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
+    return Setup(
+        loss=recipe.loss,
+        features=schema.width,
+        engine=engine,
+        clock=schema.clock or NO_CLOCK,
+        seeds=recipe.seeds,
+        max_rows=recipe.max_rows,
+        names=schema.names,
+        first_rows=FIRST_ROWS,
+        one_design=schema.many_targets,
+        tuned=recipe.tuned,
+    )
 
 
-def require_targets(data: Data, method: Method, score: Loss | None = None) -> None:
+def require_targets(data: Data, recipe: Recipe) -> None:
     """Refuse targets that a loss or a classifier cannot take."""
-    losses = {f"the {loss}": loss for loss in (method.loss, score) if loss and loss.domain}
-    if isinstance(method.model, Estimator) and method.model.classifies:
+    losses = {f"the {loss}": loss for loss in (recipe.loss, recipe.score) if loss.domain}
+    if recipe.model.classifies:
         losses["a classifier"] = ZeroOne()
     for name, loss in losses.items():
-        if (at := spill.first(loss.refuses, data.targets)) is not None:
+        if (at := data.first_target(loss.refuses)) is not None:
             row, column = divmod(at, data.target.width)
             raise InputError(
                 f"{data.target.place(column)} holds {data.targets[at]:g} in row {row}, but {name} "
@@ -33,30 +44,17 @@ def require_targets(data: Data, method: Method, score: Loss | None = None) -> No
             )
 
 
-def feed_of(schema: Schema, max_rows: int | None, weighted: bool = True) -> Feed:
-    shared = schema.width, schema.clock or NO_CLOCK, max_rows, weighted
-    return Feed(*shared, FIRST_ROWS, schema.names, schema.many_targets)
-
-
-def require_clock(schema: Schema, needed: bool) -> None:
-    if needed and not schema.per_second:
+def require_clock(recipe: Recipe, timeline: Timeline, schema: Schema) -> None:
+    """Refuse durations that the rows' times cannot measure, or that are far too short for them."""
+    if (recipe.counts_time or timeline.counts_time) and not schema.per_second:
         found = "time holds plain numbers" if schema.clock else "the rows have no times"
         raise InputError(
             f"A duration is given, but {found}; give time as dates or timestamps, or count in rows."
         )
+    require_long_enough(recipe.weights, schema.spacing)
 
 
-def require_levels(level: Any) -> tuple[float, ...]:
-    """In per cent, ascending."""
-    if level is None or (isinstance(level, list | tuple) and not level):
-        return ()
-    remedy = "a percentage above 1 and under 100, such as 90"
-    return tuple(
-        np.unique(parameter("level", level, lambda v: (v > 1) & (v < 100), remedy)).tolist()
-    )
-
-
-def place_of_level(level: Any, levels: tuple[float, ...]) -> int:
+def place_of_level(level: float, levels: tuple[float, ...]) -> int:
     if not np.isscalar(level) or level not in levels:
         asked = f"only {', '.join(f'{v:g}' for v in levels)}" if levels else "none"
         raise InputError(
@@ -64,22 +62,6 @@ def place_of_level(level: Any, levels: tuple[float, ...]) -> int:
             "Name it in level=[...]."
         )
     return levels.index(level)
-
-
-def require_max_rows(max_rows: Any) -> int | None:
-    return None if max_rows is None else count("max_rows", max_rows)
-
-
-def require_outputs(keep: str | Iterable[str] | None, method: Method) -> frozenset[str]:
-    names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
-    if unknown := [name for name in names if name is not None and name not in OUTPUTS]:
-        raise InputError(f"keep names {unknown[0]!r:.60}; choose from {', '.join(OUTPUTS)}.")
-    for name, has in ("coefficients", method.is_linear), ("leverage", method.has_leverage):
-        if name in names and not has:
-            raise InputError(
-                f"keep names {name}, but {type(method.model).__name__} gives none; leave that out."
-            )
-    return frozenset(name for name in OUTPUTS if name in names)
 
 
 def require_memory(

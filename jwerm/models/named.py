@@ -1,0 +1,39 @@
+"""From what a user gives as ``model`` to a `Model`."""
+
+from typing import TypeAlias, cast
+
+from jwerm.errors import InputError
+from jwerm.losses import SQUARED, Loss
+from jwerm.models.basis.expansion import KINDS
+from jwerm.models.basis.model import Basis
+from jwerm.models.estimator.model import Estimator, Regressor, boosted_trees
+from jwerm.models.linear.model import Linear
+from jwerm.models.model import Model
+from jwerm.models.networks import MLP, as_network
+from jwerm.models.networks.settings import FlaxModule
+
+NAMES = "linear", *KINDS, "mlp", "trees"
+
+ModelChoice: TypeAlias = Model | str | Regressor | FlaxModule | None
+"""A model, its short name, an estimator or a flax module."""
+
+
+def require_model(given: ModelChoice, loss: Loss | None = None) -> Model:
+    """The loss matters only to the trees, whose estimator is built for it."""
+    if given is None:
+        return Linear()
+    if isinstance(given, Model):
+        return given
+    if not isinstance(given, str):
+        return as_network(given) or Estimator(cast(Regressor, given))
+    name, colon, size = given.strip().lower().partition(":")
+    if name in KINDS and (size.isdecimal() or not colon):
+        return Basis(name, int(size) if size else "auto")
+    if colon or name not in NAMES:
+        raise InputError(
+            f"model is {given!r:.60}; choose from {', '.join(NAMES)}. A basis may have a size, as "
+            "in spline:8."
+        )
+    if name == "trees":
+        return boosted_trees(loss or SQUARED)
+    return MLP() if name == "mlp" else Linear()

@@ -1,0 +1,150 @@
+"""What the rules for choosing among schemes have in common.
+
+A *rule* is what ``select`` names. It builds an *aggregator*, the part of the pipeline that makes
+one forecast from the *experts*: the schemes' predictions, and perhaps the naive forecasts.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jwerm.backends import Engine
+from jwerm.common.arrays import Flags, Reals
+from jwerm.common.durations import Unit
+from jwerm.data.rows import Schema
+from jwerm.losses import Loss
+from jwerm.models.model import Model
+from jwerm.online.aggregators.fallback import Fallback
+from jwerm.online.aggregators.rounds import Record
+from jwerm.online.aggregators.tuning import Tuner
+from jwerm.online.safeguards.beginning import Caution
+from jwerm.online.safeguards.predictions import GuardedPredictions
+from jwerm.online.schedule import Schedule
+from jwerm.online.timeline import Timeline
+
+
+class Candidates(NamedTuple):
+    """The schemes that are chosen among, which are the first of those that are fitted.
+
+    Attributes:
+        baseline: The place of full history.
+        longest_first: The grid's schemes, from the longest memory to the shortest.
+        loss: The loss that they are trained on.
+        score: The loss that they are judged by.
+        may_extrapolate: Whether they give a leverage, and it has no bound.
+    """
+
+    count: int
+    baseline: int
+    longest_first: tuple[int, ...]
+    loss: Loss
+    score: Loss
+    is_least_squares: bool
+    may_extrapolate: bool
+
+
+class AggregatorState(NamedTuple):
+    record: Record
+    fallback: Fallback | None = None
+
+
+class Forecast(NamedTuple):
+    """What is issued for a block's rows, in their order.
+
+    Attributes:
+        floor: No forecast or lower end lies under it.
+        ends: Each interval's lower end, then its upper end.
+        chosen: The leader's place, or the tuned half-life.
+        shares: The experts' shares in the mix, at the rows that were marked.
+    """
+
+    values: Float[np.ndarray, " rows"]
+    floor: Float[np.ndarray, " rows"] | float
+    ends: Float[np.ndarray, "rows 2*levels"]
+    chosen: Float[np.ndarray, " rows"] | None = None
+    shares: Float[np.ndarray, "marked experts"] | None = None
+
+    @classmethod
+    def none(cls) -> "Forecast":
+        return cls(np.empty(0), -np.inf, np.empty((0, 0)))
+
+    @property
+    def table(self) -> Float[np.ndarray, "rows 1+2*levels"]:
+        """Each row's forecast, and then the ends of its intervals."""
+        return np.column_stack([self.values, self.ends])
+
+
+class Chooser(ABC):
+    """An aggregator of guarded predictions. See `jwerm.online.pipeline.Aggregator`.
+
+    Attributes:
+        needs: The optional fields of the learner's predictions that it uses.
+    """
+
+    needs: Collection[str] = ()
+
+    def __init__(self, candidates: Candidates) -> None:
+        self.candidates = candidates
+
+    @abstractmethod
+    def init(self, memories: int) -> AggregatorState | None: ...
+
+    @abstractmethod
+    def experts(self, predicted: GuardedPredictions) -> list[Reals]: ...
+
+    @abstractmethod
+    def step(
+        self,
+        state: AggregatorState | None,
+        schedule: Schedule,
+        predicted: GuardedPredictions,
+        experts: list[Reals],
+        marked: Flags | None,
+    ) -> tuple[AggregatorState | None, Forecast]: ...
+
+    @abstractmethod
+    def shares(self, state: AggregatorState | None) -> Float[np.ndarray, "memories experts"] | None:
+        """Give each expert's part in the latest forecast, if it is made of experts."""
+
+    def _caution(self, predicted: GuardedPredictions) -> Caution:
+        """A shrunk fit of the target cannot stand in for a score."""
+        return Caution.none() if self.candidates.loss.predicts_scores else predicted.caution
+
+    def _issued(self, values: Reals, predicted: GuardedPredictions) -> Forecast:
+        """Fill in the warm-up's forecasts, and let none be negative while no target has been."""
+        floor = -np.inf if self.candidates.loss.predicts_scores else predicted.extremes.floor
+        floor = predicted.or_interim(np.asarray(floor), "floor")
+        values = np.maximum(predicted.or_interim(values, "forecast"), floor)
+        return Forecast(values, floor, np.empty((len(values), 0)))
+
+
+class Rule(ABC):
+    """A way to choose among schemes with no look-ahead.
+
+    Attributes:
+        name: As ``select`` spells it.
+        wording: What a verdict calls its forecast, and how it says that it was made.
+        picks_one: Whether each forecast is one fit's, so that the choice can be kept by row.
+    """
+
+    name: ClassVar[str]
+    wording: ClassVar[tuple[str, str]]
+    picks_one: ClassVar[bool] = True
+
+    @abstractmethod
+    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser: ...
+
+    @property
+    def tuned(self) -> Unit | None:
+        """The unit of the half-life that it tunes, if it tunes one."""
+        return None
+
+    def tuner(self, model: Model, timeline: Timeline, schema: Schema) -> Tuner | None:
+        return None
+
+    def require(self, model: Model, loss: Loss, score: Loss) -> None:
+        """Refuse a model or a loss that it cannot work with."""
+        return None

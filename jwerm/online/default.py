@@ -1,0 +1,93 @@
+"""The default: what a backtest fits when it is told neither the weights nor the model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jwerm.common.arguments import Numbers
+from jwerm.common.checks import choice, parameter
+from jwerm.errors import InputError
+from jwerm.losses import Loss, LossChoice, require_loss
+from jwerm.models.linear.model import Linear
+from jwerm.models.linear.penalties import Penalties
+from jwerm.models.named import ModelChoice
+from jwerm.online.aggregators.aggregator import Rule
+from jwerm.online.aggregators.gradient import Gradient
+from jwerm.online.aggregators.leader import LEADER
+from jwerm.online.aggregators.mix import MIX
+from jwerm.online.recipe import Recipe
+from jwerm.weights import Exponential, Weights
+
+# The grid must not depend on how many rows are still to come. It counts distinct times, so that a
+# pooled panel remembers as far back as a single series.
+MEMORIES = Exponential([*(f"{2**k} steps" for k in range(14)), np.inf])
+ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2)
+# Under any other loss a fit costs as much as its rows, so there are fewer.
+SEARCHED_ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (32, 0), (0, 1)
+RULES = {"mix": MIX, "leader": LEADER, "gradient": Gradient()}
+
+
+class ShrunkLinear(Linear):
+    """The linear model under a few pairs of penalties, which are not crossed."""
+
+    bounds_leverage = True
+    patience = 64
+    expected_statuses = ("separable",)  # Its shortest memories meet stretches of one class.
+
+    def __init__(self, loss: Loss) -> None:
+        pairs = ANCHORS_AND_RIDGES if loss.is_squared else SEARCHED_ANCHORS_AND_RIDGES
+        # A row is worth at most an eighth as much curvature under the logistic loss.
+        anchor, ridge = np.transpose(pairs) / (8 if loss.predicts_probability else 1)
+        super().__init__(ridge, anchor)
+
+    @property
+    def penalties(self) -> Penalties:
+        return Penalties(self.ridge, self.anchor, self.radius.repeat(len(self.ridge)))
+
+    @property
+    def tuned_setting(self) -> Penalties:
+        return self.penalties.at(1)
+
+    def plain(self) -> Linear:
+        return Linear()
+
+    def __repr__(self) -> str:
+        return "the default: linear"
+
+
+def forecasting_recipe(
+    weights: Weights | None,
+    model: ModelChoice,
+    *,
+    loss: LossChoice,
+    score: LossChoice,
+    select: str | Rule,
+    level: Numbers | None,
+    max_rows: int | None,
+    seed: Numbers,
+) -> Recipe:
+    """Check the arguments of a backtest or a forecaster, and fill in the default."""
+    recipe = Recipe.checked(MEMORIES if weights is None else weights, model, loss, seed, max_rows)
+    if weights is None and isinstance(model, str | None) and recipe.model.has_coefficients:
+        shrunk = ShrunkLinear(recipe.loss)
+        title = f"the default: {len(MEMORIES)} half-lives, each with {len(shrunk.ridge)} penalties"
+        recipe = replace(recipe, model=shrunk, title=title)
+    if not isinstance(select, Rule):
+        select = RULES[choice("select", select, tuple(RULES), "a jwerm.Gradient")]
+    own_score = recipe.loss if score is None else require_loss("score", score)
+    levels = _levels(level, recipe.loss)
+    select.require(recipe.model, recipe.loss, own_score)
+    return replace(recipe, score=own_score, rule=select, levels=levels)
+
+
+def _levels(level: Numbers | None, loss: Loss) -> tuple[float, ...]:
+    if level is None or (isinstance(level, list | tuple) and not level):
+        return ()
+    remedy = "a percentage above 1 and under 100, such as 90"
+    levels = parameter("level", level, lambda v: (v > 1) & (v < 100), remedy)
+    if loss.predicts_probability:
+        raise InputError(
+            "level asks for intervals, but under the logistic loss the forecast is itself a "
+            "probability; leave it out."
+        )
+    return tuple(np.unique(levels).tolist())

@@ -1,0 +1,77 @@
+"""The pipeline of a backtest and of a forecaster: safeguards, an aggregator and intervals."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from jwerm import backends
+from jwerm.backends import Engine
+from jwerm.common.arrays import Flags
+from jwerm.data.rows import Schema
+from jwerm.errors import InputError
+from jwerm.online.checks import require_clock, setup_of
+from jwerm.online.intervals.calibration import CalibratedIntervals
+from jwerm.online.pipeline import Output, Pipeline, State
+from jwerm.online.recipe import Recipe
+from jwerm.online.safeguards.guarded import Guarded, GuardedState
+from jwerm.online.safeguards.predictions import GuardedPredictions
+from jwerm.online.timeline import Timeline
+
+ForecastState: TypeAlias = State[GuardedState]
+ForecastOutput: TypeAlias = Output[GuardedPredictions]
+
+
+class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
+    """Forecasts each row as it arrives, and learns from it once its target is known."""
+
+    def __init__(self, recipe: Recipe, timeline: Timeline, schema: Schema, engine: Engine) -> None:
+        self.recipe, self.schema, self.engine = recipe, schema, engine
+        require_clock(recipe, timeline, schema)
+        self.timeline = timeline.on(schema)
+        weights = recipe.with_full_history().weights
+        learner = recipe.model.learner(weights, setup_of(recipe, schema, engine))
+        if learner.outputs > 1:
+            raise InputError(
+                f"{type(recipe.model).__name__} predicts {learner.outputs} numbers a row, and a "
+                "forecast is one; use fit or walk_forward."
+            )
+        self.aggregator = self.chooser = recipe.rule.aggregator(recipe.choice, engine)
+        tuner = recipe.rule.tuner(recipe.model, self.timeline, schema)
+        self.predictor = Guarded(learner, recipe, self.timeline, schema, tuner, self.chooser.needs)
+        self.intervals = CalibratedIntervals(recipe.levels) if recipe.levels else None
+
+    def on(self, schema: Schema) -> "ForecastPipeline":
+        """Suit it to later rows, from which the clock may have learnt more, or which have none."""
+        counts_time = self.recipe.counts_time or self.timeline.counts_time
+        if schema.clock == self.schema.clock or (schema.clock and not counts_time):
+            return self
+        return ForecastPipeline(self.recipe, self.timeline, schema, self.engine)
+
+    def restored(self, state: ForecastState) -> ForecastState:
+        """Fill the caches of a state that was read from a file."""
+        return with_guarded(state, fits=self.learner.restored(state.predictor.fits))
+
+    def __reduce__(self) -> tuple[Callable[..., "ForecastPipeline"], tuple[object, ...]]:
+        # Another processor may lack this one's instruction set.
+        engine = self.engine.name, len(backends.devices_of(self.engine))
+        return _rebuilt, (self.recipe, self.timeline, self.schema, *engine)
+
+
+def with_guarded(state: ForecastState, **fields: object) -> ForecastState:
+    """Replace some fields of a state's `GuardedState`."""
+    merged = state.predictor._asdict() | fields
+    return state._replace(predictor=GuardedState._make(merged.values()))
+
+
+def are_scored(output: ForecastOutput) -> Flags:
+    """Flag the rows that were forecast from a fit, and that have a target and a weight."""
+    rows = output.block.rows
+    has_target = ~np.isnan(rows.values[:, -1])
+    return output.predicted.is_warm & has_target & (rows.score_weights > 0)
+
+
+def _rebuilt(
+    recipe: Recipe, timeline: Timeline, schema: Schema, engine: str, devices: int
+) -> ForecastPipeline:
+    return ForecastPipeline(recipe, timeline, schema, backends.revived(engine, devices))

@@ -1,0 +1,51 @@
+"""The pipeline of ``fit``, ``walk_forward`` and ``rolling``: exact fits to the rows as they are."""
+
+from collections.abc import Collection
+
+from jwerm.backends import Engine
+from jwerm.data.rows import Data
+from jwerm.models.learner import Batch, Learner, LearnerState
+from jwerm.numerics.problems import Predictions
+from jwerm.online.checks import require_clock, require_memory, require_targets, setup_of
+from jwerm.online.pipeline import Pipeline
+from jwerm.online.recipe import Recipe
+from jwerm.online.schedule import Schedule
+from jwerm.online.timeline import IndexedRows, Timeline
+
+
+class Unguarded:
+    """The predictor that is a learner and nothing more."""
+
+    def __init__(self, learner: Learner, pooled: bool) -> None:
+        self.learner, self._pooled = learner, pooled
+
+    def init(self, like: IndexedRows, series: int, shared: int) -> LearnerState:
+        return self.learner.init(shared if self._pooled else series)
+
+    def step(
+        self, state: LearnerState, schedule: Schedule, batch: Batch, want: Collection[str]
+    ) -> tuple[LearnerState, Predictions]:
+        state, predictions = self.learner.step(state, batch, want)
+        if len(batch.queries.known):
+            predictions = schedule.by_model.unsorted_predictions(predictions)
+        return state, predictions
+
+
+class PlainPipeline(Pipeline[LearnerState, Predictions]):
+    """A timeline and a learner, for data that the timeline has arranged."""
+
+    def __init__(self, recipe: Recipe, timeline: Timeline, data: Data, engine: Engine) -> None:
+        self.recipe, self.schema, self.engine = recipe, data.schema, engine
+        self.timeline = timeline.on(data.schema)
+        require_clock(recipe, timeline, data.schema)
+        require_targets(data, recipe)
+        setup = setup_of(recipe, data.schema, engine)
+        setup = setup._replace(weighted=data.weights is not None, design=data.design)
+        if not timeline.delay.value:  # A fit to all the rows waits for no more.
+            setup = setup._replace(first_rows=1)
+        self.predictor = Unguarded(recipe.model.learner(recipe.weights, setup), timeline.pooled)
+        models = timeline.models(data.schema.count)
+        require_memory(frozenset(), 0, self.learner.schemes, data.schema.width, models)
+
+    def block_size(self, data: Data, want: Collection[str]) -> int:
+        return self.learner.block_size(want, self.timeline.models(data.schema.count), data.abreast)

@@ -1,0 +1,151 @@
+"""A learner with its safeguards: the screen before it, and simple forecasts beside it."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jwerm.common.arrays import Flags, Reals, is_complete
+from jwerm.common.ragged import Ragged
+from jwerm.data.rows import Schema
+from jwerm.models.learner import Batch, Learner, LearnerState
+from jwerm.numerics.problems import Predictions
+from jwerm.online.aggregators.tuning import Tuner, TuningState
+from jwerm.online.naive.naive import Naive, Targets
+from jwerm.online.recipe import KEPT, Recipe
+from jwerm.online.safeguards import interim
+from jwerm.online.safeguards.admission import Admission
+from jwerm.online.safeguards.beginning import Beginning
+from jwerm.online.safeguards.predictions import GuardedPredictions
+from jwerm.online.safeguards.warm_up import Extremes, WarmUp
+from jwerm.online.schedule import Schedule
+from jwerm.online.screen.screen import ScreenState
+from jwerm.online.timeline import IndexedRows, Timeline
+
+
+class GuardedState(NamedTuple):
+    """In the order in which a row meets them.
+
+    Attributes:
+        warm_up: When each model has rows enough to be scored.
+        screen: The ranges of the columns, and the outliers that have been seen.
+        tuning: The half-life, if gradient descent tunes one.
+        fits: The learner's own.
+        extremes: The least and the largest target so far.
+        naive: The last value, the running mean and the season.
+        beginning: The shrunk fit that a young model falls back on.
+        interim: The sums behind the forecasts of the warm-up.
+    """
+
+    warm_up: WarmUp
+    screen: ScreenState
+    tuning: TuningState | None
+    fits: LearnerState
+    extremes: Extremes
+    naive: Naive
+    beginning: Beginning
+    interim: Reals
+
+
+class Guarded:
+    """The predictor of a backtest and of a forecaster.
+
+    Args:
+        needs: The optional fields of the learner's predictions that the aggregator uses.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        recipe: Recipe,
+        timeline: Timeline,
+        schema: Schema,
+        tuner: Tuner | None,
+        needs: Collection[str],
+    ) -> None:
+        self.learner, self._recipe, self._tuner = learner, recipe, tuner
+        self._timeline, self._schema = timeline, schema
+        self._needs = {*needs, "status"} if recipe.is_searched else set(needs)
+
+    def init(self, like: IndexedRows, series: int, shared: int) -> GuardedState:
+        timeline, features = self._timeline, self._schema.width
+        models = shared if timeline.pooled else series
+        memories = shared if timeline.shared else series
+        return GuardedState(
+            warm_up=WarmUp.init(features, models),
+            screen=ScreenState.init(like, models, timeline.members(self._schema, series)),
+            tuning=self._tuner.init(like, models, memories) if self._tuner else None,
+            fits=self.learner.init(models),
+            extremes=Extremes.init(models),
+            naive=Naive.init(series),
+            beginning=Beginning.init(features, models),
+            interim=interim.init(series),
+        )
+
+    def step(
+        self, state: GuardedState, schedule: Schedule, batch: Batch, want: Collection[str]
+    ) -> tuple[GuardedState, GuardedPredictions]:
+        groups, loss, new = schedule.by_model, self._recipe.loss, schedule.new
+
+        # Screen the rows that have become known, and fit those that pass.
+        admitted = Admission(state.warm_up, state.screen, schedule, batch)
+        tuning, pace, half_lives = state.tuning, None, None
+        if self._tuner is not None and tuning is not None:
+            tuning, pace, half_lives = self._tuner.step(tuning, admitted, groups)
+        needs = {*want, *self._needs}
+        fits, predictions = self.learner.step(state.fits, admitted.batch(pace), needs)
+        if any(name in want for name in KEPT):
+            predictions = admitted.with_early(predictions, self.learner, needs)
+
+        # Put the predictions in the rows' order, and hold them to what the loss allows.
+        (learnt, counts), targets = admitted.screened.rows, admitted.screened.flags.target
+        extremes, bounds = state.extremes.step(
+            Ragged(targets, counts), admitted.newly_known, groups.owners
+        )
+        bounds = jax.tree.map(groups.unsorted, bounds)
+        predictions = groups.unsorted_predictions(predictions, batch.queries.marked)
+        self._recipe.score.require_sound(predictions.only, new.values[:, -1])
+        if not self._recipe.score.has_slope:  # The mix then goes by the training loss.
+            loss.require_sound(predictions.only, new.values[:, -1])
+        if loss.predicts_counts:
+            capped = np.minimum(predictions.values, bounds.ceiling[:, None])
+            predictions = predictions._replace(values=capped)
+
+        # Make the simple forecasts that stand beside the fits.
+        wanted = groups.unsorted(admitted.wanted)
+        known = Targets(schedule.clock(learnt), targets, learnt.weights)
+        naive, simple = state.naive.step(schedule, known, learnt.series, loss)
+        beginning, caution = state.beginning.step(admitted)
+        caution = caution._replace(at=np.arange(len(wanted))[groups.asked][caution.at])
+        sums, in_warm_up = state.interim, None
+        if (state.fits.used < np.maximum(state.warm_up.rows, state.screen.started)).any():
+            warming = ~wanted & is_complete(new.values[:, :-1])
+            sums, in_warm_up = interim.step(sums, schedule, warming, loss)
+
+        after = GuardedState(
+            admitted.warm_up, admitted.screen, tuning, fits, extremes, naive, beginning, sums
+        )
+        return after, GuardedPredictions(
+            schemes=predictions,
+            baseline=self._baseline(predictions, wanted),
+            naive=simple,
+            caution=caution,
+            interim=in_warm_up,
+            extremes=bounds,
+            known=groups.unsorted(batch.queries.known),
+            clipped=wanted & groups.unsorted(admitted.screened.clipped),
+            half_lives=half_lives,
+            screened=admitted.screened,
+            targets=admitted.targets,
+        )
+
+    def _baseline(self, predictions: Predictions, wanted: Flags) -> Reals:
+        """Give full history's predictions of the rows that are wanted, and NaN for the others."""
+        recipe = self._recipe
+        baseline = np.where(wanted, predictions.only[recipe.baseline], np.nan)
+        lacking = np.flatnonzero(np.isnan(baseline) & wanted)
+        if lacking.size and recipe.model.is_costly:
+            others = predictions.only[[*recipe.remembering, *recipe.longest_first]][:, lacking]
+            baseline[lacking] = others[np.isnan(others).argmin(axis=0), np.arange(lacking.size)]
+        return baseline
