@@ -25,13 +25,14 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
   OUTPUT_VARIABLE JAXLIB OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 include_directories(SYSTEM "${JAXLIB}/include")
+include_directories(.)
 
-add_library(_cpu MODULE cpu.cc plan.cc schedule.cc live.cc relay.cc peak.cc)
+add_library(_cpu MODULE ffi/cpu.cc dispatch/plan.cc dispatch/schedule.cc ffi/live.cc ffi/relay.cc testing/peak.cc)
 # Every AArch64 processor has fused multiply-add, which a compiler would otherwise use unasked.
 target_compile_options(_cpu PRIVATE -ffp-contract=off)
 
 function(add_level name lanes)
-  add_library(${name} OBJECT level.cc)
+  add_library(${name} OBJECT dispatch/instruction_set.cc)
   target_compile_definitions(${name} PRIVATE JWERM_LEVEL=${name} JWERM_LANES=${lanes})
   target_compile_options(
     ${name} PRIVATE -O2 -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno ${ARGN})
@@ -59,7 +60,7 @@ if(CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CUDA)
-  add_library(_cuda MODULE cuda.cu)
+  add_library(_cuda MODULE ffi/cuda.cu)
   target_compile_definitions(_cuda PRIVATE JWERM_LEVEL=gpu JWERM_LANES=1)
   target_compile_options(_cuda PRIVATE --fmad=false --expt-relaxed-constexpr)
   install(TARGETS _cuda DESTINATION jwerm/backends)

@@ -1,4 +1,4 @@
-"""The default for one series, a row at a time, by plain calls to ``kernels/live.cc``."""
+"""The default for one series, a row at a time, by plain calls to ``kernels/ffi/live.cc``."""
 
 import ctypes
 from ctypes import c_char_p, c_int64, c_void_p

@@ -1,4 +1,4 @@
-"""Calls a CPU kernel on NumPy's own memory, through the one program of ``kernels/relay.cc``.
+"""Calls a CPU kernel on NumPy's own memory, through the one program of ``kernels/ffi/relay.cc``.
 
 XLA would compile a program for each kernel and shape, and allocate the results itself.
 """

@@ -14,7 +14,7 @@ different rates; one uses the plain loss. A fifth mixes those four. Three guards
 
 Under a loss other than the squared one, "error" and "squared error" mean that loss.
 Rows that share a time make one round, with the weighted sums of their regrets and errors.
-kernels/mixer.h has the same constants.
+kernels/online/mixer.h has the same constants.
 """
 
 from functools import partial

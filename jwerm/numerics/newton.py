@@ -10,7 +10,7 @@ step's length is found by a search along it.
   once the slopes that a step's quadratic model promises, which balance exactly, are the true ones.
 - The user's function is averaged over a small neighbourhood, and then treated like a kinked one.
 
-kernels/newton.h has the same constants.
+kernels/convex/newton.h has the same constants.
 """
 
 from collections.abc import Callable

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "level.h"
+#include "dispatch/instruction_set.h"
 
 namespace jwerm {
 

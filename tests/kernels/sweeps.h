@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "check.h"
-#include "schedule.h"
+#include "dispatch/schedule.h"
 
 namespace jwerm {
 

@@ -2,7 +2,7 @@
 
 Rows are centred, and turned onto axes on which their weighted products and the penalty sum to the
 identity. Axes that the rows leave empty are left out, which gives the shortest slopes in
-standardised units. kernels/convex.h has the same constants.
+standardised units. kernels/convex/convex.h has the same constants.
 """
 
 from collections.abc import Collection

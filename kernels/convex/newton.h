@@ -1,0 +1,220 @@
+// Newton's method for one convex fit. jwerm/numerics/newton.py is the reference and explains it.
+#pragma once
+
+#include "convex/columns.h"
+#include "convex/losses.h"
+
+namespace jwerm::JWERM_LEVEL {
+
+constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-3, kFlat = 1e-10, kFloor = 1e-13,
+                 kFinest = 1e-3;
+
+// Minimises the weighted loss plus u'Qu / 2 - pull'u, on columns that are about orthonormal.
+class Newton {
+ public:
+  double *u, *Q, *pull;
+
+  Newton(const Columns& rows, Arena& arena)
+      : u(reals(arena, rows.n)),
+        Q(reals(arena, rows.n * rows.n)),
+        pull(reals(arena, rows.n)),
+        rows_(rows),
+        n_(rows.n),
+        H_(reals(arena, n_ * n_)),
+        gradient_(reals(arena, n_)),
+        step_(reals(arena, n_)),
+        work_(reals(arena, n_)),
+        score_(arena.take(rows.stride)),
+        move_(arena.take(rows.stride)),
+        slope_(arena.take(rows.stride)),
+        curvature_(arena.take(rows.stride)) {}
+
+  // `typical` is the size of a smooth loss's curvature, or for a clipped one that of the targets'
+  // changes in the long run. `level` is one of them. Only a `free` fit can be separable.
+  Trouble run(const Form& loss, const double* kept, double total, double typical, double level,
+              bool free) {
+    loss_ = loss, kept_ = kept, total_ = total;
+    rows_.combine(u, n_, 0, rows_.size, score_);
+    if (loss.shape != Shape::kClipped) return smooth(typical, free);
+    for (Index i = 0; i < rows_.size; ++i) score_[i] -= rows_.target[i];
+    const auto change = [&](Index i) { return rows_.target[i] - level; };
+    const double spread = typical_size(change, [&](Index i) {
+      return pick(rows_.weight[i] > 0 && change(i) != 0, splat(1), V{});
+    });
+    Trouble trouble = Trouble::kNone;
+    double before = kInfinity;
+    for (int round = 0; round < 4; ++round) {
+      const double error = typical_size([&](Index i) { return score_[i]; },
+                                        [&](Index i) { return rows_.weight[i]; });
+      const double size = fmax(error, kFinest * (spread > 0 ? spread : typical));
+      const double width = fmax(loss.width, kKink * size / (loss.high - loss.low));
+      if (!(width < before / 10)) break;
+      loss_.width = before = width;
+      trouble = kinked();
+    }
+    return trouble;
+  }
+
+ private:
+  Trouble smooth(double typical, bool free) {
+    for (int iteration = 0; iteration < 100; ++iteration) {
+      if (free && loss_.shape == Shape::kLogistic && splits()) return Trouble::kSeparable;
+      const double descent = direction(1e-14 * typical);
+      const double flattest = fmin(flattest_, descent / dot(step_, step_, n_));
+      if (free && flattest < kFlat * typical && descent < 1e-8 * typical * total_) {
+        return Trouble::kSeparable;
+      }
+      if (reach_ <= kSettled || descent <= 1e-20 * typical * total_) return take(1);
+      take(search(descent, 0.1));
+    }
+    return Trouble::kUnconverged;
+  }
+
+  Trouble kinked() {
+    const double floor = kFloor / loss_.width;
+    for (int iteration = 0; iteration < 200 + 30 * n_; ++iteration) {
+      const double descent = direction(floor);
+      V imbalance{}, force{};
+      for (Index i = 0; i < rows_.size; ++i) {
+        const V after = rows_.weight[i] * bend(loss_, score_[i] + move_[i], V{}, V{}).slope;
+        imbalance += magnitude(after - slope_[i] - curvature_[i] * move_[i]);
+        force += magnitude(slope_[i]) + magnitude(after);
+      }
+      if (sum_lanes(imbalance) <= kBalance * sum_lanes(force)) return take(1);
+      take(search(descent, 1e-3));
+    }
+    return Trouble::kUnconverged;
+  }
+
+  // A typical size of the values, which a minority of huge ones does not move. Zero if none has
+  // weight.
+  template <class Value, class Weight>
+  double typical_size(Value value, Weight weight) const {
+    const auto up_to = [&](double cap) {
+      V sum{}, total{};
+      for (Index i = 0; i < rows_.size; ++i) {
+        sum += weight(i) * smaller(magnitude(value(i)), splat(cap)), total += weight(i);
+      }
+      return sum_lanes(sum) / fmax(sum_lanes(total), 1e-300);
+    };
+    double size = up_to(kInfinity);
+    for (int pass = 0; pass < 60; ++pass) {
+      const double less = up_to(size);
+      if (less >= size / 2) break;
+      size = less;
+    }
+    return size;
+  }
+
+  // Whether the scores already put every row on its own side.
+  bool splits() const {
+    for (Index i = 0; i < rows_.size; ++i) {
+      const V y = rows_.target[i];
+      if (!all(rows_.weight[i] == 0 || (y == 1 && score_[i] > 0) || (y == 0 && score_[i] < 0))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // With a loop of its own for each shape of loss.
+  template <class Score, class Visit>
+  JWERM_HOT void each_bend(Index from, Index end, Score score, Visit visit) const {
+    const auto loop = [&, target = rows_.target](Shape shape) JWERM_INLINE {
+      const Form loss{shape, loss_.low, loss_.high, loss_.width};
+      for (Index first = from; first < end; first += 32) {
+        V powers[32];  // In one loop, each row's long chain of operations would hold up the next.
+        const Index count = least(32, end - first);
+        for (Index i = 0; i < count; ++i) powers[i] = power_for(shape, score(first + i));
+        for (Index i = first; i < first + count; ++i) {
+          visit(i, bend(loss, score(i), powers[i - first], target[i]));
+        }
+      }
+    };
+    if (loss_.shape == Shape::kClipped) return loop(Shape::kClipped);
+    loss_.shape == Shape::kPoisson ? loop(Shape::kPoisson) : loop(Shape::kLogistic);
+  }
+
+  // Finds the Newton step and what it does to the scores. Returns the rate at which it descends.
+  double direction(double floor) {
+    std::copy_n(Q, n_ * n_, H_);
+    for (int j = 0; j < n_; ++j) gradient_[j] = work_[j] = dot(Q + j * n_, u, n_) - pull[j];
+    std::copy_n(work_, n_, step_);
+    rows_.by_chunks([&](Index from, Index end) {
+      each_bend(
+          from, end, [score = score_](Index i) { return score[i]; },
+          [=, weight = rows_.weight, slope = slope_, curvature = curvature_](Index i, Bend at) {
+            slope[i] = weight[i] * at.slope, curvature[i] = weight[i] * (at.curvature + floor);
+          });
+      rows_.add_products(slope_, curvature_, from, end, gradient_, H_);
+    });
+    flattest_ = kInfinity;
+    decompose(H_, n_, work_, [&](int j, double pivot) {
+      if (kept_[j]) flattest_ = fmin(flattest_, pivot);
+      return kept_[j] ? fmax(pivot, 1e-15 * H_[j * n_ + j] + 1e-300) : 0;
+    });
+    std::copy_n(step_, n_, work_);  // The penalty's own gradient.
+    for (int j = 0; j < n_; ++j) step_[j] = -gradient_[j] - dot(H_ + j * n_, step_, j);
+    for (int j = n_ - 1; j >= 0; --j) {
+      step_[j] = kept_[j] ? step_[j] / H_[j * n_ + j] : 0;
+      for (int k = j + 1; k < n_; ++k) step_[j] -= H_[k * n_ + j] * step_[k];
+    }
+    penalty_slope_ = dot(work_, step_, n_), penalty_curvature_ = 0;
+    for (int j = 0; j < n_; ++j) penalty_curvature_ += step_[j] * dot(Q + j * n_, step_, n_);
+    rows_.combine(step_, n_, 0, rows_.size, move_);
+    V up{}, down{};
+    for (Index i = 0; i < rows_.size; ++i) {
+      const V move = pick(rows_.weight[i] > 0, move_[i], V{});
+      up = larger(up, move), down = smaller(down, move);
+    }
+    reach_ = -lowest_lane(smaller(down, -up));
+    return -dot(gradient_, step_, n_);
+  }
+
+  // A length of step at which all but a share of the descent is gone.
+  double search(double descent, double share) const {
+    const bool is_smooth = loss_.shape != Shape::kClipped;
+    if (is_smooth && reach_ < 0.5) return 1;  // So short a step is sure to descend.
+    double low = 0, high = kInfinity, t = 1;
+    for (int trial = 0; trial < 120 && !(high - low <= 1e-15 * low); ++trial) {
+      V slopes{}, curvatures{};
+      each_bend(
+          0, rows_.size, [&](Index i) { return mul_add(splat(t), move_[i], score_[i]); },
+          [&](Index i, Bend at) {
+            const V lever = rows_.weight[i] * move_[i];
+            slopes = mul_add(lever, at.slope, slopes);
+            curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
+          });
+      const double slope = sum_lanes(slopes) + penalty_slope_ + t * penalty_curvature_;
+      const bool overshot = is_smooth && slope > 0 && t * reach_ > 2;
+      if (fabs(slope) <= share * descent && !overshot) return t;
+      (slope < 0 ? low : high) = t;
+      const double newton = t - slope / (sum_lanes(curvatures) + penalty_curvature_);
+      if (high == kInfinity) {
+        t = fmin(fmax(newton, 2 * t), 32 * t);
+      } else if (newton > low && newton < high && trial % 3 != 2 && !(is_smooth && low == 0)) {
+        t = newton;
+      } else {
+        t = low == 0 ? high / 8 : high > 4 * low ? sqrt(low * high) : (low + high) / 2;
+      }
+    }
+    return low;
+  }
+
+  Trouble take(double t) {
+    for (int j = 0; j < n_; ++j) u[j] += t * step_[j];
+    for (Index i = 0; i < rows_.size; ++i) score_[i] = mul_add(splat(t), move_[i], score_[i]);
+    return Trouble::kNone;
+  }
+
+  const Columns& rows_;
+  const int n_;
+  double *H_, *gradient_, *step_, *work_;
+  V *score_, *move_;       // For a clipped loss, scores are kept less their targets.
+  V *slope_, *curvature_;  // Weighted.
+  Form loss_{};
+  const double* kept_ = nullptr;
+  double total_ = 0, reach_ = 0, flattest_ = 0, penalty_slope_ = 0, penalty_curvature_ = 0;
+};
+
+}  // namespace jwerm::JWERM_LEVEL

@@ -1,0 +1,116 @@
+// A sweep as a GPU runs it, with one scheme of one series or block of time to a thread.
+//
+// A Device has `threads` and `bytes`, the most that it runs at once and that scratch memory should
+// take; `allocate`; `clear`; `launch(work, grid)`, which calls `run_thread` for each thread; and
+// `launch_warps(job, warps)`. ffi/cuda.cu has the real one, and the scalar level one made of loops.
+#pragma once
+
+#include "cuda/warp.h"
+#include "decay/blocks.h"
+#include "dispatch/task.h"
+
+namespace jwerm::JWERM_LEVEL {
+
+// Scratch memory up to this size is a thread's local array, which CUDA interleaves across a warp.
+constexpr Index kLocalCells = 1024;
+
+struct Grid {
+  Index items, threads;
+  Index cells;  // Of scratch memory for each thread,
+  V* scratch;   // or null if it is local.
+};
+
+template <class Work>
+JWERM_HOT void run_thread(const Work& work, const Grid& grid, Index thread) {
+  V local[kLocalCells];
+  V* const scratch = grid.scratch ? grid.scratch + thread * grid.cells : local;
+  for (Index i = thread; thread < grid.threads && i < grid.items; i += grid.threads) {
+    work(i, scratch);
+  }
+}
+
+// Neighbouring threads have the same rows, and differ in their schemes.
+struct SweepWork {
+  SweepJob job;
+  Index pieces;
+
+  JWERM_HOT void operator()(Index i, V* scratch) const {
+    const Index stretch = i / job.schemes, series = stretch / pieces;
+    sweep(job, {i % job.schemes, 1, &series, 1, 1, int(stretch % pieces), int(pieces)}, scratch);
+  }
+};
+
+struct BlockWork {
+  enum Step { kCut, kScan, kFinish };
+  Blocks blocks;
+  Step step;
+  int pass = 0;
+
+  JWERM_HOT void operator()(Index i, V* scratch) const {
+    if (step == kScan) return blocks.scan(pass, i, scratch);
+    if (step == kFinish) return blocks.finish(i);
+    if (i < blocks.count()) blocks.cut(i);
+    blocks.clear(i);
+  }
+};
+
+template <class Device>
+class Threads {
+ public:
+  Threads(Device& device, const SweepJob& job) : device_(device), job_(job) {}
+
+  // Returns false if memory ran out.
+  bool run() {
+    const Index length = most(256, 16 * job_.features), schemes = job_.schemes;
+    Blocks blocks(job_, {length, length, 4}, Blocks::suit(job_) ? job_.length : 0);
+    const Index fits = job_.series * blocks.count() * schemes;
+    if (!fits) return true;
+    Arena arena{nullptr};
+    if (Runner::suits(job_)) Runner(job_, 0, arena);
+    narrow_ = Runner::suits(job_) && arena.used <= kLocalCells;
+    if (narrow_) device_.clear(job_.shrunk, schemes * job_.capacity);
+
+    grid_.cells = most(narrow_ ? 0 : sweep(job_, {0, 1, nullptr}, nullptr), blocks.cells());
+    const Index bytes = grid_.cells > kLocalCells ? grid_.cells * sizeof(V) : 0;
+    grid_.threads = most(1, least(device_.threads, device_.bytes / most(bytes, 1)));
+    if (job_.memory != Memory::kDecay) {  // With no state to carry, any queries make a piece.
+      pieces_ = most(1, least(job_.capacity / job_.series / 64, grid_.threads / fits));
+    }
+    grid_.threads = least(grid_.threads, fits * pieces_);
+    if (bytes) grid_.scratch = static_cast<V*>(device_.allocate(grid_.threads * bytes));
+    if (bytes && !grid_.scratch) return false;
+    if (blocks.count() == 1) return sweep_all(job_), true;
+
+    void* const memory = device_.allocate(blocks.bytes());
+    if (!memory) return false;
+    blocks.place(memory);
+    launch(BlockWork{blocks, BlockWork::kCut}, fits);
+    sweep_all(blocks.summaries());
+    for (int pass = 0; pass < blocks.passes(); ++pass) {
+      launch(BlockWork{blocks, BlockWork::kScan, pass}, blocks.items(pass));
+    }
+    sweep_all(blocks.sweeps());
+    launch(BlockWork{blocks, BlockWork::kFinish}, schemes);
+    return true;
+  }
+
+ private:
+  template <class Work>
+  void launch(const Work& work, Index items) {
+    device_.launch(work, Grid{items, least(items, grid_.threads), grid_.cells, grid_.scratch});
+  }
+
+  void sweep_all(const SweepJob& job) {
+    const Index fits = job.series * job.schemes;
+    if (narrow_) return device_.launch_warps(job, (fits + kWarp - 1) / kWarp);
+    launch(SweepWork{job, pieces_}, fits * pieces_);
+  }
+
+  Device& device_;
+  const SweepJob& job_;
+  Grid grid_{};
+  Index pieces_ = 1;
+  bool narrow_ = false;
+};
+
+}  // namespace jwerm::JWERM_LEVEL

@@ -1,0 +1,42 @@
+// The kernels as compiled for one instruction set.
+#pragma once
+
+#include <string_view>
+
+#include "common/job.h"
+
+namespace jwerm {
+
+struct Level {
+  int lanes;
+  // Runs a task on scratch memory aligned to 64 bytes, or with none returns the bytes it needs.
+  Index (*sweep)(const SweepJob&, Task, void* scratch);
+  Index (*fence)(const FenceJob&, void* scratch);
+  Index (*mix)(const MixJob&, void* scratch);
+  Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
+  double (*peak)(Index rounds);
+};
+
+// Null if this build or this processor lacks the level.
+const Level* find_level(std::string_view name);
+
+namespace scalar {
+extern const Level level;
+Index long_run(const LongRunJob&, void* scratch);
+// The whole job, just as the CUDA build would run it. Returns false if memory ran out.
+bool sweep_as_gpu(const SweepJob&);
+}  // namespace scalar
+namespace baseline {
+extern const Level level;
+}
+namespace portable8 {
+extern const Level level;
+}
+namespace avx2 {
+extern const Level level;
+}
+namespace avx512 {
+extern const Level level;
+}
+
+}  // namespace jwerm

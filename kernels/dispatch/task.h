@@ -1,0 +1,49 @@
+// Runs one task of a job with the learner and the sweep that it calls for.
+#pragma once
+
+#include "decay/decay.h"
+#include "windows/stretches.h"
+#include "windows/windows.h"
+
+namespace jwerm::JWERM_LEVEL {
+
+template <class Learner>
+JWERM_FN Index sweep_with(const SweepJob& job, Task task, V* scratch) {
+  Arena arena{scratch};
+  Sweep<Learner> sweep(job, task, arena);
+  if (scratch) sweep.start();
+  if constexpr (Learner::kJoins) {
+    if (job.memory == Memory::kWindow && job.clock) {
+      Stretches<Learner> stretches(sweep, arena);
+      if (scratch) stretches.run();
+      return arena.used;
+    }
+    if (job.memory == Memory::kWindow) {
+      Windows<Learner> windows(sweep, arena);
+      if (scratch) windows.run();
+      return arena.used;
+    }
+  }
+  if (job.memory == Memory::kDecay) {
+    Decay<Learner> decay(sweep, arena);
+    if (scratch) decay.run();
+    return arena.used;
+  }
+  V* summary = arena.take(sweep.size);
+  if (scratch && job.memory == Memory::kProfile) sweep_profile(sweep, summary);
+  return arena.used;
+}
+
+// Returns the cells of scratch memory that the task needs. Given none, it only measures.
+JWERM_FN Index sweep(const SweepJob& job, Task task, V* scratch) {
+  switch (job.solver) {
+    case Solver::kLeastSquares:
+      return sweep_with<LeastSquares>(job, task, scratch);
+    case Solver::kPenalised:
+      return sweep_with<Penalised>(job, task, scratch);
+    default:
+      return sweep_with<Signed>(job, task, scratch);
+  }
+}
+
+}  // namespace jwerm::JWERM_LEVEL

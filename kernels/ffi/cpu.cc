@@ -1,0 +1,257 @@
+// XLA handlers for the CPU: they choose an instruction set and spread the work over the cores.
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+
+#include "dispatch/instruction_set.h"
+#include "dispatch/schedule.h"
+#include "ffi/binding.h"
+
+namespace jwerm {
+
+const Level* find_level(std::string_view name) {
+#ifdef JWERM_X86
+  if (name == "avx512" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
+    return &avx512::level;
+  }
+  if (name == "avx2" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return &avx2::level;
+  }
+#endif
+  if (name == "baseline") return &baseline::level;
+  if (name == "portable8") return &portable8::level;
+  if (name == "scalar") return &scalar::level;
+  return nullptr;
+}
+
+namespace {
+
+using Flags = ffi::Buffer<ffi::PRED>;
+
+int threads_of(ffi::ThreadPool pool) { return int(std::max<Index>(pool.num_threads(), 1)); }
+
+ffi::Error out_of_memory() { return {ffi::ErrorCode::kResourceExhausted, "jwerm: out of memory"}; }
+
+// Calls kernel(i, scratch) for each i below `count`. With no scratch memory, kernel(0) says
+// how many bytes of it are enough for all.
+template <class Kernel>
+ffi::Future in_parallel(ffi::ThreadPool pool, Index count, Kernel kernel) {
+  const int workers = int(std::clamp<Index>(count, 1, threads_of(pool)));
+  const Index bytes = count ? kernel(0, nullptr) : 0;
+  const auto next = std::make_shared<std::atomic<Index>>(0);
+  ffi::CountDownPromise promise(workers);
+  ffi::Future done(promise);
+  auto work = [=]() mutable {
+    const std::unique_ptr<void, decltype(&std::free)> scratch(
+        std::aligned_alloc(64, (bytes / 64 + 1) * 64), &std::free);
+    for (Index i; scratch && (i = (*next)++) < count;) kernel(i, scratch.get());
+    promise.CountDown(scratch ? ffi::Error::Success() : out_of_memory());
+  };
+  for (int worker = 1; worker < workers; ++worker) pool.Schedule(decltype(work)(work));
+  work();
+  return done;
+}
+
+// Copies an argument to the result that a kernel updates in place. Returns the size of a row.
+Index carry_over(Reals from, RealsOut to) {
+  std::copy_n(from.typed_data(), from.element_count(), to->typed_data());
+  return from.dimensions()[1];
+}
+
+ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
+  const Level* level = find_level(name);
+  if (level == &scalar::level) {
+    ffi::Promise promise;
+    ffi::Future done(promise);
+    scalar::sweep_as_gpu(job) ? promise.SetAvailable() : promise.SetError(out_of_memory());
+    return done;
+  }
+  const auto schedule = std::make_shared<Schedule>(job, *level, threads_of(pool));
+  return in_parallel(pool, schedule->steps(), [=](Index step, void* scratch) {
+    if (scratch) schedule->run(step, scratch);
+    return schedule->bytes();
+  });
+}
+
+ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals weights,
+                     Integers known, Reals state_in, RealsOut state, RealsOut covariance,
+                     RealsOut mean_weight) {
+  const Index cells = carry_over(state_in, state);
+  const LongRunJob all{int(rows.dimensions()[1] - 1),
+                       {},
+                       rows.typed_data(),
+                       weights.typed_data(),
+                       known.typed_data(),
+                       state->typed_data(),
+                       covariance->typed_data(),
+                       mean_weight->typed_data()};
+  const Span* own = records<Span>(spans);
+  return in_parallel(pool, spans.dimensions()[0], [=](Index s, void* scratch) {
+    LongRunJob job = all;
+    job.span = own[s];
+    job.state += s * cells;
+    return scalar::long_run(job, scratch);
+  });
+}
+
+ffi::Future fence(ffi::ThreadPool pool, std::string_view name, Integers count, Reals forecasts,
+                  RealsOut fenced) {
+  constexpr Index kRows = 512;
+  const FenceJob all{forecasts.dimensions()[0], forecasts.dimensions()[1], 0,
+                     count.typed_data()[0],     forecasts.typed_data(),    fenced->typed_data()};
+  const Level* level = find_level(name);
+  return in_parallel(pool, (all.end + kRows - 1) / kRows, [=](Index i, void* scratch) {
+    FenceJob job = all;
+    job.begin = i * kRows;
+    job.end = std::min(job.begin + kRows, all.end);
+    return level->fence(job, scratch);
+  });
+}
+
+Form form_of(Reals fields) {
+  const double* at = fields.typed_data();
+  return {Shape(Index(at[0])), at[1], at[2], at[3]};
+}
+
+ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercept, Index blanks,
+                     Reals loss, Integers spans, Reals rows, Reals weights, Integers clock,
+                     Reals queries, Integers known, Integers oldest, Reals long_run,
+                     Reals mean_weight, Reals anchors, Reals settings, Reals profiles,
+                     Reals state_in, RealsOut state, RealsOut predictions, FlagsOut shrunk,
+                     RealsOut leverage, RealsOut coefficients, ffi::ResultBuffer<ffi::S8> trouble) {
+  carry_over(state_in, state);
+  const Index series = spans.dimensions()[0], schemes = settings.dimensions()[0];
+  const Span* own = records<Span>(spans);
+  Index most_rows = 0;
+  for (Index s = 0; s < series; ++s) most_rows = std::max(most_rows, own[s].rows);
+  const ConvexJob job{form_of(loss),
+                      int(queries.dimensions()[1]),
+                      int(intercept),
+                      blanks != 0,
+                      schemes,
+                      queries.dimensions()[0],
+                      profiles.dimensions()[1],
+                      most_rows,
+                      own,
+                      rows.typed_data(),
+                      weights.typed_data(),
+                      or_null(clock),
+                      queries.typed_data(),
+                      known.typed_data(),
+                      oldest.typed_data(),
+                      long_run.typed_data(),
+                      mean_weight.typed_data(),
+                      or_null(anchors),
+                      records<ConvexScheme>(settings),
+                      profiles.typed_data(),
+                      state->typed_data(),
+                      predictions->typed_data(),
+                      shrunk->typed_data(),
+                      or_null(*leverage),
+                      or_null(*coefficients),
+                      trouble->typed_data()};
+  const Level* level = find_level(name);
+  // Long memories tend to come last in a grid, and should start first.
+  return in_parallel(pool, series * schemes, [=](Index i, void* scratch) {
+    return level->minimise(job, i / schemes, schemes - 1 - i % schemes, scratch);
+  });
+}
+
+ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
+                Integers turns, Reals forecasts, Reals targets, Reals weights, Flags closes,
+                Integers known, Reals issued_in, Integers marks, Reals state_in, RealsOut issued,
+                RealsOut state, RealsOut shares) {
+  carry_over(issued_in, issued);
+  const Index cells = carry_over(state_in, state);
+  const MixJob all{int(forecasts.dimensions()[0]),
+                   int(baseline),
+                   forecasts.dimensions()[1],
+                   {},
+                   forecasts.typed_data(),
+                   targets.typed_data(),
+                   weights.typed_data(),
+                   closes.typed_data(),
+                   known.typed_data(),
+                   issued->typed_data(),
+                   state->typed_data(),
+                   form_of(loss),
+                   or_null(marks),
+                   or_null(*shares)};
+  const Level* level = find_level(name);
+  const Turn* own = records<Turn>(turns);
+  return in_parallel(pool, turns.dimensions()[0], [=](Index s, void* scratch) {
+    MixJob job = all;
+    job.turn = own[s];
+    job.state += s * cells;
+    return level->mix(job, scratch);
+  });
+}
+
+auto with_pool() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
+auto with_level() { return with_pool().Attr<std::string_view>("level"); }
+
+}  // namespace
+}  // namespace jwerm
+
+extern "C" __attribute__((visibility("default"))) int jwerm_has_level(const char* name) {
+  return jwerm::find_level(name) != nullptr;
+}
+
+JWERM_HANDLER(jwerm_sweep, bind_sweep<ffi::ThreadPool, std::string_view>(with_level(), sweep))
+
+JWERM_HANDLER(jwerm_long_run, with_pool()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .To(long_run))
+
+JWERM_HANDLER(jwerm_fence, with_level().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
+
+JWERM_HANDLER(jwerm_minimise, with_level()
+                                  .Attr<Index>("intercept")
+                                  .Attr<Index>("blanks")
+
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Flags>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<ffi::Buffer<ffi::S8>>()
+                                  .To(minimise))
+
+JWERM_HANDLER(jwerm_mix, with_level()
+                             .Attr<Index>("baseline")
+                             .Arg<Reals>()
+                             .Arg<Integers>()
+                             .Arg<Reals>()
+                             .Arg<Reals>()
+                             .Arg<Reals>()
+                             .Arg<Flags>()
+                             .Arg<Integers>()
+                             .Arg<Reals>()
+                             .Arg<Integers>()
+                             .Arg<Reals>()
+                             .Ret<Reals>()
+                             .Ret<Reals>()
+                             .Ret<Reals>()
+                             .To(mix))

@@ -1,8 +1,0 @@
-// Nothing but multiply-adds, for experiments/benchmarks/peak.py to time.
-#include "level.h"
-
-// Returns how many it did, counting each lane.
-extern "C" __attribute__((visibility("default"))) double jwerm_peak(const char* level,
-                                                                    jwerm::Index rounds) {
-  return jwerm::find_level(level)->peak(rounds);
-}
