@@ -28,7 +28,7 @@ namespace jwerm {
 
 using Index = std::int64_t;
 
-enum class Memory : Index { kDecay, kWindow, kProfile };
+enum class Forgetting : Index { kDecay, kWindow, kProfile };
 enum class Solver : Index { kLeastSquares, kPenalised, kSigned };
 
 // Where one series lies in a job's buffers, which are padded so that few shapes get compiled.
@@ -47,7 +47,7 @@ struct Scheme {
 };
 
 struct SweepJob {
-  Memory memory;
+  Forgetting forgetting;
   Solver solver;
   int features;
   int intercept;
@@ -130,16 +130,16 @@ struct FenceJob {
 };
 
 // The rows of a table that one mixer is to learn from and to forecast.
-struct Turn {
+struct MixSchedule {
   Index learn_from, learn_to;
   Index forecast_from, forecast_to;
 };
 
-enum class Shape : Index { kSquared, kClipped, kLogistic, kPoisson };
-enum class Trouble { kNone, kUnconverged, kSeparable };
+enum class LossShape : Index { kSquared, kClipped, kLogistic, kPoisson };
+enum class FitStatus { kOk, kUnconverged, kSeparable };
 
-struct Form {
-  Shape shape = Shape::kSquared;
+struct LossForm {
+  LossShape shape = LossShape::kSquared;
   double low = 0, high = 0, width = 0;
 };
 
@@ -153,7 +153,7 @@ struct ConvexScheme {
 };
 
 struct ConvexJob {
-  Form loss;
+  LossForm loss;
   int features;
   int intercept;
   bool blanks;  // Coefficients that are not identified come out as NaN.
@@ -178,14 +178,14 @@ struct ConvexJob {
   bool* shrunk;
   double* leverage;
   double* coefficients;
-  std::int8_t* trouble;  // (schemes, capacity)
+  std::int8_t* status;  // (schemes, capacity)
 };
 
 struct MixJob {
   int experts;
   int baseline;
   Index capacity;
-  Turn turn;
+  MixSchedule schedule;
   const double* forecasts;  // (experts, capacity)
   const double* targets;    // (capacity,)
   const double* weights;    // (capacity,)
@@ -193,7 +193,7 @@ struct MixJob {
   const Index* known;       // (capacity,): the row that learning stops at, for this one
   double* issued;           // (capacity, mixers), filled in up to `forecast_from`
   double* state;            // Updated in place.
-  Form loss = {};
+  LossForm loss = {};
   const Index* marks = nullptr;  // (capacity,): each row's place in `shares`, or -1
   double* shares = nullptr;      // (marks, experts), written where a marked row gets a forecast
 };

@@ -1,5 +1,5 @@
 // The lane type. All arithmetic is written on V, which is one double (a CUDA thread) or a vector
-// of them. A build defines JWERM_LANES and a namespace JWERM_LEVEL of its own, so that the linker
+// of them. A build defines JWERM_LANES and a namespace JWERM_ISA of its own, so that the linker
 // never mixes code compiled for different processors.
 #pragma once
 
@@ -19,13 +19,13 @@
 #include <arm_neon.h>
 #endif
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr int kLanes = JWERM_LANES;
 constexpr double kInfinity = HUGE_VAL;
 constexpr double kNaN = NAN;
 
-// Whether code unrolled for each size is worth its build time: in a processor's best levels.
+// Whether code unrolled for each size is worth its build time: in the best instruction sets.
 #if (JWERM_LANES > 2 && defined(__FMA__)) || (JWERM_LANES == 2 && !defined(__x86_64__))
 constexpr bool kUnrolls = true;
 #else
@@ -208,4 +208,4 @@ struct Arena {
   }
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

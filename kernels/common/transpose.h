@@ -3,7 +3,7 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 template <int Step = 1>
 JWERM_HOT void transpose([[maybe_unused]] V (&square)[kLanes]) {
@@ -20,4 +20,4 @@ JWERM_HOT void transpose([[maybe_unused]] V (&square)[kLanes]) {
   }
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

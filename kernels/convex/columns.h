@@ -6,7 +6,7 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 inline double* reals(Arena& arena, Index count) {
   return reinterpret_cast<double*>(arena.take(count / kLanes + 1));
@@ -131,4 +131,4 @@ void decompose(double* A, int n, double* work, Pivot pivot) {
   }
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

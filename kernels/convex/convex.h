@@ -4,19 +4,19 @@
 
 #include "convex/newton.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr double kRank = 1e-12, kSpan = 1e-5, kStandInRidge = 0.125;
 
 // `Solution` in jwerm/numerics/layouts.py. Column 0 is the intercept's, and all zero without one.
 struct Solution {
-  double &known, &rows, &trouble;
+  double &known, &rows, &status;
   double *centre, *b, *kept, *blank, *axes;
 
   Solution(double* cells, int n)
       : known(cells[0]),
         rows(cells[1]),
-        trouble(cells[2]),
+        status(cells[2]),
         centre(cells + 3),
         b(centre + n),
         kept(b + n),
@@ -107,7 +107,7 @@ class Convex {
       }
       rows_.target[i] = by_lane([&](int l) { return cells[l][p_]; });
     }
-    level_ = reference[p_];
+    reference_target_ = reference[p_];
     for (int j = 1; j < n_ && job_.intercept; ++j) {
       V* x = rows_.column(j);
       const double at = reference[j - 1];
@@ -119,35 +119,35 @@ class Convex {
   }
 
   void refit(const Solution& fit, Index q) {
-    const bool was_fitted = fit.rows > 0 && Trouble(fit.trouble) != Trouble::kUnconverged;
+    const bool was_fitted = fit.rows > 0 && FitStatus(fit.status) != FitStatus::kUnconverged;
     query_ = q, excess_ = weigh(span_.row + job_.oldest[q], span_.row + job_.known[q]);
     double total = rows_.weighted_sum([](Index) { return splat(1); });
-    fit.trouble = 0, fit.rows = total > 0 ? end_ - first_ : 0;
+    fit.status = 0, fit.rows = total > 0 ? end_ - first_ : 0;
     if (!(total > 0)) return;
     gather(fit, total);
     const double variance = job_.long_run[(q + 1) * (n_ * (n_ + 1) / 2) - 1] / job_.mean_weight[q];
     const double spread = spread_ = variance > 0 ? sqrt(variance) : 1;
-    const Form& loss = job_.loss;
-    unit_ = loss.shape == Shape::kPoisson    ? spread
-            : loss.shape == Shape::kLogistic ? 1
-            : loss.width > 0                 ? fmin(1, loss.high / spread)
-                                             : 1 / spread;
+    const LossForm& loss = job_.loss;
+    unit_ = loss.shape == LossShape::kPoisson    ? spread
+            : loss.shape == LossShape::kLogistic ? 1
+            : loss.width > 0                     ? fmin(1, loss.high / spread)
+                                                 : 1 / spread;
 
     const double events = rows_.weighted_sum([&](Index i) { return rows_.target[i]; });
     const double others = rows_.weighted_sum([&](Index i) { return 1 - rows_.target[i]; });
-    const bool one_class = job_.intercept && loss.shape != Shape::kClipped &&
-                           (events == 0 || (others == 0 && loss.shape == Shape::kLogistic));
-    Trouble trouble = one_class ? Trouble::kSeparable : solve(fit, q, total, 0, was_fitted);
-    if (trouble == Trouble::kSeparable) {
+    const bool one_class = job_.intercept && loss.shape != LossShape::kClipped &&
+                           (events == 0 || (others == 0 && loss.shape == LossShape::kLogistic));
+    FitStatus status = one_class ? FitStatus::kSeparable : solve(fit, q, total, 0, was_fitted);
+    if (status == FitStatus::kSeparable) {
       if (one_class) {
         total += add_prior(job_.mean_weight[q] * excess_, spread);
       } else {
         gather(fit, total);
       }
-      const Trouble second = solve(fit, q, total, kStandInRidge, was_fitted);
-      trouble = second == Trouble::kNone ? trouble : second;
+      const FitStatus second = solve(fit, q, total, kStandInRidge, was_fitted);
+      status = second == FitStatus::kOk ? status : second;
     }
-    fit.trouble = double(trouble);
+    fit.status = double(status);
     if (!std::isfinite(dot(fit.b, fit.b, n_))) fit.rows = 0;
   }
 
@@ -156,7 +156,7 @@ class Convex {
     const Index i = rows_.size++;
     for (int j = 0; j < n_; ++j) rows_.column(j)[i] = splat(j == 0);
     rows_.weight[i] = by_lane([&](int l) { return l ? 0 : weight; });
-    rows_.target[i] = splat(job_.loss.shape == Shape::kPoisson ? fmin(spread, 1) / 2 : 0.5);
+    rows_.target[i] = splat(job_.loss.shape == LossShape::kPoisson ? fmin(spread, 1) / 2 : 0.5);
     return weight;
   }
 
@@ -211,7 +211,7 @@ class Convex {
     return out;
   }
 
-  Trouble solve(const Solution& fit, Index q, double total, double extra_ridge, bool warm) {
+  FitStatus solve(const Solution& fit, Index q, double total, double extra_ridge, bool warm) {
     const double ridge = scheme_.ridge + extra_ridge;
     const bool free = ridge == 0 && scheme_.anchor == 0;
     penalise(q, ridge);
@@ -226,30 +226,31 @@ class Convex {
       on_axes(work_, 2 * unit_, newton_.Q + j * n_);
     }
 
-    const Shape shape = job_.loss.shape;
+    const LossShape shape = job_.loss.shape;
     const double mean = rows_.weighted_sum([&](Index i) { return rows_.target[i]; }) / total;
-    const double typical = shape == Shape::kClipped               ? spread_
-                           : shape == Shape::kPoisson && mean > 0 ? mean
-                                                                  : 1;
-    Trouble trouble = Trouble::kUnconverged;
-    for (int cold = !warm; cold < 2 && trouble == Trouble::kUnconverged; ++cold) {
+    const double typical = shape == LossShape::kClipped               ? spread_
+                           : shape == LossShape::kPoisson && mean > 0 ? mean
+                                                                      : 1;
+    FitStatus status = FitStatus::kUnconverged;
+    for (int cold = !warm; cold < 2 && status == FitStatus::kUnconverged; ++cold) {
       if (cold) {
         std::fill_n(fit.b, n_, 0.0);
-        fit.b[0] = job_.intercept * (shape == Shape::kClipped ? level_ : log(typical));
+        fit.b[0] =
+            job_.intercept * (shape == LossShape::kClipped ? reference_target_ : log(typical));
       }
-      // The level is large beside the slopes' part, so its axis is kept apart.
+      // The intercept is large beside the slopes' part, so its axis is kept apart.
       for (int k = 0; k < n_; ++k) work_[k] = dot(A_ + k * n_ + 1, fit.b + 1, p_);
       on_axes(work_, 1, newton_.u);
       newton_.u[0] += sqrt(A_[0]) * fit.b[0];
-      trouble = newton_.run(job_.loss, fit.kept, total, typical, level_, free);
+      status = newton_.run(job_.loss, fit.kept, total, typical, reference_target_, free);
     }
-    if (trouble == Trouble::kSeparable) return trouble;
+    if (status == FitStatus::kSeparable) return status;
     std::fill_n(fit.b, n_, 0.0);
     for (int j = 0; j < n_; ++j) {
       for (int k = 0; k <= j; ++k) fit.b[k] += newton_.u[j] * fit.axes[j * n_ + k];
     }
     finish(fit, total);
-    return trouble;
+    return status;
   }
 
   // Of all the minimisers takes the shortest in standardised units, and fills in the empty axes.
@@ -299,7 +300,7 @@ class Convex {
     }
     job_.predictions[at] = response(job_.loss, score);
     job_.shrunk[at] = score == score && leverage == kInfinity;
-    job_.trouble[at] = std::int8_t(fit.trouble);
+    job_.status[at] = std::int8_t(fit.status);
     if (job_.leverage) job_.leverage[at] = score == score ? leverage : kNaN;
     for (int j = 0; j < n_ && job_.coefficients; ++j) {
       const double value = j ? fit.b[j] : fit.b[0] - dot(fit.b, fit.centre, n_);
@@ -319,7 +320,7 @@ class Convex {
   double excess_ = 1;  // The weights are this many times those that give age 0 a weight of 1.
   double unit_ = 1;    // Puts the penalty in the loss's units.
   double spread_ = 1;  // Of the targets in the long run.
-  double level_ = 0;   // One of the targets.
+  double reference_target_ = 0;  // One of the targets.
 };
 
 inline Index minimise(const ConvexJob& job, Index series, Index scheme, V* scratch) {
@@ -329,4 +330,4 @@ inline Index minimise(const ConvexJob& job, Index series, Index scheme, V* scrat
   return arena.used;
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -5,7 +5,7 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr double kSurest = 1e-15;
 
@@ -37,55 +37,56 @@ JWERM_HOT V exponential(V a) {
   return sum * power;
 }
 
-struct Bend {
+struct Derivatives {
   V slope, curvature;
 };
 
-JWERM_HOT V power_for(Shape shape, V score) {
-  if (shape == Shape::kClipped) return V{};
-  return exponential(shape == Shape::kPoisson ? score : -magnitude(score));
+JWERM_HOT V power_for(LossShape shape, V score) {
+  if (shape == LossShape::kClipped) return V{};
+  return exponential(shape == LossShape::kPoisson ? score : -magnitude(score));
 }
 
 // In the score, or for a clipped loss in the error. That one must have a width.
-JWERM_HOT Bend bend(const Form& loss, V score, V power, V target) {
-  if (loss.shape == Shape::kClipped) {
+JWERM_HOT Derivatives derivatives(const LossForm& loss, V score, V power, V target) {
+  if (loss.shape == LossShape::kClipped) {
     const double steepness = 1 / loss.width;
     const V free = score * steepness, slope = clipped(free, loss.low, loss.high);
     return {slope, pick(slope == free, splat(steepness), V{})};
   }
-  if (loss.shape == Shape::kPoisson) return {power - target, power};
+  if (loss.shape == LossShape::kPoisson) return {power - target, power};
   const V likely = 1 / (1 + power), rare = power * likely;
   return {pick(score > 0, (1 - target) - rare, rare - target), rare * likely};
 }
 
-inline double response(const Form& loss, double score) {
-  if (loss.shape == Shape::kClipped || score != score) return score;
-  return loss.shape == Shape::kPoisson ? exp(fmin(score, 80)) : 1 / (1 + exp(fmin(-score, 700)));
+inline double response(const LossForm& loss, double score) {
+  if (loss.shape == LossShape::kClipped || score != score) return score;
+  return loss.shape == LossShape::kPoisson ? exp(fmin(score, 80))
+                                           : 1 / (1 + exp(fmin(-score, 700)));
 }
 
 // The derivative in the prediction.
-inline double slope_at(const Form& loss, double prediction, double target) {
+inline double slope_at(const LossForm& loss, double prediction, double target) {
   const double error = prediction - target;
   switch (loss.shape) {
-    case Shape::kSquared:
+    case LossShape::kSquared:
       return 2 * error;
-    case Shape::kClipped:
+    case LossShape::kClipped:
       return fmin(fmax(loss.width > 0 ? error / loss.width : (error > 0) - (error < 0), loss.low),
                   loss.high);
-    case Shape::kLogistic:
+    case LossShape::kLogistic:
       return error / fmax(prediction * (1 - prediction), kSurest);
     default:
       return 1 - target / fmax(prediction, kSurest);
   }
 }
 
-inline double loss_at(const Form& loss, double prediction, double target) {
+inline double loss_at(const LossForm& loss, double prediction, double target) {
   const double error = prediction - target, mean = fmax(prediction, kSurest);
-  if (loss.shape == Shape::kSquared || error != error) return error * error;
-  if (loss.shape == Shape::kPoisson) {
+  if (loss.shape == LossShape::kSquared || error != error) return error * error;
+  if (loss.shape == LossShape::kPoisson) {
     return fmax(target * log(fmax(target, kSurest) / mean) + (mean - target), 0);
   }
-  if (loss.shape == Shape::kLogistic) {
+  if (loss.shape == LossShape::kLogistic) {
     return (target > 0 ? -target * log(fmin(mean, 1)) : 0) +
            (target < 1 ? (target - 1) * log(fmin(fmax(1 - prediction, kSurest), 1)) : 0);
   }
@@ -93,4 +94,4 @@ inline double loss_at(const Form& loss, double prediction, double target) {
   return slope * (error - loss.width * slope / 2);
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -4,7 +4,7 @@
 #include "convex/columns.h"
 #include "convex/losses.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-3, kFlat = 1e-10, kFloor = 1e-13,
                  kFinest = 1e-3;
@@ -30,18 +30,18 @@ class Newton {
         curvature_(arena.take(rows.stride)) {}
 
   // `typical` is the size of a smooth loss's curvature, or for a clipped one that of the targets'
-  // changes in the long run. `level` is one of them. Only a `free` fit can be separable.
-  Trouble run(const Form& loss, const double* kept, double total, double typical, double level,
-              bool free) {
+  // changes in the long run. `reference` is one of them. Only a `free` fit can be separable.
+  FitStatus run(const LossForm& loss, const double* kept, double total, double typical,
+                double reference, bool free) {
     loss_ = loss, kept_ = kept, total_ = total;
     rows_.combine(u, n_, 0, rows_.size, score_);
-    if (loss.shape != Shape::kClipped) return smooth(typical, free);
+    if (loss.shape != LossShape::kClipped) return smooth(typical, free);
     for (Index i = 0; i < rows_.size; ++i) score_[i] -= rows_.target[i];
-    const auto change = [&](Index i) { return rows_.target[i] - level; };
+    const auto change = [&](Index i) { return rows_.target[i] - reference; };
     const double spread = typical_size(change, [&](Index i) {
       return pick(rows_.weight[i] > 0 && change(i) != 0, splat(1), V{});
     });
-    Trouble trouble = Trouble::kNone;
+    FitStatus status = FitStatus::kOk;
     double before = kInfinity;
     for (int round = 0; round < 4; ++round) {
       const double error = typical_size([&](Index i) { return score_[i]; },
@@ -50,40 +50,40 @@ class Newton {
       const double width = fmax(loss.width, kKink * size / (loss.high - loss.low));
       if (!(width < before / 10)) break;
       loss_.width = before = width;
-      trouble = kinked();
+      status = kinked();
     }
-    return trouble;
+    return status;
   }
 
  private:
-  Trouble smooth(double typical, bool free) {
+  FitStatus smooth(double typical, bool free) {
     for (int iteration = 0; iteration < 100; ++iteration) {
-      if (free && loss_.shape == Shape::kLogistic && splits()) return Trouble::kSeparable;
+      if (free && loss_.shape == LossShape::kLogistic && splits()) return FitStatus::kSeparable;
       const double descent = direction(1e-14 * typical);
       const double flattest = fmin(flattest_, descent / dot(step_, step_, n_));
       if (free && flattest < kFlat * typical && descent < 1e-8 * typical * total_) {
-        return Trouble::kSeparable;
+        return FitStatus::kSeparable;
       }
       if (reach_ <= kSettled || descent <= 1e-20 * typical * total_) return take(1);
       take(search(descent, 0.1));
     }
-    return Trouble::kUnconverged;
+    return FitStatus::kUnconverged;
   }
 
-  Trouble kinked() {
+  FitStatus kinked() {
     const double floor = kFloor / loss_.width;
     for (int iteration = 0; iteration < 200 + 30 * n_; ++iteration) {
       const double descent = direction(floor);
       V imbalance{}, force{};
       for (Index i = 0; i < rows_.size; ++i) {
-        const V after = rows_.weight[i] * bend(loss_, score_[i] + move_[i], V{}, V{}).slope;
+        const V after = rows_.weight[i] * derivatives(loss_, score_[i] + move_[i], V{}, V{}).slope;
         imbalance += magnitude(after - slope_[i] - curvature_[i] * move_[i]);
         force += magnitude(slope_[i]) + magnitude(after);
       }
       if (sum_lanes(imbalance) <= kBalance * sum_lanes(force)) return take(1);
       take(search(descent, 1e-3));
     }
-    return Trouble::kUnconverged;
+    return FitStatus::kUnconverged;
   }
 
   // A typical size of the values, which a minority of huge ones does not move. Zero if none has
@@ -119,20 +119,20 @@ class Newton {
 
   // With a loop of its own for each shape of loss.
   template <class Score, class Visit>
-  JWERM_HOT void each_bend(Index from, Index end, Score score, Visit visit) const {
-    const auto loop = [&, target = rows_.target](Shape shape) JWERM_INLINE {
-      const Form loss{shape, loss_.low, loss_.high, loss_.width};
+  JWERM_HOT void for_derivatives(Index from, Index end, Score score, Visit visit) const {
+    const auto loop = [&, target = rows_.target](LossShape shape) JWERM_INLINE {
+      const LossForm loss{shape, loss_.low, loss_.high, loss_.width};
       for (Index first = from; first < end; first += 32) {
         V powers[32];  // In one loop, each row's long chain of operations would hold up the next.
         const Index count = least(32, end - first);
         for (Index i = 0; i < count; ++i) powers[i] = power_for(shape, score(first + i));
         for (Index i = first; i < first + count; ++i) {
-          visit(i, bend(loss, score(i), powers[i - first], target[i]));
+          visit(i, derivatives(loss, score(i), powers[i - first], target[i]));
         }
       }
     };
-    if (loss_.shape == Shape::kClipped) return loop(Shape::kClipped);
-    loss_.shape == Shape::kPoisson ? loop(Shape::kPoisson) : loop(Shape::kLogistic);
+    if (loss_.shape == LossShape::kClipped) return loop(LossShape::kClipped);
+    loss_.shape == LossShape::kPoisson ? loop(LossShape::kPoisson) : loop(LossShape::kLogistic);
   }
 
   // Finds the Newton step and what it does to the scores. Returns the rate at which it descends.
@@ -141,9 +141,10 @@ class Newton {
     for (int j = 0; j < n_; ++j) gradient_[j] = work_[j] = dot(Q + j * n_, u, n_) - pull[j];
     std::copy_n(work_, n_, step_);
     rows_.by_chunks([&](Index from, Index end) {
-      each_bend(
+      for_derivatives(
           from, end, [score = score_](Index i) { return score[i]; },
-          [=, weight = rows_.weight, slope = slope_, curvature = curvature_](Index i, Bend at) {
+          [=, weight = rows_.weight, slope = slope_, curvature = curvature_](Index i,
+                                                                             Derivatives at) {
             slope[i] = weight[i] * at.slope, curvature[i] = weight[i] * (at.curvature + floor);
           });
       rows_.add_products(slope_, curvature_, from, end, gradient_, H_);
@@ -173,14 +174,14 @@ class Newton {
 
   // A length of step at which all but a share of the descent is gone.
   double search(double descent, double share) const {
-    const bool is_smooth = loss_.shape != Shape::kClipped;
+    const bool is_smooth = loss_.shape != LossShape::kClipped;
     if (is_smooth && reach_ < 0.5) return 1;  // So short a step is sure to descend.
     double low = 0, high = kInfinity, t = 1;
     for (int trial = 0; trial < 120 && !(high - low <= 1e-15 * low); ++trial) {
       V slopes{}, curvatures{};
-      each_bend(
+      for_derivatives(
           0, rows_.size, [&](Index i) { return mul_add(splat(t), move_[i], score_[i]); },
-          [&](Index i, Bend at) {
+          [&](Index i, Derivatives at) {
             const V lever = rows_.weight[i] * move_[i];
             slopes = mul_add(lever, at.slope, slopes);
             curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
@@ -201,10 +202,10 @@ class Newton {
     return low;
   }
 
-  Trouble take(double t) {
+  FitStatus take(double t) {
     for (int j = 0; j < n_; ++j) u[j] += t * step_[j];
     for (Index i = 0; i < rows_.size; ++i) score_[i] = mul_add(splat(t), move_[i], score_[i]);
-    return Trouble::kNone;
+    return FitStatus::kOk;
   }
 
   const Columns& rows_;
@@ -212,9 +213,9 @@ class Newton {
   double *H_, *gradient_, *step_, *work_;
   V *score_, *move_;       // For a clipped loss, scores are kept less their targets.
   V *slope_, *curvature_;  // Weighted.
-  Form loss_{};
+  LossForm loss_{};
   const double* kept_ = nullptr;
   double total_ = 0, reach_ = 0, flattest_ = 0, penalty_slope_ = 0, penalty_curvature_ = 0;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

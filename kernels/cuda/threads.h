@@ -2,14 +2,14 @@
 //
 // A Device has `threads` and `bytes`, the most that it runs at once and that scratch memory should
 // take; `allocate`; `clear`; `launch(work, grid)`, which calls `run_thread` for each thread; and
-// `launch_warps(job, warps)`. ffi/cuda.cu has the real one, and the scalar level one made of loops.
+// `launch_warps(job, warps)`. ffi/cuda.cu has the real one, and testing/loops.h a stand-in.
 #pragma once
 
 #include "cuda/warp.h"
 #include "decay/blocks.h"
 #include "dispatch/task.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 // Scratch memory up to this size is a thread's local array, which CUDA interleaves across a warp.
 constexpr Index kLocalCells = 1024;
@@ -73,7 +73,8 @@ class Threads {
     grid_.cells = most(narrow_ ? 0 : sweep(job_, {0, 1, nullptr}, nullptr), blocks.cells());
     const Index bytes = grid_.cells > kLocalCells ? grid_.cells * sizeof(V) : 0;
     grid_.threads = most(1, least(device_.threads, device_.bytes / most(bytes, 1)));
-    if (job_.memory != Memory::kDecay) {  // With no state to carry, any queries make a piece.
+    // With no state to carry, any queries make a piece.
+    if (job_.forgetting != Forgetting::kDecay) {
       pieces_ = most(1, least(job_.capacity / job_.series / 64, grid_.threads / fits));
     }
     grid_.threads = least(grid_.threads, fits * pieces_);
@@ -113,4 +114,4 @@ class Threads {
   bool narrow_ = false;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -4,7 +4,7 @@
 
 #include "sweep/sweep.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr int kWarp = 32;
 
@@ -27,7 +27,7 @@ class Runner {
 
   static bool suits(const SweepJob& job) {
     const int n = job.features + job.intercept;
-    return job.memory == Memory::kDecay && job.solver == Solver::kLeastSquares && n > 0 &&
+    return job.forgetting == Forgetting::kDecay && job.solver == Solver::kLeastSquares && n > 0 &&
            n <= kMostPivots && !job.leverage && !job.coefficients && !job.factors;
   }
 
@@ -55,12 +55,12 @@ class Runner {
     while (run.count < kWarp && !done_) {
       if (hurry(run)) continue;
       if (s_.q < s_.end && source.known[s_.q] == row_) {
-        s_.q = s_.answers.answer(s_.learner.solve(summary_, s_.q), s_.q, s_.q + 1);
+        s_.q = s_.writer.answer(s_.summariser.solve(summary_, s_.q), s_.q, s_.q + 1);
         run.values[run.count] = run.to[run.count];
         ++run.count;
       } else if (row_ < source.lead.rows) {
         const V gap = source.gap(row_), weight = source.load(row_++, s_.x);
-        s_.learner.add(summary_, summary_, s_.x, weight, {gap, decay_over(gap)});
+        s_.summariser.add(summary_, summary_, s_.x, weight, {gap, decay_over(gap)});
       } else {
         copy(job.state_out + fit_ * s_.size, summary_, s_.size);
         done_ = true;
@@ -180,4 +180,4 @@ class Runner {
   V rate_ = 0;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -9,7 +9,7 @@
 #include "linalg/factor.h"
 #include "linalg/moments.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 static_assert(kLanes == 1, "The scan works on states as the job lays them out.");
 
@@ -22,7 +22,9 @@ struct Cuts {
 class Blocks {
  public:
   // A panel's calls begin at rows that depend on the other series, even on their future.
-  static bool suit(const SweepJob& job) { return job.memory == Memory::kDecay && job.series == 1; }
+  static bool suit(const SweepJob& job) {
+    return job.forgetting == Forgetting::kDecay && job.series == 1;
+  }
 
   // Reads no array. The series has at most `rows` rows.
   Blocks(const SweepJob& job, Cuts cuts, Index rows)
@@ -179,4 +181,4 @@ class Blocks {
   double* states_ = nullptr;  // (nodes, schemes, size): a summary, and later the state before it.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

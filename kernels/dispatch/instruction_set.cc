@@ -9,7 +9,7 @@
 #include "testing/loops.h"
 #endif
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr Index kBytes = sizeof(V);
 
@@ -30,7 +30,7 @@ static double peak(Index rounds) {
   return sum_lanes(all);
 }
 
-const Level level = {
+const InstructionSet isa = {
     kLanes,
     [](const SweepJob& job, Task task, void* scratch) {
       return kBytes * sweep(job, task, static_cast<V*>(scratch));
@@ -74,4 +74,4 @@ Index long_run(const LongRunJob& job, void* scratch) {
 }
 #endif
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -7,7 +7,7 @@
 
 namespace jwerm {
 
-struct Level {
+struct InstructionSet {
   int lanes;
   // Runs a task on scratch memory aligned to 64 bytes, or with none returns the bytes it needs.
   Index (*sweep)(const SweepJob&, Task, void* scratch);
@@ -17,26 +17,26 @@ struct Level {
   double (*peak)(Index rounds);
 };
 
-// Null if this build or this processor lacks the level.
-const Level* find_level(std::string_view name);
+// Null if this build or this processor lacks it.
+const InstructionSet* find_instruction_set(std::string_view name);
 
 namespace scalar {
-extern const Level level;
+extern const InstructionSet isa;
 Index long_run(const LongRunJob&, void* scratch);
 // The whole job, just as the CUDA build would run it. Returns false if memory ran out.
 bool sweep_as_gpu(const SweepJob&);
 }  // namespace scalar
 namespace baseline {
-extern const Level level;
+extern const InstructionSet isa;
 }
 namespace portable8 {
-extern const Level level;
+extern const InstructionSet isa;
 }
 namespace avx2 {
-extern const Level level;
+extern const InstructionSet isa;
 }
 namespace avx512 {
-extern const Level level;
+extern const InstructionSet isa;
 }
 
 }  // namespace jwerm

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <tuple>
 
-#define JWERM_LEVEL planning
+#define JWERM_ISA planning
 #define JWERM_LANES 1
 #include "linalg/factor.h"
 #include "linalg/moments.h"
@@ -27,7 +27,7 @@ bool same(const T* array, Index a, Index b, Index count, Index width = 1) {
 
 // Which cells of a series' summary do not depend on its target.
 std::vector<bool> design_cells(const SweepJob& job) {
-  if (job.memory != Memory::kDecay) return {};
+  if (job.forgetting != Forgetting::kDecay) return {};
   const int p = job.features, n = p + job.intercept;
   const auto shared_by_two = [](auto alone, auto pair) {
     std::vector<double> cells(pair.size());
@@ -105,8 +105,8 @@ std::vector<Bundle> bundle(const SweepJob& job, bool shares, std::size_t at_leas
   }
   const auto rank = [&](const Bundle& b) {
     const Span& span = job.spans[b[0]];
-    return std::tuple(job.memory == Memory::kWindow ? span.first_row : 0, -span.queries, -span.rows,
-                      -Index(b.size()));
+    return std::tuple(job.forgetting == Forgetting::kWindow ? span.first_row : 0, -span.queries,
+                      -span.rows, -Index(b.size()));
   };
   std::stable_sort(bundles.begin(), bundles.end(),
                    [&](const Bundle& a, const Bundle& b) { return rank(a) < rank(b); });
@@ -117,7 +117,8 @@ std::vector<Bundle> bundle(const SweepJob& job, bool shares, std::size_t at_leas
 bool follows(const SweepJob& job, const Bundle& leader, const Bundle& other) {
   const Span &a = job.spans[leader[0]], &b = job.spans[other[0]];
   return other.size() <= leader.size() && 2 * other.size() > leader.size() && b.rows <= a.rows &&
-         b.queries <= a.queries && (job.memory != Memory::kWindow || a.first_row == b.first_row) &&
+         b.queries <= a.queries &&
+         (job.forgetting != Forgetting::kWindow || a.first_row == b.first_row) &&
          same(job.known, a.query, b.query, b.queries);
 }
 
@@ -132,7 +133,7 @@ std::vector<Task> groups_of_schemes(const SweepJob& job, int lanes) {
   std::vector<Task> groups;
   for (Index g = 0; g < job.schemes; ++g) {
     const bool joins = !groups.empty() && groups.back().count < lanes &&
-                       (job.memory != Memory::kWindow ||
+                       (job.forgetting != Forgetting::kWindow ||
                         alike(job.settings[groups.back().first].memory, job.settings[g].memory));
     if (joins) {
       ++groups.back().count;
@@ -146,7 +147,7 @@ std::vector<Task> groups_of_schemes(const SweepJob& job, int lanes) {
 // Sweeps that carry no state can give idle cores stretches of time.
 std::vector<Task> split_over_time(const SweepJob& job, const std::vector<Task>& tasks,
                                   int threads) {
-  const int count = int(tasks.size()), windows = job.memory == Memory::kWindow;
+  const int count = int(tasks.size()), windows = job.forgetting == Forgetting::kWindow;
   // A lone window cuts each piece again to fill its lanes, and every cut rereads a window.
   const int usual = (threads + count - 1) / count * (count < 8 && !(windows && count == 1) ? 2 : 1);
   std::vector<Task> first, rest;
@@ -168,10 +169,10 @@ Plan plan(const SweepJob& job, int lanes, int threads, bool apart) {
                      std::all_of(job.settings, job.settings + job.schemes,
                                  [](const Scheme& scheme) { return std::isinf(scheme.radius); });
   const std::vector<Task> groups = groups_of_schemes(job, lanes);
-  const int abreast = plain && !job.clock && !apart ? lanes : 1;
+  const int lockstep = plain && !job.clock && !apart ? lanes : 1;
   // Bundles enough to fill the lanes, and the cores too if time cannot be split.
-  const int cores = job.memory == Memory::kDecay ? threads : 1;
-  const std::size_t at_least = std::max<Index>(abreast * cores / job.schemes, 1);
+  const int cores = job.forgetting == Forgetting::kDecay ? threads : 1;
+  const std::size_t at_least = std::max<Index>(lockstep * cores / job.schemes, 1);
   const std::vector<Bundle> bundles = bundle(job, plain && job.one_design, at_least);
   Plan plan;
   for (Task task : groups) {
@@ -183,13 +184,13 @@ Plan plan(const SweepJob& job, int lanes, int threads, bool apart) {
       do {
         series.insert(series.end(), next->begin(), next->end());
         series.resize(++task.bundles * task.targets, next->back());
-      } while (++next != bundles.end() && (task.bundles + 1) * task.count <= abreast &&
+      } while (++next != bundles.end() && (task.bundles + 1) * task.count <= lockstep &&
                follows(job, leader, *next));
       task.series = series.data();
       plan.tasks.push_back(task);
     }
   }
-  if (job.memory != Memory::kDecay && !plan.tasks.empty()) {
+  if (job.forgetting != Forgetting::kDecay && !plan.tasks.empty()) {
     plan.tasks = split_over_time(job, plan.tasks, threads);
   }
   return plan;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#define JWERM_LEVEL planning
+#define JWERM_ISA planning
 #define JWERM_LANES 1
 #include "decay/blocks.h"
 #include "linalg/unrolled_penalised.h"
@@ -19,13 +19,13 @@ constexpr Index kBlock = 1080;
 
 }  // namespace
 
-Schedule::Schedule(const SweepJob& job, const Level& level, int threads) {
+Schedule::Schedule(const SweepJob& job, const InstructionSet& isa, int threads) {
   using planning::Blocks;
   // Blocks add each row twice, which pays if one vector would hold the whole grid.
-  const Span span = Blocks::suit(job) && job.schemes <= level.lanes ? job.spans[0] : Span{};
+  const Span span = Blocks::suit(job) && job.schemes <= isa.lanes ? job.spans[0] : Span{};
   Blocks blocks(job, {std::max(kShort - span.first_row, kBlock), kBlock, 256}, span.rows);
   if (blocks.count() == 1) {
-    add_sweep(job, level, threads);
+    add_sweep(job, isa, threads);
     return;
   }
   memory_.reset(new char[blocks.bytes()]);
@@ -35,26 +35,27 @@ Schedule::Schedule(const SweepJob& job, const Level& level, int threads) {
   for (Index i = 0; i < blocks.count() * job.schemes; ++i) blocks.clear(i);
   // Narrow penalised fits have code for one series at a time that is five times as fast.
   const bool apart = job.solver == Solver::kPenalised && job.features <= planning::kNarrow &&
-                     level.lanes < 5 * job.schemes;
-  add_sweep(blocks.summaries(), level, threads, apart);
+                     isa.lanes < 5 * job.schemes;
+  add_sweep(blocks.summaries(), isa, threads, apart);
   for (int pass = 0; pass < blocks.passes(); ++pass) {
     for (Index i = 0, after = steps(); i < blocks.items(pass); ++i) {
       const auto scan = [=](void* scratch) { blocks.scan(pass, i, static_cast<double*>(scratch)); };
       steps_.push_back({scan, after});
     }
   }
-  add_sweep(blocks.sweeps(), level, threads, apart);
+  add_sweep(blocks.sweeps(), isa, threads, apart);
   for (Index scheme = 0, after = steps(); scheme < job.schemes; ++scheme) {
     steps_.push_back({[=](void*) { blocks.finish(scheme); }, after});
   }
 }
 
-void Schedule::add_sweep(const SweepJob& given, const Level& level, int threads, bool apart) {
+void Schedule::add_sweep(const SweepJob& given, const InstructionSet& isa, int threads,
+                         bool apart) {
   const SweepJob& job = jobs_.emplace_back(given);
   const Index after = steps();
-  for (const Task& task : plans_.emplace_back(plan(job, level.lanes, threads, apart)).tasks) {
-    bytes_ = std::max(bytes_, level.sweep(job, task, nullptr));
-    steps_.push_back({[&](void* scratch) { level.sweep(job, task, scratch); }, after});
+  for (const Task& task : plans_.emplace_back(plan(job, isa.lanes, threads, apart)).tasks) {
+    bytes_ = std::max(bytes_, isa.sweep(job, task, nullptr));
+    steps_.push_back({[&](void* scratch) { isa.sweep(job, task, scratch); }, after});
   }
 }
 

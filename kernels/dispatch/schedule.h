@@ -14,7 +14,7 @@ namespace jwerm {
 
 class Schedule {
  public:
-  Schedule(const SweepJob& job, const Level& level, int threads);
+  Schedule(const SweepJob& job, const InstructionSet& isa, int threads);
 
   Index steps() const { return Index(steps_.size()); }
   // Of scratch memory for each thread.
@@ -28,7 +28,7 @@ class Schedule {
     Index after;  // So many steps must be done before it.
   };
 
-  void add_sweep(const SweepJob& job, const Level& level, int threads, bool apart = false);
+  void add_sweep(const SweepJob& job, const InstructionSet& isa, int threads, bool apart = false);
 
   std::deque<SweepJob> jobs_;
   std::deque<Plan> plans_;

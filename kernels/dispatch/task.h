@@ -1,36 +1,36 @@
-// Runs one task of a job with the learner and the sweep that it calls for.
+// Runs one task of a job with the summariser and the sweep that it calls for.
 #pragma once
 
 #include "decay/decay.h"
 #include "windows/stretches.h"
 #include "windows/windows.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-template <class Learner>
+template <class Summariser>
 JWERM_FN Index sweep_with(const SweepJob& job, Task task, V* scratch) {
   Arena arena{scratch};
-  Sweep<Learner> sweep(job, task, arena);
+  Sweep<Summariser> sweep(job, task, arena);
   if (scratch) sweep.start();
-  if constexpr (Learner::kJoins) {
-    if (job.memory == Memory::kWindow && job.clock) {
-      Stretches<Learner> stretches(sweep, arena);
+  if constexpr (Summariser::kJoins) {
+    if (job.forgetting == Forgetting::kWindow && job.clock) {
+      Stretches<Summariser> stretches(sweep, arena);
       if (scratch) stretches.run();
       return arena.used;
     }
-    if (job.memory == Memory::kWindow) {
-      Windows<Learner> windows(sweep, arena);
+    if (job.forgetting == Forgetting::kWindow) {
+      Windows<Summariser> windows(sweep, arena);
       if (scratch) windows.run();
       return arena.used;
     }
   }
-  if (job.memory == Memory::kDecay) {
-    Decay<Learner> decay(sweep, arena);
+  if (job.forgetting == Forgetting::kDecay) {
+    Decay<Summariser> decay(sweep, arena);
     if (scratch) decay.run();
     return arena.used;
   }
   V* summary = arena.take(sweep.size);
-  if (scratch && job.memory == Memory::kProfile) sweep_profile(sweep, summary);
+  if (scratch && job.forgetting == Forgetting::kProfile) sweep_profile(sweep, summary);
   return arena.used;
 }
 
@@ -46,4 +46,4 @@ JWERM_FN Index sweep(const SweepJob& job, Task task, V* scratch) {
   }
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

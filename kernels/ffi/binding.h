@@ -53,13 +53,13 @@ auto bind_sweep(Binding binding, Run run) {
       .template Ret<Reals>()
       .template Ret<Reals>()
       .template Ret<Reals>()
-      .To([run](Context... context, Index memory, Index solver, Index intercept,
+      .To([run](Context... context, Index forgetting, Index solver, Index intercept,
                 Index query_is_next_row, Index one_design, Integers spans, Reals design, Reals rows,
                 Reals weights, Reals gaps, Integers clock, Reals queries, Integers known,
                 Integers marks, Reals long_run, Reals settings, Reals profiles, Reals state_in,
                 RealsOut state_out, RealsOut predictions, FlagsOut shrunk, RealsOut leverage,
                 RealsOut coefficients, RealsOut factors, RealsOut marked) {
-        SweepJob job{Memory(memory),
+        SweepJob job{Forgetting(forgetting),
                      Solver(solver),
                      int(design.dimensions()[1]),
                      int(intercept),

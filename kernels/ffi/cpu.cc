@@ -10,18 +10,18 @@
 
 namespace jwerm {
 
-const Level* find_level(std::string_view name) {
+const InstructionSet* find_instruction_set(std::string_view name) {
 #ifdef JWERM_X86
   if (name == "avx512" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
-    return &avx512::level;
+    return &avx512::isa;
   }
   if (name == "avx2" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return &avx2::level;
+    return &avx2::isa;
   }
 #endif
-  if (name == "baseline") return &baseline::level;
-  if (name == "portable8") return &portable8::level;
-  if (name == "scalar") return &scalar::level;
+  if (name == "baseline") return &baseline::isa;
+  if (name == "portable8") return &portable8::isa;
+  if (name == "scalar") return &scalar::isa;
   return nullptr;
 }
 
@@ -60,14 +60,14 @@ Index carry_over(Reals from, RealsOut to) {
 }
 
 ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
-  const Level* level = find_level(name);
-  if (level == &scalar::level) {
+  const InstructionSet* isa = find_instruction_set(name);
+  if (isa == &scalar::isa) {
     ffi::Promise promise;
     ffi::Future done(promise);
     scalar::sweep_as_gpu(job) ? promise.SetAvailable() : promise.SetError(out_of_memory());
     return done;
   }
-  const auto schedule = std::make_shared<Schedule>(job, *level, threads_of(pool));
+  const auto schedule = std::make_shared<Schedule>(job, *isa, threads_of(pool));
   return in_parallel(pool, schedule->steps(), [=](Index step, void* scratch) {
     if (scratch) schedule->run(step, scratch);
     return schedule->bytes();
@@ -100,18 +100,18 @@ ffi::Future fence(ffi::ThreadPool pool, std::string_view name, Integers count, R
   constexpr Index kRows = 512;
   const FenceJob all{forecasts.dimensions()[0], forecasts.dimensions()[1], 0,
                      count.typed_data()[0],     forecasts.typed_data(),    fenced->typed_data()};
-  const Level* level = find_level(name);
+  const InstructionSet* isa = find_instruction_set(name);
   return in_parallel(pool, (all.end + kRows - 1) / kRows, [=](Index i, void* scratch) {
     FenceJob job = all;
     job.begin = i * kRows;
     job.end = std::min(job.begin + kRows, all.end);
-    return level->fence(job, scratch);
+    return isa->fence(job, scratch);
   });
 }
 
-Form form_of(Reals fields) {
+LossForm form_of(Reals fields) {
   const double* at = fields.typed_data();
-  return {Shape(Index(at[0])), at[1], at[2], at[3]};
+  return {LossShape(Index(at[0])), at[1], at[2], at[3]};
 }
 
 ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercept, Index blanks,
@@ -119,7 +119,7 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
                      Reals queries, Integers known, Integers oldest, Reals long_run,
                      Reals mean_weight, Reals anchors, Reals settings, Reals profiles,
                      Reals state_in, RealsOut state, RealsOut predictions, FlagsOut shrunk,
-                     RealsOut leverage, RealsOut coefficients, ffi::ResultBuffer<ffi::S8> trouble) {
+                     RealsOut leverage, RealsOut coefficients, ffi::ResultBuffer<ffi::S8> status) {
   carry_over(state_in, state);
   const Index series = spans.dimensions()[0], schemes = settings.dimensions()[0];
   const Span* own = records<Span>(spans);
@@ -150,16 +150,16 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
                       shrunk->typed_data(),
                       or_null(*leverage),
                       or_null(*coefficients),
-                      trouble->typed_data()};
-  const Level* level = find_level(name);
+                      status->typed_data()};
+  const InstructionSet* isa = find_instruction_set(name);
   // Long memories tend to come last in a grid, and should start first.
   return in_parallel(pool, series * schemes, [=](Index i, void* scratch) {
-    return level->minimise(job, i / schemes, schemes - 1 - i % schemes, scratch);
+    return isa->minimise(job, i / schemes, schemes - 1 - i % schemes, scratch);
   });
 }
 
 ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
-                Integers turns, Reals forecasts, Reals targets, Reals weights, Flags closes,
+                Integers schedules, Reals forecasts, Reals targets, Reals weights, Flags closes,
                 Integers known, Reals issued_in, Integers marks, Reals state_in, RealsOut issued,
                 RealsOut state, RealsOut shares) {
   carry_over(issued_in, issued);
@@ -178,27 +178,28 @@ ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Rea
                    form_of(loss),
                    or_null(marks),
                    or_null(*shares)};
-  const Level* level = find_level(name);
-  const Turn* own = records<Turn>(turns);
-  return in_parallel(pool, turns.dimensions()[0], [=](Index s, void* scratch) {
+  const InstructionSet* isa = find_instruction_set(name);
+  const MixSchedule* own = records<MixSchedule>(schedules);
+  return in_parallel(pool, schedules.dimensions()[0], [=](Index s, void* scratch) {
     MixJob job = all;
-    job.turn = own[s];
+    job.schedule = own[s];
     job.state += s * cells;
-    return level->mix(job, scratch);
+    return isa->mix(job, scratch);
   });
 }
 
 auto with_pool() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
-auto with_level() { return with_pool().Attr<std::string_view>("level"); }
+auto with_instruction_set() { return with_pool().Attr<std::string_view>("level"); }
 
 }  // namespace
 }  // namespace jwerm
 
 extern "C" __attribute__((visibility("default"))) int jwerm_has_level(const char* name) {
-  return jwerm::find_level(name) != nullptr;
+  return jwerm::find_instruction_set(name) != nullptr;
 }
 
-JWERM_HANDLER(jwerm_sweep, bind_sweep<ffi::ThreadPool, std::string_view>(with_level(), sweep))
+JWERM_HANDLER(jwerm_sweep,
+              bind_sweep<ffi::ThreadPool, std::string_view>(with_instruction_set(), sweep))
 
 JWERM_HANDLER(jwerm_long_run, with_pool()
                                   .Arg<Integers>()
@@ -211,9 +212,10 @@ JWERM_HANDLER(jwerm_long_run, with_pool()
                                   .Ret<Reals>()
                                   .To(long_run))
 
-JWERM_HANDLER(jwerm_fence, with_level().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
+JWERM_HANDLER(jwerm_fence,
+              with_instruction_set().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
 
-JWERM_HANDLER(jwerm_minimise, with_level()
+JWERM_HANDLER(jwerm_minimise, with_instruction_set()
                                   .Attr<Index>("intercept")
                                   .Attr<Index>("blanks")
 
@@ -239,7 +241,7 @@ JWERM_HANDLER(jwerm_minimise, with_level()
                                   .Ret<ffi::Buffer<ffi::S8>>()
                                   .To(minimise))
 
-JWERM_HANDLER(jwerm_mix, with_level()
+JWERM_HANDLER(jwerm_mix, with_instruction_set()
                              .Attr<Index>("baseline")
                              .Arg<Reals>()
                              .Arg<Integers>()

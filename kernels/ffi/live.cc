@@ -16,7 +16,7 @@ struct LiveState {
 
 // `_Job` in jwerm/backends/live.py has the same fields.
 struct LiveJob {
-  const char* level;
+  const char* isa;
   Index features, schemes, experts, baseline;
   Index long_run_size, mixer_size;
   const Scheme* settings;
@@ -81,7 +81,7 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
     const jwerm::LiveJob* live, const jwerm::LiveState* before, const jwerm::LiveState* after,
     const double* known, double* next) {
   using namespace jwerm;
-  const Level& level = *find_level(live->level);
+  const InstructionSet& isa = *find_instruction_set(live->isa);
   const int p = int(live->features), m = p + 1, experts = int(live->experts);
   const Index one = 1, series = 0, in_order[] = {1, 1};
   const Span span{0, 1, 0, 1, 0};
@@ -97,7 +97,7 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
 
   const LongRunJob long_run{p, span, row, &weight, &one, after->long_run, covariance, &mean_weight};
   SweepJob sweep{};
-  sweep.memory = Memory::kDecay;
+  sweep.forgetting = Forgetting::kDecay;
   sweep.solver = Solver::kPenalised;
   sweep.features = p;
   sweep.intercept = sweep.series = sweep.capacity = 1;
@@ -123,8 +123,8 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   void* work = pieces.take<char>(0);
   if (!work) {
     return pieces.used + std::max({scalar::long_run(long_run, nullptr),
-                                   level.sweep(sweep, {0, 1, &series}, nullptr),
-                                   level.fence(fence, nullptr), level.mix(mix, nullptr)});
+                                   isa.sweep(sweep, {0, 1, &series}, nullptr),
+                                   isa.fence(fence, nullptr), isa.mix(mix, nullptr)});
   }
 
   for (int j = 0; j < p; ++j) {
@@ -136,11 +136,11 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
 
   std::copy_n(before->long_run, live->long_run_size, after->long_run);
   scalar::long_run(long_run, work);
-  for (Index g = 0; g < live->schemes; g += level.lanes) {
-    level.sweep(sweep, {g, int(std::min<Index>(level.lanes, live->schemes - g)), &series}, work);
+  for (Index g = 0; g < live->schemes; g += isa.lanes) {
+    isa.sweep(sweep, {g, int(std::min<Index>(isa.lanes, live->schemes - g)), &series}, work);
   }
   for (Index g = 0; g < live->schemes; ++g) table[g * kStride] = predictions[g];
-  level.fence(fence, work);
+  isa.fence(fence, work);
   for (Index k = live->schemes; k < experts; ++k) table[k * kStride] = next[m + k];
 
   for (int k = 0; k < experts; ++k) {
@@ -150,7 +150,7 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   targets[0] = known[p];
   std::copy_n(known + m + experts, kIssued, issued);
   std::copy_n(before->mixer, live->mixer_size, after->mixer);
-  level.mix(mix, work);
+  isa.mix(mix, work);
   std::copy_n(issued + kIssued, kIssued, next + m + experts);
   return 0;
 }

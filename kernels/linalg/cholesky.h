@@ -4,7 +4,7 @@
 
 #include "linalg/tile.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 class Cholesky {
  public:
@@ -52,7 +52,7 @@ class Cholesky {
 
  private:
   static constexpr double kMostCondition = 3e4;
-  static constexpr int kPanel = 3, kAbreast = kRoomy ? 6 : 3;
+  static constexpr int kPanel = 3, kLockstep = kManyRegisters ? 6 : 3;
 
   // P rows of R, starting at j. The probe is one more column, of the others' sizes, with the signs
   // that make it grow most. As in LINPACK, its growth estimates the condition number.
@@ -95,8 +95,9 @@ class Cholesky {
     }
     Index k = j + P;
     if constexpr (P > 1) {
-      for (; k + kAbreast <= to.n + 1; k += kAbreast) columns<P, kAbreast>(j, k, corner, inverse);
-      if (kAbreast > 3 && k + 3 <= to.n + 1) columns<P, 3>(j, k, corner, inverse), k += 3;
+      for (; k + kLockstep <= to.n + 1; k += kLockstep)
+        columns<P, kLockstep>(j, k, corner, inverse);
+      if (kLockstep > 3 && k + 3 <= to.n + 1) columns<P, 3>(j, k, corner, inverse), k += 3;
     }
     for (; k <= to.n; ++k) columns<P, 1>(j, k, corner, inverse);
   }
@@ -137,4 +138,4 @@ class Cholesky {
   Factor to_;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -4,7 +4,7 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 // What is left of a column counts as rounding error below this share of its root mean square.
 // The share grows with the number of rows, as the error of a running mean does.
@@ -173,10 +173,10 @@ struct Rotation {
         // A pivot is empty, the row is spent, or little more than rounding error is left of it.
         const V pivot = 1 / inverse[0], wz = z[0] / t, grown = 1 / mul_add(wz, z[0], pivot);
         const V noise = pick(caution > 0, to.noise(), V{});
-        const Mask turn = is_signal(to, j, wz * z[0], pivot, noise, x) && grown < kInfinity;
-        keep[0] = pick(usual, keep[0], pick(turn, pivot * grown, splat(1)));
-        gain[0] = pick(usual, gain[0], pick(turn, wz * grown, V{}));
-        updated = pick(usual, updated, pick(turn, grown, inverse[0]));
+        const Mask rotates = is_signal(to, j, wz * z[0], pivot, noise, x) && grown < kInfinity;
+        keep[0] = pick(usual, keep[0], pick(rotates, pivot * grown, splat(1)));
+        gain[0] = pick(usual, gain[0], pick(rotates, wz * grown, V{}));
+        updated = pick(usual, updated, pick(rotates, grown, inverse[0]));
         ts[1] = pick(usual, ts[1], t / keep[0]);
       }
       to.inverse()[j] = updated;
@@ -286,4 +286,4 @@ JWERM_HOT V forecast_of(Factor f, const V* z, int target) {
   return 0 - left;
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -11,7 +11,7 @@
 #include "common/transpose.h"
 #include "linalg/tile.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 // The cells of a set are its total and its heaviest weight. Then, for each vector of columns, come
 // its products with every column up to its last. The first vector is the one that may be short.
@@ -152,4 +152,4 @@ class Gram {
   V* rows_;  // A batch, then the same times its weights.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

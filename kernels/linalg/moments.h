@@ -3,7 +3,7 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 // An upper triangle with its diagonal, stored row by row.
 JWERM_HOT int triangle(int m) { return m * (m + 1) / 2; }
@@ -79,4 +79,4 @@ JWERM_FN void age(Moments f, V decay) {
   for (int i = 0; i < f.products(); ++i) f.scatter()[i] *= decay;
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -5,7 +5,7 @@
 #include "linalg/moments.h"
 #include "linalg/trust_region.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 // A pivot below this share of its column's size is nearly a combination of earlier columns.
 constexpr double kDependent = 1e-4;
@@ -21,10 +21,10 @@ JWERM_HOT V clearance(V pivot, V floor, V scale) {
   return pivot - larger(floor, kDependent * scale);
 }
 
-class Equations {
+class PenalisedEquations {
  public:
   // Signed weights and a radius need a single target.
-  JWERM_FN Equations(Moments shape, int intercept, Arena& arena)
+  JWERM_FN PenalisedEquations(Moments shape, int intercept, Arena& arena)
       : p_(shape.p),
         m_(shape.m),
         products_(shape.products()),
@@ -39,7 +39,7 @@ class Equations {
         multipliers_(arena.take(m_)),
         work_(arena.take(m_ + 1)),
         slopes_(arena.take(m_)),
-        ball_(p_, arena) {
+        trust_region_(p_, arena) {
     factor_.cells = arena.take(factor_.size());
     if (factor_.cells) factor_.clear();
   }
@@ -272,14 +272,14 @@ class Equations {
     return unbounded_;
   }
 
-  // Moves onto the ball each fit that leaves it. Returns the lanes that are still unbounded.
+  // Moves each fit that leaves the trust region onto its edge. Returns the lanes still unbounded.
   JWERM_FN Mask confine(V radius, Mask unbounded) {
     back_substitute(factor_, factor_.n, work_);
     V length{};
     for (int j = intercept_; j < factor_.n; ++j) length += work_[j] * work_[j];
     const Mask binds = radius < kInfinity && (unbounded || length > radius * radius);
     if (!any(binds)) return unbounded;
-    const V multiplier = pick(binds, ball_.solve(a_, radius, unbounded, slopes_), V{});
+    const V multiplier = pick(binds, trust_region_.solve(a_, radius, unbounded, slopes_), V{});
     for (int j = 0; j < p_; ++j) row(j)[j] += multiplier;
     decompose();
     for (int j = 0; j < p_; ++j) {
@@ -302,7 +302,7 @@ class Equations {
   V* multipliers_;  // Each pivot's inverse, or zero if it is empty.
   V* work_;
   V* slopes_;
-  Ball ball_;
+  TrustRegion trust_region_;
   const V* source_ = nullptr;           // The products: `a_`, or the moments' own.
   const double* covariance_ = nullptr;  // If given, the penalties have yet to be added to them.
   V total_{}, ridge_{}, anchor_{};
@@ -311,4 +311,4 @@ class Equations {
   int bounded_ = 0;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -3,7 +3,7 @@
 
 #include "linalg/factor.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 // Leverage of a row from its coordinates z; infinite if the row lies outside the factor's span.
 JWERM_FN V leverage_of(Factor f, const V* z, V* work) {
@@ -63,4 +63,4 @@ JWERM_FN void blank_unidentified(Factor f, int intercept, V* b, V* null, V* spre
   }
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -3,10 +3,10 @@
 
 #include "linalg/factor.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr int kTile = 8;
-constexpr bool kRoomy = kLanes == 8;  // There are 32 vector registers, not 16.
+constexpr bool kManyRegisters = kLanes == 8;  // There are 32 vector registers, not 16.
 
 class Tile {
  public:
@@ -97,17 +97,17 @@ class Tile {
     const V pivot = 1 / old_inverse, inverse = 1 / (pivot + gained);
     const V before = root(pivot), after = root(pivot + gained);
     const V signal = pick(rank_ > 0, gained, V{});
-    const Mask turn = is_signal(to_, j, signal, pivot, noise_, work_) && inverse < kInfinity;
-    rank_ -= pick(turn && pivot == 0, splat(1), V{});
-    to_.inverse()[j] = pick(turn, inverse, old_inverse);
+    const Mask rotates = is_signal(to_, j, signal, pivot, noise_, work_) && inverse < kInfinity;
+    rank_ -= pick(rotates && pivot == 0, splat(1), V{});
+    to_.inverse()[j] = pick(rotates, inverse, old_inverse);
     const V share = -1 / (before + after);
     return {column(j),
             from_.row(j),
             to_.row(j),
-            pick(turn, pivot * inverse, splat(1)),
-            pick(turn, inverse, V{}),
-            pick(turn, before * share, splat(-1)),
-            pick(turn, after * share, V{})};
+            pick(rotates, pivot * inverse, splat(1)),
+            pick(rotates, inverse, V{}),
+            pick(rotates, before * share, splat(-1)),
+            pick(rotates, after * share, V{})};
   }
 
   JWERM_HOT void reflect(const Reflection& h, Index k) const {
@@ -140,4 +140,4 @@ class Tile {
               // error.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

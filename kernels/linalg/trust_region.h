@@ -1,13 +1,13 @@
-// The minimiser of b'Ab - 2c'b on the ball |b| <= radius, where A may be indefinite.
+// The trust-region subproblem: minimise b'Ab - 2c'b for |b| <= radius, where A may be indefinite.
 #pragma once
 
 #include "linalg/moments.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-class Ball {
+class TrustRegion {
  public:
-  JWERM_FN Ball(int p, Arena& arena)
+  JWERM_FN TrustRegion(int p, Arena& arena)
       : p_(p), a_(arena.take(p * p)), q_(arena.take(p * p)), c_(arena.take(p)), u_(arena.take(p)) {}
 
   // `equations` is the triangle [A c]. Writes b and returns the Lagrange multiplier.
@@ -105,4 +105,4 @@ class Ball {
   V* u_;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

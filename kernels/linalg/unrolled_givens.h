@@ -7,19 +7,19 @@
 
 #include "linalg/factor.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-class Sprint {
+class UnrolledGivens {
  public:
   static constexpr int kRows = 32, kFewest = 4;
   // Stores are the bottleneck, so rows go through a cell in pairs where the registers allow.
-  static constexpr int kAbreast = kLanes == 8 ? 2 : 1;
+  static constexpr int kLockstep = kLanes == 8 ? 2 : 1;
 
-  JWERM_FN Sprint(int features, int intercept, int rows, Arena& arena)
+  JWERM_FN UnrolledGivens(int features, int intercept, int rows, Arena& arena)
       : n_(features + intercept),
         intercept_(intercept),
         rows_(arena.take_records<Row>(rows)),
-        turns_(arena.take_records<Turn>(rows * n_)),
+        rotations_(arena.take_records<PivotRotation>(rows * n_)),
         forecasts_(arena.take(rows)) {}
 
   JWERM_HOT void set(int i, const double* features, double target, V decay) {
@@ -60,7 +60,7 @@ class Sprint {
   };
 
   // What a pivot does to the later columns of one row.
-  struct Turn {
+  struct PivotRotation {
     V z, gain;
   };
 
@@ -71,14 +71,14 @@ class Sprint {
   // The P pivots from k on, and the target if they are the last.
   template <int P, bool kLast>
   JWERM_COLD bool strip(Factor to, Factor from, Index k, int count, V caution) {
-    constexpr int kWidth = P + kLast, R = kAbreast;
+    constexpr int kWidth = P + kLast, R = kLockstep;
     const Index n = n_;
     const V floor = caution * add_squares<P>(to, from, k, count);
     V least_share = splat(1), least_keep = splat(1), spent{};
     const V* source = from.inverse();
     for (int i = 0; i < count; i += R, source = to.inverse()) {
       Row* rows = rows_ + i;
-      Turn* turns = opaque(turns_ + i * n);
+      PivotRotation* rotations = opaque(rotations_ + i * n);
       V x[R][kWidth], minus_forecast[R] = {}, t[R];
       JWERM_UNROLL
       for (int b = 0; b < R; ++b) {
@@ -89,25 +89,25 @@ class Sprint {
       }
       const V *old_inverse = opaque(source + k), *old = old_inverse + (n - 1);
       V *inverses = opaque(to.inverse() + k), *cell = inverses + (n - 1);
-      const auto update = [&](int first, const Turn(&turn)[R]) JWERM_INLINE {
+      const auto update = [&](int first, const PivotRotation(&rotation)[R]) JWERM_INLINE {
         JWERM_UNROLL
         for (int c = first; c < kWidth; ++c) {
           V r = in_register(old[c]);
           JWERM_UNROLL
           for (int b = 0; b < R; ++b) {
-            if (c == P) minus_forecast[b] = mul_sub(turn[b].z, r, minus_forecast[b]);
-            x[b][c] = mul_sub(turn[b].z, r, x[b][c]);
-            r = mul_add(turn[b].gain, x[b][c], r);
+            if (c == P) minus_forecast[b] = mul_sub(rotation[b].z, r, minus_forecast[b]);
+            x[b][c] = mul_sub(rotation[b].z, r, x[b][c]);
+            r = mul_add(rotation[b].gain, x[b][c], r);
           }
           cell[c] = r;
         }
       };
-      Turn turn[R];
+      PivotRotation rotation[R];
       Index step = n - 1;
-      for (Index j = 0; j < k; ++j, ++turns, old += step, cell += step, --step) {
+      for (Index j = 0; j < k; ++j, ++rotations, old += step, cell += step, --step) {
         JWERM_UNROLL
-        for (int b = 0; b < R; ++b) turn[b] = {turns[b * n].z, turns[b * n].gain};
-        update(0, turn);
+        for (int b = 0; b < R; ++b) rotation[b] = {rotations[b * n].z, rotations[b * n].gain};
+        update(0, rotation);
       }
       if (kLast) step = P - 1, old = opaque(old), cell = opaque(cell);
       JWERM_UNROLL
@@ -118,15 +118,15 @@ class Sprint {
           inverse *= rows[b].growth;
           const V z = x[b][a], pull = z * inverse;
           const V next = mul_add(pull, z, t[b]), weight = 1 / next, keep = t[b] * weight;
-          turn[b] = {z, pull * weight};
-          if (!kLast) turns[b * n + a] = {z, turn[b].gain};
+          rotation[b] = {z, pull * weight};
+          if (!kLast) rotations[b * n + a] = {z, rotation[b].gain};
           inverse *= keep;
           t[b] = next;
           least_keep = smaller(least_keep, keep);
-          least_share = smaller(least_share, turn[b].gain * z);
+          least_share = smaller(least_share, rotation[b].gain * z);
         }
         inverses[a] = inverse;
-        update(a + 1, turn);
+        update(a + 1, rotation);
       }
       JWERM_UNROLL
       for (int b = 0; b < R; ++b) {
@@ -164,8 +164,8 @@ class Sprint {
 
   int n_, intercept_;
   Row* rows_;
-  Turn* turns_;  // (rows, pivots)
+  PivotRotation* rotations_;  // (rows, pivots)
   V* forecasts_;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -1,10 +1,11 @@
 // Penalised fits on a few features, unrolled for each number of them, with no factor stored.
-// All lanes get the same rows. The bits are those that `add_row`, `Equations` and `eliminate` give.
+// All lanes get the same rows. The bits are those that `add_row`, `PenalisedEquations` and
+// `eliminate` give.
 #pragma once
 
 #include "linalg/penalised_equations.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr int kNarrow = 10;
 
@@ -61,4 +62,4 @@ JWERM_HOT V forecast_narrow(Moments moments, const double* covariance, V ridge, 
   return pick(slack > 0, 0 - minus_forecast, splat(kNaN));
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

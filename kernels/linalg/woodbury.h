@@ -10,21 +10,21 @@
 #include "linalg/rank.h"
 #include "linalg/tile.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-class Overlay {
+class Woodbury {
  public:
   static constexpr int kLevels = 3, kRows = kTile - 1;
 
   // Beyond this the identity would lose digits, for a row says much more than the factor does.
   static constexpr double kMostLeverage = 100;
 
-  struct Answers {
+  struct Predictions {
     V forecast[kTile], leverage[kTile];
     V worst[kTile];  // The highest leverage in the factor, of the query and its origin's rows.
   };
 
-  JWERM_FN Overlay(int n, Arena& arena)
+  JWERM_FN Woodbury(int n, Arena& arena)
       : n_(n),
         old_(arena.take((n + 1) * kTile)),
         new_(arena.take((n + 1) * kTile)),
@@ -42,7 +42,7 @@ class Overlay {
   JWERM_HOT V* new_weights() const { return weights_ + kTile; }
   JWERM_HOT V* queries() const { return queries_; }
 
-  JWERM_FN void lay_over(Factor base) {
+  JWERM_FN void prepare(Factor base) {
     base_ = base;
     full_rank_ = base.full_rank();
     for (Index j = 0; j < n_; ++j) {
@@ -65,10 +65,10 @@ class Overlay {
   }
 
   // At each origin, for the features of its own new row.
-  JWERM_FN void answer_new_rows(Answers& answers) const {
+  JWERM_FN void answer_new_rows(Predictions& predictions) const {
     for (int t = 0; t < kTile; ++t) {
       const Row& row = rows_[kTile + t];
-      answer(answers, t, t, row.products, cell(kTile + t, n_), row.leverage);
+      answer(predictions, t, t, row.products, cell(kTile + t, n_), row.leverage);
     }
   }
 
@@ -78,12 +78,12 @@ class Overlay {
   }
 
   // The same, to the bit, for query m at origin t.
-  JWERM_FN void answer_query(Answers& answers, int m, int t) const {
+  JWERM_FN void answer_query(Predictions& predictions, int m, int t) const {
     const V* z = queries_ + m;
     V products[kTile];
     multiply_by_held(products, z, t);
     const V alone = queries_spanned_ ? products[0] : unless_outside(z, products[0]);
-    answer(answers, m, t, products, z[n_ * kTile], alone);
+    answer(predictions, m, t, products, z[n_ * kTile], alone);
   }
 
  private:
@@ -146,13 +146,13 @@ class Overlay {
 
   // Leaves each row's coordinates, and minus its forecast in place of its target.
   JWERM_FN void eliminate_tile(V* z) const {
-    constexpr int kAbreast = kRoomy ? kTile : kTile / 2;
+    constexpr int kLockstep = kManyRegisters ? kTile : kTile / 2;
     JWERM_UNROLL
     for (int m = 0; m < kTile; ++m) z[n_ * kTile + m] = V{};
     Index k = 1;
     for (; k <= n_ % 3; ++k) eliminate_columns<1, kTile>(z, k);
     for (; k <= n_; k += 3) {
-      for (int m = 0; m < kTile; m += kAbreast) eliminate_columns<3, kAbreast>(z + m, k);
+      for (int m = 0; m < kTile; m += kLockstep) eliminate_columns<3, kLockstep>(z + m, k);
     }
   }
 
@@ -254,15 +254,15 @@ class Overlay {
     if constexpr (A + 1 < kRows) append_from<A + 1>();
   }
 
-  JWERM_FN void answer(Answers& answers, int m, int t, const V* products, V minus_forecast,
+  JWERM_FN void answer(Predictions& predictions, int m, int t, const V* products, V minus_forecast,
                        V alone) const {
     V lower[kRows], leverage = products[0];
     const auto product = [&](int i) JWERM_INLINE { return products[kTile + t - i]; };
     reduce<kRows>(t, product, lower, leverage, minus_forecast);
     const V worst = larger(alone * base_.heaviest(), pivot_at(t, kRows - 1).worst);
-    answers.forecast[m] = 0 - minus_forecast;
-    answers.leverage[m] = leverage;
-    answers.worst[m] = pick(alone < kInfinity, worst, splat(kInfinity));
+    predictions.forecast[m] = 0 - minus_forecast;
+    predictions.leverage[m] = leverage;
+    predictions.worst[m] = pick(alone < kInfinity, worst, splat(kInfinity));
   }
 
   Index n_;
@@ -278,4 +278,4 @@ class Overlay {
   bool full_rank_ = false, queries_spanned_ = false;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

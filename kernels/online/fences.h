@@ -6,7 +6,7 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr int kRun = 8;  // Two sorted runs of so many values are merged in registers.
 
@@ -99,4 +99,4 @@ inline Index fence(const FenceJob& job, V* sorted) {
   return 0;
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -7,7 +7,7 @@
 #include "common/transpose.h"
 #include "convex/losses.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 constexpr int kInner = 4, kPlain = 3, kFirstRows = 8;
 constexpr double kFading[] = {1, 0.9993070929904525, 0.9930924954370359, 1, 1};  // 2^(-1/half-life)
@@ -85,7 +85,7 @@ class Pool {
   }
 
   // Adds a row to the present round. `said` is what these mixers forecast, and `mix` the last one.
-  void note(const Form& loss, const V* forecasts, const double* said, double mix, double target,
+  void note(const LossForm& loss, const V* forecasts, const double* said, double mix, double target,
             double weight, bool first) {
     V issued[M], slope[M];
     JWERM_UNROLL
@@ -93,7 +93,7 @@ class Pool {
       issued[m] = splat(said[m]);
       slope[m] = splat(weight * slope_at(loss, said[m], target));
     }
-    const bool squared = loss.shape == Shape::kSquared;
+    const bool squared = loss.shape == LossShape::kSquared;
     const double mix_loss = squared ? 0 : loss_at(loss, mix, target);
     const double plain_loss = squared || M <= kPlain ? 0 : loss_at(loss, said[kPlain % M], target);
     const auto pass = [&](auto is_squared) JWERM_INLINE {
@@ -267,12 +267,12 @@ class Mixer {
   void run() {
     experts_.open(job_.state, width(), largest(), rounds());
     inner_.open(job_.state + job_.experts, width(), largest() + kInner, rounds());
-    const Turn turn = job_.turn;
-    Index last = turn.forecast_to - 1, learned = turn.learn_from;
-    while (last >= turn.forecast_from && !has_forecast(last)) --last;
-    for (Index row = turn.forecast_from;; ++row) {
-      const bool done = row >= turn.forecast_to;
-      while (learned < (done ? turn.learn_to : job_.known[row])) learn(learned++);
+    const MixSchedule schedule = job_.schedule;
+    Index last = schedule.forecast_to - 1, learned = schedule.learn_from;
+    while (last >= schedule.forecast_from && !has_forecast(last)) --last;
+    for (Index row = schedule.forecast_from;; ++row) {
+      const bool done = row >= schedule.forecast_to;
+      while (learned < (done ? schedule.learn_to : job_.known[row])) learn(learned++);
       if (done) break;
       forecast(row, row == last);
     }
@@ -360,4 +360,4 @@ inline Index mix(const MixJob& job, V* scratch) {
   return arena.used;
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -4,11 +4,11 @@
 #include "linalg/rank.h"
 #include "sweep/source.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-class Answers {
+class PredictionWriter {
  public:
-  JWERM_FN Answers(const Source& source, Arena& arena)
+  JWERM_FN PredictionWriter(const Source& source, Arena& arena)
       : source_(source),
         job_(source.job),
         n_(job_.features + job_.intercept),
@@ -131,4 +131,4 @@ class Answers {
   Index next_mark_ = -1;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

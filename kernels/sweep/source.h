@@ -6,7 +6,7 @@
 
 #include "common/transpose.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 class Source {
  public:
@@ -17,7 +17,10 @@ class Source {
   const Index* known = nullptr;
 
   JWERM_FN Source(const SweepJob& job, Task task)
-      : job(job), task(task), alone(task.bundles * task.targets == 1), abreast_(task.bundles) {}
+      : job(job),
+        task(task),
+        alone(task.bundles * task.targets == 1),
+        lockstep_lanes_(task.bundles) {}
 
   // Construction reads no array, so that the host can size a device's scratch memory.
   JWERM_FN void open() {
@@ -47,7 +50,7 @@ class Source {
       outputs_[l] = schemes_[l] * job.capacity + spans_[l].query;
     }
     alone = false;
-    abreast_ = int(stretches);
+    lockstep_lanes_ = int(stretches);
   }
 
   JWERM_HOT int lanes() const { return task.count * task.bundles; }
@@ -162,7 +165,7 @@ class Source {
   // The first query from q on that any of the task's series has marked, or else the end.
   JWERM_COLD Index next_mark(Index q) const {
     for (; q < lead.queries; ++q) {
-      for (int l = 0; l < abreast_; ++l) {
+      for (int l = 0; l < lockstep_lanes_; ++l) {
         for (int k = 0; k < task.targets; ++k) {
           if (mark(l, k, q) >= 0) return q;
         }
@@ -205,10 +208,10 @@ class Source {
     return target ? schemes_[l] * job.capacity + span(l, target).query : outputs_[l];
   }
 
-  int abreast_;  // So many lanes hold the first scheme.
+  int lockstep_lanes_;  // So many lanes hold the first scheme.
   Index schemes_[kLanes] = {}, stored_[kLanes] = {}, outputs_[kLanes] = {}, ahead_[kLanes] = {};
   const Index* series_[kLanes] = {};
   Span spans_[kLanes] = {};
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

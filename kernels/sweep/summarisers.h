@@ -6,7 +6,7 @@
 #include "linalg/unrolled_penalised.h"
 #include "sweep/source.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 // What a row does to those before it: they grow older by `gap`, and their weight falls by `decay`.
 struct Ageing {
@@ -129,7 +129,7 @@ class Penalised {
   const Source& source_;
   const SweepJob& job_;
   int p_, m_;
-  Equations equations_;
+  PenalisedEquations equations_;
   V* covariance_;
   V ridge_{}, anchor_{}, radius_{};
 };
@@ -155,7 +155,7 @@ class Signed : public Penalised {
   }
   JWERM_HOT void clear(V* cells) const { fill(cells, size(), V{}); }
   JWERM_FN void add(V* cells, V*, V* x, V weight, Ageing ageing) const {
-    if (job_.memory == Memory::kDecay) {
+    if (job_.forgetting == Forgetting::kDecay) {
       pass(cells, spare_, ageing);
     } else {
       copy(spare_, x + job_.intercept, m_);
@@ -180,4 +180,4 @@ class Signed : public Penalised {
   V tilt_{};
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

@@ -1,18 +1,18 @@
-// What the sweeps over time have in common: a learner, its answers, and the rows of the job.
+// What the sweeps over time have in common: a summariser, a writer, and the job's rows.
 #pragma once
 
 #include "linalg/tile.h"
 #include "sweep/prediction_writer.h"
 #include "sweep/summarisers.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-template <class Learner>
+template <class Summariser>
 struct Sweep {
   const SweepJob& job;
   Source source;
-  Learner learner;
-  Answers answers;
+  Summariser summariser;
+  PredictionWriter writer;
   int size;  // Cells in a summary.
   V* x;
   V* tile;
@@ -21,15 +21,15 @@ struct Sweep {
   JWERM_FN Sweep(const SweepJob& job, Task task, Arena& arena)
       : job(job),
         source(job, task),
-        learner(source, arena),
-        answers(source, arena),
-        size(learner.size()),
+        summariser(source, arena),
+        writer(source, arena),
+        size(summariser.size()),
         x(arena.take(job.features + 1 + task.targets)),
         tile(arena.take((job.features + 1 + task.targets) * kTile)) {}
 
   JWERM_FN void start() {
     source.open();
-    learner.configure();
+    summariser.configure();
     q = source.lead.queries * source.task.piece / source.task.pieces;
     end = source.lead.queries * (source.task.piece + 1) / source.task.pieces;
     source.clear(job.shrunk, q, end);
@@ -38,7 +38,7 @@ struct Sweep {
   // Adds the row in x with no decay, and returns whichever summary now holds the result.
   JWERM_FN V* add(V* to, V* from, V weight) {
     if (!any(weight != 0)) return from;
-    learner.add(to, from, x, weight, no_ageing());
+    summariser.add(to, from, x, weight, no_ageing());
     return to;
   }
 
@@ -46,11 +46,11 @@ struct Sweep {
   template <class Load>
   JWERM_HOT void add_all(V* to, V* from, Index count, Load load) {
     for (Index i = 0; i < count;) {
-      if constexpr (Learner::kIsFactor) {
+      if constexpr (Summariser::kIsFactor) {
         if (i + kTile <= count) {
           V weights[kTile];
           for (int m = 0; m < kTile; ++m) weights[m] = load(i++, tile + m, kTile);
-          Tile(learner.solve(to, q), learner.solve(from, q), tile, x).add(weights);
+          Tile(summariser.solve(to, q), summariser.solve(from, q), tile, x).add(weights);
           from = to;
           continue;
         }
@@ -68,28 +68,29 @@ struct Sweep {
   }
 
   // Answers the next query, and any more from the same origin.
-  JWERM_HOT void answer(V* summary) { q = answers.answer(learner.solve(summary, q), q, end); }
+  JWERM_HOT void answer(V* summary) { q = writer.answer(summariser.solve(summary, q), q, end); }
 };
 
 // Calls visit(at, i, cell) for each cell of a summary, which is at[lane] + i in the job's state.
-template <class Learner, class Visit>
-JWERM_HOT void visit_state(Sweep<Learner>& s, V* summary, Visit visit) {
+template <class Summariser, class Visit>
+JWERM_HOT void visit_state(Sweep<Summariser>& s, V* summary, Visit visit) {
   for (int k = 0; k < s.source.task.targets; ++k) {
     Index at[kLanes];
     for (int l = 0; l < kLanes; ++l) {
-      at[l] = (s.source.series(l, k) * s.job.schemes + s.source.scheme(l)) * s.learner.size_alone();
+      at[l] =
+          (s.source.series(l, k) * s.job.schemes + s.source.scheme(l)) * s.summariser.size_alone();
     }
-    s.learner.for_target(summary, k, [&](int i, V& cell) { visit(at, i, cell); });
+    s.summariser.for_target(summary, k, [&](int i, V& cell) { visit(at, i, cell); });
   }
 }
 
 // Any age profile: refitted from the rows at every origin.
-template <class Learner>
-JWERM_FN void sweep_profile(Sweep<Learner>& s, V* summary) {
+template <class Summariser>
+JWERM_FN void sweep_profile(Sweep<Summariser>& s, V* summary) {
   const SweepJob& job = s.job;
   while (s.q < s.end) {
     const Index newest = s.source.known[s.q] - 1;
-    s.learner.clear(summary);
+    s.summariser.clear(summary);
     for (Index row = newest; row >= 0; --row) {
       const Index age = s.source.clock(newest) - s.source.clock(row);
       if (age >= job.ages) break;
@@ -101,4 +102,4 @@ JWERM_FN void sweep_profile(Sweep<Learner>& s, V* summary) {
   }
 }
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

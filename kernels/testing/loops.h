@@ -1,5 +1,5 @@
-// A stand-in for a GPU, which runs its threads one after another. The scalar level sweeps on it, so
-// that any processor tests the decomposition and the indexing of the CUDA build.
+// A stand-in for a GPU, which runs its threads one after another. The `scalar` instruction set
+// sweeps on it, so that any processor tests the decomposition and the indexing of the CUDA build.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 #include "cuda/threads.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 class Loops {
  public:
@@ -49,4 +49,4 @@ class Loops {
   std::vector<std::unique_ptr<void, void (*)(void*)>> held_;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

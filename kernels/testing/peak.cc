@@ -2,7 +2,7 @@
 #include "dispatch/instruction_set.h"
 
 // Returns how many it did, counting each lane.
-extern "C" __attribute__((visibility("default"))) double jwerm_peak(const char* level,
+extern "C" __attribute__((visibility("default"))) double jwerm_peak(const char* isa,
                                                                     jwerm::Index rounds) {
-  return jwerm::find_level(level)->peak(rounds);
+  return jwerm::find_instruction_set(isa)->peak(rounds);
 }

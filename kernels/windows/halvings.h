@@ -1,5 +1,5 @@
-// The summary of a window, by the learner's own arithmetic. A chunk of origins is halved again and
-// again, and each half adds only the rows that all its windows share. Nothing is built until
+// The summary of a window, by the summariser's own arithmetic. A chunk of origins is halved again
+// and again, and each half adds only the rows that all its windows share. Nothing is built until
 // wanted.
 #pragma once
 
@@ -7,23 +7,24 @@
 #include "windows/periods.h"
 #include "windows/tails.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-template <class Learner>
+template <class Summariser>
 class Halvings {
  public:
   static constexpr int kMostLevels = 4;
 
-  JWERM_FN Halvings(Sweep<Learner>& sweep, const Periods& periods, Arena& arena)
+  JWERM_FN Halvings(Sweep<Summariser>& sweep, const Periods& periods, Arena& arena)
       : s_(sweep),
         periods_(periods),
-        room_(most(Tails::kLeastRoom, least(1024, (1 << 17) / sweep.learner.size_alone()))),
-        pool_(arena.take(room_ * sweep.size)),
+        capacity_(
+            most(Tails::kLeastCapacity, least(1024, (1 << 17) / sweep.summariser.size_alone()))),
+        pool_(arena.take(capacity_ * sweep.size)),
         head_(arena.take(sweep.size)),
         path_(arena.take(sweep.size * (1 + kMostLevels))) {}
 
   JWERM_FN void restart() {
-    tails_ = Tails(pool_, s_.size, room_, periods_.length >> periods_.levels);
+    tails_ = Tails(pool_, s_.size, capacity_, periods_.length >> periods_.levels);
     end_ = 0;
     for (Index& start : starts_) start = -1;
   }
@@ -59,9 +60,9 @@ class Halvings {
     if (first >= end_) {
       in_head_ = periods_.begin_of(first);
       end_ = in_head_ + length;
-      s_.learner.clear(head_);
+      s_.summariser.clear(head_);
       V* const root = tails_.restart();
-      s_.learner.clear(root);
+      s_.summariser.clear(root);
       add_old(root, root, end_ - 1, in_head_ + periods_.sizes[kLanes - 1], in_head_);
     }
     const Index begin = end_ - length;
@@ -70,7 +71,7 @@ class Halvings {
       add_old(to, from, end_ - 1 - high * chunk, end_ - 1 - low * chunk, begin);
     });
     const bool tail_is_larger = 2 * (first - begin) < length && begin > 0;
-    s_.learner.join(path_, tail_is_larger ? tail : head_, tail_is_larger ? head_ : tail, s_.x);
+    s_.summariser.join(path_, tail_is_larger ? tail : head_, tail_is_larger ? head_ : tail, s_.x);
   }
 
   // to = from + rows [low, high).
@@ -91,9 +92,9 @@ class Halvings {
     });
   }
 
-  Sweep<Learner>& s_;
+  Sweep<Summariser>& s_;
   const Periods& periods_;
-  Index room_;  // The most tails that are kept at once.
+  Index capacity_;  // The most tails that are kept at once.
   V* pool_;
   Tails tails_;
   V* head_;
@@ -102,4 +103,4 @@ class Halvings {
   Index in_head_ = 0, end_ = 0;         // Where the head ends, and its period.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

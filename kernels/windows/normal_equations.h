@@ -1,5 +1,5 @@
-// The factor of the rows that eight windows share, by way of their products. It is good only in the
-// lanes where those rows are well conditioned, which no other row has a say in.
+// The factor of the rows that eight windows share, by way of their normal equations. It is good
+// only in the lanes where those rows are well conditioned, which depends on no other row.
 #pragma once
 
 #include "linalg/cholesky.h"
@@ -8,22 +8,22 @@
 #include "windows/periods.h"
 #include "windows/tails.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-class Shortcut {
+class NormalEquations {
  public:
-  JWERM_FN Shortcut(const Source& source, const Periods& periods, Arena& arena)
+  JWERM_FN NormalEquations(const Source& source, const Periods& periods, Arena& arena)
       : source_(source),
         periods_(periods),
         n_(source.job.features + source.job.intercept),
         gram_(source.job, arena),
         size_(gram_.size()),
-        room_(most(kPoolBytes / sizeof(V) / size_, kLanes * Tails::kLeastRoom)),
+        capacity_(most(kPoolBytes / sizeof(V) / size_, kLanes * Tails::kLeastCapacity)),
         cholesky_(n_, arena),
         shift_(arena.take(n_ + 1)),
         shifts_(arena.take(kLanes * gram_.vectors())),
         heads_(arena.take(kLanes * size_)),
-        pool_(arena.take(room_ * size_)) {}
+        pool_(arena.take(capacity_ * size_)) {}
 
   // Lanes with the same rows have one head. Their tails are stages of one sum too, if all fit.
   JWERM_FN void restart() {
@@ -84,7 +84,7 @@ class Shortcut {
       }
       count += chain_[l] == l;
     }
-    const Index room = room_ / count;
+    const Index capacity = capacity_ / count;
     for (int c = 0, made = 0; c < kLanes; ++c) {
       if (chain_[c] != c) continue;
       Chain& chain = chains_[c] = {{}, sizes[c] + 1 - periods_.length, 0, {}};
@@ -103,8 +103,8 @@ class Shortcut {
           last = stage_[l] = longer / kTile * chain.stages + stage_at[longer % kTile];
       }
       const Index tails = last + 1 + (periods_.length / kTile - 1) * chain.stages;
-      if (shared && tails > room) return false;
-      chain.tails = Tails(pool_ + made++ * room * size_, size_, room, tails);
+      if (shared && tails > capacity) return false;
+      chain.tails = Tails(pool_ + made++ * capacity * size_, size_, capacity, tails);
     }
     return true;
   }
@@ -163,7 +163,7 @@ class Shortcut {
   int n_;
   Gram gram_;
   int size_;
-  Index room_;
+  Index capacity_;
   Cholesky cholesky_;
   V* shift_;   // By column,
   V* shifts_;  // and by lane.
@@ -175,4 +175,4 @@ class Shortcut {
   Index begin_ = 0, in_head_ = 0, end_ = 0;       // The period, and where its head ends.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

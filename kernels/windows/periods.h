@@ -8,7 +8,7 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 struct Periods {
   Index sizes[kLanes] = {};  // Ascending.
@@ -19,4 +19,4 @@ struct Periods {
   JWERM_HOT Index begin_of(Index origin) const { return origin / length * length; }
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

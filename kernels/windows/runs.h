@@ -7,7 +7,7 @@
 #include "linalg/tile.h"
 #include "sweep/source.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 class Runs {
  public:
@@ -67,8 +67,8 @@ class Runs {
   // The same with every lane at `row`.
   JWERM_FN void load(Index row, V* cells, V* weights) const {
     if (!source_.alone || job_.design || row < 0 || row + kTile > source_.lead.rows) {
-      const Index abreast[kLanes] = {};
-      return load(row, abreast, cells, weights);
+      const Index lockstep[kLanes] = {};
+      return load(row, lockstep, cells, weights);
     }
     const Index width = width_, intercept = job_.intercept;
     const double* from = job_.row(source_.lead.row + row);
@@ -113,4 +113,4 @@ class Runs {
   int* places_;  // The cell of a tile that each value of its rows goes to.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

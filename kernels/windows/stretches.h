@@ -8,12 +8,12 @@
 
 #include "sweep/sweep.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-template <class Learner>
+template <class Summariser>
 class Stretches {
  public:
-  JWERM_FN Stretches(Sweep<Learner>& sweep, Arena& arena)
+  JWERM_FN Stretches(Sweep<Summariser>& sweep, Arena& arena)
       : s_(sweep), cells_(arena.take(sweep.size * (kMostLevels + 1))) {}
 
   JWERM_FN void run() {
@@ -21,7 +21,7 @@ class Stretches {
     int top = 0;
     while (sizes_[0] >> (top + 1)) ++top;
     V* const nothing = cells_ + (top + 1) * s_.size;
-    s_.learner.clear(nothing);
+    s_.summariser.clear(nothing);
     for (bool fresh = true; s_.q < s_.end;) {
       const Index known = s_.source.known[s_.q];
       if (known == 0) {
@@ -81,10 +81,10 @@ class Stretches {
     }
   }
 
-  Sweep<Learner>& s_;
+  Sweep<Summariser>& s_;
   V* cells_;
   Node nodes_[kMostLevels + 1];  // By level, a stretch being 2^level ticks.
   Index sizes_[kLanes] = {};     // Ascending.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

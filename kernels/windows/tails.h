@@ -4,19 +4,19 @@
 
 #include "common/lanes.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
 class Tails {
  public:
-  static constexpr int kLeastRoom = 41;  // Windows are at most 2^40 rows.
+  static constexpr int kLeastCapacity = 41;  // Windows are at most 2^40 rows.
 
   Tails() = default;
 
   // `cells` has room for so many summaries. A tail's number is written in as few digits as leave
   // room for a summary at each value of each digit.
-  JWERM_FN Tails(V* cells, int size, Index room, Index count) : root_(cells), size_(size) {
+  JWERM_FN Tails(V* cells, int size, Index capacity, Index count) : root_(cells), size_(size) {
     for (digits_ = 1;; ++digits_) {
-      for (radix_ = 2; digits_ * (radix_ - 1) < room; ++radix_) {
+      for (radix_ = 2; digits_ * (radix_ - 1) < capacity; ++radix_) {
         top_ = 1;
         for (int digit = 1; digit < digits_; ++digit) top_ *= radix_;
         if (top_ * radix_ >= count) return;
@@ -55,8 +55,8 @@ class Tails {
   V* root_ = nullptr;
   Index size_ = 0;
   int digits_ = 0;
-  Index radix_ = 0, top_ = 0;     // The value of the first digit is `top_`.
-  Index built_[kLeastRoom] = {};  // The tail that each digit's summaries start from.
+  Index radix_ = 0, top_ = 0;         // The value of the first digit is `top_`.
+  Index built_[kLeastCapacity] = {};  // The tail that each digit's summaries start from.
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

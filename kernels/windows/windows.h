@@ -5,12 +5,12 @@
 
 #include "windows/chunks.h"
 
-namespace jwerm::JWERM_LEVEL {
+namespace jwerm::JWERM_ISA {
 
-template <class Learner>
+template <class Summariser>
 class Windows {
  public:
-  JWERM_FN Windows(Sweep<Learner>& sweep, Arena& arena)
+  JWERM_FN Windows(Sweep<Summariser>& sweep, Arena& arena)
       : s_(sweep), halvings_(sweep, periods_, arena), chunks_(sweep, periods_, halvings_, arena) {}
 
   JWERM_FN void run() {
@@ -18,11 +18,11 @@ class Windows {
     read_sizes();
     periods_.first_row = s_.source.lead.first_row;
     const Index shortest = periods_.sizes[0];
-    by_chunks_ = Learner::kIsFactor && !s_.answers.need_factors() && !job.one_design &&
+    by_chunks_ = Summariser::kIsFactor && !s_.writer.need_factors() && !job.one_design &&
                  shortest >= job.features + kAmpleRows;
     // Joining two factors costs as much as adding a third of their rows, so wide ones join seldom.
-    const int wide = Learner::kIsFactor ? (job.features > 20) + (job.features > 44) : 0;
-    periods_.levels = by_chunks_ ? Overlay::kLevels + (wide > 0) : shortest >= 16 ? 2 + wide : 0;
+    const int wide = Summariser::kIsFactor ? (job.features > 20) + (job.features > 44) : 0;
+    periods_.levels = by_chunks_ ? Woodbury::kLevels + (wide > 0) : shortest >= 16 ? 2 + wide : 0;
     periods_.length = shortest >> periods_.levels << periods_.levels;
     if (s_.source.alone && 2 * s_.source.lanes() <= kLanes) fill_lanes();
     sweep();
@@ -30,7 +30,7 @@ class Windows {
 
  private:
   struct NoChunks {
-    JWERM_FN NoChunks(Sweep<Learner>&, const Periods&, Halvings<Learner>&, Arena&) {}
+    JWERM_FN NoChunks(Sweep<Summariser>&, const Periods&, Halvings<Summariser>&, Arena&) {}
     JWERM_FN void run() {}
   };
 
@@ -56,8 +56,8 @@ class Windows {
     sweep();
     s_.end = first + stride;
     s_.source.stagger(first, stride, end);
-    s_.learner.configure();
-    s_.answers.restart();
+    s_.summariser.configure();
+    s_.writer.restart();
     read_sizes();
   }
 
@@ -69,11 +69,11 @@ class Windows {
     }
   }
 
-  Sweep<Learner>& s_;
+  Sweep<Summariser>& s_;
   Periods periods_;
-  Halvings<Learner> halvings_;
-  std::conditional_t<Learner::kIsFactor, Chunks, NoChunks> chunks_;
+  Halvings<Summariser> halvings_;
+  std::conditional_t<Summariser::kIsFactor, Chunks, NoChunks> chunks_;
   bool by_chunks_ = false;
 };
 
-}  // namespace jwerm::JWERM_LEVEL
+}  // namespace jwerm::JWERM_ISA

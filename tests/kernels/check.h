@@ -1,4 +1,4 @@
-// What the kernels' checks share: the levels that were linked, seeded cases, and comparison.
+// What the kernels' checks share: the linked instruction sets, seeded cases, and comparison.
 #pragma once
 
 #include <cmath>
@@ -81,24 +81,24 @@ class Case {
   std::mt19937 random_;
 };
 
-// The scalar level comes first.
-const std::vector<const Level*>& levels();
+// The scalar one comes first.
+const std::vector<const InstructionSet*>& instruction_sets();
 
 inline int failures = 0;
 
-// Reports a failure unless `outputs(level)` is nearly the same on every level.
+// Reports a failure unless `outputs(isa)` is nearly the same on every instruction set.
 template <class Outputs>
 void compare(double tolerance, Outputs outputs) {
-  const std::vector<Reals> expected = outputs(*levels()[0]);
-  for (std::size_t l = 1; l < levels().size(); ++l) {
-    const std::vector<Reals> found = outputs(*levels()[l]);
+  const std::vector<Reals> expected = outputs(*instruction_sets()[0]);
+  for (std::size_t l = 1; l < instruction_sets().size(); ++l) {
+    const std::vector<Reals> found = outputs(*instruction_sets()[l]);
     for (std::size_t k = 0; k < expected.size(); ++k) {
       for (std::size_t i = 0; i < expected[k].size(); ++i) {
         const double a = expected[k][i], b = found[k][i];
         if (a == b || (a != a && b != b) || std::abs(a - b) <= tolerance * (1 + std::abs(a)))
           continue;
         std::fprintf(stderr, "%s\nOutput %zu[%zu] is %.17g with one lane but %.17g with %d.\n",
-                     Case::name.c_str(), k, i, a, b, levels()[l]->lanes);
+                     Case::name.c_str(), k, i, a, b, instruction_sets()[l]->lanes);
         ++failures;
         return;
       }
@@ -108,10 +108,10 @@ void compare(double tolerance, Outputs outputs) {
 
 inline Reals as_reals(const Flags& flags) { return {flags.begin(), flags.end()}; }
 
-// Each query's place among the marked ones, of which there are at most `room`.
-inline Integers some_marks(Case& c, Index queries, Index room) {
-  Integers marks(room ? queries : 0, -1);
-  for (Index mark = 0; mark < room; ++mark) marks[c.below(queries)] = mark;
+// Each query's place among the marked ones, of which there are at most `most_marks`.
+inline Integers some_marks(Case& c, Index queries, Index most_marks) {
+  Integers marks(most_marks ? queries : 0, -1);
+  for (Index mark = 0; mark < most_marks; ++mark) marks[c.below(queries)] = mark;
   return marks;
 }
 

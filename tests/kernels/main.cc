@@ -1,13 +1,14 @@
 // Runs every CPU kernel at sizes around its vector, tile and block boundaries, and compares the
-// levels. .ci/sanitize builds it. Arguments: cases of each kind, and the budget of one sweep.
+// instruction sets. .ci/sanitize builds it.
+// Arguments: cases of each kind, and the budget of one sweep.
 #include <sanitizer/common_interface_defs.h>
 
 #include "sweeps.h"
 
 namespace jwerm {
 
-const std::vector<const Level*>& levels() {
-  static const std::vector<const Level*> linked = {&scalar::level, JWERM_CHECKED};
+const std::vector<const InstructionSet*>& instruction_sets() {
+  static const std::vector<const InstructionSet*> linked = {&scalar::isa, JWERM_CHECKED};
   return linked;
 }
 
@@ -19,43 +20,43 @@ void check_fence(int number) {
   const Index n = c.choose("rows", {1, 2, 3, 4, 5, 7, 8, 9, 17}), capacity = (n + 7) / 8 * 8;
   Reals forecasts = c.reals(experts * capacity);
   for (double& cell : forecasts) cell *= c.below(8) ? 1 : c.below(2) ? 100 : NAN;
-  compare(1e-12, [&](const Level& level) {
+  compare(1e-12, [&](const InstructionSet& isa) {
     Reals fenced(forecasts.size());
     const FenceJob job{experts, capacity, 0, n, forecasts.data(), fenced.data()};
-    with_scratch([&](void* memory) { return level.fence(job, memory); });
+    with_scratch([&](void* memory) { return isa.fence(job, memory); });
     for (Index i = 0; i < experts * capacity; ++i) fenced[i] = i % capacity < n ? fenced[i] : 0;
     return std::vector<Reals>{fenced};
   });
 }
 
-Form some_loss(Case& c, Index least) {
-  return {Shape(std::max(c.choose("loss", {0, 1, 2, 3}), least)), -0.5, 0.5, 1};
+LossForm some_loss(Case& c, Index least) {
+  return {LossShape(std::max(c.choose("loss", {0, 1, 2, 3}), least)), -0.5, 0.5, 1};
 }
 
 // A target that suits the loss.
-double target_for(const Form& loss, double value) {
-  return loss.shape < Shape::kLogistic ? value : value > 0;
+double target_for(const LossForm& loss, double value) {
+  return loss.shape < LossShape::kLogistic ? value : value > 0;
 }
 
 void check_mix(int number) {
   Case c("mix", number);
   const int experts = c.choose("experts", {1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 91});
-  const Index n = c.choose("rows", {1, 8, 9, 10, 33}), room = c.choose("marks", {0, 3});
-  const Form loss = some_loss(c, 0);
+  const Index n = c.choose("rows", {1, 8, 9, 10, 33}), most_marks = c.choose("marks", {0, 3});
+  const LossForm loss = some_loss(c, 0);
   Reals forecasts = c.reals(experts * n), targets = c.reals(n), weights = c.weights(n);
   for (double& cell : forecasts) cell = c.below(30) ? 0.5 + 0.4 * cell : NAN;
   for (double& target : targets) target = c.below(10) ? target_for(loss, target) : NAN;
-  Integers known(n), marks = some_marks(c, n, room);
+  Integers known(n), marks = some_marks(c, n, most_marks);
   Flags closes(n, 1);
   for (Index i = 1; i < n; ++i) known[i] = (closes[i - 1] = c.below(4) > 0) ? i : known[i - 1];
-  compare(1e-8, [&](const Level& level) {
-    Reals issued(5 * n), state(9 * (experts + 4) + 7 + experts), shares(room * experts);
+  compare(1e-8, [&](const InstructionSet& isa) {
+    Reals issued(5 * n), state(9 * (experts + 4) + 7 + experts), shares(most_marks * experts);
     const MixJob job{experts,        experts - 1,      n,
                      {0, n, 0, n},   forecasts.data(), targets.data(),
                      weights.data(), bools(closes),    known.data(),
                      issued.data(),  state.data(),     loss,
                      or_null(marks), or_null(shares)};
-    with_scratch([&](void* memory) { return level.mix(job, memory); });
+    with_scratch([&](void* memory) { return isa.mix(job, memory); });
     return std::vector{issued, shares, state};
   });
 }
@@ -64,7 +65,7 @@ void check_minimise(int number) {
   Case c("minimise", number);
   const int p = c.choose("features", {0, 1, 2, 3, 4, 5, 7, 8, 9}), m = p + 1;
   const Index n = c.choose("rows", {1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65}), asked = 3;
-  const Form loss = some_loss(c, 1);
+  const LossForm loss = some_loss(c, 1);
   const std::vector<Span> spans = {{0, n, 0, asked, 0}};
   Reals rows = c.reals((n + 1) * m), weights = c.weights(n + 1), queries = c.reals(asked * p);
   for (Index i = 0; i < n; ++i) rows[i * m + p] = target_for(loss, rows[i * m + p]);
@@ -77,10 +78,10 @@ void check_minimise(int number) {
                             profile.empty() ? -1.0 : 0, double(c.choose("ridge", {0, 2})),
                             anchors.empty() ? 0 : 1.0,  HUGE_VAL};
   const bool intercept = !p || c.maybe("intercept");
-  compare(1e-4, [&](const Level& level) {
+  compare(1e-4, [&](const InstructionSet& isa) {
     Reals state(3 + m * (4 + m)), predictions(asked), leverage(asked), coefficients(asked * m);
     Flags shrunk(asked);
-    std::vector<std::int8_t> trouble(asked);
+    std::vector<std::int8_t> status(asked);
     const ConvexJob job{loss,
                         p,
                         intercept,
@@ -106,8 +107,8 @@ void check_minimise(int number) {
                         bools(shrunk),
                         leverage.data(),
                         coefficients.data(),
-                        trouble.data()};
-    with_scratch([&](void* memory) { return level.minimise(job, 0, 0, memory); });
+                        status.data()};
+    with_scratch([&](void* memory) { return isa.minimise(job, 0, 0, memory); });
     // Without a penalty, few rows need not have just one minimum.
     return scheme.ridge ? std::vector{predictions, as_reals(shrunk)} : std::vector<Reals>{};
   });
@@ -126,7 +127,7 @@ int main(int count, char** arguments) {
   for (int number = 0; number < cases; ++number) {
     check_fence(number), check_mix(number), check_minimise(number);
   }
-  std::printf("sanitizers: %d cases of each kernel on %zu levels, %d failed\n", cases,
-              levels().size(), failures);
+  std::printf("sanitizers: %d cases of each kernel on %zu instruction sets, %d failed\n", cases,
+              instruction_sets().size(), failures);
   return failures > 0;
 }

@@ -1,4 +1,4 @@
-// Sweeps of every memory and solver, through the CPU's schedule and through the GPU's threads.
+// Sweeps of every forgetting and solver, through the CPU's schedule and through the GPU's threads.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@ namespace jwerm {
 
 inline Reals empty_summaries(const SweepJob& job) {
   const int m = job.features + 1, n = job.features + job.intercept;
-  const Index fits = job.memory == Memory::kDecay ? job.series * job.schemes : 0;
+  const Index fits = job.forgetting == Forgetting::kDecay ? job.series * job.schemes : 0;
   if (job.solver != Solver::kLeastSquares) {
     return Reals(fits * (1 + m + m * (m + 1) / 2) * (job.solver == Solver::kSigned ? 2 : 1));
   }
@@ -20,12 +20,12 @@ inline Reals empty_summaries(const SweepJob& job) {
   return cells;
 }
 
-inline void run_sweep(const SweepJob& job, const Level& level, int threads) {
-  if (&level == &scalar::level) {
+inline void run_sweep(const SweepJob& job, const InstructionSet& isa, int threads) {
+  if (&isa == &scalar::isa) {
     if (!scalar::sweep_as_gpu(job)) std::abort();
     return;
   }
-  Schedule schedule(job, level, threads);
+  Schedule schedule(job, isa, threads);
   for (Index step = 0; step < schedule.steps(); ++step) {
     schedule.run(step, scratch(schedule.bytes()).get());
   }
@@ -35,8 +35,9 @@ inline void run_sweep(const SweepJob& job, const Level& level, int threads) {
 inline bool check_sweep(int number, double budget) {
   Case c("sweep", number);
   SweepJob job{};
-  job.memory = Memory(c.choose("memory", {0, 0, 1, 1, 2}));
-  const bool decay = job.memory == Memory::kDecay, window = job.memory == Memory::kWindow;
+  job.forgetting = Forgetting(c.choose("memory", {0, 0, 1, 1, 2}));
+  const bool decay = job.forgetting == Forgetting::kDecay,
+             window = job.forgetting == Forgetting::kWindow;
   job.solver = Solver(c.choose("solver", {0, 0, 1, window ? 1 : 2}));
   const bool in_blocks = decay && c.maybe("blocks", 3), plain = job.solver == Solver::kLeastSquares;
   const int p = job.features =
@@ -48,7 +49,7 @@ inline bool check_sweep(int number, double budget) {
       in_blocks
           ? c.choose("rows", {255, 256, 257, 1024, 1025, 1080, 1081, 2160, 2161, 4097, 8641})
           : c.choose("rows", {0, 1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65, 129, 257, 513, 2049});
-  job.ages = job.memory == Memory::kProfile ? c.choose("ages", {1, 8, 9, 32}) : 0;
+  job.ages = job.forgetting == Forgetting::kProfile ? c.choose("ages", {1, 8, 9, 32}) : 0;
   const double fits = job.series * job.schemes * (longest + 16);
   if (fits * (p + 4) * (p + 4) * (plain ? 1 : 2 + p / 4) * (decay ? 1 : 3 + job.ages / 2) >
       budget) {
@@ -120,9 +121,9 @@ inline bool check_sweep(int number, double budget) {
   }
   Reals profiles = c.reals(job.schemes * job.ages), state_in = empty_summaries(job);
   for (double& weight : profiles) weight += job.solver == Solver::kSigned ? 0.99 : 1.5;
-  const Index room = c.choose("marks", {0, 0, 3}), cells = job.schemes * length,
+  const Index most_marks = c.choose("marks", {0, 0, 3}), cells = job.schemes * length,
               n = p + job.intercept;
-  Integers marks = some_marks(c, length, room);
+  Integers marks = some_marks(c, length, most_marks);
   const bool keeps[] = {c.maybe("leverage", 4), c.maybe("coefficients", 5),
                         plain && c.maybe("factors", 6)};
   const int threads = c.choose("threads", {1, 2, 5});
@@ -132,15 +133,16 @@ inline bool check_sweep(int number, double budget) {
   job.known = known.data(), job.marks = or_null(marks), job.long_run = or_null(covariance);
   job.settings = settings.data(), job.profiles = profiles.data(), job.state_in = state_in.data();
   // A fit to barely enough rows is badly conditioned.
-  compare(1e-4, [&](const Level& level) {
-    Reals state(state_in.size()), predictions(cells, -7), marked(room * job.schemes * (1 + p));
+  compare(1e-4, [&](const InstructionSet& isa) {
+    Reals state(state_in.size()), predictions(cells, -7),
+        marked(most_marks * job.schemes * (1 + p));
     Reals leverage(keeps[0] * cells), coefficients(keeps[1] * cells * (1 + p));
     Reals factors(keeps[2] * cells * (3 + 2 * n + n * (n + 1) / 2));
     Flags shrunk(cells, 1);
     job.state_out = state.data(), job.predictions = predictions.data(), job.shrunk = bools(shrunk);
     job.leverage = or_null(leverage), job.coefficients = or_null(coefficients);
     job.factors = or_null(factors), job.marked = or_null(marked);
-    run_sweep(job, level, threads);
+    run_sweep(job, isa, threads);
     for (Index g = 1; g <= job.schemes; ++g) shrunk[g * length - 1] = 0;
     // Each summary's total weight stands for it; other cells may be rounding error.
     Reals totals;
