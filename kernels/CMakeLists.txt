@@ -27,7 +27,14 @@ execute_process(
 include_directories(SYSTEM "${JAXLIB}/include")
 include_directories(.)
 
-add_library(_cpu MODULE ffi/cpu.cc dispatch/plan.cc dispatch/schedule.cc ffi/live.cc ffi/relay.cc testing/peak.cc)
+# pyproject.toml turns this off in a wheel. Editable installs and builds in place have them.
+option(JWERM_TEST_KERNELS "Build the kernels that only tests and benchmarks call" ON)
+if(JWERM_TEST_KERNELS)
+  add_compile_definitions(JWERM_TEST_KERNELS)
+endif()
+
+add_library(_cpu MODULE
+  ffi/cpu.cc ffi/live.cc ffi/relay.cc dispatch/plan.cc dispatch/schedule.cc online/long_run.cc)
 # Every AArch64 processor has fused multiply-add, which a compiler would otherwise use unasked.
 target_compile_options(_cpu PRIVATE -ffp-contract=off)
 
@@ -40,13 +47,16 @@ function(add_instruction_set name lanes)
 endfunction()
 
 add_instruction_set(baseline 2)
-# These two let any processor test the lane counts of a CUDA thread and of AVX-512.
-add_instruction_set(scalar 1 -O3)
-add_instruction_set(portable8 8 -O1)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 4 -mavx2 -mfma)
   add_instruction_set(avx512 8 -mavx512f -mavx512dq -mfma)
   target_compile_definitions(_cpu PRIVATE JWERM_X86)
+endif()
+if(JWERM_TEST_KERNELS)
+  # These two let any processor test the lane counts of a CUDA thread and of AVX-512.
+  add_instruction_set(scalar 1 -O3)
+  add_instruction_set(portable8 8 -O1)
+  target_sources(_cpu PRIVATE testing/peak.cc)
 endif()
 install(TARGETS _cpu DESTINATION jwerm/backends)
 

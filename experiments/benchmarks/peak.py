@@ -66,6 +66,8 @@ def _peak(cores: int) -> float:
     kernels = library.load("cpu")
     if isinstance(kernels, str):
         raise SystemExit(kernels)
+    if not hasattr(kernels, "jwerm_peak"):
+        raise SystemExit("A wheel has no kernel to measure the peak with; use ./run bench.")
     kernels.jwerm_peak.restype = ctypes.c_double
     run = partial(kernels.jwerm_peak, library.level().encode())
     with ThreadPoolExecutor(cores) as pool:

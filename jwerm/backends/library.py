@@ -12,7 +12,7 @@ from jwerm.common.arrays import cpu_device
 from jwerm.errors import InputError
 
 LEVELS = ("avx512", "avx2", "baseline", "portable8", "scalar")
-"""Instruction sets, best first. The last two exist to test other processors' lane counts."""
+"""Instruction sets, best first. The last two test other lane counts, and are not in a wheel."""
 
 _KERNELS = {
     "cpu": ("relay", "sweep", "long_run", "fence", "mix", "minimise"),
@@ -64,7 +64,7 @@ def level() -> str:
     wanted = os.environ.get("JWERM_SIMD") or available[0]
     if wanted not in available:
         raise InputError(
-            f"JWERM_SIMD is {wanted!r}, which this processor cannot run; "
+            f"JWERM_SIMD is {wanted!r}, which this build cannot run on this processor; "
             f"unset it or choose from {', '.join(available)}."
         )
     return wanted

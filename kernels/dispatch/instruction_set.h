@@ -14,22 +14,15 @@ struct InstructionSet {
   Index (*fence)(const FenceJob&, void* scratch);
   Index (*mix)(const MixJob&, void* scratch);
   Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
+#ifdef JWERM_TEST_KERNELS
   double (*peak)(Index rounds);
+#endif
 };
 
 // Null if this build or this processor lacks it.
 const InstructionSet* find_instruction_set(std::string_view name);
 
-namespace scalar {
-extern const InstructionSet isa;
-Index long_run(const LongRunJob&, void* scratch);
-// The whole job, just as the CUDA build would run it. Returns false if memory ran out.
-bool sweep_as_gpu(const SweepJob&);
-}  // namespace scalar
 namespace baseline {
-extern const InstructionSet isa;
-}
-namespace portable8 {
 extern const InstructionSet isa;
 }
 namespace avx2 {
@@ -38,5 +31,17 @@ extern const InstructionSet isa;
 namespace avx512 {
 extern const InstructionSet isa;
 }
+
+#ifdef JWERM_TEST_KERNELS
+// These let any processor test the lane counts of AVX-512 and of a CUDA thread.
+namespace portable8 {
+extern const InstructionSet isa;
+}
+namespace scalar {
+extern const InstructionSet isa;
+// The whole job, just as the CUDA build would run it. Returns false if memory ran out.
+bool sweep_as_gpu(const SweepJob&);
+}  // namespace scalar
+#endif
 
 }  // namespace jwerm

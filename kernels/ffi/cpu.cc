@@ -7,6 +7,7 @@
 #include "dispatch/instruction_set.h"
 #include "dispatch/schedule.h"
 #include "ffi/binding.h"
+#include "online/long_run.h"
 
 namespace jwerm {
 
@@ -20,8 +21,10 @@ const InstructionSet* find_instruction_set(std::string_view name) {
   }
 #endif
   if (name == "baseline") return &baseline::isa;
+#ifdef JWERM_TEST_KERNELS
   if (name == "portable8") return &portable8::isa;
   if (name == "scalar") return &scalar::isa;
+#endif
   return nullptr;
 }
 
@@ -61,12 +64,14 @@ Index carry_over(Reals from, RealsOut to) {
 
 ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
   const InstructionSet* isa = find_instruction_set(name);
+#ifdef JWERM_TEST_KERNELS
   if (isa == &scalar::isa) {
     ffi::Promise promise;
     ffi::Future done(promise);
     scalar::sweep_as_gpu(job) ? promise.SetAvailable() : promise.SetError(out_of_memory());
     return done;
   }
+#endif
   const auto schedule = std::make_shared<Schedule>(job, *isa, threads_of(pool));
   return in_parallel(pool, schedule->steps(), [=](Index step, void* scratch) {
     if (scratch) schedule->run(step, scratch);

@@ -6,6 +6,7 @@
 #endif
 
 #include "dispatch/instruction_set.h"
+#include "online/long_run.h"
 
 namespace jwerm {
 

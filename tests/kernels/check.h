@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "dispatch/instruction_set.h"
+#include "online/long_run.h"
 
 namespace jwerm {
 
