@@ -37,11 +37,12 @@ def demo(
     engine: Engine = "auto",
 ) -> None:
     """Backtest the daily hedge ratio of the NASDAQ against the S&P 500, and write its report."""
-    print(demo_data.STORY, end="\n\n", file=sys.stderr if json else sys.stdout)
     with TemporaryDirectory() as folder:
+        returns = demo_data.write_returns(Path(folder))
+        print(demo_data.STORY, end="\n\n", file=sys.stderr if json else sys.stdout)
         backtest(
             context,
-            demo_data.write_returns(Path(folder)),
+            returns,
             target="nasdaq",
             time="date",
             out=out,

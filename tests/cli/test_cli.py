@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -83,6 +84,14 @@ def test_the_demo_finds_that_the_hedge_ratio_drifts(command):
     found = json.loads(command("demo --json")[1])
     assert (found["rows"], found["features"], found["forgetting_helps"]) == (5030, ["sp500"], True)
     assert found["loss"] < 0.85 * found["baseline_loss"]
+
+
+def test_without_arch_the_demo_says_what_to_install_and_other_commands_run(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "arch", None)
+    code, out, err = command("demo")
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert "pip install arch" in err
+    assert command("backtest in.csv --target y")[0] == command("info")[0] == 0
 
 
 def test_info_names_the_engine(command):
