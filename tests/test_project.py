@@ -9,10 +9,12 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,6 +69,32 @@ def test_imports_run_one_way():
                 assert all(depth.get(part, len(LAYERS) - 1) <= own for part in parts), path
 
 
+def packages_imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_only_the_demo_imports_a_package_that_is_not_required():
+    """One that merely comes along with an extra would be missing from a plain install."""
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    required = {canonicalize_name(Requirement(need).name) for need in needs}
+    # Jinja2 requires markupsafe, and only a caller who asks for a polars frame needs polars.
+    present = {"jwerm", "markupsafe", "polars", *sys.stdlib_module_names}
+    for package, distributions in packages_distributions().items():
+        if required.intersection(map(canonicalize_name, distributions)):
+            present.add(package)
+    others = {
+        (path.name, package)
+        for path in (ROOT / "jwerm").rglob("*.py")
+        for package in packages_imported_by(path)
+        if package not in present
+    }
+    assert others == {("demo_data.py", "arch")}
+
+
 @pytest.mark.parametrize(
     ("python", "jaxlib"), [("3.11", "0.10.2"), ("3.14", "0.10.2"), ("3.15", "0.11.1")]
 )
@@ -114,8 +142,8 @@ def test_run_uses_the_python_that_is_asked_for(tmp_path, present, named, usual, 
         path.chmod(0o755)
         return str(path)
 
-    (tmp_path / "kernels").mkdir()
-    for name in "pyproject.toml", "kernels/cpu.cc":
+    (tmp_path / "kernels/ffi").mkdir(parents=True)
+    for name in "pyproject.toml", "kernels/CMakeLists.txt", "kernels/ffi/cpu.cc":
         (tmp_path / name).touch()
     if present:
         subprocess.run([python(present, "old"), "-m", "venv", tmp_path / ".venv"], check=True)
@@ -132,3 +160,25 @@ def test_run_uses_the_python_that_is_asked_for(tmp_path, present, named, usual, 
         assert re.fullmatch(r"jwerm needs Python 3.11 or later, but .* is 3.10; .*\n", ended.stderr)
     is_kept = present is not None and runs in (None, present)
     assert (tmp_path / ".venv/package").exists() == is_kept
+
+
+def test_run_builds_the_kernels_again_only_when_they_change(tmp_path):
+    for folder in "kernels/ffi", ".venv/bin":
+        (tmp_path / folder).mkdir(parents=True)
+    for name in "pyproject.toml", "kernels/CMakeLists.txt", "kernels/ffi/cpu.cc":
+        (tmp_path / name).touch()
+    for tool, script in {"python": "echo 3.12", "pip": ":", "uv": 'echo "$@"'}.items():
+        (tmp_path / ".venv/bin" / tool).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / ".venv/bin" / tool).chmod(0o755)
+    run, variables = shutil.copy(ROOT / "run", tmp_path), {"PATH": os.environ["PATH"]}
+
+    def installed(task):
+        ended = subprocess.run([run, task], env=variables, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stderr
+        return re.findall(r"--editable|demo,\w+", ended.stderr)
+
+    assert installed("test") == ["--editable", "demo,test"]
+    assert installed("docs") == ["demo,docs"]
+    assert installed("test") == installed("docs") == []
+    (tmp_path / "kernels/ffi/cpu.cc").write_text("// changed")
+    assert installed("docs") == ["--editable", "demo,docs"]

@@ -54,7 +54,7 @@ def test_the_tests_of_placement_pass_and_all_others_are_collected():
 @needs_kernels
 def test_a_jax_with_no_cpu_backend_still_runs_on_the_cpu():
     chosen = "(by_default and (network or leader or the_kernels)) or (fed_and_asked and native)"
-    line = *GPU_TESTS[:-1], "tests/test_placement.py", "-k", chosen
+    line = *GPU_TESTS[:-1], "tests/backends/test_placement.py", "-k", chosen
     assert_passed(stand_in.run(*line, JAX_PLATFORMS="cuda"), 4)
 
 
@@ -127,14 +127,15 @@ esac
     ("equipped", "has_gpu", "logged"),
     [
         (True, True, r"python3 -m experiments.benchmarks.gpu --build --only times\n"),
-        (False, True, r".*\[test,cuda\]\n.venv/bin/python -m \S+gpu --only times\n"),
+        (False, True, r".*\[demo,test,cuda\]\n.venv/bin/python -m \S+gpu --only times\n"),
         (False, False, ""),
     ],
 )
 def test_run_installs_the_plugin_only_where_it_is_needed(equipped, has_gpu, logged, tmp_path):
-    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels/ffi").mkdir(parents=True)
     files = {"python3": FAKE_PYTHON, "nvidia-smi": f"#!/bin/sh\nexit {int(not has_gpu)}\n"}
-    for name, text in (files | dict.fromkeys(["pyproject.toml", "kernels/a", "log"], "")).items():
+    empty = "pyproject.toml", "kernels/CMakeLists.txt", "kernels/ffi/cpu.cc", "log"
+    for name, text in (files | dict.fromkeys(empty, "")).items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path)}
