@@ -15,8 +15,6 @@ from oracles import drifting
 import jwerm
 from jwerm.backends import library, relay
 
-pytest.importorskip("typer")
-
 X, Y = drifting(0, 200)
 
 
@@ -49,7 +47,7 @@ def test_ctrl_c_does_not_wait_for_a_kernel(monkeypatch):
     expected, before = fitted(), signal.signal(signal.SIGINT, interrupt_once)
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(relay, "_BRIEF", 0, raising=False)
+            patch.setattr(relay, "_BRIEF", 0)
             patch.setattr(relay, "_program", lambda: kernel)
             with pytest.raises(KeyboardInterrupt):
                 fitted()

@@ -130,10 +130,11 @@ def test_a_vast_loss_that_both_share_hides_no_gain():
 
 def test_a_gain_that_rests_on_one_row_is_not_claimed():
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
-    y = x + 0.1 * noise
-    y[-2:] += 5
-    result = jwerm.backtest(x, y, Window(3), select="leader")
-    assert result.gain.estimate < 0 or not result.forgetting_helps
+    x[-1] = 20  # Only here does it matter much that the slope has risen a little.
+    y = np.where(np.arange(500) < 470, 1, 1.1) * x + 0.1 * noise
+    result = jwerm.backtest(x, y, Window(30), select="leader")
+    assert result.gain.estimate > 0.2
+    assert not result.forgetting_helps
     lucky = gain(np.r_[noise**2, 0], np.r_[noise**2, 500], 0)
     assert lucky.estimate > 0.4
     assert not lucky.is_supported
