@@ -2,7 +2,7 @@ import gc
 import os
 import random
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -15,6 +15,8 @@ NEEDED_ON_A_GPU = {"jwerm", "jax", "jaxlib", "numpy", "scipy", "sklearn", "flax"
 
 LEVELS = ["avx512", "avx2", "baseline", "portable8", "scalar"]
 ENGINES = ("engine", "either_engine", "native")
+ABSENT = pytest.StashKey[dict[str, int]]()
+"""How many cases were deselected for want of each kind of hardware."""
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "xla-gpu")]
 
 
@@ -35,7 +37,7 @@ def pytest_configure(config):
     )
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     from jwerm.backends import library
 
@@ -43,11 +45,52 @@ def pytest_collection_modifyitems(config, items):
         widest = (*library.levels(), "xla")[0]
         left_out = {item for item in items if _is_exhaustive(item, widest)}
         left_out |= _repeats([item for item in items if item not in left_out], widest)
-        config.hook.pytest_deselected(items=[item for item in items if item in left_out])
-        items[:] = [item for item in items if item not in left_out]
+        _deselect(config, items, left_out)
     # Each engine and width compiles its own programs, so its cases go to one worker in one run.
     order = ["xla", *LEVELS[::-1]]
     items.sort(key=lambda item: order.index(e) if (e := _engine_of(item)) in order else len(order))
+    yield  # -k and -m choose here, so only the cases that were asked for are counted below.
+    absent = {item: hardware for item in items if (hardware := _absent_hardware(item))}
+    _deselect(config, items, absent)
+    config.stash[ABSENT] = dict(Counter(absent.values()))
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["absent"] = config.stash[ABSENT]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect, and each of them finds the same cases."""
+    if absent := getattr(node, "workeroutput", {}).get("absent"):
+        node.config.stash[ABSENT] = absent
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if absent := config.stash.get(ABSENT, None):
+        counts = ", ".join(f"{count} for {hardware}" for hardware, count in sorted(absent.items()))
+        terminalreporter.write_line(f"Cases deselected for absent hardware: {counts}")
+
+
+def _deselect(config, items, left_out):
+    config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+    items[:] = [item for item in items if item not in left_out]
+
+
+def _absent_hardware(item):
+    """Name what a case needs and this machine lacks, if anything."""
+    import jax
+
+    from jwerm.backends import library
+
+    if marks := list(item.iter_markers("gpu")):
+        if jax.default_backend() != "gpu":
+            return "a GPU"
+        if jax.local_device_count() < max(mark.kwargs.get("count", 1) for mark in marks):
+            return "several GPUs"
+    # The other instruction sets run anywhere, and kernels that did not load must fail their tests.
+    name = _engine_of(item)
+    if name in ("avx512", "avx2") and library.levels() and name not in library.levels():
+        return name
+    return None
 
 
 @contextmanager
@@ -72,10 +115,6 @@ def pytest_collectstart(collector):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
-    import jax
-
-    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
-        pytest.skip("JAX sees no GPU")
     with _skipping_without_packages(item.config):
         return (yield)
 
@@ -128,13 +167,9 @@ def _repeats(items, widest):
 
 def _select(name, monkeypatch):
     """Make one engine the one that runs, and yield its `engine=` argument."""
-    from jwerm.backends import library
-
     if name in ("native", "cuda", *LEVELS) and os.environ.get("JWERM_NATIVE") == "0":
         pytest.skip("JWERM_NATIVE=0: installed without kernels")
     if name in LEVELS:
-        if library.levels() and name not in library.levels():
-            pytest.skip(f"this processor has no {name}")
         monkeypatch.setenv("JWERM_SIMD", name)
     with _on("gpu" if name in ("cuda", "xla-gpu") else "cpu", monkeypatch):
         yield "xla" if name.startswith("xla") else "native"

@@ -121,7 +121,8 @@ def test_the_native_call(lowered, monkeypatch):
 @pytest.fixture
 def network(request, monkeypatch):
     """Fits and forecasts by the route that a GPU takes, with products and convolutions."""
-    nn = pytest.importorskip("flax.linen")
+    import flax.linen as nn
+
     from jwerm.models.networks import running
 
     import_module("jwerm.models.networks.trainer")  # `lowered` patches only what is loaded.

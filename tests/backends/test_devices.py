@@ -215,12 +215,10 @@ def test_a_late_process_is_waited_for(tmp_path):
 
 @pytest.fixture
 def several_gpus(monkeypatch):
-    if jax.device_count() < 2:
-        pytest.skip("JAX sees fewer than two GPUs")
     monkeypatch.setattr(placement, "ROWS_ON_CPU", 20)  # The panel's series are short.
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(count=2)
 @pytest.mark.parametrize("name", [name for name in LOCAL + COSTLY if name != "xla_logistic"])
 def test_several_gpus(name, several_gpus):
     tolerance = 1e-4 if name == "networks" else 1e-9
@@ -228,7 +226,7 @@ def test_several_gpus(name, several_gpus):
     assert_as_alone(getattr(cases, name)("all"), name, devices, tolerance)
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(count=2)
 @pytest.mark.parametrize("name", ["decays", "windows", "panel"])
 def test_the_cuda_kernel_on_several_gpus(name, several_gpus):
     assert_as_alone(getattr(cases, name)("all", engine="native"), name, jax.device_count())
@@ -326,7 +324,8 @@ def test_a_task_takes_the_gpus_that_are_its_alone(variables, gpus):
 
 
 def test_fingerprints_follow_contents_alone(tmp_path):
-    pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    import pandas as pd
+    import polars as pl
     import pyarrow.dataset
     from sklearn.linear_model import Ridge
 

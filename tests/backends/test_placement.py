@@ -65,8 +65,6 @@ def asked(request, kernels):
 
 @pytest.fixture
 def second_gpu():
-    if jax.local_device_count() < 2:
-        pytest.skip("JAX sees fewer than two GPUs")
     return jax.local_devices()[1]
 
 
@@ -181,6 +179,7 @@ def test_the_number_of_later_rows_changes_no_bit(series, asked):
         assert (whole[500:] != predictions(700, "auto")[500:]).any()
 
 
+@pytest.mark.gpu(count=2)
 def test_the_sweeps_go_to_the_device_that_is_named(asked, second_gpu, ran):
     def devices(**settings):
         return set(

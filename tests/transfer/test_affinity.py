@@ -261,8 +261,6 @@ def test_it_lowers_for_cuda_without_tf32(function, width):
 
 @pytest.mark.gpu
 def test_the_gpu_is_as_accurate():
-    if jax.default_backend() != "gpu":
-        pytest.skip("JAX sees no GPU")
     rng = np.random.default_rng(10)
     with jax.enable_x64(True):
         found = jax.jit(principal_angles)(*pair_at(rng, MIXED))

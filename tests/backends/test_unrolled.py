@@ -5,20 +5,12 @@ import pytest
 from oracles import dense_fit
 
 import jwerm
-from jwerm.backends import library
 
 ROWS, HALF_LIVES = 150, np.geomspace(1, 4096, 9)
 
 
-@pytest.fixture(params=["avx512", "avx2", "baseline"])
-def level(request, monkeypatch):
-    if request.param not in library.levels():
-        pytest.skip(f"no {request.param} kernels here")
-    monkeypatch.setenv("JWERM_SIMD", request.param)
-
-
 def awkward(features):
-    """Ordinary rows, and a few of each kind that ends a sprint."""
+    """Ordinary rows, and a few of each kind that ends the fast path."""
     rng = np.random.default_rng(features)
     X = rng.normal(size=(ROWS, features))
     y = X.sum(axis=1) + rng.normal(size=ROWS)
@@ -26,9 +18,10 @@ def awkward(features):
     return X, y
 
 
+@pytest.mark.parametrize("native", ["avx512", "avx2", "baseline"], indirect=True)
 @pytest.mark.parametrize("penalties", [{}, {"ridge": 0.5, "anchor": 2}])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_a_forecast_has_the_same_bits_whichever_way_it_went(penalties, intercept, level):
+def test_a_forecast_has_the_same_bits_whichever_way_it_went(penalties, intercept, native):
     grid, model = jwerm.Exponential(HALF_LIVES), jwerm.Linear(intercept=intercept, **penalties)
     for features in [*range(1, 13), 16, 17, 25]:
         X, y = awkward(features)
