@@ -16,6 +16,7 @@ from unittest import mock
 ROOT = Path(__file__).parents[1]
 ABSENT = ["arch", "bs4", "python_calamine", "polars", "pandas", "pyarrow", "psutil", "filelock"]
 ABSENT += ["typer", "jinja2", "matplotlib", "xdist", "statsmodels", "river", "xlsxwriter"]
+ABSENT += ["lightgbm", "playwright"]
 NOT_FOR_US = ["narwhals", "rich"]
 """scikit-learn and flax import these, so they are hidden from this project's code alone."""
 

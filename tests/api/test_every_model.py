@@ -3,14 +3,12 @@
 import numpy as np
 import pytest
 from oracles import PROFILE, drifting
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeRegressor
 from test_look_ahead import futures
 from test_pairs import assert_no_look_ahead, assert_pieces_give_the_backtest, build
 
 import jwerm
-
-pytest.importorskip("sklearn")
-from sklearn.linear_model import Ridge
-from sklearn.tree import DecisionTreeRegressor
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::jwerm.FitWarning", "ignore::scipy.linalg.LinAlgWarning"

@@ -12,8 +12,6 @@ from test_look_ahead import awkward
 import jwerm
 from jwerm import InputError
 
-sklearn = pytest.importorskip("sklearn")
-
 X, Y = drifting(0, gaps=False)
 TIME, HOUR = dated(2 * np.arange(160)), np.timedelta64(1, "h")
 
@@ -292,7 +290,8 @@ def test_a_correction_in_a_window_does_not_join_a_shared_time():
 
 
 def test_weights_are_not_forgotten_after_the_fit():
-    pd = pytest.importorskip("pandas")
+    import pandas as pd
+
     frame = pd.DataFrame(X, columns=list("abc")).assign(t=TIME, w=1e5 + np.arange(160) * 1e4)
     whole = jwerm.backtest(frame, Y, time="t", sample_weight="w").forecast
     forecaster = jwerm.Forecaster(time="t").fit(frame[:100], Y[:100], "w")
@@ -338,13 +337,13 @@ def test_score_is_over_the_rows_with_a_forecast():
 
 
 def test_clone_pipelines_and_feature_names():
+    import pandas as pd
     from sklearn.base import clone, is_regressor
     from sklearn.exceptions import NotFittedError
     from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    pd = pytest.importorskip("pandas")
     frame = pd.DataFrame(X, columns=list("abc")).assign(t=TIME)
     forecaster = jwerm.Forecaster(jwerm.Window(["2d", "9d"]), time="t", level=[90]).fit(
         frame[:150], Y[:150]

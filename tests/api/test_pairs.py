@@ -10,8 +10,6 @@ from test_look_ahead import awkward
 import jwerm
 from jwerm.weights import Grid
 
-pytest.importorskip("sklearn")
-
 OPTIONS = {
     "time": ["none", "uneven", "shared"],
     "shape": ["one", "each", "shared memory", "pooled", "pooled, memory each", "targets"],

@@ -242,7 +242,10 @@ def test_fit_gives_each_series_its_model():
 
 
 def test_labels_of_any_kind():
-    pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
     codes = np.searchsorted(LABELS, SERIES)
     unused = pd.Series(pd.Categorical(SERIES, ["none", *LABELS[::-1]]))
     frames = (
@@ -407,7 +410,8 @@ def test_staggered_times_leave_the_confidence_as_it_was():
 
 
 def test_dates_in_a_multi_index_are_the_time():
-    pd = pytest.importorskip("pandas")
+    import pandas as pd
+
     index = pd.MultiIndex.from_arrays([TIME, SERIES], names=["date", "shop"])
     x, y = pd.Series(X[:, 0], index)[::-1], pd.Series(Y, index)[::-1]
     for named, given in ({}, {}), ({"series": "shop"}, {"series": SERIES}):
@@ -416,7 +420,8 @@ def test_dates_in_a_multi_index_are_the_time():
 
 
 def test_dates_and_pairs_as_labels():
-    pd = pytest.importorskip("pandas")
+    import pandas as pd
+
     codes = np.searchsorted(LABELS, SERIES)
     result = jwerm.backtest(X, Y, series=codes.astype("M8[D]").astype("M8[ns]"))
     wanted = jwerm.backtest(X, Y, series=codes).predict(X[0], series=1)

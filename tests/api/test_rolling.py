@@ -64,7 +64,8 @@ def test_the_errors_match_the_spread_of_the_estimates():
 
 @pytest.mark.parametrize("intercept", [True, False])
 def test_windows_give_the_numbers_of_statsmodels(intercept, native):
-    peers = pytest.importorskip("statsmodels.regression.rolling")
+    import statsmodels.regression.rolling as peers
+
     X, y = drifting(1, 300, gaps=False)
     design, own = np.c_[np.ones((300, int(intercept))), X], 1 + np.arange(300) % 4
     for peer, options in [
@@ -105,7 +106,8 @@ def test_what_is_not_identified_is_nan_and_the_rest_is_right():
 
 
 def test_a_panel_as_a_labelled_table():
-    pd = pytest.importorskip("pandas")
+    import pandas as pd
+
     X, y, time, series = panel()
     frame = pd.DataFrame(X, columns=list("abc"), index=np.arange(len(y)) * 2).assign(
         t=time, s=series

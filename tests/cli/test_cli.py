@@ -2,13 +2,11 @@ import json
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import drifting, panel
 
 import jwerm
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 X, Y = drifting(0, 300)
 FRAME = pd.DataFrame(

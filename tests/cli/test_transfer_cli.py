@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
@@ -14,9 +15,6 @@ from jwerm.report.plots.affinity import draw_affinity
 from jwerm.report.plots.key import Key
 from jwerm.report.plots.serving import NEITHER, OWN, Lanes, draw_serving
 from jwerm.simulate import hyperplanes
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 ROWS = 150
 PAIRS = [tuple(pair) for pair in hyperplanes(2, ROWS, features=3, segment=50, concepts=2, shared=1)]

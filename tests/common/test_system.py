@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from oracles import drifting
 
@@ -20,7 +21,7 @@ from jwerm.common import atomic, resources
 from jwerm.data import spill
 from jwerm.online import checks
 
-psutil, fcntl, _ = map(pytest.importorskip, ["psutil", "fcntl", "filelock"])
+fcntl = pytest.importorskip("fcntl", reason="Windows has no fcntl")
 
 X, Y = drifting(0, 200)
 GB = 10**9

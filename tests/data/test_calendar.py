@@ -4,14 +4,13 @@ The oracle is pandas: its frequencies name the times, and `shift` on a whole gri
 """
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jwerm
 from jwerm.data.design.choosing import Request
 from jwerm.data.design.reading import Given, read_first
 from jwerm.data.missing import NOTHING_DECLARED
-
-pd = pytest.importorskip("pandas")
 
 TRADING = pd.offsets.CustomBusinessHour(start="09:00", end="16:00")
 RHYTHMS = {

@@ -8,12 +8,10 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jwerm
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 
 def shops(days=120, names=("north", "south", "west")):

@@ -5,6 +5,9 @@ from decimal import Decimal
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from oracles import drifting
 from scipy import sparse
@@ -12,8 +15,6 @@ from scipy import sparse
 import jwerm
 from jwerm import InputError
 from jwerm.transfer.subspaces import components
-
-pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
 
 X, Y = (np.round(8 * values) for values in drifting(0))
 NAMED = dict(zip("abc", X.T, strict=True))

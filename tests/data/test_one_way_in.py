@@ -5,12 +5,11 @@ import pickle
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 import jwerm
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 
 def sales(seed=0, days=150):
@@ -59,7 +58,7 @@ def test_the_command_and_python_agree(options, command):
     expected, found = pd.read_csv("f.csv").forecast, json.loads(out)
     assert expected.notna().sum() > 200
     table.to_parquet("t.parquet", index=False)
-    as_polars = pytest.importorskip("polars").from_pandas(table)
+    as_polars = pl.from_pandas(table)
     for X in table, pd.read_csv("t.csv"), table.astype({"sky": "category"}), as_polars, "t.parquet":
         result = jwerm.backtest(X, "y", series="shop", **JOBS[options])
         np.testing.assert_allclose(result.forecast, expected, rtol=1e-9)

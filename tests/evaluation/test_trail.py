@@ -219,7 +219,8 @@ def test_absurd_rows_are_left_out():
 
 
 def test_times_are_dates_where_the_rows_had_them():
-    pd = pytest.importorskip("pandas")
+    import pandas as pd
+
     days = pd.date_range("2024-01-01", periods=ROWS)
     targets = np.column_stack([Y, -Y])
     trail = jwerm.backtest(pd.DataFrame(X, days), targets, GRID).trail

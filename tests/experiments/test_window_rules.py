@@ -5,8 +5,6 @@ import json
 import numpy as np
 import pytest
 
-pytest.importorskip("pyarrow")
-
 from experiments.drift import arw, papers, rules, saws
 from experiments.drift.hindsight import best_plain_loss
 from experiments.drift.runs import read_runs

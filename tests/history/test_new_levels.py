@@ -4,14 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn import linear_model
 
 import jwerm
 from jwerm import InputError
-
-pd = pytest.importorskip("pandas")
-linear_model = pytest.importorskip("sklearn.linear_model")
-pytest.importorskip("typer")
 
 GRID = jwerm.Exponential([25, np.inf])
 
@@ -88,7 +86,8 @@ def test_either_engine_takes_a_widened_state(either_engine, tmp_path):
 
 @pytest.mark.parametrize("own", [False, True])
 def test_a_network_keeps_what_it_knew_and_learns_the_rest(own, tmp_path):
-    nn = pytest.importorskip("flax.linen")
+    import flax.linen as nn
+
     model = jwerm.Network(nn.Dense(1), 300, 64, 0.1) if own else jwerm.MLP(4, 1, steps=300)
     table, settings = offers(220), {"weights": jwerm.Expanding(), "model": model, "refit_every": 30}
     forecaster, X, y = widened_at(100, table, tmp_path, **settings)

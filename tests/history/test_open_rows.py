@@ -4,14 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import drifting
 
 import jwerm
 from jwerm import InputError
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 PANEL = {"series": "shop"}
 SETTINGS = {

@@ -4,14 +4,12 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import drifting
 
 import jwerm
 from jwerm import InputError
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 X, Y = drifting(0, 400, 1, gaps=False)
 MEAN = jwerm.Expanding()

@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-
-import jwerm
-
-pytest.importorskip("sklearn")
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import SplineTransformer
+
+import jwerm
 
 GRID = jwerm.Window(300) + jwerm.Exponential(150) + jwerm.Expanding()
 KINDS = ["step", "spline", "fourier", "polynomial"]

@@ -6,14 +6,10 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
+import joblib
 import numpy as np
 import pytest
 from oracles import drifting
-
-import jwerm
-
-pytest.importorskip("sklearn")
-import joblib
 from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -31,6 +27,8 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_info
+
+import jwerm
 
 GRID = jwerm.Window(40) + jwerm.Exponential(25) + jwerm.Expanding()
 X, Y = drifting(0, 400, gaps=False)
@@ -89,7 +87,9 @@ def test_a_classifier_gives_probabilities_and_is_scored_by_log_loss():
 
 
 def test_a_pipeline_may_pick_columns_by_name():
-    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
+    import pandas as pd
+
+    frame = pd.DataFrame(X, columns=list("abc"))
     model = make_pipeline(make_column_transformer(("passthrough", ["c"])), Ridge())
     found = jwerm.fit(frame, Y, GRID, model).predict(frame)
     np.testing.assert_allclose(found, jwerm.fit(X[:, 2], Y, GRID, Ridge()).predict(X[:, 2]))

@@ -6,12 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import PROFILE, dated, row_weights, uneven_hours
-
-import jwerm
-
-pytest.importorskip("sklearn")
 from scipy import optimize, special
 from sklearn import linear_model, metrics
+
+import jwerm
 
 GRID = (
     jwerm.Window(60)

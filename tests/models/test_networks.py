@@ -6,9 +6,11 @@ import json
 import pickle
 import sys
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from nnx_modules import flax_nnx, nnx_linear
 
@@ -18,8 +20,6 @@ from jwerm.models.networks import MLP, Network, as_network, codes, running
 from jwerm.models.networks.modules import adopt
 from jwerm.models.training_set import TrainingSet
 from jwerm.numerics.problems import FitStatus
-
-optax, nn = map(pytest.importorskip, ["optax", "flax.linen"])
 
 ROWS, NOTHING = 2000, np.empty(0)
 rng = np.random.default_rng(0)

@@ -4,13 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jwerm
 from jwerm import InputError
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 GRID = jwerm.Exponential([30, np.inf])
 

@@ -218,7 +218,8 @@ def test_they_work_under_strict_settings_of_jax():
 
 
 def test_coverage_on_public_data(reference_data):
-    parquet = pytest.importorskip("pyarrow.parquet")
+    from pyarrow import parquet
+
     files = [f for f in reference_data("drift").glob("*.parquet") if "binary" not in f.name]
     assert files
     for file in files:

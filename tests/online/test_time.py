@@ -199,7 +199,10 @@ AUTUMN = [datetime(2023, 10, 27, tzinfo=UTC) + timedelta(minutes=30 * k) for k i
 
 
 def spellings():
-    pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
     local = [moment.astimezone(PARIS) for moment in AUTUMN]
     index = pd.DatetimeIndex(AUTUMN).tz_convert("Europe/Paris")
     yield from (
@@ -259,7 +262,9 @@ def test_a_walk_that_predicts_nothing_is_refused():
 
 
 def test_frames_name_their_time_or_have_it_as_the_index():
-    pd, pl = (pytest.importorskip(name) for name in ("pandas", "polars"))
+    import pandas as pd
+    import polars as pl
+
     columns, time = dict(zip("abc", X.T, strict=True)), dated(HOURS).astype("M8[us]")
     wanted = jwerm.backtest(X, Y, time=time, sample_weight=OWN).forecast
     whole = columns | {"t": time, "w": OWN}

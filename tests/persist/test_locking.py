@@ -10,15 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import dated, drifting
 
 import jwerm
 from jwerm import InputError
 from jwerm.common import atomic
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("typer")
 
 X, Y = drifting(0, 200, 1, gaps=False)
 ROWS = pd.DataFrame({"t": dated(np.arange(200) // 2), "shop": ["a", "b"] * 100, "x": X[:, 0]})

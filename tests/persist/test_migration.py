@@ -5,16 +5,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import released
 
 import jwerm
 from jwerm import InputError
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("sklearn")
-pytest.importorskip("flax")
-pytest.importorskip("typer")
-released = pytest.importorskip("released")
 
 UNCHANGED = {"leader", "gradient", "windows"}
 

@@ -13,8 +13,6 @@ from oracles import dated, drifting, panel
 import jwerm
 from jwerm import InputError
 
-pytest.importorskip("sklearn")
-
 X, Y = drifting(0, 300)
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "forecaster-v1.npz"
 

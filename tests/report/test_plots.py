@@ -1,14 +1,11 @@
 """What the plots draw, read back from their artists."""
 
+import matplotlib
 import numpy as np
 import pytest
-
-import jwerm
-
-pytest.importorskip("matplotlib")
-import matplotlib
 from matplotlib.figure import Figure
 
+import jwerm
 from jwerm.report.plots import course, memory, style
 
 ROWS = 400
@@ -25,7 +22,8 @@ def run():
 
 @pytest.fixture(scope="module")
 def panel():
-    pd = pytest.importorskip("pandas")
+    import pandas as pd
+
     x, noise = np.random.default_rng(1).normal(size=(2, 200))
     names = np.tile(["a", "$\\frac{$ 東京"], 100)
     y = pd.Series(x + noise + 100 * (names == "a"), name="_y $")

@@ -5,19 +5,14 @@ import shutil
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-import pytest
-
-import jwerm
-
-pytest.importorskip("matplotlib")
-pytest.importorskip("jinja2")
-pytest.importorskip("bs4")
 import matplotlib
+import numpy as np
 import pandas as pd
+import pytest
 from bs4 import BeautifulSoup
 from sklearn.linear_model import Ridge
 
+import jwerm
 from jwerm.evaluation.giveaways import Giveaway
 from jwerm.report import Context, summary, tables
 from jwerm.report.charts.run import Run
@@ -242,7 +237,8 @@ def test_the_size_does_not_grow_with_the_rows():
 
 
 def test_in_a_browser(tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
+    from playwright.sync_api import sync_playwright
+
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     (path := tmp_path / "report.html").write_text(made(panel)[1], encoding="utf-8")
@@ -250,7 +246,7 @@ def test_in_a_browser(tmp_path):
     sizes = """[...document.querySelectorAll("svg text")]
         .filter(text => text.textContent && text.getClientRects().length)
         .map(text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a)"""
-    with playwright.sync_playwright() as driver:
+    with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=chromium).new_page()
         page.on("request", lambda request: requests.append(request.url))
         for event in "console", "pageerror", "dialog":

@@ -239,7 +239,8 @@ def test_homes_start_apart_unless_told():
 
 
 def test_data_frames_are_read_like_a_dict():
-    pd = pytest.importorskip("pandas")
+    import pandas as pd
+
     table = weather(6)
     expected, frame = heating(1, 5, weather=table)[0], pd.DataFrame(table).assign(station="north")
     text = frame.assign(date=table["date"].astype(str))

@@ -173,7 +173,8 @@ def test_detectors_match_a_transcription(detector, branches):
 
 
 def test_adwin_raises_its_alarms_when_rivers_does():
-    drift = pytest.importorskip("river.drift")
+    from river import drift
+
     for seed in range(20):
         values = np.random.default_rng(seed).normal(size=4096) + (np.arange(4096) > 150 * seed + 40)
         # Its bound has n - 4 only if the least sub-window is 5.
