@@ -121,7 +121,7 @@ def test_a_lock_lets_one_in_at_a_time_and_leaves_no_file(tmp_path):
 
 def test_a_lock_ends_with_a_process_that_is_killed(tmp_path):
     code = (
-        "import sys\nfrom jwerm import atomic\n"
+        "import sys\nfrom jwerm.common import atomic\n"
         "with atomic.locked(sys.argv[1], wait=False): input('held\\n')"
     )
     line, pipe = [sys.executable, "-c", code, path := tmp_path / "state"], subprocess.PIPE

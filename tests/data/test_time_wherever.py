@@ -73,7 +73,7 @@ def test_periods_in_parquet_are_their_first_moments(tmp_path, freq):
 def test_periods_are_read_without_pandas(tmp_path):
     turning(DAYS.to_period("W")).to_parquet(path := tmp_path / "rows.parquet")
     code = (
-        "import pathlib, sys; from jwerm import datasets; "
+        "import pathlib, sys; from jwerm.data import datasets; "
         "print(datasets.read_file(pathlib.Path(sys.argv[1]), '')['day'][0])"
     )
     assert "2019-12-30" in subprocess.check_output([sys.executable, "-c", code, path], text=True)

@@ -203,8 +203,8 @@ def test_an_idle_column_that_gets_too_many_levels_at_once_stays_out(run):
 @pytest.mark.parametrize(
     ("limit", "message"),
     [
-        ("design.design.MAX_LEVELS", "With 'bundle', column 'offer' would have over 2 levels"),
-        ("production.widening.MAX_FEATURES", "With 'offer=bundle' there would be 3 features"),
+        ("data.design.design.MAX_LEVELS", "With 'bundle', column 'offer' would have over 2 levels"),
+        ("history.widening.MAX_FEATURES", "With 'offer=bundle' there would be 3 features"),
     ],
 )
 def test_a_level_past_a_limit_is_refused(limit, message, run, command, monkeypatch):
