@@ -27,7 +27,7 @@ from jwerm.io.arrow import (
 from jwerm.io.sheet import Sheet
 from jwerm.io.signs import SCALED, expand_suffixes, strip_signs
 
-_MISSING = r"|na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-?.]|--|\.\."
+_MISSING = r"|na|n/[ae]|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-?.:]|--|\.\."
 _MISSING += "|\N{EN DASH}|\N{EM DASH}"
 _FLAG = "true|false|yes|no|[tfyn]"
 _MARKS = {".": "point", ",": "comma"}
@@ -245,6 +245,8 @@ def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> boo
     cell, odd = sheet.columns[name][row].as_py().strip(), text[row : row + 1]
     if matches(odd, SCALED)[0] and cell[-1].isalpha():
         remedy = "its letters may be a unit or a multiple, so write the number in full without them"
+    elif cell.startswith(("<", ">")):
+        remedy = f"write a number in its place, or give --missing {printable(shlex.quote(cell))}"
     elif matches(odd, _NUMBER_LIKE)[0]:
         remedy = "write it like -1234.5, or give every cell the same currency or per cent sign"
     elif "," in cell or len(cell) > 40 or not cell.isprintable():

@@ -100,12 +100,14 @@ def read_table(
         def is_whole(long: Long) -> bool:
             return (
                 has(long.sheet, long.target)
+                and (not time or any(has(long.sheet, name) for name in (time, *items)))
                 and not _is_data(long.sheet, long.target)
                 and (not long.series or any(has(long.sheet, name) for name in _listed(long.series)))
             )
 
         # A wide table's header lacks the target's name, which its rows may hold.
         searches = [[target, *_listed(target), *_listed(series)], _listed(series), [target]]
+        searches += [[target, *_listed(time)]]
         searches += [_listed(time) or [*_BESIDE_WIDE], [""] if series else [], _YEARS]
         long = _first_whole(path, read, is_whole, searches)
         cells, earlier = long.sheet, None
@@ -150,6 +152,7 @@ def _first_whole(
     searches: Sequence[Sequence[str]],
 ) -> T:
     """Look for the header by each list of names in turn. If none will do, the first stands."""
+    from jwerm.io.sheet import SharedName
     from jwerm.io.wide import WideError
 
     again = path.is_file() and path.stat().st_size < _REREAD_BYTES
@@ -158,6 +161,8 @@ def _first_whole(
         try:
             outcomes.append(found := read(wanted))
         except InputError as error:
+            if isinstance(error, SharedName) and not outcomes:  # Other names would only hide it.
+                raise
             outcomes.append(error)
         else:
             if is_whole(found):

@@ -20,6 +20,10 @@ EPOCH_1900 = date(1899, 12, 30)
 _PLACEHOLDER = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
 
+class SharedName(InputError):
+    """A name that is wanted stands over several columns."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     """Columns in the file's row order.
@@ -87,7 +91,7 @@ class Sheet:
         found = [name for name, shared in self.repeated.items() if fold(shared) == fold(wanted)]
         if found and wanted.strip() not in self.columns:
             first, second, *_ = (list(self.columns).index(name) + 1 for name in found)
-            raise InputError(
+            raise SharedName(
                 f"Columns {first} and {second} are both named {quote(self.repeated[found[0]])}; "
                 "rename one of them."
             )

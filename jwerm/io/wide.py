@@ -18,13 +18,17 @@ from jwerm.io.reshaped import stack, take_rows
 from jwerm.io.sheet import Sheet, no_such_column
 from jwerm.io.steps import neighbours
 from jwerm.io.timing.dates import DATE_LIKE, holds_dates
-from jwerm.io.timing.parts import part_values
+from jwerm.io.timing.parts import PART_NAMES, fitted, part_values
 from jwerm.io.timing.time_columns import find_time, given_time, row_keys
 
 # 1990 as the World Bank, FAO, the IMF and R write it, or with a footnote's mark.
-_YEAR = r"(?:yr|[xyf])?((?:1[6-9]|2[01])\d\d(?:\d\d){0,2})(?:\.0| ?\[.*\]| ?\(\w+\)| ?[*ep]+)?"
+_YEAR = r"(?:yr|fy ?|[xyf])?((?:1[6-9]|2[01])\d\d(?:\d\d){0,2})(?:\.0| ?\[.*\]| ?\(\w+\)| ?[*ep]+)?"
 # The parts of a time that may run across a header, beside a year or a date, and how many it takes.
 _CYCLES = {"month": 12, "quarter": 4, "hour": 23, "clock": 23}
+# A header that counts this far lists something else, as a day's hours are not a year's months.
+_BEYOND = {"month": "13", "quarter": "5", "hour": "26"}
+# Periods that are only counted, as in d_1 to d_1941.
+_COUNTED = r"(?:d|day|t|time|period|w|wk|week|month)[ _.]?(\d+)"
 _SAME = 0.8  # Names that are this alike differ by a slip.
 
 
@@ -81,7 +85,7 @@ def lengthen(given: Long, named: Sequence[str]) -> Long:
         if not coarse or all(_holds_flags(sheet.columns[name]) for name in spread):
             return given
         heads, time = part, ",".join([*coarse, f"{part}={part}"])
-    elif given.time and has(sheet, given.time):
+    elif (given.time and has(sheet, given.time)) or (part == "period" and not key):
         return given
     else:
         coarse, heads, time = [], given.time or part, given.time or part
@@ -137,11 +141,12 @@ def _header_times(sheet: Sheet, target: str, fewest: int) -> tuple[str, dict[str
     for part, count in _CYCLES.items():
         values = part_values(from_strings(names), part)
         spread = {name: name for name, v in zip(names, values, strict=True) if not np.isnan(v)}
-        # The 1 to 24 of a day's hours are not the months of a year.
-        numbered = part in ("month", "quarter") and any(name.isdigit() for name in spread)
-        if len(spread) >= count and not (numbered and str(count + 1) in names):
+        if len(spread) >= count and not (part in _BEYOND and _BEYOND[part] in names):
             return part, spread
-    return "", {}
+    counted = (re.fullmatch(_COUNTED, name, re.IGNORECASE) for name in names)
+    spread = {found[0]: found[1] for found in counted if found}
+    steps = np.diff([int(count) for count in spread.values()])
+    return ("period", spread) if len(spread) >= fewest and (steps == 1).all() else ("", {})
 
 
 def _by_times(
@@ -167,6 +172,7 @@ def _by_times(
         )
         sheet = take_rows(sheet, np.flatnonzero(own))
     _refuse_repeats(sheet, key, rest, target)
+    sheet = _without_blank_labels(sheet, key)
     if len({fold(name) for name in (*key, *kept, heads, target)}) < len({*key, *kept}) + 2:
         raise WideError(
             f"The wide table's times would be called {quote(heads)}, and that name is taken; "
@@ -182,6 +188,19 @@ def _by_times(
         notes.append(f"Not read, as they have one value for all of a row's times: {listing(rest)}.")
     long = stack(sheet, spread, [*key, *kept], heads, target)
     return replace(long, notes=(*sheet.notes, *notes))
+
+
+def _without_blank_labels(sheet: Sheet, key: list[str]) -> Sheet:
+    """Write a dash in the empty cells of a key's columns, if another of them is always filled."""
+    gapped = [
+        name for name in key if is_text(sheet.columns[name]) and sheet.columns[name].null_count
+    ]
+    if len(gapped) == len(key):
+        return sheet
+    dash = from_strings(["-"])[0]
+    return replace(
+        sheet, columns=sheet.columns | {n: sheet.columns[n].fill_null(dash) for n in gapped}
+    )
 
 
 def _refuse_repeats(sheet: Sheet, key: list[str], rest: list[str], target: str) -> None:
@@ -209,7 +228,7 @@ def _all_series(given: Long, named: list[str]) -> list[str]:
     free = [name for name in sheet.columns if name not in named]
     time = given_time(sheet, given.time) if given.time else find_time(sheet, free, ())
     free = [name for name in free if name not in (*time, *sheet.unnamed)]
-    names = [name for name in free if _holds_values(sheet, name)]
+    names = [name for name in free if _holds_values(sheet, name) and not _is_calendar(sheet, name)]
     if not time or len(names) < 2 or _is_slip(given.target, free):
         return []
     # The hour that comes twice a year may repeat.
@@ -266,6 +285,11 @@ def _holds_values(sheet: Sheet, name: str) -> bool:
         and column.null_count < sheet.rows
         and not holds_dates(column)
     )
+
+
+def _is_calendar(sheet: Sheet, name: str) -> bool:
+    parts = PART_NAMES.get(fold(name), ())
+    return any(fitted(sheet.columns[name], part, 1) is not None for part in parts)
 
 
 def _holds_flags(column: Column) -> bool:

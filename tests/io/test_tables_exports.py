@@ -151,6 +151,17 @@ WORLD_BANK_ZIP = zipped(
         "Metadata_Country_API_NY.GDP_DS2_en_csv_v2_1.csv": "Country Code\nABW\n",
     }
 )
+FRED_GRAPH = book(
+    Graph=[
+        ["FRED Graph Observations"],
+        [],
+        ["DGS10", "Market Yield, Percent"],
+        [],
+        ["Frequency: Daily"],
+        ["observation_date", "DGS10"],
+        *zip(DAYS, Y, strict=True),
+    ]
+)
 
 READ = {
     "one ticker": (yfinance("ABC"), "Close", "lines 1 to 3.*'Date'"),
@@ -170,6 +181,18 @@ READ = {
     "EIA": (EIA, SPOT, "Sheet 'Data' was read.*row 3"),
     "EIA by key": (EIA, "RWTC", "Row 3 has words"),
     "FRED": (FRED, "DGS10", "Sheet 'Daily' was read"),
+    "FRED, with the name in its preamble": (FRED_GRAPH, "DGS10", "header is on row 6"),
+    "FRED-MD": ("sasdate,RPI\nTransform:,5\n" + lines("{t},{y}"), "RPI", "Line 2.*Transform"),
+    "French deciles": (PORTFOLIOS.replace("SMB", "Dec 2"), "Mkt-RF", "Another starts.*Equal"),
+    "units with digits": (PLAIN.replace("y\n", "y\n,1000 t,2015=100\n"), "y", "Line 2 has"),
+    "a key to the flags": (
+        "shop,y\n" + lines("A,{y}") + "\n:,not available\nb,break in series\n",
+        "y",
+        "from line 6",
+    ),
+    "a starred note": ("shop,y\n" + lines("A,{y}") + "* Provisional,\n", "y", "from line 5"),
+    "one column from Windows": ("y\r\r\n1.5\r\r\n2.5\r\r\n3.5\r\r\n", "y", "No time"),
+    "double spacing": ((",y\nday,kg\n" + lines("{t},{y}")).replace("\n", "\r\r\n"), "y", "'day'"),
     "H.15": (H15, "RIFLGFCY10_N.B", "line 5"),
     "H.15 by title": (H15, "Market yield, 10-year", "Line 3.*Multiplier"),
     "ENTSO-E": (ENTSOE, "Solar", "'Biomass Actual Consumption'"),
@@ -221,6 +244,7 @@ REFUSED = {
     "a merged heading": (MERGED, "Sales", "'Sales North', 'Sales South'"),
     "nominal or real": (SHILLER, "Dividend", "'D', 'Real Dividend'"),
     "a header again": (f"{PLAIN}\n{PAGE}", "y", "header comes again below line 5"),
+    "a short first part": ("shop,y\nA,1\n\nshop,y\nB,2\n", "y", "header comes again"),
     "a second page": (f"{PLAIN}\nPage two\n{PAGE}", "y", "header comes again"),
     "words amid the rows": (f"{PLAIN}\nsoon,not,known\n2024-02-01,7,4.5\n", "y", "below line 5"),
     "a total": (PLAIN + "\nGrand total,21,7.5\n", "y", "Line 6.*summary"),
@@ -235,6 +259,25 @@ REFUSED = {
 def test_what_is_ambiguous_is_refused(save, content, target, message):
     with pytest.raises(InputError, match=message):
         read_table(save(content), target=target)
+
+
+def test_a_heading_over_several_columns_does_not_make_all_columns_series(save):
+    with pytest.raises(InputError, match="'Close A', 'Close B'; give one"):
+        read_table(path := save(yfinance("A", "B")), target="Close", series="Ticker")
+    assert_array_equal(read_table(path, target="Close A,Close B").target[::2], Y)
+
+
+def test_the_time_may_be_named_from_another_row_of_the_header(save):
+    table = read_table(save(EIA), target="RWTC", time="Date")
+    assert (table.time_name, table.target.tolist()) == ("Date", Y)
+
+
+def test_a_name_in_the_preamble_is_not_a_column(save):
+    months = pd.date_range("2024", periods=12, freq="MS").strftime("%b")
+    rows = [[year, *range(12 * i, 12 * i + 12)] for i, year in enumerate((2022, 2023, 2024))]
+    preamble = [["Series Id:", "CUUR0"], ["Years:", "2022 to 2024"], []]
+    table = read_table(save(book(BLS=[*preamble, ["Year", *months], *rows])), target="CUUR0")
+    assert_array_equal(table.target, np.arange(36))
 
 
 def test_a_repeated_name_matters_only_where_it_is_used(save):

@@ -69,6 +69,26 @@ def test_a_later_file_may_be_wide_or_long(read):
         read("Country,Indicator,2004\nAland,prices,0\n", first)
 
 
+def test_counted_periods_across_the_header(read):
+    table = read("id,store,d_9,d_10\nA,x,3,4\nB,x,5,6\n", target="sales", series="id")
+    assert rows(table) == [(9, "A", 3), (9, "B", 5), (10, "A", 4), (10, "B", 6)]
+    assert rows(read("id,d_11\nA,7\n", table)) == [(11, "A", 7)]
+
+
+def test_part_of_a_wide_table_s_key_may_be_empty(read):
+    content = "State,Country,FY2020,FY2021\n,Aland,1,2\nNorth,Bland,3,4\n"
+    table = read(content, target="cases", series="Country,State")
+    assert table.series.tolist() == ["Aland / -", "Bland / North"] * 2
+    assert rows(read("State,Country,2022\n,Aland,5\n", table)) == [(2022, "Aland / -", 5)]
+    with pytest.raises(InputError, match="no label"):
+        read(content, target="cases", series="State")
+
+
+def test_calendar_columns_are_not_series(read):
+    table = read("date,month,MO,KO\n2024-01-01,1,4.5,6\n", target="price", series="ticker")
+    assert (table.series.tolist(), list(table.features)) == (["MO", "KO"], ["month"])
+
+
 def test_dates_across_the_header(read):
     table = read("State,Lat,1/22/20,1/23/20\nA,1.5,0,2\n", target="cases", series="State")
     assert rows(table) == [("2020-01-22", "A", 0), ("2020-01-23", "A", 2)]
@@ -133,6 +153,12 @@ def test_a_series_in_each_column(read, options, names, later):
         ("date,Q1,Q2,Q3,Q4,x\n2024-01-01,1,0,0,0,5\n", {"target": "y"}, "No column is named 'y'"),
         ("id,sales,2020,2021\n1,5,0,1\n", {"target": "sale", "series": "id"}, "mean 'sales'"),
         (BANK.replace("5.5", "five"), GROWTH, "Line 4, column '2002' holds 'five'"),
+        (
+            f"date,{','.join(map(str, range(1, 49)))}\n2024-01-01{',5' * 48}\n",
+            {"target": "y"},
+            "No column",
+        ),
+        ("t1,t2,x\n1,2,3\n", {"target": "y"}, "No column is named 'y'. The header"),
         (BANK, {"target": "gdp"}, "add it to --series"),
         (BANK, GROWTH | {"series": "Contry"}, "Did you mean 'Country'"),
         (BANK, GROWTH | {"target": "gdp"}, "line 2 and line 3 .* differ in 'Indicator'"),

@@ -76,6 +76,18 @@ def test_a_range_is_dated_by_its_start(read, spelling, day, step):
         ("when", ["2024-01-13 05:00-01:00", "2024-01-13 06:00-01:00"], "2024-01-13T06"),
         ("Date;Time", [f"2024-01-13;0{h}:00-0{h + 1}:00" for h in range(5)], "2024-01-13"),
         ("Date;Hour", ["2024-01-13;05 - 06", "2024-01-13;06 - 07"], "2024-01-13T05"),
+        ("when", ["1/13/2024 11 a.m. UTC", "1/13/2024 12 p.m. UTC"], "2024-01-13T11"),
+        ("when", ["1/13/2024 12 AM", "1/13/2024 1 AM"], "2024-01-13"),
+        ("when", ["01/13/2024 23", "01/13/2024 24"], "2024-01-13T23"),
+        ("when", ["2024-01-12 HE24", "2024-01-13 HE01"], "2024-01-13"),
+        ("Date;Hour_Ending_CST", ["2024-01-13;5", "2024-01-13;6"], "2024-01-13T05"),
+        ("<DATE>;<TIME>", ["20240113;050000", "20240113;060000"], "2024-01-13T05"),
+        ("day;Delivery Hour", ["2024-01-13;5", "2024-01-13;6"], "2024-01-13T05"),
+        ("year;period", ["2024;M03", "2024;M02"], "2024-02-01"),
+        ("year;period", ["2024;Q03", "2024;Q02"], "2024-04-01"),
+        ("DATE;TIME PERIOD", ["2024-01-31;2024Jan", "2024-02-29;2024Feb"], "2024-01-31"),
+        ("updated;when", ["2024-06-21;2024-01", "2024-06-21;2024-02"], "2024-01-01"),
+        ("on;clock", ["2024-01-13;05:00", "2024-01-13;06:00"], "2024-01-13T05"),
         ("date", [2024011305, 2024011306], "2024-01-13T05"),
         ("timestamp", [20240113050000, 20240113050001], "2024-01-13T05"),
     ],
@@ -127,6 +139,33 @@ def test_counters_are_not_unix_times(read, name, first):
 def test_long_durations_are_not_unix_times(read):
     durations = np.random.default_rng(0).integers(10**9, 2 * 10**9, 50)
     assert list(read("cpu_time", durations).features) == ["cpu_time"]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%Y%b", "%Y %b", "%b%Y", "%b '%y", "%Y-M%m", "%Y%m", "%Y.%m", "%m/%d/%Y", "%d/%m/%Y"],
+)
+def test_months_under_any_name_are_the_time(read, spelling):
+    months = pd.date_range("2020", periods=14, freq="MS")
+    table = read("Monat", months.strftime(spelling).str.upper()[::-1])
+    assert_array_equal(table.time, months.to_numpy())
+    assert (table.target[0], table.doubt) == (13, None)
+
+
+@pytest.mark.parametrize("header", ["Jahr;x", "TIME_PERIOD;x"])
+def test_a_run_of_years_is_the_time_in_any_order(read, header):
+    table = read(header, [f"{year};7" for year in (2003, 2001, 2004, 2000, 2002)])
+    assert table.target.tolist() == [3, 1, 4, 0, 2]
+
+
+def test_the_date_of_an_export_is_not_its_time(read):
+    table = read("LAST UPDATE;TIME_PERIOD", [f"21/06/24 23:00:00;{year}" for year in (2001, 2000)])
+    assert (table.time.tolist(), table.left_out) == ([2000, 2001], {"LAST UPDATE": "holds dates"})
+
+
+@pytest.mark.parametrize("cells", [[2003, 2001, 2004, 2000, 2002, 2001], range(1700, 2100, 50)])
+def test_numbers_of_a_year_s_size_stay_a_feature(read, cells):
+    assert list(read("built", cells).features) == ["built"]
 
 
 def hour_number(start):
@@ -185,6 +224,8 @@ def test_other_fractions_of_a_year_stay_numbers(read, cells):
     ("header", "cells", "options", "message"),
     [
         ("when", ["2024-01-13 05:00 EST", "2024-01-13 06:00 PST"], {}, "several zones"),
+        ("CDID", ["2023", "2023 Q1", "2023 JAN"], {}, "mixes years and quarters and months"),
+        ("year;period", [f"2024;M{month:02}" for month in range(1, 14)], {}, "'M13'.*not a month"),
         ("timestamp", [1712310000, 1712310030], {}, "Unix time or a date's digits"),
         ("date", [1700000000, 1700000000000], {"date_format": "unix"}, "Line 2.*in milliseconds"),
         ("Date", [f"2020.{week}" for week in range(1, 20)], {}, "do not sort as a number"),
@@ -237,6 +278,15 @@ def test_suffixes(tmp_path, cells, values):
 def test_a_unit_is_not_a_suffix(tmp_path, cells):
     with pytest.raises(InputError, match="may be a unit"):
         column(tmp_path, cells)
+
+
+def test_the_marks_of_eurostat_and_entsoe_are_missing(tmp_path):
+    assert_array_equal(column(tmp_path, ["1.5", ": ", "n/e"]).target, [1.5, np.nan, np.nan])
+
+
+def test_a_bound_is_refused_with_both_remedies(tmp_path):
+    with pytest.raises(InputError, match="write a number in its place, or give --missing '<1'"):
+        column(tmp_path, ["5", "<1"])
 
 
 def test_codes_with_a_letter_stay_categories(tmp_path):

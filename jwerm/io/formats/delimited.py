@@ -38,9 +38,10 @@ def read_delimited(
     decimal: str | None,
 ) -> Sheet:
     """Read cells as text, except for the plain decimals of a large, well-formed file."""
-    if large := size_of(file) > LARGE_BYTES:
+    large = size_of(file) > LARGE_BYTES
+    if large and b"\r\r\n" not in (head := b"".join(islice(file, _SAMPLE_LINES))):
         with suppress(UnicodeError, OSError):
-            lines = Lines(b"".join(islice(file, _SAMPLE_LINES)).removeprefix(BOM_UTF8))
+            lines = Lines(head.removeprefix(BOM_UTF8))
             header, width = _header(lines, wanted, columns)
             file.seek(0)
             with pa.OSFile(f"/dev/fd/{file.fileno()}") as source:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from jwerm.common.text import counted, fold, listing, quote
 from jwerm.errors import InputError
@@ -88,11 +89,26 @@ def _find(grid: Grid, wanted: Sequence[str]) -> Record | None:
             rivals = (other.words for other in seen if len(other.cells) == len(record.cells))
             fits = [row for row in data if len(row.cells) == len(record.cells)]
             own = (len(fits) > len(data) / 2, len(record.filled) if wide else record.words)
-            if own > rank and (wide or over_values or record.words >= max(rivals, default=0)):
+            is_header = wide or over_values or record.words >= max(rivals, default=0)
+            if own > rank and is_header and not _is_preamble(grid, record, names):
                 starts = (row.start for row in fits if any(is_value(row[i]) for i in found))
                 header, rank, end = record, own, next(starts, grid.lines.stop)
         seen.append(record)
     return header
+
+
+def _is_preamble(grid: Grid, record: Record, names: set[str]) -> bool:
+    """Tell whether an empty row, and then a better header, lie between a row and the data."""
+    rows = list(grid.below(record))
+    gaps = [row.start > above.end for above, row in pairwise([record, *rows])]
+    own = names.intersection(map(fold, record.cells))
+    for i, row in enumerate(rows[:_MOST_ROWS]):
+        if row.values and not row[0].endswith(":"):
+            break
+        better = row.words > record.words or not own.isdisjoint(map(fold, row.cells))
+        if better and any(gaps[: i + 1]) and is_heading(row, rows[i + 1 :]):
+            return not all(gaps)  # A file may have an empty line after every row.
+    return False
 
 
 def _lists_times(record: Record) -> bool:
@@ -106,9 +122,10 @@ def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -
     """Take in the rows of the header next to ``main``. With nothing wanted, its names stand."""
     rows, count = list(grid.below(main)), 0
     for i, row in enumerate(rows[:_MOST_ROWS]):
-        if is_heading(row, rows[i + 1 :]):
+        labelled = is_word(row[0]) and holds_values(0, rows[i + 1 :])  # As in "Multiplier,1".
+        if is_heading(row, rows[i + 1 :]) or (labelled and row[0].endswith(":")):
             count = i + 1
-        elif not (is_word(row[0]) and holds_values(0, rows[i + 1 :])):  # As in "Multiplier,1".
+        elif not labelled:
             break
     stack, rows = [main, *rows[:count]], rows[count:]
     start, names = stack[-1].end, [*main.cells]

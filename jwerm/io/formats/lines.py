@@ -18,7 +18,8 @@ class Lines:
     """Text that can be entered at any line. ``starts`` has the offset of each, and of the end."""
 
     def __init__(self, data: bytes) -> None:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        # Python's csv module ends lines with CR CR LF in a file that Windows opened as text.
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self.data = data if data.endswith(b"\n") else data + b"\n"
         ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord("\n"))
         self.starts, self.count = np.append(0, ends + 1), ends.size

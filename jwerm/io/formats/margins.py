@@ -16,7 +16,9 @@ from jwerm.io.numbers import spells_missing
 from jwerm.io.sheet import Sheet, name_columns
 
 _MOST_GAPS = 1000
-_CREDIT = re.compile(r"(data )?sources?\s*:|notes?\s*:|copyright\b|©|\(c\) |# |```", re.IGNORECASE)
+_CREDIT = re.compile(
+    r"(data )?sources?\s*:|notes?\s*:|copyright\b|©|\(c\) |# |\*+ |```", re.IGNORECASE
+)
 _FIELD = re.compile(r"\d\d?|\D+")
 _FOOTNOTE = re.compile(r"\s[^\W\d]{2}")
 _PROSE = re.compile(r"[^\W\d]{2}[:,]? +[^\W\d]{2}")
@@ -75,7 +77,10 @@ def is_remark(record: Record, rows: Sequence[Record], *, apart: bool) -> bool:
         return ragged and any(holds_values(i, rows) for i in prose if apart or i == 0)
     if all(map(spells_missing, record.cells)):
         return False
-    return (misfit or alone) if apart else (misfit and record.filled[0] in prose)
+    if apart:
+        worded = {i for i in prose for row in rows if row.values and is_word(row[i])}
+        return misfit or alone or not worded.issuperset(prose)
+    return misfit and record.filled[0] in prose
 
 
 def to_sheet(
@@ -112,12 +117,15 @@ def _next_table(header: Header, gap: int) -> Record | None:
     """Return the first row below a gap, if a header and rows of its own follow."""
     grid, remark = header.grid, partial(is_remark, rows=header.rows, apart=True)
     empty = grid.record(gap, header.separator)
-    if not (above := list(takewhile(lambda r: not r.values or remark(r), grid.below(empty)))):
+    names = header.record.cells
+    above = list(
+        takewhile(lambda r: not r.values or r.cells == names or remark(r), grid.below(empty))
+    )
+    if not above or not (data := list(grid.below(above[-1], 10))):
         return None
-    data = list(grid.below(above[-1], 10))
-    if not any(any(row.cells[1:]) and is_heading(row, data) for row in above):
+    key, again = header.rows[0].filled[0], any(row.cells == names for row in above)
+    if not (again or any(any(row.cells[1:]) and is_heading(row, data) for row in above)):
         return None
-    key, again = header.rows[0].filled[0], any(row.cells == header.record.cells for row in above)
     time, last = data[0][key], grid.record(gap - 1, header.separator)[key]
     # Another table starts from the same time, or has coarser or finer ones.
     rescaled = len(_FIELD.findall(time)) != len(_FIELD.findall(last))

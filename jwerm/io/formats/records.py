@@ -14,6 +14,7 @@ HEADER_LINES = 100
 _NUMBER = re.compile(r"[-+.,\s]*\d[\d\s.,:/eE+TZ-]*")
 # $5 and #DIV/0! are faults in the data, to be refused as such.
 _NEAR_VALUE = re.compile(r"\W{0,3}\d|#[A-Z]|[-+]?inf(inity)?$|(?i:true|false)$")
+_UNIT = re.compile(r"-|\d{4} ?= ?100|'?1?0[0,. ]*[a-zA-Z].*")  # 2015=100, 1000 t
 _SENTENCE = re.compile(r"\b[a-z]{2,},? +[a-z]{2,}")
 
 
@@ -107,7 +108,8 @@ def is_heading(record: Record, rows: Sequence[Record]) -> bool:
     """Tell whether a row has no value, and has words of its own where ``rows`` have values."""
     if len(record.cells) < 2 or record.values or _NEAR_VALUE.match(record[0]):
         return False
-    words = [i for i in record.filled if is_word(record[i]) or (record[0], record[i]) == ("", "-")]
+    units = [] if record[0] else [i for i in record.filled if _UNIT.fullmatch(record[i])]
+    words = [i for i in record.filled if is_word(record[i]) or i in units]
     data = [row for row in rows if row.values]
     recurs = any(row[i] == record[i] for row in data for i in words)
     return not recurs and any(holds_values(i, data) for i in words)

@@ -6,12 +6,8 @@ from dataclasses import replace
 from itertools import combinations, takewhile
 
 from jwerm.common.text import fold, listing, quote
-from jwerm.errors import InputError
 from jwerm.io.formats.records import Record
-
-
-class SharedHeading(InputError):
-    """A wanted name stands over several columns."""
+from jwerm.io.sheet import SharedName
 
 
 def stacked_names(stack: Sequence[Record], main: Record, wanted: Sequence[str]) -> list[str]:
@@ -42,9 +38,10 @@ def stacked_names(stack: Sequence[Record], main: Record, wanted: Sequence[str]) 
     for name in (name for name in wanted if fold(name) in absent):
         found = [i for i in runs if fold(name) in runs[i]]
         if len({names[i] for i in found}) > 1:
-            raise SharedHeading(
+            raise SharedName(
                 f"The header has several rows, and {quote(name)} stands over the columns "
-                f"{listing(names[i] for i in found)}; give one of these names."
+                f"{listing(names[i] for i in found)}; give one of these names, or several in "
+                "--target, parted by commas, to forecast each as a series."
             )
         for i in found:
             names[i] = runs[i][fold(name)]

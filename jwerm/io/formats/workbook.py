@@ -20,8 +20,7 @@ from jwerm.io.formats import margins
 from jwerm.io.formats.date_system import epoch_of
 from jwerm.io.formats.header import read_header
 from jwerm.io.formats.records import HEADER_LINES, Grid, Record, is_value, is_word
-from jwerm.io.formats.stacked import SharedHeading
-from jwerm.io.sheet import Sheet, check_width
+from jwerm.io.sheet import SharedName, Sheet, check_width
 
 MAX_CELLS = 50_000_000
 _DAY_ONE = date(1900, 1, 1), date(1904, 1, 2)  # In each of Excel's two date systems.
@@ -129,9 +128,9 @@ def _choose(
     else:
         cause = f"No column is named {quote(wanted[0])} on the sheets {listing(ranks)}"
         cells = [c for title in ranks for row in _grid(load(title)).top() for c in row.cells]
+        hint = nearest(wanted[0], [cell for cell in cells if fold(cell) != fold(wanted[0])])
         raise InputError(
-            f"{cause}.{nearest(wanted[0], cells)} Correct the name, or give --sheet to see a "
-            "sheet's columns."
+            f"{cause}.{hint} Correct the name, or give --sheet to see a sheet's columns."
         )
     raise InputError(f"{cause}; choose one, as in --sheet {quote(rivals[0])}.")
 
@@ -141,7 +140,7 @@ def _rank(sheet: calamine.CalamineSheet, wanted: Sequence[str]) -> tuple[bool, b
     try:
         header = read_header(_grid(sheet), wanted, None)
     except InputError as error:
-        return (True, True, True) if isinstance(error, SharedHeading) else (False, False, False)
+        return (True, True, True) if isinstance(error, SharedName) else (False, False, False)
     names = list(map(fold, header.names))
     places = [names.index(fold(name)) for name in wanted if fold(name) in names]
     # A list of contents has few values, or other titles under the target's name.

@@ -20,6 +20,7 @@ CLOCK_FORMATS = [
     for zone in ("", "%z")
     for clock in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S%p", "%I:%M%p", "%I%p")
 ]
+_BARE_HOUR = r"(\d+[-/.]\w+[-/.]\d+) (?:HE ?)?(\d\d?)"
 _ZONED = r".*:\d\d.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)"
 
 
@@ -42,6 +43,16 @@ def instant(pattern: str, text: str, *, as_written: bool = False) -> int:
     zone = UTC if as_written else moment.tzinfo or UTC
     since = moment.replace(tzinfo=zone) - datetime(1970, 1, 1, tzinfo=UTC)
     return since // timedelta(microseconds=1)
+
+
+def with_minutes(text: Column) -> Column:
+    """Write a bare hour after a date as a clock time: ``01``, ``HE01`` or ``1 a.m.``."""
+    if matches(text[:1], _BARE_HOUR)[0]:
+        return pc.replace_substring_regex(text, f"^{_BARE_HOUR}$", r"\1 \2:00")
+    if not matches(text[:1], r".*( \d\d? ?[ap]m\b|[ap]\.m\.).*")[0]:
+        return text
+    text = pc.replace_substring_regex(text, r"(?i)([ap])\.m\.", r"\1m")
+    return pc.replace_substring_regex(text, r"(?i)( \d\d?) ?([ap]m)\b", r"\1:00 \2")
 
 
 def since_midnight(text: str) -> int:

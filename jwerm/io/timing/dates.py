@@ -30,14 +30,17 @@ MONTH = (
     "|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
 _DAY = "(0?[1-9]|[12][0-9]|3[01])"
+_FULL_YEAR = r"(1[6-9]|2[01])\d\d"
+YEAR_AND_MONTH_NAME = rf"{_FULL_YEAR}[-/ ]?{MONTH}"
 # Wider than what is read below, so that an odd spelling is refused and not taken for text.
 DATE_LIKE = re.compile(
     r"([a-z]{3,9},? )?("
     rf"(\d{{4}}[-/.] ?{_DAY}[-/.] ?{_DAY}|\d\d?[-/.] ?{_DAY}[-/.] ?(\d\d|\d{{4}}))"
     r"([ T,_\N{EN DASH}].*|Z|[-+]\d\d:\d\d|/\d{4}-.*)?"
-    r"|(1[6-9]|2[01])\d\d([-/](0?[1-9]|1[0-2])|[-/ :]?[mqw]\d\d?(-\d)?|年.*)|\d{8}[ T]\d\d.*"
+    rf"|{_FULL_YEAR}([-/](0?[1-9]|1[0-2])|[-/ :]?[mqw]\d\d?(-\d)?|年.*)|{YEAR_AND_MONTH_NAME}"
+    r"|\d{8}[ T]\d\d.*"
     r"|(\d\d?[-/]|(q[1-4]|[1-4]q)[-/ ]?)(19|20)\d\d|\d\d?\.? [^\W\d]{3,}\.? \d{4}"
-    rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{MONTH}[-/., ]*\d.*)",
+    rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{MONTH}[-/.,' ]*\d.*)",
     re.IGNORECASE,
 )
 
@@ -47,8 +50,11 @@ _DAY_FORMATS = [
     gap.join(f"%{field}" for field in layout.split())
     for layout in (*_LAYOUTS, *_NAMED_LAYOUTS, *(name.replace("b", "B") for name in _NAMED_LAYOUTS))
     for gap in "-/. "
-] + ["%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%Y%m%d", "%YM%m", ""]
-_DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)[ T,]*(?P<clock>(?:\d\d?:\d\d.*)?)$"
+]
+_DAY_FORMATS += ["%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%Y%m%d"]
+_DAY_FORMATS += ["%YM%m", "%Y-M%m", "%Y M%m", "%Y%b", "%b%Y", "%b. %Y", "%b '%y", ""]
+_PERIODS = {"years": _FULL_YEAR, "quarters": r".*q[1-4].*", "months": YEAR_AND_MONTH_NAME}
+_DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:[ T,]*(?P<clock>\d\d?:\d\d.*)|,?)$"
 _INDEX = from_numpy(np.arange(2))
 _DOTTED_CLOCK = r"(\d) +(\d\d?)\.(\d\d)\.(\d\d)$"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
@@ -215,6 +221,7 @@ def read_dates(
 
     habits = {_day_format(pattern) for pattern in known}
     readings = {pattern: readings[pattern] for pattern in readings if pattern in habits} or readings
+    readings = {pattern: own for pattern, own in readings.items() if _is_monthly(own)} or readings
     doubt = _weigh_readings(sheet, name, days, readings)
     pattern, ticks = next(iter(readings.items()))
     _check_century(sheet, name, pattern, ticks, codes)
@@ -230,6 +237,18 @@ def read_dates(
     values = ticks.view("M8[us]")
     local = values + offsets(clocks) if zoned else None
     return Times(values, zoned, date_format or proved, doubt, local)
+
+
+def _is_monthly(ticks: np.ndarray) -> bool:
+    """Tell whether dates are evenly spaced firsts of the month, for more than a year.
+
+    With day and month swapped, they would be the first days of each January and no others.
+    """
+    if not np.array_equal((head := ticks[:100].view("M8[us]")).astype("M8[M]"), head):
+        return False
+    dates = np.unique(ticks.view("M8[us]"))
+    steps = np.diff((months := dates.astype("M8[M]")).view(np.int64))
+    return bool((months == dates).all() and steps.sum() >= 12 and np.ptp(steps) == 0)
 
 
 def _days_and_clocks(text: Column) -> tuple[Column, Column]:
@@ -334,8 +353,18 @@ def _unreadable(sheet: Sheet, name: str, row: int, date_format: str | None) -> I
             f"{sheet.cell(name, row)}, which does not fit --date-format {date_format!r}; "
             "correct the cell or the format."
         )
+    column = sheet.columns[name]
+    periods = [
+        kind for kind, cell in _PERIODS.items() if is_text(column) and matches(column, cell).any()
+    ]
+    if len(periods) > 1:
+        return InputError(
+            f"{sheet.cell(name, row)}, and the column mixes {' and '.join(periods)}; "
+            "keep the rows of one kind, and delete the others."
+        )
     kind = "like those above it" if row else "in a known spelling"
     return InputError(
-        f"{sheet.cell(name, row)}, which is not a date {kind}; correct the cell, or describe "
-        "the column with --date-format, as in --date-format '%d/%m/%Y %H:%M'."
+        f"{sheet.cell(name, row)}, which is not a date {kind}; correct the cell, delete the row "
+        "if it is not data, or describe the column with --date-format, as in "
+        "--date-format '%d/%m/%Y %H:%M'."
     )

@@ -37,7 +37,7 @@ NOUNS = {
     "hhmm": "a clock time like 1830",
     "hhmmss": "a clock time like 183000",
 }
-HOUR_NAMES = ("hour", "hr", "hh", "hour of day", "hour beginning")
+HOUR_NAMES = ("hour", "hr", "hh", "hour of day", "hour beginning", "delivery hour", "opr hr")
 HOUR_NAMES += ("hour ending", "hourending", "hour end", "hr end", "he")
 _NAMES = {
     ("year",): ("year", "yr", "yyyy", "iso year", "mmwr year", "epi year", "epiyear"),
@@ -77,8 +77,9 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 
 
 def bare_name(name: str) -> str:
-    """Fold a name, less a unit in brackets as in ``Time (UTC)``."""
-    return fold(re.sub(r"\(.*\)|\[.*\]", "", name).replace("-", " "))
+    """Fold a name, less its unit, zone or brackets: ``Time (UTC)``, ``Hour CST``, ``<TIME>``."""
+    bare = fold(re.sub(r"\(.*\)|\[.*\]|[<>]", "", name).replace("-", " "))
+    return re.sub(r" (utc|gmt|[cew]et|[ecmp][sp]t)$", "", bare)
 
 
 def part_values(column: Column, part: str) -> np.ndarray:

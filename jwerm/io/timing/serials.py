@@ -16,7 +16,7 @@ _FIRST, _LAST = 61, 2_958_465  # Excel counts a 29 February 1900, and stops at t
 
 def is_named_date(name: str) -> bool:
     """Tell whether a name says that its column holds dates, as "Sales to date" does not."""
-    return not _DATE_WORDS.isdisjoint(fold(name).replace("to date", "").split())
+    return not _DATE_WORDS.isdisjoint(fold(name).strip("<>").replace("to date", "").split())
 
 
 def could_be_serials(name: str, numbers: np.ndarray) -> bool:

@@ -12,11 +12,11 @@ from jwerm.errors import InputError
 from jwerm.io.arrow import Column, all_match, encode, is_text, matches, to_floats, try_cast
 from jwerm.io.labels import series_codes
 from jwerm.io.names import find_all, has
-from jwerm.io.numbers import is_numeric, tidy
+from jwerm.io.numbers import is_numeric, sample, tidy
 from jwerm.io.sheet import Sheet
 from jwerm.io.steps import is_monotonic, neighbours
-from jwerm.io.timing.dates import compact_dates, holds_dates, typed_times
-from jwerm.io.timing.numbered import holds_unix, is_named_unix
+from jwerm.io.timing.dates import YEAR_AND_MONTH_NAME, compact_dates, holds_dates, typed_times
+from jwerm.io.timing.numbered import holds_unix, holds_year_months, is_named_unix
 from jwerm.io.timing.parts import (
     HOUR_NAMES,
     NOUNS,
@@ -38,6 +38,7 @@ WHOLE = "whole"
 _DATE_NAMES = {"date", "datetime", "date time", "timestamp", "yyyymmdd", "yyyymm"}
 # These may also name a measurement, so they count only if the values keep rising or falling.
 _PERIOD_NAMES = {"time", "year", "quarter", "month", "week", "day", "period", "yyyy", "yyyyq"}
+_PERIOD_NAMES |= {"time period"}
 TIME_NAMES = {*_DATE_NAMES, *_PERIOD_NAMES, *PART_NAMES}
 _CLOCK = r"\s*\d\d?(:\d\d.*|\.\d\d\.\d\d\s*)"
 
@@ -81,13 +82,19 @@ def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
     found = [name for name in free if holds_dates(sheet.columns[name])]
     # 18.15.00 is spelt like a date.
     found = [name for name in found if not _is_named_clock(sheet, name)] or found
+    if any(fold(name) in _DATE_NAMES for name in found):  # Then 2024Jan is only its caption.
+        found = [name for name in found if not _is_caption(sheet, name)]
+    stamps = [name for name in found if _is_stamp(sheet, name, free, series)]
+    if stamps and (others := find_time(sheet, [n for n in free if n not in stamps], series)):
+        return others
     if not found:
         parts = _find_calendar(sheet, free, series)
         found = [name for name in free if name not in parts and _is_named_time(sheet, name, series)]
         dated = [name for name in found if fold(name) in _DATE_NAMES or name in sheet.unnamed]
         if parts and not dated and not (found and _repeats(sheet, parts, series)):
             return parts
-        found = dated or found
+        first = [name for name in list(sheet.columns)[:1] if name in free]
+        found = dated or found or [name for name in first if _holds_periods(sheet, name, series)]
     if len(found) > 1:
         raise InputError(
             f"Several columns could be the time: {listing(found)}; choose one with --time."
@@ -108,6 +115,33 @@ def as_option(parts: Parts, *, stated: bool = False) -> str:
     """Spell the ``--time`` that names these columns."""
     items = (f"{part}={name}" if stated else name for name, part in parts.items())
     return f"--time {printable(shlex.quote(','.join(items)))}"
+
+
+def _is_caption(sheet: Sheet, name: str) -> bool:
+    column = sheet.columns[name]
+    spelt = is_text(column) and all_match(sample(column), YEAR_AND_MONTH_NAME)
+    return spelt and fold(name) not in _DATE_NAMES
+
+
+def _is_stamp(sheet: Sheet, name: str, free: Sequence[str], series: Sequence[str]) -> bool:
+    """Tell whether a column gives every row one date, as that of the last update does."""
+    column = sheet.columns[name]
+    if fold(name) in _DATE_NAMES or any(len(own.unique()) > 1 for own in (column[:200], column)):
+        return False
+    return _repeats(sheet, {name: WHOLE}, series) and not with_clock(sheet, name, free, series)
+
+
+def _holds_periods(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
+    """Tell whether numbers are a run of years, or days or months, with none twice in a series."""
+    for cells in (sheet.columns[name][:200], sheet.columns[name]):  # The first few seldom pass.
+        if (numbers := _numbers(cells)) is None or not np.isfinite(numbers).all():
+            return False
+        dated = bool(compact_dates(numbers)) or holds_year_months(numbers)
+        if not (dated or 1600 <= numbers.min() <= numbers.max() < 2200):
+            return False
+    steps = np.diff(np.unique(numbers))
+    is_run = steps.size >= 12 if dated else steps.size >= 4 and bool((steps == 1).all())
+    return is_run and not _repeats(sheet, {name: WHOLE}, series)
 
 
 def _known_part(part: str) -> str:
@@ -187,6 +221,9 @@ def _find_calendar(sheet: Sheet, free: list[str], series: Sequence[str]) -> Part
 def _named(sheet: Sheet, free: Sequence[str], part: str) -> Parts:
     """Find the column that has a part's name and values, if there is one."""
     names = [name for name in free if part in PART_NAMES.get(bare_name(name), ())]
+    if not names and part in ("month", "quarter"):  # A period says which it is: M01 or Q01.
+        periods = [n for n in free if fold(n) == "period" and is_text(sheet.columns[n])]
+        names = [n for n in periods if all_match(sample(sheet.columns[n]), rf"{part[0]}\d\d?")]
     return _only(sheet, {n: part for n in names if fitted(sheet.columns[n], part) is not None})
 
 
@@ -331,7 +368,7 @@ def _is_named_time(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
     if (compact := compact_dates(times) is not None) or name in sheet.unnamed:
         return compact
     codes = series_codes(sheet, series)[filled]
-    if is_monotonic(times, codes):
+    if is_monotonic(times, codes) or _holds_periods(sheet, name, series):
         return True
     # Years that repeat cannot order the rows, but falling ones must not be run backwards.
     before, after = (times[rows] for rows in neighbours(codes))

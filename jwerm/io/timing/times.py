@@ -24,7 +24,7 @@ from jwerm.io.layout import Layout
 from jwerm.io.numbers import NUMBER, is_numeric, read_numbers, sample, tidy
 from jwerm.io.sheet import Sheet
 from jwerm.io.steps import is_sorted
-from jwerm.io.timing.clocks import instant, parse_each
+from jwerm.io.timing.clocks import instant, parse_each, with_minutes
 from jwerm.io.timing.dates import Times, compact_dates, read_dates, read_remembered, typed_times
 from jwerm.io.timing.hours import COUNTED, ENDING, is_named_ending
 from jwerm.io.timing.joined import read_joined
@@ -149,7 +149,7 @@ def _read_text(
             return None
         given = _DOTTED
     whole = given is not None and parse_each(text[:1], partial(instant, given))[1] is None
-    starts = Starts(text) if whole else read_starts(name, text)
+    starts = Starts(text) if whole else read_starts(name, with_minutes(text))
     cut = given is None and starts.text is not text
     times = (cut and read_remembered(starts.text, known)) or read_dates(
         sheet, name, starts.text, codes, given, [*starts.day_formats] or known
