@@ -1,4 +1,4 @@
-"""jwerm's speed and memory, as ratios within one run. Prints the tables of docs/benchmarks.md."""
+"""Speed and memory, as ratios within one run. Prints the tables of docs/evidence/benchmarks.md."""
 
 import argparse
 

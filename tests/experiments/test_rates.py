@@ -11,7 +11,7 @@ from experiments.rates.__main__ import NAMES, run
 from experiments.rates.measures import Interval, Memories, bootstrap, largest, lowest, slope_against
 from experiments.rates.report import Finding
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/evidence"
 
 
 @pytest.mark.parametrize("name", NAMES)
