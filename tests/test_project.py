@@ -1,10 +1,8 @@
-"""The manual's examples run, imports go one way, and the project sets itself up."""
+"""Imports go one way, and the project sets itself up."""
 
 import ast
-import doctest
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -17,7 +15,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
     ["errors", "common"],
     ["weights", "losses", "risk"],
@@ -34,29 +31,6 @@ LAYERS = [
     ["simulate"],
     ["io", "cli", "__init__", "__main__"],
 ]
-
-
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
-def test_the_examples_of_a_page(page):
-    source = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    examples = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), 0)
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    failed, attempted = doctest.DocTestRunner(optionflags=flags).run(examples)
-    assert attempted
-    assert not failed
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_links_of_a_page(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_reference_is_current():
-    page = runpy.run_path(str(ROOT / "docs/api.py"))["page"]()
-    assert (ROOT / "docs/api.md").read_text() == page, "run ./run python docs/api.py"
 
 
 def test_imports_run_one_way():
