@@ -2,13 +2,16 @@ site_name: jwerm
 site_description: How much of the past should your model remember?
 site_dir: build/site
 exclude_docs: |
-  docstrings.py
+  hooks.py
   __pycache__/
 
 theme:
   name: material
   font: false # The site makes no request to a font service.
   features: [navigation.tabs, navigation.indexes, navigation.footer, search.highlight]
+
+extra_css: [site.css]
+hooks: [docs/hooks.py]
 
 # Under --strict, each of these fails the build.
 validation:
@@ -34,7 +37,7 @@ plugins:
             docstring_style: google
             # A docstring may describe two arguments in one entry, as in "ridge, anchor: ...".
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
-            extensions: [docs/docstrings.py]
+            extensions: [docs/hooks.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source

@@ -74,8 +74,7 @@ def test_the_api_reference_lists_every_public_name():
     public = {
         f"{module}.{name}" for module in PUBLIC_MODULES for name in import_module(module).__all__
     }
-    text = "\n".join(prose_of(page) for page in PAGES)
-    listed = set(re.findall(r"^::: (\S+)", text, re.MULTILINE))
+    listed = set(re.findall(r"jwerm(?:\.\w+)+", prose_of(DOCS / "reference/api.md")))
     assert listed == public - set(PUBLIC_MODULES)
 
 
