@@ -1,7 +1,7 @@
 """``rolling``: coefficient paths with their standard errors."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -40,6 +40,10 @@ from jwerm.weights import (
     require_weights,
 )
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
 FADED = 0.01
 """A row has faded once its scheme gives it less than this share of a fresh row's weight."""
 
@@ -68,7 +72,7 @@ class Rolling:
     schemes: Records
     engine: str
     _data: Data
-    _index: Any
+    _index: "pd.Index | None"
     _intercept: bool
 
     @property
@@ -99,7 +103,7 @@ class Rolling:
         figures = "r_squared", "n_eff", "residual_sd"
         return columns | {name: getattr(self, name).ravel() for name in figures}
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pd.DataFrame":
         """That table as a pandas frame, on the input's index if it had one."""
         import pandas as pd
 
@@ -108,7 +112,7 @@ class Rolling:
             self.to_dict(), None if self._index is None else self._index.repeat(repeats)
         )
 
-    def to_polars(self) -> Any:
+    def to_polars(self) -> "pl.DataFrame":
         """That table as a polars frame, with null for NaN."""
         import polars as pl
 
@@ -196,10 +200,8 @@ def rolling(
             enough = np.where(n_eff >= least * (1 - 1e-12), 1, np.nan)
             coefficients = np.asarray(predictions.coefficients) * enough[..., None]
             paths[0, at] = coefficients
-            paths[1, at] = (
-                np.pad(found.standard_errors, ((0, 0), (0, 0), (not model.intercept, 0)))
-                + 0 * coefficients
-            )
+            errors = np.pad(found.standard_errors, ((0, 0), (0, 0), (not model.intercept, 0)))
+            paths[1, at] = np.where(np.isnan(coefficients), np.nan, errors)
             figures[:, at] = found.r_squared * enough, n_eff, found.residual_sd * enough
             usable[at] = is_complete(rows.values) & (rows.weights > 0)
     if not usable.all():
@@ -260,6 +262,6 @@ def _squared(family: Family, rows: int) -> Family:
             return PowerLaw(2 * family.exponent)
         case Profile():
             return Profile(
-                family.table**2 if family.function is None else lambda age: family(age) ** 2
+                family.table**2 if family.table is not None else lambda age: family(age) ** 2
             )
     return family

@@ -28,7 +28,6 @@ from jwerm.online.forecasting import (
     ForecastState,
     with_guarded,
 )
-from jwerm.online.schedule import Schedule
 from jwerm.online.screen import sentinels
 from jwerm.online.screen.screen import screen_alone
 
@@ -270,7 +269,7 @@ class History:
             failure = self.pipeline.learner.failure
             warnings.warn(f"There is no forecast. {failure}", FitWarning, stacklevel=5)
         if len(self.open_rows.time) and any(len(own.time) for own in outliers):
-            schedule = Schedule.step(self.pipeline.timeline, self.state.timeline, self.open_rows)
+            schedule = self.pipeline.timeline.step(self.state.timeline, self.open_rows)
             named = schedule.by_series.learnt(schedule.table).rows
             named = ragged.select(named, np.flatnonzero(~np.isnan(named.values[:, -1])))
             outliers = OutlierRows._make(

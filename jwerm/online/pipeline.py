@@ -26,8 +26,8 @@ from jwerm.models.learner import Batch, Learner
 from jwerm.online.aggregators.aggregator import AggregatorState, Forecast
 from jwerm.online.intervals.calibration import IntervalState
 from jwerm.online.recipe import Recipe
-from jwerm.online.schedule import Schedule
-from jwerm.online.timeline import IndexedRows, Timeline, TimelineState
+from jwerm.online.schedule import IndexedRows, Schedule, TimelineState
+from jwerm.online.timeline import Timeline
 
 S = TypeVar("S")
 """A predictor's state."""
@@ -198,7 +198,7 @@ class Pipeline(Generic[S, P]):
         self, position: TimelineState, blocks: Iterable[Block], want: Collection[str]
     ) -> Iterator[tuple[Block, Schedule, Batch]]:
         for block in blocks:
-            schedule = Schedule.step(self.timeline, position, block.rows, block.is_entering)
+            schedule = self.timeline.step(position, block.rows, block.is_entering)
             marked = block.marked if self.recipe.model.has_coefficients else None
             batch = schedule.batch(block.is_asked, marked, with_periods="stale" in want)
             position = schedule.after

@@ -9,8 +9,8 @@ from jwerm.numerics.problems import Predictions
 from jwerm.online.checks import require_clock, require_memory, require_targets, setup_of
 from jwerm.online.pipeline import Pipeline
 from jwerm.online.recipe import Recipe
-from jwerm.online.schedule import Schedule
-from jwerm.online.timeline import IndexedRows, Timeline
+from jwerm.online.schedule import IndexedRows, Schedule
+from jwerm.online.timeline import Timeline
 
 
 class Unguarded:

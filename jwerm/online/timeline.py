@@ -2,31 +2,36 @@
 
 A *sequence* is what moves through time as one: each series by itself, or the whole panel if its
 series share a model or a memory. A row's *stamp* is its step in its sequence, or its time if the
-delay is a duration. A row is predicted from those whose stamps do not pass its *horizon*.
+delay is a duration. Its *horizon* is its stamp less the delay, and it is predicted from the rows
+whose stamps do not pass that.
 """
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.common import ragged
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common import arguments, buffers, ragged
+from jwerm.common.arrays import Integers
 from jwerm.common.checks import choice, count, flag, is_auto
 from jwerm.common.durations import HOUR, Duration, Unit, read_length, require_not_too_short, spelt
 from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.data.rows import Data, Rows, Schema
 from jwerm.errors import InputError
+from jwerm.online.schedule import Cursor, IndexedRows, Schedule, TimelineState
 
 BEFORE_ALL = np.iinfo(np.int64).min + 1
 
 
 class Length(NamedTuple):
-    value: float  # Distinct times, or a `Duration`.
+    """So many distinct times, or a `Duration`."""
+
+    value: float
     unit: Unit = Unit.STEPS
 
     @classmethod
-    def checked(cls, name: str, given: Any, remedy: str) -> "Length":
+    def checked(cls, name: str, given: arguments.Length, remedy: str) -> "Length":
         value, unit = read_length(name, given)
         return cls(value, unit) if unit is Unit.TIME else cls(count(name, value, remedy))
 
@@ -35,13 +40,13 @@ class Length(NamedTuple):
         return self.unit is Unit.TIME
 
     def back_from(self, stamps: Integers, clock: Clock) -> Integers:
-        """The last stamps that are at least so much earlier."""
+        """Give the last stamps that are at least so much earlier."""
         if isinstance(self.value, Duration):
             return clock.horizon(stamps, self.value)
         return stamps - int(self.value)
 
     def __str__(self) -> str:
-        return spelt(*self) if self.is_time else f"{self.value:,}"
+        return spelt(self.value, self.unit) if self.is_time else f"{self.value:,}"
 
 
 GROWING = Length(0)
@@ -49,90 +54,182 @@ GROWING = Length(0)
 
 
 def growing_gap(step: Integers) -> Integers:
-    """The steps from one of its refits to the next."""
-    return np.maximum(1 << np.frexp(step)[1].astype(np.int64) >> 4, 8)
-
-
-class IndexedRows(NamedTuple):
-    """``Rows``, with their places on the timeline."""
-
-    values: Reals
-    time: Integers
-    series: Integers
-    weights: Reals
-    score_weights: Reals
-    step: Integers
-    fit_horizon: Integers  # The horizon of the first row since the last refit.
-    number: Integers  # How many rows came before it, in all series.
-
-
-class Cursor(NamedTuple):
-    """Where each sequence stands: at its newest row."""
-
-    step: Integers
-    first_time: Integers
-    time: Integers
-    period: Integers  # Of the refit cadence.
-    fit_horizon: Integers
+    """Count the steps from one refit of that cadence to the next."""
+    next_power_of_two = 1 << np.frexp(step)[1].astype(np.int64)
+    return np.maximum(next_power_of_two // 16, 8)
 
 
 class Places(NamedTuple):
+    """Of some new rows. ``reached`` is the last horizon of each sequence that has any."""
+
     step: Integers
     horizon: Integers
     fit_horizon: Integers
     period: Integers
-    reached: Integers  # The horizon of each sequence that has new rows.
-
-
-class TimelineState(NamedTuple):
-    waiting: IndexedRows  # The rows whose targets no forecast may yet use, in order of arrival.
-    cursor: Cursor
-    known: Integers  # How many rows of each series have passed the horizon,
-    fitted: Integers  # and how many of those the latest fit holds.
+    reached: Integers
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """The first part of a pipeline.
+
+    Attributes:
+        delay: How long a target takes to become known.
+        refit_every: The cadence at which the fits take in the rows that have.
+        pooled: Whether all series have one model.
+        shared: Whether all series have one memory.
+        clock: What durations are measured on.
+    """
+
     delay: Length
     refit_every: Length
-    pooled: bool  # One model for all series.
-    shared: bool  # One memory for all series.
+    pooled: bool
+    shared: bool
     clock: Clock = field(default=NO_CLOCK, compare=False)
 
     @classmethod
     def checked(
-        cls, delay: Any, refit_every: Any, pooled: Any, memory: Any = "series", costly: bool = False
+        cls,
+        delay: arguments.Length,
+        refit_every: arguments.Length | None,
+        pooled: bool,
+        memory: str | None = "series",
+        costly: bool = False,
     ) -> "Timeline":
+        """Make one from a user's arguments."""
         pooled = flag("pooled", pooled)
         memory = None if memory is None else choice("memory", memory, ("series", "shared"))
-        whole = "a whole number of rows, 1 or more"
-        auto = refit_every is None or is_auto(refit_every)
-        return cls(
-            Length.checked("delay", delay, f"{whole} (1 uses targets through the previous row)"),
-            GROWING
-            if auto and costly
-            else Length.checked("refit_every", 1 if auto else refit_every, whole),
-            pooled,
-            pooled if memory is None else memory == "shared",
-        )
+        remedy = "a whole number of rows, 1 or more"
+        wait = Length.checked("delay", delay, f"{remedy} (1 uses targets through the previous row)")
+        if refit_every is None or is_auto(refit_every):
+            cadence = GROWING if costly else Length(1)
+        else:
+            cadence = Length.checked("refit_every", refit_every, remedy)
+        return cls(wait, cadence, pooled, pooled if memory is None else memory == "shared")
 
     @classmethod
-    def at_once(cls, pooled: Any) -> "Timeline":
-        """For fits that hold the row itself. No block may then part the rows of one time."""
+    def at_once(cls, pooled: bool) -> "Timeline":
+        """Make one whose fits hold the row itself. No block may then part the rows of one time."""
         return replace(cls.checked(1, 1, pooled), delay=Length(0))
 
     def on(self, schema: Schema) -> "Timeline":
-        """For the rows of a history, on whose clock its durations are measured."""
-        for name, (length, _) in ("delay", self.delay), ("refit_every", self.refit_every):
+        """Measure its durations on the clock of a history."""
+        for name, length in ("delay", self.delay.value), ("refit_every", self.refit_every.value):
             # Hours may well be how long a target takes to come, however rare the rows are.
             require_not_too_short(name, length, schema.spacing, 100 if length < HOUR else np.inf)
         return replace(self, clock=schema.clock or NO_CLOCK)
 
-    def __str__(self) -> str:
-        every = self.refit_every
-        cadence = f" and a refit every {every}{' steps' * (not every.is_time)}"
-        cadence = " and eight refits each time the history doubles" if every == GROWING else cadence
-        return f"with a delay of {self.delay}{cadence * self.has_cadence}"
+    def init(self, features: int, series: int, shared: int = 1) -> TimelineState:
+        """Give the state before any rows. See `Pipeline.init`."""
+        reals, integers = np.empty(0), np.empty(0, np.int64)
+        values = np.empty((0, features + 1))
+        waiting = IndexedRows(
+            values, integers, integers, reals, reals, integers, integers, integers
+        )
+        sequences = shared if self.coupled else series
+        cursor = Cursor(
+            step=np.full(sequences, -1),
+            first_time=np.full(sequences, 0),
+            time=np.full(sequences, BEFORE_ALL),
+            period=np.full(sequences, -1),
+            fit_horizon=np.full(sequences, BEFORE_ALL),
+        )
+        return TimelineState(
+            waiting, cursor, np.zeros(series, np.int64), np.zeros(series, np.int64)
+        )
+
+    def step(self, state: TimelineState, rows: Rows, is_entering: bool = True) -> Schedule:
+        """Take the next rows. Those that are not entering are predicted, and never become known."""
+        if rows.time is None:
+            rows = rows._replace(time=self.next_times(state, rows.series))
+        cursor, places = self.place(state.cursor, rows)
+        series, waiting = len(state.known), len(state.waiting.time)
+        first = state.known.sum() + waiting
+        numbers = np.arange(first, first + len(rows.time))
+        new = IndexedRows(*rows, places.step, places.fit_horizon, numbers)
+        table = IndexedRows._make(map(buffers.joined, state.waiting, new)) if waiting else new
+        stamps = self.stamps(table)
+        if not is_entering:
+            stamps = np.where(np.arange(len(stamps)) < waiting, stamps, stamps.max() + 1)
+        in_all = state.known + ragged.sizes(table.series, series)
+
+        def split(horizons: Integers) -> tuple[Integers, Integers]:
+            """Find the table's rows beyond the horizons, and count each series' other rows."""
+            own = horizons if len(horizons) == 1 else horizons.take(table.series)
+            beyond = np.flatnonzero(stamps > own)
+            return beyond, in_all - ragged.sizes(table.series[beyond], series)
+
+        rest, known = split(places.reached)
+        fitted = known
+        if self.has_cadence:
+            _, at_refit = split(cursor.fit_horizon)
+            fitted = np.where(cursor.fit_horizon > state.cursor.fit_horizon, at_refit, state.fitted)
+        if not is_entering:
+            rest = rest[rest < waiting]
+        return Schedule(
+            before=state,
+            after=TimelineState(ragged.select(table, rest), cursor, known, fitted),
+            new=new,
+            table=table,
+            stamps=stamps,
+            horizons=places.horizon,
+            periods=places.period,
+            stamps_are_steps=is_entering and not self.delay.is_time,
+            pooled=self.pooled,
+            shared=self.shared,
+            has_cadence=self.has_cadence,
+            per_second=self.clock.per_second,
+        )
+
+    def place(self, cursor: Cursor, new: Rows) -> tuple[Cursor, Places]:
+        """Say where the sequences stand after some new rows, and where each of those stands."""
+        order, counts = ragged.grouped(self.sequence(new.series), len(cursor.step))
+        time = ragged.take(new.time, order)
+        step = ragged.tally(time != ragged.previous(time, counts, cursor.time), counts, cursor.step)
+        horizon = self.delay.back_from(time if self.delay.is_time else step, self.clock)
+        first_time, has_begun = cursor.first_time.copy(), (cursor.step < 0) & (counts > 0)
+        first_time[has_begun] = time[ragged.starts(counts)[has_begun]]
+        period, fit_horizon = step, horizon
+        if self.has_cadence:
+            period = self._periods(step, time, first_time.repeat(counts))
+            refit = ragged.latest(period != ragged.previous(period, counts, cursor.period), counts)
+            fit_horizon = np.where(refit < 0, cursor.fit_horizon.repeat(counts), horizon[refit])
+        after = Cursor(
+            step=ragged.last(step, counts, cursor.step),
+            first_time=first_time,
+            time=ragged.last(time, counts, cursor.time),
+            period=ragged.last(period, counts, cursor.period),
+            fit_horizon=ragged.last(fit_horizon, counts, cursor.fit_horizon),
+        )
+        return after, Places(
+            step=ragged.unsorted(step, order),
+            horizon=ragged.unsorted(horizon, order),
+            fit_horizon=ragged.unsorted(fit_horizon, order),
+            period=ragged.unsorted(period, order),
+            reached=ragged.last(horizon, counts, np.full(len(counts), BEFORE_ALL)),
+        )
+
+    def _periods(self, step: Integers, time: Integers, first_time: Integers) -> Integers:
+        """Number the periods of the cadence. The fits are renewed as each one begins."""
+        every = self.refit_every.value
+        if self.refit_every == GROWING:
+            gap = growing_gap(step)
+            doublings = np.frexp(gap)[1] - 4
+            return step // gap + 8 * doublings
+        if isinstance(every, Duration):
+            now, start = (self.clock.positions(own, every.scale) for own in (time, first_time))
+            return (now - start) // self.clock.size_of(every)
+        return step // int(every)
+
+    def arrange(self, data: Data) -> Data:
+        """Put the data in an order in which they may be fed."""
+        is_long_table = data.series is not None and not data.schema.many_targets
+        if self.coupled and is_long_table and data.time is None:
+            raise InputError(
+                "Series that share a model or a memory need time, to say which of their rows came "
+                "first; give it."
+            )
+        return data.arranged(by_time=self.coupled)
 
     @property
     def has_cadence(self) -> bool:
@@ -140,6 +237,7 @@ class Timeline:
 
     @property
     def coupled(self) -> bool:
+        """Whether the whole panel is one sequence."""
         return self.pooled or self.shared
 
     @property
@@ -150,80 +248,40 @@ class Timeline:
         return 1 if self.pooled else series
 
     def members(self, schema: Schema, series: int) -> int:
-        """How many of so many series are members of a pooled panel."""
+        """Say how many of so many series are members of a pooled panel."""
         return series if self.pooled and schema.series else 0
-
-    def rows_needed(self, fitted: int) -> int:
-        """The fewest rows in which one is predicted from so many. A duration may be one row."""
-        delay, every = (1 if v.is_time else int(v.value) for v in (self.delay, self.refit_every))
-        every = every or int(growing_gap(np.array(fitted + delay - 1)))
-        return -(-(fitted + delay - 1) // every) * every + 1
-
-    def arrange(self, data: Data) -> Data:
-        """The data in an order in which they may be fed."""
-        long_table = data.series is not None and not data.schema.many_targets
-        if self.coupled and long_table and data.time is None:
-            raise InputError(
-                "Series that share a model or a memory need time, to say which of their rows came "
-                "first; give it."
-            )
-        return data.arranged(by_time=self.coupled)
-
-    def init(self, features: int, series: int, shared: int = 1) -> TimelineState:
-        """Before any rows. With ``shared`` at 0, only the parts that each series has to itself."""
-        reals, integers = np.empty(0), np.empty(0, np.int64)
-        values = np.empty((0, features + 1))
-        waiting = IndexedRows(values, integers, integers, reals, reals, *[integers] * 3)
-        sequences = shared if self.coupled else series
-        cursor = (np.full(sequences, v) for v in (-1, 0, BEFORE_ALL, -1, BEFORE_ALL))
-        return TimelineState(waiting, Cursor._make(cursor), *np.zeros((2, series), np.int64))
 
     def sequence(self, series: Integers) -> Integers:
         return np.zeros_like(series) if self.coupled else series
-
-    def next_times(self, position: TimelineState, series: Integers) -> Integers:
-        """Times for rows that come without: each follows the last of its series."""
-        order, counts = ragged.grouped(series, len(position.known))
-        cursor = position.cursor
-        first = np.broadcast_to(np.where(cursor.step < 0, 0, cursor.time + 1), counts.shape)
-        return ragged.unsorted(ragged.counted_from(first, counts), order)
 
     def stamps(self, rows: IndexedRows) -> Integers:
         return rows.time if self.delay.is_time else rows.step
 
     def horizons(self, stamps: Integers) -> Integers:
-        """A sequence that has no rows yet stays before all."""
+        """Give the horizons of some stamps. A sequence that has no rows yet stays before all."""
         has_begun = stamps > BEFORE_ALL
-        if has_begun.all():
-            return self.delay.back_from(stamps, self.clock)
-        return np.where(has_begun, self.delay.back_from(stamps * has_begun, self.clock), BEFORE_ALL)
+        horizons = self.delay.back_from(np.where(has_begun, stamps, 0), self.clock)
+        return np.where(has_begun, horizons, BEFORE_ALL)
 
-    def place(self, cursor: Cursor, new: Rows) -> tuple[Cursor, Places]:
-        """Where the next rows stand, and where the sequences stand after them."""
-        order, counts = ragged.grouped(self.sequence(new.series), len(cursor.step))
-        time = ragged.take(new.time, order)
-        step = ragged.tally(time != ragged.previous(time, counts, cursor.time), counts, cursor.step)
-        horizon = self.delay.back_from(time if self.delay.is_time else step, self.clock)
-        first, begun = cursor.first_time.copy(), (cursor.step < 0) & (counts > 0)
-        first[begun] = time[ragged.starts(counts)[begun]]
-        period, fit_horizon = step, horizon
-        if self.has_cadence:
-            if self.refit_every == GROWING:
-                gap = growing_gap(step)
-                period = step // gap + 8 * (np.frexp(gap)[1] - 4)
-            elif isinstance(every := self.refit_every.value, Duration):
-                now, start = (self.clock.positions(own, every.scale) for own in (time, first))
-                period = (now - start.repeat(counts)) // self.clock.size_of(every)
-            else:
-                period = step // int(every)
-            refit = ragged.latest(period != ragged.previous(period, counts, cursor.period), counts)
-            fit_horizon = np.where(refit < 0, cursor.fit_horizon.repeat(counts), horizon[refit])
-        after = Cursor(
-            ragged.last(step, counts, cursor.step),
-            first,
-            ragged.last(time, counts, cursor.time),
-            ragged.last(period, counts, cursor.period),
-            ragged.last(fit_horizon, counts, cursor.fit_horizon),
-        )
-        each = (ragged.unsorted(values, order) for values in (step, horizon, fit_horizon, period))
-        return after, Places._make((*each, ragged.last(horizon, counts, 0 * counts + BEFORE_ALL)))
+    def next_times(self, state: TimelineState, series: Integers) -> Integers:
+        """Give times to rows that come without them: each follows the last of its series."""
+        order, counts = ragged.grouped(series, len(state.known))
+        first = np.where(state.cursor.step < 0, 0, state.cursor.time + 1)
+        times = ragged.counted_from(np.broadcast_to(first, counts.shape), counts)
+        return ragged.unsorted(times, order)
+
+    def rows_needed(self, fitted: int) -> int:
+        """Count the fewest rows in which one is predicted from so many. A duration may be 1 row."""
+        delay, every = (1 if v.is_time else int(v.value) for v in (self.delay, self.refit_every))
+        before = fitted + delay - 1
+        every = every or int(growing_gap(np.array(before)))
+        return math.ceil(before / every) * every + 1
+
+    def __str__(self) -> str:
+        delay = f"with a delay of {self.delay}"
+        if not self.has_cadence:
+            return delay
+        if self.refit_every == GROWING:
+            return f"{delay} and eight refits each time the history doubles"
+        unit = "" if self.refit_every.is_time else " steps"
+        return f"{delay} and a refit every {self.refit_every}{unit}"

@@ -184,12 +184,12 @@ def test_an_outlier_is_named_once():
 
 @pytest.mark.parametrize("name", ["one", "each"])
 def test_saving_sweeps_each_row_once_and_changes_no_result(name, monkeypatch):
-    from jwerm.online.schedule import Schedule
+    from jwerm.online.timeline import Timeline
 
     settings = SETTINGS[name]
     rows = arguments(until(shops("abc" if settings else "a"), 99), settings)
-    expected, swept, taken = jwerm.backtest(*rows, time="day", **settings), [], Schedule.step
-    monkeypatch.setattr(Schedule, "step", lambda *a: swept.append(len(a[2].series)) or taken(*a))
+    expected, swept, taken = jwerm.backtest(*rows, time="day", **settings), [], Timeline.step
+    monkeypatch.setattr(Timeline, "step", lambda *a: swept.append(len(a[2].series)) or taken(*a))
     found = jwerm.Forecaster(time="day", **settings).backtest(*rows)
     assert (sum(swept), str(found)) == (len(rows[1]), str(expected))
     np.testing.assert_array_equal(found.sample_weight, expected.sample_weight)

@@ -55,7 +55,7 @@ class Fallback(NamedTuple):
         if self.has_ended:
             return self._replace(waiting=self.waiting[:0]), np.zeros_like(naive)
         lean, targets = predicted.caution.lean(predicted.naive), predicted.targets
-        view, table = schedule.by_memory, np.full((len(targets), 1 + len(NAMES)), np.nan)
+        groups, table = schedule.by_memory, np.full((len(targets), 1 + len(NAMES)), np.nan)
         new = slice(len(targets) - len(mix), None)
         table[new] = np.column_stack([mix, naive])
         if len(self.waiting) == new.start:  # They are not kept while it has ended for all.
@@ -63,27 +63,27 @@ class Fallback(NamedTuple):
         # Where all are exact, rounding would choose among them.
         errs = np.abs(table - targets[:, None]) > ROUNDING * np.abs(targets[:, None])
         weights = schedule.table.score_weights * (errs.any(axis=1) & ~np.isnan(table[:, 0]))
-        (counted, time), counts = view.learnt((weights > 0, schedule.table.time))
+        (counted, time), counts = groups.learnt((weights > 0, schedule.table.time))
         closes = np.zeros(len(time), np.int64)
         closes[ragged.ends_of_ties(time, counts)[counted]] = 1
         times = Running.of(np.add, self.times, Ragged(closes, counts))
-        known = view.unsorted(times.after(view.known, view.owners))
+        known = groups.unsorted(times.after(groups.known, groups.owners))
 
         strength = np.where(known < FIRST_ROWS, 1, lean.doubt) * (known < TIMES)
         prior = lean.parts * strength[:, None]
         table[new, 0] = blended(mix, naive, prior)
         sums = Running.of(
-            np.add, self.sums, view.learnt(_terms(table, targets, loss) * weights[:, None])
+            np.add, self.sums, groups.learnt(_terms(table, targets, loss) * weights[:, None])
         )
-        earned = _parts(view.unsorted(sums.after(view.known, view.owners)), naive)
+        earned = _parts(groups.unsorted(sums.after(groups.known, groups.owners)), naive)
         earned[known >= TIMES] = 0
         parts = earned + (1 - earned.sum(axis=1, keepdims=True)) * prior
 
-        said = view.sorted(~np.isnan(mix))
+        said = groups.sorted(~np.isnan(mix))
         latest = ragged.last(
-            view.sorted(parts)[said], ragged.sizes(view.owners[said], len(counts)), self.parts
+            groups.sorted(parts)[said], ragged.sizes(groups.owners[said], len(counts)), self.parts
         )
-        rest = schedule.table.number.searchsorted(schedule.after.waiting.number)
+        rest = schedule.still_waiting
         return Fallback(sums.last, np.minimum(times.last, TIMES), latest, table[rest]), parts
 
 
@@ -113,7 +113,7 @@ def blended(mix: Reals, naive: Reals, parts: Reals) -> Reals:
 
 
 def with_parts(shares: Reals, parts: Reals) -> Reals:
-    """The experts' shares in some forecasts, from those in the mix. The forecasts come first."""
+    """Turn the experts' shares in the mix into their shares in the forecasts, row by row."""
     shares = shares * (1 - parts.sum(axis=1, keepdims=True))
     shares[:, -len(NAMES) :] += parts
     return shares

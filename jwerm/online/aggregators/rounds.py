@@ -56,34 +56,34 @@ def step(
 
     Last come the experts' shares in the new rows that are ``marked``.
     """
-    view = schedule.by_memory
-    waiting, starts = len(state.issued), ragged.starts(view.counts)
+    groups = schedule.by_memory
+    waiting, starts = len(state.issued), ragged.starts(groups.counts)
     issued = np.vstack([state.issued, np.full((len(experts[0]), rule.outputs), np.nan)])
-    forecasts, ordered = _joined(state.forecasts.T, experts, view.order)
+    forecasts, ordered = _joined(state.forecasts.T, experts, groups.order)
     known = np.zeros(len(issued), np.int64)
-    known[ragged.runs(starts + view.waiting, view.new)] = view.known + starts[view.owners]
+    known[ragged.runs(starts + groups.waiting, groups.new)] = groups.known + starts[groups.owners]
     columns = targets, schedule.table.score_weights, schedule.table.time, issued
-    targets, weights, time, issued = (ragged.take(column, view.order) for column in columns)
-    turns = Turns(starts, starts + view.released, starts + view.waiting, starts + view.counts)
-    closes = ragged.closes(time, view.counts)
+    targets, weights, time, issued = (ragged.take(column, groups.order) for column in columns)
+    turns = Turns(starts, starts + groups.released, starts + groups.waiting, starts + groups.counts)
+    closes = ragged.closes(time, groups.counts)
     rounds = Rounds(turns, ordered, targets, weights, closes, known, issued)
     flags = None
     if marked is not None:
-        flags = ragged.take(np.append(np.zeros(waiting, bool), marked), view.order)
+        flags = ragged.take(np.append(np.zeros(waiting, bool), marked), groups.order)
     cells, issued, shares = rule.traced(state.cells, rounds, flags)
     if marked is None or shares is None:
         shares = None
     else:
         shares = np.where(np.isnan(issued[flags, -1:]), np.nan, shares)
-        shares = view.unsorted_marks(shares, view.sorted(marked))
+        shares = groups.unsorted_marks(shares, groups.sorted(marked))
 
-    issued = ragged.unsorted(issued, view.order)
-    rest = schedule.table.number.searchsorted(schedule.after.waiting.number)
+    issued = ragged.unsorted(issued, groups.order)
+    rest = schedule.still_waiting
     return Record(cells, forecasts[:, rest].T.copy(), issued[rest]), issued[waiting:], shares
 
 
 def _joined(old: Reals, new: Sequence[Reals], order: Index) -> tuple[Reals, Reals]:
-    """The table's forecasts, and the same in order, laid out as a kernel reads them."""
+    """Give the table's forecasts, and the same in order, laid out as a kernel reads them."""
     count = old.shape[1] + len(new[0])
     whole = aligned((len(old), capacity(count)))
     whole[:, : old.shape[1]] = old

@@ -17,8 +17,8 @@ from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
 from jwerm.numerics.summaries import Summariser
 from jwerm.online.safeguards.admission import Admission
 from jwerm.online.safeguards.warm_up import newest, rows_to_warm_up
-from jwerm.online.schedule import Groups
-from jwerm.online.timeline import IndexedRows, Timeline
+from jwerm.online.schedule import Groups, IndexedRows
+from jwerm.online.timeline import Timeline
 
 RANGE = 256
 """The half-life stays within this factor of its start."""
@@ -101,7 +101,7 @@ class Tuner:
         return TuningState(logs, done, past.after(self._first_needed(past, since))), half_lives
 
     def _first_needed(self, past: Ragged[IndexedRows], since: Integers) -> Integers:
-        """The first row of each model's warm-up, for a backtest that scores from a step on."""
+        """Give the first row of each model's warm-up, for a backtest that scores from a step on."""
         (rows, counts), models = past, np.arange(len(since))
         scored = np.minimum(ragged.count_up_to(rows.step, counts, since - 1, models), counts - 1)
         horizon = np.append(rows.fit_horizon, 0)[ragged.starts(counts) + scored]

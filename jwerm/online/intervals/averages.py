@@ -6,7 +6,7 @@ from jwerm.common.arrays import Reals
 
 
 def mean(values: Reals, weights: Reals | float = 1.0) -> Reals:
-    """Of each window, without its NaN."""
+    """Average each window, without its NaN."""
     sums, total = (values * weights).sum(axis=1), np.broadcast_to(weights, values.shape[1]).sum()
     means = sums / total
     if (gaps := np.flatnonzero(np.isnan(sums))).size:

@@ -63,21 +63,18 @@ class IntervalState(NamedTuple):
         baseline: Reals,
         targets: Reals,
     ) -> tuple["IntervalState", Reals]:
-        """The half-widths of the turn's new rows, from the ``targets`` of its table."""
-        view, first_new, misses = (
-            schedule.by_series,
-            len(self.waiting.forecast),
-            1 - np.array(levels) / 100,
-        )
+        """Give the half-widths of the schedule's new rows, from the ``targets`` of its table."""
+        groups, series = schedule.by_series, schedule.new.series
+        first_new, misses = len(self.waiting.forecast), 1 - np.array(levels) / 100
         blank = np.full((3 + len(levels), len(baseline)), np.nan)
         new = Issued(rows.forecast, baseline, rows.steps_ahead, *blank[:3], blank[3:].T)
         table = ragged.concatenate(self.waiting, new)
 
         # The rows that become outcomes, and how many outcomes each new row knows.
-        released, counts = view.learnt(np.arange(len(targets)))
+        released, counts = groups.learnt(np.arange(len(targets)))
         counted = (~np.isnan(targets) & (schedule.table.score_weights > 0))[released]
         so_far = Running.of(np.add, self.count, Ragged(counted.astype(np.int64), counts))
-        known = view.unsorted(so_far.after(view.known, view.owners))
+        known = groups.unsorted(so_far.after(groups.known, groups.owners))
         learnt = Ragged(released[counted], so_far.last - self.count)
         drift, fresh = self._outcomes(
             ragged.select(table, learnt.rows), targets[learnt.rows], learnt.counts
@@ -88,30 +85,28 @@ class IntervalState(NamedTuple):
         # A ratio needs the size that was expected of its row, which needs no ratios.
         asked = np.flatnonzero(~np.isnan(rows.forecast))
         padded = ragged.concatenate(outcomes.rows, Outcomes._make(np.full((len(fresh), 1), np.nan)))
-        ends = (outcomes.counts.cumsum() - so_far.last)[schedule.new.series[asked]] + _reviewed(
-            known[asked]
-        )
-        groups = [
-            (Windows(padded, at), asked[own], window)
-            for at, own, window in _windows(ends, _reviewed(known[asked]))
+        used = _reviewed(known[asked])
+        ends = (outcomes.counts.cumsum() - so_far.last)[series[asked]] + used
+        batches = [
+            (Windows(padded, at), asked[own], window) for at, own, window in _windows(ends, used)
         ]
         is_sound = np.zeros(len(baseline), bool)
-        for windows, own, window in groups:
+        for windows, own, window in batches:
             some = ragged.select(rows, own)
             table.usual_error[first_new + own] = windows.usual_error(some, window)
             table.excess[first_new + own] = windows.excess(some, window)
             is_sound[own] = windows.errors[window] >= FIRST_ERRORS
-        misfit, sizes = self._expected(table, learnt, fresh.error, schedule.new.series, known)
+        misfit, sizes = self._expected(table, learnt, fresh.error, series, known)
         table.expected[first_new:] = np.where(is_sound, sizes, np.nan)
         expected = table.expected[learnt.rows]
         padded.ratio[fresh_at] = fresh.error / np.where(expected > 0, expected, np.nan)
-        for windows, own, window in groups:
+        for windows, own, window in batches:
             some, expected = ragged.select(rows, own), sizes[own]
             table.half_widths[first_new + own] = windows.half_widths(some, window, expected, misses)
 
-        factors = self._corrected(table, learnt, fresh.error, schedule.new.series, known, misses)
+        factors = self._corrected(table, learnt, fresh.error, series, known, misses)
         outcomes = Ragged(padded, outcomes.counts)
-        rest = schedule.table.number.searchsorted(schedule.after.waiting.number)
+        rest = schedule.still_waiting
         kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - 8, 0))
         after = IntervalState(
             ragged.select(table, rest), kept, so_far.last, drift, misfit, *factors
@@ -119,7 +114,7 @@ class IntervalState(NamedTuple):
         return after, table.half_widths[first_new:]
 
     def _outcomes(self, issued: Issued, target: Reals, counts: Integers) -> tuple[Reals, Outcomes]:
-        """The drift after some rows, and their outcomes but for the ratios."""
+        """Give the drift after some rows, and their outcomes but for the ratios."""
         residual = target - issued.baseline
         moves = np.nan_to_num(residual) / ragged.counted_from(self.count + 1, counts)
         drift = Running.of(np.add, self.drift, Ragged(moves, counts))
@@ -138,7 +133,7 @@ class IntervalState(NamedTuple):
         series: Integers,
         known: Integers,
     ) -> tuple[Reals, Reals]:
-        """The next misfit, and the size of error to expect of each new row."""
+        """Give the next misfit, and the size of error to expect of each new row."""
         terms = proportion.misfit(error, table.usual_error[learnt.rows], table.excess[learnt.rows])
         misfit = Running.of(np.add, self.misfit, Ragged(terms, learnt.counts))
         then, new = misfit.after(known - self.count[series], series), len(self.waiting.forecast)
@@ -215,7 +210,7 @@ def interval_ends(forecast: Reals, half_widths: Reals, floor: Reals | float) -> 
 
 
 def _reviewed(count: Integers) -> Integers:
-    """How many of so many outcomes are used. Windows are costly, so they move in steps."""
+    """Say how many of so many outcomes are used. Windows are costly, so they move in steps."""
     return count - count % np.select([count < 16, count < WINDOW], [1, 4], 8)
 
 
@@ -237,6 +232,6 @@ def _windows(ends: Integers, counts: Integers) -> Iterator[tuple[Integers, Integ
 
 
 def _runs(labels: Integers, count: int) -> list[Integers]:
-    """The places of each of so many labels, in order."""
+    """Give the places of each of so many labels, in order."""
     order = labels.argsort(kind="stable")
     return np.split(order, labels[order].searchsorted(np.arange(1, count)))

@@ -24,7 +24,7 @@ class FirstTargets(NamedTuple):
 
     @classmethod
     def of(cls, targets: Reals, recency: Reals) -> "FirstTargets":
-        """From (windows, rows). The screen cannot yet judge these, so one may be absurd."""
+        """Measure (windows, rows). The screen cannot yet judge these, so one may be an outlier."""
         centre, reach = _bounds(targets)
         targets = np.where(np.abs(targets - centre[:, None]) > reach[:, None], np.nan, targets)
         variance, changes = _variance(targets), np.diff(targets)
@@ -37,7 +37,7 @@ class FirstTargets(NamedTuple):
         return cls(variance, centre, reach, step, trend, rate, persistence)
 
     def error_variance(self, forecast: Reals, last: Reals, steps: Reals) -> Reals:
-        """The targets' variance, and as far as they persist, their movement in so many steps."""
+        """Add to the targets' variance their movement in so many steps, as far as they persist."""
         last = np.where(np.abs(last - self.centre) > self.reach, self.centre, last)
         compounded = last * np.expm1(np.minimum(self.rate * steps, np.log(MOST_GROWTH)))
         rise = np.maximum(self.persistence * (steps * self.trend) ** 2, compounded**2)
@@ -47,7 +47,7 @@ class FirstTargets(NamedTuple):
 
 
 def _bounds(targets: Reals) -> tuple[Reals, Reals]:
-    """The mean of each window without its farthest target, and how far from it one may lie."""
+    """Give each window's mean without its farthest target, and how far from it one may lie."""
     farthest = np.nan_to_num(np.abs(targets - mean(targets)[:, None])).argmax(axis=1)
     others = np.where(np.arange(targets.shape[1]) == farthest[:, None], np.nan, targets)
     centre, deviation = mean(others), np.sqrt(_variance(others))
@@ -60,9 +60,9 @@ def _bounds(targets: Reals) -> tuple[Reals, Reals]:
 
 
 def _growth(targets: Reals) -> tuple[Reals, Reals]:
-    """The slope of their logarithms and its t statistic. Both are 0 unless all are positive."""
+    """Give the slope of their logarithms and its t statistic, or 0 unless all are positive."""
     logs = np.log(np.where(targets > 0, targets, np.nan))
-    time = np.arange(targets.shape[1]) + 0 * logs
+    time = np.where(np.isnan(logs), np.nan, np.arange(targets.shape[1]))
     time, logs = time - mean(time)[:, None], logs - mean(logs)[:, None]
     spread = mean(time**2)
     slope = np.where((targets <= 0).any(axis=1), 0, ratio(mean(time * logs), spread))
@@ -71,7 +71,7 @@ def _growth(targets: Reals) -> tuple[Reals, Reals]:
 
 
 def _student(odds: float, freedom: Integers) -> Reals:
-    """A factor for a bar in deviations, which rises as Student's tails do when targets are few."""
+    """Give a factor that widens a bound as Student's tails widen when targets are few."""
     return odds ** (1 / np.maximum(freedom, 1))
 
 

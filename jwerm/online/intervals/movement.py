@@ -19,7 +19,7 @@ class Movement(NamedTuple):
 
     @classmethod
     def of(cls, windows: Reals, stride: int, which: Integers) -> "Movement":
-        """From (windows, steps), for rows that have these windows."""
+        """Measure (windows, steps), for rows whose windows ``which`` gives."""
         variances = np.full((len(windows), len(_LAGS)), np.nan)
         longest = np.full(len(windows), -1)
         for place, lag in enumerate(_LAGS[windows.shape[1] > stride * _LAGS] * stride):
@@ -33,7 +33,7 @@ class Movement(NamedTuple):
         return self.longest > 0
 
     def variance(self, strides: Reals) -> Reals:
-        """By the power law through the nearest lags. It grows at most as a trend does."""
+        """Follow the power law through the nearest lags. It grows at most as a trend does."""
         above = np.minimum(np.ceil(np.log2(strides)).astype(np.int64), self.longest).clip(1)
         rows = np.arange(len(above))
         high, low = self.variances[rows, above], self.variances[rows, above - 1]

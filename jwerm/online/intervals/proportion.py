@@ -18,7 +18,7 @@ SMALLEST = 0.03
 
 
 def misfit(error: Reals, usual_error: Reals, excess: Reals) -> Reals:
-    """Shape (rows, slopes): Laplace's negative log likelihood of each error, but for a constant.
+    """Give Laplace's negative log likelihood of each error under each slope, but for a constant.
 
     A row with nothing to compare counts for 0, and no one error can decide the slope.
     """
@@ -34,7 +34,7 @@ def misfit(error: Reals, usual_error: Reals, excess: Reals) -> Reals:
 
 
 def factor(misfits: Reals, excess: Reals) -> Reals:
-    """The largest multiple of the usual error that some plausible slope gives each row."""
+    """Give the largest multiple of the usual error that some plausible slope gives each row."""
     is_plausible = misfits <= misfits.min(axis=1, keepdims=True) + PLAUSIBLE
     gentlest, steepest = is_plausible.argmax(axis=1), -1 - is_plausible[:, ::-1].argmax(axis=1)
     return _on_the_line(excess, SLOPES[np.where(excess > 0, steepest, gentlest)])

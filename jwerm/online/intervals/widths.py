@@ -60,11 +60,11 @@ class Windows:
         self._recency = 0.5 ** (np.arange(at.shape[1])[::-1] / HALF_LIFE)
 
     def usual_error(self, rows: IntervalQueries, window: Integers) -> Reals:
-        """The size of error to expect of a forecast of the recent size, or NaN before any."""
+        """Give the size of error to expect of a forecast of the recent size, or NaN before any."""
         return self._recent_error[window] * self._widening(rows, window)
 
     def excess(self, rows: IntervalQueries, window: Integers) -> Reals:
-        """By what share each forecast is larger than the recent ones.
+        """Say by what share each forecast is larger than the recent ones.
 
         Forecasts that were next to nothing count as a third of their own errors.
         """
@@ -75,7 +75,7 @@ class Windows:
     def half_widths(
         self, rows: IntervalQueries, window: Integers, expected: Reals, misses: Reals
     ) -> Reals:
-        """Shape (rows, levels), for the shares of targets that may be missed."""
+        """Give (rows, levels), for the shares of targets that may be missed."""
         normal = np.array([NormalDist().inv_cdf(1 - share / 2) for share in misses])
         widths = self._quantiles(misses, normal)[window] * np.nan_to_num(expected)[:, None]
         # Errors within a horizon of each other are much the same error.
@@ -100,7 +100,7 @@ class Windows:
         return mean(self._error, self._recency)
 
     def _usual_steps(self, steps_ahead: Reals, window: Integers) -> Reals:
-        """How far ahead the known errors lay; or where there are none, the rows themselves."""
+        """Say how far ahead the known errors lay, or where there are none, the rows themselves."""
         usual = self._mean_steps[window]
         return np.where(np.isnan(usual), steps_ahead, usual)
 
@@ -139,7 +139,7 @@ class Windows:
         return widening
 
     def _by_season(self, rows: IntervalQueries, window: Integers) -> Reals:
-        """``by_season``, grown as the targets have been seen to move over whole seasons."""
+        """Grow ``by_season`` as the targets have been seen to move over whole seasons."""
         seasons = np.ceil(ratio(rows.steps_ahead, rows.season) - 1e-9)
         growth, lengths = np.maximum(seasons, 1), np.round(rows.season).clip(1, WINDOW).astype(int)
         for length in np.unique(lengths[seasons > 1]).tolist():

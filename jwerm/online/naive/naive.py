@@ -59,7 +59,7 @@ class Review(NamedTuple):
 
     @classmethod
     def of(cls, points: Points, earlier: Evidence, per_second: int) -> tuple["Review", Evidence]:
-        """From arrays of (reviews, series, points). The evidence grows if those are full windows.
+        """Review (reviews, series, points). The evidence grows if those are full windows.
 
         The reviews come out one after another, each with all the series.
         """
@@ -76,7 +76,7 @@ class Review(NamedTuple):
         return review, Evidence._make(sums[:, -1]) if size == WINDOW else earlier
 
     def errors(self, steps_ahead: Reals) -> Reals:
-        """The last value's grows with the steps as it does over the first few."""
+        """Give each naive forecast's squared error. The last value's grows with the steps ahead."""
         slope = np.maximum(self.far_change - self.near_change, 0) / (FAR - 1)
         last = self.near_change + slope * (steps_ahead - 1)
         return np.stack([last, np.fmax(self.variance, last / 2), self.seasonal_error])
@@ -101,7 +101,7 @@ class Naive(NamedTuple):
         return cls(none, none, np.zeros((series, 2)), last, recent, review, Evidence.none(series))
 
     def remembering(self, new: Targets, series: Integers, per_second: int) -> "Naive":
-        """Having seen more targets, of these series, with the evidence of their full windows."""
+        """Take more targets, of these series, and add the evidence of their full windows."""
         none = np.empty(0, np.int64)
         return self._advance(new, series, NaiveQueries(none, none, none), FULL_REVIEWS, per_second)[
             0
@@ -115,15 +115,15 @@ class Naive(NamedTuple):
         loss: Loss,
         reviews: Integers = REVIEWS,
     ) -> tuple["Naive", NaiveForecasts]:
-        """Take more targets, of these series, and forecast the turn's new rows in their order.
+        """Take more targets, of these series, and forecast the schedule's new rows in their order.
 
         It looks for a season whenever a series has as many times as one of the ``reviews``.
         """
-        view = schedule.by_series
+        groups = schedule.by_series
         asked = NaiveQueries(
-            view.sorted(schedule.clock(schedule.new)),
-            view.owners,
-            view.known + view.passed[view.owners],
+            groups.sorted(schedule.clock(schedule.new)),
+            groups.owners,
+            groups.known + groups.passed[groups.owners],
         )
         after, (values, steps, errors, season) = self._advance(
             new, series, asked, reviews, schedule.per_second
@@ -133,10 +133,10 @@ class Naive(NamedTuple):
             scores, inwards = loss.best_prediction(np.stack([values, (values + values[1]) / 2]))
             values = np.where(np.isnan(scores), inwards, scores)
         return after, NaiveForecasts(
-            view.unsorted(values, 1),
-            view.unsorted(steps),
-            view.unsorted(errors, 1),
-            view.unsorted(season),
+            groups.unsorted(values, 1),
+            groups.unsorted(steps),
+            groups.unsorted(errors, 1),
+            groups.unsorted(season),
         )
 
     def _advance(
@@ -182,7 +182,7 @@ class Naive(NamedTuple):
         series: Integers,
         per_second: int,
     ) -> tuple[Review, Evidence, Review]:
-        """The reviews and the evidence after the new points, and each query's review."""
+        """Give the reviews and the evidence after the new points, and each query's review."""
         first, last = (reviews.searchsorted(count, side="right") for count in (self.times, times))
         found, evidence = [self.review], Evidence._make(np.array(self.evidence))
         # Where each series' reviews lie among those found: its old one, then the new ones in order.
@@ -211,7 +211,7 @@ class Naive(NamedTuple):
 
 
 def _mean(values: Reals) -> Reals:
-    """Of each row, without its NaN."""
+    """Average each row, without its NaN."""
     counts = np.count_nonzero(~np.isnan(values), axis=1)
     return np.nansum(values, axis=1) / np.where(counts, counts, np.nan)
 
@@ -219,21 +219,21 @@ def _mean(values: Reals) -> Reals:
 def _points(
     time: Integers, value: Reals, counts: Integers, known: Integers, series: Integers
 ) -> tuple[Ragged[Points], Integers]:
-    """One for each time, and how many of them each query knows."""
+    """Make one point of each time, and count those that each query knows."""
     closes = ragged.closes(time, counts)
     if closes.all():
         return Ragged(Points(time, value), counts), known
     ties, valid = closes.cumsum() - closes, ~np.isnan(value)
     sizes = np.bincount(ties, valid)
     means = np.bincount(ties, np.where(valid, value, 0)) / np.where(sizes, sizes, np.nan)
-    so_far = Running.of(np.add, 0 * counts, Ragged(closes.astype(np.int64), counts))
+    so_far = Running.of(np.add, np.zeros_like(counts), Ragged(closes.astype(np.int64), counts))
     return Ragged(Points(time[closes], means), so_far.last), so_far.after(known, series)
 
 
 def _seasonal(
     recent: Ragged[Points], rhythm: Rhythm, latest: Points, asked: NaiveQueries, known: Integers
 ) -> Reals:
-    """The newest known target that lies a whole number of seasons back.
+    """Give the newest known target that lies a whole number of seasons back.
 
     Each query knows so many of its series' recent points, and looks only at the last `WINDOW`.
     """

@@ -43,7 +43,7 @@ class Rhythm(NamedTuple):
         return cls._make(np.zeros((3, series), np.int64))
 
     def steps(self, elapsed: Integers) -> Reals:
-        """How many of a series' steps some time is worth."""
+        """Say how many of a series' steps some time is worth."""
         further = np.maximum(elapsed - self.long_gap, 0) / np.maximum(self.spacing, 1)
         return 1 + np.where(self.spacing > 0, further, 0)
 
@@ -64,7 +64,7 @@ class Evidence(NamedTuple):
         return self._make(np.add(self, other))
 
     def chosen(self) -> Integers:
-        """Each series' place among the periods, or -1."""
+        """Give each series' place among the periods, or -1."""
         pairs = np.maximum(self.pairs, 1)
         share = np.minimum(
             CLEARLY, np.exp(-BY_CHANCE / np.sqrt(np.maximum(self.independent, _TINY)))
@@ -86,7 +86,7 @@ class SeasonWindow(NamedTuple):
 
     @classmethod
     def of(cls, time: Integers, value: Reals, per_second: int) -> "SeasonWindow":
-        """From rectangles of (series, points). Without dates, ``per_second`` is 0."""
+        """Measure rectangles of (series, points). Without dates, ``per_second`` is 0."""
         series, count = time.shape
         gaps = np.sort(np.diff(time), axis=1)
         spacing, long_gap = gaps[:, (count - 2) // 2], gaps[:, int(0.9 * (count - 2))]
@@ -117,14 +117,14 @@ class SeasonWindow(NamedTuple):
         return cls(spacing, long_gap, spans, error / np.where(pairs > 0, pairs, np.nan), evidence)
 
     def under(self, place: Integers) -> tuple[Rhythm, Reals]:
-        """The rhythms with a chosen period each, and its mean squared errors."""
+        """Give the rhythms with a chosen period each, and its mean squared errors."""
         at = np.arange(len(place)), place
         rhythm = Rhythm(self.spacing, self.long_gap, np.where(place < 0, 0, self.spans[at]))
         return rhythm, np.where(place < 0, np.nan, self.errors[at])
 
 
 def _compared(own: Reals, other: Reals) -> Evidence:
-    """From the changes over one period, and over just over half of it."""
+    """Compare the changes over one period with those over just over half of it."""
     paired = ~np.isnan(own + other)
     own, squares = np.where(paired, own, 0), np.where(paired, other, 0) ** 2
     error, off_season, pairs = (own**2).sum(axis=1), squares.sum(axis=1), paired.sum(axis=1)
@@ -138,7 +138,7 @@ def _compared(own: Reals, other: Reals) -> Evidence:
 def common_rhythm(
     points: Ragged[Points], earlier: Evidence, per_second: int
 ) -> tuple[int | None, Rhythm]:
-    """The one period that suits a whole panel, if any, and what it comes to for each series."""
+    """Find the one period that suits a whole panel, if any, and each series' rhythm under it."""
     windows, total = [], Evidence._make(np.sum(earlier, axis=1, keepdims=True))
     for count in np.unique(points.counts[points.counts > 2]):
         alike = np.flatnonzero(points.counts == count)

@@ -1,4 +1,4 @@
-"""Which of a turn's rows the fits may learn from, and which they are to forecast."""
+"""Which of a schedule's rows the fits may learn from, and which they are to forecast."""
 
 from collections.abc import Collection
 
@@ -11,13 +11,12 @@ from jwerm.common.ragged import Ragged
 from jwerm.models.learner import Batch, Learner, Queries
 from jwerm.numerics.problems import Predictions
 from jwerm.online.safeguards.warm_up import WarmUp
-from jwerm.online.schedule import Schedule
+from jwerm.online.schedule import IndexedRows, Schedule
 from jwerm.online.screen.screen import ScreenState, screen
-from jwerm.online.timeline import IndexedRows
 
 
 class Admission:
-    """A turn, as the warm-up and the screen leave it. Rows and queries lie model after model.
+    """A schedule, as the warm-up and the screen leave it. Rows and queries lie model after model.
 
     Attributes:
         warm_up, screen: Their next states.
@@ -26,17 +25,17 @@ class Admission:
         queries: The new rows. Until its screen has started, a model's queries know no rows.
         wanted: The queries that are complete and past the warm-up.
         newly_known: How many of the screened rows each query knows, whatever the cadence.
-        fitted: How many rows each model's fit holds after the turn.
+        fitted: How many rows each model's fit holds after the schedule.
     """
 
     def __init__(
         self, warm_up: WarmUp, screening: ScreenState, schedule: Schedule, batch: Batch
     ) -> None:
-        view, queries = schedule.by_model, batch.queries
+        groups, queries = schedule.by_model, batch.queries
         self._schedule, self._given = schedule, queries
-        models, rows = view.owners, _without_weightless(schedule.released)
-        known, self._unscreened = view.known + view.passed[models], (screening.held, rows)
-        self.warm_up = warm_up.after(Ragged(rows.rows.values, rows.counts), view.passed)
+        models, rows = groups.owners, _without_weightless(schedule.released)
+        known, self._unscreened = groups.known + groups.passed[models], (screening.held, rows)
+        self.warm_up = warm_up.after(Ragged(rows.rows.values, rows.counts), groups.passed)
         self.screen, self.screened = screen(screening, rows, queries._replace(known=known))
 
         first, counts = self.screened.first, self.screened.rows.counts
@@ -46,7 +45,7 @@ class Admission:
         self.queries = queries._replace(features=self.screened.features, known=usable)
         self.wanted: Flags = (usable >= self.warm_up.rows[models]) & is_complete(queries.features)
         self.newly_known = (known - first[models]).clip(0, counts[models])
-        self.fitted = np.where(self.screen.judged > 0, view.fitted, 0)
+        self.fitted = np.where(self.screen.judged > 0, groups.fitted, 0)
 
     def batch(self, pace: Reals | None) -> Batch:
         """Give the learner's batch."""
@@ -54,9 +53,9 @@ class Admission:
 
     @property
     def targets(self) -> Reals:
-        """Those of the turn's table. An outlier, real or not, says nothing of who forecasts best.
+        """The table's targets. An outlier, real or not, says nothing of who forecasts best.
 
-        The first rows are judged only after they have become known, so their rulings cannot count.
+        The first rows are judged only after they have become known, so their flags cannot count.
         """
         table, (rows, counts), flags = (
             self._schedule.table,
@@ -85,7 +84,7 @@ class Admission:
         counts = ragged.sizes(self._schedule.by_model.owners[at], len(given.counts))
         periods = None if given.periods is None else given.periods[at]
         early = Queries(given.features[at], given.known[at], counts, periods=periods)
-        end = ragged.last(early.known, counts, 0 * counts)
+        end = ragged.last(early.known, counts, np.zeros_like(counts))
         batch = Batch(held.joined(new).between(0, end), early, end)
         _, unscreened = learner.step(learner.init(len(counts)), batch, outputs)
         each = jax.tree.map(np.array, predictions._replace(marked=None))

@@ -52,7 +52,7 @@ class StageMoments(NamedTuple):
         return cls(np.zeros(models), mean, np.zeros((*mean.shape, columns)), unknown, unknown)
 
     def joined(self, values: Reals, weights: Reals) -> "StageMoments":
-        """With rectangles of (models, rows). A constant column stays exactly so."""
+        """Add rectangles of (models, rows). A constant column stays exactly so."""
         origin = np.where(self.weight[:, None] > 0, self.mean, values[:, 0])
         centred, weight = values - origin[:, None], self.weight + weights.sum(axis=1)
         weighted = centred * weights[..., None]
@@ -85,7 +85,7 @@ class Caution(NamedTuple):
         return cls(np.empty(0, np.int64), *np.empty((5, 0)))
 
     def lean(self, naive: NaiveForecasts) -> Lean:
-        """Towards the best of the naive forecasts, by the share of error that it would save."""
+        """Lean towards the best naive forecast, by the share of error that it would save."""
         errors = np.where(np.isnan(naive.values + naive.errors), np.inf, naive.errors)[:, self.at]
         # A doubtful row gets the safe prediction, which is about as good as a mean.
         of_safe = np.minimum(self.error, np.maximum(errors[1], self.spread))
@@ -99,13 +99,13 @@ class Caution(NamedTuple):
         return ragged.select(self, np.flatnonzero(self.trust < 1))
 
     def confined(self, predictions: Reals, targets: Extremes) -> Reals:
-        """To within half a range of the known targets and the shrunk fit."""
+        """Clip predictions to within half a range of the known targets and the shrunk fit."""
         low = np.minimum(targets.least[self.at], self.ridge)
         high = np.maximum(targets.largest[self.at], self.ridge)
         return predictions.clip(low - (high - low) / 2, high + (high - low) / 2)
 
     def applied(self, predictions: Reals) -> Reals:
-        """To (schemes, those queries)."""
+        """Pull (schemes, queries) towards the safe predictions, as far as they are doubted."""
         pulled = self.safe + self.trust * (predictions - self.safe)
         return np.where(self.trust < 1, pulled, predictions)
 

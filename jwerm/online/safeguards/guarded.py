@@ -19,9 +19,9 @@ from jwerm.online.safeguards.admission import Admission
 from jwerm.online.safeguards.beginning import Beginning
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.safeguards.warm_up import Extremes, WarmUp
-from jwerm.online.schedule import Schedule
+from jwerm.online.schedule import IndexedRows, Schedule
 from jwerm.online.screen.screen import ScreenState
-from jwerm.online.timeline import IndexedRows, Timeline
+from jwerm.online.timeline import Timeline
 
 
 class GuardedState(NamedTuple):

@@ -25,7 +25,7 @@ class Interim(NamedTuple):
 
 
 def init(series: int) -> Reals:
-    """For each series: its complete rows, their weight, its targets' sum, and negative ones.
+    """Start each series' count of complete rows, their weight and sum, and its negative targets.
 
     Then come the largest of its targets and of their negatives, and the second largest of each.
     """
@@ -35,27 +35,31 @@ def init(series: int) -> Reals:
 def step(
     sums: Reals, schedule: Schedule, warming: Flags, loss: Loss
 ) -> tuple[Reals, Interim | None]:
-    """The next sums, and forecasts for those of the new rows that are ``warming`` up."""
+    """Give the next sums, and forecasts for those of the new rows that are ``warming`` up."""
     if not loss.mean_stands_in:
         return sums, None
-    view, table = schedule.by_series, schedule.table
-    (values, weights), counts = view.learnt((table.values, table.weights))
+    groups, table = schedule.by_series, schedule.table
+    (values, weights), counts = groups.learnt((table.values, table.weights))
     usable, target = is_complete(values) & (weights > 0), values[:, -1]
     terms = np.column_stack([usable, weights, weights * target, target < 0])
     running = Running.of(np.add, sums[:, :4], Ragged(np.where(usable[:, None], terms, 0), counts))
-    rows, weight, total, negatives = running.after(view.known, view.owners).T
+    rows, weight, total, negatives = running.after(groups.known, groups.owners).T
 
-    time = ragged.take(table.time, view.order)
-    earlier = ragged.count_up_to(time, view.counts, view.sorted(schedule.new.time) - 1, view.owners)
-    awaited = earlier - view.known
+    time = ragged.take(table.time, groups.order)
+    earlier = ragged.count_up_to(
+        time, groups.counts, groups.sorted(schedule.new.time) - 1, groups.owners
+    )
+    awaited = earlier - groups.known
     is_due = (awaited > 0) & (rows + awaited >= rows_to_warm_up(values.shape[1] - 1))
-    mean = total / np.where(is_due & (weight > 0) & view.sorted(warming), weight, np.nan)
+    mean = total / np.where(is_due & (weight > 0) & groups.sorted(warming), weight, np.nan)
     signed = np.where(usable[:, None], np.column_stack([target, -target]), np.nan)
     first, second = _two_largest(sums[:, 4:], Ragged(signed, counts))
-    mean = _without_outlier(mean, *(own.after(view.known, view.owners) for own in (first, second)))
+    mean = _without_outlier(
+        mean, *(own.after(groups.known, groups.owners) for own in (first, second))
+    )
     found = loss.clip_to_domain(mean, mean, rows), awaited + 1.0, np.where(negatives, -np.inf, 0)
     after = np.hstack([running.last, first.last, second.last])
-    return after, Interim._make(map(view.unsorted, found))
+    return after, Interim._make(map(groups.unsorted, found))
 
 
 def _two_largest(before: Reals, new: Ragged[Reals]) -> tuple[Running, Running]:

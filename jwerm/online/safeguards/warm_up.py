@@ -1,6 +1,6 @@
 """Small facts about each series' past: whether it has warmed up, and its extremes."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.screen.screen import NEVER
 
 T = TypeVar("T")
+Count = TypeVar("Count", int, Integers)
 
 
-def rows_to_warm_up(features: Any) -> Any:
-    """The complete rows that a fit must hold before it is scored."""
-    return np.maximum(FIRST_ROWS, 2 * features + 1)
+def rows_to_warm_up(features: Count) -> Count:
+    """Give the complete rows that a fit must hold before it is scored."""
+    return cast(Count, np.maximum(FIRST_ROWS, 2 * features + 1))
 
 
 class WarmUp(NamedTuple):
@@ -35,7 +36,7 @@ class WarmUp(NamedTuple):
         return cls(np.full(series, NEVER), np.zeros(series, np.int64), first, first != 0)
 
     def after(self, new: Ragged[Reals], passed: Integers) -> "WarmUp":
-        """Having seen these rows, which follow ``passed`` others."""
+        """Take these rows, which follow ``passed`` others."""
         cold = self.rows == NEVER
         if not new.counts[cold].any():
             return self
@@ -56,7 +57,7 @@ class WarmUp(NamedTuple):
 def newest(
     before: T, new: Ragged[T], valid: Flags, known: Integers, series: Integers
 ) -> tuple[T, T]:
-    """Each series' newest valid row after the new ones; and each query's, after those known."""
+    """Find each series' newest valid row, and the newest that each query knows."""
     rows = ragged.concatenate(new.rows, before)
     latest, starts = np.append(ragged.latest(valid, new.counts), -1), ragged.starts(new.counts)
 
@@ -80,7 +81,7 @@ class Extremes(NamedTuple):
     def step(
         self, targets: Ragged[Reals], known: Integers, models: Integers
     ) -> tuple["Extremes", "Extremes"]:
-        """After the new targets; and for each query, after those known."""
+        """Take the new targets. Also give the extremes of those that each query knows."""
         least, largest = (
             Running.of(extreme, before, targets)
             for extreme, before in zip((np.fmin, np.fmax), self, strict=True)

@@ -12,9 +12,9 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.common.ragged import Ragged, Running
+from jwerm.online.schedule import IndexedRows
 from jwerm.online.screen.outliers import FENCE, FIRST_ROWS, OutlierFlags, Outliers, judge, safe
 from jwerm.online.screen.ranges import Range, extent
-from jwerm.online.timeline import IndexedRows
 
 
 class Members(NamedTuple):
@@ -32,7 +32,7 @@ class Members(NamedTuple):
         return cls(Range(unknown, unknown), rows, Range(reach, reach + 1), Outliers.none())
 
     def judging(self, rows: IndexedRows, cells: Reals, flags: OutlierFlags) -> "Members":
-        """Set aside more of the pooled model's rows, in its ``rulings``."""
+        """Set aside more of the pooled model's rows, in its ``flags``."""
         at = np.flatnonzero(~np.isnan(cells[:, -1]) & ~flags.set_aside)
         order, counts = ragged.grouped(rows.series[at], len(self.rows))
         at = at[order]
@@ -63,7 +63,7 @@ class Members(NamedTuple):
         return after._replace(reach=reach, outliers=path.outliers_after(np.inf))
 
     def _distances(self, cells: Ragged[Reals], time: Integers) -> Reals:
-        """Of the outliers from their series' earlier times, if those have rows enough; else 0."""
+        """Measure outliers from their series' earlier times, if those are enough. Others get 0."""
         series = ragged.owners(cells.counts)
         earlier = ragged.count_up_to(time, cells.counts, time - 1, series)
         ends = zip((np.fmin, np.fmax), self.ranges, strict=True)

@@ -70,7 +70,7 @@ def judge(
     flags: OutlierFlags,
     codes: Codes,
 ) -> Path:
-    """Fill in one model's rulings."""
+    """Fill in one model's flags."""
     path = Range(*(np.tile(end, (len(cells) + 1, 1)) for end in before))
     opens, ends = time.searchsorted(time), time.searchsorted(time, side="right")
     start, size, waiting = 0, 256, {0: outliers}
@@ -112,7 +112,7 @@ def pulled_in(features: Reals, known: Integers, path: Path, codes: Codes) -> tup
 def _judge_time(
     before: Range, outliers: Outliers, cells: Reals, flags: OutlierFlags, is_code: Flags
 ) -> tuple[Range, Outliers]:
-    """Fill in the rulings of the rows of one time, some of which have an outlier."""
+    """Fill in the flags of the rows of one time, some of which have an outlier."""
     cells = np.where(is_code, np.nan, cells)
     distance = before.distance(cells)
     is_far, earlier = distance > FENCE, _distances(outliers, before)

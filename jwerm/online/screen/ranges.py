@@ -27,11 +27,11 @@ class Range(NamedTuple):
         return np.where(self.has_moved, self.high - self.low, unmoved)
 
     def distance(self, values: Reals) -> Reals:
-        """How many widths outside it the values lie."""
+        """Say how many widths outside it the values lie."""
         return np.maximum(self.low - values, values - self.high) / self.width
 
     def holding(self, values: Reals) -> "Range":
-        """Grown to hold some rows, whose NaN are passed over."""
+        """Grow it to hold some rows, whose NaN are passed over."""
         low, high = (end.reduce(values, initial=np.nan) for end in (np.fmin, np.fmax))
         return Range(np.fmin(self.low, low), np.fmax(self.high, high))
 
@@ -45,7 +45,7 @@ class Range(NamedTuple):
 
 
 def extent(values: Reals, counts: Integers) -> Range:
-    """The range of each model's rows, or NaN."""
+    """Give the range of each model's rows, or NaN."""
     low, high = np.full((2, len(counts), values.shape[1]), np.nan)
     if (used := counts > 0).any():
         by_column, starts = np.ascontiguousarray(values.T), ragged.starts(counts)[used]

@@ -21,6 +21,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.data.missing import looks_like_code
 from jwerm.data.rows import Schema
 from jwerm.models.learner import Queries
+from jwerm.online.schedule import IndexedRows
 from jwerm.online.screen.members import Members
 from jwerm.online.screen.outliers import (
     FIRST_ROWS,
@@ -34,7 +35,6 @@ from jwerm.online.screen.outliers import (
 )
 from jwerm.online.screen.ranges import Range, extent
 from jwerm.online.screen.sentinels import FEW_VALUES, Sentinels
-from jwerm.online.timeline import IndexedRows
 
 NEVER = 2**62
 
@@ -139,7 +139,7 @@ def screen(
 def screen_alone(state: ScreenState, rows: IndexedRows) -> tuple[ScreenState, ScreenedRows]:
     """Do the same for rows in their order of arrival, when none is to be predicted."""
     order, counts = ragged.grouped(rows.series, len(state.judged))
-    queries = Queries(rows.values[:0, :-1], rows.series[:0], 0 * counts)
+    queries = Queries(rows.values[:0, :-1], rows.series[:0], np.zeros_like(counts))
     return screen(state, Ragged(ragged.select(rows, order), counts), queries)
 
 
@@ -155,7 +155,7 @@ def _started(state: ScreenState, rows: Ragged[IndexedRows]) -> ScreenState:
     at = np.flatnonzero(is_complete(cells) & (state.started == NEVER)[models])
     counts, time = np.bincount(models[at], minlength=len(rows.counts)), rows.rows.time[at]
     closes = ragged.closes(time, counts)
-    times = ragged.tally(np.roll(closes, 1), counts, 0 * counts)
+    times = ragged.tally(np.roll(closes, 1), counts, np.zeros_like(counts))
     enough = closes & (ragged.counted_from(1, counts) >= FIRST_ROWS) & (times >= FIRST_TIMES)
     last = np.flatnonzero(enough)[np.unique_all(models[at[enough]]).indices]
     if not last.size:
@@ -196,7 +196,7 @@ def _first_range(cells: Reals, time: Integers, counts: Integers) -> Range:
 
 
 def _least_that_recurs(values: Reals, counts: Integers) -> Reals:
-    """The third least value of each model, in each column. The values are overwritten."""
+    """Give the third least value of each model, in each column. The values are overwritten."""
     starts, (rows, columns) = ragged.starts(counts), np.indices(values.shape, sparse=True)
     for _ in range(RECURRENCES - 1):
         is_least = values == np.minimum.reduceat(values, starts).repeat(counts, axis=0)

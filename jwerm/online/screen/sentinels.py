@@ -21,8 +21,8 @@ from jwerm.common.ragged import Ragged
 from jwerm.data.missing import CODES, UNMISTAKABLE, looks_like_code, spelt
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
+from jwerm.online.schedule import IndexedRows
 from jwerm.online.screen.ranges import Range
-from jwerm.online.timeline import IndexedRows
 
 APART = 1.5
 """A code lies so many times as far from zero as the other values on its side."""
@@ -113,7 +113,9 @@ class Sentinels(NamedTuple):
         farthest = np.where(value < 0, -others.low, others.high)
         is_clear = np.abs(value) >= CLEARLY_APART * farthest
         is_clear |= others.distance(value) >= CLEARLY_APART
-        found = ragged.concatenate(self.found, Found(0 * at + model, columns, value, is_clear))
+        found = ragged.concatenate(
+            self.found, Found(np.full_like(at, model), columns, value, is_clear)
+        )
         kinds = np.unique(np.column_stack([columns, value]), axis=0, return_index=True)[1]
         for cell in np.sort(kinds):
             same = (found.column == columns[cell]) & (found.value == value[cell])
@@ -146,7 +148,9 @@ class Sentinels(NamedTuple):
         if not len(doubted.model):
             return self
         others, starts = doubted.others.copy(), ragged.starts(new.counts)
-        for k, (model, column, value) in enumerate(zip(*doubted[:3], strict=True)):
+        for k, (model, column, value) in enumerate(
+            zip(doubted.model, doubted.column, doubted.value, strict=True)
+        ):
             own = new.rows.values[starts[model] : starts[model] + new.counts[model], column]
             if (own == value).all():
                 continue
