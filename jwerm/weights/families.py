@@ -1,18 +1,27 @@
 """The families of weights. The first three are Example 2.1 of Brock and Nagler."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TypeAlias, cast
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
-from jwerm.common.arrays import Array, Flags, is_traced, namespace, precision
+from jwerm.common.arguments import Length, Numbers
+from jwerm.common.arrays import is_traced, namespace, precision
 from jwerm.common.checks import parameter
 from jwerm.common.durations import Scale, Unit, read_lengths, scales_of
 from jwerm.errors import InputError
-from jwerm.weights.grid import Family
+from jwerm.weights.grid import ArrayT, Family
+from jwerm.weights.running import decayed_sums, window_sums
+
+Lengths: TypeAlias = Length | Sequence[Length] | ArrayLike
+"""One length, or a list of them in one unit."""
+ProfileFunction: TypeAlias = Callable[[Float[np.ndarray, " ages"]], ArrayLike]
+"""A function from ages to their weights, of shape (ages,) or (schemes, ages)."""
 
 
 class Window(Family):
@@ -27,25 +36,29 @@ class Window(Family):
     _leaves = ("size",)
     _static = ("unit", "scales")
 
-    def __init__(self, size: Any) -> None:
-        size, self.unit = read_lengths("size", size)
-        self.scales = scales_of(size, self.unit)
-        self.size = parameter(
-            "size",
-            size,
-            lambda s: (s <= 2**40) & ((self.unit is Unit.TIME) | ((s >= 1) & (s == np.floor(s)))),
-            "a whole number of rows from 1 to 2**40 (Expanding() keeps all rows)",
-        )
+    def __init__(self, size: Lengths) -> None:
+        sizes, self.unit = read_lengths("size", size)
+        self.scales = scales_of(sizes, self.unit)
+
+        def is_valid(sizes: np.ndarray) -> np.ndarray:
+            is_whole = (sizes >= 1) & (sizes == np.floor(sizes))
+            return (sizes <= 2**40) & (is_whole | (self.unit is Unit.TIME))
+
+        remedy = "a whole number of rows from 1 to 2**40 (Expanding() keeps all rows)"
+        self.size: Float[np.ndarray, " schemes"] = parameter("size", sizes, is_valid, remedy)
 
     @property
     def families(self) -> tuple[Family, ...]:
         # Hours, days and months are measured apart, so each run of them is a family.
         if len(set(self.scales)) < 2:
             return (self,)
-        runs, start = [], 0
-        for scales in (tuple(run) for _, run in groupby(self.scales)):
-            sizes, start = self.size[start : start + len(scales)], start + len(scales)
-            runs.append(self._unflatten((self.unit, scales), [sizes]))
+        runs = []
+        start = 0
+        for _, run in groupby(self.scales):
+            scales = tuple(run)
+            stop = start + len(scales)
+            runs.append(self._unflatten((self.unit, scales), [self.size[start:stop]]))
+            start = stop
         return tuple(runs)
 
     @property
@@ -53,17 +66,22 @@ class Window(Family):
         return self.scales[0] if self.scales else Scale.ELAPSED
 
     @property
-    def parameters(self) -> dict[str, Array]:
+    def parameters(self) -> dict[str, Float[np.ndarray, " schemes"]]:
         return {"size": self.size}
 
     @property
     def reach(self) -> float:
         return self.size.max()
 
-    def __call__(self, age: Array) -> Array:
-        return (age < self.size[:, None]).astype(age.dtype)
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
+        return cast(ArrayT, (age < self.size[:, None]).astype(age.dtype))
 
-    def _n_eff(self, n: int) -> Array:
+    def running_sums(
+        self, series: Float[ArrayT, "*batch rows"], age: Float[ArrayT, " rows"]
+    ) -> Float[Array, "*batch rows schemes"]:
+        return window_sums(series, self.size)
+
+    def _n_eff(self, n: int) -> Float[np.ndarray, " schemes"]:
         return namespace(self).minimum(self.size, n)
 
 
@@ -78,48 +96,60 @@ class Exponential(Family):
     """
 
     name = "exponential"
+    length_noun = "half-life"
     _leaves = ("_half_life", "_theta")
     _static = ("unit", "scales")
 
-    def __init__(self, half_life: Any = None, *, theta: Any = None) -> None:
+    def __init__(self, half_life: Lengths | None = None, *, theta: Numbers | None = None) -> None:
         if (half_life is None) == (theta is None):
             raise InputError("Exponential takes either half_life or theta; give exactly one.")
+        # Only the one that was given is a leaf, so that a gradient is with respect to it.
         self._half_life = self._theta = None
-        half_life, self.unit = read_lengths("half_life", half_life)
-        self.scales = scales_of(half_life, self.unit)
+        lengths, self.unit = read_lengths("half_life", half_life)
+        self.scales = scales_of(lengths, self.unit)
         if theta is None:
             remedy = "a positive number of rows (inf weights all rows equally)"
-            self._half_life = parameter("half_life", half_life, lambda h: h > 1e-300, remedy)
+            self._half_life = parameter("half_life", lengths, lambda h: h > 1e-300, remedy)
         else:
             remedy = "a finite rate of 0 or more"
             self._theta = parameter("theta", theta, lambda t: (t >= 0) & (t < 1e300), remedy)
 
     @property
-    def half_life(self) -> Array:
+    def half_life(self) -> Float[np.ndarray, " schemes"]:
+        """The age at which each scheme's weight halves."""
+        if self._half_life is not None:
+            return self._half_life
         with np.errstate(divide="ignore", over="ignore"):
-            return self._half_life if self._theta is None else math.log(2) / self._theta
+            return math.log(2) / self.theta
 
     @property
-    def theta(self) -> Array:
-        return self._theta if self._half_life is None else math.log(2) / self._half_life
+    def theta(self) -> Float[np.ndarray, " schemes"]:
+        """Each scheme's rate of decay for a unit of age."""
+        return math.log(2) / self.half_life if self._theta is None else self._theta
 
     @property
-    def parameters(self) -> dict[str, Array]:
-        both = [("half_life", self.half_life), ("theta", self.theta)]
-        return dict(both if self._theta is None else reversed(both))
+    def parameters(self) -> dict[str, Float[np.ndarray, " schemes"]]:
+        if self._theta is None:
+            return {"half_life": self.half_life, "theta": self.theta}
+        return {"theta": self.theta, "half_life": self.half_life}
 
     @property
-    def rate(self) -> Array:
+    def rate(self) -> Float[np.ndarray, " schemes"]:
         return self.theta
 
     @property
-    def forgets_nothing(self) -> Flags:
+    def forgets_nothing(self) -> Bool[np.ndarray, " schemes"]:
         return self.theta == 0
 
-    def __call__(self, age: Array) -> Array:
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         return namespace(self, age).exp(-self.theta[:, None] * age)
 
-    def _n_eff(self, n: int) -> Array:
+    def running_sums(
+        self, series: Float[ArrayT, "*batch rows"], age: Float[ArrayT, " rows"]
+    ) -> Float[Array, "*batch rows schemes"]:
+        return decayed_sums(series, self.rate)
+
+    def _n_eff(self, n: int) -> Float[np.ndarray, " schemes"]:
         xp = namespace(self)
         half = xp.maximum(self.theta, 1e-15) / 2
         return xp.tanh(n * half) / xp.tanh(half)
@@ -131,13 +161,18 @@ class Expanding(Family):
     name = "expanding"
 
     @property
-    def forgets_nothing(self) -> Flags:
+    def forgets_nothing(self) -> Bool[np.ndarray, " schemes"]:
         return np.ones(1, dtype=bool)
 
-    def __call__(self, age: Array) -> Array:
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         return namespace(age).ones_like(age)[None, :]
 
-    def _n_eff(self, n: int) -> Array:
+    def running_sums(
+        self, series: Float[ArrayT, "*batch rows"], age: Float[ArrayT, " rows"]
+    ) -> Float[Array, "*batch rows schemes"]:
+        return decayed_sums(series, self.rate)
+
+    def _n_eff(self, n: int) -> Float[np.ndarray, " schemes"]:
         return np.array([float(n)])
 
 
@@ -145,51 +180,63 @@ class Brown(Family):
     """Brown's double smoothing, ``(2 - theta * (age + 1)) * (1 - theta) ** age``.
 
     The weights cancel a linear drift, and to do so turn negative past age ``2 / theta - 1``.
+
+    Args:
+        theta: The smoothing constant, strictly between 0 and 1, or a list of them.
     """
 
     name = "brown"
     _leaves = ("theta",)
 
-    def __init__(self, theta: Any) -> None:
-        self.theta = parameter(
+    def __init__(self, theta: Numbers) -> None:
+        self.theta: Float[np.ndarray, " schemes"] = parameter(
             "theta", theta, lambda t: (t > 0) & (t < 1), "a number strictly between 0 and 1"
         )
 
     @property
-    def parameters(self) -> dict[str, Array]:
+    def parameters(self) -> dict[str, Float[np.ndarray, " schemes"]]:
         return {"theta": self.theta}
 
     @property
-    def rate(self) -> Array:
+    def rate(self) -> Float[np.ndarray, " schemes"]:
         return -namespace(self).log1p(-self.theta)
 
     @property
-    def tilt(self) -> Array:
+    def tilt(self) -> Float[np.ndarray, " schemes"]:
         """Scaled to 1 at age 0, the weights are ``(1 - tilt * age) * (1 - theta) ** age``."""
         return self.theta / (2 - self.theta)
 
-    def __call__(self, age: Array) -> Array:
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         xp = namespace(self, age)
         return (1 - self.tilt[:, None] * age) * xp.exp(-self.rate[:, None] * age)
 
+    def running_sums(
+        self, series: Float[ArrayT, "*batch rows"], age: Float[ArrayT, " rows"]
+    ) -> Float[Array, "*batch rows schemes"]:
+        return decayed_sums(series, self.rate, self.tilt)
+
 
 class PowerLaw(Family):
-    """Weights ``(1 + age) ** -exponent``: a long tail in which no row is ever quite forgotten."""
+    """Weights ``(1 + age) ** -exponent``: a long tail in which no row is ever quite forgotten.
+
+    Args:
+        exponent: A number of 0 or more, or a list of them. 0 weights all rows equally.
+    """
 
     name = "power law"
     _leaves = ("exponent",)
 
-    def __init__(self, exponent: Any) -> None:
-        self.exponent = parameter(
+    def __init__(self, exponent: Numbers) -> None:
+        self.exponent: Float[np.ndarray, " schemes"] = parameter(
             "exponent", exponent, lambda a: (a >= 0) & (a < np.inf), "a finite number of 0 or more"
         )
 
     @property
-    def parameters(self) -> dict[str, Array]:
+    def parameters(self) -> dict[str, Float[np.ndarray, " schemes"]]:
         return {"exponent": self.exponent}
 
-    def __call__(self, age: Array) -> Array:
-        return (1 + age) ** -self.exponent[:, None]
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
+        return cast(ArrayT, (1 + age) ** -self.exponent[:, None])
 
 
 class Profile(Family):
@@ -210,9 +257,9 @@ class Profile(Family):
     _leaves = ("table",)
     _static = ("function",)
 
-    def __init__(self, weights: Any | Callable[[Array], Array]) -> None:
-        self.function = weights if callable(weights) else None
-        self.table: Array = None
+    def __init__(self, weights: ArrayLike | ProfileFunction) -> None:
+        self.function = cast(ProfileFunction, weights) if callable(weights) else None
+        self.table: Float[np.ndarray | Array, "schemes ages"] | None = None
         if self.function is not None:
             try:
                 self(np.arange(2.0))
@@ -243,23 +290,30 @@ class Profile(Family):
     def __repr__(self) -> str:
         return f"Profile({self.function or self.table!r})"
 
-    def __call__(self, age: Array) -> Array:
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         xp = namespace(self, age)
         if self.function is None:
             padded = xp.pad(self.table, ((0, 0), (0, 1)))
             return padded[:, xp.minimum(age, self.reach).astype(int)]
-        with precision(age):
-            values = self.function(age)
-        values = jnp.atleast_2d(values) if is_traced(values) else _checked_profiles(values, age)
-        if values.shape[1:] != age.shape:
+        ages = cast(np.ndarray, age)
+        with precision(ages):
+            given = self.function(ages)
+        if is_traced(given):
+            values = jnp.atleast_2d(cast(Array, given))
+        else:
+            values = _checked_profiles(given, ages)
+        if values.shape[1:] != ages.shape:
             raise InputError(
-                f"The profile function gave shape {values.shape[1:]} for {len(age)} ages; "
+                f"The profile function gave shape {values.shape[1:]} for {len(ages)} ages; "
                 "return one weight for each age."
             )
-        return values
+        return cast(ArrayT, values)
 
 
-def _checked_profiles(weights: Any, age: Array = None) -> Array:
+def _checked_profiles(
+    weights: object, age: Float[np.ndarray, " ages"] | None = None
+) -> Float[np.ndarray, "schemes ages"]:
+    """Check a table of weights, or what a function gave at these ages."""
     table = np.atleast_2d(np.asarray(weights, dtype=object if age is None else None))
     remedy = "give one number for each age, or a 2-D array with one such profile a row"
     try:
@@ -267,7 +321,7 @@ def _checked_profiles(weights: Any, age: Array = None) -> Array:
     except (TypeError, ValueError):
         raise InputError(f"The profile is {weights!r:.60}; {remedy}.") from None
     if table.ndim > 2 or not table.size:
-        raise InputError(f"The profile has shape {np.shape(weights)}; {remedy}.")
+        raise InputError(f"The profile has shape {np.asarray(weights).shape}; {remedy}.")
     if len(bad := np.argwhere(~np.isfinite(table))):
         scheme, at = bad[0]
         raise InputError(

@@ -1,15 +1,21 @@
 """What all grids of weighting schemes can do, and how they are joined."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from collections.abc import Hashable, Iterable
+from typing import ClassVar, Self, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
-from jwerm.common.arrays import Array, Flags, namespace
+from jwerm.common.arrays import namespace
 from jwerm.common.checks import count
 from jwerm.common.durations import Duration, Scale, Unit, require_not_too_short, spelt
 from jwerm.errors import InputError
+from jwerm.weights.running import convolved_sums
+
+ArrayT = TypeVar("ArrayT", np.ndarray, Array)
+"""A NumPy array in an eager call, and a JAX array under ``jit``, ``vmap`` or ``grad``."""
 
 _AGES_AT_ONCE = 1 << 14
 
@@ -18,7 +24,8 @@ class Weights(ABC):
     """A grid of weighting schemes. Join grids with ``+``.
 
     A grid is a pytree whose leaves are its parameters, so it can be an argument of ``jit`` or
-    ``grad``, and new values do not recompile.
+    ``grad``, and new values do not recompile. The parameters are NumPy arrays in float64. Inside
+    such a transformation they are JAX's tracers, and so is whatever is computed from them.
     """
 
     _leaves: ClassVar[tuple[str, ...]] = ()
@@ -27,12 +34,14 @@ class Weights(ABC):
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
-    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+    def _flatten(self) -> tuple[list[object], tuple[Hashable, ...]]:
         fields = vars(self)
-        return [fields[name] for name in self._leaves], tuple(fields[n] for n in self._static)
+        leaves = [fields[name] for name in self._leaves]
+        static = tuple(fields[name] for name in self._static)
+        return leaves, static
 
     @classmethod
-    def _unflatten(cls, static: tuple[Any, ...], leaves: Any) -> Self:
+    def _unflatten(cls, static: tuple[Hashable, ...], leaves: Iterable[object]) -> Self:
         # JAX rebuilds grids from tracers, gradients and placeholders, none of which can be checked.
         grid = object.__new__(cls)
         vars(grid).update(zip((*cls._leaves, *cls._static), (*leaves, *static), strict=True))
@@ -47,10 +56,12 @@ class Weights(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def __call__(self, age: Array) -> Array:
-        """Weights of shape (schemes, ages), not normalised. Age 0 is the newest row.
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
+        """Give each scheme's weights, not normalised.
 
-        Where the parameter is a duration, ages are in seconds.
+        Args:
+            age: The ages to weight, of which 0 is the newest row's. Where the parameter is a
+                duration, they are in seconds.
         """
 
     def __add__(self, other: "Weights") -> "Grid":
@@ -58,8 +69,11 @@ class Weights(ABC):
             return NotImplemented
         return Grid(*self.families, *other.families)
 
-    def matrix(self, n: int) -> Array:
-        """The weights of ``n`` rows, shape (schemes, n), oldest row first, each summing to 1.
+    def matrix(self, n: int) -> Float[np.ndarray, "schemes n"]:
+        """Give each scheme's weights of a history, oldest row first, scaled to sum to 1.
+
+        Args:
+            n: The number of rows in the history.
 
         Example:
             >>> from jwerm import Expanding, Window
@@ -71,8 +85,11 @@ class Weights(ABC):
         total = weights.sum(axis=1, keepdims=True)
         return weights / namespace(weights).where(total > 0, total, np.nan)
 
-    def n_eff(self, n: int) -> Array:
-        """How many equally weighted rows each scheme is worth: ``sum(w)**2 / sum(w**2)``.
+    def n_eff(self, n: int) -> Float[np.ndarray, " schemes"]:
+        """Count how many equally weighted rows each scheme is worth: ``sum(w)**2 / sum(w**2)``.
+
+        Args:
+            n: The number of rows in the history.
 
         Example:
             >>> from jwerm import Exponential
@@ -85,15 +102,23 @@ class Weights(ABC):
 
 
 class Family(Weights):
-    """Schemes of one shape that differ in a parameter."""
+    """Schemes of one shape that differ in a parameter.
+
+    Attributes:
+        name: The family's name in tables of schemes.
+        length_noun: What a message calls one of its lengths.
+        unit: What its ages count.
+        scales: The scale in which each of its durations was given.
+    """
 
     name: ClassVar[str]
+    length_noun: ClassVar[str] = "window"
     unit: Unit = Unit.ROWS
-    scales: tuple[Scale, ...] = ()  # Those in which its durations were given.
+    scales: tuple[Scale, ...] = ()
 
     @property
     def scale(self) -> Scale:
-        """What its ages are measured on, if they are in time."""
+        """The scale on which its ages are measured, if they are in time."""
         return Scale.ELAPSED
 
     @property
@@ -107,8 +132,8 @@ class Family(Weights):
         return (self,)
 
     @property
-    def parameters(self) -> dict[str, Array]:
-        """Each scheme's parameters by name, the one that defines it first."""
+    def parameters(self) -> dict[str, Float[np.ndarray, " schemes"]]:
+        """The schemes' parameters by name. The one that defines them comes first."""
         return {}
 
     @property
@@ -117,39 +142,52 @@ class Family(Weights):
         return np.inf
 
     @property
-    def rate(self) -> Array:
-        """Of each scheme's decay, for a unit of age; 0 if it has none."""
+    def rate(self) -> Float[np.ndarray, " schemes"]:
+        """Each scheme's rate of decay for a unit of age, which is 0 if it does not decay."""
         return np.zeros(len(self))
 
     @property
-    def forgets_nothing(self) -> Flags:
-        """Which schemes are full history by definition."""
+    def forgets_nothing(self) -> Bool[np.ndarray, " schemes"]:
+        """Whether each scheme is full history by definition."""
         return np.zeros(len(self), dtype=bool)
+
+    def running_sums(
+        self, series: Float[ArrayT, "*batch rows"], age: Float[ArrayT, " rows"]
+    ) -> Float[Array, "*batch rows schemes"]:
+        """Sum a series under each scheme's weights, as they stood at every row.
+
+        Args:
+            series: The values to sum, with the oldest row first.
+            age: The ages 0 to ``rows - 1``, in the precision of ``series``.
+        """
+        reached = int(min(len(age), self.reach))
+        return convolved_sums(series, self(age[:reached]))
 
     def __len__(self) -> int:
         return next((np.shape(v)[-1] for v in self.parameters.values()), 1)
 
     def __repr__(self) -> str:
-        given = list(self.parameters.items())[:1]
+        if not self.parameters:
+            return f"{type(self).__name__}()"
+        name, values = next(iter(self.parameters.items()))
         if self.unit is not Unit.ROWS:
-            lengths = [spelt(x, self.unit) if x < np.inf else np.inf for x in self.lengths]
-            given = [(name, lengths) for name, _ in given]
-        arguments = "".join(
-            f"{k}={v.tolist() if isinstance(v, np.ndarray) else v}" for k, v in given
-        )
-        return f"{type(self).__name__}({arguments})"
+            shown = [spelt(x, self.unit) if x < np.inf else np.inf for x in self.lengths]
+        else:
+            shown = values.tolist() if isinstance(values, np.ndarray) else values
+        return f"{type(self).__name__}({name}={shown})"
 
-    def _n_eff(self, n: int) -> Array:
+    def _n_eff(self, n: int) -> Float[np.ndarray, " schemes"]:
         xp = namespace(self)
         total = squares = 0.0
         for start in range(0, int(min(n, self.reach)), _AGES_AT_ONCE):
             weights = self(xp.arange(start, min(start + _AGES_AT_ONCE, n), dtype=float))
-            total, squares = total + weights.sum(axis=1), squares + (weights**2).sum(axis=1)
+            total = total + weights.sum(axis=1)
+            squares = squares + (weights**2).sum(axis=1)
         return total**2 / xp.where(squares > 0, squares, np.nan)
 
 
 class Grid(Weights):
-    """Several families, one after another. Made by ``+``."""
+    """Several families, one after another, as ``+`` joins them."""
 
     _leaves = ("_families",)
 
@@ -163,14 +201,14 @@ class Grid(Weights):
     def __len__(self) -> int:
         return sum(map(len, self._families))
 
-    def __call__(self, age: Array) -> Array:
+    def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         return namespace(self, age).concatenate([family(age) for family in self._families])
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self._families))
 
 
-def require_weights(weights: Any) -> Weights:
+def require_weights(weights: object) -> Weights:
     """Refuse anything but a grid."""
     if not isinstance(weights, Weights):
         raise InputError(
@@ -181,20 +219,24 @@ def require_weights(weights: Any) -> Weights:
 
 
 def counts_time(weights: Weights) -> bool:
+    """Tell whether any scheme's length is a duration."""
     return any(family.unit is Unit.TIME for family in weights.families)
 
 
 def require_long_enough(weights: Weights, spacing_seconds: float) -> None:
     """Refuse durations far below the time between rows. The longest must come nearer to it."""
-    lengths = [
-        (length, "A half-life" if "half_life" in family.parameters else "A window")
+    durations = [
+        (length, f"A {family.length_noun}")
         for family in weights.families
         if family.unit is Unit.TIME
         for length in family.lengths
     ]
-    if lengths:
-        for (length, name), factor in (min(lengths), 100), (max(lengths), 10):
-            require_not_too_short(name, length, spacing_seconds, factor)
+    if not durations:
+        return
+    shortest, name = min(durations)
+    require_not_too_short(name, shortest, spacing_seconds, factor=100)
+    longest, name = max(durations)
+    require_not_too_short(name, longest, spacing_seconds, factor=10)
 
 
 def require_rows(weights: Weights, purpose: str) -> None:
