@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jwerm.common.arrays import Reals
 from jwerm.common.checks import at_least, count, not_negative, number, numbers, positive
@@ -28,19 +29,34 @@ class Hypotheses(ABC):
     alpha: float = 0.0
 
     @abstractmethod
-    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
-        """A bound on log N_inf: how many balls of this radius, in the sup-norm, cover the class."""
+    def log_covering(self, epsilon: ArrayLike, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
+        """Bound log N_inf, the logarithm of how many balls in the sup-norm cover the class.
 
-    def approximation(self, norm: Any) -> Reals:
-        """A bound on the sup-norm distance from the best predictor to the class."""
+        Args:
+            epsilon: The radius of the balls, for all the norms or for each.
+            norm: The norms of the weights.
+        """
+
+    def approximation(self, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
+        """Bound the sup-norm distance from the best predictor to the class.
+
+        Args:
+            norm: The norms of the weights.
+        """
         return np.zeros(np.shape(norm))
 
-    def c_inf(self, norm: Any) -> Reals:
-        """C_inf of (A3): the least ratio of an L2 distance to a sup-norm distance. 0 is valid."""
+    def c_inf(self, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
+        """Give C_inf of (A3): the least ratio of an L2 distance to a sup-norm distance, or 0.
+
+        Args:
+            norm: The norms of the weights.
+        """
         return np.zeros(np.shape(norm))
 
-    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
-        """Section 5's expression for the learning error."""
+    def _order(
+        self, norm: Float[np.ndarray, " schemes"], n: int, m_beta: int
+    ) -> Float[np.ndarray, " schemes"]:
+        """Evaluate section 5's expression for the learning error."""
         raise InputError(
             f"Section 5 has no expression for {type(self).__name__}; call "
             "learning_error(smallest_rate(setting))."
@@ -51,9 +67,10 @@ class LinearClass(Hypotheses):
     """Linear functions of features whose norm is 1 at most (Example 4.1 and section 5.1).
 
     Args:
-        features: How many, p.
-        smallest, largest: Bounds on the eigenvalues of ``E[z z']`` under every row's law. The
-            defaults always hold if the features keep their law, and give ``C_inf = 0``.
+        features: The number of features, p.
+        smallest: A lower bound on the eigenvalues of ``E[z z']`` under every row's law. The default
+            always holds, and gives ``C_inf = 0``.
+        largest: An upper bound on those eigenvalues. Leave it out if the features keep their law.
         radius: The largest norm of the coefficients.
     """
 
@@ -80,29 +97,39 @@ class LinearClass(Hypotheses):
             self.c_p = math.sqrt(largest / self.smallest)
 
     @staticmethod
-    def from_moments(moments: Any, radius: float = 1) -> "LinearClass":
-        """From ``E[z z']`` under each law, shape (laws, p, p). It covers their weighted means."""
-        remedy = "finite, symmetric, positive definite matrices, of shape (laws, p, p)"
-        moments = numbers("moments", moments, np.isfinite, remedy, ndim=3)
-        mirrored = moments.swapaxes(1, 2)
-        if moments.shape != mirrored.shape or not np.allclose(moments, mirrored):
-            raise InputError(f"moments, of shape {moments.shape}, is not symmetric; give {remedy}.")
-        values = np.linalg.eigvalsh(moments)
-        if values.min() <= 0 or values.sum(axis=1).max() > 1 + 1e-9:
-            raise InputError(
-                f"moments has an eigenvalue of {values.min():g} and a trace of "
-                f"{values.sum(axis=1).max():g}; drop redundant features, and scale the rest to a "
-                "norm of 1 at most."
-            )
-        return LinearClass(moments.shape[1], values.min(), values.max(), radius)
+    def from_moments(moments: ArrayLike, radius: float = 1) -> "LinearClass":
+        """Take the bounds on the eigenvalues from the features' second moments.
 
-    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
+        The class also holds for every weighted mean of the laws.
+
+        Args:
+            moments: ``E[z z']`` under each law, of shape (laws, p, p).
+            radius: The largest norm of the coefficients.
+        """
+        remedy = "finite, symmetric, positive definite matrices, of shape (laws, p, p)"
+        matrices = numbers("moments", moments, np.isfinite, remedy, ndim=3)
+        if matrices.shape != matrices.mT.shape or not np.allclose(matrices, matrices.mT):
+            raise InputError(
+                f"moments, of shape {matrices.shape}, is not symmetric; give {remedy}."
+            )
+        values = np.linalg.eigvalsh(matrices)
+        trace = values.sum(axis=1).max()
+        if values.min() <= 0 or trace > 1 + 1e-9:
+            raise InputError(
+                f"moments has an eigenvalue of {values.min():g} and a trace of {trace:g}; drop "
+                "redundant features, and scale the rest to a norm of 1 at most."
+            )
+        return LinearClass(matrices.shape[1], values.min(), values.max(), radius)
+
+    def log_covering(self, epsilon: ArrayLike, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         return _log_ball(self.radius, epsilon) * np.full(np.shape(norm), self.features)
 
-    def c_inf(self, norm: Any) -> Reals:
+    def c_inf(self, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         return np.full(np.shape(norm), math.sqrt(self.smallest))
 
-    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+    def _order(
+        self, norm: Float[np.ndarray, " schemes"], n: int, m_beta: int
+    ) -> Float[np.ndarray, " schemes"]:
         if self.smallest == 0:
             raise InputError(
                 "Section 5.1 divides by C_inf, which is 0; give LinearClass smallest=."
@@ -112,10 +139,14 @@ class LinearClass(Hypotheses):
 
 
 class ScalarClass(LinearClass):
-    """Constants no larger than ``radius``, for which ``C_P = C_inf = 1`` (Example 4.1)."""
+    """Constant predictors, for which ``C_P = C_inf = 1`` (Example 4.1).
+
+    Args:
+        radius: The largest size of the constant.
+    """
 
     def __init__(self, radius: float = 1) -> None:
-        super().__init__(1, 1, 1, radius)
+        super().__init__(features=1, smallest=1, largest=1, radius=radius)
 
 
 class StepClass(Hypotheses):
@@ -132,22 +163,28 @@ class StepClass(Hypotheses):
         self.slope = not_negative("slope", slope)
         self.radius = positive("radius", radius)
 
-    def size(self, norm: Any) -> Reals:
-        """How many cells: ``ceil(norm ** (-2 / 3))``, up to the limit of ``Basis``."""
+    def size(self, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
+        """Count the cells: ``ceil(norm ** (-2 / 3))``, up to the limit of ``Basis``.
+
+        Args:
+            norm: The norms of the weights.
+        """
         unit = Ranges(np.zeros(1), np.ones(1), np.zeros(1))
         cells = Basis("step").sizes(np.ravel(norm) ** -2.0, unit)
         return cells.astype(np.float64).reshape(np.shape(norm))
 
-    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
+    def log_covering(self, epsilon: ArrayLike, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         return self.size(norm) * _log_ball(self.radius, epsilon)
 
-    def approximation(self, norm: Any) -> Reals:
+    def approximation(self, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         return self.slope / self.size(norm)
 
-    def c_inf(self, norm: Any) -> Reals:
+    def c_inf(self, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         return self.size(norm) ** -0.5
 
-    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+    def _order(
+        self, norm: Float[np.ndarray, " schemes"], n: int, m_beta: int
+    ) -> Float[np.ndarray, " schemes"]:
         return norm ** (4 / 3) * math.log(n) + (norm * m_beta * math.log(n)) ** 2
 
 
@@ -158,7 +195,7 @@ class NetworkClass(Hypotheses):
     taken as 1 here. So K_w and the rate are themselves orders, and not just the final bounds.
 
     Args:
-        features: How many, d.
+        features: The number of features, d.
         model: An ``MLP`` of one size, which gives the smoothness, size rule and parameter bound.
     """
 
@@ -172,25 +209,33 @@ class NetworkClass(Hypotheses):
         if "auto" in model.width + model.depth:
             self.alpha = 2 * self.features / (2 * model.smoothness + self.features)
 
-    def size(self, norm: Any) -> tuple[Reals, Reals]:
-        """The widths and the depths."""
+    def size(
+        self, norm: ArrayLike
+    ) -> tuple[Float[np.ndarray, "*norms"], Float[np.ndarray, "*norms"]]:
+        """Give the networks' widths and depths.
+
+        Args:
+            norm: The norms of the weights.
+        """
         given = self.model.settings()
         sized = self.model.sized(
             given["width"][:1], given["depth"][:1], np.ravel(norm) ** -2.0, self.features
         )
         return sized[:, 0].reshape(np.shape(norm)), sized[:, 1].reshape(np.shape(norm))
 
-    def log_covering(self, epsilon: Any, norm: Any) -> Reals:
+    def log_covering(self, epsilon: ArrayLike, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         width, depth = self.size(norm)
         bound = np.vectorize(self.model.limit, otypes=[float])(width)
         return (width * depth) ** 2 * np.maximum(np.log(width * bound / epsilon), 0)
 
-    def approximation(self, norm: Any) -> Reals:
+    def approximation(self, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         width, depth = self.size(norm)
         units = width * depth / np.sqrt(np.maximum(np.log(depth), 1))
         return units ** (-2 * self.model.smoothness / self.features)
 
-    def _order(self, norm: Reals, n: int, m_beta: int) -> Reals:
+    def _order(
+        self, norm: Float[np.ndarray, " schemes"], n: int, m_beta: int
+    ) -> Float[np.ndarray, " schemes"]:
         # Rounding a depth of 1 to 8 can cost a third; a limit that binds costs ever more.
         wanted = self.model.size_constant * norm ** (-self.alpha / 2)
         if not self.alpha or (np.prod(self.size(norm), axis=0) < wanted / 1.5).any():
@@ -203,6 +248,6 @@ class NetworkClass(Hypotheses):
         return norm ** (2 - self.alpha) * logs
 
 
-def _log_ball(radius: float, epsilon: Any) -> Reals:
-    """Lemma D.1 for each dimension, but never less than one ball."""
+def _log_ball(radius: float, epsilon: ArrayLike) -> Reals:
+    """Apply Lemma D.1 to one dimension, but never count less than one ball."""
     return np.maximum(np.log(3 * radius / np.asarray(epsilon)), 0)

@@ -4,9 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
+from jaxtyping import Float, Shaped
+from numpy.typing import ArrayLike
 
 from jwerm.common.arrays import Flags, Reals
 from jwerm.common.checks import at_least, count, number, numbers, positive
@@ -19,24 +21,33 @@ _LAGS_TRIED_IN_TURN = 1 << 20
 class Mixing(ABC):
     """Upper bounds on the beta- or rho-mixing coefficients of a process, by lag."""
 
-    def __call__(self, lags: Any) -> Reals:
+    def __call__(self, lags: ArrayLike) -> Float[np.ndarray, "*lags"]:
+        """Give the coefficients, which are 1 at lag 0 and at most 1 elsewhere.
+
+        Args:
+            lags: A lag of 0 or more, or an array of them.
+        """
         lags = numbers("lags", lags, at_least(0), "lags of 0 or more")
         return np.where(lags == 0, 1.0, np.minimum(self._at(np.maximum(lags, 1e-300)), 1))
 
     @abstractmethod
     def _at(self, lags: Reals) -> Reals:
-        """The coefficients at positive lags. They may pass 1."""
+        """Give the coefficients at positive lags. They may pass 1."""
 
     @abstractmethod
     def _sum(self) -> float:
-        """Of the coefficients at lags 1, 2, and so on without end."""
+        """Sum the coefficients at lags 1, 2, and so on without end."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in vars(self).items())})"
 
 
+MixingLike: TypeAlias = Mixing | Callable[[Reals], ArrayLike] | ArrayLike
+"""A profile, a function of an array of lags, or a table by lag that starts at lag 0."""
+
+
 class Independent(Mixing):
-    """No dependence: 0 at every lag but 0."""
+    """Rows that do not depend on each other: the coefficient is 0 at every lag but 0."""
 
     def _at(self, lags: Reals) -> Reals:
         return np.zeros_like(lags)
@@ -46,7 +57,12 @@ class Independent(Mixing):
 
 
 class Geometric(Mixing):
-    """``min(1, constant * ratio**lag)``."""
+    """Coefficients that fall as ``min(1, constant * ratio**lag)``.
+
+    Args:
+        ratio: The factor for each lag, of 0 or more and under 1.
+        constant: The positive factor in front.
+    """
 
     def __init__(self, ratio: float, constant: float = 1) -> None:
         remedy = "a number of 0 or more and under 1"
@@ -64,7 +80,13 @@ class Geometric(Mixing):
 
 
 class Polynomial(Mixing):
-    """``min(1, constant * (1 + lag / span) ** -exponent)``."""
+    """Coefficients that fall as ``min(1, constant * (1 + lag / span) ** -exponent)``.
+
+    Args:
+        exponent: The positive power. Their sum is finite only if it is above 1.
+        span: The number of lags over which the decay sets in.
+        constant: The positive factor in front.
+    """
 
     def __init__(self, exponent: float, span: float = 1, constant: float = 1) -> None:
         self.exponent = positive("exponent", exponent)
@@ -80,16 +102,18 @@ class Polynomial(Mixing):
         ones = max(math.floor(self.span * (self.constant ** (1 / power) - 1)), 0)
         # Euler and Maclaurin give the tail. Hurwitz's zeta would, but span**exponent overflows.
         lags = ones + np.arange(1.0, 4097)
-        terms, far = self._at(lags), self.span + lags[-1]
+        terms = self._at(lags)
+        far = self.span + lags[-1]
         return float(ones + terms.sum() + terms[-1] * (far / (power - 1) - 0.5 + power / far / 12))
 
 
-class _Table(Mixing):
+class _Tabulated(Mixing):
     """Past its end a table holds its last value, which assumes no decay that was not given."""
 
-    def __init__(self, name: str, table: Any) -> None:
+    def __init__(self, name: str, table: object) -> None:
         remedy = "a profile such as Geometric(0.5), a function, or a list by lag, from 0 to 1"
-        self.name, self.table = name, numbers(name, table, _is_share, remedy, ndim=1)
+        self.name = name
+        self.table = numbers(name, table, _is_share, remedy, ndim=1)
         if not math.isclose(self.table[0], 1):
             raise InputError(f"{name}[0] is {self.table[0]:g}; start the table with 1, for lag 0.")
 
@@ -105,9 +129,10 @@ class _Table(Mixing):
         return float(self.table[1:].sum())
 
 
-class _Function(Mixing):
-    def __init__(self, name: str, function: Callable[[Any], Any]) -> None:
-        self.name, self.function = name, function
+class _UserFunction(Mixing):
+    def __init__(self, name: str, function: Callable[[Reals], ArrayLike]) -> None:
+        self.name = name
+        self.function = function
 
     def _at(self, lags: Reals) -> Reals:
         try:
@@ -127,7 +152,9 @@ class _Function(Mixing):
 
     def _sum(self) -> float:
         # Under polynomial decay, the sums between powers of 2 fall by a steady factor.
-        total, before, estimate = float(self(np.arange(1, 1 << 14)).sum()), 0.0, math.nan
+        total = float(self(np.arange(1, 1 << 14)).sum())
+        before = 0.0
+        estimate = math.nan
         for power in range(14, 22):
             part = float(self(np.arange(1 << power, 2 << power)).sum())
             total += part
@@ -144,19 +171,24 @@ class _Function(Mixing):
         )
 
 
-def as_mixing(name: str, profile: Any) -> Mixing:
-    """A profile, from one or from the user's function or table."""
+def as_mixing(name: str, profile: MixingLike) -> Mixing:
+    """Turn the user's function or table into a profile, and leave a profile as it is."""
     if isinstance(profile, Mixing):
         return profile
     if isinstance(profile, type):
         raise InputError(f"{name} is a class; give an instance, such as Independent().")
-    return _Function(name, profile) if callable(profile) else _Table(name, profile)
+    if callable(profile):
+        return _UserFunction(name, cast(Callable[[Reals], ArrayLike], profile))
+    return _Tabulated(name, profile)
 
 
-def k_rho(rho: Any) -> float:
-    """``1 + 2 * (rho(1) + rho(2) + ...)``, the most that dependence multiplies a variance by.
+def k_rho(rho: MixingLike) -> float:
+    """Find the most that dependence multiplies a variance by: ``1 + 2 * (rho(1) + rho(2) + ...)``.
 
     It is ``inf`` for a ``Polynomial`` whose exponent is 1 or less.
+
+    Args:
+        rho: The rho-mixing coefficients, as a profile, a function of lags or a table by lag.
 
     Raises:
         InputError: If a table does not end in 0, or the sum of a function does not settle.
@@ -164,15 +196,21 @@ def k_rho(rho: Any) -> float:
     return 1 + 2 * as_mixing("rho", rho)._sum()
 
 
-def m_beta(beta: Any, n: int, delta: float) -> int:
-    """The shortest block length ``m`` with ``n / m * beta(m) <= delta``.
+def m_beta(beta: MixingLike, n: int, delta: float) -> int:
+    """Find the shortest block length ``m`` with ``n / m * beta(m) <= delta``.
 
     It is ``n`` at most, since a single block needs no coupling.
+
+    Args:
+        beta: The beta-mixing coefficients, as a profile, a function of lags or a table by lag.
+        n: The number of rows in the history.
+        delta: The chance of failure that is allowed, between 0 and 1.
     """
-    profile, n = as_mixing("beta", beta), count("n", n)
+    profile = as_mixing("beta", beta)
+    n = count("n", n)
     delta = number("delta", delta, lambda d: (d > 0) & (d < 1), "a number between 0 and 1")
 
-    def enough(block: Any) -> Flags:
+    def enough(block: int | np.ndarray) -> Flags:
         return coupling_risk(profile, n, np.atleast_1d(block)) <= delta
 
     found = 1 + bisect_left(range(1, n), True, key=lambda block: enough(block)[0])
@@ -181,8 +219,10 @@ def m_beta(beta: Any, n: int, delta: float) -> int:
     return int(shorter[0]) + 1 if shorter.size else found
 
 
-def coupling_risk(beta: Mixing, n: int, block: Any) -> Reals:
-    """Lemma A.1: bounds the chance that the rows differ from their copy in independent blocks."""
+def coupling_risk(
+    beta: Mixing, n: int, block: Shaped[np.ndarray, " lengths"]
+) -> Float[np.ndarray, " lengths"]:
+    """Bound the chance that the rows differ from their copy in independent blocks (Lemma A.1)."""
     return np.where(block < n, n / block * beta(block), 0)
 
 

@@ -1,30 +1,37 @@
-"""Sums over a grid's weights, a block of ages at a time, so that no G-by-n matrix is built."""
+"""Sums over a grid's weights, a block of ages at a time, so that no whole matrix is built."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Array, Integers, Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.errors import InputError
 from jwerm.weights import Weights
 
 _WEIGHTS_AT_ONCE = 1 << 17
 
-Term = Callable[[Integers, Reals], Reals]
-"""From some ages and their weights, (schemes, ages), to what is to be added up."""
+Ages: TypeAlias = Int[np.ndarray, " ages"]
+Block: TypeAlias = Float[np.ndarray, "schemes ages"]
+Term: TypeAlias = Callable[[Ages, Block], Block]
+"""A function from some ages and their weights to what is to be added up."""
 
 
 def name_of(weights: Weights, scheme: int) -> str:
-    """Such as ``Brown(theta=0.1)``."""
+    """Name one scheme of a grid, as in ``Brown(theta=0.1)``."""
     ends = np.cumsum([len(family) for family in weights.families])
     which = int(np.searchsorted(ends, scheme, side="right"))
-    family, place = weights.families[which], scheme - ends[which]
-    given = [f"{key}={values[place]:.10g}" for key, values in family.parameters.items()]
-    return f"{type(family).__name__}({''.join(given[:1])})"
+    family = weights.families[which]
+    if not family.parameters:
+        return f"{type(family).__name__}()"
+    name, values = next(iter(family.parameters.items()))
+    place_from_end = scheme - ends[which]
+    return f"{type(family).__name__}({name}={values[place_from_end]:.10g})"
 
 
-def blocks(weights: Weights, n: int) -> Iterator[tuple[Integers, Reals]]:
-    """The ages 0 to ``n - 1``, each block with its weights, which are not normalised."""
+def blocks(weights: Weights, n: int) -> Iterator[tuple[Ages, Block]]:
+    """Yield the ages 0 to ``n - 1`` in blocks, with their weights, which are not normalised."""
     step = max(_WEIGHTS_AT_ONCE // len(weights), 1)
     for start in range(0, n, step):
         age = np.arange(start, min(start + step, n))
@@ -33,19 +40,26 @@ def blocks(weights: Weights, n: int) -> Iterator[tuple[Integers, Reals]]:
 
 def require_total(weights: Weights, total: Reals, scheme: Integers, origin: Integers | int) -> None:
     """Refuse weights that cannot be scaled to sum to 1. The three arrays broadcast."""
-    if not (good := (total > 0) & (total < np.inf)).all():
-        bad = (v.flat[np.argmin(good)] for v in np.broadcast_arrays(total, scheme, origin))
-        value, index, length = bad
-        raise InputError(
-            f"The weights of scheme {index}, {name_of(weights, index)}, sum to {value:g} over "
-            f"{length} rows; give weights with a positive sum, or start from a longer history."
-        )
+    good = (total > 0) & (total < np.inf)
+    if good.all():
+        return
+    first_bad = np.argmin(good)
+    value, index, length = (v.flat[first_bad] for v in np.broadcast_arrays(total, scheme, origin))
+    raise InputError(
+        f"The weights of scheme {index}, {name_of(weights, index)}, sum to {value:g} over "
+        f"{length} rows; give weights with a positive sum, or start from a longer history."
+    )
+
+
+def require_not_negative(weights: Weights, n: int) -> None:
+    """Refuse a scheme that has a negative weight within ``n`` rows, or no positive sum."""
+    mean_by_age(weights, n, np.zeros_like, signed=False)
 
 
 def mean_by_age(
-    weights: Weights, n: int, value: Callable[[Integers], Array], *, signed: bool
-) -> Reals:
-    """Each scheme's weighted mean, over ``n`` rows, of a function of age."""
+    weights: Weights, n: int, value: Callable[[Ages], np.ndarray], *, signed: bool
+) -> Float[np.ndarray, " schemes"]:
+    """Average a function of age over ``n`` rows. Negative weights are refused unless ``signed``."""
     total, weighted, negative = np.zeros((3, len(weights)))
     for age, block in blocks(weights, n):
         total += block.sum(axis=1)
@@ -64,16 +78,19 @@ def mean_by_age(
 def sum_along(
     weights: Weights,
     n: int,
-    chosen: Integers,
+    chosen: Int[np.ndarray, " origins"],
     term: Term,
     starts: Iterable[tuple[int, float]] = ((0, 1.0),),
-) -> Reals:
-    """The sum of a term over the history, at each of the last origins, under its chosen scheme.
+) -> Float[np.ndarray, " origins"]:
+    """Sum a term over the history at each of the last origins, under the scheme chosen there.
 
-    With ``starts``, it is the sum from each such row on, times its factor, all added together.
+    Each of ``starts`` is a row and a factor. The sums from those rows on are multiplied by their
+    factors and added together.
     """
-    first, starts = n - len(chosen) + 1, list(starts)
-    sums, carried = np.zeros(len(chosen)), np.zeros((len(weights), 1))
+    first = n - len(chosen) + 1
+    starts = list(starts)
+    sums = np.zeros(len(chosen))
+    carried = np.zeros((len(weights), 1))
     for age, block in blocks(weights, n):
         running = carried + np.cumsum(term(age, block), axis=1)
         carried = running[:, -1:]
@@ -85,8 +102,10 @@ def sum_along(
     return sums
 
 
-def total_along(weights: Weights, n: int, chosen: Integers) -> Reals:
-    """What scales the chosen scheme's weights to a sum of 1, at each of the last origins."""
+def total_along(
+    weights: Weights, n: int, chosen: Int[np.ndarray, " origins"]
+) -> Float[np.ndarray, " origins"]:
+    """Sum the chosen scheme's weights at each of the last origins."""
     total = sum_along(weights, n, chosen, lambda _, block: block)
     require_total(weights, total, chosen, np.arange(n - len(chosen) + 1, n + 1))
     return total
