@@ -1,23 +1,29 @@
 """Stationary Gaussian sequences with a given autocorrelation, drawn exactly."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float
 from scipy import fft
 
 from jwerm.common.arrays import Reals
 from jwerm.errors import InputError
 
-Draw = Callable[[np.random.Generator, int], Reals]
-"""Gives so many independent sequences of unit variance, shape (sequences, rows)."""
+Draw: TypeAlias = Callable[[np.random.Generator, int], Float[np.ndarray, "sequences rows"]]
+"""A function that draws so many independent sequences of unit variance."""
 
 
 def independent(rows: int) -> Draw:
+    """Prepare to draw white noise."""
     return lambda rng, sequences: rng.standard_normal((sequences, rows))
 
 
 def correlated(rows: int, correlation: Callable[[Reals], Reals]) -> Draw:
-    """By embedding the covariance in a circulant matrix, whose eigenvalues one FFT finds."""
+    """Prepare to draw sequences whose autocorrelation is this function of the lag.
+
+    The covariance is embedded in a circulant matrix, whose eigenvalues one FFT finds.
+    """
     half = fft.next_fast_len(rows, real=True)
     by_lag = np.r_[1.0, correlation(np.arange(1.0, half + 1))]
     if not by_lag[1:].any():

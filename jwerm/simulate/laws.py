@@ -2,34 +2,41 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import special
 
 from jwerm.common.arrays import Reals
 
+Points: TypeAlias = Float[np.ndarray, "points features"]
+
 
 class Law(ABC):
+    """The distribution of the features, which may differ from row to row."""
+
     @property
     @abstractmethod
     def moves(self) -> bool:
         """Whether it differs between rows."""
 
     @abstractmethod
-    def from_normal(self, normal: Reals, row: int) -> Reals:
-        """Turn standard normal points, (m, d), into points of one row's law."""
+    def from_normal(self, normal: Points, row: int) -> Points:
+        """Turn standard normal points into points of one row's law."""
 
     @abstractmethod
-    def log_density(self, X: Reals, rows: Any) -> Reals:
-        """Shape (m, rows), up to a term that depends on the point alone."""
+    def log_density(
+        self, X: Points, rows: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, "points rows"]:
+        """Give each row's log density, up to a term that depends on the point alone."""
 
 
 @dataclass(frozen=True)
 class Tilted(Law):
     """Independent features whose base density is multiplied by ``exp(shift * standard score)``."""
 
-    shift: Reals
+    shift: Float[np.ndarray, " rows+1"]
     centre: ClassVar[float]
     spread: ClassVar[float]
 
@@ -37,18 +44,20 @@ class Tilted(Law):
     def moves(self) -> bool:
         return bool(np.ptp(self.shift))
 
-    def from_normal(self, normal: Reals, row: Any) -> Reals:
-        """``row`` may also be a slice, with a row for each point."""
+    def from_normal(self, normal: Points, row: int | slice) -> Points:
+        """Turn standard normal points into those of one row, or of a slice with a row for each."""
         return self._quantile(normal, self.shift[row, None] / self.spread)
 
-    def log_density(self, X: Reals, rows: Any) -> Reals:
+    def log_density(
+        self, X: Points, rows: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, "points rows"]:
         rate = self.shift[rows] / self.spread
         return np.outer(X.sum(axis=1), rate) - X.shape[1] * self._log_mass(rate)
 
     @staticmethod
     @abstractmethod
-    def to_cube(X: Reals) -> Reals:
-        """The map under which the base law is uniform on the unit cube."""
+    def to_cube(X: Points) -> Points:
+        """Map the points so that the base law becomes uniform on the unit cube."""
 
     @staticmethod
     @abstractmethod
@@ -60,10 +69,13 @@ class Tilted(Law):
 
 
 class Uniform(Tilted):
-    centre, spread = 0.5, 12**-0.5
+    """Features whose base law is uniform from 0 to 1."""
+
+    centre = 0.5
+    spread = 12**-0.5
 
     @staticmethod
-    def to_cube(X: Reals) -> Reals:
+    def to_cube(X: Points) -> Points:
         return X
 
     @staticmethod
@@ -81,10 +93,13 @@ class Uniform(Tilted):
 
 
 class Normal(Tilted):
-    centre, spread = 0.0, 1.0
+    """Features whose base law is standard normal."""
+
+    centre = 0.0
+    spread = 1.0
 
     @staticmethod
-    def to_cube(X: Reals) -> Reals:
+    def to_cube(X: Points) -> Points:
         return special.ndtr(X)
 
     @staticmethod
@@ -97,19 +112,21 @@ class Normal(Tilted):
 
 
 @dataclass(frozen=True)
-class Lags(Law):
+class CentredGaussian(Law):
     """Centred Gaussian inputs with a covariance for each row."""
 
-    covariance: Reals
+    covariance: Float[np.ndarray, "rows+1 features features"]
 
     @property
     def moves(self) -> bool:
         return bool(np.ptp(self.covariance, axis=0).max() > 1e-12 * self.covariance.max())
 
-    def from_normal(self, normal: Reals, row: int) -> Reals:
+    def from_normal(self, normal: Points, row: int) -> Points:
         return normal @ np.linalg.cholesky(self.covariance[row]).T
 
-    def log_density(self, X: Reals, rows: Any) -> Reals:
+    def log_density(
+        self, X: Points, rows: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, "points rows"]:
         covariance = self.covariance[rows]
         squares = np.einsum("mi,mj,tij->mt", X, X, np.linalg.inv(covariance), optimize=True)
         return -(squares + np.linalg.slogdet(covariance)[1]) / 2

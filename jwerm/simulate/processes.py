@@ -1,11 +1,13 @@
 """A regression whose truth, inputs and noise may each drift, and an autoregression."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from jwerm.common.arrays import Flags, Reals, jax_settings
@@ -14,11 +16,16 @@ from jwerm.common.resources import require_room
 from jwerm.errors import InputError
 from jwerm.simulate import gaussian
 from jwerm.simulate.drift import Drift, directions
-from jwerm.simulate.laws import Lags, Normal, Uniform
+from jwerm.simulate.laws import CentredGaussian, Normal, Uniform
 from jwerm.simulate.sample import Sample
 from jwerm.simulate.shapes import Plane, Waves
 from jwerm.simulate.streams import generators
-from jwerm.theory.mixing import as_mixing
+from jwerm.theory.mixing import MixingLike, as_mixing
+
+OverTime: TypeAlias = ArrayLike | Callable[[float], ArrayLike]
+"""A value for all rows, one for each row and the next, or a function of the time from 0 to 1."""
+
+_LagState: TypeAlias = tuple[Float[Array, "replicates lags"], Float[Array, "lags lags"]]
 
 _INPUTS = {"uniform": Uniform, "normal": Normal}
 _MOST_LAGS = 30
@@ -31,17 +38,18 @@ def regression(
     drift: Drift | Sequence[Drift] | None = None,
     smoothness: float | None = None,
     signal: float = 1,
-    noise: Any = 1,
+    noise: OverTime = 1,
     inputs: str = "uniform",
-    shift: Any = 0,
-    mixing: Any = None,
+    shift: OverTime = 0,
+    mixing: MixingLike | None = None,
     replicates: int | Sequence[int] = 1,
     seed: int = 0,
 ) -> Sample:
     """Draw ``y_t = h_t(x_t) + noise_t * e_t``, with standard normal ``e``.
 
     Args:
-        features: 0 leaves a level alone.
+        rows: The number of rows in each replicate.
+        features: The number of features. With 0, ``h`` is only a level.
         drift: How ``h`` moves. The paths of a list are added.
         smoothness: None makes ``h`` linear. A number ``s`` makes it a sum of waves whose height
             falls as frequency to the power ``-s``, so that it has about ``s`` derivatives.
@@ -56,6 +64,7 @@ def regression(
             Gaussian sequences with this autocorrelation, so it is their rho-mixing coefficient.
         replicates: How many, or a list or range of their numbers. A replicate depends on its
             number and the seed, and not on which others are drawn.
+        seed: The seed of the random numbers.
 
     Example:
         >>> from jwerm import Window
@@ -66,14 +75,15 @@ def regression(
     """
     rows = count("rows", rows)
     features = integer("features", features, 0, 1000)
-    chosen, seed = _replicates(replicates, rows, features), integer("seed", seed, 0, 2**53)
+    chosen = _replicates(replicates, rows, features)
+    seed = integer("seed", seed, 0, 2**53)
     signal = not_negative("signal", signal)
-    noise = _over_time("noise", noise, rows, lambda v: (v >= 0) & (v < 1e30), "of 0 or more")
+    deviations = _over_time("noise", noise, rows, lambda v: (v >= 0) & (v < 1e30), "of 0 or more")
     inputs = choice("inputs", inputs, _INPUTS)
-    path = _over_time("shift", shift, rows, lambda v: np.abs(v) <= 100, "from -100 to 100")
+    shifts = _over_time("shift", shift, rows, lambda v: np.abs(v) <= 100, "from -100 to 100")
     if not (callable(shift) or np.ndim(shift)):
-        path = path * np.linspace(0, 1, rows + 1)
-    law = _INPUTS[inputs](path)
+        shifts = shifts * np.linspace(0, 1, rows + 1)
+    law = _INPUTS[inputs](shifts)
     if smoothness is not None:
         remedy = "a positive number, or None for a linear truth"
         smoothness = number("smoothness", smoothness, lambda s: (s > 0) & (s < 1e3), remedy)
@@ -81,86 +91,121 @@ def regression(
             raise InputError(f"features is {features}; give a smooth truth from 1 to 100.")
     dimension = 1 + features if smoothness is None else 2
     paths = [part.path(rows, dimension) for part in _drifts(drift)]
-    draw = (
-        gaussian.independent(rows)
-        if mixing is None
-        else gaussian.correlated(rows, as_mixing("mixing", mixing))
-    )
+    if mixing is None:
+        draw = gaussian.independent(rows)
+    else:
+        draw = gaussian.correlated(rows, as_mixing("mixing", mixing))
 
-    X, (truth, y) = np.empty((len(chosen), rows, features)), np.empty((2, len(chosen), rows))
-    coefficients, shapes = np.empty((len(chosen), rows + 1 if paths else 1, dimension)), []
+    X = np.empty((len(chosen), rows, features))
+    truth, y = np.empty((2, len(chosen), rows))
+    coefficients = np.empty((len(chosen), rows + 1 if paths else 1, dimension))
+    shapes = []
     for i, replicate in enumerate(chosen):
         for_inputs, for_noise, for_truth, *for_drift = generators(seed, replicate, 3 + len(paths))
         if smoothness is None:
             shapes.append(Plane(features, law.centre, law.spread))
-            place = signal * directions(for_truth, 1, dimension)
+            coordinates = signal * directions(for_truth, 1, dimension)
         else:
             shapes.append(Waves(for_truth, features, smoothness, law.to_cube))
-            place = np.array([[signal, 0]])
-        for walk, rng in zip(paths, for_drift, strict=True):
-            place = place + walk(rng)
-        coefficients[i] = place @ shapes[i].orthonormal()
-        normal = draw(for_inputs, features).T
-        X[i] = law.from_normal(normal, slice(rows))
+            coordinates = np.array([[signal, 0]])
+        for draw_path, rng in zip(paths, for_drift, strict=True):
+            coordinates = coordinates + draw_path(rng)
+        coefficients[i] = coordinates @ shapes[i].orthonormal()
+        X[i] = law.from_normal(draw(for_inputs, features).T, slice(rows))
         truth[i] = np.einsum("tk,tk->t", shapes[i](X[i]), coefficients[i, :rows])
-        y[i] = truth[i] + noise[:-1] * draw(for_noise, 1)[0]
+        y[i] = truth[i] + deviations[:-1] * draw(for_noise, 1)[0]
     coefficients = np.broadcast_to(coefficients, (len(chosen), rows + 1, dimension))
-    return Sample(X, y, truth, noise, coefficients, shapes, law, seed)
+    return Sample(X, y, truth, deviations, coefficients, shapes, law, seed)
 
 
 def autoregression(
     rows: int,
-    coefficients: Any,
+    coefficients: OverTime,
     *,
-    noise: Any = 1,
+    noise: OverTime = 1,
     replicates: int | Sequence[int] = 1,
     seed: int = 0,
 ) -> Sample:
     """Draw ``y_t = sum_j coefficients_tj * y_(t - j) + noise_t * e_t``. The features are the lags.
 
-    The series starts in the stationary law of row 0. The other arguments are those of
-    :func:`regression`.
+    The series starts in the stationary law of row 0.
 
     Args:
+        rows: The number of rows in each replicate.
         coefficients: One for each lag, the nearest first; an array with such a row for each of
             ``rows + 1`` rows; or a function from the time, 0 to 1, to such a row.
+        noise: The standard deviation: a number, one for each of ``rows + 1`` rows, or a function
+            of the time.
+        replicates: How many, or a list or range of their numbers, as in `regression`.
+        seed: The seed of the random numbers.
     """
     rows = count("rows", rows)
     slopes = _lag_coefficients(coefficients, rows)
     lags = slopes.shape[1]
-    chosen, seed = _replicates(replicates, rows, lags), integer("seed", seed, 0, 2**53)
-    noise = _over_time("noise", noise, rows, lambda v: (v > 1e-30) & (v < 1e30), "above 0")
-    steps = np.tile(np.eye(lags, k=-1), (rows + 1, 1, 1))
-    steps[:, 0] = slopes
-    changed = np.flatnonzero(np.r_[True, np.diff(slopes, axis=0).any(axis=1)])
-    if (wild := changed[np.abs(np.linalg.eigvals(steps[changed])).max(axis=1) > 1 - 1e-9]).size:
+    chosen = _replicates(replicates, rows, lags)
+    seed = integer("seed", seed, 0, 2**53)
+    deviations = _over_time("noise", noise, rows, lambda v: (v > 1e-30) & (v < 1e30), "above 0")
+    transitions = _companion_matrices(slopes)
+    for_noise = [generators(seed, replicate, 2)[1] for replicate in chosen]
+    shocks = np.array([rng.standard_normal(lags + rows + 1) for rng in for_noise])
+
+    states, covariances = _run_autoregression(transitions, deviations, shocks)
+    if (exploded := np.flatnonzero(~(covariances[:, 0, 0] < 1e80))).size:
         raise InputError(
-            f"coefficients is {slopes[wild[0]].tolist()} at row {wild[0]:,}, which is not "
+            f"The series explodes by row {exploded[0]:,}; let coefficients change slowly."
+        )
+    X = np.ascontiguousarray(states[:-1].swapaxes(0, 1))
+    y = np.ascontiguousarray(states[1:, :, 0].T)
+    truth = np.einsum("rtj,tj->rt", X, slopes[:-1])
+    with_intercept = np.pad(slopes, [(0, 0), (1, 0)])
+    by_replicate = np.broadcast_to(with_intercept, (len(chosen), rows + 1, 1 + lags))
+    shapes = [Plane(lags)] * len(chosen)
+    return Sample(X, y, truth, deviations, by_replicate, shapes, CentredGaussian(covariances), seed)
+
+
+def _companion_matrices(
+    slopes: Float[np.ndarray, "rows+1 lags"],
+) -> Float[np.ndarray, "rows+1 lags lags"]:
+    """Give the matrix that moves the lags on at each row. Refuse one that is not stationary."""
+    matrices = np.tile(np.eye(slopes.shape[1], k=-1), (len(slopes), 1, 1))
+    matrices[:, 0] = slopes
+    changed = np.flatnonzero(np.r_[True, np.diff(slopes, axis=0).any(axis=1)])
+    radius = np.abs(np.linalg.eigvals(matrices[changed])).max(axis=1)
+    if (bad := changed[radius > 1 - 1e-9]).size:
+        raise InputError(
+            f"coefficients is {slopes[bad[0]].tolist()} at row {bad[0]:,}, which is not "
             "stationary; give smaller ones."
         )
-    first = np.eye(lags)[0]
-    spread = linalg.solve_discrete_lyapunov(steps[0], np.diag(first) * noise[0] ** 2)
-    shocks = np.array([generators(seed, n, 2)[1].standard_normal(lags + rows + 1) for n in chosen])
+    return matrices
 
-    def advance(now: Any, row: Any) -> Any:
-        (X, covariance), (step, scale, shock) = now, row
-        covariance = step @ covariance @ step.T + jnp.diag(first) * scale**2
-        return (X @ step.T + scale * jnp.outer(shock, first), covariance), now
+
+def _run_autoregression(
+    transitions: Float[np.ndarray, "rows+1 lags lags"],
+    deviations: Float[np.ndarray, " rows+1"],
+    shocks: Float[np.ndarray, "replicates lags+rows+1"],
+) -> tuple[Float[np.ndarray, "rows+1 replicates lags"], Float[np.ndarray, "rows+1 lags lags"]]:
+    """Give the lags at each row, and their covariance. The first shocks draw the start."""
+    lags = transitions.shape[-1]
+    newest = np.eye(lags)[0]
+    stationary = linalg.solve_discrete_lyapunov(
+        transitions[0], np.diag(newest) * deviations[0] ** 2
+    )
+
+    def advance(state: _LagState, row: tuple[Array, Array, Array]) -> tuple[_LagState, _LagState]:
+        X, covariance = state
+        transition, deviation, shock = row
+        covariance = transition @ covariance @ transition.T + jnp.diag(newest) * deviation**2
+        X = X @ transition.T + deviation * jnp.outer(shock, newest)
+        return (X, covariance), state
 
     with jax_settings():
-        start = shocks[:, :lags] @ np.linalg.cholesky(spread).T, spread
-        X, spreads = map(
-            np.asarray, jax.lax.scan(advance, start, (steps, noise, shocks[:, lags:].T))[1]
-        )
-    if (wild := np.flatnonzero(~(spreads[:, 0, 0] < 1e80))).size:
-        raise InputError(f"The series explodes by row {wild[0]:,}; let coefficients change slowly.")
-    X, y = np.ascontiguousarray(X[:-1].swapaxes(0, 1)), np.ascontiguousarray(X[1:, :, 0].T)
-    truth = np.einsum("rtj,tj->rt", X, slopes[:-1])
-    full = np.broadcast_to(np.pad(slopes, [(0, 0), (1, 0)]), (len(chosen), rows + 1, 1 + lags))
-    return Sample(X, y, truth, noise, full, [Plane(lags)] * len(chosen), Lags(spreads), seed)
+        start = shocks[:, :lags] @ np.linalg.cholesky(stationary).T, stationary
+        by_row = transitions, deviations, shocks[:, lags:].T
+        _, (states, covariances) = jax.lax.scan(advance, *jax.device_put((start, by_row)))
+        return np.asarray(states), np.asarray(covariances)
 
 
-def _replicates(replicates: Any, rows: int, features: int) -> Sequence[int]:
+def _replicates(replicates: int | Sequence[int], rows: int, features: int) -> Sequence[int]:
     if isinstance(replicates, Sequence) or np.ndim(replicates):
         found = numbers("replicates", replicates, whole(0, 2**32 - 1), "whole numbers from 0", 1)
         chosen = found.astype(np.int64).tolist()
@@ -174,9 +219,12 @@ def _replicates(replicates: Any, rows: int, features: int) -> Sequence[int]:
     return chosen
 
 
-def _drifts(drift: Any) -> Sequence[Drift]:
-    parts = [] if drift is None else drift if isinstance(drift, list | tuple) else [drift]
-    if not all(isinstance(part, Drift) for part in parts):
+def _drifts(drift: object) -> list[Drift]:
+    if drift is None:
+        return []
+    given = drift if isinstance(drift, list | tuple) else [drift]
+    parts = [part for part in given if isinstance(part, Drift)]
+    if len(parts) < len(given):
         raise InputError(
             f"drift is {drift!r:.60}; give Smooth, RandomWalk, Breaks or Regimes from "
             "jwerm.simulate, or a list of them."
@@ -184,14 +232,17 @@ def _drifts(drift: Any) -> Sequence[Drift]:
     return parts
 
 
-def _at_each_time(given: Any, rows: int) -> Any:
-    return [given(time) for time in np.linspace(0, 1, rows + 1)] if callable(given) else given
+def _at_each_time(given: OverTime, rows: int) -> ArrayLike | list[ArrayLike]:
+    if not callable(given):
+        return given
+    function = cast(Callable[[float], ArrayLike], given)
+    return [function(time) for time in np.linspace(0, 1, rows + 1)]
 
 
 def _over_time(
-    name: str, given: Any, rows: int, valid: Callable[[Reals], Flags], remedy: str
-) -> Reals:
-    """A value for each row and for the next."""
+    name: str, given: OverTime, rows: int, valid: Callable[[Reals], Flags], remedy: str
+) -> Float[np.ndarray, " rows+1"]:
+    """Check a value for each row and for the next."""
     values = _at_each_time(given, rows)
     path = numbers(name, values, valid, f"finite numbers {remedy}")
     if path.shape not in ((), (rows + 1,)):
@@ -201,7 +252,7 @@ def _over_time(
     return np.broadcast_to(path, rows + 1)
 
 
-def _lag_coefficients(given: Any, rows: int) -> Reals:
+def _lag_coefficients(given: OverTime, rows: int) -> Float[np.ndarray, "rows+1 lags"]:
     values = _at_each_time(given, rows)
     table = numbers("coefficients", values, np.isfinite, "finite numbers")
     if table.ndim == 1 and callable(given):

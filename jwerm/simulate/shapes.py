@@ -5,18 +5,23 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from jaxtyping import Float
 
 from jwerm.common.arrays import Reals
 
-LEVELS = 12
+OCTAVES = 12
 
 
 class Shapes(Protocol):
-    def __call__(self, X: Reals) -> Reals:
-        """Their values, of shape (m, shapes)."""
+    """A set of functions of the features."""
 
-    def orthonormal(self) -> Reals:
-        """One row of coefficients for each of as many orthonormal functions."""
+    def __call__(
+        self, X: Float[np.ndarray, "points features"]
+    ) -> Float[np.ndarray, "points shapes"]:
+        """Evaluate the functions."""
+
+    def orthonormal(self) -> Float[np.ndarray, "shapes shapes"]:
+        """Give the coefficients of as many orthonormal combinations of them, one a row."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,12 @@ class Plane:
     centre: float = 0
     spread: float = 1
 
-    def __call__(self, X: Reals) -> Reals:
+    def __call__(
+        self, X: Float[np.ndarray, "points features"]
+    ) -> Float[np.ndarray, "points shapes"]:
         return np.column_stack([np.ones(len(X)), X])
 
-    def orthonormal(self) -> Reals:
+    def orthonormal(self) -> Float[np.ndarray, "shapes shapes"]:
         basis = np.eye(1 + self.features) / self.spread
         basis[:, 0] = np.r_[1, np.full(self.features, -self.centre / self.spread)]
         return basis
@@ -50,23 +57,26 @@ class Waves:
         to_cube: Callable[[Reals], Reals],
     ) -> None:
         self._to_cube = to_cube
-        self._height = 2.0 ** (-smoothness * np.arange(LEVELS))
-        self._frequency = np.pi * 2.0 ** np.arange(LEVELS)
-        self._phase = rng.uniform(0, 2 * np.pi, (features, LEVELS))
+        self._height = 2.0 ** (-smoothness * np.arange(OCTAVES))
+        self._frequency = np.pi * 2.0 ** np.arange(OCTAVES)
+        self._phase = rng.uniform(0, 2 * np.pi, (features, OCTAVES))
 
-    def __call__(self, X: Reals) -> Reals:
+    def __call__(
+        self, X: Float[np.ndarray, "points features"]
+    ) -> Float[np.ndarray, "points shapes"]:
         # Squaring doubles a wave's frequency, and costs far less than a cosine.
-        wave, sums = np.exp(1j * np.pi * self._to_cube(X).T), np.zeros(len(X), complex)
+        wave = np.exp(1j * np.pi * self._to_cube(X).T)
+        sums = np.zeros(len(X), complex)
         for height, turn in zip(self._height, np.exp(1j * self._phase).T, strict=True):
             first, *others = wave * turn[:, None]
             sums += first * (height * np.prod(np.real(others), axis=0))
             wave *= wave
         return np.column_stack([sums.real, sums.imag])
 
-    def orthonormal(self) -> Reals:
+    def orthonormal(self) -> Float[np.ndarray, "shapes shapes"]:
         phase = np.stack([self._phase, self._phase])
         phase[1, 0] -= np.pi / 2
-        # Axes: the two shapes, the feature, and the two levels.
+        # The axes are two for the shapes, one for the features and two for the octaves.
         products = sum(
             _mean_cosine(
                 self._frequency[:, None] + sign * self._frequency,
@@ -79,5 +89,5 @@ class Waves:
 
 
 def _mean_cosine(frequency: Reals, phase: Reals) -> Reals:
-    """The integral of ``cos(frequency * x + phase)`` from 0 to 1."""
+    """Integrate ``cos(frequency * x + phase)`` from 0 to 1."""
     return np.cos(phase + frequency / 2) * np.sinc(frequency / (2 * np.pi))

@@ -267,7 +267,7 @@ def test_generated_weather_has_seasons_and_spells():
         ({"days": None}, "days is None"),
         ({"days": 10**12}, "GB of memory"),
         ({"streams": 10**12}, "GB of memory"),
-        ({"start": "soon"}, "start holds 'soon'"),
+        ({"start": "soon"}, "start cannot be read as dates: .* 'soon'"),
         ({"start": 2024}, "start holds no dates"),
         ({"start": "2024-01-01T00:00+01:00"}, "start has a time zone"),
         ({"start": ["2024-01-01"] * 3}, "3 dates for 2 streams"),
