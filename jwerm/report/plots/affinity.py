@@ -1,6 +1,7 @@
 """The affinity matrix of models, by cluster."""
 
 import numpy as np
+from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from scipy.cluster.hierarchy import leaves_list, linkage
@@ -13,16 +14,20 @@ OUTLINE = "#e4002b"
 
 
 def draw_affinity(
-    axes: Axes, matrix: Reals, clusters: Integers, origins: Integers, key: Key
+    axes: Axes,
+    matrix: Float[np.ndarray, "models models"],
+    clusters: Int[np.ndarray, " models"],
+    origins: Int[np.ndarray, " models"],
+    key: Key,
 ) -> None:
-    """Draw an (M, M) matrix with each cluster outlined, and each model's stream in the margins."""
+    """Draw the matrix with each cluster outlined, and each model's stream in the margins."""
     if not (count := len(matrix)):
         axes.set_axis_off()
         message = "No model was shared, so there are no affinities to show."
         axes.text(0.5, 0.5, message, ha="center", va="center", transform=axes.transAxes)
         return
     order = _order(matrix, clusters)
-    sizes = np.unique(clusters, return_counts=True)[1]
+    _, sizes = np.unique(clusters, return_counts=True)
     image = axes.imshow(
         matrix[np.ix_(order, order)],
         cmap="Greys",
@@ -37,7 +42,8 @@ def draw_affinity(
     axes.set(xticks=[], yticks=[], anchor="W")
 
     colours = key.colours[origins[order]]
-    left, below = axes.inset_axes((-0.06, 0, 0.045, 1)), axes.inset_axes((0, -0.06, 1, 0.045))
+    left = axes.inset_axes((-0.06, 0, 0.045, 1))
+    below = axes.inset_axes((0, -0.06, 1, 0.045))
     for margin, strip in (left, colours[:, None]), (below, colours[None]):
         margin.imshow(strip, aspect="auto", interpolation="nearest")
         margin.set(xticks=[], yticks=[], frame_on=False)
@@ -54,7 +60,7 @@ def draw_affinity(
 
 
 def _order(matrix: Reals, clusters: Integers) -> Integers:
-    """By cluster, and within each so that like models are neighbours."""
+    """Order the models by cluster, and within each so that like models are neighbours."""
     if len(matrix) == 1:
         return np.zeros(1, np.int64)
     tree = linkage(1 - matrix[np.triu_indices_from(matrix, 1)], "average", optimal_ordering=True)

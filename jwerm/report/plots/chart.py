@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -17,43 +17,69 @@ from jwerm.report.plots.key import drawable
 from jwerm.report.plots.style import FONT, GREY, INK, LETTER, PIXELS, Mark, tidy
 
 WIDTH = 960
-"""Of a row of panels, in pixels."""
+"""The width of a row of panels, in pixels."""
+_LINES = {"line": "-", "dashes": "--"}
 _MARKERS = {"dot": "o", "ring": "o", "diamond": "D", "triangle": "^"}
 
 
 class Panel(NamedTuple):
-    """One pair of axes. Its words are kept out of ``draw``, so that a page can set them as text."""
+    """One pair of axes. Its words are kept out of ``draw``, so that a page can set them as text.
+
+    Attributes:
+        title: The words above the axes.
+        draw: The function that draws on them.
+        height: Their height in pixels.
+        below: What the horizontal axis measures, unless that is plain.
+        right: The pixels to keep free on that side.
+    """
 
     title: str
     draw: Callable[[Axes], None]
-    height: int  # In pixels.
-    below: str = ""  # What the horizontal axis measures, unless that is plain.
-    right: int = 12  # The pixels to keep free on that side.
+    height: int
+    below: str = ""
+    right: int = 12
 
 
 @dataclass(frozen=True)
 class Chart:
+    """Panels with the words that go with them.
+
+    Attributes:
+        title: The heading.
+        finding: What the chart shows for these data.
+        reading: How to read it.
+        panels: The panels, row by row.
+        legend: The entries of the legend that they share.
+        across: How many panels stand in a row.
+    """
+
     title: str
-    finding: str  # What it shows here,
-    reading: str  # and how to read it.
+    finding: str
+    reading: str
     panels: Sequence[Panel]
     legend: Sequence[Mark] = ()
     across: int = 1
 
+    @property
+    def row_heights(self) -> list[int]:
+        """The height of each row of panels, in pixels."""
+        return [panel.height for panel in self.panels[:: self.across]]
 
-class Sheet(Figure):
+
+class NotebookFigure(Figure):
     """A figure that shows itself in a notebook, whether or not pyplot was ever imported."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(picture := io.BytesIO(), format="png")
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
         return picture.getvalue()
 
 
 def as_figure(charts: Sequence[Chart]) -> Figure:
-    rows = [chart.panels[:: chart.across] for chart in charts]
-    heights = [75 + sum(panel.height + 35 for panel in row) for row in rows]
+    """Lay the charts out one below another."""
+    heights = [75 + sum(height + 35 for height in chart.row_heights) for chart in charts]
     size = WIDTH / PIXELS, sum(heights) / PIXELS
-    figure = Sheet(figsize=size, dpi=110, layout="constrained", facecolor="white")
+    figure = NotebookFigure(figsize=size, dpi=110, layout="constrained", facecolor="white")
     grid = figure.add_gridspec(len(charts), height_ratios=heights)
     for at, chart in enumerate(charts):
         _lay_out(figure.add_subfigure(grid[at]), chart)
@@ -61,38 +87,50 @@ def as_figure(charts: Sequence[Chart]) -> Figure:
 
 
 def as_svg(panel: Panel, width: int, height: int, name: str) -> str:
-    """An element to go inside a page. It is the same every time; ``name`` makes its ids unique."""
-    settings: Any = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
-    with matplotlib.rc_context(settings | {"svg.fonttype": "none", "svg.hashsalt": name}):
+    """Draw a panel as an element of a page, the same every time. ``name`` makes its ids unique."""
+    with matplotlib.rc_context():
+        matplotlib.rcParams.update(
+            {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+        )
+        matplotlib.rcParams["svg.fonttype"] = "none"
+        matplotlib.rcParams["svg.hashsalt"] = name
         figure = Figure(figsize=(width / PIXELS, height / PIXELS))
         axes = figure.add_axes((50 / width, 0, 1 - (50 + panel.right) / width, 1))
         tidy(axes)
         panel.draw(axes)
-        # A layout engine would draw it all twice over.
-        labels = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
-        left = max(46, 8 + LETTER * max(map(len, labels), default=0)) / width
-        axes.xaxis.get_major_formatter().format_ticks(list(axes.get_xticks()))
-        below, above = (
-            bool(a.get_major_formatter().get_offset()) for a in (axes.xaxis, axes.yaxis)
-        )
-        bottom, top = (26 + 16 * below) / height, (8 + 12 * above) / height
-        axes.set_position((left, bottom, 1 - left - panel.right / width, 1 - bottom - top))
-        nothing = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        figure.savefig(text := io.StringIO(), format="svg", metadata=nothing, transparent=True)
+        _fit_margins(axes, width, height, panel.right)
+        text = io.StringIO()
+        no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(text, format="svg", metadata=no_metadata, transparent=True)
     return _compact(text.getvalue())
 
 
+def _fit_margins(axes: Axes, width: int, height: int, right: int) -> None:
+    """Leave room for the ticks' labels. A layout engine would draw everything twice for that."""
+    x_format = axes.xaxis.get_major_formatter()
+    y_format = axes.yaxis.get_major_formatter()
+    labels = y_format.format_ticks(list(axes.get_yticks()))
+    x_format.format_ticks(list(axes.get_xticks()))  # A formatter finds its offset in this call.
+    left = max(46, 8 + LETTER * max(map(len, labels), default=0)) / width
+    bottom = (42 if x_format.get_offset() else 26) / height
+    top = (20 if y_format.get_offset() else 8) / height
+    axes.set_position((left, bottom, 1 - left - right / width, 1 - bottom - top))
+
+
 def _compact(svg: str) -> str:
-    box, _, body = svg.partition("viewBox=")[2].partition(">")
+    """Drop the prologue, the styles, the groups' ids, spare digits and white space."""
+    _, _, from_box = svg.partition("viewBox=")
+    attributes, _, body = from_box.partition(">")
+    box, _, _ = attributes.partition(" xmlns")
     body = re.sub(r"<style.*?</style>|(?<=<g) id=\"[^\"]*\"", "", body, flags=re.DOTALL)
     body = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(\.\d)\d+", r"\1", path[0]), body)
     body = re.sub(r"font(-family|-size)?: [^;\"]*;? ?", "", body)  # The page sets the type.
     body = re.sub(r">\s+<", "><", re.sub(r"\s*\n\s*", " ", body))
-    return f'<svg viewBox={box.partition(" xmlns")[0]} aria-hidden="true">{body.strip()}'
+    return f'<svg viewBox={box} aria-hidden="true">{body.strip()}'
 
 
 def _lay_out(part: SubFigure, chart: Chart) -> None:
-    heights = [panel.height for panel in chart.panels[:: chart.across]]
+    heights = chart.row_heights
     grid = part.add_gridspec(len(heights), chart.across, height_ratios=heights)
     part.suptitle(chart.title, x=0.01, ha="left", size=FONT + 3, weight="bold", color=INK)
     for at, panel in enumerate(chart.panels):
@@ -104,16 +142,20 @@ def _lay_out(part: SubFigure, chart: Chart) -> None:
         axes.set_xlabel(panel.below, size=FONT, color=GREY)
     if chart.legend:
         handles = list(map(_handle, chart.legend))
-        style = {"frameon": False, "fontsize": FONT, "labelcolor": INK}
         part.legend(
-            handles=handles, loc="outside lower left", ncols=5 if len(handles) == 5 else 4, **style
+            handles=handles,
+            loc="outside lower left",
+            ncols=5 if len(handles) == 5 else 4,
+            frameon=False,
+            fontsize=FONT,
+            labelcolor=INK,
         )
 
 
 def _handle(mark: Mark) -> Patch | Line2D:
     if mark.shape == "band":
         return Patch(color=mark.colour, label=mark.label)
-    line = {"line": "-", "dashes": "--"}.get(mark.shape, "")
+    line = _LINES.get(mark.shape, "")
     face = "white" if mark.shape == "ring" else mark.colour
     marker = _MARKERS.get(mark.shape)
     return Line2D([], [], c=mark.colour, ls=line, marker=marker, ms=5, mfc=face, label=mark.label)

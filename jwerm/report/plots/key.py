@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Int
 from matplotlib import font_manager
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
@@ -22,26 +24,29 @@ class Key:
 
     Attributes:
         labels: The names, short and drawable. Draw them with ``parse_math=False``.
-        colours: Shape (streams, 4).
+        colours: Each stream's colour, as red, green, blue and alpha.
     """
 
-    def __init__(self, names: Sequence[str], weight: Integers) -> None:
+    def __init__(self, names: Sequence[str], weight: Int[np.ndarray, " streams"]) -> None:
         self.labels = [drawable(name) for name in names]
         self._named = np.sort(np.argsort(-weight, kind="stable")[: len(COLOURS)])
         self.colours = to_rgba_array([OTHERS] * len(names))
         self.colours[self._named] = to_rgba_array(COLOURS[: len(self._named)])
 
     def patches(self, streams: Integers) -> list[Patch]:
-        """A legend's entries for those streams. One that began with ``_`` would be hidden."""
+        """Make a legend's entries for these streams."""
         named = np.intersect1d(streams, self._named)
+        # A label that began with the name would be hidden if the name began with an underscore.
         found = [
             Patch(color=self.colours[k], label=f"a model of stream {self.labels[k]}") for k in named
         ]
-        rest = Patch(color=OTHERS, label="a model of any other stream")
-        return found + [rest] * bool(np.setdiff1d(streams, named).size)
+        if np.setdiff1d(streams, named).size:
+            found.append(Patch(color=OTHERS, label="a model of any other stream"))
+        return found
 
 
-def add_legend(axes: Axes, handles: Sequence, title: str, left: float = 1.01) -> None:
+def add_legend(axes: Axes, handles: Sequence[Artist], title: str, left: float = 1.01) -> None:
+    """Put a legend to the right of the axes, with no label read as mathematics."""
     legend = axes.legend(
         handles=handles,
         title=title,
@@ -57,7 +62,7 @@ def add_legend(axes: Axes, handles: Sequence, title: str, left: float = 1.01) ->
 
 
 def drawable(name: str, longest: int = LONGEST) -> str:
-    """Letters that the fonts lack would all be drawn as the same box, so they are spelt out."""
+    """Shorten a name, and spell out the letters that the fonts lack and would draw as boxes."""
     fonts = [
         font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
         for family in font_manager.FontProperties().get_family()

@@ -1,9 +1,11 @@
 """Which model served each stream, along a shared clock."""
 
 from collections.abc import Callable, Sequence
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
@@ -13,8 +15,10 @@ from matplotlib.ticker import MaxNLocator
 from jwerm.common.arrays import Integers
 from jwerm.report.plots.key import Key, add_legend
 
-NO_MODEL, NO_ROWS = -1, -2
-OWN, NEITHER = "#4a4a4a", "#dedede"
+NO_MODEL = -1
+NO_ROWS = -2
+OWN = "#4a4a4a"
+NEITHER = "#dedede"
 BINS = 250
 
 
@@ -25,21 +29,31 @@ class Lanes(NamedTuple):
     or ``NO_ROWS``.
     """
 
-    owners: Integers
-    models: Integers
+    owners: Int[np.ndarray, "streams bins"]
+    models: Int[np.ndarray, "streams bins"]
     width: int
     steps: int
 
     @classmethod
     def of(
-        cls, steps: Sequence[Integers], served: Sequence[Integers], origins: Integers
+        cls,
+        steps: Sequence[Int[np.ndarray, " rows"]],
+        served: Sequence[Int[np.ndarray, " rows"]],
+        origins: Int[np.ndarray, " models"],
     ) -> "Lanes":
-        """From each row's step and model, by stream; and each model's stream."""
+        """Bin a run's rows.
+
+        Args:
+            steps: For each stream, its rows' steps on the shared clock.
+            served: For each stream, the model that served each row, or -1.
+            origins: The stream of each model.
+        """
         count = 1 + max(int(own.max(initial=0)) for own in steps)
-        width = -(-count // BINS)
-        owners, models = np.full((2, len(steps), -(-count // width)), NO_ROWS)
+        width = ceil(count / BINS)
+        owners, models = np.full((2, len(steps), ceil(count / width)), NO_ROWS)
         for lane, (step, model) in enumerate(zip(steps, served, strict=True)):
-            bins, owner = step // width, np.append(origins, NO_MODEL)[model]
+            bins = step // width
+            owner = np.append(origins, NO_MODEL)[model]
             _set_commonest(owners[lane], bins, owner)
             won = owners[lane, bins] == owner
             _set_commonest(models[lane], bins[won], model[won])
@@ -48,7 +62,8 @@ class Lanes(NamedTuple):
     @property
     def lent(self) -> Integers:
         """The owner in each bin that another stream's model served."""
-        return self.owners[(self.owners >= 0) & (np.arange(len(self.owners)) != self.owners.T).T]
+        streams = np.arange(len(self.owners))[:, None]
+        return self.owners[(self.owners >= 0) & (self.owners != streams)]
 
 
 def draw_serving(
@@ -72,20 +87,22 @@ def draw_serving(
     ticks = MaxNLocator(5 if show else 6, integer=True).tick_values(0, lanes.steps)
     ticks = [int(tick) for tick in ticks if 0 <= tick < lanes.steps]
     axes.set_xticks(ticks, list(map(show or "{:,}".format, ticks)), fontsize=9)
-    label = (
-        "Time, skipping gaps in which no stream has rows" if show else "Step of the shared clock"
-    )
-    unit = "times" if show else "steps"
-    binned = f"\nEach slice of {lanes.width:,} {unit} shows what served most of its rows" * (
-        lanes.width > 1
-    )
-    axes.set_xlabel(label + binned)
+    if show:
+        label, unit = "Time, skipping gaps in which no stream has rows", "times"
+    else:
+        label, unit = "Step of the shared clock", "steps"
+    if lanes.width > 1:
+        label += f"\nEach slice of {lanes.width:,} {unit} shows what served most of its rows"
+    axes.set_xlabel(label)
     axes.set_title("Which model served each stream", loc="left")
 
-    handles = [Patch(color=OWN, label="the stream's own model"), *key.patches(lanes.lent)]
-    handles += [Patch(color=NEITHER, label=neither)]
-    change = Line2D([], [], c="black", ls="", marker="|", label="a different model takes over")
-    add_legend(axes, [*handles, change], "What had the most weight")
+    handles = [
+        Patch(color=OWN, label="the stream's own model"),
+        *key.patches(lanes.lent),
+        Patch(color=NEITHER, label=neither),
+        Line2D([], [], c="black", ls="", marker="|", label="a different model takes over"),
+    ]
+    add_legend(axes, handles, "What had the most weight")
 
 
 def _set_commonest(found: Integers, bins: Integers, values: Integers) -> None:

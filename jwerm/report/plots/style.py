@@ -6,6 +6,7 @@ from datetime import UTC
 from typing import Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Shaped
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
@@ -16,9 +17,13 @@ from jwerm.common.arrays import Reals
 BLUE, ORANGE, GREEN, RED, PINK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"
 INK, GREY, FAINT, RULE = "#1f2933", "#5f6b76", "#aab2ba", "#e6e9ec"
 PALE_BLUES = "#d5e8f5", "#aed2ea", "#8bbfe0"
-FONT = 9  # Points, which are 12 pixels.
-LETTER = 7.5  # The pixels that a digit may take.
-PIXELS = 96  # To the inch.
+FONT = 9
+"""The size of the type in points, which makes 12 pixels."""
+LETTER = 7.5
+"""The pixels that a digit may take."""
+PIXELS = 96
+"""The pixels in an inch."""
+_SUFFIXES = "", "k", "M", "B", "T"
 
 
 class Mark(NamedTuple):
@@ -30,6 +35,7 @@ class Mark(NamedTuple):
 
 
 def tidy(axes: Axes) -> None:
+    """Give the axes the plain look that all the plots share."""
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(FAINT)
     axes.tick_params(labelsize=FONT, color=FAINT, labelcolor=GREY)
@@ -41,27 +47,26 @@ def tidy(axes: Axes) -> None:
 
 
 def room(axes: Axes) -> float:
-    """The width in pixels, by which a plot chooses how many ticks it has."""
+    """Measure the width in pixels, by which a plot chooses how many ticks it has."""
     return axes.bbox.width / axes.figure.dpi * PIXELS
 
 
 def value_axis(axes: Axes, low: float, high: float, unit: str = "") -> None:
     """Show these values and a little more, even if they are all but equal."""
     size = max(abs(low), abs(high))
-    pad = 0.06 * (high - low) if high - low > 1e-9 * size else 0.1 * size or 1
+    has_range = high - low > 1e-9 * size
+    pad = 0.06 * (high - low) if has_range else (0.1 * size or 1)
     axes.set_ylim(low - pad, high + pad)
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(_Numbers(unit, longest=7))
 
 
-def time_axis(axes: Axes, time: np.ndarray) -> Reals:
+def time_axis(axes: Axes, time: Shaped[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
     """Span these sorted dates or numbers, and give their places along the axis."""
-    ticks = 2 + (room(axes) > 340) + (room(axes) > 600)
+    ticks = _fewest_ticks(room(axes))
     if time.dtype.kind == "M" and _has_calendar(time[0], time[-1]):
-        places, locator = (
-            dates.date2num(time),
-            dates.AutoDateLocator(UTC, minticks=ticks, maxticks=3 * ticks),
-        )
+        places = dates.date2num(time)
+        locator = dates.AutoDateLocator(UTC, minticks=ticks, maxticks=3 * ticks)
         formatter = _Dates(locator, axes)
     else:
         places, unit, origin = _as_numbers(time)
@@ -76,8 +81,20 @@ def time_axis(axes: Axes, time: np.ndarray) -> Reals:
     return places
 
 
+def _fewest_ticks(pixels: float) -> int:
+    if pixels > 600:
+        return 4
+    return 3 if pixels > 340 else 2
+
+
 def usual_range(values: Reals, tail: float, reach: float) -> tuple[float, float]:
-    """The range of those within ``reach`` times the spread that is left without both tails."""
+    """Find the range of the values that are not wild.
+
+    Args:
+        values: The values. Those that are not finite are ignored.
+        tail: The share to leave off each end in measuring their spread.
+        reach: How many such spreads a value may lie outside that middle part.
+    """
     values = values[np.isfinite(values)]
     if not values.size:
         return 0.0, 0.0
@@ -94,24 +111,23 @@ def mark_beyond(axes: Axes, x: Reals, y: Reals, colour: str) -> None:
     for beyond, edge, marker in (y > high, high, "^"), (y < low, low, "v"):
         if beyond.any():
             at = x[beyond]
-            axes.plot(at, 0 * at + edge, marker, ms=4.5, mew=0, color=colour, clip_on=False)
+            axes.plot(
+                at, np.full(len(at), edge), marker, ms=4.5, mew=0, color=colour, clip_on=False
+            )
 
 
 def near(axes: Axes, y: Reals) -> Reals:
-    """Values pulled in to just off the scale, for a renderer's numbers are bounded."""
+    """Pull values in towards the scale, for a renderer's numbers are bounded."""
     low, high = axes.get_ylim()
     return np.clip(y, low - 20 * (high - low), high + 20 * (high - low))
 
 
 def short(value: float) -> str:
-    """Three digits at most: 0.25, 640, 8.19k."""
+    """Write a number briefly, as in 0.25, 640 or 81.9k."""
     if 1e4 <= abs(value) < 1e15:
         power = int(math.log10(abs(value))) // 3
         return f"{value / 1000**power:.3g}{_SUFFIXES[power]}"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e4 else f"{value:.3g}"
-
-
-_SUFFIXES = "", "k", "M", "B", "T"
 
 
 class _Numbers(ScalarFormatter):
@@ -119,10 +135,14 @@ class _Numbers(ScalarFormatter):
 
     def __init__(self, unit: str, longest: int, origin: str = "") -> None:
         super().__init__(useMathText=False)
-        self._unit, self._longest, self._origin, self._plain = unit, longest, origin, False
+        self._unit = unit
+        self._longest = longest
+        self._origin = origin
+        self._plain = False
 
     def format_ticks(self, values: Sequence[float]) -> list[str]:
-        size, step = max(map(abs, values)), values[1] - values[0]
+        size = max(map(abs, values))
+        step = values[1] - values[0]
         power = min(int(math.log10(size)) // 3, 4) if size >= 1e4 and step >= 1000 else 0
         digits = max(-math.floor(math.log10(step / 1000**power) + 1e-6), 0)
         labels = [
@@ -145,16 +165,19 @@ class _Dates(dates.ConciseDateFormatter):
     def __init__(self, locator: dates.DateLocator, axes: Axes) -> None:
         formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"]
         zero_formats = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
-        offsets = [*[""] * 5, "%d %b %Y %H:%M"]
+        offsets = ["", "", "", "", "", "%d %b %Y %H:%M"]
         super().__init__(locator, UTC, formats, offsets, zero_formats)
         self._axes = axes
 
     def format_ticks(self, values: Sequence[float]) -> list[str]:
-        labels, free = super().format_ticks(values), np.inf
+        labels = super().format_ticks(values)
+        free = np.inf
         pixels = room(self._axes) / np.ptp(self._axes.get_xlim())
         for at in reversed(range(len(labels))):
-            place, half = values[at] * pixels, LETTER * len(labels[at]) / 2
-            if place + half > free and not (len(labels[at]) == 4 and labels[at].isdigit()):
+            place = values[at] * pixels
+            half = LETTER * len(labels[at]) / 2
+            is_year = len(labels[at]) == 4 and labels[at].isdigit()
+            if place + half > free and not is_year:
                 labels[at] = ""
             else:
                 free = place - half - 2
@@ -169,13 +192,17 @@ def _has_calendar(first: np.datetime64, last: np.datetime64) -> bool:
 
 
 def _as_numbers(time: np.ndarray) -> tuple[Reals, str, str]:
-    """The places, their unit, and what they count from unless that is zero."""
+    """Give the places, their unit, and the words for what they count from unless that is zero."""
     origin = f" after {time[0]}"
     if time.dtype.kind != "M":
         # Neighbours among very large numbers would fall on one float.
-        close = abs(float(time[0])) > 1e12 * float(time[-1] - time[0]) > 0
-        return (time - time[0] * close).astype(float), "", origin * close
+        if abs(float(time[0])) > 1e12 * float(time[-1] - time[0]) > 0:
+            return (time - time[0]).astype(float), "", origin
+        return time.astype(float), "", ""
     seconds = (time - time[0]) / np.timedelta64(1, "s")
     units = (86_400, " d"), (3600, " h"), (60, " min"), (1, " s")
-    size, unit = next((u for u in units if np.ptp(seconds) >= 3 * u[0]), (1e-3, " ms"))
-    return seconds / size, unit, origin
+    span = np.ptp(seconds)
+    for size, unit in units:
+        if span >= 3 * size:
+            return seconds / size, unit, origin
+    return seconds / 1e-3, " ms", origin
