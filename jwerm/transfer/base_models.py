@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 from scipy.linalg import get_lapack_funcs
 
 from jwerm.api.fit import Fit, fit
@@ -18,31 +20,48 @@ from jwerm.models.networks import as_network
 from jwerm.online.recipe import Recipe
 from jwerm.weights import Expanding
 
+if TYPE_CHECKING:
+    from flax import linen, nnx
+
 _posv, _pocon = get_lapack_funcs(("posv", "pocon"), dtype=np.float64)
 _ROUNDING = 1e-13  # As in the engines: below this share of a column's size, a spread is noise.
 
 
-class Frozen(Protocol):
+class SupportsFit(Protocol):
+    """A regressor or a pipeline in the manner of scikit-learn."""
+
+    def fit(self, X: Reals, y: Reals, /) -> object: ...
+
+    def predict(self, X: Reals, /) -> ArrayLike: ...
+
+
+ModelChoice: TypeAlias = "Model | str | SupportsFit | linen.Module | nnx.Module | None"
+"""One of jwerm's models, its short name, a regressor, or a flax module."""
+
+
+class FittedModel(Protocol):
     """A fitted model that never changes."""
 
     @property
-    def coefficients(self) -> Reals | None:
-        """(1 + p,), intercept first, if the model is known to be affine."""
+    def coefficients(self) -> Float[np.ndarray, " 1+features"] | None:
+        """The intercept and then the slopes, if the model is known to be affine."""
 
-    def predict(self, X: Reals) -> Reals:
-        """(m,) predictions for (m, p) rows."""
+    def predict(self, X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " rows"]:
+        """Predict each row's target."""
 
 
-Learner = Callable[[Reals, Reals], Frozen]
+Frozen: TypeAlias = FittedModel
+FitFunction: TypeAlias = Callable[[Reals, Reals], FittedModel]
+"""A function that fits a base model to a window's features and targets."""
 
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """``coefficients[0] + X @ coefficients[1:]``."""
+    """The model ``coefficients[0] + X @ coefficients[1:]``."""
 
-    coefficients: Reals
+    coefficients: Float[np.ndarray, " 1+features"]
 
-    def predict(self, X: Reals) -> Reals:
+    def predict(self, X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " rows"]:
         # BLAS would round a row according to how many others come with it.
         slopes = np.einsum("ij,j->i", np.ascontiguousarray(X), self.coefficients[1:])
         return self.coefficients[0] + slopes
@@ -55,17 +74,17 @@ class Opaque:
     function: Callable[[Reals], Reals]
     coefficients: None = None
 
-    def predict(self, X: Reals) -> Reals:
+    def predict(self, X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " rows"]:
         return self.function(X) if len(X) else np.empty(0)
 
 
-def learner(model: Any, seed: Any = 0) -> Learner:
-    """The function that fits ``model`` to a window, with every row weighted alike.
+def learner(model: ModelChoice, seed: int = 0) -> FitFunction:
+    """Make the function that fits ``model`` to a window, with every row weighted alike.
 
     Args:
         model: One of jwerm's models with one setting, its short name, or any scikit-learn
             regressor or pipeline. An estimator is copied for each fit, and is given no weights.
-        seed: For networks, and for whatever an estimator leaves unseeded.
+        seed: The seed for networks, and for whatever an estimator leaves unseeded.
 
     Raises:
         InputError: If ``model`` is none of these, or later if an estimator fails.
@@ -101,12 +120,13 @@ def _only_prediction(fitted: Fit, X: Reals) -> Reals:
     return fitted.predict(X)[:, 0]
 
 
-def _frozen(predict: Callable[[Reals], Reals], X: Reals, affine: bool) -> Frozen:
+def _frozen(predict: Callable[[Reals], Reals], X: Reals, affine: bool) -> FittedModel:
     """Read an affine model's coefficients off its predictions, and check them on its rows."""
     if affine:
         steps = np.abs(X).max(axis=0, initial=1)
         found = predict(np.vstack([X, X[0] + np.diag(steps)]))
-        expected, slopes = found[: len(X)], (found[len(X) :] - found[0]) / steps
+        expected, stepped = np.split(found, [len(X)])
+        slopes = (stepped - found[0]) / steps
         model = Affine(np.append(found[0] - X[0] @ slopes, slopes))
         allowed = 1e-6 * np.ptp(expected) + 1e-9 * np.abs(expected).max()
         if np.abs(model.predict(X) - expected).max() <= allowed:
@@ -115,26 +135,32 @@ def _frozen(predict: Callable[[Reals], Reals], X: Reals, affine: bool) -> Frozen
 
 
 def _ridge(X: Reals, y: Reals, ridge: float) -> Affine:
-    """``Linear(ridge)``. Where rank is lost, the shortest slopes in standardised units."""
+    """Fit ``Linear(ridge)``. Where rank is lost, take the shortest slopes in standardised units."""
     rows = len(y)
     # Taking off a row first is exact, so an offset leaves no rounding error in the centred values.
-    Z, target = X - X[0], y - y[0]
-    shift, level = Z.sum(axis=0) / rows, target.sum() / rows
+    Z = X - X[0]
+    shift = Z.sum(axis=0) / rows
     Z -= shift
-    target -= level
-    centre, spread = X[0] + shift, np.sqrt(np.einsum("ij,ij->j", Z, Z))
+    target = y - y[0]
+    target_shift = target.sum() / rows
+    target -= target_shift
+    centre = X[0] + shift
+    spread = np.sqrt(np.einsum("ij,ij->j", Z, Z))
     noise = _ROUNDING * np.hypot(spread, rows**0.5 * centre)
     coefficients = np.zeros(1 + len(centre))
     if (varies := spread > noise).any():
         spread = spread[varies]
-        slopes = _solve(Z[:, varies] / spread, target, ridge / rows, noise[varies] / spread)
+        slopes = _slopes(Z[:, varies] / spread, target, ridge / rows, noise[varies] / spread)
         coefficients[1:][varies] = slopes / spread
-    coefficients[0] = y[0] + level - centre @ coefficients[1:]
+    coefficients[0] = y[0] + target_shift - centre @ coefficients[1:]
     return Affine(coefficients)
 
 
-def _solve(Z: Reals, target: Reals, penalty: float, noise: Reals) -> Reals:
-    """Ridge on columns of length 1, each of which is known only to within its ``noise``."""
+def _slopes(Z: Reals, target: Reals, penalty: float, noise: Reals) -> Reals:
+    """Solve a ridge on columns of length 1, each of which is known only to within its ``noise``.
+
+    Unlike `solve_ridge`, this finds out whether rank is lost, which a small penalty does not mend.
+    """
     gram = Z.T @ Z
     gram.flat[:: len(gram) + 1] += penalty
     factor, slopes, failed = _posv(gram, target @ Z)

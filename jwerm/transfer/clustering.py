@@ -1,31 +1,40 @@
 """Self-tuning spectral clustering, after Zelnik-Manor and Perona (2004)."""
 
 from functools import cache
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy.linalg import qr
 from threadpoolctl import ThreadpoolController
 
 from jwerm.common import checks
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Reals
 from jwerm.transfer.distances import pairwise
+
+_Affinities: TypeAlias = Float[np.ndarray, "models models"]
+_Labels: TypeAlias = Int[np.ndarray, " models"]
 
 _SELF = 1e-4
 """A model's affinity to itself, as a share of the largest: with far less to all, it is alone."""
-_BLUR, _INNER_BLUR = 0.04, 0.012
+_ALLOWANCE = 0.04
 """How far above its least, 1, a cluster's mean term of J may be. Set on simulated normal blobs."""
-_FEW = 40
-_FEWEST, _LEAK = 3, 0.05
-"""A cluster that stands by itself has so many members, and at most this share of its affinity
-outside; less still in proportion to its own spectral gap."""
+_INNER_ALLOWANCE = 0.012
+"""The same for the parts of a cluster that is split again."""
+_FEW_MODELS = 40
+"""With fewer models than this, the allowance shrinks in proportion."""
+_FEWEST_MEMBERS = 3
+"""A cluster that stands by itself has at least so many members."""
+_MOST_OUTSIDE = 0.05
+"""Such a cluster has at most this share of its affinity outside, times its own spectral gap."""
 _CLEAR = 0.002
 """Eigenvalues within about this of 1 all mean a cluster that is quite apart."""
 _TIE = 1e-7
 """Eigenvalues this close do not say which eigenvectors come first."""
 
 
-def cluster(affinity: Any, most: int = 10) -> Integers:
+def cluster(affinity: ArrayLike, most: int = 10) -> Int[np.ndarray, " models"]:
     """Group the models, and find how many groups there are.
 
     For each count c, the top c eigenvectors of the normalised affinity are rotated into ``Y`` so as
@@ -36,13 +45,14 @@ def cluster(affinity: Any, most: int = 10) -> Integers:
     cluster found is then tried once more on its own, under a stricter test.
 
     Args:
-        affinity: Symmetric and not negative, shape (M, M). The diagonal is ignored.
+        affinity: A symmetric matrix over the models, with no negative entry. Its diagonal is
+            ignored.
         most: The most clusters to return. If more than this are quite apart, the smallest share
             one label.
 
     Returns:
-        Shape (M,), numbered from 0 in order of first appearance. The partition does not depend on
-        the order of the models.
+        Each model's cluster, numbered from 0 in order of first appearance. The partition does not
+        depend on the order of the models.
 
     Example:
         >>> kinds = np.array([5, 7, 5, 7, 7])
@@ -52,13 +62,13 @@ def cluster(affinity: Any, most: int = 10) -> Integers:
     most = checks.count("most", most, "a whole number of clusters, 1 or more")
     links = pairwise("affinity", affinity)
     with _blas().limit(limits=1):
-        labels = _split(links, most, _BLUR)
+        labels = _split(links, most, _ALLOWANCE)
         if labels.any():
             # A large cluster's inner eigenvalues can hide the steps between small clusters.
             finer = np.zeros_like(labels)
             for label in np.unique(labels):
                 members = np.flatnonzero(labels == label)
-                finer[members] = _split(links[np.ix_(members, members)], most, _INNER_BLUR)
+                finer[members] = _split(links[np.ix_(members, members)], most, _INNER_ALLOWANCE)
             finer += labels * (finer.max() + 1)
             labels = finer if len(np.unique(finer)) <= most else labels
     _, first, labels = np.unique(labels, return_index=True, return_inverse=True)
@@ -67,57 +77,63 @@ def cluster(affinity: Any, most: int = 10) -> Integers:
 
 @cache
 def _blas() -> ThreadpoolController:
-    """On matrices this small, threads only wait for each other, and for long on a busy machine."""
+    """Find the thread pools of BLAS, whose threads only wait for each other on small matrices."""
     return ThreadpoolController().select(user_api="blas")
 
 
-def _split(links: Reals, most: int, allowance: float) -> Integers:
+def _split(links: _Affinities, most: int, allowance: float) -> _Labels:
     size = len(links)
-    if min(size, most) > 1:
-        links = links / (links.max() or 1)
-        np.fill_diagonal(links, _SELF)
-        roots = np.sqrt(links.sum(axis=1))
-        values, vectors = np.linalg.eigh(links / roots / roots[:, None])
-        tried = []
-        for count in _counts(np.append(values[::-1], -1), most):
-            labels, blur = _align(vectors[:, -count:])
-            tried += [labels] * (count <= most)
-            # Each further column adds its noise to J, and a few models often fall apart by chance.
-            if blur <= allowance * (count - 1) ** 0.5 * min(size / _FEW, 1):
-                return _capped(labels, roots, most)
-        if tried and allowance == _BLUR:
-            return max((_solid(links, labels) for labels in tried), key=np.count_nonzero)
-    return np.zeros(size, dtype=np.int64)
+    one_cluster = np.zeros(size, dtype=np.int64)
+    if min(size, most) <= 1:
+        return one_cluster
+    links = links / (links.max() or 1)
+    np.fill_diagonal(links, _SELF)
+    roots = np.sqrt(links.sum(axis=1))
+    values, vectors = np.linalg.eigh(links / roots / roots[:, None])
+    tried = []
+    for count in _counts(np.append(values[::-1], -1), most):
+        labels, excess = _align(vectors[:, -count:])
+        # Each further column adds its noise to J, and a few models often fall apart by chance.
+        if excess <= allowance * (count - 1) ** 0.5 * min(size / _FEW_MODELS, 1):
+            return _capped(labels, roots, most)
+        if count <= most:
+            tried.append(labels)
+    if tried and allowance == _ALLOWANCE:
+        return max((_cohesive(links, labels) for labels in tried), key=np.count_nonzero)
+    return one_cluster
 
 
-def _solid(links: Reals, labels: Integers) -> Integers:
+def _cohesive(links: _Affinities, labels: _Labels) -> _Labels:
     """Keep the clusters that hold together far better than they join the rest; 0 for the others.
 
     Real models are often a few tight groups among many strays, which no one count fits cleanly.
     """
     found = np.zeros_like(labels)
-    for label in np.flatnonzero(np.bincount(labels) >= _FEWEST):
+    for label in np.flatnonzero(np.bincount(labels) >= _FEWEST_MEMBERS):
         members = np.flatnonzero(labels == label)
         inner = links[np.ix_(members, members)]
-        if (leak := 1 - inner.sum() / links[members].sum()) <= _LEAK:
+        if (outside := 1 - inner.sum() / links[members].sum()) <= _MOST_OUTSIDE:
             roots = np.sqrt(inner.sum(axis=1))
             gap = 1 - np.linalg.eigvalsh(inner / roots / roots[:, None])[-2]
-            found[members] = (label + 1) * (leak <= _LEAK * gap)
+            if outside <= _MOST_OUTSIDE * gap:
+                found[members] = label + 1
     return found
 
 
 def _counts(values: Reals, most: int) -> list[int]:
-    """The counts worth trying, the clearest first. At most one exceeds ``most``, and comes last."""
+    """List the counts worth trying, the clearest first. Only the last may exceed ``most``."""
     counts = np.arange(2, len(values))
     last, after = values[1:-1], values[2:]
     step = (1 - after + _CLEAR) / (1 - last + _CLEAR)
-    order = np.argsort(-step, kind="stable")
-    counts = counts[order][((last > 0) & (last - after > _TIE))[order]]
-    return counts[counts <= most].tolist() + counts[counts > most][:1].tolist()
+    is_distinct = (last > 0) & (last - after > _TIE)
+    ranked = counts[is_distinct][np.argsort(-step[is_distinct], kind="stable")]
+    allowed = ranked[ranked <= most].tolist()
+    too_many = ranked[ranked > most].tolist()
+    return [*allowed, too_many[0]] if too_many else allowed
 
 
-def _align(vectors: Reals) -> tuple[Integers, float]:
-    """The labels at the least J, and the mean of J's terms in the worst cluster, less 1.
+def _align(vectors: Float[np.ndarray, "models clusters"]) -> tuple[_Labels, float]:
+    """Find the labels at the least J, and the mean of J's terms in the worst cluster, less 1.
 
     Pivoting picks one model of each cluster whatever their order, and the rotation starts with an
     axis on each. J is stationary where the rotation is the polar factor of its negative gradient,
@@ -125,11 +141,13 @@ def _align(vectors: Reals) -> tuple[Integers, float]:
     """
     size, count = vectors.shape
     rows = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    pull = rows[qr(vectors.T, mode="r", pivoting=True, check_finite=False)[1][:count]].T
+    _, pivots = qr(vectors.T, mode="r", pivoting=True, check_finite=False)
+    descent = rows[pivots[:count]].T
     everyone = np.arange(size)
-    labels, terms = np.zeros(size, dtype=np.int64), np.full(size, np.inf)
+    labels = np.zeros(size, dtype=np.int64)
+    terms = np.full(size, np.inf)
     for _ in range(30):
-        left, _, right = np.linalg.svd(pull)
+        left, _, right = np.linalg.svd(descent)
         turned = rows @ (left @ right)
         nearest = np.abs(turned).argmax(axis=1)
         along = turned[everyone, nearest]
@@ -138,12 +156,14 @@ def _align(vectors: Reals) -> tuple[Integers, float]:
         labels, terms = nearest, along**-2
         turned[:] = 0
         turned[everyone, labels] = terms / along
-        pull = rows.T @ turned
+        descent = rows.T @ turned
     members = np.bincount(labels, minlength=count)
-    return labels, (np.bincount(labels, terms) / members).max() - 1 if members.all() else np.inf
+    if not members.all():
+        return labels, np.inf
+    return labels, (np.bincount(labels, terms) / members).max() - 1
 
 
-def _capped(labels: Integers, roots: Reals, most: int) -> Integers:
+def _capped(labels: _Labels, roots: Reals, most: int) -> _Labels:
     """Merge the lightest clusters until ``most`` remain. Clusters that tie share their fate."""
     weights = np.bincount(labels, roots)
     if len(weights) <= most:

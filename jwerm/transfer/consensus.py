@@ -1,54 +1,81 @@
-"""The slopes on which most streams agree, from each one's moments."""
+"""The slopes on which most streams agree, from each one's moments.
+
+The columns are the inputs and then the target.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Integers
+from jwerm.transfer.ridge import solve_ridge
 
 RIDGE = 2
-FIRST_ROWS = 4  # Of a stream, before its moments count.
-WIDER = 100  # A stream loses weight once a variance is so many times the typical one,
-WORSE = 2  # or its squared error or its misfit is.
-ROUNDS = 3  # Of weighting and solving again.
+FIRST_ROWS = 4
+"""A stream's moments count once it has so many rows."""
+WIDER = 100
+"""A stream loses weight once one of its variances is so many times the typical one."""
+WORSE = 2
+"""It also loses weight once its squared error or its misfit is so many times the typical one."""
+ROUNDS = 3
+"""The streams are weighted, and the slopes solved again, so many times."""
 
 
-class Consensus(NamedTuple):
-    slopes: Reals
-    trust: Reals  # Each stream's weight in them.
-    means: Reals  # Of all the trusted rows, for a stream that has none yet.
-    variances: Reals  # Of each column, in a typical stream.
-    error: float  # A typical stream's mean squared error.
+class PooledFit(NamedTuple):
+    """The slopes that the streams share, and what is typical of a stream.
+
+    Attributes:
+        slopes: The shared slopes.
+        trust: Each stream's weight in them.
+        means: The means of all the trusted rows, for a stream that has no rows yet.
+        variances: The variances in a typical stream.
+        error: A typical stream's mean squared error.
+    """
+
+    slopes: Float[np.ndarray, " inputs"]
+    trust: Float[np.ndarray, " streams"]
+    means: Float[np.ndarray, " columns"]
+    variances: Float[np.ndarray, " columns"]
+    error: float
 
 
-class Moments:
-    """Each stream's total weight, means and centred products. The target is the last column."""
+class StreamMoments:
+    """Each stream's total weight, means and centred products."""
 
     def __init__(self, streams: int, columns: int) -> None:
-        self.rows, self.mean = np.zeros(streams), np.zeros((streams, columns))
+        self.rows = np.zeros(streams)
+        self.mean = np.zeros((streams, columns))
         self.products = np.zeros((streams, columns, columns))
 
-    def variances(self, streams: Integers | slice) -> Reals:
-        return (
-            np.einsum("sjj->sj", self.products)[streams]
-            / np.maximum(self.rows[streams], 1)[:, None]
-        )
+    def variances(self, streams: Integers | slice) -> Float[np.ndarray, "streams columns"]:
+        """Give the variances of these streams."""
+        squares = np.einsum("sjj->sj", self.products)[streams]
+        return squares / np.maximum(self.rows[streams], 1)[:, None]
 
-    def add(self, values: Reals, owner: Integers, weight: Reals) -> None:
+    def add(
+        self,
+        values: Float[np.ndarray, "rows columns"],
+        owner: Int[np.ndarray, " rows"],
+        weight: Float[np.ndarray, " rows"],
+    ) -> None:
+        """Add each weighted row to the moments of the stream that owns it."""
         order = np.flatnonzero(weight > 0)
         order = order[owner[order].argsort(kind="stable")]
         streams, starts = np.unique(owner[order], return_index=True)
         for stream, at in zip(streams, np.split(order, starts[1:]), strict=False):
             if not self.rows[stream]:
                 self.mean[stream] = values[at[0]]  # A constant column then stays exactly so.
-            centred, w = values[at] - self.mean[stream], weight[at]
+            centred = values[at] - self.mean[stream]
+            w = weight[at]
             self.rows[stream] += w.sum()
             shift = w @ centred / self.rows[stream]
             self.products[stream] += centred.T * w @ centred
             self.products[stream] -= self.rows[stream] * np.outer(shift, shift)
             self.mean[stream] += shift
 
-    def solved(self) -> Consensus:
+    def solve(self) -> PooledFit:
+        """Fit the shared slopes, with less weight on a stream the more it differs from the rest."""
         ready = self.rows >= FIRST_ROWS
         variances = self.variances(slice(None)) * ready[:, None]
         typical = _typical(variances)
@@ -64,30 +91,37 @@ class Moments:
             if usual_error:
                 worse = np.maximum(errors / usual_error, misfit / (usual_misfit + chance))
                 trust = by_scale / np.maximum(worse / WORSE, 1) ** 2
-        slopes, weight = self._pooled(trust), trust * self.rows
+        slopes = self._pooled(trust)
+        weight = trust * self.rows
         means = weight @ self.mean / (weight.sum() or np.nan)
-        return Consensus(slopes, trust, means, typical, _typical(self._errors(slopes)[:, None])[0])
+        [error] = _typical(self._errors(slopes)[:, None])
+        return PooledFit(slopes, trust, means, typical, error)
 
-    def _pooled(self, trust: Reals) -> Reals:
+    def _pooled(self, trust: Float[np.ndarray, " streams"]) -> Float[np.ndarray, " inputs"]:
         return _slopes(np.tensordot(trust, self.products, 1), trust @ self.rows)
 
-    def _errors(self, slopes: Reals) -> Reals:
-        """Each stream's mean squared error, under one set of slopes or under one each."""
+    def _errors(
+        self, slopes: Float[np.ndarray, "*streams inputs"]
+    ) -> Float[np.ndarray, " streams"]:
+        """Give each stream's mean squared error, under one set of slopes or under one each."""
         line = np.concatenate([slopes, np.full((*slopes.shape[:-1], 1), -1)], axis=-1)
         squares = np.einsum("...i,...ij,...j->...", line, self.products, line).clip(0)
         return squares / np.where(self.rows >= FIRST_ROWS, self.rows, np.inf)
 
 
-def _slopes(products: Reals, rows: Reals) -> Reals:
-    size = np.sqrt(np.einsum("...jj->...j", products)[..., :-1, None].clip(0))
+def _slopes(
+    products: Float[np.ndarray, "*streams columns columns"], rows: Float[np.ndarray, "*streams"]
+) -> Float[np.ndarray, "*streams inputs"]:
+    """Solve a ridge in standardised units. An input that never varies gets no slope."""
+    size = np.sqrt(np.einsum("...jj->...j", products)[..., :-1].clip(0))
     size[size == 0] = np.inf
-    scaled = products[..., :-1, :-1] / size / size.mT
-    scaled += np.multiply.outer(RIDGE / np.maximum(rows, 1), np.eye(scaled.shape[-1]))
-    return (np.linalg.solve(scaled, products[..., :-1, -1:] / size) / size)[..., 0]
+    gram = products[..., :-1, :-1] / size[..., :, None] / size[..., None, :]
+    penalty = RIDGE / np.maximum(rows, 1)
+    return solve_ridge(gram, products[..., :-1, -1] / size, penalty[..., None]) / size
 
 
-def _typical(values: Reals) -> Reals:
-    """Each column's lower median over its positive values, or 0."""
+def _typical(values: Float[np.ndarray, "streams columns"]) -> Float[np.ndarray, " columns"]:
+    """Give each column's lower median over its positive values, or 0 if it has none."""
     count = np.count_nonzero(values > 0, axis=0)
     ascending = np.sort(values.clip(0), axis=0)
     return ascending[len(values) - 1 - count // 2, np.arange(values.shape[1])]

@@ -1,26 +1,30 @@
 """The summed cosines of the principal angles of all pairs, for bases of mixed sizes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from math import isqrt
-from typing import Any
+from math import ceil, isqrt
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
+from numpy.typing import ArrayLike
 
 from jwerm.backends import Devices
-from jwerm.common.arrays import Integers, Reals, precision
+from jwerm.common.arrays import Reals, precision
 from jwerm.errors import InputError
 from jwerm.transfer.angles import orthonormal
 from jwerm.transfer.singular import singular_values
+
+Bases: TypeAlias = Float[np.ndarray, "models space width"]
 
 _REMEDY = "give each model's basis as finite numbers of shape (D, k), with the same D"
 _WORTH_SENDING = 1 << 20
 """A CPU works through so many cells of the pairs' products in some hundredths of a second."""
 
 
-def checked(name: str, bases: Iterable[Any], like: Sequence[Reals] = ()) -> list[Reals]:
-    """Matrices with as many rows as each other and as those of ``like``."""
+def read_bases(name: str, bases: Iterable[ArrayLike], like: Sequence[Reals] = ()) -> list[Reals]:
+    """Check that these are matrices with as many rows as each other, and as those of ``like``."""
     try:
         arrays = [np.asarray(basis, dtype=np.float64) for basis in bases]
     except (TypeError, ValueError) as error:
@@ -33,12 +37,11 @@ def checked(name: str, bases: Iterable[Any], like: Sequence[Reals] = ()) -> list
     return arrays
 
 
-def stacked(name: str, bases: list[Reals], widest: int) -> tuple[Reals, Integers]:
-    """Orthonormal bases padded with zero columns, shape (M, D, width), and their ranks.
-
-    Widths are rounded up to a few values, since each one is compiled.
-    """
-    width = 6 if widest <= 6 else 10 if widest <= 10 else widest + -widest % 8
+def stack_bases(
+    name: str, bases: list[Reals], widest: int
+) -> tuple[Bases, Int[np.ndarray, " models"]]:
+    """Make the bases orthonormal and pad them with zero columns. Give their ranks too."""
+    width = _padded_width(widest)
     stack = np.zeros((len(bases), len(bases[0]), width))
     for padded, basis in zip(stack, bases, strict=True):
         padded[:, : basis.shape[1]] = basis
@@ -56,15 +59,27 @@ def stacked(name: str, bases: list[Reals], widest: int) -> tuple[Reals, Integers
     return stack, ranks
 
 
-def cosine_sums(rows: Reals, columns: Reals | None, devices: Devices) -> Reals:
-    """Shape (M, N) from two stacks. Without a second, one triangle is computed and mirrored."""
+def _padded_width(widest: int) -> int:
+    """Round a width up to one of a few values, since each one is compiled."""
+    if widest <= 6:
+        return 6
+    if widest <= 10:
+        return 10
+    return 8 * ceil(widest / 8)
+
+
+def cosine_sums(
+    rows: Bases, columns: Bases | None, devices: Devices
+) -> Float[np.ndarray, "rows columns"]:
+    """Sum the cosines of each pair. With no ``columns``, compute one triangle and mirror it."""
     if columns is not None and len(columns) < len(rows):
         return cosine_sums(columns, rows, devices).T
     others = rows if columns is None else columns
     if len(rows) * len(others) * rows.shape[-1] ** 2 < _WORTH_SENDING:
         devices = devices.cpus
     tall, wide = _tile_shape(len(rows), rows.shape[-1], devices.platform == "cpu")
-    left, right = _tiles(rows, tall), _tiles(others, wide)
+    left = _tiles(rows, tall)
+    right = _tiles(others, wide)
     places = [
         (i, j)
         for i in range(len(left))
@@ -85,7 +100,7 @@ def cosine_sums(rows: Reals, columns: Reals | None, devices: Devices) -> Reals:
 
 
 def _mirror(square: Reals) -> None:
-    """The upper triangle onto the lower, a band at a time so as to stay in the cache."""
+    """Copy the upper triangle onto the lower, a band at a time so as to stay in the cache."""
     step = 256
     for start in range(0, len(square), step):
         band, after = slice(start, start + step), slice(start + step, None)
@@ -94,7 +109,7 @@ def _mirror(square: Reals) -> None:
 
 
 def _tile_shape(rows: int, width: int, on_cpu: bool) -> tuple[int, int]:
-    """One of two shapes for each width: a strip for a few new models, and a square for many."""
+    """Choose between a width's two shapes: a strip for a few models, and a square for many."""
     pairs = max((1 << 17 if on_cpu else 1 << 24) // width**2, 1)
     if rows < 16:
         return 1, min(pairs, 64 if on_cpu else 256)
@@ -102,13 +117,15 @@ def _tile_shape(rows: int, width: int, on_cpu: bool) -> tuple[int, int]:
     return side, side
 
 
-def _tiles(stack: Reals, size: int) -> Reals:
+def _tiles(stack: Bases, size: int) -> Float[np.ndarray, "tiles size space width"]:
     spare = np.zeros((-len(stack) % size, *stack.shape[1:]))
     return np.concatenate([stack, spare]).reshape(-1, size, *stack.shape[1:])
 
 
 @jax.jit
-def _tile(rows: jax.Array, columns: jax.Array) -> jax.Array:
+def _tile(
+    rows: Float[Array, "tall space width"], columns: Float[Array, "wide space width"]
+) -> Float[Array, "tall wide"]:
     cross = jnp.einsum("idk,jdl->klij", rows, columns, precision="highest")
     cosines = singular_values(cross.reshape(*cross.shape[:2], -1))
     return cosines.sum(axis=0).reshape(cross.shape[2:])

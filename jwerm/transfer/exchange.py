@@ -2,100 +2,125 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
-from jwerm.common.arrays import Integers
-from jwerm.transfer.models import Lineup, Model
-from jwerm.transfer.pool import Pool
+from jwerm.transfer.models import ModelBatch, StreamModel
+from jwerm.transfer.pool import ModelPool
 from jwerm.transfer.settings import Settings
 
-OWN_MODELS = 12
-"""Beside the shared pool, a stream keeps so many of its own latest stable models."""
 
+class SentModel(NamedTuple):
+    """A model, and the time at which its stream sent it to the others."""
 
-class Parcel(NamedTuple):
     time: int
-    model: Model
+    model: StreamModel
 
 
-class Offer(NamedTuple):
-    """The models that a stream may use, beside the one in force."""
+class Candidates(NamedTuple):
+    """The models that a stream may use beside the one in force, with their clusters if needed."""
 
-    lineup: Lineup
-    clusters: Integers | None = None
+    batch: ModelBatch
+    clusters: Int[np.ndarray, " models"] | None = None
 
 
-def post(models: Sequence[Sequence[Model]], settings: Settings) -> tuple[list[Parcel], Integers]:
-    """The models that are sent, in order of time; and each sender's distance calculations."""
-    parcels, calculations = [], []
+def send(
+    models: Sequence[Sequence[StreamModel]], settings: Settings
+) -> tuple[list[SentModel], Int[np.ndarray, " streams"]]:
+    """List the models that are sent, in order of time, and count each sender's distances."""
+    sent = []
+    calculations = []
     for own in models:
-        pool, sent = Pool(settings), set()
+        pool = ModelPool(settings)
+        own_sent: set[StreamModel] = set()
         ready = sorted((m.local.sent, m.number, m) for m in own if m.local.sent is not None)
         for known, _, model in ready:
             if settings.sender_filter:
-                pool.become(stable_by(own, known)[-(settings.pool or len(own)) :])
-                if model in pool.models:
-                    labels = dict(zip(pool.models, pool.clusters().tolist(), strict=True))
-                    if any(labels.get(other) == labels[model] for other in sent):
-                        continue
-            sent.add(model)
-            parcels.append(Parcel(model.stream.time_of(known), model))
+                most = settings.pool or len(own)
+                pool.replace_with(stable_by(own, known)[-most:])
+                if _shares_a_cluster(model, own_sent, pool):
+                    continue
+            own_sent.add(model)
+            sent.append(SentModel(model.stream.time_of(known), model))
         calculations.append(pool.calculations)
-    return sorted(parcels, key=lambda parcel: parcel.time), np.array(calculations)
+    return sorted(sent, key=lambda each: each.time), np.array(calculations)
 
 
-def stable_by(models: Sequence[Model], known: int) -> list[Model]:
-    """In the order in which they became so."""
+def _shares_a_cluster(model: StreamModel, others: set[StreamModel], pool: ModelPool) -> bool:
+    if model not in pool.models:
+        return False
+    labels = dict(zip(pool.models, pool.clusters().tolist(), strict=True))
+    return any(labels.get(other) == labels[model] for other in others)
+
+
+def stable_by(models: Sequence[StreamModel], known: int) -> list[StreamModel]:
+    """List the models that are stable once so many rows are known, the earliest to be so first."""
     stable = [(m.local.stable, m.number, m) for m in models if m.local.stable is not None]
     return [model for since, _, model in sorted(stable) if since <= known]
 
 
-class Inbox:
-    """The paper's supply: one stream keeps all that the others send."""
+class ReceivedModels:
+    """The paper's candidates: one stream keeps all that the others send."""
 
-    def __init__(self, parcels: Sequence[Parcel], receiver: int, settings: Settings) -> None:
-        self._waiting = [parcel for parcel in reversed(parcels) if parcel.model.origin != receiver]
-        self._settings, self.pool = settings, Pool(settings)
-        self._foreign: list[Model] = []
+    def __init__(self, sent: Sequence[SentModel], receiver: int, settings: Settings) -> None:
+        self.pool = ModelPool(settings)
+        self._settings = settings
+        self._waiting = [each for each in reversed(sent) if each.model.origin != receiver]
+        self._foreign: list[StreamModel] = []
 
-    def collect(self, time: int, stable: Sequence[Model], local: Model | None) -> Offer:
-        """Take in what was sent before this time. Calls come in order of time."""
-        selection, threshold = self._settings.selection, self._settings.cs_threshold
+    def before(
+        self, time: int, stable: Sequence[StreamModel], local: StreamModel | None
+    ) -> Candidates:
+        """Take in what was sent before this time. Calls come in order of time.
+
+        CS-Clust clusters those models with the stream's ``stable`` ones and its ``local`` one.
+        """
+        selection = self._settings.selection
+        threshold = self._settings.cs_threshold
         while self._waiting and self._waiting[-1].time < time:
             model = self._waiting.pop().model
             if selection != "cs-thresh" or self.pool.add_if_unlike(model, threshold):
                 self._foreign.append(model)
         if selection != "cs-clust" or local is None:
-            return Offer(Lineup(self._foreign))
-        self.pool.become(list(dict.fromkeys([*self._foreign, *stable, local])))
-        return Offer(Lineup(self.pool.models), self.pool.clusters())
+            return Candidates(ModelBatch(self._foreign))
+        self.pool.replace_with(list(dict.fromkeys([*self._foreign, *stable, local])))
+        return Candidates(ModelBatch(self.pool.models), self.pool.clusters())
 
 
-class Library:
-    """The default's supply: one bounded pool for all streams, so each distance is computed once.
+class SharedModels:
+    """The default's candidates: one bounded pool for all streams, so each distance is found once.
 
     It is clustered again once half of it is new. Until then a model joins its nearest's cluster.
+
+    Attributes:
+        pool: The pool after the last model was sent.
+        calculations: How many distances were computed for each stream's models.
     """
 
-    def __init__(self, parcels: Sequence[Parcel], streams: int, settings: Settings) -> None:
-        self._settings, self.pool = settings, Pool(settings)
-        self._times, self._offers = [], [Offer(Lineup(()), np.empty(0, np.int64))]
-        self._labels: dict[Model, int] = {}
-        self._new, self.calculations = 0, np.zeros(streams, np.int64)
-        for at, (time, model) in enumerate(parcels):
-            before = self.pool.calculations
-            self._admit(model)
-            self.calculations[model.origin] += self.pool.calculations - before
-            if at + 1 == len(parcels) or parcels[at + 1].time > time:
-                self._times.append(time)
-                self._offers.append(Offer(Lineup(self.pool.models), self._clusters()))
+    def __init__(self, sent: Sequence[SentModel], streams: int, settings: Settings) -> None:
+        self.pool = ModelPool(settings)
+        self.calculations = np.zeros(streams, np.int64)
+        self._settings = settings
+        self._times: list[int] = []
+        self._candidates = [Candidates(ModelBatch(()), np.empty(0, np.int64))]
+        self._labels: dict[StreamModel, int] = {}
+        self._new = 0
+        for time, together in groupby(sent, key=lambda each: each.time):
+            for _, model in together:
+                before = self.pool.calculations
+                self._admit(model)
+                self.calculations[model.origin] += self.pool.calculations - before
+            self._times.append(time)
+            self._candidates.append(Candidates(ModelBatch(self.pool.models), self._clusters()))
 
-    def before(self, time: int) -> Offer:
-        return self._offers[bisect_left(self._times, time)]
+    def before(self, time: int) -> Candidates:
+        """Give the pool as it stood before this time."""
+        return self._candidates[bisect_left(self._times, time)]
 
-    def _admit(self, model: Model) -> None:
+    def _admit(self, model: StreamModel) -> None:
         pool, settings = self.pool, self._settings
         if settings.selection != "cs-thresh":
             pool.add(model)
@@ -105,10 +130,10 @@ class Library:
             nearest = pool.models[pool.distances[-1, :-1].argmin()]
             self._labels[model] = self._labels.get(nearest, 0)
         self._new += 1
-        if len(pool.models) > (settings.pool or np.inf):
+        if settings.pool is not None and len(pool.models) > settings.pool:
             pool.remove(pool.most_redundant())
 
-    def _clusters(self) -> Integers | None:
+    def _clusters(self) -> Int[np.ndarray, " models"] | None:
         if self._settings.selection != "cs-clust":
             return None
         models = self.pool.models

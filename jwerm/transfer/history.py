@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from jwerm.common.arrays import Integers
-from jwerm.transfer.base_models import Frozen
+import numpy as np
+from jaxtyping import Int
+
+from jwerm.transfer.base_models import FittedModel
 
 
 @dataclass
@@ -11,12 +13,14 @@ class LocalModel:
     """A model of a stream's own.
 
     Attributes:
-        start, end: It was trained on rows ``start`` to ``end - 1``, so it exists from ``end`` on.
+        model: The fit.
+        start: The first row that it was trained on.
+        end: The row after the last that it was trained on. It exists from then on.
         sent: When it first completed two windows of consecutive predictions, if it ever did.
         stable: When its total use reached two windows, if it ever did.
     """
 
-    model: Frozen
+    model: FittedModel
     start: int
     end: int
     sent: int | None = None
@@ -24,17 +28,17 @@ class LocalModel:
 
 
 @dataclass
-class History:
+class ModelHistory:
     """A stream's models, and which served when. Row t is predicted from the last switch <= t.
 
     Attributes:
-        models: In the order of their fits. Empty if the stream is shorter than a window.
+        models: The models in order of fitting. A stream shorter than a window has none.
         switches: When the model in force changed, ascending; the first fit is the first.
         in_force: The index of the model that serves from each switch on.
         since: The first of the rows on which each switch was decided. They end at the switch.
     """
 
     models: list[LocalModel]
-    switches: Integers
-    in_force: Integers
-    since: Integers
+    switches: Int[np.ndarray, " switches"]
+    in_force: Int[np.ndarray, " switches"]
+    since: Int[np.ndarray, " switches"]

@@ -6,159 +6,235 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
-from jwerm.transfer.exchange import OWN_MODELS, Inbox, Library, Offer, stable_by
-from jwerm.transfer.history import History
-from jwerm.transfer.models import Lineup, Model, Predictor
+from jwerm.transfer.exchange import Candidates, ReceivedModels, SharedModels, stable_by
+from jwerm.transfer.history import ModelHistory
+from jwerm.transfer.models import ModelBatch, Predictor, StreamModel
 from jwerm.transfer.recall import HALF_LIVES, recall
+from jwerm.transfer.ridge import solve_ridge
 from jwerm.transfer.rules import select
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import Stream
+from jwerm.transfer.streams import SortedStream
 
 AVERAGED_ROWS = 20
 """The paper averages the foreign models for a new stream's first so many rows."""
+OWN_MODELS = 12
+"""Beside the shared pool, the default keeps so many of a stream's own latest stable models."""
 PENALTY = 10
-"""Times the best input's mean squared error: a prior of about ±0.3 on each weight."""
+"""The ridge is so many times the best input's mean squared error: about ±0.3 on each weight."""
+
+_BEFORE_ANY_ROW = -2
+_BEFORE_ANY_MODEL = -1
 
 
 class _Span(NamedTuple):
-    """Rows that are predicted from one fit of the meta-learner."""
+    """Rows that are predicted from one fit of the meta-learner.
 
-    rows: Integers
+    Attributes:
+        rows: The rows to predict.
+        known: How many learnable rows the fit may use.
+        switch: The index of the detector's latest switch. It is negative before the first.
+        fresh: Whether this is the stream's first span, or the first since that switch.
+    """
+
+    rows: Int[np.ndarray, " rows"]
     known: int
-    switch: int  # The latest. It is -1 before the stream has a model, and -2 before any row.
-    fresh: bool  # It is the stream's first, or the first since that switch.
+    switch: int
+    fresh: bool
 
 
 @dataclass
-class Served:
-    """What a stream's rows got from the frozen models. NaN or -1 where there was none."""
+class MetaForecasts:
+    """What a stream's rows got from the frozen models. It is NaN or -1 where there was none.
 
-    local: Reals
-    combined: Reals  # (rows, 1) for the paper's method. The default's has recall's forecasts too.
-    used: Integers  # The meta-learner's models, the local one among them.
-    leader: Integers  # The number of the model with the most weight.
+    Attributes:
+        local: The forecast of the stream's own model in force.
+        combined: The meta-learner's forecast, and for the default also recall's forecasts.
+        used: How many models the meta-learner used, the local one among them.
+        leader: The number of the model with the most weight.
+        calculations: How many metrics were computed to choose the models.
+    """
+
+    local: Float[np.ndarray, " rows"]
+    combined: Float[np.ndarray, "rows combinations"]
+    used: Int[np.ndarray, " rows"]
+    leader: Int[np.ndarray, " rows"]
     calculations: int = 0
 
     @classmethod
-    def blank(cls, rows: int, outputs: int) -> "Served":
-        nothing = np.full((rows, 1 + outputs), np.nan)
-        return cls(nothing[:, 0], nothing[:, 1:], np.zeros(rows, np.int64), np.full(rows, -1))
+    def blank(cls, rows: int, combinations: int) -> "MetaForecasts":
+        """Make the arrays, with no forecast in them yet."""
+        return cls(
+            local=np.full(rows, np.nan),
+            combined=np.full((rows, combinations), np.nan),
+            used=np.zeros(rows, np.int64),
+            leader=np.full(rows, -1),
+        )
 
 
-def as_published(
-    stream: Stream, history: History, own: Sequence[Model], inbox: Inbox, settings: Settings
-) -> Served:
-    served, predictor = Served.blank(len(stream.y), 1), Predictor(stream)
-    offer, chosen = Offer(Lineup(())), np.empty(0, np.int64)
-    stable = stable_by(own, len(stream.taught))
-    for rows, known, switch, fresh in _spans(stream, history, settings.cadence, warm_up=1):
+def paper_forecasts(
+    stream: SortedStream,
+    history: ModelHistory,
+    own: Sequence[StreamModel],
+    received: ReceivedModels,
+    settings: Settings,
+) -> MetaForecasts:
+    """Combine the stream's ``own`` model in force with those received, as the paper does."""
+    found = MetaForecasts.blank(len(stream.y), 1)
+    predict = Predictor(stream)
+    candidates = Candidates(ModelBatch(()))
+    chosen = np.empty(0, np.int64)
+    stable = stable_by(own, len(stream.learnable))
+    for rows, known, switch, fresh in _spans(stream, history, settings.cadence, early_cadence=1):
         local = own[history.in_force[switch]] if switch >= 0 else None
         if fresh:
-            offer = inbox.collect(stream.time[rows[0]], stable_by(stable, known), local)
-        lineups = offer.lineup, Lineup([local] if local else [])
-        if not (count := sum(map(len, lineups))):
+            candidates = received.before(stream.time[rows[0]], stable_by(stable, known), local)
+        batches = candidates.batch, ModelBatch([local] if local else [])
+        numbers = np.hstack([batch.numbers for batch in batches])
+        if not len(numbers):
             continue
         first = history.since[switch] if fresh and local else max(known - 2 * settings.window, 0)
-        window = stream.taught[first:known]
-        both = predictor(lineups, np.r_[window, np.resize(rows, settings.cadence)])
-        past, now, y = both[: len(window)], both[len(window) :], stream.y[window]
-        inputs = np.arange(count)
+        window = stream.learnable[first:known]
+        predictions = predict(batches, np.r_[window, np.resize(rows, settings.cadence)])
+        past, now = predictions[: len(window)], predictions[len(window) :]
+        y = stream.y[window]
+
+        inputs = np.arange(len(numbers))
         if local:
-            if fresh or offer.clusters is None:  # CS-Clust holds its choice until the next switch.
-                eligible = offer.lineup.numbers != local.number
-                chosen, spent = select(past[:, :-1], y, eligible, offer.clusters, settings)
-                served.calculations += spent
-            inputs, served.local[rows] = np.append(chosen, count - 1), now[: len(rows), -1]
+            # CS-Clust holds its choice until the next switch.
+            if fresh or candidates.clusters is None:
+                eligible = candidates.batch.numbers != local.number
+                chosen, spent = select(past[:, :-1], y, eligible, candidates.clusters, settings)
+                found.calculations += spent
+            local_column = len(numbers) - 1
+            inputs = np.append(chosen, local_column)
+            found.local[rows] = now[: len(rows), local_column]
         if local or known >= AVERAGED_ROWS:
-            forecast, weights = _least_squares(past[:, inputs], y, now[:, inputs], penalty=0)
+            forecast, influence = _least_squares(past[:, inputs], y, now[:, inputs], penalty=0)
         else:
-            forecast, weights = now.mean(axis=1), np.ones(count)
-        served.combined[rows, 0], served.used[rows] = forecast[: len(rows)], len(inputs)
-        served.leader[rows] = np.hstack([x.numbers for x in lineups])[inputs[weights.argmax()]]
-    return served
+            forecast, influence = now.mean(axis=1), np.ones(len(numbers))
+        found.combined[rows, 0] = forecast[: len(rows)]
+        found.used[rows] = len(inputs)
+        found.leader[rows] = numbers[inputs[influence.argmax()]]
+    return found
 
 
-def improved(
-    stream: Stream,
-    history: History,
-    own: Sequence[Model],
-    library: Library,
+def default_forecasts(
+    stream: SortedStream,
+    history: ModelHistory,
+    own: Sequence[StreamModel],
+    shared: SharedModels,
     settings: Settings,
-    adaptive: Reals,
-) -> Served:
-    """``adaptive`` holds forecasts that learn at every row, which join the frozen models."""
-    size, cadence = 2 * settings.window, settings.cadence
-    served, predictor = Served.blank(len(stream.y), 1 + len(HALF_LIVES)), Predictor(stream)
-    taught, extra = stream.taught, adaptive.shape[1]
-    stable = stable_by(own, len(taught))
-    since, mine = np.array([model.local.stable for model in stable]), Lineup(())
-    for rows, known, switch, fresh in _spans(stream, history, cadence, warm_up=4):
+    adaptive: Float[np.ndarray, "rows adaptive"],
+) -> MetaForecasts:
+    """Combine the shared models, the stream's ``own`` and the ``adaptive`` forecasts.
+
+    Those are the columns of every table here, in that order. The model in force is the last of
+    the stream's own.
+    """
+    size = 2 * settings.window
+    cadence = settings.cadence
+    found = MetaForecasts.blank(len(stream.y), 1 + len(HALF_LIVES))
+    predict = Predictor(stream)
+    stable = stable_by(own, len(stream.learnable))
+    stable_since = np.array([model.local.stable for model in stable])
+    kept = ModelBatch(())
+    for rows, known, switch, fresh in _spans(stream, history, cadence, early_cadence=4):
         if not known:
             continue
         local = own[history.in_force[switch]] if switch >= 0 else None
         if fresh and local:
-            held = since.searchsorted(known, side="right")
-            earlier = stable[max(held - OWN_MODELS, 0) : held]
-            mine = Lineup([*(model for model in earlier if model is not local), local])
-        offer = library.before(stream.time[rows[0]])
+            stable_now = int(stable_since.searchsorted(known, side="right"))
+            latest = stable[max(stable_now - OWN_MODELS, 0) : stable_now]
+            kept = ModelBatch([*(model for model in latest if model is not local), local])
+        candidates = shared.before(stream.time[rows[0]])
+        offered = len(candidates.batch)
+        frozen = offered + len(kept)
+
         # The shapes are fixed, so that no forecast's rounding depends on the rows that follow.
-        lessons = np.arange(known - size, known + cadence)
-        at = np.append(taught.take(lessons, mode="clip"), np.resize(rows, cadence))
-        every = np.hstack([predictor((offer.lineup, mine), at), adaptive[at]])
-        y, count = stream.y[at[:-cadence]], every.shape[1] - extra
-        past, now = every[:-cadence], every[-cadence:]
-        if not stream.known[at[0]]:  # The rows of a stream's first time have no forecast.
+        training = stream.learnable.take(np.arange(known - size, known + cadence), mode="clip")
+        at = np.concatenate([training, np.resize(rows, cadence)])
+        predictions = np.hstack([predict((candidates.batch, kept), at), adaptive[at]])
+        past, now = predictions[: len(training)], predictions[len(training) :]
+        y = stream.y[training]
+        if not stream.known[training[0]]:  # The rows of a stream's first time have no forecast.
             past[:] = np.where(np.isnan(past), y[:, None], past)
 
-        window, offered = slice(max(size - known, 0), size), len(offer.lineup)
-        eligible = offer.lineup.numbers != (local.number if local else -1)
+        window = slice(max(size - known, 0), size)
+        eligible = candidates.batch.numbers != (local.number if local else -1)
         chosen, spent = select(
-            past[window, :offered], y[window], eligible, offer.clusters, settings
+            past[window, :offered], y[window], eligible, candidates.clusters, settings
         )
-        inputs = np.append(chosen, np.arange(count - bool(local), count + extra))
+        always_used = np.arange(frozen - 1 if local else frozen, predictions.shape[1])
+        inputs = np.append(chosen, always_used)
         stacked, _ = _least_squares(past[window, inputs], y[window], now[:, inputs], PENALTY)
 
-        past -= y[:, None]
-        past *= past
-        past[: window.start] = 0
+        squared_errors = np.subtract(past, y[:, None], out=past)
+        squared_errors *= squared_errors
+        squared_errors[: window.start] = 0
         arrived = np.resize(np.minimum(stream.known[rows] - known, cadence), cadence)
-        # The adaptive forecasts together count for as much as the frozen models together.
-        prior = np.repeat([1 / max(count, 1), 1 / extra], [count, extra])
-        recalled, weights = recall(past, size, now, arrived, prior)
+        prior = _prior(frozen, adaptive.shape[1])
+        recalled, weights = recall(squared_errors, size, now, arrived, prior)
 
-        served.combined[rows] = np.column_stack([stacked, recalled])[: len(rows)]
-        served.used[rows], served.calculations = len(inputs) - extra, served.calculations + spent
-        if count:
-            weights, numbers = weights[: len(rows)], np.append(offer.lineup.numbers, mine.numbers)
-            leads = weights[:, :count].sum(axis=1) > weights[:, count:].sum(axis=1)
-            served.leader[rows] = np.where(leads, numbers[weights[:, :count].argmax(axis=1)], -1)
+        found.combined[rows] = np.column_stack([stacked, recalled])[: len(rows)]
+        found.used[rows] = len(inputs) - adaptive.shape[1]
+        found.calculations += spent
+        if frozen:
+            numbers = np.append(candidates.batch.numbers, kept.numbers)
+            found.leader[rows] = _leaders(weights[: len(rows)], numbers)
         if local:
-            served.local[rows] = now[: len(rows), count - 1]
-    return served
+            found.local[rows] = now[: len(rows), frozen - 1]
+    return found
 
 
-def _spans(stream: Stream, history: History, cadence: int, warm_up: int) -> Iterator[_Span]:
-    """A span starts at each switch and every ``cadence`` rows; before the first, ``warm_up``."""
-    known = stream.known[stream.asked]
+def _prior(frozen: int, adaptive: int) -> Float[np.ndarray, " frozen+adaptive"]:
+    """Give the adaptive forecasts together as much weight as the frozen models together."""
+    return np.repeat([1 / max(frozen, 1), 1 / adaptive], [frozen, adaptive])
+
+
+def _leaders(
+    weights: Float[np.ndarray, "rows frozen+adaptive"], numbers: Int[np.ndarray, " frozen"]
+) -> Int[np.ndarray, " rows"]:
+    """Find each row's heaviest frozen model, or -1 where the adaptive forecasts outweigh them."""
+    frozen, adaptive = weights[:, : len(numbers)], weights[:, len(numbers) :]
+    return np.where(frozen.sum(axis=1) > adaptive.sum(axis=1), numbers[frozen.argmax(axis=1)], -1)
+
+
+def _spans(
+    stream: SortedStream, history: ModelHistory, cadence: int, early_cadence: int
+) -> Iterator[_Span]:
+    """Start a span at each switch and every ``cadence`` rows, or sooner before the first switch."""
+    known = stream.known[stream.predictable]
     starts = [0, *known.searchsorted([1, *history.switches]).tolist(), len(known)]
-    for switch, (start, stop) in enumerate(pairwise(starts), -2):
-        step = cadence if switch >= 0 else warm_up
-        cuts = [start, *range(start // step * step + step, stop, step), stop] * (stop > start)
-        for at, end in pairwise(cuts):
-            yield _Span(stream.asked[at:end], int(known[at]), switch, at == start and switch != -1)
+    for switch, (start, stop) in enumerate(pairwise(starts), _BEFORE_ANY_ROW):
+        if stop <= start:
+            continue
+        step = cadence if switch >= 0 else early_cadence
+        next_multiple = (start // step + 1) * step
+        for at, end in pairwise([start, *range(next_multiple, stop, step), stop]):
+            fresh = at == start and switch != _BEFORE_ANY_MODEL
+            yield _Span(stream.predictable[at:end], int(known[at]), switch, fresh)
 
 
-def _least_squares(past: Reals, y: Reals, now: Reals, penalty: float) -> tuple[Reals, Reals]:
-    """The forecasts, and how much each input moves them. With no penalty it is the paper's."""
-    means, level = past.mean(axis=0), y.mean()
+def _least_squares(
+    past: Float[np.ndarray, "rows inputs"],
+    y: Float[np.ndarray, " rows"],
+    now: Float[np.ndarray, "queries inputs"],
+    penalty: float,
+) -> tuple[Float[np.ndarray, " queries"], Float[np.ndarray, " inputs"]]:
+    """Give the forecasts, and how much each input moves them. The paper's have no penalty."""
+    means = past.mean(axis=0)
+    y_mean = y.mean()
     centred = past - means
     if penalty:
-        errors, gram = past - y[:, None], centred.T @ centred
+        errors = past - y[:, None]
         ridge = penalty * np.einsum("ij,ij->j", errors, errors).min() / len(y)
-        gram.flat[:: len(gram) + 1] += ridge + 1e-10 * gram.diagonal() + 1e-300
-        weights = np.linalg.solve(gram, (y - level) @ centred)
+        gram = centred.T @ centred
+        # The small terms keep the equations solvable where some input has no error.
+        weights = solve_ridge(
+            gram, (y - y_mean) @ centred, ridge + 1e-10 * gram.diagonal() + 1e-300
+        )
     else:
-        weights = np.linalg.lstsq(centred, y - level)[0]
-    return level + (now - means) @ weights, np.abs(weights) * np.ptp(past, axis=0)
+        weights = np.linalg.lstsq(centred, y - y_mean)[0]
+    return y_mean + (now - means) @ weights, np.abs(weights) * np.ptp(past, axis=0)

@@ -5,33 +5,48 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Reals
 from jwerm.transfer.history import LocalModel
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import Stream
+from jwerm.transfer.streams import SortedStream
 from jwerm.transfer.subspaces import components
 
 TILE = 512
-LARGEST = 1e60  # So that sums of squared errors stay finite.
+LARGEST = 1e60
+"""Predictions are clipped to this size, so that sums of squared errors stay finite."""
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    number: int  # Its place among all the run's models.
+class StreamModel:
+    """One stream's model, as the whole run knows it.
+
+    Attributes:
+        number: Its place among all the run's models.
+        origin: The place of its stream.
+        stream: That stream.
+        local: The fit, and the record of its use there.
+        settings: The run's settings.
+    """
+
+    number: int
     origin: int
-    stream: Stream
+    stream: SortedStream
     local: LocalModel
     settings: Settings
 
     @property
-    def window(self) -> tuple[Reals, Reals]:
-        rows = self.stream.taught[self.local.start : self.local.end]
+    def window(self) -> tuple[Float[np.ndarray, "rows features"], Float[np.ndarray, " rows"]]:
+        """The features and targets that it was trained on."""
+        rows = self.stream.learnable[self.local.start : self.local.end]
         return self.stream.X[rows], self.stream.y[rows]
 
     @cached_property
-    def basis(self) -> Reals:
-        (X, y), settings = self.window, self.settings
+    def basis(self) -> Float[np.ndarray, "features+1 components"]:
+        """The subspace that stands for it in conceptual distances."""
+        X, y = self.window
+        settings = self.settings
         # Two windows that each keep every dimension have no angle between them.
         varying = int(np.count_nonzero(np.ptp(X, axis=0))) + bool(np.ptp(y))
         most = None if settings.as_published else max(varying - 1, 1)
@@ -41,14 +56,16 @@ class Model:
         rng = np.random.default_rng([settings.seed, self.origin, self.local.end])
         return np.linalg.qr(rng.standard_normal(basis.shape))[0]
 
-    def predict(self, X: Reals) -> Reals:
-        return _bounded(self.local.model.predict(X))
+    def predict(self, X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " rows"]:
+        """Predict rows of any stream. The predictions are always finite."""
+        predictions = self.local.model.predict(X)
+        return np.nan_to_num(predictions, nan=LARGEST).clip(-LARGEST, LARGEST)
 
 
-class Lineup:
+class ModelBatch:
     """Models in a fixed order. If all are affine, one product gives all their predictions."""
 
-    def __init__(self, models: Sequence[Model]) -> None:
+    def __init__(self, models: Sequence[StreamModel]) -> None:
         self.models = tuple(models)
         self.numbers = np.array([model.number for model in models], np.int64)
         lines = [model.local.model.coefficients for model in models]
@@ -59,23 +76,25 @@ class Lineup:
 
 
 class Predictor:
-    """Predicts one stream's rows, as they are asked for in order of time.
+    """The predictions of any models for one stream's rows, which are asked for in order of time.
 
     Other models than affine ones are called on whole tiles, whose predictions are kept until the
     stream has moved on. A fixed shape also keeps rounding independent of later rows.
     """
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: SortedStream) -> None:
         self._X = np.where(np.isnan(stream.X), 0, stream.X)
         self._tiles: dict[int, dict[int, Reals]] = {}
 
-    def __call__(self, lineups: Sequence[Lineup], rows: Integers) -> Reals:
-        """Shape (rows, models)."""
-        lineups = [lineup for lineup in lineups if len(lineup)]
-        if not lineups:
+    def __call__(
+        self, batches: Sequence[ModelBatch], rows: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, "rows models"]:
+        """Predict these rows by the models of all the batches, in order."""
+        batches = [batch for batch in batches if len(batch)]
+        if not batches:
             return np.empty((len(rows), 0))
-        affine = [lineup.coefficients for lineup in lineups if lineup.coefficients is not None]
-        if len(affine) == len(lineups):
+        affine = [batch.coefficients for batch in batches if batch.coefficients is not None]
+        if len(affine) == len(batches):
             lines = np.hstack(affine)
             found = self._X[rows] @ lines[1:]
             found += lines[0]
@@ -86,17 +105,13 @@ class Predictor:
         return np.column_stack(
             [
                 np.concatenate([self._tile(model, tile) for tile in self._tiles])[at]
-                for lineup in lineups
-                for model in lineup.models
+                for batch in batches
+                for model in batch.models
             ]
         )
 
-    def _tile(self, model: Model, tile: int) -> Reals:
+    def _tile(self, model: StreamModel, tile: int) -> Reals:
         if model.number not in (kept := self._tiles[tile]):
             rows = np.arange(tile * TILE, (tile + 1) * TILE)
             kept[model.number] = model.predict(self._X.take(rows, axis=0, mode="clip"))
         return kept[model.number]
-
-
-def _bounded(predictions: Reals) -> Reals:
-    return np.nan_to_num(predictions, nan=LARGEST).clip(-LARGEST, LARGEST)

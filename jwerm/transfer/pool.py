@@ -1,40 +1,48 @@
-"""The models that a stream or the library holds, and the choices that rest on their distances."""
+"""A pool of models, and the choices that rest on the distances between them."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Reals
 from jwerm.transfer.clustering import cluster
 from jwerm.transfer.distances import Atlas, affinity, conceptual_distances, prediction_distances
-from jwerm.transfer.models import Model
+from jwerm.transfer.models import StreamModel
 from jwerm.transfer.settings import Settings
 
 
-class Pool(Atlas):
-    """``calculations`` counts the distances that were computed."""
+class ModelPool(Atlas[StreamModel]):
+    """The models that one stream holds, or that all the streams share.
+
+    Attributes:
+        calculations: How many distances have been computed.
+    """
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(measure=_distances)
         self.calculations = 0
         # A diverse pool holds many concepts with a few models each, so the default looks nearer.
-        self._neighbours, self._most = (7, 10) if settings.as_published else (3, 24)
+        self._neighbours = 7 if settings.as_published else 3
+        self._most_clusters = 10 if settings.as_published else 24
 
-    def affinities(self) -> Reals:
+    def affinities(self) -> Float[np.ndarray, "models models"]:
+        """Give the affinity of each pair of models."""
         return affinity(self.distances, self._neighbours)
 
-    def add(self, model: Model) -> Reals:
+    def add(self, model: StreamModel) -> Float[np.ndarray, " earlier"]:
         self.calculations += len(self)
         return super().add(model)
 
-    def add_if_unlike(self, model: Model, threshold: float) -> bool:
-        """CS-Thresh: turn a model away if its affinity to any here reaches the threshold."""
+    def add_if_unlike(self, model: StreamModel, threshold: float) -> bool:
+        """Add a model unless its affinity to one here reaches the threshold, as CS-Thresh does."""
         self.add(model)
         if alike := bool((self.affinities()[-1, :-1] >= threshold).any()):
             self.remove(-1)
         return not alike
 
-    def become(self, models: Sequence[Model]) -> None:
+    def replace_with(self, models: Sequence[StreamModel]) -> None:
+        """Hold just these models, and compute only the distances that are new."""
         wanted = set(models)
         for place in reversed(range(len(self.models))):
             if self.models[place] not in wanted:
@@ -44,13 +52,15 @@ class Pool(Atlas):
             if model not in held:
                 self.add(model)
 
-    def clusters(self) -> Integers:
-        return cluster(self.affinities(), self._most)
+    def clusters(self) -> Int[np.ndarray, " models"]:
+        """Give each model's cluster."""
+        return cluster(self.affinities(), self._most_clusters)
 
     def most_redundant(self) -> int:
-        """Of the streams with the most models here, the oldest model that is nearest to another.
+        """Find the oldest model that is nearest to another, among the streams with the most here.
 
-        So the pool stays diverse, and no stream can crowd out the others however odd its models.
+        Dropping it keeps the pool diverse, and no stream can crowd out the others however odd its
+        models are.
         """
         origins = np.array([model.origin for model in self.models])
         held = np.bincount(origins)[origins]
@@ -58,13 +68,15 @@ class Pool(Atlas):
         return int(np.where(held == held.max(), nearest, np.inf).argmin())
 
 
-def _distances(models: list[Model], others: list[Model]) -> Reals:
+def _distances(models: list[StreamModel], others: list[StreamModel]) -> Reals:
     if models[0].settings.distance != "predictions":
         return conceptual_distances([m.basis for m in models], [m.basis for m in others])
     return np.array([[_disagreement(model, other) for other in others] for model in models])
 
 
-def _disagreement(first: Model, second: Model) -> float:
-    """On the rows that either was trained on."""
-    X = np.vstack([first.window[0], second.window[0]])
+def _disagreement(first: StreamModel, second: StreamModel) -> float:
+    """Measure the distance between two models' predictions on the rows that trained either."""
+    first_X, _ = first.window
+    second_X, _ = second.window
+    X = np.vstack([first_X, second_X])
     return prediction_distances(first.predict(X)[None], second.predict(X)[None])[0, 0]

@@ -1,4 +1,4 @@
-"""Finds within a few rows which of many models fits now.
+"""Recall, which finds within a few rows which of many models fits now.
 
 A meta-learner needs most of a window to notice that an old concept is back. Here each model is
 weighted by its likelihood on the last few rows, with the noise's size unknown: its recent squared
@@ -8,26 +8,32 @@ error to a negative power.
 from functools import lru_cache
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.signal import lfilter
-
-from jwerm.common.arrays import Integers, Reals
 
 HALF_LIVES = np.array([1, 3, 12])
 SQUARINGS = (1, 2, 3)  # The powers are 2, 4 and 8.
 
 
 def recall(
-    errors: Reals, known: int, predictions: Reals, arrived: Integers, prior: Reals
-) -> tuple[Reals, Reals]:
-    """Each half-life's forecasts, and the models' weights under the middle one.
+    errors: Float[np.ndarray, "rows models"],
+    known: int,
+    predictions: Float[np.ndarray, "queries models"],
+    arrived: Int[np.ndarray, " queries"],
+    prior: Float[np.ndarray, " models"],
+) -> tuple[Float[np.ndarray, "queries half_lives"], Float[np.ndarray, "queries models"]]:
+    """Give each half-life's forecasts, and the models' weights under the middle half-life.
 
     Args:
-        errors: (rows, models), squared. Every query knows the first ``known`` rows.
-        predictions: (queries, models).
+        errors: The models' squared errors.
+        known: How many of the first rows every query knows.
+        predictions: What the models predict for the queries.
         arrived: How many of the other rows each query knows.
+        prior: Each model's weight before any error is seen.
     """
     recent = np.empty((len(HALF_LIVES), len(errors) - known + 1, errors.shape[1]))
-    recent[:, 0], recent[:, 1:] = _fading(known) @ errors[:known], errors[known:]
+    recent[:, 0] = _decay_weights(known) @ errors[:known]
+    recent[:, 1:] = errors[known:]
     for sums, decay in zip(recent, 2 ** (-1 / HALF_LIVES), strict=True):
         sums[:] = lfilter([1.0], [1, -decay], sums, axis=0)
     recent = recent[:, arrived] + 1e-200
@@ -36,9 +42,10 @@ def recall(
         for _ in range(squarings):
             one *= one
     weights *= prior
-    return (np.einsum("hqk,qk->hq", weights, predictions) / weights.sum(axis=2)).T, weights[1]
+    forecasts = np.einsum("hqk,qk->hq", weights, predictions) / weights.sum(axis=2)
+    return forecasts.T, weights[len(HALF_LIVES) // 2]
 
 
 @lru_cache(maxsize=1)
-def _fading(rows: int) -> Reals:
+def _decay_weights(rows: int) -> Float[np.ndarray, "half_lives rows"]:
     return 2 ** (np.arange(1 - rows, 1) / HALF_LIVES[:, None])

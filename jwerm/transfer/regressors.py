@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import linear_model as linear
 from sklearn import preprocessing, svm
 from sklearn.base import BaseEstimator
@@ -16,6 +17,7 @@ from jwerm.common.arrays import Reals
 from jwerm.errors import FitWarning, InputError
 from jwerm.losses import SQUARED
 from jwerm.models.estimator.model import Estimator
+from jwerm.transfer.base_models import SupportsFit
 
 _AFFINE_STEPS = (
     PCA,
@@ -33,22 +35,22 @@ _NOT_AFFINE = (
 
 
 class _Unweighted(BaseEstimator):
-    """Takes the weights that jwerm gives every estimator, and does not hand them on."""
+    """A wrapper that takes the weights which jwerm gives every estimator, and drops them."""
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: SupportsFit) -> None:
         self.estimator = estimator
 
-    def fit(self, X: Reals, y: Reals, sample_weight: Any = None) -> Self:
+    def fit(self, X: Reals, y: Reals, sample_weight: Reals | None = None) -> Self:
         self.estimator.fit(X, y)
         return self
 
-    def predict(self, X: Reals) -> Any:
+    def predict(self, X: Reals) -> ArrayLike:
         return self.estimator.predict(X)
 
 
-def unweighted(given: Any) -> Estimator:
-    """Any regressor as an `Estimator`, whether or not its ``fit`` takes weights."""
-    if isinstance(given, type) or not all(hasattr(given, name) for name in ("fit", "predict")):
+def unweighted(given: object) -> Estimator:
+    """Make an `Estimator` of any regressor, whether or not its ``fit`` takes weights."""
+    if isinstance(given, type) or not (hasattr(given, "fit") and hasattr(given, "predict")):
         raise InputError(
             f"model is {given!r:.60}; give an instance such as jwerm.Linear(), or a scikit-learn "
             "regressor or pipeline."
@@ -59,21 +61,22 @@ def unweighted(given: Any) -> Estimator:
             f"model is {given!r:.60}, which does not regress; give a regressor, since detectors "
             "judge a model by its R²."
         )
-    return Estimator(_Unweighted(given))
+    return Estimator(_Unweighted(cast(SupportsFit, given)))
 
 
 class Regressor:
-    """Fits seeded copies of one estimator, and passes each of its warnings on once."""
+    """An estimator that is fitted in seeded copies, and whose warnings are passed on once each."""
 
     def __init__(self, model: Estimator, seed: int) -> None:
         given = model.estimator
         given = given.estimator if isinstance(given, _Unweighted) else given
         self.is_affine = _is_affine(given)
-        self._name, self._job = type(given).__name__, unweighted(given).job(seed, None, SQUARED)
-        self._said: set[str] = set()
+        self._name = type(given).__name__
+        self._job = unweighted(given).job(seed, None, SQUARED)
+        self._warned: set[str] = set()
 
     def fit(self, X: Reals, y: Reals) -> Callable[[Reals], Reals]:
-        """The fitted copy's predictions, which are NaN where they would not be finite."""
+        """Fit a copy, and give the function that predicts from it, with NaN for infinities."""
         if not X.shape[1]:
             raise InputError(f"{self._name} needs features; give X, or choose jwerm.Linear().")
         outcome = self._job.fit(X.copy(), y.copy(), np.ones(len(y)))  # It may write on them.
@@ -83,14 +86,15 @@ class Regressor:
                 f"({outcome.error}); change its settings, or give a longer window."
             )
         notes = [f"warned: {message}" for message, _ in outcome.warned]
-        notes += [] if outcome.converged else ["did not converge; allow it more iterations."]
+        if not outcome.converged:
+            notes.append("did not converge; allow it more iterations.")
         for note in notes:
-            if note not in self._said:
-                self._said.add(note)
+            if note not in self._warned:
+                self._warned.add(note)
                 warnings.warn(f"On some window, {self._name} {note}", FitWarning, stacklevel=2)
         return partial(self._predict, outcome.model)
 
-    def _predict(self, model: Any, X: Reals) -> Reals:
+    def _predict(self, model: SupportsFit, X: Reals) -> Reals:
         predictions, error = self._job.predict(model, X)
         if error:
             raise InputError(
@@ -100,14 +104,15 @@ class Regressor:
         return predictions
 
 
-def _is_affine(estimator: Any) -> bool:
-    """By exact type: a subclass may predict otherwise, and no trial rows could rule that out."""
+def _is_affine(estimator: object) -> bool:
+    """Judge by exact type: a subclass may predict otherwise, and no trial could rule that out."""
     kind = type(estimator)
     if kind is Pipeline:
-        *steps, last = (step for _, step in estimator.steps if step not in (None, "passthrough"))
+        named_steps = cast(Pipeline, estimator).steps
+        *steps, last = (step for _, step in named_steps if step not in (None, "passthrough"))
         plain = (type(step) in _AFFINE_STEPS and not getattr(step, "clip", False) for step in steps)
         return all(plain) and _is_affine(last)
     if kind in (svm.SVR, svm.NuSVR):
-        return estimator.kernel == "linear"
+        return cast(svm.SVR, estimator).kernel == "linear"
     from_linear = kind.__module__.startswith(linear.__name__)
     return kind is svm.LinearSVR or (from_linear and kind not in _NOT_AFFINE)

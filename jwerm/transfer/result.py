@@ -1,36 +1,63 @@
 """What a run gives back."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from jwerm.common.arrays import Flags, Integers, Reals, is_complete
+from jwerm.common.arrays import is_complete
 from jwerm.evaluation.schemes import Records, tabulate
 from jwerm.transfer import verdict
-from jwerm.transfer.exchange import Parcel
-from jwerm.transfer.meta import Served
-from jwerm.transfer.models import Model
-from jwerm.transfer.pool import Pool
+from jwerm.transfer.exchange import SentModel
+from jwerm.transfer.meta import MetaForecasts
+from jwerm.transfer.models import StreamModel
+from jwerm.transfer.pool import ModelPool
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import Stream
+from jwerm.transfer.streams import SortedStream
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_Forecast: TypeAlias = Float[np.ndarray, " rows"]
 
 MOST_COMPARED = 200
 METRICS = "r2", "squared_correlation", "rmse"
+_PREFIXES = {
+    "transfer": "",
+    "default alone": "alone_",
+    "detector alone": "detector_",
+    "last value": "last_value_",
+}
+"""Each forecast's name in ``Transfer.summary``, and the prefix of its columns in ``by_stream``."""
 
 
-class Outcome(NamedTuple):
-    forecast: Reals
-    alone: Reals | None
-    served: Served
+class StreamForecasts(NamedTuple):
+    """One stream's forecasts, in order of time.
+
+    Attributes:
+        forecast: The final forecast, with transfer.
+        alone: The default backtest of the stream by itself, or None under the paper's preset.
+        meta: What the frozen models gave.
+    """
+
+    forecast: _Forecast
+    alone: _Forecast | None
+    meta: MetaForecasts
 
 
 class Affinity(NamedTuple):
-    """Of M shared models: their places in ``Transfer.models``, an (M, M) matrix and M labels."""
+    """How alike the shared models are.
 
-    models: Integers
-    matrix: Reals
-    clusters: Integers
+    Attributes:
+        models: Their places in ``Transfer.models``.
+        matrix: The affinity of each pair.
+        clusters: Each one's cluster.
+    """
+
+    models: Int[np.ndarray, " models"]
+    matrix: Float[np.ndarray, "models models"]
+    clusters: Int[np.ndarray, " models"]
 
 
 class Transfer:
@@ -38,90 +65,72 @@ class Transfer:
 
     Attributes:
         names: The streams' keys, or their places.
-        predictions: The forecast of each row, in the input's order. NaN where there is none.
-        alone: jwerm's default backtest of the stream by itself. None under the paper's preset.
-        detector_alone, last_value: The forecasts of the stream's own model, and its last target.
-        scored: The rows that have a target and all those forecasts.
+        predictions: The forecast of each row, in the input's order. It is NaN where there is none.
+        alone: jwerm's default backtest of the stream by itself, or None under the paper's preset.
+        detector_alone: The forecasts of the stream's own model.
+        last_value: The stream's last target before each row.
+        scored: Which rows have a target and all those forecasts.
         steps: Each row's place on the shared clock, which counts distinct times from 0.
         served: The place in ``models`` of the model with the most weight at each row. It is -1
             where there is none, or where the default leans on its other forecasts.
-        by_stream: One row a stream: the metrics of each forecast, and what transfer cost.
-        summary: One row a forecast: the metrics' means over the streams.
-        models: One row for each model that was trained: its ``stream``, the ``first`` and ``last``
-            row of its window, and the row after which it was ``sent``, or -1.
+        by_stream: A table with a row for each stream: the metrics of each forecast, and what
+            transfer cost.
+        summary: A table with a row for each forecast: the metrics' means over the streams.
+        models: A table with a row for each model that was trained: its ``stream``, the ``first``
+            and ``last`` row of its window, and the row after which it was ``sent``, or -1.
         settings: The arguments, with the preset's filled in.
     """
 
     def __init__(
         self,
-        streams: Sequence[Stream],
+        streams: Sequence[SortedStream],
         settings: Settings,
-        outcomes: Sequence[Outcome],
-        models: Sequence[Sequence[Model]],
-        parcels: Sequence[Parcel],
-        kept: Sequence[Model],
-        calculations: Integers,
+        outcomes: Sequence[StreamForecasts],
+        models: Sequence[Sequence[StreamModel]],
+        sent: Sequence[SentModel],
+        kept: Sequence[StreamModel],
+        calculations: Int[np.ndarray, " streams"],
     ) -> None:
-        self.names, self.settings = [stream.name for stream in streams], settings
+        self.names = [stream.name for stream in streams]
+        self.settings = settings
         self._kept = kept[-MOST_COMPARED:]
-        forecasts = {
-            "": [outcome.forecast for outcome in outcomes],
-            "alone_": [outcome.alone for outcome in outcomes if outcome.alone is not None],
-            "detector_": [outcome.served.local for outcome in outcomes],
-            "last_value_": [stream.last_value for stream in streams],
-        }
-        forecasts = {
-            prefix: [_filled(*pair, settings.warm_up) for pair in zip(streams, each, strict=True)]
-            for prefix, each in forecasts.items()
-            if each
-        }
+        forecasts = _forecasts_by_name(streams, outcomes, settings.warm_up)
         scored = [
-            is_complete(np.column_stack([stream.y, *each]))
-            for stream, *each in zip(streams, *forecasts.values(), strict=True)
+            is_complete(np.column_stack([stream.y, *own]))
+            for stream, *own in zip(streams, *forecasts.values(), strict=True)
         ]
-
         ticks = np.unique(np.concatenate([stream.time for stream in streams]))
 
-        def as_given(arrays: Any) -> Any:
-            return arrays and list(map(Stream.as_given, streams, arrays))
+        def as_given(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            return list(map(SortedStream.as_given, streams, arrays))
 
-        self.predictions: list[Reals] = as_given(forecasts[""])
-        self.alone: list[Reals] | None = as_given(forecasts.get("alone_"))
-        self.detector_alone: list[Reals] = as_given(forecasts["detector_"])
-        self.last_value: list[Reals] = as_given(forecasts["last_value_"])
-        self.scored: list[Flags] = as_given(scored)
-        self.steps: list[Integers] = as_given([ticks.searchsorted(s.time) for s in streams])
-        self.served: list[Integers] = as_given([outcome.served.leader for outcome in outcomes])
+        self.predictions: list[_Forecast] = as_given(forecasts["transfer"])
+        self.alone: list[_Forecast] | None = None
+        if "default alone" in forecasts:
+            self.alone = as_given(forecasts["default alone"])
+        self.detector_alone: list[_Forecast] = as_given(forecasts["detector alone"])
+        self.last_value: list[_Forecast] = as_given(forecasts["last value"])
+        self.scored: list[Bool[np.ndarray, " rows"]] = as_given(scored)
+        steps = [ticks.searchsorted(stream.time) for stream in streams]
+        self.steps: list[Int[np.ndarray, " rows"]] = as_given(steps)
+        leaders = [outcome.meta.leader for outcome in outcomes]
+        self.served: list[Int[np.ndarray, " rows"]] = as_given(leaders)
 
-        columns = {"stream": np.array(self.names), "rows": np.array([s.sum() for s in scored])}
-        for prefix, each in forecasts.items():
-            found = [
-                metrics(f[at], s.y[at]) for f, s, at in zip(each, streams, scored, strict=True)
-            ]
-            columns |= {
-                prefix + name: v for name, v in zip(METRICS, np.array(found).T, strict=True)
-            }
-        used = [outcome.served.used[outcome.served.used > 0] for outcome in outcomes]
-        senders = np.array([parcel.model.origin for parcel in parcels], np.int64)
-        columns |= {
-            "models_used": np.array([u.sum() / max(len(u), 1) for u in used]),
-            "most_models_used": np.array([u.max(initial=0) for u in used]),
-            "models_sent": np.bincount(senders, minlength=len(streams)),
-            "calculations": calculations + [outcome.served.calculations for outcome in outcomes],
-        }
+        columns = _metric_columns(streams, forecasts, scored)
+        columns |= _cost_columns([outcome.meta for outcome in outcomes], sent, calculations)
         self.by_stream: Records = tabulate(columns)
-        self.summary: Records = _summary(self.by_stream)
-        self.models: Records = _models([m for own in models for m in own], parcels)
+        self.summary: Records = _summary(self.by_stream, list(forecasts))
+        self.models: Records = _model_table([model for own in models for model in own], sent)
 
     def affinity(self) -> Affinity:
-        """Among the default's final pool, or the last 200 models that the paper's method sent."""
-        pool = Pool(self.settings)
-        pool.become(self._kept)
+        """Compare the default's final pool, or the last 200 models that the paper's method sent."""
+        pool = ModelPool(self.settings)
+        pool.replace_with(self._kept)
         numbers = np.array([model.number for model in pool.models], np.int64)
         return Affinity(numbers, pool.affinities(), pool.clusters())
 
-    def plot(self) -> Any:
-        """A matplotlib figure of the affinities by cluster, and of which model served when."""
+    def plot(self) -> "Figure":
+        """Draw the affinities by cluster, and which model served when, as a matplotlib figure."""
         from jwerm.transfer.plots import overview
 
         return overview(self)
@@ -130,14 +139,11 @@ class Transfer:
         return verdict.describe(self.by_stream, self.summary, self.settings)
 
 
-def _filled(stream: Stream, forecast: Reals, warm_up: float | None) -> Reals:
-    if warm_up is None:
-        return forecast
-    return np.where(np.isnan(forecast) & is_complete(stream.X), warm_up, forecast)
+def metrics(forecast: _Forecast, y: Float[np.ndarray, " rows"]) -> tuple[float, float, float]:
+    """Give the R², the squared correlation and the RMSE.
 
-
-def metrics(forecast: Reals, y: Reals) -> tuple[float, float, float]:
-    """R² and the correlation are NaN for a constant target; a constant forecast has none."""
+    The first two are NaN for a constant target. A constant forecast has a correlation of 0.
+    """
     if not len(y):
         return np.nan, np.nan, np.nan
     error = np.square(forecast - y).mean()
@@ -147,28 +153,80 @@ def metrics(forecast: Reals, y: Reals) -> tuple[float, float, float]:
     return 1 - error / y.var(), correlation**2, error**0.5
 
 
-def _summary(by_stream: Records) -> Records:
-    kinds = {"transfer": "", "default alone": "alone_", "detector alone": "detector_"}
-    kinds["last value"] = "last_value_"
-    kinds = {k: prefix for k, prefix in kinds.items() if hasattr(by_stream, f"{prefix}r2")}
-    columns = {"forecast": np.array(list(kinds))}
-    for name in METRICS:
-        table = np.ma.masked_invalid([by_stream[prefix + name] for prefix in kinds.values()])
-        columns[name] = table.mean(axis=1).filled(np.nan)
+def _forecasts_by_name(
+    streams: Sequence[SortedStream], outcomes: Sequence[StreamForecasts], warm_up: float | None
+) -> dict[str, list[_Forecast]]:
+    """Gather the forecasts that the run has, with ``warm_up`` in the rows that lack one."""
+    forecasts = {
+        "transfer": [outcome.forecast for outcome in outcomes],
+        "default alone": [outcome.alone for outcome in outcomes if outcome.alone is not None],
+        "detector alone": [outcome.meta.local for outcome in outcomes],
+        "last value": [stream.last_value for stream in streams],
+    }
+
+    def filled(stream: SortedStream, forecast: _Forecast) -> _Forecast:
+        if warm_up is None:
+            return forecast
+        return np.where(np.isnan(forecast) & is_complete(stream.X), warm_up, forecast)
+
+    return {name: list(map(filled, streams, each)) for name, each in forecasts.items() if each}
+
+
+def _metric_columns(
+    streams: Sequence[SortedStream],
+    forecasts: dict[str, list[_Forecast]],
+    scored: Sequence[Bool[np.ndarray, " rows"]],
+) -> dict[str, np.ndarray]:
+    columns = {
+        "stream": np.array([stream.name for stream in streams]),
+        "rows": np.array([rows.sum() for rows in scored]),
+    }
+    for name, each in forecasts.items():
+        by_stream = [
+            metrics(forecast[rows], stream.y[rows])
+            for forecast, stream, rows in zip(each, streams, scored, strict=True)
+        ]
+        for metric, values in zip(METRICS, np.array(by_stream).T, strict=True):
+            columns[_PREFIXES[name] + metric] = values
+    return columns
+
+
+def _cost_columns(
+    metas: Sequence[MetaForecasts],
+    sent: Sequence[SentModel],
+    calculations: Int[np.ndarray, " streams"],
+) -> dict[str, np.ndarray]:
+    used = [meta.used[meta.used > 0] for meta in metas]
+    senders = np.array([each.model.origin for each in sent], np.int64)
+    return {
+        "models_used": np.array([counts.sum() / max(len(counts), 1) for counts in used]),
+        "most_models_used": np.array([counts.max(initial=0) for counts in used]),
+        "models_sent": np.bincount(senders, minlength=len(metas)),
+        "calculations": calculations + np.array([meta.calculations for meta in metas]),
+    }
+
+
+def _summary(by_stream: Records, names: list[str]) -> Records:
+    columns = {"forecast": np.array(names)}
+    for metric in METRICS:
+        table = np.ma.masked_invalid([by_stream[_PREFIXES[name] + metric] for name in names])
+        columns[metric] = table.mean(axis=1).filled(np.nan)
     return tabulate(columns)
 
 
-def _models(models: Sequence[Model], parcels: Sequence[Parcel]) -> Records:
-    sent = {parcel.model for parcel in parcels}
+def _model_table(models: Sequence[StreamModel], sent: Sequence[SentModel]) -> Records:
+    were_sent = {each.model for each in sent}
 
-    def row(model: Model, known: int | None) -> int:
-        return -1 if known is None else int(model.stream.place[model.stream.taught[known - 1]])
+    def sent_after(model: StreamModel) -> int:
+        if model not in were_sent or model.local.sent is None:
+            return -1
+        return model.stream.input_row_of(model.local.sent)
 
     return tabulate(
         {
             "stream": np.array([model.stream.name for model in models]),
-            "first": np.array([row(model, model.local.start + 1) for model in models]),
-            "last": np.array([row(model, model.local.end) for model in models]),
-            "sent": np.array([row(m, m.local.sent if m in sent else None) for m in models]),
+            "first": np.array([m.stream.input_row_of(m.local.start + 1) for m in models]),
+            "last": np.array([m.stream.input_row_of(m.local.end) for m in models]),
+            "sent": np.array([sent_after(model) for model in models]),
         }
     )

@@ -1,31 +1,31 @@
 """``run``: streams that drift on their own and share what they learn."""
 
 from itertools import count
-from typing import Any
 
 from jwerm import backends
+from jwerm.common.arguments import DeviceChoice
 from jwerm.common.progress import report, running
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.transfer import default, exchange, meta
-from jwerm.transfer.base_models import Learner, learner
+from jwerm.transfer.base_models import FitFunction, ModelChoice, learner
 from jwerm.transfer.detectors import detect
-from jwerm.transfer.history import History
-from jwerm.transfer.models import Model
-from jwerm.transfer.result import Outcome, Transfer
+from jwerm.transfer.history import ModelHistory
+from jwerm.transfer.models import StreamModel
+from jwerm.transfer.result import StreamForecasts, Transfer
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import Stream, StreamError, read_streams
+from jwerm.transfer.streams import SortedStream, StreamError, Streams, Times, read_streams
 
 
 @backends.collective
 def run(
-    streams: Any,
+    streams: Streams,
     detector: str = Settings.detector,
     selection: str = Settings.selection,
     window: int = Settings.window,
     *,
     preset: str = "default",
-    model: Any = None,
-    time: Any = None,
+    model: ModelChoice = None,
+    time: Times = None,
     distance: str = Settings.distance,
     pool: int | None = None,
     sender_filter: bool = Settings.sender_filter,
@@ -39,7 +39,7 @@ def run(
     warm_up: float | None = None,
     seed: int = Settings.seed,
     engine: str = "auto",
-    devices: Any = None,
+    devices: DeviceChoice = None,
     progress: bool = True,
 ) -> Transfer:
     """Forecast every row of every stream, with the models that the others had sent by then.
@@ -55,17 +55,26 @@ def run(
             ``Linear(ridge=1)``, or the paper's linear SVR.
         time: Each stream's times, as a list or as the name of a column of every X. By default,
             the dates that come with the streams; if there are none, they advance row for row.
-        distance: Between models: ``"conceptual"``, ``"predictions"``, or ``"random"`` as a control.
+        distance: How models are compared: ``"conceptual"``, ``"predictions"``, or ``"random"`` as
+            a control.
         pool: The most models that the default keeps for sharing; 64 unless given.
         sender_filter: Send a model only if none of its cluster has been sent.
         drift_threshold: The R² under which RePro signals drift, and from which a model is reused.
         tolerance: RePro's error tolerance, in the target's units.
         delta: ADWIN's confidence parameter.
-        p_threshold, mi_threshold, cs_threshold: Of the rules with those names.
+        p_threshold: The R² that a model must pass under the three rules with a threshold.
+        mi_threshold: The share of mutual information above which MI-Thresh drops one of a pair.
+        cs_threshold: The affinity from which CS-Thresh turns a model away.
         variance_share: A model's principal components explain so much of its window.
         warm_up: The paper's forecast for rows that would have none. They are then scored too.
+        seed: The seed of the base models, and of the random distance.
+        engine: ``"auto"``, ``"native"`` or ``"xla"``, for the default's sweeps.
         devices: As in :func:`jwerm.walk_forward`. The default's sweeps over the streams are split;
             detectors, base models and the exchange are not.
+        progress: Whether a long run shows a progress bar.
+
+    Returns:
+        The forecasts with and without transfer, their metrics, and the models that were shared.
 
     Raises:
         InputError: If an argument cannot be used, or no stream is long enough to be scored.
@@ -96,27 +105,29 @@ def run(
         seed=seed,
     )
     backends.choose(engine, devices)
-    streams = read_streams(streams, time)
-    if (longest := max(len(stream.taught) for stream in streams)) <= settings.window:
+    checked = read_streams(streams, time)
+    longest = max(len(stream.learnable) for stream in checked)
+    if longest <= settings.window:
         raise TooFewRowsError(
             f"Too few rows: no stream has over {longest:,} with no missing value, and a model is "
             f"trained on {settings.window:,}. Give longer streams or a smaller window."
         )
-    learn, histories = learner(settings.model, settings.seed), []
-    with running(2 * len(streams), progress) as bar:
-        for at, stream in enumerate(streams):
+    learn = learner(settings.model, settings.seed)
+    histories = []
+    with running(2 * len(checked), progress) as bar:
+        for at, stream in enumerate(checked):
             bar.begin(slice(at, at + 1))
             histories.append(local_history(stream, learn, settings))
-        bar.begin(slice(len(streams), 2 * len(streams)))
-        return share(streams, histories, settings, engine, devices)
+        bar.begin(slice(len(checked), 2 * len(checked)))
+        return share(checked, histories, settings, engine, devices)
 
 
-def local_history(stream: Stream, learn: Learner, settings: Settings) -> History:
-    """A detector watches its own stream alone, so transfer never changes what it does."""
+def local_history(stream: SortedStream, learn: FitFunction, settings: Settings) -> ModelHistory:
+    """Run the detector on one stream. It sees no other, so transfer never changes what it does."""
     try:
         return detect(
-            stream.X[stream.taught],
-            stream.y[stream.taught],
+            stream.X[stream.learnable],
+            stream.y[stream.learnable],
             settings.detector,
             learn,
             window=settings.window,
@@ -131,35 +142,39 @@ def local_history(stream: Stream, learn: Learner, settings: Settings) -> History
 
 
 def share(
-    streams: list[Stream],
-    histories: list[History],
+    streams: list[SortedStream],
+    histories: list[ModelHistory],
     settings: Settings,
     engine: str = "auto",
-    devices: Any = None,
+    devices: DeviceChoice = None,
 ) -> Transfer:
-    """The rest of a run, once each stream's own models are known."""
+    """Do the rest of a run, once each stream's own models are known."""
     numbers = count()
     models = [
-        [Model(next(numbers), origin, stream, local, settings) for local in history.models]
+        [StreamModel(next(numbers), origin, stream, local, settings) for local in history.models]
         for origin, (stream, history) in enumerate(zip(streams, histories, strict=True))
     ]
-    parcels, calculations = exchange.post(models, settings)
-    outcomes, kept = [], [parcel.model for parcel in parcels]
+    sent, calculations = exchange.send(models, settings)
+    by_stream = list(zip(streams, histories, models, strict=True))
+    outcomes = []
     if settings.as_published:
-        for at, each in enumerate(zip(streams, histories, models, strict=True)):
+        kept = [each.model for each in sent]
+        for at, (stream, history, own) in enumerate(by_stream):
             report(at / len(streams))
-            inbox = exchange.Inbox(parcels, at, settings)
-            served = meta.as_published(*each, inbox, settings)
-            calculations[at] += inbox.pool.calculations
-            outcomes.append(Outcome(served.combined[:, 0], None, served))
+            received = exchange.ReceivedModels(sent, at, settings)
+            found = meta.paper_forecasts(stream, history, own, received, settings)
+            calculations[at] += received.pool.calculations
+            outcomes.append(StreamForecasts(found.combined[:, 0], None, found))
     else:
-        library = exchange.Library(parcels, len(streams), settings)
-        calculations, kept = calculations + library.calculations, library.pool.models
-        alone, adaptive = default.adaptive_forecasts(streams, engine, devices)
+        shared = exchange.SharedModels(sent, len(streams), settings)
+        kept = shared.pool.models
+        calculations += shared.calculations
+        adaptive = default.adaptive_forecasts(streams, engine, devices)
         runner = backends.choose(engine, devices)
-        for at, each in enumerate(zip(streams, histories, models, strict=True)):
+        for at, (stream, history, own) in enumerate(by_stream):
             report(at / len(streams))
-            served = meta.improved(*each, library, settings, adaptive[at])
-            forecast = default.mixed(streams[at], alone[at], adaptive[at], served.combined, runner)
-            outcomes.append(Outcome(forecast, alone[at], served))
-    return Transfer(streams, settings, outcomes, models, parcels, kept, calculations)
+            columns = adaptive[at].columns
+            found = meta.default_forecasts(stream, history, own, shared, settings, columns)
+            forecast = default.mixed(stream, adaptive[at], found.combined, runner)
+            outcomes.append(StreamForecasts(forecast, adaptive[at].alone, found))
+    return Transfer(streams, settings, outcomes, models, sent, kept, calculations)

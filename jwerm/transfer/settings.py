@@ -1,13 +1,13 @@
 """The options of a run, and the two presets that fill them in."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from jwerm.common.checks import choice, flag, integer, not_negative, number
 from jwerm.errors import InputError
 from jwerm.models.linear.model import Linear
+from jwerm.transfer.base_models import ModelChoice
 from jwerm.transfer.detectors import DETECTORS
 
 SELECTIONS = "none", "p-thresh", "mi-thresh", "cs-thresh", "cs-clust"
@@ -19,7 +19,7 @@ class Settings:
     """The arguments of ``run``, with none left open."""
 
     preset: str
-    model: Any
+    model: ModelChoice
     pool: int | None
     tolerance: float | None
     detector: str = "adwin"
@@ -38,6 +38,7 @@ class Settings:
 
     @property
     def as_published(self) -> bool:
+        """Whether the run follows the paper's method, and not the default."""
         return self.preset == "paper"
 
     @property
@@ -46,13 +47,15 @@ class Settings:
         return self.window // 2
 
     @classmethod
-    def of(cls, preset: Any, **given: Any) -> "Settings":
+    def of(cls, preset: str, **given: object) -> "Settings":
+        """Check the arguments of ``run``, and take those that are None from the preset."""
         if _choice("preset", preset, ("default", "paper")) == "default":
             settings = cls("default", Linear(ridge=1), pool=64, tolerance=None)
         else:
             from sklearn.svm import SVR
 
-            settings = cls("paper", SVR(kernel="linear", C=0.1, epsilon=0.02, tol=0.01), None, 0.1)
+            model = SVR(kernel="linear", C=0.1, epsilon=0.02, tol=0.01)
+            settings = cls("paper", model, pool=None, tolerance=0.1)
         checked = {k: _CHECKS[k](k, value) for k, value in given.items() if value is not None}
         if settings.as_published and "pool" in checked:
             raise InputError("The paper's method keeps every model; leave out pool or the preset.")
@@ -61,17 +64,17 @@ class Settings:
         return replace(settings, **checked)
 
 
-def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    """In any letter case, and with underscores for hyphens."""
+def _choice(name: str, value: object, choices: tuple[str, ...]) -> str:
+    """Check a name, which may be in any letter case and have underscores for hyphens."""
     spelt = value.lower().replace("_", "-") if isinstance(value, str) else value
     return choice(name, spelt, choices)
 
 
-def _share(name: str, value: Any) -> float:
+def _share(name: str, value: object) -> float:
     return number(name, value, lambda v: (v > 0) & (v <= 1), "a number above 0 and at most 1")
 
 
-def _r2(name: str, value: Any) -> float:
+def _r2(name: str, value: object) -> float:
     return number(name, value, lambda v: (v > -np.inf) & (v <= 1), "an R² of at most 1")
 
 

@@ -1,19 +1,23 @@
 """Singular values of very many small matrices at once."""
 
-import jax
+from typing import TypeAlias
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
-_WIDEST, _TALLEST, _SWEEPS = 10, 48, 30
+_WIDEST = 10
+_TALLEST = 48
+_SWEEPS = 30
 _BATCHED = 32
 """cuSOLVER takes the SVDs of larger matrices one at a time, but their eigenvalues in a batch."""
 
-Halves = tuple[jax.Array, jax.Array]
+Halves: TypeAlias = tuple[Array, Array]
 
 
-def singular_values(matrices: jax.Array) -> jax.Array:
-    """Shape (columns, rows, batch) to (columns, batch), in no order, to a few roundings of 1.
+def singular_values(matrices: Float[Array, "columns rows batch"]) -> Float[Array, "columns batch"]:
+    """Find each matrix's singular values, in no order, to within a few roundings of 1.
 
     The matrices are no wider than tall, and their norms are at most about 1. A library SVD spends
     most of its time on overheads for a small matrix, so those take one-sided Jacobi rotations, in
@@ -28,38 +32,40 @@ def singular_values(matrices: jax.Array) -> jax.Array:
         even = jnp.pad(matrices, [(0, 2 * half - columns), (0, 0), (0, 0)])
 
         def sweep(state: tuple[int, Halves]) -> tuple[int, Halves]:
+            done, halves = state
             # A full round of the tournament leaves every column where it began.
-            return state[0] + 1, lax.fori_loop(0, 2 * half - 1, _rotate, state[1])
+            return done + 1, lax.fori_loop(0, 2 * half - 1, _rotate, halves)
 
-        _, halves = lax.while_loop(
-            lambda state: (state[0] < _SWEEPS) & _is_oblique(jnp.concatenate(state[1])),
-            sweep,
-            (0, (even[:half], even[half:])),
-        )
+        def goes_on(state: tuple[int, Halves]) -> Array:
+            done, halves = state
+            return (done < _SWEEPS) & _is_oblique(jnp.concatenate(halves))
+
+        _, halves = lax.while_loop(goes_on, sweep, (0, (even[:half], even[half:])))
         matrices = jnp.concatenate(halves)[:columns]
     return jnp.sqrt(_dot(matrices, matrices))
 
 
-def _by_svd(matrices: jax.Array) -> jax.Array:
+def _by_svd(matrices: Array) -> Array:
     return jnp.linalg.svd(matrices, compute_uv=False)
 
 
-def _by_eigenvalues(matrices: jax.Array) -> jax.Array:
-    """Of ``[[0, A], [A', 0]]``. Those of ``A'A`` would lose half the digits of a small value."""
+def _by_eigenvalues(matrices: Array) -> Array:
+    """Take those of ``[[0, A], [A', 0]]``, for ``A'A`` would cost a small value half its digits."""
     _, rows, columns = matrices.shape
     upper = jnp.pad(matrices, [(0, 0), (0, columns), (rows, 0)])
     return jnp.abs(jnp.linalg.eigvalsh(upper + upper.mT)[:, rows:])
 
 
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    """Written out, so that XLA fuses it with its neighbours."""
+def _dot(a: Array, b: Array) -> Array:
+    """Write out the products of columns, so that XLA fuses them with their neighbours."""
     return sum((a[:, row] * b[:, row] for row in range(1, a.shape[1])), a[:, 0] * b[:, 0])
 
 
 def _rotate(_: int, halves: Halves) -> Halves:
     """Make each column orthogonal to its partner in the other half, then change partners."""
     a, b = halves
-    cross, gap = _dot(a, b), (_dot(b, b) - _dot(a, a)) / 2
+    cross = _dot(a, b)
+    gap = (_dot(b, b) - _dot(a, a)) / 2
     length = jnp.sqrt(gap * gap + cross * cross) + np.finfo(a.dtype).tiny ** 0.5
     tan = cross / (gap + jnp.copysign(length, gap))
     cos = lax.rsqrt(1 + tan * tan)
@@ -68,8 +74,8 @@ def _rotate(_: int, halves: Halves) -> Halves:
     return jnp.concatenate([a[:1], b[:1], a[1:-1]]), jnp.concatenate([b[1:], a[-1:]])
 
 
-def _is_oblique(columns: jax.Array) -> jax.Array:
-    """Whether any rotation could still move a column's length by more than rounding does."""
+def _is_oblique(columns: Array) -> Array:
+    """Tell whether a rotation could still move a column's length by more than rounding does."""
     lengths = jnp.sqrt(_dot(columns, columns))
     i, j = np.triu_indices(len(columns), 1)
     allowed = 4 * np.finfo(columns.dtype).eps * (lengths[i] + lengths[j]) + 1e-30

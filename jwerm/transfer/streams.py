@@ -3,16 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
+from jaxtyping import Float, Int, Shaped
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Integers, Reals, is_complete
+from jwerm.common.arguments import Column, Features, Target
+from jwerm.common.arrays import is_complete
 from jwerm.data.indexes import dates_in
 from jwerm.data.rows import Schema
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError
+
+Pair: TypeAlias = tuple[Features, Target]
+Streams: TypeAlias = Sequence[Pair] | Mapping[str, Pair] | Mapping[int, Pair]
+"""The features and targets of each stream, in a list or by name."""
+Times: TypeAlias = str | Sequence[Column] | Mapping[str, Column] | Mapping[int, Column] | None
+"""The times of each stream, in a list or by name, or the name of a column of every X."""
 
 
 class StreamError(InputError):
@@ -20,64 +28,81 @@ class StreamError(InputError):
 
     def __init__(self, stream: str, cause: str) -> None:
         super().__init__(stream, cause)
-        self.stream, self.cause = stream, cause
+        self.stream = stream
+        self.cause = cause
 
     def __str__(self) -> str:
         return f"Stream {self.stream}: {self.cause}"
 
 
 @dataclass(frozen=True)
-class Stream:
-    """Rows in order of time. A row informs only those, of any stream, whose time is later."""
+class SortedStream:
+    """Rows in order of time. A row informs only those, of any stream, whose time is later.
+
+    Attributes:
+        name: The stream's key, or its place in the list.
+        X: The features.
+        y: The targets.
+        time: The ticks on the clock that all the streams share.
+        input_rows: Where each row stood in the input.
+    """
 
     name: str
-    X: Reals
-    y: Reals
-    time: Integers
-    place: Integers  # Where each row stood in the input.
+    X: Float[np.ndarray, "rows features"]
+    y: Float[np.ndarray, " rows"]
+    time: Int[np.ndarray, " rows"]
+    input_rows: Int[np.ndarray, " rows"]
 
     @cached_property
-    def asked(self) -> Integers:
-        """The rows that can be predicted."""
+    def predictable(self) -> Int[np.ndarray, " predictable"]:
+        """The rows that have all their features."""
         return np.flatnonzero(is_complete(self.X))
 
     @cached_property
-    def taught(self) -> Integers:
-        """The rows that can be learnt from."""
-        return self.asked[~np.isnan(self.y[self.asked])]
+    def learnable(self) -> Int[np.ndarray, " learnable"]:
+        """The rows that have all their features and a target."""
+        return self.predictable[~np.isnan(self.y[self.predictable])]
 
     @cached_property
-    def known(self) -> Integers:
-        """How many of those come before each row."""
-        return self.time[self.taught].searchsorted(self.time)
+    def known(self) -> Int[np.ndarray, " rows"]:
+        """How many learnable rows come before each row's time."""
+        return self.time[self.learnable].searchsorted(self.time)
 
     @cached_property
-    def last_value(self) -> Reals:
+    def last_value(self) -> Float[np.ndarray, " rows"]:
+        """The latest target before each row's time, or NaN if there is none."""
         seen = np.flatnonzero(~np.isnan(self.y))
         return np.append(np.nan, self.y[seen])[self.time[seen].searchsorted(self.time)]
 
     def time_of(self, known: int) -> int:
-        """The time after which so many rows are known."""
-        return int(self.time[self.taught[known - 1]])
+        """Give the time after which so many rows are known."""
+        return int(self.time[self.learnable[known - 1]])
 
-    def as_given(self, values: np.ndarray) -> np.ndarray:
-        return ragged.unsorted(values, self.place)
+    def input_row_of(self, known: int) -> int:
+        """Give the row of the input after which so many rows are known."""
+        return int(self.input_rows[self.learnable[known - 1]])
+
+    def as_given(self, values: Shaped[np.ndarray, " rows"]) -> Shaped[np.ndarray, " rows"]:
+        """Put values back in the order of the input."""
+        return ragged.unsorted(values, self.input_rows)
 
 
-def read_streams(given: Any, time: Any) -> list[Stream]:
+def read_streams(given: Streams, time: Times) -> list[SortedStream]:
+    """Check the streams, which must all have the first one's features, and sort each by time."""
     names, pairs = _named(given)
     times = _times(names, pairs, time)
-    streams, first = [], None
-    for name, pair, when in zip(names, pairs, times, strict=True):
+    streams = []
+    schema = None
+    for name, (X, y), own_time in zip(names, pairs, times, strict=True):
         try:
-            stream, first = _read(name, *pair, when, first)
+            stream, schema = _read(name, X, y, own_time, schema)
         except InputError as error:
             raise StreamError(name, str(error)) from None
         streams.append(stream)
     return streams
 
 
-def _named(given: Any) -> tuple[list[str], list[Any]]:
+def _named(given: object) -> tuple[list[str], list[Pair]]:
     remedy = "a list of (X, y), one for each stream, or a dict of them by name"
     if not (isinstance(given, Sequence | Mapping) and len(given)) or isinstance(given, str):
         raise InputError(f"streams is {given!r:.60}; give {remedy}.")
@@ -85,11 +110,15 @@ def _named(given: Any) -> tuple[list[str], list[Any]]:
     for name, pair in named:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise InputError(f"streams[{name!r}] is not a pair (X, y); give {remedy}.")
-    return [str(name) for name, _ in named], [pair for _, pair in named]
+    return [str(name) for name, _ in named], [cast(Pair, pair) for _, pair in named]
 
 
-def _times(names: list[str], pairs: list[Any], given: Any) -> list[Any]:
-    """Dates that come with the streams are always used: row for row, one could run ahead."""
+def _times(names: list[str], pairs: list[Pair], given: Times) -> list[Column]:
+    """Find each stream's times.
+
+    Dates that come with the streams are the default. If the streams advanced row for row instead,
+    one could run ahead of the others in time.
+    """
     if isinstance(given, str):
         return [given] * len(pairs)
     if isinstance(given, Mapping):
@@ -113,17 +142,24 @@ def _times(names: list[str], pairs: list[Any], given: Any) -> list[Any]:
     return times
 
 
-def _own_time(pair: Any) -> Any:
-    dated = (dates_in(getattr(table, "index", None)) for table in pair)
-    return next((t for t in (getattr(pair, "time", None), *dated) if t is not None), None)
+def _own_time(pair: Pair) -> Column:
+    """Find the times that a simulated stream carries, or the dates in a pandas index."""
+    if (time := getattr(pair, "time", None)) is not None:
+        return time
+    for table in pair:
+        if (dates := dates_in(getattr(table, "index", None))) is not None:
+            return dates
+    return None
 
 
-def _read(name: str, X: Any, y: Any, time: Any, first: Schema | None) -> tuple[Stream, Schema]:
+def _read(
+    name: str, X: Features, y: Target, time: Column, first: Schema | None
+) -> tuple[SortedStream, Schema]:
     data = read_data(X, y, time, like=first)
     if data.schema.many_targets:
         raise InputError(f"y has {data.target.width} columns; make each target a stream.")
     values = data.read(slice(len(data))).values
     ticks = np.arange(len(data)) if data.time is None else data.time
-    place = ticks.argsort(kind="stable")
-    stream = Stream(name, values[place, :-1], values[place, -1], ticks[place], place)
+    order = ticks.argsort(kind="stable")
+    stream = SortedStream(name, values[order, :-1], values[order, -1], ticks[order], order)
     return stream, first or data.schema

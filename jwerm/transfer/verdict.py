@@ -12,13 +12,16 @@ _DETECTORS = {"adwin": "ADWIN", "repro": "RePro", "awpro": "AWPro"}
 
 
 def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
+    """Say what transfer gained and what it cost, above a table of the mean metrics."""
     sentences = _gain(by_stream, settings)
-    if summary.r2[-1] > summary.r2[0]:
+    with_transfer, *_, last_value = summary.r2
+    if last_value > with_transfer:
         sentences.append("Repeating the last value would have given a higher mean R².")
     if unscored := np.sum(by_stream.rows == 0):
         sentences.append(f"Too short to be scored: {unscored:,} of the streams.")
     method = "The paper's method" if settings.as_published else "The default"
-    sent, used = by_stream.models_sent.sum(), by_stream.models_used[by_stream.models_used > 0]
+    sent = by_stream.models_sent.sum()
+    used = by_stream.models_used[by_stream.models_used > 0]
     sentences.append(
         f"{method} ({_DETECTORS[settings.detector]}, {settings.selection}, window "
         f"{settings.window:,}) sent {counted(sent, 'model')}. The meta-learner used "
@@ -31,8 +34,10 @@ def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
 
 
 def _gain(by_stream: Records, settings: Settings) -> list[str]:
-    own, rival, other = by_stream.rmse, "the detector", by_stream.detector_rmse
-    if not settings.as_published:
+    own = by_stream.rmse
+    if settings.as_published:
+        rival, other = "the detector", by_stream.detector_rmse
+    else:
         rival, other = "jwerm's default", by_stream.alone_rmse
     if not (judged := (own > 0) & (other > 0)).any():
         return []
@@ -47,4 +52,4 @@ def _gain(by_stream: Records, settings: Settings) -> list[str]:
         f"{np.sum(own < other):,} of {np.sum(~np.isnan(own)):,} did better."
     )
     caveat = "Not all of that need come from the others: to see, run a stream by itself."
-    return [gain, *[caveat] * bool(ratio < 1)]
+    return [gain, caveat] if ratio < 1 else [gain]

@@ -7,7 +7,7 @@ from scipy.linalg import subspace_angles
 from scipy.spatial.distance import cdist
 
 from jwerm import InputError
-from jwerm.transfer import angles, overlap
+from jwerm.transfer import angles, cosines
 from jwerm.transfer.angles import principal_angles
 from jwerm.transfer.clustering import cluster
 from jwerm.transfer.distances import Atlas, affinity, conceptual_distances, prediction_distances
@@ -150,8 +150,8 @@ def test_only_rounding_is_taken_for_zero():
 
 def test_an_atlas_computes_one_row_in_one_shape(monkeypatch):
     bases = random_bases(np.random.default_rng(7), 70, 12, 6)
-    whole, shapes, tile = conceptual_distances(bases), [], overlap._tile
-    monkeypatch.setattr(overlap, "_tile", lambda a, b: shapes.append(a.shape) or tile(a, b))
+    whole, shapes, tile = conceptual_distances(bases), [], cosines._tile
+    monkeypatch.setattr(cosines, "_tile", lambda a, b: shapes.append(a.shape) or tile(a, b))
     atlas = Atlas()
     for place, basis in enumerate(bases):
         np.testing.assert_allclose(atlas.add(basis), whole[place, :place], atol=1e-14)
@@ -249,7 +249,7 @@ def test_bad_input_is_named(call, message):
 
 
 @pytest.mark.parametrize(
-    ("function", "width"), [(principal_angles, 6), (overlap._tile, 6), (overlap._tile, 16)]
+    ("function", "width"), [(principal_angles, 6), (cosines._tile, 6), (cosines._tile, 16)]
 )
 def test_it_lowers_for_cuda_without_tf32(function, width):
     bases = jax.ShapeDtypeStruct((8, 20, width), np.float32)

@@ -14,7 +14,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 import jwerm
 from jwerm.transfer.base_models import Opaque, learner
-from jwerm.transfer.detectors import DETECTORS, detect, repertoire
+from jwerm.transfer.detectors import DETECTORS, detect, state
 from jwerm.transfer.detectors.adwin import first_alarm
 
 LINEAR = learner(jwerm.Linear(ridge=0.1), 0)
@@ -265,7 +265,7 @@ def test_only_recent_models_are_recalled(monkeypatch):
     X = np.random.default_rng(0).normal(size=(1000, 4))
     y = X[np.arange(1000), np.arange(1000) // 200 % 4]
     assert run(X, y, "awpro").in_force[-1] == 0
-    monkeypatch.setattr(repertoire, "RECALLED", 3)
+    monkeypatch.setattr(state, "RECALLED", 3)
     assert run(X, y, "awpro").in_force[-1] > 0
 
 

@@ -5,22 +5,22 @@ framework" (2020). Each watches the errors of one stream's own model, and nothin
 """
 
 import numpy as np
+from jaxtyping import Float
 
-from jwerm.common.arrays import Reals
-from jwerm.transfer.base_models import Learner
+from jwerm.transfer.base_models import FitFunction
 from jwerm.transfer.detectors.adwin import adwin, awpro
-from jwerm.transfer.detectors.repertoire import Repertoire
 from jwerm.transfer.detectors.repro import repro
-from jwerm.transfer.history import History
+from jwerm.transfer.detectors.state import DetectorState
+from jwerm.transfer.history import ModelHistory
 
 DETECTORS = "repro", "adwin", "awpro"
 
 
 def detect(
-    X: Reals,
-    y: Reals,
+    X: Float[np.ndarray, "rows features"],
+    y: Float[np.ndarray, " rows"],
     detector: str,
-    learn: Learner,
+    learn: FitFunction,
     *,
     window: int,
     threshold: float,
@@ -28,13 +28,14 @@ def detect(
     delta: float = 0.02,
     scale_free: bool = True,
     original: bool = False,
-) -> History:
+) -> ModelHistory:
     """Run a detector along one stream. What it says of the first k rows rests on them alone.
 
     Args:
-        X, y: (n, p) and (n,), finite.
+        X: The features, which must be finite.
+        y: The targets, which must be finite.
         detector: One of `DETECTORS`.
-        learn: Fits a base model; see `learner`.
+        learn: The function that fits a base model, from `learner`.
         window: How many rows a model is fitted to.
         threshold: The R² below which RePro signals drift, and from which a past model is reused.
         tolerance: RePro opens no window at a row whose error is this small. By default, a tenth
@@ -46,14 +47,14 @@ def detect(
             prediction goes unwatched, and AWPro has a temporary model only if half a window of
             rows has followed the change by the time of the alarm.
     """
-    stream = Repertoire(np.ascontiguousarray(X), y, learn, window, threshold)
+    state = DetectorState(np.ascontiguousarray(X), y, learn, window, threshold)
     if len(y) >= window:
-        stream.fit(0, window)
-        first = window + original
+        state.fit(0, window)
+        first = window + 1 if original else window
         if detector == "repro":
-            repro(stream, first, tolerance)
+            repro(state, first, tolerance)
         elif detector == "adwin":
-            adwin(stream, first, delta, scale_free)
+            adwin(state, first, delta, scale_free)
         else:
-            awpro(stream, first, delta, scale_free, waits=not original)
-    return stream.history()
+            awpro(state, first, delta, scale_free, waits=not original)
+    return state.history()

@@ -10,63 +10,79 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
-from jwerm.transfer.detectors.repertoire import Repertoire
+from jwerm.common.arrays import Reals
+from jwerm.transfer.detectors.state import DetectorState
 
-LEAST = 10  # Values on either side of a cut.
+LEAST = 10
+"""A cut has at least so many values on either side."""
 _CHUNK = 256
-_UNIT = 0.1  # Of a scale-free error, in standard deviations of the training targets.
+_UNIT = 0.1
+"""The unit of a scale-free error, in standard deviations of the training targets."""
 
 
 class Alarm(NamedTuple):
-    cut: int  # How many values came before the change.
-    raised: int  # How many were known when it was found.
+    """A change that was found.
 
-
-def adwin(stream: Repertoire, now: int, delta: float, scale_free: bool) -> None:
-    """From row ``now`` on, fit a new model once a window of rows has followed each change."""
-    window = stream.window
-    while alarm := _watch(stream, now, delta, scale_free):
-        if (now := max(alarm.raised, alarm.cut + window)) > len(stream.y):
-            return
-        stream.fit(now - window, now)
-
-
-def awpro(stream: Repertoire, now: int, delta: float, scale_free: bool, waits: bool) -> None:
-    """As `adwin`, but a past model is reused if it fits, or else a temporary one fills the gap.
-
-    Unless it ``waits`` for half a window of rows, there is one only if the alarm brings so many.
+    Attributes:
+        cut: How many values came before the change.
+        raised: How many were known when it was found.
     """
-    window, rows = stream.window, len(stream.y)
-    while alarm := _watch(stream, now, delta, scale_free):
-        cut, full = alarm.cut, max(alarm.raised, alarm.cut + window)
-        if (now := max(alarm.raised, cut + LEAST)) < full:
-            if now <= rows and stream.reuse(cut, now, stable=True):
-                continue
-            if (half := max(now, cut + window // 2)) <= rows and (waits or half == now):
-                stream.fit(cut, half)
-        if (now := full) > rows:
+
+    cut: int
+    raised: int
+
+
+def adwin(state: DetectorState, now: int, delta: float, scale_free: bool) -> None:
+    """From row ``now`` on, fit a new model once a window of rows has followed each change."""
+    while alarm := _watch(state, now, delta, scale_free):
+        now = max(alarm.raised, alarm.cut + state.window)
+        if now > len(state.y):
             return
-        stream.choose(now)
+        state.fit(now - state.window, now)
 
 
-def _watch(stream: Repertoire, first: int, delta: float, scale_free: bool) -> Alarm | None:
-    """The first alarm on the current model's errors from row ``first``, in the stream's rows."""
-    rows, unit = len(stream.y), _UNIT * stream.spread if scale_free else 1
+def awpro(state: DetectorState, now: int, delta: float, scale_free: bool, waits: bool) -> None:
+    """Work as `adwin` does, but reuse a past model that fits, or else fill in with a temporary one.
+
+    The temporary model needs half a window of rows after the change. Unless the detector ``waits``
+    for them, there is one only if so many have come by the time of the alarm.
+    """
+    rows = len(state.y)
+    while alarm := _watch(state, now, delta, scale_free):
+        now = max(alarm.raised, alarm.cut + LEAST)
+        full_window = max(alarm.raised, alarm.cut + state.window)
+        if now < full_window:
+            if now <= rows and state.reuse(alarm.cut, now, stable=True):
+                continue
+            half_window = max(now, alarm.cut + state.window // 2)
+            if half_window <= rows and (waits or half_window == now):
+                state.fit(alarm.cut, half_window)
+        now = full_window
+        if now > rows:
+            return
+        state.choose(now)
+
+
+def _watch(state: DetectorState, first: int, delta: float, scale_free: bool) -> Alarm | None:
+    """Find the first alarm on the current model's errors from row ``first``, in rows from 0."""
+    rows = len(state.y)
+    unit = _UNIT * state.spread if scale_free else 1
     starts = range(first, rows, _CHUNK)
     if not unit:  # Equal targets give no scale. Against them, any other value is a change.
         for start in starts:
-            other = stream.y[start : start + _CHUNK] != stream.y[stream.current.start]
+            other = state.y[start : start + _CHUNK] != state.y[state.current.start]
             if other.any():
-                return Alarm(cut := start + int(other.argmax()), cut + 1)
+                cut = start + int(other.argmax())
+                return Alarm(cut, cut + 1)
         return None
-    errors = (stream.errors(start, _CHUNK)[0] for start in starts)
+    errors = (state.errors(start, _CHUNK)[0] for start in starts)
     if scale_free:
         # The logarithm keeps one outlier from passing for a change. A cap would blind the test to
         # whatever happens above it.
         errors = (np.log1p(chunk / unit) for chunk in errors)
-    alarm = first_alarm(errors, stream.window, delta, exact=scale_free)
+    alarm = first_alarm(errors, state.window, delta, exact=scale_free)
     if alarm is None or first + alarm.raised > rows:
         return None
     return Alarm(first + alarm.cut, first + alarm.raised)
@@ -79,14 +95,20 @@ def first_alarm(
 
     Args:
         chunks: The values, in parts that are read only as far as they are needed.
+        grace: The length of the longest window that is not tested.
+        delta: The confidence parameter. A smaller one gives fewer alarms.
         exact: Date the change by least squares over all cuts. Otherwise it is the oldest cut to
             fail, which an early alarm places well before the change.
-        least: Values on either side of a cut.
+        least: The fewest values on either side of a cut.
     """
-    sums, squares, held, origin = np.zeros(1), np.zeros(1), 0, None
+    sums = np.zeros(1)
+    squares = np.zeros(1)
+    held = 0
+    origin = None
     for chunk in chunks:
         origin = chunk[0] if origin is None else origin
-        values, end = chunk - origin, held + len(chunk)
+        values = chunk - origin
+        end = held + len(chunk)
         if end >= len(sums):
             sums = np.concatenate([sums, np.empty(2 * end)])
         sums[held + 1 : end + 1] = total = sums[held] + values.cumsum()
@@ -106,23 +128,24 @@ def first_alarm(
 
 
 def _likeliest(sums: Reals) -> int:
-    """The cut at which two means fit best the values that have these running sums."""
-    older = np.arange(1.0, length := len(sums))
+    """Find the cut at which two means best fit the values that have these running sums."""
+    length = len(sums)
+    older = np.arange(1.0, length)
     excess = sums[:-1] - older * sums[-1] / length
     return 1 + int(np.argmax(excess**2 / (older * (length - older))))
 
 
 class _Cuts(NamedTuple):
-    """A column for each length of window, and a row for each of its cuts.
+    """The cuts to test in windows of some lengths.
 
     A cut fails if the sum of its ``older`` values is further than ``slope * deviation + floor``
     from their share of the total. That distance is ``|mean0 - mean1| * n0 * n1 / n``.
     """
 
-    lengths: Integers
-    older: Integers
-    slope: Reals
-    floor: Reals
+    lengths: Int[np.ndarray, " lengths"]
+    older: Int[np.ndarray, "cuts lengths"]
+    slope: Float[np.ndarray, "cuts lengths"]
+    floor: Float[np.ndarray, "cuts lengths"]
 
 
 @lru_cache(maxsize=32)

@@ -3,34 +3,38 @@
 import numpy as np
 
 from jwerm.common.arrays import Reals
-from jwerm.transfer.detectors.repertoire import Repertoire
+from jwerm.transfer.detectors.state import DetectorState
 
-_TOLERANCE = 0.1  # The default, in standard deviations of the training targets.
+_TOLERANCE = 0.1
+"""The default tolerance, in standard deviations of the training targets."""
 _CHUNK = 256
 
 
-def repro(stream: Repertoire, start: int, tolerance: float | None) -> None:
+def repro(state: DetectorState, start: int, tolerance: float | None) -> None:
     """From row ``start`` on, answer each drift at once with the best model to be had."""
-    while (end := _alarm(stream, start, tolerance)) is not None:
-        stream.choose(end)
-        start = end - stream.window + 1
+    while (end := _alarm(state, start, tolerance)) is not None:
+        state.choose(end)
+        start = end - state.window + 1
 
 
-def _alarm(stream: Repertoire, first: int, tolerance: float | None) -> int | None:
-    """The end of the first window to fail, of those that start at row ``first`` or later.
+def _alarm(state: DetectorState, first: int, tolerance: float | None) -> int | None:
+    """Find the end of the first window to fail, of those that start at row ``first`` or later.
 
     A buffer that drops its leading rows with small errors, and its oldest row after each test,
     tests exactly the windows that start with a large error.
     """
-    window, rows = stream.window, len(stream.y)
-    tolerance = _TOLERANCE * stream.spread if tolerance is None else tolerance
+    window = state.window
+    rows = len(state.y)
+    tolerance = _TOLERANCE * state.spread if tolerance is None else tolerance
     stride = window * max(2, _CHUNK // window)
     for start in range(first, rows - window + 1, stride):
-        errors, y = (values.reshape(-1, window) for values in stream.errors(start, stride + window))
+        errors, y = (values.reshape(-1, window) for values in state.errors(start, stride + window))
         # A block's last row is in every window that starts in the block, so it is a safe origin.
-        early, late = y[:-1] - y[:-1, -1:], y[1:] - y[:-1, -1:]
+        origins = y[:-1, -1:]
+        early = y[:-1] - origins
+        late = y[1:] - origins
         scatter = _sums(early**2, late**2) - _sums(early, late) ** 2 / window
-        fails = _sums(errors[:-1] ** 2, errors[1:] ** 2) > (1 - stream.threshold) * scatter
+        fails = _sums(errors[:-1] ** 2, errors[1:] ** 2) > (1 - state.threshold) * scatter
         if (found := np.flatnonzero(fails & (errors[:-1] > tolerance))).size:
             end = start + int(found[0]) + window
             return end if end <= rows else None
@@ -38,7 +42,7 @@ def _alarm(stream: Repertoire, first: int, tolerance: float | None) -> int | Non
 
 
 def _sums(early: Reals, late: Reals) -> Reals:
-    """Sums of ``early[i, j:]`` and ``late[i, :j]``. Only adding, so no outlier lingers."""
+    """Sum ``early[i, j:]`` and ``late[i, :j]``. Nothing is subtracted, so no outlier lingers."""
     sums = early[:, ::-1].cumsum(axis=1)[:, ::-1]
     sums[:, 1:] += late[:, :-1].cumsum(axis=1)
     return sums

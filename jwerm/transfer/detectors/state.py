@@ -2,29 +2,49 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jwerm.common.arrays import Reals
-from jwerm.transfer.base_models import Learner
-from jwerm.transfer.history import History, LocalModel
+from jwerm.transfer.base_models import FitFunction
+from jwerm.transfer.history import LocalModel, ModelHistory
 
-RECALLED = 100  # Only the most recently used models are searched, which keeps the time linear.
-_WORST = 1e100  # An error that is not finite counts as this, whose square can still be summed.
+RECALLED = 100
+"""Only so many of the most recently used models are searched, which keeps the time linear."""
+_WORST = 1e100
+"""An error that is not finite counts as this, whose square can still be summed."""
 
 
-class Repertoire:
+class _Switch(NamedTuple):
+    """At ``time``, a model was put in force on the evidence of the rows from ``since``."""
+
+    time: int
+    model: int
+    since: int
+
+
+class DetectorState:
     """The state that the three detectors share. Times are counts of known rows."""
 
-    def __init__(self, X: Reals, y: Reals, learn: Learner, window: int, threshold: float) -> None:
-        self.X, self.y, self.window, self.threshold = X, y, window, threshold
+    def __init__(
+        self,
+        X: Float[np.ndarray, "rows features"],
+        y: Float[np.ndarray, " rows"],
+        learn: FitFunction,
+        window: int,
+        threshold: float,
+    ) -> None:
+        self.X = X
+        self.y = y
+        self.window = window
+        self.threshold = threshold
         self._learn = learn
         self._models: list[LocalModel] = []
         self._use: list[int] = []
-        self._switches: list[
-            tuple[int, int, int]
-        ] = []  # When, to which model, and since which row.
-        self._credited = 0  # Use has been counted up to this time.
+        self._switches: list[_Switch] = []
+        self._counted_to = 0
         self._recent: dict[int, None] = {}  # Models with a window of use, the latest last.
         self._successors: defaultdict[int | None, Counter[int]] = defaultdict(Counter)
         self._last_stable: int | None = None
@@ -32,7 +52,8 @@ class Repertoire:
 
     @property
     def current(self) -> LocalModel:
-        return self._models[self._switches[-1][1]]
+        """The model in force."""
+        return self._models[self._switches[-1].model]
 
     @property
     def spread(self) -> float:
@@ -41,12 +62,13 @@ class Repertoire:
         return float((targets - targets[0]).std())
 
     def errors(self, start: int, rows: int) -> tuple[Reals, Reals]:
-        """The current model's absolute errors on so many rows, and their targets.
+        """Give the current model's absolute errors on so many rows, and their targets.
 
         The last row is repeated past the end, since rounding can depend on the shape of a batch.
         """
         at = np.arange(start, start + rows)
-        X, y = self.X.take(at, axis=0, mode="clip"), self.y.take(at, mode="clip")
+        X = self.X.take(at, axis=0, mode="clip")
+        y = self.y.take(at, mode="clip")
         return np.fmin(np.abs(self.current.model.predict(X) - y), _WORST), y
 
     def fit(self, start: int, end: int) -> None:
@@ -62,26 +84,28 @@ class Repertoire:
         The usual successors of the last stable model come first, then the best of all that are
         ``stable``, or else have served for one window.
         """
-        self._credit(end)
+        self._count_use(end)
         counts = self._successors[self._last_stable]
         total = counts.total()
         usual = [index for index, count in counts.items() if 2 * count >= total]
         others = (i for i in self._recent if not stable or self._models[i].stable is not None)
         for candidates in (usual, others):
             if (best := self._best(candidates, start, end)) is not None:
-                if best != self._switches[-1][1]:
+                if best != self._switches[-1].model:
                     self._switch(best, start, end)
                 return True
         return False
 
     def choose(self, end: int) -> None:
-        """RePro's choice on the latest window: a past model if one will do, else a new one."""
+        """Choose as RePro does on the latest window: a past model if one will do, or a new one."""
         if not self.reuse(end - self.window, end, stable=False):
             self.fit(end - self.window, end)
 
-    def history(self) -> History:
-        self._credit(len(self.y))
-        return History(self._models, *np.array(self._switches, np.int64).reshape(-1, 3).T.copy())
+    def history(self) -> ModelHistory:
+        """Close the record at the stream's last row."""
+        self._count_use(len(self.y))
+        switches, in_force, since = np.array(self._switches, np.int64).reshape(-1, 3).T.copy()
+        return ModelHistory(self._models, switches, in_force, since)
 
     def _best(self, candidates: Iterable[int], start: int, end: int) -> int | None:
         if not (indices := sorted(candidates)):
@@ -99,26 +123,31 @@ class Repertoire:
         return indices[squares.argmin()] if squares.min() <= allowed else None
 
     def _switch(self, index: int, since: int, now: int) -> None:
-        self._credit(now)
-        self._switches.append((now, index, since))
+        self._count_use(now)
+        self._switches.append(_Switch(now, index, since))
         self._predecessor = self._last_stable
 
-    def _credit(self, now: int) -> None:
-        """Count the current model's use up to now."""
-        before, self._credited = self._credited, now
+    def _count_use(self, now: int) -> None:
+        """Count the current model's use up to now, and note when it became stable or was sent."""
+        before = self._counted_to
+        self._counted_to = now
         if not self._switches:
             return
-        (began, index, _), local, long = self._switches[-1], self.current, 2 * self.window
+        began, index, _ = self._switches[-1]
+        local = self.current
+        two_windows = 2 * self.window
         self._use[index] += now - before
         if self._use[index] >= self.window:
             self._recent.pop(index, None)
             self._recent[index] = None
             if len(self._recent) > RECALLED:
                 del self._recent[next(iter(self._recent))]
-        if self._use[index] >= long:
-            local.stable = local.stable or now - (self._use[index] - long)
+        if self._use[index] >= two_windows:
+            if local.stable is None:
+                local.stable = now - (self._use[index] - two_windows)
             self._last_stable = index
-        if before < began + long <= now:
-            local.sent = local.sent or began + long
+        if before < began + two_windows <= now:
+            if local.sent is None:
+                local.sent = began + two_windows
             if self._predecessor is not None:
                 self._successors[self._predecessor][index] += 1
