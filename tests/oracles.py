@@ -100,7 +100,7 @@ class _Poly:
 
 
 def mixed(experts, y, delay, steps=None, weights=None):
-    """The mix of docs/algorithms/mixing.md, a time at a time. `experts` is (rows, K). Also its shares."""
+    """The mix of docs/algorithms/mixing.md and its shares, from (rows, K) experts."""
     rows, count = experts.shape
     steps = np.arange(rows) if steps is None else steps
     weights = np.ones(rows) if weights is None else weights

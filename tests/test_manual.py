@@ -12,7 +12,14 @@ import pytest
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
-PUBLIC_MODULES = ["jwerm", "jwerm.report", "jwerm.simulate", "jwerm.theory", "jwerm.transfer"]
+PUBLIC_MODULES = [
+    "jwerm",
+    "jwerm.models",
+    "jwerm.report",
+    "jwerm.simulate",
+    "jwerm.theory",
+    "jwerm.transfer",
+]
 RELEASED_EXAMPLES = tomllib.loads((ROOT / "tests/fixtures/released-manual.toml").read_text("utf-8"))
 SLOW_RELEASED_PAGES = {
     "choosing",

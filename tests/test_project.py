@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -33,14 +34,34 @@ LAYERS = [
 ]
 
 
-def test_imports_run_one_way():
-    depth = {name: level for level, names in enumerate(LAYERS) for name in names}
-    for path in (ROOT / "jwerm").rglob("*.py"):
-        own = depth[path.relative_to(ROOT / "jwerm").parts[0].removesuffix(".py")]
+def imports_of_modules():
+    """Each module's imports of others, wherever in its file they stand."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "jwerm").rglob("*.py")
+    }
+    found = {name: set() for name in paths}
+    for name, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "jwerm":
-                parts = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                assert all(depth.get(part, len(LAYERS) - 1) <= own for part in parts), path
+            if isinstance(node, ast.ImportFrom) and node.module in paths:
+                inner = (f"{node.module}.{alias.name}" for alias in node.names)
+                found[name] |= {own if own in paths else node.module for own in inner}
+    return found
+
+
+def test_imports_run_one_way():
+    depths = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+
+    def depth_of(module):
+        return depths[[*module.split("."), "__init__"][1]]
+
+    imports = imports_of_modules()
+    upward = [(a, b) for a in imports for b in imports[a] if depth_of(b) > depth_of(a)]
+    assert upward == []
+
+
+def test_no_imports_go_round_in_a_circle():
+    TopologicalSorter(imports_of_modules()).prepare()  # It raises a CycleError, which names one.
 
 
 def packages_imported_by(path):

@@ -25,11 +25,17 @@ __all__ = [
     "Setup",
     "TrainingSet",
 ]
+_HOMES = {
+    "models.learner": ["Batch", "Learner", "LearnerState", "Queries"],
+    "models.model": ["Model", "Setup"],
+    "models.simple": ["Recursive", "Refitting"],
+    "models.training_set": ["TrainingSet"],
+    "numerics.problems": ["Predictions"],
+}
 
 
 def __getattr__(name: str) -> object:
-    if name in __all__:
-        for home in "simple", "model":
-            if hasattr(module := import_module(f"jwerm.models.{home}"), name):
-                return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"jwerm.{home}"), name)
     raise AttributeError(f"module 'jwerm.models' has no attribute {name!r}")

@@ -14,7 +14,7 @@ from scipy.stats import qmc
 from jwerm.api.fit import fit
 from jwerm.common import checks
 from jwerm.errors import FitWarning, InputError
-from jwerm.models.method import Model
+from jwerm.models.model import Model
 from jwerm.simulate.laws import Law, Points
 from jwerm.simulate.shapes import Shapes
 from jwerm.weights import Weights, require_weights

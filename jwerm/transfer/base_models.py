@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 from scipy.linalg import get_lapack_funcs
 
 from jwerm.api.fit import Fit, fit
@@ -16,27 +15,16 @@ from jwerm.errors import InputError
 from jwerm.models.estimator.model import Estimator
 from jwerm.models.linear.model import Linear
 from jwerm.models.model import Model
+from jwerm.models.named import ModelChoice
 from jwerm.models.networks import as_network
 from jwerm.online.recipe import Recipe
 from jwerm.weights import Expanding
 
 if TYPE_CHECKING:
-    from flax import linen, nnx
+    pass
 
 _posv, _pocon = get_lapack_funcs(("posv", "pocon"), dtype=np.float64)
 _ROUNDING = 1e-13  # As in the engines: below this share of a column's size, a spread is noise.
-
-
-class SupportsFit(Protocol):
-    """A regressor or a pipeline in the manner of scikit-learn."""
-
-    def fit(self, X: Reals, y: Reals, /) -> object: ...
-
-    def predict(self, X: Reals, /) -> ArrayLike: ...
-
-
-ModelChoice: TypeAlias = "Model | str | SupportsFit | linen.Module | nnx.Module | None"
-"""One of jwerm's models, its short name, a regressor, or a flax module."""
 
 
 class FittedModel(Protocol):
@@ -50,7 +38,7 @@ class FittedModel(Protocol):
         """Predict each row's target."""
 
 
-Frozen: TypeAlias = FittedModel
+FittedModel: TypeAlias = FittedModel
 FitFunction: TypeAlias = Callable[[Reals, Reals], FittedModel]
 """A function that fits a base model to a window's features and targets."""
 
@@ -109,7 +97,7 @@ def learner(model: ModelChoice, seed: int = 0) -> FitFunction:
     if linear and model.intercept and not model.anchor[0] and model.radius[0] == np.inf:
         return partial(_ridge, ridge=float(model.ridge[0]))
 
-    def learn(X: Reals, y: Reals) -> Frozen:
+    def learn(X: Reals, y: Reals) -> FittedModel:
         fitted = fit(X, y, Expanding(), model, seed=seed, progress=False)
         return _frozen(partial(_only_prediction, fitted), X, linear)
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Self, cast
+from typing import Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,6 @@ from jwerm.common.arrays import Reals
 from jwerm.errors import FitWarning, InputError
 from jwerm.losses import SQUARED
 from jwerm.models.estimator.model import Estimator
-from jwerm.transfer.base_models import SupportsFit
 
 _AFFINE_STEPS = (
     PCA,
@@ -32,6 +31,14 @@ _NOT_AFFINE = (
     linear.RANSACRegressor,  # It may wrap anything.
     linear.TweedieRegressor,
 )
+
+
+class SupportsFit(Protocol):
+    """A regressor or a pipeline in the manner of scikit-learn."""
+
+    def fit(self, X: Reals, y: Reals, /) -> object: ...
+
+    def predict(self, X: Reals, /) -> ArrayLike: ...
 
 
 class _Unweighted(BaseEstimator):
