@@ -1,6 +1,4 @@
-"""Sweeps over time. Two engines share the interface of ``interface.py``."""
-
-from typing import Any, cast
+"""The engines that run sweeps, and the choice of one. ``engine.py`` has their interface."""
 
 import numpy as np
 
@@ -10,8 +8,8 @@ from jwerm.backends.native import Native
 from jwerm.backends.placement import Accelerated
 from jwerm.backends.sharding import Devices, collective, exchange
 from jwerm.backends.sharding.engine import Sharded
-from jwerm.backends.sharding.lockstep import NativeLockstep, XlaLockstep
 from jwerm.backends.xla import Xla
+from jwerm.common.arguments import DeviceChoice
 from jwerm.common.checks import choice
 from jwerm.errors import InputError
 
@@ -28,7 +26,7 @@ __all__ = [
 ]
 
 
-def choose(name: str, devices: Any = None) -> Engine:
+def choose(name: str, devices: "DeviceChoice | Devices" = None) -> Engine:
     """Find the engine for a user's ``engine`` and ``devices``.
 
     With neither given, it runs on the CPU. A named engine sweeps on ``devices``, or else on JAX's
@@ -37,23 +35,25 @@ def choose(name: str, devices: Any = None) -> Engine:
     """
     name = choice("engine", name, ("auto", "native", "xla"))
     found = Devices.at_most(1) if devices is None and name != "auto" else Devices.of(devices)
-    is_cpu, platform = found.platform == "cpu", "cuda" if found.platform == "gpu" else "cpu"
-    for needed in ("cpu", platform) * (name == "native"):
-        if isinstance(reason := library.load(needed), str):
-            raise InputError(f'engine is "native", but {reason}. Use engine="xla" until then.')
+    is_cpu = found.platform == "cpu"
+    platform = "cuda" if found.platform == "gpu" else "cpu"
+    if name == "native":
+        _require_kernels("cpu")
+        _require_kernels(platform)
     levels = [] if is_cpu and name == "xla" else _levels()
-    levels = _common(levels) if found.is_joint else levels
+    if found.is_joint:
+        levels = _common(levels)
     level = levels[0] if levels else None
     if is_cpu and devices is None:
         return Native(level) if level else Xla()
-    host = _split(found.cpus, level)
+    host = _sharded(found.cpus, level)
     if is_cpu:
         return host
-    return Accelerated(host, _split(found, level if name == "native" else None, platform))
+    return Accelerated(host, _sharded(found, level if name == "native" else None, platform))
 
 
 def revived(name: str, devices: int) -> Engine:
-    """The nearest that this process has to an engine that was pickled."""
+    """Find the nearest engine that this process has to one that was pickled."""
     # Without kernels "auto" is xla too, and does not ask for an accelerator.
     name = "xla" if name == "xla" and library.levels() else "auto"
     return choose(name, Devices.at_most(devices) if devices > 1 else None)
@@ -67,7 +67,7 @@ def host_of(engine: Engine) -> Engine:
 def alone(engine: Engine) -> Engine:
     """Give the part of an engine that runs on this process's own CPU."""
     host = host_of(engine)
-    return host.alone if isinstance(host, Sharded) else host
+    return host.local if isinstance(host, Sharded) else host
 
 
 def devices_of(engine: Engine) -> Devices:
@@ -76,26 +76,30 @@ def devices_of(engine: Engine) -> Devices:
 
 
 def named(engine: Engine, name: str | None = None) -> str:
-    """As a result gives it: ``"native"``, or ``"4-device native"``."""
+    """Name an engine as a result does: ``"native"``, or ``"4-device native"``."""
+    name = name or engine.name
     count = len(devices_of(engine))
-    return f"{count}-device " * (count > 1) + (name or engine.name)
+    return f"{count}-device {name}" if count > 1 else name
 
 
-def _split(devices: Devices, level: str | None, platform: str = "cpu") -> Engine:
+def _require_kernels(platform: str) -> None:
+    if isinstance(reason := library.load(platform), str):
+        raise InputError(f'engine is "native", but {reason}. Use engine="xla" until then.')
+
+
+def _sharded(devices: Devices, level: str | None, platform: str = "cpu") -> Engine:
     """Put the native engine on these devices, or with no instruction set the xla engine."""
-    return cast(
-        Engine, Sharded(NativeLockstep(level, platform) if level else XlaLockstep(), devices)
-    )
+    return Sharded(Native(level, platform) if level else Xla(), devices)
 
 
 def _levels() -> list[str]:
-    """The instruction sets that this process may use, best first."""
+    """List the instruction sets that this process may use, best first."""
     found = library.levels()
     return found[found.index(library.level()) :] if found else found
 
 
 def _common(levels: list[str]) -> list[str]:
-    """Keep those that all processes have, so that they round alike."""
+    """Keep the instruction sets that all processes have, so that they round alike."""
     for (theirs,) in exchange.gather("engine", [np.array(levels, str)]):
         levels = [level for level in levels if level in theirs]
     return levels

@@ -1,14 +1,21 @@
 """What every engine can do. Both lay their states out alike, so either can go on from the other."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Protocol
 
-from jwerm.common.arrays import Flags, Reals
-from jwerm.common.buffers import power_of_two
+import numpy as np
+from jaxtyping import Bool, Float, PyTree
+
+from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
 from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
 
 CELLS_IN_CACHE = 1 << 20
+
+Program = Callable[..., PyTree]
+"""A function for JAX to compile. Its static arguments come first, and then its arrays."""
+Launcher = Callable[[Program, tuple[Hashable, ...], Sequence[PyTree]], PyTree]
+"""Runs a program on its static arguments and its arrays, in step with other devices."""
 
 
 class Engine(Protocol):
@@ -24,7 +31,7 @@ class Engine(Protocol):
 
     @property
     def cells_in_block(self) -> int:
-        """About how many numbers the rows and the outputs of one call should come to."""
+        """About how many numbers the rows and the outputs of one call should hold."""
 
     @property
     def overlaps(self) -> bool:
@@ -33,47 +40,72 @@ class Engine(Protocol):
     def sweep(
         self,
         batch: LinearBatch,
-        state: Reals,
+        state: Float[np.ndarray, "series schemes cells"],
         block: Block,
-        long_run: Reals | None,
-        profiles: Reals | None,
+        long_run: Float[np.ndarray, "queries triangle"] | None,
+        profiles: Float[np.ndarray, "schemes ages"] | None,
         keep: Collection[str],
-    ) -> tuple[Reals, Predictions]:
-        """Answer the block's queries; the new state (series, schemes, cells) holds all its rows."""
+    ) -> tuple[Float[np.ndarray, "series schemes cells"], Predictions]:
+        """Answer the block's queries by least squares. The new state holds all its rows.
+
+        Args:
+            long_run: The covariance in whose units the penalties are, if there are any.
+            profiles: The weight of each age, under `Forgetting.PROFILE`.
+            keep: The fields of `Predictions` that are wanted besides the predictions.
+        """
 
     def minimise(
         self,
         batch: ConvexBatch,
-        state: Reals,
+        state: Float[np.ndarray, "series schemes cells"],
         block: Block,
         long_run: LongRun,
         keep: Collection[str],
-    ) -> tuple[Reals, Predictions]:
-        """Answer each query from a fit to the rows that it knows. The state is `Solution`s."""
+    ) -> tuple[Float[np.ndarray, "series schemes cells"], Predictions]:
+        """Answer each query from a fit to the rows that it knows. The state holds `Solution`s."""
 
-    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
-        """At each query, the known rows' centred products over their count, and their mean weight.
+    def long_run(
+        self, state: Float[np.ndarray, "series cells"], block: Block
+    ) -> tuple[
+        Float[np.ndarray, "series cells"],
+        Float[np.ndarray, "queries triangle"],
+        Float[np.ndarray, " queries"],
+    ]:
+        """At each query, give the known rows' centred products over their count, and mean weight.
 
-        The state is their moments, then that count.
+        The state is their moments, and then that count.
         """
 
-    def fence(self, forecasts: Reals) -> Reals:
-        """Clip each column of (experts, rows) to its own Tukey fences."""
+    def fence(
+        self, forecasts: Float[np.ndarray, "experts rows"]
+    ) -> Float[np.ndarray, "experts rows"]:
+        """Clip each row's forecasts to their own Tukey fences."""
 
     def mix(
-        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
-    ) -> tuple[Reals, Reals, Reals]:
-        """Fill in ``issued``: what each mixer says, the outer one last.
+        self,
+        state: Float[np.ndarray, "series cells"],
+        rounds: Rounds[np.ndarray],
+        baseline: int,
+        loss: Loss,
+        marked: Bool[np.ndarray, " rows"] | None = None,
+    ) -> tuple[
+        Float[np.ndarray, "series cells"],
+        Float[np.ndarray, "rows mixers"],
+        Float[np.ndarray, "marked experts"],
+    ]:
+        """Fill in ``issued`` with what each mixer says, the outer one last.
 
         Last come the experts' shares in each marked row. They mean nothing unless it was forecast.
         """
 
 
 def capacity(count: int) -> int:
-    """The length to which the native engine pads so many rows."""
-    # The extra rows leave room for a short delay, and keep the schemes' outputs from all falling
-    # into one set of the cache. Above some size, finer steps save more copying than compiling.
-    size = power_of_two(max(count - 39, 32))
-    if size > 1 << 14:
-        size = -(-(count - 39) // (size // 16)) * (size // 16)
-    return size + 40
+    """Give the length to which the native engine pads so many rows."""
+    # The spare rows leave room for a short delay, and keep the schemes' outputs from all falling
+    # into one set of the cache.
+    spare = 40
+    needed = count + 1 - spare
+    size = power_of_two(max(needed, 32))
+    if size > 1 << 14:  # From here on, finer steps save more copying than they cost in compiling.
+        size = round_up(needed, size // 16)
+    return size + spare

@@ -5,6 +5,7 @@ from ctypes import c_char_p, c_int64, c_void_p
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jwerm.backends import library
 from jwerm.common.arrays import Reals
@@ -31,49 +32,70 @@ class Live:
     """Works in place on copies of the state. The delay is the number of rows that are waiting.
 
     Args:
-        limits: Shape (2, features). A feature outside these gets no forecast.
+        limits: The lowest and the highest value of each feature that gets a forecast.
         waiting: For each such row: its features, target, experts' forecasts and mixers' forecasts.
     """
 
     def __init__(
         self,
         level: str,
-        settings: LinearSettings,
+        settings: LinearSettings[np.ndarray],
         baseline: int,
         experts: int,
-        limits: Reals,
+        limits: Float[np.ndarray, "2 features"],
         state: LiveState,
-        waiting: Reals,
+        waiting: Float[np.ndarray, "delay cells"],
     ) -> None:
         self._call = getattr(library.load("cpu"), "jwerm_live")  # noqa: B009
-        self._call.argtypes, self._call.restype = [c_void_p] * 5, c_int64
-        features, limits = limits.shape[1], np.array(limits, order="C")
-        self._features, self._rows = features, np.vstack([waiting, waiting[:1]])
-        self._first, self._stride = self._rows.ctypes.data, self._rows.strides[0]
-        self._oldest, self._asked = 0, None
+        self._call.argtypes = [c_void_p] * 5
+        self._call.restype = c_int64
+        grid = np.column_stack(settings)
+        lowest, highest = np.array(limits, order="C")
+        self._features = features = len(lowest)
+        self._naive = slice(features + 1 + len(grid), features + 1 + experts)
+        self._asked = None
 
-        # The kernel is handed addresses, so everything behind them is kept here.
+        # The rows form a ring, with one slot for the row that is being forecast.
+        self._rows = np.vstack([waiting, waiting[:1]])
+        self._first = self._rows.ctypes.data
+        self._stride = self._rows.strides[0]
+        self._oldest = 0
+
+        # The kernel reads one copy of the state and writes the other.
         states = [[np.array(part, order="C") for part in state] for _ in range(2)]
         tables = np.array([[part.ctypes.data for part in parts] for parts in states], np.uintp)
-        grid = np.column_stack(settings)
-        sizes = state.long_run.size, state.mixer.size
-        job = _Job(level.encode(), features, len(grid), experts, baseline, *sizes)
-        job.settings, job.lowest, job.highest = (part.ctypes.data for part in (grid, *limits))
-        self._naive = slice(features + 1 + len(grid), features + 1 + experts)
-        self._job = ctypes.addressof(job)
         self._before, self._after = (table.ctypes.data for table in tables)
+
+        job = _Job(
+            level=level.encode(),
+            features=features,
+            schemes=len(grid),
+            experts=experts,
+            baseline=baseline,
+            long_run_size=state.long_run.size,
+            mixer_size=state.mixer.size,
+            settings=grid.ctypes.data,
+            lowest=lowest.ctypes.data,
+            highest=highest.ctypes.data,
+        )
+        self._job = ctypes.addressof(job)
+        # A job that has no scratch yet is told how many bytes it needs.
         size = self._call(self._job, self._before, self._after, self._first, self._first)
         scratch = padded(np.empty(0, np.uint8), size)
         job.scratch = scratch.ctypes.data
-        self._kept = states, tables, grid, limits, job, scratch
+        # The kernel is handed addresses, so everything behind them is kept alive here.
+        self._kept = states, tables, grid, lowest, highest, job, scratch
 
     def forecast(self, features: Reals, naive: tuple[float, ...]) -> float | None:
-        """The next row's forecast, or None if it needs the whole machinery. Nothing moves on."""
+        """Forecast the next row without moving on. None means that it needs the whole pipeline."""
         slot = (self._oldest - 1) % len(self._rows)
-        if (asked := (features.tobytes(), naive)) != self._asked:
-            self._rows[slot, : self._features], self._asked = features, None
+        asked = features.tobytes(), naive
+        if asked != self._asked:
+            self._asked = None
+            self._rows[slot, : self._features] = features
             self._rows[slot, self._naive] = naive
-            known, new = (self._first + self._stride * row for row in (self._oldest, slot))
+            known = self._first + self._stride * self._oldest
+            new = self._first + self._stride * slot
             if self._call(self._job, self._before, self._after, known, new):
                 return None
             self._asked = asked
@@ -82,5 +104,6 @@ class Live:
     def accept(self, target: float) -> None:
         """Move on past the row that was last forecast."""
         self._rows[self._oldest - 1, self._features] = target
-        self._oldest, self._asked = (self._oldest + 1) % len(self._rows), None
+        self._oldest = (self._oldest + 1) % len(self._rows)
+        self._asked = None
         self._before, self._after = self._after, self._before

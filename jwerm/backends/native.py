@@ -3,13 +3,13 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jwerm.backends.engine import CELLS_IN_CACHE, capacity
-from jwerm.backends.relay import Call, relay
+from jwerm.backends.engine import CELLS_IN_CACHE, Launcher, capacity
+from jwerm.backends.relay import Call, Result, relay
 from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals, jax_settings
 from jwerm.common.buffers import padded, power_of_two, widened
@@ -17,7 +17,7 @@ from jwerm.losses import Loss
 from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
 
 _SWEPT = "values", "shrunk", "leverage", "coefficients", "factors"
-_Result = tuple[tuple[int, ...], type]
+"""The fields of `Predictions` that the sweep's kernel writes, in its order."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Native:
     level: str
     platform: str = "cpu"
     device: jax.Device | None = None
+    launcher: Launcher | None = None
     name: str = "native"
 
     @property
@@ -54,37 +55,39 @@ class Native:
         profiles: Reals | None,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
-        schemes, count, features = len(batch.settings.memory), len(block.known), block.features
-        size, rows = capacity(count), capacity(len(block.rows))
+        schemes, queries = len(batch.settings.memory), len(block.known)
+        query_room, row_room = capacity(queries), capacity(len(block.rows))
         if profiles is None:
             profiles = np.zeros((schemes, 0))
-        wanted = {name: name in ("values", "shrunk", *keep) for name in _SWEPT}
-        results = [
-            (
-                (schemes, size * kept, *Predictions.cells(name, features, batch.intercept)),
-                bool if name == "shrunk" else float,
-            )
-            for name, kept in wanted.items()
-        ]
-        places, marks, room = _marks(block.marked, size)
+        marks = _Marks.of(block.marked, query_room)
+
+        def output(name: str) -> Result:
+            length = query_room if name in ("values", "shrunk", *keep) else 0
+            cells = Predictions.cells(name, block.features, batch.intercept)
+            return (schemes, length, *cells), bool if name == "shrunk" else float
+
         state, *outputs, marked = self.call(
             "sweep",
             [
                 np.column_stack(block.spans),
-                np.zeros((0, features)) if block.design is None else block.design,
-                _finitely_extended(block.rows, rows),
-                padded(block.weights, rows),
-                np.zeros(0) if block.gaps is None else padded(block.gaps, rows),
-                np.zeros(0, np.int64) if block.clock is None else padded(block.clock, rows),
-                _with_neighbours(block.queries, size),
-                padded(block.known, size),
-                places,
-                np.zeros(0) if long_run is None else _extended(long_run, size),
+                np.zeros((0, block.features)) if block.design is None else block.design,
+                _finitely_extended(block.rows, row_room),
+                padded(block.weights, row_room),
+                _optional(block.gaps, row_room),
+                _optional(block.clock, row_room, np.int64),
+                _with_neighbours(block.queries, query_room),
+                padded(block.known, query_room),
+                marks.places,
+                np.zeros(0) if long_run is None else _extended(long_run, query_room),
                 np.column_stack(batch.settings),
                 padded(profiles, power_of_two(profiles.shape[1]), axis=1),
                 state,
             ],
-            [(state.shape, float), *results, ((room, schemes, 1 + features), float)],
+            [
+                (state.shape, float),
+                *map(output, _SWEPT),
+                ((marks.room, schemes, 1 + block.features), float),
+            ],
             self.platform,
             memory=int(batch.memory),
             solver=int(batch.solver),
@@ -93,9 +96,12 @@ class Native:
             one_design=int(block.one_design),
             **({"level": self.level} if self.platform == "cpu" else {}),
         )
-        found = [out[:, :count] if out.size else None for out in outputs]
-        marked = marked[:marks].swapaxes(0, 1) if room else None
-        return state, Predictions._make([*found, None, None, marked])
+        found = {
+            name: values[:, :queries] if values.size else None
+            for name, values in zip(_SWEPT, outputs, strict=True)
+        }
+        found["marked"] = marked[: marks.number].swapaxes(0, 1) if marks.room else None
+        return state, Predictions._make(map(found.get, Predictions._fields))
 
     def minimise(
         self,
@@ -107,63 +113,65 @@ class Native:
     ) -> tuple[Reals, Predictions]:
         if batch.loss.form is None:
             return Xla().minimise(batch, state, block, long_run, keep)
-        schemes, count, rows = state.shape[1], len(block.known), capacity(len(block.rows))
-        each = schemes, capacity(count)
+        queries = len(block.known)
+        query_room, row_room = capacity(queries), capacity(len(block.rows))
+        fits = state.shape[1], query_room
         by_query = block.queries, block.known, batch.oldest, *long_run
         state, *outputs = self.call(
             "minimise",
             [
                 np.array(batch.loss.form),
                 np.column_stack(block.spans),
-                padded(block.rows, rows),
-                padded(block.weights, rows),
-                np.zeros(0, np.int64) if block.clock is None else padded(block.clock, rows),
-                *(np.zeros(0) if a is None else padded(a, each[1]) for a in by_query),
+                padded(block.rows, row_room),
+                padded(block.weights, row_room),
+                _optional(block.clock, row_room, np.int64),
+                *(_optional(values, query_room) for values in by_query),
                 np.column_stack(batch.settings),
                 padded(batch.profiles, power_of_two(batch.profiles.shape[1]), axis=1),
                 state,
             ],
             [
                 (state.shape, float),
-                (each, float),
-                (each, bool),
-                ((*each, int("leverage" in keep)), float),
-                ((*each, (1 + block.features) * ("coefficients" in keep)), float),
-                (each, np.int8),
+                (fits, float),
+                (fits, bool),
+                ((*fits, 1 if "leverage" in keep else 0), float),
+                ((*fits, 1 + block.features if "coefficients" in keep else 0), float),
+                (fits, np.int8),
             ],
             level=self.level,
             intercept=int(batch.intercept),
             blanks=int(batch.blanks),
         )
-        predictions, shrunk, leverage, coefficients, trouble = (out[:, :count] for out in outputs)
+        predictions, shrunk, leverage, coefficients, status = (out[:, :queries] for out in outputs)
         leverage = leverage[..., 0] if "leverage" in keep else None
         coefficients = coefficients if "coefficients" in keep else None
         return state, Predictions(
-            predictions[..., None], shrunk, leverage, coefficients, None, trouble
+            predictions[..., None], shrunk, leverage, coefficients, None, status
         )
 
     def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
-        (rows, columns), count = block.rows.shape, len(block.known)
-        rows, size = capacity(rows), capacity(count)
+        queries, columns = len(block.known), block.rows.shape[1]
+        query_room, row_room = capacity(queries), capacity(len(block.rows))
+        triangle = columns * (columns + 1) // 2
         state, covariance, mean_weight = self.call(
             "long_run",
             [
                 np.column_stack(block.spans),
-                _extended(block.rows, rows),
-                padded(block.weights, rows),
-                padded(block.known, size),
+                _extended(block.rows, row_room),
+                padded(block.weights, row_room),
+                padded(block.known, query_room),
                 state,
             ],
-            [(s, float) for s in (state.shape, (size, columns * (columns + 1) // 2), (size,))],
+            [(state.shape, float), ((query_room, triangle), float), ((query_room,), float)],
         )
-        return state, covariance[:count], mean_weight[:count]
+        return state, covariance[:queries], mean_weight[:queries]
 
     def fence(self, forecasts: Reals) -> Reals:
-        count = forecasts.shape[1]
-        forecasts = _extended(forecasts, capacity(count), axis=1)
-        arguments = [np.array([count]), forecasts]
+        rows = forecasts.shape[1]
+        forecasts = _extended(forecasts, capacity(rows), axis=1)
+        arguments = [np.array([rows]), forecasts]
         (fenced,) = self.call("fence", arguments, [(forecasts.shape, float)], level=self.level)
-        return fenced[:, :count]
+        return fenced[:, :rows]
 
     def mix(
         self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
@@ -171,58 +179,76 @@ class Native:
         if loss.form is None:
             return Xla().mix(state, rounds, baseline, loss, marked)
         turns, forecasts, *columns = rounds
-        size = capacity(len(rounds.targets))
-        places, marks, room = _marks(marked, size)
+        rows = len(rounds.targets)
+        room = capacity(rows)
+        marks = _Marks.of(marked, room)
         issued, state, shares = self.call(
             "mix",
             [
                 np.array(loss.form),
                 np.column_stack(turns),
-                _extended(forecasts, size, axis=1),
-                *(padded(column, size) for column in columns),
-                places,
+                _extended(forecasts, room, axis=1),
+                *(padded(column, room) for column in columns),
+                marks.places,
                 state,
             ],
             [
-                ((size, rounds.issued.shape[1]), float),
+                ((room, rounds.issued.shape[1]), float),
                 (state.shape, float),
-                ((room, len(forecasts)), float),
+                ((marks.room, len(forecasts)), float),
             ],
             level=self.level,
             baseline=baseline,
         )
-        return state, issued[: len(rounds.targets)], shares[:marks]
+        return state, issued[:rows], shares[: marks.number]
 
     def call(
         self,
         kernel: str,
         arguments: Sequence[np.ndarray],
-        results: Sequence[_Result],
+        results: Sequence[Result],
         platform: str = "cpu",
         **attributes: int | str,
-    ) -> list[Any]:
+    ) -> list[np.ndarray]:
+        """Run a kernel. An argument that is absent, or a result that is not wanted, is empty."""
         call = Call(kernel, tuple(results), tuple(attributes.items()))
         return [np.asarray(result) for result in self.launch(call, arguments, platform)]
 
-    def launch(self, compiled: Any, arguments: Sequence[Any], platform: str) -> Any:
+    def launch(
+        self, call: Call, arguments: Sequence[np.ndarray], platform: str
+    ) -> Sequence[np.ndarray | jax.Array]:
+        if self.launcher is not None and platform == self.platform:
+            return self.launcher(call, (), tuple(arguments))
         if platform == "cpu":
             with jax_settings():
-                return relay(compiled, arguments)
+                return relay(call, arguments)
         with jax_settings(self.device):
-            return _compiled(compiled)(*arguments)
+            return _compiled(call)(*arguments)
 
 
-def _marks(marked: Flags | None, size: int) -> tuple[Integers, int, int]:
-    """Each row's place among the marked ones or -1, how many those are, and the room for them."""
-    if marked is None:
-        return np.zeros(0, np.int64), 0, 0
-    places, at = np.full(size, -1), np.flatnonzero(marked)
-    places[at] = np.arange(len(at))
-    return places, len(at), min(power_of_two(max(len(at), 256)), size)
+class _Marks(NamedTuple):
+    """The rows for which a kernel gives more than a forecast."""
+
+    places: Integers  # Each row's place among the marked ones, or -1.
+    number: int
+    room: int  # The padded length of their output.
+
+    @classmethod
+    def of(cls, marked: Flags | None, length: int) -> "_Marks":
+        if marked is None:
+            return cls(np.zeros(0, np.int64), 0, 0)
+        rows = np.flatnonzero(marked)
+        places = np.full(length, -1)
+        places[rows] = np.arange(len(rows))
+        return cls(places, len(rows), min(power_of_two(max(len(rows), 256)), length))
+
+
+def _optional(array: np.ndarray | None, length: int, dtype: type = float) -> np.ndarray:
+    return np.zeros(0, dtype) if array is None else padded(array, length)
 
 
 def _extended(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
-    """Padded with whatever follows it in memory, if that saves a copy."""
+    """Pad an array with whatever follows it in memory, if that saves a copy."""
     whole = widened(array, (*array.shape[:axis], length, *array.shape[axis + 1 :]))
     return padded(array, length, axis) if whole is None else whole
 
@@ -234,7 +260,7 @@ def _with_neighbours(queries: Reals, length: int) -> Reals:
 
 
 def _finitely_extended(rows: Reals, length: int) -> Reals:
-    """A lane whose series has ended may still multiply a row by no weight."""
+    """Pad with finite cells, since a lane whose series has ended multiplies them by no weight."""
     whole = _extended(rows, length)
     return whole if np.isfinite(whole[len(rows) :]).all() else padded(rows, length)
 

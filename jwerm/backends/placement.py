@@ -81,7 +81,8 @@ class Accelerated:
         profiles: Reals | None,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
-        spans, carries_state = block.spans, batch.memory is Forgetting.DECAY
+        spans = block.spans
+        carries_state = batch.memory is Forgetting.DECAY
         left_on_cpu = ROWS_ON_CPU - spans.first_row
         early_rows = left_on_cpu.clip(0, spans.rows)
         is_early = block.known <= left_on_cpu.repeat(spans.queries)
@@ -98,7 +99,8 @@ class Accelerated:
             batch, state, part, ragged.select(long_run, first), profiles, keep
         )
         # Weights that carry no state reread the early rows.
-        part = _part(block, later, early_rows * carries_state, spans.rows)
+        start = early_rows if carries_state else np.zeros_like(early_rows)
+        part = _part(block, later, start, spans.rows)
         state, late = self.accelerator.sweep(
             batch, state, part, ragged.select(long_run, later), profiles, keep
         )

@@ -1,29 +1,36 @@
 """Calls a CPU kernel on NumPy's own memory, through the one program of ``kernels/ffi/relay.cc``.
 
-XLA would compile a program for each kernel and shape, and allocate the results itself.
+With a plain ``jax.ffi.ffi_call``, XLA compiles a program for each kernel and shape, and allocates
+the results itself. That doubles the time of a small first call, and slows a warm sweep over few
+features by a tenth or more.
 """
 
 import ctypes
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from types import SimpleNamespace
-from typing import Any
 
 import jax
 import numpy as np
 
 from jwerm.backends import library
 from jwerm.common.buffers import address, aligned
-from jwerm.common.prefetch import Pool
+from jwerm.common.prefetch import start
 
-_RECORDS, _WORDS = 64, 8
+Result = tuple[tuple[int, ...], type]
+"""The shape and the type of an array that a kernel writes."""
+
+# The table has a record for its header and for each array.
+_RECORDS = 64
+_WORDS = 8
 _BRIEF = 0.05
 """A kernel that took under so many seconds is not worth handing to another thread."""
-_HELPERS = Pool(thread_name_prefix="jwerm-kernel")
-# As XLA numbers them.
+_HELPERS = ThreadPoolExecutor(thread_name_prefix="jwerm-kernel")
+# The numbers that XLA gives to these types.
 _TYPES = {
     np.dtype(name): code for name, code in {"?": 1, "i1": 2, "i8": 5, "u1": 6, "f8": 12}.items()
 }
@@ -34,7 +41,7 @@ class Call:
     """A kernel, with its results' shapes and types. As a function, it is for JAX to trace."""
 
     kernel: str
-    results: tuple[tuple[tuple[int, ...], type], ...]
+    results: tuple[Result, ...]
     attributes: tuple[tuple[str, int | str], ...] = ()
 
     @property
@@ -42,14 +49,14 @@ class Call:
         """JAX calls the program by this in its logs and profiles."""
         return self.kernel
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: jax.Array) -> Sequence[jax.Array]:
         shapes = [jax.ShapeDtypeStruct(shape, np.dtype(dtype)) for shape, dtype in self.results]
         return jax.ffi.ffi_call(f"jwerm_{self.kernel}", shapes)(*arguments, **dict(self.attributes))
 
 
 @dataclass
 class _Timing:
-    seconds: float = float("inf")  # Of the latest call.
+    seconds: float = float("inf")  # How long the latest call took.
 
 
 @lru_cache(maxsize=512)
@@ -58,7 +65,7 @@ def _timing(call: Call) -> _Timing:
 
 
 def relay(call: Call, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The default device must be a CPU."""
+    """Run a kernel, and return its results. JAX's default device must be a CPU."""
     results = [aligned(shape, dtype) for shape, dtype in call.results]
     arrays = [*map(np.ascontiguousarray, arguments), *results]
     words = [_handler(call.kernel), len(arguments), len(results), len(call.attributes), 0, 0, 0, 0]
@@ -81,7 +88,8 @@ def _run(table: np.ndarray, timing: _Timing) -> None:
     XLA runs it on the calling thread, and Python sees signals only on the main one. So that thread
     hands over a kernel that may be slow. If it is interrupted, the kernel runs on to its end.
     """
-    device, began = jax.default_device.value, time.perf_counter()
+    device = jax.default_device.value
+    began = time.perf_counter()
 
     def wait() -> None:
         with jax.default_device(device):  # It is each thread's own.
@@ -90,7 +98,7 @@ def _run(table: np.ndarray, timing: _Timing) -> None:
     if timing.seconds < _BRIEF or threading.current_thread() is not threading.main_thread():
         wait()
     else:
-        _HELPERS.submit(wait).result()
+        start(_HELPERS, wait)()
     timing.seconds = time.perf_counter() - began
 
 
@@ -101,7 +109,7 @@ def _record(array: np.ndarray) -> list[int]:
 
 @cache
 def _attributes(named: tuple[tuple[str, int | str], ...]) -> tuple[list[int], list[np.ndarray]]:
-    """Their records in XLA's order, and the arrays that those point to."""
+    """Return the attributes' records in XLA's order, and the arrays that those point to."""
     arrays = [
         np.frombuffer(cell.encode(), np.uint8) if isinstance(cell, str) else np.array(cell, "i8")
         for pair in sorted(named)

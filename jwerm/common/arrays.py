@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,7 +13,7 @@ from jax.core import Tracer
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from narwhals.stable.v2 import Series
+    from narwhals import Series
 
 Reals = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -21,13 +22,13 @@ Array = Any
 """A NumPy array in an eager call, and a JAX array under ``jit``, ``vmap`` or ``grad``."""
 
 
-def is_traced(*trees: Any) -> bool:
-    """Whether a JAX transformation is at work on any leaf."""
+def is_traced(*trees: object) -> bool:
+    """Tell whether a JAX transformation is at work on any leaf."""
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def namespace(*trees: Any) -> Any:
-    """``jax.numpy`` if anything is traced, else NumPy, which keeps float64 and compiles nothing."""
+def namespace(*trees: object) -> ModuleType:
+    """Choose ``jax.numpy`` if anything is traced, else NumPy, which compiles nothing."""
     return jnp if is_traced(*trees) else np
 
 
@@ -67,13 +68,13 @@ def jax_settings(device: jax.Device | None = None) -> Generator[None]:
         yield
 
 
-def precision(*trees: Any) -> AbstractContextManager[None]:
-    """Float64 on the CPU for an eager call. A traced one keeps the settings of its caller."""
+def precision(*trees: object) -> AbstractContextManager[None]:
+    """Run an eager call in float64 on the CPU. A traced one keeps its caller's settings."""
     return nullcontext() if is_traced(*trees) else jax_settings()
 
 
 def is_complete(rows: Reals) -> Flags:
-    """Which rows of a block hold no NaN."""
+    """Tell which rows of a block hold no NaN."""
     if rows.flags.c_contiguous and not np.isnan(rows.min(initial=0)):  # Three times as fast.
         return np.ones(len(rows), bool)
     return ~np.isnan(np.einsum("ij->i", rows))
@@ -89,7 +90,7 @@ def values_of(column: "Series") -> np.ndarray:
 
 
 def crossed(**values: np.ndarray) -> dict[str, np.ndarray]:
-    """Every combination, one entry each. The first varies slowest."""
+    """Give each combination of the values one entry. The first argument varies slowest."""
     places = np.indices([len(column) for column in values.values()])
     return {
         name: column[at.ravel()] for (name, column), at in zip(values.items(), places, strict=True)

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from jwerm.errors import InputError
 
-_HELD: ContextVar[ExitStack | None] = ContextVar("drafts", default=None)
+_DRAFTS: ContextVar[ExitStack | None] = ContextVar("drafts", default=None)
 _LOCKS: ContextVar[frozenset[tuple[int, int, Path]]] = ContextVar("locks", default=frozenset())
 
 
@@ -26,10 +26,13 @@ def replacing(path: str | os.PathLike[str]) -> Generator[BinaryIO]:
     Raises:
         InputError: If the file cannot be written.
     """
-    with ExitStack() as own, (_HELD.get() or own).enter_context(_draft(path)).open("w+b") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
+    with ExitStack() as own:
+        # Within `together`, the draft is put in place only when that block ends.
+        drafts = _DRAFTS.get() or own
+        with drafts.enter_context(_draft(path)).open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
 
 
 @contextmanager
@@ -39,7 +42,8 @@ def together() -> Generator[None]:
     A block within the block puts its own drafts in place when it ends, and so before the others.
     """
     with ExitStack() as drafts:
-        drafts.callback(_HELD.reset, _HELD.set(drafts))
+        token = _DRAFTS.set(drafts)
+        drafts.callback(_DRAFTS.reset, token)
         yield
 
 
@@ -104,16 +108,17 @@ def _draft(path: str | os.PathLike[str]) -> Generator[Path]:
             raise InputError(f"The output {path} is not a writable file; choose another name.")
         # In a folder of its own, the draft gets the usual permissions and is still private.
         with tempfile.TemporaryDirectory(prefix=".jwerm-", dir=real.parent) as folder:
-            yield (draft := Path(folder, "draft"))
+            draft = Path(folder, "draft")
+            yield draft
             if real.exists():
                 shutil.copymode(real, draft)
             draft.replace(real)
-        _record_names(real.parent)
+        _sync_folder(real.parent)
     except OSError as error:
         raise unwritable(path, error) from None
 
 
-def _record_names(folder: Path) -> None:
+def _sync_folder(folder: Path) -> None:
     """Make a renaming outlast a power cut, so that files are replaced in their order even then."""
     with suppress(OSError):  # Windows and some file systems cannot do this.
         handle = os.open(folder, os.O_RDONLY)

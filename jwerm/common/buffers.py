@@ -11,21 +11,24 @@ from numpy.typing import DTypeLike
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
-    """XLA reads an array in place only if it starts at a multiple of 64 bytes."""
+    """Allocate an array at a multiple of 64 bytes, which XLA needs to read it in place."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -address(memory) % 64)
 
 
 def roomy(shape: tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
-    """Like ``np.empty``, and followed in memory by rows of zeros."""
+    """Allocate an array that is followed in memory by spare rows of zeros."""
     whole = aligned((shape[0] + shape[0] // 8 + 64, *shape[1:]), dtype)
     whole[shape[0] :] = 0
     return whole[: shape[0]]
 
 
 def widened(array: np.ndarray, shape: tuple[int, ...], before: int = 0) -> np.ndarray | None:
-    """The array of which this is the first corner, so many rows in, if its memory has room."""
+    """View more of the memory that an array lies in, or return None if that has no room.
+
+    The view has the given shape, and starts ``before`` rows ahead of the array.
+    """
     memory = array.base
     if not (isinstance(memory, np.ndarray) and memory.flags.c_contiguous and array.size):
         return None
@@ -37,7 +40,7 @@ def widened(array: np.ndarray, shape: tuple[int, ...], before: int = 0) -> np.nd
 
 
 def joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Rows after rows. A table that has a copy of the old ones just before it is not copied."""
+    """Concatenate rows. Nothing is copied if memory has the old rows just before the new."""
     if new.ndim == 1:
         return np.concatenate([old, new])
     shape = len(old) + len(new), *new.shape[1:]
@@ -48,10 +51,11 @@ def joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def copy_rows(rows: np.ndarray, out: np.ndarray, at: slice | np.ndarray = slice(None)) -> None:
-    """``out[at] = rows``. NumPy is several times faster if it sees a short row as one item."""
-    whole = rows.ndim == 2 and rows.size and rows.dtype == out.dtype
-    if whole and rows.strides[1] == out.strides[1] == out.itemsize:
-        rows, out = (table.view(f"V{out.shape[1] * out.itemsize}")[:, 0] for table in (rows, out))
+    """Set ``out[at] = rows``. NumPy is several times faster if it sees a short row as one item."""
+    is_table = rows.ndim == 2 and rows.size and rows.dtype == out.dtype
+    if is_table and rows.strides[1] == out.strides[1] == out.itemsize:
+        whole_row = f"V{out.shape[1] * out.itemsize}"
+        rows, out = rows.view(whole_row)[:, 0], out.view(whole_row)[:, 0]
     out[at] = rows
 
 
@@ -70,3 +74,12 @@ def padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
 
 def power_of_two(at_least: int) -> int:
     return 1 << max(int(at_least) - 1, 0).bit_length()
+
+
+def ceil_div(count: int, unit: int) -> int:
+    return -(-count // unit)
+
+
+def round_up(count: int, unit: int) -> int:
+    """Find the least multiple of ``unit`` that is ``count`` or more."""
+    return ceil_div(count, unit) * unit

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Collection
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Literal, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,17 +14,19 @@ from jwerm.common.resources import require_room
 from jwerm.errors import InputError
 
 T = TypeVar("T")
+Test = Callable[[Reals], Flags]
+"""Tells which of some numbers are valid."""
 
 
-def parameter(
-    name: str, values: Any, valid: Callable[[Reals], Flags], remedy: str, lists: bool = True
-) -> Array:
-    """A number or a list of numbers as a checked vector. Traced values cannot be checked."""
+def parameter(name: str, values: object, valid: Test, remedy: str, lists: bool = True) -> Array:
+    """Check a number or a list of numbers, and return a vector. Traced values go unchecked."""
     if isinstance(values, list | tuple | jnp.ndarray) and is_traced(values):
         return jnp.ravel(jnp.asarray(values, dtype=float))
     given = np.asarray(values, dtype=object)
-    if given.ndim > lists or not given.size or not all(_is_number(v) for v in given.flat):
-        raise InputError(f"{name} is {values!r:.60}; give {remedy}{', or a list of them' * lists}.")
+    most_axes = 1 if lists else 0
+    if given.ndim > most_axes or not given.size or any(_real(v) is None for v in given.flat):
+        wanted = f"{remedy}, or a list of them" if lists else remedy
+        raise InputError(f"{name} is {values!r:.60}; give {wanted}.")
     vector = given.astype(np.float64).ravel()
     if (bad := np.flatnonzero(~valid(vector))).size:
         place = f"{name}[{bad[0]}]" if given.ndim else name
@@ -32,26 +34,27 @@ def parameter(
     return vector
 
 
-def count(name: str, value: Any, remedy: str = "a whole number of rows, 1 or more") -> int:
-    """A positive whole number."""
-    if not (_is_number(value) and 1 <= value < 2**62 and value == int(value)):
+def count(name: str, value: object, remedy: str = "a whole number of rows, 1 or more") -> int:
+    """Require a positive whole number."""
+    real = _real(value)
+    if real is None or not (1 <= real < 2**62 and real == int(real)):
         raise InputError(f"{name} is {value!r:.60}; give {remedy}.")
-    return int(value)
+    return int(real)
 
 
-def at_least(low: float) -> Callable[[Reals], Flags]:
+def at_least(low: float) -> Test:
     return lambda v: (v >= low) & (v < np.inf)
 
 
-def above(low: float) -> Callable[[Reals], Flags]:
+def above(low: float) -> Test:
     return lambda v: (v > low) & (v < np.inf)
 
 
-def number(name: str, value: Any, valid: Callable[[Reals], Flags], remedy: str) -> float:
+def number(name: str, value: object, valid: Test, remedy: str) -> float:
     return float(parameter(name, value, valid, remedy, lists=False)[0])
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     return number(name, value, above(0), "a positive, finite number")
 
 
@@ -67,10 +70,8 @@ def densified(name: str, values: T) -> T | np.ndarray:
     return matrix.toarray()
 
 
-def numbers(
-    name: str, values: Any, valid: Callable[[Reals], Flags], remedy: str, ndim: int | None = None
-) -> Reals:
-    """An array that keeps its shape, and may be too long for ``parameter`` to walk through."""
+def numbers(name: str, values: object, valid: Test, remedy: str, ndim: int | None = None) -> Reals:
+    """Check an array that keeps its shape, and may be too long for ``parameter`` to walk."""
     values = densified(name, values)
     try:
         array = np.asarray(values)
@@ -88,49 +89,55 @@ def numbers(
     return array
 
 
-def not_negative(name: str, value: Any) -> float:
+def not_negative(name: str, value: object) -> float:
     return number(name, value, at_least(0), "a finite number of 0 or more")
 
 
-def integer(name: str, value: Any, low: int, high: int) -> int:
-    if not (_is_number(value) and low <= value <= high and value == int(value)):
-        shown = f"{value:,}" if _is_number(value) else f"{value!r:.60}"
+def integer(name: str, value: object, low: int, high: int) -> int:
+    real = _real(value)
+    if real is None or not (low <= real <= high and real == int(real)):
+        shown = f"{value!r:.60}" if real is None else f"{value:,}"
         raise InputError(f"{name} is {shown}; give a whole number from {low} to {high:,}.")
-    return int(value)
+    return int(real)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} is {value!r:.60}; give True or False.")
     return bool(value)
 
 
-def choice(name: str, value: Any, choices: Collection[str], *others: str) -> str:
-    """One of some names. ``others`` are what else the caller takes, in words."""
+def choice(name: str, value: object, choices: Collection[str], *others: str) -> str:
+    """Require one of some names. ``others`` are what else the caller takes, in words."""
     if not (isinstance(value, str) and value in choices):
         *first, last = *(f'"{choice}"' for choice in choices), *others
         raise InputError(f"{name} is {value!r:.60}; choose {', '.join(first)} or {last}.")
     return value
 
 
-def whole(low: int, high: int) -> Callable[[Reals], Flags]:
-    """For ``parameter``: which are whole numbers in a range."""
+def whole(low: int, high: int) -> Test:
+    """Make the test for whole numbers from ``low`` to ``high``."""
     return lambda v: (v >= low) & (v <= high) & (v == np.floor(v))
 
 
-def is_auto(value: Any) -> bool:
+def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def sizes(name: str, given: Any, most: int) -> list[Any]:
-    """A size or a list of sizes as a checked list, of whole numbers and ``"auto"``."""
+def sizes(name: str, given: object, most: int) -> list[int | Literal["auto"]]:
+    """Check a size or a list of sizes, each a whole number or ``"auto"``."""
     entries = np.asarray(given, dtype=object)
-    auto = [is_auto(entry) for entry in entries.flat]
-    numbers = np.where(np.reshape(auto, entries.shape), 1, entries).tolist() if any(auto) else given
-    found = parameter(name, numbers, whole(1, most), f'"auto" or a whole number from 1 to {most}')
-    return ["auto" if free else int(size) for free, size in zip(auto, found, strict=True)]
+    are_auto = [is_auto(entry) for entry in entries.flat]
+    if any(are_auto):  # A valid size stands in for each, so that the others keep their places.
+        given = np.where(np.reshape(are_auto, entries.shape), 1, entries).tolist()
+    checked = parameter(name, given, whole(1, most), f'"auto" or a whole number from 1 to {most}')
+    return ["auto" if auto else int(size) for auto, size in zip(are_auto, checked, strict=True)]
 
 
-def _is_number(value: Any) -> bool:
-    value = value.item() if getattr(value, "ndim", None) == 0 else value
-    return isinstance(value, Real) and not isinstance(value, bool)
+def _real(value: object) -> float | None:
+    """Return a real number as Python's own, or None for anything else, a bool included."""
+    if getattr(value, "ndim", None) == 0:
+        value = np.asarray(value).item()
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return cast(float, value)  # Converting it would round a large integer.
+    return None

@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import timedelta
 from enum import StrEnum
-from typing import Any, Self
+from typing import Self, overload
 
 import numpy as np
 
+from jwerm.common.arguments import Length
 from jwerm.common.text import about
 from jwerm.errors import InputError
 
@@ -65,8 +67,12 @@ class Duration(float):
         return duration
 
 
-def read_length(name: str, value: Any) -> tuple[Any, Unit]:
-    """A `Duration`, a number of steps, or anything else as it is."""
+@overload
+def read_length(name: str, value: Length) -> tuple[float, Unit]: ...
+@overload
+def read_length(name: str, value: object) -> tuple[object, Unit]: ...
+def read_length(name: str, value: object) -> tuple[object, Unit]:
+    """Read a `Duration` or a number of steps. Anything else is returned as it is, as rows."""
     if not isinstance(value, str | timedelta | np.timedelta64):
         return value, Unit.ROWS
     parts = _parts(value) if isinstance(value, str) else []
@@ -76,9 +82,10 @@ def read_length(name: str, value: Any) -> tuple[Any, Unit]:
 
 
 def read_duration(name: str, value: str | timedelta | np.timedelta64) -> Duration:
-    """Whole months and whole days are those of the calendar, unless written in smaller units."""
+    """Read a duration. Whole months and days follow the calendar, unless given in smaller units."""
     parts = _counted(value)
-    seconds, sizes = sum(count * size for count, size in parts), [size for _, size in parts]
+    seconds = sum(count * size for count, size in parts)
+    sizes = [size for _, size in parts]
     if not 0 < seconds <= LONGEST:
         raise InputError(
             f'{name} is {value!r:.60}; give a number, or a duration such as "3mo", "30d", "12h" or '
@@ -105,15 +112,17 @@ def require_not_too_short(
 
     That is one over ``factor`` times shorter, or one like "18m" on rows that are days apart.
     """
-    seconds = read_length(name, length)[0]
+    seconds, _ = read_length(name, length)
     if not isinstance(seconds, Duration):
         return
     is_unclear = seconds.may_mean_months and max(seconds, 23 * HOUR) <= spacing_seconds
     if seconds * factor >= spacing_seconds and not is_unclear:
         return
-    minutes, written, remedy = seconds / 60, spelt(seconds, Unit.TIME), "give a longer one"
-    if seconds.may_mean_months or (minutes.is_integer() and minutes <= 120):
+    minutes = seconds / 60
+    if seconds.may_mean_months or (minutes % 1 == 0 and minutes <= 120):
         written, remedy = f"{minutes:.0f}min", f'for months write "{minutes:.0f}mo"'
+    else:
+        written, remedy = spelt(seconds, Unit.TIME), "give a longer one"
     raise InputError(
         f"{name} is {written}, but the rows are at least {roughly(spacing_seconds)} apart; "
         f"{remedy}, or count rows with a plain number."
@@ -121,11 +130,12 @@ def require_not_too_short(
 
 
 def _parts(text: str) -> list[tuple[str, str]]:
+    """Split text such as "1h30min" into counts and units. There are none if anything is left."""
     return [] if _PART.sub("", text) else _PART.findall(text)
 
 
 def _counted(value: str | timedelta | np.timedelta64) -> list[tuple[float, float]]:
-    """How many of each unit there are, and its seconds. There are none if it cannot be read."""
+    """List each unit's count and its seconds. The list is empty if the value cannot be read."""
     if isinstance(value, str):
         parts = _parts(value)
         # To pandas, M and MS are months.
@@ -140,10 +150,12 @@ def _counted(value: str | timedelta | np.timedelta64) -> list[tuple[float, float
     return [(seconds / DAY, DAY) if seconds % DAY == 0 else (seconds, 1)]
 
 
-def read_lengths(name: str, values: Any) -> tuple[Any, Unit]:
-    """The same for one value or a list in one unit."""
+def read_lengths(name: str, values: object) -> tuple[object, Unit]:
+    """Read one length, or a list of lengths in one unit."""
+    # Only an array of durations, text or objects can hold anything but rows.
     kind = getattr(getattr(values, "dtype", None), "kind", None)
-    if not (isinstance(values, list | tuple) or (kind in tuple("mUO") and np.ndim(values))):
+    is_array = kind in ("m", "U", "O") and getattr(values, "ndim", 0) > 0
+    if not (isinstance(values, Iterable) and (is_array or isinstance(values, list | tuple))):
         return read_length(name, values)
     read = [read_length(name, value) for value in values]
     units = {unit for value, unit in read if not (isinstance(value, float) and value == np.inf)}
@@ -159,28 +171,34 @@ def scale_of(length: object) -> Scale:
 
 
 def scales_of(lengths: object, unit: Unit) -> tuple[Scale, ...]:
-    """Of each length that `read_lengths` gave. Rows and steps have none."""
-    each = (lengths if isinstance(lengths, list) else [lengths]) if unit is Unit.TIME else []
-    return tuple(map(scale_of, each))
+    """Give the scale of each length that `read_lengths` returned. Rows and steps have none."""
+    if unit is not Unit.TIME:
+        return ()
+    return tuple(map(scale_of, lengths if isinstance(lengths, list) else [lengths]))
 
 
 def spelt(value: float, unit: Unit) -> str:
-    """A length as it can be given again."""
-    if unit is not Unit.TIME:
-        return f"{value:.10g}" + " steps" * (unit is Unit.STEPS)
+    """Write a length in a form that can be given again."""
+    if unit is Unit.ROWS:
+        return f"{value:.10g}"
+    if unit is Unit.STEPS:
+        return f"{value:.10g} steps"
     scale = value.scale if isinstance(value, Duration) else Scale.DAYS
     if scale is Scale.MONTHS:
         months = round(value / MONTH)
         return f"{months}mo" if months % 12 else f"{months // 12}y"
     whole = int(value)
     nanoseconds = whole * 10**9 + round(round(value - whole, 9 if value < 1e6 else 6) * 1e9)
-    for name in ("d", "h", "min", "s", "ms", "us")[scale is Scale.ELAPSED :]:
+    names = ["d", "h", "min", "s", "ms", "us"]
+    if scale is Scale.ELAPSED:  # "1d" would be read as a day of the calendar.
+        names.remove("d")
+    for name in names:
         if nanoseconds % (size := round(_SECONDS[name] * 1e9)) == 0:
             return f"{nanoseconds // size}{name}"
     return f"{nanoseconds}ns"
 
 
 def roughly(seconds: float) -> str:
-    """A duration in words, to two or three digits."""
+    """Put a duration into words, to two or three digits."""
     name = next((n for n in ("day", "hour", "minute") if seconds >= 2 * _SECONDS[n]), "second")
     return about(seconds / _SECONDS[name], name)

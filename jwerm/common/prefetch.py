@@ -1,55 +1,60 @@
-"""Keeps a second core busy while the first works on a block."""
+"""Hands work to other threads, so that a second core is busy while the first works on a block."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from threading import local
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
-class Pool(ThreadPoolExecutor):
-    """Python closes its pools when the main thread ends. A later caller does the work itself."""
+def start(pool: ThreadPoolExecutor, work: Callable[[], R]) -> Callable[[], R]:
+    """Start work in a pool, and return a function that waits for its result.
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        try:
-            return super().submit(fn, *args, **kwargs)
-        except RuntimeError as error:
-            if "cannot schedule" not in str(error):
-                raise
-        done: Future[T] = Future()
-        try:
-            done.set_result(fn(*args, **kwargs))
-        except Exception as error:
-            done.set_exception(error)
-        return done
+    Python closes its pools when the main thread ends. A later caller does the work itself.
+    """
+    try:
+        return pool.submit(work).result
+    except RuntimeError as error:
+        if "cannot schedule" not in str(error):  # Work that is queued must not run twice.
+            raise
+        return work
 
 
-class _Own(local):
+def map_in(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Like ``list(pool.map(work, items))``, but it also works after the main thread has ended."""
+    waits = [start(pool, partial(work, item)) for item in items]
+    return [wait() for wait in waits]
+
+
+class _PerThread(threading.local):
     """Each thread keeps its helper. A new one each time would fill another of malloc's arenas."""
 
     def __init__(self) -> None:
-        self.helper = Pool(1, "jwerm")
+        self.helper = ThreadPoolExecutor(1, "jwerm")
 
 
-_OWN = _Own()
+_THREAD = _PerThread()
 
 
 def one_ahead(items: Iterable[T], wanted: bool = True) -> Iterator[T]:
-    """The same items. While the caller works on one, a thread makes the next.
+    """Yield the same items. While the caller works on one, a thread makes the next.
 
     An error in making an item is raised where that item would have come.
     """
     if not wanted:
         yield from items
         return
-    boxed, context, helper = ((item,) for item in items), copy_context(), _OWN.helper
+    boxed = ((item,) for item in items)  # An item may be None, which here marks the end.
+    context, helper = copy_context(), _THREAD.helper
 
-    def make() -> tuple[T] | None:
+    def make_next() -> tuple[T] | None:
         return context.run(lambda: next(boxed, None))
 
-    coming = helper.submit(make)
-    while box := coming.result():
-        coming = helper.submit(make)
+    wait = start(helper, make_next)
+    while (box := wait()) is not None:
+        wait = start(helper, make_next)
         yield box[0]

@@ -5,7 +5,7 @@ so that a lone series copies nothing.
 """
 
 from collections.abc import Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -22,29 +22,30 @@ def starts(counts: Integers) -> Integers:
 
 
 def owners(counts: Integers) -> Integers:
-    """Each row's series."""
+    """Give each row's series."""
     return np.arange(len(counts)).repeat(counts)
 
 
 def spread(values: np.ndarray, counts: Integers) -> np.ndarray:
-    """Each series' value for each of its rows, or one that broadcasts to that."""
+    """Repeat each series' value for its rows. A lone series' value is left to broadcast."""
     return values if len(counts) == 1 else values.repeat(counts, axis=0)
 
 
 def sizes(series: Integers, count: int) -> Integers:
-    """How many rows each of so many series has."""
+    """Count the rows of each of ``count`` series."""
     return np.array([len(series)]) if count == 1 else np.bincount(series, minlength=count)
 
 
 def counted_from(first: Integers | int, counts: Integers) -> Integers:
-    """``first``, ``first + 1``, ... through each series."""
+    """Number the rows of each series from its ``first``."""
     if len(counts) == 1:
-        return np.arange(start := np.asarray(first).item(), start + counts.item())
+        start = np.asarray(first).item()
+        return np.arange(start, start + counts.item())
     return np.arange(counts.sum()) + (first - starts(counts)).repeat(counts)
 
 
 def runs(first: Integers, counts: Integers) -> Index:
-    """The index of so many rows from each ``first``."""
+    """Build the index of ``counts`` rows from each ``first``."""
     if len(counts) == 1 and counts[0]:
         return slice(int(first[0]), int(first[0] + counts[0]))
     used = np.flatnonzero(counts)
@@ -55,8 +56,10 @@ def runs(first: Integers, counts: Integers) -> Index:
 
 
 def take(values: np.ndarray, at: Index, axis: int = 0) -> np.ndarray:
-    """``values[at]`` along an axis. NumPy's ``take`` copies whole rows far faster than indexing."""
-    return values[(slice(None),) * axis + (at,)] if isinstance(at, slice) else values.take(at, axis)
+    """Index along an axis. NumPy's ``take`` copies whole rows far faster than indexing does."""
+    if isinstance(at, slice):
+        return values[(slice(None),) * axis + (at,)]
+    return values.take(at, axis)
 
 
 def unsorted(values: np.ndarray, order: Index, axis: int = 0) -> np.ndarray:
@@ -77,33 +80,34 @@ def concatenate(*tables: T) -> T:
 
 
 def previous(values: np.ndarray, counts: Integers, before: np.ndarray) -> np.ndarray:
-    """The value in the row above, or ``before`` in a series' first row."""
-    result, used = np.empty_like(values), counts > 0
+    """Give the value in the row above, or ``before`` in a series' first row."""
+    used = counts > 0
+    result = np.empty_like(values)
     result[1:] = values[:-1]
     result[starts(counts)[used]] = before[used]
     return result
 
 
 def gaps(values: Integers, counts: Integers) -> Integers:
-    """Each value less the one above, or 0 in a series' first row."""
+    """Subtract from each value the one above. A series' first row gets 0."""
     steps = np.diff(values, prepend=values[:1])
     steps[starts(counts)[counts > 0]] = 0
     return steps
 
 
 def last(values: np.ndarray, counts: Integers, otherwise: np.ndarray) -> np.ndarray:
-    """Each series' last value."""
+    """Give each series' last value, or ``otherwise`` if it has no rows."""
     if len(counts) == 1:
-        return (values[counts[0] - 1 : counts[0]] if counts[0] else otherwise).astype(
-            otherwise.dtype
-        )
-    result, used = otherwise.copy(), counts > 0
+        (count,) = counts
+        return (values[count - 1 : count] if count else otherwise).astype(otherwise.dtype)
+    used = counts > 0
+    result = otherwise.copy()
     result[used] = values[counts.cumsum()[used] - 1]
     return result
 
 
 def tally(flags: Flags, counts: Integers, before: np.ndarray) -> Integers:
-    """The running count of true flags in each series, on top of ``before``."""
+    """Keep a running count of true flags in each series, on top of ``before``."""
     if flags.ndim == 1 and flags.all():
         return counted_from(before + 1, counts)
     sums = np.zeros((len(flags) + 1, *flags.shape[1:]), np.int64)
@@ -112,7 +116,7 @@ def tally(flags: Flags, counts: Integers, before: np.ndarray) -> Integers:
 
 
 def latest(flags: Flags, counts: Integers) -> Integers:
-    """For each row, the last row of its series so far whose flag is true; or -1."""
+    """For each row, find the last row of its series so far whose flag is true, or else -1."""
     if flags.all():
         return np.arange(len(flags))
     rows = np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))
@@ -120,7 +124,7 @@ def latest(flags: Flags, counts: Integers) -> Integers:
 
 
 def closes(values: np.ndarray, counts: Integers) -> Flags:
-    """Which rows are the last of their series to have their value."""
+    """Tell which rows are the last of their series to have their value."""
     flags = np.ones(len(values), bool)
     flags[:-1] = values[1:] != values[:-1]
     flags[counts.cumsum()[counts > 0] - 1] = True
@@ -128,24 +132,25 @@ def closes(values: np.ndarray, counts: Integers) -> Flags:
 
 
 def ties(values: np.ndarray, counts: Integers) -> Iterator[tuple[int, slice]]:
-    """Each run of rows of one series that have one value, after that series."""
+    """Yield the series and the rows of each run of equal values."""
     ends = np.flatnonzero(closes(values, counts)) + 1
     runs = map(slice, [0, *ends[:-1].tolist()], ends.tolist())
     return zip(owners(counts)[ends - 1].tolist(), runs, strict=True)
 
 
 def ends_of_ties(values: np.ndarray, counts: Integers) -> Integers:
-    """For each row, the last row of its series that has its value."""
+    """For each row, find the last row of its series that has its value."""
     ends = np.flatnonzero(closes(values, counts))
     return ends.repeat(np.diff(ends, prepend=-1))
 
 
 def count_up_to(values: Integers, counts: Integers, limits: Integers, series: Integers) -> Integers:
-    """For each limit, how many of its series' ascending values are no greater."""
+    """For each limit, count the values of its series that are no greater. They ascend."""
     if len(counts) == 1 or not len(values):
         return values.searchsorted(limits, side="right")
     low, high = int(values.min()) - 1, int(values.max())
-    if (high - low + 1) * len(counts) >> 62:
+    # Each series is moved into a range of its own, so that one search serves all.
+    if (high - low + 1) * len(counts) >= 1 << 62:  # That would overflow, and ranks do not.
         distinct = np.unique(values)
         values, limits = (distinct.searchsorted(v, side="right") for v in (values, limits))
         low, high = 0, len(distinct)
@@ -156,7 +161,7 @@ def count_up_to(values: Integers, counts: Integers, limits: Integers, series: In
 
 
 def grouped(series: Integers, count: int) -> tuple[Index, Integers]:
-    """The index that puts rows in order of series and otherwise keeps their order; and counts."""
+    """Return the index that sorts rows stably by series, and how many rows each series has."""
     if count == 1:
         return slice(None), np.array([len(series)])
     if (series[1:] >= series[:-1]).all():
@@ -166,7 +171,7 @@ def grouped(series: Integers, count: int) -> tuple[Index, Integers]:
 
 
 def slots(old: Integers, new: Integers) -> tuple[Index, Index]:
-    """Where old and new rows lie once each series' new rows follow its old ones."""
+    """Find where old and new rows lie once each series' new rows follow its old ones."""
     first = starts(old + new)
     return runs(first, old), runs(first + old, new)
 
@@ -182,18 +187,19 @@ class Ragged(NamedTuple, Generic[T]):
         return cls(select(like, slice(0)), np.zeros(series, np.int64))
 
     @classmethod
-    def of(cls, arrays: list[np.ndarray]) -> "Ragged[Any]":
-        """From one array for each series."""
+    def of(cls, arrays: list[np.ndarray]) -> "Ragged[np.ndarray]":
+        """Build one from an array for each series."""
         return Ragged(np.concatenate(arrays), np.array([len(array) for array in arrays]))
 
-    def each(self) -> list[Any]:
-        """Each series' rows."""
+    def each(self) -> list[T]:
+        """List each series' rows."""
         ends = self.counts.cumsum()
         return [
             select(self.rows, slice(*run)) for run in zip(ends - self.counts, ends, strict=True)
         ]
 
     def joined(self, new: "Ragged[T]") -> "Ragged[T]":
+        """Put each series' new rows after its own."""
         if not self.counts.any():
             return new
         if len(self.counts) == 1:
@@ -203,8 +209,8 @@ class Ragged(NamedTuple, Generic[T]):
         old_at, new_at = slots(self.counts, new.counts)
 
         def join(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-            room = buffers.roomy if old.ndim > 1 else np.empty  # Tables go on to the kernels.
-            both = room((len(old) + len(new), *old.shape[1:]), old.dtype)
+            allocate = buffers.roomy if old.ndim > 1 else np.empty  # Tables go on to the kernels.
+            both = allocate((len(old) + len(new), *old.shape[1:]), old.dtype)
             buffers.copy_rows(old, both, old_at)
             buffers.copy_rows(new, both, new_at)
             return both
@@ -212,13 +218,13 @@ class Ragged(NamedTuple, Generic[T]):
         return Ragged(jax.tree.map(join, self.rows, new.rows), self.counts + new.counts)
 
     def between(self, first: Integers | int, end: Integers) -> "Ragged[T]":
-        """Rows ``first`` to ``end`` of each series."""
+        """Keep rows ``first`` to ``end`` of each series."""
         return Ragged(
             select(self.rows, runs(starts(self.counts) + first, end - first)), end - first
         )
 
     def after(self, dropped: Integers) -> "Ragged[T]":
-        """The rest, in memory of its own."""
+        """Drop each series' first rows, and copy the rest to memory of its own."""
         at = counted_from(starts(self.counts) + dropped, self.counts - dropped)
         return Ragged(select(self.rows, at), self.counts - dropped)
 
@@ -236,16 +242,19 @@ class Running(NamedTuple):
         if len(lengths) == 1:
             return cls(step.accumulate(values), new.counts)
         # Series of about one length make a rectangle, in which the shorter run on into the next.
-        result, first, sizes = np.empty_like(values), starts(lengths), np.frexp(lengths)[1]
-        for size in np.unique(sizes):
-            alike = np.flatnonzero(sizes == size)
+        result = np.empty_like(values)
+        first = starts(lengths)
+        _, exponents = np.frexp(lengths)
+        for exponent in np.unique(exponents):
+            alike = np.flatnonzero(exponents == exponent)
             places = np.arange(lengths[alike].max())
-            at, own = first[alike, None] + places, places < lengths[alike, None]
+            at = first[alike, None] + places
+            own = places < lengths[alike, None]
             result[at[own]] = step.accumulate(values.take(at, axis=0, mode="clip"), axis=1)[own]
         return cls(result, new.counts)
 
     def after(self, rows: Integers, series: Integers) -> np.ndarray:
-        """The value after so many rows of each of these series."""
+        """Give the value after so many rows of each of these series."""
         return self.values.take(starts(self.counts + 1).take(series) + rows, axis=0)
 
     @property

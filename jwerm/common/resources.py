@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from jwerm.errors import InputError
 
-_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class _Version(NamedTuple):
@@ -58,7 +59,9 @@ def cores() -> int:
 
 def _free_in_cgroups() -> Iterator[int]:
     """Give what is left under each limit, for this process's group and for those above it."""
-    for line in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else ():
+    if not _MEMBERSHIPS.exists():
+        return
+    for line in _MEMBERSHIPS.read_text().splitlines():
         _, controller, path = line.split(":", 2)
         if (version := _VERSIONS.get(controller)) is None:
             continue

@@ -3,7 +3,6 @@
 import difflib
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 
 MOST_NAMED = 10
 """A sentence names so many rows, and counts the rest."""
@@ -23,25 +22,29 @@ def plural(noun: str, count: int | str) -> str:
 
 
 def counted(count: int | str, noun: str) -> str:
-    """Such as ``1,200 rows``. The count may be spelt already."""
-    return f"{count if isinstance(count, str) else format(count, ',')} {plural(noun, count)}"
+    """Write a count with its noun, as in ``1,200 rows``. The count may be text already."""
+    written = count if isinstance(count, str) else f"{count:,}"
+    return f"{written} {plural(noun, count)}"
 
 
 def about(count: float, noun: str) -> str:
-    """The same to two digits, or whole from 10 on."""
+    """Write a count with its noun, to two digits, or whole from 10 on."""
     return counted(f"{count:,.0f}" if count >= 10 else f"{count:.2g}", noun)
 
 
-def number(value: Any) -> str:
-    """Four digits, without an exponent at everyday sizes."""
+def number(value: float) -> str:
+    """Write four digits, without an exponent at everyday sizes."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def aligned(rows: Iterable[list[str]]) -> str:
-    """A plain-text table: the first column flush left, the others flush right."""
+    """Lay out a plain-text table, with the first column flush left and the others flush right."""
     rows = list(rows)
-    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ("  ".join([r[0].ljust(first), *map(str.rjust, r[1:], rest)]).rstrip() for r in rows)
+    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = []
+    for label, *cells in rows:
+        line = "  ".join([label.ljust(label_width), *map(str.rjust, cells, widths)])
+        lines.append(line.rstrip())
     return "\n".join(lines)
 
 

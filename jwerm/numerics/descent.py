@@ -6,72 +6,79 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
+from jaxtyping import Array, Float, Int
 
 from jwerm.numerics import factor, moments
 from jwerm.numerics.problems import LinearSettings
-from jwerm.numerics.summaries import Summariser
+from jwerm.numerics.summaries import Summariser, Summary
 
-Sums = tuple[moments.Moments, moments.Moments]
-"""Of the recent rows, and of all."""
+Sums = tuple[Summary, moments.Moments]
+"""The summary of the recent rows, and the moments of all rows."""
 
 
 class TuningRows(NamedTuple):
     """One series' latest rows, padded with rows that have no weight."""
 
-    values: Array
-    weights: Array
-    gaps: Array
-    known: Array  # How many of the rows predict each.
-    score_weights: Array
+    values: Float[Array, "rows features+1"]
+    weights: Float[Array, " rows"]
+    gaps: Float[Array, " rows"]
+    known: Int[Array, " rows"]  # How many of the rows predict each.
+    score_weights: Float[Array, " rows"]
 
 
 def loss(
-    learner: Summariser, settings: LinearSettings, log_half_life: Array, past: TuningRows
-) -> Array:
-    """The weighted sum of squared errors of a walk-forward over these rows."""
+    summariser: Summariser,
+    settings: LinearSettings,
+    log_half_life: Float[Array, ""],
+    past: TuningRows,
+) -> Float[Array, ""]:
+    """Give the weighted sum of squared errors of a walk-forward over these rows."""
 
     def step(both: Sums, row: tuple[Array, ...]) -> tuple[Sums, Sums]:
-        (recent, whole), (values, weight, decay) = both, row
-        return (
-            learner.add(recent, values, weight, decay),
-            moments.add(whole, values, weight),
-        ), both
+        recent, whole = both
+        values, weight, decay = row
+        after = summariser.add(recent, values, weight, decay), moments.add(whole, values, weight)
+        return after, both
 
     def predict(
         recent: moments.Moments, whole: moments.Moments, rows: Array, values: Array
     ) -> Array:
-        fit = learner.solve(recent, settings, whole.scatter / jnp.maximum(rows, 1))
-        return learner.design(values[:-1]) @ factor.back_substitute(fit.upper, fit.upper[:, -1])
+        fit = summariser.solve(recent, settings, whole.scatter / jnp.maximum(rows, 1))
+        return summariser.design(values[:-1]) @ factor.back_substitute(fit.upper, fit.upper[:, -1])
 
     decays = jnp.exp(-np.log(2) * past.gaps / jnp.exp(log_half_life))
-    _, sums = lax.scan(step, (learner.empty(),) * 2, (past.values, past.weights, decays))
+    _, sums = lax.scan(
+        step,
+        (summariser.empty(), moments.empty(summariser.features + 1)),
+        (past.values, past.weights, decays),
+    )
     rows = jnp.cumsum(past.weights > 0) - (past.weights > 0)
-    known = jax.tree.map(lambda leaf: leaf[past.known], (*sums, rows))
-    errors = jax.vmap(predict)(*known, past.values) - past.values[:, -1]
-    scored = known[-1] > max(30, 2 * learner.features)
+    recent, whole, rows = jax.tree.map(lambda leaf: leaf[past.known], (*sums, rows))
+    errors = jax.vmap(predict)(recent, whole, rows, past.values) - past.values[:, -1]
+    scored = rows > max(30, 2 * summariser.features)
     return jnp.where(scored, past.score_weights * errors**2, 0).sum()
 
 
-@partial(jax.jit, static_argnames=("learner", "steps", "shared"))
+@partial(jax.jit, static_argnames=("summariser", "steps", "shared"))
 def descend(
-    learner: Summariser,
+    summariser: Summariser,
     settings: LinearSettings,
-    start: Array,
+    start: Float[Array, " series"],
     pasts: TuningRows,
     bounds: tuple[float, float],
     learning_rate: float,
     steps: int,
     shared: bool,
-) -> Array:
-    """Each series' tuned log half-life. If it is ``shared``, their losses are summed."""
+) -> Float[Array, " series"]:
+    """Tune each series' log half-life. If it is ``shared``, their losses are summed."""
     import optax
 
     optimiser = optax.adam(optax.exponential_decay(learning_rate, 1, 0.7), b1=0.5)
 
     def value_and_slope(point_and_past: tuple[Array, TuningRows]) -> tuple[Array, Array]:
         point, past = point_and_past
-        return jax.jvp(lambda at: loss(learner, settings, at, past), (point,), (jnp.ones(()),))
+        return jax.jvp(lambda at: loss(summariser, settings, at, past), (point,), (jnp.ones(()),))
 
     def step(
         carry: tuple[Array, optax.OptState], _: None

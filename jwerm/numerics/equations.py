@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
+from jaxtyping import Array, Bool, Float
 
 from jwerm.numerics.factor import (
-    Factor,
     at,
     back_substitute,
     columns,
@@ -21,14 +21,17 @@ from jwerm.numerics.factor import (
     put,
     squared_tolerance,
 )
+from jwerm.numerics.layouts import Factor
 from jwerm.numerics.moments import Moments, square
 
 
 class Equations(NamedTuple):
-    total: Array  # Zero if there is no minimiser.
-    mean: Array
-    products: Array  # Cross products of (features, target), penalties included.
-    scale: Array  # The size against which each pivot is judged.
+    """The normal equations of a fit. The columns are the features and then the target."""
+
+    total: Float[Array, " *problems"]  # The sum of the weights, or zero if there is no minimiser.
+    mean: Float[Array, "columns *problems"]
+    products: Float[Array, "columns columns *problems"]  # They include the penalties.
+    scale: Float[Array, "columns *problems"]  # The size against which each pivot is judged.
 
 
 def _outer(a: Array, b: Array) -> Array:
@@ -50,22 +53,33 @@ def from_moments(moments: Moments, intercept: bool) -> Equations:
     return Equations(moments.total, moments.mean, products, _diagonal(products))
 
 
-def subtract(equations: Equations, negative: Moments, tilt: Array, intercept: bool) -> Equations:
+def subtract(
+    equations: Equations, negative: Moments, tilt: Float[Array, " *problems"], intercept: bool
+) -> Equations:
+    """Take away the rows behind ``negative``, each with ``tilt`` times its weight."""
     other = from_moments(negative, intercept)
-    taken, mean = tilt * other.total, equations.mean
+    taken = tilt * other.total
+    mean = equations.mean
     products = equations.products - tilt * other.products
     total = equations.total + taken
     if intercept:
         total = equations.total - taken
         total = jnp.where(total > 1e-12 * equations.total, total, 0)
-        share, gap = divide(taken, total), other.mean - mean
+        share = divide(taken, total)
+        gap = other.mean - mean
         products -= equations.total * share * _outer(gap, gap)
         mean -= share * gap
     # Rounding error follows the size of both parts, however well they cancel.
     return Equations(total, mean, products, 2 * equations.scale - _diagonal(products))
 
 
-def penalise(equations: Equations, triangle: Array, ridge: Array, anchor: Array) -> Equations:
+def penalise(
+    equations: Equations,
+    triangle: Float[Array, "triangle *problems"],
+    ridge: Float[Array, " *problems"],
+    anchor: Float[Array, " *problems"],
+) -> Equations:
+    """Add both penalties, in units of the long-run covariance whose upper triangle is given."""
     covariance = square(triangle, len(equations.mean))
     variance = _diagonal(covariance)
     return equations._replace(
@@ -74,16 +88,20 @@ def penalise(equations: Equations, triangle: Array, ridge: Array, anchor: Array)
     )
 
 
-def solve(equations: Equations, radius: Array | None, intercept: bool, signed: bool) -> Factor:
-    """The factor of the problem, with a total of zero if it has no minimiser."""
+def solve(
+    equations: Equations, radius: Float[Array, " *problems"] | None, intercept: bool, signed: bool
+) -> Factor[Array]:
+    """Factor the problem. Its total is zero if it has no minimiser."""
     factor, unbounded = _decompose(equations, signed=signed)
     if radius is not None and len(factor.pivots):
         slopes = back_substitute(factor.upper, factor.upper[:, -1])
         binds = (radius < jnp.inf) & (unbounded | ((slopes**2).sum(axis=0) > radius**2))
-        on_ball = _on_ball
+        trust_region = _trust_region
         for _ in binds.shape:
-            on_ball = jax.vmap(on_ball, -1, -1)
-        slopes, multiplier = on_ball(equations.products, jnp.where(binds, radius, 1), unbounded)
+            trust_region = jax.vmap(trust_region, -1, -1)
+        slopes, multiplier = trust_region(
+            equations.products, jnp.where(binds, radius, 1), unbounded
+        )
         shift = jnp.where(binds, multiplier, 0) * _eye(equations.products)
         factor, _ = _decompose(equations._replace(products=equations.products + shift))
         target = slopes + (factor.upper[:, :-1] * slopes).sum(axis=1)
@@ -91,19 +109,25 @@ def solve(equations: Equations, radius: Array | None, intercept: bool, signed: b
         factor = factor._replace(upper=factor.upper.at[:, -1].set(target))
         unbounded &= ~binds
     if intercept:
-        firsts = equations.total, equations.total, equations.mean
-        squares, pivots, upper = (
-            jnp.concatenate([first[None], rest])
-            for first, rest in zip(firsts, factor[2:5], strict=True)
-        )
-        upper = jnp.concatenate([jnp.zeros_like(upper[:, :1]), upper], axis=1)
-        factor = factor._replace(squares=squares, pivots=pivots, upper=upper)
+        factor = _with_intercept(factor, equations)
     return factor._replace(total=jnp.where(unbounded, 0, factor.total))
 
 
+def _with_intercept(centred: Factor[Array], equations: Equations) -> Factor[Array]:
+    """Put a column of ones first. Its pivot is the total weight, and its row of R the means."""
+    upper = jnp.concatenate([equations.mean[None], centred.upper])
+    return centred._replace(
+        squares=jnp.concatenate([equations.total[None], centred.squares]),
+        pivots=jnp.concatenate([equations.total[None], centred.pivots]),
+        upper=jnp.concatenate([jnp.zeros_like(upper[:, :1]), upper], axis=1),
+    )
+
+
 @flattened
-def _decompose(equations: Equations, *, signed: bool = False) -> tuple[Factor, Array]:
-    """LDL of the slopes without pivoting, and whether the objective is unbounded below."""
+def _decompose(
+    equations: Equations, *, signed: bool = False
+) -> tuple[Factor[Array], Bool[Array, " *problems"]]:
+    """Factor the slopes by LDL without pivoting, and tell if the objective is unbounded below."""
     total, mean, products, scale = equations
     tolerance = squared_tolerance(total)
     own = tolerance * total * mean**2 + 1e-12 * scale + 1e-250
@@ -117,7 +141,8 @@ def _decompose(equations: Equations, *, signed: bool = False) -> tuple[Factor, A
 
         # Later rows are still zero. A lone problem takes them too, as `grad` needs a fixed count.
         row = lax.fori_loop(0, j if total.ndim else len(factor.pivots), eliminate, at(products, j))
-        pivot, row = at(row, j), jnp.where(columns(row) > j, row, 0)
+        pivot = at(row, j)
+        row = jnp.where(columns(row) > j, row, 0)
         # A small pivot belongs to a combination of columns, and inherits the error of each.
         small = pivot < 1e-4 * at(scale, j)
         floor = at(own, j) + inherited(factor.upper, j, own[:-1], small)
@@ -142,21 +167,24 @@ def _decompose(equations: Equations, *, signed: bool = False) -> tuple[Factor, A
     return lax.fori_loop(0, len(mean) - 1, step, start) if len(mean) > 1 else start
 
 
-def _on_ball(products: Array, radius: Array, indefinite: Array) -> tuple[Array, Array]:
+def _trust_region(
+    products: Float[Array, "n+1 n+1"], radius: Float[Array, ""], indefinite: Bool[Array, ""]
+) -> tuple[Float[Array, " n"], Float[Array, ""]]:
     """Minimise ``b'Ab - 2c'b`` over ``|b| <= radius``; also give the Lagrange multiplier."""
     values, vectors = _eigen(products[:-1, :-1])
-    c, lowest = vectors.T @ products[:-1, -1], values.min()
+    c = vectors.T @ products[:-1, -1]
+    lowest = values.min()
     gaps = values - lowest
 
     # The unknown is the lowest eigenvalue plus the multiplier, which keeps its digits near zero.
     # Newton's method on 1 / |b| climbs to the root without passing it.
-    def climb(_: int, shift: Array) -> Array:
+    def newton_step(_: int, shift: Array) -> Array:
         squares = (c / (gaps + shift)) ** 2
         excess = jnp.sqrt(squares.sum()) / radius - 1
         return shift + divide(excess * squares.sum(), (squares / (gaps + shift)).sum(), excess > 0)
 
     start = jnp.maximum(jnp.maximum(lowest, 1e-280), (jnp.abs(c) / radius - gaps).max())
-    shift = lax.fori_loop(0, 60, climb, start)
+    shift = lax.fori_loop(0, 60, newton_step, start)
     u = c / (gaps + shift)
     # If c has no part along the lowest eigenvector, that direction takes up the rest of the radius.
     rest = jnp.where(indefinite, jnp.maximum(radius**2 - u @ u, 0), 0)
@@ -166,8 +194,11 @@ def _on_ball(products: Array, radius: Array, indefinite: Array) -> tuple[Array, 
     return vectors @ u, jnp.maximum(shift, margin) - lowest
 
 
-def _eigen(matrix: Array) -> tuple[Array, Array]:
-    """Cyclic Jacobi. LAPACK's ``eigh`` loses the small eigenvalues of badly scaled columns."""
+def _eigen(matrix: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
+    """Find eigenvalues and eigenvectors by cyclic Jacobi.
+
+    LAPACK's ``eigh`` loses the small eigenvalues of badly scaled columns.
+    """
     n = len(matrix)
     if n == 1:
         return matrix[0], jnp.eye(1)
@@ -189,9 +220,14 @@ def _eigen(matrix: Array) -> tuple[Array, Array]:
         a = a.at[:, pair].set(columns).at[pair].set(columns.T)
         return (a, vectors.at[:, pair].set(vectors[:, pair] @ turn)), None
 
-    _, (a, vectors) = lax.while_loop(
-        lambda loop: (loop[0] < 50) & needed(loop[1][0]).any(),
-        lambda loop: (loop[0] + 1, lax.scan(annihilate, loop[1], pairs)[0]),
-        (0, (matrix, jnp.eye(n))),
-    )
+    def is_unfinished(loop: tuple[int, tuple[Array, Array]]) -> Array:
+        sweeps, (a, _) = loop
+        return (sweeps < 50) & needed(a).any()
+
+    def sweep(loop: tuple[int, tuple[Array, Array]]) -> tuple[int, tuple[Array, Array]]:
+        sweeps, state = loop
+        state, _ = lax.scan(annihilate, state, pairs)
+        return sweeps + 1, state
+
+    _, (a, vectors) = lax.while_loop(is_unfinished, sweep, (0, (matrix, jnp.eye(n))))
     return jnp.diag(a), vectors

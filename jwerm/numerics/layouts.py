@@ -2,72 +2,93 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar, overload
 
+import jax
 import numpy as np
+from jaxtyping import Float
 
-from jwerm.common.arrays import Array, Reals
+A = TypeVar("A")
+"""The arrays of a record: NumPy's on the host, and JAX's inside a compiled program."""
 
 INNER_MIXERS = 4
 
 
-class Factor(NamedTuple):
-    """Least-squares problems as ``R' D R``, with any leading axes. In a row, D is inverted."""
+class Factor(NamedTuple, Generic[A]):
+    """Least-squares problems in ``n`` columns, each as ``R' D R``.
 
-    total: Array  # Sum of the weights. Zero means no fit.
-    heaviest: Array  # The largest weight, against which the others are counted as rows.
-    squares: Array  # (n,) weighted sum of squares of each raw column.
-    pivots: Array  # (n,) D; zero where the rows leave a pivot empty.
-    upper: Array  # (n, n + 1) R above its unit diagonal, with the target last.
-    residual: Array  # Weighted sum of squared residuals; valid only in a sweep that keeps factors.
+    The functions of `jwerm.numerics.factor` keep the problems in the last axes, as shown here.
+    `unpacked` and `packed` keep them in the first. A flat row holds the inverse of D.
+    """
+
+    total: Float[A, " *problems"]  # The sum of the weights. Zero means no fit.
+    heaviest: Float[A, " *problems"]  # The largest weight, which counts as one row.
+    squares: Float[A, "n *problems"]  # The weighted sum of squares of each raw column.
+    pivots: Float[A, "n *problems"]  # D, which is zero where the rows leave a pivot empty.
+    upper: Float[A, "n n+1 *problems"]  # R above its unit diagonal, with the target last.
+    residual: Float[A, " *problems"]  # The weighted sum of squares, if a sweep keeps factors.
 
     @staticmethod
     def size(n: int) -> int:
         return 3 + 2 * n + n * (n + 1) // 2
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], n: int) -> Reals:
+    def empty(cls, shape: tuple[int, ...], n: int) -> Float[np.ndarray, "*problems cells"]:
         cells = np.zeros((*shape, cls.size(n)))
         cells[..., 2 + n : 2 + 2 * n] = np.inf
         return cells
 
-    @classmethod
-    def unpacked(cls, cells: Reals, n: int) -> "Factor":
+    @staticmethod
+    def unpacked(cells: Float[np.ndarray, "*problems cells"], n: int) -> "Factor[np.ndarray]":
+        shapes = [(), (), (n,), (n,), (n * (n + 1) // 2,), ()]
+        total, heaviest, squares, inverse, triangle, residual = split(cells, shapes)
         upper = np.zeros((*cells.shape[:-1], n, n + 1))
-        upper[..., *np.triu_indices(n, 1, n + 1)] = cells[..., 2 + 2 * n : -1]
-        squares, inverse = cells[..., 2 : 2 + n], cells[..., 2 + n : 2 + 2 * n]
-        return cls(cells[..., 0], cells[..., 1], squares, 1 / inverse, upper, cells[..., -1])
+        upper[..., *np.triu_indices(n, 1, n + 1)] = triangle
+        return Factor(total, heaviest, squares, 1 / inverse, upper, residual)
 
-    def packed(self) -> Reals:
+    def packed(self) -> Float[np.ndarray, "*problems cells"]:
         total, heaviest, squares, pivots, upper, residual = map(np.asarray, self)
         n = pivots.shape[-1]
         with np.errstate(divide="ignore", over="ignore"):
-            middle = squares, 1 / pivots, upper[..., *np.triu_indices(n, 1, n + 1)]
+            inverse = 1 / pivots
+        triangle = upper[..., *np.triu_indices(n, 1, n + 1)]
         return np.concatenate(
-            [total[..., None], heaviest[..., None], *middle, residual[..., None]], axis=-1
+            [
+                total[..., None],
+                heaviest[..., None],
+                squares,
+                inverse,
+                triangle,
+                residual[..., None],
+            ],
+            axis=-1,
         )
 
 
 class Solution(NamedTuple):
-    """A linear fit under a convex loss. Its first column is the intercept's, or else all zero."""
+    """Linear fits under a convex loss. The first column is the intercept's, or else all zero.
 
-    known: Array  # How many rows its series had.
-    rows: Array  # How many of them it holds. Zero means no fit.
-    trouble: Array
-    centre: Array  # (n,)
-    b: Array  # (n,) coefficients of the centred columns.
-    kept: Array  # (n,) which axes the rows fill.
-    blank: Array  # (n,) which coefficients are not identified.
-    axes: Array  # (n, n). Squares along the kept ones sum to a row's leverage. A row that is over 1
-    # along another lies outside the span.
+    A row's squares along the kept axes sum to its leverage. A row that is over 1 along another
+    axis lies outside the span.
+    """
+
+    known: Float[np.ndarray, " *fits"]  # How many rows its series had.
+    rows: Float[np.ndarray, " *fits"]  # How many of them it holds. Zero means no fit.
+    trouble: Float[np.ndarray, " *fits"]  # Its `FitStatus`.
+    centre: Float[np.ndarray, "*fits n"]
+    b: Float[np.ndarray, "*fits n"]  # The coefficients of the centred columns.
+    kept: Float[np.ndarray, "*fits n"]  # Which axes the rows fill.
+    blank: Float[np.ndarray, "*fits n"]  # Which coefficients are not identified.
+    axes: Float[np.ndarray, "*fits n n"]
 
     @staticmethod
     def size(n: int) -> int:
         return 3 + n * (4 + n)
 
     @classmethod
-    def of(cls, cells: Reals, n: int) -> "Solution":
-        return cls._make(split(cells, [()] * 3 + [(n,)] * 4 + [(n, n)]))
+    def of(cls, cells: Float[np.ndarray, "*fits cells"], n: int) -> "Solution":
+        """View flat rows as fits. Writing to a field writes to the rows."""
+        return cls._make(split(cells, [(), (), (), (n,), (n,), (n,), (n,), (n, n)]))
 
 
 def moments_size(columns: int) -> int:
@@ -75,31 +96,42 @@ def moments_size(columns: int) -> int:
     return 1 + columns + columns * (columns + 1) // 2
 
 
-class MixerState(NamedTuple):
-    """What the mixers have learnt. The last four columns stand for the inner mixers as experts of
-    the outer one, whose regrets are in row 0."""
+class MixerState(NamedTuple, Generic[A]):
+    """What the mixers have learnt.
 
-    regret: Array
-    squares: Array  # Sums of squared regrets.
-    recent: Array  # Recent squared errors.
-    largest: Array  # Each mixer's largest squared regret.
-    scale: Array  # The sum of the mix's squared errors, surprises clipped, and their count.
-    shares: Array  # Each expert's part in the latest forecast.
+    The columns are the experts, and then the inner mixers as experts of the outer one. The outer
+    mixer's regrets are in row 0 of those last columns.
+    """
+
+    regret: Float[A, "inner columns"]
+    squares: Float[A, "inner columns"]  # Sums of squared regrets.
+    recent: Float[A, " columns"]  # Recent squared errors.
+    largest: Float[A, " inner+1"]  # Each mixer's largest squared regret.
+    scale: Float[A, " 2"]  # The sum of the mix's squared errors, each clipped, and their count.
+    shares: Float[A, " experts"]  # Each expert's part in the latest forecast.
 
     @staticmethod
     def shapes(experts: int) -> list[tuple[int, ...]]:
-        table = INNER_MIXERS, experts + INNER_MIXERS
-        return [table, table, table[1:], (INNER_MIXERS + 1,), (2,), (experts,)]
+        columns = experts + INNER_MIXERS
+        table = INNER_MIXERS, columns
+        return [table, table, (columns,), (INNER_MIXERS + 1,), (2,), (experts,)]
 
 
-def zeros(series: int, shapes: list[tuple[int, ...]]) -> Reals:
+def zeros(series: int, shapes: list[tuple[int, ...]]) -> Float[np.ndarray, "series cells"]:
     return np.zeros((series, sum(map(math.prod, shapes))))
 
 
-def split(cells: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    """Views of the parts that lie side by side in each row."""
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    return [
-        cells[..., end - math.prod(shape) : end].reshape((*cells.shape[:-1], *shape))
-        for end, shape in zip(ends, shapes, strict=True)
-    ]
+@overload
+def split(cells: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]: ...
+@overload
+def split(cells: jax.Array, shapes: Sequence[tuple[int, ...]]) -> list[jax.Array]: ...
+def split(
+    cells: Float[np.ndarray | jax.Array, "*rows cells"], shapes: Sequence[tuple[int, ...]]
+) -> Sequence[np.ndarray | jax.Array]:
+    """Return views of the parts that lie side by side in each row."""
+    parts, start = [], 0
+    for shape in shapes:
+        end = start + math.prod(shape)
+        parts.append(cells[..., start:end].reshape((*cells.shape[:-1], *shape)))
+        start = end
+    return parts

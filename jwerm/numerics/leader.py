@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Float, Int
 
 from jwerm.losses import Loss
 from jwerm.numerics.problems import Rounds
@@ -15,10 +15,17 @@ _TIE = 1e-12  # Losses this close are equal, or rounding would choose between th
 
 @partial(jax.jit, static_argnames="loss")
 def follow(
-    states: Array, rounds: Rounds, baseline: Array, preference: Array, loss: Loss
-) -> tuple[Array, Array]:
+    states: Float[Array, "series experts+1"],
+    rounds: Rounds[Array],
+    baseline: Int[Array, ""],
+    preference: Int[Array, " listed"],
+    loss: Loss,
+) -> tuple[Float[Array, "series experts+1"], Float[Array, "rows 2"]]:
+    """Issue each row's leader and its forecast. A state is the losses, and then the leader."""
+
     def learn(row: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        (state, issued), experts = loop, rounds.forecasts[row]
+        state, issued = loop
+        experts = rounds.forecasts[row]
         losses = loss(
             jnp.where(jnp.isnan(experts), experts[baseline], experts), rounds.targets[row]
         )
@@ -26,7 +33,8 @@ def follow(
         return state.at[:-1].add(jnp.where(scored, rounds.weights[row] * losses, 0)), issued
 
     def forecast(row: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        (state, issued), experts = loop, rounds.forecasts[row]
+        state, issued = loop
+        experts = rounds.forecasts[row]
         losses = jnp.where(jnp.isnan(experts), jnp.inf, state[:-1])[preference]
         leader = preference[jnp.argmax(losses <= losses.min() * (1 + _TIE))]
         leader = jnp.where(losses.min() < jnp.inf, leader, baseline)

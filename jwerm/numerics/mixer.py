@@ -23,7 +23,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Int
 
 from jwerm.losses import SQUARED, Loss
 from jwerm.numerics.factor import divide
@@ -43,7 +43,8 @@ ROUNDING = 1e-12  # Nothing is learnt until an error is above this share of its 
 
 
 @jax.jit
-def fence(forecasts: Array) -> Array:
+def fence(forecasts: Float[Array, "experts rows"]) -> Float[Array, "experts rows"]:
+    """Clip each row's forecasts to their own Tukey fences."""
     lower, upper = jnp.nanquantile(forecasts, jnp.array([0.25, 0.75]), axis=0)
     reach = 1.5 * (upper - lower)
     return jnp.clip(forecasts, lower - reach, upper + reach)
@@ -61,25 +62,40 @@ class _Pool(NamedTuple):
 class _Round(NamedTuple):
     """Sums over the rows of the present time, laid out like the state."""
 
-    regret: Array
-    errors: Array
-    square: Array  # The mix's own squared error.
-    rows: Array
+    regret: Float[Array, "inner columns"]
+    errors: Float[Array, " columns"]
+    square: Float[Array, ""]  # The mix's own squared error.
+    rows: Float[Array, ""]
 
 
-_INNER = _Pool(slice(1), slice(-INNER_MIXERS, None), slice(INNER_MIXERS, None), -1)
+class _Notes(NamedTuple):
+    """What all series write to as they go."""
+
+    issued: Float[Array, "rows inner+1"]
+    shares: Float[Array, "rows experts"]
+    sums: _Round
 
 
-def _confidence(state: MixerState, pool: _Pool) -> Array:
+# The inner mixers are the experts of the outer one.
+_INNER = _Pool(
+    rows=slice(1), columns=slice(-INNER_MIXERS, None), mixers=slice(INNER_MIXERS, None), baseline=-1
+)
+
+
+def _confidence(state: MixerState[Array], pool: _Pool) -> Float[Array, " experts"]:
+    _, rounds_seen = state.scale
     recent = state.recent[pool.columns]
     earned = 1 / (1 + divide(recent, DOUBT * recent.min()) ** 2)
-    judged = (state.scale[1] >= FIRST_ROWS) & (recent.min() > 0)
+    judged = (rounds_seen >= FIRST_ROWS) & (recent.min() > 0)
     return jnp.where(judged, earned, jnp.zeros_like(recent).at[pool.baseline].set(1))
 
 
-def _predict(state: MixerState, pool: _Pool, forecasts: Array) -> tuple[Array, Array]:
-    """Each mixer's forecast, and its shares."""
-    at, largest = (pool.rows, pool.columns), state.largest[pool.mixers, None]
+def _predict(
+    state: MixerState[Array], pool: _Pool, forecasts: Float[Array, " experts"]
+) -> tuple[Float[Array, " mixers"], Float[Array, "mixers experts"]]:
+    """Return each mixer's forecast, and the experts' shares in it."""
+    at = pool.rows, pool.columns
+    largest = state.largest[pool.mixers, None]
     confidence = jnp.where(jnp.isnan(forecasts), 0, _confidence(state, pool))
     earned = confidence * jnp.maximum(state.regret[at], 0)
     earned = divide(earned, largest + state.squares[at], largest > 0)
@@ -90,30 +106,38 @@ def _predict(state: MixerState, pool: _Pool, forecasts: Array) -> tuple[Array, A
     return jnp.clip(mixes, jnp.nanmin(forecasts), jnp.nanmax(forecasts)), shares
 
 
-def _one_row(loss: Loss, grid: _Pool, forecasts: Array, issued: Array, target: Array) -> _Round:
+def _one_row(
+    loss: Loss,
+    grid: _Pool,
+    forecasts: Float[Array, " experts"],
+    issued: Float[Array, " inner+1"],
+    target: Float[Array, ""],
+) -> _Round:
     everyone = jnp.append(forecasts, issued[:-1])
     regret = jnp.zeros((INNER_MIXERS, len(everyone)))
     for pool in grid, _INNER:
         mixes = issued[pool.mixers, None]
-        gap, slope = mixes - everyone[pool.columns], loss.slope(mixes, target)
-        plain = loss(mixes, target) - loss(everyone[pool.columns], target)
-        plain = gap * (slope - gap) if loss == SQUARED else plain  # Nothing cancels.
-        new = jnp.where(
-            jnp.isnan(gap), 0, jnp.where(LINEARISED[pool.mixers, None], gap * slope, plain)
-        )
-        regret = regret.at[pool.rows, pool.columns].set(new)
+        gap = mixes - everyone[pool.columns]
+        slope = loss.slope(mixes, target)
+        if loss == SQUARED:
+            plain = gap * (slope - gap)  # In this form nothing cancels.
+        else:
+            plain = loss(mixes, target) - loss(everyone[pool.columns], target)
+        new = jnp.where(LINEARISED[pool.mixers, None], gap * slope, plain)
+        regret = regret.at[pool.rows, pool.columns].set(jnp.where(jnp.isnan(gap), 0, new))
     errors = loss(jnp.where(jnp.isnan(everyone), issued[-1], everyone), target)
     return _Round(regret, errors, loss(issued[-1], target), jnp.ones(()))
 
 
-def _learn(state: MixerState, grid: _Pool, sums: _Round) -> MixerState:
+def _learn(state: MixerState[Array], grid: _Pool, sums: _Round) -> MixerState[Array]:
     errors, count = state.scale
     errors += jnp.minimum(sums.square, jnp.where(errors > 0, SURPRISE * errors / count, jnp.inf))
     resolution = RESOLUTION * errors / (count + 1)
     floor = jnp.maximum(resolution, RESOLUTION * sums.square) ** 2
-    regret, squares, recent, largest = state[:4]
+    regret, squares, largest = state.regret, state.squares, state.largest
     for pool in grid, _INNER:
-        at, fading = (pool.rows, pool.columns), FADING[pool.mixers, None]
+        at = pool.rows, pool.columns
+        fading = FADING[pool.mixers, None]
         new = sums.regret[at] * _confidence(state, pool)
         regret = regret.at[at].set(fading * regret[at] + new)
         squares = squares.at[at].set(fading * squares[at] + new**2)
@@ -122,49 +146,68 @@ def _learn(state: MixerState, grid: _Pool, sums: _Round) -> MixerState:
             jnp.maximum(fading[:, 0] * largest[pool.mixers], peak)
         )
     # A mix that is still one expert has no regrets but rounding error.
-    regret, squares, largest = (
-        table * (count >= FIRST_ROWS) for table in (regret, squares, largest)
+    is_mixing = count >= FIRST_ROWS
+    return state._replace(
+        regret=regret * is_mixing,
+        squares=squares * is_mixing,
+        recent=RECENT_DECAY * state.recent + (sums.errors + resolution),
+        largest=largest * is_mixing,
+        scale=jnp.stack([errors, count + 1]),
     )
-    recent = RECENT_DECAY * recent + (sums.errors + resolution)
-    scale = jnp.stack([errors, count + 1])
-    return MixerState._make((regret, squares, recent, largest, scale, state.shares))
 
 
-_Loop = tuple[MixerState, tuple[Array, Array, _Round]]
+_Loop = tuple[MixerState[Array], _Notes]
 
 
 @partial(jax.jit, static_argnames="loss")
-def mix(states: Array, rounds: Rounds, baseline: Array, loss: Loss) -> tuple[Array, Array, Array]:
-    """``Engine.mix`` on padded arrays with the rows first, and with the shares of every row."""
-    grid = _Pool(slice(INNER_MIXERS), slice(-INNER_MIXERS), slice(INNER_MIXERS), baseline)
-    shapes = MixerState.shapes(rounds.forecasts.shape[1])
+def mix(
+    states: Float[Array, "series cells"],
+    rounds: Rounds[Array],
+    baseline: Int[Array, ""],
+    loss: Loss,
+) -> tuple[
+    Float[Array, "series cells"], Float[Array, "rows inner+1"], Float[Array, "rows experts"]
+]:
+    """Do ``Engine.mix`` on forecasts that have the rows first, and give every row's shares."""
+    grid = _Pool(
+        rows=slice(INNER_MIXERS),
+        columns=slice(-INNER_MIXERS),
+        mixers=slice(INNER_MIXERS),
+        baseline=baseline,
+    )
+    count = rounds.forecasts.shape[1]
 
     def learn(row: Array, loop: _Loop) -> _Loop:
-        state, (issued, trail, sums) = loop
+        state, notes = loop
         target, weight = rounds.targets[row], rounds.weights[row]
-        error = jnp.abs(issued[row, -1] - target)
-        skip = jnp.isnan(error) | ((state.scale[0] == 0) & (error <= ROUNDING * jnp.abs(target)))
-        new = _one_row(loss, grid, rounds.forecasts[row], issued[row], target)
-        sums = jax.tree.map(lambda a, b: jnp.where(skip, a, a + weight * b), sums, new)
+        error = jnp.abs(notes.issued[row, -1] - target)
+        errors_so_far, _ = state.scale
+        skip = jnp.isnan(error) | ((errors_so_far == 0) & (error <= ROUNDING * jnp.abs(target)))
+        new = _one_row(loss, grid, rounds.forecasts[row], notes.issued[row], target)
+        sums = jax.tree.map(lambda a, b: jnp.where(skip, a, a + weight * b), notes.sums, new)
         done = rounds.closes[row] & (sums.rows > 0)
         taught = _learn(state, grid, sums)
         state = jax.tree.map(lambda old, new: jnp.where(done, new, old), state, taught)
-        return state, (issued, trail, jax.tree.map(lambda a: jnp.where(done, 0, a), sums))
+        return state, notes._replace(sums=jax.tree.map(lambda a: jnp.where(done, 0, a), sums))
 
     def forecast(row: Array, loop: _Loop) -> _Loop:
-        state, (issued, trail, sums) = loop
+        state, notes = loop
         experts = rounds.forecasts[row]
         inner, inner_shares = _predict(state, grid, experts)
         outer, outer_shares = _predict(state, _INNER, inner)
         silent = jnp.isnan(experts[baseline])
         shares = jnp.where(silent, state.shares, outer_shares[0] @ inner_shares)
-        issued = issued.at[row].set(jnp.where(silent, jnp.nan, jnp.append(inner, outer)))
-        return state._replace(shares=shares), (issued, trail.at[row].set(shares), sums)
+        issued = jnp.where(silent, jnp.nan, jnp.append(inner, outer))
+        notes = notes._replace(
+            issued=notes.issued.at[row].set(issued), shares=notes.shares.at[row].set(shares)
+        )
+        return state._replace(shares=shares), notes
 
-    def unpack(cells: Array) -> MixerState:
-        return MixerState._make(split(cells, shapes))
+    def unpack(cells: Array) -> MixerState[Array]:
+        return MixerState._make(split(cells, MixerState.shapes(count)))
 
-    sums = _Round._make(map(jnp.zeros, (shapes[0], shapes[2], (), ())))
-    notes = rounds.issued, jnp.zeros_like(rounds.forecasts), sums
+    columns, zero = count + INNER_MIXERS, jnp.zeros(())
+    sums = _Round(jnp.zeros((INNER_MIXERS, columns)), jnp.zeros(columns), zero, zero)
+    notes = _Notes(rounds.issued, jnp.zeros_like(rounds.forecasts), sums)
     states, notes = replay(learn, forecast, unpack, states, notes, rounds.turns, rounds.known)
-    return states, *notes[:2]
+    return states, notes.issued, notes.shares

@@ -7,29 +7,30 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 from jwerm.numerics.factor import divide
 
 
 class Moments(NamedTuple):
-    total: Array
-    mean: Array  # (columns,)
-    scatter: Array  # The upper triangle, row by row.
+    total: Float[Array, " *problems"]  # The sum of the weights.
+    mean: Float[Array, "columns *problems"]
+    scatter: Float[Array, "triangle *problems"]  # The upper triangle, row by row.
 
 
-def empty(columns: int, lanes: tuple[int, ...] = ()) -> Moments:
+def empty(columns: int, problems: tuple[int, ...] = ()) -> Moments:
     shapes = (), (columns,), (columns * (columns + 1) // 2,)
-    return Moments._make(jnp.zeros((*own, *lanes)) for own in shapes)
+    return Moments._make(jnp.zeros((*own, *problems)) for own in shapes)
 
 
-def aged(moments: Moments, decay: Array) -> Moments:
+def aged(moments: Moments, decay: Float[Array, " *problems"] | float) -> Moments:
     return Moments(decay * moments.total, moments.mean, decay * moments.scatter)
 
 
 def merge(moments: Moments, other: Moments) -> Moments:
     total = moments.total + other.total
-    share, gap = divide(other.total, total), other.mean - moments.mean
+    share = divide(other.total, total)
+    gap = other.mean - moments.mean
     # A stale mean must leave no trace, or a constant column would not look constant.
     mean = jnp.where(share < 1, moments.mean + share * gap, other.mean)
     first, second = np.triu_indices(len(gap))
@@ -37,12 +38,16 @@ def merge(moments: Moments, other: Moments) -> Moments:
     return Moments(total, mean, moments.scatter + between + other.scatter)
 
 
-def add(moments: Moments, row: Array, weight: Array) -> Moments:
+def add(
+    moments: Moments, row: Float[Array, "columns *problems"], weight: Float[Array, " *problems"]
+) -> Moments:
     return merge(moments, Moments(weight, row, jnp.zeros_like(moments.scatter)))
 
 
-def square(triangle: Array, columns: int) -> Array:
-    """The symmetric matrix with this upper triangle."""
+def square(
+    triangle: Float[Array, "triangle *problems"], columns: int
+) -> Float[Array, "columns columns *problems"]:
+    """Build the symmetric matrix with this upper triangle."""
     index = np.zeros((columns, columns), dtype=int)
     index[np.triu_indices(columns)] = np.arange(len(triangle))
     return triangle[np.maximum(index, index.T)]

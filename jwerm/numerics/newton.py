@@ -15,77 +15,90 @@ kernels/convex/newton.h has the same constants.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
-from jwerm.common.arrays import Array
 from jwerm.losses import Loss, Shape
+from jwerm.numerics.layouts import A
 from jwerm.numerics.problems import FitStatus
 
-KINK, BALANCE, SETTLED, FLAT = 1e-8, 1e-9, 1e-3, 1e-10
+KINK = 1e-8
+BALANCE = 1e-9  # The share by which promised and true slopes may differ.
+SETTLED = 1e-3
+FLAT = 1e-10  # A curvature below this share of a typical one counts as none.
 FLOOR = 1e-13  # The curvature beyond the bend, as a share of that within it.
 FINEST = 1e-3  # A typical error counts as at least this share of the targets' spread.
 COARSER = 100  # The user's function is differenced, which costs digits.
-_GOING = -1
+_RUNNING = -1
 
-_Bend = Callable[[Array], tuple[Array, Array]]
+_Derivatives = Callable[[Array], tuple[Array, Array]]
+"""Gives a function's slope and curvature at some points."""
 
 
-class Problem(NamedTuple):
-    columns: Array  # (rows, n); those that are not kept are zero.
-    target: Array
-    weights: Array
-    kept: Array
-    Q: Array
-    pull: Array
-    start: Array
-    typical: Array  # The size of a smooth loss's curvature; or else the targets' long-run spread.
-    free: Array  # Without a penalty, so that it can be separable.
+class Problem(NamedTuple, Generic[A]):
+    """One fit, in coordinates ``u`` in which its columns are about orthonormal."""
+
+    columns: Float[A, "rows n"]  # Those that are not kept are zero.
+    target: Float[A, " rows"]
+    weights: Float[A, " rows"]
+    kept: Bool[A, " n"]
+    Q: Float[A, "n n"]
+    pull: Float[A, " n"]
+    start: Float[A, " n"]
+    typical: Float[A, ""]  # A smooth loss's curvature, or else the targets' long-run spread.
+    free: Bool[A, ""]  # It has no penalty, so it can be separable.
 
 
 class _Point(NamedTuple):
-    u: Array
-    score: Array  # For a clipped loss, less the target.
-    trouble: Array
+    u: Float[Array, " n"]
+    score: Float[Array, " rows"]  # For a clipped loss, this is less the target.
+    status: Int[Array, ""]
 
 
-def solve(loss: Loss, problems: Problem) -> tuple[Array, Array]:
-    """The minimiser and the trouble of each problem in a batch."""
+def solve(
+    loss: Loss, problems: Problem[Array]
+) -> tuple[Float[Array, "batch n"], Int[Array, " batch"]]:
+    """Return the minimiser and the `FitStatus` of each of some stacked problems."""
 
-    def one(problem: Problem) -> tuple[Array, Array]:
-        point = _Point(problem.start, problem.columns @ problem.start, jnp.array(_GOING))
+    def one(problem: Problem[Array]) -> tuple[Array, Array]:
+        point = _Point(problem.start, problem.columns @ problem.start, jnp.array(_RUNNING))
         if loss.form is not None and loss.form.shape is not Shape.CLIPPED:
             point = _descend(problem, point, _smooth(loss, problem.target), 1e-14 * problem.typical)
         else:
-            point = _in_rounds(loss, problem, point)
-        return point.u, point.trouble
+            point = _descend_smoothed(loss, problem, point)
+        return point.u, point.status
 
     return jax.vmap(one)(problems)
 
 
-def _smooth(loss: Loss, target: Array) -> _Bend:
-    def bend(score: Array) -> tuple[Array, Array]:
+def _smooth(loss: Loss, target: Array) -> _Derivatives:
+    def derivatives(score: Array) -> tuple[Array, Array]:
         if loss.form is not None and loss.form.shape is Shape.POISSON:
             mean = jnp.exp(jnp.clip(score, -700, 300))
             return mean - target, mean
         yes, no = jax.nn.sigmoid(score), jax.nn.sigmoid(-score)
         return (1 - target) * yes - target * no, yes * no
 
-    return bend
+    return derivatives
 
 
-def _in_rounds(loss: Loss, problem: Problem, point: _Point) -> _Point:
-    """The errors may turn out far smaller than at the start, and the bend must then shrink too."""
-    form, target, shares = loss.form, problem.target, problem.weights / problem.weights.sum()
+def _descend_smoothed(loss: Loss, problem: Problem[Array], point: _Point) -> _Point:
+    """Round off the kinks and descend, up to four times.
+
+    The errors may turn out far smaller than at the start, and the bend must then shrink too.
+    """
+    form, target = loss.form, problem.target
+    shares = problem.weights / problem.weights.sum()
 
     changes = target - target[-1]
     spread = _typical_size(changes, (shares > 0) & (changes != 0))
     finest = FINEST * jnp.where(spread > 0, spread, problem.typical)
 
-    def bend_size(point: _Point) -> Array:
+    def smoothing_width(point: _Point) -> Array:
         errors = point.score - (target if form is None else 0)
         size = KINK * jnp.maximum(_typical_size(errors, shares), finest)
         if form is None:  # It may have a link of its own, under which errors say nothing.
@@ -94,30 +107,44 @@ def _in_rounds(loss: Loss, problem: Problem, point: _Point) -> _Point:
         return jnp.maximum(form.width, size / (form.high - form.low))
 
     def once(loop: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
-        point, width = loop[0]._replace(trouble=jnp.array(_GOING)), bend_size(loop[0])
+        point, _, descents = loop
+        width = smoothing_width(point)
+        point = point._replace(status=jnp.array(_RUNNING))
         if form is None:
             force = shares @ jnp.abs(loss.slope(point.score + width, target)) + 1e-100
-            bend = partial(_averaged, loss, target, width, force)
-            point = _descend(problem, point, bend, FLOOR * force / width, COARSER * BALANCE)
+            derivatives = partial(_averaged, loss, target, width, force)
+            point = _descend(problem, point, derivatives, FLOOR * force / width, COARSER * BALANCE)
         else:
-            bend = partial(_clipped, form.low, form.high, width)
-            point = _descend(problem, point, bend, FLOOR / width, BALANCE)
-        return point, width, loop[2] + 1
+            derivatives = partial(_clipped, form.low, form.high, width)
+            point = _descend(problem, point, derivatives, FLOOR / width, BALANCE)
+        return point, width, descents + 1
 
-    point = point if form is None else point._replace(score=point.score - target)
-    start = point, jnp.array(jnp.inf), jnp.array(0)
-    return lax.while_loop(lambda s: (s[2] < 4) & (bend_size(s[0]) < s[1] / 10), once, start)[0]
+    def is_too_wide(loop: tuple[_Point, Array, Array]) -> Array:
+        point, width, descents = loop
+        return (descents < 4) & (smoothing_width(point) < width / 10)
+
+    if form is not None:
+        point = point._replace(score=point.score - target)
+    point, _, _ = lax.while_loop(is_too_wide, once, (point, jnp.array(jnp.inf), jnp.array(0)))
+    return point
 
 
-def _typical_size(values: Array, weights: Array) -> Array:
-    """A minority of huge values does not move it. Zero if none has weight."""
-    sizes, shares = jnp.abs(values), weights / jnp.maximum(weights.sum(), 1e-300)
+def _typical_size(values: Float[Array, " rows"], weights: Array) -> Float[Array, ""]:
+    """Give a mean size that a minority of huge values does not move, or zero if none has weight."""
+    sizes = jnp.abs(values)
+    shares = weights / jnp.maximum(weights.sum(), 1e-300)
 
-    def capped(loop: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-        return loop[1], shares @ jnp.minimum(sizes, loop[1]), loop[2] + 1
+    def cap_at_mean(loop: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        _, mean, count = loop
+        return mean, shares @ jnp.minimum(sizes, mean), count + 1
 
-    start = capped((0, shares @ sizes, 0))
-    return lax.while_loop(lambda s: (s[1] < s[0] / 2) & (s[2] <= 60), capped, start)[0]
+    def has_halved(loop: tuple[Array, Array, int]) -> Array:
+        cap, mean, count = loop
+        return (mean < cap / 2) & (count <= 60)
+
+    mean = shares @ sizes
+    cap, _, _ = lax.while_loop(has_halved, cap_at_mean, cap_at_mean((mean, mean, 0)))
+    return cap
 
 
 def _clipped(low: float, high: float, width: Array, error: Array) -> tuple[Array, Array]:
@@ -135,32 +162,41 @@ def _averaged(
 
 
 def _descend(
-    problem: Problem, point: _Point, bend: _Bend, floor: Array, balance: float | None = None
+    problem: Problem[Array],
+    point: _Point,
+    derivatives: _Derivatives,
+    floor: Array,
+    balance: float | None = None,
 ) -> _Point:
-    """``balance`` is the tolerance of a kinked loss, and None for a smooth one."""
-    Z, _, weights, kept, Q, pull, _, typical, free = problem
-    counts, scale = weights > 0, typical * weights.sum()
+    """Take Newton's steps. ``balance`` is a kinked loss's tolerance, and None for a smooth one."""
+    Z, Q, pull = problem.columns, problem.Q, problem.pull
+    weights, typical = problem.weights, problem.typical
+    counts = weights > 0
+    scale = typical * weights.sum()
 
     def weighted(score: Array) -> tuple[Array, Array]:
-        slope, curvature = bend(score)
+        slope, curvature = derivatives(score)
         return jnp.where(counts, weights * slope, 0), jnp.where(counts, weights * curvature, 0)
 
     def iterate(loop: tuple[_Point, Array]) -> tuple[_Point, Array]:
-        (u, score, _), (slope, curvature) = loop[0], weighted(loop[0].score)
+        (u, score, _), steps = loop
+        slope, curvature = weighted(score)
         curvature += weights * floor
         gradient = slope @ Z + Q @ u - pull
         hessian = (Z.T * curvature) @ Z + Q
-        hessian += jnp.diag(jnp.where(kept, 1e-15 * jnp.diag(hessian), typical))
+        hessian += jnp.diag(jnp.where(problem.kept, 1e-15 * jnp.diag(hessian), typical))
         factor = jnp.linalg.cholesky(hessian)
         step = -jax.scipy.linalg.cho_solve((factor, True), gradient)
         move = jnp.where(counts, Z @ step, 0)
-        descent, reach = -gradient @ step, jnp.abs(move).max()
+        descent = -gradient @ step
+        reach = jnp.abs(move).max()
         if balance is None:
             done = (reach <= SETTLED) | (descent <= 1e-20 * scale)
             flattest = jnp.fmin(jnp.diag(factor).min() ** 2, descent / (step @ step))
-            flat = free & (flattest < FLAT * typical) & (descent < 1e-8 * scale)
+            flat = problem.free & (flattest < FLAT * typical) & (descent < 1e-8 * scale)
         else:
-            after, flat = weighted(score + move)[0], False
+            flat = False
+            after, _ = weighted(score + move)
             imbalance = jnp.abs(after - slope - curvature * move).sum()
             done = imbalance <= balance * (jnp.abs(slope) + jnp.abs(after)).sum()
             digits = 1e-14 * jnp.minimum(jnp.abs(problem.target).max(), jnp.abs(score).max())
@@ -172,48 +208,55 @@ def _descend(
             return slope @ move + penalty, curvature @ move**2 + step @ Q @ step
 
         share, safe = (0.1, 2 / reach) if balance is None else (1e-3, jnp.inf)
-        t = _search(along, share * descent, safe, done | flat)
-        trouble = jnp.select(
+        t = _line_search(along, share * descent, safe, done | flat)
+        status = jnp.select(
             [~jnp.isfinite(descent), flat, done],
             [FitStatus.UNCONVERGED, FitStatus.SEPARABLE, FitStatus.NONE],
-            _GOING,
+            _RUNNING,
         )
-        moved = (
-            jnp.where(jnp.isfinite(descent), a + t * b, a) for a, b in ((u, step), (score, move))
-        )
-        return _Point(next(moved), next(moved), trouble), loop[1] + 1
+        u = jnp.where(jnp.isfinite(descent), u + t * step, u)
+        moved = jnp.where(jnp.isfinite(descent), score + t * move, score)
+        return _Point(u, moved, status), steps + 1
 
-    limit = 100 if balance is None else 200 + 30 * len(kept)
-    point, _ = lax.while_loop(
-        lambda loop: (loop[0].trouble == _GOING) & (loop[1] < limit), iterate, (point, jnp.array(0))
-    )
+    def is_running(loop: tuple[_Point, Array]) -> Array:
+        point, steps = loop
+        limit = 100 if balance is None else 200 + 30 * len(problem.kept)
+        return (point.status == _RUNNING) & (steps < limit)
+
+    point, _ = lax.while_loop(is_running, iterate, (point, jnp.array(0)))
     return point._replace(
-        trouble=jnp.where(point.trouble == _GOING, FitStatus.UNCONVERGED, point.trouble)
+        status=jnp.where(point.status == _RUNNING, FitStatus.UNCONVERGED, point.status)
     )
 
 
-def _search(along: _Bend, tolerance: Array, safe: Array, found: Array) -> Array:
-    """A length at which the slope is near zero. Past the minimum, it must be under ``safe``."""
+def _line_search(along: _Derivatives, tolerance: Array, safe: Array | float, found: Array) -> Array:
+    """Find a length at which the slope is near zero. Past the minimum, it is under ``safe``."""
 
     def trial(loop: tuple[Array, ...]) -> tuple[Array, ...]:
         t, low, high, count, _ = loop
         slope, curvature = along(t)
         good = (jnp.abs(slope) <= tolerance) & ~((slope > 0) & (t > safe))
         low, high = jnp.where(slope < 0, t, low), jnp.where(slope < 0, high, t)
-        newton, spent = t - slope / curvature, (count == 120) | (high - low <= 1e-15 * low)
-        t = jnp.select(
-            [
-                good,
-                spent,
-                high == jnp.inf,
-                (newton > low) & (newton < high) & (count % 3 != 2),
-                low == 0,
-                high > 4 * low,
-            ],
-            [t, low, jnp.clip(newton, 2 * t, 32 * t), newton, high / 8, jnp.sqrt(low * high)],
-            (low + high) / 2,
+        newton = t - slope / curvature
+        spent = (count == 120) | (high - low <= 1e-15 * low)
+        is_bracketed = (newton > low) & (newton < high)
+        # The first case that holds gives the next length. Every third trial bisects.
+        cases, lengths = zip(
+            (good, t),
+            (spent, low),
+            (high == jnp.inf, jnp.clip(newton, 2 * t, 32 * t)),
+            (is_bracketed & (count % 3 != 2), newton),
+            (low == 0, high / 8),
+            (high > 4 * low, jnp.sqrt(low * high)),
+            strict=True,
         )
+        t = jnp.select(cases, lengths, (low + high) / 2)
         return t, low, high, count + 1, good | spent
 
-    start = (*map(jnp.array, (1.0, 0.0, jnp.inf, 0)), found)
-    return lax.while_loop(lambda loop: ~loop[-1], trial, start)[0]
+    def is_searching(loop: tuple[Array, ...]) -> Array:
+        *_, found = loop
+        return ~found
+
+    start = jnp.array(1.0), jnp.array(0.0), jnp.array(jnp.inf), jnp.array(0), found
+    t, *_ = lax.while_loop(is_searching, trial, start)
+    return t

@@ -9,17 +9,16 @@ Every call serves a whole panel. Rows lie series after series, and states have t
 
 from collections.abc import Collection
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jwerm.common.arrays import Array, Flags, Integers, Reals
 from jwerm.losses import Loss
-from jwerm.numerics.layouts import Factor, moments_size
+from jwerm.numerics.layouts import A, Factor, moments_size
 
 SLOWER = 4
-"""At so many further cadences a run's fits can be judged, each twice as slow as the last."""
+"""A run's fits can be judged at so many further cadences, each twice as slow as the last."""
 
 
 class Forgetting(IntEnum):
@@ -48,14 +47,14 @@ class FitStatus(IntEnum):
     FAILED = 4  # The user's estimator raised an error; there is no fit.
 
 
-class LinearSettings(NamedTuple):
-    """One value a scheme in each field."""
+class LinearSettings(NamedTuple, Generic[A]):
+    """What sets each scheme of a `LinearBatch` apart."""
 
-    memory: Array  # Rate of decay, or window size. Windows ascend.
-    tilt: Array  # Signed weights are the first moments minus `tilt` times the second.
-    ridge: Array
-    anchor: Array
-    radius: Array
+    memory: Float[A, " schemes"]  # The rate of decay, or the window's size. Windows ascend.
+    tilt: Float[A, " schemes"]  # Signed weights are the first moments less `tilt` times the second.
+    ridge: Float[A, " schemes"]
+    anchor: Float[A, " schemes"]
+    radius: Float[A, " schemes"]
 
 
 class LinearBatch(NamedTuple):
@@ -68,14 +67,16 @@ class LinearBatch(NamedTuple):
 
 
 class ConvexSettings(NamedTuple):
-    """One value a scheme in each field. Ages are in ticks of the block's clock."""
+    """What sets each scheme of a `ConvexBatch` apart. Ages are in ticks of the block's clock."""
 
-    rate: Array  # Of decay.
-    reach: Array  # Older rows are left out. Under a decay, it counts from the newest complete row.
-    profile: Array  # Its place among the profiles, or -1.
-    ridge: Array
-    anchor: Array
-    patience: Array  # A fit waits for one more new row for every so many that it holds.
+    rate: Float[np.ndarray, " schemes"]  # The rate of decay.
+    # Older rows are left out. Under a decay, this counts from the newest complete row.
+    reach: Float[np.ndarray, " schemes"]
+    profile: Float[np.ndarray, " schemes"]  # Its place among the profiles, or -1.
+    ridge: Float[np.ndarray, " schemes"]
+    anchor: Float[np.ndarray, " schemes"]
+    # A fit waits for one more new row for every so many that it holds.
+    patience: Float[np.ndarray, " schemes"]
 
 
 class ConvexBatch(NamedTuple):
@@ -84,56 +85,60 @@ class ConvexBatch(NamedTuple):
     loss: Loss
     intercept: bool
     settings: ConvexSettings
-    profiles: Reals  # (profiles, ages)
-    oldest: Integers  # (queries,): the first row that each may use, counted like `known`.
+    profiles: Float[np.ndarray, "profiles ages"]
+    oldest: Int[np.ndarray, " queries"]  # The first row that each may use, counted like `known`.
     blanks: bool = True  # Coefficients that are not identified come out as NaN.
 
 
 class LongRun(NamedTuple):
-    """Of all the rows that each query knows."""
+    """Statistics of all the rows that each query knows."""
 
-    covariance: Reals
-    mean_weight: Reals
-    anchors: Reals | None  # Their coefficients.
+    covariance: Float[np.ndarray, "queries triangle"]
+    mean_weight: Float[np.ndarray, " queries"]
+    anchors: Float[np.ndarray, "queries 1+features"] | None  # The coefficients of their fit.
 
 
 class Spans(NamedTuple):
-    """Where each series lies in a block."""
+    """Where each series' rows and queries start in a block, and how many they are."""
 
-    row: Integers
-    rows: Integers
-    query: Integers
-    queries: Integers
-    first_row: Integers  # Where its first row stands in its whole history.
+    row: Int[np.ndarray, " series"]
+    rows: Int[np.ndarray, " series"]
+    query: Int[np.ndarray, " series"]
+    queries: Int[np.ndarray, " series"]
+    first_row: Int[np.ndarray, " series"]  # Where its first row stands in its whole history.
 
 
 class Block(NamedTuple):
     """A stretch of the sweep. Rows and queries outside the spans are passed over."""
 
     spans: Spans
-    rows: Reals  # (rows, features + 1), target last. All finite.
-    weights: Reals  # (rows,), zero for a missing row.
-    queries: Reals  # (queries, features); NaN gives NaN.
-    known: Integers  # (queries,), counted from the series' first row in the block.
-    gaps: Reals | None = None  # For a decay: how much older each row makes the past, if not by 1.
-    clock: Integers | None = None  # For the others: ages are its differences, if not the rows'.
+    rows: Float[np.ndarray, "rows features+1"]  # The target is last. All cells are finite.
+    weights: Float[np.ndarray, " rows"]  # A missing row has zero.
+    queries: Float[np.ndarray, "queries features"]  # NaN gives NaN.
+    known: Int[np.ndarray, " queries"]  # It counts from the series' first row in the block.
+    # Under a decay, how much older each row makes the past, if not by 1.
+    gaps: Float[np.ndarray, " rows"] | None = None
+    # Under other weights, ages are differences of this, if not of the rows' numbers.
+    clock: Int[np.ndarray, " rows"] | None = None
     query_is_next_row: bool = False  # Query q has the features of row known[q].
     one_design: bool = False  # Series that differ only in their targets may share a factorisation.
-    design: Reals | None = None  # If given, rows and queries hold a place in it for their features.
-    marked: Flags | None = None  # The queries whose coefficients a sweep is to give on the side.
+    # If this is given, rows and queries hold a place in it instead of their features.
+    design: Float[np.ndarray, "places features"] | None = None
+    # The queries whose coefficients a sweep is to give on the side.
+    marked: Bool[np.ndarray, " queries"] | None = None
 
     @property
     def features(self) -> int:
         return (self.queries if self.design is None else self.design).shape[1]
 
     def expanded(self) -> "Block":
-        """With the features themselves."""
+        """Replace places in the design by the features themselves."""
         if self.design is None:
             return self
-        rows, queries = (
-            self.design[cells[:, 0].astype(int)] for cells in (self.rows, self.queries)
-        )
-        return self._replace(rows=np.c_[rows, self.rows[:, 1]], queries=queries, design=None)
+        places, targets = self.rows[:, 0].astype(int), self.rows[:, 1]
+        rows = np.column_stack([self.design[places], targets])
+        queries = self.design[self.queries[:, 0].astype(int)]
+        return self._replace(rows=rows, queries=queries, design=None)
 
 
 class Predictions(NamedTuple):
@@ -185,15 +190,13 @@ class Predictions(NamedTuple):
         intercept: bool = True,
     ) -> "Predictions":
         """Make room for the values, their flags and whatever else is to be kept."""
-        return cls._make(
-            np.empty(
-                (schemes, queries, *cls.cells(name, features, intercept)),
-                {"shrunk": bool, "status": np.int8}.get(name, float),
-            )
-            if name in ("values", "shrunk", *keep)
-            else None
-            for name in cls._fields
-        )
+
+        def allocate(name: str) -> np.ndarray:
+            dtype = {"shrunk": bool, "status": np.int8}.get(name, float)
+            return np.empty((schemes, queries, *cls.cells(name, features, intercept)), dtype)
+
+        wanted = {"values", "shrunk", *keep}
+        return cls._make(allocate(name) if name in wanted else None for name in cls._fields)
 
     @classmethod
     def unfitted(
@@ -214,8 +217,8 @@ class Predictions(NamedTuple):
     def put(
         self,
         part: "Predictions",
-        schemes: slice | Integers = slice(None),
-        queries: slice | Integers = slice(None),
+        schemes: slice | np.ndarray = slice(None),
+        queries: slice | np.ndarray = slice(None),
     ) -> None:
         """Fill in some of the schemes, or some of the queries."""
         for whole, field in zip(self, part, strict=True):
@@ -231,29 +234,32 @@ class Predictions(NamedTuple):
 class Turns(NamedTuple):
     """The rows of a table that each series is to learn from, and to forecast."""
 
-    learn_from: Integers
-    learn_to: Integers
-    forecast_from: Integers
-    forecast_to: Integers
+    learn_from: Int[np.ndarray, " series"]
+    learn_to: Int[np.ndarray, " series"]
+    forecast_from: Int[np.ndarray, " series"]
+    forecast_to: Int[np.ndarray, " series"]
 
 
-class Rounds(NamedTuple):
+class Rounds(NamedTuple, Generic[A]):
     """A table of rows that have been forecast or are about to be."""
 
     turns: Turns
-    forecasts: Array  # (experts, rows). A row has a forecast if its baseline expert has.
-    targets: Reals  # NaN teaches nothing.
-    weights: Reals
-    closes: Flags  # The row is the last of its time. A time's rows teach together.
-    known: Array  # The row of the table at which learning stops, for each row to be forecast.
-    issued: Array  # (rows, outputs): what was said of the rows before `forecast_from`.
+    forecasts: Float[A, "experts rows"]  # A row has a forecast if its baseline expert has.
+    targets: Float[A, " rows"]  # NaN teaches nothing.
+    weights: Float[A, " rows"]
+    closes: Bool[A, " rows"]  # The row is the last of its time. A time's rows teach together.
+    known: Int[A, " rows"]  # For a row to be forecast, the row at which learning stops.
+    issued: Float[A, "rows outputs"]  # What was said of the rows before `forecast_from`.
 
 
-def empty_summaries(batch: LinearBatch, features: int, series: int) -> Reals:
-    """A sweep's state before any rows."""
+def empty_summaries(
+    batch: LinearBatch, features: int, series: int
+) -> Float[np.ndarray, "series schemes cells"]:
+    """Build a sweep's state before any rows."""
     shape = series, len(batch.settings.memory)
     if batch.memory is not Forgetting.DECAY:
         return np.zeros((*shape, 0))
     if batch.solver is Solver.LEAST_SQUARES:
         return Factor.empty(shape, features + batch.intercept)
-    return np.zeros((*shape, moments_size(features + 1) * (1 + (batch.solver is Solver.SIGNED))))
+    sets = 2 if batch.solver is Solver.SIGNED else 1
+    return np.zeros((*shape, sets * moments_size(features + 1)))

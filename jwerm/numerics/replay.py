@@ -1,12 +1,13 @@
 """Runs an online rule over a panel: before each forecast, it learns from the rows known by then."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int
 
 from jwerm.common.arrays import Reals, jax_settings
 from jwerm.common.buffers import padded, power_of_two
@@ -20,40 +21,49 @@ def replay(
     learn: Callable[[Array, tuple[State, Notes]], tuple[State, Notes]],
     forecast: Callable[[Array, tuple[State, Notes]], tuple[State, Notes]],
     unpack: Callable[[Array], State],
-    states: Array,
+    states: Float[Array, "series cells"],
     notes: Notes,
     turns: Turns,
-    known: Array,
-) -> tuple[Array, Notes]:
-    """Both steps take a row number and (state, notes). A series' state is a row of ``states``."""
+    known: Int[Array, " rows"],
+) -> tuple[Float[Array, "series cells"], Notes]:
+    """Take each series through its rows, and return the new states and the notes.
+
+    Both steps take a row's number and ``(state, notes)``. A series' state is a row of ``states``,
+    and the notes, such as the forecasts so far, are shared by all series.
+    """
 
     def series(s: Array, carry: tuple[Array, Notes]) -> tuple[Array, Notes]:
         states, notes = carry
         turn = jax.tree.map(lambda column: column[s], turns)
 
-        def step(row: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
+        def step(
+            row: Array, loop: tuple[tuple[State, Notes], Array]
+        ) -> tuple[tuple[State, Notes], Array]:
+            both, learnt = loop
             asked = row < turn.forecast_to  # One step past the last forecast learns the rest.
-            stop = lax.max(loop[1], lax.select(asked, known[row], turn.learn_to))
-            both = lax.fori_loop(loop[1], stop, learn, loop[0])
+            stop = lax.max(learnt, lax.select(asked, known[row], turn.learn_to))
+            both = lax.fori_loop(learnt, stop, learn, both)
             return lax.fori_loop(row, row + asked, forecast, both), stop
 
         start = (unpack(states[s]), notes), turn.learn_from
         (state, notes), _ = lax.fori_loop(turn.forecast_from, turn.forecast_to + 1, step, start)
-        return states.at[s].set(ravel_pytree(state)[0]), notes
+        cells, _ = ravel_pytree(state)
+        return states.at[s].set(cells), notes
 
     return lax.fori_loop(0, len(states), series, (states, notes))
 
 
-def capacity(rows: int) -> int:
-    return power_of_two(max(rows, 1024))
-
-
 def play(
-    rule: Callable[..., tuple[Array, ...]], state: Reals, rounds: Rounds, *settings: Any
+    rule: Callable[..., tuple[Array, ...]],
+    state: Float[np.ndarray, "series cells"],
+    rounds: Rounds[np.ndarray],
+    *settings: np.ndarray | float,
 ) -> tuple[Reals, ...]:
-    """Call a compiled ``rule(state, rounds, *settings)``, with the forecasts' rows first."""
-    count, (turns, forecasts, *columns) = len(rounds.targets), rounds
-    arrays = (padded(column, capacity(count)) for column in (forecasts.T, *columns))
+    """Call a compiled ``rule(state, rounds, *settings)``, padded and with the rows first."""
+    count = len(rounds.targets)
+    turns, forecasts, *columns = rounds
+    length = power_of_two(max(count, 1024))
+    arrays = (padded(column, length) for column in (forecasts.T, *columns))
     with jax_settings():
         after, *by_row = rule(state, Rounds._make((turns, *arrays)), *settings)
         return np.asarray(after), *(np.asarray(values)[:count] for values in by_row)

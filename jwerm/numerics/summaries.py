@@ -1,20 +1,20 @@
 """The three ways to summarise rows behind one interface."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jaxtyping import Array, Bool, Float
 
-from jwerm.common.arrays import Reals
 from jwerm.numerics import equations, factor, moments
-from jwerm.numerics.layouts import split
+from jwerm.numerics.layouts import Factor
+from jwerm.numerics.moments import Moments
 from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
 
-Summary = Any
-"""A ``Factor``, ``Moments``, or a pair of ``Moments``."""
+Summary = Factor[Array] | Moments | tuple[Moments, Moments]
+"""A summary of rows, for the least-squares, the penalised or the signed solver."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,52 +30,49 @@ class Summariser:
     solver: Solver
     intercept: bool
     features: int
-    confined: bool = False
+    confined: bool = False  # Some scheme bounds the length of its slopes.
 
-    def empty(self, *lanes: int) -> Summary:
+    def empty(self, *problems: int) -> Summary:
         if self.solver is Solver.LEAST_SQUARES:
-            return factor.empty(self.features + self.intercept, lanes)
-        nothing = moments.empty(self.features + 1, lanes)
+            return factor.empty(self.features + self.intercept, problems)
+        nothing = moments.empty(self.features + 1, problems)
         return (nothing, nothing) if self.solver is Solver.SIGNED else nothing
 
     @property
     def cells(self) -> int:
         """Roughly the size of a summary."""
-        return (self.features + 2) ** 2 // (1 + (self.solver is Solver.PENALISED))
+        square = (self.features + 2) ** 2
+        return square // 2 if self.solver is Solver.PENALISED else square
 
-    def unpacked(self, cells: Reals) -> Summary:
-        """From flat rows with two leading axes, which become the last."""
-        if self.solver is Solver.LEAST_SQUARES:
-            summary = factor.Factor.unpacked(cells, self.features + self.intercept)
-        else:
-            columns = self.features + 1
-            shapes = [(), (columns,), (columns * (columns + 1) // 2,)]
-            halves = np.split(cells, 1 + (self.solver is Solver.SIGNED), axis=-1)
-            sets = tuple(moments.Moments._make(split(half, shapes)) for half in halves)
-            summary = sets if self.solver is Solver.SIGNED else sets[0]
-        return jax.tree.map(lambda leaf: np.moveaxis(leaf, (0, 1), (-2, -1)), summary)
-
-    def packed(self, summary: Summary) -> Reals:
-        """The reverse of ``unpacked``."""
-        summary = jax.tree.map(lambda a: np.moveaxis(np.asarray(a), (-2, -1), (0, 1)), summary)
-        if self.solver is Solver.LEAST_SQUARES:
-            return summary.packed()
-        return np.dstack(jax.tree.leaves(summary))
-
-    def aged(self, summary: Summary, decay: Any, gap: Any) -> Summary:
-        if self.solver is not Solver.SIGNED:
-            return (factor if self.solver is Solver.LEAST_SQUARES else moments).aged(summary, decay)
+    def aged(
+        self,
+        summary: Summary,
+        decay: Float[Array, " *problems"],
+        gap: Float[Array, " *problems"] | float,
+    ) -> Summary:
+        """Make every row older by ``gap``, over which weights fall by the factor ``decay``."""
+        if isinstance(summary, Factor):
+            return factor.aged(summary, decay)
+        if isinstance(summary, Moments):
+            return moments.aged(summary, decay)
         first, second = summary
         second = moments.merge(second, moments.aged(first, gap))
         return moments.aged(first, decay), moments.aged(second, decay)
 
     def add(
-        self, summary: Summary, row: Array, weight: Array, decay: Any = None, gap: Any = 0.0
+        self,
+        summary: Summary,
+        row: Float[Array, "features+1 *problems"],
+        weight: Float[Array, " *problems"],
+        decay: Float[Array, " *problems"] | None = None,
+        gap: Float[Array, " *problems"] | float = 0.0,
     ) -> Summary:
-        summary = summary if decay is None else self.aged(summary, decay, gap)
-        if self.solver is Solver.LEAST_SQUARES:
+        """Add a row whose last cell is the target. Given a ``decay``, the others first age."""
+        if decay is not None:
+            summary = self.aged(summary, decay, gap)
+        if isinstance(summary, Factor):
             return factor.add(summary, self.design(row), weight)
-        if self.solver is Solver.PENALISED:
+        if isinstance(summary, Moments):
             return moments.add(summary, row, weight)
         first, second = summary
         if self.memory is not Forgetting.DECAY:
@@ -83,28 +80,37 @@ class Summariser:
         return moments.add(first, row, jnp.maximum(weight, 0)), second
 
     def merge(self, summary: Summary, other: Summary) -> Summary:
-        if self.solver is Solver.SIGNED:
-            return tuple(map(moments.merge, summary, other))
-        return (factor if self.solver is Solver.LEAST_SQUARES else moments).merge(summary, other)
+        """Summarise the rows behind two summaries of one kind."""
+        merge = factor.merge if self.solver is Solver.LEAST_SQUARES else moments.merge
+        return jax.tree.map(
+            merge, summary, other, is_leaf=lambda part: isinstance(part, Factor | Moments)
+        )
 
     def solve(
-        self, summary: Summary, settings: LinearSettings, long_run: Array | None
-    ) -> factor.Factor:
-        if self.solver is Solver.LEAST_SQUARES:
+        self,
+        summary: Summary,
+        settings: LinearSettings[Array],
+        long_run: Float[Array, "triangle *problems"] | None,
+    ) -> Factor[Array]:
+        """Factor the fit to a summary's rows. Penalties need the ``long_run`` covariance."""
+        if isinstance(summary, Factor):
             return summary
-        if self.solver is Solver.SIGNED:
-            problem = equations.from_moments(summary[0], self.intercept)
-            problem = equations.subtract(problem, summary[1], settings.tilt, self.intercept)
-        else:
+        if isinstance(summary, Moments):
             problem = equations.from_moments(summary, self.intercept)
+        else:
+            first, second = summary
+            problem = equations.from_moments(first, self.intercept)
+            problem = equations.subtract(problem, second, settings.tilt, self.intercept)
         if long_run is not None:
             problem = equations.penalise(problem, long_run, settings.ridge, settings.anchor)
         radius = settings.radius if self.confined else None
         return equations.solve(problem, radius, self.intercept, self.solver is Solver.SIGNED)
 
-    def design(self, row: Array) -> Array:
+    def design(self, row: Float[Array, "columns *problems"]) -> Float[Array, "_ *problems"]:
+        """Put the intercept's cell of 1 before a row, if there is an intercept."""
         return jnp.concatenate([jnp.ones((1, *row.shape[1:])), row]) if self.intercept else row
 
 
-def where(chosen: Array, summary: Summary, other: Summary) -> Summary:
-    return jax.tree.map(lambda a, b: jnp.where(chosen, a, b), summary, other)
+def where(chosen: Bool[Array, " *problems"], tree: T, other: T) -> T:
+    """Take the chosen problems from one summary, or tree of them, and the rest from the other."""
+    return jax.tree.map(lambda a, b: jnp.where(chosen, a, b), tree, other)

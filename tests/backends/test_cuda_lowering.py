@@ -101,8 +101,11 @@ def test_sweeps(lowered):
     jwerm.walk_forward(X, Y, grid, keep=["coefficients"], engine="xla")
     grid, model = jwerm.Brown(0.1) + jwerm.PowerLaw(1), jwerm.Linear(ridge=1, radius=2)
     jwerm.walk_forward(X, Y, grid, model, engine="xla")
-    decay, windows = {"summed", "chained", "decayed"}, {"tabled", "cores", "halved"}
-    assert lowered.names >= {*decay, *windows, "profiled", "answer", "coefficients"}
+    decay, windows = (
+        {"sum_lanes", "merge_lanes", "scan_decay"},
+        {"build_table", "merge_leaves", "scan_windows"},
+    )
+    assert lowered.names >= {*decay, *windows, "scan_profiles", "answer", "coefficients"}
 
 
 def test_the_native_call(lowered, monkeypatch):

@@ -26,8 +26,8 @@ GRID = jwerm.Exponential([20, 200]) + jwerm.Window(50)
 BASES = np.random.default_rng(0).normal(size=(200, 8, 3))
 SWEEPS = {
     "native": {"sweep"},
-    "xla": {"_blank", "summed", "chained", "decayed", "answer", "coefficients"}
-    | {"tabled", "cores", "halved", "_in_lanes", "_in_slots"},
+    "xla": {"_blank", "sum_lanes", "merge_lanes", "scan_decay", "answer", "coefficients"}
+    | {"build_table", "merge_leaves", "scan_windows", "_in_lanes", "_in_slots"},
 }
 
 

@@ -81,14 +81,14 @@ def test_blocks_side_by_side_give_the_sequential_result(small, monkeypatch):
     X, y, series = panel()
     X[:, 1] = np.where(np.arange(len(y)) < 120, 3.7, X[:, 1])
     options = {"series": series, "keep": ["predictions", "leverage"]}
-    abreast = walk(X, y, GRIDS["decay"][0], **options)
+    parallel = walk(X, y, GRIDS["decay"][0], **options)
     monkeypatch.setattr(xla, "fitted", lambda *_: SMALL._replace(stretch=256))
     in_turn = walk(X, y, GRIDS["decay"][0], **options)
-    assert abreast.shrunk.any()
-    assert (abreast.predictions != in_turn.predictions)[np.isfinite(in_turn.predictions)].any()
-    np.testing.assert_array_equal(abreast.shrunk, in_turn.shrunk)
-    np.testing.assert_allclose(abreast.predictions, in_turn.predictions, atol=1e-9)
-    np.testing.assert_allclose(abreast.leverage, in_turn.leverage, rtol=1e-7)
+    assert parallel.shrunk.any()
+    assert (parallel.predictions != in_turn.predictions)[np.isfinite(in_turn.predictions)].any()
+    np.testing.assert_array_equal(parallel.shrunk, in_turn.shrunk)
+    np.testing.assert_allclose(parallel.predictions, in_turn.predictions, atol=1e-9)
+    np.testing.assert_allclose(parallel.leverage, in_turn.leverage, rtol=1e-7)
 
 
 def uneven_days(rows):

@@ -1,6 +1,9 @@
 """Sparing copies and working ahead change no result."""
 
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -9,7 +12,7 @@ import pytest
 import jwerm
 from jwerm.backends.native import Native
 from jwerm.common import buffers
-from jwerm.common.prefetch import one_ahead
+from jwerm.common.prefetch import map_in, one_ahead
 
 
 def table(rows):
@@ -95,3 +98,18 @@ def test_a_new_shape_compiles_nothing(native, caplog):
         assert "Compiling" not in caplog.text
         jax.jit(lambda x: x)(1)
     assert "Compiling" in caplog.text
+
+
+def test_a_closed_pool_leaves_the_work_to_its_caller():
+    with ThreadPoolExecutor(1) as pool:
+        assert threading.get_ident() not in map_in(pool, lambda _: threading.get_ident(), "ab")
+    assert map_in(pool, lambda _: threading.get_ident(), "ab") == [threading.get_ident()] * 2
+
+
+def test_the_light_tools_do_not_import_jax():
+    script = """
+import sys
+from jwerm.common import atomic, durations, prefetch, resources, text
+assert "jax" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,10 +3,10 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from functools import wraps
+from itertools import compress
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -20,14 +20,13 @@ from jwerm.errors import InputError
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_AGREED = ContextVar("agreed", default=False)
 
 
 def collective(function: Callable[P, R]) -> Callable[P, R]:
-    """Lets a function that takes ``devices``, or an estimator's method, use those of a whole job.
+    """Let a function that takes ``devices``, or an estimator's method, use those of a whole job.
 
-    Its arguments are first compared between the processes. Elsewhere, work stays in one process,
-    and sweeps stay on its CPU.
+    Its arguments are first compared between the processes. Outside such a function, work stays in
+    one process, and sweeps stay on its CPU.
     """
     signature = inspect.signature(function)
     is_method = "self" in signature.parameters
@@ -35,36 +34,48 @@ def collective(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
         given = (vars(args[0]) if is_method else kwargs).get("devices")
-        if given is None or _AGREED.get() or len((devices := Devices.of(given)).counts) == 1:
+        if given is None or len((devices := Devices.of(given)).counts) == 1:
             with in_bulk():
                 return function(*args, **kwargs)
-        token = _AGREED.set(True)
-        try:
-            with in_bulk(), exchange.session():
-                call = signature.bind(*args, **kwargs)
-                call.apply_defaults()
-                once = {k: list(v) for k, v in call.arguments.items() if isinstance(v, Iterator)}
-                call.arguments.update(once)
-                named = dict(call.arguments)
-                named |= named.pop("self").get_params(deep=False) if is_method else {}
-                _agree(wrapped.__qualname__, named | {"devices": devices.counts, "progress": None})
+        with in_bulk(), exchange.session() as session:
+            if session.has_agreed:  # One collective function is calling another.
+                return function(*args, **kwargs)
+            call = signature.bind(*args, **kwargs)
+            _require_agreement(wrapped.__qualname__, _comparable(call, devices))
+            session.has_agreed = True
+            try:
                 return function(*call.args, **call.kwargs)
-        finally:
-            _AGREED.reset(token)
+            finally:
+                session.has_agreed = False
 
     return wrapped
 
 
-def _agree(step: str, arguments: dict[str, Any]) -> None:
+def _comparable(call: inspect.BoundArguments, devices: Devices) -> dict[str, object]:
+    """Name all that must be equal in every process. The call's iterators become lists."""
+    call.apply_defaults()
+    for name, value in call.arguments.items():
+        if isinstance(value, Iterator):  # Comparing it would use it up.
+            call.arguments[name] = list(value)
+    arguments = dict(call.arguments)
+    if "self" in arguments:
+        arguments |= arguments.pop("self").get_params(deep=False)
     if isinstance(source := arguments.get("X"), str) and os.path.exists(source):
         arguments["X"] = Path(source)
-    arguments["checkpoint"] = arguments.get("checkpoint") is None  # It compares its own contents.
-    arguments["the versions of jwerm and jax"] = jwerm.__version__, jax.__version__
+    return arguments | {
+        "devices": devices.counts,
+        "progress": None,
+        "checkpoint": arguments.get("checkpoint") is None,  # It compares its own contents.
+        "the versions of jwerm and jax": (jwerm.__version__, jax.__version__),
+    }
+
+
+def _require_agreement(step: str, arguments: dict[str, object]) -> None:
     own = np.array([fingerprint(value) for value in arguments.values()])
-    digests = np.array([found for (found,) in exchange.gather((step, list(arguments)), [own])])
+    digests = np.array([theirs for (theirs,) in exchange.gather((step, list(arguments)), [own])])
     for process, differs in enumerate(digests != digests[0]):
-        if names := [name for name, odd in zip(arguments, differs, strict=True) if odd]:
+        if differs.any():
             raise InputError(
-                f"Processes 0 and {process} differ in {', '.join(names)}; give every process the "
-                "same data and settings."
+                f"Processes 0 and {process} differ in {', '.join(compress(arguments, differs))}; "
+                "give every process the same data and settings."
             )

@@ -4,22 +4,27 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import PyTreeDef
+from jaxtyping import PyTree
 
+from jwerm.backends.engine import Program
 from jwerm.backends.sharding import exchange, job
 from jwerm.backends.sharding.exchange import Message
 from jwerm.backends.xla.programs import options
 from jwerm.common.arrays import cpu_device, namespace
+from jwerm.common.buffers import ceil_div
 from jwerm.common.resources import cores
 from jwerm.errors import InputError
 
 T = TypeVar("T")
+_Leaves = list[np.ndarray | jax.Array]
 _AHEAD = 8
 """So many calls are dispatched before the first is awaited."""
 _TRAINING_PER_CORE = 3e10
@@ -29,13 +34,15 @@ networks in about 35 launches, and it compiles for some seconds longer."""
 
 @dataclass(frozen=True)
 class Devices:
-    local: tuple[Any, ...]  # Those of this process.
-    counts: tuple[int, ...]  # How many each process has, if there are several.
-    are_chosen: bool = True  # By the user. If not, they are the CPU.
+    """The devices that a call may use, in this process and in the others of its job."""
+
+    local: tuple[jax.Device, ...]  # Those of this process.
+    counts: tuple[int, ...]  # How many each process has.
+    are_chosen: bool = True  # The user named them. If not, they are the CPU.
 
     @classmethod
-    def of(cls, given: Any) -> "Devices":
-        """From a user's ``devices``."""
+    def of(cls, given: object) -> "Devices":
+        """Check a user's ``devices``."""
         if isinstance(given, Devices):
             return given
         if given is None:
@@ -58,7 +65,7 @@ class Devices:
         local = tuple(_default(jax.local_devices)[:count])
         return cls(local, (len(local),))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[None], "Devices"], tuple[None]]:
         """JAX's devices do not pickle, and a fitted model predicts on the CPU."""
         return Devices.of, (None,)
 
@@ -68,7 +75,7 @@ class Devices:
 
     @property
     def cpus(self) -> "Devices":
-        """These if they are CPUs, and otherwise the CPU of each of their processes."""
+        """These devices if they are CPUs, and otherwise the CPU of each of their processes."""
         return self if self.platform == "cpu" else Devices((cpu_device(),), (1,) * len(self.counts))
 
     def for_training(self, work: float) -> "Devices":
@@ -88,23 +95,30 @@ class Devices:
         return sum(self.counts) if self.is_joint else len(self.local)
 
     def share(
-        self, step: Any, items: Sequence[T], work: Callable[[Sequence[T]], Iterable[Message]]
+        self, step: object, items: Sequence[T], work: Callable[[Sequence[T]], Iterable[Message]]
     ) -> Iterable[Message]:
-        """A result of one length for each item, of which each process works out its own run."""
+        """Work out a message for each item. Each process takes a run, by its share of the devices.
+
+        The messages must all have as many arrays. ``step`` is as in `exchange.gather`.
+        """
         if not self.is_joint:
             return work(items)
-        cuts = (-(-np.cumsum([0, *self.counts]) * len(items) // len(self))).tolist()
-        own = items[slice(*cuts[jax.process_index() :][:2])]
-        flat = [array for result in (work(own) if len(own) else ()) for array in result]
-        arrays = [array for sent in exchange.gather((step, len(items)), flat) for array in sent]
+        devices_before = accumulate(self.counts, initial=0)
+        cuts = [ceil_div(before * len(items), len(self)) for before in devices_before]
+        process = jax.process_index()
+        own = items[cuts[process] : cuts[process + 1]]
+        messages = work(own) if len(own) else ()
+        sent = [array for message in messages for array in message]
+        arrays = [array for theirs in exchange.gather((step, len(items)), sent) for array in theirs]
         width = len(arrays) // max(len(items), 1)
         return [arrays[k * width : (k + 1) * width] for k in range(len(items))]
 
     def map(
-        self, function: Callable[..., Any], operands: Iterable[Sequence[Any]], *static: Any
-    ) -> Iterator[Any]:
-        """``function(*static, *each)`` in NumPy, for any number of operands of one shape."""
-        waiting, pending = iter(operands), deque()
+        self, function: Program, operands: Iterable[Sequence[PyTree]], *static: object
+    ) -> Iterator[PyTree]:
+        """Yield ``function(*static, *each)`` in NumPy, for any number of operands of one shape."""
+        waiting = iter(operands)
+        pending = deque()
         while some := list(islice(waiting, len(self.local))):
             pending.append(self.call(function, some, *static))
             if len(pending) > _AHEAD:
@@ -114,12 +128,12 @@ class Devices:
 
     def call(
         self,
-        function: Callable[..., Any],
-        operands: Sequence[Sequence[Any]],
-        *static: Any,
+        function: Program,
+        operands: Sequence[Sequence[PyTree]],
+        *static: object,
         tuned: bool = False,
-    ) -> list[Any]:
-        """A jitted function of one set of operands on each local device, where its results stay.
+    ) -> list[PyTree]:
+        """Run a jitted function on one set of operands a local device, where its results stay.
 
         They are the shards of one call, which is compiled once. Spare devices repeat the last.
         If ``tuned``, it is compiled with the options of a sweep.
@@ -127,72 +141,71 @@ class Devices:
         if len(self.local) == 1:
             with jax.default_device(self.local[0]):
                 return [function(*static, *operands[0])]
-        packed = [pack(each) for each in operands]
-        leaves = [arrays for arrays, _ in packed]
-        leaves += leaves[-1:] * (len(self.local) - len(leaves))
-        sharding = _sharding(self.local)
+        leaves, shapes = zip(*map(pack, operands), strict=True)
+        spare = [leaves[-1]] * (len(self.local) - len(leaves))
         arrays = [
             jax.make_array_from_single_device_arrays(
                 (len(shards) * len(shards[0]), *shards[0].shape[1:]),
-                sharding,
+                _sharding(self.local),
                 jax.device_put(list(shards), list(self.local)),
             )
-            for shards in zip(*leaves, strict=True)
+            for shards in zip(*leaves, *spare, strict=True)
         ]
-        results, form = _mapped(function, static, self.local, tuned)(arrays, packed[0][1])
+        results, shape = _mapped(function, static, self.local, tuned)(arrays, shapes[0])
         shards = [{shard.device: shard.data for shard in a.addressable_shards} for a in results]
-        return [form.tree([on[device] for on in shards]) for device in self.local[: len(operands)]]
+        return [shape.tree([on[device] for on in shards]) for device in self.local[: len(operands)]]
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Form:
-    """A tree's structure and shapes."""
+class TreeShape:
+    """A tree's structure, and the shape and type of each leaf."""
 
-    structure: Any
+    structure: PyTreeDef
     leaves: tuple[tuple[tuple[int, ...], np.dtype], ...]
 
-    def tree(self, arrays: list[Any]) -> Any:
-        xp, found = namespace(arrays), iter(arrays)
+    def tree(self, arrays: _Leaves) -> PyTree:
+        """Undo `pack`."""
+        xp, remaining = namespace(arrays), iter(arrays)
         return self.structure.unflatten(
-            xp.zeros(shape, kind) if 0 in shape else next(found).reshape(shape)
-            for shape, kind in self.leaves
+            xp.zeros(shape, dtype) if 0 in shape else next(remaining).reshape(shape)
+            for shape, dtype in self.leaves
         )
 
 
-def pack(tree: Any) -> tuple[list[Any], Form]:
-    """The leaves as arrays that can be shards: none is empty, and each has an axis."""
+def pack(tree: PyTree) -> tuple[_Leaves, TreeShape]:
+    """Turn the leaves into arrays that can be shards: none is empty, and each has an axis."""
     leaves, structure = jax.tree.flatten(tree)
     leaves = [leaf if isinstance(leaf, jax.Array) else np.asarray(leaf) for leaf in leaves]
-    form = Form(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
-    return [leaf.reshape(leaf.shape or 1) for leaf in leaves if leaf.size], form
+    shape = TreeShape(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+    return [leaf.reshape(leaf.shape or 1) for leaf in leaves if leaf.size], shape
 
 
 @lru_cache(maxsize=16)
-def _sharding(devices: tuple[Any, ...]) -> NamedSharding:
+def _sharding(devices: tuple[jax.Device, ...]) -> NamedSharding:
     return NamedSharding(Mesh(np.array(devices), "parts"), PartitionSpec("parts"))
 
 
 @lru_cache(maxsize=512)
 def _mapped(
-    function: Callable[..., Any], static: tuple[Any, ...], devices: tuple[Any, ...], tuned: bool
-) -> Callable[..., Any]:
-    def part(arrays: list[Any], form: Form) -> tuple[list[Any], Form]:
-        return pack(function(*static, *form.tree(arrays)))
+    function: Program, static: tuple[object, ...], devices: tuple[jax.Device, ...], tuned: bool
+) -> Callable[[Sequence[jax.Array], TreeShape], tuple[list[jax.Array], TreeShape]]:
+    def part(arrays: _Leaves, shape: TreeShape) -> tuple[_Leaves, TreeShape]:
+        return pack(function(*static, *shape.tree(arrays)))
 
     mesh, spec = _sharding(devices).mesh, _sharding(devices).spec
     mapped = jax.shard_map(part, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     return jax.jit(mapped, compiler_options=options() if tuned else None)
 
 
-def _default(listed: Callable[..., list[Any]]) -> list[Any]:
-    """The devices of the default one's platform, with that one first."""
+def _default(listed: Callable[..., list[jax.Device]]) -> list[jax.Device]:
+    """List the devices of the default one's platform, with that one first."""
     default = jax.default_device.value
     found = listed(backend=getattr(default, "client", default))
     return sorted(found, key=lambda device: device != default)
 
 
-def _chosen(given: Any) -> list[Any]:
+def _chosen(given: object) -> list[jax.Device]:
     if isinstance(given, str) and given == "all":
         job.join()
         return _default(jax.devices)

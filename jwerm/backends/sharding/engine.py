@@ -2,46 +2,49 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 
+from jwerm.backends.engine import Launcher
 from jwerm.backends.native import Native
 from jwerm.backends.sharding.devices import Devices
 from jwerm.backends.sharding.exchange import Message
-from jwerm.backends.sharding.lockstep import abreast
+from jwerm.backends.sharding.lockstep import in_lockstep
 from jwerm.backends.sharding.parts import Task, split
 from jwerm.backends.xla import Xla
-from jwerm.common.arrays import Integers, Reals
-from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions
+from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.losses import Loss
+from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
 
 
 @dataclass(frozen=True)
 class Sharded:
-    """All else, such as the fences and the mixer, each process does whole on its CPU."""
+    """Splits the fits over ``devices``. Each process does all other work whole, on its CPU."""
 
-    alone: Native | Xla
+    local: Native | Xla
     devices: Devices
 
     @property
     def name(self) -> str:
-        return self.alone.name
+        return self.local.name
 
     @property
     def detail(self) -> str:
-        count, processes = len(self.devices), len(self.devices.counts)
-        joint = f" in {processes} processes" * self.devices.is_joint
-        return self.alone.detail + f", {count} devices{joint}" * (count > 1)
+        detail = self.local.detail
+        if len(self.devices) > 1:
+            detail += f", {len(self.devices)} devices"
+        if self.devices.is_joint:
+            detail += f" in {len(self.devices.counts)} processes"
+        return detail
+
+    @property
+    def cells_in_block(self) -> int:
+        return self.local.cells_in_block
 
     @property
     def overlaps(self) -> bool:
         """Processes must exchange their results in one order, so from one thread."""
-        return len(self.devices.counts) == 1 and self.alone.overlaps
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.alone, name)
+        return len(self.devices.counts) == 1 and self.local.overlaps
 
     def sweep(
         self,
@@ -53,11 +56,11 @@ class Sharded:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         def run(engine: Native | Xla, task: Task) -> tuple[Reals, Predictions]:
-            (settings, profiles), long_run, state, block = task
-            own = batch._replace(settings=settings)
-            return engine.sweep(own, state, block, long_run, profiles, keep)
+            settings, profiles = task.by_scheme
+            part = batch._replace(settings=settings)
+            return engine.sweep(part, task.state, task.block, task.by_query, profiles, keep)
 
-        return self._spread(run, Task((batch.settings, profiles), long_run, state, block))
+        return self._distribute(run, Task((batch.settings, profiles), long_run, state, block))
 
     def minimise(
         self,
@@ -68,26 +71,41 @@ class Sharded:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         def run(engine: Native | Xla, task: Task) -> tuple[Reals, Predictions]:
-            settings, (oldest, long_run), state, block = task
-            own = batch._replace(settings=settings, oldest=oldest)
-            return engine.minimise(own, state, block, long_run, keep)
+            oldest, long_run = task.by_query
+            part = batch._replace(settings=task.by_scheme, oldest=oldest)
+            return engine.minimise(part, task.state, task.block, long_run, keep)
 
-        # These cost in proportion to their memory, so each device is dealt long and short ones.
-        return self._spread(run, Task(batch.settings, (batch.oldest, long_run), state, block), True)
+        # A fit costs in proportion to its memory, so each device gets long and short ones.
+        task = Task(batch.settings, (batch.oldest, long_run), state, block)
+        return self._distribute(run, task, interleaved=True)
 
-    def _spread(
+    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+        return self.local.long_run(state, block)
+
+    def fence(self, forecasts: Reals) -> Reals:
+        return self.local.fence(forecasts)
+
+    def mix(
+        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        return self.local.mix(state, rounds, baseline, loss, marked)
+
+    def _distribute(
         self,
         run: Callable[[Native | Xla, Task], tuple[Reals, Predictions]],
         task: Task,
-        dealt: bool = False,
+        interleaved: bool = False,
     ) -> tuple[Reals, Predictions]:
         if len(self.devices) == 1:
-            return run(replace(self.alone, device=self.devices.local[0]), task)
-        parts = split(task, len(self.devices), dealt)
+            return run(replace(self.local, device=self.devices.local[0]), task)
+        parts = split(task, len(self.devices), interleaved)
 
-        def one(places: Integers, device: jax.Device) -> Message:
-            return parts.cut(places, *run(replace(self.alone, device=device), parts.part(places)))
+        def run_part(members: Integers, device: jax.Device, launcher: Launcher | None) -> Message:
+            engine = replace(self.local, device=device, launcher=launcher)
+            return parts.cut(members, *run(engine, parts.part(members)))
 
         step = task.state.shape, task.block.rows.shape, task.block.queries.shape
-        found = self.devices.share(step, parts.runs, lambda own: abreast(self.devices, one, own))
-        return parts.joined(list(found))
+        results = self.devices.share(
+            step, parts.members, lambda own: in_lockstep(self.devices, run_part, own)
+        )
+        return parts.joined(list(results))

@@ -1,31 +1,36 @@
 """How processes that make one call together tell each other their results, or their errors.
 
-Every message starts with a header of one size, so whatever a process is waiting for, it can be told
-instead that another has failed or has reached a different step. Messages go between the hosts'
-CPUs, and the processes need have neither the same devices nor the same compiled programs.
+Every message starts with a header of one size. So whatever a process is waiting for, it can be told
+instead that another has failed or has reached a different step.
+
+``multihost_utils.process_allgather`` cannot carry the messages: it needs as many devices in every
+process, and goes through the accelerators. These go between the hosts' CPUs.
 """
 
 import io
 import zlib
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree, UInt8
 
-from jwerm.common.buffers import power_of_two
+from jwerm.common.buffers import power_of_two, round_up
 from jwerm.errors import InputError
 
-Message = Sequence[Any]
-"""Arrays of numbers or text, and None."""
-_REFUSED, _FAILED = -1, -2  # In place of a step.
-_HEADER, _FIRST = 16, 4096
+Message = Sequence[PyTree]
+"""Each item is an array of numbers or text, or None."""
+
+# A process that has stopped sends one of these in place of its step's checksum.
+_BAD_INPUT = -1
+_OTHER_ERROR = -2
+_LONGEST_ERROR = 2000  # Bytes.
 
 
 class LostProcessError(ConnectionError):
@@ -33,11 +38,14 @@ class LostProcessError(ConnectionError):
 
 
 @dataclass
-class _Session:
-    ended: bool = False  # All know that it has, so nothing more may be sent.
+class Session:
+    """The time during which the processes of a job work together."""
+
+    has_failed: bool = False  # Every process knows that it has, so nothing more may be sent.
+    has_agreed: bool = False  # The arguments of the call in progress have been compared.
 
 
-_SESSION: ContextVar[_Session | None] = ContextVar("session", default=None)
+_SESSION: ContextVar[Session | None] = ContextVar("session", default=None)
 
 
 def is_open() -> bool:
@@ -45,74 +53,85 @@ def is_open() -> bool:
 
 
 @contextmanager
-def session() -> Generator[None]:
-    """All processes leave it in the same way: with an error if any has one."""
-    if is_open():
-        yield
+def session() -> Generator[Session]:
+    """Open a session, or join the open one. If any process leaves it with an error, all do."""
+    if (current := _SESSION.get()) is not None:
+        yield current
         return
-    token = _SESSION.set(own := _Session())
+    current = Session()
+    token = _SESSION.set(current)
     try:
         gather("start", [])
-        yield
+        yield current
         gather("end", [])
     except Exception as error:
-        if not own.ended:
-            refused = isinstance(error, InputError)
-            text = str(error) if refused else f"{type(error).__name__}: {error}"
-            with suppress(LostProcessError):
-                _swap(_REFUSED if refused else _FAILED, text.encode(errors="replace")[:2000])
+        if not current.has_failed:
+            _announce(error)
         raise
     finally:
         _SESSION.reset(token)
 
 
-def gather(step: Any, message: Message) -> list[Message]:
-    """Each process's message. All must be at a step of the same ``repr``."""
-    own = _SESSION.get()
-    assert own is not None
-    file = io.BytesIO()
-    for array in message:
-        np.save(file, np.array(b"") if array is None else array, allow_pickle=False)
-    own.ended = True
-    steps, bodies = _swap(zlib.crc32(repr(step).encode()), file.getvalue())
+def gather(step: object, message: Message) -> list[Message]:
+    """Return each process's message. All must be at a step of the same ``repr``."""
+    current = _SESSION.get()
+    assert current is not None
+    encoded = _encode(message)
+    current.has_failed = True  # Every process meets the same error below, or none does.
+    steps, bodies = _exchange(zlib.crc32(repr(step).encode()), encoded)
     for process, (theirs, body) in enumerate(zip(steps, bodies, strict=True)):
-        if theirs < 0:
-            kind = InputError if theirs == _REFUSED else LostProcessError
+        if theirs in (_BAD_INPUT, _OTHER_ERROR):
+            kind = InputError if theirs == _BAD_INPUT else LostProcessError
             raise kind(f"Process {process} has stopped. {body.decode(errors='replace')}")
     if len(set(steps)) > 1:
         raise InputError(
             "The processes have reached different steps; make the same calls in each, with the "
             "same data and settings."
         )
-    own.ended = False
-    return [list(_arrays(body)) for body in bodies]
+    current.has_failed = False
+    return [_decode(body) for body in bodies]
 
 
-def _arrays(body: bytes) -> Generator[np.ndarray | None]:
-    file = io.BytesIO(body)
+def _announce(error: Exception) -> None:
+    if isinstance(error, InputError):
+        code, text = _BAD_INPUT, str(error)
+    else:
+        code, text = _OTHER_ERROR, f"{type(error).__name__}: {error}"
+    with suppress(LostProcessError):
+        _exchange(code, text.encode(errors="replace")[:_LONGEST_ERROR])
+
+
+def _encode(message: Message) -> bytes:
+    """Write the arrays one after another, with an array of bytes for None."""
+    file = io.BytesIO()
+    for array in message:
+        np.save(file, np.array(b"") if array is None else array, allow_pickle=False)
+    return file.getvalue()
+
+
+def _decode(body: bytes) -> Message:
+    file, message = io.BytesIO(body), []
     while file.tell() < len(body):
         array = np.load(file, allow_pickle=False)
-        yield None if array.dtype.kind == "S" else array
+        message.append(None if array.dtype.kind == "S" else array)
+    return message
 
 
-def _swap(step: int, body: bytes) -> tuple[list[int], list[bytes]]:
-    """Bodies that do not fit behind the header follow, if all are at one step."""
-    first = _all(np.array([step, len(body)], "<i8").tobytes() + body[: _FIRST - _HEADER], _FIRST)
-    steps, sizes = first[:, :_HEADER].copy().view("<i8").T.tolist()
-    bodies = first[:, _HEADER:]
-    if len(set(steps)) == 1 and max(sizes) > _FIRST - _HEADER:
-        unit = power_of_two(max(sizes)) // 4  # Each length is compiled.
-        bodies = _all(body, -(-max(sizes) // unit) * unit)
+def _exchange(step: int, body: bytes) -> tuple[list[int], list[bytes]]:
+    """Return every process's step and body."""
+    headers = _all_gather(np.array([step, len(body)], "<i8").tobytes())
+    steps, sizes = headers.view("<i8").T.tolist()
+    longest = max(*sizes, 4096)
+    length = round_up(longest, power_of_two(longest) // 4)  # Each length is compiled.
+    bodies = _all_gather(body.ljust(length, b"\0"))
     return steps, [row[:size].tobytes() for row, size in zip(bodies, sizes, strict=True)]
 
 
-def _all(own: bytes, length: int) -> np.ndarray:
-    """Shape (processes, length)."""
-    row = np.frombuffer(own.ljust(length, b"\0"), np.uint8)[None]
+def _all_gather(own: bytes) -> UInt8[np.ndarray, "processes bytes"]:
     try:
-        apart, collect = _hosts()
-        rows = jax.make_array_from_process_local_data(apart, row)
-        return np.asarray(collect(rows).addressable_data(0))
+        by_host, replicate = _connect()
+        rows = jax.make_array_from_process_local_data(by_host, np.frombuffer(own, np.uint8)[None])
+        return np.asarray(replicate(rows).addressable_data(0))
     except (RuntimeError, ValueError, multihost_utils.ProcessFailureError) as error:
         raise LostProcessError(
             f"Another process of the job has ended or cannot be reached ({error!s:.200})."
@@ -120,14 +139,15 @@ def _all(own: bytes, length: int) -> np.ndarray:
 
 
 @cache
-def _hosts() -> tuple[NamedSharding, Any]:
+def _connect() -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
+    """Return the sharding that gives each process one row, and a program that gives it all rows."""
     try:
         devices = jax.devices("cpu")
     except RuntimeError:  # JAX_PLATFORMS leaves them out, so only the accelerators are connected.
         devices = jax.devices()
     first = {device.process_index: device for device in reversed(devices)}
     mesh = Mesh(np.array([first[process] for process in sorted(first)]), "hosts")
-    apart, whole = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["hosts"], []))
+    replicate = jax.jit(lambda rows: rows, out_shardings=NamedSharding(mesh, PartitionSpec()))
     # Gloo gives processes 30 seconds to connect. This waits for as long as they are alive.
     with multihost_utils.live_devices(list(first.values())):
-        return apart, jax.jit(lambda rows: rows, out_shardings=whole)
+        return NamedSharding(mesh, PartitionSpec("hosts")), replicate

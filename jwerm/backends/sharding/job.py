@@ -1,7 +1,7 @@
 """Joins the job of several processes that the environment describes."""
 
 import os
-from typing import Any
+from typing import TypedDict
 
 import jax
 
@@ -14,8 +14,18 @@ _SILENCE = 30
 """Seconds until a silent process counts as dead."""
 
 
+class _Job(TypedDict, total=False):
+    """Arguments of ``jax.distributed.initialize``."""
+
+    coordinator_address: str
+    num_processes: int
+    process_id: int
+    coordinator_bind_address: str
+    cluster_detection_method: str
+
+
 def join() -> None:
-    """Does nothing if there is no such job, or if this process is in one already."""
+    """Join the job, unless there is none or this process is in one already."""
     if jax.distributed.is_initialized() or (described := _described()) is None:
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
@@ -38,19 +48,21 @@ def _own_gpus() -> list[int] | None:
     task sees all of them, and Slurm's ``--gpus-per-task`` shows each task its own, from 0.
     """
     visible = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
-    allotted = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # Such as a100:2.
+    *_, allotted = os.environ.get("SLURM_GPUS_PER_TASK", "").split(":")  # Such as a100:2.
     are_own = len(visible) == 1 or (bool(visible) and str(len(visible)) == allotted)
     if not are_own or os.environ.get("JAX_LOCAL_DEVICE_IDS"):
         return None
     return list(range(len(visible)))
 
 
-def _described() -> dict[str, Any] | None:
+def _described() -> _Job | None:
     """Only the launcher that is found is consulted: JAX's own search may ask a cloud's servers."""
     address, count, rank = (os.environ.get(name, "") for name in _EXPLICIT)
     if not (count or rank):
-        found = (k for k, name in _LAUNCHERS.items() if os.environ.get(name, "1") != "1")
-        return next(({"cluster_detection_method": launcher} for launcher in found), None)
+        for launcher, size in _LAUNCHERS.items():
+            if os.environ.get(size, "1") != "1":
+                return {"cluster_detection_method": launcher}
+        return None
     host, _, port = address.rpartition(":")
     if not (host and all(map(str.isdecimal, (port, count, rank))) and int(rank) < int(count)):
         raise InputError(

@@ -1,83 +1,99 @@
 """Cuts a sweep into parts of one shape, by schemes or by series, and joins their results."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import PyTree
 
+from jwerm.backends.sharding.exchange import Message
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
-from jwerm.common.buffers import power_of_two
+from jwerm.common.buffers import ceil_div, power_of_two, round_up
 from jwerm.numerics.problems import Block, Predictions, Spans
 
 
 class Task(NamedTuple):
     """An engine's arguments, sorted by the axis that they follow."""
 
-    by_scheme: Any
-    by_query: Any
+    by_scheme: PyTree
+    by_query: PyTree
     state: Reals
     block: Block
 
 
-def split(task: Task, devices: int, dealt: bool) -> "BySchemes | BySeries":
-    """Whichever leaves the busiest device less to do. Series share no rows, so they win a tie."""
-    spans, schemes = task.block.spans, task.state.shape[1]
-    active = np.flatnonzero(loads := spans.rows + spans.queries)
+def split(task: Task, devices: int, interleaved: bool) -> "BySchemes | BySeries":
+    """Choose the cut that leaves the busiest device less. Series share no rows, so win a tie."""
+    spans = task.block.spans
+    schemes = task.state.shape[1]
+    size = ceil_div(schemes, devices)
+    loads = spans.rows + spans.queries
+    active = np.flatnonzero(loads)
     if len(active) > 1:
-        loads = loads[active] / loads.sum()
-        places = ((loads.cumsum() - loads / 2) * devices).astype(int)
-        if np.bincount(places, loads).max() <= 1.1 * -(-schemes // devices) / schemes:
-            return BySeries(task, [active[places == place] for place in np.unique(places)])
-    size = -(-schemes // devices)
-    every, count = np.arange(schemes), -(-schemes // size)
-    runs = [every[k::count] if dealt else every[k * size :][:size] for k in range(count)]
-    return BySchemes(task, runs)
+        shares = loads[active] / loads.sum()
+        owners = ((shares.cumsum() - shares / 2) * devices).astype(int)
+        if np.bincount(owners, shares).max() <= 1.1 * size / schemes:
+            return BySeries(task, [active[owners == device] for device in np.unique(owners)])
+    parts = ceil_div(schemes, size)
+    if interleaved:
+        return BySchemes(task, [np.arange(first, schemes, parts) for first in range(parts)])
+    return BySchemes(task, np.split(np.arange(schemes), range(size, schemes, size)))
 
 
 class BySchemes(NamedTuple):
-    task: Task
-    runs: list[Integers]
+    """Each part holds some of the schemes, and all the rows."""
 
-    def part(self, run: Integers) -> Task:
-        at, task = _filled(run, len(self.runs[0])), self.task
+    task: Task
+    members: list[Integers]
+
+    def part(self, members: Integers) -> Task:
+        task = self.task
+        at = _filled(members, len(self.members[0]))
         return task._replace(by_scheme=ragged.select(task.by_scheme, at), state=task.state[:, at])
 
-    def cut(self, run: Integers, state: Reals, answers: Predictions) -> Sequence[Any]:
-        return state[:, : len(run)], *ragged.select(answers, slice(len(run)))
+    def cut(self, members: Integers, state: Reals, predicted: Predictions) -> Message:
+        """Drop the padding from a part's result."""
+        return state[:, : len(members)], *ragged.select(predicted, slice(len(members)))
 
-    def joined(self, results: Sequence[Sequence[Any]]) -> tuple[Reals, Predictions]:
-        (states, *outputs), order = zip(*results, strict=True), np.concatenate(self.runs)
+    def joined(self, results: Sequence[Message]) -> tuple[Reals, Predictions]:
+        states, *outputs = zip(*results, strict=True)
+        order = np.concatenate(self.members)
         if (np.diff(order) > 0).all():
             order = slice(None)
-        return ragged.unsorted(np.concatenate(states, 1), order, 1), Predictions._make(
+        return ragged.unsorted(np.concatenate(states, axis=1), order, axis=1), Predictions._make(
             None if parts[0] is None else ragged.unsorted(np.concatenate(parts), order)
             for parts in outputs
         )
 
 
 class BySeries(NamedTuple):
-    """A part holds its own rows and queries alone. Series with neither are in no part."""
+    """Each part holds its own series' rows and queries. Series with neither are in no part."""
 
     task: Task
-    runs: list[Integers]
+    members: list[Integers]
 
-    def part(self, run: Integers) -> Task:
-        (by_scheme, by_query, state, block), spans = self.task, self.task.block.spans
-        rows, queries = (
-            _filled(
-                ragged.counted_from(first[run], counts[run]),
-                max(counts[r].sum() for r in self.runs),
-            )
-            for first, counts in ((spans.row, spans.rows), (spans.query, spans.queries))
-        )
-        series = _filled(run, _roomy(max(map(len, self.runs))))
-        own = ragged.select(spans, series)
-        held, asked = (counts * (np.arange(len(series)) < len(run)) for counts in own[1::2])
+    def part(self, members: Integers) -> Task:
+        by_scheme, by_query, state, block = self.task
+        spans = block.spans
+
+        def places(first: Integers, counts: Integers) -> Integers:
+            longest = max(counts[each].sum() for each in self.members)
+            return _filled(ragged.counted_from(first[members], counts[members]), longest)
+
+        rows = places(spans.row, spans.rows)
+        queries = places(spans.query, spans.queries)
+        most = max(map(len, self.members))
+        unit = max(power_of_two(most) // 8, 1)  # Each number of series is compiled.
+        series = _filled(members, round_up(most, unit))
+        is_member = np.arange(len(series)) < len(members)
+        held = np.where(is_member, spans.rows[series], 0)
+        asked = np.where(is_member, spans.queries[series], 0)
         by_row = {name: getattr(block, name) for name in ("rows", "weights", "gaps", "clock")}
         asking = {name: getattr(block, name) for name in ("queries", "known", "marked")}
         block = block._replace(
-            spans=Spans(ragged.starts(held), held, ragged.starts(asked), asked, own.first_row),
+            spans=Spans(
+                ragged.starts(held), held, ragged.starts(asked), asked, spans.first_row[series]
+            ),
             **ragged.select(by_row, rows),
             **ragged.select(asking, queries),
         )
@@ -85,13 +101,15 @@ class BySeries(NamedTuple):
             block.marked[asked.sum() :] = False
         return Task(by_scheme, ragged.select(by_query, queries), state[series], block)
 
-    def cut(self, run: Integers, state: Reals, answers: Predictions) -> Sequence[Any]:
-        own = answers.at(slice(self.task.block.spans.queries[run].sum()))
-        return state[: len(run)], *own._replace(marked=answers.marked)
+    def cut(self, members: Integers, state: Reals, predicted: Predictions) -> Message:
+        """Drop the padding from a part's result."""
+        own = predicted.at(slice(self.task.block.spans.queries[members].sum()))
+        return state[: len(members)], *own._replace(marked=predicted.marked)
 
-    def joined(self, results: Sequence[Sequence[Any]]) -> tuple[Reals, Predictions]:
-        (states, *outputs), state = zip(*results, strict=True), self.task.state.copy()
-        state[np.concatenate(self.runs)] = np.concatenate(states)
+    def joined(self, results: Sequence[Message]) -> tuple[Reals, Predictions]:
+        states, *outputs = zip(*results, strict=True)
+        state = self.task.state.copy()
+        state[np.concatenate(self.members)] = np.concatenate(states)
         # Queries lie series after series, and every one is in a span.
         return state, Predictions._make(
             None if parts[0] is None else np.concatenate(parts, axis=1) for parts in outputs
@@ -99,11 +117,6 @@ class BySeries(NamedTuple):
 
 
 def _filled(places: Integers, length: int) -> Integers:
-    """Padded with the last."""
-    return np.pad(places, (0, length - len(places)), constant_values=places[-1:].sum())
-
-
-def _roomy(count: int) -> int:
-    """One of few numbers, since each is compiled."""
-    unit = max(power_of_two(count) // 8, 1)
-    return -(-count // unit) * unit
+    """Pad an index by repeating its last place."""
+    last = places[-1] if len(places) else 0
+    return np.pad(places, (0, length - len(places)), constant_values=last)

@@ -1,4 +1,4 @@
-"""The xla engine: ``jit``, ``vmap`` and ``scan``. The readable reference, for any device."""
+"""The xla engine: ``jit``, ``vmap`` and ``scan``. It runs on any device."""
 
 from jwerm.backends.xla.engine import Xla
 

@@ -3,15 +3,14 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import jax
+from jaxtyping import PyTree
 
+from jwerm.backends.engine import Program
 from jwerm.common.arrays import jax_settings
 
-Program = Callable[..., Any]
-"""A function of one hashable argument, for which it is compiled, and then of arrays."""
-Call = Callable[..., Any]
+Call = Callable[..., PyTree]
 """Runs ``(program, static, *arrays)``."""
 
 _OPTIONS: dict[str, bool | int | str] = {
@@ -27,14 +26,14 @@ _OPTIONS: dict[str, bool | int | str] = {
 
 @cache
 def compiled(program: Program) -> Program:
-    """A program writes over the ``page`` that it is given."""
-    spent = {"page"} & set(inspect.signature(program).parameters)
+    """Jit a program of one static argument. It writes over the ``buffer`` that it is given."""
+    spent = {"buffer"} & set(inspect.signature(program).parameters)
     return jax.jit(program, static_argnums=0, donate_argnames=spent, compiler_options=options())
 
 
 @cache
 def options() -> dict[str, bool | int | str]:
-    """Those that the installed XLA takes. Results are right without the others, only slower."""
+    """Return the options that the installed XLA takes. Without the others it is only slower."""
 
     def takes(some: dict[str, bool | int | str]) -> bool:
         try:

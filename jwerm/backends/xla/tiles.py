@@ -7,11 +7,13 @@ Neither the shape nor the place where a series is cut depends on how many rows o
 Another shape or cut may round differently, and a forecast's last bit would then tell of its future.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jwerm.common.buffers import power_of_two
+import jax
 
-VECTOR = 8  # The cells in the widest one.
+from jwerm.common.buffers import ceil_div, power_of_two, round_up
+
+VECTOR = 8  # The cells in the widest vector register.
 _CACHE = 1 << 18  # The bytes of summaries in one step, which are to stay in a core's own cache.
 _GROUP = 32  # The most schemes that one core takes at a time.
 _STEPS = 32
@@ -29,24 +31,35 @@ class Tile(NamedTuple):
     remote: bool  # The host cannot read it in place, so only the parts in use are copied.
 
 
-def fitted(device: Any, cells: int, schemes: int) -> Tile:
-    """For summaries of so many cells."""
+def fitted(device: jax.Device, cells: int, schemes: int) -> Tile:
+    """Choose the tile for so many schemes, whose summaries have so many cells."""
     leaf = max(power_of_two(int(cells**0.5)), 16)
     if device.platform == "cpu":
-        if schemes > _GROUP:  # An even number of groups, to keep the cores busy.
-            schemes = -(-schemes // (2 * -(-schemes // (2 * _GROUP))))
-        size = 8 * cells * schemes
-        steps = _within(_STEPS * 4 * _CACHE // size, 8, _STEPS)
-        if (lanes := _within(_CACHE // size, 1, 16)) > 1:
+        if schemes > _GROUP:  # An even number of groups keeps two cores busy.
+            groups = 2 * ceil_div(schemes, 2 * _GROUP)
+            schemes = ceil_div(schemes, groups)
+        lane_bytes = 8 * cells * schemes
+        steps = _within(_STEPS * 4 * _CACHE // lane_bytes, 8, _STEPS)
+        lanes = _within(_CACHE // lane_bytes, 1, 16)
+        if lanes > 1:
             # A series' lane depends on the others, and what is left over may round differently.
-            schemes += -schemes % max(VECTOR // lanes, 1)
-        return Tile(steps, lanes, schemes, 256, leaf, 192, False)
+            schemes = round_up(schemes, max(VECTOR // lanes, 1))
+        return Tile(steps, lanes, schemes, stretch=256, leaf=leaf, short=192, remote=False)
     memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
     summaries = max(memory // (_SHARE * 8 * cells * _STEPS), 1)
-    schemes = -(-schemes // -(-schemes // summaries))
+    groups = ceil_div(schemes, summaries)
+    schemes = ceil_div(schemes, groups)
     lanes = _within(min(summaries, _THREADS) // schemes, 1, 4096)
-    return Tile(_STEPS, lanes, schemes, 2 * _STEPS, leaf, 2 * _STEPS, True)
+    return Tile(
+        _STEPS, lanes, schemes, stretch=2 * _STEPS, leaf=leaf, short=2 * _STEPS, remote=True
+    )
+
+
+def padded_length(rows: int) -> int:
+    """Round a number of rows up to one of few lengths, since each is compiled."""
+    return power_of_two(max(rows, 1024))
 
 
 def _within(room: int, low: int, high: int) -> int:
+    """Find the largest power of two that fits the room, and clip it."""
     return min(max(power_of_two(room + 1) // 2, low), high)

@@ -8,15 +8,14 @@ What a half adds may not depend on its later queries. So it leaves every window 
 a slot, and idle slots are put in wherever windows move faster than that.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from jwerm.backends.xla.origins import Origins
-from jwerm.backends.xla.tile_runner import Asked, SummaryBuffer, TileRunner, noted
+from jwerm.backends.xla.tile_runner import SummaryBuffer, TileQueries, TileRunner, record
 from jwerm.backends.xla.tiles import VECTOR
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
@@ -27,19 +26,27 @@ from jwerm.numerics.summaries import Summariser, Summary, where
 
 _LENGTHS = np.outer(4 ** np.arange(20), [1, 2, 3]).ravel()
 """Any number of leaves is a sum of these: one for each of its digits in base 4."""
+_Half = tuple[Summary, Array]
+"""The summary of the rows that some slots share, and where those rows start and end."""
 
 
-def sweep(desk: TileRunner, sizes: Reals, block: Block) -> None:
-    call, learner, tile = desk.call, desk.learner, desk.tile
-    origins, sizes, leaf = Origins(block), sizes.astype(np.int64), tile.leaf
+def sweep(runner: TileRunner, sizes: Reals, block: Block) -> None:
+    call, summariser, tile = runner.call, runner.summariser, runner.tile
+    origins = Origins(block)
+    sizes = sizes.astype(np.int64)
+    leaf = tile.leaf
     lane_of, steps = _placed(origins, sizes, tile.steps)
     firsts = np.flatnonzero(np.diff(lane_of, prepend=-1))
-    ends, keys = np.append(firsts[1:], len(steps)), lane_of * tile.steps + steps
+    ends = np.append(firsts[1:], len(steps))
+    keys = lane_of * tile.steps + steps
 
     base, high = origins.first[firsts, None], origins.high[firsts, None]
-    low, room = origins.low(firsts, sizes), tile.steps - 1 - steps[firsts, None]
-    oldest, newest = -((base - low - room) // leaf), (high - base) // leaf
-    counts = np.maximum(newest - oldest, 0) * (high - low.min(axis=1)[:, None] > tile.short)
+    low = origins.low(firsts, sizes)
+    room = tile.steps - 1 - steps[firsts, None]
+    oldest = (low + room - base + leaf - 1) // leaf
+    newest = (high - base) // leaf
+    is_long = high - low.min(axis=1)[:, None] > tile.short
+    counts = np.where(is_long, np.maximum(newest - oldest, 0), 0)
     core_rows = base + leaf * np.stack([oldest, oldest + counts])
     if counts.any():
         leaves = origins.held // leaf
@@ -48,16 +55,17 @@ def sweep(desk: TileRunner, sizes: Reals, block: Block) -> None:
         width = power_of_two(max(tile.lanes * len(sizes), VECTOR))
         starts = padded(starts, max(origins.rows.shape[1] // leaf, width)).reshape(-1, width)
         levels = _LENGTHS.searchsorted(counts.max(), side="right")
-        table = call(tabled, (learner, leaf), origins.rows, starts, leaves.sum(), levels)
+        table = call(build_table, (summariser, leaf), origins.rows, starts, leaves.sum(), levels)
 
-    shapes = jax.eval_shape(lambda: learner.empty(1, len(sizes)))
+    shapes = jax.eval_shape(lambda: summariser.empty(1, len(sizes)))
     nothing = jax.tree.map(lambda cells: np.zeros(cells.shape), shapes)
-    nothing = desk.in_lanes(nothing, np.zeros(tile.lanes, int))
+    nothing = runner.in_lanes(nothing, np.zeros(tile.lanes, int))
     for first in range(0, len(firsts), tile.lanes):
         lanes = np.arange(first, first + tile.lanes)
-        own, core = np.minimum(lanes, len(firsts) - 1), nothing
+        own = np.minimum(lanes, len(firsts) - 1)
+        core = nothing
         if counts[own].any():
-            core = call(cores, learner, table, oldest[own], counts[own])
+            core = call(merge_leaves, summariser, table, oldest[own], counts[own])
         # Each slot is told of the next query in its lane, if there is one.
         slots = np.arange(tile.steps)[:, None]
         places = keys.searchsorted(lanes * tile.steps + slots)
@@ -65,11 +73,11 @@ def sweep(desk: TileRunner, sizes: Reals, block: Block) -> None:
         places = np.minimum(places, ends[own] - 1)
         bounds = core_rows[:, own], nexts, origins.low(places, sizes), origins.high[places]
         queries = np.where(nexts == slots, origins.queries[places], -1)
-        desk.serve(queries, halved, origins.rows, core, *bounds)
+        runner.run(queries, scan_windows, origins.rows, core, *bounds)
 
 
 def _placed(origins: Origins, sizes: Integers, steps: int) -> tuple[Integers, Integers]:
-    """Each query's lane, and its step in that."""
+    """Give each query's lane, and its step in that lane."""
     moves = np.diff(origins.high, prepend=0)
     if origins.clock is not None:
         lows = origins.low(np.arange(len(moves)), sizes)
@@ -82,33 +90,35 @@ def _placed(origins: Origins, sizes: Integers, steps: int) -> tuple[Integers, In
 
 
 def _added(
-    learner: Summariser,
+    summariser: Summariser,
     summary: Summary,
     rows: Array,
     first: Array,
     old: tuple[Array, Array],
     end: Array,
 ) -> Summary:
-    """The summary of rows [first, end), from that of the old ones among them."""
-    older = old[0] - first
-    count = older + end - old[1]
+    """Summarise rows [first, end), given the summary of the ``old`` run among them."""
+    old_first, old_end = old
+    older = old_first - first
+    count = older + end - old_end
 
     def add(i: Array, summary: Summary) -> Summary:
-        row = rows.take(jnp.where(i < older, first + i, old[1] + i - older), axis=1, mode="clip")
-        return learner.add(summary, row[:-1], jnp.where(i < count, row[-1], 0))
+        row = rows.take(jnp.where(i < older, first + i, old_end + i - older), axis=1, mode="clip")
+        return summariser.add(summary, row[:-1], jnp.where(i < count, row[-1], 0))
 
     return lax.fori_loop(0, count.max(), add, summary)
 
 
-def tabled(
+def build_table(
     static: tuple[Summariser, int], rows: Array, starts: Array, leaves: Array, levels: Array
 ) -> Summary:
     """Place (k, i) sums up ``_LENGTHS[k]`` leaves from leaf i on, and its cells come last.
 
     ``starts`` holds the leaves' first rows, in runs of one width so that they always round alike.
     """
-    (learner, leaf), width = static, starts.shape[1]
-    runs = -(-leaves // width)
+    summariser, leaf = static
+    width = starts.shape[1]
+    runs = (leaves + width - 1) // width
 
     def stored(table: Summary, summary: Summary, level: Array | int, run: Array) -> Summary:
         def store(whole: Array, part: Array) -> Array:
@@ -119,17 +129,19 @@ def tabled(
 
     def grow(run: Array, table: Summary) -> Summary:
         first = starts[run]
-        summary = _added(learner, learner.empty(width), rows, first, (first, first), first + leaf)
+        summary = _added(
+            summariser, summariser.empty(width), rows, first, (first, first), first + leaf
+        )
         return stored(table, summary, 0, run)
 
     def lengthen(turn: Array, table: Summary) -> Summary:
         level, run = jnp.divmod(turn, runs)
         first = run * width + jnp.arange(width)
         more = _taken(table, level - level % 3, first + jnp.take(_LENGTHS, level))
-        return stored(table, learner.merge(_taken(table, level, first), more), level + 1, run)
+        return stored(table, summariser.merge(_taken(table, level, first), more), level + 1, run)
 
     shape = int(_LENGTHS.searchsorted(starts.size, side="right")), starts.size
-    table = jax.tree.map(lambda cells: jnp.zeros((*shape, *cells.shape)), learner.empty())
+    table = jax.tree.map(lambda cells: jnp.zeros((*shape, *cells.shape)), summariser.empty())
     table = lax.fori_loop(0, runs, grow, table)
     return lax.fori_loop(0, runs * (levels - 1), lengthen, table)
 
@@ -142,40 +154,41 @@ def _taken(table: Summary, level: Array, places: Array) -> Summary:
     )
 
 
-def cores(learner: Summariser, table: Summary, firsts: Array, counts: Array) -> Summary:
-    """Summaries of so many leaves from each first."""
+def merge_leaves(summariser: Summariser, table: Summary, firsts: Array, counts: Array) -> Summary:
+    """Summarise ``counts`` leaves from each of ``firsts``."""
 
     def longest(left: Array) -> tuple[Summary, Array]:
         level = jnp.maximum((left[..., None] >= _LENGTHS).sum(axis=-1) - 1, 0)
         return _taken(table, level, firsts + counts - left), left - jnp.take(_LENGTHS, level)
 
     def step(loop: tuple[Summary, Array]) -> tuple[Summary, Array]:
-        (core, left), (more, after) = loop, longest(loop[1])
-        return where(left > 0, learner.merge(core, more), core), after
+        core, left = loop
+        more, after = longest(left)
+        return where(left > 0, summariser.merge(core, more), core), after
 
     core, _ = lax.while_loop(lambda loop: loop[1].max() > 0, step, longest(counts))
-    return where(counts > 0, core, learner.empty(*counts.shape))
+    return where(counts > 0, core, summariser.empty(*counts.shape))
 
 
-def halved(
-    learner: Summariser,
-    page: SummaryBuffer,
-    asked: Asked | None,
-    rows: Array,
+def scan_windows(
+    summariser: Summariser,
+    buffer: SummaryBuffer,
+    asked: TileQueries | None,
+    rows: Float[Array, "columns rows"],
     core: Summary,
-    core_rows: Array,
-    nexts: Array,
-    lows: Array,
-    highs: Array,
+    core_rows: Int[Array, "2 lanes schemes"],
+    nexts: Int[Array, "steps lanes"],
+    lows: Int[Array, "steps lanes schemes"],
+    highs: Int[Array, "steps lanes"],
 ) -> tuple[SummaryBuffer, None]:
-    """Notes each slot's summary of rows [low, high).
+    """Record each slot's summary of rows [low, high).
 
     Place k of the stack holds the summary and the rows of the latest half of 2 ** k slots.
     """
     depth = len(lows).bit_length()
 
-    def step(slot: Array, loop: tuple[SummaryBuffer, Any]) -> tuple[SummaryBuffer, Any]:
-        def halve(turn: Array, loop: tuple[Any, Any]) -> tuple[Any, Any]:
+    def step(slot: Array, loop: tuple[SummaryBuffer, _Half]) -> tuple[SummaryBuffer, _Half]:
+        def halve(turn: Array, loop: tuple[_Half, _Half]) -> tuple[_Half, _Half]:
             (summary, old), stack = loop
             level = top - turn
             room = slot + (1 << level) - 1 - at(nexts, slot)[:, None]
@@ -183,16 +196,18 @@ def halved(
             # A half with no query, or with windows too short to share a row, adds nothing.
             own = jnp.where((room >= 0) & (own[0] < own[1]), own, 0)
             old = jnp.where((old[0] < old[1]) & (own[0] < own[1]), old, own[0])
-            half = _added(learner, summary, rows, own[0], (old[0], old[1]), own[1]), own
+            half = _added(summariser, summary, rows, own[0], (old[0], old[1]), own[1]), own
             return half, jax.tree.map(lambda cells, new: put(cells, level, new), stack, half)
 
-        page, stack = loop
+        buffer, stack = loop
+        # So many halves start at this slot, besides its own: the zeros that its number ends in.
         top = lax.population_count((slot - 1) & ~slot & (len(lows) - 1))
         parent = jax.tree.map(lambda cells: at(cells, top + 1), stack)
         (summary, _), stack = lax.fori_loop(0, top + 1, halve, (parent, stack))
-        return noted(learner, page, asked, slot, summary), stack
+        return record(summariser, buffer, asked, slot, summary), stack
 
     stack = jax.tree.map(
         lambda cells: jnp.broadcast_to(cells, (depth + 1, *cells.shape)), (core, core_rows)
     )
-    return lax.fori_loop(0, len(lows), step, (page, stack))[0], None
+    buffer, _ = lax.fori_loop(0, len(lows), step, (buffer, stack))
+    return buffer, None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jwerm.common.arguments import Length
 from jwerm.common.durations import require_not_too_short
 from jwerm.common.text import listing, nearest, quote
 from jwerm.data.design.calendar import Calendar
@@ -47,7 +48,7 @@ class Request(NamedTuple):
         categories: Names,
         lags: Lags,
         calendar: Names,
-        delay: object,
+        delay: Length,
         pooled: bool,
     ) -> "Request":
         terms = calendar.split(",") if isinstance(calendar, str) else _names("calendar", calendar)

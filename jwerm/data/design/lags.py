@@ -7,6 +7,7 @@ from numbers import Integral
 
 import numpy as np
 
+from jwerm.common.arguments import Length
 from jwerm.common.durations import Unit, read_length, spelt
 from jwerm.common.text import quote
 from jwerm.data.design.past import Back
@@ -47,7 +48,7 @@ def read_lags(given: Lags) -> list[Lag]:
     return lags
 
 
-def read_back(name: str, length: object) -> Back:
+def read_back(name: str, length: Length) -> Back:
     """Give a count as a number, and a length of time in its usual spelling."""
     value, unit = read_length(name, length)
     return spelt(value, unit) if unit is Unit.TIME else int(min(value, _MOST_STEPS))

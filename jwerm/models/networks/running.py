@@ -1,6 +1,7 @@
 """Where, and under which settings of JAX, the compiled parts run."""
 
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from jwerm.backends import Devices
 from jwerm.common.arrays import Reals, jax_settings
-from jwerm.common.prefetch import Pool
+from jwerm.common.prefetch import map_in
 from jwerm.common.resources import cores
 from jwerm.models.networks.training import Job, Recipe, Rows, train_all, train_one
 
@@ -52,8 +53,8 @@ def train(
             return jax.device_get(devices.call(train_one, operands, recipe))
 
     groups = [jobs[start : start + width] for start in range(0, len(jobs), width)]
-    pool = Pool(min(-(-cores() // width), len(groups)))
+    pool = ThreadPoolExecutor(min(-(-cores() // width), len(groups)))
     try:
-        return [each for group in pool.map(run, groups) for each in group]
+        return [each for group in map_in(pool, run, groups) for each in group]
     finally:
         pool.shutdown(cancel_futures=True)
