@@ -176,17 +176,16 @@ class Pipeline(Generic[S, P]):
         scheduled = self._scheduled(state.timeline, blocks, want)
         scheduled = one_ahead(scheduled, prefetch and self.aggregator is None)
         predictions = one_ahead(self._predicted(state.predictor, scheduled, want), prefetch)
-        chosen, errors = state.aggregator, state.intervals
         for block, schedule, learnt, predicted, experts in predictions:
-            forecast = Forecast.none()
+            chosen, errors, forecast = state.aggregator, state.intervals, Forecast.none()
             if self.aggregator is not None:
                 chosen, forecast = self.aggregator.step(
                     chosen, schedule, predicted, experts, block.marked
                 )
             if self.intervals is not None and errors is not None:
                 errors, forecast = self.intervals.step(errors, schedule, predicted, forecast)
-            after = State(schedule.after, learnt, chosen, errors)
-            yield after, Output(block, schedule, predicted, forecast)
+            state = State(schedule.after, learnt, chosen, errors)
+            yield state, Output(block, schedule, predicted, forecast)
 
     def step(
         self, state: State[S], block: Block, want: Collection[str] = ()
