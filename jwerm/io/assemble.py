@@ -16,6 +16,7 @@ from jwerm.io.categories import read_categories
 from jwerm.io.labels import lookalikes, read_labels
 from jwerm.io.layout import Layout, remember
 from jwerm.io.missing import Missing
+from jwerm.io.names import has
 from jwerm.io.numbers import Numbers, read_numbers
 from jwerm.io.reshaped import take_rows
 from jwerm.io.roles import Roles
@@ -23,6 +24,7 @@ from jwerm.io.sheet import Sheet
 from jwerm.io.table import Categories, Table
 from jwerm.io.timing.dates import Times
 from jwerm.io.timing.order import order_rows
+from jwerm.io.timing.period_labels import require_forward_labels
 from jwerm.io.timing.times import Hints, read_times, require_same_times
 from jwerm.io.timing.zones import localise, refuse_clock_change, skipped_rows, wall_clock
 
@@ -75,6 +77,13 @@ def assemble(
     if not roles.time:
         if source.is_dir():
             require_known_order(parts_of(source), roles.series, "name their column with --time")
+        if earlier:
+            watched = [sheet.find(name) for name in earlier.forward_labels if has(sheet, name)]
+            require_forward_labels(sheet, watched, codes)
+        else:
+            spared = {*numbers.values, *roles.series, *roles.declared_categories}
+            watched = [name for name in sheet.columns if name not in spared]
+            layout = replace(layout, forward_labels=require_forward_labels(sheet, watched, codes))
         order = spill.arange(sheet.rows, spill.holds(*sheet.columns.values()))
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")

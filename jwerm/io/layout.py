@@ -31,6 +31,8 @@ class Layout:
         stacked: The columns of a wide table that each held a series.
         others_too: Whether any further column of numbers in such a table is a series as well.
         indicator: The column of a wide table that says which rows are the target's.
+        forward_labels: In a file with no time, the columns whose labels seem to be times, oldest
+            first. They must not run backwards in a later file.
     """
 
     target: str
@@ -53,6 +55,7 @@ class Layout:
     stacked: list[str] = field(default_factory=list)
     others_too: bool = False
     indicator: str | None = None
+    forward_labels: list[str] = field(default_factory=list)
 
     @property
     def time_columns(self) -> list[str]:

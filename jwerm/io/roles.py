@@ -50,6 +50,11 @@ class Roles:
     left_out: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
+    @property
+    def declared_categories(self) -> list[str]:
+        """List the columns that the user asked to have read as categories."""
+        return [name for name in self.categories if name in self.named]
+
 
 def choose_roles(
     sheet: Sheet,

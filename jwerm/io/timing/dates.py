@@ -22,7 +22,7 @@ from jwerm.io.timing.clocks import (
     parse_each,
     since_midnight,
 )
-from jwerm.io.timing.periods import month_starts, period_start
+from jwerm.io.timing.periods import FULL_YEAR, month_starts, period_start
 from jwerm.io.timing.zones import wall_clock
 
 MONTH = (
@@ -30,14 +30,13 @@ MONTH = (
     "|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
 _DAY = "(0?[1-9]|[12][0-9]|3[01])"
-_FULL_YEAR = r"(1[6-9]|2[01])\d\d"
-YEAR_AND_MONTH_NAME = rf"{_FULL_YEAR}[-/ ]?{MONTH}"
+YEAR_AND_MONTH_NAME = rf"{FULL_YEAR}[-/ ]?{MONTH}"
 # Wider than what is read below, so that an odd spelling is refused and not taken for text.
 DATE_LIKE = re.compile(
     r"([a-z]{3,9},? )?("
     rf"(\d{{4}}[-/.] ?{_DAY}[-/.] ?{_DAY}|\d\d?[-/.] ?{_DAY}[-/.] ?(\d\d|\d{{4}}))"
     r"([ T,_\N{EN DASH}].*|Z|[-+]\d\d:\d\d|/\d{4}-.*)?"
-    rf"|{_FULL_YEAR}([-/](0?[1-9]|1[0-2])|[-/ :]?[mqw]\d\d?(-\d)?|年.*)|{YEAR_AND_MONTH_NAME}"
+    rf"|{FULL_YEAR}([-/](0?[1-9]|1[0-2])|[-/ :]?[mqw]\d\d?(-\d)?|年.*)|{YEAR_AND_MONTH_NAME}"
     r"|\d{8}[ T]\d\d.*"
     r"|(\d\d?[-/]|(q[1-4]|[1-4]q)[-/ ]?)(19|20)\d\d|\d\d?\.? [^\W\d]{3,}\.? \d{4}"
     rf"|(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{MONTH}[-/.,' ]*\d.*)",
@@ -53,7 +52,7 @@ _DAY_FORMATS = [
 ]
 _DAY_FORMATS += ["%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%Y%m%d"]
 _DAY_FORMATS += ["%YM%m", "%Y-M%m", "%Y M%m", "%Y%b", "%b%Y", "%b. %Y", "%b '%y", ""]
-_PERIODS = {"years": _FULL_YEAR, "quarters": r".*q[1-4].*", "months": YEAR_AND_MONTH_NAME}
+_PERIODS = {"years": FULL_YEAR, "quarters": r".*q[1-4].*", "months": YEAR_AND_MONTH_NAME}
 _DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:[ T,]*(?P<clock>\d\d?:\d\d.*)|,?)$"
 _INDEX = from_numpy(np.arange(2))
 _DOTTED_CLOCK = r"(\d) +(\d\d?)\.(\d\d)\.(\d\d)$"
@@ -178,7 +177,7 @@ def read_dates(
     if date_format is None and _ISO_SWAPPED in known:  # The spreadsheet may have done it again.
         day_formats = [*_DAY_FORMATS, _ISO_SWAPPED]
     elif date_format is None:
-        if times := _read_standard(sheet, name, text):
+        if times := _read_standard(sheet, name, text, codes):
             return times
         day_formats = _DAY_FORMATS
     elif day_format := _day_format(date_format):
@@ -259,8 +258,8 @@ def _days_and_clocks(text: Column) -> tuple[Column, Column]:
     return pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
 
 
-def _read_standard(sheet: Sheet, name: str, text: Column) -> Times | None:
-    """Read ISO dates, quarters and weeks, which have one reading."""
+def _read_standard(sheet: Sheet, name: str, text: Column, codes: np.ndarray) -> Times | None:
+    """Read ISO dates, quarters, half-years and weeks, which have one reading."""
     for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
         if (iso := try_cast(text, kind)) is not None:
             times = typed_times(iso)
@@ -270,6 +269,8 @@ def _read_standard(sheet: Sheet, name: str, text: Column) -> Times | None:
     ticks, unread = parse_each(text, period_start)
     if unread is not None:
         raise _unreadable(sheet, name, unread, None)
+    if not re.search(r"\d{4}", text[0].as_py()):
+        _check_century(sheet, name, "%y", ticks, codes)
     return Times(ticks.view("M8[us]"))
 
 

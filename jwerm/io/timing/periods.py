@@ -1,12 +1,26 @@
-"""The day on which a numbered month, quarter or week starts, for whole arrays of them."""
+"""Find the day on which a numbered month, quarter, half-year or week starts."""
 
 import re
 
 import numpy as np
 
-_QUARTER = re.compile(
-    r"(?P<year>\d{4})[-/ :]?q(?P<n>[1-4])|(?:q(?P<m>[1-4])|(?P<k>[1-4])q)[-/ ]?(?P<last>\d{4})"
-)
+FULL_YEAR = r"(?:1[6-9]|2[01])\d\d"
+
+# Q124 and 1h30 are more likely a code and a duration, so few spellings allow a year of two digits.
+_QUARTERS_AND_HALVES = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?P<year>\d{4}|\d\d)[-/ :]?(?P<unit>q)(?P<count>[1-4])",
+        r"(?P<unit>q)(?P<count>[1-4])[-/ ]?(?P<year>\d{4})",
+        r"(?P<unit>q)(?P<count>[1-4])(?:[-/ ]| ?')(?P<year>\d\d)",
+        r"(?P<count>[1-4])(?P<unit>q)[-/ ']?(?P<year>\d{4}|\d\d)",
+        rf"(?P<year>{FULL_YEAR})[-/ :]?(?P<unit>[hs])(?P<count>[12])",
+        rf"(?P<unit>[hs])(?P<count>[12])[-/ ](?P<year>{FULL_YEAR})",
+        rf"(?P<count>[12])(?P<unit>[hs])[-/ ]?(?P<year>{FULL_YEAR})",
+    )
+]
+_FISCAL_YEAR = re.compile(rf"fy[- ]?'?({FULL_YEAR}|\d\d)")
+_TWO_YEARS = re.compile(rf"(?:fy ?)?({FULL_YEAR}|(?<=[y ])\d\d)[-/\N{{EN DASH}}](\d{{4}}|\d\d)")
 _WEEK = re.compile(r"(\d{4})[-/ ]?w([0-4]?\d|5[0-3])(?:-([1-7]))?")
 
 
@@ -32,16 +46,36 @@ def has_week_53(year: np.ndarray, *, epidemiological: bool) -> np.ndarray:
 
 
 def period_start(text: str) -> int:
-    """Return microseconds since 1970 for a cell such as ``2024Q1`` or ``2024-W05``."""
-    if found := _QUARTER.fullmatch(text.lower()):
-        quarter = int(found["n"] or found["m"] or found["k"])
-        day = month_starts(np.array(int(found["year"] or found["last"])), 3 * quarter - 2)
+    """Return microseconds since 1970 for a cell such as ``Q1 24``, ``2024H1`` or ``2024-W05``."""
+    readings = (pattern.fullmatch(text.lower()) for pattern in _QUARTERS_AND_HALVES)
+    if found := next(filter(None, readings), None):
+        months = 3 if found["unit"] == "q" else 6
+        month = months * (int(found["count"]) - 1) + 1
+        day = month_starts(np.array(full_year(found["year"])), month)
     elif found := _WEEK.fullmatch(text.lower()):
         year, week, weekday = (np.array(int(number or 1)) for number in found.groups())
         day = week_starts(year, week, epidemiological=False) + (weekday - 1).astype("m8[D]")
     else:
         raise ValueError(text)
     return int(day.astype("M8[us]").astype(np.int64))
+
+
+def labelled_year(text: str) -> int:
+    """Return the year of a cell such as ``FY2020``, or the first of the two in ``2019/20``."""
+    if found := _FISCAL_YEAR.fullmatch(text.lower()):
+        return full_year(found[1])
+    if found := _TWO_YEARS.fullmatch(text.lower()):
+        year = full_year(found[1])
+        if str(year + 1).endswith(found[2]):
+            return year
+    raise ValueError(text)
+
+
+def full_year(digits: str) -> int:
+    """Read a year. One of two digits falls from 1969 to 2068, as it does for ``strptime``."""
+    if len(digits) > 2:
+        return int(digits)
+    return int(digits) + (1900 if int(digits) >= 69 else 2000)
 
 
 def _week_one(year: np.ndarray, epidemiological: bool) -> np.ndarray:

@@ -28,6 +28,7 @@ from jwerm.io.timing.parts import (
     fitted,
     part_values,
 )
+from jwerm.io.timing.period_labels import find_label_columns
 from jwerm.io.timing.periods import has_week_53
 from jwerm.io.timing.serials import could_be_serials, is_named_date
 
@@ -95,6 +96,7 @@ def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
             return parts
         first = [name for name in list(sheet.columns)[:1] if name in free]
         found = dated or found or [name for name in first if _holds_periods(sheet, name, series)]
+        found = found or find_label_columns(sheet, free, series_codes(sheet, series))
     if len(found) > 1:
         raise InputError(
             f"Several columns could be the time: {listing(found)}; choose one with --time."

@@ -36,6 +36,7 @@ from jwerm.io.timing.numbered import (
     read_unix,
     read_year_months,
 )
+from jwerm.io.timing.period_labels import read_labelled_years
 from jwerm.io.timing.ranges import Starts, read_starts
 from jwerm.io.timing.serials import EXCEL, PLAIN, could_be_serials, guess_serials, read_serials
 from jwerm.io.timing.time_columns import Parts
@@ -110,6 +111,14 @@ def _read_column(sheet: Sheet, codes: np.ndarray, hints: Hints, name: str) -> tu
         return typed_times(column), column
 
     given = hints.date_format
+    if given is None and is_text(column):
+        earlier_kind = hints.earlier.time_kind if hints.earlier else None
+        if (years := read_labelled_years(sheet, name, column, codes, earlier_kind)) is not None:
+            note = (
+                f"Column {quote(name)} was read as years, so {quote(column[0].as_py())} is "
+                f"{years[0]}; they order the rows, and are not dates."
+            )
+            return Times(years, notes=(note,)), column
     count = given.lower() if given and given.lower() in (*_COUNTS, PLAIN) else None
     described = is_numeric(column) and (given is not None or hints.known)
     if not count and (is_text(column) or described):
