@@ -1,7 +1,6 @@
 """Read each column as its role asks, and sort the rows into a table."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ from jwerm.io.layout import Layout, remember
 from jwerm.io.missing import Missing
 from jwerm.io.names import has
 from jwerm.io.numbers import Numbers, read_numbers
+from jwerm.io.options import ReadOptions
 from jwerm.io.reshaped import take_rows
 from jwerm.io.roles import Roles
 from jwerm.io.sheet import Sheet
@@ -29,20 +29,8 @@ from jwerm.io.timing.times import Hints, read_times, require_same_times
 from jwerm.io.timing.zones import localise, refuse_clock_change, skipped_rows, wall_clock
 
 
-@dataclass(frozen=True)
-class Options:
-    """What the user said about how the file is written, as `read_table` takes it."""
-
-    missing: Sequence[str]
-    sheet: str | None
-    columns: Sequence[str] | None
-    date_format: str | None
-    decimal: str | None
-    timezone: str | None
-
-
 def assemble(
-    source: Path, sheet: Sheet, roles: Roles, earlier: Layout | None, options: Options
+    source: Path, sheet: Sheet, roles: Roles, earlier: Layout | None, options: ReadOptions
 ) -> Table:
     """Build the table. ``earlier`` is the layout of the files before this one, if any."""
     date_format, decimal, timezone = options.date_format, options.decimal, options.timezone

@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 from jwerm.common.text import fold, listing, nearest, plural, quote
 from jwerm.errors import InputError
 from jwerm.io.arrow import is_text, matches
+from jwerm.io.labels import series_codes
 from jwerm.io.layout import Layout
 from jwerm.io.names import find_all, find_key, has
 from jwerm.io.sheet import Sheet
+from jwerm.io.timing.agreement import give_one_order
 from jwerm.io.timing.dates import holds_dates
 from jwerm.io.timing.time_columns import (
     WHOLE,
     Parts,
+    SeveralTimes,
     as_option,
     find_time,
     given_time,
@@ -22,6 +25,7 @@ from jwerm.io.timing.time_columns import (
     holds_numbered_dates,
     with_clock,
 )
+from jwerm.io.timing.times import Hints
 
 _SUMMARY = r"\s*((grand )?totals?|sum|average|mean):?\s*"
 
@@ -63,6 +67,7 @@ def choose_roles(
     time: str | None,
     key: str | None,
     categories: Sequence[str],
+    hints: Hints,
 ) -> Roles:
     """Follow the user's choices, and infer the time and the features where there is none."""
     _refuse_summary_row(sheet, spare=())
@@ -75,11 +80,10 @@ def choose_roles(
 
     taken, notes = {target, *series, *chosen, *codes}, []
     free = [name for name in sheet.columns if name not in taken]
-    if time is None and (parts := find_time(sheet, free, series)):
-        which = (
-            f"Columns {listing(parts)} were" if len(parts) > 1 else f"Column {listing(parts)} was"
-        )
-        notes.append(f"{which} taken as the time; choose another with --time.")
+    twins: Sequence[str] = ()
+    if time is None:
+        parts, twins = _infer_time(sheet, free, series, hints)
+        notes += _inferred_time_notes(parts, twins)
     elif len(parts) == 1:
         with suppress(InputError):
             if finer := with_clock(sheet, next(iter(parts)), free, series):
@@ -91,7 +95,7 @@ def choose_roles(
             raise InputError(f"Column {quote(name)} {reason}; remove it from --features.")
     if features is None:
         for name in (name for name in free if name not in parts):
-            if holds_numbered_dates(sheet, name):
+            if name in twins or holds_numbered_dates(sheet, name):
                 left_out[name] = "holds dates"
             elif reason := _never_a_feature(sheet, name):
                 left_out[name] = reason
@@ -129,6 +133,32 @@ def match_roles(sheet: Sheet, layout: Layout) -> Roles:
         () if target else (f"No column is named {quote(layout.target)}, so no target is known.",)
     )
     return Roles(target, features, codes, features + codes, time, series, notes=notes)
+
+
+def _infer_time(
+    sheet: Sheet, free: list[str], series: list[str], hints: Hints
+) -> tuple[Parts, Sequence[str]]:
+    """Return the time, and any other columns of dates that give the rows the same order."""
+    try:
+        return find_time(sheet, free, series), ()
+    except SeveralTimes as several:
+        if not give_one_order(sheet, several.names, series_codes(sheet, series), hints):
+            raise
+        _, *twins = several.names
+    return find_time(sheet, [name for name in free if name not in twins], series), twins
+
+
+def _inferred_time_notes(parts: Parts, twins: Sequence[str]) -> list[str]:
+    if not parts:
+        return []
+    which = f"Columns {listing(parts)} were" if len(parts) > 1 else f"Column {listing(parts)} was"
+    notes = [f"{which} taken as the time; choose another with --time."]
+    if twins:
+        notes.append(
+            f"The rows are in the same order by {listing(twins)}, but durations and calendar "
+            f"terms follow {listing(parts)}."
+        )
+    return notes
 
 
 def _never_a_feature(sheet: Sheet, name: str) -> str | None:

@@ -38,6 +38,7 @@ class Sheet:
         unit: What the user calls a line.
         epoch: The day that a date counts from, if it is left as a number of days.
         repeated: Columns that the file gave a name in common, each with that name.
+        next_table: The place at which another table starts below this one, if one does.
     """
 
     columns: dict[str, Column]
@@ -49,6 +50,7 @@ class Sheet:
     coded: frozenset[str] = frozenset()
     epoch: date = EPOCH_1900
     repeated: dict[str, str] = field(default_factory=dict)
+    next_table: str | None = None
 
     @property
     def rows(self) -> int:

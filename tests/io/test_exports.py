@@ -205,6 +205,7 @@ READ = {
     "title with dates": ("Days,2024-01-29,2024-01-30,2024-01-31\n\n" + PLAIN, "y", "line 3"),
     "a title and one unit": ("Sales,daily\ndate,y\n,kg\n" + lines("{t},{y}"), "y", "Line 3 has"),
     "a preamble of values": ("x,1,\n" + PLAIN, "y", "The header is on line 2;"),
+    "a dated preamble": ("Date,2024-02-01\nSales\nday,y\n" + lines("{t},{y}"), "y", "line 3"),
     "years above": (",2023,2024\ndate,y,y\n" + lines("{t},7,{y}"), "2024 y", "'2023 y'"),
     "dashes for units": (PLAIN.replace("y\n", "y\n,-,-\n"), "y", "Line 2 has"),
     "short notes": (PLAIN + "1) Provisional\n[2] Revised,,\n", "y", "from line 5"),
@@ -305,3 +306,64 @@ def test_a_row_of_years_is_the_header(save, content, target):
 def test_a_row_of_dates_is_the_header(save, times):
     sheet = read_sheet(save(f"Cases, by place\nplace,{times}\nAland,1,2,3\n"), ["Aland"])
     assert list(sheet.columns) == ["place", *times.split(",")]
+
+
+def two_tables(rows):
+    days = pd.date_range("2023-01-01", periods=rows)
+    return "date,x\n" + "".join(f"{day:%F},9\n" for day in days) + "\nSales\n" + PLAIN
+
+
+@pytest.mark.parametrize("features", [[], ["x"]])
+def test_a_later_file_is_read_from_the_table_that_has_the_target(save, features):
+    first = read_table(path := save(two_tables(3)), target="y", features=features)
+    later = read_table(path, like=first.layout)
+    assert later.target.tolist() == Y
+    assert_array_equal(later.time, np.array(DAYS, "M8[us]"))
+
+
+def test_a_later_file_is_refused_if_its_target_may_lie_in_a_table_far_below(save):
+    first = read_table(save(PLAIN), target="y")
+    with pytest.raises(InputError, match="no column named 'y', and another table starts on line"):
+        read_table(save(two_tables(200)), like=first.layout)
+
+
+def eurostat(times, labels=("GEO (Labels)",)):
+    """Each time has a column of flags beside it, which has no name."""
+
+    def row(label, values):
+        return [*label, *(cell for value in values for cell in (value, ""))]
+
+    count = len(labels)
+    return book(
+        Sheet=[
+            ["Data extracted on 01/02/2024 10:00:00 from [ESTAT]"],
+            ["Dataset:", "Made up [made_up]"],
+            [],
+            ["Time frequency", "", "Annual"],
+            [],
+            row(["TIME"] * count, times),
+            labels,
+            row(["Aland"] * count, Y[: len(times)]),
+            row(["Bland"] * count, [":"] * len(times)),
+            [],
+            ["Special value"],
+            [":", "not available"],
+        ]
+    )
+
+
+@pytest.mark.parametrize("times", [["2020", "2021", "2022"], ["2020-Q1", "2020-Q2", "2020-Q3"]])
+@pytest.mark.parametrize(
+    ("labels", "series"),
+    [
+        (["GEO (Labels)"], "TIME"),
+        (["GEO (Labels)"], "GEO (Labels)"),
+        (["GEO (Codes)", "GEO (Labels)"], "GEO (Labels)"),
+    ],
+)
+def test_the_row_that_names_the_labels_is_no_series(save, times, labels, series):
+    table = read_table(save(eurostat(times, labels)), target="gdp", series=series)
+    later = read_table(save(eurostat(times[:1], labels)), like=table.layout)
+    assert table.series_labels == later.series_labels == ["Aland", "Bland"]
+    assert table.target[table.series == "Aland"].tolist() == Y
+    assert_array_equal(later.target, [Y[0], np.nan])

@@ -291,3 +291,31 @@ def test_a_bound_is_refused_with_both_remedies(tmp_path):
 
 def test_codes_with_a_letter_stay_categories(tmp_path):
     assert column(tmp_path, ["3M", "6M", "3M"], "y").categories["x"].levels == ("3M", "6M")
+
+
+def test_of_opening_and_closing_times_the_first_is_taken(read):
+    times = pd.date_range("2024-01-01", periods=5, freq="h")
+    opens = times.as_unit("ms").asi8
+    table = read("open_time;close_time", [f"{ms};{ms + 3_599_999}" for ms in opens])
+    assert_times(table, times)
+    assert (table.time_name, table.left_out) == ("open_time", {"close_time": "holds dates"})
+    assert "same order by 'close_time'" in " ".join(table.notes)
+
+
+@pytest.mark.parametrize("step", ["h", "15min"])
+@pytest.mark.parametrize("day", ["2024-03-10", "2024-11-03"])
+def test_utc_is_taken_before_local_time(read, day, step):
+    times, spelling = around(day, NEW_YORK, step), "%m/%d/%Y %I:%M:%S %p"
+    cells = [f"{time.tz_convert('UTC'):{spelling}};{time:{spelling}}" for time in times]
+    assert_times(read("utc;ept", cells, date_format=spelling), times)
+    with pytest.raises(InputError, match="could be the time: 'utc', 'ept'"):
+        read("utc;ept", cells, date_format=spelling, timezone=NEW_YORK)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("1234", "2435"), ("1234", "5566"), ("1123", "4567"), ("1234", "234?")]
+)
+def test_two_columns_of_dates_that_differ_in_order_or_ties_are_refused(read, first, second):
+    cells = [f"2024-01-0{a};2024-01-0{b}" for a, b in zip(first, second, strict=True)]
+    with pytest.raises(InputError, match="could be the time: 'ordered', 'sent'"):
+        read("ordered;sent", cells)

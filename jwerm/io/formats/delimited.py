@@ -46,17 +46,17 @@ def read_delimited(
             file.seek(0)
             with pa.OSFile(f"/dev/fd/{file.fileno()}") as source:
                 if found := _well_formed(source, lines, header, width, as_text, decimal):
-                    return margins.to_sheet(header, *found, [], wanted[0])
+                    return margins.to_sheet(header, *found, margins.Footer(), wanted[0])
 
     lines = Lines(decode(file))
     header, width = _header(lines, wanted, columns)
-    end, notes = margins.find_end(header, _gaps(lines, header), partial(_upwards, lines, header))
+    end, footer = margins.find_end(header, _gaps(lines, header), partial(_upwards, lines, header))
     found = large and _well_formed(lines.source(end), lines, header, width, as_text, decimal)
     cells, starts = found or split(lines, range(header.start, end), header.separator, width)
     named = len(header.names)
     if cells[named:] and (rows := margins.filled_rows(cells[named:])).size:
         raise wrong_width(lines, starts[rows[0]], width, named)
-    return margins.to_sheet(header, cells[:named], starts, notes, wanted[0])
+    return margins.to_sheet(header, cells[:named], starts, footer, wanted[0])
 
 
 def _header(

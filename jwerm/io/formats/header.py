@@ -20,6 +20,7 @@ from jwerm.io.formats.records import (
 from jwerm.io.formats.stacked import stacked_names
 from jwerm.io.sheet import no_such_column
 from jwerm.io.timing.dates import DATE_LIKE
+from jwerm.io.timing.time_columns import TIME_NAMES
 
 _MOST_ROWS = 12
 _YEAR = re.compile(r"(1[6-9]|2[01])\d\d(\d\d){0,2}( \[\w+\])?")
@@ -37,6 +38,7 @@ class Header:
         rows: The first few rows of the data that are not empty.
         notes: What was skipped or joined.
         separator: What parts the cells.
+        is_wide: Whether the names are times.
     """
 
     grid: Grid
@@ -46,6 +48,7 @@ class Header:
     rows: list[Record]
     notes: list[str]
     separator: str
+    is_wide: bool
 
     def no_rows(self) -> InputError:
         """Build the error for a header that stands alone."""
@@ -82,6 +85,7 @@ def _find(grid: Grid, wanted: Sequence[str]) -> Record | None:
         if record.start >= end:
             break
         wide = _lists_times(record) and all(o.words < len(record.filled) - 1 for o in seen)
+        wide = wide or _label_row(grid, record) is not None
         if found := [i for i in record.filled if wide or fold(record[i]) in names]:
             data = [row for row in grid.below(record) if row.values]
             over_values = not record.values and any(holds_values(i, data) for i in found)
@@ -120,6 +124,13 @@ def _lists_times(record: Record) -> bool:
 
 def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -> Header:
     """Take in the rows of the header next to ``main``. With nothing wanted, its names stand."""
+    labels = _label_row(grid, main) if wanted else None
+    if labels is not None:
+        notes.append(
+            f"{grid.place(labels).capitalize()} names the columns of labels, so it was read as "
+            f"part of the header: {labels.show()}."
+        )
+        main = _with_label_names(main, labels, wanted)
     rows, count = list(grid.below(main)), 0
     for i, row in enumerate(rows[:_MOST_ROWS]):
         labelled = is_word(row[0]) and holds_values(0, rows[i + 1 :])  # As in "Multiplier,1".
@@ -155,7 +166,41 @@ def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -
         for row in stack[stack.index(main) + 1 :]
         if not joined
     ]
-    return Header(grid, main, names, start, rows, notes, main.separator)
+    is_wide = labels is not None or _lists_times(main)
+    return Header(grid, main, names, start, rows, notes, main.separator, is_wide)
+
+
+def _label_row(grid: Grid, header: Record) -> Record | None:
+    """Return the row under a header of times, if it only names the columns of labels.
+
+    Eurostat writes TIME before the years, and GEO (Labels) below it. pandas does the like.
+    """
+    corner = [i for i in header.filled if fold(header[i]) in TIME_NAMES]
+    times = [i for i in header.filled if i not in corner]
+    if not (corner and times and all(_is_time(header[i]) for i in times)):
+        return None
+    if len(rows := list(grid.below(header, 2))) < 2:
+        return None
+    labels, data = rows
+    names_labels = labels.filled == corner and all(is_word(labels[i]) for i in corner)
+    return labels if names_labels and not any(is_word(data[i]) for i in times) else None
+
+
+def _is_time(cell: str) -> bool:
+    return bool(_YEAR.fullmatch(cell) or DATE_LIKE.fullmatch(cell))
+
+
+def _with_label_names(header: Record, labels: Record, wanted: Sequence[str]) -> Record:
+    """Join the two rows. A lone column of labels keeps its upper name if only that is wanted."""
+    asked, first = set(map(fold, wanted)), labels.filled[0]
+    if (
+        len(labels.filled) == 1
+        and fold(header[first]) in asked
+        and fold(labels[first]) not in asked
+    ):
+        return replace(header, end=labels.end)
+    cells = [labels[i] or cell for i, cell in enumerate(header.cells)]
+    return replace(header, cells=cells, end=labels.end)
 
 
 def _no_header(grid: Grid, first: Record, target: str) -> InputError:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice, takewhile
 
@@ -24,19 +25,32 @@ _FOOTNOTE = re.compile(r"\s[^\W\d]{2}")
 _PROSE = re.compile(r"[^\W\d]{2}[:,]? +[^\W\d]{2}")
 
 
+@dataclass(frozen=True)
+class Footer:
+    """What lies below a table.
+
+    Attributes:
+        notes: What was skipped.
+        next_table: The place at which another table starts, if one does.
+    """
+
+    notes: tuple[str, ...] = ()
+    next_table: str | None = None
+
+
 def find_end(
     header: Header, gaps: Iterable[int], upwards: Callable[[int], Iterable[Record]]
-) -> tuple[int, list[str]]:
-    """Return the line at which the table ends, and notes of what lies below.
+) -> tuple[int, Footer]:
+    """Return the line at which the table ends, and what lies below it.
 
     ``gaps`` are the first lines of the runs of empty rows, and ``upwards`` goes up from a line.
     """
-    grid, end, notes = header.grid, header.grid.lines.stop, []
+    grid, end, notes, next_table = header.grid, header.grid.lines.stop, [], None
     for gap in islice(gaps, _MOST_GAPS):
         if header.rows and gap > header.rows[0].start and (title := _next_table(header, gap)):
-            end = gap
+            end, next_table = gap, grid.place(title)
             notes.append(
-                f"Only the first table was read. Another starts on {grid.place(title)}: "
+                f"Only the first table was read. Another starts on {next_table}: "
                 f"{title.show()}; to read that one, save it as a file of its own."
             )
             break
@@ -48,14 +62,16 @@ def find_end(
             footer = doubtful or footer
         elif rows and is_remark(record, rows, apart=False):
             footer, doubtful = record, None
+        elif rows and header.is_wide and not re.search(r"\d", "".join(record.cells[1:])):
+            doubtful = record  # It may be part of a key to the flags.
         elif rows and is_remark(record, rows, apart=True):
             doubtful = record
         else:
             break
     if footer is None:
-        return end, notes
+        return end, Footer(tuple(notes), next_table)
     note = f"The text below the table, from {grid.place(footer)}, was skipped: {footer.show()}."
-    return footer.start, [note, *notes]
+    return footer.start, Footer((note, *notes), next_table)
 
 
 def is_remark(record: Record, rows: Sequence[Record], *, apart: bool) -> bool:
@@ -84,11 +100,11 @@ def is_remark(record: Record, rows: Sequence[Record], *, apart: bool) -> bool:
 
 
 def to_sheet(
-    header: Header, columns: list[Column], lines: np.ndarray, notes: list[str], target: str
+    header: Header, columns: list[Column], lines: np.ndarray, footer: Footer, target: str
 ) -> Sheet:
     """Name the columns and drop the empty rows, unless they are the gaps in a lone target."""
     names, unnamed, repeated = name_columns(header.names)
-    rows, notes = filled_rows(columns), [*header.notes, *notes]
+    rows, notes = filled_rows(columns), [*header.notes, *footer.notes]
     if not rows.size:
         raise header.no_rows()
     if list(map(fold, names)) == [fold(target)] and rows[-1] - rows[0] >= rows.size:
@@ -98,8 +114,16 @@ def to_sheet(
         columns, lines = [column[: rows.size] for column in columns], lines[: rows.size]
     else:
         columns, lines = [column.take(from_numpy(rows)) for column in columns], lines[rows]
-    named, unit = dict(zip(names, columns, strict=True)), header.grid.unit
-    return Sheet(named, unnamed, lines, header.separator, tuple(notes), unit, repeated=repeated)
+    return Sheet(
+        dict(zip(names, columns, strict=True)),
+        unnamed,
+        lines,
+        header.separator,
+        tuple(notes),
+        header.grid.unit,
+        repeated=repeated,
+        next_table=footer.next_table,
+    )
 
 
 def filled_rows(columns: Sequence[Column]) -> np.ndarray:

@@ -53,7 +53,7 @@ def read_workbook(
 
     empty = [not any(map(_spell, row)) for row in rows]
     gaps = (i for i in range(header.start + 1, len(rows)) if empty[i] and not empty[i - 1])
-    end, notes = margins.find_end(
+    end, footer = margins.find_end(
         header, gaps, lambda end: (grid.record(i, "") for i in reversed(range(header.start, end)))
     )
     if not (rows := rows[header.start : end]):
@@ -65,7 +65,7 @@ def read_workbook(
     kept = {fold(name) for name in as_text}
     values = [_column([row[i] for row in rows], as_text=fold(names[i]) in kept) for i in used]
     header, lines = replace(header, names=[names[i] for i in used]), np.arange(header.start, end)
-    return replace(margins.to_sheet(header, values, lines + 1, notes, wanted[0]), epoch=epoch)
+    return replace(margins.to_sheet(header, values, lines + 1, footer, wanted[0]), epoch=epoch)
 
 
 @contextmanager

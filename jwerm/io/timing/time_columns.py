@@ -44,6 +44,12 @@ TIME_NAMES = {*_DATE_NAMES, *_PERIOD_NAMES, *PART_NAMES}
 _CLOCK = r"\s*\d\d?(:\d\d.*|\.\d\d\.\d\d\s*)"
 
 
+class SeveralTimes(InputError):
+    """Any of the columns in ``names`` could be the time."""
+
+    names: Sequence[str] = ()
+
+
 def holds_clock_times(column: Column) -> bool:
     """Tell whether a column is typed as clock times, or its first cells are written as such."""
     if not is_text(column):
@@ -98,9 +104,11 @@ def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
         found = dated or found or [name for name in first if _holds_periods(sheet, name, series)]
         found = found or find_label_columns(sheet, free, series_codes(sheet, series))
     if len(found) > 1:
-        raise InputError(
+        error = SeveralTimes(
             f"Several columns could be the time: {listing(found)}; choose one with --time."
         )
+        error.names = found
+        raise error
     return (with_clock(sheet, found[0], free, series) or {found[0]: WHOLE}) if found else {}
 
 
