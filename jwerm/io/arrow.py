@@ -1,12 +1,13 @@
-"""Arrow plumbing that does not import pandas.
+"""Convert between Arrow and NumPy, and search Arrow's columns, without importing pandas.
 
 ``pa.array``, ``pa.scalar``, ``to_numpy`` and a Python value passed as a kernel's operand all
-import pandas when it is installed, which takes longer than reading a typical file.
+import pandas when it is installed, which takes longer than reading a typical file. DLPack does not.
 """
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pyarrow as pa
@@ -14,67 +15,65 @@ import pyarrow.compute
 
 from jwerm.data import spill
 
-# The kernels are generated on import, so type checkers cannot see them.
-pc: Any = pyarrow.compute
+# The kernels are generated on import, so type checkers must not look for them in the source.
+pc: ModuleType = pyarrow.compute
 
 Column = pa.ChunkedArray
 
 
 def to_numpy(column: Column, dtype: type) -> np.ndarray:
-    """Copy a column into an array, unless it is spilled. Null slots hold arbitrary values."""
+    """Copy a column into an array, with 0 for null. A column on disk is shared if it can be."""
     if spill.holds(column) and column.num_chunks == 1 and not column.null_count:
-        same = (
-            pa.types.is_temporal(column.type) and column.type.byte_width == np.dtype(dtype).itemsize
-        )
-        if same or column.type == pa.from_numpy_dtype(dtype):
+        kind = column.type
+        is_ticks = pa.types.is_temporal(kind) and kind.byte_width == np.dtype(dtype).itemsize
+        if is_ticks or kind == pa.from_numpy_dtype(dtype):
             return spill.view(column, dtype)
-    return spill.mapped(lambda own: _copied(own, dtype), column)
+    return spill.mapped(partial(_copy, dtype=dtype), column)
 
 
-def _copied(column: Column, dtype: type) -> np.ndarray:
-    chunks = column.cast(pa.from_numpy_dtype(dtype), safe=False).chunks
-    views = [
-        np.frombuffer(chunk.buffers()[1], dtype, chunk.offset + len(chunk))[chunk.offset :]
-        for chunk in chunks
-        if len(chunk)
-    ]
-    return np.concatenate([np.empty(0, dtype), *views])
+def _copy(column: Column, dtype: type) -> np.ndarray:
+    column = column.cast(pa.from_numpy_dtype(dtype), safe=False)
+    if column.null_count:
+        column = column.fill_null(from_numpy(np.zeros(1, dtype))[0])
+    chunks = [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
+    return np.concatenate([np.empty(0, dtype), *chunks])
 
 
 def to_mask(flags: Column) -> np.ndarray:
     """Convert a boolean column, reading null as false."""
-    return to_numpy(pc.and_kleene(flags, flags.is_valid()), np.uint8).view(bool)
+    return to_numpy(flags, np.uint8).view(bool)
 
 
 def to_floats(column: Column) -> np.ndarray:
-    """Convert a numeric column to float64, with NaN for null. They may share their memory."""
+    """Convert a numeric column to float64, with NaN for null. The two may share their memory."""
     data = column.chunk(0).buffers()[1] if column.num_chunks == 1 else None
     is_shared = column.type == pa.float64() and data and data.is_mutable
     if is_shared and spill.holds(column):
         return spill.view(column, np.float64)  # Its nulls are NaN already.
 
-    def converted(own: Column) -> np.ndarray:
-        values = spill.view(own, np.float64) if is_shared else _copied(own, np.float64)
-        if own.null_count:
-            values[to_mask(own.is_null())] = np.nan
+    def convert(piece: Column) -> np.ndarray:
+        values = spill.view(piece, np.float64) if is_shared else _copy(piece, np.float64)
+        if piece.null_count:
+            values[to_mask(piece.is_null())] = np.nan
         return values
 
-    return spill.mapped(converted, column)
+    return spill.mapped(convert, column)
 
 
-def from_numpy(values: np.ndarray) -> pa.Array:
-    """Wrap a vector of numbers, with null for NaN."""
+def from_numpy(values: np.ndarray) -> Column:
+    """Wrap a vector of numbers as a column, with null for NaN."""
     valid = np.packbits(~np.isnan(values), bitorder="little")
     buffers = [pa.py_buffer(valid), pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.chunked_array([pa.Array.from_buffers(kind, len(values), buffers)])
 
 
 def from_strings(cells: Sequence[str]) -> Column:
     """Build a text column, with null for an empty cell."""
     encoded = [cell.encode() for cell in cells]
     lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    parts = (np.packbits(lengths > 0, bitorder="little"), np.append(0, lengths.cumsum()))
-    buffers = [*map(pa.py_buffer, parts), pa.py_buffer(b"".join(encoded))]
+    valid, offsets = np.packbits(lengths > 0, bitorder="little"), np.append(0, lengths.cumsum())
+    buffers = [pa.py_buffer(part) for part in (valid, offsets, b"".join(encoded))]
     return pa.chunked_array([pa.Array.from_buffers(pa.large_string(), len(cells), buffers)])
 
 
@@ -82,6 +81,16 @@ def to_buffer(stream: io.BufferedIOBase, size: int) -> pa.Buffer:
     """Read into Arrow's memory, so that its threads hold no Python object when Python exits."""
     buffer = pa.allocate_buffer(size)
     return buffer[: stream.readinto(buffer)]
+
+
+def unique(column: Column) -> Column:
+    """Return the distinct cells, in order of first appearance."""
+    return pa.chunked_array([column.unique()])
+
+
+def null_where(flags: Column, column: Column) -> Column:
+    """Empty the cells that are flagged."""
+    return pc.if_else(flags, pa.nulls(1, column.type)[0], column)
 
 
 def encode(text: Column) -> tuple[list, np.ndarray]:

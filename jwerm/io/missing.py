@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from jwerm.common.text import quote
 from jwerm.data import spill, spill_arrow
-from jwerm.io.arrow import Column, encode, is_text, pc, try_cast
+from jwerm.io.arrow import Column, encode, is_text, null_where, pc, try_cast
 from jwerm.io.numbers import spells_missing
 from jwerm.io.sheet import Sheet
 
@@ -86,7 +86,7 @@ class Missing:
         cells, codes = encode(column.filter(found))
         for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
             self._counts[name][_key(cell)] += count
-        return pc.if_else(found, pa.nulls(1, column.type)[0], column)
+        return null_where(found, column)
 
     def _add(self, values: Collection[str]) -> None:
         known = {_key(value): value for value in self.values}

@@ -19,10 +19,12 @@ from jwerm.io.arrow import (
     from_strings,
     is_text,
     matches,
+    null_where,
     pc,
     to_floats,
     to_mask,
     try_cast,
+    unique,
 )
 from jwerm.io.sheet import Sheet
 from jwerm.io.signs import SCALED, expand_suffixes, strip_signs
@@ -84,7 +86,7 @@ def tidy(text: Column) -> Column:
     if (pc.min(pc.binary_length(text)).as_py() or 0) > len("missing"):  # The longest spelling.
         return text
     missing = pc.match_substring_regex(text, f"^(?:{_MISSING})$", ignore_case=True)
-    return pc.if_else(missing, pa.nulls(1, text.type)[0], text)
+    return null_where(missing, text)
 
 
 def sample(text: Column) -> Column:
@@ -233,7 +235,7 @@ def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> boo
     numbers, flags = matches(text, NUMBER), matches(text, "true|false")
     if not (present & ~numbers).any():
         return True
-    distinct = pa.chunked_array([text.unique()]).drop_null()
+    distinct = unique(text).drop_null()
     measured = matches(distinct, NUMBER).sum()
     coded = measured >= _MEASURED and len(distinct) - measured <= 2
     share = (flags | matches(text, _NUMBER_LIKE)).sum() / present.sum()

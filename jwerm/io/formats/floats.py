@@ -7,7 +7,7 @@ column could be read differently for lack of that proof. Whole numbers stay text
 
 import pyarrow as pa
 
-from jwerm.io.arrow import Column, has_any, matches, pc, try_cast
+from jwerm.io.arrow import Column, has_any, matches, try_cast, unique
 from jwerm.io.numbers import tidy
 
 _THOUSANDS = r"\s*[-+]?[1-9]\d{0,2}\.\d{3}(e.*)?\s*"
@@ -18,7 +18,7 @@ _PROOFS = 10
 
 def proves_point(text: Column) -> bool:
     """Tell whether a column's first cells are numbers whose decimal mark must be the point."""
-    distinct = tidy(pa.chunked_array([pc.unique(text)]))
+    distinct = tidy(unique(text))
     marked = matches(distinct, r"[-+]?\d*\.\d+(e[-+]?\d+)?") & ~matches(distinct, _THOUSANDS)
     return marked.sum() >= _PROOFS and try_cast(distinct, pa.float64()) is not None
 

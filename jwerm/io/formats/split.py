@@ -10,7 +10,7 @@ import pyarrow.csv
 
 from jwerm.common.text import counted, quote
 from jwerm.errors import InputError
-from jwerm.io.arrow import Column, has_any, is_text, pc
+from jwerm.io.arrow import Column, has_any, is_text, null_where, pc
 from jwerm.io.formats.lines import Lines
 
 MAX_CELL_BYTES = 100_000
@@ -90,7 +90,7 @@ def long_cell(line: int) -> InputError:
 
 def _empty_as_null(text: Column) -> Column:
     filled = pc.binary_length(text).cast(pa.bool_())
-    return text if pc.all(filled).as_py() else pc.if_else(filled, text, pa.nulls(1, text.type)[0])
+    return text if pc.all(filled).as_py() else null_where(pc.invert(filled), text)
 
 
 def _row_starts(lines: Lines, rows: range, separator: str, width: int) -> Iterator[int]:

@@ -180,7 +180,7 @@ def _grid(sheet: calamine.CalamineSheet, rows: list[list] | None = None) -> Grid
 def _column(cells: list, *, as_text: bool) -> Column:
     kinds = set(map(type, cells)) - {type(None)}
     if kinds and kinds <= {float, int, bool} and (bool not in kinds or len(kinds) == 1):
-        numbers = pa.chunked_array([from_numpy(np.array(cells, float))])
+        numbers = from_numpy(np.array(cells, float))
         return numbers.cast(pa.bool_()) if bool in kinds else numbers
     if time in kinds:  # A clock that reaches 24:00 has become the calendar's first day.
         cells = [timedelta(1) if cell in _DAY_ONE else cell for cell in cells]

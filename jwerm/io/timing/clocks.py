@@ -5,10 +5,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
-import pyarrow as pa
 
 from jwerm.errors import InputError
-from jwerm.io.arrow import Column, encode, matches, pc
+from jwerm.io.arrow import Column, encode, matches, pc, unique
 from jwerm.io.sheet import Sheet
 
 MINUTE = 60 * 10**6
@@ -78,7 +77,7 @@ def offsets(text: Column) -> np.ndarray:
 
 def are_zoned(sheet: Sheet, name: str, clocks: Column) -> bool:
     """Tell whether the clock times have a zone, and refuse a mixture."""
-    if not matches(pa.chunked_array([clocks.unique()]), _ZONED).any():
+    if not matches(unique(clocks), _ZONED).any():
         return False
     zoned = matches(clocks, _ZONED)
     if not zoned.all():

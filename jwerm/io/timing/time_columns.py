@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from jwerm.common.text import fold, listing, nearest, printable, quote
 from jwerm.errors import InputError
-from jwerm.io.arrow import Column, all_match, encode, is_text, matches, to_floats, try_cast
+from jwerm.io.arrow import Column, all_match, encode, is_text, matches, to_floats, try_cast, unique
 from jwerm.io.labels import series_codes
 from jwerm.io.names import find_all, has
 from jwerm.io.numbers import is_numeric, sample, tidy
@@ -352,7 +352,7 @@ def _has_clock(column: Column) -> bool:
     midnight = r".*[ T](0?0:00(:00(\.0+)?)? ?(z|utc|[-+][\d:]+)?|12:00(:00)? ?am)\s*"
     return any(
         (matches(cells, r".*(\d:\d\d|\d \d\d?\.\d\d\.\d\d).*") & ~matches(cells, midnight)).any()
-        for cells in (column[:200], pa.chunked_array([column.unique()]))
+        for cells in (column[:200], unique(column))
     )
 
 

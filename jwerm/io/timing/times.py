@@ -129,7 +129,7 @@ def _read_column(sheet: Sheet, codes: np.ndarray, hints: Hints, name: str) -> tu
             return times, column
 
     numbers = _read_numbers(sheet, name, column, codes, hints)
-    written = pa.chunked_array([from_numpy(numbers)]) if is_text(column) else column
+    written = from_numpy(numbers) if is_text(column) else column
     if count in _COUNTS:
         return replace(_COUNTS[count](sheet, name, numbers), notes=()), written
     if count == PLAIN or (hints.earlier is not None and hints.earlier.time_kind == "numbers"):

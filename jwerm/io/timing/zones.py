@@ -1,6 +1,8 @@
 """Local clock times: place them in their zone, or notice that they need one."""
 
 import zoneinfo
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +10,7 @@ import pyarrow as pa
 from jwerm.common.text import fold, nearest, quote
 from jwerm.data import spill
 from jwerm.errors import InputError
-from jwerm.io.arrow import from_numpy, pc, to_numpy
+from jwerm.io.arrow import Column, from_numpy, pc, to_numpy
 from jwerm.io.sheet import Sheet
 from jwerm.io.steps import as_recorded
 
@@ -34,14 +36,8 @@ def check_timezone(timezone: str) -> None:
 
 def wall_clock(instants: np.ndarray, timezone: str) -> np.ndarray:
     """Return what clocks in the zone showed at these UTC instants."""
-    kind = pa.timestamp(np.datetime_data(instants.dtype)[0], timezone)
-
-    def shown(own: np.ndarray) -> np.ndarray:
-        column = pa.chunked_array([from_numpy(own.view(np.int64)).cast(kind)])
-        return to_numpy(pc.local_timestamp(column), np.int64).view(own.dtype)
-
     try:
-        return spill.mapped(shown, instants)
+        return _apply_kernel(pc.local_timestamp, instants, timezone)
     except pa.ArrowInvalid:
         raise InputError(
             f"The file's times are in the zone {quote(timezone)}, which is not a known one; "
@@ -218,11 +214,19 @@ def _turn(local: np.ndarray, codes: np.ndarray, rows: np.ndarray, run: np.ndarra
 
 
 def _assume(local: np.ndarray, timezone: str, repeated: str, skipped: str) -> np.ndarray:
-    kind = pa.timestamp(np.datetime_data(local.dtype)[0])
+    """Return UTC instants, taking the "earliest" or "latest" for a repeated or a skipped time."""
+    kernel = partial(pc.assume_timezone, timezone=timezone, ambiguous=repeated, nonexistent=skipped)
+    return _apply_kernel(kernel, local, None)
 
-    def instants(own: np.ndarray) -> np.ndarray:
-        column = pa.chunked_array([from_numpy(own.view(np.int64)).cast(kind)])
-        zoned = pc.assume_timezone(column, timezone, ambiguous=repeated, nonexistent=skipped)
-        return to_numpy(zoned, np.int64).view(own.dtype)
 
-    return spill.mapped(instants, local)
+def _apply_kernel(
+    kernel: Callable[[Column], Column], times: np.ndarray, timezone: str | None
+) -> np.ndarray:
+    """Pass times to one of Arrow's kernels, as timestamps of a zone or of none."""
+    kind = pa.timestamp(np.datetime_data(times.dtype)[0], timezone)
+
+    def apply(piece: np.ndarray) -> np.ndarray:
+        column = from_numpy(piece.view(np.int64)).cast(kind)
+        return to_numpy(kernel(column), np.int64).view(piece.dtype)
+
+    return spill.mapped(apply, times)
