@@ -1,4 +1,7 @@
-"""Files in, forecasts out. PyArrow is imported on first use; pandas and JAX never are."""
+"""Read tables from files, and write forecasts to files.
+
+PyArrow is imported on first use. pandas and JAX are never imported.
+"""
 
 from jwerm.io.read import read_table
 from jwerm.io.table import Table

@@ -42,36 +42,24 @@ def assemble(
     marks = earlier.decimals.get(separator, []) if earlier else []
     usual = marks[0] if len(marks) == 1 else None
     missing = Missing(options.missing, earlier.missing if earlier else [])
-    whole = sheet
+    as_given = sheet
     sheet, numbers = _read_values(sheet, roles, missing, decimal, usual, later=bool(earlier))
     notes = [*sheet.notes, *roles.notes, *numbers.notes]
     features = [name for name in roles.features if name in numbers.values]
-    layout = earlier or Layout(
-        roles.target or "",
-        features,
-        " + ".join(roles.time) or None,
-        roles.series if len(roles.series) > 1 else next(iter(roles.series), None),
-        time_parts=roles.time if len(roles.time) > 1 else {},
-        units=numbers.units,
-    )
+    layout = earlier or _first_layout(roles, features, numbers)
     timezone = timezone or layout.timezone
     if earlier:
         notes += _compare_units(sheet, roles, numbers, earlier)
 
     labels = read_labels(sheet, roles.series) if roles.series else None
     codes = np.zeros(sheet.rows, np.intp) if labels is None else labels.codes
-    notes += lookalikes(labels) if labels else []
+    if labels:
+        notes += lookalikes(labels)
     times, cells = None, {}
     if not roles.time:
         if source.is_dir():
             require_known_order(parts_of(source), roles.series, "name their column with --time")
-        if earlier:
-            watched = [sheet.find(name) for name in earlier.forward_labels if has(sheet, name)]
-            require_forward_labels(sheet, watched, codes)
-        else:
-            spared = {*numbers.values, *roles.series, *roles.declared_categories}
-            watched = [name for name in sheet.columns if name not in spared]
-            layout = replace(layout, forward_labels=require_forward_labels(sheet, watched, codes))
+        layout = _check_label_order(sheet, roles, numbers, codes, layout, later=bool(earlier))
         order = spill.arange(sheet.rows, spill.holds(*sheet.columns.values()))
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")
@@ -82,7 +70,7 @@ def assemble(
             timezone = times.zone
             notes.append(f"The file names its zone, taken as {timezone}; --timezone sets another.")
         if (void := _void_rows(times, timezone, numbers)).size:
-            return assemble(source, _without(whole, void), roles, earlier, options)
+            return assemble(source, _without(as_given, void), roles, earlier, options)
         cells = dict(zip(layout.time_columns, columns, strict=True))
         finest = list(roles.time)[-1]
         times, zone_notes = _place_in_zone(sheet, finest, times, codes, timezone)
@@ -140,6 +128,30 @@ def assemble(
         order=order,
         cells=cells,
     )
+
+
+def _first_layout(roles: Roles, features: list[str], numbers: Numbers) -> Layout:
+    return Layout(
+        target=roles.target or "",
+        features=features,
+        time=" + ".join(roles.time) or None,
+        series=roles.series if len(roles.series) > 1 else next(iter(roles.series), None),
+        time_parts=roles.time if len(roles.time) > 1 else {},
+        units=numbers.units,
+    )
+
+
+def _check_label_order(
+    sheet: Sheet, roles: Roles, numbers: Numbers, codes: np.ndarray, layout: Layout, *, later: bool
+) -> Layout:
+    """Refuse labels that run backwards in a file with no time, and remember those that do not."""
+    if later:
+        names = [sheet.find(name) for name in layout.forward_labels if has(sheet, name)]
+        require_forward_labels(sheet, names, codes)
+        return layout
+    exempt = {*numbers.values, *roles.series, *roles.declared_categories}
+    names = [name for name in sheet.columns if name not in exempt]
+    return replace(layout, forward_labels=require_forward_labels(sheet, names, codes))
 
 
 def _read_values(
@@ -207,9 +219,9 @@ def _read_categories(
 ) -> tuple[dict[str, Categories], dict[str, str]]:
     """Return the columns of categories, and why any other column of text is not one."""
     names = {*roles.categories, *numbers.texts}
-    listed = dict.fromkeys([*roles.named, *sheet.columns] if later else sheet.columns)
+    in_order = dict.fromkeys([*roles.named, *sheet.columns] if later else sheet.columns)
     categories, reasons = {}, {}
-    for name in filter(names.__contains__, listed):
+    for name in (name for name in in_order if name in names):
         found = read_categories(name, sheet.columns[name], order, missing)
         if isinstance(found, Categories) and (found.levels or later):
             categories[name] = found
@@ -222,14 +234,14 @@ def _read_categories(
 
 
 def _void_rows(times: Times, timezone: str | None, numbers: Numbers) -> np.ndarray:
-    """List the rows that only hold the place of the hour that clocks skipped."""
+    """List the rows that lie in an hour which clocks skipped, if all of them have no values."""
     columns = numbers.values.values()
     if timezone is None or times.zoned or times.kind != "dates" or times.doubt or not columns:
         return np.empty(0, np.intp)
     rows = spill.where(np.isnan, next(iter(columns)))
     rows = rows[skipped_rows(times.values[rows], timezone)]
-    empty = rows.size < times.values.size and all(_is_empty(own[rows]) for own in columns)
-    return rows if empty else rows[:0]
+    empty = rows.size < times.values.size and all(_is_empty(values[rows]) for values in columns)
+    return rows if empty else np.empty(0, np.intp)
 
 
 def _without(sheet: Sheet, void: np.ndarray) -> Sheet:
@@ -263,12 +275,14 @@ def _place_in_zone(
 
 
 def _could_be_labels(sheet: Sheet, roles: Roles, numbers: dict[str, np.ndarray]) -> list[str]:
+    """List the columns that could tell a panel's series apart."""
     fractions = {name for name, values in numbers.items() if (np.modf(values[:100])[0] != 0).any()}
     taken = {roles.target, *roles.time} | sheet.unnamed | fractions
     return [name for name in sheet.columns if name not in taken]
 
 
 def _public(times: Times) -> np.ndarray:
+    """Give the times as `Table.time` holds them."""
     if times.kind == "clock times":
         return spill.mapped(lambda own: own.astype("m8[ns]").view(np.int64), times.values)
     return times.values

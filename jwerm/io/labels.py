@@ -43,8 +43,9 @@ def read_labels(sheet: Sheet, key: Sequence[str]) -> Labels:
         used = spill.distinct(pairs)
         codes = spill.mapped(used.searchsorted, pairs)
         parts = [[*parts[pair // count], names[pair % count]] for pair in used.tolist()]
-    labels, merged = np.unique([key_label(own) for own in parts], return_inverse=True)
-    return Labels(labels, spill.mapped(merged.take, codes), [own.cells[0] for own in columns])
+    labels, merged = np.unique([key_label(part) for part in parts], return_inverse=True)
+    cells = [cells for column in columns for cells in column.cells]
+    return Labels(labels, spill.mapped(merged.take, codes), cells)
 
 
 def _read_column(sheet: Sheet, name: str) -> Labels:

@@ -1,4 +1,4 @@
-"""What one file teaches about how to read the next."""
+"""Record how one file was read, so that the next is read in the same way."""
 
 from dataclasses import dataclass, field
 

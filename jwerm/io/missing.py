@@ -1,4 +1,4 @@
-"""The values that ``--missing`` declares, and the count of cells that hold them."""
+"""Blank the values that ``--missing`` declares, and count the cells that hold them."""
 
 import re
 from collections import Counter, defaultdict
@@ -23,7 +23,9 @@ _COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
 
 
 class Missing:
-    """Blanks the declared values. Words go first, since the decimal mark depends on the rest.
+    """The values that are declared missing, and how many cells of each column held them.
+
+    Words are blanked before the decimal mark is chosen, and numbers after.
 
     Attributes:
         values: Single words and numbers, the numbers with a decimal point.
@@ -38,7 +40,7 @@ class Missing:
         self._add([*remembered, *_split(item for item in items if item not in self._open)])
 
     def settle(self, *, decimal_comma: bool) -> None:
-        """Take an item such as ``-200,0`` as one number or as two."""
+        """Take an item such as ``-200,0`` as one number or as two, now that the mark is known."""
         one = [item.replace(",", ".") for item in self._open]
         self._add(one if decimal_comma else _split(self._open))
 
@@ -55,11 +57,12 @@ class Missing:
 
     def blank_numbers(self, name: str, values: np.ndarray, kind: pa.DataType) -> np.ndarray:
         """Put NaN in place of the declared numbers. ``kind`` is the type the file gave them."""
-        for code in (code for code in map(_key, self.values) if isinstance(code, float)):
+        for code in numbers_among(self.values):
             with np.errstate(over="ignore"):
                 is_code = partial(np.equal, np.float32(code) if kind == pa.float32() else code)
-            self._counts[name][code] += (cells := spill.count(is_code, values))
-            values = spill.mapped(partial(_blanked, is_code), values) if cells else values
+            if cells := spill.count(is_code, values):
+                self._counts[name][code] += cells
+                values = spill.mapped(partial(_blanked, is_code), values)
         return values
 
     def holds(self, name: str, label: str, rows: int) -> bool:

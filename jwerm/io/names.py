@@ -24,8 +24,9 @@ def find_all(sheet: Sheet, items: Sequence[str]) -> list[str]:
             if name := with_commas.get(_tight(",".join(items[at:end]))):
                 break
         else:
-            name, end = items[at].strip() and sheet.find(items[at]), at + 1
-        names += [name] * bool(name)
+            name, end = sheet.find(items[at]) if items[at].strip() else None, at + 1
+        if name:
+            names.append(name)
         at = end
     return names
 
@@ -53,4 +54,5 @@ def spellings(items: Sequence[str]) -> set[str]:
 
 
 def _tight(name: str) -> str:
+    """Fold a name, and drop the spaces around its commas."""
     return re.sub(" ?, ?", ",", fold(name))

@@ -130,9 +130,11 @@ def read_numbers(
     for name, (text, floats) in zip(names, converted, strict=True):
         if floats is None and (full := _expanded(sheet.columns[name], name in required)):
             scaled.append(name)
-            text, floats = full, _convert_plain(full)[1]
-        if floats is None and text is not None and (bare := strip_signs(text)):
-            units[name], (text, floats) = bare[1], _convert_plain(bare[0])
+            text = full
+            _, floats = _convert_plain(full)
+        if floats is None and text is not None and (stripped := strip_signs(text)):
+            bare, units[name] = stripped
+            text, floats = _convert_plain(bare)
         if floats is not None:
             values[name] = floats
             if text is not None:
@@ -141,12 +143,12 @@ def read_numbers(
             reasons[name] = f"holds {sheet.columns[name].type} values, not numbers"
         elif text is None and name not in required:
             words.append(name)
-        elif _holds_numbers(
-            sheet, name, text := text or tidy(sheet.columns[name]), name in required
-        ):
-            texts[name] = text
         else:
-            words.append(name)
+            text = text or tidy(sheet.columns[name])
+            if _holds_numbers(sheet, name, text, name in required):
+                texts[name] = text
+            else:
+                words.append(name)
 
     plain = texts.keys() <= values.keys()
     mark, notes = (decimal, []) if decimal else _decimal_mark(sheet, texts, usual, plain=plain)
@@ -178,12 +180,12 @@ def is_numeric(column: Column) -> bool:
 
 def _unit_notes(units: dict[str, str]) -> list[str]:
     readings = {"%": "as a fraction, so 5% is 0.05", "": "with (5) as -5"}
-    return [
-        f"{listing(names)} {'were' if len(names) > 1 else 'was'} read "
-        f"{readings.get(unit, f'without the sign {unit}')}."
-        for unit in dict.fromkeys(units.values())
-        for names in [[name for name in units if units[name] == unit]]
-    ]
+    notes = []
+    for unit in dict.fromkeys(units.values()):
+        names = [name for name in units if units[name] == unit]
+        reading = readings.get(unit, f"without the sign {unit}")
+        notes.append(f"{listing(names)} {'were' if len(names) > 1 else 'was'} read {reading}.")
+    return notes
 
 
 def _convert_plain(column: Column) -> tuple[Column | None, np.ndarray | None]:
@@ -210,6 +212,7 @@ def _expanded(column: Column, required: bool) -> Column | None:
 
 
 def _read_flags(column: Column) -> np.ndarray | None:
+    """Read true and false, or yes and no, as 1 and 0. Return None for any other cells."""
     if not all_match(sample(column), _FLAG):
         return None
     cells, codes = encode(column)
@@ -219,7 +222,7 @@ def _read_flags(column: Column) -> np.ndarray | None:
 
 
 def _holds_only_words(column: Column) -> bool:
-    """Spare most columns of text a search of every cell."""
+    """Tell from the distinct cells that none is a number, which is faster than searching all."""
     for cells in (column[:_SAMPLE], column):
         distinct = tidy(spill_arrow.distinct(cells)).drop_null()
         if matches(distinct, f"true|false|{_NUMBER_LIKE}").any():
@@ -300,6 +303,7 @@ def _decimal_mark(
 
 
 def _refuse_two_marks(sheet: Sheet, texts: dict[str, Column]) -> None:
+    """Refuse the file if some number needs the comma and another needs the point."""
     misfits = []
     for mark in _MARKS:
         for name, text in texts.items():

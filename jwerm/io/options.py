@@ -1,4 +1,4 @@
-"""The options that describe how a file is written."""
+"""Hold the options that describe how a file is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

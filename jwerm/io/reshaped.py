@@ -1,4 +1,4 @@
-"""A sheet whose rows are not the file's, and whose messages still name the file's places."""
+"""Select and stack a sheet's rows, so that messages still name the places in the file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -28,11 +28,10 @@ class Stacked(Sheet):
 
     def cell(self, name: str, row: int | np.integer) -> str:
         """Open a message with the place that a cell had in the wide table."""
-        origin = quote(self.origins[row])
+        origin = self.origins[row]
         if name == self.heads:
-            return f"The header holds {origin}"
-        said = super().cell(name, row)
-        return said.replace(quote(name), origin, 1) if name == self.values else said
+            return f"The header holds {quote(origin)}"
+        return self._cell(name, row, shown_name=origin if name == self.values else name)
 
 
 def take_rows(sheet: Sheet, rows: np.ndarray) -> Sheet:
@@ -40,10 +39,10 @@ def take_rows(sheet: Sheet, rows: np.ndarray) -> Sheet:
     columns = {name: column.take(from_numpy(rows)) for name, column in sheet.columns.items()}
     if sheet.lines is None:
         return replace(sheet, columns=columns, lines=rows + 1, unit="row")
+    lines = sheet.lines[rows]
     if isinstance(sheet, Stacked):
-        sheet = replace(sheet, origins=sheet.origins[rows])
-        assert sheet.lines is not None
-    return replace(sheet, columns=columns, lines=sheet.lines[rows])
+        return replace(sheet, columns=columns, lines=lines, origins=sheet.origins[rows])
+    return replace(sheet, columns=columns, lines=lines)
 
 
 def stack(

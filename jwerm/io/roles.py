@@ -120,7 +120,8 @@ def match_roles(sheet: Sheet, layout: Layout) -> Roles:
     series = [sheet.find(name) for name in layout.series_columns]
     # A series called Total comes once in a file of one time; a summary row would lack the time.
     _refuse_summary_row(sheet, spare=series if time else ())
-    features, codes = (list(map(sheet.find, n)) for n in (layout.features, layout.categories))
+    features = [sheet.find(name) for name in layout.features]
+    codes = [sheet.find(name) for name in layout.categories]
     # Names that differ only in case must not stand in for a target that is absent.
     free = {fold(name) for name in sheet.columns.keys() - {*time, *series, *features, *codes}}
     target = sheet.find(layout.target) if fold(layout.target) in free else None
@@ -129,9 +130,8 @@ def match_roles(sheet: Sheet, layout: Layout) -> Roles:
             f"The header must tell {listing([layout.target, *layout.inputs])} apart; "
             "spell the names exactly as the first file did."
         )
-    notes = (
-        () if target else (f"No column is named {quote(layout.target)}, so no target is known.",)
-    )
+    absence = f"No column is named {quote(layout.target)}, so no target is known."
+    notes = () if target else (absence,)
     return Roles(target, features, codes, features + codes, time, series, notes=notes)
 
 
@@ -162,6 +162,7 @@ def _inferred_time_notes(parts: Parts, twins: Sequence[str]) -> list[str]:
 
 
 def _never_a_feature(sheet: Sheet, name: str) -> str | None:
+    """Give the reason why a column cannot be a feature, if there is one."""
     column = sheet.columns[name]
     if name in sheet.unnamed:
         empty = column.null_count == len(column)
@@ -174,6 +175,7 @@ def _never_a_feature(sheet: Sheet, name: str) -> str | None:
 
 
 def _refuse_summary_row(sheet: Sheet, spare: Sequence[str]) -> None:
+    """Refuse a last row that is labelled as a total, in any column but those in ``spare``."""
     if sheet.separator is None:
         return
     for name, column in sheet.columns.items():

@@ -1,4 +1,4 @@
-"""A file's cells under their names, before any column has a role."""
+"""Hold a file's cells under their names, before any column has a role."""
 
 import re
 from collections import Counter
@@ -63,9 +63,12 @@ class Sheet:
 
     def cell(self, name: str, row: int | np.integer) -> str:
         """Open a message with a cell's place and content."""
+        return self._cell(name, row, shown_name=name)
+
+    def _cell(self, name: str, row: int | np.integer, shown_name: str) -> str:
         value = self.columns[name][int(row)].as_py()
         content = "is empty" if value is None else f"holds {quote(str(value))}"
-        return f"{self.place(row).capitalize()}, column {quote(name)} {content}"
+        return f"{self.place(row).capitalize()}, column {quote(shown_name)} {content}"
 
     def blank(self, name: str, missing: np.ndarray, noun: str) -> InputError:
         """Build the error for the rows, marked in ``missing``, that lack a time or a label."""
@@ -107,9 +110,9 @@ def name_columns(header: Sequence[str]) -> tuple[list[str], frozenset[str], dict
     names = [unnamed.get(i, name) for i, name in enumerate(names)]
     counts, repeated = Counter(names), {}
     for i, name in enumerate(names):
-        while counts[names[i]] > (names[i] == name):
-            names[i] += f" (column {i + 1})"
-        if names[i] != name:
+        if counts[name] > 1:
+            while names[i] in counts:
+                names[i] += f" (column {i + 1})"
             repeated[names[i]] = name
     return names, frozenset(names[i] for i in unnamed), repeated
 

@@ -1,4 +1,4 @@
-"""A file as a target and features, oldest row first."""
+"""Define the table that is read from a file: a target and its features, oldest row first."""
 
 from __future__ import annotations
 
@@ -73,5 +73,5 @@ class Table:
 
     @cached_property
     def series(self) -> np.ndarray | None:
-        """Each row's label, as text."""
+        """Give each row's label as text, or None if the table is no panel."""
         return None if self.series_name is None else np.array(self.series_labels)[self.series_codes]

@@ -101,6 +101,7 @@ def lengthen_later(sheet: Sheet, earlier: Layout) -> Sheet:
     absent = [name for name in earlier.inputs if not has(sheet, name)]
     if len(absent) != 1 or has(sheet, earlier.target):
         return sheet
+    (lacking,) = absent
     present = [sheet.find(name) for name in [*earlier.inputs, *earlier.idle] if has(sheet, name)]
     if absent == earlier.series_columns:
         known = {fold(name): name for name in earlier.stacked}
@@ -110,16 +111,16 @@ def lengthen_later(sheet: Sheet, earlier: Layout) -> Sheet:
             if name not in (*present, *sheet.unnamed)
             and (fold(name) in known or (earlier.others_too and _holds_values(sheet, name)))
         }
-        return _stack_series(sheet, names, absent[0], earlier.target) if names else sheet
-    spread = _header_times(sheet, earlier.target, fewest=1)[1]
-    if absent[0] not in earlier.time_columns or not spread:
+        return _stack_series(sheet, names, lacking, earlier.target) if names else sheet
+    _, spread = _header_times(sheet, earlier.target, fewest=1)
+    if lacking not in earlier.time_columns or not spread:
         return sheet
     roles = [*earlier.time_columns, *earlier.series_columns]
-    key = [sheet.find(name) for name in roles if name != absent[0]]
+    key = [sheet.find(name) for name in roles if name != lacking]
     kept = [name for name in present if name not in key]
     indicator = earlier.indicator
     indicator = sheet.find(indicator) if indicator and has(sheet, indicator) else None
-    return _by_times(sheet, spread, key, kept, absent[0], earlier.target, indicator)
+    return _by_times(sheet, spread, key, kept, lacking, earlier.target, indicator)
 
 
 def _header_times(sheet: Sheet, target: str, fewest: int) -> tuple[str, dict[str, str]]:
@@ -204,6 +205,7 @@ def _without_blank_labels(sheet: Sheet, key: list[str]) -> Sheet:
 
 
 def _refuse_repeats(sheet: Sheet, key: list[str], rest: list[str], target: str) -> None:
+    """Refuse two rows with the same key, and name a column that tells them apart."""
     before, after = neighbours(row_keys(sheet, key))
     if not before.size:
         return
@@ -232,10 +234,12 @@ def _all_series(given: Long, named: list[str]) -> list[str]:
     if not time or len(names) < 2 or _is_slip(given.target, free):
         return []
     # The hour that comes twice a year may repeat.
-    return [] if neighbours(row_keys(sheet, list(time)))[0].size > sheet.rows / 10 else names
+    repeats, _ = neighbours(row_keys(sheet, list(time)))
+    return [] if repeats.size > sheet.rows / 10 else names
 
 
 def _by_columns(given: Long, names: list[str]) -> Long:
+    """Stack the columns that each hold a series."""
     sheet, series = given.sheet, given.series or "series"
     if len(set(names)) < len(names):
         raise WideError("--target names a column twice; give it once.")
@@ -263,7 +267,7 @@ def _stack_series(sheet: Sheet, labels: dict[str, str], heads: str, target: str)
 
 
 def _is_slip(target: str, names: list[str]) -> bool:
-    """Tell whether the target is one column's name, mistyped. Many alike are its series."""
+    """Tell whether the target is one column's name, mistyped. Several such names are series."""
     close = difflib.get_close_matches(fold(target), [fold(name) for name in names], 2, _SAME)
     return len(close) == 1
 
@@ -276,6 +280,7 @@ def _names(sheet: Sheet, name: str, target: str) -> np.ndarray:
 
 
 def _holds_values(sheet: Sheet, name: str) -> bool:
+    """Tell whether a column holds numbers, with or without units, that are not dates."""
     if not is_text(column := sheet.columns[name]):
         return is_numeric(column)
     cells = sample(column)

@@ -28,7 +28,7 @@ def check_outputs(
     inputs: Sequence[Path],
     suffixes: Mapping[str, tuple[str, ...]] | None = None,
 ) -> None:
-    """`check_output` for a command's outputs, by option. No two may be one file."""
+    """Check each of a command's outputs, given by option, and refuse two that are one file."""
     taken: dict[str, str] = {}
     for option, path in outputs.items():
         if path is None:
@@ -108,7 +108,7 @@ def write_forecasts(
 def write_streams(
     path: str | os.PathLike[str], tables: Mapping[str, Table], forecasts: Sequence[np.ndarray]
 ) -> None:
-    """As `write_forecasts`, for one file after another, with their keys in a column ``stream``."""
+    """Write the forecasts of several tables to one file, with their keys in a column ``stream``."""
     from jwerm.io.arrow import from_numpy, from_strings
 
     each = list(tables.values())
@@ -119,8 +119,8 @@ def write_streams(
     owners = np.arange(len(each)).repeat([len(table.order) for table in each])
     labels = from_strings(list(tables)).take(from_numpy(owners))
     arrays = [labels, *(_times(each, part) for part in range(len(time)))]
-    arrays += [_in_file_order(each, values) for values in ([t.target for t in each], forecasts)]
-    _write(path, names, arrays)
+    targets = _in_file_order(each, [table.target for table in each])
+    _write(path, names, [*arrays, targets, _in_file_order(each, forecasts)])
 
 
 def _in_file_order(tables: Sequence[Table], columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -130,11 +130,14 @@ def _in_file_order(tables: Sequence[Table], columns: Sequence[np.ndarray]) -> np
 
 
 def _times(tables: Sequence[Table], part: int) -> "Column":
-    """One of the time's columns, from file after file: as text, if no other type holds them all."""
+    """Join one of the time's columns from all tables, as text if no other type holds them."""
     import pyarrow as pa
 
-    columns = [[*t.cells.values(), *[pa.nulls(len(t.order))] * (part + 1)][part] for t in tables]
-    parts = [pa.Table.from_arrays([column], ["time"]) for column in columns]
+    parts = []
+    for table in tables:
+        columns = list(table.cells.values())
+        column = columns[part] if part < len(columns) else pa.nulls(len(table.order))
+        parts.append(pa.Table.from_arrays([column], ["time"]))
     try:
         return pa.concat_tables(parts, promote_options="permissive")[0]
     except pa.ArrowException:
@@ -145,7 +148,7 @@ def _times(tables: Sequence[Table], part: int) -> "Column":
 def _write(
     path: str | os.PathLike[str], names: list[str], arrays: Sequence["Column | np.ndarray"]
 ) -> None:
-    """A row group at a time."""
+    """Write the columns one group of rows at a time, so that large ones can stay on disk."""
     import pyarrow as pa
 
     from jwerm.io.arrow import from_numpy, is_text, pc
@@ -155,12 +158,13 @@ def _write(
     def cells(column: "Column | np.ndarray") -> "Column":
         if isinstance(column, np.ndarray):
             return from_numpy(column)
-        is_exposed = is_csv and is_text(column)
-        return pc.replace_substring_regex(column, _FORMULA, r"'\1") if is_exposed else column
+        if is_csv and is_text(column):
+            return pc.replace_substring_regex(column, _FORMULA, r"'\1")
+        return column
 
     def group(start: int, rows: int) -> pa.Table:
         spill.release()
-        return pa.Table.from_arrays([cells(own[start : start + rows]) for own in arrays], names)
+        return pa.Table.from_arrays([cells(each[start : start + rows]) for each in arrays], names)
 
     if is_csv:
         from pyarrow.csv import CSVWriter as Writer
@@ -173,8 +177,9 @@ def _write(
         labels = (field for field in group(0, 1).schema if field.type == pa.large_string())
         options = {"use_dictionary": [field.name for field in labels]}
 
+    rows = 4 * spill.PIECE
     with replacing(path) as file, Writer(file, group(0, 1).schema, **options) as writer:
-        for start in range(0, len(arrays[0]), rows := 4 * spill.PIECE):
+        for start in range(0, len(arrays[0]), rows):
             writer.write_table(group(start, rows))
 
 

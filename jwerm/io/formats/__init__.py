@@ -1,1 +1,1 @@
-"""From the bytes of each format to a sheet of cells."""
+"""Turn the bytes of each file format into a sheet of cells."""

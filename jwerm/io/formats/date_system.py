@@ -1,4 +1,4 @@
-"""Tell which day a workbook counts its dates from. calamine knows, but does not say."""
+"""Tell which day a workbook counts its dates from. calamine does not expose this."""
 
 import re
 import zipfile

@@ -54,7 +54,7 @@ def read_delimited(
     found = large and _well_formed(lines.source(end), lines, header, width, as_text, decimal)
     cells, starts = found or split(lines, range(header.start, end), header.separator, width)
     named = len(header.names)
-    if cells[named:] and (rows := margins.filled_rows(cells[named:])).size:
+    if width > named and (rows := margins.filled_rows(cells[named:])).size:
         raise wrong_width(lines, starts[rows[0]], width, named)
     return margins.to_sheet(header, cells[:named], starts, footer, wanted[0])
 
@@ -62,14 +62,18 @@ def read_delimited(
 def _header(
     lines: Lines, wanted: Sequence[str], columns: Sequence[str] | None
 ) -> tuple[Header, int]:
-    """Also count the cells of a row. Any beyond the header's names must be empty."""
+    """Return the header and the number of cells in a row. Any beyond its names must be empty."""
     declared = re.fullmatch(r'"?sep=([\t !#-/:-@^|~])"?\1*\s*', lines[0], re.IGNORECASE)
-    record = partial(_record, lines, declared and declared[1])
+    record = partial(_record, lines, declared[1] if declared else None)
+    rows = range(1 if declared else 0, lines.count)
     try:
-        header = read_header(Grid(record, range(bool(declared), lines.count)), wanted, columns)
-    except InputError as error:
-        binary = InputError("The file is not text, Excel or Parquet; save it as CSV in UTF-8.")
-        raise (binary if b"\0" in lines.data[:10_000] else error) from None
+        header = read_header(Grid(record, rows), wanted, columns)
+    except InputError:
+        if b"\0" in lines.data[:10_000]:
+            raise InputError(
+                "The file is not text, Excel or Parquet; save it as CSV in UTF-8."
+            ) from None
+        raise
     if not header.rows:
         raise header.no_rows()
     names, first = header.names, header.rows[0]

@@ -123,7 +123,7 @@ def _lists_times(record: Record) -> bool:
 
 
 def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -> Header:
-    """Take in the rows of the header next to ``main``. With nothing wanted, its names stand."""
+    """Extend a header over the rows next to ``main``. If no name is wanted, keep its names."""
     labels = _label_row(grid, main) if wanted else None
     if labels is not None:
         notes.append(
@@ -148,8 +148,9 @@ def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -
             break
         stack.insert(0, row)
     if wanted and len(stack) > 1:
-        if main.filled == [0] or set(map(fold, wanted)).isdisjoint(map(fold, main.cells)):
-            main = main if _lists_times(main) else max(reversed(stack), key=lambda row: row.words)
+        has_wanted = not set(map(fold, wanted)).isdisjoint(map(fold, main.cells))
+        if (main.filled == [0] or not has_wanted) and not _lists_times(main):
+            main = max(reversed(stack), key=lambda row: row.words)
         names = stacked_names(stack, main, wanted)
 
     if joined := [name for i, name in enumerate(names) if name != main[i]]:
@@ -160,12 +161,12 @@ def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -
         what = "The header is on" if main.end > main.start else "The data starts on"
         what = "The header starts on" if joined else what
         notes.append(f"{what} {grid.place(first)}; the text above it was skipped.")
-    notes += [
-        f"{grid.place(row).capitalize()} has words where the rows below have values, so it was "
-        f"skipped as a row of units or labels: {row.show()}."
-        for row in stack[stack.index(main) + 1 :]
-        if not joined
-    ]
+    if not joined:
+        notes += [
+            f"{grid.place(row).capitalize()} has words where the rows below have values, so it was "
+            f"skipped as a row of units or labels: {row.show()}."
+            for row in stack[stack.index(main) + 1 :]
+        ]
     is_wide = labels is not None or _lists_times(main)
     return Header(grid, main, names, start, rows, notes, main.separator, is_wide)
 
@@ -216,7 +217,7 @@ def _no_header(grid: Grid, first: Record, target: str) -> InputError:
 
 
 def _given(grid: Grid, columns: Sequence[str]) -> tuple[Record, list[str]]:
-    """Put the user's names above the first data row, or in place of the header. Add notes."""
+    """Return the user's names as a row above the data or in place of the header, and notes."""
     given = [name.strip() for name in columns]
     names, first = _survey(grid)
     folded = list(map(fold, given))

@@ -1,4 +1,4 @@
-"""The lines of a text file, as UTF-8."""
+"""Decode a text file, and give access to its lines."""
 
 import io
 import logging
@@ -15,7 +15,7 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 class Lines:
-    """Text that can be entered at any line. ``starts`` has the offset of each, and of the end."""
+    """UTF-8 text, indexed by line. ``starts`` has the offset of each line, and of the end."""
 
     def __init__(self, data: bytes) -> None:
         # Python's csv module ends lines with CR CR LF in a file that Windows opened as text.

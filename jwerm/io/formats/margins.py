@@ -1,4 +1,4 @@
-"""Tell a table's data from what lies around it: empty rows, and text and tables below."""
+"""Separate a table's data from what lies around it: empty rows, and text and tables below."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -155,7 +155,9 @@ def _next_table(header: Header, gap: int) -> Record | None:
     rescaled = len(_FIELD.findall(time)) != len(_FIELD.findall(last))
     anew = is_value(time) and (time == header.rows[0][key] or rescaled)
     alike = len(data[0].filled) == len(header.rows[0].filled)
-    if (again and not anew) if len(above) > 1 else (again or (alike and not anew)):
+    has_title = len(above) > 1
+    continues = (again and not anew) if has_title else (again or (alike and not anew))
+    if continues:
         raise InputError(
             f"A header comes again below {grid.place(empty)}, over rows that may go on with the "
             "same table; delete what lies between the parts, or save each as a file."

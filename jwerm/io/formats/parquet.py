@@ -12,7 +12,10 @@ from jwerm.io.sheet import Sheet, name_columns
 
 
 def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> Sheet:
-    """Keep the file's types. ``name`` is for messages, and ``time`` may order a folder's files."""
+    """Read the columns with the types that the file gives them.
+
+    ``name`` is for messages, and ``time`` may put the files of a folder in order.
+    """
     is_folder = isinstance(source, Path)
     table = datasets.read_folder(source, time) if is_folder else datasets.read_file(source, name)
     names, unnamed, repeated = name_columns(table.column_names)

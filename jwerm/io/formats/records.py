@@ -1,4 +1,4 @@
-"""Rows of a text file or a sheet as text, in which to look for the table."""
+"""Give the rows of a text file or a sheet as text, in which to look for the table."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -37,7 +37,7 @@ _ABOUT_DATA = re.compile(r"(?i)(readme|licen[cs]e|metadata)[^/]*$|\.(pdf|html?|m
 
 @contextmanager
 def open_source(path: Path) -> Generator[tuple[IO[bytes], str, list[str]]]:
-    """Open the content. Add its kind, ``"text"``, ``"parquet"`` or ``"workbook"``, and notes."""
+    """Yield the unpacked file, its kind (``"text"``, ``"parquet"`` or ``"workbook"``) and notes."""
     name, notes = describe(path), []
     try:
         with ExitStack() as stack:

@@ -20,11 +20,12 @@ def stacked_names(stack: Sequence[Record], main: Record, wanted: Sequence[str]) 
     if len(stack) > 2 and level < len(stack) - 1 and stack[-1].filled == [0]:
         stack, index = stack[:-1], stack[-1][0]
     # A title that its commas have split fills the first cells of its row, with no gap.
-    titled = level and stack[level - 1].filled[-1] < len(stack[level - 1].filled)
+    titled = level > 0 and stack[level - 1].filled[-1] < len(stack[level - 1].filled)
     spread = map(_spread, stack, stack[1:], (row is main or len(stack) == 2 for row in stack))
     stack = [*spread, stack[-1]]
     columns = [[row[i] for row in stack] for i in range(len(main.cells))]
-    columns[0] = [index] * len(stack) if index else columns[0]
+    if index:
+        columns[0] = [index] * len(stack)
 
     uses = Counter(cell for cells in columns for cell in set(cells))
     names = [cells[level] if uses[cells[level]] == 1 else "" for cells in columns]
@@ -54,17 +55,20 @@ def _spread(row: Record, below: Record, surely: bool) -> Record:
     for i in range(1, len(cells)):
         if not cells[i] and cells[i - 1] and below[i] and below[i - 1]:
             cells[i] = cells[i - 1]
-            firsts |= {below[i - 1]} if row[i - 1] else set()
+            if row[i - 1]:
+                firsts.add(below[i - 1])
     # Where a long name is only wrapped, the cells beside it are empty too.
     return replace(row, cells=cells) if surely or len(firsts) == 1 else row
 
 
 def _joined(cells: list[str], level: int) -> str:
+    """Join a column's cells from ``level`` down, after those above it up to an empty one."""
     above = list(takewhile(bool, reversed(cells[:level])))
     return " ".join(dict.fromkeys(filter(None, [*reversed(above), *cells[level:]])))
 
 
 def _runs(cells: list[str]) -> dict[str, str]:
+    """Map each run of a column's cells, joined and folded, to its spelling."""
     cells = list(dict.fromkeys(filter(None, cells)))
     runs = (" ".join(cells[i:j]) for i, j in combinations(range(len(cells) + 1), 2))
     return {fold(run): run for run in runs}

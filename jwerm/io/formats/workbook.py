@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,15 @@ MAX_CELLS = 50_000_000
 _DAY_ONE = date(1900, 1, 1), date(1904, 1, 2)  # In each of Excel's two date systems.
 
 
+class _SheetRank(NamedTuple):
+    """How well a sheet fits what is wanted. The earlier fields count for more."""
+
+    is_table: bool
+    has_target: bool
+    has_any_name: bool
+    is_visible: bool
+
+
 def read_workbook(
     file: IO[bytes],
     name: str,
@@ -34,7 +43,10 @@ def read_workbook(
     columns: Sequence[str] | None,
     as_text: Collection[str],
 ) -> Sheet:
-    """Keep a column's type if its cells have one; else spell them. ``name`` is for messages."""
+    """Read one sheet. A column whose cells differ in type becomes text.
+
+    ``name`` is for messages, and the other arguments are those of `read_sheet`.
+    """
     with _refusing_damage(name):
         epoch = epoch_of(file)
         file.seek(0)
@@ -111,19 +123,21 @@ def _choose(
     for metadata in sheets:
         grid = load(metadata.name)
         if list(_grid(grid).top()):
-            # A hidden sheet is seldom the one meant.
-            found = (True, True, True) if named else _rank(grid, wanted)
-            ranks[grid.name] = (*found, metadata.visible == calamine.SheetVisibleEnum.Visible)
-            best = grid if ranks[grid.name] == max(ranks.values()) else best
+            visible = metadata.visible == calamine.SheetVisibleEnum.Visible
+            rank = _SheetRank(True, True, True, visible) if named else _rank(grid, wanted, visible)
+            ranks[grid.name] = rank
+            if rank == max(ranks.values()):
+                best = grid
     if best is None:
         raise InputError(f"{name} is empty; give a workbook with a header and rows.")
-    rivals = [title for title, rank in ranks.items() if rank == ranks[best.name]]
+    top = ranks[best.name]
+    rivals = [title for title, rank in ranks.items() if rank == top]
     if len(rivals) == 1:
         return best
     if named:
         cause = f"Sheets {listing(rivals)} hold data"
-    elif any(ranks[best.name][:3]):
-        column = f"a column named {quote(wanted[0])}" if ranks[best.name][1] else "these columns"
+    elif top.is_table or top.has_any_name:
+        column = f"a column named {quote(wanted[0])}" if top.has_target else "these columns"
         cause = f"Sheets {listing(rivals)} have {column}"
     else:
         cause = f"No column is named {quote(wanted[0])} on the sheets {listing(ranks)}"
@@ -135,20 +149,22 @@ def _choose(
     raise InputError(f"{cause}; choose one, as in --sheet {quote(rivals[0])}.")
 
 
-def _rank(sheet: calamine.CalamineSheet, wanted: Sequence[str]) -> tuple[bool, bool, bool]:
-    """Tell whether a sheet has a table, the target, and any wanted name, as a later file may."""
+def _rank(sheet: calamine.CalamineSheet, wanted: Sequence[str], visible: bool) -> _SheetRank:
+    """Rank a sheet by its header. A later file may lack the target, so other names count too."""
     try:
         header = read_header(_grid(sheet), wanted, None)
-    except InputError as error:
-        return (True, True, True) if isinstance(error, SharedName) else (False, False, False)
+    except SharedName:
+        return _SheetRank(True, True, True, visible)
+    except InputError:
+        return _SheetRank(False, False, False, visible)
     names = list(map(fold, header.names))
     places = [names.index(fold(name)) for name in wanted if fold(name) in names]
     # A list of contents has few values, or other titles under the target's name.
-    cells = [row[i] for row in header.rows for i in places[:1]]
+    cells = [row[places[0]] for row in header.rows] if places else []
     titles = sum(is_word(cell) and cells.count(cell) == 1 for cell in cells)
     data = sum(bool(row.values) for row in header.rows)
     is_table = data > len(cells) / 2 and titles <= sum(map(is_value, cells))
-    return is_table, fold(wanted[0]) in names, bool(places)
+    return _SheetRank(is_table, fold(wanted[0]) in names, bool(places), visible)
 
 
 def _find_sheet(sheet: str, titles: list[str]) -> str:
@@ -198,7 +214,8 @@ def _spell(cell: object) -> str:
         return repr(cell).removesuffix(".0")
     if isinstance(cell, timedelta):
         hours, rest = divmod(abs(cell), timedelta(hours=1))
-        return f"{'-' * (cell < timedelta(0))}{hours:02}{str(rest)[1:]}"
+        _, minutes_and_seconds = str(rest).split(":", 1)
+        return f"{'-' if cell < timedelta(0) else ''}{hours:02}:{minutes_and_seconds}"
     return "" if cell is None else str(cell)
 
 
@@ -207,4 +224,4 @@ def _spell_unmarked(cell: object) -> str:
     if not isinstance(cell, float) or cell.is_integer() or not math.isfinite(cell):
         return _spell(cell)
     sign, digits, exponent = Decimal(repr(cell)).as_tuple()
-    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+    return f"{'-' if sign else ''}{''.join(map(str, digits))}e{exponent}"

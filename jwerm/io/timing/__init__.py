@@ -1,1 +1,1 @@
-"""From the cells of one column or several to times in order."""
+"""Read times from the cells of one column or several, and put the rows in their order."""

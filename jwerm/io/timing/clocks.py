@@ -19,6 +19,7 @@ CLOCK_FORMATS = [
     for zone in ("", "%z")
     for clock in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S%p", "%I:%M%p", "%I%p")
 ]
+_ENDING_LETTERS = 7  # Enough to hold an offset such as +01:00.
 _BARE_HOUR = r"(\d+[-/.]\w+[-/.]\d+) (?:HE ?)?(\d\d?)"
 _ZONED = r".*:\d\d.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)"
 
@@ -33,6 +34,12 @@ def parse_each(text: Column, parse: Callable[[str], int]) -> tuple[np.ndarray, i
         except (ValueError, re.error):
             return codes, int((codes == len(values)).argmax())
     return np.array(values, np.int64)[codes], None
+
+
+def first_parses(text: Column, parse: Callable[[str], int]) -> bool:
+    """Tell whether the first cell can be parsed, which rules out most spellings cheaply."""
+    _, unread = parse_each(text[:1], parse)
+    return unread is None
 
 
 def instant(pattern: str, text: str, *, as_written: bool = False) -> int:
@@ -72,7 +79,8 @@ def since_midnight(text: str) -> int:
 
 def offsets(text: Column) -> np.ndarray:
     """Return how far ahead of UTC each cell is, given that every one ends in a zone."""
-    return parse_each(pc.utf8_slice_codeunits(text, -7), _offset)[0].view("m8[us]")
+    ticks, _ = parse_each(pc.utf8_slice_codeunits(text, -_ENDING_LETTERS), _offset)
+    return ticks.view("m8[us]")
 
 
 def are_zoned(sheet: Sheet, name: str, clocks: Column) -> bool:
@@ -91,4 +99,6 @@ def are_zoned(sheet: Sheet, name: str, clocks: Column) -> bool:
 def _offset(ending: str) -> int:
     if not (found := re.search(r"([-+])(\d\d):?(\d\d)?$", ending)):
         return 0
-    return int(found[1] + "1") * (int(found[2]) * HOUR + int(found[3] or 0) * MINUTE)
+    sign, hours, minutes = found.groups()
+    size = int(hours) * HOUR + int(minutes or 0) * MINUTE
+    return -size if sign == "-" else size

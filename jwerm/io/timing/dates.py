@@ -17,6 +17,7 @@ from jwerm.io.steps import is_sorted
 from jwerm.io.timing.clocks import (
     CLOCK_FORMATS,
     are_zoned,
+    first_parses,
     instant,
     offsets,
     parse_each,
@@ -112,9 +113,8 @@ def typed_times(column: Column) -> Times:
     kind = column.type
     unit = "D" if pa.types.is_date32(kind) else getattr(kind, "unit", "ms")
     ticks = to_numpy(column, np.int32 if kind.bit_width == 32 else np.int64)
-    stored = np.dtype(
-        f"{'M' if pa.types.is_date(kind) or pa.types.is_timestamp(kind) else 'm'}8[{unit}]"
-    )
+    is_moment = pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+    stored = np.dtype(f"M8[{unit}]" if is_moment else f"m8[{unit}]")
     fine = unit == "ns" and any(spill.each(lambda own: (own % 1000).any(), ticks))
     wanted = stored if fine or stored.kind == "m" else np.dtype("M8[us]")
     if wanted == stored and ticks.dtype == np.int64:
@@ -140,7 +140,9 @@ def compact_dates(numbers: np.ndarray) -> Times | None:
 
 def digit_dates(numbers: np.ndarray, digits: int) -> np.ndarray | None:
     """Read a year of four digits and the fields of two that follow it, if all are valid."""
-    whole = numbers.astype(np.int64) * 10 ** (14 - digits) + (digits == 6) * 10**6
+    whole = numbers.astype(np.int64) * 10 ** (14 - digits)
+    if digits == 6:  # A month is dated by its first day.
+        whole += 10**6
     month, day, hour, minute, second = (whole // 100**at % 100 for at in range(4, -1, -1))
     first = month_starts(whole // 10**10, month)
     days = first + (day - 1).view("m8[D]")
@@ -207,9 +209,10 @@ def read_dates(
         day_formats = _DAY_FORMATS if day_formats == [iso_format] else day_formats
     readings, furthest = {}, 0
     for day_format in day_formats:
-        day, unread = parse_each(days[:1], partial(_day, day_format, iso_format))
-        if unread is None:
-            day, unread = parse_each(days, partial(_day, day_format, iso_format))
+        parse = partial(_day, day_format, iso_format)
+        if not first_parses(days, parse):
+            continue
+        day, unread = parse_each(days, parse)
         if unread is None:
             readings[day_format] = day + clock
         furthest = max(furthest, unread or 0)
@@ -224,12 +227,8 @@ def read_dates(
     doubt = _weigh_readings(sheet, name, days, readings)
     pattern, ticks = next(iter(readings.items()))
     _check_century(sheet, name, pattern, ticks, codes)
-    if (
-        mixed
-        and pattern.startswith(("%d", "%m"))
-        and "%m" in pattern
-        and not (date_format or "").startswith("%Y-")
-    ):
+    could_be_swapped = pattern.startswith(("%d", "%m")) and "%m" in pattern
+    if mixed and could_be_swapped and not (date_format or "").startswith("%Y-"):
         _refuse_half_converted(sheet, name, ticks - clock, typed)
     # 01/01/2024 leaves no doubt, but proves nothing about the next file.
     proved = pattern if len(readings) == 1 else None
@@ -264,7 +263,7 @@ def _read_standard(sheet: Sheet, name: str, text: Column, codes: np.ndarray) -> 
         if (iso := try_cast(text, kind)) is not None:
             times = typed_times(iso)
             return replace(times, local=times.values + offsets(text)) if times.zoned else times
-    if parse_each(text[:1], period_start)[1] is not None:
+    if not first_parses(text, period_start):
         return None
     ticks, unread = parse_each(text, period_start)
     if unread is not None:
@@ -279,7 +278,10 @@ def _day(pattern: str, iso_format: str | None, text: str) -> int:
 
 
 def _refuse_half_converted(sheet: Sheet, name: str, ticks: np.ndarray, typed: np.ndarray) -> None:
-    """A spreadsheet that expects the month first swaps every date it can, and leaves the rest."""
+    """Refuse dates in which a spreadsheet may have swapped the day and the month.
+
+    One that expects the month first converts every date that it can, and leaves the rest as text.
+    """
     days = ticks.view("M8[us]").astype("M8[D]")
     months = days.astype("M8[M]")
     day, month = (days - months).view(np.int64) + 1, months.view(np.int64) % 12 + 1
@@ -308,6 +310,7 @@ def _day_format(pattern: str) -> str | None:
 
 
 def _whole_cells(pattern: str, text: Column, ticks: np.ndarray) -> Times:
+    """Build the times from cells that were each parsed whole, with one format."""
     if _DAY_FIELD.search(pattern):
         times = Times(ticks.view("M8[us]"), "%z" in pattern, pattern)
         if not times.zoned:
@@ -320,7 +323,10 @@ def _whole_cells(pattern: str, text: Column, ticks: np.ndarray) -> Times:
 def _weigh_readings(
     sheet: Sheet, name: str, days: Column, readings: dict[str, np.ndarray]
 ) -> str | None:
-    """Refuse readings that order the rows differently; word the refusal if only dates differ."""
+    """Refuse readings that order the rows differently.
+
+    If they differ only in the dates, return a message for the callers to whom the dates matter.
+    """
     (first, times), *others = readings.items()
     doubt = None
     for second, rival in others:

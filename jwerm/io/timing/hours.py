@@ -1,4 +1,4 @@
-"""Hours that are numbered from 1, on the days of 23 and 25 hours."""
+"""Place hours that are numbered from 1, including those of the days of 23 and 25 hours."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Dates that are written as one number: Unix time, and a year with its month as decimals."""
+"""Read dates that are written as one number: Unix time, and a year with its month as decimals."""
 
 import re
 
@@ -87,7 +87,7 @@ def read_unix(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
 
 
 def holds_year_months(numbers: np.ndarray) -> bool:
-    """Tell months from fractions of a year, and from quarters, which stop at 4."""
+    """Tell whether decimals are months, and not fractions of a year or quarters up to 4."""
     if numbers.dtype.kind != "f" or np.isnan(_months(numbers[:100])).any():
         return False
     months = np.unique(_months(numbers))

@@ -1,4 +1,4 @@
-"""Put the rows in time order, and say what that took."""
+"""Put the rows in time order, and note any ties or sorting."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from jwerm.io.sheet import Sheet
 from jwerm.io.timing.dates import Times
 from jwerm.io.timing.zones import at_night
 
-_JUDGED = 1 << 18  # Of rows in order, so many tell which column could be the series.
+_JUDGED = 1 << 18  # If the rows are in order, this many are searched for a column of series.
 _CLOCK_ADVICE = " If clocks went back then, give the zone, as in --timezone Europe/Paris."
 
 
@@ -34,7 +34,8 @@ def order_rows(
     """
     values, codes = times.values, None if labels is None else labels.codes
     in_order, order = spill.ascends(values), spill.argsort(values)
-    notes, (repeats, pair, nightly) = [], _ties(times, codes, None if in_order else order)
+    notes = []
+    repeats, pair, nightly = _ties(times, codes, None if in_order else order)
     if repeats:
         note = (
             f"Rows {'of one series ' if labels else ''}share a time, as "
@@ -45,12 +46,15 @@ def order_rows(
             option, rows = "--series", order[: _JUDGED if in_order else None]
             spill.require_room(rows, 64, "Sorting by time", "write the file in order of time")
             head = replace(sheet, columns={n: sheet.columns[n][: len(rows)] for n in candidates})
-            own = values[rows]
-            if likely := likely_series(head, candidates, rows, own[1:] == own[:-1]):
-                option, codes = f"--series {likely[0]!r}", likely[1]
+            ordered = values[rows]
+            if likely := likely_series(head, candidates, rows, ordered[1:] == ordered[:-1]):
+                series, codes = likely
+                option = f"--series {series!r}"
             note += f" If they are separate series, {option} makes the file a panel."
-        notes.append(shared := SharedTimes(note + _CLOCK_ADVICE * nightly))
-        shared.clock_advice = _CLOCK_ADVICE * nightly
+        advice = _CLOCK_ADVICE if nightly else ""
+        shared = SharedTimes(note + advice)
+        shared.clock_advice = advice
+        notes.append(shared)
 
     if not (in_order or spill.ascends(values, codes)):
         pairs = spill.neighbours(codes, len(values))
@@ -71,17 +75,15 @@ def _ties(
     """
     values, is_local = times.values, times.kind == "dates" and not times.zoned
     if order is not None:
-        values, codes = (
-            spill.take(values, order),
-            None if codes is None else spill.take(codes, order),
-        )
-    repeats, first, nightly, midnights = 0, [], is_local, True
+        values = spill.take(values, order)
+        codes = None if codes is None else spill.take(codes, order)
+    repeats, pairs, nightly, midnights = 0, [], is_local, True
     for before, after in spill.neighbours(codes, len(values)):
         if (tied := np.flatnonzero(values[before] == values[after])).size:
-            pair = np.r_[before][tied[0]], np.r_[after][tied[0]]
-            first.append((0 if codes is None else codes[pair[0]], *pair))
-            repeats, own = repeats + tied.size, values[after][tied]
-            nightly = nightly and bool(at_night(own).all())
-            midnights = midnights and is_local and bool((own == own.astype("M8[D]")).all())
-    pair = min(first, default=())[1:]
+            pair = np.r_[before][tied[0]], np.r_[after][tied[0]]  # These may be slices.
+            pairs.append((0 if codes is None else codes[pair[0]], pair))
+            repeats, shared = repeats + tied.size, values[after][tied]
+            nightly = nightly and bool(at_night(shared).all())
+            midnights = midnights and is_local and bool((shared == shared.astype("M8[D]")).all())
+    _, pair = min(pairs, default=(0, ()))
     return repeats, pair if order is None else tuple(order[[*pair]]), nightly and not midnights

@@ -1,4 +1,4 @@
-"""Columns that each hold part of a time: what they are called, and what their cells mean."""
+"""Recognise and read the columns that each hold one part of a time."""
 
 import re
 from contextlib import suppress
@@ -13,12 +13,13 @@ from jwerm.io.timing.dates import MONTH, typed_times
 from jwerm.io.timing.ranges import range_starts
 
 TIME_OF_DAY = ("hour", "clock", "hhmm", "hhmmss")
-_DAYS = [("date",), ("year", "month", "day"), ("year", "dayofyear")]
+_DAYS_IN_PARTS = [("year", "month", "day"), ("year", "dayofyear")]
+_DAYS = [("date",), *_DAYS_IN_PARTS]
 _CLOCKS = [*((part,) for part in TIME_OF_DAY), ("hour", "minute"), ("hour", "minute", "second")]
 # The sets of parts that make a time.
 SCHEMES = [
     *(("year", period) for period in ("month", "quarter", "week", "epiweek")),
-    *_DAYS[1:],
+    *_DAYS_IN_PARTS,
     *(day + clock for day in _DAYS for clock in _CLOCKS),
 ]
 NOUNS = {
@@ -96,7 +97,7 @@ def part_values(column: Column, part: str) -> np.ndarray:
 
 
 def fitted(column: Column, part: str, share: float = 0.75) -> np.ndarray | None:
-    """Return the values, if this share of cells fit the part and they show that it is meant."""
+    """Return the values if at least this share of the cells fit the part, and else None."""
     if np.isnan(part_values(column.drop_null()[:50], part)).all():
         return None
     values = part_values(column, part)
@@ -128,10 +129,9 @@ def _value(part: str, cell: str) -> float:
     if part == "hour":  # 02X is the hour that comes twice, and 00 - 01 starts at 0.
         cell = re.sub(r"(?<=\d) ?([abx*]|dst|(?<=\d\d)\s?-\s?\d\d)$", "", cell.lower())
     low, high = _RANGES[part]
-    pattern = rf"(?:{_PREFIXES.get(part, '')}) ?|"
-    found = re.fullmatch(
-        rf"(?:{pattern})(\d{{1,{len(str(high)) + (high < 10)}}})([.,]0+)?", cell.lower()
-    )
+    digits = max(len(str(high)), 2)  # A quarter may be written Q01.
+    prefix = _PREFIXES.get(part, "")
+    found = re.fullmatch(rf"(?:(?:{prefix}) ?)?(\d{{1,{digits}}})([.,]0+)?", cell.lower())
     return int(found[1]) if found and low <= int(found[1]) <= high else np.nan
 
 

@@ -1,17 +1,18 @@
 """Handle times that are written as labels, such as FY2020, 2019/20 or Spring 2024."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from jwerm.common.text import fold, quote
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, all_match, encode, is_text, matches
+from jwerm.io.labels import series_codes
 from jwerm.io.numbers import NUMBER, sample
 from jwerm.io.sheet import Sheet
 from jwerm.io.steps import is_sorted, neighbours
-from jwerm.io.timing.clocks import parse_each
+from jwerm.io.timing.clocks import first_parses, parse_each
 from jwerm.io.timing.periods import FULL_YEAR, full_year, labelled_year, period_start
 
 _YEAR_AND_MONTH = r"\d{4}[-/](0[1-9]|1[0-2])"
@@ -20,12 +21,12 @@ _PERIOD_WORDS = {"time", "year", "season", "quarter", "month", "week", "day", "p
 _MOST_ROWS = 100_000
 
 
-def find_label_columns(sheet: Sheet, free: list[str], codes: np.ndarray) -> list[str]:
+def find_label_columns(sheet: Sheet, free: list[str], series: Sequence[str]) -> list[str]:
     """List the columns of quarters or half-years, or else those of labelled years."""
     if found := [name for name in free if _mostly_parses(sheet.columns[name], period_start)]:
         return found
     years = [name for name in free if _mostly_parses(sheet.columns[name], labelled_year)]
-    return [name for name in years if not _groups_ordered_rows(sheet.columns[name], codes)]
+    return [name for name in years if not _groups_ordered_rows(sheet, name, series)]
 
 
 def read_labelled_years(
@@ -35,7 +36,7 @@ def read_labelled_years(
 
     The years stay numbers, because a label does not say in which month its year starts.
     """
-    if earlier_kind == "dates" or parse_each(text[:1], labelled_year)[1] is not None:
+    if earlier_kind == "dates" or not first_parses(text, labelled_year):
         return None
     years, unread = parse_each(text, labelled_year)
     # 2011/12 is also December. It is a year only beside other such years, or after a file of them.
@@ -101,10 +102,10 @@ def _mostly_parses(column: Column, parse: Callable[[str], int]) -> bool:
     return sum(map(parses, cells)) > len(cells) / 2
 
 
-def _groups_ordered_rows(column: Column, codes: np.ndarray) -> bool:
+def _groups_ordered_rows(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
     """Tell whether labels repeat and never fall, so that the file's own order says more."""
-    ranks = _ranks(column[:_MOST_ROWS])
-    before, after = neighbours(codes[:_MOST_ROWS])
+    ranks = _ranks(sheet.columns[name][:_MOST_ROWS])
+    before, after = neighbours(series_codes(sheet, series)[:_MOST_ROWS])
     steps = ranks[after] - ranks[before]
     return bool((steps == 0).any() and not (steps < 0).any())
 

@@ -79,6 +79,7 @@ def full_year(digits: str) -> int:
 
 
 def _week_one(year: np.ndarray, epidemiological: bool) -> np.ndarray:
-    """In both calendars, week 1 holds 4 January. The result counts days from a Thursday."""
+    """Return the start of the week that holds 4 January, in days since Thursday 1 January 1970."""
     fourth = month_starts(year, 1).astype(np.int64) + 3
-    return fourth - (fourth + 3 + epidemiological) % 7
+    days_to_thursday = 4 if epidemiological else 3  # From Sunday, or from Monday.
+    return fourth - (fourth + days_to_thursday) % 7

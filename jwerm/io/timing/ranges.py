@@ -75,7 +75,7 @@ def range_note(name: str) -> str:
 
 
 def read_starts(name: str, text: Column) -> Starts:
-    """Simplify tidy text. A column of plain times costs a look at its first cell."""
+    """Take the ends of ranges and the names of zones off tidy text, if its first cell has any."""
     starts, first = range_starts(text), text[0].as_py()
     if starts is None and not re.search(rf":\d\d.*{_LABEL}$(?<!UTC)", first):
         return Starts(text)
@@ -95,15 +95,19 @@ def read_starts(name: str, text: Column) -> Starts:
             f"Column {quote(name)} has times in several zones, {listing(sorted(names))}; "
             "write each with its offset from UTC, as in +01:00."
         )
-    if pair[1] in names:
+    winter, summer = pair
+    if summer in names:
         return replace(bare, zone=_ZONES[pair])
     # Exports write CET both for the local time all year and for winter time all year.
-    note = f"{pair[0]} in {quote(name)} may or may not have summer time, so it sets no zone."
+    note = f"{winter} in {quote(name)} may or may not have summer time, so it sets no zone."
     return replace(bare, notes=(*bare.notes, note))
 
 
 def _day_formats(ranges: Column) -> tuple[str, ...]:
-    """In 01.01.2024 23:00 - 02.01.2024 00:00, the field that moves on is the day."""
+    """Find the day's format from a range that passes midnight.
+
+    In ``01.01.2024 23:00 - 02.01.2024 00:00``, the field that moves on is the day.
+    """
     overnight = ranges.filter(pc.match_substring_regex(ranges, f"^{_OVERNIGHT}"))
     for found in filter(None, map(re.compile(_OVERNIGHT).match, overnight[:5].to_pylist())):
         first, gap, second, year, *end = found.groups()

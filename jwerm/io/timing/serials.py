@@ -1,4 +1,4 @@
-"""Dates that a spreadsheet left as counts of days."""
+"""Read dates that a spreadsheet left as counts of days."""
 
 import numpy as np
 

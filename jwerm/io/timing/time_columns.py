@@ -100,16 +100,24 @@ def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
         dated = [name for name in found if fold(name) in _DATE_NAMES or name in sheet.unnamed]
         if parts and not dated and not (found and _repeats(sheet, parts, series)):
             return parts
-        first = [name for name in list(sheet.columns)[:1] if name in free]
-        found = dated or found or [name for name in first if _holds_periods(sheet, name, series)]
-        found = found or find_label_columns(sheet, free, series_codes(sheet, series))
+        found = dated or found or _find_by_cells(sheet, free, series)
     if len(found) > 1:
         error = SeveralTimes(
             f"Several columns could be the time: {listing(found)}; choose one with --time."
         )
         error.names = found
         raise error
-    return (with_clock(sheet, found[0], free, series) or {found[0]: WHOLE}) if found else {}
+    if not found:
+        return {}
+    return with_clock(sheet, found[0], free, series) or {found[0]: WHOLE}
+
+
+def _find_by_cells(sheet: Sheet, free: list[str], series: Sequence[str]) -> list[str]:
+    """Find times under any name: a run of periods in the first column, or labels like FY2020."""
+    first = next(iter(sheet.columns))
+    if first in free and _holds_periods(sheet, first, series):
+        return [first]
+    return find_label_columns(sheet, free, series)
 
 
 def with_clock(sheet: Sheet, name: str, free: Sequence[str], series: Sequence[str]) -> Parts:
@@ -128,6 +136,7 @@ def as_option(parts: Parts, *, stated: bool = False) -> str:
 
 
 def _is_caption(sheet: Sheet, name: str) -> bool:
+    """Tell whether a column spells months like 2024Jan, under a name other than "date"."""
     column = sheet.columns[name]
     spelt = is_text(column) and all_match(sample(column), YEAR_AND_MONTH_NAME)
     return spelt and fold(name) not in _DATE_NAMES
@@ -206,7 +215,7 @@ def _could_be(sheet: Sheet, name: str) -> list[str]:
     share = 0.75 if named else 1
     fit = [part for part in parts if part != "date" and fitted(column, part, share) is not None]
     if named == TIME_OF_DAY:
-        return fit[:1] or ["clock" if holds_clock_times(column) else "hour"]
+        return [next(iter(fit), "clock" if holds_clock_times(column) else "hour")]
     return fit or [named[0] if named else "date"]  # Reading it will name the cell that is wrong.
 
 
@@ -239,9 +248,11 @@ def _named(sheet: Sheet, free: Sequence[str], part: str) -> Parts:
 
 def _only(sheet: Sheet, rivals: Parts) -> Parts:
     """Keep the first of columns that say the same, and refuse those that do not."""
-    first = dict(list(rivals.items())[:1])
-    for name, part in list(rivals.items())[1:]:
-        if not np.array_equal(_values(sheet, first), _values(sheet, {name: part}), equal_nan=True):
+    if not rivals:
+        return {}
+    first, *others = ({name: part} for name, part in rivals.items())
+    for other in others:
+        if not np.array_equal(_values(sheet, first), _values(sheet, other), equal_nan=True):
             raise InputError(
                 f"Several columns could be part of the time: {listing(rivals)}; "
                 "list those that are with --time, parted by commas."
@@ -274,7 +285,10 @@ def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: Sequence[str
 
 
 def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: Sequence[str]) -> bool:
-    """Tell whether a column varies where the coarser parts repeat; under a vague name, in order."""
+    """Tell whether a column varies among the rows that share the coarser parts.
+
+    Under a vague name such as "time", it must also mostly rise or mostly fall.
+    """
     before, after = neighbours(row_keys(sheet, coarse, series))
     values = _values(sheet, fine)
     steps = values[after] - values[before]
@@ -285,6 +299,7 @@ def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: Sequence[str]) ->
 
 
 def _is_weekday(sheet: Sheet, months: Parts, name: str) -> bool:
+    """Tell whether a column called "day" counts the days of the week."""
     days = _values(sheet, {name: "day"})
     return np.nanmin(days) < np.nanmax(days) <= 7 and row_keys(sheet, months).max() > 0
 
@@ -315,7 +330,9 @@ def row_keys(sheet: Sheet, names: Iterable[str], series: Sequence[str] = ()) -> 
 
 
 def _repeats(sheet: Sheet, parts: Parts, series: Sequence[str]) -> bool:
-    return neighbours(row_keys(sheet, parts, series))[0].size > 0
+    """Tell whether two rows of one series agree in these columns."""
+    before, _ = neighbours(row_keys(sheet, parts, series))
+    return before.size > 0
 
 
 def _is_named_clock(sheet: Sheet, name: str) -> bool:
@@ -357,6 +374,7 @@ def _has_clock(column: Column) -> bool:
 
 
 def _is_named_time(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
+    """Tell whether a column is named like a time, and its cells bear that out."""
     column = sheet.columns[name]
     if holds_numbered_dates(sheet, name):
         return True

@@ -24,7 +24,7 @@ from jwerm.io.layout import Layout
 from jwerm.io.numbers import NUMBER, is_numeric, read_numbers, sample, tidy
 from jwerm.io.sheet import Sheet
 from jwerm.io.steps import is_sorted
-from jwerm.io.timing.clocks import instant, parse_each, with_minutes
+from jwerm.io.timing.clocks import first_parses, instant, with_minutes
 from jwerm.io.timing.dates import Times, compact_dates, read_dates, read_remembered, typed_times
 from jwerm.io.timing.hours import COUNTED, ENDING, is_named_ending
 from jwerm.io.timing.joined import read_joined
@@ -95,10 +95,13 @@ def read_times(
     if times.hours == COUNTED:
         note = "Hours were read as counted from midnight, so a day's last may be 23 or 25."
         times = replace(times, notes=(*times.notes, note))
-    return replace(times, notes=()) if hints.earlier else times, cells
+    if hints.earlier:  # The notes were shown for the first file.
+        times = replace(times, notes=())
+    return times, cells
 
 
 def _read_column(sheet: Sheet, codes: np.ndarray, hints: Hints, name: str) -> tuple[Times, Column]:
+    """Return the times of one column, and the column as it is to be written."""
     column = sheet.columns[name]
     if is_text(column):
         spill.require_room(column, 160, f"Parsing the text of {quote(name)}", "store timestamps")
@@ -157,12 +160,13 @@ def _read_text(
         if not _holds_unpadded_months(text, hints):
             return None
         given = _DOTTED
-    whole = given is not None and parse_each(text[:1], partial(instant, given))[1] is None
+    whole = given is not None and first_parses(text, partial(instant, given))
     starts = Starts(text) if whole else read_starts(name, with_minutes(text))
-    cut = given is None and starts.text is not text
-    times = (cut and read_remembered(starts.text, known)) or read_dates(
-        sheet, name, starts.text, codes, given, [*starts.day_formats] or known
-    )
+    times = None
+    if given is None and starts.text is not text:
+        times = read_remembered(starts.text, known)
+    if times is None:
+        times = read_dates(sheet, name, starts.text, codes, given, [*starts.day_formats] or known)
     return replace(times, zone=starts.zone, notes=starts.notes)
 
 

@@ -1,4 +1,4 @@
-"""Local clock times: place them in their zone, or notice that they need one."""
+"""Place local clock times in their zone, or notice that they need one."""
 
 import zoneinfo
 from collections.abc import Callable
@@ -57,7 +57,7 @@ def refuse_clock_change(sheet: Sheet, name: str, local: np.ndarray, codes: np.nd
     spill.require_room(local, 64, "Sorting by time", "write the file in order of time")
     rows = as_recorded(local, codes)
     steps = np.diff(local[rows])
-    back = np.flatnonzero((steps < 0 * _HOUR) & (np.diff(codes[rows]) == 0))
+    back = np.flatnonzero((steps < np.timedelta64(0)) & (np.diff(codes[rows]) == 0))
     before, after, short = rows[back], rows[back + 1], steps[back] >= -_HOUR
     change = short & at_night(local[before]) & at_night(local[after])
 
@@ -102,15 +102,16 @@ def localise(
             f"{sheet.cell(name, wrong)}, which clocks skipped in {timezone}; correct "
             "the cell, or give --timezone UTC if these times ignore summer time."
         )
-    notes = [
-        f"{sheet.cell(name, row)}, the moment when clocks went forward in {timezone}; it was read "
-        "as the end of the hour before."
-        for row in skipped[:1]
-    ]
+    notes = []
+    if skipped.size:
+        notes.append(
+            f"{sheet.cell(name, skipped[0])}, the moment when clocks went forward in {timezone}; "
+            "it was read as the end of the hour before."
+        )
     if _repeats_ends(local, first, second, codes, timezone, ending):
         spill.require_room(local, 64, "Settling the ends of hours", "store the times in UTC")
-        ends = (_assume(local - TICK, timezone, one, one) + TICK for one in ("earliest", "latest"))
-        first, second = ends
+        first = _assume(local - TICK, timezone, "earliest", "earliest") + TICK
+        second = _assume(local - TICK, timezone, "latest", "latest") + TICK
         # A tick before the end of the skipped hour was itself skipped.
         gap = skipped_rows(local - TICK, timezone)
         first[gap] = second[gap] = earliest(local[gap], timezone)
@@ -136,11 +137,13 @@ def localise(
         first[rows[run[turn:]]] = second[rows[run[turn:]]]
         if turn in (0, run.size):
             guessed.append((rows[run].min(), "first" if turn else "second"))
-    return first, notes + [
-        f"{sheet.cell(name, row)}, which came twice in {timezone} but once in the file; "
-        f"it was taken as the {which}."
-        for row, which in sorted(guessed)[:1]
-    ]
+    if guessed:
+        row, which = min(guessed)
+        notes.append(
+            f"{sheet.cell(name, row)}, which came twice in {timezone} but once in the file; "
+            f"it was taken as the {which}."
+        )
+    return first, notes
 
 
 def _first_misfit(
