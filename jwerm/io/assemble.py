@@ -12,25 +12,25 @@ from jwerm.data.datasets import parts_of
 from jwerm.data.file_order import require_known_order
 from jwerm.errors import InputError
 from jwerm.io.categories import read_categories
-from jwerm.io.labels import lookalikes, read_labels
+from jwerm.io.labels import read_labels, similar_label_notes
 from jwerm.io.layout import Layout, remember
-from jwerm.io.missing import Missing
+from jwerm.io.missing import MissingValues
 from jwerm.io.names import has
 from jwerm.io.numbers import Numbers, read_numbers
 from jwerm.io.options import ReadOptions
 from jwerm.io.reshaped import take_rows
 from jwerm.io.roles import Roles
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.table import Categories, Table
 from jwerm.io.timing.dates import Times
 from jwerm.io.timing.order import order_rows
 from jwerm.io.timing.period_labels import require_forward_labels
-from jwerm.io.timing.times import Hints, read_times, require_same_times
+from jwerm.io.timing.times import TimeHints, read_times, require_same_times
 from jwerm.io.timing.zones import localise, refuse_clock_change, skipped_rows, wall_clock
 
 
 def assemble(
-    source: Path, sheet: Sheet, roles: Roles, earlier: Layout | None, options: ReadOptions
+    source: Path, sheet: RawSheet, roles: Roles, earlier: Layout | None, options: ReadOptions
 ) -> Table:
     """Build the table. ``earlier`` is the layout of the files before this one, if any."""
     date_format, decimal, timezone = options.date_format, options.decimal, options.timezone
@@ -41,7 +41,7 @@ def assemble(
     separator = sheet.separator or ""
     marks = earlier.decimals.get(separator, []) if earlier else []
     usual = marks[0] if len(marks) == 1 else None
-    missing = Missing(options.missing, earlier.missing if earlier else [])
+    missing = MissingValues(options.missing, earlier.missing if earlier else [])
     as_given = sheet
     sheet, numbers = _read_values(sheet, roles, missing, decimal, usual, later=bool(earlier))
     notes = [*sheet.notes, *roles.notes, *numbers.notes]
@@ -54,7 +54,7 @@ def assemble(
     labels = read_labels(sheet, roles.series) if roles.series else None
     codes = np.zeros(sheet.rows, np.intp) if labels is None else labels.codes
     if labels:
-        notes += lookalikes(labels)
+        notes += similar_label_notes(labels)
     times, cells = None, {}
     if not roles.time:
         if source.is_dir():
@@ -64,13 +64,13 @@ def assemble(
         first = "the first row of each series" if labels else "the first row"
         notes.append(f"No time column was found, so {first} is taken as the oldest.")
     else:
-        hints = Hints(date_format, decimal, usual, timezone, earlier)
+        hints = TimeHints(date_format, decimal, usual, timezone, earlier)
         times, columns = read_times(sheet, roles.time, codes, hints)
         if times.zone and not (timezone or earlier):
             timezone = times.zone
             notes.append(f"The file names its zone, taken as {timezone}; --timezone sets another.")
-        if (void := _void_rows(times, timezone, numbers)).size:
-            return assemble(source, _without(as_given, void), roles, earlier, options)
+        if (skipped := _empty_skipped_rows(times, timezone, numbers)).size:
+            return assemble(source, _without_rows(as_given, skipped), roles, earlier, options)
         cells = dict(zip(layout.time_columns, columns, strict=True))
         finest = list(roles.time)[-1]
         times, zone_notes = _place_in_zone(sheet, finest, times, codes, timezone)
@@ -100,7 +100,7 @@ def assemble(
     )
 
     target = np.full(sheet.rows, np.nan) if roles.target is None else numbers.values[roles.target]
-    time = None if times is None else spill.take(_public(times), rows)
+    time = None if times is None else spill.take(_table_times(times), rows)
     local = time if times is None or times.local is None else spill.take(times.local, rows)
     return Table(
         features={
@@ -142,7 +142,13 @@ def _first_layout(roles: Roles, features: list[str], numbers: Numbers) -> Layout
 
 
 def _check_label_order(
-    sheet: Sheet, roles: Roles, numbers: Numbers, codes: np.ndarray, layout: Layout, *, later: bool
+    sheet: RawSheet,
+    roles: Roles,
+    numbers: Numbers,
+    codes: np.ndarray,
+    layout: Layout,
+    *,
+    later: bool,
 ) -> Layout:
     """Refuse labels that run backwards in a file with no time, and remember those that do not."""
     if later:
@@ -155,14 +161,14 @@ def _check_label_order(
 
 
 def _read_values(
-    sheet: Sheet,
+    sheet: RawSheet,
     roles: Roles,
-    missing: Missing,
+    missing: MissingValues,
     decimal: str | None,
     usual: str | None,
     *,
     later: bool,
-) -> tuple[Sheet, Numbers]:
+) -> tuple[RawSheet, Numbers]:
     """Read the target and the features. The sheet comes back without the declared words."""
     target = [] if roles.target is None else [roles.target]
     names = target + roles.features
@@ -172,7 +178,7 @@ def _read_values(
     # Whole numbers between semicolons are a decimal-comma file that happens to show no comma.
     typed = any(pa.types.is_floating(column.type) for column in sheet.columns.values())
     likely = "," if sheet.separator == ";" and not typed else None
-    missing.settle(decimal_comma=(numbers.decimal or usual or likely) == ",")
+    missing.add_ambiguous(decimal_comma=(numbers.decimal or usual or likely) == ",")
     values = {
         name: missing.blank_numbers(name, column, sheet.columns[name].type)
         for name, column in numbers.values.items()
@@ -193,7 +199,7 @@ def _is_empty(values: np.ndarray) -> bool:
     return bool(np.isnan(values).all())
 
 
-def _compare_units(sheet: Sheet, roles: Roles, numbers: Numbers, earlier: Layout) -> list[str]:
+def _compare_units(sheet: RawSheet, roles: Roles, numbers: Numbers, earlier: Layout) -> list[str]:
     """Refuse another currency than before, and say what bare numbers mean after per cent."""
     notes = []
     names = zip([earlier.target, *earlier.features], [roles.target, *roles.features], strict=True)
@@ -210,11 +216,11 @@ def _compare_units(sheet: Sheet, roles: Roles, numbers: Numbers, earlier: Layout
 
 
 def _read_categories(
-    sheet: Sheet,
+    sheet: RawSheet,
     roles: Roles,
     numbers: Numbers,
     order: np.ndarray | slice,
-    missing: Missing,
+    missing: MissingValues,
     later: bool,
 ) -> tuple[dict[str, Categories], dict[str, str]]:
     """Return the columns of categories, and why any other column of text is not one."""
@@ -233,7 +239,7 @@ def _read_categories(
     return categories, reasons
 
 
-def _void_rows(times: Times, timezone: str | None, numbers: Numbers) -> np.ndarray:
+def _empty_skipped_rows(times: Times, timezone: str | None, numbers: Numbers) -> np.ndarray:
     """List the rows that lie in an hour which clocks skipped, if all of them have no values."""
     columns = numbers.values.values()
     if timezone is None or times.zoned or times.kind != "dates" or times.doubt or not columns:
@@ -244,17 +250,17 @@ def _void_rows(times: Times, timezone: str | None, numbers: Numbers) -> np.ndarr
     return rows if empty else np.empty(0, np.intp)
 
 
-def _without(sheet: Sheet, void: np.ndarray) -> Sheet:
+def _without_rows(sheet: RawSheet, skipped: np.ndarray) -> RawSheet:
     note = (
-        f"Rows with no values, in an hour that clocks skipped, were left out: {void.size:,}, "
-        f"from {sheet.place(void[0])}."
+        f"Rows with no values, in an hour that clocks skipped, were left out: {skipped.size:,}, "
+        f"from {sheet.place(skipped[0])}."
     )
-    rows = np.delete(np.arange(sheet.rows), void)
+    rows = np.delete(np.arange(sheet.rows), skipped)
     return replace(take_rows(sheet, rows), notes=(*sheet.notes, note))
 
 
 def _place_in_zone(
-    sheet: Sheet, name: str, times: Times, codes: np.ndarray, timezone: str | None
+    sheet: RawSheet, name: str, times: Times, codes: np.ndarray, timezone: str | None
 ) -> tuple[Times, list[str]]:
     if times.kind != "dates" and timezone is not None:
         raise InputError(
@@ -274,15 +280,15 @@ def _place_in_zone(
     return replace(times, values=instants, zoned=True, local=times.values), notes
 
 
-def _could_be_labels(sheet: Sheet, roles: Roles, numbers: dict[str, np.ndarray]) -> list[str]:
+def _could_be_labels(sheet: RawSheet, roles: Roles, numbers: dict[str, np.ndarray]) -> list[str]:
     """List the columns that could tell a panel's series apart."""
     fractions = {name for name, values in numbers.items() if (np.modf(values[:100])[0] != 0).any()}
     taken = {roles.target, *roles.time} | sheet.unnamed | fractions
     return [name for name in sheet.columns if name not in taken]
 
 
-def _public(times: Times) -> np.ndarray:
+def _table_times(times: Times) -> np.ndarray:
     """Give the times as `Table.time` holds them."""
     if times.kind == "clock times":
-        return spill.mapped(lambda own: own.astype("m8[ns]").view(np.int64), times.values)
+        return spill.mapped(lambda piece: piece.astype("m8[ns]").view(np.int64), times.values)
     return times.values

@@ -8,11 +8,11 @@ from jwerm.data import spill, spill_arrow
 from jwerm.data.design.categories import MOST_SPELLINGS, TOO_MANY, Categories
 from jwerm.io.arrow import Column
 from jwerm.io.labels import distinct_text
-from jwerm.io.missing import Missing
+from jwerm.io.missing import MissingValues
 
 
 def read_categories(
-    name: str, column: Column, order: np.ndarray | slice, missing: Missing
+    name: str, column: Column, order: np.ndarray | slice, missing: MissingValues
 ) -> Categories | str:
     """Return a column's categories in time order, or the reason that it has none.
 

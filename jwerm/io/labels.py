@@ -11,7 +11,7 @@ from jwerm.data import spill, spill_arrow
 from jwerm.data.design.categories import MAX_LABEL_LENGTH, spell
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, encode, from_numpy, pc, to_mask, try_cast
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Labels:
     cells: list[Column]
 
 
-def read_labels(sheet: Sheet, key: Sequence[str]) -> Labels:
+def read_labels(sheet: RawSheet, key: Sequence[str]) -> Labels:
     """Give each combination of the key's cells a label."""
     first, *others = columns = [_read_column(sheet, name) for name in key]
     if not others:
@@ -48,7 +48,7 @@ def read_labels(sheet: Sheet, key: Sequence[str]) -> Labels:
     return Labels(labels, spill.mapped(merged.take, codes), cells)
 
 
-def _read_column(sheet: Sheet, name: str) -> Labels:
+def _read_column(sheet: RawSheet, name: str) -> Labels:
     """Read a column as text, spelt alike in every file format. Only a blank is missing."""
     column = sheet.columns[name]
     if (found := distinct_text(column)) is None:
@@ -72,7 +72,7 @@ def _read_column(sheet: Sheet, name: str) -> Labels:
     return Labels(names, spill.mapped(merged.take, codes), [written])
 
 
-def lookalikes(labels: Labels) -> list[str]:
+def similar_label_notes(labels: Labels) -> list[str]:
     """Point out the first two labels that a person would take for one."""
     seen: dict[str, str] = {}
     for label in labels.names.tolist():
@@ -96,13 +96,13 @@ def distinct_text(column: Column, most: float = np.inf) -> tuple[Column, list[st
     return cells, [None if m else cell for m, cell in zip(missing, text.to_pylist(), strict=True)]
 
 
-def series_codes(sheet: Sheet, key: Sequence[str]) -> np.ndarray:
+def series_codes(sheet: RawSheet, key: Sequence[str]) -> np.ndarray:
     """Number each row's series. Without a series column, all rows are one series."""
     return read_labels(sheet, key).codes if key else np.zeros(sheet.rows, np.intp)
 
 
 def likely_series(
-    sheet: Sheet, candidates: list[str], order: np.ndarray, tied: np.ndarray
+    sheet: RawSheet, candidates: list[str], order: np.ndarray, tied: np.ndarray
 ) -> tuple[str, np.ndarray] | None:
     """Find the column with the fewest labels that tells apart the rows of each time.
 

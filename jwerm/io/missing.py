@@ -13,7 +13,7 @@ from jwerm.common.text import quote
 from jwerm.data import spill, spill_arrow
 from jwerm.io.arrow import Column, encode, is_text, null_where, pc, try_cast
 from jwerm.io.numbers import spells_missing
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 
 # Says that the file has no other codes.
 NONE = "none"
@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IG
 _COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
 
 
-class Missing:
+class MissingValues:
     """The values that are declared missing, and how many cells of each column held them.
 
     Words are blanked before the decimal mark is chosen, and numbers after.
@@ -33,18 +33,18 @@ class Missing:
 
     def __init__(self, items: Sequence[str], remembered: Sequence[str]) -> None:
         items = [item.replace("\N{MINUS SIGN}", "-").strip() for item in items]
-        self._open = [item for item in items if _COMMA_NUMBER.fullmatch(item)]
+        self._ambiguous = [item for item in items if _COMMA_NUMBER.fullmatch(item)]
         self._remembered = remembered
         self._counts: dict[str, Counter[str | float]] = defaultdict(Counter)
         self.values: list[str] = []
-        self._add([*remembered, *_split(item for item in items if item not in self._open)])
+        self._add([*remembered, *_split(item for item in items if item not in self._ambiguous)])
 
-    def settle(self, *, decimal_comma: bool) -> None:
+    def add_ambiguous(self, *, decimal_comma: bool) -> None:
         """Take an item such as ``-200,0`` as one number or as two, now that the mark is known."""
-        one = [item.replace(",", ".") for item in self._open]
-        self._add(one if decimal_comma else _split(self._open))
+        one = [item.replace(",", ".") for item in self._ambiguous]
+        self._add(one if decimal_comma else _split(self._ambiguous))
 
-    def blank_text(self, sheet: Sheet, names: Iterable[str]) -> Sheet:
+    def blank_text(self, sheet: RawSheet, names: Iterable[str]) -> RawSheet:
         """Empty the cells that spell a value, in those columns that are not plain numbers."""
         if not (words := [value for value in self.values if value.lower() != NONE]):
             return sheet

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 
 from jwerm.common.text import fold, quote
 from jwerm.errors import InputError
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 
 _MOST_COMMAS = 8
 
 
-def has(sheet: Sheet, name: str) -> bool:
+def has(sheet: RawSheet, name: str) -> bool:
     """Tell whether some column has a name, in any letter case."""
     return fold(name) in map(fold, sheet.columns)
 
 
-def find_all(sheet: Sheet, items: Sequence[str]) -> list[str]:
+def find_all(sheet: RawSheet, items: Sequence[str]) -> list[str]:
     """Find a list that was split at commas, rejoining items where a name holds a comma."""
-    with_commas = {_tight(name): name for name in sheet.columns if "," in name}
+    with_commas = {_folded_list(name): name for name in sheet.columns if "," in name}
     names, at = [], 0
     while at < len(items):
         for end in range(min(len(items), at + 1 + _MOST_COMMAS), at + 1, -1):
-            if name := with_commas.get(_tight(",".join(items[at:end]))):
+            if name := with_commas.get(_folded_list(",".join(items[at:end]))):
                 break
         else:
             name, end = sheet.find(items[at]) if items[at].strip() else None, at + 1
@@ -31,7 +31,7 @@ def find_all(sheet: Sheet, items: Sequence[str]) -> list[str]:
     return names
 
 
-def find_key(sheet: Sheet, option: str | None) -> list[str]:
+def find_key(sheet: RawSheet, option: str | None) -> list[str]:
     """Find the columns that ``--series`` lists."""
     if option is None:
         return []
@@ -53,6 +53,6 @@ def spellings(items: Sequence[str]) -> set[str]:
     }
 
 
-def _tight(name: str) -> str:
+def _folded_list(name: str) -> str:
     """Fold a name, and drop the spaces around its commas."""
     return re.sub(" ?, ?", ",", fold(name))

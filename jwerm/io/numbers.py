@@ -26,7 +26,7 @@ from jwerm.io.arrow import (
     try_cast,
     unique,
 )
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.signs import SCALED, expand_suffixes, strip_signs
 
 _MISSING = r"|na|n/[ae]|n\.a\.|#n/a|<na>|-?nan|nat|null|\\n|none|missing|[-?.:]|--|\.\."
@@ -50,7 +50,7 @@ _NUMBER_LIKE = (
 # Below this share of numbers, a column is text in which a few cells happen to be digits.
 _STRAY_NUMBERS = 0.1
 # Unless the text is one or two words, such as X, beside this many different numbers.
-_MEASURED = 10
+_MANY_NUMBERS = 10
 _SAMPLE = 5000
 
 
@@ -100,7 +100,7 @@ def spells_missing(cell: str) -> bool:
 
 
 def read_numbers(
-    sheet: Sheet,
+    sheet: RawSheet,
     names: Sequence[str],
     required: Collection[str],
     decimal: str | None,
@@ -207,7 +207,7 @@ def _expanded(column: Column, required: bool) -> Column | None:
     if not is_text(column) or not matches(sample(column), SCALED).any():
         return None
     text = tidy(column)
-    few = len(text.unique()) < _MEASURED and all_match(text, r"\d+[a-z]*")
+    few = len(text.unique()) < _MANY_NUMBERS and all_match(text, r"\d+[a-z]*")
     return None if few and not required else expand_suffixes(text)
 
 
@@ -232,7 +232,7 @@ def _holds_only_words(column: Column) -> bool:
     return True
 
 
-def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> bool:
+def _holds_numbers(sheet: RawSheet, name: str, text: Column, required: bool) -> bool:
     """Tell a column of numbers from a column of text, and refuse a mixture."""
     present = to_mask(text.is_valid())
     numbers, flags = matches(text, NUMBER), matches(text, "true|false")
@@ -240,7 +240,7 @@ def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> boo
         return True
     distinct = unique(text).drop_null()
     measured = matches(distinct, NUMBER).sum()
-    coded = measured >= _MEASURED and len(distinct) - measured <= 2
+    coded = measured >= _MANY_NUMBERS and len(distinct) - measured <= 2
     share = (flags | matches(text, _NUMBER_LIKE)).sum() / present.sum()
     if share < _STRAY_NUMBERS and not (required or coded):
         return False
@@ -272,7 +272,7 @@ def _holds_numbers(sheet: Sheet, name: str, text: Column, required: bool) -> boo
 
 
 def _decimal_mark(
-    sheet: Sheet, texts: dict[str, Column], usual: str | None, *, plain: bool
+    sheet: RawSheet, texts: dict[str, Column], usual: str | None, *, plain: bool
 ) -> tuple[str | None, list[str]]:
     """Find the mark that fits every number, if any has one, and notes on the choice.
 
@@ -302,7 +302,7 @@ def _decimal_mark(
     return None, []
 
 
-def _refuse_two_marks(sheet: Sheet, texts: dict[str, Column]) -> None:
+def _refuse_two_marks(sheet: RawSheet, texts: dict[str, Column]) -> None:
     """Refuse the file if some number needs the comma and another needs the point."""
     misfits = []
     for mark in _MARKS:
@@ -322,7 +322,7 @@ def _misfits(text: Column, mark: str) -> np.ndarray:
     return to_mask(text.is_valid()) & ~matches(text, _number(mark))
 
 
-def _parse(sheet: Sheet, name: str, text: Column, mark: str) -> np.ndarray:
+def _parse(sheet: RawSheet, name: str, text: Column, mark: str) -> np.ndarray:
     if (wrong := _misfits(text, mark)).any():
         raise InputError(
             f"{sheet.cell(name, wrong.argmax())}, which is not a number with a decimal "

@@ -57,7 +57,7 @@ def read_table(
     from jwerm.io.names import has
     from jwerm.io.roles import choose_roles, match_roles
     from jwerm.io.search import find_first_table, find_later_table
-    from jwerm.io.timing.times import Hints
+    from jwerm.io.timing.times import TimeHints
     from jwerm.io.timing.zones import check_timezone
 
     if decimal not in (None, ".", ","):
@@ -80,7 +80,7 @@ def read_table(
     if target is None or not target.strip():
         raise InputError("--target is empty; give the name of the column to forecast.")
     long = find_first_table(path, target, time, series, features or (), categories, options)
-    hints = Hints(date_format, decimal, None, timezone, None)
+    hints = TimeHints(date_format, decimal, None, timezone, None)
     roles = choose_roles(
         long.sheet, long.target, features, long.time, long.series, categories, hints
     )

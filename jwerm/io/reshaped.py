@@ -9,11 +9,11 @@ import pyarrow as pa
 from jwerm.common.text import quote
 from jwerm.io.arrow import Column, from_numpy, from_strings
 from jwerm.io.numbers import is_numeric
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 
 
 @dataclass(frozen=True)
-class Stacked(Sheet):
+class StackedSheet(RawSheet):
     """A wide table with a row for each of its cells.
 
     Attributes:
@@ -34,20 +34,20 @@ class Stacked(Sheet):
         return self._cell(name, row, shown_name=origin if name == self.values else name)
 
 
-def take_rows(sheet: Sheet, rows: np.ndarray) -> Sheet:
+def take_rows(sheet: RawSheet, rows: np.ndarray) -> RawSheet:
     """Keep these rows, each under the number that it has in the file."""
     columns = {name: column.take(from_numpy(rows)) for name, column in sheet.columns.items()}
     if sheet.lines is None:
         return replace(sheet, columns=columns, lines=rows + 1, unit="row")
     lines = sheet.lines[rows]
-    if isinstance(sheet, Stacked):
+    if isinstance(sheet, StackedSheet):
         return replace(sheet, columns=columns, lines=lines, origins=sheet.origins[rows])
     return replace(sheet, columns=columns, lines=lines)
 
 
 def stack(
-    sheet: Sheet, spread: dict[str, str], kept: Sequence[str], heads: str, values: str
-) -> Stacked:
+    sheet: RawSheet, spread: dict[str, str], kept: Sequence[str], heads: str, values: str
+) -> StackedSheet:
     """Put some columns' cells in one column, in reading order.
 
     Args:
@@ -67,7 +67,7 @@ def stack(
     }
     origins = np.array(list(spread), object)[places]
     shared = vars(replace(long, columns=columns))
-    return Stacked(**shared, heads=heads, values=values, origins=origins)
+    return StackedSheet(**shared, heads=heads, values=values, origins=origins)
 
 
 def _joined(columns: list[Column]) -> Column:

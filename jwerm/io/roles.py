@@ -11,13 +11,13 @@ from jwerm.io.arrow import is_text, matches
 from jwerm.io.labels import series_codes
 from jwerm.io.layout import Layout
 from jwerm.io.names import find_all, find_key, has
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.timing.agreement import give_one_order
 from jwerm.io.timing.dates import holds_dates
 from jwerm.io.timing.time_columns import (
     WHOLE,
-    Parts,
-    SeveralTimes,
+    SeveralTimesError,
+    TimeParts,
     as_option,
     find_time,
     given_time,
@@ -25,7 +25,7 @@ from jwerm.io.timing.time_columns import (
     holds_numbered_dates,
     with_clock,
 )
-from jwerm.io.timing.times import Hints
+from jwerm.io.timing.times import TimeHints
 
 _SUMMARY = r"\s*((grand )?totals?|sum|average|mean):?\s*"
 
@@ -49,7 +49,7 @@ class Roles:
     features: list[str]
     categories: list[str]
     named: list[str]
-    time: Parts
+    time: TimeParts
     series: list[str]
     left_out: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -61,16 +61,16 @@ class Roles:
 
 
 def choose_roles(
-    sheet: Sheet,
+    sheet: RawSheet,
     target: str,
     features: Sequence[str] | None,
     time: str | None,
     key: str | None,
     categories: Sequence[str],
-    hints: Hints,
+    hints: TimeHints,
 ) -> Roles:
     """Follow the user's choices, and infer the time and the features where there is none."""
-    _refuse_summary_row(sheet, spare=())
+    _refuse_summary_row(sheet, exempt=())
     target, series = sheet.find(target), find_key(sheet, key)
     parts = {} if time is None else given_time(sheet, time)
     chosen, codes = find_all(sheet, features or ()), find_all(sheet, categories)
@@ -80,10 +80,10 @@ def choose_roles(
 
     taken, notes = {target, *series, *chosen, *codes}, []
     free = [name for name in sheet.columns if name not in taken]
-    twins: Sequence[str] = ()
+    same_order: Sequence[str] = ()
     if time is None:
-        parts, twins = _infer_time(sheet, free, series, hints)
-        notes += _inferred_time_notes(parts, twins)
+        parts, same_order = _infer_time(sheet, free, series, hints)
+        notes += _inferred_time_notes(parts, same_order)
     elif len(parts) == 1:
         with suppress(InputError):
             if finer := with_clock(sheet, next(iter(parts)), free, series):
@@ -95,7 +95,7 @@ def choose_roles(
             raise InputError(f"Column {quote(name)} {reason}; remove it from --features.")
     if features is None:
         for name in (name for name in free if name not in parts):
-            if name in twins or holds_numbered_dates(sheet, name):
+            if name in same_order or holds_numbered_dates(sheet, name):
                 left_out[name] = "holds dates"
             elif reason := _never_a_feature(sheet, name):
                 left_out[name] = reason
@@ -107,7 +107,7 @@ def choose_roles(
     return Roles(target, names, codes, named, parts, series, left_out, tuple(notes))
 
 
-def match_roles(sheet: Sheet, layout: Layout) -> Roles:
+def match_roles(sheet: RawSheet, layout: Layout) -> Roles:
     """Find an earlier file's columns in a later one."""
     if absent := [name for name in layout.inputs if not has(sheet, name)]:
         known = {fold(name) for name in (layout.target, *layout.inputs)}
@@ -119,7 +119,7 @@ def match_roles(sheet: Sheet, layout: Layout) -> Roles:
     time = {sheet.find(name): layout.time_parts.get(name, WHOLE) for name in layout.time_columns}
     series = [sheet.find(name) for name in layout.series_columns]
     # A series called Total comes once in a file of one time; a summary row would lack the time.
-    _refuse_summary_row(sheet, spare=series if time else ())
+    _refuse_summary_row(sheet, exempt=series if time else ())
     features = [sheet.find(name) for name in layout.features]
     codes = [sheet.find(name) for name in layout.categories]
     # Names that differ only in case must not stand in for a target that is absent.
@@ -136,32 +136,32 @@ def match_roles(sheet: Sheet, layout: Layout) -> Roles:
 
 
 def _infer_time(
-    sheet: Sheet, free: list[str], series: list[str], hints: Hints
-) -> tuple[Parts, Sequence[str]]:
+    sheet: RawSheet, free: list[str], series: list[str], hints: TimeHints
+) -> tuple[TimeParts, Sequence[str]]:
     """Return the time, and any other columns of dates that give the rows the same order."""
     try:
         return find_time(sheet, free, series), ()
-    except SeveralTimes as several:
+    except SeveralTimesError as several:
         if not give_one_order(sheet, several.names, series_codes(sheet, series), hints):
             raise
-        _, *twins = several.names
-    return find_time(sheet, [name for name in free if name not in twins], series), twins
+        _, *same_order = several.names
+    return find_time(sheet, [name for name in free if name not in same_order], series), same_order
 
 
-def _inferred_time_notes(parts: Parts, twins: Sequence[str]) -> list[str]:
+def _inferred_time_notes(parts: TimeParts, same_order: Sequence[str]) -> list[str]:
     if not parts:
         return []
     which = f"Columns {listing(parts)} were" if len(parts) > 1 else f"Column {listing(parts)} was"
     notes = [f"{which} taken as the time; choose another with --time."]
-    if twins:
+    if same_order:
         notes.append(
-            f"The rows are in the same order by {listing(twins)}, but durations and calendar "
+            f"The rows are in the same order by {listing(same_order)}, but durations and calendar "
             f"terms follow {listing(parts)}."
         )
     return notes
 
 
-def _never_a_feature(sheet: Sheet, name: str) -> str | None:
+def _never_a_feature(sheet: RawSheet, name: str) -> str | None:
     """Give the reason why a column cannot be a feature, if there is one."""
     column = sheet.columns[name]
     if name in sheet.unnamed:
@@ -174,19 +174,19 @@ def _never_a_feature(sheet: Sheet, name: str) -> str | None:
     return "holds clock times" if holds_clock_times(column) else None
 
 
-def _refuse_summary_row(sheet: Sheet, spare: Sequence[str]) -> None:
-    """Refuse a last row that is labelled as a total, in any column but those in ``spare``."""
+def _refuse_summary_row(sheet: RawSheet, exempt: Sequence[str]) -> None:
+    """Refuse a last row that is labelled as a total, in any column but those in ``exempt``."""
     if sheet.separator is None:
         return
     for name, column in sheet.columns.items():
-        last = "" if name in spare or not is_text(column) else column[-1].as_py() or ""
+        last = "" if name in exempt or not is_text(column) else column[-1].as_py() or ""
         if re.fullmatch(_SUMMARY, last, re.IGNORECASE) and matches(column, _SUMMARY).sum() == 1:
             raise InputError(
                 f"{sheet.cell(name, len(column) - 1)}, so the row looks like a summary; delete it."
             )
 
 
-def _check_roles(target: str, time: Parts, series: list[str]) -> None:
+def _check_roles(target: str, time: TimeParts, series: list[str]) -> None:
     for names, others, both in (
         ([target], time, "the target and the time"),
         (series, [target], "the target and the series"),
@@ -197,7 +197,12 @@ def _check_roles(target: str, time: Parts, series: list[str]) -> None:
 
 
 def _check_features(
-    sheet: Sheet, option: str, features: list[str], target: str, time: Parts, series: list[str]
+    sheet: RawSheet,
+    option: str,
+    features: list[str],
+    target: str,
+    time: TimeParts,
+    series: list[str],
 ) -> None:
     seen = set()
     for name in features:

@@ -14,9 +14,9 @@ from jwerm.io.formats.source import STDIN, open_source
 from jwerm.io.layout import Layout
 from jwerm.io.names import has, spellings
 from jwerm.io.options import ReadOptions
-from jwerm.io.sheet import SharedName, Sheet
+from jwerm.io.sheet import RawSheet, SharedNameError
 from jwerm.io.timing.time_columns import TIME_NAMES
-from jwerm.io.wide import Long, WideError, lengthen, lengthen_later
+from jwerm.io.wide import LongTable, WideTableError, make_later_long, make_long
 
 T = TypeVar("T")
 
@@ -35,17 +35,17 @@ def find_first_table(
     features: Sequence[str],
     categories: Sequence[str],
     options: ReadOptions,
-) -> Long:
+) -> LongTable:
     """Read the table that has the columns which the user named, and make it long if it is wide."""
     time_names = [item.rpartition("=")[2] for item in (time or "").split(",")]
     as_text = spellings(time_names) | spellings(categories) | TIME_NAMES | {time or ""}
     as_text |= spellings((series or "").split(","))
 
-    def read(wanted: Sequence[str]) -> Long:
+    def read(wanted: Sequence[str]) -> LongTable:
         sheet = _read(path, wanted, options, as_text, time)
-        return lengthen(Long(sheet, target, time, series), [*features, *categories])
+        return make_long(LongTable(sheet, target, time, series), [*features, *categories])
 
-    def is_complete(long: Long) -> bool:
+    def is_complete(long: LongTable) -> bool:
         is_column = partial(has, long.sheet)
         return (
             is_column(long.target)
@@ -66,7 +66,7 @@ def find_first_table(
     return _first_complete(path, read, is_complete, searches)
 
 
-def find_later_table(path: Path, earlier: Layout, options: ReadOptions) -> Sheet:
+def find_later_table(path: Path, earlier: Layout, options: ReadOptions) -> RawSheet:
     """Read the table that has an earlier file's columns, and make it long if it is wide.
 
     A remembered sheet applies only to a workbook, and remembered names only if there is no header.
@@ -85,16 +85,16 @@ def find_later_table(path: Path, earlier: Layout, options: ReadOptions) -> Sheet
     return _search_later(path, earlier, replace(options, columns=earlier.columns))
 
 
-def _search_later(path: Path, earlier: Layout, options: ReadOptions) -> Sheet:
+def _search_later(path: Path, earlier: Layout, options: ReadOptions) -> RawSheet:
     as_text = {*earlier.inputs, *earlier.idle} - {*earlier.features}
 
-    def read(wanted: Sequence[str]) -> Sheet:
-        return lengthen_later(_read(path, wanted, options, as_text, earlier.time), earlier)
+    def read(wanted: Sequence[str]) -> RawSheet:
+        return make_later_long(_read(path, wanted, options, as_text, earlier.time), earlier)
 
-    def target_may_lie_below(sheet: Sheet) -> bool:
+    def target_may_lie_below(sheet: RawSheet) -> bool:
         return sheet.next_table is not None and not has(sheet, earlier.target)
 
-    def is_complete(sheet: Sheet) -> bool:
+    def is_complete(sheet: RawSheet) -> bool:
         return all(has(sheet, name) for name in earlier.inputs) and not target_may_lie_below(sheet)
 
     every_name = [earlier.target, *earlier.inputs, *earlier.stacked]
@@ -113,7 +113,7 @@ def _read(
     options: ReadOptions,
     as_text: Collection[str],
     time: str | None,
-) -> Sheet:
+) -> RawSheet:
     return read_sheet(
         path,
         wanted,
@@ -138,7 +138,9 @@ def _first_complete(
         try:
             outcomes.append(found := read(wanted))
         except InputError as error:
-            if isinstance(error, SharedName) and not outcomes:  # Other names would only hide it.
+            if (
+                isinstance(error, SharedNameError) and not outcomes
+            ):  # Other names would only hide it.
                 raise
             outcomes.append(error)
         else:
@@ -146,7 +148,7 @@ def _first_complete(
                 return found
         if not can_reread:
             break
-    first = next((one for one in outcomes if isinstance(one, WideError)), outcomes[0])
+    first = next((one for one in outcomes if isinstance(one, WideTableError)), outcomes[0])
     if isinstance(first, InputError):
         raise first
     return first
@@ -157,7 +159,7 @@ def _meanings(option: str | None) -> list[str]:
     return [name for name in dict.fromkeys([option, *(option or "").split(",")]) if name]
 
 
-def _header_is_data(sheet: Sheet, target: str) -> bool:
+def _header_is_data(sheet: RawSheet, target: str) -> bool:
     """Tell whether the target's name comes again below itself, as the name of a measure does."""
     cells = (
         column[0].as_py() for name, column in sheet.columns.items() if fold(name) == fold(target)

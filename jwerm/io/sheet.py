@@ -20,12 +20,12 @@ EPOCH_1900 = date(1899, 12, 30)
 _PLACEHOLDER = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
 
-class SharedName(InputError):
+class SharedNameError(InputError):
     """A name that is wanted stands over several columns."""
 
 
 @dataclass(frozen=True)
-class Sheet:
+class RawSheet:
     """Columns in the file's row order.
 
     Attributes:
@@ -96,7 +96,7 @@ class Sheet:
         found = [name for name, shared in self.repeated.items() if fold(shared) == fold(wanted)]
         if found and wanted.strip() not in self.columns:
             first, second, *_ = (list(self.columns).index(name) + 1 for name in found)
-            raise SharedName(
+            raise SharedNameError(
                 f"Columns {first} and {second} are both named {quote(self.repeated[found[0]])}; "
                 "rename one of them."
             )

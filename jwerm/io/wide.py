@@ -15,10 +15,10 @@ from jwerm.io.layout import Layout
 from jwerm.io.names import find_all, has
 from jwerm.io.numbers import NUMBER, is_numeric, sample
 from jwerm.io.reshaped import stack, take_rows
-from jwerm.io.sheet import Sheet, no_such_column
+from jwerm.io.sheet import RawSheet, no_such_column
 from jwerm.io.steps import neighbours
 from jwerm.io.timing.dates import DATE_LIKE, holds_dates
-from jwerm.io.timing.parts import PART_NAMES, fitted, part_values
+from jwerm.io.timing.parts import PART_NAMES, part_values, values_if_fitting
 from jwerm.io.timing.time_columns import find_time, given_time, row_keys
 
 # 1990 as the World Bank, FAO, the IMF and R write it, or with a footnote's mark.
@@ -29,15 +29,15 @@ _CYCLES = {"month": 12, "quarter": 4, "hour": 23, "clock": 23}
 _BEYOND = {"month": "13", "quarter": "5", "hour": "26"}
 # Periods that are only counted, as in d_1 to d_1941.
 _COUNTED = r"(?:d|day|t|time|period|w|wk|week|month)[ _.]?(\d+)"
-_SAME = 0.8  # Names that are this alike differ by a slip.
+_TYPO_SIMILARITY = 0.8  # Names that are this alike differ by a typing error.
 
 
-class WideError(InputError):
+class WideTableError(InputError):
     """A table was found to be wide, and cannot be made long."""
 
 
 @dataclass(frozen=True)
-class Long:
+class LongTable:
     """A table with one row for each time and series, and the options that name its columns.
 
     Attributes:
@@ -50,7 +50,7 @@ class Long:
         indicator: The column that named the target, in the rows that were its.
     """
 
-    sheet: Sheet
+    sheet: RawSheet
     target: str
     time: str | None
     series: str | None
@@ -59,7 +59,7 @@ class Long:
     indicator: str | None = None
 
 
-def lengthen(given: Long, named: Sequence[str]) -> Long:
+def make_long(given: LongTable, named: Sequence[str]) -> LongTable:
     """Stack a first file, if it is wide. ``named`` lists the features that were asked for."""
     sheet, target, items = given.sheet, given.target, (given.series or "").split(",")
     if has(sheet, target):
@@ -70,7 +70,7 @@ def lengthen(given: Long, named: Sequence[str]) -> Long:
     part, spread = _header_times(sheet, target, fewest=2)
     if given.series and not any(has(sheet, name) for name in (given.series, *items)):
         if spread and part not in _CYCLES and not find_time(sheet, list(sheet.columns), ()):
-            raise WideError(str(no_such_column(given.series, list(sheet.columns))))
+            raise WideTableError(str(no_such_column(given.series, list(sheet.columns))))
         names = _all_series(given, find_all(sheet, named))
         return replace(_by_columns(given, names), others_too=True) if names else given
 
@@ -89,14 +89,14 @@ def lengthen(given: Long, named: Sequence[str]) -> Long:
         return given
     else:
         coarse, heads, time = [], given.time or part, given.time or part
-    if _is_slip(target, [name for name in others if name not in coarse]):
+    if _is_typo(target, [name for name in others if name not in coarse]):
         return given
-    indicator = next((name for name in others if _names(sheet, name, target).any()), None)
+    indicator = next((name for name in others if _rows_naming(sheet, name, target).any()), None)
     long = _by_times(sheet, spread, [*coarse, *key], kept, heads, target, indicator)
     return replace(given, sheet=long, time=time, indicator=indicator)
 
 
-def lengthen_later(sheet: Sheet, earlier: Layout) -> Sheet:
+def make_later_long(sheet: RawSheet, earlier: Layout) -> RawSheet:
     """Stack a later file, if it is wide. One time or one series is enough."""
     absent = [name for name in earlier.inputs if not has(sheet, name)]
     if len(absent) != 1 or has(sheet, earlier.target):
@@ -123,7 +123,7 @@ def lengthen_later(sheet: Sheet, earlier: Layout) -> Sheet:
     return _by_times(sheet, spread, key, kept, lacking, earlier.target, indicator)
 
 
-def _header_times(sheet: Sheet, target: str, fewest: int) -> tuple[str, dict[str, str]]:
+def _header_times(sheet: RawSheet, target: str, fewest: int) -> tuple[str, dict[str, str]]:
     """Say what part of a time the header holds, and give the time of each column that has one."""
     stub = re.compile(rf"^{re.escape(target)}[ _.]?(?=\d)", re.IGNORECASE)  # As in sales_2020.
     spread = {}
@@ -151,31 +151,32 @@ def _header_times(sheet: Sheet, target: str, fewest: int) -> tuple[str, dict[str
 
 
 def _by_times(
-    sheet: Sheet,
+    sheet: RawSheet,
     spread: dict[str, str],
     key: list[str],
     kept: list[str],
     heads: str,
     target: str,
     indicator: str | None,
-) -> Sheet:
+) -> RawSheet:
     """Stack the columns of times. ``key`` must tell the rows apart."""
     notes, rest = [], [name for name in sheet.columns if name not in (*spread, *key, *kept)]
-    if indicator is not None and not (own := _names(sheet, indicator, target)).all():
-        if not own.any():
-            raise WideError(
+    if indicator is not None and not (is_target := _rows_naming(sheet, indicator, target)).all():
+        if not is_target.any():
+            raise WideTableError(
                 f"No row has {quote(target)} in column {quote(indicator)}, unlike the first file; "
                 "give a file with the same measure."
             )
         notes.append(
             f"Only the rows with {quote(target)} in {quote(indicator)} were read, "
-            f"{own.sum():,} of {own.size:,}; {sheet.place(own.argmin())} is the first left out."
+            f"{is_target.sum():,} of {is_target.size:,}; "
+            f"{sheet.place(is_target.argmin())} is the first left out."
         )
-        sheet = take_rows(sheet, np.flatnonzero(own))
+        sheet = take_rows(sheet, np.flatnonzero(is_target))
     _refuse_repeats(sheet, key, rest, target)
     sheet = _without_blank_labels(sheet, key)
     if len({fold(name) for name in (*key, *kept, heads, target)}) < len({*key, *kept}) + 2:
-        raise WideError(
+        raise WideTableError(
             f"The wide table's times would be called {quote(heads)}, and that name is taken; "
             "give them another with --time."
         )
@@ -191,7 +192,7 @@ def _by_times(
     return replace(long, notes=(*sheet.notes, *notes))
 
 
-def _without_blank_labels(sheet: Sheet, key: list[str]) -> Sheet:
+def _without_blank_labels(sheet: RawSheet, key: list[str]) -> RawSheet:
     """Write a dash in the empty cells of a key's columns, if another of them is always filled."""
     gapped = [
         name for name in key if is_text(sheet.columns[name]) and sheet.columns[name].null_count
@@ -204,7 +205,7 @@ def _without_blank_labels(sheet: Sheet, key: list[str]) -> Sheet:
     )
 
 
-def _refuse_repeats(sheet: Sheet, key: list[str], rest: list[str], target: str) -> None:
+def _refuse_repeats(sheet: RawSheet, key: list[str], rest: list[str], target: str) -> None:
     """Refuse two rows with the same key, and name a column that tells them apart."""
     before, after = neighbours(row_keys(sheet, key))
     if not before.size:
@@ -218,38 +219,38 @@ def _refuse_repeats(sheet: Sheet, key: list[str], rest: list[str], target: str) 
         if key and (cell := sheet.columns[apart][one].as_py()):
             remedy += f", or give --target one of its values, such as {quote(cell)}"
     same = f"have the same {listing(key)}" if key else "may be different series"
-    raise WideError(
+    raise WideTableError(
         f"No column is named {quote(target)}.{nearest(target, rest)} If the table is wide, with "
         f"times across its header, {sheet.place(one)} and {sheet.place(other)} {same}; {remedy}."
     )
 
 
-def _all_series(given: Long, named: list[str]) -> list[str]:
+def _all_series(given: LongTable, named: list[str]) -> list[str]:
     """List the columns of numbers beside the time, if no time comes twice."""
     sheet = given.sheet
     free = [name for name in sheet.columns if name not in named]
     time = given_time(sheet, given.time) if given.time else find_time(sheet, free, ())
     free = [name for name in free if name not in (*time, *sheet.unnamed)]
     names = [name for name in free if _holds_values(sheet, name) and not _is_calendar(sheet, name)]
-    if not time or len(names) < 2 or _is_slip(given.target, free):
+    if not time or len(names) < 2 or _is_typo(given.target, free):
         return []
     # The hour that comes twice a year may repeat.
     repeats, _ = neighbours(row_keys(sheet, list(time)))
     return [] if repeats.size > sheet.rows / 10 else names
 
 
-def _by_columns(given: Long, names: list[str]) -> Long:
+def _by_columns(given: LongTable, names: list[str]) -> LongTable:
     """Stack the columns that each hold a series."""
     sheet, series = given.sheet, given.series or "series"
     if len(set(names)) < len(names):
-        raise WideError("--target names a column twice; give it once.")
+        raise WideTableError("--target names a column twice; give it once.")
     rest = replace(sheet, columns={n: c for n, c in sheet.columns.items() if n not in names})
     if given.series and all(has(rest, name) for name in given.series.split(",")):
         heads, series = "series", f"{given.series},series"
     else:
         heads = series
     if taken := [name for name in (heads, given.target) if has(rest, name)]:
-        raise WideError(
+        raise WideTableError(
             f"Stacking the targets makes a column {quote(taken[0])}, which the file has already; "
             "rename it."
         )
@@ -257,7 +258,7 @@ def _by_columns(given: Long, names: list[str]) -> Long:
     return replace(given, sheet=long, series=series, stacked=names)
 
 
-def _stack_series(sheet: Sheet, labels: dict[str, str], heads: str, target: str) -> Sheet:
+def _stack_series(sheet: RawSheet, labels: dict[str, str], heads: str, target: str) -> RawSheet:
     note = (
         f"Each of the columns {listing(labels)} was read as a series: its name as {quote(heads)} "
         f"and its values as {quote(target)}."
@@ -266,20 +267,22 @@ def _stack_series(sheet: Sheet, labels: dict[str, str], heads: str, target: str)
     return replace(long, notes=(*sheet.notes, note))
 
 
-def _is_slip(target: str, names: list[str]) -> bool:
+def _is_typo(target: str, names: list[str]) -> bool:
     """Tell whether the target is one column's name, mistyped. Several such names are series."""
-    close = difflib.get_close_matches(fold(target), [fold(name) for name in names], 2, _SAME)
+    close = difflib.get_close_matches(
+        fold(target), [fold(name) for name in names], 2, _TYPO_SIMILARITY
+    )
     return len(close) == 1
 
 
-def _names(sheet: Sheet, name: str, target: str) -> np.ndarray:
+def _rows_naming(sheet: RawSheet, name: str, target: str) -> np.ndarray:
     """Mark the rows in which a column holds the target's name."""
     column = sheet.columns[name]
     cells = column.to_pylist() if is_text(column) else [""] * sheet.rows
     return np.array([fold(cell or "") == fold(target) for cell in cells])
 
 
-def _holds_values(sheet: Sheet, name: str) -> bool:
+def _holds_values(sheet: RawSheet, name: str) -> bool:
     """Tell whether a column holds numbers, with or without units, that are not dates."""
     if not is_text(column := sheet.columns[name]):
         return is_numeric(column)
@@ -292,9 +295,9 @@ def _holds_values(sheet: Sheet, name: str) -> bool:
     )
 
 
-def _is_calendar(sheet: Sheet, name: str) -> bool:
+def _is_calendar(sheet: RawSheet, name: str) -> bool:
     parts = PART_NAMES.get(fold(name), ())
-    return any(fitted(sheet.columns[name], part, 1) is not None for part in parts)
+    return any(values_if_fitting(sheet.columns[name], part, 1) is not None for part in parts)
 
 
 def _holds_flags(column: Column) -> bool:

@@ -98,7 +98,7 @@ def write_forecasts(
         if values.shape != table.target.shape:
             raise ValueError(f"{name} has shape {values.shape}; expected {table.target.shape}.")
 
-    names = [*_apart([*table.cells, table.target_name], list(forecasts)), *forecasts]
+    names = [*_distinct_names([*table.cells, table.target_name], list(forecasts)), *forecasts]
     numbers = [table.target, *forecasts.values()]
     if not spill.ascends(table.order):
         numbers = [spill.unsorted(values, table.order) for values in numbers]
@@ -115,7 +115,11 @@ def write_streams(
     for table in each:
         check_output(path, table.source)
     time = list(max((table.cells for table in each), key=len))
-    names = ["stream", *_apart([*time, each[0].target_name], ["stream", "forecast"]), "forecast"]
+    names = [
+        "stream",
+        *_distinct_names([*time, each[0].target_name], ["stream", "forecast"]),
+        "forecast",
+    ]
     owners = np.arange(len(each)).repeat([len(table.order) for table in each])
     labels = from_strings(list(tables)).take(from_numpy(owners))
     arrays = [labels, *(_times(each, part) for part in range(len(time)))]
@@ -183,7 +187,7 @@ def _write(
             writer.write_table(group(start, rows))
 
 
-def _apart(inputs: list[str], outputs: list[str]) -> list[str]:
+def _distinct_names(inputs: list[str], outputs: list[str]) -> list[str]:
     """Rename the input's columns that share a name, in any letter case, with a forecast's."""
     taken = {name.lower() for name in outputs}
     names = []

@@ -18,11 +18,11 @@ from jwerm.io.arrow import Column, has_any, is_text
 from jwerm.io.formats import margins
 from jwerm.io.formats.floats import could_have_comma, proves_point
 from jwerm.io.formats.header import Header, read_header
-from jwerm.io.formats.lines import Lines, decode
-from jwerm.io.formats.records import HEADER_LINES, Grid, Record
+from jwerm.io.formats.lines import TextLines, decode
+from jwerm.io.formats.records import HEADER_LINES, RowGrid, TextRecord
 from jwerm.io.formats.source import size_of
 from jwerm.io.formats.split import check_lengths, long_cell, parse, split, wrong_width
-from jwerm.io.sheet import Sheet, check_width
+from jwerm.io.sheet import RawSheet, check_width
 
 LARGE_BYTES = 2_000_000
 _SAMPLE_LINES = 300
@@ -36,19 +36,19 @@ def read_delimited(
     columns: Sequence[str] | None,
     as_text: Collection[str],
     decimal: str | None,
-) -> Sheet:
+) -> RawSheet:
     """Read cells as text, except for the plain decimals of a large, well-formed file."""
     large = size_of(file) > LARGE_BYTES
     if large and b"\r\r\n" not in (head := b"".join(islice(file, _SAMPLE_LINES))):
         with suppress(UnicodeError, OSError):
-            lines = Lines(head.removeprefix(BOM_UTF8))
+            lines = TextLines(head.removeprefix(BOM_UTF8))
             header, width = _header(lines, wanted, columns)
             file.seek(0)
             with pa.OSFile(f"/dev/fd/{file.fileno()}") as source:
                 if found := _well_formed(source, lines, header, width, as_text, decimal):
                     return margins.to_sheet(header, *found, margins.Footer(), wanted[0])
 
-    lines = Lines(decode(file))
+    lines = TextLines(decode(file))
     header, width = _header(lines, wanted, columns)
     end, footer = margins.find_end(header, _gaps(lines, header), partial(_upwards, lines, header))
     found = large and _well_formed(lines.source(end), lines, header, width, as_text, decimal)
@@ -60,14 +60,14 @@ def read_delimited(
 
 
 def _header(
-    lines: Lines, wanted: Sequence[str], columns: Sequence[str] | None
+    lines: TextLines, wanted: Sequence[str], columns: Sequence[str] | None
 ) -> tuple[Header, int]:
     """Return the header and the number of cells in a row. Any beyond its names must be empty."""
     declared = re.fullmatch(r'"?sep=([\t !#-/:-@^|~])"?\1*\s*', lines[0], re.IGNORECASE)
     record = partial(_record, lines, declared[1] if declared else None)
     rows = range(1 if declared else 0, lines.count)
     try:
-        header = read_header(Grid(record, rows), wanted, columns)
+        header = read_header(RowGrid(record, rows), wanted, columns)
     except InputError:
         if b"\0" in lines.data[:10_000]:
             raise InputError(
@@ -88,7 +88,7 @@ def _header(
 
 def _well_formed(
     source: pa.NativeFile,
-    lines: Lines,
+    lines: TextLines,
     header: Header,
     width: int,
     as_text: Collection[str],
@@ -116,7 +116,7 @@ def _well_formed(
     if not rows.size or (rows[-1] >= rows.size and not floats):
         return None
     last = [column[int(rows[-1])].as_py() for column in columns]
-    last = Record(["" if cell is None else str(cell).strip() for cell in last], "", 0, 0)
+    last = TextRecord(["" if cell is None else str(cell).strip() for cell in last], "", 0, 0)
     watched = [columns[i] for i in range(named) if floats and not decimal and i not in proved]
     if (
         margins.is_remark(last, header.rows, apart=True)
@@ -131,8 +131,12 @@ def _well_formed(
 
 
 def _record(
-    lines: Lines, declared: str | None, start: int, separator: str | None, most: int = HEADER_LINES
-) -> Record:
+    lines: TextLines,
+    declared: str | None,
+    start: int,
+    separator: str | None,
+    most: int = HEADER_LINES,
+) -> TextRecord:
     """Split the row that starts on a line, and ends within ``most`` lines."""
     if (separator := separator or declared) is None:
         sniffer = csv.Sniffer()
@@ -147,17 +151,17 @@ def _record(
     except csv.Error:
         raise long_cell(start + 1) from None
     check_width(len(cells))
-    return Record(cells, separator, start, start + reader.line_num)
+    return TextRecord(cells, separator, start, start + reader.line_num)
 
 
-def _gaps(lines: Lines, header: Header) -> Iterator[int]:
+def _gaps(lines: TextLines, header: Header) -> Iterator[int]:
     """Go through the first line of each run of empty rows below the header."""
     empty = re.compile(rf'\n(?:(?:[ \t{re.escape(header.separator)}]|"")*+\n)+'.encode())
     gaps = empty.finditer(lines.data, lines.starts[header.start])
     return (int(lines.starts.searchsorted(gap.start() + 1)) for gap in gaps)
 
 
-def _upwards(lines: Lines, header: Header, end: int) -> Iterator[Record]:
+def _upwards(lines: TextLines, header: Header, end: int) -> Iterator[TextRecord]:
     """Go up through the rows above a line. A quoted cell may hold several lines."""
     while end > header.start:
         start = end - 1

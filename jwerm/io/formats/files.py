@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jwerm.errors import InputError
 from jwerm.io.formats.source import describe, open_source
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 
 
 def read_sheet(
@@ -20,7 +20,7 @@ def read_sheet(
     as_text: Collection[str] = (),
     decimal: str | None = None,
     time: str | None = None,
-) -> Sheet:
+) -> RawSheet:
     """Read delimited text, a workbook or Parquet, whichever the file holds.
 
     Args:

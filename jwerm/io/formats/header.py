@@ -10,8 +10,8 @@ from jwerm.common.text import counted, fold, listing, quote
 from jwerm.errors import InputError
 from jwerm.io.formats.records import (
     HEADER_LINES,
-    Grid,
-    Record,
+    RowGrid,
+    TextRecord,
     holds_values,
     is_heading,
     is_value,
@@ -41,11 +41,11 @@ class Header:
         is_wide: Whether the names are times.
     """
 
-    grid: Grid
-    record: Record
+    grid: RowGrid
+    record: TextRecord
     names: list[str]
     start: int
-    rows: list[Record]
+    rows: list[TextRecord]
     notes: list[str]
     separator: str
     is_wide: bool
@@ -56,7 +56,7 @@ class Header:
         return InputError(f"No rows follow the header on {place}; add the data.")
 
 
-def read_header(grid: Grid, wanted: Sequence[str], columns: Sequence[str] | None) -> Header:
+def read_header(grid: RowGrid, wanted: Sequence[str], columns: Sequence[str] | None) -> Header:
     """Find the header by the names that are wanted of it, unless the user gave ``columns``."""
     if next(grid.top(), None) is None:
         raise InputError(
@@ -64,22 +64,22 @@ def read_header(grid: Grid, wanted: Sequence[str], columns: Sequence[str] | None
             "give one that starts with a header and rows."
         )
     if columns:
-        record, notes = _given(grid, columns)
-        return _around(grid, record, notes, [])
-    if record := _find(grid, wanted):
-        return _around(grid, record, [], wanted)
-    record, first = _survey(grid)
+        record, notes = _given_names(grid, columns)
+        return _build_header(grid, record, notes, [])
+    if record := _find_header(grid, wanted):
+        return _build_header(grid, record, [], wanted)
+    record, first = _guess_header(grid)
     if record is None:
         raise _no_header(grid, first, wanted[0])
-    header = _around(grid, record, [], wanted)
+    header = _build_header(grid, record, [], wanted)
     if set(map(fold, header.names)).isdisjoint(map(fold, wanted)):
         raise no_such_column(wanted[0], list(filter(None, header.names)))
     return header
 
 
-def _find(grid: Grid, wanted: Sequence[str]) -> Record | None:
+def _find_header(grid: RowGrid, wanted: Sequence[str]) -> TextRecord | None:
     """Pick, of the rows that have a wanted name or list times, the one that best fits the data."""
-    seen: list[Record] = []
+    seen: list[TextRecord] = []
     header, rank, end, names = None, (False, -1), grid.lines.stop, set(map(fold, wanted))
     for record in grid.top():
         if record.start >= end:
@@ -92,37 +92,39 @@ def _find(grid: Grid, wanted: Sequence[str]) -> Record | None:
             # A "Y" among the data must not pass for a column called y.
             rivals = (other.words for other in seen if len(other.cells) == len(record.cells))
             fits = [row for row in data if len(row.cells) == len(record.cells)]
-            own = (len(fits) > len(data) / 2, len(record.filled) if wide else record.words)
+            score = (len(fits) > len(data) / 2, len(record.filled) if wide else record.words)
             is_header = wide or over_values or record.words >= max(rivals, default=0)
-            if own > rank and is_header and not _is_preamble(grid, record, names):
+            if score > rank and is_header and not _is_preamble(grid, record, names):
                 starts = (row.start for row in fits if any(is_value(row[i]) for i in found))
-                header, rank, end = record, own, next(starts, grid.lines.stop)
+                header, rank, end = record, score, next(starts, grid.lines.stop)
         seen.append(record)
     return header
 
 
-def _is_preamble(grid: Grid, record: Record, names: set[str]) -> bool:
+def _is_preamble(grid: RowGrid, record: TextRecord, names: set[str]) -> bool:
     """Tell whether an empty row, and then a better header, lie between a row and the data."""
     rows = list(grid.below(record))
     gaps = [row.start > above.end for above, row in pairwise([record, *rows])]
-    own = names.intersection(map(fold, record.cells))
+    found = names.intersection(map(fold, record.cells))
     for i, row in enumerate(rows[:_MOST_ROWS]):
         if row.values and not row[0].endswith(":"):
             break
-        better = row.words > record.words or not own.isdisjoint(map(fold, row.cells))
+        better = row.words > record.words or not found.isdisjoint(map(fold, row.cells))
         if better and any(gaps[: i + 1]) and is_heading(row, rows[i + 1 :]):
             return not all(gaps)  # A file may have an empty line after every row.
     return False
 
 
-def _lists_times(record: Record) -> bool:
+def _lists_times(record: TextRecord) -> bool:
     """Tell whether a row is the header of a wide table, with a column for each time."""
     times = [cell for cell in record.cells if is_value(cell) or _YEAR.fullmatch(cell)]
     years = all(map(_YEAR.fullmatch, times)) and sorted(times) in (times, times[::-1])
     return len(set(times)) == len(times) > 2 and (years or all(map(DATE_LIKE.fullmatch, times)))
 
 
-def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -> Header:
+def _build_header(
+    grid: RowGrid, main: TextRecord, notes: list[str], wanted: Sequence[str]
+) -> Header:
     """Extend a header over the rows next to ``main``. If no name is wanted, keep its names."""
     labels = _label_row(grid, main) if wanted else None
     if labels is not None:
@@ -171,7 +173,7 @@ def _around(grid: Grid, main: Record, notes: list[str], wanted: Sequence[str]) -
     return Header(grid, main, names, start, rows, notes, main.separator, is_wide)
 
 
-def _label_row(grid: Grid, header: Record) -> Record | None:
+def _label_row(grid: RowGrid, header: TextRecord) -> TextRecord | None:
     """Return the row under a header of times, if it only names the columns of labels.
 
     Eurostat writes TIME before the years, and GEO (Labels) below it. pandas does the like.
@@ -191,7 +193,7 @@ def _is_time(cell: str) -> bool:
     return bool(_YEAR.fullmatch(cell) or DATE_LIKE.fullmatch(cell))
 
 
-def _with_label_names(header: Record, labels: Record, wanted: Sequence[str]) -> Record:
+def _with_label_names(header: TextRecord, labels: TextRecord, wanted: Sequence[str]) -> TextRecord:
     """Join the two rows. A lone column of labels keeps its upper name if only that is wanted."""
     asked, first = set(map(fold, wanted)), labels.filled[0]
     if (
@@ -204,7 +206,7 @@ def _with_label_names(header: Record, labels: Record, wanted: Sequence[str]) -> 
     return replace(header, cells=cells, end=labels.end)
 
 
-def _no_header(grid: Grid, first: Record, target: str) -> InputError:
+def _no_header(grid: RowGrid, first: TextRecord, target: str) -> InputError:
     width = _width(first, grid)
     example = ",".join(f"NAME{i}" for i in range(1, width + 1))
     example = example if width < 4 else f"NAME1,NAME2,...,NAME{width}"
@@ -216,10 +218,10 @@ def _no_header(grid: Grid, first: Record, target: str) -> InputError:
     )
 
 
-def _given(grid: Grid, columns: Sequence[str]) -> tuple[Record, list[str]]:
+def _given_names(grid: RowGrid, columns: Sequence[str]) -> tuple[TextRecord, list[str]]:
     """Return the user's names as a row above the data or in place of the header, and notes."""
     given = [name.strip() for name in columns]
-    names, first = _survey(grid)
+    names, first = _guess_header(grid)
     folded = list(map(fold, given))
     if names is not None and list(map(fold, names.cells[: _width(names, grid)])) == folded:
         return replace(names, cells=given), []
@@ -230,29 +232,31 @@ def _given(grid: Grid, columns: Sequence[str]) -> tuple[Record, list[str]]:
             "Give one name for each, in order."
         )
     if names is None or names is first:
-        return Record(given, first.separator, first.start, first.start), []
-    for name, own in zip(names.cells, folded, strict=False):
-        if name and fold(name) != own and fold(name) in folded:
+        return TextRecord(given, first.separator, first.start, first.start), []
+    for name, given_name in zip(names.cells, folded, strict=False):
+        if name and fold(name) != given_name and fold(name) in folded:
             raise InputError(
                 f"{grid.place(names).capitalize()} is a header, and has {quote(name)} in another "
                 "place than --columns does; leave out --columns, or correct its order."
             )
     note = f"--columns replaced the names on {grid.place(names)}: {listing(names.cells)}."
-    return Record(given, first.separator, names.start, names.end), [note]
+    return TextRecord(given, first.separator, names.start, names.end), [note]
 
 
-def _width(record: Record, grid: Grid) -> int:
+def _width(record: TextRecord, grid: RowGrid) -> int:
     """Count the columns, but not those at the right that are empty from this row down."""
     rows = (record, *grid.below(record, HEADER_LINES))
     return max(i + 1 for row in rows for i in row.filled if i < len(record.cells))
 
 
-def _survey(grid: Grid) -> tuple[Record | None, Record]:
+def _guess_header(grid: RowGrid) -> tuple[TextRecord | None, TextRecord]:
     """Find, with no name to go by, the likeliest header if there is one, and the first data row."""
     records = list(grid.top())
     data = [record for record in records if record.values]
-    if data[1:] and not data[0][0] and is_heading(next(grid.below(data[0]), data[0]), data[1:]):
-        del data[0]  # Years, say, over the names.
+    if len(data) > 1:
+        top, *rest = data
+        if not top[0] and is_heading(next(grid.below(top), top), rest):
+            data = rest  # The top row has years, say, over the names.
     if not data:
         names = max(records, key=lambda record: record.words)
         return names, next(grid.below(names), names)

@@ -14,7 +14,7 @@ from jwerm.io.arrow import to_buffer
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
-class Lines:
+class TextLines:
     """UTF-8 text, indexed by line. ``starts`` has the offset of each line, and of the end."""
 
     def __init__(self, data: bytes) -> None:

@@ -12,9 +12,9 @@ from jwerm.common.text import fold
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, from_numpy, is_text, pc, to_mask
 from jwerm.io.formats.header import Header
-from jwerm.io.formats.records import Record, holds_values, is_heading, is_value, is_word
+from jwerm.io.formats.records import TextRecord, holds_values, is_heading, is_value, is_word
 from jwerm.io.numbers import spells_missing
-from jwerm.io.sheet import Sheet, name_columns
+from jwerm.io.sheet import RawSheet, name_columns
 
 _MOST_GAPS = 1000
 _CREDIT = re.compile(
@@ -39,7 +39,7 @@ class Footer:
 
 
 def find_end(
-    header: Header, gaps: Iterable[int], upwards: Callable[[int], Iterable[Record]]
+    header: Header, gaps: Iterable[int], upwards: Callable[[int], Iterable[TextRecord]]
 ) -> tuple[int, Footer]:
     """Return the line at which the table ends, and what lies below it.
 
@@ -74,7 +74,7 @@ def find_end(
     return footer.start, Footer((note, *notes), next_table)
 
 
-def is_remark(record: Record, rows: Sequence[Record], *, apart: bool) -> bool:
+def is_remark(record: TextRecord, rows: Sequence[TextRecord], *, apart: bool) -> bool:
     """Tell whether a row cannot be data. One that is ``apart`` from the table needs less proof."""
     text, width, alone = record[record.filled[0]], len(rows[0].cells), len(record.filled) == 1
     ragged, misplaced = len(record.cells) != width, holds_values(record.filled[0], rows)
@@ -101,7 +101,7 @@ def is_remark(record: Record, rows: Sequence[Record], *, apart: bool) -> bool:
 
 def to_sheet(
     header: Header, columns: list[Column], lines: np.ndarray, footer: Footer, target: str
-) -> Sheet:
+) -> RawSheet:
     """Name the columns and drop the empty rows, unless they are the gaps in a lone target."""
     names, unnamed, repeated = name_columns(header.names)
     rows, notes = filled_rows(columns), [*header.notes, *footer.notes]
@@ -114,7 +114,7 @@ def to_sheet(
         columns, lines = [column[: rows.size] for column in columns], lines[: rows.size]
     else:
         columns, lines = [column.take(from_numpy(rows)) for column in columns], lines[rows]
-    return Sheet(
+    return RawSheet(
         dict(zip(names, columns, strict=True)),
         unnamed,
         lines,
@@ -137,7 +137,7 @@ def filled_rows(columns: Sequence[Column]) -> np.ndarray:
     return np.flatnonzero(filled)
 
 
-def _next_table(header: Header, gap: int) -> Record | None:
+def _next_table(header: Header, gap: int) -> TextRecord | None:
     """Return the first row below a gap, if a header and rows of its own follow."""
     grid, remark = header.grid, partial(is_remark, rows=header.rows, apart=True)
     empty = grid.record(gap, header.separator)

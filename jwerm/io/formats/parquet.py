@@ -8,10 +8,10 @@ import pyarrow as pa
 from jwerm.data import datasets, spill_arrow
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column
-from jwerm.io.sheet import Sheet, name_columns
+from jwerm.io.sheet import RawSheet, name_columns
 
 
-def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> Sheet:
+def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> RawSheet:
     """Read the columns with the types that the file gives them.
 
     ``name`` is for messages, and ``time`` may put the files of a folder in order.
@@ -27,7 +27,7 @@ def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> Sheet
         if pa.types.is_dictionary(column.type)
     )
     columns = dict(zip(names, map(_plain, table.columns), strict=True))
-    return Sheet(columns, unnamed, coded=coded, repeated=repeated)
+    return RawSheet(columns, unnamed, coded=coded, repeated=repeated)
 
 
 def _plain(column: Column) -> Column:
@@ -35,4 +35,8 @@ def _plain(column: Column) -> Column:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if kind in (pa.string(), pa.string_view(), pa.null()):
         kind = pa.large_string()
-    return column if kind == column.type else spill_arrow.mapped(lambda own: own.cast(kind), column)
+    return (
+        column
+        if kind == column.type
+        else spill_arrow.mapped(lambda piece: piece.cast(kind), column)
+    )

@@ -19,7 +19,7 @@ _SENTENCE = re.compile(r"\b[a-z]{2,},? +[a-z]{2,}")
 
 
 @dataclass(frozen=True)
-class Record:
+class TextRecord:
     """One row as trimmed text. It takes up the lines from ``start`` to ``end``, counted from 0."""
 
     cells: list[str]
@@ -52,7 +52,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Grid:
+class RowGrid:
     """The rows of a text file or a sheet.
 
     Attributes:
@@ -61,20 +61,20 @@ class Grid:
         unit: What the user calls a line.
     """
 
-    record: Callable[[int, str | None], Record]
+    record: Callable[[int, str | None], TextRecord]
     lines: range
     unit: str = "line"
 
-    def place(self, record: Record) -> str:
+    def place(self, record: TextRecord) -> str:
         """Say where the user finds a row."""
         return f"{self.unit} {record.start + 1}"
 
-    def top(self) -> Iterator[Record]:
+    def top(self) -> Iterator[TextRecord]:
         """Split the rows among which the header must be, leaving out the empty ones."""
         records = (self.record(start, None) for start in self.lines[:HEADER_LINES])
         return (record for record in records if record.filled)
 
-    def below(self, above: Record, most: int = 30) -> Iterator[Record]:
+    def below(self, above: TextRecord, most: int = 30) -> Iterator[TextRecord]:
         """Split the next few rows below one, leaving out the empty ones."""
         start = above.end
         while most and start < self.lines.stop:
@@ -98,13 +98,13 @@ def is_word(cell: str) -> bool:
     return not (near or is_value(cell) or spells_missing(cell))
 
 
-def holds_values(place: int, rows: Sequence[Record]) -> bool:
+def holds_values(place: int, rows: Sequence[TextRecord]) -> bool:
     """Tell whether most of a column's cells that are not missing are numbers or dates."""
     cells = [row[place] for row in rows if not spells_missing(row[place])]
     return sum(map(is_value, cells)) > len(cells) / 2
 
 
-def is_heading(record: Record, rows: Sequence[Record]) -> bool:
+def is_heading(record: TextRecord, rows: Sequence[TextRecord]) -> bool:
     """Tell whether a row has no value, and has words of its own where ``rows`` have values."""
     if len(record.cells) < 2 or record.values or _NEAR_VALUE.match(record[0]):
         return False

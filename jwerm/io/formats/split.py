@@ -11,7 +11,7 @@ import pyarrow.csv
 from jwerm.common.text import counted, quote
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, has_any, is_text, null_where, pc
-from jwerm.io.formats.lines import Lines
+from jwerm.io.formats.lines import TextLines
 
 MAX_CELL_BYTES = 100_000
 
@@ -48,7 +48,9 @@ def parse(
     return [_empty_as_null(column) if is_text(column) else column for column in table.columns]
 
 
-def split(lines: Lines, rows: range, separator: str, width: int) -> tuple[list[Column], np.ndarray]:
+def split(
+    lines: TextLines, rows: range, separator: str, width: int
+) -> tuple[list[Column], np.ndarray]:
     """Return the text of the cells on some lines, and each row's line, counted from 1."""
     try:
         columns = parse(lines.source(rows.stop), separator, width, rows.start)
@@ -71,7 +73,7 @@ def check_lengths(columns: list[Column], starts: np.ndarray) -> None:
             raise long_cell(starts[pc.index(lengths, longest).as_py()])
 
 
-def wrong_width(lines: Lines, line: int, found: int, expected: int) -> InputError:
+def wrong_width(lines: TextLines, line: int, found: int, expected: int) -> InputError:
     """Build the error for a row with too many or too few cells."""
     return InputError(
         f"Line {line} has {counted(found, 'cell')} where {expected:,} are expected: "
@@ -93,7 +95,7 @@ def _empty_as_null(text: Column) -> Column:
     return text if pc.all(filled).as_py() else null_where(pc.invert(filled), text)
 
 
-def _row_starts(lines: Lines, rows: range, separator: str, width: int) -> Iterator[int]:
+def _row_starts(lines: TextLines, rows: range, separator: str, width: int) -> Iterator[int]:
     """Go through the first lines of the rows that Arrow keeps, and refuse the first faulty row."""
     # A quote that is never closed takes in the added line.
     reader = csv.reader(chain(lines.read(rows.start, len(rows)), "\n"), delimiter=separator)

@@ -6,11 +6,13 @@ from dataclasses import replace
 from itertools import combinations, takewhile
 
 from jwerm.common.text import fold, listing, quote
-from jwerm.io.formats.records import Record
-from jwerm.io.sheet import SharedName
+from jwerm.io.formats.records import TextRecord
+from jwerm.io.sheet import SharedNameError
 
 
-def stacked_names(stack: Sequence[Record], main: Record, wanted: Sequence[str]) -> list[str]:
+def stacked_names(
+    stack: Sequence[TextRecord], main: TextRecord, wanted: Sequence[str]
+) -> list[str]:
     """Take the names on the ``main`` row, and join to the other rows' any that is not enough.
 
     A wanted name may also be any run of the cells in a column, read downwards.
@@ -21,7 +23,7 @@ def stacked_names(stack: Sequence[Record], main: Record, wanted: Sequence[str]) 
         stack, index = stack[:-1], stack[-1][0]
     # A title that its commas have split fills the first cells of its row, with no gap.
     titled = level > 0 and stack[level - 1].filled[-1] < len(stack[level - 1].filled)
-    spread = map(_spread, stack, stack[1:], (row is main or len(stack) == 2 for row in stack))
+    spread = map(_fill_merged, stack, stack[1:], (row is main or len(stack) == 2 for row in stack))
     stack = [*spread, stack[-1]]
     columns = [[row[i] for row in stack] for i in range(len(main.cells))]
     if index:
@@ -39,7 +41,7 @@ def stacked_names(stack: Sequence[Record], main: Record, wanted: Sequence[str]) 
     for name in (name for name in wanted if fold(name) in absent):
         found = [i for i in runs if fold(name) in runs[i]]
         if len({names[i] for i in found}) > 1:
-            raise SharedName(
+            raise SharedNameError(
                 f"The header has several rows, and {quote(name)} stands over the columns "
                 f"{listing(names[i] for i in found)}; give one of these names, or several in "
                 "--target, parted by commas, to forecast each as a series."
@@ -49,7 +51,7 @@ def stacked_names(stack: Sequence[Record], main: Record, wanted: Sequence[str]) 
     return names
 
 
-def _spread(row: Record, below: Record, surely: bool) -> Record:
+def _fill_merged(row: TextRecord, below: TextRecord, is_merged: bool) -> TextRecord:
     """Repeat each heading over the columns that it spans, as a merged cell does."""
     cells, firsts = [*row.cells], set()
     for i in range(1, len(cells)):
@@ -58,7 +60,7 @@ def _spread(row: Record, below: Record, surely: bool) -> Record:
             if row[i - 1]:
                 firsts.add(below[i - 1])
     # Where a long name is only wrapped, the cells beside it are empty too.
-    return replace(row, cells=cells) if surely or len(firsts) == 1 else row
+    return replace(row, cells=cells) if is_merged or len(firsts) == 1 else row
 
 
 def _joined(cells: list[str], level: int) -> str:

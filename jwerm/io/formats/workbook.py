@@ -19,8 +19,8 @@ from jwerm.io.arrow import Column, from_numpy, from_strings
 from jwerm.io.formats import margins
 from jwerm.io.formats.date_system import epoch_of
 from jwerm.io.formats.header import read_header
-from jwerm.io.formats.records import HEADER_LINES, Grid, Record, is_value, is_word
-from jwerm.io.sheet import SharedName, Sheet, check_width
+from jwerm.io.formats.records import HEADER_LINES, RowGrid, TextRecord, is_value, is_word
+from jwerm.io.sheet import RawSheet, SharedNameError, check_width
 
 MAX_CELLS = 50_000_000
 _DAY_ONE = date(1900, 1, 1), date(1904, 1, 2)  # In each of Excel's two date systems.
@@ -42,7 +42,7 @@ def read_workbook(
     sheet: str | None,
     columns: Sequence[str] | None,
     as_text: Collection[str],
-) -> Sheet:
+) -> RawSheet:
     """Read one sheet. A column whose cells differ in type becomes text.
 
     ``name`` is for messages, and the other arguments are those of `read_sheet`.
@@ -153,7 +153,7 @@ def _rank(sheet: calamine.CalamineSheet, wanted: Sequence[str], visible: bool) -
     """Rank a sheet by its header. A later file may lack the target, so other names count too."""
     try:
         header = read_header(_grid(sheet), wanted, None)
-    except SharedName:
+    except SharedNameError:
         return _SheetRank(True, True, True, visible)
     except InputError:
         return _SheetRank(False, False, False, visible)
@@ -182,15 +182,15 @@ def _rows(grid: calamine.CalamineSheet) -> Iterator[list]:
     return grid.iter_rows(preserve_errors=True, empty_as_none=True) if grid.start else iter(())
 
 
-def _grid(sheet: calamine.CalamineSheet, rows: list[list] | None = None) -> Grid:
+def _grid(sheet: calamine.CalamineSheet, rows: list[list] | None = None) -> RowGrid:
     """Spell the given rows of a sheet, or else its first few."""
     first = sheet.start[0] if sheet.start else 0
     rows = rows or list(islice(_rows(sheet), first + 2 * HEADER_LINES))
 
-    def record(line: int, separator: str | None) -> Record:
-        return Record([_spell(cell).strip() for cell in rows[line]], "", line, line + 1)
+    def record(line: int, separator: str | None) -> TextRecord:
+        return TextRecord([_spell(cell).strip() for cell in rows[line]], "", line, line + 1)
 
-    return Grid(record, range(first, len(rows)), "row")
+    return RowGrid(record, range(first, len(rows)), "row")
 
 
 def _column(cells: list, *, as_text: bool) -> Column:

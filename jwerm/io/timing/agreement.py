@@ -6,16 +6,18 @@ import numpy as np
 
 from jwerm.data import spill
 from jwerm.errors import InputError
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.timing.time_columns import WHOLE
-from jwerm.io.timing.times import Hints, read_times
+from jwerm.io.timing.times import TimeHints, read_times
 
 _HOUR = np.timedelta64(1, "h")
 # Fewer times than this could be in the same order by chance.
 _FEWEST_TIMES = 3
 
 
-def give_one_order(sheet: Sheet, names: Sequence[str], codes: np.ndarray, hints: Hints) -> bool:
+def give_one_order(
+    sheet: RawSheet, names: Sequence[str], codes: np.ndarray, hints: TimeHints
+) -> bool:
     """Tell whether the first column can stand for the others as the time.
 
     All must hold dates, in the same order and with the same ties. The one exception is local time

@@ -8,7 +8,7 @@ import numpy as np
 
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, encode, matches, pc, unique
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 
 MINUTE = 60 * 10**6
 HOUR = 60 * MINUTE
@@ -83,7 +83,7 @@ def offsets(text: Column) -> np.ndarray:
     return ticks.view("m8[us]")
 
 
-def are_zoned(sheet: Sheet, name: str, clocks: Column) -> bool:
+def are_zoned(sheet: RawSheet, name: str, clocks: Column) -> bool:
     """Tell whether the clock times have a zone, and refuse a mixture."""
     if not matches(unique(clocks), _ZONED).any():
         return False

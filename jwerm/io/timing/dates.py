@@ -12,7 +12,7 @@ from jwerm.data import spill
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, all_match, from_numpy, is_text, matches, pc, to_numpy, try_cast
 from jwerm.io.numbers import sample
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.steps import is_sorted
 from jwerm.io.timing.clocks import (
     CLOCK_FORMATS,
@@ -115,12 +115,14 @@ def typed_times(column: Column) -> Times:
     ticks = to_numpy(column, np.int32 if kind.bit_width == 32 else np.int64)
     is_moment = pa.types.is_date(kind) or pa.types.is_timestamp(kind)
     stored = np.dtype(f"M8[{unit}]" if is_moment else f"m8[{unit}]")
-    fine = unit == "ns" and any(spill.each(lambda own: (own % 1000).any(), ticks))
+    fine = unit == "ns" and any(spill.each(lambda piece: (piece % 1000).any(), ticks))
     wanted = stored if fine or stored.kind == "m" else np.dtype("M8[us]")
     if wanted == stored and ticks.dtype == np.int64:
         values = ticks.view(wanted)
     else:
-        values = spill.mapped(lambda own: own.astype(np.int64).view(stored).astype(wanted), ticks)
+        values = spill.mapped(
+            lambda piece: piece.astype(np.int64).view(stored).astype(wanted), ticks
+        )
     if (zone := getattr(kind, "tz", None)) is None:
         return Times(values)
     return Times(values, zoned=True, local=wall_clock(values, zone))
@@ -164,7 +166,7 @@ def read_remembered(text: Column, known: list[str]) -> Times | None:
 
 
 def read_dates(
-    sheet: Sheet,
+    sheet: RawSheet,
     name: str,
     text: Column,
     codes: np.ndarray,
@@ -221,10 +223,13 @@ def read_dates(
     if "" in readings:
         return Times(clock.view("m8[us]"))
 
-    habits = {_day_format(pattern) for pattern in known}
-    readings = {pattern: readings[pattern] for pattern in readings if pattern in habits} or readings
-    readings = {pattern: own for pattern, own in readings.items() if _is_monthly(own)} or readings
-    doubt = _weigh_readings(sheet, name, days, readings)
+    known_days = {_day_format(pattern) for pattern in known}
+    readings = {
+        pattern: readings[pattern] for pattern in readings if pattern in known_days
+    } or readings
+    monthly = {pattern: ticks for pattern, ticks in readings.items() if _is_monthly(ticks)}
+    readings = monthly or readings
+    doubt = _compare_readings(sheet, name, days, readings)
     pattern, ticks = next(iter(readings.items()))
     _check_century(sheet, name, pattern, ticks, codes)
     could_be_swapped = pattern.startswith(("%d", "%m")) and "%m" in pattern
@@ -257,7 +262,7 @@ def _days_and_clocks(text: Column) -> tuple[Column, Column]:
     return pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
 
 
-def _read_standard(sheet: Sheet, name: str, text: Column, codes: np.ndarray) -> Times | None:
+def _read_standard(sheet: RawSheet, name: str, text: Column, codes: np.ndarray) -> Times | None:
     """Read ISO dates, quarters, half-years and weeks, which have one reading."""
     for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
         if (iso := try_cast(text, kind)) is not None:
@@ -277,7 +282,9 @@ def _day(pattern: str, iso_format: str | None, text: str) -> int:
     return instant(iso_format if iso_format and re.fullmatch(_ISO_DAY, text) else pattern, text)
 
 
-def _refuse_half_converted(sheet: Sheet, name: str, ticks: np.ndarray, typed: np.ndarray) -> None:
+def _refuse_half_converted(
+    sheet: RawSheet, name: str, ticks: np.ndarray, typed: np.ndarray
+) -> None:
     """Refuse dates in which a spreadsheet may have swapped the day and the month.
 
     One that expects the month first converts every date that it can, and leaves the rest as text.
@@ -320,8 +327,8 @@ def _whole_cells(pattern: str, text: Column, ticks: np.ndarray) -> Times:
     return Times((ticks - instant("", "")).view("m8[us]"), date_format=pattern)
 
 
-def _weigh_readings(
-    sheet: Sheet, name: str, days: Column, readings: dict[str, np.ndarray]
+def _compare_readings(
+    sheet: RawSheet, name: str, days: Column, readings: dict[str, np.ndarray]
 ) -> str | None:
     """Refuse readings that order the rows differently.
 
@@ -344,7 +351,7 @@ def _weigh_readings(
 
 
 def _check_century(
-    sheet: Sheet, name: str, pattern: str, times: np.ndarray, codes: np.ndarray
+    sheet: RawSheet, name: str, pattern: str, times: np.ndarray, codes: np.ndarray
 ) -> None:
     """Refuse two-digit years that would be sorted across strptime's break, from 68 to 69."""
     if "%y" in pattern and np.ptp(times) > 90 * _YEAR and not is_sorted(times, codes):
@@ -354,7 +361,7 @@ def _check_century(
         )
 
 
-def _unreadable(sheet: Sheet, name: str, row: int, date_format: str | None) -> InputError:
+def _unreadable(sheet: RawSheet, name: str, row: int, date_format: str | None) -> InputError:
     if date_format is not None:
         return InputError(
             f"{sheet.cell(name, row)}, which does not fit --date-format {date_format!r}; "

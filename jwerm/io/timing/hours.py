@@ -6,7 +6,7 @@ import numpy as np
 
 from jwerm.common.text import fold
 from jwerm.errors import InputError
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.timing.zones import TICK, earliest, wall_clock
 
 # An hour's number is the clock at its end, or it counts the hours since midnight.
@@ -21,7 +21,7 @@ def is_named_ending(name: str) -> bool:
 
 
 def on_the_clock(
-    sheet: Sheet,
+    sheet: RawSheet,
     name: str,
     days: np.ndarray,
     hours: np.ndarray,

@@ -9,12 +9,12 @@ import pyarrow as pa
 from jwerm.common.text import quote
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, is_text, pc, try_cast
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.steps import first_wrap
 from jwerm.io.timing.clocks import DAY, HOUR, MINUTE, are_zoned, offsets
 from jwerm.io.timing.dates import Times
 from jwerm.io.timing.hours import on_the_clock
-from jwerm.io.timing.parts import NOUNS, TIME_OF_DAY, fitted, part_values
+from jwerm.io.timing.parts import NOUNS, TIME_OF_DAY, part_values, values_if_fitting
 from jwerm.io.timing.periods import has_week_53, month_starts, week_starts
 from jwerm.io.timing.ranges import range_note, range_starts
 
@@ -23,7 +23,7 @@ _CYCLES = {"quarter": 4, "month": 12, "week": 53, "epiweek": 53, "dayofyear": 36
 
 
 def read_joined(
-    sheet: Sheet,
+    sheet: RawSheet,
     parts: dict[str, str],
     codes: np.ndarray,
     read_date: Callable[[str], tuple[Times, Column]],
@@ -78,10 +78,10 @@ def _as_spelt(column: Column, part: str) -> str:
     if part not in TIME_OF_DAY or not np.isnan(part_values(column[:1], part)[0]):
         return part
     others = TIME_OF_DAY if part == "clock" else ("clock",)
-    return next((other for other in others if fitted(column, other) is not None), part)
+    return next((other for other in others if values_if_fitting(column, other) is not None), part)
 
 
-def _read_part(sheet: Sheet, name: str, part: str) -> np.ndarray:
+def _read_part(sheet: RawSheet, name: str, part: str) -> np.ndarray:
     values = part_values(sheet.columns[name], part)
     if (wrong := np.isnan(values)).any():
         if not sheet.columns[name][int(wrong.argmax())].is_valid:
@@ -99,7 +99,7 @@ def _to_write(column: Column, part: str) -> Column:
     return try_cast(column, pa.int64()) or column
 
 
-def _bare_dates(sheet: Sheet, name: str, dates: Times) -> Times:
+def _bare_dates(sheet: RawSheet, name: str, dates: Times) -> Times:
     if dates.kind != "dates":
         raise InputError(
             f"{sheet.cell(name, 0)}, which is not a date, so no time of day can be added to it; "
@@ -115,7 +115,7 @@ def _bare_dates(sheet: Sheet, name: str, dates: Times) -> Times:
 
 
 def _calendar(
-    sheet: Sheet, names: dict[str, str], counts: dict[str, np.ndarray], codes: np.ndarray
+    sheet: RawSheet, names: dict[str, str], counts: dict[str, np.ndarray], codes: np.ndarray
 ) -> Times:
     year, notes = counts["year"], ()
     period = next(part for part in _CYCLES if part in names)

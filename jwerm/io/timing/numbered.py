@@ -7,7 +7,7 @@ import numpy as np
 from jwerm.common.text import quote
 from jwerm.data import spill
 from jwerm.errors import InputError
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.timing.dates import Times, digit_dates
 from jwerm.io.timing.periods import month_starts
 from jwerm.io.timing.serials import PLAIN, is_named_date
@@ -19,7 +19,7 @@ _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nan
 _UNIX_WORDS = {"unix", "unixtime", "epoch", "posix", "ts", "utc"}
 _TIME_WORDS = {"time", "t", "dt", "at", "created"}
 # Unasked, Unix times must start after 1979 and end between 1990 and 2039.
-_FIRST, _LAST = 3.15e8, (6.3e8, 2.2e9)
+_EARLIEST_START, _EARLIEST_END, _LATEST_END = 3.15e8, 6.3e8, 2.2e9
 _LATEST = 9.2e9  # Nanoseconds overflow in 2262.
 
 
@@ -34,7 +34,9 @@ def holds_unix(name: str, numbers: np.ndarray) -> bool:
     """Tell whether a column is Unix times by its name and size. A mere "time" must be in order."""
     unit, words = _unit(numbers), _words(name)
     low, high = numbers.min() / _per_second(unit), numbers.max() / _per_second(unit)
-    if not (is_named_unix(name) and low >= _FIRST and _LAST[0] <= high <= _LAST[1]):
+    if not (
+        is_named_unix(name) and low >= _EARLIEST_START and _EARLIEST_END <= high <= _LATEST_END
+    ):
         return False
     if any(other in words or _UNITS[other] in words for other in _UNITS.keys() - {unit}):
         return False
@@ -44,7 +46,7 @@ def holds_unix(name: str, numbers: np.ndarray) -> bool:
     return bool(min((steps < 0).sum(), (steps > 0).sum()) <= 0.2 * steps.size)
 
 
-def guess_unix(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
+def guess_unix(sheet: RawSheet, name: str, numbers: np.ndarray) -> Times:
     """Read Unix times if the column shows that it has them, and else keep the numbers."""
     if holds_unix(name, numbers):
         if numbers.size > 1 and _unit(numbers) == "s" and _could_be_digits(numbers):
@@ -53,30 +55,32 @@ def guess_unix(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
                 f"--date-format {UNIX} or --date-format '%y%m%d%H%M'."
             )
         return read_unix(sheet, name, numbers)
-    if not _LAST[0] <= numbers.max() / _per_second(_unit(numbers)) <= _LAST[1]:
+    if not _EARLIEST_END <= numbers.max() / _per_second(_unit(numbers)) <= _LATEST_END:
         return Times(numbers)
     note = f"Column {quote(name)} was read as plain numbers; --date-format {UNIX} reads Unix times."
     return Times(numbers, notes=(note,))
 
 
-def read_unix(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
+def read_unix(sheet: RawSheet, name: str, numbers: np.ndarray) -> Times:
     """Read seconds since 1970 in UTC, or whichever finer unit their size shows."""
     unit = _unit(numbers)
     scale = _per_second(unit)
-    wrong = spill.first(lambda own: np.abs(own) > _LATEST * scale, numbers)
+    wrong = spill.first(lambda piece: np.abs(piece) > _LATEST * scale, numbers)
     if wrong is None and unit != "s":  # One in seconds would fall in January 1970.
-        wrong = spill.first(lambda own: (own >= _FIRST) & (own < scale * _LAST[1] / 1000), numbers)
+        wrong = spill.first(
+            lambda piece: (piece >= _EARLIEST_START) & (piece < scale * _LATEST_END / 1000), numbers
+        )
     if wrong is not None:
         raise InputError(
             f"{sheet.cell(name, wrong)}, which is not a Unix time in {_UNITS[unit]}; correct the "
             f"cell, or give --date-format {PLAIN}."
         )
-    fine = unit == "ns" and spill.count(lambda own: own.astype(np.int64) % 1000, numbers)
+    fine = unit == "ns" and spill.count(lambda piece: piece.astype(np.int64) % 1000, numbers)
 
-    def instants(own: np.ndarray) -> np.ndarray:
-        if own.dtype.kind == "f":
-            return np.rint(own * (1e6 / scale)).astype(np.int64).view("M8[us]")
-        return own.view(f"M8[{unit}]").astype("M8[ns]" if fine else "M8[us]")
+    def instants(piece: np.ndarray) -> np.ndarray:
+        if piece.dtype.kind == "f":
+            return np.rint(piece * (1e6 / scale)).astype(np.int64).view("M8[us]")
+        return piece.view(f"M8[{unit}]").astype("M8[ns]" if fine else "M8[us]")
 
     values = spill.mapped(instants, numbers)
     note = (
@@ -94,7 +98,7 @@ def holds_year_months(numbers: np.ndarray) -> bool:
     return bool(months.size > 1 and (months[-1] > 4 or np.ptp(numbers) < 0.5) and months[-1] <= 12)
 
 
-def read_year_months(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
+def read_year_months(sheet: RawSheet, name: str, numbers: np.ndarray) -> Times:
     """Read 1871.01 as January, and so 1871.1 as October."""
     if (wrong := np.isnan(months := _months(numbers))).any():
         raise InputError(
@@ -117,7 +121,9 @@ def _months(numbers: np.ndarray) -> np.ndarray:
 
 
 def _could_be_digits(numbers: np.ndarray) -> bool:
-    return all(digit_dates(own + 2 * 10**11, 12) is not None for own in (numbers[:100], numbers))
+    return all(
+        digit_dates(piece + 2 * 10**11, 12) is not None for piece in (numbers[:100], numbers)
+    )
 
 
 def _unit(numbers: np.ndarray) -> str:

@@ -6,11 +6,11 @@ import numpy as np
 
 from jwerm.data import spill
 from jwerm.io.labels import Labels, likely_series
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.timing.dates import Times
 from jwerm.io.timing.zones import at_night
 
-_JUDGED = 1 << 18  # If the rows are in order, this many are searched for a column of series.
+_SAMPLE_ROWS = 1 << 18  # If the rows are in order, this many are searched for a column of series.
 _CLOCK_ADVICE = " If clocks went back then, give the zone, as in --timezone Europe/Paris."
 
 
@@ -21,7 +21,7 @@ class SharedTimes(str):
 
 
 def order_rows(
-    sheet: Sheet, name: str, times: Times, labels: Labels | None, candidates: list[str]
+    sheet: RawSheet, name: str, times: Times, labels: Labels | None, candidates: list[str]
 ) -> tuple[np.ndarray, list[str]]:
     """Return the row numbers from oldest to newest, and notes. Ties keep the file's order.
 
@@ -43,7 +43,7 @@ def order_rows(
             f"all: {repeats:,}), so they enter together and never inform each other."
         )
         if labels is None:
-            option, rows = "--series", order[: _JUDGED if in_order else None]
+            option, rows = "--series", order[: _SAMPLE_ROWS if in_order else None]
             spill.require_room(rows, 64, "Sorting by time", "write the file in order of time")
             head = replace(sheet, columns={n: sheet.columns[n][: len(rows)] for n in candidates})
             ordered = values[rows]

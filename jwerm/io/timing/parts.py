@@ -96,7 +96,7 @@ def part_values(column: Column, part: str) -> np.ndarray:
     return np.array([_value(part, (cell or "").strip()[:40]) for cell in distinct], float)[codes]
 
 
-def fitted(column: Column, part: str, share: float = 0.75) -> np.ndarray | None:
+def values_if_fitting(column: Column, part: str, share: float = 0.75) -> np.ndarray | None:
     """Return the values if at least this share of the cells fit the part, and else None."""
     if np.isnan(part_values(column.drop_null()[:50], part)).all():
         return None
@@ -115,7 +115,7 @@ def fitted(column: Column, part: str, share: float = 0.75) -> np.ndarray | None:
     return values if shown else None
 
 
-def fills(values: np.ndarray, part: str) -> bool:
+def fills_range(values: np.ndarray, part: str) -> bool:
     """Tell whether the values run to the top of the part's range, as over a whole cycle."""
     tops = {"quarter": 4, "month": 12, "week": 52, "day": 28, "dayofyear": 54, "hour": 23}
     return np.nanmax(values) >= (tops | {"minute": 30, "second": 30}).get(part, 0)

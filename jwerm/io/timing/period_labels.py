@@ -10,7 +10,7 @@ from jwerm.errors import InputError
 from jwerm.io.arrow import Column, all_match, encode, is_text, matches
 from jwerm.io.labels import series_codes
 from jwerm.io.numbers import NUMBER, sample
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.steps import is_sorted, neighbours
 from jwerm.io.timing.clocks import first_parses, parse_each
 from jwerm.io.timing.periods import FULL_YEAR, full_year, labelled_year, period_start
@@ -21,7 +21,7 @@ _PERIOD_WORDS = {"time", "year", "season", "quarter", "month", "week", "day", "p
 _MOST_ROWS = 100_000
 
 
-def find_label_columns(sheet: Sheet, free: list[str], series: Sequence[str]) -> list[str]:
+def find_label_columns(sheet: RawSheet, free: list[str], series: Sequence[str]) -> list[str]:
     """List the columns of quarters or half-years, or else those of labelled years."""
     if found := [name for name in free if _mostly_parses(sheet.columns[name], period_start)]:
         return found
@@ -30,7 +30,7 @@ def find_label_columns(sheet: Sheet, free: list[str], series: Sequence[str]) -> 
 
 
 def read_labelled_years(
-    sheet: Sheet, name: str, text: Column, codes: np.ndarray, earlier_kind: str | None
+    sheet: RawSheet, name: str, text: Column, codes: np.ndarray, earlier_kind: str | None
 ) -> np.ndarray | None:
     """Read FY2020 as 2020 and 2019/20 as 2019, or return None if the cells are something else.
 
@@ -57,7 +57,7 @@ def read_labelled_years(
     return years
 
 
-def require_forward_labels(sheet: Sheet, names: Iterable[str], codes: np.ndarray) -> list[str]:
+def require_forward_labels(sheet: RawSheet, names: Iterable[str], codes: np.ndarray) -> list[str]:
     """Refuse a file with no time if its labels look like times and run backwards.
 
     Returns:
@@ -102,7 +102,7 @@ def _mostly_parses(column: Column, parse: Callable[[str], int]) -> bool:
     return sum(map(parses, cells)) > len(cells) / 2
 
 
-def _groups_ordered_rows(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
+def _groups_ordered_rows(sheet: RawSheet, name: str, series: Sequence[str]) -> bool:
     """Tell whether labels repeat and never fall, so that the file's own order says more."""
     ranks = _ranks(sheet.columns[name][:_MOST_ROWS])
     before, after = neighbours(series_codes(sheet, series)[:_MOST_ROWS])

@@ -38,7 +38,7 @@ _OVERNIGHT = r"(\d\d?)([-/.])(\d\d?)\D(\d+) 2\d:\d\d.* (\d\d?)[-/.](\d\d?)\D\d+ 
 
 
 @dataclass(frozen=True)
-class Starts:
+class RangeStarts:
     """A column of times, less the ends of its ranges and the names of its zones.
 
     Attributes:
@@ -74,15 +74,15 @@ def range_note(name: str) -> str:
     return f"Column {quote(name)} holds ranges, so each row was dated by its range's start."
 
 
-def read_starts(name: str, text: Column) -> Starts:
+def read_starts(name: str, text: Column) -> RangeStarts:
     """Take the ends of ranges and the names of zones off tidy text, if its first cell has any."""
     starts, first = range_starts(text), text[0].as_py()
     if starts is None and not re.search(rf":\d\d.*{_LABEL}$(?<!UTC)", first):
-        return Starts(text)
+        return RangeStarts(text)
     labels = pc.struct_field(pc.extract_regex(text, f"{_LABEL}(?: |$)"), "zone")
     found = "/".join(labels.drop_null().unique().to_pylist())
     names = set(re.findall(_NAME, found) or re.findall(rf"\b{_NAME}\b", name))
-    bare = Starts(pc.replace_substring_regex(starts or text, f"{_LABEL}$", ""))
+    bare = RangeStarts(pc.replace_substring_regex(starts or text, f"{_LABEL}$", ""))
     if starts is not None:
         bare = replace(bare, notes=(range_note(name),), day_formats=_day_formats(text))
     if not names or not matches(bare.text[:1], r".*[ T]\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?")[0]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jwerm.common.text import fold, quote
 from jwerm.errors import InputError
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.timing.dates import Times
 
 # Values of --date-format that are not strptime formats.
@@ -24,7 +24,7 @@ def could_be_serials(name: str, numbers: np.ndarray) -> bool:
     return is_named_date(name) and bool(numbers.min() >= 3000 and 10_000 <= numbers.max() <= 80_000)
 
 
-def guess_serials(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
+def guess_serials(sheet: RawSheet, name: str, numbers: np.ndarray) -> Times:
     """Read day counts as Excel's, if they end in years in which no other count is likely."""
     # R and Stata count from 1970 and 1960, so their dates up to 2040 lie below this.
     if 30_000 <= numbers.max() <= 60_000:
@@ -35,7 +35,7 @@ def guess_serials(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
     )
 
 
-def read_serials(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
+def read_serials(sheet: RawSheet, name: str, numbers: np.ndarray) -> Times:
     """Read days since the sheet's epoch. A fraction is the time of day, to the second."""
     if (wrong := (numbers < _FIRST) | (numbers > _LAST)).any():
         raise InputError(
@@ -50,5 +50,5 @@ def read_serials(sheet: Sheet, name: str, numbers: np.ndarray) -> Times:
     return Times(values.astype("M8[us]"), date_format=EXCEL, notes=(note,))
 
 
-def _day(sheet: Sheet, serial: float) -> str:
+def _day(sheet: RawSheet, serial: float) -> str:
     return str(np.datetime64(sheet.epoch) + np.timedelta64(int(serial), "D"))

@@ -13,7 +13,7 @@ from jwerm.io.arrow import Column, all_match, encode, is_text, matches, to_float
 from jwerm.io.labels import series_codes
 from jwerm.io.names import find_all, has
 from jwerm.io.numbers import is_numeric, sample, tidy
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.steps import is_monotonic, neighbours
 from jwerm.io.timing.dates import YEAR_AND_MONTH_NAME, compact_dates, holds_dates, typed_times
 from jwerm.io.timing.numbered import holds_unix, holds_year_months, is_named_unix
@@ -24,16 +24,16 @@ from jwerm.io.timing.parts import (
     SCHEMES,
     TIME_OF_DAY,
     bare_name,
-    fills,
-    fitted,
+    fills_range,
     part_values,
+    values_if_fitting,
 )
 from jwerm.io.timing.period_labels import find_label_columns
 from jwerm.io.timing.periods import has_week_53
 from jwerm.io.timing.serials import could_be_serials, is_named_date
 
 # Each column's name and its part. A time in one column is `WHOLE`.
-Parts = dict[str, str]
+TimeParts = dict[str, str]
 WHOLE = "whole"
 
 _DATE_NAMES = {"date", "datetime", "date time", "timestamp", "yyyymmdd", "yyyymm"}
@@ -44,7 +44,7 @@ TIME_NAMES = {*_DATE_NAMES, *_PERIOD_NAMES, *PART_NAMES}
 _CLOCK = r"\s*\d\d?(:\d\d.*|\.\d\d\.\d\d\s*)"
 
 
-class SeveralTimes(InputError):
+class SeveralTimesError(InputError):
     """Any of the columns in ``names`` could be the time."""
 
     names: Sequence[str] = ()
@@ -58,7 +58,7 @@ def holds_clock_times(column: Column) -> bool:
     return len(cells) > 0 and bool(matches(cells, _CLOCK).mean() > 0.75)
 
 
-def holds_numbered_dates(sheet: Sheet, name: str) -> bool:
+def holds_numbered_dates(sheet: RawSheet, name: str) -> bool:
     """Tell whether a column is named as dates and has them as numbers, like 45322 or 20240131."""
     if is_named_date(name) and _is_date(sheet, name):
         return True
@@ -66,7 +66,7 @@ def holds_numbered_dates(sheet: Sheet, name: str) -> bool:
     return numbers is not None and holds_unix(name, numbers)
 
 
-def given_time(sheet: Sheet, option: str) -> Parts:
+def given_time(sheet: RawSheet, option: str) -> TimeParts:
     """Read ``--time``: one name, or several parted by commas, each perhaps as ``part=name``."""
     items, stated = option.split(","), {}
     if not has(sheet, option):
@@ -84,15 +84,15 @@ def given_time(sheet: Sheet, option: str) -> Parts:
     return _choose_calendar(sheet, _assign(sheet, names, stated), stated.values())
 
 
-def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
+def find_time(sheet: RawSheet, free: list[str], series: Sequence[str]) -> TimeParts:
     """Pick the one column of dates, the parts of a date, or the one column named like a time."""
     found = [name for name in free if holds_dates(sheet.columns[name])]
     # 18.15.00 is spelt like a date.
     found = [name for name in found if not _is_named_clock(sheet, name)] or found
     if any(fold(name) in _DATE_NAMES for name in found):  # Then 2024Jan is only its caption.
-        found = [name for name in found if not _is_caption(sheet, name)]
-    stamps = [name for name in found if _is_stamp(sheet, name, free, series)]
-    if stamps and (others := find_time(sheet, [n for n in free if n not in stamps], series)):
+        found = [name for name in found if not _is_month_label(sheet, name)]
+    constants = [name for name in found if _is_constant_date(sheet, name, free, series)]
+    if constants and (others := find_time(sheet, [n for n in free if n not in constants], series)):
         return others
     if not found:
         parts = _find_calendar(sheet, free, series)
@@ -102,7 +102,7 @@ def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
             return parts
         found = dated or found or _find_by_cells(sheet, free, series)
     if len(found) > 1:
-        error = SeveralTimes(
+        error = SeveralTimesError(
             f"Several columns could be the time: {listing(found)}; choose one with --time."
         )
         error.names = found
@@ -112,7 +112,7 @@ def find_time(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
     return with_clock(sheet, found[0], free, series) or {found[0]: WHOLE}
 
 
-def _find_by_cells(sheet: Sheet, free: list[str], series: Sequence[str]) -> list[str]:
+def _find_by_cells(sheet: RawSheet, free: list[str], series: Sequence[str]) -> list[str]:
     """Find times under any name: a run of periods in the first column, or labels like FY2020."""
     first = next(iter(sheet.columns))
     if first in free and _holds_periods(sheet, first, series):
@@ -120,7 +120,7 @@ def _find_by_cells(sheet: Sheet, free: list[str], series: Sequence[str]) -> list
     return find_label_columns(sheet, free, series)
 
 
-def with_clock(sheet: Sheet, name: str, free: Sequence[str], series: Sequence[str]) -> Parts:
+def with_clock(sheet: RawSheet, name: str, free: Sequence[str], series: Sequence[str]) -> TimeParts:
     """Return a column of bare dates with the columns of their time of day, if there are any."""
     others = [other for other in free if other != name]
     clock = _find_clock(sheet, {name: "date"}, others, series)
@@ -129,28 +129,32 @@ def with_clock(sheet: Sheet, name: str, free: Sequence[str], series: Sequence[st
     return {name: "date"} | clock
 
 
-def as_option(parts: Parts, *, stated: bool = False) -> str:
+def as_option(parts: TimeParts, *, stated: bool = False) -> str:
     """Spell the ``--time`` that names these columns."""
     items = (f"{part}={name}" if stated else name for name, part in parts.items())
     return f"--time {printable(shlex.quote(','.join(items)))}"
 
 
-def _is_caption(sheet: Sheet, name: str) -> bool:
+def _is_month_label(sheet: RawSheet, name: str) -> bool:
     """Tell whether a column spells months like 2024Jan, under a name other than "date"."""
     column = sheet.columns[name]
     spelt = is_text(column) and all_match(sample(column), YEAR_AND_MONTH_NAME)
     return spelt and fold(name) not in _DATE_NAMES
 
 
-def _is_stamp(sheet: Sheet, name: str, free: Sequence[str], series: Sequence[str]) -> bool:
+def _is_constant_date(
+    sheet: RawSheet, name: str, free: Sequence[str], series: Sequence[str]
+) -> bool:
     """Tell whether a column gives every row one date, as that of the last update does."""
     column = sheet.columns[name]
-    if fold(name) in _DATE_NAMES or any(len(own.unique()) > 1 for own in (column[:200], column)):
+    if fold(name) in _DATE_NAMES or any(
+        len(cells.unique()) > 1 for cells in (column[:200], column)
+    ):
         return False
     return _repeats(sheet, {name: WHOLE}, series) and not with_clock(sheet, name, free, series)
 
 
-def _holds_periods(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
+def _holds_periods(sheet: RawSheet, name: str, series: Sequence[str]) -> bool:
     """Tell whether numbers are a run of years, or days or months, with none twice in a series."""
     for cells in (sheet.columns[name][:200], sheet.columns[name]):  # The first few seldom pass.
         if (numbers := _numbers(cells)) is None or not np.isfinite(numbers).all():
@@ -172,7 +176,7 @@ def _known_part(part: str) -> str:
     )
 
 
-def _assign(sheet: Sheet, names: list[str], stated: Parts) -> Parts:
+def _assign(sheet: RawSheet, names: list[str], stated: TimeParts) -> TimeParts:
     """Find the one way in which these columns make a time."""
     options = {name: [stated[name]] if name in stated else _could_be(sheet, name) for name in names}
     readings = [
@@ -194,7 +198,7 @@ def _assign(sheet: Sheet, names: list[str], stated: Parts) -> Parts:
     full = [
         parts
         for parts in readings
-        if all(fills(part_values(sheet.columns[n], parts[n]), parts[n]) for n in open_names)
+        if all(fills_range(part_values(sheet.columns[n], parts[n]), parts[n]) for n in open_names)
     ]
     if len(full) == 1:
         return full[0]
@@ -206,20 +210,24 @@ def _assign(sheet: Sheet, names: list[str], stated: Parts) -> Parts:
     )
 
 
-def _could_be(sheet: Sheet, name: str) -> list[str]:
+def _could_be(sheet: RawSheet, name: str) -> list[str]:
     """List the parts that a column's name and cells allow."""
     column, named = sheet.columns[name], PART_NAMES.get(bare_name(name))
     if _is_date(sheet, name) and not _is_named_clock(sheet, name):
         return ["date"]
     parts = named or [part for part in NOUNS if part not in ("date", "epiweek")]
     share = 0.75 if named else 1
-    fit = [part for part in parts if part != "date" and fitted(column, part, share) is not None]
+    fit = [
+        part
+        for part in parts
+        if part != "date" and values_if_fitting(column, part, share) is not None
+    ]
     if named == TIME_OF_DAY:
         return [next(iter(fit), "clock" if holds_clock_times(column) else "hour")]
     return fit or [named[0] if named else "date"]  # Reading it will name the cell that is wrong.
 
 
-def _find_calendar(sheet: Sheet, free: list[str], series: Sequence[str]) -> Parts:
+def _find_calendar(sheet: RawSheet, free: list[str], series: Sequence[str]) -> TimeParts:
     """Find a year and the finest division of it that the file names."""
     if not (year := _named(sheet, free, "year")):
         return {}
@@ -237,16 +245,18 @@ def _find_calendar(sheet: Sheet, free: list[str], series: Sequence[str]) -> Part
     return date | _find_clock(sheet, date, [name for name in free if name not in date], series)
 
 
-def _named(sheet: Sheet, free: Sequence[str], part: str) -> Parts:
+def _named(sheet: RawSheet, free: Sequence[str], part: str) -> TimeParts:
     """Find the column that has a part's name and values, if there is one."""
     names = [name for name in free if part in PART_NAMES.get(bare_name(name), ())]
     if not names and part in ("month", "quarter"):  # A period says which it is: M01 or Q01.
         periods = [n for n in free if fold(n) == "period" and is_text(sheet.columns[n])]
         names = [n for n in periods if all_match(sample(sheet.columns[n]), rf"{part[0]}\d\d?")]
-    return _only(sheet, {n: part for n in names if fitted(sheet.columns[n], part) is not None})
+    return _first_if_equal(
+        sheet, {n: part for n in names if values_if_fitting(sheet.columns[n], part) is not None}
+    )
 
 
-def _only(sheet: Sheet, rivals: Parts) -> Parts:
+def _first_if_equal(sheet: RawSheet, rivals: TimeParts) -> TimeParts:
     """Keep the first of columns that say the same, and refuse those that do not."""
     if not rivals:
         return {}
@@ -260,7 +270,9 @@ def _only(sheet: Sheet, rivals: Parts) -> Parts:
     return first
 
 
-def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: Sequence[str]) -> Parts:
+def _find_clock(
+    sheet: RawSheet, date: TimeParts, free: list[str], series: Sequence[str]
+) -> TimeParts:
     """Find the time of day: by its name and spelling, or because it parts the rows of a date."""
     named = [name for name in free if PART_NAMES.get(bare_name(name)) == TIME_OF_DAY]
     spelt = [name for name in free if holds_clock_times(sheet.columns[name])]
@@ -270,12 +282,14 @@ def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: Sequence[str
         rivals = {}
         for name in names:
             column = sheet.columns[name]
-            part = next((part for part in TIME_OF_DAY if fitted(column, part) is not None), None)
+            part = next(
+                (part for part in TIME_OF_DAY if values_if_fitting(column, part) is not None), None
+            )
             if part and (
                 (name in named and name in spelt) or _divides(sheet, date, {name: part}, series)
             ):
                 rivals[name] = part
-        if clock := _only(sheet, rivals):
+        if clock := _first_if_equal(sheet, rivals):
             break
     for coarser, part in (("hour", "minute"), ("minute", "second")):
         finer = _named(sheet, free, part) if coarser in clock.values() else {}
@@ -284,7 +298,7 @@ def _find_clock(sheet: Sheet, date: Parts, free: list[str], series: Sequence[str
     return clock
 
 
-def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: Sequence[str]) -> bool:
+def _divides(sheet: RawSheet, coarse: TimeParts, fine: TimeParts, series: Sequence[str]) -> bool:
     """Tell whether a column varies among the rows that share the coarser parts.
 
     Under a vague name such as "time", it must also mostly rise or mostly fall.
@@ -298,13 +312,13 @@ def _divides(sheet: Sheet, coarse: Parts, fine: Parts, series: Sequence[str]) ->
     return bool(rises + falls) and (plain or min(rises, falls) <= 0.2 * (rises + falls))
 
 
-def _is_weekday(sheet: Sheet, months: Parts, name: str) -> bool:
+def _is_weekday(sheet: RawSheet, months: TimeParts, name: str) -> bool:
     """Tell whether a column called "day" counts the days of the week."""
     days = _values(sheet, {name: "day"})
     return np.nanmin(days) < np.nanmax(days) <= 7 and row_keys(sheet, months).max() > 0
 
 
-def _choose_calendar(sheet: Sheet, parts: Parts, stated: Collection[str]) -> Parts:
+def _choose_calendar(sheet: RawSheet, parts: TimeParts, stated: Collection[str]) -> TimeParts:
     """Take weeks as epidemiological if only that calendar has their 53rds."""
     if "week" not in parts.values() or "week" in stated:
         return parts
@@ -315,12 +329,12 @@ def _choose_calendar(sheet: Sheet, parts: Parts, stated: Collection[str]) -> Par
     return parts | {names["week"]: "epiweek"} if us and not iso and week.all() else parts
 
 
-def _values(sheet: Sheet, one: Parts) -> np.ndarray:
+def _values(sheet: RawSheet, one: TimeParts) -> np.ndarray:
     ((name, part),) = one.items()
     return part_values(sheet.columns[name], part)
 
 
-def row_keys(sheet: Sheet, names: Iterable[str], series: Sequence[str] = ()) -> np.ndarray:
+def row_keys(sheet: RawSheet, names: Iterable[str], series: Sequence[str] = ()) -> np.ndarray:
     """Number the rows so that those of one series that agree in these columns share a number."""
     keys = series_codes(sheet, series).astype(np.int64)
     for name in names:
@@ -329,13 +343,13 @@ def row_keys(sheet: Sheet, names: Iterable[str], series: Sequence[str] = ()) -> 
     return keys
 
 
-def _repeats(sheet: Sheet, parts: Parts, series: Sequence[str]) -> bool:
+def _repeats(sheet: RawSheet, parts: TimeParts, series: Sequence[str]) -> bool:
     """Tell whether two rows of one series agree in these columns."""
     before, _ = neighbours(row_keys(sheet, parts, series))
     return before.size > 0
 
 
-def _is_named_clock(sheet: Sheet, name: str) -> bool:
+def _is_named_clock(sheet: RawSheet, name: str) -> bool:
     return PART_NAMES.get(bare_name(name)) == TIME_OF_DAY and holds_clock_times(sheet.columns[name])
 
 
@@ -351,7 +365,7 @@ def _filled_numbers(column: Column) -> np.ndarray | None:
     return None if numbers is None or np.isnan(numbers).all() else numbers[~np.isnan(numbers)]
 
 
-def _is_date(sheet: Sheet, name: str) -> bool:
+def _is_date(sheet: RawSheet, name: str) -> bool:
     if holds_dates(sheet.columns[name]):
         return True
     if (numbers := _filled_numbers(sheet.columns[name])) is None:
@@ -373,7 +387,7 @@ def _has_clock(column: Column) -> bool:
     )
 
 
-def _is_named_time(sheet: Sheet, name: str, series: Sequence[str]) -> bool:
+def _is_named_time(sheet: RawSheet, name: str, series: Sequence[str]) -> bool:
     """Tell whether a column is named like a time, and its cells bear that out."""
     column = sheet.columns[name]
     if holds_numbered_dates(sheet, name):

@@ -22,7 +22,7 @@ from jwerm.io.arrow import (
 )
 from jwerm.io.layout import Layout
 from jwerm.io.numbers import NUMBER, is_numeric, read_numbers, sample, tidy
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.steps import is_sorted
 from jwerm.io.timing.clocks import first_parses, instant, with_minutes
 from jwerm.io.timing.dates import Times, compact_dates, read_dates, read_remembered, typed_times
@@ -37,9 +37,9 @@ from jwerm.io.timing.numbered import (
     read_year_months,
 )
 from jwerm.io.timing.period_labels import read_labelled_years
-from jwerm.io.timing.ranges import Starts, read_starts
+from jwerm.io.timing.ranges import RangeStarts, read_starts
 from jwerm.io.timing.serials import EXCEL, PLAIN, could_be_serials, guess_serials, read_serials
-from jwerm.io.timing.time_columns import Parts
+from jwerm.io.timing.time_columns import TimeParts
 
 _COUNTS = {EXCEL: read_serials, UNIX: read_unix, YEAR_MONTH: read_year_months}
 _DOTTED = "%Y.%m"
@@ -48,7 +48,7 @@ _FLOAT_DIGITS = r"\d\.\d+e\+?\d+|\d+\.0"
 
 
 @dataclass(frozen=True)
-class Hints:
+class TimeHints:
     """What is known of the time's spelling before its cells are read.
 
     Attributes:
@@ -72,7 +72,7 @@ class Hints:
 
 
 def read_times(
-    sheet: Sheet, parts: Parts, codes: np.ndarray, hints: Hints
+    sheet: RawSheet, parts: TimeParts, codes: np.ndarray, hints: TimeHints
 ) -> tuple[Times, list[Column]]:
     """Return each row's time, and its columns as they are to be written."""
     read = partial(_read_column, sheet, codes, hints)
@@ -100,7 +100,9 @@ def read_times(
     return times, cells
 
 
-def _read_column(sheet: Sheet, codes: np.ndarray, hints: Hints, name: str) -> tuple[Times, Column]:
+def _read_column(
+    sheet: RawSheet, codes: np.ndarray, hints: TimeHints, name: str
+) -> tuple[Times, Column]:
     """Return the times of one column, and the column as it is to be written."""
     column = sheet.columns[name]
     if is_text(column):
@@ -150,7 +152,7 @@ def _read_column(sheet: Sheet, codes: np.ndarray, hints: Hints, name: str) -> tu
 
 
 def _read_text(
-    sheet: Sheet, name: str, text: Column, codes: np.ndarray, hints: Hints
+    sheet: RawSheet, name: str, text: Column, codes: np.ndarray, hints: TimeHints
 ) -> Times | None:
     """Read dates or clock times, or return None if the cells are numbers."""
     given, known = hints.date_format, hints.known
@@ -161,7 +163,7 @@ def _read_text(
             return None
         given = _DOTTED
     whole = given is not None and first_parses(text, partial(instant, given))
-    starts = Starts(text) if whole else read_starts(name, with_minutes(text))
+    starts = RangeStarts(text) if whole else read_starts(name, with_minutes(text))
     times = None
     if given is None and starts.text is not text:
         times = read_remembered(starts.text, known)
@@ -171,7 +173,7 @@ def _read_text(
 
 
 def _refuse_dotted_counts(
-    sheet: Sheet, name: str, column: Column, numbers: np.ndarray, codes: np.ndarray
+    sheet: RawSheet, name: str, column: Column, numbers: np.ndarray, codes: np.ndarray
 ) -> None:
     """Refuse a year and a count, as in 2024.9 and then 2024.10, which sorting would shuffle."""
     if numbers.dtype.kind != "f" or not 1600 < numbers[0] < 2200 or is_sorted(numbers, codes):
@@ -186,7 +188,7 @@ def _refuse_dotted_counts(
         )
 
 
-def _holds_unpadded_months(text: Column, hints: Hints) -> bool:
+def _holds_unpadded_months(text: Column, hints: TimeHints) -> bool:
     """Tell whether the cells run 2024.9, 2024.10, or follow a file that did."""
     if not all_match(text, r"\d{4}\.([1-9]|1[0-2])"):
         return False
@@ -199,7 +201,7 @@ def _has_nan(column: Column) -> bool:
     return bool(to_mask(pc.is_nan(column)).any())
 
 
-def require_same_times(sheet: Sheet, name: str, times: Times, earlier: Layout) -> None:
+def require_same_times(sheet: RawSheet, name: str, times: Times, earlier: Layout) -> None:
     """Refuse times that cannot be placed after those of an earlier file."""
     if times.doubt is not None:
         raise InputError(times.doubt)
@@ -223,7 +225,7 @@ def require_same_times(sheet: Sheet, name: str, times: Times, earlier: Layout) -
 
 
 def _read_numbers(
-    sheet: Sheet, name: str, column: Column, codes: np.ndarray, hints: Hints
+    sheet: RawSheet, name: str, column: Column, codes: np.ndarray, hints: TimeHints
 ) -> np.ndarray:
     # Nanoseconds since 1970 would collide as floats.
     exact = is_text(column) or pa.types.is_integer(column.type)

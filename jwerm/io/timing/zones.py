@@ -11,7 +11,7 @@ from jwerm.common.text import fold, nearest, quote
 from jwerm.data import spill
 from jwerm.errors import InputError
 from jwerm.io.arrow import Column, from_numpy, pc, to_numpy
-from jwerm.io.sheet import Sheet
+from jwerm.io.sheet import RawSheet
 from jwerm.io.steps import as_recorded
 
 TICK = np.timedelta64(1, "us")
@@ -50,7 +50,7 @@ def at_night(local: np.ndarray) -> np.ndarray:
     return (local.astype("M8[h]").view(np.int64) + 1) % 24 < 5
 
 
-def refuse_clock_change(sheet: Sheet, name: str, local: np.ndarray, codes: np.ndarray) -> None:
+def refuse_clock_change(sheet: RawSheet, name: str, local: np.ndarray, codes: np.ndarray) -> None:
     """Refuse an ordered series that steps back at night: sorting would shuffle two hours."""
     if spill.ascends(local) or spill.ascends(local, codes):
         return
@@ -76,17 +76,17 @@ def refuse_clock_change(sheet: Sheet, name: str, local: np.ndarray, codes: np.nd
 
 def earliest(local: np.ndarray, timezone: str) -> np.ndarray:
     """Return the first UTC instant at which clocks in the zone had reached each time."""
-    return _assume(local, timezone, "earliest", "latest")
+    return _to_utc(local, timezone, "earliest", "latest")
 
 
 def skipped_rows(local: np.ndarray, timezone: str) -> np.ndarray:
     """List the rows whose time clocks never showed."""
-    second = _assume(local, timezone, "latest", "earliest")
+    second = _to_utc(local, timezone, "latest", "earliest")
     return spill.where(np.greater, earliest(local, timezone), second)
 
 
 def localise(
-    sheet: Sheet, name: str, local: np.ndarray, codes: np.ndarray, timezone: str, *, ending: bool
+    sheet: RawSheet, name: str, local: np.ndarray, codes: np.ndarray, timezone: str, *, ending: bool
 ) -> tuple[np.ndarray, list[str]]:
     """Return UTC instants, and notes. Each series' order settles an hour that comes twice.
 
@@ -95,7 +95,7 @@ def localise(
     ``ending`` says to expect it.
     """
     # These agree but for a repeated time, where `first` is earlier, and a skipped one.
-    first, second = earliest(local, timezone), _assume(local, timezone, "latest", "earliest")
+    first, second = earliest(local, timezone), _to_utc(local, timezone, "latest", "earliest")
     skipped = spill.where(np.greater, first, second)
     if (wrong := _first_misfit(local, first, codes, skipped, timezone, ending)) is not None:
         raise InputError(
@@ -110,8 +110,8 @@ def localise(
         )
     if _repeats_ends(local, first, second, codes, timezone, ending):
         spill.require_room(local, 64, "Settling the ends of hours", "store the times in UTC")
-        first = _assume(local - TICK, timezone, "earliest", "earliest") + TICK
-        second = _assume(local - TICK, timezone, "latest", "latest") + TICK
+        first = _to_utc(local - TICK, timezone, "earliest", "earliest") + TICK
+        second = _to_utc(local - TICK, timezone, "latest", "latest") + TICK
         # A tick before the end of the skipped hour was itself skipped.
         gap = skipped_rows(local - TICK, timezone)
         first[gap] = second[gap] = earliest(local[gap], timezone)
@@ -127,7 +127,7 @@ def localise(
     grouped = keys.argsort(kind="stable")
     guessed = []
     for run in np.split(places[grouped], np.flatnonzero(np.diff(keys[grouped])) + 1):
-        turn = _turn(local, codes, rows, run)
+        turn = _rows_before_change(local, codes, rows, run)
         if turn is None:
             raise InputError(
                 f"{sheet.cell(name, rows[run].min())}, which came twice in {timezone}, and the "
@@ -158,7 +158,7 @@ def _first_misfit(
     if not skipped.size:
         return None
     hours = np.unique(instants[skipped].astype("M8[h]"))
-    near = spill.where(lambda own: np.isin(own.astype("M8[h]"), [hours, hours + 1]), instants)
+    near = spill.where(lambda piece: np.isin(piece.astype("M8[h]"), [hours, hours + 1]), instants)
     others = np.setdiff1d(near, skipped)
 
     def keys(rows: np.ndarray) -> np.ndarray:
@@ -189,12 +189,14 @@ def _repeats_ends(
         return False
     nights = spill.where(at_night, local)
     before = local[nights] - TICK
-    was_twice = nights[earliest(before, timezone) < _assume(before, timezone, "latest", "earliest")]
+    was_twice = nights[earliest(before, timezone) < _to_utc(before, timezone, "latest", "earliest")]
     starts, ends = np.setdiff1d(twice, was_twice), np.setdiff1d(was_twice, twice)
     return not repeat(starts) and (repeat(ends) or (ending and ends.size > 0))
 
 
-def _turn(local: np.ndarray, codes: np.ndarray, rows: np.ndarray, run: np.ndarray) -> int | None:
+def _rows_before_change(
+    local: np.ndarray, codes: np.ndarray, rows: np.ndarray, run: np.ndarray
+) -> int | None:
     """Count the rows before clocks went back, among a series' rows in one repeated hour.
 
     ``run`` gives their places in ``rows``. The result is None if their order does not tell.
@@ -216,7 +218,7 @@ def _turn(local: np.ndarray, codes: np.ndarray, rows: np.ndarray, run: np.ndarra
     return 0 if codes[after] == series and local[after] > hour[-1] else None
 
 
-def _assume(local: np.ndarray, timezone: str, repeated: str, skipped: str) -> np.ndarray:
+def _to_utc(local: np.ndarray, timezone: str, repeated: str, skipped: str) -> np.ndarray:
     """Return UTC instants, taking the "earliest" or "latest" for a repeated or a skipped time."""
     kernel = partial(pc.assume_timezone, timezone=timezone, ambiguous=repeated, nonexistent=skipped)
     return _apply_kernel(kernel, local, None)
