@@ -19,10 +19,11 @@ from jwerm.io.sheet import RawSheet, no_such_column
 from jwerm.io.steps import neighbours
 from jwerm.io.timing.dates import DATE_LIKE, holds_dates
 from jwerm.io.timing.parts import PART_NAMES, part_values, values_if_fitting
+from jwerm.io.timing.periods import FULL_YEAR
 from jwerm.io.timing.time_columns import find_time, given_time, row_keys
 
 # 1990 as the World Bank, FAO, the IMF and R write it, or with a footnote's mark.
-_YEAR = r"(?:yr|fy ?|[xyf])?((?:1[6-9]|2[01])\d\d(?:\d\d){0,2})(?:\.0| ?\[.*\]| ?\(\w+\)| ?[*ep]+)?"
+_YEAR = rf"(?:yr|fy ?|[xyf])?({FULL_YEAR}(?:\d\d){{0,2}})(?:\.0| ?\[.*\]| ?\(\w+\)| ?[*ep]+)?"
 # The parts of a time that may run across a header, beside a year or a date, and how many it takes.
 _CYCLES = {"month": 12, "quarter": 4, "hour": 23, "clock": 23}
 # A header that counts this far lists something else, as a day's hours are not a year's months.

@@ -20,10 +20,11 @@ from jwerm.io.formats.records import (
 from jwerm.io.formats.stacked import stacked_names
 from jwerm.io.sheet import no_such_column
 from jwerm.io.timing.dates import DATE_LIKE
+from jwerm.io.timing.periods import FULL_YEAR
 from jwerm.io.timing.time_columns import TIME_NAMES
 
 _MOST_ROWS = 12
-_YEAR = re.compile(r"(1[6-9]|2[01])\d\d(\d\d){0,2}( \[\w+\])?")
+_YEAR = re.compile(rf"{FULL_YEAR}(\d\d){{0,2}}( \[\w+\])?")
 
 
 @dataclass(frozen=True)

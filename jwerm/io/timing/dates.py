@@ -192,7 +192,8 @@ def read_dates(
         ticks, unread = parse_each(text, partial(instant, date_format))
         if unread is not None:
             raise _unreadable(sheet, name, unread, date_format)
-        _check_century(sheet, name, date_format, ticks, codes)
+        if "%y" in date_format:
+            check_century(sheet, name, ticks / _YEAR, codes)
         return _whole_cells(date_format, text, ticks)
 
     if matches(text[:100], f".*{_DOTTED_CLOCK}").any():
@@ -231,7 +232,8 @@ def read_dates(
     readings = monthly or readings
     doubt = _compare_readings(sheet, name, days, readings)
     pattern, ticks = next(iter(readings.items()))
-    _check_century(sheet, name, pattern, ticks, codes)
+    if "%y" in pattern:
+        check_century(sheet, name, ticks / _YEAR, codes)
     could_be_swapped = pattern.startswith(("%d", "%m")) and "%m" in pattern
     if mixed and could_be_swapped and not (date_format or "").startswith("%Y-"):
         _refuse_half_converted(sheet, name, ticks - clock, typed)
@@ -274,7 +276,7 @@ def _read_standard(sheet: RawSheet, name: str, text: Column, codes: np.ndarray) 
     if unread is not None:
         raise _unreadable(sheet, name, unread, None)
     if not re.search(r"\d{4}", text[0].as_py()):
-        _check_century(sheet, name, "%y", ticks, codes)
+        check_century(sheet, name, ticks / _YEAR, codes)
     return Times(ticks.view("M8[us]"))
 
 
@@ -350,13 +352,11 @@ def _compare_readings(
     return doubt
 
 
-def _check_century(
-    sheet: RawSheet, name: str, pattern: str, times: np.ndarray, codes: np.ndarray
-) -> None:
+def check_century(sheet: RawSheet, name: str, years: np.ndarray, codes: np.ndarray) -> None:
     """Refuse two-digit years that would be sorted across strptime's break, from 68 to 69."""
-    if "%y" in pattern and np.ptp(times) > 90 * _YEAR and not is_sorted(times, codes):
+    if np.ptp(years) > 90 and not is_sorted(years, codes):
         raise InputError(
-            f"{sheet.cell(name, times.argmax())}, whose century is unclear; "
+            f"{sheet.cell(name, years.argmax())}, whose century is unclear; "
             "write the years with four digits."
         )
 

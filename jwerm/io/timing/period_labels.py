@@ -11,8 +11,9 @@ from jwerm.io.arrow import Column, all_match, encode, is_text, matches
 from jwerm.io.labels import series_codes
 from jwerm.io.numbers import NUMBER, sample
 from jwerm.io.sheet import RawSheet
-from jwerm.io.steps import is_sorted, neighbours
+from jwerm.io.steps import neighbours
 from jwerm.io.timing.clocks import first_parses, parse_each
+from jwerm.io.timing.dates import check_century
 from jwerm.io.timing.periods import FULL_YEAR, full_year, labelled_year, period_start
 
 _YEAR_AND_MONTH = r"\d{4}[-/](0[1-9]|1[0-2])"
@@ -49,11 +50,8 @@ def read_labelled_years(
         )
     if earlier_kind is None and np.ptp(years) == 0 and all_match(text, _YEAR_AND_MONTH):
         return None
-    if np.ptp(years) > 90 and not matches(text, r".*\d{4}.*").any() and not is_sorted(years, codes):
-        raise InputError(
-            f"{sheet.cell(name, years.argmax())}, whose century is unclear; "
-            "write the years with four digits."
-        )
+    if not matches(text, r".*\d{4}.*").any():
+        check_century(sheet, name, years, codes)
     return years
 
 
@@ -64,10 +62,10 @@ def require_forward_labels(sheet: RawSheet, names: Iterable[str], codes: np.ndar
         The columns whose labels look like times and run forwards.
     """
     forward = []
-    before, after = neighbours(codes[:_MOST_ROWS])
     for name in names:
         if not _looks_like_times(name, column := sheet.columns[name]):
             continue
+        before, after = neighbours(codes[:_MOST_ROWS])
         ranks = _ranks(column[:_MOST_ROWS])
         steps = ranks[after] - ranks[before]
         rises, falls = steps > 0, steps < 0
