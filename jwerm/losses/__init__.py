@@ -1,0 +1,38 @@
+"""Losses, for training and for scoring.
+
+A model gives a *score*. The *prediction* is that score, or for the logistic loss a probability and
+for the Poisson loss a mean. Each loss is a hashable value, and works on NumPy and on JAX arrays.
+"""
+
+from jwerm.losses.base import KernelForm, Loss, Shape
+from jwerm.losses.builtin import (
+    SQUARED,
+    Absolute,
+    Clipped,
+    Huber,
+    Logistic,
+    Pinball,
+    Poisson,
+    Squared,
+    ZeroOne,
+)
+from jwerm.losses.custom import Custom
+from jwerm.losses.parsing import LossChoice, require_loss
+
+__all__ = [
+    "SQUARED",
+    "Absolute",
+    "Clipped",
+    "Custom",
+    "Huber",
+    "KernelForm",
+    "Logistic",
+    "Loss",
+    "LossChoice",
+    "Pinball",
+    "Poisson",
+    "Shape",
+    "Squared",
+    "ZeroOne",
+    "require_loss",
+]
