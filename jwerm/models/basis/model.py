@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float
 
 from jwerm.common import checks
 from jwerm.common.arguments import Numbers
-from jwerm.common.arrays import Reals
 from jwerm.errors import InputError
 from jwerm.models.basis.expansion import KINDS, MOST_COLUMNS, Expansion
 from jwerm.models.basis.learner import BasisLearner
@@ -29,8 +29,9 @@ class Basis(Expansion, LinearInColumns):
     Args:
         kind: ``"step"``, ``"spline"`` (cubic B-splines), ``"fourier"`` or ``"polynomial"``.
         size: How many functions, the constant among them. ``"auto"`` follows each scheme's n_eff.
-        ridge, anchor: As in :class:`Linear`, on the expanded columns. For steps and splines they
-            act on the differences between neighbouring coefficients, so a ridge smooths.
+        ridge: As in `Linear`, on the expanded columns. For steps and splines it acts on the
+            differences between neighbouring coefficients, and so smooths the curve.
+        anchor: As in `Linear`, on the same columns or differences as ``ridge``.
         limits: (low, high) for all the features, or for each such a pair or None. Otherwise the
             range comes from the rows. For ``"fourier"`` they set the period; without them, a
             line joins the waves.
@@ -48,11 +49,10 @@ class Basis(Expansion, LinearInColumns):
         limits: Limits = None,
     ) -> None:
         self.kind = checks.choice("kind", kind, KINDS)
-        self.linear, self.limits = Linear(ridge, anchor), _checked_limits(limits)
-        given = checks.sizes("size", size, MOST_COLUMNS)
-        self.size: Reals = np.array(
-            [np.nan if value == "auto" else value for value in given], float
-        )
+        self.linear = Linear(ridge, anchor)
+        self.limits = _checked_limits(limits)
+        sizes = checks.sizes("size", size, MOST_COLUMNS)
+        self.size = np.array([np.nan if each == "auto" else each for each in sizes], float)
 
     @property
     def arguments(self) -> dict[str, object]:
@@ -65,7 +65,7 @@ class Basis(Expansion, LinearInColumns):
         }
 
     def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
-        return self.crossed
+        return self.crossed_settings
 
     def plain(self) -> "Basis":
         size = "auto" if np.isnan(self.size[0]) else int(self.size[0])
@@ -77,11 +77,12 @@ class Basis(Expansion, LinearInColumns):
         return BasisLearner(self, weights, setup)
 
     def __repr__(self) -> str:
-        return f"Basis({', '.join(f'{k}={v!r}' for k, v in self.arguments.items())})"
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"Basis({arguments})"
 
 
-def _checked_limits(limits: Limits) -> Reals:
-    """NaN where there are none."""
+def _checked_limits(limits: Limits) -> Float[np.ndarray, "#features 2"]:
+    """Give one pair for all the features, or one for each. NaN stands for None."""
     try:
         each = [limits] if limits is None or np.isscalar(limits[0]) else list(limits)
         given = [pair for pair in each if pair is not None]

@@ -1,36 +1,25 @@
 """The user's own estimator, and how to hand it weights."""
 
 import inspect
-from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, Protocol
 
 from jwerm.common.checks import count, flag
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Logistic, Loss
 from jwerm.models.estimator.learner import EstimatorLearner
-from jwerm.models.estimator.worker import Job
+from jwerm.models.estimator.worker import EstimatorJob, EstimatorLike
 from jwerm.models.learner import Learner
 from jwerm.models.model import Model, Setup
 from jwerm.weights import Weights
 
 
-class Regressor(Protocol):
-    """An estimator by scikit-learn's conventions."""
-
-    @property
-    def fit(self) -> Callable[..., object]: ...
-
-    @property
-    def predict(self) -> Callable[..., object]: ...
-
-
 class Estimator(Model):
-    """Settings for anything whose ``fit`` takes ``sample_weight``. A bare one gets the defaults.
+    """Any estimator whose ``fit`` takes ``sample_weight``, with settings for running it.
 
-    The estimator is copied for each fit and never changed. It is given the rows that carry weight,
-    with weights that sum to their n_eff.
+    An estimator that is passed as ``model`` by itself gets the default settings. It is copied for
+    each fit and never changed. It is given the rows that carry weight, with weights that sum to
+    their n_eff.
 
     Args:
         estimator: A regressor, a classifier of 0 and 1, or a pipeline that ends in one.
@@ -41,7 +30,7 @@ class Estimator(Model):
     is_costly = keeps_objects = judges_cadences = True
 
     def __init__(
-        self, estimator: Regressor, *, jobs: int | None = None, signed: bool = False
+        self, estimator: EstimatorLike, *, jobs: int | None = None, signed: bool = False
     ) -> None:
         if isinstance(estimator, type) or not all(
             hasattr(type(estimator), method) for method in ("fit", "predict")
@@ -50,11 +39,12 @@ class Estimator(Model):
                 f"model is {estimator!r:.60}; give an instance such as jwerm.Linear(), "
                 "jwerm.Basis() or jwerm.MLP(), a flax module, or an estimator with fit and predict."
             )
-        signed = flag("signed", signed)
-        self.estimator, self.signed, self._keyword = estimator, signed, _keyword(estimator)
-        self.jobs = (
-            jobs if jobs in (None, -1) else count("jobs", jobs, "1 or more, or -1 for all cores")
-        )
+        self.estimator = estimator
+        self.signed = flag("signed", signed)
+        self._keyword = _weights_keyword(estimator)
+        if jobs not in (None, -1):
+            jobs = count("jobs", jobs, "1 or more, or -1 for all cores")
+        self.jobs = jobs
 
     @property
     def gives_probabilities(self) -> bool:
@@ -64,8 +54,8 @@ class Estimator(Model):
     def classifies(self) -> bool:
         from sklearn.base import BaseEstimator, is_classifier
 
-        known = isinstance(self.estimator, BaseEstimator)
-        return self.gives_probabilities or (known and is_classifier(self.estimator))
+        has_tags = isinstance(self.estimator, BaseEstimator)
+        return self.gives_probabilities or (has_tags and is_classifier(self.estimator))
 
     def checked_loss(self, loss: Loss | None) -> Loss:
         if loss is None:
@@ -86,38 +76,48 @@ class Estimator(Model):
         job = self.job(setup.seeds[0], setup.names, setup.loss)
         return EstimatorLearner(job, weights, setup, signed=self.signed, jobs=self.jobs)
 
-    def job(self, seed: int, names: tuple[str, ...] | None, loss: Loss) -> Job:
-        """With a seed, one thread and no log, wherever the user has left those open."""
+    def job(self, seed: int, names: tuple[str, ...] | None, loss: Loss) -> EstimatorJob:
+        """Prepare a copy of the estimator for fitting.
+
+        Args:
+            seed: For whatever in it has no ``random_state`` of its own.
+            names: The features' names, if they have any.
+            loss: The loss that the run trains on.
+        """
         from sklearn import clone
 
         from jwerm.models.estimator.weighted_pipeline import weight_inner_pipelines
 
-        estimator, given = clone(self.estimator, safe=False), {}
+        estimator = clone(self.estimator, safe=False)
+        parameters = {}
         if hasattr(estimator, "set_params"):
             weight_inner_pipelines(estimator)
-            given = estimator.get_params()
-        for part in estimator, *given.values():
-            if _logs_unasked(part):
-                part.set_params(verbose=-1)
-        for key in (key for key, value in given.items() if value is None):
-            owner, _, name = key.rpartition("__")
-            # To scikit-learn's own, no number of jobs means one, and some object to being told.
-            foreign = not type(given.get(owner, estimator)).__module__.startswith("sklearn.")
-            if name == "random_state" or (name == "n_jobs" and foreign):
-                estimator.set_params(**{key: seed if name == "random_state" else 1})
-        by_name = type(estimator).__module__.startswith("sklearn.") and find_spec("pandas")
-        names = names if by_name else None
-        kinds = (kind for part in (estimator, *given.values()) for kind in type(part).__mro__)
-        by_sgd = any(kind.__name__ == "BaseSGD" for kind in kinds)
-        counts = loss.predicts_counts
-        return Job(estimator, self._keyword, self.classifies, counts, by_sgd, seed, names)
+            parameters = estimator.get_params()
+        parts = [estimator, *parameters.values()]
+        for part in filter(_logs_unasked, parts):
+            part.set_params(verbose=-1)
+        if defaults := _repeatable_defaults(estimator, parameters, seed):
+            estimator.set_params(**defaults)
+        takes_frame = _is_from_sklearn(estimator) and find_spec("pandas") is not None
+        return EstimatorJob(
+            estimator,
+            keyword=self._keyword,
+            classifies=self.classifies,
+            predicts_counts=loss.predicts_counts,
+            penalises_rows=any(map(_is_sgd, parts)),
+            seed=seed,
+            names=names if takes_frame else None,
+        )
 
     def __repr__(self) -> str:
         return f"Estimator({self.estimator!r}, jobs={self.jobs}, signed={self.signed})"
 
 
 def boosted_trees(loss: Loss) -> Estimator:
-    """scikit-learn's. Early stopping would hold out a random tenth of a long history."""
+    """Make scikit-learn's gradient-boosted trees for a loss.
+
+    Early stopping is off, for it would hold out a random tenth of a long history.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     regressor = partial(HistGradientBoostingRegressor, early_stopping=False)
@@ -134,25 +134,55 @@ def boosted_trees(loss: Loss) -> Estimator:
     return Estimator(regressor(names[loss.kind]))
 
 
+def _repeatable_defaults(
+    estimator: EstimatorLike, parameters: dict[str, object], seed: int
+) -> dict[str, int]:
+    """Choose a seed and one thread for each part whose user has left those open."""
+    defaults = {}
+    for key, value in parameters.items():
+        if value is not None:
+            continue
+        owner, _, name = key.rpartition("__")
+        if name == "random_state":
+            defaults[key] = seed
+        # To scikit-learn's own, no number of jobs means one, and some object to being told.
+        elif name == "n_jobs" and not _is_from_sklearn(parameters.get(owner, estimator)):
+            defaults[key] = 1
+    return defaults
+
+
+def _is_from_sklearn(part: object) -> bool:
+    return type(part).__module__.startswith("sklearn.")
+
+
+def _is_sgd(part: object) -> bool:
+    return any(base.__name__ == "BaseSGD" for base in type(part).__mro__)
+
+
 def _logs_unasked(part: object) -> bool:
-    """LightGBM writes to standard output at every fit, unless one of two settings is given."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(part).__mro__}
-    if "lightgbm" not in packages or not hasattr(part, "get_params"):
+    """Whether it is LightGBM's, which prints at every fit unless told how verbose to be."""
+    is_lightgbm = any(base.__module__.split(".")[0] == "lightgbm" for base in type(part).__mro__)
+    if not is_lightgbm or not hasattr(part, "get_params"):
         return False
     return {"verbose", "verbosity"}.isdisjoint(vars(part))
 
 
-def _keyword(estimator: Any) -> str:
-    """A pipeline hands weights to its last step, and a wrapper to what it wraps."""
-    if isinstance(steps := getattr(estimator, "steps", None), list):
-        return f"{steps[-1][0]}__{_keyword(steps[-1][1])}"
+def _weights_keyword(estimator: EstimatorLike) -> str:
+    """Name the argument of ``fit`` that takes the weights.
+
+    A pipeline hands them to its last step, and a wrapper to what it wraps.
+    """
+    steps = getattr(estimator, "steps", None)
+    if isinstance(steps, list):
+        name, last_step = steps[-1]
+        return f"{name}__{_weights_keyword(last_step)}"
     parameters = inspect.signature(estimator.fit).parameters
     if "sample_weight" in parameters:
         return "sample_weight"
-    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        inner = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        wrapped = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
         members = [model for _, model in getattr(estimator, "estimators", None) or ()]
-        keywords = [_keyword(model) for model in inner + members if hasattr(model, "fit")]
+        keywords = [_weights_keyword(model) for model in wrapped + members if hasattr(model, "fit")]
         # An ensemble gives one keyword to all its members, whose pipelines are made to take it.
         return keywords[0] if keywords and not members else "sample_weight"
     raise InputError(

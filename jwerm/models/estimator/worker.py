@@ -4,17 +4,21 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from jaxtyping import Float
 
-Reals = NDArray[np.float64]
-_TILE = 32  # Rounding in BLAS can depend on the last few rows of a batch.
+if TYPE_CHECKING:
+    import pandas
+    from threadpoolctl import ThreadpoolController
+
+_TILE = 32
+"""Rows are predicted in multiples of this, for rounding in BLAS can differ in a remainder."""
 PROCESS_SETTINGS = threading.RLock()
 """Held while a call changes the warning filters, the threads of BLAS or NumPy's global generator.
 
@@ -22,8 +26,28 @@ Those belong to the whole process, so calls that overlapped would restore each o
 """
 
 
-class Outcome(NamedTuple):
-    model: Any  # A number where the rows have one class, and None where there is no fit.
+class EstimatorLike(Protocol):
+    """A regressor or a classifier by scikit-learn's conventions."""
+
+    @property
+    def fit(self) -> Callable[..., object]: ...
+
+    @property
+    def predict(self) -> Callable[..., object]: ...
+
+
+class EstimatorFit(NamedTuple):
+    """What came of one fit.
+
+    Attributes:
+        model: The fitted copy. It is a constant if the rows had one class, and None with no fit.
+        converged: Whether it gave no warning to the contrary.
+        error: What it raised, if anything.
+        warned: The message and the category of each of its other warnings.
+        seconds: How long it took.
+    """
+
+    model: EstimatorLike | float | None
     converged: bool = True
     error: str | None = None
     warned: tuple[tuple[str, type[Warning]], ...] = ()
@@ -31,36 +55,51 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
-    """How an estimator is called. One thread each makes a fit the same wherever it is made."""
+class EstimatorJob:
+    """How an estimator is called. It gets one thread, so a fit is the same wherever it is made.
 
-    estimator: Any
-    keyword: str  # By which its `fit` takes the weights.
+    Attributes:
+        estimator: What is copied for each fit.
+        keyword: The argument by which its ``fit`` takes the weights.
+        classifies: Whether the targets are classes.
+        predicts_counts: Whether they are counts, which cannot be fitted if all are zero.
+        penalises_rows: Whether its penalty applies once a row, so that the weights must average 1.
+        seed: The seed of NumPy's global generator during a fit.
+        names: The features' names, if it is to be given a data frame.
+    """
+
+    estimator: EstimatorLike
+    keyword: str
     classifies: bool
-    counts: bool  # Under the Poisson loss, rows that are all zero are of one class too.
-    penalises_rows: bool  # Its penalty applies once a row, so the weights must average 1.
+    predicts_counts: bool
+    penalises_rows: bool
     seed: int
-    names: tuple[str, ...] | None  # If it is given a data frame.
+    names: tuple[str, ...] | None
 
-    def fit(self, features: Reals, targets: Reals, weights: Reals) -> Outcome:
+    def fit(
+        self,
+        features: Float[np.ndarray, "rows features"],
+        targets: Float[np.ndarray, " rows"],
+        weights: Float[np.ndarray, " rows"],
+    ) -> EstimatorFit:
+        """Fit a copy of the estimator. What it raises or warns of is returned, not passed on."""
         from sklearn import clone, config_context
         from sklearn.exceptions import ConvergenceWarning
 
         if not weights.sum() > 0:
-            return Outcome(None)
-        if (self.classifies and targets.all()) or (
-            (self.classifies or self.counts) and not targets.any()
-        ):
+            return EstimatorFit(None)
+        if self._has_one_class(targets):  # Half a row of each class keeps the loss finite.
             rows = weights.sum() / weights.max()
-            return Outcome(float((rows * targets[0] + 0.5) / (rows + 1)))
+            return EstimatorFit(float((rows * targets[0] + 0.5) / (rows + 1)))
         if self.penalises_rows:
             weights = weights / weights.mean()
-        start, model = time.perf_counter(), clone(self.estimator, safe=False)
+        start = time.perf_counter()
+        model = clone(self.estimator, safe=False)
         with (
             PROCESS_SETTINGS,
             warnings.catch_warnings(record=True, action="always") as caught,
             config_context(enable_metadata_routing=False),
-            _pools().limit(limits=1),
+            _thread_pools().limit(limits=1),
             _seeded(self.seed),
         ):
             try:
@@ -68,37 +107,58 @@ class Job:
                 model.fit(self._table(features), targets, **{self.keyword: weights})
                 self._predicted(model, features[-1:])
             except Exception as error:
-                return Outcome(None, error=f"{type(error).__name__}: {error}")
-        others = [w for w in caught if not issubclass(w.category, ConvergenceWarning)]
-        warned = tuple({(str(w.message), w.category): 0 for w in others})
-        return Outcome(model, len(others) == len(caught), None, warned, time.perf_counter() - start)
+                return EstimatorFit(None, error=f"{type(error).__name__}: {error}")
+        others = [each for each in caught if not issubclass(each.category, ConvergenceWarning)]
+        return EstimatorFit(
+            model,
+            converged=len(others) == len(caught),
+            warned=tuple(dict.fromkeys((str(each.message), each.category) for each in others)),
+            seconds=time.perf_counter() - start,
+        )
 
-    def predict(self, model: Any, features: Reals) -> tuple[Reals, str | None]:
-        """A row that the model refuses gets NaN, and spoils no other. Also gives the error."""
+    def predict(
+        self, model: EstimatorLike | float | None, features: Float[np.ndarray, "rows features"]
+    ) -> tuple[Float[np.ndarray, " rows"], str | None]:
+        """Give the predictions and the first error, if any.
+
+        A row that the model refuses is found by bisection, so it gets NaN and spoils no other.
+        """
         count = len(features)
-        if model is None or isinstance(model, float) or not count:
-            return np.full(count, np.nan if model is None or not count else model), None
+        if model is None or not count:
+            return np.full(count, np.nan), None
+        if isinstance(model, float | int):
+            return np.full(count, model), None
         try:
             return self._predicted(model, features), None
         except Exception as error:
             if count == 1:
                 return np.array([np.nan]), f"{type(error).__name__}: {error}"
-        (early, first), (late, second) = (
-            self.predict(model, half) for half in np.array_split(features, 2)
-        )
-        return np.append(early, late), first or second
+        first_half, second_half = np.array_split(features, 2)
+        early, early_error = self.predict(model, first_half)
+        late, late_error = self.predict(model, second_half)
+        return np.append(early, late), early_error or late_error
 
-    def _predicted(self, model: Any, features: Reals) -> Reals:
+    def _has_one_class(self, targets: Float[np.ndarray, " rows"]) -> bool:
+        if self.classifies:
+            return bool(targets.all() or not targets.any())
+        return self.predicts_counts and not targets.any()
+
+    def _predicted(
+        self, model: EstimatorLike, features: Float[np.ndarray, "rows features"]
+    ) -> Float[np.ndarray, " rows"]:
         count = len(features)
         table = self._table(np.pad(features, ((0, -count % _TILE), (0, 0)), mode="edge"))
-        with PROCESS_SETTINGS, _pools().limit(limits=1):
-            if self.classifies and hasattr(model, "predict_proba"):
-                found = np.asarray(model.predict_proba(table), float)[:, 1]
+        probabilities = getattr(model, "predict_proba", None) if self.classifies else None
+        with PROCESS_SETTINGS, _thread_pools().limit(limits=1):
+            if probabilities is not None:
+                values = np.asarray(probabilities(table), float)[:, 1]
             else:
-                found = np.asarray(model.predict(table), float).reshape(len(table))
-        return np.where(np.isfinite(found), found, np.nan)[:count]
+                values = np.asarray(model.predict(table), float).reshape(len(table))
+        return np.where(np.isfinite(values), values, np.nan)[:count]
 
-    def _table(self, features: Reals) -> Any:
+    def _table(
+        self, features: Float[np.ndarray, "rows features"]
+    ) -> "np.ndarray | pandas.DataFrame":
         if self.names is None:
             return features
         import pandas
@@ -108,7 +168,7 @@ class Job:
 
 @contextmanager
 def _seeded(seed: int) -> Generator[None]:
-    """For whatever has no ``random_state`` that can be set, such as a splitter."""
+    """Seed whatever has no ``random_state`` that can be set, such as a splitter."""
     before = np.random.get_state()  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002
     try:
@@ -117,13 +177,13 @@ def _seeded(seed: int) -> Generator[None]:
         np.random.set_state(before)  # noqa: NPY002
 
 
-def _pools() -> Any:
-    return _pools_of(len(sys.modules))
+def _thread_pools() -> "ThreadpoolController":
+    """Find the libraries' pools. That takes milliseconds, and only an import can bring another."""
+    return _thread_pools_after(imports=len(sys.modules))
 
 
 @cache
-def _pools_of(modules: int) -> Any:
-    """Finding them takes milliseconds, and only an import can bring another."""
+def _thread_pools_after(imports: int) -> "ThreadpoolController":
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

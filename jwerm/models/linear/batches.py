@@ -4,24 +4,39 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
-from jwerm.common.durations import Duration, Scale, Unit
+from jwerm.common.arrays import Integers
+from jwerm.common.durations import Scale, Unit
 from jwerm.data.clock import NO_CLOCK, Clock
+from jwerm.models.age_weights import window_ticks
 from jwerm.models.linear.penalties import Penalties
 from jwerm.numerics.problems import Forgetting, LinearBatch, LinearSettings, Solver
 from jwerm.weights import Brown, Expanding, Exponential, Family, Weights, Window
 
+AGE_MEASURES = tuple(product(Unit, Scale))
+"""All the ways to count a row's age. The schemes of a batch share one."""
 
-class Group(NamedTuple):
+
+class SchemeBatch(NamedTuple):
+    """Some of a grid's schemes, which one call of a kernel fits.
+
+    Attributes:
+        batch: What the kernel is told of them.
+        schemes: Their places in the grid.
+        unit: What their ages are counted in.
+        scale: How time is measured, if that is the unit.
+        is_tuned: Whether each row brings its own rate of decay.
+    """
+
     batch: LinearBatch
-    schemes: Integers  # Their places in the grid.
+    schemes: Int[np.ndarray, " schemes"]
     unit: Unit
     scale: Scale
-    paced: bool = False  # Each row brings its own rate of decay.
+    is_tuned: bool = False
 
     @property
-    def penalised(self) -> bool:
+    def is_penalised(self) -> bool:
         return bool(self.batch.settings.ridge.any() or self.batch.settings.anchor.any())
 
 
@@ -30,21 +45,22 @@ def is_refitted(family: Family) -> bool:
     return not isinstance(family, Window | Exponential | Expanding | Brown)
 
 
-def ticks(family: Family, per_second: int) -> int:
-    """How many ticks of its clock make a unit of a family's ages."""
-    return per_second if family.unit is Unit.TIME else 1
+def profile_places(weights: Weights) -> list[Int[np.ndarray, " weightings"]]:
+    """For each family, number its weightings among all that are refitted. The others get -1."""
+    places, count = [], 0
+    for family in weights.families:
+        if is_refitted(family):
+            places.append(count + np.arange(len(family)))
+            count += len(family)
+        else:
+            places.append(np.full(len(family), -1))
+    return places
 
 
-def window_ticks(windows: Window, clock: Clock) -> Reals:
-    if windows.unit is not Unit.TIME:
-        return windows.size
-    return np.array([clock.size_of(Duration(size, windows.scale)) for size in windows.size], float)
-
-
-def scaled(profiles: Reals) -> Reals:
-    """So that each one's first weight that is not zero has a size of 1."""
-    unit = np.abs(profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)])
-    return profiles / np.where(unit > 0, unit, 1)[:, None]
+def normalised(profiles: Float[np.ndarray, "profiles ages"]) -> Float[np.ndarray, "profiles ages"]:
+    """Scale each profile so that its first weight that is not zero has a size of 1."""
+    first = np.abs(profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)])
+    return profiles / np.where(first > 0, first, 1)[:, None]
 
 
 def plan(
@@ -53,45 +69,67 @@ def plan(
     intercept: bool,
     clock: Clock,
     only: Integers | None = None,
-) -> list[Group]:
-    """Windows of time come out in ticks of the clock, and rates a second."""
-    described, profiles, measures = [], 0, list(product(Unit, Scale))
-    for family in weights.families:
-        match family:
-            case Window():
-                fields = Forgetting.WINDOW, window_ticks(family, clock), 0, False
-            case Exponential() | Expanding():
-                fields = Forgetting.DECAY, family.rate, 0, False
-            case Brown():
-                fields = Forgetting.DECAY, family.rate, family.tilt, True
-            case _:  # Its `memory` is its place among the profiles.
-                fields = Forgetting.PROFILE, profiles + np.arange(len(family)), 1, False
-                profiles += len(family)
-        described.append(own := np.empty((5, len(fields[1]))))
-        own[0], own[1], own[2], own[3], own[4] = (
-            *fields,
-            measures.index((family.unit, family.scale)),
+) -> list[SchemeBatch]:
+    """Cross the weights with the penalties, and sort those schemes, or ``only`` some, into batches.
+
+    A window of time comes out in ticks of the clock, and a decay in time as a rate per second.
+    """
+    by_family = [
+        _described(family, places, clock)
+        for family, places in zip(weights.families, profile_places(weights), strict=True)
+    ]
+    by_scheme = np.hstack(by_family).repeat(len(penalties.ridge), axis=1)
+    chosen = slice(None) if only is None else only
+    forgetting, memory, tilt, is_signed, measure = by_scheme[:, chosen]
+    ridge, anchor, radius = np.tile(penalties, len(weights))[:, chosen]
+    is_unpenalised = (ridge == 0) & (anchor == 0) & (radius == np.inf)
+    solver = np.where(is_unpenalised, Solver.LEAST_SQUARES, Solver.PENALISED)
+    solver = np.where(is_signed, Solver.SIGNED, solver)
+
+    batches = []
+    keys = np.array([forgetting, solver, measure], int).T.tolist()
+    for own_forgetting, own_solver, own_measure in sorted(set(map(tuple, keys))):
+        schemes = np.flatnonzero(
+            (forgetting == own_forgetting) & (solver == own_solver) & (measure == own_measure)
         )
-    at = slice(None) if only is None else only
-    kind, memory, tilt, signed, unit = np.hstack(described).repeat(len(penalties.ridge), 1)[:, at]
-    ridge, anchor, radius = np.tile(penalties, len(weights))[:, at]
-    plain = (ridge == 0) & (anchor == 0) & (radius == np.inf)
-    solver = np.where(
-        signed, Solver.SIGNED, np.where(plain, Solver.LEAST_SQUARES, Solver.PENALISED)
-    )
-
-    groups = []
-    for key in sorted(set(map(tuple, np.array([kind, solver, unit], int).T.tolist()))):
-        schemes = np.flatnonzero((kind == key[0]) & (solver == key[1]) & (unit == key[2]))
-        if key[0] == Forgetting.WINDOW:
+        if own_forgetting == Forgetting.WINDOW:
             schemes = schemes[np.argsort(memory[schemes], kind="stable")]
-        settings = LinearSettings._make(v[schemes] for v in (memory, tilt, ridge, anchor, radius))
-        batch = LinearBatch(Forgetting(key[0]), Solver(key[1]), intercept, settings)
-        groups.append(Group(batch, schemes, *measures[key[2]]))
-    return groups
+        settings = LinearSettings(
+            memory[schemes], tilt[schemes], ridge[schemes], anchor[schemes], radius[schemes]
+        )
+        batch = LinearBatch(Forgetting(own_forgetting), Solver(own_solver), intercept, settings)
+        unit, scale = AGE_MEASURES[own_measure]
+        batches.append(SchemeBatch(batch, schemes, unit, scale))
+    return batches
 
 
-def paced(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> Group:
-    """One scheme whose rate of decay may change from row to row."""
-    (group,) = plan(Exponential(theta=1), penalties, intercept, NO_CLOCK)
-    return Group(group.batch, np.array([place]), unit, group.scale, paced=True)
+def tuned(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> SchemeBatch:
+    """Make the batch of the one scheme whose rate of decay may change from row to row."""
+    (decay,) = plan(Exponential(theta=1), penalties, intercept, NO_CLOCK)
+    return decay._replace(schemes=np.array([place]), unit=unit, is_tuned=True)
+
+
+def _described(
+    family: Family, profiles: Int[np.ndarray, " weightings"], clock: Clock
+) -> Float[np.ndarray, "5 weightings"]:
+    """Tabulate what sorts a family's weightings into batches, and what the kernels are told."""
+    table = np.zeros((5, len(family)))
+    forgetting, memory, tilt, is_signed, measure = table
+    measure[:] = AGE_MEASURES.index((family.unit, family.scale))
+    match family:
+        case Window():
+            forgetting[:] = Forgetting.WINDOW
+            memory[:] = window_ticks(family, clock)
+        case Exponential() | Expanding():
+            forgetting[:] = Forgetting.DECAY
+            memory[:] = family.rate
+        case Brown():
+            forgetting[:] = Forgetting.DECAY
+            memory[:] = family.rate
+            tilt[:] = family.tilt
+            is_signed[:] = True
+        case _:
+            forgetting[:] = Forgetting.PROFILE
+            memory[:] = profiles
+            tilt[:] = 1
+    return table

@@ -1,47 +1,70 @@
-"""Standard errors and R² of weighted least squares, from the factors of a sweep."""
+"""Standard errors and R² of weighted least squares, from each fit's factor."""
 
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from jwerm.common.arrays import Reals
 from jwerm.numerics.layouts import Factor
 
 
 class Inference(NamedTuple):
-    standard_errors: Reals
-    residual_sd: Reals
-    r_squared: Reals
+    """What is reported of some fits, beside their coefficients."""
+
+    standard_errors: Float[np.ndarray, "*fits coefficients"]
+    residual_sd: Float[np.ndarray, " *fits"]
+    r_squared: Float[np.ndarray, " *fits"]
 
 
-def infer(fit: Factor, noise: Factor | None, rows: Reals, intercept: bool) -> Inference:
-    """With ``A = X'WX`` from ``fit``, the slopes have covariance ``s² inv(A) B inv(A)``.
+def infer(
+    fit: Factor, noise: Factor | None, rows: Float[np.ndarray, " *fits"], intercept: bool
+) -> Inference:
+    """Work out the statistics of fits whose coefficients have covariance ``s² inv(A) B inv(A)``.
 
     Args:
+        fit: The factor of ``A = X'WX``.
         noise: The factor of B, in which each row has its weight squared times its relative
             variance. None if that is A.
         rows: The sum of each weight times that variance. Less ``trace(inv(A) B)``, it is what the
             residual sum of squares must be divided by for ``s²`` to be unbiased.
+        intercept: Whether the first column is the intercept's.
     """
     n = fit.pivots.shape[-1]
     # An empty pivot is left out, which is right for every coefficient that is identified.
-    inverse = np.divide(1, fit.pivots, out=np.zeros_like(fit.pivots), where=fit.pivots > 0)
-    solved = np.broadcast_to(np.eye(n), (*inverse.shape, n)).copy()
-    for j in range(n - 2, -1, -1):
-        row, below = fit.upper[..., j, j + 1 : n], solved[..., j + 1 :, j + 1 :]
-        solved[..., j, j + 1 :] = -np.einsum("...k,...kl->...l", row, below)
+    inverse_d = np.divide(1, fit.pivots, out=np.zeros_like(fit.pivots), where=fit.pivots > 0)
+    inverse_r = _inverse_of_triangle(fit)
     if noise is None:
-        variances = np.einsum("...jk,...jk,...k->...j", solved, solved, inverse)
-        used = np.count_nonzero(inverse, axis=-1)
+        variances = np.einsum("...jk,...jk,...k->...j", inverse_r, inverse_r, inverse_d)
+        trace = np.count_nonzero(inverse_d, axis=-1)
     else:
-        crossed = (noise.upper[..., :n] + np.eye(n)) @ solved
-        scaled = crossed * inverse[..., None, :] * np.sqrt(noise.pivots)[..., None]
-        variances = ((scaled @ solved.swapaxes(-1, -2)) ** 2).sum(axis=-2)
-        used = np.einsum("...ik,...ik,...i->...", scaled, crossed, np.sqrt(noise.pivots))
-    spare = rows - used
-    variance = fit.residual / np.where(spare > 1e-9 * rows, spare, np.nan)
-    explained = (fit.pivots * fit.upper[..., n] ** 2)[..., intercept:].sum(axis=-1)
-    spread = explained + fit.residual
-    size = spread + fit.pivots[..., 0] * fit.upper[..., 0, n] ** 2
-    r_squared = explained / np.where(spread > 1e-26 * size, spread, np.nan)
-    return Inference(np.sqrt(variance[..., None] * variances), np.sqrt(variance), r_squared)
+        crossed = (noise.upper[..., :n] + np.eye(n)) @ inverse_r
+        scaled = crossed * inverse_d[..., None, :] * np.sqrt(noise.pivots)[..., None]
+        variances = ((scaled @ inverse_r.swapaxes(-1, -2)) ** 2).sum(axis=-2)
+        trace = np.einsum("...ik,...ik,...i->...", scaled, crossed, np.sqrt(noise.pivots))
+    freedom = rows - trace
+    noise_variance = fit.residual / np.where(freedom > 1e-9 * rows, freedom, np.nan)
+    return Inference(
+        standard_errors=np.sqrt(noise_variance[..., None] * variances),
+        residual_sd=np.sqrt(noise_variance),
+        r_squared=_r_squared(fit, intercept),
+    )
+
+
+def _inverse_of_triangle(fit: Factor) -> Float[np.ndarray, "*fits n n"]:
+    """Invert a factor's R, which has a unit diagonal, by back-substitution."""
+    n = fit.pivots.shape[-1]
+    inverse = np.broadcast_to(np.eye(n), (*fit.pivots.shape, n)).copy()
+    for j in range(n - 2, -1, -1):
+        row, below = fit.upper[..., j, j + 1 : n], inverse[..., j + 1 :, j + 1 :]
+        inverse[..., j, j + 1 :] = -np.einsum("...k,...kl->...l", row, below)
+    return inverse
+
+
+def _r_squared(fit: Factor, intercept: bool) -> Float[np.ndarray, " *fits"]:
+    """Give the explained share of the target's squares, or NaN if it varies only by rounding."""
+    squares_by_column = fit.pivots * fit.upper[..., -1] ** 2
+    first_slope = 1 if intercept else 0
+    explained = squares_by_column[..., first_slope:].sum(axis=-1)
+    total = explained + fit.residual
+    uncentred = total + squares_by_column[..., 0]
+    return explained / np.where(total > 1e-26 * uncentred, total, np.nan)

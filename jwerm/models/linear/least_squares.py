@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import cache, partial
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from jwerm.backends.engine import CELLS_IN_CACHE
 from jwerm.common import ragged
@@ -14,7 +15,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.models import row_buffer, widening
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.linear import batches
-from jwerm.models.linear.batches import Group, is_refitted
+from jwerm.models.linear.batches import SchemeBatch, is_refitted
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.model import Setup
 from jwerm.models.row_buffer import BufferedRows
@@ -34,9 +35,14 @@ class LeastSquaresLearner(Learner):
     """Least squares, penalised or not.
 
     Decaying weights learn from summaries of fixed size. Windows and profiles learn from rows,
-    which are kept for as long as they carry weight.
+    which are kept for as long as they carry weight. The state has one summary for each of the
+    ``scheme_batches``.
 
     Args:
+        weights: The grid.
+        penalties: The settings that it is crossed with.
+        intercept: Whether to fit one.
+        setup: The run's.
         tuned: The setting of the further scheme that ``setup.tuned`` asks for.
         only: The places of the schemes to fit, if not all.
     """
@@ -50,108 +56,134 @@ class LeastSquaresLearner(Learner):
         tuned: Penalties | None = None,
         only: Integers | None = None,
     ) -> None:
-        engine, features, clock, design = setup.engine, setup.features, setup.clock, setup.design
-        self.engine, self.features, self.intercept = engine, features, intercept
-        self._clock, self._one_design, self._design = clock, setup.one_design, design
-        self.overlaps = engine.overlaps
-        self.width = features if design is None else 1
+        self.engine = setup.engine
+        self.overlaps = setup.engine.overlaps
+        self.intercept = intercept
+        self.features = setup.features
+        self.width = setup.features if setup.design is None else 1
+        self._setup = setup
+
         self.schemes = len(weights) * len(penalties.ridge) if only is None else len(only)
-        self.groups = batches.plan(weights, penalties, intercept, clock, only)
+        self.scheme_batches = batches.plan(weights, penalties, intercept, setup.clock, only)
         if setup.tuned is not None and tuned is not None:
-            self.groups.append(batches.paced(setup.tuned, tuned, intercept, self.schemes))
+            self.scheme_batches.append(batches.tuned(setup.tuned, tuned, intercept, self.schemes))
             self.schemes += 1
-        self._profiles = Grid(*(f for f in weights.families if is_refitted(f)))
-        reach = max((f.reach for f in self._profiles.families), default=0)
-        self._ages = int(min(reach, setup.max_rows or np.inf, 2**60))
-        # The long run is of all columns for a penalty. For the mean weight, the target will do.
-        penalised = any(group.penalised for group in self.groups)
-        self._long_run_columns = features + 1 if penalised else int(setup.weighted)
+
+        self._profiles = Grid(*filter(is_refitted, weights.families))
+        reach = max((family.reach for family in self._profiles.families), default=0)
+        self._profile_reach = int(min(reach, setup.max_rows or np.inf, 2**60))
+        if any(own.is_penalised for own in self.scheme_batches):
+            self._long_run_columns = setup.features + 1
+        else:  # Only the mean weight can be needed, and the target's moments give that.
+            self._long_run_columns = 1 if setup.weighted else 0
+
+    @property
+    def groups(self) -> list[SchemeBatch]:
+        """Another name for ``scheme_batches``."""
+        return self.scheme_batches
 
     def init(self, groups: int) -> LearnerState:
-        summaries = (empty_summaries(group.batch, self.features, groups) for group in self.groups)
+        summaries = (
+            empty_summaries(own.batch, self.features, groups) for own in self.scheme_batches
+        )
         return self.empty(groups, *summaries, long_run=moments_size(self._long_run_columns) + 1)
 
     def widened(self, state: LearnerState, added: int) -> LearnerState:
-        columns, long_run = self.features + 1 - added, state.long_run
+        columns = self.features + 1 - added
 
-        def wider(batch: LinearBatch, cells: Reals) -> Reals:
+        def wider(batch: LinearBatch, summary: Reals) -> Reals:
             if batch.memory is not Forgetting.DECAY:
-                return cells
+                return summary
             if batch.solver is Solver.LEAST_SQUARES:
-                return widening.factors(cells, columns - 1 + self.intercept, added)
-            parts = np.split(cells, 2 if batch.solver is Solver.SIGNED else 1, axis=-1)
-            return np.dstack([widening.moments(part, columns, added) for part in parts])
+                pivots = columns if self.intercept else columns - 1
+                return widening.factors(summary, pivots, added)
+            moments = np.split(summary, 2 if batch.solver is Solver.SIGNED else 1, axis=-1)
+            return np.dstack([widening.moments(each, columns, added) for each in moments])
 
+        summaries = tuple(
+            wider(own.batch, summary)
+            for own, summary in zip(self.scheme_batches, state.summaries, strict=True)
+        )
+        long_run = state.long_run
         if self._long_run_columns > 1:
             long_run = widening.moments(long_run, columns, added)
-        summaries = map(wider, (group.batch for group in self.groups), state.summaries)
-        return state.with_zeros(added)._replace(summaries=tuple(summaries), long_run=long_run)
+        return state.with_zeros(added)._replace(summaries=summaries, long_run=long_run)
 
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
-        extra = sum(sum(Predictions.cells(name, self.features)) for name in want)
-        cells = self.schemes * (1 + extra) + 4 * self.width + 4
-        cells, usual = cells + moments_size(self._long_run_columns), self.engine.cells_in_block
-        if self._ages > 256:
-            return max(int(np.clip(usual // cells, 16, 512)), 32 * (series - 1))
+        wanted_cells = sum(sum(Predictions.cells(name, self.features)) for name in want)
+        cells_per_row = self.schemes * (1 + wanted_cells) + 4 * self.width + 4
+        cells_per_row += moments_size(self._long_run_columns)
+        usual_cells = self.engine.cells_in_block
+        fewest_rows = 32 * (series - 1)  # Each block copies every series' state.
+        if self._profile_reach > 256:
+            return max(int(np.clip(usual_cells // cells_per_row, 16, 512)), fewest_rows)
         # Each block rereads a window's rows, so long windows get long blocks.
-        window = max(self._reach(g) if g.unit is not Unit.TIME else 256 for g in self.groups)
-        room = max(min(8 * window * abreast * cells, 16 * CELLS_IN_CACHE), usual)
-        rows = power_of_two(max(3 * room // (4 * cells), 16))  # The nearest.
+        window = max(
+            256 if own.unit is Unit.TIME else self._reach(own) for own in self.scheme_batches
+        )
+        cells = max(min(8 * window * abreast * cells_per_row, 16 * CELLS_IN_CACHE), usual_cells)
+        rows = power_of_two(max(3 * cells // (4 * cells_per_row), 16))  # The nearest such power.
         if "predictions" in want:  # Memory goes to those anyway, and a lone block is not copied.
             rows = max(rows, min(8 * rows, 1 << 15))
-        if series == 1 and self.schemes <= 8 and not extra:  # Stretches of time fill the lanes.
+        if series == 1 and self.schemes <= 8 and not wanted_cells:
+            # So few schemes fill the SIMD lanes only with several stretches of time.
             rows = max(rows, 1 << 14, min(8 * rows, 1 << 16))
-        # Each block also copies every series' state.
-        return max(rows, 32 * (series - 1))
+        return max(rows, fewest_rows)
 
     def step(
         self, state: LearnerState, batch: Batch, want: Collection[str] = ()
     ) -> tuple[LearnerState, Predictions]:
-        state, queries, end = state.receiving(batch), batch.queries, batch.fitted
-        clock = cache(partial(row_buffer.clock, state.buffer, state.first, times=self._clock))
+        state = state.receiving(batch)
+        queries, end, setup = batch.queries, batch.fitted, self._setup
+        ticks_of = cache(partial(row_buffer.clock, state.buffer, state.first, times=setup.clock))
 
-        def block(start: Integers) -> Block:
-            own = state.block(queries, start, end)
-            return own._replace(one_design=self._one_design, design=self._design)
+        def block_from(start: Integers) -> Block:
+            block = state.block(queries, start, end)
+            return block._replace(one_design=setup.one_design, design=setup.design)
 
-        new, covariance, mean_weight = block(state.used), None, None
-        long_run, summaries = state.long_run, list(state.summaries)
-        if self._long_run_columns:
-            columns = new.expanded() if self._long_run_columns > 1 else new
-            columns = columns._replace(rows=columns.rows[:, -self._long_run_columns :])
-            long_run, covariance, mean_weight = self.engine.long_run(long_run, columns)
-        parts = []
-        for i, group in enumerate(self.groups):
-            penalty, ticks = covariance if group.penalised else None, clock(group.unit, group.scale)
-            if group.batch.memory is Forgetting.DECAY:
-                aged = new._replace(gaps=self._gaps(group, state.buffer, ticks))
-                summaries[i], part = self.engine.sweep(
-                    group.batch, summaries[i], aged, penalty, None, want
+        new_rows = block_from(state.used)
+        long_run, covariance, mean_weight = self._long_run(state.long_run, new_rows)
+        summaries, parts = list(state.summaries), []
+        outlived = np.maximum(end - state.first - 1, 0)
+        for place, own in enumerate(self.scheme_batches):
+            ticks = ticks_of(own.unit, own.scale)
+            penalty = covariance if own.is_penalised else None
+            if own.batch.memory is Forgetting.DECAY:
+                block = new_rows._replace(gaps=self._gaps(own, state.buffer, ticks))
+                summaries[place], part = self.engine.sweep(
+                    own.batch, summaries[place], block, penalty, None, want
                 )
-            elif len(new.known):
-                reread = block(state.first)._replace(clock=ticks)
-                part = self._reread(group.batch, summaries[i], reread, penalty, want)
-            if len(new.known):
-                parts.append((part, group.schemes))
+            elif len(queries.known):
+                block = block_from(state.first)._replace(clock=ticks)
+                part = self._refit(own.batch, summaries[place], block, penalty, want)
+            if len(queries.known):
+                parts.append((part, own.schemes))
+            if reach := self._reach(own):
+                too_old = row_buffer.outlived(state.buffer, end - state.first, ticks, reach)
+                outlived = np.minimum(outlived, too_old)
         predictions = self._assembled(parts, queries, want)
         if predictions.leverage is not None and mean_weight is not None:
             predictions = predictions._replace(leverage=predictions.leverage * mean_weight)
-
-        dropped = np.maximum(end - state.first - 1, 0)
-        for group in self.groups:
-            if reach := self._reach(group):
-                ticks = clock(group.unit, group.scale)
-                aged = row_buffer.outlived(state.buffer, end - state.first, ticks, reach)
-                dropped = np.minimum(dropped, aged)
         state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
-        return state.without_oldest(dropped, batch.finished), predictions
+        return state.without_oldest(outlived, batch.finished), predictions
+
+    def _long_run(self, moments: Reals, block: Block) -> tuple[Reals, Reals | None, Reals | None]:
+        """Add new rows to the moments of all. Also give each query's covariance and mean weight."""
+        if not self._long_run_columns:
+            return moments, None, None
+        if self._long_run_columns > 1:
+            block = block.expanded()
+        block = block._replace(rows=block.rows[:, -self._long_run_columns :])
+        return self.engine.long_run(moments, block)
 
     def _assembled(
         self, parts: list[tuple[Predictions, Integers]], queries: Queries, want: Collection[str]
     ) -> Predictions:
-        """From the predictions of each group, and the places of its schemes."""
-        if len(parts) == 1 and np.array_equal(parts[0][1], np.arange(self.schemes)):
-            return parts[0][0]
+        """Join the predictions of the batches, each of which comes with its schemes' places."""
+        if len(parts) == 1:
+            ((part, schemes),) = parts
+            if np.array_equal(schemes, np.arange(self.schemes)):
+                return part
         count = len(queries.known)
         predictions = Predictions.blank(self.schemes, count, self.features, want, self.intercept)
         if queries.marked is not None:
@@ -161,52 +193,68 @@ class LeastSquaresLearner(Learner):
             predictions.put(part, schemes)
         return predictions
 
-    def _reach(self, group: Group) -> int:
-        """The age, in its ticks, from which a group does not reread rows."""
-        if group.batch.memory is Forgetting.WINDOW:
-            return int(group.batch.settings.memory[-1])
-        return self._ages if group.batch.memory is Forgetting.PROFILE else 0
+    def _reach(self, own: SchemeBatch) -> int:
+        """Give the age, in ticks, from which a batch no longer needs a row in the buffer."""
+        if own.batch.memory is Forgetting.WINDOW:
+            return int(own.batch.settings.memory[-1])
+        return self._profile_reach if own.batch.memory is Forgetting.PROFILE else 0
 
     def _gaps(
-        self, group: Group, rows: Ragged[BufferedRows], clock: Integers | None
-    ) -> Reals | None:
-        gaps = None if clock is None else ragged.gaps(clock, rows.counts).astype(float)
-        if gaps is not None and group.unit is Unit.TIME:
-            gaps /= self._clock.per_second
-        if group.paced:
-            return rows.rows.pace if gaps is None else rows.rows.pace * gaps
-        return gaps
+        self, own: SchemeBatch, buffer: Ragged[BufferedRows], ticks: Int[np.ndarray, " rows"] | None
+    ) -> Float[np.ndarray, " rows"] | None:
+        """Say how much older each row makes the past, or None if that is always by 1."""
+        if ticks is None:
+            return buffer.rows.pace if own.is_tuned else None
+        gaps = ragged.gaps(ticks, buffer.counts).astype(float)
+        if own.unit is Unit.TIME:
+            gaps /= self._setup.clock.per_second
+        return buffer.rows.pace * gaps if own.is_tuned else gaps
 
-    def _reread(
+    def _refit(
         self,
         batch: LinearBatch,
-        state: Reals,
+        summary: Reals,
         block: Block,
-        long_run: Reals | None,
+        covariance: Reals | None,
         want: Collection[str],
     ) -> Predictions:
-        def learner(batch: LinearBatch, profiles: Reals | None) -> Predictions:
-            return self.engine.sweep(batch, state, block, long_run, profiles, want)[1]
+        """Answer the queries under windows or profiles, from all the rows in the buffer."""
+
+        def predict(batch: LinearBatch, profiles: Reals | None) -> Predictions:
+            _, predictions = self.engine.sweep(batch, summary, block, covariance, profiles, want)
+            return predictions
 
         if batch.memory is Forgetting.WINDOW:
-            return learner(batch, None)
-        spans = block.spans
-        oldest = block.known - 1 + spans.first_row.repeat(spans.queries)
-        ages = np.arange(max(min(self._ages, oldest.max() + 1), 1), dtype=float)
-        profiles = batches.scaled(self._profiles(ages)[batch.settings.memory.astype(int)])
+            return predict(batch, None)
+        greatest_age = block.known - 1 + block.spans.first_row.repeat(block.spans.queries)
+        ages = np.arange(max(min(self._profile_reach, greatest_age.max() + 1), 1), dtype=float)
+        profiles = batches.normalised(self._profiles(ages)[batch.settings.memory.astype(int)])
         # A function's sign is not known in advance, so each scheme changes solver at the origin
         # that first reaches one of its negative weights.
-        negative = profiles < 0
-        signed = negative.any(axis=1, keepdims=True) & (oldest >= negative.argmax(axis=1)[:, None])
-        if not signed.any():
-            return learner(batch, profiles.clip(0))
-        predictions = learner(batch._replace(solver=Solver.SIGNED), profiles)
-        if signed.all():
-            return predictions
-        where = [
-            signed[:, block.marked] if name == "marked" else signed for name in Predictions._fields
-        ]
-        both = zip(where, predictions, learner(batch, profiles.clip(0)), strict=True)
-        return predictions._make(
-            None if a is None or b is None else np.where(at.T, a.T, b.T).T for at, a, b in both
-        )
+        is_negative = profiles < 0
+        first_negative = is_negative.argmax(axis=1, keepdims=True)
+        is_signed = is_negative.any(axis=1, keepdims=True) & (greatest_age >= first_negative)
+        if not is_signed.any():
+            return predict(batch, profiles.clip(0))
+        signed = predict(batch._replace(solver=Solver.SIGNED), profiles)
+        if is_signed.all():
+            return signed
+        return _where(is_signed, signed, predict(batch, profiles.clip(0)), block.marked)
+
+
+def _where(
+    condition: Bool[np.ndarray, "schemes queries"],
+    if_true: Predictions,
+    if_false: Predictions,
+    marked: Bool[np.ndarray, " queries"] | None,
+) -> Predictions:
+    """Choose between two sets of predictions, for each scheme and query."""
+
+    def chosen(name: str) -> np.ndarray | None:
+        first, second = getattr(if_true, name), getattr(if_false, name)
+        if first is None or second is None:
+            return None
+        own = condition[:, marked] if name == "marked" else condition
+        return np.where(own.T, first.T, second.T).T
+
+    return Predictions._make(map(chosen, Predictions._fields))

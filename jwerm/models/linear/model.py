@@ -13,7 +13,7 @@ from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.learner import Learner
 from jwerm.models.linear.batches import is_refitted
-from jwerm.models.linear.convex import IMPATIENT, ConvexLearner
+from jwerm.models.linear.convex import REFIT_AT_EVERY_ROW, ConvexLearner
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.model import Model, Setup
@@ -59,7 +59,7 @@ class Linear(LinearInColumns):
     """
 
     has_coefficients = True
-    patience: ClassVar[float] = IMPATIENT  # See `ConvexLearner`.
+    patience: ClassVar[float] = REFIT_AT_EVERY_ROW  # See `ConvexLearner`.
 
     def __init__(
         self,
@@ -68,9 +68,9 @@ class Linear(LinearInColumns):
         intercept: bool = True,
         radius: Numbers | None = None,
     ) -> None:
-        rows = "a finite number of rows, 0 or more"
-        self.ridge = parameter("ridge", ridge, lambda v: (v >= 0) & (v < 1e100), rows)
-        self.anchor = parameter("anchor", anchor, lambda v: (v >= 0) & (v < 1e100), rows)
+        remedy = "a finite number of rows, 0 or more"
+        self.ridge = parameter("ridge", ridge, lambda v: (v >= 0) & (v < 1e100), remedy)
+        self.anchor = parameter("anchor", anchor, lambda v: (v >= 0) & (v < 1e100), remedy)
         self.radius = parameter(
             "radius",
             np.inf if radius is None else radius,
@@ -82,11 +82,12 @@ class Linear(LinearInColumns):
     @property
     def arguments(self) -> dict[str, object]:
         lists = {name: getattr(self, name).tolist() for name in Penalties._fields}
-        found = {name: values if values[1:] else values[0] for name, values in lists.items()}
-        return found | {"intercept": self.intercept}
+        penalties = {name: each[0] if len(each) == 1 else each for name, each in lists.items()}
+        return penalties | {"intercept": self.intercept}
 
     @property
     def penalties(self) -> Penalties:
+        """Every combination of a ridge, an anchor and a radius."""
         return Penalties(**crossed(ridge=self.ridge, anchor=self.anchor, radius=self.radius))
 
     @property
@@ -116,7 +117,7 @@ class Linear(LinearInColumns):
         return loss.is_squared
 
     def learner(self, weights: Weights, setup: Setup, only: Integers | None = None) -> Learner:
-        """``only`` gives the places of the schemes to fit, if not all."""
+        """Make the learner of all the schemes, or ``only`` of those at some places."""
         if not (setup.features or self.intercept):
             raise InputError("There are no features and no intercept, so nothing to fit; give one.")
         if not setup.loss.is_squared:

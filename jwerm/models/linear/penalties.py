@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 
 class Penalties(NamedTuple):
-    """See `jwerm.Linear`."""
+    """The penalties of `jwerm.Linear`, crossed so that each setting has one of each."""
 
     ridge: Float[np.ndarray, " settings"]
     anchor: Float[np.ndarray, " settings"]
