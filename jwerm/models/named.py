@@ -6,15 +6,16 @@ from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.basis.expansion import KINDS
 from jwerm.models.basis.model import Basis
-from jwerm.models.estimator.model import Estimator, Regressor, boosted_trees
+from jwerm.models.estimator.model import Estimator, boosted_trees
+from jwerm.models.estimator.worker import EstimatorLike
 from jwerm.models.linear.model import Linear
 from jwerm.models.model import Model
 from jwerm.models.networks import MLP, as_network
-from jwerm.models.networks.settings import FlaxModule
+from jwerm.models.networks.model import FlaxModule
 
 NAMES = "linear", *KINDS, "mlp", "trees"
 
-ModelChoice: TypeAlias = Model | str | Regressor | FlaxModule | None
+ModelChoice: TypeAlias = Model | str | EstimatorLike | FlaxModule | None
 """A model, its short name, an estimator or a flax module."""
 
 
@@ -25,7 +26,7 @@ def require_model(given: ModelChoice, loss: Loss | None = None) -> Model:
     if isinstance(given, Model):
         return given
     if not isinstance(given, str):
-        return as_network(given) or Estimator(cast(Regressor, given))
+        return as_network(given) or Estimator(cast(EstimatorLike, given))
     name, colon, size = given.strip().lower().partition(":")
     if name in KINDS and (size.isdecimal() or not colon):
         return Basis(name, int(size) if size else "auto")

@@ -1,4 +1,4 @@
-"""Networks, through their learner. Most tests share one compiled shape: 3 features, 16 by 2."""
+"""Networks, through their trainer. Most tests share one compiled shape: 3 features, 16 by 2."""
 
 import copy
 import importlib
@@ -17,7 +17,8 @@ from nnx_modules import flax_nnx, nnx_linear
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Custom, Logistic, Pinball, Poisson
 from jwerm.models.networks import MLP, Network, as_network, codes, running
-from jwerm.models.networks.modules import adopt
+from jwerm.models.networks.modules import wrap
+from jwerm.models.networks.trainer import NetworkTrainer
 from jwerm.models.training_set import TrainingSet
 from jwerm.numerics.problems import FitStatus
 
@@ -41,14 +42,14 @@ def windows(*sizes):
 class Run:
     def __init__(self, model=SMALL, x=X, y=Y, weights=None, loss=SQUARED, after=None, seed=(0,)):
         weights = np.ones((1, len(y))) if weights is None else weights
-        self.learner = model.trainer(loss, seed, x.shape[1], len(weights))
+        self.trainer = NetworkTrainer(model, loss, seed, x.shape[1], len(weights), None)
         previous = after.cells if after else NOTHING
-        self.cells = self.learner.fit(previous, TrainingSet(x, y, weights, ROWS))
-        self.trouble = self.learner.trouble(self.cells).tolist()
-        self.sizes = {k: v.tolist() for k, v in self.learner.sizes(self.cells).items()}
+        self.cells = self.trainer.fit(previous, TrainingSet(x, y, weights, ROWS))
+        self.status = self.trainer.status(self.cells).tolist()
+        self.sizes = {k: v.tolist() for k, v in self.trainer.sizes(self.cells).items()}
 
     def __call__(self, rows=NEW):
-        return self.learner.predict(self.cells, rows)
+        return self.trainer.predict(self.cells, rows)
 
 
 @pytest.fixture
@@ -74,20 +75,20 @@ def test_a_masked_network_trains_as_a_plain_one_in_numpy_does():
     weights, offsets = rng.uniform(-0.2, 1, ROWS), rng.random(64)
     first, bias, last = rng.uniform(-0.9, 0.9, (3, 5)), rng.uniform(-0.5, 0.5, 5), np.ones((5, 1))
     layers = [(first, bias), (last / 2, np.zeros(1))]
-    padded, decks = masked.Padded(3, 16, 2), sampling.deck(weights, 2**17)[None]
+    padded, tables = masked.PaddedMLP(3, 16, 2), sampling.table(weights, 2**17)[None]
     scaler = Scaler(*np.outer([0.1, 2, -2, 3], np.ones(3)), *np.array([0.5, 3.0, 7.0]))
     size, whole = np.array([5.0, 1.0]), np.array([0, steps])
-    job = training.Job(
+    job = training.TrainingJob(
         padded.pad(layers), size, scaler, whole[0], offsets, *whole, *np.r_[rate, decay, 1, bound]
     )
-    rows = training.Rows(np.resize(X, (8192, 3)), np.resize(Y, 8192), decks)
+    rows = training.TrainingRows(np.resize(X, (8192, 3)), np.resize(Y, 8192), tables)
     with arithmetic():
-        flat, sound = training.train_one(training.Recipe(padded, SQUARED, None), rows, job)
+        flat, sound = training.train_one(training.TrainingProgram(padded, SQUARED, None), rows, job)
 
     values = [value for layer in layers for value in layer]
     means, squares = ([0 * value for value in values] for _ in range(2))
     for step in range(steps):
-        at, _ = sampling.draw(decks, 0, offsets, step)
+        at, _ = sampling.draw(tables, 0, offsets, step)
         inputs = 2 * (X[at].clip(-2, 3) - 0.1)
         hidden = np.maximum(inputs @ values[0] + values[1], 0)
         errors = 0.5 + 3 * (hidden @ values[2] + values[3]) - Y[at, None]
@@ -108,8 +109,8 @@ def test_rows_are_drawn_as_often_as_their_weights_say():
     from jwerm.models.networks import sampling
 
     weights = np.array([3, 0, -1, 0.25, 0, 5, -0.01, 0.74]) * 1e-200
-    decks, offsets = sampling.deck(weights, 2**17)[None], np.random.default_rng(0).random(48)
-    rows, signs = np.hstack([sampling.draw(decks, 0, offsets, step) for step in range(2000)])
+    tables, offsets = sampling.table(weights, 2**17)[None], np.random.default_rng(0).random(48)
+    rows, signs = np.hstack([sampling.draw(tables, 0, offsets, step) for step in range(2000)])
     shares = np.bincount(rows, signs) / len(rows)
     np.testing.assert_allclose(shares, weights / np.abs(weights).sum(), atol=1e-4)
     assert set(rows) == set(np.flatnonzero(weights))
@@ -168,7 +169,7 @@ def test_units_and_offsets_do_no_harm(unit, offset):
     assert error((run(NEW * unit + offset) - offset) / unit) < 0.02
 
 
-def test_an_absurd_cell_spoils_neither_its_feature_nor_a_robust_loss():
+def test_an_outlier_spoils_neither_its_feature_nor_a_robust_loss():
     x, y = X.copy(), Y * 1e6
     x[-3, 0], y[-5] = 1e40, -1e40
     run = Run(x=x, y=y, weights=windows(200, ROWS), loss=Pinball(0.9))
@@ -220,7 +221,7 @@ def test_a_custom_loss_is_given_the_original_units():
 def test_one_row_and_no_weight():
     run = Run(x=X[:2], y=Y[:2], weights=np.array([[0, 0.5], [0, 0], [1, -2]]))
     np.testing.assert_array_equal(run(NEW[:1]), [[Y[1]], [np.nan], [np.nan]])
-    assert run.trouble == [FitStatus.NONE] * 3
+    assert run.status == [FitStatus.NONE] * 3
     assert np.isnan(Run(weights=windows(0))()).all()
 
 
@@ -234,12 +235,12 @@ def test_no_features_give_the_weighted_mean():
 def test_a_network_that_diverges_is_reported_and_spoils_no_other():
     model = MLP(16, learning_rate=[1e300, 0.02, 100], bound=None)
     run = Run(model)
-    assert run.trouble == [FitStatus.DIVERGED, FitStatus.NONE, FitStatus.DIVERGED]
+    assert run.status == [FitStatus.DIVERGED, FitStatus.NONE, FitStatus.DIVERGED]
     assert np.isnan(run()[[0, 2]]).all()
     np.testing.assert_array_equal(run()[1], Run(MLP(16, bound=None))()[0])
     mended = Run(MLP(16, seed=[0, 0, 0]), after=run)
     np.testing.assert_array_equal(mended()[0], Run()()[0])
-    assert Run(MLP(16, steps=1, learning_rate=1)).trouble == [FitStatus.DIVERGED]
+    assert Run(MLP(16, steps=1, learning_rate=1)).status == [FitStatus.DIVERGED]
 
 
 def test_a_refit_keeps_the_function_as_sizes_and_scalers_change():
@@ -276,7 +277,7 @@ def test_a_damaged_vector_is_refused():
     run = Run()
     for cells in run.cells[:-1], run.cells[:5], 0 * run.cells, np.nan * run.cells:
         with pytest.raises(ValueError, match="not the fits"):
-            run.learner.predict(cells, NEW)
+            run.trainer.predict(cells, NEW)
 
 
 @pytest.mark.usefixtures("unoptimised")
@@ -393,7 +394,7 @@ def test_a_module_learns_the_effect_of_each_code(lookup):
 )
 def test_only_codes_go_unscaled(lookup, rows, expected):
     with running.arithmetic():
-        assert codes.find(adopt(Coded(lookup), 3), rows).tolist() == [expected, False, False]
+        assert codes.find(wrap(Coded(lookup), 3), rows).tolist() == [expected, False, False]
 
 
 def test_settings_are_crossed_and_survive_copies():
@@ -406,7 +407,7 @@ def test_settings_are_crossed_and_survive_copies():
         assert settings["seed"].tolist() == [4, 5] * 4
         assert same.refit_steps == 5
     assert saved.arguments == model.arguments
-    assert model.first().arguments == model.arguments | {"width": "auto", "learning_rate": 0.1}
+    assert model.plain().arguments == model.arguments | {"width": "auto", "learning_rate": 0.1}
     assert MLP(seed=3).settings((4, 5))["seed"].tolist() == [3]
     assert as_network(model) is model
     assert as_network(nn.Dense) is None
@@ -423,7 +424,7 @@ def test_settings_are_crossed_and_survive_copies():
         (lambda: MLP(seed=-1), "seed is -1"),
         (lambda: MLP(optimiser=optax.adam), "such as optax.adam"),
         (lambda: MLP(learning_rate=0.1, optimiser=optax.sgd(1)), "leave one out"),
-        (lambda: MLP(16000, 60, seed=range(99)).trainer(SQUARED, (0,), 3, 9), "GB of memory"),
+        (lambda: Run(MLP(16000, 60, seed=range(99))), "GB of memory"),
         (lambda: Network(nn.Dense), "an instance"),
         (lambda: Run(Network(nn.Dense(2))), r"shape \(64, 2\)"),
         (lambda: Run(Network(nn.Sequential([nn.relu]))), "no parameters"),

@@ -6,13 +6,14 @@ changes smoothly. So the untrained module is tried on either side of such a poin
 """
 
 from functools import partial
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
-from jwerm.common.arrays import Array, Flags, Reals
-from jwerm.models.networks.modules import Own
+from jwerm.models.networks.architecture import Architecture
 
 _NEWEST = 4096  # So many rows tell whether a feature holds whole numbers.
 _TRIALS = 32  # Rows of other features against which each one is tried.
@@ -20,13 +21,23 @@ _HIGHEST = 2**16  # Beyond this, float32 has no small steps between whole number
 _STEPS = np.arange(-2, 3)
 
 
-def find(module: Own, features: Reals) -> Flags:
+class Initialisable(Architecture, Protocol):
+    """An architecture that can be tried before it is trained."""
+
+    def initial(self, seed: int) -> Float[np.ndarray, " variables"]: ...
+
+
+def find(
+    module: Initialisable, features: Float[np.ndarray, "rows features"]
+) -> Bool[np.ndarray, " features"]:
     """Tell which features mostly hold whole numbers, and are read by the module as codes."""
-    newest, found = features[-_NEWEST:], np.zeros(module.features, bool)
+    newest = features[-_NEWEST:]
     is_whole = 2 * np.count_nonzero(newest % 1 == 0, axis=0) > len(newest)
+    is_code = np.zeros(module.features, bool)
     if not is_whole.any():
-        return found
-    rng, variables = np.random.default_rng(0), module.initial(0)
+        return is_code
+    rng = np.random.default_rng(0)
+    variables = module.initial(0)
     # A layer that starts at zero would hide all that comes before it.
     variables = np.where(variables == 0, 0.1 * rng.normal(size=len(variables)), variables)
     lowest = np.where(is_whole, np.floor(newest.min(axis=0)).clip(0, _HIGHEST), 0)
@@ -40,18 +51,24 @@ def find(module: Own, features: Reals) -> Flags:
         whole, half = lowest[column] + 1, lowest[column] + 0.5
         is_cast = jumps_at(whole + 1 if _is_tie(whole) else whole)
         is_rounded = not _is_tie(half) and jumps_at(half)
-        found[column] = is_cast != is_rounded
-    return found
+        is_code[column] = is_cast != is_rounded
+    return is_code
 
 
 def _is_tie(value: float) -> bool:
     """Tell whether a module in half precision jumps at a value merely by rounding its input."""
     sides = value * np.array([1 - 2.0**-20, 1 + 2.0**-20])
     with np.errstate(over="ignore"):
-        return any(len(set(sides.astype(kind))) > 1 for kind in (jnp.bfloat16, jnp.float16))
+        return any(len(set(sides.astype(dtype))) > 1 for dtype in (jnp.bfloat16, jnp.float16))
 
 
-def _jumps_at(module: Own, variables: Reals, others: Reals, column: int, value: float) -> bool:
+def _jumps_at(
+    module: Architecture,
+    variables: Float[np.ndarray, " variables"],
+    others: Float[np.ndarray, "2 trials features"],
+    column: int,
+    value: float,
+) -> bool:
     """Tell whether the two steps beside a value change the output far more than the next two."""
     rows = np.tile(others, (len(_STEPS), 1, 1, 1))
     step = max(2.0**-14, 2 * float(np.spacing(np.float32(value))))
@@ -65,7 +82,11 @@ def _jumps_at(module: Own, variables: Reals, others: Reals, column: int, value: 
 
 
 @partial(jax.jit, static_argnums=0)
-def _outputs(module: Own, variables: Array, rows: Array) -> Array:
-    parameters, state = module.layout.tree(variables)
-    inputs = rows.reshape(-1, module.features)
-    return module.apply(parameters, state, inputs, None, None)[0].reshape(rows.shape[:-1])
+def _outputs(
+    module: Architecture,
+    variables: Float[Array, " variables"],
+    rows: Float[Array, "*rows features"],
+) -> Float[Array, " *rows"]:
+    parameters, others = module.layout.tree(variables)
+    output, _ = module.apply(parameters, others, rows.reshape(-1, module.features), None, None)
+    return output.reshape(rows.shape[:-1])

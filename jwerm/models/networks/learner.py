@@ -1,8 +1,10 @@
 """Refits networks as rows arrive, each time from where they stood."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jwerm.common import progress
 from jwerm.common.arrays import is_complete
@@ -10,70 +12,91 @@ from jwerm.common.ragged import Ragged
 from jwerm.models.age_weights import AgeWeights
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.model import Setup
+from jwerm.models.networks import masked
 from jwerm.models.networks.trainer import NetworkTrainer
 from jwerm.numerics.problems import Predictions
 from jwerm.weights import Weights
 
 
+class _NetworkSummaries(NamedTuple):
+    """Names the state's summaries, which are saved by position and so stay a plain tuple there.
+
+    Attributes:
+        fits: Each group's flat `FitTable`, which is empty before its first fit.
+        origins: How many rows each group had at its latest fit.
+    """
+
+    fits: Ragged[np.ndarray]
+    origins: Int[np.ndarray, " groups"]
+
+
 class NetworkLearner(Learner):
-    """The state holds each series' networks as a run of numbers, and the origin of their fit."""
+    """Trains each group's networks at each origin."""
 
     def __init__(self, trainer: NetworkTrainer, weights: Weights, setup: Setup) -> None:
-        self._trainer, self.schemes = trainer, trainer.count
-        self._age_weights = AgeWeights(weights, setup.clock, setup.max_rows)
         self.features = self.width = setup.features
+        self.schemes = trainer.networks
+        self._trainer = trainer
+        self._age_weights = AgeWeights(weights, setup.clock, setup.max_rows)
 
     def init(self, groups: int) -> LearnerState:
-        return self.empty(groups, Ragged.empty(np.empty(0), groups), np.zeros(groups, np.int64))
+        summaries = _NetworkSummaries(Ragged.empty(np.empty(0), groups), np.zeros(groups, np.int64))
+        return self.empty(groups, *summaries)
 
     def sizes(self, state: LearnerState, group: int) -> dict[str, np.ndarray]:
-        cells = state.summaries[0].each()[group]
+        cells = _NetworkSummaries._make(state.summaries).fits.each()[group]
         return self._trainer.sizes(cells) if cells.size else {}
 
     def restored(self, state: LearnerState) -> LearnerState:
-        for cells in state.summaries[0].each():
+        for cells in _NetworkSummaries._make(state.summaries).fits.each():
             if cells.size:
-                self._trainer.trouble(cells)  # Raises if they are not whole.
+                self._trainer.require_whole(cells)
         return state
 
     def widened(self, state: LearnerState, added: int) -> LearnerState:
-        """The user's own module cannot be given more inputs, so it is trained afresh."""
-        state, (networks, fitted) = state.with_zeros(added), state.summaries
-        if not self._trainer.own:
-            cells = [self._trainer.widened(c, added) if c.size else c for c in networks.each()]
-            return state._replace(summaries=(Ragged.of(cells), fitted))
-        known = np.where(networks.counts > 0, state.used, 0)
-        queries = Queries.blank(known, self.features)
-        untrained = state._replace(summaries=self.init(len(known)).summaries)
-        return self.step(untrained, Batch(None, queries, state.used))[0]
+        """Train afresh, for the user's module cannot be given more inputs."""
+        has_fits = _NetworkSummaries._make(state.summaries).fits.counts > 0
+        queries = Queries.blank(np.where(has_fits, state.used, 0), self.features)
+        untrained = state.with_zeros(added)._replace(summaries=self.init(len(has_fits)).summaries)
+        state, _ = self.step(untrained, Batch(None, queries, state.used))
+        return state
 
     def step(
         self, state: LearnerState, batch: Batch, want: Collection[str] = ()
     ) -> tuple[LearnerState, Predictions]:
-        state, queries, end = state.receiving(batch), batch.queries, batch.fitted
-        cells, fitted, whole = (
-            state.summaries[0].each(),
-            state.summaries[1].copy(),
-            is_complete(queries.features),
-        )
-        predictions = Predictions.unfitted(self.schemes, len(whole), ["status"])
-        for series, known, at in queries.origins():
-            progress.report(at.start / len(whole))
-            if known != fitted[series]:
-                training_set = self._age_weights.training_set(state.rows_of(series, known), known)
-                if len(training_set.targets) or cells[series].size:
-                    cells[series] = self._trainer.fit(cells[series], training_set)
-                fitted[series] = known
-            if cells[series].size:
-                asked = at.start + np.flatnonzero(whole[at])
-                found = self._trainer.predict(cells[series], queries.features[asked])
-                predictions.only[:, asked] = found
-                np.asarray(predictions.status)[:, at] = self._trainer.trouble(cells[series])[
-                    :, None
-                ]
-        if np.any(predictions.status):
+        state, queries = state.receiving(batch), batch.queries
+        old = _NetworkSummaries._make(state.summaries)
+        fits, origins = old.fits.each(), old.origins.copy()
+        complete = is_complete(queries.features)
+        predictions = Predictions.unfitted(self.schemes, len(complete), ["status"])
+        status = np.asarray(predictions.status)
+        for group, known, run in queries.origins():
+            progress.report(run.start / len(complete))
+            if known != origins[group]:
+                training_set = self._age_weights.training_set(state.rows_of(group, known), known)
+                if len(training_set.targets) or fits[group].size:
+                    fits[group] = self._trainer.fit(fits[group], training_set)
+                origins[group] = known
+            if fits[group].size:
+                at = run.start + np.flatnonzero(complete[run])
+                predictions.only[:, at] = self._trainer.predict(fits[group], queries.features[at])
+                status[:, run] = self._trainer.status(fits[group])[:, None]
+        if status.any():
             self.failure = "Training diverged; lower the learning rate."
-        state = state._replace(summaries=(Ragged.of(cells), fitted), used=end)
-        return state.without_oldest(
-            self._age_weights.outlived(state, end), batch.finished
-        ), predictions
+        summaries = _NetworkSummaries(Ragged.of(fits), origins)
+        state = state._replace(summaries=tuple(summaries), used=batch.fitted)
+        outlived = self._age_weights.outlived(state, batch.fitted)
+        return state.without_oldest(outlived, batch.finished), predictions
+
+
+class MLPLearner(NetworkLearner):
+    """The learner of `jwerm.MLP`, whose networks need not start again when features are added."""
+
+    def widened(self, state: LearnerState, added: int) -> LearnerState:
+        old = _NetworkSummaries._make(state.summaries)
+        fits = [
+            masked.widened(cells, self.schemes, self.features, added) if cells.size else cells
+            for cells in old.fits.each()
+        ]
+        summaries = old._replace(fits=Ragged.of(fits))
+        return state.with_zeros(added)._replace(summaries=tuple(summaries))

@@ -2,22 +2,28 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jwerm.common.arrays import Array, Reals
-from jwerm.models.networks.layout import Layout
-from jwerm.models.networks.scaling import REACH, Scaler
+from jwerm.models.networks.architecture import NetworkFit, VariableLayout
+from jwerm.models.networks.fits import FitTable
+from jwerm.models.networks.scaling import MOST_UNITS, Scaler
 
-Layers = list[tuple[Reals, Reals]]
-"""A network at its own size: (kernel, bias) of each hidden layer, and then of the output."""
+_LEAST_STRENGTH = 1e-2
+"""A unit is drawn again at a refit if the norms of its weights in and out, and its layer's width,
+multiply to less than this."""
 
-FAINT = 1e-2
-"""A unit whose incoming and outgoing norms multiply to less than this is drawn again at a refit."""
+
+class LayerWeights(NamedTuple):
+    """One layer at its own size. A network is a list of its hidden layers and then its output."""
+
+    kernel: Float[np.ndarray, "inputs units"]
+    bias: Float[np.ndarray, " units"]
 
 
 class Layer(nn.Module):
@@ -29,122 +35,196 @@ class Layer(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, rows: Array) -> Array:
+    def __call__(self, rows: Float[Array, "rows inputs"]) -> Float[Array, "rows width"]:
         kernel = self.param("kernel", nn.initializers.zeros, (rows.shape[1], self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
         return rows @ kernel + jnp.ones((len(rows), 1), rows.dtype) @ bias[None]
 
 
 class MaskedMLP(nn.Module):
+    """Uses only as much of its width and its depth as ``size`` says."""
+
     width: int
     depth: int
 
     @nn.compact
-    def __call__(self, rows: Array, size: Array) -> Array:
-        used = jnp.arange(self.width) < size[0]
+    def __call__(
+        self, rows: Float[Array, "rows features"], size: Float[Array, " 2"]
+    ) -> Float[Array, " rows"]:
+        own_width, own_depth = size[0], size[1]
+        is_used = jnp.arange(self.width) < own_width
         for layer in range(self.depth):
-            units = jnp.where(used, nn.relu(Layer(self.width, name=f"{layer}")(rows)), 0)
-            rows = jnp.where(layer < size[1], units, rows) if layer else units
+            units = jnp.where(is_used, nn.relu(Layer(self.width, name=f"{layer}")(rows)), 0)
+            rows = units if layer == 0 else jnp.where(layer < own_depth, units, rows)
         return Layer(1, name="output")(rows)[:, 0]
 
 
 @dataclass(frozen=True)
-class Padded:
-    features: int
-    width: int
-    depth: int
+class PaddedMLP:
+    """The `Architecture` of `jwerm.MLP`. It holds any network up to its width and its depth."""
 
-    @staticmethod
-    def around(features: int, sizes: Reals) -> "Padded":
-        """Widths are rounded up to 16, 32, 64, 96, 128, 192, 256, ..., so that few are compiled."""
-        width, depth = (int(size) for size in sizes.max(axis=0))
-        power = 1 << max(width - 1, 15).bit_length()
-        return _shared(features, power * 3 // 4 if 64 < width <= power * 3 // 4 else power, depth)
+    features: int
+    width: int = 1
+    depth: int = 1
 
     @cached_property
-    def layout(self) -> Layout:
-        shapes = [(self.features, self.width), *[(self.width,) * 2] * (self.depth - 1)]
-        named = zip(self._names(self.depth), [*shapes, (self.width, 1)], strict=True)
-        blank = jax.ShapeDtypeStruct
-        tree = {k: {"kernel": blank(v, "f4"), "bias": blank(v[1:], "f4")} for k, v in named}
-        return Layout.of((tree, {}))
+    def layout(self) -> VariableLayout:
+        hidden = [(self.width, self.width)] * (self.depth - 1)
+        shapes = [(self.features, self.width), *hidden, (self.width, 1)]
+        parameters = {
+            name: {
+                "kernel": jax.ShapeDtypeStruct((inputs, units), np.float32),
+                "bias": jax.ShapeDtypeStruct((units,), np.float32),
+            }
+            for name, (inputs, units) in zip(_layer_names(self.depth), shapes, strict=True)
+        }
+        return VariableLayout.of((parameters, {}))
+
+    @property
+    def hidden_units(self) -> int:
+        return self.width * self.depth
+
+    def fitting(self, sizes: Float[np.ndarray, "networks 2"]) -> "PaddedMLP":
+        """Round the width up to 16, 32, 64, 96, 128, 192, 256, ..., so that few are compiled."""
+        width, depth = (int(size) for size in sizes.max(axis=0))
+        power_of_two = 1 << max(width - 1, 15).bit_length()
+        three_quarters = power_of_two * 3 // 4
+        padded = three_quarters if 64 < width <= three_quarters else power_of_two
+        return _cached_architecture(self.features, padded, depth)
+
+    def find_codes(
+        self, features: Float[np.ndarray, "rows features"]
+    ) -> Bool[np.ndarray, " features"]:
+        return np.zeros(self.features, bool)
+
+    def start(
+        self,
+        previous: NetworkFit["PaddedMLP"] | None,
+        size: Float[np.ndarray, " 2"],
+        scaler: Scaler,
+        seed: int,
+        rng: np.random.Generator,
+    ) -> tuple[Float[np.ndarray, " variables"], Scaler]:
+        """Carry the previous fit's function over to the new size and the new units."""
+        layers = _random_layers(rng, scaler, size)
+        if previous is not None:
+            learnt = previous.architecture.unpad(previous.variables, previous.size)
+            layers = _resized(_rescaled(learnt, previous.scaler, scaler), layers)
+        return self.pad(layers), scaler
 
     def apply(
-        self, parameters: Any, others: Any, inputs: Array, size: Array, key: Array | None
-    ) -> tuple[Array, Any]:
-        return MaskedMLP(self.width, self.depth).apply({"params": parameters}, inputs, size), others
+        self,
+        parameters: PyTree,
+        others: PyTree,
+        inputs: Float[Array, "rows features"],
+        size: Float[np.ndarray | Array, " 2"] | None,
+        key: PRNGKeyArray | None,
+    ) -> tuple[Float[Array, " rows"], PyTree]:
+        output = MaskedMLP(self.width, self.depth).apply({"params": parameters}, inputs, size)
+        return jnp.asarray(output), others
 
-    def pad(self, layers: Layers) -> Reals:
-        tree, others = self.layout.tree(np.zeros(self.layout.size))
-        for name, (kernel, bias) in zip(self._names(len(layers) - 1), layers, strict=True):
-            tree[name]["kernel"][: len(kernel), : len(bias)] = kernel
-            tree[name]["bias"][: len(bias)] = bias
-        return self.layout.flat((tree, others))
+    def pad(self, layers: list[LayerWeights]) -> Float[np.ndarray, " variables"]:
+        """Put a network into this size, with zeros around it."""
+        parameters, others = self.layout.tree(np.zeros(self.layout.size))
+        for name, (kernel, bias) in zip(_layer_names(len(layers) - 1), layers, strict=True):
+            parameters[name]["kernel"][: len(kernel), : len(bias)] = kernel
+            parameters[name]["bias"][: len(bias)] = bias
+        return self.layout.flat((parameters, others))
 
-    def cut(self, flat: Reals, size: Reals) -> Layers:
-        (tree, _), (width, depth) = self.layout.tree(flat), size.astype(int)
-        return [
-            (
-                tree[name]["kernel"][: width if layer else None, :width].astype(float),
-                tree[name]["bias"][:width].astype(float),
-            )
-            for layer, name in enumerate(self._names(depth))
-        ]
-
-    @staticmethod
-    def _names(depth: int) -> list[str]:
-        return [*map(str, range(depth)), "output"]
-
-
-_shared = cache(Padded)
+    def unpad(
+        self, variables: Float[np.ndarray, " variables"], size: Float[np.ndarray, " 2"]
+    ) -> list[LayerWeights]:
+        """Take out the network of this width and depth."""
+        parameters, _ = self.layout.tree(variables)
+        width, depth = size.astype(int)
+        layers, inputs = [], self.features
+        for name in _layer_names(depth):
+            kernel, bias = parameters[name]["kernel"][:inputs, :width], parameters[name]["bias"]
+            layers.append(LayerWeights(kernel.astype(float), bias[:width].astype(float)))
+            inputs = width
+        return layers
 
 
-def fresh(rng: np.random.Generator, scaler: Scaler, size: Reals) -> Layers:
-    """Random hidden layers under an output of zero, which is the best constant."""
+_cached_architecture = cache(PaddedMLP)
+
+
+def widened(
+    flat: Float[np.ndarray, " cells"], networks: int, features: int, added: int
+) -> Float[np.ndarray, " wider_cells"]:
+    """Give a flat `FitTable` the last so many of its features, which no network reads as yet."""
+    old = FitTable.read(flat, networks, PaddedMLP(features - added))
+    new = old.widened(PaddedMLP(features).fitting(old.sizes))
+    for network in range(networks):
+        layers = old.architecture.unpad(old.variables[network], old.sizes[network])
+        new.variables[network] = new.architecture.pad(layers)
+    return new.cells.ravel()
+
+
+def _layer_names(depth: int) -> list[str]:
+    return [*map(str, range(depth)), "output"]
+
+
+def _random_layers(
+    rng: np.random.Generator, scaler: Scaler, size: Float[np.ndarray, " 2"]
+) -> list[LayerWeights]:
+    """Draw hidden layers under an output of zero, which stands for the best constant."""
     width, depth = size.astype(int)
-    varied = scaler.gain > 0
+    varied = scaler.inverse_unit > 0
     first = rng.normal(size=(len(varied), width)) * varied[:, None] / max(varied.sum(), 1) ** 0.5
     hidden = rng.normal(size=(depth - 1, width, width)) / width**0.5
     return [
-        (first, rng.uniform(-0.5, 0.5, width)),
-        *((kernel, np.zeros(width)) for kernel in hidden),
-        (np.zeros((width, 1)), np.zeros(1)),
+        LayerWeights(first, rng.uniform(-0.5, 0.5, width)),
+        *(LayerWeights(kernel, np.zeros(width)) for kernel in hidden),
+        LayerWeights(np.zeros((width, 1)), np.zeros(1)),
     ]
 
 
-def rescaled(layers: Layers, old: Scaler, new: Scaler) -> Layers:
-    """The same function in new units, short of stretching an input's weights beyond reason."""
-    (kernel, bias), *hidden, (last, constant) = layers
-    stretch = np.divide(old.gain, new.gain, out=np.zeros_like(old.gain), where=new.gain > 0)
-    shift = ((new.centre - old.centre) * old.gain).clip(-REACH, REACH)
-    return [
-        (kernel * np.minimum(stretch, REACH)[:, None], bias + shift @ kernel),
-        *hidden,
-        (last * old.spread / new.spread, (old.score(constant) - new.level) / new.spread),
-    ]
+def _rescaled(layers: list[LayerWeights], old: Scaler, new: Scaler) -> list[LayerWeights]:
+    """Express the same function in new units, short of stretching an input's weights too far."""
+    first, *hidden, last = layers
+    stretch = np.divide(
+        old.inverse_unit,
+        new.inverse_unit,
+        out=np.zeros_like(old.inverse_unit),
+        where=new.inverse_unit > 0,
+    )
+    shift = ((new.centre - old.centre) * old.inverse_unit).clip(-MOST_UNITS, MOST_UNITS)
+    first = LayerWeights(
+        first.kernel * np.minimum(stretch, MOST_UNITS)[:, None], first.bias + shift @ first.kernel
+    )
+    last = LayerWeights(
+        last.kernel * old.spread / new.spread, (old.score(last.bias) - new.constant) / new.spread
+    )
+    return [first, *hidden, last]
 
 
-def grafted(layers: Layers, stock: Layers) -> Layers:
-    """The function of ``layers`` at the size of ``stock``, which is at least as deep.
+def _resized(layers: list[LayerWeights], fresh: list[LayerWeights]) -> list[LayerWeights]:
+    """Express the function of ``layers`` at the size of ``fresh``, which is at least as deep.
 
-    New layers pass their input on. New units come from the stock, and nothing reads them yet. They
+    New layers pass their input on. New units come from ``fresh``, and nothing reads them yet. They
     also replace units that have faded, or weight decay would leave ever fewer to work with.
     """
-    width = len(layers[0][1])
-    through = [(np.eye(width), np.zeros(width))] * (len(stock) - len(layers))
-    layers = [*layers[:-1], *through, layers[-1]]
-    result, read = [], np.arange(len(layers[0][0]))
-    for at, ((kernel, bias), new) in enumerate(zip(layers, stock, strict=True)):
-        kept = np.arange(1)
-        if at + 1 < len(layers):
-            incoming = np.hypot(np.linalg.norm(kernel, axis=0), bias)
-            strength = incoming * np.linalg.norm(layers[at + 1][0], axis=1)
-            strongest = np.argsort(-strength, kind="stable")[: len(new[1])]
-            kept = np.sort(strongest[strength[strongest] > FAINT / width])
-        joined, offsets = new[0].copy(), new[1].copy()
-        joined[:, : len(kept)] = 0
-        joined[: len(read), : len(kept)] = kernel[np.ix_(read, kept)]
-        offsets[: len(kept)] = bias[kept]
-        result.append((joined, offsets))
-        read = kept
-    return result
+    *hidden, output = layers
+    features, width = hidden[0].kernel.shape
+    identities = [LayerWeights(np.eye(width), np.zeros(width))] * (len(fresh) - len(layers))
+    layers = [*hidden, *identities, output]
+    resized, inputs = [], np.arange(features)
+    for old, following, new in zip(layers, [*layers[1:], None], fresh, strict=True):
+        units = np.arange(1) if following is None else _strong_units(old, following, len(new.bias))
+        kernel, bias = new.kernel.copy(), new.bias.copy()
+        kernel[:, : len(units)] = 0
+        kernel[: len(inputs), : len(units)] = old.kernel[np.ix_(inputs, units)]
+        bias[: len(units)] = old.bias[units]
+        resized.append(LayerWeights(kernel, bias))
+        inputs = units
+    return resized
+
+
+def _strong_units(
+    layer: LayerWeights, following: LayerWeights, most: int
+) -> Int[np.ndarray, " units"]:
+    """Choose up to so many of a hidden layer's units, and none that has faded."""
+    incoming = np.hypot(np.linalg.norm(layer.kernel, axis=0), layer.bias)
+    strength = incoming * np.linalg.norm(following.kernel, axis=1)
+    strongest = np.argsort(-strength, kind="stable")[:most]
+    return np.sort(strongest[strength[strongest] > _LEAST_STRENGTH / len(layer.bias)])

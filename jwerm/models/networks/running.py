@@ -3,21 +3,27 @@
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
 
 import jax
 import numpy as np
 
 from jwerm.backends import Devices
-from jwerm.common.arrays import Reals, jax_settings
+from jwerm.common.arrays import jax_settings
 from jwerm.common.prefetch import map_in
 from jwerm.common.resources import cores
-from jwerm.models.networks.training import Job, Recipe, Rows, train_all, train_one
+from jwerm.models.networks.training import (
+    TrainingJob,
+    TrainingProgram,
+    TrainingResult,
+    TrainingRows,
+    train_all,
+    train_one,
+)
 
 
 @contextmanager
 def arithmetic() -> Generator[None]:
-    """Float64 is available, and float32 products are not cut down to TF32."""
+    """Make float64 available, and keep float32 products from being cut down to TF32."""
     with jax_settings(), jax.default_matmul_precision("highest"):
         yield
 
@@ -27,34 +33,62 @@ def is_accelerated(devices: Devices) -> bool:
 
 
 def train(
-    recipe: Recipe, rows: Rows, jobs: list[Job], count: int, devices: Devices
-) -> list[tuple[Reals, Any]]:
-    """An accelerator runs one ``vmap``, always of its share of ``count``, so that it compiles once.
-
-    On a CPU, where that is no faster, each core takes the next network and stops at its last step.
-    A network's arithmetic is then the same however the others are split.
-    """
-    width = len(devices.local)
+    program: TrainingProgram,
+    rows: TrainingRows,
+    jobs: list[TrainingJob],
+    networks: int,
+    devices: Devices,
+) -> list[TrainingResult]:
+    """Train some of a grid of so many networks."""
     if is_accelerated(devices):
-        slots = -(-count // len(devices))
-        filled = jobs + jobs[:1] * (-len(jobs) % slots)
-        groups = (filled[start : start + slots] for start in range(0, len(jobs), slots))
-        operands = ((rows, jax.tree.map(lambda *fields: np.stack(fields), *g)) for g in groups)
-        found = devices.map(train_all, operands, recipe)
-        return [each for group in found for each in zip(*group, strict=True)][: len(jobs)]
-    tables = [jax.device_put(rows[:2], device) for device in devices.local]
+        return _train_by_vmap(program, rows, jobs, networks, devices)
+    return _train_on_cores(program, rows, jobs, devices)
 
-    def run(some: list[Job]) -> list[tuple[Reals, Any]]:
-        operands = [
-            (Rows(*table, rows.decks[job.weighting, None]), job._replace(weighting=np.int64(0)))
-            for table, job in zip(tables, some, strict=False)
-        ]
+
+def _train_by_vmap(
+    program: TrainingProgram,
+    rows: TrainingRows,
+    jobs: list[TrainingJob],
+    networks: int,
+    devices: Devices,
+) -> list[TrainingResult]:
+    """Always give a device its full share of the grid, so that the program is compiled once."""
+    share = -(-networks // len(devices))
+    padded = jobs + [jobs[0]] * (-len(jobs) % share)
+    operands = (
+        (rows, jax.tree.map(lambda *fields: np.stack(fields), *chunk))
+        for chunk in _chunks(padded, share)
+    )
+    results = []
+    for stacked in devices.map(train_all, operands, program):
+        results.extend(map(TrainingResult, stacked.variables, stacked.is_sound))
+    return results[: len(jobs)]
+
+
+def _train_on_cores(
+    program: TrainingProgram, rows: TrainingRows, jobs: list[TrainingJob], devices: Devices
+) -> list[TrainingResult]:
+    """Let each core take the next network, since a ``vmap`` is no faster on a CPU.
+
+    Each then stops at its own last step, and its arithmetic does not depend on the others.
+    """
+    copies = [jax.device_put((rows.features, rows.targets), device) for device in devices.local]
+
+    def run(chunk: list[TrainingJob]) -> list[TrainingResult]:
+        operands = []
+        for (features, targets), job in zip(copies, chunk, strict=False):
+            own_rows = TrainingRows(features, targets, rows.tables[job.weighting][None])
+            operands.append((own_rows, job._replace(weighting=np.zeros((), np.int64))))
         with arithmetic():
-            return jax.device_get(devices.call(train_one, operands, recipe))
+            return jax.device_get(devices.call(train_one, operands, program))
 
-    groups = [jobs[start : start + width] for start in range(0, len(jobs), width)]
-    pool = ThreadPoolExecutor(min(-(-cores() // width), len(groups)))
+    chunks = _chunks(jobs, len(devices.local))
+    pool = ThreadPoolExecutor(min(-(-cores() // len(devices.local)), len(chunks)))
     try:
-        return [each for group in map_in(pool, run, groups) for each in group]
+        return [result for results in map_in(pool, run, chunks) for result in results]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _chunks(jobs: list[TrainingJob], size: int) -> list[list[TrainingJob]]:
+    return [jobs[start : start + size] for start in range(0, len(jobs), size)]

@@ -2,241 +2,283 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
+import optax
+from jaxtyping import Bool, Float, Int
 
 from jwerm.backends import Devices
-from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.common.arrays import Reals
 from jwerm.common.buffers import padded
 from jwerm.common.resources import cores, require_room
 from jwerm.errors import InputError
 from jwerm.losses import Loss
-from jwerm.models.networks import codes, masked, running, sampling, scaling
-from jwerm.models.networks.fits import DIVERGED, FIXED, SIZES, Fits
-from jwerm.models.networks.masked import Padded
-from jwerm.models.networks.modules import Own, adopt
+from jwerm.models.networks import running, sampling, scaling
+from jwerm.models.networks.architecture import Architecture, NetworkFit
+from jwerm.models.networks.fits import FitTable
 from jwerm.models.networks.scaling import Scaler
-from jwerm.models.networks.settings import DEEPEST, MLP, WIDEST, Network
-from jwerm.models.networks.training import Job, Recipe, Rows, outputs
-from jwerm.models.training_set import TrainingSet
+from jwerm.models.networks.training import TrainingJob, TrainingProgram, TrainingRows, outputs
+from jwerm.models.training_set import TrainingSet, effective_rows
 from jwerm.numerics.problems import FitStatus
 
-TILE = 128
+_TILE = 128
 """Rows are predicted so many at a time, so that none depends on how many there are."""
-PRIOR_ROWS = 5
-"""Few rows can be fitted exactly, so the noise level is given so many of the constant's errors."""
+_PRIOR_ROWS = 5
+"""Few rows can be fitted exactly, so the noise also counts so many of the constant's errors."""
+
+
+class Trainable(Protocol):
+    """What the trainer needs of a model. `jwerm.Network` explains each member."""
+
+    steps: int
+    refit_steps: int | None
+    batch_size: int
+    optimiser: optax.GradientTransformation | None
+
+    def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]: ...
+
+    def architecture(self, features: int) -> Architecture: ...
+
+    def network_sizes(
+        self, settings: dict[str, np.ndarray], n_eff: Float[np.ndarray, " networks"], features: int
+    ) -> Float[np.ndarray, "networks 2"]: ...
+
+    def limit(self, width: float) -> float: ...
+
+    def requirements(self, features: int) -> dict[str, str]: ...
+
+
+class _PreparedRows(NamedTuple):
+    """One origin's rows, with each weighting's n_eff and, unless that is 0, its units."""
+
+    rows: TrainingRows
+    n_eff: Float[np.ndarray, " weightings"]
+    scalers: dict[int, Scaler]
 
 
 class NetworkTrainer:
-    """``weightings`` times the model's settings, weightings varying slowest."""
+    """Trains a network for each weighting crossed with each of a model's settings.
+
+    The weightings vary slowest. All the fits at one origin are passed about as a flat `FitTable`.
+
+    Attributes:
+        networks: How many there are.
+    """
 
     def __init__(
         self,
-        model: Network,
+        model: Trainable,
         loss: Loss,
-        seed: Sequence[int],
+        seeds: Sequence[int],
         features: int,
         weightings: int,
-        devices: Any,
+        devices: Devices | None,
     ) -> None:
-        self.devices = Devices.of(devices)
-        self.model, self.loss, self.features = model, loss, features
-        self.cards = sampling.deck_size(max(model.steps, model.refit_steps or 0) * model.batch_size)
-        settings = model.settings(seed)
-        self.count, self.weightings = weightings * len(settings["seed"]), weightings
-        _require_memory(self.count, self.count * 2000)
-        self.weighting = np.arange(weightings).repeat(len(settings["seed"]))
-        self.settings = {name: np.tile(column, weightings) for name, column in settings.items()}
-        with running.arithmetic(), self._blaming_the_user():
-            self.own = None if isinstance(model, MLP) else adopt(model.module, features)
-            self._require_room(self._architecture(self._sizes(np.ones(self.count))))
+        settings = model.settings(seeds)
+        per_weighting = len(settings["seed"])
+        self.networks = weightings * per_weighting
+        _require_memory(self.networks, self.networks * 2000)
+        self._model = model
+        self._loss = loss
+        self._features = features
+        self._weightings = weightings
+        self._devices = Devices.of(devices)
+        self._weighting_of = np.arange(weightings).repeat(per_weighting)
+        self._settings = {name: np.tile(column, weightings) for name, column in settings.items()}
+        most_steps = max(model.steps, model.refit_steps or 0)
+        self._slots = sampling.table_size(most_steps * model.batch_size)
+        with self._running_user_code():
+            smallest = model.network_sizes(self._settings, np.ones(self.networks), features)
+            self._architecture = model.architecture(features).fitting(smallest)
+            self._require_room(self._architecture)
 
-    def fit(self, previous: Reals, training_set: TrainingSet) -> Reals:
-        """Every fit as one vector. Training continues from ``previous``, unless that is empty."""
+    def fit(
+        self, previous: Float[np.ndarray, " old_cells"], training_set: TrainingSet
+    ) -> Float[np.ndarray, " cells"]:
+        """Train every network. Each continues from its ``previous`` fit, unless that is empty."""
         old = self._read(previous) if len(previous) else None
-        rows, n_eff, scalers = self._prepare(training_set)
-        sizes = self._sizes(n_eff[self.weighting])
-        architecture = self._architecture(sizes)
-        self._require_room(architecture)
-        new = Fits(np.zeros((self.count, Fits.columns(architecture))), architecture)
-        new.n_eff[:], new.sizes[:] = n_eff[self.weighting], sizes
-        if not (live := np.flatnonzero(new.n_eff).tolist()):
-            return new.table.ravel()
-        recipe = Recipe(architecture, self.loss, self.model.optimiser)
-        are_codes = np.zeros(self.features, bool)
-        if self.own:
-            with running.arithmetic(), self._blaming_the_user():
-                are_codes = codes.find(self.own, training_set.features)
-        drawn = self.model.batch_size * min(self.model.steps, 1000)
-        devices = self.devices.for_training(self.count * architecture.layout.size * drawn)
+        prepared = self._prepared(training_set)
+        new = self._blank_fits(prepared.n_eff[self._weighting_of])
+        with_rows = np.flatnonzero(new.n_eff).tolist()
+        if not with_rows:
+            return new.cells.ravel()
+        model, architecture, origin = self._model, new.architecture, training_set.origin
+        program = TrainingProgram(architecture, self._loss, model.optimiser)
+        with self._running_user_code():
+            is_code = architecture.find_codes(training_set.features)
+        draws = model.batch_size * min(model.steps, 1000)
+        devices = self._devices.for_training(self.networks * architecture.layout.size * draws)
 
-        def trained(own: Sequence[int]) -> list[list[Reals]]:
-            with running.arithmetic(), self._blaming_the_user():
-                jobs = [
-                    self._job(
-                        g, training_set.origin, scalers[self.weighting[g]], are_codes, old, new
-                    )
-                    for g in own
-                ]
-                results = running.train(recipe, rows, jobs, self.count, devices)
-            new.state[own] = DIVERGED
-            for g, job, (variables, sound) in zip(own, jobs, results, strict=True):
-                if sound:
-                    new.record(g, job.scaler, variables)
-            return [[new.table[g]] for g in own]
+        def train(networks: Sequence[int]) -> list[list[Reals]]:
+            with self._running_user_code():
+                jobs = [self._job(each, origin, prepared, is_code, old, new) for each in networks]
+                results = running.train(program, prepared.rows, jobs, self.networks, devices)
+            for network, job, result in zip(networks, jobs, results, strict=True):
+                if result.is_sound:
+                    new.record_fit(network, job.scaler, result.variables)
+                else:
+                    new.record_divergence(network)
+            return [[new.cells[network]] for network in networks]
 
-        found = devices.share((training_set.origin, new.table.shape), live, trained)
-        new.table[live] = [row for (row,) in found]
-        return new.table.ravel()
+        from_all_processes = devices.share((origin, new.cells.shape), with_rows, train)
+        new.cells[with_rows] = [row for (row,) in from_all_processes]
+        return new.cells.ravel()
 
-    def predict(self, cells: Reals, features: Reals) -> Reals:
-        """(networks, rows), with NaN where there is no fit."""
-        fits, predictions = self._read(cells), np.full((self.count, len(features)), np.nan)
-        if not fits.fitted.any():
+    def predict(
+        self, cells: Float[np.ndarray, " cells"], features: Float[np.ndarray, "rows features"]
+    ) -> Float[np.ndarray, "networks rows"]:
+        """Predict some rows. NaN means no fit."""
+        fits = self._read(cells)
+        predictions = np.full((self.networks, len(features)), np.nan)
+        if not fits.is_fitted.any():
             return predictions
-        cpu, starts = Devices.of(None), range(0, len(features), TILE)
+        cpu = Devices.of(None)
+        starts = range(0, len(features), _TILE)
         with running.arithmetic():
             networks = jax.device_put((fits.variables, fits.sizes, fits.scalers))
-            tiles = ((*networks, padded(features[at : at + TILE], TILE)) for at in starts)
-            found = cpu.map(outputs, tiles, fits.architecture)
-            for start, output in zip(starts, found, strict=True):
-                values = self.loss.response(fits.scalers.score(output.T))
-                predictions[:, start : start + TILE] = values[: len(features) - start].T
-        predictions[~(fits.fitted[:, None] & np.isfinite(predictions))] = np.nan
+            tiles = ((*networks, padded(features[at : at + _TILE], _TILE)) for at in starts)
+            by_tile = cpu.map(outputs, tiles, fits.architecture)
+            for start, output in zip(starts, by_tile, strict=True):
+                values = self._loss.response(fits.scalers.score(output.T))
+                predictions[:, start : start + _TILE] = values[: len(features) - start].T
+        predictions[~(fits.is_fitted[:, None] & np.isfinite(predictions))] = np.nan
         return predictions
 
-    def widened(self, cells: Reals, added: int) -> Reals:
-        """Give the fits of an ``MLP`` the last so many features, which nothing reads as yet."""
-        table = cells.reshape(self.count, -1)
-        before, after = (Padded.around(self.features - n, table[:, SIZES]) for n in (added, 0))
-        old, new = Fits(table, before), Fits(np.zeros((self.count, Fits.columns(after))), after)
-        new.table[:, :FIXED] = table[:, :FIXED]
-        for wider, values in zip(new.scalers[:4], old.scalers[:4], strict=True):
-            wider[:, :-added] = values
-        for g in range(self.count):
-            new.variables[g] = after.pad(before.cut(old.variables[g], old.sizes[g]))
-        return new.table.ravel()
+    def status(self, cells: Float[np.ndarray, " cells"]) -> Int[np.ndarray, " networks"]:
+        """Give each network's `FitStatus`."""
+        has_diverged = self._read(cells).has_diverged
+        return np.where(has_diverged, FitStatus.DIVERGED, FitStatus.NONE).astype(np.int8)
 
-    def trouble(self, cells: Reals) -> np.ndarray:
-        diverged = self._read(cells).state == DIVERGED
-        return np.where(diverged, FitStatus.DIVERGED, FitStatus.NONE).astype(np.int8)
-
-    def sizes(self, cells: Reals) -> dict[str, Integers]:
+    def sizes(self, cells: Float[np.ndarray, " cells"]) -> dict[str, Int[np.ndarray, " networks"]]:
+        """Give each network's width and depth, if those are among the model's settings."""
         width, depth = self._read(cells).sizes.T.astype(np.int64)
-        return {} if self.own else {"width": width, "depth": depth}
+        return {"width": width, "depth": depth} if "width" in self._settings else {}
 
-    def _prepare(self, training_set: TrainingSet) -> tuple[Rows, Reals, dict[int, Scaler]]:
-        """Each scheme is measured on its own rows alone, down to the order of its sums."""
+    def require_whole(self, cells: Float[np.ndarray, " cells"]) -> None:
+        """Raise ValueError unless these numbers can be the fits of this grid."""
+        self._read(cells)
+
+    def _read(self, cells: Float[np.ndarray, " cells"]) -> FitTable[Architecture]:
+        return FitTable.read(cells, self.networks, self._architecture)
+
+    def _blank_fits(self, n_eff: Float[np.ndarray, " networks"]) -> FitTable[Architecture]:
+        """Make room for networks of the sizes that so many rows call for."""
+        sizes = self._model.network_sizes(self._settings, n_eff, self._features)
+        architecture = self._architecture.fitting(sizes)
+        self._require_room(architecture)
+        fits = FitTable.blank(self.networks, architecture)
+        fits.n_eff[:] = n_eff
+        fits.sizes[:] = sizes
+        return fits
+
+    def _prepared(self, training_set: TrainingSet) -> _PreparedRows:
+        """Measure each weighting on its own rows alone, so that no other changes its rounding."""
         count = len(training_set.targets)
         length = 2**13 if count <= 2**13 else 1 << max(count - 1, 2**15).bit_length()
-        decks = np.zeros((self.weightings, self.cards), np.int32)
-        rows = Rows(np.zeros((length, self.features)), np.zeros(length), decks)
-        rows.features[:count], rows.targets[:count] = (
-            training_set.features[::-1],
-            training_set.targets[::-1],
+        rows = TrainingRows(
+            features=np.zeros((length, self._features)),
+            targets=np.zeros(length),
+            tables=np.zeros((self._weightings, self._slots), np.int32),
         )
-        n_eff, scalers = np.zeros(self.weightings), {}
-        for scheme, weights in enumerate(training_set.weights[:, ::-1]):
-            (size,) = training_set._replace(weights=weights[weights != 0][None]).n_eff
-            if size > 0:
-                n_eff[scheme], decks[scheme] = max(size, 1), sampling.deck(weights, self.cards)
-                at, shares = sampling.survey(weights)
-                scalers[scheme] = scaling.measure(
-                    self.loss, rows.features[at], rows.targets[at], shares, n_eff[scheme]
+        rows.features[:count] = training_set.features[::-1]
+        rows.targets[:count] = training_set.targets[::-1]
+        n_eff, scalers = np.zeros(self._weightings), {}
+        for weighting, weights in enumerate(training_set.weights[:, ::-1]):
+            effective = float(effective_rows(weights[weights != 0]))
+            if effective > 0:
+                n_eff[weighting] = max(effective, 1)
+                rows.tables[weighting] = sampling.table(weights, self._slots)
+                at, shares = sampling.subsample(weights)
+                scalers[weighting] = scaling.measure(
+                    self._loss, rows.features[at], rows.targets[at], shares, n_eff[weighting]
                 )
-        return rows, n_eff, scalers
+        return _PreparedRows(rows, n_eff, scalers)
 
     def _job(
-        self, g: int, origin: int, scaler: Scaler, are_codes: Flags, old: Fits | None, new: Fits
-    ) -> Job:
-        model, size, n_eff = self.model, new.sizes[g], new.n_eff[g]
-        if old and not (old.fitted[g] and old.sizes[g, 1] <= size[1]):
-            old = None
-        if old and not scaling.is_near(old.scaler(g), scaler):
-            old = None
-        seed = int(self.settings["seed"][g])
+        self,
+        network: int,
+        origin: int,
+        prepared: _PreparedRows,
+        is_code: Bool[np.ndarray, " features"],
+        old: FitTable[Architecture] | None,
+        new: FitTable[Architecture],
+    ) -> TrainingJob:
+        """Say how one network is to be trained."""
+        setting = {name: column[network] for name, column in self._settings.items()}
+        weighting = self._weighting_of[network]
+        scaler, n_eff = prepared.scalers[weighting], prepared.n_eff[weighting]
+        size = new.sizes[network]
+        width, depth = size
+        previous = None if old is None else old.fit_of(network)
+        if previous is not None and not _is_good_start(previous, depth, scaler):
+            previous = None
+
+        seed = int(setting["seed"])
         rng = np.random.default_rng([origin, seed])
-        offsets, pipeline = rng.random(model.batch_size), rng.integers(2**62)
-        if self.own:
-            variables = old.variables[g] if old else self.own.initial(seed)
-            scaler = scaling.held(old.scaler(g), scaler) if old else scaler
-            scaler = scaling.unscaled(scaler, are_codes)
-        else:
-            layers = masked.fresh(rng, scaler, size)
-            if old:
-                learnt = old.architecture.cut(old.variables[g], old.sizes[g])
-                layers = masked.grafted(masked.rescaled(learnt, old.scaler(g), scaler), layers)
-            variables = new.architecture.pad(layers)
-        steps = model.steps
-        if old:
-            steps = model.refit_steps or np.ceil(steps * max(1 - old.n_eff[g] / n_eff, 0.2))
-        varied = max(np.count_nonzero(scaler.gain), 1)
-        return Job(
+        offsets = rng.random(self._model.batch_size)
+        dropout_seed = rng.integers(2**62)
+        variables, scaler = new.architecture.start(previous, size, scaler, seed, rng)
+        scaler = scaler.passing_codes(is_code)
+        varied_features = max(np.count_nonzero(scaler.inverse_unit), 1)
+        prior_share = _PRIOR_ROWS / (_PRIOR_ROWS + n_eff)
+        return TrainingJob(
             variables=variables,
             size=size,
             scaler=Scaler._make(np.asarray(field, float) for field in scaler),
-            weighting=self.weighting[g],
+            weighting=weighting,
             offsets=offsets,
-            seed=pipeline,
-            steps=np.int64(steps),
-            rate=self.settings["learning_rate"][g] if model.learning_rate else np.float64(0),
-            decay=self.settings["weight_decay"][g] * varied**0.5 / n_eff**0.8,
-            doubt=np.maximum(PRIOR_ROWS / (PRIOR_ROWS + n_eff), scaler.coarseness(self.loss)),
-            bound=np.float64(model.limit(size[0]) if isinstance(model, MLP) else np.inf),
+            seed=np.asarray(dropout_seed),
+            steps=np.asarray(self._steps(previous, n_eff), np.int64),
+            learning_rate=np.asarray(setting.get("learning_rate", 0), float),
+            decay=setting["weight_decay"] * varied_features**0.5 / n_eff**0.8,
+            prior_share=np.maximum(prior_share, scaler.discreteness(self._loss)),
+            bound=np.asarray(self._model.limit(width), float),
         )
 
-    def _sizes(self, n_eff: Reals) -> Reals:
-        if isinstance(model := self.model, MLP):
-            return model.sized(self.settings["width"], self.settings["depth"], n_eff, self.features)
-        return np.ones((self.count, 2))
+    def _steps(self, previous: NetworkFit[Architecture] | None, n_eff: float) -> int:
+        """Count a fit's minibatches. A refit takes more, the more of its rows are new."""
+        if previous is None:
+            return self._model.steps
+        share = max(1 - previous.n_eff / n_eff, 0.2)
+        return self._model.refit_steps or int(np.ceil(self._model.steps * share))
 
-    def _architecture(self, sizes: Reals) -> Own | Padded:
-        return self.own or Padded.around(self.features, sizes)
-
-    def _read(self, cells: Reals) -> Fits:
-        columns, spare = divmod(len(cells), self.count)
-        if not spare and columns > FIXED and np.isfinite(cells).all():
-            table = cells.reshape(self.count, columns)
-            if ((table[:, SIZES] >= 1) & (table[:, SIZES] <= [WIDEST, DEEPEST])).all():
-                architecture = self._architecture(table[:, SIZES])
-                if columns == Fits.columns(architecture):
-                    return Fits(table, architecture)
-        raise ValueError(f"these {len(cells)} numbers are not the fits of {self.count} networks")
-
-    def _require_room(self, architecture: Own | Padded) -> None:
-        size, units = Fits.columns(architecture), self.features + 1
-        if isinstance(architecture, Padded):
-            units += architecture.width * architecture.depth
-        kept = 32 * size + 8 * self.model.batch_size
-        working = 32 * size + 16 * max(self.model.batch_size, TILE) * units
-        at_once = min(cores(), self.count)
-        decks = 8 * self.cards * self.weightings
-        _require_memory(self.count, self.count * kept + at_once * working + decks)
+    def _require_room(self, architecture: Architecture) -> None:
+        batch_size = self._model.batch_size
+        columns = FitTable.columns(architecture)
+        units = self._features + 1 + architecture.hidden_units
+        bytes_kept = 32 * columns + 8 * batch_size
+        bytes_in_training = 32 * columns + 16 * max(batch_size, _TILE) * units
+        needed = (
+            self.networks * bytes_kept
+            + min(cores(), self.networks) * bytes_in_training
+            + self._weightings * 8 * self._slots
+        )
+        _require_memory(self.networks, needed)
 
     @contextmanager
-    def _blaming_the_user(self) -> Generator[None]:
-        """What their module or optimiser raises while it is traced is bad input."""
-        needs = {}
-        if not isinstance(self.model, MLP):
-            needs["module"] = (
-                f"turn an array of shape (rows, {self.features}) into one number a row, and take "
-                "`train` if it has dropout or batch statistics"
-            )
-        if self.model.optimiser is not None:
-            needs["optimiser"] = "work under jax.jit on float32 parameters"
+    def _running_user_code(self) -> Generator[None]:
+        """Apply the networks' settings of JAX, and report an error in the user's code as theirs."""
+        requirements = self._model.requirements(self._features)
         try:
-            yield
+            with running.arithmetic():
+                yield
         except Exception as error:
-            if not needs or isinstance(error, InputError | MemoryError):
+            if not requirements or isinstance(error, InputError | MemoryError):
                 raise
-            cause = str(error).partition("\n")[0]
-            remedies = " ".join(f"The {part} must {need}." for part, need in needs.items())
+            cause, _, _ = str(error).partition("\n")
+            parts = " or the ".join(requirements)
+            remedies = " ".join(f"The {part} must {need}." for part, need in requirements.items())
             raise InputError(
-                f"The {' or the '.join(needs)} failed ({type(error).__name__}: {cause:.160}). "
-                f"{remedies}"
+                f"The {parts} failed ({type(error).__name__}: {cause:.160}). {remedies}"
             ) from error
+
+
+def _is_good_start(previous: NetworkFit[Architecture], depth: float, scaler: Scaler) -> bool:
+    """Whether a fit is no deeper than the next is to be, and its target was much the same."""
+    _, previous_depth = previous.size
+    return previous_depth <= depth and scaler.is_near(previous.scaler)
 
 
 def _require_memory(networks: int, needed: int) -> None:
