@@ -1,4 +1,4 @@
-// The losses and their derivatives. jwerm/losses.py defines them.
+// The losses and their derivatives. jwerm/losses/ defines them.
 #pragma once
 
 #include <cstring>
