@@ -13,6 +13,7 @@ import numpy as np
 
 from jwerm.common.arrays import Integers, values_of
 from jwerm.data import spill
+from jwerm.data.design.categories import spell
 from jwerm.errors import InputError
 
 
@@ -26,17 +27,17 @@ class Coded(NamedTuple):
 def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[str, ...], list[Any]]:
     """Each row's code, the names of all codes, and the new labels: numbers, or else text.
 
-    Labels are told apart by their text, so 7, 7.0 and "7" are one series. New ones are numbered
-    after those known, in sorted order.
+    Labels are told apart by their text, so 7, 7.0 and " 7" are one series, as they are in a file.
+    New ones are numbered after those known, in sorted order.
     """
     codes, labels = series if isinstance(series, Coded) else encoded(series)
     for code, label in enumerate(labels):
-        if label is None or str(label) in ("", "<NA>") or label != label:
+        if label is None or str(label).strip() in ("", "<NA>") or label != label:
             row = np.flatnonzero(codes == code)[0]
             raise InputError(f"series is missing in row {row}; give every row a label.")
     numbers = all(isinstance(label, Real) for label in labels)
-    names = list(map(name_of, labels))
     places, new = {name: code for code, name in enumerate(known)}, []
+    names = [name if name in places else spell(name.strip()) for name in map(name_of, labels)]
     for i in sorted(range(len(labels)), key=(labels if numbers else names).__getitem__):
         if names[i] not in places:
             places[names[i]] = len(places)
