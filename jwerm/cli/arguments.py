@@ -9,7 +9,7 @@ import jwerm
 from jwerm.common.text import fold, listing
 from jwerm.data import spill
 from jwerm.data.labels import Coded, key_parts
-from jwerm.data.times import Instants
+from jwerm.data.times import Instants, PlainNumbers
 from jwerm.errors import InputError
 from jwerm.io import Table
 from jwerm.io.sheet import no_such_column
@@ -119,7 +119,9 @@ def require_targets(table: Table, **losses: Any) -> None:
             )
 
 
-def times(table: Table) -> Any:
+def times(table: Table) -> np.ndarray | Instants | PlainNumbers | None:
+    if table.time is not None and table.layout["time_kind"] == "numbers":
+        return PlainNumbers(table.time)
     if table.time is not None and table.layout["time_kind"] == "clock times":
         return table.time.view("m8[ns]")
     if not table.zoned or table.time is None:

@@ -27,6 +27,7 @@ class Clock(NamedTuple):
     zone: str = ""  # Its IANA name.
     changes: Changes = ()  # Where it has no name, the offsets that the rows have shown.
     monthly: tuple[int, ...] = ()  # All the times so far, for as long as they are monthly.
+    is_mixed: bool = False  # The rows showed the offsets of several zones, so its own is UTC.
 
     @classmethod
     def restored(cls, saved: Sequence[Any]) -> "Clock":
@@ -61,6 +62,8 @@ class Clock(NamedTuple):
 
     def show(self, tick: SupportsInt) -> str:
         value = self.values(np.array([tick], np.int64))[0]
+        if value.dtype.kind == "m":
+            return str(value.astype("m8[us]").item())
         if value.dtype.kind != "M":
             return str(value)
         return np.datetime_as_string(value, "auto", "UTC" if self.kind == "zoned" else "naive")
@@ -148,7 +151,7 @@ class Clock(NamedTuple):
         if local is None:
             return self
         changes = zones.with_written(self.changes, ticks, local, self.per_second)
-        return self._replace(changes=changes, zone="" if changes else "UTC")
+        return self._replace(changes=changes, zone="" if changes else "UTC", is_mixed=not changes)
 
     def noting_months(self, ticks: Integers) -> "Clock":
         """With these times among the monthly ones, or with none if they are not monthly."""

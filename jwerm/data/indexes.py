@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jwerm.common.arrays import Integers
+from jwerm.data.numbered_dates import compact_dates, unix_times
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 ISO = r"\d{4}-(?:0[1-9]|1[0-2])(?:-\d\d(?:[T ]\d\d(?::?\d\d){0,2}(?:[.,]\d+)?(?:Z|[+-][\d:]+)?)?)?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_SAMPLE, _FEWEST_STEPS = 100_000, 5
+MONTH_NAME = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _LIKE_A_DATE = re.compile(
-    rf"\b\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\b{_MONTH}\W*\d|\d\W*{_MONTH}\b"
+    rf"\b\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\b{MONTH_NAME}\W*\d|\d\W*{MONTH_NAME}\b"
     r"|^\s*(?:(?:19|20)\d\d(?:[-/. ]?[QM]?\d\d?){0,2}|(?:Q\d|\d\d?)[-/. ](?:19|20)\d\d)\s*$",
     re.IGNORECASE,
 )
@@ -60,18 +62,26 @@ def require_oldest_first(
             )
 
 
+def are_dates_newest_first(numbers: np.ndarray) -> bool:
+    """Tell whether numbers could all be dates or Unix times, and nearly always go back."""
+    numbers = numbers[:_SAMPLE]
+    if compact_dates(numbers) is None and (unix_times(numbers) is None or (numbers % 1).any()):
+        return False
+    back, forward = (numbers[1:] < numbers[:-1]).sum(), (numbers[1:] > numbers[:-1]).sum()
+    return bool(back >= _FEWEST_STEPS and back >= 4 * forward)
+
+
 def _levels(index: "pd.Index | None", but: Collection[str]) -> "list[pd.Index]":
-    """Those of categories come as their values."""
+    """List an index's levels, with categories as their values and intervals as their starts."""
     if index is None or not hasattr(index, "nlevels"):
         return []
-    levels = (index.get_level_values(k) for k in range(index.nlevels))
-    return [
-        level.astype(values.dtype)
-        if (values := getattr(level, "categories", None)) is not None and not level.hasnans
-        else level
-        for level in levels
-        if level.name not in but
-    ]
+    levels = []
+    for level in map(index.get_level_values, range(index.nlevels)):
+        values = getattr(level, "categories", None)
+        plain = level if values is None or level.hasnans else level.astype(values.dtype)
+        if level.name not in but:
+            levels.append(getattr(plain, "left", plain))
+    return levels
 
 
 def _first_text(level: "pd.Index") -> str:
@@ -87,6 +97,9 @@ def _is_iso(level: "pd.Index") -> bool:
 
 def _readings(level: "pd.Index") -> list[Integers]:
     """Each row's place in time, or -1, under the readings that make sense of the most rows."""
+    if level.dtype.kind in "iu" and len(level) and not level.hasnans and level[0] > 10**5:
+        numbers = np.asarray(level, np.int64)
+        return [numbers] if are_dates_newest_first(numbers) else []
     if not _LIKE_A_DATE.search(_first_text(level)):
         return []
     import pandas as pd

@@ -100,6 +100,8 @@ class Data:
     abreast: int = 1  # How many series move forward side by side in that order.
     design: Reals | None = None  # If given, rows hold a place in it instead of their features.
     is_spilled: bool = False  # Its columns lie in temporary files, and so should its outputs.
+    local: Integers | None = None  # The wall-clock times that rows showed, if no zone tells them.
+    lags: tuple[str, ...] = ()  # The names of the features that are lags.
 
     def __len__(self) -> int:
         return self.target.rows * self.target.width
@@ -246,6 +248,11 @@ class Data:
                 f"{self._place(len(peak) - 1)} has no usable value: all are missing. Give a target."
             )
         if len(self) and (empty := np.flatnonzero(np.isnan(peak[: self.features.width]))).size:
+            if (name := self.schema.labels[empty[0]]) in self.lags:
+                raise TooFewRowsError(
+                    f"Too few rows: none has a value so far before it that {name!r} could be made. "
+                    "Choose a shorter lag, or give a longer history."
+                )
             raise InputError(
                 f"{self._place(empty[0])} has no usable value, so no row is complete; leave it out."
             )

@@ -12,6 +12,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, values_of
 from jwerm.data import spill, zones
 from jwerm.data.clock import Clock, in_order
+from jwerm.data.numbered_dates import compact_dates, is_named_time, unix_times
 from jwerm.errors import InputError
 
 # Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
@@ -35,19 +36,42 @@ class Instants(NamedTuple):
     local: np.ndarray | None = None  # What the wall clock showed, for a zone with no known name.
 
 
-def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
-    """The ticks of dates, timestamps or numbers, on an earlier clock if one is given.
+class PlainNumbers(NamedTuple):
+    """Times that are known to be numbers, even if they look like dates."""
 
-    The clock that comes back has learnt what these times tell of its zone and of its months.
+    values: np.ndarray
+
+
+class Ticks(NamedTuple):
+    """Some times on a clock, which has learnt what they tell of its zone and of its months."""
+
+    ticks: Integers
+    clock: Clock
+    local: Integers | None = None  # What their wall clocks showed, if its zone does not tell that.
+
+
+def read_times(time: object, like: Clock | None) -> tuple[Integers, Clock]:
+    """Give the ticks and the clock that `read_ticks` finds."""
+    read = read_ticks(time, like)
+    return read.ticks, read.clock
+
+
+def read_ticks(time: object, like: Clock | None, name: str = "") -> Ticks:
+    """Read dates, timestamps or numbers, on an earlier clock if one is given.
+
+    The ``name`` of their column may show that large numbers are Unix times.
     """
-    read = _as_array(time)
+    if isinstance(time, PlainNumbers):
+        read = time.values
+    else:
+        read = _with_numbered_dates(_as_array(time), like, name)
     values, zoned = (read.values, True) if isinstance(read, Instants) else (read, False)
     if values.ndim != 1 or values.dtype.kind not in "Mmiuf":
         raise InputError(f"time is {time!r:.60}; give one date, timestamp or number for each row.")
     if (missing := spill.first(lambda own: ~np.isfinite(own), values)) is not None:
         raise InputError(f"time is missing in row {missing}; fill it in or drop the row.")
     if not len(values) and like is not None:
-        return np.empty(0, np.int64), like
+        return Ticks(np.empty(0, np.int64), like)
     if values.dtype.kind in "Mm":
         kind = "elapsed" if values.dtype.kind == "m" else "zoned" if zoned else "naive"
         fine = np.datetime_data(values.dtype)[0] == "ns" and all(
@@ -67,9 +91,7 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
         )
     clock = like or clock
     if clock.kind == "numbers":
-        return spill.mapped(
-            lambda own: in_order((own.astype(np.float64) + 0.0).view(np.int64)), values
-        ), clock
+        return Ticks(spill.mapped(_number_ticks, values), clock)
     dtype = np.dtype(f"{values.dtype.kind}8[{clock.unit}]" if clock.unit else np.int64)
     is_ready = values.dtype == dtype and spill.holds(values)  # No user can change those.
     ticks = (values if is_ready else spill.mapped(lambda own: own.astype(dtype), values)).view(
@@ -86,14 +108,36 @@ def read_times(time: Any, like: Clock | None) -> tuple[Integers, Clock]:
             f"time is {values[lost]} in row {lost}, which the history's clock cannot hold; "
             f"it counts whole {clock.unit or 'numbers'} in 64 bits."
         )
+    local = None
     if isinstance(read, Instants):
-        zone, local = read.zone if zones.is_known(read.zone) else "", None
-        if read.local is not None and not (zone or clock.zone):
+        zone = read.zone if zones.is_known(read.zone) else ""
+        if zone and clock.is_mixed:
+            local = spill.mapped(Clock(clock.kind, clock.unit, zone).local, ticks)
+        elif read.local is not None and not zone and (clock.is_mixed or not clock.zone):
             local = spill.mapped(lambda own: own.astype(dtype).view(np.int64), read.local)
         clock = clock.in_zone(zone, ticks, local)
     if clock.has_dates and (like is None or like.monthly):
         clock = clock.noting_months(ticks)
-    return ticks, clock
+    return Ticks(ticks, clock, local)
+
+
+def _with_numbered_dates(
+    read: np.ndarray | Instants, like: Clock | None, name: str
+) -> np.ndarray | Instants:
+    """Read numbers that spell dates as a file's reader does, unless the history has numbers."""
+    if isinstance(read, Instants) or read.ndim != 1 or read.dtype.kind not in "iuf":
+        return read
+    if (like is None or like.kind == "naive") and (dates := compact_dates(read)) is not None:
+        return dates
+    may_be_unix = is_named_time(name) if like is None else like.kind == "zoned"
+    if may_be_unix and (instants := unix_times(read)) is not None:
+        return Instants(instants, "UTC")
+    return read
+
+
+def _number_ticks(numbers: np.ndarray) -> Integers:
+    """Adding zero makes one value of the two zeros."""
+    return in_order((numbers.astype(np.float64) + 0.0).view(np.int64))
 
 
 def spacing_of(ticks: Integers, clock: Clock) -> float:

@@ -14,7 +14,7 @@ from jwerm.data.labels import joined_labels, read_labels
 from jwerm.data.missing import Missing
 from jwerm.data.rows import Data, Schema
 from jwerm.data.stored import Names, is_stored, read_stored
-from jwerm.data.times import read_times, require_true_order, spacing_of
+from jwerm.data.times import read_ticks, require_true_order, spacing_of
 from jwerm.errors import InputError
 
 MAX_FEATURES = 1000
@@ -80,7 +80,7 @@ def read_data(
     if found["time"] is None and like and like.is_time_optional:
         like, schema = like.without_times(), schema.without_times()
 
-    labels, ticks, codes = None, None, None
+    labels, ticks, codes, local = None, None, None, None
     if like is None:
         schema = replace(
             schema,
@@ -104,7 +104,8 @@ def read_data(
         codes, known, labels = read_labels(found["series"], schema.series or ())
         codes, schema = _one_a_row("series", codes, target.rows), replace(schema, series=known)
     if found["time"] is not None:
-        ticks, clock = read_times(found["time"], schema.clock)
+        ticks, clock, local = read_ticks(found["time"], schema.clock, *names.get("time", ()))
+        local = None if local is None else _one_a_row("time", local, target.rows)
         ticks, schema = _one_a_row("time", ticks, target.rows), replace(schema, clock=clock)
         schema = schema if like else replace(schema, spacing=spacing_of(ticks, clock))
         require_true_order(ticks, clock, codes, 1 if codes is None else schema.count)
@@ -121,7 +122,9 @@ def read_data(
         columns = [None if column is None else column.repeat(target.width) for column in columns]
         columns[1] = np.tile(np.arange(target.width), target.rows)
     spilled = not schema.many_targets and spill.holds(target.column(0))
-    return Data(features, target, schema, *columns, series_labels=labels, is_spilled=spilled)
+    return Data(
+        features, target, schema, *columns, series_labels=labels, is_spilled=spilled, local=local
+    )
 
 
 def names_in(given: dict[str, Any], like: Schema | None) -> Names:

@@ -101,7 +101,7 @@ class History:
         if self.design.is_settled and not self.design.makes_features:
             return Earlier(newest, self.rows)
         lines, counts = self._whole_ledger().lines
-        at = np.flatnonzero((lines.number >= 0) & (not self.design.is_settled))
+        at = np.flatnonzero(lines.number >= 0)
         kept = times_kept(self.schema) + int(np.bincount(self.open_rows.series).max(initial=0))
         series = ragged.owners(counts)[at]
         return Earlier(newest, self.rows, self.last_answered(), series, lines.time[at], kept)

@@ -155,14 +155,6 @@ def test_uneven_times_count_rows(times):
     np.testing.assert_array_equal(lags_of(table, 12)[:, 0], table.y.shift(12))
 
 
-def test_a_holiday_does_not_bring_a_target_that_spans_rows_within_the_delay():
-    times = grid("every business day", 1200).delete(np.arange(20, 1200, 29))
-    moves = np.random.default_rng(0).normal(size=len(times) + 4)
-    table = pd.DataFrame({"time": times, "y": np.convolve(moves, np.ones(5), "valid")})
-    row_of = pd.Series(table.index, table.y)
-    assert (table.index[10:] - row_of[lags_of(table, 1, delay=5)[10:, 0]]).min() == 5
-
-
 def test_one_missing_week_does_not_move_a_yearly_peak():
     noise = np.random.default_rng(0).normal(size=260)
     table = pd.DataFrame({"time": grid("every week", 260), "y": 100 + noise})

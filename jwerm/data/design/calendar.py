@@ -1,24 +1,37 @@
 """A table's rhythm: which period each time falls in, and which times come next."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers
 from jwerm.common.durations import DAY, MONTH
 from jwerm.common.text import counted
 from jwerm.data.clock import Clock, in_order
+from jwerm.data.design.months import Dating, weekday_of
 
-FITTING, ADJACENT = 0.9, 1 / 3
-"""On a calendar, these shares of the gaps are a whole number of periods, and one period."""
-BY_CHANCE = 0.01
-"""A time of the week is closed if chance would leave any one as empty less often than this."""
-_NAMES = {7 * DAY: "week", DAY: "day", 3600: "hour", 60: "minute", 1: "second"}
+UNIT_NAMES = {7 * DAY: "week", DAY: "day", 3600: "hour", 60: "minute", 1: "second"}
+"""The round lengths of time in seconds, longest first."""
 _MONTH_NAMES = {12: "year", 3: "quarter", 1: "month"}
+_TIMES_A_MONTH = {2: "twice a month", 3: "three times a month"}
 _WEEKDAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
+
+
+class OwnCalendar(NamedTuple):
+    """Some series of a panel that do not have its rhythm, and the one that they have, if any."""
+
+    labels: tuple[str, ...]
+    calendar: "Calendar | None"
+
+
+class GapFit(NamedTuple):
+    """How the gaps between some times sit on a calendar."""
+
+    is_whole: Flags  # The gap is about as long as the periods that it passes.
+    slips: Flags  # It is about a whole number of periods long, but passes another number of them.
 
 
 @dataclass(frozen=True)
@@ -30,8 +43,10 @@ class Calendar:
         origin: The month, the tick or the number of period 0.
         is_local: Whether the ticks are counted on the wall clock.
         closed: Runs of the steps of each week, counted from the origin, that are not periods.
-        day: Which day of its month a period is dated by: "end", "business end", "business start",
-            or "same" as the last.
+        dating: On which days of their months the rows fall, if the steps are months.
+        delay_counts_rows: Whether a counted delay is at least as many rows too. It is where the
+            holes are market holidays, for those bring no target nearer to being known.
+        others: The series that have another rhythm.
     """
 
     clock: Clock
@@ -40,52 +55,114 @@ class Calendar:
     origin: int = 0
     is_local: bool = False
     closed: tuple[tuple[int, int], ...] = ()
-    day: str = "same"
+    dating: Dating = field(default_factory=Dating)
+    delay_counts_rows: bool = False
+    others: tuple[OwnCalendar, ...] = ()
 
     @property
     def seconds(self) -> float:
         """The length of a period, or 0 if the times are plain numbers."""
         if self.in_months:
-            return self.step * MONTH
+            return self.step * MONTH / self.dating.per_month
         return self.step / self.clock.per_second if self.clock.per_second else 0
 
     @property
     def cycles(self) -> list[int]:
         """The years, weeks and days that are a whole number of periods, longest first."""
         if self.in_months:
-            return [12 // self.step] * (self.step in (1, 2, 3, 4, 6))
+            in_year, rest = divmod(12 * self.dating.per_month, self.step)
+            return [in_year] if in_year > 1 and not rest else []
         if not self.seconds or (7 * DAY) % self.seconds:
             return []
-        week, days = self._open_in_week, len(self._open_days)
-        year = [365] * (week == 7 and self.seconds == DAY) + [52 * week]
-        day = [week // days] * (self.seconds < DAY and not week % days)
-        return [cycle for cycle in (*year, week, *day) if cycle > 1]
+        week, days = self._open_in_week, len(self.open_days)
+        cycles = [52 * week, week]
+        if week == 7 and self.seconds == DAY:
+            cycles.insert(0, 365)
+        if self.seconds < DAY and not week % days:
+            cycles.append(week // days)
+        return [cycle for cycle in cycles if cycle > 1]
+
+    @cached_property
+    def is_open(self) -> Flags:
+        """Which steps of a week are periods."""
+        flags = np.ones(7 * DAY * self.clock.per_second // self.step, bool)
+        for start, stop in self.closed:
+            flags[start:stop] = False
+        return flags
+
+    @property
+    def open_days(self) -> list[int]:
+        """The days of the week that have periods. Monday is 0."""
+        if not self.closed:
+            return list(range(7))
+        places = self.origin + np.flatnonzero(self.is_open) * self.step
+        return np.unique(weekday_of(self.dates(places))).tolist()
+
+    def on(self, clock: Clock) -> "Calendar":
+        """Give the same calendar on a clock that has learnt more of its zone."""
+        others = (OwnCalendar(labels, own and own.on(clock)) for labels, own in self.others)
+        return replace(self, clock=clock, others=tuple(others))
 
     def periods(self, time: Integers, closed_to_next: bool = True) -> Integers:
         """Give the nearest period to each time. A closed time goes with the next, or the last."""
-        steps = self._steps(time)
+        steps = self.steps(time)
         if not self.closed:
             return steps
-        weeks, slots = np.divmod(steps, len(self._is_open))
-        before = self._is_open.cumsum() - (self._is_open if closed_to_next else 1)
+        weeks, slots = np.divmod(steps, len(self.is_open))
+        before = self.is_open.cumsum() - (self.is_open if closed_to_next else 1)
         return weeks * self._open_in_week + before[slots]
 
     def following(self, time: Integers, periods: Integers) -> Integers:
         """Name the times that come so many periods after some others."""
-        wanted = self.periods(time, closed_to_next=False) + periods
+        return self.times_of(self.periods(time, closed_to_next=False) + periods, like=time)
+
+    def times_of(self, periods: Integers, like: Integers) -> Integers:
+        """Name the times of some periods. Months take their time of day from ``like``."""
+        steps = periods
         if self.closed:
-            weeks, places = np.divmod(wanted, self._open_in_week)
-            wanted = weeks * len(self._is_open) + np.flatnonzero(self._is_open)[places]
+            weeks, slots = np.divmod(periods, self._open_in_week)
+            steps = weeks * len(self.is_open) + np.flatnonzero(self.is_open)[slots]
+        places = self.origin + steps * self.step
         if self.in_months:
-            found = self._dated(self._places(time), self.origin + wanted * self.step)
-        else:
-            found = self.origin + wanted * self.step
+            local, day = self._places(like), DAY * self.clock.per_second
+            dates = self.dating.dated(places, self.dates(local))
+            places = dates.view(np.int64) * day + local % day
         if self.clock.kind == "numbers":
-            return in_order(found.astype(float).view(np.int64))
-        return self.clock.instants(found) if self.is_local else found
+            return in_order(places.astype(float).view(np.int64))
+        return self.clock.instants(places) if self.is_local else places
+
+    def steps(self, time: Integers) -> Integers:
+        """Count the steps from the origin, open or closed.
+
+        A time halfway between two goes with the earlier, as one does that a clock change put off.
+        """
+        places = self._places(time)
+        if self.in_months:
+            places = self.dating.numbered(self.dates(places))
+        return (places - self.origin + (self.step - 1) // 2) // self.step
+
+    def dates(self, local: Integers) -> np.ndarray:
+        """Give the days of some wall-clock times."""
+        return (local // (DAY * self.clock.per_second)).view("M8[D]")
+
+    def fit_of(self, time: Integers, later: Integers) -> GapFit:
+        """Judge the gaps that end at the places ``later`` among some times."""
+        steps, places = self.steps(time), self._places(time)
+        moves, gaps = steps[later] - steps[later - 1], places[later] - places[later - 1]
+        length, slack = float(self.step), self.step / 7  # A week may be a day early.
+        if self.in_months:  # And a month may be a week early.
+            length = self.seconds * self.clock.per_second
+            slack = min(7 * DAY * self.clock.per_second, length / 3)
+        whole = np.round(gaps / length)
+        return GapFit(
+            is_whole=(moves > 0) & (np.abs(gaps - moves * length) <= slack),
+            slips=(whole > 0) & (np.abs(gaps - whole * length) <= length / 3) & (moves != whole),
+        )
 
     def __str__(self) -> str:
-        names, size = (_MONTH_NAMES, self.step) if self.in_months else (_NAMES, self.seconds)
+        if self.dating.per_month > 1:
+            return _TIMES_A_MONTH[self.dating.per_month]
+        names, size = (_MONTH_NAMES, self.step) if self.in_months else (UNIT_NAMES, self.seconds)
         if not size:
             return f"in steps of {self.step:,}"
         unit = next((unit for unit in names if not size % unit), 1)
@@ -93,32 +170,17 @@ class Calendar:
         every = f"every {name if count == 1 else counted(f'{count:g}', name)}"
         if not self.closed:
             return every
-        days = self._open_days
+        days = self.open_days
         if self.seconds != DAY:
             return f"{every}, for {counted(f'{self._open_in_week * size / 3600:g}', 'hour')} a week"
         if days == [0, 1, 2, 3, 4]:
             return "every business day"
         return f"every day but {', '.join(n for k, n in enumerate(_WEEKDAYS) if k not in days)}"
 
-    @cached_property
-    def _is_open(self) -> Flags:
-        flags = np.ones(7 * DAY * self.clock.per_second // self.step, bool)
-        for start, stop in self.closed:
-            flags[start:stop] = False
-        return flags
-
     @property
     def _open_in_week(self) -> int:
         steps = 7 * DAY * self.clock.per_second // self.step
         return steps - sum(stop - start for start, stop in self.closed)
-
-    @property
-    def _open_days(self) -> list[int]:
-        """Monday is 0."""
-        if not self.closed:
-            return list(range(7))
-        ticks = self.origin + np.flatnonzero(self._is_open) * self.step
-        return np.unique((ticks // (DAY * self.clock.per_second) + 3) % 7).tolist()
 
     def _places(self, time: Integers) -> Integers:
         """Put times on the scale that the steps are counted on, which for months is the ticks'."""
@@ -126,122 +188,33 @@ class Calendar:
             return np.round(self.clock.values(time)).astype(np.int64)
         return self.clock.local(time) if self.is_local else time
 
-    def _steps(self, time: Integers) -> Integers:
-        places = self._places(time)
-        if self.in_months:
-            places = places.view(f"M8[{self.clock.unit}]").astype("M8[M]").view(np.int64)
-        return (places - self.origin + self.step // 2) // self.step
 
-    def _dated(self, like: Integers, months: Integers) -> Integers:
-        """Date some months as this calendar does, at the time of day of some other dates."""
-        dates = like.view(f"M8[{self.clock.unit}]")
-        days = dates.astype("M8[D]")
-        first, last = _ends(months.view("M8[M]"))
-        same = np.minimum(first + (days - days.astype("M8[M]")), last)
-        return (_days_by_rule(first, last).get(self.day, same) + (dates - days)).view(np.int64)
-
-
-def infer(time: Integers, counts: Integers, clock: Clock) -> Calendar | None:
-    """Find the calendar that some series' distinct times fit best, if they fit one.
-
-    The times lie series after series, oldest first. Of calendars that fit alike, the coarsest wins.
-    """
-    later = np.flatnonzero(ragged.gaps(time, counts))
-    best, best_share = None, FITTING - 1e-9
-    for calendar in _candidates(time, later, clock) if later.size else ():
-        steps, places = calendar._steps(time), calendar._places(time)
-        moves, gaps = steps[later] - steps[later - 1], places[later] - places[later - 1]
-        length = calendar.seconds * clock.per_second if calendar.in_months else calendar.step
-        # A week may be a day early, and a month a week.
-        slack = 7 * DAY * clock.per_second if calendar.in_months else length / 7
-        share = np.mean((moves > 0) & (np.abs(gaps - moves * length) <= slack))
-        if share > best_share:
-            calendar = _with_closures(calendar, time)
-            periods = calendar.periods(time)
-            if np.mean(periods[later] - periods[later - 1] == 1) >= ADJACENT:
-                best, best_share = calendar, share
-        if best_share == 1:
-            break
-    return best
+def by_series(
+    calendar: Calendar | None, labels: Sequence[str]
+) -> list[tuple[Calendar | None, Flags]]:
+    """List the calendars of a table, each with which of the series are on it."""
+    is_left, found = np.ones(len(labels), bool), []
+    for other in calendar.others if calendar else ():
+        own = set(other.labels)
+        is_own = np.array([label in own for label in labels])
+        found.append((other.calendar, is_own))
+        is_left &= ~is_own
+    return [(calendar, is_left), *found]
 
 
-def _candidates(time: Integers, later: Integers, clock: Clock) -> Iterator[Calendar]:
-    """Coarsest first. The usual gap may be two periods if many rows are absent."""
-    values = clock.values(time)
-    if values.dtype.kind == "f":
-        return
-    places = values.view(np.int64)
-    gaps = places[later] - places[later - 1]
-    usual = np.quantile(gaps, [0.5, 0.1], method="lower").tolist()
-    if values.dtype.kind != "M":
-        # In numbers such as 202452, the step to the next year is no hole.
-        spells_dates = not clock.unit and all(map(_starts_with_a_year, places[[0, -1]].tolist()))
-        for step in () if spells_dates else dict.fromkeys(usual):
-            yield Calendar(clock, step, origin=int(places[0]))
-        return
-
-    day, local = DAY * clock.per_second, clock.local(time)
-    dates = local.view(values.dtype).astype("M8[D]")
-    for months in dict.fromkeys(round(gap / (MONTH * clock.per_second)) for gap in usual):
-        if months:
-            rules = _days_by_rule(*_ends(dates.astype("M8[M]")))
-            rule = next((k for k, v in rules.items() if np.mean(v == dates) >= FITTING), "same")
-            origin = int(dates[0].astype("M8[M]").view(np.int64))
-            yield Calendar(clock, months, True, origin, True, day=rule)
-    steps = {_rounded(gap, gaps, clock.per_second) for gap in usual}
-    for step in sorted(steps | {min(*steps, day)}, reverse=True):
-        is_local = not step % day
-        yield Calendar(clock, step, False, _origin(local if is_local else time, step), is_local)
+def rhythm_of(calendar: Calendar | None) -> Hashable:
+    """Give a value that is equal for calendars which count lags alike, whatever their origins."""
+    if calendar is None:
+        return None
+    opening: list[int] = []
+    if calendar.closed:
+        slots = np.flatnonzero(calendar.is_open) + round(calendar.origin / calendar.step)
+        opening = sorted((slots % len(calendar.is_open)).tolist())
+    others = tuple((labels, rhythm_of(own)) for labels, own in calendar.others)
+    counting = calendar.is_local, calendar.dating.shift, calendar.delay_counts_rows
+    return str(calendar), counting, tuple(opening), others
 
 
-def _starts_with_a_year(number: int) -> bool:
-    return len(str(number)) > 4 and "1900" <= str(number)[:4] < "2200"
-
-
-def _rounded(gap: int, gaps: Integers, per_second: int) -> int:
-    """A gap that most of its neighbours share stays. One that wavers goes to a round length."""
-    near = gaps[np.abs(gaps - gap) <= gap / 7]
-    if 2 * np.count_nonzero(near == gap) > len(near):
-        return gap
-    middle = float(np.median(near))
-    unit = next((own * per_second for own in _NAMES if 1.1 * middle >= own * per_second), 1)
-    return max(round(middle / unit), 1) * unit
-
-
-def _origin(places: Integers, step: int) -> int:
-    """Give a time near the first that lies on the step of most of them."""
-    offsets = (places - places[0] + step // 2) % step - step // 2
-    return int(places[0] + np.quantile(offsets, 0.5, method="lower"))
-
-
-def _with_closures(calendar: Calendar, time: Integers) -> Calendar:
-    """Close the times of the week that all but never have a row."""
-    clock, step = calendar.clock, calendar.step
-    week = 7 * DAY * clock.per_second
-    is_dated = clock.has_dates and not calendar.in_months
-    if not is_dated or week % step or not clock.per_second <= step < week:
-        return calendar
-    local = replace(calendar, origin=_origin(clock.local(time), step), is_local=True)
-    steps, size = np.unique(local._steps(time)), week // step
-    used = np.bincount(steps % size, minlength=size)
-    is_closed, weeks = used <= used.max() // 20, len(np.unique(steps // size))
-    expected = np.count_nonzero(~is_closed) * weeks
-    absent = (expected - used[~is_closed].sum() + 1) / (expected + 2)
-    if not is_closed.any() or size * absent ** (weeks - 1) > BY_CHANCE:
-        return calendar
-    edges = np.flatnonzero(np.diff(is_closed, prepend=False, append=False)).tolist()
-    return replace(local, closed=tuple(zip(edges[::2], edges[1::2], strict=True)))
-
-
-def _ends(months: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the first and the last day of some months."""
-    one = np.timedelta64(1, "M")
-    return months.astype("M8[D]"), (months + one).astype("M8[D]") - np.timedelta64(1, "D")
-
-
-def _days_by_rule(first: np.ndarray, last: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "end": last,
-        "business end": np.busday_offset(last, 0, "backward"),
-        "business start": np.busday_offset(first, 0, "forward"),
-    }
+def spacing(calendar: Calendar | None) -> str:
+    """Complete the sentence "The rows come ..."."""
+    return "at uneven times" if calendar is None else str(calendar)

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from jwerm.common.arrays import Reals
+from jwerm.common.durations import DAY
 from jwerm.common.text import quote
 from jwerm.data import spill
+from jwerm.data.design.calendar import Calendar
+from jwerm.data.design.months import LAST_DAY, ONE_DAY, day_of_month, weekday_of
 from jwerm.errors import InputError
 
 TERMS = ("hour", "weekday", "weekend", "month", "season")
@@ -15,7 +18,8 @@ HOLIDAY_NAMES = "after holiday", "holiday", "before holiday"
 # The first day and month have no flag: the others are measured from them.
 _DAYS = ("Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _MONTHS = ("Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-_DAY = np.timedelta64(1, "D")
+_LATE_IN_MONTH = 25
+"""A row that is dated from this day on closes its period, and an earlier one opens it."""
 
 
 def read_terms(given: Iterable[str]) -> list[str]:
@@ -42,10 +46,8 @@ def with_auto(terms: list[str], suitable: list[str]) -> list[str]:
     return usual + [term for term in terms if term.startswith(HOLIDAYS)]
 
 
-def calendar_columns(term: str, local: np.ndarray, days: int = 1) -> dict[str, np.ndarray]:
-    """The features of a term, from the wall-clock dates of rows that last so many days each."""
-    if term.startswith(HOLIDAYS):
-        return _holiday_counts(term, local.astype("M8[D]"), days)
+def calendar_columns(term: str, local: np.ndarray) -> dict[str, np.ndarray]:
+    """Make the features of one of the `TERMS` from the rows' wall-clock times."""
     if term in ("hour", "season"):
         start = local.astype("M8[D]" if term == "hour" else "M8[Y]")
         end = start + np.timedelta64(1, "D" if term == "hour" else "Y")
@@ -55,32 +57,56 @@ def calendar_columns(term: str, local: np.ndarray, days: int = 1) -> dict[str, n
     if term == "month":
         month = local.astype("M8[M]").view(np.int64) % 12
         return {f"month={name}": month == k for k, name in enumerate(_MONTHS, 1)}
-    day = (local.astype("M8[D]").view(np.int64) + 3) % 7  # 1970 began on a Thursday.
+    day = weekday_of(local.astype("M8[D]"))
     if term == "weekend":
         return {"weekend": day >= 5}
     return {f"weekday={name}": day == k for k, name in enumerate(_DAYS, 1)}
 
 
 def suitable_terms(local: np.ndarray) -> list[str]:
-    """The cycles that the dates are close enough to trace, and run long enough to repeat."""
+    """List the cycles that the dates are close enough to trace, and run long enough to repeat."""
     distinct = spill.distinct(local)
     if len(distinct) < 2:
         return []
-    steps, span = np.empty(len(distinct) - 1), (distinct[-1] - distinct[0]) / _DAY
+    steps, span = np.empty(len(distinct) - 1), (distinct[-1] - distinct[0]) / ONE_DAY
     for before, after in spill.neighbours(None, len(distinct)):
-        steps[before] = (distinct[after] - distinct[before]) / _DAY
+        steps[before] = (distinct[after] - distinct[before]) / ONE_DAY
     step = np.median(steps, overwrite_input=True)
     cycles = {"hour": 1, "weekday": 7, "season": 365}
     return [term for term, days in cycles.items() if step <= days / 2 <= span / 4]
 
 
-def _holiday_counts(term: str, dates: np.ndarray, days: int) -> dict[str, np.ndarray]:
-    """Count those in each row's own days, and in as many days before and after them."""
-    edges = [dates + k * days * _DAY for k in (-1, 0, 1, 2)]
+def holiday_columns(term: str, local: np.ndarray, calendar: Calendar | None) -> dict[str, Reals]:
+    """Count the holidays in the period before each row's, in its own, and in the one after."""
+    edges = _edges(local.astype("M8[D]"), calendar)
     years = np.unique(np.append(edges[0], edges[-1]).astype("M8[Y]")).view(np.int64) + 1970
     holidays = _holidays(term, range(years[0], years[-1] + 1) if years.size else ())
     counts = np.diff([holidays.searchsorted(edge) for edge in edges], axis=0)
     return dict(zip(HOLIDAY_NAMES, counts.astype(float), strict=True))
+
+
+def _edges(dates: np.ndarray, calendar: Calendar | None) -> list[np.ndarray]:
+    """Give the first day of the period before each date's, of its own, and of the next two.
+
+    Periods under a day count as their day. Closed days belong to the open day beyond them.
+    """
+    if calendar and calendar.closed:
+        is_open = [day in calendar.open_days for day in range(7)]
+        before = np.busday_offset(dates - ONE_DAY, 0, "backward", is_open)
+        after = np.busday_offset(dates + ONE_DAY, 0, "forward", is_open)
+        return [before, dates, dates + ONE_DAY, after + ONE_DAY]
+    if calendar is None or not calendar.in_months:
+        days = max(round(calendar.seconds / DAY), 1) if calendar else 1
+        return [dates + k * days * ONE_DAY for k in (-1, 0, 1, 2)]
+    dating, step = calendar.dating, calendar.step
+    own = dating.numbered(dates)
+    if dating.per_month == 1:
+        is_closing = (day_of_month(dates) >= _LATE_IN_MONTH) & (dating.shift == 0)
+        first = np.where(is_closing, own - step + 1, own)
+        return [(first + k * step).view("M8[M]").astype("M8[D]") for k in (-1, 0, 1, 2)]
+    if dating.days[-1] == LAST_DAY:
+        return [dating.dated(own + k, dates) + ONE_DAY for k in (-2, -1, 0, 1)]
+    return [dating.dated(own + k, dates) for k in (-1, 0, 1, 2)]
 
 
 def _holidays(term: str, years: Iterable[int]) -> np.ndarray:

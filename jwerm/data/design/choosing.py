@@ -65,6 +65,20 @@ class Request(NamedTuple):
     def needs_time(self) -> bool:
         return bool(self.lags or self.terms)
 
+    def among(self, columns: Sequence[str]) -> "Request":
+        """Read "a,b" and "none" as the command does, unless a column has that name."""
+
+        def parted(names: list[str]) -> list[str]:
+            if len(names) != 1 or names[0] in columns:
+                return names
+            parts = (part if part in columns else part.strip() for part in names[0].split(","))
+            return [part for part in parts if part]
+
+        features = self.features and parted(self.features)
+        if features and [name.lower() for name in features if name not in columns] == ["none"]:
+            features = [] if len(features) == 1 else features
+        return self._replace(features=features, categories=parted(self.categories))
+
 
 def choose(
     request: Request,
@@ -114,9 +128,10 @@ def choose(
 def require_among(argument: str, wanted: Iterable[str], columns: Sequence[str]) -> None:
     for name in wanted:
         if name not in columns:
+            remedy = f"Choose among {listing(columns)}." if columns else "It has none to spare."
             raise InputError(
                 f"{argument} has {quote(name)}, but X has no such column to use."
-                f"{nearest(name, columns)} Choose among {listing(columns)}."
+                f"{nearest(name, columns)} {remedy}"
             )
 
 
@@ -128,6 +143,13 @@ def _lags(
             "lags needs one target; stack the targets in a long table, and give series."
         )
     lags = [(column or frame.target_name, lag) for column, lag in request.lags]
+    for column, _ in lags:
+        is_named = any(column == name for _, name in schema.columns)
+        if column in frame.categories or (is_named and column not in frame.numbers):
+            raise InputError(
+                f"lags has {quote(column)}, which is no feature of numbers; only those and "
+                "the target can be lagged."
+            )
     require_among("lags", (column for column, _ in lags), [frame.target_name, *frame.numbers])
     for length in (lag for _, lag in lags if isinstance(lag, str)):
         if not schema.per_second:

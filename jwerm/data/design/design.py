@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.common.durations import DAY
 from jwerm.common.text import listing, quote
 from jwerm.data import spill
 from jwerm.data.design.calendar import Calendar
-from jwerm.data.design.calendar_terms import calendar_columns
+from jwerm.data.design.calendar_terms import (
+    HOLIDAY_NAMES,
+    HOLIDAYS,
+    calendar_columns,
+    holiday_columns,
+)
 from jwerm.data.design.categories import (
     BLANK,
     MAX_LEVELS,
@@ -21,6 +25,7 @@ from jwerm.data.design.categories import (
     places_of,
     shown,
 )
+from jwerm.data.design.eras import Era, Scope, scopes_of, split
 from jwerm.data.design.frame import Earlier, Frame
 from jwerm.data.design.lagging import Lagging
 from jwerm.data.design.unasked import Unasked, taken_up
@@ -44,7 +49,9 @@ class Design:
         levels: Each category's levels. All but the first get a 0/1 feature.
         terms: The calendar terms.
         calendar: The table's rhythm, if it has one.
-        is_settled: Whether that was inferred from times enough, and so stays as it is.
+        is_settled: Whether that was inferred from times enough, and so stays while it fits.
+        rhythm_since: For each series whose rhythm has changed, the time from which it has this one.
+        eras: The calendars that earlier rows had, oldest first.
         left_out: The columns that were not chosen, with the reasons.
         idle: The one level of each category that was left out for having no other.
         unasked: What later rows have made of such categories.
@@ -59,6 +66,8 @@ class Design:
     lagging: Lagging = field(default_factory=Lagging)
     calendar: Calendar | None = None
     is_settled: bool = False
+    rhythm_since: dict[str, int] = field(default_factory=dict)
+    eras: Sequence[Era] = ()
     left_out: dict[str, str] = field(default_factory=dict)
     idle: dict[str, str] = field(default_factory=dict)
     unasked: dict[str, Unasked] = field(default_factory=dict)
@@ -110,7 +119,7 @@ class Design:
     def applied(self, frame: Frame, schema: Schema, earlier: Earlier) -> "Made":
         """Make the features of some rows."""
         features = {name: frame.numbers[name] for name in self.numbers}
-        lagged, lagging, notes = self.lagging.made(frame, schema, self.calendar, earlier)
+        lagged, lagging, notes = self.lagging.made(frame, schema, self.calendar, self.eras, earlier)
         gaps = {name: _gaps(values) for name, values in (features | lagged).items()}
         made: list[tuple[str, np.ndarray]] = []
         for name, levels in self.levels.items():
@@ -120,18 +129,27 @@ class Design:
             made += [(f"{name}={shown(level)}", flag) for level, flag in found.items()]
         made += lagged.items()
         if self.terms:
-            local = local_dates(frame, schema)
-            days = max(round(self.calendar.seconds / DAY), 1) if self.calendar else 1
-            for term in self.terms:
-                made += spill.mapped_several(
-                    partial(calendar_columns, term, days=days), local
-                ).items()
+            made += self._calendar_features(frame, schema).items()
         for name, values in made:
             while name in features or name == frame.target_name:
                 name += " (made)"
             features[name] = values
         lacking = {name: rows for name, rows in gaps.items() if rows is not None}
-        return Made(features, replace(self, lagging=lagging), notes, lacking)
+        return Made(features, replace(self, lagging=lagging), notes, lacking, tuple(lagged))
+
+    def _calendar_features(self, frame: Frame, schema: Schema) -> dict[str, np.ndarray]:
+        local, made = local_dates(frame, schema), {}
+        scopes = scopes_of(self.calendar, self.eras, frame.labels)
+        places = [term for term in self.terms if term.startswith(HOLIDAYS)]
+        for term in self.terms:
+            if term not in places:
+                made |= spill.mapped_several(partial(calendar_columns, term), local)
+                continue
+            counted = partial(_holidays, term, scopes)
+            found = spill.mapped_several(counted, local, frame.series, frame.time)
+            suffix = f" {term.removeprefix(HOLIDAYS)}" if len(places) > 1 else ""
+            made |= {name + suffix: values for name, values in found.items()}
+        return made
 
 
 class Made(NamedTuple):
@@ -139,6 +157,7 @@ class Made(NamedTuple):
     design: Design  # With its recent values moved on.
     notes: list[str]
     gaps: dict[str, np.ndarray]  # For each column or lag that lacks any values, the rows that do.
+    lags: tuple[str, ...]  # The names of the features that are lags.
 
 
 def local_dates(frame: Frame, schema: Schema) -> np.ndarray:
@@ -146,7 +165,19 @@ def local_dates(frame: Frame, schema: Schema) -> np.ndarray:
     clock = schema.clock
     if frame.time is None or clock is None or not clock.has_dates:
         raise InputError("calendar needs dates; give time as dates or timestamps.")
-    return spill.mapped(clock.local, frame.time).view(f"M8[{clock.unit}]")
+    local = spill.mapped(clock.local, frame.time) if frame.local is None else frame.local
+    return local.view(f"M8[{clock.unit}]")
+
+
+def _holidays(
+    term: str, scopes: list[Scope], local: np.ndarray, series: np.ndarray, time: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Count each row's holidays on the calendar that it is on."""
+    made = {name: np.empty(len(local)) for name in HOLIDAY_NAMES}
+    for scope, rows in split(scopes, series, time):
+        for name, counts in holiday_columns(term, local[rows], scope.calendar).items():
+            made[name][rows] = counts
+    return made
 
 
 def _gaps(values: np.ndarray) -> np.ndarray | None:

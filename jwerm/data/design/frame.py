@@ -1,11 +1,16 @@
 """The columns of one call, oldest row first."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from jwerm.common.arrays import Integers
 from jwerm.data.design.categories import Categories
+
+EARLIEST, LATEST = -(2**63), 2**63 - 1
+"""No row has a time that is as early, or as late."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,7 @@ class Frame:
     Attributes:
         time: Ticks, or None if each row simply follows the last of its series.
         series: Each row's place among the labels. A table that is no panel has one, which is empty.
+        local: The wall-clock times that the rows showed, if no named zone tells them.
     """
 
     numbers: dict[str, np.ndarray]
@@ -24,13 +30,18 @@ class Frame:
     time: np.ndarray | None
     series: np.ndarray
     labels: tuple[str, ...]
+    local: np.ndarray | None = None
 
     def up_to(self, times: dict[str, int]) -> np.ndarray:
         """Tell which rows are no later than a time of their series."""
         if self.time is None:
             return np.zeros(len(self.target), bool)
-        limits = np.array([times.get(label, np.iinfo(np.int64).min) for label in self.labels])
-        return self.time <= limits[self.series]
+        return self.time <= limits_of(times, self.labels)[self.series]
+
+
+def limits_of(times: Mapping[str, int], labels: Sequence[str]) -> Integers:
+    """List a time for each series. One that has none gets `EARLIEST`."""
+    return np.array([times.get(label, EARLIEST) for label in labels], np.int64)
 
 
 class Earlier(NamedTuple):

@@ -9,14 +9,14 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Integers
 from jwerm.common.text import counted
 from jwerm.data import spill
-from jwerm.data.design.calendar import Calendar
+from jwerm.data.design.calendar import Calendar, by_series
 from jwerm.data.rows import Data, Schema
 
 NO_TIME = np.iinfo(np.int64).min + 1
 
 
 class Holes(NamedTuple):
-    """Those between the first and the last row of each series."""
+    """The periods with no row between the first and the last row of each series."""
 
     periods: int = 0
     first: str = ""  # The earliest, as a message names it.
@@ -34,25 +34,30 @@ class Holes(NamedTuple):
         ``newest`` has each series' time before those, or `NO_TIME`. Older rows are passed over.
         """
         total, earliest = 0, []
+        groups = by_series(calendar, schema.series or ("",))
         for series, time in blocks:
             order, counts = ragged.grouped(series, len(newest))
             owners = ragged.owners(counts)
             time = np.maximum(ragged.take(time, order), newest[owners])
             before = ragged.previous(time, counts, newest)
             before = np.where(before == NO_TIME, time, before)
-            absent = calendar.periods(time) - calendar.periods(before, closed_to_next=False) - 1
-            if (at := np.flatnonzero(absent > 0)).size:
-                first = at[before[at].argmin()]
-                earliest.append((int(before[first]), int(owners[first])))
-                total += int(absent[at].sum())
+            for own, is_on in groups:
+                if own is None:
+                    continue
+                absent = own.periods(time) - own.periods(before, closed_to_next=False) - 1
+                if (at := np.flatnonzero((absent > 0) & is_on[owners])).size:
+                    first = at[before[at].argmin()]
+                    hole = own.following(before[[first]], np.array([1]))[0]
+                    earliest.append((int(hole), int(owners[first])))
+                    total += int(absent[at].sum())
             newest = ragged.last(time, counts, newest)
         if not total:
             return cls()
         total //= schema.count if schema.many_targets else 1
-        before, own = min(earliest)
-        when = calendar.clock.show(calendar.following(np.array([before]), np.array([1]))[0])
+        hole, code = min(earliest)
+        when = calendar.clock.show(hole)
         if schema.series and not schema.many_targets:
-            when += f" of {schema.series[own]!r}"
+            when += f" of {schema.series[code]!r}"
         return cls(total, when)
 
     def __str__(self) -> str:
@@ -81,4 +86,4 @@ def of_later_rows(data: Data, calendar: Calendar | None, newest: Integers) -> li
     series = np.zeros(len(data), np.int64) if data.series is None else data.series
     newest = np.pad(newest, (0, data.schema.count - len(newest)), constant_values=NO_TIME)
     holes = Holes.among([(series[order], data.time[order])], newest, calendar, data.schema)
-    return [f"The rows come {calendar}, but {holes}."] * bool(holes.periods)
+    return [f"The rows come {calendar}, but {holes}."] if holes.periods else []

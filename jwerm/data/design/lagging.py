@@ -3,29 +3,24 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Reals
+from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.common.text import quote
 from jwerm.data import spill
 from jwerm.data.design.calendar import Calendar
-from jwerm.data.design.frame import Earlier, Frame
+from jwerm.data.design.eras import Era, Scope, scopes_of, split
+from jwerm.data.design.frame import EARLIEST, LATEST, Earlier, Frame
 from jwerm.data.design.lags import Lag
 from jwerm.data.design.past import Back, Lookup, Past, Rule
 from jwerm.data.design.recent import Recent, Rows
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 
-
-class Era(NamedTuple):
-    """Rows that were learnt under another calendar. If they are given again, they get its lags."""
-
-    until: dict[str, int]  # The last of them in each series.
-    calendar: Calendar | None
-    fills_holes: bool = True  # Those of a version 1 file did not.
+_TOO_NEW = "falls within the delay", "the newest value known"
+_IN_HOLE = "falls in a hole", "an earlier value"
 
 
 @dataclass(frozen=True)
@@ -33,14 +28,11 @@ class Lagging:
     """The lags of a design.
 
     Attributes:
-        delay_counts_rows: The targets span several rows, so a hole does not make one known sooner.
         recent: The lagged columns' values at each series' latest times.
     """
 
     lags: Sequence[Lag] = ()
     delay: Back = 1
-    delay_counts_rows: bool = False
-    eras: Sequence[Era] = ()
     recent: Recent | None = None
 
     @property
@@ -52,12 +44,17 @@ class Lagging:
         return any(isinstance(lag, str) for _, lag in self.lags)
 
     def made(
-        self, frame: Frame, schema: Schema, calendar: Calendar | None, earlier: Earlier
+        self,
+        frame: Frame,
+        schema: Schema,
+        calendar: Calendar | None,
+        eras: Sequence[Era],
+        earlier: Earlier,
     ) -> tuple[dict[str, Reals], "Lagging", list[str]]:
         """Give the lagged features, the lagging of the next call, and notes."""
         if not self.lags or not len(frame.target):
             return {f"{c} lag {n}": np.empty(0) for c, n in self.lags}, self, []
-        run = _Run(self, frame, schema, calendar, earlier)
+        run = _Run(self, frame, schema, calendar, eras, earlier)
         rows = len(frame.target)
         if spill.holds(frame.target) and not self.recent:
             found = spill.several(
@@ -70,6 +67,11 @@ class Lagging:
             for (name, what, instead), count in run.counts.items()
             if count
         ]
+        if run.crowded:
+            notes.append(
+                f"The calendar has too few periods for {run.crowded:,} of {rows:,} rows, which "
+                "share one with the row before; their lags are those of that period."
+            )
         if run.furthest > 1:
             notes.append(
                 f"Some rows to forecast lie beyond the lags' values; to forecast {run.furthest:,} "
@@ -87,14 +89,15 @@ class _Run:
         frame: Frame,
         schema: Schema,
         calendar: Calendar | None,
+        eras: Sequence[Era],
         earlier: Earlier,
     ) -> None:
         self._lagging, self._frame, self._schema, self._earlier = lagging, frame, schema, earlier
-        self._rule = Rule(schema.clock, calendar, lagging.delay, lagging.delay_counts_rows)
         names, recent = lagging.columns, lagging.recent
         self._columns = [(frame.numbers | {frame.target_name: frame.target})[n] for n in names]
         self._lags = {f"{c} lag {n}": (names.index(c), n) for c, n in lagging.lags}
         self.labels = list(dict.fromkeys([*frame.labels, *(recent.labels if recent else [])]))
+        self._scopes = scopes_of(calendar, eras, self.labels)
         time = frame.time
         if time is None:
             time = spill.arange(len(frame.target), spill.holds(frame.target))
@@ -108,7 +111,7 @@ class _Run:
         self._carried: Rows = none, none, np.empty((0, len(names)))
         self._gathered = [self._carried]
         self.counts: Counter[tuple[str, str, str]] = Counter()
-        self.furthest = 0
+        self.furthest = self.crowded = 0
 
     def first(self, at: slice) -> dict[str, Reals]:
         """Make those of the next rows of a first call."""
@@ -137,17 +140,7 @@ class _Run:
         if changed.any():
             self._refuse_used(past, changed)
         self._gathered = [self._latest(past, self._times_kept).rows]
-        places = places[: len(self._frame.target)]
-        found = self._lagged(past, places, slice(None))
-        for era in reversed(self._lagging.eras):
-            if (at := np.flatnonzero(self._frame.up_to(era.until))).size:
-                lookup = Lookup(past, self._rule_of(era), places[at])
-                for name, (column, lag) in self._lags.items():
-                    own = lookup.find(column, lag)
-                    found[name][at] = _values(
-                        past, column, own.source if era.fills_holes else own.newest
-                    )
-        return found
+        return self._lagged(past, places[: len(self._frame.target)], slice(None))
 
     def kept(self) -> Past:
         """Give what the lags of the next call need."""
@@ -157,38 +150,43 @@ class _Run:
         past = self._latest(Past.of(*ragged.concatenate(*self._gathered))[0], self._times_kept)
         return past._replace(counts=np.pad(past.counts, (0, len(self.labels) - len(past.counts))))
 
-    def _rule_of(self, era: Era) -> Rule:
-        clock = self._rule.clock
-        if clock and not era.fills_holes:  # Its days had 24 hours too.
+    def _lookup(self, past: Past, scope: Scope, places: Integers) -> Lookup:
+        clock = self._schema.clock
+        if clock and not scope.fills_holes:  # Version 1 also gave every day 24 hours.
             clock = type(clock)(clock.kind, clock.unit)
-        return self._rule._replace(clock=clock, calendar=era.calendar)
+        return Lookup(past, Rule(clock, scope.calendar, self._lagging.delay), places)
 
     def _rows(self, at: slice) -> Rows:
         values = np.column_stack([own[at].astype(float) for own in self._columns])
         return np.asarray(self._frame.series[at]), self.time[at], values
 
-    def _lagged(self, past: Past, places: np.ndarray, at: slice) -> dict[str, Reals]:
-        lookup, made = Lookup(past, self._rule, places), {}
-        start = at.start or 0
-        asking = self._asking[(self._asking >= start) & (self._asking < start + len(places))]
-        for name, (column, lag) in self._lags.items():
-            found = lookup.find(column, lag)
-            made[name] = _values(past, column, found.source)
-            self.counts[name, "falls within the delay", "the newest value known"] += (
-                found.too_new.sum()
-            )
-            self.counts[name, "falls in a hole", "an earlier value"] += found.in_hole.sum()
-            if found.in_hole[asking - start].any():
-                self.furthest = int(np.bincount(self._frame.series[self._asking]).max())
+    def _lagged(self, past: Past, places: Integers, at: slice) -> dict[str, Reals]:
+        made = {name: np.empty(len(places)) for name in self._lags}
+        in_hole = np.zeros(len(places), bool)
+        for scope, rows in split(self._scopes, self._frame.series[at], self.time[at]):
+            lookup = self._lookup(past, scope, places[rows])
+            self.crowded += int(lookup.shares_period().sum())
+            for name, (column, lag) in self._lags.items():
+                found = lookup.find(column, lag)
+                source = found.source if scope.fills_holes else found.newest
+                made[name][rows] = np.where(source < 0, np.nan, past.values[source, column])
+                self.counts[name, *_TOO_NEW] += found.too_new.sum()
+                self.counts[name, *_IN_HOLE] += found.in_hole.sum()
+                in_hole[rows] |= found.in_hole
+        asking = self._asking - (at.start or 0)
+        if in_hole[asking[(asking >= 0) & (asking < len(places))]].any():
+            self.furthest = int(np.bincount(self._frame.series[self._asking]).max())
         return made
 
     def _latest(self, past: Past, times: int) -> Past:
         """Keep what the lags of each series' latest so many times need."""
-        used = np.flatnonzero(past.counts)
-        oldest = (ragged.starts(past.counts) + np.maximum(past.counts - times, 0))[used]
-        rules = [self._rule, *map(self._rule_of, self._lagging.eras)]
-        first, lags = np.zeros_like(past.counts), list(self._lags.values())
-        first[used] = np.min([Lookup(past, rule, oldest).earliest(lags) for rule in rules], axis=0)
+        oldest = ragged.starts(past.counts) + np.maximum(past.counts - times, 0)
+        first, lags = np.full(len(past.counts), LATEST), list(self._lags.values())
+        for scope in self._scopes:
+            used = np.flatnonzero((past.counts > 0) & (scope.limits[: len(first)] > EARLIEST))
+            if used.size:
+                earliest = self._lookup(past, scope, oldest[used]).earliest(lags)
+                first[used] = np.minimum(first[used], earliest)
         return past.since(first)
 
     def _refuse_used(self, past: Past, changed: Flags) -> None:
@@ -197,16 +195,12 @@ class _Run:
         series = np.array([k for k, label in enumerate(self.labels) if label in answered], int)
         time = np.array([answered[self.labels[k]] for k in series], np.int64)
         known = ragged.count_up_to(past.time, past.counts, time, series)
-        series, last = (
-            series[known > 0],
-            (ragged.starts(past.counts)[series] + known - 1)[known > 0],
-        )
-        lookup, used = (
-            Lookup(past, self._rule, last),
-            np.full((len(self.labels), len(self._columns)), -1),
-        )
-        for column, lag in self._lags.values():
-            used[series, column] = np.maximum(used[series, column], lookup.find(column, lag).newest)
+        last = (ragged.starts(past.counts)[series] + known - 1)[known > 0]
+        used = np.full((len(self.labels), len(self._columns)), -1)
+        for scope, rows in split(self._scopes, owners[last], past.time[last]):
+            lookup, own = self._lookup(past, scope, last[rows]), owners[last[rows]]
+            for column, lag in self._lags.values():
+                used[own, column] = np.maximum(used[own, column], lookup.find(column, lag).newest)
         if (cells := np.argwhere(changed & (np.arange(len(owners))[:, None] <= used[owners]))).size:
             at, column = cells[0]
             raise InputError(
@@ -214,7 +208,3 @@ class _Run:
                 f"{quote(self._lagging.columns[column])}, which later rows have as a lag; leave it "
                 "out, or fit again on the corrected history."
             )
-
-
-def _values(past: Past, column: int, places: np.ndarray) -> Reals:
-    return np.where(places < 0, np.nan, past.values[places, column])

@@ -67,4 +67,4 @@ def bound(lags: list[Lag], delay: Back) -> tuple[list[Lag], list[str]]:
         f"of {delay} stands in."
     )
     moved = ((column, delay if is_early(lag) else lag) for column, lag in lags)
-    return list(dict.fromkeys(moved)), [note] * bool(early)
+    return list(dict.fromkeys(moved)), [note] if early else []

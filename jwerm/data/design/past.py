@@ -7,6 +7,7 @@ import numpy as np
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.common.durations import read_duration
 from jwerm.data.clock import Clock
 from jwerm.data.design.calendar import Calendar
 
@@ -57,7 +58,6 @@ class Rule(NamedTuple):
     clock: Clock | None
     calendar: Calendar | None  # Without one, each distinct time of a series is a period.
     delay: Back
-    delay_counts_rows: bool = False  # As well as periods.
 
 
 class Found(NamedTuple):
@@ -82,7 +82,7 @@ class Lookup:
             self._allowed = self._up_to(past.time, self._before(rule.delay))
         else:
             self._allowed = self._up_to(self._periods, self._periods[places] - rule.delay)
-            if rule.delay_counts_rows:
+            if calendar and calendar.delay_counts_rows:
                 self._allowed = np.minimum(self._allowed, places - rule.delay)
 
     def find(self, column: int, lag: Back) -> Found:
@@ -94,7 +94,8 @@ class Lookup:
         own = self._up_to(self._periods, wanted)
         newest = np.minimum(own, self._allowed)
         source = self._newest_known(column, newest)
-        in_hole = (source >= 0) & (self._periods[source] != wanted) & (own <= self._allowed)
+        too_new = (own > self._allowed) | self._is_absent_and_too_new(wanted, own)
+        in_hole = (source >= 0) & (self._periods[source] != wanted) & ~too_new
         steps, calendar = self._periods[self._places] - wanted, self._rule.calendar
         cycles = [lag] if isinstance(lag, int) else []  # Without dates, nothing tells of others.
         if calendar and calendar.seconds:
@@ -107,9 +108,12 @@ class Lookup:
                 found = self._newest_known(column, self._up_to(self._periods, earlier, at), at)
                 hits = (found >= 0) & (self._periods[found] == earlier)
                 source[at[hits]], is_open[at[hits]], at = found[hits], False, at[~hits]
-        return Found(
-            source, np.where(newest < self._first, -1, newest), in_hole, own > self._allowed
-        )
+        return Found(source, np.where(newest < self._first, -1, newest), in_hole, too_new)
+
+    def shares_period(self) -> Flags:
+        """Tell which times fall in the same period as the one before them."""
+        places = self._places
+        return (places > self._first) & (self._periods[places] == self._periods[places - 1])
 
     def earliest(self, lags: Sequence[tuple[int, Back]]) -> Integers:
         """Give the oldest place that any lag of these times, or of later ones, could take."""
@@ -120,6 +124,21 @@ class Lookup:
             limit = np.minimum(self._up_to(self._periods, own - depth), self._allowed)
             places.append(self._newest_known(column, limit))
         return np.min(places, axis=0)
+
+    def _is_absent_and_too_new(self, wanted: Integers, own: Integers) -> Flags:
+        """Tell which wanted periods have no row, and would be within the delay if they had one."""
+        calendar, delay = self._rule.calendar, self._rule.delay
+        flags = (own >= self._first) & (self._periods[own] != wanted)
+        if calendar is None or not flags.any():
+            return np.zeros(len(wanted), bool)
+        places = self._places[flags]
+        if isinstance(delay, str):
+            time = self._past.time[places]
+            known = calendar.clock.horizon(time, read_duration("delay", delay))
+            flags[flags] = calendar.times_of(wanted[flags], like=time) > known
+        else:
+            flags[flags] = wanted[flags] > self._periods[places] - delay
+        return flags
 
     def _wanted(self, lag: Back) -> Integers:
         """Give the periods that a lag names."""

@@ -1,5 +1,7 @@
 """The one way in: from a user's arguments to checked rows with all their features."""
 
+import re
+import sys
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import replace
 from functools import partial
@@ -9,20 +11,23 @@ import numpy as np
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers
-from jwerm.common.text import listing, nearest, quote
+from jwerm.common.durations import Scale, read_duration
+from jwerm.common.text import nearest, quote
 from jwerm.data import spill
 from jwerm.data.columns import Columns, take_out
+from jwerm.data.design.calendar import by_series
 from jwerm.data.design.categories import Categories
 from jwerm.data.design.choosing import Request, choose, require_among
 from jwerm.data.design.design import Design, Made
 from jwerm.data.design.frame import Earlier, Frame
 from jwerm.data.design.holes import NO_TIME
-from jwerm.data.design.lagging import Era
-from jwerm.data.design.sampling import calendar_of
+from jwerm.data.design.revising import own_rhythms, revised
+from jwerm.data.design.roles import require_clear_roles, time_column
+from jwerm.data.design.sampling import Use, calendar_of
 from jwerm.data.design.splitting import as_categories, kinds_of
+from jwerm.data.design.unfit import LEVELS_UNASKED
 from jwerm.data.indexes import dates_in
 from jwerm.data.missing import Missing
-from jwerm.data.overlapping import find_overlap
 from jwerm.data.rows import Data, Schema
 from jwerm.data.stored import is_stored, read_stored
 from jwerm.data.validation import NO_TARGET, names_in, read_data
@@ -72,28 +77,29 @@ def read_first(
     """
     judged, given = isinstance(given.y, str), _in_memory(given)
     kinds = kinds_of(given.X, given.names)
+    request = request.among(kinds.columns)
+    require_clear_roles(
+        dict(zip(Given._fields[1:], given[1:], strict=True)), request.features or (), kinds.columns
+    )
     spare = [name for name in kinds.columns if name not in given.names]
     require_among("categories", request.categories, spare)
     if kinds.columns:
         require_among("features", request.features or (), kinds.columns)
-    dates = [name for name in kinds.dates if name not in request.categories]
-    if (
-        dates
-        and given.time is None
-        and dates_in(getattr(given.X, "index", None), but=given.names) is None
-    ):
-        if len(dates) > 1:
-            raise InputError(f"X has dates in {listing(dates)}; name one of them as the time.")
-        given = given._replace(time=dates.pop())
+    wanted = {*(request.features or ()), *request.categories, *(name for name, _ in request.lags)}
+    if given.time is None and dates_in(getattr(given.X, "index", None), but=given.names) is None:
+        taken = {*given.names, *request.categories}
+        given = given._replace(time=time_column(given.X, kinds, taken, wanted, judged))
+    dates = [name for name in kinds.dates if name not in {*given.names, *request.categories}]
     text = [name for name in kinds.columns if name in (*kinds.text, *request.categories)]
+    text = [name for name in text if name not in given.names]
     unused: list[str] = dates if judged else []
     if request.features is not None and kinds.columns:
-        wanted = {*request.features, *request.categories, *(name for name, _ in request.lags)}
         unused = [name for name in kinds.columns if name not in wanted | given.names]
     given, aside = _apart(given, [*text, *unused])
     data = read_data(*given, needs_time=needs_time or request.needs_time, missing=missing)
     earlier = Earlier(times_kept=times_kept(data.schema) if times_kept and data.schema.clock else 1)
-    calendar, is_settled = calendar_of(data, earlier)
+    use = Use(request.needs_time, request.delay if request.lags else 1)
+    calendar, is_settled = calendar_of(data, earlier, use, {})
     if not (judged or aside or request.needs_time or request.features is not None) or not len(data):
         return Built(data, Design(calendar=calendar, is_settled=is_settled), [], {})
 
@@ -105,6 +111,7 @@ def read_first(
     for name in (name for name in text if name not in unused):
         found = as_categories(aside[name], order, missing)
         if isinstance(found, Categories) and found.levels:
+            _require_codes(name, found)
             categories[name] = found
         elif judged and request.features is None and name not in request.categories:
             left_out[name] = found if isinstance(found, str) else "is empty"
@@ -113,18 +120,10 @@ def read_first(
             raise InputError(f"Column {quote(name)} of X {reason}; leave it out.")
     frame = _frame(data, categories, order)
     design, notes = choose(request, frame, data.schema, calendar, judged)
-    reasons, lagging = left_out | design.left_out, design.lagging
-    if (
-        calendar
-        and frame.target_name in lagging.columns
-        and request.delay not in (1, str(request.delay))
-    ):
-        overlap = find_overlap(data.arranged(by_time=False), 1, False, False)
-        lagging = replace(lagging, delay_counts_rows=overlap is not None)
+    reasons = left_out | design.left_out
     left_out = {name: reasons[name] for name in kinds.columns if name in reasons}
-    design = replace(
-        design, lagging=lagging, calendar=calendar, is_settled=is_settled, left_out=left_out
-    )
+    design = replace(design, calendar=calendar, is_settled=is_settled, left_out=left_out)
+    notes += own_rhythms(calendar)
     made = design.applied(frame, data.schema, earlier)
     return Built(_with_features(data, made, order), made.design, notes + made.notes, made.gaps)
 
@@ -136,28 +135,37 @@ def read_later(
 
     Rows that are only to be predicted get no new features, and need no times.
     """
+    given = given._replace(X=_plainly_named(given.X))
     inputs, aside, categorical = like, {}, [*design.levels, *design.idle]
     if design.inputs is not None:
         inputs = replace(like, width=design.inputs.width, names=design.inputs.names)
         given = _in_memory(given, replace(like, names=(*(inputs.names or ()), *categorical)))
         given, aside = _apart(given, categorical)
-        for name in design.levels.keys() - aside.keys():
-            raise InputError(f"X has no column {quote(name)}; give the categories of the fit too.")
+        if lacking := [name for name in design.levels if name not in aside]:
+            raise InputError(
+                f"X has no column {quote(lacking[0])}; give the categories of the fit too."
+            )
         if not inputs.width:  # Further columns are ignored, as they are beside named features.
             roles = given.names | {name for _, name in like.columns}
             given = _apart(given, [n for n in kinds_of(given.X, ()).columns if n not in roles])[0]
     elif not is_stored(given.X):
         given = _apart(given, [])[0]
     data = read_data(*given, like=inputs, missing=missing)
+    clock, notes = data.schema.clock, _on_unknown_offsets(design, like, data)
     if design.calendar:  # The clock may have learnt more of its zone, or the times may have ended.
-        clock = data.schema.clock
-        design = replace(design, calendar=clock and replace(design.calendar, clock=clock))
+        design = replace(design, calendar=clock and design.calendar.on(clock))
+    if clock and clock != like.clock:
+        eras = [
+            era._replace(calendar=era.calendar and era.calendar.on(clock)) for era in design.eras
+        ]
+        design = replace(design, eras=eras)
     if data.time is None and data.schema.clock and (design.terms or design.lagging.lags):
         data = replace(data, time=_next_times(data, design, earlier))
-    if not design.is_settled and (design.makes_features or given.y is not NO_TARGET):
-        design = _with_calendar(design, data, earlier)
+    elif design.makes_features or given.y is not NO_TARGET:
+        design, changes = revised(design, data, earlier)
+        notes += changes
     if design.inputs is None:
-        return Built(data, design, [], {})
+        return Built(data, design, notes, {})
 
     order, categories = _order(data), {}
     for name, column in aside.items():
@@ -165,22 +173,67 @@ def read_later(
             raise InputError(f"Column {quote(name)} of X {found}; give the levels of a category.")
         categories[name] = found
     frame = replace(_frame(data, categories, order), target_name=like.target_name or "y")
-    design, frame, notes = design.with_new_levels(frame, earlier)
+    design, frame, on_levels = design.with_new_levels(frame, earlier)
+    notes += on_levels
     made = design.applied(frame, data.schema, earlier)
     names = like.labels if given.y is NO_TARGET else dict.fromkeys([*like.labels, *made.features])
     made = made._replace(features={name: made.features[name] for name in names})
     return Built(_with_features(data, made, order), made.design, notes + made.notes, made.gaps)
 
 
+def _on_unknown_offsets(design: Design, like: Schema, data: Data) -> list[str]:
+    """Say so if lags of days reach back to rows whose offsets a version 1 state did not keep."""
+    old, new = like.clock, data.schema.clock
+    if old is None or new is None or old.zone or old.changes or not new.changes:
+        return []
+    recent = design.lagging.recent
+    if recent is None or data.time is None:
+        return []
+    first = new.changes[0][0] * new.per_second
+    later = data.time[data.time > recent.past.time.max()]
+    lengths = [lag for _, lag in design.lagging.lags if isinstance(lag, str)]
+    in_days = [lag for lag in lengths if read_duration("lags", lag).scale is not Scale.ELAPSED]
+    if not any((new.before(later, lag) < first).any() for lag in in_days):
+        return []
+    return [
+        f"The state does not know the offsets of its rows before {new.show(first)}, so lags that "
+        "reach back there count a day as 24 hours, as they did when it was saved."
+    ]
+
+
+def _require_codes(name: str, column: Categories) -> None:
+    """Refuse a measurement that was declared a category, before a model is built for its levels."""
+    levels, rows = column.levels, len(column.codes)
+    if len(levels) <= max(LEVELS_UNASKED, rows // 2):
+        return
+    if 2 * sum(bool(re.fullmatch(r"-?\d*\.\d+", level)) for level in levels) > len(levels):
+        raise InputError(
+            f"Column {quote(name)} of X has {len(levels):,} different fractions in {rows:,} rows, "
+            "like a measurement; leave it out of the categories."
+        )
+
+
+def _plainly_named(X: object) -> object:
+    """Give X in a form whose columns can be picked by name, and whose periods are dates."""
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return {name: X[name] for name in X.dtype.names}
+    if (pa := sys.modules.get("pyarrow")) and isinstance(X, pa.Table):
+        from jwerm.data.periods import dated
+
+        return dated(X)
+    if (pd := sys.modules.get("pandas")) and isinstance(X, pd.DataFrame):
+        is_named = X.columns.inferred_type == "string"
+        if not is_named and any(kind.kind not in "biuf" for kind in X.dtypes):
+            return X.set_axis(list(map(str, X.columns)), axis=1)
+    return X
+
+
 def _in_memory(given: Given, like: Schema | None = None) -> Given:
     """Give Parquet as a dict of columns, and collect a lazy frame once."""
     if not is_stored(given.X):
         collect = getattr(given.X, "collect", None)
-        return (
-            given._replace(X=collect())
-            if callable(collect) and not hasattr(given.X, "iloc")
-            else given
-        )
+        is_lazy = callable(collect) and not hasattr(given.X, "iloc")
+        return given._replace(X=_plainly_named(collect() if is_lazy else given.X))
     roles = dict(zip(Given._fields[2:], given[2:], strict=True))
     is_timed, is_learnt = given.time is not None, given.y is not NO_TARGET
     X, y, names = read_stored(given.X, given.y, names_in(roles, like), like, is_timed, is_learnt)
@@ -241,6 +294,7 @@ def _frame(data: Data, categories: dict[str, Categories], order: Integers | slic
         None if data.time is None else in_order(data.time[:: data.target.width]),
         in_order(data.series) if is_panel else np.broadcast_to(np.int64(0), rows),
         schema.series if is_panel and schema.series else ("",),
+        None if data.local is None else in_order(data.local),
     )
 
 
@@ -254,27 +308,23 @@ def _with_features(data: Data, made: Made, order: Integers | slice) -> Data:
     names = tuple(made.features)
     features = Columns("X", values, data.target.rows, names or None, data.index)
     schema = replace(data.schema, width=len(names), names=names or None)
-    return replace(data, features=features, schema=schema)
-
-
-def _with_calendar(design: Design, data: Data, earlier: Earlier) -> Design:
-    """Infer the calendar afresh. The rows that have been learnt keep the lags that they had."""
-    calendar, is_settled = calendar_of(data, earlier)
-    lagging, eras = design.lagging, design.lagging.eras
-    is_new = not eras or eras[-1].until != earlier.answered
-    if lagging.lags and is_new and str(calendar) != str(design.calendar):
-        lagging = replace(lagging, eras=[*eras, Era(earlier.answered, design.calendar)])
-    return replace(design, calendar=calendar, is_settled=is_settled, lagging=lagging)
+    return replace(data, features=features, schema=schema, local=None, lags=made.lags)
 
 
 def _next_times(data: Data, design: Design, earlier: Earlier) -> Integers:
     """Date rows that come without times: each follows the last of its series."""
-    if design.calendar is None and (design.terms or design.lagging.counts_time):
-        raise InputError("The rows come at uneven times, so give time for these rows too.")
+    if design.terms and data.schema.clock and data.schema.clock.is_mixed:
+        raise InputError("The rows are from several time zones, so give time for these rows too.")
     series = np.zeros(len(data), np.int64) if data.series is None else data.series
     order, counts = ragged.grouped(series, data.schema.count)
     newest = np.pad(earlier.newest, (0, len(counts) - len(earlier.newest)), constant_values=NO_TIME)
     last = np.where(newest == NO_TIME, newest.max(), newest).repeat(counts)
     steps = ragged.counted_from(1, counts)
-    found = design.calendar.following(last, steps) if design.calendar else last + steps
+    found = last + steps
+    for calendar, is_on in by_series(design.calendar, data.schema.series or ("",)):
+        rows = is_on.repeat(counts)
+        if calendar:
+            found[rows] = calendar.following(last[rows], steps[rows])
+        elif rows.any() and (design.terms or design.lagging.counts_time):
+            raise InputError("The rows come at uneven times, so give time for these rows too.")
     return ragged.unsorted(found, order)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from datetime import date
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,28 +11,65 @@ from jwerm.common.arrays import Integers
 from jwerm.data import spill
 from jwerm.data.columns import spells_number
 from jwerm.data.design.categories import MOST_SPELLINGS, Categories
+from jwerm.data.indexes import MONTH_NAME
 from jwerm.data.labels import Coded, encoded, name_of
 from jwerm.data.missing import Missing, spelt
-from jwerm.data.times import Instants
+from jwerm.data.times import Instants, PlainNumbers
 
 _DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b|\d{4}-\d\d\s*$)")
+_SPELT_DATE = re.compile(
+    rf"\s*(?:[a-z]+,? )?(?:\d\d?(?:st|nd|rd|th)?\W*)?{MONTH_NAME}\W*(?:\d\d?\w*\W+)?\d\d(?:\d\d)?\b"
+    rf"|\s*\d{{4}}\W*(?:{MONTH_NAME}|[QMW]\d\d?\b)|\s*(?:Q\d\W*|\d\d?[-/])\d{{4}}\s*$"
+    r"|\s*\d{4}/\d\d?\s*$",
+    re.IGNORECASE,
+)
 _SAMPLE = 1000
 
 
+@runtime_checkable
+class _Sliceable(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice, /) -> object: ...
+
+
 class Kinds(NamedTuple):
-    """The names of a table's columns, and of those that hold no numbers."""
+    """The names of a table's columns, and of those that hold no numbers.
+
+    Attributes:
+        dated_text: The text and categories that look like dates. They are the time only if
+            nothing else is.
+    """
 
     columns: list[str]
     text: list[str]
     dates: list[str]
+    dated_text: list[str]
 
 
 def kinds_of(X: object, roles: Collection[str]) -> Kinds:
     """Sort the columns of a data frame or a dict, apart from those that have a role."""
     columns = _columns(X)
     kinds = {name: _kind(own) for name, own in columns.items() if name not in roles}
-    text, dates = ([name for name in kinds if kinds[name] == kind] for kind in ("text", "dates"))
-    return Kinds(list(columns), text, dates)
+
+    def of_kind(*wanted: str) -> list[str]:
+        return [name for name, kind in kinds.items() if kind in wanted]
+
+    dated = "dated text"
+    return Kinds(list(columns), of_kind("text", dated), of_kind("dates"), of_kind(dated))
+
+
+def numbers_in(X: object, names: Collection[str], rows: int) -> dict[str, np.ndarray]:
+    """Give the first rows of those of some columns that hold numbers of six digits or more."""
+    found = {}
+    for name, column in _columns(X).items():
+        if name not in names or not isinstance(column, _Sliceable) or np.isscalar(column):
+            continue
+        first = np.asarray(column[:1])
+        if first.shape == (1,) and first.dtype.kind in "iuf" and float(first[0]) > 10**5:
+            values = np.asarray(column[:rows])
+            if values.dtype.kind in "iuf":
+                found[name] = values
+    return found
 
 
 def as_categories(column: object, order: Integers | slice, missing: Missing) -> Categories | str:
@@ -74,14 +111,17 @@ def _columns(X: object) -> Mapping[str, object]:
     try:
         frame = nw.from_native(X, eager_only=True, pass_through=True)
     except nw.exceptions.DuplicateError:
-        return {}  # The door words the refusal.
+        return {}  # Reading the columns will refuse it.
     if not isinstance(frame, nw.DataFrame):
         return {}
     return {own.name: own for own in frame.iter_columns() if isinstance(own.name, str)}
 
 
 def _kind(column: object) -> str:
-    """Text with a tenth of numbers or more is numbers with a stray word, which the door names."""
+    """Text with a tenth of numbers or more is numbers with a stray word, which is refused later."""
+    is_categorical = False
+    if isinstance(column, PlainNumbers):
+        return "numbers"
     if isinstance(column, Categories):
         return "text"
     if isinstance(column, Instants | Coded):
@@ -97,13 +137,16 @@ def _kind(column: object) -> str:
         series = nw.from_native(column, series_only=True, pass_through=True)
         if not isinstance(series, nw.Series) or series.dtype.is_numeric():
             return "numbers"
-        if series.dtype in (nw.Categorical, nw.Enum):
-            return "text"
+        is_categorical = series.dtype in (nw.Categorical, nw.Enum)
         sample = series.head(_SAMPLE).to_list()
     filled = [cell for cell in sample if not _is_blank(cell) and cell != ""]
     if filled and all(
         isinstance(c, date) or hasattr(c, "to_timestamp") or _DATE.match(str(c)) for c in filled
     ):
-        return "dates"
+        return "dated text" if is_categorical else "dates"
+    if filled and all(isinstance(cell, str) and _SPELT_DATE.match(cell) for cell in filled):
+        return "dated text"
+    if is_categorical:
+        return "text"
     words = [cell for cell in filled if isinstance(cell, str) and not spells_number(cell)]
     return "text" if len(words) > 0.9 * len(filled) else "numbers"

@@ -6,7 +6,8 @@ from typing import TypedDict
 import numpy as np
 
 from jwerm.data.design.design import Design, Inputs
-from jwerm.data.design.lagging import Era, Lagging
+from jwerm.data.design.eras import Era
+from jwerm.data.design.lagging import Lagging
 from jwerm.data.design.lags import read_back
 from jwerm.data.design.past import Past
 from jwerm.data.design.recent import Recent
@@ -47,7 +48,6 @@ def taken_over(history: History, layout: Layout) -> tuple[History, dict[str, obj
     lagging = Lagging(
         lags,
         read_back("delay", old["lagging"]["delay"]),
-        eras=[Era(answered, None, fills_holes=False)] * bool(lags),
         recent=_recent(old["lagging"]["recent"]),
     )
     inputs = tuple(name for name in table["features"] if name not in old["weights"].values())
@@ -57,6 +57,7 @@ def taken_over(history: History, layout: Layout) -> tuple[History, dict[str, obj
         old["levels"],
         old["calendar"],
         lagging,
+        eras=[Era(answered, None, fills_holes=False)] if lags else [],
         frozen_levels={name: len(levels) for name, levels in old["levels"].items()},
         frozen_until=answered,
     )
