@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import date
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from jwerm.common.arrays import Integers
 from jwerm.data import spill
-from jwerm.data.columns import spells_number
+from jwerm.data.columns import read_columns, spells_number
 from jwerm.data.design.categories import MOST_SPELLINGS, Categories
 from jwerm.data.indexes import MONTH_NAME
 from jwerm.data.labels import Coded, encoded, name_of
 from jwerm.data.missing import Missing, spelt
 from jwerm.data.times import Instants, PlainNumbers
+from jwerm.errors import InputError
 
 _DATE = re.compile(r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b|\d{4}-\d\d\s*$)")
 _SPELT_DATE = re.compile(
@@ -64,11 +66,10 @@ def numbers_in(X: object, names: Collection[str], rows: int) -> dict[str, np.nda
     for name, column in _columns(X).items():
         if name not in names or not isinstance(column, _Sliceable) or np.isscalar(column):
             continue
-        first = np.asarray(column[:1])
-        if first.shape == (1,) and first.dtype.kind in "iuf" and float(first[0]) > 10**5:
-            values = np.asarray(column[:rows])
-            if values.dtype.kind in "iuf":
-                found[name] = values
+        with suppress(InputError):  # Reading the table will refuse the column, if it is used.
+            first = read_columns(name, column[:1])
+            if (first.rows, first.width) == (1, 1) and float(first.column(0)[0]) > 10**5:
+                found[name] = read_columns(name, column[:rows]).column(0)
     return found
 
 
