@@ -10,7 +10,7 @@ import numpy as np
 
 from jwerm.cli import arguments
 from jwerm.common.text import fold, listing, plural, printable, quote
-from jwerm.data.design.frame import Frame
+from jwerm.data.design.frame import SourceColumns
 from jwerm.data.design.unfit import unfit_columns
 from jwerm.data.times import read_times
 from jwerm.errors import InputError
@@ -88,7 +88,7 @@ def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
             )
         if not named:
             unfit = unfit_columns(
-                Frame(
+                SourceColumns(
                     table.features,
                     {},
                     table.target_name,

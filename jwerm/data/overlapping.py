@@ -54,7 +54,7 @@ class _Stretch(NamedTuple):
     date: Integers  # and those of all the series.
 
 
-class _Layout(NamedTuple):
+class _Placement(NamedTuple):
     """Those rows on one line, with more than ``reach`` empty places between series."""
 
     places: Integers
@@ -64,7 +64,7 @@ class _Layout(NamedTuple):
 class _Spike(NamedTuple):
     clarity: float  # Its size, times that size in standard errors.
     lag: int
-    places: Integers  # Of the layout in which that lag counts.
+    places: Integers  # Of the placement in which that lag counts.
 
 
 def find_overlap(data: Data, delay: float, delay_is_time: bool, coupled: bool) -> Overlap | None:
@@ -76,13 +76,13 @@ def find_overlap(data: Data, delay: float, delay_is_time: bool, coupled: bool) -
         coupled: Whether those distinct times are the whole panel's, and not each series' own.
     """
     stretch, found = _stretch(data, coupled), []
-    layouts = list(_layouts(stretch))
+    layouts = list(_placements(stretch))
     clock, scale = data.schema.clock or NO_CLOCK, scale_of(delay)
     stamps = clock.positions(stretch.time, scale) if delay_is_time else stretch.step
     ticks = clock.size_of(Duration(delay, scale)) if delay_is_time else delay
     for j in range(min(data.target.width, _TARGETS)):
         y = spill.take(data.target.column(j), stretch.rows).astype(float)
-        spikes = [spike for layout in layouts if (spike := _spike(y, layout))]
+        spikes = [spike for placement in layouts if (spike := _spike(y, placement))]
         spike = max(spikes, key=lambda spike: spike.clarity, default=None)
         if spike and ticks <= (shared := _shared(stamps, spike)):
             gap = _usual_gap(stamps, stretch.counts)
@@ -138,7 +138,7 @@ def _usual_gap(clock: Integers, counts: Integers) -> int:
     return int(np.quantile(gaps[gaps > 0], 0.5, method="lower")) if gaps.any() else 1
 
 
-def _layouts(stretch: _Stretch) -> Iterator[_Layout]:
+def _placements(stretch: _Stretch) -> Iterator[_Placement]:
     """The rows by each series' own times, by the panel's, and by evenly spaced times.
 
     A span may count any of these, and they differ where rows are absent.
@@ -154,18 +154,18 @@ def _layouts(stretch: _Stretch) -> Iterator[_Layout]:
         reach = int(min(np.add.reduceat(stride, starts).max(), _LONGEST))
         stride[starts[1:]] = reach + 1
         if stride.sum() <= _ROWS + _SERIES * _LONGEST:  # Or the line is nearly all holes.
-            yield _Layout(stride.cumsum(), reach)
+            yield _Placement(stride.cumsum(), reach)
 
 
-def _spike(y: Reals, layout: _Layout) -> _Spike | None:
+def _spike(y: Reals, placement: _Placement) -> _Spike | None:
     """The lone negative autocorrelation of the target's changes, if they have one past lag 1."""
     known = np.isfinite(y)
-    sums, rows = (np.bincount(layout.places, v) for v in (np.where(known, y, 0), known))
+    sums, rows = (np.bincount(placement.places, v) for v in (np.where(known, y, 0), known))
     changes = np.diff(sums / np.where(rows > 0, rows, np.nan))
     moves = np.abs(changes) > 0
     if not (moves[1:] & moves[:-1]).any():  # Values that are held for some rows are no sums.
         return None
-    correlations, errors = _autocorrelations(_scores(changes), layout.reach)
+    correlations, errors = _autocorrelations(_scores(changes), placement.reach)
     at = int((correlations / errors).argmin())
     size, sureness = -correlations[at], -correlations[at] / errors[at]
     # Terms that persist, as squared returns do, give positive correlations at the shorter lags.
@@ -175,7 +175,7 @@ def _spike(y: Reals, layout: _Layout) -> _Spike | None:
     is_lone = min(size, 1 / 2) >= _LONE * (rivals - noise).max()  # No sum gives more than 1/2.
     if at == 0 or size < _SPIKE or sureness < _SURE or not is_lone:
         return None
-    return _Spike(size * sureness, at + 1, layout.places)
+    return _Spike(size * sureness, at + 1, placement.places)
 
 
 def _scores(changes: Reals) -> Reals:

@@ -1,4 +1,4 @@
-"""Reads Parquet files and Arrow datasets as the columns that the door takes."""
+"""Reads Parquet files and Arrow datasets as the columns that `read_data` takes."""
 
 import os
 from importlib.util import find_spec

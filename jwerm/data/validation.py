@@ -1,4 +1,4 @@
-"""The door: the user's arguments are checked here once, and trusted afterwards."""
+"""Checks the user's arguments once, so that the rest of the package can trust them."""
 
 from dataclasses import replace
 from typing import Any

@@ -71,7 +71,7 @@ def spell(label: str) -> str:
     return unicodedata.normalize("NFC", re.sub(r"^(-?(0|[1-9]\d*))\.0$", r"\1", label))
 
 
-class Frozen(NamedTuple):
+class FrozenLevels(NamedTuple):
     """Rows that a version 1 state learnt from when it had only so many levels, and got no more."""
 
     rows: np.ndarray
@@ -99,7 +99,7 @@ def shown(level: str) -> str:
 
 
 def flags(
-    column: Categories, levels: list[str], frozen: Frozen | None = None
+    column: Categories, levels: list[str], frozen: FrozenLevels | None = None
 ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
     """Make a feature of each level but the first. It also gives the rows that have none, if any."""
     known = places_of([*column.levels, BLANK], levels)

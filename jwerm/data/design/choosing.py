@@ -12,7 +12,7 @@ from jwerm.data.design.calendar import Calendar
 from jwerm.data.design.calendar_terms import read_terms, suitable_terms, with_auto
 from jwerm.data.design.categories import levels_of
 from jwerm.data.design.design import Design, Inputs, local_dates
-from jwerm.data.design.frame import Frame
+from jwerm.data.design.frame import SourceColumns
 from jwerm.data.design.lagging import Lagging
 from jwerm.data.design.lags import Lag, Lags, bound, read_back, read_lags
 from jwerm.data.design.past import Back
@@ -82,7 +82,7 @@ class Request(NamedTuple):
 
 def choose(
     request: Request,
-    frame: Frame,
+    frame: SourceColumns,
     schema: Schema,
     calendar: Calendar | None,
     judged: bool,
@@ -136,7 +136,7 @@ def require_among(argument: str, wanted: Iterable[str], columns: Sequence[str]) 
 
 
 def _lags(
-    request: Request, frame: Frame, schema: Schema, calendar: Calendar | None
+    request: Request, frame: SourceColumns, schema: Schema, calendar: Calendar | None
 ) -> tuple[list[Lag], list[str]]:
     if request.lags and schema.many_targets:
         raise InputError(

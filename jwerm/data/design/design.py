@@ -19,14 +19,14 @@ from jwerm.data.design.calendar_terms import (
 from jwerm.data.design.categories import (
     BLANK,
     MAX_LEVELS,
-    Frozen,
+    FrozenLevels,
     flags,
     levels_of,
     places_of,
     shown,
 )
 from jwerm.data.design.eras import Era, Scope, scopes_of, split
-from jwerm.data.design.frame import Earlier, Frame
+from jwerm.data.design.frame import Earlier, SourceColumns
 from jwerm.data.design.lagging import Lagging
 from jwerm.data.design.unasked import Unasked, taken_up
 from jwerm.data.rows import Schema
@@ -89,7 +89,9 @@ class Design:
         every = (*(self.inputs.names or self.numbers), *names)
         return replace(self, inputs=Inputs(len(every), every), numbers=[*self.numbers, *names])
 
-    def with_new_levels(self, frame: Frame, earlier: Earlier) -> tuple["Design", Frame, list[str]]:
+    def with_new_levels(
+        self, frame: SourceColumns, earlier: Earlier
+    ) -> tuple["Design", SourceColumns, list[str]]:
         """Add the levels that later rows bring. Gives the rows as they are to be read too."""
         levels, idle, unasked = dict(self.levels), dict(self.idle), dict(self.unasked)
         columns, notes = dict(frame.categories), []
@@ -116,7 +118,7 @@ class Design:
         design = replace(self, levels=levels, idle=idle, unasked=unasked)
         return design, replace(frame, categories=columns), notes
 
-    def applied(self, frame: Frame, schema: Schema, earlier: Earlier) -> "Made":
+    def applied(self, frame: SourceColumns, schema: Schema, earlier: Earlier) -> "Made":
         """Make the features of some rows."""
         features = {name: frame.numbers[name] for name in self.numbers}
         lagged, lagging, notes = self.lagging.made(frame, schema, self.calendar, self.eras, earlier)
@@ -124,7 +126,7 @@ class Design:
         made: list[tuple[str, np.ndarray]] = []
         for name, levels in self.levels.items():
             count = self.frozen_levels.get(name)
-            frozen = None if count is None else Frozen(frame.up_to(self.frozen_until), count)
+            frozen = None if count is None else FrozenLevels(frame.up_to(self.frozen_until), count)
             found, gaps[name] = flags(frame.categories[name], levels, frozen)
             made += [(f"{name}={shown(level)}", flag) for level, flag in found.items()]
         made += lagged.items()
@@ -137,7 +139,7 @@ class Design:
         lacking = {name: rows for name, rows in gaps.items() if rows is not None}
         return Made(features, replace(self, lagging=lagging), notes, lacking, tuple(lagged))
 
-    def _calendar_features(self, frame: Frame, schema: Schema) -> dict[str, np.ndarray]:
+    def _calendar_features(self, frame: SourceColumns, schema: Schema) -> dict[str, np.ndarray]:
         local, made = local_dates(frame, schema), {}
         scopes = scopes_of(self.calendar, self.eras, frame.labels)
         places = [term for term in self.terms if term.startswith(HOLIDAYS)]
@@ -160,7 +162,7 @@ class Made(NamedTuple):
     lags: tuple[str, ...]  # The names of the features that are lags.
 
 
-def local_dates(frame: Frame, schema: Schema) -> np.ndarray:
+def local_dates(frame: SourceColumns, schema: Schema) -> np.ndarray:
     """Give each row's date and time as a clock on the spot showed it."""
     clock = schema.clock
     if frame.time is None or clock is None or not clock.has_dates:

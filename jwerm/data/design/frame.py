@@ -14,7 +14,7 @@ EARLIEST, LATEST = -(2**63), 2**63 - 1
 
 
 @dataclass(frozen=True)
-class Frame:
+class SourceColumns:
     """What features are chosen from and made of.
 
     Attributes:

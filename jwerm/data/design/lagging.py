@@ -12,9 +12,9 @@ from jwerm.common.text import quote
 from jwerm.data import spill
 from jwerm.data.design.calendar import Calendar
 from jwerm.data.design.eras import Era, Scope, scopes_of, split
-from jwerm.data.design.frame import EARLIEST, LATEST, Earlier, Frame
+from jwerm.data.design.frame import EARLIEST, LATEST, Earlier, SourceColumns
 from jwerm.data.design.lags import Lag
-from jwerm.data.design.past import Back, Lookup, Past, Rule
+from jwerm.data.design.past import Back, LagRule, Lookup, PastValues
 from jwerm.data.design.recent import Recent, Rows
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
@@ -45,7 +45,7 @@ class Lagging:
 
     def made(
         self,
-        frame: Frame,
+        frame: SourceColumns,
         schema: Schema,
         calendar: Calendar | None,
         eras: Sequence[Era],
@@ -54,7 +54,7 @@ class Lagging:
         """Give the lagged features, the lagging of the next call, and notes."""
         if not self.lags or not len(frame.target):
             return {f"{c} lag {n}": np.empty(0) for c, n in self.lags}, self, []
-        run = _Run(self, frame, schema, calendar, eras, earlier)
+        run = _LagMaker(self, frame, schema, calendar, eras, earlier)
         rows = len(frame.target)
         if spill.holds(frame.target) and not self.recent:
             found = spill.several(
@@ -80,13 +80,13 @@ class Lagging:
         return found, replace(self, recent=Recent(run.labels, run.kept())), notes
 
 
-class _Run:
+class _LagMaker:
     """Makes the lags of one call's rows, which may come a piece at a time."""
 
     def __init__(
         self,
         lagging: Lagging,
-        frame: Frame,
+        frame: SourceColumns,
         schema: Schema,
         calendar: Calendar | None,
         eras: Sequence[Era],
@@ -116,7 +116,7 @@ class _Run:
     def first(self, at: slice) -> dict[str, Reals]:
         """Make those of the next rows of a first call."""
         new = self._rows(at)
-        past, places = Past.of(*ragged.concatenate(new, self._carried))
+        past, places = PastValues.of(*ragged.concatenate(new, self._carried))
         if self._earlier.times_kept > 1 and len(places) > len(past.time):
             raise InputError(
                 "Rows of one series share a time, so later rows could not continue their lags; "
@@ -142,25 +142,27 @@ class _Run:
         self._gathered = [self._latest(past, self._times_kept).rows]
         return self._lagged(past, places[: len(self._frame.target)], slice(None))
 
-    def kept(self) -> Past:
+    def kept(self) -> PastValues:
         """Give what the lags of the next call need."""
         if len(self._gathered) == 1:
             series, time, values = self._gathered[0]
-            return Past(np.bincount(series, minlength=len(self.labels)), time, values)
-        past = self._latest(Past.of(*ragged.concatenate(*self._gathered))[0], self._times_kept)
+            return PastValues(np.bincount(series, minlength=len(self.labels)), time, values)
+        past = self._latest(
+            PastValues.of(*ragged.concatenate(*self._gathered))[0], self._times_kept
+        )
         return past._replace(counts=np.pad(past.counts, (0, len(self.labels) - len(past.counts))))
 
-    def _lookup(self, past: Past, scope: Scope, places: Integers) -> Lookup:
+    def _lookup(self, past: PastValues, scope: Scope, places: Integers) -> Lookup:
         clock = self._schema.clock
         if clock and not scope.fills_holes:  # Version 1 also gave every day 24 hours.
             clock = type(clock)(clock.kind, clock.unit)
-        return Lookup(past, Rule(clock, scope.calendar, self._lagging.delay), places)
+        return Lookup(past, LagRule(clock, scope.calendar, self._lagging.delay), places)
 
     def _rows(self, at: slice) -> Rows:
         values = np.column_stack([own[at].astype(float) for own in self._columns])
         return np.asarray(self._frame.series[at]), self.time[at], values
 
-    def _lagged(self, past: Past, places: Integers, at: slice) -> dict[str, Reals]:
+    def _lagged(self, past: PastValues, places: Integers, at: slice) -> dict[str, Reals]:
         made = {name: np.empty(len(places)) for name in self._lags}
         in_hole = np.zeros(len(places), bool)
         for scope, rows in split(self._scopes, self._frame.series[at], self.time[at]):
@@ -178,7 +180,7 @@ class _Run:
             self.furthest = int(np.bincount(self._frame.series[self._asking]).max())
         return made
 
-    def _latest(self, past: Past, times: int) -> Past:
+    def _latest(self, past: PastValues, times: int) -> PastValues:
         """Keep what the lags of each series' latest so many times need."""
         oldest = ragged.starts(past.counts) + np.maximum(past.counts - times, 0)
         first, lags = np.full(len(past.counts), LATEST), list(self._lags.values())
@@ -189,7 +191,7 @@ class _Run:
                 first[used] = np.minimum(first[used], earliest)
         return past.since(first)
 
-    def _refuse_used(self, past: Past, changed: Flags) -> None:
+    def _refuse_used(self, past: PastValues, changed: Flags) -> None:
         """Refuse a change to a value that a row with a target has had as a lag."""
         answered, owners = self._earlier.answered, ragged.owners(past.counts)
         series = np.array([k for k, label in enumerate(self.labels) if label in answered], int)

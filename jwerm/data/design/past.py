@@ -17,7 +17,7 @@ CYCLES_BACK = 3
 """A lag that falls in a hole tries so many cycles before it."""
 
 
-class Past(NamedTuple):
+class PastValues(NamedTuple):
     """Some columns at each distinct time, series after series."""
 
     counts: Integers  # The times of each series.
@@ -25,7 +25,7 @@ class Past(NamedTuple):
     values: Reals  # (times, columns)
 
     @classmethod
-    def of(cls, series: Integers, time: Integers, values: Reals) -> tuple["Past", Integers]:
+    def of(cls, series: Integers, time: Integers, values: Reals) -> tuple["PastValues", Integers]:
         """From rows in any order, with each row's place. Rows that share a time are averaged."""
         order = np.lexsort((time, series))
         series, time, values = series[order], time[order], values[order]
@@ -44,15 +44,15 @@ class Past(NamedTuple):
     def rows(self) -> tuple[Integers, Integers, Reals]:
         return ragged.owners(self.counts), self.time, self.values
 
-    def since(self, first: Integers) -> "Past":
+    def since(self, first: Integers) -> "PastValues":
         """Keep each series' times from a place on."""
         owners = ragged.owners(self.counts)
         kept = np.arange(len(owners)) >= first[owners]
         counts = np.bincount(owners[kept], minlength=len(self.counts))
-        return Past(counts, self.time[kept], self.values[kept])
+        return PastValues(counts, self.time[kept], self.values[kept])
 
 
-class Rule(NamedTuple):
+class LagRule(NamedTuple):
     """How lags are counted."""
 
     clock: Clock | None
@@ -60,8 +60,8 @@ class Rule(NamedTuple):
     delay: Back
 
 
-class Found(NamedTuple):
-    """What a lag takes for each row. Places are those of a `Past`, and -1 is none."""
+class LagSource(NamedTuple):
+    """What a lag takes for each row. Places are those of a `PastValues`, and -1 is none."""
 
     source: Integers
     newest: Integers  # The last place that it could have taken, were that not blank.
@@ -72,7 +72,7 @@ class Found(NamedTuple):
 class Lookup:
     """Finds the lags of some of a past's times, which are given by their places."""
 
-    def __init__(self, past: Past, rule: Rule, places: Integers) -> None:
+    def __init__(self, past: PastValues, rule: LagRule, places: Integers) -> None:
         self._past, self._rule, self._places = past, rule, places
         self._series = ragged.owners(past.counts)[places]
         self._first = ragged.starts(past.counts)[self._series]
@@ -85,7 +85,7 @@ class Lookup:
             if calendar and calendar.delay_counts_rows:
                 self._allowed = np.minimum(self._allowed, places - rule.delay)
 
-    def find(self, column: int, lag: Back) -> Found:
+    def find(self, column: int, lag: Back) -> LagSource:
         """A value that is blank or absent gives way to the same point of an earlier cycle.
 
         If the lag is no whole number of cycles, or those are holes too, it takes the newest before.
@@ -108,7 +108,7 @@ class Lookup:
                 found = self._newest_known(column, self._up_to(self._periods, earlier, at), at)
                 hits = (found >= 0) & (self._periods[found] == earlier)
                 source[at[hits]], is_open[at[hits]], at = found[hits], False, at[~hits]
-        return Found(source, np.where(newest < self._first, -1, newest), in_hole, too_new)
+        return LagSource(source, np.where(newest < self._first, -1, newest), in_hole, too_new)
 
     def shares_period(self) -> Flags:
         """Tell which times fall in the same period as the one before them."""

@@ -1,4 +1,4 @@
-"""The one way in: from a user's arguments to checked rows with all their features."""
+"""Turns a user's arguments into checked rows with all their features."""
 
 import re
 import sys
@@ -19,7 +19,7 @@ from jwerm.data.design.calendar import by_series
 from jwerm.data.design.categories import Categories
 from jwerm.data.design.choosing import Request, choose, require_among
 from jwerm.data.design.design import Design, Made
-from jwerm.data.design.frame import Earlier, Frame
+from jwerm.data.design.frame import Earlier, SourceColumns
 from jwerm.data.design.holes import NO_TIME
 from jwerm.data.design.revising import own_rhythms, revised
 from jwerm.data.design.roles import require_clear_roles, time_column
@@ -277,7 +277,7 @@ def _order(data: Data) -> Integers | slice:
     return slice(None) if time is None or spill.ascends(time) else spill.argsort(time)
 
 
-def _frame(data: Data, categories: dict[str, Categories], order: Integers | slice) -> Frame:
+def _frame(data: Data, categories: dict[str, Categories], order: Integers | slice) -> SourceColumns:
     schema, rows, in_order = data.schema, data.target.rows, partial(spill.take, at=order)
     for name, column in categories.items():
         if len(column.codes) != rows:
@@ -286,7 +286,7 @@ def _frame(data: Data, categories: dict[str, Categories], order: Integers | slic
     weights = {"sample_weight": data.weights, "score_weight": data.score_weights}
     numbers |= {n: own for role, n in schema.columns if (own := weights.get(role)) is not None}
     is_panel = data.series is not None and not schema.many_targets
-    return Frame(
+    return SourceColumns(
         {name: in_order(values) for name, values in numbers.items()},
         categories,
         schema.target_name or "y",

@@ -7,7 +7,7 @@ import numpy as np
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
-from jwerm.data.design.past import Past
+from jwerm.data.design.past import PastValues
 
 Rows = tuple[Integers, Integers, Reals]
 """Some rows' series, their times, and their values in the lagged columns."""
@@ -18,12 +18,14 @@ class Saved(TypedDict):
     """Their JSON values."""
 
     labels: list[str]
-    packed: dict[str, str]  # The fields of a `Past`, in Base64. Spelling them out would take long.
+    packed: dict[
+        str, str
+    ]  # The fields of a `PastValues`, in Base64. Spelling them out would take long.
 
 
 class Recent(NamedTuple):
     labels: list[str]  # Of the series.
-    past: Past
+    past: PastValues
 
     @classmethod
     def restored(cls, saved: Saved) -> "Recent":
@@ -33,7 +35,7 @@ class Recent(NamedTuple):
         )
         if len(counts) != len(saved["labels"]) or counts.min() < 0 or counts.sum() != len(time):
             raise ValueError("its counts of lagged values do not agree")
-        return cls(saved["labels"], Past(counts, time, values.reshape(len(time), -1)))
+        return cls(saved["labels"], PastValues(counts, time, values.reshape(len(time), -1)))
 
     def saved(self) -> Saved:
         packed = {
@@ -42,7 +44,7 @@ class Recent(NamedTuple):
         }
         return {"labels": self.labels, "packed": packed}
 
-    def joined(self, labels: list[str], new: Rows) -> tuple[Past, Integers, Flags, Flags]:
+    def joined(self, labels: list[str], new: Rows) -> tuple[PastValues, Integers, Flags, Flags]:
         """Add the rows of a call, whose series are numbered by ``labels``.
 
         Returns:
@@ -54,7 +56,7 @@ class Recent(NamedTuple):
         # Side by side, so that a value that is given again is not averaged with the saved one.
         given = np.hstack([new[2], np.full_like(new[2], np.nan)])
         saved = np.hstack([np.full_like(self.past.values, np.nan), self.past.values])
-        past, places = Past.of(
+        past, places = PastValues.of(
             *ragged.concatenate((*new[:2], given), (series, self.past.time, saved))
         )
         given, saved = np.hsplit(past.values, 2)

@@ -8,7 +8,7 @@ import numpy as np
 from jwerm.common.arrays import Integers
 from jwerm.common.text import quote
 from jwerm.data.design.categories import BLANK, Categories, places_of, shown
-from jwerm.data.design.frame import Earlier, Frame
+from jwerm.data.design.frame import Earlier, SourceColumns
 from jwerm.data.design.holes import NO_TIME
 from jwerm.data.design.unfit import most_levels
 
@@ -45,7 +45,12 @@ class Uptake(NamedTuple):
 
 
 def taken_up(
-    name: str, frame: Frame, known: list[str], new: list[str], record: Unasked, earlier: Earlier
+    name: str,
+    frame: SourceColumns,
+    known: list[str],
+    new: list[str],
+    record: Unasked,
+    earlier: Earlier,
 ) -> Uptake:
     """Decide what becomes of the levels of a file's column that are not among the known ones."""
     column = frame.categories[name]

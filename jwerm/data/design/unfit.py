@@ -8,7 +8,7 @@ import numpy as np
 
 from jwerm.data import spill
 from jwerm.data.design.categories import Categories
-from jwerm.data.design.frame import Frame
+from jwerm.data.design.frame import SourceColumns
 
 # Each level is a feature, and a fit costs the cube of their number.
 LEVELS_UNASKED = 30
@@ -20,7 +20,9 @@ _FEWEST = 10
 NEVER_CHANGES = "never changes"
 
 
-def unfit_columns(frame: Frame, spare: Collection[str] = (), apart: bool = False) -> dict[str, str]:
+def unfit_columns(
+    frame: SourceColumns, spare: Collection[str] = (), apart: bool = False
+) -> dict[str, str]:
     """Counters, identifiers, idle categories and columns that are mostly gaps, with the reasons.
 
     Args:
@@ -40,7 +42,7 @@ def most_levels(rows: int) -> int:
     return min(LEVELS_UNASKED, max(rows // _FEWEST, 2))
 
 
-def _as_label(name: str, values: np.ndarray, frame: Frame) -> str | None:
+def _as_label(name: str, values: np.ndarray, frame: SourceColumns) -> str | None:
     if values.dtype.kind == "b" or (values[:1000] % 1 > 0).any():
         return None
     count, low, high = 0, np.inf, -np.inf

@@ -9,38 +9,38 @@ from jwerm.data.design.design import Design, Inputs
 from jwerm.data.design.eras import Era
 from jwerm.data.design.lagging import Lagging
 from jwerm.data.design.lags import read_back
-from jwerm.data.design.past import Past
+from jwerm.data.design.past import PastValues
 from jwerm.data.design.recent import Recent
 from jwerm.history.history import History
 
 
-class _Lagging(TypedDict):
+class _OldLagging(TypedDict):
     lags: list[tuple[str, int | str]]
     delay: int | str
     recent: dict[str, list[list[float]]]  # Each series' times, and then each lagged column.
 
 
-class _Design(TypedDict):
+class _OldDesign(TypedDict):
     numbers: list[str]
     levels: dict[str, list[str]]
     calendar: list[str]
-    lagging: _Lagging
+    lagging: _OldLagging
     weights: dict[str, str]
 
 
-class _Table(TypedDict):
+class _OldTable(TypedDict):
     target: str
     features: list[str]
     time: str | None
     series: str | None
 
 
-class Layout(TypedDict):
-    table: _Table
-    design: _Design
+class CommandLayout(TypedDict):
+    table: _OldTable
+    design: _OldDesign
 
 
-def taken_over(history: History, layout: Layout) -> tuple[History, dict[str, object]]:
+def taken_over(history: History, layout: CommandLayout) -> tuple[History, dict[str, object]]:
     """Give the history with that design, and the settings that would ask for it."""
     old, table = layout["design"], layout["table"]
     answered = history.last_answered() if history.ledger else {}
@@ -78,4 +78,6 @@ def _recent(each: dict[str, list[list[float]]]) -> Recent | None:
         return None
     counts = np.array([len(own[0]) for own in each.values()])
     time = np.concatenate([np.array(own[0], np.int64) for own in each.values()])
-    return Recent(list(each), Past(counts, time, np.hstack([own[1:] for own in each.values()]).T))
+    return Recent(
+        list(each), PastValues(counts, time, np.hstack([own[1:] for own in each.values()]).T)
+    )
