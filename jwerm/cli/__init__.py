@@ -11,7 +11,7 @@ _GRACE = 0.5
 
 
 def main() -> None:
-    """The start of a process."""
+    """Run the command."""
     # Looking through JAX's objects, as they are imported and at exit, would take half a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def length(text: str | None) -> Any:
-    """A number, or else the text, which may be a duration."""
+    """Read a number, or else keep the text, which may be a duration."""
     try:
         number = None if text is None else float(text)
     except ValueError:
@@ -40,7 +40,7 @@ def features(text: str | None) -> list[str] | None:
 def with_others(
     features: list[str] | None, others: list[str | None], target: str
 ) -> list[str] | None:
-    """The columns to read: the features, if they are listed, and those of other options."""
+    """Give the columns to read: the features, if they are listed, and those of other options."""
     more = {fold(name): name for name in others if name}
     for name in [target, *(features or ())]:
         more.pop(fold(name), None)
@@ -55,7 +55,7 @@ def reading(
     sheet: str | None,
     columns: str | None,
 ) -> dict[str, Any]:
-    """The options that say how a file is spelt, as the reader takes them."""
+    """Give the options that say how a file is spelt, as the reader takes them."""
     found = {"missing": missing or (), "date_format": date_format, "decimal": decimal}
     header = None if columns is None else columns.split(",")
     return found | {"timezone": timezone, "sheet": sheet, "columns": header}
@@ -107,7 +107,7 @@ def current(window: str | None, half_life: str | None) -> "Weights | None":
 
 
 def require_targets(table: Table, **losses: Any) -> None:
-    """The library would name the row by its place in time, not in the file."""
+    """Refuse a target that a loss cannot take, and name its row in the file."""
     from jwerm.losses import require_loss
 
     for option, name in losses.items():
@@ -135,14 +135,14 @@ def series(table: Table) -> Coded | None:
 
 
 def among(own: list[str], wanted: list[str]) -> list[str]:
-    """Those of a file's columns that an option lists, where a name may hold commas."""
+    """Pick those of a file's columns that an option lists, where a name may hold commas."""
     listed = f",{','.join(map(fold, wanted))},"
     return [name for name in own if f",{','.join(map(fold, name.split(',')))}," in listed]
 
 
 def column(table: Table, option: str, name: str, target: bool = False) -> str:
-    """A numeric column's name, as the file spells it. It may be the ``target`` if so allowed."""
-    numeric = [*[table.target_name] * target, *table.features]
+    """Spell a numeric column's name as the file does. It may be the ``target`` if allowed."""
+    numeric = [table.target_name, *table.features] if target else list(table.features)
     if found := [own for own in numeric if fold(own) == fold(name)]:
         return name if name in found else found[0]
     if fold(name) not in map(fold, table.column_order):

@@ -15,7 +15,7 @@ Devices = Annotated[str | None, option("Split the work over all devices, or so m
 
 
 def read(given: str | None) -> str | int | None:
-    """As the library takes it."""
+    """Read ``--devices`` as the library takes it."""
     text = None if given is None else given.strip().lower()
     if text is None or text == "all":
         return text
@@ -25,7 +25,7 @@ def read(given: str | None) -> str | int | None:
 
 
 def is_first(given: str | None) -> bool:
-    """Whether this is the process that prints, and writes the files."""
+    """Tell whether this is the process that prints, and writes the files."""
     if given is None:
         return True
     import jax

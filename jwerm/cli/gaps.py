@@ -15,7 +15,7 @@ _NAMED = 4
 
 
 def to_forecast(table: Table) -> Integers:
-    """The rows that follow the last target of their series, or if it has none, of the file."""
+    """Find the rows after the last target of their series, or if it has none, of the file."""
     rows = spill.after_last(_is_known, table.target, table.series_codes)
     if table.series_name is None or not rows.size:
         return rows
@@ -27,7 +27,7 @@ def to_forecast(table: Table) -> Integers:
 
 
 def rows_with_gaps(table: Table, gaps: Gaps) -> int:
-    """Of the history: the rows to forecast are not counted."""
+    """Count the rows with gaps, but for those that are to be forecast."""
 
     def lacks(target: Reals, *own: np.ndarray) -> np.ndarray:
         return reduce(np.logical_or, own, ~np.isfinite(target))
@@ -46,7 +46,7 @@ def sentences(table: Table, gaps: Gaps, forecast: Reals) -> list[str]:
     found = ["No row has a gap."]
     if worst:
         named = ", ".join(f"{counts[name]:,} in {quote(name)}" for name in worst[:_NAMED])
-        more = f", and some in {len(worst) - _NAMED} more" * (len(worst) > _NAMED)
+        more = f", and some in {len(worst) - _NAMED} more" if len(worst) > _NAMED else ""
         found = [f"Rows with gaps: {rows_with_gaps(table, gaps):,} of {rows:,} ({named}{more})."]
     if ahead.size:
         found.append(f"Rows to forecast, with an empty target at the end: {ahead.size:,}.")

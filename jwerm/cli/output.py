@@ -155,13 +155,15 @@ def update_as_json(table: Table, forecasts: dict[str, Reals], added: int) -> str
 
 
 def _listed(table: Table, forecasts: dict[str, Reals], rows: Integers) -> list[str]:
-    """Those rows' forecasts as a table, if there are any."""
+    """Lay out some rows' forecasts as a table, if there are any."""
     count = len(rows)
     if not (asked := _records(table, forecasts, rows[-MOST_SHOWN:])):
         return []
     cells = [[_cell(value) for value in row.values()] for row in asked]
-    more = [f"Those are the last of {count:,}; --out has all."] * (count > MOST_SHOWN)
-    return [aligned([list(asked[0]), *cells]), *more]
+    lines = [aligned([list(asked[0]), *cells])]
+    if count > MOST_SHOWN:
+        lines.append(f"Those are the last of {count:,}; --out has all.")
+    return lines
 
 
 def _cell(value: str | float) -> str:

@@ -28,7 +28,8 @@ def layout_of(
         )
     named = {role: own[0] if len(own) == 1 else list(own) for role, own in schema.named.items()}
     known = {**named, "target": schema.target_name, **(saved or {})}
-    needed = "target", "time", *["series"] * bool(schema.series), *schema.weighted
+    keys = ["time", "series"] if schema.series else ["time"]
+    needed = ["target", *keys, *schema.weighted]
     names: dict[str, Any] = {}
     for role in dict.fromkeys([*needed, *given]):
         option, name, own = f"--{role.removeprefix('sample_')}", given.get(role), known.get(role)

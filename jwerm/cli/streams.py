@@ -42,7 +42,7 @@ class Streams:
         )
 
     def calendar(self) -> Callable[[int], str] | None:
-        """What writes out the time of a step of the shared clock."""
+        """Give a function that writes out the time of a step of the shared clock."""
         if (times := self.times) is None:
             return None
         clock = read_times(times[0], None)[1]
@@ -51,7 +51,7 @@ class Streams:
 
 
 def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
-    """Each file is read by itself with the reader's ``options``, so their order settles nothing."""
+    """Read each file by itself with the reader's ``options``, so that their order is no matter."""
     if clock is not None and clock.lower() not in ("calendar", "rows"):
         raise InputError(f"--clock is {clock!r}; choose calendar or rows.")
     tables, seen = {}, {}
@@ -78,7 +78,7 @@ def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
 
 
 def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
-    """Without categories; and unless the features are named, without any that one file spoils."""
+    """Drop the categories and, unless features are named, any column that one file spoils."""
     reasons: dict[str, str] = {}
     for file, table in tables.items():
         if named and table.categories:
@@ -109,7 +109,7 @@ def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
 
 
 def _names(files: Sequence[Path]) -> list[str]:
-    """The stems. Files that share one are told apart by their folder, suffix or whole path."""
+    """Name the streams by their stems, or by folder, suffix or path where those are alike."""
     names = [printable(file.stem) for file in files]
     for longer in (lambda f: Path(f.parent.name, f.stem), lambda f: f.name, str):
         counts, others = Counter(names), [printable(str(longer(file))) for file in files]
@@ -161,7 +161,7 @@ def _matched(tables: dict[Path, Table]) -> list[Table]:
 
 
 def _spellings(like: Table, other: Path, table: Table, file: Path) -> dict[str, str]:
-    """How ``table`` spells each feature of ``like``. An exact match wins."""
+    """Find how ``table`` spells each feature of ``like``. An exact match wins."""
     spare = {fold(name): name for name in table.features if name not in like.features}
     found = {n: n if n in table.features else spare.pop(fold(n), "") for n in like.features}
     if absent := [name for name, spelling in found.items() if not spelling]:

@@ -36,13 +36,17 @@ def as_text(streams: Streams, result: Transfer, out: Path | None, plot: Path | N
         for row in each[:MOST_SHOWN]
     ]
     table = aligned([["R² by stream", *shown.values(), "models sent"], *cells])
-    lines = [f"Those are the first of {len(each):,}; --json has all."] * (len(each) > MOST_SHOWN)
+    lines = []
+    if len(each) > MOST_SHOWN:
+        lines.append(f"Those are the first of {len(each):,}; --json has all.")
     lines.append(_clock(streams))
     lines.append(f"Target: {first.target_name}. Features: {', '.join(first.features) or 'none'}.")
     lines += [f"Left out: {name!r}, which {why}." for name, why in _left_out(streams).items()]
     lines += _notes(streams)
-    lines += [f"The forecasts are in {out}."] * (out is not None)
-    lines += [f"The plots are in {plot}."] * (plot is not None)
+    if out is not None:
+        lines.append(f"The forecasts are in {out}.")
+    if plot is not None:
+        lines.append(f"The plots are in {plot}.")
     return "\n".join([str(result), "", table, "", *wrapped(lines)])
 
 
@@ -114,9 +118,10 @@ def _clock(streams: Streams) -> str:
             f"Clock: the calendar of {streams.first.time_name!r}, so no model arrives before its "
             "training rows happened. With --clock rows, the streams would start together."
         )
-    timed = any(table.time is not None for table in streams.tables.values())
-    caveat = " The times only order each file, so a model may come from a later date." * timed
-    return f"Clock: rows. The streams start together and advance row for row.{caveat}"
+    sentence = "Clock: rows. The streams start together and advance row for row."
+    if any(table.time is not None for table in streams.tables.values()):
+        sentence += " The times only order each file, so a model may come from a later date."
+    return sentence
 
 
 def _left_out(streams: Streams) -> dict[str, str]:
@@ -128,7 +133,7 @@ def _left_out(streams: Streams) -> dict[str, str]:
 
 
 def _notes(streams: Streams) -> list[str]:
-    """Each note once, with its streams unless it holds for all."""
+    """List each note once, with its streams unless it holds for all."""
     found: dict[str, list[str]] = {}
     for name, table in streams.tables.items():
         for note in table.notes:
@@ -140,7 +145,7 @@ def _notes(streams: Streams) -> list[str]:
 
 
 def _reworded(note: str, table: Table, clock: str) -> str:
-    """The reader's note on ties offers ``--series``, and is untrue on the clock of rows."""
+    """Reword the reader's note on ties, which offers ``--series`` and is untrue of rows."""
     if not isinstance(note, SharedTimes):
         return note
     effect = "never inform each other" if clock == "calendar" else "come in the file's order"

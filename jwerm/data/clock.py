@@ -31,7 +31,7 @@ class Clock(NamedTuple):
 
     @classmethod
     def restored(cls, saved: Sequence[Any]) -> "Clock":
-        """From JSON, in which older files have only the kind and the unit."""
+        """Read a clock from JSON. Older files have only the kind and the unit."""
         clock = cls(*saved)
         if clock.zone and not zones.is_known(clock.zone):
             raise InputError(
@@ -49,7 +49,7 @@ class Clock(NamedTuple):
         return self.kind in ("naive", "zoned")
 
     def values(self, ticks: Integers) -> np.ndarray:
-        """Back as numbers or as NumPy times, which are in UTC if there was a zone."""
+        """Turn ticks into numbers or NumPy times, which are in UTC if there was a zone."""
         if self.kind == "numbers":
             numbers = in_order(ticks).view(np.float64)
             whole = (np.abs(numbers) <= 2**53).all() and not (numbers % 1).any()
@@ -69,12 +69,12 @@ class Clock(NamedTuple):
         return np.datetime_as_string(value, "auto", "UTC" if self.kind == "zoned" else "naive")
 
     def local(self, ticks: Integers) -> Integers:
-        """What the wall clock showed."""
+        """Give what the wall clock showed at these ticks."""
         offsets = self._offsets(ticks)
         return ticks if offsets is None else offsets.local(ticks)
 
     def instants(self, local: Integers) -> Integers:
-        """When the wall clock showed these.
+        """Give the ticks at which the wall clock showed these times.
 
         A time that came twice is the second, and one that was skipped is the tick before the jump.
         """
@@ -82,7 +82,7 @@ class Clock(NamedTuple):
         return local if offsets is None else offsets.instants(local)
 
     def before(self, ticks: Integers, length: str | timedelta | np.timedelta64) -> Integers:
-        """The times that lie a length earlier.
+        """Give the times that lie a length earlier.
 
         Days and months keep the time of day, and a day that a month lacks becomes its last. On
         monthly rows, months lead to the row of that month if there is one.
@@ -110,13 +110,13 @@ class Clock(NamedTuple):
         return duration.scale if self.has_dates else Scale.ELAPSED
 
     def size_of(self, duration: Duration) -> int:
-        """A duration as a difference of positions on its scale."""
+        """Express a duration as a difference of positions on its scale."""
         if self.scale_of(duration) is Scale.MONTHS:
             return round(duration / MONTH) * LONGEST_MONTH * self.per_second
         return max(round(duration * self.per_second), 1)
 
     def positions(self, ticks: Integers, scale: Scale) -> Integers:
-        """Ticks on a scale whose days, or months, are all equally long. They keep their order."""
+        """Put ticks, in the same order, on a scale whose days or months are all equally long."""
         if scale is Scale.ELAPSED or not self.has_dates:
             return ticks
         offsets = self._offsets(ticks)
@@ -127,13 +127,13 @@ class Clock(NamedTuple):
         return months * (LONGEST_MONTH * self.per_second) + (0 if self.monthly else within)
 
     def seconds(self, distances: Integers, scale: Scale) -> Reals:
-        """Differences of positions as durations, in which a month has its mean length."""
+        """Turn differences of positions into seconds, where a month has its mean length."""
         seconds = distances / self.per_second
         is_months = scale is Scale.MONTHS and self.has_dates
         return seconds * MONTH / LONGEST_MONTH if is_months else seconds
 
     def horizon(self, ticks: Integers, duration: Duration) -> Integers:
-        """The last ticks whose positions are at least a duration before those of these."""
+        """Give the last ticks whose positions are at least a duration before those of these."""
         scale = self.scale_of(duration)
         limit = self.positions(ticks, scale) - self.size_of(duration)
         if scale is Scale.MONTHS:
@@ -143,7 +143,7 @@ class Clock(NamedTuple):
         return limit if scale is Scale.ELAPSED else self.instants(limit)
 
     def in_zone(self, zone: str, ticks: Integers, local: Integers | None) -> "Clock":
-        """With what some rows tell of its zone: the name, or else their wall-clock times."""
+        """Add what some rows tell of the zone: its name, or else their wall-clock times."""
         if self.zone or not len(ticks):
             return self
         if zone and zones.agrees(zone, self.changes):
@@ -154,7 +154,7 @@ class Clock(NamedTuple):
         return self._replace(changes=changes, zone="" if changes else "UTC", is_mixed=not changes)
 
     def noting_months(self, ticks: Integers) -> "Clock":
-        """With these times among the monthly ones, or with none if they are not monthly."""
+        """Add these times to the monthly ones, or drop all if they are not monthly."""
         times = np.array(self.monthly, np.int64)
         for at in slice(64), *spill.pieces(len(ticks)):  # The first few usually settle it.
             times = np.union1d(times, ticks[at])
@@ -163,7 +163,7 @@ class Clock(NamedTuple):
         return self._replace(monthly=tuple(times.tolist()))
 
     def _are_monthly(self, times: Integers) -> bool:
-        """Whether no two share a month, and all are in one week of it, counted from either end."""
+        """Tell whether no two share a month, and all keep to one week from its start or end."""
         local, day = self.local(times), DAY * self.per_second
         months, within = self._in_months(local)
         if not len(times) or (np.diff(months) < 1).any():
@@ -172,7 +172,7 @@ class Clock(NamedTuple):
         return bool(min(np.ptp(within // day), np.ptp(left // day)) <= _DAYS_ASTRAY)
 
     def _in_months(self, local: Integers) -> tuple[Integers, Integers]:
-        """The months since 1970, and the ticks since each began."""
+        """Give the months since 1970, and the ticks since each began."""
         months = local.view(f"M8[{self.unit}]").astype("M8[M]").view(np.int64)
         return months, local - self._start_of(months)
 
@@ -192,5 +192,5 @@ NO_CLOCK = Clock("integers")
 
 
 def in_order(bits: Integers) -> Integers:
-    """Makes the bits of floats sort like their values, and back again."""
+    """Make the bits of floats sort like their values, or undo that."""
     return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)

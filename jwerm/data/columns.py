@@ -36,7 +36,7 @@ class Columns:
         return self.values[:, j] if isinstance(self.values, np.ndarray) else self.values[j]
 
     def place(self, j: int) -> str:
-        """Column j, as an error message names it."""
+        """Name column j for a message."""
         if self.names:
             return f"Column {self.names[j]!r} of {self.label}"
         return self.label if self.width == 1 else f"Column {j} of {self.label}"
@@ -64,7 +64,7 @@ class Columns:
 
 
 def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> Columns:
-    """Accepts NumPy, JAX, SciPy, pandas, polars and Arrow objects, lists, and dicts of columns.
+    """Read NumPy, JAX, SciPy, pandas, polars and Arrow objects, lists, and dicts of columns.
 
     If the columns have names, ``only`` picks and orders them.
     """
@@ -100,7 +100,7 @@ def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> C
 
 
 def take_out(table: Any, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
-    """A table without the named columns, and those columns."""
+    """Give a table without the named columns, and those columns."""
     import narwhals.stable.v2 as nw
 
     frame = nw.from_native(table, allow_series=True, pass_through=True)

@@ -42,7 +42,7 @@ def read_file(file: IO[bytes] | Path, name: str) -> pa.Table:
 
 
 def read_folder(folder: Path, time: str | None) -> pa.Table:
-    """Its files in order of ``time`` if they do not overlap in that, and else in natural order.
+    """Read a folder in order of ``time`` if its files do not overlap, or else by their names.
 
     A folder named like ``year=2024`` gives its files a column.
     """
@@ -78,7 +78,7 @@ def read_folder(folder: Path, time: str | None) -> pa.Table:
 
 
 def read_dataset(dataset: Any) -> tuple[pa.Table, list[str]]:
-    """A ``pyarrow.dataset.Dataset`` or ``Scanner`` in its own order, and the files of its rows."""
+    """Read a ``pyarrow.dataset.Dataset`` or ``Scanner`` in its own order, and list its files."""
     files: dict[str, None] = {}
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -95,7 +95,7 @@ def read_dataset(dataset: Any) -> tuple[pa.Table, list[str]]:
 
 
 def parts_of(folder: Path) -> list[Path]:
-    """In natural order, without what writers leave beside them: ``_SUCCESS``, ``.crc`` files."""
+    """List the files in natural order, without those like ``_SUCCESS`` that writers leave."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be read ({error.strerror}); check the path.")
@@ -171,7 +171,7 @@ def _reading(name: str) -> Generator[None]:
 
 
 def _span(parquet: "ParquetFile", time: str | None) -> tuple[Any, ...]:
-    """The first and the last time, if the file notes them. By default, of its one dated column."""
+    """Give the first and last time if the file notes them, by default of its one dated column."""
     fields = list(parquet.schema_arrow)
     names = [f.name for f in fields if pa.types.is_timestamp(f.type) or pa.types.is_date(f.type)]
     if time is not None:  # Dates in text may not sort as they are spelt.
@@ -187,7 +187,7 @@ def _span(parquet: "ParquetFile", time: str | None) -> tuple[Any, ...]:
 
 
 def _common(schemas: dict[Path, pa.Schema]) -> pa.Schema:
-    """The parts may differ in the order of their columns, and in a type's width or unit."""
+    """Find one schema for parts that differ in their columns' order, widths or units."""
     (first, schema), types = next(iter(schemas.items())), {}
     for part, own in schemas.items():
         if len(set(own.names)) < len(own):
@@ -227,7 +227,7 @@ def _widened(cells: pa.Array, field: pa.Field, place: str) -> pa.Array:
 
 
 def _partitions(folder: Path, parts: list[Path], taken: list[str]) -> dict[str, pa.Array]:
-    """For each key that is not a column already, each part's value: whole numbers, or text."""
+    """Give each part's whole number or text for each key that is not a column already."""
     pairs = ((name.partition("=") for name in p.relative_to(folder).parts[:-1]) for p in parts)
     each = [{unquote(key): unquote(value) for key, is_key, value in own if is_key} for own in pairs]
     for part, own in zip(parts, each, strict=True):

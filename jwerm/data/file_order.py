@@ -20,7 +20,7 @@ _WORD = re.compile(rf"({_RANDOM.pattern})|([0-9]+)|(.)", re.IGNORECASE | re.DOTA
 
 
 def natural(path: str | Path) -> tuple[list[int | str], str]:
-    """A key that puts part-2 before part-10."""
+    """Give a key that puts part-2 before part-10."""
     words = re.split(r"([0-9]+)", str(path))
     return [int(word) if k % 2 else word for k, word in enumerate(words)], str(path)
 

@@ -25,7 +25,7 @@ _LIKE_A_DATE = re.compile(
 
 
 def dates_in(index: "pd.Index | None", but: Collection[str] = ()) -> "pd.Index | None":
-    """An index if it holds dates, periods or ISO text, or its one level that does.
+    """Give an index if it holds dates, periods or ISO text, or its one level that does.
 
     The levels named in ``but`` have another role.
     """
@@ -96,7 +96,7 @@ def _is_iso(level: "pd.Index") -> bool:
 
 
 def _readings(level: "pd.Index") -> list[Integers]:
-    """Each row's place in time, or -1, under the readings that make sense of the most rows."""
+    """Give each row's place in time, or -1, under the readings that suit the most rows."""
     if level.dtype.kind in "iu" and len(level) and not level.hasnans and level[0] > 10**5:
         numbers = np.asarray(level, np.int64)
         return [numbers] if are_dates_newest_first(numbers) else []
@@ -115,7 +115,7 @@ def _readings(level: "pd.Index") -> list[Integers]:
 
 
 def _first_step_back(places: Integers, series: Integers | None) -> tuple[int, int] | None:
-    """Two rows that follow each other in a series, of which the second is the older."""
+    """Give two rows that follow each other in a series, of which the second is the older."""
     rows = np.flatnonzero(places >= 0)
     codes = 0 * rows if series is None else series[rows]
     rows, codes = rows[codes.argsort(kind="stable")], np.sort(codes)

@@ -25,7 +25,7 @@ class Coded(NamedTuple):
 
 
 def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[str, ...], list[Any]]:
-    """Each row's code, the names of all codes, and the new labels: numbers, or else text.
+    """Give each row's code, the names of all codes, and the new labels: numbers, or else text.
 
     Labels are told apart by their text, so 7, 7.0 and " 7" are one series, as they are in a file.
     New ones are numbered after those known, in sorted order.
@@ -61,8 +61,8 @@ def key_parts(label: str) -> list[str]:
 
 
 def joined_labels(columns: Sequence[object]) -> Coded:
-    """One label for each combination that occurs in the columns of a key."""
-    read = [read_labels(column, ())[:2] for column in columns]
+    """Give one label for each combination that occurs in the columns of a key."""
+    read = [(codes, names) for codes, names, _ in (read_labels(own, ()) for own in columns)]
     if len({len(codes) for codes, _ in read}) > 1:
         raise InputError("The columns of series differ in length; give one label for each row.")
     codes, keys = read[0][0], [(name,) for name in read[0][1]]
@@ -128,7 +128,7 @@ def encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
 
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In order, and each value's place among them. Small whole numbers need no search."""
+    """Sort the distinct values, and place each among them. Small integers need no search."""
     if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < len(values):
         used = np.bincount(values) > 0
         return np.flatnonzero(used), (used.cumsum() - 1).take(values)

@@ -68,7 +68,7 @@ class _Spike(NamedTuple):
 
 
 def find_overlap(data: Data, delay: float, delay_is_time: bool, coupled: bool) -> Overlap | None:
-    """The overlap of the targets, unless there is none or the delay is long enough.
+    """Give the overlap of the targets, unless there is none or the delay is long enough.
 
     Args:
         data: Arranged rows.
@@ -99,7 +99,7 @@ def find_overlap(data: Data, delay: float, delay_is_time: bool, coupled: bool) -
 
 
 def _stretch(data: Data, coupled: bool) -> _Stretch:
-    """The first rows of the longest series. The table is read a piece at a time until they come."""
+    """Gather the first rows of the longest series, reading the table a piece at a time."""
     by_length = np.argsort(-data.counts, kind="stable")
     enough = data.counts[by_length].cumsum().searchsorted(_ROWS) + 1
     chosen = np.zeros(len(by_length), bool)
@@ -139,7 +139,7 @@ def _usual_gap(clock: Integers, counts: Integers) -> int:
 
 
 def _placements(stretch: _Stretch) -> Iterator[_Placement]:
-    """The rows by each series' own times, by the panel's, and by evenly spaced times.
+    """Place the rows by each series' own times, by the panel's, and by evenly spaced times.
 
     A span may count any of these, and they differ where rows are absent.
     """
@@ -158,7 +158,7 @@ def _placements(stretch: _Stretch) -> Iterator[_Placement]:
 
 
 def _spike(y: Reals, placement: _Placement) -> _Spike | None:
-    """The lone negative autocorrelation of the target's changes, if they have one past lag 1."""
+    """Find the lone negative autocorrelation of the target's changes past lag 1, if any."""
     known = np.isfinite(y)
     sums, rows = (np.bincount(placement.places, v) for v in (np.where(known, y, 0), known))
     changes = np.diff(sums / np.where(rows > 0, rows, np.nan))
@@ -189,7 +189,7 @@ def _scores(changes: Reals) -> Reals:
 
 
 def _autocorrelations(scores: Reals, reach: int) -> tuple[Reals, Reals]:
-    """From lag 1 on, with standard errors that are large where only a few rows tell."""
+    """Give the autocorrelations from lag 1, with errors that are large where few rows tell."""
     known, scores = ~np.isnan(scores), np.nan_to_num(scores)
     scores /= np.sqrt(np.mean(scores[known] ** 2)) or 1
     size = power_of_two(len(scores) + reach)
@@ -203,6 +203,6 @@ def _autocorrelations(scores: Reals, reach: int) -> tuple[Reals, Reals]:
 
 
 def _shared(stamps: Integers, spike: _Spike) -> int:
-    """How far apart two rows may be and still overlap, but for the longest holes."""
+    """Tell how far apart two rows may be and still overlap, but for the longest holes."""
     last = spike.places.searchsorted(spike.places + spike.lag) - 1
     return int(np.quantile(stamps[last] - stamps, 0.98, method="higher"))

@@ -20,7 +20,7 @@ _UNITS |= {unit: unit for unit in ("h", "s", "ms", "us", "ns")}
 
 
 def dated_schema(schema: pa.Schema) -> pa.Schema:
-    """With timestamps in place of periods."""
+    """Put timestamps in the place of periods."""
     for place, field in enumerate(schema):
         if frequency := _frequency(field):
             unit = "ns" if frequency.endswith(("ns", "N")) else "us"
@@ -29,7 +29,7 @@ def dated_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def dated(rows: Rows) -> Rows:
-    """With timestamps in place of periods."""
+    """Put timestamps in the place of periods."""
     schema, columns = dated_schema(rows.schema), rows.columns
     if schema is rows.schema or schema == rows.schema:
         return rows

@@ -65,7 +65,7 @@ class Schema:
         return replace(self, clock=None, spacing=0.0, is_time_optional=False)
 
     def row(self, series: Any, time: Any) -> str:
-        """A row, as a message names it."""
+        """Name a row for a message."""
         when = self.clock.show(time) if self.clock else time
         kind = "target" if self.many_targets else "series"
         return f"The row at {when}" + (f" of {kind} {self.series[series]!r}" if self.series else "")
@@ -119,12 +119,14 @@ class Data:
         return sum(spill.each(count, self.series), count(self.series[:0]))
 
     def shaped(self, values: np.ndarray) -> np.ndarray:
-        """An output with the rows first, and an axis for the targets if there are many."""
-        axes = self.target.rows, *[self.target.width] * self.schema.many_targets
+        """Reshape an output to have the rows first, and an axis for the targets if many."""
+        axes = [self.target.rows]
+        if self.schema.many_targets:
+            axes.append(self.target.width)
         return values.reshape(*axes, *values.shape[1:])
 
     def without_values(self) -> Self:
-        """For a result to keep: it must not hold on to the user's table."""
+        """Drop the values, so that a result does not hold on to the user's table."""
         nothing = np.broadcast_to(np.nan, (self.target.rows, self.target.width))
         target = Columns("y", nothing, self.target.rows)
         return replace(
@@ -132,7 +134,7 @@ class Data:
         )
 
     def arranged(self, by_time: bool) -> Self:
-        """In order of time, or else series after series. Ties keep their order."""
+        """Arrange the rows by time, or else series after series. Ties keep their order."""
         if self.schema.many_targets and not by_time:
             return self._tiled()
         by_time |= self.series is None
@@ -175,14 +177,14 @@ class Data:
         return replace(self, features=features, target=target, order=None, **rest)
 
     def with_one_design(self) -> Self:
-        """So that many targets do not each carry a copy of the features."""
+        """Keep the features once, so that many targets do not each carry a copy."""
         if not (self.schema.many_targets and self.features.width):
             return self
         table = np.pad(self._table(slice(None), targets=False), ((1, 0), (0, 0)))
         return replace(self, design=padded(table, power_of_two(len(table))))
 
     def _tiled(self) -> Self:
-        """Target after target through one stretch of time, then through the next.
+        """Sweep target after target through one stretch of time, then through the next.
 
         A block then holds several targets on the same rows, which can share their factorisation.
         """
@@ -198,7 +200,7 @@ class Data:
         return replace(self, order=np.concatenate(tiles), abreast=count if len(cuts) else 1)
 
     def at(self, run: slice) -> Index:
-        """Where a run of the sweep's rows lies in the input."""
+        """Tell where a run of the sweep's rows lies in the input."""
         return run if self.order is None else self.order[run]
 
     def read(self, at: Index) -> Rows:
@@ -215,7 +217,7 @@ class Data:
         )
 
     def blocks(self, size: int) -> Iterator[slice]:
-        """Runs of about ``size`` rows that part no time's rows, and few series."""
+        """Yield runs of about ``size`` rows that split no time, and few series."""
         start, size = 0, -(-size // self.abreast) * self.abreast
         ends = self.counts.cumsum() if self.abreast == 1 else np.array([len(self)])
         while start < len(self):
@@ -271,7 +273,7 @@ class Data:
             )
 
     def _survey(self, needed: int) -> tuple[int, Reals]:
-        """The complete rows, counted up to ``needed``; and which columns have no value, as NaN."""
+        """Count the complete rows up to ``needed``, and give each column's peak, or NaN."""
         complete, peak = 0, np.full(self.features.width + self.target.width, np.nan)
         size = max((1 << 16) // len(peak), 1)
         # The first few rows usually settle it.
@@ -331,17 +333,18 @@ class Data:
         return values
 
     def _table(self, at: Index, features: bool = True, targets: bool = True) -> Reals:
-        """Rows of the input. Infinities become NaN, and values that are too large are refused."""
+        """Read rows of the input, with NaN for infinities. Too large a value is refused."""
         numbers = range(self.target.rows)[at] if isinstance(at, slice) else at
-        width = self.features.width * features
-        rows = roomy((len(numbers), width + self.target.width * targets))
+        width = self.features.width if features else 0
+        rows = roomy((len(numbers), width + (self.target.width if targets else 0)))
         if features:
             self.features.read(at, rows[:, :width])
         if targets:
             self.target.read(at, rows[:, width:])
         if not self._is_bounded:
             rows[np.isinf(rows)] = np.nan
-            for row, j in np.argwhere(np.abs(rows) > LARGEST)[:1]:
+            if (too_large := np.argwhere(np.abs(rows) > LARGEST)).size:
+                row, j = too_large[0]
                 raise InputError(
                     f"{self._place(j + self.features.width - width)} holds {rows[row, j]:g} in row "
                     f"{numbers[row]}, and the limit is {LARGEST:g}; rescale the column, or put NaN "

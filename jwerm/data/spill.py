@@ -30,7 +30,7 @@ _least = 0
 
 
 def holds(*arrays: Any) -> bool:
-    """Whether any of some NumPy arrays or Arrow columns is spilled."""
+    """Tell whether any of some NumPy arrays or Arrow columns is spilled."""
     if not _places:
         return False
     starts = [a.ctypes.data for a in arrays if isinstance(a, np.ndarray)]
@@ -40,7 +40,7 @@ def holds(*arrays: Any) -> bool:
 
 
 def view(column: Any, dtype: Any) -> np.ndarray:
-    """The memory of an Arrow column of numbers or times that is in one chunk."""
+    """Give the memory of an Arrow column of numbers or times that is in one chunk."""
     (cells,) = column.chunks
     return np.frombuffer(cells.buffers()[1], dtype, cells.offset + len(cells))[cells.offset :]
 
@@ -58,7 +58,7 @@ def release() -> None:
 
 
 def pieces(rows: int, ties: np.ndarray | None = None, width: int = 1) -> Iterator[slice]:
-    """Runs that cover so many rows, and part no equal values of ``ties``, which ascend."""
+    """Yield runs that cover so many rows, and split no equal values of the ascending ``ties``."""
     start = 0
     while start < rows:
         stop = min(start + max(PIECE // width, 1), rows)
@@ -70,12 +70,12 @@ def pieces(rows: int, ties: np.ndarray | None = None, width: int = 1) -> Iterato
 
 
 def each(function: Callable[..., Any], *arrays: Any) -> Iterator[Any]:
-    """The function of each piece of some columns."""
+    """Apply a function to each piece of some columns."""
     return (function(*(array[at] for array in arrays)) for at in pieces(len(arrays[0])))
 
 
 def mapped(function: Callable[..., np.ndarray], *arrays: Any) -> np.ndarray:
-    """A function that treats each row by itself, of whole columns."""
+    """Apply to whole columns a function that treats each row by itself."""
     spilled = len(arrays[0]) and holds(*arrays)
     return joined(each(function, *arrays)) if spilled else function(*arrays)
 
@@ -87,12 +87,12 @@ def mapped_several(
 
 
 def count(test: Callable[..., np.ndarray], *arrays: Any) -> int:
-    """How many rows pass a test."""
+    """Count the rows that pass a test."""
     return int(sum(map(np.count_nonzero, each(test, *arrays))))
 
 
 def first(test: Callable[..., np.ndarray], *arrays: Any) -> int | None:
-    """The first row that passes a test, if any does."""
+    """Give the first row that passes a test, if any does."""
     for at in pieces(len(arrays[0])):
         if (passed := test(*(array[at] for array in arrays))).any():
             return at.start + int(passed.argmax())
@@ -100,7 +100,7 @@ def first(test: Callable[..., np.ndarray], *arrays: Any) -> int | None:
 
 
 def where(test: Callable[..., np.ndarray], *arrays: Any) -> np.ndarray:
-    """The rows that pass a test."""
+    """Give the rows that pass a test."""
     found = (
         at.start + np.flatnonzero(test(*(array[at] for array in arrays)))
         for at in pieces(len(arrays[0]))
@@ -111,7 +111,7 @@ def where(test: Callable[..., np.ndarray], *arrays: Any) -> np.ndarray:
 def after_last(
     test: Callable[[np.ndarray], np.ndarray], values: np.ndarray, codes: np.ndarray | None
 ) -> np.ndarray:
-    """The rows that follow the last of their series to pass a test."""
+    """Give the rows that follow the last of their series to pass a test."""
     codes = np.broadcast_to(0, len(values)) if codes is None else codes
     last, found = np.full(max(each(np.max, codes)) + 1, -1), []
     for at in reversed(list(pieces(len(values)))):
@@ -125,7 +125,7 @@ def after_last(
 
 
 def neighbours(codes: np.ndarray | None, rows: int) -> Iterator[tuple[Any, Any]]:
-    """Pieces of the rows that have a next in their series, and of those next ones."""
+    """Yield pieces of the rows that have a next in their series, and of those next ones."""
     if codes is None or not (most := max(each(np.max, codes), default=0)):
         yield from ((at, slice(at.start + 1, at.stop + 1)) for at in pieces(rows - 1))
         return
@@ -140,7 +140,7 @@ def neighbours(codes: np.ndarray | None, rows: int) -> Iterator[tuple[Any, Any]]
 
 
 def ascends(values: np.ndarray, codes: np.ndarray | None = None) -> bool:
-    """Whether no value is less than the one before; given ``codes``, in its own series."""
+    """Tell whether no value is less than the one before; given ``codes``, in its own series."""
     return not any((values[b] < values[a]).any() for a, b in neighbours(codes, len(values)))
 
 
@@ -151,7 +151,7 @@ def require_room(column: Any, each_row: int, what: str, remedy: str) -> None:
 
 
 def distinct(values: np.ndarray) -> np.ndarray:
-    """As ``np.unique``. Unless the values ascend, the result must fit in memory."""
+    """Do as ``np.unique`` does. Unless the values ascend, the result must fit in memory."""
     if not holds(values):
         return np.unique(values)
     if ascends(values):
@@ -178,7 +178,7 @@ def empty(shape: tuple[int, ...], spilled: bool, dtype: Any = np.float64) -> np.
 
 
 def argsort(keys: np.ndarray) -> np.ndarray:
-    """Ties keep their order. Unless the keys ascend, this needs memory for all the rows."""
+    """Sort stably. Unless the keys ascend, this needs memory for all the rows."""
     if not holds(keys):
         return keys.argsort(kind="stable")
     if ascends(keys):
@@ -188,13 +188,13 @@ def argsort(keys: np.ndarray) -> np.ndarray:
 
 
 def by_series(codes: np.ndarray) -> np.ndarray:
-    """`argsort` for codes from 0, which takes linear time if they are few."""
+    """Do as `argsort` does for codes from 0, in linear time if they are few."""
     narrow = max(each(np.max, codes), default=0) < 1 << 16
     return argsort(mapped(lambda part: part.astype(np.uint16), codes) if narrow else codes)
 
 
 def take(values: np.ndarray, at: np.ndarray | slice) -> np.ndarray:
-    """``values[at]``. All of one column may be resident meanwhile, or it would be read often."""
+    """Give ``values[at]``. A whole column may be resident meanwhile, or it would be read often."""
     if isinstance(at, slice) or not (holds(values, at) and len(at)):
         return values[at]
     if at.ndim == 1 and len(at) > PIECE // 16 and ascends(at):
@@ -217,14 +217,14 @@ def unsorted(values: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def joined(parts: Iterable[np.ndarray], spilled: bool = True) -> np.ndarray:
-    """One or more arrays of one type, end to end."""
+    """Join one or more arrays of one type, end to end."""
     if not spilled:
         return np.concatenate(list(parts))
     return several({"": part} for part in parts)[""]
 
 
 def several(parts: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """`joined`, for columns that are made together."""
+    """Do as `joined` does, for columns that are made together."""
     with ExitStack() as stack:
         files: dict[str, IO[bytes]] = {}
         for part in parts:
@@ -245,7 +245,7 @@ def write(file: IO[bytes], values: np.ndarray) -> None:
 
 @contextmanager
 def scratch() -> Generator[IO[bytes]]:
-    """A file that is gone once nothing maps it, however the process ends."""
+    """Open a file that is gone once nothing maps it, however the process ends."""
     _allow_many_files()
     try:
         with tempfile.TemporaryFile() as file:
@@ -260,7 +260,7 @@ def scratch() -> Generator[IO[bytes]]:
 
 
 def contents(file: IO[bytes]) -> mmap.mmap:
-    """All that has been written to a scratch file."""
+    """Give all that has been written to a scratch file."""
     file.flush()
     pages = mmap.mmap(file.fileno(), 0)
     start = np.frombuffer(pages, np.uint8).ctypes.data
@@ -277,7 +277,7 @@ def _process(pid: int) -> Any:
 
 @cache
 def _allow_many_files() -> None:
-    """Each column keeps a file open, and the usual limit is about a thousand."""
+    """Raise the limit on open files, which is about a thousand, for each column keeps one."""
     if sys.platform == "win32":
         return
     import resource

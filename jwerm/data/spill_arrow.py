@@ -11,7 +11,7 @@ from jwerm.data import spill
 
 
 def spilled(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Table:
-    """Batches of one or more rows in all, as a table that lies in temporary files."""
+    """Write batches of one or more rows in all to a table that lies in temporary files."""
     with ExitStack() as stack:
         writers = [_Writer(stack.enter_context(spill.scratch()), field.type) for field in schema]
         for batch in filter(len, batches):
@@ -21,7 +21,7 @@ def spilled(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Table:
 
 
 def mapped(function: Callable[[Any], Any], column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """As `spill.mapped`, for a function that gives Arrow columns."""
+    """Do as `spill.mapped` does, for a function that gives Arrow columns."""
     if not spill.holds(column):
         return function(column)
     schema, parts = pa.schema({"": function(column[:0]).type}), spill.each(function, column)
@@ -30,7 +30,7 @@ def mapped(function: Callable[[Any], Any], column: pa.ChunkedArray) -> pa.Chunke
 
 
 def distinct(column: pa.ChunkedArray, most: float = np.inf) -> pa.ChunkedArray:
-    """The different cells, in order of appearance. It may stop once there are over ``most``."""
+    """List the different cells as they appear. It may stop once there are over ``most``."""
     kind = _hashable(column.type)
     found = [pa.nulls(0, kind)]
     for part in spill.each(lambda part: part.cast(kind).unique(), column):
@@ -43,7 +43,7 @@ def distinct(column: pa.ChunkedArray, most: float = np.inf) -> pa.ChunkedArray:
 
 
 def places(column: pa.ChunkedArray, cells: pa.ChunkedArray) -> np.ndarray:
-    """Each row's place among the `distinct` cells."""
+    """Give each row's place among the `distinct` cells."""
     from pyarrow.compute import SetLookupOptions, call_function
 
     def among(part: pa.ChunkedArray) -> np.ndarray:
@@ -97,7 +97,7 @@ class _Writer:
 
 
 def _hashable(kind: pa.DataType) -> pa.DataType:
-    """A type with the same values, which Arrow can look up."""
+    """Give a type with the same values, which Arrow can look up."""
     if pa.types.is_dictionary(kind):
         return _hashable(kind.value_type)
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
@@ -107,7 +107,7 @@ def _hashable(kind: pa.DataType) -> pa.DataType:
 
 
 def usual(kind: pa.DataType) -> pa.DataType:
-    """One type for the ways in which the same values are stored."""
+    """Give one type for the ways in which the same values are stored."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), usual(kind.value_type))
     return pa.large_string() if kind in (pa.string(), pa.string_view()) else kind

@@ -31,7 +31,7 @@ def is_stored(X: Any) -> bool:
 
 
 def paths_of(X: Any) -> list[Any]:
-    """The files or the folder that X is read from."""
+    """Give the files or the folder that X is read from."""
     if not is_stored(X):
         return []
     return [X] if isinstance(X, str | os.PathLike) else list(getattr(X, "files", ()))
@@ -40,7 +40,7 @@ def paths_of(X: Any) -> list[Any]:
 def read_stored(
     X: Any, y: Any, names: Names, like: Schema | None, is_timed: bool, is_learnt: bool
 ) -> tuple[dict[str, Any], Any, Names]:
-    """X as a dict of columns, y if that named one of them, and the names with that of the time.
+    """Give X as a dict of columns, y if that named one, and the names with the time's.
 
     Args:
         names: The columns that the other arguments name.
@@ -79,7 +79,7 @@ def read_stored(
 
 
 def _table(X: Any, time: str | None) -> tuple["pa.Table", list[str]]:
-    """The rows, and the files that they came from unless the user has put those in order."""
+    """Read the rows, and list their files unless the user has put those in order."""
     from jwerm.data import datasets
 
     if not isinstance(X, str | os.PathLike):
@@ -91,7 +91,7 @@ def _table(X: Any, time: str | None) -> tuple["pa.Table", list[str]]:
 
 
 def _dated(table: "pa.Table", index: list[str]) -> str | None:
-    """The one level of an index that holds dates, or else ISO text."""
+    """Give the one level of an index that holds dates, or else ISO text."""
     import pyarrow.compute as pc
 
     def is_iso(column: "pa.ChunkedArray") -> bool:
@@ -158,7 +158,7 @@ def _times(column: Any) -> Any:
 
 
 def _wall_clock(column: "pa.ChunkedArray") -> np.ndarray | None:
-    """Needed only where the zone is an offset, and not a name."""
+    """Give the wall-clock times, if the zone is an offset and not a name."""
     import pyarrow.compute as pc
 
     if zones.is_known(column.type.tz):

@@ -136,12 +136,12 @@ def _with_numbered_dates(
 
 
 def _number_ticks(numbers: np.ndarray) -> Integers:
-    """Adding zero makes one value of the two zeros."""
+    """Give ticks that sort as the numbers do. Adding zero makes one value of the two zeros."""
     return in_order((numbers.astype(np.float64) + 0.0).view(np.int64))
 
 
 def spacing_of(ticks: Integers, clock: Clock) -> float:
-    """The fewest seconds between two times of a sample, or 0 if there are too few to tell."""
+    """Give the fewest seconds between two sampled times, or 0 if there are too few to tell."""
     times = np.union1d(ticks[:_SAMPLE], ticks[:: len(ticks) // 64 + 1])
     is_telling = clock.per_second and len(times) >= _FEWEST_TIMES
     return float(np.diff(times).min() / clock.per_second) if is_telling else 0.0
@@ -221,7 +221,7 @@ def _as_array(time: Any) -> np.ndarray | Instants:
 
 
 def _plain_dates(cells: np.ndarray) -> np.ndarray | None:
-    """Many cells of ISO text with no offset, read at once."""
+    """Read many cells of ISO text at once, if they have no offset."""
     if len(cells) < _SAMPLE or not isinstance(cells[0], str):
         return None
     import pyarrow as pa

@@ -128,7 +128,7 @@ def read_data(
 
 
 def names_in(given: dict[str, Any], like: Schema | None) -> Names:
-    """The columns that the arguments may name, or that they named in the first rows."""
+    """Give the columns that the arguments may name, or that they named in the first rows."""
     earlier = like.named if like else {}
     names = {key: own for key, own in earlier.items() if given[key] is None}
     names |= {key: (value,) for key, value in given.items() if isinstance(value, str)}
@@ -148,7 +148,7 @@ def names_in(given: dict[str, Any], like: Schema | None) -> Names:
 def _with_named_columns(
     X: Any, index: Any, given: dict[str, Any], names: Names, like: Schema | None
 ) -> tuple[Any, dict[str, Any], Names]:
-    """X without the columns that are named, the arguments with those filled in, and the names."""
+    """Give X without the named columns, the arguments with those filled in, and the names."""
     if not names:
         return X, given, names
     wanted = [name for own in names.values() for name in own]
@@ -241,7 +241,7 @@ def _require_like(like: Schema, found: dict[str, Any], only_predicted: bool, bla
 
 
 def _one_a_row(name: str, values: np.ndarray, rows: int) -> np.ndarray:
-    """One value stands for all the rows."""
+    """Check that there is a value for each row. A single one stands for all."""
     if len(values) not in (1, rows):
         raise InputError(
             f"{name} has {len(values)} values but there are {rows} rows; give one a row."

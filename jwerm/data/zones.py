@@ -33,13 +33,13 @@ class Offsets(NamedTuple):
         return ticks + self.offset[self._holding(ticks)]
 
     def steady(self, ticks: Integers) -> Integers:
-        """Wall-clock times that never go back: they wait out the first of two passes of an hour."""
+        """Give wall-clock times that never go back, but wait out the first pass of an hour."""
         own = self._holding(ticks)
         resumes = np.append((self.since + self.offset)[1:], np.iinfo(np.int64).max)
         return np.minimum(ticks + self.offset[own], resumes[own])
 
     def instants(self, local: Integers) -> Integers:
-        """The last instant at which the wall clock has not passed each of these for good."""
+        """Give the last instant at which the wall clock has not passed each of these for good."""
         own = (self.since + self.offset)[1:].searchsorted(local, side="right")
         ends = np.append(self.since[1:] - 1, np.iinfo(np.int64).max)
         return np.minimum(local - self.offset[own], ends[own])
@@ -57,7 +57,7 @@ def is_known(zone: str) -> bool:
 
 
 def changes_in(zone: str, first: int, last: int) -> Changes:
-    """Those of a named zone around a span of seconds."""
+    """List the changes of a named zone around a span of seconds."""
     years = (1970 + (first - 3 * DAY) // (12 * MONTH), 1970 + (last + 3 * DAY) // (12 * MONTH))
     return _changes_between(zone, *np.clip(years, *_YEARS).tolist())
 

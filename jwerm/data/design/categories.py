@@ -79,7 +79,7 @@ class FrozenLevels(NamedTuple):
 
 
 def levels_of(column: Categories, target: np.ndarray) -> list[str]:
-    """Oldest first. An empty cell is a level too, unless it comes only in rows with no target."""
+    """List the levels, oldest first. A blank is one too, if it comes in a row with a target."""
     codes, levels = column.codes, list(column.levels)
     if spill.first(lambda own, y: (own < 0) & np.isfinite(y), codes, target) is not None:
         before = codes[: spill.first(lambda own: own < 0, codes)]

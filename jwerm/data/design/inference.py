@@ -149,7 +149,7 @@ def _regularity(places: Integers, step: int) -> tuple[int, bool]:
 
 
 def _rounded(gap: int, gaps: Integers, per_second: int) -> int:
-    """A gap that most of its neighbours share stays. One that wavers goes to a round length."""
+    """Keep a gap that most of its neighbours share, and round one that wavers."""
     near = gaps[np.abs(gaps - gap) <= gap / 7]
     if 2 * np.count_nonzero(near == gap) > len(near):
         return gap

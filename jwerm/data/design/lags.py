@@ -22,7 +22,7 @@ _MOST_STEPS = 10**9
 
 
 def read_lags(given: Lags) -> list[Lag]:
-    """From items like ``7``, ``"1-3"``, ``"24h"`` and ``"price:1"``. The target's name is empty."""
+    """Read items like ``7``, ``"1-3"``, ``"24h"`` and ``"price:1"``. The target has no name."""
     if isinstance(given, str):
         given = [item for item in given.split(",") if item.strip()]
     items = () if given is None else given if isinstance(given, Iterable) else [given]

@@ -88,7 +88,7 @@ def weekday_of(dates: np.ndarray) -> Integers:
 
 
 def _commonest_days(dates: np.ndarray, count: int) -> tuple[int, ...]:
-    """Of days that match as many dates, the latest is taken, which may be the month's end."""
+    """Pick the days that match the most dates. A tie goes to the later, as a month's end is."""
     days = np.arange(LAST_DAY, 0, -1)
     own, is_last = day_of_month(dates)[:, None], (day_of_month(dates + ONE_DAY) == 1)[:, None]
     matches, found = (own == days) | (is_last & (own < days)), set()

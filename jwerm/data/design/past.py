@@ -26,7 +26,7 @@ class PastValues(NamedTuple):
 
     @classmethod
     def of(cls, series: Integers, time: Integers, values: Reals) -> tuple["PastValues", Integers]:
-        """From rows in any order, with each row's place. Rows that share a time are averaged."""
+        """Gather rows in any order, and give each row's place. Those of one time are averaged."""
         order = np.lexsort((time, series))
         series, time, values = series[order], time[order], values[order]
         opens = np.append(True, (series[1:] != series[:-1]) | (time[1:] != time[:-1]))
@@ -86,7 +86,7 @@ class Lookup:
                 self._allowed = np.minimum(self._allowed, places - rule.delay)
 
     def find(self, column: int, lag: Back) -> LagSource:
-        """A value that is blank or absent gives way to the same point of an earlier cycle.
+        """Find what a lag takes. A blank or a hole gives way to that point of an earlier cycle.
 
         If the lag is no whole number of cycles, or those are holes too, it takes the newest before.
         """

@@ -45,9 +45,15 @@ class Given(NamedTuple):
     score_weight: object = None
 
     @property
+    def roles(self) -> dict[str, object]:
+        """The arguments after y, by their names."""
+        return {role: value for role, value in self._asdict().items() if role not in ("X", "y")}
+
+    @property
     def names(self) -> set[str]:
         """The text that may name columns."""
-        lists = (own if isinstance(own, list | tuple) else [own] for own in self[1:])
+        arguments = self.y, *self.roles.values()
+        lists = (own if isinstance(own, list | tuple) else [own] for own in arguments)
         return {name for own in lists for name in own[:100] if isinstance(name, str)}
 
 
@@ -78,9 +84,7 @@ def read_first(
     judged, given = isinstance(given.y, str), _in_memory(given)
     kinds = kinds_of(given.X, given.names)
     request = request.among(kinds.columns)
-    require_clear_roles(
-        dict(zip(Given._fields[1:], given[1:], strict=True)), request.features or (), kinds.columns
-    )
+    require_clear_roles(given.roles | {"y": given.y}, request.features or (), kinds.columns)
     spare = [name for name in kinds.columns if name not in given.names]
     require_among("categories", request.categories, spare)
     if kinds.columns:
@@ -234,9 +238,10 @@ def _in_memory(given: Given, like: Schema | None = None) -> Given:
         collect = getattr(given.X, "collect", None)
         is_lazy = callable(collect) and not hasattr(given.X, "iloc")
         return given._replace(X=_plainly_named(collect() if is_lazy else given.X))
-    roles = dict(zip(Given._fields[2:], given[2:], strict=True))
     is_timed, is_learnt = given.time is not None, given.y is not NO_TARGET
-    X, y, names = read_stored(given.X, given.y, names_in(roles, like), like, is_timed, is_learnt)
+    X, y, names = read_stored(
+        given.X, given.y, names_in(given.roles, like), like, is_timed, is_learnt
+    )
     time = names["time"][0] if like is None and "time" in names else given.time
     return given._replace(X=X, y=y, time=time)
 

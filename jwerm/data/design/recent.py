@@ -54,16 +54,15 @@ class Recent(NamedTuple):
         code = {label: place for place, label in enumerate(labels)}
         series = np.repeat([code[label] for label in self.labels], self.past.counts)
         # Side by side, so that a value that is given again is not averaged with the saved one.
-        given = np.hstack([new[2], np.full_like(new[2], np.nan)])
+        new_series, new_time, new_values = new
+        given = np.hstack([new_values, np.full_like(new_values, np.nan)])
         saved = np.hstack([np.full_like(self.past.values, np.nan), self.past.values])
         past, places = PastValues.of(
-            *ragged.concatenate((*new[:2], given), (series, self.past.time, saved))
+            *ragged.concatenate((new_series, new_time, given), (series, self.past.time, saved))
         )
         given, saved = np.hsplit(past.values, 2)
-        was_saved = np.bincount(places[len(new[0]) :], minlength=len(past.time)) > 0
-        changed, filled = (
-            np.abs(given - saved) > 0,
-            was_saved[:, None] & (np.isnan(saved) > np.isnan(given)),
-        )
+        was_saved = np.bincount(places[len(new_time) :], minlength=len(past.time)) > 0
+        changed = np.abs(given - saved) > 0
+        filled = was_saved[:, None] & np.isnan(saved) & ~np.isnan(given)
         past = past._replace(values=np.where(np.isnan(given), saved, given))
         return past, places, changed, filled

@@ -119,7 +119,7 @@ def _columns(X: object) -> Mapping[str, object]:
 
 
 def _kind(column: object) -> str:
-    """Text with a tenth of numbers or more is numbers with a stray word, which is refused later."""
+    """Tell what a column holds. Text with a tenth of numbers is numbers with a stray word."""
     is_categorical = False
     if isinstance(column, PlainNumbers):
         return "numbers"

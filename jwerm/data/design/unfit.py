@@ -23,7 +23,7 @@ NEVER_CHANGES = "never changes"
 def unfit_columns(
     frame: SourceColumns, spare: Collection[str] = (), apart: bool = False
 ) -> dict[str, str]:
-    """Counters, identifiers, idle categories and columns that are mostly gaps, with the reasons.
+    """Name the counters, identifiers, idle categories and columns of gaps, with the reasons.
 
     Args:
         spare: Columns that are not to be judged.
@@ -64,7 +64,7 @@ def _as_label(name: str, values: np.ndarray, frame: SourceColumns) -> str | None
 
 
 def _counts(values: np.ndarray, series: np.ndarray | None) -> bool:
-    """Whether a column moves one way only, and often by its least step: rows may be missing."""
+    """Tell whether a column moves one way only, and often by its least step."""
     count, low, high, least, often = 0, np.inf, -np.inf, np.inf, 0
     for before, after in spill.neighbours(series, len(values)):
         with np.errstate(invalid="ignore"):
@@ -73,7 +73,8 @@ def _counts(values: np.ndarray, series: np.ndarray | None) -> bool:
         count, low, high = count + len(steps), steps.min(initial=low), steps.max(initial=high)
         if low <= 0 <= high:
             return False
-        often, least = often * (least == (own := min(abs(low), abs(high)))), own
+        if (smallest := min(abs(low), abs(high))) != least:
+            least, often = smallest, 0
         often += np.count_nonzero(np.abs(steps) == least)
     return bool(count >= _FEWEST - 1 and often >= 0.25 * count)
 
@@ -93,7 +94,7 @@ def _as_idle(column: Categories, series: np.ndarray | None) -> str | None:
 
 
 def _mostly_gaps(columns: dict[str, np.ndarray], target: np.ndarray) -> dict[str, str]:
-    """A gap costs its whole row, so the emptiest columns go until half of the rows are left."""
+    """Name the emptiest columns, until half of the rows are left with no gap."""
 
     def lost(*names: str) -> int:
         def lacks(known: np.ndarray, *own: np.ndarray) -> np.ndarray:
