@@ -1,7 +1,7 @@
 """From the text of options, and from tables, to the library's arguments."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import numpy as np
 
@@ -20,13 +20,43 @@ if TYPE_CHECKING:
     from jwerm.data.missing import Missing
 
 
-def length(text: str | None) -> Any:
+class Spelling(TypedDict):
+    """The options that say how a file is spelt, as the reader takes them."""
+
+    missing: Sequence[str]
+    date_format: str | None
+    decimal: str | None
+    timezone: str | None
+    sheet: str | None
+    columns: list[str] | None
+
+
+class NamedColumns(TypedDict):
+    """A table as the library takes it: X has every column, and the others name theirs."""
+
+    X: dict[str, object]
+    y: str
+    time: NotRequired[str]
+    series: NotRequired[str | list[str]]
+    sample_weight: NotRequired[str]
+    score_weight: NotRequired[str]
+
+
+class Chosen(TypedDict):
+    """The options that name columns, with the names spelt as the file has them."""
+
+    features: list[str] | None
+    categories: list[str]
+    lags: list[int | str]
+
+
+def length(text: str) -> int | float | str:
     """Read a number, or else keep the text, which may be a duration."""
     try:
-        number = None if text is None else float(text)
+        number = float(text)
     except ValueError:
         return text
-    return int(number) if number is not None and number.is_integer() else number
+    return int(number) if number.is_integer() else number
 
 
 def names(text: str | None) -> list[str] | None:
@@ -54,11 +84,15 @@ def reading(
     timezone: str | None,
     sheet: str | None,
     columns: str | None,
-) -> dict[str, Any]:
-    """Give the options that say how a file is spelt, as the reader takes them."""
-    found = {"missing": missing or (), "date_format": date_format, "decimal": decimal}
-    header = None if columns is None else columns.split(",")
-    return found | {"timezone": timezone, "sheet": sheet, "columns": header}
+) -> Spelling:
+    return Spelling(
+        missing=missing or (),
+        date_format=date_format,
+        decimal=decimal,
+        timezone=timezone,
+        sheet=sheet,
+        columns=None if columns is None else columns.split(","),
+    )
 
 
 def missing(table: Table, earlier: "Missing | None" = None) -> list[float | str] | None:
@@ -106,7 +140,7 @@ def current(window: str | None, half_life: str | None) -> "Weights | None":
     return None if half_life is None else jwerm.Exponential(length(half_life))
 
 
-def require_targets(table: Table, **losses: Any) -> None:
+def require_targets(table: Table, **losses: object) -> None:
     """Refuse a target that a loss cannot take, and name its row in the file."""
     from jwerm.losses import require_loss
 
@@ -150,10 +184,10 @@ def column(table: Table, option: str, name: str, target: bool = False) -> str:
     raise InputError(f"{option} is {name!r}; choose a spare column of numbers: {listing(numeric)}.")
 
 
-def rows(table: Table, weight_columns: Mapping[str, str | None]) -> dict[str, Any]:
+def rows(table: Table, weight_columns: Mapping[str, str | None]) -> NamedColumns:
     """Give a table as the library takes it: X has every column, and the others name theirs."""
     X: dict[str, object] = {**table.features, **table.categories, table.target_name: table.target}
-    found: dict[str, object] = {"X": X, "y": table.target_name}
+    found = NamedColumns(X=X, y=table.target_name)
     if table.time_name is not None:
         X[table.time_name], found["time"] = times(table), table.time_name
     if isinstance(key := table.layout["series"], list) and len(key) > 1:
@@ -162,8 +196,8 @@ def rows(table: Table, weight_columns: Mapping[str, str | None]) -> dict[str, An
         found["series"] = key
     elif table.series_name is not None:
         X[table.series_name], found["series"] = series(table), table.series_name
-    for role, name in weight_columns.items():
-        if name:
+    for role in "sample_weight", "score_weight":
+        if name := weight_columns.get(role):
             found[role] = own = column(table, "--weight", name)
             X[own] = weights(table, own)
     return found
@@ -171,8 +205,7 @@ def rows(table: Table, weight_columns: Mapping[str, str | None]) -> dict[str, An
 
 def design(
     table: Table, named: list[str] | None, categories: str | None, lags: "list[Lag]"
-) -> dict[str, object]:
-    """Give the options that name columns, with the names spelt as the file has them."""
+) -> Chosen:
     own = [*table.features, *table.categories]
     lagged = [name and column(table, "--lags", name, target=True) for name, _ in lags]
     return {

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -32,9 +32,32 @@ from jwerm.cli.rewording import in_options, in_rows_of
 from jwerm.common import atomic
 from jwerm.errors import InputError
 
+if TYPE_CHECKING:
+    from jwerm.common.arguments import DeviceChoice
+
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
 _CALENDAR = "auto, or any of hour, weekday, weekend, month, season, holidays:US."
 REPORTED_LEVEL = 90.0
+
+
+class _Timing(TypedDict):
+    pooled: bool
+    memory: str | None
+    delay: int | float | str
+    refit_every: int | float | str
+
+
+class _Settings(_Timing):
+    """The arguments of the library that do not depend on the file."""
+
+    model: str | None
+    loss: str | None
+    seed: int
+    select: str
+    level: list[float]
+    calendar: str | None
+    engine: str
+    devices: "DeviceChoice"
 
 
 @spread.shared
@@ -103,18 +126,24 @@ def backtest(
     if report and level is None:
         is_chance = isinstance(require_loss("--loss", loss or "squared"), Logistic)
         levels = [] if is_chance else [REPORTED_LEVEL]
-    clocking: dict[str, Any] = {"pooled": pooled, "memory": memory}
-    clocking |= {"delay": arguments.length(delay), "refit_every": arguments.length(refit_every)}
-    timeline = Timeline.checked(**clocking)
-    settings: dict[str, Any] = clocking | {
-        "model": model,
-        "loss": loss,
-        "seed": seed,
-        "select": select,
-        "level": levels,
-        "engine": engine,
-        "devices": spread.read(devices),
-    }
+    timing = _Timing(
+        pooled=pooled,
+        memory=memory,
+        delay=arguments.length(delay),
+        refit_every=arguments.length(refit_every),
+    )
+    timeline = Timeline.checked(**timing)
+    settings = _Settings(
+        **timing,
+        model=model,
+        loss=loss,
+        seed=seed,
+        select=select,
+        level=levels,
+        calendar=calendar,
+        engine=engine,
+        devices=spread.read(devices),
+    )
 
     named, backs = arguments.features(features), read_lags(lags)
     # An update that came during the run would be overwritten, so it waits for the new state.
@@ -131,7 +160,7 @@ def backtest(
             **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
         )
         lengths = [
-            *map(arguments.length, (current_window, current_half_life)),
+            *map(arguments.length, filter(None, (current_window, current_half_life))),
             *(b for _, b in backs),
         ]
         if table.doubt and (
@@ -142,23 +171,32 @@ def backtest(
             raise InputError("--pooled and --memory are for panels; name the labels with --series.")
         arguments.require_targets(table, loss=loss, score=score)
         rows = arguments.rows(table, {"sample_weight": weight})
-        settings |= arguments.design(table, named, categories, backs) | {"calendar": calendar}
+        chosen = arguments.design(table, named, categories, backs)
 
-        forecaster, settings["missing"] = None, arguments.missing(table)
+        forecaster, codes = None, arguments.missing(table)
         with in_rows_of(table):
-            run: dict[str, Any] = {"current": current, "checkpoint": saving} | rows
             if save is None:
-                result = jwerm.backtest(**run, **settings, score=score)
+                result = jwerm.backtest(
+                    **rows,
+                    **settings,
+                    **chosen,
+                    missing=codes,
+                    score=score,
+                    current=current,
+                    checkpoint=saving,
+                )
             else:
-                forecaster = jwerm.Forecaster(**settings, score_by=score)
-                result = forecaster.backtest(**run, allow_gap=allow_gap)
+                forecaster = jwerm.Forecaster(**settings, **chosen, missing=codes, score_by=score)
+                result = forecaster.backtest(
+                    **rows, current=current, checkpoint=saving, allow_gap=allow_gap
+                )
                 forecaster.file_layout_ = table.layout
         if not spread.is_first(devices):
             return
 
         forecasts = output.columns(result.forecast, result.interval, levels)
         if json:
-            text = output.as_json(table, result, forecasts, clocking["delay"])
+            text = output.as_json(table, result, forecasts, timing["delay"])
         else:
             text = output.as_text(table, result, forecasts, outputs)
         with delivered(text, forecaster, save):

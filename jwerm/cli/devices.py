@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated, ParamSpec
 
 from jwerm.cli.options import option
 from jwerm.common.text import printable
 from jwerm.errors import InputError
 
 Devices = Annotated[str | None, option("Split the work over all devices, or so many.", "all|N")]
+P = ParamSpec("P")
 
 
 def read(given: str | None) -> str | int | None:
@@ -33,12 +34,13 @@ def is_first(given: str | None) -> bool:
     return jax.process_index() == 0
 
 
-def shared(command: Callable[..., None]) -> Callable[..., None]:
+def shared(command: Callable[P, None]) -> Callable[P, None]:
     """If the command's ``devices`` are those of a job, an error in any process ends them all."""
 
     @wraps(command)
-    def wrapped(*args: Any, **kwargs: Any) -> None:
-        if (given := read(kwargs.get("devices"))) is None:
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> None:
+        option = kwargs.get("devices")
+        if not isinstance(option, str) or (given := read(option)) is None:
             return command(*args, **kwargs)
         from jwerm.backends.sharding import Devices, exchange
 

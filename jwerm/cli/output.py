@@ -7,7 +7,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -85,7 +85,9 @@ def notes(table: Table, result: Backtest) -> list[str]:
     return [*table.notes, *gaps.sentences(table, result.built.gaps, result.forecast)]
 
 
-def as_json(table: Table, result: Backtest, forecasts: dict[str, Reals], delay: Any) -> str:
+def as_json(
+    table: Table, result: Backtest, forecasts: dict[str, Reals], delay: int | float | str
+) -> str:
     found, series = result.findings, result.by_series
     best, label = found.best_in_hindsight
     cadences = result.retraining
@@ -172,8 +174,10 @@ def _cell(value: str | float) -> str:
     return "none" if math.isnan(value) else f"{value:.6g}" if abs(value) < 1e5 else f"{value:.0f}"
 
 
-def _records(table: Table, forecasts: dict[str, Reals], at: Integers) -> list[dict[str, Any]]:
-    keys: dict[str, list[Any]] = {"row": (table.order[at] + 1).tolist()}
+def _records(
+    table: Table, forecasts: dict[str, Reals], at: Integers
+) -> list[dict[str, str | float]]:
+    keys: dict[str, list] = {"row": (table.order[at] + 1).tolist()}
     if table.time is not None and at.size:
         ticks, clock = read_times(arguments.times(table), None)
         keys = {"time": [clock.show(tick) for tick in ticks[at]]}
@@ -187,7 +191,7 @@ def _gain(gain: Gain | None) -> dict[str, float] | None:
     return gain and gain._asdict()
 
 
-def objects(records: Records) -> list[dict[str, Any]]:
+def objects(records: Records) -> list[dict]:
     return [dict(zip(records.dtype.names or (), row, strict=True)) for row in records.tolist()]
 
 
@@ -195,8 +199,8 @@ def wrapped(lines: list[str]) -> list[str]:
     return [textwrap.fill(printable(line), 88, break_long_words=False) for line in lines]
 
 
-def dumped(found: dict[str, Any]) -> str:
-    def finite(value: Any) -> Any:
+def dumped(found: dict[str, object]) -> str:
+    def finite(value: object) -> object:
         if isinstance(value, dict):
             return {key: finite(item) for key, item in value.items()}
         if isinstance(value, list):

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from jwerm import Forecaster
 from jwerm.common.text import fold
@@ -12,7 +11,7 @@ from jwerm.io.layout import Layout
 
 def layout_of(
     forecaster: Forecaster, state: Path, given: dict[str, str | None]
-) -> tuple[dict[str, Any], dict[str, str]]:
+) -> tuple[dict[str, object], dict[str, str]]:
     """Give the file's layout and its columns of weights. ``given`` may name further ones."""
     schema, saved, design = forecaster.schema_, forecaster.file_layout_, forecaster.history_.design
     width, inputs = design.inputs or (schema.width, schema.names)
@@ -30,7 +29,7 @@ def layout_of(
     known = {**named, "target": schema.target_name, **(saved or {})}
     keys = ["time", "series"] if schema.series else ["time"]
     needed = ["target", *keys, *schema.weighted]
-    names: dict[str, Any] = {}
+    names: dict = {}  # The name of each role's column, or a list for a key of several.
     for role in dict.fromkeys([*needed, *given]):
         option, name, own = f"--{role.removeprefix('sample_')}", given.get(role), known.get(role)
         spelt = ",".join(own) if isinstance(own, list) else own

@@ -23,6 +23,9 @@ PHRASES = {
     r"^(Column .*?) of [Xy] ": r"\1 ",
     r"give X\.$": "name some with --features or --lags.",
     r"give time as dates or timestamps": "name a column of dates with --time",
+    r"name it as the time, or list it among the features": (
+        "name it with --time, or list it in --features"
+    ),
     r"came first; give it\.$": "came first; name its column with --time.",
     r'memory="series"': "--memory series",
     r', "gradient" or a jwerm\.Gradient': ' or "gradient"',

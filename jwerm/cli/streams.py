@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -32,11 +32,11 @@ class Streams:
         return next(iter(self.tables.values()))
 
     @property
-    def pairs(self) -> dict[str, Any]:
+    def pairs(self) -> dict[str, tuple[dict[str, np.ndarray], np.ndarray]]:
         return {name: (table.features, table.target) for name, table in self.tables.items()}
 
     @property
-    def times(self) -> list[Any] | None:
+    def times(self) -> list[object] | None:
         return (
             list(map(arguments.times, self.tables.values())) if self.clock == "calendar" else None
         )
@@ -50,14 +50,21 @@ class Streams:
         return lambda step: clock.show(ticks[step]).replace("T", "\n")
 
 
-def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
-    """Read each file by itself with the reader's ``options``, so that their order is no matter."""
+def read(
+    files: Sequence[Path],
+    clock: str | None,
+    target: str,
+    features: list[str] | None,
+    time: str | None,
+    **spelling: Unpack[arguments.Spelling],
+) -> Streams:
+    """Read each file by itself, so that the order of the files settles nothing."""
     if clock is not None and clock.lower() not in ("calendar", "rows"):
         raise InputError(f"--clock is {clock!r}; choose calendar or rows.")
     tables, seen = {}, {}
     for file in files:
         try:
-            tables[file] = read_table(file, **options)
+            tables[file] = read_table(file, target=target, features=features, time=time, **spelling)
             arguments.require_no_codes(tables[file])
         except InputError as error:
             named = str(error).startswith(f"{file} ")
@@ -66,7 +73,7 @@ def read(files: Sequence[Path], clock: str | None, **options: Any) -> Streams:
         if (key := (status.st_dev, status.st_ino or file.resolve())) in seen:
             raise InputError(f"{seen[key]} and {file} are the same file; give each stream once.")
         seen[key] = file
-    tables = _numeric(tables, named=options["features"] is not None)
+    tables = _numeric(tables, named=features is not None)
     timed = any(table.time is not None for table in tables.values())
     clock = clock.lower() if clock else "calendar" if timed else "rows"
     if clock == "calendar":

@@ -1,7 +1,7 @@
 """``jwerm transfer`` and its options."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -126,7 +126,7 @@ def transfer(
     print(text)
 
 
-def _base_model(name: str | None) -> Any:
+def _base_model(name: str | None) -> object:
     """``linear`` and ``svr`` are the two presets' own models."""
     from jwerm.transfer.settings import Settings
 

@@ -6,7 +6,7 @@ monthly rows, each row stands for its whole month.
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple, SupportsInt
+from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Clock(NamedTuple):
     is_mixed: bool = False  # The rows showed the offsets of several zones, so its own is UTC.
 
     @classmethod
-    def restored(cls, saved: Sequence[Any]) -> "Clock":
+    def restored(cls, saved: Sequence) -> "Clock":
         """Read a clock from JSON. Older files have only the kind and the unit."""
         clock = cls(*saved)
         if clock.zone and not zones.is_known(clock.zone):

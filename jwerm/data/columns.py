@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import jax
 import numpy as np
@@ -17,6 +17,10 @@ from jwerm.common.ragged import Index, take
 from jwerm.data import spill
 from jwerm.errors import InputError
 
+if TYPE_CHECKING:
+    import narwhals.stable.v2 as nw
+    import pandas as pd
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -26,7 +30,7 @@ class Columns:
     values: np.ndarray | tuple[np.ndarray, ...]
     rows: int
     names: tuple[str, ...] | None = None
-    index: Any = None  # The pandas index, if there was one.
+    index: "pd.Index | None" = None  # The pandas index, if there was one.
 
     @property
     def width(self) -> int:
@@ -63,7 +67,7 @@ class Columns:
         return max((abs(float(end)) for end in ends), default=0)
 
 
-def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> Columns:
+def read_columns(label: str, table: object, only: Sequence[str] | None = None) -> Columns:
     """Read NumPy, JAX, SciPy, pandas, polars and Arrow objects, lists, and dicts of columns.
 
     If the columns have names, ``only`` picks and orders them.
@@ -99,7 +103,7 @@ def read_columns(label: str, table: Any, only: Sequence[str] | None = None) -> C
     return columns if frame.name else replace(columns, names=None)
 
 
-def take_out(table: Any, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+def take_out(table: object, names: Sequence[str]) -> tuple[object, dict[str, object]]:
     """Give a table without the named columns, and those columns."""
     import narwhals.stable.v2 as nw
 
@@ -110,16 +114,17 @@ def take_out(table: Any, names: Sequence[str]) -> tuple[Any, dict[str, Any]]:
         found = {name: frame[name].to_native() for name in names if name in frame.columns}
         rest = frame.drop(list(found))
         return rest.to_native() if rest.columns else None, found
-    labels: Any = nw.maybe_get_index(frame) if isinstance(frame, nw.Series) else None
-    if getattr(labels, "inferred_type", None) == "string" and labels.isin(names).any():
-        table = {name: [cell] for name, cell in table.items()}  # One row of a pandas frame.
+    labels = nw.maybe_get_index(frame) if isinstance(frame, nw.Series) else None
+    if labels is not None and labels.inferred_type == "string" and labels.isin(names).any():
+        # It is one row of a pandas frame.
+        table = {name: [cell] for name, cell in cast("pd.Series", table).items()}
     if isinstance(table, Mapping):
         rest = {name: column for name, column in table.items() if name not in names}
         return rest, {name: table[name] for name in names if name in table}
     return table, {}
 
 
-def _picked(label: str, table: Mapping[Any, Any], only: Sequence[str] | None) -> Mapping[Any, Any]:
+def _picked(label: str, table: Mapping, only: Sequence[str] | None) -> Mapping:
     if only is None:
         return table
     named = {str(name): column for name, column in table.items()}
@@ -132,7 +137,7 @@ def _picked(label: str, table: Mapping[Any, Any], only: Sequence[str] | None) ->
     return {name: named[name] for name in only} | {name: [named[name]] for name in cells}
 
 
-def _from_series(series: Any) -> np.ndarray:
+def _from_series(series: "nw.Series") -> np.ndarray:
     import narwhals.stable.v2 as nw
 
     if series.dtype.is_integer() and series.null_count():  # Arrow's cast refuses to round.
@@ -147,7 +152,7 @@ def _from_series(series: Any) -> np.ndarray:
 
 
 def _from_mapping(
-    label: str, table: Mapping[Any, Any], index: Any = None, rows: int = 0
+    label: str, table: Mapping, index: "pd.Index | None" = None, rows: int = 0
 ) -> Columns:
     values = []
     for name, column in table.items():
@@ -166,7 +171,7 @@ def _from_mapping(
     return Columns(label, tuple(values), rows, tuple(map(str, table)), index)
 
 
-def _from_array(label: str, table: Any) -> Columns:
+def _from_array(label: str, table: object) -> Columns:
     try:
         array = np.asanyarray(table)
     except ValueError:
@@ -191,7 +196,7 @@ def _from_array(label: str, table: Any) -> Columns:
 
 
 def _numbers(place: str, cells: np.ndarray) -> Reals:
-    def is_number(cell: Any) -> bool:
+    def is_number(cell: object) -> bool:
         real = isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64)
         return real or cell is None
 
@@ -209,7 +214,7 @@ def _numbers(place: str, cells: np.ndarray) -> Reals:
     )
 
 
-def spells_number(cell: Any) -> bool:
+def spells_number(cell: object) -> bool:
     try:
         float(str(cell))
     except ValueError:

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from jwerm.data.spill_arrow import spilled, usual
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:
+    from pyarrow.dataset import Dataset, Scanner
     from pyarrow.parquet import ParquetFile
 
 MOST_CELLS, MOST_ROWS = 1 << 23, 1 << 17
@@ -77,7 +78,7 @@ def read_folder(folder: Path, time: str | None) -> pa.Table:
     return _collected(whole, rows, batches(), str(folder))
 
 
-def read_dataset(dataset: Any) -> tuple[pa.Table, list[str]]:
+def read_dataset(dataset: "Dataset | Scanner") -> tuple[pa.Table, list[str]]:
     """Read a ``pyarrow.dataset.Dataset`` or ``Scanner`` in its own order, and list its files."""
     files: dict[str, None] = {}
 
@@ -170,7 +171,7 @@ def _reading(name: str) -> Generator[None]:
         ) from None
 
 
-def _span(parquet: "ParquetFile", time: str | None) -> tuple[Any, ...]:
+def _span(parquet: "ParquetFile", time: str | None) -> tuple[int, ...]:
     """Give the first and last time if the file notes them, by default of its one dated column."""
     fields = list(parquet.schema_arrow)
     names = [f.name for f in fields if pa.types.is_timestamp(f.type) or pa.types.is_date(f.type)]

@@ -7,7 +7,7 @@ from datetime import date
 from functools import partial
 from itertools import compress
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,12 @@ class Coded(NamedTuple):
     """Each row's place among the labels, all of which are used."""
 
     codes: Integers
-    labels: list[Any]
+    labels: Sequence[object]
 
 
-def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[str, ...], list[Any]]:
+def read_labels(
+    series: object, known: tuple[str, ...]
+) -> tuple[Integers, tuple[str, ...], list[object]]:
     """Give each row's code, the names of all codes, and the new labels: numbers, or else text.
 
     Labels are told apart by their text, so 7, 7.0 and " 7" are one series, as they are in a file.
@@ -38,7 +40,8 @@ def read_labels(series: Any, known: tuple[str, ...]) -> tuple[Integers, tuple[st
     numbers = all(isinstance(label, Real) for label in labels)
     places, new = {name: code for code, name in enumerate(known)}, []
     names = [name if name in places else spell(name.strip()) for name in map(name_of, labels)]
-    for i in sorted(range(len(labels)), key=(labels if numbers else names).__getitem__):
+    keys: list = list(labels) if numbers else names
+    for i in sorted(range(len(labels)), key=keys.__getitem__):
         if names[i] not in places:
             places[names[i]] = len(places)
             new.append(labels[i] if numbers else names[i])
@@ -78,7 +81,7 @@ def _paired(count: int, first: Integers, second: Integers) -> Integers:
     return first * count + second
 
 
-def name_of(label: Any) -> str:
+def name_of(label: object) -> str:
     if isinstance(label, date | np.datetime64) and getattr(label, "tzinfo", None) is None:
         return str(np.datetime_as_string(np.datetime64(getattr(label, "asm8", label)), "auto"))
     if isinstance(label, bool | np.bool_):
@@ -86,7 +89,7 @@ def name_of(label: Any) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
+def encoded(series: object) -> tuple[np.ndarray, list[object]]:
     if not isinstance(series, np.ndarray | list | tuple | str | int):
         import narwhals.stable.v2 as nw
 
@@ -108,14 +111,14 @@ def encoded(series: Any) -> tuple[np.ndarray, list[Any]]:
             return (used.cumsum() - 1).take(codes), labels
         if isinstance(column, nw.Series) and (text or column.dtype in (nw.Int128, nw.UInt128)):
             series = values_of(column)
-    if np.ma.is_masked(series):
+    if isinstance(series, np.ma.MaskedArray) and np.ma.is_masked(series):
         series = series.tolist()
     values = np.atleast_1d(np.asarray(series, object if isinstance(series, list | tuple) else None))
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise InputError(f"series has shape {values.shape}; give one label for each row.")
     if values.dtype.kind == "O":
-        places: dict[Any, int] = {}
+        places: dict[object, int] = {}
         try:
             codes = [places.setdefault(label, len(places)) for label in values.tolist()]
         except TypeError as error:

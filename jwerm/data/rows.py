@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, SupportsIndex, SupportsInt
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from jwerm.data.columns import Columns
 from jwerm.data.missing import NOTHING_DECLARED, Missing
 from jwerm.data.times import Clock
 from jwerm.errors import InputError, TooFewRowsError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The mixer squares products of errors, so fourth powers must fit in float64 with room to spare.
 LARGEST, SMALLEST = 1e50, 1e-50
@@ -64,7 +67,7 @@ class Schema:
     def without_times(self) -> Self:
         return replace(self, clock=None, spacing=0.0, is_time_optional=False)
 
-    def row(self, series: Any, time: Any) -> str:
+    def row(self, series: SupportsIndex, time: SupportsInt) -> str:
         """Name a row for a message."""
         when = self.clock.show(time) if self.clock else time
         kind = "target" if self.many_targets else "series"
@@ -75,7 +78,7 @@ class Rows(NamedTuple):
     """Rows in an order in which they may be fed."""
 
     values: Reals  # Features, then the target, with NaN for whatever is not finite.
-    time: Any  # Ticks, or None if each row simply follows the last of its series.
+    time: Integers  # Ticks. Without times it is None, until a timeline has counted the rows.
     series: Integers
     weights: Reals  # For training,
     score_weights: Reals  # and for scoring and choosing.
@@ -95,7 +98,7 @@ class Data:
     series: Integers | None = None
     weights: Reals | None = None
     score_weights: Reals | None = None
-    series_labels: Any = None  # As they were given.
+    series_labels: list | None = None  # As they were given.
     order: Integers | None = None  # The rows in the order of the sweep, if that is another.
     abreast: int = 1  # How many series move forward side by side in that order.
     design: Reals | None = None  # If given, rows hold a place in it instead of their features.
@@ -107,7 +110,7 @@ class Data:
         return self.target.rows * self.target.width
 
     @property
-    def index(self) -> Any:
+    def index(self) -> "pd.Index | None":
         return self.target.index if self.features.index is None else self.features.index
 
     @cached_property
@@ -172,7 +175,7 @@ class Data:
             return replace(columns, values=tuple(own))
 
         names = "time", "series", "weights", "score_weights"
-        rest: Any = {n: spill.take(v, order) for n in names if (v := getattr(self, n)) is not None}
+        rest = {n: spill.take(v, order) for n in names if (v := getattr(self, n)) is not None}
         features, target = copied(self.features), copied(self.target)
         return replace(self, features=features, target=target, order=None, **rest)
 

@@ -13,12 +13,22 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jwerm.common import resources
+from jwerm.common.ragged import Index
 from jwerm.errors import InputError
+
+if TYPE_CHECKING:
+    import psutil
+    import pyarrow as pa
+
+T = TypeVar("T")
+Cells: TypeAlias = "np.ndarray | pa.ChunkedArray"
+"""A column that may be spilled."""
 
 PIECE = 1 << 17
 """Rows at a time."""
@@ -29,7 +39,7 @@ _places: dict[weakref.ref[mmap.mmap], range] = {}  # Threads can copy a plain di
 _least = 0
 
 
-def holds(*arrays: Any) -> bool:
+def holds(*arrays: object) -> bool:
     """Tell whether any of some NumPy arrays or Arrow columns is spilled."""
     if not _places:
         return False
@@ -39,7 +49,7 @@ def holds(*arrays: Any) -> bool:
     return any(start in place for place in list(_places.values()) for start in starts)
 
 
-def view(column: Any, dtype: Any) -> np.ndarray:
+def view(column: "pa.ChunkedArray", dtype: DTypeLike) -> np.ndarray:
     """Give the memory of an Arrow column of numbers or times that is in one chunk."""
     (cells,) = column.chunks
     return np.frombuffer(cells.buffers()[1], dtype, cells.offset + len(cells))[cells.offset :]
@@ -69,29 +79,29 @@ def pieces(rows: int, ties: np.ndarray | None = None, width: int = 1) -> Iterato
         start = stop
 
 
-def each(function: Callable[..., Any], *arrays: Any) -> Iterator[Any]:
+def each(function: Callable[..., T], *arrays: Cells) -> Iterator[T]:
     """Apply a function to each piece of some columns."""
     return (function(*(array[at] for array in arrays)) for at in pieces(len(arrays[0])))
 
 
-def mapped(function: Callable[..., np.ndarray], *arrays: Any) -> np.ndarray:
+def mapped(function: Callable[..., np.ndarray], *arrays: Cells) -> np.ndarray:
     """Apply to whole columns a function that treats each row by itself."""
     spilled = len(arrays[0]) and holds(*arrays)
     return joined(each(function, *arrays)) if spilled else function(*arrays)
 
 
 def mapped_several(
-    function: Callable[..., dict[str, np.ndarray]], *arrays: Any
+    function: Callable[..., dict[str, np.ndarray]], *arrays: Cells
 ) -> dict[str, np.ndarray]:
     return several(each(function, *arrays)) if holds(*arrays) else function(*arrays)
 
 
-def count(test: Callable[..., np.ndarray], *arrays: Any) -> int:
+def count(test: Callable[..., np.ndarray], *arrays: Cells) -> int:
     """Count the rows that pass a test."""
     return int(sum(map(np.count_nonzero, each(test, *arrays))))
 
 
-def first(test: Callable[..., np.ndarray], *arrays: Any) -> int | None:
+def first(test: Callable[..., np.ndarray], *arrays: Cells) -> int | None:
     """Give the first row that passes a test, if any does."""
     for at in pieces(len(arrays[0])):
         if (passed := test(*(array[at] for array in arrays))).any():
@@ -99,7 +109,7 @@ def first(test: Callable[..., np.ndarray], *arrays: Any) -> int | None:
     return None
 
 
-def where(test: Callable[..., np.ndarray], *arrays: Any) -> np.ndarray:
+def where(test: Callable[..., np.ndarray], *arrays: Cells) -> np.ndarray:
     """Give the rows that pass a test."""
     found = (
         at.start + np.flatnonzero(test(*(array[at] for array in arrays)))
@@ -124,7 +134,7 @@ def after_last(
     return np.concatenate(found[::-1])
 
 
-def neighbours(codes: np.ndarray | None, rows: int) -> Iterator[tuple[Any, Any]]:
+def neighbours(codes: np.ndarray | None, rows: int) -> Iterator[tuple[Index, Index]]:
     """Yield pieces of the rows that have a next in their series, and of those next ones."""
     if codes is None or not (most := max(each(np.max, codes), default=0)):
         yield from ((at, slice(at.start + 1, at.stop + 1)) for at in pieces(rows - 1))
@@ -144,7 +154,7 @@ def ascends(values: np.ndarray, codes: np.ndarray | None = None) -> bool:
     return not any((values[b] < values[a]).any() for a, b in neighbours(codes, len(values)))
 
 
-def require_room(column: Any, each_row: int, what: str, remedy: str) -> None:
+def require_room(column: Cells, each_row: int, what: str, remedy: str) -> None:
     """Refuse a step that needs memory for all the rows of a spilled column, if there is none."""
     if holds(column):
         resources.require_room(each_row * len(column), f"{what}, in {len(column):,} rows,", remedy)
@@ -158,7 +168,7 @@ def distinct(values: np.ndarray) -> np.ndarray:
         later = each(lambda own, before: own[own != before], values[1:], values[:-1])
         return joined(part for parts in ([values[:1]], later) for part in parts)
     found = [values[:0]]
-    for part in each(np.unique, values):
+    for part in each(lambda own: np.unique(own), values):
         found.append(part)
         if sum(map(len, found)) > 2 * len(found[0]):
             found = [np.unique(np.concatenate(found))]
@@ -169,7 +179,7 @@ def arange(rows: int, spilled: bool) -> np.ndarray:
     return joined(np.r_[at] for at in pieces(rows)) if spilled and rows else np.arange(rows)
 
 
-def empty(shape: tuple[int, ...], spilled: bool, dtype: Any = np.float64) -> np.ndarray:
+def empty(shape: tuple[int, ...], spilled: bool, dtype: DTypeLike = np.float64) -> np.ndarray:
     if not (spilled and (cells := int(np.prod(shape)))):
         return np.empty(shape, dtype)
     # Writing finds out that a disk is full. Touching a page of a sparse file would crash.
@@ -269,7 +279,7 @@ def contents(file: IO[bytes]) -> mmap.mmap:
 
 
 @cache
-def _process(pid: int) -> Any:
+def _process(pid: int) -> "psutil.Process":
     import psutil
 
     return psutil.Process(pid)

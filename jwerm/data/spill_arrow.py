@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,9 @@ def spilled(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Table:
         return pa.Table.from_arrays([writer.column() for writer in writers], schema=schema)
 
 
-def mapped(function: Callable[[Any], Any], column: pa.ChunkedArray) -> pa.ChunkedArray:
+def mapped(
+    function: Callable[[pa.ChunkedArray], pa.ChunkedArray], column: pa.ChunkedArray
+) -> pa.ChunkedArray:
     """Do as `spill.mapped` does, for a function that gives Arrow columns."""
     if not spill.holds(column):
         return function(column)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from jwerm.common import arguments
 from jwerm.data import spill, zones
 from jwerm.data.columns import read_columns
 from jwerm.data.file_order import natural, require_known_order
@@ -26,11 +27,11 @@ Names = dict[str, tuple[str, ...]]
 """The columns that some arguments name."""
 
 
-def is_stored(X: Any) -> bool:
+def is_stored(X: object) -> bool:
     return isinstance(X, str | os.PathLike) or hasattr(X, "count_rows")
 
 
-def paths_of(X: Any) -> list[Any]:
+def paths_of(X: object) -> list[arguments.Path]:
     """Give the files or the folder that X is read from."""
     if not is_stored(X):
         return []
@@ -38,8 +39,8 @@ def paths_of(X: Any) -> list[Any]:
 
 
 def read_stored(
-    X: Any, y: Any, names: Names, like: Schema | None, is_timed: bool, is_learnt: bool
-) -> tuple[dict[str, Any], Any, Names]:
+    X: object, y: object, names: Names, like: Schema | None, is_timed: bool, is_learnt: bool
+) -> tuple[dict[str, object], object, Names]:
     """Give X as a dict of columns, y if that named one, and the names with the time's.
 
     Args:
@@ -78,7 +79,7 @@ def read_stored(
     return columns, {y: columns.pop(y)} if target else y, names
 
 
-def _table(X: Any, time: str | None) -> tuple["pa.Table", list[str]]:
+def _table(X: object, time: str | None) -> tuple["pa.Table", list[str]]:
     """Read the rows, and list their files unless the user has put those in order."""
     from jwerm.data import datasets
 
@@ -127,8 +128,8 @@ def _require_order(
         require_oldest_first(cells.index, joined_labels(key).codes if key else None)
 
 
-def _numbers(label: str, name: str, column: Any) -> Any:
-    def read(cells: Any) -> np.ndarray:
+def _numbers(label: str, name: str, column: "pa.ChunkedArray") -> spill.Cells:
+    def read(cells: "pa.ChunkedArray") -> np.ndarray:
         return read_columns(label, {name: cells}).column(0).astype(np.float64, copy=False)
 
     import pyarrow as pa
@@ -145,7 +146,7 @@ def _numbers(label: str, name: str, column: Any) -> Any:
     return spill.mapped(read, column)
 
 
-def _times(column: Any) -> Any:
+def _times(column: "pa.ChunkedArray") -> "spill.Cells | Instants":
     import pyarrow as pa
 
     kind = column.type
@@ -166,7 +167,7 @@ def _wall_clock(column: "pa.ChunkedArray") -> np.ndarray | None:
     return spill.mapped(lambda own: np.asarray(pc.call_function("local_timestamp", [own])), column)
 
 
-def _labels(column: Any) -> Any:
+def _labels(column: "pa.ChunkedArray") -> "pa.ChunkedArray | Coded":
     from jwerm.data import spill_arrow
 
     if not spill.holds(column) or column.type.num_fields:

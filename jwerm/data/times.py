@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from jwerm.data import spill, zones
 from jwerm.data.clock import Clock, in_order
 from jwerm.data.numbered_dates import compact_dates, is_named_time, unix_times
 from jwerm.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
 _MOST_NANOSECONDS = 130 * 365 * 86_400 * 10**9
@@ -178,14 +181,19 @@ def _in_range(nanoseconds: Integers, kind: str) -> Flags:
     return (nanoseconds >= middle - _MOST_NANOSECONDS) & (nanoseconds <= middle + _MOST_NANOSECONDS)
 
 
-def _as_array(time: Any) -> np.ndarray | Instants:
+def _as_array(time: object) -> np.ndarray | Instants:
     if isinstance(time, Instants):
         return time
     if not isinstance(time, np.ndarray | list | tuple | range | date | np.generic | Real):
         import narwhals.stable.v2 as nw
 
-        if kind := getattr(time, "inferred_type", None):
-            time = (time.to_timestamp() if kind == "period" else time).to_series()
+        if hasattr(time, "inferred_type"):
+            index = cast("pd.Index", time)
+            time = (
+                cast("pd.PeriodIndex", index).to_timestamp()
+                if index.inferred_type == "period"
+                else index
+            ).to_series()
         column = nw.from_native(time, series_only=True, pass_through=True)
         zone = getattr(getattr(column, "dtype", None), "time_zone", None)
         if zone and isinstance(column, nw.Series):
@@ -195,7 +203,7 @@ def _as_array(time: Any) -> np.ndarray | Instants:
             return Instants(values, local=column.dt.replace_time_zone(None).to_numpy())
         if isinstance(column, nw.Series) and column.dtype in (nw.String, nw.Int128, nw.UInt128):
             return _as_array(values_of(column))
-    if np.ma.is_masked(time):
+    if isinstance(time, np.ma.MaskedArray) and np.ma.is_masked(time):
         raise InputError(
             f"time is missing in row {time.mask.argmax()}; fill it in or drop the row."
         )
@@ -238,8 +246,8 @@ class _Moment(NamedTuple):
     offset: timedelta | None = None
 
 
-def _as_moment(cell: Any, row: int) -> _Moment:
-    moment = cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell
+def _as_moment(cell: object, row: int) -> _Moment:
+    moment = cast("pd.Period", cell).to_timestamp() if hasattr(cell, "to_timestamp") else cell
     finer = np.timedelta64(0, "D")
     if isinstance(cell, str):
         with suppress(ValueError):

@@ -1,7 +1,7 @@
 """Checks the user's arguments once, so that the rest of the package can trust them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,24 +17,28 @@ from jwerm.data.stored import Names, is_stored, read_stored
 from jwerm.data.times import read_ticks, require_true_order, spacing_of
 from jwerm.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
 MAX_FEATURES = 1000
 HEAVIEST, LIGHTEST = 1e30, 1e-100
 
-NO_TARGET: Any = object()
+NO_TARGET = object()
 """Stands for ``y`` in rows that are only to be predicted."""
-BLANK: Any = object()
+BLANK = object()
 """And in rows whose targets are still to come."""
 _WEIGHTS = "sample_weight", "score_weight"
 _LONGEST_KEY = 32  # A longer list holds labels, not the names of columns.
 
 
 def read_data(
-    X: Any,
-    y: Any,
-    time: Any = None,
-    series: Any = None,
-    sample_weight: Any = None,
-    score_weight: Any = None,
+    X: object,
+    y: object,
+    time: object = None,
+    series: object = None,
+    sample_weight: object = None,
+    score_weight: object = None,
     *,
     needs_time: bool = False,
     like: Schema | None = None,
@@ -54,7 +58,7 @@ def read_data(
     if is_stored(X):
         X, y, names = read_stored(X, y, names, like, given["time"] is not None, y is not NO_TARGET)
     indexes = (getattr(table, "index", None) for table in (X, y))
-    index: Any = next((index for index in indexes if hasattr(index, "equals")), None)
+    index = next((index for index in indexes if hasattr(index, "equals")), None)
     rest, found, names = _with_named_columns(X, index, given, names, like)
     if isinstance(rest, dict) and hasattr(X, "index"):  # One row, whose index names its columns.
         index = None
@@ -91,7 +95,7 @@ def read_data(
         )
     else:
         _require_like(
-            like, found, y is NO_TARGET, bool(like.weighted) and np.isnan(data.targets).all()
+            like, found, y is NO_TARGET, bool(like.weighted) and bool(np.isnan(data.targets).all())
         )
     if target.width > 1 and like is None:
         if found["series"] is not None:
@@ -112,49 +116,55 @@ def read_data(
     else:
         require_oldest_first(index, codes, but=taken)
     weights, score_weights = (_read_weights(name, found[name], target.rows) for name in _WEIGHTS)
-    columns: list[Any] = [
+    score_weights = weights if score_weights is None else score_weights
+    if schema.many_targets:
+        ticks = None if ticks is None else ticks.repeat(target.width)
+        weights, score_weights = (
+            None if own is None else own.repeat(target.width) for own in (weights, score_weights)
+        )
+        codes = np.tile(np.arange(target.width), target.rows)
+    spilled = not schema.many_targets and spill.holds(target.column(0))
+    return Data(
+        features,
+        target,
+        schema,
         ticks,
         codes,
         weights,
-        weights if score_weights is None else score_weights,
-    ]
-    if schema.many_targets:
-        columns = [None if column is None else column.repeat(target.width) for column in columns]
-        columns[1] = np.tile(np.arange(target.width), target.rows)
-    spilled = not schema.many_targets and spill.holds(target.column(0))
-    return Data(
-        features, target, schema, *columns, series_labels=labels, is_spilled=spilled, local=local
+        score_weights,
+        series_labels=labels,
+        is_spilled=spilled,
+        local=local,
     )
 
 
-def names_in(given: dict[str, Any], like: Schema | None) -> Names:
+def names_in(given: dict[str, object], like: Schema | None) -> Names:
     """Give the columns that the arguments may name, or that they named in the first rows."""
     earlier = like.named if like else {}
     names = {key: own for key, own in earlier.items() if given[key] is None}
     names |= {key: (value,) for key, value in given.items() if isinstance(value, str)}
     key = given["series"]
-    is_list = isinstance(key, list | tuple) and 0 < len(key) <= _LONGEST_KEY
-    is_text = is_list and all(isinstance(name, str) for name in key)
-    # For later rows, any other list holds labels.
-    if (
-        is_text
-        and len(set(key)) == len(key)
-        and (like is None or {*key} == {*earlier.get("series", ())})
-    ):
-        names["series"] = earlier.get("series", tuple(key))
+    if not isinstance(key, list | tuple) or not 0 < len(key) <= _LONGEST_KEY:
+        return names
+    texts = tuple(name for name in key if isinstance(name, str))
+    is_known = like is None or {*texts} == {*earlier.get("series", ())}
+    if len(set(texts)) == len(key) and is_known:  # Any other list holds labels.
+        names["series"] = earlier.get("series", texts)
     return names
 
 
 def _with_named_columns(
-    X: Any, index: Any, given: dict[str, Any], names: Names, like: Schema | None
-) -> tuple[Any, dict[str, Any], Names]:
+    X: object, index: "pd.Index | None", given: dict[str, object], names: Names, like: Schema | None
+) -> tuple[object, dict[str, object], Names]:
     """Give X without the named columns, the arguments with those filled in, and the names."""
     if not names:
         return X, given, names
     wanted = [name for own in names.values() for name in own]
     rest, columns = take_out(X, wanted)
-    levels = [name for name in wanted if name in getattr(index, "names", ())]
-    columns = {name: index.get_level_values(name) for name in levels} | columns
+    if index is not None:
+        columns = {
+            name: index.get_level_values(name) for name in wanted if name in index.names
+        } | columns
     found = dict(given)
     for key, own in names.items():
         lacking = [name for name in own if name not in columns]
@@ -179,11 +189,11 @@ def _with_named_columns(
 
 
 def _read_pair(
-    X: Any, y: Any, like: Schema | None, found: dict[str, Any]
+    X: object, y: object, like: Schema | None, found: dict[str, object]
 ) -> tuple[Columns, Columns]:
     nothing = X is None or (isinstance(X, dict) and not X)
     features = None if nothing else read_columns("X", X, like.names or None if like else None)
-    if like and features and features.width == 1 < like.width == features.rows and np.ndim(X) == 1:
+    if like and features and features.width == 1 < like.width == features.rows and _is_flat(X):
         features = read_columns("X", features.column(0)[None, :])
     if like is not None and (width := features.width if features else 0) != like.width:
         raise InputError(
@@ -192,13 +202,17 @@ def _read_pair(
         )
     targets = like.count if like and like.many_targets else 1
     if y is NO_TARGET or y is BLANK:
-        keys = [np.size(found[key]) for key in ("time", "series") if found[key] is not None]
+        keys = [
+            np.size(cast("ArrayLike", found[key]))
+            for key in ("time", "series")
+            if found[key] is not None
+        ]
         rows = features.rows if features else max(keys, default=1)
         target = Columns("y", np.broadcast_to(np.nan, (rows, targets)), rows)
     else:
         many = like.series if like and like.many_targets else None
         target = read_columns("y", [y] if like and _is_cell(y) else y, many)
-        if many and target.width == 1 and target.rows == targets and np.ndim(y) == 1:
+        if many and target.width == 1 and target.rows == targets and _is_flat(y):
             target = read_columns("y", target.column(0)[None, :])
     if not target.width or (like and target.width != targets):
         raise InputError(f"y has {target.width} columns; give {targets}, one for each target.")
@@ -221,11 +235,17 @@ def _read_pair(
     return features, target
 
 
-def _is_cell(value: Any) -> bool:
+def _is_flat(values: object) -> bool:
+    return np.ndim(cast("ArrayLike", values)) == 1
+
+
+def _is_cell(value: object) -> bool:
     return np.isscalar(value) or getattr(value, "ndim", None) == 0
 
 
-def _require_like(like: Schema, found: dict[str, Any], only_predicted: bool, blank: Any) -> None:
+def _require_like(
+    like: Schema, found: dict[str, object], only_predicted: bool, blank: bool
+) -> None:
     for name in like.weighted:
         if found[name] is None and not blank:
             raise InputError(f"The history has a {name} for each row; give {name} for these too.")
@@ -249,7 +269,7 @@ def _one_a_row(name: str, values: np.ndarray, rows: int) -> np.ndarray:
     return values if len(values) == rows else values.repeat(rows)
 
 
-def _read_weights(name: str, given: Any, rows: int) -> Reals | None:
+def _read_weights(name: str, given: object, rows: int) -> Reals | None:
     if given is None:
         return None
     columns = read_columns(name, [given] * rows if np.isscalar(given) else given)

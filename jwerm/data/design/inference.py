@@ -145,7 +145,7 @@ def _regularity(places: Integers, step: int) -> tuple[int, bool]:
     """Count the times that lie on one grid. As a tie-break, tell whether midnight does too."""
     origin = _origin(places, step)
     is_near = (places - origin + step // 48) % step <= step // 24
-    return np.count_nonzero(is_near), origin % step == 0
+    return int(is_near.sum()), origin % step == 0
 
 
 def _rounded(gap: int, gaps: Integers, per_second: int) -> int:

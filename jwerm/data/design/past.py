@@ -61,7 +61,7 @@ class LagRule(NamedTuple):
 
 
 class LagSource(NamedTuple):
-    """What a lag takes for each row. Places are those of a `PastValues`, and -1 is none."""
+    """What a lag takes for each row. Places are those of the `PastValues`, and -1 is none."""
 
     source: Integers
     newest: Integers  # The last place that it could have taken, were that not blank.

@@ -18,9 +18,7 @@ class Saved(TypedDict):
     """Their JSON values."""
 
     labels: list[str]
-    packed: dict[
-        str, str
-    ]  # The fields of a `PastValues`, in Base64. Spelling them out would take long.
+    packed: dict[str, str]  # The arrays in Base64. Spelling them out would take long.
 
 
 class Recent(NamedTuple):
