@@ -234,3 +234,13 @@ def test_a_clock_that_lacks_an_old_offset_takes_it_from_the_rows():
     clock = read_ticks(text[100:], Clock.restored(["zoned", "us"])).clock
     local = read_ticks(text, clock).local.view("M8[us]")
     np.testing.assert_array_equal(local, times.tz_localize(None))
+
+
+@pytest.mark.parametrize("lags", [None, 4])
+@pytest.mark.parametrize("rhythm", ["every 6 hours", "every 6 hours "])
+def test_a_clock_change_after_the_fit_makes_no_holes(rhythm, lags):
+    table = counting(EVEN[rhythm])
+    forecaster = jwerm.Forecaster(lags=lags).fit(table[:200], "y")
+    for start in range(200, 240, 4):
+        assert forecaster.partial_fit(table[start : start + 4], "y").cautions_ == []
+    assert forecaster.calendar_.is_local == (rhythm == "every 6 hours")

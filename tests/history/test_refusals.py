@@ -42,7 +42,8 @@ MISTYPED = {
 
 @pytest.mark.parametrize(("time", "typed"), MISTYPED.values(), ids=MISTYPED)
 def test_a_time_far_beyond_the_others_is_refused_and_loses_nothing(time, typed):
-    message = rf"The row at {str(typed)[:10]}.* after the one before it.*allow_gap=True"
+    shown = str(typed)[:10].replace("20291223", "2029-12-23")  # Those digits are read as a date.
+    message = rf"The row at {shown}.* after the one before it.*allow_gap=True"
     forecaster = jwerm.Forecaster().fit(X[:340], Y[:340], time=time[:340])
     for t in range(340, 350):
         forecaster.partial_fit(X[t], Y[t], time=time[t])
@@ -295,7 +296,7 @@ def test_an_update_is_refused_in_the_commands_own_words(rows, message, run):
         ("--model trees --features none", "name some with --features"),
         ("--weight zero", "--weight column is zero in every row"),
         ("--weight heavy", r"--weight column is 1e\+40 in data row 400"),
-        ("--lags 500", "'y lag 500' has no usable value"),
+        ("--lags 500", "'y lag 500' could be made"),
         ("--time number --current-window 3d", "name a column of dates with --time"),
     ],
 )

@@ -31,6 +31,8 @@ def revised(design: Design, data: Data, earlier: Earlier) -> tuple[Design, list[
         changes, slips = _changes(design, data, earlier)
         if not changes and not slips:
             return design, []
+        if not changes and not earlier.time.size:  # Only an unsettled design is shown older times.
+            return replace(design, is_settled=False), []
     lagging, since = design.lagging, design.rhythm_since | changes
     use = Use(bool(lagging.lags or design.terms), lagging.delay if lagging.lags else 1)
     calendar, is_settled = calendar_of(data, earlier, use, since)
