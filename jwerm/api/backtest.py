@@ -10,16 +10,18 @@ from jwerm.data.design.choosing import Names, Request
 from jwerm.data.design.lags import Lags
 from jwerm.data.design.reading import Built, Given, read_first
 from jwerm.data.missing import Codes, Missing
+from jwerm.data.rows import Data, Schema
 from jwerm.data.stored import Stored, paths_of
 from jwerm.errors import InputError, TooFewRowsError
-from jwerm.evaluation.evaluation import Evaluation
-from jwerm.evaluation.outputs import Outputs
+from jwerm.evaluation.evaluation import BacktestState, Evaluation
+from jwerm.evaluation.outputs import RowOutputs
+from jwerm.evaluation.summary import BacktestSummary
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.gradient import Gradient
 from jwerm.online.checks import require_memory, require_targets
 from jwerm.online.default import forecasting_recipe
-from jwerm.online.forecasting import ForecastPipeline, ForecastState
+from jwerm.online.forecasting import ForecastPipeline, ForecastState, with_guarded
 from jwerm.online.pipeline import blocks_of
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.screen.outliers import FIRST_ROWS, FIRST_TIMES
@@ -68,32 +70,58 @@ def backtest(
     either, the other is those half-lives or ``Linear()``. Whatever is fitted, rows with an outlier
     are set aside, and the baselines join the mix.
 
-    The arguments not listed are those of :func:`walk_forward`, except that ``"predictions"`` too
-    are kept only if named in ``keep``. Without them, memory does not grow with rows times schemes.
-
     Args:
-        X: Also a Parquet file, a folder of them or a ``pyarrow.dataset.Dataset``, which may be
-            larger than memory. Columns of text and of categories get a 0/1 feature a level.
-        y: Also the name of a column of X. Its other columns are then chosen as the command chooses
-            them, so counters, identifiers and columns that are mostly gaps are left out.
+        X: Features, shape (n, p): an array, a data frame or a dict of columns. It may also be a
+            Parquet file, a folder of them or a ``pyarrow.dataset.Dataset``, which may be larger
+            than memory. Columns of text and of categories get a 0/1 feature a level.
+        y: The target, shape (n,), or (n, K) for K targets. It may also be the name of a column of
+            X. The other columns are then chosen as the command chooses them, so counters,
+            identifiers and columns that are mostly gaps are left out.
+        weights: The grid of schemes.
+        model: A ``Linear``, a ``Basis``, an ``MLP``, a flax module, or an estimator whose ``fit``
+            takes ``sample_weight``.
+        loss: The loss to train on: any that :func:`walk_forward` takes. By default it is squared,
+            or for a classifier logistic.
+        score: The loss to report and to choose by, if not ``loss``. It may also be ``"zero-one"``.
         lags: Earlier values as features: ``[1, 7]`` periods of the table's calendar, a length such
             as ``"1y"``, or another column's, such as ``"price:1"``.
         calendar: ``"auto"``, or any of ``"hour"``, ``"weekday"``, ``"weekend"``, ``"month"``,
             ``"season"`` and a place's public holidays, such as ``"holidays:US"``.
         features: The columns of X to use, whatever they look like.
         categories: Columns of numbers that are codes for categories.
-        score: The loss to report and to choose by, if not ``loss``. It may also be ``"zero-one"``.
+        time: Each row's date, timestamp or number, or the name of that column of X. Without it,
+            the oldest row must come first.
+        series: Each row's label in a panel, or the name of that column of X.
+        pooled: Whether to fit one model to all series, instead of one to each.
         memory: In a panel, choose the memory for each ``"series"``, or one that is ``"shared"``.
             By default it goes with the model.
+        sample_weight: Each row's own weight, which multiplies the scheme's, or the name of that
+            column of X.
         score_weight: Each row's weight in the losses and in choosing; by default ``sample_weight``.
         missing: A number that stands for a missing value, such as ``-999``, or a list of them. An
             undeclared one is set aside, and refused if it recurs; ``"none"`` says that it is real.
-        select: ``"mix"``, ``"leader"``, ``"gradient"`` or a :class:`Gradient`.
+        delay: Row t is forecast from the targets of rows up to ``t - delay``. Given ``time``, it
+            counts distinct times or is a duration such as ``"2d"``.
+        refit_every: Refit at rows 0, k, 2k, ... and use that fit until the next. It counts like
+            ``delay``. ``"auto"`` is every row, or for networks and estimators eight refits each
+            time that the history doubles.
+        select: How to make one forecast of the schemes' predictions: ``"mix"``, ``"leader"``,
+            ``"gradient"`` or a :class:`Gradient`.
         level: Percentages for prediction intervals, such as ``[80, 95]``.
         current: The one scheme that you use today, to measure the gain over. It is fitted to the
             rows as they are, unpenalised or with the first setting of ``model``.
+        keep: What to keep of every scheme at every row: any of ``"predictions"``,
+            ``"coefficients"`` and ``"leverage"``. Without them, memory does not grow with rows
+            times schemes.
+        max_rows: Whatever is refitted from rows sees no more than this many of the newest.
+            ``schemes.weight_lost`` reports the share of weight that is cut off.
+        seed: The seed for networks, and for estimators that have none. A list is crossed with
+            networks.
+        engine: ``"auto"``, ``"native"`` or ``"xla"``.
+        devices: Spread the work over ``"all"`` of JAX's devices, so many of them, or a list.
         checkpoint: A file to save progress in. After an interruption, the same call goes on from
             there to the same result. It is deleted once the run has succeeded.
+        progress: Whether to show a bar on long runs.
 
     Raises:
         InputError: If an argument cannot be used, no row can be scored, or the outputs would not
@@ -119,7 +147,7 @@ def backtest(
     timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.model.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     request = Request.checked(features, categories, lags, calendar, delay, timeline.pooled)
-    outputs = recipe.wanted(keep)
+    kept = recipe.wanted(keep)
     with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
         given = Given(X, y, time, series, sample_weight, score_weight)
         built = read_first(given, request, Missing.checked(missing), needs_time)
@@ -127,7 +155,8 @@ def backtest(
             recipe, timeline, built.data.schema, backends.choose(engine, devices)
         )
         built = built._replace(data=timeline.arrange(built.data))
-        return run(pipeline, built, current, outputs, progress, saving)[0]
+        result, _, _ = run(pipeline, built, current, kept, progress, saving)
+    return result
 
 
 def run(
@@ -138,68 +167,92 @@ def run(
     progress: bool,
     checkpoint: Checkpoint | None,
     pause: int | None = None,
-) -> tuple[Backtest, ForecastState, Outputs]:
-    """Feed a fresh stream the whole of the arranged data, and score it.
+) -> tuple[Backtest, ForecastState, RowOutputs]:
+    """Feed all of the arranged data to a pipeline that has seen no rows, and score it.
 
-    The state that comes back is the one after ``pause`` rows of the sweep, by default all of them.
+    Returns:
+        The result; the pipeline's state after ``pause`` rows, by default all; and the rows'
+        forecasts and intervals.
     """
     data = built.data
+    _require_runnable(pipeline, data, keep, checkpoint)
     pause = len(data) if pause is None else pause
-    recipe, timeline, learner = pipeline.recipe, pipeline.timeline, pipeline.learner
-    models = timeline.models(data.schema.count)
-    require_memory(keep, len(data), recipe.schemes, learner.features, models, data.schema.count)
-    purpose = f"a backtest {timeline}"
-    data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), purpose)
+    size = pipeline.learner.block_size(keep, data.schema.count, data.abreast)
+    fed = data.swept()
+    evaluation = Evaluation(pipeline, fed, keep, current)
+    state = BacktestState(0, _first_state(pipeline, data.schema), evaluation.init())
+    if checkpoint:
+        saved = checkpoint.resume(identity(pipeline, fed, current, keep, size, pause), fed, state)
+        if saved is not None:
+            state = BacktestState(
+                saved.rows, pipeline.restored(saved.pipeline), evaluation.restored(saved.evaluation)
+            )
+
+    paused, resumed_at = state.pipeline, state.rows
+    with running(len(data), progress) as bar:
+        pieces = (at for at in _split_at(fed.blocks(size), pause) if at.start >= resumed_at)
+        blocks = map(evaluation.marked, blocks_of(fed, pieces, pipeline.timeline, bar))
+        scan = pipeline.scan(state.pipeline, blocks, evaluation.want, prefetch=len(data) > size)
+        for learnt, output in scan:
+            rows = state.rows + len(output.block.rows.series)
+            state = BacktestState(rows, learnt, evaluation.update(state.evaluation, output))
+            if rows <= pause:  # A later checkpoint would have lost the paused state.
+                paused = learnt
+                if checkpoint:
+                    checkpoint.save_if_due(state)
+
+    _require_scored_rows(pipeline, data, bool(state.evaluation.scores.scored_rows.any()))
+    summary = BacktestSummary(pipeline, evaluation, state, data, fed)
+    return Backtest(built, pipeline, state.pipeline, summary), paused, summary.rows
+
+
+def is_timed(current: Weights | None) -> bool:
+    """Whether the user's present scheme counts time."""
+    return isinstance(current, Weights) and counts_time(current)
+
+
+def _first_state(pipeline: ForecastPipeline, schema: Schema) -> ForecastState:
+    state = pipeline.init(schema.count)
+    return with_guarded(state, screen=state.predictor.screen.trusting(schema))
+
+
+def _split_at(blocks: Iterable[slice], place: int) -> Iterator[slice]:
+    """Split the block that runs across a place in two."""
+    for block in blocks:
+        if block.start < place < block.stop:
+            yield slice(block.start, place)
+            yield slice(place, block.stop)
+        else:
+            yield block
+
+
+def _require_runnable(
+    pipeline: ForecastPipeline, data: Data, keep: frozenset[str], checkpoint: Checkpoint | None
+) -> None:
+    recipe, timeline, series = pipeline.recipe, pipeline.timeline, data.schema.count
+    features, models = pipeline.learner.features, timeline.models(series)
+    require_memory(keep, len(data), recipe.schemes, features, models, series)
+    data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), f"a backtest {timeline}")
     require_targets(data, recipe)
     if checkpoint and recipe.model.keeps_objects:
         raise InputError(
             "A checkpoint cannot hold fitted estimators, for it holds no code; leave it out, or "
             "choose a linear model, a basis or a network."
         )
-    swept = data.swept()
-    size, done = learner.block_size(keep, data.schema.count, data.abreast), 0
-    evaluation = Evaluation(pipeline, swept, keep, current)
-    scores, outputs = evaluation.scores, evaluation.outputs
-    if checkpoint:
-        same = identity(pipeline, swept, current, keep, size, pause)
-        done = checkpoint.resume(same, evaluation, swept, outputs.columns)
-    paused = evaluation.state
-    with running(len(data), progress) as bar:
-        runs = (run for run in _cut(swept.blocks(size), pause) if run.start >= done)
-        blocks = map(evaluation.marked, blocks_of(swept, runs, timeline, bar))
-        scan = pipeline.scan(evaluation.state, blocks, evaluation.want, prefetch=len(data) > size)
-        for state, output in scan:
-            evaluation.update(state, output)
-            done += len(output.block.rows.series)
-            if done > pause:  # A checkpoint from here on would have lost that state.
-                continue
-            paused = state
-            if checkpoint and checkpoint.is_due(done):
-                evaluation.settle()
-                checkpoint.save()
-    if swept is not data and data.order is not None:
-        outputs.unsort(data.order)
-    learner.require_a_fit(bool(scores.scored_rows.any()))
-    if not scores.scored_rows.any():
-        raise TooFewRowsError(
-            f"Too few rows: none of the {len(data):,} is left to score, for {purpose} first "
-            f"fits up to {rows_to_warm_up(learner.features):,} complete rows"
-            f"{f' at {FIRST_TIMES} times or more' * (data.time is not None)}"
-            f"{' of each series' * (models > 1)}. Give a longer history or fewer features"
-            f"{', or pool the series' * (models > 1)}."
-        )
-    result = Backtest(built, pipeline, evaluation)
-    return result, paused, outputs
 
 
-def _cut(blocks: Iterable[slice], place: int) -> Iterator[slice]:
-    """Part the block that runs across a place."""
-    for block in blocks:
-        if block.start < place < block.stop:
-            yield from (slice(block.start, place), slice(place, block.stop))
-        else:
-            yield block
-
-
-def is_timed(current: Weights | None) -> bool:
-    return isinstance(current, Weights) and counts_time(current)
+def _require_scored_rows(pipeline: ForecastPipeline, data: Data, has_scored_rows: bool) -> None:
+    pipeline.learner.require_a_fit(has_scored_rows)
+    if has_scored_rows:
+        return
+    warm_up = f"{rows_to_warm_up(pipeline.learner.features):,} complete rows"
+    remedy = "Give a longer history or fewer features"
+    if data.time is not None:
+        warm_up += f" at {FIRST_TIMES} times or more"
+    if pipeline.timeline.models(data.schema.count) > 1:
+        warm_up += " of each series"
+        remedy += ", or pool the series"
+    raise TooFewRowsError(
+        f"Too few rows: none of the {len(data):,} is left to score, for a backtest "
+        f"{pipeline.timeline} first fits up to {warm_up}. {remedy}."
+    )

@@ -15,6 +15,7 @@ from jwerm.cli import arguments, gaps
 from jwerm.common.text import aligned, counted, printable
 from jwerm.data import spill
 from jwerm.data.times import read_times
+from jwerm.evaluation.findings import findings_of
 
 if TYPE_CHECKING:
     from jwerm import Backtest, Gain
@@ -61,7 +62,8 @@ def as_text(
 
 def uses(table: Table, result: Backtest) -> dict[str, str]:
     """Say how each column was used."""
-    design, schema = result.built.design, result.built.data.schema
+    findings = findings_of(result)
+    design, schema = findings.built.design, findings.schema
     roles = {table.target_name: "target", table.time_name: "time", table.series_name: "series"}
     parts = {name: [role] for name, role in roles.items() if name is not None}
     found = [(name, "feature") for name in design.numbers]
@@ -82,13 +84,13 @@ def left_out(table: Table, result: Backtest) -> dict[str, str]:
 
 def notes(table: Table, result: Backtest) -> list[str]:
     """Give those that the verdict does not have."""
-    return [*table.notes, *gaps.sentences(table, result.built.gaps, result.forecast)]
+    return [*table.notes, *gaps.sentences(table, findings_of(result).built.gaps, result.forecast)]
 
 
 def as_json(
     table: Table, result: Backtest, forecasts: dict[str, Reals], delay: int | float | str
 ) -> str:
-    found, series = result.findings, result.by_series
+    found, series = findings_of(result), result.by_series
     best, label = found.best_in_hindsight
     cadences = result.retraining
     return dumped(
@@ -101,15 +103,15 @@ def as_json(
             "target": table.target_name,
             "time": table.time_name,
             "series": table.series_name,
-            "features": list(result.built.data.schema.names or ()),
+            "features": list(found.schema.names or ()),
             "columns": uses(table, result),
             "left_out": left_out(table, result),
             "calendar": result.calendar and str(result.calendar),
-            "gap_rows": gaps.rows_with_gaps(table, result.built.gaps),
+            "gap_rows": gaps.rows_with_gaps(table, found.built.gaps),
             "giveaways": [list(found.features) for found in result.giveaways],
             "notes": [
                 *(str(each) for each in (*result.giveaways, result.overlap) if each),
-                *(note for note in result.design_notes if not note.startswith("Left out")),
+                *(note for note in found.design if not note.startswith("Left out")),
                 *notes(table, result),
             ],
             "delay": delay,

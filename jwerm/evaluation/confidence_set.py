@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+from jaxtyping import Bool, Float
 
-from jwerm.common.arrays import Flags, Reals
 from jwerm.evaluation.gain import CONFIDENCE, bandwidth
 
 RESAMPLES = 1000
@@ -13,18 +13,19 @@ HOPELESS = 8
 _TIE = 1e-9  # Differences below this share of the loss are rounding.
 
 
-def near_best(losses: Reals, overlap: float) -> Flags:
-    """The set that holds the truly best scheme with a chance of 95%, by the range statistic.
+def near_best(
+    losses: Float[np.ndarray, "schemes bins"], overlap: float
+) -> Bool[np.ndarray, " schemes"]:
+    """Find the set that holds the truly best scheme with a chance of 95%, by the range statistic.
 
     Args:
-        losses: (schemes, runs), summed in runs of time.
-        overlap: How many neighbouring runs share a forecast's unknown future.
+        losses: The losses, summed in bins of time.
+        overlap: How many neighbouring bins share a forecast's unknown future.
     """
     totals, count = losses.sum(axis=1), losses.shape[1]
     if count < 4 * (overlap + 2):
         return np.ones(len(losses), bool)
-    best = totals.argmin()
-    least = totals[best]
+    least = totals.min()
     if not 0 < least < np.inf:
         return totals == least
     # No scheme with a larger loss than this can stay, and squares of those would overflow.
@@ -44,34 +45,42 @@ def near_best(losses: Reals, overlap: float) -> Flags:
     return result
 
 
-def _resampled(count: int, block: int) -> Reals:
-    """How often each run is drawn in each resample of circular blocks, scaled to be unbiased."""
+def _resampled(count: int, block: int) -> Float[np.ndarray, "resamples bins"]:
+    """Count how often each resample of circular blocks draws each bin, scaled to be unbiased."""
     starts = np.random.default_rng(0).integers(count, size=(RESAMPLES, -(-count // block), 1))
-    runs = ((starts + np.arange(block)) % count).reshape(RESAMPLES, -1)[:, :count]
-    places = runs + count * np.arange(RESAMPLES)[:, None]
-    times = np.bincount(places.ravel(), minlength=runs.size).reshape(runs.shape)
+    bins = ((starts + np.arange(block)) % count).reshape(RESAMPLES, -1)[:, :count]
+    places = bins + count * np.arange(RESAMPLES)[:, None]
+    times = np.bincount(places.ravel(), minlength=bins.size).reshape(bins.shape)
     return times / math.sqrt(1 - block / count)
 
 
-def _survivors(means: Reals, draws: Reals, freedom: float) -> Flags:
+def _survivors(
+    means: Float[np.ndarray, " schemes"],
+    draws: Float[np.ndarray, "schemes resamples"],
+    freedom: float,
+) -> Bool[np.ndarray, " schemes"]:
     """Drop the worse of the most unequal pair, until the rest might all be equal."""
     errors = np.array([np.sqrt(np.mean((own - draws) ** 2, axis=1)) for own in draws]) + _TIE
     # Whatever beats a scheme most clearly may itself be dropped first.
-    ratios, order, statistics = (means[:, None] - means) / errors, [], []
+    ratios = (means[:, None] - means) / errors
+    order, statistics = [], []
     rivals = ratios.argmax(axis=1)
     left = np.arange(len(means))
     while left.size:
         clearest = ratios[left, rivals[left]]
         worst = left[len(left) - 1 - clearest[::-1].argmax()]
-        order.append(worst), statistics.append(clearest.max())
-        left, ratios[:, worst] = left[left != worst], -np.inf
+        order.append(worst)
+        statistics.append(clearest.max())
+        left = left[left != worst]
+        ratios[:, worst] = -np.inf
         stale = left[rivals[left] == worst]
         rivals[stale] = ratios[stale].argmax(axis=1)
 
     # The errors are estimates too, which widens the statistic as it does Student's.
     widening = np.sqrt(freedom / np.random.default_rng(1).chisquare(freedom, RESAMPLES))
     draws, errors = draws[order], errors[np.ix_(order, order)]
-    largest, staying = np.zeros(RESAMPLES), len(order) - 1
+    largest = np.zeros(RESAMPLES)
+    staying = len(order) - 1
     for k in reversed(range(len(order) - 1)):
         pairs = np.abs(draws[k] - draws[k + 1 :]) / errors[k, k + 1 :, None]
         largest = np.maximum(largest, pairs.max(axis=0))

@@ -1,40 +1,57 @@
-"""Takes what a backtest's pipeline says of each block, and hands it to the accumulators."""
+"""The accumulators of a backtest, joined into one."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
-from jwerm.common.arrays import Reals
+import numpy as np
+
+from jwerm.common.arrays import Flags, Integers
 from jwerm.data.rows import Data
 from jwerm.errors import InputError
+from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
 from jwerm.evaluation.ages import Ages
-from jwerm.evaluation.baselines import Baselines
-from jwerm.evaluation.outputs import Outputs
-from jwerm.evaluation.recorder import Recorder
+from jwerm.evaluation.baselines import FittedBaseline, FittedBaselineState
+from jwerm.evaluation.counts import Coverage, CoverageState, FitCounts, FitCountsState
+from jwerm.evaluation.feature_scale import FeatureScale, FeatureScaleState
+from jwerm.evaluation.half_lives import SchemeHalfLives
+from jwerm.evaluation.outputs import Outputs, OutputsState
+from jwerm.evaluation.recorder import Recorder, RecorderState
+from jwerm.evaluation.retraining import CadenceScores, CadenceScoresState
 from jwerm.evaluation.schemes import describe
-from jwerm.evaluation.scores import Scores
+from jwerm.evaluation.scores import Scores, ScoresState
 from jwerm.evaluation.survey import survey
-from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, ForecastState, with_guarded
+from jwerm.evaluation.time_index import TimeIndex
+from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, ForecastState, are_scored
 from jwerm.online.pipeline import Block
-from jwerm.online.plain import PlainPipeline
 from jwerm.weights import Expanding, Weights
 
 
-class FittedBaseline:
-    """One scheme that is fitted beside the run, to the rows as they are."""
+class EvaluationState(NamedTuple):
+    """One field for each accumulator, which is None if the backtest has no use for it."""
 
-    def __init__(self, scheme: Weights, run: ForecastPipeline, data: Data) -> None:
-        self.pipeline = PlainPipeline(run.recipe.alone(scheme), run.timeline, data, run.engine)
-        self.state = self.pipeline.init(data.schema.count)
+    current: FittedBaselineState | None
+    unscreened: FittedBaselineState | None
+    scores: ScoresState
+    cadences: CadenceScoresState | None
+    fit_counts: FitCountsState
+    coverage: CoverageState
+    recorder: RecorderState
+    feature_scale: FeatureScaleState
+    outputs: OutputsState
 
-    def predict(self, block: Block) -> Reals:
-        self.state, output = self.pipeline.step(self.state, block._replace(marked=None))
-        return output.predicted.only[0]
+
+class BacktestState(NamedTuple):
+    """All that changes as a backtest runs, after so many of its rows."""
+
+    rows: int
+    pipeline: ForecastState
+    evaluation: EvaluationState
 
 
-class Evaluation:
-    """All that changes as a backtest runs.
+class Evaluation(Accumulator[EvaluationState, ForecastOutput]):
+    """Steps the fitted baselines, and then hands each block to the other accumulators.
 
     Attributes:
-        state: The pipeline's, after the latest block.
         want: The optional fields of the predictions that the accumulators need.
         current_label: The name of the user's present scheme, if one was given.
     """
@@ -47,44 +64,89 @@ class Evaluation:
                 f"current is {current!r:.60}; give the one scheme that you use, such as "
                 "jwerm.Window(250)."
             )
-        recipe, self._pipeline = pipeline.recipe, pipeline
-        self._current = self._unscreened = self.current_label = None
+        recipe, schemes = pipeline.recipe, pipeline.learner.schemes
+        self.ages = Ages(data, pipeline.timeline.pooled)
+        self.current = self.current_label = None
         if current is not None:
-            self._current = FittedBaseline(current, pipeline, data)
-            table = describe(self._current.pipeline.recipe, Ages(data, pipeline.timeline.pooled))
-            self.current_label = str(table["label"][0])
-        found = survey(data, pipeline.timeline)
-        if found.set_aside.size or found.recurred.size:
-            self._unscreened = FittedBaseline(Expanding(), pipeline, data)
+            self.current = FittedBaseline(current, pipeline, data)
+            self.current_label = str(describe(self.current.pipeline.recipe, self.ages)["label"][0])
 
-        baselines = Baselines(recipe.loss, recipe.score, found)
-        self.scores = Scores(data, pipeline, found.set_aside, baselines)
-        self.outputs = Outputs(data, recipe, keep, found)
-        self.recorder = Recorder(data, pipeline, found.set_aside, self.scores.dates)
-        self.want = {*keep, "stale"} if recipe.model.judges_cadences else set(keep)
-        state = pipeline.init(data.schema.count)
-        self.state = with_guarded(state, screen=state.predictor.screen.trusting(data.schema))
+        self.first_pass = survey(data, pipeline.timeline)
+        has_outliers = self.first_pass.set_aside.size or self.first_pass.recurred.size
+        self.unscreened = FittedBaseline(Expanding(), pipeline, data) if has_outliers else None
+
+        self.times = TimeIndex(data, pipeline.timeline)
+        self.half_lives = SchemeHalfLives(pipeline, self.ages)
+        self.scores = Scores(pipeline, self.first_pass, self.times, self.ages)
+        self.cadences = CadenceScores(recipe, schemes) if recipe.model.judges_cadences else None
+        self.fit_counts = FitCounts(schemes)
+        self.coverage = Coverage(data.schema.count, len(recipe.levels))
+        self.recorder = Recorder(pipeline, self.half_lives, len(data), self.times.panel_length)
+        self.feature_scale = FeatureScale(data.schema.width)
+        self.outputs = Outputs(data, recipe, keep)
+        self.want = {*keep, "stale"} if self.cadences else set(keep)
+
+    def init(self) -> EvaluationState:
+        return EvaluationState(
+            current=self.current.init() if self.current else None,
+            unscreened=self.unscreened.init() if self.unscreened else None,
+            scores=self.scores.init(),
+            cadences=self.cadences.init() if self.cadences else None,
+            fit_counts=self.fit_counts.init(),
+            coverage=self.coverage.init(),
+            recorder=self.recorder.init(),
+            feature_scale=self.feature_scale.init(),
+            outputs=self.outputs.init(),
+        )
+
+    def update(self, state: EvaluationState, output: ForecastOutput) -> EvaluationState:
+        current = unscreened = cadences = None
+        if self.current and state.current:
+            current = self.current.update(state.current, output)
+        if self.unscreened and state.unscreened:
+            unscreened = self.unscreened.update(state.unscreened, output)
+
+        scored = ScoredOutput(
+            *output,
+            target=np.ascontiguousarray(output.block.rows.values[:, -1]),
+            is_scored=are_scored(output),
+            is_set_aside=self._are_set_aside(output.schedule.new.number),
+            series_steps=self.times.series_steps(output.block.at),
+            panel_steps=self.times.panel_steps(output.block.at),
+            current=current.predictions if current else None,
+            unscreened=unscreened.predictions if unscreened else None,
+        )
+        if self.cadences and state.cadences:
+            cadences = self.cadences.update(state.cadences, scored)
+        return EvaluationState(
+            current=current,
+            unscreened=unscreened,
+            scores=self.scores.update(state.scores, scored),
+            cadences=cadences,
+            fit_counts=self.fit_counts.update(state.fit_counts, scored),
+            coverage=self.coverage.update(state.coverage, scored),
+            recorder=self.recorder.update(state.recorder, scored),
+            feature_scale=self.feature_scale.update(state.feature_scale, scored),
+            outputs=self.outputs.update(state.outputs, scored),
+        )
 
     def marked(self, block: Block) -> Block:
         """Mark the rows of a block whose coefficients and shares the plots will need."""
-        dates = self.scores.dates_of(block.at)
-        return block._replace(marked=self.recorder.choose(dates, block.rows))
+        steps = self.times.panel_steps(block.at)
+        return block._replace(marked=self.recorder.rows_to_mark(block.rows, steps))
 
-    def update(self, state: ForecastState, output: ForecastOutput) -> None:
-        self.state, block = state, output.block
-        current = self._current.predict(block) if self._current else None
-        unscreened = self._unscreened.predict(block) if self._unscreened else None
-        self.recorder.update(output, self.scores.dates_of(block.at))
-        self.scores.update(output, unscreened, current)
-        self.outputs.update(output)
+    def restored(self, state: EvaluationState) -> EvaluationState:
+        """Fill the caches of a state that was read from a file."""
+        if self.current and state.current:
+            state = state._replace(current=self.current.restored(state.current))
+        if self.unscreened and state.unscreened:
+            state = state._replace(unscreened=self.unscreened.restored(state.unscreened))
+        return state
 
-    def settle(self) -> None:
-        """Leave nothing half done, before a save."""
-        self.recorder.sum_up()
-
-    def restored(self) -> None:
-        """Fill the caches, which are not saved."""
-        self.state = self._pipeline.restored(self.state)
-        for baseline in filter(None, (self._current, self._unscreened)):
-            fits = baseline.pipeline.learner.restored(baseline.state.predictor)
-            baseline.state = baseline.state._replace(predictor=fits)
+    def _are_set_aside(self, numbers: Integers) -> Flags:
+        """Flag the outliers among some rows, whose numbers are consecutive."""
+        set_aside, first = self.first_pass.set_aside, numbers[0]
+        start, stop = set_aside.searchsorted([first, first + len(numbers)])
+        flags = np.zeros(len(numbers), bool)
+        flags[set_aside[start:stop] - first] = True
+        return flags

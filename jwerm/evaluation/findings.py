@@ -6,25 +6,29 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from jwerm.common.arrays import Flags, Reals
 from jwerm.common.text import about, counted
+from jwerm.data.design.reading import Built
 from jwerm.data.overlapping import Overlap
 from jwerm.data.rows import Schema
 from jwerm.evaluation import baselines
+from jwerm.evaluation.comparisons import Gains
 from jwerm.evaluation.giveaways import Giveaway
-from jwerm.evaluation.remembered import Shares
 from jwerm.evaluation.retraining import Retraining
 from jwerm.evaluation.schemes import Records
-from jwerm.evaluation.scores import NOTABLE, Gains, Losses
+from jwerm.evaluation.scores import NOTABLE, Losses
+from jwerm.evaluation.shares import Shares
 from jwerm.evaluation.trail import Trail
 from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
 
-OPEN = 0.05
-"""While the interval holds a gain this large, the question is open."""
+WORTHWHILE = 0.05
+"""While the confidence interval holds a gain this large, forgetting is not ruled out."""
 
 
 class NamedRows(NamedTuple):
+    """How many rows there are in ``total``, and the names of the ``first`` few."""
+
     total: int
-    first: list[str]  # The names of the first few.
+    first: list[str]
 
     def __str__(self) -> str:
         rest = self.total - len(self.first)
@@ -34,15 +38,32 @@ class NamedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
+    """The fields that are not listed are as in a `jwerm.Backtest`.
+
+    Attributes:
+        built: The table as it was read, without its values.
+        steps: How many distinct times the longest history has.
+        tied: Whether some of its rows share a time.
+        losses: The mean losses on all the scored rows.
+        ordinary: Those on the rows that are not set aside.
+        current: The name of the user's present scheme, if one was given.
+        shares: The shares in the latest forecast.
+        failure: The latest reason why a fit could not be made.
+        incomplete: How many rows have a missing value.
+        design: Sentences on the calendar and its holes, and on how the features were made.
+        codes: Sentences on the values that were taken for codes.
+    """
+
+    built: Built
     recipe: Recipe
     timeline: Timeline
     schema: Schema
     engine: str
     rows: int
-    steps: int  # Distinct times in the longest history,
-    tied: bool  # and whether some of its rows share one.
-    losses: Losses  # On all scored rows.
-    ordinary: Losses  # On those that are not set aside.
+    steps: int
+    tied: bool
+    losses: Losses
+    ordinary: Losses
     gains: Gains
     current: str | None
     coverage: dict[float, float]
@@ -51,7 +72,7 @@ class Findings:
     retraining: Retraining | None
     half_life: float
     half_life_duration: timedelta | None
-    shares: Shares  # Of the latest forecast.
+    shares: Shares
     season: int | None
     failure: str | None
     incomplete: int
@@ -60,17 +81,12 @@ class Findings:
     clipped: NamedRows
     giveaways: tuple[Giveaway, ...] = ()
     overlap: Overlap | None = None
-    design: tuple[str, ...] = ()  # Sentences on the calendar and on the features.
-    codes: tuple[str, ...] = ()  # Sentences on the values that were taken for codes.
-
-    @property
-    def chooser(self) -> tuple[str, str]:
-        """What made the forecast, and how."""
-        return self.recipe.rule.wording
+    design: tuple[str, ...] = ()
+    codes: tuple[str, ...] = ()
 
     @property
     def baseline_names(self) -> dict[str, str]:
-        """As a sentence has them."""
+        """What a sentence calls each baseline."""
         season = f"seasonal naive ({counted(self.season or 0, self.step)} back)"
         names = "full history", "repeating the last value", "the running mean", season
         return dict(zip(baselines.NAMES, names, strict=True))
@@ -92,7 +108,7 @@ class Findings:
     def may_gain(self) -> bool:
         """Whether a notable gain from forgetting is still possible."""
         gain = self.gains.remembering
-        return self.gains.is_memory and (gain.estimate >= NOTABLE or gain.high >= OPEN)
+        return self.gains.is_memory and (gain.estimate >= NOTABLE or gain.high >= WORTHWHILE)
 
     @property
     def is_exact(self) -> bool:
@@ -100,13 +116,13 @@ class Findings:
         return self.gains.baseline == (0, 0, 0)
 
     @property
-    def full_history(self) -> float:
-        """Its loss on the ordinary rows."""
+    def full_history_loss(self) -> float:
+        """The loss of full history on the ordinary rows."""
         return float(self.ordinary.schemes[self.recipe.baseline])
 
     @property
-    def has_wild_rows(self) -> bool:
-        """Whether some scored rows are not ordinary."""
+    def has_outliers(self) -> bool:
+        """Whether some of the scored rows were set aside."""
         return self.ordinary.rows < self.losses.rows
 
     @property
@@ -115,12 +131,12 @@ class Findings:
 
     @property
     def kinds(self) -> str:
-        """What a panel is made of."""
+        """The word for what a panel is made of."""
         return "targets" if self.schema.many_targets else "series"
 
     @property
     def step(self) -> str:
-        """What a half-life counts."""
+        """The word for what a half-life counts."""
         return "time step" if self.tied else "row"
 
     def steps_in_words(self, steps: float) -> str:
@@ -136,7 +152,7 @@ class Result(Protocol):
     coverage: dict[float, float]
 
     @property
-    def findings(self) -> Findings: ...
+    def _findings(self) -> Findings: ...
 
     @property
     def trail(self) -> Trail: ...
@@ -148,3 +164,8 @@ class Result(Protocol):
     def near_best(self) -> Flags: ...
 
     def interval(self, level: float) -> tuple[Reals, Reals]: ...
+
+
+def findings_of(result: Result) -> Findings:
+    """Give the package's own record of a result, which is no part of its public interface."""
+    return result._findings

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 
 import numpy as np
+from jaxtyping import Int
 
 from jwerm.common.arrays import Flags, Integers
 from jwerm.errors import FitWarning
@@ -15,34 +16,45 @@ SAID = {
     "diverged": "diverged in training, and so had no fit",
     "failed": "made the estimator raise an error, and so had no fit",
 }
+"""The name of each status that is counted, and what a sentence says of a scheme that had it."""
 
 
-def counted(status: np.ndarray | None) -> dict[str, Integers]:
-    """For each kind, how many of each scheme's (schemes, rows) have it."""
+def counted(
+    status: Int[np.ndarray, "schemes rows"] | None,
+) -> dict[str, Int[np.ndarray, " schemes"]]:
+    """Count, for each status, the rows at which each scheme had it."""
     if status is None:
         return {}
     return {name: (status == FitStatus[name.upper()]).sum(axis=1) for name in SAID}
 
 
-def flags(status: np.ndarray | None, shape: tuple[int, ...]) -> tuple[Flags, Flags]:
-    """Where a fit converged, and where it was separable."""
+def flags(status: Integers | None, shape: tuple[int, ...]) -> tuple[Flags, Flags]:
+    """Flag where a fit converged, and where it was separable."""
     if status is None:
         return np.broadcast_to(True, shape), np.broadcast_to(False, shape)
     return status == FitStatus.NONE, status == FitStatus.SEPARABLE
 
 
 def sentences(schemes: np.ndarray, where: str = "", failure: str | None = None) -> dict[str, str]:
-    """One for each kind that some row of the table of schemes counts."""
-    found = {}
-    for name in (name for name in SAID if name in (schemes.dtype.names or ())):
-        if (at := np.flatnonzero(schemes[name])).size:
-            which = f"{schemes['label'][at[0]]}{f' and {at.size - 1:,} more' * (at.size > 1)}"
-            found[name] = f"{where}{which} {SAID[name]}; see schemes.{name}."
-    if failure and "failed" in found:
-        found["failed"] += f" {failure}"
-    return {name: text[0].upper() + text[1:] for name, text in found.items()}
+    """Word a sentence for each status that the table of schemes counts.
+
+    Args:
+        where: Words to begin each sentence with.
+        failure: The reason why the estimator last failed.
+    """
+    texts = {}
+    for name, outcome in SAID.items():
+        if name not in (schemes.dtype.names or ()) or not schemes[name].any():
+            continue
+        first, *others = schemes["label"][schemes[name] != 0]
+        subject = f"{first} and {len(others):,} more" if others else first
+        text = f"{where}{subject} {outcome}; see schemes.{name}."
+        if failure and name == "failed":
+            text += f" {failure}"
+        texts[name] = text[0].upper() + text[1:]
+    return texts
 
 
-def warn(found: Mapping[str, str]) -> None:
-    if found:
-        warnings.warn(" ".join(found.values()), FitWarning, stacklevel=4)
+def warn(texts: Mapping[str, str]) -> None:
+    if texts:
+        warnings.warn(" ".join(texts.values()), FitWarning, stacklevel=4)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jwerm.common.arrays import Reals
 
@@ -11,7 +12,13 @@ CONFIDENCE = 0.95
 
 
 class Gain(NamedTuple):
-    """The share of another forecast's loss that was saved, with a 95% confidence interval."""
+    """The share of another forecast's loss that was saved, with a 95% confidence interval.
+
+    Attributes:
+        estimate: The share that was saved, which is negative if the other forecast was better.
+        low: The lower end of the interval.
+        high: Its upper end.
+    """
 
     estimate: float
     low: float
@@ -23,8 +30,13 @@ class Gain(NamedTuple):
         return self.low > 0
 
 
-def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
-    """``1 - own.sum() / other.sum()`` and its interval, from losses in time order.
+def gain(
+    own: Float[np.ndarray, " time"],
+    other: Float[np.ndarray, " time"],
+    overlap: float,
+    rounding: float = 0,
+) -> Gain:
+    """Give ``1 - own.sum() / other.sum()`` and its interval, from losses in time order.
 
     A gain is as sure as it is steady when any one stretch of time is left out: this is the moving
     block jackknife, of the logarithm of the ratio. Losses that grow together leave that steady.
@@ -39,9 +51,10 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
 
     count, total = len(own), other.sum()
     if not count:
-        return Gain(*[math.nan] * 3)
+        return Gain(math.nan, math.nan, math.nan)
     if total <= rounding:
-        return Gain(0.0, 0.0, 0.0) if own.sum() <= rounding else Gain(*[-math.inf] * 3)
+        share = 0.0 if own.sum() <= rounding else -math.inf
+        return Gain(share, share, share)
     ratio = float(own.sum() / total)
     if count < 4 * (overlap + 2):
         return Gain(1 - ratio, -math.inf, 1.0)
@@ -69,36 +82,40 @@ def gain(own: Reals, other: Reals, overlap: float, rounding: float = 0) -> Gain:
 
 
 def bandwidth(centred: Reals) -> float:
-    """Andrews's choice for Bartlett weights, from the first autocorrelation."""
+    """Give Andrews's bandwidth for Bartlett weights, from the first autocorrelation."""
     rho = min(abs(centred[1:] @ centred[:-1]) / (centred @ centred or 1), 0.97)
     return 1.1447 * (4 * rho**2 / (1 - rho**2) ** 2 * len(centred)) ** (1 / 3)
 
 
 def _fieller(residuals: Reals, shares: Reals, length: int, critical: float) -> tuple[float, float]:
-    """The least and most d at which ``residuals - d * shares`` may still have a mean of zero.
+    """Find the least and most d at which ``residuals - d * shares`` may still have a mean of zero.
 
     The test is Diebold and Mariano's. The products of moving sums give Newey and West's variance.
     """
     count = len(shares)
     u, v = (np.convolve(series, np.ones(length)) for series in (residuals, shares - 1 / count))
     weight = critical**2 / (length * (1 - length / count) ** 2)
+    # The ends are the roots of a * d**2 + 2 * b * d + c.
     a, b, c = 1 - weight * (v @ v), weight * (u @ v), -weight * (u @ u)
-    roots = (-b + np.array([-1, 1]) * math.sqrt(b * b - a * c)) / a if b * b >= a * c and a else []
+    if not (a and b * b >= a * c):
+        return -math.inf, math.inf
+    roots = (-b + np.array([-1, 1]) * math.sqrt(b * b - a * c)) / a
     below = max((d for d in roots if d <= 0), default=-math.inf)
-    return below, min((d for d in roots if d >= 0), default=math.inf)
+    above = min((d for d in roots if d >= 0), default=math.inf)
+    return below, above
 
 
 def _centred_ranks(values: Reals) -> Reals:
-    """Equal values share a rank."""
+    """Rank the values around zero. Equal values share a rank."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (counts.cumsum() - counts / 2)[place] - len(values) / 2
 
 
 def _without_stretches(losses: Reals, length: int) -> Reals:
-    """The total without each stretch of this length, those that overhang an end included.
+    """Give the total without each stretch of this length, those that overhang an end included.
 
     It adds what comes before to what comes after: subtracting a huge stretch would lose the rest.
     """
-    none = np.zeros(length)
-    before = np.concatenate([none, losses.cumsum()[:-1]])
-    return before + np.concatenate([losses[::-1].cumsum()[-2::-1], none])
+    zeros = np.zeros(length)
+    from_start, to_end = losses.cumsum(), losses[::-1].cumsum()[::-1]
+    return np.concatenate([zeros, from_start[:-1]]) + np.concatenate([to_end[1:], zeros])

@@ -1,96 +1,137 @@
-"""What a backtest keeps of each row."""
+"""What a backtest keeps of each row. If the data lie in temporary files, so do these columns."""
 
 from collections.abc import Collection
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 
-from jwerm.common.arrays import Flags, Integers, Reals, is_complete
+from jwerm.common.arrays import Integers, Reals, is_complete
 from jwerm.data import spill
 from jwerm.data.rows import Data
-from jwerm.evaluation.survey import Survey
+from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
+from jwerm.evaluation.survey import FirstPass
 from jwerm.numerics.problems import Predictions
-from jwerm.online.forecasting import ForecastOutput, are_scored
 from jwerm.online.recipe import Recipe
 
+OutputsState: TypeAlias = dict[str, Shaped[np.ndarray, "rows ..."]]
+"""Named columns, in the order of the data's rows."""
 
-class Outputs:
-    """Filled a block at a time. If the data are spilled, so are these.
 
-    Attributes:
-        columns: Arrays with the rows first, in the data's order.
-    """
+class Outputs(Accumulator[OutputsState, ScoredOutput]):
+    """Writes each block into its rows of the columns, in place. `RowOutputs` reads the result."""
 
-    def __init__(self, data: Data, recipe: Recipe, keep: Collection[str], found: Survey) -> None:
-        rows, levels, self._schemes = len(data), len(recipe.levels), recipe.schemes
-        cells = {"forecast": (), "target": (), "ends": (2 * levels,)}
-        cells |= {"chosen": ()} if recipe.rule.picks_one else {}
-        self.columns = {name: spill.empty((rows, *v), data.is_spilled) for name, v in cells.items()}
+    def __init__(self, data: Data, recipe: Recipe, keep: Collection[str]) -> None:
+        self._rows, self._features = len(data), data.schema.width
+        self._on_disk = data.is_spilled
+        self._recipe, self._keep = recipe, sorted(keep)
+
+    def init(self) -> OutputsState:
+        rows, recipe = self._rows, self._recipe
+        shapes = {"forecast": (rows,), "target": (rows,), "ends": (rows, 2 * len(recipe.levels))}
+        if recipe.rule.picks_one:
+            shapes["chosen"] = (rows,)
+        columns = {name: spill.empty(shape, self._on_disk) for name, shape in shapes.items()}
         for name in "incomplete", "clipped", "scored":
-            self.columns[name] = spill.empty((rows,), data.is_spilled, bool)
-        self._keep = sorted(keep)
-        for name in self._keep:
-            shape = recipe.schemes, rows, *Predictions.cells(name, data.schema.width)
-            self.columns[name] = np.empty(shape).swapaxes(0, 1)
-        # For each series, how many rows each interval held, and then how many there were.
-        self._covered = np.zeros((data.schema.count, levels + 1))
-        self._set_aside, self._recurred = (
-            rows if data.order is None else data.order[rows] for rows in found[:2]
-        )
+            columns[name] = spill.empty((rows,), self._on_disk, bool)
+        for name in self._keep:  # In memory the schemes come first, as in the predictions.
+            shape = recipe.schemes, rows, *Predictions.cells(name, self._features)
+            columns[name] = np.empty(shape).swapaxes(0, 1)
+        return columns
 
-    def update(self, output: ForecastOutput) -> None:
-        at, rows, predictions = output.block.at, output.block.rows, output.predicted.schemes
-        columns, target = self.columns, rows.values[:, -1]
-        columns["forecast"][at], columns["ends"][at] = output.forecast.values, output.forecast.ends
-        columns["target"][at], columns["incomplete"][at] = target, ~is_complete(rows.values)
-        columns["clipped"][at], columns["scored"][at] = output.predicted.clipped, are_scored(output)
-        if "chosen" in columns:
-            columns["chosen"][at] = output.forecast.chosen
+    def update(self, state: OutputsState, output: ScoredOutput) -> OutputsState:
+        at, predictions = output.block.at, output.predicted.schemes
+        state["forecast"][at] = output.forecast.values
+        state["target"][at] = output.target
+        state["ends"][at] = output.forecast.ends
+        state["incomplete"][at] = ~is_complete(output.block.rows.values)
+        state["clipped"][at] = output.predicted.clipped
+        state["scored"][at] = output.is_scored
+        if "chosen" in state:
+            state["chosen"][at] = output.forecast.chosen
         for name in self._keep:
             kept = predictions.only if name == "predictions" else getattr(predictions, name)
-            columns[name].swapaxes(0, 1)[:, at] = kept[: self._schemes]
-        if output.forecast.ends.size:
-            lower, upper, actual = (
-                output.forecast.ends[:, ::2],
-                output.forecast.ends[:, 1::2],
-                target[:, None],
-            )
-            judged = ~np.isnan(lower[:, :1]) & are_scored(output)[:, None]
-            held = np.hstack([judged & (lower <= actual) & (actual <= upper), judged])
-            for covered, flags in zip(self._covered.T, held.T, strict=True):
-                covered += np.bincount(rows.series[flags], minlength=len(covered))
+            state[name].swapaxes(0, 1)[:, at] = kept[: self._recipe.schemes]
+        return state
 
-    def unsort(self, order: Integers) -> None:
-        """Put back the rows of data that were copied in this order."""
-        for name, values in self.columns.items():
-            self.columns[name] = spill.unsorted(values, order)
-        self._set_aside = spill.take(order, self._set_aside)
-        self._recurred = spill.take(order, self._recurred)
+
+class RowOutputs:
+    """The columns of a finished backtest, in the order of the input.
+
+    Args:
+        data: The arranged input.
+        fed: What the pipeline read: that, or a copy of it whose rows lie in the arranged order.
+
+    Attributes:
+        set_aside: The rows that were not learnt from, in ascending order.
+        recurred: Those whose outliers proved real.
+        clipped: Those that were predicted from a clipped feature.
+    """
+
+    def __init__(self, columns: OutputsState, first_pass: FirstPass, data: Data, fed: Data) -> None:
+        self.columns = columns
+        set_aside, recurred = first_pass.set_aside, first_pass.recurred
+        if data.order is not None:
+            set_aside = spill.take(data.order, set_aside)
+            recurred = spill.take(data.order, recurred)
+            if fed is not data:
+                for name, values in columns.items():
+                    columns[name] = spill.unsorted(values, data.order)
+        self.set_aside, self.recurred = np.sort(set_aside), np.sort(recurred)
+        self.clipped = spill.where(np.asarray, columns["clipped"])
 
     @property
-    def forecast(self) -> Reals:
+    def forecast(self) -> Float[np.ndarray, " rows"]:
         return self.columns["forecast"]
 
     @property
-    def ends(self) -> Reals:
+    def ends(self) -> Float[np.ndarray, "rows 2*levels"]:
         return self.columns["ends"]
 
-    @property
-    def incomplete(self) -> Flags:
-        return self.columns["incomplete"]
+    def scored(self) -> Bool[np.ndarray, " rows"]:
+        """Give a copy of the flags of the scored rows."""
+        return spill.mapped(np.copy, self.columns["scored"])
 
-    @property
-    def clipped(self) -> Integers:
-        return spill.where(np.asarray, self.columns["clipped"])
+    def interval(self, place: int) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, " rows"]]:
+        """Give copies of the lower and upper ends, for the level at this place."""
+        lower, upper = self.ends[:, 2 * place], self.ends[:, 2 * place + 1]
+        return spill.mapped(np.copy, lower), spill.mapped(np.copy, upper)
 
-    @property
-    def set_aside(self) -> Integers:
-        return np.sort(self._set_aside)
+    def count_incomplete(self) -> int:
+        return spill.count(np.asarray, self.columns["incomplete"])
 
-    @property
-    def recurred(self) -> Integers:
-        return np.sort(self._recurred)
+    def learnt_from(self, bytes_a_row: int, purpose: str) -> Bool[np.ndarray, " rows"]:
+        """Flag the rows that are complete and not set aside, for a purpose that needs memory."""
+        spill.require_room(self.forecast, bytes_a_row, purpose, "use fewer rows")
+        flags = ~self.columns["incomplete"]
+        flags[self.set_aside] = False
+        return flags
 
-    def coverage(self, by_series: bool = False) -> Reals:
-        """The share that each level's intervals held, with the levels first."""
-        covered = self._covered.T if by_series else self._covered.sum(axis=0)
-        return covered[:-1] / np.where(covered[-1] > 0, covered[-1], np.nan)
+    def tuned_half_lives(
+        self, per_step: Float[np.ndarray, " models"], model: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, " rows"]:
+        """Give the tuned half-life behind each forecast, in steps."""
+
+        def in_steps(half_life: Reals, forecast: Reals, model: Integers) -> Reals:
+            return np.where(np.isnan(forecast), np.nan, half_life) / per_step[model]
+
+        return spill.mapped(in_steps, self.columns["chosen"], self.forecast, model)
+
+    def leaders(self, schemes: int) -> Int[np.ndarray, " rows"]:
+        """Give the place of each row's leader among so many schemes, or -1 if none of them led."""
+
+        def place(chosen: Reals) -> Integers:
+            return np.where(chosen < schemes, chosen, -1).astype(np.int64)
+
+        return spill.mapped(place, self.columns["chosen"])
+
+    def leaders_half_lives(
+        self, half_lives: Float[np.ndarray, "models candidates"], model: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, " rows"]:
+        """Give the half-life of each row's leader, or NaN if it had none."""
+        padded = np.pad(half_lives, ((0, 0), (0, 1)), constant_values=np.nan)
+
+        def look_up(chosen: Reals, model: Integers) -> Reals:
+            return padded[model, np.nan_to_num(chosen, nan=-1).astype(np.int64)]
+
+        return spill.mapped(look_up, self.columns["chosen"], model)

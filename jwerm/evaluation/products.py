@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Reals
 
-_ROWS, _MOST_FACTORS = 400, 3
+_ROWS = 400
+_MOST_FACTORS = 3
 
 
-def likely_powers(x: Reals, y: Reals) -> Iterator[Integers]:
-    """Candidates for the power of each column in a product that gives ``y``, shortest first.
+def likely_powers(
+    x: Float[np.ndarray, "rows columns"], y: Float[np.ndarray, " rows"]
+) -> Iterator[Int[np.ndarray, " columns"]]:
+    """Propose the power of each column in a product that gives ``y``, the shortest first.
 
     A product is a sum of the logarithms of its factors' sizes, so one matrix of their covariances
     scores every pair. The caller must check each candidate on the values themselves.
@@ -32,19 +36,25 @@ def likely_powers(x: Reals, y: Reals) -> Iterator[Integers]:
     gram = logs @ logs.T
     # An offset, as in a growth rate a / b - 1, spoils the target's logarithm but not its order.
     searches = (_best_sums(gram, logs @ centred(view)) for view in (np.log(np.abs(y)), y))
+    proposed = set()
     for candidates in zip(*searches, strict=True):
         for powers in candidates:
-            if np.count_nonzero(powers) > 1:
+            if np.count_nonzero(powers) > 1 and powers.tobytes() not in proposed:
+                proposed |= {powers.tobytes(), (-powers).tobytes()}
                 yield from (powers, -powers)
 
 
-def _best_sums(gram: Reals, covariances: Reals) -> Iterator[Integers]:
-    """The signed sum of two columns, and then of three, that is most correlated with a target.
+def _best_sums(
+    gram: Float[np.ndarray, "columns columns"], covariances: Float[np.ndarray, " columns"]
+) -> Iterator[Int[np.ndarray, " columns"]]:
+    """Find the signed sum of two columns, and then of three, that best correlates with a target.
 
     Every column starts a sum, and each sum takes whichever term helps it most.
     """
-    count, each = len(gram), np.arange(len(gram))
-    powers, variances = np.eye(count, dtype=np.int64), gram.diagonal()
+    count, variances = len(gram), gram.diagonal()
+    each = np.arange(count)
+    powers = np.eye(count, dtype=np.int64)
+    # The covariances of each sum so far.
     with_columns, with_target, with_self = gram, covariances, variances
     for _ in range(_MOST_FACTORS - 1):
         apart = with_self[:, None] + variances

@@ -1,218 +1,211 @@
-"""Notes the memory and the coefficients behind a few marked forecasts, as a backtest runs."""
+"""Records the memory and the coefficients behind a few marked forecasts, as a backtest runs."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Integers, Reals, is_complete
-from jwerm.data import spill
-from jwerm.data.rows import Data, Rows
-from jwerm.evaluation.ages import Ages
-from jwerm.evaluation.half_lives import weighted_quantiles
-from jwerm.evaluation.remembered import LEAST_SHARE, Lengths, Shares
-from jwerm.evaluation.trail import Trail, distinct_times
+from jwerm.common.arrays import Integers, is_complete
+from jwerm.data.rows import Rows
+from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
+from jwerm.evaluation.half_lives import SchemeHalfLives, weighted_quantiles
+from jwerm.evaluation.shares import LEAST_SHARE, Shares
 from jwerm.models.estimator.worker import PROCESS_SETTINGS
-from jwerm.online.forecasting import ForecastOutput, ForecastPipeline
+from jwerm.online.forecasting import ForecastPipeline
 
 MARKS = 200
-# In a large panel every series is marked, so marks are fewer: one for so many rows.
-_ROWS_A_MARK, _FREE_MARKS, _FEWEST_MARKS = 32, 4000, 10
-_NOTED_CELLS = 1 << 18
+# Every series of a panel is marked, so a large one gets fewer marks: one for so many rows.
+_ROWS_A_MARK = 32
+_FREE_MARKS = 4000
+_FEWEST_MARKS = 10
 _QUARTILES = 0.25, 0.5, 0.75
 
 
-class _Notes(NamedTuple):
-    """Of marked rows that were forecast."""
+class RecorderState(NamedTuple):
+    """What lay behind the last forecast of each group in each stretch of time.
 
-    series: Integers
-    dates: Integers
-    shares: Reals
-    has_season: Flags
-    chosen: Reals | None
-    coefficients: Reals | None  # (rows, schemes, 1 + features)
+    Attributes:
+        step: That forecast's step in the panel, or -1 if there was none.
+        half_life: The share-weighted quartiles of the schemes' half-lives.
+        last_value_share: The share of the last value.
+        coefficients: The share-weighted mean of the schemes', if the model has any.
+        baseline_coefficients: Those of full history.
+    """
+
+    step: Int[np.ndarray, "groups marks"]
+    half_life: Float[np.ndarray, "groups marks 3"]
+    last_value_share: Float[np.ndarray, "groups marks"]
+    coefficients: Float[np.ndarray, "groups marks coefficients"]
+    baseline_coefficients: Float[np.ndarray, "groups marks coefficients"]
 
 
-class Recorder:
-    """Cuts time into equal stretches, and marks each group's last forecast in each.
+class PanelMarks(NamedTuple):
+    """A `RecorderState` summed up over its groups. `Trail` says how."""
+
+    step: Int[np.ndarray, " marks"]
+    half_life: Float[np.ndarray, "marks 3"]
+    last_value_share: Float[np.ndarray, " marks"]
+    coefficients: Float[np.ndarray, "marks 1+features"] | None
+    baseline_coefficients: Float[np.ndarray, "marks 1+features"] | None
+
+
+class Recorder(Accumulator[RecorderState, ScoredOutput]):
+    """Cuts time into equal stretches, and records each group's last forecast in each, in place.
 
     A group is a series, or the whole panel if that has one model and one memory.
 
     Args:
-        set_aside: The rows with an outlier, by their numbers in the sweep.
-        dates: How many distinct times the panel has.
+        rows: How many rows the table has.
+        steps: How many distinct times it has.
     """
 
     def __init__(
-        self, data: Data, pipeline: ForecastPipeline, set_aside: Integers, dates: int
+        self, pipeline: ForecastPipeline, half_lives: SchemeHalfLives, rows: int, steps: int
     ) -> None:
-        self._recipe, timeline, width = pipeline.recipe, pipeline.timeline, data.schema.width
-        self.ages = Ages(data, timeline.pooled)
-        self.lengths = Lengths(pipeline, self.ages)
-        self._shared, self._dates, self._set_aside, self._rows = (
-            timeline.shared,
-            dates,
-            set_aside,
-            0,
-        )
-        groups = 1 if timeline.pooled and timeline.shared else data.schema.count
-        afforded = max(len(data) // _ROWS_A_MARK, _FREE_MARKS) // groups
-        shape = groups, min(max(afforded, _FEWEST_MARKS), MARKS, dates)
-        self._date = np.full(shape, -1)
-        self._half_life, self._last_value = np.full((*shape, 3), np.nan), np.zeros(shape)
-        # The forecast's, then full history's.
-        self._coefficients = np.zeros(
-            (*shape, 2, (1 + width) * self._recipe.model.has_coefficients)
-        )
-        self._spread = _Spread(width)
-        self._notes: list[_Notes] = []
-        self._cells = 0
+        timeline, schema = pipeline.timeline, pipeline.schema
+        self._recipe, self._half_lives = pipeline.recipe, half_lives
+        self._shared, self._steps = timeline.shared, steps
+        self._coefficients = 1 + schema.width if pipeline.recipe.model.has_coefficients else 0
+        self._groups = 1 if timeline.pooled and timeline.shared else schema.count
+        afforded = max(rows // _ROWS_A_MARK, _FREE_MARKS) // self._groups
+        self._marks = min(max(afforded, _FEWEST_MARKS), MARKS, steps)
 
-    def choose(self, dates: Integers, rows: Rows) -> Flags:
-        """If a stretch goes on in the next block, a mark there will replace this one."""
+    def init(self) -> RecorderState:
+        shape = self._groups, self._marks
+        return RecorderState(
+            step=np.full(shape, -1),
+            half_life=np.full((*shape, len(_QUARTILES)), np.nan),
+            last_value_share=np.zeros(shape),
+            coefficients=np.zeros((*shape, self._coefficients)),
+            baseline_coefficients=np.zeros((*shape, self._coefficients)),
+        )
+
+    def rows_to_mark(self, rows: Rows, steps: Integers) -> Bool[np.ndarray, " rows"]:
+        """Flag each group's last row in each stretch. A mark in a later block may replace it."""
         usable = np.flatnonzero(is_complete(rows.values[:, :-1]))
-        order, counts = ragged.grouped(rows.series[usable], len(self._date))
-        usable, flags = usable[order], np.zeros(len(dates), bool)
-        flags[usable[ragged.closes(self._stretch(dates[usable]), counts)]] = True
+        order, counts = ragged.grouped(rows.series[usable], self._groups)
+        usable = usable[order]
+        flags = np.zeros(len(steps), bool)
+        flags[usable[ragged.closes(self._stretch(steps[usable]), counts)]] = True
         return flags
 
-    def update(self, output: ForecastOutput, dates: Integers) -> None:
-        rows, flags = output.block.rows, np.asarray(output.block.marked)
-        usable = is_complete(rows.values)
-        first, self._rows = self._rows, self._rows + len(usable)
-        usable[
-            self._set_aside[slice(*self._set_aside.searchsorted([first, self._rows]))] - first
-        ] = False
-        self._spread.add(rows.values if usable.all() else rows.values[usable])
+    def update(self, state: RecorderState, output: ScoredOutput) -> RecorderState:
+        recipe, predicted = self._recipe, output.predicted
+        marked = np.flatnonzero(np.asarray(output.block.marked))
+        was_forecast = predicted.is_warm[marked]
+        rows = marked[was_forecast]
+        if not rows.size:
+            return state
+        series, steps = output.block.rows.series[rows], output.panel_steps[rows]
+        group = series if self._groups > 1 else np.zeros_like(series)
+        place = group, self._stretch(steps)
+        state.step[place] = steps
 
-        said = np.flatnonzero(output.predicted.is_warm[flags])
-        marked, each = np.flatnonzero(flags)[said], output.predicted.schemes.marked
-        self._notes.append(
-            _Notes(
-                rows.series[marked],
-                dates[marked],
-                self._shares(marked, output)
-                if output.forecast.shares is None
-                else output.forecast.shares[said],
-                ~np.isnan(output.predicted.naive.values[2, marked]),
-                None if output.forecast.chosen is None else output.forecast.chosen[marked],
-                None if each is None else each.swapaxes(0, 1)[said],
-            )
-        )
-        self._cells += len(said) * self._recipe.schemes * (1 + self._coefficients.shape[-1])
-        if self._cells > _NOTED_CELLS or len(self._notes) > MARKS:
-            self.sum_up()
-
-    def sum_up(self) -> None:
-        """Over the schemes. That has a fixed cost, so the notes of a few blocks wait for it."""
-        if not self._notes:
-            return
-        series, dates, shares, has_season, chosen, each = ragged.concatenate(*self._notes)
-        self._notes, self._cells, recipe = [], 0, self._recipe
-        model = series * (len(self.lengths.half_lives) > 1)
-        to = series * (len(self._date) > 1), self._stretch(dates)
-        self._date[to] = dates
-        memories = shares
-        if recipe.tuned is None:
-            parts = Shares.of(shares, recipe, has_season)
-            shares, memories = shares[:, : recipe.candidates], parts.memories
-            self._last_value[to] = parts.last_value
-        if recipe.tuned is not None and chosen is not None:
-            self._half_life[to] = (chosen / self.lengths.per_step(recipe.tuned)[model])[:, None]
+        if output.forecast.shares is None:
+            shares = self._shares_without_a_mix(output, rows)
         else:
-            self._half_life[to] = self._quartiles(memories, model)
-        if each is not None:
-            self._coefficients[to] = np.stack([_mean(each, shares), each[:, recipe.baseline]], 1)
+            shares = output.forecast.shares[was_forecast]
+        model = self._half_lives.model_of(series)
+        if recipe.tuned is None:
+            _, _, seasonal = predicted.naive.values
+            parts = Shares.of(shares, recipe, has_season=~np.isnan(seasonal[rows]))
+            state.last_value_share[place] = parts.last_value
+            state.half_life[place] = self._quartiles(parts.memories, model)
+            shares = shares[:, : recipe.candidates]
+        else:
+            tuned = np.asarray(output.forecast.chosen)[rows]
+            in_steps = tuned / self._half_lives.per_step(recipe.tuned)[model]
+            state.half_life[place] = in_steps[:, None]
 
-    def trail(
-        self, data: Data, index: Any, target: Reals, loss_dates: Integers, losses: dict[str, Reals]
-    ) -> Trail:
-        self.sum_up()
-        used = np.flatnonzero((self._date >= 0).any(axis=0))
-        date, groups = self._date[:, used], np.arange(len(self._date))[:, None]
-        # A series with no forecast in a stretch stays as it was, until it has ended.
-        latest = np.maximum.accumulate(np.where(date < 0, -1, used), axis=1)
-        absent = (latest < 0) | (used > latest[:, -1:])
-        half_life, last_value, coefficients = (
-            np.where(absent.T, np.nan, values[groups, latest].T).T
-            for values in (self._half_life, self._last_value, self._coefficients)
-        )
+        if predicted.schemes.marked is not None:
+            coefficients = predicted.schemes.marked.swapaxes(0, 1)[was_forecast]
+            state.coefficients[place] = _mean_coefficients(coefficients, shares)
+            state.baseline_coefficients[place] = coefficients[:, recipe.baseline]
+        return state
+
+    def summary(self, state: RecorderState) -> PanelMarks:
+        """Sum up the groups, in each stretch in which any made a forecast."""
+        state = _carried_forward(state)
         # Some medians are of nothing but NaN.
         with PROCESS_SETTINGS, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            own, baseline = np.nanmedian(coefficients, axis=0).swapaxes(0, 1)
-            if self._shared or len(date) == 1:
-                newest = date.argmax(axis=0), np.arange(len(used))
-                half_life, last_value = half_life[newest], last_value[newest]
+            if self._shared or self._groups == 1:
+                newest = state.step.argmax(axis=0), np.arange(state.step.shape[1])
+                half_life, last_value = state.half_life[newest], state.last_value_share[newest]
             else:
-                half_life = np.nanquantile(half_life[..., 1], _QUARTILES, 0, method="lower").T
-                last_value = np.nanmean(last_value, axis=0)
-        distinct, is_linear = distinct_times(data, index), self._recipe.model.has_coefficients
-        return Trail(
-            target,
-            spill.take(distinct, loss_dates),
-            losses,
-            spill.take(distinct, date.max(axis=0)),
-            half_life,
-            last_value,
-            own if is_linear else None,
-            baseline if is_linear else None,
-            self._spread.deviations,
-            _data=data,
-            _index=index,
-        )
+                medians = state.half_life[..., _QUARTILES.index(0.5)]
+                half_life = np.nanquantile(medians, _QUARTILES, axis=0, method="lower").T
+                last_value = np.nanmean(state.last_value_share, axis=0)
+            coefficients = baseline = None
+            if self._coefficients:
+                coefficients = np.nanmedian(state.coefficients, axis=0)
+                baseline = np.nanmedian(state.baseline_coefficients, axis=0)
+        return PanelMarks(state.step.max(axis=0), half_life, last_value, coefficients, baseline)
 
-    def _stretch(self, dates: Integers) -> Integers:
-        return dates * self._date.shape[1] // self._dates
+    def _stretch(self, steps: Integers) -> Integers:
+        return steps * self._marks // self._steps
 
-    def _shares(self, marked: Integers, output: ForecastOutput) -> Reals:
-        """Where there is no mix, one of the fitted schemes has the whole of each forecast."""
-        predictions, recipe = output.predicted.schemes.only, self._recipe
-        place = np.asarray(output.forecast.chosen)[marked]
-        if recipe.tuned is not None:
-            place = np.where(
-                np.isnan(predictions[-1, marked]), recipe.baseline, len(predictions) - 1
-            )
-        return 1.0 * (place[:, None] == np.arange(len(predictions)))
+    def _shares_without_a_mix(
+        self, output: ScoredOutput, rows: Integers
+    ) -> Float[np.ndarray, "marks schemes"]:
+        """Give the whole of each forecast to the one fitted scheme that made it."""
+        predictions = output.predicted.schemes.only
+        if self._recipe.tuned is None:
+            place = np.asarray(output.forecast.chosen)[rows]
+        else:
+            tuned = len(predictions) - 1
+            place = np.where(np.isnan(predictions[tuned, rows]), self._recipe.baseline, tuned)
+        return (place[:, None] == np.arange(len(predictions))).astype(float)
 
-    def _quartiles(self, shares: Reals, model: Integers) -> Reals:
+    def _quartiles(
+        self, shares: Float[np.ndarray, "marks grid+1"], model: Integers
+    ) -> Float[np.ndarray, "marks 3"]:
         # The settings of one weighting lie side by side, and have one half-life.
         starts = np.arange(0, shares.shape[1], self._recipe.settings)
-        half_lives = self.lengths.with_full_history[:, starts][model]
+        half_lives = self._half_lives.with_full_history[:, starts][model]
         shares = np.add.reduceat(shares, starts, axis=1)
-        found = weighted_quantiles(half_lives, shares, *_QUARTILES)
-        return np.where(shares.sum(axis=1, keepdims=True) > LEAST_SHARE, found, np.nan)
+        quartiles = weighted_quantiles(half_lives, shares, *_QUARTILES)
+        return np.where(shares.sum(axis=1, keepdims=True) > LEAST_SHARE, quartiles, np.nan)
 
 
-class _Spread:
-    """The features' squared deviations, merged block by block."""
+def _carried_forward(state: RecorderState) -> RecorderState:
+    """Drop the stretches with no forecast. In the others, a group that made none stays as it was.
 
-    def __init__(self, features: int) -> None:
-        self._rows, (self._mean, self._squares) = 0, np.zeros((2, features))
+    Before its first forecast and after its last, it has NaN.
+    """
+    used = np.flatnonzero((state.step >= 0).any(axis=0))
+    step = state.step[:, used]
+    latest = np.maximum.accumulate(np.where(step < 0, -1, used), axis=1)
+    is_absent = (latest < 0) | (used > latest[:, -1:])
 
-    def add(self, values: Reals) -> None:
-        """Rows of features and a target."""
-        if not (count := len(values)):
-            return
-        departures = values - values[0]
-        sums = np.einsum("ij->j", departures)[:-1]
-        gap, self._rows = values[0, :-1] + sums / count - self._mean, self._rows + count
-        self._squares += np.einsum("ij,ij->j", departures, departures)[:-1] - sums**2 / count
-        self._squares += gap**2 * count * (1 - count / self._rows)
-        self._mean += gap * (count / self._rows)
+    def carried(values: np.ndarray) -> np.ndarray:
+        values = values[np.arange(len(step))[:, None], latest]
+        values[is_absent] = np.nan
+        return values
 
-    @property
-    def deviations(self) -> Reals:
-        return np.sqrt(np.maximum(self._squares, 0) / max(self._rows, 1))
+    return RecorderState(
+        step,
+        carried(state.half_life),
+        carried(state.last_value_share),
+        carried(state.coefficients),
+        carried(state.baseline_coefficients),
+    )
 
 
-def _mean(coefficients: Reals, shares: Reals) -> Reals:
-    """Of (marks, schemes, columns), each over the schemes that identify it, if they hold half."""
-    coefficients, total = coefficients[:, : shares.shape[1]], shares.sum(axis=1, keepdims=True)
+def _mean_coefficients(
+    coefficients: Float[np.ndarray, "marks fitted coefficients"],
+    shares: Float[np.ndarray, "marks schemes"],
+) -> Float[np.ndarray, "marks coefficients"]:
+    """Average each coefficient over the schemes that identify it, if they hold half the share."""
+    coefficients = coefficients[:, : shares.shape[1]]
+    total = shares.sum(axis=1, keepdims=True)
     sums = np.einsum("ms,msj->mj", shares, coefficients)
     held = total.repeat(sums.shape[1], axis=1)
-    some = np.flatnonzero(~is_complete(sums))
-    known = ~np.isnan(coefficients[some])
-    sums[some] = np.einsum("ms,msj->mj", shares[some], np.where(known, coefficients[some], 0))
-    held[some] = np.einsum("ms,msj->mj", shares[some], known)
+    gappy = np.flatnonzero(~is_complete(sums))
+    if gappy.size:
+        is_known = ~np.isnan(coefficients[gappy])
+        known = np.where(is_known, coefficients[gappy], 0)
+        sums[gappy] = np.einsum("ms,msj->mj", shares[gappy], known)
+        held[gappy] = np.einsum("ms,msj->mj", shares[gappy], is_known)
     return sums / np.where((2 * held >= total) & (total > LEAST_SHARE), held, np.nan)

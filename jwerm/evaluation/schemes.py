@@ -1,11 +1,10 @@
 """The table that describes a grid, one row a scheme."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from jwerm.common.arrays import Reals
 from jwerm.common.durations import DAY, Unit, spelt
 from jwerm.common.text import aligned, number
 from jwerm.evaluation.ages import Ages
@@ -14,6 +13,7 @@ from jwerm.online.recipe import Recipe
 from jwerm.weights import Family
 
 _PARAMETERS = {"size": "window", "half_life": "half_life", "theta": "theta", "exponent": "exponent"}
+_PENALTIES = "ridge", "anchor", "radius"
 _SHOWN = (
     "rows",
     "n_eff",
@@ -40,9 +40,12 @@ class Records(np.recarray):
         names = self.dtype.names or ()
         if self.ndim != 1 or not {"label", "series"} & set(names):
             return repr(np.asarray(self))
-        key, title = ("label", "scheme") if "label" in names else ("series", "series")
-        shown = [n for n in _SHOWN if n in names and (key, n) != ("label", "half_life")]
-        shown += [n for n in SAID if n in names and self[n].any()]
+        shown = [name for name in _SHOWN if name in names]
+        shown += [name for name in SAID if name in names and self[name].any()]
+        key = title = "series"
+        if "label" in names:  # A scheme's label already has its half-life.
+            key, title = "label", "scheme"
+            shown = [name for name in shown if name != "half_life"]
         rows = ([str(row[key]), *(number(row[name]) for name in shown)] for row in self)
         return aligned([[title, *shown], *rows])
 
@@ -50,33 +53,16 @@ class Records(np.recarray):
 
 
 def describe(recipe: Recipe, ages: Ages) -> dict[str, np.ndarray]:
-    """The columns that follow from the grid and the ages of the longest history alone."""
-    weights, max_rows = recipe.weights, recipe.max_rows
-    settings, schemes, described = recipe.settings, len(weights), []
-    for family in weights.families:
-        # Steps are rows until two rows share a time.
-        unit = Unit.ROWS if family.unit is Unit.STEPS and not ages.tied else family.unit
-        day = DAY if unit is Unit.TIME else 1
-        given = {k: v * day if k == "theta" else v / day for k, v in family.parameters.items()}
-        columns: dict[str, Any] = {"family": family.name, "label": _labels(family, unit)}
-        columns |= {column: given.get(name, np.nan) for name, column in _PARAMETERS.items()}
-        columns["unit"] = "days" if unit is Unit.TIME else str(unit)
-        cap = max_rows if max_rows and recipe.is_capped(family) else np.inf
-        columns["n_eff"], columns["weight_lost"] = _worth(family, ages, cap)
-        count = len(columns["label"])
-        described.append({name: np.full(count, values) for name, values in columns.items()})
+    """Give the columns that follow from the grid and the ages of the longest history alone."""
+    parts = [_describe_family(family, recipe, ages) for family in recipe.weights.families]
     table = {
-        name: np.concatenate([d[name] for d in described]).repeat(settings) for name in columns
+        name: np.concatenate([part[name] for part in parts]).repeat(recipe.settings)
+        for name in parts[0]
     }
+    weightings = len(recipe.weights)
     for name, values in recipe.model.settings(recipe.seeds).items():
-        table[name] = np.tile(values, schemes)
-        if name in ("ridge", "anchor", "radius"):
-            said = [f", {name} {v:g}" * bool(0 < v < np.inf) for v in values]
-        else:
-            spelt_out = ["auto" if np.isnan(v) else f"{v:.10g}" for v in values]
-            varies = len(set(spelt_out)) > 1
-            said = [f", {name.replace('_', ' ')} {v}" * varies for v in spelt_out]
-        table["label"] = np.char.add(table["label"], said * schemes)
+        table[name] = np.tile(values, weightings)
+        table["label"] = np.char.add(table["label"], np.tile(_suffixes(name, values), weightings))
     return table
 
 
@@ -88,10 +74,33 @@ def tabulate(columns: Mapping[str, np.ndarray]) -> Records:
     return table.view(Records)
 
 
+def _describe_family(family: Family, recipe: Recipe, ages: Ages) -> dict[str, np.ndarray]:
+    # Steps are rows until two rows share a time.
+    unit = Unit.ROWS if family.unit is Unit.STEPS and not ages.tied else family.unit
+    day = DAY if unit is Unit.TIME else 1
+    parameters = {
+        name: values * day if name == "theta" else values / day
+        for name, values in family.parameters.items()
+    }
+    cap = recipe.max_rows if recipe.max_rows and recipe.is_capped(family) else np.inf
+    n_eff, weight_lost = _n_eff_and_weight_lost(family, ages, cap)
+    labels = _labels(family, unit)
+    columns = {
+        "family": family.name,
+        "label": labels,
+        **{column: parameters.get(name, np.nan) for name, column in _PARAMETERS.items()},
+        "unit": "days" if unit is Unit.TIME else str(unit),
+        "n_eff": n_eff,
+        "weight_lost": weight_lost,
+    }
+    return {name: np.full(len(labels), values) for name, values in columns.items()}
+
+
 def _labels(family: Family, unit: Unit) -> list[str]:
+    if family.name == "expanding" and not family.parameters:
+        return ["full history"]
     if not family.parameters:
-        several = [f"{family.name} {i}" for i in range(len(family))]
-        return ["full history"] if family.name == "expanding" else several
+        return [f"{family.name} {place}" for place in range(len(family))]
     name = next(iter(family.parameters))
     prefix = {"size": "window", "half_life": "half-life"}.get(name, f"{family.name} {name}")
     return [
@@ -100,14 +109,29 @@ def _labels(family: Family, unit: Unit) -> list[str]:
     ]
 
 
-def _worth(family: Family, ages: Ages, cap: float) -> tuple[Reals, Reals]:
-    """Each scheme's n_eff, and the share of its weight that lies ``cap`` or more rows back."""
+def _suffixes(name: str, values: Float[np.ndarray, " settings"]) -> list[str]:
+    """Say what a setting adds to the labels: a penalty if it acts, and any other if it varies."""
+    if name in _PENALTIES:
+        return [f", {name} {value:g}" if 0 < value < np.inf else "" for value in values]
+    texts = ["auto" if np.isnan(value) else f"{value:.10g}" for value in values]
+    varies = len(set(texts)) > 1
+    return [f", {name.replace('_', ' ')} {text}" if varies else "" for text in texts]
+
+
+def _n_eff_and_weight_lost(
+    family: Family, ages: Ages, cap: float
+) -> tuple[Float[np.ndarray, " weightings"], Float[np.ndarray, " weightings"]]:
+    """Give each n_eff, and the share of the weight that lies ``cap`` or more rows back."""
     if not ages.tied and family.unit is not Unit.TIME and cap >= ages.rows:
         return family.n_eff(ages.rows), np.zeros(len(family))
-    sums = np.zeros((4, len(family)))
-    for age, rows, later in ages.of_longest(family.unit, family.scale, -(-len(family) // 8)):
-        weights, kept = family(age), rows * (later < cap)
-        size = np.abs(weights)
-        sums += weights @ kept, weights**2 @ kept, size @ (rows - kept), size @ rows
+    sums, squares, lost, whole = np.zeros((4, len(family)))
+    for age, rows, later_rows in ages.of_longest(family.unit, family.scale, -(-len(family) // 8)):
+        weights = family(age)
+        sizes = np.abs(weights)
+        kept = np.where(later_rows < cap, rows, 0)
+        sums += weights @ kept
+        squares += weights**2 @ kept
+        lost += sizes @ (rows - kept)
+        whole += sizes @ rows
     with np.errstate(invalid="ignore"):
-        return sums[0] ** 2 / sums[1], np.nan_to_num(sums[2] / sums[3])
+        return sums**2 / squares, np.nan_to_num(lost / whole)

@@ -1,279 +1,193 @@
-"""Running totals of the loss, all on the same rows."""
+"""Running totals of the losses, all on the same rows, and the figures that follow from them."""
 
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Integers, Reals
-from jwerm.common.ragged import Index
-from jwerm.data.rows import Data
-from jwerm.evaluation import fit_status
+from jwerm.common.arrays import Integers
+from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
 from jwerm.evaluation.ages import Ages
-from jwerm.evaluation.baselines import Baselines, naive_losses
+from jwerm.evaluation.baselines import Baselines, BaselinesState
+from jwerm.evaluation.bins import PanelBins
+from jwerm.evaluation.comparisons import Comparisons, ComparisonSums, Gains
 from jwerm.evaluation.confidence_set import near_best
-from jwerm.evaluation.gain import Gain, gain
-from jwerm.evaluation.retraining import Staleness
-from jwerm.evaluation.schemes import describe
-from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, are_scored
+from jwerm.evaluation.loss_table import LossTable, row_losses
+from jwerm.evaluation.survey import FirstPass
+from jwerm.evaluation.time_index import TimeIndex
+from jwerm.online.forecasting import ForecastPipeline
 
-# After the schemes' losses come these, and last the rows' weights.
-FORECAST, LAST_VALUE, MEAN, SEASONAL, CURRENT, WEIGHT = range(-6, 0)
 NOTABLE = 0.01
 """A smaller gain is not worth a remark."""
-_MOST_BINS, _DRAWN_BINS, _RESAMPLED_BINS = 4096, 2048, 256
-_CELLS_AT_ONCE = 1 << 14
+_PLOTTED_BINS = 2048
+_RESAMPLED_BINS = 256
+_PLOTTED = "baseline", *LossTable.NAMED
 
 
 class Losses(NamedTuple):
-    """Mean losses over some rows."""
+    """Mean losses over so many rows. The schemes are all that are fitted, full history included."""
 
     rows: int
     forecast: float
     baselines: dict[str, float]
     current: float
-    schemes: Reals  # Of every scheme that is fitted, full history included.
+    schemes: Float[np.ndarray, " schemes"]
 
 
-class Gains(NamedTuple):
-    """What the forecast gained, on the ordinary rows."""
+class LossTotals(NamedTuple):
+    """The sums of the lines of a `LossTable`, and how many scored rows they are over."""
 
-    baseline: Gain
-    remembering: Gain  # Over the best of the schemes that forget nothing.
-    current: Gain
-    alone: Gain | None  # Of the best short memory over the best long one, where fits are noisy.
-    is_memory: bool = True  # False if the gain is known to come from something else.
-
-    @property
-    def forgetting_helps(self) -> bool:
-        gains = self.baseline, self.remembering, self.alone
-        return self.is_memory and all(gain.is_supported for gain in gains if gain)
+    sums: Float[np.ndarray, "series lines"]
+    rows: Int[np.ndarray, " series"]
 
 
-class Course:
-    """Some losses through time, summed in runs of steps so that their memory is bounded."""
+class ScoresState(NamedTuple):
+    """One outlier can outweigh all the other rows, so those that are set aside are kept apart.
 
-    def __init__(self, steps: Integers, columns: int, short: int, delay: Reals) -> None:
-        self._short = short
-        self._width = np.maximum(-(-steps // _MOST_BINS), 1)
-        self._bins, self._delay = -(-steps // self._width), np.broadcast_to(delay, steps.shape)
-        self._sums = np.zeros((columns + 3, self._bins.sum()))
-
-    def add(self, groups: Integers, steps: Integers, columns: Reals) -> None:
-        """The columns are the losses of the forecast, the current setting, full history, the
-        running mean, the schemes that forget nothing and any short ones; a loss that is only
-        rounding; the weight of the rows whose target has changed, and that of all."""
-        bins = ragged.starts(self._bins)[groups] + steps // self._width[groups]
-        first = bins.min()
-        for sums, values in zip(self._sums, columns, strict=True):
-            found = np.bincount(bins - first, values)
-            sums[first : first + len(found)] += found
-
-    def gains(self, group: int) -> Gains:
-        sums = self._sums[:, ragged.starts(self._bins)[group] :][:, : self._bins[group]]
-        own, current, baseline, mean, *schemes, rounding, changed, _ = sums[:, sums[-1] > 0]
-        overlap = (self._delay[group] - 1) / self._width[group]
-        cut = len(schemes) - self._short
-        long, short = min(schemes[:cut], key=np.sum), min(schemes[cut:], key=np.sum, default=None)
-        negligible = rounding.sum() if changed.any() else np.inf
-        alone = None if short is None else gain(short, long, overlap, negligible)
-        others = baseline, min(long, mean, key=np.sum), current
-        baseline, remembering, current = (gain(own, each, overlap, negligible) for each in others)
-        return Gains(baseline, remembering, current, alone)
-
-
-class Binned:
-    """Columns summed over the whole panel, in runs of ``width`` dates."""
-
-    def __init__(self, dates: int, most: int, columns: int) -> None:
-        self.width = -(-dates // most)
-        self.sums = np.zeros((columns, -(-dates // self.width)))
-
-    def add(self, dates: Integers, columns: Reals) -> None:
-        bins = dates // self.width
-        starts = np.flatnonzero(np.diff(bins, prepend=-1))
-        if 4 * len(starts) < len(bins):
-            bins, columns = bins[starts], np.add.reduceat(columns, starts, axis=1)
-        if (bins[1:] > bins[:-1]).all():
-            self.sums[:, bins] += columns
-            return
-        for sums, values in zip(self.sums, columns, strict=True):
-            sums += np.bincount(bins, values, len(sums))
-
-
-class Scores:
-    """A row is scored if it is past the warm-up and has a target and a weight.
-
-    One absurd row can outweigh all the others, so the ordinary rows are also totalled apart. There
-    the baselines are those of the mix, which pass over the rows that are set aside.
-
-    Args:
-        set_aside: Those rows, by their numbers in the sweep.
+    Attributes:
+        baselines: The totals of the baselines that take the rows as they are.
+        ordinary: The totals of the rows that are not set aside. The sums through time, in the
+            last three fields, are of these rows too.
+        set_aside: The totals of the other rows.
+        no_fit: At how many scored rows each scheme had no fit.
+        compared: What the gains are worked out from.
+        plotted: What the plot of the gain draws.
+        resampled: What the confidence set resamples.
     """
 
-    def __init__(
-        self, data: Data, pipeline: ForecastPipeline, set_aside: Integers, baselines: Baselines
-    ) -> None:
-        recipe, series, schemes = pipeline.recipe, data.schema.count, pipeline.learner.schemes
-        self._loss, self._set_aside, self._rows = recipe.score, set_aside, 0
-        self.trouble: dict[str, Integers] = {}
-        self.staleness = Staleness(schemes)
-        self.baselines, self._forgets = baselines, recipe.forgets
-        long, short = recipe.remembering, []
-        if recipe.model.is_costly:  # Averaging noisy fits is a gain too, but not from forgetting.
-            ages = Ages(data, pipeline.timeline.pooled)
-            n_eff = describe(recipe.with_full_history(), ages)["n_eff"]
-            is_short = n_eff < n_eff[recipe.baseline] / 2
-            long, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
-        self._tested = [FORECAST, CURRENT, recipe.baseline, MEAN, *long, *short]
-        self._long = np.array(long)
-        self._is_clipped = (
-            not recipe.rule.picks_one and bool(recipe.score.domain) and recipe.score.has_slope
-        )
-        self.no_fit, self.shrunk = np.zeros((2, schemes), np.int64)
-        # Of the ordinary rows, and of the others.
-        self._totals = np.zeros((2, series, schemes - FORECAST))
-        self._counts = np.zeros((2, series), np.int64)
-
-        own, delay = Ages(data, whole=False), pipeline.timeline.delay
-        # Days and months vary a little in length, which must not count as one more step.
-        steps = np.ceil(delay.value / own.per_step(delay.unit) - 0.05).clip(1)
-        # Each row's step in its series, and in the whole panel.
-        self._steps, self._dates = own.steps_of_rows(), None
-        self._own = self._whole = Course(own.steps, len(self._tested), len(short), steps)
-        self.dates, overall = int(own.steps[0]), steps[0]
-        if series > 1 and self._steps is not None:
-            self._dates, spans, self.dates = own.dates(self._steps)
-            per_step = spans / own.steps
-            in_dates = pipeline.timeline.coupled and not delay.is_time
-            overall = delay.value if in_dates else np.round(np.median(steps * per_step))
-            self._whole = Course(
-                np.array([self.dates]), len(self._tested), len(short), np.array(overall)
-            )
-        self._delay, self._baseline = float(overall), recipe.baseline
-        self._drawn = Binned(self.dates, _DRAWN_BINS, 1 - FORECAST)
-        self._resampled = Binned(self.dates, _RESAMPLED_BINS, recipe.schemes)
-
-    def dates_of(self, at: Index) -> Integers:
-        """Some rows' places among the panel's distinct times."""
-        known = self._steps if self._dates is None else self._dates
-        return np.r_[at] if known is None else known[at]
-
-    def update(
-        self, output: ForecastOutput, unscreened: Reals | None, current: Reals | None
-    ) -> None:
-        """Take a block, with the predictions of the baselines that are fitted beside the run."""
-        seasonal = self.baselines.update(output, unscreened)
-        at, rows, fitted = output.block.at, output.block.rows, output.predicted
-        target, predictions = rows.values[:, -1], fitted.schemes
-        number, self._rows = self._rows + np.arange(len(target)), self._rows + len(target)
-        scored = are_scored(output)
-        table = np.empty((len(predictions.only) - FORECAST, len(target)))
-        if self._loss.is_squared:
-            few = max(_CELLS_AT_ONCE // len(target), 1)  # So many schemes stay in the cache.
-            for own in (slice(k, k + few) for k in range(0, len(predictions.only), few)):
-                errors = np.subtract(predictions.only[own], target, out=table[:FORECAST][own])
-                np.square(errors, out=errors)
-        else:
-            table[:FORECAST] = self._loss(predictions.only, target)
-        others = np.stack(
-            [
-                output.forecast.values,
-                output.forecast.values if current is None else current,
-                fitted.baseline,
-            ]
-        )
-        table[FORECAST], table[CURRENT], stand_in = self._loss(others, target)
-        table[LAST_VALUE:CURRENT] = naive_losses(
-            self._loss, fitted.naive.values, fitted.baseline, target
-        )
-        if not self._set_aside.size:  # Then the season of hindsight has no outlier to repeat.
-            table[SEASONAL] = seasonal
-        table[WEIGHT] = 1
-        table[:, ~scored] = 0
-        for column in np.flatnonzero(np.isnan(table.max(axis=1))):
-            missing = np.isnan(table[column])
-            table[column, missing] = stand_in[missing]
-            self.no_fit[column : column + 1] += missing.sum()
-        if predictions.shrunk.any():
-            self.shrunk += predictions.shrunk[:, scored].sum(axis=1)
-        if predictions.status is not None:
-            found = fit_status.counted(predictions.status[:, scored])
-            self.trouble = {name: self.trouble.get(name, 0) + found[name] for name in found}
-        if predictions.stale is not None:
-            each = np.dstack([predictions.only, predictions.stale])[:, scored]
-            stale = self._loss(each, target[scored, None])
-            self.staleness.add(stale, stand_in[scored], rows.score_weights[scored])
-        if (rows.score_weights != 1).any():
-            table *= rows.score_weights
-
-        touched, series = np.isin(number, self._set_aside), len(self._counts[0])
-        np.add.at(self._totals[1], rows.series[touched], table[:, touched].T)
-        table[:, touched] = 0
-        for counts, flags in zip(self._counts, (~touched, touched), strict=True):
-            counts += np.bincount(rows.series[flags & scored], minlength=series)
-        order, counts = ragged.grouped(rows.series, series)
-        starts = ragged.starts(counts)[counts > 0]
-        self._totals[0, counts > 0] += np.add.reduceat(ragged.take(table, order, 1), starts, 1).T
-
-        dates = self.dates_of(at)
-        self._drawn.add(dates, table[[self._baseline, *range(FORECAST, 0)]])
-        self._resampled.add(dates, table[: len(self._resampled.sums)])
-
-        weight, known = table[WEIGHT], np.nan_to_num(target)
-        changed = weight * (fitted.naive.values[0] != target)
-        columns = np.vstack(
-            [table[self._tested], weight * self._loss.rounding(known), changed, weight]
-        )
-        if self._is_clipped:  # The mix's caution is not to be taken for a gain from forgetting.
-            own = np.vstack([fitted.naive.values[1], predictions.only[self._tested[4:]]])
-            own = self._loss.clip_to_domain(own, fitted.baseline, fitted.known)
-            columns[3:-3] = np.where(
-                np.isnan(own - target), columns[3:-3], weight * self._loss(own, target)
-            )
-        self._own.add(rows.series, number if self._steps is None else self._steps[at], columns)
-        if self._dates is not None:
-            self._whole.add(0 * rows.series, dates, columns)
+    baselines: BaselinesState
+    ordinary: LossTotals
+    set_aside: LossTotals
+    no_fit: Int[np.ndarray, " schemes"]
+    compared: ComparisonSums
+    plotted: Float[np.ndarray, "lines plotted_bins"]
+    resampled: Float[np.ndarray, "grid resampled_bins"]
 
     @property
-    def scored_rows(self) -> Integers:
-        return self._counts.sum(axis=0)
+    def scored_rows(self) -> Int[np.ndarray, " series"]:
+        return self.ordinary.rows + self.set_aside.rows
+
+
+class Scores(Accumulator[ScoresState, ScoredOutput]):
+    """Adds up the losses of the scored rows, in place. `ScoreSummary` reads the result."""
+
+    def __init__(
+        self, pipeline: ForecastPipeline, first_pass: FirstPass, times: TimeIndex, ages: Ages
+    ) -> None:
+        self.recipe = pipeline.recipe
+        self.has_set_aside = bool(first_pass.set_aside.size)
+        self.delay = times.panel_delay
+        self.baselines = Baselines(pipeline.recipe, first_pass)
+        self.comparisons = Comparisons(pipeline.recipe, times, ages)
+        self.plotted_bins = PanelBins(times.panel_length, _PLOTTED_BINS)
+        self.resampled_bins = PanelBins(times.panel_length, _RESAMPLED_BINS)
+        self._series, self._schemes = len(times.series_lengths), pipeline.learner.schemes
+
+    def init(self) -> ScoresState:
+        shape = self._series, LossTable.lines(self._schemes)
+        return ScoresState(
+            baselines=self.baselines.init(),
+            ordinary=LossTotals(np.zeros(shape), np.zeros(self._series, np.int64)),
+            set_aside=LossTotals(np.zeros(shape), np.zeros(self._series, np.int64)),
+            no_fit=np.zeros(self._schemes, np.int64),
+            compared=self.comparisons.zeros(),
+            plotted=self.plotted_bins.zeros(len(_PLOTTED)),
+            resampled=self.resampled_bins.zeros(self.recipe.schemes),
+        )
+
+    def update(self, state: ScoresState, output: ScoredOutput) -> ScoresState:
+        baselines = self.baselines.update(state.baselines, output)
+        # The season that hindsight found is the stronger baseline, unless it repeats an outlier.
+        seasonal = None if self.has_set_aside else baselines.seasonal_losses
+        table, no_fit = row_losses(self.recipe.score, output, seasonal)
+        if output.is_set_aside.any():
+            self._move_set_aside(state.set_aside, output, table)
+        self._add_ordinary(state.ordinary, output, table)
+        self._add_through_time(state, output, table)
+        return state._replace(baselines=baselines, no_fit=state.no_fit + no_fit)
+
+    def _move_set_aside(self, totals: LossTotals, output: ScoredOutput, table: LossTable) -> None:
+        """Take the losses of the rows that are set aside out of the table, and into the totals."""
+        series, flags = output.block.rows.series, output.is_set_aside
+        np.add.at(totals.sums, series[flags], table.cells[:, flags].T)
+        np.add.at(totals.rows, series[flags & output.is_scored], 1)
+        table.cells[:, flags] = 0
+
+    def _add_ordinary(self, totals: LossTotals, output: ScoredOutput, table: LossTable) -> None:
+        series = output.block.rows.series
+        order, counts = ragged.grouped(series, self._series)
+        present = counts > 0
+        grouped = ragged.take(table.cells, order, axis=1)
+        totals.sums[present] += np.add.reduceat(grouped, ragged.starts(counts)[present], axis=1).T
+        scored = series[output.is_scored & ~output.is_set_aside]
+        totals.rows[:] += ragged.sizes(scored, self._series)
+
+    def _add_through_time(self, state: ScoresState, output: ScoredOutput, table: LossTable) -> None:
+        plotted = np.vstack([table.schemes[self.recipe.baseline], table.named])
+        self.plotted_bins.add(state.plotted, output.panel_steps, plotted)
+        grid = table.schemes[: len(state.resampled)]
+        self.resampled_bins.add(state.resampled, output.panel_steps, grid)
+        self.comparisons.add(state.compared, output, table)
+
+
+class ScoreSummary:
+    """The losses and the gains of a finished backtest. A ``series`` of None is the whole panel.
+
+    Attributes:
+        scored_rows: How many rows of each series were scored.
+        season: The length of the season in steps, if there is one.
+    """
+
+    def __init__(self, scores: Scores, state: ScoresState) -> None:
+        self._scores, self._state = scores, state
+        self.scored_rows = state.scored_rows
+        self.season = scores.baselines.season
 
     def losses(self, series: int | None = None, ordinary: bool = False) -> Losses:
-        """Of one series or of all. If none of the rows is ordinary, all stand in."""
+        """Give the mean losses on all the scored rows, or on the ``ordinary`` ones if any are.
+
+        On the ordinary rows the baselines are the mix's, which skip the rows that are set aside.
+        """
+        scores, state = self._scores, self._state
         which = slice(None) if series is None else slice(series, series + 1)
-        kinds = slice(1 if ordinary and self._counts[0, which].any() else 2)
-        totals = self._totals[kinds, which].sum(axis=(0, 1))
-        means = totals / (totals[WEIGHT] or np.nan)
-        baselines = self.baselines.losses(series)
-        if kinds.stop == 1 and self._set_aside.size:
-            baselines = self.baselines.named(means[[self._baseline, LAST_VALUE, MEAN, SEASONAL]])
-        rows, forecast, current = int(self._counts[kinds, which].sum()), *means[[FORECAST, CURRENT]]
-        return Losses(rows, float(forecast), baselines, float(current), means[:FORECAST])
-
-    def through_time(self) -> tuple[Integers, dict[str, Reals]]:
-        """The last date of each run that has ordinary rows, and their weighted losses."""
-        used = np.flatnonzero(self._drawn.sums[WEIGHT])
-        names = "baseline", "forecast", "last_value", "mean", "seasonal", "current", "weight"
-        sums = dict(zip(names, self._drawn.sums[:, used], strict=True))
-        if self._loss.predicts_probability and used.size:
-            for name in "last_value", "seasonal":
-                changes, weight = sums[name], sums["weight"]
-                sums[name] = weight * self._loss(changes.sum() / weight.sum(), changes / weight)
-        if self.baselines.period is None:
-            del sums["seasonal"]
-        return np.minimum((used + 1) * self._drawn.width, self.dates) - 1, sums
-
-    def near_best(self) -> Flags:
-        sums, overlap = self._resampled.sums, (self._delay - 1) / self._resampled.width
-        return near_best(sums[:, sums.any(axis=0)], overlap)
+        ordinary = ordinary and bool(state.ordinary.rows[which].any())
+        parts = [state.ordinary] if ordinary else [state.ordinary, state.set_aside]
+        rows = sum(int(part.rows[which].sum()) for part in parts)
+        sums = np.concatenate([part.sums[which] for part in parts]).sum(axis=0)
+        means = LossTable(sums / (LossTable(sums).weight or np.nan))
+        if ordinary and scores.has_set_aside:
+            full_history = means.schemes[scores.recipe.baseline]
+            own = np.array([full_history, means.last_value, means.mean, means.seasonal])
+            baselines = scores.baselines.named(own)
+        else:
+            baselines = scores.baselines.losses(state.baselines, series)
+        return Losses(rows, float(means.forecast), baselines, float(means.current), means.schemes)
 
     def gains(self, series: int | None = None) -> Gains:
-        gains = self._whole.gains(0) if series is None else self._own.gains(series)
-        if self.baselines.period is None or not self._forgets:
-            return gains._replace(is_memory=self._forgets)
-        # Seasonal naive gains with no forgetting at all, so some scheme must gain by itself.
-        losses = self.losses(series, ordinary=True).schemes
-        return gains._replace(
-            is_memory=bool(losses.min() < (1 - NOTABLE) * losses[self._long].min())
-        )
+        comparisons = self._scores.comparisons
+        is_memory = self._scores.recipe.forgets
+        if is_memory and self.season is not None:
+            # Seasonal naive gains with no forgetting at all, so some scheme must gain by itself.
+            losses = self.losses(series, ordinary=True).schemes
+            is_memory = bool(losses.min() < (1 - NOTABLE) * losses[comparisons.long].min())
+        return comparisons.gains(self._state.compared, series)._replace(is_memory=is_memory)
+
+    def through_time(self) -> tuple[Integers, dict[str, Float[np.ndarray, " bins"]]]:
+        """Give the last step of each bin that has ordinary rows, and their weighted losses."""
+        score, plotted = self._scores.recipe.score, self._state.plotted
+        used = np.flatnonzero(plotted[_PLOTTED.index("weight")])
+        sums = dict(zip(_PLOTTED, plotted[:, used], strict=True))
+        if score.predicts_probability and used.size:  # See `naive_losses`.
+            for name in "last_value", "seasonal":
+                changes, weight = sums[name], sums["weight"]
+                sums[name] = weight * score(changes.sum() / weight.sum(), changes / weight)
+        if self.season is None:
+            del sums["seasonal"]
+        return self._scores.plotted_bins.last_steps(used), sums
+
+    def near_best(self) -> Bool[np.ndarray, " grid"]:
+        """Flag the schemes that cannot be told from the best."""
+        sums = self._state.resampled
+        overlap = (self._scores.delay - 1) / self._scores.resampled_bins.width
+        return near_best(sums[:, sums.any(axis=0)], overlap)

@@ -1,56 +1,68 @@
-"""What scoring needs to know of a whole table beforehand. It is hindsight: no forecast uses it."""
+"""A first pass over a table, for what scoring must know beforehand. No forecast uses it."""
 
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
-from jwerm.common.arrays import Integers
 from jwerm.data.rows import Data
 from jwerm.evaluation.ages import Ages
 from jwerm.online.naive.naive import Naive, Targets
 from jwerm.online.naive.seasons import Rhythm, common_rhythm
+from jwerm.online.schedule import IndexedRows
 from jwerm.online.screen.screen import ScreenState, screen_alone
 from jwerm.online.screen.sentinels import refusing
-from jwerm.online.timeline import IndexedRows, Timeline
+from jwerm.online.timeline import Timeline
+
+_CELLS_A_BLOCK = 1 << 18
+_FEWEST_ROWS_A_SERIES = 1024
 
 
-class Survey(NamedTuple):
-    """Rows go by their numbers in the sweep."""
+class FirstPass(NamedTuple):
+    """A table's outliers and its season. Rows are numbered in the order in which they are fed.
 
-    set_aside: Integers
-    recurred: Integers  # The rows whose outliers proved real.
-    period: int | None  # Of the season, in distinct times.
+    Attributes:
+        set_aside: The rows that hold an outlier, in ascending order.
+        recurred: Those whose outliers proved real.
+        season: The length of the season in steps, if there is one.
+        rhythm: How each series is spaced under that season.
+    """
+
+    set_aside: Int[np.ndarray, " set_aside"]
+    recurred: Int[np.ndarray, " recurred"]
+    season: int | None
     rhythm: Rhythm
 
 
-def survey(data: Data, timeline: Timeline) -> Survey:
+def survey(data: Data, timeline: Timeline) -> FirstPass:
     """Screen the rows, and find their season. A code that recurs is refused here."""
-    series, per_second = data.schema.count, data.schema.per_second
-    models, time = timeline.models(series), data.time
-    if not per_second:
-        time = Ages(data, whole=timeline.coupled).steps_of_rows()
-    none = np.empty(0, np.int64)
+    schema = data.schema
+    models, members = timeline.models(schema.count), timeline.members(schema, schema.count)
+    time = data.time if schema.per_second else Ages(data, whole=timeline.coupled).steps_of_rows()
 
     def time_of(row: IndexedRows) -> int:
         number = int(row.number)
         return data.read(data.at(slice(number, number + 1))).time[0]
 
-    screening, naive, set_aside, recurred = None, Naive.init(series), [none], [none]
-    for run in data.blocks(max((1 << 18) // (data.schema.width + 1), 1024 * series)):
-        new, numbers = data.read(at := data.at(run)), np.arange(run.start, run.stop)
+    screen, naive = None, Naive.init(schema.count)
+    set_aside, recurred = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    size = max(_CELLS_A_BLOCK // (schema.width + 1), _FEWEST_ROWS_A_SERIES * schema.count)
+    for block in data.blocks(size):
+        at, numbers = data.at(block), np.arange(block.start, block.stop)
+        new = data.read(at)._replace(time=numbers if time is None else time[at])
         # The screen has no use for steps or horizons.
-        rows = IndexedRows(
-            *new._replace(time=numbers if time is None else time[at]), *[numbers] * 3
-        )
-        members = timeline.members(data.schema, series)
-        screening = screening or ScreenState.init(rows, models, members).trusting(data.schema)
-        with refusing(data.schema, time_of):
-            screening, screened = screen_alone(screening, rows)
+        rows = IndexedRows(*new, step=numbers, fit_horizon=numbers, number=numbers)
+        if screen is None:
+            screen = ScreenState.init(rows, models, members).trusting(schema)
+        with refusing(schema, time_of):
+            screen, screened = screen_alone(screen, rows)
+
         rows, flags = screened.rows.rows, screened.flags
         set_aside.append(rows.number[flags.set_aside])
         recurred.append(rows.number[flags.recurred])
-        naive = naive.remembering(
-            Targets(rows.time, flags.target, rows.weights), rows.series, per_second
-        )
-    numbers = (np.sort(np.concatenate(parts)) for parts in (set_aside, recurred))
-    return Survey(*numbers, *common_rhythm(naive.recent, naive.evidence, per_second))
+        targets = Targets(rows.time, flags.target, rows.weights)
+        naive = naive.remembering(targets, rows.series, schema.per_second)
+    season, rhythm = common_rhythm(naive.recent, naive.evidence, schema.per_second)
+    return FirstPass(
+        np.sort(np.concatenate(set_aside)), np.sort(np.concatenate(recurred)), season, rhythm
+    )

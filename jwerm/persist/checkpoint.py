@@ -1,214 +1,228 @@
 """Saves a running backtest now and then, so that the same call can go on from there.
 
-The file holds the state and the totals, and is replaced whole. What has been said of each row is
-appended to a second file, of which only as much counts as the first vouches for.
+One file holds the states of the pipeline and of the accumulators, and is replaced whole. The
+columns that have a value for each row grow too large for that, so their new rows are appended to a
+second file. The first says how many of those rows count, and holds their checksum.
 """
 
 import os
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import BinaryIO
 
 import jax
 import numpy as np
 
 from jwerm.backends.sharding import exchange
-from jwerm.common import atomic
+from jwerm.common import arguments, atomic
 from jwerm.common.ragged import Index
 from jwerm.data import spill
 from jwerm.data.rows import Data
 from jwerm.errors import InputError
-from jwerm.evaluation.ages import Ages
-from jwerm.evaluation.remembered import Lengths
-from jwerm.online.pipeline import Pipeline
-from jwerm.online.recipe import Recipe
-from jwerm.online.timeline import Timeline
+from jwerm.evaluation.evaluation import BacktestState, EvaluationState
+from jwerm.evaluation.outputs import OutputsState
+from jwerm.online.forecasting import ForecastState
 from jwerm.persist.archive import Format, filled
 from jwerm.persist.run_hash import Identity
 
 SECONDS = 10.0
-"""From one save to the next, unless saving would then take over a twentieth of the time."""
+"""The time from one save to the next, unless saving would then take over a twentieth of it."""
 _REMEDY = "delete it to start again, or choose another path"
-_FILE = Format("checkpoint", 1, _REMEDY)
-_SETTLED = Ages, Lengths, Recipe, Pipeline, Timeline  # A run changes none of these.
+_FILE = Format("checkpoint", 2, _REMEDY)
 
 
 class Checkpoint:
-    """The files at a path.
+    """The two files of a checkpoint. In a job of several processes, only the first writes them.
 
     Args:
+        path: Where the file of the states lies.
         inputs: Files and folders that it must keep out of.
     """
 
-    def __init__(self, path: Any, inputs: tuple[Any, ...] = ()) -> None:
+    def __init__(self, path: arguments.Path, inputs: Sequence[arguments.Path] = ()) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"checkpoint is {path!r:.60}; give the path of a file.")
         self.path = Path(path)
-        self._real = Path(os.path.realpath(path))
-        self.rows_path = Path(f"{self._real}.jwerm-rows")
-        for other in (Path(os.path.realpath(p)) for p in inputs):
-            for own in self._real, self.rows_path, atomic.lock_file_of(path):
-                same = own.exists() and other.exists() and own.samefile(other)
-                # Some file systems ignore letter case.
-                if same or Path(str(own).casefold()).is_relative_to(str(other).casefold()):
-                    place = f"{'in' if other.is_dir() else 'over'} {other}"
-                    raise InputError(
-                        f"The checkpoint {path} would be written {place}, which the run reads or "
-                        "writes; give it a path of its own."
-                    )
-        if self._real.is_dir():
+        self._real_path = Path(os.path.realpath(path))
+        self._log = _RowLog(Path(f"{self._real_path}.jwerm-rows"))
+        own_files = self._real_path, self._log.path, atomic.lock_file_of(path)
+        for other in (Path(os.path.realpath(given)) for given in inputs):
+            if any(_lies_at(file, other) for file in own_files):
+                place = f"in {other}" if other.is_dir() else f"over {other}"
+                raise InputError(
+                    f"The checkpoint {path} would be written {place}, which the run reads or "
+                    "writes; give it a path of its own."
+                )
+        if self._real_path.is_dir():
             raise InputError(f"The checkpoint {path} is a folder; give a file name.")
-        self._rows = self._saved = self._bytes = self._sum = 0
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     @classmethod
     @contextmanager
-    def kept(cls, given: Any, *inputs: Any) -> Generator["Checkpoint | None"]:
+    def kept(
+        cls, given: "arguments.Path | Checkpoint | None", *inputs: arguments.Path
+    ) -> Generator["Checkpoint | None"]:
         """Hold the files at a path for a block, and delete them if that ends without an error."""
         if given is None or isinstance(given, Checkpoint):
             yield given
             return
-        self = cls(given, inputs)
-        with self._log_opened():
-            yield self
-            if self._writes:
-                self._real.unlink(missing_ok=True)
+        checkpoint = cls(given, inputs)
+        if not _is_writer():
+            yield checkpoint
+            return
+        with checkpoint._locked():
+            yield checkpoint
+            checkpoint._real_path.unlink(missing_ok=True)
 
-    def resume(
-        self, identity: Identity, run: Any, data: Data, columns: dict[str, np.ndarray]
-    ) -> int:
-        """Bring a new run to where the saved one was, and say how many rows that had swept.
+    def resume(self, identity: Identity, data: Data, first: BacktestState) -> BacktestState | None:
+        """Begin a run, and give the state that an earlier one saved, if any did.
 
         Args:
-            identity: What must be the same as it was.
-            run: An object whose attributes hold all else that changes, at any depth.
-            columns: What the run fills in, row by row.
+            identity: What must be the same as it was in that run.
+            data: The rows that the run is fed.
+            first: Its state before any of them. The saved rows are read into its outputs.
         """
-        self._identity, self._run, self._data, self._columns = identity, run, data, columns
-        self._record = np.dtype([(k, v.dtype, v.shape[1:]) for k, v in columns.items() if v.size])
-        if (self._writes or exchange.is_open()) and self._real.exists():
-            self._load()
+        self._identity, self._data = identity, data
+        saved = None
+        if (_is_writer() or exchange.is_open()) and self._real_path.exists():
+            saved = self._load(first)
         if exchange.is_open():
             self._require_agreement()
         self._due = monotonic() + SECONDS
-        return self._saved
+        return saved
 
-    def is_due(self, rows: int) -> bool:
-        """Once so many rows are swept. A run that was long enough to save also saves its end."""
-        self._rows, ended = rows, rows == len(self._data) and self._saved > 0
-        return self._writes and (ended or monotonic() >= self._due)
-
-    def save(self) -> None:
+    def save_if_due(self, state: BacktestState) -> None:
+        """Save the state if it is time to. A run that has saved before also saves its end."""
         began = monotonic()
-        try:
-            self._log.truncate(self._log.seek(self._bytes))
-            for at, records in self._records(self._saved, self._rows):
-                for name in self._record.names or ():
-                    records[name] = self._columns[name][at]
-                self._bytes += self._log.write(records.view(np.uint8).data)
-                self._sum = zlib.crc32(records.view(np.uint8).data, self._sum)
-            self._log.flush()
-            os.fsync(self._log.fileno())
-        except OSError as error:
-            raise atomic.unwritable(self.rows_path, error) from None
-        self._saved, plain, arrays = self._rows, {}, {}
-        for name, owner, key in self._changing(self._run, "run"):
-            is_plain = isinstance(value := owner[key], int | float | str | None)
-            (plain if is_plain else arrays)[name] = value
-        header = {"identity": self._identity, "rows": self._saved, "sum": self._sum, "plain": plain}
-        _FILE.write(self.path, header, arrays)
-        self._due = monotonic() + max(SECONDS, 20 * (monotonic() - began) * (SECONDS > 0))
-
-    @property
-    def _writes(self) -> bool:
-        return jax.process_index() == 0
+        has_ended = state.rows == len(self._data) and self._log.rows > 0
+        if not _is_writer() or not (has_ended or began >= self._due):
+            return
+        self._log.append(state.evaluation.outputs, self._data, state.rows)
+        header = {"identity": self._identity, "rows": state.rows, "sum": self._log.checksum}
+        _FILE.write(self.path, header, _without_outputs(state))
+        wait = max(SECONDS, 20 * (monotonic() - began)) if SECONDS else 0
+        self._due = monotonic() + wait
 
     @contextmanager
-    def _log_opened(self) -> Generator[None]:
+    def _locked(self) -> Generator[None]:
         """Lock the checkpoint, and open its file of rows."""
-        if not self._writes:
-            yield
-            return
+        log = self._log
         with atomic.locked(self.path, wait=False):
-            is_new = not self.rows_path.exists()
+            is_new = not log.path.exists()
             try:
-                self._log = self.rows_path.open("a+b")
+                log.file = log.path.open("a+b")
             except OSError as error:
                 raise atomic.unwritable(self.path, error) from None
             try:
-                with self._log:
+                with log.file:
                     yield
             finally:  # Windows deletes no file that is open.
-                if not self._real.exists() or (is_new and not self._bytes):
-                    self.rows_path.unlink(missing_ok=True)
+                if not self._real_path.exists() or (is_new and not log.size):
+                    log.path.unlink(missing_ok=True)
 
-    def _load(self) -> None:
+    def _load(self, first: BacktestState) -> BacktestState:
+        outputs = first.evaluation.outputs
         with _FILE.reading(self.path) as (header, arrays, _):
             self._require_same(header["identity"])
-            rows = header["rows"]
-            if not self.rows_path.is_file():
-                raise ValueError(f"{self.rows_path.name} is missing")
-            with self.rows_path.open("rb") as log:
-                for at, records in self._records(0, rows):
-                    self._bytes += log.readinto(records.view(np.uint8).data)
-                    self._sum = zlib.crc32(records.view(np.uint8).data, self._sum)
-                    for name in self._record.names or ():
-                        self._columns[name][at] = records[name]
-            if (self._bytes, self._sum) != (rows * self._record.itemsize, header["sum"]):
-                raise ValueError(f"{self.rows_path.name} does not match it")
-            for name, owner, key in self._changing(self._run, "run"):
-                if name in header["plain"]:
-                    owner[key] = header["plain"][name]
-                elif isinstance(owner[key], dict):
-                    own = (k for k in arrays if k.startswith(f"{name}."))
-                    owner[key] = {k.removeprefix(f"{name}."): arrays[k] for k in own}
-                elif isinstance(owner[key], tuple):
-                    owner[key] = filled({name: owner[key]}, arrays)[name]
-                else:
-                    owner[key] = arrays[name]
-            self._run.restored()
-            self._saved = rows
+            self._log.read(outputs, self._data, header["rows"], header["sum"])
+            pipeline, evaluation = filled(_without_outputs(first), arrays)
+        return BacktestState(self._log.rows, pipeline, evaluation._replace(outputs=outputs))
 
     def _require_same(self, saved: Identity) -> None:
-        for kind, own in self._identity.items():
-            for part, now in own.items():
-                if (was := saved[kind].get(part)) != now:
+        for difference, parts in self._identity.items():
+            for part, now in parts.items():
+                then = saved[difference].get(part)
+                if then != now:
                     raise InputError(
-                        f"The checkpoint {self.path} is of a run with {kind} ({part}: {was!s:.24} "
-                        f"then, {now:.24} now); {_REMEDY}."
+                        f"The checkpoint {self.path} is of a run with {difference} ({part}: "
+                        f"{then!s:.24} then, {now:.24} now); {_REMEDY}."
                     )
 
     def _require_agreement(self) -> None:
-        sums = exchange.gather("checkpoint", [np.array([self._saved, self._sum])])
-        if len({str(own) for own in sums}) > 1:
+        seen = exchange.gather("checkpoint", [np.array([self._log.rows, self._log.checksum])])
+        if len({str(own) for own in seen}) > 1:
             raise InputError(
                 f"The processes do not all see the same checkpoint at {self.path}; put it on a "
                 "disk that they share."
             )
 
-    def _records(self, start: int, stop: int) -> Iterator[tuple[Index, np.ndarray]]:
-        """Room for some rows of the sweep, piece by piece, with their places in the columns."""
-        for run in spill.pieces(stop - start, width=self._record.itemsize // 32 + 1):
-            at = self._data.at(slice(start + run.start, start + run.stop))
-            yield at, np.zeros(run.stop - run.start, self._record)
 
-    def _changing(self, holder: Any, path: str) -> Iterator[tuple[str, dict[str, Any], str]]:
-        """The name of each attribute that may change, the dict that holds it, and its key."""
-        for key, value in list(vars(holder).items()):
-            name, is_ours = (
-                f"{path}.{key}",
-                type(value).__module__.startswith(("jwerm.evaluation", "jwerm.online")),
-            )
-            if isinstance(value, np.ndarray):
-                if value.flags.writeable:
-                    yield name, vars(holder), key
-            elif isinstance(value, int | float | str | dict | None) or hasattr(value, "_fields"):
-                if value is not self._columns:
-                    yield name, vars(holder), key
-            elif is_ours and not isinstance(value, _SETTLED):
-                yield from self._changing(value, name)
+class _RowLog:
+    """A file with one record of the outputs for each row, in the order in which rows are fed.
+
+    Attributes:
+        rows: How many records count. An interrupted save may have left more.
+        size: Their bytes.
+        checksum: Their CRC-32.
+    """
+
+    file: BinaryIO
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows = self.size = self.checksum = 0
+
+    def append(self, outputs: OutputsState, data: Data, rows: int) -> None:
+        """Write the records that are new, up to so many in all."""
+        try:
+            self.file.seek(self.size)
+            self.file.truncate()
+            for at, records in _blank_records(outputs, data, self.rows, rows):
+                for name in records.dtype.names or ():
+                    records[name] = outputs[name][at]
+                content = records.view(np.uint8).data
+                self.size += self.file.write(content)
+                self.checksum = zlib.crc32(content, self.checksum)
+            self.file.flush()
+            os.fsync(self.file.fileno())
+        except OSError as error:
+            raise atomic.unwritable(self.path, error) from None
+        self.rows = rows
+
+    def read(self, outputs: OutputsState, data: Data, rows: int, checksum: int) -> None:
+        """Read so many records into the outputs. A ValueError says that they are damaged."""
+        if not self.path.is_file():
+            raise ValueError(f"{self.path.name} is missing")
+        expected_size = 0
+        with self.path.open("rb") as file:
+            for at, records in _blank_records(outputs, data, 0, rows):
+                content = records.view(np.uint8).data
+                expected_size += records.nbytes
+                self.size += file.readinto(content)
+                self.checksum = zlib.crc32(content, self.checksum)
+                for name in records.dtype.names or ():
+                    outputs[name][at] = records[name]
+        if self.size != expected_size or self.checksum != checksum:
+            raise ValueError(f"{self.path.name} does not match it")
+        self.rows = rows
+
+
+def _blank_records(
+    outputs: OutputsState, data: Data, start: int, stop: int
+) -> Iterator[tuple[Index, np.ndarray]]:
+    """Give blank records for some of the rows, piece by piece, with their places in the data."""
+    fields = [(name, own.dtype, own.shape[1:]) for name, own in outputs.items() if own.size]
+    record = np.dtype(fields)
+    for piece in spill.pieces(stop - start, width=record.itemsize // 32 + 1):
+        at = data.at(slice(start + piece.start, start + piece.stop))
+        yield at, np.zeros(piece.stop - piece.start, record)
+
+
+def _without_outputs(state: BacktestState) -> tuple[ForecastState, EvaluationState]:
+    return state.pipeline, state.evaluation._replace(outputs={})
+
+
+def _is_writer() -> bool:
+    return jax.process_index() == 0
+
+
+def _lies_at(file: Path, other: Path) -> bool:
+    """Whether a file is another, or lies in that folder. Some file systems ignore letter case."""
+    if file.exists() and other.exists() and file.samefile(other):
+        return True
+    return Path(str(file).casefold()).is_relative_to(str(other).casefold())

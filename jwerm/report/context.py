@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Context:
-    """Plain text, all of it optional.
+    """What a report says of where the data came from. All of it is optional, and is plain text.
 
     Attributes:
         source: The name of the file that the data came from.

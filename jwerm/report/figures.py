@@ -1,17 +1,16 @@
 """A backtest's charts, by name and as one figure."""
 
 from collections.abc import Callable
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from jwerm.errors import InputError
 from jwerm.evaluation.findings import Result
 from jwerm.report.charts import coefficients, forecasts, gain, memory
-from jwerm.report.charts.run import Run
+from jwerm.report.charts.view import ResultView
 from jwerm.report.plots.chart import Chart, as_figure
 
-CHARTS: dict[str, Callable[[Run], Chart | None]] = {
+CHARTS: dict[str, Callable[[ResultView], Chart | None]] = {
     "memory": memory.errors,
     "gain": gain.chart,
     "path": memory.path,
@@ -20,15 +19,15 @@ CHARTS: dict[str, Callable[[Run], Chart | None]] = {
 }
 
 
-def plot(result: Result, which: tuple[str, ...], series: Any) -> Figure:
-    """The named charts, one below the other; or all that this run has."""
+def plot(result: Result, which: tuple[str, ...], series: object) -> Figure:
+    """Draw the named charts one below the other, or with no names, all that the result has."""
     for name in which:
         if not (isinstance(name, str) and name in CHARTS):
             raise InputError(
                 f"There is no plot {name!r:.60}; choose among {', '.join(map(repr, CHARTS))}."
             )
-    run = Run(result, series)
-    charts = {name: CHARTS[name](run) for name in which or CHARTS}
+    view = ResultView(result, series)
+    charts = {name: CHARTS[name](view) for name in which or CHARTS}
     if missing := [name for name in which if charts[name] is None]:
         raise InputError(
             f"This run has no {missing[0]} to plot; leave the names out for the plots that it has."

@@ -1,64 +1,80 @@
-"""Fills the template."""
+"""The report of a backtest, as one HTML page."""
 
-import os
 from functools import cache
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
+from jwerm.common.arguments import Path
 from jwerm.common.atomic import replacing
 from jwerm.common.text import printable
 from jwerm.errors import InputError
 from jwerm.evaluation.findings import Result
 from jwerm.report import summary, tables
-from jwerm.report.charts.run import Run
+from jwerm.report.charts.view import ResultView
 from jwerm.report.context import Context
 from jwerm.report.figures import CHARTS
 from jwerm.report.plots.chart import WIDTH, Chart, as_svg
 from jwerm.report.verdict import Wording
 
-NARROW, GAP = 328, 24
-"""In pixels, as the style sheet has them: a phone's column, and the space between panels."""
+NARROW = 328
+"""The width of a phone's column in pixels, as the style sheet has it."""
+GAP = 24
+"""The pixels between two panels, likewise."""
 
 
 def render(result: Result, context: Context | None = None) -> str:
-    """The report's HTML. The same run gives the same text.
+    """Give the report's HTML. The same run gives the same text.
+
+    Args:
+        result: What :func:`jwerm.backtest` returned.
+        context: What to say of the data's origin, which a result does not know.
 
     Raises:
         InputError: If ``result`` is not what :func:`jwerm.backtest` returns.
     """
     if not isinstance(result, Result):
         raise InputError(f"result is a {type(result).__name__}; give what jwerm.backtest returns.")
-    if not isinstance(context := Context() if context is None else context, Context):
+    if context is None:
+        context = Context()
+    if not isinstance(context, Context):
         raise InputError(f"context is {context!r:.60}; give a jwerm.report.Context.")
-    run = Run(result)
-    charts = {name: chart for name, make in CHARTS.items() if (chart := make(run))}
+    view = ResultView(result)
+    charts = {name: chart for name, make in CHARTS.items() if (chart := make(view))}
     return _template().render(
         context=context,
-        run=run,
-        said=Wording.of(run.found),
-        span=summary.span(run),
-        figures=summary.key_figures(run),
-        settings=[*summary.settings(run), *context.settings],
-        columns=tables.columns(run, context),
+        view=view,
+        wording=Wording.of(view.findings),
+        span=summary.span(view),
+        figures=summary.key_figures(view),
+        settings=[*summary.settings(view), *context.settings],
+        columns=tables.columns(view, context),
         charts=charts,
         drawings={name: _drawings(name, chart) for name, chart in charts.items()},
-        awaited=tables.awaited(run),
-        by_series=tables.by_series(run),
-        retraining=tables.retraining(run),
+        awaited=tables.awaited(view),
+        by_series=tables.by_series(view),
+        retraining=tables.retraining(view),
     )
 
 
-def write(result: Result, path: str | os.PathLike[str], context: Context | None = None) -> None:
-    """Write the report to a file. After a failure, an earlier file is as it was."""
+def write(result: Result, path: Path, context: Context | None = None) -> None:
+    """Write the report to a file. After a failure, an earlier file is as it was.
+
+    Args:
+        result: What :func:`jwerm.backtest` returned.
+        path: The file to write.
+        context: What to say of the data's origin, which a result does not know.
+
+    Raises:
+        InputError: If ``result`` is not that of a backtest, or the file cannot be written.
+    """
     page = render(result, context).encode()
     with replacing(path) as file:
         file.write(page)
 
 
 def _drawings(name: str, chart: Chart) -> list[dict[str, Markup]]:
-    """A wide plot cannot be read when it is shrunk to a phone, so it is also drawn narrow."""
+    """Draw each panel. One that is too wide to read on a phone is also drawn narrow."""
     wide = (WIDTH + GAP) // chart.across - GAP
     widths = {"wide": wide, "narrow": NARROW} if wide > NARROW else {"any": wide}
     return [
@@ -83,8 +99,8 @@ def _template() -> jinja2.Template:
     ).get_template("report.html")
 
 
-def _shown(value: Any) -> Any:
-    """Control characters are spelt out, for some would reorder the words around them."""
+def _shown(value: object) -> str:
+    """Spell out control characters, for some would reorder the words around them."""
     if isinstance(value, Markup):
         return value
     return "\n".join(map(printable, str(value).split("\n")))

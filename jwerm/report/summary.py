@@ -1,14 +1,15 @@
 """The key figures at the head of the report, and the settings at its foot."""
 
+import math
 import re
 from typing import NamedTuple
 
 import jwerm
 from jwerm.common.durations import roughly
 from jwerm.common.text import counted, number
-from jwerm.online.timeline import GROWING
-from jwerm.report.charts.run import ROW, Run
-from jwerm.report.verdict import is_same, percent
+from jwerm.online.timeline import GROWING, Length
+from jwerm.report.charts.view import ROW, ResultView
+from jwerm.report.phrases import is_same, percent
 
 
 class KeyFigure(NamedTuple):
@@ -17,60 +18,62 @@ class KeyFigure(NamedTuple):
     detail: str
 
 
-def span(run: Run) -> list[str]:
-    text = counted(len(run.result.forecast), "row")
-    if (count := run.found.schema.count) > 1:
-        text += f" of {count:,} {run.found.kinds}"
-    if run.time_label == ROW:
+def span(view: ResultView) -> list[str]:
+    """Say how many rows there were, and over what period if they had times."""
+    text = counted(len(view.result.forecast), "row")
+    if (count := view.findings.schema.count) > 1:
+        text += f" of {count:,} {view.findings.kinds}"
+    if view.time_label == ROW:
         return [text]
-    return [text, "time " * (run.trail.time.dtype.kind != "M") + run.period(run.trail.time)]
+    period = view.period(view.trail.time)
+    return [text, period if view.has_dates else f"time {period}"]
 
 
-def key_figures(run: Run) -> list[KeyFigure]:
-    found = run.found
-    losses, error = found.losses, str(found.recipe.score)
+def key_figures(view: ResultView) -> list[KeyFigure]:
+    findings = view.findings
+    losses, error = findings.losses, str(findings.recipe.score)
     # The strongest baseline comes first, and full history is always there.
-    second = "last value" if found.strongest == "full history" else "full history"
+    second = "last value" if findings.strongest == "full history" else "full history"
     titles = {
         "last value": "the last value",
         "mean": "the running mean",
         "seasonal": "seasonal naive",
     }
-    figures = [_memory(run)]
-    for name in found.strongest, second:
-        is_exact = name == "full history" and found.is_exact and not found.has_wild_rows
+    figures = [_memory(view)]
+    for name in findings.strongest, second:
+        is_exact = name == "full history" and findings.is_exact and not findings.has_outliers
         change = "the same" if is_exact else _change(losses.forecast, losses.baselines[name])
         figures.append(KeyFigure(f"Against {titles.get(name, name)}", change, error))
-    if found.current:
+    if findings.current:
         change = _change(losses.forecast, losses.current)
-        figures.append(KeyFigure(f"Against your {found.current}", change, error))
-    elif held := [item for item in found.coverage.items() if item[1] >= 0]:
-        level, share = max(held)
+        figures.append(KeyFigure(f"Against your {findings.current}", change, error))
+    elif levels := [level for level, share in findings.coverage.items() if not math.isnan(share)]:
+        level = max(levels)
+        share = findings.coverage[level]
         figures.append(
             KeyFigure(f"The {level:g}% interval held", f"{share:.1%}", "of the actual values")
         )
     else:
         figures.append(
-            KeyFigure("Forecasts checked", f"{found.losses.rows:,}", "with no look-ahead")
+            KeyFigure("Forecasts checked", f"{findings.losses.rows:,}", "with no look-ahead")
         )
     return figures
 
 
-def _memory(run: Run) -> KeyFigure:
-    """A half-life is advice only where forgetting was shown to help."""
-    found = run.found
-    if not found.recipe.forgets:
+def _memory(view: ResultView) -> KeyFigure:
+    """Give the half-life only where forgetting was shown to help."""
+    findings = view.findings
+    if not findings.recipe.forgets:
         return KeyFigure("Gain from forgetting", "untested", "no scheme forgets")
-    if not found.gains.forgetting_helps:
-        said = (
-            ("unproven", "too uncertain to tell") if found.may_gain else ("none", "keep all rows")
-        )
-        return KeyFigure("Gain from forgetting", *said)
-    if found.half_life >= found.steps:
+    if not findings.gains.forgetting_helps:
+        if findings.may_gain:
+            return KeyFigure("Gain from forgetting", "unproven", "too uncertain to tell")
+        return KeyFigure("Gain from forgetting", "none", "keep all rows")
+    if findings.half_life >= findings.steps:
         return KeyFigure("Memory at present", "everything", "forgetting has helped at times")
-    duration = found.half_life_duration
+    duration = findings.half_life_duration
     detail = f"about {roughly(duration.total_seconds())}" if duration else "when a row counts half"
-    return KeyFigure("Half-life at present", found.steps_in_words(found.half_life), detail)
+    return KeyFigure("Half-life at present", findings.steps_in_words(findings.half_life), detail)
 
 
 def _change(loss: float, other: float) -> str:
@@ -84,35 +87,37 @@ def _change(loss: float, other: float) -> str:
     return f"{amount} {'less' if loss < other else 'more'}"
 
 
-def settings(run: Run) -> list[tuple[str, str]]:
-    found, recipe, timeline = run.found, run.found.recipe, run.found.timeline
+def settings(view: ResultView) -> list[tuple[str, str]]:
+    """Give the name and the value of each setting that applies to the run."""
+    findings = view.findings
+    recipe, timeline = findings.recipe, findings.timeline
     every = timeline.refit_every
 
-    def length(value: object, is_time: bool) -> str:
-        return str(value) if is_time else counted(str(value), found.step)
+    def length(value: Length) -> str:
+        return str(value) if value.is_time else counted(str(value), findings.step)
 
+    model = "pooled" if timeline.pooled else "a model each"
+    memory = "a shared memory" if timeline.shared else "a memory each"
     rows = {
         "Schemes": recipe.title or _spelt(recipe.weights),
         "Model": _spelt(recipe.model),
         "Loss in training": recipe.loss.name,
         "Loss in scoring": recipe.score.name,
         "Selection": str(recipe.rule),
-        "Delay": length(timeline.delay, timeline.delay.is_time),
-        "Refit every": "auto" if every == GROWING else length(every, every.is_time),
-        "Series": found.schema.count > 1
-        and f"{'pooled' if timeline.pooled else 'a model each'}, "
-        f"{'a shared memory' if timeline.shared else 'a memory each'}",
+        "Delay": length(timeline.delay),
+        "Refit every": "auto" if every == GROWING else length(every),
+        "Series": f"{model}, {memory}" if findings.schema.count > 1 else None,
         "Interval levels": ", ".join(f"{level:g}" for level in recipe.levels),
-        "Current setting": found.current,
-        "Row weights": ", ".join(found.schema.weighted),
+        "Current setting": findings.current,
+        "Row weights": ", ".join(findings.schema.weighted),
         "Most rows in a fit": recipe.max_rows,
-        "Seed": not recipe.model.has_coefficients and ", ".join(map(str, recipe.seeds)),
-        "Engine": found.engine,
+        "Seed": None if recipe.model.has_coefficients else ", ".join(map(str, recipe.seeds)),
+        "Engine": findings.engine,
         "Version": f"jwerm {jwerm.__version__}",
     }
     return [(name, str(value)) for name, value in rows.items() if value]
 
 
 def _spelt(setting: object) -> str:
-    """Without the address of a function, which differs from run to run."""
+    """Spell a setting on one line, without any function's address, which differs between runs."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(setting).split()))

@@ -8,50 +8,69 @@ import numpy as np
 
 from jwerm.common.arrays import Reals
 from jwerm.common.text import number, shortened
-from jwerm.evaluation.findings import OPEN
-from jwerm.report.charts.run import LONGEST_NAME, Run
+from jwerm.evaluation.findings import WORTHWHILE
+from jwerm.report.charts.view import LONGEST_NAME, ResultView
 from jwerm.report.context import Context
-from jwerm.report.verdict import limits, percent
+from jwerm.report.phrases import limits, percent
 
-MOST_AWAITED, MOST_SERIES, MOST_NAMES = 14, 50, 200
+MOST_AWAITED = 14
+MOST_SERIES = 50
+MOST_NAMES = 200
 NOTHING = "\N{EN DASH}"
 
 
-class Table(NamedTuple):
-    rows: list[list[str]]  # The first holds the headings. An empty one stands for those left out.
+class PageTable(NamedTuple):
+    """A table of the report, with the words around it.
+
+    Attributes:
+        rows: The cells. The first row holds the headings, and an empty one stands for many.
+        note: How to read it.
+        finding: What it shows for these data.
+        minor: The columns that a phone does without.
+        bars: The length of a bar beside each row's first cell, from -1 to 1.
+    """
+
+    rows: list[list[str]]
     note: str = ""
     finding: str = ""
-    minor: tuple[int, ...] = ()  # The columns that a phone does without.
-    bars: Sequence[float] = ()  # From -1 to 1, beside each row's first cell.
+    minor: tuple[int, ...] = ()
+    bars: Sequence[float] = ()
 
 
-def awaited(run: Run) -> Table | None:
-    result = run.result
-    if not (rows := run.awaited).size:
+def awaited(view: ResultView) -> PageTable | None:
+    """Tabulate the forecasts of the rows that have no target yet."""
+    result, rows = view.result, view.awaited
+    if not rows.size:
         return None
-    shown, forecast = rows[:MOST_AWAITED], result.forecast.ravel()
+    shown = rows[:MOST_AWAITED]
+    forecast = result.forecast.ravel()[shown]
     levels = sorted(result.coverage)
-    ends = [[end.ravel()[shown] for end in result.interval(level)] for level in levels]
-    spelt = _alike(np.append(forecast[shown], ends))
-    columns = [[run.time_label or "Time", *run.when(run.trail.time[shown])]]
-    if run.trail.series is not None:
-        columns.append([run.kind.capitalize(), *map(run.name, run.trail.series[shown])])
-    columns.append(["Forecast", *map(spelt, forecast[shown])])
-    for level, pairs in zip(levels, ends, strict=True):
+    intervals = [[end.ravel()[shown] for end in result.interval(level)] for level in levels]
+    spelt = _alike(np.append(forecast, intervals))
+
+    columns = [[view.time_label or "Time", *view.when(view.trail.time[shown])]]
+    if view.trail.series is not None:
+        columns.append([view.kind.capitalize(), *map(view.name, view.trail.series[shown])])
+    columns.append(["Forecast", *map(spelt, forecast)])
+    for level, (lower, upper) in zip(levels, intervals, strict=True):
         cells = (
-            NOTHING if np.isnan(a) else f"{spelt(a)} to {spelt(b)}"
-            for a, b in zip(*pairs, strict=True)
+            NOTHING if np.isnan(low) else f"{spelt(low)} to {spelt(high)}"
+            for low, high in zip(lower, upper, strict=True)
         )
         columns.append([f"{level:g}% interval", *cells])
-    notes = [f"These are the first {len(shown)} of {len(rows):,}."] * (len(rows) > len(shown))
-    if np.isnan(forecast[shown]).any():
+
+    notes = []
+    if len(rows) > len(shown):
+        notes.append(f"These are the first {len(shown)} of {len(rows):,}.")
+    if np.isnan(forecast).any():
         notes.append("A row has no forecast if it lacks a feature, or its series is too short.")
-    minor = tuple(range(len(columns) - len(levels), len(columns) - 1))
-    return Table(list(map(list, zip(*columns, strict=True))), " ".join(notes), minor=minor)
+    narrower_intervals = tuple(range(len(columns) - len(levels), len(columns) - 1))
+    cells = [list(row) for row in zip(*columns, strict=True)]
+    return PageTable(cells, " ".join(notes), minor=narrower_intervals)
 
 
 def _alike(values: Reals) -> Callable[[float], str]:
-    """Writes numbers with the same decimals: enough for four digits, and to tell them apart."""
+    """Choose one format for some numbers, with four digits and enough to tell them apart."""
     values = values[np.isfinite(values)]
     size = np.abs(values).max(initial=0) or 1
     spread = np.ptp(values) if values.size else 0
@@ -61,16 +80,14 @@ def _alike(values: Reals) -> Callable[[float], str]:
     return lambda value: NOTHING if np.isnan(value) else format(value, spec)
 
 
-def by_series(run: Run) -> Table | None:
-    if (table := run.result.by_series) is None:
+def by_series(view: ResultView) -> PageTable | None:
+    """Tabulate the series of a panel, from the largest gain to the smallest."""
+    if (table := view.result.by_series) is None:
         return None
     scored = np.flatnonzero(table.scored_rows)
     order = scored[np.argsort(-table.gain[scored], kind="stable")]
-    order = (
-        np.append(order, np.flatnonzero(table.scored_rows == 0))
-        if len(table) <= MOST_SERIES
-        else order
-    )
+    if len(table) <= MOST_SERIES:
+        order = np.append(order, np.flatnonzero(table.scored_rows == 0))
     note = (
         "Gain is the share of full history's error that the forecast saved, with its 95% "
         "confidence interval. Forgetting helps if the forecast surely beat every scheme that "
@@ -84,21 +101,22 @@ def by_series(run: Run) -> Table | None:
     elif len(order) < len(table):
         note += f" Not listed: {len(table) - len(order):,} with too few rows to be scored."
     headings = "Rows scored", "Error", "Gain", "Its interval", "Forgetting helps"
-    rows = [[run.kind.capitalize(), *headings, f"Half-life, in {run.found.step}s"]]
-    rows += [[] if at is None else [run.name(at), *_cells(run, table[at])] for at in places]
+    rows = [[view.kind.capitalize(), *headings, f"Half-life, in {view.findings.step}s"]]
+    rows += [[] if at is None else [view.name(at), *_cells(view, table[at])] for at in places]
     helped = np.count_nonzero(table.forgetting_helps)
     finding = (
         f"The forecast beat full history in {np.sum(table.gain[scored] > 0):,} of {len(scored):,}. "
         f"Judged one by one, forgetting helps in {f'{helped:,}' if helped else 'none'}."
     )
     gains = np.nan_to_num([0 if at is None else table.gain[at] for at in places]).clip(-1, 1)
-    bars = (gains / max(np.abs(gains).max(), OPEN)).round(2).tolist()
-    return Table(rows, note, finding, (1, 2, 4), bars)
+    bars = (gains / max(np.abs(gains).max(), WORTHWHILE)).round(2).tolist()
+    minor = tuple(rows[0].index(name) for name in ("Rows scored", "Error", "Its interval"))
+    return PageTable(rows, note, finding, minor, bars)
 
 
-def _cells(run: Run, series: np.record) -> list[str]:
+def _cells(view: ResultView, series: np.record) -> list[str]:
     if not series["scored_rows"]:
-        return ["0", *[NOTHING] * 5]
+        return ["0", NOTHING, NOTHING, NOTHING, NOTHING, NOTHING]
     gain, low, high, half_life = (series[k] for k in ("gain", "gain_low", "gain_high", "half_life"))
     return [
         f"{series['scored_rows']:,}",
@@ -106,42 +124,44 @@ def _cells(run: Run, series: np.record) -> list[str]:
         percent(gain) if np.isfinite(gain) else NOTHING,
         limits(low, high) if np.isfinite(low) else "unbounded",
         "yes" if series["forgetting_helps"] else "unproven",
-        "all" if run.memory(half_life) == np.inf else number(half_life),
+        "all" if view.memory(half_life) == np.inf else number(half_life),
     ]
 
 
-def retraining(run: Run) -> Table | None:
-    if (table := run.found.retraining) is None:
+def retraining(view: ResultView) -> PageTable | None:
+    if (table := view.findings.retraining) is None:
         return None
     note = (
-        f"Each cell is the mean {run.found.recipe.score} of one scheme, had the model been "
+        f"Each cell is the mean {view.findings.recipe.score} of one scheme, had the model been "
         "refitted only that often. Lower is better."
     )
-    return Table(table.cells, note)
+    return PageTable(table.cells, note)
 
 
-class Names(NamedTuple):
+class NameList(NamedTuple):
+    """The first ``names`` of a list, and words for how many ``more`` it has."""
+
     names: list[str]
     more: str
 
 
-def columns(run: Run, context: Context) -> tuple[dict[str, Names], dict[str, Names]]:
-    """The names of the columns by their use, and of those left out by the reason."""
+def columns(view: ResultView, context: Context) -> tuple[dict[str, NameList], dict[str, NameList]]:
+    """Group the columns that were used by their use, and those left out by the reason."""
     used = context.columns
     if not used:
-        used = [(run.target, "target")] if run.target else []
-        used += [(name, role) for role, name in run.found.schema.columns if name != run.target]
-        used += [(name, "feature") for name in run.found.schema.labels]
+        used = [(view.target, "target")] if view.target else []
+        used += [(name, role) for role, name in view.findings.schema.columns if name != view.target]
+        used += [(name, "feature") for name in view.findings.schema.labels]
     return _grouped(used), _grouped(context.left_out)
 
 
-def _grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, Names]:
+def _grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, NameList]:
     groups = defaultdict(list)
     for name, kind in pairs:
         groups[kind].append(shortened(str(name), 4 * LONGEST_NAME))
-    return {
-        kind: Names(
-            names[:MOST_NAMES], f"and {len(names) - MOST_NAMES:,} more" * (len(names) > MOST_NAMES)
-        )
-        for kind, names in groups.items()
-    }
+    return {kind: _name_list(names) for kind, names in groups.items()}
+
+
+def _name_list(names: list[str]) -> NameList:
+    more = len(names) - MOST_NAMES
+    return NameList(names[:MOST_NAMES], f"and {more:,} more" if more > 0 else "")

@@ -15,7 +15,7 @@ import pytest
 import jwerm
 from jwerm.data import datasets, spill
 from jwerm.report.charts import forecasts
-from jwerm.report.charts.run import Run
+from jwerm.report.charts.view import ResultView
 
 ROWS, SHOPS = 700, 4
 HOUR = np.timedelta64(1, "h")
@@ -302,10 +302,10 @@ def test_a_long_series_is_drawn_with_its_extremes(tmp_path, monkeypatch):
     table["y"][123] = 9
     spilling(monkeypatch)
     result = jwerm.backtest(written(tmp_path / "big.parquet", table), "y", time="t", level=90)
-    expected = forecasts.chart(Run(result))
+    expected = forecasts.chart(ResultView(result))
     monkeypatch.setattr(forecasts, "MOST_ROWS", 50)
     monkeypatch.setattr(forecasts, "_STRETCHES", 5)
-    found = forecasts.chart(Run(result))
+    found = forecasts.chart(ResultView(result))
     drawn = found.panels[0].draw.keywords["shown"]
     assert found.finding == expected.finding
     assert len(drawn.time) < 100

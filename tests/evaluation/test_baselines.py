@@ -8,7 +8,7 @@ from oracles import drifting, naive, said
 from sklearn.linear_model import Ridge
 
 import jwerm
-from jwerm.report.verdict import ranged
+from jwerm.report.phrases import ranged
 
 
 def seasonal(period, rows, seed=0, noise=0.3):

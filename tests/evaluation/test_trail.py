@@ -10,9 +10,9 @@ from scipy.signal import lfilter
 
 import jwerm
 from jwerm import Brown, Exponential, Linear, PowerLaw, Window
+from jwerm.evaluation.bins import PanelBins
 from jwerm.evaluation.confidence_set import near_best
 from jwerm.evaluation.evaluation import Evaluation
-from jwerm.evaluation.scores import Binned
 
 ROWS = 420
 _RNG = np.random.default_rng(0)
@@ -82,7 +82,7 @@ def test_marks_change_no_forecast_and_give_it_back(native, monkeypatch):
 
     marked = jwerm.backtest(X, Y, GRID)
     monkeypatch.setattr(Evaluation, "marked", lambda _, block: block)
-    monkeypatch.setattr("jwerm.evaluation.recorder.Recorder.update", lambda *_: None)
+    monkeypatch.setattr("jwerm.evaluation.recorder.Recorder.update", lambda _, state, __: state)
     np.testing.assert_array_equal(jwerm.backtest(X, Y, GRID).forecast, marked.forecast)
 
 
@@ -134,7 +134,7 @@ def test_a_panel_sums_up_its_series():
 @pytest.mark.parametrize(
     ("pooled", "memory"), [(True, "shared"), (True, "series"), (False, "shared")]
 )
-def test_series_that_share_a_model_or_a_memory(pooled, memory, blocks_of, monkeypatch):
+def test_series_that_share_a_model_or_a_memory(pooled, memory, blocks_of):
     def run(rows):
         panel = {"series": SERIES[:rows], "time": TIME[:rows], "pooled": pooled, "memory": memory}
         return jwerm.backtest(X[:rows], GLITCHED[:rows], keep="coefficients", **panel)
@@ -150,7 +150,6 @@ def test_series_that_share_a_model_or_a_memory(pooled, memory, blocks_of, monkey
         np.testing.assert_allclose(trail.coefficients[mark], np.median(each, axis=0))
 
     blocks_of(100)
-    monkeypatch.setattr("jwerm.evaluation.recorder._NOTED_CELLS", 0)
     again = run(ROWS).trail
     np.testing.assert_allclose(again.losses["forecast"], trail.losses["forecast"])
     for name in "mark_time", "half_life", "coefficients", "feature_scale":
@@ -208,7 +207,7 @@ def test_the_losses_add_up():
     assert sums["last_value"] / sums["weight"] == pytest.approx(odds.last_value_loss)
 
 
-def test_absurd_rows_are_left_out():
+def test_outliers_are_left_out():
     result = jwerm.backtest(X, GLITCHED, keep="predictions")
     rows = result.trail.loss_time
     assert set(np.flatnonzero(result.scored)) - set(rows) == set(range(300, 302))
@@ -282,12 +281,13 @@ def test_enormous_losses_and_copies_do_not_disturb_the_set():
 
 
 @pytest.mark.parametrize("most", [7, 100])
-def test_losses_are_summed_in_runs_in_any_order(most):
-    binned, dates, expected = Binned(100, most, 2), np.arange(400) % 100, np.zeros((most, 2))
+def test_losses_are_summed_in_bins_in_any_order(most):
+    bins, steps = PanelBins(100, most), np.arange(400) % 100
+    sums, expected = bins.zeros(2), np.zeros((most, 2))
     for block in np.split(np.arange(400), [30, 90]):
-        binned.add(dates[block], X[block].T[[0, 0]] * [[1], [2]])
-    np.add.at(expected, dates // -(-100 // most), X[:400, :1] * [1, 2])
-    np.testing.assert_allclose(binned.sums, expected.T)
+        bins.add(sums, steps[block], X[block].T[[0, 0]] * [[1], [2]])
+    np.add.at(expected, steps // -(-100 // most), X[:400, :1] * [1, 2])
+    np.testing.assert_allclose(sums, expected.T)
 
 
 def test_a_backtest_tells_its_schemes_apart():

@@ -13,9 +13,10 @@ from bs4 import BeautifulSoup
 from sklearn.linear_model import Ridge
 
 import jwerm
+from jwerm.evaluation.findings import findings_of
 from jwerm.evaluation.giveaways import Giveaway
 from jwerm.report import Context, summary, tables
-from jwerm.report.charts.run import Run
+from jwerm.report.charts.view import ResultView
 from jwerm.report.figures import CHARTS
 from jwerm.report.plots.chart import as_svg
 from jwerm.report.verdict import verdict
@@ -143,10 +144,10 @@ def test_series_are_listed_by_gain():
     targets = pd.DataFrame({"still": x[:, 0] + y[::-1], "moving": y})
     targets.iloc[-1, 1] = np.nan
     result = backtest(x, targets)
-    _, first, second = tables.by_series(Run(result)).rows
+    _, first, second = tables.by_series(ResultView(result)).rows
     assert (first[0], first[3], first[5]) == ("moving", f"{result.by_series.gain[1]:.0%}", "yes")
     assert (second[0], second[5]) == ("still", "unproven")
-    (_, (row, name, forecast)) = tables.awaited(Run(result)).rows
+    (_, (row, name, forecast)) = tables.awaited(ResultView(result)).rows
     assert (row, name) == ("299", "moving")
     assert float(forecast) == pytest.approx(result.forecast[-1, 1], abs=1e-3)
 
@@ -168,7 +169,7 @@ def test_names_stay_text():
 
 
 def test_giveaways_open_the_verdict_and_cannot_steer_the_terminal():
-    found = made(plain)[0].findings
+    found = findings_of(made(plain)[0])
     giveaway = Giveaway(("a",), "is a copy of \x1b[2J")
     first, rest = verdict(replace(found, giveaways=(giveaway,))).split("\n\n", 1)
     assert first.startswith("The feature 'a' is a copy of \\x1b[2J.")
@@ -221,9 +222,9 @@ KINDS = {
 def test_every_kind_of_run(kind):
     """Drawing is most of a page's cost, so each draws the one chart that it strains."""
     data, options, name, expected = KINDS[kind]
-    run = Run(backtest(*data, **options))
-    charts = {name: make(run) for name, make in CHARTS.items()}
-    said = repr([summary.key_figures(run), [(c.finding, c.reading) for c in charts.values() if c]])
+    view = ResultView(backtest(*data, **options))
+    charts = {name: make(view) for name, make in CHARTS.items()}
+    said = repr([summary.key_figures(view), [(c.finding, c.reading) for c in charts.values() if c]])
     assert not re.search(r"\b(nan|inf)\b", said)
     chart = charts[name]
     texts = [chart.finding, chart.reading, *(mark.label for mark in chart.legend)]

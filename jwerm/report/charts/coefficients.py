@@ -3,72 +3,96 @@
 from functools import partial
 
 import numpy as np
+from jaxtyping import Float
 
-from jwerm.common.arrays import Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.common.text import counted, shortened
-from jwerm.report.charts.run import LONGEST_NAME, Run
+from jwerm.report.charts.view import LONGEST_NAME, ResultView
 from jwerm.report.plots.chart import Chart, Panel
 from jwerm.report.plots.course import draw_coefficient
 from jwerm.report.plots.style import BLUE, RED, Mark, short, usual_range
 
 MOST = 6
+_INTERCEPT = 0
 
 
-def chart(run: Run) -> Chart | None:
-    found, trail = run.found, run.trail
+def chart(view: ResultView) -> Chart | None:
+    trail = view.trail
     own, baseline = trail.coefficients, trail.baseline_coefficients
     if own is None or baseline is None:
         return None
-    change = np.append(-1, _change(own[:, 1:] * trail.feature_scale))
-    drawn = np.isfinite(own).sum(axis=0) > 0
-    drawn[0] &= found.recipe.model.intercept
-    order = np.argsort(-change, kind="stable")
-    if not (shown := order[drawn[order]][:MOST]).size:
+    shown = _most_changed(view, own)
+    if not shown.size:
         return None
-    names = ["Intercept", *(shortened(name, LONGEST_NAME) for name in found.schema.labels)]
-    panels = [
-        Panel(
-            names[j],
-            partial(draw_coefficient, time=trail.mark_time, own=own[:, j], baseline=baseline[:, j]),
-            170,
-            run.time_label,
+    names = ["Intercept", *(shortened(name, LONGEST_NAME) for name in view.findings.schema.labels)]
+    panels = []
+    for j in shown:
+        draw = partial(
+            draw_coefficient, time=trail.mark_time, own=own[:, j], baseline=baseline[:, j]
         )
-        for j in shown
-    ]
+        panels.append(Panel(names[j], draw, 170, view.time_label))
 
-    loss = found.recipe.loss
-    reading = (
-        f"A coefficient is the change in {loss.score_unit} for one unit more of its "
+    first = int(shown[0])
+    name = None if first == _INTERCEPT else names[first]
+    finding = _finding(view, name, own[:, first], baseline[:, first])
+    legend = [Mark("With the chosen memory", "line", BLUE), Mark("Full history", "dashes", RED)]
+    across = 2 if len(panels) == 4 else min(len(panels), 3)
+    reading = _reading(view, own, shown)
+    return Chart("Coefficients over time", finding, reading, panels, legend, across)
+
+
+def _most_changed(view: ResultView, paths: Float[np.ndarray, "marks 1+features"]) -> Integers:
+    """Choose the coefficients to draw. The intercept comes last, if there is room for it."""
+    change = _change(paths[:, 1:] * view.trail.feature_scale)
+    order = np.append(1 + np.argsort(-change, kind="stable"), _INTERCEPT)
+    is_drawable = np.isfinite(paths).sum(axis=0) > 0
+    is_drawable[_INTERCEPT] &= view.findings.recipe.model.intercept
+    return order[is_drawable[order]][:MOST]
+
+
+def _are_medians(view: ResultView) -> bool:
+    return view.findings.schema.count > 1 and not view.findings.timeline.pooled
+
+
+def _finding(view: ResultView, feature: str | None, own: Reals, baseline: Reals) -> str:
+    """Say where the path of one feature's coefficient ends, or with None, the intercept's."""
+    schema = view.findings.schema
+    subject = "intercept" if feature is None else f"coefficient of {feature}"
+    if feature is not None and schema.width > 1:
+        subject += ", which changed most,"
+    last = np.flatnonzero(~np.isnan(own))[-1]
+    verb = "ends at" if last == len(own) - 1 else "was last"
+    text = f"The {subject} {verb} {short(own[last])}"
+    if not np.isnan(baseline[last]):
+        text += f", against {short(baseline[last])} with full history"
+    if _are_medians(view):
+        text += f" (medians over all {schema.count:,})"
+    return f"{text}."
+
+
+def _reading(view: ResultView, paths: Reals, shown: Integers) -> str:
+    unit = view.findings.recipe.loss.score_unit
+    text = (
+        f"A coefficient is the change in {unit} for one unit more of its "
         "feature, with the others held fixed; it need not be a cause. Where the two lines part, "
         "recent rows disagree with the long run. The first fits, on few rows, may be off the scale."
     )
-    reading += " The intercept is the level when every feature is zero." * (0 in shown)
-    if np.isnan(own[len(own) // 2 :, shown]).any():
-        reading += " In the gaps, the fits in use did not determine it."
-    if separate := found.schema.count > 1 and not found.timeline.pooled:
-        reading += f" Each {run.kind} has its own; these are their medians."
-    if hidden := found.schema.width - int(np.count_nonzero(shown)):
-        reading += (
+    if _INTERCEPT in shown:
+        text += " The intercept is the level when every feature is zero."
+    if np.isnan(paths[len(paths) // 2 :, shown]).any():
+        text += " In the gaps, the fits in use did not determine it."
+    if _are_medians(view):
+        text += f" Each {view.kind} has its own; these are their medians."
+    if hidden := view.findings.schema.width - int(np.count_nonzero(shown != _INTERCEPT)):
+        text += (
             " These coefficients changed most for their noise, which alone does not prove drift. "
             f"Not shown: {counted(hidden, 'feature')}."
         )
-    first = int(shown[0])
-    last = np.flatnonzero(~np.isnan(own[:, first]))[-1]
-    subject = f"coefficient of {names[first]}" if first else "intercept"
-    if found.schema.width > 1 and first > 0:
-        subject += ", which changed most,"
-    verb = "ends at" if last == len(own) - 1 else "was last"
-    finding = f"The {subject} {verb} {short(own[last, first])}"
-    if not np.isnan(full := baseline[last, first]):
-        finding += f", against {short(full)} with full history"
-    finding += f" (medians over all {found.schema.count:,})" * separate
-    legend = [Mark("With the chosen memory", "line", BLUE), Mark("Full history", "dashes", RED)]
-    across = 2 if len(panels) == 4 else min(len(panels), 3)
-    return Chart("Coefficients over time", f"{finding}.", reading, panels, legend, across)
+    return text
 
 
-def _change(effects: Reals) -> Reals:
-    """How far each column's path ranges, in multiples of its noise.
+def _change(effects: Float[np.ndarray, "marks features"]) -> Float[np.ndarray, " features"]:
+    """Measure how far each column's path ranges, in multiples of its noise.
 
     An effect is a coefficient times its feature's standard deviation, so units do not matter.
     Noise shows in the steps from one mark to the next, which a drift hardly enlarges.
@@ -83,7 +107,7 @@ def _change(effects: Reals) -> Reals:
 
 
 def _range_and_noise(path: Reals) -> tuple[float, float]:
-    """The standard deviation and the root mean square step, without the first or wild fits."""
+    """Give the standard deviation and the root mean square step, without early or outlying fits."""
     path = path[np.isfinite(path)]
     path = path[len(path) // 12 :]
     low, high = usual_range(path, 0.02, 3)

@@ -5,106 +5,120 @@ from functools import partial
 import numpy as np
 
 from jwerm.common.arrays import Integers
-from jwerm.data import spill
-from jwerm.report.charts.run import Run
+from jwerm.report.charts import columns
+from jwerm.report.charts.view import ResultView
 from jwerm.report.plots.chart import Chart, Panel
 from jwerm.report.plots.course import MOST_POINTS, Forecasts, band_colours, draw_forecasts
 from jwerm.report.plots.style import BLUE, INK, ORANGE, Mark, short
 
 LATEST = 60
 LEVELS = 3
-MOST_ROWS, _STRETCHES = 1 << 18, 500
-"""Of more rows, so many are drawn, and the extremes of each stretch."""
+MOST_ROWS = 1 << 18
+"""Of a longer series, so many rows are drawn, and the extremes of each of some stretches."""
+_STRETCHES = 500
 
 
-def chart(run: Run) -> Chart:
-    result, found, rows = run.result, run.found, run.rows(run.series)
-    levels = sorted(result.coverage, reverse=True)[:LEVELS]
+def chart(view: ResultView) -> Chart:
+    levels = sorted(view.result.coverage, reverse=True)[:LEVELS]
+    binary = view.findings.recipe.loss.predicts_probability
+    every = _forecasts(view, levels)
+    count = len(every.time)
+    known = count - int(np.count_nonzero(every.awaited))
+    whole = every if count <= MOST_ROWS else every(_outline(every, known, binary))
 
-    def own(values: np.ndarray) -> np.ndarray:
-        return spill.take(values.ravel(), rows)
-
-    intervals = [(own(lower), own(upper)) for lower, upper in map(result.interval, levels)]
-    actual, labels = own(run.trail.target), run.trail.series
-    count, ahead = len(actual), run.awaited
-    known = count - (len(ahead) if labels is None else int((labels[ahead] == run.series).sum()))
-    awaited = np.zeros(count, bool)
-    awaited[known:] = True
-    every = Forecasts(own(run.trail.time), actual, own(result.forecast), intervals, awaited)
-    latest = every(slice(max(known - LATEST, 0), known + LATEST))
-    binary = found.recipe.loss.predicts_probability
-    whole = every if count <= MOST_ROWS else every(_outline(every, known, not binary))
-
-    subject = run.target or "The target"
-    if run.series is not None:
-        subject = (
-            f"Target {run.name(run.series)}"
-            if found.schema.many_targets
-            else f"{subject} in {run.name(run.series)}"
-        )
-    title = f"{subject}: the latest stretch, {run.period(latest.time)}"
-    panels = [Panel(title, partial(draw_forecasts, shown=latest, dots=True), 240, run.time_label)]
-    reading = "Each forecast used only the targets known at its time."
-    if binary:
-        reading += " It is the probability of a 1."
-    elif found.recipe.loss.aims_at is not None:
-        reading += f" It aims at a quantile ({found.recipe.loss.name}), not at the mean."
-    reading += " The actual value should fall inside a band as often as its label says." * bool(
-        levels
-    )
+    subject = _subject(view)
+    title = f"{subject}: all {count:,} rows"
     if count > 2 * LATEST:
-        draw = partial(draw_forecasts, shown=whole, dots=False, averaged=binary)
-        panels.insert(0, Panel(f"{subject}: all {count:,} rows", draw, 220, run.time_label))
-        if binary:
-            reading += " The first plot shows means over slices of time."
-        elif count > MOST_POINTS:
-            reading += (
-                " The first plot outlines the lowest and highest value in each slice of time."
-            )
+        latest = every(slice(max(known - LATEST, 0), known + LATEST))
+        latest_title = f"{subject}: the latest stretch, {view.period(latest.time)}"
+        draw_whole = partial(draw_forecasts, shown=whole, dots=False, averaged=binary)
+        draw_latest = partial(draw_forecasts, shown=latest, dots=True)
+        panels = [
+            Panel(title, draw_whole, 220, view.time_label),
+            Panel(latest_title, draw_latest, 240, view.time_label),
+        ]
     else:
-        latest, draw = whole, partial(draw_forecasts, shown=whole, dots=True)
-        panels = [Panel(f"{subject}: all {count:,} rows", draw, 240, run.time_label)]
-    if run.series is not None and run.is_typical:
-        reading += f" Of the {found.schema.count:,}, this is the {run.kind} with the median gain."
+        latest = whole
+        draw_whole = partial(draw_forecasts, shown=whole, dots=True)
+        panels = [Panel(title, draw_whole, 240, view.time_label)]
 
     legend = [Mark("Actual", "dot", INK), Mark("Forecast", "line", BLUE)]
-    colours = band_colours(len(levels))
-    legend += [Mark(f"{v:g}% interval", "band", c) for v, c in zip(levels, colours, strict=True)]
-    legend += [Mark("No target yet", "diamond", ORANGE)] * (known < count)
-    legend += [Mark("Off the scale", "triangle", INK)] * (whole.has_strays or latest.has_strays)
+    for level, colour in zip(levels, band_colours(len(levels)), strict=True):
+        legend.append(Mark(f"{level:g}% interval", "band", colour))
+    if known < count:
+        legend.append(Mark("No target yet", "diamond", ORANGE))
+    if whole.has_strays or latest.has_strays:
+        legend.append(Mark("Off the scale", "triangle", INK))
+
     finding = _finding(every, levels, binary)
-    if run.series is not None:
-        finding = f"For {run.kind} {run.name(run.series)}, {finding[0].lower()}{finding[1:]}"
-    return Chart("Forecasts", finding, reading, panels, legend)
+    if view.series is not None:
+        finding = f"For {view.kind} {view.name(view.series)}, {finding[0].lower()}{finding[1:]}"
+    return Chart("Forecasts", finding, _reading(view, count), panels, legend)
 
 
-def _outline(every: Forecasts, known: int, extremes: bool) -> Integers:
+def _forecasts(view: ResultView, levels: list[float]) -> Forecasts:
+    """Gather the rows of the series that is drawn."""
+    result, trail = view.result, view.trail
+    take = partial(columns.take, rows=columns.in_time_order(trail, view.series))
+    intervals = [(take(lower), take(upper)) for lower, upper in map(result.interval, levels)]
+    actual = take(trail.target)
+    if trail.series is None:
+        waiting = len(view.awaited)
+    else:
+        waiting = np.count_nonzero(trail.series[view.awaited] == view.series)
+    is_awaited = np.zeros(len(actual), bool)
+    is_awaited[len(actual) - waiting :] = True
+    return Forecasts(take(trail.time), actual, take(result.forecast), intervals, is_awaited)
+
+
+def _outline(every: Forecasts, known: int, binary: bool) -> Integers:
+    """Choose the rows by which a long series is drawn."""
     count = len(every.time)
     # Even steps would meet only one phase of a season.
-    found = [np.random.default_rng(0).integers(count, size=MOST_ROWS), [0, count - 1]]
-    found.append(np.clip([known - 1, known], 0, count - 1))
-    columns = every.actual, every.forecast, *(end for ends in every.intervals for end in ends)
-    for start in range(0, count * extremes, size := -(-count // _STRETCHES)):
-        spill.release()
-        for values in (column[start : start + size] for column in columns):
-            ends = np.fmin.reduce(values), np.fmax.reduce(values)
-            found.append([start + (values == end).argmax() for end in ends])
-    return np.unique(np.concatenate(found))
+    sample = np.random.default_rng(0).integers(count, size=MOST_ROWS)
+    rows = [sample, np.clip([0, known - 1, known, count - 1], 0, count - 1)]
+    if not binary:
+        ends = [end for interval in every.intervals for end in interval]
+        rows.append(columns.extremes([every.actual, every.forecast, *ends], _STRETCHES))
+    return np.unique(np.concatenate(rows))
+
+
+def _subject(view: ResultView) -> str:
+    target = view.target or "The target"
+    if view.series is None:
+        return target
+    name = view.name(view.series)
+    return f"Target {name}" if view.findings.schema.many_targets else f"{target} in {name}"
 
 
 def _finding(shown: Forecasts, levels: list[float], binary: bool) -> str:
-    errors, judged = np.empty(len(shown.time)), 0
-    for own in spill.each(lambda a, b: np.abs(a - b), shown.actual, shown.forecast):
-        own = own[~np.isnan(own)]
-        errors[judged : judged + len(own)], judged = own, judged + len(own)
-    if not (errors := errors[:judged]).size:
+    errors = columns.absolute_errors(shown.actual, shown.forecast)
+    if not errors.size:
         return "There are too few complete rows to judge a forecast by."
     if binary:
         return f"The likelier outcome came true in {np.mean(errors < 0.5):.1%} of the rows."
     usual = short(np.median(errors, overwrite_input=True))
     text = f"Half of the forecasts were within {usual} of the actual value."
-    columns = shown.actual, *(shown.intervals[0] if levels else ())
-    if levels and (judged := spill.count(lambda y, low, _: ~np.isnan(y - low), *columns)):
-        held = spill.count(lambda y, low, high: (low <= y) & (y <= high), *columns) / judged
+    held = columns.share_held(shown.actual, *shown.intervals[0]) if levels else None
+    if held is not None:
         text += f" The {levels[0]:g}% interval held it in {held:.1%} of them."
+    return text
+
+
+def _reading(view: ResultView, rows: int) -> str:
+    loss = view.findings.recipe.loss
+    text = "Each forecast used only the targets known at its time."
+    if loss.predicts_probability:
+        text += " It is the probability of a 1."
+    elif loss.aims_at is not None:
+        text += f" It aims at a quantile ({loss.name}), not at the mean."
+    if view.result.coverage:
+        text += " The actual value should fall inside a band as often as its label says."
+    if rows > 2 * LATEST and loss.predicts_probability:
+        text += " The first plot shows means over slices of time."
+    elif rows > max(2 * LATEST, MOST_POINTS):
+        text += " The first plot outlines the lowest and highest value in each slice of time."
+    if view.series is not None and view.is_typical:
+        count = view.findings.schema.count
+        text += f" Of the {count:,}, this is the {view.kind} with the median gain."
     return text

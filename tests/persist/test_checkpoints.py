@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from api.test_streaming import assert_same, columns, in_memory, spilling, written
 from sklearn.linear_model import Ridge
-from test_streaming import assert_same, columns, in_memory, spilling, written
 
 import jwerm
-from jwerm.evaluation.scores import Scores
+from jwerm.evaluation.evaluation import Evaluation
 from jwerm.models.basis.learner import BasisLearner
 from jwerm.models.linear.convex import ConvexLearner
 from jwerm.models.linear.least_squares import LeastSquaresLearner
@@ -27,22 +27,22 @@ GRID = jwerm.Exponential([20, 200])
 def _often(monkeypatch):
     monkeypatch.setattr(checkpoint, "SECONDS", 0)
     monkeypatch.setattr("os.fsync", lambda file: None)
-    for sweep in LeastSquaresLearner, BasisLearner, ConvexLearner, NetworkLearner:
-        monkeypatch.setattr(sweep, "block_size", lambda *given, **named: BLOCK)
+    for learner in LeastSquaresLearner, BasisLearner, ConvexLearner, NetworkLearner:
+        monkeypatch.setattr(learner, "block_size", lambda *given, **named: BLOCK)
 
 
-def swept(run, most=np.inf):
-    """The result and how many rows were scored; no result, if stopped after so many blocks."""
-    add, sizes = Scores.add, []
+def counting_rows(run, most=np.inf):
+    """Give the result and how many rows it was fed. After so many blocks, stop it with None."""
+    update, sizes = Evaluation.update, []
 
-    def counted(self, at, rows, *rest):
+    def counted(self, state, output):
         if len(sizes) >= most:
             raise KeyboardInterrupt
-        sizes.append(len(rows.series))
-        return add(self, at, rows, *rest)
+        sizes.append(len(output.block.rows.series))
+        return update(self, state, output)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Scores, "add", counted)
+        patch.setattr(Evaluation, "update", counted)
         try:
             return run(), sum(sizes)
         except KeyboardInterrupt:
@@ -66,7 +66,7 @@ def test_a_run_that_is_stopped_twice_has_the_same_result(tmp_path, shape, settin
     table, path = columns(shape), tmp_path / "run.ckpt"
     expected = in_memory(table, time="t", **settings)
     runs = [
-        swept(lambda: in_memory(table, time="t", checkpoint=path, **settings), most)
+        counting_rows(lambda: in_memory(table, time="t", checkpoint=path, **settings), most)
         for most in (1, 3, np.inf)
     ]
     assert sum(rows for _, rows in runs) == len(table["y"])
@@ -81,8 +81,8 @@ def test_a_forecaster_resumes_a_spilled_file(tmp_path, monkeypatch):
     file, path = written(tmp_path / "big.parquet", columns("by time")), tmp_path / "run.ckpt"
     whole, resumed = (jwerm.Forecaster(time="t", series="shop") for _ in range(2))
     expected = whole.backtest(file, "y")
-    swept(lambda: resumed.backtest(file, "y", checkpoint=path), 2)
-    found, rows = swept(lambda: resumed.backtest(file, "y", checkpoint=path))
+    counting_rows(lambda: resumed.backtest(file, "y", checkpoint=path), 2)
+    found, rows = counting_rows(lambda: resumed.backtest(file, "y", checkpoint=path))
     assert 0 < rows < len(found.forecast)
     assert_same(found, expected)
     whole.save(tmp_path / "whole.npz"), resumed.save(tmp_path / "resumed.npz")
@@ -110,7 +110,7 @@ def test_a_process_is_killed_in_the_middle_of_a_save(tmp_path):
     file, path = written(tmp_path / "rows.parquet", columns()), tmp_path / "run.ckpt"
     killed = subprocess.run([sys.executable, "-c", _KILLED, file, path], check=False)
     assert killed.returncode == -signal.SIGKILL
-    found, rows = swept(lambda: jwerm.backtest(file, "y", time="t", checkpoint=path))
+    found, rows = counting_rows(lambda: jwerm.backtest(file, "y", time="t", checkpoint=path))
     assert rows == len(found.forecast) - 2 * BLOCK
     assert_same(found, in_memory(columns(), time="t"))
 
@@ -124,7 +124,7 @@ def stopped(tmp_path):
         settings = {"weights": GRID, "time": "t", "checkpoint": path} | settings
         return in_memory(table or columns(), **settings)
 
-    swept(run, 2)
+    counting_rows(run, 2)
     return path, run
 
 
@@ -163,12 +163,14 @@ def test_a_damaged_checkpoint_gets_one_message(stopped, suffix):
         with pytest.raises(jwerm.InputError, match=r"run.ckpt is damaged.*delete it"):
             run()
     path.unlink()
-    assert swept(run)[1] == len(columns()["y"])
+    assert counting_rows(run)[1] == len(columns()["y"])
 
 
 def test_only_the_first_process_writes(tmp_path, monkeypatch):
     monkeypatch.setattr("jax.process_index", lambda: 1)
-    swept(lambda: in_memory(columns(), time="t", weights=GRID, checkpoint=tmp_path / "run"), 2)
+    counting_rows(
+        lambda: in_memory(columns(), time="t", weights=GRID, checkpoint=tmp_path / "run"), 2
+    )
     assert not list(tmp_path.iterdir())
 
 
@@ -206,6 +208,6 @@ def test_the_command_keeps_its_checkpoint_until_the_outputs_are_written(command,
     with monkeypatch.context() as patch:
         patch.setattr("jwerm.io.write_forecasts", full)
         assert command(f"{line} --checkpoint run")[0] == 2
-    assert swept(lambda: command(f"{line} --checkpoint run")) == (expected, 0)
+    assert counting_rows(lambda: command(f"{line} --checkpoint run")) == (expected, 0)
     assert Path("f.csv").read_bytes() == forecasts
     assert not list(Path().glob("run*"))

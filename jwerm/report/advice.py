@@ -1,0 +1,153 @@
+"""What the verdict concludes: whether the forecast won, whether forgetting helps, and why."""
+
+import numpy as np
+
+from jwerm.common.durations import roughly
+from jwerm.common.text import counted
+from jwerm.evaluation.findings import Findings
+from jwerm.evaluation.scores import NOTABLE
+from jwerm.report.phrases import compared, is_same, percent, ranged
+
+AFFORDABLE = 0.02
+"""A slower cadence may add this share to the loss."""
+_LEAST_NAMED_SHARE = 0.05
+
+
+def advice(findings: Findings) -> list[str]:
+    """Give the headline, a sentence on the memory, and then whatever else applies."""
+    sentences = [
+        _headline(findings),
+        _on_memory(findings),
+        _on_full_history(findings),
+        f"At 95% confidence, the gain over full history {ranged(findings.gains.baseline)}.",
+        _on_current(findings),
+        _on_naive_shares(findings),
+        _on_single_fit(findings) if findings.gains.forgetting_helps else _on_other_cause(findings),
+    ]
+    return [sentence for sentence in sentences if sentence]
+
+
+def on_retraining(findings: Findings) -> str | None:
+    """Say how often to retrain, in words that introduce the table of cadences."""
+    table = findings.retraining
+    if table is None or len(table.every) < 2:
+        return None
+    best = table.loss.min(axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        costs = np.nan_to_num(best / best[0], nan=1) - 1
+    too_costly = np.flatnonzero(costs > AFFORDABLE)
+    slowest = too_costly[0] - 1 if too_costly.size else len(costs) - 1
+    unit = "" if findings.timeline.refit_every.is_time else " steps"
+    own = f"every {table.cadences[0]}{unit}"
+    if slowest:
+        text = (
+            f"Retraining every {table.cadences[slowest]}{unit} would have cost at most "
+            f"{AFFORDABLE:.0%} more than {own}."
+        )
+    else:
+        text = f"Retrain at least {own}: half as often would have cost {percent(costs[1])} more."
+    rows = counted(table.rows, "row")
+    return f"{text} That is with each cadence's best memory in hindsight, on {rows}:"
+
+
+def _headline(findings: Findings) -> str:
+    """Compare the forecast with the strongest baseline, on all the scored rows."""
+    score, strongest = findings.recipe.score, findings.strongest
+    own, other = findings.losses.forecast, findings.losses.baselines[strongest]
+    name = f"{findings.baseline_names[strongest]}, the strongest baseline"
+    if findings.is_exact and not findings.has_outliers:
+        return f"The forecast had the same {score} as full history, which is none."
+    if own <= other or is_same(own, other):
+        return f"The forecast had {compared(own, other, name, score)}."
+    verb = "narrowly loses" if own < (1 + NOTABLE) * other else "loses"
+    return f"The forecast {verb} to {name}: it had {compared(own, other, 'that', score)}."
+
+
+def _on_memory(findings: Findings) -> str:
+    if not findings.recipe.forgets:
+        return "No scheme of this grid forgets, so nothing can be said of forgetting."
+    if not findings.gains.forgetting_helps:
+        if findings.may_gain:
+            return "The data do not show that forgetting helps, nor rule it out."
+        return "Forgetting does not help here: remember everything."
+
+    subject, _ = findings.recipe.rule.wording
+    if findings.has_many_memories:
+        subject = f"in the median series {subject}"
+    half_life = findings.half_life
+    if half_life >= findings.steps and findings.shares.last_value > 0.5:
+        return (
+            "Forgetting helps, but only in that the last value does; give it to the model as a lag."
+        )
+    if half_life >= findings.steps:
+        return f"Forgetting has helped at times, but at present {subject} remembers everything."
+    length = findings.steps_in_words(half_life)
+    if findings.half_life_duration is not None:
+        length += f" ({roughly(findings.half_life_duration.total_seconds())})"
+    n_eff = min(1 / np.tanh(np.log(2) / 2 / max(half_life, 1e-3)), findings.steps)
+    return (
+        f"Forgetting helps: {subject} has a half-life of about {length}, "
+        f"and so remembers as much as a window of {n_eff:,.0f}."
+    )
+
+
+def _on_full_history(findings: Findings) -> str | None:
+    """Compare the forecast with full history on the ordinary rows, unless the headline has."""
+    if findings.strongest == "full history" and not findings.has_outliers:
+        return None
+    score, own = findings.recipe.score, findings.ordinary.forecast
+    if findings.is_exact:
+        outcome = f"the same {score} as full history"
+    else:
+        outcome = compared(own, findings.full_history_loss, "full history", score)
+    if findings.has_outliers:
+        return f"Without the rows that were set aside, the forecast had {outcome}."
+    return f"The forecast had {outcome}."
+
+
+def _on_current(findings: Findings) -> str | None:
+    if not findings.current:
+        return None
+    losses, gain, name = findings.ordinary, findings.gains.current, f"your {findings.current}"
+    outcome = compared(losses.forecast, losses.current, name, findings.recipe.score)
+    text = f"It had {outcome}; that gain {ranged(gain)}"
+    return (
+        f"{text}." if gain.is_supported else f"{text}, so the data do not show that a switch pays."
+    )
+
+
+def _on_naive_shares(findings: Findings) -> str | None:
+    shares = {
+        "the last value": findings.shares.last_value,
+        "the running mean": findings.shares.mean,
+        "seasonal naive": findings.shares.seasonal,
+    }
+    parts = [f"{share:.0%} {name}" for name, share in shares.items() if share >= _LEAST_NAMED_SHARE]
+    return f"The latest forecast is {' and '.join(parts)}." if parts else None
+
+
+def _on_single_fit(findings: Findings) -> str:
+    """Name a whole scheme, for the mix's half-life may need a penalty or other schemes to work."""
+    losses = findings.ordinary.schemes
+    best, label = findings.best_in_hindsight
+    if not losses[best] < (1 - NOTABLE) * losses[findings.recipe.remembering].min():
+        return "No single scheme of the grid beat full history by 1%."
+    return f"For a single fit, the best in hindsight was {label}."
+
+
+def _on_other_cause(findings: Findings) -> str | None:
+    """Explain a gain over full history that forgetting does not."""
+    gains = findings.gains
+    if not gains.baseline.is_supported:
+        return None
+    if gains.alone and not gains.alone.is_supported:
+        return "No short memory beat the long ones alone: that gain may come from averaging."
+    if not gains.is_memory and findings.season is not None:
+        cause = f"the season, which a lag of {findings.season} would give the model"
+    elif gains.remembering.estimate >= gains.baseline.estimate / 2:
+        return None
+    elif findings.recipe.is_least_squares:
+        cause = "the choice of penalty, or the running mean"
+    else:
+        cause = "the model's settings or the mix's caution"
+    return f"That gain came from {cause}, not from forgetting."
