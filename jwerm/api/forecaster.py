@@ -50,8 +50,7 @@ from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
 from jwerm.persist import archive, forecaster_file
 from jwerm.persist.checkpoint import Checkpoint
-from jwerm.persist.code import described
-from jwerm.persist.encoding import MAY_BE_CODE
+from jwerm.persist.settings import is_same, spec_of
 from jwerm.weights import Weights
 
 _SETTINGS = ("weights", "model", "time", "series", "pooled", "memory", "delay", "refit_every")
@@ -168,8 +167,7 @@ class Forecaster(Conventions):
             pipeline, built = self._first_rows(given)
             built.data.require_scale()
             return self._start(pipeline, built, allow_gap)
-        same = self.model is None and all(map(is_, _settings_of(self), self._given))
-        if not same and self._description() != self._described:
+        if self._settings_have_changed():
             raise InputError(
                 "The settings have changed since the fit; call fit to start with them."
             )
@@ -310,11 +308,9 @@ class Forecaster(Conventions):
                     "would undo that change; add the rows again within "
                     "`with Forecaster.updating(path) as forecaster:`, or give overwrite=True."
                 )
-            settings = dict(zip(_SETTINGS, self._settings, strict=True))
-            contents = forecaster_file.Contents(
-                settings, self._held.history, self.notes_, self.file_layout_
+            self._files[real] = forecaster_file.write(
+                path, self._specs, self._held.history, self.notes_, self.file_layout_
             )
-            self._files[real] = forecaster_file.write(path, contents)
 
     @classmethod
     def load(
@@ -448,11 +444,15 @@ class Forecaster(Conventions):
         require_memory(frozenset(), *sizes)
         return pipeline, built
 
-    def _description(self) -> list[Any]:
-        return [
-            described(name, value) if name in MAY_BE_CODE else repr(value)
-            for name, value in zip(_SETTINGS, _settings_of(self), strict=True)
-        ]
+    def _settings_have_changed(self) -> bool:
+        """A setting that is still the same object has not, unless it is an estimator."""
+        if self.model is None and all(map(is_, _settings_of(self), self._given)):
+            return False
+        return any(
+            not is_same(name, spec_of(name, value), self._specs[name])
+            for name, value, fitted in zip(_SETTINGS, _settings_of(self), self._given, strict=True)
+            if value is not fitted or name == "model"
+        )
 
     def _ends(self, said: Reals, level: float) -> tuple[Reals, Reals]:
         lower = 1 + 2 * place_of_level(level, self.levels_)
@@ -468,8 +468,8 @@ class Forecaster(Conventions):
 
     def _begin(self, fed: Fed, data: Data | None) -> Self:
         self._held, self._given = FastPath(fed.history), _settings_of(self)
-        self._settings = deepcopy(self._given)
-        self._described, self._missing = self._description(), self.missing
+        self._specs = {name: spec_of(name, getattr(self, name)) for name in _SETTINGS}
+        self._missing = self.missing
         self._files: dict[str, archive.Checksums] = {}  # As it last loaded or saved each.
         self.notes_: dict[str, Any] = {}
         self.file_layout_: dict[str, Any] | None = None

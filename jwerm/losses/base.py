@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jwerm.common import specs
+from jwerm.common.arguments import Json
 from jwerm.common.arrays import Flags, Integers, Reals
 
 Values = TypeVar("Values", np.ndarray, jax.Array)
@@ -50,7 +52,7 @@ class BestConstant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loss:
+class Loss(specs.HasSpec):
     """Called with (prediction, target), it gives each row's loss.
 
     Attributes:
@@ -155,6 +157,12 @@ class Loss:
     ) -> BestConstant | None:
         """Work out the best constant from the targets' moments, or None if there is no formula."""
         return None
+
+    def spec(self) -> Json:
+        """One of jwerm's own losses is encoded as its name, and a user's subclass as code."""
+        if type(self).__module__.startswith("jwerm."):
+            return self.name
+        return {"code": self.name, "arguments": specs.of_each(self.arguments)}
 
     def __str__(self) -> str:
         return self.title

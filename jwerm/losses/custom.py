@@ -11,6 +11,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from jwerm.common import specs
+from jwerm.common.arguments import Json
 from jwerm.common.arrays import Reals, is_traced, jax_settings
 from jwerm.errors import InputError
 from jwerm.losses.base import Loss, Values
@@ -38,6 +40,11 @@ class Custom(Loss):
     @property
     def detail(self) -> str:
         return self.name
+
+    def spec(self) -> Json:
+        """A function is described by what it gives for some trial predictions and targets."""
+        trials = np.array([0.0, 0.2, 0.7, 1, 3, 100])
+        return specs.of_code(specs.rounded(self(trials[:, None], trials)))
 
     def require_sound(
         self, predictions: Float[np.ndarray, "schemes rows"], targets: Float[np.ndarray, " rows"]

@@ -10,6 +10,7 @@ import numpy as np
 from jwerm.backends import Engine
 from jwerm.common.arrays import Reals
 from jwerm.common.durations import Unit
+from jwerm.common.specs import HasSpec
 from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.learner import Learner
@@ -48,11 +49,12 @@ class Setup(NamedTuple):
     tuned: Unit | None = None
 
 
-class Model(ABC):
+class Model(HasSpec, ABC):
     """The settings of a model. It never changes, and its learner does the fitting.
 
     Only `learner` must be written. Keep each argument of the constructor in an attribute of the
-    same name, as a dataclass does, for that is how a saved forecaster knows the model again.
+    same name, as a dataclass does, for `spec` is made from those, and by its spec a saved
+    forecaster or a checkpoint knows the model again.
 
     Attributes:
         is_costly: Whether a fit at every row is out of the question, so that the cadence grows.

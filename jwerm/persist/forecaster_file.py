@@ -13,12 +13,11 @@ from jwerm.errors import InputError
 from jwerm.history.history import History
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.persist import archive, design_file, soundness
-from jwerm.persist.encoding import decoded, encoded, stored, supplied
+from jwerm.persist.settings import Settings, Specs, require_savable, restored
 from jwerm.persist.version_1 import designs, state
+from jwerm.persist.version_1.settings import as_specs, with_plain_linear
 
-Settings = dict[str, object]
-
-_FILE = archive.Format("forecaster", 2, "restore a copy, or save it afresh", encoded, decoded)
+_FILE = archive.Format("forecaster", 2, "restore a copy, or save it afresh")
 
 
 class Contents(NamedTuple):
@@ -28,19 +27,25 @@ class Contents(NamedTuple):
     file_layout: dict[str, object] | None
 
 
-def write(path: archive.Path, contents: Contents) -> archive.Checksums:
+def write(
+    path: archive.Path,
+    specs: Specs,
+    history: History,
+    notes: dict[str, object],
+    file_layout: dict[str, object] | None,
+) -> archive.Checksums:
+    require_savable(specs)
     try:
-        notes = json.dumps({"notes": contents.notes, "file_layout": contents.file_layout})
+        notes_text = json.dumps({"notes": notes, "file_layout": file_layout})
     except (TypeError, ValueError) as error:
         raise InputError(
             f"notes_ cannot be saved ({error}); keep only JSON values in it."
         ) from None
-    history = contents.history
     header = {
-        "settings": stored(contents.settings),
+        "settings": specs,
         "schema": asdict(history.schema),
         "design": json.dumps(design_file.saved(history.design)),  # Its keys are the user's names.
-        "notes": notes,
+        "notes": notes_text,
     }
     return _FILE.write(path, header, history.arrays)
 
@@ -51,9 +56,10 @@ def read(
     """Read a file of any version. ``code`` holds the settings that a file cannot."""
     with _FILE.reading(path) as (header, arrays, checksums):
         is_old, fields = header["version"] == 1, header["schema"]
-        settings = supplied(header["settings"], code)
         if is_old:
-            settings["model"] = state.model(settings["model"])
+            settings = with_plain_linear(restored(as_specs(header["settings"]), code))
+        else:
+            settings = restored(header["settings"], code)
         fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
         fields["columns"] = tuple(map(tuple, fields["columns"]))
         codes, rest_is_real = fields.get("missing", Missing())

@@ -152,6 +152,19 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(stopped, monkeypatch):
     assert saved == {file: file.read_bytes() for file in path.parent.iterdir()}
 
 
+def test_a_checkpoint_is_refused_for_other_code_that_is_described_alike(tmp_path):
+    def run(knee):
+        def score(prediction, target):
+            return abs(prediction - target).clip(max=knee)
+
+        return in_memory(columns(), weights=GRID, time="t", score=score, checkpoint=tmp_path / "c")
+
+    swept(lambda: run(1000), 2)
+    with pytest.raises(jwerm.InputError, match=r"other settings \(digest of score"):
+        run(2000)
+    assert swept(lambda: run(1000))[1] < len(columns()["y"])
+
+
 @pytest.mark.parametrize("suffix", ["", ".jwerm-rows"])
 def test_a_damaged_checkpoint_gets_one_message(stopped, suffix):
     path, run = stopped

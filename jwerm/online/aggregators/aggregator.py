@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jwerm.backends import Engine
 from jwerm.common.arrays import Flags, Reals
 from jwerm.common.durations import Unit
+from jwerm.common.specs import HasSpec
 from jwerm.data.rows import Schema
 from jwerm.losses import Loss
 from jwerm.models.model import Model
@@ -121,7 +122,7 @@ class Chooser(ABC):
         return Forecast(values, floor, np.empty((len(values), 0)))
 
 
-class Rule(ABC):
+class Rule(HasSpec, ABC):
     """A way to choose among schemes with no look-ahead.
 
     Attributes:

@@ -6,7 +6,7 @@ what the file holds, and whatever it cannot tell is learnt from the rows to come
 """
 
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from jwerm.history.ledger import Lines
 from jwerm.models import row_buffer
 from jwerm.models.learner import LearnerState
 from jwerm.models.linear.least_squares import LeastSquaresLearner
-from jwerm.models.linear.model import Linear
 from jwerm.numerics.layouts import Factor, MixerState, moments_size, split
 from jwerm.numerics.problems import Forgetting, Solver
 from jwerm.online.aggregators.aggregator import AggregatorState
@@ -42,7 +41,6 @@ from jwerm.persist import archive
 from jwerm.persist.version_1.reopening import reopened
 
 Arrays = dict[str, np.ndarray]
-Model = TypeVar("Model")
 _ERRORS_KEPT = 256
 _KEPT = "warm_up", "fits", "tuning"
 _MOVED = {
@@ -54,11 +52,6 @@ _MOVED = {
 """Where the arrays that carry over lie now. The first match counts."""
 _LEDGER = [f"ledger.{name}" for name in ("older", "older_time", "older_prints", "tied")]
 _LEDGER += ["ledger.lines.counts", *(f"ledger.lines.rows.{name}" for name in Lines._fields)]
-
-
-def model(saved: Model) -> Model | Linear:
-    """In version 1, ``model="linear"`` meant plain least squares."""
-    return Linear() if isinstance(saved, str) and saved.strip().lower() == "linear" else saved
 
 
 def arrays(old: Arrays, pipeline: ForecastPipeline, empty: ForecastState) -> Arrays:
