@@ -70,7 +70,7 @@ def read(
         )
         empty = History.start(pipeline_of(settings, schema), schema, design)
         if is_old:
-            arrays = archive.named(empty.arrays) | state.arrays(arrays, empty.pipeline, empty.state)
+            arrays = state.converted(arrays, empty)
         history = replace(empty, **archive.filled(empty.arrays, arrays))
         soundness.require(history.pipeline, history.state, history.ledger, history.open_rows)
         if is_old:
