@@ -84,7 +84,7 @@ def forecaster(devices):
         made.predict(X[:5])
     made = pickle.loads(pickle.dumps(made.partial_fit(X[300], Y[300:301])))
     said = [made.partial_fit(X[k], Y[k]).forecast_[0] for k in range(301, 305)]
-    assert made._held._live is not None
+    assert made._fast_path._single_rows is not None
     return said, made.predict(X[305:])
 
 

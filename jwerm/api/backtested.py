@@ -10,7 +10,8 @@ from jwerm.api.result import Backtest
 from jwerm.data import spill
 from jwerm.data.design.reading import Built
 from jwerm.evaluation.ages import Ages
-from jwerm.history.history import Fed, History
+from jwerm.history.adding import Update
+from jwerm.history.history import History
 from jwerm.history.long_gaps import Timed
 from jwerm.history.open_rows import are_open
 from jwerm.online.forecasting import ForecastPipeline
@@ -25,10 +26,10 @@ def backtested(
     progress: bool,
     checkpoint: Checkpoint | None,
     allow_gap: bool,
-) -> tuple[Backtest, Fed]:
+) -> tuple[Backtest, Update]:
     """The open rows are swept last, so that one sweep gives the state that comes before them."""
     data = pipeline.timeline.arrange(built.data)
-    history = History.start(pipeline, data.schema, built.design)
+    history = History.init(pipeline, data.schema, built.design)
     swept, closed = data, len(data)
     if data.time is not None:
         series = np.broadcast_to(0, len(data)) if data.series is None else data.series
@@ -42,10 +43,10 @@ def backtested(
     )
     said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
     history = replace(history, state=state)
-    if history.ledger is None:
-        return result, Fed(history, said, [])
+    if history.log is None:
+        return result, Update(history, said, [])
 
-    in_order, size = said, max(spill.PIECE, len(history.ledger.lines.rows.time))
+    in_order, size = said, max(spill.PIECE, len(history.log.entries.rows.time))
     if (copied := swept.swept()) is not swept and swept.order is not None:
         swept, in_order = copied, spill.take(said, swept.order)
     steps = Ages(swept, whole=pipeline.timeline.coupled).steps_of_rows()
@@ -53,8 +54,8 @@ def backtested(
         spill.release()
         at = swept.at(piece := slice(start, min(start + size, closed)))
         own = np.r_[piece] if steps is None else steps[at]
-        history = history.noting(swept.read(at), start, own, in_order[at])
+        history = history.logging(swept.read(at), start, own, in_order[at])
     if closed < len(data):
         at = np.arange(closed, len(data)) if swept.order is None else swept.order[closed:]
         history = replace(history, open_rows=jax.tree.map(np.array, swept.read(at)))
-    return result, Fed(history, said, [])
+    return result, Update(history, said, [])

@@ -36,8 +36,10 @@ from jwerm.data.rows import Data, Schema
 from jwerm.data.stored import Stored, paths_of
 from jwerm.data.validation import BLANK, read_data
 from jwerm.errors import InputError
+from jwerm.history.adding import Update, add
 from jwerm.history.fast_path import FastPath
-from jwerm.history.history import Fed, History, times_kept
+from jwerm.history.history import History, times_kept
+from jwerm.history.predicting import predict
 from jwerm.history.widening import widened
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
@@ -173,11 +175,11 @@ class Forecaster(Conventions):
             )
         plain = series is None and sample_weight is None and score_weight is None
         plain &= self.missing is self._missing
-        if plain and (forecast := self._held.add(X, y, time)) is not None:
+        if plain and (forecast := self._fast_path.add(X, y, time)) is not None:
             self.forecast_, self.cautions_ = np.array([forecast]), []
             return self
 
-        def change(history: History) -> Fed:
+        def change(history: History) -> Update:
             given = Given(X, BLANK if y is None else y, time, series, sample_weight, score_weight)
             missing, earlier = Missing.checked(self.missing), history.earlier
             data, design, notes, _ = read_later(
@@ -187,13 +189,16 @@ class Forecaster(Conventions):
             if new_levels := data.schema.labels[history.schema.width :]:
                 history = widened(history, new_levels)
                 data = replace(data, schema=replace(data.schema, added=history.schema.added))
-            fed = replace(history, design=design).fed(
-                data, self.shared_times, flag("allow_gap", allow_gap)
+            fed = add(
+                replace(history, design=design),
+                data,
+                self.shared_times,
+                flag("allow_gap", allow_gap),
             )
             notes += holes.of_later_rows(data, design.calendar, earlier.newest)
             return self._show(fed._replace(cautions=notes + fed.cautions), data)
 
-        self._name_features(self._held.feed(change).history.schema)
+        self._name_features(self._fast_path.update(change).history.schema)
         self._missing = self.missing
         return self
 
@@ -230,12 +235,12 @@ class Forecaster(Conventions):
         check_is_fitted(self)
         added = [names] if isinstance(names, str) else list(names)
 
-        def change(history: History) -> Fed:
+        def change(history: History) -> Update:
             design = history.design.with_numbers(added)
-            return Fed(replace(widened(history, added), design=design), self._said, [])
+            return Update(replace(widened(history, added), design=design), self._said, [])
 
         if added:
-            self._name_features(self._held.feed(change).history.schema)
+            self._name_features(self._fast_path.update(change).history.schema)
         return self
 
     def predict(self, X: Features | Stored, *, time: Column = None, series: Column = None) -> Reals:
@@ -246,10 +251,9 @@ class Forecaster(Conventions):
         """
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        if series is None and (forecast := self._held.forecast(X, time)) is not None:
+        if series is None and (forecast := self._fast_path.forecast(X, time)) is not None:
             return np.array([forecast])
-        data, said = self._held.history.forecast(X, time, series)
-        return data.shaped(said[:, 0])
+        return predict(self._fast_path.history, X, time, series)[..., 0]
 
     @available_if(Conventions._gives_probabilities)
     def predict_proba(self, X: Features, *, time: Column = None, series: Column = None) -> Reals:
@@ -262,8 +266,7 @@ class Forecaster(Conventions):
     ) -> tuple[Reals, Reals]:
         """The lower and upper ends for those rows, at one of the forecaster's levels."""
         check_is_fitted(self)
-        data, said = self._held.history.forecast(X, time, series)
-        return self._ends(data.shaped(said), level)
+        return self._ends(predict(self._fast_path.history, X, time, series), level)
 
     def score(
         self,
@@ -309,7 +312,7 @@ class Forecaster(Conventions):
                     "`with Forecaster.updating(path) as forecaster:`, or give overwrite=True."
                 )
             self._files[real] = forecaster_file.write(
-                path, self._specs, self._held.history, self.notes_, self.file_layout_
+                path, self._specs, self._fast_path.history, self.notes_, self.file_layout_
             )
 
     @classmethod
@@ -327,7 +330,7 @@ class Forecaster(Conventions):
         )
         nothing_said = np.empty((0, saved.history.pipeline.recipe.issued))
         forecaster = make(**saved.settings, missing=saved.history.schema.missing.argument)
-        forecaster._begin(Fed(saved.history, nothing_said, []), None)
+        forecaster._begin(Update(saved.history, nothing_said, []), None)
         forecaster.notes_, forecaster.file_layout_ = saved.notes, saved.file_layout
         forecaster._files[os.path.realpath(path)] = checksums
         return forecaster
@@ -354,31 +357,31 @@ class Forecaster(Conventions):
     @property
     def n_samples_seen_(self) -> int:
         check_is_fitted(self)
-        return self._held.history.rows
+        return self._fast_path.history.row_count
 
     @property
     def history_(self) -> History:
         # The commands read this. It is no part of the public interface.
         check_is_fitted(self)
-        return self._held.history
+        return self._fast_path.history
 
     @property
     def schema_(self) -> Schema:
         """The columns, the kind of time and the series that it has seen."""
         check_is_fitted(self)
-        return self._held.history.schema
+        return self._fast_path.history.schema
 
     @property
     def calendar_(self) -> Calendar | None:
         """The rhythm of its times, or None if they are uneven or there are none."""
         check_is_fitted(self)
-        return self._held.history.design.calendar
+        return self._fast_path.history.design.calendar
 
     @property
     def levels_(self) -> tuple[float, ...]:
         """The levels of its intervals, ascending."""
         check_is_fitted(self)
-        return self._held.history.pipeline.recipe.levels
+        return self._fast_path.history.pipeline.recipe.levels
 
     def __copy__(self) -> Self:
         """A copy goes its own way."""
@@ -397,7 +400,7 @@ class Forecaster(Conventions):
         return type(self)(**settings)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_held" in self.__dict__
+        return "_fast_path" in self.__dict__
 
     def _plan(self) -> tuple[Recipe, Timeline]:
         recipe = forecasting_recipe(
@@ -460,14 +463,14 @@ class Forecaster(Conventions):
 
     def _start(self, pipeline: ForecastPipeline, built: Built, allow_gap: bool) -> Self:
         data, design = built.data, built.design
-        history = History.start(pipeline, data.schema, design)
-        fed = history.fed(data, self.shared_times, flag("allow_gap", allow_gap))
+        history = History.init(pipeline, data.schema, design)
+        fed = add(history, data, self.shared_times, flag("allow_gap", allow_gap))
         notes = [*design.sentences_on_left_out, *built.notes, *fed.cautions]
         notes += holes.of_later_rows(data, design.calendar, Earlier().newest)
         return self._begin(fed._replace(cautions=notes), data)
 
-    def _begin(self, fed: Fed, data: Data | None) -> Self:
-        self._held, self._given = FastPath(fed.history), _settings_of(self)
+    def _begin(self, fed: Update, data: Data | None) -> Self:
+        self._fast_path, self._given = FastPath(fed.history), _settings_of(self)
         self._specs = {name: spec_of(name, getattr(self, name)) for name in _SETTINGS}
         self._missing = self.missing
         self._files: dict[str, archive.Checksums] = {}  # As it last loaded or saved each.
@@ -483,7 +486,7 @@ class Forecaster(Conventions):
         if schema.names:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
-    def _show(self, fed: Fed, data: Data | None) -> Fed:
-        self._said = fed.said if data is None else data.shaped(fed.said)
+    def _show(self, fed: Update, data: Data | None) -> Update:
+        self._said = fed.forecasts if data is None else data.shaped(fed.forecasts)
         self.forecast_, self.cautions_ = self._said[..., 0], fed.cautions
         return fed

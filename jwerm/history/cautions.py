@@ -1,4 +1,4 @@
-"""What was decided about the rows of a call, in words."""
+"""Sentences on what was decided about the rows of a call."""
 
 from collections.abc import Sequence
 
@@ -8,56 +8,70 @@ from jwerm.common.arrays import Flags, Integers, is_complete
 from jwerm.common.text import MOST_NAMED
 from jwerm.data.rows import Rows, Schema
 from jwerm.evaluation import fit_status
-from jwerm.history.issuing import Said
-from jwerm.online.timeline import IndexedRows
+from jwerm.history.advancing import OutlierRows, RowResults
+from jwerm.online.schedule import IndexedRows
 
 UNDATED = (
     "These rows have no dates, unlike those before. From here on rows are taken in the order "
     "given, and one that is sent again counts twice."
 )
+TOO_OLD = "is too old for its forecast to have been kept"
+KEEPS_TARGET = "is blank, but keeps the target that it had"
+_SET_ASIDE = "has a value far outside the past, and was not learnt from"
+_RECURRED = "has a value far outside the past, but was learnt from: such values recur"
+_MOST_SERIES_NAMED = 5
 
 
-def about(schema: Schema, series: Integers, time: Integers | None, what: str) -> list[str]:
-    """One sentence for some rows, if there are any. It names the first."""
-    if not len(series):
-        return []
-    first = "A row" if time is None or not schema.clock else schema.row(series[0], time[0])
-    return [f"{first}{f' ({len(series):,} in all)' * (len(series) > 1)} {what}."]
-
-
-def flagged(schema: Schema, rows: Rows, flags: Flags, what: str) -> list[str]:
+def flagged(schema: Schema, rows: Rows, flags: Flags, predicate: str) -> list[str]:
+    """Give one sentence for the rows that are flagged, if any are."""
     at = np.flatnonzero(flags)
-    return about(schema, rows.series[at], None if rows.time is None else rows.time[at], what)
+    return [_sentence(schema, rows, at, predicate)] if at.size else []
 
 
-def of_rows(schema: Schema, rows: Rows, said: Said) -> list[str]:
+def of_rows(schema: Schema, rows: Rows, results: RowResults) -> list[str]:
     """Say which rows have no forecast, or a doubtful one, and why."""
-    is_whole, is_lacking = is_complete(rows.values[:, :-1]), np.isnan(said.values[:, 0])
+    has_features = is_complete(rows.values[:, :-1])
+    lacks_forecast = np.isnan(results.forecasts[:, 0])
     kinds = {
-        "lacks a feature, so has no forecast": ~is_whole,
-        "has no forecast: its model is still warming up": is_whole & is_lacking,
-        "was predicted from a clipped feature": said.clipped,
+        "lacks a feature, so has no forecast": ~has_features,
+        "has no forecast: its model is still warming up": has_features & lacks_forecast,
+        "was predicted from a clipped feature": results.clipped,
     }
-    for (name, what), flags in zip(fit_status.SAID.items(), said.troubles.T, strict=True):
-        if name != "separable":
-            kinds[f"met a scheme that {what}"] = flags
-    return [note for what, flags in kinds.items() for note in flagged(schema, rows, flags, what)]
-
-
-def outliers(schema: Schema, set_aside: IndexedRows, recurred: IndexedRows) -> list[str]:
-    """A sentence for each of the first few rows, so that each is named."""
+    for (status, wording), flags in zip(fit_status.SAID.items(), results.statuses.T, strict=True):
+        if status != "separable":
+            kinds[f"met a scheme that {wording}"] = flags
     sentences = []
-    for rows, what in (
-        (set_aside, "has a value far outside the past, and was not learnt from"),
-        (recurred, "has a value far outside the past, but was learnt from: such values recur"),
-    ):
-        named = range(min(len(rows.time), MOST_NAMED if schema.clock else 1))
-        for row in named:
-            at = slice(row, None if row == named[-1] else row + 1)
-            sentences += about(schema, rows.series[at], rows.time[at], what)
+    for predicate, flags in kinds.items():
+        sentences += flagged(schema, rows, flags, predicate)
+    return sentences
+
+
+def of_outliers(schema: Schema, outliers: OutlierRows) -> list[str]:
+    """Name each of the first few outliers of a kind. The last sentence counts the rest."""
+    most = MOST_NAMED if schema.clock else 1
+    sentences = []
+    for rows, predicate in (outliers.set_aside, _SET_ASIDE), (outliers.recurred, _RECURRED):
+        count = len(rows.time)
+        if count:
+            groups = np.split(np.arange(count), range(1, min(count, most)))
+            sentences += [_sentence(schema, rows, at, predicate) for at in groups]
     return sentences
 
 
 def new_series(names: Sequence[str]) -> list[str]:
-    shown = ", ".join(map(repr, names[:5])) + f" and {len(names) - 5:,} more" * (len(names) > 5)
-    return [f"New series: {shown}."] * bool(names)
+    if not names:
+        return []
+    shown = ", ".join(map(repr, names[:_MOST_SERIES_NAMED]))
+    if len(names) > _MOST_SERIES_NAMED:
+        shown += f" and {len(names) - _MOST_SERIES_NAMED:,} more"
+    return [f"New series: {shown}."]
+
+
+def _sentence(schema: Schema, rows: Rows | IndexedRows, at: Integers, predicate: str) -> str:
+    """Name the first of some rows, and count them all."""
+    subject = "A row"
+    if schema.clock and rows.time is not None:
+        subject = schema.row(rows.series[at[0]], rows.time[at[0]])
+    if len(at) > 1:
+        subject += f" ({len(at):,} in all)"
+    return f"{subject} {predicate}."

@@ -84,7 +84,7 @@ class Gaps(NamedTuple):
     closure: Reals  # (1,): the longest gap that may come again.
 
     @classmethod
-    def start(cls) -> "Gaps":
+    def init(cls) -> "Gaps":
         never = np.full(1, BEFORE_ALL)
         return cls(np.zeros(1, np.int64), never, never, np.zeros(RECENT_GAPS), np.zeros(1))
 

@@ -1,10 +1,11 @@
-"""The default on one series, a row at a time, for as long as nothing unusual happens."""
+"""Runs the default on one series a row at a time, for as long as nothing unusual happens."""
 
 import math
 from bisect import bisect_right
 from collections import deque
 
 import numpy as np
+from jaxtyping import Float
 
 from jwerm import backends
 from jwerm.backends.live import Live, LiveState
@@ -29,66 +30,55 @@ class SingleRows:
 
     @classmethod
     def of(cls, history: History) -> "SingleRows | None":
-        """If this is the default's mix on one series that is no longer young."""
+        """Make one if this is the default's mix on one series that is no longer young."""
         pipeline, state = history.pipeline, history.state
-        recipe, timeline, waiting = pipeline.recipe, pipeline.timeline, state.timeline.waiting
-        engine, learner = backends.alone(pipeline.engine), pipeline.learner
-        chosen = state.aggregator
-        if (
-            not (isinstance(engine, Native) and isinstance(learner, LeastSquaresLearner))
-            or not (chosen and chosen.fallback and chosen.fallback.has_ended)
-            or not (recipe.model.bounds_leverage and recipe.score.is_squared)
-            or recipe.levels
-            or history.schema.series
-            or history.schema.weighted
-            or timeline.counts_time
-            or timeline.has_cadence
-            or state.predictor.beginning.is_young[0]
-            or len(waiting.time) != timeline.delay.value
-            or ((waiting.weights != 1) | (waiting.score_weights != 1)).any()
-        ):
+        engine = backends.alone(pipeline.engine)
+        learner = pipeline.learner
+        mix = state.aggregator
+        has_kernel = isinstance(engine, Native) and isinstance(learner, LeastSquaresLearner)
+        if not (has_kernel and mix and mix.fallback and mix.fallback.has_ended):
             return None
-        ranges = state.predictor.screen.ranges
-        limits = np.vstack(safe(ranges)).clip(-LARGEST, LARGEST)
-        if not history.schema.missing.rest_is_real:
-            limits = limits.clip(*free_of_codes(ranges))
-            doubted = state.predictor.screen.sentinels.doubted
-            limits[:, doubted.column] = doubted.value
-        if state.predictor.extremes.floor[0] == 0:
-            limits[0, -1] = max(limits[0, -1], 0)
-        if ((waiting.values < limits[0]) | (waiting.values > limits[1])).any():
+        if not _is_plain(history):
             return None
+        limits = _ordinary_limits(history)
+        waiting = state.timeline.waiting.values
+        if ((waiting < limits[0]) | (waiting > limits[1])).any():
+            return None
+        fits = state.predictor.fits
         kernel = Live(
             engine.level,
             learner.groups[0].batch.settings,
-            recipe.baseline,
-            recipe.candidates + len(NAMES),
+            pipeline.recipe.baseline,
+            pipeline.recipe.candidates + len(NAMES),
             limits[:, :-1],
-            LiveState(
-                state.predictor.fits.long_run,
-                state.predictor.fits.summaries[0],
-                chosen.record.cells,
-            ),
-            np.hstack([waiting.values, chosen.record.forecasts, chosen.record.issued]),
+            LiveState(fits.long_run, fits.summaries[0], mix.record.cells),
+            np.hstack([waiting, mix.record.forecasts, mix.record.issued]),
         )
         return cls(state, kernel, limits[:, -1].tolist(), history.schema.per_second > 0)
 
     def __init__(
-        self, state: ForecastState, kernel: Live, limits: list[float], is_dated: bool
+        self, state: ForecastState, kernel: Live, target_limits: list[float], is_dated: bool
     ) -> None:
-        waiting, (lowest, highest) = state.timeline.waiting, limits
-        self._kernel, self._lowest, self._highest = kernel, lowest, highest
-        self._floor, naive = float(state.predictor.extremes.floor[0]), state.predictor.naive
-        self._is_dated, clock = is_dated, waiting.time if is_dated else waiting.step
-        self._waiting = deque(zip(clock.tolist(), waiting.values[:, -1].tolist(), strict=True))
+        self._kernel = kernel
+        self._lowest, self._highest = target_limits
+        self._floor = float(state.predictor.extremes.floor[0])
+        self._is_dated = is_dated
+
+        waiting = state.timeline.waiting
+        times = waiting.time if is_dated else waiting.step
+        self._waiting = deque(zip(times.tolist(), waiting.values[:, -1].tolist(), strict=True))
         self._step = int(waiting.step[-1]) + 1
+
+        naive = state.predictor.naive
         self._total, self._count = naive.sums[0].tolist()
-        self._last_time, self._last = int(naive.last.time[0]), float(naive.last.value[0])
-        self._times, self._values = (column.tolist() for column in naive.recent.rows)
-        rhythm = naive.review.rhythm
-        self._season, self._slack = int(rhythm.season[0]), int(rhythm.spacing[0]) // 2
-        times = naive.times[0]
-        self._to_review = int(REVIEWS[REVIEWS.searchsorted(times, side="right")] - times)
+        self._last_time = int(naive.last.time[0])
+        self._last = float(naive.last.value[0])
+        self._times = naive.recent.rows.time.tolist()
+        self._values = naive.recent.rows.value.tolist()
+        self._season = int(naive.review.rhythm.season[0])
+        self._slack = int(naive.review.rhythm.spacing[0]) // 2
+        next_review = REVIEWS[REVIEWS.searchsorted(naive.times[0], side="right")]
+        self._times_to_review = int(next_review - naive.times[0])
         self._learn_oldest()
 
     @property
@@ -96,17 +86,15 @@ class SingleRows:
         return self._season > 0
 
     def takes(self, target: float) -> bool:
+        """Tell whether a target is ordinary. NaN is."""
         return not (target < self._lowest or target > self._highest)
 
     def forecast(self, features: Reals, time: int) -> float | None:
-        """The next row's, or None if it needs the whole stream. Nothing moves on."""
-        if self._to_review <= 0:
+        """Forecast the next row, or give None if it needs the pipeline. Nothing moves on."""
+        if self._times_to_review <= 0:
             return None
-        naive = (
-            self._last,
-            self._total / self._count,
-            self._seasonal(time if self._is_dated else self._step),
-        )
+        seasonal = self._seasonal(time if self._is_dated else self._step)
+        naive = self._last, self._total / self._count, seasonal
         forecast = self._kernel.forecast(features, naive)
         return None if forecast is None else max(forecast, self._floor)
 
@@ -118,17 +106,19 @@ class SingleRows:
         self._learn_oldest()
 
     def _learn_oldest(self) -> None:
-        """The next row's arrival will make its target known."""
+        """Learn the oldest waiting target, which the next row's arrival will make known."""
         time, target = self._waiting.popleft()
         self._times.append(time)
         self._values.append(target)
-        self._to_review -= 1
+        self._times_to_review -= 1
         if not math.isnan(target):
-            self._last_time, self._last = time, target
+            self._last_time = time
+            self._last = target
             self._total += target
             self._count += 1
 
     def _seasonal(self, time: int) -> float:
+        """Give the latest known target that lies a whole number of seasons back."""
         if not self._season:
             return self._last
         wanted = time + (self._last_time + self._slack - time) // self._season * self._season
@@ -140,3 +130,36 @@ class SingleRows:
                 return self._values[at]
             wanted -= self._season
         return self._last
+
+
+def _is_plain(history: History) -> bool:
+    """Tell whether it is one settled series of unweighted rows, with no intervals or cadence."""
+    recipe, timeline = history.pipeline.recipe, history.pipeline.timeline
+    waiting = history.state.timeline.waiting
+    return bool(
+        recipe.model.bounds_leverage
+        and recipe.score.is_squared
+        and not recipe.levels
+        and not history.schema.series
+        and not history.schema.weighted
+        and not timeline.counts_time
+        and not timeline.has_cadence
+        and not history.state.predictor.beginning.is_young[0]
+        and len(waiting.time) == timeline.delay.value
+        and (waiting.weights == 1).all()
+        and (waiting.score_weights == 1).all()
+    )
+
+
+def _ordinary_limits(history: History) -> Float[np.ndarray, "2 features+1"]:
+    """Give each column's lowest and highest value that the safeguards would take no note of."""
+    predictor = history.state.predictor
+    ranges = predictor.screen.ranges
+    limits = np.vstack(safe(ranges)).clip(-LARGEST, LARGEST)
+    if not history.schema.missing.rest_is_real:
+        limits = limits.clip(*free_of_codes(ranges))
+        doubted = predictor.screen.sentinels.doubted
+        limits[:, doubted.column] = doubted.value
+    if predictor.extremes.floor[0] == 0:
+        limits[0, -1] = max(limits[0, -1], 0)
+    return limits

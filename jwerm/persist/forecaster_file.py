@@ -12,7 +12,7 @@ from jwerm.data.times import Clock
 from jwerm.errors import InputError
 from jwerm.history.history import History
 from jwerm.online.forecasting import ForecastPipeline
-from jwerm.persist import archive, design_file, soundness
+from jwerm.persist import archive, consistency, design_file
 from jwerm.persist.settings import Settings, Specs, require_savable, restored
 from jwerm.persist.version_1 import designs, state
 from jwerm.persist.version_1.settings import as_specs, with_plain_linear
@@ -68,11 +68,11 @@ def read(
         design = (
             Design() if is_old else design_file.restored(json.loads(header["design"]), schema.clock)
         )
-        empty = History.start(pipeline_of(settings, schema), schema, design)
+        empty = History.init(pipeline_of(settings, schema), schema, design)
         if is_old:
             arrays = state.converted(arrays, empty)
         history = replace(empty, **archive.filled(empty.arrays, arrays))
-        soundness.require(history.pipeline, history.state, history.ledger, history.open_rows)
+        consistency.require(history)
         if is_old:
             history = state.completed(history)
         history = replace(history, state=history.pipeline.restored(history.state))

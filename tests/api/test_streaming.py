@@ -106,7 +106,7 @@ def test_a_forecaster_goes_on_from_a_spilled_history(tmp_path, monkeypatch):
     first, later = part(table, slice(600)), part(table, slice(560, None))
     expected = in_memory(table, **settings).forecast[560:]
     spilling(monkeypatch)
-    monkeypatch.setattr("jwerm.history.history.LINES_IN_PANEL", 16)
+    monkeypatch.setattr("jwerm.history.row_log.ENTRIES_IN_PANEL", 16)
     forecaster = jwerm.Forecaster(**settings)
     forecaster.backtest(written(tmp_path / "first.parquet", first), "y")
     forecaster.partial_fit(written(tmp_path / "later.parquet", later), "y")

@@ -183,7 +183,7 @@ def test_empty_targets_at_the_end_are_forecast(run, command):
 
 @pytest.mark.parametrize("again", [0, 5, 1000])
 def test_updates_continue_the_lags_and_levels(again, run, command, monkeypatch):
-    monkeypatch.setattr("jwerm.history.history.LINES_IN_PANEL", 10)
+    monkeypatch.setattr("jwerm.history.row_log.ENTRIES_IN_PANEL", 10)
     options = "--series shop --lags 2,14d,price:3 --calendar weekend --delay 2"
     table = PANEL.assign(n=PANEL.index)
     whole = pd.Series(run(table, options)[1])

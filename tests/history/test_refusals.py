@@ -136,12 +136,12 @@ def test_a_panel_is_judged_by_its_newest_time(pooled):
 
 
 @pytest.fixture
-def small_ledger(monkeypatch):
-    """20 lines, and 200 short prints for a lone series."""
-    for name in "LINES_ALONE", "LINES_IN_PANEL":
-        monkeypatch.setattr(f"jwerm.history.history.{name}", 20)
-    monkeypatch.setattr("jwerm.history.ledger.SHORT_PRINTS", 200)
-    monkeypatch.setattr("jwerm.history.ledger.FEWEST_SHORT_PRINTS", 50)
+def small_log(monkeypatch):
+    """20 entries, and 200 short hashes for a lone series."""
+    for name in "ENTRIES_ALONE", "ENTRIES_IN_PANEL":
+        monkeypatch.setattr(f"jwerm.history.row_log.{name}", 20)
+    monkeypatch.setattr("jwerm.history.row_log.SHORT_HASHES_IN_ALL", 200)
+    monkeypatch.setattr("jwerm.history.row_log.FEWEST_SHORT_HASHES", 50)
 
 
 @pytest.mark.parametrize("start", ["fit", "backtest"])
@@ -175,7 +175,7 @@ def test_a_rolling_window_goes_on_and_a_correction_in_it_is_named(shops, start, 
     assert forecaster.partial_fit(**rows(0, 6000) | {"y": None}).n_samples_seen_ == len(y)
 
 
-@pytest.mark.usefixtures("small_ledger")
+@pytest.mark.usefixtures("small_log")
 def test_rows_beyond_all_memory_pass_only_if_all_are_given():
     time = np.arange(400)
     forecaster = jwerm.Forecaster(MEAN).fit(X, Y, time=time)
@@ -196,7 +196,7 @@ def test_rows_beyond_all_memory_pass_only_if_all_are_given():
             forecaster.partial_fit(X[first:], (Y + (time == changed))[first:], time=time[first:])
 
 
-@pytest.mark.usefixtures("small_ledger")
+@pytest.mark.usefixtures("small_log")
 def test_an_old_row_cannot_pass_for_its_twin():
     time, y = np.arange(120) // 2, np.arange(120) % 2
     forecaster = jwerm.Forecaster(MEAN).fit(None, y, time=time)
@@ -243,7 +243,7 @@ def test_the_commands_refuse_a_mistyped_year(run):
     assert run(f"{SAVE} --allow-gap", typed) == ""
 
 
-@pytest.mark.usefixtures("small_ledger")
+@pytest.mark.usefixtures("small_log")
 @pytest.mark.parametrize("row", [200, 203, 383])
 def test_the_command_names_the_row_that_was_changed_and_not_its_lags(row, run):
     first = changed(row + 2, "price", np.nan, changed(row + 1, "y", np.nan))
@@ -255,7 +255,7 @@ def test_the_command_names_the_row_that_was_changed_and_not_its_lags(row, run):
     assert run("update s.npz in.csv", first[200:]) == ""
 
 
-@pytest.mark.usefixtures("small_ledger")
+@pytest.mark.usefixtures("small_log")
 @pytest.mark.parametrize("column", ["y", "x", "price"])
 def test_a_window_goes_on_after_a_code_in_it_is_declared(column, run):
     table = TABLE.assign(**{column: TABLE[column].mask(TABLE.index.isin([300, 380, 389]), -999)})

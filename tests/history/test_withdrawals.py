@@ -21,8 +21,8 @@ def fitted(blank=(), y=Y):
 
 @pytest.fixture(params=[4096, 20])
 def lines(request, monkeypatch):
-    """With 20 lines, the rows before 180 have only short prints."""
-    monkeypatch.setattr("jwerm.history.history.LINES_ALONE", request.param)
+    """With 20 entries, the rows before 180 have only short hashes."""
+    monkeypatch.setattr("jwerm.history.row_log.ENTRIES_ALONE", request.param)
     return request.param
 
 

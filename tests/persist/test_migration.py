@@ -128,7 +128,7 @@ def test_the_row_that_was_asked_about_may_be_revised(unpacked, update):
     np.testing.assert_allclose(update(path, table[240:])[1], release[240:], rtol=1e-7)
 
 
-def test_rows_that_had_left_the_ledger_are_checked_only_all_together(unpacked, update):
+def test_rows_that_had_left_the_log_are_checked_only_all_together(unpacked, update):
     (path, _), (table, _) = unpacked("long"), released.table_of("long")
     assert "of series 'a' up to 2024-03-28 differ from the history, or are too old" in update(
         path, table[100:]

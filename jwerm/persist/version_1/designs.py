@@ -43,7 +43,7 @@ class CommandLayout(TypedDict):
 def taken_over(history: History, layout: CommandLayout) -> tuple[History, dict[str, object]]:
     """Give the history with that design, and the settings that would ask for it."""
     old, table = layout["design"], layout["table"]
-    answered = history.last_answered() if history.ledger else {}
+    answered = history.last_answered() if history.log else {}
     lags = [(column, read_back("lags", lag)) for column, lag in old["lagging"]["lags"]]
     lagging = Lagging(
         lags,

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from jwerm.persist.archive import Arrays
 
-LOGGED_FORECASTS = "ledger.lines.rows.said"
+LOGGED_FORECASTS = "log.entries.rows.forecasts"
 
 _INDEXED_ROWS = {
     "values": "values",
@@ -55,17 +55,17 @@ _CARRIED_OVER = {
     "state.tuning.step": "state.predictor.tuning.step",
     **_indexed_rows("state.tuning.past.rows", "state.predictor.tuning.past.rows"),
     "state.tuning.past.counts": "state.predictor.tuning.past.counts",
-    "ledger.lines.rows.time": "ledger.lines.rows.time",
-    "ledger.lines.rows.step": "ledger.lines.rows.step",
-    "ledger.lines.rows.number": "ledger.lines.rows.number",
-    "ledger.lines.rows.features": "ledger.lines.rows.features",
-    "ledger.lines.rows.outcome": "ledger.lines.rows.outcome",
+    "ledger.lines.rows.time": "log.entries.rows.time",
+    "ledger.lines.rows.step": "log.entries.rows.step",
+    "ledger.lines.rows.number": "log.entries.rows.number",
+    "ledger.lines.rows.features": "log.entries.rows.feature_hash",
+    "ledger.lines.rows.outcome": "log.entries.rows.outcome_hash",
     "ledger.lines.rows.said": LOGGED_FORECASTS,
-    "ledger.lines.counts": "ledger.lines.counts",
-    "ledger.older": "ledger.older",
-    "ledger.older_time": "ledger.older_time",
-    "ledger.older_prints": "ledger.older_prints",
-    "ledger.tied": "ledger.tied",
+    "ledger.lines.counts": "log.entries.counts",
+    "ledger.older": "log.older_count",
+    "ledger.older_time": "log.older_time",
+    "ledger.older_prints": "log.older_sums",
+    "ledger.tied": "log.tied_count",
 }
 """The arrays that have a place in a present file. ``#`` stands for an index."""
 

@@ -1,120 +1,133 @@
 """Opens the rows at the end of a version 1 state that only asked for a forecast.
 
-That version moved time on past them. Their lines are taken out of the ledger and the clocks are put
+That version moved time on past them. Their entries are taken out of the log and the timeline is put
 back, so that their targets can still come. The ageing that they gave the fits cannot be undone.
 """
 
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers
 from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Rows
 from jwerm.history.history import History
-from jwerm.history.ledger import Ledger
-from jwerm.online.aggregators.rounds import Record
-from jwerm.online.forecasting import (
-    ForecastState,
-    with_guarded,
-)
-from jwerm.online.timeline import BEFORE_ALL, IndexedRows, Length, Timeline
+from jwerm.history.row_log import LogEntries, RowLog
+from jwerm.online.forecasting import ForecastState, with_guarded
+from jwerm.online.schedule import IndexedRows
+from jwerm.online.timeline import BEFORE_ALL, Length, Timeline
 
 
 def reopened(history: History) -> History:
-    """Rows that all still await their targets are left as they are, unless the delay is 1.
+    """Open those rows, unless they all still await their targets under a delay above 1.
 
-    Their targets can come as it is, and opening them would change the forecasts that they had.
+    Such targets can come as it is, and opening the rows would change the forecasts that they had.
     """
-    ledger, timeline, position = history.ledger, history.pipeline.timeline, history.state.timeline
-    if ledger is None:
+    log = history.log
+    if log is None:
         return history
-    lines, series = ledger.lines.rows, ragged.owners(ledger.lines.counts)
-    sequence, sequences = timeline.sequence(series), len(position.cursor.time)
-    last = np.full(sequences, BEFORE_ALL)
-    np.maximum.at(last, timeline.sequence(np.arange(len(ledger.older))), ledger.last_answered()[0])
-    asks, waits = lines.time > last[sequence], np.isin(lines.number, position.waiting.number)
-    is_due = ragged.sizes(sequence[asks & ~waits], sequences) > 0
-    is_due = (is_due | (timeline.delay == Length(1))) & (last > BEFORE_ALL)
-    if not (at := np.flatnonzero(asks & is_due[sequence])).size:
+    timeline, position = history.pipeline.timeline, history.state.timeline
+    entries, series = log.entries.rows, log.entry_series
+    sequence = timeline.sequence(series)
+    sequences = len(position.cursor.time)
+    last_of_series, _ = log.last_target()
+    last_target = np.full(sequences, BEFORE_ALL)
+    np.maximum.at(last_target, timeline.sequence(np.arange(log.series_count)), last_of_series)
+    only_asks = entries.time > last_target[sequence]
+    is_waiting = np.isin(entries.number, position.waiting.number)
+    is_overdue = ragged.sizes(sequence[only_asks & ~is_waiting], sequences) > 0
+    reopens = (is_overdue | (timeline.delay == Length(1))) & (last_target > BEFORE_ALL)
+    at = np.flatnonzero(only_asks & reopens[sequence])
+    if not at.size:
         return history
 
-    at = at[lines.number[at].argsort()]
-    values, ones = np.full((len(at), history.schema.width + 1), np.nan), np.ones(len(at))
-    leaves = np.isin(position.waiting.number, lines.number[at])
-    values[waits[at]] = position.waiting.values[leaves]
+    at = at[entries.number[at].argsort()]
+    leaves = np.isin(position.waiting.number, entries.number[at])
+    values = np.full((len(at), history.schema.width + 1), np.nan)
+    values[is_waiting[at]] = position.waiting.values[leaves]
     state = _without_waiting(history.state, leaves, timeline)
-    state = _turned_back(state, np.where(is_due, last, position.cursor.time), history)
-    ledger = _without_lines(ledger, at, position.waiting.number[leaves])
-    open_rows = Rows(values, lines.time[at], series[at], ones, ones)
-    return replace(history, state=state, ledger=ledger, open_rows=open_rows)
+    return replace(
+        history,
+        state=_turned_back(state, np.where(reopens, last_target, position.cursor.time), history),
+        log=_without_entries(log, at, position.waiting.number[leaves]),
+        open_rows=Rows(values, entries.time[at], series[at], np.ones(len(at)), np.ones(len(at))),
+    )
 
 
 def _without_waiting(state: ForecastState, leaves: Flags, timeline: Timeline) -> ForecastState:
-    """Take back some of the waiting rows, with their steps and what was said of them."""
-    position, chosen, intervals = state.timeline, state.aggregator, state.intervals
+    """Take back some of the waiting rows, with their steps and their forecasts."""
+    position = state.timeline
     stays = np.flatnonzero(~leaves)
-    waiting, step = ragged.select(position.waiting, stays), position.cursor.step.copy()
     gone = ragged.select(position.waiting, np.flatnonzero(leaves))
-    np.minimum.at(step, timeline.sequence(gone.series), gone.step - 1)
+    waiting = ragged.select(position.waiting, stays)
     waiting = waiting._replace(number=_renumbered(waiting.number, gone.number))
-    if chosen is not None:
-        cells, forecasts, issued = chosen.record
-        chosen = chosen._replace(record=Record(cells, forecasts[stays], issued[stays]))
-    return state._replace(
-        timeline=position._replace(waiting=waiting, cursor=position.cursor._replace(step=step)),
-        aggregator=chosen,
-        intervals=intervals and intervals._replace(waiting=ragged.select(intervals.waiting, stays)),
-    )
+    step = position.cursor.step.copy()
+    np.minimum.at(step, timeline.sequence(gone.series), gone.step - 1)
+    position = position._replace(waiting=waiting, cursor=position.cursor._replace(step=step))
+
+    aggregator, intervals = state.aggregator, state.intervals
+    if aggregator is not None:
+        record = aggregator.record
+        record = record._replace(forecasts=record.forecasts[stays], issued=record.issued[stays])
+        aggregator = aggregator._replace(record=record)
+    if intervals is not None:
+        intervals = intervals._replace(waiting=ragged.select(intervals.waiting, stays))
+    return state._replace(timeline=position, aggregator=aggregator, intervals=intervals)
 
 
-def _turned_back(state: ForecastState, time: Integers, history: History) -> ForecastState:
-    """Put each sequence's clock back to a time, along with the rows that are held from after it."""
-    timeline, cursor, per_second = (
-        history.pipeline.timeline,
-        state.timeline.cursor,
-        history.schema.per_second,
-    )
-    stamp = time if timeline.delay.is_time else cursor.step
-    horizon = timeline.horizons(stamp)
+def _turned_back(
+    state: ForecastState, time: Int[np.ndarray, " sequences"], history: History
+) -> ForecastState:
+    """Put each sequence back to a time, along with the rows that are kept from after it."""
+    timeline = history.pipeline.timeline
+    cursor = state.timeline.cursor
+    horizon = timeline.horizons(time if timeline.delay.is_time else cursor.step)
     cursor = cursor._replace(time=time, fit_horizon=np.minimum(cursor.fit_horizon, horizon))
 
-    def sequence_of(counts: Integers) -> Integers:
-        return timeline.sequence(ragged.owners(counts))
+    def turned_back(table: Ragged[IndexedRows]) -> Ragged[IndexedRows]:
+        rows, counts = table
+        sequence = timeline.sequence(ragged.owners(counts))
+        rows = rows._replace(
+            time=np.minimum(rows.time, time[sequence]),
+            fit_horizon=np.minimum(rows.fit_horizon, horizon[sequence]),
+        )
+        return Ragged(rows, counts)
 
-    def capped(entries: Ragged[IndexedRows]) -> Ragged[IndexedRows]:
-        (rows, counts), own = entries, sequence_of(entries.counts)
-        ends = np.minimum(rows.time, time[own]), np.minimum(rows.fit_horizon, horizon[own])
-        return Ragged(rows._replace(time=ends[0], fit_horizon=ends[1]), counts)
-
-    held, counts = state.predictor.fits.buffer
-    held = Ragged(held._replace(time=np.minimum(held.time, time[sequence_of(counts)])), counts)
-    last = state.predictor.naive.last
-    if per_second:
-        own = time[timeline.sequence(np.arange(len(last.time)))]
-        last = last._replace(time=np.minimum(last.time, own))
+    predictor = state.predictor
+    buffered, counts = predictor.fits.buffer
+    limits = time[timeline.sequence(ragged.owners(counts))]
+    buffered = buffered._replace(time=np.minimum(buffered.time, limits))
+    last = predictor.naive.last
+    if history.schema.per_second:
+        limits = time[timeline.sequence(np.arange(len(last.time)))]
+        last = last._replace(time=np.minimum(last.time, limits))
+    tuning = predictor.tuning
+    if tuning is not None:
+        tuning = tuning._replace(past=turned_back(tuning.past))
     return with_guarded(
         state._replace(timeline=state.timeline._replace(cursor=cursor)),
-        fits=state.predictor.fits._replace(buffer=held),
-        screen=state.predictor.screen._replace(held=capped(state.predictor.screen.held)),
-        tuning=state.predictor.tuning
-        and state.predictor.tuning._replace(past=capped(state.predictor.tuning.past)),
-        naive=state.predictor.naive._replace(last=last),
+        fits=predictor.fits._replace(buffer=Ragged(buffered, counts)),
+        screen=predictor.screen._replace(held=turned_back(predictor.screen.held)),
+        tuning=tuning,
+        naive=predictor.naive._replace(last=last),
     )
 
 
-def _without_lines(ledger: Ledger, at: Integers, numbers_freed: Integers) -> Ledger:
-    """Unused lines take the place of those that go, so that each series keeps as many."""
-    (lines, counts), owners = ledger.lines, ragged.owners(ledger.lines.counts)
-    gone, stays = ragged.sizes(owners[at], len(counts)), np.delete(np.arange(len(owners)), at)
-    tied = (lines.time == ragged.previous(lines.time, counts, ledger.older_time))[at]
-    lines = lines._replace(number=_renumbered(lines.number, numbers_freed))
-    unused = Ledger.start(1, len(at), 0, lines.said.shape[1]).lines.rows
-    unused = unused._replace(time=ledger.older_time.repeat(gone))
-    return ledger._replace(
-        lines=Ragged(unused, gone).joined(Ragged(ragged.select(lines, stays), counts - gone)),
-        tied=ledger.tied - ragged.sizes(owners[at[tied]], len(counts)),
+def _without_entries(log: RowLog, at: Integers, freed_numbers: Integers) -> RowLog:
+    """Put unused entries in the place of those that go, so that each series keeps as many."""
+    entries, counts = log.entries
+    series = log.entry_series[at]
+    gone = ragged.sizes(series, log.series_count)
+    is_tied = entries.time == ragged.previous(entries.time, counts, log.older_time)
+    entries = entries._replace(number=_renumbered(entries.number, freed_numbers))
+    kept = ragged.select(entries, np.delete(np.arange(len(entries.time)), at))
+    unused = LogEntries.unused(len(at), entries.forecasts.shape[1])
+    unused = unused._replace(time=log.older_time.repeat(gone))
+    return log._replace(
+        entries=Ragged(unused, gone).joined(Ragged(kept, counts - gone)),
+        tied_count=log.tied_count - ragged.sizes(series[is_tied[at]], log.series_count),
     )
 
 

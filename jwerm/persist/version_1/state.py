@@ -1,6 +1,6 @@
 """Converts the arrays of a version 1 file to those of version 2.
 
-The fits, the mixers' records, the timeline and the ledger carry over as they are. Version 2 also
+The fits, the mixers' records, the timeline and the log carry over as they are. Version 2 also
 keeps each column's range, the naive forecasts and more of each error. Those are worked out from
 what the file holds, and whatever it cannot tell is learnt from the rows to come.
 """
@@ -43,7 +43,7 @@ def converted(arrays: Arrays, empty: History) -> Arrays:
     """Give the arrays of a version 2 file. ``empty`` is the history before any rows."""
     pipeline = empty.pipeline
     old = names.renamed(arrays)
-    if empty.ledger is not None:
+    if empty.log is not None:
         old[names.LOGGED_FORECASTS] = _with_ends(old[names.LOGGED_FORECASTS], pipeline)
     initial = archive.named(empty.arrays)
     old |= {name: initial[name] for name in names.not_carried_over(initial)}
@@ -68,13 +68,14 @@ def converted(arrays: Arrays, empty: History) -> Arrays:
 
 
 def completed(history: History) -> History:
-    """Work out the gaps from the ledger, and open the rows that only ask for a forecast."""
-    if history.ledger is None or history.schema.clock is None:
+    """Work out the gaps from the log, and open the rows that only ask for a forecast."""
+    if history.log is None or history.schema.clock is None:
         return history
-    lines = history.ledger.lines.rows
-    gaps = history.gaps.after(history.schema.clock, lines.time[lines.number >= 0])[0]
-    answered = history.ledger.last_answered()[0].max(keepdims=True)
-    return reopened(replace(history, gaps=gaps._replace(answered=answered)))
+    entries = history.log.entries.rows
+    gaps, _, _ = history.gaps.after(history.schema.clock, entries.time[entries.number >= 0])
+    last_target_times, _ = history.log.last_target()
+    gaps = gaps._replace(answered=last_target_times.max(keepdims=True))
+    return reopened(replace(history, gaps=gaps))
 
 
 def _with_ends(
