@@ -1,5 +1,6 @@
 """Runs a backtest, and keeps the history that a forecaster goes on from."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import jax
@@ -7,16 +8,29 @@ import numpy as np
 
 from jwerm.api.backtest import run
 from jwerm.api.result import Backtest
+from jwerm.common.arrays import Integers
 from jwerm.data import spill
 from jwerm.data.design.reading import Built
+from jwerm.data.rows import Data
 from jwerm.evaluation.ages import Ages
 from jwerm.history.adding import Update
+from jwerm.history.advancing import ForecastTable
 from jwerm.history.history import History
-from jwerm.history.long_gaps import Timed
-from jwerm.history.open_rows import are_open
+from jwerm.history.open_rows import closed_until
+from jwerm.history.row_times import RowTimes
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.persist.checkpoint import Checkpoint
 from jwerm.weights import Weights
+
+
+class _SpilledRowTimes(RowTimes):
+    """Its columns may lie in temporary files."""
+
+    def slices(self, count: int) -> Iterator[slice]:
+        return spill.pieces(count)
+
+    def distinct(self) -> Integers:
+        return spill.distinct(self.time)
 
 
 def backtested(
@@ -27,35 +41,43 @@ def backtested(
     checkpoint: Checkpoint | None,
     allow_gap: bool,
 ) -> tuple[Backtest, Update]:
-    """The open rows are swept last, so that one sweep gives the state that comes before them."""
+    """Run the open rows last, so that one backtest also gives the state that comes before them."""
     data = pipeline.timeline.arrange(built.data)
     history = History.init(pipeline, data.schema, built.design)
-    swept, closed = data, len(data)
+    closed = len(data)
     if data.time is not None:
         series = np.broadcast_to(0, len(data)) if data.series is None else data.series
-        rows = Timed(series, data.time, data.targets)
+        rows = _SpilledRowTimes(series, data.time, data.targets)
         history = replace(history, gaps=history.gaps.checked(data.schema, rows, allow_gap))
-        flags = are_open(*rows, data.schema.count, pipeline.timeline.coupled)
-        swept, closed = data.ending_with(flags), closed - spill.count(np.asarray, flags)
-    built = built._replace(data=swept)
+        until = closed_until(rows, data.schema.count, pipeline.timeline.coupled)
+        is_open = spill.mapped(lambda series, time: time > until[series], series, data.time)
+        data = data.ending_with(is_open)
+        closed -= spill.count(np.asarray, is_open)
     result, state, outputs = run(
-        pipeline, built, current, frozenset(), progress, checkpoint, closed
+        pipeline, built._replace(data=data), current, frozenset(), progress, checkpoint, closed
     )
-    said = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
-    history = replace(history, state=state)
-    if history.log is None:
-        return result, Update(history, said, [])
+    forecasts = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
+    history = _with_log(replace(history, state=state), data, closed, forecasts)
+    return result, Update(history, forecasts, [])
 
-    in_order, size = said, max(spill.PIECE, len(history.log.entries.rows.time))
-    if (copied := swept.swept()) is not swept and swept.order is not None:
-        swept, in_order = copied, spill.take(said, swept.order)
-    steps = Ages(swept, whole=pipeline.timeline.coupled).steps_of_rows()
-    for start in range(0, closed, size):  # A piece costs as much as the whole ledger.
+
+def _with_log(history: History, data: Data, closed: int, forecasts: ForecastTable) -> History:
+    """Log the first so many rows in the data's order, and keep the others as the open rows."""
+    if history.log is None:
+        return history
+    size = max(spill.PIECE, len(history.log.entries.rows.time))  # A piece costs as much as the log.
+    reordered = data.swept()
+    if reordered is not data and data.order is not None:
+        forecasts = spill.take(forecasts, data.order)
+        data = reordered
+    steps = Ages(data, whole=history.pipeline.timeline.coupled).steps_of_rows()
+    for start in range(0, closed, size):
         spill.release()
-        at = swept.at(piece := slice(start, min(start + size, closed)))
-        own = np.r_[piece] if steps is None else steps[at]
-        history = history.logging(swept.read(at), start, own, in_order[at])
+        stop = min(start + size, closed)
+        at = data.at(slice(start, stop))
+        step = np.arange(start, stop) if steps is None else steps[at]
+        history = history.logging(data.read(at), start, step, forecasts[at])
     if closed < len(data):
-        at = np.arange(closed, len(data)) if swept.order is None else swept.order[closed:]
-        history = replace(history, open_rows=jax.tree.map(np.array, swept.read(at)))
-    return result, Update(history, said, [])
+        at = np.arange(closed, len(data)) if data.order is None else data.order[closed:]
+        history = replace(history, open_rows=jax.tree.map(np.array, data.read(at)))
+    return history

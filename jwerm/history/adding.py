@@ -15,8 +15,9 @@ from jwerm.history import cautions, matching, row_hashes, ties
 from jwerm.history.advancing import ForecastTable, OutlierRows, RowResults, advance
 from jwerm.history.conflicts import ConflictCheck
 from jwerm.history.history import History
-from jwerm.history.long_gaps import Gaps, Timed
-from jwerm.history.open_rows import are_open
+from jwerm.history.long_gaps import Gaps
+from jwerm.history.open_rows import closed_until
+from jwerm.history.row_times import RowTimes
 from jwerm.history.undating import undated
 from jwerm.history.withdrawals import Withdrawals, never_learnt
 from jwerm.online.checks import require_targets
@@ -49,7 +50,7 @@ def add(history: History, data: Data, shared_times: bool | None, allow_gap: bool
     data = pipeline.timeline.arrange(data)
     order = data.at(slice(0, len(data)))
     rows = data.read(order)
-    gaps = history.gaps.checked(schema, Timed.of(rows), allow_gap)
+    gaps = history.gaps.checked(schema, RowTimes.of(rows), allow_gap)
     history = replace(history, pipeline=pipeline, gaps=gaps)
     with sentinels.refusing(schema):
         if history.log is None:
@@ -70,7 +71,7 @@ def add(history: History, data: Data, shared_times: bool | None, allow_gap: bool
 
 def add_ordinary(history: History, rows: Rows) -> History:
     """Add rows that are known to need no checks, and to be later than all before them."""
-    gaps = history.gaps.checked(history.schema, Timed.of(rows), allow_gap=True)
+    gaps = history.gaps.checked(history.schema, RowTimes.of(rows), allow_gap=True)
     rows = ragged.concatenate(history.open_rows, rows)
     closing, staying_open = _split(history, rows)
     history, _, _ = history.closing(ragged.select(rows, closing))
@@ -145,7 +146,9 @@ def _split(history: History, rows: Rows) -> tuple[Integers, Integers]:
     """Give the places of the rows that close, and of those that stay open."""
     is_open = np.zeros(len(rows.series), bool)
     if history.log is not None:
-        is_open = are_open(*Timed.of(rows), history.schema.count, history.pipeline.timeline.coupled)
+        is_coupled = history.pipeline.timeline.coupled
+        until = closed_until(RowTimes.of(rows), history.schema.count, is_coupled)
+        is_open = rows.time > until[rows.series]
     return np.flatnonzero(~is_open), np.flatnonzero(is_open)
 
 

@@ -6,28 +6,33 @@ Such a panel waits for a series for up to `MOST_LAG` of its times.
 """
 
 import numpy as np
+from jaxtyping import Int
 
-from jwerm.common.arrays import Flags, Integers, Reals
-from jwerm.data import spill
+from jwerm.history.row_times import RowTimes
 from jwerm.online.timeline import BEFORE_ALL
 
 MOST_LAG = 64
 
 
-def are_open(
-    series: Integers, time: Integers, target: Reals, count: int, is_coupled: bool
-) -> Flags:
-    """Tell that of rows in any order, which belong to so many series. They may be spilled."""
-    answered = np.full(count, BEFORE_ALL)
-    for at in spill.pieces(len(time)):
-        known = ~np.isnan(target[at])
-        np.maximum.at(answered, series[at][known], time[at][known])
-    asks = spill.mapped(lambda series, time: time > answered[series], series, time)
+def closed_until(rows: RowTimes, series_count: int, is_coupled: bool) -> Int[np.ndarray, " series"]:
+    """Give the time after which each series' rows stay open."""
+    last_target = np.full(series_count, BEFORE_ALL)
+    for piece in rows.pieces():
+        has_target = ~np.isnan(piece.target)
+        np.maximum.at(last_target, piece.series[has_target], piece.time[has_target])
     if not is_coupled:
-        return asks
-    asked, latest = spill.take(time, spill.where(np.asarray, asks)), answered.max()
-    if (asked <= latest).any():
-        times = spill.distinct(time)
-        asked = asked[asked >= times[max(times.searchsorted(latest) - MOST_LAG, 0)]]
-    first = asked.min(initial=latest + 1)
-    return spill.mapped(lambda time: time >= first, time)
+        return last_target
+    latest = last_target.max()
+
+    def first_open_since(earliest: int) -> int:
+        first = latest + 1
+        for piece in rows.pieces():
+            is_open = (piece.time > last_target[piece.series]) & (piece.time >= earliest)
+            first = piece.time.min(initial=first, where=is_open)
+        return first
+
+    first_open = first_open_since(BEFORE_ALL)
+    if first_open <= latest:
+        times = rows.distinct()
+        first_open = first_open_since(times[max(times.searchsorted(latest) - MOST_LAG, 0)])
+    return np.full(series_count, first_open - 1)

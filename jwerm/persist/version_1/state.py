@@ -14,6 +14,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Reals
 from jwerm.common.ragged import Ragged
 from jwerm.history.history import History
+from jwerm.history.row_times import RowTimes
 from jwerm.models import row_buffer
 from jwerm.numerics.layouts import MixerState, split
 from jwerm.online.aggregators.aggregator import AggregatorState
@@ -69,12 +70,14 @@ def converted(arrays: Arrays, empty: History) -> Arrays:
 
 def completed(history: History) -> History:
     """Work out the gaps from the log, and open the rows that only ask for a forecast."""
-    if history.log is None or history.schema.clock is None:
+    if history.log is None:
         return history
     entries = history.log.entries.rows
-    gaps, _, _ = history.gaps.after(history.schema.clock, entries.time[entries.number >= 0])
+    used = np.flatnonzero(entries.number >= 0)
+    rows = RowTimes(history.log.entry_series[used], entries.time[used], np.full(len(used), np.nan))
+    gaps = history.gaps.checked(history.schema, rows, allow_gap=True)
     last_target_times, _ = history.log.last_target()
-    gaps = gaps._replace(answered=last_target_times.max(keepdims=True))
+    gaps = gaps._replace(last_target=last_target_times.max(keepdims=True))
     return reopened(replace(history, gaps=gaps))
 
 
