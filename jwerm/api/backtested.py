@@ -58,7 +58,7 @@ def backtested(
     )
     forecasts = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
     history = _with_log(replace(history, state=state), data, closed, forecasts)
-    return result, Update(history, forecasts, [])
+    return result, Update(history, data.shaped(forecasts), [])
 
 
 def _with_log(history: History, data: Data, closed: int, forecasts: ForecastTable) -> History:

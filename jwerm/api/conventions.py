@@ -1,12 +1,14 @@
-"""What scikit-learn asks of a forecaster beyond fitting: tags, classes and nested parameters."""
+"""What scikit-learn asks of a forecaster beyond fitting: tags, copies and nested parameters."""
 
-from typing import Any, Self
+from copy import deepcopy
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
+from jwerm.common.arguments import DeviceChoice
 from jwerm.common.arrays import Integers
 from jwerm.errors import InputError
 from jwerm.losses import LossChoice
@@ -17,7 +19,7 @@ from jwerm.weights import Expanding
 
 
 class Conventions(RegressorMixin, BaseEstimator):
-    """It is a regressor, unless it forecasts probabilities.
+    """A forecaster is a regressor, unless it forecasts probabilities.
 
     The settings of jwerm's own models are nested parameters, such as ``model__ridge``. Those models
     never change, so a new value makes a new model.
@@ -25,6 +27,7 @@ class Conventions(RegressorMixin, BaseEstimator):
 
     model: ModelChoice
     loss: LossChoice
+    devices: DeviceChoice
 
     @property
     def classes_(self) -> Integers:
@@ -34,9 +37,9 @@ class Conventions(RegressorMixin, BaseEstimator):
             raise AttributeError("Only a forecaster of probabilities has classes_.")
         return np.array([0, 1])
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         nested = _parameters(self.model) if deep else {}
-        return super().get_params(deep) | {f"model__{k}": value for k, value in nested.items()}
+        return super().get_params(deep) | {f"model__{name}": nested[name] for name in nested}
 
     def set_params(self, **params: object) -> Self:
         nested = {key: params.pop(key) for key in list(params) if key.startswith("model__")}
@@ -47,11 +50,31 @@ class Conventions(RegressorMixin, BaseEstimator):
         self.model = _changed(self._recipe().model, values)
         return self
 
+    def __copy__(self) -> Self:
+        """A copy shares nothing, so that rows added to it do not reach the original."""
+        return deepcopy(self)
+
+    def __getstate__(self) -> dict[str, object]:
+        """JAX's devices do not pickle, so their number stands in."""
+        state = super().__getstate__()
+        if isinstance(self.devices, list | tuple):
+            return state | {"devices": len(self.devices)}
+        return state
+
+    def __sklearn_clone__(self) -> Self:
+        """JAX's devices cannot be copied, so a clone has the same ones."""
+        arguments = {
+            name: value if name == "devices" else clone(value, safe=False)
+            for name, value in self.get_params(deep=False).items()
+        }
+        return type(self)(**arguments)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.target_tags.multi_output = True
         if self._gives_probabilities():  # The scorers take probabilities only from a classifier.
-            tags.estimator_type, tags.regressor_tags = "classifier", None
+            tags.estimator_type = "classifier"
+            tags.regressor_tags = None
             tags.classifier_tags = ClassifierTags(multi_class=False)
         return tags
 
@@ -78,7 +101,8 @@ def _parameters(model: object) -> dict[str, object]:
 
 def _changed(model: Model, values: dict[str, object]) -> Model:
     """Make a model like this one, but for some settings."""
-    arguments, nested = dict(model.arguments), {}
+    arguments = dict(model.arguments)
+    nested = {}
     for key, value in values.items():
         name, _, rest = key.partition("__")
         if name not in arguments or (rest and name != "estimator"):

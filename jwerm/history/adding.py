@@ -29,7 +29,10 @@ _LEAVES_NO_FIT = np.isin(list(fit_status.SAID), ["diverged", "failed"])
 
 
 class Update(NamedTuple):
-    """A history after a call, with the forecasts of the call's rows and the cautions about them."""
+    """A history after a call, with the forecasts of the call's rows and the cautions about them.
+
+    By the time the forecasts reach a forecaster, they have an axis for the targets if it has many.
+    """
 
     history: History
     forecasts: ForecastTable

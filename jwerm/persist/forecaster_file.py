@@ -1,10 +1,12 @@
-"""A forecaster's file: what it holds, and how it is read back."""
+"""A forecaster's file: what it holds, and how it is written and read back."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
+from jwerm.common import atomic
+from jwerm.common.arguments import Json, Path
 from jwerm.data.design.design import Design
 from jwerm.data.missing import Missing
 from jwerm.data.rows import Schema
@@ -12,73 +14,109 @@ from jwerm.data.times import Clock
 from jwerm.errors import InputError
 from jwerm.history.history import History
 from jwerm.online.forecasting import ForecastPipeline
-from jwerm.persist import archive, consistency, design_file
-from jwerm.persist.settings import Settings, Specs, require_savable, restored
+from jwerm.persist import archive, consistency, design_file, settings
+from jwerm.persist.archive import Archive, Checksums
+from jwerm.persist.settings import Settings, Specs
 from jwerm.persist.version_1 import designs, state
 from jwerm.persist.version_1.settings import as_specs, with_plain_linear
 
+PipelineMaker = Callable[[Settings, Schema], ForecastPipeline]
+
 _FILE = archive.Format("forecaster", 2, "restore a copy, or save it afresh")
+
+
+class Notes(NamedTuple):
+    """What a file keeps for others: a forecaster's ``notes_`` and its ``file_layout_``."""
+
+    notes: dict[str, Json]
+    file_layout: dict | None
 
 
 class Contents(NamedTuple):
     settings: Settings
     history: History
-    notes: dict[str, object]
-    file_layout: dict[str, object] | None
+    notes: Notes
 
 
 def write(
-    path: archive.Path,
-    specs: Specs,
-    history: History,
-    notes: dict[str, object],
-    file_layout: dict[str, object] | None,
-) -> archive.Checksums:
-    require_savable(specs)
-    try:
-        notes_text = json.dumps({"notes": notes, "file_layout": file_layout})
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"notes_ cannot be saved ({error}); keep only JSON values in it."
-        ) from None
-    header = {
-        "settings": specs,
-        "schema": asdict(history.schema),
-        "design": json.dumps(design_file.saved(history.design)),  # Its keys are the user's names.
-        "notes": notes_text,
-    }
-    return _FILE.write(path, header, history.arrays)
+    path: Path, specs: Specs, history: History, notes: Notes, expected: Checksums | None
+) -> Checksums:
+    """Write a file under its lock. If checksums are expected, another file there is kept."""
+    with atomic.locked(path, wait=True):
+        if expected is not None and archive.checksums_of(path) not in (expected, None):
+            raise InputError(
+                f"{path} has changed since this forecaster loaded or saved it, and saving would "
+                "undo that change; add the rows again within "
+                "`with Forecaster.updating(path) as forecaster:`, or give overwrite=True."
+            )
+        settings.require_savable(specs)
+        try:
+            json.dumps(notes)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"notes_ cannot be saved ({error}); keep only JSON values in it."
+            ) from None
+        header = {
+            "settings": specs,
+            "schema": asdict(history.schema),
+            "design": design_file.saved(history.design),
+            "notes": notes._asdict(),
+        }
+        return _FILE.write(path, header, history.arrays)
 
 
 def read(
-    path: archive.Path, code: Settings, pipeline_of: Callable[[Settings, Schema], ForecastPipeline]
-) -> tuple[Contents, archive.Checksums]:
+    path: Path, code: Mapping[str, object], pipeline_of: PipelineMaker
+) -> tuple[Contents, Checksums]:
     """Read a file of any version. ``code`` holds the settings that a file cannot."""
-    with _FILE.reading(path) as (header, arrays, checksums):
-        is_old, fields = header["version"] == 1, header["schema"]
-        if is_old:
-            settings = with_plain_linear(restored(as_specs(header["settings"]), code))
-        else:
-            settings = restored(header["settings"], code)
-        fields |= {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
-        fields["columns"] = tuple(map(tuple, fields["columns"]))
-        codes, rest_is_real = fields.get("missing", Missing())
-        fields["missing"] = Missing(tuple(map(float, codes)), bool(rest_is_real))
-        schema = Schema(**fields | {"clock": fields["clock"] and Clock.restored(fields["clock"])})
-        design = (
-            Design() if is_old else design_file.restored(json.loads(header["design"]), schema.clock)
-        )
-        empty = History.init(pipeline_of(settings, schema), schema, design)
-        if is_old:
-            arrays = state.converted(arrays, empty)
-        history = replace(empty, **archive.filled(empty.arrays, arrays))
-        consistency.require(history)
-        if is_old:
-            history = state.completed(history)
-        history = replace(history, state=history.pipeline.restored(history.state))
-        notes = json.loads(header["notes"])
-        layout = notes["file_layout"]
-        if is_old and layout:
-            history, asked = designs.taken_over(history, layout)
-            settings, layout = settings | asked, layout["table"]
-        return Contents(settings, history, notes["notes"], layout), checksums
+    with _FILE.reading(path) as file:
+        read_version = _read_version_1 if file.header["version"] == 1 else _read_version_2
+        return read_version(file, code, pipeline_of), file.checksums
+
+
+def _read_version_2(
+    file: Archive, code: Mapping[str, object], pipeline_of: PipelineMaker
+) -> Contents:
+    own_settings = settings.restored(file.header["settings"], code)
+    schema = _schema(file)
+    design = design_file.restored(file.header["design"], schema.clock)
+    empty = History.init(pipeline_of(own_settings, schema), schema, design)
+    history = _with_caches(_filled(empty, file.arrays))
+    return Contents(own_settings, history, Notes(**file.header["notes"]))
+
+
+def _read_version_1(
+    file: Archive, code: Mapping[str, object], pipeline_of: PipelineMaker
+) -> Contents:
+    own_settings = with_plain_linear(settings.restored(as_specs(file.header["settings"]), code))
+    schema = _schema(file)
+    empty = History.init(pipeline_of(own_settings, schema), schema, Design())
+    history = _with_caches(state.completed(_filled(empty, state.converted(file.arrays, empty))))
+    notes = json.loads(file.header["notes"])
+    layout = notes["file_layout"]
+    if layout:
+        history, design_settings = designs.taken_over(history, layout)
+        own_settings |= design_settings
+        layout = layout["table"]
+    return Contents(own_settings, history, Notes(notes["notes"], layout))
+
+
+def _schema(file: Archive) -> Schema:
+    fields = dict(file.header["schema"])
+    fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+    fields["columns"] = tuple(map(tuple, fields["columns"]))
+    codes, rest_is_real = fields.get("missing", Missing())
+    fields["missing"] = Missing(tuple(map(float, codes)), bool(rest_is_real))
+    if fields["clock"]:
+        fields["clock"] = Clock.restored(fields["clock"])
+    return Schema(**fields)
+
+
+def _filled(empty: History, arrays: archive.Arrays) -> History:
+    history = replace(empty, **archive.filled(empty.arrays, arrays))
+    consistency.require(history)
+    return history
+
+
+def _with_caches(history: History) -> History:
+    return replace(history, state=history.pipeline.restored(history.state))
