@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import jwerm
 from experiments.benchmarks import peers
@@ -18,7 +18,7 @@ SECONDS_A_RUN = 2
 HALF_LIVES, WINDOWS = np.geomspace(8, 4096, SCHEMES), np.geomspace(64, 4096, SCHEMES).round()
 XLA_UP_TO = 8
 
-Family = Callable[[Any], jwerm.Weights]
+Family = Callable[[ArrayLike], jwerm.Weights]
 
 
 def exponential() -> list[Target]:

@@ -1,7 +1,5 @@
 """One forecast and one update at a time."""
 
-from typing import Any
-
 from river.linear_model import BayesianLinearRegression
 
 import jwerm
@@ -14,7 +12,7 @@ def step() -> list[Target]:
     """The mean over many steps, so that work done only now and then is counted."""
     X, y = table(PAST + STEPS, 8)
     forecaster = jwerm.Forecaster().fit(X[:PAST], y[:PAST])
-    model: Any = BayesianLinearRegression()
+    model = BayesianLinearRegression()
     dicts, targets = [dict(enumerate(row)) for row in X[PAST:].tolist()], y[PAST:].tolist()
 
     def own() -> None:

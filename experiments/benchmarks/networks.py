@@ -4,9 +4,10 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import jwerm
 from experiments.benchmarks.measure import Reals, Target, seconds
@@ -14,7 +15,10 @@ from experiments.benchmarks.measure import Reals, Target, seconds
 ROWS, FEATURES, WIDTH, STEPS, BATCH, SEEDS = 4096, 8, 32, 1024, 64, 8
 HALF_LIVES = 256 * 2 ** (np.arange(8) / 2)
 RATES = 0.003, 0.01, 0.02
-Predictor = Callable[[Reals], Any]
+Predictor = Callable[[Reals], ArrayLike]
+Result = TypeVar("Result")
+Carry = tuple[object, object, float]
+"""A network's parameters, its optimiser's state and its learning rate."""
 Trainer = Callable[[Reals, int, float], Predictor]
 """Fits one network, given the rows' weights, a seed and a learning rate."""
 
@@ -26,7 +30,7 @@ def against_loops() -> list[Target]:
     y = _truth(X, np.linspace(0, 1, ROWS)) + 0.3 * rng.normal(size=ROWS)
     answers, weights = _truth(new, 1) + 0.3 * rng.normal(size=ROWS), grid.matrix(ROWS) * ROWS
 
-    def error(predictions: Any) -> float:
+    def error(predictions: ArrayLike) -> float:
         return float(np.mean((np.asarray(predictions) - answers) ** 2))
 
     def loop(train: Trainer, rate: float) -> list[Predictor]:
@@ -60,11 +64,11 @@ def against_loops() -> list[Target]:
     return targets
 
 
-def _truth(X: Reals, phase: Any) -> Reals:
+def _truth(X: Reals, phase: Reals | float) -> Reals:
     return np.sin(2 * X[:, 0]) + (1 + phase) / 2 * X[:, 1] * X[:, 2] + np.abs(X[:, 3] - phase)
 
 
-def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(run: Callable[[], Result]) -> tuple[Result, float]:
     start = time.perf_counter()
     return run(), time.perf_counter() - start
 
@@ -101,13 +105,13 @@ def _flax(X: Reals, y: Reals, whole: bool) -> Trainer:
     adam = optax.adam(optax.join_schedules([up, down], [STEPS // 20]), b2=0.99)
 
     @jax.jit
-    def start(seed: int, rate: float) -> Any:
+    def start(seed: int, rate: float) -> Carry:
         parameters = module.init(jax.random.key(seed), features[:1])
         return parameters, adam.init(parameters), rate
 
     @jax.jit
-    def step(carry: Any, rows: Any) -> Any:
-        def loss(parameters: Any) -> Any:
+    def step(carry: Carry, rows: jax.Array) -> tuple[Carry, None]:
+        def loss(parameters: object) -> jax.Array:
             return ((module.apply(parameters, features[rows])[:, 0] - targets[rows]) ** 2).mean()
 
         parameters, state, rate = carry

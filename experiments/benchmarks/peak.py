@@ -9,7 +9,6 @@ import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -18,7 +17,7 @@ import jwerm
 from experiments.benchmarks.grids import HALF_LIVES, ROWS, SCHEMES, WINDOWS
 from experiments.benchmarks.measure import CORES, Target, seconds, table
 from jwerm.backends import library
-from jwerm.backends.native import Native
+from jwerm.backends.native import Call, Native
 
 ROUNDS = 1_000_000
 DEFAULT_SCHEMES = 90
@@ -82,7 +81,9 @@ def _alone(kernel: str, job: Callable[[], object]) -> float:
     """The seconds that one kernel's calls in a job take."""
     calls, launch = [], Native.launch
 
-    def record(engine: Native, call: Any, arguments: Sequence[Any], platform: str) -> Any:
+    def record(
+        engine: Native, call: Call, arguments: Sequence[np.ndarray], platform: str
+    ) -> object:
         if call.kernel == kernel:
             calls.append(partial(launch, engine, call, [np.array(a) for a in arguments], platform))
         return launch(engine, call, arguments, platform)

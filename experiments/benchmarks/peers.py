@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -56,7 +56,7 @@ def _ols_window(names: list[str], size: float) -> pl.Expr:
 
 
 def ols_over(
-    frame: pl.DataFrame, names: list[str], size: int, woodbury: bool, mode: Any = "predictions"
+    frame: pl.DataFrame, names: list[str], size: int, woodbury: bool, mode: str = "predictions"
 ) -> pl.DataFrame:
     settings = polars_ols.RollingKwargs(window_size=size, use_woodbury=woodbury)
     fits = polars_ols.compute_rolling_least_squares(
@@ -93,7 +93,7 @@ def _river_exponential(X: Reals, y: Reals, half_life: float) -> float:
     from threadpoolctl import threadpool_limits
 
     # With smoothing, river starts from a precision of 1 / alpha.
-    model: Any = BayesianLinearRegression(alpha=1e6, smoothing=0.5 ** (1 / half_life))
+    model = BayesianLinearRegression(alpha=1e6, smoothing=0.5 ** (1 / half_life))
     prediction = np.nan
     with threadpool_limits(1):
         for row, target in zip(X.tolist(), y.tolist(), strict=True):

@@ -1,7 +1,5 @@
 """jwerm's own forecasts and intervals on a run."""
 
-from typing import Any
-
 import jwerm
 from experiments.drift.runs import Run
 from jwerm.common.arrays import Reals
@@ -17,7 +15,7 @@ def interval(run: Run, level: int) -> tuple[Reals, Reals]:
     return jwerm.backtest(run.X, run.y, level=[level], **_options(run)).interval(level)
 
 
-def _options(run: Run) -> dict[str, Any]:
+def _options(run: Run) -> dict[str, object]:
     # A single series gets no times, so that its delay counts rows, as it does for the peers.
     panel = {} if run.series is None else {"time": run.time, "series": run.series}
     return {"delay": run.delay, "progress": False, **panel}

@@ -1,13 +1,15 @@
 """Grids of a given n_eff, replicates in batches, and statistics of their means."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import jwerm
 from jwerm import simulate
 from jwerm.common.arrays import Reals
+from jwerm.models import Model
 
 CELLS_AT_ONCE, RESAMPLES = 1 << 24, 1000
 SPANS = 12  # A history is so many times 1 / theta, so that the weights have died away.
@@ -39,7 +41,7 @@ class Memories(NamedTuple):
         return cls(weights, rows, weights.n_eff(rows))
 
     def errors(
-        self, replicates: int, model: Any = None, points: int = 1024, **process: Any
+        self, replicates: int, model: Model | None = None, points: int = 1024, **process: object
     ) -> simulate.Errors:
         def measure(sample: simulate.Sample) -> Reals:
             return np.stack(sample.errors(self.weights, model, points=points, progress=False), 1)
@@ -54,7 +56,7 @@ def batched(
     features: int,
     *,
     width: int = 0,
-    **process: Any,
+    **process: object,
 ) -> Reals:
     """Measure as many replicates at a time as fit in memory; ``width`` is a row's further cells."""
     size = max(CELLS_AT_ONCE // (max(rows, 4096) * (2 * features + 3 + width)), 1)
@@ -86,7 +88,7 @@ def _means(draws: Reals) -> Reals:
     return np.tensordot(repeats, np.where(fitted, draws, 0), 1) / np.tensordot(repeats, fitted, 1)
 
 
-def slope_against(x: Any) -> Callable[[Reals], float]:
+def slope_against(x: ArrayLike) -> Callable[[Reals], float]:
     """The least-squares slope on logarithmic axes."""
     centred = np.log(x) - np.log(x).mean()
     return lambda y: centred @ np.log(y) / (centred @ centred)

@@ -1,7 +1,5 @@
 """What the default backtest loses to the best fixed half-life, which it is not told."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -17,7 +15,7 @@ PANEL = ("The default backtest", "row", "regret against the best half-life")
 
 
 def plot(
-    report: Report, axes: Axes, label: str, replicates: int, rows: int, **process: Any
+    report: Report, axes: Axes, label: str, replicates: int, rows: int, **process: object
 ) -> None:
     """Regret is excess risk summed over the rows so far, less that of the best in hindsight."""
     ends = np.linspace(FIRST_ROW, rows, STRETCHES + 1).astype(int)[1:]

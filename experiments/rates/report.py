@@ -2,15 +2,15 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 import jwerm
 from experiments.rates.measures import Interval, bootstrap, largest
@@ -18,7 +18,7 @@ from jwerm.common.arrays import Reals
 
 Target = tuple[float | None, float | None]
 TOLERANCE = 0.1
-REFERENCE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
+REFERENCE = {"color": "black", "linestyle": "--", "linewidth": 1}
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ class Finding:
 
 
 class Report:
-    def __init__(self, name: str, size: str, settings: Any, seed: int) -> None:
+    def __init__(self, name: str, size: str, settings: object, seed: int) -> None:
         self.name, self.size, self.settings, self.seed = name, size, settings, seed
         self.findings: list[Finding] = []
-        self._curves: list[dict[str, Any]] = []
+        self._curves: list[dict[str, object]] = []
         self._figure, self._start = Figure(layout="constrained"), time.perf_counter()
 
     def panels(self, *labels: tuple[str, str, str]) -> list[Axes]:
@@ -74,7 +74,7 @@ class Report:
             axes.tick_params(axis="x", which="minor", labelbottom=False)
         return self._figure.axes
 
-    def curve(self, axes: Axes, label: str, x: Any, draws: Reals, **style: Any) -> str:
+    def curve(self, axes: Axes, label: str, x: ArrayLike, draws: Reals, **style: object) -> str:
         """Plot the mean over replicates, in a band of two standard errors. Returns its colour."""
         fitted = np.isfinite(draws).sum(axis=0)
         mean, error = np.nanmean(draws, axis=0), np.nanstd(draws, axis=0, ddof=1) / fitted**0.5
@@ -91,7 +91,7 @@ class Report:
         power_law(axes, x, y[None], exponent, label=False)
         self._keep(axes, label, x=x, y=y)
 
-    def _keep(self, axes: Axes, label: str, **numbers: Any) -> None:
+    def _keep(self, axes: Axes, label: str, **numbers: Iterable[float]) -> None:
         short = {k: [float(f"{v:.5g}") for v in values] for k, values in numbers.items()}
         self._curves.append({"panel": axes.get_title(), "label": label} | short)
 
@@ -146,8 +146,8 @@ def power_law(
     axes.plot(x, height * shape, label=f"slope {exponent:.2f}" * label, **REFERENCE)
 
 
-def _one_entry_a_line(record: dict[str, Any]) -> str:
-    def spelt(value: Any) -> str:
+def _one_entry_a_line(record: dict[str, object]) -> str:
+    def spelt(value: object) -> str:
         value = json.loads(json.dumps(value), parse_constant=lambda _: None)  # JSON has no NaN.
         if isinstance(value, list):
             return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"

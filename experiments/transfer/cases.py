@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.svm import SVR
@@ -52,11 +52,15 @@ SIZES = {
 }
 
 
+Stream = tuple[np.ndarray, np.ndarray]
+"""Features and targets."""
+
+
 class Case(NamedTuple):
     part: str
     name: str
-    streams: list[Any]
-    settings: dict[str, Any]
+    streams: list[Stream]
+    settings: dict[str, object]
     draws: int
     detectors: tuple[str, ...] = DETECTORS
 
@@ -77,12 +81,12 @@ def cases(parts: list[str], size: Size, journeys: Path | None) -> list[Case]:
     return found
 
 
-def _planes(name: str, streams: int, rows: int) -> list[Any]:
+def _planes(name: str, streams: int, rows: int) -> list[Stream]:
     drift, variant = name.split()
     return simulate.hyperplanes(streams, rows, drift=drift, fault=FAULTS[variant])
 
 
-def _journey(file: Path) -> tuple[Any, Any]:
+def _journey(file: Path) -> Stream:
     """Without its times: all the journeys start together, and advance row for row."""
     table = io.read_table(file, target="FollowingTime")
     return np.column_stack(list(table.features.values())), table.target

@@ -1,6 +1,7 @@
 """One set of streams under one detector: each of the paper's rules, the controls, the default."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def measure(case: Case, detector: str) -> list[Cell]:
     def cell(rule: str, *results: transfer.Transfer) -> Cell:
         return Cell(*place, rule, *np.mean([_numbers(case, r) for r in results], axis=0).tolist())
 
-    def under(**options: Any) -> transfer.Transfer:
+    def under(**options: object) -> transfer.Transfer:
         return share(streams, histories, Settings.of("paper", **settings, **options))
 
     results = {rule: under(selection=rule) for rule in SELECTIONS}
@@ -70,7 +71,7 @@ def measure(case: Case, detector: str) -> list[Cell]:
 
 
 def _on_equal_terms(
-    case: Case, forecasts: Any, run: transfer.Transfer, paper: Settings
+    case: Case, forecasts: Iterable[np.ndarray], run: transfer.Transfer, paper: Settings
 ) -> list[float]:
     """On the rows of the paper's method: after its warm-up, or with its constant there."""
     found = []

@@ -351,10 +351,8 @@ class Forecaster(Conventions):
             series: Their series, if they are not in the columns that the forecaster names.
         """
         forecast = self.predict(X, time=time, series=series)
-        if isinstance(y, str):
-            _, columns = take_out(X, [y])
-            y = columns.get(y, y)
-        data = read_data(None, y, missing=self.schema_.missing)
+        given = take_out(X, [y])[1].get(y, y) if isinstance(y, str) else y
+        data = read_data(None, given, missing=self.schema_.missing)
         target = data.read(slice(0, forecast.size)).values.reshape(forecast.shape)
         is_scored = np.isfinite(forecast - target).reshape(len(forecast), -1).all(axis=1)
         if not is_scored.any():

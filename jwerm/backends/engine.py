@@ -8,7 +8,14 @@ from jaxtyping import Bool, Float, PyTree
 
 from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
-from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
+from jwerm.numerics.problems import (
+    ConvexBatch,
+    LinearBatch,
+    LongRun,
+    Predictions,
+    Rounds,
+    SweepBlock,
+)
 
 CELLS_IN_CACHE = 1 << 20
 
@@ -41,7 +48,7 @@ class Engine(Protocol):
         self,
         batch: LinearBatch,
         state: Float[np.ndarray, "series schemes cells"],
-        block: Block,
+        block: SweepBlock,
         long_run: Float[np.ndarray, "queries triangle"] | None,
         profiles: Float[np.ndarray, "schemes ages"] | None,
         keep: Collection[str],
@@ -58,14 +65,14 @@ class Engine(Protocol):
         self,
         batch: ConvexBatch,
         state: Float[np.ndarray, "series schemes cells"],
-        block: Block,
+        block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Float[np.ndarray, "series schemes cells"], Predictions]:
         """Answer each query from a fit to the rows that it knows. The state holds `Solution`s."""
 
     def long_run(
-        self, state: Float[np.ndarray, "series cells"], block: Block
+        self, state: Float[np.ndarray, "series cells"], block: SweepBlock
     ) -> tuple[
         Float[np.ndarray, "series cells"],
         Float[np.ndarray, "queries triangle"],

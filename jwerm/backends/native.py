@@ -14,7 +14,14 @@ from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals, jax_settings
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import Loss
-from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
+from jwerm.numerics.problems import (
+    ConvexBatch,
+    LinearBatch,
+    LongRun,
+    Predictions,
+    Rounds,
+    SweepBlock,
+)
 
 _SWEPT = "values", "shrunk", "leverage", "coefficients", "factors"
 """The fields of `Predictions` that the sweep's kernel writes, in its order."""
@@ -50,7 +57,7 @@ class Native:
         self,
         batch: LinearBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
@@ -107,7 +114,7 @@ class Native:
         self,
         batch: ConvexBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
@@ -149,7 +156,7 @@ class Native:
             predictions[..., None], shrunk, leverage, coefficients, None, status
         )
 
-    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+    def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         queries, columns = len(block.known), block.rows.shape[1]
         query_room, row_room = capacity(queries), capacity(len(block.rows))
         triangle = columns * (columns + 1) // 2

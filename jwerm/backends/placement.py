@@ -17,7 +17,6 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
-    Block,
     ConvexBatch,
     Forgetting,
     LinearBatch,
@@ -25,6 +24,7 @@ from jwerm.numerics.problems import (
     Predictions,
     Rounds,
     Spans,
+    SweepBlock,
 )
 
 ROWS_ON_CPU = 256
@@ -76,7 +76,7 @@ class Accelerated:
         self,
         batch: LinearBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
@@ -110,13 +110,13 @@ class Accelerated:
         self,
         batch: ConvexBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         return self.host.minimise(batch, state, block, long_run, keep)
 
-    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+    def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.host.long_run(state, block)
 
     def fence(self, forecasts: Reals) -> Reals:
@@ -128,7 +128,7 @@ class Accelerated:
         return self.host.mix(state, rounds, baseline, loss, marked)
 
 
-def _part(block: Block, queries: Integers, start: Integers, stop: Integers) -> Block:
+def _part(block: SweepBlock, queries: Integers, start: Integers, stop: Integers) -> SweepBlock:
     """Keep some of a block's queries, and each series' rows from ``start`` to ``stop``."""
     spans = block.spans
     series = ragged.owners(spans.queries)[queries]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jwerm import Weights
     from jwerm.data.design.lags import Lag
     from jwerm.data.missing import Missing
+    from jwerm.losses import LossChoice
 
 
 class Spelling(TypedDict):
@@ -104,7 +105,7 @@ def missing(table: Table, earlier: "Missing | None" = None) -> list[float | str]
     from jwerm.data.missing import CODES, NONE, Missing
     from jwerm.io.missing import numbers_among
 
-    values, earlier = table.layout["missing"], earlier or Missing()
+    values, earlier = table.layout.missing, earlier or Missing()
     codes = np.union1d(np.intersect1d(numbers_among(values), CODES), earlier.codes)
     return Missing(
         tuple(codes.tolist()), earlier.rest_is_real or NONE in map(fold, values)
@@ -140,7 +141,7 @@ def current(window: str | None, half_life: str | None) -> "Weights | None":
     return None if half_life is None else jwerm.Exponential(length(half_life))
 
 
-def require_targets(table: Table, **losses: object) -> None:
+def require_targets(table: Table, **losses: "LossChoice") -> None:
     """Refuse a target that a loss cannot take, and name its row in the file."""
     from jwerm.losses import require_loss
 
@@ -154,14 +155,14 @@ def require_targets(table: Table, **losses: object) -> None:
 
 
 def times(table: Table) -> np.ndarray | Instants | PlainNumbers | None:
-    if table.time is not None and table.layout["time_kind"] == "numbers":
+    if table.time is not None and table.layout.time_kind == "numbers":
         return PlainNumbers(table.time)
-    if table.time is not None and table.layout["time_kind"] == "clock times":
+    if table.time is not None and table.layout.time_kind == "clock times":
         return table.time.view("m8[ns]")
     if not table.zoned or table.time is None:
         return table.time
     typed = (getattr(column.type, "tz", None) for column in table.cells.values())
-    return Instants(table.time, table.layout["timezone"] or next(typed, None) or "", table.local)
+    return Instants(table.time, table.layout.timezone or next(typed, None) or "", table.local)
 
 
 def series(table: Table) -> Coded | None:
@@ -190,7 +191,7 @@ def rows(table: Table, weight_columns: Mapping[str, str | None]) -> NamedColumns
     found = NamedColumns(X=X, y=table.target_name)
     if table.time_name is not None:
         X[table.time_name], found["time"] = times(table), table.time_name
-    if isinstance(key := table.layout["series"], list) and len(key) > 1:
+    if isinstance(key := table.layout.series, list) and len(key) > 1:
         parts = zip(*map(key_parts, table.series_labels), strict=True)
         X |= {name: Coded(table.series_codes, [*own]) for name, own in zip(key, parts, strict=True)}
         found["series"] = key

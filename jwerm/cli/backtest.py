@@ -1,6 +1,7 @@
 """``jwerm backtest`` and its options."""
 
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
@@ -40,14 +41,14 @@ _CALENDAR = "auto, or any of hour, weekday, weekend, month, season, holidays:US.
 REPORTED_LEVEL = 90.0
 
 
-class _Timing(TypedDict):
+class _TimeOptions(TypedDict):
     pooled: bool
     memory: str | None
     delay: int | float | str
     refit_every: int | float | str
 
 
-class _Settings(_Timing):
+class _Settings(_TimeOptions):
     """The arguments of the library that do not depend on the file."""
 
     model: str | None
@@ -126,7 +127,7 @@ def backtest(
     if report and level is None:
         is_chance = isinstance(require_loss("--loss", loss or "squared"), Logistic)
         levels = [] if is_chance else [REPORTED_LEVEL]
-    timing = _Timing(
+    timing = _TimeOptions(
         pooled=pooled,
         memory=memory,
         delay=arguments.length(delay),
@@ -190,7 +191,7 @@ def backtest(
                 result = forecaster.backtest(
                     **rows, current=current, checkpoint=saving, allow_gap=allow_gap
                 )
-                forecaster.file_layout_ = table.layout
+                forecaster.file_layout_ = asdict(table.layout)
         if not spread.is_first(devices):
             return
 

@@ -1,6 +1,6 @@
 """How to read a file for a saved state."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 from jwerm import Forecaster
@@ -11,7 +11,7 @@ from jwerm.io.layout import Layout
 
 def layout_of(
     forecaster: Forecaster, state: Path, given: dict[str, str | None]
-) -> tuple[dict[str, object], dict[str, str]]:
+) -> tuple[Layout, dict[str, str]]:
     """Give the file's layout and its columns of weights. ``given`` may name further ones."""
     schema, saved, design = forecaster.schema_, forecaster.file_layout_, forecaster.history_.design
     width, inputs = design.inputs or (schema.width, schema.names)
@@ -42,18 +42,17 @@ def layout_of(
         names[role] = own or name
     weights = {role: names[role] for role in schema.weighted}
     features = list(dict.fromkeys([*(inputs or ()), *weights.values()]))
-    columns = {"features": features, "categories": list(design.levels), "idle": list(design.idle)}
     if saved:
-        return saved | columns, weights
-    kind = {"naive": "dates", "zoned": "dates", "elapsed": "clock times"}.get(
-        schema.clock.kind, "numbers"
-    )
-    table = Layout(
-        names["target"],
-        [],
-        names["time"],
-        names["series"],
-        kind,
-        schema.clock.kind == "zoned",
-    )
-    return asdict(table) | columns, weights
+        layout = Layout(**saved)
+    else:
+        kinds = {"naive": "dates", "zoned": "dates", "elapsed": "clock times"}
+        layout = Layout(
+            names["target"],
+            features,
+            names["time"],
+            names["series"],
+            time_kind=kinds.get(schema.clock.kind, "numbers"),
+            zoned=schema.clock.kind == "zoned",
+        )
+    categories, idle = list(design.levels), list(design.idle)
+    return replace(layout, features=features, categories=categories, idle=idle), weights

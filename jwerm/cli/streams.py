@@ -9,6 +9,7 @@ from typing import Unpack
 import numpy as np
 
 from jwerm.cli import arguments
+from jwerm.common.arguments import Column
 from jwerm.common.text import fold, listing, plural, printable, quote
 from jwerm.data.design.frame import SourceColumns
 from jwerm.data.design.unfit import unfit_columns
@@ -36,7 +37,7 @@ class Streams:
         return {name: (table.features, table.target) for name, table in self.tables.items()}
 
     @property
-    def times(self) -> list[object] | None:
+    def times(self) -> list[Column] | None:
         return (
             list(map(arguments.times, self.tables.values())) if self.clock == "calendar" else None
         )
@@ -142,10 +143,10 @@ def _require_one_calendar(tables: dict[Path, Table]) -> None:
                 f"{file} has its times in {quote(table.time_name)} and {first} in "
                 f"{quote(like.time_name)}; rename one, choose with --time, {_OR_ROWS}."
             )
-        if (kind := table.layout["time_kind"]) != like.layout["time_kind"]:
+        if (kind := table.layout.time_kind) != like.layout.time_kind:
             raise InputError(
                 f"The times of {file} are {kind} and those of {first} are "
-                f"{like.layout['time_kind']}; write them alike, {_OR_ROWS}."
+                f"{like.layout.time_kind}; write them alike, {_OR_ROWS}."
             )
         if table.zoned != like.zoned:
             naive, zoned = (first, file) if table.zoned else (file, first)

@@ -1,7 +1,7 @@
 """``jwerm transfer`` and its options."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -23,6 +23,9 @@ from jwerm.cli.options import (
 )
 from jwerm.common import atomic
 from jwerm.errors import InputError
+
+if TYPE_CHECKING:
+    from jwerm.models.named import ModelChoice
 
 _CLOCK = (
     "calendar puts the streams in order by their times, and is the default if they have any. "
@@ -126,7 +129,7 @@ def transfer(
     print(text)
 
 
-def _base_model(name: str | None) -> object:
+def _base_model(name: str | None) -> "ModelChoice":
     """``linear`` and ``svr`` are the two presets' own models."""
     from jwerm.transfer.settings import Settings
 

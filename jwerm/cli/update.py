@@ -1,7 +1,7 @@
 """``jwerm update`` and its options."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -74,7 +74,7 @@ def update(
         forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
         with in_rows_of(table):
             forecaster.partial_fit(**arguments.rows(table, weights), allow_gap=allow_gap)
-        forecaster.file_layout_ = table.layout
+        forecaster.file_layout_ = asdict(table.layout)
         notes = [*table.notes, *forecaster.cautions_]
         if dry_run:
             notes.append("The state was left as it was.")

@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 
-from jwerm.common.arrays import Integers
 from jwerm.data import spill
 
 _DATE_WORDS = {"date", "datetime", "timestamp"}
@@ -44,7 +43,7 @@ def unix_times(numbers: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def count_within_years(numbers: Integers) -> bool:
+def count_within_years(numbers: np.ndarray) -> bool:
     """Tell whether numbers are a year and a count within it, as 202452 is and 19723 is not."""
     digits = len(str(numbers[0]))
     if digits not in _MOST_AFTER_YEAR:

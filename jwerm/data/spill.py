@@ -19,12 +19,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jwerm.common import resources
-from jwerm.common.ragged import Index
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:
     import psutil
     import pyarrow as pa
+
+    from jwerm.common.ragged import Index
 
 T = TypeVar("T")
 Cells: TypeAlias = "np.ndarray | pa.ChunkedArray"
@@ -134,7 +135,7 @@ def after_last(
     return np.concatenate(found[::-1])
 
 
-def neighbours(codes: np.ndarray | None, rows: int) -> Iterator[tuple[Index, Index]]:
+def neighbours(codes: np.ndarray | None, rows: int) -> "Iterator[tuple[Index, Index]]":
     """Yield pieces of the rows that have a next in their series, and of those next ones."""
     if codes is None or not (most := max(each(np.max, codes), default=0)):
         yield from ((at, slice(at.start + 1, at.stop + 1)) for at in pieces(rows - 1))

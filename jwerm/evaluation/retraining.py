@@ -10,7 +10,7 @@ from jwerm.common.text import aligned, number
 from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
 from jwerm.numerics.problems import SLOWER
 from jwerm.online.recipe import Recipe
-from jwerm.online.timeline import GROWING, Length, growing_gap
+from jwerm.online.timeline import GROWING, Offset, growing_gap
 
 _CADENCES = 1 + SLOWER
 
@@ -52,7 +52,7 @@ class CadenceScoresState(NamedTuple):
     weights: Float[np.ndarray, " stages"]
     rows: Int[np.ndarray, " stages"]
 
-    def table(self, labels: list[str], cadence: Length, steps: int) -> Retraining:
+    def table(self, labels: list[str], cadence: Offset, steps: int) -> Retraining:
         """Tabulate the cadences that had made a fit for at least half of the rows.
 
         Args:

@@ -1,6 +1,6 @@
 """Read each column as its role asks, and sort the rows into a table."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +120,7 @@ def assemble(
         series_codes=codes if labels is None else spill.take(codes, rows),
         date_format=None if times is None else times.date_format,
         decimal=numbers.decimal,
-        layout=asdict(layout),
+        layout=layout,
         column_order=tuple(sheet.columns),
         left_out=roles.left_out | numbers.reasons | reasons,
         notes=(*notes, *missing.notes()),

@@ -1,10 +1,9 @@
 """Check the options, and read a file into a table."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from jwerm.errors import InputError
 from jwerm.io.layout import Layout
@@ -26,7 +25,7 @@ def read_table(
     date_format: str | None = None,
     decimal: str | None = None,
     timezone: str | None = None,
-    like: Mapping[str, Any] | None = None,
+    like: Layout | None = None,
 ) -> Table:
     """Read a delimited text file, a workbook, or a Parquet file or folder.
 
@@ -71,10 +70,9 @@ def read_table(
             raise TypeError(
                 "like names the columns; leave out target, features, time, series and categories."
             )
-        earlier = Layout(**like)
-        cells = find_later_table(path, earlier, options)
-        present = [name for name in earlier.idle if has(cells, name)]
-        earlier = replace(earlier, categories=[*earlier.categories, *present])
+        cells = find_later_table(path, like, options)
+        present = [name for name in like.idle if has(cells, name)]
+        earlier = replace(like, categories=[*like.categories, *present])
         return assemble(path.absolute(), cells, match_roles(cells, earlier), earlier, options)
 
     if target is None or not target.strip():
@@ -85,9 +83,10 @@ def read_table(
         long.sheet, long.target, features, long.time, long.series, categories, hints
     )
     table = assemble(path.absolute(), long.sheet, roles, None, options)
-    shape = {
-        "stacked": list(long.stacked),
-        "others_too": long.others_too,
-        "indicator": long.indicator,
-    }
-    return replace(table, layout=table.layout | shape)
+    layout = replace(
+        table.layout,
+        stacked=list(long.stacked),
+        others_too=long.others_too,
+        indicator=long.indicator,
+    )
+    return replace(table, layout=layout)

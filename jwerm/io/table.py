@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jwerm.data.design.categories import Categories
+from jwerm.io.layout import Layout
 
 if TYPE_CHECKING:
     from jwerm.io.arrow import Column
@@ -40,7 +41,7 @@ class Table:
         date_format: The format that was given or that the cells proved to have; None for ISO
             and typed dates.
         decimal: The decimal mark that was given or used; None if no cell has one.
-        layout: JSON values that let `read_table` read a later file ``like`` this one.
+        layout: What lets `read_table` read a later file ``like`` this one.
         column_order: The names of all the file's columns, in its order.
         left_out: Columns that could not be features, each with a reason such as "is empty".
         notes: Sentences on what the reader decided, to show to the user.
@@ -63,7 +64,7 @@ class Table:
     series_codes: np.ndarray
     date_format: str | None
     decimal: str | None
-    layout: dict[str, Any]
+    layout: Layout
     column_order: tuple[str, ...]
     left_out: dict[str, str]
     notes: tuple[str, ...]

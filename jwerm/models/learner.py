@@ -18,7 +18,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.errors import InputError
 from jwerm.models import row_buffer, widening
 from jwerm.models.row_buffer import BufferedRows
-from jwerm.numerics.problems import Block, Predictions, Spans
+from jwerm.numerics.problems import Predictions, Spans, SweepBlock
 
 
 class Queries(NamedTuple):
@@ -121,13 +121,13 @@ class LearnerState(NamedTuple):
         rows = rows._replace(values=widening.rows(rows.values, added))
         return self._replace(buffer=Ragged(rows, counts))
 
-    def block(self, queries: Queries, start: Integers, end: Integers) -> Block:
+    def block(self, queries: Queries, start: Integers, end: Integers) -> SweepBlock:
         """Lay out each group's rows from ``start`` to ``end``, and the queries, for an engine."""
         rows = self.buffer.rows
         first = ragged.starts(self.buffer.counts) + start - self.first
         spans = Spans(first, end - start, ragged.starts(queries.counts), queries.counts, start)
         known = queries.known - ragged.spread(start, queries.counts)
-        return Block(
+        return SweepBlock(
             spans,
             rows.values,
             rows.weights,

@@ -108,7 +108,7 @@ class Spans(NamedTuple):
     first_row: Int[np.ndarray, " series"]  # Where its first row stands in its whole history.
 
 
-class Block(NamedTuple):
+class SweepBlock(NamedTuple):
     """A stretch of the sweep. Rows and queries outside the spans are passed over."""
 
     spans: Spans
@@ -131,7 +131,7 @@ class Block(NamedTuple):
     def features(self) -> int:
         return (self.queries if self.design is None else self.design).shape[1]
 
-    def expanded(self) -> "Block":
+    def expanded(self) -> "SweepBlock":
         """Replace places in the design by the features themselves."""
         if self.design is None:
             return self

@@ -24,14 +24,14 @@ from jwerm.online.schedule import Cursor, IndexedRows, Schedule, TimelineState
 BEFORE_ALL = np.iinfo(np.int64).min + 1
 
 
-class Length(NamedTuple):
-    """So many distinct times, or a `Duration`."""
+class Offset(NamedTuple):
+    """A delay or a cadence: so many distinct times, or a `Duration`."""
 
     value: float
     unit: Unit = Unit.STEPS
 
     @classmethod
-    def checked(cls, name: str, given: arguments.Length, remedy: str) -> "Length":
+    def checked(cls, name: str, given: arguments.Length, remedy: str) -> "Offset":
         value, unit = read_length(name, given)
         return cls(value, unit) if unit is Unit.TIME else cls(count(name, value, remedy))
 
@@ -49,7 +49,7 @@ class Length(NamedTuple):
         return spelt(self.value, self.unit) if self.is_time else f"{self.value:,}"
 
 
-GROWING = Length(0)
+GROWING = Offset(0)
 """The cadence of a costly model: eight refits each time that the history doubles."""
 
 
@@ -81,8 +81,8 @@ class Timeline:
         clock: What durations are measured on.
     """
 
-    delay: Length
-    refit_every: Length
+    delay: Offset
+    refit_every: Offset
     pooled: bool
     shared: bool
     clock: Clock = field(default=NO_CLOCK, compare=False)
@@ -100,17 +100,17 @@ class Timeline:
         pooled = flag("pooled", pooled)
         memory = None if memory is None else choice("memory", memory, ("series", "shared"))
         remedy = "a whole number of rows, 1 or more"
-        wait = Length.checked("delay", delay, f"{remedy} (1 uses targets through the previous row)")
+        wait = Offset.checked("delay", delay, f"{remedy} (1 uses targets through the previous row)")
         if refit_every is None or is_auto(refit_every):
-            cadence = GROWING if costly else Length(1)
+            cadence = GROWING if costly else Offset(1)
         else:
-            cadence = Length.checked("refit_every", refit_every, remedy)
+            cadence = Offset.checked("refit_every", refit_every, remedy)
         return cls(wait, cadence, pooled, pooled if memory is None else memory == "shared")
 
     @classmethod
     def at_once(cls, pooled: bool) -> "Timeline":
         """Make one whose fits hold the row itself. No block may then part the rows of one time."""
-        return replace(cls.checked(1, 1, pooled), delay=Length(0))
+        return replace(cls.checked(1, 1, pooled), delay=Offset(0))
 
     def on(self, schema: Schema) -> "Timeline":
         """Measure its durations on the clock of a history."""
@@ -233,7 +233,7 @@ class Timeline:
 
     @property
     def has_cadence(self) -> bool:
-        return self.refit_every != Length(1)
+        return self.refit_every != Offset(1)
 
     @property
     def coupled(self) -> bool:

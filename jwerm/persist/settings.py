@@ -12,7 +12,7 @@ from jwerm.common import specs
 from jwerm.common.arguments import Json
 from jwerm.common.durations import Duration, Scale, Unit, spelt
 from jwerm.errors import InputError
-from jwerm.losses import require_loss
+from jwerm.losses import LossChoice, require_loss
 from jwerm.weights import Family, Grid, Profile, Weights
 
 Settings: TypeAlias = dict[str, object]
@@ -30,7 +30,7 @@ class _NeedsCodeError(ValueError):
 def spec_of(name: str, value: object) -> Json:
     """Give the spec of the setting of that name, as a user gave it."""
     if name in _LOSSES and callable(value):
-        return require_loss(name, value).spec()
+        return require_loss(name, cast(LossChoice, value)).spec()
     if isinstance(value, Weights):
         return _weights_spec(value)
     return specs.of(value)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jwerm
 from jwerm.common.durations import roughly
 from jwerm.common.text import counted, number
-from jwerm.online.timeline import GROWING, Length
+from jwerm.online.timeline import GROWING, Offset
 from jwerm.report.charts.view import ROW, ResultView
 from jwerm.report.phrases import is_same, percent
 
@@ -93,7 +93,7 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
     recipe, timeline = findings.recipe, findings.timeline
     every = timeline.refit_every
 
-    def length(value: Length) -> str:
+    def length(value: Offset) -> str:
         return str(value) if value.is_time else counted(str(value), findings.step)
 
     model = "pooled" if timeline.pooled else "a model each"

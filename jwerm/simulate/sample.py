@@ -40,7 +40,7 @@ class Errors(NamedTuple):
     drift: Float[np.ndarray, "replicates fits"]
 
 
-class LongTable(TypedDict):
+class Panel(TypedDict):
     """All the replicates in one table, with one series for each."""
 
     y: Float[np.ndarray, " rows"]
@@ -71,10 +71,10 @@ class Sample:
     _seed: int
 
     @property
-    def panel(self) -> LongTable:
+    def panel(self) -> Panel:
         """``X``, ``y`` and ``series`` of one long table, for ``jwerm.backtest(**sample.panel)``."""
         X, series = _stacked(self.X)
-        return LongTable(y=self.y.ravel(), X=X, series=series)
+        return Panel(y=self.y.ravel(), X=X, series=series)
 
     def points(self, count: int = POINTS) -> Float[np.ndarray, "points features"]:
         """Give quasi-random points from the next row's inputs, the same at every call.

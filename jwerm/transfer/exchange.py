@@ -20,7 +20,7 @@ class SentModel(NamedTuple):
     model: StreamModel
 
 
-class Candidates(NamedTuple):
+class UsableModels(NamedTuple):
     """The models that a stream may use beside the one in force, with their clusters if needed."""
 
     batch: ModelBatch
@@ -73,7 +73,7 @@ class ReceivedModels:
 
     def before(
         self, time: int, stable: Sequence[StreamModel], local: StreamModel | None
-    ) -> Candidates:
+    ) -> UsableModels:
         """Take in what was sent before this time. Calls come in order of time.
 
         CS-Clust clusters those models with the stream's ``stable`` ones and its ``local`` one.
@@ -85,9 +85,9 @@ class ReceivedModels:
             if selection != "cs-thresh" or self.pool.add_if_unlike(model, threshold):
                 self._foreign.append(model)
         if selection != "cs-clust" or local is None:
-            return Candidates(ModelBatch(self._foreign))
+            return UsableModels(ModelBatch(self._foreign))
         self.pool.replace_with(list(dict.fromkeys([*self._foreign, *stable, local])))
-        return Candidates(ModelBatch(self.pool.models), self.pool.clusters())
+        return UsableModels(ModelBatch(self.pool.models), self.pool.clusters())
 
 
 class SharedModels:
@@ -105,7 +105,7 @@ class SharedModels:
         self.calculations = np.zeros(streams, np.int64)
         self._settings = settings
         self._times: list[int] = []
-        self._candidates = [Candidates(ModelBatch(()), np.empty(0, np.int64))]
+        self._candidates = [UsableModels(ModelBatch(()), np.empty(0, np.int64))]
         self._labels: dict[StreamModel, int] = {}
         self._new = 0
         for time, together in groupby(sent, key=lambda each: each.time):
@@ -114,9 +114,9 @@ class SharedModels:
                 self._admit(model)
                 self.calculations[model.origin] += self.pool.calculations - before
             self._times.append(time)
-            self._candidates.append(Candidates(ModelBatch(self.pool.models), self._clusters()))
+            self._candidates.append(UsableModels(ModelBatch(self.pool.models), self._clusters()))
 
-    def before(self, time: int) -> Candidates:
+    def before(self, time: int) -> UsableModels:
         """Give the pool as it stood before this time."""
         return self._candidates[bisect_left(self._times, time)]
 

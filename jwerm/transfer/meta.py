@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jwerm.transfer.exchange import Candidates, ReceivedModels, SharedModels, stable_by
+from jwerm.transfer.exchange import ReceivedModels, SharedModels, UsableModels, stable_by
 from jwerm.transfer.history import ModelHistory
-from jwerm.transfer.models import ModelBatch, Predictor, StreamModel
+from jwerm.transfer.models import ModelBatch, StreamModel, StreamPredictor
 from jwerm.transfer.recall import HALF_LIVES, recall
 from jwerm.transfer.ridge import solve_ridge
 from jwerm.transfer.rules import select
@@ -82,8 +82,8 @@ def paper_forecasts(
 ) -> MetaForecasts:
     """Combine the stream's ``own`` model in force with those received, as the paper does."""
     found = MetaForecasts.blank(len(stream.y), 1)
-    predict = Predictor(stream)
-    candidates = Candidates(ModelBatch(()))
+    predict = StreamPredictor(stream)
+    candidates = UsableModels(ModelBatch(()))
     chosen = np.empty(0, np.int64)
     stable = stable_by(own, len(stream.learnable))
     for rows, known, switch, fresh in _spans(stream, history, settings.cadence, early_cadence=1):
@@ -136,7 +136,7 @@ def default_forecasts(
     size = 2 * settings.window
     cadence = settings.cadence
     found = MetaForecasts.blank(len(stream.y), 1 + len(HALF_LIVES))
-    predict = Predictor(stream)
+    predict = StreamPredictor(stream)
     stable = stable_by(own, len(stream.learnable))
     stable_since = np.array([model.local.stable for model in stable])
     kept = ModelBatch(())

@@ -75,7 +75,7 @@ class ModelBatch:
         return len(self.models)
 
 
-class Predictor:
+class StreamPredictor:
     """The predictions of any models for one stream's rows, which are asked for in order of time.
 
     Other models than affine ones are called on whole tiles, whose predictions are kept until the

@@ -3,10 +3,9 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol, Self, cast
+from typing import Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn import linear_model as linear
 from sklearn import preprocessing, svm
 from sklearn.base import BaseEstimator
@@ -17,6 +16,7 @@ from jwerm.common.arrays import Reals
 from jwerm.errors import FitWarning, InputError
 from jwerm.losses import SQUARED
 from jwerm.models.estimator.model import Estimator
+from jwerm.models.estimator.worker import EstimatorLike
 
 _AFFINE_STEPS = (
     PCA,
@@ -33,25 +33,17 @@ _NOT_AFFINE = (
 )
 
 
-class SupportsFit(Protocol):
-    """A regressor or a pipeline in the manner of scikit-learn."""
-
-    def fit(self, X: Reals, y: Reals, /) -> object: ...
-
-    def predict(self, X: Reals, /) -> ArrayLike: ...
-
-
 class _Unweighted(BaseEstimator):
     """A wrapper that takes the weights which jwerm gives every estimator, and drops them."""
 
-    def __init__(self, estimator: SupportsFit) -> None:
+    def __init__(self, estimator: EstimatorLike) -> None:
         self.estimator = estimator
 
     def fit(self, X: Reals, y: Reals, sample_weight: Reals | None = None) -> Self:
         self.estimator.fit(X, y)
         return self
 
-    def predict(self, X: Reals) -> ArrayLike:
+    def predict(self, X: Reals) -> object:
         return self.estimator.predict(X)
 
 
@@ -68,7 +60,7 @@ def unweighted(given: object) -> Estimator:
             f"model is {given!r:.60}, which does not regress; give a regressor, since detectors "
             "judge a model by its R²."
         )
-    return Estimator(_Unweighted(cast(SupportsFit, given)))
+    return Estimator(_Unweighted(cast(EstimatorLike, given)))
 
 
 class Regressor:
@@ -101,7 +93,7 @@ class Regressor:
                 warnings.warn(f"On some window, {self._name} {note}", FitWarning, stacklevel=2)
         return partial(self._predict, outcome.model)
 
-    def _predict(self, model: SupportsFit, X: Reals) -> Reals:
+    def _predict(self, model: EstimatorLike | float | None, X: Reals) -> Reals:
         predictions, error = self._job.predict(model, X)
         if error:
             raise InputError(

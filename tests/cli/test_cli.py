@@ -212,7 +212,8 @@ def test_update_keeps_to_the_weights_and_says_what_it_decided(command):
 
 
 def test_dates_with_two_readings_serve_for_order_alone(command):
-    months = pd.date_range("1990", periods=300, freq="MS").strftime("%d/%m/%Y")
+    # With no month absent, only one reading would be plausible.
+    months = pd.date_range("1990", periods=301, freq="MS").delete(20).strftime("%d/%m/%Y")
     FRAME.assign(day=months).to_csv("monthly.csv", index=False)
     assert command("backtest monthly.csv --target y")[0] == 0
     for option in "--delay 45d", "--save s.npz":

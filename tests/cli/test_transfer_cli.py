@@ -23,7 +23,7 @@ A, B = (
     pd.DataFrame(X, columns=["u", "v", "w"]).assign(y=y, day=days)
     for (X, y), days in zip(PAIRS, DAYS, strict=True)
 )
-MONTHS = pd.date_range("1990", periods=ROWS, freq="MS").strftime("%d/%m/%Y")
+MONTHS = pd.date_range("1990", periods=ROWS + 1, freq="MS").delete(20).strftime("%d/%m/%Y")
 
 
 @pytest.fixture

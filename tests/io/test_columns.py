@@ -1,6 +1,6 @@
 """Missing-value codes, categories, formatted numbers and the names in options."""
 
-import json
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from layouts import saved_and_loaded
 from numpy.testing import assert_array_equal
 
 from jwerm.errors import InputError
@@ -25,7 +26,7 @@ def read(tmp_path):
             (path := tmp_path / "data.csv").write_text(content)
         if after is None:
             return read_table(path, **{"target": "y", **options})
-        return read_table(path, like=json.loads(json.dumps(after.layout)), **options)
+        return read_table(path, like=saved_and_loaded(after.layout), **options)
 
     return read
 
@@ -109,7 +110,7 @@ def test_a_later_file_remembers_missing_values(read):
     table = read(column("0", "-200.0", "-1", "-999"), after=first, missing=["-1"])
     assert_array_equal(table.features["x"], [0, NAN, NAN, -999])
     assert not any("matched no" in note for note in table.notes)
-    assert table.layout["missing"] == ["X", "-200.0", "-1"]
+    assert table.layout.missing == ["X", "-200.0", "-1"]
 
 
 def test_levels_come_in_order_of_time_and_merge_spellings(read):
@@ -163,7 +164,7 @@ def test_a_category_stays_one(read, cell, label):
 
 def test_columns_dropped_from_the_layout_are_not_needed(read):
     first = read("a,x,n,y\nu,red,1,7\n")
-    first.layout.update(features=[], categories=["x"])
+    first = replace(first, layout=replace(first.layout, features=[], categories=["x"]))
     assert list(read("x,y\nblue,1\n", after=first).categories) == ["x"]
 
 
@@ -175,13 +176,13 @@ def test_given_names_serve_only_a_later_file_with_no_header(read, later, target)
     table = read(later, after=read("5,6\n7,8\n", columns=["x", "y"]))
     assert table.features["x"].tolist() == [1]
     assert_array_equal(table.target, [target])
-    assert table.layout["columns"] == ["x", "y"]
+    assert table.layout.columns == ["x", "y"]
 
 
 def test_a_remembered_sheet_does_not_stop_a_text_file(read):
     first = read(column("1"))
-    first.layout["sheet"] = "Monthly"
-    assert read(column("2"), after=first).layout["sheet"] == "Monthly"
+    first = replace(first, layout=replace(first.layout, sheet="Monthly"))
+    assert read(column("2"), after=first).layout.sheet == "Monthly"
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """Times that are written as labels are read, or refused if they run backwards."""
 
-import json
-
 import numpy as np
 import pytest
+from layouts import saved_and_loaded
 from numpy.testing import assert_array_equal
 
 from jwerm.errors import InputError
@@ -18,7 +17,7 @@ def read(tmp_path):
         rows = [f"{label},{y}" for y, label in enumerate(labels)]
         (path := tmp_path / "data.csv").write_text("\n".join([f"{name},y", *rows, ""]))
         if like is not None:
-            return read_table(path, like=json.loads(json.dumps(like.layout)))
+            return read_table(path, like=saved_and_loaded(like.layout))
         return read_table(path, target="y", **options)
 
     return read

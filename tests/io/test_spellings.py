@@ -1,10 +1,9 @@
 """Times and numbers as exports write them: ranges, Unix times, hours ending and suffixes."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
+from layouts import saved_and_loaded
 from numpy.testing import assert_array_equal
 
 from jwerm.errors import InputError
@@ -20,7 +19,7 @@ def read(tmp_path):
         rows = (f"{cell}{row}" if cell.endswith(";") else f"{cell};{row}" for row, cell in cells)
         (path := tmp_path / "data.csv").write_text("\n".join([f"{header};y", *rows, ""]))
         if like is not None:
-            return read_table(path, like=json.loads(json.dumps(like.layout)), **options)
+            return read_table(path, like=saved_and_loaded(like.layout), **options)
         return read_table(path, target="y", **options)
 
     return lambda header, cells, **options: read(header, enumerate(map(str, cells)), **options)
@@ -131,7 +130,7 @@ def test_unix_times(read, name, scale):
     [("order_id", 1_700_000_000), ("seq", 1_700_000_000), ("time_ns", 10**9), ("timestamp", 5)],
 )
 def test_counters_are_not_unix_times(read, name, first):
-    assert read(name, range(first, first + 20), time=name).layout["time_kind"] == "numbers"
+    assert read(name, range(first, first + 20), time=name).layout.time_kind == "numbers"
     told = read(name, [first], time=name, date_format="unix")
     assert told.time[0] == np.datetime64(first, "s")
 

@@ -1,6 +1,5 @@
 """Real times, panels, clock changes, and a later file read like the first."""
 
-import json
 from datetime import date, datetime, time
 from decimal import Decimal
 
@@ -9,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from layouts import saved_and_loaded
 from numpy.testing import assert_array_equal
 
 from jwerm.errors import InputError
@@ -47,7 +47,7 @@ def later(read):
     def later(first, *others, again=None, **options):
         table = read(first, **options)
         for content in others:
-            layout = json.loads(json.dumps(table.layout))
+            layout = saved_and_loaded(table.layout)
             table = read(content, target=None, like=layout, **again or {})
         return table
 

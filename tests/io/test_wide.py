@@ -1,10 +1,9 @@
 """Wide tables and keys of several columns give what the long table with one label gives."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
+from layouts import saved_and_loaded
 from numpy.testing import assert_array_equal
 
 from jwerm.data.labels import key_label
@@ -25,7 +24,7 @@ SHOPS = "date,north,south,temp\n2024-01-01,1,2,9\n2024-01-02,3,4,8\n"
 def read(tmp_path):
     def read(content, like=None, **options):
         (path := tmp_path / "data.csv").write_text(content)
-        return read_table(path, like=like and json.loads(json.dumps(like.layout)), **options)
+        return read_table(path, like=like and saved_and_loaded(like.layout), **options)
 
     return read
 
@@ -188,7 +187,7 @@ def test_a_key_of_several_columns(read, tmp_path):
 
 @pytest.mark.parametrize("series", ["item, size", ["item, size"]])
 def test_a_layout_names_one_column_either_way(read, tmp_path, series):
-    assert read(KEYED, target="y", series="item, size").layout["series"] == "item, size"
+    assert read(KEYED, target="y", series="item, size").layout.series == "item, size"
     like = {"target": "y", "features": [], "time": "day", "series": series, "time_kind": "dates"}
     assert read_table(tmp_path / "data.csv", like=like).series_labels == ["07", "a/b"]
 

@@ -159,10 +159,10 @@ def test_a_checkpoint_is_refused_for_other_code_that_is_described_alike(tmp_path
 
         return in_memory(columns(), weights=GRID, time="t", score=score, checkpoint=tmp_path / "c")
 
-    swept(lambda: run(1000), 2)
+    counting_rows(lambda: run(1000), 2)
     with pytest.raises(jwerm.InputError, match=r"other settings \(digest of score"):
         run(2000)
-    assert swept(lambda: run(1000))[1] < len(columns()["y"])
+    assert counting_rows(lambda: run(1000))[1] < len(columns()["y"])
 
 
 @pytest.mark.parametrize("suffix", ["", ".jwerm-rows"])

@@ -14,7 +14,14 @@ from jwerm.backends.sharding.parts import Task, split
 from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
-from jwerm.numerics.problems import Block, ConvexBatch, LinearBatch, LongRun, Predictions, Rounds
+from jwerm.numerics.problems import (
+    ConvexBatch,
+    LinearBatch,
+    LongRun,
+    Predictions,
+    Rounds,
+    SweepBlock,
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Sharded:
         self,
         batch: LinearBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
@@ -66,7 +73,7 @@ class Sharded:
         self,
         batch: ConvexBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
@@ -79,7 +86,7 @@ class Sharded:
         task = Task(batch.settings, (batch.oldest, long_run), state, block)
         return self._distribute(run, task, interleaved=True)
 
-    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+    def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.local.long_run(state, block)
 
     def fence(self, forecasts: Reals) -> Reals:

@@ -14,7 +14,7 @@ _SILENCE = 30
 """Seconds until a silent process counts as dead."""
 
 
-class _Job(TypedDict, total=False):
+class _DistributedOptions(TypedDict, total=False):
     """Arguments of ``jax.distributed.initialize``."""
 
     coordinator_address: str
@@ -55,7 +55,7 @@ def _own_gpus() -> list[int] | None:
     return list(range(len(visible)))
 
 
-def _described() -> _Job | None:
+def _described() -> _DistributedOptions | None:
     """Only the launcher that is found is consulted: JAX's own search may ask a cloud's servers."""
     address, count, rank = (os.environ.get(name, "") for name in _EXPLICIT)
     if not (count or rank):

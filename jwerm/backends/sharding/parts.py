@@ -10,7 +10,7 @@ from jwerm.backends.sharding.exchange import Message
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.buffers import ceil_div, power_of_two, round_up
-from jwerm.numerics.problems import Block, Predictions, Spans
+from jwerm.numerics.problems import Predictions, Spans, SweepBlock
 
 
 class Task(NamedTuple):
@@ -19,7 +19,7 @@ class Task(NamedTuple):
     by_scheme: PyTree
     by_query: PyTree
     state: Reals
-    block: Block
+    block: SweepBlock
 
 
 def split(task: Task, devices: int, interleaved: bool) -> "BySchemes | BySeries":

@@ -19,12 +19,12 @@ from jwerm.losses import Shape
 from jwerm.numerics import newton
 from jwerm.numerics.layouts import Solution
 from jwerm.numerics.problems import (
-    Block,
     ConvexBatch,
     ConvexSettings,
     FitStatus,
     LongRun,
     Predictions,
+    SweepBlock,
 )
 
 RANK = 1e-12  # An axis with no larger eigenvalue is empty.
@@ -47,7 +47,7 @@ def minimise(
     call: Call,
     batch: ConvexBatch,
     state: Reals,
-    block: Block,
+    block: SweepBlock,
     long_run: LongRun,
     keep: Collection[str],
 ) -> tuple[Reals, Predictions]:
@@ -75,7 +75,9 @@ def minimise(
     return state, predicted
 
 
-def _task(batch: ConvexBatch, index: int, fit: Solution, block: Block, at: slice) -> _Task | None:
+def _task(
+    batch: ConvexBatch, index: int, fit: Solution, block: SweepBlock, at: slice
+) -> _Task | None:
     """Weight and centre a scheme's rows, or return None if none has weight."""
     scheme = ConvexSettings._make(values[index] for values in batch.settings)
     warm = bool(fit.rows > 0 and fit.trouble != FitStatus.UNCONVERGED)

@@ -20,11 +20,11 @@ from jwerm.common.buffers import padded, power_of_two
 from jwerm.numerics.factor import at
 from jwerm.numerics.layouts import Factor, split
 from jwerm.numerics.moments import Moments
-from jwerm.numerics.problems import Block, Solver
+from jwerm.numerics.problems import Solver, SweepBlock
 from jwerm.numerics.summaries import Summariser, Summary, where
 
 
-def sweep(runner: TileRunner, rates: Reals, block: Block, state: Reals) -> Reals:
+def sweep(runner: TileRunner, rates: Reals, block: SweepBlock, state: Reals) -> Reals:
     """Answer the block's queries, and return the state after its rows."""
     call, summariser, tile = runner.call, runner.summariser, runner.tile
     counts, rows, queries = _slots(block)
@@ -76,7 +76,7 @@ def _pack(summary: Summary) -> Float[np.ndarray, "series schemes cells"]:
     return summary.packed() if isinstance(summary, Factor) else np.dstack(jax.tree.leaves(summary))
 
 
-def _slots(block: Block) -> tuple[Integers, Integers, Integers]:
+def _slots(block: SweepBlock) -> tuple[Integers, Integers, Integers]:
     """Lay the rows and queries out in slots. A slot answers its query and then adds its row.
 
     Returns:

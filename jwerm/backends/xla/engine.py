@@ -23,7 +23,6 @@ from jwerm.common.resources import cores
 from jwerm.losses import Loss
 from jwerm.numerics import mixer
 from jwerm.numerics.problems import (
-    Block,
     ConvexBatch,
     Forgetting,
     LinearBatch,
@@ -31,6 +30,7 @@ from jwerm.numerics.problems import (
     Predictions,
     Rounds,
     Solver,
+    SweepBlock,
 )
 from jwerm.numerics.replay import play
 from jwerm.numerics.summaries import Summariser
@@ -68,7 +68,7 @@ class Xla:
         self,
         batch: LinearBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
@@ -106,13 +106,13 @@ class Xla:
         self,
         batch: ConvexBatch,
         state: Reals,
-        block: Block,
+        block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         return convex.minimise(self.call, batch, state, block, long_run, keep)
 
-    def long_run(self, state: Reals, block: Block) -> tuple[Reals, Reals, Reals]:
+    def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         spans, columns = block.spans, block.rows.shape[1]
         summariser = Summariser(Forgetting.DECAY, Solver.PENALISED, True, columns - 1)
         so_far = np.append(0, np.cumsum(block.weights > 0))

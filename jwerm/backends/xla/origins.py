@@ -7,7 +7,7 @@ from jwerm.backends.xla.tiles import padded_length
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers
 from jwerm.common.buffers import padded
-from jwerm.numerics.problems import Block
+from jwerm.numerics.problems import SweepBlock
 
 
 class Origins:
@@ -16,7 +16,7 @@ class Origins:
     ``rows`` lies on the device, with the columns first and the weights last among them.
     """
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: SweepBlock) -> None:
         spans = block.spans
         self.clock = block.clock
         queries = ragged.counted_from(spans.query, spans.queries)

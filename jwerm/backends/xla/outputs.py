@@ -16,12 +16,12 @@ from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.numerics import factor
 from jwerm.numerics.layouts import Factor
 from jwerm.numerics.problems import (
-    Block,
     Forgetting,
     LinearBatch,
     LinearSettings,
     Predictions,
     Solver,
+    SweepBlock,
 )
 from jwerm.numerics.summaries import Summariser, Summary
 
@@ -36,7 +36,7 @@ class OutputBuffer(NamedTuple):
 
     @classmethod
     def blank(
-        cls, batch: LinearBatch, block: Block, long_run: Reals | None, keep: Collection[str]
+        cls, batch: LinearBatch, block: SweepBlock, long_run: Reals | None, keep: Collection[str]
     ) -> "OutputBuffer":
         schemes = len(batch.settings.memory)
         count, features = block.queries.shape

@@ -12,11 +12,11 @@ from jwerm.backends.xla.tiles import padded_length
 from jwerm.common import ragged
 from jwerm.common.arrays import Reals
 from jwerm.common.buffers import padded
-from jwerm.numerics.problems import Block
+from jwerm.numerics.problems import SweepBlock
 from jwerm.numerics.summaries import Summariser, Summary
 
 
-def sweep(runner: TileRunner, profiles: Reals, block: Block) -> None:
+def sweep(runner: TileRunner, profiles: Reals, block: SweepBlock) -> None:
     tile = runner.tile
     origins = Origins(block)
     ages = profiles.shape[1]

@@ -21,7 +21,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.buffers import padded, power_of_two
 from jwerm.numerics.factor import at, put
-from jwerm.numerics.problems import Block
+from jwerm.numerics.problems import SweepBlock
 from jwerm.numerics.summaries import Summariser, Summary, where
 
 _LENGTHS = np.outer(4 ** np.arange(20), [1, 2, 3]).ravel()
@@ -30,7 +30,7 @@ _Half = tuple[Summary, Array]
 """The summary of the rows that some slots share, and where those rows start and end."""
 
 
-def sweep(runner: TileRunner, sizes: Reals, block: Block) -> None:
+def sweep(runner: TileRunner, sizes: Reals, block: SweepBlock) -> None:
     call, summariser, tile = runner.call, runner.summariser, runner.tile
     origins = Origins(block)
     sizes = sizes.astype(np.int64)

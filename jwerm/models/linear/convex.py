@@ -14,7 +14,7 @@ from jwerm.models.linear.batches import AGE_MEASURES, is_refitted, normalised, p
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.model import Setup
 from jwerm.numerics.layouts import Solution, moments_size
-from jwerm.numerics.problems import Block, ConvexBatch, ConvexSettings, LongRun, Predictions
+from jwerm.numerics.problems import ConvexBatch, ConvexSettings, LongRun, Predictions, SweepBlock
 from jwerm.weights import Grid, Weights
 
 REFIT_AT_EVERY_ROW = 1e300
@@ -154,7 +154,7 @@ class ConvexLearner(Learner):
         self,
         fits: ConvexBatch,
         solution: Float[np.ndarray, "groups 1 cells"],
-        block: Block,
+        block: SweepBlock,
         long_run: LongRun,
     ) -> tuple[Float[np.ndarray, "groups 1 cells"], Float[np.ndarray, "queries 1+features"]]:
         """Fit full history with no penalty. Give its new solution, and its coefficients."""

@@ -21,11 +21,11 @@ from jwerm.models.model import Setup
 from jwerm.models.row_buffer import BufferedRows
 from jwerm.numerics.layouts import moments_size
 from jwerm.numerics.problems import (
-    Block,
     Forgetting,
     LinearBatch,
     Predictions,
     Solver,
+    SweepBlock,
     empty_summaries,
 )
 from jwerm.weights import Grid, Weights
@@ -76,11 +76,6 @@ class LeastSquaresLearner(Learner):
             self._long_run_columns = setup.features + 1
         else:  # Only the mean weight can be needed, and the target's moments give that.
             self._long_run_columns = 1 if setup.weighted else 0
-
-    @property
-    def groups(self) -> list[SchemeBatch]:
-        """Another name for ``scheme_batches``."""
-        return self.scheme_batches
 
     def init(self, groups: int) -> LearnerState:
         summaries = (
@@ -137,7 +132,7 @@ class LeastSquaresLearner(Learner):
         queries, end, setup = batch.queries, batch.fitted, self._setup
         ticks_of = cache(partial(row_buffer.clock, state.buffer, state.first, times=setup.clock))
 
-        def block_from(start: Integers) -> Block:
+        def block_from(start: Integers) -> SweepBlock:
             block = state.block(queries, start, end)
             return block._replace(one_design=setup.one_design, design=setup.design)
 
@@ -167,7 +162,9 @@ class LeastSquaresLearner(Learner):
         state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
         return state.without_oldest(outlived, batch.finished), predictions
 
-    def _long_run(self, moments: Reals, block: Block) -> tuple[Reals, Reals | None, Reals | None]:
+    def _long_run(
+        self, moments: Reals, block: SweepBlock
+    ) -> tuple[Reals, Reals | None, Reals | None]:
         """Add new rows to the moments of all. Also give each query's covariance and mean weight."""
         if not self._long_run_columns:
             return moments, None, None
@@ -214,7 +211,7 @@ class LeastSquaresLearner(Learner):
         self,
         batch: LinearBatch,
         summary: Reals,
-        block: Block,
+        block: SweepBlock,
         covariance: Reals | None,
         want: Collection[str],
     ) -> Predictions:

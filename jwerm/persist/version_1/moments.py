@@ -84,7 +84,7 @@ def _from_factor(
     mean, variance = np.full((2, len(fits.used), learner.features), np.nan)
     first = int(learner.intercept)
     size = learner.features + first
-    for group, cells in zip(learner.groups, fits.summaries, strict=True):
+    for group, cells in zip(learner.scheme_batches, fits.summaries, strict=True):
         batch = group.batch
         if batch.memory == Forgetting.DECAY and batch.solver == Solver.LEAST_SQUARES:
             factor = Factor.unpacked(cells[:, batch.settings.memory.argmin()], size)

@@ -17,7 +17,7 @@ from jwerm.history.history import History
 from jwerm.history.row_log import LogEntries, RowLog
 from jwerm.online.forecasting import ForecastState, with_guarded
 from jwerm.online.schedule import IndexedRows
-from jwerm.online.timeline import BEFORE_ALL, Length, Timeline
+from jwerm.online.timeline import BEFORE_ALL, Offset, Timeline
 
 
 def reopened(history: History) -> History:
@@ -38,7 +38,7 @@ def reopened(history: History) -> History:
     only_asks = entries.time > last_target[sequence]
     is_waiting = np.isin(entries.number, position.waiting.number)
     is_overdue = ragged.sizes(sequence[only_asks & ~is_waiting], sequences) > 0
-    reopens = (is_overdue | (timeline.delay == Length(1))) & (last_target > BEFORE_ALL)
+    reopens = (is_overdue | (timeline.delay == Offset(1))) & (last_target > BEFORE_ALL)
     at = np.flatnonzero(only_asks & reopens[sequence])
     if not at.size:
         return history

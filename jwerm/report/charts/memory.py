@@ -14,7 +14,7 @@ from jwerm.report.charts.view import ResultView
 from jwerm.report.phrases import compared, heading
 from jwerm.report.plots.chart import Chart, Panel
 from jwerm.report.plots.course import draw_share
-from jwerm.report.plots.memory import FAMILY_COLOURS, Errors, draw_errors, draw_path
+from jwerm.report.plots.memory import FAMILY_COLOURS, SchemeLosses, draw_errors, draw_path
 from jwerm.report.plots.style import BLUE, FAINT, INK, ORANGE, PALE_BLUES, RED, Mark, short
 
 ROUNDING = 1e6
@@ -40,7 +40,7 @@ def errors(view: ResultView) -> Chart:
         factor, unit = 100 / baseline, "%"
     families = list(dict.fromkeys(schemes.family[memory < np.inf].tolist()))
     family = np.array([families.index(name) if name in families else 0 for name in schemes.family])
-    shown = Errors(memory, loss * factor, family, near_best, int(best))
+    shown = SchemeLosses(memory, loss * factor, family, near_best, int(best))
     forecast_line, baseline_line = forecast * factor, baseline * factor
 
     title = heading(findings.recipe.score).capitalize()
@@ -85,7 +85,7 @@ def errors(view: ResultView) -> Chart:
     return Chart("Error against memory", finding, reading, [panel], legend)
 
 
-def _errors_legend(shown: Errors, families: list[str]) -> list[Mark]:
+def _errors_legend(shown: SchemeLosses, families: list[str]) -> list[Mark]:
     legend = [
         Mark("Forecast", "line", BLUE),
         Mark("Full history", "dashes", RED),
@@ -121,7 +121,7 @@ def _memories(view: ResultView) -> tuple[Reals, str, str]:
     return schemes.memory, HALF_LIFE, f"{step}s"
 
 
-def _on_best(view: ResultView, shown: Errors) -> str:
+def _on_best(view: ResultView, shown: SchemeLosses) -> str:
     findings, best = view.findings, view.result.schemes[shown.best]
     outcome = str(best["label"])
     if outcome != "full history":

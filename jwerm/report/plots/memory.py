@@ -107,9 +107,6 @@ class SchemeLosses(NamedTuple):
         return bool(0 < 12 * low < high)
 
 
-Errors = SchemeLosses
-
-
 def draw_errors(
     axes: Axes, errors: SchemeLosses, forecast: float, baseline: float, unit: str
 ) -> None:
