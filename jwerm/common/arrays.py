@@ -4,7 +4,7 @@ from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 Reals = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-Array = Any
-"""A NumPy array in an eager call, and a JAX array under ``jit``, ``vmap`` or ``grad``."""
 
 
 def is_traced(*trees: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar, cast
 import jax.numpy as jnp
 import numpy as np
 
-from jwerm.common.arrays import Array, Flags, Reals, is_traced
+from jwerm.common.arrays import Flags, Reals, is_traced
 from jwerm.common.resources import require_room
 from jwerm.errors import InputError
 
@@ -18,10 +18,10 @@ Test = Callable[[Reals], Flags]
 """Tells which of some numbers are valid."""
 
 
-def parameter(name: str, values: object, valid: Test, remedy: str, lists: bool = True) -> Array:
+def parameter(name: str, values: object, valid: Test, remedy: str, lists: bool = True) -> Reals:
     """Check a number or a list of numbers, and return a vector. Traced values go unchecked."""
     if isinstance(values, list | tuple | jnp.ndarray) and is_traced(values):
-        return jnp.ravel(jnp.asarray(values, dtype=float))
+        return cast(Reals, jnp.ravel(jnp.asarray(values, dtype=float)))
     given = np.asarray(values, dtype=object)
     most_axes = 1 if lists else 0
     if given.ndim > most_axes or not given.size or any(_real(v) is None for v in given.flat):
