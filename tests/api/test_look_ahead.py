@@ -73,6 +73,25 @@ def test_the_future_changes_nothing(name, delay, every, engine, blocks_of):
                 np.testing.assert_array_equal(values[: row + 1], whole[name][: row + 1], name)
 
 
+@pytest.mark.parametrize("features", [2, 12])
+@pytest.mark.parametrize("weights", [jwerm.Exponential([50, np.inf]), jwerm.Window([64, 100])])
+def test_a_clipped_feature_is_clipped_whether_or_not_its_target_is_known(weights, features, native):
+    """With only forecasts wanted, a kernel may take them from the rows that it adds."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, features))
+    X[[180, 210, 240], 0] = 1000
+    y = X.sum(axis=1) + 0.1 * rng.normal(size=300)
+
+    def run(X, y):
+        return jwerm.backtest(X, y, weights, select="leader", keep="predictions", engine=native)
+
+    whole = run(X, y)
+    assert 240 in whole.clipped
+    for row in 179, 240:
+        unknown = run(X[: row + 1], np.append(y[:row], np.nan))
+        np.testing.assert_array_equal(unknown.predictions, whole.predictions[: row + 1])
+
+
 @pytest.mark.parametrize("delay", [1, 5])
 def test_a_target_is_used_as_soon_as_it_is_known(delay, either_engine):
     X, y = drifting(0, gaps=False)

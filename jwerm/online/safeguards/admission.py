@@ -23,32 +23,40 @@ class Admission:
         screened: The rows that may now be learnt from.
         places: Of those, among all their model's rows.
         queries: The new rows. Until its screen has started, a model's queries know no rows.
-        wanted: The queries that are complete and past the warm-up.
+        is_forecast: The queries that are complete and past the warm-up.
         newly_known: How many of the screened rows each query knows, whatever the cadence.
         fitted: How many rows each model's fit holds after the schedule.
     """
 
     def __init__(
-        self, warm_up: WarmUp, screening: ScreenState, schedule: Schedule, batch: Batch
+        self, warm_up: WarmUp, screening: ScreenState, schedule: Schedule, queries: Queries
     ) -> None:
-        groups, queries = schedule.by_model, batch.queries
+        groups = schedule.by_model
         self._schedule, self._given = schedule, queries
-        models, rows = groups.owners, _without_weightless(schedule.released)
-        known, self._unscreened = groups.known + groups.passed[models], (screening.held, rows)
+        rows = _without_weightless(schedule.released)
+        self._unscreened = screening.held, rows
         self.warm_up = warm_up.after(Ragged(rows.rows.values, rows.counts), groups.passed)
-        self.screen, self.screened = screen(screening, rows, queries._replace(known=known))
+
+        # The screen judges a row as soon as it is released, even if no fit holds it yet.
+        models = groups.owners
+        released = groups.passed[models] + groups.known_in_table
+        self.screen, self.screened = screen(screening, rows, queries._replace(known=released))
 
         first, counts = self.screened.first, self.screened.rows.counts
         self.places = ragged.counted_from(first, counts)
-        self._is_early = known < self.screen.started[models]
-        usable = np.where(self._is_early, 0, queries.known)
-        self.queries = queries._replace(features=self.screened.features, known=usable)
-        self.wanted: Flags = (usable >= self.warm_up.rows[models]) & is_complete(queries.features)
-        self.newly_known = (known - first[models]).clip(0, counts[models])
+        self._is_early = released < self.screen.started[models]
+        self.queries = queries._replace(
+            features=self.screened.features,
+            known=np.where(self._is_early, 0, queries.known),
+            is_next_row=queries.is_next_row and not self.screened.clipped.any(),
+        )
+        is_warm = self.queries.known >= self.warm_up.rows[models]
+        self.is_forecast: Flags = is_warm & is_complete(queries.features)
+        self.newly_known = (released - first[models]).clip(0, counts[models])
         self.fitted = np.where(self.screen.judged > 0, groups.fitted, 0)
 
     def batch(self, pace: Reals | None) -> Batch:
-        """Give the learner's batch."""
+        """Give the learner's batch. No group is finished, for a result can go on to predict."""
         return Batch(self.screened.rows, self.queries, self.fitted, pace=pace)
 
     @property
@@ -57,11 +65,8 @@ class Admission:
 
         The first rows are judged only after they have become known, so their flags cannot count.
         """
-        table, (rows, counts), flags = (
-            self._schedule.table,
-            self.screened.rows,
-            self.screened.flags,
-        )
+        table, flags = self._schedule.table, self.screened.flags
+        rows, counts = self.screened.rows
         if not (outliers := flags.set_aside | flags.recurred).any():
             return table.values[:, -1]
         outliers &= self.places >= self.screen.started.repeat(counts)
