@@ -170,6 +170,9 @@ def run(
 ) -> tuple[Backtest, ForecastState, RowOutputs]:
     """Feed all of the arranged data to a pipeline that has seen no rows, and score it.
 
+    Args:
+        pause: Where a forecaster's open rows begin, for it goes on from the state before them.
+
     Returns:
         The result; the pipeline's state after ``pause`` rows, by default all; and the rows'
         forecasts and intervals.

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from jwerm import backends
 from jwerm.api.backtest import is_timed
-from jwerm.api.backtested import backtested
 from jwerm.api.conventions import Conventions
 from jwerm.api.forecaster_settings import FittedSettings, ForecasterSettings
+from jwerm.api.forecaster_start import backtested
 from jwerm.api.result import Backtest
 from jwerm.common import atomic
 from jwerm.common.arguments import (

@@ -9,8 +9,8 @@ from jaxtyping import Bool, Float, PyTree
 from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
-    ConvexBatch,
-    LinearBatch,
+    ConvexProblem,
+    LinearProblem,
     LongRun,
     Predictions,
     Rounds,
@@ -46,7 +46,7 @@ class Engine(Protocol):
 
     def sweep(
         self,
-        batch: LinearBatch,
+        problem: LinearProblem,
         state: Float[np.ndarray, "series schemes cells"],
         block: SweepBlock,
         long_run: Float[np.ndarray, "queries triangle"] | None,
@@ -63,7 +63,7 @@ class Engine(Protocol):
 
     def minimise(
         self,
-        batch: ConvexBatch,
+        problem: ConvexProblem,
         state: Float[np.ndarray, "series schemes cells"],
         block: SweepBlock,
         long_run: LongRun,

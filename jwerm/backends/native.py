@@ -1,4 +1,4 @@
-"""The native engine: calls the C++ and CUDA kernels through ``jax.ffi``."""
+"""The native engine: pads the arrays, and launches the C++ or CUDA kernels. See also `relay`."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from jwerm.common.arrays import Flags, Integers, Reals, jax_settings
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
-    ConvexBatch,
-    LinearBatch,
+    ConvexProblem,
+    LinearProblem,
     LongRun,
     Predictions,
     Rounds,
@@ -55,14 +55,14 @@ class Native:
 
     def sweep(
         self,
-        batch: LinearBatch,
+        problem: LinearProblem,
         state: Reals,
         block: SweepBlock,
         long_run: Reals | None,
         profiles: Reals | None,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
-        schemes, queries = len(batch.settings.memory), len(block.known)
+        schemes, queries = len(problem.settings.memory), len(block.known)
         query_room, row_room = capacity(queries), capacity(len(block.rows))
         if profiles is None:
             profiles = np.zeros((schemes, 0))
@@ -70,7 +70,7 @@ class Native:
 
         def output(name: str) -> Result:
             length = query_room if name in ("values", "shrunk", *keep) else 0
-            cells = Predictions.cells(name, block.features, batch.intercept)
+            cells = Predictions.cells(name, block.features, problem.intercept)
             return (schemes, length, *cells), bool if name == "shrunk" else float
 
         state, *outputs, marked = self.call(
@@ -86,7 +86,7 @@ class Native:
                 padded(block.known, query_room),
                 marks.places,
                 np.zeros(0) if long_run is None else _extended(long_run, query_room),
-                np.column_stack(batch.settings),
+                np.column_stack(problem.settings),
                 padded(profiles, power_of_two(profiles.shape[1]), axis=1),
                 state,
             ],
@@ -96,9 +96,9 @@ class Native:
                 ((marks.room, schemes, 1 + block.features), float),
             ],
             self.platform,
-            memory=int(batch.memory),
-            solver=int(batch.solver),
-            intercept=int(batch.intercept),
+            memory=int(problem.forgetting),
+            solver=int(problem.solver),
+            intercept=int(problem.intercept),
             query_is_next_row=int(block.query_is_next_row),
             one_design=int(block.one_design),
             **({"level": self.level} if self.platform == "cpu" else {}),
@@ -112,29 +112,29 @@ class Native:
 
     def minimise(
         self,
-        batch: ConvexBatch,
+        problem: ConvexProblem,
         state: Reals,
         block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
-        if batch.loss.form is None:
-            return Xla().minimise(batch, state, block, long_run, keep)
+        if problem.loss.form is None:
+            return Xla().minimise(problem, state, block, long_run, keep)
         queries = len(block.known)
         query_room, row_room = capacity(queries), capacity(len(block.rows))
         fits = state.shape[1], query_room
-        by_query = block.queries, block.known, batch.oldest, *long_run
+        by_query = block.queries, block.known, problem.oldest, *long_run
         state, *outputs = self.call(
             "minimise",
             [
-                np.array(batch.loss.form),
+                np.array(problem.loss.form),
                 np.column_stack(block.spans),
                 padded(block.rows, row_room),
                 padded(block.weights, row_room),
                 _optional(block.clock, row_room, np.int64),
                 *(_optional(values, query_room) for values in by_query),
-                np.column_stack(batch.settings),
-                padded(batch.profiles, power_of_two(batch.profiles.shape[1]), axis=1),
+                np.column_stack(problem.settings),
+                padded(problem.profiles, power_of_two(problem.profiles.shape[1]), axis=1),
                 state,
             ],
             [
@@ -146,8 +146,8 @@ class Native:
                 (fits, np.int8),
             ],
             level=self.level,
-            intercept=int(batch.intercept),
-            blanks=int(batch.blanks),
+            intercept=int(problem.intercept),
+            blanks=int(problem.blanks),
         )
         predictions, shrunk, leverage, coefficients, status = (out[:, :queries] for out in outputs)
         leverage = leverage[..., 0] if "leverage" in keep else None

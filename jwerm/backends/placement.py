@@ -17,9 +17,9 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
-    ConvexBatch,
+    ConvexProblem,
     Forgetting,
-    LinearBatch,
+    LinearProblem,
     LongRun,
     Predictions,
     Rounds,
@@ -74,7 +74,7 @@ class Accelerated:
 
     def sweep(
         self,
-        batch: LinearBatch,
+        problem: LinearProblem,
         state: Reals,
         block: SweepBlock,
         long_run: Reals | None,
@@ -82,39 +82,39 @@ class Accelerated:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         spans = block.spans
-        carries_state = batch.memory is Forgetting.DECAY
+        carries_state = problem.forgetting is Forgetting.DECAY
         left_on_cpu = ROWS_ON_CPU - spans.first_row
         early_rows = left_on_cpu.clip(0, spans.rows)
         is_early = block.known <= left_on_cpu.repeat(spans.queries)
         has_early = is_early.any() or (carries_state and early_rows.any())
         has_late = not is_early.all() or (carries_state and (early_rows < spans.rows).any())
         if not (has_late and _IN_BULK.get()):
-            return self.host.sweep(batch, state, block, long_run, profiles, keep)
+            return self.host.sweep(problem, state, block, long_run, profiles, keep)
         if not has_early:
-            return self.accelerator.sweep(batch, state, block, long_run, profiles, keep)
+            return self.accelerator.sweep(problem, state, block, long_run, profiles, keep)
 
         first, later = np.flatnonzero(is_early), np.flatnonzero(~is_early)
         part = _part(block, first, np.zeros_like(early_rows), early_rows)
         state, early = self.host.sweep(
-            batch, state, part, ragged.select(long_run, first), profiles, keep
+            problem, state, part, ragged.select(long_run, first), profiles, keep
         )
         # Weights that carry no state reread the early rows.
         start = early_rows if carries_state else np.zeros_like(early_rows)
         part = _part(block, later, start, spans.rows)
         state, late = self.accelerator.sweep(
-            batch, state, part, ragged.select(long_run, later), profiles, keep
+            problem, state, part, ragged.select(long_run, later), profiles, keep
         )
         return state, _merged(early, late, is_early, block.marked)
 
     def minimise(
         self,
-        batch: ConvexBatch,
+        problem: ConvexProblem,
         state: Reals,
         block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
-        return self.host.minimise(batch, state, block, long_run, keep)
+        return self.host.minimise(problem, state, block, long_run, keep)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.host.long_run(state, block)

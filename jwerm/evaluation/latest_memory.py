@@ -32,7 +32,8 @@ class LatestMemory:
         half_lives: SchemeHalfLives,
     ) -> None:
         self._recipe = recipe = pipeline.recipe
-        tuning, shares = state.predictor.tuning, pipeline.chooser.shares(state.aggregator)
+        assert pipeline.aggregator is not None
+        tuning, shares = state.predictor.tuning, pipeline.aggregator.shares(state.aggregator)
         if tuning is not None and recipe.tuned is not None:
             self._tuned_half_life = np.exp(tuning.log_half_life)
             self.half_life = self._tuned_half_life / half_lives.per_step(recipe.tuned)

@@ -47,7 +47,7 @@ class SingleRows:
         fits = state.predictor.fits
         kernel = Live(
             engine.level,
-            learner.scheme_batches[0].batch.settings,
+            learner.scheme_sets[0].problem.settings,
             pipeline.recipe.baseline,
             pipeline.recipe.candidates + len(NAMES),
             limits[:, :-1],

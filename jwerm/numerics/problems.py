@@ -48,7 +48,7 @@ class FitStatus(IntEnum):
 
 
 class LinearSettings(NamedTuple, Generic[A]):
-    """What sets each scheme of a `LinearBatch` apart."""
+    """What sets each scheme of a `LinearProblem` apart."""
 
     memory: Float[A, " schemes"]  # The rate of decay, or the window's size. Windows ascend.
     tilt: Float[A, " schemes"]  # Signed weights are the first moments less `tilt` times the second.
@@ -57,17 +57,17 @@ class LinearSettings(NamedTuple, Generic[A]):
     radius: Float[A, " schemes"]
 
 
-class LinearBatch(NamedTuple):
+class LinearProblem(NamedTuple):
     """Linear fits that one kernel can run together."""
 
-    memory: Forgetting
+    forgetting: Forgetting
     solver: Solver
     intercept: bool
     settings: LinearSettings
 
 
 class ConvexSettings(NamedTuple):
-    """What sets each scheme of a `ConvexBatch` apart. Ages are in ticks of the block's clock."""
+    """What sets each scheme of a `ConvexProblem` apart. Ages are in ticks of the block's clock."""
 
     rate: Float[np.ndarray, " schemes"]  # The rate of decay.
     # Older rows are left out. Under a decay, this counts from the newest complete row.
@@ -79,7 +79,7 @@ class ConvexSettings(NamedTuple):
     patience: Float[np.ndarray, " schemes"]
 
 
-class ConvexBatch(NamedTuple):
+class ConvexProblem(NamedTuple):
     """Linear fits under a convex loss, each made afresh from the rows."""
 
     loss: Loss
@@ -253,13 +253,13 @@ class Rounds(NamedTuple, Generic[A]):
 
 
 def empty_summaries(
-    batch: LinearBatch, features: int, series: int
+    problem: LinearProblem, features: int, series: int
 ) -> Float[np.ndarray, "series schemes cells"]:
     """Build a sweep's state before any rows."""
-    shape = series, len(batch.settings.memory)
-    if batch.memory is not Forgetting.DECAY:
+    shape = series, len(problem.settings.memory)
+    if problem.forgetting is not Forgetting.DECAY:
         return np.zeros((*shape, 0))
-    if batch.solver is Solver.LEAST_SQUARES:
-        return Factor.empty(shape, features + batch.intercept)
-    sets = 2 if batch.solver is Solver.SIGNED else 1
+    if problem.solver is Solver.LEAST_SQUARES:
+        return Factor.empty(shape, features + problem.intercept)
+    sets = 2 if problem.solver is Solver.SIGNED else 1
     return np.zeros((*shape, sets * moments_size(features + 1)))

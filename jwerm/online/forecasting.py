@@ -36,9 +36,11 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
                 f"{type(recipe.model).__name__} predicts {learner.outputs} numbers a row, and a "
                 "forecast is one; use fit or walk_forward."
             )
-        self.aggregator = self.chooser = recipe.rule.aggregator(recipe.choice, engine)
+        self.aggregator = recipe.rule.aggregator(recipe.choice, engine)
         tuner = recipe.rule.tuner(recipe.model, self.timeline, schema)
-        self.predictor = Guarded(learner, recipe, self.timeline, schema, tuner, self.chooser.needs)
+        self.predictor = Guarded(
+            learner, recipe, self.timeline, schema, tuner, self.aggregator.needs
+        )
         self.intervals = CalibratedIntervals(recipe.levels) if recipe.levels else None
 
     def on(self, schema: Schema) -> "ForecastPipeline":

@@ -23,7 +23,7 @@ from jwerm.common.progress import Bar
 from jwerm.common.ragged import Index
 from jwerm.data.rows import Data, Rows, Schema
 from jwerm.models.learner import Batch, Learner
-from jwerm.online.aggregators.aggregator import AggregatorState, Forecast
+from jwerm.online.aggregators.aggregator import Aggregator, AggregatorState, Forecast, Taken
 from jwerm.online.intervals.calibration import IntervalState
 from jwerm.online.recipe import Recipe
 from jwerm.online.schedule import IndexedRows, Schedule, TimelineState
@@ -34,7 +34,6 @@ S = TypeVar("S")
 P = TypeVar("P")
 """What it says of a block."""
 Made = TypeVar("Made", covariant=True)
-Taken = TypeVar("Taken", contravariant=True)
 
 
 class Block(NamedTuple):
@@ -86,24 +85,6 @@ class Predictor(Protocol[S, Made]):
         self, state: S, schedule: Schedule, batch: Batch, want: Collection[str]
     ) -> tuple[S, Made]:
         """Learn from the batch's rows, and predict the schedule's new ones in their order."""
-
-
-class Aggregator(Protocol[Taken]):
-    """Makes one forecast of many predictions, and learns which to trust."""
-
-    def init(self, memories: int) -> AggregatorState | None: ...
-
-    def experts(self, predicted: Taken) -> list[np.ndarray]:
-        """Give the forecasts to choose among. This needs no state, so it can run ahead."""
-
-    def step(
-        self,
-        state: AggregatorState | None,
-        schedule: Schedule,
-        predicted: Taken,
-        experts: list[np.ndarray],
-        marked: Flags | None,
-    ) -> tuple[AggregatorState | None, Forecast]: ...
 
 
 class Intervals(Protocol[Taken]):
@@ -176,15 +157,17 @@ class Pipeline(Generic[S, P]):
         scheduled = self._scheduled(state.timeline, blocks, want)
         scheduled = one_ahead(scheduled, prefetch and self.aggregator is None)
         predictions = one_ahead(self._predicted(state.predictor, scheduled, want), prefetch)
-        for block, schedule, learnt, predicted, experts in predictions:
-            chosen, errors, forecast = state.aggregator, state.intervals, Forecast.none()
+        for block, schedule, fits, predicted, experts in predictions:
+            mixing, calibration, forecast = state.aggregator, state.intervals, Forecast.none()
             if self.aggregator is not None:
-                chosen, forecast = self.aggregator.step(
-                    chosen, schedule, predicted, experts, block.marked
+                mixing, forecast = self.aggregator.step(
+                    mixing, schedule, predicted, experts, block.marked
                 )
-            if self.intervals is not None and errors is not None:
-                errors, forecast = self.intervals.step(errors, schedule, predicted, forecast)
-            state = State(schedule.after, learnt, chosen, errors)
+            if self.intervals is not None and calibration is not None:
+                calibration, forecast = self.intervals.step(
+                    calibration, schedule, predicted, forecast
+                )
+            state = State(schedule.after, fits, mixing, calibration)
             yield state, Output(block, schedule, predicted, forecast)
 
     def step(

@@ -107,7 +107,7 @@ class Schedule:
                 queries = queries._replace(marked=groups.sorted(marked))
         else:
             features = self.new.values[:0, :-1]
-            queries = Queries(features, groups.known[:0], np.zeros_like(groups.new))
+            queries = Queries(features, groups.known_in_table[:0], np.zeros_like(groups.new))
         return Batch(self.released, queries, groups.fitted)
 
     def clock(self, rows: IndexedRows) -> Integers:
@@ -143,7 +143,7 @@ class Groups:
         asked: The index that puts the new rows in groups.
         new: How many of them each group has.
         owners: The group of each, in that order.
-        known: For each, how many of its group's rows in the table it may use.
+        known_in_table: For each, how many of its group's rows in the table it may use.
     """
 
     def __init__(self, schedule: Schedule, as_one: bool) -> None:
@@ -155,7 +155,7 @@ class Groups:
         self.asked, self.new = ragged.grouped(schedule.new.series, len(self.passed))
         self.waiting = self.counts - self.new
         self.owners = ragged.owners(self.new)
-        self.known = self._up_to(self.sorted(schedule.horizons))
+        self.known_in_table = self._up_to(self.sorted(schedule.horizons))
 
     @property
     def fitted(self) -> Integers:
@@ -176,14 +176,16 @@ class Groups:
             old = schedule.before.cursor.fit_horizon
             is_refitted = horizons > (old if len(old) == 1 else old[self.owners])
             fresh = self.passed[self.owners] + self._up_to(horizons)
-            fitted = np.where(is_refitted, fresh, self._summed(schedule.before.fitted)[self.owners])
+            known = np.where(is_refitted, fresh, self._summed(schedule.before.fitted)[self.owners])
             is_next_row = False
         else:
-            fitted = self.known + ragged.spread(self.passed, self.new)
-            is_next_row = np.array_equal(self.known, ragged.counted_from(self.waiting, self.new))
+            known = self.known_in_table + ragged.spread(self.passed, self.new)
+            is_next_row = np.array_equal(
+                self.known_in_table, ragged.counted_from(self.waiting, self.new)
+            )
         features = self.sorted(schedule.new.values)[:, :-1]
         periods = self.sorted(schedule.periods) if with_periods else None
-        return Queries(features, fitted, self.new, is_next_row, periods)
+        return Queries(features, known, self.new, is_next_row, periods)
 
     def sorted(self, values: np.ndarray) -> np.ndarray:
         """Put values of the new rows from their order of arrival into groups."""

@@ -118,5 +118,5 @@ def _mix(
         before,
         np.full((rows, rule.outputs), np.nan),
     )
-    _, issued = rule.run(rule.start(1), rounds)
+    _, issued, _ = rule.run(rule.start(1), rounds)
     return issued[:, -1]

@@ -15,8 +15,8 @@ from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
-    ConvexBatch,
-    LinearBatch,
+    ConvexProblem,
+    LinearProblem,
     LongRun,
     Predictions,
     Rounds,
@@ -55,7 +55,7 @@ class Sharded:
 
     def sweep(
         self,
-        batch: LinearBatch,
+        problem: LinearProblem,
         state: Reals,
         block: SweepBlock,
         long_run: Reals | None,
@@ -64,14 +64,14 @@ class Sharded:
     ) -> tuple[Reals, Predictions]:
         def run(engine: Native | Xla, task: Task) -> tuple[Reals, Predictions]:
             settings, profiles = task.by_scheme
-            part = batch._replace(settings=settings)
+            part = problem._replace(settings=settings)
             return engine.sweep(part, task.state, task.block, task.by_query, profiles, keep)
 
-        return self._distribute(run, Task((batch.settings, profiles), long_run, state, block))
+        return self._distribute(run, Task((problem.settings, profiles), long_run, state, block))
 
     def minimise(
         self,
-        batch: ConvexBatch,
+        problem: ConvexProblem,
         state: Reals,
         block: SweepBlock,
         long_run: LongRun,
@@ -79,11 +79,11 @@ class Sharded:
     ) -> tuple[Reals, Predictions]:
         def run(engine: Native | Xla, task: Task) -> tuple[Reals, Predictions]:
             oldest, long_run = task.by_query
-            part = batch._replace(settings=task.by_scheme, oldest=oldest)
+            part = problem._replace(settings=task.by_scheme, oldest=oldest)
             return engine.minimise(part, task.state, task.block, long_run, keep)
 
         # A fit costs in proportion to its memory, so each device gets long and short ones.
-        task = Task(batch.settings, (batch.oldest, long_run), state, block)
+        task = Task(problem.settings, (problem.oldest, long_run), state, block)
         return self._distribute(run, task, interleaved=True)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:

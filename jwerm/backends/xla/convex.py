@@ -19,7 +19,7 @@ from jwerm.losses import Shape
 from jwerm.numerics import newton
 from jwerm.numerics.layouts import Solution
 from jwerm.numerics.problems import (
-    ConvexBatch,
+    ConvexProblem,
     ConvexSettings,
     FitStatus,
     LongRun,
@@ -45,7 +45,7 @@ class _Task(NamedTuple):
 
 def minimise(
     call: Call,
-    batch: ConvexBatch,
+    problem: ConvexProblem,
     state: Reals,
     block: SweepBlock,
     long_run: LongRun,
@@ -61,25 +61,27 @@ def minimise(
         first = queries.start
         fits = Solution.of(state[series], n)
         known = spans.first_row[series] + block.known[first]
-        due = (known != fits.known) & ((known - fits.known) * batch.settings.patience >= fits.rows)
+        due = (known != fits.known) & (
+            (known - fits.known) * problem.settings.patience >= fits.rows
+        )
         start = spans.row[series]
-        rows = slice(start + batch.oldest[first], start + block.known[first])
+        rows = slice(start + problem.oldest[first], start + block.known[first])
         tasks = [
-            _task(batch, scheme, Solution.of(state[series, scheme], n), block, rows)
+            _task(problem, scheme, Solution.of(state[series, scheme], n), block, rows)
             for scheme in np.flatnonzero(due)
         ]
-        origin = _Origin(call, batch, ragged.select(long_run, slice(first, first + 1)))
+        origin = _Origin(call, problem, ragged.select(long_run, slice(first, first + 1)))
         origin.refit([task for task in tasks if task])
         fits.known[due] = known
-        predicted.put(_answer(batch, fits, block.queries[queries]), queries=queries)
+        predicted.put(_answer(problem, fits, block.queries[queries]), queries=queries)
     return state, predicted
 
 
 def _task(
-    batch: ConvexBatch, index: int, fit: Solution, block: SweepBlock, at: slice
+    problem: ConvexProblem, index: int, fit: Solution, block: SweepBlock, at: slice
 ) -> _Task | None:
     """Weight and centre a scheme's rows, or return None if none has weight."""
-    scheme = ConvexSettings._make(values[index] for values in batch.settings)
+    scheme = ConvexSettings._make(values[index] for values in problem.settings)
     warm = bool(fit.rows > 0 and fit.trouble != FitStatus.UNCONVERGED)
     fit.rows[...] = fit.trouble[...] = 0
     if not (usable := np.flatnonzero(block.weights[at])).size:
@@ -91,11 +93,11 @@ def _task(
     rows = block.rows[at][used]
     weights = block.weights[at][used] * np.exp(-scheme.rate * age)
     if scheme.profile >= 0:
-        weights = weights * batch.profiles[int(scheme.profile), age]
+        weights = weights * problem.profiles[int(scheme.profile), age]
     if not weights.sum() > 0:
         return None
-    rows = np.column_stack([np.full(len(rows), float(batch.intercept)), rows])
-    if batch.intercept:
+    rows = np.column_stack([np.full(len(rows), float(problem.intercept)), rows])
+    if problem.intercept:
         reference = rows[np.flatnonzero(weights)[-1], 1:-1]
         centre = reference + weights @ (rows[:, 1:-1] - reference) / weights.sum()
         fit.b[0] += fit.b[1:] @ (centre - fit.centre[1:])
@@ -109,9 +111,9 @@ def _task(
 class _Origin:
     """What the schemes of one origin share."""
 
-    def __init__(self, call: Call, batch: ConvexBatch, long_run: LongRun) -> None:
+    def __init__(self, call: Call, problem: ConvexProblem, long_run: LongRun) -> None:
         self._call = call
-        self._batch = batch
+        self._batch = problem
         self._mean_weight = long_run.mean_weight[0]
         n = int(np.sqrt(2 * long_run.covariance.shape[1]))
         self._anchor = np.zeros(n) if long_run.anchors is None else long_run.anchors[0]
@@ -119,7 +121,7 @@ class _Origin:
         upper[np.triu_indices(n)] = long_run.covariance[0]
         self._S = np.pad((upper + np.triu(upper, 1).T)[:-1, :-1], (1, 0))
         self._spread = np.sqrt(upper[-1, -1] / (self._mean_weight or 1)) or 1.0
-        form = batch.loss.form
+        form = problem.loss.form
         self._unit = 1.0
         self._shape = None if form is None else form.shape
         if form is not None and form.shape is Shape.CLIPPED:
@@ -249,8 +251,8 @@ def _stacked(*values: Reals) -> Reals:
     return np.stack(values)
 
 
-def _answer(batch: ConvexBatch, fits: Solution, queries: Reals) -> Predictions:
-    design = np.column_stack([np.full(len(queries), float(batch.intercept)), queries])
+def _answer(problem: ConvexProblem, fits: Solution, queries: Reals) -> Predictions:
+    design = np.column_stack([np.full(len(queries), float(problem.intercept)), queries])
     x = design - fits.centre[:, None]
     nan_if_unfitted = np.where(fits.rows > 0, 0, np.nan)[:, None]
     scores = (x * fits.b[:, None]).sum(axis=-1) + nan_if_unfitted
@@ -261,9 +263,9 @@ def _answer(batch: ConvexBatch, fits: Solution, queries: Reals) -> Predictions:
     leverage += 0 * scores  # It is NaN wherever the score is.
     coefficients = fits.b + nan_if_unfitted
     coefficients[:, 0] -= (fits.b * fits.centre).sum(axis=-1)
-    if batch.blanks:
+    if problem.blanks:
         coefficients[fits.blank > 0] = np.nan
-    predictions = batch.loss.response(scores)
+    predictions = problem.loss.response(scores)
     return Predictions(
         predictions[..., None], shrunk, leverage, coefficients[:, None], None, fits.trouble[:, None]
     )

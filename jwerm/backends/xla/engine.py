@@ -23,9 +23,9 @@ from jwerm.common.resources import cores
 from jwerm.losses import Loss
 from jwerm.numerics import mixer
 from jwerm.numerics.problems import (
-    ConvexBatch,
+    ConvexProblem,
     Forgetting,
-    LinearBatch,
+    LinearProblem,
     LongRun,
     Predictions,
     Rounds,
@@ -66,7 +66,7 @@ class Xla:
 
     def sweep(
         self,
-        batch: LinearBatch,
+        problem: LinearProblem,
         state: Reals,
         block: SweepBlock,
         long_run: Reals | None,
@@ -74,22 +74,22 @@ class Xla:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         block = block.expanded()
-        schemes = len(batch.settings.memory)
-        confined = bool(np.isfinite(batch.settings.radius).any())
+        schemes = len(problem.settings.memory)
+        confined = bool(np.isfinite(problem.settings.radius).any())
         summariser = Summariser(
-            batch.memory, batch.solver, batch.intercept, block.features, confined
+            problem.forgetting, problem.solver, problem.intercept, block.features, confined
         )
-        outputs = OutputBuffer.blank(batch, block, long_run, keep)
+        outputs = OutputBuffer.blank(problem, block, long_run, keep)
         after = state.copy()
         tile = fitted(self.device or cpu_device(), summariser.cells, schemes)
 
         def run(group: slice) -> None:
             # A short group repeats some schemes, so that all have one shape.
             own = np.resize(np.arange(schemes)[group], tile.schemes)
-            settings = ragged.select(batch.settings, own)
+            settings = ragged.select(problem.settings, own)
             with jax_settings(self.device):
                 runner = AnswerRunner(self.call, summariser, tile, outputs, settings, group)
-                if batch.memory is Forgetting.DECAY:
+                if problem.forgetting is Forgetting.DECAY:
                     found = decay.sweep(runner, settings.memory, block, state[:, own])
                     after[:, group] = found[:, : group.stop - group.start]
                 elif profiles is None:
@@ -104,13 +104,13 @@ class Xla:
 
     def minimise(
         self,
-        batch: ConvexBatch,
+        problem: ConvexProblem,
         state: Reals,
         block: SweepBlock,
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
-        return convex.minimise(self.call, batch, state, block, long_run, keep)
+        return convex.minimise(self.call, problem, state, block, long_run, keep)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         spans, columns = block.spans, block.rows.shape[1]

@@ -17,7 +17,7 @@ from jwerm.numerics import factor
 from jwerm.numerics.layouts import Factor
 from jwerm.numerics.problems import (
     Forgetting,
-    LinearBatch,
+    LinearProblem,
     LinearSettings,
     Predictions,
     Solver,
@@ -36,11 +36,15 @@ class OutputBuffer(NamedTuple):
 
     @classmethod
     def blank(
-        cls, batch: LinearBatch, block: SweepBlock, long_run: Reals | None, keep: Collection[str]
+        cls,
+        problem: LinearProblem,
+        block: SweepBlock,
+        long_run: Reals | None,
+        keep: Collection[str],
     ) -> "OutputBuffer":
-        schemes = len(batch.settings.memory)
+        schemes = len(problem.settings.memory)
         count, features = block.queries.shape
-        predicted = Predictions.blank(count, schemes, features, keep, batch.intercept)
+        predicted = Predictions.blank(count, schemes, features, keep, problem.intercept)
         places = np.full(count + 1, -1)
         if block.marked is not None:
             marked = np.flatnonzero(block.marked)

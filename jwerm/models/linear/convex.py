@@ -10,11 +10,11 @@ from jwerm.common.arrays import Integers
 from jwerm.models import row_buffer, widening
 from jwerm.models.age_weights import FOREVER, AgeWeights, refuse_signed, signed_error
 from jwerm.models.learner import Batch, Learner, LearnerState
-from jwerm.models.linear.batches import AGE_MEASURES, is_refitted, normalised, profile_places
 from jwerm.models.linear.penalties import Penalties
+from jwerm.models.linear.scheme_sets import AGE_MEASURES, is_refitted, normalised, profile_places
 from jwerm.models.model import Setup
 from jwerm.numerics.layouts import Solution, moments_size
-from jwerm.numerics.problems import ConvexBatch, ConvexSettings, LongRun, Predictions, SweepBlock
+from jwerm.numerics.problems import ConvexProblem, ConvexSettings, LongRun, Predictions, SweepBlock
 from jwerm.weights import Grid, Weights
 
 REFIT_AT_EVERY_ROW = 1e300
@@ -122,7 +122,7 @@ class ConvexLearner(Learner):
         if count:
             block = state.block(queries, state.first, end)
             groups = ragged.owners(queries.counts)
-            fits = ConvexBatch(
+            fits = ConvexProblem(
                 self._loss,
                 self._intercept,
                 self._settings,
@@ -152,7 +152,7 @@ class ConvexLearner(Learner):
 
     def _anchors(
         self,
-        fits: ConvexBatch,
+        fits: ConvexProblem,
         solution: Float[np.ndarray, "groups 1 cells"],
         block: SweepBlock,
         long_run: LongRun,

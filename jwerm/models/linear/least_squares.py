@@ -14,15 +14,15 @@ from jwerm.common.durations import Unit
 from jwerm.common.ragged import Ragged
 from jwerm.models import row_buffer, widening
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
-from jwerm.models.linear import batches
-from jwerm.models.linear.batches import SchemeBatch, is_refitted
+from jwerm.models.linear import scheme_sets
 from jwerm.models.linear.penalties import Penalties
+from jwerm.models.linear.scheme_sets import SchemeSet, is_refitted
 from jwerm.models.model import Setup
 from jwerm.models.row_buffer import BufferedRows
 from jwerm.numerics.layouts import moments_size
 from jwerm.numerics.problems import (
     Forgetting,
-    LinearBatch,
+    LinearProblem,
     Predictions,
     Solver,
     SweepBlock,
@@ -36,7 +36,7 @@ class LeastSquaresLearner(Learner):
 
     Decaying weights learn from summaries of fixed size. Windows and profiles learn from rows,
     which are kept for as long as they carry weight. The state has one summary for each of the
-    ``scheme_batches``.
+    ``scheme_sets``.
 
     Args:
         weights: The grid.
@@ -64,40 +64,40 @@ class LeastSquaresLearner(Learner):
         self._setup = setup
 
         self.schemes = len(weights) * len(penalties.ridge) if only is None else len(only)
-        self.scheme_batches = batches.plan(weights, penalties, intercept, setup.clock, only)
+        self.scheme_sets = scheme_sets.plan(weights, penalties, intercept, setup.clock, only)
         if setup.tuned is not None and tuned is not None:
-            self.scheme_batches.append(batches.tuned(setup.tuned, tuned, intercept, self.schemes))
+            self.scheme_sets.append(scheme_sets.tuned(setup.tuned, tuned, intercept, self.schemes))
             self.schemes += 1
 
         self._profiles = Grid(*filter(is_refitted, weights.families))
         reach = max((family.reach for family in self._profiles.families), default=0)
         self._profile_reach = int(min(reach, setup.max_rows or np.inf, 2**60))
-        if any(own.is_penalised for own in self.scheme_batches):
+        if any(own.is_penalised for own in self.scheme_sets):
             self._long_run_columns = setup.features + 1
         else:  # Only the mean weight can be needed, and the target's moments give that.
             self._long_run_columns = 1 if setup.weighted else 0
 
     def init(self, groups: int) -> LearnerState:
         summaries = (
-            empty_summaries(own.batch, self.features, groups) for own in self.scheme_batches
+            empty_summaries(own.problem, self.features, groups) for own in self.scheme_sets
         )
         return self.empty(groups, *summaries, long_run=moments_size(self._long_run_columns) + 1)
 
     def widened(self, state: LearnerState, added: int) -> LearnerState:
         columns = self.features + 1 - added
 
-        def wider(batch: LinearBatch, summary: Reals) -> Reals:
-            if batch.memory is not Forgetting.DECAY:
+        def wider(problem: LinearProblem, summary: Reals) -> Reals:
+            if problem.forgetting is not Forgetting.DECAY:
                 return summary
-            if batch.solver is Solver.LEAST_SQUARES:
+            if problem.solver is Solver.LEAST_SQUARES:
                 pivots = columns if self.intercept else columns - 1
                 return widening.factors(summary, pivots, added)
-            moments = np.split(summary, 2 if batch.solver is Solver.SIGNED else 1, axis=-1)
+            moments = np.split(summary, 2 if problem.solver is Solver.SIGNED else 1, axis=-1)
             return np.dstack([widening.moments(each, columns, added) for each in moments])
 
         summaries = tuple(
-            wider(own.batch, summary)
-            for own, summary in zip(self.scheme_batches, state.summaries, strict=True)
+            wider(own.problem, summary)
+            for own, summary in zip(self.scheme_sets, state.summaries, strict=True)
         )
         long_run = state.long_run
         if self._long_run_columns > 1:
@@ -113,9 +113,7 @@ class LeastSquaresLearner(Learner):
         if self._profile_reach > 256:
             return max(int(np.clip(usual_cells // cells_per_row, 16, 512)), fewest_rows)
         # Each block rereads a window's rows, so long windows get long blocks.
-        window = max(
-            256 if own.unit is Unit.TIME else self._reach(own) for own in self.scheme_batches
-        )
+        window = max(256 if own.unit is Unit.TIME else self._reach(own) for own in self.scheme_sets)
         cells = max(min(8 * window * abreast * cells_per_row, 16 * CELLS_IN_CACHE), usual_cells)
         rows = power_of_two(max(3 * cells // (4 * cells_per_row), 16))  # The nearest such power.
         if "predictions" in want:  # Memory goes to those anyway, and a lone block is not copied.
@@ -140,17 +138,17 @@ class LeastSquaresLearner(Learner):
         long_run, covariance, mean_weight = self._long_run(state.long_run, new_rows)
         summaries, parts = list(state.summaries), []
         outlived = np.maximum(end - state.first - 1, 0)
-        for place, own in enumerate(self.scheme_batches):
+        for place, own in enumerate(self.scheme_sets):
             ticks = ticks_of(own.unit, own.scale)
             penalty = covariance if own.is_penalised else None
-            if own.batch.memory is Forgetting.DECAY:
+            if own.problem.forgetting is Forgetting.DECAY:
                 block = new_rows._replace(gaps=self._gaps(own, state.buffer, ticks))
                 summaries[place], part = self.engine.sweep(
-                    own.batch, summaries[place], block, penalty, None, want
+                    own.problem, summaries[place], block, penalty, None, want
                 )
             elif len(queries.known):
                 block = block_from(state.first)._replace(clock=ticks)
-                part = self._refit(own.batch, summaries[place], block, penalty, want)
+                part = self._refit(own.problem, summaries[place], block, penalty, want)
             if len(queries.known):
                 parts.append((part, own.schemes))
             if reach := self._reach(own):
@@ -176,7 +174,7 @@ class LeastSquaresLearner(Learner):
     def _assembled(
         self, parts: list[tuple[Predictions, Integers]], queries: Queries, want: Collection[str]
     ) -> Predictions:
-        """Join the predictions of the batches, each of which comes with its schemes' places."""
+        """Join the predictions of the sets, each of which comes with its schemes' places."""
         if len(parts) == 1:
             ((part, schemes),) = parts
             if np.array_equal(schemes, np.arange(self.schemes)):
@@ -190,14 +188,14 @@ class LeastSquaresLearner(Learner):
             predictions.put(part, schemes)
         return predictions
 
-    def _reach(self, own: SchemeBatch) -> int:
-        """Give the age, in ticks, from which a batch no longer needs a row in the buffer."""
-        if own.batch.memory is Forgetting.WINDOW:
-            return int(own.batch.settings.memory[-1])
-        return self._profile_reach if own.batch.memory is Forgetting.PROFILE else 0
+    def _reach(self, own: SchemeSet) -> int:
+        """Give the age, in ticks, from which a set no longer needs a row in the buffer."""
+        if own.problem.forgetting is Forgetting.WINDOW:
+            return int(own.problem.settings.memory[-1])
+        return self._profile_reach if own.problem.forgetting is Forgetting.PROFILE else 0
 
     def _gaps(
-        self, own: SchemeBatch, buffer: Ragged[BufferedRows], ticks: Int[np.ndarray, " rows"] | None
+        self, own: SchemeSet, buffer: Ragged[BufferedRows], ticks: Int[np.ndarray, " rows"] | None
     ) -> Float[np.ndarray, " rows"] | None:
         """Say how much older each row makes the past, or None if that is always by 1."""
         if ticks is None:
@@ -209,7 +207,7 @@ class LeastSquaresLearner(Learner):
 
     def _refit(
         self,
-        batch: LinearBatch,
+        problem: LinearProblem,
         summary: Reals,
         block: SweepBlock,
         covariance: Reals | None,
@@ -217,26 +215,26 @@ class LeastSquaresLearner(Learner):
     ) -> Predictions:
         """Answer the queries under windows or profiles, from all the rows in the buffer."""
 
-        def predict(batch: LinearBatch, profiles: Reals | None) -> Predictions:
-            _, predictions = self.engine.sweep(batch, summary, block, covariance, profiles, want)
+        def predict(problem: LinearProblem, profiles: Reals | None) -> Predictions:
+            _, predictions = self.engine.sweep(problem, summary, block, covariance, profiles, want)
             return predictions
 
-        if batch.memory is Forgetting.WINDOW:
-            return predict(batch, None)
+        if problem.forgetting is Forgetting.WINDOW:
+            return predict(problem, None)
         greatest_age = block.known - 1 + block.spans.first_row.repeat(block.spans.queries)
         ages = np.arange(max(min(self._profile_reach, greatest_age.max() + 1), 1), dtype=float)
-        profiles = batches.normalised(self._profiles(ages)[batch.settings.memory.astype(int)])
+        profiles = scheme_sets.normalised(self._profiles(ages)[problem.settings.memory.astype(int)])
         # A function's sign is not known in advance, so each scheme changes solver at the origin
         # that first reaches one of its negative weights.
         is_negative = profiles < 0
         first_negative = is_negative.argmax(axis=1, keepdims=True)
         is_signed = is_negative.any(axis=1, keepdims=True) & (greatest_age >= first_negative)
         if not is_signed.any():
-            return predict(batch, profiles.clip(0))
-        signed = predict(batch._replace(solver=Solver.SIGNED), profiles)
+            return predict(problem, profiles.clip(0))
+        signed = predict(problem._replace(solver=Solver.SIGNED), profiles)
         if is_signed.all():
             return signed
-        return _where(is_signed, signed, predict(batch, profiles.clip(0)), block.marked)
+        return _where(is_signed, signed, predict(problem, profiles.clip(0)), block.marked)
 
 
 def _where(

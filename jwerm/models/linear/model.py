@@ -12,10 +12,10 @@ from jwerm.common.checks import flag, parameter
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.learner import Learner
-from jwerm.models.linear.batches import is_refitted
 from jwerm.models.linear.convex import REFIT_AT_EVERY_ROW, ConvexLearner
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.penalties import Penalties
+from jwerm.models.linear.scheme_sets import is_refitted
 from jwerm.models.model import Model, Setup
 from jwerm.weights import Family, Weights
 

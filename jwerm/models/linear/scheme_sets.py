@@ -1,4 +1,4 @@
-"""Sorts a grid of linear fits into batches that one kernel can run."""
+"""Sorts a grid of linear fits into sets that one kernel can run."""
 
 from itertools import product
 from typing import NamedTuple
@@ -11,25 +11,25 @@ from jwerm.common.durations import Scale, Unit
 from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.models.age_weights import window_ticks
 from jwerm.models.linear.penalties import Penalties
-from jwerm.numerics.problems import Forgetting, LinearBatch, LinearSettings, Solver
+from jwerm.numerics.problems import Forgetting, LinearProblem, LinearSettings, Solver
 from jwerm.weights import Brown, Expanding, Exponential, Family, Weights, Window
 
 AGE_MEASURES = tuple(product(Unit, Scale))
-"""All the ways to count a row's age. The schemes of a batch share one."""
+"""All the ways to count a row's age. The schemes of a set share one."""
 
 
-class SchemeBatch(NamedTuple):
+class SchemeSet(NamedTuple):
     """Some of a grid's schemes, which one call of a kernel fits.
 
     Attributes:
-        batch: What the kernel is told of them.
+        problem: What the kernel is told of them.
         schemes: Their places in the grid.
         unit: What their ages are counted in.
         scale: How time is measured, if that is the unit.
         is_tuned: Whether each row brings its own rate of decay.
     """
 
-    batch: LinearBatch
+    problem: LinearProblem
     schemes: Int[np.ndarray, " schemes"]
     unit: Unit
     scale: Scale
@@ -37,7 +37,7 @@ class SchemeBatch(NamedTuple):
 
     @property
     def is_penalised(self) -> bool:
-        return bool(self.batch.settings.ridge.any() or self.batch.settings.anchor.any())
+        return bool(self.problem.settings.ridge.any() or self.problem.settings.anchor.any())
 
 
 def is_refitted(family: Family) -> bool:
@@ -69,8 +69,8 @@ def plan(
     intercept: bool,
     clock: Clock,
     only: Integers | None = None,
-) -> list[SchemeBatch]:
-    """Cross the weights with the penalties, and sort those schemes, or ``only`` some, into batches.
+) -> list[SchemeSet]:
+    """Cross the weights with the penalties, and sort those schemes, or ``only`` some, into sets.
 
     A window of time comes out in ticks of the clock, and a decay in time as a rate per second.
     """
@@ -86,7 +86,7 @@ def plan(
     solver = np.where(is_unpenalised, Solver.LEAST_SQUARES, Solver.PENALISED)
     solver = np.where(is_signed, Solver.SIGNED, solver)
 
-    batches = []
+    sets = []
     keys = np.array([forgetting, solver, measure], int).T.tolist()
     for own_forgetting, own_solver, own_measure in sorted(set(map(tuple, keys))):
         schemes = np.flatnonzero(
@@ -97,14 +97,14 @@ def plan(
         settings = LinearSettings(
             memory[schemes], tilt[schemes], ridge[schemes], anchor[schemes], radius[schemes]
         )
-        batch = LinearBatch(Forgetting(own_forgetting), Solver(own_solver), intercept, settings)
+        problem = LinearProblem(Forgetting(own_forgetting), Solver(own_solver), intercept, settings)
         unit, scale = AGE_MEASURES[own_measure]
-        batches.append(SchemeBatch(batch, schemes, unit, scale))
-    return batches
+        sets.append(SchemeSet(problem, schemes, unit, scale))
+    return sets
 
 
-def tuned(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> SchemeBatch:
-    """Make the batch of the one scheme whose rate of decay may change from row to row."""
+def tuned(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> SchemeSet:
+    """Make the set of the one scheme whose rate of decay may change from row to row."""
     (decay,) = plan(Exponential(theta=1), penalties, intercept, NO_CLOCK)
     return decay._replace(schemes=np.array([place]), unit=unit, is_tuned=True)
 
@@ -112,7 +112,7 @@ def tuned(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> Sche
 def _described(
     family: Family, profiles: Int[np.ndarray, " weightings"], clock: Clock
 ) -> Float[np.ndarray, "5 weightings"]:
-    """Tabulate what sorts a family's weightings into batches, and what the kernels are told."""
+    """Tabulate what sorts a family's weightings into sets, and what the kernels are told."""
     table = np.zeros((5, len(family)))
     forgetting, memory, tilt, is_signed, measure = table
     measure[:] = AGE_MEASURES.index((family.unit, family.scale))

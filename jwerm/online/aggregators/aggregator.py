@@ -6,7 +6,7 @@ one forecast from the *experts*: the schemes' predictions, and perhaps the naive
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float
@@ -25,6 +25,9 @@ from jwerm.online.safeguards.beginning import Caution
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
 from jwerm.online.timeline import Timeline
+
+Taken = TypeVar("Taken", contravariant=True)
+"""What a pipeline's predictor says of a block."""
 
 
 class Candidates(NamedTuple):
@@ -78,8 +81,8 @@ class Forecast(NamedTuple):
         return np.column_stack([self.values, self.ends])
 
 
-class Chooser(ABC):
-    """An aggregator of guarded predictions. See `jwerm.online.pipeline.Aggregator`.
+class Aggregator(ABC, Generic[Taken]):
+    """Makes one forecast of many predictions, and learns which to trust.
 
     Attributes:
         needs: The optional fields of the learner's predictions that it uses.
@@ -94,14 +97,15 @@ class Chooser(ABC):
     def init(self, memories: int) -> AggregatorState | None: ...
 
     @abstractmethod
-    def experts(self, predicted: GuardedPredictions) -> list[Reals]: ...
+    def experts(self, predicted: Taken) -> list[Reals]:
+        """Give the forecasts to choose among. This needs no state, so it can run ahead."""
 
     @abstractmethod
     def step(
         self,
         state: AggregatorState | None,
         schedule: Schedule,
-        predicted: GuardedPredictions,
+        predicted: Taken,
         experts: list[Reals],
         marked: Flags | None,
     ) -> tuple[AggregatorState | None, Forecast]: ...
@@ -136,7 +140,9 @@ class Rule(HasSpec, ABC):
     picks_one: ClassVar[bool] = True
 
     @abstractmethod
-    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser: ...
+    def aggregator(
+        self, candidates: Candidates, engine: Engine
+    ) -> Aggregator[GuardedPredictions]: ...
 
     @property
     def tuned(self) -> Unit | None:

@@ -67,7 +67,7 @@ class Fallback(NamedTuple):
         closes = np.zeros(len(time), np.int64)
         closes[ragged.ends_of_ties(time, counts)[counted]] = 1
         times = Running.of(np.add, self.times, Ragged(closes, counts))
-        known = groups.unsorted(times.after(groups.known, groups.owners))
+        known = groups.unsorted(times.after(groups.known_in_table, groups.owners))
 
         strength = np.where(known < FIRST_ROWS, 1, lean.doubt) * (known < TIMES)
         prior = lean.parts * strength[:, None]
@@ -75,7 +75,7 @@ class Fallback(NamedTuple):
         sums = Running.of(
             np.add, self.sums, groups.learnt(_terms(table, targets, loss) * weights[:, None])
         )
-        earned = _parts(groups.unsorted(sums.after(groups.known, groups.owners)), naive)
+        earned = _parts(groups.unsorted(sums.after(groups.known_in_table, groups.owners)), naive)
         earned[known >= TIMES] = 0
         parts = earned + (1 - earned.sum(axis=1, keepdims=True)) * prior
 

@@ -15,14 +15,20 @@ from jwerm.errors import InputError
 from jwerm.losses import Loss
 from jwerm.models.linear.model import Linear
 from jwerm.models.model import Model
-from jwerm.online.aggregators.aggregator import AggregatorState, Candidates, Chooser, Forecast, Rule
+from jwerm.online.aggregators.aggregator import (
+    Aggregator,
+    AggregatorState,
+    Candidates,
+    Forecast,
+    Rule,
+)
 from jwerm.online.aggregators.tuning import Tuner
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
 from jwerm.online.timeline import Timeline
 
 
-class TunedChooser(Chooser):
+class TunedAggregator(Aggregator[GuardedPredictions]):
     """Issues the prediction of the tuned scheme, which is the last, and so has nothing to learn."""
 
     def init(self, memories: int) -> None:
@@ -96,8 +102,8 @@ class Gradient(Rule):
                 'Gradient tuning is for Linear under the squared loss; select "mix" or "leader".'
             )
 
-    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser:
-        return TunedChooser(candidates)
+    def aggregator(self, candidates: Candidates, engine: Engine) -> TunedAggregator:
+        return TunedAggregator(candidates)
 
     def tuner(self, model: Model, timeline: Timeline, schema: Schema) -> Tuner:
         return Tuner(self, cast(Linear, model), timeline, schema)

@@ -12,7 +12,13 @@ from jwerm.numerics.leader import follow
 from jwerm.numerics.problems import Rounds
 from jwerm.numerics.replay import play
 from jwerm.online.aggregators import rounds
-from jwerm.online.aggregators.aggregator import AggregatorState, Candidates, Chooser, Forecast, Rule
+from jwerm.online.aggregators.aggregator import (
+    Aggregator,
+    AggregatorState,
+    Candidates,
+    Forecast,
+    Rule,
+)
 from jwerm.online.aggregators.rounds import Record
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
@@ -35,21 +41,18 @@ class Leader:
     def start(self, series: int) -> Reals:
         return np.tile([*[0.0] * self.experts, self.preference[0]], (series, 1))
 
-    def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
+    def run(
+        self, state: Reals, rounds: Rounds, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, None]:
         rule = partial(follow, loss=self.loss)
         state, issued = play(rule, state, rounds, self.baseline, np.array(self.preference))
-        return state, issued
-
-    def traced(
-        self, state: Reals, rounds: Rounds, marked: Flags | None
-    ) -> tuple[Reals, Reals, None]:
-        return *self.run(state, rounds), None
+        return state, issued, None
 
     def shares(self, state: Reals) -> Reals:
         return 1.0 * (np.arange(self.experts) == state[:, -1:])
 
 
-class LeaderChooser(Chooser):
+class LeaderAggregator(Aggregator[GuardedPredictions]):
     def __init__(self, candidates: Candidates) -> None:
         super().__init__(candidates)
         self._leader = Leader(
@@ -95,8 +98,8 @@ class LeaderRule(Rule):
     name = "leader"
     wording = "the leader", "by the leader"
 
-    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser:
-        return LeaderChooser(candidates)
+    def aggregator(self, candidates: Candidates, engine: Engine) -> LeaderAggregator:
+        return LeaderAggregator(candidates)
 
     def __str__(self) -> str:
         return self.name

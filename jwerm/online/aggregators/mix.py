@@ -11,9 +11,9 @@ from jwerm.numerics.layouts import INNER_MIXERS, MixerState, zeros
 from jwerm.numerics.problems import Rounds
 from jwerm.online.aggregators import rounds
 from jwerm.online.aggregators.aggregator import (
+    Aggregator,
     AggregatorState,
     Candidates,
-    Chooser,
     Forecast,
     Rule,
 )
@@ -42,14 +42,10 @@ class Mix:
     def start(self, series: int) -> Reals:
         return zeros(series, MixerState.shapes(self.experts))
 
-    def run(self, state: Reals, rounds: Rounds) -> tuple[Reals, Reals]:
-        state, issued, _ = self.traced(state, rounds, None)
-        return state, issued
-
-    def traced(
-        self, state: Reals, rounds: Rounds, marked: Flags | None
+    def run(
+        self, state: Reals, rounds: Rounds, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
-        """Run, and also give the shares in each marked row that was forecast."""
+        """Give the next state, what was issued, and the shares in each marked row."""
         return self.engine.mix(state, rounds, self.baseline, self.loss, marked)
 
     def shares(self, state: Reals) -> Reals:
@@ -57,7 +53,7 @@ class Mix:
         return state[:, -self.experts :]
 
 
-class MixChooser(Chooser):
+class MixAggregator(Aggregator[GuardedPredictions]):
     """Mixes the schemes, held to their fences, with the naive forecasts after them."""
 
     def __init__(self, candidates: Candidates, engine: Engine) -> None:
@@ -129,8 +125,8 @@ class MixRule(Rule):
     wording = "the mix", "mixed online"
     picks_one = False
 
-    def aggregator(self, candidates: Candidates, engine: Engine) -> Chooser:
-        return MixChooser(candidates, engine)
+    def aggregator(self, candidates: Candidates, engine: Engine) -> MixAggregator:
+        return MixAggregator(candidates, engine)
 
     def __str__(self) -> str:
         return self.name

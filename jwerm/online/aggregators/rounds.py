@@ -26,7 +26,7 @@ class OnlineAlgorithm(Protocol):
 
     def start(self, series: int) -> Reals: ...
 
-    def traced(
+    def run(
         self, state: Reals, rounds: Rounds, marked: Flags | None
     ) -> tuple[Reals, Reals, Reals | None]:
         """Give the next state, ``issued`` with the new rows filled in, and the marked shares."""
@@ -40,12 +40,16 @@ class Record(NamedTuple):
     issued: Float[np.ndarray, "waiting outputs"]
 
     @classmethod
-    def init(cls, rule: OnlineAlgorithm, groups: int) -> "Record":
-        return cls(rule.start(groups), np.empty((0, rule.experts)), np.empty((0, rule.outputs)))
+    def init(cls, algorithm: OnlineAlgorithm, groups: int) -> "Record":
+        return cls(
+            algorithm.start(groups),
+            np.empty((0, algorithm.experts)),
+            np.empty((0, algorithm.outputs)),
+        )
 
 
 def step(
-    rule: OnlineAlgorithm,
+    algorithm: OnlineAlgorithm,
     state: Record,
     schedule: Schedule,
     experts: Sequence[Reals],
@@ -58,10 +62,12 @@ def step(
     """
     groups = schedule.by_memory
     waiting, starts = len(state.issued), ragged.starts(groups.counts)
-    issued = np.vstack([state.issued, np.full((len(experts[0]), rule.outputs), np.nan)])
+    issued = np.vstack([state.issued, np.full((len(experts[0]), algorithm.outputs), np.nan)])
     forecasts, ordered = _joined(state.forecasts.T, experts, groups.order)
     known = np.zeros(len(issued), np.int64)
-    known[ragged.runs(starts + groups.waiting, groups.new)] = groups.known + starts[groups.owners]
+    known[ragged.runs(starts + groups.waiting, groups.new)] = (
+        groups.known_in_table + starts[groups.owners]
+    )
     columns = targets, schedule.table.score_weights, schedule.table.time, issued
     targets, weights, time, issued = (ragged.take(column, groups.order) for column in columns)
     turns = Turns(starts, starts + groups.released, starts + groups.waiting, starts + groups.counts)
@@ -70,7 +76,7 @@ def step(
     flags = None
     if marked is not None:
         flags = ragged.take(np.append(np.zeros(waiting, bool), marked), groups.order)
-    cells, issued, shares = rule.traced(state.cells, rounds, flags)
+    cells, issued, shares = algorithm.run(state.cells, rounds, flags)
     if marked is None or shares is None:
         shares = None
     else:

@@ -74,7 +74,7 @@ class IntervalState(NamedTuple):
         released, counts = groups.learnt(np.arange(len(targets)))
         counted = (~np.isnan(targets) & (schedule.table.score_weights > 0))[released]
         so_far = Running.of(np.add, self.count, Ragged(counted.astype(np.int64), counts))
-        known = groups.unsorted(so_far.after(groups.known, groups.owners))
+        known = groups.unsorted(so_far.after(groups.known_in_table, groups.owners))
         learnt = Ragged(released[counted], so_far.last - self.count)
         drift, fresh = self._outcomes(
             ragged.select(table, learnt.rows), targets[learnt.rows], learnt.counts

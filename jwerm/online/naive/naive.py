@@ -123,7 +123,7 @@ class Naive(NamedTuple):
         asked = NaiveQueries(
             groups.sorted(schedule.clock(schedule.new)),
             groups.owners,
-            groups.known + groups.passed[groups.owners],
+            groups.known_in_table + groups.passed[groups.owners],
         )
         after, (values, steps, errors, season) = self._advance(
             new, series, asked, reviews, schedule.per_second

@@ -128,7 +128,7 @@ class Beginning(NamedTuple):
 
     def step(self, admitted: Admission) -> tuple["Beginning", Caution]:
         """Answer the queries that are wanted, and move on as far as the fits."""
-        queries, wanted, fitted = admitted.queries, admitted.wanted, admitted.fitted
+        queries, wanted, fitted = admitted.queries, admitted.is_forecast, admitted.fitted
         if not (young := self.is_young).any():
             return self, Caution.none()
         since = self.since.joined(_usable(admitted, young))

@@ -89,7 +89,7 @@ class Guarded:
         groups, loss, new = schedule.by_model, self._recipe.loss, schedule.new
 
         # Screen the rows that have become known, and fit those that pass.
-        admitted = Admission(state.warm_up, state.screen, schedule, batch)
+        admitted = Admission(state.warm_up, state.screen, schedule, batch.queries)
         tuning, pace, half_lives = state.tuning, None, None
         if self._tuner is not None and tuning is not None:
             tuning, pace, half_lives = self._tuner.step(tuning, admitted, groups)
@@ -99,9 +99,10 @@ class Guarded:
             predictions = admitted.with_early(predictions, self.learner, needs)
 
         # Put the predictions in the rows' order, and hold them to what the loss allows.
-        (learnt, counts), targets = admitted.screened.rows, admitted.screened.flags.target
+        learnt, counts = admitted.screened.rows
+        learnt_targets = admitted.screened.flags.target
         extremes, bounds = state.extremes.step(
-            Ragged(targets, counts), admitted.newly_known, groups.owners
+            Ragged(learnt_targets, counts), admitted.newly_known, groups.owners
         )
         bounds = jax.tree.map(groups.unsorted, bounds)
         predictions = groups.unsorted_predictions(predictions, batch.queries.marked)
@@ -113,14 +114,16 @@ class Guarded:
             predictions = predictions._replace(values=capped)
 
         # Make the simple forecasts that stand beside the fits.
-        wanted = groups.unsorted(admitted.wanted)
-        known = Targets(schedule.clock(learnt), targets, learnt.weights)
-        naive, simple = state.naive.step(schedule, known, learnt.series, loss)
+        is_forecast = groups.unsorted(admitted.is_forecast)
+        released = Targets(schedule.clock(learnt), learnt_targets, learnt.weights)
+        naive, simple = state.naive.step(schedule, released, learnt.series, loss)
         beginning, caution = state.beginning.step(admitted)
-        caution = caution._replace(at=np.arange(len(wanted))[groups.asked][caution.at])
+        arrival = np.arange(len(is_forecast))[groups.asked]
+        caution = caution._replace(at=arrival[caution.at])
         sums, in_warm_up = state.interim, None
-        if (state.fits.used < np.maximum(state.warm_up.rows, state.screen.started)).any():
-            warming = ~wanted & is_complete(new.values[:, :-1])
+        rows_to_start = np.maximum(state.warm_up.rows, state.screen.started)
+        if (state.fits.used < rows_to_start).any():
+            warming = ~is_forecast & is_complete(new.values[:, :-1])
             sums, in_warm_up = interim.step(sums, schedule, warming, loss)
 
         after = GuardedState(
@@ -128,23 +131,23 @@ class Guarded:
         )
         return after, GuardedPredictions(
             schemes=predictions,
-            baseline=self._baseline(predictions, wanted),
+            baseline=self._baseline(predictions, is_forecast),
             naive=simple,
             caution=caution,
             interim=in_warm_up,
             extremes=bounds,
             known=groups.unsorted(batch.queries.known),
-            clipped=wanted & groups.unsorted(admitted.screened.clipped),
+            clipped=is_forecast & groups.unsorted(admitted.screened.clipped),
             half_lives=half_lives,
             screened=admitted.screened,
             targets=admitted.targets,
         )
 
-    def _baseline(self, predictions: Predictions, wanted: Flags) -> Reals:
-        """Give full history's predictions of the rows that are wanted, and NaN for the others."""
+    def _baseline(self, predictions: Predictions, is_forecast: Flags) -> Reals:
+        """Give full history's predictions of the rows that are forecast, and NaN for the others."""
         recipe = self._recipe
-        baseline = np.where(wanted, predictions.only[recipe.baseline], np.nan)
-        lacking = np.flatnonzero(np.isnan(baseline) & wanted)
+        baseline = np.where(is_forecast, predictions.only[recipe.baseline], np.nan)
+        lacking = np.flatnonzero(np.isnan(baseline) & is_forecast)
         if lacking.size and recipe.model.is_costly:
             others = predictions.only[[*recipe.remembering, *recipe.longest_first]][:, lacking]
             baseline[lacking] = others[np.isnan(others).argmin(axis=0), np.arange(lacking.size)]

@@ -43,19 +43,19 @@ def step(
     usable, target = is_complete(values) & (weights > 0), values[:, -1]
     terms = np.column_stack([usable, weights, weights * target, target < 0])
     running = Running.of(np.add, sums[:, :4], Ragged(np.where(usable[:, None], terms, 0), counts))
-    rows, weight, total, negatives = running.after(groups.known, groups.owners).T
+    rows, weight, total, negatives = running.after(groups.known_in_table, groups.owners).T
 
     time = ragged.take(table.time, groups.order)
     earlier = ragged.count_up_to(
         time, groups.counts, groups.sorted(schedule.new.time) - 1, groups.owners
     )
-    awaited = earlier - groups.known
+    awaited = earlier - groups.known_in_table
     is_due = (awaited > 0) & (rows + awaited >= rows_to_warm_up(values.shape[1] - 1))
     mean = total / np.where(is_due & (weight > 0) & groups.sorted(warming), weight, np.nan)
     signed = np.where(usable[:, None], np.column_stack([target, -target]), np.nan)
     first, second = _two_largest(sums[:, 4:], Ragged(signed, counts))
     mean = _without_outlier(
-        mean, *(own.after(groups.known, groups.owners) for own in (first, second))
+        mean, *(own.after(groups.known_in_table, groups.owners) for own in (first, second))
     )
     found = loss.clip_to_domain(mean, mean, rows), awaited + 1.0, np.where(negatives, -np.inf, 0)
     after = np.hstack([running.last, first.last, second.last])

@@ -84,10 +84,10 @@ def _from_factor(
     mean, variance = np.full((2, len(fits.used), learner.features), np.nan)
     first = int(learner.intercept)
     size = learner.features + first
-    for group, cells in zip(learner.scheme_batches, fits.summaries, strict=True):
-        batch = group.batch
-        if batch.memory == Forgetting.DECAY and batch.solver == Solver.LEAST_SQUARES:
-            factor = Factor.unpacked(cells[:, batch.settings.memory.argmin()], size)
+    for group, cells in zip(learner.scheme_sets, fits.summaries, strict=True):
+        problem = group.problem
+        if problem.forgetting == Forgetting.DECAY and problem.solver == Solver.LEAST_SQUARES:
+            factor = Factor.unpacked(cells[:, problem.settings.memory.argmin()], size)
             upper = factor.upper[:, :, :-1] + np.eye(size)
             squares = (factor.pivots[:, first:, None] * upper[:, first:, first:] ** 2).sum(axis=1)
             mean = upper[:, 0, 1:] if learner.intercept else np.zeros_like(squares)
