@@ -11,7 +11,8 @@ from jwerm.errors import FitWarning, InputError
 if TYPE_CHECKING:
     from jwerm import models, report, simulate, theory, transfer
     from jwerm.api.backtest import backtest
-    from jwerm.api.fit import Fit, fit
+    from jwerm.api.fit import fit
+    from jwerm.api.fit_result import Fit
     from jwerm.api.forecaster import Forecaster
     from jwerm.api.result import Backtest
     from jwerm.api.rolling import Rolling, rolling
@@ -69,7 +70,8 @@ __all__ = [
 _PACKAGES = ("models", "report", "simulate", "theory", "transfer")
 _HOMES = {
     "api.backtest": ["backtest"],
-    "api.fit": ["Fit", "fit"],
+    "api.fit": ["fit"],
+    "api.fit_result": ["Fit"],
     "api.result": ["Backtest"],
     "api.rolling": ["Rolling", "rolling"],
     "api.walk_forward": ["WalkForward", "walk_forward"],

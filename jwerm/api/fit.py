@@ -1,99 +1,31 @@
 """``fit``: one fit a scheme, on all the rows."""
 
-from dataclasses import dataclass
-
 import jax
 import numpy as np
+from jax.core import eval_context
 
 from jwerm import backends
-from jwerm.common import ragged
+from jwerm.api.fit_result import Description, Fit, Learnt
+from jwerm.backends import Engine
 from jwerm.common.arguments import Column, DeviceChoice, Features, Numbers, Target
-from jwerm.common.arrays import Flags, Reals
+from jwerm.common.arrays import is_traced, standard_promotion
 from jwerm.common.progress import running
-from jwerm.data.validation import NO_TARGET, read_data
-from jwerm.errors import InputError
+from jwerm.data.rows import Data
+from jwerm.data.validation import read_data
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.schemes import Records, describe, tabulate
 from jwerm.losses import LossChoice
-from jwerm.models.learner import Batch, LearnerState, Queries
+from jwerm.models.learner import Batch, Queries
 from jwerm.models.named import ModelChoice
+from jwerm.models.traced import Fits
 from jwerm.numerics.problems import FitStatus, Predictions
-from jwerm.online.checks import require_memory
 from jwerm.online.pipeline import blocks_of
 from jwerm.online.plain import PlainPipeline
 from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
+from jwerm.online.traced import TracedHistory
 from jwerm.weights import Weights
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Fit:
-    """G fitted models.
-
-    Attributes:
-        coefficients: (G, 1 + p), intercept first. NaN where one is not identified, and throughout
-            for a scheme with no fit. With a model for each of S series or targets, (S, G, 1 + p).
-            None unless the model is ``Linear``.
-        converged, separable: (G,) or (S, G), as in a walk-forward.
-        series: The labels of those, in that order; or None.
-        schemes: One row a scheme.
-        engine: ``"native"`` or ``"xla"``.
-    """
-
-    coefficients: Reals | None
-    converged: Flags
-    separable: Flags
-    series: list[object] | None
-    schemes: Records
-    engine: str
-    _pipeline: PlainPipeline
-    _state: LearnerState
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        return self._pipeline.schema.labels
-
-    def predict(self, X: Features, *, series: Column = None) -> Reals:
-        """Each scheme's prediction for m new rows, shape (m, G); or (m, K, G) for K targets."""
-        values = self._answer(X, series).values
-        return values if self._pipeline.learner.outputs > 1 else values[..., 0, :]
-
-    def shrunk(self, X: Features, *, series: Column = None) -> Flags:
-        """True where a new row lies outside the span of the rows that a scheme weights."""
-        return self._answer(X, series).shrunk
-
-    def leverage(self, X: Features, *, series: Column = None) -> Reals:
-        """``x' (X'VX + penalties)^-1 x`` for each new row; infinite where shrunk."""
-        if not self._pipeline.recipe.model.has_leverage:
-            raise InputError(f"{type(self._pipeline.recipe.model).__name__} gives no leverage.")
-        return np.asarray(self._answer(X, series, "leverage").leverage)
-
-    def _answer(self, X: Features, series: Column, *want: str) -> Predictions:
-        learner, used, keep = self._pipeline.learner, self._state.used, {"predictions", *want}
-        if self.series is None and series is None and not self._pipeline.schema.many_targets:
-            series = (
-                None if self._pipeline.schema.series is None else self._pipeline.schema.series[:1]
-            )
-        data = read_data(X, NO_TARGET, series=series, like=self._pipeline.schema)
-        if self.series is not None and data.schema.series and len(data.schema.series) > len(used):
-            raise InputError(
-                f"Series {data.schema.series[len(used)]!r} has no fit; it had no rows."
-            )
-        require_memory(frozenset(keep), len(data), learner.schemes, learner.features)
-        predictions = Predictions.unfitted(learner.schemes, len(data), keep, learner.outputs)
-        for start in range(0, len(data), size := learner.block_size(series=len(used))):
-            rows = data.read(slice(start, min(start + size, len(data))))
-            order, counts = ragged.grouped(rows.series, len(used))
-            queries = Queries(rows.values[order, :-1], used.repeat(counts), counts)
-            at = np.arange(start, start + len(rows.values))[order]
-            _, part = learner.step(self._state, Batch(None, queries, used), keep)
-            predictions.put(part, queries=at)
-        return jax.tree.map(data.shaped, predictions.rows_first())
-
-    def __repr__(self) -> str:
-        title = f"Fit to {self._state.used.sum():,} rows ({self.engine} engine)"
-        return "\n".join([title, str(self.schemes), *fit_status.sentences(self.schemes).values()])
 
 
 @backends.collective
@@ -124,9 +56,18 @@ def fit(
         [[13.0, 11.0]]
     """
     recipe, timeline = Recipe.checked(weights, model, loss, seed), Timeline.at_once(pooled)
-    data = read_data(X, y, time, series, sample_weight, needs_time=recipe.counts_time)
-    data = timeline.arrange(data)
-    pipeline = PlainPipeline(recipe, timeline, data, backends.choose(engine, devices))
+    backend = backends.choose(engine, devices)
+    if recipe.is_traced or is_traced(X, y, time, series, sample_weight):
+        with standard_promotion():
+            history = TracedHistory(recipe, timeline, X, y, time, series, sample_weight)
+            return _traced(history, backend)
+    with eval_context():  # Under jit, a call on constants is still an eager one.
+        data = read_data(X, y, time, series, sample_weight, needs_time=recipe.counts_time)
+        return _eager(recipe, timeline, timeline.arrange(data), backend, progress)
+
+
+def _eager(recipe: Recipe, timeline: Timeline, data: Data, engine: Engine, progress: bool) -> Fit:
+    pipeline = PlainPipeline(recipe, timeline, data, engine)
     data.require_rows(1, 1, "a fit")
     table = describe(recipe, Ages(data, timeline.pooled))
 
@@ -146,9 +87,35 @@ def fit(
     schemes = tabulate(table | fit_status.counted(last.status))
     learner.require_a_fit(last.status is None or bool((last.status < FitStatus.DIVERGED).any()))
     fit_status.warn(fit_status.sentences(schemes, failure=learner.failure))
-    labels, last = None if pooled else data.series_labels, last.rows_first()
-    if labels is None:
+    source = Learnt(learner, fits, np.arange(learner.schemes))
+    return _result(last, schemes, _described(recipe, timeline, data, engine), source)
+
+
+def _traced(history: TracedHistory, engine: Engine) -> Fit:
+    recipe = history.recipe
+    learner = recipe.model.traced_learner(recipe.weights, history.setup(engine))
+    fits, last = learner.fit(history.rows)
+    description = _described(recipe, history.timeline, history.table.data, engine)
+    return _result(last.with_nan(), None, description, fits)
+
+
+def _described(recipe: Recipe, timeline: Timeline, data: Data, engine: Engine) -> Description:
+    model, labels = recipe.model, None if timeline.pooled else data.series_labels
+    return Description(
+        schema=data.schema,
+        series=None if labels is None else tuple(labels),
+        engine=model.engine_name(engine, recipe.loss),
+        model_name=type(model).__name__,
+        has_leverage=model.has_leverage,
+    )
+
+
+def _result(
+    last: Predictions, schemes: Records | None, description: Description, source: Learnt | Fits
+) -> Fit:
+    """Build a fit from what was said of one query a group."""
+    last = last.rows_first()
+    if description.series is None:
         last = jax.tree.map(lambda values: values[0], last)
     converged, separable = fit_status.flags(last.status, last.shrunk.shape)
-    name = pipeline.engine_name
-    return Fit(last.coefficients, converged, separable, labels, schemes, name, pipeline, fits)
+    return Fit(last.coefficients, converged, separable, schemes, description, source)

@@ -2,16 +2,20 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
+from jax.core import eval_context
+from jaxtyping import PyTree
 
 from jwerm import backends
+from jwerm.backends import Engine
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Target
-from jwerm.common.arrays import Flags, Reals
+from jwerm.common.arrays import Flags, Reals, is_traced, standard_promotion
 from jwerm.common.progress import running
+from jwerm.data.rows import Data
 from jwerm.data.validation import read_data
 from jwerm.errors import TooFewRowsError
 from jwerm.evaluation import fit_status
@@ -26,17 +30,20 @@ from jwerm.online.plain import PlainPipeline
 from jwerm.online.recipe import Recipe
 from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
+from jwerm.online.traced import TracedHistory
 from jwerm.weights import Weights
 
 if TYPE_CHECKING:
     from pandas import Index
 
 
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, repr=False, eq=False)
 class WalkForward:
     """Out-of-sample results for n rows under G schemes. ``[t]`` is the fit that predicts row t.
 
     Rows are in the input's order. With K targets, each array has an axis of K after the first.
+    It is a pytree of those arrays, so it can come out of ``jit`` and ``vmap``.
 
     Attributes:
         predictions: (n, G). NaN where a scheme has no fit or the row lacks a feature. For a
@@ -47,7 +54,7 @@ class WalkForward:
         leverage: (n, G) if kept: ``x' (X'VX + penalties)^-1 x``. Infinite where shrunk.
         converged: (n, G). False where the search for a fit stopped short, diverged or failed.
         separable: (n, G). True where the loss has no minimum, so that a penalised fit stands in.
-        schemes: One row a scheme.
+        schemes: One row a scheme. None in a traced call, as is ``index``.
         engine: ``"native"`` or ``"xla"``.
         feature_names: The input's column names, or x0, x1, ...
         index: The input's pandas index, if it had one.
@@ -59,12 +66,23 @@ class WalkForward:
     coefficients: Reals | None
     converged: Flags
     separable: Flags
-    schemes: Records
+    schemes: Records | None
     engine: str
     feature_names: tuple[str, ...]
     index: "Index | None"
 
+    def tree_flatten(self) -> tuple[tuple[PyTree, ...], tuple[str, tuple[str, ...]]]:
+        arrays = self.predictions, self.shrunk, self.leverage, self.coefficients
+        return (*arrays, self.converged, self.separable), (self.engine, self.feature_names)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, tuple[str, ...]], arrays: PyTree) -> Self:
+        engine, feature_names = names
+        return cls(*arrays, schemes=None, engine=engine, feature_names=feature_names, index=None)
+
     def __repr__(self) -> str:
+        if self.schemes is None:
+            return f"Traced walk-forward ({self.engine} engine)"
         title = f"Walk-forward of {len(self.predictions):,} rows ({self.engine} engine)"
         notes = fit_status.sentences(self.schemes, "At some rows, ").values()
         return "\n".join([title, str(self.schemes), *notes])
@@ -131,12 +149,28 @@ def walk_forward(
     """
     recipe = Recipe.checked(weights, model, loss, seed, max_rows)
     timeline = Timeline.checked(delay, refit_every, pooled, costly=recipe.model.is_costly)
+    want, backend = recipe.wanted(keep) | {"predictions"}, backends.choose(engine, devices)
+    if recipe.is_traced or is_traced(X, y, time, series, sample_weight):
+        with standard_promotion():
+            history = TracedHistory(recipe, timeline, X, y, time, series, sample_weight)
+            return _traced(history, backend, want)
     needs_time = recipe.counts_time or timeline.counts_time
-    data = timeline.arrange(read_data(X, y, time, series, sample_weight, needs_time=needs_time))
+    with eval_context():  # Under jit, a call on constants is still an eager one.
+        data = read_data(X, y, time, series, sample_weight, needs_time=needs_time)
+        return _eager(recipe, timeline, timeline.arrange(data), backend, want, progress)
+
+
+def _eager(
+    recipe: Recipe,
+    timeline: Timeline,
+    data: Data,
+    engine: Engine,
+    want: frozenset[str],
+    progress: bool,
+) -> WalkForward:
     if recipe.is_least_squares:
         data = data.with_one_design()
-    want = recipe.wanted(keep) | {"predictions"}
-    pipeline = PlainPipeline(recipe, timeline, data, backends.choose(engine, devices))
+    pipeline = PlainPipeline(recipe, timeline, data, engine)
     learner = pipeline.learner
     require_memory(want, len(data), learner.schemes * learner.outputs, data.schema.width)
     fewest = FIRST_ROWS if recipe.model.places_knots else 1
@@ -145,11 +179,8 @@ def walk_forward(
 
     if recipe.is_searched:
         want |= {"status"}
-    state, size, predictions = (
-        pipeline.init(data.schema.count),
-        pipeline.block_size(data, want),
-        None,
-    )
+    state, predictions = pipeline.init(data.schema.count), None
+    size = pipeline.block_size(data, want)
     with running(len(data), progress) as bar:
         blocks = blocks_of(data, data.blocks(size), timeline, bar)
         for after, output in pipeline.scan(state, blocks, want, prefetch=len(data) > size):
@@ -165,19 +196,33 @@ def walk_forward(
     said = fit_status.sentences(schemes, "At some rows, ", learner.failure)
     said.pop("separable", None)  # The first rows always are, so that is no cause for a warning.
     fit_status.warn(said)
+    return _result(predictions, data, pipeline.engine_name, schemes)
+
+
+def _traced(history: TracedHistory, engine: Engine, want: frozenset[str]) -> WalkForward:
+    recipe = history.recipe
+    learner = recipe.model.traced_learner(recipe.weights, history.setup(engine))
+    answers = history.in_input_order(learner.walk_forward(history.rows, history.queries, want))
+    name = recipe.model.engine_name(engine, recipe.loss)
+    return _result(answers.with_nan(), history.table.data, name, None)
+
+
+def _result(
+    predictions: Predictions, data: Data, engine: str, schemes: Records | None
+) -> WalkForward:
     shaped = jax.tree.map(data.shaped, predictions.rows_first())
     converged, separable = fit_status.flags(shaped.status, shaped.shrunk.shape)
     return WalkForward(
-        predictions=shaped.values if learner.outputs > 1 else shaped.values[..., 0, :],
+        predictions=shaped.values if shaped.values.shape[-2] > 1 else shaped.values[..., 0, :],
         shrunk=shaped.shrunk,
         leverage=shaped.leverage,
         coefficients=shaped.coefficients,
         converged=converged,
         separable=separable,
         schemes=schemes,
-        engine=pipeline.engine_name,
+        engine=engine,
         feature_names=data.schema.labels,
-        index=data.index,
+        index=None if schemes is None else data.index,
     )
 
 

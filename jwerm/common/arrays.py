@@ -48,6 +48,16 @@ def _unlisted_cpu() -> jax.Device:
 
 
 @contextmanager
+def standard_promotion() -> Generator[None]:
+    """Promote types and ranks as NumPy does, whatever the user has set.
+
+    JAX traces a rule for a derivative or for batching later, so such a rule needs this too.
+    """
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@contextmanager
 def jax_settings(device: jax.Device | None = None) -> Generator[None]:
     """Give this thread the settings that jwerm's programs are written for, whatever the user's are.
 
@@ -58,8 +68,7 @@ def jax_settings(device: jax.Device | None = None) -> Generator[None]:
     with (
         jax.default_device(device or cpu_device()),
         jax.enable_x64(True),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
+        standard_promotion(),
         jax.debug_nans(False),
         jax.debug_infs(False),
     ):

@@ -34,6 +34,16 @@ def parameter(name: str, values: object, valid: Test, remedy: str, lists: bool =
     return vector
 
 
+def require_concrete(**arguments: object) -> None:
+    """Refuse traced values for what fixes the shape of a computation."""
+    for name, value in arguments.items():
+        if is_traced(value):
+            raise InputError(
+                f"{name} is traced, but it fixes the shape of the computation; close over it, or "
+                "mark it static in jax.jit."
+            )
+
+
 def count(name: str, value: object, remedy: str = "a whole number of rows, 1 or more") -> int:
     """Require a positive whole number."""
     real = _real(value)

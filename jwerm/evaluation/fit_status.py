@@ -57,4 +57,4 @@ def sentences(schemes: np.ndarray, where: str = "", failure: str | None = None) 
 
 def warn(texts: Mapping[str, str]) -> None:
     if texts:
-        warnings.warn(" ".join(texts.values()), FitWarning, stacklevel=4)
+        warnings.warn(" ".join(texts.values()), FitWarning, stacklevel=5)

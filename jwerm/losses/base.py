@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jwerm.common import specs
 from jwerm.common.arguments import Json
-from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.common.arrays import Integers, Reals, namespace
 
 Values = TypeVar("Values", np.ndarray, jax.Array)
 """NumPy arrays in an eager call, and JAX arrays under ``jit``, ``vmap`` or ``grad``."""
@@ -131,9 +131,9 @@ class Loss(specs.HasSpec):
         """Turn a prediction into a score."""
         return prediction
 
-    def refuses(self, target: Reals) -> Flags:
+    def refuses(self, target: Values) -> Values:
         """Flag the targets that lie outside its domain."""
-        return np.zeros(target.shape, bool)
+        return namespace(target).zeros(target.shape, bool)
 
     def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
         """Keep forecasts from being surer than so many rows can justify.

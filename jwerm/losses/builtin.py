@@ -6,7 +6,7 @@ from typing import cast
 import jax
 import numpy as np
 
-from jwerm.common.arrays import Flags, Integers, Reals, is_traced, namespace
+from jwerm.common.arrays import Integers, Reals, is_traced, namespace
 from jwerm.common.checks import number
 from jwerm.losses.base import BestConstant, KernelForm, Loss, Shape, Values
 
@@ -164,7 +164,7 @@ class Logistic(Loss):
     def link(self, prediction: Reals) -> Reals:
         return np.log(np.maximum(prediction, _FLOOR) / np.maximum(1 - prediction, _FLOOR))
 
-    def refuses(self, target: Reals) -> Flags:
+    def refuses(self, target: Values) -> Values:
         return (target < 0) | (target > 1)
 
     def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
@@ -211,7 +211,7 @@ class Poisson(Loss):
     def link(self, prediction: Reals) -> Reals:
         return np.log(np.maximum(prediction, _FLOOR))
 
-    def refuses(self, target: Reals) -> Flags:
+    def refuses(self, target: Values) -> Values:
         return target < 0
 
     def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
@@ -243,8 +243,8 @@ class ZeroOne(Loss):
         nan_if_missing = 0 * (prediction - target) ** 2
         return cast(Values, is_wrong + nan_if_missing)
 
-    def refuses(self, target: Reals) -> Flags:
-        return (target != 0) & (target != 1) & ~np.isnan(target)
+    def refuses(self, target: Values) -> Values:
+        return (target != 0) & (target != 1) & ~namespace(target).isnan(target)
 
 
 SQUARED = Squared()

@@ -18,6 +18,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.errors import InputError
 from jwerm.models import row_buffer, widening
 from jwerm.models.row_buffer import BufferedRows
+from jwerm.models.traced import Fits
 from jwerm.numerics.problems import Predictions, Spans, SweepBlock
 
 
@@ -191,6 +192,13 @@ class Learner(ABC):
     def sizes(self, state: LearnerState, group: int) -> dict[str, np.ndarray]:
         """Say what each scheme's latest fit to a group made of its ``"auto"`` sizes."""
         return {}
+
+    def fits(self, state: LearnerState) -> Fits:
+        """Give the latest fits as a pytree, whose arrays are NumPy's."""
+        raise InputError(
+            "This model does not give its fits as a pytree, so they have no parameters and cannot "
+            "be traced; choose Linear, Basis, MLP or a flax module."
+        )
 
     def restored(self, state: LearnerState) -> LearnerState:
         """Fill the caches of a state that was read from a file."""

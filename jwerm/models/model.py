@@ -12,8 +12,10 @@ from jwerm.common.arrays import Reals
 from jwerm.common.durations import Unit
 from jwerm.common.specs import HasSpec
 from jwerm.data.clock import NO_CLOCK, Clock
+from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.learner import Learner
+from jwerm.models.traced import TracedLearner
 from jwerm.weights import Family, Weights
 
 
@@ -82,6 +84,13 @@ class Model(HasSpec, ABC):
     @abstractmethod
     def learner(self, weights: Weights, setup: Setup) -> Learner:
         """Make the learner of every weighting crossed with every one of the `settings`."""
+
+    def traced_learner(self, weights: Weights, setup: Setup) -> TracedLearner:
+        """Make the same schemes' learner for ``jit``, ``vmap`` and ``grad``."""
+        raise InputError(
+            f"{type(self).__name__} cannot be traced, for it is not written in JAX; call it "
+            "outside jit, vmap and grad, or choose Linear, Basis, MLP or a flax module."
+        )
 
     def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
         """Give the columns that are crossed with the weights, with one entry a setting.

@@ -11,8 +11,9 @@ from collections.abc import Collection
 from enum import IntEnum
 from typing import Generic, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jwerm.losses import Loss
 from jwerm.numerics.layouts import A, Factor, moments_size
@@ -229,6 +230,42 @@ class Predictions(NamedTuple):
         """Give a view with the axes in the order that users see: queries, outputs, schemes."""
         swapped = self._make(None if field is None else field.swapaxes(0, 1) for field in self)
         return swapped._replace(values=swapped.values.swapaxes(1, 2))
+
+
+class Answers(NamedTuple):
+    """`Predictions` as JAX's arrays, with flags in place of NaN and infinity.
+
+    Attributes:
+        is_fitted: Whether there is a prediction. If not, the other fields are finite but void.
+        leverage: It is void where shrunk.
+        is_identified: Whether each of the coefficients is.
+    """
+
+    values: Float[Array, "schemes queries outputs"]
+    is_fitted: Bool[Array, "schemes queries"]
+    shrunk: Bool[Array, "schemes queries"]
+    leverage: Float[Array, "schemes queries"] | None = None
+    coefficients: Float[Array, "schemes queries 1+features"] | None = None
+    is_identified: Bool[Array, "schemes queries 1+features"] | None = None
+    status: Int[Array, "schemes queries"] | None = None
+
+    def only_where(self, is_asked: Bool[Array, "..."]) -> "Answers":
+        """Withdraw the predictions where a flag, which is broadcast against them, is false."""
+        return self._replace(is_fitted=self.is_fitted & is_asked, shrunk=self.shrunk & is_asked)
+
+    def with_nan(self) -> Predictions:
+        """Give them as users see them. The arrays are still JAX's."""
+        found = {
+            "values": jnp.where(self.is_fitted[..., None], self.values, jnp.nan),
+            "shrunk": self.shrunk,
+            "status": self.status,
+        }
+        if self.leverage is not None:
+            leverage = jnp.where(self.shrunk, jnp.inf, self.leverage)
+            found["leverage"] = jnp.where(self.is_fitted, leverage, jnp.nan)
+        if self.coefficients is not None and self.is_identified is not None:
+            found["coefficients"] = jnp.where(self.is_identified, self.coefficients, jnp.nan)
+        return Predictions._make(map(found.get, Predictions._fields))
 
 
 class Turns(NamedTuple):

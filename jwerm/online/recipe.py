@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from jwerm.common.arguments import Numbers
-from jwerm.common.arrays import Integers
-from jwerm.common.checks import count, parameter, whole
+from jwerm.common.arrays import Integers, is_traced
+from jwerm.common.checks import count, parameter, require_concrete, whole
 from jwerm.common.durations import Unit
 from jwerm.errors import InputError
 from jwerm.losses import Loss, LossChoice, require_loss
@@ -55,6 +55,7 @@ class Recipe:
         max_rows: int | None = None,
     ) -> "Recipe":
         """Make one from a user's arguments."""
+        require_concrete(seed=seed, max_rows=max_rows)
         remedy = "a whole number from 0 to 2**31 - 1"
         seeds = parameter("seed", 0 if seed is None else seed, whole(0, 2**31 - 1), remedy)
         named_loss = None if loss is None else require_loss("loss", loss)
@@ -105,6 +106,16 @@ class Recipe:
         """How many settings each weighting is crossed with."""
         columns = self.model.settings(self.seeds).values()
         return max(map(len, columns), default=1)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether JAX is tracing any parameter of the grid, the model or the loss."""
+        first_ages = np.arange(2.0)  # A profile's function may close over a traced value.
+        return is_traced(self.weights, vars(self.model), vars(self.loss)) or any(
+            is_traced(family(first_ages))
+            for family in self.weights.families
+            if not family.parameters
+        )
 
     @property
     def schemes(self) -> int:

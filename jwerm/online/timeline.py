@@ -14,7 +14,7 @@ import numpy as np
 
 from jwerm.common import arguments, buffers, ragged
 from jwerm.common.arrays import Integers
-from jwerm.common.checks import choice, count, flag, is_auto
+from jwerm.common.checks import choice, count, flag, is_auto, require_concrete
 from jwerm.common.durations import HOUR, Duration, Unit, read_length, require_not_too_short, spelt
 from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.data.rows import Data, Rows, Schema
@@ -97,6 +97,7 @@ class Timeline:
         costly: bool = False,
     ) -> "Timeline":
         """Make one from a user's arguments."""
+        require_concrete(delay=delay, refit_every=refit_every)
         pooled = flag("pooled", pooled)
         memory = None if memory is None else choice("memory", memory, ("series", "shared"))
         remedy = "a whole number of rows, 1 or more"
