@@ -165,7 +165,7 @@ class Logistic(Loss):
         return np.log(np.maximum(prediction, _FLOOR) / np.maximum(1 - prediction, _FLOOR))
 
     def refuses(self, target: Values) -> Values:
-        return (target < 0) | (target > 1)
+        return namespace(target).logical_or(target < 0, target > 1)
 
     def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
         return forecasts.clip(0.5 / (rows + 1), 1 - 0.5 / (rows + 1))
@@ -212,7 +212,7 @@ class Poisson(Loss):
         return np.log(np.maximum(prediction, _FLOOR))
 
     def refuses(self, target: Values) -> Values:
-        return target < 0
+        return namespace(target).less(target, 0)
 
     def clip_to_domain(self, forecasts: Reals, baseline: Reals, rows: Integers) -> Reals:
         return np.maximum(forecasts, baseline / 100)

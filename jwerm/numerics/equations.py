@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jwerm.common.arrays import standard_promotion
 from jwerm.numerics.factor import (
     at,
     back_substitute,
+    by_precision,
     columns,
     divide,
     empty,
@@ -20,6 +22,7 @@ from jwerm.numerics.factor import (
     inherited,
     put,
     squared_tolerance,
+    sum_of_products,
 )
 from jwerm.numerics.layouts import Factor
 from jwerm.numerics.moments import Moments, square
@@ -64,7 +67,7 @@ def subtract(
     total = equations.total + taken
     if intercept:
         total = equations.total - taken
-        total = jnp.where(total > 1e-12 * equations.total, total, 0)
+        total = jnp.where(total > by_precision(total, 1e-12, 1e-5) * equations.total, total, 0)
         share = divide(taken, total)
         gap = other.mean - mean
         products -= equations.total * share * _outer(gap, gap)
@@ -130,17 +133,15 @@ def _decompose(
     """Factor the slopes by LDL without pivoting, and tell if the objective is unbounded below."""
     total, mean, products, scale = equations
     tolerance = squared_tolerance(total)
-    own = tolerance * total * mean**2 + 1e-12 * scale + 1e-250
+    tiny = by_precision(total, 1e-250, 1e-30)
+    own = tolerance * total * mean**2 + by_precision(total, 1e-12, 3e-6) * scale + tiny
+    own = lax.stop_gradient(own)
 
     def step(j: Array, loop: tuple[Factor, Array]) -> tuple[Factor, Array]:
         factor, unbounded = loop
-
-        def eliminate(i: Array, row: Array) -> Array:
-            earlier = at(factor.upper, i)
-            return row - at(factor.pivots, i) * at(earlier, j) * earlier
-
-        # Later rows are still zero. A lone problem takes them too, as `grad` needs a fixed count.
-        row = lax.fori_loop(0, j if total.ndim else len(factor.pivots), eliminate, at(products, j))
+        # The factor's later rows are still zero.
+        multiples = factor.pivots * at(factor.upper, j, axis=1)
+        row = at(products, j) - sum_of_products(multiples[:, None], factor.upper)
         pivot = at(row, j)
         row = jnp.where(columns(row) > j, row, 0)
         # A small pivot belongs to a combination of columns, and inherits the error of each.
@@ -150,10 +151,10 @@ def _decompose(
         upper = row * divide(1, pivot, live)
         # A flat direction is harmless only if nothing else slopes along it.
         if signed:
-            slopes = (row**2 > 100 * floor * (scale + 1e-250)).any(axis=0)
+            slopes = (row**2 > 100 * floor * (scale + tiny)).any(axis=0)
             unbounded |= ~live & ((pivot < -floor) | slopes)
         # Chosen so that the factor's own tests of rounding error agree with this one.
-        squares = jnp.where(live, at(own, j), floor) / squared_tolerance(jnp.ones(()))
+        squares = jnp.where(live, at(own, j), floor) / squared_tolerance(jnp.ones((), row.dtype))
         factor = factor._replace(
             squares=put(factor.squares, j, squares),
             pivots=put(factor.pivots, j, jnp.where(live, pivot, 0)),
@@ -167,6 +168,7 @@ def _decompose(
     return lax.fori_loop(0, len(mean) - 1, step, start) if len(mean) > 1 else start
 
 
+@jax.custom_jvp
 def _trust_region(
     products: Float[Array, "n+1 n+1"], radius: Float[Array, ""], indefinite: Bool[Array, ""]
 ) -> tuple[Float[Array, " n"], Float[Array, ""]]:
@@ -183,15 +185,32 @@ def _trust_region(
         excess = jnp.sqrt(squares.sum()) / radius - 1
         return shift + divide(excess * squares.sum(), (squares / (gaps + shift)).sum(), excess > 0)
 
-    start = jnp.maximum(jnp.maximum(lowest, 1e-280), (jnp.abs(c) / radius - gaps).max())
+    start = jnp.maximum(
+        jnp.maximum(lowest, by_precision(c, 1e-280, 1e-30)), (jnp.abs(c) / radius - gaps).max()
+    )
     shift = lax.fori_loop(0, 60, newton_step, start)
     u = c / (gaps + shift)
     # If c has no part along the lowest eigenvector, that direction takes up the rest of the radius.
     rest = jnp.where(indefinite, jnp.maximum(radius**2 - u @ u, 0), 0)
     u = jnp.where(jnp.arange(len(u)) == values.argmin(), jnp.copysign(jnp.sqrt(u**2 + rest), u), u)
     # The margin keeps A + multiplier * I fit to be factored; b does not depend on it.
-    margin = jnp.where(indefinite, 1e-9 * jnp.abs(values).max(), 0)
+    margin = jnp.where(indefinite, by_precision(c, 1e-9, 1e-4) * jnp.abs(values).max(), 0)
     return vectors @ u, jnp.maximum(shift, margin) - lowest
+
+
+@_trust_region.defjvp
+def _trust_region_jvp(
+    given: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Differentiate ``(A + multiplier) b = c`` and ``|b| = radius``, which hold where it binds."""
+    (products, radius, _), (d_products, d_radius, _) = given, tangents
+    with standard_promotion():
+        b, multiplier = _trust_region(*given)
+        values, vectors = _eigen(products[:-1, :-1])
+        inverse = (vectors * divide(1, values + multiplier)) @ vectors.T
+        unbound = inverse @ (d_products[:-1, -1] - d_products[:-1, :-1] @ b)
+        d_multiplier = (b @ unbound - radius * d_radius) * divide(1, b @ inverse @ b)
+        return (b, multiplier), (unbound - d_multiplier * (inverse @ b), d_multiplier)
 
 
 def _eigen(matrix: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
@@ -206,7 +225,7 @@ def _eigen(matrix: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array
 
     def needed(a: Array) -> Array:
         size = jnp.sqrt(jnp.abs(jnp.diag(a)))
-        return jnp.triu(jnp.abs(a) > 1e-16 * jnp.outer(size, size), 1)
+        return jnp.triu(jnp.abs(a) > by_precision(a, 1e-16, 5e-8) * jnp.outer(size, size), 1)
 
     def annihilate(state: tuple[Array, Array], pair: Array) -> tuple[tuple[Array, Array], None]:
         a, vectors = state

@@ -1,7 +1,8 @@
-"""One least-squares problem as ``R' D R``, updated by square-root-free Givens rotations.
+"""One least-squares problem as ``R' D R``. One row joins it by rotations, and many by reflections.
 
 A factor may hold many problems in trailing axes, which XLA can run in vectors; ``vmap`` would put
 them first. Divisions are guarded on both sides of each ``where`` so that gradients stay finite.
+Every loop has a fixed count, so a GPU never waits for its host, and ``grad`` can go through.
 """
 
 import math
@@ -13,8 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float, Int
 
+from jwerm.common.arrays import standard_promotion
 from jwerm.numerics.layouts import Factor
 
 _INHERITED = 0.01
@@ -75,10 +78,55 @@ def flattened(function: Callable[Concatenate[W, P], R]) -> Callable[Concatenate[
     return run
 
 
+@custom_vmap
+def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """Tell whether any flag is true, in any member of a batch.
+
+    It guards work that is seldom needed and harmless elsewhere. With ``flags.any()`` as its
+    condition, ``vmap`` would do that work every time.
+    """
+    return flags.any()
+
+
+anywhere.def_vmap(lambda size, is_batched, flags: (anywhere(flags), False))
+
+
+@jax.custom_jvp
+def _quotient(a: Array | float, b: Array) -> Array:
+    return a / b
+
+
+@_quotient.defjvp
+def _quotient_jvp(
+    values: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """JAX's own rule squares the divisor, which underflows for a pivot that has long decayed."""
+    (a, b), (da, db) = values, tangents
+    with standard_promotion():
+        quotient = _quotient(a, b)
+        return quotient, _quotient(1.0, b) * (da - quotient * db)
+
+
 def divide(a: Array | float, b: Array, where: Array | None = None) -> Array:
     """Divide where ``where`` is true, by default where b is positive. The rest is zero."""
     where = b > 0 if where is None else where
-    return jnp.where(where, a / jnp.where(where, b, 1), 0)
+    return jnp.where(where, _quotient(jnp.asarray(a, b.dtype), jnp.where(where, b, 1)), 0)
+
+
+@jax.jit
+def sum_of_products(a: Float[Array, "rows *rest"], b: Float[Array, "rows *rest"]) -> Array:
+    """Sum over the first axis. On a CPU, XLA runs a loop twice as fast as a reduction."""
+
+    def in_turn() -> Array:
+        zero = jnp.zeros(jnp.broadcast_shapes(a.shape[1:], b.shape[1:]), b.dtype)
+        return lax.scan(lambda total, row: (total + row[0] * row[1], None), zero, (a, b))[0]
+
+    return lax.platform_dependent(cpu=in_turn, default=lambda: (a * b).sum(axis=0))
+
+
+def by_precision(like: Array, double: float, single: float) -> float:
+    """Choose the constant that suits an array's precision."""
+    return double if like.dtype == np.float64 else single
 
 
 def squared_tolerance(rows: Float[Array, " *problems"]) -> Float[Array, " *problems"]:
@@ -86,7 +134,8 @@ def squared_tolerance(rows: Float[Array, " *problems"]) -> Float[Array, " *probl
 
     The share grows with the number of rows, as the error of a running mean does.
     """
-    return jnp.clip(2.5e-16 * rows, 1e-13, 1e-11) ** 2
+    least, most = by_precision(rows, 1e-13, 3e-6), by_precision(rows, 1e-11, 3e-5)
+    return jnp.clip(2.5e-3 * least * rows, least, most) ** 2
 
 
 def _rows(factor: Factor[Array]) -> Float[Array, " *problems"]:
@@ -104,7 +153,7 @@ def _is_weak(pivots: Array, noise: Array) -> Array:
 
     Their errors then count too.
     """
-    return (pivots <= 1e6 * noise) & (noise > 0)
+    return (pivots <= by_precision(noise, 1e6, 1e4) * noise) & (noise > 0)
 
 
 def inherited(
@@ -120,7 +169,7 @@ def inherited(
         parts = back_substitute(upper, at(upper, j, axis=1))
         return jnp.where(weak, (noise * parts**2).sum(axis=0), 0)
 
-    return lax.cond(weak.any(), through, lambda: jnp.zeros(weak.shape))
+    return lax.cond(anywhere(weak), through, lambda: jnp.zeros(weak.shape, noise.dtype))
 
 
 @flattened
@@ -136,21 +185,21 @@ def _floors(factor: Factor[Array]) -> Float[Array, "n *problems"]:
         parts = lax.fori_loop(0, len(own) - 1, step, factor.upper[:, :-1])
         return own + jnp.where(weak, _INHERITED * (own[:, None] * parts**2).sum(axis=0), 0)
 
-    return lax.cond(weak.any(), inherit, lambda: own) if len(own) > 1 else own
+    return lax.cond(anywhere(weak), inherit, lambda: own) if len(own) > 1 else own
 
 
-def _givens(pivot: Array, z: Array, weight: Array, floor: Array) -> tuple[Array, Array, Array]:
-    """Rotate a row into a pivot, in whose column it holds ``z``.
+def _grown(pivot: Array, gained: Array, floor: Array) -> tuple[Array, Array, Array]:
+    """Add to a pivot, unless the gain is only rounding error.
 
     Returns:
-        The new pivot, the share of its row of R that stays, and the multiple of the row to add.
+        The new pivot; its inverse, or zero if nothing is added; and the old one's share of it.
     """
-    gained = weight * z**2
-    inverse = divide(1, pivot + gained, gained > floor)
-    live = inverse > 0
-    grown = jnp.where(live, pivot + gained, pivot)
-    keep = jnp.where(live, pivot * inverse, 1)
-    return grown, keep, weight * z * inverse
+    # Adding exactly nothing changes no value, but it has a derivative.
+    adds_nothing = (gained == 0) & (pivot > floor + by_precision(pivot, 1e-100, 1e-15))
+    is_added = (gained > floor) | adds_nothing
+    inverse = divide(1, pivot + gained, is_added)
+    share = jnp.where(gained > floor, pivot * inverse, 1 - gained * inverse)
+    return jnp.where(is_added, pivot + gained, pivot), inverse, share
 
 
 @flattened
@@ -165,9 +214,10 @@ def _rotate(
     def step(j: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
         x, w, pivots, uppers = loop
         upper = at(uppers, j)
-        grown, keep, gain = _givens(at(factor.pivots, j), at(x, j), w, at(floors, j))
-        updated = jnp.where(columns(x) > j, keep * upper + gain * x, 0)
-        return x - at(x, j) * upper, w * keep, put(pivots, j, grown), put(uppers, j, updated)
+        z = at(x, j)
+        grown, inverse, keep = _grown(at(factor.pivots, j), w * z**2, at(floors, j))
+        updated = jnp.where(columns(x) > j, keep * upper + w * z * inverse * x, 0)
+        return x - z * upper, w * keep, put(pivots, j, grown), put(uppers, j, updated)
 
     problems = factor.total.shape
     x, w = jnp.broadcast_to(row, (len(row), *problems)), jnp.broadcast_to(weight, problems)
@@ -195,48 +245,60 @@ def add(
     return _rotate(factor, row, weight, _floors(factor))
 
 
-@flattened
-def merge(factor: Factor[Array], other: Factor[Array]) -> Factor[Array]:
-    """Add all the rows behind another factor.
+def add_many(
+    factor: Factor[Array],
+    rows: Float[Array, "rows n+1 *problems"],
+    weights: Float[Array, "rows *problems"],
+) -> Factor[Array]:
+    """Add some rows at once."""
+    factor = factor._replace(
+        total=factor.total + weights.sum(axis=0),
+        heaviest=jnp.maximum(factor.heaviest, weights.max(axis=0)),
+        squares=factor.squares + sum_of_products(weights[:, None], rows[:, :-1] ** 2),
+    )
+    return _reflect(factor, rows, weights, _noise(factor) * len(rows))
 
-    The rows of its R, weighted by its D, have the same moments. Each pivot in turn takes in those
-    that reach it.
-    """
+
+def merge(factor: Factor[Array], other: Factor[Array]) -> Factor[Array]:
+    """Add all the rows behind another factor. Those of its R, weighted by its D, will do."""
     factor = factor._replace(
         total=factor.total + other.total,
         heaviest=jnp.maximum(factor.heaviest, other.heaviest),
         squares=factor.squares + other.squares,
         residual=factor.residual + other.residual,
     )
-    if not (n := len(other.pivots)):
-        return factor
-    own = _noise(factor)
+    return _reflect(factor, other.upper + _unit_rows(other), other.pivots, _noise(factor))
+
+
+def _unit_rows(factor: Factor[Array]) -> Float[Array, "n n+1 *problems"]:
+    n = len(factor.pivots)
+    return jnp.eye(n, n + 1, dtype=factor.upper.dtype).reshape(n, n + 1, *[1] * factor.total.ndim)
+
+
+@flattened
+def _reflect(
+    factor: Factor[Array],
+    rows: Float[Array, "rows n+1 *problems"],
+    weights: Float[Array, "rows *problems"],
+    noise: Float[Array, "n *problems"],
+) -> Factor[Array]:
+    """Reflect some rows into each pivot in turn, by Householder's method with R kept unscaled."""
 
     def step(j: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
-        rows, weights, pivots, uppers = loop
-        pivot, floor = at(factor.pivots, j), at(own, j)
-        zs = at(rows, j, axis=1)
-        floor += _INHERITED * inherited(uppers, j, own, _is_weak(pivot, floor))
+        rows, pivots, uppers = loop
+        pivot, upper, zs = at(factor.pivots, j), at(uppers, j), at(rows, j, axis=1)
+        products = sum_of_products((weights * zs)[:, None], rows)
+        gained, floor = at(products, j), at(noise, j)
+        floor += _INHERITED * inherited(uppers, j, noise, _is_weak(pivot, floor))
+        grown, inverse, keep = _grown(pivot, gained, floor)
+        updated = jnp.where(columns(upper) > j, keep * upper + inverse * products, 0)
+        cosine = jnp.where(keep > 0, jnp.sqrt(jnp.where(keep > 0, keep, 1)), 0)
+        rows -= zs[:, None] * ((cosine * upper + updated) / (1 + cosine))
+        return rows, put(pivots, j, grown), put(uppers, j, updated)
 
-        def rotate_in(i: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
-            rows, left, pivot, upper = loop
-            x, z, w = at(rows, i), at(zs, i), at(weights, i)
-            grown, keep, gain = _givens(pivot, z, w, floor)
-            return (
-                put(rows, i, x - z * upper),
-                put(left, i, w * keep),
-                grown,
-                keep * upper + gain * x,
-            )
-
-        loop = rows, weights, pivot, at(uppers, j)
-        rows, weights, pivot, upper = lax.fori_loop(0, j + 1, rotate_in, loop)
-        upper = jnp.where(columns(upper) > j, upper, 0)
-        return rows, weights, put(pivots, j, pivot), put(uppers, j, upper)
-
-    rows = other.upper + np.eye(n, n + 1).reshape(n, n + 1, *[1] * other.total.ndim)
-    loop = rows, other.pivots, jnp.zeros_like(factor.pivots), factor.upper
-    rows, weights, pivots, upper = lax.fori_loop(0, n, step, loop)
+    rows = jnp.broadcast_to(rows, (*rows.shape[:2], *factor.total.shape))
+    loop = rows, jnp.zeros_like(factor.pivots), factor.upper
+    rows, pivots, upper = lax.fori_loop(0, len(noise), step, loop) if len(noise) else loop
     residual = factor.residual + (weights * rows[:, -1] ** 2).sum(axis=0)
     return factor._replace(pivots=pivots, upper=upper, residual=residual)
 
@@ -245,11 +307,12 @@ def merge(factor: Factor[Array], other: Factor[Array]) -> Factor[Array]:
 def predict_full_rank(
     factor: Factor[Array], query: Float[Array, "n *problems"]
 ) -> tuple[Float[Array, " *problems"], Float[Array, " *problems"]]:
-    """Return the forecast and the leverage, which is not finite if a pivot is empty."""
+    """Return the forecast and the leverage. They are finite, but void if a pivot is empty."""
 
     def step(j: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
         x, leverage = loop
-        return x - at(x, j) * at(factor.upper, j), leverage + at(x, j) ** 2 / at(factor.pivots, j)
+        z = at(x, j)
+        return x - z * at(factor.upper, j), leverage + divide(z**2, at(factor.pivots, j))
 
     zero = jnp.zeros_like(factor.total)
     start = jnp.concatenate([query, zero[None]]), zero
@@ -258,23 +321,23 @@ def predict_full_rank(
 
 
 @flattened
-def predict(
+def is_outside(
     factor: Factor[Array], query: Float[Array, "n *problems"]
-) -> tuple[Float[Array, " *problems"], Float[Array, " *problems"]]:
-    """Return the forecast and the leverage, which is infinite outside the span of the rows."""
+) -> Bool[Array, " *problems"]:
+    """Tell whether a query lies outside the span of the rows."""
+    factor, query = lax.stop_gradient((factor, query))
 
-    def step(carry: tuple[Array, Array], cells: tuple[Array, ...]) -> tuple[tuple, None]:
+    def step(carry: tuple[Array, Array], cells: tuple[Array, ...]) -> tuple[tuple, Array]:
         x, leverage = carry
         j, pivot, upper, floor = cells
         z = at(x, j)
         outside = (pivot == 0) & (z**2 > floor * (divide(1, factor.heaviest) + leverage))
-        leverage = jnp.where(outside, jnp.inf, leverage + divide(z**2, pivot))
-        return (x - z * upper, leverage), None
+        return (x - z * upper, leverage + divide(z**2, pivot)), outside
 
     cells = jnp.arange(len(query)), factor.pivots, factor.upper, _floors(factor)
     zero = jnp.zeros_like(factor.total)
-    (x, leverage), _ = lax.scan(step, (jnp.concatenate([query + zero, zero[None]]), zero), cells)
-    return 0 - x[-1], leverage
+    _, outside = lax.scan(step, (jnp.concatenate([query + zero, zero[None]]), zero), cells)
+    return outside.any(axis=0)
 
 
 def _spread(factor: Factor[Array], intercept: bool) -> Float[Array, "n *problems"]:
@@ -291,18 +354,9 @@ def shrink(factor: Factor[Array], intercept: bool) -> Factor[Array]:
     """
     spread = _spread(factor, intercept)
     varies = spread > squared_tolerance(_rows(factor)) * factor.squares
-    ridge = jnp.where(varies, 1e-12 * spread, factor.squares + 1e-200)
-
-    # Last column first: every empty pivot is then filled by its own penalty, not by rounding error.
-    def step(factor: Factor[Array], j: Array) -> tuple[Factor[Array], None]:
-        row = (columns(factor.upper[0]) == j).astype(ridge.dtype)
-        return _rotate(factor, row, at(ridge, j), jnp.zeros_like(ridge)), None
-
-    first_slope = int(intercept)
-    if len(ridge) == first_slope:
-        return factor
-    factor, _ = lax.scan(step, factor, jnp.arange(first_slope, len(ridge)), reverse=True)
-    return factor
+    ridge = jnp.where(varies, 1e-12 * spread, factor.squares + by_precision(spread, 1e-200, 1e-20))
+    slopes = slice(int(intercept), None)
+    return _reflect(factor, _unit_rows(factor)[slopes], ridge[slopes], jnp.zeros_like(ridge))
 
 
 def back_substitute(
@@ -326,12 +380,14 @@ def back_substitute(
 
 def unidentified(factor: Factor[Array], intercept: bool) -> Bool[Array, "n *problems"]:
     """Tell which coefficients differ between one least-squares fit and another."""
+    factor = lax.stop_gradient(factor)
     spread = _spread(factor, intercept)
-    noise = 100 * squared_tolerance(_rows(factor)) * factor.squares + 1e-14 * spread
+    noise = 100 * squared_tolerance(_rows(factor)) * factor.squares
+    noise += by_precision(spread, 1e-14, 1e-7) * spread
 
     # An empty pivot's column is a combination of earlier ones, and those in it are lost too.
     def involved(column: Array, noise: Array) -> Array:
-        floors = jnp.where(spread > 0, noise / spread, jnp.inf)
+        floors = jnp.where(spread > 0, divide(noise, spread), jnp.inf)
         return back_substitute(factor.upper, column, floors) != 0
 
     missing = factor.pivots == 0

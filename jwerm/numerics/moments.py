@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jwerm.numerics.factor import divide
+from jwerm.numerics.factor import divide, sum_of_products
 
 
 class Moments(NamedTuple):
@@ -42,6 +42,18 @@ def add(
     moments: Moments, row: Float[Array, "columns *problems"], weight: Float[Array, " *problems"]
 ) -> Moments:
     return merge(moments, Moments(weight, row, jnp.zeros_like(moments.scatter)))
+
+
+def of_rows(
+    rows: Float[Array, "rows columns *problems"], weights: Float[Array, "rows *problems"]
+) -> Moments:
+    total = weights.sum(axis=0)
+    shares = divide(weights, total)[:, None]
+    mean = sum_of_products(shares, rows)
+    mean += sum_of_products(shares, rows - mean)  # So that a constant column is exactly its mean.
+    centred = rows - mean
+    products = sum_of_products((weights[:, None] * centred)[:, :, None], centred[:, None])
+    return Moments(total, mean, products[np.triu_indices(len(mean))])
 
 
 def square(

@@ -254,17 +254,18 @@ class Answers(NamedTuple):
         return self._replace(is_fitted=self.is_fitted & is_asked, shrunk=self.shrunk & is_asked)
 
     def with_nan(self) -> Predictions:
-        """Give them as users see them. The arrays are still JAX's."""
+        """Give them as users see them, in arrays of the same kind."""
+        xp = np if isinstance(self.values, np.ndarray) else jnp
         found = {
-            "values": jnp.where(self.is_fitted[..., None], self.values, jnp.nan),
+            "values": xp.where(self.is_fitted[..., None], self.values, np.nan),
             "shrunk": self.shrunk,
             "status": self.status,
         }
         if self.leverage is not None:
-            leverage = jnp.where(self.shrunk, jnp.inf, self.leverage)
-            found["leverage"] = jnp.where(self.is_fitted, leverage, jnp.nan)
+            leverage = xp.where(self.shrunk, np.inf, self.leverage)
+            found["leverage"] = xp.where(self.is_fitted, leverage, np.nan)
         if self.coefficients is not None and self.is_identified is not None:
-            found["coefficients"] = jnp.where(self.is_identified, self.coefficients, jnp.nan)
+            found["coefficients"] = xp.where(self.is_identified, self.coefficients, np.nan)
         return Predictions._make(map(found.get, Predictions._fields))
 
 

@@ -5,12 +5,13 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jwerm.numerics import equations, factor, moments
-from jwerm.numerics.layouts import Factor
+from jwerm.numerics.layouts import Factor, split
 from jwerm.numerics.moments import Moments
-from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
+from jwerm.numerics.problems import LinearSettings, Solver
 
 Summary = Factor[Array] | Moments | tuple[Moments, Moments]
 """A summary of rows, for the least-squares, the penalised or the signed solver."""
@@ -26,7 +27,6 @@ class Summariser:
     ``age * decay ** age``.
     """
 
-    memory: Forgetting
     solver: Solver
     intercept: bool
     features: int
@@ -43,6 +43,16 @@ class Summariser:
         """Roughly the size of a summary."""
         square = (self.features + 2) ** 2
         return square // 2 if self.solver is Solver.PENALISED else square
+
+    def unpacked(self, cells: Float[np.ndarray, "*problems cells"]) -> PyTree:
+        """View flat states as a summary whose problems come first. `packed` undoes it."""
+        if self.solver is Solver.LEAST_SQUARES:
+            return Factor.unpacked(cells, self.features + self.intercept)
+        columns = self.features + 1
+        shapes = [(), (columns,), (columns * (columns + 1) // 2,)]
+        if self.solver is Solver.PENALISED:
+            return Moments._make(split(cells, shapes))
+        return tuple(Moments._make(split(own, shapes)) for own in np.split(cells, 2, axis=-1))
 
     def aged(
         self,
@@ -75,9 +85,34 @@ class Summariser:
         if isinstance(summary, Moments):
             return moments.add(summary, row, weight)
         first, second = summary
-        if self.memory is not Forgetting.DECAY:
-            second = moments.add(second, row, jnp.maximum(-weight, 0))
-        return moments.add(first, row, jnp.maximum(weight, 0)), second
+        return moments.add(first, row, weight), second
+
+    def add_rows(
+        self,
+        summary: Summary,
+        table: Float[Array, "features+2 all"],
+        places: Int[Array, "rows *problems"],
+        scale: Float[Array, "rows *problems"] | Bool[Array, "rows *problems"] | float = 1.0,
+    ) -> Summary:
+        """Add some rows of a table at once. A signed summary takes them as those of a profile.
+
+        Args:
+            table: The features, the target and the weight.
+            scale: What the weights are multiplied by.
+        """
+        taken = table.take(places, axis=1, mode="clip")
+        if jnp.result_type(scale) == bool:  # A row that is left out may lie in the future.
+            taken, scale = jnp.where(scale, taken, 0), 1.0
+        rows, weights = taken[:-1].swapaxes(0, 1), scale * taken[-1]
+        if len(rows) == 1 and self.solver is not Solver.SIGNED:
+            return self.add(summary, rows[0], weights[0])
+        if isinstance(summary, Factor):
+            return factor.add_many(summary, jax.vmap(self.design)(rows), weights)
+        if isinstance(summary, Moments):
+            return moments.merge(summary, moments.of_rows(rows, weights))
+        positive = jnp.where(weights >= 0, weights, 0)
+        parts = moments.of_rows(rows, positive), moments.of_rows(rows, positive - weights)
+        return self.merge(summary, parts)
 
     def merge(self, summary: Summary, other: Summary) -> Summary:
         """Summarise the rows behind two summaries of one kind."""
@@ -109,6 +144,10 @@ class Summariser:
     def design(self, row: Float[Array, "columns *problems"]) -> Float[Array, "_ *problems"]:
         """Put the intercept's cell of 1 before a row, if there is an intercept."""
         return jnp.concatenate([jnp.ones((1, *row.shape[1:])), row]) if self.intercept else row
+
+
+def packed(summary: PyTree) -> Float[np.ndarray, "series schemes cells"]:
+    return summary.packed() if isinstance(summary, Factor) else np.dstack(jax.tree.leaves(summary))
 
 
 def where(chosen: Bool[Array, " *problems"], tree: T, other: T) -> T:

@@ -11,7 +11,7 @@ import jwerm
 from jwerm import backends
 from jwerm.backends import library
 from jwerm.numerics import factor, summaries
-from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
+from jwerm.numerics.problems import LinearSettings, Solver
 
 needs_kernels = pytest.mark.skipif(
     os.environ.get("JWERM_NATIVE") == "0", reason="JWERM_NATIVE=0: installed without kernels"
@@ -62,13 +62,13 @@ def test_the_cuda_kernel_runs_and_agrees_with_the_cpu():
 @pytest.mark.parametrize("solver", [Solver.LEAST_SQUARES, Solver.PENALISED])
 def test_the_xla_sweep_is_differentiable_in_the_decay(solver):
     X, y = drifting(0, 60, gaps=False)
-    learner = summaries.Summariser(Forgetting.DECAY, solver, True, 3)
+    learner = summaries.Summariser(solver, True, 3)
     settings = LinearSettings._make(np.zeros(5))
 
     def loss(rate):
         def step(summary, row):
             fit = learner.solve(summary, settings, None)
-            forecast, _ = factor.predict(fit, learner.design(row[:-1]))
+            forecast, _ = factor.predict_full_rank(fit, learner.design(row[:-1]))
             return learner.add(summary, row, 1.0, jax.numpy.exp(-rate)), forecast
 
         _, forecasts = jax.lax.scan(step, learner.empty(), np.c_[X, y])

@@ -8,7 +8,7 @@ from oracles import dated, dense_fit, drifting
 import jwerm
 from jwerm import Exponential, Gradient, InputError, Linear, Window
 from jwerm.numerics import descent
-from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
+from jwerm.numerics.problems import LinearSettings, Solver
 from jwerm.numerics.summaries import Summariser
 
 
@@ -48,7 +48,7 @@ def test_the_tuned_loss_and_its_slope_are_those_of_a_walk_forward():
     known, ones = np.maximum(np.arange(200) - 2, 0), np.ones(200)
     past = descent.TuningRows(np.c_[X, y], ones, ones, known, ones)
     learner, settings = (
-        Summariser(Forgetting.DECAY, Solver.PENALISED, True, 3),
+        Summariser(Solver.PENALISED, True, 3),
         LinearSettings(0, 0, 1, 2, np.inf),
     )
 

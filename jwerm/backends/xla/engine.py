@@ -1,31 +1,34 @@
 """The xla engine: pads its arguments, and calls the compiled parts."""
 
 import os
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from operator import itemgetter
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from jwerm.backends.engine import CELLS_IN_CACHE, Launcher, Program
-from jwerm.backends.xla import convex, decay, refits, windows
-from jwerm.backends.xla.outputs import AnswerRunner, LongRunRunner, OutputBuffer
+from jwerm.backends.xla import convex, sweeps
 from jwerm.backends.xla.programs import compiled
-from jwerm.backends.xla.tiles import fitted, padded_length
+from jwerm.backends.xla.sweeps import Values
+from jwerm.backends.xla.tiles import DecayLayout, Shape, padded_length
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Reals, cpu_device, jax_settings
-from jwerm.common.buffers import padded
+from jwerm.common.arrays import Flags, Integers, Reals, is_complete, jax_settings
+from jwerm.common.buffers import ceil_div, padded
 from jwerm.common.prefetch import map_in
 from jwerm.common.resources import cores
 from jwerm.losses import Loss
 from jwerm.numerics import mixer
+from jwerm.numerics.answering import Answering, Copying, Reader
 from jwerm.numerics.problems import (
     ConvexProblem,
     Forgetting,
     LinearProblem,
+    LinearSettings,
     LongRun,
     Predictions,
     Rounds,
@@ -33,7 +36,9 @@ from jwerm.numerics.problems import (
     SweepBlock,
 )
 from jwerm.numerics.replay import play
-from jwerm.numerics.summaries import Summariser
+from jwerm.numerics.summaries import Summariser, packed
+
+_SCHEMES_A_CORE = 32
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,17 @@ class Xla:
             return self.launcher(program, (static,), arguments)
         return compiled(program)(static, *arguments)
 
-    def each(self, work: Callable[[slice], None], groups: list[slice]) -> None:
-        """Work through groups of schemes on all cores. A launcher serves one thread only."""
-        if len(groups) > 1 and self.launcher is None:
-            map_in(_threads(os.getpid()), work, groups)
-        else:
-            for group in groups:
-                work(group)
+    def scan(
+        self, program: Program, static: Hashable, shared: PyTree, carry: PyTree, inputs: PyTree
+    ) -> PyTree:
+        """Call one compiled program for each tile, so that a new length compiles nothing."""
+        shared = jax.device_put(shared) if self.launcher is None else shared
+        outputs = []
+        for tile in range(len(jax.tree.leaves(inputs)[0])):
+            own = jax.tree.map(itemgetter(tile), inputs)
+            carry, output = self.call(program, static, shared, carry, own)
+            outputs.append(output)
+        return jax.tree.map(lambda *each: np.stack(each), *outputs)
 
     def sweep(
         self,
@@ -73,34 +82,74 @@ class Xla:
         profiles: Reals | None,
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
-        block = block.expanded()
-        schemes = len(problem.settings.memory)
-        confined = bool(np.isfinite(problem.settings.radius).any())
-        summariser = Summariser(
-            problem.forgetting, problem.solver, problem.intercept, block.features, confined
+        block, settings = block.expanded(), problem.settings
+        confined = bool(np.isfinite(settings.radius).any())
+        summariser = Summariser(problem.solver, problem.intercept, block.features, confined)
+        want = {"leverage", "coefficients", "factors"} & set(keep)
+        if block.marked is not None:
+            want.add("coefficients")
+        read = Answering(summariser, frozenset(want))
+        has_features = is_complete(block.queries)
+        queries = np.where(has_features[:, None], block.queries, 0)
+        values = Values(block.rows, block.weights, block.gaps, queries, long_run)
+        marked = None if "coefficients" in keep else block.marked
+
+        def run(own: Integers) -> tuple[Reals, PyTree]:
+            part = problem._replace(settings=ragged.select(settings, own))
+            given = values._replace(profiles=ragged.select(profiles, own))
+            return self._swept(part, read, state[:, own], block, given, marked)
+
+        groups = self._groups(len(settings.memory))
+        if len(groups) > 1 and self.launcher is None:  # A launcher serves one thread only.
+            states, outputs = zip(*map_in(_threads(os.getpid()), run, groups), strict=True)
+        else:
+            states, outputs = zip(*map(run, groups), strict=True)
+        schemes = slice(len(settings.memory))
+        answers, factors = ragged.select(ragged.concatenate(*outputs), schemes)
+        predictions = answers.only_where(has_features).with_nan()
+        if block.marked is not None and predictions.coefficients is not None:
+            predictions = predictions._replace(marked=predictions.coefficients[:, block.marked])
+        return np.hstack(states)[:, schemes], predictions._replace(
+            coefficients=predictions.coefficients if "coefficients" in keep else None,
+            factors=factors and factors.packed(),
         )
-        outputs = OutputBuffer.blank(problem, block, long_run, keep)
-        after = state.copy()
-        tile = fitted(self.device or cpu_device(), summariser.cells, schemes)
 
-        def run(group: slice) -> None:
-            # A short group repeats some schemes, so that all have one shape.
-            own = np.resize(np.arange(schemes)[group], tile.schemes)
-            settings = ragged.select(problem.settings, own)
-            with jax_settings(self.device):
-                runner = AnswerRunner(self.call, summariser, tile, outputs, settings, group)
-                if problem.forgetting is Forgetting.DECAY:
-                    found = decay.sweep(runner, settings.memory, block, state[:, own])
-                    after[:, group] = found[:, : group.stop - group.start]
-                elif profiles is None:
-                    windows.sweep(runner, settings.memory, block)
-                else:
-                    refits.sweep(runner, profiles[own], block)
+    def _groups(self, schemes: int) -> list[Integers]:
+        """Share the schemes among a CPU's cores. The last group repeats some, to have one shape."""
+        count = 1
+        if self.detail == "cpu" and schemes > _SCHEMES_A_CORE:
+            count = 2 * ceil_div(schemes, 2 * _SCHEMES_A_CORE)
+        return list(np.resize(np.arange(schemes), (count, ceil_div(schemes, count))))
 
-        firsts = range(0, schemes, tile.schemes)
-        self.each(run, [slice(first, min(first + tile.schemes, schemes)) for first in firsts])
-        # The buffer has the queries before the schemes.
-        return after, jax.tree.map(lambda field: field.swapaxes(0, 1), outputs.predicted)
+    def _swept(
+        self,
+        problem: LinearProblem,
+        read: Reader,
+        state: Reals,
+        block: SweepBlock,
+        values: Values,
+        marked: Flags | None = None,
+    ) -> tuple[Reals, PyTree]:
+        """Give the state after the block, and the reader's outputs."""
+        summariser, settings = read.summariser, problem.settings
+        shape = Shape.of(summariser.cells, len(settings.memory), self.detail == "cpu", True)
+        ages = 0 if values.profiles is None else values.profiles.shape[1]
+        plan, layout = sweeps.laid_out(
+            problem.forgetting, settings.memory, block, ages, read, shape
+        )
+        with jax_settings(self.device):
+            if not isinstance(layout, DecayLayout):
+                return state, sweeps.sweep(self, plan, layout, settings, values, None, marked)[0]
+            starts = summariser.unpacked(state[layout.series])
+            starts = jax.tree.map(lambda cells: np.moveaxis(cells, (1, 2), (-2, -1)), starts)
+            outputs, ends = sweeps.sweep(self, plan, layout, settings, values, starts, marked)
+        series = layout.series.ravel()
+        last = np.flatnonzero((series >= 0) & (series != np.append(series[1:], -1)))
+        tile, lane = np.divmod(last, shape.lanes)
+        ends = jax.tree.map(lambda cells: np.moveaxis(cells[tile, ..., lane, :], -1, 1), ends)
+        state = state.copy()
+        state[series[last]] = packed(ends)
+        return state, outputs
 
     def minimise(
         self,
@@ -114,29 +163,26 @@ class Xla:
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         spans, columns = block.spans, block.rows.shape[1]
-        summariser = Summariser(Forgetting.DECAY, Solver.PENALISED, True, columns - 1)
+        read = Copying(Summariser(Solver.PENALISED, True, columns - 1))
+        settings = LinearSettings._make(np.zeros((5, 1)))
+        problem = LinearProblem(Forgetting.DECAY, Solver.PENALISED, True, settings)
+        values = Values(block.rows, block.weights, None, block.queries[:, :0])
+        on_cpu = replace(self, device=None)
+        after, moments = on_cpu._swept(problem, read, state[:, None, :-1], block, values)
+
         so_far = np.append(0, np.cumsum(block.weights > 0))
         before = state[:, -1] - so_far[spans.row]
         series = np.zeros(len(block.known), np.int64)
         series[ragged.runs(spans.query, spans.queries)] = ragged.owners(spans.queries)
-        tile = fitted(cpu_device(), summariser.cells, 1)
-        with jax_settings():
-            runner = LongRunRunner(self.call, summariser, tile, len(series))
-            moments = decay.sweep(runner, np.zeros(1), block, state[:, None, :-1])
         rows = np.maximum(before[series] + so_far[spans.row[series] + block.known], 1)
-        counts = before + so_far[spans.row + spans.rows]
-        return (
-            np.column_stack([moments[:, 0], counts]),
-            runner.scatter / rows[:, None],
-            runner.total / rows,
-        )
+        after = np.column_stack([after[:, 0], before + so_far[spans.row + spans.rows]])
+        return after, moments.scatter[0] / rows[:, None], moments.total[0] / rows
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]
         with jax_settings():
-            return np.asarray(mixer.fence(padded(forecasts, padded_length(count), axis=1)))[
-                :, :count
-            ]
+            fenced = mixer.fence(padded(forecasts, padded_length(count), axis=1))
+        return np.asarray(fenced)[:, :count]
 
     def mix(
         self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None

@@ -1,6 +1,5 @@
 """How the parts of a sweep are compiled."""
 
-import inspect
 from collections.abc import Callable
 from functools import cache
 
@@ -26,9 +25,8 @@ _OPTIONS: dict[str, bool | int | str] = {
 
 @cache
 def compiled(program: Program) -> Program:
-    """Jit a program of one static argument. It writes over the ``buffer`` that it is given."""
-    spent = {"buffer"} & set(inspect.signature(program).parameters)
-    return jax.jit(program, static_argnums=0, donate_argnames=spent, compiler_options=options())
+    """Jit a program of one static argument."""
+    return jax.jit(program, static_argnums=0, compiler_options=options())
 
 
 @cache

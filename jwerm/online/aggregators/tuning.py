@@ -13,7 +13,7 @@ from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.models.linear.model import Linear
 from jwerm.numerics.descent import TuningRows, descend
-from jwerm.numerics.problems import Forgetting, LinearSettings, Solver
+from jwerm.numerics.problems import LinearSettings, Solver
 from jwerm.numerics.summaries import Summariser
 from jwerm.online.safeguards.admission import Admission
 from jwerm.online.safeguards.warm_up import newest, rows_to_warm_up
@@ -60,9 +60,7 @@ class Tuner:
                 "or select the mix or the leader."
             )
         self._rule, self._timeline, self._per_second = rule, timeline, schema.per_second
-        self._learner = Summariser(
-            Forgetting.DECAY, Solver.PENALISED, model.intercept, schema.width
-        )
+        self._learner = Summariser(Solver.PENALISED, model.intercept, schema.width)
         self._settings = LinearSettings(
             0.0, 0.0, *(float(values[0]) for values in model.tuned_setting)
         )
