@@ -1,4 +1,7 @@
-"""The native engine: pads the arrays, and launches the C++ or CUDA kernels. See also `relay`."""
+"""The native engine: pads the arrays, and launches the C++ or CUDA kernels.
+
+An eager call goes on through `relay`. A traced one comes from `ffi`, with tracers for arrays.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ import numpy as np
 from jwerm.backends.engine import CELLS_IN_CACHE, Launcher, capacity
 from jwerm.backends.relay import Call, Result, relay
 from jwerm.backends.xla import Xla
-from jwerm.common.arrays import Flags, Integers, Reals, jax_settings
+from jwerm.common.arrays import Flags, Integers, Reals, is_traced, jax_settings, namespace
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
@@ -76,18 +79,18 @@ class Native:
         state, *outputs, marked = self.call(
             "sweep",
             [
-                np.column_stack(block.spans),
+                _table(block.spans),
                 np.zeros((0, block.features)) if block.design is None else block.design,
                 _finitely_extended(block.rows, row_room),
-                padded(block.weights, row_room),
+                _padded(block.weights, row_room),
                 _optional(block.gaps, row_room),
                 _optional(block.clock, row_room, np.int64),
                 _with_neighbours(block.queries, query_room),
-                padded(block.known, query_room),
+                _padded(block.known, query_room),
                 marks.places,
                 np.zeros(0) if long_run is None else _extended(long_run, query_room),
-                np.column_stack(problem.settings),
-                padded(profiles, power_of_two(profiles.shape[1]), axis=1),
+                _table(problem.settings),
+                _padded(profiles, power_of_two(profiles.shape[1]), axis=1),
                 state,
             ],
             [
@@ -128,13 +131,13 @@ class Native:
             "minimise",
             [
                 np.array(problem.loss.form),
-                np.column_stack(block.spans),
-                padded(block.rows, row_room),
-                padded(block.weights, row_room),
+                _table(block.spans),
+                _padded(block.rows, row_room),
+                _padded(block.weights, row_room),
                 _optional(block.clock, row_room, np.int64),
                 *(_optional(values, query_room) for values in by_query),
-                np.column_stack(problem.settings),
-                padded(problem.profiles, power_of_two(problem.profiles.shape[1]), axis=1),
+                _table(problem.settings),
+                _padded(problem.profiles, power_of_two(problem.profiles.shape[1]), axis=1),
                 state,
             ],
             [
@@ -163,10 +166,10 @@ class Native:
         state, covariance, mean_weight = self.call(
             "long_run",
             [
-                np.column_stack(block.spans),
+                _table(block.spans),
                 _extended(block.rows, row_room),
-                padded(block.weights, row_room),
-                padded(block.known, query_room),
+                _padded(block.weights, row_room),
+                _padded(block.known, query_room),
                 state,
             ],
             [(state.shape, float), ((query_room, triangle), float), ((query_room,), float)],
@@ -193,9 +196,9 @@ class Native:
             "mix",
             [
                 np.array(loss.form),
-                np.column_stack(turns),
+                _table(turns),
                 _extended(forecasts, room, axis=1),
-                *(padded(column, room) for column in columns),
+                *(_padded(column, room) for column in columns),
                 marks.places,
                 state,
             ],
@@ -250,14 +253,25 @@ class _Marks(NamedTuple):
         return cls(places, len(rows), min(power_of_two(max(len(rows), 256)), length))
 
 
+def _table(columns: Sequence[np.ndarray]) -> np.ndarray:
+    return namespace(columns).column_stack(columns)
+
+
+def _padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
+    if not is_traced(array):
+        return padded(array, length, axis)
+    widths = [(0, length - size if at == axis else 0) for at, size in enumerate(array.shape)]
+    return namespace(array).pad(array, widths)
+
+
 def _optional(array: np.ndarray | None, length: int, dtype: type = float) -> np.ndarray:
-    return np.zeros(0, dtype) if array is None else padded(array, length)
+    return np.zeros(0, dtype) if array is None else _padded(array, length)
 
 
 def _extended(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
     """Pad an array with whatever follows it in memory, if that saves a copy."""
     whole = widened(array, (*array.shape[:axis], length, *array.shape[axis + 1 :]))
-    return padded(array, length, axis) if whole is None else whole
+    return _padded(array, length, axis) if whole is None else whole
 
 
 def _with_neighbours(queries: Reals, length: int) -> Reals:
@@ -269,7 +283,9 @@ def _with_neighbours(queries: Reals, length: int) -> Reals:
 def _finitely_extended(rows: Reals, length: int) -> Reals:
     """Pad with finite cells, since a lane whose series has ended multiplies them by no weight."""
     whole = _extended(rows, length)
-    return whole if np.isfinite(whole[len(rows) :]).all() else padded(rows, length)
+    return (
+        whole if is_traced(rows) or np.isfinite(whole[len(rows) :]).all() else _padded(rows, length)
+    )
 
 
 @lru_cache(maxsize=512)

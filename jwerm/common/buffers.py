@@ -29,7 +29,7 @@ def widened(array: np.ndarray, shape: tuple[int, ...], before: int = 0) -> np.nd
 
     The view has the given shape, and starts ``before`` rows ahead of the array.
     """
-    memory = array.base
+    memory = getattr(array, "base", None)  # A tracer has none.
     if not (isinstance(memory, np.ndarray) and memory.flags.c_contiguous and array.size):
         return None
     offset = address(array) - address(memory) - before * array.strides[0]

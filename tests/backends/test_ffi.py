@@ -1,0 +1,119 @@
+"""The native kernels under JAX's transformations, against the same kernels called eagerly."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jwerm.backends import ffi, library
+from jwerm.backends.native import Native
+from jwerm.numerics.layouts import moments_size
+from jwerm.numerics.problems import (
+    Forgetting,
+    LinearProblem,
+    LinearSettings,
+    Solver,
+    Spans,
+    SweepBlock,
+    empty_summaries,
+)
+
+pytestmark = pytest.mark.skipif(not library.levels(), reason="The kernels are not built.")
+
+WANT = "leverage", "coefficients"
+COUNTS = np.array([25, 15])
+
+
+def problem_of(forgetting, solver, memory, ridge=0.0, anchor=0.0, tilt=0.0, intercept=True):
+    columns = np.broadcast_arrays(np.array(memory, float), tilt, ridge, anchor, np.inf)
+    return LinearProblem(forgetting, solver, intercept, LinearSettings(*columns))
+
+
+def block_of(rows, weights=None, counts=COUNTS, **others):
+    """Each row is predicted from those before it in its series."""
+    starts = np.cumsum(counts) - counts
+    known = np.concatenate([np.arange(count) for count in counts])
+    weights = np.where(known % 7 == 5, 0, 1.0 + known % 2) if weights is None else weights
+    spans = Spans(starts, counts, starts, counts, 0 * counts)
+    return SweepBlock(spans, rows, weights, rows[:, :-1], known, query_is_next_row=True, **others)
+
+
+def eager(problem, block, profiles=None, want=WANT):
+    engine, series, covariance = Native(library.level()), len(block.spans.row), None
+    if problem.solver is not Solver.LEAST_SQUARES:
+        moments = np.zeros((series, moments_size(block.features + 1) + 1))
+        covariance = engine.long_run(moments, block)[1]
+    state = empty_summaries(problem, block.features, series)
+    return engine.sweep(problem, state, block, covariance, profiles, want)[1]
+
+
+def traced(problem, block, profiles=None):
+    covariance = None if problem.solver is Solver.LEAST_SQUARES else ffi.long_run(block)[0]
+    return ffi.sweep(library.level(), problem, block, covariance, profiles, WANT)
+
+
+def assert_same(answers, expected, at=(), tolerance=1e-9):
+    assert all(np.isfinite(field).all() for field in jax.tree.leaves(answers))
+    found = jax.tree.map(lambda field: np.asarray(field)[at], answers)
+    is_fitted, is_identified = np.isfinite(expected.only), np.isfinite(expected.coefficients)
+    np.testing.assert_array_equal(found.is_fitted, is_fitted)
+    np.testing.assert_array_equal(found.shrunk, expected.shrunk)
+    np.testing.assert_array_equal(found.is_identified, is_identified)
+    for name in ("values", *WANT):
+        wanted = np.nan_to_num(getattr(expected, name), posinf=0)
+        np.testing.assert_allclose(getattr(found, name), wanted, tolerance, tolerance)
+
+
+def rows_of(*batch):
+    """Rows that float32 holds exactly."""
+    rows = np.random.default_rng(0).normal(size=(*batch, COUNTS.sum(), 3))
+    return rows.astype(np.float32).astype(float)
+
+
+@pytest.mark.parametrize(
+    ("x64", "solver", "tolerance"),
+    [(True, Solver.PENALISED, 1e-9), (False, Solver.LEAST_SQUARES, 1e-6)],
+)
+def test_nested_batches_of_rows_and_settings_are_one_call(x64, solver, tolerance):
+    rows, rates = rows_of(2, 3), np.array([[0.5, 0.125], [0.25, 0.0]])
+    problems = [problem_of(Forgetting.DECAY, solver, own, ridge=0.5) for own in rates]
+
+    def run(rows, rates):
+        settings = problems[0].settings._replace(memory=rates)
+        return traced(problems[0]._replace(settings=settings), block_of(rows))
+
+    over_rows = jax.vmap(jax.vmap(run, (0, None)), (0, None))
+    with jax.enable_x64(x64), jax.debug_nans(True), jax.numpy_dtype_promotion("strict"):
+        lowered = jax.jit(jax.vmap(over_rows, (None, 0))).lower(rows, rates)
+        answers = lowered.compile()(rows, rates)
+
+    assert lowered.as_text().count("@jwerm_sweep") == 1
+    assert "while" not in lowered.as_text()
+    assert answers.values.dtype == (np.float64 if x64 else np.float32)
+    for at in np.ndindex(2, 2, 3):
+        assert_same(answers, eager(problems[at[0]], block_of(rows[at[1:]])), at, tolerance)
+
+
+def test_a_batch_of_targets_on_one_design_and_a_clock():
+    problem = problem_of(Forgetting.WINDOW, Solver.LEAST_SQUARES, [6, 20])
+    features, targets = rows_of()[:, :-1], rows_of(3)[..., 0]
+    others = {"counts": COUNTS.sum(keepdims=True), "clock": np.arange(40) * 3 // 2}
+
+    def run(targets):
+        block = block_of(jnp.column_stack([features, targets]), **others)
+        return traced(problem, block._replace(queries=features))
+
+    with jax.enable_x64(True):
+        answers = jax.jit(jax.vmap(run))(targets)
+    for at, own in enumerate(targets):
+        assert_same(answers, eager(problem, block_of(np.c_[features, own], **others)), at)
+
+
+def test_a_batch_of_both_rows_and_profiles_pairs_them():
+    problem = problem_of(Forgetting.PROFILE, Solver.LEAST_SQUARES, [0, 0])
+    rows, profiles = rows_of(3), np.random.default_rng(1).uniform(size=(3, 2, 9))
+    with jax.enable_x64(True):
+        run = jax.jit(jax.vmap(lambda rows, own: traced(problem, block_of(rows), own)))
+        answers = run(rows, profiles)
+    for at in range(3):
+        assert_same(answers, eager(problem, block_of(rows[at]), profiles[at]), at)
