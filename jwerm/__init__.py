@@ -26,7 +26,16 @@ if TYPE_CHECKING:
     from jwerm.online.aggregators.gradient import Gradient
     from jwerm.risk import weighted_risk
     from jwerm.transfer.angles import principal_angles
-    from jwerm.weights import Brown, Expanding, Exponential, PowerLaw, Profile, Weights, Window
+    from jwerm.weights import (
+        Brown,
+        CustomFamily,
+        Expanding,
+        Exponential,
+        PowerLaw,
+        Profile,
+        Weights,
+        Window,
+    )
 
 __version__ = "0.2.0"
 
@@ -35,6 +44,7 @@ __all__ = [
     "Backtest",
     "Basis",
     "Brown",
+    "CustomFamily",
     "Estimator",
     "Expanding",
     "Exponential",
@@ -85,7 +95,16 @@ _HOMES = {
     "evaluation.gain": ["Gain"],
     "online.aggregators.gradient": ["Gradient"],
     "transfer.angles": ["principal_angles"],
-    "weights": ["Brown", "Expanding", "Exponential", "PowerLaw", "Profile", "Weights", "Window"],
+    "weights": [
+        "Brown",
+        "CustomFamily",
+        "Expanding",
+        "Exponential",
+        "PowerLaw",
+        "Profile",
+        "Weights",
+        "Window",
+    ],
 }
 
 

@@ -80,6 +80,14 @@ def precision(*trees: object) -> AbstractContextManager[None]:
     return nullcontext() if is_traced(*trees) else jax_settings()
 
 
+def padded_length(length: int) -> int:
+    """Round a length up to one of a few, since each is compiled. A long one grows by under 1/4."""
+    if length <= 4096:
+        return 256 if length <= 256 else 1024 if length <= 1024 else 4096
+    step = 1 << (length.bit_length() - 3)
+    return -(-length // step) * step
+
+
 def is_complete(rows: Reals) -> Flags:
     """Tell which rows of a block hold no NaN."""
     if rows.flags.c_contiguous and not np.isnan(rows.min(initial=0)):  # Three times as fast.

@@ -47,7 +47,8 @@ def require_savable(own: Specs) -> None:
     """Refuse code in a setting that cannot be given again."""
     for name, spec in own.items():
         if name not in _MAY_BE_CODE and specs.holds_code(spec):
-            remedy = "give a profile as an array of weights" if name == "weights" else "give a list"
+            as_array = "give a profile as an array of weights, as in Profile(grid(np.arange(1e3)))"
+            remedy = as_array if name == "weights" else "give a list"
             raise InputError(f"{name} cannot be saved, for a saved file holds no code; {remedy}.")
 
 

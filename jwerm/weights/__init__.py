@@ -1,10 +1,20 @@
 """Weighting schemes: how much a row counts, by its age."""
 
+from jwerm.weights.custom import CustomFamily
 from jwerm.weights.families import Brown, Expanding, Exponential, PowerLaw, Profile, Window
-from jwerm.weights.grid import Family, Grid, Weights, counts_time, require_rows, require_weights
+from jwerm.weights.grid import (
+    Family,
+    Grid,
+    Weights,
+    counts_time,
+    has_traced_parameters,
+    require_rows,
+    require_weights,
+)
 
 __all__ = [
     "Brown",
+    "CustomFamily",
     "Expanding",
     "Exponential",
     "Family",
@@ -14,6 +24,7 @@ __all__ = [
     "Weights",
     "Window",
     "counts_time",
+    "has_traced_parameters",
     "require_rows",
     "require_weights",
 ]

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeAlias, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from jwerm.common.arguments import Length, Numbers
-from jwerm.common.arrays import is_traced, namespace, precision
+from jwerm.common.arrays import is_traced, jax_settings, namespace, standard_promotion
 from jwerm.common.checks import parameter
 from jwerm.common.durations import Scale, Unit, read_lengths, scales_of
 from jwerm.errors import InputError
-from jwerm.weights.grid import ArrayT, Family
+from jwerm.weights.grid import ArrayT, Family, Grid, Places, Weights
 from jwerm.weights.running import decayed_sums, window_sums
 
 Lengths: TypeAlias = Length | Sequence[Length] | ArrayLike
@@ -52,14 +54,8 @@ class Window(Family):
         # Hours, days and months are measured apart, so each run of them is a family.
         if len(set(self.scales)) < 2:
             return (self,)
-        runs = []
-        start = 0
-        for _, run in groupby(self.scales):
-            scales = tuple(run)
-            stop = start + len(scales)
-            runs.append(self._unflatten((self.unit, scales), [self.size[start:stop]]))
-            start = stop
-        return tuple(runs)
+        runs = groupby(range(len(self)), self.scales.__getitem__)
+        return tuple(cast(Window, self[list(run)]) for _, run in runs)
 
     @property
     def scale(self) -> Scale:
@@ -171,6 +167,9 @@ class Expanding(Family):
         self, series: Float[ArrayT, "*batch rows"], age: Float[ArrayT, " rows"]
     ) -> Float[Array, "*batch rows schemes"]:
         return decayed_sums(series, self.rate)
+
+    def _at(self, places: Places) -> Weights:
+        return self if len(places) == 1 else Grid(*[self] * len(places))
 
     def _n_eff(self, n: int) -> Float[np.ndarray, " schemes"]:
         return np.array([float(n)])
@@ -296,10 +295,19 @@ class Profile(Family):
             padded = xp.pad(self.table, ((0, 0), (0, 1)))
             return padded[:, xp.minimum(age, self.reach).astype(int)]
         ages = cast(np.ndarray, age)
-        with precision(ages):
-            given = self.function(ages)
-        if is_traced(given):
-            values = jnp.atleast_2d(cast(Array, given))
+        given = None
+        if xp is np:
+            with jax_settings(), jax.ensure_compile_time_eval():
+                given = self.function(ages)
+        if xp is jnp or is_traced(given):  # The function may close over a traced value.
+            try:
+                with standard_promotion():
+                    given = self.function(cast(np.ndarray, jnp.asarray(ages)))
+            except jax.errors.TracerArrayConversionError as error:
+                raise InputError(
+                    f"{self!r:.60} passes a traced value to NumPy; write it with jax.numpy."
+                ) from error
+            values = jnp.atleast_2d(jnp.asarray(given, dtype=float))
         else:
             values = _checked_profiles(given, ages)
         if values.shape[1:] != ages.shape:
@@ -308,6 +316,24 @@ class Profile(Family):
                 "return one weight for each age."
             )
         return cast(ArrayT, values)
+
+    def _at(self, places: Places) -> Weights:
+        if self.function is None:
+            return super()._at(places)
+        if len(self) == len(places) == 1:
+            return self
+        return Profile(_SomeProfiles(self, tuple(self._concrete(places))))
+
+
+@dataclass(frozen=True)
+class _SomeProfiles:
+    """A function that gives some of the profiles that another does."""
+
+    profiles: Profile
+    places: tuple[int, ...]
+
+    def __call__(self, age: Float[np.ndarray, " ages"]) -> Float[np.ndarray, "schemes ages"]:
+        return self.profiles(age)[np.array(self.places)]
 
 
 def _checked_profiles(

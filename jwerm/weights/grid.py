@@ -1,14 +1,16 @@
 """What all grids of weighting schemes can do, and how they are joined."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
-from typing import ClassVar, Self, TypeVar
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import groupby
+from typing import ClassVar, Self, TypeAlias, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
+from numpy.typing import ArrayLike
 
-from jwerm.common.arrays import namespace
+from jwerm.common.arrays import is_traced, namespace
 from jwerm.common.checks import count
 from jwerm.common.durations import Duration, Scale, Unit, require_not_too_short, spelt
 from jwerm.errors import InputError
@@ -16,12 +18,17 @@ from jwerm.weights.running import convolved_sums
 
 ArrayT = TypeVar("ArrayT", np.ndarray, Array)
 """A NumPy array in an eager call, and a JAX array under ``jit``, ``vmap`` or ``grad``."""
+Places: TypeAlias = Int[np.ndarray | Array, " chosen"]
+"""The places of some schemes in a grid."""
 
 _AGES_AT_ONCE = 1 << 14
 
 
 class Weights(ABC):
-    """A grid of weighting schemes. Join grids with ``+``.
+    """A grid of weighting schemes. Join grids with ``+`` or ``sum``.
+
+    Indexing by a place, a slice, a list of places or a mask gives a grid of those schemes, and
+    iterating gives a grid for each scheme.
 
     A grid is a pytree whose leaves are its parameters, so it can be an argument of ``jit`` or
     ``grad``, and new values do not recompile. The parameters are NumPy arrays in float64. Inside
@@ -69,6 +76,41 @@ class Weights(ABC):
             return NotImplemented
         return Grid(*self.families, *other.families)
 
+    def __radd__(self, other: int) -> Self:
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # sum starts at 0.
+
+    def __iter__(self) -> Iterator["Weights"]:
+        return (family[place] for family in self.families for place in range(len(family)))
+
+    def __getitem__(self, at: slice | ArrayLike) -> "Weights":
+        xp = namespace(at)
+        if not isinstance(at, slice):
+            at = xp.asarray(at) if np.size(at) else slice(0)
+            if is_traced(at) and xp.result_type(at).kind not in "iu":
+                raise InputError("A traced index must hold whole numbers; give places, not a mask.")
+        places = xp.arange(len(self))[at]
+        if places.ndim > 1 or not places.size:
+            raise InputError(
+                f"The index picks schemes in the shape {places.shape}; pick one or more in a list."
+            )
+        return self._at(xp.atleast_1d(places))
+
+    @abstractmethod
+    def _at(self, places: Places) -> "Weights":
+        """Make the grid of the schemes at these places."""
+
+    def _with_leaves_at(self, places: Places) -> Self:
+        return jax.tree.map(lambda leaf: namespace(leaf, places).asarray(leaf)[places], self)
+
+    def _concrete(self, places: Places) -> list[int]:
+        """Refuse traced places, for a grid whose schemes differ in more than their leaves."""
+        if is_traced(places):
+            raise InputError(
+                f"The index is traced, but the schemes of {self!r:.60} differ in more than a "
+                "parameter; index one family, or compute with the whole grid and index the result."
+            )
+        return places.tolist()
+
     def matrix(self, n: int) -> Float[np.ndarray, "schemes n"]:
         """Give each scheme's weights of a history, oldest row first, scaled to sum to 1.
 
@@ -81,7 +123,8 @@ class Weights(ABC):
             [[0.0, 0.0, 0.5, 0.5], [0.25, 0.25, 0.25, 0.25]]
         """
         require_rows(self, "matrix")
-        weights = self(namespace(self).arange(count("n", n) - 1, -1, -1, dtype=float))
+        age = namespace(self).arange(count("n", n) - 1, -1, -1, dtype=float)
+        weights = Grid(*self.families)(age)
         total = weights.sum(axis=1, keepdims=True)
         return weights / namespace(weights).where(total > 0, total, np.nan)
 
@@ -98,7 +141,8 @@ class Weights(ABC):
         """
         n = count("n", n)
         require_rows(self, "n_eff")
-        return namespace(self).concatenate([family._n_eff(n) for family in self.families])
+        parts = [family._n_eff(n) for family in self.families]
+        return namespace(parts).concatenate(parts)
 
 
 class Family(Weights):
@@ -111,7 +155,7 @@ class Family(Weights):
         scales: The scale in which each of its durations was given.
     """
 
-    name: ClassVar[str]
+    name: str
     length_noun: ClassVar[str] = "window"
     unit: Unit = Unit.ROWS
     scales: tuple[Scale, ...] = ()
@@ -157,11 +201,13 @@ class Family(Weights):
         """Sum a series under each scheme's weights, as they stood at every row.
 
         Args:
-            series: The values to sum, with the oldest row first.
-            age: The ages 0 to ``rows - 1``, in the precision of ``series``.
+            series: The values to sum, with the oldest row first. It may end in padding.
+            age: The ages from 0, one for each row that is not padding.
         """
-        reached = int(min(len(age), self.reach))
-        return convolved_sums(series, self(age[:reached]))
+        reached = int(min(series.shape[-1], self.reach))
+        profiles = self(age[:reached])
+        padding = (0, 0), (0, reached - profiles.shape[1])
+        return convolved_sums(series, namespace(profiles).pad(profiles, padding))
 
     def __len__(self) -> int:
         return next((np.shape(v)[-1] for v in self.parameters.values()), 1)
@@ -176,6 +222,14 @@ class Family(Weights):
             shown = values.tolist() if isinstance(values, np.ndarray) else values
         return f"{type(self).__name__}({name}={shown})"
 
+    def _at(self, places: Places) -> Weights:
+        family = self._with_leaves_at(places)
+        if len(set(self.scales)) > 1:
+            family.scales = tuple(self.scales[place] for place in self._concrete(places))
+        elif self.scales:
+            family.scales = self.scales[:1] * len(places)
+        return family
+
     def _n_eff(self, n: int) -> Float[np.ndarray, " schemes"]:
         xp = namespace(self)
         total = squares = 0.0
@@ -183,7 +237,7 @@ class Family(Weights):
             weights = self(xp.arange(start, min(start + _AGES_AT_ONCE, n), dtype=float))
             total = total + weights.sum(axis=1)
             squares = squares + (weights**2).sum(axis=1)
-        return total**2 / xp.where(squares > 0, squares, np.nan)
+        return total**2 / namespace(squares).where(squares > 0, squares, np.nan)
 
 
 class Grid(Weights):
@@ -202,20 +256,44 @@ class Grid(Weights):
         return sum(map(len, self._families))
 
     def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
-        return namespace(self, age).concatenate([family(age) for family in self._families])
+        parts = [family(age) for family in self._families]
+        return parts[0] if len(parts) == 1 else namespace(parts).concatenate(parts)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self._families))
 
+    def _at(self, places: Places) -> Weights:
+        starts = np.cumsum([0, *map(len, self._families)])
+        runs = groupby(
+            self._concrete(places), lambda place: starts.searchsorted(place, "right") - 1
+        )
+        parts = [self._families[own]._at(np.array(list(run)) - starts[own]) for own, run in runs]
+        if len(parts) == 1:
+            return parts[0]
+        return Grid(*(family for part in parts for family in part.families))
+
 
 def require_weights(weights: object) -> Weights:
-    """Refuse anything but a grid."""
+    """Refuse anything but a grid. One that JAX has returned gets NumPy's float64 back."""
     if not isinstance(weights, Weights):
         raise InputError(
             f"weights is {weights!r:.60}; give a grid such as jwerm.Window([50, 250]) + "
             "jwerm.Exponential(half_life=[8, 64])."
         )
-    return weights
+    if not isinstance(weights, Family | Grid):  # A user's own is checked when called as a family.
+        weights = Grid(*weights.families)
+    if is_traced(weights) or all(type(leaf) is np.ndarray for leaf in jax.tree.leaves(weights)):
+        return weights
+    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), weights)
+
+
+def has_traced_parameters(weights: Weights) -> bool:
+    """Tell whether a leaf is traced, or a value that a profile's function closes over."""
+    if is_traced(weights):
+        return True
+    return is_traced(
+        [family(np.arange(2.0)) for family in weights.families if not family.parameters]
+    )
 
 
 def counts_time(weights: Weights) -> bool:

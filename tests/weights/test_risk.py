@@ -1,3 +1,5 @@
+import tracemalloc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,7 @@ from oracles import every_family, row_weights
 
 from jwerm import (
     Brown,
+    CustomFamily,
     Expanding,
     Exponential,
     InputError,
@@ -14,6 +17,7 @@ from jwerm import (
     Window,
     weighted_risk,
 )
+from jwerm import risk as risk_module
 
 LOSSES = np.random.default_rng(0).exponential(size=(2, 300))
 
@@ -23,6 +27,13 @@ def direct(losses, by_age):
     weights = np.array([row_weights(f, len(losses))[present] for f in by_age])
     totals = weights.sum(axis=1)
     return weights @ losses[present] / np.where(totals > 0, totals, np.nan)
+
+
+class Hyperbolic(CustomFamily):
+    scale: jax.Array
+
+    def __call__(self, age):
+        return 1 / (1 + jnp.divide(age, self.scale[:, None]))
 
 
 def test_risk_at_the_last_and_at_every_origin():
@@ -56,7 +67,14 @@ def test_risk_under_jit_vmap_and_grad(every_origin, x64, tolerance):
 @pytest.mark.parametrize("every_origin", [False, True])
 @pytest.mark.parametrize(
     ("family", "value"),
-    [(Exponential, 7.0), (lambda t: Exponential(theta=t), 0.1), (Brown, 0.05), (PowerLaw, 0.7)],
+    [
+        (Exponential, 7.0),
+        (lambda t: Exponential(theta=t), 0.1),
+        (Brown, 0.05),
+        (PowerLaw, 0.7),
+        (Hyperbolic, 7.0),
+        (lambda scale: Profile(lambda age: jnp.exp(-age / scale)), 7.0),
+    ],
 )
 def test_gradient_in_a_parameter_matches_a_finite_difference(family, value, every_origin):
     losses = np.where(np.arange(300) % 50 == 0, np.nan, LOSSES[0])
@@ -65,9 +83,45 @@ def test_gradient_in_a_parameter_matches_a_finite_difference(family, value, ever
         risks = weighted_risk(losses, family(value), every_origin=every_origin)
         return risks[-200:].sum()
 
-    with jax.enable_x64(True):
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("strict"),
+        jax.numpy_rank_promotion("raise"),
+    ):
         gradient = float(jax.grad(total)(value))
     assert gradient == pytest.approx((total(value + 1e-6) - total(value - 1e-6)) / 2e-6, rel=1e-5)
+
+
+def test_blocks_change_nothing(monkeypatch):
+    monkeypatch.setattr(risk_module, "_EAGER_CELLS", 512)
+    monkeypatch.setattr(risk_module, "_TRACED_CELLS", 256)
+    table = np.linspace(2, 1, 300)  # It has no weight for the ages of the padding.
+    grid = Exponential([3, 30, 300]) + Profile(lambda age: jnp.take(table, age.astype(int)))
+    expected = LOSSES @ grid.matrix(300).T
+    np.testing.assert_allclose(weighted_risk(LOSSES, grid), expected, rtol=1e-13)
+    running = weighted_risk(LOSSES, grid, every_origin=True)
+    np.testing.assert_allclose(running[:, -1], expected, rtol=1e-13)
+    np.testing.assert_allclose(jax.jit(weighted_risk)(LOSSES, grid), expected, rtol=1e-5)
+
+
+def test_an_eager_call_holds_few_weights_at_once():
+    losses, grid = np.ones(100_000), Hyperbolic(np.arange(1, 101))
+    tracemalloc.start()
+    risks = weighted_risk(losses, grid)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(risks, 1)
+    assert peak < losses.nbytes * len(grid) / 3
+
+
+@pytest.mark.parametrize("every_origin", [False, True])
+def test_short_histories_share_their_programs(every_origin, caplog):
+    grid = Window(5) + Exponential(3) + PowerLaw(1) + Hyperbolic(2)
+    weighted_risk(np.ones(9), grid, every_origin=every_origin)
+    with jax.log_compiles():
+        for rows in 1, 10, 200:
+            weighted_risk(np.ones(rows), grid, every_origin=every_origin)
+    assert "Compiling" not in caplog.text
 
 
 def test_a_masked_loss_is_missing():
