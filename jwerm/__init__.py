@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jwerm.api.result import Backtest
     from jwerm.api.rolling import Rolling, rolling
     from jwerm.api.walk_forward import WalkForward, walk_forward
+    from jwerm.api.walk_forward_risk import walk_forward_risk
     from jwerm.evaluation.gain import Gain
     from jwerm.losses import Huber, Pinball
     from jwerm.models.basis.model import Basis
@@ -74,6 +75,7 @@ __all__ = [
     "theory",
     "transfer",
     "walk_forward",
+    "walk_forward_risk",
     "weighted_risk",
 ]
 
@@ -85,6 +87,7 @@ _HOMES = {
     "api.result": ["Backtest"],
     "api.rolling": ["Rolling", "rolling"],
     "api.walk_forward": ["WalkForward", "walk_forward"],
+    "api.walk_forward_risk": ["walk_forward_risk"],
     "losses": ["Huber", "Pinball"],
     "models.basis.model": ["Basis"],
     "models.estimator.model": ["Estimator"],

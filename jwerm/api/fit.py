@@ -24,7 +24,7 @@ from jwerm.online.pipeline import blocks_of
 from jwerm.online.plain import PlainPipeline
 from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
-from jwerm.online.traced import TracedHistory
+from jwerm.online.traced import TracedHistory, require_one_device
 from jwerm.weights import Weights
 
 
@@ -58,6 +58,7 @@ def fit(
     recipe, timeline = Recipe.checked(weights, model, loss, seed), Timeline.at_once(pooled)
     backend = backends.choose(engine, devices)
     if recipe.is_traced or is_traced(X, y, time, series, sample_weight):
+        require_one_device(devices)
         with standard_promotion():
             history = TracedHistory(recipe, timeline, X, y, time, series, sample_weight)
             return _traced(history, backend)

@@ -28,9 +28,8 @@ from jwerm.online.checks import require_memory
 from jwerm.online.pipeline import Output, blocks_of
 from jwerm.online.plain import PlainPipeline
 from jwerm.online.recipe import Recipe
-from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
-from jwerm.online.traced import TracedHistory
+from jwerm.online.traced import TracedHistory, require_one_device
 from jwerm.weights import Weights
 
 if TYPE_CHECKING:
@@ -151,6 +150,7 @@ def walk_forward(
     timeline = Timeline.checked(delay, refit_every, pooled, costly=recipe.model.is_costly)
     want, backend = recipe.wanted(keep) | {"predictions"}, backends.choose(engine, devices)
     if recipe.is_traced or is_traced(X, y, time, series, sample_weight):
+        require_one_device(devices)
         with standard_promotion():
             history = TracedHistory(recipe, timeline, X, y, time, series, sample_weight)
             return _traced(history, backend, want)
@@ -168,13 +168,9 @@ def _eager(
     want: frozenset[str],
     progress: bool,
 ) -> WalkForward:
-    if recipe.is_least_squares:
-        data = data.with_one_design()
-    pipeline = PlainPipeline(recipe, timeline, data, engine)
+    pipeline, data = PlainPipeline.to_walk(recipe, timeline, data, engine)
     learner = pipeline.learner
     require_memory(want, len(data), learner.schemes * learner.outputs, data.schema.width)
-    fewest = FIRST_ROWS if recipe.model.places_knots else 1
-    data.require_rows(fewest, timeline.rows_needed(fewest), f"a walk-forward {timeline}")
     table = describe(recipe, Ages(data, timeline.pooled))
 
     if recipe.is_searched:

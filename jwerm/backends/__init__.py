@@ -21,6 +21,7 @@ __all__ = [
     "collective",
     "devices_of",
     "host_of",
+    "level_of",
     "named",
     "revived",
 ]
@@ -68,6 +69,12 @@ def alone(engine: Engine) -> Engine:
     """Give the part of an engine that runs on this process's own CPU."""
     host = host_of(engine)
     return host.local if isinstance(host, Sharded) else host
+
+
+def level_of(engine: Engine) -> str | None:
+    """Give the instruction set of the native kernels that an engine runs on a CPU, if any."""
+    own = alone(engine)
+    return own.level if isinstance(own, Native) and engine.name == "native" else None
 
 
 def devices_of(engine: Engine) -> Devices:

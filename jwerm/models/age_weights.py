@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jwerm.common import ragged
+from jwerm.common.checks import require_concrete
 from jwerm.common.durations import Duration, Scale, Unit
 from jwerm.common.ragged import Ragged
 from jwerm.data.clock import Clock
@@ -130,6 +131,7 @@ def window_ticks(windows: Window, clock: Clock) -> Float[np.ndarray, " weighting
     """Give each window's size in ticks."""
     if windows.unit is not Unit.TIME:
         return windows.size
+    require_concrete(**{"The size of a window of time": windows.size})
     return np.array([clock.size_of(Duration(size, windows.scale)) for size in windows.size], float)
 
 

@@ -4,6 +4,7 @@ A sweep reaches its summaries in *slots*, each of which may hold a query. Slots 
 *lanes*, so arrays here end with an axis of lanes and one of schemes.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol
 
@@ -27,7 +28,7 @@ class SlotQueries(NamedTuple, Generic[A]):
     long_run: Float[A, "*slots triangle lanes"] | None
 
 
-class Reader(Protocol):
+class Reader(Hashable, Protocol):
     """Makes a sweep's outputs from each summary. It is a static argument, so it must hash."""
 
     @property

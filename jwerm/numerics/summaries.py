@@ -101,7 +101,7 @@ class Summariser:
             scale: What the weights are multiplied by.
         """
         taken = table.take(places, axis=1, mode="clip")
-        if jnp.result_type(scale) == bool:  # A row that is left out may lie in the future.
+        if jnp.result_type(scale).kind == "b":  # A row that is left out may lie in the future.
             taken, scale = jnp.where(scale, taken, 0), 1.0
         rows, weights = taken[:-1].swapaxes(0, 1), scale * taken[-1]
         if len(rows) == 1 and self.solver is not Solver.SIGNED:

@@ -10,6 +10,7 @@ from jwerm.online.checks import require_clock, require_memory, require_targets, 
 from jwerm.online.pipeline import Pipeline
 from jwerm.online.recipe import Recipe
 from jwerm.online.schedule import IndexedRows, Schedule
+from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
 
 
@@ -46,6 +47,18 @@ class PlainPipeline(Pipeline[LearnerState, Predictions]):
         self.predictor = Unguarded(recipe.model.learner(recipe.weights, setup), timeline.pooled)
         models = timeline.models(data.schema.count)
         require_memory(frozenset(), 0, self.learner.schemes, data.schema.width, models)
+
+    @classmethod
+    def to_walk(
+        cls, recipe: Recipe, timeline: Timeline, data: Data, engine: Engine
+    ) -> tuple["PlainPipeline", Data]:
+        """Make the pipeline that predicts each row, and give the data as it is to be fed."""
+        if recipe.is_least_squares:
+            data = data.with_one_design()
+        pipeline = cls(recipe, timeline, data, engine)
+        fewest = FIRST_ROWS if recipe.model.places_knots else 1
+        data.require_rows(fewest, timeline.rows_needed(fewest), f"a walk-forward {timeline}")
+        return pipeline, data
 
     def block_size(self, data: Data, want: Collection[str]) -> int:
         return self.learner.block_size(want, self.timeline.models(data.schema.count), data.abreast)

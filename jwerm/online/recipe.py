@@ -16,7 +16,14 @@ from jwerm.models.model import Model
 from jwerm.models.named import ModelChoice, require_model
 from jwerm.online.aggregators.aggregator import Candidates, Rule
 from jwerm.online.aggregators.mix import MIX
-from jwerm.weights import Expanding, Family, Weights, counts_time, require_weights
+from jwerm.weights import (
+    Expanding,
+    Family,
+    Weights,
+    counts_time,
+    has_traced_parameters,
+    require_weights,
+)
 
 KEPT = "predictions", "coefficients", "leverage"
 """What a user may ask to keep of every scheme at every row."""
@@ -110,12 +117,8 @@ class Recipe:
     @property
     def is_traced(self) -> bool:
         """Whether JAX is tracing any parameter of the grid, the model or the loss."""
-        first_ages = np.arange(2.0)  # A profile's function may close over a traced value.
-        return is_traced(self.weights, vars(self.model), vars(self.loss)) or any(
-            is_traced(family(first_ages))
-            for family in self.weights.families
-            if not family.parameters
-        )
+        given = vars(self.model), vars(self.loss), vars(self.score)
+        return has_traced_parameters(self.weights) or is_traced(given)
 
     @property
     def schemes(self) -> int:

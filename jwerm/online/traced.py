@@ -6,6 +6,7 @@ and what each query knows. JAX then puts the true values in that order.
 """
 
 from collections.abc import Mapping
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +15,12 @@ from jaxtyping import Array, Bool, Float
 
 from jwerm.backends import Engine
 from jwerm.common import ragged
-from jwerm.common.arrays import Integers, is_traced
+from jwerm.common.arrays import Integers, Reals, is_traced
 from jwerm.common.checks import require_concrete
 from jwerm.common.ragged import Index
 from jwerm.data.rows import Data, Schema
 from jwerm.data.validation import NO_TARGET, read_data
-from jwerm.errors import TooFewRowsError
+from jwerm.errors import InputError, TooFewRowsError
 from jwerm.models import row_buffer
 from jwerm.models.model import Setup
 from jwerm.models.traced import TracedQueries, TracedRows
@@ -27,6 +28,7 @@ from jwerm.numerics.problems import Answers
 from jwerm.online.checks import require_clock, require_targets, setup_of
 from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
+from jwerm.weights import Window
 
 
 class TracedTable:
@@ -65,9 +67,8 @@ class TracedHistory:
 
     Attributes:
         table: The input.
-        weights: Its rows' own weights.
-        is_valid: False if a traced weight is negative, or a traced target is not one that the loss
-            takes. An eager call would refuse that, and in a traced one no row has weight.
+        weights, score_weights: Its rows' own. All are 0 if a traced one is negative, or if a traced
+            target is not one that the loss takes. An eager call would refuse that.
         rows: The rows that become known.
         queries: All the rows.
         places: Each query's place in the input.
@@ -82,10 +83,11 @@ class TracedHistory:
         time: object,
         series: object,
         sample_weight: object,
+        score_weight: object = None,
     ) -> None:
         require_concrete(time=_column(X, time), series=_column(X, series))
         needs_time = recipe.counts_time or timeline.counts_time
-        given = map(_stand_in, (X, y, time, series, sample_weight))
+        given = map(_stand_in, (X, y, time, series, sample_weight, score_weight))
         data = timeline.arrange(read_data(*given, needs_time=needs_time))
         require_clock(recipe, timeline, data.schema)
         require_targets(data, recipe)
@@ -93,14 +95,22 @@ class TracedHistory:
         self.recipe, self.timeline = recipe, timeline.on(data.schema)
         self.table = table = TracedTable(X, y, data)
 
-        weights = np.ones(len(data)) if data.weights is None else data.weights
-        if is_traced(own := _column(X, sample_weight)):
-            weights = jnp.repeat(jnp.asarray(own), data.target.width)
-        weights = jnp.asarray(weights, float)
-        is_sound = (weights >= 0) & (weights < jnp.inf)
-        self.weights = jnp.where(is_sound, weights, 0)
-        is_refused = table.has_target & recipe.loss.refuses(table.targets)
-        self.is_valid: Bool[Array, ""] = is_sound.all() & ~is_refused.any()
+        for family in recipe.weights.families:
+            if isinstance(family, Window) and is_traced(family):
+                _window_size(family.size)
+
+        def weights_of(given: object, checked: Reals | None) -> Array:
+            if is_traced(own := _column(X, given)):
+                return jnp.repeat(jnp.asarray(own, float), data.target.width)
+            return jnp.ones(len(data)) if checked is None else jnp.asarray(checked, float)
+
+        score_weight = sample_weight if score_weight is None else score_weight
+        both = weights_of(sample_weight, data.weights), weights_of(score_weight, data.score_weights)
+        is_refused = recipe.loss.refuses(table.targets) | recipe.score.refuses(table.targets)
+        is_valid = ~(table.has_target & is_refused).any()
+        for own in both:
+            is_valid &= ((own >= 0) & (own < jnp.inf)).all()
+        self.weights, self.score_weights = (jnp.where(is_valid, own, 0) for own in both)
         self.rows, self.queries, self.places = self._scheduled()
 
     @property
@@ -136,7 +146,7 @@ class TracedHistory:
         is_complete = table.has_features & table.has_target
         values = jnp.column_stack([table.features, table.targets])
         values = jnp.where(is_complete[:, None], values, 0)
-        weights = jnp.where(is_complete & self.is_valid, self.weights, 0)
+        weights = jnp.where(is_complete, self.weights, 0)
         learnt = _as_slice_if_possible(order[released.number])
         asked = _as_slice_if_possible(schedule.by_model.sorted(order))
         return (
@@ -146,6 +156,27 @@ class TracedHistory:
             ),
             asked,
         )
+
+
+def require_one_device(devices: object) -> None:
+    if devices is not None:
+        raise InputError(
+            "devices is given, but a traced fit or walk-forward runs where JAX puts it; leave that "
+            "out, or call walk_forward_risk, which shares its schemes among devices."
+        )
+
+
+@jax.custom_jvp
+def _window_size(size: object) -> object:
+    return size
+
+
+@_window_size.defjvp
+def _refuse_derivative(sizes: object, tangents: object) -> NoReturn:
+    raise InputError(
+        "A window's size is a whole number of rows, so it has no derivative; close over the "
+        "window, or learn the half-life of an Exponential."
+    )
 
 
 def _column(X: object, given: object) -> object:

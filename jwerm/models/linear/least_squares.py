@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from functools import cache, partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PyTree
 
 from jwerm.backends.engine import CELLS_IN_CACHE
 from jwerm.common import ragged
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Integers, Reals, jax_settings
 from jwerm.common.buffers import power_of_two
 from jwerm.common.durations import Unit
 from jwerm.common.ragged import Ragged
@@ -17,8 +19,10 @@ from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.linear import scheme_sets
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.linear.scheme_sets import SchemeSet, is_refitted
+from jwerm.models.linear.traced import TracedLeastSquares
 from jwerm.models.model import Setup
 from jwerm.models.row_buffer import BufferedRows
+from jwerm.models.traced import Fits, TracedRows
 from jwerm.numerics.layouts import moments_size
 from jwerm.numerics.problems import (
     Forgetting,
@@ -28,6 +32,7 @@ from jwerm.numerics.problems import (
     SweepBlock,
     empty_summaries,
 )
+from jwerm.numerics.summaries import Summariser
 from jwerm.weights import Grid, Weights
 
 
@@ -62,6 +67,7 @@ class LeastSquaresLearner(Learner):
         self.features = setup.features
         self.width = setup.features if setup.design is None else 1
         self._setup = setup
+        self._traced = partial(TracedLeastSquares, weights, penalties, intercept, setup, only)
 
         self.schemes = len(weights) * len(penalties.ridge) if only is None else len(only)
         self.scheme_sets = scheme_sets.plan(weights, penalties, intercept, setup.clock, only)
@@ -103,6 +109,25 @@ class LeastSquaresLearner(Learner):
         if self._long_run_columns > 1:
             long_run = widening.moments(long_run, columns, added)
         return state.with_zeros(added)._replace(summaries=summaries, long_run=long_run)
+
+    def fits(self, state: LearnerState) -> Fits:
+        def summary(solver: Solver, features: int, cells: Reals) -> PyTree:
+            unpacked = Summariser(solver, self.intercept, features).unpacked(cells)
+            return jax.tree.map(lambda own: np.moveaxis(own, (0, 1), (-2, -1)), unpacked)
+
+        summaries = [
+            summary(own.problem.solver, self.features, cells) if cells.size else None
+            for own, cells in zip(self.scheme_sets, state.summaries, strict=True)
+        ]
+        moments, counts = state.long_run[:, None, :-1], state.long_run[:, -1:]
+        long_run = summary(Solver.PENALISED, self._long_run_columns - 1, moments)
+        if not self._long_run_columns:  # Every row has a weight of 1.
+            long_run = long_run._replace(total=np.ones_like(counts))
+        with jax_settings():
+            values, weights = map(jnp.asarray, state.buffer.rows[:2])
+            rows = TracedRows(values, weights, state.buffer)
+            fits, _ = self._traced().fit_from(rows, long_run, jnp.asarray(counts), summaries)
+        return jax.tree.map(np.asarray, fits)
 
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         wanted_cells = sum(sum(Predictions.cells(name, self.features)) for name in want)

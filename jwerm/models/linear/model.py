@@ -16,7 +16,9 @@ from jwerm.models.linear.convex import REFIT_AT_EVERY_ROW, ConvexLearner
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.linear.scheme_sets import is_refitted
+from jwerm.models.linear.traced import TracedLeastSquares
 from jwerm.models.model import Model, Setup
+from jwerm.models.traced import TracedLearner
 from jwerm.weights import Family, Weights
 
 
@@ -118,14 +120,25 @@ class Linear(LinearInColumns):
 
     def learner(self, weights: Weights, setup: Setup, only: Integers | None = None) -> Learner:
         """Make the learner of all the schemes, or ``only`` of those at some places."""
-        if not (setup.features or self.intercept):
-            raise InputError("There are no features and no intercept, so nothing to fit; give one.")
+        self._require_a_coefficient(setup)
         if not setup.loss.is_squared:
             return ConvexLearner(
                 weights, self.penalties, self.intercept, setup, self.patience, only
             )
         tuned = None if setup.tuned is None else self.tuned_setting
         return LeastSquaresLearner(weights, self.penalties, self.intercept, setup, tuned, only)
+
+    def traced_learner(
+        self, weights: Weights, setup: Setup, only: Integers | None = None
+    ) -> TracedLearner:
+        self._require_a_coefficient(setup)
+        if not setup.loss.is_squared:
+            raise InputError(f"The {setup.loss} cannot be traced; call it outside jit and grad.")
+        return TracedLeastSquares(weights, self.penalties, self.intercept, setup, only)
+
+    def _require_a_coefficient(self, setup: Setup) -> None:
+        if not (setup.features or self.intercept):
+            raise InputError("There are no features and no intercept, so nothing to fit; give one.")
 
     def __repr__(self) -> str:
         return (

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers
+from jwerm.common import ragged
+from jwerm.common.arrays import Integers, Reals, is_traced, namespace
 from jwerm.common.durations import Scale, Unit
 from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.models.age_weights import window_ticks
@@ -37,7 +38,8 @@ class SchemeSet(NamedTuple):
 
     @property
     def is_penalised(self) -> bool:
-        return bool(self.problem.settings.ridge.any() or self.problem.settings.anchor.any())
+        ridge, anchor = self.problem.settings.ridge, self.problem.settings.anchor
+        return is_traced(ridge, anchor) or bool(ridge.any() or anchor.any())
 
 
 def is_refitted(family: Family) -> bool:
@@ -59,8 +61,9 @@ def profile_places(weights: Weights) -> list[Int[np.ndarray, " weightings"]]:
 
 def normalised(profiles: Float[np.ndarray, "profiles ages"]) -> Float[np.ndarray, "profiles ages"]:
     """Scale each profile so that its first weight that is not zero has a size of 1."""
-    first = np.abs(profiles[np.arange(len(profiles)), (profiles != 0).argmax(axis=1)])
-    return profiles / np.where(first > 0, first, 1)[:, None]
+    xp = namespace(profiles)
+    first = abs(xp.take_along_axis(profiles, (profiles != 0).argmax(axis=1)[:, None], axis=1))
+    return profiles / xp.where(first > 0, first, 1)
 
 
 def plan(
@@ -74,32 +77,43 @@ def plan(
 
     A window of time comes out in ticks of the clock, and a decay in time as a rate per second.
     """
-    by_family = [
-        _described(family, places, clock)
-        for family, places in zip(weights.families, profile_places(weights), strict=True)
+    families, settings = weights.families, len(penalties.ridge)
+    places = np.arange(len(weights) * settings) if only is None else only
+    weighting, setting = np.divmod(places, settings)
+    counts = np.array([len(family) for family in families])
+    family_of = ragged.owners(counts)[weighting]
+    described = [
+        _described(family, profiles, clock)
+        for family, profiles in zip(families, profile_places(weights), strict=True)
     ]
-    by_scheme = np.hstack(by_family).repeat(len(penalties.ridge), axis=1)
-    chosen = slice(None) if only is None else only
-    forgetting, memory, tilt, is_signed, measure = by_scheme[:, chosen]
-    ridge, anchor, radius = np.tile(penalties, len(weights))[:, chosen]
-    is_unpenalised = (ridge == 0) & (anchor == 0) & (radius == np.inf)
+    kinds = np.array([(own.forgetting, own.is_signed, own.measure) for own in described])
+    forgetting, is_signed, measure = kinds[family_of].T
+    is_unpenalised = False
+    if not is_traced(penalties):
+        ridge, anchor, radius = ragged.select(penalties, setting)
+        is_unpenalised = (ridge == 0) & (anchor == 0) & (radius == np.inf)
     solver = np.where(is_unpenalised, Solver.LEAST_SQUARES, Solver.PENALISED)
     solver = np.where(is_signed, Solver.SIGNED, solver)
 
+    def column(by_family: list[Reals], schemes: Integers) -> Reals:
+        """Take some schemes' values, which are traced only if those of their own families are."""
+        own = set(family_of[schemes].tolist())
+        parts = [v if k in own else np.zeros(len(v)) for k, v in enumerate(by_family)]
+        return namespace(parts).concatenate(parts)[weighting[schemes]]
+
     sets = []
-    keys = np.array([forgetting, solver, measure], int).T.tolist()
-    for own_forgetting, own_solver, own_measure in sorted(set(map(tuple, keys))):
-        schemes = np.flatnonzero(
-            (forgetting == own_forgetting) & (solver == own_solver) & (measure == own_measure)
-        )
-        if own_forgetting == Forgetting.WINDOW:
-            schemes = schemes[np.argsort(memory[schemes], kind="stable")]
-        settings = LinearSettings(
-            memory[schemes], tilt[schemes], ridge[schemes], anchor[schemes], radius[schemes]
-        )
-        problem = LinearProblem(Forgetting(own_forgetting), Solver(own_solver), intercept, settings)
-        unit, scale = AGE_MEASURES[own_measure]
-        sets.append(SchemeSet(problem, schemes, unit, scale))
+    keys = np.column_stack([forgetting, solver, measure])
+    for key in np.unique(keys, axis=0):
+        own_forgetting, own_solver, own_measure = key.tolist()
+        schemes = np.flatnonzero((keys == key).all(axis=1))
+        memory = column([own.memory for own in described], schemes)
+        if own_forgetting == Forgetting.WINDOW and not is_traced(memory):
+            order = np.argsort(memory, kind="stable")
+            schemes, memory = schemes[order], memory[order]
+        tilt = column([own.tilt for own in described], schemes)
+        values = LinearSettings(memory, tilt, *ragged.select(penalties, setting[schemes]))
+        problem = LinearProblem(Forgetting(own_forgetting), Solver(own_solver), intercept, values)
+        sets.append(SchemeSet(problem, schemes, *AGE_MEASURES[own_measure]))
     return sets
 
 
@@ -109,27 +123,25 @@ def tuned(unit: Unit, penalties: Penalties, intercept: bool, place: int) -> Sche
     return decay._replace(schemes=np.array([place]), unit=unit, is_tuned=True)
 
 
+class _Description(NamedTuple):
+    """What sorts a family's weightings into sets, and what the kernels are told of them."""
+
+    measure: int
+    forgetting: Forgetting
+    memory: Float[np.ndarray, " weightings"]
+    tilt: Float[np.ndarray, " weightings"]
+    is_signed: bool = False
+
+
 def _described(
     family: Family, profiles: Int[np.ndarray, " weightings"], clock: Clock
-) -> Float[np.ndarray, "5 weightings"]:
-    """Tabulate what sorts a family's weightings into sets, and what the kernels are told."""
-    table = np.zeros((5, len(family)))
-    forgetting, memory, tilt, is_signed, measure = table
-    measure[:] = AGE_MEASURES.index((family.unit, family.scale))
+) -> _Description:
+    measure, zeros = AGE_MEASURES.index((family.unit, family.scale)), np.zeros(len(family))
     match family:
         case Window():
-            forgetting[:] = Forgetting.WINDOW
-            memory[:] = window_ticks(family, clock)
+            return _Description(measure, Forgetting.WINDOW, window_ticks(family, clock), zeros)
         case Exponential() | Expanding():
-            forgetting[:] = Forgetting.DECAY
-            memory[:] = family.rate
+            return _Description(measure, Forgetting.DECAY, family.rate, zeros)
         case Brown():
-            forgetting[:] = Forgetting.DECAY
-            memory[:] = family.rate
-            tilt[:] = family.tilt
-            is_signed[:] = True
-        case _:
-            forgetting[:] = Forgetting.PROFILE
-            memory[:] = profiles
-            tilt[:] = 1
-    return table
+            return _Description(measure, Forgetting.DECAY, family.rate, family.tilt, is_signed=True)
+    return _Description(measure, Forgetting.PROFILE, profiles.astype(float), zeros + 1)
