@@ -1,10 +1,13 @@
 """The traced programs that must compile for an H100, with their limits. See gpu_compile.py."""
 
+from functools import partial
+
 import jax
 import numpy as np
 from gpu_compile import Program
 
 import jwerm
+from jwerm import transfer
 
 HALF_LIVES = jwerm.Exponential(np.geomspace(2, 2000, 64))
 
@@ -13,9 +16,27 @@ def risk_at_every_origin(losses, grid):
     return jwerm.weighted_risk(losses, grid, every_origin=True).sum()
 
 
+def affinity_of_windows(X, y):
+    bases = jax.vmap(partial(transfer.components, most=4))(X, y)
+    return transfer.affinity(transfer.conceptual_distances(bases))
+
+
+def angles_of_all_pairs(bases):
+    return jwerm.principal_angles(bases[:, None], bases)
+
+
+WINDOWS = [(2000, 90, 5), (2000, 90)]
+
 PROGRAMS = {
     "weighted_risk": Program(jwerm.weighted_risk, [(131_072,), HALF_LIVES], launches=20),
     "weighted_risk at every origin, gradient": Program(
         jax.grad(risk_at_every_origin, 1), [(131_072,), HALF_LIVES], launches=500
     ),
+    # The open loop is over the sweeps of Jacobi's method, of which there are about six.
+    "affinity": Program(affinity_of_windows, WINDOWS, launches=1000, open_loops=1),
+    "affinity, gradient": Program(
+        jax.grad(lambda X, y: affinity_of_windows(X, y).sum()), WINDOWS, launches=1000, x64=False
+    ),
+    "angles": Program(angles_of_all_pairs, [(300, 40, 25)], launches=100),
+    "prediction distances": Program(transfer.prediction_distances, [(1000, 500)], launches=20),
 }

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from jwerm.common.arrays import Integers, Reals
 from jwerm.errors import InputError
-from jwerm.weights import Weights
+from jwerm.weights import Weights, require_weights
 
 _WEIGHTS_AT_ONCE = 1 << 17
 
@@ -32,6 +32,7 @@ def name_of(weights: Weights, scheme: int) -> str:
 
 def blocks(weights: Weights, n: int) -> Iterator[tuple[Ages, Block]]:
     """Yield the ages 0 to ``n - 1`` in blocks, with their weights, which are not normalised."""
+    weights = require_weights(weights)
     step = max(_WEIGHTS_AT_ONCE // len(weights), 1)
     for start in range(0, n, step):
         age = np.arange(start, min(start + step, n))

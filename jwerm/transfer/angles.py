@@ -1,6 +1,6 @@
 """Principal angles between subspaces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from math import ceil, prod
 
@@ -13,12 +13,23 @@ from numpy.typing import ArrayLike
 from jwerm.backends import Devices, collective
 from jwerm.common import checks
 from jwerm.common.arguments import DeviceChoice
-from jwerm.common.arrays import Integers, Reals, is_traced, namespace, precision
+from jwerm.common.arrays import (
+    Integers,
+    Reals,
+    is_traced,
+    namespace,
+    padded_length,
+    precision,
+    standard_promotion,
+)
 from jwerm.errors import InputError
-from jwerm.transfer.singular import singular_values
+from jwerm.transfer.singular import singular_values, sorted_singular_values
+from jwerm.transfer.spans import orthonormal
 from jwerm.weights.grid import ArrayT
 
 _WORTH_COMPILING = 100_000
+_CELLS_ON_A_CPU = 1 << 16
+_CELLS_ON_A_GPU = 1 << 24
 _SMALL = 0.02
 """Above this, an angle taken from its cosine alone is right to about 1e-13."""
 
@@ -34,8 +45,8 @@ def principal_angles(
     on the others, spans nothing: where fewer than ``min(k, l)`` angles exist, right angles fill
     the rest.
 
-    An eager call returns NumPy in float64. Under ``jit`` or ``vmap`` the arithmetic is in the
-    precision that JAX is set to.
+    An eager call returns NumPy in float64. Under ``jit``, ``vmap`` or ``grad`` the arithmetic is in
+    the precision that JAX is set to.
 
     Args:
         U: Matrices of shape (..., D, k).
@@ -72,25 +83,10 @@ def principal_angles(
     if not prod(shape):
         return namespace(wide, narrow).zeros(shape)
     if is_traced(wide, narrow):
-        with jax.default_matmul_precision("highest"):
-            return _angles(orthonormal(jnp.asarray(wide)), orthonormal(jnp.asarray(narrow)))
-    angles = _in_tiles(orthonormal(np.asarray(wide)), orthonormal(np.asarray(narrow)), batch, found)
+        with standard_promotion():
+            return _traced_angles(wide, narrow)
+    angles = _of_pairs(orthonormal(np.asarray(wide)), orthonormal(np.asarray(narrow)), batch, found)
     return angles.reshape(shape)
-
-
-def orthonormal(
-    columns: Float[ArrayT, "*batch space columns"],
-) -> Float[ArrayT, "*batch space columns"]:
-    """Find orthonormal columns with the same span, and fill the shape with zero columns."""
-    xp = namespace(columns)
-    *batch, rows, count = columns.shape
-    largest = xp.abs(columns).max(axis=-2, keepdims=True)
-    # Two divisions, since XLA multiplies by a reciprocal, which underflows for the largest numbers.
-    root = xp.sqrt(xp.where(largest > 0, largest, 1))
-    basis, sizes, _ = xp.linalg.svd(columns / root / root, full_matrices=False)
-    spans = sizes > sizes[..., :1] * (4 * max(rows, count) * np.finfo(sizes.dtype).eps)
-    spare = xp.zeros((*batch, rows, max(count - rows, 0)), basis.dtype)
-    return xp.concatenate([basis * spans[..., None, :], spare], axis=-1)
 
 
 def _matrices(name: str, given: ArrayLike) -> Float[np.ndarray | Array, "*batch space columns"]:
@@ -116,26 +112,37 @@ def _angles(
     # A zero column has no part outside the other span, yet its sine must be 1.
     absent = (narrow == 0).all(axis=-2, keepdims=True) * xp.eye(narrow.shape[-1], dtype=cross.dtype)
     absent = xp.broadcast_to(absent, (*apart.shape[:-2], *absent.shape[-2:]))
-    sines = xp.linalg.svdvals(xp.concatenate([apart, absent], axis=-2))[..., ::-1]
-    return xp.arctan2(sines, xp.linalg.svdvals(cross))
+    largest_first = sorted_singular_values if xp is jnp else np.linalg.svdvals
+    sines = largest_first(xp.concatenate([apart, absent], axis=-2))[..., ::-1]
+    return xp.arctan2(sines, largest_first(cross))
 
 
-def _in_tiles(
+@jax.jit
+def _traced_angles(wide: Array, narrow: Array) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return _angles(orthonormal(wide), orthonormal(narrow))
+
+
+def _of_pairs(
     wide: Reals, narrow: Reals, batch: tuple[int, ...], devices: Devices
 ) -> Float[np.ndarray, "pairs angles"]:
     """Find the angles of all pairs, with the operands broadcast only a tile at a time."""
-    pairs = prod(batch)
-    wide, wide_of_pair = _flattened(wide, batch)
-    narrow, narrow_of_pair = _flattened(narrow, batch)
-    if pairs < _WORTH_COMPILING:
-        angles = np.zeros((pairs, narrow.shape[-1]))
+    wide, i = _flattened(wide, batch)
+    narrow, j = _flattened(narrow, batch)
+    if len(i) < _WORTH_COMPILING:
+        size = max(_CELLS_ON_A_CPU // wide[0].size, 1)
+        tiles = [slice(start, start + size) for start in range(0, len(i), size)]
+        return np.concatenate([_angles(wide[i[tile]], narrow[j[tile]]) for tile in tiles])
+    space, width = wide.shape[1:]
+    if width + narrow.shape[-1] > space:  # Such spans meet, so each pair has an angle of 0.
+        return _on_devices(_exact_angles, wide, narrow, i, j, devices)
+    if devices.platform == "cpu":  # NumPy sorts faster than XLA, but would keep a GPU waiting.
+        angles = _on_devices(_cosines, wide, narrow, i, j, devices)
+        np.arccos(angles, out=angles).sort()
     else:
-        angles = _from_cosines(wide, narrow, wide_of_pair, narrow_of_pair, devices)
-    unsure = np.flatnonzero(angles[:, 0] < _SMALL)
-    size = max((1 << 16) // wide[0].size, 1)
-    for start in range(0, len(unsure), size):
-        tile = unsure[start : start + size]
-        angles[tile] = _angles(wide[wide_of_pair[tile]], narrow[narrow_of_pair[tile]])
+        angles = _on_devices(_sorted_angles, wide, narrow, i, j, devices)
+    if (unsure := np.flatnonzero(angles[:, 0] < _SMALL)).size:
+        angles[unsure] = _on_devices(_exact_angles, wide, narrow, i[unsure], j[unsure], devices)
     return angles
 
 
@@ -148,36 +155,41 @@ def _flattened(
     return matrices.reshape(-1, rows, columns), np.broadcast_to(numbers, batch).ravel()
 
 
-def _from_cosines(wide: Reals, narrow: Reals, i: Integers, j: Integers, devices: Devices) -> Reals:
-    """Find the angles of ``wide[i]`` and ``narrow[j]`` on the devices. Small ones are rough."""
-    on_cpu = devices.platform == "cpu"
-    cells_at_once = 1 << 16 if on_cpu else 1 << 24
-    size = min(max(cells_at_once // wide[0].size, 1), ceil(len(i) / len(devices)))
-    # The last tile overlaps the one before, so that one shape is compiled.
-    tiles = [slice(min(at, len(i) - size), at + size) for at in range(0, len(i), size)]
+def _on_devices(
+    program: Callable[..., Array],
+    wide: Reals,
+    narrow: Reals,
+    i: Integers,
+    j: Integers,
+    devices: Devices,
+) -> Float[np.ndarray, "pairs angles"]:
+    """Run a program on ``wide[i]`` and ``narrow[j]``, in tiles of one shape."""
+    cells = _CELLS_ON_A_CPU if devices.platform == "cpu" else _CELLS_ON_A_GPU
+    size = min(max(cells // wide[0].size, 1), padded_length(ceil(len(i) / len(devices))))
+    starts = range(0, len(i), size)
 
-    def work(own: Sequence[slice]) -> Iterator[list[Reals]]:
+    def work(own: Sequence[int]) -> Iterator[list[Reals]]:
         sides = cycle([jax.device_put((wide, narrow), device) for device in devices.local])
-        operands = ((*next(sides), i[tile], j[tile]) for tile in own)
-        for found in devices.map(_cosines if on_cpu else _sorted_angles, operands):
-            yield [_ascending(found) if on_cpu else found]
+        tiles = (np.arange(start, start + size).clip(max=len(i) - 1) for start in own)
+        operands = ((*next(sides), i[tile], j[tile]) for tile in tiles)
+        return ([found] for found in devices.map(program, operands))
 
-    angles = np.empty((len(i), narrow.shape[-1]))
+    results = np.empty((len(starts), size, narrow.shape[-1]))
     with precision():
-        for tile, (found,) in zip(tiles, devices.share(size, tiles, work), strict=True):
-            angles[tile] = found
-    return angles
+        for tile, (found,) in zip(results, devices.share(size, starts, work), strict=True):
+            tile[:] = found
+    return results.reshape(-1, narrow.shape[-1])[: len(i)]
 
 
-def _ascending(cosines: Float[ArrayT, "pairs angles"]) -> Float[ArrayT, "pairs angles"]:
-    """Sort the angles. NumPy is faster than XLA on a CPU, but would keep an accelerator waiting."""
-    xp = namespace(cosines)
-    return xp.sort(xp.arccos(cosines))
+@jax.jit
+def _exact_angles(wide: Array, narrow: Array, i: Array, j: Array) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return _angles(wide[i], narrow[j])
 
 
 @jax.jit
 def _sorted_angles(*operands: Array) -> Array:
-    return _ascending(_cosines(*operands))
+    return jnp.sort(jnp.arccos(_cosines(*operands)))
 
 
 @jax.jit

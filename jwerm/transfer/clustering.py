@@ -10,7 +10,8 @@ from scipy.linalg import qr
 from threadpoolctl import ThreadpoolController
 
 from jwerm.common import checks
-from jwerm.common.arrays import Reals
+from jwerm.common.arrays import Reals, is_traced
+from jwerm.errors import InputError
 from jwerm.transfer.distances import pairwise
 
 _Affinities: TypeAlias = Float[np.ndarray, "models models"]
@@ -59,6 +60,11 @@ def cluster(affinity: ArrayLike, most: int = 10) -> Int[np.ndarray, " models"]:
         >>> cluster(1.0 * (kinds[:, None] == kinds)).tolist()
         [0, 1, 0, 1, 1]
     """
+    if is_traced(affinity):
+        raise InputError(
+            "affinity is traced, but clusters are found by a search on the host; return the "
+            "affinity from the traced function, and cluster that."
+        )
     most = checks.count("most", most, "a whole number of clusters, 1 or more")
     links = pairwise("affinity", affinity)
     with _blas().limit(limits=1):

@@ -11,22 +11,26 @@ from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
 from jwerm.backends import Devices
-from jwerm.common.arrays import Reals, precision
+from jwerm.common.arrays import Reals, namespace, precision
 from jwerm.errors import InputError
-from jwerm.transfer.angles import orthonormal
 from jwerm.transfer.singular import singular_values
+from jwerm.transfer.spans import orthonormal
+from jwerm.weights.grid import ArrayT
 
 Bases: TypeAlias = Float[np.ndarray, "models space width"]
 
 _REMEDY = "give each model's basis as finite numbers of shape (D, k), with the same D"
+_CELLS_ON_A_CPU = 1 << 17
+_CELLS_ON_A_GPU = 1 << 24
 _WORTH_SENDING = 1 << 20
 """A CPU works through so many cells of the pairs' products in some hundredths of a second."""
 
 
 def read_bases(name: str, bases: Iterable[ArrayLike], like: Sequence[Reals] = ()) -> list[Reals]:
     """Check that these are matrices with as many rows as each other, and as those of ``like``."""
+    xp = namespace(bases)
     try:
-        arrays = [np.asarray(basis, dtype=np.float64) for basis in bases]
+        arrays = [xp.asarray(basis, float) for basis in bases]
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not a list of arrays ({error}); {_REMEDY}.") from None
     for place, basis in enumerate(arrays):
@@ -35,6 +39,16 @@ def read_bases(name: str, bases: Iterable[ArrayLike], like: Sequence[Reals] = ()
         if len(basis) != (rows := len((like or arrays)[0])):
             raise InputError(f"{name}[{place}] has {len(basis)} rows, not {rows}; {_REMEDY}.")
     return arrays
+
+
+def traced_stack(name: str, bases: Iterable[ArrayLike]) -> Float[Array, "models space width"]:
+    """Pad traced bases with zero columns into one array, unless they are one already."""
+    if isinstance(bases, np.ndarray | jax.Array) and bases.ndim == 3 and bases.size:
+        return jnp.asarray(bases, float)
+    if not (arrays := read_bases(name, bases)):
+        raise InputError(f"{name} is empty; give a traced call at least one basis.")
+    width = max(1, *(basis.shape[1] for basis in arrays))
+    return jnp.stack([jnp.pad(basis, [(0, 0), (0, width - basis.shape[1])]) for basis in arrays])
 
 
 def stack_bases(
@@ -110,16 +124,31 @@ def _mirror(square: Reals) -> None:
 
 def _tile_shape(rows: int, width: int, on_cpu: bool) -> tuple[int, int]:
     """Choose between a width's two shapes: a strip for a few models, and a square for many."""
-    pairs = max((1 << 17 if on_cpu else 1 << 24) // width**2, 1)
+    pairs = max((_CELLS_ON_A_CPU if on_cpu else _CELLS_ON_A_GPU) // width**2, 1)
     if rows < 16:
         return 1, min(pairs, 64 if on_cpu else 256)
     side = min(isqrt(pairs), 32 if on_cpu else 512)
     return side, side
 
 
-def _tiles(stack: Bases, size: int) -> Float[np.ndarray, "tiles size space width"]:
-    spare = np.zeros((-len(stack) % size, *stack.shape[1:]))
-    return np.concatenate([stack, spare]).reshape(-1, size, *stack.shape[1:])
+def _tiles(
+    stack: Float[ArrayT, "models space width"], size: int
+) -> Float[ArrayT, "tiles size space width"]:
+    xp = namespace(stack)
+    spare = xp.zeros((-len(stack) % size, *stack.shape[1:]))
+    return xp.concatenate([stack, spare]).reshape(-1, size, *stack.shape[1:])
+
+
+def traced_cosine_sums(
+    rows: Float[Array, "rows space width"], columns: Float[Array, "columns space width"]
+) -> Float[Array, "rows columns"]:
+    """Sum the cosines of each pair inside a traced program, a band of rows at a time."""
+    bands = ceil(len(rows) / max(_CELLS_ON_A_GPU // (len(columns) * rows.shape[-1] ** 2), 1))
+    if bands == 1:
+        return _tile(rows, columns)
+    tiles = _tiles(rows, ceil(len(rows) / bands))
+    sums = jax.lax.map(jax.checkpoint(lambda band: _tile(band, columns)), tiles)
+    return sums.reshape(-1, len(columns))[: len(rows)]
 
 
 @jax.jit

@@ -50,7 +50,7 @@ class StreamModel:
         # Two windows that each keep every dimension have no angle between them.
         varying = int(np.count_nonzero(np.ptp(X, axis=0))) + bool(np.ptp(y))
         most = None if settings.as_published else max(varying - 1, 1)
-        basis = components(X, y, settings.variance_share, most)
+        basis = np.asarray(components(X, y, settings.variance_share, most))
         if settings.distance != "random":
             return basis
         rng = np.random.default_rng([settings.seed, self.origin, self.local.end])

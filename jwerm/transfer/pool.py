@@ -28,7 +28,7 @@ class ModelPool(Atlas[StreamModel]):
 
     def affinities(self) -> Float[np.ndarray, "models models"]:
         """Give the affinity of each pair of models."""
-        return affinity(self.distances, self._neighbours)
+        return np.asarray(affinity(self.distances, self._neighbours))
 
     def add(self, model: StreamModel) -> Float[np.ndarray, " earlier"]:
         self.calculations += len(self)
@@ -70,7 +70,8 @@ class ModelPool(Atlas[StreamModel]):
 
 def _distances(models: list[StreamModel], others: list[StreamModel]) -> Reals:
     if models[0].settings.distance != "predictions":
-        return conceptual_distances([m.basis for m in models], [m.basis for m in others])
+        bases, other_bases = [m.basis for m in models], [m.basis for m in others]
+        return np.asarray(conceptual_distances(bases, other_bases))
     return np.array([[_disagreement(model, other) for other in others] for model in models])
 
 
@@ -79,4 +80,4 @@ def _disagreement(first: StreamModel, second: StreamModel) -> float:
     first_X, _ = first.window
     second_X, _ = second.window
     X = np.vstack([first_X, second_X])
-    return prediction_distances(first.predict(X)[None], second.predict(X)[None])[0, 0]
+    return prediction_distances(first.predict(X)[None], second.predict(X)[None]).item()

@@ -2,10 +2,13 @@
 
 from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+
+from jwerm.common.arrays import standard_promotion
 
 _WIDEST = 10
 _TALLEST = 48
@@ -16,6 +19,7 @@ _BATCHED = 32
 Halves: TypeAlias = tuple[Array, Array]
 
 
+@jax.custom_jvp
 def singular_values(matrices: Float[Array, "columns rows batch"]) -> Float[Array, "columns batch"]:
     """Find each matrix's singular values, in no order, to within a few roundings of 1.
 
@@ -25,8 +29,7 @@ def singular_values(matrices: Float[Array, "columns rows batch"]) -> Float[Array
     """
     columns, rows, _ = matrices.shape
     if columns > _WIDEST or rows > _TALLEST:
-        on_gpu = _by_eigenvalues if rows > _BATCHED else _by_svd
-        return lax.platform_dependent(matrices.T, cuda=on_gpu, default=_by_svd).T
+        return sorted_singular_values(matrices.T).T
     if columns > 1:
         half = max(2, (columns + 1) // 2)
         even = jnp.pad(matrices, [(0, 2 * half - columns), (0, 0), (0, 0)])
@@ -45,15 +48,43 @@ def singular_values(matrices: Float[Array, "columns rows batch"]) -> Float[Array
     return jnp.sqrt(_dot(matrices, matrices))
 
 
+@singular_values.defjvp
+def _singular_values_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    values, changes = _sorted_jvp((primals[0].T,), (tangents[0].T,))
+    return values.T, changes.T
+
+
+@jax.custom_jvp
+def sorted_singular_values(
+    matrices: Float[Array, "*batch rows columns"],
+) -> Float[Array, "*batch columns"]:
+    """Find them by the platform's library, largest first. No matrix is wider than tall."""
+    return lax.platform_dependent(matrices, cuda=_in_one_batch, default=_by_svd)
+
+
+@sorted_singular_values.defjvp
+def _sorted_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The derivative needs the singular vectors, and stays finite where values tie."""
+    with standard_promotion(), jax.default_matmul_precision("highest"):
+        return jax.jvp(_by_svd, primals, tangents)
+
+
 def _by_svd(matrices: Array) -> Array:
     return jnp.linalg.svd(matrices, compute_uv=False)
 
 
+def _in_one_batch(matrices: Array) -> Array:
+    *_, rows, columns = matrices.shape
+    if rows > max(columns, _BATCHED):
+        matrices = jnp.linalg.qr(matrices, mode="r")
+    return _by_eigenvalues(matrices) if columns > _BATCHED else _by_svd(matrices)
+
+
 def _by_eigenvalues(matrices: Array) -> Array:
     """Take those of ``[[0, A], [A', 0]]``, for ``A'A`` would cost a small value half its digits."""
-    _, rows, columns = matrices.shape
-    upper = jnp.pad(matrices, [(0, 0), (0, columns), (rows, 0)])
-    return jnp.abs(jnp.linalg.eigvalsh(upper + upper.mT)[:, rows:])
+    *batch, rows, columns = matrices.shape
+    upper = jnp.pad(matrices, [(0, 0)] * len(batch) + [(0, columns), (rows, 0)])
+    return jnp.maximum(jnp.linalg.eigvalsh(upper + upper.mT)[..., rows:], 0)[..., ::-1]
 
 
 def _dot(a: Array, b: Array) -> Array:

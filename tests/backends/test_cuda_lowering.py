@@ -158,13 +158,22 @@ def test_angles_on_the_device(lowered):
     from jwerm.transfer import angles
 
     transfer.conceptual_distances(BASES)
-    angles._sorted_angles(*[BASES.astype("float32")] * 2, *[np.arange(4)] * 2)
-    assert lowered.names >= {"_tile", "_sorted_angles"}
+    for program in angles._sorted_angles, angles._exact_angles:
+        program(*[BASES.astype("float32")] * 2, *[np.arange(4)] * 2)
+    assert lowered.names >= {"_tile", "_sorted_angles", "_exact_angles"}
 
 
 GRID = jwerm.Window(5) + jwerm.Brown(0.1) + jwerm.PowerLaw(1) + jwerm.Exponential(3)
 TRACED = {
     "angles": (lambda bases: transfer.principal_angles(bases, bases[::-1]), BASES),
+    "distances": (
+        jax.value_and_grad(
+            lambda v: transfer.conceptual_distances(
+                [transfer.components(X, v, most=2)], [np.eye(X.shape[1] + 1, 2)]
+            ).sum()
+        ),
+        Y,
+    ),
     "risk": (jax.value_and_grad(lambda losses: jwerm.weighted_risk(losses, GRID).sum()), Y),
     "risk at every origin": (
         jax.value_and_grad(lambda v: jwerm.weighted_risk(v, GRID, every_origin=True).sum()),

@@ -377,9 +377,9 @@ def test_the_forms_for_a_gpu_are_as_accurate():
     left, right = (np.linalg.qr(rng.normal(size=(2, rows, 33)))[0] for rows in (40, 33))
     values = np.r_[0, np.geomspace(1e-12, 1, 32)]
     with jax.enable_x64(True):
-        found = jax.jit(singular._by_eigenvalues)(left * values @ right)
+        found = jax.jit(singular._in_one_batch)(left * values @ right)
         export = jax.export.export(jax.jit(singular.singular_values), platforms=["cuda"])
         module = export(np.zeros((33, 40, 5))).mlir_module()
-    np.testing.assert_allclose(np.sort(found), [values, values], rtol=0, atol=1e-14)
+    np.testing.assert_allclose(found[:, ::-1], [values, values], rtol=0, atol=1e-14)
     assert "syev" in module
     assert "gesvd" not in module

@@ -85,6 +85,18 @@ def test_angles_broadcast_over_several_tiles(compiled_from, monkeypatch):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
 
 
+def test_spans_that_must_meet_are_measured_on_the_device(monkeypatch):
+    monkeypatch.setattr(angles, "_WORTH_COMPILING", 1)
+    monkeypatch.setattr(np.linalg, "svdvals", None)
+    rng = np.random.default_rng(2)
+    turns = np.array([0, 1e-10, 1e-5, 0.7, RIGHT - 1e-10])
+    planes = np.stack([np.column_stack([[1, 0, 0], [0, np.cos(t), np.sin(t)]]) for t in turns])
+    planes = frame(rng, 3, 3) @ planes
+    expected = np.stack([np.zeros((5, 5)), np.abs(turns[:, None] - turns)], axis=-1)
+    found = principal_angles(planes[:, None], planes)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=4e-15)
+
+
 @pytest.mark.parametrize(
     ("U", "V", "expected"),
     [
