@@ -1,8 +1,9 @@
 // A sweep as a GPU runs it, with one scheme of one series or block of time to a thread.
 //
 // A Device has `threads` and `bytes`, the most that it runs at once and that scratch memory should
-// take; `allocate`; `clear`; `launch(work, grid)`, which calls `run_thread` for each thread; and
-// `launch_warps(job, warps)`. ffi/cuda.cu has the real one, and testing/loops.h a stand-in.
+// take; `allocate(count, size)`, which may give null; `clear`; `launch(work, grid)`, which calls
+// `run_thread` for each thread; and `launch_warps(job, warps)`. ffi/cuda.cu has the real one, and
+// testing/loops.h a stand-in.
 #pragma once
 
 #include "cuda/warp.h"
@@ -12,7 +13,7 @@
 namespace jwerm::JWERM_ISA {
 
 // Scratch memory up to this size is a thread's local array, which CUDA interleaves across a warp.
-constexpr Index kLocalCells = 1024;
+constexpr Index kLocalCells = 2048;
 
 struct Grid {
   Index items, threads;
@@ -49,7 +50,7 @@ struct BlockWork {
   JWERM_HOT void operator()(Index i, V* scratch) const {
     if (step == kScan) return blocks.scan(pass, i, scratch);
     if (step == kFinish) return blocks.finish(i);
-    if (i < blocks.count()) blocks.cut(i);
+    if (i < blocks.spans()) blocks.cut(i);
     blocks.clear(i);
   }
 };
@@ -62,7 +63,7 @@ class Threads {
   // Returns false if memory ran out.
   bool run() {
     const Index length = most(256, 16 * job_.features), schemes = job_.schemes;
-    Blocks blocks(job_, {length, length, 4}, Blocks::suit(job_) ? job_.length : 0);
+    Blocks blocks(job_, {length, length, 4}, rows_to_cut());
     const Index fits = job_.series * blocks.count() * schemes;
     if (!fits) return true;
     Arena arena{nullptr};
@@ -72,30 +73,48 @@ class Threads {
 
     grid_.cells = most(narrow_ ? 0 : sweep(job_, {0, 1, nullptr}, nullptr), blocks.cells());
     const Index bytes = grid_.cells > kLocalCells ? grid_.cells * sizeof(V) : 0;
-    grid_.threads = most(1, least(device_.threads, device_.bytes / most(bytes, 1)));
-    // With no state to carry, any queries make a piece.
-    if (job_.forgetting != Forgetting::kDecay) {
-      pieces_ = most(1, least(job_.capacity / job_.series / 64, grid_.threads / fits));
+    if (blocks.count() > 1) {
+      void* const memory = device_.allocate(1, blocks.bytes());
+      if (!memory) return false;
+      blocks.place(memory);
     }
-    grid_.threads = least(grid_.threads, fits * pieces_);
-    if (bytes) grid_.scratch = static_cast<V*>(device_.allocate(grid_.threads * bytes));
-    if (bytes && !grid_.scratch) return false;
+    if (!choose_threads(fits, bytes)) return false;
     if (blocks.count() == 1) return sweep_all(job_), true;
 
-    void* const memory = device_.allocate(blocks.bytes());
-    if (!memory) return false;
-    blocks.place(memory);
     launch(BlockWork{blocks, BlockWork::kCut}, fits);
     sweep_all(blocks.summaries());
     for (int pass = 0; pass < blocks.passes(); ++pass) {
       launch(BlockWork{blocks, BlockWork::kScan, pass}, blocks.items(pass));
     }
     sweep_all(blocks.sweeps());
-    launch(BlockWork{blocks, BlockWork::kFinish}, schemes);
+    launch(BlockWork{blocks, BlockWork::kFinish}, blocks.fits());
     return true;
   }
 
  private:
+  // How many rows of each series get blocks of time. A panel is cut if it would leave half of the
+  // threads idle. Its spans are on the device, so there is room for four times the mean length.
+  Index rows_to_cut() const {
+    if (job_.forgetting != Forgetting::kDecay || !job_.series) return 0;
+    if (job_.series > 1 && 2 * job_.series * job_.schemes > device_.threads) return 0;
+    return least(job_.length, 4 * job_.length / job_.series);
+  }
+
+  // Takes so many bytes for each thread. If the device cannot spare them, half as many threads try.
+  bool choose_threads(Index fits, Index bytes) {
+    Index threads = most(1, least(device_.threads, device_.bytes / most(bytes, 1)));
+    for (; threads; threads = grid_.threads / 2) {
+      // With no state to carry, any queries make a piece.
+      if (job_.forgetting != Forgetting::kDecay) {
+        pieces_ = most(1, least(job_.capacity / job_.series / 64, threads / fits));
+      }
+      grid_.threads = least(threads, fits * pieces_);
+      if (bytes) grid_.scratch = static_cast<V*>(device_.allocate(grid_.threads, bytes));
+      if (!bytes || grid_.scratch) return true;
+    }
+    return false;
+  }
+
   template <class Work>
   void launch(const Work& work, Index items) {
     device_.launch(work, Grid{items, least(items, grid_.threads), grid_.cells, grid_.scratch});

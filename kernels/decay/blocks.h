@@ -1,9 +1,10 @@
-// One series under decaying weights, cut into blocks of time that can be swept side by side.
+// Series under decaying weights, each cut into blocks of time that can be swept side by side.
 //
 // Each block is summarised from nothing, a scan merges the summaries into the state at the start of
 // each block, and the blocks are swept from there. Both sweeps are ordinary jobs whose series are
-// the blocks. Cuts and merges count from the job's first row, so no bit depends on the rows that
-// follow. Each step is a function of an item's number, for a CUDA thread or a loop to call.
+// the blocks. Cuts and merges count from each series' first row in the job, so no bit depends on
+// the rows that follow. Each step is a function of an item's number, for a CUDA thread or a loop to
+// call.
 #pragma once
 
 #include "linalg/factor.h"
@@ -21,16 +22,11 @@ struct Cuts {
 
 class Blocks {
  public:
-  // A panel's calls begin at rows that depend on the other series, even on their future.
-  static bool suit(const SweepJob& job) {
-    return job.forgetting == Forgetting::kDecay && job.series == 1;
-  }
-
-  // Reads no array. The series has at most `rows` rows.
+  // Reads no array. There are blocks for `rows` rows of each series, and the last takes any more.
   Blocks(const SweepJob& job, Cuts cuts, Index rows)
       : job_(job),
         cuts_(cuts),
-        count_(1 + (most(rows - cuts.first, 0) + cuts.later - 1) / cuts.later),
+        count_(blocks_for(rows)),
         size_(job.solver == Solver::kLeastSquares
                   ? factor(nullptr).size()
                   : moments(nullptr).size() * (job.solver == Solver::kSigned ? 2 : 1)) {
@@ -38,33 +34,36 @@ class Blocks {
   }
 
   Index bytes() const {
-    const Index cells = offset(top_) * (1 + job_.schemes * size_);
-    return 2 * count_ * sizeof(Span) + job_.capacity * sizeof(Index) + cells * sizeof(double);
+    const Index cells = offset(top_) * (job_.series + fits() * size_);
+    return 2 * spans() * sizeof(Span) + job_.capacity * sizeof(Index) + cells * sizeof(double);
   }
 
   void place(void* memory) {
     spans_ = static_cast<Span*>(memory);
-    known_ = reinterpret_cast<Index*>(spans_ + 2 * count_);
+    known_ = reinterpret_cast<Index*>(spans_ + 2 * spans());
     gaps_ = reinterpret_cast<double*>(known_ + job_.capacity);
-    states_ = gaps_ + offset(top_);
+    states_ = gaps_ + offset(top_) * job_.series;
   }
 
   JWERM_HOT Index count() const { return count_; }
+  JWERM_HOT Index spans() const { return count_ * job_.series; }
+  JWERM_HOT Index fits() const { return job_.series * job_.schemes; }
   // The scratch memory of one item of `scan`.
   JWERM_HOT Index cells() const { return 2 * size_ + job_.features + 2; }
 
-  // First `cut` runs for each block, and `clear` for each block and scheme.
-  JWERM_FN void cut(Index block) const {
-    const Span& whole = job_.spans[0];
-    const Index low = first_row(block), high = first_row(block + 1);
-    const Index from = block ? asked_by(low) : whole.query, to = asked_by(high);
+  // First `cut` runs for each of the `spans`, and `clear` for each of those and each scheme.
+  JWERM_FN void cut(Index item) const {
+    const Span& whole = job_.spans[item % job_.series];
+    const Index block = item / job_.series;
+    const Index low = first_row(whole, block), high = first_row(whole, block + 1);
+    const Index from = block ? asked_by(whole, low) : whole.query, to = asked_by(whole, high);
     const Index row = whole.row + low, place = whole.first_row + low;
-    spans_[block] = {row, high < whole.rows ? high - low : 0, from, 0, place};
-    spans_[count_ + block] = {row, high - low, from, to - from, place};
+    spans_[item] = {row, high < whole.rows ? high - low : 0, from, 0, place};
+    spans_[spans() + item] = {row, high - low, from, to - from, place};
     for (Index q = from; q < to; ++q) known_[q] = job_.known[q] - low;
     double gap = job_.gaps ? 0 : double(high - low);
     for (Index i = 0; job_.gaps && i < high - low; ++i) gap += job_.gaps[row + i];
-    gaps_[block] = gap;
+    gaps_[item] = gap;
   }
 
   JWERM_FN void clear(Index item) const {
@@ -77,34 +76,35 @@ class Blocks {
 
   // Then each pass of the scan in turn: up the tree, and down again.
   JWERM_HOT int passes() const { return 2 * top_ - 1; }
-  JWERM_HOT Index items(int pass) const { return nodes(level_of(pass)) * job_.schemes; }
+  JWERM_HOT Index items(int pass) const { return nodes(level_of(pass)) * fits(); }
 
   JWERM_FN void scan(int pass, Index item, V* scratch) const {
     const int level = level_of(pass);
-    const Index node = item / job_.schemes, scheme = item % job_.schemes;
+    const Index node = item / fits(), fit = item % fits(), scheme = fit % job_.schemes;
     const Index parent = offset(level) + node, first = offset(level - 1) + node * cuts_.fan;
     const Index end = least(first + cuts_.fan, offset(level));
-    const auto state = [&](Index at) { return states_ + (at * job_.schemes + scheme) * size_; };
+    const auto state = [&](Index at) { return states_ + (at * fits() + fit) * size_; };
+    const auto gap_of = [&](Index at) { return gaps_ + at * job_.series + fit / job_.schemes; };
     V *sum = scratch, *next = sum + size_, *x = next + size_;
     const bool up = pass < top_ - 1;
-    copy(sum, level == top_ ? job_.state_in + scheme * size_ : state(up ? first : parent), size_);
-    double gap = up ? gaps_[first] : 0;
+    copy(sum, level == top_ ? job_.state_in + fit * size_ : state(up ? first : parent), size_);
+    double gap = up ? *gap_of(first) : 0;
     for (Index child = first + up; child < end; ++child) {
       copy(next, state(child), size_);
       if (!up) copy(state(child), sum, size_);
-      if (up || child + 1 < end) append(sum, next, job_.settings[scheme].memory, gaps_[child], x);
-      gap += gaps_[child];
+      if (up || child + 1 < end) append(sum, next, job_.settings[scheme].memory, *gap_of(child), x);
+      gap += *gap_of(child);
     }
     if (up) copy(state(parent), sum, size_);
-    if (up && scheme == 0) gaps_[parent] = gap;
+    if (up && scheme == 0) *gap_of(parent) = gap;
   }
 
-  // Then this job, and `finish` for each scheme.
-  SweepJob sweeps() const { return job_over(spans_ + count_); }
+  // Then this job, and `finish` for each of the `fits`.
+  SweepJob sweeps() const { return job_over(spans_ + spans()); }
 
-  JWERM_FN void finish(Index scheme) const {
-    const Index last = (most(job_.spans[0].rows - cuts_.first, 0) + cuts_.later - 1) / cuts_.later;
-    copy(job_.state_out + scheme * size_, states_ + (last * job_.schemes + scheme) * size_, size_);
+  JWERM_FN void finish(Index fit) const {
+    const Index last = least(blocks_for(job_.spans[fit / job_.schemes].rows), count_) - 1;
+    copy(job_.state_out + fit * size_, states_ + (last * fits() + fit) * size_, size_);
   }
 
  private:
@@ -114,13 +114,18 @@ class Blocks {
   }
   JWERM_HOT Moments moments(V* cells) const { return {cells, job_.features, job_.features + 1}; }
 
-  JWERM_HOT Index first_row(Index block) const {
-    return block ? least(cuts_.first + (block - 1) * cuts_.later, job_.spans[0].rows) : 0;
+  JWERM_HOT Index blocks_for(Index rows) const {
+    return 1 + (most(rows - cuts_.first, 0) + cuts_.later - 1) / cuts_.later;
+  }
+
+  JWERM_HOT Index first_row(const Span& whole, Index block) const {
+    if (block == count_) return whole.rows;
+    return block ? least(cuts_.first + (block - 1) * cuts_.later, whole.rows) : 0;
   }
 
   // The first query that knows more than so many rows.
-  JWERM_FN Index asked_by(Index rows) const {
-    Index low = job_.spans[0].query, high = low + job_.spans[0].queries;
+  JWERM_FN Index asked_by(const Span& whole, Index rows) const {
+    Index low = whole.query, high = low + whole.queries;
     while (low < high) {
       const Index middle = (low + high) / 2;
       job_.known[middle] > rows ? high = middle : low = middle + 1;
@@ -141,11 +146,11 @@ class Blocks {
     return before;
   }
 
-  SweepJob job_over(const Span* spans) const {
+  SweepJob job_over(const Span* blocks) const {
     SweepJob job = job_;
     job.one_design = false;
-    job.series = count_;
-    job.spans = spans;
+    job.series = spans();
+    job.spans = blocks;
     job.known = known_;
     job.state_in = job.state_out = states_;
     return job;
@@ -175,10 +180,10 @@ class Blocks {
   Index count_;
   int size_;  // Cells in a summary.
   int top_ = 1;
-  Span* spans_ = nullptr;     // The blocks without their queries, then with them.
+  Span* spans_ = nullptr;     // (2, blocks, series): without their queries, then with them.
   Index* known_ = nullptr;    // Counted from each query's own block.
-  double* gaps_ = nullptr;    // (nodes,): how much older each makes the past.
-  double* states_ = nullptr;  // (nodes, schemes, size): a summary, and later the state before it.
+  double* gaps_ = nullptr;    // (nodes, series): how much older each makes the past.
+  double* states_ = nullptr;  // (nodes, fits, size): a summary, and later the state before it.
 };
 
 }  // namespace jwerm::JWERM_ISA

@@ -30,7 +30,9 @@ struct Device {
   ffi::ScratchAllocator& allocator;
   Index threads, bytes;
 
-  void* allocate(Index size) { return allocator.Allocate(size, sizeof(double)).value_or(nullptr); }
+  void* allocate(Index count, Index size) {
+    return allocator.Allocate(count * size, sizeof(double)).value_or(nullptr);
+  }
   void clear(bool* flags, Index count) { cudaMemsetAsync(flags, 0, count, stream); }
   template <class Work>
   void launch(const Work& work, gpu::Grid grid) {

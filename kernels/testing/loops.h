@@ -17,7 +17,11 @@ class Loops {
   // Small, so that tests reach the cases in which a thread takes several items.
   const Index threads = 50, bytes = Index{1} << 23;
 
-  void* allocate(Index size) { return held_.emplace_back(std::malloc(size), &std::free).get(); }
+  // It has too little memory for all its threads, so that tests reach the second attempt.
+  void* allocate(Index count, Index size) {
+    if (count == threads) return nullptr;
+    return held_.emplace_back(std::malloc(count * size), &std::free).get();
+  }
   void clear(bool* flags, Index count) { std::fill_n(flags, count, false); }
 
   // Backwards, which shows up a thread that needs the work of an earlier one.

@@ -17,8 +17,7 @@ class Halvings {
   JWERM_FN Halvings(Sweep<Summariser>& sweep, const Periods& periods, Arena& arena)
       : s_(sweep),
         periods_(periods),
-        capacity_(
-            most(Tails::kLeastCapacity, least(1024, (1 << 17) / sweep.summariser.size_alone()))),
+        capacity_(Tails::capacity(least(1024, (1 << 17) / sweep.summariser.size_alone()))),
         pool_(arena.take(capacity_ * sweep.size)),
         head_(arena.take(sweep.size)),
         path_(arena.take(sweep.size * (1 + kMostLevels))) {}

@@ -18,7 +18,7 @@ class NormalEquations {
         n_(source.job.features + source.job.intercept),
         gram_(source.job, arena),
         size_(gram_.size()),
-        capacity_(most(kPoolBytes / sizeof(V) / size_, kLanes * Tails::kLeastCapacity)),
+        capacity_(Tails::capacity(kPoolBytes / sizeof(V) / size_, kLanes)),
         cholesky_(n_, arena),
         shift_(arena.take(n_ + 1)),
         shifts_(arena.take(kLanes * gram_.vectors())),
@@ -60,7 +60,7 @@ class NormalEquations {
   }
 
  private:
-  static constexpr Index kPoolBytes = kLanes > 1 ? 1 << 24 : 1 << 18;
+  static constexpr Index kPoolBytes = 1 << 24;
 
   // One sum over the rows before the period, backwards. It is kept wherever a lane's tail ends.
   struct Chain {

@@ -10,6 +10,12 @@ class Tails {
  public:
   static constexpr int kLeastCapacity = 41;  // Windows are at most 2^40 rows.
 
+  // How many summaries to keep, if a core's cache has room for so many. A GPU's thread has no cache
+  // of its own, and the memory that it takes limits how many threads there are.
+  JWERM_HOT static Index capacity(Index room, int chains = 1) {
+    return most(chains * kLeastCapacity, kLanes > 1 ? room : 0);
+  }
+
   Tails() = default;
 
   // `cells` has room for so many summaries. A tail's number is written in as few digits as leave

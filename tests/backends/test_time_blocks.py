@@ -1,4 +1,4 @@
-"""One long series is swept in blocks of time: on a CPU for a small grid, on a GPU for any.
+"""A long series is swept in blocks of time: on a CPU alone and for a small grid, on a GPU for any.
 
 The scalar level runs the GPU's threads in a loop. Cases on "cuda" are marked ``gpu``.
 """
@@ -116,6 +116,23 @@ def test_hard_cases_across_blocks(make, native, blocks_of):
     assert not cut.shrunk[unique].any()
     assert cut.shrunk[plain.shrunk].all()
     np.testing.assert_array_equal(np.isnan(cut.predictions), np.isnan(plain.predictions))
+
+
+@pytest.mark.parametrize("native", ["scalar"], indirect=True)
+@pytest.mark.parametrize("name", SCHEMES)
+def test_a_gpu_cuts_each_series_of_a_small_panel(name, native, blocks_of):
+    """The first series is too long for its share of blocks, and the last has only one."""
+    (grid, by_age, model), lengths = SCHEMES[name], [6000, 600, 300, 257, 30, 30, 30, 20]
+    (X, y), starts = drifting(4, sum(lengths)), np.cumsum([0, *lengths])
+    series = np.repeat(np.arange(len(lengths)), lengths)
+    for size in (1 << 20, 4000):
+        blocks_of(size)
+        result = jwerm.walk_forward(X, y, grid, jwerm.Linear(**model), series=series, engine=native)
+        for start, length in zip(starts, lengths, strict=False):
+            for known in (length - 1, length // 2 + 5):
+                rows, row = slice(start, start + known), start + known
+                expected = dense_fit(X[rows], y[rows], row_weights(by_age, known), X[row], **model)
+                np.testing.assert_allclose(result.predictions[row, 0], expected[1], 1e-9, 1e-9)
 
 
 @pytest.mark.gpu
