@@ -38,12 +38,17 @@ add_library(_cpu MODULE
 # Every AArch64 processor has fused multiply-add, which a compiler would otherwise use unasked.
 target_compile_options(_cpu PRIVATE -ffp-contract=off)
 
-function(add_instruction_set name lanes)
-  add_library(${name} OBJECT dispatch/instruction_set.cc)
+function(add_objects source name lanes)
+  add_library(${name} OBJECT dispatch/${source})
   target_compile_definitions(${name} PRIVATE JWERM_ISA=${name} JWERM_LANES=${lanes})
   target_compile_options(
     ${name} PRIVATE -O2 -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno ${ARGN})
   target_sources(_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+function(add_instruction_set name)
+  add_objects(instruction_set.cc ${name} ${ARGN})
+  add_objects(tangents.cc ${name}_dual ${ARGN})
 endfunction()
 
 add_instruction_set(baseline 2)
@@ -54,8 +59,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 if(JWERM_TEST_KERNELS)
   # These two let any processor test the lane counts of a CUDA thread and of AVX-512.
-  add_instruction_set(scalar 1 -O3)
-  add_instruction_set(portable8 8 -O1)
+  add_objects(instruction_set.cc scalar 1 -O3)
+  add_objects(instruction_set.cc portable8 8 -O1)
   target_sources(_cpu PRIVATE testing/peak.cc)
 endif()
 install(TARGETS _cpu DESTINATION jwerm/backends)

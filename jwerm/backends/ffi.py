@@ -1,7 +1,7 @@
 """The native CPU kernels as functions that JAX can compile and batch.
 
 They start from no rows, compute in float64 whatever JAX's precision is, and give results in the
-precision of the rows. They have no rule for derivatives.
+precision of the rows. They have no rule for derivatives, but `tangents` serves to write one.
 """
 
 from collections.abc import Collection, Sequence
@@ -16,11 +16,13 @@ from jaxtyping import Array, Float, PyTree
 from jwerm.backends.folding import folded
 from jwerm.backends.native import Native
 from jwerm.backends.relay import Call, Result
+from jwerm.common.arrays import is_traced
 from jwerm.numerics.layouts import moments_size
 from jwerm.numerics.problems import (
     Answers,
     Forgetting,
     LinearProblem,
+    LinearSettings,
     Predictions,
     Solver,
     SweepBlock,
@@ -30,18 +32,26 @@ from jwerm.numerics.problems import (
 
 @dataclass(frozen=True)
 class TracedNative(Native):
-    """The native engine, for a function that `folded` calls. Real results come as ``dtype``."""
+    """The native engine, for a function that `folded` calls.
+
+    Attributes:
+        dtype: The type of its real results.
+        direction: If this is given, a sweep writes derivatives along it in place of its values.
+    """
 
     dtype: DTypeLike = float
+    direction: LinearSettings | None = None
 
     def call(
         self,
         kernel: str,
-        arguments: Sequence[np.ndarray],
+        arguments: Sequence[np.ndarray | jax.Array],
         results: Sequence[Result],
         platform: str = "cpu",
         **attributes: int | str,
     ) -> list[PyTree]:
+        if self.direction is not None:
+            kernel, arguments = "tangents", [jnp.column_stack(self.direction), *arguments]
         call = Call(kernel, tuple(results), tuple(attributes.items()))
         with jax.enable_x64(True):
             found = call(*map(_widened, arguments))
@@ -64,10 +74,39 @@ def sweep(
         want: It may name "leverage" and "coefficients".
     """
     options = level, problem.forgetting, problem.solver, problem.intercept, frozenset(want)
-    schemes = problem.settings, profiles
+    schemes = problem.settings, profiles, None
     if problem.forgetting is Forgetting.WINDOW:  # A batch of windows would not ascend.
         return folded(_sweep, options, block, long_run, shared=schemes)
     return folded(_sweep, options, block, long_run, by_scheme=schemes)
+
+
+def has_tangents(problem: LinearProblem) -> bool:
+    """Tell whether `tangents` covers a problem: the weights decay, and there is no radius.
+
+    A radius that is traced may be finite. Plain least squares never has one.
+    """
+    if problem.forgetting is not Forgetting.DECAY:
+        return False
+    radius = problem.settings.radius
+    is_free = not is_traced(radius) and bool(np.isinf(np.asarray(radius)).all())
+    return is_free or problem.solver is Solver.LEAST_SQUARES
+
+
+def tangents(
+    level: str,
+    problem: LinearProblem,
+    block: SweepBlock,
+    long_run: Float[Array, "queries triangle"] | None,
+    direction: LinearSettings,
+) -> Float[Array, "schemes queries"]:
+    """Differentiate what `sweep` predicts, as each scheme's settings move along ``direction``.
+
+    The sweep is run on dual numbers, so this is the derivative of the very steps that it takes.
+    It is 0 where there is no prediction. The problem must be one that `has_tangents`. Plain least
+    squares does not read a tilt or a penalty, so only its rate of decay has any effect.
+    """
+    options = level, problem.forgetting, problem.solver, problem.intercept, frozenset()
+    return folded(_sweep, options, block, long_run, (problem.settings, None, direction))
 
 
 def long_run(
@@ -98,13 +137,14 @@ def _sweep(
     long_run: PyTree,
     by_scheme: PyTree,
     shared: PyTree,
-) -> Answers:
-    settings, profiles = by_scheme or shared
+) -> PyTree:
+    settings, profiles, direction = by_scheme or shared
     problem = LinearProblem(forgetting, solver, intercept, settings)
     empty = empty_summaries(problem, block.features, 1)[0, 0]
     state: PyTree = jax.lax.broadcast(empty, (len(block.spans.row), len(settings.memory)))
-    engine = TracedNative(level, dtype=block.rows.dtype)
-    return flagged(engine.sweep(problem, state, block, long_run, profiles, want)[1])
+    engine = TracedNative(level, dtype=block.rows.dtype, direction=direction)
+    _, predictions = engine.sweep(problem, state, block, long_run, profiles, want)
+    return flagged(predictions) if direction is None else predictions.only
 
 
 def _long_run(block: SweepBlock, *unused: None) -> PyTree:
@@ -114,6 +154,6 @@ def _long_run(block: SweepBlock, *unused: None) -> PyTree:
     return covariance[None], mean_weight[None]
 
 
-def _widened(array: np.ndarray) -> jax.Array:
+def _widened(array: np.ndarray | jax.Array) -> jax.Array:
     is_whole = jnp.issubdtype(array.dtype, jnp.integer)
     return jnp.asarray(array, np.int64 if is_whole else np.float64)

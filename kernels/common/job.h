@@ -80,6 +80,8 @@ struct SweepJob {
   double* marked;         // (marks, schemes, 1 + features): the coefficients at those queries alone
   Index length = 0;       // Padded number of rows.
   int spare_columns = 0;  // Ignored cells after each query, which may be a view of the rows.
+  // (schemes,). If given, the sweep runs on dual numbers, and writes derivatives along this.
+  const Scheme* direction = nullptr;
 
   JWERM_HOT int width() const { return design ? 1 : features; }
   JWERM_HOT const double* features_in(const double* cells) const {

@@ -31,9 +31,7 @@ class Ages {
   }
 
  private:
-  JWERM_COLD void remember(V gap) {
-    usual_ = {gap, by_lane([&](int l) { return exp(-lane(rate_, l) * lane(gap, l)); })};
-  }
+  JWERM_COLD void remember(V gap) { usual_ = {gap, exp_by_lane(-rate_ * gap)}; }
 
   const Source& source_;
   V rate_{};

@@ -32,6 +32,17 @@ namespace avx512 {
 extern const InstructionSet isa;
 }
 
+// These run on dual numbers, and have only the sweep under a decay.
+namespace baseline_dual {
+extern const InstructionSet isa;
+}
+namespace avx2_dual {
+extern const InstructionSet isa;
+}
+namespace avx512_dual {
+extern const InstructionSet isa;
+}
+
 #ifdef JWERM_TEST_KERNELS
 // These let any processor test the lane counts of AVX-512 and of a CUDA thread.
 namespace portable8 {

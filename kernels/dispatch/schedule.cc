@@ -22,10 +22,10 @@ constexpr Index kBlock = 1080;
 Schedule::Schedule(const SweepJob& job, const InstructionSet& isa, int threads) {
   using planning::Blocks;
   // Blocks add each row twice, which pays if one vector would hold the whole grid.
-  const Span span =
-      job.forgetting == Forgetting::kDecay && job.series == 1 && job.schemes <= isa.lanes
-          ? job.spans[0]
-          : Span{};
+  // A panel fills the lanes by itself, and the scan carries no derivatives.
+  const bool cuts = job.forgetting == Forgetting::kDecay && job.series == 1 &&
+                    job.schemes <= isa.lanes && !job.direction;
+  const Span span = cuts ? job.spans[0] : Span{};
   Blocks blocks(job, {std::max(kShort - span.first_row, kBlock), kBlock, 256}, span.rows);
   if (blocks.count() == 1) {
     add_sweep(job, isa, threads);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "decay/decay.h"
+#ifndef JWERM_DUAL
 #include "windows/stretches.h"
 #include "windows/windows.h"
+#endif
 
 namespace jwerm::JWERM_ISA {
 
@@ -12,6 +14,7 @@ JWERM_FN Index sweep_with(const SweepJob& job, Task task, V* scratch) {
   Arena arena{scratch};
   Sweep<Summariser> sweep(job, task, arena);
   if (scratch) sweep.start();
+#ifndef JWERM_DUAL
   if constexpr (Summariser::kJoins) {
     if (job.forgetting == Forgetting::kWindow && job.clock) {
       Stretches<Summariser> stretches(sweep, arena);
@@ -24,13 +27,14 @@ JWERM_FN Index sweep_with(const SweepJob& job, Task task, V* scratch) {
       return arena.used;
     }
   }
-  if (job.forgetting == Forgetting::kDecay) {
-    Decay<Summariser> decay(sweep, arena);
-    if (scratch) decay.run();
+  if (job.forgetting != Forgetting::kDecay) {
+    V* summary = arena.take(sweep.size);
+    if (scratch && job.forgetting == Forgetting::kProfile) sweep_profile(sweep, summary);
     return arena.used;
   }
-  V* summary = arena.take(sweep.size);
-  if (scratch && job.forgetting == Forgetting::kProfile) sweep_profile(sweep, summary);
+#endif
+  Decay<Summariser> decay(sweep, arena);
+  if (scratch) decay.run();
   return arena.used;
 }
 

@@ -62,6 +62,14 @@ Index carry_over(Reals from, RealsOut to) {
   return from.dimensions()[1];
 }
 
+ffi::Future run_sweep(ffi::ThreadPool pool, const InstructionSet& isa, const SweepJob& job) {
+  const auto schedule = std::make_shared<Schedule>(job, isa, threads_of(pool));
+  return in_parallel(pool, schedule->steps(), [=](Index step, void* scratch) {
+    if (scratch) schedule->run(step, scratch);
+    return schedule->bytes();
+  });
+}
+
 ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
   const InstructionSet* isa = find_instruction_set(name);
 #ifdef JWERM_TEST_KERNELS
@@ -72,11 +80,18 @@ ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& j
     return done;
   }
 #endif
-  const auto schedule = std::make_shared<Schedule>(job, *isa, threads_of(pool));
-  return in_parallel(pool, schedule->steps(), [=](Index step, void* scratch) {
-    if (scratch) schedule->run(step, scratch);
-    return schedule->bytes();
-  });
+  return run_sweep(pool, *isa, job);
+}
+
+ffi::Future tangents(ffi::ThreadPool pool, [[maybe_unused]] std::string_view name, Reals direction,
+                     SweepJob job) {
+  job.direction = records<Scheme>(direction);
+#ifdef JWERM_X86
+  const InstructionSet* isa = find_instruction_set(name);
+  if (isa == &avx512::isa) return run_sweep(pool, avx512_dual::isa, job);
+  if (isa == &avx2::isa) return run_sweep(pool, avx2_dual::isa, job);
+#endif
+  return run_sweep(pool, baseline_dual::isa, job);
 }
 
 ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals weights,
@@ -205,6 +220,9 @@ extern "C" __attribute__((visibility("default"))) int jwerm_has_level(const char
 
 JWERM_HANDLER(jwerm_sweep,
               bind_sweep<ffi::ThreadPool, std::string_view>(with_instruction_set(), sweep))
+
+JWERM_HANDLER(jwerm_tangents, bind_sweep<ffi::ThreadPool, std::string_view, Reals>(
+                                  with_instruction_set().Arg<Reals>(), tangents))
 
 JWERM_HANDLER(jwerm_long_run, with_pool()
                                   .Arg<Integers>()

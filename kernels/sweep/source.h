@@ -63,7 +63,14 @@ class Source {
   }
 
   JWERM_FN V setting(double Scheme::* field) const {
-    return by_lane([&](int l) { return job.settings[scheme(l)].*field; });
+    const auto of = [&](const Scheme* schemes) {
+      return by_lane([&](int l) { return schemes[scheme(l)].*field; });
+    };
+#ifdef JWERM_DUAL
+    return moving(of(job.settings), of(job.direction));
+#else
+    return of(job.settings);
+#endif
   }
 
   JWERM_HOT V weight(Index row) const {
@@ -126,6 +133,9 @@ class Source {
   // Writes to an output of shape (schemes, capacity, width).
   template <class T>
   JWERM_HOT void store(T* to, Index q, int target, V value, Index width = 1) const {
+#ifdef JWERM_DUAL
+    value = derivative(value);
+#endif
     JWERM_UNROLL
     for (int l = 0; l < kLanes; ++l) {
       if (q < stored_[l]) to[(output(l, target) + q) * width] = T(lane(value, l));

@@ -117,3 +117,87 @@ def test_a_batch_of_both_rows_and_profiles_pairs_them():
         answers = run(rows, profiles)
     for at in range(3):
         assert_same(answers, eager(problem, block_of(rows[at]), profiles[at]), at)
+
+
+def differences(problem, block, direction, step=1e-4):
+    """Differentiate the eager predictions by a central difference of the fourth order."""
+
+    def at(steps):
+        moved = jax.tree.map(lambda own, way: own + steps * step * way, problem.settings, direction)
+        return eager(problem._replace(settings=moved), block, want=()).only
+
+    return np.nan_to_num(8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
+
+
+def tangents(problem, block, direction, level):
+    with jax.enable_x64(True), jax.debug_nans(True):
+        covariance = None if problem.solver is Solver.LEAST_SQUARES else ffi.long_run(block)[0]
+        return np.asarray(ffi.tangents(level, problem, block, covariance, direction))
+
+
+def awkward(rows):
+    """Ordinary rows, and the same with a column that repeats, is constant, or starts late."""
+    repeated, constant, late = rows.copy(), rows.copy(), rows.copy()
+    repeated[:, 1], constant[:, 0], late[:12, 1] = 1 - 2 * rows[:, 0], 3, 0
+    return rows, repeated, constant, late
+
+
+@pytest.mark.parametrize("level", library.levels()[:3])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("solver", Solver)
+def test_tangents_are_the_derivatives_of_the_predictions(solver, intercept, level):
+    rates, gaps = np.array([0.3, 0.1, 0.01]), np.arange(40) % 3 * 0.75
+    problem = problem_of(Forgetting.DECAY, solver, rates, 0.5, 2.0, rates / 20, intercept)
+    direction = LinearSettings(-rates, rates / 30, rates + 1, rates - 1, 0 * rates)
+    assert ffi.has_tangents(problem)
+    for rows in awkward(rows_of()):
+        block = block_of(rows, gaps=gaps)
+        expected = differences(problem, block, direction, 1e-3)
+        assert np.abs(expected).max() > 0.01
+        found = tangents(problem, block, direction, level)
+        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-8)
+
+
+def test_a_batch_of_tangents_agrees_with_a_complex_step_of_the_normal_equations():
+    rows, rates = rows_of(2), np.linspace(0, 0.4, 11)
+    problem = problem_of(Forgetting.DECAY, Solver.LEAST_SQUARES, rates)
+    direction = LinearSettings(1 + 0 * rates, *np.zeros((4, 11)))
+
+    def run(rows):
+        block = block_of(rows, np.ones(40), np.array([40]))
+        return ffi.tangents(library.level(), problem, block, None, direction)
+
+    with jax.enable_x64(False):
+        found = np.asarray(jax.jit(jax.vmap(run))(rows))
+    for member, scheme, row in np.ndindex(2, 11, 34):
+        known = rows[member, : row + 6]
+        design = np.c_[np.ones(len(known)), known[:, :-1]]
+        weighted = design.T * np.exp(-(rates[scheme] + 1e-30j) * np.arange(len(known))[::-1])
+        b = np.linalg.solve(weighted @ design, weighted @ known[:, -1])
+        expected = (np.r_[1, rows[member, row + 6, :-1]] @ b).imag * 1e30
+        assert found[member, scheme, row + 6] == pytest.approx(expected, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("fading", ["column", "rows"])
+def test_tangents_stay_right_however_far_a_pivot_has_faded(fading):
+    """The schemes' pivots have come to either side of underflow when the rows move again."""
+    rates = np.linspace(0.6, 0.8, 201)
+    problem = problem_of(Forgetting.DECAY, Solver.LEAST_SQUARES, rates)
+    direction = LinearSettings(rates, *np.zeros((4, 201)))
+    rows, weights = np.random.default_rng(2).normal(size=(1040, 3)), np.ones(1040)
+    (rows[:, 0] if fading == "column" else weights)[20:1020] = 0
+    block = block_of(rows, weights, np.array([1040]))
+
+    found = tangents(problem, block, direction, library.level())
+
+    assert np.isfinite(found).all()
+    expected = differences(problem, block, direction)
+    for settled in (slice(0, 900), slice(1023, None)):
+        np.testing.assert_allclose(found[:, settled], expected[:, settled], rtol=1e-6, atol=1e-7)
+
+
+def test_windows_and_a_radius_have_no_tangents():
+    assert not ffi.has_tangents(problem_of(Forgetting.WINDOW, Solver.LEAST_SQUARES, [5]))
+    problem = problem_of(Forgetting.DECAY, Solver.PENALISED, [0.1])
+    confined = problem._replace(settings=problem.settings._replace(radius=np.ones(1)))
+    assert not ffi.has_tangents(confined)

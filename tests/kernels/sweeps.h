@@ -31,6 +31,24 @@ inline void run_sweep(const SweepJob& job, const InstructionSet& isa, int thread
   }
 }
 
+// Dual numbers must give a finite derivative for every query.
+inline void check_tangents(SweepJob job, int threads) {
+  const std::vector<Scheme> direction(job.schemes, {1, 0.5, 2, 3, 0});
+  Reals state(empty_summaries(job).size()), tangents(job.schemes * job.capacity, NAN);
+  Flags shrunk(tangents.size());
+  job.direction = direction.data(), job.marks = nullptr;
+  job.state_out = state.data(), job.predictions = tangents.data(), job.shrunk = bools(shrunk);
+  job.leverage = job.coefficients = job.factors = job.marked = nullptr;
+  run_sweep(job, baseline_dual::isa, threads);
+  const auto is_finite = [](double tangent) { return std::isfinite(tangent); };
+  // The last query of each scheme is padding.
+  if (std::count_if(tangents.begin(), tangents.end(), is_finite) ==
+      job.schemes * (job.capacity - 1))
+    return;
+  std::fprintf(stderr, "%s\nA tangent is not finite.\n", Case::name.c_str());
+  ++failures;
+}
+
 // Returns false if the case would take more than about `budget` operations.
 inline bool check_sweep(int number, double budget) {
   Case c("sweep", number);
@@ -150,6 +168,7 @@ inline bool check_sweep(int number, double budget) {
       totals.push_back(state[i]);
     return std::vector{predictions, as_reals(shrunk), leverage, coefficients, marked, totals};
   });
+  if (decay && radius == HUGE_VAL && c.maybe("tangents", 3)) check_tangents(job, threads);
   return true;
 }
 
