@@ -44,6 +44,7 @@ class _Job(NamedTuple):
     level: str | None
     forgetting: Forgetting
     is_next_row: bool
+    has_tangents: bool
     plans: tuple[Plan, Plan]
 
 
@@ -112,7 +113,13 @@ def _prepared(
         and max(abs(clock).max(), memory.max()) > 2**24
     ):
         level, clock = None, None  # The ticks would not reach the kernel whole.
-    job = _Job(level, forgetting, block.query_is_next_row, (on_cpu[0], elsewhere[0]))
+    job = _Job(
+        level,
+        forgetting,
+        block.query_is_next_row,
+        ffi.has_tangents(problem),
+        (on_cpu[0], elsewhere[0]),
+    )
     return job, *reals, _Places((block.spans, block.known, clock), (on_cpu[1], elsewhere[1]))
 
 
@@ -196,7 +203,10 @@ def _native_answers(
 def _native_slopes(
     job: _Job, settings: LinearSettings, values: Values, places: _Places, direction: LinearSettings
 ) -> Array:
-    return _slopes(job, 0, settings, values, places, direction)
+    if not job.has_tangents:
+        return _slopes(job, 0, settings, values, places, direction)
+    given = _for_kernel(job, settings, values, places)
+    return ffi.tangents(*given, cast(Array | None, values.long_run), direction)
 
 
 def _native_moments(job: _Job, *arguments: PyTree) -> tuple[Array, Array]:

@@ -108,7 +108,7 @@ def sweep(
             return halved(widened(summary, span, own, most_a_slot * count // 2), own, slots)
 
         halves = jax.tree.map(lambda cells: cells.reshape(2, count // 2, *cells.shape[1:]), slots)
-        outputs = lax.map(jax.checkpoint(half, prevent_cse=False), halves)
+        outputs = lax.map(half, halves)
         return jax.tree.map(lambda cells: cells.reshape(count, *cells.shape[2:]), outputs)
 
     low, high = lows[0] + steps - 1, highs[0]
