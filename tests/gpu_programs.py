@@ -27,7 +27,39 @@ def angles_of_all_pairs(bases):
 
 WINDOWS = [(2000, 90, 5), (2000, 90)]
 
+
+def sweep(X, y, grid, model=None, engine="xla"):
+    return jwerm.walk_forward(X, y, grid, model, engine=engine).predictions
+
+
+def table(rows):
+    return [(rows, 8), (rows,)]
+
+
+def short_and_long(name, function, *others):
+    """Eight times the rows may take at most twice the launches."""
+    return {
+        f"{name}, short": Program(function, [*table(16_384), *others]),
+        name: Program(function, [*table(131_072), *others], at_most_twice=f"{name}, short"),
+    }
+
+
 PROGRAMS = {
+    **short_and_long("half-lives", sweep, HALF_LIVES),
+    **short_and_long("windows", partial(sweep, grid=jwerm.Window(np.arange(1, 65) * 64))),
+    "traced windows": Program(sweep, [*table(131_072), jwerm.Window([50, 500])]),
+    "Brown with a ridge": Program(
+        partial(sweep, model=jwerm.Linear(ridge=1)), [*table(131_072), jwerm.Brown(0.01)], x64=False
+    ),
+    "profile": Program(sweep, [*table(131_072), jwerm.Profile(np.arange(100, 0, -1))]),
+    "walk_forward_risk, gradient": Program(
+        jax.grad(lambda *given: jwerm.walk_forward_risk(*given).sum(), 2),
+        [*table(131_072), HALF_LIVES],
+        launches=50_000,
+    ),
+    "fit and predict": Program(
+        lambda X, y, grid: jwerm.fit(X, y, grid).predict(X[-100:]), [*table(131_072), HALF_LIVES]
+    ),
     "weighted_risk": Program(jwerm.weighted_risk, [(131_072,), HALF_LIVES], launches=20),
     "weighted_risk at every origin, gradient": Program(
         jax.grad(risk_at_every_origin, 1), [(131_072,), HALF_LIVES], launches=500

@@ -2,9 +2,9 @@
 
 A lane is a run of slots, from one to the next of which each end of a window moves by a row at most.
 Their windows share a core, which is merged from a table of summaries that all the schemes use. The
-run is then halved again and again, and each half adds the rows that its own windows share.
+run is then split again and again, and each part adds the rows that its own windows share.
 
-What a half adds may not depend on its later slots, so it leaves every window room to lose one row
+What a part adds may not depend on its later slots, so it leaves every window room to lose one row
 a slot.
 """
 
@@ -25,7 +25,7 @@ Span = tuple[Int[Array, "lanes schemes"], Int[Array, "lanes schemes"]]
 
 
 class WindowTile(NamedTuple, Generic[A]):
-    """Some lanes of slots, whose number of steps is a power of two.
+    """Some lanes of slots.
 
     Attributes:
         highs: The end of the rows that each slot knows.
@@ -39,6 +39,12 @@ class WindowTile(NamedTuple, Generic[A]):
     lows: Int[A, "steps lanes schemes"] | None
     first: Int[A, " lanes"]
     first_leaf: Int[A, " lanes"]
+
+
+class _Slots(NamedTuple):
+    lows: Int[Array, "steps lanes schemes"]
+    highs: Int[Array, "steps lanes 1"]
+    queries: SlotQueries
 
 
 def build_table(
@@ -68,7 +74,7 @@ def build_table(
 
 
 def sweep(
-    static: tuple[Reader, int],
+    static: tuple[Reader, int, tuple[int, ...]],
     shared: tuple[LinearSettings, Float[Array, "features+2 rows"], Summary],
     _: None,
     tile: WindowTile[Array],
@@ -76,10 +82,11 @@ def sweep(
     """Give the outputs of each slot of one tile.
 
     Args:
-        static: What to make of each slot's summary, and the rows in a leaf.
+        static: What to make of each slot's summary, the rows in a leaf, and the number of parts
+            into which a run is split each time.
         shared: The schemes' settings, the rows with their weights, and the table.
     """
-    (read, leaf), (settings, rows, table) = static, shared
+    (read, leaf, splits), (settings, rows, table) = static, shared
     summariser, first, highs = read.summariser, tile.first[:, None], tile.highs[..., None]
     steps = len(highs)
     sizes = jnp.minimum(settings.memory, rows.shape[1] + steps).astype(highs.dtype)
@@ -96,20 +103,21 @@ def sweep(
         is_added = (low < high) & (first <= places) & (places < high)
         return summariser.add_rows(summary, rows, places, is_added)
 
-    def halved(summary: Summary, span: Span, slots: tuple[Array, Array, SlotQueries]) -> PyTree:
+    def descended(summary: Summary, span: Span, slots: _Slots, splits: tuple[int, ...]) -> PyTree:
         """Give the outputs of some slots, from the summary of the span that they share."""
-        count = len(slots[0])
-        if count == 1:
-            outputs = read(summary, settings, jax.tree.map(lambda cells: cells[0], slots[2]))
+        if not splits:
+            outputs = read(summary, settings, jax.tree.map(lambda cells: cells[0], slots.queries))
             return jax.tree.map(lambda cells: cells[None], outputs)
+        count = len(slots.highs)
+        size = count // splits[0]
 
-        def half(slots: tuple[Array, Array, SlotQueries]) -> PyTree:
-            own = slots[0][0] + count // 2 - 1, slots[1][0]
-            return halved(widened(summary, span, own, most_a_slot * count // 2), own, slots)
+        def part(own: _Slots) -> PyTree:
+            wider = own.lows[0] + size - 1, own.highs[0]
+            added = widened(summary, span, wider, most_a_slot * (count - size))
+            return descended(added, wider, own, splits[1:])
 
-        halves = jax.tree.map(lambda cells: cells.reshape(2, count // 2, *cells.shape[1:]), slots)
-        outputs = lax.map(half, halves)
-        return jax.tree.map(lambda cells: cells.reshape(count, *cells.shape[2:]), outputs)
+        parts = jax.tree.map(lambda cells: cells.reshape(splits[0], size, *cells.shape[1:]), slots)
+        return jax.tree.map(lambda cells: lax.collapse(cells, 0, 2), lax.map(part, parts))
 
     low, high = lows[0] + steps - 1, highs[0]
     within = jnp.maximum(low, first)
@@ -118,7 +126,7 @@ def sweep(
     core = _merged(summariser, table, tile.first_leaf[:, None] + oldest, leaves)
     core_span = first + leaf * oldest, first + leaf * newest
     core = widened(core, core_span, (within, high), 2 * leaf - 2)
-    return None, halved(core, (low, high), (lows, highs, tile.queries))
+    return None, descended(core, (low, high), _Slots(lows, highs, tile.queries), splits)
 
 
 def _merged(summariser: Summariser, table: Summary, oldest: Array, counts: Array) -> Summary:

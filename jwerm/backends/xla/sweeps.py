@@ -121,7 +121,9 @@ def sweep(
             table = runner.call(windows.build_table, static, rows, layout.leaves)
             tile = windows.WindowTile(queries, *layout[1:-1])
             shared = settings, rows, table
-            outputs = runner.scan(windows.sweep, (read, shape.leaf), shared, None, tile)
+            outputs = runner.scan(
+                windows.sweep, (read, shape.leaf, shape.splits), shared, None, tile
+            )
         else:
             assert values.profiles is not None
             profiles = _lengthened(values.profiles) if shape.is_fixed else values.profiles

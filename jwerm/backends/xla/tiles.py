@@ -8,6 +8,7 @@ rows or series there are. Another shape or cut may round differently, and a fore
 would then tell of its future.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,8 @@ class Shape(NamedTuple):
     """The size of a tile.
 
     Attributes:
-        stretch: The steps in a lane under decaying weights,
-        steps: and under windows, where they are a power of two.
+        stretch: The steps in a lane under decaying weights.
+        splits: Into how many parts a lane of windows is split each time, down to single steps.
         leaf: The rows in the smallest summary that windows share.
         at_once: The rows that a refit adds in one go.
         is_fixed: Whether the lanes and the stretch stay as they are, however small the block.
@@ -36,7 +37,7 @@ class Shape(NamedTuple):
 
     lanes: int
     stretch: int
-    steps: int
+    splits: tuple[int, ...]
     leaf: int
     at_once: int
     is_fixed: bool
@@ -49,7 +50,14 @@ class Shape(NamedTuple):
         lanes = max(power_of_two(room + 1) // 2, 1)
         if is_fixed:  # Then even a short block pays for every lane.
             lanes = min(lanes, _MOST_LANES_ON_CPU if on_cpu else 4096)
-        return cls(lanes, 256 if on_cpu else 32, 32, leaf, 2 * leaf, is_fixed)
+        # Halving adds the fewest rows, but it takes longer to compile, above all for a gradient.
+        splits = (2, 2, 2, 2, 2) if on_cpu and is_fixed else (8, 4)
+        return cls(lanes, 256 if on_cpu else 32, splits, leaf, 2 * leaf, is_fixed)
+
+    @property
+    def steps(self) -> int:
+        """The steps in a lane of windows, and the most queries that share a refit."""
+        return math.prod(self.splits)
 
     def lanes_for(self, needed: int) -> int:
         return self.lanes if self.is_fixed else min(self.lanes, max(needed, 1))
