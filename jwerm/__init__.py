@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from jwerm.api.walk_forward import WalkForward, walk_forward
     from jwerm.api.walk_forward_risk import walk_forward_risk
     from jwerm.evaluation.gain import Gain
-    from jwerm.losses import Huber, Pinball
+    from jwerm.losses import Huber, Pinball, VectorLoss
     from jwerm.models.basis.model import Basis
     from jwerm.models.estimator.model import Estimator
     from jwerm.models.linear.model import Linear
-    from jwerm.models.networks import MLP, Network
+    from jwerm.models.networks import MLP, Network, NetworkParameters
     from jwerm.online.aggregators.gradient import Gradient
     from jwerm.risk import weighted_risk
     from jwerm.transfer.angles import principal_angles
@@ -58,10 +58,12 @@ __all__ = [
     "InputError",
     "Linear",
     "Network",
+    "NetworkParameters",
     "Pinball",
     "PowerLaw",
     "Profile",
     "Rolling",
+    "VectorLoss",
     "WalkForward",
     "Weights",
     "Window",
@@ -88,11 +90,11 @@ _HOMES = {
     "api.rolling": ["Rolling", "rolling"],
     "api.walk_forward": ["WalkForward", "walk_forward"],
     "api.walk_forward_risk": ["walk_forward_risk"],
-    "losses": ["Huber", "Pinball"],
+    "losses": ["Huber", "Pinball", "VectorLoss"],
     "models.basis.model": ["Basis"],
     "models.estimator.model": ["Estimator"],
     "models.linear.model": ["Linear"],
-    "models.networks": ["MLP", "Network"],
+    "models.networks": ["MLP", "Network", "NetworkParameters"],
     "api.forecaster": ["Forecaster"],
     "risk": ["weighted_risk"],
     "evaluation.gain": ["Gain"],

@@ -18,7 +18,8 @@ from jwerm.data.validation import NO_TARGET, read_data
 from jwerm.errors import InputError
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.schemes import Records
-from jwerm.models.learner import Batch, Learner, LearnerState, Queries
+from jwerm.models.estimator.worker import EstimatorLike
+from jwerm.models.learner import Learner, LearnerState, Queries
 from jwerm.models.traced import Fits
 from jwerm.numerics.problems import Predictions
 from jwerm.online.checks import require_memory
@@ -92,11 +93,23 @@ class Fit:
     @property
     def parameters(self) -> PyTree:
         """What was fitted, as a pytree whose arrays begin with the axis G, or with S and G."""
-        at = 0 if self.series is None else slice(None), self._scheme_axis
-        return jax.tree.map(lambda leaf: leaf[at], self._fits.parameters)
+        return jax.tree.map(lambda leaf: leaf[self._shown_axes], self._fits.parameters)
+
+    @property
+    def estimators(self) -> np.ndarray | EstimatorLike | None:
+        """The fitted copies of your estimator, in an array of shape (G,) or (S, G).
+
+        Of ``fitted[g]`` it is the estimator itself. None stands where the estimator was not fitted.
+        """
+        if not isinstance(source := self._source, Learnt):
+            raise InputError("This model is not an estimator; see fitted.parameters.")
+        return source.learner.estimators(source.state)[:, source.schemes][self._shown_axes]
 
     def predict(self, X: Features, *, series: Column = None) -> Reals:
-        """Each scheme's prediction for m new rows, shape (m, G); or (m, K, G) for K targets."""
+        """Each scheme's prediction for m new rows, shape (m, G); or (m, K, G) for K targets.
+
+        Several outputs have an axis just before that of the schemes.
+        """
         values = self._answer(X, series).values
         values = values if values.shape[-2] > 1 else values[..., 0, :]
         return values[..., self._scheme_axis]
@@ -160,6 +173,11 @@ class Fit:
     def _scheme_axis(self) -> int | slice:
         return 0 if self._description.is_one_scheme else slice(None)
 
+    @property
+    def _shown_axes(self) -> tuple[int | slice, int | slice]:
+        """Indexes away the axes of groups and of schemes, where a user sees none."""
+        return 0 if self.series is None else slice(None), self._scheme_axis
+
     @cached_property
     def _fits(self) -> Fits:
         if not isinstance(source := self._source, Learnt):
@@ -195,14 +213,12 @@ class Fit:
 def _eager_answer(source: Learnt, data: Data, want: tuple[str, ...]) -> Predictions:
     learner, used, keep = source.learner, source.state.used, {"predictions", *want}
     count = len(source.schemes)
-    require_memory(frozenset(keep), len(data), count, learner.features)
+    require_memory(frozenset(keep), len(data), count, data.schema.table_width)
     predictions = Predictions.unfitted(count, len(data), keep, learner.outputs)
-    is_whole = np.array_equal(source.schemes, np.arange(learner.schemes))
     for start in range(0, len(data), size := learner.block_size(series=len(used))):
         rows = data.read(slice(start, min(start + size, len(data))))
         order, counts = ragged.grouped(rows.series, len(used))
         queries = Queries(rows.values[order, :-1], used.repeat(counts), counts)
         at = np.arange(start, start + len(rows.values))[order]
-        _, part = learner.step(source.state, Batch(None, queries, used), keep)
-        predictions.put(part if is_whole else ragged.select(part, source.schemes), queries=at)
+        predictions.put(learner.answer(source.state, queries, source.schemes, keep), queries=at)
     return predictions

@@ -170,7 +170,7 @@ def _eager(
 ) -> WalkForward:
     pipeline, data = PlainPipeline.to_walk(recipe, timeline, data, engine)
     learner = pipeline.learner
-    require_memory(want, len(data), learner.schemes * learner.outputs, data.schema.width)
+    require_memory(want, len(data), learner.schemes * learner.outputs, data.schema.table_width)
     table = describe(recipe, Ages(data, timeline.pooled))
 
     if recipe.is_searched:

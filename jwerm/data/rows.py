@@ -44,6 +44,13 @@ class Schema:
     spacing: float = field(default=0.0, compare=False)
     # Whether the times came from an index and nothing depends on them, so later rows may lack them.
     is_time_optional: bool = field(default=False, compare=False)
+    # That of one row's features, if X has more than two axes. They are read flattened.
+    shape: tuple[int, ...] | None = None
+
+    @property
+    def table_width(self) -> int:
+        """How many features a model may keep a matrix of."""
+        return 0 if self.shape else self.width
 
     @property
     def labels(self) -> tuple[str, ...]:

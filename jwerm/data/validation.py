@@ -1,8 +1,10 @@
 """Checks the user's arguments once, so that the rest of the package can trust them."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+import jax
 import numpy as np
 
 from jwerm.common.arrays import Reals
@@ -49,6 +51,7 @@ def read_data(
     The arguments after ``y`` are columns, or the names of columns in X; ``series`` may name
     several. Dates in a pandas index stand in for ``time``. Later rows are read ``like`` the first,
     and may lack such dates unless the caller ``needs_time``: their schema then has no clock.
+    An array X with more than two axes is flattened, and the schema keeps its shape.
     If X is a Parquet file, a folder of them or an Arrow dataset, ``y`` too may be a name.
     The codes in ``missing`` become NaN; by default they are those of the first rows.
     """
@@ -62,9 +65,13 @@ def read_data(
     rest, found, names = _with_named_columns(X, index, given, names, like)
     if isinstance(rest, dict) and hasattr(X, "index"):  # One row, whose index names its columns.
         index = None
-    X = rest
+    X, shape = _flattened(rest, like)
     features, target = _read_pair(X, y, like, found)
-    schema = like or Schema(features.width, features.names)
+    if features.width > MAX_FEATURES and not shape:
+        raise InputError(
+            f"X has {features.width} columns and the limit is {MAX_FEATURES}; select fewer."
+        )
+    schema = like or Schema(features.width, features.names, shape=shape)
     schema = schema if missing is None else replace(schema, missing=missing)
     features, target = map(schema.missing.blanked_columns, (features, target))
     data = Data(features, target, schema)
@@ -188,6 +195,17 @@ def _with_named_columns(
     return rest, found, names
 
 
+def _flattened(X: object, like: Schema | None) -> tuple[object, tuple[int, ...] | None]:
+    """Make a table of an array with more than two axes, and give the shape of one of its rows."""
+    is_array = isinstance(X, np.ndarray | jax.Array)
+    shape = X.shape[1:] if is_array and X.ndim > 2 else None
+    if like is not None and shape != like.shape:
+        found = f"has shape {X.shape}" if is_array else "is not an array"
+        wanted = ", ".join(map(str, like.shape or [like.width]))
+        raise InputError(f"X {found}; give an array of shape (rows, {wanted}), as in the fit.")
+    return (X.reshape(len(X), math.prod(shape)), shape) if is_array and shape else (X, None)
+
+
 def _read_pair(
     X: object, y: object, like: Schema | None, found: dict[str, object]
 ) -> tuple[Columns, Columns]:
@@ -221,10 +239,6 @@ def _read_pair(
         raise InputError(
             f"X has {features.rows} rows but y has {target.rows}; give one target for each row, "
             "with NaN where it is not known."
-        )
-    if features.width > MAX_FEATURES:
-        raise InputError(
-            f"X has {features.width} columns and the limit is {MAX_FEATURES}; select fewer."
         )
     names = () if like else target.names or ()
     for j, name in enumerate(features.names or ()):

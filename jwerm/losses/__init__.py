@@ -18,6 +18,7 @@ from jwerm.losses.builtin import (
 )
 from jwerm.losses.custom import Custom
 from jwerm.losses.parsing import LossChoice, require_loss
+from jwerm.losses.vector import VectorLoss
 
 __all__ = [
     "SQUARED",
@@ -33,6 +34,7 @@ __all__ = [
     "Poisson",
     "Shape",
     "Squared",
+    "VectorLoss",
     "ZeroOne",
     "require_loss",
 ]

@@ -46,8 +46,8 @@ class BestConstant(NamedTuple):
         slopes: Each row's slope of the loss at that score.
     """
 
-    score: float
-    scale: float
+    score: Float[np.ndarray, ""]
+    scale: Float[np.ndarray, ""]
     slopes: Float[np.ndarray, " rows"]
 
 
@@ -87,6 +87,11 @@ class Loss(specs.HasSpec):
         """What tells it from other losses with the same title, such as its parameter."""
         _, _, parameter = self.name.partition(":")
         return parameter
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a prediction has. If several, they are its last axis."""
+        return 1
 
     @property
     def aims_at(self) -> float | None:
@@ -153,7 +158,7 @@ class Loss(specs.HasSpec):
         """Refuse to score by a loss that is negative or infinite for any of these."""
 
     def best_constant(
-        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+        self, targets: Reals, weights: Reals, mean: Reals, deviation: Reals, n_eff: Reals
     ) -> BestConstant | None:
         """Work out the best constant from the targets' moments, or None if there is no formula."""
         return None

@@ -34,7 +34,7 @@ class Squared(Loss):
         return 1e-26 * target**2
 
     def best_constant(
-        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+        self, targets: Reals, weights: Reals, mean: Reals, deviation: Reals, n_eff: Reals
     ) -> BestConstant:
         return BestConstant(mean, deviation, 2 * (mean - targets))
 
@@ -171,12 +171,13 @@ class Logistic(Loss):
         return forecasts.clip(0.5 / (rows + 1), 1 - 0.5 / (rows + 1))
 
     def best_constant(
-        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+        self, targets: Reals, weights: Reals, mean: Reals, deviation: Reals, n_eff: Reals
     ) -> BestConstant:
         # Half a row of each class keeps the odds finite.
-        share = (n_eff * np.clip(mean, 0, 1) + 0.5) / (n_eff + 1)
-        slopes = np.full_like(targets, (share * (1 - share)) ** 0.5)
-        return BestConstant(np.log(share / (1 - share)), 1.0, slopes)
+        xp = namespace(mean, n_eff)
+        share = (n_eff * xp.clip(mean, 0, 1) + 0.5) / (n_eff + 1)
+        slopes = xp.full_like(targets, (share * (1 - share)) ** 0.5)
+        return BestConstant(xp.log(share / (1 - share)), xp.ones(()), slopes)
 
 
 @dataclass(frozen=True)
@@ -218,12 +219,12 @@ class Poisson(Loss):
         return np.maximum(forecasts, baseline / 100)
 
     def best_constant(
-        self, targets: Reals, weights: Reals, mean: float, deviation: float, n_eff: float
+        self, targets: Reals, weights: Reals, mean: Reals, deviation: Reals, n_eff: Reals
     ) -> BestConstant:
-        rate = mean if mean > 0 else float(weights @ targets)
-        if rate == 0:  # Half a count keeps the logarithm finite.
-            rate = 0.5 / n_eff
-        return BestConstant(np.log(rate), min(deviation / rate, 1.0), rate - targets)
+        xp = namespace(mean, n_eff)
+        rate = xp.where(mean > 0, mean, weights @ targets)
+        rate = xp.where(rate > 0, rate, 0.5 / n_eff)  # Half a count keeps the logarithm finite.
+        return BestConstant(xp.log(rate), xp.minimum(deviation / rate, 1.0), rate - targets)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jwerm.common import ragged
+from jwerm.common.arrays import namespace
 from jwerm.common.checks import require_concrete
 from jwerm.common.durations import Duration, Scale, Unit
 from jwerm.common.ragged import Ragged
@@ -40,14 +41,15 @@ class AgeWeights:
 
     def rate(self, family: Family) -> Float[np.ndarray, " weightings"]:
         """Give each weighting's rate of decay per tick."""
-        return family.rate / self._ticks_per_unit(family)
+        return family.rate / float(self.ticks_per_unit(family))
 
     def reach(self, family: Family) -> Float[np.ndarray, " weightings"]:
         """Give the age from which each weighting leaves rows out."""
         if isinstance(family, Window):
             return window_ticks(family, self.clock).clip(max=FOREVER)
-        decayed = np.ceil(_HALF_LIVES_KEPT * np.log(2) / np.maximum(self.rate(family), 1e-30))
-        return np.minimum(decayed, min(family.reach, FOREVER))
+        xp = namespace(rate := self.rate(family))
+        decayed = xp.ceil(_HALF_LIVES_KEPT * np.log(2) / xp.maximum(rate, 1e-18))
+        return xp.minimum(decayed, float(min(family.reach, FOREVER)))
 
     def beyond_max_rows(
         self,
@@ -121,9 +123,9 @@ class AgeWeights:
             return is_in_reach.astype(float)
         if isinstance(family, Exponential):  # It keeps its shape, so need not underflow in a gap.
             ages = ages - youngest
-        return is_in_reach * family(ages / self._ticks_per_unit(family))
+        return is_in_reach * family(ages / self.ticks_per_unit(family))
 
-    def _ticks_per_unit(self, family: Family) -> int:
+    def ticks_per_unit(self, family: Family) -> int:
         return self.clock.per_second if family.unit is Unit.TIME else 1
 
 

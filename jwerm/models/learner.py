@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
@@ -182,6 +182,14 @@ class Learner(ABC):
     def widened(self, state: LearnerState, added: int) -> LearnerState:
         """Take over the state of a learner that lacked the last so many features, as if all 0."""
 
+    def answer(
+        self, state: LearnerState, queries: Queries, schemes: Integers, want: Collection[str] = ()
+    ) -> Predictions:
+        """Answer from the latest fits of some schemes. A costly model should ask no others."""
+        _, predictions = self.step(state, Batch(None, queries, state.used), want)
+        is_whole = np.array_equal(schemes, np.arange(self.schemes))
+        return predictions if is_whole else ragged.select(predictions, schemes)
+
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         """Say how many rows to step by. That must not depend on the length of the history.
 
@@ -197,8 +205,12 @@ class Learner(ABC):
         """Give the latest fits as a pytree, whose arrays are NumPy's."""
         raise InputError(
             "This model does not give its fits as a pytree, so they have no parameters and cannot "
-            "be traced; choose Linear, Basis, MLP or a flax module."
+            "be traced; choose Linear, Basis, MLP or a flax module, or see fitted.estimators."
         )
+
+    def estimators(self, state: LearnerState) -> Shaped[np.ndarray, "groups schemes"]:
+        """Give the latest fits as an array of Python's objects."""
+        raise InputError("This model is not an estimator; see fitted.parameters.")
 
     def restored(self, state: LearnerState) -> LearnerState:
         """Fill the caches of a state that was read from a file."""

@@ -35,6 +35,7 @@ class Setup(NamedTuple):
         one_design: Whether the series are targets on the same features.
         design: Those features, if each row holds only its place in this table.
         tuned: Asks for one more scheme, whose half-life in this unit comes with the rows.
+        shape: That of one row's features, if X has more than two axes. Rows come flattened.
     """
 
     loss: Loss
@@ -49,6 +50,7 @@ class Setup(NamedTuple):
     one_design: bool = False
     design: Reals | None = None
     tuned: Unit | None = None
+    shape: tuple[int, ...] | None = None
 
 
 class Model(HasSpec, ABC):
@@ -65,6 +67,8 @@ class Model(HasSpec, ABC):
         bounds_leverage: Whether penalties keep that small, so that the mix need not ask for it.
         places_knots: Whether its columns are laid out from the first rows.
         crosses_seeds: Whether a list of seeds is crossed into the grid.
+        takes_any_shape: Whether X may have more than two axes.
+        takes_vector_loss: Whether it can be trained on a loss of several outputs.
         keeps_objects: Whether its fits are Python objects, which a checkpoint cannot hold.
         judges_cadences: Whether its learner can say what slower cadences would have predicted.
         expected_statuses: What is bound to befall some of its fits, and is not worth a remark.
@@ -76,6 +80,8 @@ class Model(HasSpec, ABC):
     bounds_leverage: ClassVar[bool] = False
     places_knots: ClassVar[bool] = False
     crosses_seeds: ClassVar[bool] = False
+    takes_any_shape: ClassVar[bool] = False
+    takes_vector_loss: ClassVar[bool] = False
     keeps_objects: ClassVar[bool] = False
     judges_cadences: ClassVar[bool] = False
     expected_statuses: ClassVar[tuple[str, ...]] = ()

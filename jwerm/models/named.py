@@ -1,5 +1,6 @@
 """From what a user gives as ``model`` to a `Model`."""
 
+from collections.abc import Sequence
 from typing import TypeAlias, cast
 
 from jwerm.errors import InputError
@@ -15,8 +16,8 @@ from jwerm.models.networks.model import FlaxModule
 
 NAMES = "linear", *KINDS, "mlp", "trees"
 
-ModelChoice: TypeAlias = Model | str | EstimatorLike | FlaxModule | None
-"""A model, its short name, an estimator or a flax module."""
+ModelChoice: TypeAlias = Model | str | EstimatorLike | FlaxModule | Sequence[FlaxModule] | None
+"""A model, its short name, an estimator, or one or more flax modules."""
 
 
 def require_model(given: ModelChoice, loss: Loss | None = None) -> Model:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jwerm.common.arrays import namespace
+
 
 class TrainingSet(NamedTuple):
     """One series' rows at one origin, oldest first. All are complete, and have some weight.
@@ -42,5 +44,6 @@ def effective_rows(
     weights: Float[np.ndarray, "*weightings rows"],
 ) -> Float[np.ndarray, " *weightings"]:
     """Give Kish's effective sample size, or 0 where the weights have no positive sum."""
-    scaled = weights / np.abs(weights).max(axis=-1, initial=1e-300, keepdims=True)
-    return np.square(np.maximum(scaled.sum(axis=-1), 0)) / np.maximum((scaled**2).sum(axis=-1), 1)
+    xp, largest = namespace(weights), abs(weights).max(axis=-1, initial=0, keepdims=True)
+    scaled = weights / xp.where(largest > 0, largest, 1)
+    return xp.square(xp.maximum(scaled.sum(axis=-1), 0)) / xp.maximum((scaled**2).sum(axis=-1), 1)

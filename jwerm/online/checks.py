@@ -16,6 +16,11 @@ from jwerm.weights.grid import require_long_enough
 
 
 def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
+    if schema.shape and not recipe.model.takes_any_shape:
+        raise InputError(
+            f"Each row of X has shape {schema.shape}, and {type(recipe.model).__name__} takes a "
+            "table; give X.reshape(len(X), -1), or a flax module as the model."
+        )
     return Setup(
         loss=recipe.loss,
         features=schema.width,
@@ -27,6 +32,7 @@ def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
         first_rows=FIRST_ROWS,
         one_design=schema.many_targets,
         tuned=recipe.tuned,
+        shape=schema.shape,
     )
 
 

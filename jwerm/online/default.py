@@ -75,6 +75,10 @@ def forecasting_recipe(
     if not isinstance(select, Rule):
         select = RULES[choice("select", select, tuple(RULES), "a jwerm.Gradient")]
     own_score = recipe.loss if score is None else require_loss("score", score)
+    if (outputs := max(recipe.loss.outputs, own_score.outputs)) > 1:
+        raise InputError(
+            f"The loss takes {outputs} outputs, and a forecast is one; use fit or walk_forward."
+        )
     levels = _levels(level, recipe.loss)
     select.require(recipe.model, recipe.loss, own_score)
     return replace(recipe, score=own_score, rule=select, levels=levels)

@@ -46,7 +46,7 @@ class PlainPipeline(Pipeline[LearnerState, Predictions]):
             setup = setup._replace(first_rows=1)
         self.predictor = Unguarded(recipe.model.learner(recipe.weights, setup), timeline.pooled)
         models = timeline.models(data.schema.count)
-        require_memory(frozenset(), 0, self.learner.schemes, data.schema.width, models)
+        require_memory(frozenset(), 0, self.learner.schemes, data.schema.table_width, models)
 
     @classmethod
     def to_walk(

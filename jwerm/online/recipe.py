@@ -72,6 +72,11 @@ class Recipe:
                 "as logistic, and give this one as a backtest's score."
             )
         own_model = require_model(model, named_loss)
+        if named_loss is not None and named_loss.outputs > 1 and not own_model.takes_vector_loss:
+            raise InputError(
+                f"The loss takes {named_loss.outputs} outputs, and {type(own_model).__name__} "
+                "predicts one; choose MLP or a flax module."
+            )
         own_loss = own_model.checked_loss(named_loss)
         if len(seeds) > 1 and not own_model.crosses_seeds:
             raise InputError(f"seed is {seed!r:.60}, but only networks cross seeds; give one.")

@@ -17,7 +17,7 @@ from nnx_modules import flax_nnx, nnx_linear
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Custom, Logistic, Pinball, Poisson
 from jwerm.models.networks import MLP, Network, as_network, codes, running
-from jwerm.models.networks.modules import wrap
+from jwerm.models.networks.modules import Interface, wrap
 from jwerm.models.networks.trainer import NetworkTrainer
 from jwerm.models.training_set import TrainingSet
 from jwerm.numerics.problems import FitStatus
@@ -42,14 +42,14 @@ def windows(*sizes):
 class Run:
     def __init__(self, model=SMALL, x=X, y=Y, weights=None, loss=SQUARED, after=None, seed=(0,)):
         weights = np.ones((1, len(y))) if weights is None else weights
-        self.trainer = NetworkTrainer(model, loss, seed, x.shape[1], len(weights), None)
+        self.trainer = NetworkTrainer(model, loss, seed, x.shape[1:], len(weights), None)
         previous = after.cells if after else NOTHING
         self.cells = self.trainer.fit(previous, TrainingSet(x, y, weights, ROWS))
         self.status = self.trainer.status(self.cells).tolist()
         self.sizes = {k: v.tolist() for k, v in self.trainer.sizes(self.cells).items()}
 
     def __call__(self, rows=NEW):
-        return self.trainer.predict(self.cells, rows)
+        return self.trainer.predict(self.cells, rows)[..., 0]
 
 
 @pytest.fixture
@@ -74,12 +74,20 @@ def test_a_masked_network_trains_as_a_plain_one_in_numpy_does():
     rng, steps, rate, decay, bound = np.random.default_rng(1), 20, 0.02, 0.03, 0.9
     weights, offsets = rng.uniform(-0.2, 1, ROWS), rng.random(64)
     first, bias, last = rng.uniform(-0.9, 0.9, (3, 5)), rng.uniform(-0.5, 0.5, 5), np.ones((5, 1))
-    layers = [(first, bias), (last / 2, np.zeros(1))]
+    layers = [masked.LayerWeights(first, bias), masked.LayerWeights(last / 2, np.zeros(1))]
     padded, tables = masked.PaddedMLP(3, 16, 2), sampling.table(weights, 2**17)[None]
     scaler = Scaler(*np.outer([0.1, 2, -2, 3], np.ones(3)), *np.array([0.5, 3.0, 7.0]))
+    key = np.zeros(2, np.uint32)
     size, whole = np.array([5.0, 1.0]), np.array([0, steps])
     job = training.TrainingJob(
-        padded.pad(layers), size, scaler, whole[0], offsets, *whole, *np.r_[rate, decay, 1, bound]
+        padded.flat(layers),
+        size,
+        scaler,
+        whole[0],
+        offsets,
+        key,
+        whole[1],
+        *np.r_[rate, decay, 1, bound],
     )
     rows = training.TrainingRows(np.resize(X, (8192, 3)), np.resize(Y, 8192), tables)
     with arithmetic():
@@ -102,7 +110,8 @@ def test_a_masked_network_trains_as_a_plain_one_in_numpy_does():
             move = means[k] / (1 - 0.9 ** (step + 1)) / length * min((steps - step) / 19, 1)
             values[k] = np.clip(values[k] - rate * move, -bound, bound)
     assert sound
-    np.testing.assert_allclose(flat, padded.pad([values[:2], values[2:]]), atol=1e-5)
+    trained = [masked.LayerWeights(*values[:2]), masked.LayerWeights(*values[2:])]
+    np.testing.assert_allclose(flat, padded.flat(trained), atol=1e-5)
 
 
 def test_rows_are_drawn_as_often_as_their_weights_say():
@@ -394,7 +403,9 @@ def test_a_module_learns_the_effect_of_each_code(lookup):
 )
 def test_only_codes_go_unscaled(lookup, rows, expected):
     with running.arithmetic():
-        assert codes.find(wrap(Coded(lookup), 3), rows).tolist() == [expected, False, False]
+        module = wrap(Coded(lookup), Interface((3,)))
+        found = codes.find(module, module.trial_variables(), rows[::-1], len(rows))
+    assert found.tolist() == [expected, False, False]
 
 
 def test_settings_are_crossed_and_survive_copies():

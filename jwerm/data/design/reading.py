@@ -101,6 +101,11 @@ def read_first(
         unused = [name for name in kinds.columns if name not in wanted | given.names]
     given, aside = _apart(given, [*text, *unused])
     data = read_data(*given, needs_time=needs_time or request.needs_time, missing=missing)
+    if data.schema.shape:
+        raise InputError(
+            f"X has shape {(data.target.rows, *data.schema.shape)}; give a table with one row a "
+            "time step. A flax module can take more axes in fit and walk_forward."
+        )
     earlier = Earlier(times_kept=times_kept(data.schema) if times_kept and data.schema.clock else 1)
     use = Use(request.needs_time, request.delay if request.lags else 1)
     calendar, is_settled = calendar_of(data, earlier, use, {})

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from jwerm.common import progress
-from jwerm.common.arrays import Reals, is_complete
+from jwerm.common.arrays import Integers, Reals, is_complete
 from jwerm.models.age_weights import AgeWeights, refuse_signed, signed_error
 from jwerm.models.estimator.worker import EstimatorFit, EstimatorJob
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
@@ -134,6 +134,26 @@ class EstimatorLearner(Learner):
         outlived = self._age_weights.outlived(state, summaries.origins)
         state = state._replace(summaries=tuple(summaries), used=batch.fitted)
         return state.without_oldest(outlived, batch.finished), predictions
+
+    def answer(
+        self, state: LearnerState, queries: Queries, schemes: Integers, want: Collection[str] = ()
+    ) -> Predictions:
+        latest = _EstimatorSummaries._make(state.summaries).latest
+        predictions = Predictions.unfitted(len(schemes), len(queries.known), ["status"])
+        for group, _, at in queries.origins():
+            if latest[group] is not None and (fits := latest[group].newest):
+                pending = _PendingQueries([fits[scheme] for scheme in schemes], [(at, 0)])
+                status = np.asarray(predictions.status)
+                self._predict(pending, queries.features, predictions.values, status)
+        return predictions
+
+    def estimators(self, state: LearnerState) -> Shaped[np.ndarray, "groups schemes"]:
+        latest = _EstimatorSummaries._make(state.summaries).latest
+        estimators = np.full((len(latest), self.schemes), None)
+        for group, own in enumerate(latest):
+            for scheme, fit in enumerate((own and own.newest) or ()):
+                estimators[group, scheme] = None if isinstance(fit.model, float) else fit.model
+        return estimators
 
     def _fitted(
         self, state: LearnerState, summaries: _EstimatorSummaries, queries: Queries, cadences: int

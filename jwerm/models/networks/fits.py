@@ -76,17 +76,11 @@ class FitTable(Generic[A]):
     def has_diverged(self) -> Bool[np.ndarray, " networks"]:
         return self._outcomes == _DIVERGED
 
-    def fit_of(self, network: int) -> NetworkFit[A] | None:
-        """Give one network, if it has a fit."""
-        if self._outcomes[network] != _FITTED:
-            return None
-        return NetworkFit(
-            self.architecture,
-            variables=self.variables[network],
-            size=self.sizes[network],
-            scaler=Scaler._make(np.asarray(field)[network] for field in self.scalers),
-            n_eff=self.n_eff[network],
-        )
+    @property
+    def fits(self) -> NetworkFit[A]:
+        """All the networks, as a pytree."""
+        arrays = self.variables, self.sizes, self.scalers, self.n_eff, self.is_fitted
+        return NetworkFit(self.architecture, *arrays)
 
     def record_fit(
         self, network: int, scaler: Scaler, variables: Float[np.ndarray, " variables"]

@@ -78,7 +78,7 @@ def _train_on_cores(
         operands = []
         for (features, targets), job in zip(copies, chunk, strict=False):
             own_rows = TrainingRows(features, targets, rows.tables[job.weighting][None])
-            operands.append((own_rows, job._replace(weighting=np.zeros((), np.int64))))
+            operands.append((own_rows, job._replace(weighting=np.zeros((), int))))
         with arithmetic():
             return jax.device_get(devices.call(train_one, operands, program))
 

@@ -9,10 +9,12 @@ which visits the rows about as evenly as epochs do.
 from functools import cache
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jwerm.common.arrays import namespace
+from jwerm.common.arrays import is_traced, namespace
+from jwerm.models.networks.branching import weighted_places, without_gradient
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SUBSAMPLE_ROWS = 4096
@@ -25,9 +27,10 @@ def table_size(draws: int) -> int:
 
 def table(weights: Float[np.ndarray, " rows"], slots: int) -> Int[np.ndarray, " slots"]:
     """Fill each slot with a row's number, or with ``~number`` if its weight is negative."""
-    rows = np.arange(len(weights), dtype=np.int32)
-    counts, _ = _apportioned(weights, slots)
-    return np.where(weights < 0, ~rows, rows).repeat(counts)
+    xp, rows = namespace(weights), np.arange(len(weights), dtype=np.int32)
+    counts, _ = _apportioned(without_gradient(weights), slots)
+    length = {"total_repeat_length": slots} if is_traced(weights) else {}
+    return xp.repeat(xp.where(weights < 0, ~rows, rows), counts, **length)
 
 
 def draw(
@@ -49,12 +52,27 @@ def subsample(
     weights: Float[np.ndarray, " rows"],
 ) -> tuple[Int[np.ndarray, " chosen"], Float[np.ndarray, " chosen"]]:
     """Choose a bounded number of rows to stand for all, with their signed shares of the weight."""
+    xp = namespace(weights)
     counts, exact = _apportioned(weights, _SUBSAMPLE_ROWS)
-    rows = np.flatnonzero(counts)
-    return rows, np.sign(weights[rows]) * np.maximum(exact[rows], 1) / _SUBSAMPLE_ROWS
+    shares = xp.sign(weights) * xp.maximum(exact, 1) * (counts > 0) / _SUBSAMPLE_ROWS
+    return whole(shares, _SUBSAMPLE_ROWS)
 
 
-def key_of(seed: int | Int[np.ndarray | Array, ""]) -> PRNGKeyArray:
+def whole(
+    shares: Float[np.ndarray, " rows"], most: int | None = None
+) -> tuple[Int[np.ndarray, " chosen"], Float[np.ndarray, " chosen"]]:
+    """Give the rows that have a share, of which there are at ``most`` so many, and their shares.
+
+    If they are traced, the first is repeated with no share to make up a fixed number.
+    """
+    if not is_traced(shares):
+        rows = np.flatnonzero(shares)
+        return rows, shares[rows]
+    rows = (shares == 0).argsort(stable=True)[:most]
+    return rows[weighted_places(shares[rows])], shares[rows]
+
+
+def key_of(seed: int) -> PRNGKeyArray:
     """Make a key that does not depend on the user's choice of generator."""
     return jax.random.key(seed, impl="threefry2x32")
 
@@ -63,11 +81,14 @@ def _apportioned(
     weights: Float[np.ndarray, " rows"], slots: int
 ) -> tuple[Int[np.ndarray, " rows"], Float[np.ndarray, " rows"]]:
     """Say how many slots each row gets, and how many it would get without rounding."""
-    totals = np.cumsum(np.abs(weights) / np.abs(weights).max())
-    exact = totals / totals[-1] * slots
-    whole = exact.astype(np.int64)
-    rounded = whole + (_jitter(slots)[whole] < exact - whole)
-    return np.diff(rounded, prepend=0), np.diff(exact, prepend=0)
+    xp = namespace(weights)
+    totals = xp.cumsum(abs(weights) / abs(weights).max())
+    if is_traced(weights):  # JAX's sums round apart, which could give a slot to a row of no weight.
+        totals = jax.lax.cummax(jnp.where(weights == 0, 0, totals))
+    exact = xp.where(totals < totals[-1], totals / totals[-1] * slots, slots)
+    floor = exact.astype(int)
+    rounded = floor + (xp.asarray(_jitter(slots))[floor] < exact - floor)
+    return xp.diff(rounded, prepend=0), xp.diff(exact, prepend=0)
 
 
 @cache

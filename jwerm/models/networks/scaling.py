@@ -1,4 +1,7 @@
-"""The units that a network works in, taken from the rows that its own scheme weights."""
+"""The units that a network works in, taken from the rows that its own scheme weights.
+
+Among traced rows there are some of no weight. Each of those repeats a row that has weight.
+"""
 
 from typing import NamedTuple, cast
 
@@ -8,6 +11,7 @@ from jaxtyping import Bool, Float
 from jwerm.common.arrays import Reals, namespace
 from jwerm.losses import Loss
 from jwerm.losses.base import BestConstant, Values
+from jwerm.models.networks.branching import quotient, root
 
 MOST_UNITS = 8.0
 """The values that a network learns from lie within so many units of their centre."""
@@ -15,6 +19,7 @@ _MARGIN = 2.0
 """A new value counts as no further than so many units beyond those."""
 _LARGEST_CODE = 2**24
 """Float32 holds every whole number up to this."""
+_LARGEST_INPUT = 1e38
 
 
 class Scaler(NamedTuple):
@@ -37,9 +42,15 @@ class Scaler(NamedTuple):
     inverse_unit: Float[np.ndarray, "*networks features"]
     low: Float[np.ndarray, "*networks features"]
     high: Float[np.ndarray, "*networks features"]
-    constant: Float[np.ndarray, " *networks"] | float
-    spread: Float[np.ndarray, " *networks"] | float
-    typical_slope: Float[np.ndarray, " *networks"] | float
+    constant: Float[np.ndarray, " *networks"]
+    spread: Float[np.ndarray, " *networks"]
+    typical_slope: Float[np.ndarray, " *networks"]
+
+    @classmethod
+    def identity(cls, features: int) -> "Scaler":
+        """Give the scaler that changes nothing."""
+        zeros, ones, limit = np.zeros(features), np.ones(features), _LARGEST_INPUT
+        return cls(zeros, ones, -limit * ones, limit * ones, np.zeros(()), np.ones(()), np.ones(()))
 
     @property
     def of_features(self) -> tuple[Reals, Reals, Reals, Reals]:
@@ -47,49 +58,64 @@ class Scaler(NamedTuple):
         return self.centre, self.inverse_unit, self.low, self.high
 
     def inputs(self, features: Values) -> Values:
-        clipped = namespace(self, features).clip(features, self.low, self.high)
-        return ((clipped - self.centre) * self.inverse_unit).astype(np.float32)
+        """Turn rows into what one network is given. Their cells may have any shape."""
+        xp = namespace(self, features)
+        cells = xp.asarray(features).reshape(len(features), self.centre.shape[-1])
+        clipped = xp.clip(cells, self.low[None], self.high[None])
+        scaled = (clipped - self.centre[None]) * self.inverse_unit[None]
+        return scaled if np.ndim(features) < 3 else scaled.reshape(features.shape)
 
     def score(self, output: Values) -> Values:
-        return cast(Values, self.constant + self.spread * output.astype(np.float64))
+        """Turn a network's output into its score, which under most losses is the prediction."""
+        wide = namespace(self, output).asarray(output, float)
+        return cast(Values, self.constant + self.spread * wide)
 
-    def discreteness(self, loss: Loss) -> float:
+    def discreteness(self, loss: Loss) -> Float[np.ndarray, ""] | float:
         """Say, from 0 to 1, how easily a network fits the targets exactly and hides their noise."""
         if loss.predicts_counts:
-            return float(np.exp(-np.exp(self.constant)))
+            xp = namespace(self)
+            return xp.exp(-xp.exp(self.constant))
         return float(loss.predicts_probability)
 
-    def is_near(self, old: "Scaler") -> bool:
+    def is_near(self, old: "Scaler") -> Bool[np.ndarray, ""]:
         """Whether the target is still so like it was that the old fit is a good start."""
-        has_like_spread = old.spread / 4 < self.spread < old.spread * 4
-        return bool(has_like_spread and np.abs(self.constant - old.constant) < 3 * self.spread)
+        has_like_spread = (old.spread / 4 < self.spread) & (self.spread < old.spread * 4)
+        return has_like_spread & (abs(self.constant - old.constant) < 3 * self.spread)
 
     def keeping(self, old: "Scaler") -> "Scaler":
         """Go back to the old units wherever they still suit."""
+        xp, ratio = namespace(self, old), quotient(old.spread, self.spread)
         suits = (
             (old.inverse_unit < 2 * self.inverse_unit)
             & (self.inverse_unit < 2 * old.inverse_unit)
-            & (np.abs(self.centre - old.centre) * self.inverse_unit < 1)
+            & (abs(self.centre - old.centre) * self.inverse_unit < 1)
         )
-        scaler = self._replace(
-            centre=np.where(suits, old.centre, self.centre),
-            inverse_unit=np.where(suits, old.inverse_unit, self.inverse_unit),
+        is_alike = (ratio > 0.5) & (ratio < 2) & (abs(self.constant - old.constant) < self.spread)
+        return self._replace(
+            centre=xp.where(suits, old.centre, self.centre),
+            inverse_unit=xp.where(suits, old.inverse_unit, self.inverse_unit),
+            constant=xp.where(is_alike, old.constant, self.constant),
+            spread=xp.where(is_alike, old.spread, self.spread),
+            typical_slope=self.typical_slope * xp.where(is_alike, ratio, 1),
         )
-        ratio = old.spread / self.spread
-        if 0.5 < ratio < 2 and np.abs(self.constant - old.constant) < self.spread:
-            return scaler._replace(
-                constant=old.constant, spread=old.spread, typical_slope=self.typical_slope * ratio
-            )
-        return scaler
 
     def passing_codes(self, is_code: Bool[np.ndarray, " features"]) -> "Scaler":
         """Let some features through as they are."""
+        xp = namespace(self, is_code)
         return self._replace(
-            centre=np.where(is_code, 0, self.centre),
-            inverse_unit=np.where(is_code, 1, self.inverse_unit),
-            low=np.where(is_code, -_LARGEST_CODE, self.low),
-            high=np.where(is_code, _LARGEST_CODE, self.high),
+            centre=xp.where(is_code, 0, self.centre),
+            inverse_unit=xp.where(is_code, 1, self.inverse_unit),
+            low=xp.where(is_code, -_LARGEST_CODE, self.low),
+            high=xp.where(is_code, _LARGEST_CODE, self.high),
         )
+
+    def with_units_of(
+        self, features: Float[np.ndarray, "rows features"], weights: Float[np.ndarray, " rows"]
+    ) -> "Scaler":
+        """Take the features' units from some weighted rows. The weights may be negative."""
+        centre, unit, low, high = _column_units(features, abs(weights) / abs(weights).sum())
+        inverse_unit = quotient(1.0, unit * (unit > 1e-150))
+        return self._replace(centre=centre, inverse_unit=inverse_unit, low=low, high=high)
 
 
 class _ColumnUnits(NamedTuple):
@@ -101,24 +127,27 @@ class _ColumnUnits(NamedTuple):
     high: Float[np.ndarray, " columns"]
 
 
-def measure(
+def of_target(
     loss: Loss,
-    features: Float[np.ndarray, "rows features"],
     targets: Float[np.ndarray, " rows"],
     weights: Float[np.ndarray, " rows"],
-    n_eff: float,
+    n_eff: Float[np.ndarray, ""],
+    features: int,
 ) -> Scaler:
-    """Find the units of some weighted rows. The weights may be negative."""
-    shares = np.abs(weights) / np.abs(weights).sum()
-    signed_shares = weights / weights.sum() if weights.sum() > 0 else shares
-    centre, unit, low, high = _column_units(features, shares)
-    inverse_unit = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 1e-150)
+    """Find the units of a weighted target, and leave so many features as they are.
+
+    Several outputs are not scaled, for only their loss knows what each of them means.
+    """
+    xp, scaler = namespace(targets, weights), Scaler.identity(features)
+    if loss.outputs > 1:
+        return scaler
+    shares, total = abs(weights) / abs(weights).sum(), weights.sum()
+    signed_shares = xp.where(total > 0, quotient(weights, total), shares)
     with np.errstate(all="ignore"):
         constant, spread, slopes = _best_constant(loss, targets, signed_shares, shares, n_eff)
-        typical_slope = spread * np.sqrt(shares @ slopes**2)
-    if not 0 < typical_slope < np.inf:
-        typical_slope = 1.0
-    return Scaler(centre, inverse_unit, low, high, constant, spread, typical_slope)
+        typical_slope = spread * root(shares @ slopes**2)
+    typical_slope = xp.where((typical_slope > 0) & (typical_slope < np.inf), typical_slope, 1)
+    return scaler._replace(constant=constant, spread=spread, typical_slope=typical_slope)
 
 
 def _column_units(
@@ -128,53 +157,72 @@ def _column_units(
 
     The unit is raised where need be, so that all those values lie within `MOST_UNITS`.
     """
-    columns = np.ascontiguousarray(values.T)
-    median = np.sort(columns)[:, len(shares) // 2, None]
+    xp, has_weight = namespace(values, shares), shares > 0
+    columns = values.T.copy()
+    median = _in_order(columns, has_weight)[:, has_weight.sum() // 2, None]
     deviations = columns - median
-    ranked = np.sort(np.abs(deviations))
-    varied = np.count_nonzero(deviations, axis=1)
-    ignored = np.minimum(1 + varied // 50, np.maximum(varied - 1, 0))
-    fence = 4 * np.take_along_axis(ranked, -1 - ignored[:, None], axis=1)
+    ranked = xp.sort(abs(deviations) * has_weight)
+    varied = xp.count_nonzero(ranked, axis=1)
+    ignored = xp.minimum(1 + varied // 50, xp.maximum(varied - 1, 0))
+    fence = 4 * xp.take_along_axis(ranked, -1 - ignored[:, None], axis=1)
     deviations = deviations.clip(-fence, fence)
     shift = (deviations * shares).sum(axis=1, keepdims=True)
     deviations -= shift
     centre = (median + shift)[:, 0]
     below, above = -deviations.min(axis=1), deviations.max(axis=1)
-    standard_deviation = np.sqrt((deviations**2 * shares).sum(axis=1))
-    unit = np.maximum(standard_deviation, np.maximum(below, above) / MOST_UNITS)
+    standard_deviation = root((deviations**2 * shares).sum(axis=1))
+    unit = xp.maximum(standard_deviation, xp.maximum(below, above) / MOST_UNITS)
     margin = _MARGIN * unit
     return _ColumnUnits(centre, unit, centre - below - margin, centre + above + margin)
 
 
+def _in_order(
+    values: Float[np.ndarray, "*columns rows"], has_weight: Bool[np.ndarray, " rows"]
+) -> Float[np.ndarray, "*columns rows"]:
+    """Sort each column's values, with its largest in place of those that have no weight."""
+    xp = namespace(values, has_weight)
+    return xp.sort(xp.where(has_weight, values, values.max(axis=-1, keepdims=True)))
+
+
 def _best_constant(
-    loss: Loss, targets: Reals, signed_shares: Reals, shares: Reals, n_eff: float
+    loss: Loss, targets: Reals, signed_shares: Reals, shares: Reals, n_eff: Reals
 ) -> BestConstant:
     """Use the loss's own formula if it has one, and otherwise search."""
-    mean = float(targets[0] + signed_shares @ (targets - targets[0]))
-    deviation = np.sqrt(shares @ (targets - mean) ** 2)
+    xp = namespace(targets, shares)
+    mean = targets[0] + signed_shares @ (targets - targets[0])
+    deviation = root(shares @ (targets - mean) ** 2)
     by_formula = loss.best_constant(targets, shares, mean, deviation, n_eff)
     if by_formula is not None:
         return by_formula
     units = _column_units(targets[:, None], shares)
-    centre, unit = float(units.centre[0]), float(units.unit[0])
+    centre, unit = units.centre[0], units.unit[0]
     constant = _searched_constant(loss, targets, signed_shares, centre, unit)
-    spread = max(unit, abs(constant - centre) / 2)
+    spread = xp.maximum(unit, abs(constant - centre) / 2)
     if loss.has_bounded_slope:
-        return BestConstant(constant, spread, loss.slope(np.asarray(constant), targets))
+        return BestConstant(constant, spread, loss.slope(xp.asarray(constant), targets))
     above, below = loss(constant + 1e-3 * spread * np.array([[1], [-1]]), targets)
-    return BestConstant(constant, spread, (above - below) / (2e-3 * spread))
+    return BestConstant(constant, spread, quotient(above - below, 2e-3 * spread))
 
 
 def _searched_constant(
-    loss: Loss, targets: Reals, signed_shares: Reals, centre: float, unit: float
-) -> float:
-    """Find the constant of least risk, on a grid that closes in on it."""
+    loss: Loss, targets: Reals, signed_shares: Reals, centre: Reals, unit: Reals
+) -> Reals:
+    """Find the constant of least risk, on a grid that closes in on it.
+
+    Of points that tie but for rounding, the lowest is taken.
+    """
+    xp, has_weight = namespace(targets, signed_shares), signed_shares != 0
     clipped = targets.clip(centre - MOST_UNITS * unit, centre + MOST_UNITS * unit)
-    grid = centre + unit * np.linspace(-MOST_UNITS, MOST_UNITS, 9)
-    grid = np.unique([*grid, *np.quantile(clipped, [0, 0.25, 0.5, 0.75, 1])])
+    places, ordered = xp.arange(len(targets)), _in_order(clipped, has_weight)
+    quartiles = xp.interp(np.linspace(0, 1, 5) * (has_weight.sum() - 1), places, ordered)
+    grid = xp.sort(xp.append(centre + unit * np.linspace(-MOST_UNITS, MOST_UNITS, 9), quartiles))
+    rounding = 64 * np.finfo(grid.dtype).eps
     for _ in range(4):
         risks = loss(grid[:, None], clipped) @ signed_shares
-        at = np.where(np.isfinite(risks), risks, np.inf).argmin()
-        low, best, high = grid[np.clip([at - 1, at, at + 1], 0, len(grid) - 1)]
-        grid = np.append(np.linspace(low, best, 4, endpoint=False), np.linspace(best, high, 5))
+        risks = xp.where(xp.isfinite(risks), risks, np.finfo(grid.dtype).max / 2)
+        best = grid[(risks <= risks.min() + rounding * abs(risks.min())).argmax()]
+        gap = rounding * unit
+        low = xp.where(grid < best - gap, grid, grid[0]).max()
+        high = xp.where(grid > best + gap, grid, grid[-1]).min()
+        grid = xp.append(xp.linspace(low, best, 4, endpoint=False), xp.linspace(best, high, 5))
     return best

@@ -1,61 +1,52 @@
 """A grid of networks: each fit's preparation, its training, and its predictions."""
 
+import math
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from functools import cache, partial
+from typing import Protocol
 
 import jax
 import numpy as np
 import optax
-from jaxtyping import Bool, Float, Int
+from jax.core import eval_context
+from jaxtyping import Float, Int, PyTree
 
 from jwerm.backends import Devices
-from jwerm.common.arrays import Reals
-from jwerm.common.buffers import padded
+from jwerm.common.arrays import Integers, Reals
+from jwerm.common.buffers import padded, power_of_two
+from jwerm.common.ragged import Index
 from jwerm.common.resources import cores, require_room
 from jwerm.errors import InputError
 from jwerm.losses import Loss
-from jwerm.models.networks import running, sampling, scaling
-from jwerm.models.networks.architecture import Architecture, NetworkFit
+from jwerm.models.networks import codes, running
+from jwerm.models.networks.architecture import Architecture
 from jwerm.models.networks.fits import FitTable
-from jwerm.models.networks.scaling import Scaler
-from jwerm.models.networks.training import TrainingJob, TrainingProgram, TrainingRows, outputs
-from jwerm.models.training_set import TrainingSet, effective_rows
+from jwerm.models.networks.jobs import Draws, Setting, TrainingPlan, Weighting, rows_worth
+from jwerm.models.networks.parameters import one_of, read_start
+from jwerm.models.networks.sizing import Sizing
+from jwerm.models.networks.training import TILE, TrainingJob, TrainingProgram, TrainingRows, outputs
+from jwerm.models.training_set import TrainingSet
 from jwerm.numerics.problems import FitStatus
-
-_TILE = 128
-"""Rows are predicted so many at a time, so that none depends on how many there are."""
-_PRIOR_ROWS = 5
-"""Few rows can be fitted exactly, so the noise also counts so many of the constant's errors."""
 
 
 class Trainable(Protocol):
-    """What the trainer needs of a model. `jwerm.Network` explains each member."""
+    """What the trainer needs of a model with one module. `jwerm.Network` explains each member."""
 
     steps: int
     refit_steps: int | None
-    batch_size: int
+    batch_size: int | None
     optimiser: optax.GradientTransformation | None
+    start: PyTree
+
+    @property
+    def sizing(self) -> Sizing: ...
 
     def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]: ...
 
-    def architecture(self, features: int) -> Architecture: ...
+    def architecture(self, shape: tuple[int, ...], outputs: int) -> Architecture: ...
 
-    def network_sizes(
-        self, settings: dict[str, np.ndarray], n_eff: Float[np.ndarray, " networks"], features: int
-    ) -> Float[np.ndarray, "networks 2"]: ...
-
-    def limit(self, width: float) -> float: ...
-
-    def requirements(self, features: int) -> dict[str, str]: ...
-
-
-class _PreparedRows(NamedTuple):
-    """One origin's rows, with each weighting's n_eff and, unless that is 0, its units."""
-
-    rows: TrainingRows
-    n_eff: Float[np.ndarray, " weightings"]
-    scalers: dict[int, Scaler]
+    def requirements(self, shape: tuple[int, ...]) -> dict[str, str]: ...
 
 
 class NetworkTrainer:
@@ -65,6 +56,10 @@ class NetworkTrainer:
 
     Attributes:
         networks: How many there are.
+        per_weighting: How many settings there are.
+        settings: Those, stacked.
+        plan: How they are trained, with the architecture of the smallest that they can be.
+        starts: The user's, if any.
     """
 
     def __init__(
@@ -72,49 +67,103 @@ class NetworkTrainer:
         model: Trainable,
         loss: Loss,
         seeds: Sequence[int],
-        features: int,
+        shape: tuple[int, ...],
         weightings: int,
         devices: Devices | None,
     ) -> None:
-        settings = model.settings(seeds)
-        per_weighting = len(settings["seed"])
-        self.networks = weightings * per_weighting
+        columns = model.settings(seeds)
+        self._seeds, self._has_sizes = columns["seed"], "width" in columns
+        self.per_weighting = count = len(self._seeds)
+        self.networks = weightings * count
         _require_memory(self.networks, self.networks * 2000)
-        self._model = model
-        self._loss = loss
-        self._features = features
+        self._requirements = model.requirements(shape)
+        self._features = math.prod(shape)
         self._weightings = weightings
         self._devices = Devices.of(devices)
-        self._weighting_of = np.arange(weightings).repeat(per_weighting)
-        self._settings = {name: np.tile(column, weightings) for name, column in settings.items()}
-        most_steps = max(model.steps, model.refit_steps or 0)
-        self._slots = sampling.table_size(most_steps * model.batch_size)
-        with self._running_user_code():
-            smallest = model.network_sizes(self._settings, np.ones(self.networks), features)
-            self._architecture = model.architecture(features).fitting(smallest)
-            self._require_room(self._architecture)
+        asked = np.column_stack([columns.get(name, np.ones(count)) for name in ("width", "depth")])
+        rates = columns.get("learning_rate", np.zeros(count))
+        self.settings = Setting(np.nan_to_num(asked), rates, columns["weight_decay"])
+        smallest = model.sizing.sizes(self.settings.size, 1.0, self._features)
+        with eval_context(), self._running_user_code():
+            architecture = model.architecture(shape, loss.outputs)
+        program = TrainingProgram(architecture, loss, model.optimiser, model.batch_size is None)
+        steps = model.steps, model.refit_steps, model.batch_size
+        self.plan = TrainingPlan(program, model.sizing, *steps)
+        self.plan = self.plan_for(smallest)
+        if program.takes_all_rows and architecture.layout.structure.children()[1].num_leaves:
+            raise InputError(
+                "The module keeps statistics of its minibatches, which must be drawn by the "
+                "weights; give a batch_size."
+            )
+        self.starts = None
+        if model.start is not None:
+            self.starts = read_start(model.start, architecture, self.networks)
+            if (depth := self.starts.size[0, 1]) > smallest[:, 1].min():
+                raise InputError(f"start has {depth:g} hidden layers; give that depth or more.")
+
+    def plan_for(self, sizes: Float[np.ndarray, "networks 2"], origins: int = 0) -> TrainingPlan:
+        """Give the plan for networks of these sizes, if they fit in memory with so many draws."""
+        plan, networks = self.plan, self.networks
+        architecture = plan.program.architecture.fitting(sizes)
+        batch_size, columns = plan.batch_size or 0, FitTable.columns(architecture)
+        units = self._features + 1 + architecture.hidden_units
+        bytes_kept = 32 * columns + 8 * batch_size
+        bytes_in_training = 32 * columns + 16 * max(batch_size, TILE) * units
+        needed = (
+            (networks + origins * self.per_weighting * architecture.redraws) * bytes_kept
+            + min(cores(), networks) * bytes_in_training
+            + self._weightings * 8 * plan.slots
+        )
+        _require_memory(networks, needed)
+        return plan._replace(program=plan.program._replace(architecture=architecture))
+
+    def largest(self, rows: int) -> Float[np.ndarray, "networks 2"]:
+        """Give a size that each network does not exceed, however so many rows are weighted."""
+        sizes = self.plan.sizing.largest(self.settings.size, rows, self._features)
+        return np.tile(sizes, (self._weightings, 1))
+
+    def draws(self, plan: TrainingPlan, origin: int, setting: int) -> tuple[Draws, Reals]:
+        """See `TrainingPlan.draws`."""
+        with self.blaming_user_code():
+            return plan.draws(origin, int(self._seeds[setting]), self.settings.size[setting])
 
     def fit(
         self, previous: Float[np.ndarray, " old_cells"], training_set: TrainingSet
     ) -> Float[np.ndarray, " cells"]:
         """Train every network. Each continues from its ``previous`` fit, unless that is empty."""
-        old = self._read(previous) if len(previous) else None
-        prepared = self._prepared(training_set)
-        new = self._blank_fits(prepared.n_eff[self._weighting_of])
+        old = self.read(previous).fits if len(previous) else None
+        rows, weightings = self._prepared(training_set)
+        n_eff = np.array([0 if own is None else own.n_eff for own in weightings], float)
+        sizes = self.plan.size(self.settings, n_eff[:, None]).reshape(-1, 2)
+        plan, origin = self.plan_for(sizes), training_set.origin
+        architecture = plan.program.architecture
+        new = FitTable.blank(self.networks, architecture)
+        new.n_eff[:], new.sizes[:] = n_eff.repeat(self.per_weighting), sizes
         with_rows = np.flatnonzero(new.n_eff).tolist()
         if not with_rows:
             return new.cells.ravel()
-        model, architecture, origin = self._model, new.architecture, training_set.origin
-        program = TrainingProgram(architecture, self._loss, model.optimiser)
+        features = rows.features[: len(training_set.targets)]
+        if architecture.takes_ids:
+            _require_ids(features)
         with self._running_user_code():
-            is_code = architecture.find_codes(training_set.features)
-        draws = model.batch_size * min(model.steps, 1000)
-        devices = self._devices.for_training(self.networks * architecture.layout.size * draws)
+            trial_variables = architecture.trial_variables()
+            is_code = codes.find(architecture, trial_variables, features, len(features))
+        work = (plan.batch_size or len(features)) * min(plan.steps, 1000)
+        devices = self._devices.for_training(self.networks * architecture.layout.size * work)
+        draws = cache(partial(self.draws, plan, origin))
+
+        def job_of(network: int) -> TrainingJob:
+            place, at = divmod(network, self.per_weighting)
+            setting, weighting = Setting._make(own[at] for own in self.settings), weightings[place]
+            assert weighting is not None
+            last, start = one_of(old, network), one_of(self.starts, network)
+            job = plan.job(setting, *draws(at), weighting, is_code, last, start)
+            return job._replace(weighting=np.asarray(place))
 
         def train(networks: Sequence[int]) -> list[list[Reals]]:
             with self._running_user_code():
-                jobs = [self._job(each, origin, prepared, is_code, old, new) for each in networks]
-                results = running.train(program, prepared.rows, jobs, self.networks, devices)
+                jobs = list(map(job_of, networks))
+                results = running.train(plan.program, rows, jobs, self.networks, devices)
             for network, job, result in zip(networks, jobs, results, strict=True):
                 if result.is_sound:
                     new.record_fit(network, job.scaler, result.variables)
@@ -127,143 +176,74 @@ class NetworkTrainer:
         return new.cells.ravel()
 
     def predict(
-        self, cells: Float[np.ndarray, " cells"], features: Float[np.ndarray, "rows features"]
-    ) -> Float[np.ndarray, "networks rows"]:
-        """Predict some rows. NaN means no fit."""
-        fits = self._read(cells)
-        predictions = np.full((self.networks, len(features)), np.nan)
+        self,
+        cells: Float[np.ndarray, " cells"],
+        features: Float[np.ndarray, "rows features"],
+        networks: Index = slice(None),
+    ) -> Float[np.ndarray, "networks rows outputs"]:
+        """Predict some rows, by all the networks or by some. NaN means no fit."""
+        whole, loss = self.read(cells), self.plan.program.loss
+        fits = FitTable(whole.cells[networks], whole.architecture)
+        predictions = np.full((len(fits.cells), len(features), loss.outputs), np.nan)
         if not fits.is_fitted.any():
             return predictions
         cpu = Devices.of(None)
-        starts = range(0, len(features), _TILE)
+        starts = range(0, len(features), TILE)
         with running.arithmetic():
-            networks = jax.device_put((fits.variables, fits.sizes, fits.scalers))
-            tiles = ((*networks, padded(features[at : at + _TILE], _TILE)) for at in starts)
+            arrays = jax.device_put((fits.variables, fits.sizes, fits.scalers))
+            tiles = ((*arrays, padded(features[at : at + TILE], TILE)) for at in starts)
             by_tile = cpu.map(outputs, tiles, fits.architecture)
             for start, output in zip(starts, by_tile, strict=True):
-                values = self._loss.response(fits.scalers.score(output.T))
-                predictions[:, start : start + _TILE] = values[: len(features) - start].T
-        predictions[~(fits.is_fitted[:, None] & np.isfinite(predictions))] = np.nan
+                values = loss.response(fits.scalers.score(np.atleast_3d(output).T)).T
+                predictions[:, start : start + TILE] = values[:, : len(features) - start]
+        predictions[~(fits.is_fitted[:, None] & np.isfinite(predictions).all(axis=2))] = np.nan
         return predictions
 
     def status(self, cells: Float[np.ndarray, " cells"]) -> Int[np.ndarray, " networks"]:
         """Give each network's `FitStatus`."""
-        has_diverged = self._read(cells).has_diverged
+        has_diverged = self.read(cells).has_diverged
         return np.where(has_diverged, FitStatus.DIVERGED, FitStatus.NONE).astype(np.int8)
 
     def sizes(self, cells: Float[np.ndarray, " cells"]) -> dict[str, Int[np.ndarray, " networks"]]:
         """Give each network's width and depth, if those are among the model's settings."""
-        width, depth = self._read(cells).sizes.T.astype(np.int64)
-        return {"width": width, "depth": depth} if "width" in self._settings else {}
+        width, depth = self.read(cells).sizes.T.astype(np.int64)
+        return {"width": width, "depth": depth} if self._has_sizes else {}
 
-    def require_whole(self, cells: Float[np.ndarray, " cells"]) -> None:
-        """Raise ValueError unless these numbers can be the fits of this grid."""
-        self._read(cells)
+    def read(self, cells: Float[np.ndarray, " cells"]) -> FitTable:
+        """Unflatten the fits, or raise ValueError if these numbers cannot be those of this grid."""
+        return FitTable.read(cells, self.networks, self.plan.program.architecture)
 
-    def _read(self, cells: Float[np.ndarray, " cells"]) -> FitTable[Architecture]:
-        return FitTable.read(cells, self.networks, self._architecture)
-
-    def _blank_fits(self, n_eff: Float[np.ndarray, " networks"]) -> FitTable[Architecture]:
-        """Make room for networks of the sizes that so many rows call for."""
-        sizes = self._model.network_sizes(self._settings, n_eff, self._features)
-        architecture = self._architecture.fitting(sizes)
-        self._require_room(architecture)
-        fits = FitTable.blank(self.networks, architecture)
-        fits.n_eff[:] = n_eff
-        fits.sizes[:] = sizes
-        return fits
-
-    def _prepared(self, training_set: TrainingSet) -> _PreparedRows:
+    def _prepared(self, training_set: TrainingSet) -> tuple[TrainingRows, list[Weighting | None]]:
         """Measure each weighting on its own rows alone, so that no other changes its rounding."""
-        count = len(training_set.targets)
-        length = 2**13 if count <= 2**13 else 1 << max(count - 1, 2**15).bit_length()
-        rows = TrainingRows(
-            features=np.zeros((length, self._features)),
-            targets=np.zeros(length),
-            tables=np.zeros((self._weightings, self._slots), np.int32),
-        )
+        plan, count = self.plan, len(training_set.targets)
+        length = 2**13 if count <= 2**13 else power_of_two(max(count, 2**16))
+        if plan.batch_size is None or self._features > 1000:  # Then padding costs too much.
+            length = power_of_two(max(count, TILE))
+        tables = np.zeros((self._weightings, length))
+        if plan.batch_size is not None:
+            tables = np.zeros((self._weightings, plan.slots), np.int32)
+        rows = TrainingRows(np.zeros((length, self._features)), np.zeros(length), tables)
         rows.features[:count] = training_set.features[::-1]
         rows.targets[:count] = training_set.targets[::-1]
-        n_eff, scalers = np.zeros(self._weightings), {}
-        for weighting, weights in enumerate(training_set.weights[:, ::-1]):
-            effective = float(effective_rows(weights[weights != 0]))
-            if effective > 0:
-                n_eff[weighting] = max(effective, 1)
-                rows.tables[weighting] = sampling.table(weights, self._slots)
-                at, shares = sampling.subsample(weights)
-                scalers[weighting] = scaling.measure(
-                    self._loss, rows.features[at], rows.targets[at], shares, n_eff[weighting]
-                )
-        return _PreparedRows(rows, n_eff, scalers)
-
-    def _job(
-        self,
-        network: int,
-        origin: int,
-        prepared: _PreparedRows,
-        is_code: Bool[np.ndarray, " features"],
-        old: FitTable[Architecture] | None,
-        new: FitTable[Architecture],
-    ) -> TrainingJob:
-        """Say how one network is to be trained."""
-        setting = {name: column[network] for name, column in self._settings.items()}
-        weighting = self._weighting_of[network]
-        scaler, n_eff = prepared.scalers[weighting], prepared.n_eff[weighting]
-        size = new.sizes[network]
-        width, depth = size
-        previous = None if old is None else old.fit_of(network)
-        if previous is not None and not _is_good_start(previous, depth, scaler):
-            previous = None
-
-        seed = int(setting["seed"])
-        rng = np.random.default_rng([origin, seed])
-        offsets = rng.random(self._model.batch_size)
-        dropout_seed = rng.integers(2**62)
-        variables, scaler = new.architecture.start(previous, size, scaler, seed, rng)
-        scaler = scaler.passing_codes(is_code)
-        varied_features = max(np.count_nonzero(scaler.inverse_unit), 1)
-        prior_share = _PRIOR_ROWS / (_PRIOR_ROWS + n_eff)
-        return TrainingJob(
-            variables=variables,
-            size=size,
-            scaler=Scaler._make(np.asarray(field, float) for field in scaler),
-            weighting=weighting,
-            offsets=offsets,
-            seed=np.asarray(dropout_seed),
-            steps=np.asarray(self._steps(previous, n_eff), np.int64),
-            learning_rate=np.asarray(setting.get("learning_rate", 0), float),
-            decay=setting["weight_decay"] * varied_features**0.5 / n_eff**0.8,
-            prior_share=np.maximum(prior_share, scaler.discreteness(self._loss)),
-            bound=np.asarray(self._model.limit(width), float),
-        )
-
-    def _steps(self, previous: NetworkFit[Architecture] | None, n_eff: float) -> int:
-        """Count a fit's minibatches. A refit takes more, the more of its rows are new."""
-        if previous is None:
-            return self._model.steps
-        share = max(1 - previous.n_eff / n_eff, 0.2)
-        return self._model.refit_steps or int(np.ceil(self._model.steps * share))
-
-    def _require_room(self, architecture: Architecture) -> None:
-        batch_size = self._model.batch_size
-        columns = FitTable.columns(architecture)
-        units = self._features + 1 + architecture.hidden_units
-        bytes_kept = 32 * columns + 8 * batch_size
-        bytes_in_training = 32 * columns + 16 * max(batch_size, _TILE) * units
-        needed = (
-            self.networks * bytes_kept
-            + min(cores(), self.networks) * bytes_in_training
-            + self._weightings * 8 * self._slots
-        )
-        _require_memory(self.networks, needed)
+        weightings: list[Weighting | None] = [None] * self._weightings
+        for place, weights in enumerate(training_set.weights[:, ::-1]):
+            if n_eff := rows_worth(weights[weights != 0]):
+                weighting = plan.weighting(rows.features, rows.targets, weights, n_eff)
+                tables[place, : len(weighting.table)] = weighting.table
+                weightings[place] = weighting._replace(table=tables[place])
+        return rows, weightings
 
     @contextmanager
     def _running_user_code(self) -> Generator[None]:
-        """Apply the networks' settings of JAX, and report an error in the user's code as theirs."""
-        requirements = self._model.requirements(self._features)
+        with self.blaming_user_code(), running.arithmetic():
+            yield
+
+    @contextmanager
+    def blaming_user_code(self) -> Generator[None]:
+        """Report an error in the user's module or optimiser as theirs."""
+        requirements = self._requirements
         try:
-            with running.arithmetic():
-                yield
+            yield
         except Exception as error:
             if not requirements or isinstance(error, InputError | MemoryError):
                 raise
@@ -275,10 +255,19 @@ class NetworkTrainer:
             ) from error
 
 
-def _is_good_start(previous: NetworkFit[Architecture], depth: float, scaler: Scaler) -> bool:
-    """Whether a fit is no deeper than the next is to be, and its target was much the same."""
-    _, previous_depth = previous.size
-    return previous_depth <= depth and scaler.is_near(previous.scaler)
+def places_of(trainers: Sequence[NetworkTrainer]) -> list[Integers]:
+    """Give the places in the grid of each module's networks. It is the slowest of the settings."""
+    networks, settings = trainers[0].networks, trainers[0].per_weighting
+    places = np.arange(len(trainers) * networks).reshape(-1, len(trainers), settings)
+    return [own.ravel() for own in places.swapaxes(0, 1)]
+
+
+def _require_ids(features: Float[np.ndarray, "rows features"]) -> None:
+    if (others := features[(features % 1 != 0) | (abs(features) >= 2**31)]).size:
+        raise InputError(
+            f"The module takes only integers, and X holds {others[0]:g}; give ids of 32 bits, or "
+            "have the module convert the columns that are ids, as in x[:, 0].astype(int)."
+        )
 
 
 def _require_memory(networks: int, needed: int) -> None:
