@@ -213,7 +213,7 @@ def _native_moments(job: _Job, *arguments: PyTree) -> tuple[Array, Array]:
     return ffi.long_run(_for_kernel(job, *arguments)[2])
 
 
-def _with_kernel(in_jax: Program, native: Program, derivative: Program | None = None) -> Program:
+def with_kernel(in_jax: Program, native: Program, derivative: Program | None = None) -> Program:
     """Make a function of a job and arrays, which takes its values from a kernel where it can.
 
     Args:
@@ -277,6 +277,6 @@ def _by_own_settings(
     return answers, zero_from_primal(answers)._replace(values=change[..., None])
 
 
-_sweep = _with_kernel(_answers, _native_answers, _by_own_settings)
-_slopes_by_settings = _with_kernel(_slopes, _native_slopes)
-_long_run = _with_kernel(_moments, _native_moments)
+_sweep = with_kernel(_answers, _native_answers, _by_own_settings)
+_slopes_by_settings = with_kernel(_slopes, _native_slopes)
+_long_run = with_kernel(_moments, _native_moments)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
@@ -112,6 +112,14 @@ class Loss(specs.HasSpec):
     def predicts_scores(self) -> bool:
         """Whether it has a link of its own, so that predictions are not in the target's units."""
         return False
+
+    def parted(self) -> tuple[Self, tuple[jax.Array, ...]]:
+        """Part it into what is fixed, and the traced values that it closes over."""
+        return self, ()
+
+    def closing_over(self, values: tuple[jax.Array, ...]) -> Self:
+        """Undo `parted`."""
+        return self
 
     def best_prediction(self, target: Reals) -> Reals:
         """Find the prediction with the least loss for each target, or NaN if none is finite."""

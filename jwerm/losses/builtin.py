@@ -7,11 +7,21 @@ import jax
 import numpy as np
 
 from jwerm.common.arrays import Integers, Reals, is_traced, namespace
-from jwerm.common.checks import number
+from jwerm.common.checks import Test, number
+from jwerm.errors import InputError
 from jwerm.losses.base import BestConstant, KernelForm, Loss, Shape, Values
 
 _FLOOR = 1e-15
 """No probability counts as nearer than this to 0 or 1, and no Poisson mean as nearer to 0."""
+
+
+def _parameter(name: str, value: object, valid: Test, remedy: str) -> float:
+    if is_traced(value):
+        raise InputError(
+            f"{name} is traced, but a named loss is fixed; write the loss as a JAX function that "
+            f"closes over {name}."
+        )
+    return number(name, value, valid, remedy)
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ class Huber(Clipped):
 
     def __post_init__(self) -> None:
         remedy = "a positive size of error"
-        delta = number("delta", self.delta, lambda v: (v > 1e-100) & (v < 1e100), remedy)
+        delta = _parameter("delta", self.delta, lambda v: (v > 1e-100) & (v < 1e100), remedy)
         object.__setattr__(self, "delta", delta)
 
     @property
@@ -105,7 +115,7 @@ class Pinball(Clipped):
 
     def __post_init__(self) -> None:
         remedy = "a share strictly between 0 and 1, such as 0.9"
-        quantile = number("quantile", self.quantile, lambda v: (v > 0) & (v < 1), remedy)
+        quantile = _parameter("quantile", self.quantile, lambda v: (v > 0) & (v < 1), remedy)
         object.__setattr__(self, "quantile", quantile)
 
     @property

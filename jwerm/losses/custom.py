@@ -1,13 +1,14 @@
 """The user's own loss function."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TypeAlias, cast
+from typing import Self, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import eval_context
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
@@ -26,9 +27,15 @@ _FILLER = 0.5
 
 @dataclass(frozen=True)
 class Custom(Loss):
-    """A loss that the user has written in JAX."""
+    """A loss that the user has written in JAX.
 
-    function: LossFunction
+    Attributes:
+        function: It takes one prediction, one target and then the values in ``closed_over``.
+        closed_over: The traced values that the user's function closed over.
+    """
+
+    function: Callable[..., jax.Array]
+    closed_over: tuple[jax.Array, ...] = field(default=(), compare=False)
     kind = "custom"
     title = "loss"
     mean_stands_in = False
@@ -40,6 +47,12 @@ class Custom(Loss):
     @property
     def detail(self) -> str:
         return self.name
+
+    def parted(self) -> tuple[Self, tuple[jax.Array, ...]]:
+        return self.closing_over(()), self.closed_over
+
+    def closing_over(self, values: tuple[jax.Array, ...]) -> Self:
+        return replace(self, closed_over=values)
 
     def spec(self) -> Json:
         """A function is described by what it gives for some trial predictions and targets."""
@@ -63,9 +76,11 @@ class Custom(Loss):
     @cached_property
     def has_slope(self) -> bool:
         """Whether its slope is other than zero at any of some ordinary values."""
+        if self.closed_over:  # Its values are not known yet.
+            return True
         values = np.array([-1e6, -30, -2, -0.3, 0, 0.2, 0.7, 1, 3, 100, 1e9])
-        with jax_settings():
-            return bool(np.any(jax.jit(self.slope)(*np.meshgrid(values, values))))
+        with eval_context(), jax_settings():
+            return bool(np.any(_compiled_slope(self, *np.meshgrid(values, values))))
 
     @cached_property
     def predicts_scores(self) -> bool:
@@ -81,13 +96,15 @@ class Custom(Loss):
         return np.where(rise > 1e-9, best, np.nan)
 
     def __call__(self, prediction: Values, target: Values) -> Values:
-        if is_traced(prediction, target):
-            values = jnp.vectorize(self.function)(prediction, target)
+        if is_traced(prediction, target, self.closed_over):
+            of_one = jnp.vectorize(lambda *pair: self.function(*pair, *self.closed_over))
+            values = of_one(prediction, target)
             return values.astype(jnp.result_type(prediction, target))
         return cast(Values, _elementwise(_compiled_loss, self, prediction, target))
 
 
 _compiled_loss = jax.jit(Custom.__call__, static_argnums=0)
+_compiled_slope = jax.jit(Custom.slope, static_argnums=0)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -111,6 +128,6 @@ def _elementwise(compiled: Callable[..., jax.Array], loss: Custom, *arguments: A
     padding = (1 << max(count, 1023).bit_length()) - count
     flat = np.nan_to_num(stacked, nan=_FILLER).reshape(len(stacked), -1)
     flat = np.pad(flat, ((0, 0), (0, padding)), constant_values=_FILLER)
-    with jax_settings():
+    with eval_context(), jax_settings():
         values = np.asarray(compiled(loss, *flat), float)[:count].reshape(stacked.shape[1:])
     return np.where(np.isnan(stacked).any(axis=0), np.nan, values)

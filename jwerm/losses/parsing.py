@@ -1,12 +1,14 @@
 """From what a user gives as ``loss`` or ``score`` to a `Loss`."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import TypeAlias
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+from jax.core import eval_jaxpr
 
-from jwerm.common.arrays import jax_settings
+from jwerm.common.arrays import is_traced, jax_settings, standard_promotion
 from jwerm.errors import InputError
 from jwerm.losses.base import Loss
 from jwerm.losses.builtin import Absolute, Huber, Logistic, Pinball, Poisson, Squared, ZeroOne
@@ -54,8 +56,8 @@ def _number_if_possible(text: str) -> float | str:
 def _traceable(argument: str, function: LossFunction) -> Custom:
     try:
         with jax_settings():
-            scalar = jax.ShapeDtypeStruct((), np.float64)
-            shape = jax.eval_shape(function, scalar, scalar).shape
+            traced, result = jax.make_jaxpr(function, return_shape=True)(*_scalars())
+            shape = result.shape
             hash(function)
     except Exception as error:
         raise InputError(
@@ -67,4 +69,22 @@ def _traceable(argument: str, function: LossFunction) -> Custom:
         raise InputError(
             f"The {argument} function gave shape {shape} for one prediction; return one number."
         )
-    return Custom(function)
+    return _with_closure(function) if is_traced(traced.consts) else Custom(function)
+
+
+def _with_closure(function: LossFunction) -> Custom:
+    """Make arguments of the traced values that a function closes over, so gradients reach them."""
+    with standard_promotion():
+        traced = jax.make_jaxpr(function)(*_scalars())
+    program, dtype = traced.jaxpr, jnp.result_type(float)
+
+    @wraps(function, assigned=["__name__"], updated=[])
+    def opened(prediction: jax.Array, target: jax.Array, *values: jax.Array) -> jax.Array:
+        (loss,) = eval_jaxpr(program, values, prediction.astype(dtype), target.astype(dtype))
+        return loss
+
+    return Custom(opened, tuple(traced.consts))
+
+
+def _scalars() -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct((), jnp.result_type(float))] * 2

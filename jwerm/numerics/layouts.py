@@ -65,30 +65,34 @@ class Factor(NamedTuple, Generic[A]):
         )
 
 
-class Solution(NamedTuple):
+class Solution(NamedTuple, Generic[A]):
     """Linear fits under a convex loss. The first column is the intercept's, or else all zero.
 
     A row's squares along the kept axes sum to its leverage. A row that is over 1 along another
     axis lies outside the span.
     """
 
-    known: Float[np.ndarray, " *fits"]  # How many rows its series had.
-    rows: Float[np.ndarray, " *fits"]  # How many of them it holds. Zero means no fit.
-    trouble: Float[np.ndarray, " *fits"]  # Its `FitStatus`.
-    centre: Float[np.ndarray, "*fits n"]
-    b: Float[np.ndarray, "*fits n"]  # The coefficients of the centred columns.
-    kept: Float[np.ndarray, "*fits n"]  # Which axes the rows fill.
-    blank: Float[np.ndarray, "*fits n"]  # Which coefficients are not identified.
-    axes: Float[np.ndarray, "*fits n n"]
+    known: Float[A, " *fits"]  # How many rows its series had.
+    rows: Float[A, " *fits"]  # How many of them it holds. Zero means no fit.
+    trouble: Float[A, " *fits"]  # Its `FitStatus`.
+    centre: Float[A, "*fits n"]
+    b: Float[A, "*fits n"]  # The coefficients of the centred columns.
+    kept: Float[A, "*fits n"]  # Which axes the rows fill.
+    blank: Float[A, "*fits n"]  # Which coefficients are not identified.
+    axes: Float[A, "*fits n n"]
 
     @staticmethod
     def size(n: int) -> int:
         return 3 + n * (4 + n)
 
-    @classmethod
-    def of(cls, cells: Float[np.ndarray, "*fits cells"], n: int) -> "Solution":
+    @staticmethod
+    def shapes(n: int) -> list[tuple[int, ...]]:
+        return [(), (), (), (n,), (n,), (n,), (n,), (n, n)]
+
+    @staticmethod
+    def of(cells: Float[np.ndarray, "*fits cells"], n: int) -> "Solution[np.ndarray]":
         """View flat rows as fits. Writing to a field writes to the rows."""
-        return cls._make(split(cells, [(), (), (), (n,), (n,), (n,), (n,), (n, n)]))
+        return Solution._make(split(cells, Solution.shapes(n)))
 
 
 def moments_size(columns: int) -> int:

@@ -12,7 +12,9 @@ from jwerm.common.checks import flag, parameter
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.learner import Learner
-from jwerm.models.linear.convex import REFIT_AT_EVERY_ROW, ConvexLearner
+from jwerm.models.linear.convex import ConvexLearner
+from jwerm.models.linear.convex_schemes import REFIT_AT_EVERY_ROW
+from jwerm.models.linear.convex_traced import TracedConvex
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.linear.scheme_sets import is_refitted
@@ -133,7 +135,7 @@ class Linear(LinearInColumns):
     ) -> TracedLearner:
         self._require_a_coefficient(setup)
         if not setup.loss.is_squared:
-            raise InputError(f"The {setup.loss} cannot be traced; call it outside jit and grad.")
+            return TracedConvex(weights, self.penalties, self.intercept, setup, self.patience, only)
         return TracedLeastSquares(weights, self.penalties, self.intercept, setup, only)
 
     def _require_a_coefficient(self, setup: Setup) -> None:

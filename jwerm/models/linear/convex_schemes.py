@@ -1,0 +1,97 @@
+"""A grid of linear fits under a convex loss, as the engines are told of it."""
+
+import numpy as np
+from jaxtyping import Float
+
+from jwerm.common import ragged
+from jwerm.common.arrays import Integers, Reals, is_traced, namespace
+from jwerm.models.age_weights import FOREVER, AgeWeights, refuse_signed, signed_error
+from jwerm.models.linear.penalties import Penalties
+from jwerm.models.linear.scheme_sets import AGE_MEASURES, is_refitted, normalised, profile_places
+from jwerm.models.model import Setup
+from jwerm.numerics.problems import ConvexSettings
+from jwerm.weights import Brown, Grid, Weights, has_traced_parameters
+
+REFIT_AT_EVERY_ROW = 1e18
+"""The patience of a fit that never waits."""
+_BASELINE_FRESHNESS = 32
+"""Gains are measured against the fit to full history, which is renewed so many times as often."""
+_NOT_CONVEX = "under which this loss need have no minimum; leave it out, or use the squared loss."
+
+
+class ConvexSchemes:
+    """Every weighting under every penalty, or ``only`` some. Any of the numbers may be traced.
+
+    Attributes:
+        by_measure: The places of the schemes that count ages in each unit and scale.
+        is_anchored: Whether any may have an anchor, and so needs the fit to full history.
+        full_history: The settings of that fit, which has no penalty.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        penalties: Penalties,
+        setup: Setup,
+        patience: float,
+        only: Integers | None,
+    ) -> None:
+        self._families = families = weights.families
+        checked = (
+            own for own in families if isinstance(own, Brown) or not has_traced_parameters(own)
+        )
+        refuse_signed(Grid(*checked), _NOT_CONVEX)
+        self.age_weights = AgeWeights(weights, setup.clock, setup.max_rows)
+        self._profiles = Grid(*filter(is_refitted, families))
+        self._penalties, self._patience = penalties, patience
+
+        count = len(penalties.ridge)
+        places = np.arange(len(weights) * count) if only is None else only
+        self._weighting, self._setting = np.divmod(places, count)
+        family_of = ragged.owners(np.array([len(own) for own in families]))[self._weighting]
+        measures = np.array([AGE_MEASURES.index((own.unit, own.scale)) for own in families])
+        self.by_measure = {
+            AGE_MEASURES[measure]: np.flatnonzero(measures[family_of] == measure)
+            for measure in np.unique(measures[family_of])
+        }
+        anchor = penalties.anchor
+        self.is_anchored = is_traced(anchor) or bool(anchor[self._setting].any())
+        self.full_history = ConvexSettings._make(
+            np.array([[0, FOREVER, -1, 0, 0, patience]], float).T
+        )
+
+    def __len__(self) -> int:
+        return len(self._weighting)
+
+    def settings(self, schemes: Integers, tick: float = 1) -> ConvexSettings:
+        """Give some schemes' settings, for ages that are counted in units of so many ticks."""
+        families, ages, setting = self._families, self.age_weights, self._setting[schemes]
+        is_baseline = self._column([own.forgets_nothing for own in families], schemes)
+        is_baseline = is_baseline & (setting == 0)
+        return ConvexSettings(
+            rate=self._column([ages.rate(own) * tick for own in families], schemes),
+            reach=self._column([-(-ages.reach(own) // tick) for own in families], schemes),
+            profile=self._column(profile_places(ages.weights), schemes).astype(float),
+            ridge=self._penalties.ridge[setting],
+            anchor=self._penalties.anchor[setting],
+            patience=float(self._patience) * (1 + (_BASELINE_FRESHNESS - 1) * is_baseline),
+        )
+
+    def longest_reach(self, schemes: Integers) -> int:
+        """Give an age from which these schemes leave rows out, whatever is traced."""
+        reaches = map(self.age_weights.reach, self._families)
+        known = [np.full(len(own), FOREVER) if is_traced(own) else own for own in reaches]
+        return int(self._column(known, schemes).max())
+
+    def profiles(self, rows: int) -> Float[np.ndarray, "profiles ages"]:
+        """Tabulate the weightings that have no formula in the kernels, over so many rows."""
+        if not self._profiles.families:
+            return np.zeros((0, 1))
+        reach = max(family.reach for family in self._profiles.families)
+        profiles = self._profiles(np.arange(max(min(reach, rows), 1), dtype=float))
+        if not is_traced(profiles) and (profiles < 0).any():
+            raise signed_error(self._profiles, _NOT_CONVEX)
+        return normalised(profiles)
+
+    def _column(self, by_family: list[np.ndarray], schemes: Integers) -> Reals:
+        return namespace(by_family).concatenate(by_family)[self._weighting[schemes]]
