@@ -52,15 +52,11 @@ def pretend_to_have_gpus():
     from jax.extend.backend import register_backend_factory
 
     from jwerm.backends import Devices, library, native, relay
-    from jwerm.backends.xla import engine, tiles
 
     def call(kernel, results, attributes):
         if kernel == "sweep" and "level" not in dict(attributes):  # It is the CUDA kernel's.
             attributes += (("level", "scalar"),)
         return relay.Call(kernel, results, attributes)
-
-    def fitted(device, *sizes):
-        return tiles.fitted(device, *sizes)._replace(remote=name_of(device) != "cpu")
 
     # JAX starts "cuda" only beside real hardware, and takes this name for "gpu" too.
     register_backend_factory("rocm", make_cpu_client)
@@ -72,7 +68,7 @@ def pretend_to_have_gpus():
     Devices.platform = property(lambda self: name_of(self.local[0])[:3])
     load, is_built = library.load, library.is_built
     library.load, library.is_built = lambda _: load("cpu"), lambda _: is_built("cpu")
-    native.Call, engine.fitted = call, fitted
+    native.Call = call
 
 
 def name_of(device):

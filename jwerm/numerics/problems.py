@@ -237,8 +237,9 @@ class Answers(NamedTuple):
 
     Attributes:
         is_fitted: Whether there is a prediction. If not, the other fields are finite but void.
-        leverage: It is void where shrunk.
+        leverage: It is void where the query lies outside the span of the rows.
         is_identified: Whether each of the coefficients is.
+        is_outside: Whether the query lies outside that span, if more than those are shrunk.
     """
 
     values: Float[Array, "schemes queries outputs"]
@@ -248,6 +249,7 @@ class Answers(NamedTuple):
     coefficients: Float[Array, "schemes queries 1+features"] | None = None
     is_identified: Bool[Array, "schemes queries 1+features"] | None = None
     status: Int[Array, "schemes queries"] | None = None
+    is_outside: Bool[Array, "schemes queries"] | None = None
 
     def only_where(self, is_asked: Bool[Array, "..."]) -> "Answers":
         """Withdraw the predictions where a flag, which is broadcast against them, is false."""
@@ -262,7 +264,8 @@ class Answers(NamedTuple):
             "status": self.status,
         }
         if self.leverage is not None:
-            leverage = xp.where(self.shrunk, np.inf, self.leverage)
+            is_outside = self.shrunk if self.is_outside is None else self.is_outside
+            leverage = xp.where(is_outside, np.inf, self.leverage)
             found["leverage"] = xp.where(self.is_fitted, leverage, np.nan)
         if self.coefficients is not None and self.is_identified is not None:
             found["coefficients"] = xp.where(self.is_identified, self.coefficients, np.nan)

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from jwerm.common.arrays import Reals
 from jwerm.common.checks import at_least, count, not_negative, number, numbers, positive
 from jwerm.errors import InputError
-from jwerm.models.basis.expansion import Ranges
 from jwerm.models.basis.model import Basis
 from jwerm.models.networks import MLP
 
@@ -169,9 +168,8 @@ class StepClass(Hypotheses):
         Args:
             norm: The norms of the weights.
         """
-        unit = Ranges(np.zeros(1), np.ones(1), np.zeros(1))
-        cells = Basis("step").sizes(np.ravel(norm) ** -2.0, unit)
-        return cells.astype(np.float64).reshape(np.shape(norm))
+        cells = Basis("step").sizes(np.ravel(norm) ** -2.0, curves=1)
+        return np.asarray(cells, float).reshape(np.shape(norm))
 
     def log_covering(self, epsilon: ArrayLike, norm: ArrayLike) -> Float[np.ndarray, "*norms"]:
         return self.size(norm) * _log_ball(self.radius, epsilon)

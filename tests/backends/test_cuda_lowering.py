@@ -19,8 +19,7 @@ import jwerm
 from jwerm import backends, transfer
 from jwerm.backends import native
 from jwerm.backends.xla import Xla, programs
-from jwerm.backends.xla import engine as xla
-from jwerm.backends.xla.tiles import Tile
+from jwerm.backends.xla.tiles import Shape
 
 JITTED = type(jax.jit(abs))
 X, Y = drifting(0, 70, 2, gaps=False)
@@ -73,7 +72,7 @@ def lowered(monkeypatch):
     monkeypatch.setattr(
         Xla, "call", lambda _, f, *given: found.stand_in(programs.compiled(f))(*given)
     )
-    monkeypatch.setattr(xla, "fitted", lambda *given: Tile(16, 4, given[-1], 32, 4, 6, False))
+    monkeypatch.setattr(Shape, "of", lambda *_: Shape(4, 32, (4, 4), 4, 6, is_fixed=True))
     with jax.default_device(jax.devices("cpu")[0]):
         yield found
 
@@ -101,11 +100,7 @@ def test_sweeps(lowered):
     jwerm.walk_forward(X, Y, grid, keep=["coefficients"], engine="xla")
     grid, model = jwerm.Brown(0.1) + jwerm.PowerLaw(1), jwerm.Linear(ridge=1, radius=2)
     jwerm.walk_forward(X, Y, grid, model, engine="xla")
-    decay, windows = (
-        {"sum_lanes", "merge_lanes", "scan_decay"},
-        {"build_table", "merge_leaves", "scan_windows"},
-    )
-    assert lowered.names >= {*decay, *windows, "scan_profiles", "answer", "coefficients"}
+    assert lowered.names >= {"build_table", "sweep"}
 
 
 def test_the_native_call(lowered, monkeypatch):

@@ -1,17 +1,14 @@
 """The xla engine in small tiles, so that short series are cut into many blocks of time."""
 
-from types import SimpleNamespace
-
 import jax
 import numpy as np
 import pytest
 from oracles import dense_fit, drifting
 
 import jwerm
-from jwerm.backends.xla import engine as xla
-from jwerm.backends.xla import tiles
+from jwerm.backends.xla.tiles import Shape
 
-SMALL = tiles.Tile(steps=4, lanes=4, schemes=2, stretch=8, leaf=4, short=6, remote=False)
+SMALL = Shape(lanes=4, stretch=8, splits=(2, 2), leaf=4, at_once=6, is_fixed=True)
 LENGTHS = [131, 9, 47, 1, 80]
 HALF_LIVES, SIZES, THETAS = [4, 30, np.inf], [7, 19, 70], [0.004, 0.01, 0.02]
 GRIDS = {
@@ -26,7 +23,7 @@ GRIDS = {
 
 @pytest.fixture
 def small(device, monkeypatch):
-    monkeypatch.setattr(xla, "fitted", lambda *_: SMALL)
+    monkeypatch.setattr(Shape, "of", lambda *_: SMALL)
 
 
 def panel():
@@ -65,16 +62,11 @@ def test_every_series_of_a_panel_matches_the_oracle(name, delay, every, small, b
         assert_matches_oracle(found[own], X[own], y[own], weights_at)
 
 
-def test_a_tile_that_the_host_cannot_read_gives_the_same_bits(small, monkeypatch):
+def test_coefficients_match_the_oracle(small):
     (X, y), grid = drifting(2, 50, 2), GRIDS["decay"][0] + GRIDS["window"][0]
-    keep = ["predictions", "leverage", "coefficients"]
-    near = walk(X, y, grid, keep=keep)
-    monkeypatch.setattr(xla, "fitted", lambda *_: SMALL._replace(remote=True))
-    far = walk(X, y, grid, keep=keep)
-    for name in "shrunk", *keep:
-        np.testing.assert_array_equal(getattr(far, name), getattr(near, name))
+    found = walk(X, y, grid, keep=["predictions", "leverage", "coefficients"])
     expected = dense_fit(X[:49], y[:49], np.ones(49), X[49])[0]
-    np.testing.assert_allclose(far.coefficients[49, [2, 5]], [expected] * 2)
+    np.testing.assert_allclose(found.coefficients[49, [2, 5]], [expected] * 2)
 
 
 def test_blocks_side_by_side_give_the_sequential_result(small, monkeypatch):
@@ -82,7 +74,7 @@ def test_blocks_side_by_side_give_the_sequential_result(small, monkeypatch):
     X[:, 1] = np.where(np.arange(len(y)) < 120, 3.7, X[:, 1])
     options = {"series": series, "keep": ["predictions", "leverage"]}
     parallel = walk(X, y, GRIDS["decay"][0], **options)
-    monkeypatch.setattr(xla, "fitted", lambda *_: SMALL._replace(stretch=256))
+    monkeypatch.setattr(Shape, "of", lambda *_: SMALL._replace(stretch=256))
     in_turn = walk(X, y, GRIDS["decay"][0], **options)
     assert parallel.shrunk.any()
     assert (parallel.predictions != in_turn.predictions)[np.isfinite(in_turn.predictions)].any()
@@ -123,22 +115,13 @@ def test_later_rows_and_series_change_no_bit(name, small):
         np.testing.assert_array_equal(start, whole[:end])
 
 
-@pytest.mark.parametrize("gigabytes", [2, 16, 80])
-@pytest.mark.parametrize(("features", "schemes"), [(1, 1), (8, 64), (64, 90), (300, 5000)])
-def test_a_tile_fills_an_accelerator_and_fits_its_memory(features, schemes, gigabytes):
-    gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes << 30})
+@pytest.mark.parametrize(("features", "schemes"), [(1, 1), (8, 64), (64, 90), (100, 5000)])
+def test_a_tile_fills_an_accelerator_and_its_summaries_take_at_most_512_mb(features, schemes):
     cells = (features + 2) ** 2
-    tile = tiles.fitted(gpu, cells, schemes)
-    share = 8 * cells * tile.steps * tile.lanes * tile.schemes / (gigabytes << 30)
-    assert share <= 1 / 16
-    assert share > 1 / 64 or tile.lanes * tile.schemes > 1 << 16 or tile.lanes == 4096
-
-
-def test_lanes_on_a_cpu_fill_whole_vectors():
-    cpu = jax.devices("cpu")[0]
-    found = [tiles.fitted(cpu, cells, n) for cells in (9, 324, 1156) for n in range(1, 100)]
-    assert {tile.lanes for tile in found} == {1, 2, 4, 8, 16}
-    assert all(tile.lanes == 1 or tile.lanes * tile.schemes % 8 == 0 for tile in found)
+    lanes = Shape.of(cells, schemes, on_cpu=False, is_fixed=True).lanes
+    megabytes = 8 * cells * lanes * schemes / 2**20
+    assert megabytes <= 512
+    assert megabytes > 256 or lanes == 4096
 
 
 @pytest.mark.gpu

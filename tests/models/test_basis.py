@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import SplineTransformer
 
 import jwerm
+from jwerm.backends.native import Native
 
 GRID = jwerm.Window(300) + jwerm.Exponential(150) + jwerm.Expanding()
 KINDS = ["step", "spline", "fourier", "polynomial"]
@@ -118,6 +119,33 @@ def test_each_scheme_has_the_papers_number_of_steps():
     np.testing.assert_allclose(fitted.predict([0.3])[0], expected)
     for row, size in (64, 4), (120, 5), (512, 8), (1099, 11):  # Full history has grown on the way.
         assert walk.predictions[row, -1] == pytest.approx(cell_mean(np.ones(row), size, x[row]))
+
+
+def test_a_backtest_sweeps_the_rows_once_for_each_size(monkeypatch):
+    kernels, launch = [], Native.launch
+
+    def counted(self, call, *arguments):
+        kernels.append(call)
+        return launch(self, call, *arguments)
+
+    monkeypatch.setattr(Native, "launch", counted)
+    x, y = np.random.default_rng(0).random((2, 5000))
+    result = jwerm.backtest(x, y, model="step", engine="native")
+    assert result.schemes["size"].max() == 17
+    assert len(kernels) == len(range(2, 18)) + 2  # The fences and the mix take one call each.
+
+
+@pytest.mark.parametrize("ridge", [0, 1])
+def test_leverage_under_row_weights_is_that_of_the_linear_model(ridge):
+    x, y, weights = np.random.default_rng(0).uniform(0, 3, (3, 100))
+    options = {"weights": GRID, "sample_weight": weights, "keep": "leverage"}
+    found = jwerm.walk_forward(
+        x, y, model=jwerm.Basis("step", 3, ridge=ridge, limits=(0, 3)), **options
+    )
+    expected = jwerm.walk_forward(
+        1.0 * (x[:, None] >= [1, 2]), y, model=jwerm.Linear(ridge), **options
+    )
+    np.testing.assert_allclose(found.leverage[31:], expected.leverage[31:])
 
 
 @pytest.mark.parametrize("kind", KINDS)

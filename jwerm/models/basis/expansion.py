@@ -1,12 +1,16 @@
-"""The ranges, the sizes and the columns of a basis expansion."""
+"""Chooses the ranges and the sizes of a basis expansion.
 
-from typing import NamedTuple
+The same code serves an eager call in NumPy, which compiles nothing, and a traced one in JAX.
+"""
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jwerm.common.arrays import crossed
+from jwerm.common.arguments import Numbers
+from jwerm.common.arrays import crossed, namespace
 from jwerm.errors import InputError
+from jwerm.models.basis.columns import Columns, Ranges, Room
+from jwerm.models.basis.curves import AnyArray, Size
 from jwerm.models.linear.model import Linear
 
 KINDS = "step", "spline", "fourier", "polynomial"
@@ -14,33 +18,12 @@ MOST_COLUMNS = 1000
 _MOST_AUTO_COLUMNS = 256
 _ROWS_PER_COLUMN = 2
 """An automatic size leaves so many effective rows to each column, as far as a curve can."""
-EXTRAPOLATION = 0.25
-"""Splines and polynomials go straight on for up to this share of their range, then stay level."""
-
-
-class Ranges(NamedTuple):
-    """Where each feature's curve lies.
-
-    Attributes:
-        low: The start of each range.
-        high: Its end.
-        is_binary: 1 for a feature that has had at most two values, and so enters as it is.
-    """
-
-    low: Float[np.ndarray, " features"]
-    high: Float[np.ndarray, " features"]
-    is_binary: Float[np.ndarray, " features"]
-
-    @property
-    def has_curve(self) -> Bool[np.ndarray, " features"]:
-        return self.is_binary == 0
-
-    def outside(
-        self, features: Float[np.ndarray, "rows features"], margin: float = 0
-    ) -> Bool[np.ndarray, "rows features"]:
-        """Flag the values that lie outside their range by more than a share of its length."""
-        allowed = margin * (self.high - self.low)
-        return (features < self.low - allowed) | (features > self.high + allowed)
+_REVIEWS_PER_DOUBLING = 4
+"""Ranges and sizes are reviewed so many times while the number of rows doubles."""
+_MOST_LEVERAGE = 4
+"""Past this, a smooth curve rests on too little, and one with a row's worth of ridge stands in."""
+_LEVERAGE_PER_VARIANCE = 100
+"""For a probability p the limit is at most so many times p(1 - p): a sure one needs more rows."""
 
 
 class Expansion:
@@ -50,17 +33,34 @@ class Expansion:
         kind: One of `KINDS`.
         size: The sizes that were asked for, with NaN for ``"auto"``.
         limits: One (low, high) for all the features or one for each, with NaN for none.
-        linear: The model that is fitted to the columns.
+        ridge, anchor: The penalties of the linear model that is fitted to the columns.
     """
 
-    kind: str
-    size: Float[np.ndarray, " sizes"]
-    limits: Float[np.ndarray, "#features 2"]
-    linear: Linear
+    def __init__(
+        self,
+        kind: str,
+        size: Float[np.ndarray, " sizes"],
+        limits: Float[np.ndarray, "#features 2"],
+        ridge: Numbers,
+        anchor: Numbers,
+    ) -> None:
+        self.kind, self.size, self.limits = kind, size, limits
+        checked = Linear(ridge, anchor)
+        self.ridge, self.anchor = checked.ridge, checked.anchor
+
+    def linear(self, *more_ridge: float) -> Linear:
+        """Give the model of the columns, under each ridge plus each of some amounts in turn."""
+        ridges = [self.ridge + more for more in more_ridge]
+        return Linear(namespace(self.ridge).concatenate(ridges), self.anchor)
 
     @property
     def crossed_settings(self) -> dict[str, Float[np.ndarray, " settings"]]:
-        return crossed(size=self.size, ridge=self.linear.ridge, anchor=self.linear.anchor)
+        return crossed(size=self.size, ridge=self.ridge, anchor=self.anchor)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether a doubtful prediction is replaced by that of a fit with more ridge."""
+        return self.kind != "step"
 
     def require_features(self, features: int) -> None:
         """Refuse limits and sizes that do not suit so many features."""
@@ -76,110 +76,136 @@ class Expansion:
                 f'limit is {MOST_COLUMNS:,}; give a smaller size, or "auto".'
             )
 
-    def ranges(self, features: Float[np.ndarray, "rows features"]) -> Ranges:
-        """Find the ranges of some complete rows, wherever the user has given no limits."""
-        ordered = np.sort(features, axis=0)
-        is_inlier = _inliers(ordered)
-        low = np.where(is_inlier, ordered, np.inf).min(axis=0)
-        high = np.where(is_inlier, ordered, -np.inf).max(axis=0)
-        is_binary = ~((ordered > low) & (ordered < high)).any(axis=0)
+    def ranges(
+        self, features: Float[AnyArray, "rows features"], is_usable: Bool[AnyArray, " rows"]
+    ) -> Ranges:
+        """Find the ranges of one or more usable rows, wherever the user has given no limits."""
+        xp = namespace(features, is_usable)
+        is_inlier = _inliers(features, is_usable)
+        low = xp.where(is_inlier, features, np.inf).min(axis=0)
+        high = xp.where(is_inlier, features, -np.inf).max(axis=0)
+        is_binary = ~((features > low) & (features < high) & is_usable[:, None]).any(axis=0)
         given = self._given_limits(features.shape[1])
-        low, high = np.where(np.isnan(given), (low, high), given)
-        return Ranges(low, high, is_binary.astype(float))
+        low, high = xp.where(np.isnan(given), xp.stack([low, high]), np.nan_to_num(given))
+        return Ranges(low, high, is_binary.astype(low.dtype))
 
-    def is_periodic(self, features: int) -> Bool[np.ndarray, " features"]:
-        """Flag the features whose limits are a period."""
+    def renewed(
+        self,
+        old: Ranges,
+        is_first: bool | Bool[AnyArray, ""],
+        features: Float[AnyArray, "rows features"],
+        is_usable: Bool[AnyArray, " rows"],
+    ) -> Ranges:
+        """Replace the ranges that no longer suit the usable rows, or at the first review, all.
+
+        A range is unsuited if over a fifth of the rows lie outside it, or most of the newest sixth,
+        or if its feature has gained a third value.
+        """
+        xp = namespace(old, features, is_usable)
+        new, count = self.ranges(features, is_usable), is_usable.sum()
+        is_outside = old.outside(features) & is_usable[:, None]
+        sixth = (count + 5) // 6
+        is_newest = is_usable.cumsum()[:, None] > count - sixth
+        is_renewed = (
+            is_first
+            | (5 * is_outside.sum(axis=0) > count)
+            | (2 * (is_outside & is_newest).sum(axis=0) > sixth)
+            | (new.is_binary < old.is_binary)
+        )
+        return Ranges._make(xp.where(is_renewed, xp.stack(new), xp.stack(old)))
+
+    def columns(self, features: int) -> Columns:
+        """Give what builds the columns of so many features."""
         low, _ = self._given_limits(features)
-        return ~np.isnan(low) & (self.kind == "fourier")
+        return Columns(self.kind, tuple((~np.isnan(low) & (self.kind == "fourier")).tolist()))
 
     def _given_limits(self, features: int) -> Float[np.ndarray, "2 features"]:
         return np.broadcast_to(self.limits, (features, 2)).T
 
     def sizes(
-        self, n_eff: Float[np.ndarray, " weightings"], ranges: Ranges
-    ) -> Int[np.ndarray, " schemes"]:
-        """Give each scheme's size. An automatic one follows its weighting's n_eff.
+        self, n_eff: Float[AnyArray, " weightings"], curves: Size
+    ) -> Int[AnyArray, " schemes"]:
+        """Give each scheme's size, for so many curves. An automatic one follows its n_eff.
 
         Steps balance their bias at the cube root (section 5.2 of Brock and Nagler), and a curve
         with two derivatives at the fifth root.
         """
+        xp = namespace(n_eff, curves)
         power, smallest = (1 / 3, 2) if self.kind == "step" else (1 / 5, 3)
-        root = np.ceil(n_eff**power - 1e-6)
+        # The n_eff of a window is whole, and rounding error must not move it past a threshold.
+        rounding = 8 * np.finfo(n_eff.dtype).eps
+        root = xp.ceil(n_eff**power * (1 - rounding) - 1e-6)
         by_kind = {
             "step": root,
             "spline": root + 3,
             "fourier": 2 * root + 1,
             "polynomial": root + 2,
         }
-        curves = max(np.count_nonzero(ranges.has_curve), 1)
-        most_for_rows = np.maximum(1 + n_eff // (_ROWS_PER_COLUMN * curves), smallest)
-        most_for_columns = max(1 + _MOST_AUTO_COLUMNS // curves, 2)
-        auto = np.minimum(by_kind[self.kind], most_for_rows).clip(1, most_for_columns)
-        given = self.crossed_settings["size"]
-        return np.where(np.isnan(given), auto[:, None], given).ravel().astype(np.int64)
+        curves = xp.maximum(curves, 1)
+        rows = n_eff * (1 + rounding)
+        most_for_rows = xp.maximum(1 + rows // (_ROWS_PER_COLUMN * curves), smallest)
+        most_for_columns = xp.maximum(1 + _MOST_AUTO_COLUMNS // curves, 2)
+        auto = xp.minimum(by_kind[self.kind], most_for_rows).clip(1, most_for_columns)
+        given = self.size.repeat(self.penalties)
+        return xp.where(np.isnan(given), auto[:, None], np.nan_to_num(given)).ravel().astype(int)
 
-    def expanded(
-        self, features: Float[np.ndarray, "rows features"], ranges: Ranges, size: int
-    ) -> Float[np.ndarray, "rows columns"]:
-        """Give the columns beside the constant. A row that lacks a feature is NaN in all."""
-        has_curve = ranges.has_curve
-        offsets = (features - ranges.low)[:, has_curve]
-        position = np.nan_to_num(offsets / (ranges.high - ranges.low)[has_curve])[..., None]
-        clipped = position.clip(0, 1)
-        order = np.arange(1, size)
-        lines = np.empty((len(features), 0))
-        if self.kind == "step":
-            curves = (clipped * size >= order).astype(float)
-        elif self.kind == "fourier":
-            is_periodic = self.is_periodic(len(has_curve))[has_curve]
-            turns = np.where(is_periodic[:, None], position % 1, clipped) * ((order + 1) // 2)
-            curves = np.where(order % 2, np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
-            # Without a period, the curve need not end where it began.
-            lines = clipped[:, ~is_periodic & (size > 1), 0]
-        else:
-            curves = self._extrapolated(position, clipped, size)
-        flat = curves.reshape(len(features), curves.shape[1] * curves.shape[2])
-        binary = features[:, ~has_curve & (size > 1)]
-        nan_if_missing = 0 * features.sum(axis=1, keepdims=True)
-        return np.hstack([flat, lines, binary]) + nan_if_missing
+    @property
+    def penalties(self) -> int:
+        """How many pairs of a ridge and an anchor each size is crossed with."""
+        return len(self.ridge) * len(self.anchor)
 
-    def _extrapolated(
-        self,
-        position: Float[np.ndarray, "rows curves 1"],
-        clipped: Float[np.ndarray, "rows curves 1"],
-        size: int,
-    ) -> Float[np.ndarray, "rows curves size-1"]:
-        """Evaluate splines or polynomials, which go straight on for a while beyond 0 and 1."""
-        functions = _splines if self.kind == "spline" else _polynomials
-        start, after_start, before_end, end = functions(np.array([0, 1e-7, 1 - 1e-7, 1]), size)
-        slopes = np.where(position < 0, after_start - start, end - before_end) / 1e-7
-        # The finer the curve, the less its slope at an end can be trusted.
-        furthest = min(EXTRAPOLATION, 1 / size if self.kind == "spline" else 4 / size**2)
-        beyond = (position - clipped).clip(-furthest, furthest)
-        return functions(clipped[..., 0], size) + slopes * beyond
+    @property
+    def more_ridge(self) -> tuple[int, ...]:
+        """What is added to the ridge in each variant of a fit: the plain, and any smoothed."""
+        return (0, 1) if self.is_smooth else (0,)
+
+    def linear_places(self, schemes: Int[np.ndarray, " some"]) -> Int[np.ndarray, " some"]:
+        """Give some schemes' places among those of ``linear(0)``, which has no sizes to cross."""
+        weighting = schemes // (self.penalties * len(self.size))
+        return weighting * self.penalties + schemes % self.penalties
+
+    def variants(self, schemes: int) -> Int[np.ndarray, "variants schemes"]:
+        """Give each variant of each scheme its place among those of ``linear(*more_ridge)``."""
+        weighting, penalty = np.divmod(self.linear_places(np.arange(schemes)), self.penalties)
+        count = len(self.more_ridge)
+        return (weighting * count + np.arange(count)[:, None]) * self.penalties + penalty
+
+    def room(self, features: int, rows: int) -> Room:
+        """Give the shape that holds every scheme's columns, in a history of so many rows."""
+        counts = np.arange(features + 1)
+        sizes = np.array([self.sizes(np.array([float(rows)]), count).max() for count in counts])
+        lines = counts if self.kind == "fourier" else 0
+        columns = (counts * (sizes - 1) + lines + features - counts) * (sizes > 1)
+        return Room(int(sizes.max()), int(columns.max()))
 
 
-def _inliers(ordered: Float[np.ndarray, "rows features"]) -> Bool[np.ndarray, "rows features"]:
-    """Flag all but the outliers in sorted columns, which would squeeze the rest into one interval.
+def review_numbers(known: Int[np.ndarray, " queries"]) -> Int[np.ndarray, " queries"]:
+    """Number, from 1, the review that each query falls under, by how many rows it knows."""
+    return 1 + np.floor(_REVIEWS_PER_DOUBLING * np.log2(known.clip(1))).astype(int)
+
+
+def rests_on_little(
+    values: Float[AnyArray, "*fits"], leverage: Float[AnyArray, "*fits"], are_probabilities: bool
+) -> Bool[AnyArray, "*fits"]:
+    """Flag the predictions of a smooth curve whose leverage is too high to trust."""
+    is_high = leverage > _MOST_LEVERAGE
+    if are_probabilities:
+        is_high |= leverage > _LEVERAGE_PER_VARIANCE * values * (1 - values)
+    return is_high
+
+
+def _inliers(
+    features: Float[AnyArray, "rows features"], is_usable: Bool[AnyArray, " rows"]
+) -> Bool[AnyArray, "rows features"]:
+    """Flag the usable values but for outliers, which would squeeze the rest into one interval.
 
     Outliers begin at a value that lies far from the median, and far beyond the one before it.
     """
-    tenth = len(ordered) // 10
-    spread = ordered[-1 - tenth] - ordered[tenth]
-    distances = np.abs(ordered - ordered[len(ordered) // 2])
-    ranked = np.sort(distances, axis=0)
-    is_outlier = (ranked > 20 * spread) & (spread > 0) & (ranked > 3 * np.roll(ranked, 1, axis=0))
-    return distances < np.where(is_outlier, ranked, np.inf).min(axis=0)
-
-
-def _splines(position: Float[np.ndarray, " *at"], size: int) -> Float[np.ndarray, "*at size-1"]:
-    """Sum each B-spline with all the later ones. Like a step, each sum rises from 0 to 1."""
-    from scipy.interpolate import BSpline
-
-    degree = min(3, size - 1)
-    knots = np.pad(np.linspace(0, 1, size - degree + 1), degree, mode="edge")
-    return BSpline(knots, np.tri(size), degree)(position)[..., 1:]
-
-
-def _polynomials(position: Float[np.ndarray, " *at"], size: int) -> Float[np.ndarray, "*at size-1"]:
-    return np.polynomial.legendre.legvander(2 * position - 1, size - 1)[..., 1:]
+    xp, count = namespace(features, is_usable), is_usable.sum()
+    values = xp.where(is_usable[:, None], features, np.inf)
+    ordered, tenth = xp.sort(values, axis=0), count // 10
+    spread = ordered[count - 1 - tenth] - ordered[tenth]
+    distances = xp.abs(values - ordered[count // 2])
+    ranked = xp.sort(distances, axis=0)
+    is_outlier = (ranked > 20 * spread) & (spread > 0) & (ranked > 3 * xp.roll(ranked, 1, axis=0))
+    return distances < xp.where(is_outlier, ranked, np.inf).min(axis=0)

@@ -1,34 +1,37 @@
 """Fits a basis expansion as rows arrive, with a linear learner for each size that is in use."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import partial
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jwerm.common import progress, ragged
 from jwerm.common.arrays import Integers, Reals, is_complete
 from jwerm.common.ragged import Ragged
 from jwerm.models import widening
 from jwerm.models.age_weights import AgeWeights
-from jwerm.models.basis.expansion import EXTRAPOLATION, MOST_COLUMNS, Expansion, Ranges
+from jwerm.models.basis.columns import Ranges
+from jwerm.models.basis.expansion import (
+    MOST_COLUMNS,
+    Expansion,
+    rests_on_little,
+    review_numbers,
+)
+from jwerm.models.basis.fits import BasisFits, chosen
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
-from jwerm.models.linear.model import Linear
 from jwerm.models.model import Setup
 from jwerm.models.row_buffer import BufferedRows
+from jwerm.models.traced import Fits
 from jwerm.numerics.layouts import split
 from jwerm.numerics.problems import Predictions
 from jwerm.weights import Weights
 
-_REVIEWS_PER_DOUBLING = 4
-"""Ranges and sizes are reviewed so many times while the number of rows doubles."""
-_MOST_OUTSIDE = 0.2
-"""A range is renewed once over this share of the rows lie outside it, or most of the newest."""
-_MOST_LEVERAGE = 4
-"""Past this, a smooth curve rests on too little, and one with a row's worth of ridge stands in."""
-_LEVERAGE_PER_VARIANCE = 100
-"""For a probability p the limit is at most so many times p(1 - p): a sure one needs more rows."""
+_EARLY_ROWS = 8192
+"""Up to here reviews come so often that a fit is kept ready for the schemes that may need it."""
 
 
 class _BasisSummaries(NamedTuple):
@@ -64,27 +67,40 @@ class _BasisLayout(NamedTuple):
         return Ranges._make(self.packed_ranges)
 
 
+class _Run(NamedTuple):
+    """Some of a group's queries, which fall under one review."""
+
+    at: slice
+    layout: _BasisLayout
+
+
 class _PartKey(NamedTuple):
     """All that a part's fits depend on, apart from the rows."""
 
-    ranges: bytes
+    packed_ranges: bytes
     size: int
     schemes: tuple[int, ...]
     is_smoothed: bool
 
+    @property
+    def ranges(self) -> Ranges:
+        return Ranges._make(np.frombuffer(self.packed_ranges).reshape(3, -1))
+
 
 class _Part(NamedTuple):
-    """The fits of the schemes of one size. They catch up from the rows when they are asked.
+    """Some schemes' fits at one size. They catch up from the rows when they are asked.
 
     Attributes:
         learner: The linear learner of the expanded columns.
         state: That learner's.
         places: Each scheme's place among that learner's. Two may have the same.
+        weighted: Whether that learner scales its leverage by the rows' mean weight.
     """
 
     learner: Learner
     state: LearnerState
     places: Int[np.ndarray, " schemes"]
+    weighted: bool
 
     @property
     def solutions(self) -> Reals:
@@ -97,21 +113,27 @@ _Parts = dict[_PartKey, _Part]
 
 
 class BasisLearner(Learner):
-    """It keeps every row, so that a scheme can start again with a larger size or a new range."""
+    """It keeps every row, so that a scheme can start again with a larger size or a new range.
+
+    A step first makes all its reviews. Under least squares it then sweeps the rows once for each
+    size, and answers that size's queries from all the reviews on the way.
+    """
 
     def __init__(self, basis: Expansion, weights: Weights, setup: Setup) -> None:
         basis.require_features(setup.features)
         self.features = self.width = setup.features
         self.schemes = len(weights) * len(basis.crossed_settings["size"])
         self._basis = basis
+        self._columns = basis.columns(setup.features)
         self._weights = weights
-        self._setup = setup._replace(weighted=True, one_design=False)
+        self._setup = setup._replace(one_design=False)
         self._is_searched = not setup.loss.is_squared
         self._kept = {"leverage", "status"} if self._is_searched else {"leverage"}
         # Under least squares the cap binds only profiles, so the sizes must not follow it.
         max_rows = setup.max_rows if self._is_searched else None
         self._age_weights = AgeWeights(weights, setup.clock, max_rows)
-        self._linear_learner(columns=0, only=np.zeros(1, np.int64))  # It may refuse the weights.
+        # The linear model may refuse the weights.
+        basis.linear(0).learner(weights, self._setup._replace(features=0), np.zeros(1, np.int64))
 
     def init(self, groups: int) -> LearnerState:
         summaries = _BasisSummaries(
@@ -124,6 +146,35 @@ class BasisLearner(Learner):
     def sizes(self, state: LearnerState, group: int) -> dict[str, np.ndarray]:
         layouts = _BasisSummaries._make(state.summaries).layouts
         return {"size": self._unpacked(layouts[group]).sizes}
+
+    def fits(self, state: LearnerState) -> BasisFits:
+        """Fit the rows once more, in the one shape that a traced fit has."""
+        packed = _BasisSummaries._make(state.summaries).layouts
+        layouts, basis, (rows, counts) = self._unpacked(packed), self._basis, state.buffer
+        ranges = Ranges._make(layouts.packed_ranges.swapaxes(0, 1))
+        room = basis.room(self.features, int(counts.max()))
+        setup = self._setup._replace(features=room.columns)
+        learner = basis.linear(*basis.more_ridge).learner(self._weights, setup)
+        queries = Queries.blank(state.used, room.columns, 0)
+
+        def fits_at(size: int) -> tuple[Fits, ...]:
+            columns = [
+                self._columns.expanded(
+                    own.values[:, :-1], Ranges._make(layouts.packed_ranges[group]), size, room
+                )
+                for group, own in enumerate(state.buffer.each())
+            ]
+            values = np.column_stack([np.vstack(columns), rows.values[:, -1]])
+            batch = Batch(Ragged(rows._replace(values=values), counts), queries, state.used)
+            fits = learner.fits(learner.step(learner.init(len(counts)), batch)[0])
+            return tuple(map(fits.of_schemes, basis.variants(self.schemes)))
+
+        sizes = layouts.sizes.astype(int).clip(1)
+        first, *others = np.unique(sizes).tolist()
+        variants = fits_at(first)
+        for size in others:
+            variants = chosen(sizes == size, fits_at(size), variants)
+        return BasisFits.of(ranges, sizes, variants, self._columns, room, self._setup.loss)
 
     def restored(self, state: LearnerState) -> LearnerState:
         summaries = _BasisSummaries._make(state.summaries)
@@ -149,7 +200,8 @@ class BasisLearner(Learner):
         groups = len(old.layouts)
         shapes = [(1,), (3, self.features - added), (self.schemes,)]
         review, ranges, sizes = split(old.layouts, shapes)
-        new_ranges = np.array(self._basis.ranges(np.zeros((1, self.features))))[:, -added:]
+        of_zeros = self._basis.ranges(np.zeros((1, self.features)), np.ones(1, bool))
+        new_ranges = np.array(of_zeros)[:, -added:]
         ranges = np.dstack([ranges, np.where(review[..., None] > 0, new_ranges, 0)])
 
         def wider_solutions(parts: _Parts | None) -> Iterator[Reals]:
@@ -172,121 +224,147 @@ class BasisLearner(Learner):
         old = _BasisSummaries._make(state.summaries)
         layouts, parts = old.layouts.copy(), old.parts.copy()
         predictions = Predictions.unfitted(self.schemes, len(queries.known), self._kept)
+        firsts = ragged.starts(queries.counts)
         for group in np.flatnonzero(queries.counts):
-            layout = self._unpacked(layouts[group])
-            for rows, at in self._reviewed(layout, state, queries, group):
-                progress.report(at.start / len(queries.known))
-                parts[group] = self._parts(layout, parts[group] or {})
-                features, known = queries.features[at], queries.known[at]
-                self._predict(
-                    parts[group], layout.ranges, rows, features, known, predictions.at(at)
-                )
+            at = slice(firsts[group], firsts[group] + queries.counts[group])
+            own = Queries(queries.features[at], queries.known[at], queries.counts[[group]])
+            rows = state.rows_of(group, own.known[-1])
+            runs = list(self._reviewed(layouts[group], rows, own.known))
+            out = predictions.at(at)
+            # A search starts from the last solution, so it must go review by review.
+            for some in [[run] for run in runs] if self._is_searched or not runs else [runs]:
+                progress.report((at.start + some[0].at.start) / len(queries.known))
+                parts[group] = self._predict(parts[group] or {}, some, rows, own, out)
         parts[np.broadcast_to(batch.finished, parts.shape)] = None
         summaries = _BasisSummaries(layouts, parts, _flattened(map(self._solutions, parts)))
         state = state._replace(summaries=tuple(summaries), used=batch.fitted)
         return state.without_oldest(0, batch.finished), predictions
 
-    def _unpacked(self, cells: Float[np.ndarray, " cells"]) -> _BasisLayout:
+    def _unpacked(self, cells: Float[np.ndarray, "*groups cells"]) -> _BasisLayout:
         return _BasisLayout._make(split(cells, [(), (3, self.features), (self.schemes,)]))
 
     def _solutions(self, parts: _Parts | None) -> list[Reals]:
         return [part.solutions for part in parts.values()] if parts and self._is_searched else []
 
-    def _linear_learner(self, columns: int, only: Integers, more_ridge: float = 0) -> Learner:
-        """Make a learner of some of the weightings and penalties, on so many columns."""
-        model = Linear(self._basis.linear.ridge + more_ridge, self._basis.linear.anchor)
-        return model.learner(self._weights, self._setup._replace(features=columns), only)
-
     def _reviewed(
-        self, layout: _BasisLayout, state: LearnerState, queries: Queries, group: int
-    ) -> Iterator[tuple[BufferedRows, slice]]:
-        """Give a group's rows with each run of its queries, once the layout is set for that run."""
-        first = int(queries.counts[:group].sum())
-        known = queries.known[first : first + queries.counts[group]]
-        rows = state.rows_of(group, known[-1])
-        usable_rows = np.append(0, np.cumsum(rows.weights > 0))[known]
-        is_ready = usable_rows >= self._setup.first_rows
-        doublings = np.log2(known.clip(1))
-        reviews = np.where(is_ready, 1 + np.floor(_REVIEWS_PER_DOUBLING * doublings), 0)
+        self, cells: Float[np.ndarray, " cells"], rows: BufferedRows, known: Integers
+    ) -> Iterator[_Run]:
+        """Take a group's packed layout, in place, through the reviews that its queries call for."""
+        layout = self._unpacked(cells)
+        is_ready = np.append(0, np.cumsum(rows.weights > 0))[known] >= self._setup.first_rows
+        reviews = np.where(is_ready, review_numbers(known), 0)
         for review in np.unique(reviews[is_ready]):
             start, stop = reviews.searchsorted([review, review + 1])
             if review != layout.review:
                 self._renew(layout, ragged.select(rows, slice(known[start])))
                 layout.review[...] = review
-            yield rows, slice(first + start, first + stop)
+            yield _Run(slice(start, stop), self._unpacked(cells.copy()))
 
     def _renew(self, layout: _BasisLayout, rows: BufferedRows) -> None:
         """Replace, in place, the ranges that no longer suit the rows, and choose the sizes."""
-        features = rows.values[rows.weights > 0, :-1]
-        old, new = layout.ranges, self._basis.ranges(features)
-        is_outside = old.outside(features)
-        newest_sixth = is_outside[-len(is_outside) // 6 :]
-        is_renewed = (
-            (layout.review == 0)
-            | (is_outside.mean(axis=0) > _MOST_OUTSIDE)
-            | (newest_sixth.mean(axis=0) > 0.5)
-            | (new.is_binary < old.is_binary)
-        )
-        layout.packed_ranges[:] = np.where(is_renewed, new, old)
+        features, is_usable = rows.values[:, :-1], rows.weights > 0
+        ranges = self._basis.renewed(layout.ranges, layout.review == 0, features, is_usable)
+        layout.packed_ranges[:] = ranges
         n_eff = self._age_weights.training_set(rows, len(rows.time)).n_eff
-        layout.sizes[:] = self._basis.sizes(n_eff, layout.ranges)
+        layout.sizes[:] = self._basis.sizes(n_eff, ranges.has_curve.sum())
 
-    def _parts(self, layout: _BasisLayout, old: _Parts) -> _Parts:
-        """Give the parts that a layout calls for, keeping those of the old ones that suit it."""
-        variants = [False] if self._basis.kind == "step" else [False, True]
-        parts = {}
-        for size in np.unique(layout.sizes).astype(int).tolist():
-            schemes = tuple(np.flatnonzero(layout.sizes == size).tolist())
-            for is_smoothed in variants:
-                key = _PartKey(layout.packed_ranges.tobytes(), size, schemes, is_smoothed)
-                parts[key] = old[key] if key in old else self._new_part(key, layout.ranges)
+    def _parts(self, layout: _BasisLayout, old: _Parts, more_reviews: bool = False) -> _Parts:
+        """Give the parts that a layout calls for, keeping those of the old ones that suit it.
+
+        Early on, a part may hold more schemes than have its size. If ``more_reviews`` are at hand,
+        a new one takes in those of nearly that size, and so need not start again when they reach
+        it. Which those are must not depend on later rows, or the rounding of a forecast would.
+        """
+        is_early = not self._is_searched and layout.review < review_numbers(np.array(_EARLY_ROWS))
+        ranges, sizes, parts = layout.packed_ranges.tobytes(), layout.sizes, {}
+        is_auto = np.resize(np.isnan(self._basis.crossed_settings["size"]), self.schemes)
+        for size in np.unique(sizes).astype(int).tolist():
+            is_held = sizes == size
+            needed = np.flatnonzero(is_held).tolist()
+            kept = [key.schemes for key in old if is_early and key[:2] == (ranges, size)]
+            if is_early and more_reviews:
+                is_held |= is_auto & (sizes >= 0.9 * size - 1) & (sizes <= size)
+            schemes = next(
+                (held for held in kept if set(held).issuperset(needed)),
+                tuple(np.flatnonzero(is_held).tolist()),
+            )
+            for is_smoothed in map(bool, self._basis.more_ridge):
+                key = _PartKey(ranges, size, schemes, is_smoothed)
+                parts[key] = old[key] if key in old else self._new_part(key)
         return parts
 
-    def _new_part(self, key: _PartKey, ranges: Ranges) -> _Part:
-        schemes = np.array(key.schemes)
-        penalties = len(self._basis.linear.penalties.ridge)
-        weighting = schemes // (penalties * len(self._basis.size))
-        only, places = np.unique_inverse(weighting * penalties + schemes % penalties)
-        _, columns = self._basis.expanded(np.empty((0, self.features)), ranges, key.size).shape
-        learner = self._linear_learner(columns, only, more_ridge=1 if key.is_smoothed else 0)
-        return _Part(learner, learner.init(1), places)
+    def _new_part(self, key: _PartKey) -> _Part:
+        only, places = np.unique_inverse(self._basis.linear_places(np.array(key.schemes)))
+        model = self._basis.linear(key.is_smoothed)
+        # Plain least squares would call a kernel for nothing but the mean weight.
+        weighted = bool(self._is_searched or model.ridge.any() or model.anchor.any())
+        _, columns = self._expanded(key, np.empty((0, self.features))).shape
+        setup = self._setup._replace(features=columns, weighted=weighted)
+        learner = model.learner(self._weights, setup, only)
+        return _Part(learner, learner.init(1), places, weighted)
+
+    def _expanded(self, key: _PartKey, features: Reals) -> Reals:
+        """Expand some features for a part. A row that lacks one is NaN in every column."""
+        complete = is_complete(features)
+        features = features if complete.all() else np.nan_to_num(features)
+        columns = np.asarray(self._columns.expanded(features, key.ranges, key.size))
+        columns[~complete] = np.nan
+        return columns
 
     def _predict(
+        self, old: _Parts, runs: list[_Run], rows: BufferedRows, queries: Queries, out: Predictions
+    ) -> _Parts:
+        """Write the predictions of some runs into ``out``, and give the parts of the last run."""
+        parts, latest = dict(old), {}
+        runs_by_part: dict[_PartKey, list[_Run]] = defaultdict(list)
+        for run in runs:
+            latest = self._parts(run.layout, parts, more_reviews=len(runs) > 1)
+            parts |= latest
+            for key in latest:
+                if not key.is_smoothed:
+                    runs_by_part[key].append(run)
+        for key, own in runs_by_part.items():
+            schemes = np.array(key.schemes)
+            at = np.concatenate([np.arange(run.at.start, run.at.stop) for run in own])
+            has_size = np.array([run.layout.sizes[schemes] == key.size for run in own]).T
+            is_wanted = has_size.repeat([run.at.stop - run.at.start for run in own], axis=1)
+            features, known = queries.features[at], queries.known[at]
+            found = self._answers(parts, key, rows, features, known, is_wanted)
+            scheme, query = is_wanted.nonzero()
+            out.put(jax.tree.map(itemgetter(is_wanted), found), schemes[scheme], at[query])
+        return {key: parts[key] for key in latest}
+
+    def _answers(
         self,
         parts: _Parts,
-        ranges: Ranges,
+        key: _PartKey,
         rows: BufferedRows,
         features: Float[np.ndarray, "queries features"],
         known: Int[np.ndarray, " queries"],
-        out: Predictions,
-    ) -> None:
-        """Write the predictions into ``out``, and replace each part that has moved forward."""
+        is_wanted: Bool[np.ndarray, "schemes queries"],
+    ) -> Predictions:
+        """Ask a part, and where it is in doubt, the smoothed one. Replace those that have moved."""
         complete = is_complete(features)
-        for key in [key for key in parts if not key.is_smoothed]:
-            expand = partial(self._basis.expanded, ranges=ranges, size=key.size)
-            parts[key], found = self._advanced(parts[key], expand, rows, features, known)
-            limit = _MOST_LEVERAGE
-            if self._setup.loss.predicts_probability:
-                limit = np.minimum(limit, _LEVERAGE_PER_VARIANCE * found.only * (1 - found.only))
-            is_doubtful = complete & (found.shrunk | (np.asarray(found.leverage) > limit))
-            at = np.flatnonzero(is_doubtful.any(axis=0))
-            smoothed = key._replace(is_smoothed=True)
-            if smoothed in parts and at.size:
+        parts[key], found = self._advanced(key, parts[key], rows, features, known)
+        if self._basis.is_smooth:
+            leverage, loss = np.asarray(found.leverage), self._setup.loss
+            is_weak = rests_on_little(found.only, leverage, loss.predicts_probability)
+            is_doubtful = is_wanted & complete & (found.shrunk | is_weak)
+            at, smoothed = np.flatnonzero(is_doubtful.any(axis=0)), key._replace(is_smoothed=True)
+            if at.size:
                 parts[smoothed], safer = self._advanced(
-                    parts[smoothed], expand, rows, features[at], known[at]
+                    smoothed, parts[smoothed], rows, features[at], known[at]
                 )
                 found.only[is_doubtful] = safer.only[is_doubtful[:, at]]
                 found.shrunk[is_doubtful] = True
-            out.put(found, np.array(key.schemes))
-        has_ends = ranges.has_curve & ~self._basis.is_periodic(self.features)
-        is_far = (ranges.outside(features, EXTRAPOLATION) & has_ends).any(axis=1)
-        out.shrunk[:] |= is_far & ~np.isnan(out.only)
-        out.only[:, ~complete] = np.nan
+        found.shrunk[:] |= self._columns.is_far(features, key.ranges) & ~np.isnan(found.only)
+        found.only[:, ~complete] = np.nan
+        return found
 
     def _advanced(
         self,
+        key: _PartKey,
         part: _Part,
-        expand: Callable[[Reals], Reals],
         rows: BufferedRows,
         features: Float[np.ndarray, "queries features"],
         known: Int[np.ndarray, " queries"],
@@ -297,7 +375,7 @@ class BasisLearner(Learner):
         """
         learner, state = part.learner, part.state
         predictions = Predictions.unfitted(learner.schemes, len(known), self._kept)
-        most = learner.block_size()
+        most = learner.block_size() if part.weighted else max(learner.block_size(), _EARLY_ROWS)
         answered = 0
         while answered < len(known):
             begin = int(state.used[0])
@@ -307,16 +385,27 @@ class BasisLearner(Learner):
             if at.stop > answered:
                 end = known[at.stop - 1]
             new = ragged.select(rows, slice(begin, end))
-            values = np.column_stack([expand(new.values[:, :-1]), new.values[:, -1]])
+            both = self._expanded(key, np.vstack([new.values[:, :-1], features[at]]))
+            values = np.column_stack([both[: end - begin], new.values[:, -1]])
+            columns = both[end - begin :]
             batch = Batch(
                 rows=Ragged(new._replace(values=values), np.array([end - begin])),
-                queries=Queries(expand(features[at]), known[at], np.array([at.stop - answered])),
+                queries=Queries(columns, known[at], np.array([len(columns)])),
                 fitted=np.array([end]),
             )
             state, found = learner.step(state, batch, ["leverage"])
             predictions.put(found, queries=at)
             answered = at.stop
+        if not part.weighted and predictions.leverage is not None:
+            predictions.leverage[:] *= _mean_weights(rows.weights, known)
         return part._replace(state=state), ragged.select(predictions, part.places)
+
+
+def _mean_weights(weights: Reals, known: Integers) -> Reals | float:
+    """Give the mean weight of the usable rows that each query knows."""
+    if ((weights == 0) | (weights == 1)).all():
+        return 1
+    return weights.cumsum()[known - 1] / (weights > 0).cumsum()[known - 1]
 
 
 def _flattened(groups: Iterable[Iterable[Reals]]) -> Ragged[np.ndarray]:

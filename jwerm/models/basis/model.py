@@ -11,9 +11,11 @@ from jwerm.common.arguments import Numbers
 from jwerm.errors import InputError
 from jwerm.models.basis.expansion import KINDS, MOST_COLUMNS, Expansion
 from jwerm.models.basis.learner import BasisLearner
+from jwerm.models.basis.traced import TracedBasis
 from jwerm.models.learner import Learner
-from jwerm.models.linear.model import Linear, LinearInColumns
+from jwerm.models.linear.model import LinearInColumns
 from jwerm.models.model import Setup
+from jwerm.models.traced import TracedLearner
 from jwerm.weights import Weights
 
 Limits: TypeAlias = Sequence[float | Sequence[float] | None] | np.ndarray | None
@@ -48,19 +50,19 @@ class Basis(Expansion, LinearInColumns):
         anchor: Numbers = 0,
         limits: Limits = None,
     ) -> None:
-        self.kind = checks.choice("kind", kind, KINDS)
-        self.linear = Linear(ridge, anchor)
-        self.limits = _checked_limits(limits)
+        checks.require_concrete(size=size, limits=limits)
+        kind = checks.choice("kind", kind, KINDS)
         sizes = checks.sizes("size", size, MOST_COLUMNS)
-        self.size = np.array([np.nan if each == "auto" else each for each in sizes], float)
+        numbers = np.array([np.nan if each == "auto" else each for each in sizes], float)
+        super().__init__(kind, numbers, _checked_limits(limits), ridge, anchor)
 
     @property
     def arguments(self) -> dict[str, object]:
         return {
             "kind": self.kind,
             "size": ["auto" if np.isnan(size) else int(size) for size in self.size],
-            "ridge": self.linear.ridge.tolist(),
-            "anchor": self.linear.anchor.tolist(),
+            "ridge": self.ridge.tolist(),
+            "anchor": self.anchor.tolist(),
             "limits": [None if np.isnan(pair[0]) else pair.tolist() for pair in self.limits],
         }
 
@@ -69,12 +71,15 @@ class Basis(Expansion, LinearInColumns):
 
     def plain(self) -> "Basis":
         size = "auto" if np.isnan(self.size[0]) else int(self.size[0])
-        first = Basis(self.kind, size, ridge=self.linear.ridge[0], anchor=self.linear.anchor[0])
+        first = Basis(self.kind, size, ridge=self.ridge[0], anchor=self.anchor[0])
         first.limits = self.limits
         return first
 
     def learner(self, weights: Weights, setup: Setup) -> Learner:
         return BasisLearner(self, weights, setup)
+
+    def traced_learner(self, weights: Weights, setup: Setup) -> TracedLearner:
+        return TracedBasis(self, weights, setup)
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())

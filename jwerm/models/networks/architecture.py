@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jwerm.common.arrays import namespace
+from jwerm.common.branching import as_type
 from jwerm.losses.base import Values
-from jwerm.models.networks.branching import as_type
 from jwerm.models.networks.scaling import Scaler
 
 MOST_WIDTH = 16384

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jwerm.common.arrays import is_traced, namespace
+from jwerm.common.branching import without_gradient
 from jwerm.models.networks.architecture import Architecture
-from jwerm.models.networks.branching import without_gradient
 
 _NEWEST = 4096  # So many rows tell whether a feature holds whole numbers.
 _TRIALS = 32  # Rows of other features against which each one is tried.

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32
 
 from jwerm.common.arrays import namespace
+from jwerm.common.branching import either, without_gradient
 from jwerm.models.networks import sampling, scaling
 from jwerm.models.networks.architecture import NetworkFit
-from jwerm.models.networks.branching import either, without_gradient
 from jwerm.models.networks.scaling import Scaler
 from jwerm.models.networks.sizing import Sizing
 from jwerm.models.networks.training import TrainingJob, TrainingProgram

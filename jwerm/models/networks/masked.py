@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jwerm.common.arrays import namespace
+from jwerm.common.branching import as_type, quotient, without_gradient
 from jwerm.errors import InputError
 from jwerm.models.networks.architecture import NetworkFit, VariableLayout
-from jwerm.models.networks.branching import as_type, quotient, without_gradient
 from jwerm.models.networks.fits import FitTable
 from jwerm.models.networks.scaling import MOST_UNITS, Scaler
 

@@ -16,10 +16,10 @@ from jax.core import eval_context
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jwerm.common.arrays import jax_settings
+from jwerm.common.branching import as_type
 from jwerm.errors import InputError
 from jwerm.models.networks import codes
 from jwerm.models.networks.architecture import NetworkFit, VariableLayout
-from jwerm.models.networks.branching import as_type
 from jwerm.models.networks.sampling import key_of
 from jwerm.models.networks.scaling import Scaler
 

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jwerm.common.arrays import is_traced, namespace
-from jwerm.models.networks.branching import weighted_places, without_gradient
+from jwerm.common.branching import weighted_places, without_gradient
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SUBSAMPLE_ROWS = 4096

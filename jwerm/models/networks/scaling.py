@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jwerm.common.arrays import Reals, namespace
+from jwerm.common.branching import quotient, root
 from jwerm.losses import Loss
 from jwerm.losses.base import BestConstant, Values
-from jwerm.models.networks.branching import quotient, root
 
 MOST_UNITS = 8.0
 """The values that a network learns from lie within so many units of their centre."""

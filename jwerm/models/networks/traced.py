@@ -21,10 +21,10 @@ from jwerm.models.networks.grid_fits import NetworkFits, Tiles, in_scheme_order,
 from jwerm.models.networks.jobs import Draws, Setting, TrainingPlan, rows_worth
 from jwerm.models.networks.parameters import one_of
 from jwerm.models.networks.scaling import Scaler
-from jwerm.models.networks.traced_weights import FamilyWeights, family_weights, ticks_of, weights_at
 from jwerm.models.networks.trainer import NetworkTrainer, places_of
 from jwerm.models.networks.training import TrainingRows, train
 from jwerm.models.traced import TracedLearner, TracedQueries, TracedRows
+from jwerm.models.traced_weights import FamilyWeights, family_weights, ticks_of, weights_at
 from jwerm.numerics.problems import Answers, FitStatus
 from jwerm.weights import Weights
 

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
+from jwerm.common.branching import as_type, weighted_places
 from jwerm.losses import Loss
 from jwerm.models.networks.architecture import Architecture
-from jwerm.models.networks.branching import as_type, weighted_places
 from jwerm.models.networks.sampling import draw
 from jwerm.models.networks.scaling import Scaler
 

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jwerm.common import ragged
+from jwerm.common.branching import without_gradient
 from jwerm.common.durations import Scale, Unit
 from jwerm.errors import InputError
 from jwerm.models.age_weights import AgeWeights
-from jwerm.models.networks.branching import without_gradient
 from jwerm.models.traced import TracedRows
 from jwerm.weights import Exponential, Family, Window
 

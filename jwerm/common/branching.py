@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jwerm.common.arrays import is_traced, namespace
-from jwerm.losses.base import Values
 
 T = TypeVar("T")
+Values = TypeVar("Values", np.ndarray, jax.Array)
 
 
 def either(flag: Bool[np.ndarray, ""] | bool, then: Callable[[], T], other: Callable[[], T]) -> T:
