@@ -8,6 +8,10 @@ from gpu_compile import Program
 
 import jwerm
 from jwerm import transfer
+from jwerm.models.networks import traced as traced_networks
+
+# Networks train side by side where JAX's default device is a GPU, and here it is the CPU.
+traced_networks._is_batched = lambda: True
 
 HALF_LIVES = jwerm.Exponential(np.geomspace(2, 2000, 64))
 
@@ -32,6 +36,10 @@ def sweep(X, y, grid, model=None, engine="xla"):
     return jwerm.walk_forward(X, y, grid, model, engine=engine).predictions
 
 
+def risk(X, y, grid, **options):
+    return jwerm.walk_forward_risk(X, y, grid, **options).sum()
+
+
 def table(rows):
     return [(rows, 8), (rows,)]
 
@@ -53,12 +61,21 @@ PROGRAMS = {
     ),
     "profile": Program(sweep, [*table(131_072), jwerm.Profile(np.arange(100, 0, -1))]),
     "walk_forward_risk, gradient": Program(
-        jax.grad(lambda *given: jwerm.walk_forward_risk(*given).sum(), 2),
+        jax.grad(risk, 2),
         [*table(131_072), HALF_LIVES],
         launches=50_000,
     ),
     "fit and predict": Program(
         lambda X, y, grid: jwerm.fit(X, y, grid).predict(X[-100:]), [*table(131_072), HALF_LIVES]
+    ),
+    "logistic, gradient": Program(
+        jax.grad(partial(risk, loss="logistic"), 2), [*table(512), HALF_LIVES], launches=100_000, open_loops=3
+    ),
+    "splines": Program(
+        partial(sweep, model=jwerm.Basis("spline", 4)), [(2048, 2), (2048,), HALF_LIVES], launches=800_000
+    ),
+    "networks": Program(
+        partial(sweep, model=jwerm.MLP(8, steps=50)), [*table(512), HALF_LIVES], launches=100_000, x64=False
     ),
     "weighted_risk": Program(jwerm.weighted_risk, [(131_072,), HALF_LIVES], launches=20),
     "weighted_risk at every origin, gradient": Program(

@@ -24,7 +24,6 @@ from jwerm.evaluation.schemes import Records, describe, tabulate
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.numerics.problems import Predictions
-from jwerm.online.checks import require_memory
 from jwerm.online.pipeline import Output, blocks_of
 from jwerm.online.plain import PlainPipeline
 from jwerm.online.recipe import Recipe
@@ -168,9 +167,8 @@ def _eager(
     want: frozenset[str],
     progress: bool,
 ) -> WalkForward:
-    pipeline, data = PlainPipeline.to_walk(recipe, timeline, data, engine)
+    pipeline, data = PlainPipeline.to_walk(recipe, timeline, data, engine, want)
     learner = pipeline.learner
-    require_memory(want, len(data), learner.schemes * learner.outputs, data.schema.table_width)
     table = describe(recipe, Ages(data, timeline.pooled))
 
     if recipe.is_searched:

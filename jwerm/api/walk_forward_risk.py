@@ -106,7 +106,7 @@ def _eager(
     recipe: Recipe, timeline: Timeline, data: Data, engine: Engine, warm_up: float, progress: bool
 ) -> Reals:
     """Take all the schemes through one block of rows after another."""
-    pipeline, data = PlainPipeline.to_walk(recipe, timeline, data, engine)
+    pipeline, data = PlainPipeline.to_walk(recipe, timeline, data, engine, keep=frozenset())
     learner = pipeline.learner
     # Each block copies every scheme's state, so even a huge grid takes some rows at a time.
     size = max(pipeline.block_size(data, ()), min(2 * FITS_AT_ONCE // learner.schemes, 256))

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from jwerm.backends import ffi
 from jwerm.backends.engine import Program
@@ -53,6 +53,7 @@ class _Places(NamedTuple):
 
     block: PyTree
     layouts: tuple[Layout, Layout]
+    first_rows: Int[np.ndarray, " queries"]  # Of each one's series.
 
 
 def sweep(
@@ -120,7 +121,9 @@ def _prepared(
         ffi.has_tangents(problem),
         (on_cpu[0], elsewhere[0]),
     )
-    return job, *reals, _Places((block.spans, block.known, clock), (on_cpu[1], elsewhere[1]))
+    spans, layouts = block.spans, (on_cpu[1], elsewhere[1])
+    places = _Places((spans, block.known, clock), layouts, spans.row.repeat(spans.queries))
+    return job, *reals, places
 
 
 class _Scanning:
@@ -169,9 +172,9 @@ def _moments(
     job: _Job, device: int, settings: LinearSettings, values: Values, places: _Places
 ) -> tuple[Array, Array]:
     moments = _swept(job.plans[device], places.layouts[device], settings, values)
-    spans, known, _ = places.block
+    _, known, _ = places.block
     so_far = jnp.append(0, jnp.cumsum(values.weights > 0))
-    first = jnp.repeat(spans.row, spans.queries, total_repeat_length=len(known))
+    first = places.first_rows
     rows = jnp.maximum(so_far[first + known] - so_far[first], 1).astype(values.weights.dtype)
     return moments.scatter[0] / rows[:, None], moments.total[0] / rows
 

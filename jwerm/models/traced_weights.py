@@ -73,7 +73,7 @@ def weights_at(
     families: tuple[FamilyWeights, ...],
     ticks: tuple[Int[Array, " rows"], ...],
     own: Float[Array, " rows"],
-    known: Int[np.ndarray, ""],
+    known: Int[np.ndarray | Array, ""],
     max_rows: int | None,
 ) -> Float[Array, "weightings rows"]:
     """Weight a group's first so many rows. The last of the ``ticks`` count rows."""

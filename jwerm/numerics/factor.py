@@ -374,8 +374,9 @@ def back_substitute(
 
     if not len(column):
         return column
-    b, _ = lax.scan(step, jnp.zeros_like(column), jnp.arange(len(column)), reverse=True)
-    return b
+    # Each turn of a loop costs a GPU two launches of its own, which unrolling saves.
+    places = jnp.arange(len(column))
+    return lax.scan(step, jnp.zeros_like(column), places, reverse=True, unroll=3)[0]
 
 
 def unidentified(factor: Factor[Array], intercept: bool) -> Bool[Array, "n *problems"]:

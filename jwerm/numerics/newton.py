@@ -239,7 +239,7 @@ def _descend(
             after, _ = weighted(score + move)
             imbalance = jnp.abs(after - slope - curvature * move).sum()
             # Beside a narrow bend, rounding blurs a penalty's curvature, and so spoils long steps.
-            imbalance += noise @ jnp.abs(step) * jnp.sqrt(weights.sum())
+            imbalance += noise.max() * jnp.sqrt(weights.sum() * (step @ step))
             balance = small.coarse_balance if loss.form is None else small.balance
             done = imbalance <= balance * (jnp.abs(slope) + jnp.abs(after)).sum()
             if loss.form is None:

@@ -50,12 +50,15 @@ class PlainPipeline(Pipeline[LearnerState, Predictions]):
 
     @classmethod
     def to_walk(
-        cls, recipe: Recipe, timeline: Timeline, data: Data, engine: Engine
+        cls, recipe: Recipe, timeline: Timeline, data: Data, engine: Engine, keep: frozenset[str]
     ) -> tuple["PlainPipeline", Data]:
         """Make the pipeline that predicts each row, and give the data as it is to be fed."""
         if recipe.is_least_squares:
             data = data.with_one_design()
         pipeline = cls(recipe, timeline, data, engine)
+        fits = pipeline.learner.schemes * pipeline.learner.outputs
+        if keep:
+            require_memory(keep, len(data), fits, data.schema.table_width)
         fewest = FIRST_ROWS if recipe.model.places_knots else 1
         data.require_rows(fewest, timeline.rows_needed(fewest), f"a walk-forward {timeline}")
         return pipeline, data

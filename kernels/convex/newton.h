@@ -80,7 +80,9 @@ class Newton {
         imbalance += magnitude(after - slope_[i] - curvature_[i] * move_[i]);
         force += magnitude(slope_[i]) + magnitude(after);
       }
-      if (sum_lanes(imbalance) <= kBalance * sum_lanes(force)) return take(1);
+      // Beside a narrow bend, rounding blurs a penalty's curvature, and so spoils long steps.
+      const double blur = 1e-15 * steepest_ * sqrt(total_ * dot(step_, step_, n_));
+      if (sum_lanes(imbalance) + blur <= kBalance * sum_lanes(force)) return take(1);
       take(search(descent, 1e-3));
     }
     return FitStatus::kUnconverged;
@@ -149,7 +151,8 @@ class Newton {
           });
       rows_.add_products(slope_, curvature_, from, end, gradient_, H_);
     });
-    flattest_ = kInfinity;
+    flattest_ = kInfinity, steepest_ = 0;
+    for (int j = 0; j < n_; ++j) steepest_ = fmax(steepest_, H_[j * n_ + j]);
     decompose(H_, n_, work_, [&](int j, double pivot) {
       if (kept_[j]) flattest_ = fmin(flattest_, pivot);
       return kept_[j] ? fmax(pivot, 1e-15 * H_[j * n_ + j] + 1e-300) : 0;
@@ -215,7 +218,8 @@ class Newton {
   V *slope_, *curvature_;  // Weighted.
   LossForm loss_{};
   const double* kept_ = nullptr;
-  double total_ = 0, reach_ = 0, flattest_ = 0, penalty_slope_ = 0, penalty_curvature_ = 0;
+  double total_ = 0, reach_ = 0, flattest_ = 0, steepest_ = 0;
+  double penalty_slope_ = 0, penalty_curvature_ = 0;
 };
 
 }  // namespace jwerm::JWERM_ISA

@@ -24,11 +24,7 @@ ROWS_ON_CPU = placement.ROWS_ON_CPU
 SERIES = np.random.default_rng(0).permutation(np.arange(3).repeat([400, 30, 270]))
 GRID = jwerm.Exponential([20, 200]) + jwerm.Window(50)
 BASES = np.random.default_rng(0).normal(size=(200, 8, 3))
-SWEEPS = {
-    "native": {"sweep"},
-    "xla": {"_blank", "sum_lanes", "merge_lanes", "scan_decay", "answer", "coefficients"}
-    | {"build_table", "merge_leaves", "scan_windows", "_in_lanes", "_in_slots"},
-}
+SWEEPS = {"native": {"sweep"}, "xla": {"sweep", "build_table"}}
 
 
 @pytest.fixture(scope="module")

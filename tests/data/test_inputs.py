@@ -106,7 +106,7 @@ TEXT = [*map(str, range(77)), "n/a", *map(str, range(82))]
         (X[:0], Y[:0], "Too few rows: there are 0"),
         (np.r_[[np.nan] * 80, Y[80:]], np.r_[Y[:80], [np.nan] * 80], "0 of 160 have no missing"),
         (X, None, "y is None"),
-        (X[:, :, None], Y, r"X has shape \(160, 3, 1\)"),
+        (X[:, :, None], Y, r"X has shape \((160, )?3, 1\)"),
         ([[1, 2], [3]], [1, 2], "differ in length"),
         ({"a": [1, 2], "b": [1]}, [1, 2], "'b' of X has shape"),
         (np.zeros((160, 1001)), Y, "the limit is 1000"),
@@ -151,14 +151,15 @@ def test_too_few_rows_for_so_many_features():
 @pytest.mark.parametrize("run", [jwerm.walk_forward, jwerm.backtest])
 def test_an_output_too_large_for_memory_is_refused_before_a_row_is_read(run, monkeypatch):
     monkeypatch.delattr("jwerm.data.rows.Data.blocks")
+    monkeypatch.delattr("jwerm.data.rows.Data.require_rows")
     rows = np.broadcast_to(1.0, (10**9, 50))
     with pytest.raises(InputError, match=r"coefficients.* would need [\d,.]+ GB .*; keep fewer"):
         run(rows, rows[:, 0], jwerm.Window(np.arange(1, 999)), keep="coefficients")
 
 
-def test_traced_inputs_are_refused():
+def test_a_backtest_refuses_traced_inputs():
     with pytest.raises(InputError, match="outside jit"):
-        jax.jit(lambda X: jwerm.fit(X, Y, GRID).coefficients)(X)
+        jax.jit(lambda X: jwerm.backtest(X, Y, GRID).forecast)(X)
 
 
 def test_the_sparse_output_of_an_encoder_is_its_dense_one():

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from jwerm.data.labels import key_label
 from jwerm.errors import InputError
 from jwerm.io import read_table, write_forecasts
+from jwerm.io.layout import Layout
 
 BANK = """Country,Code,Indicator,2001,2002,2003,Total
 Bland,B,growth,1.5,2.5,..,4
@@ -188,7 +189,7 @@ def test_a_key_of_several_columns(read, tmp_path):
 @pytest.mark.parametrize("series", ["item, size", ["item, size"]])
 def test_a_layout_names_one_column_either_way(read, tmp_path, series):
     assert read(KEYED, target="y", series="item, size").layout.series == "item, size"
-    like = {"target": "y", "features": [], "time": "day", "series": series, "time_kind": "dates"}
+    like = Layout("y", [], "day", series, "dates")
     assert read_table(tmp_path / "data.csv", like=like).series_labels == ["07", "a/b"]
 
 

@@ -68,7 +68,7 @@ def test_error_against_memory_marks_the_best_and_its_equals(run):
 
 def test_a_hopeless_memory_does_not_flatten_the_rest():
     loss, memories = np.array([5e6, 4e3, 120, 80, 95, 100]), np.array([1, 2, 4, 8, 16, np.inf])
-    errors = memory.Errors(memories, loss, np.zeros(6, int), loss < 90, 3)
+    errors = memory.SchemeLosses(memories, loss, np.zeros(6, int), loss < 90, 3)
     memory.draw_errors(axes := Figure().add_subplot(), errors, 82, 100, "%")
     assert 120 < axes.get_ylim()[1] < 130
     assert lines(axes, marker="^")[0].get_xdata().tolist() == [0, 1]

@@ -93,11 +93,11 @@ def expanded_by_group(
     features: Float[Array, "rows features"],
     groups: Int[np.ndarray, " rows"],
     ranges: Ranges,
-    sizes: Int[Array, " groups"],
+    sizes: Int[AnyArray, " groups"],
 ) -> Float[Array, "rows columns"]:
     """Expand each row by the ranges and the size of its group."""
 
-    def expanded(features: Array, ranges: Ranges, size: Array) -> Array:
+    def expanded(features: Array, ranges: Ranges, size: AnyArray) -> Array:
         return jnp.asarray(columns.expanded(features, ranges, size, room))
 
     if len(sizes) == 1:
@@ -119,7 +119,7 @@ def rows_by_group(
 
 def safeguarded(
     variants: Sequence[Answers],
-    is_far: Bool[Array, " queries"],
+    is_far: Bool[AnyArray, " queries"],
     are_probabilities: bool,
     wants_leverage: bool,
 ) -> Answers:

@@ -7,7 +7,7 @@ size, at the queries that have those ranges.
 """
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -196,7 +196,7 @@ class TracedBasis(TracedLearner):
 
         def n_eff(ticks: tuple, weights: Array, known: Array) -> Array:
             by_age = weights_at(families, ticks, weights, known, max_rows)
-            return jnp.asarray(effective_rows(lax.stop_gradient(by_age)))
+            return jnp.asarray(effective_rows(cast(np.ndarray, lax.stop_gradient(by_age))))
 
         return n_eff, (*ticks, ticks_of(rows, age_weights, Unit.ROWS))
 
