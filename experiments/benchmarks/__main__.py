@@ -12,6 +12,7 @@ from experiments.benchmarks import (
     panels,
     peak,
     reading,
+    traced,
     transfer,
     whole_job,
 )
@@ -26,6 +27,8 @@ SECTIONS = {
     "panel": panels.long_table,
     "targets": panels.many_targets,
     "logistic": convex.logistic,
+    "traced": traced.transformations,
+    "risk": traced.large_grid,
     "networks": networks.against_loops,
     "angles": angles.all_pairs,
     "transfer": transfer.scaling,
