@@ -69,13 +69,21 @@ PROGRAMS = {
         lambda X, y, grid: jwerm.fit(X, y, grid).predict(X[-100:]), [*table(131_072), HALF_LIVES]
     ),
     "logistic, gradient": Program(
-        jax.grad(partial(risk, loss="logistic"), 2), [*table(512), HALF_LIVES], launches=100_000, open_loops=3
+        jax.grad(partial(risk, loss="logistic"), 2),
+        [*table(512), HALF_LIVES],
+        launches=100_000,
+        open_loops=3,
     ),
     "splines": Program(
-        partial(sweep, model=jwerm.Basis("spline", 4)), [(2048, 2), (2048,), HALF_LIVES], launches=800_000
+        partial(sweep, model=jwerm.Basis("spline", 4)),
+        [(2048, 2), (2048,), HALF_LIVES],
+        launches=800_000,
     ),
     "networks": Program(
-        partial(sweep, model=jwerm.MLP(8, steps=50)), [*table(512), HALF_LIVES], launches=100_000, x64=False
+        partial(sweep, model=jwerm.MLP(8, steps=50)),
+        [*table(512), HALF_LIVES],
+        launches=100_000,
+        x64=False,
     ),
     "weighted_risk": Program(jwerm.weighted_risk, [(131_072,), HALF_LIVES], launches=20),
     "weighted_risk at every origin, gradient": Program(

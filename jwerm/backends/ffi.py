@@ -36,11 +36,9 @@ class TracedNative(Native):
 
     Attributes:
         dtype: The type of its real results.
-        direction: If this is given, a sweep writes derivatives along it in place of its values.
     """
 
     dtype: DTypeLike = float
-    direction: LinearSettings | None = None
 
     def call(
         self,
@@ -50,8 +48,6 @@ class TracedNative(Native):
         platform: str = "cpu",
         **attributes: int | str,
     ) -> list[PyTree]:
-        if self.direction is not None:
-            kernel, arguments = "tangents", [jnp.column_stack(self.direction), *arguments]
         call = Call(kernel, tuple(results), tuple(attributes.items()))
         with jax.enable_x64(True):
             found = call(*map(_widened, arguments))

@@ -20,6 +20,7 @@ from jwerm.losses import Loss
 from jwerm.numerics.problems import (
     ConvexProblem,
     LinearProblem,
+    LinearSettings,
     LongRun,
     Predictions,
     Rounds,
@@ -36,6 +37,9 @@ class Native:
 
     The other kernels always run on the CPU. A loss that is the user's own function has no
     kernel, and goes to the xla engine.
+
+    Attributes:
+        direction: If this is given, a sweep writes derivatives along it in place of its values.
     """
 
     level: str
@@ -43,6 +47,7 @@ class Native:
     device: jax.Device | None = None
     launcher: Launcher | None = None
     name: str = "native"
+    direction: LinearSettings | None = None
 
     @property
     def detail(self) -> str:
@@ -77,8 +82,9 @@ class Native:
             return (schemes, length, *cells), bool if name == "shrunk" else float
 
         state, *outputs, marked = self.call(
-            "sweep",
+            "sweep" if self.direction is None else "tangents",
             [
+                *([] if self.direction is None else [_table(self.direction)]),
                 _table(block.spans),
                 np.zeros((0, block.features)) if block.design is None else block.design,
                 _finitely_extended(block.rows, row_room),

@@ -37,7 +37,7 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
                 "forecast is one; use fit or walk_forward."
             )
         self.aggregator = recipe.rule.aggregator(recipe.choice, engine)
-        tuner = recipe.rule.tuner(recipe.model, self.timeline, schema)
+        tuner = recipe.rule.tuner(recipe.model, self.timeline, schema, engine)
         self.predictor = Guarded(
             learner, recipe, self.timeline, schema, tuner, self.aggregator.needs
         )

@@ -1,15 +1,13 @@
 """The running leader, and the half-life that gradient descent tunes."""
 
-import jax
 import numpy as np
 import pytest
 from oracles import dated, dense_fit, drifting
 
 import jwerm
-from jwerm import Exponential, Gradient, InputError, Linear, Window
-from jwerm.numerics import descent
-from jwerm.numerics.problems import LinearSettings, Solver
-from jwerm.numerics.summaries import Summariser
+from jwerm import Exponential, Gradient, InputError, Linear, Window, backends
+from jwerm.numerics import problems
+from jwerm.online.aggregators.descent import PastLoss
 
 
 @pytest.mark.parametrize("delay", [1, 5])
@@ -43,27 +41,27 @@ def test_before_any_loss_the_longest_memory_leads():
     assert result.leader[30:32].tolist() == [-1, 1]
 
 
-def test_the_tuned_loss_and_its_slope_are_those_of_a_walk_forward():
-    X, y = drifting(0, 200, gaps=False)
-    known, ones = np.maximum(np.arange(200) - 2, 0), np.ones(200)
-    past = descent.TuningRows(np.c_[X, y], ones, ones, known, ones)
-    learner, settings = (
-        Summariser(Solver.PENALISED, True, 3),
-        LinearSettings(0, 0, 1, 2, np.inf),
+def test_the_tuned_losses_and_their_slopes_are_those_of_walk_forwards(either_engine):
+    (X, y), counts = drifting(0, 500, gaps=False), np.array([300, 200])
+    known, ones = np.maximum(np.r_[:300, :200] - 2, 0), np.ones(500)
+    starts = np.array([0, 300])
+    spans = problems.Spans(starts, counts, starts, counts, 0 * counts)
+    block = problems.SweepBlock(spans, np.c_[X, y], ones, X, known, gaps=ones)
+    settings = problems.LinearSettings(*np.array([[np.log(2)], [0], [1], [2], [np.inf]]))
+    problem = problems.LinearProblem(
+        problems.Forgetting.DECAY, problems.Solver.PENALISED, True, settings
     )
+    found = PastLoss(backends.choose(either_engine), problem, block, ones)(np.array([2.0, 3.0]))
 
-    def direct(log):
-        walk = jwerm.walk_forward(
-            X, y, Exponential(np.exp(log)), Linear(ridge=1, anchor=2), delay=3
-        )
-        return ((walk.predictions[:, 0] - y)[known > 30] ** 2).sum()
+    def direct(at, log):
+        grid, model = Exponential(np.exp(log)), Linear(ridge=1, anchor=2)
+        walk = jwerm.walk_forward(X[at], y[at], grid, model, delay=3)
+        return ((walk.predictions[:, 0] - y[at])[known[at] > 30] ** 2).sum()
 
-    with jax.enable_x64(True):
-        value, slope = jax.jit(
-            jax.value_and_grad(lambda log: descent.loss(learner, settings, log, past))
-        )(2.0)
-        found = float(value), float(slope)
-    assert found == pytest.approx((direct(2), (direct(2.00001) - direct(1.99999)) / 2e-5), rel=1e-6)
+    for value, slope, at, log in zip(*found, (slice(300), slice(300, 500)), (2, 3), strict=True):
+        assert value == pytest.approx(direct(at, log))
+        difference = direct(at, log + 1e-5) - direct(at, log - 1e-5)
+        assert slope == pytest.approx(difference / 2e-5, rel=1e-6)
 
 
 def test_each_row_ages_the_past_by_the_half_life_of_its_day():

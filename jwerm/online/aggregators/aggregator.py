@@ -149,7 +149,9 @@ class Rule(HasSpec, ABC):
         """The unit of the half-life that it tunes, if it tunes one."""
         return None
 
-    def tuner(self, model: Model, timeline: Timeline, schema: Schema) -> Tuner | None:
+    def tuner(
+        self, model: Model, timeline: Timeline, schema: Schema, engine: Engine
+    ) -> Tuner | None:
         return None
 
     def require(self, model: Model, loss: Loss, score: Loss) -> None:

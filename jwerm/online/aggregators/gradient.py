@@ -105,5 +105,5 @@ class Gradient(Rule):
     def aggregator(self, candidates: Candidates, engine: Engine) -> TunedAggregator:
         return TunedAggregator(candidates)
 
-    def tuner(self, model: Model, timeline: Timeline, schema: Schema) -> Tuner:
-        return Tuner(self, cast(Linear, model), timeline, schema)
+    def tuner(self, model: Model, timeline: Timeline, schema: Schema, engine: Engine) -> Tuner:
+        return Tuner(self, cast(Linear, model), timeline, schema, engine)

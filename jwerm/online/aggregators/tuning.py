@@ -4,17 +4,24 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from jwerm import backends
+from jwerm.backends import Engine
 from jwerm.common import ragged
-from jwerm.common.arrays import Integers, Reals, is_complete, jax_settings
-from jwerm.common.buffers import power_of_two
+from jwerm.common.arrays import Integers, Reals, is_complete
 from jwerm.common.durations import Unit
 from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.models.linear.model import Linear
-from jwerm.numerics.descent import TuningRows, descend
-from jwerm.numerics.problems import LinearSettings, Solver
-from jwerm.numerics.summaries import Summariser
+from jwerm.numerics.problems import (
+    Forgetting,
+    LinearProblem,
+    LinearSettings,
+    Solver,
+    Spans,
+    SweepBlock,
+)
+from jwerm.online.aggregators.descent import PastLoss, descend
 from jwerm.online.safeguards.admission import Admission
 from jwerm.online.safeguards.warm_up import newest, rows_to_warm_up
 from jwerm.online.schedule import Groups, IndexedRows
@@ -23,7 +30,6 @@ from jwerm.online.timeline import Timeline
 RANGE = 256
 """The half-life stays within this factor of its start."""
 FIRST_TUNING = 64
-_LEAST_ROWS = 1100  # One compiled shape serves the default from its first tuning on.
 
 
 class Descent(Protocol):
@@ -53,17 +59,19 @@ class Tuner:
     So a new half-life applies from then on, and the fit never has to be rebuilt.
     """
 
-    def __init__(self, rule: Descent, model: Linear, timeline: Timeline, schema: Schema) -> None:
+    def __init__(
+        self, rule: Descent, model: Linear, timeline: Timeline, schema: Schema, engine: Engine
+    ) -> None:
         if timeline.pooled and not timeline.shared:
             raise InputError(
                 'Gradient tuning gives a pooled model one half-life; leave out memory="series", '
                 "or select the mix or the leader."
             )
         self._rule, self._timeline, self._per_second = rule, timeline, schema.per_second
-        self._learner = Summariser(Solver.PENALISED, model.intercept, schema.width)
-        self._settings = LinearSettings(
-            0.0, 0.0, *(float(values[0]) for values in model.tuned_setting)
-        )
+        self._engine, self._features = backends.alone(engine), schema.width
+        ridge, anchor, _ = model.tuned_setting
+        settings = LinearSettings(np.log([2]), np.zeros(1), ridge, anchor, np.full(1, np.inf))
+        self._problem = LinearProblem(Forgetting.DECAY, Solver.PENALISED, model.intercept, settings)
         self._first, self._unit = np.log(float(rule.first[0])), rule.first[1]
 
     def init(self, like: IndexedRows, models: int, memories: int) -> TuningState:
@@ -104,7 +112,7 @@ class Tuner:
         scored = np.minimum(ragged.count_up_to(rows.step, counts, since - 1, models), counts - 1)
         horizon = np.append(rows.fit_horizon, 0)[ragged.starts(counts) + scored]
         known = ragged.count_up_to(self._timeline.stamps(rows), counts, horizon, models)
-        first = np.maximum(known - rows_to_warm_up(self._learner.features), 0)
+        first = np.maximum(known - rows_to_warm_up(self._features), 0)
         step = np.append(rows.step, 0)[ragged.starts(counts) + first]  # No time is cut in two.
         return ragged.count_up_to(rows.step, counts, step - 1, models)
 
@@ -118,32 +126,22 @@ class Tuner:
         counts, timed = counts[chosen], self._unit is Unit.TIME
         series, complete = ragged.owners(counts), is_complete(rows.values)
         elapsed = ragged.gaps(rows.time, counts)
-        columns = (
-            np.where(complete[:, None], rows.values, 0),
-            rows.weights * complete,
-            elapsed / self._per_second if timed else 1.0 * (elapsed != 0),
-            ragged.count_up_to(self._timeline.stamps(rows), counts, rows.fit_horizon, series),
-            rows.score_weights * complete * (rows.step >= now - self._rule.history),
+        values, starts = np.where(complete[:, None], rows.values, 0), ragged.starts(counts)
+        block = SweepBlock(
+            Spans(starts, counts, starts, counts, 0 * counts),
+            values,
+            weights=rows.weights * complete,
+            queries=values[:, :-1],
+            known=ragged.count_up_to(self._timeline.stamps(rows), counts, rows.fit_horizon, series),
+            gaps=elapsed / self._per_second if timed else 1.0 * (elapsed != 0),
         )
-        shape = (
-            power_of_two(len(counts)),
-            _LEAST_ROWS * power_of_two(-(-counts.max() // _LEAST_ROWS)),
-        )
+        is_scored = complete & (rows.step >= now - self._rule.history)
+        by_series = PastLoss(self._engine, self._problem, block, rows.score_weights * is_scored)
 
-        def dense(column: np.ndarray) -> np.ndarray:
-            table = np.zeros((*shape, *column.shape[1:]), column.dtype)
-            table[series, ragged.counted_from(0, counts)] = column
-            return table
+        def summed(point: Reals) -> tuple[Reals, Reals]:
+            losses, slopes = by_series(point.repeat(len(counts)))
+            return losses.sum(keepdims=True), slopes.sum(keepdims=True)
 
-        with jax_settings():
-            found = descend(
-                self._learner,
-                self._settings,
-                np.resize(logs[memories], shape[0]),
-                TuningRows._make(map(dense, columns)),
-                (self._first - np.log(RANGE), self._first + np.log(RANGE)),
-                float(self._rule.learning_rate),
-                self._rule.steps,
-                shared,
-            )
-        return np.asarray(found)[: len(memories)]
+        bounds = self._first - np.log(RANGE), self._first + np.log(RANGE)
+        loss = summed if shared else by_series
+        return descend(loss, logs[memories], bounds, self._rule.learning_rate, self._rule.steps)
