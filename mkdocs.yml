@@ -58,6 +58,7 @@ nav:
       - guide/models.md
       - guide/grids.md
       - guide/transfer.md
+      - guide/jax.md
   - Glossary: glossary.md
   - Reference:
       - reference/index.md
@@ -75,6 +76,7 @@ nav:
       - reference/files.md
       - reference/columns.md
       - reference/outputs.md
+      - reference/jax.md
       - reference/engines.md
       - reference/large.md
       - reference/devices.md

@@ -81,7 +81,7 @@ def forecasting_recipe(
         )
     levels = _levels(level, recipe.loss)
     select.require(recipe.model, recipe.loss, own_score)
-    return replace(recipe, score=own_score, rule=select, levels=levels)
+    return replace(recipe, score=own_score, rule=select, levels=levels).untraced()
 
 
 def _levels(level: Numbers | None, loss: Loss) -> tuple[float, ...]:

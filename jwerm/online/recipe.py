@@ -89,6 +89,16 @@ class Recipe:
             None if max_rows is None else count("max_rows", max_rows),
         )
 
+    def untraced(self) -> "Recipe":
+        """Give this recipe to a call that JAX cannot trace, or refuse."""
+        if self.is_traced:
+            raise InputError(
+                "The weights, the model or the loss hold a value that is traced by JAX, but this "
+                "function streams real rows; call it outside jit, vmap and grad, or use fit, "
+                "walk_forward or walk_forward_risk."
+            )
+        return self
+
     def alone(self, scheme: Weights) -> "Recipe":
         """Give the recipe of a baseline: one weighting, under the plain form of the model."""
         model, seeds = self.model.plain(), self.seeds[:1]

@@ -81,7 +81,7 @@ def learner(model: ModelChoice, seed: int = 0) -> FitFunction:
         from jwerm.transfer.regressors import unweighted
 
         model = unweighted(model)
-    recipe = Recipe.checked(Expanding(), model, seed=seed)
+    recipe = Recipe.checked(Expanding(), model, seed=seed).untraced()
     if recipe.settings > 1:
         raise InputError(
             f"model and seed make {recipe.settings} settings, but a base model has one; give one "

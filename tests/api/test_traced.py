@@ -230,6 +230,11 @@ def test_the_risk_is_the_mean_loss_on_common_rows(fits_at_once, monkeypatch, blo
         (lambda v: jwerm.walk_forward(X, Y, Expanding(), time=v * np.r_[:160.0]), "time is traced"),
         (lambda v: jwerm.fit(X, Y * v, Expanding(), "trees"), "cannot be traced|outside jit"),
         (lambda v: jwerm.fit(X, Y * v, Expanding(), devices=1), "devices is given"),
+        (lambda v: jwerm.backtest(X, Y * v), "y is traced"),
+        (lambda v: jwerm.backtest(X, Y, Exponential(v)), "outside jit"),
+        (lambda v: jwerm.backtest(X, Y, score=lambda p, y: v * abs(p - y)), "outside jit"),
+        (lambda v: jwerm.Forecaster(model=Linear(ridge=v)).fit(X, Y), "outside jit"),
+        (lambda v: jwerm.rolling(X, Y, Exponential(v)), "outside jit"),
     ],
 )
 def test_what_cannot_be_traced_says_so(call, message):
