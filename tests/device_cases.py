@@ -63,6 +63,14 @@ def logistic(devices, **settings):
     return *_walk(DECAYS, devices, model, y, **settings), *each[1:]
 
 
+def risk(devices):
+    def of(grid):
+        return jwerm.walk_forward_risk(X, Y, grid, warm_up=10, devices=devices)
+
+    with jax.enable_x64(True):
+        return of(DECAYS), np.asarray(jax.jit(of)(DECAYS))
+
+
 def default(devices):
     found = jwerm.backtest(X, Y, level=90, devices=devices)
     each = jwerm.backtest(X, Y, series=SERIES % 3, time=TIME, devices=devices)

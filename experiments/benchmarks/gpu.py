@@ -24,6 +24,7 @@ from jwerm.common.resources import cores
 
 ROOT = Path(__file__).parents[2]
 ROWS, FEATURES, SCHEMES, SERIES, SINGLE_ROWS, MODELS = 1_000_000, 8, 64, 500, 20_000, 4000
+LARGE_GRID = 2048
 NETWORKS_PER_CORE = 384
 """So many are enough for the default to train them on the GPU."""
 NOISE = 1.1
@@ -65,6 +66,15 @@ def jobs(shrink: int) -> list[Job]:
         run = partial(jwerm.walk_forward, X, y, grid, engine=engine, progress=False)
         return lambda: run().predictions[100::997].copy()
 
+    large_grid = jwerm.Exponential(np.geomspace(8, 4096, max(LARGE_GRID // shrink, 2)))
+
+    def risk(engine: str) -> Run:
+        """The rows are put on the device first, and only the mean losses come back."""
+        jitted = jax.jit(partial(jwerm.walk_forward_risk, warm_up=100, engine=engine))
+        with jax.enable_x64(True):
+            given = jax.device_put((X, y, large_grid))
+        return jax.enable_x64(True)(lambda: np.asarray(jitted(*given)))
+
     seeds = max(NETWORKS_PER_CORE * cores() // 8 // shrink, 1)
 
     def train(engine: str) -> Run:
@@ -95,6 +105,7 @@ def jobs(shrink: int) -> list[Job]:
         Job(f"Forecaster.fit, {rows:,} rows", bulk),
         Job(f"Forecaster.partial_fit, {single_rows:,} single rows", row_by_row),
         Job(f"walk_forward, {SCHEMES} half-lives by {rows:,} rows", walk),
+        Job(f"jit(walk_forward_risk), {len(large_grid) * rows:,} fits", risk, columns=(CPU, XLA)),
         Job(f"fit, {8 * seeds:,} networks", train, 0.01, (CPU, AUTO, XLA)),
         Job(f"conceptual_distances, {len(bases):,} models", distances, 1e-9, (CPU, AUTO, XLA)),
     ]
@@ -114,7 +125,7 @@ def timed(job: Job) -> dict[str, float]:
         )
     # The two that decide the verdict take turns, so that other work on the host slows both.
     best = dict.fromkeys(columns, np.inf)
-    for column in [CPU, AUTO] * 3 + columns * 2:
+    for column in [CPU, AUTO] * 3 * (AUTO in columns) + columns * 2:
         with jax.default_device(devices[column]):
             start = perf_counter()
             runs[column]()
@@ -131,7 +142,8 @@ def compare(chosen: list[Job]) -> list[Target]:
         times = timed(job)
         cells = (f"{times[column]:.3g}" if column in times else "" for column in ENGINES)
         print(f"| {job.name} |", " | ".join(cells), "|", flush=True)
-        targets.append(Target(f"{job.name}: auto / CPU", times[AUTO] / times[CPU], high=NOISE))
+        if AUTO in times:
+            targets.append(Target(f"{job.name}: auto / CPU", times[AUTO] / times[CPU], high=NOISE))
     return targets
 
 

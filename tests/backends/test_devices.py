@@ -30,7 +30,7 @@ pytestmark = pytest.mark.skipif(
 )
 LINEAR = ["decays", "windows", "panel", "targets", "logistic", "default", "fits", "forecaster"]
 JOINT = [*LINEAR, "networks", "affinity"]
-LOCAL = [*JOINT, "xla_decays"]
+LOCAL = [*JOINT, "xla_decays", "risk"]
 COSTLY = ["streams", "xla_windows", "xla_panel", "xla_logistic", "vmapped_networks"]
 LAUNCHERS = "SLURM_", "OMPI_", "JAX_COORDINATOR", "JWERM_RANK", "JWERM_PROCESSES"
 BACKTEST = "backtest rows.csv --target y --json --out out.csv"

@@ -63,6 +63,7 @@ def test_the_benchmark_times_each_job_on_each_engine(tmp_path):
     ended = benchmark(tmp_path)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     rows = re.findall(r"^\| (.*?) \|((?: [\d.e+]* \|){4})$", ended.stdout, re.MULTILINE)
+    assert rows.pop(7)[0] == "jit(walk_forward_risk), 2,400 fits"
     assert len(rows) == ended.stdout.count("| 1 | ≤ 1.1 | met |") == 9
     for name, cells in rows:
         cpu, auto, *asked = map(float, cells.replace("|", "").split())

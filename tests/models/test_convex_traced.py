@@ -96,3 +96,34 @@ def test_a_walk_forward_and_all_its_gradients(loss):
     assert_same(walk, eager)
     assert all(np.isfinite(own).all() for own in gradients.values())
     assert_gradients(risk, given, gradients)
+
+
+def test_a_fit_under_a_loss_of_ones_own_is_differentiated_by_what_it_closes_over():
+    X, y = sample("robust")
+
+    def risk(v):
+        def loss(prediction, target):
+            return jnp.sqrt(v["width"] + (prediction - target) ** 2)
+
+        fitted = jwerm.fit(X, y, jwerm.Exponential(v["half_life"]), loss=loss)
+        return total(fitted.predict(X[:4])), fitted
+
+    given = {"width": np.array(0.5), "half_life": np.array([9.0, 40])}
+    (_, fitted), gradients = jax.jit(jax.value_and_grad(risk, has_aux=True))(given)
+    np.testing.assert_allclose(fitted.coefficients, risk(given)[1].coefficients, atol=1e-7)
+    assert_gradients(risk, given, gradients, step=1e-3)
+
+
+@pytest.mark.exhaustive(name="xla")
+@pytest.mark.parametrize("name", ["auto", "xla"])
+def test_replicates_in_float32_are_near_the_eager_fits(name):
+    X, y = map(np.stack, zip(*(sample("logistic", 200, seed) for seed in range(3)), strict=True))
+
+    def predict(X, y):
+        grid = jwerm.Exponential([30, 300])
+        return jwerm.fit(X + 1000, y, grid, loss="logistic", engine=name).predict(X[:5] + 1000)
+
+    with jax.enable_x64(False):
+        found = jax.jit(jax.vmap(predict))(X, y)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, list(map(predict, X, y)), atol=1e-3)
