@@ -55,6 +55,7 @@ def test_the_default_is_what_the_manual_says(delay, engine, blocks_of, monkeypat
     assert result.engine == engine
 
 
+@pytest.mark.exhaustive(engine="xla")
 def test_a_users_grid_is_mixed_with_full_history(engine, monkeypatch):
     skip_the_beginning(monkeypatch)
     X, y = drifting(1, 400)

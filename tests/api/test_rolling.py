@@ -141,6 +141,7 @@ def is_shown(fits):
     return shown
 
 
+@pytest.mark.exhaustive(either_engine="xla")
 def test_a_fit_goes_when_its_rows_have_faded_and_comes_back(either_engine, blocks_of):
     blocks_of(64)
     x, noise = np.random.default_rng(0).normal(size=(2, 400))

@@ -99,7 +99,7 @@ def test_the_engines_leave_one_trail():
 def test_the_trail_of_gradient_tuning(monkeypatch):
     # Any change of half-life will do, and this one compiles nothing.
     monkeypatch.setattr(
-        "jwerm.online.aggregators.tuning.descend", lambda _, __, start, *rest: start - 1
+        "jwerm.online.aggregators.tuning.descend", lambda _, start, *rest: start - 1
     )
     result = jwerm.backtest(X, Y, select="gradient")
     trail, rows = result.trail, result.trail.mark_time

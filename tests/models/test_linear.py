@@ -111,6 +111,7 @@ def test_a_window_too_long_for_one_tail_a_chunk(native):
     check(result, dense_fits(X, y, by_age, [{}, {"ridge": 1}], origins, lambda t: t))
 
 
+@pytest.mark.exhaustive(engine="xla")
 def test_fit_predicts_new_rows_and_stays_unchanged(engine):
     (X, y), (grid, by_age) = drifting(3), every_family()
     fitted = jwerm.fit(X, y, grid, Linear(ridge=[0, 3], anchor=[0, 5]), engine=engine)

@@ -89,6 +89,7 @@ def test_every_family_on_uneven_shared_times(schedule, anchor, engine, blocks_of
 
 
 @pytest.mark.parametrize("scale", [1e-90, 1e-9, 1e25])
+@pytest.mark.exhaustive(either_engine="xla")
 def test_the_scale_of_the_weights_changes_nothing(scale, either_engine):
     twice = np.c_[X[:, :2], 2 * X[:, 0]]
     grid, model = TIMED + every_family()[0], Linear(anchor=0)
