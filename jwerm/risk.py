@@ -67,12 +67,13 @@ def weighted_risk(
         series = _read_losses(losses)
         if is_traced(series) or has_traced_parameters(weights):
             series = jnp.asarray(series)
+            is_valid = jnp.concatenate([family.is_valid for family in weights.families])
             if every_origin:
                 age = jnp.arange(series.shape[-1], dtype=float)
                 sums = [family.running_sums(series, age) for family in weights.families]
             else:
                 sums = [_traced_sums(series, family) for family in weights.families]
-            return _mean(jnp.concatenate(sums, axis=-1))
+            return _mean(jnp.where(is_valid, jnp.concatenate(sums, axis=-1), 0))
     with eval_context(), jax_settings():
         if every_origin:
             return _eager_running_means(series, weights)

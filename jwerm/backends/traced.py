@@ -198,6 +198,9 @@ def _native_answers(
     long_run, profiles = cast(tuple[Array, Array], values[-2:])
     if job.forgetting is not Forgetting.WINDOW:
         return ffi.sweep(*_for_kernel(job, settings, values, places), long_run, profiles, read.want)
+    _, _, clock = places.block
+    if clock is None:  # The kernel finds rows by a size, which may be traced and so unchecked.
+        settings = settings._replace(memory=jnp.fmin(jnp.fmax(settings.memory, 1), 2.0**40))
     order = jnp.argsort(settings.memory)  # The kernel takes windows in ascending order.
     given = _for_kernel(job, jax.tree.map(itemgetter(order), settings), values, places)
     return jax.tree.map(itemgetter(order.argsort()), ffi.sweep(*given, long_run, None, read.want))

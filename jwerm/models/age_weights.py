@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jwerm.common import ragged
-from jwerm.common.arrays import namespace
+from jwerm.common.arrays import is_traced, namespace
 from jwerm.common.checks import require_concrete
 from jwerm.common.durations import Duration, Scale, Unit
 from jwerm.common.ragged import Ragged
@@ -44,12 +44,16 @@ class AgeWeights:
         return family.rate / float(self.ticks_per_unit(family))
 
     def reach(self, family: Family) -> Float[np.ndarray, " weightings"]:
-        """Give the age from which each weighting leaves rows out."""
+        """Give the age from which each weighting leaves rows out, or 0 if it is not valid."""
         if isinstance(family, Window):
-            return window_ticks(family, self.clock).clip(max=FOREVER)
-        xp = namespace(rate := self.rate(family))
-        decayed = xp.ceil(_HALF_LIVES_KEPT * np.log(2) / xp.maximum(rate, 1e-18))
-        return xp.minimum(decayed, float(min(family.reach, FOREVER)))
+            reach = window_ticks(family, self.clock).clip(max=float(FOREVER))
+        else:
+            xp = namespace(rate := self.rate(family))
+            decayed = xp.ceil(_HALF_LIVES_KEPT * np.log(2) / xp.maximum(rate, 1e-18))
+            reach = xp.minimum(decayed, float(min(family.reach, FOREVER)))
+        if is_traced(is_valid := family.is_valid):
+            return namespace(is_valid).where(is_valid, reach, 0)
+        return reach
 
     def beyond_max_rows(
         self,

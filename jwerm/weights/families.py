@@ -41,13 +41,12 @@ class Window(Family):
     def __init__(self, size: Lengths) -> None:
         sizes, self.unit = read_lengths("size", size)
         self.scales = scales_of(sizes, self.unit)
-
-        def is_valid(sizes: np.ndarray) -> np.ndarray:
-            is_whole = (sizes >= 1) & (sizes == np.floor(sizes))
-            return (sizes <= 2**40) & (is_whole | (self.unit is Unit.TIME))
-
         remedy = "a whole number of rows from 1 to 2**40 (Expanding() keeps all rows)"
-        self.size: Float[np.ndarray, " schemes"] = parameter("size", sizes, is_valid, remedy)
+        self.size: Float[np.ndarray, " schemes"] = parameter("size", sizes, self._is_size, remedy)
+
+    def _is_size(self, sizes: np.ndarray) -> np.ndarray:
+        is_whole = (sizes >= 1) & (sizes == namespace(sizes).floor(sizes))
+        return (sizes <= 2.0**40) & (is_whole | (self.unit is Unit.TIME))
 
     @property
     def families(self) -> tuple[Family, ...]:
@@ -68,6 +67,10 @@ class Window(Family):
     @property
     def reach(self) -> float:
         return self.size.max()
+
+    @property
+    def is_valid(self) -> Bool[np.ndarray, " schemes"]:
+        return self._is_size(self.size)
 
     def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         return cast(ArrayT, (age < self.size[:, None]).astype(age.dtype))
@@ -137,6 +140,10 @@ class Exponential(Family):
     def forgets_nothing(self) -> Bool[np.ndarray, " schemes"]:
         return self.theta == 0
 
+    @property
+    def is_valid(self) -> Bool[np.ndarray, " schemes"]:
+        return (self.theta >= 0) & (self.theta < np.inf)
+
     def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         return namespace(self, age).exp(-self.theta[:, None] * age)
 
@@ -205,6 +212,10 @@ class Brown(Family):
         """Scaled to 1 at age 0, the weights are ``(1 - tilt * age) * (1 - theta) ** age``."""
         return self.theta / (2 - self.theta)
 
+    @property
+    def is_valid(self) -> Bool[np.ndarray, " schemes"]:
+        return (self.theta > 0) & (self.theta < 1)
+
     def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         xp = namespace(self, age)
         return (1 - self.tilt[:, None] * age) * xp.exp(-self.rate[:, None] * age)
@@ -233,6 +244,10 @@ class PowerLaw(Family):
     @property
     def parameters(self) -> dict[str, Float[np.ndarray, " schemes"]]:
         return {"exponent": self.exponent}
+
+    @property
+    def is_valid(self) -> Bool[np.ndarray, " schemes"]:
+        return (self.exponent >= 0) & (self.exponent < np.inf)
 
     def __call__(self, age: Float[ArrayT, " ages"]) -> Float[ArrayT, "schemes ages"]:
         return cast(ArrayT, (1 + age) ** -self.exponent[:, None])

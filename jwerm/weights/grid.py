@@ -195,6 +195,11 @@ class Family(Weights):
         """Whether each scheme is full history by definition."""
         return np.zeros(len(self), dtype=bool)
 
+    @property
+    def is_valid(self) -> Bool[np.ndarray, " schemes"]:
+        """Whether each scheme's parameter is in range. A traced one has not been checked."""
+        return np.ones(len(self), dtype=bool)
+
     def running_sums(
         self, series: Float[ArrayT, "*batch rows"], age: Float[ArrayT, " rows"]
     ) -> Float[Array, "*batch rows schemes"]:

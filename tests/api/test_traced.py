@@ -192,6 +192,20 @@ def test_replicates_under_vmap_have_their_own_data_and_half_lives():
     np.testing.assert_allclose(jax.jit(jax.vmap(risk))(*given), expected, rtol=1e-8)
 
 
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_a_traced_weighting_that_is_out_of_range_has_no_fit(loss):
+    """A window's size reaches the native kernel, which must not read outside the rows."""
+
+    def last(sizes, exponent):
+        grid = Window(sizes) + jwerm.PowerLaw(exponent)
+        return jwerm.walk_forward(X, Y, grid, loss=loss).predictions[-1]
+
+    with jax.enable_x64(False):
+        found = jax.jit(last)(np.array([30, -3, 0, 7.5, np.nan, np.inf]), np.array([-0.5, 1]))
+    assert np.isnan(found[1:-1]).all()
+    np.testing.assert_allclose(np.asarray(found)[[0, -1]], last(30, 1), rtol=1e-4)
+
+
 def test_a_later_row_changes_no_bit_of_an_earlier_prediction():
     grid = Exponential(9) + Window(20)
     walk = jax.jit(lambda X, y: jwerm.walk_forward(X, y, grid, delay=3, engine="xla").predictions)

@@ -55,6 +55,8 @@ class TracedLeastSquares(TracedLearner):
     ) -> None:
         self._sets = scheme_sets.plan(weights, penalties, intercept, setup.clock, only)
         self._profiles = Grid(*filter(is_refitted, weights.families))
+        by_family = [family.is_valid for family in weights.families]
+        self._has_weights = namespace(by_family).concatenate(by_family).repeat(len(penalties.ridge))
         self._intercept, self._setup = intercept, setup
         self._level = backends.level_of(setup.engine)
 
@@ -82,7 +84,7 @@ class TracedLeastSquares(TracedLearner):
                 return traced.sweep(self._level, problem, timed, penalty, profiles, want)
 
             answers = self._by_sign(sweep, problem, queries.known)
-            return answers.only_where(_is_valid(problem.settings)[:, None])
+            return answers.only_where(self._is_valid(own)[:, None])
 
         answers = self._in_order([answered(own) for own in self._sets])
         if answers.leverage is not None and mean_weight is not None:
@@ -131,11 +133,15 @@ class TracedLeastSquares(TracedLearner):
                 return _solved(summariser, summary, settings, covariance)
 
             fit = self._by_sign(solve, own.problem, rows.counts)
-            is_valid = _is_valid(own.problem.settings)[:, None]
+            is_valid = self._is_valid(own)[:, None]
             return fit._replace(total=jnp.where(is_valid, fit.total, 0))
 
         parts = [solved(own, summary) for own, summary in zip(self._sets, summaries, strict=True)]
         return _finished(self._in_order(parts), long_run.total / counts, self._intercept)
+
+    def _is_valid(self, own: SchemeSet) -> Bool[Array, " schemes"]:
+        """A traced setting cannot be refused, so a scheme with one out of range gets no fit."""
+        return (jnp.array(own.problem.settings) >= 0).all(axis=0) & self._has_weights[own.schemes]
 
     def _ticks(self, own: SchemeSet, rows: TracedRows) -> Int[np.ndarray, " rows"] | None:
         ticks = rows.ticks(own.unit, own.scale, self._setup.clock)
@@ -199,11 +205,6 @@ class TracedLeastSquares(TracedLearner):
         order = np.concatenate([own.schemes for own in self._sets]).argsort()
         joined = jax.tree.map(lambda *fields: jnp.concatenate(fields), *parts)
         return joined if (np.diff(order) > 0).all() else ragged.select(joined, order)
-
-
-def _is_valid(settings: LinearSettings) -> Bool[Array, " schemes"]:
-    """A traced setting cannot be refused, so a scheme that has a negative one gets no fit."""
-    return (jnp.array(settings) >= 0).all(axis=0)
 
 
 def _summarised(
