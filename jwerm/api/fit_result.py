@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Self
 
 import jax
@@ -12,7 +13,14 @@ from jaxtyping import PyTree
 
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, Features
-from jwerm.common.arrays import Flags, Integers, Reals, is_traced, standard_promotion
+from jwerm.common.arrays import (
+    Flags,
+    Integers,
+    Reals,
+    is_traced,
+    is_traced_index,
+    standard_promotion,
+)
 from jwerm.data.rows import Data, Schema
 from jwerm.data.validation import NO_TARGET, read_data
 from jwerm.errors import InputError
@@ -58,7 +66,8 @@ class Fit:
     """G fitted models.
 
     ``fitted[g]`` is one scheme's fit, whose results have no axis of schemes. A slice or a list of
-    places keeps that axis. A fit is a pytree, so it passes through ``jit`` and ``vmap``.
+    places keeps that axis. A fit is a pytree, so it passes through ``jit`` and ``vmap``. One that
+    has come out of ``vmap`` has the mapped axes first in all its results.
 
     Attributes:
         coefficients: (G, 1 + p), intercept first. NaN where one is not identified, and throughout
@@ -93,6 +102,8 @@ class Fit:
     @property
     def parameters(self) -> PyTree:
         """What was fitted, as a pytree whose arrays begin with the axis G, or with S and G."""
+        if self._mapped_axes:
+            return jax.vmap(lambda fit: fit.parameters)(self)
         return jax.tree.map(lambda leaf: leaf[self._shown_axes], self._fits.parameters)
 
     @property
@@ -138,8 +149,10 @@ class Fit:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, at: int | slice | list[int] | np.ndarray) -> Self:
-        if is_traced(at):
+        if is_traced_index(at):
             raise InputError("The index is traced; index the fit's predictions instead.")
+        if self._mapped_axes:
+            return jax.vmap(itemgetter(at))(self)
         places = np.arange(len(self))[at]
         kept = np.atleast_1d(places)
         if isinstance(source := self._source, Learnt):
@@ -170,6 +183,12 @@ class Fit:
         return "\n".join([title, str(self.schemes), *fit_status.sentences(self.schemes).values()])
 
     @property
+    def _mapped_axes(self) -> int:
+        """How many axes ``vmap`` has put before the fit's own."""
+        own = (self.series is not None) + (not self._description.is_one_scheme)
+        return self.converged.ndim - own
+
+    @property
     def _scheme_axis(self) -> int | slice:
         return 0 if self._description.is_one_scheme else slice(None)
 
@@ -187,6 +206,8 @@ class Fit:
 
     def _answer(self, X: Features, series: Column, *want: str) -> Predictions:
         """Give the answers with the rows first, and the schemes last."""
+        if self._mapped_axes:
+            return jax.vmap(lambda fit: fit._answer(X, series, *want))(self)
         schema = self._description.schema
         if self.series is None and series is None and not schema.many_targets:
             series = None if schema.series is None else schema.series[:1]

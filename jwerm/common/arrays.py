@@ -25,6 +25,11 @@ def is_traced(*trees: object) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_traced_index(at: object) -> bool:
+    """Tell whether an index is traced. JAX does not look inside a slice."""
+    return is_traced(at.start, at.stop, at.step) if isinstance(at, slice) else is_traced(at)
+
+
 def namespace(*trees: object) -> ModuleType:
     """Choose ``jax.numpy`` if anything is traced, else NumPy, which compiles nothing."""
     return jnp if is_traced(*trees) else np

@@ -21,7 +21,9 @@ Test = Callable[[Reals], Flags]
 def parameter(name: str, values: object, valid: Test, remedy: str, lists: bool = True) -> Reals:
     """Check a number or a list of numbers, and return a vector. Traced values go unchecked."""
     if isinstance(values, list | tuple | jnp.ndarray) and is_traced(values):
-        return cast(Reals, jnp.ravel(jnp.asarray(values, dtype=float)))
+        if not (vector := jnp.ravel(jnp.asarray(values, dtype=float))).size:
+            raise InputError(f"{name} is empty; give {remedy}.")
+        return cast(Reals, vector)
     given = np.asarray(values, dtype=object)
     most_axes = 1 if lists else 0
     if given.ndim > most_axes or not given.size or any(_real(v) is None for v in given.flat):
@@ -46,6 +48,7 @@ def require_concrete(**arguments: object) -> None:
 
 def count(name: str, value: object, remedy: str = "a whole number of rows, 1 or more") -> int:
     """Require a positive whole number."""
+    require_concrete(**{name: value})
     real = _real(value)
     if real is None or not (1 <= real < 2**62 and real == int(real)):
         raise InputError(f"{name} is {value!r:.60}; give {remedy}.")

@@ -45,7 +45,9 @@ class TracedTable:
         concrete = data.read(slice(0, len(data))).values
         features, targets = concrete[:, :-1], concrete[:, -1]
         if is_traced(X):
-            features = _cells(X, data.schema.names).repeat(data.target.width, axis=0)
+            # A flat array may be one row to predict, and not one column.
+            shape = len(data) // data.target.width, features.shape[1]
+            features = _cells(X, data.schema.names).reshape(shape).repeat(data.target.width, axis=0)
         if is_traced(y):
             targets = _cells(y, data.target.names).ravel()
         features, targets = jnp.asarray(features, float), jnp.asarray(targets, float)

@@ -24,6 +24,7 @@ Lengths: TypeAlias = Length | Sequence[Length] | ArrayLike
 """One length, or a list of them in one unit."""
 ProfileFunction: TypeAlias = Callable[[Float[np.ndarray, " ages"]], ArrayLike]
 """A function from ages to their weights, of shape (ages,) or (schemes, ages)."""
+_PROFILE_REMEDY = "give one number for each age, or a 2-D array with one such profile a row"
 
 
 class Window(Family):
@@ -286,6 +287,8 @@ class Profile(Family):
                 ) from error
         elif is_traced(weights):
             self.table = jnp.atleast_2d(jnp.asarray(weights, dtype=float))
+            if self.table.ndim > 2 or not self.table.size:
+                raise InputError(f"The profile has shape {self.table.shape}; {_PROFILE_REMEDY}.")
         else:
             self.table = _checked_profiles(weights)
             if (bad := np.flatnonzero(~(self.table.sum(axis=1) > 0))).size:
@@ -356,13 +359,12 @@ def _checked_profiles(
 ) -> Float[np.ndarray, "schemes ages"]:
     """Check a table of weights, or what a function gave at these ages."""
     table = np.atleast_2d(np.asarray(weights, dtype=object if age is None else None))
-    remedy = "give one number for each age, or a 2-D array with one such profile a row"
     try:
         table = table.astype(np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"The profile is {weights!r:.60}; {remedy}.") from None
+        raise InputError(f"The profile is {weights!r:.60}; {_PROFILE_REMEDY}.") from None
     if table.ndim > 2 or not table.size:
-        raise InputError(f"The profile has shape {np.asarray(weights).shape}; {remedy}.")
+        raise InputError(f"The profile has shape {np.asarray(weights).shape}; {_PROFILE_REMEDY}.")
     if len(bad := np.argwhere(~np.isfinite(table))):
         scheme, at = bad[0]
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jwerm.common.arrays import is_traced, namespace
+from jwerm.common.arrays import is_traced, is_traced_index, namespace
 from jwerm.common.checks import count
 from jwerm.common.durations import Duration, Scale, Unit, require_not_too_short, spelt
 from jwerm.errors import InputError
@@ -84,8 +84,11 @@ class Weights(ABC):
 
     def __getitem__(self, at: slice | ArrayLike) -> "Weights":
         xp = namespace(at)
-        if not isinstance(at, slice):
-            at = xp.asarray(at) if np.size(at) else slice(0)
+        if isinstance(at, slice):
+            if is_traced_index(at):
+                raise InputError("The ends of the slice are traced; give an array of places.")
+        else:
+            at = xp.asarray(at) if is_traced(at) or np.size(at) else slice(0)
             if is_traced(at) and xp.result_type(at).kind not in "iu":
                 raise InputError("A traced index must hold whole numbers; give places, not a mask.")
         places = xp.arange(len(self))[at]
@@ -218,10 +221,13 @@ class Family(Weights):
         return next((np.shape(v)[-1] for v in self.parameters.values()), 1)
 
     def __repr__(self) -> str:
-        if not self.parameters:
+        # JAX may put anything in a leaf, such as its shape, so nothing is computed from one.
+        given = [name for name in self._leaves if getattr(self, name) is not None]
+        if not given:
             return f"{type(self).__name__}()"
-        name, values = next(iter(self.parameters.items()))
-        if self.unit is not Unit.ROWS:
+        name, values = given[0].lstrip("_"), getattr(self, given[0])
+        are_numbers = isinstance(values, np.ndarray | Array) and not is_traced(values)
+        if self.unit is not Unit.ROWS and are_numbers:
             shown = [spelt(x, self.unit) if x < np.inf else np.inf for x in self.lengths]
         else:
             shown = values.tolist() if isinstance(values, np.ndarray) else values
@@ -311,7 +317,7 @@ def require_long_enough(weights: Weights, spacing_seconds: float) -> None:
     durations = [
         (length, f"A {family.length_noun}")
         for family in weights.families
-        if family.unit is Unit.TIME
+        if family.unit is Unit.TIME and not is_traced(family)
         for length in family.lengths
     ]
     if not durations:

@@ -103,6 +103,35 @@ def test_a_fit_is_a_pytree_that_predicts_inside_and_outside_jit():
         np.testing.assert_allclose(own, eager.predict(new))
 
 
+def test_a_fit_that_comes_out_of_vmap_has_the_replicates_first():
+    def results(ys):
+        fitted = jax.vmap(lambda y: jwerm.fit(X, y, Exponential([6, 40])))(ys)
+        return fitted.parameters["slopes"], fitted[1].parameters["slopes"], fitted[1].predict(X[:4])
+
+    shapes = [own.shape for own in jax.eval_shape(results, np.tile(Y, (5, 1)))]
+    assert shapes == [(5, 2, 3), (5, 3), (5, 4)]
+
+
+def test_predict_maps_over_single_rows():
+    def predictions(X):
+        return jax.vmap(jwerm.fit(X, Y, Exponential([6, 40])).predict)(X[:5])
+
+    assert jax.eval_shape(predictions, X).shape == (5, 1, 2)
+
+
+def test_a_half_life_in_time_may_be_traced():
+    def risk(grid):
+        assert repr(grid).startswith("Exponential(half_life=")
+        return jwerm.walk_forward_risk(X, Y, grid, time=dated(uneven_hours(160)))
+
+    assert_traced_is_eager(risk, Exponential("9h"))
+
+
+def test_a_grid_and_a_model_print_whatever_jax_puts_in_them():
+    assert repr(jax.tree.map(np.shape, Exponential([4, 9]))) == "Exponential(half_life=(2,))"
+    jax.eval_shape(lambda ridge: len(repr(Linear(ridge))), 1.0)
+
+
 @pytest.mark.exhaustive
 @ENGINES
 @pytest.mark.parametrize("make", hard_cases.CASES)
@@ -202,7 +231,7 @@ def test_a_traced_weighting_that_is_out_of_range_has_no_fit(loss):
 
     with jax.enable_x64(False):
         found = jax.jit(last)(np.array([30, -3, 0, 7.5, np.nan, np.inf]), np.array([-0.5, 1]))
-    assert np.isnan(found[1:-1]).all()
+    assert np.isnan(np.asarray(found)[1:-1]).all()
     np.testing.assert_allclose(np.asarray(found)[[0, -1]], last(30, 1), rtol=1e-4)
 
 
@@ -244,6 +273,11 @@ def test_the_risk_is_the_mean_loss_on_common_rows(fits_at_once, monkeypatch, blo
         (lambda v: jwerm.walk_forward(X, Y, Expanding(), time=v * np.r_[:160.0]), "time is traced"),
         (lambda v: jwerm.fit(X, Y * v, Expanding(), "trees"), "cannot be traced|outside jit"),
         (lambda v: jwerm.fit(X, Y * v, Expanding(), devices=1), "devices is given"),
+        (lambda v: Exponential(9).n_eff(v), "n is traced"),
+        (lambda v: Exponential([4, 9])[: v.astype(int)], "slice are traced"),
+        (lambda v: jwerm.fit(X, Y, Expanding())[: v.astype(int)], "index is traced"),
+        (lambda v: Exponential(v * np.ones(0)), "half_life is empty"),
+        (lambda v: Profile(v * np.ones((2, 2, 2))), "profile has shape"),
         (lambda v: jwerm.backtest(X, Y * v), "y is traced"),
         (lambda v: jwerm.backtest(X, Y, Exponential(v)), "outside jit"),
         (lambda v: jwerm.backtest(X, Y, score=lambda p, y: v * abs(p - y)), "outside jit"),

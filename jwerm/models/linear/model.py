@@ -7,7 +7,7 @@ import numpy as np
 
 from jwerm.backends import Engine, host_of, named
 from jwerm.common.arguments import Numbers
-from jwerm.common.arrays import Integers, crossed
+from jwerm.common.arrays import Integers, crossed, is_traced
 from jwerm.common.checks import flag, parameter
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
@@ -143,7 +143,8 @@ class Linear(LinearInColumns):
             raise InputError("There are no features and no intercept, so nothing to fit; give one.")
 
     def __repr__(self) -> str:
+        given = self.ridge, self.anchor, self.radius
+        ridge, anchor, radius = (own if is_traced(own) else own.tolist() for own in given)
         return (
-            f"Linear(ridge={self.ridge.tolist()}, anchor={self.anchor.tolist()}, "
-            f"intercept={self.intercept}, radius={self.radius.tolist()})"
+            f"Linear(ridge={ridge}, anchor={anchor}, intercept={self.intercept}, radius={radius})"
         )
