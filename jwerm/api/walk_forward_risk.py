@@ -24,7 +24,7 @@ from jwerm.common.checks import parameter, require_concrete, whole
 from jwerm.common.progress import running
 from jwerm.data.rows import Data
 from jwerm.data.validation import read_data
-from jwerm.errors import TooFewRowsError
+from jwerm.errors import InputError, TooFewRowsError
 from jwerm.losses import LossChoice, require_loss
 from jwerm.models.named import ModelChoice
 from jwerm.online.pipeline import blocks_of
@@ -33,6 +33,7 @@ from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
 from jwerm.online.traced import TracedHistory
 from jwerm.weights import Family, Weights, Window
+from jwerm.weights.grid import ArrayT
 
 FITS_AT_ONCE = 1 << 24
 """About so many predictions exist at a time."""
@@ -86,6 +87,11 @@ def walk_forward_risk(
     recipe = Recipe.checked(weights, model, loss, seed, max_rows)
     if score is not None:
         recipe = replace(recipe, score=require_loss("score", score))
+    if recipe.score.outputs != recipe.loss.outputs:
+        raise InputError(
+            f"The score takes predictions of size {recipe.score.outputs}, and the model gives "
+            f"{recipe.loss.outputs}; give a score of the same size as the loss."
+        )
     timeline = Timeline.checked(delay, refit_every, pooled, costly=recipe.model.is_costly)
     require_concrete(warm_up=warm_up)
     (fewest,) = parameter(
@@ -115,10 +121,11 @@ def _eager(
         blocks = blocks_of(data, data.blocks(size), timeline, bar)
         start = pipeline.init(data.schema.count)
         for _, output in pipeline.scan(start, blocks, prefetch=len(data) > size):
-            rows, predictions = output.block.rows, output.predicted.only
+            rows, predictions = output.block.rows, _to_score(output.predicted.values)
             groups, targets = output.schedule.by_model, rows.values[:, -1]
             known = groups.unsorted(groups.queries(with_periods=False).known)
-            is_scored = ~np.isnan(predictions.min(axis=0) + targets) & (known >= warm_up)
+            is_predicted = ~np.isnan(output.predicted.only.min(axis=0) + targets)
+            is_scored = is_predicted & (known >= warm_up)
             at = slice(None) if is_scored.all() else np.flatnonzero(is_scored)
             at_once = max(_CELLS_IN_CACHE // len(targets), 1)
             for first in range(0, learner.schemes, at_once):
@@ -133,6 +140,11 @@ def _eager(
             f"of {warm_up:,.0f}. Give a longer history, or leave out the schemes with no fit."
         )
     return sums / total
+
+
+def _to_score(values: Float[ArrayT, "schemes rows outputs"]) -> Float[ArrayT, "schemes rows ..."]:
+    """Only a loss of several outputs takes an axis for them."""
+    return values if values.shape[-1] > 1 else values[..., 0]
 
 
 class _Totals(NamedTuple):
@@ -160,7 +172,8 @@ def _traced(history: TracedHistory, engine: Engine, warm_up: float) -> Array:
         answers = learner.walk_forward(history.rows, queries)
         counts = may_count & answers.is_fitted.all(axis=0)
         # A half lies within the domain of every loss.
-        losses = recipe.score(jnp.where(counts, answers.values[..., 0], 0.5), targets)
+        predictions = _to_score(jnp.where(counts[:, None], answers.values, 0.5))
+        losses = recipe.score(predictions, jnp.where(counts, targets, 0.5))
         sums = (jnp.where(counts, losses, 0) * weights).sum(axis=1)
         return _Totals(sums, jnp.full(len(sums), counts.sum()), counts)
 

@@ -18,7 +18,7 @@ from jwerm.losses.custom import LossFunction
 class VectorLoss(Loss):
     """A loss of several outputs, such as a mean and a variance, or the logits of some classes.
 
-    Networks can be trained on it, in ``fit`` and ``walk_forward``. Their predictions then have an
+    Networks can be trained on it, but not in a backtest. Their predictions then have an
     axis of outputs, and are what the network returns, with no scaling.
 
     Args:

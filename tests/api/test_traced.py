@@ -265,6 +265,30 @@ def test_the_risk_is_the_mean_loss_on_common_rows(fits_at_once, monkeypatch, blo
     np.testing.assert_allclose(assert_traced_is_eager(risk, y), expected)
 
 
+def test_a_missing_target_spoils_no_gradient_by_a_scores_parameter():
+    def risk(v):
+        y, grid = np.exp(Y), Exponential(9)
+        return jwerm.walk_forward_risk(X, y, grid, score=lambda p, t: v * abs(p / t - 1))[0]
+
+    assert float(jax.jit(jax.grad(risk))(3.0)) == pytest.approx(risk(1.0))
+
+
+def test_the_risk_under_a_loss_of_several_outputs():
+    loss = jwerm.VectorLoss(lambda p, t: (p[0] - t) ** 2 + (p[1] + t) ** 2, 2)
+    given = Y, Exponential([9, 30]), jwerm.MLP(width=2, depth=1, steps=2)
+    options = {"loss": loss, "refit_every": 80}
+    found = jwerm.walk_forward(X, *given, **options).predictions[80:]
+    losses = (found[:, 0] - Y[80:, None]) ** 2 + (found[:, 1] + Y[80:, None]) ** 2
+
+    def risk(X):
+        return jwerm.walk_forward_risk(X, *given, **options)
+
+    np.testing.assert_allclose(risk(X), np.nanmean(losses, axis=0))
+    assert jax.eval_shape(risk, X).shape == (2,)
+    with pytest.raises(InputError, match="same size"):
+        jwerm.walk_forward_risk(X, *given, score="absolute", **options)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
