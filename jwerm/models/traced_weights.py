@@ -32,9 +32,10 @@ class FamilyWeights(NamedTuple):
     def at(self, ages: Int[Array, " rows"], youngest: Int[Array, ""]) -> Array:
         """Weight rows of these ages, of which the ``youngest`` is that of the newest usable one."""
         counted = jnp.maximum(ages - jnp.where(self.rate > 0, youngest, 0)[:, None], 0)
-        weights = (
-            jnp.exp(-self.rate[:, None] * counted) if self.by_age is None else self.by_age[:, ages]
-        )
+        if self.by_age is None:
+            weights = jnp.exp(-self.rate[:, None] * counted)
+        else:
+            weights = jnp.asarray(self.by_age)[:, ages]
         return jnp.where(counted < self.reach[:, None], weights, 0)
 
 

@@ -112,6 +112,13 @@ def test_a_fit_that_comes_out_of_vmap_has_the_replicates_first():
     assert shapes == [(5, 2, 3), (5, 3), (5, 4)]
 
 
+def test_a_basis_sizes_itself_under_a_profile_that_is_not_traced():
+    def risk(y):
+        return jwerm.walk_forward_risk(X, y, Profile(lambda age: 1 / (1 + age)), jwerm.Basis())
+
+    assert jax.eval_shape(risk, Y).shape == (1,)
+
+
 def test_predict_maps_over_single_rows():
     def predictions(X):
         return jax.vmap(jwerm.fit(X, Y, Exponential([6, 40])).predict)(X[:5])
