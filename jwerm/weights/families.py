@@ -320,7 +320,7 @@ class Profile(Family):
         if xp is jnp or is_traced(given):  # The function may close over a traced value.
             try:
                 with standard_promotion():
-                    given = self.function(cast(np.ndarray, jnp.asarray(ages)))
+                    given = self.function(cast(np.ndarray, jnp.asarray(ages, float)))
             except jax.errors.TracerArrayConversionError as error:
                 raise InputError(
                     f"{self!r:.60} passes a traced value to NumPy; write it with jax.numpy."

@@ -119,6 +119,12 @@ def test_a_basis_sizes_itself_under_a_profile_that_is_not_traced():
     assert jax.eval_shape(risk, Y).shape == (1,)
 
 
+def test_a_profile_closes_over_a_traced_value_in_float32_without_a_warning():
+    with jax.enable_x64(False):
+        found = jax.eval_shape(lambda v: Profile(lambda age: 1 / (v + age))(np.arange(3.0)), 2.0)
+    assert found.dtype == np.float32
+
+
 def test_predict_maps_over_single_rows():
     def predictions(X):
         return jax.vmap(jwerm.fit(X, Y, Exponential([6, 40])).predict)(X[:5])
