@@ -10,6 +10,7 @@ from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
     ConvexProblem,
+    FilterProblem,
     LinearProblem,
     LongRun,
     Predictions,
@@ -70,6 +71,15 @@ class Engine(Protocol):
         keep: Collection[str],
     ) -> tuple[Float[np.ndarray, "series schemes cells"], Predictions]:
         """Answer each query from a fit to the rows that it knows. The state holds `Solution`s."""
+
+    def filter(
+        self,
+        problem: FilterProblem,
+        state: Float[np.ndarray, "series cells"],
+        block: SweepBlock,
+        ahead: Float[np.ndarray, " queries"],
+    ) -> tuple[Float[np.ndarray, "series cells"], Predictions]:
+        """Answer each query from Kalman filters, so long after the last row that it knows."""
 
     def long_run(
         self, state: Float[np.ndarray, "series cells"], block: SweepBlock

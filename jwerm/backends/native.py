@@ -19,6 +19,7 @@ from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
     ConvexProblem,
+    FilterProblem,
     LinearProblem,
     LinearSettings,
     LongRun,
@@ -164,6 +165,36 @@ class Native:
         return state, Predictions(
             predictions[..., None], shrunk, leverage, coefficients, None, status
         )
+
+    def filter(
+        self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
+    ) -> tuple[Reals, Predictions]:
+        filters, queries = len(problem.settings.level), len(block.known)
+        query_room, row_room = capacity(queries), capacity(len(block.rows))
+        marks = _Marks.of(block.marked, query_room)
+        state, values, marked = self.call(
+            "filter",
+            [
+                np.array(problem.loss.form),
+                _table(block.spans),
+                _extended(block.rows, row_room),
+                *(_optional(own, row_room) for own in (block.weights, block.gaps)),
+                *(_padded(own, query_room) for own in (block.queries, block.known, ahead)),
+                marks.places,
+                _table(problem.settings),
+                state,
+            ],
+            [
+                (state.shape, float),
+                ((filters, query_room), float),
+                ((marks.room, filters, 1 + block.features), float),
+            ],
+            level=self.level,
+            scales=int(problem.scales),
+        )
+        marked = marked[: marks.number].swapaxes(0, 1) if marks.room else None
+        shrunk = np.zeros((filters, queries), bool)
+        return state, Predictions(values[:, :queries, None], shrunk, marked=marked)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         queries, columns = len(block.known), block.rows.shape[1]

@@ -18,6 +18,7 @@ from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
     ConvexProblem,
+    FilterProblem,
     Forgetting,
     LinearProblem,
     LongRun,
@@ -115,6 +116,11 @@ class Accelerated:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         return self.host.minimise(problem, state, block, long_run, keep)
+
+    def filter(
+        self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
+    ) -> tuple[Reals, Predictions]:
+        return self.host.filter(problem, state, block, ahead)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.host.long_run(state, block)

@@ -91,6 +91,23 @@ class ConvexProblem(NamedTuple):
     blanks: bool = True  # Coefficients that are not identified come out as NaN.
 
 
+class FilterSettings(NamedTuple, Generic[A]):
+    """What sets each Kalman filter apart. Variances are in units of a row's own noise."""
+
+    level: Float[A, " filters"]  # The variance that the level gains in a unit of time.
+    slopes: Float[A, " filters"]  # The same for each slope.
+    persistence: Float[A, " filters"]  # What the error keeps of itself over a unit of time.
+    error: Float[A, " filters"]  # That error's variance.
+
+
+class FilterProblem(NamedTuple):
+    """Kalman filters that one kernel can run together. See `jwerm.numerics.kalman`."""
+
+    loss: Loss
+    scales: bool
+    settings: FilterSettings
+
+
 class LongRun(NamedTuple):
     """Statistics of all the rows that each query knows."""
 

@@ -183,6 +183,35 @@ struct ConvexJob {
   std::int8_t* status;  // (schemes, capacity)
 };
 
+struct FilterSetting {
+  double level, slopes;  // The variances that they gain in a unit of time.
+  double persistence;
+  double error;  // The variance of the persistent error.
+};
+
+constexpr int kFiltersInTask = 32;
+
+struct FilterJob {
+  LossForm loss;
+  int features;
+  bool scales;  // The settings are in units of the features' running spreads.
+  Index filters;
+  Index capacity;  // Padded number of queries.
+  const Span* spans;
+  const double* rows;
+  const double* weights;
+  const double* gaps;
+  const double* queries;
+  const Index* known;
+  const double* ahead;  // (capacity,): how long after its last known row each query comes
+  const Index* marks;   // (capacity,): each query's place in `marked` or -1; or null
+  const FilterSetting* settings;
+  const double* state_in;  // (series, cells): the units, and then each filter's mean and covariance
+  double* state_out;
+  double* predictions;  // (filters, capacity)
+  double* marked;       // (marks, filters, 1 + features)
+};
+
 struct MixJob {
   int experts;
   int baseline;

@@ -3,6 +3,7 @@
 
 #include "convex/convex.h"
 #include "dispatch/task.h"
+#include "filters/kalman.h"
 #include "online/fences.h"
 #include "online/mixer.h"
 #ifdef JWERM_TEST_KERNELS
@@ -27,6 +28,9 @@ const InstructionSet isa = {
     [](const MixJob& job, void* scratch) { return kBytes * mix(job, static_cast<V*>(scratch)); },
     [](const ConvexJob& job, Index series, Index scheme, void* scratch) {
       return kBytes * minimise(job, series, scheme, static_cast<V*>(scratch));
+    },
+    [](const FilterJob& job, Index series, Index first, void* scratch) {
+      return kBytes * filter(job, series, first, static_cast<V*>(scratch));
     },
 #ifdef JWERM_TEST_KERNELS
     peak,

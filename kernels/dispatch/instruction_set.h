@@ -14,6 +14,7 @@ struct InstructionSet {
   Index (*fence)(const FenceJob&, void* scratch);
   Index (*mix)(const MixJob&, void* scratch);
   Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
+  Index (*filter)(const FilterJob&, Index series, Index first, void* scratch);
 #ifdef JWERM_TEST_KERNELS
   double (*peak)(Index rounds);
 #endif

@@ -178,6 +178,35 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
   });
 }
 
+ffi::Future filter(ffi::ThreadPool pool, std::string_view name, Index scales, Reals loss,
+                   Integers spans, Reals rows, Reals weights, Reals gaps, Reals queries,
+                   Integers known, Reals ahead, Integers marks, Reals settings, Reals state_in,
+                   RealsOut state, RealsOut predictions, RealsOut marked) {
+  const FilterJob job{form_of(loss),
+                      int(queries.dimensions()[1]),
+                      scales != 0,
+                      settings.dimensions()[0],
+                      queries.dimensions()[0],
+                      records<Span>(spans),
+                      rows.typed_data(),
+                      weights.typed_data(),
+                      gaps.typed_data(),
+                      queries.typed_data(),
+                      known.typed_data(),
+                      ahead.typed_data(),
+                      or_null(marks),
+                      records<FilterSetting>(settings),
+                      state_in.typed_data(),
+                      state->typed_data(),
+                      predictions->typed_data(),
+                      or_null(*marked)};
+  const InstructionSet* isa = find_instruction_set(name);
+  const Index tasks = (job.filters + kFiltersInTask - 1) / kFiltersInTask;
+  return in_parallel(pool, spans.dimensions()[0] * tasks, [=](Index i, void* scratch) {
+    return isa->filter(job, i / tasks, i % tasks * kFiltersInTask, scratch);
+  });
+}
+
 ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
                 Integers schedules, Reals forecasts, Reals targets, Reals weights, Flags closes,
                 Integers known, Reals issued_in, Integers marks, Reals state_in, RealsOut issued,
@@ -263,6 +292,24 @@ JWERM_HANDLER(jwerm_minimise, with_instruction_set()
                                   .Ret<Reals>()
                                   .Ret<ffi::Buffer<ffi::S8>>()
                                   .To(minimise))
+
+JWERM_HANDLER(jwerm_filter, with_instruction_set()
+                                .Attr<Index>("scales")
+                                .Arg<Reals>()
+                                .Arg<Integers>()
+                                .Arg<Reals>()
+                                .Arg<Reals>()
+                                .Arg<Reals>()
+                                .Arg<Reals>()
+                                .Arg<Integers>()
+                                .Arg<Reals>()
+                                .Arg<Integers>()
+                                .Arg<Reals>()
+                                .Arg<Reals>()
+                                .Ret<Reals>()
+                                .Ret<Reals>()
+                                .Ret<Reals>()
+                                .To(filter))
 
 JWERM_HANDLER(jwerm_mix, with_instruction_set()
                              .Attr<Index>("baseline")

@@ -16,6 +16,7 @@ from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
     ConvexProblem,
+    FilterProblem,
     LinearProblem,
     LongRun,
     Predictions,
@@ -85,6 +86,11 @@ class Sharded:
         # A fit costs in proportion to its memory, so each device gets long and short ones.
         task = Task(problem.settings, (problem.oldest, long_run), state, block)
         return self._distribute(run, task, interleaved=True)
+
+    def filter(
+        self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
+    ) -> tuple[Reals, Predictions]:
+        return self.local.filter(problem, state, block, ahead)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.local.long_run(state, block)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jwerm.backends.engine import CELLS_IN_CACHE, Launcher, Program
-from jwerm.backends.xla import convex, sweeps
+from jwerm.backends.xla import convex, filters, sweeps
 from jwerm.backends.xla.programs import compiled
 from jwerm.backends.xla.sweeps import Values
 from jwerm.backends.xla.tiles import DecayLayout, Shape, padded_length
@@ -26,6 +26,7 @@ from jwerm.numerics import mixer
 from jwerm.numerics.answering import Answering, Copying, Reader
 from jwerm.numerics.problems import (
     ConvexProblem,
+    FilterProblem,
     Forgetting,
     LinearProblem,
     LinearSettings,
@@ -160,6 +161,11 @@ class Xla:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         return convex.minimise(self.call, problem, state, block, long_run, keep)
+
+    def filter(
+        self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
+    ) -> tuple[Reals, Predictions]:
+        return filters.run(problem, state, block, ahead)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         spans, columns = block.spans, block.rows.shape[1]

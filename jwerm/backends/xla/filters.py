@@ -1,0 +1,72 @@
+"""Kalman filters on the xla engine, in calls of one length."""
+
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jwerm.common import ragged
+from jwerm.common.arrays import Reals, is_complete, jax_settings
+from jwerm.common.buffers import padded, power_of_two
+from jwerm.losses import Loss
+from jwerm.numerics import kalman
+from jwerm.numerics.kalman import Estimate, FilterState, Row
+from jwerm.numerics.problems import Answers, FilterProblem, FilterSettings, Predictions, SweepBlock
+
+_AT_ONCE = 256
+
+
+def run(
+    problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
+) -> tuple[Reals, Predictions]:
+    """Do ``Engine.filter``."""
+    spans, count = block.spans, len(state)
+    at = ragged.counted_from(spans.row, spans.rows)
+    assert block.gaps is not None
+    rows = Row._make(column[at] for column in (block.rows, block.weights, block.gaps))
+    # Padding rows go to one more series.
+    states = FilterState.unpacked(padded(state, power_of_two(count + 1)), block.features)
+    series, estimates = ragged.owners(spans.rows) - count, [Estimate.of(states)]
+    with jax_settings():
+        for some in _pieces(len(at)):
+            own, owners = _piece((rows, series), some)
+            states, after = _sweep(*problem, states, own, owners + count)
+            estimates.append(after)
+        known = ragged.concatenate(*jax.tree.map(np.asarray, estimates))
+        owners = ragged.owners(spans.queries)
+        last = len(states.mean) + ragged.starts(spans.rows)[owners] + block.known - 1
+        known = ragged.select(known, np.where(block.known > 0, last, owners))
+        asked = known, np.nan_to_num(block.queries), ahead
+        pieces = _pieces(max(len(ahead), 1))
+        parts = [_answer(*problem, *_piece(asked, some)) for some in pieces]
+    values, coefficients = (np.hstack(own)[:, : len(ahead)] for own in zip(*parts, strict=True))
+    is_fitted = np.broadcast_to(known.is_fitted, values.shape)
+    answers = Answers(values[..., None], is_fitted, np.zeros_like(is_fitted))
+    predictions = answers.only_where(is_complete(block.queries)).with_nan()
+    if block.marked is not None:
+        coefficients = np.where(is_fitted[..., None], coefficients, np.nan)
+        predictions = predictions._replace(marked=coefficients[:, block.marked])
+    return states.packed()[:count], predictions
+
+
+def _pieces(count: int) -> list[slice]:
+    return [slice(start, start + _AT_ONCE) for start in range(0, count, _AT_ONCE)]
+
+
+def _piece(columns: tuple, some: slice) -> tuple:
+    return jax.tree.map(lambda column: padded(column[some], _AT_ONCE), columns)
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
+def _sweep(
+    loss: Loss, scales: bool, settings: FilterSettings, states: FilterState, rows: Row, series: Array
+) -> tuple[FilterState, Estimate]:
+    return kalman.sweep(FilterProblem(loss, scales, settings), states, rows, series)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _answer(
+    loss: Loss, scales: bool, settings: FilterSettings, known: Estimate, features: Array, ahead: Array
+) -> tuple[Array, Array]:
+    return kalman.answer(FilterProblem(loss, scales, settings), known, features, ahead)
