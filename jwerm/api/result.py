@@ -14,6 +14,7 @@ from jwerm.data.design.frame import Earlier
 from jwerm.data.design.reading import Built
 from jwerm.data.overlapping import find_overlap
 from jwerm.errors import InputError
+from jwerm.evaluation.changes.table import Changes
 from jwerm.evaluation.findings import Findings, NamedRows
 from jwerm.evaluation.giveaways import find_giveaways
 from jwerm.evaluation.schemes import Records
@@ -192,6 +193,20 @@ class Backtest:
         """The schemes that cannot be told from the best at 95%, on the ordinary rows."""
         return self._summary.scores.near_best()
 
+    @property
+    def changes(self) -> Records:
+        """The abrupt changes in the coefficients of a linear fit. They are found in hindsight.
+
+        A record has the ``time`` of the change, a 95% confidence range from ``earliest`` to
+        ``latest``, the ``feature`` or ``"intercept"``, and its coefficient ``before`` and
+        ``after``. With a model for each series, it also has the ``series``.
+        """
+        return self._changes.table
+
+    @cached_property
+    def _changes(self) -> Changes:
+        return self._summary.changes()
+
     @cached_property
     def trail(self) -> Trail:
         """The losses, the memory and the coefficients through time, which ``plot`` draws."""
@@ -270,6 +285,7 @@ class Backtest:
             set_aside=self._named(summary.rows.set_aside),
             recurred=self._named(summary.rows.recurred),
             clipped=self._named(summary.rows.clipped),
+            changes=self._changes,
             giveaways=self.giveaways,
             overlap=self.overlap,
             design=self._design_notes(),

@@ -15,6 +15,7 @@ from jwerm.cli import arguments, gaps
 from jwerm.common.text import aligned, counted, printable
 from jwerm.data import spill
 from jwerm.data.times import read_times
+from jwerm.evaluation.changes.table import DATES, Changes
 from jwerm.evaluation.findings import findings_of
 
 if TYPE_CHECKING:
@@ -130,6 +131,7 @@ def as_json(
             "half_life": result.half_life,
             "last_value_share": result.last_value_share,
             "best_in_hindsight": {"scheme": label, "loss": found.losses.schemes[best]},
+            "changes": _changes(table, found.changes),
             "retraining": cadences
             and {
                 "schemes": cadences.schemes,
@@ -187,6 +189,15 @@ def _records(
         keys["series"] = [table.series_labels[code] for code in table.series_codes[at]]
     found = keys | {name: values[at].tolist() for name, values in forecasts.items()}
     return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+
+
+def _changes(table: Table, changes: Changes) -> list[dict[str, object]]:
+    """Give the changes their times, or the file's rows, as the other records have them."""
+    found = [own | {"hindsight": True} for own in objects(changes.table)]
+    for name, rows in zip(DATES, changes.rows.T, strict=True):
+        for own, place in zip(found, _records(table, {}, rows), strict=True):
+            own[name] = place["time" if "time" in place else "row"]
+    return found
 
 
 def _gain(gain: Gain | None) -> dict[str, float] | None:

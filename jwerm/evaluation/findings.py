@@ -10,6 +10,7 @@ from jwerm.data.design.reading import Built
 from jwerm.data.overlapping import Overlap
 from jwerm.data.rows import Schema
 from jwerm.evaluation import baselines
+from jwerm.evaluation.changes.table import Changes
 from jwerm.evaluation.comparisons import Gains
 from jwerm.evaluation.giveaways import Giveaway
 from jwerm.evaluation.retraining import Retraining
@@ -79,6 +80,7 @@ class Findings:
     set_aside: NamedRows
     recurred: NamedRows
     clipped: NamedRows
+    changes: Changes
     giveaways: tuple[Giveaway, ...] = ()
     overlap: Overlap | None = None
     design: tuple[str, ...] = ()

@@ -42,7 +42,7 @@ class RowLabels:
         """Give a copy of each row's series, or None without a panel."""
         return None if self._data.series is None else spill.mapped(np.copy, self._data.series)
 
-    def names(self, rows: Integers) -> list[str]:
+    def names(self, rows: Integers, with_series: bool = True) -> list[str]:
         """Name some rows by their time if they have one, or else by their place in the input."""
         data = self._data
         if not len(rows):
@@ -53,7 +53,7 @@ class RowLabels:
             names = [prefix + clock.show(tick) for tick in ticks[rows]]
         else:
             names = [f"index {row}" for row in rows // data.target.width]
-        if data.series is None or data.schema.series is None:
+        if data.series is None or data.schema.series is None or not with_series:
             return names
         labels = (data.schema.series[code] for code in data.series[rows])
         return [f"{name} in {label!r}" for name, label in zip(names, labels, strict=True)]

@@ -9,6 +9,8 @@ from jwerm.common.arrays import Reals
 from jwerm.common.durations import Unit
 from jwerm.data.rows import Data
 from jwerm.evaluation.ages import Ages
+from jwerm.evaluation.changes.sample import Sample
+from jwerm.evaluation.changes.table import Changes, find_changes
 from jwerm.evaluation.evaluation import BacktestState, Evaluation
 from jwerm.evaluation.latest_memory import LatestMemory
 from jwerm.evaluation.lookup import RowLabels
@@ -25,6 +27,8 @@ _LONGEST_SECONDS = 1e13  # A timedelta cannot hold much more.
 
 class BacktestSummary:
     """It keeps neither the user's table nor the fitted baselines, so that a result stays small.
+
+    It does keep a `Sample` of the rows, of bounded size, in which to look for changes.
 
     Args:
         data: The arranged input.
@@ -55,6 +59,7 @@ class BacktestSummary:
         self.steps = int(self.ages.steps.max())
         self.current_label = evaluation.current_label
         self.rows = RowOutputs(totals.outputs, evaluation.first_pass, data, fed)
+        self._sample = Sample(data, fed, evaluation.first_pass.set_aside, pipeline.timeline.pooled)
 
         self.scores = ScoreSummary(evaluation.scores, totals.scores)
         self.losses = self.scores.losses()
@@ -135,6 +140,9 @@ class BacktestSummary:
         for level, shares in zip(self._pipeline.recipe.levels, coverage, strict=True):
             columns[f"coverage_{level:g}"] = shares
         return tabulate({name: np.asarray(values) for name, values in columns.items()})
+
+    def changes(self) -> Changes:
+        return find_changes(self._sample, self._pipeline.recipe.loss, self.data, self.labels)
 
     def trail(self) -> Trail:
         loss_steps, losses = self.scores.through_time()

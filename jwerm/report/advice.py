@@ -6,6 +6,7 @@ from jwerm.common.durations import roughly
 from jwerm.common.text import counted
 from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.scores import NOTABLE
+from jwerm.report.changes import on_changes
 from jwerm.report.phrases import compared, is_same, percent, ranged
 
 AFFORDABLE = 0.02
@@ -23,6 +24,7 @@ def advice(findings: Findings) -> list[str]:
         _on_current(findings),
         _on_naive_shares(findings),
         _on_single_fit(findings) if findings.gains.forgetting_helps else _on_other_cause(findings),
+        on_changes(findings),
     ]
     return [sentence for sentence in sentences if sentence]
 

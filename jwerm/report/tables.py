@@ -8,12 +8,15 @@ import numpy as np
 
 from jwerm.common.arrays import Reals
 from jwerm.common.text import number, shortened
+from jwerm.evaluation.changes.table import DATES
 from jwerm.evaluation.findings import WORTHWHILE
+from jwerm.report.changes import told_apart
 from jwerm.report.charts.view import LONGEST_NAME, ResultView
 from jwerm.report.context import Context
 from jwerm.report.phrases import limits, percent
 
 MOST_AWAITED = 14
+MOST_CHANGES = 12
 MOST_SERIES = 50
 MOST_NAMES = 200
 NOTHING = "\N{EN DASH}"
@@ -126,6 +129,33 @@ def _cells(view: ResultView, series: np.record) -> list[str]:
         "yes" if series["forgetting_helps"] else "unproven",
         "all" if view.memory(half_life) == np.inf else number(half_life),
     ]
+
+
+def changes(view: ResultView) -> PageTable | None:
+    """Tabulate the clearest abrupt changes, in their own order."""
+    found = view.findings.changes
+    if not len(found.table):
+        return None
+    shown = np.sort(np.argsort(-found.statistic, kind="stable")[:MOST_CHANGES])
+    table = found.table[shown]
+    times = np.reshape(view.when(np.ravel([table[name] for name in DATES])), (3, -1))
+    rows = [["Coefficient", view.time_label or "Time", "95% range", "Before", "After"]]
+    for own, column, (time, earliest, latest) in zip(
+        table, found.column[shown], times.T.tolist(), strict=True
+    ):
+        name = shortened(str(own.feature), LONGEST_NAME) if column else "Intercept"
+        rows.append([name, time, f"{earliest} to {latest}", *told_apart(own.before, own.after)])
+    if found.series is not None:
+        names = [view.kind.capitalize(), *map(view.name, found.series[shown])]
+        rows = [[name, *row] for name, row in zip(names, rows, strict=True)]
+    note = (
+        "These were found by looking back over all the rows, so no forecast knew of them. The "
+        "coefficients are those of a linear fit, and a change in the intercept is a shift in "
+        "level. Gradual drift is not listed."
+    )
+    if len(shown) < len(found.table):
+        note += f" These are the {len(shown)} clearest of {len(found.table):,}."
+    return PageTable(rows, note, minor=(rows[0].index("95% range"),))
 
 
 def retraining(view: ResultView) -> PageTable | None:

@@ -10,7 +10,7 @@ from jwerm.common.text import counted, shortened
 from jwerm.report.charts.view import LONGEST_NAME, ResultView
 from jwerm.report.plots.chart import Chart, Panel
 from jwerm.report.plots.course import draw_coefficient
-from jwerm.report.plots.style import BLUE, RED, Mark, short, usual_range
+from jwerm.report.plots.style import BLUE, ORANGE, RED, Mark, short, usual_range
 
 MOST = 6
 _INTERCEPT = 0
@@ -21,33 +21,50 @@ def chart(view: ResultView) -> Chart | None:
     own, baseline = trail.coefficients, trail.baseline_coefficients
     if own is None or baseline is None:
         return None
-    shown = _most_changed(view, own)
+    changed, changed_at = _abrupt_changes(view)
+    shown = _most_changed(view, own, changed)
     if not shown.size:
         return None
     names = ["Intercept", *(shortened(name, LONGEST_NAME) for name in view.findings.schema.labels)]
     panels = []
     for j in shown:
-        draw = partial(
-            draw_coefficient, time=trail.mark_time, own=own[:, j], baseline=baseline[:, j]
-        )
+        paths = {"own": own[:, j], "baseline": baseline[:, j]}
+        changes = changed_at[changed == j]
+        draw = partial(draw_coefficient, time=trail.mark_time, changes=changes, **paths)
         panels.append(Panel(names[j], draw, 170, view.time_label))
 
     first = int(shown[0])
     name = None if first == _INTERCEPT else names[first]
     finding = _finding(view, name, own[:, first], baseline[:, first])
     legend = [Mark("With the chosen memory", "line", BLUE), Mark("Full history", "dashes", RED)]
+    if np.isin(changed, shown).any():
+        legend.append(Mark("Abrupt change, in hindsight", "line", ORANGE))
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     reading = _reading(view, own, shown)
     return Chart("Coefficients over time", finding, reading, panels, legend, across)
 
 
-def _most_changed(view: ResultView, paths: Float[np.ndarray, "marks 1+features"]) -> Integers:
-    """Choose the coefficients to draw. The intercept comes last, if there is room for it."""
+def _abrupt_changes(view: ResultView) -> tuple[Integers, np.ndarray]:
+    """Give the coefficient and the time of each. One series' change is none of a median's."""
+    changes = view.findings.changes
+    count = 0 if _are_medians(view) else None
+    return changes.column[:count], changes.table.time[:count]
+
+
+def _most_changed(
+    view: ResultView, paths: Float[np.ndarray, "marks 1+features"], changed: Integers
+) -> Integers:
+    """Choose the coefficients to draw. The intercept comes last, if there is room for it.
+
+    Those that ``changed`` abruptly have the first claim to a place.
+    """
     change = _change(paths[:, 1:] * view.trail.feature_scale)
     order = np.append(1 + np.argsort(-change, kind="stable"), _INTERCEPT)
     is_drawable = np.isfinite(paths).sum(axis=0) > 0
     is_drawable[_INTERCEPT] &= view.findings.recipe.model.intercept
-    return order[is_drawable[order]][:MOST]
+    order = order[is_drawable[order]]
+    can_wait = ~np.isin(order, [*order[:1], *changed])
+    return order[np.sort(can_wait.argsort(kind="stable")[:MOST])]
 
 
 def _are_medians(view: ResultView) -> bool:

@@ -120,12 +120,19 @@ def draw_share(axes: Axes, time: _Times, share: _Values) -> None:
     axes.fill_between(x, share, color=FAINT, lw=0)
 
 
-def draw_coefficient(axes: Axes, time: _Times, own: _Values, baseline: _Values) -> None:
-    """Draw a coefficient beside the baseline's.
+def draw_coefficient(
+    axes: Axes, time: _Times, own: _Values, baseline: _Values, changes: _Times
+) -> None:
+    """Draw a coefficient beside the baseline's, with an upright line at each of its changes.
 
     The first fits have few rows and may be wild, so they do not set the scale.
     """
-    x = style.time_axis(axes, time)
+    # A change may come before the first mark, so the axis spans both.
+    times = np.sort(np.append(time, changes))
+    places = style.time_axis(axes, times)
+    x = places[times.searchsorted(time)]
+    for place in places[times.searchsorted(changes)]:
+        axes.axvline(place, color=ORANGE, lw=1.5, zorder=1.5)
     settled = len(time) // 12
     both = np.append(own[settled:], baseline[settled:])
     style.value_axis(axes, *style.usual_range(both, 0.02, 3))

@@ -1,0 +1,1 @@
+"""Finds abrupt changes in a regression, in hindsight. `search` describes the method."""
