@@ -8,7 +8,7 @@ A table is a Parquet or CSV file with a target `y`, numeric features, and option
 import argparse
 from pathlib import Path
 
-from experiments.drift import grids, intervals, models, papers, rules, simulations
+from experiments.drift import changes, grids, intervals, models, papers, rules, simulations
 
 SECTIONS = {
     "grids": lambda arguments: grids.report(arguments.folder),
@@ -17,6 +17,7 @@ SECTIONS = {
     "papers": lambda arguments: papers.report(arguments.victoria),
     "intervals": lambda arguments: intervals.report(arguments.folder),
     "verdicts": lambda _: simulations.verdicts(),
+    "changes": lambda _: changes.report(),
     "binary": lambda arguments: models.binary(arguments.folder),
     "trees": lambda arguments: models.trees(arguments.folder),
     "curves": lambda _: models.curves(),
