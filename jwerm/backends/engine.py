@@ -115,6 +115,20 @@ class Engine(Protocol):
         Last come the experts' shares in each marked row. They mean nothing unless it was forecast.
         """
 
+    def simplex(
+        self,
+        state: Float[np.ndarray, "series cells"],
+        rounds: Rounds[np.ndarray],
+        prior: Float[np.ndarray, " experts"],
+        first: Float[np.ndarray, " experts"],
+        marked: Bool[np.ndarray, " rows"] | None = None,
+    ) -> tuple[
+        Float[np.ndarray, "series cells"],
+        Float[np.ndarray, "rows 1"],
+        Float[np.ndarray, "marked experts"],
+    ]:
+        """Do as `mix` does, by least squares on the simplex. See `jwerm.numerics.simplex`."""
+
 
 def capacity(count: int) -> int:
     """Give the length to which the native engine pads so many rows."""

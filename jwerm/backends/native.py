@@ -16,7 +16,7 @@ from jwerm.backends.relay import Call, Result, relay
 from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals, is_traced, jax_settings, namespace
 from jwerm.common.buffers import padded, power_of_two, widened
-from jwerm.losses import Loss
+from jwerm.losses import SQUARED, Loss
 from jwerm.numerics.problems import (
     ConvexProblem,
     FilterProblem,
@@ -225,6 +225,22 @@ class Native:
     ) -> tuple[Reals, Reals, Reals]:
         if loss.form is None:
             return Xla().mix(state, rounds, baseline, loss, marked)
+        return self._mixed(state, rounds, marked, loss, baseline, np.zeros(0))
+
+    def simplex(
+        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        return self._mixed(state, rounds, marked, SQUARED, 0, np.append(prior, first))
+
+    def _mixed(
+        self,
+        state: Reals,
+        rounds: Rounds,
+        marked: Flags | None,
+        loss: Loss,
+        baseline: int,
+        shares: Reals,
+    ) -> tuple[Reals, Reals, Reals]:
         turns, forecasts, *columns = rounds
         rows = len(rounds.targets)
         room = capacity(rows)
@@ -233,6 +249,7 @@ class Native:
             "mix",
             [
                 np.array(loss.form),
+                shares,
                 _table(turns),
                 _extended(forecasts, room, axis=1),
                 *(_padded(column, room) for column in columns),

@@ -133,6 +133,11 @@ class Accelerated:
     ) -> tuple[Reals, Reals, Reals]:
         return self.host.mix(state, rounds, baseline, loss, marked)
 
+    def simplex(
+        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        return self.host.simplex(state, rounds, prior, first, marked)
+
 
 def _part(block: SweepBlock, queries: Integers, start: Integers, stop: Integers) -> SweepBlock:
     """Keep some of a block's queries, and each series' rows from ``start`` to ``stop``."""

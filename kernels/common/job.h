@@ -227,6 +227,8 @@ struct MixJob {
   LossForm loss = {};
   const Index* marks = nullptr;  // (capacity,): each row's place in `shares`, or -1
   double* shares = nullptr;      // (marks, experts), written where a marked row gets a forecast
+  // (experts,), for the simplex: the shares that it leans towards, and those that it starts from
+  const double *prior = nullptr, *first = nullptr;
 };
 
 }  // namespace jwerm

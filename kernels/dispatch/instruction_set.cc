@@ -6,6 +6,7 @@
 #include "filters/kalman.h"
 #include "online/fences.h"
 #include "online/mixer.h"
+#include "online/simplex.h"
 #ifdef JWERM_TEST_KERNELS
 #include "testing/peak.h"
 #endif
@@ -26,6 +27,9 @@ const InstructionSet isa = {
       return kBytes * fence(job, static_cast<V*>(scratch));
     },
     [](const MixJob& job, void* scratch) { return kBytes * mix(job, static_cast<V*>(scratch)); },
+    [](const MixJob& job, void* scratch) {
+      return kBytes * simplex(job, static_cast<V*>(scratch));
+    },
     [](const ConvexJob& job, Index series, Index scheme, void* scratch) {
       return kBytes * minimise(job, series, scheme, static_cast<V*>(scratch));
     },

@@ -13,6 +13,7 @@ struct InstructionSet {
   Index (*sweep)(const SweepJob&, Task, void* scratch);
   Index (*fence)(const FenceJob&, void* scratch);
   Index (*mix)(const MixJob&, void* scratch);
+  Index (*simplex)(const MixJob&, void* scratch);
   Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
   Index (*filter)(const FilterJob&, Index series, Index first, void* scratch);
 #ifdef JWERM_TEST_KERNELS

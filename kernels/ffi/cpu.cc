@@ -207,10 +207,11 @@ ffi::Future filter(ffi::ThreadPool pool, std::string_view name, Index scales, Re
   });
 }
 
+// With a prior, the mixer is the simplex. `shares_in` then holds that prior and the first shares.
 ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
-                Integers schedules, Reals forecasts, Reals targets, Reals weights, Flags closes,
-                Integers known, Reals issued_in, Integers marks, Reals state_in, RealsOut issued,
-                RealsOut state, RealsOut shares) {
+                Reals shares_in, Integers schedules, Reals forecasts, Reals targets, Reals weights,
+                Flags closes, Integers known, Reals issued_in, Integers marks, Reals state_in,
+                RealsOut issued, RealsOut state, RealsOut shares) {
   carry_over(issued_in, issued);
   const Index cells = carry_over(state_in, state);
   const MixJob all{int(forecasts.dimensions()[0]),
@@ -226,14 +227,16 @@ ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Rea
                    state->typed_data(),
                    form_of(loss),
                    or_null(marks),
-                   or_null(*shares)};
+                   or_null(*shares),
+                   or_null(shares_in),
+                   shares_in.typed_data() + shares_in.element_count() / 2};
   const InstructionSet* isa = find_instruction_set(name);
   const MixSchedule* own = records<MixSchedule>(schedules);
   return in_parallel(pool, schedules.dimensions()[0], [=](Index s, void* scratch) {
     MixJob job = all;
     job.schedule = own[s];
     job.state += s * cells;
-    return isa->mix(job, scratch);
+    return (job.prior ? isa->simplex : isa->mix)(job, scratch);
   });
 }
 
@@ -313,6 +316,7 @@ JWERM_HANDLER(jwerm_filter, with_instruction_set()
 
 JWERM_HANDLER(jwerm_mix, with_instruction_set()
                              .Attr<Index>("baseline")
+                             .Arg<Reals>()
                              .Arg<Reals>()
                              .Arg<Integers>()
                              .Arg<Reals>()

@@ -103,6 +103,11 @@ class Sharded:
     ) -> tuple[Reals, Reals, Reals]:
         return self.local.mix(state, rounds, baseline, loss, marked)
 
+    def simplex(
+        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        return self.local.simplex(state, rounds, prior, first, marked)
+
     def _distribute(
         self,
         run: Callable[[Native | Xla, Task], tuple[Reals, Predictions]],

@@ -22,7 +22,7 @@ from jwerm.common.buffers import ceil_div, padded
 from jwerm.common.prefetch import map_in
 from jwerm.common.resources import cores
 from jwerm.losses import Loss
-from jwerm.numerics import mixer
+from jwerm.numerics import mixer, simplex
 from jwerm.numerics.answering import Answering, Copying, Reader
 from jwerm.numerics.problems import (
     ConvexProblem,
@@ -194,6 +194,12 @@ class Xla:
         self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
         state, issued, shares = play(partial(mixer.mix, loss=loss), state, rounds, baseline)
+        return state, issued, shares[:0] if marked is None else shares[marked]
+
+    def simplex(
+        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        state, issued, shares = play(simplex.mix, state, rounds, prior, first)
         return state, issued, shares[:0] if marked is None else shares[marked]
 
 
