@@ -31,7 +31,7 @@ _CLOCK = (
     "calendar puts the streams in order by their times, and is the default if they have any. "
     "rows starts them together and advances them row for row."
 )
-_MODEL = "linear, svr, step, spline, fourier, polynomial, mlp or trees."
+_MODEL = "linear, svr, step, spline, fourier, polynomial, relu, mlp or trees."
 
 
 @spread.shared

@@ -5,8 +5,7 @@ from typing import TypeAlias, cast
 
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
-from jwerm.models.basis.expansion import KINDS
-from jwerm.models.basis.model import Basis
+from jwerm.models.basis.model import KINDS, Basis
 from jwerm.models.estimator.model import Estimator, boosted_trees
 from jwerm.models.estimator.worker import EstimatorLike
 from jwerm.models.linear.model import Linear

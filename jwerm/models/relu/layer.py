@@ -1,0 +1,130 @@
+"""The standardisation of the features, and the random units on them, in NumPy or in JAX."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jwerm.common.arrays import Reals, namespace
+from jwerm.common.branching import quotient, root
+from jwerm.models.basis.expansion import MOST_COLUMNS
+
+SCALING_ROWS = 4096
+"""A group is standardised by its first so many usable rows."""
+CLIP = 5.0
+"""The units see a feature up to so many standard deviations from its mean."""
+_FAN_IN = 3
+_LARGEST_BIAS = 1.5
+
+
+class Scaling(NamedTuple):
+    """What a group's first usable rows say of the size of its values.
+
+    Attributes:
+        mean: Of the features, and then of the target.
+        scale: Each feature's standard deviation, or 0 if it has not moved.
+        weight: The mean of the rows' own weights.
+    """
+
+    mean: Float[np.ndarray, "*groups features+1"]
+    scale: Float[np.ndarray, "*groups features"]
+    weight: Float[np.ndarray, " *groups"]
+
+    @classmethod
+    def of(
+        cls, values: Float[np.ndarray, "features+1 rows"], weights: Float[np.ndarray, " rows"]
+    ) -> "Scaling":
+        """Measure the first `SCALING_ROWS` rows that have weight."""
+        xp = namespace(values, weights)
+        is_in = (weights > 0) & ((weights > 0).cumsum() <= SCALING_ROWS)
+        count = xp.maximum(is_in.sum(), 1)
+        # Measured from one of the rows, a constant has no rounding error.
+        first = values[:, is_in.argmax()]
+        mean = first + xp.where(is_in, values - first[:, None], 0).sum(axis=1) / count
+        squares = xp.square(xp.where(is_in, values[:-1] - mean[:-1, None], 0)).sum(axis=1)
+        weight = xp.where(is_in, weights, 0).sum() / count
+        return cls(mean, spread(squares / count, mean[:-1]), weight)
+
+
+def spread(
+    variance: Float[np.ndarray, " features"], mean: Float[np.ndarray, " features"]
+) -> Float[np.ndarray, " features"]:
+    """Give standard deviations, with 0 for one that is only the rounding error of its mean."""
+    deviation = root(variance)
+    has_moved = deviation > 4 * np.finfo(mean.dtype).eps * abs(mean)
+    return namespace(variance, mean).where(has_moved, deviation, 0)
+
+
+class Layer(NamedTuple):
+    """The units ``max(0, w.z + b)``, where z is the standardised features, clipped.
+
+    Attributes:
+        inverse_scale: One over each feature's standard deviation, or 0 if it has not moved.
+        weights: Each unit's w, and then its b.
+    """
+
+    inverse_scale: Float[np.ndarray, " features"]
+    weights: Float[np.ndarray, "units features+1"]
+
+    @classmethod
+    def of(cls, seed: int, units: int, scale: Float[np.ndarray, " features"]) -> "Layer":
+        """Draw the first so many units on the features that have moved."""
+        if namespace(scale) is np:
+            weights = _cached_weights(seed, (scale > 0).tobytes())[:units]
+        else:
+            weights = _weights(seed, units, scale > 0)
+        return cls(quotient(1.0, scale), weights)
+
+    def inputs(
+        self, deviations: Float[np.ndarray, "features rows"]
+    ) -> Float[np.ndarray, "features+1 rows"]:
+        """Give what the weights multiply: z, and then ones."""
+        xp = namespace(self, deviations)
+        clipped = (deviations * self.inverse_scale[:, None]).clip(-CLIP, CLIP)
+        return xp.concatenate([clipped, xp.ones((1, clipped.shape[1]), clipped.dtype)])
+
+    def units(
+        self,
+        inputs: Float[np.ndarray, "features+1 rows"],
+        out: Float[np.ndarray, "units rows"] | None = None,
+    ) -> Float[np.ndarray, "units rows"]:
+        """Apply the units. NumPy can write them in place."""
+        if out is None:
+            sums = self.weights @ inputs
+            return namespace(sums).maximum(sums, 0)
+        np.matmul(self.weights, inputs, out=out)
+        return np.maximum(out, np.zeros(out.shape[1]), out=out)  # A scalar 0 is twice as slow.
+
+
+def _weights(
+    seed: int, units: int, has_moved: Bool[np.ndarray, " features"]
+) -> Float[np.ndarray, "units features+1"]:
+    """Give each unit's w and b. They are those of a table without the features that stood still."""
+    xp = namespace(has_moved)
+    normal, uniform, biases = (xp.asarray(own[..., :units]) for own in _draws(seed, len(has_moved)))
+    rank = xp.maximum(has_moved.cumsum() - 1, 0)
+    keys = xp.where(has_moved[:, None], uniform[rank], 1)
+    # A unit takes each feature by chance, and always at least one.
+    chance = xp.maximum(_FAN_IN / xp.maximum(has_moved.sum(), 1), keys.min(axis=0, initial=1))
+    taken = xp.where(has_moved[:, None] & (keys <= chance), normal[rank], 0)
+    return xp.column_stack([quotient(taken, root(xp.square(taken).sum(axis=0))).T, biases])
+
+
+@lru_cache(maxsize=16)
+def _cached_weights(seed: int, has_moved: bytes) -> Float[np.ndarray, "units features+1"]:
+    return np.ascontiguousarray(_weights(seed, MOST_COLUMNS, np.frombuffer(has_moved, bool)))
+
+
+@lru_cache(maxsize=4)
+def _draws(seed: int, features: int) -> tuple[Reals, Reals, Reals]:
+    """Draw numbers that more features only add to.
+
+    Saved moments depend on them, and only ``RandomState`` gives the same in every NumPy release.
+    """
+    normal, uniform, biases = (np.random.RandomState([seed, stream]) for stream in range(3))
+    return (
+        normal.standard_normal((features, MOST_COLUMNS)),
+        uniform.random_sample((features, MOST_COLUMNS)),
+        biases.uniform(-_LARGEST_BIAS, _LARGEST_BIAS, MOST_COLUMNS),
+    )

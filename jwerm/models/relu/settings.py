@@ -1,0 +1,35 @@
+"""The sizes and the ridges that each weighting is crossed with."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jwerm.common.arrays import namespace
+
+DEFAULT_RIDGE = 2.0
+_MOST_AUTO_UNITS = 256
+_ROWS_PER_UNIT = 4
+
+
+class ReluSettings(NamedTuple):
+    """Sizes, with NaN for ``"auto"``, and ridges in rows. The ridges vary fastest."""
+
+    size: Float[np.ndarray, " sizes"] = np.array([np.nan])
+    ridge: Float[np.ndarray, " ridges"] = np.array([DEFAULT_RIDGE])
+
+    @property
+    def crossings(self) -> int:
+        return len(self.size) * len(self.ridge)
+
+    def sizes(self, n_eff: Float[np.ndarray, ""] | float) -> Int[np.ndarray, " sizes"]:
+        """Count the units of each size, for a weighting that is worth so many rows."""
+        xp = namespace(n_eff)
+        # The n_eff of a window is whole, and rounding error must not move it past a threshold.
+        rounding = max(1e-9, 8 * np.finfo(xp.result_type(n_eff)).eps)
+        auto = xp.minimum(n_eff * (1 + rounding) // _ROWS_PER_UNIT, _MOST_AUTO_UNITS)
+        return xp.where(np.isnan(self.size), auto, np.nan_to_num(self.size)).astype(int)
+
+    def most_units(self, rows: int = _MOST_AUTO_UNITS * _ROWS_PER_UNIT) -> int:
+        """Count the units of the largest layer that so many rows, or any, could call for."""
+        return int(self.sizes(float(rows)).max())

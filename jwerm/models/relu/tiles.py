@@ -1,0 +1,70 @@
+"""The calls to BLAS, on tiles of rows that stay in the cache.
+
+BLAS rounds according to the shapes that it is given, so none of those depends on a later row.
+"""
+
+import numpy as np
+from jaxtyping import Float
+
+from jwerm.models.relu.layer import Layer
+from jwerm.models.relu.ridge import BEFORE_FEATURES
+
+TILE = 256
+_QUERIES_AT_ONCE = 8 * TILE
+
+
+def add_products(
+    products: Float[np.ndarray, "columns columns"],
+    layer: Layer,
+    deviations: Float[np.ndarray, "features+1 rows"],
+    weights: Float[np.ndarray, " rows"],
+) -> None:
+    """Add, in place, the weighted products of some rows' columns. The target comes last."""
+    if (weights < 0).any():
+        negative = np.zeros_like(products)
+        add_products(negative, layer, deviations, np.maximum(-weights, 0))
+        products -= negative
+    if not (has_weight := weights > 0).all():
+        deviations, weights = deviations[:, has_weight], weights[has_weight]
+    # A unit is proportional to its inputs, so those take the weights, being far fewer.
+    roots = np.sqrt(weights)
+    inputs = layer.inputs(deviations[:-1])
+    inputs *= roots
+    linear = np.empty((len(deviations) + 1, len(roots)))
+    np.multiply(deviations[-1], roots, out=linear[0])
+    linear[1] = roots
+    np.multiply(deviations[:-1], roots, out=linear[BEFORE_FEATURES:])
+
+    columns, part = len(products), np.empty_like(products)
+    memory = np.empty(columns * min(TILE, len(roots)))
+    for start in range(0, len(roots), TILE):
+        at = slice(start, min(start + TILE, len(roots)))
+        tile = memory[: columns * (at.stop - start)].reshape(columns, -1)
+        tile[: len(linear)] = linear[:, at]
+        layer.units(inputs[:, at], out=tile[len(linear) :])
+        products += np.matmul(tile, tile.T, out=part)  # NumPy calls syrk, without the GIL.
+
+
+def predict(
+    layer: Layer,
+    mean: Float[np.ndarray, " features"],
+    coefficients: Float[np.ndarray, "schemes 1+features+units"],
+    features: Float[np.ndarray, "queries features"],
+    out: Float[np.ndarray, "schemes queries"],
+) -> None:
+    """Write each scheme's predictions. Every tile is whole, with zeros after the last query."""
+    tile = np.empty((coefficients.shape[1], TILE))
+    tile[0] = 1
+    linear, units = tile[1 : 1 + len(mean)], tile[1 + len(mean) :]
+    for first in range(0, len(features), _QUERIES_AT_ONCE):
+        some = features[first : first + _QUERIES_AT_ONCE]
+        deviations = np.zeros((len(mean), -(-len(some) // TILE) * TILE))
+        np.subtract(some.T, mean[:, None], out=deviations[:, : len(some)])
+        inputs = layer.inputs(deviations)
+        values = np.empty((len(coefficients), deviations.shape[1]))
+        for start in range(0, len(some), TILE):
+            at = slice(start, start + TILE)
+            linear[:] = deviations[:, at]
+            layer.units(inputs[:, at], out=units)
+            values[:, at] = coefficients @ tile
+        out[:, first : first + len(some)] = values[:, : len(some)]
