@@ -21,6 +21,7 @@ from jwerm.models.model import Setup
 from jwerm.models.relu.families import is_folded
 from jwerm.models.relu.learner import ReluLearner
 from jwerm.models.relu.settings import DEFAULT_RIDGE, ReluSettings
+from jwerm.models.relu.traced import TracedRelu
 from jwerm.models.traced import TracedLearner
 from jwerm.weights import Family, Weights
 
@@ -132,6 +133,8 @@ class Basis(Expansion, LinearInColumns):
         return BasisLearner(self, weights, setup)
 
     def traced_learner(self, weights: Weights, setup: Setup) -> TracedLearner:
+        if self._is_relu:
+            return TracedRelu(weights, setup, ReluSettings(self.size, self.ridge))
         return TracedBasis(self, weights, setup)
 
     def __repr__(self) -> str:

@@ -3,8 +3,10 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jwerm.common.arrays import Reals, namespace
 from jwerm.common.branching import quotient, root
@@ -84,17 +86,20 @@ class Layer(NamedTuple):
         clipped = (deviations * self.inverse_scale[:, None]).clip(-CLIP, CLIP)
         return xp.concatenate([clipped, xp.ones((1, clipped.shape[1]), clipped.dtype)])
 
-    def units(
-        self,
-        inputs: Float[np.ndarray, "features+1 rows"],
-        out: Float[np.ndarray, "units rows"] | None = None,
-    ) -> Float[np.ndarray, "units rows"]:
-        """Apply the units. NumPy can write them in place."""
-        if out is None:
-            sums = self.weights @ inputs
-            return namespace(sums).maximum(sums, 0)
+    def columns(
+        self, deviations: Float[np.ndarray, "features rows"]
+    ) -> Float[Array, "1+features+units rows"]:
+        """Give ones, the centred features and the units, in JAX."""
+        inputs = self.inputs(deviations)
+        units = jax.nn.relu(jnp.matmul(self.weights, inputs, precision="highest"))
+        return jnp.vstack([inputs[-1], deviations, units])
+
+    def write_units(
+        self, inputs: Float[np.ndarray, "features+1 rows"], out: Float[np.ndarray, "units rows"]
+    ) -> None:
+        """Apply the units in NumPy, with no temporary."""
         np.matmul(self.weights, inputs, out=out)
-        return np.maximum(out, np.zeros(out.shape[1]), out=out)  # A scalar 0 is twice as slow.
+        np.maximum(out, np.zeros(out.shape[1]), out=out)  # A scalar 0 is twice as slow.
 
 
 def _weights(

@@ -11,6 +11,7 @@ from jwerm.common.arrays import Integers
 from jwerm.models.learner import Batch, Learner, LearnerState
 from jwerm.models.model import Setup
 from jwerm.models.relu import cadence, tiles
+from jwerm.models.relu.fits import ReluFits
 from jwerm.models.relu.layer import SCALING_ROWS, Scaling
 from jwerm.models.relu.moments import Moments
 from jwerm.models.relu.refitter import Plan, Refitter
@@ -55,6 +56,18 @@ class ReluLearner(Learner):
 
     def sizes(self, state: LearnerState, group: int) -> dict[str, np.ndarray]:
         return {"size": ReluSummaries._make(state.summaries).sizes[group].astype(float)}
+
+    def fits(self, state: LearnerState) -> ReluFits:
+        own, linear = ReluSummaries._make(state.summaries), 1 + self.features
+        groups, (found, counts) = len(own.sizes), own.coefficients
+        scalings = np.zeros((2, groups, self.schemes, self.features))
+        scalings[:, counts > 0] = own.scalings.rows.swapaxes(0, 1)[:, :, None]
+        coefficients = np.zeros((groups, self.schemes, linear + self._plan.settings.most_units()))
+        coefficients[ragged.owners(counts), :, ragged.counted_from(0, counts)] = found
+        is_fitted = (counts > 0)[:, None] & ~np.isnan(coefficients[..., 0])
+        coefficients[~is_fitted] = 0
+        mean, scale = scalings
+        return ReluFits(mean, scale, coefficients, own.sizes, is_fitted, self._plan.seed)
 
     def row_predictor(
         self, state: LearnerState, group: int = 0, scheme: int = 0

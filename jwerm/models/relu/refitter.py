@@ -81,6 +81,7 @@ class Refitter:
         sizes = np.zeros((len(plan.order), len(settings.size), len(settings.ridge)), np.int64)
         if moments is None:
             if not (usable := np.count_nonzero(self.rows.weights[:known])):
+                sizes[:] = settings.sizes(0.0)[:, None]
                 return None, sizes.ravel()
             moments = self._begun(known, settings.most_units(int(usable)))
         moments = self._added(moments, known)

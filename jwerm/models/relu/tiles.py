@@ -41,7 +41,7 @@ def add_products(
         at = slice(start, min(start + TILE, len(roots)))
         tile = memory[: columns * (at.stop - start)].reshape(columns, -1)
         tile[: len(linear)] = linear[:, at]
-        layer.units(inputs[:, at], out=tile[len(linear) :])
+        layer.write_units(inputs[:, at], out=tile[len(linear) :])
         products += np.matmul(tile, tile.T, out=part)  # NumPy calls syrk, without the GIL.
 
 
@@ -65,6 +65,6 @@ def predict(
         for start in range(0, len(some), TILE):
             at = slice(start, start + TILE)
             linear[:] = deviations[:, at]
-            layer.units(inputs[:, at], out=units)
+            layer.write_units(inputs[:, at], out=units)
             values[:, at] = coefficients @ tile
         out[:, first : first + len(some)] = values[:, : len(some)]
