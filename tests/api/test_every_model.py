@@ -28,6 +28,7 @@ MODELS = {
     "network": {"weights": GRID, "model": NETWORK, "refit_every": 30},
     "ridge": {"weights": GRID, "model": Ridge(), "refit_every": "auto", "max_rows": 50},
     "tree": {"weights": GRID, "model": DecisionTreeRegressor(max_features=2), "refit_every": 25},
+    "relu": {"weights": GRID, "model": jwerm.Basis("relu", ["auto", 4])},
 }
 OPTIONS = [
     ("none", "targets", 3, 4, "mix", False),

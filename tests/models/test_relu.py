@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import jwerm
 from jwerm import backends
+from jwerm.evaluation.evaluation import Evaluation
 from jwerm.losses import SQUARED
 from jwerm.models import Setup
 from jwerm.models.learner import Batch, Queries
@@ -17,6 +18,7 @@ from jwerm.models.relu.learner import ReluLearner
 from jwerm.models.relu.refitter import Refitter
 from jwerm.models.relu.settings import ReluSettings
 from jwerm.models.row_buffer import BufferedRows
+from jwerm.persist import checkpoint
 
 SMALL = jwerm.Basis("relu", 12)
 
@@ -237,6 +239,38 @@ def test_a_saved_forecaster_goes_on_as_the_backtest(tmp_path):
         live = jwerm.Forecaster.load(tmp_path / "state.npz")
         live.partial_fit(X[begin:end], y[begin:end])
         assert_close(live.predict(X[end : end + 1]), expected[end])
+
+
+def test_an_interrupted_backtest_goes_on_from_its_moments(tmp_path, monkeypatch, blocks_of):
+    monkeypatch.setattr(checkpoint, "SECONDS", 0)
+    blocks_of(1500)
+    given, path = (*curved(5000), jwerm.Exponential(500), SMALL), tmp_path / "run.npz"
+    expected, update, blocks = jwerm.backtest(*given).forecast, Evaluation.update, []
+
+    def interrupted(*given):
+        blocks.append(None)
+        if len(blocks) == 4:
+            raise KeyboardInterrupt
+        return update(*given)
+
+    monkeypatch.setattr(Evaluation, "update", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jwerm.backtest(*given, checkpoint=path)
+    np.testing.assert_array_equal(jwerm.backtest(*given, checkpoint=path).forecast, expected)
+    assert len(blocks) == 5
+
+
+def test_max_rows_binds_only_what_is_refitted_from_rows():
+    X, y = curved(4601)
+    for grid, by_age in (jwerm.Window(999), np.arange(4600) >= 4500), (jwerm.Expanding(), 1):
+        found = jwerm.walk_forward(X, y, grid, SMALL, refit_every=2300, max_rows=100).predictions
+        assert_close(found[-1], predicted(X[:-1], y[:-1], by_age, X[-1:], 12))
+
+
+def test_with_no_features_it_is_a_mean():
+    y = curved(4500)[1]
+    fitted = jwerm.fit(np.empty((4500, 0)), y, jwerm.Expanding(), SMALL)
+    assert_close(fitted.predict(np.empty((1, 0))), y.mean())
 
 
 @pytest.mark.parametrize(

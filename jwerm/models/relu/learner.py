@@ -54,6 +54,10 @@ class ReluLearner(Learner):
         like = Moments.of_no_rows(scaling, len(self._plan.rates), self._plan.settings.most_units())
         return self.empty(groups, *ReluSummaries.empty(groups, self.schemes, like))
 
+    def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
+        # Each block copies every series' rows.
+        return max(super().block_size(want, series, abreast), 32 * (series - 1))
+
     def sizes(self, state: LearnerState, group: int) -> dict[str, np.ndarray]:
         return {"size": ReluSummaries._make(state.summaries).sizes[group].astype(float)}
 
@@ -108,6 +112,8 @@ class ReluLearner(Learner):
     def step(
         self, state: LearnerState, batch: Batch, want: Collection[str] = ()
     ) -> tuple[LearnerState, Predictions]:
+        # An empty buffer takes the batch's own arrays, which the caller may go on to change.
+        is_borrowed = not state.buffer.counts.any()
         state = state.receiving(batch)._replace(used=batch.fitted)
         summaries = ReluSummaries._make(state.summaries)
         predictions = Predictions.unfitted(self.schemes, len(batch.queries.known))
@@ -116,7 +122,7 @@ class ReluLearner(Learner):
                 summaries = self._advanced(state, batch, busy, predictions.only)
         outlived = self._outlived(state, summaries)
         state = state._replace(summaries=tuple(summaries.without(batch.finished)))
-        if outlived.any() or np.any(batch.finished):
+        if is_borrowed or outlived.any() or np.any(batch.finished):
             state = state.without_oldest(outlived, batch.finished)
         return state, predictions
 
