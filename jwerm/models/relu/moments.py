@@ -55,7 +55,7 @@ class Moments(NamedTuple):
         ticks: Int[np.ndarray, "decays rows"],
         rates: Float[np.ndarray, " decays"],
     ) -> "Moments":
-        """Give the sums with the next rows in them."""
+        """Give the sums with the next rows in them. The products are changed in place."""
         rows = self.rows + len(weights)
         if not (is_usable := weights > 0).all():
             values, weights, ticks = values[is_usable], weights[is_usable], ticks[:, is_usable]
@@ -66,11 +66,12 @@ class Moments(NamedTuple):
         newest = ticks[:, -1]
         kept = _decayed(rates, newest - (self.newest if self.totals.count else newest))
         weighted = _decayed(rates[:, None], newest[:, None] - ticks) * weights
-        products = self.products * kept[:, None, None]
-        for own, own_weights in zip(products, weighted, strict=True):
-            tiles.add_products(own, layer, deviations, own_weights)
+        for products, share, own in zip(self.products, kept, weighted, strict=True):
+            if share < 1:
+                products *= share
+            tiles.add_products(products, layer, deviations, own)
         squares = self.squares * kept**2 + np.square(weighted).sum(axis=1)
-        return Moments(rows, self.scaling, totals, newest, squares, products)
+        return Moments(rows, self.scaling, totals, newest, squares, self.products)
 
     def packed(self) -> "Moments":
         """Keep only the lower triangles of the products."""

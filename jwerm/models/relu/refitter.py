@@ -54,7 +54,7 @@ class Refitter:
 
     Attributes:
         rows: The group's buffer, which lacks its ``first`` so many.
-        moments: Its sums, once it has outgrown the rows of its scaling.
+        moments: Its sums, once it has outgrown the rows of its scaling. They change in place.
     """
 
     def __init__(self, plan: Plan, rows: BufferedRows, first: int, moments: Moments | None) -> None:
@@ -84,6 +84,8 @@ class Refitter:
                 sizes[:] = settings.sizes(0.0)[:, None]
                 return None, sizes.ravel()
             moments = self._begun(known, settings.most_units(int(usable)))
+        elif moments.rows < known:  # The rows after the last whole tile count only in this fit.
+            moments = moments._replace(products=moments.products.copy())
         moments = self._added(moments, known)
 
         scaling, units = moments.scaling, len(self._layer(moments).weights)

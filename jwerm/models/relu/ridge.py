@@ -16,6 +16,7 @@ from scipy.linalg import cho_solve
 from jwerm.common.arrays import is_traced, namespace
 from jwerm.common.branching import quotient, without_gradient
 from jwerm.models.relu.layer import Scaling, spread
+from jwerm.models.relu.scratch import scratch
 
 BEFORE_FEATURES = 2
 """So many columns come first: the target and the ones."""
@@ -83,7 +84,8 @@ def solved(
     least = max(eps**0.75, 256 * eps) * squares * (places > 0)
     added = xp.where(is_free, xp.maximum(ridge * penalties, least), 1)
     if xp is np:
-        matrix = gram.copy()
+        matrix = scratch("square", *gram.shape)
+        matrix[:] = gram
         matrix[~is_free] = matrix[:, ~is_free] = 0
         matrix[places, places] += added
     else:

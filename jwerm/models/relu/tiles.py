@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jwerm.models.relu.layer import Layer
 from jwerm.models.relu.ridge import BEFORE_FEATURES
+from jwerm.models.relu.scratch import scratch
 
 TILE = 256
 _QUERIES_AT_ONCE = 8 * TILE
@@ -35,11 +36,10 @@ def add_products(
     linear[1] = roots
     np.multiply(deviations[:-1], roots, out=linear[BEFORE_FEATURES:])
 
-    columns, part = len(products), np.empty_like(products)
-    memory = np.empty(columns * min(TILE, len(roots)))
+    part = scratch("square", *products.shape)
     for start in range(0, len(roots), TILE):
         at = slice(start, min(start + TILE, len(roots)))
-        tile = memory[: columns * (at.stop - start)].reshape(columns, -1)
+        tile = scratch("tile", len(products), at.stop - start)
         tile[: len(linear)] = linear[:, at]
         layer.write_units(inputs[:, at], out=tile[len(linear) :])
         products += np.matmul(tile, tile.T, out=part)  # NumPy calls syrk, without the GIL.
@@ -53,7 +53,7 @@ def predict(
     out: Float[np.ndarray, "schemes queries"],
 ) -> None:
     """Write each scheme's predictions. Every tile is whole, with zeros after the last query."""
-    tile = np.empty((coefficients.shape[1], TILE))
+    tile = scratch("tile", coefficients.shape[1], TILE)
     tile[0] = 1
     linear, units = tile[1 : 1 + len(mean)], tile[1 + len(mean) :]
     for first in range(0, len(features), _QUERIES_AT_ONCE):
