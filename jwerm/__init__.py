@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jwerm.losses import Huber, Pinball, VectorLoss
     from jwerm.models.basis.model import Basis
     from jwerm.models.estimator.model import Estimator
+    from jwerm.models.kalman.model import Kalman
     from jwerm.models.linear.model import Linear
     from jwerm.models.networks import MLP, Network, NetworkParameters
     from jwerm.online.aggregators.gradient import Gradient
@@ -56,6 +57,7 @@ __all__ = [
     "Gradient",
     "Huber",
     "InputError",
+    "Kalman",
     "Linear",
     "Network",
     "NetworkParameters",
@@ -93,6 +95,7 @@ _HOMES = {
     "losses": ["Huber", "Pinball", "VectorLoss"],
     "models.basis.model": ["Basis"],
     "models.estimator.model": ["Estimator"],
+    "models.kalman.model": ["Kalman"],
     "models.linear.model": ["Linear"],
     "models.networks": ["MLP", "Network", "NetworkParameters"],
     "api.forecaster": ["Forecaster"],

@@ -23,8 +23,8 @@ class SchemeHalfLives:
     def __init__(self, pipeline: ForecastPipeline, ages: Ages) -> None:
         self._recipe, self._ages = pipeline.recipe, ages
         self._models = [ages.counts.argmax()] if pipeline.timeline.shared else slice(None)
-        parts = [self._of_family(family) for family in pipeline.recipe.weights.families]
-        self.grid = np.hstack(parts).repeat(pipeline.recipe.settings, axis=1)
+        parts = [self._of_family(family) for family in pipeline.recipe.memories.families]
+        self.grid = np.hstack(parts).repeat(pipeline.recipe.schemes_a_memory, axis=1)
         self.with_full_history = np.column_stack([self.grid, np.full(len(self.grid), np.inf)])
 
     @property

@@ -80,7 +80,7 @@ class LatestMemory:
             weights = base * 0.5 ** (age(recipe.tuned) / self._tuned_half_life[memory])
         else:
             shares, weights = iter(self._shares_of_weightings()), np.zeros(len(usable))
-            for family in (recipe.weights + Expanding()).families:
+            for family in (recipe.memories + Expanding()).families:
                 is_capped = recipe.max_rows and recipe.is_capped(family)
                 allowed = base * (age(Unit.ROWS) < recipe.max_rows) if is_capped else base
                 distinct, which = np.unique_inverse(age(family.unit, family.scale))
@@ -100,5 +100,5 @@ class LatestMemory:
     def _shares_of_weightings(self) -> Float[np.ndarray, "weightings+1 memories"]:
         """Add up the shares of each weighting's settings. Full history's comes last."""
         grid, full_history = self._memories[:, :-1], self._memories[:, -1]
-        by_weighting = grid.reshape(len(grid), len(self._recipe.weights), -1).sum(axis=2)
+        by_weighting = grid.reshape(len(grid), len(self._recipe.memories), -1).sum(axis=2)
         return np.column_stack([by_weighting, full_history]).T

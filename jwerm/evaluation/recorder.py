@@ -162,7 +162,7 @@ class Recorder(Accumulator[RecorderState, ScoredOutput]):
         self, shares: Float[np.ndarray, "marks grid+1"], model: Integers
     ) -> Float[np.ndarray, "marks 3"]:
         # The settings of one weighting lie side by side, and have one half-life.
-        starts = np.arange(0, shares.shape[1], self._recipe.settings)
+        starts = np.arange(0, shares.shape[1], self._recipe.schemes_a_memory)
         half_lives = self._half_lives.with_full_history[:, starts][model]
         shares = np.add.reduceat(shares, starts, axis=1)
         quartiles = weighted_quantiles(half_lives, shares, *_QUARTILES)

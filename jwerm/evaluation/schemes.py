@@ -60,6 +60,10 @@ def describe(recipe: Recipe, ages: Ages) -> dict[str, np.ndarray]:
         for name in parts[0]
     }
     weightings = len(recipe.weights)
+    if recipe.model.forgets_by_itself:
+        (family,) = recipe.memories.families
+        table = _describe_family(family, recipe, ages)
+        table["family"] = table["label"] = np.full(len(family), type(recipe.model).__name__)
     for name, values in recipe.model.settings(recipe.seeds).items():
         table[name] = np.tile(values, weightings)
         table["label"] = np.char.add(table["label"], np.tile(_suffixes(name, values), weightings))

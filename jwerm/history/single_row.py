@@ -38,7 +38,7 @@ class SingleRows:
         has_kernel = isinstance(engine, Native) and isinstance(learner, LeastSquaresLearner)
         if not (has_kernel and mix and mix.fallback and mix.fallback.has_ended):
             return None
-        if not _is_plain(history):
+        if not _is_plain(history) or pipeline.families:
             return None
         limits = _ordinary_limits(history)
         waiting = state.timeline.waiting.values

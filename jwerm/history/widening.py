@@ -45,6 +45,9 @@ def widened(history: History, names: Sequence[str]) -> History:
         screen=_screen(predictor.screen, added),
         beginning=_beginning(predictor.beginning, added),
         fits=pipeline.learner.widened(predictor.fits, added),
+        families=pipeline.families
+        and predictor.families
+        and pipeline.families.widened(predictor.families, added),
         tuning=tuning,
     )
     open_rows = _rows(history.open_rows, added)

@@ -6,7 +6,7 @@ rows it may use.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +18,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.errors import InputError
 from jwerm.models import row_buffer, widening
 from jwerm.models.row_buffer import BufferedRows
+from jwerm.models.stamps import QueryStamps, Stamps
 from jwerm.models.traced import Fits
 from jwerm.numerics.problems import Predictions, Spans, SweepBlock
 
@@ -31,6 +32,7 @@ class Queries(NamedTuple):
         is_next_row: Whether each has the features of the first row that it may not use.
         periods: Each one's period of the refit cadence, if slower cadences are to be judged.
         marked: Those at which a linear model is to give its coefficients on the side.
+        stamps: When each comes, if that is known.
     """
 
     features: Float[np.ndarray, "queries features"]
@@ -39,6 +41,7 @@ class Queries(NamedTuple):
     is_next_row: bool = False
     periods: Int[np.ndarray, " queries"] | None = None
     marked: Bool[np.ndarray, " queries"] | None = None
+    stamps: QueryStamps | None = None
 
     @classmethod
     def blank(cls, known: Integers, features: int, value: float = np.nan) -> "Queries":
@@ -52,7 +55,7 @@ class Queries(NamedTuple):
             yield group, int(self.known[run.start]), run
 
 
-class TimedRows(Protocol):
+class TimedRows(Stamps, Protocol):
     """Features and then the target, with NaN for a missing value; weights; and times."""
 
     @property
@@ -60,9 +63,6 @@ class TimedRows(Protocol):
 
     @property
     def weights(self) -> Float[np.ndarray, " rows"]: ...
-
-    @property
-    def time(self) -> Int[np.ndarray, " rows"]: ...
 
 
 class Batch(NamedTuple):
@@ -100,15 +100,16 @@ class LearnerState(NamedTuple):
     first: Integers
     used: Integers
 
-    def receiving(self, batch: Batch) -> "LearnerState":
-        """Put a batch's rows in the buffer."""
+    def receiving(
+        self, batch: Batch, ticks: Callable[[Stamps], Integers] | None = None
+    ) -> "LearnerState":
+        """Put a batch's rows in the buffer. Their ``ticks``, if given, stand for their times."""
         if batch.rows is None:
             return self
         rows, counts = batch.rows
         pace = np.zeros(len(rows.time)) if batch.pace is None else batch.pace
-        buffer = row_buffer.appended(
-            self.buffer, rows.values, rows.weights, rows.time, pace, counts
-        )
+        time = rows.time if ticks is None else ticks(rows)
+        buffer = row_buffer.appended(self.buffer, rows.values, rows.weights, time, pace, counts)
         return self._replace(buffer=buffer)
 
     def without_oldest(self, outlived: Integers | int, finished: Flags | bool) -> "LearnerState":

@@ -3,12 +3,12 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from jwerm.backends import Engine
-from jwerm.common.arrays import Reals
+from jwerm.common.arrays import Flags, Reals
 from jwerm.common.durations import Unit
 from jwerm.common.specs import HasSpec
 from jwerm.data.clock import NO_CLOCK, Clock
@@ -71,6 +71,7 @@ class Model(HasSpec, ABC):
         takes_vector_loss: Whether it can be trained on a loss of several outputs.
         keeps_objects: Whether its fits are Python objects, which a checkpoint cannot hold.
         judges_cadences: Whether its learner can say what slower cadences would have predicted.
+        forgets_by_itself: Whether its settings, and not the weights, say how much it remembers.
         expected_statuses: What is bound to befall some of its fits, and is not worth a remark.
     """
 
@@ -84,6 +85,7 @@ class Model(HasSpec, ABC):
     takes_vector_loss: ClassVar[bool] = False
     keeps_objects: ClassVar[bool] = False
     judges_cadences: ClassVar[bool] = False
+    forgets_by_itself: ClassVar[bool] = False
     expected_statuses: ClassVar[tuple[str, ...]] = ()
     intercept: bool = True
 
@@ -113,6 +115,24 @@ class Model(HasSpec, ABC):
     def plain(self) -> "Model":
         """Give the model that baselines are fitted with. They use its first setting."""
         return self
+
+    @property
+    def counts_time(self) -> bool:
+        """Whether a setting is a duration, so that the rows need times."""
+        return False
+
+    @property
+    def remembering(self) -> Flags | bool:
+        """Which of its settings forget nothing by themselves."""
+        return True
+
+    def with_full_history(self) -> Self:
+        """Add a last setting that forgets nothing, if it has none."""
+        return self
+
+    def memories(self, weights: Weights) -> Weights:
+        """Give the weights that its fits amount to: one for each weighting, or for each scheme."""
+        return weights
 
     @property
     def classifies(self) -> bool:

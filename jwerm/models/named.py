@@ -8,12 +8,13 @@ from jwerm.losses import SQUARED, Loss
 from jwerm.models.basis.model import KINDS, Basis
 from jwerm.models.estimator.model import Estimator, boosted_trees
 from jwerm.models.estimator.worker import EstimatorLike
+from jwerm.models.kalman.model import Kalman
 from jwerm.models.linear.model import Linear
 from jwerm.models.model import Model
 from jwerm.models.networks import MLP, as_network
 from jwerm.models.networks.model import FlaxModule
 
-NAMES = "linear", *KINDS, "mlp", "trees"
+NAMES = "linear", "kalman", *KINDS, "mlp", "trees"
 
 ModelChoice: TypeAlias = Model | str | EstimatorLike | FlaxModule | Sequence[FlaxModule] | None
 """A model, its short name, an estimator, or one or more flax modules."""
@@ -37,4 +38,4 @@ def require_model(given: ModelChoice, loss: Loss | None = None) -> Model:
         )
     if name == "trees":
         return boosted_trees(loss or SQUARED)
-    return MLP() if name == "mlp" else Linear()
+    return {"linear": Linear, "kalman": Kalman, "mlp": MLP}[name]()

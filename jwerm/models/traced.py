@@ -20,6 +20,7 @@ from jwerm.common.ragged import Index, Ragged
 from jwerm.data.clock import Clock
 from jwerm.models import row_buffer
 from jwerm.models.row_buffer import BufferedRows
+from jwerm.models.stamps import QueryStamps
 from jwerm.numerics.problems import Answers
 
 
@@ -53,12 +54,14 @@ class TracedQueries(NamedTuple):
         known: How many rows of its group each may use. That never decreases.
         counts: How many queries each group has.
         is_next_row: Whether each has the features of the first row that it may not use.
+        stamps: When each comes, if that is known.
     """
 
     features: Float[Array, "queries features"]
     known: Int[np.ndarray, " queries"]
     counts: Int[np.ndarray, " groups"]
     is_next_row: bool = False
+    stamps: QueryStamps | None = None
 
 
 class Fits(ABC):

@@ -7,7 +7,7 @@ of 1. Three choices keep the covariance well conditioned at O(p²) a row, with n
 
 - Features are measured from the first row, which alone places the level. So no offset and no huge
   prior variance ever enters the arithmetic.
-- A slope's prior is worth one row at its feature's spread, and is topped up whenever that has grown.
+- A slope's prior is worth one row at its feature's spread, and is topped up as that grows.
   So no row can be far more informative than all that came before it.
 - Only a symmetric matrix is ever added to the covariance or taken from it.
 
@@ -89,7 +89,7 @@ class Estimate(NamedTuple):
     mean: Float[Array, "*fits filters features+2"]
 
     @classmethod
-    def of(cls, state: FilterState[Array]) -> "Estimate":
+    def of(cls, state: FilterState) -> "Estimate":
         return cls(state.units.rows > 0, state.units.origin, state.mean)
 
 
@@ -188,7 +188,8 @@ def _with_stronger_priors(
         # Its own row is written again, in a form in which nothing cancels.
         own = gain * kept[:, None]
         own = own.at[:, at].add(jnp.where(before[j] == 0, divide(1 + 0 * gained[j], gained[j]), 0))
-        return state._replace(covariance=state.covariance.at[:, at].set(own).at[..., at].set(own)), None
+        covariance = state.covariance.at[:, at].set(own).at[..., at].set(own)
+        return state._replace(covariance=covariance), None
 
     return lax.scan(observe, state, jnp.arange(len(before)))[0] if len(before) else state
 

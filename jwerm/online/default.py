@@ -8,6 +8,7 @@ from jwerm.common.arguments import Numbers
 from jwerm.common.checks import choice, parameter
 from jwerm.errors import InputError
 from jwerm.losses import Loss, LossChoice, require_loss
+from jwerm.models.kalman.model import can_filter, usual_error
 from jwerm.models.linear.model import Linear
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.named import ModelChoice
@@ -15,8 +16,9 @@ from jwerm.online.aggregators.aggregator import Rule
 from jwerm.online.aggregators.gradient import Gradient
 from jwerm.online.aggregators.leader import LEADER
 from jwerm.online.aggregators.mix import MIX
+from jwerm.online.families.families import Families
 from jwerm.online.recipe import Recipe
-from jwerm.weights import Exponential, Weights
+from jwerm.weights import Expanding, Exponential, Weights
 
 # The grid must not depend on how many rows are still to come. It counts distinct times, so that a
 # pooled panel remembers as far back as a single series.
@@ -24,6 +26,11 @@ MEMORIES = Exponential([*(f"{2**k} steps" for k in range(14)), np.inf])
 ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2)
 # Under any other loss a fit costs as much as its rows, so there are fewer.
 SEARCHED_ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (32, 0), (0, 1)
+# The variances that a filter's level and slopes gain at each step, by its error's persistence.
+DRIFTS = (0, 0), (1e-3, 1e-5), (0, 1e-3), (0.3, 1e-4), (0.1, 0.03)
+PERSISTENCES = np.array([0, 0.6, 0.92])
+ERRORS = tuple(zip(PERSISTENCES.tolist(), usual_error(PERSISTENCES).tolist(), strict=True))
+BANK = tuple((*drift, *error) for drift in DRIFTS for error in ERRORS)
 RULES = {"mix": MIX, "leader": LEADER, "gradient": Gradient()}
 
 
@@ -68,12 +75,19 @@ def forecasting_recipe(
 ) -> Recipe:
     """Check the arguments of a backtest or a forecaster, and fill in the default."""
     recipe = Recipe.checked(MEMORIES if weights is None else weights, model, loss, seed, max_rows)
-    if weights is None and isinstance(model, str | None) and recipe.model.has_coefficients:
+    if not isinstance(select, Rule):
+        select = RULES[choice("select", select, tuple(RULES), "a jwerm.Gradient")]
+    if weights is None and recipe.model.forgets_by_itself:
+        recipe = replace(recipe, weights=Expanding())
+    elif weights is None and isinstance(model, str | None) and recipe.model.has_coefficients:
         shrunk = ShrunkLinear(recipe.loss)
         title = f"the default: {len(MEMORIES)} half-lives, each with {len(shrunk.ridge)} penalties"
         recipe = replace(recipe, model=shrunk, title=title)
-    if not isinstance(select, Rule):
-        select = RULES[choice("select", select, tuple(RULES), "a jwerm.Gradient")]
+        if not select.picks_one and can_filter(recipe.loss):
+            has_layer = recipe.loss.is_squared
+            recipe = replace(
+                recipe, families=Families(BANK, has_layer, has_layer and model is None)
+            )
     own_score = recipe.loss if score is None else require_loss("score", score)
     if (outputs := max(recipe.loss.outputs, own_score.outputs)) > 1:
         raise InputError(

@@ -11,6 +11,7 @@ from jwerm.common.arrays import Flags
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.online.checks import require_clock, setup_of
+from jwerm.online.families.learners import FamilyLearners
 from jwerm.online.intervals.calibration import CalibratedIntervals
 from jwerm.online.pipeline import Output, Pipeline, State
 from jwerm.online.recipe import Recipe
@@ -29,17 +30,21 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
         self.recipe, self.schema, self.engine = recipe, schema, engine
         require_clock(recipe, timeline, schema)
         self.timeline = timeline.on(schema)
-        weights = recipe.with_full_history().weights
-        learner = recipe.model.learner(weights, setup_of(recipe, schema, engine))
+        whole, setup = recipe.with_full_history(), setup_of(recipe, schema, engine)
+        learner = whole.model.learner(whole.weights, setup)
         if learner.outputs > 1:
             raise InputError(
                 f"{type(recipe.model).__name__} predicts {learner.outputs} numbers a row, and a "
                 "forecast is one; use fit or walk_forward."
             )
-        self.aggregator = recipe.rule.aggregator(recipe.choice, engine)
+        families = recipe.families_on(timeline)
+        self.families = (
+            FamilyLearners(families, setup, self.timeline, schema.added) if families else None
+        )
+        self.aggregator = recipe.rule.aggregator(recipe.choice._replace(families=families), engine)
         tuner = recipe.rule.tuner(recipe.model, self.timeline, schema, engine)
         self.predictor = Guarded(
-            learner, recipe, self.timeline, schema, tuner, self.aggregator.needs
+            learner, self.families, recipe, self.timeline, schema, tuner, self.aggregator.needs
         )
         self.intervals = CalibratedIntervals(recipe.levels) if recipe.levels else None
 
@@ -52,6 +57,8 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
 
     def restored(self, state: ForecastState) -> ForecastState:
         """Fill the caches of a state that was read from a file."""
+        if self.families and state.predictor.families:
+            self.families.require_sound(state.predictor.families)
         return with_guarded(state, fits=self.learner.restored(state.predictor.fits))
 
     def __reduce__(self) -> tuple[Callable[..., "ForecastPipeline"], tuple[object, ...]]:

@@ -16,6 +16,8 @@ from jwerm.models.model import Model
 from jwerm.models.named import ModelChoice, require_model
 from jwerm.online.aggregators.aggregator import Candidates, Rule
 from jwerm.online.aggregators.mix import MIX
+from jwerm.online.families.families import Families
+from jwerm.online.timeline import Timeline
 from jwerm.weights import (
     Expanding,
     Family,
@@ -40,6 +42,7 @@ class Recipe:
         rule: How a forecast is made from the schemes' predictions, if one is.
         levels: Those of its intervals, in per cent and ascending.
         title: What a report calls the grid, if not by its own name.
+        families: The experts that are mixed with the grid's mix, if any.
     """
 
     weights: Weights
@@ -51,6 +54,7 @@ class Recipe:
     rule: Rule = MIX
     levels: tuple[float, ...] = ()
     title: str = ""
+    families: Families | None = None
 
     @classmethod
     def checked(
@@ -99,6 +103,13 @@ class Recipe:
             )
         return self
 
+    def families_on(self, timeline: Timeline) -> Families | None:
+        """A layer with no units adds nothing, unless it pools series that have their own models."""
+        borrows = timeline.shared and not timeline.pooled
+        if self.families is None or self.families.is_nonlinear or borrows:
+            return self.families
+        return replace(self.families, has_layer=False)
+
     def alone(self, scheme: Weights) -> "Recipe":
         """Give the recipe of a baseline: one weighting, under the plain form of the model."""
         model, seeds = self.model.plain(), self.seeds[:1]
@@ -107,7 +118,8 @@ class Recipe:
     def with_full_history(self) -> "Recipe":
         """Add full history to the grid, if no scheme of it remembers everything."""
         has_it = any(family.forgets_nothing.any() for family in self.weights.families)
-        return self if has_it else replace(self, weights=self.weights + Expanding())
+        weights = self.weights if has_it else self.weights + Expanding()
+        return replace(self, weights=weights, model=self.model.with_full_history())
 
     def wanted(self, keep: str | Iterable[str] | None) -> frozenset[str]:
         """Check the names of the outputs that a user asks to keep."""
@@ -142,9 +154,19 @@ class Recipe:
     @property
     def remembering(self) -> Integers:
         """The places of the fitted schemes that forget nothing. The first is the baseline."""
-        families = self.with_full_history().weights.families
-        first = np.concatenate([family.forgets_nothing for family in families]).argmax()
-        return first * self.settings + np.arange(self.settings)
+        whole = self.with_full_history()
+        first = np.concatenate([own.forgets_nothing for own in whole.weights.families]).argmax()
+        settings = np.flatnonzero(np.broadcast_to(whole.model.remembering, whole.settings))
+        return first * self.settings + settings
+
+    @cached_property
+    def memories(self) -> Weights:
+        """The weights that the schemes amount to. Each serves `schemes_a_memory` in a row."""
+        return self.model.memories(self.weights)
+
+    @property
+    def schemes_a_memory(self) -> int:
+        return self.schemes // len(self.memories)
 
     @cached_property
     def baseline(self) -> int:
@@ -160,11 +182,12 @@ class Recipe:
     def longest_first(self) -> tuple[int, ...]:
         """The schemes from the longest memory to the shortest, as far as their parameters tell."""
         lengths = []
-        for family in self.weights.families:
+        for family in self.memories.families:
             given = family.parameters
             length = given.get("size", 3 * given.get("half_life", 0))
             lengths.append(np.where(family.forgets_nothing, np.inf, length))
-        return tuple(np.argsort(-np.hstack(lengths).repeat(self.settings), kind="stable").tolist())
+        each = np.hstack(lengths).repeat(self.schemes_a_memory)
+        return tuple(np.argsort(-each, kind="stable").tolist())
 
     @property
     def choice(self) -> Candidates:
@@ -187,11 +210,11 @@ class Recipe:
     @property
     def forgets(self) -> bool:
         remembers = all(family.forgets_nothing.all() for family in self.weights.families)
-        return self.tuned is not None or not remembers
+        return self.tuned is not None or not (remembers and np.all(self.model.remembering))
 
     @property
     def counts_time(self) -> bool:
-        return counts_time(self.weights) or self.tuned is Unit.TIME
+        return counts_time(self.weights) or self.tuned is Unit.TIME or self.model.counts_time
 
     @property
     def issued(self) -> int:

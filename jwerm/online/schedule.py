@@ -11,6 +11,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers
 from jwerm.common.ragged import Ragged
 from jwerm.models.learner import Batch, Queries
+from jwerm.models.stamps import QueryStamps
 from jwerm.numerics.problems import Predictions
 
 T = TypeVar("T")
@@ -185,7 +186,8 @@ class Groups:
             )
         features = self.sorted(schedule.new.values)[:, :-1]
         periods = self.sorted(schedule.periods) if with_periods else None
-        return Queries(features, known, self.new, is_next_row, periods)
+        stamps = QueryStamps(self.sorted(schedule.new.time), self.sorted(schedule.new.step))
+        return Queries(features, known, self.new, is_next_row, periods, stamps=stamps)
 
     def sorted(self, values: np.ndarray) -> np.ndarray:
         """Put values of the new rows from their order of arrival into groups."""

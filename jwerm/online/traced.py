@@ -154,7 +154,11 @@ class TracedHistory:
         return (
             TracedRows(values[learnt], weights[learnt], stamps),
             TracedQueries(
-                table.features[asked], queries.known, queries.counts, queries.is_next_row
+                table.features[asked],
+                queries.known,
+                queries.counts,
+                queries.is_next_row,
+                queries.stamps,
             ),
             asked,
         )

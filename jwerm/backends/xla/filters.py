@@ -12,7 +12,7 @@ from jwerm.common.buffers import padded, power_of_two
 from jwerm.losses import Loss
 from jwerm.numerics import kalman
 from jwerm.numerics.kalman import Estimate, FilterState, Row
-from jwerm.numerics.problems import Answers, FilterProblem, FilterSettings, Predictions, SweepBlock
+from jwerm.numerics.problems import FilterProblem, FilterSettings, Predictions, SweepBlock
 
 _AT_ONCE = 256
 
@@ -41,11 +41,11 @@ def run(
         pieces = _pieces(max(len(ahead), 1))
         parts = [_answer(*problem, *_piece(asked, some)) for some in pieces]
     values, coefficients = (np.hstack(own)[:, : len(ahead)] for own in zip(*parts, strict=True))
-    is_fitted = np.broadcast_to(known.is_fitted, values.shape)
-    answers = Answers(values[..., None], is_fitted, np.zeros_like(is_fitted))
-    predictions = answers.only_where(is_complete(block.queries)).with_nan()
+    is_fitted = np.asarray(known.is_fitted)
+    values = np.where(is_fitted & is_complete(block.queries), values, np.nan)
+    predictions = Predictions(values[..., None], np.zeros(values.shape, bool))
     if block.marked is not None:
-        coefficients = np.where(is_fitted[..., None], coefficients, np.nan)
+        coefficients = np.where(is_fitted[:, None], coefficients, np.nan)
         predictions = predictions._replace(marked=coefficients[:, block.marked])
     return states.packed()[:count], predictions
 
@@ -60,13 +60,23 @@ def _piece(columns: tuple, some: slice) -> tuple:
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
 def _sweep(
-    loss: Loss, scales: bool, settings: FilterSettings, states: FilterState, rows: Row, series: Array
+    loss: Loss,
+    scales: bool,
+    settings: FilterSettings,
+    states: FilterState,
+    rows: Row,
+    series: Array,
 ) -> tuple[FilterState, Estimate]:
     return kalman.sweep(FilterProblem(loss, scales, settings), states, rows, series)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _answer(
-    loss: Loss, scales: bool, settings: FilterSettings, known: Estimate, features: Array, ahead: Array
+    loss: Loss,
+    scales: bool,
+    settings: FilterSettings,
+    known: Estimate,
+    features: Array,
+    ahead: Array,
 ) -> tuple[Array, Array]:
     return kalman.answer(FilterProblem(loss, scales, settings), known, features, ahead)

@@ -8,7 +8,6 @@ from jaxtyping import Float, Int
 from jwerm.common.arrays import namespace
 
 DEFAULT_RIDGE = 2.0
-_MOST_AUTO_UNITS = 256
 _ROWS_PER_UNIT = 4
 
 
@@ -17,6 +16,7 @@ class ReluSettings(NamedTuple):
 
     size: Float[np.ndarray, " sizes"] = np.array([np.nan])
     ridge: Float[np.ndarray, " ridges"] = np.array([DEFAULT_RIDGE])
+    most_auto: int = 256
 
     @property
     def crossings(self) -> int:
@@ -27,9 +27,9 @@ class ReluSettings(NamedTuple):
         xp = namespace(n_eff)
         # The n_eff of a window is whole, and rounding error must not move it past a threshold.
         rounding = max(1e-9, 8 * np.finfo(xp.result_type(n_eff)).eps)
-        auto = xp.minimum(n_eff * (1 + rounding) // _ROWS_PER_UNIT, _MOST_AUTO_UNITS)
+        auto = xp.minimum(n_eff * (1 + rounding) // _ROWS_PER_UNIT, self.most_auto)
         return xp.where(np.isnan(self.size), auto, np.nan_to_num(self.size)).astype(int)
 
-    def most_units(self, rows: int = _MOST_AUTO_UNITS * _ROWS_PER_UNIT) -> int:
+    def most_units(self, rows: float = 1e9) -> int:
         """Count the units of the largest layer that so many rows, or any, could call for."""
         return int(self.sizes(float(rows)).max())

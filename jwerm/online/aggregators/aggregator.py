@@ -18,9 +18,11 @@ from jwerm.common.specs import HasSpec
 from jwerm.data.rows import Schema
 from jwerm.losses import Loss
 from jwerm.models.model import Model
+from jwerm.online.aggregators.across import FamilyForecasts, FamilyRecords
 from jwerm.online.aggregators.fallback import Fallback
 from jwerm.online.aggregators.rounds import Record
 from jwerm.online.aggregators.tuning import Tuner
+from jwerm.online.families.families import Families
 from jwerm.online.safeguards.beginning import Caution
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
@@ -39,6 +41,7 @@ class Candidates(NamedTuple):
         loss: The loss that they are trained on.
         score: The loss that they are judged by.
         may_extrapolate: Whether they give a leverage, and it has no bound.
+        families: The experts that a mix has besides.
     """
 
     count: int
@@ -48,11 +51,13 @@ class Candidates(NamedTuple):
     score: Loss
     is_least_squares: bool
     may_extrapolate: bool
+    families: Families | None = None
 
 
 class AggregatorState(NamedTuple):
     record: Record
     fallback: Fallback | None = None
+    families: FamilyRecords | None = None
 
 
 class Forecast(NamedTuple):
@@ -62,7 +67,8 @@ class Forecast(NamedTuple):
         floor: No forecast or lower end lies under it.
         ends: Each interval's lower end, then its upper end.
         chosen: The leader's place, or the tuned half-life.
-        shares: The experts' shares in the mix, at the rows that were marked.
+        shares: The experts' shares in the mix, at the rows that were marked. If there are other
+            families, these are the shares within the grid's.
     """
 
     values: Float[np.ndarray, " rows"]
@@ -70,6 +76,7 @@ class Forecast(NamedTuple):
     ends: Float[np.ndarray, "rows 2*levels"]
     chosen: Float[np.ndarray, " rows"] | None = None
     shares: Float[np.ndarray, "marked experts"] | None = None
+    families: FamilyForecasts | None = None
 
     @classmethod
     def none(cls) -> "Forecast":
@@ -113,6 +120,12 @@ class Aggregator(ABC, Generic[Taken]):
     @abstractmethod
     def shares(self, state: AggregatorState | None) -> Float[np.ndarray, "memories experts"] | None:
         """Give each expert's part in the latest forecast, if it is made of experts."""
+
+    def family_shares(
+        self, state: AggregatorState | None
+    ) -> Float[np.ndarray, "memories families"] | None:
+        """Give each family's part in the latest forecast, if there are several."""
+        return None
 
     def _caution(self, predicted: GuardedPredictions) -> Caution:
         """A shrunk fit of the target cannot stand in for a score."""

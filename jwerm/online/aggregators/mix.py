@@ -1,4 +1,4 @@
-"""The online mix of experts. Its arithmetic is in ``numerics/mixer.py``."""
+"""The online mix of the schemes, the naive forecasts and any other families of experts."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,8 @@ import numpy as np
 from jwerm.backends import Engine
 from jwerm.common.arrays import Flags, Reals
 from jwerm.losses import Loss
-from jwerm.numerics.layouts import INNER_MIXERS, MixerState, zeros
-from jwerm.numerics.problems import Rounds
 from jwerm.online.aggregators import rounds
+from jwerm.online.aggregators.across import AcrossFamilies
 from jwerm.online.aggregators.aggregator import (
     Aggregator,
     AggregatorState,
@@ -18,6 +17,7 @@ from jwerm.online.aggregators.aggregator import (
     Rule,
 )
 from jwerm.online.aggregators.fallback import Fallback, blended, with_parts
+from jwerm.online.aggregators.mixers import Mix
 from jwerm.online.aggregators.rounds import Record
 from jwerm.online.naive import naive
 from jwerm.online.safeguards.predictions import GuardedPredictions
@@ -26,44 +26,23 @@ from jwerm.online.schedule import Schedule
 TRUSTED_LEVERAGE = 2
 
 
-@dataclass(frozen=True)
-class Mix:
-    """Regret is measured against the forecast that was actually issued, however long ago that was.
-
-    The mix starts from the expert ``baseline``. Its forecast is the last number that it issues.
-    """
-
-    experts: int
-    baseline: int
-    engine: Engine
-    loss: Loss
-    outputs: int = INNER_MIXERS + 1
-
-    def start(self, series: int) -> Reals:
-        return zeros(series, MixerState.shapes(self.experts))
-
-    def run(
-        self, state: Reals, rounds: Rounds, marked: Flags | None = None
-    ) -> tuple[Reals, Reals, Reals]:
-        """Give the next state, what was issued, and the shares in each marked row."""
-        return self.engine.mix(state, rounds, self.baseline, self.loss, marked)
-
-    def shares(self, state: Reals) -> Reals:
-        """Give each expert's part in each series' latest forecast."""
-        return state[:, -self.experts :]
-
-
 class MixAggregator(Aggregator[GuardedPredictions]):
-    """Mixes the schemes, held to their fences, with the naive forecasts after them."""
+    """Mixes the schemes, held to their fences, with the naive forecasts after them.
+
+    If there are other families, that mix is one among them.
+    """
 
     def __init__(self, candidates: Candidates, engine: Engine) -> None:
         super().__init__(candidates)
         loss = candidates.score if candidates.score.has_slope else candidates.loss
         self._mix = Mix(candidates.count + len(naive.NAMES), candidates.baseline, engine, loss)
         self.needs = ("leverage",) if candidates.may_extrapolate else ()
+        others = candidates.families
+        self.families = None if others is None else AcrossFamilies(others, loss, engine)
 
     def init(self, memories: int) -> AggregatorState:
-        return AggregatorState(Record.init(self._mix, memories), Fallback.init(memories))
+        families = self.families.init(memories) if self.families else None
+        return AggregatorState(Record.init(self._mix, memories), Fallback.init(memories), families)
 
     def experts(self, predicted: GuardedPredictions) -> list[Reals]:
         own, baseline, caution = self.candidates, predicted.baseline, self._caution(predicted)
@@ -88,7 +67,13 @@ class MixAggregator(Aggregator[GuardedPredictions]):
         experts = [*schemes, last, mean, np.where(np.isnan(seasonal), last, seasonal)]
         experts[own.baseline] = start
         if self._mix.loss.domain:
-            return [*self._mix.loss.clip_to_domain(np.asarray(experts), baseline, predicted.known)]
+            experts = [
+                *self._mix.loss.clip_to_domain(np.asarray(experts), baseline, predicted.known)
+            ]
+        if self.families:
+            experts.append(
+                self.families.members(predicted, start, caution, predicted.extremes.floor)
+            )
         return experts
 
     def step(
@@ -101,17 +86,36 @@ class MixAggregator(Aggregator[GuardedPredictions]):
     ) -> tuple[AggregatorState, Forecast]:
         assert state is not None
         assert state.fallback is not None
+        targets, own = predicted.targets, experts[: self._mix.experts]
         record, issued, shares = rounds.step(
-            self._mix, state.record, schedule, experts, predicted.targets, marked
+            self._mix, state.record, schedule, own, targets, marked
         )
-        values, fallback = issued[:, -1], state.fallback
+        values, fallback, records, said = issued[:, -1], state.fallback, None, None
+        simple = np.transpose(own[-len(naive.NAMES) :])
+        if self.families and state.families:
+            grid = np.maximum(values, predicted.extremes.floor)
+            records, values, said = self.families.step(
+                state.families, schedule, targets, grid, experts[-1], simple[:, 0], marked
+            )
         if not self._mix.loss.predicts_scores:  # A target cannot stand in for a score.
-            simple = np.transpose(experts[-len(naive.NAMES) :])
             fallback, parts = fallback.step(schedule, values, simple, predicted, self._mix.loss)
             values = blended(values, simple, parts)
             shares = None if shares is None else with_parts(shares, parts[marked])
-        forecast = self._issued(values, predicted)._replace(shares=shares)
-        return AggregatorState(record, fallback), forecast
+            if said is not None:
+                said.values[0] = blended(said.values[0], simple, parts)
+        forecast = self._issued(values, predicted)._replace(shares=shares, families=said)
+        return AggregatorState(record, fallback, records), forecast
+
+    def family_shares(self, state: AggregatorState | None) -> Reals | None:
+        if not (self.families and state and state.families and state.fallback):
+            return None
+        # The naive forecasts' own parts count with the grid, whose mix holds them too.
+        naive_part = state.fallback.parts.sum(axis=1)
+        shares = self.families.across.shares(state.families.across.cells) * (
+            1 - naive_part[:, None]
+        )
+        shares[:, 0] += naive_part
+        return shares
 
     def shares(self, state: AggregatorState | None) -> Reals:
         assert state is not None

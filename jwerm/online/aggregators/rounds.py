@@ -52,7 +52,7 @@ def step(
     algorithm: OnlineAlgorithm,
     state: Record,
     schedule: Schedule,
-    experts: Sequence[Reals],
+    experts: Sequence[Reals] | Reals,
     targets: Reals,
     marked: Flags | None = None,
 ) -> tuple[Record, Reals, Reals | None]:
@@ -88,7 +88,7 @@ def step(
     return Record(cells, forecasts[:, rest].T.copy(), issued[rest]), issued[waiting:], shares
 
 
-def _joined(old: Reals, new: Sequence[Reals], order: Index) -> tuple[Reals, Reals]:
+def _joined(old: Reals, new: Sequence[Reals] | Reals, order: Index) -> tuple[Reals, Reals]:
     """Give the table's forecasts, and the same in order, laid out as a kernel reads them."""
     count = old.shape[1] + len(new[0])
     whole = aligned((len(old), capacity(count)))

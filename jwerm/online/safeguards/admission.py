@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Reals, is_complete
+from jwerm.common.arrays import Flags, Integers, Reals, is_complete
 from jwerm.common.ragged import Ragged
 from jwerm.models.learner import Batch, Learner, Queries
 from jwerm.numerics.problems import Predictions
@@ -76,8 +76,14 @@ class Admission:
     def rows_by_release(self) -> Ragged[IndexedRows]:
         """The screened rows. The first are judged together, so they get the step of the last."""
         rows, counts = self.screened.rows
+        return Ragged(rows._replace(step=rows.step[self.releasing]), counts)
+
+    @property
+    def releasing(self) -> Integers:
+        """For each screened row, the place of the one whose becoming known lets it through."""
+        counts = self.screened.rows.counts
         ahead = np.maximum(self.screen.started.repeat(counts) - 1 - self.places, 0)
-        return Ragged(rows._replace(step=rows.step[np.arange(len(ahead)) + ahead]), counts)
+        return np.arange(len(ahead)) + ahead
 
     def with_early(
         self, predictions: Predictions, learner: Learner, outputs: Collection[str]
@@ -87,8 +93,8 @@ class Admission:
             return predictions
         given, (held, new) = self._given, self._unscreened
         counts = ragged.sizes(self._schedule.by_model.owners[at], len(given.counts))
-        periods = None if given.periods is None else given.periods[at]
-        early = Queries(given.features[at], given.known[at], counts, periods=periods)
+        periods, stamps = ragged.select((given.periods, given.stamps), at)
+        early = Queries(given.features[at], given.known[at], counts, periods=periods, stamps=stamps)
         end = ragged.last(early.known, counts, np.zeros_like(counts))
         batch = Batch(held.joined(new).between(0, end), early, end)
         _, unscreened = learner.step(learner.init(len(counts)), batch, outputs)

@@ -12,6 +12,7 @@ from jwerm.data.rows import Schema
 from jwerm.models.learner import Batch, Learner, LearnerState
 from jwerm.numerics.problems import Predictions
 from jwerm.online.aggregators.tuning import Tuner, TuningState
+from jwerm.online.families.learners import FamiliesState, FamilyLearners
 from jwerm.online.naive.naive import Naive, Targets
 from jwerm.online.recipe import KEPT, Recipe
 from jwerm.online.safeguards import interim
@@ -32,6 +33,7 @@ class GuardedState(NamedTuple):
         screen: The ranges of the columns, and the outliers that have been seen.
         tuning: The half-life, if gradient descent tunes one.
         fits: The learner's own.
+        families: Those of the experts beside the grid, if there are any.
         extremes: The least and the largest target so far.
         naive: The last value, the running mean and the season.
         beginning: The shrunk fit that a young model falls back on.
@@ -42,6 +44,7 @@ class GuardedState(NamedTuple):
     screen: ScreenState
     tuning: TuningState | None
     fits: LearnerState
+    families: FamiliesState | None
     extremes: Extremes
     naive: Naive
     beginning: Beginning
@@ -58,6 +61,7 @@ class Guarded:
     def __init__(
         self,
         learner: Learner,
+        families: FamilyLearners | None,
         recipe: Recipe,
         timeline: Timeline,
         schema: Schema,
@@ -65,6 +69,7 @@ class Guarded:
         needs: Collection[str],
     ) -> None:
         self.learner, self._recipe, self._tuner = learner, recipe, tuner
+        self.families = families
         self._timeline, self._schema = timeline, schema
         self._needs = {*needs, "status"} if recipe.is_searched else set(needs)
 
@@ -77,6 +82,7 @@ class Guarded:
             screen=ScreenState.init(like, models, timeline.members(self._schema, series)),
             tuning=self._tuner.init(like, models, memories) if self._tuner else None,
             fits=self.learner.init(models),
+            families=self.families.init(models, memories) if self.families else None,
             extremes=Extremes.init(models),
             naive=Naive.init(series),
             beginning=Beginning.init(features, models),
@@ -97,6 +103,9 @@ class Guarded:
         fits, predictions = self.learner.step(state.fits, admitted.batch(pace), needs)
         if any(name in want for name in KEPT):
             predictions = admitted.with_early(predictions, self.learner, needs)
+        families = others = None
+        if self.families and state.families:
+            families, others = self.families.step(state.families, schedule, admitted)
 
         # Put the predictions in the rows' order, and hold them to what the loss allows.
         learnt, counts = admitted.screened.rows
@@ -127,7 +136,15 @@ class Guarded:
             sums, in_warm_up = interim.step(sums, schedule, warming, loss)
 
         after = GuardedState(
-            admitted.warm_up, admitted.screen, tuning, fits, extremes, naive, beginning, sums
+            admitted.warm_up,
+            admitted.screen,
+            tuning,
+            fits,
+            families,
+            extremes,
+            naive,
+            beginning,
+            sums,
         )
         return after, GuardedPredictions(
             schemes=predictions,
@@ -141,6 +158,7 @@ class Guarded:
             half_lives=half_lives,
             screened=admitted.screened,
             targets=admitted.targets,
+            families=others,
         )
 
     def _baseline(self, predictions: Predictions, is_forecast: Flags) -> Reals:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jwerm.numerics.problems import Predictions
+from jwerm.online.families.families import FamilyPredictions
 from jwerm.online.naive.naive import NaiveForecasts
 from jwerm.online.safeguards.beginning import Caution
 from jwerm.online.safeguards.interim import Interim
@@ -29,6 +30,7 @@ class GuardedPredictions(NamedTuple):
         half_lives: The tuned half-life behind it, if one is tuned.
         screened: The rows that have just become known, as the screen left them.
         targets: Those of the schedule's table that may teach an aggregator; NaN for the others.
+        families: What the experts beside the grid say, if there are any.
     """
 
     schemes: Predictions
@@ -42,6 +44,7 @@ class GuardedPredictions(NamedTuple):
     half_lives: Float[np.ndarray, " rows"] | None
     screened: ScreenedRows
     targets: Float[np.ndarray, " table"]
+    families: FamilyPredictions | None = None
 
     @property
     def is_warm(self) -> Bool[np.ndarray, " rows"]:

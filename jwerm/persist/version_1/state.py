@@ -7,6 +7,7 @@ what the file holds, and whatever it cannot tell is learnt from the rows to come
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -53,9 +54,15 @@ def converted(arrays: Arrays, empty: History) -> Arrays:
     state = history.state
     moments = RecoveredMoments.of(state.predictor.fits, pipeline.learner)
     screen = _screen(old, state, moments)
+    families, waiting = state.predictor.families, len(state.timeline.waiting.time)
     state = with_guarded(
         state,
         screen=screen,
+        families=families
+        and families._replace(
+            missed=screen.judged,
+            layer=families.layer and families.layer._replace(waiting=np.full(waiting, np.nan)),
+        ),
         extremes=_extremes(old, screen.ranges, pipeline),
         interim=_interim(state, screen, moments, pipeline),
         naive=_naive(old, state, screen, moments, pipeline),
@@ -199,7 +206,12 @@ def _aggregator(old: Arrays, empty: AggregatorState, moments: RecoveredMoments) 
     )
     # The naive forecasts have no record, so the fallback is kept only for a mix that has none.
     times = np.where(has_learnt, np.int64(TIMES), 0)
-    return AggregatorState(record, empty.fallback._replace(times=times))
+    # The other families said nothing of the rows that are waiting.
+    families = jax.tree.map(
+        lambda own: own if len(own) else np.full((len(record.issued), own.shape[1]), np.nan),
+        empty.families,
+    )
+    return AggregatorState(record, empty.fallback._replace(times=times), families)
 
 
 def _intervals(old: Arrays, empty: IntervalState, pipeline: ForecastPipeline) -> IntervalState:

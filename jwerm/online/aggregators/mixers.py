@@ -1,12 +1,40 @@
-"""The mixer of a few experts. Its arithmetic is in ``numerics/simplex.py``."""
+"""The two mixers. Their arithmetic is in ``numerics/mixer.py`` and ``numerics/simplex.py``."""
 
 from dataclasses import dataclass
 
 from jwerm.backends import Engine
 from jwerm.common.arrays import Flags, Reals
-from jwerm.numerics.layouts import zeros
+from jwerm.losses import Loss
+from jwerm.numerics.layouts import INNER_MIXERS, MixerState, zeros
 from jwerm.numerics.problems import Rounds
 from jwerm.numerics.simplex import SimplexState
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Regret is measured against the forecast that was actually issued, however long ago that was.
+
+    The mix starts from the expert ``baseline``. Its forecast is the last number that it issues.
+    """
+
+    experts: int
+    baseline: int
+    engine: Engine
+    loss: Loss
+    outputs: int = INNER_MIXERS + 1
+
+    def start(self, series: int) -> Reals:
+        return zeros(series, MixerState.shapes(self.experts))
+
+    def run(
+        self, state: Reals, rounds: Rounds, marked: Flags | None = None
+    ) -> tuple[Reals, Reals, Reals]:
+        """Give the next state, what was issued, and the shares in each marked row."""
+        return self.engine.mix(state, rounds, self.baseline, self.loss, marked)
+
+    def shares(self, state: Reals) -> Reals:
+        """Give each expert's part in each series' latest forecast."""
+        return state[:, -self.experts :]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Kalman filters, whose level and slopes wander."""

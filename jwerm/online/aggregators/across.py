@@ -1,0 +1,110 @@
+"""Mixes each bank of filters, and then the families: the grid's mix, those banks and the others."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jwerm.backends import Engine
+from jwerm.common.arrays import Flags, Reals
+from jwerm.losses import Loss
+from jwerm.online.aggregators import rounds
+from jwerm.online.aggregators.mixers import Mix, Simplex
+from jwerm.online.aggregators.rounds import Record
+from jwerm.online.families.families import Families
+from jwerm.online.safeguards.beginning import Caution
+from jwerm.online.safeguards.predictions import GuardedPredictions
+from jwerm.online.schedule import Schedule
+
+
+class FamilyRecords(NamedTuple):
+    filters: Record
+    adapted: Record | None
+    across: Record
+
+
+class FamilyForecasts(NamedTuple):
+    """What the families said of a block's rows.
+
+    Attributes:
+        values: Each one's own forecasts, or NaN where it had none.
+        members: Those of the filters, and then of any layer and its filters.
+        shares: The families' shares at the marked rows.
+        filter_shares: The filters' shares in their own family, at those rows.
+    """
+
+    values: Float[np.ndarray, "families rows"]
+    members: Float[np.ndarray, "members rows"]
+    shares: Float[np.ndarray, "marked families"] | None
+    filter_shares: Float[np.ndarray, "marked filters"] | None
+
+
+class AcrossFamilies:
+    """Under the squared loss each mixer is the simplex, and under any other the regret-based mix.
+
+    Attributes:
+        within, across: The mixer of a bank of filters, and that of the families.
+    """
+
+    def __init__(self, families: Families, loss: Loss, engine: Engine) -> None:
+        self._has_layer, self._loss = families.has_layer, loss
+        self._filters, count = len(families.bank), len(families.names)
+        self.within: Mix | Simplex = Mix(self._filters, 0, engine, loss)
+        self.across: Mix | Simplex = Mix(count, 0, engine, loss)
+        if loss.is_squared:
+            # Each starts from its first expert. Only the two linear families are trusted unseen.
+            even, linear = np.full(self._filters, 1 / self._filters), (np.arange(count) < 2) / 2
+            self.within = Simplex(even, np.eye(self._filters)[0], engine)
+            self.across = Simplex(linear, np.eye(count)[0], engine)
+
+    def init(self, memories: int) -> FamilyRecords:
+        return FamilyRecords(
+            Record.init(self.within, memories),
+            Record.init(self.within, memories) if self._has_layer else None,
+            Record.init(self.across, memories),
+        )
+
+    def members(
+        self, predicted: GuardedPredictions, start: Reals, caution: Caution, floor: Reals
+    ) -> Float[np.ndarray, "members rows"]:
+        """Hold the experts within half a range of the known targets and of the grid's ``start``."""
+        assert predicted.families is not None
+        filters, layer, adapted = predicted.families
+        members = np.vstack([own for own in (filters.only, layer, adapted) if own is not None])
+        if (doubted := caution.doubted()).at.size:
+            members[:, doubted.at] = doubted.applied(members[:, doubted.at])
+        low = np.minimum(predicted.extremes.least, start)
+        high = np.maximum(predicted.extremes.largest, start)
+        margin = (high - low) / 2
+        np.clip(members, np.maximum(low - margin, floor), high + margin, out=members)
+        return self._loss.clip_to_domain(members, predicted.baseline, predicted.known)
+
+    def step(
+        self,
+        state: FamilyRecords,
+        schedule: Schedule,
+        targets: Reals,
+        grid: Reals,
+        members: Reals,
+        last_value: Reals,
+        marked: Flags | None,
+    ) -> tuple[FamilyRecords, Reals, FamilyForecasts]:
+        """Give the next records, the forecasts, and what lay behind them."""
+        count, adapted = self._filters, None
+        filters, issued, filter_shares = rounds.step(
+            self.within, state.filters, schedule, members[:count], targets, marked
+        )
+        each = [grid, issued[:, -1]]
+        if state.adapted is not None:
+            adapted, issued, _ = rounds.step(
+                self.within, state.adapted, schedule, members[count + 1 :], targets
+            )
+            each += [members[count], issued[:, -1]]
+        values = experts = np.vstack([*each, last_value])
+        if isinstance(self.across, Mix):  # There a silent expert would wake with an unearned say.
+            experts = np.where(np.isnan(values), grid, values)
+        across, issued, shares = rounds.step(
+            self.across, state.across, schedule, experts, targets, marked
+        )
+        said = FamilyForecasts(values, members, shares, filter_shares)
+        return FamilyRecords(filters, adapted, across), issued[:, -1], said

@@ -1,0 +1,52 @@
+"""Which families a recipe has, and what they say of some rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jwerm.numerics.problems import FilterSettings, Predictions
+
+GRID, FILTERS, LAYER, ADAPTED, LAST_VALUE = NAMES = (
+    "memory grid",
+    "Kalman filters",
+    "ReLU layer",
+    "adapted layer",
+    "last value",
+)
+_POOLED_NAMES = {LAYER: "pooled fit", ADAPTED: "adapted pooled fit"}
+
+
+@dataclass(frozen=True)
+class Families:
+    """The experts beside the grid.
+
+    Attributes:
+        bank: The fields of `FilterSettings` for each filter. The first is static.
+        has_layer: Whether there is one slow fit, and the same filters again on its errors. It is
+            pooled over a panel that shares its memory.
+        is_nonlinear: Whether that fit has ReLU units.
+    """
+
+    bank: tuple[tuple[float, float, float, float], ...]
+    has_layer: bool
+    is_nonlinear: bool
+
+    @property
+    def filters(self) -> FilterSettings[np.ndarray]:
+        return FilterSettings._make(np.transpose(self.bank))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the families in the mix, in their order."""
+        names = NAMES if self.has_layer else (GRID, FILTERS, LAST_VALUE)
+        return names if self.is_nonlinear else tuple(_POOLED_NAMES.get(own, own) for own in names)
+
+
+class FamilyPredictions(NamedTuple):
+    """Of a block's new rows, in their order. NaN means that an expert has nothing to say."""
+
+    filters: Predictions
+    layer: Float[np.ndarray, " rows"] | None = None
+    adapted: Float[np.ndarray, "filters rows"] | None = None
