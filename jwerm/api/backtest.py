@@ -13,6 +13,7 @@ from jwerm.data.missing import Codes, Missing
 from jwerm.data.rows import Data, Schema
 from jwerm.data.stored import Stored, paths_of
 from jwerm.errors import InputError, TooFewRowsError
+from jwerm.evaluation.current import Current, checked_current, is_timed
 from jwerm.evaluation.evaluation import BacktestState, Evaluation
 from jwerm.evaluation.outputs import RowOutputs
 from jwerm.evaluation.summary import BacktestSummary
@@ -23,12 +24,13 @@ from jwerm.online.checks import require_memory, require_targets
 from jwerm.online.default import forecasting_recipe
 from jwerm.online.forecasting import ForecastPipeline, ForecastState, with_guarded
 from jwerm.online.pipeline import blocks_of
+from jwerm.online.recipe import KEPT, MIXED
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.screen.outliers import FIRST_ROWS, FIRST_TIMES
 from jwerm.online.timeline import Timeline
 from jwerm.persist.checkpoint import Checkpoint
 from jwerm.persist.run_hash import identity
-from jwerm.weights import Weights, counts_time
+from jwerm.weights import Weights
 
 
 @backends.collective
@@ -55,7 +57,7 @@ def backtest(
     refit_every: Length = "auto",
     select: str | Gradient = "mix",
     level: Numbers | None = None,
-    current: Weights | None = None,
+    current: Current = None,
     keep: str | Iterable[str] = (),
     max_rows: int | None = None,
     seed: Numbers = 0,
@@ -147,7 +149,7 @@ def backtest(
     timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.model.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     request = Request.checked(features, categories, lags, calendar, delay, timeline.pooled)
-    kept = recipe.wanted(keep)
+    kept = recipe.wanted(keep, (*KEPT, MIXED))
     with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
         given = Given(X, y, time, series, sample_weight, score_weight)
         built = read_first(given, request, Missing.checked(missing), needs_time)
@@ -162,7 +164,7 @@ def backtest(
 def run(
     pipeline: ForecastPipeline,
     built: Built,
-    current: Weights | None,
+    current: Current,
     keep: frozenset[str],
     progress: bool,
     checkpoint: Checkpoint | None,
@@ -182,10 +184,11 @@ def run(
     pause = len(data) if pause is None else pause
     size = pipeline.learner.block_size(keep, data.schema.count, data.abreast)
     fed = data.swept()
-    evaluation = Evaluation(pipeline, fed, keep, current)
+    compared = checked_current(current, data)
+    evaluation = Evaluation(pipeline, fed, keep, compared)
     state = BacktestState(0, _first_state(pipeline, data.schema), evaluation.init())
     if checkpoint:
-        saved = checkpoint.resume(identity(pipeline, fed, current, keep, size, pause), fed, state)
+        saved = checkpoint.resume(identity(pipeline, fed, compared, keep, size, pause), fed, state)
         if saved is not None:
             state = BacktestState(
                 saved.rows, pipeline.restored(saved.pipeline), evaluation.restored(saved.evaluation)
@@ -209,11 +212,6 @@ def run(
     return Backtest(built, pipeline, state.pipeline, summary), paused, summary.rows
 
 
-def is_timed(current: Weights | None) -> bool:
-    """Whether the user's present scheme counts time."""
-    return isinstance(current, Weights) and counts_time(current)
-
-
 def _first_state(pipeline: ForecastPipeline, schema: Schema) -> ForecastState:
     state = pipeline.init(schema.count)
     return with_guarded(state, screen=state.predictor.screen.trusting(schema))
@@ -234,7 +232,7 @@ def _require_runnable(
 ) -> None:
     recipe, timeline, series = pipeline.recipe, pipeline.timeline, data.schema.count
     features, models = pipeline.learner.features, timeline.models(series)
-    require_memory(keep, len(data), recipe.schemes, features, models, series)
+    require_memory(keep - {MIXED}, len(data), recipe.schemes, features, models, series)
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), f"a backtest {timeline}")
     require_targets(data, recipe)
     if checkpoint and recipe.model.keeps_objects:

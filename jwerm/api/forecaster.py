@@ -11,7 +11,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jwerm import backends
-from jwerm.api.backtest import is_timed
 from jwerm.api.conventions import Conventions
 from jwerm.api.forecaster_settings import FittedSettings, ForecasterSettings
 from jwerm.api.forecaster_start import backtested
@@ -38,6 +37,7 @@ from jwerm.data.missing import Codes, Missing
 from jwerm.data.rows import Schema
 from jwerm.data.stored import Stored, paths_of
 from jwerm.data.validation import BLANK, read_data
+from jwerm.evaluation.current import Current, is_timed
 from jwerm.history import predicting
 from jwerm.history.adding import Update
 from jwerm.history.fast_path import FastPath
@@ -247,7 +247,7 @@ class Forecaster(Conventions):
         series: Column = None,
         score_weight: Column = None,
         allow_gap: bool = False,
-        current: Weights | None = None,
+        current: Current = None,
         checkpoint: Path | None = None,
         progress: bool = True,
     ) -> Backtest:
@@ -262,7 +262,7 @@ class Forecaster(Conventions):
             score_weight: Each row's weight in choosing among schemes; by default ``sample_weight``.
             allow_gap: Whether a time far beyond the others is real. Otherwise it is refused, for it
                 may be a mistyped year.
-            current: The one scheme that you use today, to measure the gain over.
+            current: The scheme that you use today, or your own forecasts, to measure the gain over.
             checkpoint: A file to save progress in, so that an interrupted call can go on.
             progress: Whether a long run shows a progress bar.
         """

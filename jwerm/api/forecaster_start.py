@@ -13,6 +13,7 @@ from jwerm.data import spill
 from jwerm.data.design.reading import Built
 from jwerm.data.rows import Data
 from jwerm.evaluation.ages import Ages
+from jwerm.evaluation.current import Current
 from jwerm.history.adding import Update
 from jwerm.history.advancing import ForecastTable
 from jwerm.history.history import History
@@ -20,7 +21,6 @@ from jwerm.history.open_rows import closed_until
 from jwerm.history.row_times import RowTimes
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.persist.checkpoint import Checkpoint
-from jwerm.weights import Weights
 
 
 class _SpilledRowTimes(RowTimes):
@@ -36,7 +36,7 @@ class _SpilledRowTimes(RowTimes):
 def backtested(
     pipeline: ForecastPipeline,
     built: Built,
-    current: Weights | None,
+    current: Current,
     progress: bool,
     checkpoint: Checkpoint | None,
     allow_gap: bool,

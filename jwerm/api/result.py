@@ -51,6 +51,10 @@ class Backtest:
             interval. Rows that are set aside are left out.
         gain_over_current: The same for the ``current`` setting, if one was named.
         forgetting_helps: Whether the data support a gain over every scheme that forgets nothing.
+        experts: One row for each ``family`` in the mix, with its ``loss`` and its ``share`` of the
+            latest forecast. The other shares, and the half-life, are those within the memory grid.
+        sources: ``gain.estimate``, split among ``"shrinkage"``, ``"persistence"`` of the errors,
+            ``"drift"`` and ``"nonlinearity"``.
         loss: (G,) each scheme's loss. Its minimum is hindsight: nobody could have picked it then.
         schemes: One row a scheme, with the half-life in steps that its ``memory`` is worth, its
             ``loss``, its ``ordinary_loss`` on the rows that are not set aside, its ``share``
@@ -77,6 +81,8 @@ class Backtest:
         leverage: (n, G) each scheme's leverage at each row, if ``keep`` named it; else None.
         coefficients: (n, G, 1 + features) the coefficients behind each prediction, the intercept
             first, if ``keep`` named them; else None.
+        mix_coefficients: (n, 1 + features) the linear fits' coefficients, averaged by their shares
+            in each forecast, if ``keep`` named them; else None.
         engine: Which engine made the fits: ``"native"`` or ``"xla"``.
         feature_names: The input's column names, or x0, x1, ...
         left_out: The columns that were not chosen as features, with the reasons.
@@ -121,6 +127,7 @@ class Backtest:
         self.predictions = shaped.get("predictions")
         self.leverage = shaped.get("leverage")
         self.coefficients = shaped.get("coefficients")
+        self.mix_coefficients = shaped.get("mix_coefficients")
         self.set_aside = np.unique(rows.set_aside // data.target.width)
         self.recurred = np.unique(rows.recurred // data.target.width)
         self.clipped = np.unique(rows.clipped // data.target.width)
@@ -138,6 +145,7 @@ class Backtest:
         self.gain = gains.baseline
         self.gain_over_current = gains.current if summary.current_label else None
         self.forgetting_helps = gains.forgetting_helps
+        self.experts, self.sources = summary.experts, summary.sources
         self.coverage = summary.coverage()
 
     def _set_memory(self) -> None:
@@ -279,6 +287,8 @@ class Backtest:
             half_life=self.half_life,
             half_life_duration=self.half_life_duration,
             shares=summary.shares,
+            experts=self.experts,
+            sources=self.sources,
             season=self.season,
             failure=self._failure,
             incomplete=summary.rows.count_incomplete(),

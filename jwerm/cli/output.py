@@ -128,6 +128,8 @@ def as_json(
             "gain_over_current": _gain(result.gain_over_current),
             "coverage": {f"{level:g}": share for level, share in result.coverage.items()},
             "forgetting_helps": result.forgetting_helps,
+            "experts": objects(result.experts),
+            "sources": result.sources,
             "half_life": result.half_life,
             "last_value_share": result.last_value_share,
             "best_in_hindsight": {"scheme": label, "loss": found.losses.schemes[best]},

@@ -22,7 +22,7 @@ class Gains(NamedTuple):
 
     Attributes:
         baseline: The gain over full history.
-        remembering: The gain over the best of the forecasts that forget nothing.
+        remembering: The gain of the grid's own forecast over the best that forget nothing.
         current: The gain over the user's present scheme.
         alone: Where fits are noisy, the gain of the best short memory over the best long one.
         is_memory: False if the gain is known to come from something other than forgetting.
@@ -44,6 +44,7 @@ class _Compared(NamedTuple):
     """The weighted losses that are compared, of rows or of bins.
 
     Attributes:
+        grid: The loss of the grid's own forecast, without the other families.
         rounding: A loss that would be only rounding.
         changed: The weight of the rows whose target differs from the last one.
         weight: That of all the rows.
@@ -51,6 +52,7 @@ class _Compared(NamedTuple):
     """
 
     forecast: Float[np.ndarray, " time"]
+    grid: Float[np.ndarray, " time"]
     current: Float[np.ndarray, " time"]
     baseline: Float[np.ndarray, " time"]
     rounding: Float[np.ndarray, " time"]
@@ -121,7 +123,7 @@ class Comparisons:
         short = min(schemes[len(self.long) :], key=np.sum, default=None)
         return Gains(
             baseline=gain(losses.forecast, losses.baseline, overlap, negligible),
-            remembering=gain(losses.forecast, min(long, mean, key=np.sum), overlap, negligible),
+            remembering=gain(losses.grid, min(long, mean, key=np.sum), overlap, negligible),
             current=gain(losses.forecast, losses.current, overlap, negligible),
             alone=None if short is None else gain(short, long, overlap, negligible),
         )
@@ -135,8 +137,12 @@ class Comparisons:
             values = self._score.clip_to_domain(values, predicted.baseline, predicted.known)
             clipped = weight * self._score(values, target)
             rivals = np.where(np.isnan(values - target), rivals, clipped)
+        grid, said = table.forecast, output.forecast.families
+        if said is not None:
+            grid = np.where(weight > 0, weight * self._score(said.values[0], target), 0)
         return _Compared(
             forecast=table.forecast,
+            grid=grid,
             current=table.current,
             baseline=table.schemes[self._baseline],
             rounding=weight * self._score.rounding(np.nan_to_num(target)),

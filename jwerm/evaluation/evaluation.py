@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.common.arrays import Flags, Integers
+from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.data.rows import Data
-from jwerm.errors import InputError
 from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.baselines import FittedBaseline, FittedBaselineState
 from jwerm.evaluation.counts import Coverage, CoverageState, FitCounts, FitCountsState
+from jwerm.evaluation.experts import ExpertLosses, ExpertSums
 from jwerm.evaluation.feature_scale import FeatureScale, FeatureScaleState
 from jwerm.evaluation.half_lives import SchemeHalfLives
 from jwerm.evaluation.outputs import Outputs, OutputsState
@@ -23,6 +23,7 @@ from jwerm.evaluation.survey import survey
 from jwerm.evaluation.time_index import TimeIndex
 from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, ForecastState, are_scored
 from jwerm.online.pipeline import Block
+from jwerm.online.recipe import MIXED
 from jwerm.weights import Expanding, Weights
 
 
@@ -32,6 +33,7 @@ class EvaluationState(NamedTuple):
     current: FittedBaselineState | None
     unscreened: FittedBaselineState | None
     scores: ScoresState
+    experts: ExpertSums | None
     cadences: CadenceScoresState | None
     fit_counts: FitCountsState
     coverage: CoverageState
@@ -53,21 +55,23 @@ class Evaluation(Accumulator[EvaluationState, ForecastOutput]):
 
     Attributes:
         want: The optional fields of the predictions that the accumulators need.
-        current_label: The name of the user's present scheme, if one was given.
+        current_label: The name of the user's present scheme or forecasts, if they were given.
     """
 
     def __init__(
-        self, pipeline: ForecastPipeline, data: Data, keep: Collection[str], current: Weights | None
+        self,
+        pipeline: ForecastPipeline,
+        data: Data,
+        keep: Collection[str],
+        current: Weights | Reals | None,
     ) -> None:
-        if current is not None and not (isinstance(current, Weights) and len(current) == 1):
-            raise InputError(
-                f"current is {current!r:.60}; give the one scheme that you use, such as "
-                "jwerm.Window(250)."
-            )
         recipe, schemes = pipeline.recipe, pipeline.learner.schemes
         self.ages = Ages(data, pipeline.timeline.pooled)
         self.current = self.current_label = None
-        if current is not None:
+        self._outside = None
+        if isinstance(current, np.ndarray):
+            self._outside, self.current_label = current, "own forecasts"
+        elif current is not None:
             self.current = FittedBaseline(current, pipeline, data)
             self.current_label = str(describe(self.current.pipeline.recipe, self.ages)["label"][0])
 
@@ -78,6 +82,7 @@ class Evaluation(Accumulator[EvaluationState, ForecastOutput]):
         self.times = TimeIndex(data, pipeline.timeline)
         self.half_lives = SchemeHalfLives(pipeline, self.ages)
         self.scores = Scores(pipeline, self.first_pass, self.times, self.ages)
+        self.experts = ExpertLosses(pipeline.experts, recipe.score) if pipeline.experts else None
         self.cadences = CadenceScores(recipe, schemes) if recipe.model.judges_cadences else None
         self.fit_counts = FitCounts(schemes)
         self.coverage = Coverage(data.schema.count, len(recipe.levels))
@@ -85,12 +90,14 @@ class Evaluation(Accumulator[EvaluationState, ForecastOutput]):
         self.feature_scale = FeatureScale(data.schema.width)
         self.outputs = Outputs(data, recipe, keep)
         self.want = {*keep, "stale"} if self.cadences else set(keep)
+        self._marks_all = MIXED in keep
 
     def init(self) -> EvaluationState:
         return EvaluationState(
             current=self.current.init() if self.current else None,
             unscreened=self.unscreened.init() if self.unscreened else None,
             scores=self.scores.init(),
+            experts=self.experts.init() if self.experts else None,
             cadences=self.cadences.init() if self.cadences else None,
             fit_counts=self.fit_counts.init(),
             coverage=self.coverage.init(),
@@ -106,14 +113,18 @@ class Evaluation(Accumulator[EvaluationState, ForecastOutput]):
         if self.unscreened and state.unscreened:
             unscreened = self.unscreened.update(state.unscreened, output)
 
+        is_scored, said = are_scored(output), current.predictions if current else None
+        if self._outside is not None:
+            said = self._outside[output.schedule.new.number]
+            is_scored &= ~np.isnan(said)
         scored = ScoredOutput(
             *output,
             target=np.ascontiguousarray(output.block.rows.values[:, -1]),
-            is_scored=are_scored(output),
+            is_scored=is_scored,
             is_set_aside=self._are_set_aside(output.schedule.new.number),
             series_steps=self.times.series_steps(output.block.at),
             panel_steps=self.times.panel_steps(output.block.at),
-            current=current.predictions if current else None,
+            current=said,
             unscreened=unscreened.predictions if unscreened else None,
         )
         if self.cadences and state.cadences:
@@ -122,6 +133,9 @@ class Evaluation(Accumulator[EvaluationState, ForecastOutput]):
             current=current,
             unscreened=unscreened,
             scores=self.scores.update(state.scores, scored),
+            experts=self.experts.update(state.experts, scored)
+            if self.experts and state.experts
+            else None,
             cadences=cadences,
             fit_counts=self.fit_counts.update(state.fit_counts, scored),
             coverage=self.coverage.update(state.coverage, scored),
@@ -132,6 +146,8 @@ class Evaluation(Accumulator[EvaluationState, ForecastOutput]):
 
     def marked(self, block: Block) -> Block:
         """Mark the rows of a block whose coefficients and shares the plots will need."""
+        if self._marks_all:
+            return block._replace(marked=np.ones(len(block.rows.series), bool))
         steps = self.times.panel_steps(block.at)
         return block._replace(marked=self.recorder.rows_to_mark(block.rows, steps))
 

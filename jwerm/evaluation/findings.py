@@ -74,6 +74,8 @@ class Findings:
     half_life: float
     half_life_duration: timedelta | None
     shares: Shares
+    experts: Records
+    sources: dict[str, float]
     season: int | None
     failure: str | None
     incomplete: int

@@ -9,10 +9,11 @@ from jaxtyping import Bool, Float, Int, Shaped
 from jwerm.common.arrays import Integers, Reals, is_complete
 from jwerm.data import spill
 from jwerm.data.rows import Data
+from jwerm.evaluation import coefficients
 from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
 from jwerm.evaluation.survey import FirstPass
 from jwerm.numerics.problems import Predictions
-from jwerm.online.recipe import Recipe
+from jwerm.online.recipe import MIXED, Recipe
 
 OutputsState: TypeAlias = dict[str, Shaped[np.ndarray, "rows ..."]]
 """Named columns, in the order of the data's rows."""
@@ -24,7 +25,8 @@ class Outputs(Accumulator[OutputsState, ScoredOutput]):
     def __init__(self, data: Data, recipe: Recipe, keep: Collection[str]) -> None:
         self._rows, self._features = len(data), data.schema.width
         self._on_disk = data.is_spilled
-        self._recipe, self._keep = recipe, sorted(keep)
+        self._recipe, self._keep = recipe, sorted({*keep} - {MIXED})
+        self._keeps_mixed = MIXED in keep
 
     def init(self) -> OutputsState:
         rows, recipe = self._rows, self._recipe
@@ -34,6 +36,8 @@ class Outputs(Accumulator[OutputsState, ScoredOutput]):
         columns = {name: spill.empty(shape, self._on_disk) for name, shape in shapes.items()}
         for name in "incomplete", "clipped", "scored":
             columns[name] = spill.empty((rows,), self._on_disk, bool)
+        if self._keeps_mixed:
+            columns[MIXED] = spill.empty((rows, 1 + self._features), self._on_disk)
         for name in self._keep:  # In memory the schemes come first, as in the predictions.
             shape = recipe.schemes, rows, *Predictions.cells(name, self._features)
             columns[name] = np.empty(shape).swapaxes(0, 1)
@@ -49,6 +53,8 @@ class Outputs(Accumulator[OutputsState, ScoredOutput]):
         state["scored"][at] = output.is_scored
         if "chosen" in state:
             state["chosen"][at] = output.forecast.chosen
+        if self._keeps_mixed:
+            state[MIXED][at] = coefficients.mixed(self._recipe, output)
         for name in self._keep:
             kept = predictions.only if name == "predictions" else getattr(predictions, name)
             state[name].swapaxes(0, 1)[:, at] = kept[: self._recipe.schemes]

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, is_complete
 from jwerm.data.rows import Rows
+from jwerm.evaluation import coefficients
 from jwerm.evaluation.accumulator import Accumulator, ScoredOutput
 from jwerm.evaluation.half_lives import SchemeHalfLives, weighted_quantiles
 from jwerm.evaluation.shares import LEAST_SHARE, Shares
@@ -30,7 +31,7 @@ class RecorderState(NamedTuple):
         step: That forecast's step in the panel, or -1 if there was none.
         half_life: The share-weighted quartiles of the schemes' half-lives.
         last_value_share: The share of the last value.
-        coefficients: The share-weighted mean of the schemes', if the model has any.
+        coefficients: The share-weighted mean of the linear fits', if the model has any.
         baseline_coefficients: Those of full history.
     """
 
@@ -103,26 +104,23 @@ class Recorder(Accumulator[RecorderState, ScoredOutput]):
         place = group, self._stretch(steps)
         state.step[place] = steps
 
-        if output.forecast.shares is None:
-            shares = self._shares_without_a_mix(output, rows)
-        else:
-            shares = output.forecast.shares[was_forecast]
         model = self._half_lives.model_of(series)
         if recipe.tuned is None:
             _, _, seasonal = predicted.naive.values
+            shares = coefficients.scheme_shares(recipe, output)[was_forecast]
             parts = Shares.of(shares, recipe, has_season=~np.isnan(seasonal[rows]))
             state.last_value_share[place] = parts.last_value
             state.half_life[place] = self._quartiles(parts.memories, model)
-            shares = shares[:, : recipe.candidates]
         else:
             tuned = np.asarray(output.forecast.chosen)[rows]
             in_steps = tuned / self._half_lives.per_step(recipe.tuned)[model]
             state.half_life[place] = in_steps[:, None]
 
         if predicted.schemes.marked is not None:
-            coefficients = predicted.schemes.marked.swapaxes(0, 1)[was_forecast]
-            state.coefficients[place] = _mean_coefficients(coefficients, shares)
-            state.baseline_coefficients[place] = coefficients[:, recipe.baseline]
+            state.coefficients[place] = coefficients.mixed(recipe, output)[was_forecast]
+            state.baseline_coefficients[place] = predicted.schemes.marked[
+                recipe.baseline, was_forecast
+            ]
         return state
 
     def summary(self, state: RecorderState) -> PanelMarks:
@@ -137,26 +135,14 @@ class Recorder(Accumulator[RecorderState, ScoredOutput]):
                 medians = state.half_life[..., _QUARTILES.index(0.5)]
                 half_life = np.nanquantile(medians, _QUARTILES, axis=0, method="lower").T
                 last_value = np.nanmean(state.last_value_share, axis=0)
-            coefficients = baseline = None
+            mixed = baseline = None
             if self._coefficients:
-                coefficients = np.nanmedian(state.coefficients, axis=0)
+                mixed = np.nanmedian(state.coefficients, axis=0)
                 baseline = np.nanmedian(state.baseline_coefficients, axis=0)
-        return PanelMarks(state.step.max(axis=0), half_life, last_value, coefficients, baseline)
+        return PanelMarks(state.step.max(axis=0), half_life, last_value, mixed, baseline)
 
     def _stretch(self, steps: Integers) -> Integers:
         return steps * self._marks // self._steps
-
-    def _shares_without_a_mix(
-        self, output: ScoredOutput, rows: Integers
-    ) -> Float[np.ndarray, "marks schemes"]:
-        """Give the whole of each forecast to the one fitted scheme that made it."""
-        predictions = output.predicted.schemes.only
-        if self._recipe.tuned is None:
-            place = np.asarray(output.forecast.chosen)[rows]
-        else:
-            tuned = len(predictions) - 1
-            place = np.where(np.isnan(predictions[tuned, rows]), self._recipe.baseline, tuned)
-        return (place[:, None] == np.arange(len(predictions))).astype(float)
 
     def _quartiles(
         self, shares: Float[np.ndarray, "marks grid+1"], model: Integers
@@ -191,21 +177,3 @@ def _carried_forward(state: RecorderState) -> RecorderState:
         carried(state.coefficients),
         carried(state.baseline_coefficients),
     )
-
-
-def _mean_coefficients(
-    coefficients: Float[np.ndarray, "marks fitted coefficients"],
-    shares: Float[np.ndarray, "marks schemes"],
-) -> Float[np.ndarray, "marks coefficients"]:
-    """Average each coefficient over the schemes that identify it, if they hold half the share."""
-    coefficients = coefficients[:, : shares.shape[1]]
-    total = shares.sum(axis=1, keepdims=True)
-    sums = np.einsum("ms,msj->mj", shares, coefficients)
-    held = total.repeat(sums.shape[1], axis=1)
-    gappy = np.flatnonzero(~is_complete(sums))
-    if gappy.size:
-        is_known = ~np.isnan(coefficients[gappy])
-        known = np.where(is_known, coefficients[gappy], 0)
-        sums[gappy] = np.einsum("ms,msj->mj", shares[gappy], known)
-        held[gappy] = np.einsum("ms,msj->mj", shares[gappy], is_known)
-    return sums / np.where((2 * held >= total) & (total > LEAST_SHARE), held, np.nan)

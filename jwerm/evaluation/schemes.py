@@ -38,11 +38,11 @@ class Records(np.recarray):
 
     def __repr__(self) -> str:
         names = self.dtype.names or ()
-        if self.ndim != 1 or not {"label", "series"} & set(names):
+        if self.ndim != 1 or not {"label", "series", "family"} & set(names):
             return repr(np.asarray(self))
         shown = [name for name in _SHOWN if name in names]
         shown += [name for name in SAID if name in names and self[name].any()]
-        key = title = "series"
+        key = title = "series" if "series" in names else "family"
         if "label" in names:  # A scheme's label already has its half-life.
             key, title = "label", "scheme"
             shown = [name for name in shown if name != "half_life"]

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from jwerm.common.arrays import Reals
 from jwerm.common.durations import Unit
 from jwerm.data.rows import Data
+from jwerm.evaluation import sources
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.changes.sample import Sample
 from jwerm.evaluation.changes.table import Changes, find_changes
@@ -17,10 +18,11 @@ from jwerm.evaluation.lookup import RowLabels
 from jwerm.evaluation.outputs import RowOutputs
 from jwerm.evaluation.retraining import Retraining
 from jwerm.evaluation.schemes import Records, describe, tabulate
-from jwerm.evaluation.scores import ScoreSummary
+from jwerm.evaluation.scores import NOTABLE, ScoreSummary
 from jwerm.evaluation.shares import Shares
 from jwerm.evaluation.trail import Trail
-from jwerm.online.forecasting import ForecastPipeline
+from jwerm.online.families.families import GRID
+from jwerm.online.forecasting import ForecastPipeline, ForecastState
 
 _LONGEST_SECONDS = 1e13  # A timedelta cannot hold much more.
 
@@ -72,6 +74,29 @@ class BacktestSummary:
         self._active = self.scores.scored_rows > 0 if has_many else slice(None)
         self.shares = Shares._make(part[self._active].mean(axis=0) for part in self._memory.shares)
         self.half_life = _lower_median(self._memory.half_life[self._active])
+        self.experts, self.sources = self._experts(state.pipeline), self._sources()
+        if self.sources["nonlinearity"] > 0:  # Short memories follow a curve too.
+            forgetting = self.sources["drift"] + self.sources["persistence"]
+            is_real = forgetting >= NOTABLE * (1 - self.gains.baseline.estimate)
+            self.gains = self.gains._replace(is_memory=self.gains.is_memory and is_real)
+
+    def _experts(self, state: ForecastState) -> Records:
+        names, losses, shares = (GRID,), np.array([self.losses.forecast]), np.ones(1)
+        families, aggregator = self._pipeline.experts, self._pipeline.aggregator
+        if families and self._totals.experts and aggregator:
+            names, (losses, _) = families.names, self._totals.experts.means()
+            shares = np.asarray(aggregator.family_shares(state.aggregator))[self._active].mean(
+                axis=0
+            )
+        return tabulate({"family": np.array(names), "loss": losses, "share": shares})
+
+    def _sources(self) -> dict[str, float]:
+        recipe, families = self._pipeline.recipe, self._pipeline.experts
+        losses, causes = sources.of_grid(recipe, self.ordinary_losses, self._half_lives.of_longest)
+        if families and self._totals.experts:
+            _, members = self._totals.experts.means()
+            losses, causes = np.append(losses, members), np.append(causes, families.causes)
+        return sources.split(self.gains.baseline.estimate, losses, causes)
 
     def coverage(self) -> dict[float, float]:
         shares = self._totals.coverage.overall().tolist()
@@ -93,7 +118,7 @@ class BacktestSummary:
         return self.rows.tuned_half_lives(self._half_lives.per_step(unit), model)
 
     def sample_weight(self) -> Float[np.ndarray, " rows"]:
-        timeline, weightings = self._pipeline.timeline, len(self._pipeline.recipe.weights)
+        timeline, weightings = self._pipeline.timeline, len(self._pipeline.recipe.memories)
         usable = self.rows.learnt_from(120 + 16 * weightings, "Sample weights")
         ages, memory = Ages(self.data, timeline.pooled), self._series_unless(timeline.shared)
         return self._memory.weights(ages, usable, self.data.weights, memory)

@@ -11,6 +11,7 @@ from jwerm.common.arrays import Flags
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.online.checks import require_clock, setup_of
+from jwerm.online.families.families import Families
 from jwerm.online.families.learners import FamilyLearners
 from jwerm.online.intervals.calibration import CalibratedIntervals
 from jwerm.online.pipeline import Output, Pipeline, State
@@ -37,7 +38,7 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
                 f"{type(recipe.model).__name__} predicts {learner.outputs} numbers a row, and a "
                 "forecast is one; use fit or walk_forward."
             )
-        families = recipe.families_on(timeline)
+        families = self.experts
         self.families = (
             FamilyLearners(families, setup, self.timeline, schema.added) if families else None
         )
@@ -47,6 +48,11 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
             learner, self.families, recipe, self.timeline, schema, tuner, self.aggregator.needs
         )
         self.intervals = CalibratedIntervals(recipe.levels) if recipe.levels else None
+
+    @property
+    def experts(self) -> Families | None:
+        """The families beside the grid, if there are any."""
+        return self.recipe.families_on(self.timeline)
 
     def on(self, schema: Schema) -> "ForecastPipeline":
         """Suit it to later rows, from which the clock may have learnt more, or which have none."""

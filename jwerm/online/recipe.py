@@ -29,6 +29,8 @@ from jwerm.weights import (
 
 KEPT = "predictions", "coefficients", "leverage"
 """What a user may ask to keep of every scheme at every row."""
+MIXED = "mix_coefficients"
+"""A backtest can also keep the coefficients behind its forecast."""
 
 
 @dataclass(frozen=True)
@@ -121,19 +123,21 @@ class Recipe:
         weights = self.weights if has_it else self.weights + Expanding()
         return replace(self, weights=weights, model=self.model.with_full_history())
 
-    def wanted(self, keep: str | Iterable[str] | None) -> frozenset[str]:
+    def wanted(
+        self, keep: str | Iterable[str] | None, kept: tuple[str, ...] = KEPT
+    ) -> frozenset[str]:
         """Check the names of the outputs that a user asks to keep."""
         names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
-        if unknown := [name for name in names if name is not None and name not in KEPT]:
-            raise InputError(f"keep names {unknown[0]!r:.60}; choose from {', '.join(KEPT)}.")
+        if unknown := [name for name in names if name is not None and name not in kept]:
+            raise InputError(f"keep names {unknown[0]!r:.60}; choose from {', '.join(kept)}.")
         given = {"coefficients": self.model.has_coefficients, "leverage": self.model.has_leverage}
-        for name, is_given in given.items():
+        for name, is_given in (given | {MIXED: self.model.has_coefficients}).items():
             if name in names and not is_given:
                 raise InputError(
                     f"keep names {name}, but {type(self.model).__name__} gives none; leave that "
                     "out."
                 )
-        return frozenset(name for name in KEPT if name in names)
+        return frozenset(name for name in kept if name in names)
 
     @cached_property
     def settings(self) -> int:

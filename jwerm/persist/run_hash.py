@@ -8,6 +8,7 @@ import numpy as np
 import jwerm
 from jwerm.backends.sharding.fingerprint import fingerprint
 from jwerm.common import specs
+from jwerm.common.arrays import Reals
 from jwerm.data.rows import Data
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.persist.settings import spec_of
@@ -22,7 +23,7 @@ _CELLS_AT_ONCE = 1 << 17
 def identity(
     pipeline: ForecastPipeline,
     data: Data,
-    current: Weights | None,
+    current: Weights | Reals | None,
     keep: frozenset[str],
     block: int,
     pause: int,
@@ -47,7 +48,7 @@ def identity(
 
 
 def _settings(
-    pipeline: ForecastPipeline, current: Weights | None, keep: frozenset[str]
+    pipeline: ForecastPipeline, current: Weights | Reals | None, keep: frozenset[str]
 ) -> specs.Parts:
     """A spec only describes the user's code, so that is also compared by its digest."""
     recipe = pipeline.recipe
@@ -60,7 +61,8 @@ def _settings(
         "level": recipe.levels,
         "max_rows": recipe.max_rows,
         "seed": recipe.seeds,
-        "current": current,
+        "current": fingerprint(current) if isinstance(current, np.ndarray) else current,
+        "families": recipe.families and list(recipe.families.names),
         "keep": sorted(keep),
     }
     parts = {name: str(value) for name, value in vars(pipeline.timeline).items()}

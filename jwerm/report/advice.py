@@ -6,6 +6,7 @@ from jwerm.common.durations import roughly
 from jwerm.common.text import counted
 from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.scores import NOTABLE
+from jwerm.online.families.families import GRID, LAST_VALUE
 from jwerm.report.changes import on_changes
 from jwerm.report.phrases import compared, is_same, percent, ranged
 
@@ -21,6 +22,7 @@ def advice(findings: Findings) -> list[str]:
         _on_memory(findings),
         _on_full_history(findings),
         f"At 95% confidence, the gain over full history {ranged(findings.gains.baseline)}.",
+        _on_sources(findings),
         _on_current(findings),
         _on_naive_shares(findings),
         _on_single_fit(findings) if findings.gains.forgetting_helps else _on_other_cause(findings),
@@ -107,6 +109,28 @@ def _on_full_history(findings: Findings) -> str | None:
     return f"The forecast had {outcome}."
 
 
+def _on_sources(findings: Findings) -> str | None:
+    """Name the main cause of a clear gain, and what would give a user's own model the same."""
+    gain = findings.gains.baseline
+    if findings.recipe.families is None or not gain.is_supported or gain.estimate < NOTABLE:
+        return None
+    lag = (
+        f"lags of the target, such as {findings.season}"
+        if findings.season
+        else "a lag of the target"
+    )
+    causes = {
+        "shrinkage": "shrinking noisy slopes, so penalise your model or drop features",
+        "persistence": f"errors that persist, so give your model {lag}",
+        "drift": "coefficients that drift, so let your model forget faster",
+        "nonlinearity": "curves or interactions, so use a richer model",
+    }
+    main = max(causes, key=findings.sources.__getitem__)
+    share = findings.sources[main] / gain.estimate
+    part = "Nearly all" if share >= 0.9 else "Most" if share > 0.5 else "The largest part"
+    return f"{part} of that gain comes from {causes[main]}."
+
+
 def _on_current(findings: Findings) -> str | None:
     if not findings.current:
         return None
@@ -119,10 +143,12 @@ def _on_current(findings: Findings) -> str | None:
 
 
 def _on_naive_shares(findings: Findings) -> str | None:
+    families = dict(zip(findings.experts.family, findings.experts.share, strict=True))
+    grid, within = families[GRID], findings.shares
     shares = {
-        "the last value": findings.shares.last_value,
-        "the running mean": findings.shares.mean,
-        "seasonal naive": findings.shares.seasonal,
+        "the last value": grid * within.last_value + families.get(LAST_VALUE, 0),
+        "the running mean": grid * within.mean,
+        "seasonal naive": grid * within.seasonal,
     }
     parts = [f"{share:.0%} {name}" for name, share in shares.items() if share >= _LEAST_NAMED_SHARE]
     return f"The latest forecast is {' and '.join(parts)}." if parts else None
@@ -140,7 +166,7 @@ def _on_single_fit(findings: Findings) -> str:
 def _on_other_cause(findings: Findings) -> str | None:
     """Explain a gain over full history that forgetting does not."""
     gains = findings.gains
-    if not gains.baseline.is_supported:
+    if not gains.baseline.is_supported or findings.recipe.families:
         return None
     if gains.alone and not gains.alone.is_supported:
         return "No short memory beat the long ones alone: that gain may come from averaging."

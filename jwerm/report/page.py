@@ -52,6 +52,7 @@ def render(result: Result, context: Context | None = None) -> str:
         charts=charts,
         drawings={name: _drawings(name, chart) for name, chart in charts.items()},
         awaited=tables.awaited(view),
+        experts=tables.experts(view),
         changes=tables.changes(view),
         by_series=tables.by_series(view),
         retraining=tables.retraining(view),

@@ -96,6 +96,9 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
     def length(value: Offset) -> str:
         return str(value) if value.is_time else counted(str(value), findings.step)
 
+    is_unseeded = recipe.model.has_coefficients and not (
+        recipe.families and recipe.families.is_nonlinear
+    )
     model = "pooled" if timeline.pooled else "a model each"
     memory = "a shared memory" if timeline.shared else "a memory each"
     rows = {
@@ -111,7 +114,7 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
         "Current setting": findings.current,
         "Row weights": ", ".join(findings.schema.weighted),
         "Most rows in a fit": recipe.max_rows,
-        "Seed": None if recipe.model.has_coefficients else ", ".join(map(str, recipe.seeds)),
+        "Seed": None if is_unseeded else ", ".join(map(str, recipe.seeds)),
         "Engine": findings.engine,
         "Version": f"jwerm {jwerm.__version__}",
     }

@@ -10,6 +10,7 @@ from jwerm.common.arrays import Reals
 from jwerm.common.text import number, shortened
 from jwerm.evaluation.changes.table import DATES
 from jwerm.evaluation.findings import WORTHWHILE
+from jwerm.evaluation.scores import NOTABLE
 from jwerm.report.changes import told_apart
 from jwerm.report.charts.view import LONGEST_NAME, ResultView
 from jwerm.report.context import Context
@@ -156,6 +157,25 @@ def changes(view: ResultView) -> PageTable | None:
     if len(shown) < len(found.table):
         note += f" These are the {len(shown)} clearest of {len(found.table):,}."
     return PageTable(rows, note, minor=(rows[0].index("95% range"),))
+
+
+def experts(view: ResultView) -> PageTable | None:
+    """Tabulate the families in the mix, under the split of the gain."""
+    findings = view.findings
+    if len(findings.experts) == 1:
+        return None
+    rows = [["Family", "Error", "Share of the latest forecast"]]
+    rows += [[own.family, number(own.loss), f"{own.share:.0%}"] for own in findings.experts]
+    note = (
+        "The memory grid is the linear fits that forget at different rates. The Kalman filters let "
+        "the level and the slopes wander, and errors persist. A ReLU layer finds curves and "
+        "interactions, and is adapted by such filters on its errors."
+    )
+    gain, finding = findings.gains.baseline.estimate, ""
+    if gain >= NOTABLE:
+        parts = [f"{own / gain:.0%} {name}" for name, own in findings.sources.items()]
+        finding = f"The gain over full history is {', '.join(parts[:-1])} and {parts[-1]}."
+    return PageTable(rows, note, finding)
 
 
 def retraining(view: ResultView) -> PageTable | None:

@@ -1,10 +1,11 @@
 """Which families a recipe has, and what they say of some rows."""
 
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jwerm.numerics.problems import FilterSettings, Predictions
 
@@ -16,6 +17,19 @@ GRID, FILTERS, LAYER, ADAPTED, LAST_VALUE = NAMES = (
     "last value",
 )
 _POOLED_NAMES = {LAYER: "pooled fit", ADAPTED: "adapted pooled fit"}
+
+
+LAYER_HALF_LIFE = 8192
+
+
+class Cause(Flag):
+    """What an expert can gain from. A slow one forgets no faster than the layer does."""
+
+    NONE = 0
+    PERSISTENT = auto()
+    DRIFTING = auto()
+    SLOW = auto()
+    NONLINEAR = auto()
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,16 @@ class Families:
     @property
     def filters(self) -> FilterSettings[np.ndarray]:
         return FilterSettings._make(np.transpose(self.bank))
+
+    @property
+    def causes(self) -> Int[np.ndarray, " members"]:
+        """The `Cause` of each filter, and then of any layer and its filters."""
+        level, slopes, persistence, _ = self.filters
+        own = (level + slopes > 0) * Cause.DRIFTING.value | (
+            persistence > 0
+        ) * Cause.PERSISTENT.value
+        layer = (Cause.NONLINEAR | Cause.SLOW if self.is_nonlinear else Cause.NONE).value
+        return np.hstack([own, layer, own | layer]) if self.has_layer else own
 
     @property
     def names(self) -> tuple[str, ...]:

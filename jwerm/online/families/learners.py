@@ -13,13 +13,13 @@ from jwerm.models.model import Setup
 from jwerm.models.relu.learner import ReluLearner
 from jwerm.models.relu.settings import ReluSettings
 from jwerm.numerics.problems import FilterProblem
-from jwerm.online.families.families import Families, FamilyPredictions
+from jwerm.online.families.families import LAYER_HALF_LIFE, Families, FamilyPredictions
 from jwerm.online.safeguards.admission import Admission
 from jwerm.online.schedule import Schedule
 from jwerm.online.timeline import Timeline
 from jwerm.weights import Exponential
 
-LAYER_MEMORY = Exponential("8192 steps")
+LAYER_MEMORY = Exponential(f"{LAYER_HALF_LIFE} steps")
 UNITS_A_FEATURE, UNITS = 20, (128, 512)
 """The layer's full size, and the least and the most that that may be."""
 CATCHING_UP = 256

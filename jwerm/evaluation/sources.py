@@ -1,0 +1,53 @@
+"""Splits a backtest's gain among its causes, by the best single expert that may use each."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jwerm.evaluation.scores import Losses
+from jwerm.online.families.families import LAYER_HALF_LIFE, Cause
+from jwerm.online.recipe import Recipe
+
+NAMES = "shrinkage", "persistence", "drift", "nonlinearity"
+
+
+def split(
+    gain: float, losses: Float[np.ndarray, " experts"], causes: Int[np.ndarray, " experts"]
+) -> dict[str, float]:
+    """Split a gain over the first expert, which is full history, in proportion to what each saves.
+
+    Shrinkage is what an expert saves with none of the causes. The others can imitate each other,
+    so whichever saves more alone has first claim: nonlinearity against persistence and drift
+    together, and then those two against each other.
+    """
+
+    def best(allowed: Cause) -> float:
+        return float(np.nanmin(losses[causes & ~allowed.value == 0]))
+
+    still, linear = best(Cause.NONE), best(Cause.PERSISTENT | Cause.DRIFTING | Cause.SLOW)
+    nonlinear, least = best(Cause.NONLINEAR | Cause.SLOW), best(~Cause.NONE)
+    nonlinearity = best(Cause.SLOW) - nonlinear if nonlinear < linear else linear - least
+    rest = still - least - nonlinearity
+
+    persistent = best(Cause.NONLINEAR | Cause.SLOW | Cause.PERSISTENT)
+    drifting = best(Cause.NONLINEAR | Cause.SLOW | Cause.DRIFTING)
+    second = min(min(persistent, drifting) - least, rest)
+    persistence = min(nonlinear - persistent, rest) if persistent < drifting else second
+    parts = np.array([losses[0] - still, persistence, rest - persistence, nonlinearity]).clip(0)
+    if not (gain > 0 and parts.sum() > 0):  # That is the price of being ready for drift.
+        parts = np.array([name == "drift" for name in NAMES], float)
+    shares = (parts / parts.sum()).tolist()
+    return {name: gain * own if own else 0.0 for name, own in zip(NAMES, shares, strict=True)}
+
+
+def of_grid(
+    recipe: Recipe, ordinary: Losses, half_lives: Float[np.ndarray, " grid"]
+) -> tuple[Float[np.ndarray, " experts"], Int[np.ndarray, " experts"]]:
+    """Give the losses and the causes of full history, the schemes and the naive forecasts."""
+    causes = np.where(half_lives < LAYER_HALF_LIFE, Cause.DRIFTING.value, Cause.SLOW.value)
+    causes[half_lives == np.inf] = Cause.NONE.value
+    persistence = recipe.model.settings(recipe.seeds).get("persistence", np.zeros(1))
+    causes[np.resize(persistence, len(causes)) > 0] |= Cause.PERSISTENT.value
+    naive = {name: own for name, own in ordinary.baselines.items() if name != "full history"}
+    repeats = [(Cause.NONE if name == "mean" else Cause.PERSISTENT).value for name in naive]
+    losses = ordinary.schemes[recipe.baseline], ordinary.schemes[: len(causes)], [*naive.values()]
+    return np.hstack(losses), np.hstack([Cause.NONE.value, causes, repeats])
