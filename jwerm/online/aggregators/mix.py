@@ -92,30 +92,22 @@ class MixAggregator(Aggregator[GuardedPredictions]):
         )
         values, fallback, records, said = issued[:, -1], state.fallback, None, None
         simple = np.transpose(own[-len(naive.NAMES) :])
+        if not self._mix.loss.predicts_scores:  # A target cannot stand in for a score.
+            fallback, parts = fallback.step(schedule, values, simple, predicted, self._mix.loss)
+            values = blended(values, simple, parts)
+            shares = None if shares is None else with_parts(shares, parts[marked])
         if self.families and state.families:
             grid = np.maximum(values, predicted.extremes.floor)
             records, values, said = self.families.step(
                 state.families, schedule, targets, grid, experts[-1], simple[:, 0], marked
             )
-        if not self._mix.loss.predicts_scores:  # A target cannot stand in for a score.
-            fallback, parts = fallback.step(schedule, values, simple, predicted, self._mix.loss)
-            values = blended(values, simple, parts)
-            shares = None if shares is None else with_parts(shares, parts[marked])
-            if said is not None:
-                said.values[0] = blended(said.values[0], simple, parts)
         forecast = self._issued(values, predicted)._replace(shares=shares, families=said)
         return AggregatorState(record, fallback, records), forecast
 
     def family_shares(self, state: AggregatorState | None) -> Reals | None:
-        if not (self.families and state and state.families and state.fallback):
+        if not (self.families and state and state.families):
             return None
-        # The naive forecasts' own parts count with the grid, whose mix holds them too.
-        naive_part = state.fallback.parts.sum(axis=1)
-        shares = self.families.across.shares(state.families.across.cells) * (
-            1 - naive_part[:, None]
-        )
-        shares[:, 0] += naive_part
-        return shares
+        return self.families.across.shares(state.families.across.cells)
 
     def shares(self, state: AggregatorState | None) -> Reals:
         assert state is not None
