@@ -4,19 +4,31 @@ import ctypes
 from ctypes import c_char_p, c_int64, c_void_p
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from jwerm.backends import library
 from jwerm.common.arrays import Reals
 from jwerm.common.buffers import padded
-from jwerm.numerics.problems import LinearSettings
+from jwerm.numerics.layouts import INNER_MIXERS
+from jwerm.numerics.problems import FilterSettings, LinearSettings
 
 
 class LiveState(NamedTuple):
     long_run: Reals
     fits: Reals
     mixer: Reals
+    across: Reals
+    banks: tuple[tuple[Reals, Reals], ...]  # Each one's filters, and its mixer.
+
+
+class LiveFamilies(NamedTuple):
+    """The filters of a bank, and each simplex's prior followed by its first shares."""
+
+    bank: FilterSettings[np.ndarray]
+    within: Reals
+    across: Reals
 
 
 class _Job(ctypes.Structure):
@@ -24,7 +36,9 @@ class _Job(ctypes.Structure):
         ("level", c_char_p),
         *((name, c_int64) for name in ("features", "schemes", "experts", "baseline")),
         *((f"{name}_size", c_int64) for name in ("long_run", "mixer")),
-        *((name, c_void_p) for name in ("settings", "lowest", "highest", "scratch")),
+        *((name, c_int64) for name in ("filters", "banks", "delay")),
+        *((name, c_void_p) for name in ("settings", "bank", "within", "across")),
+        *((name, c_void_p) for name in ("lowest", "highest", "scratch")),
     )
 
 
@@ -34,12 +48,15 @@ class Live:
     Args:
         limits: The lowest and the highest value of each feature that gets a forecast.
         waiting: For each such row: its features, target, experts' forecasts and mixers' forecasts.
+            Then come the layer's forecast, two spare cells, the forecasts of each bank's filters,
+            those of the families, and the forecast that was issued.
     """
 
     def __init__(
         self,
         level: str,
         settings: LinearSettings[np.ndarray],
+        families: LiveFamilies,
         baseline: int,
         experts: int,
         limits: Float[np.ndarray, "2 features"],
@@ -50,9 +67,13 @@ class Live:
         self._call.argtypes = [c_void_p] * 5
         self._call.restype = c_int64
         grid = np.column_stack(settings)
+        bank = np.column_stack(families.bank)
         lowest, highest = np.array(limits, order="C")
         self._features = features = len(lowest)
         self._naive = slice(features + 1 + len(grid), features + 1 + experts)
+        self._layer = slice(
+            self._naive.stop + INNER_MIXERS + 1, self._naive.stop + INNER_MIXERS + 4
+        )
         self._asked = None
 
         # The rows form a ring, with one slot for the row that is being forecast.
@@ -62,7 +83,7 @@ class Live:
         self._oldest = 0
 
         # The kernel reads one copy of the state and writes the other.
-        states = [[np.array(part, order="C") for part in state] for _ in range(2)]
+        states = [[np.array(part, order="C") for part in jax.tree.leaves(state)] for _ in range(2)]
         tables = np.array([[part.ctypes.data for part in parts] for parts in states], np.uintp)
         self._before, self._after = (table.ctypes.data for table in tables)
 
@@ -74,7 +95,13 @@ class Live:
             baseline=baseline,
             long_run_size=state.long_run.size,
             mixer_size=state.mixer.size,
+            filters=len(bank),
+            banks=len(state.banks),
+            delay=len(waiting),
             settings=grid.ctypes.data,
+            bank=bank.ctypes.data,
+            within=families.within.ctypes.data,
+            across=families.across.ctypes.data,
             lowest=lowest.ctypes.data,
             highest=highest.ctypes.data,
         )
@@ -84,16 +111,22 @@ class Live:
         scratch = padded(np.empty(0, np.uint8), size)
         job.scratch = scratch.ctypes.data
         # The kernel is handed addresses, so everything behind them is kept alive here.
-        self._kept = states, tables, grid, lowest, highest, job, scratch
+        self._kept = states, tables, grid, bank, families, lowest, highest, job, scratch
 
-    def forecast(self, features: Reals, naive: tuple[float, ...]) -> float | None:
-        """Forecast the next row without moving on. None means that it needs the whole pipeline."""
+    def forecast(
+        self, features: Reals, naive: tuple[float, ...], layer: tuple[float, float, float]
+    ) -> float | None:
+        """Forecast the next row without moving on. None means that it needs the whole pipeline.
+
+        ``layer`` is the layer's forecast, and the least and the largest of the known targets.
+        """
         slot = (self._oldest - 1) % len(self._rows)
         asked = features.tobytes(), naive
         if asked != self._asked:
             self._asked = None
             self._rows[slot, : self._features] = features
             self._rows[slot, self._naive] = naive
+            self._rows[slot, self._layer] = layer
             known = self._first + self._stride * self._oldest
             new = self._first + self._stride * slot
             if self._call(self._job, self._before, self._after, known, new):

@@ -3,17 +3,22 @@
 import math
 from bisect import bisect_right
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jwerm import backends
-from jwerm.backends.live import Live, LiveState
+from jwerm.backends.live import Live, LiveFamilies, LiveState
 from jwerm.backends.native import Native
 from jwerm.common.arrays import Reals
 from jwerm.data.rows import LARGEST
 from jwerm.history.history import History
 from jwerm.models.linear.least_squares import LeastSquaresLearner
+from jwerm.models.relu.row_predictor import RowPredictor
+from jwerm.online.aggregators.mix import MixAggregator
+from jwerm.online.aggregators.mixers import Simplex
+from jwerm.online.families.learners import CATCHING_UP
 from jwerm.online.forecasting import ForecastState
 from jwerm.online.naive.naive import NAMES, REVIEWS, SEASONS_BACK
 from jwerm.online.naive.seasons import WINDOW
@@ -21,11 +26,21 @@ from jwerm.online.screen.outliers import safe
 from jwerm.online.screen.sentinels import free_of_codes
 
 
+class _Families(NamedTuple):
+    """The families beside the grid, as the kernel takes them, and the layer's present fit."""
+
+    settings: LiveFamilies
+    state: tuple[Reals, tuple[tuple[Reals, Reals], ...]]
+    waiting: Reals
+    layer: RowPredictor | None
+    rows_to_refit: float
+
+
 class SingleRows:
     """Runs ahead of a history, on a copy of its state. It declines what it could get wrong.
 
-    That is any value that the screen might have to judge, a first negative target, and a review.
-    The kernel fits and mixes. The naive forecasts are followed here.
+    That is any value that the screen might have to judge, a first negative target, a review and a
+    refit of the layer. The kernel fits and mixes. The layer and the naive forecasts are here.
     """
 
     @classmethod
@@ -38,31 +53,41 @@ class SingleRows:
         has_kernel = isinstance(engine, Native) and isinstance(learner, LeastSquaresLearner)
         if not (has_kernel and mix and mix.fallback and mix.fallback.has_ended):
             return None
-        if not _is_plain(history) or pipeline.families:
+        if not _is_plain(history):
             return None
         limits = _ordinary_limits(history)
         waiting = state.timeline.waiting.values
         if ((waiting < limits[0]) | (waiting > limits[1])).any():
             return None
-        fits = state.predictor.fits
+        fits, families = state.predictor.fits, _families(history)
+        if families is None:
+            return None
         kernel = Live(
             engine.level,
             learner.scheme_sets[0].problem.settings,
+            families.settings,
             pipeline.recipe.baseline,
             pipeline.recipe.candidates + len(NAMES),
             limits[:, :-1],
-            LiveState(fits.long_run, fits.summaries[0], mix.record.cells),
-            np.hstack([waiting, mix.record.forecasts, mix.record.issued]),
+            LiveState(fits.long_run, fits.summaries[0], mix.record.cells, *families.state),
+            np.hstack([waiting, mix.record.forecasts, mix.record.issued, families.waiting]),
         )
-        return cls(state, kernel, limits[:, -1].tolist(), history.schema.per_second > 0)
+        return cls(state, kernel, families, limits[:, -1].tolist(), history.schema.per_second > 0)
 
     def __init__(
-        self, state: ForecastState, kernel: Live, target_limits: list[float], is_dated: bool
+        self,
+        state: ForecastState,
+        kernel: Live,
+        families: _Families,
+        target_limits: list[float],
+        is_dated: bool,
     ) -> None:
         self._kernel = kernel
         self._lowest, self._highest = target_limits
         self._floor = float(state.predictor.extremes.floor[0])
+        self._least, self._largest = (float(own[0]) for own in state.predictor.extremes)
         self._is_dated = is_dated
+        self._layer, self._rows_to_refit = families.layer, families.rows_to_refit
 
         waiting = state.timeline.waiting
         times = waiting.time if is_dated else waiting.step
@@ -91,11 +116,12 @@ class SingleRows:
 
     def forecast(self, features: Reals, time: int) -> float | None:
         """Forecast the next row, or give None if it needs the pipeline. Nothing moves on."""
-        if self._times_to_review <= 0:
+        if self._times_to_review <= 0 or self._rows_to_refit <= 0:
             return None
         seasonal = self._seasonal(time if self._is_dated else self._step)
         naive = self._last, self._total / self._count, seasonal
-        forecast = self._kernel.forecast(features, naive)
+        slow = self._layer.predict(features.ravel()) if self._layer else 0.0
+        forecast = self._kernel.forecast(features, naive, (slow, self._least, self._largest))
         return None if forecast is None else max(forecast, self._floor)
 
     def accept(self, target: float, time: int) -> None:
@@ -111,9 +137,11 @@ class SingleRows:
         self._times.append(time)
         self._values.append(target)
         self._times_to_review -= 1
+        self._rows_to_refit -= 1
         if not math.isnan(target):
             self._last_time = time
             self._last = target
+            self._least, self._largest = min(self._least, target), max(self._largest, target)
             self._total += target
             self._count += 1
 
@@ -132,13 +160,49 @@ class SingleRows:
         return self._last
 
 
+def _families(history: History) -> _Families | None:
+    """Give None unless all of the default's families are under way."""
+    pipeline, state = history.pipeline, history.state
+    learners, own = pipeline.families, state.predictor.families
+    mixers = (
+        pipeline.aggregator.families if isinstance(pipeline.aggregator, MixAggregator) else None
+    )
+    records = state.aggregator.families if state.aggregator else None
+    if (
+        not (learners and own and mixers and records)
+        or own.filters.used[0] < CATCHING_UP * own.missed.any()
+    ):
+        return None
+    banks, slow = [(own.filters, records.filters)], np.zeros(len(records.across.issued))
+    layer, rows_to_refit = None, math.inf
+    if own.layer and records.adapted:
+        banks, slow = [*banks, (own.layer.adapted, records.adapted)], own.layer.waiting
+        layer = learners.layer.row_predictor(own.layer.fit)
+        rows_to_refit = int((learners.layer.next_refit(own.layer.fit) - own.layer.fit.used)[0])
+    cells = tuple((filters.summaries[0].rows, record.cells) for filters, record in banks)
+    within, across = mixers.within, mixers.across
+    if not (isinstance(within, Simplex) and isinstance(across, Simplex)):
+        return None
+    if not all(len(filters) for filters, _ in cells):
+        return None
+    shares = (np.append(mixer.prior, mixer.first) for mixer in (within, across))
+    members = [record.forecasts for _, record in banks]
+    waiting = slow, slow, slow, *members, records.across.forecasts, records.across.issued
+    return _Families(
+        LiveFamilies(learners.filters.problem.settings, *shares),
+        (records.across.cells, cells),
+        np.column_stack(waiting),
+        layer,
+        rows_to_refit,
+    )
+
+
 def _is_plain(history: History) -> bool:
     """Tell whether it is one settled series of unweighted rows, with no intervals or cadence."""
     recipe, timeline = history.pipeline.recipe, history.pipeline.timeline
     waiting = history.state.timeline.waiting
     return bool(
-        recipe.model.bounds_leverage
-        and recipe.score.is_squared
+        recipe.score.is_squared
         and not recipe.levels
         and not history.schema.series
         and not history.schema.weighted

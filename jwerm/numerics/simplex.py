@@ -1,7 +1,7 @@
 """The mix by least squares on the simplex: the shares that would have had the least squared error.
 
 The mixer keeps the fading sums of products of the experts' errors. It needs none of its own past
-forecasts, so a long delay cannot make it oscillate. A few rounds' worth of ridge pulls the shares
+forecasts, so a long delay cannot make it oscillate. Some rounds' worth of ridge pulls the shares
 towards a prior, so that they do not chase luck. After each round, the shares move towards each
 expert in turn, or away from it, as far as lowers the loss. That follows the minimum closely, for
 one round moves it little.
@@ -23,7 +23,7 @@ from jwerm.numerics.problems import Rounds
 from jwerm.numerics.replay import replay
 
 FADING = 2 ** (-1 / 512)
-PRIOR_ROUNDS = 6  # The ridge, in rounds of the best expert's squared error.
+PRIOR_ROUNDS = 16  # The ridge, in rounds of the best expert's squared error.
 FLATTEST = 1e-9  # Less curvature than this share of that expert's total is only rounding.
 
 

@@ -1,6 +1,7 @@
 // The default's next forecast for one series, by a plain call: dispatch through XLA alone would
 // cost more than all the arithmetic. It strings together the kernels that a backtest runs.
 #include <algorithm>
+#include <cmath>
 #if defined(__SSE2__)
 #include <xmmintrin.h>
 #endif
@@ -10,9 +11,12 @@
 
 namespace jwerm {
 
-// What carries over from row to row.
+// What carries over from row to row. The banks are the filters, and those on the layer's errors.
 struct LiveState {
-  double *long_run, *fits, *mixer;
+  double *long_run, *fits, *mixer, *across;
+  struct {
+    double *filters, *mixer;
+  } banks[2];
 };
 
 // `_Job` in jwerm/backends/live.py has the same fields.
@@ -20,7 +24,10 @@ struct LiveJob {
   const char* isa;
   Index features, schemes, experts, baseline;
   Index long_run_size, mixer_size;
+  Index filters, banks, delay;
   const Scheme* settings;
+  const FilterSetting* bank;
+  const double *within, *across;   // Each simplex's prior, and then its first shares.
   const double *lowest, *highest;  // A feature outside these is for the screen to judge.
   char* scratch;                   // Aligned to 64 bytes.
 };
@@ -71,13 +78,120 @@ struct Pieces {
   }
 };
 
+// Learns from one row and forecasts the next by a simplex. The experts lie side by side in each.
+double mixed(const InstructionSet& isa, int experts, const double* shares, const double* before,
+             double* after, const double* known, double target, const double* next, double* table,
+             void* work) {
+  const Index in_order[] = {1, 1};
+  const double weights[] = {1, 1}, targets[] = {target, 0};
+  const bool closes[] = {true, true};
+  double issued[2];
+  MixJob job{experts, 0,      kStride,  {0, 1, 1, 2}, table, targets,
+             weights, closes, in_order, issued,       after};
+  job.prior = shares, job.first = shares + experts;
+  for (int k = 0; k < experts; ++k) table[k * kStride] = known[k], table[k * kStride + 1] = next[k];
+  std::copy_n(before, experts * (experts + 2) + 1, after);
+  isa.simplex(job, work);
+  return issued[1];
+}
+
+// What a row holds after the grid's part, as `Live` in jwerm/backends/live.py lays it out. The
+// caller gives the layer's forecast and the extremes of the known targets.
+template <class Cell>
+struct FamilyCells {
+  Cell *layer, *least, *largest, *members, *families, *forecast;
+
+  FamilyCells(const LiveJob& live, Cell* row)
+      : layer(row + live.features + 1 + live.experts + kIssued),
+        least(layer + 1),
+        largest(layer + 2),
+        members(layer + 3),
+        families(members + live.banks * live.filters),
+        forecast(families + 2 * live.banks + 1) {}
+};
+
+// The families beside the grid, as jwerm/online/aggregators/across.py mixes them.
+class Families {
+ public:
+  Families(const LiveJob& live, const InstructionSet& isa, Pieces& pieces)
+      : live_(live),
+        isa_(isa),
+        row_(pieces.take<double>(live.features + 2)),
+        query_(pieces.take<double>(live.features + 1)),
+        table_(pieces.take<double>((live.filters + 5) * kStride)) {}
+
+  Index bytes() const {
+    MixJob mix{};
+    mix.experts = int(live_.filters + 5);
+    return std::max(isa_.filter(job(1), 0, 0, nullptr), isa_.simplex(mix, nullptr));
+  }
+
+  void forecast(const LiveState& before, const LiveState& after, const double* known, double* next,
+                void* work) {
+    const int p = int(live_.features), count = int(live_.filters);
+    const FamilyCells then(live_, known);
+    const FamilyCells now(live_, next);
+    const double start = next[p + 1 + live_.baseline], floor = *now.least >= 0 ? 0 : -HUGE_VAL;
+    const double low = std::min(*now.least, start), high = std::max(*now.largest, start);
+    const auto held = [&](double value) {
+      return std::min(std::max(value, std::max(low - (high - low) / 2, floor)),
+                      high + (high - low) / 2);
+    };
+    double* family = now.families;
+    *family++ = std::max(now.layer[-1], floor);
+    for (int bank = 0; bank < live_.banks; ++bank) {
+      // The second bank has the layer's forecast as its first feature, and learns its error.
+      row_[0] = *then.layer, query_[0] = *now.layer;
+      std::copy_n(known, p + 1, row_ + bank);
+      std::copy_n(next, p, query_ + bank);
+      if (bank) row_[p + 1] -= *then.layer, *family++ = held(*now.layer);
+      weight_ = std::none_of(row_, row_ + bank + p + 1, [](double v) { return v != v; });
+      if (!weight_) std::fill_n(row_, bank + p + 1, 0);
+      double* const members = now.members + bank * count;
+      FilterJob filters = job(bank);
+      filters.state_in = before.banks[bank].filters, filters.state_out = after.banks[bank].filters;
+      filters.predictions = members;
+      for (Index g = 0; g < count; g += kFiltersInTask) isa_.filter(filters, 0, g, work);
+      for (int g = 0; g < count; ++g) members[g] = held(members[g] + (bank ? *now.layer : 0));
+      *family++ =
+          mixed(isa_, count, live_.within, before.banks[bank].mixer, after.banks[bank].mixer,
+                then.members + bank * count, known[p], members, table_, work);
+    }
+    *family++ = next[p + 1 + live_.schemes];  // The last value.
+    *now.forecast = mixed(isa_, int(family - now.families), live_.across, before.across,
+                          after.across, then.families, known[p], now.families, table_, work);
+  }
+
+ private:
+  FilterJob job(int bank) const {
+    static constexpr Span kSpan{0, 1, 0, 1, 0};
+    static constexpr Index kKnown = 1;
+    static constexpr double kGap = 1;
+    return {{},      int(live_.features + bank),
+            true,    live_.filters,
+            1,       &kSpan,
+            row_,    &weight_,
+            &kGap,   query_,
+            &kKnown, &ahead_,
+            nullptr, live_.bank,
+            nullptr, nullptr,
+            nullptr, nullptr};
+  }
+
+  const LiveJob& live_;
+  const InstructionSet& isa_;
+  double *row_, *query_, *table_;
+  double weight_ = 0, ahead_ = double(live_.delay);
+};
+
 }  // namespace
 }  // namespace jwerm
 
 // Learns from `known` and forecasts `next`, taking the state from `before` to `after`. Each is a
-// row of features, target, schemes' forecasts, naive forecasts and mixers' forecasts. Those of the
-// schemes and the mixers are filled in for `next`. Returns 0, or 1 if one of its features is
-// unusual. With no scratch memory, it returns the bytes that it needs.
+// row of features, target, schemes' forecasts, naive forecasts, mixers' forecasts and
+// `FamilyCells`. All the forecasts but the naive ones and the layer's are filled in for `next`.
+// Returns 0, or 1 if one of its features is unusual. With no scratch memory, it returns the bytes
+// that it needs.
 extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
     const jwerm::LiveJob* live, const jwerm::LiveState* before, const jwerm::LiveState* after,
     const double* known, double* next) {
@@ -121,11 +235,13 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
                    weights,     closes,
                    in_order,    issued,
                    after->mixer};
+  Families families(*live, isa, pieces);
   void* work = pieces.take<char>(0);
   if (!work) {
-    return pieces.used + std::max({scalar::long_run(long_run, nullptr),
-                                   isa.sweep(sweep, {0, 1, &series}, nullptr),
-                                   isa.fence(fence, nullptr), isa.mix(mix, nullptr)});
+    return pieces.used +
+           std::max({scalar::long_run(long_run, nullptr),
+                     isa.sweep(sweep, {0, 1, &series}, nullptr), isa.fence(fence, nullptr),
+                     isa.mix(mix, nullptr), families.bytes()});
   }
 
   for (int j = 0; j < p; ++j) {
@@ -153,5 +269,6 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   std::copy_n(before->mixer, live->mixer_size, after->mixer);
   isa.mix(mix, work);
   std::copy_n(issued + kIssued, kIssued, next + m + experts);
+  families.forecast(*before, *after, known, next, work);
   return 0;
 }

@@ -44,7 +44,7 @@ class Simplex {
 
  private:
   static constexpr double kFading = 0.9986471128909702;  // 2^(-1/512)
-  static constexpr double kPriorRounds = 6, kFlattest = 1e-9;
+  static constexpr double kPriorRounds = 16, kFlattest = 1e-9;
 
   JWERM_HOT static double* cells(V* lanes) { return reinterpret_cast<double*>(lanes); }
 

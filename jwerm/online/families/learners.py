@@ -20,8 +20,8 @@ from jwerm.online.timeline import Timeline
 from jwerm.weights import Exponential
 
 LAYER_MEMORY = Exponential(f"{LAYER_HALF_LIFE} steps")
-UNITS_A_FEATURE, UNITS = 20, (128, 512)
-"""The layer's full size, and the least and the most that that may be."""
+UNITS = 128, 512
+"""The layer grows to twice the square of the number of features, but within these limits."""
 CATCHING_UP = 256
 """Filters that have missed some of a model's rows are silent until they have had so many."""
 
@@ -49,7 +49,7 @@ class FamilyLearners:
         problem = FilterProblem(setup.loss, True, families.filters)
         self.filters = KalmanLearner(problem, setup)
         self.adapted = KalmanLearner(problem, setup._replace(features=setup.features + 1))
-        units = int(np.clip(UNITS_A_FEATURE * (setup.features - added), *UNITS))
+        units = int(np.clip(2 * (setup.features - added) ** 2, *UNITS))
         settings = ReluSettings(most_auto=units if families.is_nonlinear else 0)
         self.layer = ReluLearner(LAYER_MEMORY, setup, settings, own_cadence=True)
         self._has_layer, self._timeline = families.has_layer, timeline
