@@ -11,6 +11,7 @@ from jwerm.errors import FitWarning, InputError
 if TYPE_CHECKING:
     from jwerm import models, report, simulate, theory, transfer
     from jwerm.api.backtest import backtest
+    from jwerm.api.combine import Combination, combine
     from jwerm.api.fit import fit
     from jwerm.api.fit_result import Fit
     from jwerm.api.forecaster import Forecaster
@@ -46,6 +47,7 @@ __all__ = [
     "Backtest",
     "Basis",
     "Brown",
+    "Combination",
     "CustomFamily",
     "Estimator",
     "Expanding",
@@ -70,6 +72,7 @@ __all__ = [
     "Weights",
     "Window",
     "backtest",
+    "combine",
     "fit",
     "models",
     "principal_angles",
@@ -86,6 +89,7 @@ __all__ = [
 _PACKAGES = ("models", "report", "simulate", "theory", "transfer")
 _HOMES = {
     "api.backtest": ["backtest"],
+    "api.combine": ["Combination", "combine"],
     "api.fit": ["fit"],
     "api.fit_result": ["Fit"],
     "api.result": ["Backtest"],

@@ -1,0 +1,1 @@
+"""Combines forecasts that were made elsewhere: a screen for wild values, and then the mixer."""
