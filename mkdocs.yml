@@ -57,6 +57,7 @@ nav:
       - guide/uncertainty.md
       - guide/models.md
       - guide/grids.md
+      - guide/combine.md
       - guide/transfer.md
       - guide/jax.md
   - Glossary: glossary.md
