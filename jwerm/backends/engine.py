@@ -15,6 +15,7 @@ from jwerm.numerics.problems import (
     LongRun,
     Predictions,
     Rounds,
+    SimplexSettings,
     SweepBlock,
 )
 
@@ -119,8 +120,7 @@ class Engine(Protocol):
         self,
         state: Float[np.ndarray, "series cells"],
         rounds: Rounds[np.ndarray],
-        prior: Float[np.ndarray, " experts"],
-        first: Float[np.ndarray, " experts"],
+        settings: SimplexSettings[np.ndarray],
         marked: Bool[np.ndarray, " rows"] | None = None,
     ) -> tuple[
         Float[np.ndarray, "series cells"],

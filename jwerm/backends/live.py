@@ -20,11 +20,12 @@ class LiveState(NamedTuple):
     fits: Reals
     mixer: Reals
     across: Reals
+    final: Reals
     banks: tuple[tuple[Reals, Reals], ...]  # Each one's filters, and its mixer.
 
 
 class LiveFamilies(NamedTuple):
-    """The filters of a bank, and each simplex's prior followed by its first shares."""
+    """The filters of a bank, and the settings of each simplex, end to end."""
 
     bank: FilterSettings[np.ndarray]
     within: Reals
@@ -35,7 +36,7 @@ class _Job(ctypes.Structure):
     _fields_ = (
         ("level", c_char_p),
         *((name, c_int64) for name in ("features", "schemes", "experts", "baseline")),
-        *((f"{name}_size", c_int64) for name in ("long_run", "mixer")),
+        *((f"{name}_size", c_int64) for name in ("long_run", "mixer", "final")),
         *((name, c_int64) for name in ("filters", "banks", "delay")),
         *((name, c_void_p) for name in ("settings", "bank", "within", "across")),
         *((name, c_void_p) for name in ("lowest", "highest", "scratch")),
@@ -49,7 +50,7 @@ class Live:
         limits: The lowest and the highest value of each feature that gets a forecast.
         waiting: For each such row: its features, target, experts' forecasts and mixers' forecasts.
             Then come the layer's forecast, two spare cells, the forecasts of each bank's filters,
-            those of the families, and the forecast that was issued.
+            those of the families, and what the final mix took and issued.
     """
 
     def __init__(
@@ -95,6 +96,7 @@ class Live:
             baseline=baseline,
             long_run_size=state.long_run.size,
             mixer_size=state.mixer.size,
+            final_size=state.final.size,
             filters=len(bank),
             banks=len(state.banks),
             delay=len(waiting),

@@ -25,6 +25,7 @@ from jwerm.numerics.problems import (
     LongRun,
     Predictions,
     Rounds,
+    SimplexSettings,
     SweepBlock,
 )
 
@@ -228,9 +229,9 @@ class Native:
         return self._mixed(state, rounds, marked, loss, baseline, np.zeros(0))
 
     def simplex(
-        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+        self, state: Reals, rounds: Rounds, settings: SimplexSettings, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
-        return self._mixed(state, rounds, marked, SQUARED, 0, np.append(prior, first))
+        return self._mixed(state, rounds, marked, SQUARED, 0, np.hstack(settings))
 
     def _mixed(
         self,
@@ -239,7 +240,7 @@ class Native:
         marked: Flags | None,
         loss: Loss,
         baseline: int,
-        shares: Reals,
+        settings: Reals,
     ) -> tuple[Reals, Reals, Reals]:
         turns, forecasts, *columns = rounds
         rows = len(rounds.targets)
@@ -249,7 +250,7 @@ class Native:
             "mix",
             [
                 np.array(loss.form),
-                shares,
+                settings,
                 _table(turns),
                 _extended(forecasts, room, axis=1),
                 *(_padded(column, room) for column in columns),

@@ -24,6 +24,7 @@ from jwerm.numerics.problems import (
     LongRun,
     Predictions,
     Rounds,
+    SimplexSettings,
     Spans,
     SweepBlock,
 )
@@ -134,9 +135,9 @@ class Accelerated:
         return self.host.mix(state, rounds, baseline, loss, marked)
 
     def simplex(
-        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+        self, state: Reals, rounds: Rounds, settings: SimplexSettings, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
-        return self.host.simplex(state, rounds, prior, first, marked)
+        return self.host.simplex(state, rounds, settings, marked)
 
 
 def _part(block: SweepBlock, queries: Integers, start: Integers, stop: Integers) -> SweepBlock:

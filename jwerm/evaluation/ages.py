@@ -57,6 +57,7 @@ class Ages:
 
     def __init__(self, data: Data, whole: bool) -> None:
         self._time, self._order = data.time, data.order
+        self.features = data.schema.width
         self._series = None if whole else data.series
         self._on_disk = data.is_spilled
         self._clock = data.schema.clock or NO_CLOCK

@@ -64,7 +64,8 @@ def describe(recipe: Recipe, ages: Ages) -> dict[str, np.ndarray]:
         (family,) = recipe.memories.families
         table = _describe_family(family, recipe, ages)
         table["family"] = table["label"] = np.full(len(family), type(recipe.model).__name__)
-    for name, values in recipe.model.settings(recipe.seeds).items():
+    scaled = recipe.model.scaled_penalties(ages.features, ages.rows / max(ages.steps.max(), 1))
+    for name, values in (recipe.model.settings(recipe.seeds) | scaled).items():
         table[name] = np.tile(values, weightings)
         table["label"] = np.char.add(table["label"], np.tile(_suffixes(name, values), weightings))
     return table

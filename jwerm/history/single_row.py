@@ -30,7 +30,7 @@ class _Families(NamedTuple):
     """The families beside the grid, as the kernel takes them, and the layer's present fit."""
 
     settings: LiveFamilies
-    state: tuple[Reals, tuple[tuple[Reals, Reals], ...]]
+    state: tuple[Reals, Reals, tuple[tuple[Reals, Reals], ...]]
     waiting: Reals
     layer: RowPredictor | None
     rows_to_refit: float
@@ -185,12 +185,12 @@ def _families(history: History) -> _Families | None:
         return None
     if not all(len(filters) for filters, _ in cells):
         return None
-    shares = (np.append(mixer.prior, mixer.first) for mixer in (within, across))
+    shares = (np.hstack(mixer.settings) for mixer in (within, across))
     members = [record.forecasts for _, record in banks]
-    waiting = slow, slow, slow, *members, records.across.forecasts, records.across.issued
+    waiting = slow, slow, slow, *members, records.across.forecasts, *records.final[1:]
     return _Families(
         LiveFamilies(learners.filters.problem.settings, *shares),
-        (records.across.cells, cells),
+        (records.across.cells, records.final.cells, cells),
         np.column_stack(waiting),
         layer,
         rows_to_refit,

@@ -126,6 +126,10 @@ class Model(HasSpec, ABC):
         """Which of its settings forget nothing by themselves."""
         return True
 
+    def scaled_penalties(self, features: int, rows_a_step: float) -> dict[str, Reals]:
+        """Give those of its `settings` that follow the size of the table, as they then are."""
+        return {}
+
     def with_full_history(self) -> Self:
         """Add a last setting that forgets nothing, if it has none."""
         return self

@@ -310,6 +310,14 @@ class Rounds(NamedTuple, Generic[A]):
     issued: Float[A, "rows outputs"]  # What was said of the rows before `forecast_from`.
 
 
+class SimplexSettings(NamedTuple, Generic[A]):
+    """See `jwerm.numerics.simplex`. A kernel takes the fields end to end."""
+
+    fading: Float[A, " 1"]  # What the errors keep of their weight at each round.
+    prior: Float[A, " experts"]  # The shares that it leans towards,
+    first: Float[A, " experts"]  # and those that it starts from.
+
+
 def empty_summaries(
     problem: LinearProblem, features: int, series: int
 ) -> Float[np.ndarray, "series schemes cells"]:

@@ -22,7 +22,6 @@ from jwerm.numerics.layouts import A, split
 from jwerm.numerics.problems import Rounds
 from jwerm.numerics.replay import replay
 
-FADING = 2 ** (-1 / 512)
 PRIOR_ROUNDS = 16  # The ridge, in rounds of the best expert's squared error.
 FLATTEST = 1e-9  # Less curvature than this share of that expert's total is only rounding.
 
@@ -47,8 +46,10 @@ class _Notes(NamedTuple):
 _Loop = tuple[SimplexState[Array], _Notes]
 
 
-def _improved(state: SimplexState[Array], prior: Float[Array, " experts"]) -> SimplexState[Array]:
-    rounds, least_error = FADING * state.rounds + 1, state.products.diagonal().min()
+def _improved(
+    state: SimplexState[Array], fading: Array, prior: Float[Array, " experts"]
+) -> SimplexState[Array]:
+    rounds, least_error = fading * state.rounds + 1, state.products.diagonal().min()
     # On the simplex the loss is w'Mw, up to a constant.
     penalty = jnp.eye(len(prior)) - prior[None] - prior[:, None]
     M = state.products + PRIOR_ROUNDS * least_error / rounds * penalty
@@ -71,6 +72,7 @@ def _improved(state: SimplexState[Array], prior: Float[Array, " experts"]) -> Si
 def mix(
     states: Float[Array, "series cells"],
     rounds: Rounds[Array],
+    fading: Float[Array, " 1"],
     prior: Float[Array, " experts"],
     first: Float[Array, " experts"],
 ) -> tuple[Float[Array, "series cells"], Float[Array, "rows 1"], Float[Array, "rows experts"]]:
@@ -87,12 +89,12 @@ def mix(
         (state, notes), (said, _, awake) = loop, read(row)
         errors, weight = said - rounds.targets[row], rounds.weights[row]
         teaches = ~jnp.isnan(errors[0]) & (weight > 0) & awake.any()
-        products = jnp.where(notes.has_errors, 1, FADING) * state.products
+        products = jnp.where(notes.has_errors, 1, fading) * state.products
         products += weight * jnp.outer(errors, errors)
         state = state._replace(products=jnp.where(teaches, products, state.products))
         has_errors = notes.has_errors | teaches
         done = has_errors & rounds.closes[row]
-        state = lax.cond(done, _improved, lambda same, _: same, state, prior)
+        state = lax.cond(done, _improved, lambda same, *_: same, state, fading[0], prior)
         return state, notes._replace(has_errors=has_errors & ~done)
 
     def forecast(row: Array, loop: _Loop) -> _Loop:

@@ -5,12 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from jwerm.common.arguments import Numbers
+from jwerm.common.arrays import Integers, Reals
 from jwerm.common.checks import choice, parameter
 from jwerm.errors import InputError
 from jwerm.losses import Loss, LossChoice, require_loss
 from jwerm.models.kalman.model import can_filter, usual_error
+from jwerm.models.learner import Learner
+from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.model import Linear
 from jwerm.models.linear.penalties import Penalties
+from jwerm.models.model import Setup
 from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.aggregator import Rule
 from jwerm.online.aggregators.gradient import Gradient
@@ -24,6 +28,8 @@ from jwerm.weights import Expanding, Exponential, Weights
 # pooled panel remembers as far back as a single series.
 MEMORIES = Exponential([*(f"{2**k} steps" for k in range(14)), np.inf])
 ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2)
+USUAL_FEATURES = 8
+"""With more, the strong ridge grows in proportion. All grow with the rows that share a time."""
 # Under any other loss a fit costs as much as its rows, so there are fewer.
 SEARCHED_ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (32, 0), (0, 1)
 # The variances that a filter's level and slopes gain at each step, by its error's persistence.
@@ -46,6 +52,7 @@ class ShrunkLinear(Linear):
         # A row is worth at most an eighth as much curvature under the logistic loss.
         anchor, ridge = np.transpose(pairs) / (8 if loss.predicts_probability else 1)
         super().__init__(ridge, anchor)
+        self._is_squared = loss.is_squared
 
     @property
     def penalties(self) -> Penalties:
@@ -54,6 +61,19 @@ class ShrunkLinear(Linear):
     @property
     def tuned_setting(self) -> Penalties:
         return self.penalties.at(1)
+
+    def scaled_penalties(self, features: int, rows_a_step: float) -> dict[str, Reals]:
+        if not self._is_squared:
+            return {}
+        ridge = self.ridge * np.where(self.anchor > 0, max(features / USUAL_FEATURES, 1), 1)
+        return {"ridge": rows_a_step * ridge, "anchor": rows_a_step * self.anchor}
+
+    def learner(self, weights: Weights, setup: Setup, only: Integers | None = None) -> Learner:
+        if not self._is_squared:
+            return super().learner(weights, setup, only)
+        own = self.penalties._replace(**self.scaled_penalties(setup.features, 1))
+        tuned = None if setup.tuned is None else self.tuned_setting
+        return LeastSquaresLearner(weights, own, True, setup, tuned, only, in_steps=tuned is None)
 
     def plain(self) -> Linear:
         return Linear()
@@ -84,10 +104,9 @@ def forecasting_recipe(
         title = f"the default: {len(MEMORIES)} half-lives, each with {len(shrunk.ridge)} penalties"
         recipe = replace(recipe, model=shrunk, title=title)
         if not select.picks_one and can_filter(recipe.loss):
-            has_layer = recipe.loss.is_squared
-            recipe = replace(
-                recipe, families=Families(BANK, has_layer, has_layer and model is None)
-            )
+            squared = recipe.loss.is_squared
+            families = Families(BANK, squared, squared and model is None, squared)
+            recipe = replace(recipe, families=families)
     own_score = recipe.loss if score is None else require_loss("score", score)
     if (outputs := max(recipe.loss.outputs, own_score.outputs)) > 1:
         raise InputError(

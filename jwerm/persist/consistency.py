@@ -6,6 +6,7 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers
 from jwerm.history.history import History
+from jwerm.models.learner import LearnerState
 from jwerm.online.aggregators.fallback import TIMES
 from jwerm.online.intervals.widths import WINDOW as ERRORS_USED
 from jwerm.online.naive.seasons import WINDOW as TARGETS_KEPT
@@ -18,6 +19,7 @@ def require(history: History) -> None:
         ("waiting rows", _waiting_rows),
         ("waiting rows", _steps),
         ("rows", _row_counts),
+        ("rows", _families),
         ("features", _features),
         ("outliers", _screen),
         ("naive forecasts", _naive),
@@ -47,7 +49,10 @@ def _waiting_rows(history: History) -> bool:
     waiting = state.timeline.waiting
     columns: list[object] = [waiting]
     if state.aggregator is not None:
-        columns += [state.aggregator.record.forecasts, state.aggregator.record.issued]
+        records = state.aggregator.record, *(state.aggregator.families or ())
+        columns += [(record.forecasts, record.issued) for record in records if record]
+    if (families := state.predictor.families) and families.layer:
+        columns.append(families.layer.waiting)
     if state.intervals is not None:
         columns.append(state.intervals.waiting)
     return (
@@ -80,6 +85,26 @@ def _row_counts(history: History) -> bool:
         and np.array_equal(screen.judged + screen.held.counts, known)
         and _ascend(0, fits.first, fits.used, fitted, known)
     )
+
+
+def _families(history: History) -> bool:
+    predictor, timeline = history.state.predictor, history.pipeline.timeline
+    if (families := predictor.families) is None:
+        return True
+    rows = predictor.screen.judged - families.missed
+    used = np.maximum(predictor.fits.used - families.missed, 0)
+
+    def holds(fits: LearnerState, rows: Integers) -> bool:
+        has_all = np.array_equal(fits.first + fits.buffer.counts, rows)
+        return has_all and _ascend(0, fits.first, fits.used, rows)
+
+    banks, layer = [families.filters], families.layer
+    if layer is not None:
+        banks.append(layer.adapted)
+        if not holds(layer.fit, rows.sum(keepdims=True) if timeline.shared else rows):
+            return False
+    is_in_step = (holds(bank, rows) and np.array_equal(bank.used, used) for bank in banks)
+    return _ascend(0, families.missed) and all(is_in_step)
 
 
 def _features(history: History) -> bool:

@@ -225,10 +225,9 @@ struct MixJob {
   double* issued;           // (capacity, mixers), filled in up to `forecast_from`
   double* state;            // Updated in place.
   LossForm loss = {};
-  const Index* marks = nullptr;  // (capacity,): each row's place in `shares`, or -1
-  double* shares = nullptr;      // (marks, experts), written where a marked row gets a forecast
-  // (experts,), for the simplex: the shares that it leans towards, and those that it starts from
-  const double *prior = nullptr, *first = nullptr;
+  const Index* marks = nullptr;     // (capacity,): each row's place in `shares`, or -1
+  double* shares = nullptr;         // (marks, experts), written where a marked row gets a forecast
+  const double* simplex = nullptr;  // The fields of `SimplexSettings`, if that is the mixer
 };
 
 }  // namespace jwerm

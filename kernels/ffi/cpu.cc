@@ -207,9 +207,9 @@ ffi::Future filter(ffi::ThreadPool pool, std::string_view name, Index scales, Re
   });
 }
 
-// With a prior, the mixer is the simplex. `shares_in` then holds that prior and the first shares.
+// The mixer is the simplex if it has settings.
 ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
-                Reals shares_in, Integers schedules, Reals forecasts, Reals targets, Reals weights,
+                Reals simplex, Integers schedules, Reals forecasts, Reals targets, Reals weights,
                 Flags closes, Integers known, Reals issued_in, Integers marks, Reals state_in,
                 RealsOut issued, RealsOut state, RealsOut shares) {
   carry_over(issued_in, issued);
@@ -228,15 +228,14 @@ ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Rea
                    form_of(loss),
                    or_null(marks),
                    or_null(*shares),
-                   or_null(shares_in),
-                   shares_in.typed_data() + shares_in.element_count() / 2};
+                   or_null(simplex)};
   const InstructionSet* isa = find_instruction_set(name);
   const MixSchedule* own = records<MixSchedule>(schedules);
   return in_parallel(pool, schedules.dimensions()[0], [=](Index s, void* scratch) {
     MixJob job = all;
     job.schedule = own[s];
     job.state += s * cells;
-    return (job.prior ? isa->simplex : isa->mix)(job, scratch);
+    return (job.simplex ? isa->simplex : isa->mix)(job, scratch);
   });
 }
 

@@ -13,7 +13,7 @@ namespace jwerm {
 
 // What carries over from row to row. The banks are the filters, and those on the layer's errors.
 struct LiveState {
-  double *long_run, *fits, *mixer, *across;
+  double *long_run, *fits, *mixer, *across, *final;
   struct {
     double *filters, *mixer;
   } banks[2];
@@ -23,11 +23,11 @@ struct LiveState {
 struct LiveJob {
   const char* isa;
   Index features, schemes, experts, baseline;
-  Index long_run_size, mixer_size;
+  Index long_run_size, mixer_size, final_size;
   Index filters, banks, delay;
   const Scheme* settings;
   const FilterSetting* bank;
-  const double *within, *across;   // Each simplex's prior, and then its first shares.
+  const double *within, *across;   // The settings of each simplex.
   const double *lowest, *highest;  // A feature outside these is for the screen to judge.
   char* scratch;                   // Aligned to 64 bytes.
 };
@@ -78,17 +78,24 @@ struct Pieces {
   }
 };
 
+// A job that learns from the first row of a table, and forecasts the second.
+MixJob two_rows(int experts, int baseline, const double* table, const double* targets,
+                double* issued, double* state) {
+  static constexpr Index kKnown[] = {1, 1};
+  static constexpr double kWeights[] = {1, 1};
+  static constexpr bool kCloses[] = {true, true};
+  return {experts,  baseline, kStride, {0, 1, 1, 2}, table, targets,
+          kWeights, kCloses,  kKnown,  issued,       state};
+}
+
 // Learns from one row and forecasts the next by a simplex. The experts lie side by side in each.
-double mixed(const InstructionSet& isa, int experts, const double* shares, const double* before,
+double mixed(const InstructionSet& isa, int experts, const double* settings, const double* before,
              double* after, const double* known, double target, const double* next, double* table,
              void* work) {
-  const Index in_order[] = {1, 1};
-  const double weights[] = {1, 1}, targets[] = {target, 0};
-  const bool closes[] = {true, true};
+  const double targets[] = {target, 0};
   double issued[2];
-  MixJob job{experts, 0,      kStride,  {0, 1, 1, 2}, table, targets,
-             weights, closes, in_order, issued,       after};
-  job.prior = shares, job.first = shares + experts;
+  MixJob job = two_rows(experts, 0, table, targets, issued, after);
+  job.simplex = settings;
   for (int k = 0; k < experts; ++k) table[k * kStride] = known[k], table[k * kStride + 1] = next[k];
   std::copy_n(before, experts * (experts + 2) + 1, after);
   isa.simplex(job, work);
@@ -99,7 +106,7 @@ double mixed(const InstructionSet& isa, int experts, const double* shares, const
 // caller gives the layer's forecast and the extremes of the known targets.
 template <class Cell>
 struct FamilyCells {
-  Cell *layer, *least, *largest, *members, *families, *forecast;
+  Cell *layer, *least, *largest, *members, *families, *blend, *issued;
 
   FamilyCells(const LiveJob& live, Cell* row)
       : layer(row + live.features + 1 + live.experts + kIssued),
@@ -107,7 +114,8 @@ struct FamilyCells {
         largest(layer + 2),
         members(layer + 3),
         families(members + live.banks * live.filters),
-        forecast(families + 2 * live.banks + 1) {}
+        blend(families + 2 * live.banks + 1),
+        issued(blend + 2) {}
 };
 
 // The families beside the grid, as jwerm/online/aggregators/across.py mixes them.
@@ -123,7 +131,8 @@ class Families {
   Index bytes() const {
     MixJob mix{};
     mix.experts = int(live_.filters + 5);
-    return std::max(isa_.filter(job(1), 0, 0, nullptr), isa_.simplex(mix, nullptr));
+    return std::max(isa_.filter(job(1), 0, 0, nullptr),
+                    std::max(isa_.simplex(mix, nullptr), isa_.mix(mix, nullptr)));
   }
 
   void forecast(const LiveState& before, const LiveState& after, const double* known, double* next,
@@ -158,8 +167,18 @@ class Families {
                 then.members + bank * count, known[p], members, table_, work);
     }
     *family++ = next[p + 1 + live_.schemes];  // The last value.
-    *now.forecast = mixed(isa_, int(family - now.families), live_.across, before.across,
-                          after.across, then.families, known[p], now.families, table_, work);
+    now.blend[0] = mixed(isa_, int(family - now.families), live_.across, before.across,
+                         after.across, then.families, known[p], now.families, table_, work);
+    now.blend[1] = now.families[0];
+
+    double issued[2 * kIssued];
+    const double targets[] = {known[p], 0};
+    for (int k = 0; k < 2; ++k)
+      table_[k * kStride] = then.blend[k], table_[k * kStride + 1] = now.blend[k];
+    std::copy_n(then.issued, kIssued, issued);
+    std::copy_n(before.final, live_.final_size, after.final);
+    isa_.mix(two_rows(2, 0, table_, targets, issued, after.final), work);
+    std::copy_n(issued + kIssued, kIssued, now.issued);
   }
 
  private:
@@ -198,7 +217,7 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   using namespace jwerm;
   const InstructionSet& isa = *find_instruction_set(live->isa);
   const int p = int(live->features), m = p + 1, experts = int(live->experts);
-  const Index one = 1, series = 0, in_order[] = {1, 1};
+  const Index one = 1, series = 0;
   const Span span{0, 1, 0, 1, 0};
   Pieces pieces{live->scratch};
   double* row = pieces.take<double>(m);
@@ -207,8 +226,6 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   double* table = pieces.take<double>(experts * kStride);
   bool* shrunk = pieces.take<bool>(experts);
   double weight, mean_weight, targets[2], issued[2 * kIssued];
-  const double weights[] = {1, 1};
-  const bool closes[] = {true, true};
 
   const LongRunJob long_run{p, span, row, &weight, &one, after->long_run, covariance, &mean_weight};
   SweepJob sweep{};
@@ -229,12 +246,7 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   sweep.predictions = predictions;
   sweep.shrunk = shrunk;
   const FenceJob fence{live->schemes, kStride, 0, 1, table, table};
-  const MixJob mix{experts,     int(live->baseline),
-                   kStride,     {0, 1, 1, 2},
-                   table,       targets,
-                   weights,     closes,
-                   in_order,    issued,
-                   after->mixer};
+  const MixJob mix = two_rows(experts, int(live->baseline), table, targets, issued, after->mixer);
   Families families(*live, isa, pieces);
   void* work = pieces.take<char>(0);
   if (!work) {

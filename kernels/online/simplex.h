@@ -23,11 +23,11 @@ class Simplex {
     double* const weights = job_.state + count_ * count_;
     for (int k = 0; k < count_; ++k) load(products_ + k * size_, job_.state + k * count_);
     load(weights_, weights);
-    load(prior_, job_.prior);
+    load(prior_, prior());
     fill(row_, size_, V{});
     rounds_ = weights[count_];
     if (rounds_ == 0) {
-      for (int k = 0; k < count_; ++k) cells(weights_)[k] = job_.first[k];
+      for (int k = 0; k < count_; ++k) cells(weights_)[k] = prior()[count_ + k];
     }
     const MixSchedule schedule = job_.schedule;
     Index learned = schedule.learn_from;
@@ -43,8 +43,10 @@ class Simplex {
   }
 
  private:
-  static constexpr double kFading = 0.9986471128909702;  // 2^(-1/512)
   static constexpr double kPriorRounds = 16, kFlattest = 1e-9;
+
+  double fading() const { return job_.simplex[0]; }
+  const double* prior() const { return job_.simplex + 1; }
 
   JWERM_HOT static double* cells(V* lanes) { return reinterpret_cast<double*>(lanes); }
 
@@ -64,7 +66,7 @@ class Simplex {
     if ((is_whole_ = sum == sum)) return 1;
     sum = 0;
     for (int k = 0; k < count_; ++k) {
-      if (!std::isnan(said(k, row))) sum += job_.prior[k] * said(k, row), awake += job_.prior[k];
+      if (!std::isnan(said(k, row))) sum += prior()[k] * said(k, row), awake += prior()[k];
     }
     for (int k = 0; k < count_; ++k) {
       if (std::isnan(said(k, row))) cells(row_)[k] = sum / awake;
@@ -76,11 +78,11 @@ class Simplex {
     const double target = job_.targets[row], weight = job_.weights[row];
     if (target == target && weight > 0 && read(row) > 0) {
       for (int k = 0; k < count_; ++k) cells(row_)[k] -= target;
-      const double fading = noted_ ? 1 : kFading;
+      const double kept = noted_ ? 1 : fading();
       for (int k = 0; k < count_; ++k) {
         const V error = splat(weight * cells(row_)[k]);
         V* const own = products_ + k * size_;
-        for (int i = 0; i < size_; ++i) own[i] = mul_add(error, row_[i], own[i] * fading);
+        for (int i = 0; i < size_; ++i) own[i] = mul_add(error, row_[i], own[i] * kept);
       }
       noted_ = true;
     }
@@ -90,13 +92,13 @@ class Simplex {
   // Moves the weights towards each expert in turn, or away from it, as far as lowers the loss.
   void improve() {
     noted_ = false;
-    rounds_ = kFading * rounds_ + 1;
+    rounds_ = fading() * rounds_ + 1;
     double least_error = kInfinity, total = 0, overlap = 0, value = 0;
     double* const weights = cells(weights_);
     for (int k = 0; k < count_; ++k) {
       const double own = cells(products_ + k * size_)[k];
       least_error = own < least_error ? own : least_error;
-      total += weights[k], overlap += weights[k] * job_.prior[k];
+      total += weights[k], overlap += weights[k] * prior()[k];
     }
     const double ridge = kPriorRounds * least_error / rounds_, inverse = 1 / total;
     // On the simplex the loss is w'Mw, up to a constant. `pull_` is Mw.
@@ -115,7 +117,7 @@ class Simplex {
       const double held = weights[k], descent = value - cells(pull_)[k];
       if (held == 0 && descent <= 0) continue;
       V* const own = products_ + k * size_;
-      const double diagonal = cells(own)[k] + ridge * (1 - 2 * job_.prior[k]);
+      const double diagonal = cells(own)[k] + ridge * (1 - 2 * prior()[k]);
       const double curvature = diagonal - value + 2 * descent;
       const double flattest = kFlattest * least_error;
       if (!(curvature > flattest)) continue;
@@ -123,7 +125,7 @@ class Simplex {
       const bool empties = step * (1 - held) <= -held;
       if (empties) step = -held / (1 - held);
       for (int i = 0; i < size_; ++i) {
-        const V column = own[i] - ridge * (prior_[i] + job_.prior[k]);
+        const V column = own[i] - ridge * (prior_[i] + prior()[k]);
         weights_[i] *= 1 - step;
         pull_[i] = mul_add(splat(step), column - pull_[i], pull_[i]);
       }
@@ -143,7 +145,7 @@ class Simplex {
     if (!is_whole_) {
       for (int k = 0; k < count_; ++k) asleep += std::isnan(said(k, row)) ? weights[k] : 0;
       for (int k = 0; k < count_; ++k) {
-        latest[k] = std::isnan(said(k, row)) ? 0 : weights[k] + asleep * job_.prior[k] / awake;
+        latest[k] = std::isnan(said(k, row)) ? 0 : weights[k] + asleep * prior()[k] / awake;
       }
     }
     if (job_.marks && job_.marks[row] >= 0) {

@@ -21,6 +21,7 @@ from jwerm.numerics.problems import (
     LongRun,
     Predictions,
     Rounds,
+    SimplexSettings,
     SweepBlock,
 )
 
@@ -104,9 +105,9 @@ class Sharded:
         return self.local.mix(state, rounds, baseline, loss, marked)
 
     def simplex(
-        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+        self, state: Reals, rounds: Rounds, settings: SimplexSettings, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
-        return self.local.simplex(state, rounds, prior, first, marked)
+        return self.local.simplex(state, rounds, settings, marked)
 
     def _distribute(
         self,

@@ -33,6 +33,7 @@ from jwerm.numerics.problems import (
     LongRun,
     Predictions,
     Rounds,
+    SimplexSettings,
     Solver,
     SweepBlock,
 )
@@ -197,9 +198,9 @@ class Xla:
         return state, issued, shares[:0] if marked is None else shares[marked]
 
     def simplex(
-        self, state: Reals, rounds: Rounds, prior: Reals, first: Reals, marked: Flags | None = None
+        self, state: Reals, rounds: Rounds, settings: SimplexSettings, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
-        state, issued, shares = play(simplex.mix, state, rounds, prior, first)
+        state, issued, shares = play(simplex.mix, state, rounds, *settings)
         return state, issued, shares[:0] if marked is None else shares[marked]
 
 

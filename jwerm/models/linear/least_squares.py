@@ -50,6 +50,7 @@ class LeastSquaresLearner(Learner):
         setup: The run's.
         tuned: The setting of the further scheme that ``setup.tuned`` asks for.
         only: The places of the schemes to fit, if not all.
+        in_steps: Whether the penalties count times, each worth the mean number of rows at one.
     """
 
     def __init__(
@@ -60,7 +61,9 @@ class LeastSquaresLearner(Learner):
         setup: Setup,
         tuned: Penalties | None = None,
         only: Integers | None = None,
+        in_steps: bool = False,
     ) -> None:
+        self._in_steps = in_steps
         self.engine = setup.engine
         self.overlaps = setup.engine.overlaps
         self.intercept = intercept
@@ -161,6 +164,8 @@ class LeastSquaresLearner(Learner):
 
         new_rows = block_from(state.used)
         long_run, covariance, mean_weight = self._long_run(state.long_run, new_rows)
+        if self._in_steps and covariance is not None:
+            covariance = _by_rows_a_step(covariance, state, queries)
         summaries, parts = list(state.summaries), []
         outlived = np.maximum(end - state.first - 1, 0)
         for place, own in enumerate(self.scheme_sets):
@@ -260,6 +265,15 @@ class LeastSquaresLearner(Learner):
         if is_signed.all():
             return signed
         return _where(is_signed, signed, predict(problem, profiles.clip(0)), block.marked)
+
+
+def _by_rows_a_step(covariance: Reals, state: LearnerState, queries: Queries) -> Reals:
+    """Multiply each query's covariance by the mean number of rows at the times that it knows."""
+    if row_buffer.clock(state.buffer, state.first, Unit.STEPS) is None:  # No rows share a time.
+        return covariance
+    origins = ragged.spread(ragged.starts(state.buffer.counts) - state.first, queries.counts)
+    steps = 1 + state.buffer.rows.step.take(origins + queries.known - 1, mode="clip")
+    return covariance * (queries.known / steps)[:, None]
 
 
 def _where(

@@ -25,7 +25,8 @@ class Scaling(NamedTuple):
 
     Attributes:
         mean: Of the features, and then of the target.
-        scale: Each feature's standard deviation, or 0 if it has not moved.
+        scale: Each feature's standard deviation, or 0 if it has not moved. It has the sign of the
+            feature's first move, so that negating a feature changes nothing.
         weight: The mean of the rows' own weights.
     """
 
@@ -46,7 +47,9 @@ class Scaling(NamedTuple):
         mean = first + xp.where(is_in, values - first[:, None], 0).sum(axis=1) / count
         squares = xp.square(xp.where(is_in, values[:-1] - mean[:-1, None], 0)).sum(axis=1)
         weight = xp.where(is_in, weights, 0).sum() / count
-        return cls(mean, spread(squares / count, mean[:-1]), weight)
+        moves = xp.where(is_in, values[:-1] - first[:-1, None], 0)
+        first_move = xp.take_along_axis(moves, (moves != 0).argmax(axis=1)[:, None], axis=1)[:, 0]
+        return cls(mean, xp.sign(first_move) * spread(squares / count, mean[:-1]), weight)
 
 
 def spread(
@@ -62,7 +65,7 @@ class Layer(NamedTuple):
     """The units ``max(0, w.z + b)``, where z is the standardised features, clipped.
 
     Attributes:
-        inverse_scale: One over each feature's standard deviation, or 0 if it has not moved.
+        inverse_scale: One over each feature's `Scaling.scale`, or 0 if it has not moved.
         weights: Each unit's w, and then its b.
     """
 
@@ -73,10 +76,10 @@ class Layer(NamedTuple):
     def of(cls, seed: int, units: int, scale: Float[np.ndarray, " features"]) -> "Layer":
         """Draw the first so many units on the features that have moved."""
         if namespace(scale) is np:
-            weights = _cached_weights(seed, (scale > 0).tobytes())[:units]
+            weights = _cached_weights(seed, (scale != 0).tobytes())[:units]
         else:
-            weights = _weights(seed, units, scale > 0)
-        return cls(quotient(1.0, scale), weights)
+            weights = _weights(seed, units, scale != 0)
+        return cls(quotient(namespace(scale).sign(scale), abs(scale)), weights)
 
     def inputs(
         self, deviations: Float[np.ndarray, "features rows"]

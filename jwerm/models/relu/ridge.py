@@ -54,7 +54,7 @@ class Totals(NamedTuple):
         """
         xp, count = namespace(self, scaling), namespace(self).maximum(self.count, 1)
         variance = self.squares / count - xp.square(self.deviations / count)
-        scale = xp.where(scaling.scale > 0, scaling.scale, spread(variance, scaling.mean[:-1]))
+        scale = xp.where(scaling.scale != 0, scaling.scale, spread(variance, scaling.mean[:-1]))
         each = xp.concatenate([xp.zeros(1), xp.square(scale / _LINEAR_GAIN), xp.ones(units)])
         return each * (self.weight / count)
 

@@ -4,10 +4,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jwerm.models.relu.layer import CLIP, Layer
+from jwerm.models.relu.tiles import QUERY_TILE
 
 
 class RowPredictor:
-    """It agrees with the learner's predictions up to rounding."""
+    """It does what `tiles.predict` does, on one tile, and so gives the same bits."""
 
     def __init__(
         self,
@@ -15,18 +16,16 @@ class RowPredictor:
         mean: Float[np.ndarray, " features"],
         coefficients: Float[np.ndarray, " 1+features+units"],
     ) -> None:
-        intercept, self._slopes, self._unit_slopes = np.split(coefficients, [1, 1 + len(mean)])
-        self._mean = mean
-        self._high = CLIP / np.where(layer.inverse_scale > 0, layer.inverse_scale, np.inf)
-        self._low = -self._high
-        self._weights = np.ascontiguousarray((layer.weights[:, :-1] * layer.inverse_scale).T)
-        # max(0, a + b) is max(-b, a) + b, and the last term joins the intercept.
-        self._thresholds = -layer.weights[:, -1]
-        self._intercept = float(intercept[0] - self._thresholds @ self._unit_slopes)
+        self._layer, self._mean, self._coefficients = layer, mean, coefficients[None]
+        self._inputs = np.ones((1 + len(mean), QUERY_TILE))
+        self._tile = np.ones((len(coefficients), QUERY_TILE))
+        self._z, self._deviations = self._inputs[:-1, 0], self._tile[1 : 1 + len(mean), 0]
+        self._units = self._tile[1 + len(mean) :]
 
     def predict(self, row: Float[np.ndarray, " features"]) -> float:
         """Predict from one row's features. A missing one gives NaN."""
-        deviations = row - self._mean
-        clipped = np.minimum(np.maximum(deviations, self._low), self._high)
-        units = np.maximum(clipped.dot(self._weights), self._thresholds)
-        return float(self._intercept + deviations.dot(self._slopes) + units.dot(self._unit_slopes))
+        z = np.subtract(row, self._mean, out=self._deviations) * self._layer.inverse_scale
+        np.minimum(np.maximum(z, -CLIP), CLIP, out=self._z)
+        np.matmul(self._layer.weights, self._inputs, out=self._units)
+        np.maximum(self._units, 0, out=self._units)
+        return (self._coefficients @ self._tile).item(0)

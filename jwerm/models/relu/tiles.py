@@ -11,7 +11,8 @@ from jwerm.models.relu.ridge import BEFORE_FEATURES
 from jwerm.models.relu.scratch import scratch
 
 TILE = 256
-_QUERIES_AT_ONCE = 8 * TILE
+QUERY_TILE = 8
+"""So few queries share a call, so that a single one can afford the same arithmetic."""
 
 
 def add_products(
@@ -53,18 +54,17 @@ def predict(
     out: Float[np.ndarray, "schemes queries"],
 ) -> None:
     """Write each scheme's predictions. Every tile is whole, with zeros after the last query."""
-    tile = scratch("tile", coefficients.shape[1], TILE)
-    tile[0] = 1
-    linear, units = tile[1 : 1 + len(mean)], tile[1 + len(mean) :]
-    for first in range(0, len(features), _QUERIES_AT_ONCE):
-        some = features[first : first + _QUERIES_AT_ONCE]
-        deviations = np.zeros((len(mean), -(-len(some) // TILE) * TILE))
+    columns, linear = coefficients.shape[1], 1 + len(mean)
+    for first in range(0, len(features), TILE):
+        some = features[first : first + TILE]
+        count = -(-len(some) // QUERY_TILE)
+        deviations = np.zeros((len(mean), count * QUERY_TILE))
         np.subtract(some.T, mean[:, None], out=deviations[:, : len(some)])
-        inputs = layer.inputs(deviations)
-        values = np.empty((len(coefficients), deviations.shape[1]))
-        for start in range(0, len(some), TILE):
-            at = slice(start, start + TILE)
-            linear[:] = deviations[:, at]
-            layer.write_units(inputs[:, at], out=units)
-            values[:, at] = coefficients @ tile
+        inputs = layer.inputs(deviations).reshape(linear, count, QUERY_TILE).swapaxes(0, 1)
+        tiles = scratch("tile", count * columns, QUERY_TILE).reshape(count, columns, QUERY_TILE)
+        np.matmul(layer.weights, np.ascontiguousarray(inputs), out=tiles[:, linear:])
+        np.maximum(tiles, 0, out=tiles)
+        tiles[:, 0] = 1
+        tiles[:, 1:linear] = deviations.reshape(len(mean), count, QUERY_TILE).swapaxes(0, 1)
+        values = (coefficients @ tiles).swapaxes(0, 1).reshape(len(coefficients), -1)
         out[:, first : first + len(some)] = values[:, : len(some)]

@@ -1,4 +1,8 @@
-"""Mixes each bank of filters, and then the families: the grid's mix, those banks and the others."""
+"""Mixes each bank of filters, then the families, and last that blend with the grid's own mix.
+
+Sums of squared errors take thousands of rows to forget one vast surprise, such as a jump in the
+target. The regret-based mix recovers in hundreds, so it has the last word.
+"""
 
 from typing import NamedTuple
 
@@ -11,16 +15,20 @@ from jwerm.losses import Loss
 from jwerm.online.aggregators import rounds
 from jwerm.online.aggregators.mixers import Mix, Simplex
 from jwerm.online.aggregators.rounds import Record
-from jwerm.online.families.families import Families
+from jwerm.online.families.families import LAST_VALUE, Families
 from jwerm.online.safeguards.beginning import Caution
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
+
+HALF_LIFE = 512
+"""Of the errors that the shares are fitted to, in steps."""
 
 
 class FamilyRecords(NamedTuple):
     filters: Record
     adapted: Record | None
     across: Record
+    final: Record
 
 
 class FamilyForecasts(NamedTuple):
@@ -44,6 +52,7 @@ class AcrossFamilies:
 
     Attributes:
         within, across: The mixer of a bank of filters, and that of the families.
+        final: The mixer of their blend and the grid's mix.
     """
 
     def __init__(self, families: Families, loss: Loss, engine: Engine) -> None:
@@ -51,17 +60,26 @@ class AcrossFamilies:
         self._filters, count = len(families.bank), len(families.names)
         self.within: Mix | Simplex = Mix(self._filters, 0, engine, loss)
         self.across: Mix | Simplex = Mix(count, 0, engine, loss)
+        self.final = Mix(2, 0, engine, loss)
+        self._has_last_value = LAST_VALUE in families.names
         if loss.is_squared:
             # Each starts from its first expert. Only the two linear families are trusted unseen.
             even, linear = np.full(self._filters, 1 / self._filters), (np.arange(count) < 2) / 2
-            self.within = Simplex(even, np.eye(self._filters)[0], engine)
-            self.across = Simplex(linear, np.eye(count)[0], engine)
+            self.within = Simplex(even, np.eye(self._filters)[0], HALF_LIFE, engine)
+            self.across = Simplex(linear, np.eye(count)[0], HALF_LIFE, engine)
 
     def init(self, memories: int) -> FamilyRecords:
         return FamilyRecords(
             Record.init(self.within, memories),
             Record.init(self.within, memories) if self._has_layer else None,
             Record.init(self.across, memories),
+            Record.init(self.final, memories),
+        )
+
+    def shares(self, state: FamilyRecords) -> Float[np.ndarray, "memories families"]:
+        """Give each family's part in the latest forecast."""
+        return _overall(
+            self.across.shares(state.across.cells), self.final.shares(state.final.cells)
         )
 
     def members(
@@ -100,11 +118,22 @@ class AcrossFamilies:
                 self.within, state.adapted, schedule, members[count + 1 :], targets
             )
             each += [members[count], issued[:, -1]]
-        values = experts = np.vstack([*each, last_value])
+        values = experts = np.vstack([*each, last_value] if self._has_last_value else each)
         if isinstance(self.across, Mix):  # There a silent expert would wake with an unearned say.
             experts = np.where(np.isnan(values), grid, values)
         across, issued, shares = rounds.step(
             self.across, state.across, schedule, experts, targets, marked
         )
+        final, issued, last_shares = rounds.step(
+            self.final, state.final, schedule, [issued[:, -1], grid], targets, marked
+        )
+        shares = None if shares is None or last_shares is None else _overall(shares, last_shares)
         said = FamilyForecasts(values, members, shares, filter_shares)
-        return FamilyRecords(filters, adapted, across), issued[:, -1], said
+        return FamilyRecords(filters, adapted, across, final), issued[:, -1], said
+
+
+def _overall(across: Reals, final: Reals) -> Reals:
+    """Give the families' shares, from those in their blend and those of the blend and the grid."""
+    shares = across * final[:, :1]
+    shares[:, 0] += final[:, 1]
+    return shares

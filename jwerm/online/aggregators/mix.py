@@ -107,7 +107,7 @@ class MixAggregator(Aggregator[GuardedPredictions]):
     def family_shares(self, state: AggregatorState | None) -> Reals | None:
         if not (self.families and state and state.families):
             return None
-        return self.families.across.shares(state.families.across.cells)
+        return self.families.shares(state.families)
 
     def shares(self, state: AggregatorState | None) -> Reals:
         assert state is not None

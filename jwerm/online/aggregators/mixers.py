@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from jwerm.backends import Engine
 from jwerm.common.arrays import Flags, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.layouts import INNER_MIXERS, MixerState, zeros
-from jwerm.numerics.problems import Rounds
+from jwerm.numerics.problems import Rounds, SimplexSettings
 from jwerm.numerics.simplex import SimplexState
 
 
@@ -44,16 +46,22 @@ class Simplex:
     Attributes:
         prior: The shares that it leans towards. A row has a forecast if one of these experts has.
         first: The shares before any error is known.
+        half_life: That of the errors, in rounds.
     """
 
     prior: Reals
     first: Reals
+    half_life: float
     engine: Engine
     outputs: int = 1
 
     @property
     def experts(self) -> int:
         return len(self.prior)
+
+    @property
+    def settings(self) -> SimplexSettings[np.ndarray]:
+        return SimplexSettings(np.array([0.5 ** (1 / self.half_life)]), self.prior, self.first)
 
     def start(self, series: int) -> Reals:
         return zeros(series, SimplexState.shapes(self.experts))
@@ -62,7 +70,7 @@ class Simplex:
         self, state: Reals, rounds: Rounds, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
         """Give the next state, what was issued, and the shares in each marked row."""
-        return self.engine.simplex(state, rounds, self.prior, self.first, marked)
+        return self.engine.simplex(state, rounds, self.settings, marked)
 
     def shares(self, state: Reals) -> Reals:
         """Give each expert's part in each series' latest forecast."""

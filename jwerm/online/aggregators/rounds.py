@@ -47,6 +47,10 @@ class Record(NamedTuple):
             np.empty((0, algorithm.outputs)),
         )
 
+    def of_waiting(self, at: Index) -> "Record":
+        """Keep some of the waiting rows."""
+        return Record(self.cells, self.forecasts[at], self.issued[at])
+
 
 def step(
     algorithm: OnlineAlgorithm,

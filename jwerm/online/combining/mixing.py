@@ -13,6 +13,9 @@ from jwerm.online.aggregators.mixers import Simplex
 from jwerm.online.combining.wild import screen
 from jwerm.online.timeline import Timeline
 
+HALF_LIFE = 128
+"""Of the errors, in steps. It is short, for outside forecasts may not adapt to a drift."""
+
 
 class Mixed(NamedTuple):
     """What was said of each row, in the order of the input. See `Wild` for the flags."""
@@ -29,7 +32,7 @@ def mix(data: Data, timeline: Timeline, engine: Engine) -> Mixed:
     schedule = timeline.step(timeline.init(inputs, series), data.read(at))
     values, wild = schedule.new.values, screen(schedule)
     even = np.full(inputs, 1 / inputs)
-    mixer = Simplex(even, even, engine)
+    mixer = Simplex(even, even, HALF_LIFE, engine)
     _, issued, shares = rounds.step(
         mixer,
         rounds.Record.init(mixer, 1 if timeline.shared else series),

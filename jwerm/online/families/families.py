@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jwerm.numerics.problems import FilterSettings, Predictions
 
-GRID, FILTERS, LAYER, ADAPTED, LAST_VALUE = NAMES = (
+GRID, FILTERS, LAYER, ADAPTED, LAST_VALUE = (
     "memory grid",
     "Kalman filters",
     "ReLU layer",
@@ -41,11 +41,13 @@ class Families:
         has_layer: Whether there is one slow fit, and the same filters again on its errors. It is
             pooled over a panel that shares its memory.
         is_nonlinear: Whether that fit has ReLU units.
+        repeats: Whether the last value is a family of its own.
     """
 
     bank: tuple[tuple[float, float, float, float], ...]
     has_layer: bool
     is_nonlinear: bool
+    repeats: bool
 
     @property
     def filters(self) -> FilterSettings[np.ndarray]:
@@ -64,7 +66,7 @@ class Families:
     @property
     def names(self) -> tuple[str, ...]:
         """Those of the families in the mix, in their order."""
-        names = NAMES if self.has_layer else (GRID, FILTERS, LAST_VALUE)
+        names = GRID, FILTERS, *(LAYER, ADAPTED) * self.has_layer, *[LAST_VALUE] * self.repeats
         return names if self.is_nonlinear else tuple(_POOLED_NAMES.get(own, own) for own in names)
 
 

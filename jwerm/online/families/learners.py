@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Reals
+from jwerm.common.ragged import Ragged
 from jwerm.models.kalman.learner import KalmanLearner
 from jwerm.models.learner import Batch, LearnerState, Queries
 from jwerm.models.model import Setup
@@ -15,7 +16,7 @@ from jwerm.models.relu.settings import ReluSettings
 from jwerm.numerics.problems import FilterProblem
 from jwerm.online.families.families import LAYER_HALF_LIFE, Families, FamilyPredictions
 from jwerm.online.safeguards.admission import Admission
-from jwerm.online.schedule import Schedule
+from jwerm.online.schedule import IndexedRows, Schedule
 from jwerm.online.timeline import Timeline
 from jwerm.weights import Exponential
 
@@ -78,7 +79,8 @@ class FamilyLearners:
     def step(
         self, state: FamiliesState, schedule: Schedule, admitted: Admission
     ) -> tuple[FamiliesState, FamilyPredictions]:
-        groups, batch = schedule.by_model, _without_missed(admitted.batch(None), state.missed)
+        groups, rows = schedule.by_model, _in_own_order(admitted.screened.rows)
+        batch = _without_missed(admitted.batch(None)._replace(rows=rows), state.missed)
         filters, said = self.filters.step(state.filters, batch)
         if state.missed.any():
             is_behind = (state.missed[groups.owners] > 0) & (batch.queries.known < CATCHING_UP)
@@ -97,7 +99,7 @@ class FamilyLearners:
             forecasts = groups.unsorted(slow.only[0])
         of_table = np.append(state.layer.waiting, forecasts)
         adapted, errors = self.adapted.step(
-            state.layer.adapted, _on_errors(batch, schedule, admitted, of_table)
+            state.layer.adapted, _on_errors(batch, schedule, rows, of_table)
         )
         layer = LayerState(fit, adapted, of_table[schedule.still_waiting])
         both = forecasts, forecasts + groups.unsorted(errors.only, axis=1)
@@ -107,14 +109,24 @@ class FamilyLearners:
         """Put the screened rows of all the series in one group, in the order of their release."""
         rows = admitted.screened.rows.rows
         stamps = self._timeline.stamps(rows)[admitted.releasing]
-        order = np.lexsort((rows.number, stamps))
-        rows = ragged.select(rows._replace(time=stamps), order)
+        rows = ragged.select(rows._replace(time=stamps), stamps.argsort(kind="stable"))
+        pooled = _in_own_order(Ragged(rows, np.array([len(stamps)])))
         every = np.append(fit.buffer.rows.time, rows.time)
         known = fit.first + every.searchsorted(schedule.new.fit_horizon, side="right")
         fitted = fit.first + every.searchsorted(schedule.after.cursor.fit_horizon, side="right")
         features = schedule.by_model.unsorted(admitted.queries.features)
         queries = Queries(features, known, np.array([len(known)]))
-        return Batch((rows, np.array([len(order)])), queries, fitted)
+        return Batch(pooled, queries, fitted)
+
+
+def _in_own_order(table: Ragged[IndexedRows]) -> Ragged[IndexedRows]:
+    """Sort the rows of each time by their values, so that their order of arrival is no matter."""
+    rows, counts = table
+    closes = ragged.closes(rows.time, counts)
+    if closes.all():
+        return table
+    order = np.lexsort((rows.weights, *rows.values.T[::-1], closes.cumsum() - closes))
+    return Ragged(ragged.select(rows, order), counts)
 
 
 def _without_missed(batch: Batch, missed: Int[np.ndarray, " models"]) -> Batch:
@@ -127,12 +139,14 @@ def _without_missed(batch: Batch, missed: Int[np.ndarray, " models"]) -> Batch:
     )
 
 
-def _on_errors(batch: Batch, schedule: Schedule, admitted: Admission, forecasts: Reals) -> Batch:
+def _on_errors(
+    batch: Batch, schedule: Schedule, learnt: Ragged[IndexedRows], forecasts: Reals
+) -> Batch:
     """Make the errors of some forecasts the targets, and the forecasts themselves a feature.
 
     ``forecasts`` are those of the schedule's table. A model's first rows may have left it already.
     """
-    (rows, counts), numbers = admitted.screened.rows, schedule.table.number
+    (rows, counts), numbers = learnt, schedule.table.number
     at = numbers.searchsorted(rows.number)
     issued = np.where(numbers[at] == rows.number, forecasts[at], np.nan)
     values = np.column_stack([issued, rows.values])

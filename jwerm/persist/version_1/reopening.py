@@ -6,6 +6,7 @@ back, so that their targets can still come. The ageing that they gave the fits c
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -15,6 +16,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Rows
 from jwerm.history.history import History
 from jwerm.history.row_log import LogEntries, RowLog
+from jwerm.online.aggregators.rounds import Record
 from jwerm.online.forecasting import ForecastState, with_guarded
 from jwerm.online.schedule import IndexedRows
 from jwerm.online.timeline import BEFORE_ALL, Offset, Timeline
@@ -69,9 +71,14 @@ def _without_waiting(state: ForecastState, leaves: Flags, timeline: Timeline) ->
 
     aggregator, intervals = state.aggregator, state.intervals
     if aggregator is not None:
-        record = aggregator.record
-        record = record._replace(forecasts=record.forecasts[stays], issued=record.issued[stays])
-        aggregator = aggregator._replace(record=record)
+        aggregator = jax.tree.map(
+            lambda own: own.of_waiting(stays) if isinstance(own, Record) else own,
+            aggregator,
+            is_leaf=lambda node: isinstance(node, Record),
+        )
+    if (families := state.predictor.families) and families.layer:
+        layer = families.layer._replace(waiting=families.layer.waiting[stays])
+        state = with_guarded(state, families=families._replace(layer=layer))
     if intervals is not None:
         intervals = intervals._replace(waiting=ragged.select(intervals.waiting, stays))
     return state._replace(timeline=position, aggregator=aggregator, intervals=intervals)
