@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals, jax_settings
 from jwerm.common.buffers import power_of_two
 from jwerm.common.durations import Unit
-from jwerm.common.ragged import Ragged
+from jwerm.common.ragged import Index, Ragged
 from jwerm.models import row_buffer, widening
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.linear import scheme_sets
@@ -35,13 +36,39 @@ from jwerm.numerics.problems import (
 from jwerm.numerics.summaries import Summariser
 from jwerm.weights import Grid, Weights
 
+Summaries: TypeAlias = Float[np.ndarray, "groups summaries cells"]
+
+
+class _Sharing(NamedTuple):
+    """Which schemes of a set share a summary. Those of one decay lie side by side.
+
+    Attributes:
+        first: The first scheme of each summary.
+        owners: The summary of each scheme.
+    """
+
+    first: Index
+    owners: Index
+
+    @classmethod
+    def of(cls, problem: LinearProblem) -> "_Sharing":
+        memory, tilt = problem.settings.memory, problem.settings.tilt
+        is_new = np.append(True, (memory[1:] != memory[:-1]) | (tilt[1:] != tilt[:-1]))
+        if is_new.all() or problem.forgetting is not Forgetting.DECAY:
+            return cls(slice(None), slice(None))
+        return cls(np.flatnonzero(is_new), is_new.cumsum() - 1)
+
+    def once(self, problem: LinearProblem) -> LinearProblem:
+        """Keep one scheme for each summary."""
+        return problem._replace(settings=ragged.select(problem.settings, self.first))
+
 
 class LeastSquaresLearner(Learner):
     """Least squares, penalised or not.
 
     Decaying weights learn from summaries of fixed size. Windows and profiles learn from rows,
-    which are kept for as long as they carry weight. The state has one summary for each of the
-    ``scheme_sets``.
+    which are kept for as long as they carry weight. The state has one array of summaries for each
+    of the ``scheme_sets``. A penalty leaves no trace in a summary, so a weighting has only one.
 
     Args:
         weights: The grid.
@@ -77,6 +104,7 @@ class LeastSquaresLearner(Learner):
         if setup.tuned is not None and tuned is not None:
             self.scheme_sets.append(scheme_sets.tuned(setup.tuned, tuned, intercept, self.schemes))
             self.schemes += 1
+        self._sharing = [_Sharing.of(own.problem) for own in self.scheme_sets]
 
         self._profiles = Grid(*filter(is_refitted, weights.families))
         reach = max((family.reach for family in self._profiles.families), default=0)
@@ -88,9 +116,18 @@ class LeastSquaresLearner(Learner):
 
     def init(self, groups: int) -> LearnerState:
         summaries = (
-            empty_summaries(own.problem, self.features, groups) for own in self.scheme_sets
+            empty_summaries(sharing.once(own.problem), self.features, groups)
+            for own, sharing in zip(self.scheme_sets, self._sharing, strict=True)
         )
         return self.empty(groups, *summaries, long_run=moments_size(self._long_run_columns) + 1)
+
+    def of_schemes(self, state: LearnerState, place: int) -> Summaries:
+        """Give the summaries of one set as a kernel takes them: one for each scheme."""
+        return ragged.take(state.summaries[place], self._sharing[place].owners, axis=1)
+
+    def of_weightings(self, summaries: Summaries, place: int) -> Summaries:
+        """Undo `of_schemes`."""
+        return ragged.take(summaries, self._sharing[place].first, axis=1)
 
     def widened(self, state: LearnerState, added: int) -> LearnerState:
         columns = self.features + 1 - added
@@ -119,8 +156,10 @@ class LeastSquaresLearner(Learner):
             return jax.tree.map(lambda own: np.moveaxis(own, (0, 1), (-2, -1)), unpacked)
 
         summaries = [
-            summary(own.problem.solver, self.features, cells) if cells.size else None
-            for own, cells in zip(self.scheme_sets, state.summaries, strict=True)
+            summary(own.problem.solver, self.features, cells)
+            if (cells := self.of_schemes(state, place)).size
+            else None
+            for place, own in enumerate(self.scheme_sets)
         ]
         moments, counts = state.long_run[:, None, :-1], state.long_run[:, -1:]
         long_run = summary(Solver.PENALISED, self._long_run_columns - 1, moments)
@@ -171,14 +210,14 @@ class LeastSquaresLearner(Learner):
         for place, own in enumerate(self.scheme_sets):
             ticks = ticks_of(own.unit, own.scale)
             penalty = covariance if own.is_penalised else None
+            cells = self.of_schemes(state, place)
             if own.problem.forgetting is Forgetting.DECAY:
                 block = new_rows._replace(gaps=self._gaps(own, state.buffer, ticks))
-                summaries[place], part = self.engine.sweep(
-                    own.problem, summaries[place], block, penalty, None, want
-                )
+                cells, part = self.engine.sweep(own.problem, cells, block, penalty, None, want)
+                summaries[place] = self.of_weightings(cells, place)
             elif len(queries.known):
                 block = block_from(state.first)._replace(clock=ticks)
-                part = self._refit(own.problem, summaries[place], block, penalty, want)
+                part = self._refit(own.problem, cells, block, penalty, want)
             if len(queries.known):
                 parts.append((part, own.schemes))
             if reach := self._reach(own):

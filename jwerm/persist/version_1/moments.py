@@ -84,8 +84,8 @@ def _from_factor(
     mean, variance = np.full((2, len(fits.used), learner.features), np.nan)
     first = int(learner.intercept)
     size = learner.features + first
-    for group, cells in zip(learner.scheme_sets, fits.summaries, strict=True):
-        problem = group.problem
+    for place, group in enumerate(learner.scheme_sets):
+        problem, cells = group.problem, learner.of_schemes(fits, place)
         if problem.forgetting == Forgetting.DECAY and problem.solver == Solver.LEAST_SQUARES:
             factor = Factor.unpacked(cells[:, problem.settings.memory.argmin()], size)
             upper = factor.upper[:, :, :-1] + np.eye(size)

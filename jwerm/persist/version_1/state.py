@@ -1,8 +1,9 @@
 """Converts the arrays of a version 1 file to those of version 2.
 
-The fits, the mixers' records, the timeline and the log carry over as they are. Version 2 also
-keeps each column's range, the naive forecasts and more of each error. Those are worked out from
-what the file holds, and whatever it cannot tell is learnt from the rows to come.
+The fits, the mixers' records, the timeline and the log carry over as they are, but for repeats of
+a summary. Version 2 also keeps each column's range, the naive forecasts and more of each error.
+Those are worked out from what the file holds, and whatever it cannot tell is learnt from the rows
+to come.
 """
 
 from dataclasses import replace
@@ -17,6 +18,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.history.history import History
 from jwerm.history.row_times import RowTimes
 from jwerm.models import row_buffer
+from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.numerics.layouts import MixerState, split
 from jwerm.online.aggregators.aggregator import AggregatorState
 from jwerm.online.aggregators.fallback import TIMES
@@ -47,6 +49,10 @@ def converted(arrays: Arrays, empty: History) -> Arrays:
     old = names.renamed(arrays)
     if empty.log is not None:
         old[names.LOGGED_FORECASTS] = _with_ends(old[names.LOGGED_FORECASTS], pipeline)
+    if isinstance(learner := pipeline.learner, LeastSquaresLearner):
+        for place in range(len(learner.scheme_sets)):  # Version 1 kept a summary for each scheme.
+            name = f"state.predictor.fits.summaries.{place}"
+            old[name] = learner.of_weightings(old[name], place)
     initial = archive.named(empty.arrays)
     old |= {name: initial[name] for name in names.not_carried_over(initial)}
     history = replace(empty, **archive.filled(empty.arrays, old))
