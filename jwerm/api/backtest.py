@@ -10,7 +10,7 @@ from jwerm.data.design.choosing import Names, Request
 from jwerm.data.design.lags import Lags
 from jwerm.data.design.reading import Built, Given, read_first
 from jwerm.data.missing import Codes, Missing
-from jwerm.data.rows import Data, Schema
+from jwerm.data.rows import Data
 from jwerm.data.stored import Stored, paths_of
 from jwerm.errors import InputError, TooFewRowsError
 from jwerm.evaluation.current import Current, checked_current, is_timed
@@ -19,10 +19,12 @@ from jwerm.evaluation.outputs import RowOutputs
 from jwerm.evaluation.summary import BacktestSummary
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
+from jwerm.online import chunks
 from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.checks import require_memory, require_targets
+from jwerm.online.checks import bytes_kept, require_memory, require_targets
+from jwerm.online.chunks import ChunkedState
 from jwerm.online.default import forecasting_recipe
-from jwerm.online.forecasting import ForecastPipeline, ForecastState, with_guarded
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.pipeline import blocks_of
 from jwerm.online.recipe import KEPT, MIXED
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
@@ -169,36 +171,41 @@ def run(
     progress: bool,
     checkpoint: Checkpoint | None,
     pause: int | None = None,
-) -> tuple[Backtest, ForecastState, RowOutputs]:
+) -> tuple[Backtest, ChunkedState, RowOutputs]:
     """Feed all of the arranged data to a pipeline that has seen no rows, and score it.
 
     Args:
         pause: Where a forecaster's open rows begin, for it goes on from the state before them.
+            That state is in one chunk.
 
     Returns:
         The result; the pipeline's state after ``pause`` rows, by default all; and the rows'
         forecasts and intervals.
     """
     data = built.data
-    _require_runnable(pipeline, data, keep, checkpoint)
+    at_once = data.schema.count
+    if pause is None and not pipeline.timeline.coupled:
+        at_once = min(at_once, chunks.SERIES_IN_CHUNK)
+    _require_runnable(pipeline, data, keep, at_once, checkpoint)
     pause = len(data) if pause is None else pause
-    size = pipeline.learner.block_size(keep, data.schema.count, data.abreast)
+    size = pipeline.learner.block_size(keep, at_once, data.abreast)
     fed = data.swept()
     compared = checked_current(current, data)
     evaluation = Evaluation(pipeline, fed, keep, compared)
-    state = BacktestState(0, _first_state(pipeline, data.schema), evaluation.init())
+    state = BacktestState(0, ChunkedState.init(pipeline, at_once), evaluation.init())
     if checkpoint:
         saved = checkpoint.resume(identity(pipeline, fed, compared, keep, size, pause), fed, state)
         if saved is not None:
-            state = BacktestState(
-                saved.rows, pipeline.restored(saved.pipeline), evaluation.restored(saved.evaluation)
-            )
+            learnt = saved.pipeline.mapped(pipeline.restored)
+            state = BacktestState(saved.rows, learnt, evaluation.restored(saved.evaluation))
 
     paused, resumed_at = state.pipeline, state.rows
     with running(len(data), progress) as bar:
-        pieces = (at for at in _split_at(fed.blocks(size), pause) if at.start >= resumed_at)
+        runs = _split_at(_split_at(fed.blocks(size), pause), resumed_at)
+        pieces = (at for at in runs if at.start >= resumed_at)
         blocks = map(evaluation.marked, blocks_of(fed, pieces, pipeline.timeline, bar))
-        scan = pipeline.scan(state.pipeline, blocks, evaluation.want, prefetch=len(data) > size)
+        prefetch = len(data) > size
+        scan = chunks.scan(pipeline, state.pipeline, blocks, evaluation.want, prefetch)
         for learnt, output in scan:
             rows = state.rows + len(output.block.rows.series)
             state = BacktestState(rows, learnt, evaluation.update(state.evaluation, output))
@@ -212,11 +219,6 @@ def run(
     return Backtest(built, pipeline, state.pipeline, summary), paused, summary.rows
 
 
-def _first_state(pipeline: ForecastPipeline, schema: Schema) -> ForecastState:
-    state = pipeline.init(schema.count)
-    return with_guarded(state, screen=state.predictor.screen.trusting(schema))
-
-
 def _split_at(blocks: Iterable[slice], place: int) -> Iterator[slice]:
     """Split the block that runs across a place in two."""
     for block in blocks:
@@ -228,11 +230,16 @@ def _split_at(blocks: Iterable[slice], place: int) -> Iterator[slice]:
 
 
 def _require_runnable(
-    pipeline: ForecastPipeline, data: Data, keep: frozenset[str], checkpoint: Checkpoint | None
+    pipeline: ForecastPipeline,
+    data: Data,
+    keep: frozenset[str],
+    at_once: int,
+    checkpoint: Checkpoint | None,
 ) -> None:
-    recipe, timeline, series = pipeline.recipe, pipeline.timeline, data.schema.count
-    features, models = pipeline.learner.features, timeline.models(series)
-    require_memory(keep - {MIXED}, len(data), recipe.schemes, features, models, series)
+    recipe, timeline, features = pipeline.recipe, pipeline.timeline, pipeline.learner.features
+    kept = bytes_kept(recipe, timeline, data.schema, len(data))
+    models = timeline.models(at_once)
+    require_memory(keep - {MIXED}, len(data), recipe.schemes, features, models, at_once, kept)
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), f"a backtest {timeline}")
     require_targets(data, recipe)
     if checkpoint and recipe.model.keeps_objects:

@@ -15,7 +15,7 @@ from jwerm.history.history import times_kept
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.checks import require_memory
+from jwerm.online.checks import bytes_kept, require_memory
 from jwerm.online.default import forecasting_recipe
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.recipe import Recipe
@@ -81,7 +81,8 @@ class ForecasterSettings(NamedTuple):
             raise InputError("There are no rows; give at least one.")
         pipeline = ForecastPipeline(recipe, timeline, schema, engine)
         schemes, models = pipeline.learner.schemes, timeline.models(schema.count)
-        require_memory(frozenset(), rows, schemes, schema.width, models, schema.count)
+        kept = bytes_kept(recipe, timeline, schema, rows)
+        require_memory(frozenset(), rows, schemes, schema.width, models, schema.count, kept)
         return pipeline, built
 
     def _recipe_and_timeline(self) -> tuple[Recipe, Timeline]:

@@ -53,9 +53,10 @@ def backtested(
         is_open = spill.mapped(lambda series, time: time > until[series], series, data.time)
         data = data.ending_with(is_open)
         closed -= spill.count(np.asarray, is_open)
-    result, state, outputs = run(
+    result, paused, outputs = run(
         pipeline, built._replace(data=data), current, frozenset(), progress, checkpoint, closed
     )
+    (state,) = paused.chunks
     forecasts = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
     history = _with_log(replace(history, state=state), data, closed, forecasts)
     return result, Update(history, data.shaped(forecasts), [])

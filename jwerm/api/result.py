@@ -22,7 +22,8 @@ from jwerm.evaluation.summary import BacktestSummary
 from jwerm.evaluation.trail import Trail
 from jwerm.history.ahead import forecast_ahead, newest_times, read_ahead
 from jwerm.online.checks import place_of_level
-from jwerm.online.forecasting import ForecastPipeline, ForecastState
+from jwerm.online.chunks import ChunkedState
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.screen import sentinels
 from jwerm.report.verdict import verdict
 
@@ -94,7 +95,7 @@ class Backtest:
         self,
         built: Built,
         pipeline: ForecastPipeline,
-        state: ForecastState,
+        state: ChunkedState,
         summary: BacktestSummary,
     ) -> None:
         self._pipeline, self._state, self._summary = pipeline, state, summary
@@ -267,6 +268,7 @@ class Backtest:
     def _findings(self) -> Findings:
         """What the verdict, the plots, the report and the command's output are made from."""
         summary, schema = self._summary, self._data.schema
+        found = self._state.gathered(lambda own: own.predictor.screen.sentinels.found)
         return Findings(
             built=self._built,
             recipe=self._pipeline.recipe,
@@ -299,7 +301,7 @@ class Backtest:
             giveaways=self.giveaways,
             overlap=self.overlap,
             design=self._design_notes(),
-            codes=tuple(sentinels.cautions(schema, self._state.predictor.screen.sentinels.found)),
+            codes=tuple(sentinels.cautions(schema, found)),
         )
 
     def _design_notes(self) -> tuple[str, ...]:

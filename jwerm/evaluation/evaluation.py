@@ -21,7 +21,8 @@ from jwerm.evaluation.schemes import describe
 from jwerm.evaluation.scores import Scores, ScoresState
 from jwerm.evaluation.survey import survey
 from jwerm.evaluation.time_index import TimeIndex
-from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, ForecastState, are_scored
+from jwerm.online.chunks import ChunkedState
+from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, are_scored
 from jwerm.online.pipeline import Block
 from jwerm.online.recipe import MIXED
 from jwerm.weights import Expanding, Weights
@@ -46,7 +47,7 @@ class BacktestState(NamedTuple):
     """All that changes as a backtest runs, after so many of its rows."""
 
     rows: int
-    pipeline: ForecastState
+    pipeline: ChunkedState
     evaluation: EvaluationState
 
 

@@ -12,7 +12,8 @@ from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.half_lives import SchemeHalfLives, weighted_quantiles
 from jwerm.evaluation.scores import ScoreSummary
 from jwerm.evaluation.shares import LEAST_SHARE, Shares
-from jwerm.online.forecasting import ForecastPipeline, ForecastState
+from jwerm.online.chunks import ChunkedState
+from jwerm.online.forecasting import ForecastPipeline
 from jwerm.weights import Expanding
 
 
@@ -27,20 +28,22 @@ class LatestMemory:
     def __init__(
         self,
         pipeline: ForecastPipeline,
-        state: ForecastState,
+        state: ChunkedState,
         scores: ScoreSummary,
         half_lives: SchemeHalfLives,
     ) -> None:
         self._recipe = recipe = pipeline.recipe
-        assert pipeline.aggregator is not None
-        tuning, shares = state.predictor.tuning, pipeline.aggregator.shares(state.aggregator)
+        aggregator = pipeline.aggregator
+        assert aggregator is not None
+        tuning = state.gathered(lambda own: own.predictor.tuning)
+        shares = state.gathered(lambda own: aggregator.shares(own.aggregator))
         if tuning is not None and recipe.tuned is not None:
             self._tuned_half_life = np.exp(tuning.log_half_life)
             self.half_life = self._tuned_half_life / half_lives.per_step(recipe.tuned)
             zeros = np.zeros((len(self.half_life), recipe.candidates))
             self.shares = Shares.of(zeros, recipe, has_season=False)
         elif shares is not None:
-            is_seasonal = state.predictor.naive.review.rhythm.season > 0
+            is_seasonal = state.gathered(lambda own: own.predictor.naive.review.rhythm.season) > 0
             has_season = is_seasonal if len(shares) > 1 else bool(is_seasonal.any())
             self.shares = Shares.of(shares, recipe, has_season)
             self._memories = self._memories_or_best(scores)

@@ -21,8 +21,9 @@ from jwerm.evaluation.schemes import Records, describe, tabulate
 from jwerm.evaluation.scores import NOTABLE, ScoreSummary
 from jwerm.evaluation.shares import Shares
 from jwerm.evaluation.trail import Trail
+from jwerm.online.chunks import ChunkedState
 from jwerm.online.families.families import GRID
-from jwerm.online.forecasting import ForecastPipeline, ForecastState
+from jwerm.online.forecasting import ForecastPipeline
 
 _LONGEST_SECONDS = 1e13  # A timedelta cannot hold much more.
 
@@ -52,7 +53,7 @@ class BacktestSummary:
         data: Data,
         fed: Data,
     ) -> None:
-        self._pipeline, self._fits = pipeline, state.pipeline.predictor.fits
+        self._pipeline, self._state = pipeline, state.pipeline
         self._recorder, self._half_lives = evaluation.recorder, evaluation.half_lives
         self._totals = totals = state.evaluation._replace(current=None, unscreened=None)
         self.data = data.without_values()
@@ -80,14 +81,13 @@ class BacktestSummary:
             is_real = forgetting >= NOTABLE * (1 - self.gains.baseline.estimate)
             self.gains = self.gains._replace(is_memory=self.gains.is_memory and is_real)
 
-    def _experts(self, state: ForecastState) -> Records:
+    def _experts(self, state: ChunkedState) -> Records:
         names, losses, shares = (GRID,), np.array([self.losses.forecast]), np.ones(1)
         families, aggregator = self._pipeline.experts, self._pipeline.aggregator
         if families and self._totals.experts and aggregator:
             names, (losses, _) = families.names, self._totals.experts.means()
-            shares = np.asarray(aggregator.family_shares(state.aggregator))[self._active].mean(
-                axis=0
-            )
+            each = state.gathered(lambda own: aggregator.family_shares(own.aggregator))
+            shares = np.asarray(each)[self._active].mean(axis=0)
         return tabulate({"family": np.array(names), "loss": losses, "share": shares})
 
     def _sources(self) -> dict[str, float]:
@@ -125,7 +125,8 @@ class BacktestSummary:
 
     def scheme_table(self) -> Records:
         recipe = self._pipeline.recipe
-        columns = self._pipeline.learner.sizes(self._fits, int(self.ages.counts.argmax())) | {
+        chunk, longest = self._state.holding(int(self.ages.counts.argmax()))
+        columns = self._pipeline.learner.sizes(chunk.predictor.fits, longest) | {
             "memory": self._half_lives.of_longest,
             "loss": self.losses.schemes,
             "ordinary_loss": self.ordinary_losses.schemes,

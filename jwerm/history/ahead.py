@@ -17,26 +17,27 @@ from jwerm.data.validation import NO_TARGET
 from jwerm.errors import InputError
 from jwerm.history.advancing import ForecastTable
 from jwerm.history.undating import undated
+from jwerm.online.chunks import ChunkedState
 from jwerm.online.forecasting import ForecastPipeline, ForecastState
 from jwerm.online.pipeline import in_blocks
 
 
 def read_ahead(
     pipeline: ForecastPipeline,
-    state: ForecastState,
+    state: ChunkedState,
     schema: Schema,
     design: Design,
     earlier: Earlier,
     X: Features | Stored,
     time: Column,
     series: Column,
-) -> tuple[Data, ForecastState]:
+) -> tuple[Data, ChunkedState]:
     """Give the rows, arranged and with times, and the state with room for series that are new."""
     timeline = pipeline.timeline
     data = read_later(Given(X, NO_TARGET, time, series), design, schema, None, earlier).data
-    state = pipeline.grown(state, data.schema.count)
+    state = state.grown(pipeline, data.schema.count)
     if schema.clock and not data.schema.clock:
-        state = undated(state)
+        state = state.mapped(undated)
     if data.time is None:
         if timeline.counts_time:
             raise InputError(
@@ -47,14 +48,16 @@ def read_ahead(
     return timeline.arrange(data), state
 
 
-def newest_times(pipeline: ForecastPipeline, state: ForecastState) -> Int[np.ndarray, " series"]:
+def newest_times(
+    pipeline: ForecastPipeline, state: ForecastState | ChunkedState
+) -> Int[np.ndarray, " series"]:
     """Give the time that each series has reached."""
     series = np.arange(len(state.timeline.known))
     return state.timeline.cursor.time[pipeline.timeline.sequence(series)]
 
 
 def forecast_ahead(
-    pipeline: ForecastPipeline, state: ForecastState, data: Data, only: Flags | None = None
+    pipeline: ForecastPipeline, state: ChunkedState, data: Data, only: Flags | None = None
 ) -> ForecastTable:
     """Forecast the rows that `read_ahead` gave. Those that ``only`` does not flag get NaN."""
     forecasts = np.full((len(data), pipeline.recipe.issued), np.nan)
@@ -67,11 +70,12 @@ def forecast_ahead(
     rows = data.read(order)
     _require_later(rows, newest_times(pipeline, state), data.schema)
     pipeline = pipeline.on(data.schema)
-    size = pipeline.learner.block_size(series=data.schema.count)
-    for _, output in pipeline.scan(state, in_blocks(rows, size, is_entering=False)):
-        at = order[output.block.at]
-        forecasts[at] = output.forecast.table
-        clipped[at] = output.predicted.clipped
+    for chunk, places, own in state.apart(rows):
+        size = pipeline.learner.block_size(series=len(chunk.timeline.known))
+        for _, output in pipeline.scan(chunk, in_blocks(own, size, is_entering=False)):
+            at = order[places[output.block.at]]
+            forecasts[at] = output.forecast.table
+            clipped[at] = output.predicted.clipped
     if clipped.any():
         warnings.warn(
             f"Row {clipped.argmax() // data.target.width} of X ({clipped.sum()} in all) has a "

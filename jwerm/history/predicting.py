@@ -12,6 +12,7 @@ from jwerm.history.advancing import ForecastTable, advance
 from jwerm.history.ahead import forecast_ahead, read_ahead
 from jwerm.history.history import History
 from jwerm.history.matching import find_entries
+from jwerm.online.chunks import ChunkedState
 
 
 def predict(history: History, X: Features | Stored, time: Column, series: Column) -> Reals:
@@ -20,8 +21,9 @@ def predict(history: History, X: Features | Stored, time: Column, series: Column
     A row that the log holds gets the forecast that it had.
     """
     pipeline, latest = history.pipeline, history.latest
+    state = ChunkedState.whole(latest.state)
     data, state = read_ahead(
-        pipeline, latest.state, history.schema, history.design, history.earlier, X, time, series
+        pipeline, state, history.schema, history.design, history.earlier, X, time, series
     )
     log = latest.grown(data.schema).log
     if log is None:

@@ -9,6 +9,8 @@ from jwerm.data.rows import Data, Schema
 from jwerm.errors import InputError
 from jwerm.losses import ZeroOne
 from jwerm.models.model import Setup
+from jwerm.models.relu.cadence import FIRST_REFIT
+from jwerm.models.relu.layer import SCALING_ROWS
 from jwerm.online.recipe import Recipe
 from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
@@ -70,6 +72,23 @@ def place_of_level(level: float, levels: tuple[float, ...]) -> int:
     return levels.index(level)
 
 
+def bytes_kept(recipe: Recipe, timeline: Timeline, schema: Schema, rows: int) -> int:
+    """Estimate the memory of all that a backtest has learnt and summed by its end."""
+    features, series = schema.table_width, schema.count
+    summaries = len(recipe.memories) if recipe.is_least_squares else recipe.schemes
+    of_model = 4 * (summaries + 3) * (features + 3) ** 2
+    of_series = 1500 + 160 * (features + 3) + 110 * recipe.schemes
+    of_row = 170 + 48 * bool(recipe.levels)
+    if families := recipe.families_on(timeline):
+        banks = 2 if families.has_layer and rows > FIRST_REFIT * series else 1
+        of_model += 4 * banks * len(families.bank) * (features + 4) ** 2
+        of_series += 4700  # The mixers of the banks and of the families.
+        of_row += 8 * (features + 5) * families.has_layer
+    rows_held = min(rows, SCALING_ROWS * series)
+    arrays = timeline.models(series) * of_model + series * of_series + rows_held * of_row
+    return arrays + arrays // 7  # The scores' copies, and the gaps that the allocator leaves.
+
+
 def require_memory(
     keep: frozenset[str],
     rows: int,
@@ -77,6 +96,7 @@ def require_memory(
     features: int,
     models: int = 1,
     series: int | None = None,
+    kept: int = 0,
 ) -> None:
     """Refuse outputs, or a grid, that would not fit in the memory that is free now.
 
@@ -84,7 +104,9 @@ def require_memory(
 
     Args:
         rows: How many are to be forecast. With none, only the fits count.
-        series: How many those rows belong to; by default, one for each model.
+        models: How many are stepped at once.
+        series: How many are stepped at once; by default, one for each model.
+        kept: The `bytes_kept` of a backtest.
     """
     series = min(models if series is None else series, rows)
     bytes_a_fit = {"predictions": 9, "leverage": 8, "coefficients": 8 * (1 + features)}
@@ -92,7 +114,7 @@ def require_memory(
     fits = 16 * models * schemes * (features + 3) ** 2
     mixes_and_scores = series * (90_000 + 700 * schemes)
     block = 32 * schemes * min(rows, 32 * series)
-    working = fits + mixes_and_scores + block
+    working = fits + mixes_and_scores + block + kept
     what, remedy = "Fitting", "use fewer series, schemes or features"
     if outputs > working:
         what = f"The {' and '.join(sorted(keep))} of {rows:,} rows under"

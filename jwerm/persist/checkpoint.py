@@ -24,7 +24,7 @@ from jwerm.data.rows import Data
 from jwerm.errors import InputError
 from jwerm.evaluation.evaluation import BacktestState, EvaluationState
 from jwerm.evaluation.outputs import OutputsState
-from jwerm.online.forecasting import ForecastState
+from jwerm.online.chunks import ChunkedState
 from jwerm.persist.archive import Format, filled
 from jwerm.persist.run_hash import Identity
 
@@ -213,7 +213,7 @@ def _blank_records(
         yield at, np.zeros(piece.stop - piece.start, record)
 
 
-def _without_outputs(state: BacktestState) -> tuple[ForecastState, EvaluationState]:
+def _without_outputs(state: BacktestState) -> tuple[ChunkedState, EvaluationState]:
     return state.pipeline, state.evaluation._replace(outputs={})
 
 

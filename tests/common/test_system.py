@@ -19,7 +19,7 @@ from jwerm.backends import library
 from jwerm.backends.xla import engine
 from jwerm.common import atomic, resources
 from jwerm.data import spill
-from jwerm.online import checks
+from jwerm.online import checks, chunks
 
 fcntl = pytest.importorskip("fcntl", reason="Windows has no fcntl")
 
@@ -72,10 +72,14 @@ def test_free_memory_is_the_least_under_any_limit(tmp_path, monkeypatch, members
         resources.require_room(free * GB + 1, "This", "do less")
 
 
+@pytest.mark.parametrize("in_chunks", [False, True])
 @pytest.mark.parametrize(("features", "weights"), [(2, None), (8, None), (2, jwerm.Exponential(9))])
-def test_the_guard_counts_what_a_series_takes(features, weights, monkeypatch):
+def test_the_guard_counts_what_a_series_takes(features, weights, in_chunks, blocks_of, monkeypatch):
     if not library.levels():
         pytest.skip("tracemalloc does not see the memory of the xla engine")
+    if in_chunks:  # With one block to a chunk, the peak does not depend on how threads overlap.
+        monkeypatch.setattr(chunks, "SERIES_IN_CHUNK", 25)
+        blocks_of(80 * 25)
     counted = []
     monkeypatch.setattr(checks, "require_room", lambda needed, *_: counted.append(needed))
 
