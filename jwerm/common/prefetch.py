@@ -40,6 +40,11 @@ class _PerThread(threading.local):
 _THREAD = _PerThread()
 
 
+def beside(work: Callable[[], R], wanted: bool = True) -> Callable[[], R]:
+    """Start work on this thread's helper, and return a function that waits for its result."""
+    return start(_THREAD.helper, partial(copy_context().run, work)) if wanted else work
+
+
 def one_ahead(items: Iterable[T], wanted: bool = True) -> Iterator[T]:
     """Yield the same items. While the caller works on one, a thread makes the next.
 

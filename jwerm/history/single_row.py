@@ -69,7 +69,9 @@ class SingleRows:
             pipeline.recipe.baseline,
             pipeline.recipe.candidates + len(NAMES),
             limits[:, :-1],
-            LiveState(fits.long_run, learner.of_schemes(fits, 0), mix.record.cells, *families.state),
+            LiveState(
+                fits.long_run, learner.of_schemes(fits, 0), mix.record.cells, *families.state
+            ),
             np.hstack([waiting, mix.record.forecasts, mix.record.issued, families.waiting]),
         )
         return cls(state, kernel, families, limits[:, -1].tolist(), history.schema.per_second > 0)

@@ -7,6 +7,7 @@
 namespace jwerm::JWERM_ISA {
 
 constexpr int kLevel = 0, kError = 1, kSlopes = 2;  // The places in a state.
+constexpr int kMostUnrolled = 12;
 constexpr double kPriorGrowth = 2.718281828459045;
 
 // What the rows so far say of each feature's origin and spread; see `Units`. All filters share it.
@@ -116,7 +117,7 @@ class Filters {
       }
       for (int i = 0; i < n_; ++i) gain_[i] = cell(i, at);
       const V inverse = 1 / (gain_[at] + noise);
-      correct(-mean_[at] * inverse, inverse);
+      correct(n_, gain_, -mean_[at] * inverse, inverse);
       // Its own row is written again, in a form in which nothing cancels.
       for (int i = 0; i < n_; ++i) cell(i, at) = gain_[i] * (noise * inverse);
     }
@@ -144,22 +145,37 @@ class Filters {
 
   // One Newton step. `z` is the row from its origin, after a 1 for the level and for the error.
   JWERM_HOT void observe(const double* z, double target, double weight) {
-    const V* row = mean_ + n_;
+    if constexpr (kUnrolls) {
+      if (n_ <= kMostUnrolled) {
+        return with_constant<kMostUnrolled>(n_, [&](auto n) JWERM_INLINE {
+          V gain[n];  // It stays in registers.
+          observe(n, gain, z, target, weight);
+        });
+      }
+    }
+    observe(n_, gain_, z, target, weight);
+  }
+
+  JWERM_HOT void observe(int n, V* gain, const double* z, double target, double weight) {
+    const V* row = mean_ + n;
     V score{}, variance{};
-    for (int i = 0; i < n_; row += ++i) {
+    JWERM_UNROLL
+    for (int i = 0; i < n; row += ++i) {
       const V own = splat(z[i]);
       V sum = row[i] * own;
+      JWERM_UNROLL
       for (int j = 0; j < i; ++j) {
         sum = mul_add(row[j], splat(z[j]), sum);
-        gain_[j] = mul_add(row[j], own, gain_[j]);
+        gain[j] = mul_add(row[j], own, gain[j]);
       }
-      gain_[i] = sum;
+      gain[i] = sum;
       score = mul_add(mean_[i], own, score);
     }
-    for (int i = 0; i < n_; ++i) variance = mul_add(gain_[i], splat(z[i]), variance);
+    JWERM_UNROLL
+    for (int i = 0; i < n; ++i) variance = mul_add(gain[i], splat(z[i]), variance);
     const auto [slope, curvature] = newton(score, target);
     const V inverse = weight / mul_add(larger(variance, V{}), curvature * weight, splat(1));
-    correct(-slope * inverse, curvature * inverse);
+    correct(n, gain, -slope * inverse, curvature * inverse);
   }
 
   JWERM_HOT void answer(Index query, const double* z, const Units& units) {
@@ -190,12 +206,14 @@ class Filters {
   }
 
   // Moves the mean along the gain, and takes the gain's square from the covariance.
-  JWERM_HOT void correct(V step, V share) {
-    V* row = mean_ + n_;
-    for (int i = 0; i < n_; row += ++i) {
-      const V own = gain_[i] * share;
-      mean_[i] = mul_add(gain_[i], step, mean_[i]);
-      for (int j = 0; j <= i; ++j) row[j] = mul_sub(own, gain_[j], row[j]);
+  JWERM_HOT void correct(int n, const V* gain, V step, V share) {
+    V* row = mean_ + n;
+    JWERM_UNROLL
+    for (int i = 0; i < n; row += ++i) {
+      const V own = gain[i] * share;
+      mean_[i] = mul_add(gain[i], step, mean_[i]);
+      JWERM_UNROLL
+      for (int j = 0; j <= i; ++j) row[j] = mul_sub(own, gain[j], row[j]);
     }
   }
 

@@ -8,7 +8,7 @@ from jaxtyping import Int
 from jwerm.common.arrays import Integers
 
 FIRST_REFIT = 128
-_GROWTH = 4
+_GROWTH = 10
 """The rows grow by one part in so many between refits."""
 _LONGEST_GAP = 2048
 

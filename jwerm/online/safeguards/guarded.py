@@ -1,12 +1,14 @@
 """A learner with its safeguards: the screen before it, and simple forecasts beside it."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jwerm.common.arrays import Flags, Reals, is_complete
+from jwerm.common.prefetch import beside
 from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Schema
 from jwerm.models.learner import Batch, Learner, LearnerState
@@ -23,6 +25,8 @@ from jwerm.online.safeguards.warm_up import Extremes, WarmUp
 from jwerm.online.schedule import IndexedRows, Schedule
 from jwerm.online.screen.screen import ScreenState
 from jwerm.online.timeline import Timeline
+
+_ROWS_WORTH_A_THREAD = 512
 
 
 class GuardedState(NamedTuple):
@@ -99,13 +103,15 @@ class Guarded:
         tuning, pace, half_lives = state.tuning, None, None
         if self._tuner is not None and tuning is not None:
             tuning, pace, half_lives = self._tuner.step(tuning, admitted, groups)
+        fit_families = None
+        if self.families and state.families:
+            work = partial(self.families.step, state.families, schedule, admitted)
+            is_large = len(batch.queries.known) >= _ROWS_WORTH_A_THREAD
+            fit_families = beside(work, is_large and self.learner.overlaps)
         needs = {*want, *self._needs}
         fits, predictions = self.learner.step(state.fits, admitted.batch(pace), needs)
         if any(name in want for name in KEPT):
             predictions = admitted.with_early(predictions, self.learner, needs)
-        families = others = None
-        if self.families and state.families:
-            families, others = self.families.step(state.families, schedule, admitted)
 
         # Put the predictions in the rows' order, and hold them to what the loss allows.
         learnt, counts = admitted.screened.rows
@@ -135,6 +141,7 @@ class Guarded:
             warming = ~is_forecast & is_complete(new.values[:, :-1])
             sums, in_warm_up = interim.step(sums, schedule, warming, loss)
 
+        families, others = fit_families() if fit_families else (None, None)
         after = GuardedState(
             admitted.warm_up,
             admitted.screen,
