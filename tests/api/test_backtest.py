@@ -17,8 +17,9 @@ def warm_up(X, y, delay):
 
 
 @pytest.mark.parametrize("delay", [1, 6])
-def test_the_default_is_what_the_manual_says(delay, engine, blocks_of, monkeypatch):
+def test_the_defaults_grid_is_what_the_manual_says(delay, engine, blocks_of, monkeypatch):
     skip_the_beginning(monkeypatch)
+    monkeypatch.setattr("jwerm.online.default.can_filter", lambda _: False)  # The grid alone.
     X, y = drifting(0, 400)
     y[250:] += 30
     blocks_of(150)
@@ -114,8 +115,11 @@ def test_predict_continues_the_backtest(weights, delay, every, blocks_of):
     np.testing.assert_allclose(forecast[:delay], longer.forecast[120 : 120 + delay], rtol=1e-12)
     blocks_of(3)
     np.testing.assert_allclose(result.predict(X[120:]), forecast, rtol=1e-12)
-    same = result.predict(np.tile(X[120], (40, 1)))
-    assert np.ptp(same[delay + every :]) < 1e-12
+    same = result.predict(np.tile(X[120], (440, 1)))
+    faded = (
+        400 if weights is None else delay + every
+    )  # The default's filters have an error that fades.
+    assert np.ptp(same[faded:]) < 1e-12
 
 
 def test_rows_without_a_target_get_a_forecast_and_leave_the_scores_alone():

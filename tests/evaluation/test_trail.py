@@ -21,6 +21,7 @@ Y = 1 + np.sin(np.arange(ROWS) / 40) * X[:, 0] + X[:, 1] + 0.3 * _RNG.normal(siz
 X[[100, 101, 102, ROWS - 1], 1] = Y[150] = np.nan
 GLITCHED = Y + 1e4 * (np.arange(ROWS) // 2 == 150)
 SERIES, TIME = np.arange(ROWS) % 3, np.arange(ROWS) // 3 * 10
+KEEP = "coefficients", "mix_coefficients"
 GRID = Window([10, 50]) + Exponential([5, 30])
 
 
@@ -30,6 +31,8 @@ def behind_the_last_forecast(result, row):
     order, with_mean = memory.argsort(), np.append(share, result.baseline_share)
     sums = with_mean[order].cumsum() / with_mean.sum()
     quartiles = [memory[order][np.argmax(sums >= level)] for level in (0.25, 0.5, 0.75)]
+    if len(result.experts) > 1:  # The filters' coefficients are in it too.
+        return quartiles, result.mix_coefficients[row]
     return quartiles, np.average(result.coefficients[row, share > 0], 0, share[share > 0])
 
 
@@ -60,7 +63,7 @@ def test_a_mark_is_the_end_of_a_shorter_backtest(options):
         -1,
     ):  # The second is just after the glitch.
         row = trail.mark_time[mark]
-        cut = jwerm.backtest(X[: row + 1], y[: row + 1], keep="coefficients", **options)
+        cut = jwerm.backtest(X[: row + 1], y[: row + 1], keep=KEEP, **options)
         quartiles, coefficients = behind_the_last_forecast(cut, row)
         if "model" not in options:  # A profile's memory depends on the length of the history.
             np.testing.assert_array_equal(trail.half_life[mark], quartiles)
@@ -137,7 +140,7 @@ def test_a_panel_sums_up_its_series():
 def test_series_that_share_a_model_or_a_memory(pooled, memory, blocks_of):
     def run(rows):
         panel = {"series": SERIES[:rows], "time": TIME[:rows], "pooled": pooled, "memory": memory}
-        return jwerm.backtest(X[:rows], GLITCHED[:rows], keep="coefficients", **panel)
+        return jwerm.backtest(X[:rows], GLITCHED[:rows], keep=KEEP, **panel)
 
     trail, cut = run(ROWS).trail, run(360)
     (mark,) = np.flatnonzero(trail.mark_time == TIME[359])
@@ -168,7 +171,7 @@ def test_what_is_not_identified_is_missing():
 
 
 def test_the_last_value_alone_has_no_memory():
-    trail = jwerm.backtest(X, Y + 1e9 * (np.arange(ROWS) >= 400)).trail
+    trail = jwerm.backtest(X, Y + 1e9 * (np.arange(ROWS) >= 400), GRID).trail
     alone = trail.last_value_share > 1 - 1e-6
     assert 0 < alone.sum() < 12
     assert (alone == np.isnan(trail.half_life).T).all()

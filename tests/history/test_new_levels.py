@@ -139,7 +139,8 @@ BACKTEST, UPDATE = "backtest in.csv --target y", "update s.npz in.csv"
         ("", {"coupon": "plain"}),
         ("--categories offer", {"plain": 1, "coupon": 2, "bundle": 7}),
         ("--features offer", {"coupon": "plain"}),
-        ("--lags 1,7 --calendar weekday --level 90", {}),
+        # The new feature has another place among these, and so would meet other random units.
+        ("--lags 1,7 --calendar weekday --level 90 --model linear", {}),
         ("--series shop --pooled", {}),
         ("--series shop --delay 2", {}),
     ],

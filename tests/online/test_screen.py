@@ -131,11 +131,11 @@ def test_fit_and_walk_forward_take_the_rows_as_they_are():
     np.testing.assert_allclose(last, intercept)
 
 
-def test_linear_by_name_is_the_default():
+def test_linear_by_name_is_the_default_without_its_layer():
     x, y = line(300)
-    np.testing.assert_array_equal(
-        jwerm.backtest(x, y, model="linear").forecast, jwerm.backtest(x, y).forecast
-    )
+    linear, default = jwerm.backtest(x, y, model="linear"), jwerm.backtest(x, y)
+    np.testing.assert_array_equal(linear.loss, default.loss)
+    np.testing.assert_array_equal(linear.experts.loss, default.experts.loss[[0, 1, -1]])
 
 
 def test_clean_flags_and_steps_set_nothing_aside():

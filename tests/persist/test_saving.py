@@ -35,10 +35,12 @@ def rows_of(rows, at):
     return {k: {"x": v["x"][at]} if k == "X" else v[at] for k, v in rows.items()}
 
 
-def test_a_file_of_version_1_opens_and_goes_on(either_engine):
+def test_a_file_of_version_1_opens_and_goes_on(either_engine, monkeypatch):
     forecaster, rows = jwerm.Forecaster.load(VERSION_1, engine=either_engine), sample()
     assert (forecaster.delay, forecaster.level, forecaster.n_samples_seen_) == ("6h", [90], 200)
-    whole, y = jwerm.backtest(**rows, delay="6h", level=90), rows["y"][200:]
+    with monkeypatch.context() as patch:  # So few rows follow that the grid is still alone.
+        patch.setattr("jwerm.online.default.can_filter", lambda _: False)
+        whole, y = jwerm.backtest(**rows, delay="6h", level=90), rows["y"][200:]
     forecaster.partial_fit(**rows_of(rows, slice(150, None)))  # Repeats, and new rows.
     said = np.array([forecaster.forecast_, *forecaster.interval(90)])
     with np.load(VERSION_1) as old:  # It has 512 lines for each series, with half-widths.
@@ -107,7 +109,9 @@ def test_the_default_does_not_grow_and_holds_plain_arrays(tmp_path):
         forecaster = jwerm.Forecaster(level=90).fit(X[:rows], y[:rows], time=np.arange(rows))
         forecaster.partial_fit(X[1:3], [1, 2], time=[rows, rows + 1]).save(tmp_path / "s")
         sizes.append((tmp_path / "s").stat().st_size)
-    assert sizes[0] < sizes[1] == sizes[2] == sizes[3]  # It keeps the latest 728 targets.
+    # The layer keeps its first 4,096 rows, and later only those since its last refit.
+    assert sizes[0] < sizes[1] < sizes[2]
+    assert abs(sizes[3] - sizes[2]) < 2048 * 8 * 8
     with np.load(tmp_path / "s", allow_pickle=False) as archive:
         assert {array.dtype.kind for array in archive.values()} == set("fiub")
 
