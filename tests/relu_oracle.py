@@ -30,6 +30,7 @@ def predicted(X, y, by_age, asked, size="auto", ridge=2.0, own=None, seed=0):
     size = min(256, int(w.sum() ** 2 / (w**2).sum() / 4 + 1e-9)) if size == "auto" else size
     mean, early, ever = X[:4096].mean(axis=0), np.ptp(X[:4096], axis=0) > 0, np.ptp(X, axis=0) > 0
     scale = np.where(early, X[:4096].std(axis=0), X.std(axis=0))
+    scale *= np.sign(np.take_along_axis(X, (X[0] != X).argmax(axis=0)[None], 0)[0] - X[0])
     W, b = units_of(seed, early.sum(), size)
 
     def columns(X):

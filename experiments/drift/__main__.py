@@ -8,21 +8,33 @@ A table is a Parquet or CSV file with a target `y`, numeric features, and option
 import argparse
 from pathlib import Path
 
-from experiments.drift import changes, grids, intervals, models, papers, rules, simulations
+from experiments.drift import (
+    causes,
+    changes,
+    families,
+    grids,
+    intervals,
+    models,
+    papers,
+    rules,
+    simulations,
+)
 
 SECTIONS = {
     "grids": lambda arguments: grids.report(arguments.folder),
+    "families": lambda arguments: families.report(arguments.folder),
     "simulations": lambda _: simulations.costs(),
     "rules": lambda arguments: rules.report(arguments.folder),
     "papers": lambda arguments: papers.report(arguments.victoria),
     "intervals": lambda arguments: intervals.report(arguments.folder),
     "verdicts": lambda _: simulations.verdicts(),
+    "causes": lambda _: causes.report(),
     "changes": lambda _: changes.report(),
     "binary": lambda arguments: models.binary(arguments.folder),
     "trees": lambda arguments: models.trees(arguments.folder),
     "curves": lambda _: models.curves(),
 }
-NEED_TABLES = {"grids", "rules", "intervals", "binary", "trees"}
+NEED_TABLES = {"grids", "families", "rules", "intervals", "binary", "trees"}
 
 
 def main() -> None:

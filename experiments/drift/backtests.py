@@ -8,14 +8,14 @@ SELECTORS = ("mix", "leader", "gradient")
 
 
 def forecast(run: Run, select: str) -> Reals:
-    return jwerm.backtest(run.X, run.y, select=select, **_options(run)).forecast
+    return jwerm.backtest(run.X, run.y, select=select, **options(run)).forecast
 
 
 def interval(run: Run, level: int) -> tuple[Reals, Reals]:
-    return jwerm.backtest(run.X, run.y, level=[level], **_options(run)).interval(level)
+    return jwerm.backtest(run.X, run.y, level=[level], **options(run)).interval(level)
 
 
-def _options(run: Run) -> dict[str, object]:
+def options(run: Run) -> dict[str, object]:
     # A single series gets no times, so that its delay counts rows, as it does for the peers.
     panel = {} if run.series is None else {"time": run.time, "series": run.series}
     return {"delay": run.delay, "progress": False, **panel}

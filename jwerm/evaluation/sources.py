@@ -15,9 +15,9 @@ def split(
 ) -> dict[str, float]:
     """Split a gain over the first expert, which is full history, in proportion to what each saves.
 
-    Shrinkage is what an expert saves with none of the causes. The others can imitate each other,
-    so whichever saves more alone has first claim: nonlinearity against persistence and drift
-    together, and then those two against each other.
+    Shrinkage is what an expert saves with none of the causes. Nonlinearity is the larger of what it
+    saves alone and what it saves beside all the others. Of persistence and drift, each of which can
+    imitate the other, the one that then saves more alone has first claim on the rest.
     """
 
     def best(allowed: Cause) -> float:
@@ -25,7 +25,7 @@ def split(
 
     still, linear = best(Cause.NONE), best(Cause.PERSISTENT | Cause.DRIFTING | Cause.SLOW)
     nonlinear, least = best(Cause.NONLINEAR | Cause.SLOW), best(~Cause.NONE)
-    nonlinearity = best(Cause.SLOW) - nonlinear if nonlinear < linear else linear - least
+    nonlinearity = max(best(Cause.SLOW) - nonlinear, linear - least)
     rest = still - least - nonlinearity
 
     persistent = best(Cause.NONLINEAR | Cause.SLOW | Cause.PERSISTENT)
@@ -37,6 +37,11 @@ def split(
         parts = np.array([name == "drift" for name in NAMES], float)
     shares = (parts / parts.sum()).tolist()
     return {name: gain * own if own else 0.0 for name, own in zip(NAMES, shares, strict=True)}
+
+
+def is_mostly_nonlinear(sources: dict[str, float]) -> bool:
+    """Tell whether forgetting's part is small enough to be only a curve that the layer missed."""
+    return sources["nonlinearity"] > 3 * max(sources["drift"] + sources["persistence"], 0)
 
 
 def of_grid(

@@ -18,7 +18,7 @@ from jwerm.evaluation.lookup import RowLabels
 from jwerm.evaluation.outputs import RowOutputs
 from jwerm.evaluation.retraining import Retraining
 from jwerm.evaluation.schemes import Records, describe, tabulate
-from jwerm.evaluation.scores import NOTABLE, ScoreSummary
+from jwerm.evaluation.scores import ScoreSummary
 from jwerm.evaluation.shares import Shares
 from jwerm.evaluation.trail import Trail
 from jwerm.online.chunks import ChunkedState
@@ -76,10 +76,8 @@ class BacktestSummary:
         self.shares = Shares._make(part[self._active].mean(axis=0) for part in self._memory.shares)
         self.half_life = _lower_median(self._memory.half_life[self._active])
         self.experts, self.sources = self._experts(state.pipeline), self._sources()
-        if self.sources["nonlinearity"] > 0:  # Short memories follow a curve too.
-            forgetting = self.sources["drift"] + self.sources["persistence"]
-            is_real = forgetting >= NOTABLE * (1 - self.gains.baseline.estimate)
-            self.gains = self.gains._replace(is_memory=self.gains.is_memory and is_real)
+        if sources.is_mostly_nonlinear(self.sources):
+            self.gains = self.gains._replace(is_memory=False)
 
     def _experts(self, state: ChunkedState) -> Records:
         names, losses, shares = (GRID,), np.array([self.losses.forecast]), np.ones(1)

@@ -1,15 +1,20 @@
 """The mix by least squares on the simplex: the shares that would have had the least squared error.
 
 The mixer keeps the fading sums of products of the experts' errors. It needs none of its own past
-forecasts, so a long delay cannot make it oscillate. Some rounds' worth of ridge pulls the shares
-towards a prior, so that they do not chase luck. After each round, the shares move towards each
-expert in turn, or away from it, as far as lowers the loss. That follows the minimum closely, for
-one round moves it little.
+forecasts, so a long delay cannot make it oscillate. It adds some imaginary rounds in which the
+errors are uncorrelated and the prior's experts do well, so that the shares neither chase luck nor
+cancel one large error with another. After each round, the shares move towards each expert in turn,
+or away from it, as far as lowers the loss. That follows the minimum closely, for one round moves it
+little.
+
+One vast surprise would rule the sums for thousands of rounds. So the mixer starts afresh once the
+first expert's mean squared error is `OUTDATED` times its recent one.
 
 An expert with no forecast is taken to have said what the prior's mix of the others did. Rows that
 share a time make one round. kernels/online/simplex.h has the same constants.
 """
 
+from functools import partial
 from typing import Generic, NamedTuple
 
 import jax
@@ -22,7 +27,9 @@ from jwerm.numerics.layouts import A, split
 from jwerm.numerics.problems import Rounds
 from jwerm.numerics.replay import replay
 
-PRIOR_ROUNDS = 16  # The ridge, in rounds of the best expert's squared error.
+PRIOR_ROUNDS = 16
+RECENT_FADING = 0.9
+OUTDATED = 1e4
 FLATTEST = 1e-9  # Less curvature than this share of that expert's total is only rounding.
 
 
@@ -30,11 +37,12 @@ class SimplexState(NamedTuple, Generic[A]):
     products: Float[A, "experts experts"]
     weights: Float[A, " experts"]
     rounds: Float[A, ""]  # They fade as the products do.
+    recent: Float[A, ""]  # The first expert's squared errors, which fade far faster.
     shares: Float[A, " experts"]  # Each expert's part in the latest forecast.
 
     @staticmethod
     def shapes(experts: int) -> list[tuple[int, ...]]:
-        return [(experts, experts), (experts,), (), (experts,)]
+        return [(experts, experts), (experts,), (), (), (experts,)]
 
 
 class _Notes(NamedTuple):
@@ -47,12 +55,12 @@ _Loop = tuple[SimplexState[Array], _Notes]
 
 
 def _improved(
-    state: SimplexState[Array], fading: Array, prior: Float[Array, " experts"]
+    state: SimplexState[Array], fading: Array, prior: Array, first: Array
 ) -> SimplexState[Array]:
     rounds, least_error = fading * state.rounds + 1, state.products.diagonal().min()
     # On the simplex the loss is w'Mw, up to a constant.
-    penalty = jnp.eye(len(prior)) - prior[None] - prior[:, None]
-    M = state.products + PRIOR_ROUNDS * least_error / rounds * penalty
+    penalty = jnp.diag(state.products.diagonal()) - least_error * (prior[None] + prior[:, None])
+    M = state.products + PRIOR_ROUNDS / rounds * penalty
 
     def move(k: Array, weights: Array) -> Array:
         pull, held = M @ weights, weights[k]
@@ -65,7 +73,10 @@ def _improved(
         return (weights * (1 - step)).at[k].set(jnp.where(empties, 0, held + step * (1 - held)))
 
     weights = lax.fori_loop(0, len(prior), move, state.weights / state.weights.sum())
-    return state._replace(weights=weights, rounds=rounds)
+    is_outdated = state.products[0, 0] > OUTDATED * rounds * (1 - RECENT_FADING) * state.recent
+    afresh = state._replace(products=0 * state.products, weights=first, rounds=0 * rounds)
+    improved = state._replace(weights=weights, rounds=rounds)
+    return jax.tree.map(partial(jnp.where, is_outdated), afresh, improved)
 
 
 @jax.jit
@@ -91,10 +102,14 @@ def mix(
         teaches = ~jnp.isnan(errors[0]) & (weight > 0) & awake.any()
         products = jnp.where(notes.has_errors, 1, fading) * state.products
         products += weight * jnp.outer(errors, errors)
-        state = state._replace(products=jnp.where(teaches, products, state.products))
+        recent = (
+            jnp.where(notes.has_errors, 1, RECENT_FADING) * state.recent + weight * errors[0] ** 2
+        )
+        taught = state._replace(products=products, recent=recent)
+        state = jax.tree.map(partial(jnp.where, teaches), taught, state)
         has_errors = notes.has_errors | teaches
         done = has_errors & rounds.closes[row]
-        state = lax.cond(done, _improved, lambda same, *_: same, state, fading[0], prior)
+        state = lax.cond(done, _improved, lambda same, *_: same, state, fading[0], prior, first)
         return state, notes._replace(has_errors=has_errors & ~done)
 
     def forecast(row: Array, loop: _Loop) -> _Loop:

@@ -13,7 +13,7 @@ from jwerm.models.kalman.model import can_filter, usual_error
 from jwerm.models.learner import Learner
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.model import Linear
-from jwerm.models.linear.penalties import Penalties
+from jwerm.models.linear.penalties import Penalties, penalty_scale
 from jwerm.models.model import Setup
 from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.aggregator import Rule
@@ -28,8 +28,6 @@ from jwerm.weights import Expanding, Exponential, Weights
 # pooled panel remembers as far back as a single series.
 MEMORIES = Exponential([*(f"{2**k} steps" for k in range(14)), np.inf])
 ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (16, 0), (128, 0), (2, 32), (0, 2)
-USUAL_FEATURES = 8
-"""With more, the strong ridge grows in proportion. All grow with the rows that share a time."""
 # Under any other loss a fit costs as much as its rows, so there are fewer.
 SEARCHED_ANCHORS_AND_RIDGES = (0.02, 0), (2, 0), (32, 0), (0, 1)
 # The variances that a filter's level and slopes gain at each step, by its error's persistence.
@@ -65,15 +63,16 @@ class ShrunkLinear(Linear):
     def scaled_penalties(self, features: int, rows_a_step: float) -> dict[str, Reals]:
         if not self._is_squared:
             return {}
-        ridge = self.ridge * np.where(self.anchor > 0, max(features / USUAL_FEATURES, 1), 1)
-        return {"ridge": rows_a_step * ridge, "anchor": rows_a_step * self.anchor}
+        scale = penalty_scale(features, rows_a_step)
+        return {"ridge": scale * self.ridge, "anchor": scale * self.anchor}
 
     def learner(self, weights: Weights, setup: Setup, only: Integers | None = None) -> Learner:
         if not self._is_squared:
             return super().learner(weights, setup, only)
-        own = self.penalties._replace(**self.scaled_penalties(setup.features, 1))
         tuned = None if setup.tuned is None else self.tuned_setting
-        return LeastSquaresLearner(weights, own, True, setup, tuned, only, in_steps=tuned is None)
+        return LeastSquaresLearner(
+            weights, self.penalties, True, setup, tuned, only, scales=tuned is None
+        )
 
     def plain(self) -> Linear:
         return Linear()

@@ -6,6 +6,7 @@ from jwerm.common.durations import roughly
 from jwerm.common.text import counted
 from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.scores import NOTABLE
+from jwerm.evaluation.sources import is_mostly_nonlinear
 from jwerm.online.families.families import GRID, LAST_VALUE
 from jwerm.report.changes import on_changes
 from jwerm.report.phrases import compared, is_same, percent, ranged
@@ -71,6 +72,8 @@ def _on_memory(findings: Findings) -> str:
     if not findings.recipe.forgets:
         return "No scheme of this grid forgets, so nothing can be said of forgetting."
     if not findings.gains.forgetting_helps:
+        if findings.gains.remembering.is_supported and is_mostly_nonlinear(findings.sources):
+            return "Short memories gain here, but a richer model gains without forgetting."
         if findings.may_gain:
             return "The data do not show that forgetting helps, nor rule it out."
         return "Forgetting does not help here: remember everything."

@@ -97,7 +97,7 @@ double mixed(const InstructionSet& isa, int experts, const double* settings, con
   MixJob job = two_rows(experts, 0, table, targets, issued, after);
   job.simplex = settings;
   for (int k = 0; k < experts; ++k) table[k * kStride] = known[k], table[k * kStride + 1] = next[k];
-  std::copy_n(before, experts * (experts + 2) + 1, after);
+  std::copy_n(before, experts * (experts + 2) + 2, after);
   isa.simplex(job, work);
   return issued[1];
 }
@@ -140,14 +140,13 @@ class Families {
     const int p = int(live_.features), count = int(live_.filters);
     const FamilyCells then(live_, known);
     const FamilyCells now(live_, next);
-    const double start = next[p + 1 + live_.baseline], floor = *now.least >= 0 ? 0 : -HUGE_VAL;
+    const double start = next[p + 1 + live_.baseline];
     const double low = std::min(*now.least, start), high = std::max(*now.largest, start);
     const auto held = [&](double value) {
-      return std::min(std::max(value, std::max(low - (high - low) / 2, floor)),
-                      high + (high - low) / 2);
+      return std::min(std::max(value, low - (high - low) / 2), high + (high - low) / 2);
     };
     double* family = now.families;
-    *family++ = std::max(now.layer[-1], floor);
+    *family++ = now.layer[-1];
     for (int bank = 0; bank < live_.banks; ++bank) {
       // The second bank has the layer's forecast as its first feature, and learns its error.
       row_[0] = *then.layer, query_[0] = *now.layer;
@@ -162,6 +161,7 @@ class Families {
       filters.predictions = members;
       for (Index g = 0; g < count; g += kFiltersInTask) isa_.filter(filters, 0, g, work);
       for (int g = 0; g < count; ++g) members[g] = held(members[g] + (bank ? *now.layer : 0));
+      if (bank && fabs(members[0] - family[-1]) > (high - low) / 2) family[-1] = NAN;
       *family++ =
           mixed(isa_, count, live_.within, before.banks[bank].mixer, after.banks[bank].mixer,
                 then.members + bank * count, known[p], members, table_, work);
@@ -265,6 +265,10 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
 
   std::copy_n(before->long_run, live->long_run_size, after->long_run);
   scalar::long_run(long_run, work);
+  // The penalties grow with the features that have moved; see `penalty_scale`.
+  double moved = 0;
+  for (int j = 0, at = 0; j < p; at += m - j++) moved += covariance[at] > 0;
+  for (int i = 0; i < m * (m + 1) / 2; ++i) covariance[i] *= std::max(moved / 8, 1.0);
   for (Index g = 0; g < live->schemes; g += isa.lanes) {
     isa.sweep(sweep, {g, int(std::min<Index>(isa.lanes, live->schemes - g)), &series}, work);
   }

@@ -25,25 +25,23 @@ class Simplex {
     load(weights_, weights);
     load(prior_, prior());
     fill(row_, size_, V{});
-    rounds_ = weights[count_];
-    if (rounds_ == 0) {
-      for (int k = 0; k < count_; ++k) cells(weights_)[k] = prior()[count_ + k];
-    }
+    rounds_ = weights[count_], recent_ = weights[count_ + 1];
+    if (rounds_ == 0) start_afresh();
     const MixSchedule schedule = job_.schedule;
     Index learned = schedule.learn_from;
     for (Index row = schedule.forecast_from;; ++row) {
       const bool done = row >= schedule.forecast_to;
       while (learned < (done ? schedule.learn_to : job_.known[row])) learn(learned++);
       if (done) break;
-      forecast(row, weights + count_ + 1);
+      forecast(row, weights + count_ + 2);
     }
     for (int k = 0; k < count_; ++k) store(job_.state + k * count_, products_ + k * size_);
     store(weights, weights_);
-    weights[count_] = rounds_;
+    weights[count_] = rounds_, weights[count_ + 1] = recent_;
   }
 
  private:
-  static constexpr double kPriorRounds = 16, kFlattest = 1e-9;
+  static constexpr double kPriorRounds = 16, kFlattest = 1e-9, kRecentFading = 0.9, kOutdated = 1e4;
 
   double fading() const { return job_.simplex[0]; }
   const double* prior() const { return job_.simplex + 1; }
@@ -74,6 +72,12 @@ class Simplex {
     return awake;
   }
 
+  void start_afresh() {
+    fill(products_, count_ * size_, V{});
+    load(weights_, prior() + count_);
+    rounds_ = 0;
+  }
+
   void learn(Index row) {
     const double target = job_.targets[row], weight = job_.weights[row];
     if (target == target && weight > 0 && read(row) > 0) {
@@ -84,6 +88,7 @@ class Simplex {
         V* const own = products_ + k * size_;
         for (int i = 0; i < size_; ++i) own[i] = mul_add(error, row_[i], own[i] * kept);
       }
+      recent_ = (noted_ ? 1 : kRecentFading) * recent_ + weight * cells(row_)[0] * cells(row_)[0];
       noted_ = true;
     }
     if (noted_ && job_.closes[row]) improve();
@@ -93,6 +98,8 @@ class Simplex {
   void improve() {
     noted_ = false;
     rounds_ = fading() * rounds_ + 1;
+    if (cells(products_)[0] > kOutdated * rounds_ * (1 - kRecentFading) * recent_)
+      return start_afresh();
     double least_error = kInfinity, total = 0, overlap = 0, value = 0;
     double* const weights = cells(weights_);
     for (int k = 0; k < count_; ++k) {
@@ -100,16 +107,17 @@ class Simplex {
       least_error = own < least_error ? own : least_error;
       total += weights[k], overlap += weights[k] * prior()[k];
     }
-    const double ridge = kPriorRounds * least_error / rounds_, inverse = 1 / total;
+    const double more = kPriorRounds / rounds_, ridge = more * least_error, inverse = 1 / total;
     // On the simplex the loss is w'Mw, up to a constant. `pull_` is Mw.
     for (int i = 0; i < size_; ++i) {
       weights_[i] *= inverse;
-      pull_[i] = ridge * (weights_[i] - prior_[i] - overlap * inverse);
+      pull_[i] = -ridge * (prior_[i] + overlap * inverse);
     }
     for (int k = 0; k < count_; ++k) {
       if (weights[k] == 0) continue;
       const V* const own = products_ + k * size_;
       for (int i = 0; i < size_; ++i) pull_[i] = mul_add(own[i], splat(weights[k]), pull_[i]);
+      cells(pull_)[k] += more * lane(own[k / kLanes], k % kLanes) * weights[k];
     }
     for (int k = 0; k < count_; ++k) value += weights[k] * cells(pull_)[k];
 
@@ -117,7 +125,7 @@ class Simplex {
       const double held = weights[k], descent = value - cells(pull_)[k];
       if (held == 0 && descent <= 0) continue;
       V* const own = products_ + k * size_;
-      const double diagonal = cells(own)[k] + ridge * (1 - 2 * prior()[k]);
+      const double diagonal = cells(own)[k] * (1 + more) - 2 * ridge * prior()[k];
       const double curvature = diagonal - value + 2 * descent;
       const double flattest = kFlattest * least_error;
       if (!(curvature > flattest)) continue;
@@ -130,7 +138,7 @@ class Simplex {
         pull_[i] = mul_add(splat(step), column - pull_[i], pull_[i]);
       }
       weights[k] = empties ? 0 : held + step * (1 - held);
-      cells(pull_)[k] += step * ridge;
+      cells(pull_)[k] += step * more * cells(own)[k];
       value += step * (step * curvature - 2 * descent);
     }
   }
@@ -156,7 +164,7 @@ class Simplex {
   const MixJob& job_;
   int count_, size_;
   V *products_, *weights_, *prior_, *pull_, *row_;
-  double rounds_ = 0;
+  double rounds_ = 0, recent_ = 0;
   bool noted_ = false;    // Some row of the present time has errors.
   bool is_whole_ = true;  // The row that was last read has every forecast.
 };

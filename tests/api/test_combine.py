@@ -64,9 +64,9 @@ def test_the_wild_values_and_the_last_shares_are_the_oracles(noise, delay):
     kept = np.where(wild, np.nan, X)[taught]
     errors = np.where(np.isnan(kept), np.nanmean(kept, axis=1)[:, None], kept) - y[taught, None]
     fading, count = 0.5 ** (np.arange(len(taught))[::-1] / 128), len(noise)
-    ridge = np.sqrt(6 * (fading @ errors**2).min() / fading.sum())
+    ridge = np.sqrt(16 * (fading @ errors**2) / fading.sum())
     design = np.vstack([errors * np.sqrt(fading)[:, None], ridge * np.eye(count), [1e5] * count])
-    goal = np.r_[np.zeros(len(taught)), np.full(count, ridge / count), 1e5]
+    goal = np.r_[np.zeros(len(taught)), ridge.min() ** 2 / ridge / count, 1e5]
     # The mixer takes one pass of descent a row, so it trails the exact minimum a little.
     np.testing.assert_allclose(result.shares[-1], nnls(design, goal)[0], atol=2e-3)
 

@@ -29,7 +29,9 @@ def test_the_one_cause_is_named(case):
 def test_a_curve_is_not_credited_to_forgetting():
     X, y = causes.slow_curve(np.random.default_rng(0))
     assert jwerm.backtest(X, y, model="linear").forgetting_helps
-    assert not jwerm.backtest(X, y).forgetting_helps
+    result = jwerm.backtest(X, y)
+    assert not result.forgetting_helps
+    assert "a richer model gains without forgetting" in " ".join(str(result).split())
 
 
 def test_a_grid_of_ones_own_is_one_family():

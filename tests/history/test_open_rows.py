@@ -171,8 +171,8 @@ def test_single_rows_that_ask_are_answered_later(monkeypatch):
             forecaster.partial_fit(X[ahead] + 1, np.nan, time=ahead)
         found += [forecaster.partial_fit(X[u], y[u], time=u).forecast_[0] for u in range(t, t + 10)]
     np.testing.assert_array_equal(found, jwerm.backtest(X, y).forecast[400:])
-    # The layer is refitted twice, by the pipeline.
-    assert len(quick) == (98 if jwerm.backtest(X, y).engine == "native" else 0)
+    # The layer is refitted three times, by the pipeline.
+    assert len(quick) == (97 if jwerm.backtest(X, y).engine == "native" else 0)
 
 
 def test_an_outlier_is_named_once():

@@ -158,7 +158,7 @@ def test_its_own_cadence(width):
     found, state = walked(learner, X, y, time)
     refits = [-(-128 // width) * width]
     while refits[-1] < len(y):
-        due = min(int(np.ceil(1.25 * refits[-1])), refits[-1] + 2048)
+        due = min(refits[-1] + int(np.ceil(refits[-1] / 10)), refits[-1] + 2048)
         refits.append(-(-due // width) * width)
     assert np.isnan(found[: refits[0]]).all()
     for k, end in pairwise(refits):

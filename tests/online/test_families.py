@@ -44,9 +44,9 @@ def test_the_simplex_follows_the_constrained_minimum(engine):
 
     fading = 0.5 ** (np.arange(797)[::-1] / 512)
     errors = (np.where(np.isnan(experts), experts[:2].mean(axis=0), experts) - y)[:, :797]
-    ridge = (16 * (errors**2 @ fading).min() / fading.sum()) ** 0.5
-    design = np.vstack([(errors * fading**0.5).T, ridge * np.eye(11), np.full(11, 1e5)])
-    best, _ = nnls(design, np.r_[np.zeros(797), ridge * prior, 1e5])
+    own = 16 * errors**2 @ fading / fading.sum()
+    design = np.vstack([(errors * fading**0.5).T, np.diag(own**0.5), np.full(11, 1e5)])
+    best, _ = nnls(design, np.r_[np.zeros(797), own.min() * prior / own**0.5, 1e5])
     np.testing.assert_allclose(shares[-1], best, atol=2e-3)
 
 
@@ -78,7 +78,7 @@ def test_the_shares_make_the_latest_forecast(monkeypatch):
         return update(self, state, output)
 
     monkeypatch.setattr(ExpertLosses, "update", noting)
-    result = jwerm.backtest(*curved(0))
+    result = jwerm.backtest(*curved(0, 4000))
     assert result.experts.share @ said[-1] == pytest.approx(result.forecast[-1])
     assert result.forecast_loss < 1.05 * result.experts.loss.min() < 0.25 * result.loss.min()
 
@@ -151,8 +151,8 @@ def test_the_penalties_grow_with_the_features_and_the_rows_of_a_time():
     X, y = rng.normal(size=(400, 16)), rng.normal(size=400)
     panel = {"series": np.arange(400) % 10, "time": np.arange(400) // 10, "pooled": True}
     result = jwerm.backtest(X, y, keep="predictions", **panel)
-    assert (result.schemes.ridge[-2], result.schemes.anchor[-2]) == (640, 20)
-    same = jwerm.walk_forward(X, y, Expanding(), jwerm.Linear(ridge=640, anchor=20), **panel)
+    assert (result.schemes.ridge[-2], result.schemes.anchor[-2]) == (640, 40)
+    same = jwerm.walk_forward(X, y, Expanding(), jwerm.Linear(ridge=640, anchor=40), **panel)
     np.testing.assert_allclose(result.predictions[100:, -2], same.predictions[100:, 0])
 
 
@@ -164,9 +164,8 @@ def test_the_mixs_coefficients_are_kept_for_every_row():
     kept = result.mix_coefficients
     assert np.isnan(kept[:31]).all()
     np.testing.assert_allclose(kept[200:].T, np.broadcast_arrays(3, slope[200:], -1), atol=0.2)
-    np.testing.assert_allclose(
-        (kept[:, 0] + (kept[:, 1:] * X).sum(1))[200:], result.forecast[200:], atol=0.1
-    )
+    rebuilt = kept[:, 0] + (kept[:, 1:] * X).sum(axis=1)  # It lacks only the naive forecasts.
+    assert np.mean((rebuilt - result.forecast)[200:] ** 2) < 0.05 * result.forecast_loss
     plain = jwerm.backtest(X, y, model="linear")
     np.testing.assert_array_equal(plain.forecast, result.forecast)
     np.testing.assert_allclose(plain.trail.coefficients, kept[plain.trail.mark_time])

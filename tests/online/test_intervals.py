@@ -77,8 +77,12 @@ def test_past_the_delay_they_widen_as_the_error_does(persistence):
         forecaster = jwerm.Forecaster(time="day", level=90).fit(DAYS[:600], y)
         lower, upper = forecaster.predict_interval(DAYS[600:], 90)
         widths.append((upper - lower) / 2)
-        alone = forecaster.predict_interval(DAYS[629:], 90)  # The date tells how far ahead it is.
-        np.testing.assert_allclose(alone[1] - alone[0], 2 * widths[-1][-1], rtol=1e-3)
+        # The date tells how far ahead a row is. The leader's forecast does not depend on that.
+        led = jwerm.Forecaster(time="day", level=90, select="leader").fit(DAYS[:600], y)
+        alone, last = (
+            np.diff(led.predict_interval(DAYS[k:], 90), axis=0)[0, -1] for k in (629, 600)
+        )
+        np.testing.assert_allclose(alone, last, rtol=1e-3)
     steps = np.array([1, 7, 30])
     # The variance of a change, as the forecast is about the last value; or of white noise.
     variance = {0: 1 + 0 * steps, 1: steps}.get(persistence, 2 * (1 - 0.9**steps) / (1 - 0.81))

@@ -18,7 +18,7 @@ from jwerm.common.ragged import Index, Ragged
 from jwerm.models import row_buffer, widening
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.linear import scheme_sets
-from jwerm.models.linear.penalties import Penalties
+from jwerm.models.linear.penalties import USUAL_FEATURES, Penalties, penalty_scale
 from jwerm.models.linear.scheme_sets import SchemeSet, is_refitted
 from jwerm.models.linear.traced import TracedLeastSquares
 from jwerm.models.model import Setup
@@ -77,7 +77,7 @@ class LeastSquaresLearner(Learner):
         setup: The run's.
         tuned: The setting of the further scheme that ``setup.tuned`` asks for.
         only: The places of the schemes to fit, if not all.
-        in_steps: Whether the penalties count times, each worth the mean number of rows at one.
+        scales: Whether the penalties are multiplied by `penalty_scale`.
     """
 
     def __init__(
@@ -88,9 +88,9 @@ class LeastSquaresLearner(Learner):
         setup: Setup,
         tuned: Penalties | None = None,
         only: Integers | None = None,
-        in_steps: bool = False,
+        scales: bool = False,
     ) -> None:
-        self._in_steps = in_steps
+        self._scales = scales
         self.engine = setup.engine
         self.overlaps = setup.engine.overlaps
         self.intercept = intercept
@@ -203,8 +203,8 @@ class LeastSquaresLearner(Learner):
 
         new_rows = block_from(state.used)
         long_run, covariance, mean_weight = self._long_run(state.long_run, new_rows)
-        if self._in_steps and covariance is not None:
-            covariance = _by_rows_a_step(covariance, state, queries)
+        if self._scales and covariance is not None:
+            covariance = _scaled(covariance, state, queries)
         summaries, parts = list(state.summaries), []
         outlived = np.maximum(end - state.first - 1, 0)
         for place, own in enumerate(self.scheme_sets):
@@ -306,13 +306,18 @@ class LeastSquaresLearner(Learner):
         return _where(is_signed, signed, predict(problem, profiles.clip(0)), block.marked)
 
 
-def _by_rows_a_step(covariance: Reals, state: LearnerState, queries: Queries) -> Reals:
-    """Multiply each query's covariance by the mean number of rows at the times that it knows."""
-    if row_buffer.clock(state.buffer, state.first, Unit.STEPS) is None:  # No rows share a time.
+def _scaled(covariance: Reals, state: LearnerState, queries: Queries) -> Reals:
+    """Scale each query's covariance, by the rows that it knows and the features that moved."""
+    features, rows_a_step = queries.features.shape[1], 1.0
+    has_ties = row_buffer.clock(state.buffer, state.first, Unit.STEPS) is not None
+    if features <= USUAL_FEATURES and not has_ties:
         return covariance
-    origins = ragged.spread(ragged.starts(state.buffer.counts) - state.first, queries.counts)
-    steps = 1 + state.buffer.rows.step.take(origins + queries.known - 1, mode="clip")
-    return covariance * (queries.known / steps)[:, None]
+    if has_ties:
+        origins = ragged.spread(ragged.starts(state.buffer.counts) - state.first, queries.counts)
+        steps = 1 + state.buffer.rows.step.take(origins + queries.known - 1, mode="clip")
+        rows_a_step = queries.known / steps
+    variances = covariance[:, np.flatnonzero(np.equal(*np.triu_indices(features + 1)))[:-1]]
+    return covariance * penalty_scale((variances > 0).sum(axis=1), rows_a_step)[:, None]
 
 
 def _where(

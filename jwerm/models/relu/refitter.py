@@ -112,15 +112,16 @@ class Refitter:
     ) -> Iterator[tuple[Float[np.ndarray, "columns columns"], Int[np.ndarray, " sizes"]]]:
         """Give each weighting's products and its sizes, in the plan's order."""
         plan, scaling = self._plan, moments.scaling
+        settings = plan.settings.on(scaling.scale)
         for products, squares in zip(moments.products, moments.squares, strict=True):
-            yield products, plan.settings.sizes(ridge.n_eff(products[1, 1], squares))
+            yield products, settings.sizes(ridge.n_eff(products[1, 1], squares))
         if plan.others is None:
             return
         rows = ragged.select(self.rows, slice(known - self.first))
         training = plan.others.training_set(rows, known)
         deviations = centred(np.column_stack([training.features, training.targets]), scaling)
         for weights in training.weights * plan.normalisers[:, None] / scaling.weight:
-            sizes = plan.settings.sizes(ridge.n_eff(weights.sum(), np.square(weights).sum()))
+            sizes = settings.sizes(ridge.n_eff(weights.sum(), np.square(weights).sum()))
             layer = Layer.of(plan.seed, sizes.max(), scaling.scale)
             products = np.zeros((1 + len(deviations) + sizes.max(),) * 2)
             tiles.add_products(products, layer, deviations, weights)

@@ -1,5 +1,6 @@
 """The sizes and the ridges that each weighting is crossed with."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,15 @@ class ReluSettings(NamedTuple):
     size: Float[np.ndarray, " sizes"] = np.array([np.nan])
     ridge: Float[np.ndarray, " ridges"] = np.array([DEFAULT_RIDGE])
     most_auto: int = 256
+    most_for: Callable[[int], int] | None = None  # Another limit, by the features that move.
+
+    def on(self, scale: Float[np.ndarray, " features"]) -> "ReluSettings":
+        """Suit them to features of which those with a scale have moved."""
+        if self.most_for is None:
+            return self
+        return self._replace(
+            most_auto=min(self.most_auto, self.most_for(int(np.count_nonzero(scale))))
+        )
 
     @property
     def crossings(self) -> int:

@@ -1,7 +1,6 @@
 """Mixes each bank of filters, then the families, and last that blend with the grid's own mix.
 
-Sums of squared errors take thousands of rows to forget one vast surprise, such as a jump in the
-target. The regret-based mix recovers in hundreds, so it has the last word.
+The last step is the regret-based mix, which soon turns to the grid if the blend goes wrong.
 """
 
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from jwerm.losses import Loss
 from jwerm.online.aggregators import rounds
 from jwerm.online.aggregators.mixers import Mix, Simplex
 from jwerm.online.aggregators.rounds import Record
-from jwerm.online.families.families import LAST_VALUE, Families
+from jwerm.online.families.families import Families
 from jwerm.online.safeguards.beginning import Caution
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
@@ -61,7 +60,7 @@ class AcrossFamilies:
         self.within: Mix | Simplex = Mix(self._filters, 0, engine, loss)
         self.across: Mix | Simplex = Mix(count, 0, engine, loss)
         self.final = Mix(2, 0, engine, loss)
-        self._has_last_value = LAST_VALUE in families.names
+        self._repeats = families.repeats
         if loss.is_squared:
             # Each starts from its first expert. Only the two linear families are trusted unseen.
             even, linear = np.full(self._filters, 1 / self._filters), (np.arange(count) < 2) / 2
@@ -83,9 +82,12 @@ class AcrossFamilies:
         )
 
     def members(
-        self, predicted: GuardedPredictions, start: Reals, caution: Caution, floor: Reals
+        self, predicted: GuardedPredictions, start: Reals, caution: Caution
     ) -> Float[np.ndarray, "members rows"]:
-        """Hold the experts within half a range of the known targets and of the grid's ``start``."""
+        """Hold the experts within half a range of the known targets and of the grid's ``start``.
+
+        The layer is silent where its static filter corrects it by more than that.
+        """
         assert predicted.families is not None
         filters, layer, adapted = predicted.families
         members = np.vstack([own for own in (filters.only, layer, adapted) if own is not None])
@@ -94,7 +96,10 @@ class AcrossFamilies:
         low = np.minimum(predicted.extremes.least, start)
         high = np.maximum(predicted.extremes.largest, start)
         margin = (high - low) / 2
-        np.clip(members, np.maximum(low - margin, floor), high + margin, out=members)
+        np.clip(members, low - margin, high + margin, out=members)
+        if layer is not None:  # Between its refits it knows nothing of a new kind of peak.
+            own = members[self._filters]
+            own[abs(members[self._filters + 1] - own) > margin] = np.nan
         return self._loss.clip_to_domain(members, predicted.baseline, predicted.known)
 
     def step(
@@ -118,7 +123,7 @@ class AcrossFamilies:
                 self.within, state.adapted, schedule, members[count + 1 :], targets
             )
             each += [members[count], issued[:, -1]]
-        values = experts = np.vstack([*each, last_value] if self._has_last_value else each)
+        values = experts = np.vstack([*each, last_value] if self._repeats else each)
         if isinstance(self.across, Mix):  # There a silent expert would wake with an unearned say.
             experts = np.where(np.isnan(values), grid, values)
         across, issued, shares = rounds.step(

@@ -71,9 +71,7 @@ class MixAggregator(Aggregator[GuardedPredictions]):
                 *self._mix.loss.clip_to_domain(np.asarray(experts), baseline, predicted.known)
             ]
         if self.families:
-            experts.append(
-                self.families.members(predicted, start, caution, predicted.extremes.floor)
-            )
+            experts.append(self.families.members(predicted, start, caution))
         return experts
 
     def step(
@@ -97,9 +95,8 @@ class MixAggregator(Aggregator[GuardedPredictions]):
             values = blended(values, simple, parts)
             shares = None if shares is None else with_parts(shares, parts[marked])
         if self.families and state.families:
-            grid = np.maximum(values, predicted.extremes.floor)
             records, values, said = self.families.step(
-                state.families, schedule, targets, grid, experts[-1], simple[:, 0], marked
+                state.families, schedule, targets, values, experts[-1], simple[:, 0], marked
             )
         forecast = self._issued(values, predicted)._replace(shares=shares, families=said)
         return AggregatorState(record, fallback, records), forecast

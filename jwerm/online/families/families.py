@@ -9,13 +9,13 @@ from jaxtyping import Float, Int
 
 from jwerm.numerics.problems import FilterSettings, Predictions
 
-GRID, FILTERS, LAYER, ADAPTED, LAST_VALUE = (
+GRID, FILTERS, LAYER, ADAPTED = (
     "memory grid",
     "Kalman filters",
     "ReLU layer",
     "adapted layer",
-    "last value",
 )
+LAST_VALUE = "last value"
 _POOLED_NAMES = {LAYER: "pooled fit", ADAPTED: "adapted pooled fit"}
 
 
@@ -61,7 +61,9 @@ class Families:
             persistence > 0
         ) * Cause.PERSISTENT.value
         layer = (Cause.NONLINEAR | Cause.SLOW if self.is_nonlinear else Cause.NONE).value
-        return np.hstack([own, layer, own | layer]) if self.has_layer else own
+        # Even a static filter can follow a drift there, for the layer's forecast tells the time.
+        adapted = np.where(own, own, Cause.DRIFTING.value) | layer
+        return np.hstack([own, layer, adapted]) if self.has_layer else own
 
     @property
     def names(self) -> tuple[str, ...]:

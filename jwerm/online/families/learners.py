@@ -21,10 +21,13 @@ from jwerm.online.timeline import Timeline
 from jwerm.weights import Exponential
 
 LAYER_MEMORY = Exponential(f"{LAYER_HALF_LIFE} steps")
-UNITS = 128, 512
-"""The layer grows to twice the square of the number of features, but within these limits."""
 CATCHING_UP = 256
 """Filters that have missed some of a model's rows are silent until they have had so many."""
+
+
+def most_units(features: int) -> int:
+    """Give the layer's full size, which grows as the pairs of features do."""
+    return min(max(2 * features**2, 128), 512)
 
 
 class LayerState(NamedTuple):
@@ -50,8 +53,8 @@ class FamilyLearners:
         problem = FilterProblem(setup.loss, True, families.filters)
         self.filters = KalmanLearner(problem, setup)
         self.adapted = KalmanLearner(problem, setup._replace(features=setup.features + 1))
-        units = int(np.clip(2 * (setup.features - added) ** 2, *UNITS))
-        settings = ReluSettings(most_auto=units if families.is_nonlinear else 0)
+        units = most_units(setup.features - added) if families.is_nonlinear else 0
+        settings = ReluSettings(most_auto=units, most_for=most_units)
         self.layer = ReluLearner(LAYER_MEMORY, setup, settings, own_cadence=True)
         self._has_layer, self._timeline = families.has_layer, timeline
 
