@@ -74,7 +74,8 @@ def backtest(
     calendar: Annotated[str | None, option(_CALENDAR, "TERMS")] = None,
     series: Series = None,
     model: Annotated[
-        str | None, option("linear, step, spline, fourier, polynomial, relu, mlp or trees.", "NAME")
+        str | None,
+        option("linear, kalman, step, spline, fourier, polynomial, relu, mlp or trees.", "NAME"),
     ] = None,
     loss: Annotated[
         str | None, option("squared, logistic, poisson, absolute, huber:2 or pinball:0.9.", "NAME")

@@ -132,7 +132,7 @@ def _as_text(table: "Table", result: "Combination", out: Path | None) -> str:
     notes = [f"Left out: {name!r}, which {reason}." for name, reason in table.left_out.items()]
     blocks = (
         [result.verdict(first_row=1), *output.wrapped([*notes, *table.notes])],
-        output._listed(table, {"forecast": result.forecast}, gaps.to_forecast(table)),
+        output.forecast_lines(table, {"forecast": result.forecast}, gaps.to_forecast(table)),
         output.wrapped([f"The forecasts and the shares are in {out}."] if out else []),
     )
     return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -143,7 +143,7 @@ def _as_json(table: "Table", result: "Combination", delay: int | float | str) ->
 
     by_input = [
         {"input": name, **rival._asdict(), "gain": rival.gain._asdict()}
-        | {"wild": output._records(table, {"value": table.features[name]}, wild.nonzero()[0])}
+        | {"wild": output.records(table, {"value": table.features[name]}, wild.nonzero()[0])}
         for (name, rival), wild in zip(result.by_input.items(), result.wild.T, strict=True)
     ]
     wild_targets = result.wild_target.nonzero()[0]
@@ -160,8 +160,8 @@ def _as_json(table: "Table", result: "Combination", delay: int | float | str) ->
             "mean_loss": result.mean_loss,
             "gain": result.gain._asdict(),
             "by_input": by_input,
-            "wild_targets": output._records(table, {"value": table.target}, wild_targets),
-            "forecasts": output._records(
+            "wild_targets": output.records(table, {"value": table.target}, wild_targets),
+            "forecasts": output.records(
                 table, {"forecast": result.forecast}, gaps.to_forecast(table)
             ),
         }

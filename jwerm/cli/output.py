@@ -56,7 +56,7 @@ def as_text(
     written = [f"{_WRITTEN[option]} in {path}." for option, path in outputs.items() if path]
     if outputs["--save"] and table.time is None:
         written.append("With no time column, jwerm update cannot use the state.")
-    asked = _listed(table, forecasts, gaps.to_forecast(table))
+    asked = forecast_lines(table, forecasts, gaps.to_forecast(table))
     blocks = [str(result)], wrapped(lines), asked, wrapped(written)
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -100,7 +100,7 @@ def as_json(
             "scored_rows": spill.count(np.asarray, result.scored),
             "set_aside_rows": len(result.set_aside),
             "clipped_rows": len(result.clipped),
-            "set_aside": _records(table, {}, result.set_aside),
+            "set_aside": records(table, {}, result.set_aside),
             "target": table.target_name,
             "time": table.time_name,
             "series": table.series_name,
@@ -141,7 +141,7 @@ def as_json(
                 "loss": cadences.loss.tolist(),
             },
             "by_series": None if series is None else objects(series),
-            "forecasts": _records(table, forecasts, gaps.to_forecast(table)),
+            "forecasts": records(table, forecasts, gaps.to_forecast(table)),
         }
     )
 
@@ -150,7 +150,7 @@ def update_as_text(table: Table, forecasts: dict[str, Reals], added: int) -> str
     rows = len(table.target)
     counts = f"Of {counted(rows, 'row')}, new: {added:,}; known already: {rows - added:,}."
     lines = wrapped([counts, *table.notes])
-    if asked := _listed(table, forecasts, spill.where(np.isnan, table.target)):
+    if asked := forecast_lines(table, forecasts, spill.where(np.isnan, table.target)):
         return "\n".join([*lines, "", *asked])
     return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
 
@@ -158,14 +158,14 @@ def update_as_text(table: Table, forecasts: dict[str, Reals], added: int) -> str
 def update_as_json(table: Table, forecasts: dict[str, Reals], added: int) -> str:
     found = {"rows": len(table.target), "new_rows": added, "notes": table.notes}
     return dumped(
-        found | {"forecasts": _records(table, forecasts, spill.where(np.isnan, table.target))}
+        found | {"forecasts": records(table, forecasts, spill.where(np.isnan, table.target))}
     )
 
 
-def _listed(table: Table, forecasts: dict[str, Reals], rows: Integers) -> list[str]:
+def forecast_lines(table: Table, forecasts: dict[str, Reals], rows: Integers) -> list[str]:
     """Lay out some rows' forecasts as a table, if there are any."""
     count = len(rows)
-    if not (asked := _records(table, forecasts, rows[-MOST_SHOWN:])):
+    if not (asked := records(table, forecasts, rows[-MOST_SHOWN:])):
         return []
     cells = [[_cell(value) for value in row.values()] for row in asked]
     lines = [aligned([list(asked[0]), *cells])]
@@ -180,7 +180,7 @@ def _cell(value: str | float) -> str:
     return "none" if math.isnan(value) else f"{value:.6g}" if abs(value) < 1e5 else f"{value:.0f}"
 
 
-def _records(
+def records(
     table: Table, forecasts: dict[str, Reals], at: Integers
 ) -> list[dict[str, str | float]]:
     keys: dict[str, list] = {"row": (table.order[at] + 1).tolist()}
@@ -197,7 +197,7 @@ def _changes(table: Table, changes: Changes) -> list[dict[str, object]]:
     """Give the changes their times, or the file's rows, as the other records have them."""
     found = [own | {"hindsight": True} for own in objects(changes.table)]
     for name, rows in zip(DATES, changes.rows.T, strict=True):
-        for own, place in zip(found, _records(table, {}, rows), strict=True):
+        for own, place in zip(found, records(table, {}, rows), strict=True):
             own[name] = place["time" if "time" in place else "row"]
     return found
 

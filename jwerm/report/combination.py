@@ -12,7 +12,7 @@ from jwerm.losses import SQUARED
 from jwerm.online.combining.mixing import Mixed
 from jwerm.online.timeline import Timeline
 from jwerm.report.phrases import compared, heading, is_same, percent, ranged
-from jwerm.report.verdict import _filled as filled
+from jwerm.report.verdict import paragraph
 
 
 def verdict(
@@ -36,7 +36,7 @@ def verdict(
     ]
     advice = " ".join([*_on_the_mean(rivals), _on_the_inputs(rivals.inputs)])
     return "\n\n".join(
-        [filled(advice), textwrap.indent(table, "  "), "\n".join(map(filled, notes))]
+        [paragraph(advice), textwrap.indent(table, "  "), "\n".join(map(paragraph, notes))]
     )
 
 

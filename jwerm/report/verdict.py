@@ -57,8 +57,8 @@ def verdict(findings: Findings) -> str:
     """Lay out the verdict for a terminal."""
     wording = Wording.of(findings)
     table = aligned([list(map(printable, row)) for row in wording.table])
-    blocks = [_filled(" ".join(wording.giveaways))] if wording.giveaways else []
-    blocks.append(_filled(" ".join(wording.advice)))
+    blocks = [paragraph(" ".join(wording.giveaways))] if wording.giveaways else []
+    blocks.append(paragraph(" ".join(wording.advice)))
     blocks.append(textwrap.indent(table, "  "))
     if wording.retraining:
         blocks.append(textwrap.fill(wording.retraining, _WIDTH))
@@ -66,11 +66,11 @@ def verdict(findings: Findings) -> str:
     scope = wording.scope
     if len(scope) > _LONGEST_SCOPE:
         scope = textwrap.fill(scope, _WIDTH)
-    blocks.append("\n".join([scope, *map(_filled, wording.notes)]))
+    blocks.append("\n".join([scope, *map(paragraph, wording.notes)]))
     return "\n\n".join(blocks)
 
 
-def _filled(text: str) -> str:
+def paragraph(text: str) -> str:
     return "\n".join(map(printable, textwrap.wrap(text, _WIDTH, break_on_hyphens=False)))
 
 

@@ -59,6 +59,62 @@ void check_mix(int number) {
     with_scratch([&](void* memory) { return isa.mix(job, memory); });
     return std::vector{issued, shares, state};
   });
+  Reals settings(1 + 2 * experts, 1.0 / experts);
+  settings[0] = 0.99;
+  compare(1e-6, [&](const InstructionSet& isa) {
+    Reals issued(n), state(experts * (experts + 2) + 2), shares(most_marks * experts);
+    const MixJob job{experts,        experts - 1,      n,
+                     {0, n, 0, n},   forecasts.data(), targets.data(),
+                     weights.data(), bools(closes),    known.data(),
+                     issued.data(),  state.data(),     loss,
+                     or_null(marks), or_null(shares),  settings.data()};
+    with_scratch([&](void* memory) { return isa.simplex(job, memory); });
+    return std::vector{issued, shares};
+  });
+}
+
+void check_filter(int number) {
+  Case c("filter", number);
+  const int p = c.choose("features", {0, 1, 3, 4, 9, 10, 11, 17}), m = p + 2;
+  const Index filters = c.choose("filters", {1, 3, 4, 7, 8, 9, 32, 33}),
+              n = c.choose("rows", {1, 2, 9, 40}), most_marks = c.choose("marks", {0, 3});
+  const LossForm loss = some_loss(c, 0);
+  const bool scales = c.maybe("scales");
+  const Span span{0, n, 0, n, 0};
+  Reals rows = c.reals(n * (p + 1)), weights = c.weights(n), queries = c.reals(n * p), gaps(n);
+  Integers known(n), marks = some_marks(c, n, most_marks);
+  for (Index i = 0; i < n; ++i) {
+    rows[i * (p + 1) + p] = target_for(loss, rows[i * (p + 1) + p]);
+    gaps[i] = c.below(3), known[i] = i;
+  }
+  std::vector<FilterSetting> settings;
+  for (Index g = 0; g < filters; ++g) settings.push_back({1e-2 / (g + 1), 1e-3, 0.8, g % 2 * 1.0});
+  compare(1e-6, [&](const InstructionSet& isa) {
+    const Reals before(3 + 4 * p + filters * (m + m * (m + 1) / 2));
+    Reals after(before.size()), predictions(filters * n), marked(most_marks * filters * (1 + p));
+    const FilterJob job{loss,
+                        p,
+                        scales,
+                        filters,
+                        n,
+                        &span,
+                        rows.data(),
+                        weights.data(),
+                        gaps.data(),
+                        queries.data(),
+                        known.data(),
+                        gaps.data(),
+                        or_null(marks),
+                        settings.data(),
+                        before.data(),
+                        after.data(),
+                        predictions.data(),
+                        or_null(marked)};
+    for (Index first = 0; first < filters; first += kFiltersInTask) {
+      with_scratch([&](void* memory) { return isa.filter(job, 0, first, memory); });
+    }
+    return std::vector{predictions, marked, after};
+  });
 }
 
 void check_minimise(int number) {
@@ -125,7 +181,7 @@ int main(int count, char** arguments) {
   for (int number = 0, done = 0; done < cases; ++number)
     done += check_sweep(number, std::atof(arguments[2]));
   for (int number = 0; number < cases; ++number) {
-    check_fence(number), check_mix(number), check_minimise(number);
+    check_fence(number), check_mix(number), check_filter(number), check_minimise(number);
   }
   std::printf("sanitizers: %d cases of each kernel on %zu instruction sets, %d failed\n", cases,
               instruction_sets().size(), failures);
