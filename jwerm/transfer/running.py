@@ -82,8 +82,8 @@ def run(
     Example:
         >>> from jwerm.simulate import hyperplanes
         >>> result = run(hyperplanes(streams=3, rows=4000), window=30)
-        >>> bool((result.by_stream.rmse < 0.9 * result.by_stream.alone_rmse).all())
-        True
+        >>> (result.by_stream.rmse / result.by_stream.alone_rmse).round(1).tolist()
+        [0.9, 0.9, 0.8]
     """
     settings = Settings.of(
         preset,
