@@ -12,7 +12,7 @@ from jwerm.common.arrays import Reals
 
 RIVER_STEPS = 0.01, 0.03, 0.1, 0.3  # The first is its default.
 TREE_TABLE, WEEK = "bike_dc_hourly", 168
-MODELS = None, "step", "spline", "fourier", "polynomial", "mlp"
+MODELS = None, "linear", "step", "spline", "fourier", "polynomial", "mlp"
 
 
 def binary(folder: Path) -> None:
@@ -52,7 +52,7 @@ def trees(folder: Path) -> None:
 
 def curves(rows: int = 4000, seeds: int = 5) -> None:
     """A wave that travels, a parabola that turns over, and an interaction in the second process."""
-    print_header("Squared error over the noise's", "Process", [m or "linear" for m in MODELS])
+    print_header("Squared error over the noise's", "Process", [m or "default" for m in MODELS])
     for name, interaction in ("Additive", 0), ("With an interaction", 1):
         losses = np.zeros((seeds, len(MODELS)))
         for seed in range(seeds):

@@ -96,14 +96,14 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
     def length(value: Offset) -> str:
         return str(value) if value.is_time else counted(str(value), findings.step)
 
-    is_unseeded = recipe.model.has_coefficients and not (
-        recipe.families and recipe.families.is_nonlinear
-    )
+    families = recipe.families_on(timeline)
+    is_unseeded = recipe.model.has_coefficients and not (families and families.is_nonlinear)
     model = "pooled" if timeline.pooled else "a model each"
     memory = "a shared memory" if timeline.shared else "a memory each"
     rows = {
         "Schemes": recipe.title or _spelt(recipe.weights),
-        "Model": _spelt(recipe.model),
+        "Model of the schemes" if families else "Model": _spelt(recipe.model),
+        "Families in the mix": ", ".join(families.names) if families else None,
         "Loss in training": recipe.loss.name,
         "Loss in scoring": recipe.score.name,
         "Selection": str(recipe.rule),

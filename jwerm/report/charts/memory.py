@@ -80,7 +80,8 @@ def errors(view: ResultView) -> Chart:
     else:
         finding = _on_best(view, shown)
         if forecast < (1 - NOTABLE) * np.nanmin(loss):
-            finding += " The forecast did better still, for it was not tied to one scheme."
+            limit = "these schemes" if view.findings.recipe.families else "one scheme"
+            finding += f" The forecast did better still, for it was not tied to {limit}."
     legend = _errors_legend(shown, families)
     return Chart("Error against memory", finding, reading, [panel], legend)
 
