@@ -32,6 +32,7 @@ def predicted(X, y, by_age, asked, size="auto", ridge=2.0, own=None, seed=0):
     scale = np.where(early, X[:4096].std(axis=0), X.std(axis=0))
     scale *= np.sign(np.take_along_axis(X, (X[0] != X).argmax(axis=0)[None], 0)[0] - X[0])
     W, b = units_of(seed, early.sum(), size)
+    W = W[np.argsort((X[0] != X).argmax(axis=0)[early], kind="stable").argsort()]
 
     def columns(X):
         z = (X - mean) / np.where(ever, scale, 1)

@@ -39,9 +39,7 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
                 "forecast is one; use fit or walk_forward."
             )
         families = self.experts
-        self.families = (
-            FamilyLearners(families, setup, self.timeline, schema.added) if families else None
-        )
+        self.families = FamilyLearners(families, setup, self.timeline) if families else None
         self.aggregator = recipe.rule.aggregator(recipe.choice._replace(families=families), engine)
         tuner = recipe.rule.tuner(recipe.model, self.timeline, schema, engine)
         self.predictor = Guarded(

@@ -23,7 +23,7 @@ class ReluFits(Fits):
     """Each has room for the model's largest layer.
 
     Attributes:
-        mean, scale: The features' standardisation, which a group's schemes share.
+        mean, scale, rank: Those of the features' `Scaling`, which a group's schemes share.
         coefficients: The intercept, the slopes of the centred features and those of the units.
             They are 0 past a scheme's size, and throughout if it has no fit.
         seed: What the units are drawn from.
@@ -31,6 +31,7 @@ class ReluFits(Fits):
 
     mean: Float[np.ndarray, "groups schemes features"]
     scale: Float[np.ndarray, "groups schemes features"]
+    rank: Float[np.ndarray, "groups schemes features"]
     coefficients: Float[np.ndarray, "groups schemes 1+features+units"]
     sizes: Int[np.ndarray, "groups schemes"]
     is_fitted: Bool[np.ndarray, "groups schemes"]
@@ -41,15 +42,15 @@ class ReluFits(Fits):
         xp, linear = namespace(self), 1 + self.mean.shape[-1]
         units = self.coefficients.shape[-1] - linear
 
-        def weights_of(scale: np.ndarray) -> np.ndarray:
-            return Layer.of(self.seed, units, scale).weights
+        def weights_of(scale: np.ndarray, rank: np.ndarray) -> np.ndarray:
+            return Layer.of(self.seed, units, scale, rank).weights
 
-        scales = self.scale[:, 0]
+        scales, ranks = self.scale[:, 0], self.rank[:, 0]
         if xp is np:
-            weights = np.array([weights_of(own) for own in scales])
+            weights = np.array(list(map(weights_of, scales, ranks)))
         else:
             with standard_promotion():
-                weights = jax.vmap(weights_of)(scales)
+                weights = jax.vmap(weights_of)(scales, ranks)
         weights = xp.broadcast_to(weights[:, None], (*self.sizes.shape, units, linear))
         coefficients = xp.where(self.is_fitted[..., None], self.coefficients, np.nan)
         return {
@@ -77,7 +78,7 @@ class ReluFits(Fits):
         """Predict from fits that have no axis of groups."""
         units = self.coefficients.shape[-1] - 1 - features.shape[1]
         deviations = cast(np.ndarray, (features - self.mean[0]).T)
-        columns = Layer.of(self.seed, units, self.scale[0]).columns(deviations)
+        columns = Layer.of(self.seed, units, self.scale[0], self.rank[0]).columns(deviations)
         return jnp.matmul(self.coefficients, columns, precision="highest")
 
 

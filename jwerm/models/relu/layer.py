@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Int
 
 from jwerm.common.arrays import Reals, namespace
 from jwerm.common.branching import quotient, root
@@ -27,11 +27,14 @@ class Scaling(NamedTuple):
         mean: Of the features, and then of the target.
         scale: Each feature's standard deviation, or 0 if it has not moved. It has the sign of the
             feature's first move, so that negating a feature changes nothing.
+        rank: Each feature's turn among those that have moved, by its first move and then by its
+            place. The units are drawn by it, so it is no matter where a late category's column is.
         weight: The mean of the rows' own weights.
     """
 
     mean: Float[np.ndarray, "*groups features+1"]
     scale: Float[np.ndarray, "*groups features"]
+    rank: Float[np.ndarray, "*groups features"]
     weight: Float[np.ndarray, " *groups"]
 
     @classmethod
@@ -48,8 +51,12 @@ class Scaling(NamedTuple):
         squares = xp.square(xp.where(is_in, values[:-1] - mean[:-1, None], 0)).sum(axis=1)
         weight = xp.where(is_in, weights, 0).sum() / count
         moves = xp.where(is_in, values[:-1] - first[:-1, None], 0)
-        first_move = xp.take_along_axis(moves, (moves != 0).argmax(axis=1)[:, None], axis=1)[:, 0]
-        return cls(mean, xp.sign(first_move) * spread(squares / count, mean[:-1]), weight)
+        moved_at = (moves != 0).argmax(axis=1)
+        first_move = xp.take_along_axis(moves, moved_at[:, None], axis=1)[:, 0]
+        scale = xp.sign(first_move) * spread(squares / count, mean[:-1])
+        order = xp.argsort(xp.where(scale != 0, moved_at, len(weights)), stable=True)
+        rank = xp.where(scale != 0, order.argsort(), 0)
+        return cls(mean, scale, rank.astype(scale.dtype), weight)
 
 
 def spread(
@@ -73,12 +80,19 @@ class Layer(NamedTuple):
     weights: Float[np.ndarray, "units features+1"]
 
     @classmethod
-    def of(cls, seed: int, units: int, scale: Float[np.ndarray, " features"]) -> "Layer":
+    def of(
+        cls,
+        seed: int,
+        units: int,
+        scale: Float[np.ndarray, " features"],
+        rank: Float[np.ndarray, " features"],
+    ) -> "Layer":
         """Draw the first so many units on the features that have moved."""
+        turns = namespace(scale).where(scale != 0, rank, -1).astype(np.int32)
         if namespace(scale) is np:
-            weights = _cached_weights(seed, (scale != 0).tobytes())[:units]
+            weights = _cached_weights(seed, turns.tobytes())[:units]
         else:
-            weights = _weights(seed, units, scale != 0)
+            weights = _weights(seed, units, turns)
         return cls(quotient(namespace(scale).sign(scale), abs(scale)), weights)
 
     def inputs(
@@ -106,12 +120,11 @@ class Layer(NamedTuple):
 
 
 def _weights(
-    seed: int, units: int, has_moved: Bool[np.ndarray, " features"]
+    seed: int, units: int, rank: Int[np.ndarray, " features"]
 ) -> Float[np.ndarray, "units features+1"]:
-    """Give each unit's w and b. They are those of a table without the features that stood still."""
-    xp = namespace(has_moved)
+    """Give each unit's w and b. A feature of rank -1 has stood still, and changes nothing."""
+    xp, has_moved = namespace(rank), rank >= 0
     normal, uniform, biases = (xp.asarray(own[..., :units]) for own in _draws(seed, len(has_moved)))
-    rank = xp.maximum(has_moved.cumsum() - 1, 0)
     keys = xp.where(has_moved[:, None], uniform[rank], 1)
     # A unit takes each feature by chance, and always at least one.
     chance = xp.maximum(_FAN_IN / xp.maximum(has_moved.sum(), 1), keys.min(axis=0, initial=1))
@@ -120,8 +133,8 @@ def _weights(
 
 
 @lru_cache(maxsize=16)
-def _cached_weights(seed: int, has_moved: bytes) -> Float[np.ndarray, "units features+1"]:
-    return np.ascontiguousarray(_weights(seed, MOST_COLUMNS, np.frombuffer(has_moved, bool)))
+def _cached_weights(seed: int, rank: bytes) -> Float[np.ndarray, "units features+1"]:
+    return np.ascontiguousarray(_weights(seed, MOST_COLUMNS, np.frombuffer(rank, np.int32)))
 
 
 @lru_cache(maxsize=4)

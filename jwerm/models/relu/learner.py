@@ -50,7 +50,8 @@ class ReluLearner(Learner):
         self.schemes = len(weights) * self._plan.settings.crossings
 
     def init(self, groups: int) -> LearnerState:
-        scaling = Scaling(np.zeros(self.features + 1), np.zeros(self.features), np.ones(()))
+        still = np.zeros(self.features)
+        scaling = Scaling(np.zeros(self.features + 1), still, still, np.ones(()))
         like = Moments.of_no_rows(scaling, len(self._plan.rates), self._plan.settings.most_units())
         return self.empty(groups, *ReluSummaries.empty(groups, self.schemes, like))
 
@@ -64,14 +65,14 @@ class ReluLearner(Learner):
     def fits(self, state: LearnerState) -> ReluFits:
         own, linear = ReluSummaries._make(state.summaries), 1 + self.features
         groups, (found, counts) = len(own.sizes), own.coefficients
-        scalings = np.zeros((2, groups, self.schemes, self.features))
+        scalings = np.zeros((3, groups, self.schemes, self.features))
         scalings[:, counts > 0] = own.scalings.rows.swapaxes(0, 1)[:, :, None]
         coefficients = np.zeros((groups, self.schemes, linear + self._plan.settings.most_units()))
         coefficients[ragged.owners(counts), :, ragged.counted_from(0, counts)] = found
         is_fitted = (counts > 0)[:, None] & ~np.isnan(coefficients[..., 0])
         coefficients[~is_fitted] = 0
-        mean, scale = scalings
-        return ReluFits(mean, scale, coefficients, own.sizes, is_fitted, self._plan.seed)
+        mean, scale, rank = scalings
+        return ReluFits(mean, scale, rank, coefficients, own.sizes, is_fitted, self._plan.seed)
 
     def row_predictor(
         self, state: LearnerState, group: int = 0, scheme: int = 0
@@ -89,7 +90,8 @@ class ReluLearner(Learner):
         return cadence.next_refit(origins) if self._plan.has_own_cadence else origins + 1
 
     def widened(self, state: LearnerState, added: int) -> LearnerState:
-        summaries = ReluSummaries._make(state.summaries).widened(added)
+        units = self._plan.settings.most_units()
+        summaries = ReluSummaries._make(state.summaries).widened(added, units)
         return state.with_zeros(added)._replace(summaries=tuple(summaries))
 
     def restored(self, state: LearnerState) -> LearnerState:

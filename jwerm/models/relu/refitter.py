@@ -105,7 +105,7 @@ class Refitter:
                 found[0] += scaling.mean[-1] if is_fitted else np.nan
                 coefficients[at, size, penalty, :used] = found
         coefficients = coefficients.reshape(sizes.size, -1)[:, : linear + sizes.max()].copy()
-        return Solution(scaling.mean[:-1], scaling.scale, coefficients), sizes.ravel()
+        return Solution(scaling.mean[:-1], scaling.scale, scaling.rank, coefficients), sizes.ravel()
 
     def _sums(
         self, moments: Moments, known: int
@@ -122,7 +122,7 @@ class Refitter:
         deviations = centred(np.column_stack([training.features, training.targets]), scaling)
         for weights in training.weights * plan.normalisers[:, None] / scaling.weight:
             sizes = settings.sizes(ridge.n_eff(weights.sum(), np.square(weights).sum()))
-            layer = Layer.of(plan.seed, sizes.max(), scaling.scale)
+            layer = Layer.of(plan.seed, sizes.max(), scaling.scale, scaling.rank)
             products = np.zeros((1 + len(deviations) + sizes.max(),) * 2)
             tiles.add_products(products, layer, deviations, weights)
             yield products, sizes
@@ -144,7 +144,7 @@ class Refitter:
     def _layer(self, moments: Moments) -> Layer:
         scale = moments.scaling.scale
         units = moments.products.shape[-1] - ridge.BEFORE_FEATURES - len(scale)
-        return Layer.of(self._plan.seed, units, scale)
+        return Layer.of(self._plan.seed, units, scale, moments.scaling.rank)
 
     @cached_property
     def _ticks(self) -> Int[np.ndarray, "decays rows"]:

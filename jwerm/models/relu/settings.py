@@ -18,15 +18,14 @@ class ReluSettings(NamedTuple):
     size: Float[np.ndarray, " sizes"] = np.array([np.nan])
     ridge: Float[np.ndarray, " ridges"] = np.array([DEFAULT_RIDGE])
     most_auto: int = 256
-    most_for: Callable[[int], int] | None = None  # Another limit, by the features that move.
+    most_for: Callable[[int], int] | None = None  # Gives `most_auto` for a count of features.
 
     def on(self, scale: Float[np.ndarray, " features"]) -> "ReluSettings":
         """Suit them to features of which those with a scale have moved."""
-        if self.most_for is None:
-            return self
-        return self._replace(
-            most_auto=min(self.most_auto, self.most_for(int(np.count_nonzero(scale))))
-        )
+        return self.for_features(int(np.count_nonzero(scale)))
+
+    def for_features(self, count: int) -> "ReluSettings":
+        return self if self.most_for is None else self._replace(most_auto=self.most_for(count))
 
     @property
     def crossings(self) -> int:

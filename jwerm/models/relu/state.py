@@ -22,17 +22,20 @@ class Solution(NamedTuple):
     """Every scheme's fit to one group.
 
     Attributes:
-        mean, scale: The features' standardisation.
+        mean, scale, rank: Those of the features' `Scaling`.
         coefficients: The intercept, which is NaN if there is no fit; the slopes of the centred
             features; and those of the units, with zeros past each scheme's size.
     """
 
     mean: Float[np.ndarray, " features"]
     scale: Float[np.ndarray, " features"]
+    rank: Float[np.ndarray, " features"]
     coefficients: Float[np.ndarray, "schemes 1+features+units"]
 
     def layer(self, seed: int) -> Layer:
-        return Layer.of(seed, self.coefficients.shape[1] - 1 - len(self.mean), self.scale)
+        return Layer.of(
+            seed, self.coefficients.shape[1] - 1 - len(self.mean), self.scale, self.rank
+        )
 
 
 class ReluSummaries(NamedTuple):
@@ -41,14 +44,14 @@ class ReluSummaries(NamedTuple):
     Attributes:
         origins: How many rows each group had at its latest refit.
         sizes: Each scheme's number of units then.
-        scalings: For a group that has a `Solution`, one row with its mean and its scale.
+        scalings: For a group that has a `Solution`, one row with its mean, scale and rank.
         coefficients: Its coefficients, with a row for each column.
         moments: One row for a group that has outgrown the rows of its scaling.
     """
 
     origins: Int[np.ndarray, " groups"]
     sizes: Int[np.ndarray, "groups schemes"]
-    scalings: Ragged[Float[np.ndarray, "fits 2 features"]]
+    scalings: Ragged[Float[np.ndarray, "fits 3 features"]]
     coefficients: Ragged[Float[np.ndarray, "columns schemes"]]
     moments: Ragged[Moments]
 
@@ -57,7 +60,7 @@ class ReluSummaries(NamedTuple):
         return cls(
             origins=np.zeros(groups, np.int64),
             sizes=np.zeros((groups, schemes), np.int64),
-            scalings=Ragged.empty(np.empty((0, 2, len(like.scaling.scale))), groups),
+            scalings=Ragged.empty(np.empty((0, 3, len(like.scaling.scale))), groups),
             coefficients=Ragged.empty(np.empty((0, schemes)), groups),
             moments=Ragged.empty(_as_row(like), groups),
         )
@@ -72,7 +75,7 @@ class ReluSummaries(NamedTuple):
         self, solutions: Mapping[int, Solution], moments: Mapping[int, Moments]
     ) -> "ReluSummaries":
         """Replace the solutions and the moments of some groups."""
-        scalings = {group: np.array([own[:2]]) for group, own in solutions.items()}
+        scalings = {group: np.array([own[:3]]) for group, own in solutions.items()}
         coefficients = {group: own.coefficients.T for group, own in solutions.items()}
         return self._replace(
             scalings=_replaced(self.scalings, scalings),
@@ -93,8 +96,11 @@ class ReluSummaries(NamedTuple):
             moments=kept(self.moments),
         )
 
-    def widened(self, added: int) -> "ReluSummaries":
-        """Add features that have always been 0. They change no unit."""
+    def widened(self, added: int, units: int) -> "ReluSummaries":
+        """Add features that have always been 0, and make room in the moments for so many units.
+
+        No unit changes, and a group that has moments will use none of the new ones.
+        """
         features = self.scalings.rows.shape[2]
 
         def padded(values: np.ndarray) -> np.ndarray:
@@ -106,14 +112,19 @@ class ReluSummaries(NamedTuple):
 
         old = self.moments.rows.unpacked()
         scaling, totals, new = old.scaling, old.totals, [BEFORE_FEATURES + features] * added
+        products = np.insert(np.insert(old.products, new, 0, axis=-1), new, 0, axis=-2)
+        room = (0, BEFORE_FEATURES + features + added + units - products.shape[-1])
         moments = old._replace(
             scaling=Scaling(
-                widening.rows(scaling.mean, added), padded(scaling.scale), scaling.weight
+                widening.rows(scaling.mean, added),
+                padded(scaling.scale),
+                padded(scaling.rank),
+                scaling.weight,
             ),
             totals=totals._replace(
                 deviations=padded(totals.deviations), squares=padded(totals.squares)
             ),
-            products=np.insert(np.insert(old.products, new, 0, axis=-1), new, 0, axis=-2),
+            products=np.pad(products, [(0, 0), (0, 0), room, room]),
         )
         return self._replace(
             scalings=Ragged(padded(self.scalings.rows), self.scalings.counts),
@@ -135,9 +146,9 @@ class GroupReader:
         coefficients, counts = self._summaries.coefficients
         if not counts[group]:
             return None
-        mean, scale = self._summaries.scalings.rows[self._scalings[group]]
+        mean, scale, rank = self._summaries.scalings.rows[self._scalings[group]]
         start = self._coefficients[group]
-        return Solution(mean, scale, coefficients[start : start + counts[group]].T.copy())
+        return Solution(mean, scale, rank, coefficients[start : start + counts[group]].T.copy())
 
     def moments(self, group: int) -> Moments | None:
         moments, counts = self._summaries.moments

@@ -153,7 +153,7 @@ class TracedRelu(TracedLearner):
         own = quotient(own, scaling.weight)
         units = settings.most_units(longest)
         penalties = ridge.Totals.of(deviations[:-1], own).penalties(scaling, units)
-        columns = Layer.of(seed, units, scaling.scale).columns(deviations[:-1])
+        columns = Layer.of(seed, units, scaling.scale, scaling.rank).columns(deviations[:-1])
         columns = jnp.vstack([deviations[-1], columns])
         may_fail = any(map(is_signed, self._weights.families))
 
@@ -176,8 +176,9 @@ class TracedRelu(TracedLearner):
         found = lax.map(of_weighting, by_age)
         coefficients, is_fitted, sizes = (each.reshape(-1, *each.shape[2:]) for each in found)
         coefficients = jnp.where(is_fitted[:, None], coefficients.at[:, 0].add(scaling.mean[-1]), 0)
-        mean, scale = (
-            jnp.tile(each, (len(sizes), 1)) for each in (scaling.mean[:-1], scaling.scale)
+        mean, scale, rank = (
+            jnp.tile(each, (len(sizes), 1))
+            for each in (scaling.mean[:-1], scaling.scale, scaling.rank)
         )
-        arrays = cast(list[np.ndarray], [mean, scale, coefficients, sizes, is_fitted])
+        arrays = cast(list[np.ndarray], [mean, scale, rank, coefficients, sizes, is_fitted])
         return ReluFits(*arrays, seed=seed)

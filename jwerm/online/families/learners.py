@@ -43,18 +43,15 @@ class FamiliesState(NamedTuple):
 
 
 class FamilyLearners:
-    """They take the rows that the screen has let through, as the grid does.
+    """They take the rows that the screen has let through, as the grid does."""
 
-    Args:
-        added: How many of the features came after the first fit. They do not enlarge the layer.
-    """
-
-    def __init__(self, families: Families, setup: Setup, timeline: Timeline, added: int) -> None:
+    def __init__(self, families: Families, setup: Setup, timeline: Timeline) -> None:
         problem = FilterProblem(setup.loss, True, families.filters)
         self.filters = KalmanLearner(problem, setup)
         self.adapted = KalmanLearner(problem, setup._replace(features=setup.features + 1))
-        units = most_units(setup.features - added) if families.is_nonlinear else 0
-        settings = ReluSettings(most_auto=units, most_for=most_units)
+        settings = ReluSettings(most_auto=0)
+        if families.is_nonlinear:
+            settings = ReluSettings(most_for=most_units).for_features(setup.features)
         self.layer = ReluLearner(LAYER_MEMORY, setup, settings, own_cadence=True)
         self._has_layer, self._timeline = families.has_layer, timeline
 
