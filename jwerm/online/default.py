@@ -104,7 +104,7 @@ def forecasting_recipe(
         recipe = replace(recipe, model=shrunk, title=title)
         if not select.picks_one and can_filter(recipe.loss):
             squared = recipe.loss.is_squared
-            families = Families(BANK, squared, squared and model is None, squared)
+            families = Families(BANK, squared, squared and model is None)
             recipe = replace(recipe, families=families)
     own_score = recipe.loss if score is None else require_loss("score", score)
     if (outputs := max(recipe.loss.outputs, own_score.outputs)) > 1:

@@ -7,7 +7,7 @@ from jwerm.common.text import counted
 from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.scores import NOTABLE
 from jwerm.evaluation.sources import is_mostly_nonlinear
-from jwerm.online.families.families import GRID, LAST_VALUE
+from jwerm.online.families.families import GRID
 from jwerm.report.changes import on_changes
 from jwerm.report.phrases import compared, is_same, percent, ranged
 
@@ -149,7 +149,7 @@ def _on_naive_shares(findings: Findings) -> str | None:
     families = dict(zip(findings.experts.family, findings.experts.share, strict=True))
     grid, within = families[GRID], findings.shares
     shares = {
-        "the last value": grid * within.last_value + families.get(LAST_VALUE, 0),
+        "the last value": grid * within.last_value,
         "the running mean": grid * within.mean,
         "seasonal naive": grid * within.seasonal,
     }

@@ -114,7 +114,7 @@ struct FamilyCells {
         largest(layer + 2),
         members(layer + 3),
         families(members + live.banks * live.filters),
-        blend(families + 2 * live.banks + 1),
+        blend(families + 2 * live.banks),
         issued(blend + 2) {}
 };
 
@@ -161,12 +161,13 @@ class Families {
       filters.predictions = members;
       for (Index g = 0; g < count; g += kFiltersInTask) isa_.filter(filters, 0, g, work);
       for (int g = 0; g < count; ++g) members[g] = held(members[g] + (bank ? *now.layer : 0));
-      if (bank && fabs(members[0] - family[-1]) > (high - low) / 2) family[-1] = NAN;
+      if (bank && fabs(members[0] - family[-1]) > (high - low) / 2) {
+        std::fill_n(members, count, family[-1] = NAN);
+      }
       *family++ =
           mixed(isa_, count, live_.within, before.banks[bank].mixer, after.banks[bank].mixer,
                 then.members + bank * count, known[p], members, table_, work);
     }
-    *family++ = next[p + 1 + live_.schemes];  // The last value.
     now.blend[0] = mixed(isa_, int(family - now.families), live_.across, before.across,
                          after.across, then.families, known[p], now.families, table_, work);
     now.blend[1] = now.families[0];

@@ -375,7 +375,7 @@ def test_an_absurd_first_move_leaves_a_shared_memory_alone():
     x, noise, time, series = stacked(6, 300)
     quiet = (np.sin(time / 20) * x + noise) * (series > 0)
     sparse = quiet.copy()
-    sparse[6 * 280] = 1e9
+    quiet[6 * 280], sparse[6 * 280] = np.nan, 1e9
     a, b = (
         jwerm.backtest(x, y, time=time, series=series, memory="shared", delay=2)
         for y in (quiet, sparse)

@@ -63,7 +63,7 @@ def test_a_gain_from_the_season_is_not_put_down_to_forgetting():
     result = jwerm.backtest(x, 10 * (np.arange(700) % 7 == 5) + noise)
     assert result.gain.is_supported
     assert not result.forgetting_helps
-    assert "That gain came from the season, which a lag of 7 would give" in said(result)
+    assert "so give your model lags of the target, such as 7" in said(result)
 
 
 def test_a_hole_or_a_later_date_does_not_shift_the_season():

@@ -62,11 +62,11 @@ def test_the_linear_default_is_what_the_manual_says(monkeypatch):
     walks = (jwerm.walk_forward(X, y, Expanding(), Kalman(*own), delay=2) for own in BANK)
     members = np.where(is_warm, [walk.predictions[:, 0] for walk in walks], np.nan)
     filters, _ = by_simplex(members, y, np.full(len(BANK), 1 / len(BANK)), 2)
-    families = np.where(is_warm, [grid, filters, np.roll(y, 2)], np.nan)
-    blend, _ = by_simplex(families, y, np.array([0.5, 0.5, 0]), 2)
+    families = np.where(is_warm, [grid, filters], np.nan)
+    blend, _ = by_simplex(families, y, np.array([0.5, 0.5]), 2)
     expected, _ = mixed(np.c_[families[0], blend], y, 2)
     np.testing.assert_allclose(result.forecast[32:], expected[32:], rtol=1e-8)
-    assert result.experts.family.tolist() == ["memory grid", "Kalman filters", "last value"]
+    assert result.experts.family.tolist() == ["memory grid", "Kalman filters"]
     np.testing.assert_allclose(result.experts.loss, ((families - y)[:, 32:] ** 2).mean(axis=1))
 
 
@@ -183,3 +183,20 @@ def test_current_takes_outside_forecasts_in_the_inputs_order():
     assert "your own forecasts" in " ".join(str(result).split())
     with pytest.raises(InputError, match=r"forecasts as numbers of shape \(300,\)"):
         jwerm.backtest(X, y, current=own[1:])
+
+
+@pytest.mark.parametrize("first", [300, 4500])
+def test_a_late_category_gives_the_layer_of_one_run(first):
+    """The update puts its column last, and the one run puts it among its own kind."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(first + 900, 8))
+    kind = rng.choice(["a", "b"], len(X))
+    kind[first + 5 :: 7] = "c"
+    table = {"kind": kind} | {f"x{k}": own for k, own in enumerate(X.T)}
+    y = X[:, 0] * X[:, 1] + (kind == "c") + 0.3 * rng.normal(size=len(X))
+    early, late = (
+        {k: v[at] for k, v in table.items()} for at in (slice(first), slice(first, None))
+    )
+    forecaster = jwerm.Forecaster().fit(early, y[:first]).partial_fit(late, y[first:])
+    whole = jwerm.backtest(table, y).forecast
+    np.testing.assert_allclose(forecaster.forecast_, whole[first:], atol=1e-7)

@@ -135,7 +135,7 @@ def test_linear_by_name_is_the_default_without_its_layer():
     x, y = line(300)
     linear, default = jwerm.backtest(x, y, model="linear"), jwerm.backtest(x, y)
     np.testing.assert_array_equal(linear.loss, default.loss)
-    np.testing.assert_array_equal(linear.experts.loss, default.experts.loss[[0, 1, -1]])
+    np.testing.assert_array_equal(linear.experts.loss, default.experts.loss[:2])
 
 
 def test_clean_flags_and_steps_set_nothing_aside():

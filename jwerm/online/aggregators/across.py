@@ -60,7 +60,6 @@ class AcrossFamilies:
         self.within: Mix | Simplex = Mix(self._filters, 0, engine, loss)
         self.across: Mix | Simplex = Mix(count, 0, engine, loss)
         self.final = Mix(2, 0, engine, loss)
-        self._repeats = families.repeats
         if loss.is_squared:
             # Each starts from its first expert. Only the two linear families are trusted unseen.
             even, linear = np.full(self._filters, 1 / self._filters), (np.arange(count) < 2) / 2
@@ -86,7 +85,7 @@ class AcrossFamilies:
     ) -> Float[np.ndarray, "members rows"]:
         """Hold the experts within half a range of the known targets and of the grid's ``start``.
 
-        The layer is silent where its static filter corrects it by more than that.
+        The layer and its filters are silent where the static one corrects it by more than that.
         """
         assert predicted.families is not None
         filters, layer, adapted = predicted.families
@@ -98,8 +97,8 @@ class AcrossFamilies:
         margin = (high - low) / 2
         np.clip(members, low - margin, high + margin, out=members)
         if layer is not None:  # Between its refits it knows nothing of a new kind of peak.
-            own = members[self._filters]
-            own[abs(members[self._filters + 1] - own) > margin] = np.nan
+            own = members[self._filters :]
+            own[:, abs(own[1] - own[0]) > margin] = np.nan
         return self._loss.clip_to_domain(members, predicted.baseline, predicted.known)
 
     def step(
@@ -109,7 +108,6 @@ class AcrossFamilies:
         targets: Reals,
         grid: Reals,
         members: Reals,
-        last_value: Reals,
         marked: Flags | None,
     ) -> tuple[FamilyRecords, Reals, FamilyForecasts]:
         """Give the next records, the forecasts, and what lay behind them."""
@@ -123,7 +121,7 @@ class AcrossFamilies:
                 self.within, state.adapted, schedule, members[count + 1 :], targets
             )
             each += [members[count], issued[:, -1]]
-        values = experts = np.vstack([*each, last_value] if self._repeats else each)
+        values = experts = np.vstack(each)
         if isinstance(self.across, Mix):  # There a silent expert would wake with an unearned say.
             experts = np.where(np.isnan(values), grid, values)
         across, issued, shares = rounds.step(

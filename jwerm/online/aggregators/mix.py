@@ -96,7 +96,7 @@ class MixAggregator(Aggregator[GuardedPredictions]):
             shares = None if shares is None else with_parts(shares, parts[marked])
         if self.families and state.families:
             records, values, said = self.families.step(
-                state.families, schedule, targets, values, experts[-1], simple[:, 0], marked
+                state.families, schedule, targets, values, experts[-1], marked
             )
         forecast = self._issued(values, predicted)._replace(shares=shares, families=said)
         return AggregatorState(record, fallback, records), forecast

@@ -15,7 +15,6 @@ GRID, FILTERS, LAYER, ADAPTED = (
     "ReLU layer",
     "adapted layer",
 )
-LAST_VALUE = "last value"
 _POOLED_NAMES = {LAYER: "pooled fit", ADAPTED: "adapted pooled fit"}
 
 
@@ -41,13 +40,11 @@ class Families:
         has_layer: Whether there is one slow fit, and the same filters again on its errors. It is
             pooled over a panel that shares its memory.
         is_nonlinear: Whether that fit has ReLU units.
-        repeats: Whether the last value is a family of its own.
     """
 
     bank: tuple[tuple[float, float, float, float], ...]
     has_layer: bool
     is_nonlinear: bool
-    repeats: bool
 
     @property
     def filters(self) -> FilterSettings[np.ndarray]:
@@ -68,7 +65,7 @@ class Families:
     @property
     def names(self) -> tuple[str, ...]:
         """Those of the families in the mix, in their order."""
-        names = GRID, FILTERS, *(LAYER, ADAPTED) * self.has_layer, *[LAST_VALUE] * self.repeats
+        names = GRID, FILTERS, *(LAYER, ADAPTED) * self.has_layer
         return names if self.is_nonlinear else tuple(_POOLED_NAMES.get(own, own) for own in names)
 
 
