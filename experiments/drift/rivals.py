@@ -15,7 +15,7 @@ LIKELIHOOD_ROWS = 1000
 def kalman(X: Reals, y: Reals, delay: int) -> Reals:
     """statsmodels' filter of a wandering level and slopes, with an autoregressive error.
 
-    Its variances and persistence are fitted afresh each time that the history doubles.
+    Its variances and persistence are fitted afresh each time that the history grows eightfold.
     """
     from statsmodels.tsa.statespace.mlemodel import MLEModel
 
@@ -39,7 +39,7 @@ def kalman(X: Reals, y: Reals, delay: int) -> Reals:
         np.array([-2, -6, -2, -9, 1.0]),
     )
     while known + delay <= len(y):
-        end = min(2 * known + delay - 1, len(y))
+        end = min(8 * known + delay - 1, len(y))
         spreads = X[:known].std(axis=0)
         standard = (X[:end] - X[:known].mean(axis=0)) / np.where(spreads > 0, spreads, 1)
         design, unit = np.column_stack([np.ones((end, 2)), standard]), y[:known].std() or 1
@@ -54,7 +54,7 @@ def kalman(X: Reals, y: Reals, delay: int) -> Reals:
         states[:, 1] *= np.tanh(params[4]) ** delay
         asked = slice(known + delay - 1, end)
         forecast[asked] = y[:known].mean() + unit * (states * design[asked]).sum(axis=1)
-        known *= 2
+        known *= 8
     return _or_running_mean(forecast, y, delay)
 
 
