@@ -8,7 +8,8 @@ or away from it, as far as lowers the loss. That follows the minimum closely, fo
 little.
 
 One vast surprise would rule the sums for thousands of rounds. So the mixer starts afresh once the
-first expert's mean squared error is `OUTDATED` times its recent one.
+first expert's recent squared errors are `OUTDATED` times its earlier mean, or their mean is as
+many times smaller.
 
 An expert with no forecast is taken to have said what the prior's mix of the others did. Rows that
 share a time make one round. kernels/online/simplex.h has the same constants.
@@ -73,8 +74,12 @@ def _improved(
         return (weights * (1 - step)).at[k].set(jnp.where(empties, 0, held + step * (1 - held)))
 
     weights = lax.fori_loop(0, len(prior), move, state.weights / state.weights.sum())
-    is_outdated = state.products[0, 0] > OUTDATED * rounds * (1 - RECENT_FADING) * state.recent
-    afresh = state._replace(products=0 * state.products, weights=first, rounds=0 * rounds)
+    total, recent = state.products[0, 0], state.recent
+    has_risen = (rounds > PRIOR_ROUNDS) & (recent * rounds > OUTDATED * (total - recent))
+    is_outdated = has_risen | (total > OUTDATED * rounds * (1 - RECENT_FADING) * recent)
+    afresh = state._replace(
+        products=0 * state.products, weights=first, rounds=0 * rounds, recent=0 * recent
+    )
     improved = state._replace(weights=weights, rounds=rounds)
     return jax.tree.map(partial(jnp.where, is_outdated), afresh, improved)
 

@@ -75,7 +75,7 @@ class Simplex {
   void start_afresh() {
     fill(products_, count_ * size_, V{});
     load(weights_, prior() + count_);
-    rounds_ = 0;
+    rounds_ = recent_ = 0;
   }
 
   void learn(Index row) {
@@ -98,8 +98,12 @@ class Simplex {
   void improve() {
     noted_ = false;
     rounds_ = fading() * rounds_ + 1;
-    if (cells(products_)[0] > kOutdated * rounds_ * (1 - kRecentFading) * recent_)
+    const double all = cells(products_)[0];
+    const bool has_risen =
+        rounds_ > kPriorRounds && recent_ * rounds_ > kOutdated * (all - recent_);
+    if (has_risen || all > kOutdated * rounds_ * (1 - kRecentFading) * recent_) {
       return start_afresh();
+    }
     double least_error = kInfinity, total = 0, overlap = 0, value = 0;
     double* const weights = cells(weights_);
     for (int k = 0; k < count_; ++k) {
