@@ -42,6 +42,7 @@ class NaiveForecasts(NamedTuple):
     steps_ahead: Reals  # From the last value's time.
     errors: Reals  # (3, rows): the mean squared error to expect of each, or NaN.
     season: Reals  # Its length in steps, or 0.
+    times: Integers  # How many of its series' times each row knows.
 
 
 class Review(NamedTuple):
@@ -75,11 +76,16 @@ class Review(NamedTuple):
         review = cls(rhythm, variance, seasonal_error, *changes)
         return review, Evidence._make(sums[:, -1]) if size == WINDOW else earlier
 
-    def errors(self, steps_ahead: Reals) -> Reals:
-        """Give each naive forecast's squared error. The last value's grows with the steps ahead."""
+    def errors(self, steps_ahead: Reals, times: Integers) -> Reals:
+        """Give each naive forecast's squared error. The last value's grows with the steps ahead.
+
+        A record of few ``times`` says little of a distant row, so the errors are then taken high.
+        """
         slope = np.maximum(self.far_change - self.near_change, 0) / (FAR - 1)
         last = self.near_change + slope * (steps_ahead - 1)
-        return np.stack([last, np.fmax(self.variance, last / 2), self.seasonal_error])
+        doubt = np.sqrt(8 / np.maximum(times, 1))  # Two standard errors of a mean square.
+        high = (1 + doubt * np.sqrt(np.fmax(steps_ahead, 1))) / (1 + doubt)
+        return high * np.stack([last, np.fmax(self.variance, last / 2), self.seasonal_error])
 
 
 class Naive(NamedTuple):
@@ -125,7 +131,7 @@ class Naive(NamedTuple):
             groups.owners,
             groups.known_in_table + groups.passed[groups.owners],
         )
-        after, (values, steps, errors, season) = self._advance(
+        after, (values, steps, errors, season, times) = self._advance(
             new, series, asked, reviews, schedule.per_second
         )
         if loss.predicts_scores:
@@ -137,6 +143,7 @@ class Naive(NamedTuple):
             groups.unsorted(steps),
             groups.unsorted(errors, 1),
             groups.unsorted(season),
+            groups.unsorted(times),
         )
 
     def _advance(
@@ -171,7 +178,8 @@ class Naive(NamedTuple):
         after = Naive(self.rows + counts, times, sums.last, last, recent, review, evidence)
         steps = own.rhythm.steps(asked.time - latest.time)
         season = own.rhythm.season / np.maximum(own.rhythm.spacing, 1)
-        return after, NaiveForecasts(forecasts, steps, own.errors(steps), season)
+        seen = self.times[series] + known
+        return after, NaiveForecasts(forecasts, steps, own.errors(steps, seen), season, seen)
 
     def _reviewed(
         self,

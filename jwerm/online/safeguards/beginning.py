@@ -126,8 +126,13 @@ class Beginning(NamedTuple):
     def is_young(self) -> Flags:
         return self.rows < GROWTH * self.doubted
 
-    def step(self, admitted: Admission) -> tuple["Beginning", Caution]:
-        """Answer the queries that are wanted, and move on as far as the fits."""
+    def step(
+        self, admitted: Admission, steps_ahead: Reals, times: Integers
+    ) -> tuple["Beginning", Caution]:
+        """Answer the queries that are wanted, and move on as far as the fits.
+
+        Each query lies ``steps_ahead`` of the last of the ``times`` that it knows of its series.
+        """
         queries, wanted, fitted = admitted.queries, admitted.is_forecast, admitted.fitted
         if not (young := self.is_young).any():
             return self, Caution.none()
@@ -142,6 +147,8 @@ class Beginning(NamedTuple):
         asked = np.flatnonzero(wanted & young.repeat(queries.counts))
         owners = ragged.owners(queries.counts)[asked]
         stages = stage_of(queries.known[asked], owners)
+        rows_a_step = queries.known[asked] // np.maximum(times[asked], 1)
+        overlap = np.maximum(np.minimum(np.nan_to_num(steps_ahead[asked]), rows_a_step), 1)
         last, ends = (
             stage_of(fitted, np.arange(len(young))),
             ragged.ends_of_ties(rows.time, counts) + 1,
@@ -154,7 +161,7 @@ class Beginning(NamedTuple):
                 rows, due, origin[due] + state.rows[due], ends[origin[due] + STAGES[stage] - 1]
             )
             if (now := np.flatnonzero((stages == stage) & state.is_young[owners])).size:
-                found.append(state._answer(queries.features, asked[now], owners[now]))
+                found.append(state._answer(queries.features, asked[now], owners[now], overlap[now].round()))
         dropped = np.where(state.is_young, state.rows - self.rows, counts)
         return state._replace(since=since.after(dropped)), ragged.concatenate(*found)
 
@@ -168,10 +175,11 @@ class Beginning(NamedTuple):
                 whole[own] = part
             self.rows[own] += length
 
-    def _answer(self, features: Reals, at: Integers, owners: Integers) -> Caution:
+    def _answer(self, features: Reals, at: Integers, owners: Integers, overlap: Reals) -> Caution:
         """Answer some queries from the present moments, and note the doubtful ones in place."""
-        models, which = np.unique_inverse(owners)
-        fits = _Ridge(ragged.select(self.moments, models), self.rows[models])
+        _, first, which, _ = np.unique_all(owners + len(self.rows) * overlap)
+        models = owners[first]
+        fits = _Ridge(ragged.select(self.moments, models), self.rows[models], overlap[first])
         caution = fits.caution(at, features[at], which)
         self.doubted[models] = np.minimum(self.doubted[models], self.rows[models])
         doubtful = owners[caution.trust < 1]
@@ -190,9 +198,14 @@ def _usable(admitted: Admission, young: Flags) -> Ragged[Complete]:
 
 
 class _Ridge:
-    """The fits of some models, in standardised units."""
+    """The fits of some models, in standardised units.
 
-    def __init__(self, moments: StageMoments, rows: Integers) -> None:
+    In a pooled model, a series' targets within one delay may overlap, as 21-day returns do. That
+    many rows then count as one.
+    """
+
+    def __init__(self, moments: StageMoments, count: Integers, overlap: Reals) -> None:
+        rows = count / overlap
         self._moments, self._rows = moments, rows
         squares = np.einsum("mjj->mj", moments.products)
         spread = np.sqrt(squares.clip(0))
@@ -209,7 +222,7 @@ class _Ridge:
         left = moves[:, -1] - (with_target * plain).sum(axis=(1, 2))
         # The share of the variance that is noise, at the upper end of what so few rows allow.
         freedom = np.maximum(rows - 1 - features, 1)
-        self._noise = (left * (rows - 1) / freedom * (1 + 2 * np.sqrt(2 / freedom))).clip(0, 1)
+        self._noise = (left * np.maximum(rows - 1, features) / freedom * (1 + 2 * np.sqrt(2 / freedom))).clip(0, 1)
         penalty = features * self._noise / (rows * np.maximum(1 - self._noise, 1e-9))
         slopes = np.linalg.solve(among + (penalty + 1e-13)[:, None, None] * identity, with_target)
         self._slopes = slopes[..., 0] * inverse[:, :-1] * spread[:, -1:]
