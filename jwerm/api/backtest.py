@@ -190,7 +190,7 @@ def run(
     pause = len(data) if pause is None else pause
     size = pipeline.learner.block_size(keep, at_once, data.abreast)
     fed = data.swept()
-    compared = checked_current(current, data)
+    compared = checked_current(current, data, pipeline.recipe.loss)
     evaluation = Evaluation(pipeline, fed, keep, compared)
     state = BacktestState(0, ChunkedState.init(pipeline, at_once), evaluation.init())
     if checkpoint:
@@ -214,7 +214,8 @@ def run(
                 if checkpoint:
                     checkpoint.save_if_due(state)
 
-    _require_scored_rows(pipeline, data, bool(state.evaluation.scores.scored_rows.any()))
+    has_scored_rows = bool(state.evaluation.scores.scored_rows.any())
+    _require_scored_rows(pipeline, data, has_scored_rows, not isinstance(compared, Weights | None))
     summary = BacktestSummary(pipeline, evaluation, state, data, fed)
     return Backtest(built, pipeline, state.pipeline, summary), paused, summary.rows
 
@@ -249,12 +250,16 @@ def _require_runnable(
         )
 
 
-def _require_scored_rows(pipeline: ForecastPipeline, data: Data, has_scored_rows: bool) -> None:
+def _require_scored_rows(
+    pipeline: ForecastPipeline, data: Data, has_scored_rows: bool, has_own_forecasts: bool
+) -> None:
     pipeline.learner.require_a_fit(has_scored_rows)
     if has_scored_rows:
         return
     warm_up = f"{rows_to_warm_up(pipeline.learner.features):,} complete rows"
     remedy = "Give a longer history or fewer features"
+    if has_own_forecasts:
+        remedy = "Only rows with a value of current are scored, so give those for later rows too"
     if data.time is not None:
         warm_up += f" at {FIRST_TIMES} times or more"
     if pipeline.timeline.models(data.schema.count) > 1:

@@ -8,6 +8,7 @@ from jwerm.common.arguments import Target
 from jwerm.common.arrays import Reals
 from jwerm.data.rows import Data
 from jwerm.errors import InputError
+from jwerm.losses import Loss
 from jwerm.weights import Weights, counts_time
 
 Current: TypeAlias = Weights | Target | None
@@ -19,7 +20,7 @@ def is_timed(current: Current) -> bool:
     return isinstance(current, Weights) and counts_time(current)
 
 
-def checked_current(current: Current, data: Data) -> Weights | Reals | None:
+def checked_current(current: Current, data: Data, loss: Loss) -> Weights | Reals | None:
     """Give the one scheme, or the forecasts in the order of the arranged data's rows."""
     if current is None or (isinstance(current, Weights) and len(current) == 1):
         return current
@@ -36,7 +37,12 @@ def checked_current(current: Current, data: Data) -> Weights | Reals | None:
     index = getattr(current, "index", None)
     if data.index is not None and hasattr(index, "equals") and not data.index.equals(index):
         raise InputError("current has another index than y; align them, as with reindex.")
-    values = np.where(np.isfinite(values), values, np.nan).ravel()
+    values = data.schema.missing.blanked(np.where(np.isfinite(values), values, np.nan).ravel())
     if np.isnan(values).all():
         raise InputError("current holds no number; give a forecast for at least some rows.")
+    if (outside := np.flatnonzero(loss.refuses(values))).size:
+        raise InputError(
+            f"current[{outside[0]}] is {values[outside[0]]:g}, but under the {loss.title} a "
+            f"forecast is on the scale of the targets, which are {loss.domain}."
+        )
     return values if data.order is None else values[data.order]

@@ -11,7 +11,10 @@ from jwerm.online.families.families import Families
 
 
 class ExpertSums(NamedTuple):
-    """Weighted sums of losses. Where an expert said nothing, the grid's mix stands in.
+    """Weighted sums of losses.
+
+    Where a family or a filter said nothing, the grid's mix stands in. For the layer, the static
+    filter does, and for a filter on its errors the plain one, so that silence is no gain.
 
     Attributes:
         families: On all the scored rows.
@@ -44,6 +47,10 @@ class ExpertLosses(Accumulator[ExpertSums, ScoredOutput]):
         scored = output.block.rows.score_weights[at]
         ordinary = scored * ~output.is_set_aside[at]
 
+        members, bank = said.members[:, at], len(self._families.bank)
+        if self._families.has_layer and np.isnan(members[bank:].sum()):
+            members = np.where(np.isnan(members), members[np.r_[:bank, 0, :bank]], members)
+
         def summed(forecasts: np.ndarray, weights: np.ndarray) -> np.ndarray:
             if np.isnan(forecasts.sum()):
                 forecasts = np.where(np.isnan(forecasts), grid, forecasts)
@@ -51,6 +58,6 @@ class ExpertLosses(Accumulator[ExpertSums, ScoredOutput]):
 
         return ExpertSums(
             state.families + summed(said.values[:, at], scored),
-            state.members + summed(said.members[:, at], ordinary),
+            state.members + summed(members, ordinary),
             state.weights + np.array([scored.sum(), ordinary.sum()]),
         )

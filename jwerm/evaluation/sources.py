@@ -8,16 +8,28 @@ from jwerm.online.families.families import LAYER_HALF_LIFE, Cause
 from jwerm.online.recipe import Recipe
 
 NAMES = "shrinkage", "persistence", "drift", "nonlinearity"
+NOTABLE_SHARE = 0.05
+"""Of a naive forecast in the mix."""
 
 
 def split(
-    gain: float, losses: Float[np.ndarray, " experts"], causes: Int[np.ndarray, " experts"]
+    gain: float,
+    losses: Float[np.ndarray, " experts"],
+    causes: Int[np.ndarray, " experts"],
+    repeats: bool,
+    has_trend: bool,
 ) -> dict[str, float]:
     """Split a gain over the first expert, which is full history, in proportion to what each saves.
 
     Shrinkage is what an expert saves with none of the causes. Nonlinearity is the larger of what it
     saves alone and what it saves beside all the others. Of persistence and drift, each of which can
     imitate the other, the one that then saves more alone has first claim on the rest.
+
+    Args:
+        repeats: Whether the mix leans on the last value or on seasonal naive. What it gains over
+            every single expert is then put down to persistence.
+        has_trend: Whether a feature rises or falls with time. A curve in that can imitate drift,
+            so nonlinearity then has first claim only if it saves more alone than forgetting does.
     """
 
     def best(allowed: Cause) -> float:
@@ -25,7 +37,8 @@ def split(
 
     still, linear = best(Cause.NONE), best(Cause.PERSISTENT | Cause.DRIFTING | Cause.SLOW)
     nonlinear, least = best(Cause.NONLINEAR | Cause.SLOW), best(~Cause.NONE)
-    nonlinearity = max(best(Cause.SLOW) - nonlinear, linear - least)
+    alone = 0 if has_trend and linear < nonlinear else best(Cause.SLOW) - nonlinear
+    nonlinearity = max(alone, linear - least)
     rest = still - least - nonlinearity
 
     persistent = best(Cause.NONLINEAR | Cause.SLOW | Cause.PERSISTENT)
@@ -33,6 +46,8 @@ def split(
     second = min(min(persistent, drifting) - least, rest)
     persistence = min(nonlinear - persistent, rest) if persistent < drifting else second
     parts = np.array([losses[0] - still, persistence, rest - persistence, nonlinearity]).clip(0)
+    if repeats:
+        parts[NAMES.index("persistence")] += max(least - (1 - gain) * losses[0], 0)
     if not (gain > 0 and parts.sum() > 0):  # That is the price of being ready for drift.
         parts = np.array([name == "drift" for name in NAMES], float)
     shares = (parts / parts.sum()).tolist()

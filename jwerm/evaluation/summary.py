@@ -94,7 +94,9 @@ class BacktestSummary:
         if families and self._totals.experts:
             _, members = self._totals.experts.means()
             losses, causes = np.append(losses, members), np.append(causes, families.causes)
-        return sources.split(self.gains.baseline.estimate, losses, causes)
+        repeats = self.shares.last_value + self.shares.seasonal >= sources.NOTABLE_SHARE
+        gain, has_trend = self.gains.baseline.estimate, self._sample.has_trend()
+        return sources.split(gain, losses, causes, bool(repeats), has_trend)
 
     def coverage(self) -> dict[float, float]:
         shares = self._totals.coverage.overall().tolist()

@@ -11,7 +11,8 @@ One vast surprise would rule the sums for thousands of rounds. So the mixer star
 first expert's recent squared errors are `OUTDATED` times its earlier mean, or their mean is as
 many times smaller.
 
-An expert with no forecast is taken to have said what the prior's mix of the others did. Rows that
+An expert with no forecast leaves its share to the others, in proportion to theirs. It is charged
+the error of the prior's mix of them, so that it earns nothing in its absence. Rows that
 share a time make one round. kernels/online/simplex.h has the same constants.
 """
 
@@ -31,6 +32,7 @@ from jwerm.numerics.replay import replay
 PRIOR_ROUNDS = 16
 RECENT_FADING = 0.9
 OUTDATED = 1e4
+TIE_BREAK = 1e-3  # The prior's part in that proportion, for the others may all have no share.
 FLATTEST = 1e-9  # Less curvature than this share of that expert's total is only rounding.
 
 
@@ -94,15 +96,18 @@ def mix(
 ) -> tuple[Float[Array, "series cells"], Float[Array, "rows 1"], Float[Array, "rows experts"]]:
     """Do ``Engine.simplex`` on forecasts that have the rows first, and give every row's shares."""
 
-    def read(row: Array) -> tuple[Array, Array, Array]:
+    def read(row: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Give the forecasts, which are missing, and the shares of what stands in for those."""
         is_missing = jnp.isnan(rounds.forecasts[row])
-        said, awake = jnp.nan_to_num(rounds.forecasts[row]), jnp.where(is_missing, 0, prior)
+        said, awake = (
+            jnp.nan_to_num(rounds.forecasts[row]),
+            jnp.where(is_missing, 0, weights),
+        )
         awake = divide(awake, awake.sum())
         return jnp.where(is_missing, awake @ said, said), is_missing, awake
 
     def learn(row: Array, loop: _Loop) -> _Loop:
-        (state, notes), (said, _, awake) = loop, read(row)
+        (state, notes), (said, _, awake) = loop, read(row, prior)
         errors, weight = said - rounds.targets[row], rounds.weights[row]
         teaches = ~jnp.isnan(errors[0]) & (weight > 0) & awake.any()
         products = jnp.where(notes.has_errors, 1, fading) * state.products
@@ -118,7 +123,10 @@ def mix(
         return state, notes._replace(has_errors=has_errors & ~done)
 
     def forecast(row: Array, loop: _Loop) -> _Loop:
-        (state, notes), (said, is_missing, awake) = loop, read(row)
+        (state, notes), (said, is_missing, awake) = (
+            loop,
+            read(row, loop[0].weights + TIE_BREAK * prior),
+        )
         shares = jnp.where(is_missing, 0, state.weights) + awake * (state.weights @ is_missing)
         shares = jnp.where(awake.any(), shares, state.shares)
         issued = jnp.where(awake.any(), said[0] + state.weights @ (said - said[0]), jnp.nan)

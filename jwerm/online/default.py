@@ -103,9 +103,7 @@ def forecasting_recipe(
         title = f"the default: {len(MEMORIES)} half-lives, each with {len(shrunk.ridge)} penalties"
         recipe = replace(recipe, model=shrunk, title=title)
         if not select.picks_one and can_filter(recipe.loss):
-            squared = recipe.loss.is_squared
-            families = Families(BANK, squared, squared and model is None)
-            recipe = replace(recipe, families=families)
+            recipe = replace(recipe, families=Families(BANK, True, model is None))
     own_score = recipe.loss if score is None else require_loss("score", score)
     if (outputs := max(recipe.loss.outputs, own_score.outputs)) > 1:
         raise InputError(

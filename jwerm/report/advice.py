@@ -6,14 +6,13 @@ from jwerm.common.durations import roughly
 from jwerm.common.text import counted
 from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.scores import NOTABLE
-from jwerm.evaluation.sources import is_mostly_nonlinear
+from jwerm.evaluation.sources import NOTABLE_SHARE, is_mostly_nonlinear
 from jwerm.online.families.families import GRID
 from jwerm.report.changes import on_changes
 from jwerm.report.phrases import compared, is_same, percent, ranged
 
 AFFORDABLE = 0.02
 """A slower cadence may add this share to the loss."""
-_LEAST_NAMED_SHARE = 0.05
 
 
 def advice(findings: Findings) -> list[str]:
@@ -128,6 +127,11 @@ def _on_sources(findings: Findings) -> str | None:
         "drift": "coefficients that drift, so let your model forget faster",
         "nonlinearity": "curves or interactions, so use a richer model",
     }
+    losses = findings.ordinary
+    if findings.timeline.pooled and losses.baselines["mean"] < np.nanmin(losses.schemes):
+        causes["shrinkage"] = "series that differ in level, so give each a level of its own"
+    if not findings.recipe.families.is_nonlinear:
+        causes["drift"] += ", or try a richer model, for a curve can look like drift"
     main = max(causes, key=findings.sources.__getitem__)
     share = findings.sources[main] / gain.estimate
     part = "Nearly all" if share >= 0.9 else "Most" if share > 0.5 else "The largest part"
@@ -140,9 +144,11 @@ def _on_current(findings: Findings) -> str | None:
     losses, gain, name = findings.ordinary, findings.gains.current, f"your {findings.current}"
     outcome = compared(losses.forecast, losses.current, name, findings.recipe.score)
     text = f"It had {outcome}; that gain {ranged(gain)}"
-    return (
-        f"{text}." if gain.is_supported else f"{text}, so the data do not show that a switch pays."
-    )
+    if gain.is_supported:
+        return f"{text}."
+    if gain.high < 0:
+        return f"{text}, so keep your {findings.current}."
+    return f"{text}, so the data do not show that a switch pays."
 
 
 def _on_naive_shares(findings: Findings) -> str | None:
@@ -153,7 +159,7 @@ def _on_naive_shares(findings: Findings) -> str | None:
         "the running mean": grid * within.mean,
         "seasonal naive": grid * within.seasonal,
     }
-    parts = [f"{share:.0%} {name}" for name, share in shares.items() if share >= _LEAST_NAMED_SHARE]
+    parts = [f"{share:.0%} {name}" for name, share in shares.items() if share >= NOTABLE_SHARE]
     return f"The latest forecast is {' and '.join(parts)}." if parts else None
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from jwerm.common.text import counted, quote
 from jwerm.evaluation.findings import Findings
+from jwerm.evaluation.sources import is_mostly_nonlinear
 
 
 def on_changes(findings: Findings) -> str | None:
@@ -18,6 +19,8 @@ def on_changes(findings: Findings) -> str | None:
     text = f"In hindsight, the {subject} jumped from {before} to {after} at {changes.clearest}"
     if len(changes.table) > 1:
         text += f", the clearest of {counted(len(changes.table), 'abrupt change')}"
+    if is_mostly_nonlinear(findings.sources):
+        text += ", which may be only a move along the curve"
     return f"{text}{_among(findings)}."
 
 

@@ -57,6 +57,8 @@ def _on_the_inputs(inputs: dict[str, Rival]) -> str:
     name = min(scored, key=lambda name: inputs[name].gain.estimate)
     best = inputs[name]
     found = f"It has {_against(best, f'the best input, {quote(name)}')}"
+    if best.gain.high < 0:
+        return f"{found}, so that input is better alone."
     if not _is_beaten(best):
         return f"{found}, so it gained nothing on that input alone."
     return f"{found}." if best.gain.is_supported else f"{found}, which could be chance."

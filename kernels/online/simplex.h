@@ -42,6 +42,7 @@ class Simplex {
 
  private:
   static constexpr double kPriorRounds = 16, kFlattest = 1e-9, kRecentFading = 0.9, kOutdated = 1e4;
+  static constexpr double kTieBreak = 1e-3;
 
   double fading() const { return job_.simplex[0]; }
   const double* prior() const { return job_.simplex + 1; }
@@ -56,15 +57,21 @@ class Simplex {
 
   JWERM_HOT double said(int k, Index row) const { return job_.forecasts[k * job_.capacity + row]; }
 
-  // Reads a row's forecasts, with the prior's mix of the others for any that is missing. Returns
-  // the prior's weight on those others.
-  JWERM_HOT double read(Index row) {
+  // An expert's weight in the mix that stands in for a missing one, in a forecast or in learning.
+  JWERM_HOT double standing_in(int k, bool is_forecast) const {
+    return is_forecast ? cells(weights_)[k] + kTieBreak * prior()[k] : prior()[k];
+  }
+
+  // Reads a row's forecasts, with the mix of the others for any that is missing. Returns the weight
+  // of those others.
+  JWERM_HOT double read(Index row, bool is_forecast) {
     double sum = 0, awake = 0;
     for (int k = 0; k < count_; ++k) sum += cells(row_)[k] = said(k, row);
     if ((is_whole_ = sum == sum)) return 1;
     sum = 0;
     for (int k = 0; k < count_; ++k) {
-      if (!std::isnan(said(k, row))) sum += prior()[k] * said(k, row), awake += prior()[k];
+      if (!std::isnan(said(k, row)))
+        sum += standing_in(k, is_forecast) * said(k, row), awake += standing_in(k, is_forecast);
     }
     for (int k = 0; k < count_; ++k) {
       if (std::isnan(said(k, row))) cells(row_)[k] = sum / awake;
@@ -80,7 +87,7 @@ class Simplex {
 
   void learn(Index row) {
     const double target = job_.targets[row], weight = job_.weights[row];
-    if (target == target && weight > 0 && read(row) > 0) {
+    if (target == target && weight > 0 && read(row, false) > 0) {
       for (int k = 0; k < count_; ++k) cells(row_)[k] -= target;
       const double kept = noted_ ? 1 : fading();
       for (int k = 0; k < count_; ++k) {
@@ -148,7 +155,7 @@ class Simplex {
   }
 
   void forecast(Index row, double* latest) {
-    const double awake = read(row), *weights = cells(weights_), first = cells(row_)[0];
+    const double awake = read(row, true), *weights = cells(weights_), first = cells(row_)[0];
     double sum = 0, asleep = 0;
     for (int k = 1; k < count_; ++k) sum += weights[k] * (cells(row_)[k] - first);
     job_.issued[row] = awake > 0 ? first + sum : kNaN;
@@ -157,7 +164,8 @@ class Simplex {
     if (!is_whole_) {
       for (int k = 0; k < count_; ++k) asleep += std::isnan(said(k, row)) ? weights[k] : 0;
       for (int k = 0; k < count_; ++k) {
-        latest[k] = std::isnan(said(k, row)) ? 0 : weights[k] + asleep * prior()[k] / awake;
+        latest[k] =
+            std::isnan(said(k, row)) ? 0 : weights[k] + asleep * standing_in(k, true) / awake;
       }
     }
     if (job_.marks && job_.marks[row] >= 0) {

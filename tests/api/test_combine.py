@@ -31,6 +31,7 @@ def error(forecast, y):
 def screened(X, y, delay):
     """The manual's rule, a row at a time. Gives the wild values, and the rows that teach."""
     wild, teaches, errors = np.zeros(X.shape, bool), np.zeros(len(y), bool), {}
+    spreads = []
     for t, row in enumerate(X):
         if not (present := sorted(row[~np.isnan(row)])):
             continue
@@ -44,10 +45,11 @@ def screened(X, y, delay):
                 large = max(large, abs(middle), abs(targets[-1]))
             wild[t] = abs(row - middle) > 3 * large
         if not np.isnan(y[t]):
-            before = sorted(list(errors.values())[-251:])
+            before = sorted(spreads[-251:])
             furthest = np.nanmax(abs(np.append(row[~wild[t]], y[t]) - middle))
             teaches[t] = len(before) >= 3 and furthest <= 3 * before[-3]
             errors[t] = abs(y[t] - middle)
+            spreads.append(furthest)
     return wild, teaches
 
 
@@ -232,3 +234,15 @@ TABLE = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=Y, kind=["u", "v"] * 5
 def test_bad_input_is_refused(arguments, options, message):
     with pytest.raises(InputError, match=message):
         combine(*arguments, **options)
+
+
+def test_an_input_that_is_always_far_off_is_soon_dropped():
+    X, y = sample()
+    X[:, 2] /= 1000
+    assert combine(X, y).shares[6:, 2].max() < 0.05
+
+
+def test_an_absent_input_leaves_its_share_to_the_good_ones():
+    X, y = sample(noise=(1, 1, 10))
+    X[300:330, 0] = np.nan
+    assert np.nanmax(combine(X, y).shares[300:330, 2]) < 0.05

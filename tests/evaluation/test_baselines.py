@@ -183,3 +183,16 @@ def test_the_running_mean_is_not_sure_that_a_rare_event_never_comes():
     chance = (np.r_[0, y.cumsum()[:-1]] + 0.5) / np.arange(1, 401)
     losses = -np.log(np.where(y, chance, 1 - chance))
     assert result.baselines["mean"] == pytest.approx(losses[result.scored].mean(), rel=0.05)
+
+
+def test_own_forecasts_are_checked_and_may_win():
+    x, noise, hidden = np.random.default_rng(0).normal(size=(3, 500))
+    y, own = x + hidden + noise / 9, x + hidden
+    own[300] = -999
+    result = jwerm.backtest(x, y, current=own, missing=-999)
+    assert result.current_loss < 0.02
+    assert "so keep your own forecasts" in " ".join(str(result).split())
+    with pytest.raises(jwerm.InputError, match=r"current\[\d+\] is .* 0 and 1"):
+        jwerm.backtest(x, y > 0, loss="logistic", current=x)
+    with pytest.raises(jwerm.InputError, match="value of current"):
+        jwerm.backtest(x, y, current=np.where(np.arange(500) < 9, 1, np.nan))

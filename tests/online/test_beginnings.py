@@ -114,3 +114,13 @@ def test_an_early_typing_error_does_not_reach_the_first_forecasts(row, typed):
     y[row] = typed
     forecast = jwerm.Forecaster(delay=28).fit(x, y).forecast_[40:]
     np.testing.assert_allclose(forecast, 200, atol=25)
+
+
+def test_overlapping_labels_do_not_make_a_young_pooled_fit_sure():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1, 40, 30)) + 0.1 * rng.normal(size=(70, 40, 30)).cumsum(axis=0)
+    walk = rng.normal(size=(91, 40)).cumsum(axis=0)
+    y = (walk[21:] - walk[:-21]).ravel()
+    time, series = np.divmod(np.arange(len(y)), 40)
+    result = jwerm.backtest(X.reshape(-1, 30), y, time=time, series=series, pooled=True, delay=21)
+    assert result.forecast_loss < 1.25 * np.mean(y[result.scored] ** 2)

@@ -142,7 +142,7 @@ def test_filters_follow_a_drifting_probability():
     X = rng.normal(size=(1500, 2))
     y = 1.0 * (X[:, 0] + 4 * np.sin(np.arange(1500) / 12) > rng.logistic(size=1500))
     result = jwerm.backtest(X, y, loss="logistic")
-    grid, filters = result.experts.loss
+    grid, filters, *_ = result.experts.loss
     assert result.forecast_loss < 1.02 * filters < grid
 
 

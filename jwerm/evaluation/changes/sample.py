@@ -18,6 +18,8 @@ MOST_MODELS = 500
 MOST_FEATURES = 200
 _BOOKKEEPING = 4  # The cells that a row takes beside its values.
 _LEAST_ROWS_A_COLUMN = 25
+_ROWS_FOR_TRENDS = 1000
+_TREND = 0.9  # A feature's correlation with time.
 
 
 class _Piece(NamedTuple):
@@ -51,6 +53,18 @@ class Sample:
             shares[:] = 0
         self.models = int(np.count_nonzero(shares))
         self._pieces = list(_read(data, fed, set_aside, shares)) if self.models else []
+
+    def has_trend(self) -> bool:
+        """Tell whether some feature nearly follows a straight line in time."""
+        some = [(own.time, own.values[:, :-1]) for own in self._pieces]
+        step = sum(len(time) for time, _ in some) // _ROWS_FOR_TRENDS + 1
+        rows = [np.column_stack([time[::step], values[::step]]) for time, values in some]
+        if sum(map(len, rows)) < 2:
+            return False
+        with np.errstate(all="ignore"):  # A constant has no correlation.
+            centred = np.vstack(rows) - np.vstack(rows).mean(axis=0)
+            unit = centred / np.linalg.norm(centred, axis=0)
+            return bool((abs(unit[:, 0] @ unit[:, 1:]) > _TREND).any())
 
     def histories(self, link: Link | None) -> Iterator[tuple[int, Integers, History]]:
         """Give each model that can be searched, with the input's places of its history's rows."""

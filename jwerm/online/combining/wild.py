@@ -82,7 +82,9 @@ def screen(schedule: Schedule) -> Wild:
     # Once a target is known, so are all before it. Rows with too few before them teach nothing.
     row = np.arange(len(target))
     furthest = np.fmax(error, np.fmax.reduce(np.where(is_wild, 0, distance)))
-    teaches = furthest <= REACH * large.latest(start, row, RANK)
+    # A distance that recurs is no slip, but an input's habit, which the mixer must learn.
+    far = _Recorded.of(errs, _large_errors(furthest[errs], groups.owners[errs], len(groups.counts)))
+    teaches = furthest <= REACH * far.latest(start, row, RANK)
     teaches |= (error == 0) & (large.before[row] - large.before[start] < RANK)  # It may never err.
     # The first targets are judged in hindsight, by the errors that follow them.
     enough = np.minimum(start + 2 * FEWEST, start + groups.counts[groups.owners])

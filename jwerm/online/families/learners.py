@@ -54,6 +54,7 @@ class FamilyLearners:
             settings = ReluSettings(most_for=most_units).for_features(setup.features)
         self.layer = ReluLearner(LAYER_MEMORY, setup, settings, own_cadence=True)
         self._has_layer, self._timeline = families.has_layer, timeline
+        self._has_link = bool(setup.loss.domain)
 
     def init(self, models: int, memories: int) -> FamiliesState:
         layer = None
@@ -98,11 +99,14 @@ class FamilyLearners:
             fit, slow = self.layer.step(state.layer.fit, batch)
             forecasts = groups.unsorted(slow.only[0])
         of_table = np.append(state.layer.waiting, forecasts)
-        adapted, errors = self.adapted.step(
-            state.layer.adapted, _on_errors(batch, schedule, rows, of_table)
+        # Under a link, errors do not add. The filters then learn the target itself.
+        feature = np.log1p(of_table.clip(0)) if self._has_link else of_table
+        adapted, found = self.adapted.step(
+            state.layer.adapted, _with_feature(batch, schedule, rows, feature, not self._has_link)
         )
         layer = LayerState(fit, adapted, of_table[schedule.still_waiting])
-        both = forecasts, forecasts + groups.unsorted(errors.only, axis=1)
+        offset = 0 if self._has_link else forecasts
+        both = forecasts, offset + groups.unsorted(found.only, axis=1)
         return FamiliesState(state.missed, filters, layer), FamilyPredictions(said, *both)
 
     def _pooled(self, fit: LearnerState, schedule: Schedule, admitted: Admission) -> Batch:
@@ -139,10 +143,10 @@ def _without_missed(batch: Batch, missed: Int[np.ndarray, " models"]) -> Batch:
     )
 
 
-def _on_errors(
-    batch: Batch, schedule: Schedule, learnt: Ragged[IndexedRows], forecasts: Reals
+def _with_feature(
+    batch: Batch, schedule: Schedule, learnt: Ragged[IndexedRows], forecasts: Reals, on_errors: bool
 ) -> Batch:
-    """Make the errors of some forecasts the targets, and the forecasts themselves a feature.
+    """Make some forecasts the first feature, and if asked, their errors the targets.
 
     ``forecasts`` are those of the schedule's table. A model's first rows may have left it already.
     """
@@ -150,7 +154,8 @@ def _on_errors(
     at = numbers.searchsorted(rows.number)
     issued = np.where(numbers[at] == rows.number, forecasts[at], np.nan)
     values = np.column_stack([issued, rows.values])
-    values[:, -1] -= issued
+    if on_errors:
+        values[:, -1] -= issued
     asked = schedule.by_model.sorted(forecasts[len(forecasts) - len(schedule.new.number) :])
     queries = batch.queries._replace(features=np.column_stack([asked, batch.queries.features]))
     return batch._replace(rows=(rows._replace(values=values), counts), queries=queries)

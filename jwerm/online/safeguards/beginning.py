@@ -161,7 +161,9 @@ class Beginning(NamedTuple):
                 rows, due, origin[due] + state.rows[due], ends[origin[due] + STAGES[stage] - 1]
             )
             if (now := np.flatnonzero((stages == stage) & state.is_young[owners])).size:
-                found.append(state._answer(queries.features, asked[now], owners[now], overlap[now].round()))
+                found.append(
+                    state._answer(queries.features, asked[now], owners[now], overlap[now].round())
+                )
         dropped = np.where(state.is_young, state.rows - self.rows, counts)
         return state._replace(since=since.after(dropped)), ragged.concatenate(*found)
 
@@ -222,7 +224,9 @@ class _Ridge:
         left = moves[:, -1] - (with_target * plain).sum(axis=(1, 2))
         # The share of the variance that is noise, at the upper end of what so few rows allow.
         freedom = np.maximum(rows - 1 - features, 1)
-        self._noise = (left * np.maximum(rows - 1, features) / freedom * (1 + 2 * np.sqrt(2 / freedom))).clip(0, 1)
+        self._noise = (
+            left * np.maximum(rows - 1, features) / freedom * (1 + 2 * np.sqrt(2 / freedom))
+        ).clip(0, 1)
         penalty = features * self._noise / (rows * np.maximum(1 - self._noise, 1e-9))
         slopes = np.linalg.solve(among + (penalty + 1e-13)[:, None, None] * identity, with_target)
         self._slopes = slopes[..., 0] * inverse[:, :-1] * spread[:, -1:]

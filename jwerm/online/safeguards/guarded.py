@@ -133,8 +133,8 @@ class Guarded:
         released = Targets(schedule.clock(learnt), learnt_targets, learnt.weights)
         naive, simple = state.naive.step(schedule, released, learnt.series, loss)
         beginning, caution = state.beginning.step(
- admitted, groups.sorted(simple.steps_ahead), groups.sorted(simple.times)
-)
+            admitted, groups.sorted(simple.steps_ahead), groups.sorted(simple.times)
+        )
         arrival = np.arange(len(is_forecast))[groups.asked]
         caution = caution._replace(at=arrival[caution.at])
         sums, in_warm_up = state.interim, None
