@@ -76,16 +76,11 @@ class Review(NamedTuple):
         review = cls(rhythm, variance, seasonal_error, *changes)
         return review, Evidence._make(sums[:, -1]) if size == WINDOW else earlier
 
-    def errors(self, steps_ahead: Reals, times: Integers) -> Reals:
-        """Give each naive forecast's squared error. The last value's grows with the steps ahead.
-
-        A record of few ``times`` says little of a distant row, so the errors are then taken high.
-        """
+    def errors(self, steps_ahead: Reals) -> Reals:
+        """Give each naive forecast's squared error. The last value's grows with the steps ahead."""
         slope = np.maximum(self.far_change - self.near_change, 0) / (FAR - 1)
         last = self.near_change + slope * (steps_ahead - 1)
-        doubt = np.sqrt(8 / np.maximum(times, 1))  # Two standard errors of a mean square.
-        high = (1 + doubt * np.sqrt(np.fmax(steps_ahead, 1))) / (1 + doubt)
-        return high * np.stack([last, np.fmax(self.variance, last / 2), self.seasonal_error])
+        return np.stack([last, np.fmax(self.variance, last / 2), self.seasonal_error])
 
 
 class Naive(NamedTuple):
@@ -179,7 +174,7 @@ class Naive(NamedTuple):
         steps = own.rhythm.steps(asked.time - latest.time)
         season = own.rhythm.season / np.maximum(own.rhythm.spacing, 1)
         seen = self.times[series] + known
-        return after, NaiveForecasts(forecasts, steps, own.errors(steps, seen), season, seen)
+        return after, NaiveForecasts(forecasts, steps, own.errors(steps), season, seen)
 
     def _reviewed(
         self,

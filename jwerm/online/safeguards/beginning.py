@@ -87,6 +87,9 @@ class Caution(NamedTuple):
     def lean(self, naive: NaiveForecasts) -> Lean:
         """Lean towards the best naive forecast, by the share of error that it would save."""
         errors = np.where(np.isnan(naive.values + naive.errors), np.inf, naive.errors)[:, self.at]
+        # A record of few times says little of a distant row, so it is taken high.
+        doubt = np.sqrt(8 / np.maximum(naive.times[self.at], 1))  # Two standard errors.
+        errors *= (1 + doubt * np.sqrt(np.fmax(naive.steps_ahead[self.at], 1))) / (1 + doubt)
         # A doubtful row gets the safe prediction, which is about as good as a mean.
         of_safe = np.minimum(self.error, np.maximum(errors[1], self.spread))
         own = np.where(self.trust < 1, of_safe, self.error)
