@@ -27,7 +27,7 @@ from jwerm.common.arguments import (
     Target,
 )
 from jwerm.common.arrays import Reals
-from jwerm.common.checks import flag
+from jwerm.common.checks import choice, flag
 from jwerm.data.columns import take_out
 from jwerm.data.design.calendar import Calendar
 from jwerm.data.design.choosing import Names
@@ -42,7 +42,8 @@ from jwerm.history import predicting
 from jwerm.history.adding import Update
 from jwerm.history.fast_path import FastPath
 from jwerm.history.history import History
-from jwerm.history.updating import with_features, with_first_rows, with_later_rows
+from jwerm.history.reach import Reach
+from jwerm.history.updating import Rules, with_features, with_first_rows, with_later_rows
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.gradient import Gradient
@@ -59,10 +60,10 @@ from jwerm.weights import Weights
 class Forecaster(Conventions):
     """Learns from rows as they arrive, and forecasts the next ones just as a backtest would have.
 
-    Given times, a row is identified by its series and its time: an identical repeat is ignored, and
-    a changed or out-of-order row is refused. A row with no target only asks for a forecast, and may
-    be given again with its target and other features until later targets have passed it by the
-    delay. Without times, rows are appended. A refused call changes nothing.
+    Given times, a row is identified by its series and its time: an identical repeat is ignored. A
+    changed or late row is taken if it is within the reach, and the rows after it are run again; an
+    older one is refused. A row with no target only asks for a forecast, and may be given again with
+    its target. Without times, rows are appended. A refused call changes nothing.
 
     The arguments are those of :func:`backtest`, which says more of each.
 
@@ -89,6 +90,9 @@ class Forecaster(Conventions):
             changed with ``set_params`` between calls of ``partial_fit``.
         shared_times: Whether separate rows of one series may have the same time. By default they
             may in the first call, and later if that has been common.
+        reach: How far back rows may be revised or come late: a number of steps, or a duration.
+            ``"auto"`` is 120 days, but from 2 to 3,000 steps, or 120 steps if the times are plain
+            numbers. With 0, no row that has had a target can be changed.
         seed: The seed of a model that draws random numbers.
         engine: What runs the kernels.
         devices: The JAX devices to spread the work over.
@@ -96,8 +100,9 @@ class Forecaster(Conventions):
     Attributes:
         forecast_: What was predicted for each row of the last ``fit`` or ``partial_fit`` before
             its target was known. It is NaN in the warm-up.
-        cautions_: Sentences on those rows: holes, new series and levels, outliers, and forecasts
-            that were not made.
+        cautions_: Sentences on those rows: revisions, holes, new and ended series, new levels,
+            outliers, and forecasts that were not made.
+        refused_: The series that the last call skipped, each with the message of its refusal.
         n_features_in_: How many features there are, those that were made among them.
         feature_names_in_: Their names, if they have any.
         notes_: A dict for your own use, saved with the rest as JSON.
@@ -133,6 +138,7 @@ class Forecaster(Conventions):
         max_rows: int | None = None,
         missing: Codes = None,
         shared_times: bool | None = None,
+        reach: Length = "auto",
         seed: Numbers = 0,
         engine: str = "auto",
         devices: DeviceChoice = None,
@@ -156,6 +162,7 @@ class Forecaster(Conventions):
         self.max_rows = max_rows
         self.missing = missing
         self.shared_times = shared_times
+        self.reach = reach
         self.seed = seed
         self.engine = engine
         self.devices = devices
@@ -188,7 +195,7 @@ class Forecaster(Conventions):
         if len(built.data) > FIRST_ROWS:
             built.data.require_rows(1, 1, "a fit")
         allow_gap = flag("allow_gap", allow_gap)
-        return self._start(with_first_rows(pipeline, built, self.shared_times, allow_gap))
+        return self._start_with(pipeline, built, allow_gap)
 
     def partial_fit(
         self,
@@ -200,6 +207,7 @@ class Forecaster(Conventions):
         series: Column = None,
         score_weight: Column = None,
         allow_gap: bool = False,
+        on_error: str = "raise",
     ) -> Self:
         """Add rows. If the forecaster is not yet fitted, they are its first.
 
@@ -212,7 +220,10 @@ class Forecaster(Conventions):
             score_weight: Each row's weight in choosing among schemes; by default ``sample_weight``.
             allow_gap: Whether a time far beyond the others is real. Otherwise it is refused, for it
                 may be a mistyped year.
+            on_error: With ``"skip"``, a series of a panel whose rows are refused is left as it was
+                and named in ``refused_``, and the others are taken. With ``"raise"``, none is.
         """
+        skips = on_error != "raise" and choice("on_error", on_error, ("raise", "skip")) == "skip"
         is_fitted = self.__sklearn_is_fitted__()
         if is_fitted:
             self._fitted_settings.require_unchanged(self)
@@ -225,15 +236,13 @@ class Forecaster(Conventions):
                     return self
 
         given = Given(X, BLANK if y is None else y, time, series, sample_weight, score_weight)
-        options = self.shared_times, flag("allow_gap", allow_gap)
+        allow_gap = flag("allow_gap", allow_gap)
         if not is_fitted:
             pipeline, built = self._read_first(given)
             built.data.require_scale()
-            return self._start(with_first_rows(pipeline, built, *options))
-        missing = Missing.checked(self.missing)
-        update = self._fast_path.update(
-            lambda history: with_later_rows(history, given, missing, *options)
-        )
+            return self._start_with(pipeline, built, allow_gap)
+        rules = Rules(Missing.checked(self.missing), self.shared_times, allow_gap, skips)
+        update = self._fast_path.update(lambda history: with_later_rows(history, given, rules))
         return self._show(update)
 
     @backends.collective
@@ -270,7 +279,10 @@ class Forecaster(Conventions):
             given = Given(X, y, time, series, sample_weight, score_weight)
             pipeline, built = self._read_first(given, is_timed(current))
             allow_gap = flag("allow_gap", allow_gap)
-            result, update = backtested(pipeline, built, current, progress, saving, allow_gap)
+            reach = Reach.checked(self.reach, built.data.schema)
+            result, update = backtested(
+                pipeline, built, reach, current, progress, saving, allow_gap
+            )
             self._start(update)
         return result
 
@@ -378,7 +390,8 @@ class Forecaster(Conventions):
             overwrite: Whether to replace the file even if it has changed since this forecaster
                 loaded or saved it. Otherwise the save is then refused.
         """
-        history = self.history_
+        check_is_fitted(self)
+        history = self._fast_path.trimmed()
         real_path = os.path.realpath(path)
         expected = None if overwrite else self._checksums.get(real_path)
         notes = forecaster_file.Notes(self.notes_, self.file_layout_)
@@ -468,6 +481,10 @@ class Forecaster(Conventions):
         engine = backends.choose(self.engine, self.devices)
         return ForecasterSettings.of(self).read_first(given, missing, engine, needs_time)
 
+    def _start_with(self, pipeline: ForecastPipeline, built: Built, allow_gap: bool) -> Self:
+        reach = Reach.checked(self.reach, built.data.schema)
+        return self._start(with_first_rows(pipeline, built, reach, self.shared_times, allow_gap))
+
     def _start(self, update: Update) -> Self:
         """Forget any earlier fit, and go on from this history."""
         self._fitted_settings = FittedSettings(self)
@@ -483,6 +500,7 @@ class Forecaster(Conventions):
         self._forecasts = update.forecasts
         self.forecast_ = update.forecasts[..., 0]
         self.cautions_ = update.cautions
+        self.refused_ = dict(update.refused)
         self._name_features(update.history.schema)
         return self
 

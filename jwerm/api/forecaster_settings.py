@@ -42,6 +42,7 @@ class ForecasterSettings(NamedTuple):
     level: Numbers | None
     max_rows: int | None
     shared_times: bool | None
+    reach: Length
     loss: LossChoice
     score_by: LossChoice
     seed: Numbers

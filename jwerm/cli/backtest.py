@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
 _CALENDAR = "auto, or any of hour, weekday, weekend, month, season, holidays:US."
+_REACH = "How far back updates may revise rows: auto, 13 or 120d."
 REPORTED_LEVEL = 90.0
 
 
@@ -104,6 +105,7 @@ def backtest(
     report: Report = None,
     about: Annotated[str, option("A sentence for the top of the report.", "TEXT")] = "",
     save: Annotated[Path | None, option("Save the state for jwerm update.", "FILE.npz")] = None,
+    reach: Annotated[str | None, option(_REACH, "N")] = None,
     allow_gap: AllowGap = False,
     checkpoint: Annotated[Path | None, option("Save progress here, and resume.", "FILE")] = None,
     json: Json = False,
@@ -114,6 +116,8 @@ def backtest(
     from jwerm import io
 
     outputs = {"--out": out, "--weights-out": weights_out, "--report": report, "--save": save}
+    if reach is not None and save is None:
+        raise InputError("--reach is a setting of the saved state; give --save too.")
     if spread.is_first(devices):
         io.check_outputs(outputs, [file], {"--report": (".html", ".htm"), "--save": (".npz",)})
 
@@ -188,7 +192,13 @@ def backtest(
                     checkpoint=saving,
                 )
             else:
-                forecaster = jwerm.Forecaster(**settings, **chosen, missing=codes, score_by=score)
+                forecaster = jwerm.Forecaster(
+                    **settings,
+                    **chosen,
+                    missing=codes,
+                    score_by=score,
+                    reach=arguments.length(reach or "auto"),
+                )
                 result = forecaster.backtest(
                     **rows, current=current, checkpoint=saving, allow_gap=allow_gap
                 )

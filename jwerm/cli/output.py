@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import math
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jwerm.cli import arguments, gaps
-from jwerm.common.text import aligned, counted, printable
+from jwerm.common.text import aligned, counted, listing, printable
 from jwerm.data import spill
+from jwerm.data.labels import Coded, read_labels
 from jwerm.data.times import read_times
 from jwerm.evaluation.changes.table import DATES, Changes
 from jwerm.evaluation.findings import findings_of
@@ -146,17 +147,29 @@ def as_json(
     )
 
 
-def update_as_text(table: Table, forecasts: dict[str, Reals], added: int) -> str:
-    rows = len(table.target)
-    counts = f"Of {counted(rows, 'row')}, new: {added:,}; known already: {rows - added:,}."
+def update_as_text(
+    table: Table, forecasts: dict[str, Reals], added: int, refused: dict[str, str]
+) -> str:
+    rows, skipped = len(table.target), _rows_of_series(table, refused)
+    counts = f"Of {counted(rows, 'row')}, new: {added:,}; known already: {rows - added - skipped:,}"
+    counts += f"; refused: {skipped:,}, of series {listing(refused)}." if refused else "."
     lines = wrapped([counts, *table.notes])
     if asked := forecast_lines(table, forecasts, spill.where(np.isnan, table.target)):
         return "\n".join([*lines, "", *asked])
     return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
 
 
-def update_as_json(table: Table, forecasts: dict[str, Reals], added: int) -> str:
-    found = {"rows": len(table.target), "new_rows": added, "notes": table.notes}
+def _rows_of_series(table: Table, names: Collection[str]) -> int:
+    if not names:
+        return 0
+    codes, _, _ = read_labels(Coded(table.series_codes, table.series_labels), tuple(names))
+    return spill.count(lambda own: own < len(names), codes)
+
+
+def update_as_json(
+    table: Table, forecasts: dict[str, Reals], added: int, refused: dict[str, str]
+) -> str:
+    found = {"rows": len(table.target), "new_rows": added, "refused": refused, "notes": table.notes}
     return dumped(
         found | {"forecasts": records(table, forecasts, spill.where(np.isnan, table.target))}
     )

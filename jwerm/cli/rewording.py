@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 AGAIN = "run jwerm backtest --save again"
 PHRASES = {
-    r"^(delay|seed|select|model|memory|engine|devices|level)(\[\d+\])? is ": r"--\1 is ",
+    r"^(delay|seed|select|model|memory|engine|devices|level|reach)(\[\d+\])? is ": r"--\1 is ",
     r"^(lags|calendar|features|categories) (is|has|needs|would) ": r"--\1 \2 ",
     r"choose fewer features and lags": "choose fewer with --features and --lags",
     r"name a panel's labels as the series, or leave out the lags": (
@@ -46,16 +46,20 @@ PHRASES = {
 """Patterns of what is Python's in a message, each with what takes its place."""
 
 
+def reworded(text: str) -> str:
+    """Put a message of the library in the words of the command line."""
+    for pattern, words in PHRASES.items():
+        text = re.sub(pattern, words, text)
+    return text
+
+
 @contextmanager
 def in_options() -> Generator[None]:
     """Within this block, a refusal names only options that the command has."""
     try:
         yield
     except InputError as error:
-        text = str(error)
-        for pattern, words in PHRASES.items():
-            text = re.sub(pattern, words, text)
-        error.args = (text,)
+        error.args = (reworded(str(error)),)
         raise
 
 

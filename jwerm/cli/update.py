@@ -1,5 +1,6 @@
 """``jwerm update`` and its options."""
 
+import sys
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -26,8 +27,12 @@ from jwerm.cli.options import (
     Weight,
     option,
 )
-from jwerm.cli.rewording import in_options, in_rows_of
+from jwerm.cli.rewording import in_options, in_rows_of, reworded
 from jwerm.common import atomic
+from jwerm.common.text import printable, quote
+
+SOME_REFUSED = 3
+"""The exit status of an update that took a panel's other series."""
 
 
 @spread.shared
@@ -73,7 +78,10 @@ def update(
         before = forecaster.n_samples_seen_
         forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
         with in_rows_of(table):
-            forecaster.partial_fit(**arguments.rows(table, weights), allow_gap=allow_gap)
+            forecaster.partial_fit(
+                **arguments.rows(table, weights), allow_gap=allow_gap, on_error="skip"
+            )
+        refused = {name: reworded(text) for name, text in forecaster.refused_.items()}
         forecaster.file_layout_ = asdict(table.layout)
         notes = [*table.notes, *forecaster.cautions_]
         if dry_run:
@@ -81,7 +89,11 @@ def update(
         table = replace(table, notes=tuple(notes))
         forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
         describe = output.update_as_json if json else output.update_as_text
-        text = describe(table, forecasts, forecaster.n_samples_seen_ - before)
+        text = describe(table, forecasts, forecaster.n_samples_seen_ - before, refused)
         with delivered(text, forecaster, None if dry_run else state):
             if out is not None:
                 io.write_forecasts(out, table, forecasts)
+    for name, text in refused.items():
+        print(printable(f"jwerm: Series {quote(name)} was refused. {text}"), file=sys.stderr)
+    if refused:
+        raise typer.Exit(SOME_REFUSED)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jwerm.common.arrays import Flags, Integers, is_complete
-from jwerm.common.text import MOST_NAMED
+from jwerm.common.text import MOST_NAMED, quote
+from jwerm.data.design.revisable import Changes
 from jwerm.data.rows import Rows, Schema
 from jwerm.evaluation import fit_status
 from jwerm.history.advancing import OutlierRows, RowResults
@@ -59,12 +60,37 @@ def of_outliers(schema: Schema, outliers: OutlierRows) -> list[str]:
 
 
 def new_series(names: Sequence[str]) -> list[str]:
+    return [f"New series: {_named(names)}."] if names else []
+
+
+def ended_series(names: Sequence[str], last_time: str) -> list[str]:
     if not names:
         return []
+    return [f"Ended series, with no target after {last_time} as the others have: {_named(names)}."]
+
+
+def of_changes(schema: Schema, changes: Changes) -> str:
+    """Count the rows that were revised or late, and describe the earliest."""
+    count = len(np.unique(np.column_stack([changes.series, changes.time]), axis=0))
+    series, time, column, old, new = (own[changes.time.argmin()] for own in changes)
+    what = "came late"
+    if column:
+        what = f"had {quote(str(column))} {_value(old)}, and now has it {_value(new)}"
+    rows = "1 row was" if count == 1 else f"{count:,} rows were"
+    row = schema.row(series, time)
+    if count > 1:
+        row = f"The earliest, t{row[1:]},"
+    return f"{rows} revised or late, and all later rows were run again. {row} {what}."
+
+
+def _value(value: float) -> str:
+    return "blank" if np.isnan(value) else f"as {value:.15g}"
+
+
+def _named(names: Sequence[str]) -> str:
     shown = ", ".join(map(repr, names[:_MOST_SERIES_NAMED]))
-    if len(names) > _MOST_SERIES_NAMED:
-        shown += f" and {len(names) - _MOST_SERIES_NAMED:,} more"
-    return [f"New series: {shown}."]
+    more = len(names) - _MOST_SERIES_NAMED
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def _sentence(schema: Schema, rows: Rows | IndexedRows, at: Integers, predicate: str) -> str:

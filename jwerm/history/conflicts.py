@@ -1,5 +1,6 @@
 """Refuses a call whose rows contradict the history: changed, out of order, late or withdrawn."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,21 +8,26 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags
+from jwerm.common.arrays import Flags, Integers
 from jwerm.common.durations import Unit, spelt
-from jwerm.errors import InputError
-from jwerm.history import row_hashes, ties
+from jwerm.data.refusals import SeriesError
+from jwerm.history import rewinding, row_hashes, ties
 from jwerm.history.history import History
-from jwerm.history.matching import IF_SHARED, MatchedRows
+from jwerm.history.matching import IF_SHARED, MatchedRows, by_series
 from jwerm.history.row_hashes import BLANK
 from jwerm.history.row_log import RowLog, totals
 from jwerm.history.withdrawals import Withdrawals
 
-_CHANGED = "was given before with {}, and a row that has had a target cannot be changed"
+_CHANGED = "was given before with {}, and cannot be changed"
 _LEAVE_OUT = "leave it out, or fit again on the corrected history."
+_TO_REVISE = (
+    "To revise a row, give it with its target; to withdraw a target, leave it blank among the "
+    "rows around it. Rows that may share a time cannot be revised."
+)
 
 
 class _Conflict(NamedTuple):
+    series: int
     time: int
     message: str
 
@@ -44,38 +50,44 @@ class ConflictCheck:
         self._rows = call.rows
 
     def require_none(self, withdrawals: Withdrawals) -> None:
-        """Of several conflicts the earliest is refused, for the others may be only its lags."""
-        checked = [
-            self._ambiguous(),
-            self._out_of_order(),
-            self._changed(),
-            self._late(),
-            self._changed_older(),
-            self._withdrawn(withdrawals),
+        """Of a series' conflicts the earliest is refused, for the others may be only its lags."""
+        conflicts = [
+            *self._ambiguous(),
+            *self._out_of_order(),
+            *self._changed(),
+            *self._late(),
+            *self._changed_older(),
+            *self._withdrawn(withdrawals),
         ]
-        if conflicts := [conflict for conflict in checked if conflict is not None]:
-            raise InputError(min(conflicts, key=lambda conflict: conflict.time).message)
+        if not conflicts:
+            return
+        revisable, messages = rewinding.revisable(self._history), {}
+        for series, time, message in sorted(conflicts, key=lambda conflict: conflict.time):
+            if revisable is not None:
+                is_beyond = time <= revisable.after[series]
+                message += f" {revisable.limit(self._schema, series) if is_beyond else _TO_REVISE}"
+            messages.setdefault(series, message)
+        raise SeriesError.of(self._schema, messages)
 
-    def _ambiguous(self) -> _Conflict | None:
+    def _ambiguous(self) -> Iterator[_Conflict]:
         """Where equal rows occur, part of the newest time may be old rows or new ones."""
         log, call, rows = self._log, self._call, self._rows
         is_at_newest = rows.time == self._last_closed_time[rows.series]
         at = np.flatnonzero(call.has_entry & call.may_share_time & is_at_newest)
         if not at.size:
-            return None
+            return
         series = rows.series[at]
         logged = log.count_entries(self._entries.time == self._last_closed_time[log.entry_series])
         is_partial = np.bincount(series, minlength=log.series_count) < logged
         at = at[is_partial[series] & ties.has_equal_rows(log, series)]
-        if not at.size:
-            return None
-        return self._conflict(
-            at[0],
-            "cannot be told from one given before, for rows of this series can be equal",
-            "give all the rows of that time together, the earlier ones too.",
-        )
+        for own in by_series(rows, at):
+            yield self._conflict(
+                own[0],
+                "cannot be told from one given before, for rows of this series can be equal",
+                "give all the rows of that time together, the earlier ones too.",
+            )
 
-    def _out_of_order(self) -> _Conflict | None:
+    def _out_of_order(self) -> Iterator[_Conflict]:
         """A new row must follow all its series' rows but those that only ask for a forecast."""
         call, rows = self._call, self._rows
         closed = self._last_closed_time[rows.series]
@@ -84,29 +96,26 @@ class ConflictCheck:
         joins_wrongly = call.is_new & (rows.time == closed)
         if joins_wrongly.any():
             joins_wrongly &= ~call.may_share_time | self._lacks_latest_rows()[rows.series]
-        row = self._earliest(joins_wrongly | (call.is_new & (rows.time < reached)))
-        if row is None:
-            return None
-        if rows.time[row] in self._entries.time[self._log.entry_series == rows.series[row]]:
-            could_join = rows.time[row] == closed[row] and not call.may_share_time[row]
-            remedy = f"{_LEAVE_OUT} {IF_SHARED}" if could_join else _LEAVE_OUT
-            return self._conflict(row, _CHANGED.format("other features"), remedy)
-        shown = self._show_time(reached[row])
-        return self._conflict(row, f"is out of order: the history has gone on to {shown}")
+        for row in self._earliest(joins_wrongly | (call.is_new & (rows.time < reached))):
+            if rows.time[row] in self._entry_times[rows.series[row]]:
+                could_join = rows.time[row] == closed[row] and not call.may_share_time[row]
+                remedy = f"{_LEAVE_OUT} {IF_SHARED}" if could_join else _LEAVE_OUT
+                yield self._conflict(row, _CHANGED.format("other features"), remedy)
+            else:
+                shown = self._show_time(reached[row])
+                yield self._conflict(row, f"is out of order: the history has gone on to {shown}")
 
-    def _changed(self) -> _Conflict | None:
+    def _changed(self) -> Iterator[_Conflict]:
         call = self._call
         differs = call.outcome_hash != self._entries.outcome_hash[call.entry]
-        row = self._earliest(call.has_entry & ~call.revises & call.has_target & differs)
-        if row is None:
-            return None
-        return self._conflict(row, _CHANGED.format("another target or weight"))
+        for row in self._earliest(call.has_entry & ~call.revises & call.has_target & differs):
+            yield self._conflict(row, _CHANGED.format("another target or weight"))
 
-    def _late(self) -> _Conflict | None:
+    def _late(self) -> Iterator[_Conflict]:
         """A target is late once the state, or a target of its own series, is a delay past it."""
         at = np.flatnonzero(self._call.revises & self._call.has_target)
         if not at.size:
-            return None
+            return
         entries = ragged.select(self._entries, self._call.entry[at])
         series = self._rows.series[at]
         delay, cursor = self._timeline.delay, self._position.cursor
@@ -120,22 +129,21 @@ class ConflictCheck:
         is_closed = entries.number < self._history.closed_count
         is_waiting = np.isin(entries.number, self._position.waiting.number)
         is_late = (stamp <= self._timeline.horizons(stamp + ages)) | (is_closed & ~is_waiting)
-        if not is_late.any():
-            return None
-        latest = np.where(is_late, ages, -1).argmax()
-        if delay.is_time:
-            needed = f"over {spelt(ages[latest] / self._schema.per_second, Unit.TIME)}"
-        else:
-            needed = ages[latest] + 1
-        conflict = self._conflict(
-            at[latest],
-            "has its target too late: later rows were forecast without it. It needs a delay of "
-            f"{needed}, and the delay is {delay}",
-            "fit again with that delay, or leave the target blank.",
-        )
-        return conflict._replace(time=entries.time[is_late].min())
+        # A series' earliest row is the one that needs the longest delay.
+        for row, *_ in by_series(self._rows, at[is_late]):
+            age = ages[at.searchsorted(row)]
+            if delay.is_time:
+                needed = f"over {spelt(age / self._schema.per_second, Unit.TIME)}"
+            else:
+                needed = age + 1
+            yield self._conflict(
+                row,
+                "has its target too late: later rows were forecast without it. It needs a delay of "
+                f"{needed}, and the delay is {delay}",
+                "fit again with that delay, or leave the target blank.",
+            )
 
-    def _changed_older(self) -> _Conflict | None:
+    def _changed_older(self) -> Iterator[_Conflict]:
         """An older row that brings a target must be known by its short hash.
 
         One that has none any more is known only if all the older rows of its series are given.
@@ -143,7 +151,7 @@ class ConflictCheck:
         log, rows = self._log, self._rows
         at = np.flatnonzero(self._call.is_older)
         if not at.size:
-            return None
+            return
         at = at[np.lexsort((rows.time[at], rows.series[at]))]
         series, time = rows.series[at], rows.time[at]
         feature_hash, outcome_hash = self._call.feature_hash[at], self._call.outcome_hash[at]
@@ -153,43 +161,51 @@ class ConflictCheck:
         is_known = log.has_short_hashes(series, row_hashes.short(time, feature_hash, outcome_hash))
         is_unknown = ~is_known & (outcome_hash != BLANK) & ~adds_up[series]
         if not is_unknown.any():
-            return None
+            return
 
         as_blank = row_hashes.short(time, feature_hash, np.full_like(outcome_hash, BLANK))
         was_blank = log.has_short_hashes(series, as_blank)
         follows_known = ragged.latest(is_known | was_blank, counts) >= 0
         had_short_hash = follows_known | (log.forgotten_count[series] == 0)
-        if (changed := np.flatnonzero(is_unknown & had_short_hash)).size:
-            first = changed[time[changed].argmin()]
-            if was_blank[first]:
-                return self._conflict(at[first], "has its target far too late")
-            return self._conflict(at[first], "is not as it was given before")
+        unknown = np.flatnonzero(is_unknown)
+        for own in np.split(unknown, np.flatnonzero(np.diff(series[unknown])) + 1):
+            if not (changed := own[had_short_hash[own]]).size:
+                yield self._too_old(at[own], has_all_older[series[own[0]]])
+            elif was_blank[changed[0]]:
+                yield self._conflict(at[changed[0]], "has its target far too late")
+            else:
+                yield self._conflict(at[changed[0]], "is not as it was given before")
 
-        first = np.flatnonzero(is_unknown)[time[is_unknown].argmin()]
-        last_time = time[is_unknown & (series == series[first])].max()
-        if last_time == time[first]:
+    def _too_old(self, at: Integers, has_all_older: bool) -> _Conflict:
+        """Name the span of some rows of one series that have no short hashes any more."""
+        series, (time, last_time) = self._rows.series[at[0]], self._rows.time[at[[0, -1]]]
+        if last_time == time:
             problem = "differs from the history, or is too old to be compared with it"
-            return self._conflict(at[first], problem)
-        if has_all_older[series[first]]:
+            return self._conflict(at[0], problem)
+        if has_all_older:
             problem = "are too old to be told apart, but one of them is not as it was given before"
         else:
             problem = "differ from the history, or are too old to be compared with it"
-        rows_from = self._schema.row(series[first], time[first]).replace("row at", "rows from", 1)
+        rows_from = self._schema.row(series, time).replace("row at", "rows from", 1)
         return _Conflict(
-            time[first],
+            series,
+            time,
             f"{rows_from} up to {self._show_time(last_time)} {problem}; leave them out, or fit "
             "again on the corrected history.",
         )
 
-    def _withdrawn(self, withdrawals: Withdrawals) -> _Conflict | None:
-        row = withdrawals.earliest()
-        if row is None:
-            return None
-        return _Conflict(
-            row.time,
-            f"{self._schema.row(row.series, row.time)} {row.how}, but a target cannot be "
-            "withdrawn; put it back, give only later rows, or fit again on the corrected history.",
-        )
+    def _withdrawn(self, withdrawals: Withdrawals) -> Iterator[_Conflict]:
+        for series, time, how in withdrawals.found():
+            yield _Conflict(
+                series,
+                time,
+                f"{self._schema.row(series, time)} {how}; put it back, give only later rows, or "
+                "fit again on the corrected history.",
+            )
+
+    @cached_property
+    def _entry_times(self) -> list[Integers]:
+        return np.split(self._entries.time, self._log.entries.counts.cumsum()[:-1])
 
     @cached_property
     def _last_closed_time(self) -> Int[np.ndarray, " series"]:
@@ -212,15 +228,13 @@ class ConflictCheck:
         lacking = log.count_entries(has_target & ~is_given & is_latest)
         return (repeated > 0) & (lacking > 0)
 
-    def _earliest(self, flags: Flags) -> int | None:
-        at = np.flatnonzero(flags)
-        return int(at[self._rows.time[at].argmin()]) if at.size else None
+    def _earliest(self, flags: Flags) -> list[int]:
+        """Find each series' earliest row that is flagged."""
+        return [int(own[0]) for own in by_series(self._rows, np.flatnonzero(flags))]
 
     def _conflict(self, row: int, problem: str, remedy: str = _LEAVE_OUT) -> _Conflict:
-        time = self._rows.time[row]
-        return _Conflict(
-            time, f"{self._schema.row(self._rows.series[row], time)} {problem}; {remedy}"
-        )
+        series, time = self._rows.series[row], self._rows.time[row]
+        return _Conflict(series, time, f"{self._schema.row(series, time)} {problem}; {remedy}")
 
     def _show_time(self, time: int) -> str:
         assert self._schema.clock is not None

@@ -13,6 +13,7 @@ from jwerm.common.arrays import Reals
 from jwerm.data.rows import Rows
 from jwerm.data.times import read_times
 from jwerm.errors import InputError
+from jwerm.history import rewinding
 from jwerm.history.adding import Update, add_ordinary
 from jwerm.history.history import History
 from jwerm.history.single_row import SingleRows
@@ -39,6 +40,13 @@ class FastPath:
     def history(self) -> History:
         with self._lock:
             self._catch_up()
+            return self._history
+
+    def trimmed(self) -> History:
+        """Give the history for a file, with few rows beyond its reach. The kernel's copy stays."""
+        with self._lock:
+            self._catch_up()
+            self._history = rewinding.trimmed(self._history, rewinding.SURPLUS_IN_FILE)
             return self._history
 
     def update(self, change: Callable[[History], Update]) -> Update:

@@ -12,8 +12,10 @@ from jwerm.data.design.frame import Earlier
 from jwerm.data.rows import Rows, Schema
 from jwerm.history.advancing import ForecastTable, OutlierRows, RowResults, advance
 from jwerm.history.ahead import newest_times
+from jwerm.history.kept import Kept, Snapshot
 from jwerm.history.long_gaps import Gaps
 from jwerm.history.open_rows import MOST_LAG
+from jwerm.history.reach import Reach
 from jwerm.history.row_log import LogEntries, RowLog, entries_kept, short_hashes_kept
 from jwerm.online.checks import require_memory
 from jwerm.online.forecasting import ForecastPipeline, ForecastState
@@ -29,6 +31,7 @@ class History:
         open_rows: The rows after those, which are run again whenever they are needed.
         gaps: What is remembered of the gaps between the times.
         design: How features are made from the columns of later rows.
+        kept: What it needs to take revisions. With no reach or no times there is nothing.
     """
 
     pipeline: ForecastPipeline
@@ -38,6 +41,7 @@ class History:
     open_rows: Rows
     gaps: Gaps
     design: Design
+    kept: Kept | None = None
 
     @classmethod
     def init(cls, pipeline: ForecastPipeline, schema: Schema, design: Design) -> "History":
@@ -55,6 +59,16 @@ class History:
     def arrays(self) -> dict[str, object]:
         """The fields that a file holds as arrays, by their names."""
         return {name: getattr(self, name) for name in ("state", "log", "open_rows", "gaps")}
+
+    @property
+    def snapshot(self) -> Snapshot:
+        assert self.log is not None
+        return Snapshot(self.state, self.log)
+
+    def keeping(self, reach: Reach) -> "History":
+        """Keep the present state, so that the rows from here on can be revised."""
+        kept = Kept.starting_at(reach, self.snapshot, self.open_rows) if reach else None
+        return replace(self, kept=kept)
 
     @property
     def closed_count(self) -> int:
@@ -77,7 +91,7 @@ class History:
         """The history as it would be if it closed its open rows."""
         if not self.open_count:
             return self
-        history, _, _ = self.closing(self.open_rows)
+        history, _, _ = replace(self, kept=None).closing(self.open_rows)
         return history
 
     @cached_property
@@ -146,6 +160,11 @@ class History:
         return np.lexsort((rows.time, self.pipeline.timeline.sequence(rows.series)))
 
 
+def times_recognised(schema: Schema) -> int:
+    """Say how many of a series' latest rows are known again one by one."""
+    return entries_kept(schema) + short_hashes_kept(schema.count)
+
+
 def times_kept(schema: Schema) -> int:
     """Say for how many times of a series a row that is given again must get the lags it had."""
-    return entries_kept(schema) + short_hashes_kept(schema.count) + MOST_LAG
+    return times_recognised(schema) + MOST_LAG

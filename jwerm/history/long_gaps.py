@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jwerm.common.arrays import Integers, Reals
+from jwerm.data.refusals import SeriesError
 from jwerm.data.rows import Schema
 from jwerm.data.times import Clock, read_times
-from jwerm.errors import InputError
 from jwerm.history.row_times import RowTimes
 from jwerm.online.timeline import BEFORE_ALL
 
@@ -100,12 +100,16 @@ class Gaps(NamedTuple):
                 if length > limits.longest_pause:
                     how_long = f"{length:,.0f} days" if clock.unit else "long"
                     earlier_row = "one" if since == before else "last target"
-                    raise InputError(
-                        f"{schema.row(rows.series_at(time), time)} comes {how_long} after the "
-                        f"{earlier_row} before it, at {clock.show(since)}, and would shut out all "
-                        "the rows between; correct its time, or give allow_gap=True if so long a "
-                        "gap is real."
+                    problem = (
+                        f"comes {how_long} after the {earlier_row} before it, at "
+                        f"{clock.show(since)}, and would shut out all the rows between; correct "
+                        "its time, or give allow_gap=True if so long a gap is real."
                     )
+                    messages = {
+                        series: f"{schema.row(series, time)} {problem}"
+                        for series in rows.series_at(time)
+                    }
+                    raise SeriesError.of(schema, messages)
         last_target = rows.last_target_up_to(int(gaps.newest[0]))
         return gaps._replace(last_target=np.maximum(self.last_target, last_target))
 

@@ -8,8 +8,8 @@ from jaxtyping import Bool, Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, is_complete
+from jwerm.data.refusals import SeriesError
 from jwerm.data.rows import Rows, Schema
-from jwerm.errors import InputError
 from jwerm.history import row_hashes, ties
 from jwerm.history.row_hashes import BLANK, Hashes
 from jwerm.history.row_log import RowLog
@@ -54,6 +54,14 @@ class MatchedRows(NamedTuple):
     @property
     def has_target(self) -> Bool[np.ndarray, " rows"]:
         return self.outcome_hash != BLANK
+
+
+def by_series(rows: Rows, at: Integers) -> list[Integers]:
+    """Split the places of some rows by their series, and put each part in order of time."""
+    if not at.size:
+        return []
+    at = at[np.lexsort((rows.time[at], rows.series[at]))]
+    return np.split(at, np.flatnonzero(np.diff(rows.series[at])) + 1)
 
 
 def find_entries(log: RowLog, rows: Rows, schema: Schema) -> Integers:
@@ -147,11 +155,13 @@ def _merge_copies(
     if shared_times is None and not log.row_count.any():
         is_separate |= np.isin(first, first[differs])
     if (wrong := differs & ~is_separate).any():
-        row = wrong.argmax()
-        raise InputError(
-            f"{schema.row(rows.series[row], rows.time[row])} is given twice, with different "
+        series, time = rows.series[wrong], rows.time[wrong]
+        messages = {
+            series[at]: f"{schema.row(series[at], time[at])} is given twice, with different "
             f"values; keep one. {IF_SHARED}"
-        )
+            for at in np.sort(np.unique(series, return_index=True)[1])
+        }
+        raise SeriesError.of(schema, messages)
     itself = np.arange(len(first))
     source = np.where(is_separate, itself, with_target)
     merged = HashedRows(ragged.select(rows, source), feature_hash, outcome_hash[source])

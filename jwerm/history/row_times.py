@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -48,7 +49,7 @@ class RowTimes:
             last = int(piece.time.max(initial=last, where=is_eligible))
         return last
 
-    def series_at(self, time: int) -> int:
-        """Give the series of the first row that has a time."""
-        found = (piece.series[piece.time == time] for piece in self.pieces())
-        return next(int(series[0]) for series in found if series.size)
+    def series_at(self, time: int) -> list[int]:
+        """List the series that have a row at a time, in the order of those rows."""
+        found = (piece.series[piece.time == time].tolist() for piece in self.pieces())
+        return list(dict.fromkeys(chain.from_iterable(found)))

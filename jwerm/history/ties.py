@@ -5,6 +5,7 @@ from jaxtyping import Bool
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers
+from jwerm.data.design.revisable import Changes
 from jwerm.data.rows import Rows
 from jwerm.history import row_hashes
 from jwerm.history.row_hashes import BLANK, Hashes
@@ -31,7 +32,7 @@ def one_with_target(first: Integers, outcome_hash: Hashes) -> Integers:
     return chosen[first]
 
 
-def among(rows: Rows | IndexedRows, others: Rows | IndexedRows) -> Flags:
+def among(rows: Rows | IndexedRows, others: Rows | IndexedRows | Changes) -> Flags:
     """Tell which rows have the series and the time of one of some others."""
     places = row_hashes.of_places(rows.series, rows.time)
     return np.isin(places, row_hashes.of_places(others.series, others.time))
@@ -46,6 +47,11 @@ def are_common(log: RowLog, rows: Rows, differs: Flags) -> Bool[np.ndarray, " se
     # In a long history that has had few, a call full of them is more likely a corrected batch.
     is_plausible = (rows_before <= 1 / COMMON) | (log.tied_count >= COMMON * rows_before)
     return is_plausible & (log.tied_count + new_ties >= np.maximum(COMMON * rows_after, 1))
+
+
+def have_been_common(log: RowLog) -> Bool[np.ndarray, " series"]:
+    """Tell in which series ties have been common so far."""
+    return log.tied_count >= np.maximum(COMMON * log.row_count, 1)
 
 
 def has_equal_rows(log: RowLog, series: Integers) -> Flags:

@@ -13,6 +13,7 @@ from jwerm.data.rows import Rows, Schema
 from jwerm.data.validation import MAX_FEATURES
 from jwerm.errors import InputError
 from jwerm.history.history import History
+from jwerm.history.rewinding import now_and_then
 from jwerm.models import widening
 from jwerm.online.checks import require_memory
 from jwerm.online.forecasting import ForecastPipeline, with_guarded
@@ -27,6 +28,10 @@ AnyRows = TypeVar("AnyRows", Rows, IndexedRows, Complete)
 
 def widened(history: History, names: Sequence[str]) -> History:
     """Add features with these names, after the old ones."""
+    return now_and_then(history, lambda own: _widened(own, names))
+
+
+def _widened(history: History, names: Sequence[str]) -> History:
     added = len(names)
     schema = _with_names(history.schema, names)
     old = history.pipeline

@@ -10,7 +10,7 @@ from jwerm.common.arrays import Flags, Reals
 from jwerm.data.missing import UNMISTAKABLE
 from jwerm.data.rows import Schema
 from jwerm.history import row_hashes
-from jwerm.history.matching import MatchedRows
+from jwerm.history.matching import MatchedRows, by_series
 from jwerm.history.row_hashes import BLANK, Hashes
 from jwerm.history.row_log import RowLog
 from jwerm.online.forecasting import ForecastState
@@ -69,20 +69,20 @@ class Withdrawals:
         self._is_repeat = has_target & (had_target | call.is_older)
         self._is_news = call.is_new | (call.revises & call.has_target)
 
-    def earliest(self) -> Withdrawn | None:
-        """Only a row that the call goes on after counts, so an earlier call may be made again."""
+    def found(self) -> list[Withdrawn]:
+        """Give each series' first blanked row and its first absent one.
+
+        Only a row that the call goes on after counts, so an earlier call may be made again.
+        """
         rows, series_count = self._call.rows, self._log.series_count
         is_resent = ragged.sizes(rows.series[self._is_repeat], series_count) > 0
         if not is_resent.any():
-            return None
+            return []
         end = np.full(series_count, BEFORE_ALL)
         at = np.flatnonzero((self._is_repeat | self._is_news) & is_resent[rows.series])
         np.maximum.at(end, rows.series[at], rows.time[at])
-        found = self._absent(end)
         blanked = np.flatnonzero(self.is_blanked & (rows.time < end[rows.series]))
-        if blanked.size:
-            found.insert(0, self._blank(blanked[rows.time[blanked].argmin()]))
-        return min(found, key=lambda row: row.time, default=None)
+        return [self._blank(own[0]) for own in by_series(rows, blanked)] + self._absent(end)
 
     def _outcomes_with(self, not_learnt: Reals) -> Hashes:
         """Give the outcome hashes, as if the targets that were never learnt were not blanked."""

@@ -1,11 +1,14 @@
 """Checks that the parts of a saved history agree, for they are used as indexes with no more ado."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers
 from jwerm.history.history import History
+from jwerm.history.kept import Kept
 from jwerm.models.learner import LearnerState
 from jwerm.online.aggregators.fallback import TIMES
 from jwerm.online.intervals.widths import WINDOW as ERRORS_USED
@@ -32,6 +35,15 @@ def require(history: History) -> None:
     for name, holds in checks:
         if not holds(history):
             raise ValueError(f"its counts of {name} do not agree")
+
+
+def require_kept(history: History, kept: Kept) -> None:
+    """Do the same for the kept state, to which the kept rows are as open rows."""
+    state, log = kept.start
+    earlier = replace(history, state=state, log=log, open_rows=kept.since.rows)
+    require(earlier)
+    if not _is_table(kept.since) or earlier.closed_count + kept.count != history.closed_count:
+        raise ValueError("its counts of kept rows do not agree")
 
 
 def _is_table(*columns: object) -> bool:

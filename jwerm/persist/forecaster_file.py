@@ -3,16 +3,17 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from jwerm.common import atomic
-from jwerm.common.arguments import Json, Path
+from jwerm.common.arguments import Json, Length, Path
 from jwerm.data.design.design import Design
 from jwerm.data.missing import Missing
 from jwerm.data.rows import Schema
 from jwerm.data.times import Clock
 from jwerm.errors import InputError
 from jwerm.history.history import History
+from jwerm.history.reach import Reach
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.persist import archive, consistency, design_file, settings
 from jwerm.persist.archive import Archive, Checksums
@@ -62,7 +63,7 @@ def write(
             "design": design_file.saved(history.design),
             "notes": notes._asdict(),
         }
-        return _FILE.write(path, header, history.arrays)
+        return _FILE.write(path, header, history.arrays | _kept_arrays(history))
 
 
 def read(
@@ -81,7 +82,9 @@ def _read_version_2(
     schema = _schema(file)
     design = design_file.restored(file.header["design"], schema.clock)
     empty = History.init(pipeline_of(own_settings, schema), schema, design)
+    reach = Reach.checked(cast(Length, own_settings["reach"]), schema)
     history = _with_caches(_filled(empty, file.arrays))
+    history = _with_kept(history, empty.keeping(reach), file.arrays)
     return Contents(own_settings, history, Notes(**file.header["notes"]))
 
 
@@ -98,6 +101,7 @@ def _read_version_1(
         history, design_settings = designs.taken_over(history, layout)
         own_settings |= design_settings
         layout = layout["table"]
+    history = history.keeping(Reach.checked("auto", schema))
     return Contents(own_settings, history, Notes(notes["notes"], layout))
 
 
@@ -116,6 +120,20 @@ def _filled(empty: History, arrays: archive.Arrays) -> History:
     history = replace(empty, **archive.filled(empty.arrays, arrays))
     consistency.require(history)
     return history
+
+
+def _kept_arrays(history: History) -> dict[str, dict]:
+    kept = history.kept
+    return {} if kept is None else {"kept": {"start": kept.start, "since": kept.since}}
+
+
+def _with_kept(history: History, empty: History, arrays: archive.Arrays) -> History:
+    if empty.kept is None:
+        return history
+    saved = archive.filled(_kept_arrays(empty), arrays)["kept"]
+    kept = replace(empty.kept, has_caches=False, **saved)
+    consistency.require_kept(history, kept)
+    return replace(history, kept=kept)
 
 
 def _with_caches(history: History) -> History:

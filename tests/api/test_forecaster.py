@@ -174,7 +174,7 @@ def test_a_shared_time_may_come_in_parts():
     ("delay", "needed"), [(3, "4, and the delay is 3"), ("5h", "over 6h, and the delay is 5h")]
 )
 def test_a_late_target_names_the_delay_that_it_needs(delay, needed):
-    forecaster = fitted(delay=delay)
+    forecaster = fitted(delay=delay, reach=0)
     forecaster.partial_fit(X[100:104], [np.nan, np.nan, np.nan, Y[103]], time=TIME[100:104])
     with pytest.raises(
         InputError, match=f"The row at 2024-03-09T08:00 has its target too late.*delay of {needed}"
@@ -208,7 +208,7 @@ def test_a_late_target_names_the_delay_that_it_needs(delay, needed):
     ],
 )
 def test_a_refused_call_names_the_row_and_loses_nothing(rows, message):
-    forecaster = fitted()
+    forecaster = fitted(reach=0)
     with pytest.raises(InputError, match=message):
         forecaster.partial_fit(*rows[:2], time=rows[2])
     forecaster.partial_fit(X[100:], Y[100:], time=TIME[100:])
@@ -219,7 +219,7 @@ def test_series_that_share_a_model_keep_one_order():
     rows = {"X": X[:100], "y": Y[:100], "time": TIME[:100], "series": np.arange(100) % 2}
     jwerm.Forecaster().fit(**rows).partial_fit(X[0], 1.0, time=TIME[98] + HOUR, series=0)
     with pytest.raises(InputError, match="of series '0' is out of order"):
-        jwerm.Forecaster(pooled=True).fit(**rows).partial_fit(
+        jwerm.Forecaster(pooled=True, reach=0).fit(**rows).partial_fit(
             X[0], 1.0, time=TIME[98] + HOUR, series=0
         )
 
@@ -227,7 +227,7 @@ def test_series_that_share_a_model_keep_one_order():
 def test_one_duplicate_does_not_make_changes_pass_for_new_rows():
     at, y = np.r_[0:60, 59:100], np.insert(Y[:100], 59, 0)
     assert jwerm.Forecaster().fit(X[at], Y[at], time=TIME[at]).n_samples_seen_ == 100
-    forecaster = jwerm.Forecaster().fit(X[at], y, time=TIME[at])
+    forecaster = jwerm.Forecaster(reach=0).fit(X[at], y, time=TIME[at])
     np.testing.assert_array_equal(
         forecaster.forecast_, jwerm.backtest(X[at], y, time=TIME[at]).forecast
     )

@@ -151,7 +151,10 @@ def test_daily_updates_give_the_backtest(command, tmp_path):
     table.assign(forecast=whole.forecast, upper=whole.interval(90)[1]).to_parquet("all.parquet")
     times = table.t.unique()
     table[table.t < times[-4]].to_csv("start.csv", index=False)
-    assert command("backtest start.csv --target y --series shop --level 90 --save s.npz")[0] == 0
+    assert (
+        command("backtest start.csv --target y --series shop --level 90 --save s.npz --reach 0")[0]
+        == 0
+    )
     for now in times[-4:]:
         so_far = table[table.t <= now]
         so_far.assign(y=so_far.y.where(so_far.t < now)).to_csv("new.csv", index=False, sep=";")
@@ -164,8 +167,8 @@ def test_daily_updates_give_the_backtest(command, tmp_path):
 
     before = (tmp_path / "s.npz").read_bytes()
     table.assign(a=table.a.where(table.index != 400, 7)).to_csv("new.csv", index=False)
-    code, _, err = command("update s.npz new.csv")
-    assert (code, (tmp_path / "s.npz").read_bytes()) == (2, before)
+    code, _, err = command("update s.npz new.csv --dry-run")
+    assert (code, (tmp_path / "s.npz").read_bytes()) == (3, before)
     assert f"of series {table.shop[400]!r} was given before with other features" in err
 
 

@@ -204,7 +204,7 @@ def test_a_revised_value_of_a_lagged_column_is_taken_until_a_target_has_been_lea
     whole = run(ONE, options)[1]
     first = ONE[:-1].copy()
     first.loc[len(first) - 1, ["price", "y"]] = 9, np.nan
-    run(first, f"{options} --save s.npz")
+    run(first, f"{options} --save s.npz --reach 0")
     ONE[-4:-3].assign(price=9).to_csv("new.csv")
     code, _, err = command("update s.npz new.csv")
     assert code == 2

@@ -72,8 +72,14 @@ def test_an_added_feature_gives_the_backtest_that_always_had_it(name, day, tmp_p
     np.testing.assert_allclose(forecaster.partial_fit(X, y).forecast_, whole.forecast, rtol=1e-7)
     assert forecaster.feature_names_in_.tolist() == ["x", "bundle", "never", "nor"]
     for row, value in (3, 1), ((table.offer == "bundle").idxmax(), 0):
-        with pytest.raises(InputError, match="given before with other features"):
-            forecaster.partial_fit(X.assign(bundle=X.bundle.mask(X.index == row, value)), y)
+        revised = X.assign(bundle=X.bundle.mask(X.index == row, value))
+        if X.day[row] < X.day.max() - pd.Timedelta("120D"):
+            with pytest.raises(InputError, match="given before with other features"):
+                forecaster.partial_fit(revised, y)
+        else:
+            found = forecaster.partial_fit(revised, y).forecast_
+            whole = jwerm.backtest(revised, y, time="day", **settings)
+            np.testing.assert_allclose(found, whole.forecast, rtol=1e-7)
 
 
 def test_either_engine_takes_a_widened_state(either_engine, tmp_path):
@@ -182,7 +188,7 @@ def test_an_idle_column_is_taken_up_by_files_of_one_row(run):
 @pytest.mark.parametrize("back", [0, 99])
 def test_a_label_of_each_file_neither_stops_the_job_nor_grows(back, run, command):
     table, notes = offers(since=999), []
-    run(f"{BACKTEST} --save s.npz", table[:60].assign(batch="first"))
+    run(f"{BACKTEST} --save s.npz --reach 5", table[:60].assign(batch="first"))
     for night in range(60, 72):
         rows = table[max(night - back, 60) : night + 1]
         notes.append(run(UPDATE, rows.assign(batch=f"night {night}"))[1])

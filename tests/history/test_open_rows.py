@@ -81,8 +81,12 @@ def test_targets_and_revised_features_are_taken_whenever_they_come(settings, sta
     rows = known[known.step >= 120]
     forecaster = reloaded(forecaster, tmp_path).partial_fit(*arguments(rows, settings))
     assert_is_the_backtest(forecaster, rows, known, settings)
-    with pytest.raises(InputError, match="has its target too late"):
-        forecaster.partial_fit(*arguments(table[table.step == 110], settings))
+
+    known = known.fillna(table[table.step == 110])
+    forecaster.partial_fit(*arguments(table[table.step == 110], settings))
+    assert_is_the_backtest(
+        forecaster.partial_fit(*arguments(rows, settings)), rows, known, settings
+    )
 
 
 @pytest.mark.parametrize("start", ["fit", "backtest"])
@@ -96,16 +100,18 @@ def test_one_series_may_lag_behind_the_others(name, start, tmp_path):
         rows = until(table, last)[table.shop == shop]
         forecaster = reloaded(forecaster, tmp_path).partial_fit(*arguments(rows, settings))
         assert_is_the_backtest(forecaster, rows, until(table, last), settings)
-    with pytest.raises(
-        InputError, match="04-29 of series 'c' was given before with another target"
-    ):
-        forecaster.partial_fit(*arguments(table[359:360].assign(y=0), settings))
+    known = until(table, last)
+    known.loc[359, "y"] = 0
+    forecaster.partial_fit(*arguments(known[359:360], settings))
+    assert_is_the_backtest(
+        forecaster.partial_fit(*arguments(known, settings)), known, known, settings
+    )
 
 
 def test_a_panel_does_not_wait_for_ever():
     settings, table = SETTINGS["pooled"], shops(days=200)
     first = until(table, {"a": 199, "b": 199, "c": 50})
-    forecaster = jwerm.Forecaster(time="day", **settings).fit(*arguments(first, settings))
+    forecaster = jwerm.Forecaster(time="day", reach=0, **settings).fit(*arguments(first, settings))
     late = table[(table.shop == "c") & (table.step >= 199 - 64)]
     assert len(forecaster.history_.open_rows.time) == 3 * len(late)
     with pytest.raises(InputError, match="of series 'c' has its target too late"):
@@ -118,7 +124,7 @@ def test_a_late_target_is_late_whatever_another_series_holds_open():
     settings, table = SETTINGS["pooled"], shops()
     first = until(table, {"a": 129, "b": 129, "c": 100})
     first.loc[3 * 110, "y"] = np.nan
-    forecaster = jwerm.Forecaster(time="day", **settings).fit(*arguments(first, settings))
+    forecaster = jwerm.Forecaster(time="day", reach=0, **settings).fit(*arguments(first, settings))
     with pytest.raises(InputError, match=r"series 'a' has its target too late.* delay of 20,"):
         forecaster.partial_fit(*arguments(table[330:331], settings))
 
@@ -184,15 +190,17 @@ def test_an_outlier_is_named_once():
 
 
 @pytest.mark.parametrize("name", ["one", "each"])
-def test_saving_sweeps_each_row_once_and_changes_no_result(name, monkeypatch):
+@pytest.mark.parametrize("reach", [0, 10])
+def test_saving_sweeps_only_the_reach_twice_and_changes_no_result(name, reach, monkeypatch):
     from jwerm.online.timeline import Timeline
 
     settings = SETTINGS[name]
     rows = arguments(until(shops("abc" if settings else "a"), 99), settings)
     expected, swept, taken = jwerm.backtest(*rows, time="day", **settings), [], Timeline.step
     monkeypatch.setattr(Timeline, "step", lambda *a: swept.append(len(a[2].series)) or taken(*a))
-    found = jwerm.Forecaster(time="day", **settings).backtest(*rows)
-    assert (sum(swept), str(found)) == (len(rows[1]), str(expected))
+    found = jwerm.Forecaster(time="day", reach=reach, **settings).backtest(*rows)
+    twice = reach * (3 if settings else 1)
+    assert (sum(swept), str(found)) == (len(rows[1]) + twice, str(expected))
     np.testing.assert_array_equal(found.sample_weight, expected.sample_weight)
     np.testing.assert_allclose(found.trail.half_life, expected.trail.half_life)
 

@@ -247,7 +247,7 @@ def test_the_commands_refuse_a_mistyped_year(run):
 @pytest.mark.parametrize("row", [200, 203, 383])
 def test_the_command_names_the_row_that_was_changed_and_not_its_lags(row, run):
     first = changed(row + 2, "price", np.nan, changed(row + 1, "y", np.nan))
-    assert run(SAVE, first[:390]) == run("update s.npz in.csv", first[199:391]) == ""
+    assert run(f"{SAVE} --reach 0", first[:390]) == run("update s.npz in.csv", first[199:391]) == ""
     for at, column in (row, "y"), (row, "x"), (row, "price"), (row + 1, "y"), (row + 2, "price"):
         for rows in slice(None), slice(200, None), slice(at, at + 1):
             err = run("update s.npz in.csv", changed(at, column, 7, first)[rows])
@@ -279,7 +279,7 @@ def test_a_window_goes_on_after_a_code_in_it_is_declared(column, run):
     ],
 )
 def test_an_update_is_refused_in_the_commands_own_words(rows, message, run):
-    assert run(SAVE, changed(190, "y", np.nan)[:200]) == ""
+    assert run(f"{SAVE} --reach 0", changed(190, "y", np.nan)[:200]) == ""
     assert re.search(message, run("update s.npz in.csv", rows))
 
 
@@ -288,6 +288,7 @@ def test_an_update_is_refused_in_the_commands_own_words(rows, message, run):
     [
         ("--delay 0", "--delay is 0"),
         ("--refit-every 0", "--refit-every is 0"),
+        ("--reach soon", "--reach is 'soon'"),
         ("--level 0", "--level is 0"),
         ("--select best", '--select is .*"leader" or "gradient".$'),
         ("--select gradient --loss huber", "for the linear model"),

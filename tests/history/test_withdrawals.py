@@ -1,4 +1,4 @@
-"""A target that a resent history blanks or leaves out is refused, and ordinary repeats pass."""
+"""A target that a resent history leaves out, or blanks beyond the reach, is refused."""
 
 import numpy as np
 import pytest
@@ -15,8 +15,8 @@ def rows(at, blank=(), y=Y):
     return {"X": X[at], "y": np.where(np.isin(TIME, blank), np.nan, y)[at], "time": TIME[at]}
 
 
-def fitted(blank=(), y=Y):
-    return jwerm.Forecaster().fit(**rows(np.r_[:200], blank, y))
+def fitted(blank=(), y=Y, reach="auto"):
+    return jwerm.Forecaster(reach=reach).fit(**rows(np.r_[:200], blank, y))
 
 
 @pytest.fixture(params=[4096, 20])
@@ -38,7 +38,7 @@ def lines(request, monkeypatch):
 )
 def test_a_blanked_target_is_named(at, blank):
     with pytest.raises(InputError, match=f"row at {blank[0]} had a target, and is now blank"):
-        fitted().partial_fit(**rows(at, blank))
+        fitted(reach=0).partial_fit(**rows(at, blank))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_row_that_never_had_a_target_may_go():
 @pytest.mark.usefixtures("lines")
 @pytest.mark.parametrize(("row", "value"), [(100, -999), (100, 1e7), (190, 1e7), (199, -999)])
 def test_a_target_that_was_set_aside_may_be_blanked_but_not_replaced(row, value):
-    forecaster = fitted(y=np.where(row == TIME, value, Y))
+    forecaster = fitted(y=np.where(row == TIME, value, Y), reach=0)
     with pytest.raises(InputError, match=f"The row at {row} ") as error:
         forecaster.partial_fit(**rows(TIME))
     assert "learnt" not in str(error.value)

@@ -80,6 +80,18 @@ def test_old_rows_are_still_known(name, unpacked):
     assert forecaster.partial_fit(X, y).n_samples_seen_ == len(y)
 
 
+@pytest.mark.parametrize("name", ["dated", "panel", "pooled"])
+def test_the_reach_begins_where_the_file_was_loaded(name, unpacked):
+    (path, _), (X, y, saved) = unpacked(name), released.rows_of(name)
+    rows = slice(saved + 20)
+    forecaster = loaded(name, path).partial_fit(*released.part(X, y, rows))
+    with pytest.raises(InputError, match="The reach is"):
+        forecaster.partial_fit(*released.part(X, y + (np.arange(len(y)) == saved - 1), rows))
+    revised = y + (np.arange(len(y)) == saved + 10)
+    expected = loaded(name, path).partial_fit(X, revised).forecast_
+    np.testing.assert_allclose(forecaster.partial_fit(X, revised).forecast_, expected, rtol=1e-9)
+
+
 @pytest.mark.parametrize("name", ["default", "half-lives", "young", "logistic", "spline", "mlp"])
 def test_a_feature_can_be_added(name, unpacked):
     (path, _), (X, y, saved) = unpacked(name), released.rows_of(name)
@@ -137,7 +149,7 @@ def test_rows_that_had_left_the_log_are_checked_only_all_together(unpacked, upda
     assert "2024-01-01 of series 'a' up to 2024-03-28 are too old to be told" in update(
         path, changed
     )
-    assert update(path, table[176:])[0]["new_rows"] == 240
+    assert update(path, table[176:])[0]["new_rows"] == 120  # Series 'b' has gone on already.
     changed = table.assign(y=table.y + (table.index == 200))
     assert "2024-04-10 of series 'a' is not as it was" in update(path, changed[176:])
 

@@ -108,7 +108,7 @@ def flags(
         first_or_gap = np.where((column.codes < 0) & (frozen.levels > 1), -1, 0)
         is_new = (places < 0) | (places >= frozen.levels)
         places = np.where(frozen.rows & is_new, first_or_gap, places)
-    lacks = len(levels) > 1 and min(spill.each(np.min, places)) < 0
+    lacks = len(levels) > 1 and min(spill.each(np.min, places), default=0) < 0
 
     def made(own: np.ndarray) -> dict[str, np.ndarray]:
         found = {level: own == k for k, level in enumerate(levels) if k}

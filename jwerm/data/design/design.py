@@ -1,6 +1,6 @@
 """What is made of each column of a table. The first rows settle it, and later ones add levels."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -28,8 +28,9 @@ from jwerm.data.design.categories import (
 from jwerm.data.design.eras import Era, Scope, scopes_of, split
 from jwerm.data.design.frame import Earlier, SourceColumns
 from jwerm.data.design.lagging import Lagging
+from jwerm.data.design.revisable import Changes
 from jwerm.data.design.unasked import Unasked, taken_up
-from jwerm.data.rows import Schema
+from jwerm.data.rows import Rows, Schema
 from jwerm.errors import InputError
 
 
@@ -121,7 +122,9 @@ class Design:
     def applied(self, frame: SourceColumns, schema: Schema, earlier: Earlier) -> "Made":
         """Make the features of some rows."""
         features = {name: frame.numbers[name] for name in self.numbers}
-        lagged, lagging, notes = self.lagging.made(frame, schema, self.calendar, self.eras, earlier)
+        lagged, lagging, notes, changes = self.lagging.made(
+            frame, schema, self.calendar, self.eras, earlier
+        )
         gaps = {name: _gaps(values) for name, values in (features | lagged).items()}
         made: list[tuple[str, np.ndarray]] = []
         for name, levels in self.levels.items():
@@ -132,12 +135,30 @@ class Design:
         made += lagged.items()
         if self.terms:
             made += self._calendar_features(frame, schema).items()
+        taken = {*features, frame.target_name}
         for name, values in made:
-            while name in features or name == frame.target_name:
-                name += " (made)"
+            name = _unused(name, taken)
             features[name] = values
+            taken.add(name)
         lacking = {name: rows for name, rows in gaps.items() if rows is not None}
-        return Made(features, replace(self, lagging=lagging), notes, lacking, tuple(lagged))
+        return Made(
+            features, replace(self, lagging=lagging), notes, lacking, tuple(lagged), changes
+        )
+
+    def places_of_lags(self, schema: Schema) -> list[int]:
+        """Find the features that are lags. Features that were added later follow them."""
+        original = schema.labels[: schema.width - schema.added]
+        taken = {schema.target_name or "y", *(name for name in self.numbers if name in original)}
+        return [schema.labels.index(_unused(name, taken)) for name in self.lagging.named]
+
+    def with_lags_renewed(self, rows: Rows, schema: Schema) -> Rows:
+        """Give some recent rows the lags that the latest values make."""
+        if not self.lagging.lags or self.lagging.recent is None:
+            return rows
+        at, lags = self.lagging.again(rows.series, rows.time, schema, self.calendar, self.eras)
+        values = rows.values.copy()
+        values[at[:, None], self.places_of_lags(schema)] = lags
+        return rows._replace(values=values)
 
     def _calendar_features(self, frame: SourceColumns, schema: Schema) -> dict[str, np.ndarray]:
         local, made = local_dates(frame, schema), {}
@@ -160,6 +181,13 @@ class Made(NamedTuple):
     notes: list[str]
     gaps: dict[str, np.ndarray]  # For each column or lag that lacks any values, the rows that do.
     lags: tuple[str, ...]  # The names of the features that are lags.
+    changes: Changes  # To values that earlier rows had as lags.
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += " (made)"
+    return name
 
 
 def local_dates(frame: SourceColumns, schema: Schema) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jwerm.common.arrays import Integers
 from jwerm.data.design.categories import Categories
+from jwerm.data.design.revisable import Revisable
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 """No row has a time that is as early, or as late."""
@@ -52,6 +53,7 @@ class Earlier(NamedTuple):
         answered: The time of each series' last target, by its label.
         series, time: Of some of the latest rows.
         times_kept: So many times of each series may be given again, and must get the same lags.
+        revisable: The rows whose values may change, if any may.
     """
 
     newest: np.ndarray = np.empty(0, np.int64)
@@ -60,3 +62,4 @@ class Earlier(NamedTuple):
     series: np.ndarray = np.empty(0, np.int64)
     time: np.ndarray = np.empty(0, np.int64)
     times_kept: int = 1
+    revisable: Revisable | None = None

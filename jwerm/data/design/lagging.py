@@ -12,10 +12,12 @@ from jwerm.common.text import quote
 from jwerm.data import spill
 from jwerm.data.design.calendar import Calendar
 from jwerm.data.design.eras import Era, Scope, scopes_of, split
-from jwerm.data.design.frame import EARLIEST, LATEST, Earlier, SourceColumns
+from jwerm.data.design.frame import EARLIEST, LATEST, Earlier, SourceColumns, limits_of
 from jwerm.data.design.lags import Lag
-from jwerm.data.design.past import Back, LagRule, Lookup, PastValues
+from jwerm.data.design.past import Back, LagRule, LagSource, Lookup, PastValues
 from jwerm.data.design.recent import Recent, Rows
+from jwerm.data.design.revisable import Changes, are_meant_as_given
+from jwerm.data.refusals import SeriesError
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 
@@ -40,6 +42,11 @@ class Lagging:
         return list(dict.fromkeys(column for column, _ in self.lags))
 
     @property
+    def named(self) -> dict[str, tuple[int, Back]]:
+        """Each lag's place among the columns and its length, by its name."""
+        return {f"{c} lag {n}": (self.columns.index(c), n) for c, n in self.lags}
+
+    @property
     def counts_time(self) -> bool:
         return any(isinstance(lag, str) for _, lag in self.lags)
 
@@ -50,10 +57,10 @@ class Lagging:
         calendar: Calendar | None,
         eras: Sequence[Era],
         earlier: Earlier,
-    ) -> tuple[dict[str, Reals], "Lagging", list[str]]:
-        """Give the lagged features, the lagging of the next call, and notes."""
+    ) -> tuple[dict[str, Reals], "Lagging", list[str], Changes]:
+        """Give the lagged features, the next call's lagging, notes, and the revised values."""
         if not self.lags or not len(frame.target):
-            return {f"{c} lag {n}": np.empty(0) for c, n in self.lags}, self, []
+            return {name: np.empty(0) for name in self.named}, self, [], Changes.none()
         run = _LagMaker(self, frame, schema, calendar, eras, earlier)
         rows = len(frame.target)
         if spill.holds(frame.target) and not self.recent:
@@ -77,7 +84,39 @@ class Lagging:
                 f"Some rows to forecast lie beyond the lags' values; to forecast {run.furthest:,} "
                 "rows ahead as well as can be, give that as the delay."
             )
-        return found, replace(self, recent=Recent(run.labels, run.kept())), notes
+        return found, replace(self, recent=Recent(run.labels, run.kept())), notes, run.changes
+
+    def again(
+        self,
+        series: Integers,
+        time: Integers,
+        schema: Schema,
+        calendar: Calendar | None,
+        eras: Sequence[Era],
+    ) -> tuple[Integers, Reals]:
+        """Find the rows that are among the recent ones, and give their lags as they now are."""
+        assert self.recent is not None
+        labels, past = self.recent
+        up_to = ragged.count_up_to(past.time, past.counts, time, series)
+        places = ragged.starts(past.counts)[series] + up_to - 1
+        at = np.flatnonzero((up_to > 0) & (past.time[places] == time))
+        made = np.empty((len(at), len(self.named)))
+        for scope, rows in split(scopes_of(calendar, eras, labels), series[at], time[at]):
+            lookup = self.lookup(past, schema, scope, places[at][rows])
+            for place, (column, lag) in enumerate(self.named.values()):
+                made[rows, place] = _values(past, scope, column, lookup.find(column, lag))
+        return at, made
+
+    def lookup(self, past: PastValues, schema: Schema, scope: Scope, places: Integers) -> Lookup:
+        clock = schema.clock
+        if clock and not scope.fills_holes:  # Version 1 also gave every day 24 hours.
+            clock = type(clock)(clock.kind, clock.unit)
+        return Lookup(past, LagRule(clock, scope.calendar, self.delay), places)
+
+
+def _values(past: PastValues, scope: Scope, column: int, found: LagSource) -> Reals:
+    source = found.source if scope.fills_holes else found.newest
+    return np.where(source < 0, np.nan, past.values[source, column])
 
 
 class _LagMaker:
@@ -95,7 +134,7 @@ class _LagMaker:
         self._lagging, self._frame, self._schema, self._earlier = lagging, frame, schema, earlier
         names, recent = lagging.columns, lagging.recent
         self._columns = [(frame.numbers | {frame.target_name: frame.target})[n] for n in names]
-        self._lags = {f"{c} lag {n}": (names.index(c), n) for c, n in lagging.lags}
+        self._lags = lagging.named
         self.labels = list(dict.fromkeys([*frame.labels, *(recent.labels if recent else [])]))
         self._scopes = scopes_of(calendar, eras, self.labels)
         time = frame.time
@@ -112,6 +151,7 @@ class _LagMaker:
         self._gathered = [self._carried]
         self.counts: Counter[tuple[str, str, str]] = Counter()
         self.furthest = self.crowded = 0
+        self.changes = Changes.none()
 
     def first(self, at: slice) -> dict[str, Reals]:
         """Make those of the next rows of a first call."""
@@ -134,13 +174,21 @@ class _LagMaker:
 
     def later(self, recent: Recent) -> dict[str, Reals]:
         """Make those of all the rows of a call that follows others."""
-        past, places, changed, filled = recent.joined(self.labels, self._rows(slice(None)))
-        # Whether a target has come too late is for the forecaster to say.
-        changed |= filled & (np.array(self._lagging.columns) != self._frame.target_name)
+        new = self._rows(slice(None))
+        past, places, saved, was_saved = recent.joined(self.labels, new, self._replacing())
+        names = np.array(self._lagging.columns)
+        changed = ~np.isnan(saved) & (saved != past.values)
+        # Whether a target has come late is for the forecaster to say.
+        is_filled = was_saved[:, None] & np.isnan(saved) & ~np.isnan(past.values)
+        changed |= is_filled & (names != self._frame.target_name)
         if changed.any():
-            self._refuse_used(past, changed)
+            at, column = np.nonzero(changed & self._are_used(past))
+            values = saved[at, column], past.values[at, column]
+            series = ragged.owners(past.counts)[at]
+            self.changes = Changes(series, past.time[at], names[column], *values)
+            self._require_revisable(self.changes)
         self._gathered = [self._latest(past, self._times_kept).rows]
-        return self._lagged(past, places[: len(self._frame.target)], slice(None))
+        return self._lagged(past, places, slice(None))
 
     def kept(self) -> PastValues:
         """Give what the lags of the next call need."""
@@ -153,10 +201,7 @@ class _LagMaker:
         return past._replace(counts=np.pad(past.counts, (0, len(self.labels) - len(past.counts))))
 
     def _lookup(self, past: PastValues, scope: Scope, places: Integers) -> Lookup:
-        clock = self._schema.clock
-        if clock and not scope.fills_holes:  # Version 1 also gave every day 24 hours.
-            clock = type(clock)(clock.kind, clock.unit)
-        return Lookup(past, LagRule(clock, scope.calendar, self._lagging.delay), places)
+        return self._lagging.lookup(past, self._schema, scope, places)
 
     def _rows(self, at: slice) -> Rows:
         values = np.column_stack([own[at].astype(float) for own in self._columns])
@@ -170,8 +215,7 @@ class _LagMaker:
             self.crowded += int(lookup.shares_period().sum())
             for name, (column, lag) in self._lags.items():
                 found = lookup.find(column, lag)
-                source = found.source if scope.fills_holes else found.newest
-                made[name][rows] = np.where(source < 0, np.nan, past.values[source, column])
+                made[name][rows] = _values(past, scope, column, found)
                 self.counts[name, *_TOO_NEW] += found.too_new.sum()
                 self.counts[name, *_IN_HOLE] += found.in_hole.sum()
                 in_hole[rows] |= found.in_hole
@@ -191,8 +235,18 @@ class _LagMaker:
                 first[used] = np.minimum(first[used], earliest)
         return past.since(first)
 
-    def _refuse_used(self, past: PastValues, changed: Flags) -> None:
-        """Refuse a change to a value that a row with a target has had as a lag."""
+    def _replacing(self) -> Flags:
+        """Tell which rows take the place of the saved ones, with their blank cells too."""
+        frame, earlier = self._frame, self._earlier
+        if earlier.revisable is None:
+            return np.zeros(len(frame.target), bool)
+        answered = limits_of(earlier.answered, self.labels)
+        newest = np.append(earlier.newest, answered[len(earlier.newest) :])
+        is_meant = are_meant_as_given(frame.series, self.time, frame.target, answered, newest)
+        return is_meant & earlier.revisable.covers(frame.series, self.time)
+
+    def _are_used(self, past: PastValues) -> Flags:
+        """Tell which values a row with a target may have had as a lag."""
         answered, owners = self._earlier.answered, ragged.owners(past.counts)
         series = np.array([k for k, label in enumerate(self.labels) if label in answered], int)
         time = np.array([answered[self.labels[k]] for k in series], np.int64)
@@ -203,10 +257,21 @@ class _LagMaker:
             lookup, own = self._lookup(past, scope, last[rows]), owners[last[rows]]
             for column, lag in self._lags.values():
                 used[own, column] = np.maximum(used[own, column], lookup.find(column, lag).newest)
-        if (cells := np.argwhere(changed & (np.arange(len(owners))[:, None] <= used[owners]))).size:
-            at, column = cells[0]
-            raise InputError(
-                f"{self._schema.row(owners[at], past.time[at])} was given before with another "
-                f"{quote(self._lagging.columns[column])}, which later rows have as a lag; leave it "
-                "out, or fit again on the corrected history."
+        return np.arange(len(owners))[:, None] <= used[owners]
+
+    def _require_revisable(self, changes: Changes) -> None:
+        revisable, schema = self._earlier.revisable, self._schema
+        if revisable is not None:
+            is_final = ~revisable.covers(changes.series, changes.time)
+            changes = ragged.select(changes, np.flatnonzero(is_final))
+        messages = {}
+        for series, at in zip(*np.unique(changes.series, return_index=True), strict=True):
+            messages[series] = (
+                f"{schema.row(series, changes.time[at])} was given before with another "
+                f"{quote(str(changes.column[at]))}, which later rows have as a lag; leave it out, "
+                "or fit again on the corrected history."
             )
+            if revisable is not None:
+                messages[series] += f" {revisable.limit(schema, series)}"
+        if messages:
+            raise SeriesError.of(schema, messages)

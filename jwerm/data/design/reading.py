@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,17 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Integers
+from jwerm.common.arrays import Flags, Integers
 from jwerm.common.durations import Scale, read_duration
 from jwerm.common.text import nearest, quote
 from jwerm.data import spill
 from jwerm.data.columns import Columns, take_out
+from jwerm.data.design import skipping
 from jwerm.data.design.calendar import by_series
 from jwerm.data.design.categories import Categories
 from jwerm.data.design.choosing import Request, choose, require_among
 from jwerm.data.design.design import Design, Made
 from jwerm.data.design.frame import Earlier, SourceColumns
 from jwerm.data.design.holes import NO_TIME
+from jwerm.data.design.revisable import Changes
 from jwerm.data.design.revising import own_rhythms, revised
 from jwerm.data.design.roles import require_clear_roles, time_column
 from jwerm.data.design.sampling import Use, calendar_of
@@ -62,12 +64,16 @@ class Built(NamedTuple):
 
     Attributes:
         gaps: For each column or lag that lacks any values, the rows that do, oldest first.
+        changes: Those that the call makes to values that earlier rows had as lags.
+        is_taken: Which of the call's rows these are, if it has others.
     """
 
     data: Data
     design: Design
     notes: list[str]
     gaps: dict[str, np.ndarray]
+    changes: Changes = Changes.none()
+    is_taken: Flags | None = None
 
 
 def read_first(
@@ -138,11 +144,17 @@ def read_first(
 
 
 def read_later(
-    given: Given, design: Design, like: Schema, missing: Missing | None, earlier: Earlier
+    given: Given,
+    design: Design,
+    like: Schema,
+    missing: Missing | None,
+    earlier: Earlier,
+    skipped: Collection[str] = (),
 ) -> Built:
     """Read rows that follow others. The features of new levels come after the known ones.
 
-    Rows that are only to be predicted get no new features, and need no times.
+    Rows that are only to be predicted get no new features, and need no times. The rows of
+    the series named in ``skipped`` are passed over.
     """
     given = given._replace(X=_plainly_named(given.X))
     inputs, aside, categorical = like, {}, [*design.levels, *design.idle]
@@ -160,6 +172,9 @@ def read_later(
     elif not is_stored(given.X):
         given = _apart(given, [])[0]
     data = read_data(*given, like=inputs, missing=missing)
+    whole, is_taken = data, None
+    if skipped:
+        data, is_taken = skipping.without_series(whole, like, skipped)
     clock, notes = data.schema.clock, _on_unknown_offsets(design, like, data)
     if design.calendar:  # The clock may have learnt more of its zone, or the times may have ended.
         design = replace(design, calendar=clock and design.calendar.on(clock))
@@ -174,20 +189,25 @@ def read_later(
         design, changes = revised(design, data, earlier)
         notes += changes
     if design.inputs is None:
-        return Built(data, design, notes, {})
+        return Built(data, design, notes, {}, is_taken=is_taken)
 
-    order, categories = _order(data), {}
+    order = _order(data)
+    whole_order = order if is_taken is None else _order(whole)
+    categories = {}
     for name, column in aside.items():
-        if isinstance(found := as_categories(column, order, data.schema.missing), str):
+        if isinstance(found := as_categories(column, whole_order, data.schema.missing), str):
             raise InputError(f"Column {quote(name)} of X {found}; give the levels of a category.")
-        categories[name] = found
+        categories[name] = (
+            found if is_taken is None else skipping.among(found, is_taken[whole_order])
+        )
     frame = replace(_frame(data, categories, order), target_name=like.target_name or "y")
     design, frame, on_levels = design.with_new_levels(frame, earlier)
     notes += on_levels
     made = design.applied(frame, data.schema, earlier)
     names = like.labels if given.y is NO_TARGET else dict.fromkeys([*like.labels, *made.features])
     made = made._replace(features={name: made.features[name] for name in names})
-    return Built(_with_features(data, made, order), made.design, notes + made.notes, made.gaps)
+    data = _with_features(data, made, order)
+    return Built(data, made.design, notes + made.notes, made.gaps, made.changes, is_taken)
 
 
 def _on_unknown_offsets(design: Design, like: Schema, data: Data) -> list[str]:

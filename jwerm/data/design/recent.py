@@ -42,12 +42,16 @@ class Recent(NamedTuple):
         }
         return {"labels": self.labels, "packed": packed}
 
-    def joined(self, labels: list[str], new: Rows) -> tuple[PastValues, Integers, Flags, Flags]:
+    def joined(
+        self, labels: list[str], new: Rows, replaces: Flags
+    ) -> tuple[PastValues, Integers, Reals, Flags]:
         """Add the rows of a call, whose series are numbered by ``labels``.
 
+        A blank cell changes nothing, except in the rows that ``replaces`` flags.
+
         Returns:
-            All the values, the places of the call's rows among them, which saved values the call
-            has changed, and which saved gaps it has filled. A blank cell changes nothing.
+            All the values, the places of the call's rows among them, the values as they were saved,
+            and which of the times were.
         """
         code = {label: place for place, label in enumerate(labels)}
         series = np.repeat([code[label] for label in self.labels], self.past.counts)
@@ -59,8 +63,8 @@ class Recent(NamedTuple):
             *ragged.concatenate((new_series, new_time, given), (series, self.past.time, saved))
         )
         given, saved = np.hsplit(past.values, 2)
-        was_saved = np.bincount(places[len(new_time) :], minlength=len(past.time)) > 0
-        changed = np.abs(given - saved) > 0
-        filled = was_saved[:, None] & np.isnan(saved) & ~np.isnan(given)
-        past = past._replace(values=np.where(np.isnan(given), saved, given))
-        return past, places, changed, filled
+        places, saved_places = np.split(places, [len(new_time)])
+        was_saved = np.bincount(saved_places, minlength=len(past.time)) > 0
+        values = np.where(np.isnan(given), saved, given)
+        values[places[replaces]] = given[places[replaces]]
+        return past._replace(values=values), places, saved, was_saved
