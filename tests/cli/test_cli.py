@@ -205,7 +205,7 @@ def test_update_keeps_to_the_weights_and_says_what_it_decided(command):
     pd.DataFrame(odd | {"a": [1, 1e9, 1], "b": 1, "w": 1, "y": [1e14, 1, 1]}).to_csv(
         "odd.csv", index=False
     )
-    assert json.loads(command("update s.npz odd.csv --allow-gap --json")[1])["notes"][-4:] == [
+    assert json.loads(command("update s.npz odd.csv --allow-gap --json")[1])["notes"][-5:-1] == [
         "New series: 'S1'.",
         "The row at 2025-01-02 of series 'S1' has no forecast: its model is still warming up.",
         "The row at 2025-01-02 of series 's0' was predicted from a clipped feature.",

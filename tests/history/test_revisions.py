@@ -222,6 +222,15 @@ def test_an_outlier_is_named_when_it_comes_and_may_be_corrected(value):
     assert_fresh(forecaster.partial_fit(table.loc[260:], "y"), table.loc[260:], table, **settings)
 
 
+def test_a_pooled_series_may_join_with_its_past_and_a_code_be_declared():
+    table, settings = sales(300, "abc"), {"weights": FEW, "pooled": True, "lags": [1]}
+    table = with_cell(table[(table.shop != "c") | (table.day >= DAYS[240])], (250, "a"), "x", -999)
+    forecaster = forecaster_for(table, **settings).fit(table[table.shop != "c"].loc[:279], "y")
+    forecaster.set_params(missing=[-999]).partial_fit(table.loc[240:], "y")
+    assert "New series: 'c'." in forecaster.cautions_
+    assert_fresh(forecaster, table.loc[240:], table, **settings, missing=[-999])
+
+
 def test_rows_that_share_times_are_not_revised():
     y, time = sales().y.to_numpy(), np.arange(300) // 3
     forecaster = jwerm.Forecaster(FEW).fit(None, y, time=time)

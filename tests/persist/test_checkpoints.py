@@ -79,7 +79,7 @@ def test_a_run_that_is_stopped_twice_has_the_same_result(tmp_path, shape, settin
 def test_a_forecaster_resumes_a_spilled_file(tmp_path, monkeypatch):
     spilling(monkeypatch)
     file, path = written(tmp_path / "big.parquet", columns("by time")), tmp_path / "run.ckpt"
-    whole, resumed = (jwerm.Forecaster(time="t", series="shop") for _ in range(2))
+    whole, resumed = (jwerm.Forecaster(time="t", series="shop", reach=10) for _ in range(2))
     expected = whole.backtest(file, "y")
     counting_rows(lambda: resumed.backtest(file, "y", checkpoint=path), 2)
     found, rows = counting_rows(lambda: resumed.backtest(file, "y", checkpoint=path))
