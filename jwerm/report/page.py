@@ -1,13 +1,9 @@
 """The report of a backtest, as one HTML page."""
 
-from functools import cache
-
-import jinja2
 from markupsafe import Markup
 
 from jwerm.common.arguments import Path
 from jwerm.common.atomic import replacing
-from jwerm.common.text import printable
 from jwerm.errors import InputError
 from jwerm.evaluation.findings import Result
 from jwerm.report import summary, tables
@@ -15,6 +11,7 @@ from jwerm.report.charts.view import ResultView
 from jwerm.report.context import Context
 from jwerm.report.figures import CHARTS
 from jwerm.report.plots.chart import WIDTH, Chart, as_svg
+from jwerm.report.templates import template
 from jwerm.report.verdict import Wording
 
 NARROW = 328
@@ -41,7 +38,7 @@ def render(result: Result, context: Context | None = None) -> str:
         raise InputError(f"context is {context!r:.60}; give a jwerm.report.Context.")
     view = ResultView(result)
     charts = {name: chart for name, make in CHARTS.items() if (chart := make(view))}
-    return _template().render(
+    return template("report.html").render(
         context=context,
         view=view,
         wording=Wording.of(view.findings),
@@ -86,23 +83,3 @@ def _drawings(name: str, chart: Chart) -> list[dict[str, Markup]]:
         }
         for at, panel in enumerate(chart.panels)
     ]
-
-
-@cache
-def _template() -> jinja2.Template:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("jwerm.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    ).get_template("report.html")
-
-
-def _shown(value: object) -> str:
-    """Spell out control characters, for some would reorder the words around them."""
-    if isinstance(value, Markup):
-        return value
-    return "\n".join(map(printable, str(value).split("\n")))
