@@ -159,6 +159,9 @@ class Result(Protocol):
     def _findings(self) -> Findings: ...
 
     @property
+    def scored(self) -> Flags: ...
+
+    @property
     def trail(self) -> Trail: ...
 
     @property

@@ -1,4 +1,4 @@
-"""What the verdict concludes: whether the forecast won, whether forgetting helps, and why."""
+"""What the verdict says of memory: whether forgetting helps, why, and how often to retrain."""
 
 import numpy as np
 
@@ -8,25 +8,27 @@ from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.scores import NOTABLE
 from jwerm.evaluation.sources import NOTABLE_SHARE, is_mostly_nonlinear
 from jwerm.online.families.families import GRID
-from jwerm.report.changes import on_changes
-from jwerm.report.phrases import compared, is_same, percent, ranged
+from jwerm.report import names
+from jwerm.report.phrases import percent
 
 AFFORDABLE = 0.02
 """A slower cadence may add this share to the loss."""
+CAUSES = {
+    "shrinkage": "damping effects that are mostly noise",
+    "persistence": "errors that persist",
+    "drift": "relationships that change over time",
+    "nonlinearity": "curves or features that act together",
+}
+"""The sources of a gain, in words."""
 
 
 def advice(findings: Findings) -> list[str]:
-    """Give the headline, a sentence on the memory, and then whatever else applies."""
+    """Give a sentence on the memory, and then whatever else applies."""
     sentences = [
-        _headline(findings),
         _on_memory(findings),
-        _on_full_history(findings),
-        f"At 95% confidence, the gain over full history {ranged(findings.gains.baseline)}.",
         _on_sources(findings),
-        _on_current(findings),
         _on_naive_shares(findings),
         _on_single_fit(findings) if findings.gains.forgetting_helps else _on_other_cause(findings),
-        on_changes(findings),
     ]
     return [sentence for sentence in sentences if sentence]
 
@@ -51,35 +53,20 @@ def on_retraining(findings: Findings) -> str | None:
     else:
         text = f"Retrain at least {own}: half as often would have cost {percent(costs[1])} more."
     rows = counted(table.rows, "row")
-    return f"{text} That is with each cadence's best memory in hindsight, on {rows}:"
-
-
-def _headline(findings: Findings) -> str:
-    """Compare the forecast with the strongest baseline, on all the scored rows."""
-    score, strongest = findings.recipe.score, findings.strongest
-    own, other = findings.losses.forecast, findings.losses.baselines[strongest]
-    name = f"{findings.baseline_names[strongest]}, the strongest baseline"
-    if findings.is_exact and not findings.has_outliers:
-        return f"The forecast had the same {score} as full history, which is none."
-    if own <= other or is_same(own, other):
-        return f"The forecast had {compared(own, other, name, score)}."
-    verb = "narrowly loses" if own < (1 + NOTABLE) * other else "loses"
-    return f"The forecast {verb} to {name}: it had {compared(own, other, 'that', score)}."
+    return f"{text} That takes the best memory in hindsight for each pace of retraining, on {rows}:"
 
 
 def _on_memory(findings: Findings) -> str:
     if not findings.recipe.forgets:
-        return "No scheme of this grid forgets, so nothing can be said of forgetting."
+        return "None of the models tried forgets, so nothing can be said of forgetting."
     if not findings.gains.forgetting_helps:
         if findings.gains.remembering.is_supported and is_mostly_nonlinear(findings.sources):
             return "Short memories gain here, but a richer model gains without forgetting."
         if findings.may_gain:
-            return "The data do not show that forgetting helps, nor rule it out."
+            return "The data do not show whether it helps to forget old rows."
         return "Forgetting does not help here: remember everything."
 
-    subject, _ = findings.recipe.rule.wording
-    if findings.has_many_memories:
-        subject = f"in the median series {subject}"
+    subject = "the typical series" if findings.has_many_memories else "the forecast"
     half_life = findings.half_life
     if half_life >= findings.steps and findings.shares.last_value > 0.5:
         return (
@@ -87,28 +74,14 @@ def _on_memory(findings: Findings) -> str:
         )
     if half_life >= findings.steps:
         return f"Forgetting has helped at times, but at present {subject} remembers everything."
-    length = findings.steps_in_words(half_life)
-    if findings.half_life_duration is not None:
-        length += f" ({roughly(findings.half_life_duration.total_seconds())})"
     n_eff = min(1 / np.tanh(np.log(2) / 2 / max(half_life, 1e-3)), findings.steps)
+    window = findings.steps_in_words(n_eff)
+    if (duration := findings.half_life_duration) and half_life > 0:
+        window = roughly(duration.total_seconds() * n_eff / half_life)
     return (
-        f"Forgetting helps: {subject} has a half-life of about {length}, "
-        f"and so remembers as much as a window of {n_eff:,.0f}."
+        f"Forgetting helps: {subject} now remembers about as much as the last {window}, "
+        f"which is a half-life of {findings.steps_in_words(half_life)}."
     )
-
-
-def _on_full_history(findings: Findings) -> str | None:
-    """Compare the forecast with full history on the ordinary rows, unless the headline has."""
-    if findings.strongest == "full history" and not findings.has_outliers:
-        return None
-    score, own = findings.recipe.score, findings.ordinary.forecast
-    if findings.is_exact:
-        outcome = f"the same {score} as full history"
-    else:
-        outcome = compared(own, findings.full_history_loss, "full history", score)
-    if findings.has_outliers:
-        return f"Without the rows that were set aside, the forecast had {outcome}."
-    return f"The forecast had {outcome}."
 
 
 def _on_sources(findings: Findings) -> str | None:
@@ -121,34 +94,22 @@ def _on_sources(findings: Findings) -> str | None:
         if findings.season
         else "a lag of the target"
     )
-    causes = {
-        "shrinkage": "shrinking noisy slopes, so penalise your model or drop features",
-        "persistence": f"errors that persist, so give your model {lag}",
-        "drift": "coefficients that drift, so let your model forget faster",
-        "nonlinearity": "curves or interactions, so use a richer model",
+    remedies = {
+        "shrinkage": "penalise your model or drop features",
+        "persistence": f"give your model {lag}",
+        "drift": "let your model forget faster",
+        "nonlinearity": "use a richer model",
     }
+    causes = {name: f"{CAUSES[name]}, so {remedy}" for name, remedy in remedies.items()}
     losses = findings.ordinary
     if findings.timeline.pooled and losses.baselines["mean"] < np.nanmin(losses.schemes):
         causes["shrinkage"] = "series that differ in level, so give each a level of its own"
     if not findings.recipe.families.is_nonlinear:
-        causes["drift"] += ", or try a richer model, for a curve can look like drift"
+        causes["drift"] += ", or try a richer model, for a curve can look the same"
     main = max(causes, key=findings.sources.__getitem__)
     share = findings.sources[main] / gain.estimate
     part = "Nearly all" if share >= 0.9 else "Most" if share > 0.5 else "The largest part"
-    return f"{part} of that gain comes from {causes[main]}."
-
-
-def _on_current(findings: Findings) -> str | None:
-    if not findings.current:
-        return None
-    losses, gain, name = findings.ordinary, findings.gains.current, f"your {findings.current}"
-    outcome = compared(losses.forecast, losses.current, name, findings.recipe.score)
-    text = f"It had {outcome}; that gain {ranged(gain)}"
-    if gain.is_supported:
-        return f"{text}."
-    if gain.high < 0:
-        return f"{text}, so keep your {findings.current}."
-    return f"{text}, so the data do not show that a switch pays."
+    return f"{part} of the gain over full history comes from {causes[main]}."
 
 
 def _on_naive_shares(findings: Findings) -> str | None:
@@ -156,20 +117,20 @@ def _on_naive_shares(findings: Findings) -> str | None:
     grid, within = families[GRID], findings.shares
     shares = {
         "the last value": grid * within.last_value,
-        "the running mean": grid * within.mean,
+        "the average so far": grid * within.mean,
         "seasonal naive": grid * within.seasonal,
     }
-    parts = [f"{share:.0%} {name}" for name, share in shares.items() if share >= NOTABLE_SHARE]
-    return f"The latest forecast is {' and '.join(parts)}." if parts else None
+    parts = [f"{share:.0%} on {name}" for name, share in shares.items() if share >= NOTABLE_SHARE]
+    return f"The latest forecast rests {' and '.join(parts)}." if parts else None
 
 
 def _on_single_fit(findings: Findings) -> str:
-    """Name a whole scheme, for the mix's half-life may need a penalty or other schemes to work."""
+    """Describe a whole scheme, for the mix's half-life may need a penalty or other schemes to work."""
     losses = findings.ordinary.schemes
-    best, label = findings.best_in_hindsight
+    best, _ = findings.best_in_hindsight
     if not losses[best] < (1 - NOTABLE) * losses[findings.recipe.remembering].min():
-        return "No single scheme of the grid beat full history by 1%."
-    return f"For a single fit, the best in hindsight was {label}."
+        return "No single memory, kept throughout, beat full history by 1%."
+    return f"In hindsight, the best single model {names.scheme(findings, best)}."
 
 
 def _on_other_cause(findings: Findings) -> str | None:
@@ -178,13 +139,13 @@ def _on_other_cause(findings: Findings) -> str | None:
     if not gains.baseline.is_supported or findings.recipe.families:
         return None
     if gains.alone and not gains.alone.is_supported:
-        return "No short memory beat the long ones alone: that gain may come from averaging."
+        return "No short memory beat the long ones alone: the gain may come from averaging."
     if not gains.is_memory and findings.season is not None:
         cause = f"the season, which a lag of {findings.season} would give the model"
     elif gains.remembering.estimate >= gains.baseline.estimate / 2:
         return None
     elif findings.recipe.is_least_squares:
-        cause = "the choice of penalty, or the running mean"
+        cause = "the choice of penalty, or the average so far"
     else:
-        cause = "the model's settings or the mix's caution"
-    return f"That gain came from {cause}, not from forgetting."
+        cause = "the model's settings or the caution of blending several models"
+    return f"The gain over full history came from {cause}, not from forgetting."

@@ -5,13 +5,21 @@ import textwrap
 import numpy as np
 
 from jwerm.common.arrays import Integers
-from jwerm.common.text import MOST_NAMED, aligned, counted, number, printable, quote, shortened
+from jwerm.common.text import MOST_NAMED, aligned, counted, printable, quote, shortened
 from jwerm.data.rows import Data
 from jwerm.evaluation.rivals import Rival, Rivals
 from jwerm.losses import SQUARED
 from jwerm.online.combining.mixing import Mixed
 from jwerm.online.timeline import Timeline
-from jwerm.report.phrases import compared, heading, is_same, percent, ranged
+from jwerm.report.phrases import (
+    compared,
+    error,
+    error_heading,
+    is_same,
+    percent,
+    relative,
+    sureness,
+)
 from jwerm.report.verdict import paragraph
 
 
@@ -24,10 +32,10 @@ def verdict(
     first_row: int = 0,
 ) -> str:
     """Lay out the verdict for a terminal. Rows with no times are counted from ``first_row``."""
-    lines = [*rivals.inputs.items(), ("their mean", rivals.mean)]
+    lines = [*rivals.inputs.items(), ("their average", rivals.mean)]
     if mixed.wild.any():
-        lines.append(("mean without wild values", rivals.screened_mean))
-    headings = ["", "rows", heading(SQUARED), "combined", "gain"]
+        lines.append(("average without outliers", rivals.screened_mean))
+    headings = ["", "rows", error_heading(SQUARED), "combined", "squared error"]
     table = aligned([headings, *(_cells(*line) for line in lines)])
     notes = [
         f"Scored on {rivals.mean.rows:,} of {counted(len(data), 'row')} {timeline}.",
@@ -42,14 +50,14 @@ def verdict(
 
 def _on_the_mean(rivals: Rivals) -> list[str]:
     mean, screened = rivals.mean, rivals.screened_mean
-    found = [f"The combination has {_against(mean, 'the mean of the inputs')}."]
+    found = [f"The combination has {_against(mean, 'the plain average of the inputs')}."]
     if percent(screened.gain.estimate) != percent(mean.gain.estimate):
-        found.append(f"It has {_against(screened, 'their mean without the wild values')}.")
+        found.append(f"It has {_against(screened, 'their average without outliers')}.")
     if screened.gain.is_supported and _is_beaten(screened):
-        return [*found, f"With 95% confidence, that gain {ranged(screened.gain)}."]
+        return [*found, sureness(screened.gain)]
     if _is_beaten(screened):
-        return [*found, "That gain could be chance, so equal shares may do as well."]
-    return [*found, "Learning the shares gained nothing."]
+        return [*found, "That gain could be chance, so the plain average may do as well."]
+    return [*found, "Weighting the inputs by their record gained nothing."]
 
 
 def _on_the_inputs(inputs: dict[str, Rival]) -> str:
@@ -76,8 +84,8 @@ def _cells(name: str, rival: Rival) -> list[str]:
     cells = [printable(shortened(name, 30)), f"{rival.rows:,}"]
     if not rival.rows:
         return [*cells, "", "", ""]
-    saved = percent(rival.gain.estimate) if np.isfinite(rival.gain.estimate) else "none"
-    return [*cells, number(rival.loss), number(rival.forecast_loss), saved]
+    own, other = rival.forecast_loss, rival.loss
+    return [*cells, error(other, SQUARED), error(own, SQUARED), relative(own, other)]
 
 
 def _on_wild_values(mixed: Mixed, data: Data, first_row: int) -> list[str]:
@@ -96,7 +104,7 @@ def _on_wild_values(mixed: Mixed, data: Data, first_row: int) -> list[str]:
         return ", ".join(map(place, rows[:MOST_NAMED])) + more
 
     found = [
-        f"Left out as wild: {counted(len(rows), 'value')} of {quote(name)}, {places(rows)}."
+        f"Left out: {counted(len(rows), 'outlier')} of {quote(name)}, {places(rows)}."
         for name, rows in zip(schema.labels, map(np.flatnonzero, mixed.wild.T), strict=True)
         if rows.size
     ]

@@ -12,9 +12,10 @@ def as_html(result: Result) -> str:
     wording = Wording.of(findings)
     warning = "border-left:4px solid #d55e00;padding-left:.7em;font-weight:bold"
     parts = [_paragraph(text, warning) for text in wording.giveaways]
-    headline, *advice = wording.advice
+    headline, *accuracy = wording.accuracy
     parts.append(_paragraph(headline, "font-weight:bold;font-size:1.1em"))
-    parts += [_paragraph(" ".join(advice)), _table(wording.table)]
+    parts += [_paragraph(" ".join(accuracy)), _table(wording.table)]
+    parts += [_paragraph(text) for text in (wording.change, " ".join(wording.advice)) if text]
     if wording.retraining and findings.retraining:
         parts += [_paragraph(wording.retraining), _table(findings.retraining.cells)]
     closing = "For the plots, call .plot(); for a page to send out, jwerm.report.write()."

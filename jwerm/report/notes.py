@@ -26,9 +26,10 @@ def _on_panel(findings: Findings) -> Iterator[str]:
         return
     model = "one pooled model" if findings.timeline.pooled else "a model each"
     memory = "one shared memory" if findings.timeline.shared else "a memory each"
+    helped = np.count_nonzero(table.forgetting_helps)
     text = (
         f"{len(table):,} {findings.kinds}, with {model} and {memory}. Judged one by one, "
-        f"forgetting helps in {np.count_nonzero(table.forgetting_helps):,}; see by_series."
+        f"forgetting clearly helps in {f'{helped:,}' if helped else 'none'}; see by_series."
     )
     if unscored := np.count_nonzero(table.scored_rows == 0):
         text += f" With too few complete rows to be scored: {unscored:,}."
@@ -36,23 +37,22 @@ def _on_panel(findings: Findings) -> Iterator[str]:
 
 
 def _on_coverage(findings: Findings) -> Iterator[str]:
-    held = [
-        f"{share:.1%} at level {level:g}"
-        for level, share in findings.coverage.items()
-        if not np.isnan(share)
-    ]
-    if held:
-        yield f"The intervals held the target in {', '.join(held)}."
+    for level, share in findings.coverage.items():
+        if not np.isnan(share):
+            yield f"The {level:g}% intervals held {share:.1%} of the actual values."
 
 
 def _on_rows(findings: Findings) -> Iterator[str]:
     if findings.incomplete:
         rows = counted(findings.incomplete, "row")
-        yield f"Not learnt from or scored: {rows} with a missing value."
+        yield f"Not learnt from or scored: {rows} with a missing value, or no actual value yet."
     for rows, caution in (
-        (findings.set_aside, "Set aside for a value far outside the past, but still scored"),
+        (
+            findings.set_aside,
+            "Outliers, far outside the past, which were scored but not learnt from",
+        ),
         (findings.recurred, "Far outside the past, but learnt from because such values recurred"),
-        (findings.clipped, "Predicted from a clipped feature"),
+        (findings.clipped, "Forecast with an extreme feature capped"),
     ):
         if rows.total:
             yield f"{caution}: {rows}."

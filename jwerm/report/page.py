@@ -7,6 +7,7 @@ from jwerm.common.atomic import replacing
 from jwerm.errors import InputError
 from jwerm.evaluation.findings import Result
 from jwerm.report import summary, tables
+from jwerm.report.changes import on_no_change
 from jwerm.report.charts.view import ResultView
 from jwerm.report.context import Context
 from jwerm.report.figures import CHARTS
@@ -50,6 +51,7 @@ def render(result: Result, context: Context | None = None) -> str:
         drawings={name: _drawings(name, chart) for name, chart in charts.items()},
         awaited=tables.awaited(view),
         experts=tables.experts(view),
+        no_change=on_no_change(view.findings),
         changes=tables.changes(view),
         by_series=tables.by_series(view),
         retraining=tables.retraining(view),

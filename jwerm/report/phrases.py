@@ -11,6 +11,25 @@ def heading(score: Loss) -> str:
     return f"mean {score} ({score.detail})" if score.detail else f"mean {score}"
 
 
+def error_heading(score: Loss) -> str:
+    """Head a column of `error` cells."""
+    return "typical miss (RMSE)" if score.is_squared else heading(score)
+
+
+def error(loss: float, score: Loss) -> str:
+    """Write a mean loss. A squared one is given by its root, which is in the target's units."""
+    return amount(np.sqrt(loss) if score.is_squared else loss)
+
+
+def amount(value: float) -> str:
+    """Write a number as it is said, such as 0.6572, 101,094 or 640.3 million."""
+    rounded = float(f"{value:.4g}")
+    for size, word in (1e12, "trillion"), (1e9, "billion"), (1e6, "million"):
+        if size <= abs(rounded) < 1000 * size:
+            return f"{rounded / size:.4g} {word}"
+    return number(value)
+
+
 def percent(share: float) -> str:
     if 0.999 < share < 1:
         return "over 99.9%"
@@ -28,8 +47,19 @@ def limits(low: float, high: float) -> str:
 def ranged(gain: Gain) -> str:
     """Word what follows "the gain", such as "is 4.0% to 12%"."""
     if gain.low == -np.inf:
-        return "cannot be bounded" if gain.high > 0 else "is a loss"
+        return "rests on too little evidence to be sure of" if gain.high > 0 else "is a loss"
     return f"is {limits(gain.low, gain.high)}"
+
+
+def sureness(gain: Gain) -> str:
+    """Word a sentence on how sure the comparison in the sentence before it is."""
+    if gain.is_supported:
+        return f"Allowing for chance, that gain {ranged(gain)}."
+    if gain.high < 0:
+        return "That shortfall is more than chance."
+    if gain.low == -np.inf:
+        return f"That figure {ranged(gain)}."
+    return "A difference of that size could be chance."
 
 
 def is_same(loss: float, other: float) -> bool:
@@ -45,5 +75,17 @@ def compared(loss: float, other: float, name: str, score: Loss) -> str:
         return f"more {score} than {name}"
     if loss > 3 * other:
         return f"{number(loss / other)} times as much {score} as {name}"
-    amount = "over 99.9%" if loss < 0.001 * other else percent(abs(loss / other - 1))
-    return f"{amount} {'less' if loss < other else 'more'} {score} than {name}"
+    size = "over 99.9%" if loss < 0.001 * other else percent(abs(loss / other - 1))
+    return f"{size} {'less' if loss < other else 'more'} {score} than {name}"
+
+
+def relative(loss: float, other: float) -> str:
+    """Word a loss against another for a cell of a table, such as "12% less"."""
+    if is_same(loss, other):
+        return "the same"
+    if other == 0 or loss > 1000 * other:
+        return "far more"
+    if loss > 3 * other:
+        return f"{number(loss / other)} times"
+    size = ">99.9%" if loss < 0.001 * other else percent(abs(loss / other - 1))
+    return f"{size} {'less' if loss < other else 'more'}"

@@ -5,11 +5,11 @@ import re
 from typing import NamedTuple
 
 import jwerm
-from jwerm.common.durations import roughly
-from jwerm.common.text import counted, number
+from jwerm.common.text import counted
 from jwerm.online.timeline import GROWING, Offset
+from jwerm.report.charts import columns
 from jwerm.report.charts.view import ROW, ResultView
-from jwerm.report.phrases import is_same, percent
+from jwerm.report.phrases import amount, percent, relative
 
 
 class KeyFigure(NamedTuple):
@@ -32,59 +32,40 @@ def span(view: ResultView) -> list[str]:
 def key_figures(view: ResultView) -> list[KeyFigure]:
     findings = view.findings
     losses, error = findings.losses, str(findings.recipe.score)
-    # The strongest baseline comes first, and full history is always there.
-    second = "last value" if findings.strongest == "full history" else "full history"
     titles = {
         "last value": "the last value",
-        "mean": "the running mean",
+        "mean": "the average so far",
         "seasonal": "seasonal naive",
     }
-    figures = [_memory(view)]
-    for name in findings.strongest, second:
-        is_exact = name == "full history" and findings.is_exact and not findings.has_outliers
-        change = "the same" if is_exact else _change(losses.forecast, losses.baselines[name])
-        figures.append(KeyFigure(f"Against {titles.get(name, name)}", change, error))
+    strongest, is_exact = findings.strongest, findings.is_exact and not findings.has_outliers
+    change = "the same" if is_exact else relative(losses.forecast, losses.baselines[strongest])
+    strongest = "full history" if is_exact else strongest
+    figures = [_miss(view), KeyFigure(f"Against {titles.get(strongest, strongest)}", change, error)]
     if findings.current:
-        change = _change(losses.forecast, losses.current)
+        change = relative(losses.forecast, losses.current)
         figures.append(KeyFigure(f"Against your {findings.current}", change, error))
-    elif levels := [level for level, share in findings.coverage.items() if not math.isnan(share)]:
+    if levels := [level for level, share in findings.coverage.items() if not math.isnan(share)]:
         level = max(levels)
         share = findings.coverage[level]
         figures.append(
-            KeyFigure(f"The {level:g}% interval held", f"{share:.1%}", "of the actual values")
+            KeyFigure(f"The {level:g}% intervals held", f"{share:.1%}", "of the actual values")
         )
-    else:
-        figures.append(
-            KeyFigure("Forecasts checked", f"{findings.losses.rows:,}", "with no look-ahead")
-        )
-    return figures
+    checked = KeyFigure("Forecasts checked", f"{losses.rows:,}", "against what then happened")
+    return [*figures, checked][:4]
 
 
-def _memory(view: ResultView) -> KeyFigure:
-    """Give the half-life only where forgetting was shown to help."""
-    findings = view.findings
-    if not findings.recipe.forgets:
-        return KeyFigure("Gain from forgetting", "untested", "no scheme forgets")
-    if not findings.gains.forgetting_helps:
-        if findings.may_gain:
-            return KeyFigure("Gain from forgetting", "unproven", "too uncertain to tell")
-        return KeyFigure("Gain from forgetting", "none", "keep all rows")
-    if findings.half_life >= findings.steps:
-        return KeyFigure("Memory at present", "everything", "forgetting has helped at times")
-    duration = findings.half_life_duration
-    detail = f"about {roughly(duration.total_seconds())}" if duration else "when a row counts half"
-    return KeyFigure("Half-life at present", findings.steps_in_words(findings.half_life), detail)
-
-
-def _change(loss: float, other: float) -> str:
-    if is_same(loss, other):
-        return "the same"
-    if other == 0 or loss > 1000 * other:
-        return "far more"
-    if loss > 3 * other:
-        return f"{number(loss / other)} times"
-    amount = ">99.9%" if loss < 0.001 * other else percent(abs(loss / other - 1))
-    return f"{amount} {'less' if loss < other else 'more'}"
+def _miss(view: ResultView) -> KeyFigure:
+    """Give the mean absolute error, also as a share of the targets if none is negative."""
+    result = view.result
+    misses = columns.misses(view.trail.target, result.forecast, result.scored)
+    if view.findings.recipe.loss.predicts_probability:
+        right = percent(misses.under_half / misses.rows)
+        return KeyFigure("Likelier outcome came true", right, "of the time")
+    mean = amount(misses.total / misses.rows)
+    if misses.negative or not misses.targets:
+        return KeyFigure("Average miss", mean, "above or below the actual value")
+    share = percent(misses.total / misses.targets)
+    return KeyFigure("Average miss", share, f"of the average actual value, or {mean}")
 
 
 def settings(view: ResultView) -> list[tuple[str, str]]:
@@ -104,6 +85,7 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
         "Schemes": recipe.title or _spelt(recipe.weights),
         "Model of the schemes" if families else "Model": _spelt(recipe.model),
         "Families in the mix": ", ".join(families.names) if families else None,
+        "Best scheme in hindsight": findings.best_in_hindsight[1],
         "Loss in training": recipe.loss.name,
         "Loss in scoring": recipe.score.name,
         "Selection": str(recipe.rule),

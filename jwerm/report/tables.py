@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common.arrays import Reals
-from jwerm.common.text import number, shortened
+from jwerm.common.text import counted, number, shortened
 from jwerm.evaluation.changes.table import DATES
 from jwerm.evaluation.findings import WORTHWHILE
 from jwerm.evaluation.scores import NOTABLE
-from jwerm.report.changes import told_apart
-from jwerm.report.charts.view import LONGEST_NAME, ResultView
+from jwerm.report.advice import CAUSES
+from jwerm.report.changes import moved
+from jwerm.report.charts.view import LONGEST_NAME, ROW, ResultView
 from jwerm.report.context import Context
-from jwerm.report.phrases import limits, percent
+from jwerm.report.phrases import error, error_heading, limits, percent
 
-MOST_AWAITED = 14
+MOST_AWAITED = 10_000
 MOST_CHANGES = 12
 MOST_SERIES = 50
 MOST_NAMES = 200
@@ -47,6 +48,8 @@ def awaited(view: ResultView) -> PageTable | None:
     if not rows.size:
         return None
     shown = rows[:MOST_AWAITED]
+    if view.trail.series is not None:
+        shown = shown[view.trail.series[shown].argsort(kind="stable")]
     forecast = result.forecast.ravel()[shown]
     levels = sorted(result.coverage)
     intervals = [[end.ravel()[shown] for end in result.interval(level)] for level in levels]
@@ -54,7 +57,7 @@ def awaited(view: ResultView) -> PageTable | None:
 
     columns = [[view.time_label or "Time", *view.when(view.trail.time[shown])]]
     if view.trail.series is not None:
-        columns.append([view.kind.capitalize(), *map(view.name, view.trail.series[shown])])
+        columns.insert(0, [view.heading, *map(view.name, view.trail.series[shown])])
     columns.append(["Forecast", *map(spelt, forecast)])
     for level, (lower, upper) in zip(levels, intervals, strict=True):
         cells = (
@@ -65,12 +68,27 @@ def awaited(view: ResultView) -> PageTable | None:
 
     notes = []
     if len(rows) > len(shown):
-        notes.append(f"These are the first {len(shown)} of {len(rows):,}.")
+        notes.append(f"These are the earliest {len(shown):,}; the command's --out writes them all.")
     if np.isnan(forecast).any():
         notes.append("A row has no forecast if it lacks a feature, or its series is too short.")
     narrower_intervals = tuple(range(len(columns) - len(levels), len(columns) - 1))
     cells = [list(row) for row in zip(*columns, strict=True)]
-    return PageTable(cells, " ".join(notes), minor=narrower_intervals)
+    return PageTable(cells, " ".join(notes), _on_awaited(view), narrower_intervals)
+
+
+def _on_awaited(view: ResultView) -> str:
+    """Count the forecasts, and say when they are for."""
+    rows, series = view.awaited, view.trail.series
+    made = rows[~np.isnan(view.result.forecast.ravel()[rows])]
+    if not made.size:
+        return f"No forecast could be made for the {counted(len(rows), 'row')} that await one."
+    text = f"There {'is' if len(made) == 1 else 'are'} {counted(len(made), 'forecast')}"
+    if series is not None and (count := len(np.unique(series[made]))) > 1:
+        text += f" of {count:,} {view.findings.kinds}"
+    text += f", for {view.period(view.trail.time[made])}."
+    if len(made) < len(rows):
+        text += f" None could be made for {counted(len(rows) - len(made), 'other row')}."
+    return text
 
 
 def _alike(values: Reals) -> Callable[[float], str]:
@@ -93,9 +111,10 @@ def by_series(view: ResultView) -> PageTable | None:
     if len(table) <= MOST_SERIES:
         order = np.append(order, np.flatnonzero(table.scored_rows == 0))
     note = (
-        "Gain is the share of full history's error that the forecast saved, with its 95% "
-        "confidence interval. Forgetting helps if the forecast surely beat every scheme that "
-        "forgets nothing. One series is harder to judge than all of them together."
+        f"The gain is the share of full history's {view.findings.recipe.score} that the forecast "
+        "saved. One series is harder to judge than all of them together. Where there is enough "
+        "evidence, the table gives the gain's likely range, at 95% confidence, and says yes if "
+        "the forecast clearly beat every model that forgets nothing."
     )
     places: list[int | None] = order.tolist()
     if len(order) > MOST_SERIES:
@@ -104,17 +123,22 @@ def by_series(view: ResultView) -> PageTable | None:
         note += f" Of all {len(table):,}, only the {half} largest and smallest gains are listed."
     elif len(order) < len(table):
         note += f" Not listed: {len(table) - len(order):,} with too few rows to be scored."
-    headings = "Rows scored", "Error", "Gain", "Its interval", "Forgetting helps"
-    rows = [[view.kind.capitalize(), *headings, f"Half-life, in {view.findings.step}s"]]
+    miss = error_heading(view.findings.recipe.score)
+    headings = "Rows scored", miss, "Gain over full history", "Likely range", "Forgetting helps"
+    rows = [[view.heading, *headings, f"Half-life, in {view.findings.step}s"]]
     rows += [[] if at is None else [view.name(at), *_cells(view, table[at])] for at in places]
     helped = np.count_nonzero(table.forgetting_helps)
     finding = (
         f"The forecast beat full history in {np.sum(table.gain[scored] > 0):,} of {len(scored):,}. "
-        f"Judged one by one, forgetting helps in {f'{helped:,}' if helped else 'none'}."
+        f"Judged one by one, forgetting clearly helps in {f'{helped:,}' if helped else 'none'}."
     )
     gains = np.nan_to_num([0 if at is None else table.gain[at] for at in places]).clip(-1, 1)
     bars = (gains / max(np.abs(gains).max(), WORTHWHILE)).round(2).tolist()
-    minor = tuple(rows[0].index(name) for name in ("Rows scored", "Error", "Its interval"))
+    minor_names = "Rows scored", "Likely range", *rows[0][-2:]
+    filled = {at for row in rows[1:] for at, cell in enumerate(row) if cell != NOTHING}
+    kept = sorted({0, *filled})
+    rows = [row and [row[at] for at in kept] for row in rows]
+    minor = tuple(at for at, name in enumerate(rows[0]) if at and name in minor_names)
     return PageTable(rows, note, finding, minor, bars)
 
 
@@ -124,11 +148,11 @@ def _cells(view: ResultView, series: np.record) -> list[str]:
     gain, low, high, half_life = (series[k] for k in ("gain", "gain_low", "gain_high", "half_life"))
     return [
         f"{series['scored_rows']:,}",
-        number(series["loss"]),
+        error(series["loss"], view.findings.recipe.score),
         percent(gain) if np.isfinite(gain) else NOTHING,
-        limits(low, high) if np.isfinite(low) else "unbounded",
-        "yes" if series["forgetting_helps"] else "unproven",
-        "all" if view.memory(half_life) == np.inf else number(half_life),
+        limits(low, high) if np.isfinite(low) else NOTHING,
+        "yes" if series["forgetting_helps"] else NOTHING,
+        "never forgets" if view.memory(half_life) == np.inf else number(half_life),
     ]
 
 
@@ -140,23 +164,24 @@ def changes(view: ResultView) -> PageTable | None:
     shown = np.sort(np.argsort(-found.statistic, kind="stable")[:MOST_CHANGES])
     table = found.table[shown]
     times = np.reshape(view.when(np.ravel([table[name] for name in DATES])), (3, -1))
-    rows = [["Coefficient", view.time_label or "Time", "95% range", "Before", "After"]]
-    for own, column, (time, earliest, latest) in zip(
-        table, found.column[shown], times.T.tolist(), strict=True
-    ):
-        name = shortened(str(own.feature), LONGEST_NAME) if column else "Intercept"
-        rows.append([name, time, f"{earliest} to {latest}", *told_apart(own.before, own.after)])
+    rows = [["What", "How", "When", "Likely between"]]
+    for at, (time, earliest, latest) in zip(shown.tolist(), times.T.tolist(), strict=True):
+        feature = shortened(str(found.table[at].feature), LONGEST_NAME)
+        name = f"Effect of {feature}" if found.column[at] else "Base level"
+        when = f"row {time}" if view.time_label == ROW else time
+        rows.append([name, moved(view.findings, at), when, f"{earliest} and {latest}"])
     if found.series is not None:
-        names = [view.kind.capitalize(), *map(view.name, found.series[shown])]
+        names = [view.heading, *map(view.name, found.series[shown])]
         rows = [[name, *row] for name, row in zip(names, rows, strict=True)]
     note = (
-        "These were found by looking back over all the rows, so no forecast knew of them. The "
-        "coefficients are those of a linear fit, and a change in the intercept is a shift in "
-        "level. Gradual drift is not listed."
+        "These were found by looking back over all the rows, so no forecast knew of them. An "
+        "effect is the change for one unit more of a feature, in a linear fit, and need not be a "
+        "cause. The base level is what is left when the features' effects are taken out. The "
+        "range of dates has 95% confidence. Gradual change is not listed."
     )
     if len(shown) < len(found.table):
         note += f" These are the {len(shown)} clearest of {len(found.table):,}."
-    return PageTable(rows, note, minor=(rows[0].index("95% range"),))
+    return PageTable(rows, note, minor=(rows[0].index("Likely between"),))
 
 
 def experts(view: ResultView) -> PageTable | None:
@@ -164,17 +189,19 @@ def experts(view: ResultView) -> PageTable | None:
     findings = view.findings
     if len(findings.experts) == 1:
         return None
-    rows = [["Family", "Error", "Share of the latest forecast"]]
-    rows += [[own.family, number(own.loss), f"{own.share:.0%}"] for own in findings.experts]
+    score = findings.recipe.score
+    rows = [["Kind of model", error_heading(score), "Share of the latest forecast"]]
+    rows += [[own.family, error(own.loss, score), f"{own.share:.0%}"] for own in findings.experts]
     note = (
-        "The memory grid is the linear fits that forget at different rates. The Kalman filters let "
-        "the level and the slopes wander, and errors persist. A ReLU layer finds curves and "
-        "interactions, and is adapted by such filters on its errors."
+        "The forecast blends these kinds of model. The memory grid is straight-line fits that "
+        "forget at different rates. Kalman filters let the level and the effects wander, and "
+        "errors persist. A ReLU layer finds curves, and features that act together."
     )
-    gain, finding = findings.gains.baseline.estimate, ""
-    if gain >= NOTABLE:
-        parts = [f"{own / gain:.0%} {name}" for name, own in findings.sources.items()]
-        finding = f"The gain over full history is {', '.join(parts[:-1])} and {parts[-1]}."
+    gain, finding = findings.gains.baseline, ""
+    if gain.estimate >= NOTABLE:
+        shares = {CAUSES[name]: own / gain.estimate for name, own in findings.sources.items()}
+        parts = [f"{name} ({share:.0%})" for name, share in shares.items() if share >= 0.005]
+        finding = f"The gain over full history comes from {', and '.join(parts)}."
     return PageTable(rows, note, finding)
 
 

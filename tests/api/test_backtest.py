@@ -151,12 +151,12 @@ def test_sample_weight_and_memory_follow_the_shares():
 def test_the_verdict_on_drift():
     result = jwerm.backtest(*drifting(7, 3000, gaps=False))
     text = " ".join(str(result).split())
-    assert f"Forgetting helps: the mix has a half-life of about {result.half_life:.0f} rows" in text
-    assert (
-        f"{1 - result.forecast_loss / result.baseline_loss:.0%} less squared error than full"
-        in text
-    )
-    assert f"best in hindsight was {result.schemes.label[result.loss.argmin()]}" in text
+    assert "Forgetting helps: the forecast now remembers about as much as the last" in text
+    assert f"which is a half-life of {result.half_life:.0f} rows" in text
+    saved = 1 - result.forecast_loss / result.baseline_loss
+    assert f"{saved:.0%} less squared error than the best simple alternative, full history" in text
+    best = result.schemes.half_life[result.loss.argmin()]
+    assert f"the best single model had a half-life of {best:.0f} rows" in text
 
 
 def test_the_verdict_without_drift():

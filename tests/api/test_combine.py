@@ -199,12 +199,12 @@ def test_the_verdict_names_what_was_left_out_and_admits_to_no_gain():
         return " ".join(str(combine(*arguments)).split())
 
     text = said(*troubled())
-    assert "1 value of 'x0', in row 70." in text
+    assert "1 outlier of 'x0', in row 70." in text
     assert "Not scored: 1 target far from every input, in row 80." in text
-    assert "With 95% confidence" in said(*sample((1, 4)))
+    assert "Allowing for chance" in said(*sample((1, 4)))
     X, y = sample()
     text = said(np.c_[X[:, 0], X[:, 0], np.full(600, np.nan)], y)
-    assert "Learning the shares gained nothing." in text
+    assert "Weighting the inputs by their record gained nothing." in text
     assert "gained nothing on that input alone" in text
 
 

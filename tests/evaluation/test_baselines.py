@@ -55,7 +55,8 @@ def test_seasonal_naive_is_found_scored_and_mixed(period, delay, frequency):
     assert result.baselines["seasonal"] == pytest.approx(loss_of(back.to_numpy(), y, result))
     late = slice(len(y) // 2, None)
     assert np.mean((result.forecast - y)[late] ** 2) < 1.25 * np.mean((back - y)[late] ** 2)
-    assert f"seasonal naive ({period} rows back), the strongest baseline" in said(result)[:120]
+    opening = f"the best simple alternative, seasonal naive (repeating the last {period} "
+    assert opening in said(result)[:120]
 
 
 def test_a_gain_from_the_season_is_not_put_down_to_forgetting():
@@ -96,7 +97,10 @@ def test_the_verdict_says_when_the_forecast_loses():
     result = jwerm.backtest(x, y, jwerm.Window(10), select="leader")
     ratio = result.forecast_loss / result.baselines["seasonal"]
     assert ratio > 3
-    opening = "The forecast loses to seasonal naive (12 rows back), the strongest baseline: it had"
+    opening = (
+        "The forecast loses to the best simple alternative, seasonal naive (repeating the last "
+        "12 rows): it had"
+    )
     assert said(result).startswith(f"{opening} {ratio:.4g} times as much squared error")
     assert result.trail.losses["seasonal"].sum() == pytest.approx(result.baselines["seasonal"] * 89)
     assert "Over seasonal naive (12 rows back)" in jwerm.report.render(result)
@@ -111,7 +115,9 @@ def test_the_baselines_are_not_screened_and_the_headline_is_of_all_rows():
     full = jwerm.walk_forward(x, y, jwerm.Expanding()).predictions[:, 0]
     assert result.baseline_loss == pytest.approx(loss_of(full, y, result))
     assert result.baselines["mean"] == pytest.approx(loss_of(naive(y)[1], y, result))
-    assert said(result).startswith("The forecast loses to full history")
+    assert said(result).startswith(
+        "The forecast loses to the best simple alternative, full history"
+    )
 
 
 def test_naive_forecasts_are_scored_through_the_link_of_a_loss():
@@ -147,7 +153,7 @@ def test_full_history_counts_in_hindsight_and_in_the_cadence_table():
     x, noise = np.random.default_rng(0).normal(size=(2, 600))
     result = jwerm.backtest(x, x + noise, jwerm.Window(8), Ridge(), refit_every=20)
     assert result.loss[0] > 1.1 * result.baseline_loss
-    assert f"best in hindsight {result.baseline_loss:.4g}" in said(result)
+    assert f"best single model, in hindsight {result.baseline_loss**0.5:.4g}" in said(result)
     assert result.retraining.schemes == ("window 8", "full history")
     assert (result.retraining.loss.argmin(axis=0) == 1).all()
 
@@ -156,7 +162,7 @@ def test_full_history_counts_in_hindsight_and_in_the_cadence_table():
     ("gain", "words"),
     [
         ((0.5, 0.2, 1.0), "is at least 20%"),
-        ((0.5, -np.inf, 1.0), "cannot be bounded"),
+        ((0.5, -np.inf, 1.0), "rests on too little evidence to be sure of"),
         ((0.9995, 0.95, 0.99999), "is 95% to over 99.9%"),
     ],
 )

@@ -114,7 +114,7 @@ def test_what_broke_is_named(features, target, expected):
 def test_what_is_not_abrupt_is_not_reported(target):
     result = backtest(X, target)
     assert len(result.changes) == 0
-    assert "In hindsight" not in str(result)
+    assert "Looking back" not in str(result)
 
 
 def test_a_series_that_is_too_short_has_no_changes():
@@ -212,13 +212,14 @@ def test_the_verdict_the_page_and_the_plot_show_a_change_and_names_stay_text():
     result = backtest({"a": X[:, 0], name: X[:, 1], "c": X[:, 2]}, BROKEN)
     (change,) = result.changes
     assert change.feature == name
+    verb = "rose" if change.after > change.before else "fell"
     assert (
-        f"In hindsight, the coefficient of {name!r} jumped from {change.before:.1f} to "
+        f"Looking back, the effect of {name!r} {verb} from {change.before:.1f} to "
         f"{change.after:.1f} at index {change.time}."
     ) in " ".join(str(result).split())
     page = jwerm.report.render(result)
-    assert "Abrupt changes, in hindsight" in page
-    assert f"{change.earliest} to {change.latest}" in page
+    assert "What changed, and when" in page
+    assert f"{change.earliest} and {change.latest}" in page
     assert "<b>$" not in page
     assert "\x1b" not in page
     upright = [

@@ -16,7 +16,7 @@ from jwerm.evaluation.gain import gain
 def test_the_verdict_says_no_more_than_it_knows():
     x, noise = np.random.default_rng(0).normal(size=(2, 600))
     assert "the same squared error as full" in " ".join(str(jwerm.backtest(x, 2 * x + 1)).split())
-    assert "No scheme of this grid forgets" in said(jwerm.backtest(x, noise, jwerm.Expanding()))
+    assert "None of the models tried forgets" in said(jwerm.backtest(x, noise, jwerm.Expanding()))
     assert "The data do not show" in said(jwerm.backtest(x[:38], noise[:38]))
 
 
@@ -152,7 +152,7 @@ def test_the_gain_over_the_current_setting():
     assert result.current_loss == pytest.approx(other.mean())
     assert result.gain_over_current == pytest.approx(gain(own, other, 1))
     low, high = (f"{end:.0%}" for end in result.gain_over_current[1:])
-    assert f"than your window 400; that gain is {low} to {high}." in " ".join(str(result).split())
+    assert f"your window 400. Allowing for chance, that gain is {low} to {high}." in said(result)
     np.testing.assert_array_equal(result.forecast, jwerm.backtest(X, y, delay=2).forecast)
     same = jwerm.backtest(X, y, Window(30), select="leader", current=Window(30))
     assert "do not show that a switch pays" in " ".join(str(same).split())

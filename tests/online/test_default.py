@@ -155,7 +155,7 @@ def test_a_feature_is_clipped_only_when_beyond_belief_and_never_in_silence():
         far = result.predict([[0] * 4, [1e6, 0, 0, 0]])[1]
     np.testing.assert_allclose(far, X[:, 0].max(), rtol=0.2)
     X[-1, 0], y[-1] = 1e6, np.nan
-    assert "Predicted from a clipped feature: 1 row, at index 1999." in str(jwerm.backtest(X, y))
+    assert "with an extreme feature capped: 1 row, at index 1999." in str(jwerm.backtest(X, y))
 
 
 def test_one_absurd_target_does_not_decide_the_verdict():
@@ -166,7 +166,7 @@ def test_one_absurd_target_does_not_decide_the_verdict():
     result = jwerm.backtest(X, y)
     assert result.forecast_loss > 1e4
     assert result.forgetting_helps
-    found = re.search(r"set aside, the forecast had (\d+)% less", said(result))
+    found = re.search(r"Without outliers, it had (\d+)% less", said(result))
     gain = int(found[1])
     assert gain == pytest.approx(100 * (1 - clean.forecast_loss / clean.baseline_loss), abs=1)
 

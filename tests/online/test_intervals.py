@@ -27,7 +27,7 @@ def test_coverage_is_counted_on_the_scored_rows_however_they_are_fed(delay, bloc
     assert result.coverage == {
         80: pytest.approx(np.mean(((lower <= y) & (y <= upper))[result.scored]))
     }
-    assert f"{result.coverage[80]:.1%} at level 80" in str(result)
+    assert f"The 80% intervals held {result.coverage[80]:.1%}" in str(result)
     assert (np.isnan(lower) == np.isnan(result.forecast)).all()
     for size in 7, 250:
         blocks_of(size)

@@ -163,7 +163,10 @@ def test_whatever_is_set_aside_is_named_by_date():
     days, shop = np.tile(pd.date_range("2024-01-01", periods=300), 2), np.repeat(["a", "b"], 300)
     y[[60, 360, 400, 450]] = 1e6
     text = said(jwerm.backtest(x, y, time=days, series=shop))
-    assert "scored: 3 rows, at 2024-03-01 in 'a', 2024-03-01 in 'b', 2024-04-10 in 'b'." in text
+    assert (
+        "not learnt from: 3 rows, at 2024-03-01 in 'a', 2024-03-01 in 'b', 2024-04-10 in 'b'."
+        in text
+    )
     assert "such values recurred: 1 row, at 2024-05-30 in 'b'." in text
     indexed = jwerm.backtest(pd.Series(x[:300], days[:300]), pd.Series(y[:300], days[:300]))
     assert "1 row, at 2024-03-01." in said(indexed)

@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 import jwerm
 from jwerm.evaluation.findings import findings_of
 from jwerm.evaluation.giveaways import Giveaway
-from jwerm.report import Context, summary, tables
+from jwerm.report import Context, names, summary, tables
 from jwerm.report.charts.view import ResultView
 from jwerm.report.figures import CHARTS
 from jwerm.report.plots.chart import as_svg
@@ -89,18 +89,77 @@ def cells(element):
 def test_the_verdict_comes_first_in_the_terminals_words():
     result, _, page = made(plain)
     sections = [section["id"] for section in page.select("section")]
-    assert sections[:6] == ["verdict", "memory", "gain", "path", "forecasts", "coefficients"]
-    opening, table = str(result).split("\n\n")[:2]
+    assert sections[:5] == ["verdict", "awaited", "forecasts", "errors", "gain"]
+    assert sections[5:10] == ["changes", "coefficients", "advice", "memory", "path"]
+    opening, table, *_, advice, _ = str(result).split("\n\n")
     assert " ".join(map(words, page.select("#verdict h2, #verdict p"))) == " ".join(opening.split())
+    assert words(page.select_one("#advice p")) == " ".join(advice.split())
     for view in page.select_one("#errors"), BeautifulSoup(result._repr_html_(), "html.parser"):
         assert " ".join(map(" ".join, cells(view))).split() == table.split()
-    saved = 1 - result.forecast_loss / result.baseline_loss
+    saved = 1 - result.forecast_loss / min(result.baselines.values())
     assert f"{saved:.0%} less" in words(page.select_one(".figures"))
+
+
+def weekly_shops():
+    """Three shops that sell millions, with an outlier, and with eight weeks to forecast."""
+    x, y = drifting(3 * 100)
+    y = 5e6 + 2e5 * y
+    y[200], y[-24:] = 4e9, np.nan
+    time = pd.date_range("2020-01-03", periods=100, freq="7D").repeat(3)
+    table = pd.DataFrame({"week": time, "shop": np.tile(list("abc"), 100), "x": x[:, 0], "y": y})
+    return backtest(table, "y", time="week", series="shop", delay=8, level=90)
+
+
+@pytest.mark.parametrize("make", [plain, weekly_shops])
+def test_the_words_are_plain_and_the_label_is_among_the_settings(make):
+    result, _, page = made(make)
+    shown = [words(part) for part in page.select("section:not(#settings, #terms)")]
+    jargon = r"(?i)unproven|anchor|ridge|ordinary|bounded|baseline|set aside|\de[+-]\d"
+    assert re.findall(jargon, " ".join([str(result), *shown])) == []
+    best = result.schemes.label[result.schemes.ordinary_loss.argmin()]
+    assert best in words(page.select_one("#settings"))
+
+
+def test_errors_are_in_the_targets_units():
+    result, _, page = made(weekly_shops)
+    target = result.trail.target[result.scored]
+    misses = np.abs(result.forecast[result.scored] - target)
+    rmse = np.sqrt(np.mean(misses**2))
+    assert cells(page.select_one("#errors"))[1][:2] == ["forecast", f"{rmse / 1e6:.4g} million"]
+    share = misses.sum() / target.sum()
+    assert words(page.select_one(".figures .value")) == f"{share:.0%}"
+    assert "each forecast 8 weeks ahead" in str(result)
+
+
+def test_every_awaited_forecast_is_listed_by_series(monkeypatch):
+    result, _, page = made(weekly_shops)
+    heading, *rows = cells(page.select_one("#awaited"))
+    assert heading[:3] == ["shop", "Time", "Forecast"]
+    assert [row[0] for row in rows] == sorted("abc" * 8)
+    listed = [float(row[2].replace(",", "")) for row in rows]
+    np.testing.assert_allclose(listed, result.forecast[-24:].reshape(8, 3).T.ravel(), atol=0.5)
+    monkeypatch.setattr(tables, "MOST_AWAITED", 6)
+    cut = tables.awaited(ResultView(result))
+    assert (len(cut.rows), cut.note[:24]) == (1 + 6, "These are the earliest 6")
+    assert cut.finding.startswith("There are 24 forecasts of 3 series")
+
+
+@pytest.mark.parametrize(
+    ("weights", "model", "expected"),
+    [
+        (jwerm.Window(40), jwerm.Linear(ridge=2), "kept the last 40 rows, and damped each"),
+        (jwerm.Exponential("36h"), jwerm.Linear(anchor=2), "of 1.5 days, and held each feature's"),
+    ],
+)
+def test_a_scheme_is_put_in_words(weights, model, expected):
+    time = pd.date_range("2020", periods=300, freq="h")
+    result = backtest(weights=weights, model=model, time=time)
+    assert expected in names.scheme(findings_of(result), 0)
 
 
 def test_only_the_rows_after_the_last_target_are_listed():
     result, _, page = made(plain)
-    heading, *rows = cells(page.select_one("#forecasts"))
+    heading, *rows = cells(page.select_one("#awaited"))
     assert heading == ["Time", "Forecast", "80% interval", "95% interval"]
     assert [row[0] for row in rows] == ["2020-10-25", "2020-10-26"]
     found = [[float(row[1]), *map(float, row[3].split(" to "))] for row in rows]
@@ -133,7 +192,7 @@ def test_long_lists_are_cut_and_say_so():
     rows = cells(page.select_one("#series"))[1:]
     assert len(rows) == 50 + 1
     assert "Of all 60, only the 25 largest and smallest" in words(page.select_one("#series"))
-    assert "the first 14 of 60" in words(page.select_one("#forecasts"))
+    assert len(cells(page.select_one("#awaited"))) == 1 + 60
     assert "Not shown: 2 features" in words(page.select_one("#coefficients"))
     assert "see by_series" in str(result).replace("\n", " ")
     assert "by_series" not in words(page)
@@ -146,8 +205,8 @@ def test_series_are_listed_by_gain():
     result = backtest(x, targets)
     _, first, second = tables.by_series(ResultView(result)).rows
     assert (first[0], first[3], first[5]) == ("moving", f"{result.by_series.gain[1]:.0%}", "yes")
-    assert (second[0], second[5]) == ("still", "unproven")
-    (_, (row, name, forecast)) = tables.awaited(ResultView(result)).rows
+    assert (second[0], second[5]) == ("still", tables.NOTHING)
+    (_, (name, row, forecast)) = tables.awaited(ResultView(result)).rows
     assert (row, name) == ("299", "moving")
     assert float(forecast) == pytest.approx(result.forecast[-1, 1], abs=1e-3)
 

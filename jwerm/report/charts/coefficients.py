@@ -25,7 +25,7 @@ def chart(view: ResultView) -> Chart | None:
     shown = _most_changed(view, own, changed)
     if not shown.size:
         return None
-    names = ["Intercept", *(shortened(name, LONGEST_NAME) for name in view.findings.schema.labels)]
+    names = ["Base level", *(shortened(name, LONGEST_NAME) for name in view.findings.schema.labels)]
     panels = []
     for j in shown:
         paths = {"own": own[:, j], "baseline": baseline[:, j]}
@@ -41,7 +41,7 @@ def chart(view: ResultView) -> Chart | None:
         legend.append(Mark("Abrupt change, in hindsight", "line", ORANGE))
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     reading = _reading(view, own, shown)
-    return Chart("Coefficients over time", finding, reading, panels, legend, across)
+    return Chart("Each feature's effect over time", finding, reading, panels, legend, across)
 
 
 def _abrupt_changes(view: ResultView) -> tuple[Integers, np.ndarray]:
@@ -74,7 +74,7 @@ def _are_medians(view: ResultView) -> bool:
 def _finding(view: ResultView, feature: str | None, own: Reals, baseline: Reals) -> str:
     """Say where the path of one feature's coefficient ends, or with None, the intercept's."""
     schema = view.findings.schema
-    subject = "intercept" if feature is None else f"coefficient of {feature}"
+    subject = "base level" if feature is None else f"effect of {feature}"
     if feature is not None and schema.width > 1:
         subject += ", which changed most,"
     last = np.flatnonzero(~np.isnan(own))[-1]
@@ -90,19 +90,19 @@ def _finding(view: ResultView, feature: str | None, own: Reals, baseline: Reals)
 def _reading(view: ResultView, paths: Reals, shown: Integers) -> str:
     unit = view.findings.recipe.loss.score_unit
     text = (
-        f"A coefficient is the change in {unit} for one unit more of its "
+        f"An effect, or coefficient, is the change in {unit} for one unit more of its "
         "feature, with the others held fixed; it need not be a cause. Where the two lines part, "
         "recent rows disagree with the long run. The first fits, on few rows, may be off the scale."
     )
     if _INTERCEPT in shown:
-        text += " The intercept is the level when every feature is zero."
+        text += " The base level, or intercept, is the value when every feature is zero."
     if np.isnan(paths[len(paths) // 2 :, shown]).any():
         text += " In the gaps, the fits in use did not determine it."
     if _are_medians(view):
         text += f" Each {view.kind} has its own; these are their medians."
     if hidden := view.findings.schema.width - int(np.count_nonzero(shown != _INTERCEPT)):
         text += (
-            " These coefficients changed most for their noise, which alone does not prove drift. "
+            " These effects moved most against their noise, which does not prove a real change. "
             f"Not shown: {counted(hidden, 'feature')}."
         )
     return text

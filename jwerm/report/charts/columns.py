@@ -1,11 +1,12 @@
 """What the charts work out from whole columns, which may lie in temporary files."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.common.ragged import Index
 from jwerm.data import spill
 from jwerm.evaluation.trail import Trail
@@ -57,6 +58,31 @@ def absolute_errors(actual: Reals, forecast: Reals) -> Float[np.ndarray, " compl
         errors[count : count + len(known)] = known
         count += len(known)
     return errors[:count]
+
+
+class Misses(NamedTuple):
+    """The ``total`` of some rows' absolute errors, and the sum of their ``targets``.
+
+    It also counts the errors that are ``under_half``, and the targets that are ``negative``.
+    """
+
+    rows: int
+    total: float
+    under_half: int
+    targets: float
+    negative: int
+
+
+def misses(actual: Reals, forecast: Reals, scored: Flags) -> Misses:
+    """Sum over the scored rows."""
+
+    def of_piece(y: Reals, own: Reals, is_scored: Flags) -> Reals:
+        y, errors = y[is_scored], np.abs(y - own)[is_scored]
+        return np.array([len(y), errors.sum(), np.sum(errors < 0.5), y.sum(), np.sum(y < 0)])
+
+    parts = np.array([*spill.each(of_piece, actual, forecast.ravel(), scored.ravel())])
+    rows, total, under_half, targets, negative = parts.sum(axis=0)
+    return Misses(int(rows), total, int(under_half), targets, int(negative))
 
 
 def share_held(actual: Reals, lower: Reals, upper: Reals) -> float | None:

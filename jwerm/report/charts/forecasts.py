@@ -7,9 +7,10 @@ import numpy as np
 from jwerm.common.arrays import Integers
 from jwerm.report.charts import columns
 from jwerm.report.charts.view import ResultView
+from jwerm.report.phrases import amount
 from jwerm.report.plots.chart import Chart, Panel
 from jwerm.report.plots.course import MOST_POINTS, Forecasts, band_colours, draw_forecasts
-from jwerm.report.plots.style import BLUE, INK, ORANGE, Mark, short
+from jwerm.report.plots.style import BLUE, INK, ORANGE, Mark
 
 LATEST = 60
 LEVELS = 3
@@ -46,14 +47,14 @@ def chart(view: ResultView) -> Chart:
     for level, colour in zip(levels, band_colours(len(levels)), strict=True):
         legend.append(Mark(f"{level:g}% interval", "band", colour))
     if known < count:
-        legend.append(Mark("No target yet", "diamond", ORANGE))
+        legend.append(Mark("Still to come", "diamond", ORANGE))
     if whole.has_strays or latest.has_strays:
         legend.append(Mark("Off the scale", "triangle", INK))
 
     finding = _finding(every, levels, binary)
     if view.series is not None:
         finding = f"For {view.kind} {view.name(view.series)}, {finding[0].lower()}{finding[1:]}"
-    return Chart("Forecasts", finding, _reading(view, count), panels, legend)
+    return Chart("Forecasts against what happened", finding, _reading(view, count), panels, legend)
 
 
 def _forecasts(view: ResultView, levels: list[float]) -> Forecasts:
@@ -97,7 +98,7 @@ def _finding(shown: Forecasts, levels: list[float], binary: bool) -> str:
         return "There are too few complete rows to judge a forecast by."
     if binary:
         return f"The likelier outcome came true in {np.mean(errors < 0.5):.1%} of the rows."
-    usual = short(np.median(errors, overwrite_input=True))
+    usual = amount(float(f"{np.median(errors, overwrite_input=True):.3g}"))
     text = f"Half of the forecasts were within {usual} of the actual value."
     held = columns.share_held(shown.actual, *shown.intervals[0]) if levels else None
     if held is not None:
@@ -107,7 +108,7 @@ def _finding(shown: Forecasts, levels: list[float], binary: bool) -> str:
 
 def _reading(view: ResultView, rows: int) -> str:
     loss = view.findings.recipe.loss
-    text = "Each forecast used only the targets known at its time."
+    text = "Each forecast used only the actual values known at its time."
     if loss.predicts_probability:
         text += " It is the probability of a 1."
     elif loss.aims_at is not None:
@@ -120,5 +121,5 @@ def _reading(view: ResultView, rows: int) -> str:
         text += " The first plot outlines the lowest and highest value in each slice of time."
     if view.series is not None and view.is_typical:
         count = view.findings.schema.count
-        text += f" Of the {count:,}, this is the {view.kind} with the median gain."
+        text += f" Of the {count:,}, this {view.kind} is typical: it has the median gain."
     return text

@@ -29,14 +29,16 @@ def chart(view: ResultView) -> Chart:
         panels.append(Panel(f"Over {name}", draw, 190, view.time_label))
     reading = (
         f"The {findings.recipe.score} that the forecast had saved up to each time, as a share of "
-        "that baseline's total, so each line ends at the overall gain. It rises while the forecast "
-        "is the better one and falls while it is the worse. Each plot has its own scale."
+        "that alternative's total, so each line ends at the overall gain. It rises while the "
+        "forecast is the better and falls while it is the worse. Each plot has its own scale."
     )
     if findings.has_outliers:
-        reading += " Rows that were set aside are left out."
+        reading += " Rows with outliers are left out."
     finding = _finding(view, _saved(view, "baseline"))
     across = 3 if len(panels) == 3 else 2
-    return Chart("Gain over the baselines", finding, reading, panels, across=across)
+    return Chart(
+        "When the forecast gained, and when it lost", finding, reading, panels, across=across
+    )
 
 
 def _saved(view: ResultView, key: str) -> Reals:

@@ -10,6 +10,7 @@ from jwerm.common.arrays import Reals
 from jwerm.common.text import counted
 from jwerm.evaluation.findings import Findings
 from jwerm.evaluation.scores import NOTABLE
+from jwerm.report import names
 from jwerm.report.charts.view import ResultView
 from jwerm.report.phrases import compared, heading
 from jwerm.report.plots.chart import Chart, Panel
@@ -45,7 +46,7 @@ def errors(view: ResultView) -> Chart:
 
     title = heading(findings.recipe.score).capitalize()
     if findings.has_outliers:
-        title += " on ordinary rows"
+        title += " without outliers"
     if not is_exact:
         title += ", as a share of full history's"
     if shown.is_logarithmic(forecast_line, baseline_line):
@@ -56,18 +57,18 @@ def errors(view: ResultView) -> Chart:
     panel = Panel(title, draw, 250, f"{measure}, in {memory_unit}")
 
     reading = (
-        "Each point is one scheme, kept for the whole history: lower is better, and further right "
-        "remembers more. This is hindsight, for nobody could have known the best one at the start. "
-        "The solid level is what the forecast reached without it."
+        "Each point is one model, with one memory kept for the whole history: lower is better, and "
+        "further right remembers more. Nobody could have known the best one at the start. "
+        "The solid level is what the forecast reached without hindsight."
     )
     if findings.gains.forgetting_helps and (near_best & (memory == np.inf)).any():
         reading += (
-            f" The rings allow for comparing {len(schemes):,} schemes at once, so they are more "
+            f" The rings allow for comparing {len(schemes):,} models at once, so they are more "
             "cautious than the verdict's one comparison."
         )
     low, high = shown.limits(forecast_line, baseline_line)
     if beyond := int(np.sum(shown.loss > high + 0.06 * (high - low))):
-        reading += f" Above the top of the scale: {counted(beyond, 'scheme')}"
+        reading += f" Above the top of the scale: {counted(beyond, 'model')}"
         worst = 0 if is_exact else float(np.nanmax(loss)) / baseline
         if worst > 2:
             reading += f", with up to {short(worst)} times full history's error"
@@ -80,10 +81,10 @@ def errors(view: ResultView) -> Chart:
     else:
         finding = _on_best(view, shown)
         if forecast < (1 - NOTABLE) * np.nanmin(loss):
-            limit = "these schemes" if view.findings.recipe.families else "one scheme"
+            limit = "these models" if view.findings.recipe.families else "one model"
             finding += f" The forecast did better still, for it was not tied to {limit}."
     legend = _errors_legend(shown, families)
-    return Chart("Error against memory", finding, reading, [panel], legend)
+    return Chart("Which memory would have done best", finding, reading, [panel], legend)
 
 
 def _errors_legend(shown: SchemeLosses, families: list[str]) -> list[Mark]:
@@ -93,12 +94,12 @@ def _errors_legend(shown: SchemeLosses, families: list[str]) -> list[Mark]:
         Mark("Best in hindsight", "diamond", ORANGE),
     ]
     if shown.near_best.sum() > 1:
-        legend.append(Mark("Cannot be told from it", "ring", INK))
+        legend.append(Mark("As good, within chance", "ring", INK))
     has_settings = len(shown.leading) < len(shown.loss)
-    names = families
+    labels = families
     if len(families) <= 1:
-        names = ["Best setting at each memory" if has_settings else "Scheme"]
-    for name, colour in zip(names, cycle(FAMILY_COLOURS)):
+        labels = ["Best setting at each memory" if has_settings else "Model"]
+    for name, colour in zip(labels, cycle(FAMILY_COLOURS)):
         legend.append(Mark(name.capitalize(), "dot", colour))
     if has_settings:
         legend.append(Mark("Other settings", "dot", FAINT))
@@ -124,17 +125,17 @@ def _memories(view: ResultView) -> tuple[Reals, str, str]:
 
 def _on_best(view: ResultView, shown: SchemeLosses) -> str:
     findings, best = view.findings, view.result.schemes[shown.best]
-    outcome = str(best["label"])
-    if outcome != "full history":
+    outcome = names.scheme(findings, shown.best)
+    if best["label"] != "full history":
         baseline, score = findings.full_history_loss, findings.recipe.score
-        outcome += f", with {compared(best['ordinary_loss'], baseline, 'full history', score)}"
+        outcome += f". It had {compared(best['ordinary_loss'], baseline, 'full history', score)}"
     if len(findings.schemes) == 1:
-        return f"The one scheme tried was {outcome}."
-    text = f"In hindsight the best was {outcome}."
+        return f"The one model tried {outcome}."
+    text = f"In hindsight, the best single model {outcome}."
     others = int(shown.near_best.sum()) - 1
     if others < 1:
-        return f"{text} Every other scheme was measurably worse."
-    return f"{text} At 95% confidence, {counted(others, 'other scheme')} cannot be told from it."
+        return f"{text} Every other one was measurably worse."
+    return f"{text} Allowing for chance, {counted(others, 'other')} may be as good."
 
 
 def path(view: ResultView) -> Chart | None:
@@ -146,9 +147,10 @@ def path(view: ResultView) -> Chart | None:
         return None
 
     separate = findings.has_many_memories
-    legend = [Mark("Median series" if separate else "Half-life in use", "line", BLUE)]
+    legend = [Mark("Typical series" if separate else "Half-life in use", "line", BLUE)]
     reading = (
-        "How far back the forecast looked at each time, chosen from the errors known by then. "
+        "The half-life is the age at which a row counts half as much as the newest. It was chosen "
+        "at each time from the errors known by then. "
         "A drop means that older rows had become misleading; at “all”, the half-life is longer "
         "than the data."
     )
@@ -160,7 +162,9 @@ def path(view: ResultView) -> Chart | None:
         if not separate:
             reading += " Where the band is wide, many memories did about equally well."
     finding = _on_path(findings, median[is_known])
-    return Chart("Chosen memory over time", finding, reading, _path_panels(view, quartiles), legend)
+    return Chart(
+        "How far back the forecast looked", finding, reading, _path_panels(view, quartiles), legend
+    )
 
 
 def _path_panels(view: ResultView, quartiles: Float[np.ndarray, "marks 3"]) -> list[Panel]:
@@ -195,5 +199,5 @@ def _on_path(findings: Findings, medians: Reals) -> str:
     else:
         text = f"was {least}, as it is at the end."
     if not findings.gains.forgetting_helps and low < np.inf:
-        text += " As no gain from forgetting is proven, these moves may be chance."
+        text += " The data do not show that forgetting helps, so these moves may be chance."
     return f"Most of the time the half-life {text}"

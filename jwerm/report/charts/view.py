@@ -41,6 +41,12 @@ class ResultView:
         """The word for one member of the panel."""
         return "target" if self.findings.schema.many_targets else "series"
 
+    @property
+    def heading(self) -> str:
+        """What heads a column of the series' names: the column that held them, if one did."""
+        named = [name for role, name in self.findings.schema.columns if role == "series"]
+        return shortened(", ".join(named), LONGEST_NAME) or self.kind.capitalize()
+
     def name(self, series: int) -> str:
         return shortened((self.findings.schema.series or ())[series], LONGEST_NAME)
 
@@ -68,7 +74,8 @@ class ResultView:
     def period(self, times: np.ndarray) -> str:
         """Put the span of some times in words."""
         first, last = self.when(columns.first_and_last(times))
-        return f"row {first} to {last}" if self.time_label == ROW else f"{first} to {last}"
+        span = first if first == last else f"{first} to {last}"
+        return f"row {span}" if self.time_label == ROW else span
 
     def memory(self, half_lives: Reals) -> Reals:
         """Make half-lives infinite if they are as long as the history, as the verdict does."""
