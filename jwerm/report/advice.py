@@ -125,7 +125,7 @@ def _on_naive_shares(findings: Findings) -> str | None:
 
 
 def _on_single_fit(findings: Findings) -> str:
-    """Describe a whole scheme, for the mix's half-life may need a penalty or other schemes to work."""
+    """Describe a whole scheme, for the mix's half-life may need a penalty to work alone."""
     losses = findings.ordinary.schemes
     best, _ = findings.best_in_hindsight
     if not losses[best] < (1 - NOTABLE) * losses[findings.recipe.remembering].min():
