@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from jwerm.api.combine import Combination, combine
     from jwerm.api.fit import fit
     from jwerm.api.fit_result import Fit
+    from jwerm.api.forecast import forecast
+    from jwerm.api.forecast_result import Forecast
     from jwerm.api.forecaster import Forecaster
+    from jwerm.api.multi_step import MultiStepForecaster
     from jwerm.api.result import Backtest
     from jwerm.api.rolling import Rolling, rolling
     from jwerm.api.walk_forward import WalkForward, walk_forward
@@ -54,6 +57,7 @@ __all__ = [
     "Exponential",
     "Fit",
     "FitWarning",
+    "Forecast",
     "Forecaster",
     "Gain",
     "Gradient",
@@ -61,6 +65,7 @@ __all__ = [
     "InputError",
     "Kalman",
     "Linear",
+    "MultiStepForecaster",
     "Network",
     "NetworkParameters",
     "Pinball",
@@ -74,6 +79,7 @@ __all__ = [
     "backtest",
     "combine",
     "fit",
+    "forecast",
     "models",
     "principal_angles",
     "report",
@@ -92,6 +98,9 @@ _HOMES = {
     "api.combine": ["Combination", "combine"],
     "api.fit": ["fit"],
     "api.fit_result": ["Fit"],
+    "api.forecast": ["forecast"],
+    "api.forecast_result": ["Forecast"],
+    "api.multi_step": ["MultiStepForecaster"],
     "api.result": ["Backtest"],
     "api.rolling": ["Rolling", "rolling"],
     "api.walk_forward": ["WalkForward", "walk_forward"],

@@ -25,6 +25,7 @@ LAYERS = [
     ["online"],
     ["evaluation"],
     ["history"],
+    ["horizons"],
     ["persist"],
     ["report"],
     ["api"],

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from sklearn.metrics import r2_score
@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jwerm import backends
+from jwerm.api import multi_step
 from jwerm.api.conventions import Conventions
 from jwerm.api.forecaster_settings import FittedSettings, ForecasterSettings
 from jwerm.api.forecaster_start import backtested
@@ -37,6 +38,7 @@ from jwerm.data.missing import Codes, Missing
 from jwerm.data.rows import Schema
 from jwerm.data.stored import Stored, paths_of
 from jwerm.data.validation import BLANK, read_data
+from jwerm.errors import InputError
 from jwerm.evaluation.current import Current, is_timed
 from jwerm.history import predicting
 from jwerm.history.adding import Update
@@ -50,7 +52,7 @@ from jwerm.online.aggregators.gradient import Gradient
 from jwerm.online.checks import place_of_level
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.screen.outliers import FIRST_ROWS
-from jwerm.persist import forecaster_file
+from jwerm.persist import forecaster_file, panel_file
 from jwerm.persist.archive import Checksums
 from jwerm.persist.checkpoint import Checkpoint
 from jwerm.persist.settings import Settings
@@ -70,6 +72,8 @@ class Forecaster(Conventions):
     Args:
         weights: The grid of weighting schemes.
         model: The model to fit under each of them.
+        horizon: With a number of steps, the result is a :class:`MultiStepForecaster`, which has
+            settings of its own.
         loss: The loss to train on.
         score_by: The loss to choose by. A backtest calls it ``score``, which here is a method.
         lags: Earlier values to use as features.
@@ -116,11 +120,17 @@ class Forecaster(Conventions):
         [2.0]
     """
 
+    def __new__(cls, *args: object, **settings: object) -> Self:
+        if settings.get("horizon") is None:
+            return super().__new__(cls)
+        return cast(Self, multi_step.with_settings(args, settings))
+
     def __init__(
         self,
         weights: Weights | None = None,
         model: ModelChoice = None,
         *,
+        horizon: int | None = None,
         loss: LossChoice = None,
         score_by: LossChoice = None,
         lags: Lags = None,
@@ -145,6 +155,7 @@ class Forecaster(Conventions):
     ) -> None:
         self.weights = weights
         self.model = model
+        self.horizon = horizon
         self.loss = loss
         self.score_by = score_by
         self.lags = lags
@@ -413,6 +424,8 @@ class Forecaster(Conventions):
             devices: The devices to go on with.
             **code: The ``model``, ``loss`` or ``score_by``, if it is code of your own.
         """
+        if panel_file.holds_one(path):
+            return cast(Self, multi_step.MultiStepForecaster.load(path))
         forecaster = cls(engine=engine, devices=devices)
 
         def pipeline_of(settings: Settings, schema: Schema) -> ForecastPipeline:
@@ -477,6 +490,8 @@ class Forecaster(Conventions):
         return "_fast_path" in self.__dict__
 
     def _read_first(self, given: Given, needs_time: bool = False) -> tuple[ForecastPipeline, Built]:
+        if self.horizon is not None:
+            raise InputError("horizon cannot be set later; give it as in Forecaster(horizon=13).")
         missing = Missing.checked(self.missing)
         engine = backends.choose(self.engine, self.devices)
         return ForecasterSettings.of(self).read_first(given, missing, engine, needs_time)

@@ -38,6 +38,10 @@ class Records(np.recarray):
 
     def __repr__(self) -> str:
         names = self.dtype.names or ()
+        if self.ndim == 1 and {"wape", "expert"} & set(
+            names
+        ):  # Those of many steps are shown whole.
+            return aligned([list(names), *([_cell(value) for value in row.item()] for row in self)])
         if self.ndim != 1 or not {"label", "series", "family"} & set(names):
             return repr(np.asarray(self))
         shown = [name for name in _SHOWN if name in names]
@@ -50,6 +54,10 @@ class Records(np.recarray):
         return aligned([[title, *shown], *rows])
 
     __str__ = __repr__
+
+
+def _cell(value: object) -> str:
+    return number(value) if isinstance(value, float) else str(value)
 
 
 def describe(recipe: Recipe, ages: Ages) -> dict[str, np.ndarray]:

@@ -109,12 +109,12 @@ def forecasting_recipe(
         raise InputError(
             f"The loss takes {outputs} outputs, and a forecast is one; use fit or walk_forward."
         )
-    levels = _levels(level, recipe.loss)
+    levels = checked_levels(level, recipe.loss)
     select.require(recipe.model, recipe.loss, own_score)
     return replace(recipe, score=own_score, rule=select, levels=levels).untraced()
 
 
-def _levels(level: Numbers | None, loss: Loss) -> tuple[float, ...]:
+def checked_levels(level: Numbers | None, loss: Loss) -> tuple[float, ...]:
     if level is None or (isinstance(level, list | tuple) and not level):
         return ()
     remedy = "a percentage above 1 and under 100, such as 90"

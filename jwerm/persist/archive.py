@@ -76,6 +76,14 @@ class Format:
                 f"{path} is damaged, or is not a saved {self.name} ({error!s:.80}); {self.remedy}."
             ) from None
 
+    def header(self, path: Path) -> dict:
+        """Look at a file's header alone. It is empty if that fails, and `reading` then says why."""
+        try:
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as members:
+                return dict(json.loads(members["header"].tobytes()))
+        except (*_BAD_BYTES, *_BAD_CONTENTS):
+            return {}
+
     def _read(self, path: Path) -> Archive:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as members:
             if zipfile.ZipFile(file).testzip():

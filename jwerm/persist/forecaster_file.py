@@ -23,7 +23,7 @@ from jwerm.persist.version_1.settings import as_specs, with_plain_linear
 
 PipelineMaker = Callable[[Settings, Schema], ForecastPipeline]
 
-_FILE = archive.Format("forecaster", 2, "restore a copy, or save it afresh")
+FILE = archive.Format("forecaster", 2, "restore a copy, or save it afresh")
 
 
 class Notes(NamedTuple):
@@ -42,6 +42,17 @@ class Contents(NamedTuple):
 def write(
     path: Path, specs: Specs, history: History, notes: Notes, expected: Checksums | None
 ) -> Checksums:
+    header = {
+        "settings": specs,
+        "schema": asdict(history.schema),
+        "design": design_file.saved(history.design),
+    }
+    return write_checked(path, header, history.arrays | _kept_arrays(history), notes, expected)
+
+
+def write_checked(
+    path: Path, header: dict, arrays: object, notes: Notes, expected: Checksums | None
+) -> Checksums:
     """Write a file under its lock. If checksums are expected, another file there is kept."""
     with atomic.locked(path, wait=True):
         if expected is not None and archive.checksums_of(path) not in (expected, None):
@@ -50,27 +61,21 @@ def write(
                 "undo that change; add the rows again within "
                 "`with Forecaster.updating(path) as forecaster:`, or give overwrite=True."
             )
-        settings.require_savable(specs)
+        settings.require_savable(header["settings"])
         try:
             json.dumps(notes)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"notes_ cannot be saved ({error}); keep only JSON values in it."
             ) from None
-        header = {
-            "settings": specs,
-            "schema": asdict(history.schema),
-            "design": design_file.saved(history.design),
-            "notes": notes._asdict(),
-        }
-        return _FILE.write(path, header, history.arrays | _kept_arrays(history))
+        return FILE.write(path, header | {"notes": notes._asdict()}, arrays)
 
 
 def read(
     path: Path, code: Mapping[str, object], pipeline_of: PipelineMaker
 ) -> tuple[Contents, Checksums]:
     """Read a file of any version. ``code`` holds the settings that a file cannot."""
-    with _FILE.reading(path) as file:
+    with FILE.reading(path) as file:
         read_version = _read_version_1 if file.header["version"] == 1 else _read_version_2
         return read_version(file, code, pipeline_of), file.checksums
 
@@ -79,7 +84,7 @@ def _read_version_2(
     file: Archive, code: Mapping[str, object], pipeline_of: PipelineMaker
 ) -> Contents:
     own_settings = settings.restored(file.header["settings"], code)
-    schema = _schema(file)
+    schema = schema_in(file)
     design = design_file.restored(file.header["design"], schema.clock)
     empty = History.init(pipeline_of(own_settings, schema), schema, design)
     reach = Reach.checked(cast(Length, own_settings["reach"]), schema)
@@ -92,7 +97,7 @@ def _read_version_1(
     file: Archive, code: Mapping[str, object], pipeline_of: PipelineMaker
 ) -> Contents:
     own_settings = with_plain_linear(settings.restored(as_specs(file.header["settings"]), code))
-    schema = _schema(file)
+    schema = schema_in(file)
     empty = History.init(pipeline_of(own_settings, schema), schema, Design())
     history = _with_caches(state.completed(_filled(empty, state.converted(file.arrays, empty))))
     notes = json.loads(file.header["notes"])
@@ -105,7 +110,7 @@ def _read_version_1(
     return Contents(own_settings, history, Notes(notes["notes"], layout))
 
 
-def _schema(file: Archive) -> Schema:
+def schema_in(file: Archive) -> Schema:
     fields = dict(file.header["schema"])
     fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
     fields["columns"] = tuple(map(tuple, fields["columns"]))

@@ -87,7 +87,7 @@ def read_first(
 
     If rows may be given again, ``times_kept`` says for how many times of each series.
     """
-    judged, given = isinstance(given.y, str), _in_memory(given)
+    judged, given = isinstance(given.y, str), in_memory(given)
     kinds = kinds_of(given.X, given.names)
     request = request.among(kinds.columns)
     require_clear_roles(given.roles | {"y": given.y}, request.features or (), kinds.columns)
@@ -160,7 +160,7 @@ def read_later(
     inputs, aside, categorical = like, {}, [*design.levels, *design.idle]
     if design.inputs is not None:
         inputs = replace(like, width=design.inputs.width, names=design.inputs.names)
-        given = _in_memory(given, replace(like, names=(*(inputs.names or ()), *categorical)))
+        given = in_memory(given, replace(like, names=(*(inputs.names or ()), *categorical)))
         given, aside = _apart(given, categorical)
         if lacking := [name for name in design.levels if name not in aside]:
             raise InputError(
@@ -257,7 +257,7 @@ def _plainly_named(X: object) -> object:
     return X
 
 
-def _in_memory(given: Given, like: Schema | None = None) -> Given:
+def in_memory(given: Given, like: Schema | None = None) -> Given:
     """Give Parquet as a dict of columns, and collect a lazy frame once."""
     if not is_stored(given.X):
         collect = getattr(given.X, "collect", None)

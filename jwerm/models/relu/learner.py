@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from jwerm.common import progress, ragged
 from jwerm.common.arrays import Integers
+from jwerm.common.blas import one_blas_thread
 from jwerm.models.learner import Batch, Learner, LearnerState
 from jwerm.models.model import Setup
 from jwerm.models.relu import cadence, tiles
@@ -18,7 +19,6 @@ from jwerm.models.relu.refitter import Plan, Refitter
 from jwerm.models.relu.row_predictor import RowPredictor
 from jwerm.models.relu.settings import ReluSettings
 from jwerm.models.relu.state import GroupReader, ReluSummaries, Solution
-from jwerm.models.relu.threads import one_blas_thread
 from jwerm.models.row_buffer import BufferedRows
 from jwerm.numerics.problems import Predictions
 from jwerm.weights import Weights

@@ -1,0 +1,148 @@
+"""Takes later rows into a table: new ones, repeats, revised targets and changed plans.
+
+A number replaces what its cell held. A blank changes nothing, unless it is a target that lies
+between two others of its series in the same call.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jwerm.common.arrays import Flags, Integers
+from jwerm.common.text import counted, quote
+from jwerm.data.refusals import SeriesError
+from jwerm.history.reach import Reach
+from jwerm.horizons.table.layout import Layout, two_rows
+from jwerm.horizons.table.table import Table
+
+
+class Merged(NamedTuple):
+    """A table with later rows in it.
+
+    Attributes:
+        since: The earliest period that the rows changed.
+    """
+
+    table: Table
+    since: int
+    notes: list[str]
+
+
+def merged(layout: Layout, new: Table, reach: Reach) -> Merged:
+    """Raise a `SeriesError` for the series that have a revision from beyond the reach."""
+    old = layout.table
+    new = _without_repeats(new, _keys(new, layout.periods_of(new.time)))
+    both, count = old.joined(new), len(old)
+    periods = layout.periods_of(both.time)
+    keys = _keys(both, periods)
+    order = keys[:count].argsort(kind="stable")
+    twin = order[keys[order].searchsorted(keys[count:]).clip(max=count - 1)]
+    has_twin, periods = keys[twin] == keys[count:], periods[count:]
+
+    is_withdrawn = _is_between_targets(new)
+    # An old file of plans must not undo what was given later, beside a target.
+    is_stale = has_twin & np.isnan(new.target) & ~np.isnan(both.target[twin]) & ~is_withdrawn
+    columns = {old.schema.target_name or "y": both.target, **both.features}
+    changes: dict[str, tuple[Integers, np.ndarray]] = {}
+    for name, values in columns.items():
+        given, held = values[count:], values[twin]
+        is_given = ~np.isnan(given) | (is_withdrawn & ~np.isnan(held) & (values is both.target))
+        rows = np.flatnonzero(has_twin & is_given & ~is_stale & (given != held))
+        values[twin[rows]], changes[name] = given[rows], (rows, held[rows])
+
+    touches = ~has_twin
+    touches[np.concatenate([rows for rows, _ in changes.values()])] = True
+    last = np.pad(
+        old.latest_targets(),
+        (0, both.schema.count - old.schema.count),
+        constant_values=np.iinfo(np.int64).min,
+    )
+    revises = touches & (new.time <= last[new.series]) & (has_twin | ~np.isnan(new.target))
+    _require_within(layout, new, revises & (periods < first_revisable(layout, reach)), reach)
+    table = both.where(np.append(np.ones(count, bool), ~has_twin))
+    since = int(periods[touches].min(initial=len(layout.times)))
+    return Merged(table, since, _on_revisions(new, revises, changes))
+
+
+def first_revisable(layout: Layout, reach: Reach) -> int:
+    steps = reach.most_steps
+    if reach.duration is not None:
+        within = np.ceil(reach.duration / layout.calendar.seconds) + 1
+        steps = int(np.clip(within, reach.fewest_steps, reach.most_steps))
+    return layout.panel.periods - steps
+
+
+def without(table: Table, names: set[str], known: int) -> Table:
+    """Leave out some series' rows. Those among them that are not yet ``known`` get no code."""
+    labels = table.schema.series or ()
+    is_taken = np.array([label not in names for label in labels])
+    stays = is_taken | (np.arange(len(labels)) < known)
+    rest = table.where(is_taken[table.series])
+    schema = replace(table.schema, series=tuple(np.array(labels, object)[stays]))
+    return replace(rest, schema=schema, series=(stays.cumsum() - 1)[rest.series])
+
+
+def _keys(table: Table, periods: Integers) -> Integers:
+    return periods * table.schema.count + table.series
+
+
+def _without_repeats(table: Table, keys: Integers) -> Table:
+    """Make one row of those that share a period. Their numbers must agree."""
+    _, first, which, _ = np.unique_all(keys)
+    if len(first) == len(keys):
+        return table
+    single = table.where(first)
+    pairs = zip(
+        (single.target, *single.features.values()),
+        (table.target, *table.features.values()),
+        strict=True,
+    )
+    for kept, values in pairs:
+        rows = np.flatnonzero(~np.isnan(values))
+        kept[which[rows]] = values[rows]
+        if (clashing := rows[kept[which[rows]] != values[rows]]).size:
+            raise two_rows(table, clashing)
+    return single
+
+
+def _is_between_targets(table: Table) -> Flags:
+    has_target, first = ~np.isnan(table.target), np.full(table.schema.count, np.iinfo(np.int64).max)
+    np.minimum.at(first, table.series[has_target], table.time[has_target])
+    is_inside = (table.time > first[table.series]) & (
+        table.time < table.latest_targets()[table.series]
+    )
+    return ~has_target & is_inside
+
+
+def _require_within(layout: Layout, new: Table, is_too_old: Flags, reach: Reach) -> None:
+    rows = np.flatnonzero(is_too_old)
+    messages: dict[int, str] = {}
+    for row in rows[new.time[rows].argsort(kind="stable")]:
+        if (series := int(new.series[row])) not in messages:
+            messages[series] = (
+                f"{new.schema.row(series, new.time[row])} is not as it was given before, and lies "
+                f"beyond the reach of {reach}; leave it out, give a longer reach, or forecast "
+                "afresh from the corrected history."
+            )
+    if messages:
+        raise SeriesError.of(new.schema, messages)
+
+
+def _on_revisions(
+    new: Table, revises: Flags, changes: dict[str, tuple[Integers, np.ndarray]]
+) -> list[str]:
+    if not (rows := np.flatnonzero(revises)).size:
+        return []
+    row, what = rows[new.time[rows].argmin()], "came late"
+    given = {next(iter(changes)): new.target, **new.features}
+    for name, (changed, held) in reversed(changes.items()):
+        if row in changed:
+            was, now = (_spelt(value) for value in (held[changed == row][0], given[name][row]))
+            what = f"had {quote(name)} {was}, and now has it {now}"
+    named = new.schema.row(new.series[row], new.time[row])
+    return [f"Revised or late: {counted(len(rows), 'row')}. {named} is the earliest; it {what}."]
+
+
+def _spelt(value: float) -> str:
+    return "blank" if np.isnan(value) else f"at {value:,.12g}"
