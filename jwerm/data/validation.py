@@ -12,7 +12,7 @@ from jwerm.common.checks import densified
 from jwerm.data import spill
 from jwerm.data.columns import Columns, read_columns, take_out
 from jwerm.data.indexes import dates_in, require_oldest_first
-from jwerm.data.labels import joined_labels, read_labels
+from jwerm.data.labels import Coded, joined_labels, read_labels
 from jwerm.data.missing import Missing
 from jwerm.data.rows import Data, Schema
 from jwerm.data.stored import Names, is_stored, read_stored
@@ -220,12 +220,11 @@ def _read_pair(
         )
     targets = like.count if like and like.many_targets else 1
     if y is NO_TARGET or y is BLANK:
-        keys = [
-            np.size(cast("ArrayLike", found[key]))
-            for key in ("time", "series")
-            if found[key] is not None
-        ]
-        rows = features.rows if features else max(keys, default=1)
+        keys = [found[key] for key in ("time", "series") if found[key] is not None]
+        sizes = (
+            np.size(cast("ArrayLike", own.codes if isinstance(own, Coded) else own)) for own in keys
+        )
+        rows = features.rows if features else max(sizes, default=1)
         target = Columns("y", np.broadcast_to(np.nan, (rows, targets)), rows)
     else:
         many = like.series if like and like.many_targets else None

@@ -21,6 +21,7 @@ USUAL: tuple[Seasons, ...] = (
 """Those that are looked for where the times are plain numbers."""
 BY_CHANCE = 4
 """With no season, the evidence for one seldom passes so many standard errors."""
+_CLEARLY = 0.9
 _SERIES_IN_SEARCH, _PERIODS_IN_SEARCH = 256, 2048
 _FORTNIGHTS, _DAYS_AROUND_A_DATE = 26, 21
 
@@ -53,31 +54,44 @@ def of_calendar(calendar: Calendar) -> Seasons:
 
 
 def found_in(panel: Panel, periods: int) -> Seasons:
-    """Choose the usual season that stands out most in the first periods, if any does.
+    """Choose, of the usual seasons that stand out in the first periods, the best to repeat.
 
     A season shows as a change that comes again one season later, more than half a season later.
     """
     some = np.argsort(panel.first, kind="stable")[: np.count_nonzero(panel.first < periods)]
     some = some[:: len(some) // _SERIES_IN_SEARCH + 1]
     values = panel.target[some, max(periods - _PERIODS_IN_SEARCH, 0) : periods]
-    evidence = [_evidence(values, round(seasons[0])) for seasons in USUAL]
-    strength = np.array([own if own > BY_CHANCE * error else 0 for own, error in evidence])
-    # A multiple of a season is a season too, so a longer one must be clearly stronger.
-    return USUAL[(strength >= 0.8 * strength.max()).argmax()] if strength.any() else ()
+    strengths = {seasons: _strength(values, round(seasons[0])) for seasons in USUAL}
+    passing = [seasons for seasons, own in strengths.items() if own > max(strengths.values()) / 2]
+    errors = np.array([_naive_error(values, round(seasons[0])) for seasons in passing])
+    # A multiple of a season is a season too, so a longer one must be clearly better.
+    return passing[(_CLEARLY * errors <= errors.min()).argmax()] if passing else ()
 
 
-def _evidence(values: Float[np.ndarray, "series periods"], length: int) -> tuple[float, float]:
-    """Give by how much the signs of the changes agree more over a season than over half of one."""
+def _naive_error(values: Float[np.ndarray, "series periods"], length: int) -> float:
+    """Give the median error of repeating a season, beside each series' mean step."""
+    steps = abs(np.diff(values))
+    step = ratio(np.nansum(steps, axis=1), np.count_nonzero(steps >= 0, axis=1))[:, None]
+    errors = abs(values[:, length:] - values[:, :-length]) / np.where(step > 0, step, np.nan)
+    return float(np.median(errors[errors >= 0])) if (errors >= 0).any() else np.inf
+
+
+def _strength(values: Float[np.ndarray, "series periods"], length: int) -> float:
+    """Give by how much the signs of the changes agree more over a season than over half of one.
+
+    It is 0 if that could be chance.
+    """
     span = max(length // 4, 1)
     changes = values[:, span:] - values[:, :-span]
     if changes.shape[1] <= length:
-        return 0, 0
+        return 0
     is_known = ~np.isnan(changes)
     usual = ratio(np.nansum(changes, axis=1), is_known.sum(axis=1))[:, None]
     signs, half = np.nan_to_num(np.sign(changes - usual)), (length + 1) // 2
     agreement = signs[:, length:] * (signs[:, :-length] - signs[:, length - half : -half])
     pairs = max(np.count_nonzero(is_known[:, length:] & is_known[:, :-length]), 1)
-    return agreement.sum() / pairs, np.sqrt(2 * span / pairs)
+    found = agreement.sum() / pairs
+    return found if found > BY_CHANCE * np.sqrt(2 * span / pairs) else 0
 
 
 def cycles_of(panel: Panel, seasons: Seasons, horizon: int) -> list[Cycle]:

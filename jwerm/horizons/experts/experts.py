@@ -27,6 +27,7 @@ DAMPING = 0.9
 OWN_LAGS = 3
 _SPREAD_FLOOR = 0.3  # Of the usual move, so that a quiet stretch does not magnify the next.
 _DESCRIPTIONS = 11
+_NO_PATTERN = Pattern(np.ones(()), np.zeros(()))
 
 
 class Design(NamedTuple):
@@ -134,12 +135,12 @@ class View:
             unit = ratio(_total_size(lags), count) + _SPREAD_FLOOR * self._at(refitted.change)
             lags *= ratio(1, unit)
             pattern = refitted.pattern_ahead(refitted.of_features, self._origins)
-            base = pattern.applied(self._repeated(refitted.without_effects))
+            base = self._repeated(refitted.without_effects, pattern)
         else:
             day = refitted.behind(refitted.filled, self._origins, np.arange(plan.season)[::-1])
             base = ratio(day.sum(axis=2, keepdims=True), np.minimum(self.age, plan.season))
             lags, unit = self._scaled(refitted.filled, base)
-            pattern = Pattern(np.ones(()), np.zeros(()))
+            pattern = _NO_PATTERN
         return Rows(with_units([lags, *self._shared], plan.lags, design.units), base, unit, pattern)
 
     def own_rows(self, pooled: Reals) -> Rows:
@@ -172,15 +173,17 @@ class View:
         lags -= centre
         lags *= self._has_lag
         spread = ratio(_total_size(lags), self._has_lag.sum(axis=2, keepdims=True))
-        spread += _SPREAD_FLOOR * self.move
+        spread += (_SPREAD_FLOOR + ratio(1, self.age)) * self.move
         lags *= ratio(1, spread)
         return lags, spread
 
-    def _repeated(self, values: Reals) -> Reals:
-        """Repeat the last season, or the last value where the series is too young."""
+    def _repeated(self, values: Reals, pattern: Pattern = _NO_PATTERN) -> Reals:
+        """Repeat the last season. Too young a series has its level and a borrowed season."""
         lags = -self._steps % self._plan.season
-        found = self._refitted.behind(values, self._origins, lags)
-        return np.where(lags < self.age, found, self._at(values))
+        found = pattern.applied(self._refitted.behind(values, self._origins, lags))
+        if (self.age >= self._plan.season).all():
+            return found
+        return np.where(lags < self.age, found, self.pattern.applied(self._level))
 
     def _descriptions(self) -> list[Reals]:
         """Give the features that all the pooled fits have, beside their lags."""

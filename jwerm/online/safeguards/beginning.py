@@ -79,17 +79,18 @@ class Caution(NamedTuple):
     trust: Reals  # The share of its distance from that which a prediction may keep.
     error: Reals  # The mean squared error to expect of least squares.
     spread: Reals  # The variance of the model's targets.
+    overlap: Reals  # How many rows count as one.
 
     @classmethod
     def none(cls) -> "Caution":
-        return cls(np.empty(0, np.int64), *np.empty((5, 0)))
+        return cls(np.empty(0, np.int64), *np.empty((6, 0)))
 
     def lean(self, naive: NaiveForecasts) -> Lean:
         """Lean towards the best naive forecast, by the share of error that it would save."""
         errors = np.where(np.isnan(naive.values + naive.errors), np.inf, naive.errors)[:, self.at]
-        # A record of few times says little of a distant row, so it is taken high.
+        # A short record of overlapping targets says little, so it is taken high.
         doubt = np.sqrt(8 / np.maximum(naive.times[self.at], 1))  # Two standard errors.
-        errors *= (1 + doubt * np.sqrt(np.fmax(naive.steps_ahead[self.at], 1))) / (1 + doubt)
+        errors *= (1 + doubt * np.sqrt(self.overlap)) / (1 + doubt)
         # A doubtful row gets the safe prediction, which is about as good as a mean.
         of_safe = np.minimum(self.error, np.maximum(errors[1], self.spread))
         own = np.where(self.trust < 1, of_safe, self.error)
@@ -211,7 +212,7 @@ class _Ridge:
 
     def __init__(self, moments: StageMoments, count: Integers, overlap: Reals) -> None:
         rows = count / overlap
-        self._moments, self._rows = moments, rows
+        self._moments, self._rows, self._overlap = moments, rows, overlap
         squares = np.einsum("mjj->mj", moments.products)
         spread = np.sqrt(squares.clip(0))
         moves = (moments.high - moments.low > 1e-14 * np.abs(moments.high)) & (spread > 0)
@@ -249,4 +250,5 @@ class _Ridge:
         trust = 1 / np.maximum(variance / TOLERATED, 1) ** 2
         spread = self._target_variance[model]
         error = (self._noise[model] + variance) * spread
-        return Caution(at, ridge, safe.clip(low[:, -1], high[:, -1]), trust, error, spread)
+        safe = safe.clip(low[:, -1], high[:, -1])
+        return Caution(at, ridge, safe, trust, error, spread, self._overlap[model])
