@@ -53,6 +53,8 @@ nav:
       - guide/first-backtest.md
       - guide/your-table.md
       - guide/many-series.md
+      - guide/demand-planning.md
+      - guide/day-ahead-load.md
       - guide/going-live.md
       - guide/uncertainty.md
       - guide/models.md
@@ -71,6 +73,7 @@ nav:
       - reference/losses.md
       - reference/time.md
       - reference/features.md
+      - reference/forecast.md
       - reference/forecaster.md
       - reference/saved-state.md
       - reference/command-line.md
@@ -88,6 +91,7 @@ nav:
   - Algorithms:
       - algorithms/index.md
       - algorithms/mixing.md
+      - algorithms/horizons.md
       - algorithms/safeguards.md
       - algorithms/uncertainty.md
       - algorithms/data-checks.md
@@ -97,6 +101,7 @@ nav:
   - Evidence:
       - evidence/index.md
       - evidence/benchmarks.md
+      - evidence/horizons.md
       - evidence/rates.md
       - evidence/transfer-results.md
       - evidence/platforms.md

@@ -109,13 +109,17 @@ def _shape(layout: Layout) -> tuple[object, ...]:
 
 def _on_series(old: Layout, new: Layout) -> list[str]:
     """Name the series that have begun, and those that have just fallen behind."""
-    last = dict(zip(old.keys.labels, old.times[old.panel.last], strict=True))
-    before, end = old.times[old.panel.periods - 1], new.times[new.panel.periods - 1]
-    begun = [label for label in new.keys.labels if label not in last]
-    pairs = zip(new.keys.labels, new.times[new.panel.last], strict=True)
-    stopped = [label for label, time in pairs if last.get(label) == before and time < end]
+    last, now = _last_times(old), _last_times(new)
+    before, end = max(last.values()), max(now.values())
+    begun = [label for label in now if label not in last]
+    stopped = [label for label, time in now.items() if last.get(label) == before and time < end]
     since = old.table.clock.show(before)
     return [
         *cautions.new_series(begun),
         *cautions.ended_series(stopped if end > before else [], since),
     ]
+
+
+def _last_times(layout: Layout) -> dict[str, int]:
+    pairs = zip(layout.keys.labels, layout.panel.last, strict=True)
+    return {label: int(layout.times[last]) for label, last in pairs if last >= 0}
