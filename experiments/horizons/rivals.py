@@ -46,8 +46,10 @@ class Rivals(NamedTuple):
             folder = Path(name)
             task.table[[*KEY, "y", *task.known_ahead]].to_parquet(folder / "table.parquet")
             (folder / "job.json").write_text(_job(model, task))
-            # Only the tables go to standard output.
-            if subprocess.run([*self._command(), SCRIPT, folder], stdout=2).returncode:
+            # LightGBM's threads otherwise spin, which is ten times slower on a busy machine.
+            variables = os.environ | {"OMP_WAIT_POLICY": "passive"}
+            command = [*self._command(), SCRIPT, folder]
+            if subprocess.run(command, stdout=sys.stderr, env=variables).returncode:
                 raise SystemExit(f"{model} failed; see above, or give --no-rivals.")
             with np.load(folder / "found.npz") as found:
                 return Run(found["forecasts"], float(found["seconds"]))

@@ -14,11 +14,11 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-import jwerm
 from experiments.horizons import own
 from experiments.horizons.rivals import Rivals
 from experiments.horizons.tasks import Task
 from experiments.markdown import print_header, print_row
+from jwerm import forecast
 
 DAYS, HORIZON = 1000, 28
 T = TypeVar("T")
@@ -67,7 +67,7 @@ def _time_task(task: Task) -> float:
 
 def _time_simulated(count: int) -> tuple[float, float, float]:
     table, start = simulated_sales(count), time.perf_counter()
-    jwerm.forecast(table, horizon=HORIZON, progress=False)
+    forecast(table, horizon=HORIZON, progress=False)
     seconds, unit = time.perf_counter() - start, 1 if sys.platform == "darwin" else 1024
     peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, table.memory_usage().sum() / 1e9, peak / 1e9
