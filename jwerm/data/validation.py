@@ -16,7 +16,7 @@ from jwerm.data.labels import Coded, joined_labels, read_labels
 from jwerm.data.missing import Missing
 from jwerm.data.rows import Data, Schema
 from jwerm.data.stored import Names, is_stored, read_stored
-from jwerm.data.times import read_ticks, require_true_order, spacing_of
+from jwerm.data.times import Instants, PlainNumbers, read_ticks, require_true_order, spacing_of
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:
@@ -204,6 +204,11 @@ def _flattened(X: object, like: Schema | None) -> tuple[object, tuple[int, ...] 
         wanted = ", ".join(map(str, like.shape or [like.width]))
         raise InputError(f"X {found}; give an array of shape (rows, {wanted}), as in the fit.")
     return (X.reshape(len(X), math.prod(shape)), shape) if is_array and shape else (X, None)
+
+
+def _rows_in(key: object) -> int:
+    is_wrapped = isinstance(key, Coded | Instants | PlainNumbers)
+    return np.size(key[0] if is_wrapped else cast("ArrayLike", key))
 
 
 def _read_pair(
