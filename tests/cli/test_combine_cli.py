@@ -32,7 +32,7 @@ def test_the_text_counts_the_files_rows_and_has_only_the_named_inputs(command):
     TABLE.assign(w=2.5).to_csv("f.csv", index=False)
     code, out, _ = command("combine f.csv --target y --forecasts A --forecasts =b --weight w")
     assert code == 0
-    assert "1 value of 'a', in row 71." in out
+    assert "1 outlier of 'a', in row 71." in out
     assert "\n  c " not in out
     assert out.splitlines()[-1].startswith("200 ")
 
