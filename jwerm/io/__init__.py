@@ -5,7 +5,14 @@ PyArrow is imported on first use. pandas and JAX are never imported.
 
 from jwerm.io.read import read_table
 from jwerm.io.table import Table
-from jwerm.io.write import check_output, check_outputs, write_forecasts, write_streams
+from jwerm.io.write import (
+    check_output,
+    check_outputs,
+    write_forecasts,
+    write_steps,
+    write_streams,
+    write_totals,
+)
 
 __all__ = [
     "Table",
@@ -13,5 +20,7 @@ __all__ = [
     "check_outputs",
     "read_table",
     "write_forecasts",
+    "write_steps",
     "write_streams",
+    "write_totals",
 ]

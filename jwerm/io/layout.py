@@ -1,6 +1,7 @@
 """Record how one file was read, so that the next is read in the same way."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Layout:
     def inputs(self) -> list[str]:
         """List the columns that a later file must have."""
         return [*self.time_columns, *self.series_columns, *self.features, *self.categories]
+
+    def keeping(self, is_kept: Callable[[str], bool]) -> "Layout":
+        """Leave out some of the features and the categories."""
+        features, categories = ([*filter(is_kept, own)] for own in (self.features, self.categories))
+        return replace(self, features=features, categories=categories)
 
 
 def remember(known: list[str], used: str | None, *, given: bool) -> list[str]:

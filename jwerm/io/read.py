@@ -25,7 +25,9 @@ def read_table(
     date_format: str | None = None,
     decimal: str | None = None,
     timezone: str | None = None,
+    usual_names: bool = False,
     like: Layout | None = None,
+    plans: bool = False,
 ) -> Table:
     """Read a delimited text file, a workbook, or a Parquet file or folder.
 
@@ -45,9 +47,12 @@ def read_table(
         date_format: A ``strptime`` format for the column of dates, ``"excel"`` or ``"number"``.
         decimal: The decimal mark, ``"."`` or ``","``. By default, the one that fits.
         timezone: The IANA zone of dates that are written without one.
+        usual_names: Whether columns named ``ds`` and ``unique_id`` are the time and the series,
+            where those are not given.
         like: An earlier table's ``layout``, in place of the five column arguments. It also
             settles what this file and the other arguments leave open. The target may then be
             absent, and any column of numbers or categories empty.
+        plans: Whether such a later file may lack features too. Its layout lists those that it has.
 
     Raises:
         InputError: If the file cannot be read, or can be read in more than one way.
@@ -71,13 +76,17 @@ def read_table(
                 "like names the columns; leave out target, features, time, series and categories."
             )
         cells = find_later_table(path, like, options)
+        if plans:
+            like = like.keeping(lambda name: has(cells, name))
         present = [name for name in like.idle if has(cells, name)]
         earlier = replace(like, categories=[*like.categories, *present])
-        return assemble(path.absolute(), cells, match_roles(cells, earlier), earlier, options)
+        roles = match_roles(cells, earlier, plans)
+        return assemble(path.absolute(), cells, roles, earlier, options)
 
     if target is None or not target.strip():
         raise InputError("--target is empty; give the name of the column to forecast.")
-    long = find_first_table(path, target, time, series, features or (), categories, options)
+    named = features or ()
+    long = find_first_table(path, target, time, series, named, categories, options, usual_names)
     hints = TimeHints(date_format, decimal, None, timezone, None)
     roles = choose_roles(
         long.sheet, long.target, features, long.time, long.series, categories, hints

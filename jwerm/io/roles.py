@@ -107,8 +107,8 @@ def choose_roles(
     return Roles(target, names, codes, named, parts, series, left_out, tuple(notes))
 
 
-def match_roles(sheet: RawSheet, layout: Layout) -> Roles:
-    """Find an earlier file's columns in a later one."""
+def match_roles(sheet: RawSheet, layout: Layout, plans: bool = False) -> Roles:
+    """Find an earlier file's columns in a later one. Plans are expected to lack the target."""
     if absent := [name for name in layout.inputs if not has(sheet, name)]:
         known = {fold(name) for name in (layout.target, *layout.inputs)}
         hint = nearest(absent[0], [name for name in sheet.columns if fold(name) not in known])
@@ -131,7 +131,7 @@ def match_roles(sheet: RawSheet, layout: Layout) -> Roles:
             "spell the names exactly as the first file did."
         )
     absence = f"No column is named {quote(layout.target)}, so no target is known."
-    notes = () if target else (absence,)
+    notes = () if target or plans else (absence,)
     return Roles(target, features, codes, features + codes, time, series, notes=notes)
 
 

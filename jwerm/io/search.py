@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 # These are found in the header of a wide table, which lacks the target's name.
 _WIDE_NAMES = ["year", "date", "time", "datetime", "timestamp", "month", "day", "week"]
+_USUAL_NAMES = {"time": "ds", "series": "unique_id"}
 _YEARS = [str(year) for year in range(1950, 2050)]
 # A larger file is read only once.
 _REREAD_BYTES = 50_000_000
@@ -35,15 +36,21 @@ def find_first_table(
     features: Sequence[str],
     categories: Sequence[str],
     options: ReadOptions,
+    usual_names: bool,
 ) -> LongTable:
     """Read the table that has the columns which the user named, and make it long if it is wide."""
     time_names = [item.rpartition("=")[2] for item in (time or "").split(",")]
     as_text = spellings(time_names) | spellings(categories) | TIME_NAMES | {time or ""}
     as_text |= spellings((series or "").split(","))
+    usual = {role: name for role, name in _USUAL_NAMES.items() if usual_names}
+    as_text |= set(usual.values())
 
     def read(wanted: Sequence[str]) -> LongTable:
         sheet = _read(path, wanted, options, as_text, time)
-        return make_long(LongTable(sheet, target, time, series), [*features, *categories])
+        found = {role: name for role, name in usual.items() if has(sheet, name)}
+        own_time = found.get("time") if time is None else time
+        own_series = found.get("series") if series is None else series
+        return make_long(LongTable(sheet, target, own_time, own_series), [*features, *categories])
 
     def is_complete(long: LongTable) -> bool:
         is_column = partial(has, long.sheet)

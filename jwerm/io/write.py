@@ -5,9 +5,10 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from jwerm.common.atomic import replacing, unwritable
@@ -16,11 +17,27 @@ from jwerm.errors import InputError
 from jwerm.io.table import Table
 
 if TYPE_CHECKING:
+    from jwerm.data.clock import Clock
     from jwerm.io.arrow import Column
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = r"^(\s*[-=+@])"
 _TABLES = ".csv", ".parquet"
+
+
+class Steps(NamedTuple):
+    """The forecasts of some series, for many steps.
+
+    Attributes:
+        labels: The columns that name the series.
+        ticks: The times. Rows that had none are counted from 0.
+        values: The forecasts and the ends of their intervals, by name.
+    """
+
+    labels: Mapping[str, Sequence[str]]
+    clock: "Clock"
+    ticks: Int[np.ndarray, "series horizon"]
+    values: Mapping[str, Float[np.ndarray, "series horizon"]]
 
 
 def check_outputs(
@@ -103,6 +120,48 @@ def write_forecasts(
     if not spill.ascends(table.order):
         numbers = [spill.unsorted(values, table.order) for values in numbers]
     _write(path, names, [*table.cells.values(), *numbers])
+
+
+def write_steps(path: str | os.PathLike[str], table: Table, steps: Steps) -> None:
+    """Write the table's columns of time and series, and then each step and its forecasts."""
+    from jwerm.io.timing.spelling import like_column
+
+    labels = {name: like_column(own, table.cells[name]) for name, own in steps.labels.items()}
+    _write_steps(path, table, steps, labels, {})
+
+
+def write_totals(path: str | os.PathLike[str], table: Table, steps: Steps) -> None:
+    """Do the same for totals, whose labels are in columns that the table does not have."""
+    from jwerm.io.arrow import from_strings
+
+    labels = {name: from_strings(own) for name, own in steps.labels.items()}
+    _write_steps(path, table, steps, {}, labels)
+
+
+def _write_steps(
+    path: str | os.PathLike[str],
+    table: Table,
+    steps: Steps,
+    input_labels: Mapping[str, "Column"],
+    own_labels: Mapping[str, "Column"],
+) -> None:
+    from jwerm.io.arrow import from_numpy
+    from jwerm.io.timing.spelling import spelt_like
+
+    ticks, which = np.unique_inverse(steps.ticks.ravel())
+    series, step = np.indices(steps.ticks.shape).reshape(2, -1)
+    if table.time is None:
+        times = {"row": from_numpy(ticks + 1)}
+    else:
+        times = spelt_like(table, steps.clock, ticks)
+    arrays = [
+        *(own.take(from_numpy(which)) for own in times.values()),
+        *(own.take(from_numpy(series)) for own in (*input_labels.values(), *own_labels.values())),
+        step + 1,
+        *(own.ravel() for own in steps.values.values()),
+    ]
+    outputs = [*own_labels, "step", *steps.values]
+    _write(path, [*_distinct_names([*times, *input_labels], outputs), *outputs], arrays)
 
 
 def write_streams(

@@ -46,13 +46,13 @@ DATE_LIKE = re.compile(
 
 _LAYOUTS = ("Y m d", "d m Y", "m d Y", "d m y", "m d y", "y m d", "Y m", "m Y")
 _NAMED_LAYOUTS = ("d b Y", "b d Y", "Y b d", "d b y", "b Y", "b y", "Y b")
-_DAY_FORMATS = [
+DAY_FORMATS = [
     gap.join(f"%{field}" for field in layout.split())
     for layout in (*_LAYOUTS, *_NAMED_LAYOUTS, *(name.replace("b", "B") for name in _NAMED_LAYOUTS))
     for gap in "-/. "
 ]
-_DAY_FORMATS += ["%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%Y%m%d"]
-_DAY_FORMATS += ["%YM%m", "%Y-M%m", "%Y M%m", "%Y%b", "%b%Y", "%b. %Y", "%b '%y", ""]
+DAY_FORMATS += ["%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%Y%m%d"]
+DAY_FORMATS += ["%YM%m", "%Y-M%m", "%Y M%m", "%Y%b", "%b%Y", "%b. %Y", "%b '%y", ""]
 _PERIODS = {"years": FULL_YEAR, "quarters": r".*q[1-4].*", "months": YEAR_AND_MONTH_NAME}
 _DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:[ T,]*(?P<clock>\d\d?:\d\d.*)|,?)$"
 _INDEX = from_numpy(np.arange(2))
@@ -179,11 +179,11 @@ def read_dates(
     where several readings fit.
     """
     if date_format is None and _ISO_SWAPPED in known:  # The spreadsheet may have done it again.
-        day_formats = [*_DAY_FORMATS, _ISO_SWAPPED]
+        day_formats = [*DAY_FORMATS, _ISO_SWAPPED]
     elif date_format is None:
         if times := _read_standard(sheet, name, text, codes):
             return times
-        day_formats = _DAY_FORMATS
+        day_formats = DAY_FORMATS
     elif day_format := _day_format(date_format):
         day_formats = [day_format]
     elif date_format == _ISO_SWAPPED:
@@ -209,7 +209,7 @@ def read_dates(
     typed, iso_format = matches(days, _ISO_DAY), None
     if mixed := bool(typed.any() and not typed.all()):
         iso_format = _ISO_SWAPPED if day_formats == [_ISO_SWAPPED] else _ISO
-        day_formats = _DAY_FORMATS if day_formats == [iso_format] else day_formats
+        day_formats = DAY_FORMATS if day_formats == [iso_format] else day_formats
     readings, furthest = {}, 0
     for day_format in day_formats:
         parse = partial(_day, day_format, iso_format)
@@ -311,7 +311,7 @@ def _in_words(moment: datetime) -> str:
 
 def _day_format(pattern: str) -> str | None:
     """Return the day's part of a format, if the day and any clock are spelt in a usual way."""
-    for day in filter(None, _DAY_FORMATS):
+    for day in filter(None, DAY_FORMATS):
         clock = re.fullmatch(f"{re.escape(day)}(?:[ T,]+(.+))?", pattern)
         if clock and (clock[1] is None or clock[1].replace(" ", "") in CLOCK_FORMATS):
             return day
