@@ -9,6 +9,7 @@ import typer
 from jwerm.cli import demo_data, installation, standard_output
 from jwerm.cli.backtest import backtest
 from jwerm.cli.combine import combine
+from jwerm.cli.forecast import forecast
 from jwerm.cli.options import Engine, Json, Out, Report
 from jwerm.cli.repeats import Command
 from jwerm.cli.transfer import transfer
@@ -25,7 +26,7 @@ app = typer.Typer(
 )
 
 
-for command in (backtest, update, combine, transfer):
+for command in (forecast, backtest, update, combine, transfer):
     app.command(cls=Command)(command)
 
 

@@ -32,13 +32,18 @@ class Spelling(TypedDict):
     columns: list[str] | None
 
 
-class NamedColumns(TypedDict):
+class TableColumns(TypedDict):
     """A table as the library takes it: X has every column, and the others name theirs."""
 
     X: dict[str, object]
     y: str
     time: NotRequired[str]
     series: NotRequired[str | list[str]]
+
+
+class NamedColumns(TableColumns):
+    """The same, with its columns of weights."""
+
     sample_weight: NotRequired[str]
     score_weight: NotRequired[str]
 
@@ -133,6 +138,17 @@ def levels(text: str | None) -> list[float]:
         raise InputError(f"--level is {text!r}; give percentages such as 80,95.") from None
 
 
+def seasons(text: str) -> str | list[float]:
+    if (word := text.strip().lower()) in ("auto", "none"):
+        return word
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--season is {text!r:.60}; give auto, none, or numbers of steps such as 24,168."
+        ) from None
+
+
 def current(window: str | None, half_life: str | None) -> "Weights | None":
     if window is not None and half_life is not None:
         raise InputError("--current-window and --current-half-life are both given; keep one.")
@@ -185,10 +201,14 @@ def column(table: Table, option: str, name: str, target: bool = False) -> str:
     raise InputError(f"{option} is {name!r}; choose a spare column of numbers: {listing(numeric)}.")
 
 
-def rows(table: Table, weight_columns: Mapping[str, str | None]) -> NamedColumns:
+def has_targets(table: Table) -> bool:
+    return spill.count(np.isnan, table.target) < len(table.target)
+
+
+def table_rows(table: Table) -> TableColumns:
     """Give a table as the library takes it: X has every column, and the others name theirs."""
     X: dict[str, object] = {**table.features, **table.categories, table.target_name: table.target}
-    found = NamedColumns(X=X, y=table.target_name)
+    found = TableColumns(X=X, y=table.target_name)
     if table.time_name is not None:
         X[table.time_name], found["time"] = times(table), table.time_name
     if isinstance(key := table.layout.series, list) and len(key) > 1:
@@ -197,15 +217,20 @@ def rows(table: Table, weight_columns: Mapping[str, str | None]) -> NamedColumns
         found["series"] = key
     elif table.series_name is not None:
         X[table.series_name], found["series"] = series(table), table.series_name
+    return found
+
+
+def rows(table: Table, weight_columns: Mapping[str, str | None]) -> NamedColumns:
+    found = NamedColumns(**table_rows(table))
     for role in "sample_weight", "score_weight":
         if name := weight_columns.get(role):
             found[role] = own = column(table, "--weight", name)
-            X[own] = weights(table, own)
+            found["X"][own] = weights(table, own)
     return found
 
 
 def design(
-    table: Table, named: list[str] | None, categories: str | None, lags: "list[Lag]"
+    table: Table, named: list[str] | None, categories: str | None, lags: "Sequence[Lag]"
 ) -> Chosen:
     own = [*table.features, *table.categories]
     lagged = [name and column(table, "--lags", name, target=True) for name, _ in lags]

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 import typer
 
 from jwerm.cli import devices as spread
-from jwerm.cli.delivery import delivered
+from jwerm.cli.delivery import check_outputs, delivered, require_save
 from jwerm.cli.options import (
+    About,
     AllowGap,
+    Categories,
     Columns,
     DateFormat,
     Decimal,
@@ -20,7 +22,9 @@ from jwerm.cli.options import (
     Json,
     Missing,
     Out,
+    Reach,
     Report,
+    Save,
     Series,
     Sheet,
     Target,
@@ -38,7 +42,6 @@ if TYPE_CHECKING:
 
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
 _CALENDAR = "auto, or any of hour, weekday, weekend, month, season, holidays:US."
-_REACH = "How far back updates may revise rows: auto, 13 or 120d."
 REPORTED_LEVEL = 90.0
 
 
@@ -70,7 +73,7 @@ def backtest(
     target: Target,
     time: Time = None,
     features: Features = None,
-    categories: Annotated[str | None, option("Columns of numbers that are codes.", "A,B")] = None,
+    categories: Categories = None,
     lags: Annotated[str | None, option(_LAGS, "1,7")] = None,
     calendar: Annotated[str | None, option(_CALENDAR, "TERMS")] = None,
     series: Series = None,
@@ -103,9 +106,9 @@ def backtest(
         Path | None, option("Write recommended sample weights, as CSV or Parquet.", "FILE")
     ] = None,
     report: Report = None,
-    about: Annotated[str, option("A sentence for the top of the report.", "TEXT")] = "",
-    save: Annotated[Path | None, option("Save the state for jwerm update.", "FILE.npz")] = None,
-    reach: Annotated[str | None, option(_REACH, "N")] = None,
+    about: About = "",
+    save: Save = None,
+    reach: Reach = None,
     allow_gap: AllowGap = False,
     checkpoint: Annotated[Path | None, option("Save progress here, and resume.", "FILE")] = None,
     json: Json = False,
@@ -113,15 +116,13 @@ def backtest(
     devices: spread.Devices = None,
 ) -> None:
     """Find how much history to remember, and forecast every row with no look-ahead."""
-    from jwerm import io
-
     outputs = {"--out": out, "--weights-out": weights_out, "--report": report, "--save": save}
-    if reach is not None and save is None:
-        raise InputError("--reach is a setting of the saved state; give --save too.")
+    require_save(reach, save)
     if spread.is_first(devices):
-        io.check_outputs(outputs, [file], {"--report": (".html", ".htm"), "--save": (".npz",)})
+        check_outputs(outputs, [file])
 
     import jwerm
+    from jwerm import io
     from jwerm.cli import arguments, output
     from jwerm.data.design.lags import read_lags
     from jwerm.losses import Logistic, require_loss
@@ -219,6 +220,7 @@ def backtest(
             if report is not None:
                 from jwerm.cli import reporting
 
-                jwerm.report.write(
-                    result, report, reporting.described(context, table, result, about)
-                )
+                used = output.uses(table, result), output.left_out(table, result)
+                read = reporting.Reading(table, *used, output.notes(table, result))
+                described = reporting.described(context, read, about, list(result.coverage))
+                jwerm.report.write(result, report, described)

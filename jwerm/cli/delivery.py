@@ -1,6 +1,6 @@
-"""The order in which a command's results reach the user and the disk."""
+"""A command's outputs: their checks, and the order in which they reach the user and the disk."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,11 +9,27 @@ from jwerm.common import atomic
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:
-    from jwerm import Forecaster
+    from jwerm import Forecaster, MultiStepForecaster
+
+_SUFFIXES = {"--report": (".html", ".htm"), "--save": (".npz",)}
+
+
+def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse, before any long work, an output that cannot or must not be written."""
+    from jwerm import io
+
+    io.check_outputs(outputs, [*filter(None, inputs)], _SUFFIXES)
+
+
+def require_save(reach: str | None, save: Path | None) -> None:
+    if reach is not None and save is None:
+        raise InputError("--reach is a setting of the saved state; give --save too.")
 
 
 @contextmanager
-def delivered(text: str, forecaster: "Forecaster | None", state: Path | None) -> Generator[None]:
+def delivered(
+    text: str, forecaster: "Forecaster | MultiStepForecaster | None", state: Path | None
+) -> Generator[None]:
     """Put the files that a block writes in place, then print the text, then move the state on.
 
     All the files are drafted first, so a full disk replaces none of them. Wherever the run stops

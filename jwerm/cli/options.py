@@ -28,7 +28,7 @@ Columns = Annotated[str | None, option("Names for a file that has no header.", "
 Out = Annotated[Path | None, option("Write the forecasts to this CSV or Parquet file.", "FILE")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 AllowGap = Annotated[
-    bool, typer.Option("--allow-gap", help="Save a time that lies far beyond the others.")
+    bool, typer.Option("--allow-gap", help="Take a time that lies far beyond the others.")
 ]
 Engine = Annotated[str, option("auto, native or xla.", "NAME")]
 DateFormat = Annotated[str | None, option("How dates are written: %d/%m/%Y.", "FORMAT")]
@@ -39,3 +39,11 @@ Series = Annotated[str | None, option("The column of a panel's labels.", "COL")]
 Weight = Annotated[str | None, option("The column of the rows' own weights.", "COL")]
 Target = Annotated[str, option("The column to forecast.", "COL")]
 Features = Annotated[str | None, option("By default, all usable columns; or none.", "A,B")]
+Categories = Annotated[str | None, option("Columns of numbers that are codes.", "A,B")]
+About = Annotated[str, option("A sentence for the top of the report.", "TEXT")]
+Save = Annotated[Path | None, option("Save the state for jwerm update.", "FILE.npz")]
+Reach = Annotated[
+    str | None, option("How far back updates may revise rows: auto, 13 or 120d.", "N")
+]
+Future = Annotated[Path | None, option("Rows to come, with the features known ahead.", "FILE")]
+TotalsOut = Annotated[Path | None, option("Write the forecasts of a panel's totals.", "FILE")]

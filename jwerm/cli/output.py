@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 import textwrap
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -25,17 +25,25 @@ if TYPE_CHECKING:
     from jwerm.evaluation.schemes import Records
     from jwerm.io import Table
 
+Record: TypeAlias = dict[str, str | float]
 MOST_SHOWN = 50
+FEW_SHOWN = 6
+"""So many forecasts are printed below a verdict, which more would bury."""
 _WRITTEN = {
     "--out": "The forecasts are",
+    "--totals-out": "The totals are",
     "--weights-out": "The sample weights are",
     "--report": "The report is",
     "--save": "The state is",
 }
+_ON_HORIZON = (
+    "Each of them was forecast from targets a whole --delay old. To forecast every step from the "
+    "newest ones, use jwerm forecast --horizon N."
+)
 
 
 def columns(
-    forecast: Reals, interval: Callable[[float], tuple[Reals, Reals]], levels: Iterable[float]
+    forecast: Reals, interval: Callable[[float], Iterable[Reals]], levels: Iterable[float]
 ) -> dict[str, Reals]:
     found = {"forecast": forecast}
     for level in levels:
@@ -46,28 +54,50 @@ def columns(
 def as_text(
     table: Table, result: Backtest, forecasts: dict[str, Reals], outputs: dict[str, Path | None]
 ) -> str:
-    used = [n if use == "feature" else f"{n} ({use})" for n, use in uses(table, result).items()]
-    lines = [f"Used: {', '.join(used)}."]
-    lines += [
-        f"Left out: {name!r}, which {reason}."
-        for name, reason in left_out(table, result).items()
-        if name not in result.left_out
-    ]
-    lines += notes(table, result)
-    written = [f"{_WRITTEN[option]} in {path}." for option, path in outputs.items() if path]
-    if outputs["--save"] and table.time is None:
-        written.append("With no time column, jwerm update cannot use the state.")
-    asked = forecast_lines(table, forecasts, gaps.to_forecast(table))
-    blocks = [str(result)], wrapped(lines), asked, wrapped(written)
+    reasons = {n: why for n, why in left_out(table, result).items() if n not in result.left_out}
+    lines = [*column_lines(uses(table, result), reasons), *notes(table, result)]
+    awaited = gaps.to_forecast(table)
+    asked = forecast_lines(table, forecasts, awaited)
+    if awaited.size and _is_delayed(result):
+        asked += wrapped([_ON_HORIZON])
+    return paragraphs([str(result)], wrapped(lines), asked, written_lines(table, outputs))
+
+
+def _is_delayed(result: Backtest) -> bool:
+    """Tell whether a target takes more than one step to become known."""
+    found = findings_of(result)
+    delay = found.timeline.delay
+    return delay.value > (1.5 * found.schema.spacing if delay.is_time else 1)
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def column_lines(used: Mapping[str, str], reasons: Mapping[str, str]) -> list[str]:
+    names = [name if use == "feature" else f"{name} ({use})" for name, use in used.items()]
+    others = [f"Left out: {name!r}, which {reason}." for name, reason in reasons.items()]
+    return [f"Used: {', '.join(names)}.", *others]
+
+
+def written_lines(table: Table, outputs: Mapping[str, Path | None]) -> list[str]:
+    """Say where the files went."""
+    lines = [f"{_WRITTEN[option]} in {path}." for option, path in outputs.items() if path]
+    if outputs.get("--save") and table.time is None:
+        lines.append("With no time column, jwerm update cannot use the state.")
+    return wrapped(lines)
+
+
+def roles(table: Table) -> dict[str, str]:
+    found = {table.target_name: "target", table.time_name: "time", table.series_name: "series"}
+    return {name: role for name, role in found.items() if name is not None}
 
 
 def uses(table: Table, result: Backtest) -> dict[str, str]:
     """Say how each column was used."""
     findings = findings_of(result)
     design, schema = findings.built.design, findings.schema
-    roles = {table.target_name: "target", table.time_name: "time", table.series_name: "series"}
-    parts = {name: [role] for name, role in roles.items() if name is not None}
+    parts = {name: [role] for name, role in roles(table).items()}
     found = [(name, "feature") for name in design.numbers]
     found += [(name, f"{len(levels):,} categories") for name, levels in design.levels.items()]
     found += [(name, f"lag {length}") for name, length in design.lagging.lags]
@@ -79,8 +109,12 @@ def uses(table: Table, result: Backtest) -> dict[str, str]:
 
 
 def left_out(table: Table, result: Backtest) -> dict[str, str]:
+    return unused(table, result.left_out, uses(table, result))
+
+
+def unused(table: Table, by_library: dict[str, str], used: Collection[str]) -> dict[str, str]:
     """Give the columns that the reader or the library left out, in the file's order."""
-    reasons, used = table.left_out | result.left_out, uses(table, result)
+    reasons = table.left_out | by_library
     return {name: reasons[name] for name in table.column_order if name in reasons.keys() - used}
 
 
@@ -154,7 +188,7 @@ def update_as_text(
     counts = f"Of {counted(rows, 'row')}, new: {added:,}; known already: {rows - added - skipped:,}"
     counts += f"; refused: {skipped:,}, of series {listing(refused)}." if refused else "."
     lines = wrapped([counts, *table.notes])
-    if asked := forecast_lines(table, forecasts, spill.where(np.isnan, table.target)):
+    if asked := forecast_lines(table, forecasts, spill.where(np.isnan, table.target), MOST_SHOWN):
         return "\n".join([*lines, "", *asked])
     return "\n".join([*lines, "To ask for a forecast, add a row with an empty target."])
 
@@ -175,27 +209,30 @@ def update_as_json(
     )
 
 
-def forecast_lines(table: Table, forecasts: dict[str, Reals], rows: Integers) -> list[str]:
-    """Lay out some rows' forecasts as a table, if there are any."""
-    count = len(rows)
-    if not (asked := records(table, forecasts, rows[-MOST_SHOWN:])):
+def forecast_lines(
+    table: Table, forecasts: dict[str, Reals], rows: Integers, most: int = FEW_SHOWN
+) -> list[str]:
+    return first_lines(records(table, forecasts, rows[:most]), len(rows))
+
+
+def first_lines(first: list[Record], count: int) -> list[str]:
+    """Lay out the first of so many forecasts as a table, if there are any."""
+    if not first:
         return []
-    cells = [[_cell(value) for value in row.values()] for row in asked]
-    lines = [aligned([list(asked[0]), *cells])]
-    if count > MOST_SHOWN:
-        lines.append(f"Those are the last of {count:,}; --out has all.")
+    cells = [[_cell(value) for value in row.values()] for row in first]
+    lines = [aligned([list(first[0]), *cells])]
+    if count > len(first):
+        lines.append(f"Those are the first of {count:,} forecasts; --out has all.")
     return lines
 
 
 def _cell(value: str | float) -> str:
     if isinstance(value, str):
         return printable(value)
-    return "none" if math.isnan(value) else f"{value:.6g}" if abs(value) < 1e5 else f"{value:.0f}"
+    return "none" if math.isnan(value) else f"{value:,.6g}" if abs(value) < 1e5 else f"{value:,.0f}"
 
 
-def records(
-    table: Table, forecasts: dict[str, Reals], at: Integers
-) -> list[dict[str, str | float]]:
+def records(table: Table, forecasts: dict[str, Reals], at: Integers) -> list[Record]:
     keys: dict[str, list] = {"row": (table.order[at] + 1).tolist()}
     if table.time is not None and at.size:
         ticks, clock = read_times(arguments.times(table), None)
@@ -203,6 +240,10 @@ def records(
     if table.series_name is not None:
         keys["series"] = [table.series_labels[code] for code in table.series_codes[at]]
     found = keys | {name: values[at].tolist() for name, values in forecasts.items()}
+    return by_row(found)
+
+
+def by_row(found: Mapping[str, Sequence]) -> list[Record]:
     return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
 

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from typer._click import Context
 
 LISTS = frozenset(
-    f"--{name}"
-    for name in ("calendar", "categories", "columns", "features", "lags", "level", "series", "time")
+    {"--calendar", "--categories", "--columns", "--features", "--lags", "--level"}
+    | {"--season", "--series", "--time"}
 )
 
 

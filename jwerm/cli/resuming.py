@@ -3,22 +3,26 @@
 from dataclasses import replace
 from pathlib import Path
 
-from jwerm import Forecaster
+from jwerm import Forecaster, MultiStepForecaster
 from jwerm.common.text import fold
 from jwerm.errors import InputError
 from jwerm.io.layout import Layout
 
 
 def layout_of(
-    forecaster: Forecaster, state: Path, given: dict[str, str | None]
+    forecaster: Forecaster | MultiStepForecaster, state: Path, given: dict[str, str | None]
 ) -> tuple[Layout, dict[str, str]]:
     """Give the file's layout and its columns of weights. ``given`` may name further ones."""
-    schema, saved, design = forecaster.schema_, forecaster.file_layout_, forecaster.history_.design
+    schema, saved = forecaster.schema_, forecaster.file_layout_
+    if isinstance(forecaster, MultiStepForecaster):
+        design, command = forecaster.design_, "forecast"
+    else:
+        design, command = forecaster.history_.design, "backtest"
     width, inputs = design.inputs or (schema.width, schema.names)
     if schema.clock is None:
         raise InputError(
             f"{state} was saved without a time column, so new rows cannot be told from repeats; "
-            "add one to the data, and save again with jwerm backtest --time COL --save."
+            f"add one to the data, and save again with jwerm {command} --time COL --save."
         )
     if schema.many_targets or (width and not inputs):
         raise InputError(

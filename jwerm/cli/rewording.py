@@ -10,10 +10,23 @@ from jwerm.errors import InputError
 if TYPE_CHECKING:
     from jwerm.io import Table
 
-AGAIN = "run jwerm backtest --save again"
+AGAIN = "run jwerm {command} --save again"
+IN_FUTURE = "In --future: "
 PHRASES = {
     r"^(delay|seed|select|model|memory|engine|devices|level|reach)(\[\d+\])? is ": r"--\1 is ",
+    r"^(horizon|season)(\[\d+\])? is ": r"--\1 is ",
     r"^(lags|calendar|features|categories) (is|has|needs|would) ": r"--\1 \2 ",
+    r"^(No column is named 'y'\..*); give one of these names": (
+        r"\1; if that is to be the target, give --target one of these names"
+    ),
+    r"^score_from is ": "--score-from is ",
+    r"^current (is|has|must) ": r"--current \1 ",
+    r"^future has ": "--future has ",
+    r"^In future: ": IN_FUTURE,
+    r"or a shorter horizon": "or a shorter --horizon",
+    r"give a longer reach, or forecast afresh from": (f"give a longer --reach, or {AGAIN} on"),
+    r"(choose fewer|tell their series apart) with (features|series)\.": r"\1 with --\2.",
+    r"leave out time to count in rows": "remove the column of times to count in rows",
     r"choose fewer features and lags": "choose fewer with --features and --lags",
     r"name a panel's labels as the series, or leave out the lags": (
         "name a panel's labels with --series, or leave out --lags"
@@ -46,31 +59,32 @@ PHRASES = {
 """Patterns of what is Python's in a message, each with what takes its place."""
 
 
-def reworded(text: str) -> str:
-    """Put a message of the library in the words of the command line."""
+def reworded(text: str, command: str = "backtest") -> str:
+    """Put a message of the library in the words of the command line, or of one ``command``."""
     for pattern, words in PHRASES.items():
-        text = re.sub(pattern, words, text)
+        text = re.sub(pattern, words.format(command=command), text)
     return text
 
 
 @contextmanager
-def in_options() -> Generator[None]:
+def in_options(command: str = "backtest") -> Generator[None]:
     """Within this block, a refusal names only options that the command has."""
     try:
         yield
     except InputError as error:
-        error.args = (reworded(str(error)),)
+        error.args = (reworded(str(error), command),)
         raise
 
 
 @contextmanager
-def in_rows_of(table: "Table") -> Generator[None]:
+def in_rows_of(table: "Table", plans: "Table | None" = None) -> Generator[None]:
     """Within this block, a refusal names a row by its place in the file, and not in time."""
     try:
         yield
     except InputError as error:
+        order = (plans if plans and str(error).startswith("In future") else table).order
         text = re.sub(
-            r" in row (\d+)", lambda row: f" in data row {table.order[int(row[1])] + 1}", str(error)
+            r" in row (\d+)", lambda row: f" in data row {order[int(row[1])] + 1}", str(error)
         )
         error.args = (text,)
         raise

@@ -2,49 +2,59 @@
 
 import sys
 from contextlib import nullcontext
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jwerm.cli import devices as spread
-from jwerm.cli.delivery import delivered
+from jwerm.cli.delivery import check_outputs
 from jwerm.cli.options import (
+    About,
     AllowGap,
     Columns,
     DateFormat,
     Decimal,
     Engine,
     File,
+    Future,
     Json,
     Missing,
     Out,
+    Reach,
+    Report,
     Series,
     Sheet,
     Time,
     Timezone,
+    TotalsOut,
     Weight,
     option,
 )
-from jwerm.cli.rewording import in_options, in_rows_of, reworded
+from jwerm.cli.rewording import in_options
 from jwerm.common import atomic
 from jwerm.common.text import printable, quote
+from jwerm.errors import InputError
 
 SOME_REFUSED = 3
 """The exit status of an update that took a panel's other series."""
+_FOR_ONE_STEP = "--weight", "--engine", "--devices"
+_FOR_MANY_STEPS = "--future", "--reach", "--totals-out", "--report", "--about"
 
 
 @spread.shared
 @in_options()
 def update(
-    state: Annotated[Path, typer.Argument(help="A file from jwerm backtest --save.")],
+    context: typer.Context,
+    state: Annotated[Path, typer.Argument(help="A file from --save.")],
     file: File,
+    future: Future = None,
     target: Annotated[str | None, option("For a state that was saved from Python.", "COL")] = None,
     time: Time = None,
     series: Series = None,
     weight: Weight = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Leave the state as it is.")] = False,
+    reach: Reach = None,
     allow_gap: AllowGap = False,
     missing: Missing = None,
     date_format: DateFormat = None,
@@ -53,47 +63,45 @@ def update(
     sheet: Sheet = None,
     columns: Columns = None,
     out: Out = None,
+    totals_out: TotalsOut = None,
+    report: Report = None,
+    about: About = "",
     json: Json = False,
     engine: Engine = "auto",
     devices: spread.Devices = None,
 ) -> None:
-    """Add new rows to a saved state, and forecast them. Leave a target empty until it is known."""
+    """Add new rows to a saved state, and forecast. Leave a target empty until it is known."""
     if not spread.is_first(devices):
         return
 
     import jwerm
-    from jwerm import io
-    from jwerm.cli import arguments, output, resuming
+    from jwerm.cli import arguments, updating
 
-    io.check_outputs({"--out": out}, [file, state])
+    outputs = {"--out": out, "--totals-out": totals_out, "--report": report}
+    check_outputs(outputs, [file, state, future])
+    given = {"target": target, "time": time, "series": series, "sample_weight": weight}
+    reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
+    request = updating.Request(state, file, given, reading, outputs, allow_gap, dry_run, json)
     # A state that is not there gets the message of its loading, and not that of its lock.
     with nullcontext() if dry_run or not state.is_file() else atomic.locked(state, wait=True):
         forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
-        given = {"target": target, "time": time, "series": series, "sample_weight": weight}
-        layout, weights = resuming.layout_of(forecaster, state, given)
-        reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
-        table = io.read_table(file, like=layout, **reading)
-        arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
-
-        before = forecaster.n_samples_seen_
-        forecaster.set_params(missing=arguments.missing(table, forecaster.schema_.missing))
-        with in_rows_of(table):
-            forecaster.partial_fit(
-                **arguments.rows(table, weights), allow_gap=allow_gap, on_error="skip"
-            )
-        refused = {name: reworded(text) for name, text in forecaster.refused_.items()}
-        forecaster.file_layout_ = asdict(table.layout)
-        notes = [*table.notes, *forecaster.cautions_]
-        if dry_run:
-            notes.append("The state was left as it was.")
-        table = replace(table, notes=tuple(notes))
-        forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
-        describe = output.update_as_json if json else output.update_as_text
-        text = describe(table, forecasts, forecaster.n_samples_seen_ - before, refused)
-        with delivered(text, forecaster, None if dry_run else state):
-            if out is not None:
-                io.write_forecasts(out, table, forecasts)
+        if isinstance(forecaster, jwerm.MultiStepForecaster):
+            _refuse(context, _FOR_ONE_STEP, f"forecasts of one step, and {state} has a horizon")
+            refused = updating.many_steps(forecaster, request, context, future, reach, about)
+        else:
+            _refuse(context, _FOR_MANY_STEPS, f"a state from jwerm forecast, which {state} is not")
+            refused = updating.one_step(forecaster, request)
     for name, text in refused.items():
         print(printable(f"jwerm: Series {quote(name)} was refused. {text}"), file=sys.stderr)
     if refused:
         raise typer.Exit(SOME_REFUSED)
+
+
+def _refuse(context: typer.Context, options: tuple[str, ...], purpose: str) -> None:
+    """Refuse any of some options that was given, since it is for the other kind of state."""
+    for parameter in context.command.params:
+        if (
+            parameter.opts[0] in options
+            and context.params[parameter.name or ""] != parameter.default
+        ):
+            raise InputError(f"{parameter.opts[0]} is for {purpose}; leave the option out.")
