@@ -144,12 +144,10 @@ class Rule(HasSpec, ABC):
 
     Attributes:
         name: As ``select`` spells it.
-        wording: What a verdict calls its forecast, and how it says that it was made.
         picks_one: Whether each forecast is one fit's, so that the choice can be kept by row.
     """
 
     name: ClassVar[str]
-    wording: ClassVar[tuple[str, str]]
     picks_one: ClassVar[bool] = True
 
     @abstractmethod

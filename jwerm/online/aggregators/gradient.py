@@ -71,7 +71,6 @@ class Gradient(Rule):
     """
 
     name = "gradient"
-    wording = "the tuned fit", "tuned online"
 
     start: Length = 128
     every: int = 250

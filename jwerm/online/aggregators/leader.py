@@ -96,7 +96,6 @@ class LeaderAggregator(Aggregator[GuardedPredictions]):
 @dataclass(frozen=True)
 class LeaderRule(Rule):
     name = "leader"
-    wording = "the leader", "by the leader"
 
     def aggregator(self, candidates: Candidates, engine: Engine) -> LeaderAggregator:
         return LeaderAggregator(candidates)

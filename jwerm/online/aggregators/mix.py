@@ -115,7 +115,6 @@ class MixAggregator(Aggregator[GuardedPredictions]):
 @dataclass(frozen=True)
 class MixRule(Rule):
     name = "mix"
-    wording = "the mix", "mixed online"
     picks_one = False
 
     def aggregator(self, candidates: Candidates, engine: Engine) -> MixAggregator:
