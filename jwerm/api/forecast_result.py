@@ -10,14 +10,16 @@ from jwerm.common.arrays import Integers, Reals
 from jwerm.common.checks import choice
 from jwerm.errors import InputError
 from jwerm.evaluation.schemes import Records, tabulate
-from jwerm.horizons import notes
+from jwerm.horizons import changes, notes
 from jwerm.horizons.outlook import Outlook
 from jwerm.horizons.scores import Scores
 from jwerm.horizons.table.keys import WHOLE
 from jwerm.online.checks import place_of_level
+from jwerm.report.forecast import verdict
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Forecast:
@@ -109,6 +111,30 @@ class Forecast:
         shares = np.nanmean(self.outlook.latest.shares[self._series], axis=0)
         return tabulate({"expert": np.array(self.outlook.expert_names), "share": shares})
 
+    @cached_property
+    def changes(self) -> Records:
+        """Lasting shifts in the level of a series or of the ``"total"``, found with hindsight.
+
+        Each has its series as text, the first time at the new level, and the levels before and
+        after, without the seasons and the features that are known ahead. No forecast uses them.
+        """
+        found, layout = changes.shifts(self.outlook.plan), self.outlook.layout
+        series = np.array([*layout.keys.labels, WHOLE])[found.row]
+        time = layout.table.clock.values(layout.times)[found.period]
+        return tabulate(
+            {"series": series, "time": time, "before": found.before, "after": found.after}
+        )
+
+    def plot(self, series: object = None) -> "Figure":
+        """Draw the recent history, last year, the forecasts and their intervals.
+
+        Args:
+            series: The label of the series to draw. By default it is the total.
+        """
+        from jwerm.report.forecast import charts
+
+        return charts.plot(self.outlook, series)
+
     def to_pandas(self, by: str | None = None, *, summed: bool = False) -> "pd.DataFrame":
         """Give a long table: series, time, step, forecast and the ends of the intervals.
 
@@ -135,6 +161,12 @@ class Forecast:
             lower, upper = latest.ends[rows, :, place][..., at].swapaxes(0, 1)
             columns |= {f"lower_{level:g}": lower.ravel(), f"upper_{level:g}": upper.ravel()}
         return pd.DataFrame(columns)
+
+    def __repr__(self) -> str:
+        return verdict.verdict(self.outlook)
+
+    def _repr_html_(self) -> str:
+        return verdict.as_html(self.outlook)
 
     def _rows(self, by: str | None) -> tuple[Integers, dict[str, np.ndarray]]:
         keys, count = self.outlook.layout.keys, self._series.stop

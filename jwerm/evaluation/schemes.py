@@ -42,6 +42,8 @@ class Records(np.recarray):
             names
         ):  # Those of many steps are shown whole.
             return aligned([list(names), *([_cell(value) for value in row.item()] for row in self)])
+        if self.ndim == 1 and names == ("series", "time", "before", "after"):
+            return aligned([list(names), *([_cell(row[name]) for name in names] for row in self)])
         if self.ndim != 1 or not {"label", "series", "family"} & set(names):
             return repr(np.asarray(self))
         shown = [name for name in _SHOWN if name in names]
@@ -57,6 +59,8 @@ class Records(np.recarray):
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, "auto"))
     return number(value) if isinstance(value, float) else str(value)
 
 

@@ -1,4 +1,4 @@
-"""A backtest in words, in plots, and as one HTML page that needs no network and no script.
+"""A backtest or a forecast in words, in plots, and as one HTML page that needs no network.
 
 The page is imported on first use, so that printing a verdict does not wait for matplotlib.
 """

@@ -6,31 +6,37 @@ from jwerm.common.text import printable
 from jwerm.evaluation.findings import Result, findings_of
 from jwerm.report.verdict import Wording
 
+HEADLINE = "font-weight:bold;font-size:1.1em"
+
 
 def as_html(result: Result) -> str:
     findings = findings_of(result)
     wording = Wording.of(findings)
     warning = "border-left:4px solid #d55e00;padding-left:.7em;font-weight:bold"
-    parts = [_paragraph(text, warning) for text in wording.giveaways]
+    parts = [paragraph(text, warning) for text in wording.giveaways]
     headline, *accuracy = wording.accuracy
-    parts.append(_paragraph(headline, "font-weight:bold;font-size:1.1em"))
-    parts += [_paragraph(" ".join(accuracy)), _table(wording.table)]
-    parts += [_paragraph(text) for text in (wording.change, " ".join(wording.advice)) if text]
+    parts.append(paragraph(headline, HEADLINE))
+    parts += [paragraph(" ".join(accuracy)), table(wording.table)]
+    parts += [paragraph(text) for text in (wording.change, " ".join(wording.advice)) if text]
     if wording.retraining and findings.retraining:
-        parts += [_paragraph(wording.retraining), _table(findings.retraining.cells)]
+        parts += [paragraph(wording.retraining), table(findings.retraining.cells)]
+    return framed(parts, [wording.scope, *wording.notes])
+
+
+def framed(parts: list[str], notes: list[str]) -> str:
+    """Put some paragraphs and tables together, with the small print after them."""
     closing = "For the plots, call .plot(); for a page to send out, jwerm.report.write()."
-    small_print = " ".join([wording.scope, *wording.notes, closing])
-    parts.append(_paragraph(small_print, "opacity:.8;font-size:.9em"))
+    small_print = paragraph(" ".join([*notes, closing]), "opacity:.8;font-size:.9em")
     # The classes keep MathJax from reading what lies between two dollar signs.
     opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:48em">'
-    return "\n".join([opening, *parts, "</div>"])
+    return "\n".join([opening, *parts, small_print, "</div>"])
 
 
-def _paragraph(text: str, style: str = "") -> str:
+def paragraph(text: str, style: str = "") -> str:
     return f'<p style="margin:.5em 0;{style}">{_text(text)}</p>'
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
     headings, *body = rows
     lines = [_row("th", headings), *(_row("td", row) for row in body)]
     return f'<table style="margin:.5em 0;color:inherit">{"".join(lines)}</table>'

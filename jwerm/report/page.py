@@ -1,4 +1,4 @@
-"""The report of a backtest, as one HTML page."""
+"""The report of a backtest or of a forecast, as one HTML page."""
 
 from markupsafe import Markup
 
@@ -11,32 +11,37 @@ from jwerm.report.changes import on_no_change
 from jwerm.report.charts.view import ResultView
 from jwerm.report.context import Context
 from jwerm.report.figures import CHARTS
-from jwerm.report.plots.chart import WIDTH, Chart, as_svg
+from jwerm.report.forecast import page as forecast_page
+from jwerm.report.forecast.view import Result as Forecast
+from jwerm.report.plots.chart import NARROW, WIDTH, Chart, as_svg
 from jwerm.report.templates import template
 from jwerm.report.verdict import Wording
 
-NARROW = 328
-"""The width of a phone's column in pixels, as the style sheet has it."""
 GAP = 24
 """The pixels between two panels, likewise."""
 
 
-def render(result: Result, context: Context | None = None) -> str:
+def render(result: Result | Forecast, context: Context | None = None) -> str:
     """Give the report's HTML. The same run gives the same text.
 
     Args:
-        result: What :func:`jwerm.backtest` returned.
+        result: What :func:`jwerm.backtest` or :func:`jwerm.forecast` returned.
         context: What to say of the data's origin, which a result does not know.
 
     Raises:
-        InputError: If ``result`` is not what :func:`jwerm.backtest` returns.
+        InputError: If ``result`` is not that of a backtest or a forecast.
     """
-    if not isinstance(result, Result):
-        raise InputError(f"result is a {type(result).__name__}; give what jwerm.backtest returns.")
+    if not isinstance(result, Forecast | Result):
+        raise InputError(
+            f"result is a {type(result).__name__}; give what jwerm.backtest returns, or what "
+            "jwerm.forecast does."
+        )
     if context is None:
         context = Context()
     if not isinstance(context, Context):
         raise InputError(f"context is {context!r:.60}; give a jwerm.report.Context.")
+    if isinstance(result, Forecast):
+        return forecast_page.render(result.outlook, context)
     view = ResultView(result)
     charts = {name: chart for name, make in CHARTS.items() if (chart := make(view))}
     return template("report.html").render(
@@ -58,16 +63,16 @@ def render(result: Result, context: Context | None = None) -> str:
     )
 
 
-def write(result: Result, path: Path, context: Context | None = None) -> None:
+def write(result: Result | Forecast, path: Path, context: Context | None = None) -> None:
     """Write the report to a file. After a failure, an earlier file is as it was.
 
     Args:
-        result: What :func:`jwerm.backtest` returned.
+        result: What :func:`jwerm.backtest` or :func:`jwerm.forecast` returned.
         path: The file to write.
         context: What to say of the data's origin, which a result does not know.
 
     Raises:
-        InputError: If ``result`` is not that of a backtest, or the file cannot be written.
+        InputError: If ``result`` is of another kind, or the file cannot be written.
     """
     page = render(result, context).encode()
     with replacing(path) as file:

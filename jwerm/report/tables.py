@@ -229,10 +229,10 @@ def columns(view: ResultView, context: Context) -> tuple[dict[str, NameList], di
         used = [(view.target, "target")] if view.target else []
         used += [(name, role) for role, name in view.findings.schema.columns if name != view.target]
         used += [(name, "feature") for name in view.findings.schema.labels]
-    return _grouped(used), _grouped(context.left_out)
+    return grouped(used), grouped(context.left_out)
 
 
-def _grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, NameList]:
+def grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, NameList]:
     groups = defaultdict(list)
     for name, kind in pairs:
         groups[kind].append(shortened(str(name), 4 * LONGEST_NAME))

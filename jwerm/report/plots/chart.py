@@ -18,6 +18,8 @@ from jwerm.report.plots.style import FONT, GREY, INK, LETTER, PIXELS, Mark, tidy
 
 WIDTH = 960
 """The width of a row of panels, in pixels."""
+NARROW = 328
+"""The width of a phone's column in pixels, as the style sheet has it."""
 _LINES = {"line": "-", "dashes": "--"}
 _MARKERS = {"dot": "o", "ring": "o", "diamond": "D", "triangle": "^"}
 

@@ -1,0 +1,1 @@
+"""A forecast of many steps in words, as a plot, and as one HTML page."""
