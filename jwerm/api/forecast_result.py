@@ -103,6 +103,7 @@ class Forecast:
         """The same for the whole panel's total, and for those over each column of its key."""
         found = self._scores.table((slice(self._series.stop, None), self._steps), 1, self.levels)
         over, label = np.array(self.outlook.layout.keys.total_names, str).reshape(-1, 2).T
+        del found["mase"], found["naive_mase"]  # Its members change, so it has no one scale.
         return tabulate({"over": over, "total": label, **found})
 
     @cached_property
@@ -179,7 +180,8 @@ class Forecast:
         if by not in parts:
             return np.array([count]), {"series": np.array([WHOLE])}
         totals = keys.totals[1 + list(parts).index(by)]
-        return count + np.unique(totals), {"series": np.unique(parts[by])}
+        names = ["series"] if by in _OWN_COLUMNS else ["series", by]
+        return count + np.unique(totals), dict.fromkeys(names, np.unique(parts[by]))
 
     def _times(self, rows: slice | Integers) -> np.ndarray:
         layout = self.outlook.layout

@@ -146,7 +146,7 @@ def write(context: typer.Context, run: Run, outputs: Mapping[str, Path | None], 
 
         read = reporting.Reading(run.table, run.uses, run.left_out, run.notes)
         described = reporting.described(context, read, about)
-        jwerm.report.write(run.result, report, described)  # ty: ignore[invalid-argument-type]
+        jwerm.report.write(run.result, report, described)
 
 
 def _of_series(run: Run, rows: Integers) -> list[output.Record]:

@@ -226,10 +226,7 @@ def _read_pair(
     targets = like.count if like and like.many_targets else 1
     if y is NO_TARGET or y is BLANK:
         keys = [found[key] for key in ("time", "series") if found[key] is not None]
-        sizes = (
-            np.size(cast("ArrayLike", own.codes if isinstance(own, Coded) else own)) for own in keys
-        )
-        rows = features.rows if features else max(sizes, default=1)
+        rows = features.rows if features else max(map(_rows_in, keys), default=1)
         target = Columns("y", np.broadcast_to(np.nan, (rows, targets)), rows)
     else:
         many = like.series if like and like.many_targets else None

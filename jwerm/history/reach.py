@@ -75,10 +75,9 @@ class Reach(NamedTuple):
     def __str__(self) -> str:
         if self.duration is None:
             return counted(self.most_steps, "step")
-        duration = spelt(self.duration, Unit.TIME)
         if self.most_steps == _ANY_NUMBER:
-            return duration
-        return f"{duration} (from {self.fewest_steps} to {self.most_steps:,} steps)"
+            return spelt(self.duration, Unit.TIME)
+        return f"{AUTO_DAYS} days or {self.most_steps:,} steps, whichever is less"
 
     def final_until(
         self, timeline: Timeline, end: Cursor, rows: Iterable[PlacedRows], limit: int = _ANY_NUMBER

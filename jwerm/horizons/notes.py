@@ -39,7 +39,7 @@ def _on_series(layout: Layout, plan: Plan) -> list[str]:
     )
     left_out = "Each is forecast from its own last target, and is left out of the totals"
     kinds = {
-        f"Behind the others, which reach {end}": (
+        f"Late or ended, while the others reach {end}": (
             is_live(plan) & (panel.last < panel.periods - 1),
             left_out,
         ),

@@ -15,6 +15,7 @@ FEWEST_LAGS, MOST_LAGS = 16, 48
 GROWTH, LONGEST_BLOCK = 0.1, 512
 """Everything is refitted each time that the periods have grown by a tenth, or by so many."""
 SERIES_AT_EVERY_ORIGIN, FEWEST_ORIGINS_A_HORIZON = 256, 4
+YOUNGEST_SCORED = 8
 HOURS = 24
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fall in step with no season.
 
@@ -37,6 +38,15 @@ class Plan:
     def season(self) -> int:
         """The shortest season, which seasonal naive repeats. It is 1 if there is none."""
         return round(self.seasons[0]) if self.seasons else 1
+
+    @property
+    def scored_season(self) -> int:
+        """What the backtest's seasonal naive repeats. No forecast depends on it.
+
+        It is 1, for the last value, if a whole season would leave too few origins to score.
+        """
+        is_long = self.panel.periods > self.season + self.horizon + YOUNGEST_SCORED
+        return self.season if is_long else 1
 
     @property
     def longest_season(self) -> int:

@@ -81,7 +81,7 @@ class Tracked:
         tracked = replace(self, layout=layout, earlier=earlier, known=None)
         outlook, kept = tracked.refreshed
         tracked = replace(tracked, earlier=kept, known=outlook)
-        return Taken(tracked, [*notes, *_on_series(old, layout)], {})
+        return Taken(tracked, [*notes, *cautions.new_series(_begun(old, layout))], {})
 
 
 def gaps_after(table: Table, allow_gap: bool) -> Gaps:
@@ -107,19 +107,7 @@ def _shape(layout: Layout) -> tuple[object, ...]:
     )
 
 
-def _on_series(old: Layout, new: Layout) -> list[str]:
-    """Name the series that have begun, and those that have just fallen behind."""
-    last, now = _last_times(old), _last_times(new)
-    before, end = max(last.values()), max(now.values())
-    begun = [label for label in now if label not in last]
-    stopped = [label for label, time in now.items() if last.get(label) == before and time < end]
-    since = old.table.clock.show(before)
-    return [
-        *cautions.new_series(begun),
-        *cautions.ended_series(stopped if end > before else [], since),
-    ]
-
-
-def _last_times(layout: Layout) -> dict[str, int]:
-    pairs = zip(layout.keys.labels, layout.panel.last, strict=True)
-    return {label: int(layout.times[last]) for label, last in pairs if last >= 0}
+def _begun(old: Layout, new: Layout) -> list[str]:
+    """Name the series that have had their first targets."""
+    had, have = (np.array(own.keys.labels)[own.panel.last >= 0] for own in (old, new))
+    return have[~np.isin(have, had)].tolist()

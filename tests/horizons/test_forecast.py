@@ -215,7 +215,7 @@ def test_ragged_series_are_forecast_from_their_own_ends():
     np.testing.assert_allclose(
         result.to_pandas("total").forecast, result.values[[0, 3]].sum(axis=0)
     )
-    assert [note.split()[0] for note in result.notes] == ["Behind", "Ended,"]
+    assert [note.split()[0] for note in result.notes] == ["Late", "Ended,"]
 
 
 @pytest.mark.parametrize("y", [[5.0], [5.0, 5.0, 5.0], [0.0] * 50, [-3.0] * 200])

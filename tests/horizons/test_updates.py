@@ -71,7 +71,7 @@ def test_nights_with_revisions_and_series_that_come_and_go(table, tmp_path, monk
         notes += forecaster.cautions_
         assert_fresh(forecaster, history, plans)
         assert_fresh(Forecaster.load(path), history, plans)
-    for words in "New series: '11 / a'", "Ended series", "came late":
+    for words in "New series: '11 / a'", "Late or ended", "Ended, at", "came late":
         assert sum(words in note for note in notes) == 1
 
 
@@ -93,7 +93,7 @@ def test_an_old_revision_is_refused_and_stops_only_its_series(table):
 
     forecaster.partial_fit(wrong, future=plans, on_error="skip")
     assert sorted(forecaster.refused_) == ["11 / a", "2 / a"]
-    assert "beyond the reach of 120d" in forecaster.refused_["2 / a"]
+    assert "beyond the reach of 120 days" in forecaster.refused_["2 / a"]
     taken = history[~at(history, 190) & ~at(history, 190, 11)]
     assert_fresh(
         forecaster,

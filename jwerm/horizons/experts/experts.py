@@ -22,7 +22,6 @@ LOCAL = {
     "last value": 0.05,
 }
 """The experts that need no other origin, with the shares that they start from."""
-NAIVE = list(LOCAL).index("seasonal naive")
 DAMPING = 0.9
 OWN_LAGS = 3
 _SPREAD_FLOOR = 0.3  # Of the usual move, so that a quiet stretch does not magnify the next.

@@ -84,7 +84,8 @@ class Refitted:
             self._mean_size(self._differences(self.adjusted, 1), 1), known
         )
         self.change = self._mean_size(self.changes, season)
-        self.naive_error = self._mean_size(self._differences(self.filled, season), season)
+        scored = plan.scored_season
+        self.naive_error = self._mean_size(self._differences(self.filled, scored), scored)
         self.presence = ratio((values != 0).cumsum(axis=1), is_present.cumsum(axis=1))
         is_signed = np.maximum.accumulate(values < 0, axis=1) | ~window.is_relative
         self.floor = np.where(is_signed, -np.inf, 0)

@@ -5,9 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-FADING = 0.85
-"""The share of a sum that is kept at each refit."""
-
 
 class Delayed(NamedTuple):
     """A sum as the present refit has it, and what each of the next refits will add."""
@@ -19,8 +16,11 @@ class Delayed(NamedTuple):
     def init(cls, *shape: int) -> "Delayed":
         return cls(np.zeros(shape), np.zeros((0, *shape)))
 
-    def advanced(self, refits: int, fading: float = FADING) -> "Delayed":
-        """Move on to the next refit. The new ``waiting`` is a copy, to be added to in place."""
+    def advanced(self, refits: int, fading: float) -> "Delayed":
+        """Move on to the next refit, keeping a share of the sum.
+
+        The new ``waiting`` is a copy for so many refits, to be added to in place.
+        """
         later = self.waiting[1:]
         waiting = np.zeros((max(refits, len(later)), *self.known.shape))
         waiting[: len(later)] = later

@@ -20,7 +20,10 @@ BINS_A_UNIT, REACH, FINEST = 16, 12, 0.002
 EDGES = FINEST * np.sinh(np.arange(-REACH * BINS_A_UNIT, REACH * BINS_A_UNIT + 1) / BINS_A_UNIT)
 BINS = len(EDGES) - 1
 PRIOR_ERRORS = 3
-"""Before any error is known, each step has so many imaginary ones for each step ahead."""
+"""Before any error is known, each step has so many imaginary ones for each step ahead.
+They give way as real ones come."""
+FADING = 0.7
+"""The share of the errors' weight that is kept at each refit."""
 LARGEST_SIZE = 20
 
 
@@ -50,7 +53,9 @@ class Calibration(NamedTuple):
         usual = ratio(of_kind[:, 0], of_kind[:, 1])[kinds]
         worth = np.bincount(groups) * max(plan.horizon, 8)
         own = (ratio(sizes[:, 0], usual) + worth) / (sizes[:, 1] + worth)
-        below = np.pad(histogram.cumsum(axis=2), ((0, 0), (0, 0), (1, 0))) + _prior(plan.horizon)
+        below = np.pad(histogram.cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))
+        prior = _prior(plan.horizon)
+        below += prior * prior[:, -1:] / (prior[:, -1:] + below[..., -1:])
         tails = (1 - np.array(levels) / 100) / 2
         chances = np.array([tails, 1 - tails])
         ends = [[np.interp(chances * step[-1], step, EDGES) for step in kind] for kind in below]

@@ -82,7 +82,8 @@ class Mixer:
     def said(self, origins: Origins) -> Said:
         view, chosen, fitted = View(self._refitted, origins), origins.series[:, 0], []
         forecasts = view.local()
-        naive = forecasts[experts.NAIVE]
+        baseline = "seasonal naive" if self._plan.scored_season > 1 else "last value"
+        naive = np.broadcast_to(forecasts[list(experts.LOCAL).index(baseline)], forecasts[0].shape)
         for design, coefficients in zip(
             experts.designs(self._plan), self._coefficients, strict=True
         ):

@@ -18,11 +18,10 @@ from jwerm.horizons.online.intervals import Calibration
 from jwerm.horizons.online.issued import Issued, unit_of_sum, with_sum, with_unit_of_sum
 from jwerm.horizons.online.mixing import Mixer, Said
 from jwerm.horizons.online.state import State
-from jwerm.horizons.plan import Plan
+from jwerm.horizons.plan import YOUNGEST_SCORED, Plan
 
 SERIES_IN_CHUNK = 16, 384
 """The fewest and the most that pool their seasons and effects. Long histories get fewer."""
-YOUNGEST_SCORED = 8
 _CELLS_IN_CHUNK, _CELLS_IN_PIECE = 1 << 21, 1 << 16
 
 
@@ -155,13 +154,13 @@ class _Block:
             with_sum(said.naive),
             current,
             refitted.at(refitted.naive_error, said.origins),
-            said.view.age[..., 0] > max(self._plan.season, YOUNGEST_SCORED - 1),
+            said.view.age[..., 0] > max(self._plan.scored_season, YOUNGEST_SCORED - 1),
         )
 
     def _issued_totals(self, sums: Float[np.ndarray, "totals origins parts horizon"]) -> Issued:
         """A total is judged on those of its series that had a forecast and a target."""
         forecast, unit, squares, actual, naive, count = np.moveaxis(sums, 2, 0)
-        is_mature = self._tested >= max(self._plan.season, YOUNGEST_SCORED - 1)
+        is_mature = self._tested >= max(self._plan.scored_season, YOUNGEST_SCORED - 1)
         return Issued(
             np.arange(self._panel.series, len(self._panel.kinds)),
             self._tested,

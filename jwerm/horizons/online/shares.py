@@ -13,6 +13,8 @@ from jwerm.common.arrays import Reals
 from jwerm.horizons.arithmetic import ratio
 from jwerm.horizons.plan import Plan
 
+FADING = 0.85
+"""The share of the errors' weight that is kept at each refit."""
 PRIOR_HORIZONS = 4
 """A prior counts as the errors of so many horizons of origins,"""
 PULLS = 0.02, 0.05

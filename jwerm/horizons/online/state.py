@@ -8,11 +8,12 @@ from jaxtyping import Float, Int
 from jwerm.common.arrays import Integers
 from jwerm.horizons.experts import experts
 from jwerm.horizons.experts.regression import Regression
+from jwerm.horizons.online import intervals, shares
 from jwerm.horizons.online.delayed import Delayed
-from jwerm.horizons.online.intervals import BINS
 from jwerm.horizons.plan import Plan
 
 PERIODS_FOR_OWN_FITS = 128
+OWN_FADING = 0.95
 
 
 class Latest(NamedTuple):
@@ -78,7 +79,7 @@ class State(NamedTuple):
             by_group=Delayed.init(groups, count + 1, count + 1),
             by_series=Delayed.init(panel.series, count + 1, count + 1),
             sizes=Delayed.init(rows, 2, groups + 1),
-            histogram=Delayed.init(1 + len(panel.totals), horizon + 1, BINS),
+            histogram=Delayed.init(1 + len(panel.totals), horizon + 1, intervals.BINS),
             latest=Latest.init(rows, horizon, levels, count),
         )
 
@@ -90,17 +91,17 @@ class State(NamedTuple):
         fits = []
         for design, fit, new in zip(experts.designs(plan), self.fits, products, strict=True):
             fit = fit._replace(unused=fit.unused + new.known)
-            fits.append(fit if block % design.every else fit.solved(design.grid, fading=0.85))
+            fits.append(fit if block % design.every else fit.solved(design.grid, shares.FADING))
         own = self.own_products
         if plan.refits[block] >= PERIODS_FOR_OWN_FITS and not len(own.known):
             own = Delayed.init(plan.panel.series, *own.known.shape[1:])
-        sums = self.by_group, self.by_series, self.sizes, self.histogram
         return State(
             self.block + 1,
             tuple(fits),
             products,
-            own.advanced(refits, fading=0.95),
-            *(own.advanced(refits) for own in sums),
+            own.advanced(refits, OWN_FADING),
+            *(sums.advanced(refits, shares.FADING) for sums in (self.by_group, self.by_series)),
+            *(sums.advanced(refits, intervals.FADING) for sums in (self.sizes, self.histogram)),
             Latest._make(map(np.copy, self.latest)),
         )
 

@@ -52,7 +52,7 @@ class Periods:
     @property
     def naive(self) -> str:
         """Say what seasonal naive does."""
-        season, calendar = self._plan.season, self._layout.calendar
+        season, calendar = self._plan.scored_season, self._layout.calendar
         if season == 1:
             return "repeating the last value"
         if season == self.in_year:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common.text import aligned, printable, quote
-from jwerm.horizons.online.run import YOUNGEST_SCORED
 from jwerm.horizons.outlook import Outlook
+from jwerm.horizons.plan import YOUNGEST_SCORED
 from jwerm.report import notebook
 from jwerm.report.forecast import words
 from jwerm.report.forecast.view import View
@@ -199,7 +199,7 @@ def _trust(view: View, checks: list[Check], current: Check | None) -> list[str]:
         found.append(text + (f", and {share(sums[-1].held)} for that total." if sums else "."))
         if min(single.held, checks[-1].held) < view.level / 100 - FAR_SHORT:
             found.append("That is too seldom, so allow for more than the range.")
-    start = max(view.outlook.first_scored, view.outlook.plan.season)
+    start = max(view.outlook.first_scored, view.outlook.plan.scored_season)
     if 1 < view.horizon > (tested := view.panel.periods - start) / FEW_HORIZONS:
         found.append(
             f"Only {periods.count(tested)} could be tested, so the figures for a total over "
@@ -214,7 +214,7 @@ def _on_no_backtest(view: View) -> list[str]:
             "These forecasts come from an update, which has no backtest.",
             "To see how far to trust them, forecast from the whole history.",
         ]
-    needed = view.periods.count(max(view.outlook.plan.season + 1, YOUNGEST_SCORED))
+    needed = view.periods.count(max(view.outlook.plan.scored_season + 1, YOUNGEST_SCORED))
     ranges = " and its range" if view.level is not None else ""
     return [
         "The history is too short to test the forecast on, so its error is not known.",
