@@ -7,7 +7,7 @@ import numpy as np
 
 from jwerm.api.forecast_result import Forecast
 from jwerm.common.arguments import Column, Features, Length, Numbers, Target
-from jwerm.common.checks import choice, flag
+from jwerm.common.checks import flag
 from jwerm.common.progress import running
 from jwerm.data.design.choosing import Names, Request
 from jwerm.data.design.lags import Lags
@@ -84,10 +84,11 @@ def forecast(
     """
     settings = Settings.checked(horizon, season, level, lags)
     kept = [keep] if isinstance(keep, str) else keep or ()
-    keeps_forecasts = bool([choice("keep", name, ("forecasts",)) for name in kept])
+    if set(kept) - {"forecasts"}:
+        raise InputError(f'keep is {keep!r:.60}; give ["forecasts"], or leave it out.')
     start = Start(Given(X, y, time, series), future, features, categories, calendar, missing)
     _, outlook = start.run(
-        settings, 0, current, Scoring(score_from, None, keeps_forecasts), allow_gap, progress
+        settings, 0, current, Scoring(score_from, None, bool(kept)), allow_gap, progress
     )
     return Forecast(outlook)
 

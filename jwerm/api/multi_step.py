@@ -176,8 +176,22 @@ class MultiStepForecaster(BaseEstimator):
         """
         if X is None:
             return self.forecast_
-        outlook, _ = self._taking(Given(None, None), X, False, False).tracked.refreshed
-        return Forecast(outlook).values
+        return self.under(X).values
+
+    def under(self, future: Features | Stored) -> Forecast:
+        """Give the whole result under other plans. Nothing is changed."""
+        check_is_fitted(self)
+        layout = self._tracked.layout
+        plans = reading.read_plans(layout.table, Given(future, None))
+        periods = layout.periods_of(plans.time)
+        is_to_come = (periods > layout.panel.last.min()) & (periods < len(layout.times))
+        if not (plans.features and is_to_come.any()):
+            raise InputError(
+                "The plans have no value of a feature for the steps to come, which end at "
+                f"{layout.show(-1)}; give the columns and the times of future."
+            )
+        outlook, _ = self._taking(Given(None, None), future, False, False).tracked.refreshed
+        return Forecast(outlook)
 
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """Give the lower and the upper ends of the intervals around ``forecast_``."""

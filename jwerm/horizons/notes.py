@@ -16,6 +16,7 @@ def on_panel(layout: Layout, plan: Plan) -> list[str]:
         *_on_series(layout, plan),
         _on_gaps(layout),
         _on_plans(layout),
+        *_on_unseen_plans(layout),
         _on_outliers(layout, plan),
     ]
     return [sentence for sentence in found if sentence]
@@ -76,6 +77,24 @@ def _on_plans(layout: Layout) -> str | None:
         f"The plans lack {counted(sum(lacking.values()), 'value')} of {listing(lacking)}. A flag "
         "then counts as 0, and any other feature keeps its latest value."
     )
+
+
+def _on_unseen_plans(layout: Layout) -> list[str]:
+    """Name the features whose plans the history can say little about."""
+    panel, still, beyond = layout.panel, [], []
+    for name, values in panel.ahead.items():
+        past, plans = values[:, : panel.periods], values[:, panel.periods :]
+        low, high = (end.reduce(past, axis=1, keepdims=True) for end in (np.fmin, np.fmax))
+        if not (high > low).any():
+            still += [name] * bool(((plans < low) | (plans > high)).any())
+        else:
+            margin = np.where(high > low, (high - low) / 2, np.inf)
+            beyond += [name] * bool(((plans < low - margin) | (plans > high + margin)).any())
+    kinds = {
+        "move what never moved in the history, and so are taken to have no effect": still,
+        "go far beyond their history, so their effect is a guess, and may be too small": beyond,
+    }
+    return [f"The plans for {listing(names)} {what}." for what, names in kinds.items() if names]
 
 
 def _on_outliers(layout: Layout, plan: Plan) -> str | None:

@@ -14,6 +14,8 @@ from jwerm.horizons.seasons import Cycle, Seasons, cycles_of
 FEWEST_LAGS, MOST_LAGS = 16, 48
 GROWTH, LONGEST_BLOCK = 0.1, 512
 """Everything is refitted each time that the periods have grown by a tenth, or by so many."""
+DAYS_IN_BLOCK, FEWEST_IN_BLOCK = 28, 8
+"""Dated rows are also refitted every so many days, if that is at least so many periods."""
 SERIES_AT_EVERY_ORIGIN, FEWEST_ORIGINS_A_HORIZON = 256, 4
 YOUNGEST_SCORED = 8
 HOURS = 24
@@ -101,10 +103,22 @@ class Plan:
     @cached_property
     def refits(self) -> Integers:
         """The first origin of each block. They go on until a horizon after any block has ended."""
-        shortest, starts = max(2, min(self.horizon // 6, LONGEST_BLOCK)), [0]
+        calendar, starts = self.panel.calendar, [0]
+        in_days = (
+            DAYS_IN_BLOCK * DAY / calendar.seconds if calendar and calendar.seconds else np.inf
+        )
+        longest = max(in_days, FEWEST_IN_BLOCK, self._usual_block(0))
         while starts[-1] < self.panel.periods + LONGEST_BLOCK + self.horizon:
-            starts.append(starts[-1] + min(max(int(GROWTH * starts[-1]), shortest), LONGEST_BLOCK))
+            starts.append(starts[-1] + int(min(self._usual_block(starts[-1]), longest)))
         return np.array(starts)
+
+    def _usual_block(self, start: int) -> int:
+        return min(max(int(GROWTH * start), self.horizon // 6, 2), LONGEST_BLOCK)
+
+    def ageing(self, block: int) -> float:
+        """Say by how many usual blocks the past ages at a refit. Sums fade by each of those."""
+        start, stop = self.refits[block : block + 2]
+        return (stop - start) / self._usual_block(start)
 
     def block_of(self, period: int) -> int:
         return int(self.refits.searchsorted(period, side="right")) - 1

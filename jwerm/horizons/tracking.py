@@ -73,6 +73,8 @@ class Tracked:
     def _taking(self, new: Table, allow_gap: bool) -> Taken:
         old = self.layout
         gaps_after(old.table, allow_gap=True).checked(new.schema, _targets(new), allow_gap)
+        if not allow_gap:
+            merging.require_abreast(old, new)
         table, since, notes = merging.merged(old, new, self.reach)
         require_no_codes(table)
         layout, earlier = Layout.of(table, self.settings.horizon), self.earlier

@@ -284,3 +284,62 @@ def test_bad_input_is_refused(change, options, message):
 def test_settings_of_one_step_are_refused_beside_a_horizon():
     with pytest.raises(InputError, match="delay is for forecasts of one step"):
         jwerm.Forecaster(horizon=3, delay=2)
+
+
+def dated(y, frequency="D"):
+    return pd.DataFrame(y, pd.date_range("2021-01-04", periods=len(y), freq=frequency))
+
+
+def test_a_stray_date_leaves_weeks_as_weeks():
+    weeks = pd.date_range("2021-01-04", periods=150, freq="W-MON")
+    table = long(seasonal(150, 3, 52)[0], weeks)
+    table.loc[180, "time"] -= pd.Timedelta("2D")
+    np.testing.assert_array_equal(
+        run(table, 4).values, run(table.assign(time=weeks.repeat(3)), 4).values
+    )
+
+
+@pytest.mark.parametrize("series", [1, 5])
+@pytest.mark.parametrize("days", [400, 765])
+def test_one_odd_day_a_year_ago_does_not_come_again(series, days):
+    Y = np.random.default_rng(0).poisson(100, (days, series)).astype(float)
+    Y[days - 363] = 0
+    np.testing.assert_allclose(forecast(None, dated(Y), 7).values, 100, atol=12)
+
+
+def test_a_day_that_is_closed_every_year_is_closed_alone():
+    y = dated(np.random.default_rng(0).poisson(100, 1447).astype(float))
+    y[(y.index.month == 12) & (y.index.day == 25)] = 0
+    result = forecast(None, y, 7).to_pandas()
+    np.testing.assert_allclose(result.forecast, 100 * (result.time.dt.day != 25), atol=22)
+
+
+def test_a_long_history_soon_learns_a_new_habit():
+    y = dated(np.random.default_rng(0).poisson(100, 1173).astype(float))
+    y[(y.index.day_of_week == 6) & (np.arange(1173) > 1069)] = 0
+    result = forecast(None, y, 7).to_pandas()
+    np.testing.assert_allclose(result.forecast, 100 * (result.time.dt.day_of_week != 6), atol=20)
+
+
+def test_a_lone_intermittent_series_does_not_chase_its_noise():
+    found = [forecast(None, np.random.default_rng(k).poisson(0.2, 400), 7).values for k in range(8)]
+    assert np.sqrt(np.mean(np.square(np.array(found) - 0.2))) < 0.07
+
+
+def test_a_smooth_trend_gets_narrow_intervals():
+    y = 100 + 5 * np.arange(48) + np.random.default_rng(0).normal(size=48)
+    low, high = forecast(None, dated(y, "MS"), 12).interval(80)
+    assert low[0, -1] < 395 < high[0, -1] < low[0, -1] + 90
+
+
+def test_zeros_before_a_launch_are_not_history():
+    y = np.append(np.zeros(400), np.random.default_rng(0).poisson(100, 350))
+    np.testing.assert_allclose(forecast(None, dated(y), 28).values, 100, atol=10)
+
+
+def test_plans_beyond_the_history_are_named():
+    rng = np.random.default_rng(0)
+    X = {"promo": np.arange(63) > 60, "price": np.append(rng.uniform(9, 10, 60), [5] * 3)}
+    notes = " ".join(forecast(X, np.append(rng.poisson(50, 60), [np.nan] * 3), 3).notes)
+    assert "'promo' move what never moved" in notes
+    assert "'price' go far beyond" in notes

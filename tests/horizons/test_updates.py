@@ -155,3 +155,17 @@ def test_a_forecaster_of_one_step_predicts_under_a_key_of_two_columns(table):
     forecaster = Forecaster(**KEY).fit(history, "sales")
     predicted = forecaster.predict(rows.drop(columns="sales"))
     np.testing.assert_allclose(predicted, forecaster.partial_fit(rows, "sales").forecast_)
+
+
+def test_plans_that_would_be_passed_over_are_refused(table):
+    forecaster, (_, plans) = fitted(table), up_to(table, 190)
+    with pytest.raises(InputError, match="spell them alike"):
+        forecaster.predict(plans.rename(columns={"promo": "Promo"}))
+    with pytest.raises(InputError, match="steps to come"):
+        forecaster.predict(up_to(table, 200)[1])
+
+
+def test_one_series_cannot_leave_the_others_behind(table):
+    rows = table[(table.week == WEEKS[190]) | at(table, 199)]
+    forecaster = fitted(table).partial_fit(rows, on_error="skip")
+    assert "9 periods ahead" in forecaster.refused_["2 / a"]

@@ -17,6 +17,8 @@ RIDGE = 10
 KNOTS = -1, -0.3, 0.3, 1
 """Where the effect of a measurement may bend, in its standard deviations."""
 FEWEST_TO_BEND, MOST_THAT_BEND = 500, 16
+FURTHEST = 3
+"""A value counts as no further from the usual one than so many times the furthest so far."""
 LARGEST_LOG = 3
 _SHORTEST_HALF_LIFE = 200
 
@@ -43,7 +45,8 @@ def effects(
     pooled = (own.reshape(1, -1, *own.shape[2:]) for own in (changes, moves, weights))
     found += (terms @ _ridge(*pooled))[..., 0]
 
-    for parts in [np.zeros(found.shape[1], int)] if hours is None else [0 * hours, hours]:
+    whole = np.zeros(found.shape[1], np.int64)
+    for parts in [whole] if hours is None else [whole, hours]:
         moves, weights, usual = _moves(window, found, lag)
         weights /= np.maximum(ratio(abs(moves), 1.5 * usual), 1)
         for part in np.unique(parts):
@@ -116,4 +119,4 @@ def _standardised(values: Reals, is_present: Bool[np.ndarray, "series known"]) -
     spread = np.sqrt(np.mean(seen**2))
     if not spread > 1e-12 * abs(past / size)[is_seen].max():
         return np.zeros(values.shape)
-    return centred.clip(2 * seen.min(), 2 * seen.max()) / spread
+    return centred.clip(FURTHEST * seen.min(), FURTHEST * seen.max()) / spread

@@ -11,6 +11,7 @@ from jwerm.horizons.arithmetic import ratio
 from jwerm.horizons.experts.decomposition import Pattern
 from jwerm.horizons.experts.refitted import Origins, Refitted
 from jwerm.horizons.experts.regression import LARGEST_FEATURE, Grid, with_units
+from jwerm.horizons.experts.smoothers import RATES, SLOW
 from jwerm.horizons.plan import HOURS, Plan
 
 LOCAL = {
@@ -25,7 +26,8 @@ LOCAL = {
 DAMPING = 0.9
 OWN_LAGS = 3
 _SPREAD_FLOOR = 0.3  # Of the usual move, so that a quiet stretch does not magnify the next.
-_DESCRIPTIONS = 11
+_SLOW_LEVELS, _OTHER_DESCRIPTIONS = len(RATES[SLOW]), 7
+_INTERCEPT = 3.0  # Being large, it is hardly penalised.
 _NO_PATTERN = Pattern(np.ones(()), np.zeros(()))
 
 
@@ -78,11 +80,19 @@ def priors(plan: Plan) -> dict[str, float]:
 
 def pooled_features(plan: Plan, design: Design) -> int:
     past = sum(len(plan.lags_of(name)) for name in plan.panel.past)
-    return len(plan.lags) + _DESCRIPTIONS + 7 * _has_weekdays(plan) + past + design.units
+    return (
+        len(plan.lags)
+        + _SLOW_LEVELS
+        + _OTHER_DESCRIPTIONS
+        + 7 * _has_weekdays(plan)
+        + past
+        + design.units
+    )
 
 
 def own_features(plan: Plan) -> int:
-    return OWN_LAGS + 6 + len(plan.panel.past)
+    """The lags and one a season back, the slow levels, an intercept and the other features."""
+    return OWN_LAGS + 1 + _SLOW_LEVELS + 1 + len(plan.panel.past)
 
 
 def _has_weekdays(plan: Plan) -> bool:
@@ -196,7 +206,7 @@ class View:
             np.minimum(self.age / len(plan.lags), 1) - 1,
             3 * ratio(self.spread, self.spread + abs(self._level)),
             self.move * per_spread,
-            np.full(self.spread.shape, 3.0),
+            np.full(self.spread.shape, _INTERCEPT),
         )
         found = [slow, *own]
         if plan.panel.dates is not None and _has_weekdays(plan):

@@ -18,16 +18,24 @@ HALF_LIVES = {"season": 4, "curve": 8, "dates": 8}
 """In rounds of the cycle."""
 HALF_LIVES_READ = 4
 STANDS_OUT = 3
-"""A date has an index only if that is so many standard errors from 0."""
+"""A date has an index only if its years agree on one that is so many standard errors from 0."""
 FEWEST_TO_POOL = 3
 _LOADING_PRECISION = 2
+_SECOND_ROUND = 0.1
 
 
 class _Means(NamedTuple):
-    """Of each phase. ``rounds`` says how many of the series' usual weights it has had."""
+    """Of each phase.
+
+    Attributes:
+        variance: That of the value, if all the phases are as noisy.
+        disagreement: The same, going by this phase's own rounds alone.
+        rounds: How many of the series' usual weights it has had.
+    """
 
     value: Float[np.ndarray, "series phases"]
     variance: Float[np.ndarray, "series phases"]
+    disagreement: Float[np.ndarray, "series phases"]
     rounds: Float[np.ndarray, "series phases"]
 
 
@@ -83,13 +91,16 @@ def _means(
         departures, phase = ratio(weighted, weights), phase[runs]
     each = np.arange(len(phase))
     by_phase = csr_array((np.ones(len(phase)), (phase, each)), shape=(phases, len(phase)))
-    weight, total, squares = ((by_phase @ own.T).T for own in (weights, weighted, weights**2))
+    terms = weights, weighted, weights**2, weighted * departures
+    weight, total, squares, energy = ((by_phase @ term.T).T for term in terms)
     mean, in_all = ratio(total, weight), _summed(weight)
-    energy, one = _summed(weighted * departures), ratio(_summed(squares), in_all)
+    one, scatter = ratio(_summed(squares), in_all), (energy - mean * total).clip(0)
+    freedom, per_noise = weight - ratio(squares, weight), ratio(squares, weight**2)
     # One imaginary value says that all is noise, which settles it while no phase has come twice.
-    left = (energy - _summed(mean * total)).clip(0) + one * ratio(energy, in_all)
-    noise = ratio(left, _summed(weight - ratio(squares, weight)) + one)
-    return _Means(mean, noise * ratio(squares, weight**2), ratio(weight, one))
+    noise = ratio(_summed(scatter) + one * ratio(_summed(energy), in_all), _summed(freedom) + one)
+    has_come_twice = freedom > _SECOND_ROUND * weight
+    disagreement = np.where(has_come_twice, ratio(scatter, freedom) * per_noise, mean**2)
+    return _Means(mean, noise * per_noise, disagreement, ratio(weight, one))
 
 
 def _borrowed(cycle: Cycle, means: _Means) -> Reals:
@@ -98,7 +109,10 @@ def _borrowed(cycle: Cycle, means: _Means) -> Reals:
     count = say.sum(axis=0, keepdims=True)
     mean = ratio((say * means.value).sum(axis=0), count)
     variance = ratio((say * (means.value - mean) ** 2).sum(axis=0), count * (count - 1))
-    common = _shrunk(cycle, _Means(mean, variance, count * (count > FEWEST_TO_POOL - 1)))
+    # One odd day may strike all the series at once, so more of them make the years agree no better.
+    disagreement = ratio((say * means.disagreement).sum(axis=0), count)
+    rounds = count * (count > FEWEST_TO_POOL - 1)
+    common = _shrunk(cycle, _Means(mean, variance, disagreement, rounds))
     evidence = ratio(common, means.variance)
     loading = (_summed(evidence * means.value) + _LOADING_PRECISION) / (
         _summed(evidence * common) + _LOADING_PRECISION
@@ -110,7 +124,8 @@ def _shrunk(cycle: Cycle, means: _Means) -> Reals:
     is_seen = means.rounds > 0
     value, variance = means.value * is_seen, means.variance * is_seen
     if cycle.shape == "dates":
-        return value * (1 - STANDS_OUT**2 * ratio(variance, value**2)).clip(0)
+        doubt = STANDS_OUT**2 * np.maximum(variance, means.disagreement)
+        return value * (1 - ratio(doubt, value**2)).clip(0)
     # James and Stein's rule, with the noise taken half a standard error high.
     count = _summed(is_seen)
     noise = _summed(variance) * (1 + np.sqrt(ratio(0.5, count)))

@@ -78,7 +78,11 @@ class Refitted:
             self.filled - self.of_features.offset[so_far]
         ) / self.of_features.factor[so_far]
         self.changes = self._differences(self.without_effects, season)
-        self.smoothers = Smoothers.of(plan, self.adjusted, self.age, is_present[:, :known])
+        self.presence = ratio((values != 0).cumsum(axis=1), is_present.cumsum(axis=1))
+        is_sparse = self.presence[:, known - 1] < 0.5
+        self.smoothers = Smoothers.of(
+            plan, self.adjusted, self.age, is_present[:, :known], is_sparse
+        )
 
         self.move = self._with_borrowed(
             self._mean_size(self._differences(self.adjusted, 1), 1), known
@@ -86,7 +90,6 @@ class Refitted:
         self.change = self._mean_size(self.changes, season)
         scored = plan.scored_season
         self.naive_error = self._mean_size(self._differences(self.filled, scored), scored)
-        self.presence = ratio((values != 0).cumsum(axis=1), is_present.cumsum(axis=1))
         is_signed = np.maximum.accumulate(values < 0, axis=1) | ~window.is_relative
         self.floor = np.where(is_signed, -np.inf, 0)
         self.leeway = self._leeway(known)
@@ -95,7 +98,6 @@ class Refitted:
             name: _standardised(padded(own, series, periods), known)
             for name, own in plan.panel.past.items()
         }
-        self._padded: dict[int, np.ndarray] = {}
 
     def at(self, values: np.ndarray, origins: Origins) -> np.ndarray:
         return values[origins.series, origins.periods - self._start]
@@ -110,14 +112,14 @@ class Refitted:
         self, values: Reals, origins: Origins, lags: Integers
     ) -> Float[np.ndarray, "series origins lags"]:
         """Read one of this object's arrays so many periods before each origin, or 0 before all."""
-        depth = self.plan.depth
-        if id(values) not in self._padded:
-            self._padded[id(values)] = np.pad(values, ((0, 0), (depth, 0)))
-        shifted = self._padded[id(values)]
+        first = int(origins.periods.min()) - self._start
+        depth, series = int(lags.max()), origins.series[:, 0]
+        read = values[series, max(first - depth, 0) : origins.periods.max() - self._start + 1]
+        shifted = np.pad(read, ((0, 0), (max(depth - first, 0), 0)))
+        at = np.arange(len(series))[:, None], origins.periods - self._start - first
         runs = np.split(lags, np.flatnonzero(np.diff(lags) != -1) + 1)
         parts = [
-            self.at(sliding_window_view(shifted[:, depth - run[0] :], len(run), axis=1), origins)
-            for run in runs
+            sliding_window_view(shifted[:, depth - run[0] :], len(run), axis=1)[at] for run in runs
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 

@@ -48,16 +48,19 @@ class Regression(NamedTuple):
             np.zeros((len(grid.kept), *shape)), np.zeros(shape), solutions, np.zeros(schemes)
         )
 
-    def solved(self, grid: Grid, fading: float) -> "Regression":
-        """Score the schemes on the unused rows, and then fit those too."""
+    def solved(self, grid: Grid, fading: float, ageing: float) -> "Regression":
+        """Score the schemes on the unused rows, and then fit those too.
+
+        Their losses fade as their memories do, by the ``ageing`` of `Plan.ageing`.
+        """
         from scipy.linalg import get_lapack_funcs
 
         new, count = self.unused, self.unused.shape[1]
         if not new.any():
             return self
         errors = new[..., :count] @ self.solutions - 2 * new[..., count:]
-        loss = fading * self.loss + np.einsum("sgfh,sgfh->s", self.solutions, errors)
-        sums = self.sums * np.reshape(grid.kept, (-1, 1, 1, 1)) + new
+        loss = fading**ageing * self.loss + np.einsum("sgfh,sgfh->s", self.solutions, errors)
+        sums = self.sums * np.reshape(grid.kept, (-1, 1, 1, 1)) ** ageing + new
         solve = get_lapack_funcs("posv")
         solutions = [
             solve(own[:, :count] + ridge * count * np.eye(count), own[:, count:])[1]

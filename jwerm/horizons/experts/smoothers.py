@@ -9,9 +9,9 @@ from jwerm.common.arrays import Reals
 from jwerm.horizons.arithmetic import ratio, recency, smoothed
 from jwerm.horizons.plan import Plan
 
-RATES = np.array([0.97, 0.65, 0.4, 0.24, 0.13, 0.06, 0.02])
+RATES = np.array([0.97, 0.65, 0.4, 0.24, 0.13, 0.06, 0.02, 0.002])
 """The weight that each smoother gives the newest value."""
-SLOW = slice(3, None)
+SLOW = slice(3, 7)
 HALF_LIFE, MOST_EVIDENCE = 200, 100
 """Of the errors by which a series weights its smoothers, and the most that they count as."""
 _TREND_RIDGE = 10
@@ -42,6 +42,7 @@ class Smoothers(NamedTuple):
         values: Float[np.ndarray, "series periods"],
         age: Int[np.ndarray, "series periods"],
         is_present: Bool[np.ndarray, "series known"],
+        is_sparse: Bool[np.ndarray, " series"],
     ) -> "Smoothers":
         """Smooth values that are 0 until their series begins, where the ``age`` becomes 1."""
         known, counts = is_present.shape[1], np.arange(values.shape[1] + 1).clip(1)
@@ -50,7 +51,7 @@ class Smoothers(NamedTuple):
         )
         past, has_begun = values[:, :known], age[:, :known] > 0
         near, far = (
-            _weights(past, levels[..., :known], has_begun, is_present, steps)
+            _weights(past, levels[..., :known], has_begun, is_present, is_sparse, steps)
             for steps in (1, max(plan.horizon // 2, 2))
         )
         return cls(
@@ -64,12 +65,21 @@ class Smoothers(NamedTuple):
 
 
 def _weights(
-    values: Reals, levels: Reals, has_begun: np.ndarray, is_present: np.ndarray, steps: int
+    values: Reals,
+    levels: Reals,
+    has_begun: np.ndarray,
+    is_present: np.ndarray,
+    is_sparse: np.ndarray,
+    steps: int,
 ) -> Float[np.ndarray, "smoothers series"]:
     """Weight each smoother by the likelihood of its errors so many steps ahead."""
     counted = has_begun[:, :-steps] & is_present[:, steps:]
     weights = counted * recency(counted.shape[1], HALF_LIFE)
-    errors = np.einsum("kst,st->ks", abs(values[:, steps:] - levels[..., :-steps]), weights)
+    sizes = abs(values[:, steps:] - levels[..., :-steps])
+    errors = np.einsum("kst,st->ks", sizes, weights)
+    # Where most targets are 0, absolute errors would favour whichever smoother falls fastest.
+    squares = np.einsum("kst,kst,st->ks", *[sizes[:, is_sparse]] * 2, weights[is_sparse])
+    errors[:, is_sparse] = np.sqrt(squares * weights[is_sparse].sum(axis=1))
     errors += 1e-9 * np.einsum("st,st->s", abs(values[:, steps:]), weights) + 1e-300
     evidence = np.minimum(weights.sum(axis=1) / np.sqrt(steps), MOST_EVIDENCE)
     likelihood = (errors.min(axis=0) / errors) ** evidence

@@ -37,10 +37,18 @@ class Window(NamedTuple):
         values = padded(plan.panel.target, series, span)
         is_present = ~np.isnan(values) & ~outliers(plan, values, known)
         values[~is_present] = 0
+        is_present[:, :known] &= ~_before_launch(values[:, :known] != 0)
         past = values[:, :known]
         unit = ratio(abs(past).sum(axis=1), is_present[:, :known].sum(axis=1))[:, None]
         is_relative = past.min(axis=1, keepdims=True) >= 0
         return cls(span, known, values, is_present, is_relative, np.where(unit > 0, unit, 1))
+
+
+def _before_launch(is_sold: Bool[np.ndarray, "series known"]) -> Bool[np.ndarray, "series known"]:
+    """Flag the zeros before a series' first other value, if it has since had mostly others."""
+    is_leading = ~np.maximum.accumulate(is_sold, axis=1)
+    since, sold = (~is_leading).sum(axis=1), is_sold.sum(axis=1)
+    return is_leading & ((sold >= _RANK) & (2 * sold > since))[:, None]
 
 
 def padded(

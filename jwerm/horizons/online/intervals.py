@@ -54,8 +54,8 @@ class Calibration(NamedTuple):
         worth = np.bincount(groups) * max(plan.horizon, 8)
         own = (ratio(sizes[:, 0], usual) + worth) / (sizes[:, 1] + worth)
         below = np.pad(histogram.cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))
-        prior = _prior(plan.horizon)
-        below += prior * prior[:, -1:] / (prior[:, -1:] + below[..., -1:])
+        prior = _prior(histogram)
+        below += prior * prior[..., -1:] / (prior[..., -1:] + below[..., -1:])
         tails = (1 - np.array(levels) / 100) / 2
         chances = np.array([tails, 1 - tails])
         ends = [[np.interp(chances * step[-1], step, EDGES) for step in kind] for kind in below]
@@ -84,12 +84,20 @@ class Calibration(NamedTuple):
         return np.moveaxis(sizes, 2, 0), histogram.reshape(refits, kinds, steps, BINS)
 
 
-def _prior(horizon: int) -> Float[np.ndarray, "horizon+1 edges"]:
-    """Count the imaginary errors below each edge. They are as wide as a noisy or a walking series'.
+def _prior(
+    histogram: Float[np.ndarray, "kinds horizon+1 bins"],
+) -> Float[np.ndarray, "kinds horizon+1 edges"]:
+    """Count the imaginary errors below each edge.
 
-    They follow Student's distribution with two degrees of freedom, which has a closed form.
+    They follow Student's distribution with two degrees of freedom. They start as wide as a noisy
+    or a walking series' errors, and are then scaled by how the real ones of all steps compare.
     """
+    horizon = histogram.shape[1] - 1
     steps = np.arange(1, horizon + 2).clip(max=horizon)[:, None]
-    scaled = EDGES / np.maximum(0.9, 0.35 * np.sqrt(steps))
+    usual = np.maximum(0.9, 0.35 * np.sqrt(steps))
+    sizes = abs(EDGES[1:] + EDGES[:-1]).clip(max=2 * LARGEST_SIZE) / 2
+    worth = histogram / steps  # Errors of so many steps overlap.
+    total, count = ((worth * term).sum(axis=(1, 2), keepdims=True) for term in (sizes / usual, 1))
+    scaled = EDGES / (usual * (total + 1) / (count + 1))
     below = 0.5 + scaled / (2 * np.sqrt(2 + scaled**2))
-    return PRIOR_ERRORS * steps * (below - below[:, :1])
+    return PRIOR_ERRORS * steps * (below - below[..., :1])

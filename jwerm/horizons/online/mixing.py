@@ -20,8 +20,8 @@ ENOUGH_TARGETS = 0.7
 _UNIT_WHEN_CLOSED = 0.1
 
 
-class Said(NamedTuple):
-    """What was said at some origins.
+class Mixed(NamedTuple):
+    """The forecasts from some origins.
 
     Attributes:
         fitted: Each direct fit's rows and the departures that it predicted, the series' own last.
@@ -79,7 +79,7 @@ class Mixer:
             ridge = max(plan.horizon, count) * np.eye(count)
             self._own = np.linalg.solve(sums[..., :count] + ridge, sums[..., count:])
 
-    def said(self, origins: Origins) -> Said:
+    def mixed(self, origins: Origins) -> Mixed:
         view, chosen, fitted = View(self._refitted, origins), origins.series[:, 0], []
         forecasts = view.local()
         baseline = "seasonal naive" if self._plan.scored_season > 1 else "last value"
@@ -99,43 +99,58 @@ class Mixer:
         for member, forecast in zip(members, [*forecasts, own], strict=True):
             np.minimum(np.maximum(forecast, low, out=member), high, out=member)
         mix = np.einsum("ksoh,ksh->soh", members, np.moveaxis(self.shares[chosen], 2, 0).copy())
-        return Said(origins, view, mix, members, naive, fitted)
+        return Mixed(origins, view, mix, members, naive, fitted)
 
-    def learn(self, said: Said, actual: Float[np.ndarray, "series origins horizon"]) -> None:
-        """Note the errors of origins that all the chosen series share."""
-        plan, state, origins = self._plan, self._state, said.origins.periods[0]
-        series, is_missing = self._series[said.origins.series[:, 0]], np.isnan(actual)
-        waits = plan.waits(self._block, origins[:, None] + np.arange(1, plan.horizon + 1))
-        # Weighting towards the median would forecast nothing for a series that is mostly 0.
-        strictness = self._refitted.at(self._refitted.presence, said.origins)[..., None] ** 2
+    def learn(self, mixed: Mixed, actual: Float[np.ndarray, "series origins horizon"]) -> None:
+        """Note the errors of origins that all the chosen series share.
 
+        An error of size e above `shares.LARGE_ERROR` has a weight in proportion to 1 / e, as under
+        an absolute loss. That would forecast nothing for a series that is mostly 0, so e is first
+        multiplied by ``damping``, the square of the share of targets that are not 0.
+        """
+        targets = mixed.origins.periods[0, :, None] + np.arange(1, self._plan.horizon + 1)
+        waits = self._plan.waits(self._block, targets)
+        damping = self._refitted.at(self._refitted.presence, mixed.origins)[..., None] ** 2
+        self._learn_fits(mixed, actual, waits[:, -1], damping)
+        self._learn_shares(mixed, actual, waits, damping)
+
+    def _learn_fits(self, mixed: Mixed, actual: Reals, waits: Integers, damping: Reals) -> None:
+        series, is_missing = self._series[mixed.origins.series[:, 0]], np.isnan(actual)
         is_usable = is_missing.mean(axis=2, keepdims=True) <= 1 - ENOUGH_TARGETS
-        for place, (rows, predicted) in enumerate(said.fitted):
+        for place, (rows, predicted) in enumerate(mixed.fitted):
             targets = np.where(is_missing, predicted, rows.departure(actual))
             targets.clip(-LARGEST_TARGET, LARGEST_TARGET, out=targets)
-            error = abs(targets - predicted).mean(axis=2, keepdims=True) * strictness
+            size = abs(targets - predicted).mean(axis=2, keepdims=True) * damping
             weight = self._weight * is_usable * (rows.unit > 0)
-            root = np.sqrt(weight / np.maximum(error / shares.LARGE_ERROR, 1))
+            root = np.sqrt(weight / np.maximum(size / shares.LARGE_ERROR, 1))
             features, targets = rows.features * root, targets * root
             if place < len(self.products):
-                self._add_pooled(self.products[place], features, targets, waits[:, -1], origins)
+                self._add_pooled(
+                    self.products[place], features, targets, waits, mixed.origins.periods[0]
+                )
                 continue
-            for wait in np.unique(waits[:, -1]):
-                own, at = features[:, waits[:, -1] == wait], waits[:, -1] == wait
-                both = np.concatenate([own, targets[:, at]], axis=2)
-                state.own_products.waiting[wait, series] += own.mT @ both
+            for wait in np.unique(waits):
+                both = np.concatenate(
+                    [features[:, waits == wait], targets[:, waits == wait]], axis=2
+                )
+                self._state.own_products.waiting[wait, series] += (
+                    features[:, waits == wait].mT @ both
+                )
 
-        per_move, actual = ratio(1, said.view.move), np.where(is_missing, 0, actual)
-        size = abs(said.forecast - actual) * per_move * strictness
-        counted = np.sqrt(self._weight) * (~is_missing & (per_move > 0))
-        scale = np.maximum(size, shares.LARGE_ERROR) * np.maximum(size / shares.VAST_ERROR, 1)
-        errors = np.empty((len(said.members) + 1, *actual.shape))
-        np.subtract(said.members, actual, out=errors[:-1])
-        errors[:-1] *= counted * per_move / np.sqrt(scale)
-        errors[-1] = counted
-        groups = np.tile(plan.step_groups, len(origins))
-        cells = errors.reshape(len(errors), len(series), -1)
-        state.by_series.waiting[:, series] += shares.products(
+    def _learn_shares(self, mixed: Mixed, actual: Reals, waits: Integers, damping: Reals) -> None:
+        series, is_known = self._series[mixed.origins.series[:, 0]], ~np.isnan(actual)
+        per_move, actual = ratio(1, mixed.view.move), np.where(is_known, actual, 0)
+        size = abs(mixed.forecast - actual) * per_move * damping
+        divisor = np.maximum(size, shares.LARGE_ERROR) * np.maximum(size / shares.VAST_ERROR, 1)
+        errors = np.empty((len(mixed.members) + 1, *actual.shape))
+        errors[-1] = np.sqrt(self._weight) * (is_known & (per_move > 0))
+        np.subtract(mixed.members, actual, out=errors[:-1])
+        errors[:-1] *= errors[-1] * per_move / np.sqrt(divisor)
+        cells, groups = (
+            errors.reshape(len(errors), len(series), -1),
+            np.tile(self._plan.step_groups, len(waits)),
+        )
+        self._state.by_series.waiting[:, series] += shares.products(
             cells, waits.ravel(), groups, self.by_group
         )
 

@@ -1,4 +1,8 @@
-"""The loop over a panel's blocks of origins. Each block refits, forecasts, and notes its errors."""
+"""The loop over a panel's blocks of origins. Each block refits, forecasts, and notes its errors.
+
+A *block* is the origins between two refits. A *chunk* is the series that one thread refits
+together, and a *piece* is as many of a chunk's series and origins as fit the cache.
+"""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +20,13 @@ from jwerm.horizons.experts.refitted import Origins, Refitted, span_of
 from jwerm.horizons.online import shares
 from jwerm.horizons.online.intervals import Calibration
 from jwerm.horizons.online.issued import Issued, unit_of_sum, with_sum, with_unit_of_sum
-from jwerm.horizons.online.mixing import Mixer, Said
+from jwerm.horizons.online.mixing import Mixed, Mixer
 from jwerm.horizons.online.state import State
 from jwerm.horizons.plan import YOUNGEST_SCORED, Plan
 
 SERIES_IN_CHUNK = 16, 384
 """The fewest and the most that pool their seasons and effects. Long histories get fewer."""
+_PARTS_OF_TOTALS = 6
 _CELLS_IN_CHUNK, _CELLS_IN_PIECE = 1 << 21, 1 << 16
 
 
@@ -80,9 +85,11 @@ class _Block:
                 for whole, part in zip(self._shared, sums.waiting, strict=True):
                     whole += part
         if self._panel.totals and chunks and self._tested.size:
-            self._judge(self._issued_totals(np.asarray(totals)), self._state.histogram.waiting)
+            self._learn_and_score(
+                self._issued_totals(np.asarray(totals)), self._state.histogram.waiting
+            )
         if self._panel.totals and self._panel.periods - 1 in self._periods:
-            self._note_totals()
+            self._record_totals()
         return self._state
 
     def _chunks(self) -> list[Integers]:
@@ -102,31 +109,31 @@ class _Block:
         mixer = Mixer(plan, self._state, refitted, series, self._coefficients, self._shares)
         histogram = np.zeros(self._state.histogram.waiting.shape)
         rows = len(panel.kinds) - panel.series
-        totals = np.zeros((rows, len(self._tested), 6, plan.horizon))
+        totals = np.zeros((rows, len(self._tested), _PARTS_OF_TOTALS, plan.horizon))
 
         live = np.flatnonzero(panel.last[series] >= self._periods.start)
         for origins, at in self._pieces(live, self._tested):
-            said = mixer.said(origins)
+            mixed = mixer.mixed(origins)
             had_target = refitted.at(refitted.is_present, origins)[..., None]
             actual = np.where(had_target, refitted.ahead(refitted.actual, origins), np.nan)
-            mixer.learn(said, actual)
-            issued = self._issued(series, refitted, said, actual)
-            self._judge(issued, histogram)
+            mixer.learn(mixed, actual)
+            issued = self._issued(series, refitted, mixed, actual)
+            self._learn_and_score(issued, histogram)
             if panel.totals:
                 totals[:, at] += panel.summed(issued.rows, _parts_of_totals(issued))
-            self._keep(series, said)
+            self._keep(series, mixed)
         for origins, _ in () if kept is None else self._pieces(live, self._untested):
-            self._keep(series, mixer.said(origins))
+            self._keep(series, mixer.mixed(origins))
 
         ending = live[panel.last[series[live]] < self._periods.stop]
         if ending.size:
             origins = Origins(ending[:, None], panel.last[series[ending], None])
-            said, latest, own = mixer.said(origins), self._state.latest, series[ending]
+            mixed, latest, own = mixer.mixed(origins), self._state.latest, series[ending]
             latest.shares[own] = mixer.shares[ending].mean(axis=1)
             latest.lateness[own] = refitted.smoothers.lateness[ending]
             floor = refitted.at(refitted.floor, origins)[:, 0]
-            forecast = np.where(said.view.age > 0, said.forecast, np.nan)
-            self._note(own, panel.last[own], forecast[:, 0], said.unit[:, 0], floor)
+            forecast = np.where(mixed.view.age > 0, mixed.forecast, np.nan)
+            self._record(own, panel.last[own], forecast[:, 0], mixed.unit[:, 0], floor)
         return _Sums([*mixer.products, mixer.by_group, histogram], totals)
 
     def _pieces(self, live: Integers, origins: Integers) -> Iterator[tuple[Origins, slice]]:
@@ -139,8 +146,8 @@ class _Block:
             for first in range(0, len(live), count):
                 yield Origins(live[first : first + count, None], origins[None, at]), at
 
-    def _issued(self, series: Integers, refitted: Refitted, said: Said, actual: Reals) -> Issued:
-        rows, origins = series[said.origins.series[:, 0]], said.origins.periods[0]
+    def _issued(self, series: Integers, refitted: Refitted, mixed: Mixed, actual: Reals) -> Issued:
+        rows, origins = series[mixed.origins.series[:, 0]], mixed.origins.periods[0]
         current = self._wanted.current
         if current is not None:
             periods = origins[:, None] + np.arange(1, self._plan.horizon + 1)
@@ -148,13 +155,13 @@ class _Block:
         return Issued(
             rows,
             origins,
-            with_sum(said.forecast),
-            with_unit_of_sum(said.unit),
+            with_sum(mixed.forecast),
+            with_unit_of_sum(mixed.unit),
             with_sum(actual),
-            with_sum(said.naive),
+            with_sum(mixed.naive),
             current,
-            refitted.at(refitted.naive_error, said.origins),
-            said.view.age[..., 0] > max(self._plan.scored_season, YOUNGEST_SCORED - 1),
+            refitted.at(refitted.naive_error, mixed.origins),
+            mixed.view.age[..., 0] > max(self._plan.scored_season, YOUNGEST_SCORED - 1),
         )
 
     def _issued_totals(self, sums: Float[np.ndarray, "totals origins parts horizon"]) -> Issued:
@@ -173,7 +180,7 @@ class _Block:
             np.broadcast_to(is_mature, count.shape[:2]),
         )
 
-    def _judge(self, issued: Issued, histogram: Reals) -> None:
+    def _learn_and_score(self, issued: Issued, histogram: Reals) -> None:
         waits = self._plan.waits(self._block, issued.targets)
         sizes, counts = self._calibration.learnt(issued, waits, len(histogram))
         self._state.sizes.waiting[:, issued.rows] += self._weight * sizes
@@ -181,13 +188,13 @@ class _Block:
         if self._wanted.score:
             self._wanted.score(issued, self._calibration)
 
-    def _keep(self, series: Integers, said: Said) -> None:
+    def _keep(self, series: Integers, mixed: Mixed) -> None:
         if self._wanted.forecasts is not None:
-            rows, periods = series[said.origins.series], said.origins.periods
-            is_live = (said.view.age > 0) & (periods <= self._panel.last[rows])[..., None]
-            self._wanted.forecasts[periods, rows] = np.where(is_live, said.forecast, np.nan)
+            rows, periods = series[mixed.origins.series], mixed.origins.periods
+            is_live = (mixed.view.age > 0) & (periods <= self._panel.last[rows])[..., None]
+            self._wanted.forecasts[periods, rows] = np.where(is_live, mixed.forecast, np.nan)
 
-    def _note(
+    def _record(
         self, rows: Integers, origin: Integers | int, forecast: Reals, unit: Reals, floor: Reals
     ) -> None:
         """Write down the forecasts from some rows' last targets, with their intervals."""
@@ -199,13 +206,15 @@ class _Block:
         latest.forecast[rows], latest.unit[rows] = forecast, unit
         latest.ends[rows] = np.maximum(ends, floor[:, None, None, None])
 
-    def _note_totals(self) -> None:
+    def _record_totals(self) -> None:
         """Add up the series whose last target is the panel's last."""
         panel, latest = self._panel, self._state.latest
         current = np.flatnonzero(panel.last == panel.periods - 1)
         forecast, unit = latest.forecast[current, :-1], latest.unit[current, :-1]
-        count, is_signed = panel.summed(current, np.c_[current >= 0, latest.floor[current] < 0]).T
-        self._note(
+        count, is_signed = panel.summed(
+            current, np.c_[np.ones(len(current)), latest.floor[current] < 0]
+        ).T
+        self._record(
             np.arange(panel.series, len(panel.kinds)),
             panel.periods - 1,
             np.where(count[:, None] > 0, panel.summed(current, forecast), np.nan),

@@ -87,11 +87,14 @@ class State(NamedTuple):
         """Take in what the block's refit knows. The arrays that the block adds to are copies."""
         block = int(self.block[0])
         refits = int(plan.waits(block, plan.refits[block + 1] - 1 + plan.horizon)) + 1
+        ageing = plan.ageing(block)
         products = tuple(own.advanced(refits, fading=0) for own in self.products)
         fits = []
         for design, fit, new in zip(experts.designs(plan), self.fits, products, strict=True):
             fit = fit._replace(unused=fit.unused + new.known)
-            fits.append(fit if block % design.every else fit.solved(design.grid, shares.FADING))
+            fits.append(
+                fit if block % design.every else fit.solved(design.grid, shares.FADING, ageing)
+            )
         own = self.own_products
         if plan.refits[block] >= PERIODS_FOR_OWN_FITS and not len(own.known):
             own = Delayed.init(plan.panel.series, *own.known.shape[1:])
@@ -99,9 +102,15 @@ class State(NamedTuple):
             self.block + 1,
             tuple(fits),
             products,
-            own.advanced(refits, OWN_FADING),
-            *(sums.advanced(refits, shares.FADING) for sums in (self.by_group, self.by_series)),
-            *(sums.advanced(refits, intervals.FADING) for sums in (self.sizes, self.histogram)),
+            own.advanced(refits, OWN_FADING**ageing),
+            *(
+                sums.advanced(refits, shares.FADING**ageing)
+                for sums in (self.by_group, self.by_series)
+            ),
+            *(
+                sums.advanced(refits, intervals.FADING**ageing)
+                for sums in (self.sizes, self.histogram)
+            ),
             Latest._make(map(np.copy, self.latest)),
         )
 

@@ -1,5 +1,6 @@
 """Puts a table's rows on one calendar, as a panel."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -103,8 +104,8 @@ def two_rows(table: Table, rows: Integers) -> SeriesError:
     _, first = np.unique(table.series[rows], return_index=True)
     messages = {
         int(table.series[row]): f"{table.schema.row(table.series[row], table.time[row])} shares "
-        "its period with another that has other values; add such rows up, or name the columns "
-        "that tell their series apart with series."
+        "its period with another that has other values; add such rows up, name the columns that "
+        "tell their series apart with series, or give the times their zone if the clocks went back."
         for row in rows[first]
     }
     return SeriesError.of(table.schema, messages)
@@ -116,8 +117,8 @@ def calendar_for(table: Table) -> Calendar:
     calendar, _ = calendar_of(table.data, Earlier(), Use(makes_features=True), {})
     if calendar is None:
         raise InputError(
-            "The times are uneven or too few, so those to come cannot be named; give one row for "
-            "each period, such as each day or week, or leave out time to count in rows."
+            "The times are uneven or too few, so those to come cannot be named; give a row for "
+            "each period, such as each day or week, with a 0 where nothing happened."
         )
     if others := [own for own in calendar.others if own.calendar is not None]:
         labels = table.schema.series or ()
@@ -128,6 +129,11 @@ def calendar_for(table: Table) -> Calendar:
             for label in own.labels
         }
         raise SeriesError.of(table.schema, messages)
+    if calendar.closed and calendar.is_open.sum() == 1:  # A stray date has hidden the weeks.
+        origin = calendar.origin + int(calendar.is_open.argmax()) * calendar.step
+        return replace(
+            calendar, step=calendar.step * len(calendar.is_open), origin=origin, closed=()
+        )
     return calendar
 
 

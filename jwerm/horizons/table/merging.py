@@ -16,6 +16,8 @@ from jwerm.history.reach import Reach
 from jwerm.horizons.table.layout import Layout, two_rows
 from jwerm.horizons.table.table import Table
 
+_FEWEST_TO_COMPARE = 3
+
 
 class Merged(NamedTuple):
     """A table with later rows in it.
@@ -63,6 +65,27 @@ def merged(layout: Layout, new: Table, reach: Reach) -> Merged:
     table = both.where(np.append(np.ones(count, bool), ~has_twin))
     since = int(periods[touches].min(initial=len(layout.times)))
     return Merged(table, since, _on_revisions(new, revises, changes))
+
+
+def require_abreast(layout: Layout, new: Table) -> None:
+    """Refuse a target that would move the panel on by itself, past most series of its call."""
+    latest = new.latest_targets()
+    series = np.flatnonzero(latest > np.iinfo(np.int64).min)
+    if len(series) < _FEWEST_TO_COMPARE:
+        return
+    periods = layout.periods_of(latest[series])
+    usual = max(np.median(periods), layout.panel.periods - 1)
+    messages = {
+        int(
+            code
+        ): f"{new.schema.row(code, latest[code])} is {int(period - usual)} periods ahead of "
+        "the other series, and would leave them all behind; correct its time, or give "
+        "allow_gap=True if it is real."
+        for code, period in zip(series, periods, strict=True)
+        if period >= usual + 2
+    }
+    if messages:
+        raise SeriesError.of(new.schema, messages)
 
 
 def first_revisable(layout: Layout, reach: Reach) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
-from jwerm.common.text import listing, nearest, quote
+from jwerm.common.text import fold, listing, nearest, quote
 from jwerm.data import spill
 from jwerm.data.columns import take_out
 from jwerm.data.design.calendar_terms import HOLIDAYS
@@ -103,6 +103,7 @@ def read_plans(like: Table, given: Given) -> Table:
     names, columns = schema.labels, kinds_of(given.X, ()).columns
     if columns and schema.names:
         numbers = schema.labels if design.inputs is None else design.numbers
+        _require_spelt_alike(columns, [*numbers, *design.levels])
         numbers = tuple(name for name in numbers if name in columns)
         levels = {name: own for name, own in design.levels.items() if name in columns}
         design = replace(
@@ -139,6 +140,17 @@ def require_no_codes(table: Table) -> None:
         survey(timeline.arrange(table.where(is_suspect[table.series]).data), timeline)
 
 
+def _require_spelt_alike(columns: list[str], features: list[str]) -> None:
+    """A column that differs from a feature only in its case would be passed over in silence."""
+    lacking = {fold(name): name for name in features if name not in columns}
+    for name in columns:
+        if name not in features and fold(name) in lacking:
+            raise InputError(
+                f"future has {quote(name)}, where the history has {quote(lacking[fold(name)])}; "
+                "spell them alike."
+            )
+
+
 def _columns_of(features: tuple[str, ...]) -> set[str]:
     return {name.partition("=")[0] for name in features}
 
@@ -158,9 +170,10 @@ def _with_usual_names(given: Given) -> Given:
 def _without_column(given: Given, name: str) -> tuple[Given, object]:
     columns = [own for own in kinds_of(given.X, ()).columns if own not in given.names]
     if name not in columns:
+        remedy = f"Choose among {listing(columns)}." if columns else "Add it, or leave current out."
         raise InputError(
             f"current is {quote(name)}, but there is no such column to spare."
-            f"{nearest(name, columns)} Choose among {listing(columns)}."
+            f"{nearest(name, columns)} {remedy}"
         )
     rest, found = take_out(given.X, [name])
     return given._replace(X=rest), found[name]
