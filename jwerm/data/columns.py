@@ -156,7 +156,8 @@ def _from_mapping(
 ) -> Columns:
     values = []
     for name, column in table.items():
-        place = f"Column {name!r} of {label}" if name not in (None, "") else label
+        is_named = name in (None, "") or label.startswith(f"Column {name!r} of ")
+        place = label if is_named else f"Column {name!r} of {label}"
         read = read_columns(place, column)
         rows = rows if values else read.rows
         if read.width != 1 or read.rows != rows:

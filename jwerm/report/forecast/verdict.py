@@ -42,6 +42,11 @@ class Check(NamedTuple):
     def loses(self) -> bool:
         return self.standing == "worse than"
 
+    @property
+    def compared(self) -> str:
+        """The standing, unless the two misses are written alike."""
+        return "about the same as" if self.miss == self.naive else self.standing
+
 
 @dataclass(frozen=True)
 class Wording:
@@ -181,18 +186,23 @@ def _trust(view: View, checks: list[Check], current: Check | None) -> list[str]:
     what = f"one series in one {periods.noun}" if view.is_panel else f"one {periods.noun}"
     found = [
         f"Tried on the past, forecasts for {what} missed by {single.miss} on average, which is "
-        f"{single.standing} {periods.naive} ({single.naive})."
+        f"{single.compared} {periods.naive} ({single.naive})."
     ]
+    if np.count_nonzero(view.panel.target == 0) > np.count_nonzero(view.panel.target > 0) > 0:
+        found.append(
+            "Most values are 0. The forecast is their mean, which single values always miss by "
+            "much, so judge it by the totals."
+        )
     if sums:
         widest = sums[-1]
         found.append(
             f"Those for {widest.name.replace(', one', ' in one').replace(', all', ' over')} missed "
-            f"by {widest.miss}, which is {widest.standing} that rule ({widest.naive})."
+            f"by {widest.miss}, which is {widest.compared} that rule ({widest.naive})."
         )
     if current:
         found.append(
             f"Where you had a forecast of your own, this one missed by {current.miss}, which is "
-            f"{current.standing} yours ({current.naive})."
+            f"{current.compared} yours ({current.naive})."
         )
     if view.level is not None:
         text = f"The {view.level:g}% ranges held the actual value {share(single.held)} of the time"
