@@ -65,6 +65,7 @@ def steady(seeds):
     return X, y
 
 
+@pytest.mark.exhaustive(delay=1)
 @pytest.mark.parametrize("delay", [1, 22])
 def test_the_verdict_is_seldom_fooled_and_seldom_blind(delay):
     (X, y), series = steady(200), np.arange(200).repeat(2000)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jwerm.common.blas import one_blas_thread
 from jwerm.data import spill
 from jwerm.data.rows import Data
 from jwerm.evaluation.changes.links import link_of
@@ -41,12 +42,10 @@ class Changes(NamedTuple):
 
 def find_changes(sample: Sample, loss: Loss, data: Data, labels: RowLabels) -> Changes:
     """Search each model of the sample. The changes are in order of series, and then of time."""
-    from threadpoolctl import threadpool_limits
-
     found: list[Change] = []
     models, places = [], []
     # On matrices this small, the threads of BLAS only wait for each other.
-    with PROCESS_SETTINGS, threadpool_limits(1, "blas"):
+    with PROCESS_SETTINGS, one_blas_thread():
         for model, rows, history in sample.histories(link_of(loss)):
             for change in search(history, sample.models):
                 found.append(change)
