@@ -34,7 +34,8 @@ if(JWERM_TEST_KERNELS)
 endif()
 
 add_library(_cpu MODULE
-  ffi/cpu.cc ffi/live.cc ffi/relay.cc dispatch/plan.cc dispatch/schedule.cc online/long_run.cc)
+  ffi/cpu.cc ffi/live.cc ffi/relay.cc dispatch/plan.cc dispatch/schedule.cc online/long_run.cc
+  constrained/constrained.cc)
 # Every AArch64 processor has fused multiply-add, which a compiler would otherwise use unasked.
 target_compile_options(_cpu PRIVATE -ffp-contract=off)
 

@@ -72,7 +72,7 @@ class Fit:
     Attributes:
         coefficients: (G, 1 + p), intercept first. NaN where one is not identified, and throughout
             for a scheme with no fit. With a model for each of S series or targets, (S, G, 1 + p).
-            None unless the model is ``Linear``.
+            None unless the model is ``Linear`` or a linear estimator.
         converged, separable: (G,) or (S, G), as in a walk-forward.
         schemes: One row a scheme. None if the fit has been through a JAX transformation.
     """

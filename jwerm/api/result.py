@@ -20,6 +20,7 @@ from jwerm.evaluation.giveaways import find_giveaways
 from jwerm.evaluation.schemes import Records
 from jwerm.evaluation.summary import BacktestSummary
 from jwerm.evaluation.trail import Trail
+from jwerm.evaluation.turnover import rows_before, turnover
 from jwerm.history.ahead import forecast_ahead, newest_times, read_ahead
 from jwerm.online.checks import place_of_level
 from jwerm.online.chunks import ChunkedState
@@ -201,6 +202,19 @@ class Backtest:
     def near_best(self) -> Bool[np.ndarray, " G"]:
         """The schemes that cannot be told from the best at 95%, on the ordinary rows."""
         return self._summary.scores.near_best()
+
+    @cached_property
+    def turnover(self) -> Reals | None:
+        """(n, G) how far the slopes moved since the series' row before, if they were kept."""
+        return self._turnover(self.coefficients)
+
+    @cached_property
+    def mix_turnover(self) -> Reals | None:
+        """(n,) the same of ``mix_coefficients``: the sum of the sizes of the slopes' changes."""
+        return self._turnover(self.mix_coefficients)
+
+    def _turnover(self, coefficients: Reals | None) -> Reals | None:
+        return None if coefficients is None else turnover(coefficients, rows_before(self._data))
 
     @property
     def changes(self) -> Records:

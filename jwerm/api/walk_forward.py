@@ -21,6 +21,7 @@ from jwerm.errors import TooFewRowsError
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.schemes import Records, describe, tabulate
+from jwerm.evaluation.turnover import rows_before, turnover
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.numerics.problems import Predictions
@@ -49,6 +50,8 @@ class WalkForward:
         shrunk: (n, G). True where the row lies outside the span of the rows that were fitted, so
             that least squares has no single answer and the shortest slopes were used.
         coefficients: (n, G, 1 + p) if kept, intercept first. NaN where one is not identified.
+        turnover: (n, G) if the coefficients are kept: the sum of the sizes of the changes in the
+            slopes since the series' row before. None in a traced call.
         leverage: (n, G) if kept: ``x' (X'VX + penalties)^-1 x``. Infinite where shrunk.
         converged: (n, G). False where the search for a fit stopped short, diverged or failed.
         separable: (n, G). True where the loss has no minimum, so that a penalised fit stands in.
@@ -68,6 +71,7 @@ class WalkForward:
     engine: str
     feature_names: tuple[str, ...]
     index: "Index | None"
+    turnover: Reals | None = None
 
     def tree_flatten(self) -> tuple[tuple[PyTree, ...], tuple[str, tuple[str, ...]]]:
         arrays = self.predictions, self.shrunk, self.leverage, self.coefficients
@@ -115,10 +119,10 @@ def walk_forward(
             and still ages the past.
         weights: The grid of schemes.
         model: ``Linear()`` unless given. Or a ``Basis``, an ``MLP``, a flax module, or an estimator
-            whose ``fit`` takes ``sample_weight``.
+            whose ``fit`` takes ``sample_weight``, or a list of such estimators.
         loss: ``"squared"``, ``"huber"``, ``"logistic"``, ``"pinball"``, ``"absolute"``,
-            ``"poisson"``, a ``Huber`` or a ``Pinball``, or a JAX function of (prediction, target).
-            By default squared, or for a classifier logistic.
+            ``"poisson"``, ``"gamma"``, a ``Huber`` or a ``Pinball``, or a JAX function of
+            (prediction, target). By default squared, or for a classifier logistic.
         time: Each row's date, timestamp or number. Without it, the oldest row must come first.
             Like the next and ``sample_weight``, it may be the name of a column of X.
         series: Each row's label, in a panel.
@@ -206,6 +210,7 @@ def _result(
 ) -> WalkForward:
     shaped = jax.tree.map(data.shaped, predictions.rows_first())
     converged, separable = fit_status.flags(shaped.status, shaped.shrunk.shape)
+    has_paths = schemes is not None and shaped.coefficients is not None
     return WalkForward(
         predictions=shaped.values if shaped.values.shape[-2] > 1 else shaped.values[..., 0, :],
         shrunk=shaped.shrunk,
@@ -217,6 +222,7 @@ def _result(
         engine=engine,
         feature_names=data.schema.labels,
         index=None if schemes is None else data.index,
+        turnover=turnover(shaped.coefficients, rows_before(data)) if has_paths else None,
     )
 
 

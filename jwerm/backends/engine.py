@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, PyTree
 from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
+    ConstrainedProblem,
     ConvexProblem,
     FilterProblem,
     LinearProblem,
@@ -72,6 +73,21 @@ class Engine(Protocol):
         keep: Collection[str],
     ) -> tuple[Float[np.ndarray, "series schemes cells"], Predictions]:
         """Answer each query from a fit to the rows that it knows. The state holds `Solution`s."""
+
+    def constrain(
+        self,
+        problem: ConstrainedProblem,
+        state: Float[np.ndarray, "series schemes 2+features"],
+        block: SweepBlock,
+        factors: Float[np.ndarray, "weightings queries cells"],
+        covariance: Float[np.ndarray, "queries triangle"],
+        keep: Collection[str],
+    ) -> tuple[Float[np.ndarray, "series schemes 2+features"], Predictions]:
+        """Answer each query under constraints, from its factors of plain least squares.
+
+        The block's rows are not read. The state says whether each scheme has a fit, and then holds
+        its coefficients. ``shrunk`` flags the fits for which other slopes are as good.
+        """
 
     def filter(
         self,

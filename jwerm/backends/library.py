@@ -15,7 +15,17 @@ LEVELS = ("avx512", "avx2", "baseline", "portable8", "scalar")
 """Instruction sets, best first. The last two test other lane counts, and are not in a wheel."""
 
 _KERNELS = {
-    "cpu": ("relay", "sweep", "tangents", "long_run", "fence", "mix", "minimise", "filter"),
+    "cpu": (
+        "relay",
+        "sweep",
+        "tangents",
+        "long_run",
+        "fence",
+        "mix",
+        "minimise",
+        "constrain",
+        "filter",
+    ),
     "cuda": ("sweep",),
 }
 

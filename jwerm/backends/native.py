@@ -18,6 +18,7 @@ from jwerm.common.arrays import Flags, Integers, Reals, is_traced, jax_settings,
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import SQUARED, Loss
 from jwerm.numerics.problems import (
+    ConstrainedProblem,
     ConvexProblem,
     FilterProblem,
     LinearProblem,
@@ -166,6 +167,40 @@ class Native:
         return state, Predictions(
             predictions[..., None], shrunk, leverage, coefficients, None, status
         )
+
+    def constrain(
+        self,
+        problem: ConstrainedProblem,
+        state: Reals,
+        block: SweepBlock,
+        factors: Reals,
+        covariance: Reals,
+        keep: Collection[str],
+    ) -> tuple[Reals, Predictions]:
+        queries, room = len(block.known), capacity(len(block.known))
+        fits = state.shape[1], room
+        state, *outputs = self.call(
+            "constrain",
+            [
+                _table(block.spans),
+                _extended(factors, room, axis=1),
+                _extended(covariance, room),
+                *(_padded(own, room) for own in (block.queries, block.known)),
+                _table(problem.settings),
+                state,
+            ],
+            [
+                (state.shape, float),
+                (fits, float),
+                (fits, bool),
+                (fits, np.int8),
+                ((*fits, 1 + block.features if "coefficients" in keep else 0), float),
+            ],
+            intercept=int(problem.intercept),
+        )
+        values, has_ties, status, coefficients = (out[:, :queries] for out in outputs)
+        coefficients = coefficients if "coefficients" in keep else None
+        return state, Predictions(values[..., None], has_ties, None, coefficients, None, status)
 
     def filter(
         self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals

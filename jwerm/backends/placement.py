@@ -17,6 +17,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
+    ConstrainedProblem,
     ConvexProblem,
     FilterProblem,
     Forgetting,
@@ -117,6 +118,17 @@ class Accelerated:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         return self.host.minimise(problem, state, block, long_run, keep)
+
+    def constrain(
+        self,
+        problem: ConstrainedProblem,
+        state: Reals,
+        block: SweepBlock,
+        factors: Reals,
+        covariance: Reals,
+        keep: Collection[str],
+    ) -> tuple[Reals, Predictions]:
+        return self.host.constrain(problem, state, block, factors, covariance, keep)
 
     def filter(
         self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals

@@ -82,7 +82,8 @@ def backtest(
         option("linear, kalman, step, spline, fourier, polynomial, relu, mlp or trees.", "NAME"),
     ] = None,
     loss: Annotated[
-        str | None, option("squared, logistic, poisson, absolute, huber:2 or pinball:0.9.", "NAME")
+        str | None,
+        option("squared, logistic, poisson, gamma, absolute, huber:2 or pinball:0.9.", "NAME"),
     ] = None,
     score: Annotated[str | None, option("Score by another loss, or by zero-one.", "NAME")] = None,
     seed: Annotated[int, option("For mlp and trees.", "N")] = 0,

@@ -13,7 +13,7 @@ from jwerm.online.recipe import Recipe
 from jwerm.weights import Family
 
 _PARAMETERS = {"size": "window", "half_life": "half_life", "theta": "theta", "exponent": "exponent"}
-_PENALTIES = "ridge", "anchor", "radius"
+_PENALTIES = "ridge", "anchor", "radius", "l1"
 _SHOWN = (
     "rows",
     "n_eff",

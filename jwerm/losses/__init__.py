@@ -1,7 +1,8 @@
 """Losses, for training and for scoring.
 
 A model gives a *score*. The *prediction* is that score, or for the logistic loss a probability and
-for the Poisson loss a mean. Each loss is a hashable value, and works on NumPy and on JAX arrays.
+for the Poisson and gamma losses a mean. Each loss is a hashable value, and works on NumPy and on
+JAX arrays.
 """
 
 from jwerm.losses.base import KernelForm, Loss, Shape
@@ -17,6 +18,7 @@ from jwerm.losses.builtin import (
     ZeroOne,
 )
 from jwerm.losses.custom import Custom
+from jwerm.losses.gamma import Gamma
 from jwerm.losses.parsing import LossChoice, require_loss
 from jwerm.losses.vector import VectorLoss
 
@@ -25,6 +27,7 @@ __all__ = [
     "Absolute",
     "Clipped",
     "Custom",
+    "Gamma",
     "Huber",
     "KernelForm",
     "Logistic",

@@ -23,6 +23,7 @@ class Shape(IntEnum):
     CLIPPED = 1
     LOGISTIC = 2
     POISSON = 3
+    GAMMA = 4
 
 
 class KernelForm(NamedTuple):
@@ -63,7 +64,8 @@ class Loss(specs.HasSpec):
         is_squared: Whether it is the squared error.
         has_bounded_slope: Whether a large error pulls on a fit no harder than a moderate one.
         predicts_probability: Whether a prediction is the chance of a 1.
-        predicts_counts: Whether it is the mean of a count, whose score is its logarithm.
+        predicts_counts: Whether it is the mean of a count, which may be 0.
+        has_log_link: Whether the score is the prediction's logarithm.
         mean_stands_in: Whether the mean of a few targets is a sensible prediction.
     """
 
@@ -75,6 +77,7 @@ class Loss(specs.HasSpec):
     has_bounded_slope: ClassVar[bool] = False
     predicts_probability: ClassVar[bool] = False
     predicts_counts: ClassVar[bool] = False
+    has_log_link: ClassVar[bool] = False
     mean_stands_in: ClassVar[bool] = True
 
     @property

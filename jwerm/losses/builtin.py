@@ -197,7 +197,7 @@ class Poisson(Loss):
     kind = "poisson"
     title = "Poisson loss"
     score_unit = "the forecast's logarithm"
-    predicts_counts = True
+    predicts_counts = has_log_link = True
     domain = "counts or rates, 0 or more"
 
     @property

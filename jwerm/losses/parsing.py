@@ -13,13 +13,14 @@ from jwerm.errors import InputError
 from jwerm.losses.base import Loss
 from jwerm.losses.builtin import Absolute, Huber, Logistic, Pinball, Poisson, Squared, ZeroOne
 from jwerm.losses.custom import Custom, LossFunction
+from jwerm.losses.gamma import Gamma
 
 LossChoice: TypeAlias = Loss | str | LossFunction | None
 """A loss, its name, or a JAX function of one prediction and one target."""
 
 _BY_NAME: dict[str, Callable[..., Loss]] = {
     loss.kind: loss for loss in (Squared, Huber, Logistic, Pinball, Poisson, Absolute, ZeroOne)
-}
+} | {"gamma": Gamma, "qlike": Gamma}
 
 
 def require_loss(argument: str, given: LossChoice) -> Loss:

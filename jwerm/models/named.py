@@ -7,6 +7,7 @@ from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.basis.model import KINDS, Basis
 from jwerm.models.estimator.model import Estimator, boosted_trees
+from jwerm.models.estimator.several import Estimators
 from jwerm.models.estimator.worker import EstimatorLike
 from jwerm.models.kalman.model import Kalman
 from jwerm.models.linear.model import Linear
@@ -16,8 +17,16 @@ from jwerm.models.networks.model import FlaxModule
 
 NAMES = "linear", "kalman", *KINDS, "mlp", "trees"
 
-ModelChoice: TypeAlias = Model | str | EstimatorLike | FlaxModule | Sequence[FlaxModule] | None
-"""A model, its short name, an estimator, or one or more flax modules."""
+ModelChoice: TypeAlias = (
+    Model
+    | str
+    | EstimatorLike
+    | FlaxModule
+    | Sequence[FlaxModule]
+    | Sequence[EstimatorLike | Estimator]
+    | None
+)
+"""A model, its short name, or one or more estimators or flax modules."""
 
 
 def require_model(given: ModelChoice, loss: Loss | None = None) -> Model:
@@ -26,6 +35,8 @@ def require_model(given: ModelChoice, loss: Loss | None = None) -> Model:
         return Linear()
     if isinstance(given, Model):
         return given
+    if isinstance(given, list | tuple):
+        return as_network(given) or Estimators(cast(Sequence[EstimatorLike], given))
     if not isinstance(given, str):
         return as_network(given) or Estimator(cast(EstimatorLike, given))
     name, colon, size = given.strip().lower().partition(":")

@@ -273,6 +273,8 @@ def _minimum(
     if has_shape(loss, Shape.LOGISTIC, Shape.POISSON):
         typical = jnp.where(has_shape(loss, Shape.POISSON) & (mean > 0), mean, 1)
         constant = jnp.log(typical)
+    elif has_shape(loss, Shape.GAMMA):
+        typical, constant = jnp.ones(()), jnp.log(mean)
     else:
         typical, constant = objective.spread, target[0]
     if loss.form is None:  # The user's function may have a link of its own.

@@ -24,6 +24,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jwerm.losses import Loss
+from jwerm.losses.gamma import LEAST_MEAN
 from jwerm.numerics.factor import divide
 from jwerm.numerics.layouts import A, split
 from jwerm.numerics.problems import FilterProblem, FilterSettings
@@ -231,6 +232,9 @@ def _newton(loss: Loss, score: Array, target: Array) -> tuple[Array, Array]:
         return mean - target, mean * (1 - mean)
     if loss.predicts_counts:  # The curvature at a mean that is far too low would overshoot.
         return mean - target, jnp.maximum(mean, (mean + target) / 2)
+    if loss.has_log_link:  # The gamma loss, whose expected curvature is 1.
+        ratio = target / jnp.maximum(mean, LEAST_MEAN)
+        return 1 - ratio, jnp.maximum(1, (1 + ratio) / 2)
     if loss.is_squared or loss.form is None:
         return mean - target, jnp.ones_like(mean)
     delta = loss.form.high
@@ -244,6 +248,8 @@ def _started(
     level, curvature, error = target, 1, problem.settings.error
     if problem.loss.predicts_counts:
         level, curvature = jnp.log(target + 0.5), target + 0.5
+    elif problem.loss.has_log_link:
+        level = jnp.log(jnp.maximum(target, LEAST_MEAN))
     if problem.loss.predicts_probability:
         level = jnp.log((target + 0.5) / (1.5 - target))
         curvature = (target + 0.5) * (1.5 - target) / 4

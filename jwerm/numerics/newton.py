@@ -31,6 +31,7 @@ from jwerm.numerics.problems import FitStatus
 SETTLED = 1e-3
 FINEST = 1e-3  # A typical error counts as at least this share of the targets' spread.
 COARSER = 100  # The user's function is differenced, which costs digits, so its bend is wider.
+SMOOTH = Shape.LOGISTIC, Shape.POISSON, Shape.GAMMA
 _RUNNING = -1
 
 _Derivatives = Callable[[Array], tuple[Array, Array]]
@@ -105,7 +106,7 @@ def solve(
 ) -> tuple[Float[Array, " n"], Int[Array, ""], Float[Array, ""]]:
     """Return the minimiser, its `FitStatus`, and how far to either side a kink was rounded off."""
     point = _Point(problem.start, problem.columns @ problem.start, jnp.array(_RUNNING))
-    if has_shape(loss, Shape.LOGISTIC, Shape.POISSON):
+    if has_shape(loss, *SMOOTH):
         floor = 10 * Tolerances.of(point.u).rounding * problem.typical
         point, bend = _descend(loss, problem, point, _smooth(loss, problem.target), floor), 0.0
     else:
@@ -118,6 +119,9 @@ def _smooth(loss: Loss, target: Array) -> _Derivatives:
         if has_shape(loss, Shape.POISSON):
             mean = jnp.exp(jnp.minimum(score, Tolerances.of(score).exponent))
             return mean - target, mean
+        if has_shape(loss, Shape.GAMMA):
+            ratio = target * jnp.exp(jnp.minimum(-score, Tolerances.of(score).exponent))
+            return 1 - ratio, ratio
         yes, no = jax.nn.sigmoid(score), jax.nn.sigmoid(-score)
         return (1 - target) * yes - target * no, yes * no
 
@@ -206,7 +210,7 @@ def _descend(
     """Take Newton's steps. Every row's curvature is raised by ``floor``."""
     Z, Q, pull = problem.columns, problem.Q, problem.pull
     target, weights, typical = problem.target, problem.weights, problem.typical
-    is_smooth, small = has_shape(loss, Shape.LOGISTIC, Shape.POISSON), Tolerances.of(Z)
+    is_smooth, small = has_shape(loss, *SMOOTH), Tolerances.of(Z)
     counts = weights > 0
     scale = typical * weights.sum()
 

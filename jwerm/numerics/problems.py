@@ -91,6 +91,25 @@ class ConvexProblem(NamedTuple):
     blanks: bool = True  # Coefficients that are not identified come out as NaN.
 
 
+class ConstrainedSettings(NamedTuple, Generic[A]):
+    """What each weighting of a `ConstrainedProblem` is crossed with."""
+
+    ridge: Float[A, " settings"]
+    anchor: Float[A, " settings"]
+    l1: Float[A, " settings"]
+    total: Float[A, " settings"]  # The sum of the slopes, or NaN if that is free.
+    low: Float[A, "settings features"]
+    high: Float[A, "settings features"]
+    start: Float[A, "settings features"]  # Slopes that meet the constraints.
+
+
+class ConstrainedProblem(NamedTuple):
+    """Least squares under an l1 penalty, bounds and a total. See `jwerm.numerics.active_set`."""
+
+    intercept: bool
+    settings: ConstrainedSettings
+
+
 class FilterSettings(NamedTuple, Generic[A]):
     """What sets each Kalman filter apart. Variances are in units of a row's own noise."""
 

@@ -6,31 +6,14 @@ from functools import partial
 from typing import Self, cast
 
 import numpy as np
-from sklearn import linear_model as linear
-from sklearn import preprocessing, svm
 from sklearn.base import BaseEstimator
-from sklearn.decomposition import PCA
-from sklearn.pipeline import Pipeline
 
 from jwerm.common.arrays import Reals
 from jwerm.errors import FitWarning, InputError
 from jwerm.losses import SQUARED
+from jwerm.models.estimator.linear import is_affine
 from jwerm.models.estimator.model import Estimator
 from jwerm.models.estimator.worker import EstimatorLike
-
-_AFFINE_STEPS = (
-    PCA,
-    preprocessing.MaxAbsScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.RobustScaler,
-    preprocessing.StandardScaler,
-)
-_NOT_AFFINE = (
-    linear.GammaRegressor,
-    linear.PoissonRegressor,
-    linear.RANSACRegressor,  # It may wrap anything.
-    linear.TweedieRegressor,
-)
 
 
 class _Unweighted(BaseEstimator):
@@ -69,7 +52,7 @@ class Regressor:
     def __init__(self, model: Estimator, seed: int) -> None:
         given = model.estimator
         given = given.estimator if isinstance(given, _Unweighted) else given
-        self.is_affine = _is_affine(given)
+        self.is_affine = is_affine(given)
         self._name = type(given).__name__
         self._job = unweighted(given).job(seed, None, SQUARED)
         self._warned: set[str] = set()
@@ -101,17 +84,3 @@ class Regressor:
                 "window, so choose settings that accept values it has not seen."
             )
         return predictions
-
-
-def _is_affine(estimator: object) -> bool:
-    """Judge by exact type: a subclass may predict otherwise, and no trial could rule that out."""
-    kind = type(estimator)
-    if kind is Pipeline:
-        named_steps = cast(Pipeline, estimator).steps
-        *steps, last = (step for _, step in named_steps if step not in (None, "passthrough"))
-        plain = (type(step) in _AFFINE_STEPS and not getattr(step, "clip", False) for step in steps)
-        return all(plain) and _is_affine(last)
-    if kind in (svm.SVR, svm.NuSVR):
-        return cast(svm.SVR, estimator).kernel == "linear"
-    from_linear = kind.__module__.startswith(linear.__name__)
-    return kind is svm.LinearSVR or (from_linear and kind not in _NOT_AFFINE)

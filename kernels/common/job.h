@@ -137,7 +137,7 @@ struct MixSchedule {
   Index forecast_from, forecast_to;
 };
 
-enum class LossShape : Index { kSquared, kClipped, kLogistic, kPoisson };
+enum class LossShape : Index { kSquared, kClipped, kLogistic, kPoisson, kGamma };
 enum class FitStatus { kOk, kUnconverged, kSeparable };
 
 struct LossForm {

@@ -128,10 +128,10 @@ class Convex {
     const double variance = job_.long_run[(q + 1) * (n_ * (n_ + 1) / 2) - 1] / job_.mean_weight[q];
     const double spread = spread_ = variance > 0 ? sqrt(variance) : 1;
     const LossForm& loss = job_.loss;
-    unit_ = loss.shape == LossShape::kPoisson    ? spread
-            : loss.shape == LossShape::kLogistic ? 1
-            : loss.width > 0                     ? fmin(1, loss.high / spread)
-                                                 : 1 / spread;
+    unit_ = loss.shape == LossShape::kPoisson   ? spread
+            : loss.shape != LossShape::kClipped ? 1
+            : loss.width > 0                    ? fmin(1, loss.high / spread)
+                                                : 1 / spread;
 
     const double events = rows_.weighted_sum([&](Index i) { return rows_.target[i]; });
     const double others = rows_.weighted_sum([&](Index i) { return 1 - rows_.target[i]; });
@@ -235,8 +235,9 @@ class Convex {
     for (int cold = !warm; cold < 2 && status == FitStatus::kUnconverged; ++cold) {
       if (cold) {
         std::fill_n(fit.b, n_, 0.0);
+        const double usual = shape == LossShape::kGamma ? mean : typical;
         fit.b[0] =
-            job_.intercept * (shape == LossShape::kClipped ? reference_target_ : log(typical));
+            job_.intercept * (shape == LossShape::kClipped ? reference_target_ : log(usual));
       }
       // The intercept is large beside the slopes' part, so its axis is kept apart.
       for (int k = 0; k < n_; ++k) work_[k] = dot(A_ + k * n_ + 1, fit.b + 1, p_);

@@ -8,6 +8,7 @@
 namespace jwerm::JWERM_ISA {
 
 constexpr double kSurest = 1e-15;
+constexpr double kLeastMean = 1e-30;  // Under the gamma loss, whose targets may have any units.
 
 JWERM_HOT V clipped(V a, double low, double high) {
   return smaller(larger(a, splat(low)), splat(high));
@@ -43,6 +44,7 @@ struct Derivatives {
 
 JWERM_HOT V power_for(LossShape shape, V score) {
   if (shape == LossShape::kClipped) return V{};
+  if (shape == LossShape::kGamma) return exponential(-score);
   return exponential(shape == LossShape::kPoisson ? score : -magnitude(score));
 }
 
@@ -54,14 +56,15 @@ JWERM_HOT Derivatives derivatives(const LossForm& loss, V score, V power, V targ
     return {slope, pick(slope == free, splat(steepness), V{})};
   }
   if (loss.shape == LossShape::kPoisson) return {power - target, power};
+  if (loss.shape == LossShape::kGamma) return {1 - target * power, target * power};
   const V likely = 1 / (1 + power), rare = power * likely;
   return {pick(score > 0, (1 - target) - rare, rare - target), rare * likely};
 }
 
 inline double response(const LossForm& loss, double score) {
   if (loss.shape == LossShape::kClipped || score != score) return score;
-  return loss.shape == LossShape::kPoisson ? exp(fmin(score, 80))
-                                           : 1 / (1 + exp(fmin(-score, 700)));
+  return loss.shape == LossShape::kLogistic ? 1 / (1 + exp(fmin(-score, 700)))
+                                            : exp(fmin(score, 80));
 }
 
 // The derivative in the prediction.
@@ -75,6 +78,8 @@ inline double slope_at(const LossForm& loss, double prediction, double target) {
                   loss.high);
     case LossShape::kLogistic:
       return error / fmax(prediction * (1 - prediction), kSurest);
+    case LossShape::kGamma:
+      return (1 - target / fmax(prediction, kLeastMean)) / fmax(prediction, kLeastMean);
     default:
       return 1 - target / fmax(prediction, kSurest);
   }
@@ -85,6 +90,10 @@ inline double loss_at(const LossForm& loss, double prediction, double target) {
   if (loss.shape == LossShape::kSquared || error != error) return error * error;
   if (loss.shape == LossShape::kPoisson) {
     return fmax(target * log(fmax(target, kSurest) / mean) + (mean - target), 0);
+  }
+  if (loss.shape == LossShape::kGamma) {
+    const double ratio = fmax(target, kLeastMean) / fmax(prediction, kLeastMean);
+    return fmax(ratio - 1 - log(ratio), 0);
   }
   if (loss.shape == LossShape::kLogistic) {
     return (target > 0 ? -target * log(fmin(mean, 1)) : 0) +

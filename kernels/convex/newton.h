@@ -134,6 +134,7 @@ class Newton {
       }
     };
     if (loss_.shape == LossShape::kClipped) return loop(LossShape::kClipped);
+    if (loss_.shape == LossShape::kGamma) return loop(LossShape::kGamma);
     loss_.shape == LossShape::kPoisson ? loop(LossShape::kPoisson) : loop(LossShape::kLogistic);
   }
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "constrained/constrained.h"
 #include "dispatch/instruction_set.h"
 #include "dispatch/schedule.h"
 #include "ffi/binding.h"
@@ -178,6 +179,32 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
   });
 }
 
+ffi::Future constrain(ffi::ThreadPool pool, Index intercept, Integers spans, Reals factors,
+                      Reals covariance, Reals queries, Integers known, Reals table, Reals state_in,
+                      RealsOut state, RealsOut predictions, FlagsOut has_ties,
+                      ffi::ResultBuffer<ffi::S8> status, RealsOut coefficients) {
+  carry_over(state_in, state);
+  const constrained::Job job{int(queries.dimensions()[1]),
+                             int(intercept),
+                             factors.dimensions()[0],
+                             table.dimensions()[0],
+                             queries.dimensions()[0],
+                             records<Span>(spans),
+                             factors.typed_data(),
+                             covariance.typed_data(),
+                             queries.typed_data(),
+                             known.typed_data(),
+                             table.typed_data(),
+                             state->typed_data(),
+                             predictions->typed_data(),
+                             has_ties->typed_data(),
+                             status->typed_data(),
+                             or_null(*coefficients)};
+  return in_parallel(pool, spans.dimensions()[0] * job.weightings, [=](Index i, void* scratch) {
+    return constrained::run(job, i / job.weightings, i % job.weightings, scratch);
+  });
+}
+
 ffi::Future filter(ffi::ThreadPool pool, std::string_view name, Index scales, Reals loss,
                    Integers spans, Reals rows, Reals weights, Reals gaps, Reals queries,
                    Integers known, Reals ahead, Integers marks, Reals settings, Reals state_in,
@@ -294,6 +321,22 @@ JWERM_HANDLER(jwerm_minimise, with_instruction_set()
                                   .Ret<Reals>()
                                   .Ret<ffi::Buffer<ffi::S8>>()
                                   .To(minimise))
+
+JWERM_HANDLER(jwerm_constrain, with_pool()
+                                   .Attr<Index>("intercept")
+                                   .Arg<Integers>()
+                                   .Arg<Reals>()
+                                   .Arg<Reals>()
+                                   .Arg<Reals>()
+                                   .Arg<Integers>()
+                                   .Arg<Reals>()
+                                   .Arg<Reals>()
+                                   .Ret<Reals>()
+                                   .Ret<Reals>()
+                                   .Ret<Flags>()
+                                   .Ret<ffi::Buffer<ffi::S8>>()
+                                   .Ret<Reals>()
+                                   .To(constrain))
 
 JWERM_HANDLER(jwerm_filter, with_instruction_set()
                                 .Attr<Index>("scales")

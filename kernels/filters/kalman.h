@@ -95,6 +95,7 @@ class Filters {
     const LossShape shape = job_->loss.shape;
     double level = target, curvature = 1;
     if (shape == LossShape::kPoisson) level = log(curvature = target + 0.5);
+    if (shape == LossShape::kGamma) level = log(fmax(target, kLeastMean));
     if (shape == LossShape::kLogistic) {
       level = log((target + 0.5) / (1.5 - target));
       curvature = (target + 0.5) * (1.5 - target) / 4;
@@ -227,14 +228,18 @@ class Filters {
     }
     const V mean = predicted(score);
     if (loss.shape == LossShape::kLogistic) return {mean - target, mean * (1 - mean)};
+    if (loss.shape == LossShape::kGamma) {
+      const V ratio = target / larger(mean, splat(kLeastMean));
+      return {1 - ratio, larger(splat(1), (1 + ratio) / 2)};
+    }
     return {mean - target, larger(mean, (mean + target) / 2)};
   }
 
   JWERM_HOT V predicted(V score) const {
     const LossShape shape = job_->loss.shape;
     if (shape == LossShape::kSquared || shape == LossShape::kClipped) return score;
-    const V value = shape == LossShape::kPoisson ? exponential(smaller(score, splat(80)))
-                                                 : 1 / (1 + exponential(-score));
+    const V value = shape == LossShape::kLogistic ? 1 / (1 + exponential(-score))
+                                                  : exponential(smaller(score, splat(80)));
     return pick(score == score, value, score);
   }
 

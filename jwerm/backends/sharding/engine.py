@@ -15,6 +15,7 @@ from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.problems import (
+    ConstrainedProblem,
     ConvexProblem,
     FilterProblem,
     LinearProblem,
@@ -87,6 +88,17 @@ class Sharded:
         # A fit costs in proportion to its memory, so each device gets long and short ones.
         task = Task(problem.settings, (problem.oldest, long_run), state, block)
         return self._distribute(run, task, interleaved=True)
+
+    def constrain(
+        self,
+        problem: ConstrainedProblem,
+        state: Reals,
+        block: SweepBlock,
+        factors: Reals,
+        covariance: Reals,
+        keep: Collection[str],
+    ) -> tuple[Reals, Predictions]:
+        return self.local.constrain(problem, state, block, factors, covariance, keep)
 
     def filter(
         self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals

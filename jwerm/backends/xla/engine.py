@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jwerm.backends.engine import CELLS_IN_CACHE, Launcher, Program
-from jwerm.backends.xla import convex, filters, sweeps
+from jwerm.backends.xla import constrained, convex, filters, sweeps
 from jwerm.backends.xla.programs import compiled
 from jwerm.backends.xla.sweeps import Values
 from jwerm.backends.xla.tiles import DecayLayout, Shape, padded_length
@@ -25,6 +25,7 @@ from jwerm.losses import Loss
 from jwerm.numerics import mixer, simplex
 from jwerm.numerics.answering import Answering, Copying, Reader
 from jwerm.numerics.problems import (
+    ConstrainedProblem,
     ConvexProblem,
     FilterProblem,
     Forgetting,
@@ -162,6 +163,17 @@ class Xla:
         keep: Collection[str],
     ) -> tuple[Reals, Predictions]:
         return convex.minimise(self.call, problem, state, block, long_run, keep)
+
+    def constrain(
+        self,
+        problem: ConstrainedProblem,
+        state: Reals,
+        block: SweepBlock,
+        factors: Reals,
+        covariance: Reals,
+        keep: Collection[str],
+    ) -> tuple[Reals, Predictions]:
+        return constrained.run(problem, state, block, factors, covariance)
 
     def filter(
         self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals

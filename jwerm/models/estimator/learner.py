@@ -81,7 +81,14 @@ class EstimatorLearner(Learner):
     """
 
     def __init__(
-        self, job: EstimatorJob, weights: Weights, setup: Setup, *, signed: bool, jobs: int | None
+        self,
+        job: EstimatorJob,
+        weights: Weights,
+        setup: Setup,
+        *,
+        signed: bool,
+        jobs: int | None,
+        linear: bool,
     ) -> None:
         if not signed:
             refuse_signed(weights, _UNSIGNED)
@@ -89,6 +96,7 @@ class EstimatorLearner(Learner):
         self.schemes = len(weights)
         self._job = job
         self._signed = signed
+        self._is_linear = linear
         self._workers = jobs
         self._age_weights = AgeWeights(weights, setup.clock, setup.max_rows)
         self._slow_seconds = 0.0
@@ -121,7 +129,11 @@ class EstimatorLearner(Learner):
         cadences = 1 if queries.periods is None else 1 + SLOWER
         values = np.full((self.schemes, count, cadences), np.nan)
         status = np.zeros((self.schemes, count), np.int8)
+        has_paths = self._is_linear and ("coefficients" in want or queries.marked is not None)
+        paths = np.full((self.schemes, count, 1 + self.features), np.nan) if has_paths else None
         for pending in self._fitted(state, summaries, queries, cadences):
+            if paths is not None:
+                self._enter_coefficients(pending, paths)
             self._predict(pending, queries.features, values, status)
         summaries.latest[np.broadcast_to(batch.finished, summaries.latest.shape)] = None
         predictions = Predictions(
@@ -129,6 +141,8 @@ class EstimatorLearner(Learner):
             shrunk=np.zeros(status.shape, bool),
             status=status,
             stale=values[..., 1:] if "stale" in want else None,
+            coefficients=paths,
+            marked=None if paths is None or queries.marked is None else paths[:, queries.marked],
         )
         # Loading a file makes the latest fits again, and in a panel those may lag `batch.fitted`.
         outlived = self._age_weights.outlived(state, summaries.origins)
@@ -206,6 +220,18 @@ class EstimatorLearner(Learner):
                 values[scheme, at, cadence] = own_values[at]
                 if cadence == 0:
                     status[scheme, at] = own_status[at]
+
+    def _enter_coefficients(
+        self, pending: _PendingQueries, paths: Float[np.ndarray, "schemes queries 1+features"]
+    ) -> None:
+        from jwerm.models.estimator.linear import coefficients_of
+
+        found = np.array(
+            [coefficients_of(fit.model, self._job, self.features) for fit in pending.fits]
+        )
+        for at, cadence in pending.runs:
+            if cadence == 0:
+                paths[:, at] = found[:, None]
 
     def _collected(
         self, new_fits: Iterator[EstimatorFit], known: int, at: slice, queries: int

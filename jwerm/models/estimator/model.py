@@ -25,12 +25,19 @@ class Estimator(Model):
         estimator: A regressor, a classifier of 0 and 1, or a pipeline that ends in one.
         jobs: How many fits to run at once. By default, one for each core once a run proves long.
         signed: Whether it is right under negative weights. Few are, and most do not say so.
+        linear: Whether its ``coef_`` and ``intercept_`` are its coefficients. scikit-learn's own
+            linear models are recognised without this.
     """
 
     is_costly = keeps_objects = judges_cadences = True
 
     def __init__(
-        self, estimator: EstimatorLike, *, jobs: int | None = None, signed: bool = False
+        self,
+        estimator: EstimatorLike,
+        *,
+        jobs: int | None = None,
+        signed: bool = False,
+        linear: bool = False,
     ) -> None:
         if isinstance(estimator, type) or not all(
             hasattr(type(estimator), method) for method in ("fit", "predict")
@@ -41,10 +48,17 @@ class Estimator(Model):
             )
         self.estimator = estimator
         self.signed = flag("signed", signed)
+        self.linear = flag("linear", linear)
         self._keyword = _weights_keyword(estimator)
         if jobs not in (None, -1):
             jobs = count("jobs", jobs, "1 or more, or -1 for all cores")
         self.jobs = jobs
+
+    @property
+    def has_coefficients(self) -> bool:  # ty: ignore[incompatible-property-override]
+        from jwerm.models.estimator.linear import is_linear
+
+        return self.linear or is_linear(self.estimator)
 
     @property
     def gives_probabilities(self) -> bool:
@@ -74,7 +88,9 @@ class Estimator(Model):
         if not setup.features:
             raise InputError("An estimator needs features; give X.")
         job = self.job(setup.seeds[0], setup.names, setup.loss)
-        return EstimatorLearner(job, weights, setup, signed=self.signed, jobs=self.jobs)
+        return EstimatorLearner(
+            job, weights, setup, signed=self.signed, jobs=self.jobs, linear=self.has_coefficients
+        )
 
     def job(self, seed: int, names: tuple[str, ...] | None, loss: Loss) -> EstimatorJob:
         """Prepare a copy of the estimator for fitting.
@@ -126,10 +142,11 @@ def boosted_trees(loss: Loss) -> Estimator:
     if loss.aims_at is not None:
         return Estimator(regressor("quantile", quantile=loss.aims_at))
     names = {"squared": "squared_error", "absolute": "absolute_error", "poisson": "poisson"}
+    names["gamma"] = "gamma"
     if loss.kind not in names:
         raise InputError(
             f"The trees cannot be trained on the loss {loss.name}; choose squared, absolute, "
-            "logistic, pinball or poisson."
+            "logistic, pinball, poisson or gamma."
         )
     return Estimator(regressor(names[loss.kind]))
 

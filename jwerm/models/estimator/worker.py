@@ -104,7 +104,7 @@ class EstimatorJob:
         ):
             try:
                 targets = targets.astype(np.int64) if self.classifies else targets
-                model.fit(self._table(features), targets, **{self.keyword: weights})
+                model.fit(self.table(features), targets, **{self.keyword: weights})
                 self._predicted(model, features[-1:])
             except Exception as error:
                 return EstimatorFit(None, error=f"{type(error).__name__}: {error}")
@@ -147,7 +147,7 @@ class EstimatorJob:
         self, model: EstimatorLike, features: Float[np.ndarray, "rows features"]
     ) -> Float[np.ndarray, " rows"]:
         count = len(features)
-        table = self._table(np.pad(features, ((0, -count % _TILE), (0, 0)), mode="edge"))
+        table = self.table(np.pad(features, ((0, -count % _TILE), (0, 0)), mode="edge"))
         probabilities = getattr(model, "predict_proba", None) if self.classifies else None
         with PROCESS_SETTINGS, _thread_pools().limit(limits=1):
             if probabilities is not None:
@@ -156,9 +156,10 @@ class EstimatorJob:
                 values = np.asarray(model.predict(table), float).reshape(len(table))
         return np.where(np.isfinite(values), values, np.nan)[:count]
 
-    def _table(
+    def table(
         self, features: Float[np.ndarray, "rows features"]
     ) -> "np.ndarray | pandas.DataFrame":
+        """Give features in the form in which the estimator takes them."""
         if self.names is None:
             return features
         import pandas

@@ -114,7 +114,7 @@ class Kalman(Model):
         if loss is not None and not can_filter(loss):
             raise InputError(
                 f"Kalman takes a Newton step at each row, which the loss {loss.name} does not "
-                "allow; choose squared, huber, logistic or poisson, or the model Linear."
+                "allow; choose squared, huber, logistic, poisson or gamma, or the model Linear."
             )
         return loss or SQUARED
 

@@ -16,6 +16,7 @@ from jwerm.common.buffers import power_of_two
 from jwerm.common.durations import Unit
 from jwerm.common.ragged import Index, Ragged
 from jwerm.models import row_buffer, widening
+from jwerm.models.age_weights import signed_error
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.linear import scheme_sets
 from jwerm.models.linear.penalties import USUAL_FEATURES, Penalties, penalty_scale
@@ -78,6 +79,8 @@ class LeastSquaresLearner(Learner):
         tuned: The setting of the further scheme that ``setup.tuned`` asks for.
         only: The places of the schemes to fit, if not all.
         scales: Whether the penalties are multiplied by `penalty_scale`.
+        for_factors: If another learner builds on its factors and their covariance, the reason
+            why that one refuses negative weights, which have no factor.
     """
 
     def __init__(
@@ -89,8 +92,9 @@ class LeastSquaresLearner(Learner):
         tuned: Penalties | None = None,
         only: Integers | None = None,
         scales: bool = False,
+        for_factors: str | None = None,
     ) -> None:
-        self._scales = scales
+        self._scales, self._for_factors = scales, for_factors
         self.engine = setup.engine
         self.overlaps = setup.engine.overlaps
         self.intercept = intercept
@@ -109,7 +113,7 @@ class LeastSquaresLearner(Learner):
         self._profiles = Grid(*filter(is_refitted, weights.families))
         reach = max((family.reach for family in self._profiles.families), default=0)
         self._profile_reach = int(min(reach, setup.max_rows or np.inf, 2**60))
-        if any(own.is_penalised for own in self.scheme_sets):
+        if for_factors or any(own.is_penalised for own in self.scheme_sets):
             self._long_run_columns = setup.features + 1
         else:  # Only the mean weight can be needed, and the target's moments give that.
             self._long_run_columns = 1 if setup.weighted else 0
@@ -193,6 +197,13 @@ class LeastSquaresLearner(Learner):
     def step(
         self, state: LearnerState, batch: Batch, want: Collection[str] = ()
     ) -> tuple[LearnerState, Predictions]:
+        state, predictions, _ = self.swept(state, batch, want)
+        return state, predictions
+
+    def swept(
+        self, state: LearnerState, batch: Batch, want: Collection[str]
+    ) -> tuple[LearnerState, Predictions, Float[np.ndarray, "queries triangle"] | None]:
+        """Do `step`, and also give the covariance that each query's penalties are measured in."""
         state = state.receiving(batch)
         queries, end, setup = batch.queries, batch.fitted, self._setup
         ticks_of = cache(partial(row_buffer.clock, state.buffer, state.first, times=setup.clock))
@@ -227,7 +238,7 @@ class LeastSquaresLearner(Learner):
         if predictions.leverage is not None and mean_weight is not None:
             predictions = predictions._replace(leverage=predictions.leverage * mean_weight)
         state = state._replace(summaries=tuple(summaries), long_run=long_run, used=end)
-        return state.without_oldest(outlived, batch.finished), predictions
+        return state.without_oldest(outlived, batch.finished), predictions, covariance
 
     def _long_run(
         self, moments: Reals, block: SweepBlock
@@ -300,6 +311,8 @@ class LeastSquaresLearner(Learner):
         is_signed = is_negative.any(axis=1, keepdims=True) & (greatest_age >= first_negative)
         if not is_signed.any():
             return predict(problem, profiles.clip(0))
+        if self._for_factors:
+            raise signed_error(self._profiles, self._for_factors)
         signed = predict(problem._replace(solver=Solver.SIGNED), profiles)
         if is_signed.all():
             return signed

@@ -12,6 +12,8 @@ from jwerm.common.checks import flag, parameter
 from jwerm.errors import InputError
 from jwerm.losses import SQUARED, Loss
 from jwerm.models.learner import Learner
+from jwerm.models.linear.constrained import ConstrainedLearner
+from jwerm.models.linear.constraints import NOT_TRACED, Bounds, Constraints
 from jwerm.models.linear.convex import ConvexLearner
 from jwerm.models.linear.convex_schemes import REFIT_AT_EVERY_ROW
 from jwerm.models.linear.convex_traced import TracedConvex
@@ -21,6 +23,7 @@ from jwerm.models.linear.scheme_sets import is_refitted
 from jwerm.models.linear.traced import TracedLeastSquares
 from jwerm.models.model import Model, Setup
 from jwerm.models.traced import TracedLearner
+from jwerm.numerics.problems import ConstrainedProblem
 from jwerm.weights import Family, Weights
 
 
@@ -47,12 +50,14 @@ class Linear(LinearInColumns):
     With weights ``v`` scaled so that age 0 has weight 1, it minimises::
 
         sum_i v_i (y_i - a - x_i.b)^2 + ridge * sum_j S_jj b_j^2 + anchor * (b - c)' S (b - c)
+            + 2 * l1 * s * sum_j sqrt(S_jj) |b_j|
 
-    ``S`` is the covariance of the features, and ``c`` the slopes of a regression with an intercept,
-    over all rows usable at that origin. Both penalties count in rows and ignore units.
+    ``S`` is the covariance of the features, ``s`` the target's standard deviation, and ``c`` the
+    slopes of a regression with an intercept, over all rows usable at that origin. The penalties
+    count in rows and ignore units.
 
-    Lists are crossed with each other and with the weights: weights vary slowest, then ridge, then
-    anchor, then radius.
+    Lists are crossed with each other and with the weights: weights vary slowest, then ridge,
+    anchor, radius, l1, bounds and total.
 
     Args:
         ridge: Pulls the slopes towards zero.
@@ -60,6 +65,17 @@ class Linear(LinearInColumns):
         intercept: Whether to fit ``a``.
         radius: Confines the slopes to ``|b| <= radius``, in the features' own units. With it,
             signed weights give a fit even where their risk is not convex.
+        l1: The lasso's penalty, which sets weak slopes to exactly zero. With a ridge, it makes
+            the elastic net.
+        bounds: ``(low, high)`` for the slopes. Each is a number, one for each feature, or None.
+        total: What the slopes must sum to.
+
+    Example:
+        >>> from jwerm import Expanding, fit
+        >>> assets, index = [[1, 0, 2], [0, 1, 2], [2, 1, -3]], [0.75, 0.25, 1.75]
+        >>> long_only = Linear(intercept=False, bounds=(0, None), total=1)
+        >>> fit(assets, index, Expanding(), long_only).coefficients.round(6).tolist()
+        [[0.0, 0.75, 0.25, 0.0]]
     """
 
     has_coefficients = True
@@ -71,6 +87,10 @@ class Linear(LinearInColumns):
         anchor: Numbers = 0,
         intercept: bool = True,
         radius: Numbers | None = None,
+        *,
+        l1: Numbers = 0,
+        bounds: Bounds = None,
+        total: Numbers | None = None,
     ) -> None:
         remedy = "a finite number of rows, 0 or more"
         self.ridge = parameter("ridge", ridge, lambda v: (v >= 0) & (v < 1e100), remedy)
@@ -82,12 +102,20 @@ class Linear(LinearInColumns):
             "a positive length below 1e100, or inf for none",
         )
         self.intercept = flag("intercept", intercept)
+        self.constraints = Constraints.checked(l1, bounds, total)
+        self.is_constrained = self.constraints.act
+        if self.is_constrained and (is_traced(self.radius) or self.radius.min() < np.inf):
+            raise InputError("radius cannot be combined with l1, bounds or total; give a ridge.")
+
+    @property
+    def has_leverage(self) -> bool:  # ty: ignore[incompatible-property-override]
+        return not self.is_constrained
 
     @property
     def arguments(self) -> dict[str, object]:
         lists = {name: getattr(self, name).tolist() for name in Penalties._fields}
         penalties = {name: each[0] if len(each) == 1 else each for name, each in lists.items()}
-        return penalties | {"intercept": self.intercept}
+        return penalties | {"intercept": self.intercept} | self.constraints.arguments
 
     @property
     def penalties(self) -> Penalties:
@@ -106,23 +134,38 @@ class Linear(LinearInColumns):
         return penalties
 
     def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
+        if self.is_constrained:
+            return self.constraints.columns(self.penalties)
         return self.penalties._asdict()
 
     def plain(self) -> "Linear":
-        return Linear(self.ridge[0], self.anchor[0], self.intercept, self.radius[0])
+        l1, bounds, total = self.constraints.first()
+        ridge, anchor, radius = self.ridge[0], self.anchor[0], self.radius[0]
+        return Linear(ridge, anchor, self.intercept, radius, l1=l1, bounds=bounds, total=total)
 
     def checked_loss(self, loss: Loss | None) -> Loss:
         loss = loss or SQUARED
         if not loss.is_squared and self.radius.min() < np.inf:
             raise InputError(f"radius is for the squared loss; under {loss.name}, give a ridge.")
+        if not loss.is_squared and self.is_constrained:
+            raise InputError(
+                f"l1, bounds and total are for the squared loss; under {loss.name}, give a ridge, "
+                "or an estimator that has such a penalty."
+            )
         return loss
 
     def is_least_squares(self, loss: Loss) -> bool:
-        return loss.is_squared
+        return loss.is_squared and not self.is_constrained
+
+    def is_searched(self, loss: Loss) -> bool:
+        return not self.is_least_squares(loss)
 
     def learner(self, weights: Weights, setup: Setup, only: Integers | None = None) -> Learner:
         """Make the learner of all the schemes, or ``only`` of those at some places."""
         self._require_a_coefficient(setup)
+        if self.is_constrained:
+            settings = self.constraints.settings(self.penalties, setup.features)
+            return ConstrainedLearner(weights, ConstrainedProblem(self.intercept, settings), setup)
         if not setup.loss.is_squared:
             return ConvexLearner(
                 weights, self.penalties, self.intercept, setup, self.patience, only
@@ -134,6 +177,8 @@ class Linear(LinearInColumns):
         self, weights: Weights, setup: Setup, only: Integers | None = None
     ) -> TracedLearner:
         self._require_a_coefficient(setup)
+        if self.is_constrained:
+            raise InputError(NOT_TRACED)
         if not setup.loss.is_squared:
             return TracedConvex(weights, self.penalties, self.intercept, setup, self.patience, only)
         return TracedLeastSquares(weights, self.penalties, self.intercept, setup, only)
@@ -145,6 +190,9 @@ class Linear(LinearInColumns):
     def __repr__(self) -> str:
         given = self.ridge, self.anchor, self.radius
         ridge, anchor, radius = (own if is_traced(own) else own.tolist() for own in given)
+        more = self.constraints.arguments.items() if self.is_constrained else ()
+        rest = "".join(f", {name}={value}" for name, value in more)
         return (
-            f"Linear(ridge={ridge}, anchor={anchor}, intercept={self.intercept}, radius={radius})"
+            f"Linear(ridge={ridge}, anchor={anchor}, intercept={self.intercept}, radius={radius}"
+            f"{rest})"
         )

@@ -124,7 +124,7 @@ class Guarded:
         self._recipe.score.require_sound(predictions.only, new.values[:, -1])
         if not self._recipe.score.has_slope:  # The mix then goes by the training loss.
             loss.require_sound(predictions.only, new.values[:, -1])
-        if loss.predicts_counts:
+        if loss.has_log_link:
             capped = np.minimum(predictions.values, bounds.ceiling[:, None])
             predictions = predictions._replace(values=capped)
 

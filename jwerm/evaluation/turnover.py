@@ -1,0 +1,32 @@
+"""How far a linear fit's slopes move from each row to the next."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jwerm.common import ragged
+from jwerm.common.arrays import Reals
+from jwerm.data.rows import Data
+
+
+def rows_before(data: Data) -> Int[np.ndarray, " rows"]:
+    """For each row of the input, find the one before it in its series, or -1."""
+    order = np.arange(len(data))[data.arranged(by_time=False).at(slice(None))]
+    if data.series is not None:  # Many targets are swept a stretch of time at a time.
+        order = order[np.argsort(data.series[order], kind="stable")]
+    before = np.empty(len(data), np.int64)
+    before[order] = ragged.previous(order, data.counts, np.full(len(data.counts), -1))
+    return before
+
+
+def turnover(
+    coefficients: Float[np.ndarray, "*rows_and_schemes 1+features"],
+    before: Int[np.ndarray, " rows"],
+) -> Reals:
+    """Add up the sizes of the changes in the slopes. A series' first row gets NaN."""
+    slopes = coefficients[..., 1:]
+    slopes = slopes.reshape(len(before), np.prod(slopes.shape[:-1]) // len(before), -1)
+    moved = np.zeros(slopes.shape[:2])
+    for slope in np.moveaxis(slopes, 2, 0):  # One at a time, so that the paths are not copied.
+        moved += np.abs(slope - slope[before])
+    moved[before < 0] = np.nan
+    return moved.reshape(coefficients.shape[:-1])

@@ -1,0 +1,175 @@
+"""Linear(l1=, bounds=, total=) against scikit-learn, SciPy and a linear programme's certificate."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import linprog, lsq_linear, minimize
+from sklearn.linear_model import ElasticNet
+
+import jwerm
+from jwerm import Expanding, Exponential, Linear, Window, backends
+from jwerm.errors import InputError
+
+ENGINES = ["native", "xla"] if backends.library.is_built("cpu") else ["xla"]
+GRID = Exponential(15) + Window(25)
+
+
+def sample(rows=90, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 5)) + rng.normal(size=(rows, 1))
+    return X, X @ [0.7, 0.4, 0, -0.3, 0.05] + 0.5 + rng.normal(size=rows)
+
+
+def weights_of(rows):
+    age = np.arange(rows)[::-1]
+    return 0.5 ** (age / 15), 1.0 * (age < 25)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_row_of_a_walk_is_scikit_learns_elastic_net(engine):
+    X, y = sample()
+    X = X * [1e-3, 1, 1e4, 1, 1] + [0, 100, 0, 0, 0]
+    model = Linear(ridge=[0, 3], l1=[0.5, 4])
+    walk = jwerm.walk_forward(X, y, GRID, model, delay=2, keep="coefficients", engine=engine)
+    assert walk.converged.all()
+    assert (walk.coefficients[-1, :, 1:] == 0).any()
+    for row in (12, 40, 89):
+        past, target = X[: row - 1], y[: row - 1]
+        for g, scheme in enumerate(walk.schemes):
+            v = weights_of(row - 1)[g // 4]
+            lasso, ridge = scheme.l1 * target.std() / v.sum(), scheme.ridge / v.sum()
+            net = ElasticNet(
+                lasso + ridge, l1_ratio=lasso / (lasso + ridge), tol=1e-14, max_iter=10**5
+            )
+            net.fit(past / past.std(axis=0), target, sample_weight=v)
+            found = walk.coefficients[row, g, 1:] * past.std(axis=0)
+            np.testing.assert_allclose(found, net.coef_, atol=1e-7)
+            assert walk.predictions[row, g] == pytest.approx(
+                net.predict(X[[row]] / past.std(axis=0))[0]
+            )
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_bounds_and_a_total_match_scipy(engine):
+    X, y = sample()
+    low, high = [0, -np.inf, 0.1, -0.1, 0], [0.5, 0.2, np.inf, 0.3, 0]
+    box = jwerm.fit(X, y, GRID, Linear(intercept=False, bounds=(low, high)), engine=engine)
+    whole = jwerm.fit(X, y, GRID, Linear(bounds=(0, 0.6), total=1), engine=engine)
+    for g, v in enumerate(weights_of(len(y))):
+        root = np.sqrt(v)
+        exact = lsq_linear(X[:, :4] * root[:, None], y * root, (low[:4], high[:4]), "bvls").x
+        np.testing.assert_allclose(box.coefficients[g], [0, *exact, 0], atol=1e-8)
+        exact = minimize(
+            lambda b, v=v: v @ (y - b[0] - X @ b[1:]) ** 2 / v.sum(),
+            np.full(6, 0.2),
+            bounds=[(None, None)] + [(0, 0.6)] * 5,
+            constraints={"type": "eq", "fun": lambda b: b[1:].sum() - 1},
+            tol=1e-14,
+        )
+        np.testing.assert_allclose(whole.coefficients[g], exact.x, atol=1e-6)
+
+
+def gap(X, y, v, found, l1, low, high, total, ridge, anchor):
+    """Bound the excess objective by that of its linearisation, over a box around the slopes."""
+    b, errors, S = found[1:], y - found[0] - X @ found[1:], np.cov(X.T, bias=True)
+    pull = S @ b - (X - X.mean(axis=0)).T @ y / len(y)
+    slope = 2 * (ridge * np.diag(S) * b + anchor * pull - X.T @ (v * errors))
+    price = 2 * l1 * (y.std() or np.sqrt(np.diag(S).mean())) * X.std(axis=0)
+    ends = np.maximum(low, b - 1), np.minimum(high, b + 1)
+    parts = np.hstack([np.maximum(ends, 0), np.maximum(np.negative(ends), 0)[::-1]]).T
+    equality = {} if np.isnan(total) else {"A_eq": [[1] * 5 + [-1] * 5], "b_eq": [total]}
+    best = linprog(np.append(price + slope, price - slope), bounds=parts, **equality)
+    return slope @ b + price @ abs(b) - best.fun + abs(v @ errors)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("case", ["twins", "constant", "no target"])
+def test_degenerate_fits_are_feasible_and_optimal_from_the_first_row(engine, case):
+    X, y = sample(30, seed=1)
+    X[:, 1] = {"twins": X[:, 0], "constant": 0.3}.get(case, X[:, 1])
+    y = 0 * y if case == "no target" else y
+    model = Linear(
+        anchor=2 * (case == "constant"), l1=[0, 1], bounds=[(0, 0.25), (-1, None)], total=1
+    )
+    walk = jwerm.walk_forward(X, y, GRID, model, keep="coefficients", engine=engine)
+    assert walk.converged.all()
+    slopes = walk.coefficients[1:, :, 1:]
+    np.testing.assert_allclose(slopes.sum(axis=2), 1, atol=1e-12)
+    assert ((slopes >= walk.schemes.low[:, None]) & (slopes <= walk.schemes.high[:, None])).all()
+    for row in (1, 2, 4, 29):
+        for g, own in enumerate(walk.schemes):
+            setting = own.l1, own.low, own.high, own.total, own.ridge, own.anchor
+            v, found = weights_of(row)[g // 4], walk.coefficients[row, g]
+            assert gap(X[:row], y[:row], v, found, *setting) < 1e-6
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_panel_with_gaps_and_a_cadence_is_its_series_alone(engine):
+    X, y = sample()
+    X[20, 0] = y[31] = np.nan
+    time, series = np.divmod(np.arange(90), 2)
+    order = np.random.default_rng(0).permutation(90)
+    model, given = Linear(l1=[0, 1], bounds=[(0, 0.25), (-1, None)], total=1), {"refit_every": 3}
+    given |= {"keep": "coefficients", "engine": engine}
+    panel = jwerm.walk_forward(
+        X[order], y[order], GRID, model, time=time[order], series=series[order], **given
+    )
+    for own in (0, 1):
+        alone, at = (
+            jwerm.walk_forward(X[own::2], y[own::2], GRID, model, **given),
+            order.argsort()[own::2],
+        )
+        np.testing.assert_allclose(panel.predictions[at], alone.predictions, atol=1e-9)
+        moved = abs(np.diff(alone.coefficients[..., 1:], axis=0, prepend=np.nan)).sum(axis=2)
+        np.testing.assert_allclose(panel.turnover[at], moved, atol=1e-9)
+        assert np.isnan(alone.predictions[1:, 0]).sum() == 2 + (own == 0)
+
+
+def test_a_saved_forecaster_goes_on_as_the_backtest_does(tmp_path):
+    X, y = sample(160)
+    model = Linear(l1=[0, 2], bounds=([0, 0, 0, -0.2, 0], None), total=1)
+    result = jwerm.backtest(X, y, GRID, model, keep=["coefficients", "mix_coefficients"])
+    np.testing.assert_allclose(result.mix_coefficients[100:, 1:].sum(axis=1), 1)
+    moved = abs(np.diff(result.mix_coefficients[:, 1:], axis=0)).sum(axis=1)
+    np.testing.assert_allclose(result.mix_turnover[1:], moved)
+    assert result.turnover.shape == result.coefficients.shape[:2]
+    assert "l1 2" in result.schemes.label[1]
+    jwerm.Forecaster(GRID, model).fit(X[:120], y[:120]).save(tmp_path / "state.npz")
+    live = jwerm.Forecaster.load(tmp_path / "state.npz").partial_fit(X[120:159], y[120:159])
+    assert live.predict(X[159:])[0] == pytest.approx(result.forecast[159], rel=1e-9)
+    with pytest.raises(InputError, match="not the model"):
+        jwerm.Forecaster.load(tmp_path / "state.npz", model=Linear(l1=[0, 2], total=1))
+
+
+def test_a_fit_is_a_pytree_that_predicts_the_same():
+    X, y = sample()
+    fitted = jwerm.fit(X, y, GRID, Linear(l1=[1, 9]))
+    expected = fitted.coefficients[:, 0] + X[:3] @ fitted.parameters["slopes"].T
+    np.testing.assert_allclose(fitted.predict(X[:3]), expected)
+    np.testing.assert_allclose(jax.jit(lambda own: own.predict(X[:3]))(fitted), expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "given", "said"),
+    [
+        ({"l1": [1, -1]}, {}, r"l1\[1\] is -1"),
+        ({"bounds": (1, 0)}, {}, "low end above"),
+        ({"bounds": (0, np.nan)}, {}, r"bounds\[1\] is nan"),
+        ({"bounds": [[0, 1], [0, 2]]}, {}, "give a tuple"),
+        ({"bounds": ([0, 0], None)}, {}, "2 values, and there are 5 features"),
+        ({"bounds": [(0, 1)] * 5}, {}, "read in two ways"),
+        ({"bounds": (0, 0.1), "total": 1}, {}, "between 0 and 0.5"),
+        ({"l1": 1, "radius": 1}, {}, "radius cannot be combined"),
+        ({"l1": 1}, {"loss": "huber"}, "for the squared loss"),
+        ({"l1": 1}, {"weights": jwerm.Brown(0.1)}, "negative weights"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused(settings, given, said):
+    with pytest.raises(InputError, match=said):
+        jwerm.fit(*sample(), **{"weights": Expanding(), "model": Linear(**settings)} | given)
+
+
+def test_tracing_is_refused():
+    X, y = sample()
+    with pytest.raises(InputError, match="cannot be traced"):
+        jax.jit(lambda y: jwerm.fit(X, y, GRID, Linear(l1=1)).coefficients)(y)
