@@ -56,7 +56,7 @@ def moments_of(
     factor: Factor[Array], intercept: bool
 ) -> tuple[Float[Array, " p+1"], Float[Array, "p p+1"]]:
     """Multiply out one factor into the means and the centred products, with the target last."""
-    first, upper = int(intercept), factor.upper + jnp.eye(*factor.upper.shape)
+    first, upper = int(intercept), factor.upper + jnp.eye(len(factor.upper) + 1)[:-1]
     mean = upper[0, 1:] if intercept else jnp.zeros(upper.shape[1])
     rows, pivots = upper[first:, first:], factor.pivots[first:, None]
     scatter = jnp.where(pivots > 0, pivots * rows, 0)[:, :-1].T @ jnp.where(pivots > 0, rows, 0)
@@ -92,8 +92,8 @@ def _posed(scatter: Array, covariance: Array, setting: ConstrainedSettings[Array
     # The anchor pulls towards slopes c for which S c is the features' covariance with the target.
     products, variances = scatter + setting.anchor * covariance[:-1], jnp.diag(covariance)[:-1]
     H, g = products[:, :-1] + setting.ridge * jnp.diag(variances), products[:, -1]
-    largest = jnp.diag(H).max()
-    size = jnp.where(jnp.diag(H) > 0, jnp.diag(H), jnp.where(largest > 0, largest, 1))
+    least = jnp.where(jnp.diag(H) > 0, jnp.diag(H), jnp.inf).min()
+    size = jnp.where(jnp.diag(H) > 0, jnp.diag(H), jnp.where(least < jnp.inf, least, 1))
     # The square of the total's shortfall is 0 wherever it holds, and fills a rank that it repairs.
     stiffness = jnp.where(jnp.isnan(setting.total), 0, 1 / (1 / size).sum())
     target = jnp.where(covariance[-1, -1] > 0, covariance[-1, -1], variances.mean())
@@ -150,7 +150,8 @@ def _freed(
     pull = g - multiplier - H @ b
     up = jnp.where(b < setting.high, pull - jnp.where(b >= 0, l1, -l1), 0)
     down = jnp.where(b > setting.low, jnp.where(b > 0, l1, -l1) - pull, 0)
-    descents = jnp.where(point.side == 0, jnp.maximum(up, down) / length, 0)
+    rounding = _SETTLED * (jnp.abs(g) + l1)
+    descents = jnp.where(point.side == 0, (jnp.maximum(up, down) - rounding) / length, 0)
     chosen = descents.argmax()
     is_positive = jnp.where(up > down, b >= 0, b > 0)[chosen]
     return point._replace(

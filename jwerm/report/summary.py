@@ -78,7 +78,8 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
         return str(value) if value.is_time else counted(str(value), findings.step)
 
     families = recipe.families_on(timeline)
-    is_unseeded = recipe.model.has_coefficients and not (families and families.is_nonlinear)
+    is_unseeded = recipe.model.has_coefficients and not recipe.model.keeps_objects
+    is_unseeded &= not (families and families.is_nonlinear)
     model = "pooled" if timeline.pooled else "a model each"
     memory = "a shared memory" if timeline.shared else "a memory each"
     rows = {

@@ -94,8 +94,13 @@ def learner(model: ModelChoice, seed: int = 0) -> FitFunction:
         regressor = Regressor(model, seed)
         return lambda X, y: _frozen(regressor.fit(X, y), X, regressor.is_affine)
     linear = isinstance(model, Linear)
-    is_ridge = linear and model.intercept and not model.is_constrained
-    if is_ridge and not model.anchor[0] and model.radius[0] == np.inf:
+    if (
+        linear
+        and not model.is_constrained
+        and model.intercept
+        and not model.anchor[0]
+        and model.radius[0] == np.inf
+    ):
         return partial(_ridge, ridge=float(model.ridge[0]))
 
     def learn(X: Reals, y: Reals) -> FittedModel:

@@ -176,8 +176,9 @@ class Search {
       if (side_[j] != 0) continue;
       const double up = b_[j] < high_[j] ? pull[j] - (b_[j] >= 0 ? l1[j] : -l1[j]) : 0;
       const double down = b_[j] > low_[j] ? (b_[j] > 0 ? l1[j] : -l1[j]) - pull[j] : 0;
-      if (!(std::max(up, down) > steepest * length[j])) continue;
-      steepest = std::max(up, down) / length[j], chosen = j;
+      const double descent = std::max(up, down) - kSettled * (std::fabs(g[j]) + l1[j]);
+      if (!(descent > steepest * length[j])) continue;
+      steepest = descent / length[j], chosen = j;
       is_positive = up > down ? b_[j] >= 0 : b_[j] > 0;
     }
     if (chosen >= 0) release(chosen, is_positive);

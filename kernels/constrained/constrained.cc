@@ -39,16 +39,16 @@ struct Moments {
 void pose(Search& search, const Moments& moments, const double* covariance, const double* setting) {
   const int p = moments.p, m = p + 1;
   const double ridge = setting[0], anchor = setting[1], total = setting[3];
-  double *H = search.H, *g = search.g, largest = 0, spread = 0;
+  double *H = search.H, *g = search.g, least = INFINITY, spread = 0;
   for (int j = 0; j < p; covariance += m - j, ++j) {
     const double* own = moments.scatter + j * m;
     for (int k = j; k < p; ++k) H[j * p + k] = H[k * p + j] = own[k] + anchor * covariance[k - j];
     H[j * p + j] += ridge * covariance[0];
     g[j] = own[p] + anchor * covariance[p - j];
-    largest = std::max(largest, H[j * p + j]);
+    if (H[j * p + j] > 0) least = std::min(least, H[j * p + j]);
   }
   for (int j = 0; j < p; ++j) {
-    const double size = H[j * p + j] > 0 ? H[j * p + j] : largest > 0 ? largest : 1;
+    const double size = H[j * p + j] > 0 ? H[j * p + j] : least < INFINITY ? least : 1;
     H[j * p + j] += kVanishing * size;
     search.length[j] = std::sqrt(size), spread += 1 / size;
   }

@@ -7,11 +7,19 @@ from scipy.optimize import linprog, lsq_linear, minimize
 from sklearn.linear_model import ElasticNet
 
 import jwerm
-from jwerm import Expanding, Exponential, Linear, Window, backends
+from jwerm import Expanding, Exponential, Linear, Window
+from jwerm.backends.native import Native
+from jwerm.backends.xla import Xla
 from jwerm.errors import InputError
 
-ENGINES = ["native", "xla"] if backends.library.is_built("cpu") else ["xla"]
 GRID = Exponential(15) + Window(25)
+
+
+@pytest.fixture(params=["native", "xla"])
+def each_search(request, monkeypatch):
+    """Swap the search alone, since the xla engine's sweeps are slow to compile."""
+    if request.param == "xla":
+        monkeypatch.setattr(Native, "constrain", staticmethod(Xla().constrain))
 
 
 def sample(rows=90, seed=0):
@@ -25,12 +33,12 @@ def weights_of(rows):
     return 0.5 ** (age / 15), 1.0 * (age < 25)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_each_row_of_a_walk_is_scikit_learns_elastic_net(engine):
+@pytest.mark.usefixtures("each_search")
+def test_each_row_of_a_walk_is_scikit_learns_elastic_net():
     X, y = sample()
     X = X * [1e-3, 1, 1e4, 1, 1] + [0, 100, 0, 0, 0]
     model = Linear(ridge=[0, 3], l1=[0.5, 4])
-    walk = jwerm.walk_forward(X, y, GRID, model, delay=2, keep="coefficients", engine=engine)
+    walk = jwerm.walk_forward(X, y, GRID, model, delay=2, keep="coefficients")
     assert walk.converged.all()
     assert (walk.coefficients[-1, :, 1:] == 0).any()
     for row in (12, 40, 89):
@@ -49,12 +57,12 @@ def test_each_row_of_a_walk_is_scikit_learns_elastic_net(engine):
             )
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_bounds_and_a_total_match_scipy(engine):
+@pytest.mark.usefixtures("each_search")
+def test_bounds_and_a_total_match_scipy():
     X, y = sample()
     low, high = [0, -np.inf, 0.1, -0.1, 0], [0.5, 0.2, np.inf, 0.3, 0]
-    box = jwerm.fit(X, y, GRID, Linear(intercept=False, bounds=(low, high)), engine=engine)
-    whole = jwerm.fit(X, y, GRID, Linear(bounds=(0, 0.6), total=1), engine=engine)
+    box = jwerm.fit(X, y, GRID, Linear(intercept=False, bounds=(low, high)))
+    whole = jwerm.fit(X, y, GRID, Linear(bounds=(0, 0.6), total=[1, 2, 0, 3]))
     for g, v in enumerate(weights_of(len(y))):
         root = np.sqrt(v)
         exact = lsq_linear(X[:, :4] * root[:, None], y * root, (low[:4], high[:4]), "bvls").x
@@ -66,7 +74,10 @@ def test_bounds_and_a_total_match_scipy(engine):
             constraints={"type": "eq", "fun": lambda b: b[1:].sum() - 1},
             tol=1e-14,
         )
-        np.testing.assert_allclose(whole.coefficients[g], exact.x, atol=1e-6)
+        np.testing.assert_allclose(whole.coefficients[4 * g], exact.x, atol=1e-6)
+        np.testing.assert_allclose(
+            whole.coefficients[4 * g + 2 :, 1:][:2], [[0] * 5, [0.6] * 5], atol=1e-14
+        )
 
 
 def gap(X, y, v, found, l1, low, high, total, ridge, anchor):
@@ -82,16 +93,16 @@ def gap(X, y, v, found, l1, low, high, total, ridge, anchor):
     return slope @ b + price @ abs(b) - best.fun + abs(v @ errors)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.usefixtures("each_search")
 @pytest.mark.parametrize("case", ["twins", "constant", "no target"])
-def test_degenerate_fits_are_feasible_and_optimal_from_the_first_row(engine, case):
+def test_degenerate_fits_are_feasible_and_optimal_from_the_first_row(case):
     X, y = sample(30, seed=1)
     X[:, 1] = {"twins": X[:, 0], "constant": 0.3}.get(case, X[:, 1])
     y = 0 * y if case == "no target" else y
     model = Linear(
         anchor=2 * (case == "constant"), l1=[0, 1], bounds=[(0, 0.25), (-1, None)], total=1
     )
-    walk = jwerm.walk_forward(X, y, GRID, model, keep="coefficients", engine=engine)
+    walk = jwerm.walk_forward(X, y, GRID, model, keep="coefficients")
     assert walk.converged.all()
     slopes = walk.coefficients[1:, :, 1:]
     np.testing.assert_allclose(slopes.sum(axis=2), 1, atol=1e-12)
@@ -103,14 +114,14 @@ def test_degenerate_fits_are_feasible_and_optimal_from_the_first_row(engine, cas
             assert gap(X[:row], y[:row], v, found, *setting) < 1e-6
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_panel_with_gaps_and_a_cadence_is_its_series_alone(engine):
+@pytest.mark.usefixtures("each_search")
+def test_a_panel_with_gaps_and_a_cadence_is_its_series_alone():
     X, y = sample()
     X[20, 0] = y[31] = np.nan
     time, series = np.divmod(np.arange(90), 2)
     order = np.random.default_rng(0).permutation(90)
     model, given = Linear(l1=[0, 1], bounds=[(0, 0.25), (-1, None)], total=1), {"refit_every": 3}
-    given |= {"keep": "coefficients", "engine": engine}
+    given |= {"keep": "coefficients"}
     panel = jwerm.walk_forward(
         X[order], y[order], GRID, model, time=time[order], series=series[order], **given
     )

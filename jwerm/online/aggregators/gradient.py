@@ -98,8 +98,8 @@ class Gradient(Rule):
     def require(self, model: Model, loss: Loss, score: Loss) -> None:
         if not (model.is_least_squares(loss) and score.is_squared):
             raise InputError(
-                "Gradient tuning is for Linear under the squared loss, with no l1, bounds or total; "
-                'select "mix" or "leader".'
+                "Gradient tuning is for Linear under the squared loss, with no l1, bounds or "
+                'total; select "mix" or "leader".'
             )
 
     def aggregator(self, candidates: Candidates, engine: Engine) -> TunedAggregator:

@@ -55,6 +55,7 @@ class FamilyLearners:
         self.layer = ReluLearner(LAYER_MEMORY, setup, settings, own_cadence=True)
         self._has_layer, self._timeline = families.has_layer, timeline
         self._has_link = bool(setup.loss.domain)
+        self._has_any_units = setup.loss.has_log_link and not setup.loss.predicts_counts
 
     def init(self, models: int, memories: int) -> FamiliesState:
         layer = None
@@ -101,6 +102,8 @@ class FamilyLearners:
         of_table = np.append(state.layer.waiting, forecasts)
         # Under a link, errors do not add. The filters then learn the target itself.
         feature = np.log1p(of_table.clip(0)) if self._has_link else of_table
+        if self._has_any_units:  # Adding 1 would tie the forecast to them.
+            feature = np.log(np.where(of_table > 0, of_table, np.nan))
         adapted, found = self.adapted.step(
             state.layer.adapted, _with_feature(batch, schedule, rows, feature, not self._has_link)
         )
