@@ -85,8 +85,8 @@ class Engine(Protocol):
     ) -> tuple[Float[np.ndarray, "series schemes 2+features"], Predictions]:
         """Answer each query under constraints, from its factors of plain least squares.
 
-        The block's rows are not read. The state says whether each scheme has a fit, and then holds
-        its coefficients. ``shrunk`` flags the fits for which other slopes are as good.
+        The block's rows are not read. A scheme's state is 0 with no fit, 1 with a unique one and 2
+        if other slopes are as good, and then its coefficients. ``shrunk`` flags those last fits.
         """
 
     def filter(

@@ -107,7 +107,7 @@ Index run(const Job& job, Index series, Index weighting, void* scratch) {
         if (!fit[0]) std::copy_n(setting + 4 + 2 * p, p, slopes);
         job.status[at] = !search.minimise(slopes, setting + 4, setting + 4 + p);
         job.has_ties[at] = search.has_ties;
-        fit[0] = 1, fit[1] = moments.mean[p] - dot(moments.mean, slopes, p);
+        fit[0] = 1 + search.has_ties, fit[1] = moments.mean[p] - dot(moments.mean, slopes, p);
       }
       job.predictions[at] = fit[0] ? fit[1] + dot(job.queries + q * p, slopes, p) : NAN;
       for (int j = 0; job.coefficients && j < m; ++j) {

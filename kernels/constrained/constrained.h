@@ -16,7 +16,7 @@ struct Job {
   const double* queries;     // (capacity, features)
   const Index* known;
   const double* table;  // For each setting: ridge, anchor, l1, total, lows, highs and a start.
-  double* state;        // (series, schemes, 2 + features): whether fitted, and the coefficients.
+  double* state;        // (series, schemes, 2 + features), as Engine.constrain describes it.
   double* predictions;  // (schemes, capacity), as are the next two.
   bool* has_ties;       // Whether other slopes are as good.
   std::int8_t* status;

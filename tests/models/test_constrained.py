@@ -152,12 +152,16 @@ def test_a_saved_forecaster_goes_on_as_the_backtest_does(tmp_path):
         jwerm.Forecaster.load(tmp_path / "state.npz", model=Linear(l1=[0, 2], total=1))
 
 
-def test_a_fit_is_a_pytree_that_predicts_the_same():
+def test_a_row_is_shrunk_only_where_tied_slopes_would_predict_it_differently():
     X, y = sample()
-    fitted = jwerm.fit(X, y, GRID, Linear(l1=[1, 9]))
-    expected = fitted.coefficients[:, 0] + X[:3] @ fitted.parameters["slopes"].T
-    np.testing.assert_allclose(fitted.predict(X[:3]), expected)
-    np.testing.assert_allclose(jax.jit(lambda own: own.predict(X[:3]))(fitted), expected, 1e-4)
+    twins, model = X[:, [0, 0]], Linear(bounds=[(0, None), ([0, 0], [9, 0])])
+    fitted = jwerm.fit(twins, y, Expanding(), model)
+    slope = np.polyfit(X[:, 0], y, 1)[0]
+    np.testing.assert_allclose(fitted.coefficients[:, 1:] / slope, [[0.5, 0.5], [1, 0]], atol=1e-3)
+    assert fitted.shrunk([[1, 1], [1, 2]]).tolist() == [[False, False], [True, False]]
+    assert jax.tree.map(lambda leaf: leaf, fitted).shrunk([[1, 2]]).tolist() == [[True, False]]
+    expected = fitted.coefficients[:, 0] + fitted.parameters["slopes"] @ [1, 2]
+    np.testing.assert_allclose(jax.tree.map(np.copy, fitted).predict([[1, 2]])[0], expected, 1e-5)
 
 
 @pytest.mark.parametrize(

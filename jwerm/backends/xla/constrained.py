@@ -52,14 +52,16 @@ def run(
 
     found = jax.tree.map(by_query, ragged.concatenate(*parts))
     is_fitted = (factors[..., 0] > 0).repeat(len(settings.l1), axis=0)
+    has_ties = is_fitted & found.has_ties
     coefficients = np.dstack([found.intercept, found.slopes])
     asked, state = block.spans.queries > 0, state.copy()
     last = block.spans.queries.cumsum()[asked] - 1
-    state[asked] = np.dstack([is_fitted[:, last], coefficients[:, last]]).swapaxes(0, 1)
+    state[asked] = np.dstack(
+        [(1.0 * is_fitted + has_ties)[:, last], coefficients[:, last]]
+    ).swapaxes(0, 1)
     coefficients[~is_fitted] = np.nan
     values = coefficients[..., 0] + np.einsum("sqj,qj->sq", coefficients[..., 1:], block.queries)
     status = np.where(is_fitted & ~found.converged, FitStatus.UNCONVERGED, 0).astype(np.int8)
-    has_ties = is_fitted & found.has_ties
     return state, Predictions(values[..., None], has_ties, coefficients=coefficients, status=status)
 
 

@@ -28,8 +28,7 @@ class ConstrainedLearner(Learner):
     """Solves every setting from its weighting's running factor, starting at its last solution.
 
     Plain least squares keeps the factors, so a fit costs the same however long its memory is. The
-    state is that learner's, with one more summary: for each scheme, whether it has a fit, and then
-    its coefficients.
+    state is that learner's, with one more summary, which holds the solutions.
     """
 
     def __init__(self, weights: Weights, problem: ConstrainedProblem, setup: Setup) -> None:
@@ -51,8 +50,12 @@ class ConstrainedLearner(Learner):
         return self._unsolved(self._plain.widened(plain, added))
 
     def fits(self, state: LearnerState) -> "ConstrainedFits":
-        solutions = state.summaries[-1]
-        return ConstrainedFits(solutions[..., 0] > 0, solutions[..., 1:])
+        *summaries, solutions = state.summaries
+        plain = self._plain.fits(state._replace(summaries=tuple(summaries)))
+        weightings = np.arange(self.schemes) // len(self._problem.settings.l1)
+        return ConstrainedFits(
+            plain.of_schemes(weightings), solutions[..., 0] > 1, solutions[..., 1:]
+        )
 
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         (factor,) = Predictions.cells("factors", self.features)
@@ -90,9 +93,10 @@ class ConstrainedLearner(Learner):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ConstrainedFits(Fits):
-    """The coefficients alone, which cannot tell what lies outside the span of the rows."""
+    """Each fit's coefficients, beside plain least squares, which knows the span of its rows."""
 
-    is_fitted: Bool[Array, "groups schemes"]
+    plain: Fits
+    has_ties: Bool[Array, "groups schemes"]
     coefficients: Float[Array, "groups schemes 1+features"]
 
     @property
@@ -105,7 +109,8 @@ class ConstrainedFits(Fits):
         groups: Int[np.ndarray, " queries"],
         want: Collection[str] = (),
     ) -> Answers:
+        plain = self.plain.predict(features, groups)
         with standard_promotion():
-            own, is_fitted = jnp.asarray(self.coefficients)[groups], self.is_fitted[groups].T
+            own = jnp.asarray(self.coefficients)[groups]
             values = own[..., 0].T + jnp.einsum("qsj,qj->sq", own[..., 1:], features)
-        return Answers(values[..., None], is_fitted, jnp.zeros_like(is_fitted))
+        return Answers(values[..., None], plain.is_fitted, plain.shrunk & self.has_ties[groups].T)
