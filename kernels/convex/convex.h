@@ -236,8 +236,7 @@ class Convex {
       if (cold) {
         std::fill_n(fit.b, n_, 0.0);
         const double usual = shape == LossShape::kGamma ? mean : typical;
-        fit.b[0] =
-            job_.intercept * (shape == LossShape::kClipped ? reference_target_ : log(usual));
+        fit.b[0] = job_.intercept * (shape == LossShape::kClipped ? reference_target_ : log(usual));
       }
       // The intercept is large beside the slopes' part, so its axis is kept apart.
       for (int k = 0; k < n_; ++k) work_[k] = dot(A_ + k * n_ + 1, fit.b + 1, p_);

@@ -184,22 +184,13 @@ ffi::Future constrain(ffi::ThreadPool pool, Index intercept, Integers spans, Rea
                       RealsOut state, RealsOut predictions, FlagsOut has_ties,
                       ffi::ResultBuffer<ffi::S8> status, RealsOut coefficients) {
   carry_over(state_in, state);
-  const constrained::Job job{int(queries.dimensions()[1]),
-                             int(intercept),
-                             factors.dimensions()[0],
-                             table.dimensions()[0],
-                             queries.dimensions()[0],
-                             records<Span>(spans),
-                             factors.typed_data(),
-                             covariance.typed_data(),
-                             queries.typed_data(),
-                             known.typed_data(),
-                             table.typed_data(),
-                             state->typed_data(),
-                             predictions->typed_data(),
-                             has_ties->typed_data(),
-                             status->typed_data(),
-                             or_null(*coefficients)};
+  const constrained::Job job{
+      int(queries.dimensions()[1]), int(intercept),          factors.dimensions()[0],
+      table.dimensions()[0],        queries.dimensions()[0], records<Span>(spans),
+      factors.typed_data(),         covariance.typed_data(), queries.typed_data(),
+      known.typed_data(),           table.typed_data(),      state->typed_data(),
+      predictions->typed_data(),    has_ties->typed_data(),  status->typed_data(),
+      or_null(*coefficients)};
   return in_parallel(pool, spans.dimensions()[0] * job.weightings, [=](Index i, void* scratch) {
     return constrained::run(job, i / job.weightings, i % job.weightings, scratch);
   });

@@ -57,7 +57,6 @@ def test_each_row_of_a_walk_is_scikit_learns_elastic_net():
             )
 
 
-@pytest.mark.usefixtures("each_search")
 def test_bounds_and_a_total_match_scipy():
     X, y = sample()
     low, high = [0, -np.inf, 0.1, -0.1, 0], [0.5, 0.2, np.inf, 0.3, 0]
