@@ -5,18 +5,20 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from scipy import special
 
 from jwerm import backends
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, DeviceChoice, Features, Target
-from jwerm.common.arrays import Flags, Reals, is_complete
-from jwerm.common.checks import choice, count
+from jwerm.common.arrays import Flags, Integers, Reals, is_complete
+from jwerm.common.checks import choice, count, number, whole
 from jwerm.common.durations import Unit
 from jwerm.common.progress import running
 from jwerm.data.rows import Data
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError
 from jwerm.evaluation.ages import Ages
+from jwerm.evaluation.robust_paths import RobustPaths
 from jwerm.evaluation.schemes import Records, describe, tabulate
 from jwerm.models.linear.inference import infer
 from jwerm.models.linear.model import Linear
@@ -57,18 +59,24 @@ class Rolling:
     Attributes:
         coefficients: (n, G, 1 + p), intercept first. NaN where one is not identified.
         standard_errors: The same shape. NaN too where no rows are left over to estimate the noise.
+        degrees_of_freedom: (n, G): those of the t distribution that tests and intervals use.
+        lags: (n, G): how many dates apart the errors allow two rows to be correlated.
         r_squared: (n, G), weighted; about zero if there is no intercept.
         n_eff: (n, G): how many equally weighted rows the fit is worth; 0 if all have faded.
         residual_sd: (n, G): the estimate of the noise's standard deviation.
+        errors: The kind of standard errors.
         schemes: One row a scheme.
         engine: ``"native"`` or ``"xla"``.
     """
 
     coefficients: Reals
     standard_errors: Reals
+    degrees_of_freedom: Reals
+    lags: Integers
     r_squared: Reals
     n_eff: Reals
     residual_sd: Reals
+    errors: str
     schemes: Records
     engine: str
     _data: Data
@@ -79,11 +87,30 @@ class Rolling:
     def feature_names(self) -> tuple[str, ...]:
         return self._data.schema.labels
 
+    @property
+    def t_statistics(self) -> Reals:
+        """Each coefficient over its standard error."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.coefficients / self.standard_errors
+
+    @property
+    def p_values(self) -> Reals:
+        """Those of the two-sided tests that each coefficient is 0."""
+        return 2 * special.stdtr(self.degrees_of_freedom[..., None], -np.abs(self.t_statistics))
+
+    def confidence_intervals(self, level: float = 0.95) -> tuple[Reals, Reals]:
+        """Give the lower and the upper ends of each coefficient's interval."""
+        level = number("level", level, lambda v: (v > 0) & (v < 1), "a share, such as 0.95")
+        quantiles = special.stdtrit(self.degrees_of_freedom, (1 + level) / 2)
+        margins = quantiles[..., None] * self.standard_errors
+        return self.coefficients - margins, self.coefficients + margins
+
     def to_dict(self) -> dict[str, np.ndarray]:
         """A table's columns, with a row for each row, target and scheme.
 
         They are ``time`` (in UTC if zoned), ``series`` or ``target``, and ``scheme``, where those
-        apply; ``coef_NAME`` and ``se_NAME`` for each coefficient; and the three other figures.
+        apply; ``coef_NAME``, ``se_NAME``, ``t_NAME`` and ``p_NAME`` for each coefficient; and the
+        figures of each fit.
         """
         data, schemes, columns = self._data, len(self.schemes), {}
         if data.time is not None and data.schema.clock:
@@ -97,10 +124,11 @@ class Rolling:
             "(intercept)" if "intercept" in self.feature_names else "intercept",
             *self.feature_names,
         )
-        for prefix, values in ("coef", self.coefficients), ("se", self.standard_errors):
+        arrays = self.coefficients, self.standard_errors, self.t_statistics, self.p_values
+        for prefix, values in zip(("coef", "se", "t", "p"), arrays, strict=True):
             for j in range(not self._intercept, len(names)):
                 columns[f"{prefix}_{names[j]}"] = values[..., j].ravel()
-        figures = "r_squared", "n_eff", "residual_sd"
+        figures = "r_squared", "n_eff", "residual_sd", "degrees_of_freedom", "lags"
         return columns | {name: getattr(self, name).ravel() for name in figures}
 
     def to_pandas(self) -> "pd.DataFrame":
@@ -119,7 +147,8 @@ class Rolling:
         return pl.DataFrame(self.to_dict(), nan_to_null=True)
 
     def __repr__(self) -> str:
-        return f"Rolling fits to {len(self.n_eff):,} rows ({self.engine} engine)\n{self.schemes}"
+        how = f"{self.errors} errors, {self.engine} engine"
+        return f"Rolling fits to {len(self.n_eff):,} rows ({how})\n{self.schemes}"
 
 
 @backends.collective
@@ -132,6 +161,8 @@ def rolling(
     series: Column = None,
     pooled: bool = False,
     sample_weight: Column = None,
+    errors: str | None = None,
+    lags: int | None = None,
     noise: str = "equal",
     intercept: bool = True,
     min_rows: int = 1,
@@ -142,10 +173,16 @@ def rolling(
     """Weighted least squares up to and including each row, with standard errors.
 
     This describes the past and forecasts nothing: for that, see :func:`walk_forward`, whose other
-    arguments these are. The standard errors are exact for independent noise, under any weights.
+    arguments these are. Every kind of standard error allows for the weights.
     There is no fit where every usable row has faded to under 1% of a fresh row's weight.
 
     Args:
+        errors: ``"classic"`` for independent noise of the variance that ``noise`` says,
+            ``"white"`` if the variance may be anything, ``"newey-west"`` if rows within ``lags``
+            dates may also be correlated, or ``"clustered"`` if all rows of one series may be too.
+            The default is ``"clustered"`` for a pooled panel, and otherwise ``"classic"``.
+        lags: The last lag of Bartlett's kernel, in distinct times. By default it grows as the
+            square root of each fit's memory.
         noise: ``"equal"`` if every row's noise has the same variance, or ``"inverse"`` if that is
             inversely proportional to ``sample_weight``.
         intercept: Whether to fit one.
@@ -167,23 +204,28 @@ def rolling(
     runner = backends.choose(engine, devices)
     least = count("min_rows", min_rows)
     data.require_rows(1, 1, "a rolling regression")
-    data = data.with_one_design()
+    errors, lags = _checked_errors(errors, lags, timeline.pooled and data.schema.count > 1)
+    table, data = data, data.with_one_design()
     ages, features, schemes = Ages(data, timeline.pooled), data.schema.width, len(weights)
     squared = Grid(*(_squared(family, ages.rows) for family in weights.families))
     pipeline = PlainPipeline(recipe, timeline, data, runner)
     of_squares = PlainPipeline(Recipe.checked(squared, model), timeline, data, runner)
-    require_memory(frozenset({"coefficients", "predictions"}), 2 * len(data), schemes, features)
-    equal = data.weights is None and all(
-        isinstance(f, Window | Expanding) for f in weights.families
-    )
+    # Robust errors keep a factor for each date, which is as large as so many sets of coefficients.
+    outputs = 2 * len(data) + (0 if errors == "classic" else int(ages.steps.sum()) * (features + 5))
+    require_memory(frozenset({"coefficients", "predictions"}), outputs, schemes, features)
+    is_flat = all(isinstance(family, Window | Expanding) for family in weights.families)
+    equal = is_flat and data.weights is None
     inverse, size = noise == "inverse" and data.weights is not None, features + model.intercept
 
     # The standard errors also need the factors under other weights, which are fitted in step.
-    squares, noises, plain = (_Factors(own, size) for own in (of_squares, of_squares, pipeline))
+    squares, noises, plain_squares = (_Factors(of_squares, size) for _ in range(3))
+    plain = _Factors(pipeline, size)
+    robust = None if errors == "classic" else RobustPaths(table, ages, weights, model.intercept)
     want = "coefficients", "factors"
 
     paths = np.zeros((2, len(data), schemes, 1 + features))
-    figures = np.empty((3, len(data), schemes))
+    figures = np.empty((4, len(data), schemes))
+    lags_used = np.zeros((len(data), schemes), np.int64)
     usable = np.empty(len(data), bool)
     with running(len(data), progress) as bar:
         blocks = blocks_of(data, data.blocks(pipeline.block_size(data, want)), timeline, bar)
@@ -195,23 +237,68 @@ def rolling(
             middle = noises.after(block, rows.weights) if inverse else square
             total = plain.after(block, np.sign(rows.weights)).total if inverse else fit.total
             found = infer(fit, middle, total, model.intercept)
-            squares_total = (square or fit).total
-            n_eff = fit.total**2 / np.where(squares_total > 0, squares_total, np.inf)
+            n_eff = counted = _effective(fit.total, (square or fit).total)
+            if inverse:  # Each row then says as much about the noise, whatever its own weight.
+                signs = np.sign(rows.weights)
+                of_signs = total if is_flat else plain_squares.after(block, signs).total
+                counted = _effective(total, of_signs)
+            freedom = counted - np.count_nonzero(fit.pivots, axis=-1)
+            freedom = np.where(freedom > 1e-9 * counted, freedom, np.nan)
             enough = np.where(n_eff >= least * (1 - 1e-12), 1, np.nan)
             coefficients = np.asarray(predictions.coefficients) * enough[..., None]
             paths[0, at] = coefficients
-            errors = np.pad(found.standard_errors, ((0, 0), (0, 0), (not model.intercept, 0)))
-            paths[1, at] = np.where(np.isnan(coefficients), np.nan, errors)
-            figures[:, at] = found.r_squared * enough, n_eff, found.residual_sd * enough
+            paths[1, at, :, -size:] = found.standard_errors
+            figures[:3, at] = freedom * enough, found.r_squared * enough, found.residual_sd * enough
+            figures[3, at] = n_eff
+            if robust:
+                robust.keep(at, fit)
             usable[at] = is_complete(rows.values) & (rows.weights > 0)
     if not usable.all():
         faded = np.hstack([_faded(family, ages, usable) for family in weights.families])
         paths[:, faded] = np.nan
-        figures[:, faded] = [[np.nan], [0], [np.nan]]  # As for an empty window.
-    table = tabulate(describe(recipe, ages))
-    arrays = [data.shaped(values) for values in (*paths, *figures)]
-    name = backends.named(runner)
-    return Rolling(*arrays, table, name, data.without_values(), data.index, model.intercept)
+        figures[:, faded] = [[np.nan], [np.nan], [np.nan], [0]]  # As for an empty window.
+    if robust:
+        is_wanted = ~np.isnan(paths[0, ..., -size:])
+        paths[1, ..., -size:], figures[0], lags_used = robust.of(errors, lags, is_wanted, progress)
+    paths[1][np.isnan(paths[0])] = np.nan
+    freedom, r_squared, residual_sd, n_eff = figures
+    return Rolling(
+        *map(data.shaped, (*paths, freedom, lags_used, r_squared, n_eff, residual_sd)),
+        errors,
+        tabulate(describe(recipe, ages)),
+        backends.named(runner),
+        data.without_values(),
+        data.index,
+        model.intercept,
+    )
+
+
+def _checked_errors(
+    errors: str | None, lags: int | None, is_pooled_panel: bool
+) -> tuple[str, int | None]:
+    if errors is None:
+        errors = "clustered" if is_pooled_panel else "classic"
+    errors = choice("errors", errors, ("classic", "white", "newey-west", "clustered"))
+    if errors == "clustered" and not is_pooled_panel:
+        raise InputError(
+            'errors="clustered" needs several series in one model; give series and pooled=True. '
+            'To cluster by date alone, give errors="newey-west" and lags=0.'
+        )
+    if errors in ("classic", "white"):
+        if lags is not None:
+            raise InputError(
+                f'lags is {lags!r:.60}, but {errors} errors have none; give errors="newey-west", '
+                "or leave out lags. It adds no lagged features."
+            )
+        return errors, 0
+    if lags is None:
+        return errors, None
+    return errors, int(number("lags", lags, whole(0, 2**40), "a whole number of dates, 0 or more"))
+
+
+def _effective(total: Reals, squares: Reals) -> Reals:
+    """Give Kish's effective number of rows, from the sums of their weights and of the squares."""
+    return total**2 / np.where(squares > 0, squares, np.inf)
 
 
 class _Factors:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jwerm.common.arrays import Integers
 from jwerm.numerics.layouts import Factor
 
 
@@ -14,6 +15,42 @@ class Inference(NamedTuple):
     standard_errors: Float[np.ndarray, "*fits coefficients"]
     residual_sd: Float[np.ndarray, " *fits"]
     r_squared: Float[np.ndarray, " *fits"]
+
+
+class Solution(NamedTuple):
+    """Some fits as matrices that act on a row of the design followed by its target.
+
+    Attributes:
+        triangle: The factor's R, with a last row that leaves the target as it is.
+        basis: Its inverse, which makes the columns orthogonal and the target a residual.
+        scaled: ``inv(R) inv(D)`` for the design alone.
+    """
+
+    triangle: Float[np.ndarray, "fits n+1 n+1"]
+    basis: Float[np.ndarray, "fits n+1 n+1"]
+    scaled: Float[np.ndarray, "fits n n"]
+
+    @classmethod
+    def of(
+        cls, pivots: Float[np.ndarray, "fits n"], upper: Float[np.ndarray, "fits n n+1"]
+    ) -> "Solution":
+        n = pivots.shape[-1]
+        triangle = np.zeros((len(upper), n + 1, n + 1)) + np.eye(n + 1)
+        triangle[:, :n] += upper
+        basis = _inverse_of_triangle(triangle)
+        return cls(triangle, basis, basis[:, :n, :n] * _inverse_of_pivots(pivots)[:, None])
+
+    def at(self, fits: Integers) -> "Solution":
+        return Solution(*(part.take(fits, axis=0) for part in self))
+
+    @property
+    def inverse(self) -> Float[np.ndarray, "fits n n"]:
+        """The inverse of ``X'WX``."""
+        return self.scaled @ self.basis[:, :-1, :-1].swapaxes(1, 2)
+
+    @property
+    def residual(self) -> Float[np.ndarray, "fits n+1"]:
+        return self.basis[..., -1]
 
 
 def infer(
@@ -30,9 +67,7 @@ def infer(
         intercept: Whether the first column is the intercept's.
     """
     n = fit.pivots.shape[-1]
-    # An empty pivot is left out, which is right for every coefficient that is identified.
-    inverse_d = np.divide(1, fit.pivots, out=np.zeros_like(fit.pivots), where=fit.pivots > 0)
-    inverse_r = _inverse_of_triangle(fit)
+    inverse_d, inverse_r = _inverse_of_pivots(fit.pivots), _inverse_of_triangle(fit.upper)
     if noise is None:
         variances = np.einsum("...jk,...jk,...k->...j", inverse_r, inverse_r, inverse_d)
         trace = np.count_nonzero(inverse_d, axis=-1)
@@ -50,12 +85,19 @@ def infer(
     )
 
 
-def _inverse_of_triangle(fit: Factor) -> Float[np.ndarray, "*fits n n"]:
+def _inverse_of_pivots(pivots: Float[np.ndarray, "*fits n"]) -> Float[np.ndarray, "*fits n"]:
+    """Invert D. An empty pivot is left out, which is right for every identified coefficient."""
+    return np.divide(1, pivots, out=np.zeros_like(pivots), where=pivots > 0)
+
+
+def _inverse_of_triangle(
+    upper: Float[np.ndarray, "*fits n columns"],
+) -> Float[np.ndarray, "*fits n n"]:
     """Invert a factor's R, which has a unit diagonal, by back-substitution."""
-    n = fit.pivots.shape[-1]
-    inverse = np.broadcast_to(np.eye(n), (*fit.pivots.shape, n)).copy()
+    n = upper.shape[-2]
+    inverse = np.broadcast_to(np.eye(n), (*upper.shape[:-1], n)).copy()
     for j in range(n - 2, -1, -1):
-        row, below = fit.upper[..., j, j + 1 : n], inverse[..., j + 1 :, j + 1 :]
+        row, below = upper[..., j, j + 1 : n], inverse[..., j + 1 :, j + 1 :]
         inverse[..., j, j + 1 :] = -np.einsum("...k,...kl->...l", row, below)
     return inverse
 

@@ -1,0 +1,1 @@
+"""White, Newey-West and clustered standard errors of rolling least squares."""
