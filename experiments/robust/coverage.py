@@ -1,9 +1,10 @@
-"""How often the intervals of `rolling` hold the truth, and how often its tests reject a true null."""
+"""How often the intervals of `rolling` hold the truth, and its tests reject a true null."""
 
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 from scipy.signal import lfilter
 
 import jwerm
@@ -12,7 +13,7 @@ from jwerm import Exponential, Window
 
 Reals = NDArray[np.float64]
 HALF_LIVES = 20, 60, 250
-ROWS, DATES, SERIES = 300_000, 20_000, 30
+ROWS, DATES, SERIES = 300_000, 80_000, 20
 
 
 def persistent(shocks: Reals, correlation: float) -> Reals:
@@ -41,8 +42,9 @@ NOISES: dict[str, tuple[str, Callable[[Reals, Reals], tuple[Reals, Reals]]]] = {
 def _shares(fits: jwerm.Rolling, first: int, stride: int, rejecting: bool) -> list[str]:
     """Give each scheme's share for the intercept and for the slope, whose truth is 0."""
     t, freedom = fits.t_statistics[first::stride], fits.degrees_of_freedom[first::stride]
-    assert np.isfinite(t).all() and np.isfinite(freedom).all()
-    rejected = 100 * (fits.p_values[first::stride] < 0.05).mean(axis=0)
+    p_values = 2 * stats.t.sf(np.abs(t), freedom[..., None])
+    assert np.isfinite(p_values).all()
+    rejected = 100 * (p_values < 0.05).mean(axis=0)
     return [f"{a:.1f}, {b:.1f}" for a, b in (rejected if rejecting else 100 - rejected)]
 
 
@@ -53,13 +55,18 @@ def single_series() -> None:
         x, y = make(*np.random.default_rng(seed).normal(size=(2, ROWS)))
         robust = jwerm.rolling(x, y, Exponential(HALF_LIVES), errors=errors)
         classic = jwerm.rolling(x, y, Exponential(60))
-        shares = (_shares(fits, 2_500, 1, rejecting=False) for fits in (robust, classic))
+        shares = (_shares(fits, 2_500, 5, rejecting=False) for fits in (robust, classic))
         print_row(name, [errors, *(cell for cells in shares for cell in cells)])
+        if name == "AR(0.8)":
+            pairs = zip(HALF_LIVES, (15, 31, 63), strict=True)
+            longer = (jwerm.rolling(x, y, Exponential(h), errors=errors, lags=n) for h, n in pairs)
+            cells = [_shares(fits, 2_500, 5, rejecting=False)[0] for fits in longer]
+            print_row(name, ["15, 31 and 63 lags", *cells, ""])
 
 
 def pooled_panels() -> None:
-    grid = Window(["250 steps", "1000 steps"]) + Exponential("120 steps")
-    columns = ["Window 250", "Window 1,000", "Half-life 120", "Classic", "`lags=0`"]
+    grid = Window("250 steps") + Exponential("120 steps")
+    columns = ["Window 250", "Half-life 120", "Classic", "`lags=0`"]
     print_header("Rejections at 5%: intercept, slope", "Labels", columns)
     time, series = np.divmod(np.arange(DATES * SERIES), SERIES)
     for span, common in (5, 0.3), (21, 0.0), (21, 0.3):

@@ -18,7 +18,7 @@ from jwerm.data.rows import Data
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError
 from jwerm.evaluation.ages import Ages
-from jwerm.evaluation.robust_paths import RobustPaths
+from jwerm.evaluation.robust_paths import RobustPaths, robust_bytes
 from jwerm.evaluation.schemes import Records, describe, tabulate
 from jwerm.models.linear.inference import infer
 from jwerm.models.linear.model import Linear
@@ -210,9 +210,9 @@ def rolling(
     squared = Grid(*(_squared(family, ages.rows) for family in weights.families))
     pipeline = PlainPipeline(recipe, timeline, data, runner)
     of_squares = PlainPipeline(Recipe.checked(squared, model), timeline, data, runner)
-    # Robust errors keep a factor for each date, which is as large as so many sets of coefficients.
-    outputs = 2 * len(data) + (0 if errors == "classic" else int(ages.steps.sum()) * (features + 5))
-    require_memory(frozenset({"coefficients", "predictions"}), outputs, schemes, features)
+    kept = 0 if errors == "classic" else robust_bytes(ages, schemes, features + model.intercept)
+    outputs = frozenset({"coefficients", "predictions"})
+    require_memory(outputs, 2 * len(data), schemes, features, kept=kept)
     is_flat = all(isinstance(family, Window | Expanding) for family in weights.families)
     equal = is_flat and data.weights is None
     inverse, size = noise == "inverse" and data.weights is not None, features + model.intercept

@@ -12,11 +12,17 @@ from jwerm.common.progress import running
 from jwerm.common.ragged import Index
 from jwerm.data.rows import Data
 from jwerm.evaluation.ages import Ages
-from jwerm.models.linear.robust.errors import Fits, robust_errors
+from jwerm.models.linear.robust.errors import Fits, robust_errors, working_bytes
 from jwerm.models.linear.robust.memory import Memory, Scheme
 from jwerm.models.linear.robust.terms import History
 from jwerm.numerics.layouts import Factor
 from jwerm.weights import Weights
+
+
+def robust_bytes(ages: Ages, schemes: int, size: int) -> int:
+    """Estimate the memory that the factors of all dates take, and the work on one series."""
+    factors = 8 * int(ages.steps.sum()) * schemes * size * (size + 4)
+    return factors + working_bytes(int(ages.steps.max()), size)
 
 
 class RobustPaths:

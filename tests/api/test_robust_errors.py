@@ -18,11 +18,13 @@ def sandwich(Z, y, memory, own, date, series, errors, lags):
     solver = np.linalg.pinv(Z * np.sqrt(w)[:, None]) * np.sqrt(w)
     scores = solver * (y - Z @ (solver @ y))
 
-    def term(kernel, cluster):
+    def term(kernel, cluster, lags=0):
         _, cluster = np.unique(cluster, return_inverse=True)
         n, weight = kish(memory), np.bincount(cluster, memory)
         count = kish(np.bincount(cluster, memory**2) / weight)
-        correction = count / (count - 1) * (n - 1) / (n - Z.shape[1])
+        apart = np.abs(np.arange(-lags, lags + 1))
+        mean_kernel = (1 - apart / (lags + 1)) @ (count - apart) / count**2
+        correction = 1 / (1 - mean_kernel) * (n - 1) / (n - Z.shape[1])
         return correction * ((scores @ kernel) * scores).sum(axis=1)
 
     if errors == "white":
@@ -30,7 +32,7 @@ def sandwich(Z, y, memory, own, date, series, errors, lags):
     near = np.maximum(1 - np.abs(date[:, None] - date) / (lags + 1), 0)
     if errors == "newey-west":
         return np.sqrt(term(near, date))
-    added = np.array([term(near, date), term(same, series)])
+    added = np.array([term(near, date, lags), term(same, series)])
     total = added.sum(axis=0) - term(near * same, date * 1000 + series)
     return np.sqrt(np.where(total > 0, total, added.max(axis=0)))
 

@@ -45,10 +45,11 @@ def robust_errors(
     evidence = clusters[0].evidence
     chosen = default_lags(evidence) if lags is None else np.full(len(rank), lags)
     freedom = _excess(evidence, rank if errors == "white" else 1) / (chosen + 1)
-    if errors == "clustered":
-        freedom = np.minimum(freedom, _excess(clusters[1].evidence, 1))
     # This is Stata's correction, which for clusters of one row is n / (n - k).
     corrections = np.stack([own.count / _excess(own.count, 1) for own in clusters])
+    if errors == "clustered":
+        freedom = np.minimum(freedom, _excess(clusters[1].evidence, 1))
+        corrections[0] = _bartlett_correction(clusters[0].count, chosen + 1.0)
     corrections *= (rows.count - 1) / _excess(rows.count, rank)
     is_wanted = fits.is_wanted & np.isfinite(corrections.sum(axis=0))[:, None]
 
@@ -80,6 +81,22 @@ def default_lags(dates: Float[np.ndarray, " fits"]) -> Int[np.ndarray, " fits"]:
     return 2 ** np.ceil(np.log2(np.maximum(bandwidths, 1))).astype(np.int64) - 1
 
 
+def working_bytes(dates: int, size: int) -> int:
+    """Estimate what a history of so many dates takes, beside its factors."""
+    return 8 * dates * product_count(size) * (size + 6)
+
+
+def _bartlett_correction(dates: Reals, bandwidth: Reals) -> Reals:
+    """Undo the bias of a Bartlett sum of scores that add up to 0 (Chen and Vogelsang, 2024).
+
+    That sum loses the mean of its kernel over all pairs of dates. With no lags, the mean is
+    ``1 / dates``, which gives the usual correction for clusters.
+    """
+    dates = 1 + _excess(dates, 1)
+    narrow = 1 - bandwidth / dates + (bandwidth**2 - 1) / (3 * dates**2)
+    return 1 / np.where(bandwidth <= dates, narrow, (dates**2 - 1) / (3 * bandwidth * dates))
+
+
 def _excess(count: Reals, used: Integers | int) -> Reals:
     """Subtract from a count, with NaN if nothing is left."""
     return np.where(count - used > 1e-9 * count, count - used, np.nan)
@@ -95,13 +112,13 @@ def _column_squares(history: History, dates: int) -> Float[np.ndarray, "dates co
 def _runs(fits: Integers, memory: Memory, lags: Integers, size: int) -> Iterator[Integers]:
     """Split some fits into runs that share their lags, and whose first fit is like the others.
 
-    A run reads again the earlier dates that it reaches, so it is as long as those if it can be.
+    A run reads again the earlier dates that it reaches, so it is at least half as long as those.
     """
-    start, longest = 0, max(64 * CELLS // (size * product_count(size)), 1)
+    start, longest = 0, max(4 * CELLS // (size * product_count(size)), 32)
     while start < len(fits):
         first = fits[start]
-        length = max(first - memory.oldest[first], min(3 * first, 1024), 32)
-        end = min(first + min(length, longest), lags.searchsorted(lags[first], side="right"))
+        length = max((first - memory.oldest[first]) // 2, min(max(3 * first, 32), longest, 1024))
+        end = min(first + length, lags.searchsorted(lags[first], side="right"))
         yield fits[start : (start := int(fits.searchsorted(end)))]
 
 

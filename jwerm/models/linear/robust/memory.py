@@ -80,7 +80,10 @@ class Memory:
             return np.vstack([self.weights(fits[f], d).T ** power @ values[d] for f, d in pieces])
         if self.scheme.rate or not self.oldest[-1]:
             return decayed_sums(values, power * self.decay(slice(None)))
-        # A window is split into runs of 1, 2, 4, ... dates, since a difference would lose digits.
+        if values.sum() < 2**53 and (values == values.round()).all():
+            sums = values.cumsum(axis=0)
+            return sums - (sums - values).take(self.oldest, axis=0)
+        # A difference of other numbers may lose digits, so add up runs of 1, 2, 4, ... dates.
         lengths, sums, runs = fits + 1 - self.oldest, np.zeros_like(values), values.copy()
         for bit in range(int(lengths.max()).bit_length()):
             has_run = np.flatnonzero(lengths & 1 << bit)
@@ -91,9 +94,14 @@ class Memory:
 
 def decayed_sums(values: Reals, decay: Reals) -> Reals:
     """Give the running sums along the first axis, with weights ``exp(decay[i] - decay[t])``."""
-    if decay[-1] == decay[0]:
-        return values.cumsum(axis=0)
     sums, shape = np.empty_like(values), (-1, *[1] * (values.ndim - 1))
+    if values[0].size >= 256:  # NumPy's own running sum would go down one column at a time.
+        sums[0], kept = values[0], np.exp(-np.diff(decay)).tolist()
+        for before, new, share, out in zip(sums, values[1:], kept, sums[1:], strict=False):
+            np.add(before if share == 1 else share * before, new, out)
+        return sums
+    if decay[-1] == decay[0]:
+        return np.cumsum(values, axis=0, out=sums)
     # Within each run the weights can be scaled to its first date, without overflow.
     cuts = np.flatnonzero(np.diff((decay - decay[0]) // 100)) + 1
     for start, stop in pairwise([0, *cuts, len(values)]):

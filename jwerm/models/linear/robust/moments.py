@@ -48,11 +48,12 @@ class Moments:
         self._pairs = left, right = np.triu_indices(size, 0, size + 1)
         self._basis = solution.basis[0]
         changed = solution.triangle[0] @ solution.basis
-        a = np.zeros((len(fits), size, size + 1))
-        a[..., :size] = solution.scaled @ changed[:, :size, :size].swapaxes(1, 2)
-        b = changed[:, None, :, size]
-        self._c = a.take(left, 2) * b.take(right, 2)
-        self._c += a.take(right, 2) * (b.take(left, 2) * (left != right))
+        a = solution.scaled @ changed[:, :size, :size].swapaxes(1, 2).copy()
+        b, products = changed[..., size], np.arange(len(left))
+        # Each product's coefficient is a[left] b[right], plus a[right] b[left] if that differs.
+        spread = np.zeros((len(fits), size + 1, len(left)))
+        spread[:, left, products], spread[:, right, products] = b[:, right], b[:, left]
+        self._c = a @ spread[:, :size]
 
     def variances(self, term: Term, lags: int) -> Variances:
         c, decay, (left, right) = self._c, self._decay, self._pairs
