@@ -92,4 +92,6 @@ class RobustPaths:
         values = np.ones((len(use), self._intercept + rows.values.shape[1]))
         values[:, int(self._intercept) :] = rows.values.take(use, axis=0)
         date = self._date[at[use]] - self._date[at[0]]
-        return History(values, rows.weights[use], date, rows.series[use])
+        # Their scale changes no error, and their fourth powers must not overflow.
+        weights = rows.weights[use] / rows.weights[use[:1]]
+        return History(values, weights, date, rows.series[use])

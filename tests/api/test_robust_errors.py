@@ -198,6 +198,20 @@ def test_a_column_that_is_long_gone_has_its_right_error_or_none():
     np.testing.assert_allclose(errors[np.isfinite(errors)], errors[0], rtol=1e-6)
 
 
+def test_a_long_history_is_not_read_again_for_each_fit(monkeypatch):
+    from jwerm.models.linear.robust import errors
+
+    read_again, direct = [], errors.direct_variances
+    monkeypatch.setattr(
+        errors, "direct_variances", lambda *a: read_again.extend(a[4]) or direct(*a)
+    )
+    rng, t = np.random.default_rng(0), np.arange(12_000)
+    X = np.c_[100 + rng.normal(size=len(t)).cumsum(), t > 5_000]
+    y = X[:, 0] + rng.normal(size=len(t))
+    jwerm.rolling(X, y, Expanding() + Window(2_000) + Exponential(300), errors="newey-west")
+    assert len(read_again) < 500
+
+
 def test_a_series_with_no_usable_row_has_no_errors():
     y = np.random.default_rng(0).normal(size=(50, 2)) * [1, np.nan]
     fits = jwerm.rolling(None, y, Expanding(), errors="white")

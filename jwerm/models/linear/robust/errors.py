@@ -137,12 +137,16 @@ def _variances(
     rows = history.rows_of(slice(oldest[-1], fits[-1] + 1))
     are_cheaper = product_count(size) ** 2 < size * (rows.stop - rows.start)
     is_long_enough = (oldest == 0) | (fits - oldest >= lags) | bool(memory.scheme.rate)
-    if memory.scheme.rate is not None and are_cheaper and is_long_enough.any():
-        at = np.flatnonzero(is_long_enough)
+    is_worth_trying = memory.scheme.rate is not None and are_cheaper
+    while is_worth_trying and len(at := np.flatnonzero(is_left & is_long_enough)):
         moments = Moments(history, memory, fits[at], solution.at(at))
         values, scales = np.stack([moments.variances(term, lags) for term in terms], axis=1)
-        is_trusted = values.sum(axis=0) >= TRUSTED * scales.sum(axis=0)
+        is_trusted = (values.sum(axis=0) >= TRUSTED * scales.sum(axis=0)) & np.isfinite(values).all(
+            0
+        )
         variances[:, at], is_left[at] = values, (is_wanted[at] & ~is_trusted).any(axis=1)
+        # The fits that are left may do better from the factor of their own first.
+        is_worth_trying = np.count_nonzero(~is_left[at]) > max(16, len(at) // 32)
     if len(at := np.flatnonzero(is_left)):
         left = fits[at], solution.at(at)
         variances[:, at] = [direct_variances(history, memory, t, lags, *left) for t in terms]
