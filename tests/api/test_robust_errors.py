@@ -109,9 +109,10 @@ def test_a_window_gives_the_numbers_of_statsmodels(intercept, weighted):
                 np.testing.assert_allclose(ends.T, peer.conf_int(0.1), rtol=1e-7)
 
 
-def test_a_pooled_window_gives_the_numbers_of_statsmodels():
+def test_a_pooled_window_gives_the_numbers_of_statsmodels(monkeypatch):
     import statsmodels.api as sm
 
+    monkeypatch.setattr("jwerm.models.linear.robust.terms.TABLE_CELLS", 2_000)  # In several parts.
     rng = np.random.default_rng(0)
     date, series = np.nonzero(rng.random((90, 12)) < 0.8)
     x, y = rng.normal(size=(2, len(date))) + rng.normal(size=(2, 90))[:, date]

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jwerm.common.arrays import Integers
 from jwerm.models.linear.inference import Solution
-from jwerm.models.linear.robust.memory import Memory
+from jwerm.models.linear.robust.memory import Memory, decayed_sums
 from jwerm.models.linear.robust.terms import History, Term, layouts
 
 
@@ -43,7 +43,7 @@ def _bartlett(
     """Sum the products under Bartlett's weights, which is to average the squares of moving sums."""
     if bandwidth == 1:
         return _squares(scores)
-    sums, span = scores.cumsum(axis=0), min(bandwidth, len(scores))
+    sums, span = decayed_sums(scores, np.zeros(len(scores))), min(bandwidth, len(scores))
     beginning, middle, end = sums[:span], sums[span:] - sums[:-span], sums[-1] - sums[-span:]
     whole = (bandwidth - span) * _squares(sums[-1:])
     return (_squares(beginning) + _squares(middle) + _squares(end) + whole) / bandwidth

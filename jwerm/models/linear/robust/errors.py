@@ -135,7 +135,7 @@ def _variances(
     variances, is_left = np.empty((len(terms), *is_wanted.shape)), np.ones(len(fits), bool)
     size, oldest = is_wanted.shape[1], memory.oldest[fits]
     rows = history.rows_of(slice(oldest[-1], fits[-1] + 1))
-    are_cheaper = product_count(size) ** 2 < size * (rows.stop - rows.start)
+    are_cheaper = product_count(size) ** 2 < 2 * size * (rows.stop - rows.start)
     is_long_enough = (oldest == 0) | (fits - oldest >= lags) | bool(memory.scheme.rate)
     is_worth_trying = memory.scheme.rate is not None and are_cheaper
     while is_worth_trying and len(at := np.flatnonzero(is_left & is_long_enough)):

@@ -14,6 +14,9 @@ from scipy import sparse
 
 from jwerm.common.arrays import Integers, Reals
 
+TABLE_CELLS = 1 << 21
+"""A table of dates by groups is split, where it can be, to hold no more numbers than this."""
+
 
 class History(NamedTuple):
     """The usable rows of one series or of a pooled panel, in order of date."""
@@ -79,7 +82,7 @@ def layouts(history: History, term: Term, dates: slice, width: int) -> Iterator[
     rows, length = np.arange(span.start, span.stop), int(dates.stop - dates.start)
     is_present = np.bincount(term.groups[span]) > 0
     groups, count = is_present.cumsum()[term.groups[span]] - 1, int(is_present.sum())
-    date, most = history.date[span] - dates.start, max((1 << 21) // (length * width), 1)
+    date, most = history.date[span] - dates.start, max(TABLE_CELLS // (length * width), 1)
     for first in range(0, count, most):
         size = min(most, count - first)
         own = slice(None) if size == count else (first <= groups) & (groups < first + size)
