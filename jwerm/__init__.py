@@ -11,6 +11,7 @@ from jwerm.errors import FitWarning, InputError
 if TYPE_CHECKING:
     from jwerm import models, report, simulate, theory, transfer
     from jwerm.api.backtest import backtest
+    from jwerm.api.class_backtest import ClassBacktest
     from jwerm.api.combine import Combination, combine
     from jwerm.api.fit import fit
     from jwerm.api.fit_result import Fit
@@ -50,6 +51,7 @@ __all__ = [
     "Backtest",
     "Basis",
     "Brown",
+    "ClassBacktest",
     "Combination",
     "CustomFamily",
     "Estimator",
@@ -95,6 +97,7 @@ __all__ = [
 _PACKAGES = ("models", "report", "simulate", "theory", "transfer")
 _HOMES = {
     "api.backtest": ["backtest"],
+    "api.class_backtest": ["ClassBacktest"],
     "api.combine": ["Combination", "combine"],
     "api.fit": ["fit"],
     "api.fit_result": ["Fit"],

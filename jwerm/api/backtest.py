@@ -1,11 +1,15 @@
 """``backtest``: fit a grid at every row, choose among it online, and say what that gained."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import cast
 
 from jwerm import backends
+from jwerm.api.class_backtest import run_classes
 from jwerm.api.result import Backtest
 from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Path, Target
 from jwerm.common.progress import running
+from jwerm.data.classes import read_built
 from jwerm.data.design.choosing import Names, Request
 from jwerm.data.design.lags import Lags
 from jwerm.data.design.reading import Built, Given, read_first
@@ -85,7 +89,8 @@ def backtest(
         model: A ``Linear``, a ``Basis``, an ``MLP``, a flax module, or an estimator whose ``fit``
             takes ``sample_weight``.
         loss: The loss to train on: any that :func:`walk_forward` takes. By default it is squared,
-            or for a classifier logistic.
+            or for a classifier logistic. Under ``"multinomial"``, y holds labels, and the result
+            is a :class:`ClassBacktest`.
         score: The loss to report and to choose by, if not ``loss``. It may also be ``"zero-one"``.
         lags: Earlier values as features: ``[1, 7]`` periods of the table's calendar, a length such
             as ``"1y"``, or another column's, such as ``"price:1"``.
@@ -154,10 +159,15 @@ def backtest(
     kept = recipe.wanted(keep, (*KEPT, MIXED))
     with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
         given = Given(X, y, time, series, sample_weight, score_weight)
-        built = read_first(given, request, Missing.checked(missing), needs_time)
+        codes, has_classes = Missing.checked(missing), recipe.loss.predicts_classes
+        read = partial(read_first, request=request, missing=codes, needs_time=needs_time)
+        built = read_built(given, read, codes) if has_classes else read(given)
         pipeline = ForecastPipeline(
             recipe, timeline, built.data.schema, backends.choose(engine, devices)
         )
+        if has_classes:
+            unfit = {"current": current, "checkpoint": checkpoint, "keep": kept or None}
+            return cast(Backtest, run_classes(pipeline, built, progress, **unfit))
         built = built._replace(data=timeline.arrange(built.data))
         result, _, _ = run(pipeline, built, current, kept, progress, saving)
     return result

@@ -1,19 +1,18 @@
 """What scikit-learn asks of a forecaster beyond fitting: tags, copies and nested parameters."""
 
+import warnings
 from copy import deepcopy
 from typing import Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import ClassifierTags, Tags
-from sklearn.utils.validation import check_is_fitted
 
 from jwerm.common.arguments import DeviceChoice
-from jwerm.common.arrays import Integers
 from jwerm.errors import InputError
 from jwerm.losses import LossChoice
 from jwerm.models.model import Model
-from jwerm.models.named import ModelChoice
+from jwerm.models.named import ModelChoice, require_model
 from jwerm.online.recipe import Recipe
 from jwerm.weights import Expanding
 
@@ -29,14 +28,6 @@ class Conventions(RegressorMixin, BaseEstimator):
     loss: LossChoice
     devices: DeviceChoice
 
-    @property
-    def classes_(self) -> Integers:
-        """The classes of ``predict_proba``, which are 0 and 1."""
-        check_is_fitted(self)
-        if not self._gives_probabilities():
-            raise AttributeError("Only a forecaster of probabilities has classes_.")
-        return np.array([0, 1])
-
     def get_params(self, deep: bool = True) -> dict[str, object]:
         nested = _parameters(self.model) if deep else {}
         return super().get_params(deep) | {f"model__{name}": nested[name] for name in nested}
@@ -47,7 +38,7 @@ class Conventions(RegressorMixin, BaseEstimator):
         if not nested or hasattr(self.model, "set_params"):
             return super().set_params(**nested)
         values = {key.removeprefix("model__"): value for key, value in nested.items()}
-        self.model = _changed(self._recipe().model, values)
+        self.model = _changed(require_model(self.model, self._recipe().loss), values)
         return self
 
     def __copy__(self) -> Self:
@@ -71,12 +62,26 @@ class Conventions(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = not self._has_classes()
         if self._gives_probabilities():  # The scorers take probabilities only from a classifier.
             tags.estimator_type = "classifier"
             tags.regressor_tags = None
-            tags.classifier_tags = ClassifierTags(multi_class=False)
+            tags.classifier_tags = ClassifierTags(multi_class=self._has_classes())
         return tags
+
+    def _require_target(self, y: object) -> None:
+        """Check ``y`` in the words that scikit-learn's tools look for."""
+        if y is None:
+            raise InputError(
+                "Forecaster requires y to be passed, but the target y is None; give a target."
+            )
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,) and self._has_classes():
+            message = "A column-vector y was passed when a 1d array was expected; give y.ravel()."
+            warnings.warn(message, DataConversionWarning, stacklevel=4)
+
+    def _has_classes(self) -> bool:
+        return self._gives_probabilities() and self._recipe().loss.predicts_classes
 
     def _gives_probabilities(self) -> bool:
         try:

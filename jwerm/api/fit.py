@@ -10,8 +10,8 @@ from jwerm.backends import Engine
 from jwerm.common.arguments import Column, DeviceChoice, Features, Numbers, Target
 from jwerm.common.arrays import is_traced, standard_promotion
 from jwerm.common.progress import running
+from jwerm.data.design.reading import Given
 from jwerm.data.rows import Data
-from jwerm.data.validation import read_data
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.schemes import Records, describe, tabulate
@@ -21,7 +21,7 @@ from jwerm.models.named import ModelChoice
 from jwerm.models.traced import Fits
 from jwerm.numerics.problems import FitStatus, Predictions
 from jwerm.online.pipeline import blocks_of
-from jwerm.online.plain import PlainPipeline
+from jwerm.online.plain import PlainPipeline, read_exact
 from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
 from jwerm.online.traced import TracedHistory, require_one_device
@@ -63,7 +63,7 @@ def fit(
             history = TracedHistory(recipe, timeline, X, y, time, series, sample_weight)
             return _traced(history, backend)
     with eval_context():  # Under jit, a call on constants is still an eager one.
-        data = read_data(X, y, time, series, sample_weight, needs_time=recipe.counts_time)
+        data = read_exact(Given(X, y, time, series, sample_weight), recipe, recipe.counts_time)
         return _eager(recipe, timeline, timeline.arrange(data), backend, progress)
 
 

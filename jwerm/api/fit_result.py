@@ -21,6 +21,7 @@ from jwerm.common.arrays import (
     is_traced_index,
     standard_promotion,
 )
+from jwerm.data.classes import in_sorted_order, outputs_shown, sorted_classes
 from jwerm.data.rows import Data, Schema
 from jwerm.data.validation import NO_TARGET, read_data
 from jwerm.errors import InputError
@@ -91,6 +92,12 @@ class Fit:
         return None if labels is None else list(labels)
 
     @property
+    def classes(self) -> np.ndarray | None:
+        """The labels in sorted order, under the multinomial loss; or None."""
+        schema = self._description.schema
+        return None if schema.classes is None else sorted_classes(schema)
+
+    @property
     def engine(self) -> str:
         """``"native"`` or ``"xla"``."""
         return self._description.engine
@@ -104,7 +111,8 @@ class Fit:
         """What was fitted, as a pytree whose arrays begin with the axis G, or with S and G."""
         if self._mapped_axes:
             return jax.vmap(lambda fit: fit.parameters)(self)
-        return jax.tree.map(lambda leaf: leaf[self._shown_axes], self._fits.parameters)
+        fits = self._fits.of_classes(in_sorted_order(self._description.schema))
+        return jax.tree.map(lambda leaf: leaf[self._shown_axes], fits.parameters)
 
     @property
     def estimators(self) -> np.ndarray | EstimatorLike | None:
@@ -119,10 +127,10 @@ class Fit:
     def predict(self, X: Features, *, series: Column = None) -> Reals:
         """Each scheme's prediction for m new rows, shape (m, G); or (m, K, G) for K targets.
 
-        Several outputs have an axis just before that of the schemes.
+        Several outputs have an axis just before that of the schemes. Under the multinomial loss
+        they are the probabilities of the ``classes``.
         """
-        values = self._answer(X, series).values
-        values = values if values.shape[-2] > 1 else values[..., 0, :]
+        values = outputs_shown(self._answer(X, series).values, self._description.schema)
         return values[..., self._scheme_axis]
 
     def shrunk(self, X: Features, *, series: Column = None) -> Flags:

@@ -3,15 +3,17 @@
 import os
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
+from functools import update_wrapper
 from typing import Self, cast
 
 import numpy as np
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jwerm import backends
 from jwerm.api import multi_step
+from jwerm.api.class_backtest import run_classes
 from jwerm.api.conventions import Conventions
 from jwerm.api.forecaster_settings import FittedSettings, ForecasterSettings
 from jwerm.api.forecaster_start import backtested
@@ -29,6 +31,7 @@ from jwerm.common.arguments import (
 )
 from jwerm.common.arrays import Reals
 from jwerm.common.checks import choice, flag
+from jwerm.data import classes as labels
 from jwerm.data.columns import take_out
 from jwerm.data.design.calendar import Calendar
 from jwerm.data.design.choosing import Names
@@ -74,7 +77,7 @@ class Forecaster(Conventions):
         model: The model to fit under each of them.
         horizon: With a number of steps, the result is a :class:`MultiStepForecaster`, which has
             settings of its own.
-        loss: The loss to train on.
+        loss: The loss to train on. Under ``"multinomial"``, targets and forecasts are labels.
         score_by: The loss to choose by. A backtest calls it ``score``, which here is a method.
         lags: Earlier values to use as features.
         calendar: Terms of the calendar to use as features.
@@ -104,6 +107,7 @@ class Forecaster(Conventions):
     Attributes:
         forecast_: What was predicted for each row of the last ``fit`` or ``partial_fit`` before
             its target was known. It is NaN in the warm-up.
+        probabilities_: Under the multinomial loss, the probabilities of the ``classes_`` behind it.
         cautions_: Sentences on those rows: revisions, holes, new and ended series, new levels,
             outliers, and forecasts that were not made.
         refused_: The series that the last call skipped, each with the message of its refusal.
@@ -202,6 +206,7 @@ class Forecaster(Conventions):
             allow_gap: Whether a time far beyond the others is real. Otherwise it is refused, for it
                 may be a mistyped year.
         """
+        self._require_target(y)
         pipeline, built = self._read_first(Given(X, y, time, series, sample_weight, score_weight))
         if len(built.data) > FIRST_ROWS:
             built.data.require_rows(1, 1, "a fit")
@@ -219,6 +224,7 @@ class Forecaster(Conventions):
         score_weight: Column = None,
         allow_gap: bool = False,
         on_error: str = "raise",
+        classes: object = None,
     ) -> Self:
         """Add rows. If the forecaster is not yet fitted, they are its first.
 
@@ -233,6 +239,7 @@ class Forecaster(Conventions):
                 may be a mistyped year.
             on_error: With ``"skip"``, a series of a panel whose rows are refused is left as it was
                 and named in ``refused_``, and the others are taken. With ``"raise"``, none is.
+            classes: Not used, for classes are taken as they come. scikit-learn's tools give it.
         """
         skips = on_error != "raise" and choice("on_error", on_error, ("raise", "skip")) == "skip"
         is_fitted = self.__sklearn_is_fitted__()
@@ -252,6 +259,7 @@ class Forecaster(Conventions):
             pipeline, built = self._read_first(given)
             built.data.require_scale()
             return self._start_with(pipeline, built, allow_gap)
+        self._require_width(X)
         rules = Rules(Missing.checked(self.missing), self.shared_times, allow_gap, skips)
         update = self._fast_path.update(lambda history: with_later_rows(history, given, rules))
         return self._show(update)
@@ -290,6 +298,12 @@ class Forecaster(Conventions):
             given = Given(X, y, time, series, sample_weight, score_weight)
             pipeline, built = self._read_first(given, is_timed(current))
             allow_gap = flag("allow_gap", allow_gap)
+            if pipeline.recipe.loss.predicts_classes:
+                scored = run_classes(
+                    pipeline, built, progress, current=current, checkpoint=checkpoint
+                )
+                self._start_with(pipeline, built, allow_gap)
+                return cast(Backtest, scored)
             reach = Reach.checked(self.reach, built.data.schema)
             result, update = backtested(
                 pipeline, built, reach, current, progress, saving, allow_gap
@@ -317,7 +331,8 @@ class Forecaster(Conventions):
     def predict(self, X: Features | Stored, *, time: Column = None, series: Column = None) -> Reals:
         """Forecast rows that come next. Nothing is changed.
 
-        A row that has already been added gets the forecast that it had.
+        A row that has already been added gets the forecast that it had. Under the multinomial loss,
+        a forecast is the most likely class.
 
         Args:
             X: The features of the rows.
@@ -328,17 +343,20 @@ class Forecaster(Conventions):
             check_is_fitted(self)
         if series is None and (forecast := self._fast_path.forecast(X, time)) is not None:
             return np.array([forecast])
-        return predicting.predict(self._fast_path.history, X, time, series)[..., 0]
+        return _forecast_in(self._ahead(X, time, series), self.schema_)
 
     @available_if(Conventions._gives_probabilities)
     def predict_proba(self, X: Features, *, time: Column = None, series: Column = None) -> Reals:
-        """Give the chances of 0 and of 1, under the logistic loss or a classifier.
+        """Give the chance of each of the ``classes_``, if it forecasts probabilities.
 
         Args:
             X: The features of rows that come next.
             time: Their times. By default each row is taken to follow the last of its series.
             series: Their series, if they are not in the columns that the forecaster names.
         """
+        if self.schema_.classes is not None:
+            table = self._ahead(X, time, series)
+            return table[:, 1 + labels.in_sorted_order(self.schema_)]
         chance = self.predict(X, time=time, series=series)
         return np.stack([1 - chance, chance], axis=-1)
 
@@ -353,7 +371,7 @@ class Forecaster(Conventions):
             time: Their times. By default each row is taken to follow the last of its series.
             series: Their series, if they are not in the columns that the forecaster names.
         """
-        return self._ends(predicting.predict(self.history_, X, time, series), level)
+        return self._ends(self._ahead(X, time, series), level)
 
     def score(
         self,
@@ -366,6 +384,8 @@ class Forecaster(Conventions):
     ) -> float:
         """Give the R² of ``predict``, over the rows that have a forecast and a target.
 
+        Under the multinomial loss it is the accuracy.
+
         Args:
             X: The features of rows that come next.
             y: Their targets, or the name of their column of X.
@@ -373,15 +393,19 @@ class Forecaster(Conventions):
             time: Their times. By default each row is taken to follow the last of its series.
             series: Their series, if they are not in the columns that the forecaster names.
         """
-        forecast = self.predict(X, time=time, series=series)
-        given = take_out(X, [y])[1].get(y, y) if isinstance(y, str) else y
-        data = read_data(None, given, missing=self.schema_.missing)
-        target = data.read(slice(0, forecast.size)).values.reshape(forecast.shape)
+        forecast, schema = self._ahead(X, time, series)[..., 0], self.schema_
+        if schema.classes is None:
+            given = take_out(X, [y])[1].get(y, y) if isinstance(y, str) else y
+            data = read_data(None, given, missing=schema.missing)
+            target = data.read(slice(0, forecast.size)).values.reshape(forecast.shape)
+        else:
+            target = labels.labels_in(X, y, schema.missing).codes(schema.classes)
         is_scored = np.isfinite(forecast - target).reshape(len(forecast), -1).all(axis=1)
         if not is_scored.any():
             return np.nan
         weights = None if sample_weight is None else np.asarray(sample_weight)[is_scored]
-        return r2_score(target[is_scored], forecast[is_scored], sample_weight=weights)
+        measure = r2_score if schema.classes is None else accuracy_score
+        return measure(target[is_scored], forecast[is_scored], sample_weight=weights)
 
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """Give the lower and the upper ends of the intervals around ``forecast_``.
@@ -434,7 +458,7 @@ class Forecaster(Conventions):
 
         saved, checksums = forecaster_file.read(path, code, pipeline_of)
         forecaster.set_params(**saved.settings, missing=saved.history.schema.missing.argument)
-        no_forecasts = np.empty((0, saved.history.pipeline.recipe.issued))
+        no_forecasts = np.empty((0, saved.history.pipeline.issued))
         forecaster._start(Update(saved.history, no_forecasts, []))
         forecaster.notes_, forecaster.file_layout_ = saved.notes
         forecaster._checksums[os.path.realpath(path)] = checksums
@@ -467,6 +491,15 @@ class Forecaster(Conventions):
         return self._fast_path.history
 
     @property
+    def classes_(self) -> np.ndarray:
+        """The classes of ``predict_proba``: 0 and 1, or the labels so far in sorted order."""
+        if self.schema_.classes is not None:
+            return labels.sorted_classes(self.schema_)
+        if not self._gives_probabilities():
+            raise AttributeError("Only a forecaster of probabilities has classes_.")
+        return np.array([0, 1])
+
+    @property
     def n_samples_seen_(self) -> int:
         """How many rows have been added, not counting repeats."""
         return self.history_.row_count
@@ -496,6 +529,20 @@ class Forecaster(Conventions):
         engine = backends.choose(self.engine, self.devices)
         return ForecasterSettings.of(self).read_first(given, missing, engine, needs_time)
 
+    def _ahead(self, X: Features | Stored, time: Column, series: Column) -> Reals:
+        self._require_width(X)
+        return predicting.predict(self.history_, X, time, series)
+
+    def _require_width(self, X: object) -> None:
+        """Refuse a matrix of another width, in the words that scikit-learn's tools look for."""
+        if not isinstance(X, np.ndarray) or X.ndim != 2 or self.schema_.names:
+            return
+        if X.shape[1] != (width := self.n_features_in_):
+            raise InputError(
+                f"X has {X.shape[1]} features, but Forecaster is expecting {width} features as "
+                f"input; give shape (rows, {width})."
+            )
+
     def _start_with(self, pipeline: ForecastPipeline, built: Built, allow_gap: bool) -> Self:
         reach = Reach.checked(self.reach, built.data.schema)
         return self._start(with_first_rows(pipeline, built, reach, self.shared_times, allow_gap))
@@ -513,10 +560,14 @@ class Forecaster(Conventions):
         """Set the attributes that tell of the last call."""
         self._missing_in_force = self.missing
         self._forecasts = update.forecasts
-        self.forecast_ = update.forecasts[..., 0]
+        schema = update.history.schema
+        self.forecast_ = _forecast_in(update.forecasts, schema)
+        vars(self).pop("probabilities_", None)
+        if schema.classes is not None:
+            self.probabilities_ = update.forecasts[:, 1 + labels.in_sorted_order(schema)]
         self.cautions_ = update.cautions
         self.refused_ = dict(update.refused)
-        self._name_features(update.history.schema)
+        self._name_features(schema)
         return self
 
     def _name_features(self, schema: Schema) -> None:
@@ -528,3 +579,11 @@ class Forecaster(Conventions):
     def _ends(self, forecasts: Reals, level: float) -> tuple[Reals, Reals]:
         lower = 1 + 2 * place_of_level(level, self.levels_)
         return forecasts[..., lower].copy(), forecasts[..., lower + 1].copy()
+
+
+# Its arguments are those of `__init__`, as `help` and scikit-learn should see.
+update_wrapper(Forecaster.__new__, Forecaster.__init__, assigned=())
+
+
+def _forecast_in(table: Reals, schema: Schema) -> np.ndarray:
+    return table[..., 0] if schema.classes is None else labels.labelled(table[:, 0], schema)

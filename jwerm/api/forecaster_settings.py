@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jwerm.backends import Engine
 from jwerm.common.arguments import Length, Numbers
+from jwerm.data.classes import read_built
 from jwerm.data.design.choosing import Names, Request
 from jwerm.data.design.lags import Lags
 from jwerm.data.design.reading import Built, Given, read_first
@@ -76,7 +77,11 @@ class ForecasterSettings(NamedTuple):
         request = Request.checked(
             self.features, self.categories, self.lags, self.calendar, self.delay, self.pooled
         )
-        built = read_first(given, request, missing, needs_time, times_kept)
+
+        def read(given: Given) -> Built:
+            return read_first(given, request, missing, needs_time, times_kept)
+
+        built = read_built(given, read, missing) if recipe.loss.predicts_classes else read(given)
         rows, schema = len(built.data), built.data.schema
         if not rows:
             raise InputError("There are no rows; give at least one.")

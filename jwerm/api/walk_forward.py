@@ -15,8 +15,9 @@ from jwerm.common import ragged
 from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Target
 from jwerm.common.arrays import Flags, Reals, is_traced, standard_promotion
 from jwerm.common.progress import running
+from jwerm.data.classes import outputs_shown
+from jwerm.data.design.reading import Given
 from jwerm.data.rows import Data
-from jwerm.data.validation import read_data
 from jwerm.errors import TooFewRowsError
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.ages import Ages
@@ -26,7 +27,7 @@ from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.numerics.problems import Predictions
 from jwerm.online.pipeline import Output, blocks_of
-from jwerm.online.plain import PlainPipeline
+from jwerm.online.plain import PlainPipeline, read_exact
 from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
 from jwerm.online.traced import TracedHistory, require_one_device
@@ -46,7 +47,8 @@ class WalkForward:
 
     Attributes:
         predictions: (n, G). NaN where a scheme has no fit or the row lacks a feature. For a
-            model with several outputs, (n, outputs, G).
+            model with several outputs, (n, outputs, G). Those of the multinomial loss are the
+            probabilities of the classes, in sorted order.
         shrunk: (n, G). True where the row lies outside the span of the rows that were fitted, so
             that least squares has no single answer and the shortest slopes were used.
         coefficients: (n, G, 1 + p) if kept, intercept first. NaN where one is not identified.
@@ -121,8 +123,8 @@ def walk_forward(
         model: ``Linear()`` unless given. Or a ``Basis``, an ``MLP``, a flax module, or an estimator
             whose ``fit`` takes ``sample_weight``, or a list of such estimators.
         loss: ``"squared"``, ``"huber"``, ``"logistic"``, ``"pinball"``, ``"absolute"``,
-            ``"poisson"``, ``"gamma"``, a ``Huber`` or a ``Pinball``, or a JAX function of
-            (prediction, target). By default squared, or for a classifier logistic.
+            ``"poisson"``, ``"gamma"``, ``"multinomial"``, a ``Huber`` or a ``Pinball``, or a JAX
+            function of (prediction, target). By default squared, or for a classifier logistic.
         time: Each row's date, timestamp or number. Without it, the oldest row must come first.
             Like the next and ``sample_weight``, it may be the name of a column of X.
         series: Each row's label, in a panel.
@@ -159,7 +161,7 @@ def walk_forward(
             return _traced(history, backend, want)
     needs_time = recipe.counts_time or timeline.counts_time
     with eval_context():  # Under jit, a call on constants is still an eager one.
-        data = read_data(X, y, time, series, sample_weight, needs_time=needs_time)
+        data = read_exact(Given(X, y, time, series, sample_weight), recipe, needs_time)
         return _eager(recipe, timeline, timeline.arrange(data), backend, want, progress)
 
 
@@ -212,7 +214,7 @@ def _result(
     converged, separable = fit_status.flags(shaped.status, shaped.shrunk.shape)
     has_paths = schemes is not None and shaped.coefficients is not None
     return WalkForward(
-        predictions=shaped.values if shaped.values.shape[-2] > 1 else shaped.values[..., 0, :],
+        predictions=outputs_shown(shaped.values, data.schema),
         shrunk=shaped.shrunk,
         leverage=shaped.leverage,
         coefficients=shaped.coefficients,

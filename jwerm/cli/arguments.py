@@ -208,6 +208,8 @@ def has_targets(table: Table) -> bool:
 def table_rows(table: Table) -> TableColumns:
     """Give a table as the library takes it: X has every column, and the others name theirs."""
     X: dict[str, object] = {**table.features, **table.categories, table.target_name: table.target}
+    if table.classes is not None:
+        X[table.target_name] = table.labels
     found = TableColumns(X=X, y=table.target_name)
     if table.time_name is not None:
         X[table.time_name], found["time"] = times(table), table.time_name

@@ -83,7 +83,7 @@ def backtest(
     ] = None,
     loss: Annotated[
         str | None,
-        option("squared, logistic, poisson, gamma, absolute, huber:2 or pinball:0.9.", "NAME"),
+        option("squared, logistic, multinomial, poisson, gamma, absolute, huber:2 or pinball:0.9.", "NAME"),
     ] = None,
     score: Annotated[str | None, option("Score by another loss, or by zero-one.", "NAME")] = None,
     seed: Annotated[int, option("For mlp and trees.", "N")] = 0,
@@ -124,13 +124,17 @@ def backtest(
 
     import jwerm
     from jwerm import io
-    from jwerm.cli import arguments, output
+    from jwerm.cli import arguments, classes, output
     from jwerm.data.design.lags import read_lags
     from jwerm.losses import Logistic, require_loss
     from jwerm.online.timeline import Timeline
     from jwerm.persist.checkpoint import Checkpoint
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
+    has_classes = require_loss("--loss", loss or "squared").predicts_classes
+    if has_classes and (report or weights_out):
+        unfit = "--report" if report else "--weights-out"
+        raise InputError(f"{unfit} is not for the multinomial loss; leave it out.")
     if report and level is None:
         is_chance = isinstance(require_loss("--loss", loss or "squared"), Logistic)
         levels = [] if is_chance else [REPORTED_LEVEL]
@@ -165,8 +169,10 @@ def backtest(
             time=time,
             series=series,
             categories=arguments.names(categories) or (),
+            classes=has_classes,
             **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
         )
+        table = classes.labelled(table, None)
         lengths = [
             *map(arguments.length, filter(None, (current_window, current_half_life))),
             *(b for _, b in backs),
@@ -206,6 +212,17 @@ def backtest(
                 )
                 forecaster.file_layout_ = asdict(table.layout)
         if not spread.is_first(devices):
+            return
+
+        if isinstance(result, jwerm.ClassBacktest):
+            chances = classes.columns(result.classes, result.probabilities)
+            if json:
+                text = classes.as_json(table, result, chances)
+            else:
+                text = classes.as_text(table, result, chances, outputs)
+            with delivered(text, forecaster, save):
+                if out is not None:
+                    io.write_forecasts(out, table, chances)
             return
 
         forecasts = output.columns(result.forecast, result.interval, levels)

@@ -228,7 +228,7 @@ def first_lines(first: list[Record], count: int) -> list[str]:
 
 def _cell(value: str | float) -> str:
     if isinstance(value, str):
-        return printable(value)
+        return printable(value) or "none"
     return "none" if math.isnan(value) else f"{value:,.6g}" if abs(value) < 1e5 else f"{value:,.0f}"
 
 

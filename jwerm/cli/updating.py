@@ -8,7 +8,7 @@ from typing import NamedTuple
 import typer
 
 from jwerm import Forecaster, MultiStepForecaster, io
-from jwerm.cli import arguments, forecast_output, output, plans, resuming
+from jwerm.cli import arguments, classes, forecast_output, output, plans, resuming
 from jwerm.cli.delivery import delivered
 from jwerm.cli.rewording import in_options, in_rows_of, reworded
 from jwerm.common.text import counted, fold, listing, nearest, quote
@@ -44,7 +44,9 @@ class Request(NamedTuple):
 def one_step(forecaster: Forecaster, request: Request) -> dict[str, str]:
     """Add the rows and forecast them. Give the message for each series that was refused."""
     layout, weights = resuming.layout_of(forecaster, request.state, request.columns)
-    table = io.read_table(request.file, like=layout, **request.reading)
+    known = forecaster.schema_.classes
+    table = io.read_table(request.file, like=layout, classes=known is not None, **request.reading)
+    table = classes.labelled(table, known)
     arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
 
     before = forecaster.n_samples_seen_
@@ -55,7 +57,10 @@ def one_step(forecaster: Forecaster, request: Request) -> dict[str, str]:
         )
     refused = {name: reworded(text) for name, text in forecaster.refused_.items()}
     table = replace(table, notes=tuple(request.notes(*table.notes, *forecaster.cautions_)))
-    forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
+    if known is None:
+        forecasts = output.columns(forecaster.forecast_, forecaster.interval, forecaster.levels_)
+    else:
+        forecasts = classes.columns(forecaster.classes_, forecaster.probabilities_)
     describe = output.update_as_json if request.json else output.update_as_text
     text = describe(table, forecasts, forecaster.n_samples_seen_ - before, refused)
     with delivered(text, forecaster, request.saved_to):

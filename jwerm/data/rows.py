@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple, Self, SupportsIndex, SupportsInt
+from typing import TYPE_CHECKING, NamedTuple, Self, SupportsIndex, SupportsInt, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # The mixer squares products of errors, so fourth powers must fit in float64 with room to spare.
 LARGEST, SMALLEST = 1e50, 1e-50
 _ROWS_IN_TILE = 4096
+
+Label: TypeAlias = str | float
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Schema:
     is_time_optional: bool = field(default=False, compare=False)
     # That of one row's features, if X has more than two axes. They are read flattened.
     shape: tuple[int, ...] | None = None
+    # If the targets are labels, each is held as its place among these.
+    classes: tuple[Label, ...] | None = None
 
     @property
     def table_width(self) -> int:

@@ -48,7 +48,7 @@ def advance(
     """Step through rows that are new and in order, of which ``abreast`` move side by side."""
     count = len(rows.series)
     results = RowResults(
-        forecasts=np.empty((count, pipeline.recipe.issued)),
+        forecasts=np.empty((count, pipeline.issued)),
         step=np.empty(count, np.int64),
         clipped=np.empty(count, bool),
         statuses=np.zeros((count, len(fit_status.SAID)), bool),

@@ -60,7 +60,7 @@ def forecast_ahead(
     pipeline: ForecastPipeline, state: ChunkedState, data: Data, only: Flags | None = None
 ) -> ForecastTable:
     """Forecast the rows that `read_ahead` gave. Those that ``only`` does not flag get NaN."""
-    forecasts = np.full((len(data), pipeline.recipe.issued), np.nan)
+    forecasts = np.full((len(data), pipeline.issued), np.nan)
     clipped = np.zeros(len(data), bool)
     order = np.arange(len(data))[data.at(slice(None))]
     if only is not None:

@@ -74,7 +74,9 @@ def of_changes(schema: Schema, changes: Changes) -> str:
     count = len(np.unique(np.column_stack([changes.series, changes.time]), axis=0))
     series, time, column, old, new = (own[changes.time.argmin()] for own in changes)
     what = "came late"
-    if column:
+    if schema.classes and column == (schema.target_name or "y"):
+        what = "had another class"
+    elif column:
         what = f"had {quote(str(column))} {_value(old)}, and now has it {_value(new)}"
     rows = "1 row was" if count == 1 else f"{count:,} rows were"
     row = schema.row(series, time)

@@ -48,7 +48,7 @@ class History:
         """Make the history before any rows."""
         state = pipeline.init(schema.count)
         no_rows = Rows._make(getattr(state.timeline.waiting, name) for name in Rows._fields)
-        log = RowLog.init(schema, schema.count, pipeline.recipe.issued) if schema.clock else None
+        log = RowLog.init(schema, schema.count, pipeline.issued) if schema.clock else None
         return cls(pipeline, schema, state, log, no_rows, Gaps.init(), design)
 
     def __reduce__(self) -> tuple[type["History"], tuple[object, ...]]:
@@ -121,7 +121,7 @@ class History:
         if not self.open_count:
             return self.log
         _, places = self.pipeline.timeline.place(self.state.timeline.cursor, self.open_rows)
-        unknown = np.full((self.open_count, self.pipeline.recipe.issued), np.nan)
+        unknown = np.full((self.open_count, self.pipeline.issued), np.nan)
         new = LogEntries.of(self.open_rows, self.schema, self.closed_count, places.step, unknown)
         return self.log.joined(new, self.open_rows.series)
 
@@ -152,7 +152,7 @@ class History:
         models = pipeline.timeline.models(added)
         require_memory(frozenset(), 0, learner.schemes, learner.features, models)
         if log is not None:
-            log = ragged.concatenate(log, RowLog.init(schema, added, pipeline.recipe.issued))
+            log = ragged.concatenate(log, RowLog.init(schema, added, pipeline.issued))
         return replace(self, schema=schema, state=pipeline.grown(self.state, schema.count), log=log)
 
     def order_of(self, rows: Rows) -> Integers:

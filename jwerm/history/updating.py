@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jwerm.data.classes import read_built
 from jwerm.data.design import holes
 from jwerm.data.design.frame import Earlier
 from jwerm.data.design.reading import Built, Given, read_later
@@ -13,6 +14,7 @@ from jwerm.data.refusals import SeriesError
 from jwerm.data.rows import Data
 from jwerm.history import cautions, rewinding
 from jwerm.history.adding import Update, add
+from jwerm.history.classes import with_classes
 from jwerm.history.history import History
 from jwerm.history.reach import Reach
 from jwerm.history.widening import widened
@@ -68,12 +70,19 @@ def _with_rows(history: History, given: Given, rules: Rules, refused: dict[str, 
     before, earlier = history, history.earlier
     if history.design.lagging.lags:
         earlier = earlier._replace(revisable=rewinding.revisable(history))
-    built = read_later(given, history.design, history.schema, rules.missing, earlier, refused)
+    known = history.schema.classes
+
+    def read(given: Given) -> Built:
+        return read_later(given, before.design, before.schema, rules.missing, earlier, refused)
+
+    built = read(given) if known is None else read_built(given, read, rules.missing, known)
     data, design = built.data, built.design
     data.require_scale()
     if new_levels := data.schema.labels[history.schema.width :]:
         history = widened(history, new_levels)
         data = replace(data, schema=replace(data.schema, added=history.schema.added))
+    if data.schema.classes and data.schema.classes != known:
+        history = with_classes(history, data.schema.classes)
     history = replace(history, design=design)
     update = add(history, data, rules.shared_times, rules.allow_gap, built.changes)
     notes = [

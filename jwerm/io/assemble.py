@@ -43,7 +43,12 @@ def assemble(
     usual = marks[0] if len(marks) == 1 else None
     missing = MissingValues(options.missing, earlier.missing if earlier else [])
     as_given = sheet
-    sheet, numbers = _read_values(sheet, roles, missing, decimal, usual, later=bool(earlier))
+    classes = _read_classes(sheet, roles, missing, bool(earlier)) if options.classes else None
+    of_numbers = roles if classes is None else replace(roles, target=None)
+    sheet, numbers = _read_values(sheet, of_numbers, missing, decimal, usual, later=bool(earlier))
+    if classes is not None and roles.target is not None:
+        places = np.where(classes.codes < 0, np.nan, classes.codes)
+        numbers = replace(numbers, values={roles.target: places, **numbers.values})
     notes = [*sheet.notes, *roles.notes, *numbers.notes]
     features = [name for name in roles.features if name in numbers.values]
     layout = earlier or _first_layout(roles, features, numbers)
@@ -127,7 +132,19 @@ def assemble(
         source=source,
         order=order,
         cells=cells,
+        classes=None if classes is None else classes.levels,
     )
+
+
+def _read_classes(sheet: RawSheet, roles: Roles, missing: MissingValues, later: bool) -> Categories:
+    """Read a target of labels, in the file's order."""
+    if roles.target is None:
+        return Categories((), np.full(sheet.rows, -1))
+    found = read_categories(roles.target, sheet.columns[roles.target], slice(None), missing)
+    if isinstance(found, Categories) and (found.levels or later):
+        return found
+    reason = found if isinstance(found, str) else "is empty"
+    raise InputError(f"Column {quote(roles.target)} {reason}; choose a column of classes.")
 
 
 def _first_layout(roles: Roles, features: list[str], numbers: Numbers) -> Layout:

@@ -14,3 +14,4 @@ class ReadOptions:
     date_format: str | None
     decimal: str | None
     timezone: str | None
+    classes: bool = False

@@ -28,6 +28,7 @@ def read_table(
     usual_names: bool = False,
     like: Layout | None = None,
     plans: bool = False,
+    classes: bool = False,
 ) -> Table:
     """Read a delimited text file, a workbook, or a Parquet file or folder.
 
@@ -53,6 +54,7 @@ def read_table(
             settles what this file and the other arguments leave open. The target may then be
             absent, and any column of numbers or categories empty.
         plans: Whether such a later file may lack features too. Its layout lists those that it has.
+        classes: Whether the target holds labels.
 
     Raises:
         InputError: If the file cannot be read, or can be read in more than one way.
@@ -68,7 +70,10 @@ def read_table(
         raise InputError(f"--decimal is {decimal!r}; give a point (.) or a comma (,).")
     if timezone is not None:
         check_timezone(timezone)
-    path, options = Path(path), ReadOptions(missing, sheet, columns, date_format, decimal, timezone)
+    path, options = (
+        Path(path),
+        ReadOptions(missing, sheet, columns, date_format, decimal, timezone, classes),
+    )
 
     if like is not None:
         if categories or any(name is not None for name in (target, features, time, series)):

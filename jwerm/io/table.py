@@ -48,6 +48,7 @@ class Table:
         source: The file that was read.
         order: For each row here, its position among the file's data rows.
         cells: The time and series columns in the file's order, for writing back.
+        classes: If the target holds labels, the distinct ones. ``target`` has places among them.
     """
 
     features: dict[str, np.ndarray]
@@ -71,6 +72,13 @@ class Table:
     source: Path
     order: np.ndarray
     cells: dict[str, Column]
+    classes: tuple[str | float, ...] | None = None
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Give each row's label as an object, or None. The target must hold labels."""
+        places = np.nan_to_num(self.target, nan=-1).astype(np.int64)
+        return np.array([*(self.classes or ()), None], object)[places]
 
     @cached_property
     def series(self) -> np.ndarray | None:

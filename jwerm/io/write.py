@@ -103,20 +103,26 @@ def write_forecasts(
         path: A name ending in ``.csv`` or ``.parquet``.
         table: What was read.
         columns: Arrays by name, or one array to be called ``forecast``. Each has one value for
-            each row of ``table``, oldest first, and NaN where there is none.
+            each row of ``table``, oldest first, and NaN where there is none. They may be text.
 
     Raises:
         InputError: If the file cannot be written.
     """
     check_output(path, table.source)
     named = columns if isinstance(columns, Mapping) else {"forecast": columns}
-    forecasts = {str(name): np.asarray(values, np.float64) for name, values in named.items()}
+    forecasts = {str(name): np.asarray(values) for name, values in named.items()}
+    forecasts = {
+        n: v if v.dtype.kind == "U" else np.asarray(v, float) for n, v in forecasts.items()
+    }
     for name, values in forecasts.items():
         if values.shape != table.target.shape:
             raise ValueError(f"{name} has shape {values.shape}; expected {table.target.shape}.")
 
     names = [*_distinct_names([*table.cells, table.target_name], list(forecasts)), *forecasts]
-    numbers = [table.target, *forecasts.values()]
+    target = table.target
+    if table.classes is not None:
+        target = np.array(["" if label is None else str(label) for label in table.labels])
+    numbers = [target, *forecasts.values()]
     if not spill.ascends(table.order):
         numbers = [spill.unsorted(values, table.order) for values in numbers]
     _write(path, names, [*table.cells.values(), *numbers])
@@ -214,13 +220,14 @@ def _write(
     """Write the columns one group of rows at a time, so that large ones can stay on disk."""
     import pyarrow as pa
 
-    from jwerm.io.arrow import from_numpy, is_text, pc
+    from jwerm.io.arrow import from_numpy, from_strings, is_text, pc
 
     is_csv = Path(path).suffix.lower() != ".parquet"
 
     def cells(column: "Column | np.ndarray") -> "Column":
         if isinstance(column, np.ndarray):
-            return from_numpy(column)
+            is_label = column.dtype.kind == "U"
+            column = from_strings(column.tolist()) if is_label else from_numpy(column)
         if is_csv and is_text(column):
             return pc.replace_substring_regex(column, _FORMULA, r"'\1")
         return column

@@ -19,6 +19,7 @@ from jwerm.losses.builtin import (
 )
 from jwerm.losses.custom import Custom
 from jwerm.losses.gamma import Gamma
+from jwerm.losses.multinomial import Multinomial
 from jwerm.losses.parsing import LossChoice, require_loss
 from jwerm.losses.vector import VectorLoss
 
@@ -33,6 +34,7 @@ __all__ = [
     "Logistic",
     "Loss",
     "LossChoice",
+    "Multinomial",
     "Pinball",
     "Poisson",
     "Shape",

@@ -64,6 +64,7 @@ class Loss(specs.HasSpec):
         is_squared: Whether it is the squared error.
         has_bounded_slope: Whether a large error pulls on a fit no harder than a moderate one.
         predicts_probability: Whether a prediction is the chance of a 1.
+        predicts_classes: Whether it is the chance of each class, and the targets are labels.
         predicts_counts: Whether it is the mean of a count, which may be 0.
         has_log_link: Whether the score is the prediction's logarithm.
         mean_stands_in: Whether the mean of a few targets is a sensible prediction.
@@ -76,6 +77,7 @@ class Loss(specs.HasSpec):
     is_squared: ClassVar[bool] = False
     has_bounded_slope: ClassVar[bool] = False
     predicts_probability: ClassVar[bool] = False
+    predicts_classes: ClassVar[bool] = False
     predicts_counts: ClassVar[bool] = False
     has_log_link: ClassVar[bool] = False
     mean_stands_in: ClassVar[bool] = True

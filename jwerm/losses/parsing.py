@@ -14,13 +14,14 @@ from jwerm.losses.base import Loss
 from jwerm.losses.builtin import Absolute, Huber, Logistic, Pinball, Poisson, Squared, ZeroOne
 from jwerm.losses.custom import Custom, LossFunction
 from jwerm.losses.gamma import Gamma
+from jwerm.losses.multinomial import Multinomial
 
 LossChoice: TypeAlias = Loss | str | LossFunction | None
 """A loss, its name, or a JAX function of one prediction and one target."""
 
 _BY_NAME: dict[str, Callable[..., Loss]] = {
     loss.kind: loss for loss in (Squared, Huber, Logistic, Pinball, Poisson, Absolute, ZeroOne)
-} | {"gamma": Gamma, "qlike": Gamma}
+} | {"gamma": Gamma, "qlike": Gamma, "multinomial": Multinomial}
 
 
 def require_loss(argument: str, given: LossChoice) -> Loss:
@@ -36,6 +37,8 @@ def require_loss(argument: str, given: LossChoice) -> Loss:
         name, _, parameter = given.strip().lower().replace("_", "-").partition(":")
         if name in _BY_NAME and not parameter:
             return _BY_NAME[name]()
+        if name == Multinomial.kind and parameter.isdecimal():
+            return Multinomial(int(parameter))
         if name in (Huber.kind, Pinball.kind):
             return _BY_NAME[name](_number_if_possible(parameter))
     elif callable(given) and not isinstance(given, type):

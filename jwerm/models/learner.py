@@ -183,6 +183,10 @@ class Learner(ABC):
     def widened(self, state: LearnerState, added: int) -> LearnerState:
         """Take over the state of a learner that lacked the last so many features, as if all 0."""
 
+    def with_new_classes(self, state: LearnerState) -> LearnerState:
+        """Take over the state of a learner that lacked the last classes."""
+        return state
+
     def answer(
         self, state: LearnerState, queries: Queries, schemes: Integers, want: Collection[str] = ()
     ) -> Predictions:

@@ -36,6 +36,7 @@ class Setup(NamedTuple):
         design: Those features, if each row holds only its place in this table.
         tuned: Asks for one more scheme, whose half-life in this unit comes with the rows.
         shape: That of one row's features, if X has more than two axes. Rows come flattened.
+        classes: Under the multinomial loss, how many there are. No fit may depend on that.
     """
 
     loss: Loss
@@ -51,6 +52,7 @@ class Setup(NamedTuple):
     design: Reals | None = None
     tuned: Unit | None = None
     shape: tuple[int, ...] | None = None
+    classes: int = 1
 
 
 class Model(HasSpec, ABC):

@@ -81,6 +81,10 @@ class Fits(ABC):
     ) -> Answers:
         """Answer each query from the fits to its group. ``want`` names the optional fields."""
 
+    def of_classes(self, order: Index) -> "Fits":
+        """Put the classes in another order, if it has any."""
+        return self
+
     def of_schemes(self, schemes: Index) -> Self:
         """Keep some of the schemes."""
         return jax.tree.map(lambda leaf: leaf[:, schemes], self)

@@ -35,6 +35,7 @@ def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
         one_design=schema.many_targets,
         tuned=recipe.tuned,
         shape=schema.shape,
+        classes=max(len(schema.classes or ()), 1),
     )
 
 

@@ -15,6 +15,7 @@ from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.model import Linear
 from jwerm.models.linear.penalties import Penalties, penalty_scale
 from jwerm.models.model import Setup
+from jwerm.models.multinomial.model import LinearClassifier, OnlineSoftmax
 from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.aggregator import Rule
 from jwerm.online.aggregators.gradient import Gradient
@@ -35,6 +36,7 @@ DRIFTS = (0, 0), (1e-3, 1e-5), (0, 1e-3), (0.3, 1e-4), (0.1, 0.03)
 PERSISTENCES = np.array([0, 0.6, 0.92])
 ERRORS = tuple(zip(PERSISTENCES.tolist(), usual_error(PERSISTENCES).tolist(), strict=True))
 BANK = tuple((*drift, *error) for drift in DRIFTS for error in ERRORS)
+CLASS_MEMORIES = Exponential([*(f"{4**k} steps" for k in range(2, 7)), np.inf])
 RULES = {"mix": MIX, "leader": LEADER, "gradient": Gradient()}
 
 
@@ -96,7 +98,11 @@ def forecasting_recipe(
     recipe = Recipe.checked(MEMORIES if weights is None else weights, model, loss, seed, max_rows)
     if not isinstance(select, Rule):
         select = RULES[choice("select", select, tuple(RULES), "a jwerm.Gradient")]
-    if weights is None and recipe.model.forgets_by_itself:
+    if weights is None and recipe.loss.predicts_classes:
+        recipe = replace(recipe, weights=CLASS_MEMORIES)
+        if isinstance(model, str | None) and isinstance(recipe.model, LinearClassifier):
+            recipe = replace(recipe, model=OnlineSoftmax())
+    elif weights is None and recipe.model.forgets_by_itself:
         recipe = replace(recipe, weights=Expanding())
     elif weights is None and isinstance(model, str | None) and recipe.model.has_coefficients:
         shrunk = ShrunkLinear(recipe.loss)
@@ -109,6 +115,13 @@ def forecasting_recipe(
         raise InputError(
             f"The loss takes {outputs} outputs, and a forecast is one; use fit or walk_forward."
         )
+    if recipe.loss.predicts_classes != own_score.predicts_classes:
+        raise InputError(
+            f"The loss is {recipe.loss.name} and the score is {own_score.name}, but classes are "
+            "trained and scored by the multinomial loss alone; give that as the loss, and no score."
+        )
+    if recipe.loss.predicts_classes and select.picks_one:
+        raise InputError(f"select is {select.name}, but classes are always mixed; leave it out.")
     levels = checked_levels(level, recipe.loss)
     select.require(recipe.model, recipe.loss, own_score)
     return replace(recipe, score=own_score, rule=select, levels=levels).untraced()
@@ -121,7 +134,7 @@ def checked_levels(level: Numbers | None, loss: Loss) -> tuple[float, ...]:
     levels = parameter("level", level, lambda v: (v > 1) & (v < 100), remedy)
     if loss.predicts_probability:
         raise InputError(
-            "level asks for intervals, but under the logistic loss the forecast is itself a "
+            f"level asks for intervals, but under the {loss.kind} loss the forecast is itself a "
             "probability; leave it out."
         )
     return tuple(np.unique(levels).tolist())

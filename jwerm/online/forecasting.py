@@ -11,6 +11,7 @@ from jwerm.common.arrays import Flags
 from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.online.checks import require_clock, setup_of
+from jwerm.online.classes.pooling import ClassPool
 from jwerm.online.families.families import Families
 from jwerm.online.families.learners import FamilyLearners
 from jwerm.online.intervals.calibration import CalibratedIntervals
@@ -33,19 +34,29 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
         self.timeline = timeline.on(schema)
         whole, setup = recipe.with_full_history(), setup_of(recipe, schema, engine)
         learner = whole.model.learner(whole.weights, setup)
-        if learner.outputs > 1:
+        if learner.outputs > 1 and not recipe.loss.predicts_classes:
             raise InputError(
                 f"{type(recipe.model).__name__} predicts {learner.outputs} numbers a row, and a "
                 "forecast is one; use fit or walk_forward."
             )
         families = self.experts
         self.families = FamilyLearners(families, setup, self.timeline) if families else None
-        self.aggregator = recipe.rule.aggregator(recipe.choice._replace(families=families), engine)
+        candidates = recipe.choice._replace(families=families)
+        if recipe.loss.predicts_classes:
+            self.aggregator = ClassPool(candidates, learner.outputs)
+        else:
+            self.aggregator = recipe.rule.aggregator(candidates, engine)
         tuner = recipe.rule.tuner(recipe.model, self.timeline, schema, engine)
         self.predictor = Guarded(
             learner, self.families, recipe, self.timeline, schema, tuner, self.aggregator.needs
         )
         self.intervals = CalibratedIntervals(recipe.levels) if recipe.levels else None
+
+    @property
+    def issued(self) -> int:
+        """How many numbers are said of a row: its forecast, and then each of `Forecast.ends`."""
+        has_classes = self.recipe.loss.predicts_classes
+        return 1 + (self.learner.outputs if has_classes else 2 * len(self.recipe.levels))
 
     @property
     def experts(self) -> Families | None:

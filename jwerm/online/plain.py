@@ -3,7 +3,10 @@
 from collections.abc import Collection
 
 from jwerm.backends import Engine
+from jwerm.data.classes import read_plain
+from jwerm.data.design.reading import Given
 from jwerm.data.rows import Data
+from jwerm.data.validation import read_data
 from jwerm.models.learner import Batch, Learner, LearnerState
 from jwerm.numerics.problems import Predictions
 from jwerm.online.checks import require_clock, require_memory, require_targets, setup_of
@@ -12,6 +15,13 @@ from jwerm.online.recipe import Recipe
 from jwerm.online.schedule import IndexedRows, Schedule
 from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.online.timeline import Timeline
+
+
+def read_exact(given: Given, recipe: Recipe, needs_time: bool) -> Data:
+    """Read the rows as they are. The loss says whether the targets are labels."""
+    if recipe.loss.predicts_classes:
+        return read_plain(given, needs_time)
+    return read_data(*given, needs_time=needs_time)
 
 
 class Unguarded:

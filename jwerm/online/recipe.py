@@ -11,8 +11,9 @@ from jwerm.common.arrays import Integers, is_traced
 from jwerm.common.checks import count, parameter, require_concrete, whole
 from jwerm.common.durations import Unit
 from jwerm.errors import InputError
-from jwerm.losses import Loss, LossChoice, require_loss
+from jwerm.losses import Loss, LossChoice, Multinomial, require_loss
 from jwerm.models.model import Model
+from jwerm.models.multinomial.model import as_classifier
 from jwerm.models.named import ModelChoice, require_model
 from jwerm.online.aggregators.aggregator import Candidates, Rule
 from jwerm.online.aggregators.mix import MIX
@@ -78,6 +79,8 @@ class Recipe:
                 "as logistic, and give this one as a backtest's score."
             )
         own_model = require_model(model, named_loss)
+        if isinstance(named_loss, Multinomial):
+            own_model = as_classifier(own_model, named_loss)
         if named_loss is not None and named_loss.outputs > 1 and not own_model.takes_vector_loss:
             raise InputError(
                 f"The loss takes {named_loss.outputs} outputs, and {type(own_model).__name__} "
@@ -219,11 +222,6 @@ class Recipe:
     @property
     def counts_time(self) -> bool:
         return counts_time(self.weights) or self.tuned is Unit.TIME or self.model.counts_time
-
-    @property
-    def issued(self) -> int:
-        """How many numbers are said of a row: its forecast, and the two ends of each interval."""
-        return 1 + 2 * len(self.levels)
 
     @property
     def is_least_squares(self) -> bool:

@@ -65,6 +65,8 @@ def _waiting_rows(history: History) -> bool:
         columns += [(record.forecasts, record.issued) for record in records if record]
     if (families := state.predictor.families) and families.layer:
         columns.append(families.layer.waiting)
+    if state.predictor.tallies is not None:
+        columns.append(state.predictor.tallies.waiting)
     if state.intervals is not None:
         columns.append(state.intervals.waiting)
     return (

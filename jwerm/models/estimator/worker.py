@@ -138,6 +138,14 @@ class EstimatorJob:
         late, late_error = self.predict(model, second_half)
         return np.append(early, late), early_error or late_error
 
+    def chances(
+        self, model: EstimatorLike, features: Float[np.ndarray, "rows features"]
+    ) -> Float[np.ndarray, "rows classes"]:
+        """Give a classifier's probability of each class."""
+        table = self._table(np.pad(features, ((0, -len(features) % _TILE), (0, 0)), mode="edge"))
+        with PROCESS_SETTINGS, _thread_pools().limit(limits=1):
+            return np.asarray(getattr(model, "predict_proba")(table), float)[: len(features)]  # noqa: B009
+
     def _has_one_class(self, targets: Float[np.ndarray, " rows"]) -> bool:
         if self.classifies:
             return bool(targets.all() or not targets.any())

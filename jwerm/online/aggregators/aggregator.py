@@ -65,7 +65,8 @@ class Forecast(NamedTuple):
 
     Attributes:
         floor: No forecast or lower end lies under it.
-        ends: Each interval's lower end, then its upper end.
+        ends: Each interval's lower end, then its upper end. If the values are the codes of classes,
+            it has each class's probability instead.
         chosen: The leader's place, or the tuned half-life.
         shares: The experts' shares in the mix, at the rows that were marked. If there are other
             families, these are the shares within the grid's.

@@ -11,9 +11,11 @@ from jwerm.common.arrays import Flags, Reals, is_complete
 from jwerm.common.prefetch import beside
 from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Schema
+from jwerm.losses import SQUARED
 from jwerm.models.learner import Batch, Learner, LearnerState
 from jwerm.numerics.problems import Predictions
 from jwerm.online.aggregators.tuning import Tuner, TuningState
+from jwerm.online.classes.tallies import Tallies
 from jwerm.online.families.learners import FamiliesState, FamilyLearners
 from jwerm.online.naive.naive import Naive, Targets
 from jwerm.online.recipe import KEPT, Recipe
@@ -42,6 +44,7 @@ class GuardedState(NamedTuple):
         naive: The last value, the running mean and the season.
         beginning: The shrunk fit that a young model falls back on.
         interim: The sums behind the forecasts of the warm-up.
+        tallies: The counts of the classes, if the targets are classes.
     """
 
     warm_up: WarmUp
@@ -53,6 +56,7 @@ class GuardedState(NamedTuple):
     naive: Naive
     beginning: Beginning
     interim: Reals
+    tallies: Tallies | None = None
 
 
 class Guarded:
@@ -79,6 +83,7 @@ class Guarded:
 
     def init(self, like: IndexedRows, series: int, shared: int) -> GuardedState:
         timeline, features = self._timeline, self._schema.width
+        has_classes = self._recipe.loss.predicts_classes
         models = shared if timeline.pooled else series
         memories = shared if timeline.shared else series
         return GuardedState(
@@ -91,6 +96,7 @@ class Guarded:
             naive=Naive.init(series),
             beginning=Beginning.init(features, models),
             interim=interim.init(series),
+            tallies=Tallies.init(series, self.learner.outputs) if has_classes else None,
         )
 
     def step(
@@ -129,6 +135,8 @@ class Guarded:
             predictions = predictions._replace(values=capped)
 
         # Make the simple forecasts that stand beside the fits.
+        tallies, classes = state.tallies.step(schedule) if state.tallies else (None, None)
+        loss = SQUARED if classes else loss  # The forecasts of numbers then go unused.
         is_forecast = groups.unsorted(admitted.is_forecast)
         released = Targets(schedule.clock(learnt), learnt_targets, learnt.weights)
         naive, simple = state.naive.step(schedule, released, learnt.series, loss)
@@ -154,6 +162,7 @@ class Guarded:
             naive,
             beginning,
             sums,
+            tallies,
         )
         return after, GuardedPredictions(
             schemes=predictions,
@@ -168,6 +177,7 @@ class Guarded:
             screened=admitted.screened,
             targets=admitted.targets,
             families=others,
+            classes=classes,
         )
 
     def _baseline(self, predictions: Predictions, is_forecast: Flags) -> Reals:

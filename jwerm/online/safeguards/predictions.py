@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jwerm.numerics.problems import Predictions
+from jwerm.online.classes.tallies import ClassForecasts
 from jwerm.online.families.families import FamilyPredictions
 from jwerm.online.naive.naive import NaiveForecasts
 from jwerm.online.safeguards.beginning import Caution
@@ -31,6 +32,7 @@ class GuardedPredictions(NamedTuple):
         screened: The rows that have just become known, as the screen left them.
         targets: Those of the schedule's table that may teach an aggregator; NaN for the others.
         families: What the experts beside the grid say, if there are any.
+        classes: If the targets are classes, the forecasts of those that need no model.
     """
 
     schemes: Predictions
@@ -45,6 +47,7 @@ class GuardedPredictions(NamedTuple):
     screened: ScreenedRows
     targets: Float[np.ndarray, " table"]
     families: FamilyPredictions | None = None
+    classes: ClassForecasts | None = None
 
     @property
     def is_warm(self) -> Bool[np.ndarray, " rows"]:

@@ -1,0 +1,62 @@
+"""The default under the multinomial loss, beside river's adaptive random forest.
+
+    python experiments/classes.py DATA_FOLDER CACHE_FOLDER [forest]
+
+The forest is slow, so its probabilities and its CPU time are kept in the cache folder. With
+``forest``, nothing else is run.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+TABLES = "classes/outdoor", "classes/noaa_weather", "drift/elec2_binary"
+
+
+def forest(X: pd.DataFrame, y: np.ndarray, cache: Path) -> tuple[np.ndarray, float]:
+    """Predict each row and then learn it, with river's default settings."""
+    if not cache.exists():
+        from river.forest import ARFClassifier
+
+        classes, model, rows = np.unique(y).tolist(), ARFClassifier(seed=0), X.to_dict("records")
+        chances, start = np.zeros((len(y), len(classes))), time.process_time()
+        for t, (row, label) in enumerate(zip(rows, y.tolist(), strict=True)):
+            said = model.predict_proba_one(row)
+            chances[t] = [said.get(each, 0) for each in classes]
+            model.learn_one(row, label)
+        np.savez(cache, chances=chances, seconds=time.process_time() - start)
+    with np.load(cache) as kept:
+        return kept["chances"], float(kept["seconds"])
+
+
+def main(data: Path, cache: Path, only_forest: bool) -> None:
+    for name in TABLES:
+        table = pd.read_parquet(data / f"{name}.parquet")
+        X, y = table.drop(columns=["y", "time"], errors="ignore"), table["y"].to_numpy(int)
+        runs = {"forest": forest(X, y, cache / f"{Path(name).name}.npz")}
+        if only_forest:
+            continue
+        from jwerm import backtest
+
+        start = time.process_time()
+        result = backtest(X, y, loss="multinomial", progress=False)
+        runs["jwerm"] = result.probabilities, time.process_time() - start
+        codes, rows = np.unique(y, return_inverse=True)[1], np.flatnonzero(result.scored)
+        print(f"{name}: {len(rows):,} rows; last class {np.mean(y[rows] == y[rows - 1]):.4f}")
+        is_old = np.ones(len(y), bool)
+        is_old[np.unique(y, return_index=True)[1]] = False
+        for who, (chances, seconds) in runs.items():
+            chance = chances[rows, codes[rows]][is_old[rows]]
+            losses = [-np.log(np.maximum(chance, floor)).mean() for floor in (1e-15, 1e-3)]
+            accuracy = np.mean(chances[rows].argmax(axis=1) == codes[rows])
+            print(
+                f"  {who:7} log loss {losses[0]:.4f} (floor 0.001: {losses[1]:.4f}), "
+                f"accuracy {accuracy:.4f}, {seconds:.2f} s"
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:] == ["forest"])

@@ -1,0 +1,1 @@
+"""Models of a target that names one of many classes."""
