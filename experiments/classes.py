@@ -1,9 +1,6 @@
 """The default under the multinomial loss, beside river's adaptive random forest.
 
-    python experiments/classes.py DATA_FOLDER CACHE_FOLDER [forest]
-
-The forest is slow, so its probabilities and its CPU time are kept in the cache folder. With
-``forest``, nothing else is run.
+python experiments/classes.py DATA_FOLDER
 """
 
 import sys
@@ -12,35 +9,30 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from river.forest import ARFClassifier
+
+from jwerm import backtest
 
 TABLES = "classes/outdoor", "classes/noaa_weather", "drift/elec2_binary"
 
 
-def forest(X: pd.DataFrame, y: np.ndarray, cache: Path) -> tuple[np.ndarray, float]:
+def forest(X: pd.DataFrame, y: np.ndarray) -> tuple[np.ndarray, float]:
     """Predict each row and then learn it, with river's default settings."""
-    if not cache.exists():
-        from river.forest import ARFClassifier
-
-        classes, model, rows = np.unique(y).tolist(), ARFClassifier(seed=0), X.to_dict("records")
-        chances, start = np.zeros((len(y), len(classes))), time.process_time()
-        for t, (row, label) in enumerate(zip(rows, y.tolist(), strict=True)):
-            said = model.predict_proba_one(row)
-            chances[t] = [said.get(each, 0) for each in classes]
-            model.learn_one(row, label)
-        np.savez(cache, chances=chances, seconds=time.process_time() - start)
-    with np.load(cache) as kept:
-        return kept["chances"], float(kept["seconds"])
+    classes, model, rows = np.unique(y).tolist(), ARFClassifier(seed=0), X.to_dict("records")
+    chances, start = np.zeros((len(y), len(classes))), time.process_time()
+    for t, (row, label) in enumerate(zip(rows, y.tolist(), strict=True)):
+        said = model.predict_proba_one(row)
+        chances[t] = [said.get(each, 0) for each in classes]
+        model.learn_one(row, label)
+    return chances, time.process_time() - start
 
 
-def main(data: Path, cache: Path, only_forest: bool) -> None:
+def main(data: Path) -> None:
     for name in TABLES:
         table = pd.read_parquet(data / f"{name}.parquet")
         X, y = table.drop(columns=["y", "time"], errors="ignore"), table["y"].to_numpy(int)
-        runs = {"forest": forest(X, y, cache / f"{Path(name).name}.npz")}
-        if only_forest:
-            continue
-        from jwerm import backtest
-
+        runs = {"forest": forest(X, y)}
+        backtest(X[:200], y[:200], loss="multinomial")  # Neither side is timed on its imports.
         start = time.process_time()
         result = backtest(X, y, loss="multinomial", progress=False)
         runs["jwerm"] = result.probabilities, time.process_time() - start
@@ -59,4 +51,4 @@ def main(data: Path, cache: Path, only_forest: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:] == ["forest"])
+    main(Path(sys.argv[1]))

@@ -7,7 +7,8 @@ import numpy as np
 from jwerm.common.arguments import Column, Features
 from jwerm.common.arrays import Reals
 from jwerm.common.progress import running
-from jwerm.data.classes import in_sorted_order, labelled, sorted_classes
+from jwerm.common.resources import require_room
+from jwerm.data.classes import as_numbers, in_sorted_order, labelled, sorted_classes
 from jwerm.data.design import holes
 from jwerm.data.design.frame import Earlier
 from jwerm.data.design.reading import Built
@@ -53,6 +54,7 @@ class ClassBacktest:
         by_series: One row for each series of a panel, with its ``loss`` and ``accuracy``; or None.
         set_aside: The rows that were not learnt from, because of an outlier.
         giveaways: The features that give the target away.
+        notes: The verdict's remarks on the input and on the fits.
         feature_names, left_out, index: As in a :class:`Backtest`.
     """
 
@@ -65,7 +67,7 @@ class ClassBacktest:
         self._schema = schema = data.schema
         self.index, self.feature_names = data.index, schema.labels
         self.left_out = built.design.left_out
-        self.giveaways = find_giveaways(data, delay.value, delay.is_time)
+        self.giveaways = find_giveaways(as_numbers(data), delay.value, delay.is_time)
         self.classes = sorted_classes(schema)
         self.probabilities = scores.table[:, 1 + in_sorted_order(schema)]
         self.forecast = labelled(scores.table[:, 0], schema)
@@ -157,8 +159,9 @@ def run_classes(
     timeline = pipeline.timeline
     data = timeline.arrange(built.data)
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), f"a backtest {timeline}")
+    size = min(pipeline.learner.block_size((), data.schema.count, data.abreast), len(data))
+    _require_memory(pipeline, len(data), size)
     state, scores = pipeline.init(data.schema.count), ClassScores(pipeline, data)
-    size = pipeline.learner.block_size((), data.schema.count, data.abreast)
     with running(len(data), progress) as bar:
         for after, output in pipeline.scan(
             state, blocks_of(data, data.blocks(size), timeline, bar)
@@ -172,6 +175,14 @@ def run_classes(
             "longer history or fewer features."
         )
     return ClassBacktest(built._replace(data=data), pipeline, state, scores)
+
+
+def _require_memory(pipeline: ForecastPipeline, rows: int, block: int) -> None:
+    learner, series = pipeline.learner, pipeline.schema.count
+    fits = 2 * pipeline.timeline.models(series) * learner.schemes * (learner.features + 2) ** 2
+    of_class = 2 * rows + 6 * block * (learner.schemes + len(POOLED)) + 2 * series * learner.outputs
+    what = f"A backtest of {rows:,} rows and {learner.outputs:,} classes"
+    require_room(8 * learner.outputs * (fits + of_class), what, "use fewer rows, series or classes")
 
 
 def _named(names: tuple[str, ...], values: Reals) -> Mapping[str, float]:

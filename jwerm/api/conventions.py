@@ -4,6 +4,7 @@ import warnings
 from copy import deepcopy
 from typing import Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import ClassifierTags, Tags

@@ -12,6 +12,7 @@ from jwerm.cli import gaps, output
 from jwerm.common.arrays import Reals
 from jwerm.data.design.categories import places_of
 from jwerm.data.rows import Label
+from jwerm.errors import InputError
 from jwerm.io import Table
 
 
@@ -21,6 +22,12 @@ def labelled(table: Table, known: Sequence[Label] | None) -> Table:
         return table
     names, known = [str(own) for own in table.classes], known or ()
     spelt = [f"{own:.0f}" if isinstance(own, float) else str(own) for own in known]
+    fractions = [name for name in names if re.fullmatch(r"-?\d*[.,]\d+", name)]
+    if 2 * len(fractions) > len(names) and not any(isinstance(own, str) for own in known):
+        raise InputError(
+            f"Column {table.target_name!r} holds {fractions[0]}, like a continuous measurement; "
+            "give classes as text or whole numbers, or choose another --loss."
+        )
     are_numbers = all(re.fullmatch(r"0|-?[1-9]\d{0,14}", name) for name in names)
     are_numbers &= not any(isinstance(own, str) for own in known)
     new = list(map(int, names)) if are_numbers else names
@@ -30,7 +37,7 @@ def labelled(table: Table, known: Sequence[Label] | None) -> Table:
 
 
 def columns(classes: np.ndarray, probabilities: Reals) -> dict[str, np.ndarray]:
-    """Give the most likely class as text, which is empty with no forecast, and each one's chance."""
+    """Give the most likely class as text, or none with no forecast, and the chance of each."""
     names = [f"{own:.0f}" if isinstance(own, float) else str(own) for own in classes.tolist()]
     is_blank = np.isnan(probabilities).any(axis=1) | (not names)
     best = np.where(is_blank, -1, np.pad(probabilities, ((0, 0), (0, 1))).argmax(axis=1))

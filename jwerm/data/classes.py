@@ -64,7 +64,9 @@ def read_built(
 ) -> Built:
     """Read them with a function that takes only numbers. The ``known`` classes keep their codes."""
     if given.y is BLANK:
-        return read(given)
+        built = read(given)
+        schema = replace(built.data.schema, classes=known)
+        return built._replace(data=replace(built.data, schema=schema))
     given, labels = _apart(given, missing)
     built = read(given)
     target = built.data.schema.target_name or "y"
@@ -109,6 +111,14 @@ def labelled(codes: Reals, schema: Schema) -> np.ndarray:
         return labels[codes.astype(np.int64)]
     labels = np.append(labels, np.nan if labels.dtype.kind in "if" else np.array([None]))
     return labels[np.where(is_missing, -1, codes).astype(np.int64)]
+
+
+def as_numbers(data: Data) -> Data:
+    """Give the target as a feature would have it: its own numbers, or its places when sorted."""
+    labels = np.array(data.schema.classes or ())
+    values = labels.argsort().argsort() if labels.dtype.kind == "U" else labels
+    codes = np.nan_to_num(data.targets, nan=-1).astype(np.int64)
+    return replace(data, target=replace(data.target, values=(np.append(values, np.nan)[codes],)))
 
 
 def _apart(given: Given, missing: Missing) -> tuple[Given, Labels]:

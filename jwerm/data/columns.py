@@ -209,8 +209,9 @@ def _numbers(place: str, cells: np.ndarray) -> Reals:
     cell = cells[row]
     kind = "the text" if isinstance(cell, str) else f"the {type(cell).__name__}"
     shown = repr(str(cell)) if isinstance(cell, str) else cell
+    cause = "Complex data not supported. " if isinstance(cell, complex | np.complexfloating) else ""
     raise InputError(
-        f"{place} holds {kind} {shown!s:.60} in row {row}; convert the column to numbers, "
+        f"{cause}{place} holds {kind} {shown!s:.60} in row {row}; convert the column to numbers, "
         "with NaN for a missing value, or leave it out."
     )
 

@@ -222,7 +222,7 @@ def _run(history: History, rows: Rows, abreast: int) -> tuple[History, RowResult
         results = results.unsorted(np.append(closing, staying_open))
         outliers = ragged.concatenate(outliers, open_outliers)
     # An undeclared code is refused at once, even in a row whose target the delay still hides.
-    screen_alone(end.predictor.screen, end.timeline.waiting)
+    screen_alone(end.predictor.screen, end.timeline.waiting, end.predictor.tallies is not None)
     return history, results.unsorted(order), outliers
 
 

@@ -23,6 +23,11 @@ def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
             f"Each row of X has shape {schema.shape}, and {type(recipe.model).__name__} takes a "
             "table; give X.reshape(len(X), -1), or a flax module as the model."
         )
+    if (recipe.loss.predicts_classes or recipe.score.predicts_classes) and schema.classes is None:
+        raise InputError(
+            "The multinomial loss is for fit, walk_forward, backtest and Forecaster, outside jit, "
+            "vmap and grad; call one of those, or train a network on a VectorLoss."
+        )
     return Setup(
         loss=recipe.loss,
         features=schema.width,

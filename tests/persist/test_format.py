@@ -25,6 +25,7 @@ CASES = {
     "basis": {"weights": HALF_LIVES, "model": jwerm.Basis()},
     "network": {"weights": HALF_LIVES, "model": jwerm.MLP(2, 1)},
     "estimator": {"weights": HALF_LIVES, "model": jwerm.Estimator(Ridge())},
+    "classes": {"loss": "multinomial"},
 }
 ADVICE = (
     "A saved forecaster has other names than before, so files that users hold would not load. "
@@ -59,6 +60,8 @@ def saved_names(case, folder):
     if "series" in CASES[case]:
         table["day"] = np.datetime64("2024-01-01") + steps // 2
         table["shop"] = np.array(["a", "b"])[steps % 2]
+    if case == "classes":
+        table["y"] = np.where(table["y"] > 0, "up", "down")
     path = Path(folder) / f"{case}.npz"
     jwerm.Forecaster(time="day", **CASES[case]).fit(table, "y").save(path)
     with np.load(path) as file:

@@ -6,8 +6,10 @@ import numpy as np
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, is_complete
+from jwerm.errors import InputError
 from jwerm.losses.multinomial import softmax
 from jwerm.models.learner import Batch, Learner, LearnerState, Queries
+from jwerm.models.traced import Fits
 from jwerm.numerics.problems import Predictions
 
 _NEVER = 2**62
@@ -34,6 +36,12 @@ class FromLogits(Learner):
 
     def sizes(self, state: LearnerState, group: int) -> dict[str, np.ndarray]:
         return self._network.sizes(_inner(state), group)
+
+    def fits(self, state: LearnerState) -> Fits:
+        raise InputError(
+            "Under the multinomial loss a network does not give its parameters, and cannot be "
+            "traced; train it on a VectorLoss for that."
+        )
 
     def step(
         self, state: LearnerState, batch: Batch, want: Collection[str] = ()

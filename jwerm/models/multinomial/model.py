@@ -17,14 +17,9 @@ from jwerm.models.multinomial.logits import FromLogits
 from jwerm.models.multinomial.recursive import RecursiveClasses
 from jwerm.models.multinomial.refitted import EstimatorClasses, LinearClasses
 from jwerm.models.networks import MLP, Network
-from jwerm.models.traced import TracedLearner
 from jwerm.weights import Weights
 
 _ROOM_IN_MLP = 64
-_NOT_TRACED = (
-    "The multinomial loss cannot be traced; call it outside jit, vmap and grad, or train a network "
-    "on a VectorLoss."
-)
 
 
 @dataclass(frozen=True)
@@ -42,9 +37,6 @@ class Classifier(Model):
 
     def engine_name(self, engine: Engine, loss: Loss) -> str:
         return "numpy"
-
-    def traced_learner(self, weights: Weights, setup: Setup) -> TracedLearner:
-        raise InputError(_NOT_TRACED)
 
 
 @dataclass(frozen=True)

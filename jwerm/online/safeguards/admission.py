@@ -29,7 +29,12 @@ class Admission:
     """
 
     def __init__(
-        self, warm_up: WarmUp, screening: ScreenState, schedule: Schedule, queries: Queries
+        self,
+        warm_up: WarmUp,
+        screening: ScreenState,
+        schedule: Schedule,
+        queries: Queries,
+        has_labels: bool = False,
     ) -> None:
         groups = schedule.by_model
         self._schedule, self._given = schedule, queries
@@ -40,7 +45,9 @@ class Admission:
         # The screen judges a row as soon as it is released, even if no fit holds it yet.
         models = groups.owners
         released = groups.passed[models] + groups.known_in_table
-        self.screen, self.screened = screen(screening, rows, queries._replace(known=released))
+        self.screen, self.screened = screen(
+            screening, rows, queries._replace(known=released), has_labels
+        )
 
         first, counts = self.screened.first, self.screened.rows.counts
         self.places = ragged.counted_from(first, counts)

@@ -105,7 +105,9 @@ class Guarded:
         groups, loss, new = schedule.by_model, self._recipe.loss, schedule.new
 
         # Screen the rows that have become known, and fit those that pass.
-        admitted = Admission(state.warm_up, state.screen, schedule, batch.queries)
+        admitted = Admission(
+            state.warm_up, state.screen, schedule, batch.queries, loss.predicts_classes
+        )
         tuning, pace, half_lives = state.tuning, None, None
         if self._tuner is not None and tuning is not None:
             tuning, pace, half_lives = self._tuner.step(tuning, admitted, groups)

@@ -77,15 +77,19 @@ class ScreenedRows(NamedTuple):
 
 
 def screen(
-    state: ScreenState, new: Ragged[IndexedRows], queries: Queries
+    state: ScreenState, new: Ragged[IndexedRows], queries: Queries, has_labels: bool = False
 ) -> tuple[ScreenState, ScreenedRows]:
-    """Judge the new rows, holding a model's rows back until there are enough to start."""
+    """Judge the new rows, holding a model's rows back until there are enough to start.
+
+    If the targets are the codes of labels, their size means nothing, and they are judged as 0.
+    """
     rows, held = state.held.joined(new), state.held
     if (state.started == NEVER).any():
-        state = _started(state, rows)
+        state = _started(state, _unlabelled(rows) if has_labels else rows)
         ready = rows.counts * (state.started < NEVER)
         rows, held = rows.between(0, ready), rows.after(ready)
-    (columns, counts), cells = rows, _judged_cells(rows.rows)
+    columns, counts = _unlabelled(rows) if has_labels else rows
+    cells = _judged_cells(columns)
     flags = OutlierFlags.ordinary(cells[:, -1])
     # Codes count in rows with no target too, for those are forecast from them.
     weighted = columns.weights > 0
@@ -127,7 +131,7 @@ def screen(
         members = members.judging(columns, cells, flags)
 
     if flags.set_aside.any() or flags.recurred.any():
-        values = columns.values.copy()
+        values = rows.rows.values.copy()
         values[flags.set_aside, -1] = np.nan
         weights = columns.weights * flags.copies
         rows = Ragged(columns._replace(values=values, weights=weights), counts)
@@ -136,11 +140,19 @@ def screen(
     return after, ScreenedRows(rows, flags, state.judged, features, clipped)
 
 
-def screen_alone(state: ScreenState, rows: IndexedRows) -> tuple[ScreenState, ScreenedRows]:
+def screen_alone(
+    state: ScreenState, rows: IndexedRows, has_labels: bool = False
+) -> tuple[ScreenState, ScreenedRows]:
     """Do the same for rows in their order of arrival, when none is to be predicted."""
     order, counts = ragged.grouped(rows.series, len(state.judged))
     queries = Queries(rows.values[:0, :-1], rows.series[:0], np.zeros_like(counts))
-    return screen(state, Ragged(ragged.select(rows, order), counts), queries)
+    return screen(state, Ragged(ragged.select(rows, order), counts), queries, has_labels)
+
+
+def _unlabelled(rows: Ragged[IndexedRows]) -> Ragged[IndexedRows]:
+    values = rows.rows.values.copy()
+    values[:, -1] *= 0
+    return Ragged(rows.rows._replace(values=values), rows.counts)
 
 
 def _judged_cells(rows: IndexedRows) -> Reals:
