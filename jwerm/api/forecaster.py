@@ -400,6 +400,10 @@ class Forecaster(Conventions):
             target = data.read(slice(0, forecast.size)).values.reshape(forecast.shape)
         else:
             target = labels.labels_in(X, y, schema.missing).codes(schema.classes)
+            if len(target) != len(forecast):
+                raise InputError(
+                    f"X has {len(forecast)} rows but y has {len(target)}; give one a row."
+                )
         is_scored = np.isfinite(forecast - target).reshape(len(forecast), -1).all(axis=1)
         if not is_scored.any():
             return np.nan

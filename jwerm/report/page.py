@@ -9,6 +9,7 @@ from jwerm.evaluation.findings import Result
 from jwerm.report import summary, tables
 from jwerm.report.changes import on_no_change
 from jwerm.report.charts.view import ResultView
+from jwerm.report.classes import ClassFindings
 from jwerm.report.context import Context
 from jwerm.report.figures import CHARTS
 from jwerm.report.forecast import page as forecast_page
@@ -31,6 +32,8 @@ def render(result: Result | Forecast, context: Context | None = None) -> str:
     Raises:
         InputError: If ``result`` is not that of a backtest or a forecast.
     """
+    if isinstance(getattr(result, "_findings", None), ClassFindings):
+        raise InputError("A backtest of classes has no report; print it for the verdict.")
     if not isinstance(result, Forecast | Result):
         raise InputError(
             f"result is a {type(result).__name__}; give what jwerm.backtest returns, or what "

@@ -1,4 +1,4 @@
-"""scikit-learn's own checks of an estimator. docs/reference/classes.md lists the exceptions."""
+"""scikit-learn's own checks of an estimator. docs/reference/forecaster.md lists the exceptions."""
 
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
