@@ -71,6 +71,7 @@ nav:
       - reference/weights.md
       - reference/models.md
       - reference/losses.md
+      - reference/classes.md
       - reference/time.md
       - reference/features.md
       - reference/forecast.md
@@ -102,6 +103,9 @@ nav:
       - evidence/index.md
       - evidence/benchmarks.md
       - evidence/horizons.md
+      - evidence/constrained.md
+      - evidence/robust.md
+      - evidence/classes.md
       - evidence/rates.md
       - evidence/transfer-results.md
       - evidence/platforms.md

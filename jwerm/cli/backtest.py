@@ -83,7 +83,10 @@ def backtest(
     ] = None,
     loss: Annotated[
         str | None,
-        option("squared, logistic, multinomial, poisson, gamma, absolute, huber:2 or pinball:0.9.", "NAME"),
+        option(
+            "squared, logistic, multinomial, poisson, gamma, absolute, huber:2 or pinball:0.9.",
+            "NAME",
+        ),
     ] = None,
     score: Annotated[str | None, option("Score by another loss, or by zero-one.", "NAME")] = None,
     seed: Annotated[int, option("For mlp and trees.", "N")] = 0,
