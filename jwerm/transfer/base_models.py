@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
@@ -64,6 +64,26 @@ class Opaque:
 
     def predict(self, X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " rows"]:
         return self.function(X) if len(X) else np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Refitted:
+    """A saved model, which is fitted to its rows again when it is first needed."""
+
+    learn: FitFunction
+    X: Float[np.ndarray, "window features"]
+    y: Float[np.ndarray, " window"]
+
+    @cached_property
+    def _fitted(self) -> FittedModel:
+        return self.learn(self.X, self.y)
+
+    @property
+    def coefficients(self) -> Float[np.ndarray, " 1+features"] | None:
+        return self._fitted.coefficients
+
+    def predict(self, X: Float[np.ndarray, "rows features"]) -> Float[np.ndarray, " rows"]:
+        return self._fitted.predict(X)
 
 
 def learner(model: ModelChoice, seed: int = 0) -> FitFunction:

@@ -37,16 +37,21 @@ class PooledFit(NamedTuple):
     trust: Float[np.ndarray, " streams"]
     means: Float[np.ndarray, " columns"]
     variances: Float[np.ndarray, " columns"]
-    error: float
+    error: Float[np.ndarray, " 1"]
 
 
-class StreamMoments:
+class StreamMoments(NamedTuple):
     """Each stream's total weight, means and centred products."""
 
-    def __init__(self, streams: int, columns: int) -> None:
-        self.rows = np.zeros(streams)
-        self.mean = np.zeros((streams, columns))
-        self.products = np.zeros((streams, columns, columns))
+    rows: Float[np.ndarray, " streams"]
+    mean: Float[np.ndarray, "streams columns"]
+    products: Float[np.ndarray, "streams columns columns"]
+
+    @classmethod
+    def init(cls, streams: int, columns: int) -> "StreamMoments":
+        """Make those of no rows."""
+        shape = streams, columns
+        return cls(np.zeros(streams), np.zeros(shape), np.zeros((*shape, columns)))
 
     def variances(self, streams: Integers | slice) -> Float[np.ndarray, "streams columns"]:
         """Give the variances of these streams."""
@@ -59,7 +64,7 @@ class StreamMoments:
         owner: Int[np.ndarray, " rows"],
         weight: Float[np.ndarray, " rows"],
     ) -> None:
-        """Add each weighted row to the moments of the stream that owns it."""
+        """Add each weighted row to the moments of the stream that owns it, in place."""
         order = np.flatnonzero(weight > 0)
         order = order[owner[order].argsort(kind="stable")]
         streams, starts = np.unique(owner[order], return_index=True)
@@ -94,7 +99,7 @@ class StreamMoments:
         slopes = self._pooled(trust)
         weight = trust * self.rows
         means = weight @ self.mean / (weight.sum() or np.nan)
-        [error] = _typical(self._errors(slopes)[:, None])
+        error = _typical(self._errors(slopes)[:, None])
         return PooledFit(slopes, trust, means, typical, error)
 
     def _pooled(self, trust: Float[np.ndarray, " streams"]) -> Float[np.ndarray, " inputs"]:

@@ -1,17 +1,17 @@
 """One stream's meta-learner: least squares on chosen models' predictions, on a sliding window."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from jwerm.common import ragged
 from jwerm.transfer.exchange import ReceivedModels, SharedModels, UsableModels, stable_by
 from jwerm.transfer.history import ModelHistory
 from jwerm.transfer.models import ModelBatch, StreamModel, StreamPredictor
-from jwerm.transfer.recall import HALF_LIVES, recall
+from jwerm.transfer.recall import recall
 from jwerm.transfer.ridge import solve_ridge
 from jwerm.transfer.rules import select
 from jwerm.transfer.settings import Settings
@@ -44,8 +44,7 @@ class _Span(NamedTuple):
     fresh: bool
 
 
-@dataclass
-class MetaForecasts:
+class MetaForecasts(NamedTuple):
     """What a stream's rows got from the frozen models. It is NaN or -1 where there was none.
 
     Attributes:
@@ -53,14 +52,14 @@ class MetaForecasts:
         combined: The meta-learner's forecast, and for the default also recall's forecasts.
         used: How many models the meta-learner used, the local one among them.
         leader: The number of the model with the most weight.
-        calculations: How many metrics were computed to choose the models.
+        calculations: How many metrics were computed to choose the models, if they were chosen at that row.
     """
 
     local: Float[np.ndarray, " rows"]
     combined: Float[np.ndarray, "rows combinations"]
     used: Int[np.ndarray, " rows"]
     leader: Int[np.ndarray, " rows"]
-    calculations: int = 0
+    calculations: Int[np.ndarray, " rows"]
 
     @classmethod
     def blank(cls, rows: int, combinations: int) -> "MetaForecasts":
@@ -70,7 +69,13 @@ class MetaForecasts:
             combined=np.full((rows, combinations), np.nan),
             used=np.zeros(rows, np.int64),
             leader=np.full(rows, -1),
+            calculations=np.zeros(rows, np.int64),
         )
+
+    def extended(self, rows: int) -> "MetaForecasts":
+        """Copy the arrays, with room for so many rows in all."""
+        done, combinations = self.combined.shape
+        return ragged.concatenate(self, self.blank(rows - done, combinations))
 
 
 def paper_forecasts(
@@ -79,17 +84,19 @@ def paper_forecasts(
     own: Sequence[StreamModel],
     received: ReceivedModels,
     settings: Settings,
+    earlier: MetaForecasts,
 ) -> MetaForecasts:
     """Combine the stream's ``own`` model in force with those received, as the paper does."""
-    found = MetaForecasts.blank(len(stream.y), 1)
+    found = earlier.extended(len(stream.y))
     predict = StreamPredictor(stream)
     candidates = UsableModels(ModelBatch(()))
     chosen = np.empty(0, np.int64)
     stable = stable_by(own, len(stream.learnable))
-    for rows, known, switch, fresh in _spans(stream, history, settings.cadence, early_cadence=1):
+    spans = _spans(stream, history, len(earlier.local), settings.cadence, early_cadence=1)
+    for rows, known, switch, fresh in spans:
         local = own[history.in_force[switch]] if switch >= 0 else None
         if fresh:
-            candidates = received.before(stream.time[rows[0]], stable_by(stable, known), local)
+            candidates = received.at(stream.horizons[rows[0]], stable_by(stable, known), local)
         batches = candidates.batch, ModelBatch([local] if local else [])
         numbers = np.hstack([batch.numbers for batch in batches])
         if not len(numbers):
@@ -106,7 +113,7 @@ def paper_forecasts(
             if fresh or candidates.clusters is None:
                 eligible = candidates.batch.numbers != local.number
                 chosen, spent = select(past[:, :-1], y, eligible, candidates.clusters, settings)
-                found.calculations += spent
+                found.calculations[rows[0]] = spent
             local_column = len(numbers) - 1
             inputs = np.append(chosen, local_column)
             found.local[rows] = now[: len(rows), local_column]
@@ -127,6 +134,7 @@ def default_forecasts(
     shared: SharedModels,
     settings: Settings,
     adaptive: Float[np.ndarray, "rows adaptive"],
+    earlier: MetaForecasts,
 ) -> MetaForecasts:
     """Combine the shared models, the stream's ``own`` and the ``adaptive`` forecasts.
 
@@ -135,12 +143,13 @@ def default_forecasts(
     """
     size = 2 * settings.window
     cadence = settings.cadence
-    found = MetaForecasts.blank(len(stream.y), 1 + len(HALF_LIVES))
+    found = earlier.extended(len(stream.y))
     predict = StreamPredictor(stream)
     stable = stable_by(own, len(stream.learnable))
     stable_since = np.array([model.local.stable for model in stable])
     kept = ModelBatch(())
-    for rows, known, switch, fresh in _spans(stream, history, cadence, early_cadence=4):
+    spans = _spans(stream, history, len(earlier.local), cadence, early_cadence=4)
+    for rows, known, switch, fresh in spans:
         if not known:
             continue
         local = own[history.in_force[switch]] if switch >= 0 else None
@@ -148,7 +157,7 @@ def default_forecasts(
             stable_now = int(stable_since.searchsorted(known, side="right"))
             latest = stable[max(stable_now - OWN_MODELS, 0) : stable_now]
             kept = ModelBatch([*(model for model in latest if model is not local), local])
-        candidates = shared.before(stream.time[rows[0]])
+        candidates = shared.at(stream.horizons[rows[0]])
         offered = len(candidates.batch)
         frozen = offered + len(kept)
 
@@ -179,7 +188,7 @@ def default_forecasts(
 
         found.combined[rows] = np.column_stack([stacked, recalled])[: len(rows)]
         found.used[rows] = len(inputs) - adaptive.shape[1]
-        found.calculations += spent
+        found.calculations[rows[0]] = spent
         if frozen:
             numbers = np.append(candidates.batch.numbers, kept.numbers)
             found.leader[rows] = _leaders(weights[: len(rows)], numbers)
@@ -202,19 +211,26 @@ def _leaders(
 
 
 def _spans(
-    stream: SortedStream, history: ModelHistory, cadence: int, early_cadence: int
+    stream: SortedStream, history: ModelHistory, done: int, cadence: int, early_cadence: int
 ) -> Iterator[_Span]:
-    """Start a span at each switch and every ``cadence`` rows, or sooner before the first switch."""
+    """Start a span at each switch and every ``cadence`` rows, or sooner before the first switch.
+
+    Of the spans within the first ``done`` rows, only the last fresh one is given, since the choices
+    that are made there hold until the next.
+    """
     known = stream.known[stream.predictable]
+    first_new = int(stream.predictable.searchsorted(done))
     starts = [0, *known.searchsorted([1, *history.switches]).tolist(), len(known)]
     for switch, (start, stop) in enumerate(pairwise(starts), _BEFORE_ANY_ROW):
-        if stop <= start:
+        next_fresh = starts[2] if switch == _BEFORE_ANY_ROW else stop
+        if stop <= start or next_fresh <= first_new:
             continue
         step = cadence if switch >= 0 else early_cadence
         next_multiple = (start // step + 1) * step
         for at, end in pairwise([start, *range(next_multiple, stop, step), stop]):
             fresh = at == start and switch != _BEFORE_ANY_MODEL
-            yield _Span(stream.predictable[at:end], int(known[at]), switch, fresh)
+            if fresh or end > first_new:
+                yield _Span(stream.predictable[at:end], int(known[at]), switch, fresh)
 
 
 def _least_squares(

@@ -18,12 +18,17 @@ LARGEST = 1e60
 """Predictions are clipped to this size, so that sums of squared errors stay finite."""
 
 
+def number_of(origin: int, index: int) -> int:
+    """Number a stream's model, in a way that no later model or stream changes."""
+    return origin << 32 | index
+
+
 @dataclass(frozen=True, eq=False)
 class StreamModel:
     """One stream's model, as the whole run knows it.
 
     Attributes:
-        number: Its place among all the run's models.
+        number: Its name in arrays. See `number_of`.
         origin: The place of its stream.
         stream: That stream.
         local: The fit, and the record of its use there.
@@ -62,12 +67,29 @@ class StreamModel:
         return np.nan_to_num(predictions, nan=LARGEST).clip(-LARGEST, LARGEST)
 
 
+class Models:
+    """Every stream's models, to be found by their numbers."""
+
+    def __init__(self, by_stream: Sequence[Sequence[StreamModel]]) -> None:
+        self.by_stream = by_stream
+        self._by_number = {model.number: model for own in by_stream for model in own}
+
+    def numbered(self, numbers: Int[np.ndarray, " models"]) -> list[StreamModel]:
+        """List the models that have these numbers."""
+        return [self._by_number[number] for number in numbers.tolist()]
+
+
+def numbers_of(models: Sequence[StreamModel]) -> Int[np.ndarray, " models"]:
+    """Give the models' numbers."""
+    return np.array([model.number for model in models], np.int64)
+
+
 class ModelBatch:
     """Models in a fixed order. If all are affine, one product gives all their predictions."""
 
     def __init__(self, models: Sequence[StreamModel]) -> None:
         self.models = tuple(models)
-        self.numbers = np.array([model.number for model in models], np.int64)
+        self.numbers = numbers_of(models)
         lines = [model.local.model.coefficients for model in models]
         self.coefficients = None if any(line is None for line in lines) else np.array(lines).T
 
@@ -83,7 +105,7 @@ class StreamPredictor:
     """
 
     def __init__(self, stream: SortedStream) -> None:
-        self._X = np.where(np.isnan(stream.X), 0, stream.X)
+        self._X = stream.X
         self._tiles: dict[int, dict[int, Reals]] = {}
 
     def __call__(
@@ -113,5 +135,5 @@ class StreamPredictor:
     def _tile(self, model: StreamModel, tile: int) -> Reals:
         if model.number not in (kept := self._tiles[tile]):
             rows = np.arange(tile * TILE, (tile + 1) * TILE)
-            kept[model.number] = model.predict(self._X.take(rows, axis=0, mode="clip"))
+            kept[model.number] = model.predict(np.nan_to_num(self._X.take(rows, axis=0, mode="clip")))
         return kept[model.number]

@@ -1,6 +1,7 @@
 """A pool of models, and the choices that rest on the distances between them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,8 +9,16 @@ from jaxtyping import Float, Int
 from jwerm.common.arrays import Reals
 from jwerm.transfer.clustering import cluster
 from jwerm.transfer.distances import Atlas, affinity, conceptual_distances, prediction_distances
-from jwerm.transfer.models import StreamModel
+from jwerm.transfer.models import Models, StreamModel, numbers_of
 from jwerm.transfer.settings import Settings
+
+
+class PoolRecord(NamedTuple):
+    """A `ModelPool` as arrays."""
+
+    numbers: Int[np.ndarray, " models"] = np.empty(0, np.int64)
+    distances: Float[np.ndarray, " models*models"] = np.empty(0)
+    calculations: Int[np.ndarray, " 1"] = np.zeros(1, np.int64)
 
 
 class ModelPool(Atlas[StreamModel]):
@@ -25,6 +34,18 @@ class ModelPool(Atlas[StreamModel]):
         # A diverse pool holds many concepts with a few models each, so the default looks nearer.
         self._neighbours = 7 if settings.as_published else 3
         self._most_clusters = 10 if settings.as_published else 24
+
+    def restored(self, record: PoolRecord, models: Models) -> Self:
+        """Hold what the pool of that record held."""
+        self.models = models.numbered(record.numbers)
+        self.distances = record.distances.reshape(len(self), len(self))
+        self.calculations = record.calculations.item()
+        return self
+
+    def record(self) -> PoolRecord:
+        """Give the pool as arrays."""
+        calculations = np.array([self.calculations])
+        return PoolRecord(numbers_of(self.models), self.distances.ravel(), calculations)
 
     def affinities(self) -> Float[np.ndarray, "models models"]:
         """Give the affinity of each pair of models."""

@@ -1,5 +1,6 @@
 """What a run gives back."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ from jwerm.evaluation.schemes import Records, tabulate
 from jwerm.transfer import verdict
 from jwerm.transfer.exchange import SentModel
 from jwerm.transfer.meta import MetaForecasts
-from jwerm.transfer.models import StreamModel
+from jwerm.transfer.models import StreamModel, numbers_of
 from jwerm.transfer.pool import ModelPool
 from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import SortedStream
@@ -68,7 +69,7 @@ class Transfer:
         predictions: The forecast of each row, in the input's order. It is NaN where there is none.
         alone: jwerm's default backtest of the stream by itself, or None under the paper's preset.
         detector_alone: The forecasts of the stream's own model.
-        last_value: The stream's last target before each row.
+        last_value: The stream's last target that was known at each row.
         scored: Which rows have a target and all those forecasts.
         steps: Each row's place on the shared clock, which counts distinct times from 0.
         served: The place in ``models`` of the model with the most weight at each row. It is -1
@@ -113,21 +114,30 @@ class Transfer:
         self.scored: list[Bool[np.ndarray, " rows"]] = as_given(scored)
         steps = [ticks.searchsorted(stream.time) for stream in streams]
         self.steps: list[Int[np.ndarray, " rows"]] = as_given(steps)
-        leaders = [outcome.meta.leader for outcome in outcomes]
+        every_model = [model for own in models for model in own]
+        self._numbers = numbers_of(every_model)
+        leaders = [self._places(outcome.meta.leader) for outcome in outcomes]
         self.served: list[Int[np.ndarray, " rows"]] = as_given(leaders)
 
         columns = _metric_columns(streams, forecasts, scored)
-        columns |= _cost_columns([outcome.meta for outcome in outcomes], sent, calculations)
+        senders = Counter(each.model.stream.name for each in sent)
+        sent_by = np.array([senders[name] for name in self.names])
+        columns |= _cost_columns([outcome.meta for outcome in outcomes], sent_by, calculations)
         self.by_stream: Records = tabulate(columns)
         self.summary: Records = _summary(self.by_stream, list(forecasts))
-        self.models: Records = _model_table([model for own in models for model in own], sent)
+        self.models: Records = _model_table(every_model, sent)
 
     def affinity(self) -> Affinity:
         """Compare the default's final pool, or the last 200 models that the paper's method sent."""
         pool = ModelPool(self.settings)
         pool.replace_with(self._kept)
-        numbers = np.array([model.number for model in pool.models], np.int64)
-        return Affinity(numbers, pool.affinities(), pool.clusters())
+        return Affinity(self._places(numbers_of(pool.models)), pool.affinities(), pool.clusters())
+
+    def _places(self, numbers: Int[np.ndarray, " models"]) -> Int[np.ndarray, " models"]:
+        """Find models in ``models`` by their numbers. The -1 that stands for none is kept."""
+        known = np.append(-1, self._numbers)
+        order = known.argsort()
+        return order[known.searchsorted(numbers, sorter=order)] - 1
 
     def plot(self) -> "Figure":
         """Draw the affinities by cluster, and which model served when, as a matplotlib figure."""
@@ -193,16 +203,15 @@ def _metric_columns(
 
 def _cost_columns(
     metas: Sequence[MetaForecasts],
-    sent: Sequence[SentModel],
+    sent: Int[np.ndarray, " streams"],
     calculations: Int[np.ndarray, " streams"],
 ) -> dict[str, np.ndarray]:
     used = [meta.used[meta.used > 0] for meta in metas]
-    senders = np.array([each.model.origin for each in sent], np.int64)
     return {
         "models_used": np.array([counts.sum() / max(len(counts), 1) for counts in used]),
         "most_models_used": np.array([counts.max(initial=0) for counts in used]),
-        "models_sent": np.bincount(senders, minlength=len(metas)),
-        "calculations": calculations + np.array([meta.calculations for meta in metas]),
+        "models_sent": sent,
+        "calculations": calculations + np.array([meta.calculations.sum() for meta in metas]),
     }
 
 

@@ -1,19 +1,18 @@
 """``run``: streams that drift on their own and share what they learn."""
 
-from itertools import count
+import numpy as np
 
 from jwerm import backends
-from jwerm.common.arguments import DeviceChoice
-from jwerm.common.progress import report, running
-from jwerm.errors import InputError, TooFewRowsError
-from jwerm.transfer import default, exchange, meta
-from jwerm.transfer.base_models import FitFunction, ModelChoice, learner
-from jwerm.transfer.detectors import detect
-from jwerm.transfer.history import ModelHistory
-from jwerm.transfer.models import StreamModel
-from jwerm.transfer.result import StreamForecasts, Transfer
+from jwerm.common.arguments import DeviceChoice, Length
+from jwerm.common.progress import running
+from jwerm.errors import TooFewRowsError
+from jwerm.online.safeguards.warm_up import rows_to_warm_up
+from jwerm.online.screen.outliers import FIRST_TIMES
+from jwerm.transfer.base_models import ModelChoice
+from jwerm.transfer.forecaster import Forecaster
+from jwerm.transfer.result import Transfer
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import SortedStream, StreamError, Streams, Times, read_streams
+from jwerm.transfer.streams import Streams, Times, read_streams
 
 
 @backends.collective
@@ -26,6 +25,7 @@ def run(
     preset: str = "default",
     model: ModelChoice = None,
     time: Times = None,
+    delay: Length = 1,
     distance: str = Settings.distance,
     pool: int | None = None,
     sender_filter: bool = Settings.sender_filter,
@@ -44,6 +44,8 @@ def run(
 ) -> Transfer:
     """Forecast every row of every stream, with the models that the others had sent by then.
 
+    This is a `Forecaster` that is given all the rows at once.
+
     Args:
         streams: A list of ``(X, y)`` with the same features, or a dict of them by name.
         detector: What tells a stream to change its model: ``"adwin"``, ``"repro"`` or ``"awpro"``.
@@ -55,6 +57,8 @@ def run(
             ``Linear(ridge=1)``, or the paper's linear SVR.
         time: Each stream's times, as a list or as the name of a column of every X. By default,
             the dates that come with the streams; if there are none, they advance row for row.
+        delay: How long a target takes to become known, to its own stream and to the others: so
+            many of its stream's distinct times, or a duration such as ``"2d"``.
         distance: How models are compared: ``"conceptual"``, ``"predictions"``, or ``"random"`` as
             a control.
         pool: The most models that the default keeps for sharing; 64 unless given.
@@ -85,12 +89,13 @@ def run(
         >>> (result.by_stream.rmse / result.by_stream.alone_rmse).round(1).tolist()
         [0.9, 0.9, 0.8]
     """
-    settings = Settings.of(
-        preset,
+    forecaster = Forecaster(
         detector=detector,
         selection=selection,
         window=window,
+        preset=preset,
         model=model,
+        delay=delay,
         distance=distance,
         pool=pool,
         sender_filter=sender_filter,
@@ -103,78 +108,28 @@ def run(
         variance_share=variance_share,
         warm_up=warm_up,
         seed=seed,
+        engine=engine,
+        devices=devices,
     )
-    backends.choose(engine, devices)
-    checked = read_streams(streams, time)
-    longest = max(len(stream.learnable) for stream in checked)
-    if longest <= settings.window:
+    return feed(forecaster, streams, time, progress)
+
+
+def feed(forecaster: Forecaster, streams: Streams, time: Times, progress: bool = True) -> Transfer:
+    """Start a forecaster with whole streams, which must be long enough to be scored."""
+    checked, schema = read_streams(streams, time)
+    longest, window = max(len(stream.learnable) for stream in checked), forecaster.settings.window
+    if longest <= window:
         raise TooFewRowsError(
             f"Too few rows: no stream has over {longest:,} with no missing value, and a model is "
-            f"trained on {settings.window:,}. Give longer streams or a smaller window."
+            f"trained on {window:,}. Give longer streams or a smaller window."
         )
-    learn = learner(settings.model, settings.seed)
-    histories = []
-    with running(2 * len(checked), progress) as bar:
-        for at, stream in enumerate(checked):
-            bar.begin(slice(at, at + 1))
-            histories.append(local_history(stream, learn, settings))
-        bar.begin(slice(len(checked), 2 * len(checked)))
-        return share(checked, histories, settings, engine, devices)
-
-
-def local_history(stream: SortedStream, learn: FitFunction, settings: Settings) -> ModelHistory:
-    """Run the detector on one stream. It sees no other, so transfer never changes what it does."""
-    try:
-        return detect(
-            stream.X[stream.learnable],
-            stream.y[stream.learnable],
-            settings.detector,
-            learn,
-            window=settings.window,
-            threshold=settings.drift_threshold,
-            tolerance=settings.tolerance,
-            delta=settings.delta,
-            scale_free=not settings.as_published,
-            original=settings.as_published,
+    with running(len(checked), progress) as bar:
+        bar.begin(slice(0, len(checked)))
+        result = forecaster.start_with(checked, schema)
+    if result.alone is not None and np.isnan(np.concatenate(result.alone)).all():
+        raise TooFewRowsError(
+            "Too few rows: no stream has a forecast of its own, which takes up to "
+            f"{rows_to_warm_up(schema.width):,} complete rows at {FIRST_TIMES} times or more, "
+            "besides the delay. Give longer streams or fewer features."
         )
-    except InputError as error:
-        raise StreamError(stream.name, str(error)) from error
-
-
-def share(
-    streams: list[SortedStream],
-    histories: list[ModelHistory],
-    settings: Settings,
-    engine: str = "auto",
-    devices: DeviceChoice = None,
-) -> Transfer:
-    """Do the rest of a run, once each stream's own models are known."""
-    numbers = count()
-    models = [
-        [StreamModel(next(numbers), origin, stream, local, settings) for local in history.models]
-        for origin, (stream, history) in enumerate(zip(streams, histories, strict=True))
-    ]
-    sent, calculations = exchange.send(models, settings)
-    by_stream = list(zip(streams, histories, models, strict=True))
-    outcomes = []
-    if settings.as_published:
-        kept = [each.model for each in sent]
-        for at, (stream, history, own) in enumerate(by_stream):
-            report(at / len(streams))
-            received = exchange.ReceivedModels(sent, at, settings)
-            found = meta.paper_forecasts(stream, history, own, received, settings)
-            calculations[at] += received.pool.calculations
-            outcomes.append(StreamForecasts(found.combined[:, 0], None, found))
-    else:
-        shared = exchange.SharedModels(sent, len(streams), settings)
-        kept = shared.pool.models
-        calculations += shared.calculations
-        adaptive = default.adaptive_forecasts(streams, engine, devices)
-        runner = backends.choose(engine, devices)
-        for at, (stream, history, own) in enumerate(by_stream):
-            report(at / len(streams))
-            columns = adaptive[at].columns
-            found = meta.default_forecasts(stream, history, own, shared, settings, columns)
-            forecast = default.mixed(stream, adaptive[at], found.combined, runner)
-            outcomes.append(StreamForecasts(forecast, adaptive[at].alone, found))
-    return Transfer(streams, settings, outcomes, models, sent, kept, calculations)
+    return result

@@ -7,6 +7,7 @@ import numpy as np
 from jwerm.common.checks import choice, flag, integer, not_negative, number
 from jwerm.errors import InputError
 from jwerm.models.linear.model import Linear
+from jwerm.online.timeline import Offset, Timeline
 from jwerm.transfer.base_models import ModelChoice
 from jwerm.transfer.detectors import DETECTORS
 
@@ -35,6 +36,7 @@ class Settings:
     variance_share: float = 0.999
     warm_up: float | None = None
     seed: int = 0
+    delay: Offset = Offset(1)
 
     @property
     def as_published(self) -> bool:
@@ -85,6 +87,7 @@ _CHECKS = {
     "window": lambda name, value: integer(name, value, 10, 10_000),
     "pool": lambda name, value: integer(name, value, 1, 1000),
     "seed": lambda name, value: integer(name, value, 0, 2**32 - 1),
+    "delay": lambda _, value: Timeline.checked(value, 1, pooled=False).delay,
     "model": lambda _, value: value,
     "sender_filter": flag,
     "tolerance": not_negative,

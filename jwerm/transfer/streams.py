@@ -1,26 +1,30 @@
 """The user's streams, checked and put on one clock."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, Features, Target
-from jwerm.common.arrays import is_complete
+from jwerm.common.arrays import Integers, is_complete
+from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.data.indexes import dates_in
 from jwerm.data.rows import Schema
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError
+from jwerm.online.timeline import Offset
 
 Pair: TypeAlias = tuple[Features, Target]
 Streams: TypeAlias = Sequence[Pair] | Mapping[str, Pair] | Mapping[int, Pair]
 """The features and targets of each stream, in a list or by name."""
 Times: TypeAlias = str | Sequence[Column] | Mapping[str, Column] | Mapping[int, Column] | None
 """The times of each stream, in a list or by name, or the name of a column of every X."""
+
+NEVER = np.iinfo(np.int64).max
 
 
 class StreamError(InputError):
@@ -35,6 +39,27 @@ class StreamError(InputError):
         return f"Stream {self.stream}: {self.cause}"
 
 
+class Delay(NamedTuple):
+    """When a target becomes known to all streams: from the first horizon that reaches its stamp.
+
+    A count is in the distinct times of the target's own stream, as in that stream's backtest.
+    """
+
+    length: Offset = Offset(1)
+    clock: Clock = NO_CLOCK
+
+    def stamps(self, time: Integers) -> Integers:
+        """Stamp the rows of one stream. Those that wait for rows still to come get `NEVER`."""
+        if self.length.is_time or self.length.value == 1:
+            return time
+        times, step = np.unique_inverse(time)
+        return np.append(times, NEVER).take(step + int(self.length.value) - 1, mode="clip")
+
+    def horizons(self, time: Integers) -> Integers:
+        """Give the latest stamp that is known at each time."""
+        return self.length.back_from(time, self.clock) if self.length.is_time else time - 1
+
+
 @dataclass(frozen=True)
 class SortedStream:
     """Rows in order of time. A row informs only those, of any stream, whose time is later.
@@ -45,6 +70,7 @@ class SortedStream:
         y: The targets.
         time: The ticks on the clock that all the streams share.
         input_rows: Where each row stood in the input.
+        delay: When its targets become known.
     """
 
     name: str
@@ -52,6 +78,30 @@ class SortedStream:
     y: Float[np.ndarray, " rows"]
     time: Int[np.ndarray, " rows"]
     input_rows: Int[np.ndarray, " rows"]
+    delay: Delay = Delay()
+
+    def until(self, time: int) -> "SortedStream":
+        """Give the stream as it was once the rows of this time had come."""
+        at = slice(self.time.searchsorted(time, side="right"))
+        if at.stop == len(self.time):
+            return self
+        rows = {name: getattr(self, name)[at] for name in ("X", "y", "time", "input_rows")}
+        return replace(self, **rows)
+
+    @cached_property
+    def stamps(self) -> Int[np.ndarray, " rows"]:
+        """See `Delay`."""
+        return self.delay.stamps(self.time)
+
+    @cached_property
+    def horizons(self) -> Int[np.ndarray, " rows"]:
+        """See `Delay`."""
+        return self.delay.horizons(self.time)
+
+    @cached_property
+    def released(self) -> Int[np.ndarray, " rows"]:
+        """How many rows, complete or not, are past the delay at each row's time."""
+        return self.stamps.searchsorted(self.horizons, side="right")
 
     @cached_property
     def predictable(self) -> Int[np.ndarray, " predictable"]:
@@ -65,18 +115,18 @@ class SortedStream:
 
     @cached_property
     def known(self) -> Int[np.ndarray, " rows"]:
-        """How many learnable rows come before each row's time."""
-        return self.time[self.learnable].searchsorted(self.time)
+        """How many learnable rows are known at each row's time."""
+        return self.learnable.searchsorted(self.released)
 
     @cached_property
     def last_value(self) -> Float[np.ndarray, " rows"]:
-        """The latest target before each row's time, or NaN if there is none."""
+        """The latest target known at each row's time, or NaN if there is none."""
         seen = np.flatnonzero(~np.isnan(self.y))
-        return np.append(np.nan, self.y[seen])[self.time[seen].searchsorted(self.time)]
+        return np.append(np.nan, self.y[seen])[seen.searchsorted(self.released)]
 
-    def time_of(self, known: int) -> int:
-        """Give the time after which so many rows are known."""
-        return int(self.time[self.learnable[known - 1]])
+    def stamp_of(self, known: int) -> int:
+        """Give the horizon from which so many rows are known."""
+        return int(self.stamps[self.learnable[known - 1]])
 
     def input_row_of(self, known: int) -> int:
         """Give the row of the input after which so many rows are known."""
@@ -87,7 +137,7 @@ class SortedStream:
         return ragged.unsorted(values, self.input_rows)
 
 
-def read_streams(given: Streams, time: Times) -> list[SortedStream]:
+def read_streams(given: Streams, time: Times) -> tuple[list[SortedStream], Schema]:
     """Check the streams, which must all have the first one's features, and sort each by time."""
     names, pairs = _named(given)
     times = _times(names, pairs, time)
@@ -99,7 +149,8 @@ def read_streams(given: Streams, time: Times) -> list[SortedStream]:
         except InputError as error:
             raise StreamError(name, str(error)) from None
         streams.append(stream)
-    return streams
+    assert schema is not None
+    return streams, replace(schema, series=tuple(names))
 
 
 def _named(given: object) -> tuple[list[str], list[Pair]]:
@@ -110,6 +161,8 @@ def _named(given: object) -> tuple[list[str], list[Pair]]:
     for name, pair in named:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise InputError(f"streams[{name!r}] is not a pair (X, y); give {remedy}.")
+    if len({str(name) for name, _ in named}) < len(named):
+        raise InputError("Two keys of streams are the same as text; give each stream its own name.")
     return [str(name) for name, _ in named], [cast(Pair, pair) for _, pair in named]
 
 
@@ -162,4 +215,4 @@ def _read(
     ticks = np.arange(len(data)) if data.time is None else data.time
     order = ticks.argsort(kind="stable")
     stream = SortedStream(name, values[order, :-1], values[order, -1], ticks[order], order)
-    return stream, first or data.schema
+    return stream, data.schema

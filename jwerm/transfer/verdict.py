@@ -20,11 +20,12 @@ def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
     if unscored := np.sum(by_stream.rows == 0):
         sentences.append(f"Too short to be scored: {unscored:,} of the streams.")
     method = "The paper's method" if settings.as_published else "The default"
+    delay = "" if settings.delay == Settings.delay else f", delay {settings.delay}"
     sent = by_stream.models_sent.sum()
     used = by_stream.models_used[by_stream.models_used > 0]
     sentences.append(
         f"{method} ({_DETECTORS[settings.detector]}, {settings.selection}, window "
-        f"{settings.window:,}) sent {counted(sent, 'model')}. The meta-learner used "
+        f"{settings.window:,}{delay}) sent {counted(sent, 'model')}. The meta-learner used "
         f"{used.sum() / max(len(used), 1):.1f} on average and {by_stream.most_models_used.max():,} "
         f"at most, and choosing them took {by_stream.calculations.sum():,} metric calculations."
     )

@@ -13,7 +13,7 @@ from jwerm import InputError, transfer
 from jwerm.simulate import hyperplanes
 from jwerm.transfer.base_models import learner
 from jwerm.transfer.information import mutual_information
-from jwerm.transfer.running import local_history
+from jwerm.transfer.sharing import local_history
 from jwerm.transfer.streams import read_streams
 
 RULES = ["none", "p-thresh", "mi-thresh", "cs-thresh", "cs-clust"]
@@ -37,7 +37,7 @@ def alike(streams=4, rows=700, drift=0.0, seed=0):
 def transcribed(streams, settings, starts):
     """The method as the paper gives it, one row at a time, for the first stream."""
     pasts = [
-        local_history(s, learner(settings.model), settings) for s in read_streams(streams, None)
+        local_history(s, learner(settings.model), settings) for s in read_streams(streams, None)[0]
     ]
     post = sorted(
         (start + model.sent - 1, origin, number)

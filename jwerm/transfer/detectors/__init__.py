@@ -11,7 +11,7 @@ from jwerm.transfer.base_models import FitFunction
 from jwerm.transfer.detectors.adwin import adwin, awpro
 from jwerm.transfer.detectors.repro import repro
 from jwerm.transfer.detectors.state import DetectorState
-from jwerm.transfer.history import ModelHistory
+from jwerm.transfer.history import DetectorRecord, ModelHistory
 
 DETECTORS = "repro", "adwin", "awpro"
 
@@ -28,6 +28,7 @@ def detect(
     delta: float = 0.02,
     scale_free: bool = True,
     original: bool = False,
+    earlier: DetectorRecord | None = None,
 ) -> ModelHistory:
     """Run a detector along one stream. What it says of the first k rows rests on them alone.
 
@@ -46,15 +47,18 @@ def detect(
         original: Copy two slips of the authors' code, on which their figures rest. The first
             prediction goes unwatched, and AWPro has a temporary model only if half a window of
             rows has followed the change by the time of the alarm.
+        earlier: The record of a run on the first of these rows, to go on from.
     """
-    state = DetectorState(np.ascontiguousarray(X), y, learn, window, threshold)
-    if len(y) >= window:
+    X = np.ascontiguousarray(X)
+    state = DetectorState(X, y, learn, window, threshold, earlier or DetectorRecord())
+    if state.is_new(window):
         state.fit(0, window)
-        first = window + 1 if original else window
+        state.watched_from = window + 1 if original else window
+    if len(y) > max(window, state.seen):
         if detector == "repro":
-            repro(state, first, tolerance)
+            repro(state, tolerance)
         elif detector == "adwin":
-            adwin(state, first, delta, scale_free)
+            adwin(state, delta, scale_free)
         else:
-            awpro(state, first, delta, scale_free, waits=not original)
+            awpro(state, delta, scale_free, waits=not original)
     return state.history()

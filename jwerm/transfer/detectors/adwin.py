@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jwerm.common.arrays import Reals
-from jwerm.transfer.detectors.state import DetectorState
+from jwerm.transfer.detectors.state import Alarm, DetectorState
 
 LEAST = 10
 """A cut has at least so many values on either side."""
@@ -22,47 +22,42 @@ _UNIT = 0.1
 """The unit of a scale-free error, in standard deviations of the training targets."""
 
 
-class Alarm(NamedTuple):
-    """A change that was found.
-
-    Attributes:
-        cut: How many values came before the change.
-        raised: How many were known when it was found.
-    """
-
-    cut: int
-    raised: int
-
-
-def adwin(state: DetectorState, now: int, delta: float, scale_free: bool) -> None:
-    """From row ``now`` on, fit a new model once a window of rows has followed each change."""
-    while alarm := _watch(state, now, delta, scale_free):
+def adwin(state: DetectorState, delta: float, scale_free: bool) -> None:
+    """Fit a new model once a window of rows has followed each change."""
+    while alarm := _next_alarm(state, delta, scale_free):
         now = max(alarm.raised, alarm.cut + state.window)
-        if now > len(state.y):
+        if not state.is_new(now):
             return
         state.fit(now - state.window, now)
+        state.alarm, state.watched_from = None, now
 
 
-def awpro(state: DetectorState, now: int, delta: float, scale_free: bool, waits: bool) -> None:
+def awpro(state: DetectorState, delta: float, scale_free: bool, waits: bool) -> None:
     """Work as `adwin` does, but reuse a past model that fits, or else fill in with a temporary one.
 
     The temporary model needs half a window of rows after the change. Unless the detector ``waits``
     for them, there is one only if so many have come by the time of the alarm.
     """
-    rows = len(state.y)
-    while alarm := _watch(state, now, delta, scale_free):
+    while alarm := _next_alarm(state, delta, scale_free):
         now = max(alarm.raised, alarm.cut + LEAST)
         full_window = max(alarm.raised, alarm.cut + state.window)
         if now < full_window:
-            if now <= rows and state.reuse(alarm.cut, now, stable=True):
+            if state.is_new(now) and state.reuse(alarm.cut, now, stable=True):
+                state.alarm, state.watched_from = None, now
                 continue
             half_window = max(now, alarm.cut + state.window // 2)
-            if half_window <= rows and (waits or half_window == now):
+            if state.is_new(half_window) and (waits or half_window == now):
                 state.fit(alarm.cut, half_window)
-        now = full_window
-        if now > rows:
+        if not state.is_new(full_window):
             return
-        state.choose(now)
+        state.choose(full_window)
+        state.alarm, state.watched_from = None, full_window
+
+
+def _next_alarm(state: DetectorState, delta: float, scale_free: bool) -> Alarm | None:
+    """Give the alarm that still waits for its answer, or else look for one."""
+    state.alarm = state.alarm or _watch(state, state.watched_from, delta, scale_free)
+    return state.alarm
 
 
 def _watch(state: DetectorState, first: int, delta: float, scale_free: bool) -> Alarm | None:
@@ -82,14 +77,14 @@ def _watch(state: DetectorState, first: int, delta: float, scale_free: bool) -> 
         # The logarithm keeps one outlier from passing for a change. A cap would blind the test to
         # whatever happens above it.
         errors = (np.log1p(chunk / unit) for chunk in errors)
-    alarm = first_alarm(errors, state.window, delta, exact=scale_free)
+    alarm = first_alarm(errors, state.window, delta, exact=scale_free, passed=state.seen - first)
     if alarm is None or first + alarm.raised > rows:
         return None
     return Alarm(first + alarm.cut, first + alarm.raised)
 
 
 def first_alarm(
-    chunks: Iterator[Reals], grace: int, delta: float, *, exact: bool = False, least: int = LEAST
+    chunks: Iterator[Reals], grace: int, delta: float, *, exact: bool = False, least: int = LEAST, passed: int = 0
 ) -> Alarm | None:
     """Test each window of more than ``grace`` values, from the first value on, until one fails.
 
@@ -100,6 +95,7 @@ def first_alarm(
         exact: Date the change by least squares over all cuts. Otherwise it is the oldest cut to
             fail, which an early alarm places well before the change.
         least: The fewest values on either side of a cut.
+        passed: The length up to which the windows are known to pass.
     """
     sums = np.zeros(1)
     squares = np.zeros(1)
@@ -113,6 +109,9 @@ def first_alarm(
             sums = np.concatenate([sums, np.empty(2 * end)])
         sums[held + 1 : end + 1] = total = sums[held] + values.cumsum()
         squares = squares[-1] + np.square(values).cumsum()
+        if end <= passed:
+            held = end
+            continue
         cuts = _cuts(held, end, grace, delta, least)
         mean = total / cuts.lengths
         deviation = np.sqrt(np.maximum(squares / cuts.lengths - mean**2, 0))

@@ -10,11 +10,11 @@ _TOLERANCE = 0.1
 _CHUNK = 256
 
 
-def repro(state: DetectorState, start: int, tolerance: float | None) -> None:
-    """From row ``start`` on, answer each drift at once with the best model to be had."""
-    while (end := _alarm(state, start, tolerance)) is not None:
+def repro(state: DetectorState, tolerance: float | None) -> None:
+    """Answer each drift at once with the best model to be had."""
+    while (end := _alarm(state, state.watched_from, tolerance)) is not None:
         state.choose(end)
-        start = end - state.window + 1
+        state.watched_from = end - state.window + 1
 
 
 def _alarm(state: DetectorState, first: int, tolerance: float | None) -> int | None:
@@ -27,6 +27,7 @@ def _alarm(state: DetectorState, first: int, tolerance: float | None) -> int | N
     rows = len(state.y)
     tolerance = _TOLERANCE * state.spread if tolerance is None else tolerance
     stride = window * max(2, _CHUNK // window)
+    first += max(state.seen - window - first, 0) // stride * stride  # These have passed before.
     for start in range(first, rows - window + 1, stride):
         errors, y = (values.reshape(-1, window) for values in state.errors(start, stride + window))
         # A block's last row is in every window that starts in the block, so it is a safe origin.

@@ -8,13 +8,25 @@ import numpy as np
 from jaxtyping import Float
 
 from jwerm.common.arrays import Reals
-from jwerm.transfer.base_models import FitFunction
-from jwerm.transfer.history import LocalModel, ModelHistory
+from jwerm.transfer.base_models import FitFunction, Refitted
+from jwerm.transfer.history import DetectorRecord, LocalModel, ModelHistory
 
 RECALLED = 100
 """Only so many of the most recently used models are searched, which keeps the time linear."""
 _WORST = 1e100
 """An error that is not finite counts as this, whose square can still be summed."""
+
+
+class Alarm(NamedTuple):
+    """A change that was found.
+
+    Attributes:
+        cut: How many values came before the change.
+        raised: How many were known when it was found.
+    """
+
+    cut: int
+    raised: int
 
 
 class _Switch(NamedTuple):
@@ -26,7 +38,13 @@ class _Switch(NamedTuple):
 
 
 class DetectorState:
-    """The state that the three detectors share. Times are counts of known rows."""
+    """The state that the three detectors share. Times are counts of known rows.
+
+    Attributes:
+        seen: How many of the rows had been known before. All that they called for has been done.
+        watched_from: The row from which the current model's errors are watched.
+        alarm: A change to which the answer waits for more rows.
+    """
 
     def __init__(
         self,
@@ -35,20 +53,34 @@ class DetectorState:
         learn: FitFunction,
         window: int,
         threshold: float,
+        earlier: DetectorRecord,
     ) -> None:
         self.X = X
         self.y = y
         self.window = window
         self.threshold = threshold
         self._learn = learn
+        self.seen, self.watched_from, cut, raised, *stable = earlier.marks.tolist()
+        self.alarm = None if cut < 0 else Alarm(cut, raised)
+        # The predecessor was the last stable model at the latest switch.
+        self._last_stable, self._predecessor = stable
+        self._counted_to = self.seen
         self._models: list[LocalModel] = []
-        self._use: list[int] = []
-        self._switches: list[_Switch] = []
-        self._counted_to = 0
-        self._recent: dict[int, None] = {}  # Models with a window of use, the latest last.
-        self._successors: defaultdict[int | None, Counter[int]] = defaultdict(Counter)
-        self._last_stable: int | None = None
-        self._predecessor: int | None = None  # The last stable model at the latest switch.
+        for index, (start, end, *reached) in enumerate(earlier.models[:, :4].tolist()):
+            is_fitted = index < len(earlier.fits)
+            fit = earlier.fits[index] if is_fitted else Refitted(learn, X[start:end], y[start:end])
+            sent, since = (None if count < 0 else count for count in reached)
+            self._models.append(LocalModel(fit, start, end, sent, since))
+        self._use: list[int] = earlier.models[:, 4].tolist()
+        self._switches = list(map(_Switch._make, earlier.switches.tolist()))
+        self._recent = dict.fromkeys(earlier.recent.tolist())
+        self._successors: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        for first, second, count in earlier.successions.tolist():
+            self._successors[first][second] = count
+
+    def is_new(self, time: int) -> bool:
+        """Tell whether a time has come since the detector last ran."""
+        return self.seen < time <= len(self.y)
 
     @property
     def current(self) -> LocalModel:
@@ -104,8 +136,24 @@ class DetectorState:
     def history(self) -> ModelHistory:
         """Close the record at the stream's last row."""
         self._count_use(len(self.y))
-        switches, in_force, since = np.array(self._switches, np.int64).reshape(-1, 3).T.copy()
-        return ModelHistory(self._models, switches, in_force, since)
+        models = [
+            (model.start, model.end, model.sent or -1, model.stable or -1, use)
+            for model, use in zip(self._models, self._use, strict=True)
+        ]
+        successions = [
+            (first, *each) for first, counts in self._successors.items() for each in counts.items()
+        ]
+        watch = len(self.y), self.watched_from, *(self.alarm or (-1, -1))
+        record = DetectorRecord(
+            models=np.array(models, np.int64).reshape(-1, 5),
+            fits=np.fromiter((model.model for model in self._models), object),
+            switches=np.array(self._switches, np.int64).reshape(-1, 3),
+            recent=np.fromiter(self._recent, np.int64),
+            successions=np.array(successions, np.int64).reshape(-1, 3),
+            marks=np.array([*watch, self._last_stable, self._predecessor]),
+        )
+        switches, in_force, since = record.switches.T
+        return ModelHistory(self._models, switches, in_force, since, record)
 
     def _best(self, candidates: Iterable[int], start: int, end: int) -> int | None:
         if not (indices := sorted(candidates)):
@@ -149,5 +197,5 @@ class DetectorState:
         if before < began + two_windows <= now:
             if local.sent is None:
                 local.sent = began + two_windows
-            if self._predecessor is not None:
+            if self._predecessor >= 0:
                 self._successors[self._predecessor][index] += 1

@@ -1,0 +1,324 @@
+"""``Forecaster``: transfer between streams whose rows are still arriving."""
+
+import os
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Self, cast
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from jwerm import backends
+from jwerm.common import atomic, ragged
+from jwerm.common.arguments import Column, DeviceChoice, Features, Json, Length, Path, Target
+from jwerm.common.arrays import Integers, Reals
+from jwerm.common.text import counted, listing, plural
+from jwerm.data.columns import take_out
+from jwerm.data.rows import Data, Rows, Schema
+from jwerm.data.validation import BLANK, NO_TARGET, read_data
+from jwerm.errors import InputError
+from jwerm.persist.archive import Checksums
+from jwerm.persist.forecaster_file import Notes
+from jwerm.persist.settings import spec_of
+from jwerm.transfer import saving
+from jwerm.transfer.base_models import ModelChoice
+from jwerm.transfer.merging import Merged, merged
+from jwerm.transfer.outcome import outcome
+from jwerm.transfer.result import Transfer
+from jwerm.transfer.settings import Settings
+from jwerm.transfer.streams import NEVER, SortedStream
+from jwerm.transfer.tracking import Tracked
+
+
+class Forecaster:
+    """Learns from streams as their rows arrive, and forecasts just as `run` would on those rows.
+
+    A row is identified by its stream and its time. An identical repeat is ignored, and a changed
+    row replaces the one that is held. A row with no target only asks for a forecast, and may be
+    given again with its target. A stream joins with its first row, and leaves by having no more.
+    A refused call changes nothing.
+
+    Args:
+        detector: What tells a stream to change its model: ``"adwin"``, ``"repro"`` or ``"awpro"``.
+        selection: Which models join the meta-learner: ``"none"`` (all), ``"p-thresh"``,
+            ``"mi-thresh"``, ``"cs-thresh"`` or ``"cs-clust"``.
+        window: The rows that a model is trained on. It is sent once it has served twice as many.
+        preset: ``"default"``, or ``"paper"`` for the method of McKay, Griffiths and Taylor.
+        model: The base model: jwerm's own or any scikit-learn regressor. By default
+            ``Linear(ridge=1)``, or the paper's linear SVR.
+        delay: How long a target takes to become known, to its own stream and to the others: so
+            many of its stream's distinct times, or a duration such as ``"2d"``.
+        distance: How models are compared: ``"conceptual"``, ``"predictions"``, or ``"random"`` as
+            a control.
+        pool: The most models that the default keeps for sharing; 64 unless given.
+        sender_filter: Send a model only if none of its cluster has been sent.
+        drift_threshold: The R² under which RePro signals drift, and from which a model is reused.
+        tolerance: RePro's error tolerance, in the target's units.
+        delta: ADWIN's confidence parameter.
+        p_threshold: The R² that a model must pass under the three rules with a threshold.
+        mi_threshold: The share of mutual information above which MI-Thresh drops one of a pair.
+        cs_threshold: The affinity from which CS-Thresh turns a model away.
+        variance_share: A model's principal components explain so much of its window.
+        warm_up: The paper's forecast for rows that would have none. They are then scored too.
+        seed: The seed of the base models, and of the random distance.
+        engine: ``"auto"``, ``"native"`` or ``"xla"``, for the default's sweeps.
+        devices: As in :func:`jwerm.walk_forward`. The default's sweeps over the streams are split;
+            detectors, base models and the exchange are not.
+
+    Attributes:
+        forecast_: What was predicted for each row of the last ``partial_fit`` before its target
+            was known. It is NaN where there was no forecast.
+        cautions_: Sentences on those rows: streams that joined, revisions, and a run from the start.
+        notes_: A dict for your own use, saved with the rest as JSON.
+        file_layout_: How the command line read the files, if it did.
+
+    Example:
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 400))
+        >>> day, home = np.divmod(np.arange(400), 2)
+        >>> live = Forecaster(window=30).partial_fit(x, 2 * x + noise, time=day, series=home)
+        >>> live.predict([1.0, -1.0], time=200, series=[0, 1]).round().tolist()
+        [2.0, -2.0]
+    """
+
+    def __init__(
+        self,
+        detector: str = Settings.detector,
+        selection: str = Settings.selection,
+        window: int = Settings.window,
+        *,
+        preset: str = "default",
+        model: ModelChoice = None,
+        delay: Length = 1,
+        distance: str = Settings.distance,
+        pool: int | None = None,
+        sender_filter: bool = Settings.sender_filter,
+        drift_threshold: float = Settings.drift_threshold,
+        tolerance: float | None = None,
+        delta: float = Settings.delta,
+        p_threshold: float = Settings.p_threshold,
+        mi_threshold: float = Settings.mi_threshold,
+        cs_threshold: float = Settings.cs_threshold,
+        variance_share: float = Settings.variance_share,
+        warm_up: float | None = None,
+        seed: int = Settings.seed,
+        engine: str = "auto",
+        devices: DeviceChoice = None,
+    ) -> None:
+        self._arguments: dict[str, object] = {
+            "detector": detector,
+            "selection": selection,
+            "window": window,
+            "preset": preset,
+            "model": model,
+            "delay": delay,
+            "distance": distance,
+            "pool": pool,
+            "sender_filter": sender_filter,
+            "drift_threshold": drift_threshold,
+            "tolerance": tolerance,
+            "delta": delta,
+            "p_threshold": p_threshold,
+            "mi_threshold": mi_threshold,
+            "cs_threshold": cs_threshold,
+            "variance_share": variance_share,
+            "warm_up": warm_up,
+            "seed": seed,
+        }
+        self.settings = _checked(self._arguments)
+        self._engine = backends.choose(engine, devices)
+        self._tracked: Tracked | None = None
+        self._checksums: dict[str, Checksums] = {}  # Of each file, as last loaded or saved.
+        self.forecast_: Reals = np.empty(0)
+        self.cautions_: list[str] = []
+        self.notes_: dict[str, Json] = {}
+        self.file_layout_: dict | None = None
+
+    def partial_fit(
+        self, X: Features, y: Target | None, *, time: Column = None, series: Column = None
+    ) -> Self:
+        """Add rows of any of the streams, in any order.
+
+        Args:
+            X: The features, with the columns that the first rows had.
+            y: The targets, or the name of their column of X, with NaN for any that is not yet
+                known. None says that none is known.
+            time: The rows' times, or the name of their column. Only a lone stream can do without.
+            series: The rows' streams, or the name of their column.
+        """
+        rows, schema = self._read(X, BLANK if y is None else y, time, series)
+        found = merged(self._tracked.streams if self._tracked else [], rows, schema)
+        cautions = _cautions(self._tracked, found, schema)
+        tracked = self._holding(found.streams, schema, found.changed_from)
+        self.forecast_ = _forecasts_of(rows, found, tracked)
+        self._tracked, self.cautions_ = tracked, cautions
+        return self
+
+    def predict(self, X: Features, *, time: Column = None, series: Column = None) -> Reals:
+        """Forecast rows as ``partial_fit`` would. Nothing is changed.
+
+        Args:
+            X: The features of the rows.
+            time: Their times. By default they all come at the next time, after every row so far.
+            series: Their streams, which may be new.
+        """
+        held = self._fitted().streams
+        rows, schema = self._read(X, NO_TARGET, time, series)
+        found = merged(held, rows, schema)
+        return _forecasts_of(rows, found, self._holding(found.streams, schema, found.changed_from))
+
+    def save(self, path: Path, *, overwrite: bool = False) -> None:
+        """Write the settings, the rows and what was learnt. An earlier file stays whole if it fails.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace the file even if it has changed since this forecaster
+                loaded or saved it. Otherwise the save is then refused.
+        """
+        real_path = os.path.realpath(path)
+        expected = None if overwrite else self._checksums.get(real_path)
+        specs = {name: spec_of(name, value) for name, value in self._arguments.items()}
+        notes = Notes(self.notes_, self.file_layout_)
+        self._checksums[real_path] = saving.write(path, specs, self._fitted(), notes, expected)
+
+    @classmethod
+    def load(
+        cls,
+        path: Path,
+        *,
+        model: ModelChoice = None,
+        engine: str = "auto",
+        devices: DeviceChoice = None,
+    ) -> Self:
+        """Read a saved forecaster. No code in the file is run.
+
+        Args:
+            path: A file that ``save`` or ``jwerm transfer --save`` wrote.
+            model: The base model again, if it is code of your own.
+            engine: The engine to go on with, whichever the file was saved from.
+            devices: The devices to go on with.
+        """
+        forecaster = cls(engine=engine, devices=devices)
+        code = {} if model is None else {"model": model}
+        saved, checksums = saving.read(path, code, _checked, forecaster._engine)
+        forecaster._arguments, forecaster._tracked = saved.arguments, saved.tracked
+        forecaster.settings = saved.tracked.sharing.settings
+        forecaster.notes_, forecaster.file_layout_ = saved.notes
+        forecaster._checksums[os.path.realpath(path)] = checksums
+        return forecaster
+
+    @classmethod
+    @contextmanager
+    def updating(
+        cls,
+        path: Path,
+        *,
+        model: ModelChoice = None,
+        engine: str = "auto",
+        devices: DeviceChoice = None,
+    ) -> Generator[Self]:
+        """Load a forecaster for a ``with`` block, and save it if that ends without an error.
+
+        Other updates and saves of the file wait until then.
+
+        Args:
+            path: A file that ``save`` or ``jwerm transfer --save`` wrote.
+            model: The base model again, if it is code of your own.
+            engine: The engine to go on with, whichever the file was saved from.
+            devices: The devices to go on with.
+        """
+        with atomic.locked(path, wait=True):
+            forecaster = cls.load(path, model=model, engine=engine, devices=devices)
+            yield forecaster
+            forecaster.save(path)
+
+    @property
+    def result_(self) -> Transfer:
+        """What `run` gives for all the rows so far, with each stream's in order of time."""
+        tracked = self._fitted()
+        return outcome(tracked.sharing, tracked.state, tracked.streams)
+
+    @property
+    def schema_(self) -> Schema:
+        """The columns, the kind of time and the streams that it has seen."""
+        return self._fitted().schema
+
+    @property
+    def n_samples_seen_(self) -> int:
+        """How many rows have been added, not counting repeats."""
+        return sum(len(stream.y) for stream in self._fitted().streams)
+
+    def start_with(self, streams: Sequence[SortedStream], schema: Schema) -> Transfer:
+        # `run` and the command call this. It is no part of the public interface.
+        in_order = [replace(own, input_rows=np.arange(len(own.y))) for own in streams]
+        tracked = Tracked.init(self.settings, schema, self._engine)
+        self._tracked = tracked = tracked.holding(in_order, schema, NEVER)
+        as_given = [replace(stream, delay=tracked.sharing.delay) for stream in streams]
+        return outcome(tracked.sharing, tracked.state, as_given)
+
+    def _fitted(self) -> Tracked:
+        if self._tracked is None:
+            raise NotFittedError("This forecaster has no rows yet; give some to partial_fit.")
+        return self._tracked
+
+    def _holding(self, streams: list[SortedStream], schema: Schema, changed_from: int) -> Tracked:
+        tracked = self._tracked or Tracked.init(self.settings, schema, self._engine)
+        return tracked if changed_from == NEVER else tracked.holding(streams, schema, changed_from)
+
+    def _read(self, X: Features, y: object, time: Column, series: Column) -> tuple[Rows, Schema]:
+        if isinstance(y, str):
+            X, y = _with_target_apart(X, y)
+        like = self._tracked.schema if self._tracked else None
+        data = read_data(X, y, time, series, like=like)
+        if data.schema.many_targets:
+            raise InputError(f"y has {data.target.width} columns; make each target a stream.")
+        if like is None and not len(data):
+            raise InputError("There are no rows; give at least one.")
+        rows = data.read(slice(len(data)))
+        if data.time is None:
+            rows = rows._replace(time=self._next_times(data, at_once=y is NO_TARGET))
+        # An index of dates is the streams' clock, so later rows cannot do without it.
+        return rows, replace(data.schema, is_time_optional=False)
+
+    def _next_times(self, data: Data, at_once: bool) -> Integers:
+        if self.settings.delay.is_time or (data.series is not None and not at_once):
+            cause = "A delay that is a duration" if self.settings.delay.is_time else "Sharing"
+            raise InputError(f"{cause} needs time, to say which rows came first; give it.")
+        first = self._tracked.last_time + 1 if self._tracked else 0
+        return np.full(len(data), first) if at_once else first + np.arange(len(data))
+
+
+def _checked(arguments: Mapping[str, object]) -> Settings:
+    options = dict(arguments)
+    return Settings.of(str(options.pop("preset")), **options)
+
+
+def _with_target_apart(X: Features, name: str) -> tuple[Features, object]:
+    rest, target = take_out(X, [name])
+    if name not in target:
+        raise InputError(f"y is {name!r:.60}, but X has no such column; name one, or give values.")
+    return cast(Features, rest), target
+
+
+def _forecasts_of(rows: Rows, found: Merged, tracked: Tracked) -> Reals:
+    by_name = tracked.forecasts
+    each = [by_name[stream.name] for stream in found.streams]
+    starts = ragged.starts(np.array(list(map(len, each))))
+    return np.concatenate(each)[starts[rows.series] + found.places]
+
+
+def _cautions(before: Tracked | None, found: Merged, schema: Schema) -> list[str]:
+    if before is None:
+        return []
+    cautions = []
+    if joined := [stream.name for stream in found.streams[len(before.streams) :]]:
+        cautions.append(f"New {plural('stream', len(joined))}: {listing(joined)}.")
+    if found.revised:
+        cautions.append(f"Values were revised in {counted(found.revised, 'row')}.")
+    if found.changed_from <= before.earlier.time.item():
+        when = schema.clock.show(found.changed_from) if schema.clock else found.changed_from
+        cautions.append(
+            f"A row at {when} is new or changed, which is so far back that all the streams were "
+            "run again from their start."
+        )
+    return cautions

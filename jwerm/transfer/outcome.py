@@ -1,0 +1,32 @@
+"""Reads a `Transfer` from a state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jwerm.transfer.result import StreamForecasts, Transfer
+from jwerm.transfer.sharing import Sharing, SharingState, in_order_of_joining, sent_in
+from jwerm.transfer.streams import SortedStream
+
+
+def outcome(sharing: Sharing, state: SharingState, streams: Sequence[SortedStream]) -> Transfer:
+    """Score the state that has had all these rows. The result has the streams in their order."""
+    settings, ordered = sharing.settings, in_order_of_joining(streams)
+    _, models = sharing.detected(state.streams, ordered, state.time.item())
+    sent = sent_in(state, models)
+    origins = {stream.name: origin for origin, stream in enumerate(ordered)}
+    order = [origins[stream.name] for stream in streams]
+    calculations = np.concatenate(
+        [own.sender.calculations + own.received.pool.calculations for own in state.streams]
+    )
+    if settings.as_published:
+        kept = [model for _, model in sent]
+    else:
+        kept = models.numbered(state.shared.pool.numbers)
+        calculations += state.shared.calculations
+    forecasts = [
+        StreamForecasts(own.forecast, None if settings.as_published else own.adaptive.alone, own.meta)
+        for own in (state.streams[origin] for origin in order)
+    ]
+    by_stream = [models.by_stream[origin] for origin in order]
+    return Transfer(streams, settings, forecasts, by_stream, sent, kept, calculations[order])

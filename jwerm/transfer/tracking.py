@@ -1,0 +1,105 @@
+"""A forecaster's rows, and the states that save it from running them all again.
+
+Every forecast is that of one run on the rows that are held. A call runs on from the latest state
+that none of its rows contradicts: the present one, an earlier one, or that before any rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jwerm.backends.engine import Engine
+from jwerm.common.arrays import Reals
+from jwerm.data.clock import NO_CLOCK
+from jwerm.data.rows import Schema
+from jwerm.online.checks import require_clock
+from jwerm.online.recipe import Recipe
+from jwerm.online.timeline import Timeline
+from jwerm.transfer.settings import Settings
+from jwerm.transfer.sharing import Sharing, SharingState, in_order_of_joining
+from jwerm.transfer.streams import Delay, SortedStream
+from jwerm.weights import Expanding
+
+REACH = 32
+"""The earlier state lies at least so many times before the last row that is past the delay."""
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """It is never changed, so a call that fails loses nothing.
+
+    Attributes:
+        streams: The rows, with the streams in the order of the schema's series.
+        earlier: A state from which late rows and late targets are run.
+        latest: The state after all the rows, unless it was left out of a file.
+    """
+
+    sharing: Sharing
+    schema: Schema
+    streams: Sequence[SortedStream]
+    earlier: SharingState
+    latest: SharingState | None = None
+
+    @classmethod
+    def init(cls, settings: Settings, schema: Schema, engine: Engine) -> "Tracked":
+        """Make the one that has no rows."""
+        timeline = replace(Timeline.checked(1, 1, pooled=False), delay=settings.delay)
+        require_clock(Recipe.checked(Expanding(), None), timeline, schema)
+        clock = timeline.on(schema).clock if settings.delay.is_time else NO_CLOCK
+        sharing = Sharing(settings, schema.width, Delay(settings.delay, clock), engine)
+        return cls(sharing, schema, [], sharing.init(schema.count))
+
+    @cached_property
+    def ordered(self) -> list[SortedStream]:
+        """The streams in the order that a state has them."""
+        return in_order_of_joining(self.streams)
+
+    @property
+    def last_time(self) -> int:
+        return int(max(stream.time[-1] for stream in self.streams if len(stream.time)))
+
+    @cached_property
+    def state(self) -> SharingState:
+        """The state after all the rows."""
+        return self.latest or self.sharing.step(self.earlier, self.ordered, self.last_time)
+
+    @property
+    def forecasts(self) -> dict[str, Reals]:
+        """The forecasts of all the rows, by the name of their stream."""
+        pairs = zip(self.ordered, self.state.streams, strict=True)
+        return {stream.name: own.forecast for stream, own in pairs}
+
+    def starts_afresh(self, schema: Schema, changed_from: int) -> bool:
+        """Tell whether no state is of use once the rows from a time on have changed."""
+        clock_has_changed = self.sharing.delay.length.is_time and schema.clock != self.schema.clock
+        return clock_has_changed or changed_from <= self.earlier.time.item()
+
+    def holding(
+        self, streams: Sequence[SortedStream], schema: Schema, changed_from: int
+    ) -> "Tracked":
+        """Hold these rows instead, which are the same as before up to a time, and forecast them."""
+        known = self
+        if self.starts_afresh(schema, changed_from):
+            known = self.init(self.sharing.settings, schema, self.sharing.engine)
+        sharing, earlier, latest = known.sharing, known.earlier, known.latest
+        streams = [replace(stream, delay=sharing.delay) for stream in streams]
+        after = Tracked(sharing, schema, streams, earlier)
+        ordered = after.ordered
+        if latest is None or changed_from <= latest.time.item():
+            latest = earlier
+        if (time := after._next_earlier_time()) is not None:
+            start = latest if latest.time.item() < time else earlier
+            earlier = sharing.step(start, ordered, time)
+            latest = max(latest, earlier, key=lambda state: state.time.item())
+        latest = sharing.step(latest, ordered, after.last_time)
+        return replace(after, earlier=earlier, latest=latest)
+
+    def _next_earlier_time(self) -> int | None:
+        """Give the time to which the earlier state moves on, once it is two reaches behind."""
+        since, delay = self.earlier.time.item(), self.sharing.delay
+        each = [own.time[own.time.searchsorted(since, side="right") :] for own in self.streams]
+        times = np.unique(np.concatenate(each))
+        known = delay.stamps(times).searchsorted(delay.horizons(times[-1:]), side="right").item()
+        return int(times[known - REACH - 1]) if known > 2 * REACH else None
