@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.transfer.cases import Case
-from jwerm import transfer
+from jwerm import backends, transfer
 from jwerm.transfer.base_models import learner
+from jwerm.transfer.outcome import outcome
 from jwerm.transfer.result import metrics
-from jwerm.transfer.running import local_history, share
 from jwerm.transfer.settings import SELECTIONS, Settings
-from jwerm.transfer.streams import read_streams
+from jwerm.transfer.sharing import Sharing, local_history
+from jwerm.transfer.streams import Delay, read_streams
 
 ALONE, DEFAULT, DEFAULT_ALONE, LAST = "detector alone", "default", "default alone", "last value"
 SINGLY = "default, each stream by itself"
@@ -38,16 +39,23 @@ class Cell(NamedTuple):
 
 def measure(case: Case, detector: str) -> list[Cell]:
     """Transfer never changes what a detector does, so all the rules share one run of it."""
-    streams, settings = read_streams(case.streams, None), case.settings | {"detector": detector}
+    streams, schema = read_streams(case.streams, None)
+    settings = case.settings | {"detector": detector}
     paper = Settings.of("paper", **settings)
-    histories = [local_history(stream, learner(paper.model), paper) for stream in streams]
+    end = max(stream.time[-1] for stream in streams)
+    learn = learner(paper.model)
+    records = [local_history(stream, learn, paper, end - 1).record for stream in streams]
     place = case.part, case.name, len(streams), detector
 
     def cell(rule: str, *results: transfer.Transfer) -> Cell:
         return Cell(*place, rule, *np.mean([_numbers(case, r) for r in results], axis=0).tolist())
 
     def under(**options: object) -> transfer.Transfer:
-        return share(streams, histories, Settings.of("paper", **settings, **options))
+        rule = Settings.of("paper", **settings, **options)
+        sharing = Sharing(rule, schema.width, Delay(), backends.choose("auto"))
+        state = sharing.init(len(streams))
+        each = [own._replace(detector=r) for own, r in zip(state.streams, records, strict=True)]
+        return outcome(sharing, sharing.step(state._replace(streams=each), streams, end), streams)
 
     results = {rule: under(selection=rule) for rule in SELECTIONS}
     cells = [Cell(*place, ALONE, *results["none"].summary[1].tolist()[1:])]

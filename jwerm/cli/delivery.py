@@ -9,7 +9,7 @@ from jwerm.common import atomic
 from jwerm.errors import InputError
 
 if TYPE_CHECKING:
-    from jwerm import Forecaster, MultiStepForecaster
+    from jwerm import Forecaster, MultiStepForecaster, transfer
 
 _SUFFIXES = {"--report": (".html", ".htm"), "--save": (".npz",)}
 
@@ -28,7 +28,9 @@ def require_save(reach: str | None, save: Path | None) -> None:
 
 @contextmanager
 def delivered(
-    text: str, forecaster: "Forecaster | MultiStepForecaster | None", state: Path | None
+    text: str,
+    forecaster: "Forecaster | MultiStepForecaster | transfer.Forecaster | None",
+    state: Path | None,
 ) -> Generator[None]:
     """Put the files that a block writes in place, then print the text, then move the state on.
 

@@ -1,7 +1,8 @@
 """Several files as streams with the same columns, on one clock."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
@@ -18,6 +19,7 @@ from jwerm.errors import InputError
 from jwerm.io import Table, read_table
 
 _OR_ROWS = "or give --clock rows to advance the streams row for row"
+_SPELLINGS = lambda f: f.stem, lambda f: Path(f.parent.name, f.stem), lambda f: f.name, str
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,9 @@ def read(
         raise InputError(f"--clock is {clock!r}; choose calendar or rows.")
     tables, seen = {}, {}
     for file in files:
-        try:
+        with naming(file):
             tables[file] = read_table(file, target=target, features=features, time=time, **spelling)
             arguments.require_no_codes(tables[file])
-        except InputError as error:
-            named = str(error).startswith(f"{file} ")
-            raise InputError(error if named else f"{file}: {error}") from None
         status = file.stat()
         if (key := (status.st_dev, status.st_ino or file.resolve())) in seen:
             raise InputError(f"{seen[key]} and {file} are the same file; give each stream once.")
@@ -83,6 +82,28 @@ def read(
     return Streams(
         dict(zip(names, files, strict=True)), dict(zip(names, _matched(tables), strict=True)), clock
     )
+
+
+@contextmanager
+def naming(file: Path) -> Generator[None]:
+    """Within this block, a refusal names the file."""
+    try:
+        yield
+    except InputError as error:
+        named = str(error).startswith(f"{file} ")
+        raise InputError(error if named else f"{file}: {error}") from None
+
+
+def names_among(files: Sequence[Path], known: Collection[str]) -> list[str]:
+    """Name the streams of later files: by the longest name of each that is known, or as new."""
+    owners: dict[str, Path] = {}
+    for file, new in zip(files, _names(files), strict=True):
+        spellings = (printable(str(spelling(file))) for spelling in reversed(_SPELLINGS))
+        name = next((own for own in spellings if own in known), new)
+        if name in owners:
+            raise InputError(f"{owners[name]} and {file} are both the stream {name!r}; give one.")
+        owners[name] = file
+    return list(owners)
 
 
 def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
@@ -119,7 +140,7 @@ def _numeric(tables: dict[Path, Table], named: bool) -> dict[Path, Table]:
 def _names(files: Sequence[Path]) -> list[str]:
     """Name the streams by their stems, or by folder, suffix or path where those are alike."""
     names = [printable(file.stem) for file in files]
-    for longer in (lambda f: Path(f.parent.name, f.stem), lambda f: f.name, str):
+    for longer in _SPELLINGS[1:]:
         counts, others = Counter(names), [printable(str(longer(file))) for file in files]
         names = [
             own if counts[own] == 1 else other for own, other in zip(names, others, strict=True)

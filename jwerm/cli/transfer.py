@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jwerm.cli import devices as spread
+from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
     Columns,
     DateFormat,
@@ -15,12 +16,14 @@ from jwerm.cli.options import (
     Json,
     Missing,
     Out,
+    Save,
     Sheet,
     Target,
     Time,
     Timezone,
     option,
 )
+from jwerm.cli.rewording import in_options
 from jwerm.common import atomic
 from jwerm.errors import InputError
 
@@ -35,12 +38,14 @@ _MODEL = "linear, svr, step, spline, fourier, polynomial, relu, mlp or trees."
 
 
 @spread.shared
+@in_options("transfer")
 def transfer(
     files: Annotated[list[Path], typer.Argument(help="One file for each stream.")],
     target: Target,
     time: Time = None,
     features: Features = None,
     clock: Annotated[str | None, option(_CLOCK, "WHICH")] = None,
+    delay: Annotated[str, option("A target is known so much later: 1, 24, 2d.", "N")] = "1",
     preset: Annotated[
         str, option("default, or paper for the method as published.", "NAME")
     ] = "default",
@@ -69,6 +74,7 @@ def transfer(
         Path | None,
         option("Draw the models' affinity, and which served when: PNG, SVG or PDF.", "FILE"),
     ] = None,
+    save: Save = None,
     json: Json = False,
     engine: Engine = "auto",
     devices: spread.Devices = None,
@@ -78,9 +84,8 @@ def transfer(
     from jwerm.cli import arguments, streams, transfer_output
 
     if spread.is_first(devices):
-        io.check_outputs(
-            {"--out": out, "--plot": plot}, files, {"--plot": (".png", ".svg", ".pdf")}
-        )
+        suffixes = {"--plot": (".png", ".svg", ".pdf"), "--save": (".npz",)}
+        io.check_outputs({"--out": out, "--plot": plot, "--save": save}, files, suffixes)
     found = streams.read(
         files,
         clock,
@@ -89,36 +94,44 @@ def transfer(
         time=time,
         **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
     )
+    if save is not None and found.clock != "calendar":
+        raise InputError(
+            "--save needs the calendar clock, so that new rows can be told from repeats; give "
+            "every file a time column, and leave out --clock rows."
+        )
 
-    from jwerm.transfer import run
+    from jwerm.cli.transfer_update import remember
+    from jwerm.transfer import Forecaster
+    from jwerm.transfer.running import feed
     from jwerm.transfer.streams import StreamError
 
+    forecaster = Forecaster(
+        detector,
+        selection,
+        window,
+        preset=preset,
+        model=_base_model(model),
+        delay=arguments.length(delay),
+        distance=distance,
+        pool=pool,
+        sender_filter=sender_filter,
+        seed=seed,
+        engine=engine,
+        devices=spread.read(devices),
+    )
     try:
-        result = run(
-            found.pairs,
-            detector,
-            selection,
-            window,
-            preset=preset,
-            model=_base_model(model),
-            time=found.times,
-            distance=distance,
-            pool=pool,
-            sender_filter=sender_filter,
-            seed=seed,
-            engine=engine,
-            devices=spread.read(devices),
-        )
+        result = feed(forecaster, found.pairs, found.times)
     except StreamError as error:
         raise InputError(f"{found.files[error.stream]}: {error.cause}") from None
     if not spread.is_first(devices):
         return
 
     if json:
-        text = transfer_output.as_json(found, result, engine)
+        text = transfer_output.as_json(found, result, arguments.length(delay), engine)
     else:
-        text = transfer_output.as_text(found, result, out, plot)
-    with atomic.together():
+        text = transfer_output.as_text(found, result, out, plot, save)
+    remember(forecaster, found.tables)
+    with delivered(text, forecaster, save):
         if out is not None:
             io.write_streams(out, found.tables, result.predictions)
         if plot is not None:
@@ -126,7 +139,6 @@ def transfer(
 
             with atomic.replacing(plot) as file:
                 overview(result, found.calendar()).savefig(file, format=plot.suffix[1:].lower())
-    print(text)
 
 
 def _base_model(name: str | None) -> "ModelChoice":

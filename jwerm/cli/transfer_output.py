@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,12 @@ import jwerm
 from jwerm import backends
 from jwerm.cli.output import MOST_SHOWN, dumped, objects, wrapped
 from jwerm.common.text import aligned, fold, listing, number
+from jwerm.errors import InputError
 from jwerm.io.timing.order import SharedTimes
 
 if TYPE_CHECKING:
     from jwerm.cli.streams import Streams
+    from jwerm.common.arguments import Length
     from jwerm.common.arrays import Reals
     from jwerm.io import Table
     from jwerm.transfer import Transfer
@@ -28,7 +31,9 @@ _HEADINGS = {
 }
 
 
-def as_text(streams: Streams, result: Transfer, out: Path | None, plot: Path | None) -> str:
+def as_text(
+    streams: Streams, result: Transfer, out: Path | None, plot: Path | None, save: Path | None
+) -> str:
     each, first = objects(result.by_stream), streams.first
     shown = {key: heading for key, heading in _HEADINGS.items() if key in each[0]}
     cells = [
@@ -47,10 +52,12 @@ def as_text(streams: Streams, result: Transfer, out: Path | None, plot: Path | N
         lines.append(f"The forecasts are in {out}.")
     if plot is not None:
         lines.append(f"The plots are in {plot}.")
+    if save is not None:
+        lines.append(f"The state is in {save}; give it to jwerm update with new rows.")
     return "\n".join([str(result), "", table, "", *wrapped(lines)])
 
 
-def as_json(streams: Streams, result: Transfer, engine: str) -> str:
+def as_json(streams: Streams, result: Transfer, delay: Length, engine: str) -> str:
     tables, settings = list(streams.tables.values()), result.settings
     scored = np.concatenate(result.scored)
     y = np.concatenate([table.target for table in tables])[scored]
@@ -81,9 +88,10 @@ def as_json(streams: Streams, result: Transfer, engine: str) -> str:
             "notes": _notes(streams),
             "clock": streams.clock,
             **{name: getattr(settings, name) for name in as_run},
+            "delay": delay,
             "engine": backends.choose(engine).name,
             "loss": loss(result.predictions),
-            "baseline_loss": loss(_full_history(streams, result, engine)),
+            "baseline_loss": loss(_full_history(streams, result, delay, engine)),
             "alone_loss": loss(result.alone),
             "detector_loss": loss(result.detector_alone),
             "last_value_loss": loss(result.last_value),
@@ -96,20 +104,18 @@ def as_json(streams: Streams, result: Transfer, engine: str) -> str:
     )
 
 
-def _full_history(streams: Streams, result: Transfer, engine: str) -> list[Reals]:
+def _full_history(streams: Streams, result: Transfer, delay: Length, engine: str) -> list[Reals]:
     """Least squares on all of a stream's earlier rows, or its last value until there is a fit."""
-    X, y = zip(*streams.pairs.values(), strict=True)
-    counts, last = list(map(len, y)), np.concatenate(result.last_value)
-    fits = jwerm.walk_forward(
-        {name: np.concatenate([own[name] for own in X]) for name in X[0]},
-        np.concatenate(y),
-        weights=jwerm.Expanding(),
-        time=np.concatenate(result.steps),
-        series=np.arange(len(y)).repeat(counts),
-        engine=engine,
-        progress=False,
-    ).predictions[:, 0]
-    return np.split(np.where(np.isnan(fits), last, fits), np.cumsum(counts)[:-1])
+    found = []
+    times = streams.times or [None] * len(result.names)
+    for (X, y), time, last in zip(streams.pairs.values(), times, result.last_value, strict=True):
+        fits = last
+        with suppress(InputError):  # A stream may be too short for any fit, or have no targets.
+            fits = jwerm.walk_forward(
+                X, y, jwerm.Expanding(), time=time, delay=delay, engine=engine, progress=False
+            ).predictions[:, 0]
+        found.append(np.where(np.isnan(fits), last, fits))
+    return found
 
 
 def _clock(streams: Streams) -> str:

@@ -48,6 +48,9 @@ def update(
     context: typer.Context,
     state: Annotated[Path, typer.Argument(help="A file from --save.")],
     file: File,
+    more: Annotated[
+        list[Path] | None, typer.Argument(help="For a state from jwerm transfer, further streams.")
+    ] = None,
     future: Future = None,
     target: Annotated[str | None, option("For a state that was saved from Python.", "COL")] = None,
     time: Time = None,
@@ -76,14 +79,27 @@ def update(
 
     import jwerm
     from jwerm.cli import arguments, updating
+    from jwerm.persist.forecaster_file import FILE
 
     outputs = {"--out": out, "--totals-out": totals_out, "--report": report}
-    check_outputs(outputs, [file, state, future])
+    check_outputs(outputs, [file, *(more or ()), state, future])
     given = {"target": target, "time": time, "series": series, "sample_weight": weight}
     reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
     request = updating.Request(state, file, given, reading, outputs, allow_gap, dry_run, json)
     # A state that is not there gets the message of its loading, and not that of its lock.
     with nullcontext() if dry_run or not state.is_file() else atomic.locked(state, wait=True):
+        if "transfer" in FILE.header(state):
+            from jwerm.cli.transfer_update import advance
+
+            unused = (*_FOR_MANY_STEPS, "--weight", "--allow-gap")
+            _refuse(context, unused, f"other states than one from jwerm transfer, as {state} is")
+            shared = jwerm.transfer.Forecaster.load(
+                state, engine=engine, devices=spread.read(devices)
+            )
+            advance(shared, request, [file, *(more or ())])
+            return
+        if more:
+            raise InputError(f"{state} is not a state from jwerm transfer, so give it one file.")
         forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
         if isinstance(forecaster, jwerm.MultiStepForecaster):
             _refuse(context, _FOR_ONE_STEP, f"forecasts of one step, and {state} has a horizon")

@@ -28,13 +28,17 @@ class UsableModels(NamedTuple):
 
 
 def send(
-    own: Sequence[StreamModel], seen: int, sent: set[StreamModel], pool: ModelPool, settings: Settings
+    own: Sequence[StreamModel],
+    horizon: int,
+    sent: set[StreamModel],
+    pool: ModelPool,
+    settings: Settings,
 ) -> list[SentModel]:
-    """List the models that a stream sends after its first ``seen`` rows.
+    """List the models that a stream sends after a horizon.
 
     Args:
         own: The stream's models.
-        seen: How many of its rows had been known before.
+        horizon: That of the last step, which dealt with all earlier models.
         sent: The models that have been sent, which those in the list join.
         pool: The stream's own pool, for the sender's filter.
         settings: The run's settings.
@@ -42,14 +46,14 @@ def send(
     found = []
     ready = sorted((m.local.sent, m.number, m) for m in own if m.local.sent is not None)
     for known, _, model in ready:
-        if known <= seen:
+        if (stamp := model.stream.stamp_of(known)) <= horizon:
             continue
         if settings.sender_filter:
             pool.replace_with(stable_by(own, known)[-(settings.pool or len(own)) :])
             if _shares_a_cluster(model, sent, pool):
                 continue
         sent.add(model)
-        found.append(SentModel(model.stream.stamp_of(known), model))
+        found.append(SentModel(stamp, model))
     return found
 
 

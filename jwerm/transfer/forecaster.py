@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -15,6 +15,7 @@ from jwerm.common.arguments import Column, DeviceChoice, Features, Json, Length,
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.text import counted, listing, plural
 from jwerm.data.columns import take_out
+from jwerm.data.design.reading import Given, in_memory
 from jwerm.data.rows import Data, Rows, Schema
 from jwerm.data.validation import BLANK, NO_TARGET, read_data
 from jwerm.errors import InputError
@@ -69,7 +70,7 @@ class Forecaster:
     Attributes:
         forecast_: What was predicted for each row of the last ``partial_fit`` before its target
             was known. It is NaN where there was no forecast.
-        cautions_: Sentences on those rows: streams that joined, revisions, and a run from the start.
+        cautions_: Sentences on those rows: new streams, revisions, and a run from the start.
         notes_: A dict for your own use, saved with the rest as JSON.
         file_layout_: How the command line read the files, if it did.
 
@@ -146,13 +147,7 @@ class Forecaster:
             time: The rows' times, or the name of their column. Only a lone stream can do without.
             series: The rows' streams, or the name of their column.
         """
-        rows, schema = self._read(X, BLANK if y is None else y, time, series)
-        found = merged(self._tracked.streams if self._tracked else [], rows, schema)
-        cautions = _cautions(self._tracked, found, schema)
-        tracked = self._holding(found.streams, schema, found.changed_from)
-        self.forecast_ = _forecasts_of(rows, found, tracked)
-        self._tracked, self.cautions_ = tracked, cautions
-        return self
+        return self.add_together([Given(X, BLANK if y is None else y, time, series)])
 
     def predict(self, X: Features, *, time: Column = None, series: Column = None) -> Reals:
         """Forecast rows as ``partial_fit`` would. Nothing is changed.
@@ -162,13 +157,12 @@ class Forecaster:
             time: Their times. By default they all come at the next time, after every row so far.
             series: Their streams, which may be new.
         """
-        held = self._fitted().streams
-        rows, schema = self._read(X, NO_TARGET, time, series)
-        found = merged(held, rows, schema)
+        rows, schema = self._read(Given(X, NO_TARGET, time, series), self.schema_)
+        found = merged(self._fitted().streams, rows, schema)
         return _forecasts_of(rows, found, self._holding(found.streams, schema, found.changed_from))
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
-        """Write the settings, the rows and what was learnt. An earlier file stays whole if it fails.
+        """Write the settings, the rows and what was learnt. If this fails, the file is as it was.
 
         Args:
             path: The file to write.
@@ -256,6 +250,19 @@ class Forecaster:
         as_given = [replace(stream, delay=tracked.sharing.delay) for stream in streams]
         return outcome(tracked.sharing, tracked.state, as_given)
 
+    def add_together(self, tables: Sequence[Given]) -> Self:
+        # The command calls this. It is no part of the public interface.
+        rows, schema = self._read(tables[0], self._tracked.schema if self._tracked else None)
+        for table in tables[1:]:
+            more, schema = self._read(table, schema)
+            rows = ragged.concatenate(rows, more)
+        found = merged(self._tracked.streams if self._tracked else [], rows, schema)
+        cautions = _cautions(self._tracked, found, schema)
+        tracked = self._holding(found.streams, schema, found.changed_from)
+        self.forecast_ = _forecasts_of(rows, found, tracked)
+        self._tracked, self.cautions_ = tracked, cautions
+        return self
+
     def _fitted(self) -> Tracked:
         if self._tracked is None:
             raise NotFittedError("This forecaster has no rows yet; give some to partial_fit.")
@@ -265,10 +272,10 @@ class Forecaster:
         tracked = self._tracked or Tracked.init(self.settings, schema, self._engine)
         return tracked if changed_from == NEVER else tracked.holding(streams, schema, changed_from)
 
-    def _read(self, X: Features, y: object, time: Column, series: Column) -> tuple[Rows, Schema]:
+    def _read(self, given: Given, like: Schema | None) -> tuple[Rows, Schema]:
+        X, y, time, series, *_ = in_memory(given, like)
         if isinstance(y, str):
             X, y = _with_target_apart(X, y)
-        like = self._tracked.schema if self._tracked else None
         data = read_data(X, y, time, series, like=like)
         if data.schema.many_targets:
             raise InputError(f"y has {data.target.width} columns; make each target a stream.")
@@ -293,11 +300,11 @@ def _checked(arguments: Mapping[str, object]) -> Settings:
     return Settings.of(str(options.pop("preset")), **options)
 
 
-def _with_target_apart(X: Features, name: str) -> tuple[Features, object]:
+def _with_target_apart(X: object, name: str) -> tuple[object, object]:
     rest, target = take_out(X, [name])
     if name not in target:
         raise InputError(f"y is {name!r:.60}, but X has no such column; name one, or give values.")
-    return cast(Features, rest), target
+    return rest, target
 
 
 def _forecasts_of(rows: Rows, found: Merged, tracked: Tracked) -> Reals:

@@ -48,11 +48,6 @@ class DetectorRecord(NamedTuple):
     successions: Int[np.ndarray, "pairs 3"] = np.empty((0, 3), np.int64)
     marks: Int[np.ndarray, " 6"] = np.array([0, 0, -1, -1, -1, -1])
 
-    @property
-    def seen(self) -> int:
-        """How many rows the detector has had."""
-        return int(self.marks[0])
-
 
 @dataclass
 class ModelHistory:

@@ -36,7 +36,11 @@ def merged(held: Sequence[SortedStream], rows: Rows, schema: Schema) -> Merged:
         none = at[:0]
         empty = SortedStream(name, rows.values[none, :-1], rows.values[none, -1], none, none)
         old = held[code] if code < len(held) else empty
-        one = _into_one(old, ragged.select(rows, at), schema) if len(at) else Merged([old], at, NEVER, 0)
+        one = (
+            _into_one(old, ragged.select(rows, at), schema)
+            if len(at)
+            else Merged([old], at, NEVER, 0)
+        )
         streams += one.streams
         places[at] = one.places
         changed_from, revised = min(changed_from, one.changed_from), revised + one.revised

@@ -52,7 +52,7 @@ class MetaForecasts(NamedTuple):
         combined: The meta-learner's forecast, and for the default also recall's forecasts.
         used: How many models the meta-learner used, the local one among them.
         leader: The number of the model with the most weight.
-        calculations: How many metrics were computed to choose the models, if they were chosen at that row.
+        calculations: How many metrics were computed at that row to choose the models.
     """
 
     local: Float[np.ndarray, " rows"]

@@ -70,7 +70,7 @@ class Mixing:
         experts = experts.clip(np.fmin(lowest, alone), np.fmax(highest, alone))
         first, every = _mix(self._every, state.every, stream, np.vstack([alone, experts]))
         second, both = _mix(self._both, state.both, stream, np.vstack([alone, every]))
-        # Until the stream has a forecast of its own, the mixers wait and the steadiest recall serves.
+        # Until the stream has its own forecast, the mixers wait and the steadiest recall serves.
         return MixingState(first, second), np.where(np.isnan(alone), experts[-1], both)
 
 

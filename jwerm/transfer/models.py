@@ -135,5 +135,7 @@ class StreamPredictor:
     def _tile(self, model: StreamModel, tile: int) -> Reals:
         if model.number not in (kept := self._tiles[tile]):
             rows = np.arange(tile * TILE, (tile + 1) * TILE)
-            kept[model.number] = model.predict(np.nan_to_num(self._X.take(rows, axis=0, mode="clip")))
+            kept[model.number] = model.predict(
+                np.nan_to_num(self._X.take(rows, axis=0, mode="clip"))
+            )
         return kept[model.number]

@@ -25,7 +25,9 @@ def outcome(sharing: Sharing, state: SharingState, streams: Sequence[SortedStrea
         kept = models.numbered(state.shared.pool.numbers)
         calculations += state.shared.calculations
     forecasts = [
-        StreamForecasts(own.forecast, None if settings.as_published else own.adaptive.alone, own.meta)
+        StreamForecasts(
+            own.forecast, None if settings.as_published else own.adaptive.alone, own.meta
+        )
         for own in (state.streams[origin] for origin in order)
     ]
     by_stream = [models.by_stream[origin] for origin in order]

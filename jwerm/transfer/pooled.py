@@ -83,7 +83,7 @@ class PooledState(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """Rows of all streams, in order of time. The last two values are the last value and the target."""
+    """Rows of all streams in order of time, with their features, last value and target."""
 
     values: Float[np.ndarray, "rows columns"]
     time: Int[np.ndarray, " rows"]
@@ -133,7 +133,9 @@ class Pooled:
         counts = _Counts._make(np.zeros((4, streams), np.int64))
         judged = _Judged._make(np.empty((3, 0)))
         next_solve = np.zeros(1, np.int64)
-        return PooledState(moments, moments.solve(), next_solve, counts, judged, self._short.init(1))
+        return PooledState(
+            moments, moments.solve(), next_solve, counts, judged, self._short.init(1)
+        )
 
     def restored(self, state: PooledState) -> PooledState:
         """Fill the caches of a state that was read from a file."""

@@ -1,4 +1,4 @@
-"""The file of a transfer forecaster: its rows and one state. It holds no code, and no fitted model."""
+"""The file of a transfer forecaster: its rows and one state. Base models are fitted again."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -9,7 +9,6 @@ import numpy as np
 from jwerm.backends.engine import Engine
 from jwerm.common.arguments import Path
 from jwerm.errors import InputError
-from jwerm.online.timeline import BEFORE_ALL
 from jwerm.persist import archive, forecaster_file, settings
 from jwerm.persist.archive import Archive, Checksums
 from jwerm.persist.forecaster_file import FILE, Notes
@@ -25,10 +24,6 @@ class Contents(NamedTuple):
     arguments: settings.Settings
     tracked: Tracked
     notes: Notes
-
-
-def holds_one(path: Path) -> bool:
-    return "transfer" in FILE.header(path)
 
 
 def write(

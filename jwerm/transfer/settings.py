@@ -10,6 +10,7 @@ from jwerm.models.linear.model import Linear
 from jwerm.online.timeline import Offset, Timeline
 from jwerm.transfer.base_models import ModelChoice
 from jwerm.transfer.detectors import DETECTORS
+from jwerm.transfer.streams import NEXT_ROW
 
 SELECTIONS = "none", "p-thresh", "mi-thresh", "cs-thresh", "cs-clust"
 DISTANCES = "conceptual", "predictions", "random"
@@ -36,7 +37,7 @@ class Settings:
     variance_share: float = 0.999
     warm_up: float | None = None
     seed: int = 0
-    delay: Offset = Offset(1)
+    delay: Offset = NEXT_ROW.length
 
     @property
     def as_published(self) -> bool:

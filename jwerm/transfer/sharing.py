@@ -103,7 +103,7 @@ class Sharing:
         each = state.streams + [self._new_stream()] * (len(streams) - len(state.streams))
         histories, models = self.detected(each, streams, time)
         earlier = sent_in(state, models)
-        each, sent = self._send(each, histories, models, earlier)
+        each, sent = self._send(each, histories, models, earlier, state.time)
         numbers = np.array([(stamp, model.number) for stamp, model in sent], np.int64)
         all_sent = np.vstack([state.sent, numbers.reshape(-1, 2)])
         state = state._replace(time=np.array([time]), streams=each, sent=all_sent)
@@ -140,12 +140,14 @@ class Sharing:
         histories: Sequence[ModelHistory],
         models: Models,
         earlier: Sequence[SentModel],
+        since: Int[np.ndarray, " 1"],
     ) -> tuple[list[StreamState], list[SentModel]]:
         """List the models that are newly sent, in order of time."""
+        horizon = BEFORE_ALL if since == BEFORE_ALL else self.delay.horizons(since).item()
         after, sent, were_sent = [], [], {model for _, model in earlier}
         for own, history, candidates in zip(each, histories, models.by_stream, strict=True):
             pool = ModelPool(self.settings).restored(own.sender, models)
-            sent += exchange.send(candidates, own.detector.seen, were_sent, pool, self.settings)
+            sent += exchange.send(candidates, horizon, were_sent, pool, self.settings)
             after.append(own._replace(detector=history.record, sender=pool.record()))
         return after, sorted(sent, key=lambda model: model.stamp)
 

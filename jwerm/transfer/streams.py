@@ -60,6 +60,10 @@ class Delay(NamedTuple):
         return self.length.back_from(time, self.clock) if self.length.is_time else time - 1
 
 
+NEXT_ROW = Delay()
+"""The shortest delay: a target is known at any later time."""
+
+
 @dataclass(frozen=True)
 class SortedStream:
     """Rows in order of time. A row informs only those, of any stream, whose time is later.
@@ -78,7 +82,7 @@ class SortedStream:
     y: Float[np.ndarray, " rows"]
     time: Int[np.ndarray, " rows"]
     input_rows: Int[np.ndarray, " rows"]
-    delay: Delay = Delay()
+    delay: Delay = NEXT_ROW
 
     def until(self, time: int) -> "SortedStream":
         """Give the stream as it was once the rows of this time had come."""

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from jwerm.backends.engine import Engine
-from jwerm.common.arrays import Reals
+from jwerm.common.arrays import Integers, Reals
 from jwerm.data.clock import NO_CLOCK
 from jwerm.data.rows import Schema
 from jwerm.online.checks import require_clock
@@ -100,6 +100,6 @@ class Tracked:
         """Give the time to which the earlier state moves on, once it is two reaches behind."""
         since, delay = self.earlier.time.item(), self.sharing.delay
         each = [own.time[own.time.searchsorted(since, side="right") :] for own in self.streams]
-        times = np.unique(np.concatenate(each))
+        times: Integers = np.unique(np.concatenate(each, dtype=np.int64))
         known = delay.stamps(times).searchsorted(delay.horizons(times[-1:]), side="right").item()
         return int(times[known - REACH - 1]) if known > 2 * REACH else None

@@ -84,7 +84,7 @@ def test_the_commands_defaults_are_the_librarys():
     own, theirs = (inspect.signature(f).parameters for f in (shell, transfer.run))
     shared = own.keys() & theirs.keys()
     assert len(shared) > 10
-    assert {k: own[k].default for k in shared} == {k: theirs[k].default for k in shared}
+    assert {k: str(own[k].default) for k in shared} == {k: str(theirs[k].default) for k in shared}
 
 
 def test_names_stay_text(command):

@@ -84,7 +84,13 @@ def _watch(state: DetectorState, first: int, delta: float, scale_free: bool) -> 
 
 
 def first_alarm(
-    chunks: Iterator[Reals], grace: int, delta: float, *, exact: bool = False, least: int = LEAST, passed: int = 0
+    chunks: Iterator[Reals],
+    grace: int,
+    delta: float,
+    *,
+    exact: bool = False,
+    least: int = LEAST,
+    passed: int = 0,
 ) -> Alarm | None:
     """Test each window of more than ``grace`` values, from the first value on, until one fails.
 

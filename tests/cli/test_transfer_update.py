@@ -1,0 +1,80 @@
+"""``jwerm transfer --save``, and ``jwerm update`` on its state."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jwerm import transfer
+from jwerm.simulate import hyperplanes
+
+PAIRS = hyperplanes(3, 150, features=3, segment=50, concepts=2, shared=1)
+STARTS = "2020-02-01", "2020-01-01", "2020-05-12"
+TABLES = {
+    name: pd.DataFrame(X, columns=["u", "v", "w"]).assign(
+        y=np.append(y[:-1], np.nan), day=pd.date_range(day, periods=150)
+    )
+    for name, (X, y), day in zip("abc", PAIRS, STARTS, strict=True)
+}
+SAVE = "transfer a.csv b.csv --target y --window 10 --delay 2d --save s.npz"
+
+
+@pytest.fixture
+def command(command):
+    """Runs jwerm in a folder with early rows, and with later ones in new/."""
+    Path("new").mkdir()
+    for name, table in TABLES.items():
+        table[table.day < "2020-05-10"].to_csv(f"{name}.csv", index=False)
+        table[table.day >= "2020-05-08"].to_csv(f"new/{name}.csv", index=False)
+    return command
+
+
+def expected():
+    streams = {name: (table.drop(columns="y"), table.y) for name, table in TABLES.items()}
+    return transfer.run(streams, window=10, time="day", delay="2d").predictions
+
+
+def test_updates_give_the_forecasts_of_one_run(command):
+    assert command(SAVE)[0] == 0
+    line = "update s.npz new/c.csv new/a.csv new/b.csv --json --out f.csv"
+    code, out, err = command(line)
+    found, written = json.loads(out), pd.read_csv("f.csv")
+    assert (code, err, found["rows"] - found["new_rows"]) == (0, "", 4)
+    assert "New stream: 'c'." in found["notes"]
+    assert [row["stream"] for row in found["forecasts"]] == ["c", "a", "b"]
+    for name, forecasts in zip(TABLES, expected(), strict=True):
+        own = written.forecast[written.stream == name]
+        np.testing.assert_allclose(own, forecasts[-len(own) :], rtol=0, atol=1e-8)
+    assert "new: 0; known already: 53" in command("update s.npz new/a.csv")[1]
+
+
+def test_a_state_from_python_takes_a_long_table(command):
+    table = pd.concat(TABLES, names=["home"]).reset_index(level=0)
+    is_early = table.day < "2020-05-10"
+    live = transfer.Forecaster(window=10, delay="2d")
+    live.partial_fit(table[is_early], "y", time="day", series="home").save("s.npz")
+    table[~is_early].to_csv("long.csv", index=False)
+    assert command("update s.npz long.csv --out f.csv")[0] == 0
+    np.testing.assert_allclose(
+        pd.read_csv("f.csv").forecast, np.concatenate(expected())[~is_early], rtol=0, atol=1e-8
+    )
+
+
+def test_refusals_name_their_cause_and_leave_the_state(command):
+    assert "--save needs the calendar clock" in command(f"{SAVE} --clock rows")[2]
+    command(SAVE)
+    saved = Path("s.npz").read_bytes()
+    TABLES["c"].drop(columns="v").to_csv("c.csv", index=False)
+    for line, message in {
+        "new/a.csv c.csv": "c.csv",
+        "new/a.csv a.csv": "are both the stream 'a'",
+        "new/a.csv --reach 9": "--reach is for other states",
+        "new/a.csv --target u": "has the column 'y'",
+    }.items():
+        code, _, err = command(f"update s.npz {line}")
+        assert code
+        assert message in " ".join(err.split())
+    assert command("update s.npz new/a.csv --dry-run")[0] == 0
+    assert Path("s.npz").read_bytes() == saved

@@ -1,0 +1,167 @@
+"""The transfer forecaster: in pieces and through files it equals one run, and obeys its delay."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.tree import DecisionTreeRegressor
+
+import jwerm
+from jwerm import InputError, transfer
+from jwerm.simulate import hyperplanes
+from jwerm.transfer.base_models import learner
+from jwerm.transfer.detectors import DETECTORS, detect
+
+W = 20
+FEATURES = [f"x{j}" for j in range(10)]
+PAPER = {"preset": "paper", "model": jwerm.Linear(), "drift_threshold": 0.6}
+
+
+def long_table(rows=300):
+    """Streams that join and leave, on uneven clocks, with shared times and missing values."""
+    rng, parts = np.random.default_rng(0), []
+    streams = hyperplanes(3, rows, segment=90, concepts=2, shared=2, noise=0.05)
+    for name, start, (X, y) in zip("cab", (0, 0, 130), streams, strict=True):
+        days = start + rng.integers(0, 3, rows).cumsum()
+        part = pd.DataFrame(X, columns=FEATURES).assign(y=y, home=name)
+        part["day"] = np.datetime64("2020-01-01") + days.astype("m8[D]")
+        part.loc[rng.random(rows) < 0.02, "x3"] = np.nan
+        part.loc[rng.random(rows) < 0.02, "y"] = np.nan
+        parts.append(part)
+    return pd.concat(parts, ignore_index=True)
+
+
+def run(table, **options):
+    streams = {
+        name: (own[[*FEATURES, "day"]], own.y) for name, own in table.groupby("home", sort=False)
+    }
+    return transfer.run(streams, window=W, time="day", **options)
+
+
+def add(live, rows):
+    return live.partial_fit(rows, "y", time="day", series="home")
+
+
+def pieces(table, cuts):
+    days = (table.day - table.day.min()).dt.days
+    return [table[days.between(start, stop - 1)] for start, stop in pairwise([0, *cuts, 9999])]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"delay": 3, "detector": "awpro", "distance": "predictions", "sender_filter": True},
+        {"delay": "4d", "selection": "cs-thresh", "model": DecisionTreeRegressor(max_depth=2)},
+        PAPER | {"delay": 2, "detector": "repro"},
+    ],
+    ids=["default", "count", "duration", "paper"],
+)
+def test_pieces_with_saves_between_equal_one_run(options, tmp_path):
+    table, path = long_table(), tmp_path / "state.npz"
+    whole, live = run(table, **options), transfer.Forecaster(window=W, **options)
+    found = np.empty(len(table))
+    for at, piece in enumerate(pieces(table, [3, 100, 101, 140, 215, 216, 330])):
+        rows = piece.sort_values("home", kind="stable")  # The streams come in another order.
+        found[rows.index] = add(live, rows).forecast_
+        if at % 2:
+            live.save(path)
+            live = transfer.Forecaster.load(path)
+    np.testing.assert_allclose(found, np.concatenate(whole.predictions), rtol=0, atol=1e-8)
+    assert (whole.by_stream.models_sent > 0).all()
+    order = [live.result_.names.index(name) for name in whole.names]
+    for column in ("r2", "detector_r2", "models_used", "models_sent", "calculations"):
+        np.testing.assert_allclose(live.result_.by_stream[column][order], whole.by_stream[column])
+
+
+@pytest.mark.parametrize("detector", DETECTORS)
+def test_a_detector_goes_on_from_its_record(detector):
+    X, y = hyperplanes(1, 1300, segment=330, concepts=2, shared=1, noise=0.05)[0]
+    options = {"learn": learner(jwerm.Linear()), "window": 40, "threshold": 0.6}
+    whole, record = detect(X, y, detector, **options).record, None
+    for rows in [*range(0, 1300, 7), 1300]:
+        record = detect(X[:rows], y[:rows], detector, **options, earlier=record).record
+    assert len(whole.switches) > 3
+    for name in ("models", "switches", "recent", "successions", "marks"):
+        np.testing.assert_array_equal(getattr(record, name), getattr(whole, name))
+
+
+@pytest.mark.parametrize("options", [{"delay": 5}, {"delay": "5d"}, PAPER | {"delay": 5}])
+def test_no_target_is_used_before_its_delay_has_passed(options):
+    table, now = long_table(), np.datetime64("2020-08-01")
+    if options["delay"] == 5:  # By then, a stream's last four times before now are unknown.
+        past = table[table.day < now].groupby("home").day
+        is_unknown = table.day >= table.home.map(past.agg(lambda days: days.unique()[-4]))
+    else:
+        is_unknown = table.day > now - np.timedelta64(5, "D")
+    whole = run(table, **options)
+    other = run(table.assign(y=table.y.mask(is_unknown, 5 - table.y)), **options)
+    first, second = np.concatenate(whole.predictions), np.concatenate(other.predictions)
+    np.testing.assert_array_equal(second[table.day <= now], first[table.day <= now])
+    soon = table.day <= now + np.timedelta64(3, "D")
+    assert "preset" in options or not np.allclose(second[soon], first[soon], equal_nan=True)
+    if whole.alone:
+        own = table[table.home == "c"]
+        alone = jwerm.backtest(own[FEATURES], own.y, time=own.day, delay=options["delay"])
+        np.testing.assert_allclose(whole.alone[0], alone.forecast, atol=1e-9)
+
+
+def test_late_targets_late_streams_and_revisions_end_as_one_run(tmp_path):
+    table = long_table(200)
+    expected = np.concatenate(run(table, delay=2).predictions)
+    first, last = pieces(table[table.home != "b"], [180])
+    live = add(transfer.Forecaster(window=W, delay=2), first.assign(y=first.y + (first.index == 7)))
+    assert add(live, last.assign(y=np.nan)).cautions_ == []
+    assert add(live, last).cautions_ == []
+    assert add(live, table[table.home == "b"]).cautions_[0] == "New stream: 'b'."
+    revised, afresh = add(live, first).cautions_
+    assert revised == "Values were revised in 1 row."
+    assert "run again from their start" in afresh
+    assert add(live, table.assign(y=np.nan)).cautions_ == []
+    np.testing.assert_allclose(live.forecast_, expected, rtol=0, atol=1e-8)
+    assert live.n_samples_seen_ == len(table)
+
+
+def test_predict_gives_the_next_forecasts_and_changes_nothing():
+    streams = hyperplanes(2, 150, segment=90, noise=0.05)
+    expected = np.array(transfer.run(streams, window=W, delay=2).predictions)
+    X, y = (np.stack(own, axis=1) for own in zip(*streams, strict=True))
+    step, name = np.divmod(np.arange(2 * 147), 2)
+    live = transfer.Forecaster(window=W, delay=2)
+    live.partial_fit(X[:147].reshape(-1, 10), y[:147].ravel(), time=step, series=name)
+    for step in (147, 148):
+        live.predict(9 * X[step], time=step, series=[0, 1])
+        np.testing.assert_allclose(
+            live.predict(X[step], series=[0, 1]), expected[:, step], atol=1e-8
+        )
+        for name in (1, 0):  # One stream's target does not reach the other at the same time.
+            live.partial_fit(X[step, name], y[step, name], time=step, series=name)
+            assert live.forecast_ == pytest.approx([expected[name, step]], abs=1e-8)
+
+
+def test_bad_calls_are_named_and_change_nothing(tmp_path):
+    table, path = long_table(40), tmp_path / "state.npz"
+    live = transfer.Forecaster(window=W)
+    with pytest.raises(NotFittedError):
+        live.predict([1.0])
+    with pytest.raises(InputError, match="Sharing needs time"):
+        live.partial_fit(table[FEATURES], table.y, series=table.home)
+    with pytest.raises(InputError, match="delay is 0"):
+        transfer.Forecaster(delay=0)
+    with pytest.raises(InputError, match="plain numbers"):
+        transfer.Forecaster(delay="2d").partial_fit([1.0, 2], [1.0, 2], time=[1, 2])
+    add(live, table).save(path)
+    with pytest.raises(InputError, match="shares its time with rows that are held"):
+        add(live, table[table.duplicated(["home", "day"])])
+    with pytest.raises(InputError, match="x9"):
+        add(live, table.drop(columns="x9"))
+    assert live.n_samples_seen_ == len(table)
+    with transfer.Forecaster.updating(path) as other:
+        other.notes_["by"] = "another"
+    with pytest.raises(InputError, match="has changed since"):
+        live.save(path)
+    path.write_bytes(path.read_bytes()[:-900])
+    with pytest.raises(InputError, match="damaged"):
+        transfer.Forecaster.load(path)
