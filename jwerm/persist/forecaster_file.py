@@ -76,6 +76,8 @@ def read(
 ) -> tuple[Contents, Checksums]:
     """Read a file of any version. ``code`` holds the settings that a file cannot."""
     with FILE.reading(path) as file:
+        if "transfer" in file.header:
+            raise InputError(f"{path} is a state of transfer; load it as a transfer.Forecaster.")
         read_version = _read_version_1 if file.header["version"] == 1 else _read_version_2
         return read_version(file, code, pipeline_of), file.checksums
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
 
 from jwerm import backends
 from jwerm.common import atomic, ragged
@@ -265,6 +264,8 @@ class Forecaster:
 
     def _fitted(self) -> Tracked:
         if self._tracked is None:
+            from sklearn.exceptions import NotFittedError  # Importing it is slow.
+
             raise NotFittedError("This forecaster has no rows yet; give some to partial_fit.")
         return self._tracked
 

@@ -16,7 +16,7 @@ from jwerm.transfer.streams import SortedStream
 
 COMBINATIONS = 1 + len(recall.HALF_LIVES)
 """The meta-learner's forecast, and recall's."""
-_EXPERTS = 2 + len(pooled.HALF_LIVES) + COMBINATIONS
+_EXPERTS = 1 + len(pooled.HALF_LIVES) + COMBINATIONS
 
 
 class MixRecord(NamedTuple):
@@ -30,7 +30,7 @@ class MixRecord(NamedTuple):
 class MixingState(NamedTuple):
     """One stream's two mixers."""
 
-    every: MixRecord
+    shared: MixRecord
     both: MixRecord
 
 
@@ -39,19 +39,20 @@ class Mixing:
 
     A model can be wrong by any amount on rows unlike those that it was trained on, and a mixer
     learns that only afterwards. So no expert may pass both the stream's own forecast and the range
-    of its earlier targets. The mix is then mixed with the stream's own forecast again: where there
-    is nothing to gain, two experts cost a fifth of what nine do.
+    of its earlier targets. Those experts are mixed first, starting from the steadiest recall, and
+    that is then mixed with the stream's own forecast: where there is nothing to gain, two experts
+    cost far less than nine do.
     """
 
     def __init__(self, engine: Engine) -> None:
-        self._every = Mix(_EXPERTS, 0, engine, SQUARED)
+        self._shared = Mix(_EXPERTS, _EXPERTS - 1, engine, SQUARED)
         self._both = Mix(2, 0, engine, SQUARED)
 
     def init(self) -> MixingState:
         """Give a stream's state before any rows."""
         return MixingState._make(
             MixRecord(rule.start(1), np.empty((0, rule.experts)), np.empty((0, rule.outputs)))
-            for rule in (self._every, self._both)
+            for rule in (self._shared, self._both)
         )
 
     def step(
@@ -68,16 +69,16 @@ class Mixing:
         highest = np.append(np.nan, np.fmax.accumulate(stream.y))[released]
         experts = np.vstack([adaptive.pooled.T, combined.T])
         experts = experts.clip(np.fmin(lowest, alone), np.fmax(highest, alone))
-        first, every = _mix(self._every, state.every, stream, np.vstack([alone, experts]))
-        second, both = _mix(self._both, state.both, stream, np.vstack([alone, every]))
-        # Until the stream has its own forecast, the mixers wait and the steadiest recall serves.
+        first, shared = _mix(self._shared, state.shared, stream, experts)
+        second, both = _mix(self._both, state.both, stream, np.vstack([alone, shared]))
+        # Until the stream has its own forecast, the steadiest recall serves.
         return MixingState(first, second), np.where(np.isnan(alone), experts[-1], both)
 
 
 def _mix(
     rule: Mix, record: MixRecord, stream: SortedStream, new: Float[np.ndarray, "experts new"]
 ) -> tuple[MixRecord, Float[np.ndarray, " new"]]:
-    """Mix the experts, starting from the first. Each row learns from those past the delay."""
+    """Mix the experts. Each row learns from those past the delay."""
     experts = np.hstack([record.experts.T, new])
     waiting, rows = len(record.experts), experts.shape[1]
     known = (stream.released[-rows:] - (len(stream.y) - rows)).clip(0)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from jwerm.backends.engine import Engine
-from jwerm.common.arrays import Integers, Reals
+from jwerm.common.arrays import Reals
 from jwerm.data.clock import NO_CLOCK
 from jwerm.data.rows import Schema
 from jwerm.online.checks import require_clock
@@ -23,7 +23,7 @@ from jwerm.transfer.streams import Delay, SortedStream
 from jwerm.weights import Expanding
 
 REACH = 32
-"""The earlier state lies at least so many times before the last row that is past the delay."""
+"""So many times of the average stream, besides its delay, come after the earlier state."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,10 @@ class Tracked:
     def _next_earlier_time(self) -> int | None:
         """Give the time to which the earlier state moves on, once it is two reaches behind."""
         since, delay = self.earlier.time.item(), self.sharing.delay
-        each = [own.time[own.time.searchsorted(since, side="right") :] for own in self.streams]
-        times: Integers = np.unique(np.concatenate(each, dtype=np.int64))
-        known = delay.stamps(times).searchsorted(delay.horizons(times[-1:]), side="right").item()
-        return int(times[known - REACH - 1]) if known > 2 * REACH else None
+        each = [
+            np.unique(own.time[own.time.searchsorted(since, "right") :]) for own in self.streams
+        ]
+        horizon = delay.horizons(np.array([self.last_time]))
+        known = sum(np.count_nonzero(delay.stamps(times) <= horizon) for times in each)
+        reach = REACH * sum(len(times) > 0 for times in each)
+        return int(np.sort(np.concatenate(each))[known - reach - 1]) if known > 2 * reach else None

@@ -124,6 +124,16 @@ def test_late_targets_late_streams_and_revisions_end_as_one_run(tmp_path):
     assert live.n_samples_seen_ == len(table)
 
 
+def test_targets_that_come_on_time_never_need_a_run_from_the_start():
+    """The streams take turns, so the clock moves on many times within one stream's delay."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 1500))
+    time, y = np.arange(1500), np.where(np.arange(1500) < 1400, x + noise, np.nan)
+    live = transfer.Forecaster(delay=5).partial_fit(x, y, time=time, series=time % 20)
+    late = slice(1400, 1420)
+    live.partial_fit(x[late], x[late], time=time[late], series=time[late] % 20)
+    assert live.cautions_ == []
+
+
 def test_predict_gives_the_next_forecasts_and_changes_nothing():
     streams = hyperplanes(2, 150, segment=90, noise=0.05)
     expected = np.array(transfer.run(streams, window=W, delay=2).predictions)
@@ -162,6 +172,8 @@ def test_bad_calls_are_named_and_change_nothing(tmp_path):
         other.notes_["by"] = "another"
     with pytest.raises(InputError, match="has changed since"):
         live.save(path)
+    with pytest.raises(InputError, match="is a state of transfer"):
+        jwerm.Forecaster.load(path)
     path.write_bytes(path.read_bytes()[:-900])
     with pytest.raises(InputError, match="damaged"):
         transfer.Forecaster.load(path)

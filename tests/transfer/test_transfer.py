@@ -188,7 +188,7 @@ def test_the_journeys(reference_data):
     result = transfer.run([(table.iloc[:, :-1], table.iloc[:, -1]) for table in tables])
     assert [scored.argmax() for scored in result.scored] == [90] * 6
     assert result.summary.r2[-1] == pytest.approx(0.689, abs=0.001)
-    assert result.summary.r2[0] >= 0.71
+    assert result.summary.r2[0] >= 0.74
     assert (result.by_stream.r2 >= result.by_stream.alone_r2 - 0.01).all()
 
 
