@@ -12,7 +12,7 @@ from jwerm.data.missing import Missing
 from jwerm.data.rows import Rows, Schema
 from jwerm.history.advancing import advance
 from jwerm.online.default import forecasting_recipe
-from jwerm.online.forecasting import ForecastPipeline, ForecastState
+from jwerm.online.forecasting import ForecastPipeline, ForecastState, with_guarded
 from jwerm.online.timeline import Timeline
 from jwerm.transfer.pooled import HALF_LIVES, Pooled, PooledState
 from jwerm.transfer.streams import Delay, SortedStream
@@ -78,7 +78,9 @@ class Adaptive:
             ones,
             ones,
         )
-        own, results, _ = advance(self._own, self._own.grown(state.own, len(streams)), rows)
+        own = self._own.grown(state.own, len(streams))
+        own = with_guarded(own, screen=own.predictor.screen.trusting(self._own.schema))
+        own, results, _ = advance(self._own, own, rows)
         each_alone = np.split(results.forecasts[:, 0], np.cumsum(counts)[:-1])
         pooled, each_pooled = self._pooled.step(state.pooled, streams)
         found = []

@@ -50,6 +50,16 @@ def test_updates_give_the_forecasts_of_one_run(command):
     assert "new: 0; known already: 53" in command("update s.npz new/a.csv")[1]
 
 
+def test_one_row_asks_for_a_forecast_and_brings_its_target_later(command):
+    command(SAVE)
+    row = TABLES["a"][TABLES["a"].day == "2020-05-10"]
+    for target, added in (np.nan, 1), (row.y, 0):
+        row.assign(y=target).to_csv("new/a.csv", index=False)
+        code, out, _ = command("update s.npz new/a.csv --out f.csv")
+        assert (code, f"new: {added};" in out) == (0, True)
+        assert pd.read_csv("f.csv").forecast.item() == pytest.approx(expected()[0][99], abs=1e-8)
+
+
 def test_a_state_from_python_takes_a_long_table(command):
     table = pd.concat(TABLES, names=["home"]).reset_index(level=0)
     is_early = table.day < "2020-05-10"
