@@ -126,6 +126,7 @@ class Forecaster:
             "seed": seed,
         }
         self.settings = _checked(self._arguments)
+        self.engine, self.devices = engine, devices
         self._engine = backends.choose(engine, devices)
         self._tracked: Tracked | None = None
         self._checksums: dict[str, Checksums] = {}  # Of each file, as last loaded or saved.
@@ -241,6 +242,15 @@ class Forecaster:
         """How many rows have been added, not counting repeats."""
         return sum(len(stream.y) for stream in self._fitted().streams)
 
+    def get_params(self, deep: bool = False) -> dict[str, object]:
+        """Give the arguments that it was made with.
+
+        Args:
+            deep: Has no effect. It is there for scikit-learn's convention.
+        """
+        return self._arguments | {"engine": self.engine, "devices": self.devices}
+
+    @backends.collective
     def start_with(self, streams: Sequence[SortedStream], schema: Schema) -> Transfer:
         # `run` and the command call this. It is no part of the public interface.
         in_order = [replace(own, input_rows=np.arange(len(own.y))) for own in streams]

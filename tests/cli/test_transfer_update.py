@@ -60,13 +60,17 @@ def test_one_row_asks_for_a_forecast_and_brings_its_target_later(command):
         assert pd.read_csv("f.csv").forecast.item() == pytest.approx(expected()[0][99], abs=1e-8)
 
 
-def test_a_state_from_python_takes_a_long_table(command):
+@pytest.mark.parametrize("option", ["", "--series home"], ids=["from Python", "from files"])
+def test_a_state_takes_a_long_table(command, option):
     table = pd.concat(TABLES, names=["home"]).reset_index(level=0)
     is_early = table.day < "2020-05-10"
-    live = transfer.Forecaster(window=10, delay="2d")
-    live.partial_fit(table[is_early], "y", time="day", series="home").save("s.npz")
+    if option:
+        command(SAVE)
+    else:
+        live = transfer.Forecaster(window=10, delay="2d")
+        live.partial_fit(table[is_early], "y", time="day", series="home").save("s.npz")
     table[~is_early].to_csv("long.csv", index=False)
-    assert command("update s.npz long.csv --out f.csv")[0] == 0
+    assert command(f"update s.npz long.csv --out f.csv {option}")[::2] == (0, "")
     np.testing.assert_allclose(
         pd.read_csv("f.csv").forecast, np.concatenate(expected())[~is_early], rtol=0, atol=1e-8
     )
