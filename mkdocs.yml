@@ -108,6 +108,7 @@ nav:
       - evidence/classes.md
       - evidence/rates.md
       - evidence/transfer-results.md
+      - evidence/live.md
       - evidence/platforms.md
   - Development:
       - development.md

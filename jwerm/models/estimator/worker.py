@@ -142,7 +142,7 @@ class EstimatorJob:
         self, model: EstimatorLike, features: Float[np.ndarray, "rows features"]
     ) -> Float[np.ndarray, "rows classes"]:
         """Give a classifier's probability of each class."""
-        table = self._table(np.pad(features, ((0, -len(features) % _TILE), (0, 0)), mode="edge"))
+        table = self.table(np.pad(features, ((0, -len(features) % _TILE), (0, 0)), mode="edge"))
         with PROCESS_SETTINGS, _thread_pools().limit(limits=1):
             return np.asarray(getattr(model, "predict_proba")(table), float)[: len(features)]  # noqa: B009
 
