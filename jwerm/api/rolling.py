@@ -98,10 +98,11 @@ class Rolling:
         """Those of the two-sided tests that each coefficient is 0."""
         return 2 * special.stdtr(self.degrees_of_freedom[..., None], -np.abs(self.t_statistics))
 
-    def confidence_intervals(self, level: float = 0.95) -> tuple[Reals, Reals]:
-        """Give the lower and the upper ends of each coefficient's interval."""
-        level = number("level", level, lambda v: (v > 0) & (v < 1), "a share, such as 0.95")
-        quantiles = special.stdtrit(self.degrees_of_freedom, (1 + level) / 2)
+    def confidence_intervals(self, level: float = 95) -> tuple[Reals, Reals]:
+        """Give the lower and the upper ends of each coefficient's interval, at a percentage."""
+        remedy = "a percentage above 1 and under 100, such as 95"
+        level = number("level", level, lambda v: (v > 1) & (v < 100), remedy)
+        quantiles = special.stdtrit(self.degrees_of_freedom, (100 + level) / 200)
         margins = quantiles[..., None] * self.standard_errors
         return self.coefficients - margins, self.coefficients + margins
 

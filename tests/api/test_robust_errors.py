@@ -105,7 +105,7 @@ def test_a_window_gives_the_numbers_of_statsmodels(intercept, weighted):
             np.testing.assert_allclose(fits.t_statistics[t, 0, at], peer.tvalues, rtol=1e-9)
             if fits.errors == "classic" or (fits.errors == "white" and not weighted):
                 np.testing.assert_allclose(fits.p_values[t, 0, at], peer.pvalues, rtol=1e-7)
-                ends = np.array(fits.confidence_intervals(0.9))[:, t, 0, at]
+                ends = np.array(fits.confidence_intervals(90))[:, t, 0, at]
                 np.testing.assert_allclose(ends.T, peer.conf_int(0.1), rtol=1e-7)
 
 
@@ -265,6 +265,6 @@ def test_refusals(options, message):
         jwerm.rolling(*drifting(0), Window(40), **options)
 
 
-def test_a_level_is_a_share():
-    with pytest.raises(InputError, match="level is 95"):
-        jwerm.rolling(*drifting(0), Window(40)).confidence_intervals(95)
+def test_a_level_is_a_percentage():
+    with pytest.raises(InputError, match="level is 0.95"):
+        jwerm.rolling(*drifting(0), Window(40)).confidence_intervals(0.95)
