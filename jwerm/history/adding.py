@@ -239,11 +239,14 @@ def _split(history: History, rows: Rows) -> tuple[Integers, Integers]:
 def _cautions(
     history: History, rows: Rows, results: RowResults, outliers: OutlierRows
 ) -> list[str]:
-    """Describe a run that began from this history, and warn if it left the last row unforecast."""
-    last_lacks_forecast = len(results.step) > 0 and np.isnan(results.forecasts[-1, 0])
-    if last_lacks_forecast and results.statuses[-1, _LEAVES_NO_FIT].any():
+    """Describe a run that began from this history, and warn if the last row had no fit."""
+    if len(results.step) and results.statuses[-1, _LEAVES_NO_FIT].any():
         failure = history.pipeline.learner.failure
-        warnings.warn(f"There is no forecast. {failure}", FitWarning, stacklevel=6)
+        if np.isnan(results.forecasts[-1, 0]):
+            warnings.warn(f"There is no forecast. {failure}", FitWarning, stacklevel=6)
+        elif history.schema.classes is not None:  # The counts of classes always give a forecast.
+            message = f"The forecast was made without a scheme that had no fit. {failure}"
+            warnings.warn(message, FitWarning, stacklevel=6)
     if history.open_count and any(len(found.time) for found in outliers):
         outliers = _not_yet_reported(history, outliers)
     schema = history.schema

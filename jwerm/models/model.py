@@ -37,6 +37,7 @@ class Setup(NamedTuple):
         tuned: Asks for one more scheme, whose half-life in this unit comes with the rows.
         shape: That of one row's features, if X has more than two axes. Rows come flattened.
         classes: Under the multinomial loss, how many there are. No fit may depend on that.
+        class_order: Their codes, in the order of their labels.
     """
 
     loss: Loss
@@ -53,6 +54,7 @@ class Setup(NamedTuple):
     tuned: Unit | None = None
     shape: tuple[int, ...] | None = None
     classes: int = 1
+    class_order: tuple[int, ...] = ()
 
 
 class Model(HasSpec, ABC):

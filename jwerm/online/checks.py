@@ -4,6 +4,7 @@ import numpy as np
 
 from jwerm.backends import Engine
 from jwerm.common.resources import require_room
+from jwerm.data.classes import in_sorted_order
 from jwerm.data.clock import NO_CLOCK
 from jwerm.data.rows import Data, Schema
 from jwerm.errors import InputError
@@ -41,6 +42,7 @@ def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
         tuned=recipe.tuned,
         shape=schema.shape,
         classes=max(len(schema.classes or ()), 1),
+        class_order=tuple(in_sorted_order(schema).tolist()),
     )
 
 

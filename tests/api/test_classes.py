@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
 import jwerm
 from jwerm import InputError
@@ -21,10 +21,12 @@ EARLY = np.array(["sun", "rain", "wind"])[SCORES.argmax(axis=1)]
 Y = np.where((np.arange(400) >= 200) & (X[:, 0] > 0.8), "fog", EARLY)  # It sorts first.
 FIRST_FOG = int((Y == "fog").argmax())
 GRID = jwerm.Window(150) + jwerm.Expanding()
+CLASSIFIERS = [LogisticRegression(), GaussianNB()]
 MODELS = {
     "default": {},
     "linear": {"weights": GRID, "model": jwerm.Linear(ridge=1)},
     "estimator": {"weights": GRID, "model": GaussianNB(), "refit_every": 50},
+    "estimators": {"weights": GRID, "model": CLASSIFIERS, "refit_every": 100},
     "network": {"weights": GRID, "model": jwerm.MLP(4, 1, steps=100), "refit_every": 100},
 }
 
@@ -46,6 +48,29 @@ def test_linear_fits_match_scikit_learn(ridge):
         )
         slopes = fitted[g].parameters["slopes"] * wide.std(axis=0)
         np.testing.assert_allclose(slopes, peer.coef_, atol=1e-6)
+
+
+def test_a_list_of_classifiers_matches_scikit_learn_with_the_classes_in_its_order():
+    peers = [LogisticRegression(), GaussianNB(priors=[0.7, 0.1, 0.15, 0.05])]
+    fitted = jwerm.fit(X, Y, GRID, peers, **LOSS)
+    for g, rows in enumerate([150, 150, 400, 400]):
+        expected = peers[g % 2].fit(X[-rows:], Y[-rows:]).predict_proba(X[:9])
+        np.testing.assert_allclose(fitted.predict(X[:9])[..., g], expected, atol=1e-9)
+
+
+def test_a_row_that_a_classifier_refuses_spoils_no_other():
+    levels = (X > 0).astype(float)
+    settings = {"model": CategoricalNB(), "refit_every": 100, **LOSS}
+    expected = jwerm.walk_forward(levels, EARLY, GRID, **settings).predictions.copy()
+    levels[390, 0], expected[390] = 7, np.nan
+    with pytest.warns(jwerm.FitWarning, match="IndexError"):
+        walk = jwerm.walk_forward(levels, EARLY, GRID, **settings)
+    np.testing.assert_array_equal(walk.predictions, expected)
+
+
+def test_a_forecaster_says_why_its_classifier_has_no_fit():
+    with pytest.warns(jwerm.FitWarning, match="'C' parameter"):
+        jwerm.Forecaster(GRID, LogisticRegression(C=-1), refit_every=100, **LOSS).fit(X, Y)
 
 
 def test_a_linear_fit_predicts_under_jit():
@@ -90,7 +115,7 @@ def test_a_forecaster_that_meets_a_class_late_equals_the_backtest(model, tmp_pat
     assert not result.probabilities[3 : FIRST_FOG + 3, 0].any()
     assert result.probabilities[FIRST_FOG + 3 :, 0].all()
 
-    code = {"model": settings["model"]} if model == "estimator" else {}
+    code = {"model": settings["model"]} if "estimator" in model else {}
     for at in slice(170, 263), slice(263, 264), slice(264, 400):
         live.save(tmp_path / "state.npz")
         live = jwerm.Forecaster.load(tmp_path / "state.npz", **code)
@@ -226,6 +251,11 @@ def test_every_form_of_labels_gives_the_same(form):
         ({"score": "squared"}, "multinomial loss alone"),
         ({"current": jwerm.Window(9)}, "current is not for"),
         ({"model": jwerm.Linear(anchor=1)}, "takes no anchor"),
+        ({"model": jwerm.Linear(l1=[0, 1])}, "takes no l1"),
+        ({"model": jwerm.Linear(bounds=(0, None))}, "takes no bounds"),
+        ({"model": jwerm.Linear(total=1)}, "takes no total"),
+        ({"model": [GaussianNB(), LogisticRegression(class_weight={0: 9})]}, "names classes"),
+        ({"model": [Ridge(), Ridge(2)]}, "no predict_proba"),
         ({"model": "kalman"}, "cannot be trained"),
         ({"model": Ridge()}, "no predict_proba"),
         ({"model": "mlp", "loss": "multinomial:3"}, "has outputs for 3"),

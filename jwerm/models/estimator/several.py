@@ -57,7 +57,7 @@ class Estimators(Model):
         return True
 
     def learner(self, weights: Weights, setup: Setup) -> Learner:
-        return _Interleaved([own.learner(weights, setup) for own in self.estimators])
+        return Interleaved([own.learner(weights, setup) for own in self.estimators])
 
     def __repr__(self) -> str:
         return repr([own.estimator for own in self.estimators])
@@ -74,7 +74,7 @@ def _member(place: int, given: EstimatorLike | Estimator) -> Estimator:
     return Estimator(given)
 
 
-class _Interleaved(Learner):
+class Interleaved(Learner):
     """Learners that keep the same rows, so that they share all of a state but its summaries.
 
     Their schemes alternate, since the weightings vary slowest.

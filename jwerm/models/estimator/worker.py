@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -119,32 +119,16 @@ class EstimatorJob:
     def predict(
         self, model: EstimatorLike | float | None, features: Float[np.ndarray, "rows features"]
     ) -> tuple[Float[np.ndarray, " rows"], str | None]:
-        """Give the predictions and the first error, if any.
-
-        A row that the model refuses is found by bisection, so it gets NaN and spoils no other.
-        """
-        count = len(features)
-        if model is None or not count:
-            return np.full(count, np.nan), None
-        if isinstance(model, float | int):
-            return np.full(count, model), None
-        try:
-            return self._predicted(model, features), None
-        except Exception as error:
-            if count == 1:
-                return np.array([np.nan]), f"{type(error).__name__}: {error}"
-        first_half, second_half = np.array_split(features, 2)
-        early, early_error = self.predict(model, first_half)
-        late, late_error = self.predict(model, second_half)
-        return np.append(early, late), early_error or late_error
+        """Give the predictions and the first error, if any. A row that is refused gets NaN."""
+        if model is None or isinstance(model, float | int):
+            return np.full(len(features), np.nan if model is None else model), None
+        return _sparing_others(partial(self._predicted, model), features, ())
 
     def chances(
-        self, model: EstimatorLike, features: Float[np.ndarray, "rows features"]
-    ) -> Float[np.ndarray, "rows classes"]:
-        """Give a classifier's probability of each class."""
-        table = self.table(np.pad(features, ((0, -len(features) % _TILE), (0, 0)), mode="edge"))
-        with PROCESS_SETTINGS, _thread_pools().limit(limits=1):
-            return np.asarray(getattr(model, "predict_proba")(table), float)[: len(features)]  # noqa: B009
+        self, model: EstimatorLike, features: Float[np.ndarray, "rows features"], classes: int
+    ) -> tuple[Float[np.ndarray, "rows classes"], str | None]:
+        """Give a classifier's probability of each class, and the first error, as `predict` does."""
+        return _sparing_others(partial(self._chances, model), features, (classes,))
 
     def _has_one_class(self, targets: Float[np.ndarray, " rows"]) -> bool:
         if self.classifies:
@@ -164,6 +148,13 @@ class EstimatorJob:
                 values = np.asarray(model.predict(table), float).reshape(len(table))
         return np.where(np.isfinite(values), values, np.nan)[:count]
 
+    def _chances(
+        self, model: EstimatorLike, features: Float[np.ndarray, "rows features"]
+    ) -> Float[np.ndarray, "rows classes"]:
+        table = self.table(np.pad(features, ((0, -len(features) % _TILE), (0, 0)), mode="edge"))
+        with PROCESS_SETTINGS, _thread_pools().limit(limits=1):
+            return np.asarray(getattr(model, "predict_proba")(table), float)[: len(features)]  # noqa: B009
+
     def table(
         self, features: Float[np.ndarray, "rows features"]
     ) -> "np.ndarray | pandas.DataFrame":
@@ -173,6 +164,25 @@ class EstimatorJob:
         import pandas
 
         return pandas.DataFrame(features, columns=pandas.Index(self.names))
+
+
+def _sparing_others(
+    predict: Callable[[np.ndarray], np.ndarray],
+    features: Float[np.ndarray, "rows features"],
+    outputs: tuple[int, ...],
+) -> tuple[Float[np.ndarray, "rows *outputs"], str | None]:
+    """Find by bisection each row that a model refuses, so that it gets NaN and spoils no other."""
+    if not (count := len(features)):
+        return np.empty((0, *outputs)), None
+    try:
+        return predict(features).reshape(count, *outputs), None
+    except Exception as error:
+        if count == 1:
+            return np.full((1, *outputs), np.nan), f"{type(error).__name__}: {error}"
+    (early, early_error), (late, late_error) = (
+        _sparing_others(predict, half, outputs) for half in np.array_split(features, 2)
+    )
+    return np.concatenate([early, late]), early_error or late_error
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What each model becomes under the multinomial loss."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from jwerm.errors import InputError
 from jwerm.losses import Loss, Multinomial, VectorLoss
 from jwerm.losses.multinomial import of_logits
 from jwerm.models.estimator.model import Estimator
+from jwerm.models.estimator.several import Estimators, Interleaved
 from jwerm.models.learner import Learner
 from jwerm.models.linear.model import Linear
 from jwerm.models.model import Model, Setup
@@ -57,11 +58,29 @@ class LinearClassifier(Classifier):
 class EstimatorClassifier(Classifier):
     model: Estimator
 
+    def __post_init__(self) -> None:
+        parameters = getattr(self.model.estimator, "get_params", dict)()
+        for name, value in parameters.items():
+            if name.endswith("class_weight") and isinstance(value, Mapping):
+                raise InputError(
+                    f"{name} names classes, but each fit numbers those of its own rows afresh; "
+                    'give "balanced", or weight the rows with sample_weight.'
+                )
+
     def learner(self, weights: Weights, setup: Setup) -> Learner:
         if not setup.features:
             raise InputError("An estimator needs features; give X.")
         job = self.model.job(setup.seeds[0], setup.names, setup.loss)
         return EstimatorClasses(weights, setup, job)
+
+
+@dataclass(frozen=True)
+class EstimatorClassifiers(Classifier):
+    model: Estimators
+
+    def learner(self, weights: Weights, setup: Setup) -> Learner:
+        members = map(EstimatorClassifier, self.model.estimators)
+        return Interleaved([own.learner(weights, setup) for own in members])
 
 
 @dataclass(frozen=True)
@@ -105,6 +124,10 @@ def as_classifier(model: Model, loss: Multinomial) -> Model:
         return NetworkClassifier(model, loss.room)
     if isinstance(model, Linear):
         return LinearClassifier(model)
+    if isinstance(model, Estimators):
+        for member in model.estimators:
+            as_classifier(member, loss)
+        return EstimatorClassifiers(model)
     if not isinstance(model, Estimator):
         raise InputError(
             f"{type(model).__name__} cannot be trained on the multinomial loss; choose Linear, "

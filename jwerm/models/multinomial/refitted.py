@@ -88,6 +88,7 @@ class RefittedClasses(Learner, Generic[F]):
                     chances, statuses[scheme, run] = self.predict(fit, queries.features[at])
                     lacking = self.outputs - chances.shape[1]
                     predictions.values[scheme, at] = np.pad(chances, ((0, 0), (0, lacking)))
+                    statuses[scheme, at[np.isnan(chances).any(axis=1)]] = FitStatus.FAILED
         predictions.values[np.isnan(predictions.values).any(axis=2)] = np.nan
         state = state._replace(summaries=(origins, latest), used=batch.fitted)
         return state.without_oldest(self.outlived(state, origins), batch.finished), predictions
@@ -177,11 +178,12 @@ class _ClassifierJob(EstimatorJob):
 
 
 class EstimatorClasses(RefittedClasses[tuple[EstimatorFit, Integers]]):
-    """The user's classifier. It is given the classes of its rows as 0, 1, 2, and so on."""
+    """The user's classifier. It is given the sorted classes of its rows as 0, 1, 2, and so on."""
 
     def __init__(self, weights: Weights, setup: Setup, job: EstimatorJob) -> None:
         super().__init__(weights, setup)
         self._job = _ClassifierJob(*(getattr(job, field.name) for field in fields(job)))
+        self._sorted = np.array(setup.class_order, np.int64)
         self._warned: set[tuple[str, type[Warning]]] = set()
 
     def fit(
@@ -190,7 +192,8 @@ class EstimatorClasses(RefittedClasses[tuple[EstimatorFit, Integers]]):
         fits: list[tuple[EstimatorFit, Integers] | None] = []
         for weights in training.sample_weights:
             at = np.flatnonzero(weights)
-            present, places = np.unique(training.targets[at].astype(np.int64), return_inverse=True)
+            ranks = np.argsort(self._sorted)[training.targets[at].astype(np.int64)]
+            present, places = np.unique(ranks, return_inverse=True)
             fit = self._job.fit(training.features[at], places, weights[at])
             if fit.error:
                 self.failure = (
@@ -199,25 +202,22 @@ class EstimatorClasses(RefittedClasses[tuple[EstimatorFit, Integers]]):
             for message, category in set(fit.warned) - self._warned:
                 self._warned.add((message, category))
                 warnings.warn(message, category, stacklevel=2)
-            fits.append((fit, present) if len(at) else None)
+            fits.append((fit, self._sorted[present]) if len(at) else None)
         return fits
 
     def predict(
         self, fit: tuple[EstimatorFit, Integers], features: Reals
     ) -> tuple[Reals, FitStatus]:
         found, present = fit
-        chances = np.zeros((len(features), present[-1] + 1))
+        chances = np.zeros((len(features), present.max() + 1))
         if found.model is None:
             return chances + np.nan, FitStatus.FAILED
         if isinstance(found.model, float | int):
             chances[:, present] = 1
             return chances, FitStatus.SEPARABLE
-        try:
-            if len(features):
-                chances[:, present] = self._job.chances(found.model, features)
-        except Exception as error:
-            self.failure = f"In predicting, the estimator raised {error!r:.400}"
-            return chances + np.nan, FitStatus.FAILED
+        chances[:, present], error = self._job.chances(found.model, features, len(present))
+        if error:
+            self.failure = f"In predicting, the estimator raised {error:.400}"
         return chances, FitStatus.NONE if found.converged else FitStatus.UNCONVERGED
 
     def estimators(self, state: LearnerState) -> Shaped[np.ndarray, "groups schemes"]:
