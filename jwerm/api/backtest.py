@@ -25,7 +25,7 @@ from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.online import chunks
 from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.checks import bytes_kept, require_memory, require_targets
+from jwerm.online.checks import bytes_kept, require_design, require_memory, require_targets
 from jwerm.online.chunks import ChunkedState
 from jwerm.online.default import forecasting_recipe
 from jwerm.online.forecasting import ForecastPipeline
@@ -162,6 +162,7 @@ def backtest(
         codes, has_classes = Missing.checked(missing), recipe.loss.predicts_classes
         read = partial(read_first, request=request, missing=codes, needs_time=needs_time)
         built = read_built(given, read, codes) if has_classes else read(given)
+        require_design(built.design, recipe)
         pipeline = ForecastPipeline(
             recipe, timeline, built.data.schema, backends.choose(engine, devices)
         )

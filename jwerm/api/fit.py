@@ -106,7 +106,7 @@ def _described(recipe: Recipe, timeline: Timeline, data: Data, engine: Engine) -
         schema=data.schema,
         series=None if labels is None else tuple(labels),
         engine=model.engine_name(engine, recipe.loss),
-        model_name=type(model).__name__,
+        model_name=model.name,
         has_leverage=model.has_leverage,
     )
 

@@ -116,6 +116,16 @@ class Model(HasSpec, ABC):
         """The keywords that build the same model."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        return type(self).__name__
+
+    @property
+    def has_total(self) -> bool:
+        """Whether its slopes have a fixed sum, so that even a column of zeros changes the fit."""
+        return False
+
     def plain(self) -> "Model":
         """Give the model that baselines are fitted with. They use its first setting."""
         return self

@@ -6,6 +6,7 @@ from jwerm.backends import Engine
 from jwerm.common.resources import require_room
 from jwerm.data.classes import in_sorted_order
 from jwerm.data.clock import NO_CLOCK
+from jwerm.data.design.design import Design
 from jwerm.data.rows import Data, Schema
 from jwerm.errors import InputError
 from jwerm.losses import ZeroOne
@@ -21,7 +22,7 @@ from jwerm.weights.grid import require_long_enough
 def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
     if schema.shape and not recipe.model.takes_any_shape:
         raise InputError(
-            f"Each row of X has shape {schema.shape}, and {type(recipe.model).__name__} takes a "
+            f"Each row of X has shape {schema.shape}, and {recipe.model.name} takes a "
             "table; give X.reshape(len(X), -1), or a flax module as the model."
         )
     if (recipe.loss.predicts_classes or recipe.score.predicts_classes) and schema.classes is None:
@@ -58,6 +59,15 @@ def require_targets(data: Data, recipe: Recipe) -> None:
                 f"{data.target.place(column)} holds {data.targets[at]:g} in row {row}, but {name} "
                 f"takes {loss.domain}; recode the target, or choose another loss or model."
             )
+
+
+def require_design(design: Design, recipe: Recipe) -> None:
+    """Refuse categories under a total. A level yet to come would already take a share of it."""
+    if recipe.model.has_total and (names := [*design.levels, *design.idle]):
+        raise InputError(
+            f"total is given, and column {names[0]!r} is a category, whose levels would count "
+            "towards it; leave that column out, or name the others as features."
+        )
 
 
 def require_clock(recipe: Recipe, timeline: Timeline, schema: Schema) -> None:

@@ -137,8 +137,7 @@ class Recipe:
         for name, is_given in (given | {MIXED: self.model.has_coefficients}).items():
             if name in names and not is_given:
                 raise InputError(
-                    f"keep names {name}, but {type(self.model).__name__} gives none; leave that "
-                    "out."
+                    f"keep names {name}, but {self.model.name} gives none; leave that out."
                 )
         return frozenset(name for name in kept if name in names)
 

@@ -256,6 +256,7 @@ def test_every_form_of_labels_gives_the_same(form):
         ({"model": jwerm.Linear(total=1)}, "takes no total"),
         ({"model": [GaussianNB(), LogisticRegression(class_weight={0: 9})]}, "names classes"),
         ({"model": [Ridge(), Ridge(2)]}, "no predict_proba"),
+        ({"model": GaussianNB(), "keep": "coefficients"}, "Estimator under the multinomial loss"),
         ({"model": "kalman"}, "cannot be trained"),
         ({"model": Ridge()}, "no predict_proba"),
         ({"model": "mlp", "loss": "multinomial:3"}, "has outputs for 3"),

@@ -266,5 +266,5 @@ def test_refusals(options, message):
 
 
 def test_a_level_is_a_percentage():
-    with pytest.raises(InputError, match="level is 0.95"):
+    with pytest.raises(InputError, match="a percentage"):
         jwerm.rolling(*drifting(0), Window(40)).confidence_intervals(0.95)

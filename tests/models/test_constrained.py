@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linprog, lsq_linear, minimize
 from sklearn.linear_model import ElasticNet
@@ -187,3 +188,16 @@ def test_tracing_is_refused():
     X, y = sample()
     with pytest.raises(InputError, match="cannot be traced"):
         jax.jit(lambda y: jwerm.fit(X, y, GRID, Linear(l1=1)).coefficients)(y)
+
+
+def test_a_total_refuses_a_category_whose_late_level_would_take_a_share():
+    X, noise = np.random.default_rng(0).normal(size=(2, 90))
+    y = 0.8 * X + 0.1 * noise
+    table = pd.DataFrame({"asset": X, "sector": ["u", "v"] * 40 + ["w"] * 10})
+    with pytest.raises(InputError, match="'sector' is a category"):
+        jwerm.backtest(table, y, model=Linear(total=1))
+    with pytest.raises(InputError, match="'sector' is a category"):
+        jwerm.Forecaster(model=Linear(total=1)).fit(table, y)
+    kept = {"features": ["asset"], "keep": "mix_coefficients"}
+    result = jwerm.backtest(table, y, model=Linear(total=1), **kept)
+    assert result.mix_coefficients[-1, 1:] == pytest.approx([1])

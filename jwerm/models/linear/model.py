@@ -112,6 +112,10 @@ class Linear(LinearInColumns):
         return not self.is_constrained
 
     @property
+    def has_total(self) -> bool:
+        return self.constraints.arguments["total"] is not None
+
+    @property
     def arguments(self) -> dict[str, object]:
         lists = {name: getattr(self, name).tolist() for name in Penalties._fields}
         penalties = {name: each[0] if len(each) == 1 else each for name, each in lists.items()}

@@ -30,6 +30,10 @@ class Classifier(Model):
     model: Model
     is_costly = True
 
+    @property
+    def name(self) -> str:
+        return f"{self.model.name} under the multinomial loss"
+
     def settings(self, seeds: Sequence[int] = (0,)) -> dict[str, np.ndarray]:
         return self.model.settings(seeds)
 
