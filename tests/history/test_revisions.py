@@ -170,9 +170,9 @@ def test_one_of_many_targets_and_a_weight_may_be_revised():
 @pytest.mark.parametrize(
     ("times", "reach", "rows_within", "words"),
     [
-        (DAYS, "auto", 121, r"120d \(from 2 to 3,000 steps\)"),
-        (pd.date_range("1900", periods=200, freq="YS"), "auto", 2, "120d"),
-        (pd.date_range("2024", periods=3100, freq="min"), "auto", 3000, "120d"),
+        (DAYS, "auto", 121, "120 days or 3,000 steps"),
+        (pd.date_range("1900", periods=200, freq="YS"), "auto", 2, "120 days"),
+        (pd.date_range("2024", periods=3100, freq="min"), "auto", 3000, "120 days"),
         (np.arange(200) * 10, "auto", 120, "120 steps"),
         (DAYS, 13, 13, "13 steps"),
         (DAYS, "2w", 15, "14d"),

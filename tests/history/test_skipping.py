@@ -23,7 +23,7 @@ def shops():
 TABLE = shops()
 FIRST, NEXT = TABLE[:800], TABLE[800:840]
 FAULTS = {
-    "another 'y'.* The reach is 120d": TABLE[1:2].assign(y=0.0),
+    "another 'y'.* The reach is 120 days": TABLE[1:2].assign(y=0.0),
     "other features": TABLE[41:42].assign(x=0.0),
     "2032-01-01 .* comes": TABLE[801:802].assign(day=pd.Timestamp("2032-01-01"), sky="hail"),
     "given twice": TABLE[801:802].assign(x=0.0),

@@ -93,6 +93,8 @@ def test_a_young_panel_is_compared_with_its_latest_weeks_and_is_not_vouched_for(
     result = forecast(table)
     then = table[table.week >= WEEKS[-4]].sales.sum()
     assert f"in the latest 4 weeks, which had {millions(then)}" in said(result)
+    assert result.overall["forecasts"] > 0
+    result = forecast(table.query("week >= @WEEKS[-6]"))
     assert "too short to test" in said(result)
     assert page(result).select_one("#verdict")["class"] == ["warning"]
 
@@ -127,7 +129,7 @@ def test_an_update_claims_no_backtest():
 @pytest.mark.parametrize(
     ("y", "horizon", "options", "words"),
     [
-        (np.zeros(40), 3, {}, "missed by 0 on average, which is no better than"),
+        (np.zeros(40), 3, {}, "missed by 0 on average, which is about the same as"),
         (np.random.default_rng(0).normal(size=60), 3, {"level": []}, "missed by 0."),
         (np.arange(1.0, 3), 6, {"level": []}, "no period as long as that"),
         (np.ones(40), 2, {"time": np.arange(40).astype("m8[h]")}, "for the next 2 hours"),

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 
 import jwerm
@@ -183,6 +184,7 @@ def test_the_retraining_table():
     heading, *rows = cells(page.select_one("#retraining"))
     assert heading[1:] == list(result.retraining.cadences)
     np.testing.assert_allclose(np.array(rows)[:, 1:].astype(float), result.retraining.loss, 1e-3)
+    result = backtest(weights=jwerm.Window(30), model=DummyRegressor(), refit_every=25)
     with pytest.raises(jwerm.InputError, match="no coefficients to plot"):
         result.plot("coefficients")
 

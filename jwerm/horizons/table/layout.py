@@ -104,8 +104,9 @@ def two_rows(table: Table, rows: Integers) -> SeriesError:
     _, first = np.unique(table.series[rows], return_index=True)
     messages = {
         int(table.series[row]): f"{table.schema.row(table.series[row], table.time[row])} shares "
-        "its period with another that has other values; add such rows up, name the columns that "
-        "tell their series apart with series, or give the times their zone if the clocks went back."
+        "its period with another that has other values; add such rows up, give the times their "
+        "zone if the clocks went back, or name the columns that tell their series apart with "
+        "series."
         for row in rows[first]
     }
     return SeriesError.of(table.schema, messages)
