@@ -1,5 +1,6 @@
 """Several files as streams with the same columns, on one clock."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import contextmanager
@@ -64,15 +65,12 @@ def read(
     """Read each file by itself, so that the order of the files settles nothing."""
     if clock is not None and clock.lower() not in ("calendar", "rows"):
         raise InputError(f"--clock is {clock!r}; choose calendar or rows.")
-    tables, seen = {}, {}
+    tables = {}
     for file in files:
         with naming(file):
             tables[file] = read_table(file, target=target, features=features, time=time, **spelling)
             arguments.require_no_codes(tables[file])
-        status = file.stat()
-        if (key := (status.st_dev, status.st_ino or file.resolve())) in seen:
-            raise InputError(f"{seen[key]} and {file} are the same file; give each stream once.")
-        seen[key] = file
+    require_distinct(files)
     tables = _numeric(tables, named=features is not None)
     timed = any(table.time is not None for table in tables.values())
     clock = clock.lower() if clock else "calendar" if timed else "rows"
@@ -94,11 +92,27 @@ def naming(file: Path) -> Generator[None]:
         raise InputError(error if named else f"{file}: {error}") from None
 
 
+def require_distinct(files: Sequence[Path]) -> None:
+    """Refuse a file that is given twice, under any path. All the files must exist."""
+    seen = {}
+    for file in files:
+        status = file.stat()
+        if (key := (status.st_dev, status.st_ino or file.resolve())) in seen:
+            raise InputError(f"{seen[key]} and {file} are the same file; give each stream once.")
+        seen[key] = file
+
+
 def names_among(files: Sequence[Path], known: Collection[str]) -> list[str]:
-    """Name the streams of later files: by the longest name of each that is known, or as new."""
+    """Name the streams of later files: by the longest name of each that is known, or as new.
+
+    Where known streams of the same stem are told apart by their folders, so is a new one.
+    """
     owners: dict[str, Path] = {}
+    by_folder = {Path(name).name for name in known if Path(name).parent.name}
     for file, new in zip(files, _names(files), strict=True):
         spellings = (printable(str(spelling(file))) for spelling in reversed(_SPELLINGS))
+        if printable(file.stem) in by_folder:
+            new = printable(str(Path(Path(os.path.abspath(file)).parent.name, file.stem)))
         name = next((own for own in spellings if own in known), new)
         if name in owners:
             raise InputError(f"{owners[name]} and {file} are both the stream {name!r}; give one.")

@@ -33,6 +33,7 @@ def advance(forecaster: Forecaster, request: Request, files: Sequence[Path]) -> 
         with streams.naming(file):
             tables[name] = io.read_table(file, like=own, **request.reading)
             arguments.require_no_codes(tables[name])
+    streams.require_distinct(files)
 
     before = forecaster.n_samples_seen_
     forecaster.add_together([_given(own, name if known else None) for name, own in tables.items()])

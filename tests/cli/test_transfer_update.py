@@ -84,6 +84,7 @@ def test_refusals_name_their_cause_and_leave_the_state(command):
     for line, message in {
         "new/a.csv c.csv": "c.csv",
         "new/a.csv a.csv": "are both the stream 'a'",
+        "new/c.csv new/c.csv": "are the same file",
         "new/a.csv --reach 9": "--reach is for other states",
         "new/a.csv --target u": "has the column 'y'",
     }.items():
@@ -92,3 +93,14 @@ def test_refusals_name_their_cause_and_leave_the_state(command):
         assert message in " ".join(err.split())
     assert command("update s.npz new/a.csv --dry-run")[0] == 0
     assert Path("s.npz").read_bytes() == saved
+
+
+def test_streams_that_are_named_by_folder_stay_apart(command):
+    for folder, name in zip("pqrs", "abab", strict=True):
+        Path(folder).mkdir()
+        Path(folder, "log.csv").write_bytes(Path(f"{name}.csv").read_bytes())
+    command("transfer p/log.csv q/log.csv --target y --window 10 --save s.npz")
+    for folder in "rsp":
+        assert command(f"update s.npz {folder}/log.csv")[0] == 0
+    names = transfer.Forecaster.load("s.npz").schema_.series or ()
+    assert list(map(Path, names)) == [Path(folder, "log") for folder in "pqrs"]
