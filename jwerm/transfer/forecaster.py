@@ -144,7 +144,8 @@ class Forecaster:
             X: The features, with the columns that the first rows had.
             y: The targets, or the name of their column of X, with NaN for any that is not yet
                 known. None says that none is known.
-            time: The rows' times, or the name of their column. Only a lone stream can do without.
+            time: The rows' times, or the name of their column. Only a lone stream can do without,
+                and then every row is appended as a new one.
             series: The rows' streams, or the name of their column.
         """
         return self.add_together([Given(X, BLANK if y is None else y, time, series)])
@@ -155,6 +156,7 @@ class Forecaster:
         Args:
             X: The features of the rows.
             time: Their times. By default they all come at the next time, after every row so far.
+                In a lone stream that never had times, each follows the one before.
             series: Their streams, which may be new.
         """
         rows, schema = self._read(Given(X, NO_TARGET, time, series), self.schema_)
@@ -294,7 +296,9 @@ class Forecaster:
             raise InputError("There are no rows; give at least one.")
         rows = data.read(slice(len(data)))
         if data.time is None:
-            rows = rows._replace(time=self._next_times(data, at_once=y is NO_TARGET))
+            # Only where `partial_fit` needs times can `predict` give them another meaning.
+            at_once = y is NO_TARGET and like is not None and like.clock is not None
+            rows = rows._replace(time=self._next_times(data, at_once))
         # An index of dates is the streams' clock, so later rows cannot do without it.
         return rows, replace(data.schema, is_time_optional=False)
 

@@ -151,6 +151,14 @@ def test_predict_gives_the_next_forecasts_and_changes_nothing():
             assert live.forecast_ == pytest.approx([expected[name, step]], abs=1e-8)
 
 
+def test_predict_without_any_times_equals_partial_fit():
+    x, noise = np.random.default_rng(0).normal(size=(2, 103))
+    y = 2 * x + noise
+    live = transfer.Forecaster(window=W, delay=3).partial_fit(x[:100], y[:100])
+    [expected] = transfer.run([(x, y)], window=W, delay=3).predictions
+    np.testing.assert_allclose(live.predict(x[100:]), expected[100:], rtol=0, atol=1e-8)
+
+
 def test_bad_calls_are_named_and_change_nothing(tmp_path):
     table, path = long_table(40), tmp_path / "state.npz"
     live = transfer.Forecaster(window=W)
