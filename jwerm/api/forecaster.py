@@ -1,6 +1,5 @@
 """``Forecaster``: a backtest that goes on, by scikit-learn's conventions."""
 
-import os
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from functools import update_wrapper
@@ -56,7 +55,7 @@ from jwerm.online.checks import place_of_level
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.persist import forecaster_file, panel_file
-from jwerm.persist.archive import Checksums
+from jwerm.persist.archive import SeenFiles
 from jwerm.persist.checkpoint import Checkpoint
 from jwerm.persist.settings import Settings
 from jwerm.weights import Weights
@@ -431,12 +430,12 @@ class Forecaster(Conventions):
         """
         check_is_fitted(self)
         history = self._fast_path.trimmed()
-        real_path = os.path.realpath(path)
-        expected = None if overwrite else self._checksums.get(real_path)
+        expected = self._files.expected(path, overwrite)
         notes = forecaster_file.Notes(self.notes_, self.file_layout_)
-        self._checksums[real_path] = forecaster_file.write(
+        checksums = forecaster_file.write(
             path, self._fitted_settings.specs, history, notes, expected
         )
+        self._files.note(path, checksums)
 
     @classmethod
     def load(
@@ -465,7 +464,7 @@ class Forecaster(Conventions):
         no_forecasts = np.empty((0, saved.history.pipeline.issued))
         forecaster._start(Update(saved.history, no_forecasts, []))
         forecaster.notes_, forecaster.file_layout_ = saved.notes
-        forecaster._checksums[os.path.realpath(path)] = checksums
+        forecaster._files.note(path, checksums)
         return forecaster
 
     @classmethod
@@ -555,7 +554,7 @@ class Forecaster(Conventions):
         """Forget any earlier fit, and go on from this history."""
         self._fitted_settings = FittedSettings(self)
         self._fast_path = FastPath(update.history)
-        self._checksums: dict[str, Checksums] = {}  # Of each file, as last loaded or saved.
+        self._files = SeenFiles()
         self.notes_: dict[str, Json] = {}
         self.file_layout_: dict | None = None
         return self._show(update)

@@ -1,6 +1,5 @@
 """What ``Forecaster(horizon=...)`` makes: a forecast of many steps that goes on."""
 
-import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -26,7 +25,7 @@ from jwerm.horizons.settings import Season, Settings
 from jwerm.horizons.table import reading
 from jwerm.horizons.tracking import Taken, Tracked
 from jwerm.persist import panel_file
-from jwerm.persist.archive import Checksums
+from jwerm.persist.archive import SeenFiles
 from jwerm.persist.forecaster_file import Notes
 from jwerm.persist.settings import spec_of
 
@@ -204,11 +203,11 @@ class MultiStepForecaster(BaseEstimator):
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the settings, the rows and a state, as `Forecaster.save` does."""
         check_is_fitted(self)
-        real_path = os.path.realpath(path)
-        expected = None if overwrite else self._checksums.get(real_path)
+        expected = self._files.expected(path, overwrite)
         specs = self._specs | {name: spec_of(name, getattr(self, name)) for name in _MAY_CHANGE}
         notes = Notes(self.notes_, self.file_layout_)
-        self._checksums[real_path] = panel_file.write(path, specs, self._tracked, notes, expected)
+        checksums = panel_file.write(path, specs, self._tracked, notes, expected)
+        self._files.note(path, checksums)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -219,7 +218,7 @@ class MultiStepForecaster(BaseEstimator):
         )
         forecaster._start(saved.tracked)
         forecaster.notes_, forecaster.file_layout_ = saved.notes
-        forecaster._checksums[os.path.realpath(path)] = checksums
+        forecaster._files.note(path, checksums)
         return forecaster
 
     @property
@@ -263,7 +262,7 @@ class MultiStepForecaster(BaseEstimator):
 
     def _start(self, tracked: Tracked) -> None:
         self._tracked, self._specs = tracked, self._fixed_specs()
-        self._checksums: dict[str, Checksums] = {}  # Of each file, as last loaded or saved.
+        self._files = SeenFiles()
         self.cautions_: list[str] = []
         self.refused_: dict[str, str] = {}
         self.notes_: dict[str, Json] = {}

@@ -1,6 +1,7 @@
 """A saved file: a NumPy ``.npz`` archive of plain arrays, one of which holds a JSON header."""
 
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Generator, Mapping
@@ -97,6 +98,20 @@ class Format:
                     f"this one reads up to {self.version}. Upgrade jwerm."
                 )
             return Archive(header, dict(members), _checksums(file))
+
+
+class SeenFiles:
+    """The checksums of each file as one forecaster last loaded or saved it."""
+
+    def __init__(self) -> None:
+        self._by_real_path: dict[str, Checksums] = {}
+
+    def expected(self, path: Path, overwrite: bool) -> Checksums | None:
+        """Give what a save must find at a path, or None if it may replace anything."""
+        return None if overwrite else self._by_real_path.get(os.path.realpath(path))
+
+    def note(self, path: Path, checksums: Checksums) -> None:
+        self._by_real_path[os.path.realpath(path)] = checksums
 
 
 def checksums_of(path: Path) -> Checksums | None:

@@ -1,6 +1,5 @@
 """``Forecaster``: transfer between streams whose rows are still arriving."""
 
-import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +17,7 @@ from jwerm.data.design.reading import Given, in_memory
 from jwerm.data.rows import Data, Rows, Schema
 from jwerm.data.validation import BLANK, NO_TARGET, read_data
 from jwerm.errors import InputError
-from jwerm.persist.archive import Checksums
+from jwerm.persist.archive import SeenFiles
 from jwerm.persist.forecaster_file import Notes
 from jwerm.persist.settings import spec_of
 from jwerm.transfer import saving
@@ -129,7 +128,7 @@ class Forecaster:
         self.engine, self.devices = engine, devices
         self._engine = backends.choose(engine, devices)
         self._tracked: Tracked | None = None
-        self._checksums: dict[str, Checksums] = {}  # Of each file, as last loaded or saved.
+        self._files = SeenFiles()
         self.forecast_: Reals = np.empty(0)
         self.cautions_: list[str] = []
         self.notes_: dict[str, Json] = {}
@@ -171,11 +170,11 @@ class Forecaster:
             overwrite: Whether to replace the file even if it has changed since this forecaster
                 loaded or saved it. Otherwise the save is then refused.
         """
-        real_path = os.path.realpath(path)
-        expected = None if overwrite else self._checksums.get(real_path)
+        expected = self._files.expected(path, overwrite)
         specs = {name: spec_of(name, value) for name, value in self._arguments.items()}
         notes = Notes(self.notes_, self.file_layout_)
-        self._checksums[real_path] = saving.write(path, specs, self._fitted(), notes, expected)
+        checksums = saving.write(path, specs, self._fitted(), notes, expected)
+        self._files.note(path, checksums)
 
     @classmethod
     def load(
@@ -200,7 +199,7 @@ class Forecaster:
         forecaster._arguments, forecaster._tracked = saved.arguments, saved.tracked
         forecaster.settings = saved.tracked.sharing.settings
         forecaster.notes_, forecaster.file_layout_ = saved.notes
-        forecaster._checksums[os.path.realpath(path)] = checksums
+        forecaster._files.note(path, checksums)
         return forecaster
 
     @classmethod
