@@ -35,6 +35,11 @@ def namespace(*trees: object) -> ModuleType:
     return jnp if is_traced(*trees) else np
 
 
+def ratio(above: np.ndarray | float, below: np.ndarray) -> Reals:
+    """Divide where the divisor is positive. Elsewhere a finite number gives 0."""
+    return above / np.where(below > 0, below, np.inf)
+
+
 def cpu_device() -> jax.Device:
     """Find this process's CPU, even if ``JAX_PLATFORMS`` has left JAX without that backend."""
     jax.devices()  # A backend that fails to start is the user's to hear of.

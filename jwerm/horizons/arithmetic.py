@@ -5,11 +5,6 @@ import numpy as np
 from jwerm.common.arrays import Reals
 
 
-def ratio(above: np.ndarray | float, below: np.ndarray) -> Reals:
-    """Divide where the divisor is positive, and give 0 elsewhere."""
-    return above / np.where(below > 0, below, np.inf)
-
-
 def recency(count: int, half_life: float) -> Reals:
     """Weight the last of so many periods by 1, and each earlier one by less."""
     return np.exp2(np.arange(1 - count, 1) / half_life)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
-from jwerm.horizons.arithmetic import carried_forward, ratio
+from jwerm.common.arrays import Integers, Reals, ratio
+from jwerm.horizons.arithmetic import carried_forward
 from jwerm.horizons.experts.decomposition import FAINT, decomposed
 from jwerm.horizons.experts.window import Window
 from jwerm.horizons.plan import Plan

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jwerm.common.arrays import Reals
-from jwerm.horizons.arithmetic import ratio
+from jwerm.common.arrays import Reals, ratio
 from jwerm.horizons.online.intervals import Calibration
 from jwerm.horizons.online.issued import Issued
 

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jwerm.common.arrays import ratio
 from jwerm.common.durations import DAY
 from jwerm.data.design.calendar import Calendar
 from jwerm.data.design.months import ONE_DAY, day_of_month, weekday_of
-from jwerm.horizons.arithmetic import ratio
 from jwerm.horizons.panel import Panel
 
 Seasons = tuple[float, ...]

@@ -62,7 +62,8 @@ class Sample:
         if sum(map(len, rows)) < 2:
             return False
         with np.errstate(all="ignore"):  # A constant has no correlation.
-            centred = np.vstack(rows) - np.vstack(rows).mean(axis=0)
+            centred = np.vstack(rows)
+            centred = centred - centred.mean(axis=0)
             unit = centred / np.linalg.norm(centred, axis=0)
             return bool((abs(unit[:, 0] @ unit[:, 1:]) > _TREND).any())
 

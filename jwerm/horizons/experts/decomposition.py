@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Reals
-from jwerm.horizons.arithmetic import ratio
+from jwerm.common.arrays import Reals, ratio
 from jwerm.horizons.experts.effects import effects
 from jwerm.horizons.experts.profiles import profile
 from jwerm.horizons.experts.window import Window

@@ -8,8 +8,8 @@ own, and each hour of the day again.
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jwerm.common.arrays import Reals
-from jwerm.horizons.arithmetic import carried_forward, ratio, recency, smoothed
+from jwerm.common.arrays import Reals, ratio
+from jwerm.horizons.arithmetic import carried_forward, recency, smoothed
 from jwerm.horizons.experts.window import Window, padded
 from jwerm.horizons.plan import Plan
 

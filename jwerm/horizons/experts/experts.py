@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jwerm.common.arrays import Reals
+from jwerm.common.arrays import Reals, ratio
 from jwerm.data.design.months import weekday_of
-from jwerm.horizons.arithmetic import ratio
 from jwerm.horizons.experts.decomposition import Pattern
 from jwerm.horizons.experts.refitted import Origins, Refitted
 from jwerm.horizons.experts.regression import LARGEST_FEATURE, Grid, with_units

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jwerm.common.arrays import Reals
-from jwerm.horizons.arithmetic import centred_mean, ratio, recency
+from jwerm.common.arrays import Reals, ratio
+from jwerm.horizons.arithmetic import centred_mean, recency
 from jwerm.horizons.experts.window import Window
 from jwerm.horizons.seasons import Cycle
 

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jwerm.common.arrays import Integers, Reals
-from jwerm.horizons.arithmetic import carried_forward, ratio, smoothed
+from jwerm.common.arrays import Integers, Reals, ratio
+from jwerm.horizons.arithmetic import carried_forward, smoothed
 from jwerm.horizons.experts.decomposition import Pattern, decomposed
 from jwerm.horizons.experts.profiles import periods_read
 from jwerm.horizons.experts.smoothers import Smoothers

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jwerm.common.arrays import Reals
-from jwerm.horizons.arithmetic import ratio, recency, smoothed
+from jwerm.common.arrays import Reals, ratio
+from jwerm.horizons.arithmetic import recency, smoothed
 from jwerm.horizons.plan import Plan
 
 RATES = np.array([0.97, 0.65, 0.4, 0.24, 0.13, 0.06, 0.02, 0.002])

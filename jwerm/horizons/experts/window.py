@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jwerm.horizons.arithmetic import ratio
+from jwerm.common.arrays import ratio
 from jwerm.horizons.plan import Plan
 from jwerm.online.screen.outliers import FENCE
 

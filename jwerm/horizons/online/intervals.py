@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers, Reals
-from jwerm.horizons.arithmetic import ratio
+from jwerm.common.arrays import Integers, Reals, ratio
 from jwerm.horizons.online.issued import Issued
 from jwerm.horizons.plan import Plan
 

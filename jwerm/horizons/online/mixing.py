@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jwerm.common.arrays import Integers, Reals
-from jwerm.horizons.arithmetic import ratio
+from jwerm.common.arrays import Integers, Reals, ratio
 from jwerm.horizons.experts import experts
 from jwerm.horizons.experts.experts import Rows, View
 from jwerm.horizons.experts.refitted import Origins, Refitted

@@ -9,8 +9,7 @@ from itertools import pairwise
 import numpy as np
 from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Reals
-from jwerm.horizons.arithmetic import ratio
+from jwerm.common.arrays import Reals, ratio
 from jwerm.horizons.plan import Plan
 
 FADING = 0.85

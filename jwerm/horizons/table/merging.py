@@ -11,6 +11,7 @@ import numpy as np
 
 from jwerm.common.arrays import Flags, Integers
 from jwerm.common.text import counted, quote
+from jwerm.data.design.frame import EARLIEST, LATEST
 from jwerm.data.refusals import SeriesError
 from jwerm.history.reach import Reach
 from jwerm.horizons.table.layout import Layout, two_rows
@@ -58,7 +59,7 @@ def merged(layout: Layout, new: Table, reach: Reach) -> Merged:
     last = np.pad(
         old.latest_targets(),
         (0, both.schema.count - old.schema.count),
-        constant_values=np.iinfo(np.int64).min,
+        constant_values=EARLIEST,
     )
     revises = touches & (new.time <= last[new.series]) & (has_twin | ~np.isnan(new.target))
     _require_within(layout, new, revises & (periods < first_revisable(layout, reach)), reach)
@@ -70,20 +71,19 @@ def merged(layout: Layout, new: Table, reach: Reach) -> Merged:
 def require_abreast(layout: Layout, new: Table) -> None:
     """Refuse a target that would move the panel on by itself, past most series of its call."""
     latest = new.latest_targets()
-    series = np.flatnonzero(latest > np.iinfo(np.int64).min)
+    series = np.flatnonzero(latest > EARLIEST)
     if len(series) < _FEWEST_TO_COMPARE:
         return
     periods = layout.periods_of(latest[series])
     usual = max(np.median(periods), layout.panel.periods - 1)
-    messages = {
-        int(
-            code
-        ): f"{new.schema.row(code, latest[code])} is {int(period - usual)} periods ahead of "
-        "the other series, and would leave them all behind; correct its time, or give "
-        "allow_gap=True if it is real."
-        for code, period in zip(series, periods, strict=True)
-        if period >= usual + 2
-    }
+    messages = {}
+    for code, period in zip(series.tolist(), periods, strict=True):
+        if period >= usual + 2:
+            messages[code] = (
+                f"{new.schema.row(code, latest[code])} is {int(period - usual)} periods ahead of "
+                "the other series, and would leave them all behind; correct its time, or give "
+                "allow_gap=True if it is real."
+            )
     if messages:
         raise SeriesError.of(new.schema, messages)
 
@@ -130,7 +130,7 @@ def _without_repeats(table: Table, keys: Integers) -> Table:
 
 
 def _is_between_targets(table: Table) -> Flags:
-    has_target, first = ~np.isnan(table.target), np.full(table.schema.count, np.iinfo(np.int64).max)
+    has_target, first = ~np.isnan(table.target), np.full(table.schema.count, LATEST)
     np.minimum.at(first, table.series[has_target], table.time[has_target])
     is_inside = (table.time > first[table.series]) & (
         table.time < table.latest_targets()[table.series]

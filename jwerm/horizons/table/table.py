@@ -9,6 +9,7 @@ from jwerm.common.arrays import Flags
 from jwerm.data.clock import NO_CLOCK, Clock
 from jwerm.data.columns import Columns
 from jwerm.data.design.design import Design
+from jwerm.data.design.frame import EARLIEST
 from jwerm.data.rows import Data, Schema
 
 
@@ -80,11 +81,8 @@ class Table:
         return replace(later, features=features, **rows)
 
     def latest_targets(self) -> Int[np.ndarray, " series"]:
-        """Give the time of each series' last target, or the least integer."""
-        found, has_target = (
-            np.full(self.schema.count, np.iinfo(np.int64).min),
-            ~np.isnan(self.target),
-        )
+        """Give the time of each series' last target, or `EARLIEST`."""
+        found, has_target = np.full(self.schema.count, EARLIEST), ~np.isnan(self.target)
         np.maximum.at(found, self.series[has_target], self.time[has_target])
         return found
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Reals
+from jwerm.common.arrays import Reals, ratio
 from jwerm.models.linear.robust.memory import Memory
 from jwerm.models.linear.robust.terms import History, Term, layouts
 
@@ -44,8 +44,8 @@ def _within_dates(date: Int[np.ndarray, " clusters"], sizes: Reals, memory: Memo
     )
     counts, sizes = memory.sums(np.hstack([count, size]), 2).T
     return Clusters(
-        _ratio(memory.sums(count, 1)[:, 0] ** 2, counts),
-        _ratio(sizes**2, memory.sums(square, 4)[:, 0]),
+        ratio(memory.sums(count, 1)[:, 0] ** 2, counts),
+        ratio(sizes**2, memory.sums(square, 4)[:, 0]),
     )
 
 
@@ -56,11 +56,7 @@ def _across_dates(history: History, memory: Memory, term: Term) -> Clusters:
         squares = history.weights[layout.rows, None] ** 2
         count, size = (layout.sums(values)[..., 0] for values in (np.ones_like(squares), squares))
         # A cluster counts as much as its rows' typical weight, so one that has ended fades.
-        presence = _ratio(memory.sums(count, 2), memory.sums(count, 1))
+        presence = ratio(memory.sums(count, 2), memory.sums(count, 1))
         for total, shares in zip(totals, (presence, memory.sums(size, 2)), strict=True):
             total += shares.sum(axis=1), np.square(shares).sum(axis=1)
-    return Clusters(*_ratio(totals[:, 0] ** 2, totals[:, 1]))
-
-
-def _ratio(above: Reals, below: Reals) -> Reals:
-    return above / np.where(below > 0, below, np.inf)
+    return Clusters(*ratio(totals[:, 0] ** 2, totals[:, 1]))
