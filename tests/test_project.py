@@ -73,6 +73,19 @@ def packages_imported_by(path):
             yield node.module.partition(".")[0]
 
 
+def test_every_module_imports_where_array_like_is_not_a_union():
+    """From NumPy 2.5 on it is an alias, which cannot be joined by ``|`` to a quoted type."""
+    script = """
+import importlib, pkgutil, numpy.typing, jax, sklearn.base, flax.linen, optax
+numpy.typing.ArrayLike = memoryview
+import jwerm
+for module in pkgutil.walk_packages(jwerm.__path__, "jwerm."):
+    if "._" not in module.name:
+        importlib.import_module(module.name)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
 def test_only_the_demo_imports_a_package_that_is_not_required():
     """One that merely comes along with an extra would be missing from a plain install."""
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]

@@ -3,7 +3,7 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyarrow.dataset import Dataset, Scanner
 
-Stored: TypeAlias = "str | os.PathLike[str] | Dataset | Scanner"
+Stored: TypeAlias = Union[str, os.PathLike[str], "Dataset", "Scanner"]
 """A Parquet file, a folder of them, or an Arrow dataset."""
 Names = dict[str, tuple[str, ...]]
 """The columns that some arguments name."""
