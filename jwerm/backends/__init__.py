@@ -31,8 +31,7 @@ def choose(name: str, devices: "DeviceChoice | Devices" = None) -> Engine:
     """Find the engine for a user's ``engine`` and ``devices``.
 
     With neither given, it runs on the CPU. A named engine sweeps on ``devices``, or else on JAX's
-    default device. ``"auto"`` is native on a CPU if the kernels load. On any other device it is
-    xla, because the CUDA kernel has not yet passed its tests on hardware.
+    default device. ``"auto"`` is native wherever the kernels load, and otherwise xla.
     """
     name = choice("engine", name, ("auto", "native", "xla"))
     found = Devices.at_most(1) if devices is None and name != "auto" else Devices.of(devices)
@@ -50,7 +49,10 @@ def choose(name: str, devices: "DeviceChoice | Devices" = None) -> Engine:
     host = _sharded(found.cpus, level)
     if is_cpu:
         return host
-    return Accelerated(host, _sharded(found, level if name == "native" else None, platform))
+    is_native = name != "xla" and platform == "cuda" and library.has_cuda()
+    if found.is_joint:
+        is_native = bool(_common([platform] * is_native))
+    return Accelerated(host, _sharded(found, level if is_native else None, platform))
 
 
 def revived(name: str, devices: int) -> Engine:

@@ -14,6 +14,9 @@ from jwerm.errors import InputError
 LEVELS = ("avx512", "avx2", "baseline", "portable8", "scalar")
 """Instruction sets, best first. The last two test other lane counts, and are not in a wheel."""
 
+CUDA = "cuda"
+"""The instruction set of the kernels on a GPU."""
+
 _KERNELS = {
     "cpu": (
         "relay",
@@ -26,7 +29,7 @@ _KERNELS = {
         "constrain",
         "filter",
     ),
-    "cuda": ("sweep",),
+    "cuda": ("sweep", "tangents"),
 }
 
 
@@ -58,6 +61,11 @@ def load(platform: str) -> ctypes.CDLL | str:
     except (OSError, RuntimeError) as error:
         return f"the {platform} kernels did not load: {error}"
     return library
+
+
+def has_cuda() -> bool:
+    """Tell whether there is a GPU, and kernels that run on it."""
+    return not isinstance(load(CUDA), str)
 
 
 def levels() -> list[str]:

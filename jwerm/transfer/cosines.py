@@ -22,8 +22,9 @@ Bases: TypeAlias = Float[np.ndarray, "models space width"]
 _REMEDY = "give each model's basis as finite numbers of shape (D, k), with the same D"
 _CELLS_ON_A_CPU = 1 << 17
 _CELLS_ON_A_GPU = 1 << 24
-_WORTH_SENDING = 1 << 20
-"""A CPU works through so many cells of the pairs' products in some hundredths of a second."""
+_CELLS_A_SECOND = 3e7
+"""A CPU works through about so many cells of the pairs' products."""
+_WORTH_SENDING = 1 << 19
 
 
 def read_bases(name: str, bases: Iterable[ArrayLike], like: Sequence[Reals] = ()) -> list[Reals]:
@@ -89,8 +90,8 @@ def cosine_sums(
     if columns is not None and len(columns) < len(rows):
         return cosine_sums(columns, rows, devices).T
     others = rows if columns is None else columns
-    if len(rows) * len(others) * rows.shape[-1] ** 2 < _WORTH_SENDING:
-        devices = devices.cpus
+    cells = len(rows) * len(others) * rows.shape[-1] ** 2 / (1 + (columns is None))
+    devices = devices.cpus if cells < _WORTH_SENDING else devices.for_work(cells / _CELLS_A_SECOND)
     tall, wide = _tile_shape(len(rows), rows.shape[-1], devices.platform == "cpu")
     left = _tiles(rows, tall)
     right = _tiles(others, wide)

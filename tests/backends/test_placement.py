@@ -16,6 +16,7 @@ from jwerm import backends, simulate, transfer
 from jwerm.backends import library, placement
 from jwerm.backends.sharding import devices as sharding
 from jwerm.common.arrays import cpu_device
+from jwerm.models.networks import trainer
 
 pytestmark = pytest.mark.gpu
 
@@ -124,7 +125,8 @@ def test_tuning_and_convex_fits_stay_on_the_cpu(name, asked, ran):
 
 def test_a_result_names_the_engine_that_made_its_fits(kernels):
     assert jwerm.fit(X, Y, GRID).engine == "native"
-    assert jwerm.fit(X[:50], Y[:50], GRID, devices=1).engine == "xla"
+    assert jwerm.fit(X[:50], Y[:50], GRID, devices=1).engine == "native"
+    assert jwerm.fit(X[:50], Y[:50], GRID, engine="xla").engine == "xla"
     assert jwerm.fit(X, Y, GRID, loss="huber", devices="all").engine == "native"
 
 
@@ -193,10 +195,11 @@ def test_networks_train_on_the_gpu_if_they_are_many_or_if_it_is_named(ran, monke
     assert ran(network, devices=1)["gpu0"] == {"train_all"}
     # The window's network and full history's, by their parameters, batch size and steps.
     work = 2 * (3 * 32 + 33 * 32 + 33) * 64 * 3
-    monkeypatch.setattr(sharding, "cores", lambda: 4)
-    monkeypatch.setattr(sharding, "_TRAINING_PER_CORE", work / 4 + 1)
+    monkeypatch.setattr(trainer, "cores", lambda: 4)
+    monkeypatch.setattr(trainer, "_WORK_A_SECOND", work / 4)
+    monkeypatch.setattr(sharding, "_SECONDS_TO_COMPILE", 1.01)
     assert list(ran(network)) == ["cpu"]
-    monkeypatch.setattr(sharding, "_TRAINING_PER_CORE", work / 4)
+    monkeypatch.setattr(sharding, "_SECONDS_TO_COMPILE", 1)
     assert ran(network)["gpu0"] == {"train_all"}
     assert list(ran(network, devices=[cpu_device()])) == ["cpu"]
 
@@ -204,6 +207,18 @@ def test_networks_train_on_the_gpu_if_they_are_many_or_if_it_is_named(ran, monke
 def test_only_many_distances_go_to_a_named_device(ran):
     assert list(ran(transfer.conceptual_distances, BASES, devices=1)) == ["gpu0"]
     assert list(ran(transfer.Atlas(BASES[:9], devices=1).add, BASES[9])) == ["cpu"]
+
+
+def test_distances_that_would_keep_the_cpu_long_go_to_the_gpu_unasked(ran, monkeypatch):
+    monkeypatch.setattr(sharding, "_SECONDS_TO_COMPILE", 0.01)
+    assert list(ran(transfer.conceptual_distances, BASES)) == ["gpu0"]
+    assert list(ran(transfer.conceptual_distances, BASES, devices=[cpu_device()])) == ["cpu"]
+
+
+def test_a_named_device_runs_the_kernel_if_that_is_built(kernels, monkeypatch):
+    assert backends.choose("auto", 1).detail.startswith("cuda")
+    monkeypatch.setattr(library, "has_cuda", lambda: False)
+    assert backends.choose("auto", 1).name == "xla"
 
 
 def test_a_block_takes_little_of_the_hosts_memory(asked):

@@ -20,16 +20,14 @@ from jwerm.backends.sharding.exchange import Message
 from jwerm.backends.xla.programs import options
 from jwerm.common.arrays import cpu_device, namespace
 from jwerm.common.buffers import ceil_div
-from jwerm.common.resources import cores
 from jwerm.errors import InputError
 
 T = TypeVar("T")
 _Leaves = list[np.ndarray | jax.Array]
 _AHEAD = 8
 """So many calls are dispatched before the first is awaited."""
-_TRAINING_PER_CORE = 3e10
-"""So much takes a core about 4 ms a step and 4 s in all. A GPU takes one step of any number of
-networks in about 35 launches, and it compiles for some seconds longer."""
+_SECONDS_TO_COMPILE = 5
+"""A GPU takes about so long over its first call, and then a small part of a CPU's time."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +76,13 @@ class Devices:
         """These devices if they are CPUs, and otherwise the CPU of each of their processes."""
         return self if self.platform == "cpu" else Devices((cpu_device(),), (1,) * len(self.counts))
 
-    def for_training(self, work: float) -> "Devices":
-        """Unless the user has chosen, enough training goes to JAX's default device.
+    def for_work(self, seconds: float) -> "Devices":
+        """Unless the user has chosen, long work goes to JAX's default device.
 
-        The work is networks times parameters times the rows of their first thousand steps.
+        Args:
+            seconds: About how long this process's CPU would take over it.
         """
-        is_large = work >= _TRAINING_PER_CORE * cores()
+        is_large = seconds >= _SECONDS_TO_COMPILE
         return Devices.at_most(1) if is_large and not self.are_chosen else self
 
     @property

@@ -29,6 +29,9 @@ from jwerm.models.networks.training import TILE, TrainingJob, TrainingProgram, T
 from jwerm.models.training_set import TrainingSet
 from jwerm.numerics.problems import FitStatus
 
+_WORK_A_SECOND = 2.2e9
+"""A core trains about so many parameters on a row each."""
+
 
 class Trainable(Protocol):
     """What the trainer needs of a model with one module. `jwerm.Network` explains each member."""
@@ -148,8 +151,9 @@ class NetworkTrainer:
         with self._running_user_code():
             trial_variables = architecture.trial_variables()
             is_code = codes.find(architecture, trial_variables, features, len(features))
-        work = (plan.batch_size or len(features)) * min(plan.steps, 1000)
-        devices = self._devices.for_training(self.networks * architecture.layout.size * work)
+        visits = (plan.batch_size or len(features)) * min(plan.steps, 1000)
+        work = self.networks * architecture.layout.size * visits
+        devices = self._devices.for_work(work / (_WORK_A_SECOND * cores()))
         draws = cache(partial(self.draws, plan, origin))
 
         def job_of(network: int) -> TrainingJob:
