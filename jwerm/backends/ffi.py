@@ -1,4 +1,4 @@
-"""The native CPU kernels as functions that JAX can compile and batch.
+"""The native kernels as functions that JAX can compile and batch.
 
 They start from no rows, compute in float64 whatever JAX's precision is, and give results in the
 precision of the rows. They have no rule for derivatives, but `tangents` serves to write one.
@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from jwerm.backends.folding import folded
+from jwerm.backends.library import CUDA
 from jwerm.backends.native import Native
 from jwerm.backends.relay import Call, Result
 from jwerm.common.arrays import is_traced
@@ -65,7 +66,7 @@ def sweep(
     """Answer the block's queries by least squares, as `Engine.sweep` does.
 
     Args:
-        level: The instruction set.
+        level: The instruction set, which may be `library.CUDA`.
         block: Its spans must cover all the queries.
         want: It may name "leverage" and "coefficients".
     """
@@ -138,7 +139,8 @@ def _sweep(
     problem = LinearProblem(forgetting, solver, intercept, settings)
     empty = empty_summaries(problem, block.features, 1)[0, 0]
     state: PyTree = jax.lax.broadcast(empty, (len(block.spans.row), len(settings.memory)))
-    engine = TracedNative(level, dtype=block.rows.dtype, direction=direction)
+    platform = CUDA if level == CUDA else "cpu"
+    engine = TracedNative(level, platform, dtype=block.rows.dtype, direction=direction)
     _, predictions = engine.sweep(problem, state, block, long_run, profiles, want)
     return flagged(predictions) if direction is None else predictions.only
 

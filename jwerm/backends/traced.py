@@ -1,15 +1,15 @@
 """Least-squares sweeps under ``jit``, ``vmap`` and ``grad``.
 
-A program is built for the device that it is compiled for. On a CPU, values come from the native
-kernels if there are any. On other devices, and for most derivatives, the xla engine's own functions
-run. Schemes are independent, so one forward pass gives each one's derivative by a setting of its
-own. Only derivatives by the data and by profiles go back through the sweep.
+A program is built for the device that it is compiled for. On a CPU or an NVIDIA GPU, values come
+from the native kernels if there are any. Elsewhere, and for most derivatives, the xla engine's own
+functions run. Schemes are independent, so one forward pass gives each one's derivative by a setting
+of its own. Only derivatives by the data and by profiles go back through the sweep.
 """
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jaxtyping import Array, Float, Int, PyTree
 
-from jwerm.backends import ffi
+from jwerm.backends import ffi, library
 from jwerm.backends.engine import Program
 from jwerm.backends.xla import sweeps
 from jwerm.backends.xla.sweeps import Layout, Plan, Values
@@ -34,8 +34,6 @@ from jwerm.numerics.problems import (
     SweepBlock,
 )
 from jwerm.numerics.summaries import Summariser
-
-T = TypeVar("T")
 
 
 class _Job(NamedTuple):
@@ -84,11 +82,6 @@ def long_run(
     problem = LinearProblem(Forgetting.DECAY, Solver.PENALISED, True, settings)
     read = Copying(Summariser(Solver.PENALISED, True, block.rows.shape[1] - 1))
     return _long_run(*_prepared(level, problem, block, read))
-
-
-def by_platform(on_cpu: Callable[[], T], elsewhere: Callable[[], T]) -> T:
-    """Trace both, and leave the choice to the compiler."""
-    return lax.platform_dependent(cpu=on_cpu, default=elsewhere)
 
 
 def _prepared(
@@ -210,7 +203,7 @@ def _native_slopes(
     job: _Job, settings: LinearSettings, values: Values, places: _Places, direction: LinearSettings
 ) -> Array:
     if not job.has_tangents:
-        return _slopes(job, 0, settings, values, places, direction)
+        return _slopes(job, int(job.level == library.CUDA), settings, values, places, direction)
     given = _for_kernel(job, settings, values, places)
     return ffi.tangents(*given, cast(Array | None, values.long_run), direction)
 
@@ -219,25 +212,29 @@ def _native_moments(job: _Job, *arguments: PyTree) -> tuple[Array, Array]:
     return ffi.long_run(_for_kernel(job, *arguments)[2])
 
 
-def with_kernel(in_jax: Program, native: Program, derivative: Program | None = None) -> Program:
+def with_kernel(
+    in_jax: Program, native: Program, derivative: Program | None = None, on_cuda: bool = False
+) -> Program:
     """Make a function of a job and arrays, which takes its values from a kernel where it can.
 
     Args:
         in_jax: It takes the job, 0 for a CPU or 1 for another device, and the arrays.
         derivative: A quicker rule for derivatives, which gives None where it does not apply.
+        on_cuda: The kernel is built for a GPU too.
     """
 
-    def on_any_device(job: _Job, *arguments: PyTree) -> PyTree:
-        return by_platform(*(partial(in_jax, job, device, *arguments) for device in (0, 1)))
+    def on_any_device(job: _Job, *arguments: PyTree, **kernels: Program) -> PyTree:
+        """Trace a program for each platform, and leave the choice to the compiler."""
+        programs = {"cpu": partial(in_jax, job, 0), "default": partial(in_jax, job, 1)}
+        return lax.platform_dependent(*arguments, **programs | kernels)
 
     @partial(jax.custom_jvp, nondiff_argnums=(0,))
     def function(job: _Job, *arguments: PyTree) -> PyTree:
+        kernels = {} if job.level is None else {"cpu": partial(native, job)}
+        if kernels and on_cuda and library.has_cuda():
+            kernels["cuda"] = partial(native, job._replace(level=library.CUDA))
         with standard_promotion():
-            if job.level is None:
-                return on_any_device(job, *arguments)
-            return by_platform(
-                partial(native, job, *arguments), partial(in_jax, job, 1, *arguments)
-            )
+            return on_any_device(job, *arguments, **kernels)
 
     def rule(job: _Job, arguments: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
         with standard_promotion():
@@ -283,6 +280,6 @@ def _by_own_settings(
     return answers, zero_from_primal(answers)._replace(values=change[..., None])
 
 
-_sweep = with_kernel(_answers, _native_answers, _by_own_settings)
-_slopes_by_settings = with_kernel(_slopes, _native_slopes)
+_sweep = with_kernel(_answers, _native_answers, _by_own_settings, on_cuda=True)
+_slopes_by_settings = with_kernel(_slopes, _native_slopes, on_cuda=True)
 _long_run = with_kernel(_moments, _native_moments)

@@ -88,6 +88,46 @@ JWERM_HOT V padded(const double* from, Index count, double padding) {
   return by_lane([&](int l) JWERM_INLINE { return l < count ? from[l] : padding; });
 }
 
+// A setting of each lane's scheme. On dual numbers it moves in the job's direction.
+JWERM_HOT V setting_of(const SweepJob& job, const Index* schemes, double Scheme::* field) {
+  const auto of = [&](const Scheme* all) {
+    return by_lane([&](int l) { return all[schemes[l]].*field; });
+  };
+#ifdef JWERM_DUAL
+  return moving(of(job.settings), of(job.direction));
+#else
+  return of(job.settings);
+#endif
+}
+
+// What a sweep writes for a result: on dual numbers, its derivative.
+JWERM_HOT V as_output(V result) {
+#ifdef JWERM_DUAL
+  return derivative(result);
+#else
+  return result;
+#endif
+}
+
+// Cell i of each lane's state, which starts at at[lane]. With one lane a state is an array of V, so
+// that a derivative passes from one block of time to the next.
+JWERM_HOT V read_state(const double* state, const Index* at, int i) {
+#if JWERM_LANES == 1
+  return reinterpret_cast<const V*>(state)[*at + i];
+#else
+  return by_lane([&](int l) { return state[at[l] + i]; });
+#endif
+}
+
+JWERM_HOT void write_state(double* state, const Index* at, int i, V cell) {
+#if JWERM_LANES == 1
+  reinterpret_cast<V*>(state)[*at + i] = cell;
+#else
+  JWERM_UNROLL
+  for (int l = 0; l < kLanes; ++l) state[at[l] + i] = lane(cell, l);
+#endif
+}
+
 JWERM_FN void fill(V* to, int count, V value) {
   for (int i = 0; i < count; ++i) to[i] = value;
 }

@@ -2,7 +2,7 @@
 //
 // A Device has `threads` and `bytes`, the most that it runs at once and that scratch memory should
 // take; `allocate(count, size)`, which may give null; `clear`; `launch(work, grid)`, which calls
-// `run_thread` for each thread; and `launch_warps(job, warps)`. ffi/cuda.cu has the real one, and
+// `run_thread` for each thread; and `launch_warps(job, warps)`. ffi/device.h has the real one, and
 // testing/loops.h a stand-in.
 #pragma once
 
@@ -13,7 +13,7 @@
 namespace jwerm::JWERM_ISA {
 
 // Scratch memory up to this size is a thread's local array, which CUDA interleaves across a warp.
-constexpr Index kLocalCells = 2048;
+constexpr Index kLocalCells = (1 << 14) / sizeof(V);
 
 struct Grid {
   Index items, threads;
@@ -73,13 +73,15 @@ class Threads {
 
     grid_.cells = most(narrow_ ? 0 : sweep(job_, {0, 1, nullptr}, nullptr), blocks.cells());
     const Index bytes = grid_.cells > kLocalCells ? grid_.cells * sizeof(V) : 0;
-    if (blocks.count() > 1) {
+    // Only the blocks hold states of dual numbers.
+    const bool is_cut = blocks.count() > 1 || job_.direction;
+    if (is_cut) {
       void* const memory = device_.allocate(1, blocks.bytes());
       if (!memory) return false;
       blocks.place(memory);
     }
     if (!choose_threads(fits, bytes)) return false;
-    if (blocks.count() == 1) return sweep_all(job_), true;
+    if (!is_cut) return sweep_all(job_), true;
 
     launch(BlockWork{blocks, BlockWork::kCut}, fits);
     sweep_all(blocks.summaries());

@@ -34,15 +34,15 @@ class Runner {
   // `fit` counts the schemes of one series after another. With no memory it only measures.
   JWERM_FN Runner(const SweepJob& job, Index fit, Arena& arena)
       : series_(fit / job.schemes),
-        fit_(fit),
         s_(job, {fit % job.schemes, 1, &series_}, arena),
+        state_(fit * s_.size),
         summary_(arena.take(s_.size)),
         done_(!summary_ || series_ >= job.series) {
     if (done_) return;
     s_.source.open();
     s_.end = s_.source.lead.queries;
     rate_ = s_.source.setting(&Scheme::memory);
-    copy(summary_, job.state_in + fit * s_.size, s_.size);
+    for (int i = 0; i < s_.size; ++i) summary_[i] = read_state(job.state_in, &state_, i);
   }
 
   // Fills the run, and returns whether there is more to do. The job's flags must have been cleared.
@@ -62,7 +62,7 @@ class Runner {
         const V gap = source.gap(row_), weight = source.load(row_++, s_.x);
         s_.summariser.add(summary_, summary_, s_.x, weight, {gap, decay_over(gap)});
       } else {
-        copy(job.state_out + fit_ * s_.size, summary_, s_.size);
+        for (int i = 0; i < s_.size; ++i) write_state(job.state_out, &state_, i, summary_[i]);
         done_ = true;
       }
     }
@@ -70,7 +70,7 @@ class Runner {
   }
 
  private:
-  JWERM_FN V decay_over(V gap) const { return gap == 0 ? 1 : exp(-rate_ * gap); }
+  JWERM_HOT V decay_over(V gap) const { return gap == 0 ? splat(1) : exp_by_lane(-rate_ * gap); }
 
   // Takes the ordinary rows and queries that come next, and returns whether there were any.
   JWERM_HOT bool hurry(Run& run) {
@@ -96,24 +96,26 @@ class Runner {
     const Factor f{cells, N, N};
     const auto load = [&](const double* features) JWERM_INLINE {
       JWERM_UNROLL
-      for (int k = 0; k < N; ++k) x[k] = k == 0 && job.intercept ? 1 : features[k - job.intercept];
+      for (int k = 0; k < N; ++k)
+        x[k] = splat(k == 0 && job.intercept ? 1 : features[k - job.intercept]);
     };
     Index row = row_, q = span.query + s_.q, count = run.count;
-    V gap = 0, decay = 1, growth = 1;
+    double gap = 0;
+    V decay = splat(1), growth = decay;
     const auto asked = [&] { return q < span.query + span.queries && job.known[q] == row; };
     for (;; ++row) {
       for (; count < kWarp && asked() && is_whole<N>(f) && !(job.marks && job.marks[q] >= 0); ++q) {
         load(job.query(q));
-        run.values[count++] = forecast<N>(f, x);
+        run.values[count++] = lane(as_output(forecast<N>(f, x)), 0);
       }
       if (row == end || asked()) break;
       const Index at = span.row + row;
-      if (const V own = job.gaps ? job.gaps[at] : 1; own != gap) {
-        gap = own, decay = gap == 0 ? 1 : exp(-rate_ * gap), growth = 1 / decay;
+      if (const double own = job.gaps ? job.gaps[at] : 1; own != gap) {
+        gap = own, decay = decay_over(splat(gap)), growth = 1 / decay;
       }
       load(job.row(at));
-      x[N] = job.target(at);
-      if (!add<N>(f, x, job.weights[at], decay, growth)) return end = row, false;
+      x[N] = splat(job.target(at));
+      if (!add<N>(f, x, splat(job.weights[at]), decay, growth)) return end = row, false;
     }
     JWERM_UNROLL
     for (int i = 0; i < kSize; ++i) summary_[i] = cells[i];
@@ -132,7 +134,7 @@ class Runner {
   // Bit for bit as `eliminate`.
   template <int N>
   JWERM_HOT static V forecast(Factor f, V* x) {
-    x[N] = 0;
+    x[N] = V{};
     JWERM_UNROLL
     for (int j = 0; j < N; ++j) {
       JWERM_UNROLL
@@ -148,7 +150,7 @@ class Runner {
     f.heaviest() = larger(decay * f.heaviest(), weight);
     JWERM_UNROLL
     for (int k = 0; k < N; ++k) {
-      f.squares()[k] = mul_add(decay, f.squares()[k], weight > 0 ? weight * x[k] * x[k] : 0);
+      f.squares()[k] = mul_add(decay, f.squares()[k], weight > 0 ? weight * x[k] * x[k] : V{});
       f.inverse()[k] *= growth;
     }
     if (!(weight > 0)) return true;
@@ -172,12 +174,13 @@ class Runner {
     return usual;
   }
 
-  Index series_, fit_;
+  Index series_;
   Sweep<LeastSquares> s_;
+  Index state_;  // Its first cell in the job's states.
   V* summary_;
   bool done_;
   Index row_ = 0;
-  V rate_ = 0;
+  V rate_{};
 };
 
 }  // namespace jwerm::JWERM_ISA

@@ -34,15 +34,15 @@ class Blocks {
   }
 
   Index bytes() const {
-    const Index cells = offset(top_) * (job_.series + fits() * size_);
-    return 2 * spans() * sizeof(Span) + job_.capacity * sizeof(Index) + cells * sizeof(double);
+    const Index node = job_.series * sizeof(double) + fits() * size_ * sizeof(V);
+    return 2 * spans() * sizeof(Span) + job_.capacity * sizeof(Index) + offset(top_) * node;
   }
 
   void place(void* memory) {
     spans_ = static_cast<Span*>(memory);
     known_ = reinterpret_cast<Index*>(spans_ + 2 * spans());
     gaps_ = reinterpret_cast<double*>(known_ + job_.capacity);
-    states_ = gaps_ + offset(top_) * job_.series;
+    states_ = reinterpret_cast<V*>(gaps_ + offset(top_) * job_.series);
   }
 
   JWERM_HOT Index count() const { return count_; }
@@ -68,7 +68,7 @@ class Blocks {
 
   JWERM_FN void clear(Index item) const {
     if (job_.solver == Solver::kLeastSquares) return factor(states_ + item * size_).clear();
-    fill(states_ + item * size_, size_, 0);
+    fill(states_ + item * size_, size_, V{});
   }
 
   // Then this job.
@@ -87,12 +87,14 @@ class Blocks {
     const auto gap_of = [&](Index at) { return gaps_ + at * job_.series + fit / job_.schemes; };
     V *sum = scratch, *next = sum + size_, *x = next + size_;
     const bool up = pass < top_ - 1;
-    copy(sum, level == top_ ? job_.state_in + fit * size_ : state(up ? first : parent), size_);
+    const V rate = setting_of(job_, &scheme, &Scheme::memory);
+    if (level < top_) copy(sum, state(up ? first : parent), size_);
+    for (int i = 0; level == top_ && i < size_; ++i) sum[i] = splat(job_.state_in[fit * size_ + i]);
     double gap = up ? *gap_of(first) : 0;
     for (Index child = first + up; child < end; ++child) {
       copy(next, state(child), size_);
       if (!up) copy(state(child), sum, size_);
-      if (up || child + 1 < end) append(sum, next, job_.settings[scheme].memory, *gap_of(child), x);
+      if (up || child + 1 < end) append(sum, next, rate, *gap_of(child), x);
       gap += *gap_of(child);
     }
     if (up) copy(state(parent), sum, size_);
@@ -104,7 +106,8 @@ class Blocks {
 
   JWERM_FN void finish(Index fit) const {
     const Index last = least(blocks_for(job_.spans[fit / job_.schemes].rows), count_) - 1;
-    copy(job_.state_out + fit * size_, states_ + (last * fits() + fit) * size_, size_);
+    const V* const state = states_ + (last * fits() + fit) * size_;
+    for (int i = 0; i < size_; ++i) job_.state_out[fit * size_ + i] = lane(state[i], 0);
   }
 
  private:
@@ -152,14 +155,14 @@ class Blocks {
     job.series = spans();
     job.spans = blocks;
     job.known = known_;
-    job.state_in = job.state_out = states_;
+    job.state_in = job.state_out = reinterpret_cast<double*>(states_);
     return job;
   }
 
   // Ages `older` by the gap that `newer` spans, and adds that. Ageing takes two steps, for the
   // whole decay may underflow where its product with a large cell does not.
-  JWERM_FN void append(V* older, V* newer, double rate, double gap, V* x) const {
-    const V half = exp(-rate * gap / 2);
+  JWERM_FN void append(V* older, V* newer, V rate, double gap, V* x) const {
+    const V half = exp_by_lane(-rate * (gap / 2));
     if (job_.solver == Solver::kLeastSquares) {
       const Factor sum = factor(older);
       age(sum, half), age(sum, half);
@@ -167,11 +170,12 @@ class Blocks {
       return;
     }
     const int part = moments(nullptr).size();
-    if (part < size_) merge(moments(older + part), moments(older + part), moments(older), x, gap);
+    if (part < size_)
+      merge(moments(older + part), moments(older + part), moments(older), x, splat(gap));
     for (int at = 0; at < size_; at += part) {
       const Moments sum = moments(older + at);
       age(sum, half), age(sum, half);
-      merge(sum, sum, moments(newer + at), x, 1);
+      merge(sum, sum, moments(newer + at), x, splat(1));
     }
   }
 
@@ -180,10 +184,10 @@ class Blocks {
   Index count_;
   int size_;  // Cells in a summary.
   int top_ = 1;
-  Span* spans_ = nullptr;     // (2, blocks, series): without their queries, then with them.
-  Index* known_ = nullptr;    // Counted from each query's own block.
-  double* gaps_ = nullptr;    // (nodes, series): how much older each makes the past.
-  double* states_ = nullptr;  // (nodes, fits, size): a summary, and later the state before it.
+  Span* spans_ = nullptr;   // (2, blocks, series): without their queries, then with them.
+  Index* known_ = nullptr;  // Counted from each query's own block.
+  double* gaps_ = nullptr;  // (nodes, series): how much older each makes the past.
+  V* states_ = nullptr;     // (nodes, fits, size): a summary, and later the state before it.
 };
 
 }  // namespace jwerm::JWERM_ISA

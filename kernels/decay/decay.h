@@ -53,16 +53,13 @@ class Decay {
         only_forecasts_(source_.task.targets == 1 && !job_.leverage && !s_.writer.need_factors()) {}
 
   JWERM_FN void run() {
-    visit_state(s_, summary_, [&](const Index* at, int i, V& cell) {
-      cell = by_lane([&](int l) { return job_.state_in[at[l] + i]; });
-    });
+    visit_state(s_, summary_,
+                [&](const Index* at, int i, V& cell) { cell = read_state(job_.state_in, at, i); });
     ages_.open();
     for (Index row = fast_path(0); row < source_.lead.rows; row = fast_path(row + 1)) step(row);
     if (is_asked(s_.q, source_.lead.rows)) s_.answer(summary_);
-    visit_state(s_, summary_, [&](const Index* at, int i, V cell) {
-      JWERM_UNROLL
-      for (int l = 0; l < kLanes; ++l) job_.state_out[at[l] + i] = lane(cell, l);
-    });
+    visit_state(s_, summary_,
+                [&](const Index* at, int i, V cell) { write_state(job_.state_out, at, i, cell); });
   }
 
  private:

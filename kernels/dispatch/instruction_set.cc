@@ -41,11 +41,4 @@ const InstructionSet isa = {
 #endif
 };
 
-#if JWERM_LANES == 1
-bool sweep_as_gpu(const SweepJob& job) {
-  Loops device;
-  return Threads(device, job).run();
-}
-#endif
-
 }  // namespace jwerm::JWERM_ISA

@@ -55,6 +55,9 @@ extern const InstructionSet isa;
 // The whole job, just as the CUDA build would run it. Returns false if memory ran out.
 bool sweep_as_gpu(const SweepJob&);
 }  // namespace scalar
+namespace scalar_dual {
+bool sweep_as_gpu(const SweepJob&);
+}
 #endif
 
 }  // namespace jwerm

@@ -3,6 +3,9 @@
 
 #include "dispatch/instruction_set.h"
 #include "dispatch/task.h"
+#if JWERM_LANES == 1
+#include "testing/loops.h"
+#endif
 
 namespace jwerm::JWERM_ISA {
 

@@ -71,15 +71,17 @@ ffi::Future run_sweep(ffi::ThreadPool pool, const InstructionSet& isa, const Swe
   });
 }
 
+[[maybe_unused]] ffi::Future finished(bool had_memory) {
+  ffi::Promise promise;
+  ffi::Future done(promise);
+  had_memory ? promise.SetAvailable() : promise.SetError(out_of_memory());
+  return done;
+}
+
 ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& job) {
   const InstructionSet* isa = find_instruction_set(name);
 #ifdef JWERM_TEST_KERNELS
-  if (isa == &scalar::isa) {
-    ffi::Promise promise;
-    ffi::Future done(promise);
-    scalar::sweep_as_gpu(job) ? promise.SetAvailable() : promise.SetError(out_of_memory());
-    return done;
-  }
+  if (isa == &scalar::isa) return finished(scalar::sweep_as_gpu(job));
 #endif
   return run_sweep(pool, *isa, job);
 }
@@ -87,6 +89,9 @@ ffi::Future sweep(ffi::ThreadPool pool, std::string_view name, const SweepJob& j
 ffi::Future tangents(ffi::ThreadPool pool, [[maybe_unused]] std::string_view name, Reals direction,
                      SweepJob job) {
   job.direction = records<Scheme>(direction);
+#ifdef JWERM_TEST_KERNELS
+  if (name == "scalar") return finished(scalar_dual::sweep_as_gpu(job));
+#endif
 #ifdef JWERM_X86
   const InstructionSet* isa = find_instruction_set(name);
   if (isa == &avx512::isa) return run_sweep(pool, avx512_dual::isa, job);

@@ -1,71 +1,7 @@
-// The sweep on an NVIDIA GPU. All that can be tested without one is in cuda/threads.h.
-#include <cuda_runtime.h>
+// XLA's handler for the sweep on a GPU.
+#define JWERM_ISA gpu
 
-#include "cuda/threads.h"
-#include "ffi/binding.h"
+#include "ffi/device.h"
 
-namespace jwerm {
-namespace {
-
-using gpu::kWarp;
-
-template <class Work>
-__global__ void thread_kernel(const __grid_constant__ Work work, const gpu::Grid grid) {
-  gpu::run_thread(work, grid, Index{blockIdx.x} * kWarp + threadIdx.x);
-}
-
-__global__ void __launch_bounds__(kWarp) warp_kernel(const __grid_constant__ SweepJob job) {
-  __shared__ gpu::Run runs[kWarp];
-  double local[gpu::kLocalCells];
-  gpu::Arena arena{local};
-  gpu::Runner narrow(job, Index{blockIdx.x} * kWarp + threadIdx.x, arena);
-  for (bool more = true; more; __syncthreads()) {
-    more = __syncthreads_or(narrow.advance(runs[threadIdx.x]));
-    gpu::store_runs(runs, threadIdx.x);
-  }
-}
-
-struct Device {
-  cudaStream_t stream;
-  ffi::ScratchAllocator& allocator;
-  Index threads, bytes;
-
-  void* allocate(Index count, Index size) {
-    return allocator.Allocate(count * size, sizeof(double)).value_or(nullptr);
-  }
-  void clear(bool* flags, Index count) { cudaMemsetAsync(flags, 0, count, stream); }
-  template <class Work>
-  void launch(const Work& work, gpu::Grid grid) {
-    thread_kernel<<<unsigned((grid.threads + kWarp - 1) / kWarp), kWarp, 0, stream>>>(work, grid);
-  }
-  void launch_warps(const SweepJob& job, Index warps) {
-    warp_kernel<<<unsigned(warps), kWarp, 0, stream>>>(job);
-  }
-};
-
-ffi::Error sweep(cudaStream_t stream, ffi::ScratchAllocator& allocator, const SweepJob& job) {
-  int ordinal = 0, processors = 0;
-  std::size_t free = 0, total = 0;
-  cudaGetDevice(&ordinal);
-  cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, ordinal);
-  cudaMemGetInfo(&free, &total);
-  // A processor holds at most 32 blocks. What is free says nothing, for XLA has taken most of it.
-  Device device{stream, allocator, Index{processors} * 32 * kWarp, Index(total / 8)};
-  if (!gpu::Threads(device, job).run()) {
-    return {ffi::ErrorCode::kResourceExhausted, "jwerm: out of GPU memory"};
-  }
-  const cudaError_t error = cudaGetLastError();
-  if (error != cudaSuccess) return ffi::Error::Internal(cudaGetErrorString(error));
-  return ffi::Error::Success();
-}
-
-auto bind() {
-  return bind_sweep<cudaStream_t, ffi::ScratchAllocator>(
-      ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Ctx<ffi::ScratchAllocator>(),
-      sweep);
-}
-
-}  // namespace
-}  // namespace jwerm
-
-JWERM_HANDLER(jwerm_sweep, bind())
+JWERM_HANDLER(jwerm_sweep, bind_sweep<cudaStream_t, ffi::ScratchAllocator>(gpu::with_stream(),
+                                                                           gpu::sweep_on_gpu))

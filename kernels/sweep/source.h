@@ -62,16 +62,7 @@ class Source {
     return std::uint64_t(row) < std::uint64_t(spans_[l].rows);
   }
 
-  JWERM_FN V setting(double Scheme::* field) const {
-    const auto of = [&](const Scheme* schemes) {
-      return by_lane([&](int l) { return schemes[scheme(l)].*field; });
-    };
-#ifdef JWERM_DUAL
-    return moving(of(job.settings), of(job.direction));
-#else
-    return of(job.settings);
-#endif
-  }
+  JWERM_FN V setting(double Scheme::* field) const { return setting_of(job, schemes_, field); }
 
   JWERM_HOT V weight(Index row) const {
     if (alone) return splat(job.weights[lead.row + row]);
@@ -133,9 +124,7 @@ class Source {
   // Writes to an output of shape (schemes, capacity, width).
   template <class T>
   JWERM_HOT void store(T* to, Index q, int target, V value, Index width = 1) const {
-#ifdef JWERM_DUAL
-    value = derivative(value);
-#endif
+    value = as_output(value);
     JWERM_UNROLL
     for (int l = 0; l < kLanes; ++l) {
       if (q < stored_[l]) to[(output(l, target) + q) * width] = T(lane(value, l));

@@ -53,4 +53,9 @@ class Loops {
   std::vector<std::unique_ptr<void, void (*)(void*)>> held_;
 };
 
+bool sweep_as_gpu(const SweepJob& job) {
+  Loops device;
+  return Threads(device, job).run();
+}
+
 }  // namespace jwerm::JWERM_ISA

@@ -11,6 +11,9 @@ from oracles import dated, dense_fit, drifting, every_family, row_weights, uneve
 
 import jwerm
 from jwerm import Brown, Expanding, Exponential, InputError, Linear, Profile, Window
+from jwerm.backends import library
+
+pytestmark = pytest.mark.usefixtures("device")
 
 X, Y = drifting(0)
 OWN = np.random.default_rng(1).uniform(0.5, 2, len(Y))
@@ -246,6 +249,18 @@ def test_a_traced_weighting_that_is_out_of_range_has_no_fit(loss):
         found = jax.jit(last)(np.array([30, -3, 0, 7.5, np.nan, np.inf]), np.array([-0.5, 1]))
     assert np.isnan(np.asarray(found)[1:-1]).all()
     np.testing.assert_allclose(np.asarray(found)[[0, -1]], last(30, 1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("has_cuda", [True, False])
+def test_a_program_for_a_gpu_takes_values_and_gradients_from_the_kernel(has_cuda, monkeypatch):
+    if not library.levels():
+        pytest.skip("The kernels are not built.")
+    monkeypatch.setattr(library, "has_cuda", lambda: has_cuda)
+    rows = 20 + has_cuda  # A shape of its own, so that it is traced afresh.
+    risk = jax.grad(lambda h: jwerm.walk_forward_risk(X[:rows], Y[:rows], jwerm.Exponential(h))[0])
+    text = jax.jit(risk).trace(5.0).lower(lowering_platforms=("cuda",)).as_text()
+    assert ("@jwerm_sweep" in text) == ("@jwerm_tangents" in text) == has_cuda
+    assert "level =" not in text
 
 
 def test_a_later_row_changes_no_bit_of_an_earlier_prediction():

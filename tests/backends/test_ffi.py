@@ -21,7 +21,15 @@ from jwerm.numerics.problems import (
 pytestmark = pytest.mark.skipif(not library.levels(), reason="The kernels are not built.")
 
 WANT = "leverage", "coefficients"
+LEVELS = [level for level in library.levels() if level != "portable8"]
+LEVELS.append(pytest.param(library.CUDA, marks=pytest.mark.gpu))
 COUNTS = np.array([25, 15])
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
 
 
 def problem_of(forgetting, solver, memory, ridge=0.0, anchor=0.0, tilt=0.0, intercept=True):
@@ -131,8 +139,10 @@ def differences(problem, block, direction, step=1e-4):
 
 def tangents(problem, block, direction, level):
     with jax.enable_x64(True), jax.debug_nans(True):
-        covariance = None if problem.solver is Solver.LEAST_SQUARES else ffi.long_run(block)[0]
-        return np.asarray(ffi.tangents(level, problem, block, covariance, direction))
+        is_plain = problem.solver is Solver.LEAST_SQUARES
+        covariance = None if is_plain else np.asarray(ffi.long_run(block)[0])
+        with jax.default_device(jax.devices("gpu" if level == library.CUDA else "cpu")[0]):
+            return np.asarray(ffi.tangents(level, problem, block, covariance, direction))
 
 
 def awkward(rows):
@@ -142,7 +152,7 @@ def awkward(rows):
     return rows, repeated, constant, late
 
 
-@pytest.mark.parametrize("level", library.levels()[:3])
+@pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("solver", Solver)
 def test_tangents_are_the_derivatives_of_the_predictions(solver, intercept, level):
@@ -156,6 +166,21 @@ def test_tangents_are_the_derivatives_of_the_predictions(solver, intercept, leve
         assert np.abs(expected).max() > 0.01
         found = tangents(problem, block, direction, level)
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("level", LEVELS[-2:])
+@pytest.mark.parametrize("features", [2, 12])
+@pytest.mark.parametrize("solver", Solver)
+def test_tangents_pass_from_one_block_of_time_to_the_next(solver, features, level):
+    rates, counts = np.array([0.03, 0.002, 0.0003]), np.array([1500, 700])
+    problem = problem_of(Forgetting.DECAY, solver, rates, 0.5, 2.0, rates / 20)
+    direction = LinearSettings(-rates, rates / 30, rates + 1, rates - 1, 0 * rates)
+    rows = np.random.default_rng(0).normal(size=(counts.sum(), features + 1))
+    block = block_of(rows, counts=counts, gaps=np.arange(len(rows)) % 3 * 0.75)
+    settled = block.known > 40
+    expected = differences(problem, block, direction, 1e-3)[:, settled]
+    found = tangents(problem, block, direction, level)[:, settled]
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-8)
 
 
 def test_a_batch_of_tangents_agrees_with_a_complex_step_of_the_normal_equations():
@@ -178,8 +203,9 @@ def test_a_batch_of_tangents_agrees_with_a_complex_step_of_the_normal_equations(
         assert found[member, scheme, row + 6] == pytest.approx(expected, rel=1e-5, abs=1e-6)
 
 
+@pytest.mark.parametrize("level", [*LEVELS[:1], *LEVELS[-2:]])
 @pytest.mark.parametrize("fading", ["column", "rows"])
-def test_tangents_stay_right_however_far_a_pivot_has_faded(fading):
+def test_tangents_stay_right_however_far_a_pivot_has_faded(fading, level):
     """The schemes' pivots have come to either side of underflow when the rows move again."""
     rates = np.linspace(0.6, 0.8, 201)
     problem = problem_of(Forgetting.DECAY, Solver.LEAST_SQUARES, rates)
@@ -188,7 +214,7 @@ def test_tangents_stay_right_however_far_a_pivot_has_faded(fading):
     (rows[:, 0] if fading == "column" else weights)[20:1020] = 0
     block = block_of(rows, weights, np.array([1040]))
 
-    found = tangents(problem, block, direction, library.level())
+    found = tangents(problem, block, direction, level)
 
     assert np.isfinite(found).all()
     expected = differences(problem, block, direction)

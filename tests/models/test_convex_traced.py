@@ -12,6 +12,8 @@ import pytest
 
 import jwerm
 
+pytestmark = pytest.mark.usefixtures("device")
+
 ROWS = 48
 KEEP = "coefficients", "leverage"
 FIELDS = "predictions", "shrunk", "converged", "separable", *KEEP

@@ -11,6 +11,8 @@ from nnx_modules import nnx_linear
 import jwerm
 from jwerm import MLP, Expanding, Exponential, InputError, Network, VectorLoss, Window
 
+pytestmark = pytest.mark.usefixtures("device")
+
 rng = np.random.default_rng(0)
 X, NEW, NOISE = rng.normal(size=(160, 3)), rng.normal(size=(9, 3)), rng.normal(size=160)
 Y = np.abs(X[:, 0]) + np.tanh(X[:, 1]) + 0.3 * NOISE

@@ -8,6 +8,8 @@ import pytest
 import jwerm
 from jwerm.models.basis.columns import Ranges
 
+pytestmark = pytest.mark.usefixtures("device")
+
 KINDS = ["step", "spline", "fourier", "polynomial"]
 ROWS = 150
 

@@ -8,6 +8,8 @@ from relu_oracle import curved
 
 import jwerm
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @pytest.fixture(autouse=True)
 def strict_float64():

@@ -20,6 +20,8 @@ from jwerm.transfer import (
     principal_angles,
 )
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @pytest.fixture(autouse=True)
 def strictest_settings():

@@ -227,7 +227,9 @@ def _summaries(
         return refits.summarised(summariser, nothing, table, lows, highs, weights_of, at_once, most)
 
     with standard_promotion():
-        return traced.by_platform(partial(summarised, True), partial(summarised, False))
+        return jax.lax.platform_dependent(
+            cpu=partial(summarised, True), default=partial(summarised, False)
+        )
 
 
 @partial(jax.jit, static_argnums=0)
