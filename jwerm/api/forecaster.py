@@ -54,9 +54,10 @@ from jwerm.online.aggregators.gradient import Gradient
 from jwerm.online.checks import place_of_level
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.screen.outliers import FIRST_ROWS
-from jwerm.persist import forecaster_file, panel_file
+from jwerm.persist import forecaster_file
 from jwerm.persist.archive import SeenFiles
 from jwerm.persist.checkpoint import Checkpoint
+from jwerm.persist.forecaster_file import Kind
 from jwerm.persist.settings import Settings
 from jwerm.weights import Weights
 
@@ -451,20 +452,21 @@ class Forecaster(Conventions):
             devices: The devices to go on with.
             **code: The ``model``, ``loss`` or ``score_by``, if it is code of your own.
         """
-        if panel_file.holds_one(path):
-            return cast(Self, multi_step.MultiStepForecaster.load(path))
         forecaster = cls(engine=engine, devices=devices)
 
         def pipeline_of(settings: Settings, schema: Schema) -> ForecastPipeline:
             own = ForecasterSettings.of(forecaster.set_params(**settings))
             return own.pipeline(schema, backends.choose(engine, devices))
 
-        saved, checksums = forecaster_file.read(path, code, pipeline_of)
+        with forecaster_file.reading(path, Kind.ONE_STEP, Kind.MANY_STEPS) as file:
+            if Kind.of(file.header) is Kind.MANY_STEPS:
+                return cast(Self, multi_step.MultiStepForecaster.restored(file, path))
+            saved = forecaster_file.contents(file, code, pipeline_of)
         forecaster.set_params(**saved.settings, missing=saved.history.schema.missing.argument)
         no_forecasts = np.empty((0, saved.history.pipeline.issued))
         forecaster._start(Update(saved.history, no_forecasts, []))
         forecaster.notes_, forecaster.file_layout_ = saved.notes
-        forecaster._files.note(path, checksums)
+        forecaster._files.note(path, file.checksums)
         return forecaster
 
     @classmethod

@@ -24,9 +24,9 @@ from jwerm.horizons.outlook import Scoring
 from jwerm.horizons.settings import Season, Settings
 from jwerm.horizons.table import reading
 from jwerm.horizons.tracking import Taken, Tracked
-from jwerm.persist import panel_file
-from jwerm.persist.archive import SeenFiles
-from jwerm.persist.forecaster_file import Notes
+from jwerm.persist import forecaster_file, panel_file
+from jwerm.persist.archive import Archive, SeenFiles
+from jwerm.persist.forecaster_file import Kind, Notes
 from jwerm.persist.settings import spec_of
 
 if TYPE_CHECKING:
@@ -212,13 +212,17 @@ class MultiStepForecaster(BaseEstimator):
     @classmethod
     def load(cls, path: Path) -> Self:
         """Read a saved forecaster. `Forecaster.load` does this for such a file."""
+        with forecaster_file.reading(path, Kind.MANY_STEPS) as file:
+            return cls.restored(file, path)
+
+    @classmethod
+    def restored(cls, file: Archive, path: Path) -> Self:
+        # `Forecaster.load` calls this. It is no part of the public interface.
         forecaster = cls(horizon=1)
-        saved, checksums = panel_file.read(
-            path, lambda own: forecaster.set_params(**own)._settings()
-        )
+        saved = panel_file.contents(file, lambda own: forecaster.set_params(**own)._settings())
         forecaster._start(saved.tracked)
         forecaster.notes_, forecaster.file_layout_ = saved.notes
-        forecaster._files.note(path, checksums)
+        forecaster._files.note(path, file.checksums)
         return forecaster
 
     @property

@@ -79,7 +79,7 @@ def update(
 
     import jwerm
     from jwerm.cli import arguments, updating
-    from jwerm.persist.forecaster_file import FILE
+    from jwerm.persist.forecaster_file import FILE, Kind
 
     outputs = {"--out": out, "--totals-out": totals_out, "--report": report}
     check_outputs(outputs, [file, *(more or ()), state, future])
@@ -88,7 +88,7 @@ def update(
     request = updating.Request(state, file, given, reading, outputs, allow_gap, dry_run, json)
     # A state that is not there gets the message of its loading, and not that of its lock.
     with nullcontext() if dry_run or not state.is_file() else atomic.locked(state, wait=True):
-        if "transfer" in FILE.header(state):
+        if Kind.of(FILE.header(state)) is Kind.TRANSFER:
             from jwerm.cli.transfer_update import advance
 
             unused = (*_FOR_MANY_STEPS, "--weight", "--allow-gap")

@@ -1,8 +1,10 @@
 """A forecaster's file: what it holds, and how it is written and read back."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from enum import Enum
 from typing import NamedTuple, cast
 
 from jwerm.common import atomic
@@ -24,6 +26,20 @@ from jwerm.persist.version_1.settings import as_specs, with_plain_linear
 PipelineMaker = Callable[[Settings, Schema], ForecastPipeline]
 
 FILE = archive.Format("forecaster", 2, "restore a copy, or save it afresh")
+
+
+class Kind(Enum):
+    """The kinds of state that such a file can hold, each with the class that loads it."""
+
+    ONE_STEP = "jwerm.Forecaster"
+    MANY_STEPS = "jwerm.MultiStepForecaster"
+    TRANSFER = "jwerm.transfer.Forecaster"
+
+    @classmethod
+    def of(cls, header: Mapping[str, object]) -> "Kind":
+        if "transfer" in header:
+            return cls.TRANSFER
+        return cls.MANY_STEPS if "panel" in header else cls.ONE_STEP
 
 
 class Notes(NamedTuple):
@@ -71,15 +87,22 @@ def write_checked(
         return FILE.write(path, header | {"notes": notes._asdict()}, arrays)
 
 
-def read(
-    path: Path, code: Mapping[str, object], pipeline_of: PipelineMaker
-) -> tuple[Contents, Checksums]:
-    """Read a file of any version. ``code`` holds the settings that a file cannot."""
+@contextmanager
+def reading(path: Path, *kinds: Kind) -> Generator[Archive]:
+    """Read a file of one of some kinds. Whatever does not fit within the block is damage."""
     with FILE.reading(path) as file:
-        if "transfer" in file.header:
-            raise InputError(f"{path} is a state of transfer; load it as a transfer.Forecaster.")
-        read_version = _read_version_1 if file.header["version"] == 1 else _read_version_2
-        return read_version(file, code, pipeline_of), file.checksums
+        if (kind := Kind.of(file.header)) not in kinds:
+            raise InputError(
+                f"{path} holds a {kind.value}, not a {kinds[0].value}; read it with "
+                f"{kind.value}.load."
+            )
+        yield file
+
+
+def contents(file: Archive, code: Mapping[str, object], pipeline_of: PipelineMaker) -> Contents:
+    """Restore a one-step state of any version. ``code`` holds the settings that a file cannot."""
+    read_version = _read_version_1 if file.header["version"] == 1 else _read_version_2
+    return read_version(file, code, pipeline_of)
 
 
 def _read_version_2(

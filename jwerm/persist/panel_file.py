@@ -21,7 +21,7 @@ from jwerm.horizons.table.table import Table
 from jwerm.horizons.tracking import Tracked
 from jwerm.persist import archive, design_file, forecaster_file, settings
 from jwerm.persist.archive import Archive, Checksums
-from jwerm.persist.forecaster_file import FILE, Notes
+from jwerm.persist.forecaster_file import Notes
 from jwerm.persist.settings import Specs
 
 METHOD = 1
@@ -32,10 +32,6 @@ class Contents(NamedTuple):
     arguments: settings.Settings
     tracked: Tracked
     notes: Notes
-
-
-def holds_one(path: Path) -> bool:
-    return "panel" in FILE.header(path)
 
 
 def write(
@@ -58,16 +54,13 @@ def write(
     return forecaster_file.write_checked(path, header, arrays, notes, expected)
 
 
-def read(
-    path: Path, checked: Callable[[settings.Settings], Settings]
-) -> tuple[Contents, Checksums]:
-    with FILE.reading(path) as file:
-        arguments = settings.restored(file.header["settings"], {})
-        own, table = checked(arguments), _table(file)
-        layout = Layout.of(table, own.horizon)
-        reach = Reach.checked(cast(Length, arguments["reach"]), table.schema)
-        tracked = Tracked(layout, own, reach, _kept(file, layout, own))
-        return Contents(arguments, tracked, Notes(**file.header["notes"])), file.checksums
+def contents(file: Archive, checked: Callable[[settings.Settings], Settings]) -> Contents:
+    arguments = settings.restored(file.header["settings"], {})
+    own, table = checked(arguments), _table(file)
+    layout = Layout.of(table, own.horizon)
+    reach = Reach.checked(cast(Length, arguments["reach"]), table.schema)
+    tracked = Tracked(layout, own, reach, _kept(file, layout, own))
+    return Contents(arguments, tracked, Notes(**file.header["notes"]))
 
 
 def _rows(table: Table) -> dict[str, object]:

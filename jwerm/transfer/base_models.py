@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
@@ -20,9 +20,6 @@ from jwerm.models.networks import as_network
 from jwerm.online.recipe import Recipe
 from jwerm.weights import Expanding
 
-if TYPE_CHECKING:
-    pass
-
 _posv, _pocon = get_lapack_funcs(("posv", "pocon"), dtype=np.float64)
 _ROUNDING = 1e-13  # As in the engines: below this share of a column's size, a spread is noise.
 
@@ -38,7 +35,6 @@ class FittedModel(Protocol):
         """Predict each row's target."""
 
 
-FittedModel: TypeAlias = FittedModel
 FitFunction: TypeAlias = Callable[[Reals, Reals], FittedModel]
 """A function that fits a base model to a window's features and targets."""
 

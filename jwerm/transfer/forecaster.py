@@ -1,6 +1,6 @@
 """``Forecaster``: transfer between streams whose rows are still arriving."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
@@ -17,8 +17,9 @@ from jwerm.data.design.reading import Given, in_memory
 from jwerm.data.rows import Data, Rows, Schema
 from jwerm.data.validation import BLANK, NO_TARGET, read_data
 from jwerm.errors import InputError
+from jwerm.persist import forecaster_file
 from jwerm.persist.archive import SeenFiles
-from jwerm.persist.forecaster_file import Notes
+from jwerm.persist.forecaster_file import Kind, Notes
 from jwerm.persist.settings import spec_of
 from jwerm.transfer import saving
 from jwerm.transfer.base_models import ModelChoice
@@ -124,7 +125,7 @@ class Forecaster:
             "warm_up": warm_up,
             "seed": seed,
         }
-        self.settings = _checked(self._arguments)
+        self.settings = Settings.checked(self._arguments)
         self.engine, self.devices = engine, devices
         self._engine = backends.choose(engine, devices)
         self._tracked: Tracked | None = None
@@ -195,11 +196,12 @@ class Forecaster:
         """
         forecaster = cls(engine=engine, devices=devices)
         code = {} if model is None else {"model": model}
-        saved, checksums = saving.read(path, code, _checked, forecaster._engine)
+        with forecaster_file.reading(path, Kind.TRANSFER) as file:
+            saved = saving.contents(file, code, forecaster._engine)
         forecaster._arguments, forecaster._tracked = saved.arguments, saved.tracked
         forecaster.settings = saved.tracked.sharing.settings
         forecaster.notes_, forecaster.file_layout_ = saved.notes
-        forecaster._files.note(path, checksums)
+        forecaster._files.note(path, file.checksums)
         return forecaster
 
     @classmethod
@@ -307,11 +309,6 @@ class Forecaster:
             raise InputError(f"{cause} needs time, to say which rows came first; give it.")
         first = self._tracked.last_time + 1 if self._tracked else 0
         return np.full(len(data), first) if at_once else first + np.arange(len(data))
-
-
-def _checked(arguments: Mapping[str, object]) -> Settings:
-    options = dict(arguments)
-    return Settings.of(str(options.pop("preset")), **options)
 
 
 def _with_target_apart(X: object, name: str) -> tuple[object, object]:

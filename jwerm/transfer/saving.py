@@ -1,6 +1,6 @@
 """The file of a transfer forecaster: its rows and one state. Base models are fitted again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
@@ -8,10 +8,9 @@ import numpy as np
 
 from jwerm.backends.engine import Engine
 from jwerm.common.arguments import Path
-from jwerm.errors import InputError
 from jwerm.persist import archive, forecaster_file, settings
 from jwerm.persist.archive import Archive, Checksums
-from jwerm.persist.forecaster_file import FILE, Notes
+from jwerm.persist.forecaster_file import Notes
 from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import SortedStream
 from jwerm.transfer.tracking import Tracked
@@ -39,24 +38,16 @@ def write(
     return forecaster_file.write_checked(path, header, arrays, notes, expected)
 
 
-def read(
-    path: Path,
-    code: Mapping[str, object],
-    checked: Callable[[settings.Settings], Settings],
-    engine: Engine,
-) -> tuple[Contents, Checksums]:
-    with FILE.reading(path) as file:
-        if "transfer" not in file.header:
-            raise InputError(f"{path} is not a state of transfer; load it as a jwerm.Forecaster.")
-        arguments = settings.restored(file.header["settings"], code)
-        empty = Tracked.init(checked(arguments), forecaster_file.schema_in(file), engine)
-        tracked = replace(empty, streams=_streams(file, empty))
-        if file.header["transfer"]["method"] == METHOD:
-            like = empty.sharing.init(file.header["transfer"]["streams"])
-            earlier = archive.filled({"earlier": like}, file.arrays)["earlier"]
-            tracked = replace(tracked, earlier=empty.sharing.restored(earlier))
-            _require_agreement(tracked)
-        return Contents(arguments, tracked, Notes(**file.header["notes"])), file.checksums
+def contents(file: Archive, code: Mapping[str, object], engine: Engine) -> Contents:
+    arguments = settings.restored(file.header["settings"], code)
+    empty = Tracked.init(Settings.checked(arguments), forecaster_file.schema_in(file), engine)
+    tracked = replace(empty, streams=_streams(file, empty))
+    if file.header["transfer"]["method"] == METHOD:
+        like = empty.sharing.init(file.header["transfer"]["streams"])
+        earlier = archive.filled({"earlier": like}, file.arrays)["earlier"]
+        tracked = replace(tracked, earlier=empty.sharing.restored(earlier))
+        _require_agreement(tracked)
+    return Contents(arguments, tracked, Notes(**file.header["notes"]))
 
 
 def _streams(file: Archive, empty: Tracked) -> list[SortedStream]:

@@ -1,5 +1,6 @@
 """The options of a run, and the two presets that fill them in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from jwerm.common.checks import choice, flag, integer, not_negative, number
 from jwerm.errors import InputError
 from jwerm.models.linear.model import Linear
 from jwerm.online.timeline import Offset, Timeline
-from jwerm.transfer.base_models import ModelChoice
+from jwerm.transfer.base_models import ModelChoice, learner
 from jwerm.transfer.detectors import DETECTORS
 from jwerm.transfer.streams import NEXT_ROW
 
@@ -65,6 +66,14 @@ class Settings:
         if not settings.as_published and "warm_up" in checked:
             raise InputError('warm_up is for preset="paper"; the default forecasts from row 1.')
         return replace(settings, **checked)
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, object]) -> "Settings":
+        """Check all the arguments of a forecaster, and that its base model can be made."""
+        options = dict(arguments)
+        settings = cls.of(str(options.pop("preset")), **options)
+        learner(settings.model, settings.seed)
+        return settings
 
 
 def _choice(name: str, value: object, choices: tuple[str, ...]) -> str:

@@ -168,6 +168,8 @@ def test_bad_calls_are_named_and_change_nothing(tmp_path):
         live.partial_fit(table[FEATURES], table.y, series=table.home)
     with pytest.raises(InputError, match="delay is 0"):
         transfer.Forecaster(delay=0)
+    with pytest.raises(InputError, match="model is 'liner'"):
+        transfer.Forecaster(model="liner")
     with pytest.raises(InputError, match="plain numbers"):
         transfer.Forecaster(delay="2d").partial_fit([1.0, 2], [1.0, 2], time=[1, 2])
     add(live, table).save(path)
@@ -180,8 +182,6 @@ def test_bad_calls_are_named_and_change_nothing(tmp_path):
         other.notes_["by"] = "another"
     with pytest.raises(InputError, match="has changed since"):
         live.save(path)
-    with pytest.raises(InputError, match="is a state of transfer"):
-        jwerm.Forecaster.load(path)
     path.write_bytes(path.read_bytes()[:-900])
     with pytest.raises(InputError, match="damaged"):
         transfer.Forecaster.load(path)
