@@ -10,17 +10,16 @@ def option(help: str, metavar: str) -> typer.models.OptionInfo:
     return typer.Option(help=help, metavar=metavar)
 
 
-def _piped(path: Path) -> Path:
+def _piped(path: Path | None) -> Path | None:
     return Path("/dev/stdin") if str(path) == "-" else path
 
 
-File = Annotated[
-    Path,
-    typer.Argument(
-        help="A CSV, TSV, Excel or Parquet file, a folder of Parquet, or - for standard input.",
-        callback=_piped,
-    ),
-]
+_FILE = typer.Argument(
+    help="A CSV, TSV, Excel or Parquet file, a folder of Parquet, or - for standard input.",
+    callback=_piped,
+)
+File = Annotated[Path, _FILE]
+OptionalFile = Annotated[Path | None, _FILE]
 Report = Annotated[Path | None, option("Write a report, as one offline page.", "FILE.html")]
 Missing = Annotated[list[str] | None, option("Codes for a missing value: -200,X.", "CODES")]
 Sheet = Annotated[str | None, option("The sheet of a workbook.", "NAME")]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 LISTS = frozenset(
     {"--calendar", "--categories", "--columns", "--features", "--lags", "--level"}
-    | {"--season", "--series", "--time"}
+    | {"--join", "--remove", "--season", "--series", "--time"}
 )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jwerm import Forecaster, MultiStepForecaster
 from jwerm.common.text import fold
+from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.io.layout import Layout
 
@@ -18,13 +19,22 @@ def layout_of(
         design, command = forecaster.design_, "forecast"
     else:
         design, command = forecaster.history_.design, "backtest"
-    width, inputs = design.inputs or (schema.width, schema.names)
+    width, names = design.inputs or (schema.width, schema.names)
+    inputs = replace(schema, width=width, names=names)
+    layout, weights = layout_for(inputs, saved, state, given, command)
+    return replace(layout, categories=list(design.levels), idle=list(design.idle)), weights
+
+
+def layout_for(
+    schema: Schema, saved: dict | None, state: Path, given: dict[str, str | None], command: str
+) -> tuple[Layout, dict[str, str]]:
+    """Do the same from the schema of a state's inputs, and the layout that it saved, if any."""
     if schema.clock is None:
         raise InputError(
             f"{state} was saved without a time column, so new rows cannot be told from repeats; "
             f"add one to the data, and save again with jwerm {command} --time COL --save."
         )
-    if schema.many_targets or (width and not inputs):
+    if schema.many_targets or (schema.width and not schema.names):
         raise InputError(
             f"{state} has several targets or unnamed features, which a file cannot be matched to; "
             "update it from Python."
@@ -45,7 +55,7 @@ def layout_of(
             raise InputError(f"{state} does not know its {role} column's name; {remedy}.")
         names[role] = own or name
     weights = {role: names[role] for role in schema.weighted}
-    features = list(dict.fromkeys([*(inputs or ()), *weights.values()]))
+    features = list(dict.fromkeys([*(schema.names or ()), *weights.values()]))
     if saved:
         layout = Layout(**saved)
     else:
@@ -58,5 +68,4 @@ def layout_of(
             time_kind=kinds.get(schema.clock.kind, "numbers"),
             zoned=schema.clock.kind == "zoned",
         )
-    categories, idle = list(design.levels), list(design.idle)
-    return replace(layout, features=features, categories=categories, idle=idle), weights
+    return replace(layout, features=features), weights

@@ -83,8 +83,8 @@ def read(
 
 
 @contextmanager
-def naming(file: Path) -> Generator[None]:
-    """Within this block, a refusal names the file."""
+def naming(file: Path | str) -> Generator[None]:
+    """Within this block, a refusal names the file, or the option."""
     try:
         yield
     except InputError as error:

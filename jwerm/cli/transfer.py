@@ -8,6 +8,7 @@ import typer
 from jwerm.cli import devices as spread
 from jwerm.cli.delivery import delivered
 from jwerm.cli.options import (
+    AllowGap,
     Columns,
     DateFormat,
     Decimal,
@@ -75,6 +76,7 @@ def transfer(
         option("Draw the models' affinity, and which served when: PNG, SVG or PDF.", "FILE"),
     ] = None,
     save: Save = None,
+    allow_gap: AllowGap = False,
     json: Json = False,
     engine: Engine = "auto",
     devices: spread.Devices = None,
@@ -86,19 +88,6 @@ def transfer(
     if spread.is_first(devices):
         suffixes = {"--plot": (".png", ".svg", ".pdf"), "--save": (".npz",)}
         io.check_outputs({"--out": out, "--plot": plot, "--save": save}, files, suffixes)
-    found = streams.read(
-        files,
-        clock,
-        target=target,
-        features=arguments.features(features),
-        time=time,
-        **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
-    )
-    if save is not None and found.clock != "calendar":
-        raise InputError(
-            "--save needs the calendar clock, so that new rows can be told from repeats; give "
-            "every file a time column, and leave out --clock rows."
-        )
 
     from jwerm.cli.transfer_update import remember
     from jwerm.transfer import Forecaster
@@ -119,8 +108,23 @@ def transfer(
         engine=engine,
         devices=spread.read(devices),
     )
+    found = streams.read(
+        files,
+        clock,
+        target=target,
+        features=arguments.features(features),
+        time=time,
+        **arguments.reading(missing, date_format, decimal, timezone, sheet, columns),
+    )
+    if save is not None and found.clock != "calendar":
+        raise InputError(
+            "--save needs the calendar clock, so that new rows can be told from repeats; give "
+            "every file a time column, and leave out --clock rows."
+        )
+
+    remember(forecaster, found.tables)
     try:
-        result = feed(forecaster, found.pairs, found.times)
+        result = feed(forecaster, found.pairs, found.times, allow_gap=allow_gap or save is None)
     except StreamError as error:
         raise InputError(f"{found.files[error.stream]}: {error.cause}") from None
     if not spread.is_first(devices):
@@ -130,7 +134,6 @@ def transfer(
         text = transfer_output.as_json(found, result, arguments.length(delay), engine)
     else:
         text = transfer_output.as_text(found, result, out, plot, save)
-    remember(forecaster, found.tables)
     with delivered(text, forecaster, save):
         if out is not None:
             io.write_streams(out, found.tables, result.predictions)

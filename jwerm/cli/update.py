@@ -16,10 +16,10 @@ from jwerm.cli.options import (
     DateFormat,
     Decimal,
     Engine,
-    File,
     Future,
     Json,
     Missing,
+    OptionalFile,
     Out,
     Reach,
     Report,
@@ -40,6 +40,7 @@ SOME_REFUSED = 3
 """The exit status of an update that took a panel's other series."""
 _FOR_ONE_STEP = "--weight", "--engine", "--devices"
 _FOR_MANY_STEPS = "--future", "--reach", "--totals-out", "--report", "--about"
+_FOR_TRANSFER = "--join", "--remove"
 
 
 @spread.shared
@@ -47,10 +48,12 @@ _FOR_MANY_STEPS = "--future", "--reach", "--totals-out", "--report", "--about"
 def update(
     context: typer.Context,
     state: Annotated[Path, typer.Argument(help="A file from --save.")],
-    file: File,
+    file: OptionalFile = None,
     more: Annotated[
         list[Path] | None, typer.Argument(help="For a state from jwerm transfer, further streams.")
     ] = None,
+    join: Annotated[str | None, option("The new streams of such a state.", "A,B")] = None,
+    remove: Annotated[str | None, option("Streams to take out of it.", "A,B")] = None,
     future: Future = None,
     target: Annotated[str | None, option("For a state that was saved from Python.", "COL")] = None,
     time: Time = None,
@@ -82,31 +85,36 @@ def update(
     from jwerm.persist.forecaster_file import FILE, Kind
 
     outputs = {"--out": out, "--totals-out": totals_out, "--report": report}
-    check_outputs(outputs, [file, *(more or ()), state, future])
+    files = [file, *(more or ())] if file else []
+    if not (files or remove):
+        raise InputError("There is no file of new rows; give one after the state.")
+    check_outputs(outputs, [*files, state, future])
     given = {"target": target, "time": time, "series": series, "sample_weight": weight}
     reading = arguments.reading(missing, date_format, decimal, timezone, sheet, columns)
-    request = updating.Request(state, file, given, reading, outputs, allow_gap, dry_run, json)
+    request = updating.Request(state, given, reading, outputs, allow_gap, dry_run, json)
     # A state that is not there gets the message of its loading, and not that of its lock.
     with nullcontext() if dry_run or not state.is_file() else atomic.locked(state, wait=True):
         if Kind.of(FILE.header(state)) is Kind.TRANSFER:
             from jwerm.cli.transfer_update import advance
 
-            unused = (*_FOR_MANY_STEPS, "--weight", "--allow-gap")
+            unused = (*_FOR_MANY_STEPS, "--weight")
             _refuse(context, unused, f"other states than one from jwerm transfer, as {state} is")
             shared = jwerm.transfer.Forecaster.load(
                 state, engine=engine, devices=spread.read(devices)
             )
-            advance(shared, request, [file, *(more or ())])
+            joining, leaving = (arguments.names(own) or [] for own in (join, remove))
+            advance(shared, request, files, joining, leaving)
             return
-        if more:
+        if more or file is None:
             raise InputError(f"{state} is not a state from jwerm transfer, so give it one file.")
         forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
+        _refuse(context, _FOR_TRANSFER, f"a state from jwerm transfer, which {state} is not")
         if isinstance(forecaster, jwerm.MultiStepForecaster):
             _refuse(context, _FOR_ONE_STEP, f"forecasts of one step, and {state} has a horizon")
-            refused = updating.many_steps(forecaster, request, context, future, reach, about)
+            refused = updating.many_steps(forecaster, request, file, context, future, reach, about)
         else:
             _refuse(context, _FOR_MANY_STEPS, f"a state from jwerm forecast, which {state} is not")
-            refused = updating.one_step(forecaster, request)
+            refused = updating.one_step(forecaster, request, file)
     for name, text in refused.items():
         print(printable(f"jwerm: Series {quote(name)} was refused. {text}"), file=sys.stderr)
     if refused:
@@ -114,7 +122,7 @@ def update(
 
 
 def _refuse(context: typer.Context, options: tuple[str, ...], purpose: str) -> None:
-    """Refuse any of some options that was given, since it is for the other kind of state."""
+    """Refuse any of some options that was given, since it is for another kind of state."""
     for parameter in context.command.params:
         if (
             parameter.opts[0] in options

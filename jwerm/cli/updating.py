@@ -18,14 +18,13 @@ from jwerm.io.layout import Layout
 
 
 class Request(NamedTuple):
-    """The options that both kinds of state take.
+    """The options that all kinds of state take.
 
     Attributes:
         columns: The names that the user gave for the roles of a state that was saved from Python.
     """
 
     state: Path
-    file: Path
     columns: dict[str, str | None]
     reading: arguments.Spelling
     outputs: Mapping[str, Path | None]
@@ -41,11 +40,11 @@ class Request(NamedTuple):
         return [*found, "The state was left as it was."] if self.dry_run else [*found]
 
 
-def one_step(forecaster: Forecaster, request: Request) -> dict[str, str]:
+def one_step(forecaster: Forecaster, request: Request, file: Path) -> dict[str, str]:
     """Add the rows and forecast them. Give the message for each series that was refused."""
     layout, weights = resuming.layout_of(forecaster, request.state, request.columns)
     known = forecaster.schema_.classes
-    table = io.read_table(request.file, like=layout, classes=known is not None, **request.reading)
+    table = io.read_table(file, like=layout, classes=known is not None, **request.reading)
     table = classes.labelled(table, known)
     arguments.require_targets(table, loss=forecaster.loss, score=forecaster.score_by)
 
@@ -73,6 +72,7 @@ def one_step(forecaster: Forecaster, request: Request) -> dict[str, str]:
 def many_steps(
     forecaster: MultiStepForecaster,
     request: Request,
+    file: Path,
     context: typer.Context,
     future: Path | None,
     reach: str | None,
@@ -80,7 +80,7 @@ def many_steps(
 ) -> dict[str, str]:
     """Add the rows and the plans, and refresh every forecast. Give the refusals likewise."""
     layout, _ = resuming.layout_of(forecaster, request.state, request.columns)
-    table = io.read_table(request.file, like=layout, plans=True, **request.reading)
+    table = io.read_table(file, like=layout, plans=True, **request.reading)
     rows, notes = arguments.table_rows(table), [*table.notes]
     _require_whole_or_plans(table, layout)
     if not (has_targets := arguments.has_targets(table)):

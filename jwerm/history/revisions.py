@@ -1,5 +1,6 @@
 """Puts the revised and the late rows of a call among those that a history has kept."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from jaxtyping import Bool, Float
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers
 from jwerm.data.design.revisable import Changes, Revisable, are_meant_as_given
-from jwerm.data.rows import Rows
+from jwerm.data.rows import Rows, Schema
 from jwerm.history import row_hashes, ties
 from jwerm.history.history import History
 
@@ -48,12 +49,17 @@ def corrected(
     late = ragged.select(call, np.flatnonzero((matches == 0) & (call.time < reached)))
     at = np.flatnonzero((matches == 1) & is_meant)
     place, given = place[at], ragged.select(call, at)
-    changes, is_changed = _changes(history, ragged.select(own, place), given)
+    lags = history.design.places_of_lags(history.schema)
+    changes, is_changed = changed_cells(history.schema, ragged.select(own, place), given, lags)
     for column, new in zip(own, given, strict=True):
         column[place[is_changed]] = new[is_changed]
-    blank = np.full(len(late.time), np.nan)
-    of_late = Changes(late.series, late.time, np.full(len(blank), ""), blank, blank)
-    return Corrected(ragged.concatenate(own, late), ragged.concatenate(changes, of_late))
+    return Corrected(ragged.concatenate(own, late), ragged.concatenate(changes, as_late(late)))
+
+
+def as_late(rows: Rows) -> Changes:
+    """List rows that came late as changes."""
+    blank = np.full(len(rows.time), np.nan)
+    return Changes(rows.series, rows.time, np.full(len(blank), ""), blank, blank)
 
 
 def _places(own: Rows, call: Rows) -> tuple[Integers, Integers]:
@@ -65,14 +71,15 @@ def _places(own: Rows, call: Rows) -> tuple[Integers, Integers]:
     return np.append(order, -1)[first], end - first
 
 
-def _changes(history: History, old: Rows, new: Rows) -> tuple[Changes, Flags]:
+def changed_cells(
+    schema: Schema, old: Rows, new: Rows, lags: Sequence[int] = ()
+) -> tuple[Changes, Flags]:
     """Give the first cell that differs in each row, and flag those rows. Lags do not count."""
-    schema = history.schema
     before, after = _cells(old), _cells(new)
     names = [schema.target_name or "y", *schema.labels, "sample_weight", "score_weight"]
     differs: Bool[np.ndarray, "rows cells"] = before != after
     differs &= ~(np.isnan(before) & np.isnan(after))
-    differs[:, 1 + np.array(history.design.places_of_lags(schema), int)] = False
+    differs[:, 1 + np.array(lags, int)] = False
     is_changed = differs.any(axis=1) & ~(np.isnan(before[:, 0]) & np.isnan(after[:, 0]))
     at = np.flatnonzero(is_changed)
     cell = differs[at].argmax(axis=1)

@@ -10,24 +10,28 @@ import numpy as np
 from jwerm import backends
 from jwerm.common import atomic, ragged
 from jwerm.common.arguments import Column, DeviceChoice, Features, Json, Length, Path, Target
-from jwerm.common.arrays import Integers, Reals
-from jwerm.common.text import counted, listing, plural
-from jwerm.data.columns import take_out
-from jwerm.data.design.reading import Given, in_memory
-from jwerm.data.rows import Data, Rows, Schema
-from jwerm.data.validation import BLANK, NO_TARGET, read_data
+from jwerm.common.arrays import Reals
+from jwerm.common.checks import flag
+from jwerm.common.text import listing, nearest, quote
+from jwerm.data.design.reading import Given
+from jwerm.data.labels import read_labels
+from jwerm.data.missing import Codes, Missing
+from jwerm.data.rows import Rows, Schema
+from jwerm.data.validation import BLANK, NO_TARGET
 from jwerm.errors import InputError
+from jwerm.history.row_times import RowTimes
+from jwerm.online.timeline import BEFORE_ALL
 from jwerm.persist import forecaster_file
 from jwerm.persist.archive import SeenFiles
 from jwerm.persist.forecaster_file import Kind, Notes
 from jwerm.persist.settings import spec_of
-from jwerm.transfer import saving
+from jwerm.transfer import checks, saving
 from jwerm.transfer.base_models import ModelChoice
-from jwerm.transfer.merging import Merged, merged
+from jwerm.transfer.merging import Merged, blanked, merged
 from jwerm.transfer.outcome import outcome
 from jwerm.transfer.result import Transfer
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import NEVER, SortedStream
+from jwerm.transfer.streams import SortedStream, read_rows
 from jwerm.transfer.tracking import Tracked
 
 
@@ -35,9 +39,9 @@ class Forecaster:
     """Learns from streams as their rows arrive, and forecasts just as `run` would on those rows.
 
     A row is identified by its stream and its time. An identical repeat is ignored, and a changed
-    row replaces the one that is held. A row with no target only asks for a forecast, and may be
-    given again with its target. A stream joins with its first row, and leaves by having no more.
-    A refused call changes nothing.
+    value replaces the one that is held, but a blank never does. A row with no target only asks for
+    a forecast, and may be given again with its target. A stream joins with its first row, and
+    leaves by having no more. A refused call changes nothing.
 
     Args:
         detector: What tells a stream to change its model: ``"adwin"``, ``"repro"`` or ``"awpro"``.
@@ -61,6 +65,8 @@ class Forecaster:
         cs_threshold: The affinity from which CS-Thresh turns a model away.
         variance_share: A model's principal components explain so much of its window.
         warm_up: The paper's forecast for rows that would have none. They are then scored too.
+        missing: Numbers that mark a missing value, or ``"none"`` if all are real. One that
+            looks so and is not declared is named in ``cautions_``, and refused if it recurs.
         seed: The seed of the base models, and of the random distance.
         engine: ``"auto"``, ``"native"`` or ``"xla"``, for the default's sweeps.
         devices: As in :func:`jwerm.walk_forward`. The default's sweeps over the streams are split;
@@ -69,7 +75,7 @@ class Forecaster:
     Attributes:
         forecast_: What was predicted for each row of the last ``partial_fit`` before its target
             was known. It is NaN where there was no forecast.
-        cautions_: Sentences on those rows: new streams, revisions, and a run from the start.
+        cautions_: Sentences on those rows: new streams, revisions, outliers and codes.
         notes_: A dict for your own use, saved with the rest as JSON.
         file_layout_: How the command line read the files, if it did.
 
@@ -101,6 +107,7 @@ class Forecaster:
         cs_threshold: float = Settings.cs_threshold,
         variance_share: float = Settings.variance_share,
         warm_up: float | None = None,
+        missing: Codes = None,
         seed: int = Settings.seed,
         engine: str = "auto",
         devices: DeviceChoice = None,
@@ -126,6 +133,7 @@ class Forecaster:
             "seed": seed,
         }
         self.settings = Settings.checked(self._arguments)
+        self._missing = Missing.checked(missing)
         self.engine, self.devices = engine, devices
         self._engine = backends.choose(engine, devices)
         self._tracked: Tracked | None = None
@@ -136,7 +144,13 @@ class Forecaster:
         self.file_layout_: dict | None = None
 
     def partial_fit(
-        self, X: Features, y: Target | None, *, time: Column = None, series: Column = None
+        self,
+        X: Features,
+        y: Target | None,
+        *,
+        time: Column = None,
+        series: Column = None,
+        allow_gap: bool = False,
     ) -> Self:
         """Add rows of any of the streams, in any order.
 
@@ -147,8 +161,12 @@ class Forecaster:
             time: The rows' times, or the name of their column. Only a lone stream can do without,
                 and then every row is appended as a new one.
             series: The rows' streams, or the name of their column.
+            allow_gap: Whether to take a time that lies far beyond all the others. Otherwise it is
+                refused, for it may be mistyped.
         """
-        return self.add_together([Given(X, BLANK if y is None else y, time, series)])
+        given = Given(X, BLANK if y is None else y, time, series)
+        rows, schema = read_rows(given, self.schema_ if self._tracked else None, self._missing)
+        return self.add(self._timed(rows, schema), schema, flag("allow_gap", allow_gap))
 
     def predict(self, X: Features, *, time: Column = None, series: Column = None) -> Reals:
         """Forecast rows as ``partial_fit`` would. Nothing is changed.
@@ -159,9 +177,32 @@ class Forecaster:
                 In a lone stream that never had times, each follows the one before.
             series: Their streams, which may be new.
         """
-        rows, schema = self._read(Given(X, NO_TARGET, time, series), self.schema_)
-        found = merged(self._fitted().streams, rows, schema)
-        return _forecasts_of(rows, found, self._holding(found.streams, schema, found.changed_from))
+        held = self._fitted()
+        rows, schema = read_rows(Given(X, NO_TARGET, time, series), held.schema)
+        rows = self._timed(rows, schema, at_once=schema.clock is not None)
+        found = merged(held.streams, rows, schema)
+        return _forecasts_of(rows, found, held.holding(found.streams, schema, found.changed_from))
+
+    def remove(self, series: str | int | Sequence[str] | Sequence[int]) -> Self:
+        """Drop some streams with their rows and models, and run the others again from their start.
+
+        Args:
+            series: The name of a stream, or a list of names. At least one stream must stay.
+        """
+        held = self._fitted()
+        known = held.schema.series or ()
+        leaving, names, _ = read_labels(series, known)
+        if unknown := names[len(known) :]:
+            raise InputError(
+                f"There is no stream {quote(unknown[0])}.{nearest(unknown[0], known)} Name some of "
+                f"those that are held: {listing(known) or 'none has a name'}."
+            )
+        staying = [stream for code, stream in enumerate(held.streams) if code not in leaving]
+        if not any(len(stream.y) for stream in staying):
+            raise InputError("No stream would be left; keep one, or start a new forecaster.")
+        schema = replace(held.schema, series=tuple(stream.name for stream in staying))
+        self._tracked = held.holding(staying, schema, changed_from=BEFORE_ALL)
+        return self
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the settings, the rows and what was learnt. If this fails, the file is as it was.
@@ -200,6 +241,7 @@ class Forecaster:
             saved = saving.contents(file, code, forecaster._engine)
         forecaster._arguments, forecaster._tracked = saved.arguments, saved.tracked
         forecaster.settings = saved.tracked.sharing.settings
+        forecaster._missing = saved.tracked.schema.missing
         forecaster.notes_, forecaster.file_layout_ = saved.notes
         forecaster._files.note(path, file.checksums)
         return forecaster
@@ -251,26 +293,44 @@ class Forecaster:
         Args:
             deep: Has no effect. It is there for scikit-learn's convention.
         """
-        return self._arguments | {"engine": self.engine, "devices": self.devices}
+        others = {"missing": self._missing.argument, "engine": self.engine, "devices": self.devices}
+        return self._arguments | others
+
+    def set_params(self, *, missing: Codes) -> Self:
+        """Change the one setting that may change.
+
+        Args:
+            missing: The codes from now on. They are also blanked in the rows that are held, and
+                the streams are run again from the first row that had one.
+        """
+        declared = Missing.checked(missing)
+        if self._tracked and declared != self._missing:
+            streams, changed_from = blanked(self._tracked.streams, declared)
+            schema = replace(self._tracked.schema, missing=declared)
+            self._tracked = self._tracked.holding(streams, schema, changed_from)
+        self._missing = declared
+        return self
 
     @backends.collective
     def start_with(self, streams: Sequence[SortedStream], schema: Schema) -> Transfer:
         # `run` and the command call this. It is no part of the public interface.
         in_order = [replace(own, input_rows=np.arange(len(own.y))) for own in streams]
-        tracked = Tracked.init(self.settings, schema, self._engine)
-        self._tracked = tracked = tracked.holding(in_order, schema, NEVER)
+        schema = replace(schema, missing=self._missing, is_time_optional=False)
+        first_time = min(int(own.time[0]) for own in streams if len(own.time))
+        empty = Tracked.init(self.settings, schema, self._engine)
+        self._tracked = tracked = empty.holding(in_order, schema, first_time)
         as_given = [replace(stream, delay=tracked.sharing.delay) for stream in streams]
         return outcome(tracked.sharing, tracked.state, as_given)
 
-    def add_together(self, tables: Sequence[Given]) -> Self:
+    def add(self, rows: Rows, schema: Schema, allow_gap: bool) -> Self:
         # The command calls this. It is no part of the public interface.
-        rows, schema = self._read(tables[0], self._tracked.schema if self._tracked else None)
-        for table in tables[1:]:
-            more, schema = self._read(table, schema)
-            rows = ragged.concatenate(rows, more)
-        found = merged(self._tracked.streams if self._tracked else [], rows, schema)
-        cautions = _cautions(self._tracked, found, schema)
-        tracked = self._holding(found.streams, schema, found.changed_from)
+        held = self._tracked or Tracked.init(self.settings, schema, self._engine)
+        if not allow_gap:
+            checks.require_no_long_gap(held.streams, RowTimes.of(rows), schema)
+        found = merged(held.streams, rows, schema)
+        cautions = checks.of_changes(held, found, rows, schema) if held.streams else []
+        cautions += checks.of_values(found, rows, schema)
+        tracked = held.holding(found.streams, schema, found.changed_from)
         self.forecast_ = _forecasts_of(rows, found, tracked)
         self._tracked, self.cautions_ = tracked, cautions
         return self
@@ -282,61 +342,19 @@ class Forecaster:
             raise NotFittedError("This forecaster has no rows yet; give some to partial_fit.")
         return self._tracked
 
-    def _holding(self, streams: list[SortedStream], schema: Schema, changed_from: int) -> Tracked:
-        tracked = self._tracked or Tracked.init(self.settings, schema, self._engine)
-        return tracked if changed_from == NEVER else tracked.holding(streams, schema, changed_from)
-
-    def _read(self, given: Given, like: Schema | None) -> tuple[Rows, Schema]:
-        X, y, time, series, *_ = in_memory(given, like)
-        if isinstance(y, str):
-            X, y = _with_target_apart(X, y)
-        data = read_data(X, y, time, series, like=like)
-        if data.schema.many_targets:
-            raise InputError(f"y has {data.target.width} columns; make each target a stream.")
-        if like is None and not len(data):
-            raise InputError("There are no rows; give at least one.")
-        rows = data.read(slice(len(data)))
-        if data.time is None:
-            # Only where `partial_fit` needs times can `predict` give them another meaning.
-            at_once = y is NO_TARGET and like is not None and like.clock is not None
-            rows = rows._replace(time=self._next_times(data, at_once))
-        # An index of dates is the streams' clock, so later rows cannot do without it.
-        return rows, replace(data.schema, is_time_optional=False)
-
-    def _next_times(self, data: Data, at_once: bool) -> Integers:
-        if self.settings.delay.is_time or (data.series is not None and not at_once):
+    def _timed(self, rows: Rows, schema: Schema, at_once: bool = False) -> Rows:
+        """Put rows that have no times after all others: one after another, or all at once."""
+        if rows.time is not None:
+            return rows
+        if self.settings.delay.is_time or (schema.series and not at_once):
             cause = "A delay that is a duration" if self.settings.delay.is_time else "Sharing"
             raise InputError(f"{cause} needs time, to say which rows came first; give it.")
-        first = self._tracked.last_time + 1 if self._tracked else 0
-        return np.full(len(data), first) if at_once else first + np.arange(len(data))
-
-
-def _with_target_apart(X: object, name: str) -> tuple[object, object]:
-    rest, target = take_out(X, [name])
-    if name not in target:
-        raise InputError(f"y is {name!r:.60}, but X has no such column; name one, or give values.")
-    return rest, target
+        first, count = self._tracked.last_time + 1 if self._tracked else 0, len(rows.series)
+        return rows._replace(time=np.full(count, first) if at_once else first + np.arange(count))
 
 
 def _forecasts_of(rows: Rows, found: Merged, tracked: Tracked) -> Reals:
     by_name = tracked.forecasts
     each = [by_name[stream.name] for stream in found.streams]
     starts = ragged.starts(np.array(list(map(len, each))))
-    return np.concatenate(each)[starts[rows.series] + found.places]
-
-
-def _cautions(before: Tracked | None, found: Merged, schema: Schema) -> list[str]:
-    if before is None:
-        return []
-    cautions = []
-    if joined := [stream.name for stream in found.streams[len(before.streams) :]]:
-        cautions.append(f"New {plural('stream', len(joined))}: {listing(joined)}.")
-    if found.revised:
-        cautions.append(f"Values were revised in {counted(found.revised, 'row')}.")
-    if found.changed_from <= before.earlier.time.item():
-        when = schema.clock.show(found.changed_from) if schema.clock else found.changed_from
-        cautions.append(
-            f"A row at {when} is new or changed, which is so far back that all the streams were "
-            "run again from their start."
-        )
-    return cautions
+    return np.concatenate(each)[starts[rows.series] + found.rows.place]

@@ -9,10 +9,11 @@ from jwerm.errors import TooFewRowsError
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.screen.outliers import FIRST_TIMES
 from jwerm.transfer.base_models import ModelChoice
+from jwerm.transfer.checks import require_no_long_gap
 from jwerm.transfer.forecaster import Forecaster
 from jwerm.transfer.result import Transfer
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import Streams, Times, read_streams
+from jwerm.transfer.streams import Streams, Times, read_streams, times_of
 
 
 @backends.collective
@@ -114,9 +115,17 @@ def run(
     return feed(forecaster, streams, time, progress)
 
 
-def feed(forecaster: Forecaster, streams: Streams, time: Times, progress: bool = True) -> Transfer:
+def feed(
+    forecaster: Forecaster,
+    streams: Streams,
+    time: Times,
+    progress: bool = True,
+    allow_gap: bool = True,
+) -> Transfer:
     """Start a forecaster with whole streams, which must be long enough to be scored."""
     checked, schema = read_streams(streams, time)
+    if not allow_gap:
+        require_no_long_gap([], times_of(checked), schema)
     longest, window = max(len(stream.learnable) for stream in checked), forecaster.settings.window
     if longest <= window:
         raise TooFewRowsError(

@@ -12,7 +12,7 @@ from jwerm.persist import archive, forecaster_file, settings
 from jwerm.persist.archive import Archive, Checksums
 from jwerm.persist.forecaster_file import Notes
 from jwerm.transfer.settings import Settings
-from jwerm.transfer.streams import SortedStream
+from jwerm.transfer.streams import SortedStream, names_of
 from jwerm.transfer.tracking import Tracked
 
 METHOD = 1
@@ -55,7 +55,7 @@ def _streams(file: Archive, empty: Tracked) -> list[SortedStream]:
     like = {"X": np.empty((0, schema.width)), "y": np.empty(0), "time": np.empty(0, np.int64)}
     saved = archive.filled({"rows": [like] * schema.count}, file.arrays)["rows"]
     streams = []
-    for name, rows in zip(schema.series or ["0"], saved, strict=True):
+    for name, rows in zip(names_of(schema), saved, strict=True):
         X, y, time = rows["X"], rows["y"], rows["time"]
         if not len(X) == len(y) == len(time) or (time[1:] < time[:-1]).any():
             raise ValueError(f"the rows of stream {name} are not whole and in order")

@@ -12,10 +12,13 @@ from jwerm.common import ragged
 from jwerm.common.arguments import Column, Features, Target
 from jwerm.common.arrays import Integers, is_complete
 from jwerm.data.clock import NO_CLOCK, Clock
+from jwerm.data.design.reading import Given, in_memory, with_target_apart
 from jwerm.data.indexes import dates_in
-from jwerm.data.rows import Schema
+from jwerm.data.missing import Missing
+from jwerm.data.rows import Data, Rows, Schema
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError
+from jwerm.history.row_times import RowTimes
 from jwerm.online.timeline import Offset
 
 Pair: TypeAlias = tuple[Features, Target]
@@ -84,6 +87,12 @@ class SortedStream:
     input_rows: Int[np.ndarray, " rows"]
     delay: Delay = NEXT_ROW
 
+    @classmethod
+    def empty(cls, name: str, features: int) -> "SortedStream":
+        """Make one that has no rows."""
+        none = np.empty(0, np.int64)
+        return cls(name, np.empty((0, features)), np.empty(0), none, none)
+
     def until(self, time: int) -> "SortedStream":
         """Give the stream as it was once the rows of this time had come."""
         at = slice(self.time.searchsorted(time, side="right"))
@@ -139,6 +148,31 @@ class SortedStream:
     def as_given(self, values: Shaped[np.ndarray, " rows"]) -> Shaped[np.ndarray, " rows"]:
         """Put values back in the order of the input."""
         return ragged.unsorted(values, self.input_rows)
+
+
+def names_of(schema: Schema) -> tuple[str, ...]:
+    """Give the streams' names. A lone stream that was given none is named as in a list."""
+    return schema.series or ("0",)
+
+
+def times_of(streams: Sequence[SortedStream]) -> RowTimes:
+    """Give the times and the targets of all the streams, one stream after another."""
+    return RowTimes(
+        ragged.owners(np.array([len(stream.y) for stream in streams])),
+        np.concatenate([stream.time for stream in streams]),
+        np.concatenate([stream.y for stream in streams]),
+    )
+
+
+def read_rows(
+    given: Given, like: Schema | None, missing: Missing | None = None
+) -> tuple[Rows, Schema]:
+    """Check a long table with rows of any streams. Their time is None if it has none."""
+    data = read_data(*with_target_apart(in_memory(given, like)), like=like, missing=missing)
+    if like is None and not len(data):
+        raise InputError("There are no rows; give at least one.")
+    # An index of dates is the streams' clock, so later rows cannot do without it.
+    return _rows_of(data), replace(data.schema, is_time_optional=False)
 
 
 def read_streams(given: Streams, time: Times) -> tuple[list[SortedStream], Schema]:
@@ -213,10 +247,14 @@ def _read(
     name: str, X: Features, y: Target, time: Column, first: Schema | None
 ) -> tuple[SortedStream, Schema]:
     data = read_data(X, y, time, like=first)
-    if data.schema.many_targets:
-        raise InputError(f"y has {data.target.width} columns; make each target a stream.")
-    values = data.read(slice(len(data))).values
+    values = _rows_of(data).values
     ticks = np.arange(len(data)) if data.time is None else data.time
     order = ticks.argsort(kind="stable")
     stream = SortedStream(name, values[order, :-1], values[order, -1], ticks[order], order)
     return stream, data.schema
+
+
+def _rows_of(data: Data) -> Rows:
+    if data.schema.many_targets:
+        raise InputError(f"y has {data.target.width} columns; make each target a stream.")
+    return data.read(slice(len(data)))

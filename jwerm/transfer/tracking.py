@@ -19,7 +19,7 @@ from jwerm.online.recipe import Recipe
 from jwerm.online.timeline import Timeline
 from jwerm.transfer.settings import Settings
 from jwerm.transfer.sharing import Sharing, SharingState, in_order_of_joining
-from jwerm.transfer.streams import Delay, SortedStream
+from jwerm.transfer.streams import NEVER, Delay, SortedStream
 from jwerm.weights import Expanding
 
 REACH = 32
@@ -71,29 +71,30 @@ class Tracked:
         pairs = zip(self.ordered, self.state.streams, strict=True)
         return {stream.name: own.forecast for stream, own in pairs}
 
-    def starts_afresh(self, schema: Schema, changed_from: int) -> bool:
-        """Tell whether no state is of use once the rows from a time on have changed."""
-        clock_has_changed = self.sharing.delay.length.is_time and schema.clock != self.schema.clock
-        return clock_has_changed or changed_from <= self.earlier.time.item()
+    def is_beyond_reach(self, time: int) -> bool:
+        """Tell whether even the earlier state has had the rows of a time."""
+        return time <= self.earlier.time.item()
 
     def holding(
         self, streams: Sequence[SortedStream], schema: Schema, changed_from: int
     ) -> "Tracked":
         """Hold these rows instead, which are the same as before up to a time, and forecast them."""
+        has_new_clock = self.sharing.delay.length.is_time and schema.clock != self.schema.clock
+        if changed_from == NEVER and not has_new_clock:
+            return replace(self, schema=schema)
         known = self
-        if self.starts_afresh(schema, changed_from):
+        if has_new_clock or self.is_beyond_reach(changed_from):
             known = self.init(self.sharing.settings, schema, self.sharing.engine)
         sharing, earlier, latest = known.sharing, known.earlier, known.latest
-        streams = [replace(stream, delay=sharing.delay) for stream in streams]
-        after = Tracked(sharing, schema, streams, earlier)
-        ordered = after.ordered
         if latest is None or changed_from <= latest.time.item():
             latest = earlier
+        streams = [replace(stream, delay=sharing.delay) for stream in streams]
+        after = Tracked(sharing, schema, streams, earlier)
         if (time := after._next_earlier_time()) is not None:
             start = latest if latest.time.item() < time else earlier
-            earlier = sharing.step(start, ordered, time)
+            earlier = sharing.step(start, after.ordered, time)
             latest = max(latest, earlier, key=lambda state: state.time.item())
-        latest = sharing.step(latest, ordered, after.last_time)
+        latest = sharing.step(latest, after.ordered, after.last_time)
         return replace(after, earlier=earlier, latest=latest)
 
     def _next_earlier_time(self) -> int | None:

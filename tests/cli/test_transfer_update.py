@@ -38,11 +38,11 @@ def expected():
 
 def test_updates_give_the_forecasts_of_one_run(command):
     assert command(SAVE)[0] == 0
-    line = "update s.npz new/c.csv new/a.csv new/b.csv --json --out f.csv"
+    line = "update s.npz new/c.csv new/a.csv new/b.csv --join c --json --out f.csv"
     code, out, err = command(line)
     found, written = json.loads(out), pd.read_csv("f.csv")
     assert (code, err, found["rows"] - found["new_rows"]) == (0, "", 4)
-    assert "New stream: 'c'." in found["notes"]
+    assert "New series: 'c'." in found["notes"]
     assert [row["stream"] for row in found["forecasts"]] == ["c", "a", "b"]
     for name, forecasts in zip(TABLES, expected(), strict=True):
         own = written.forecast[written.stream == name]
@@ -70,7 +70,7 @@ def test_a_state_takes_a_long_table(command, option):
         live = transfer.Forecaster(window=10, delay="2d")
         live.partial_fit(table[is_early], "y", time="day", series="home").save("s.npz")
     table[~is_early].to_csv("long.csv", index=False)
-    assert command(f"update s.npz long.csv --out f.csv {option}")[::2] == (0, "")
+    assert command(f"update s.npz long.csv --join c --out f.csv {option}")[::2] == (0, "")
     np.testing.assert_allclose(
         pd.read_csv("f.csv").forecast, np.concatenate(expected())[~is_early], rtol=0, atol=1e-8
     )
@@ -81,7 +81,16 @@ def test_refusals_name_their_cause_and_leave_the_state(command):
     command(SAVE)
     saved = Path("s.npz").read_bytes()
     TABLES["c"].drop(columns="v").to_csv("c.csv", index=False)
+    Path("aa.csv").write_bytes(Path("new/a.csv").read_bytes())
+    TABLES["a"][:0].to_csv("new/b.csv", index=False)
     for line, message in {
+        "aa.csv": "aa.csv: The state has no stream 'aa'. Did you mean 'a'?",
+        "aa.csv new/c.csv --join c": "or give --join 'aa' to start",
+        "new/a.csv --join d": "--join names 'd', but no row",
+        "--remove bb": "--remove: There is no stream 'bb'",
+        "--remove a --remove b": "No stream would be left",
+        "new/b.csv": "No file has a row",
+        "": "There is no file of new rows",
         "new/a.csv c.csv": "c.csv",
         "new/a.csv a.csv": "are both the stream 'a'",
         "new/c.csv new/c.csv": "are the same file",
@@ -95,12 +104,52 @@ def test_refusals_name_their_cause_and_leave_the_state(command):
     assert Path("s.npz").read_bytes() == saved
 
 
+@pytest.mark.parametrize("empty", ["b.csv", "b.parquet"])
+def test_a_file_with_no_rows_is_passed_over(command, empty):
+    command(SAVE)
+    TABLES["b"][:0].to_csv("new/b.csv", index=False)
+    TABLES["b"][:0].to_parquet("new/b.parquet")
+    found = json.loads(command(f"update s.npz new/{empty} new/a.csv --json")[1])
+    assert (found["new_rows"], found["notes"]) == (51, ["b: The file has no rows."])
+
+
+def test_a_stream_is_removed(command):
+    command(SAVE)
+    assert "Removed series: 'b'." in command("update s.npz --remove b")[1]
+    assert "has no stream 'b'" in command("update s.npz new/b.csv")[2]
+    command("update s.npz new/a.csv --out f.csv")
+    table = TABLES["a"]
+    alone = transfer.run([(table.drop(columns="y"), table.y)], window=10, time="day", delay="2d")
+    np.testing.assert_allclose(pd.read_csv("f.csv").forecast, alone.predictions[0][97:], atol=1e-8)
+
+
+def test_a_mistyped_year_and_a_code_are_met_with_the_options(command):
+    command(SAVE)
+    row = TABLES["a"][99:100]
+    row.assign(y=-999).to_csv("new/a.csv", index=False)
+    notes = json.loads(command("update s.npz new/a.csv --json")[1])["notes"]
+    assert "Column 'y' holds -999" in notes[-1]
+    assert "give --missing -999" in notes[-1]
+    row.assign(day="2200-05-11").to_csv("new/a.csv", index=False)
+    assert "give --allow-gap" in command("update s.npz new/a.csv")[2]
+    out = command("update s.npz new/a.csv --allow-gap --missing -999 --json")[1]
+    assert "holds -999" not in "".join(json.loads(out)["notes"])
+    pd.concat([TABLES["a"], row.assign(day=pd.Timestamp("2200-05-11"))]).to_csv(
+        "a.csv", index=False
+    )
+    assert "give --allow-gap" in command(SAVE)[2]
+
+
+def test_a_bad_model_is_refused_before_any_file_is_read(command):
+    assert "--model is 'liner'" in command("transfer absent.csv --target y --model liner")[2]
+
+
 def test_streams_that_are_named_by_folder_stay_apart(command):
     for folder, name in zip("pqrs", "abab", strict=True):
         Path(folder).mkdir()
         Path(folder, "log.csv").write_bytes(Path(f"{name}.csv").read_bytes())
     command("transfer p/log.csv q/log.csv --target y --window 10 --save s.npz")
     for folder in "rsp":
-        assert command(f"update s.npz {folder}/log.csv")[0] == 0
+        assert command(f"update s.npz {folder}/log.csv --join {Path(folder, 'log')}")[0] == 0
     names = transfer.Forecaster.load("s.npz").schema_.series or ()
     assert list(map(Path, names)) == [Path(folder, "log") for folder in "pqrs"]

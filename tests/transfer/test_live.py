@@ -115,11 +115,13 @@ def test_late_targets_late_streams_and_revisions_end_as_one_run(tmp_path):
     live = add(transfer.Forecaster(window=W, delay=2), first.assign(y=first.y + (first.index == 7)))
     assert add(live, last.assign(y=np.nan)).cautions_ == []
     assert add(live, last).cautions_ == []
-    assert add(live, table[table.home == "b"]).cautions_[0] == "New stream: 'b'."
+    assert add(live, table[table.home == "b"]).cautions_[0] == "New series: 'b'."
     revised, afresh = add(live, first).cautions_
-    assert revised == "Values were revised in 1 row."
+    assert revised.startswith("1 row was revised or late")
+    assert f"had 'y' as {first.y[7] + 1:.15g}, and now has it as {first.y[7]:.15g}." in revised
     assert "run again from their start" in afresh
-    assert add(live, table.assign(y=np.nan)).cautions_ == []
+    [kept] = add(live, table.assign(y=np.nan, x1=np.nan)).cautions_
+    assert f"({len(table)} in all) has a blank, but keeps the value" in kept
     np.testing.assert_allclose(live.forecast_, expected, rtol=0, atol=1e-8)
     assert live.n_samples_seen_ == len(table)
 
@@ -159,6 +161,60 @@ def test_predict_without_any_times_equals_partial_fit():
     np.testing.assert_allclose(live.predict(x[100:]), expected[100:], rtol=0, atol=1e-8)
 
 
+def two_streams():
+    x, noise = np.random.default_rng(0).normal(size=(2, 160))
+    step, home = np.divmod(np.arange(160), 2)
+    day = np.datetime64("2020-01-01") + step.astype("m8[D]")
+    return pd.DataFrame({"x": x, "y": 2 * x + noise, "day": day, "home": home})
+
+
+def started(rows, **options):
+    return add(transfer.Forecaster(window=W, **options), rows)
+
+
+@pytest.mark.parametrize("target", [1.0, np.nan])
+def test_a_mistyped_year_is_refused_unless_it_is_allowed(target):
+    table = two_streams()
+    mistyped = table[-1:].assign(day=np.datetime64("2200-03-21"), y=target)
+    live = started(table)
+    for forecaster, rows in (live, mistyped), (transfer.Forecaster(), pd.concat([table, mistyped])):
+        with pytest.raises(InputError, match=r"row at 2200-03-21 of series '1' comes .* allow_gap"):
+            add(forecaster, rows)
+    assert live.n_samples_seen_ == 160
+    assert live.partial_fit(mistyped, "y", allow_gap=True).n_samples_seen_ == 161
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_a_code_is_noted_then_refused_and_can_be_declared_afterwards(column, tmp_path):
+    table = two_streams()
+    table.loc[150:158:2, column] = -999
+    live = started(table[:150])
+    for stop in (152, 154, 156, 158):
+        outlier, code = add(live, table[stop - 2 : stop]).cautions_
+        assert "of series '0' has a value far outside the past" in outlier
+        assert f"Column {column!r} holds -999, which looks like a missing-value code" in code
+    with pytest.raises(InputError, match=r"holds -999 again and again.*missing=\[-999\]"):
+        add(live, table[158:])
+    live.set_params(missing=-999).save(tmp_path / "state.npz")
+    live = add(transfer.Forecaster.load(tmp_path / "state.npz"), table[158:])
+    assert live.cautions_ == []
+    expected = started(table.replace({column: -999}, np.nan)).result_.predictions
+    np.testing.assert_allclose(live.result_.predictions, expected, rtol=0, atol=1e-8)
+    assert "-999" not in "".join(started(table, missing="none").cautions_)
+
+
+def test_a_removed_stream_leaves_no_trace():
+    table = two_streams()
+    live = started(table[:150])
+    for names, message in ([2], "There is no stream '2'"), ([0, 1], "No stream would be left"):
+        with pytest.raises(InputError, match=message):
+            live.remove(names)
+    own = table[table.home == 1]
+    add(live.remove(0), own[75:])
+    expected = transfer.run([(own.x, own.y)], window=W).predictions
+    np.testing.assert_allclose(live.result_.predictions, expected, rtol=0, atol=1e-8)
+
+
 def test_bad_calls_are_named_and_change_nothing(tmp_path):
     table, path = long_table(40), tmp_path / "state.npz"
     live = transfer.Forecaster(window=W)
@@ -172,7 +228,7 @@ def test_bad_calls_are_named_and_change_nothing(tmp_path):
         transfer.Forecaster(model="liner")
     with pytest.raises(InputError, match="plain numbers"):
         transfer.Forecaster(delay="2d").partial_fit([1.0, 2], [1.0, 2], time=[1, 2])
-    add(live, table).save(path)
+    live.partial_fit(table, "y", time="day", series="home", allow_gap=True).save(path)
     with pytest.raises(InputError, match="shares its time with rows that are held"):
         add(live, table[table.duplicated(["home", "day"])])
     with pytest.raises(InputError, match="x9"):

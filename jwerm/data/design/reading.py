@@ -170,7 +170,7 @@ def read_later(
             roles = given.names | {name for _, name in like.columns}
             given = _apart(given, [n for n in kinds_of(given.X, ()).columns if n not in roles])[0]
     elif not is_stored(given.X):
-        given = _apart(given, [])[0]
+        given = with_target_apart(given)
     data = read_data(*given, like=inputs, missing=missing)
     whole, is_taken = data, None
     if skipped:
@@ -269,6 +269,11 @@ def in_memory(given: Given, like: Schema | None = None) -> Given:
     )
     time = names["time"][0] if like is None and "time" in names else given.time
     return given._replace(X=X, y=y, time=time)
+
+
+def with_target_apart(given: Given) -> Given:
+    """Take the target out of X, if y names one of its columns."""
+    return _apart(given, [])[0]
 
 
 def _apart(given: Given, names: list[str]) -> tuple[Given, dict[str, object]]:

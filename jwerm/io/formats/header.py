@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from jwerm.common.text import counted, fold, listing, quote
-from jwerm.errors import InputError
+from jwerm.errors import InputError, TooFewRowsError
 from jwerm.io.formats.records import (
     HEADER_LINES,
     RowGrid,
@@ -54,7 +54,7 @@ class Header:
     def no_rows(self) -> InputError:
         """Build the error for a header that stands alone."""
         place = self.grid.place(self.record)
-        return InputError(f"No rows follow the header on {place}; add the data.")
+        return TooFewRowsError(f"No rows follow the header on {place}; add the data.")
 
 
 def read_header(grid: RowGrid, wanted: Sequence[str], columns: Sequence[str] | None) -> Header:

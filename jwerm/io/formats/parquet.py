@@ -6,7 +6,7 @@ from typing import IO
 import pyarrow as pa
 
 from jwerm.data import datasets, spill_arrow
-from jwerm.errors import InputError
+from jwerm.errors import TooFewRowsError
 from jwerm.io.arrow import Column
 from jwerm.io.sheet import RawSheet, name_columns
 
@@ -20,7 +20,7 @@ def read_parquet(source: IO[bytes] | Path, name: str, time: str | None) -> RawSh
     table = datasets.read_folder(source, time) if is_folder else datasets.read_file(source, name)
     names, unnamed, repeated = name_columns(table.column_names)
     if not table.num_rows:
-        raise InputError(f"{name} has no rows; give a file with data.")
+        raise TooFewRowsError(f"{name} has no rows; give a file with data.")
     coded = frozenset(
         name
         for name, column in zip(names, table.columns, strict=True)

@@ -44,6 +44,11 @@ class Found(NamedTuple):
     value: Reals
     is_clear: Flags
 
+    @property
+    def first_kinds(self) -> list[tuple[int, float]]:
+        """The column and the value of the first few different codes."""
+        return list(dict.fromkeys(zip(self.column.tolist(), self.value.tolist(), strict=True)))[:3]
+
 
 class Doubted(NamedTuple):
     """The columns that began with what may be a code."""
@@ -193,7 +198,7 @@ def refusing(
             place = f", as in {schema.series[row.series]!r}"
         far = f", far from its other values ({low:g} to {high:g})" if low or high else ""
         raise InputError(
-            f"{_holding(schema, error.column, error.value)} again and again{place}{far}; give "
+            f"{holding(schema, error.column, error.value)} again and again{place}{far}; give "
             f"missing=[{','.join(map(spelt, error.codes))}] if that marks missing values, or "
             'missing="none" if it is real.'
         ) from None
@@ -201,13 +206,12 @@ def refusing(
 
 def cautions(schema: Schema, found: Found) -> list[str]:
     """Say of the first few codes that they were taken as such, for one may be real."""
-    codes = list(dict.fromkeys(zip(found.column.tolist(), found.value.tolist(), strict=True)))
     return [
-        f"{_holding(schema, column, value)}, which was taken for a missing-value code; if it is "
+        f"{holding(schema, column, value)}, which was taken for a missing-value code; if it is "
         'real, set missing to "none".'
-        for column, value in codes[:3]
+        for column, value in found.first_kinds
     ]
 
 
-def _holding(schema: Schema, column: int, value: float) -> str:
+def holding(schema: Schema, column: int, value: float) -> str:
     return f"Column {(*schema.labels, schema.target_name or 'y')[column]!r} holds {spelt(value)}"
