@@ -114,7 +114,7 @@ def _add(
     known = schema.series or ()
     _, allowed, _ = read_labels(joining, known)
     for name, table in found.tables.items():
-        with streams.naming(found.files[name]), in_rows_of(table):
+        with streams.naming(found.files[name]), in_options(), in_rows_of(table):
             rows, schema = _rows(name, table, schema)
             if unknown := [own for own in schema.series or () if own not in allowed]:
                 raise InputError(

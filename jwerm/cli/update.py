@@ -105,9 +105,9 @@ def update(
             joining, leaving = (arguments.names(own) or [] for own in (join, remove))
             advance(shared, request, files, joining, leaving)
             return
+        forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
         if more or file is None:
             raise InputError(f"{state} is not a state from jwerm transfer, so give it one file.")
-        forecaster = jwerm.Forecaster.load(state, engine=engine, devices=spread.read(devices))
         _refuse(context, _FOR_TRANSFER, f"a state from jwerm transfer, which {state} is not")
         if isinstance(forecaster, jwerm.MultiStepForecaster):
             _refuse(context, _FOR_ONE_STEP, f"forecasts of one step, and {state} has a horizon")
