@@ -117,12 +117,16 @@ def cost(_: Path | None) -> None:
     own = cpu_seconds(lambda: [jwerm.backtest(X, y, progress=False).forecast for X, y in streams])
     shared = cpu_seconds(partial(run, streams))
     print(f"100 streams: backtests {own:.1f} s, transfer {shared:.1f} s, ratio {shared / own:.2f}")
+
+
+def step(_: Path | None) -> None:
+    transfer.run(simulate.hyperplanes(5, 400), progress=False)  # This compiles.
     for rows in 10_000, 100_000:
         X, y = (np.stack(each, axis=1) for each in zip(*simulate.hyperplanes(5, rows), strict=True))
-        step, name = np.divmod(np.arange(5 * (rows - 20)), 5)
+        ticks, name = np.divmod(np.arange(5 * (rows - 20)), 5)
         live = transfer.Forecaster()
-        past = X[:-20].reshape(len(step), -1), y[:-20].ravel()
-        whole = cpu_seconds(partial(live.partial_fit, *past, time=step, series=name))
+        past = X[:-20].reshape(len(ticks), -1), y[:-20].ravel()
+        whole = cpu_seconds(partial(live.partial_fit, *past, time=ticks, series=name))
         each = [
             cpu_seconds(partial(live.partial_fit, X[t], y[t], time=t, series=np.arange(5)))
             for t in range(rows - 20, rows)
@@ -133,7 +137,7 @@ def cost(_: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"gains": gains, "pieces": pieces, "cost": cost}
+    parts = {"gains": gains, "pieces": pieces, "cost": cost, "step": step}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, help="Holds following_distance/ and heating/.")

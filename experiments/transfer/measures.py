@@ -37,7 +37,7 @@ class Cell(NamedTuple):
     r2_in_range: float = 0  # With forecasts clipped to the range of the stream's targets.
 
 
-def measure(case: Case, detector: str) -> list[Cell]:
+def of_paper(case: Case, detector: str) -> list[Cell]:
     """Transfer never changes what a detector does, so all the rules share one run of it."""
     streams, schema = read_streams(case.streams, None)
     settings = case.settings | {"detector": detector}
@@ -63,6 +63,13 @@ def measure(case: Case, detector: str) -> list[Cell]:
     for rule in CONCEPTUAL:
         draws = (under(selection=rule, distance="random", seed=k) for k in range(case.draws))
         cells.append(cell(f"{rule}, random", *draws))
+    return cells
+
+
+def of_default(case: Case, detector: str) -> list[Cell]:
+    """The default, and the forecasts that it is compared with."""
+    paper, cells = Settings.of("paper", **case.settings), []
+    place = case.part, case.name, len(case.streams), detector
     default = {"detector": detector, "window": paper.window, "progress": False}
     together = transfer.run(case.streams, **default)
     singly = [transfer.run([stream], **default).predictions[0] for stream in case.streams]
