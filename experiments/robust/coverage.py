@@ -36,6 +36,8 @@ NOISES: dict[str, tuple[str, Callable[[Reals, Reals], tuple[Reals, Reals]]]] = {
         "newey-west",
         lambda x, e: (x := persistent(x, 0.5), persistent(e, 0.5) * np.sqrt(1 + x**2)),
     ),
+    "independent, too": ("newey-west", lambda x, e: (x, e)),
+    "AR(0.9)": ("newey-west", lambda x, e: (persistent(x, 0.9), persistent(e, 0.9))),
 }
 
 
@@ -58,10 +60,10 @@ def single_series() -> None:
         shares = (_shares(fits, 2_500, 5, rejecting=False) for fits in (robust, classic))
         print_row(name, [errors, *(cell for cells in shares for cell in cells)])
         if name == "AR(0.8)":
-            pairs = zip(HALF_LIVES, (15, 31, 63), strict=True)
-            longer = (jwerm.rolling(x, y, Exponential(h), errors=errors, lags=n) for h, n in pairs)
-            cells = [_shares(fits, 2_500, 5, rejecting=False)[0] for fits in longer]
-            print_row(name, ["15, 31 and 63 lags", *cells, ""])
+            pairs = zip(HALF_LIVES, robust.lags[-1].tolist(), strict=True)
+            plain = (jwerm.rolling(x, y, Exponential(h), errors=errors, lags=n) for h, n in pairs)
+            cells = [_shares(fits, 2_500, 5, rejecting=False)[0] for fits in plain]
+            print_row(name, ["the same lags, given", *cells, ""])
 
 
 def pooled_panels() -> None:

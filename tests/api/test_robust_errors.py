@@ -12,7 +12,7 @@ def kish(weights):
     return weights.sum() ** 2 / (weights @ weights)
 
 
-def sandwich(Z, y, memory, own, date, series, errors, lags):
+def sandwich(Z, y, memory, own, date, series, errors, lags, lugsail=False):
     """The standard errors of one fit, from the matrix of all pairs of its rows."""
     w, same = memory * own, series[:, None] == series
     solver = np.linalg.pinv(Z * np.sqrt(w)[:, None]) * np.sqrt(w)
@@ -29,12 +29,15 @@ def sandwich(Z, y, memory, own, date, series, errors, lags):
 
     if errors == "white":
         return np.sqrt(term(np.eye(len(y)), np.arange(len(y))))
-    near = np.maximum(1 - np.abs(date[:, None] - date) / (lags + 1), 0)
+    apart = np.abs(date[:, None] - date)
+    near = np.maximum(1 - apart / (lags + 1), 0)
+    far = lugsail * (near - np.maximum(1 - apart / max((lags + 1) // 3, 1), 0))
     if errors == "newey-west":
-        return np.sqrt(term(near, date))
+        return np.sqrt(np.maximum(term(near, date), term(near + far, date)))
     added = np.array([term(near, date, lags), term(same, series)])
     total = added.sum(axis=0) - term(near * same, date * 1000 + series)
-    return np.sqrt(np.where(total > 0, total, added.max(axis=0)))
+    gained = term(far, date, lags) - term(far * same, date * 1000 + series)
+    return np.sqrt(np.where(total > 0, total, added.max(axis=0)) + np.maximum(gained, 0))
 
 
 @pytest.mark.parametrize(
@@ -47,6 +50,7 @@ def sandwich(Z, y, memory, own, date, series, errors, lags):
         ("newey-west", 500, False),
         ("clustered", 0, True),
         ("clustered", 4, True),
+        ("clustered", None, True),
     ],
 )
 def test_any_weights_on_a_shuffled_panel_with_gaps_and_ties(errors, lags, pooled, blocks_of):
@@ -77,6 +81,7 @@ def test_any_weights_on_a_shuffled_panel_with_gaps_and_ties(errors, lags, pooled
                 *(values[memory > 0] for values in rows),
                 errors,
                 fits.lags[t, g] if lags is None else lags,
+                lugsail=lags is None,
             )
             np.testing.assert_allclose(fits.standard_errors[t, g], wanted, rtol=1e-7)
 
@@ -231,6 +236,22 @@ def test_the_default_lags_and_the_degrees_of_freedom():
     assert panel.degrees_of_freedom[-1, 0, 0] == pytest.approx(11)
     assert {"t_intercept", "p_intercept", "degrees_of_freedom", "lags"} < set(panel.to_dict())
     assert jwerm.rolling(None, y[:, 0], Window(9), pooled=True).errors == "classic"
+
+
+def test_a_short_memory_covers_under_strong_autocorrelation():
+    from scipy.signal import lfilter
+
+    y = lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=200_000))
+    default, plain = (
+        np.mean(
+            jwerm.rolling(None, y, Exponential(20), errors="newey-west", lags=n).p_values[
+                500:, 0, 0
+            ]
+            > 0.05
+        )
+        for n in (None, 7)
+    )
+    assert plain < 0.92 < default < 0.97
 
 
 def test_a_pooled_panel_with_overlapping_labels_seldom_rejects_a_true_null():

@@ -16,6 +16,8 @@ from jwerm.models.linear.robust.terms import History, Term, terms_of
 
 TRUSTED = 1e-8
 """A variance from moments is worked out directly if it is under this share of what cancelled."""
+LUGSAIL = 3
+"""Vats and Flegal's (2022) lugsail kernel compares a bandwidth with one so many times shorter."""
 
 
 class Fits(NamedTuple):
@@ -38,37 +40,29 @@ class RobustErrors(NamedTuple):
 def robust_errors(
     history: History, memory: Memory, fits: Fits, errors: str, lags: int | None
 ) -> RobustErrors:
-    """Work out one kind of error. With no ``lags``, each fit has its `default_lags`."""
-    terms, rank = terms_of(errors, history), np.count_nonzero(fits.pivots, axis=1)
-    rows = rows_of(history, memory)
-    clusters = [rows] if errors == "white" else [clusters_of(history, memory, t) for t in terms]
-    evidence = clusters[0].evidence
-    chosen = default_lags(evidence) if lags is None else np.full(len(rank), lags)
-    freedom = _excess(evidence, rank if errors == "white" else 1) / (chosen + 1)
-    # This is Stata's correction, which for clusters of one row is n / (n - k).
-    corrections = np.stack([own.count / _excess(own.count, 1) for own in clusters])
-    if errors == "clustered":
-        freedom = np.minimum(freedom, _excess(clusters[1].evidence, 1))
-        corrections[0] = _bartlett_correction(clusters[0].count, chosen + 1.0)
-    corrections *= (rows.count - 1) / _excess(rows.count, rank)
-    is_wanted = fits.is_wanted & np.isfinite(corrections.sum(axis=0))[:, None]
+    """Work out one kind of error.
 
-    variances = np.full((len(terms), *is_wanted.shape), np.nan)
-    totals = memory.sums(np.bincount(history.date, history.weights, len(rank))[:, None], 1)
-    column_squares = _column_squares(history, len(rank))
-    for run in _runs(np.flatnonzero(is_wanted.any(axis=1)), memory, chosen, is_wanted.shape[1]):
-        solution = Solution.of(fits.pivots[run] * totals[run], fits.upper[run])
-        found = _variances(history, memory, terms, chosen[run[0]], run, solution, is_wanted[run])
-        if memory.scheme.rate:  # Rows out of reach matter to a column that has been 0 ever since.
-            beyond = column_squares[memory.oldest[run]] * NEGLIGIBLE
-            found[:, np.einsum("fjj->fj", solution.inverse) * beyond > 1e-6] = np.nan
-        variances[:, run] = found
-    variances *= corrections[..., None]
-    total = sum(term.sign * own for term, own in zip(terms, variances, strict=True))
+    With no ``lags``, each fit has its `default_lags`. Its variance then also gains once more what
+    it gained from the longer two thirds of them, which allows for autocorrelation beyond them.
+    """
+    terms = terms_of(errors, history)
+    chosen, freedom, corrections = _small_sample(history, memory, fits, errors, terms, lags)
+    is_wanted = fits.is_wanted & np.isfinite(corrections.sum(axis=0))[:, None]
+    compared = [k for k, term in enumerate(terms) if term.kernel == "bartlett" and lags is None]
+    shorter = [terms[k]._replace(divisor=LUGSAIL) for k in compared]
+    found = _paths(history, memory, fits._replace(is_wanted=is_wanted), terms + shorter, chosen)
+
+    factors = (np.array([term.sign for term in terms])[:, None] * corrections)[..., None]
+    variances = factors * found[: len(terms)]
+    gained = (variances[compared] - factors[compared] * found[len(terms) :]).sum(axis=0)
+    total = variances.sum(axis=0)
     # A difference of terms may not be positive. The largest that was added then stands in.
-    added = variances[[term.sign > 0 for term in terms]].max(axis=0)
-    total = np.where(is_wanted, np.where(total > 0, total, np.maximum(added, 0)), np.nan)
-    return RobustErrors(np.sqrt(total), np.where(is_wanted.any(axis=1), freedom, np.nan), chosen)
+    total = np.where(total > 0, total, variances.max(axis=0, initial=0)) + np.maximum(gained, 0)
+    return RobustErrors(
+        np.sqrt(np.where(is_wanted, total, np.nan)),
+        np.where(is_wanted.any(axis=1), freedom, np.nan),
+        chosen,
+    )
 
 
 def default_lags(dates: Float[np.ndarray, " fits"]) -> Int[np.ndarray, " fits"]:
@@ -86,6 +80,26 @@ def working_bytes(dates: int, size: int) -> int:
     return 8 * dates * product_count(size) * (size + 6)
 
 
+def _small_sample(
+    history: History, memory: Memory, fits: Fits, errors: str, terms: list[Term], lags: int | None
+) -> tuple[
+    Int[np.ndarray, " dates"], Float[np.ndarray, " dates"], Float[np.ndarray, "terms dates"]
+]:
+    """Give each fit's lags, its degrees of freedom, and what each term is to be multiplied by."""
+    rank, rows = np.count_nonzero(fits.pivots, axis=1), rows_of(history, memory)
+    clusters = [rows] if errors == "white" else [clusters_of(history, memory, t) for t in terms]
+    evidence = clusters[0].evidence
+    chosen = default_lags(evidence) if lags is None else np.full(len(rank), lags)
+    freedom = _excess(evidence, rank if errors == "white" else 1) / (chosen + 1)
+    # This is Stata's correction, which for clusters of one row is n / (n - k).
+    corrections = np.stack([own.count / _excess(own.count, 1) for own in clusters])
+    if errors == "clustered":
+        dates, series, _ = clusters
+        freedom = np.minimum(freedom, _excess(series.evidence, 1))
+        corrections[0] = _bartlett_correction(dates.count, chosen + 1.0)
+    return chosen, freedom, corrections * (rows.count - 1) / _excess(rows.count, rank)
+
+
 def _bartlett_correction(dates: Reals, bandwidth: Reals) -> Reals:
     """Undo the bias of a Bartlett sum of scores that add up to 0 (Chen and Vogelsang, 2024).
 
@@ -100,6 +114,24 @@ def _bartlett_correction(dates: Reals, bandwidth: Reals) -> Reals:
 def _excess(count: Reals, used: Integers | int) -> Reals:
     """Subtract from a count, with NaN if nothing is left."""
     return np.where(count - used > 1e-9 * count, count - used, np.nan)
+
+
+def _paths(
+    history: History, memory: Memory, fits: Fits, terms: list[Term], lags: Int[np.ndarray, " dates"]
+) -> Float[np.ndarray, "terms dates coefficients"]:
+    """Give each term's variances, without corrections, for all the fits that are wanted."""
+    is_wanted, (dates, size) = fits.is_wanted, fits.is_wanted.shape
+    variances = np.full((len(terms), dates, size), np.nan)
+    totals = memory.sums(np.bincount(history.date, history.weights, dates)[:, None], 1)
+    column_squares = _column_squares(history, dates)
+    for run in _runs(np.flatnonzero(is_wanted.any(axis=1)), memory, lags, size):
+        solution = Solution.of(fits.pivots[run] * totals[run], fits.upper[run])
+        found = _variances(history, memory, terms, lags[run[0]], run, solution, is_wanted[run])
+        if memory.scheme.rate:  # Rows out of reach matter to a column that has been 0 ever since.
+            beyond = column_squares[memory.oldest[run]] * NEGLIGIBLE
+            found[:, np.einsum("fjj->fj", solution.inverse) * beyond > 1e-6] = np.nan
+        variances[:, run] = found
+    return variances
 
 
 def _column_squares(history: History, dates: int) -> Float[np.ndarray, "dates coefficients"]:
@@ -119,7 +151,9 @@ def _runs(fits: Integers, memory: Memory, lags: Integers, size: int) -> Iterator
         first = fits[start]
         length = max((first - memory.oldest[first]) // 2, min(max(3 * first, 32), longest, 1024))
         end = min(first + length, lags.searchsorted(lags[first], side="right"))
-        yield fits[start : (start := int(fits.searchsorted(end)))]
+        stop = int(fits.searchsorted(end))
+        yield fits[start:stop]
+        start = stop
 
 
 def _variances(
@@ -141,9 +175,8 @@ def _variances(
     while is_worth_trying and len(at := np.flatnonzero(is_left & is_long_enough)):
         moments = Moments(history, memory, fits[at], solution.at(at))
         values, scales = np.stack([moments.variances(term, lags) for term in terms], axis=1)
-        is_trusted = (values.sum(axis=0) >= TRUSTED * scales.sum(axis=0)) & np.isfinite(values).all(
-            0
-        )
+        total = values.sum(axis=0)
+        is_trusted = np.isfinite(total) & (total >= TRUSTED * scales.sum(axis=0))
         variances[:, at], is_left[at] = values, (is_wanted[at] & ~is_trusted).any(axis=1)
         # The fits that are left may do better from the factor of their own first.
         is_worth_trying = np.count_nonzero(~is_left[at]) > max(16, len(at) // 32)

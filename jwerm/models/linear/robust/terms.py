@@ -6,7 +6,7 @@ between them. Its *clusters* are the sets of rows that the kernel gives full wei
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -38,14 +38,16 @@ class Term(NamedTuple):
         kernel: ``"date"`` for pairs of one date, ``"bartlett"`` for pairs within the lags, under
             Bartlett's weights, or ``"all"``.
         sign: -1 if it takes away the pairs that two other terms have both counted.
+        divisor: What the bandwidth of Bartlett's kernel is divided by.
     """
 
     groups: Int[np.ndarray, " rows"]
-    kernel: str
+    kernel: Literal["date", "bartlett", "all"]
     sign: int = 1
+    divisor: int = 1
 
     def bandwidth(self, lags: int) -> int:
-        return lags + 1 if self.kernel == "bartlett" else 1
+        return max((lags + 1) // self.divisor, 1) if self.kernel == "bartlett" else 1
 
 
 def terms_of(errors: str, history: History) -> list[Term]:
