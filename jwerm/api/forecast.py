@@ -130,7 +130,7 @@ class Start(NamedTuple):
                 layout, settings, scoring._replace(current=own), keep_before
             )
         outlook = replace(outlook, read_notes=(*read, *notes.on_features(layout)))
-        return Tracked(layout, settings, within, kept, outlook), outlook
+        return Tracked(layout, settings, within, kept), outlook
 
 
 def _require_plans(layout: Layout) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,9 +21,10 @@ from jwerm.data.rows import Schema
 from jwerm.data.stored import Stored
 from jwerm.errors import InputError
 from jwerm.history.reach import Reach
-from jwerm.horizons.outlook import Scoring
+from jwerm.horizons.outlook import Outlook, Scoring
 from jwerm.horizons.settings import Season, Settings
 from jwerm.horizons.table import reading
+from jwerm.horizons.table.table import Table
 from jwerm.horizons.tracking import Taken, Tracked
 from jwerm.persist import forecaster_file, panel_file
 from jwerm.persist.archive import Archive, SeenFiles
@@ -132,7 +134,7 @@ class MultiStepForecaster(BaseEstimator):
         tracked, outlook = start.run(
             self._settings(), self.reach, current, Scoring(score_from), allow_gap, progress
         )
-        self._start(tracked)
+        self._start(tracked, outlook)
         self.cautions_ = list(outlook.notes)
         return self.result_
 
@@ -162,9 +164,10 @@ class MultiStepForecaster(BaseEstimator):
         skips = choice("on_error", on_error, ("raise", "skip")) == "skip"
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, time=time, series=series, future=future, allow_gap=allow_gap)
-        taken = self._taking(Given(X, y, time, series), future, flag("allow_gap", allow_gap), skips)
-        self._tracked, self.refused_ = taken.tracked, taken.refused
-        self.cautions_ = [*taken.notes, *self.result_.notes]
+        new, notes = self._read(Given(X, y, time, series), future)
+        taken = self._taking(new, flag("allow_gap", allow_gap), skips)
+        self._tracked, self._outlook, self.refused_ = taken.tracked, taken.outlook, taken.refused
+        self.cautions_ = [*notes, *taken.notes, *self.result_.notes]
         return self
 
     def predict(self, X: Features | Stored = None) -> Reals:
@@ -179,18 +182,16 @@ class MultiStepForecaster(BaseEstimator):
 
     def under(self, future: Features | Stored) -> Forecast:
         """Give the whole result under other plans. Nothing is changed."""
-        check_is_fitted(self)
+        plans, _ = self._read(Given(None, None), future)
         layout = self._tracked.layout
-        plans = reading.read_plans(layout.table, Given(future, None))
         periods = layout.periods_of(plans.time)
         is_to_come = (periods > layout.panel.last.min()) & (periods < len(layout.times))
-        if not (plans.features and is_to_come.any()):
+        if not any(np.isfinite(values[is_to_come]).any() for values in plans.features.values()):
             raise InputError(
                 "The plans have no value of a feature for the steps to come, which end at "
                 f"{layout.show(-1)}; give the columns and the times of future."
             )
-        outlook, _ = self._taking(Given(None, None), future, False, False).tracked.refreshed
-        return Forecast(outlook)
+        return Forecast(self._taking(plans, allow_gap=False, skips=False).outlook)
 
     def interval(self, level: float) -> tuple[Reals, Reals]:
         """Give the lower and the upper ends of the intervals around ``forecast_``."""
@@ -220,7 +221,7 @@ class MultiStepForecaster(BaseEstimator):
         # `Forecaster.load` calls this. It is no part of the public interface.
         forecaster = cls(horizon=1)
         saved = panel_file.contents(file, lambda own: forecaster.set_params(**own)._settings())
-        forecaster._start(saved.tracked)
+        forecaster._start(saved.tracked, None)
         forecaster.notes_, forecaster.file_layout_ = saved.notes
         forecaster._files.note(path, file.checksums)
         return forecaster
@@ -229,7 +230,9 @@ class MultiStepForecaster(BaseEstimator):
     def result_(self) -> Forecast:
         """The latest forecasts, with their times and totals. Only a fit gives them a backtest."""
         check_is_fitted(self)
-        return Forecast(self._tracked.refreshed[0])
+        if self._outlook is None:  # A state is often loaded only to be updated.
+            _, self._outlook = self._tracked.refreshed()
+        return Forecast(self._outlook)
 
     @property
     def forecast_(self) -> Reals:
@@ -264,27 +267,26 @@ class MultiStepForecaster(BaseEstimator):
             if name not in _MAY_CHANGE
         }
 
-    def _start(self, tracked: Tracked) -> None:
-        self._tracked, self._specs = tracked, self._fixed_specs()
+    def _start(self, tracked: Tracked, outlook: Outlook | None) -> None:
+        self._tracked, self._outlook, self._specs = tracked, outlook, self._fixed_specs()
         self._files = SeenFiles()
         self.cautions_: list[str] = []
         self.refused_: dict[str, str] = {}
         self.notes_: dict[str, Json] = {}
         self.file_layout_: dict | None = None
 
-    def _taking(
-        self, given: Given, future: Features | Stored, allow_gap: bool, skips: bool
-    ) -> Taken:
+    def _read(self, given: Given, future: Features | Stored) -> tuple[Table, list[str]]:
         check_is_fitted(self)
         if self._fixed_specs() != self._specs:
             raise InputError(
                 "The settings have changed since the fit; call fit to start with them."
             )
         old = self._tracked.layout.table
-        new, notes = reading.read_update(old, given, future, Missing.checked(self.missing))
-        tracked = replace(self._tracked, reach=Reach.checked(self.reach, old.schema))
-        taken = tracked.taking(new, allow_gap, skips)
-        return taken._replace(notes=[*notes, *taken.notes])
+        return reading.read_update(old, given, future, Missing.checked(self.missing))
+
+    def _taking(self, new: Table, allow_gap: bool, skips: bool) -> Taken:
+        reach = Reach.checked(self.reach, self.schema_)
+        return replace(self._tracked, reach=reach).taking(new, allow_gap, skips)
 
 
 def with_settings(args: tuple[object, ...], settings: dict) -> MultiStepForecaster:

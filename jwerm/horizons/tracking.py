@@ -1,7 +1,6 @@
 """A panel that goes on: its rows, and an earlier state from which a revision can be replayed."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +29,7 @@ class Taken(NamedTuple):
     """
 
     tracked: "Tracked"
+    outlook: Outlook
     notes: list[str]
     refused: dict[str, str]
 
@@ -40,23 +40,19 @@ class Tracked:
 
     Attributes:
         earlier: A state that has read none of the periods that have changed since.
-        known: The outlook, if the run that kept that state has already given it.
     """
 
     layout: Layout
     settings: Settings
     reach: Reach
     earlier: Kept | None = None
-    known: Outlook | None = None
 
-    @cached_property
-    def refreshed(self) -> tuple[Outlook, Kept | None]:
-        """The forecasts from the last targets, and the latest state that lies beyond the reach."""
-        if self.known is not None:
-            return self.known, self.earlier
+    def refreshed(self) -> tuple["Tracked", Outlook]:
+        """Forecast from the last targets, and keep the latest state that lies beyond the reach."""
         keep_before = merging.first_revisable(self.layout, self.reach)
         plan, state, kept = replay.refreshed(self.layout, self.settings, self.earlier, keep_before)
-        return Outlook(self.layout, plan, self.settings.levels, state.latest), kept
+        outlook = Outlook(self.layout, plan, self.settings.levels, state.latest)
+        return replace(self, earlier=kept), outlook
 
     def taking(self, new: Table, allow_gap: bool, skips: bool) -> Taken:
         """Take later rows. If it ``skips``, a series whose rows are refused is left as it was."""
@@ -68,7 +64,7 @@ class Tracked:
                 if not (skips and error.messages.keys() - refused.keys()):
                     raise
                 refused |= error.messages
-                new = merging.without(new, set(refused), self.layout.table.schema.count)
+                new = merging.without(new, refused, self.layout.table.schema.count)
 
     def _taking(self, new: Table, allow_gap: bool) -> Taken:
         old = self.layout
@@ -80,10 +76,8 @@ class Tracked:
         layout, earlier = Layout.of(table, self.settings.horizon), self.earlier
         if earlier and (since < earlier.read or _shape(layout) != _shape(old)):
             earlier = None
-        tracked = replace(self, layout=layout, earlier=earlier, known=None)
-        outlook, kept = tracked.refreshed
-        tracked = replace(tracked, earlier=kept, known=outlook)
-        return Taken(tracked, [*notes, *cautions.new_series(_begun(old, layout))], {})
+        tracked, outlook = replace(self, layout=layout, earlier=earlier).refreshed()
+        return Taken(tracked, outlook, [*notes, *cautions.new_series(_begun(old, layout))], {})
 
 
 def gaps_after(table: Table, allow_gap: bool) -> Gaps:

@@ -4,15 +4,19 @@ A number replaces what its cell held. A blank changes nothing, unless it is a ta
 between two others of its series in the same call.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from jwerm.common.arrays import Flags, Integers
-from jwerm.common.text import counted, quote
+from jwerm.common import ragged
+from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.data.design.frame import EARLIEST, LATEST
+from jwerm.data.design.revisable import Changes
+from jwerm.data.design.skipping import remaining
 from jwerm.data.refusals import SeriesError
+from jwerm.history import cautions
 from jwerm.history.reach import Reach
 from jwerm.horizons.table.layout import Layout, two_rows
 from jwerm.horizons.table.table import Table
@@ -47,25 +51,27 @@ def merged(layout: Layout, new: Table, reach: Reach) -> Merged:
     # An old file of plans must not undo what was given later, beside a target.
     is_stale = has_twin & np.isnan(new.target) & ~np.isnan(both.target[twin]) & ~is_withdrawn
     columns = {old.schema.target_name or "y": both.target, **both.features}
-    changes: dict[str, tuple[Integers, np.ndarray]] = {}
+    last = np.pad(
+        old.latest_targets(), (0, both.schema.count - old.schema.count), constant_values=EARLIEST
+    )
+    is_past = (new.time <= last[new.series]) & (has_twin | ~np.isnan(new.target))
+    touches = ~has_twin
+    revisions = [_changes(new, np.flatnonzero(touches & is_past), "", new.target, new.target)]
     for name, values in columns.items():
         given, held = values[count:], values[twin]
         is_given = ~np.isnan(given) | (is_withdrawn & ~np.isnan(held) & (values is both.target))
         rows = np.flatnonzero(has_twin & is_given & ~is_stale & (given != held))
-        values[twin[rows]], changes[name] = given[rows], (rows, held[rows])
+        values[twin[rows]], touches[rows] = given[rows], True
+        revisions.append(_changes(new, rows[is_past[rows]], name, held, given))
 
-    touches = ~has_twin
-    touches[np.concatenate([rows for rows, _ in changes.values()])] = True
-    last = np.pad(
-        old.latest_targets(),
-        (0, both.schema.count - old.schema.count),
-        constant_values=EARLIEST,
-    )
-    revises = touches & (new.time <= last[new.series]) & (has_twin | ~np.isnan(new.target))
+    revises = touches & is_past
     _require_within(layout, new, revises & (periods < first_revisable(layout, reach)), reach)
     table = both.where(np.append(np.ones(count, bool), ~has_twin))
     since = int(periods[touches].min(initial=len(layout.times)))
-    return Merged(table, since, _on_revisions(new, revises, changes))
+    notes = (
+        [cautions.of_changes(new.schema, ragged.concatenate(*revisions))] if revises.any() else []
+    )
+    return Merged(table, since, notes)
 
 
 def require_abreast(layout: Layout, new: Table) -> None:
@@ -96,14 +102,9 @@ def first_revisable(layout: Layout, reach: Reach) -> int:
     return layout.panel.periods - steps
 
 
-def without(table: Table, names: set[str], known: int) -> Table:
-    """Leave out some series' rows. Those among them that are not yet ``known`` get no code."""
-    labels = table.schema.series or ()
-    is_taken = np.array([label not in names for label in labels])
-    stays = is_taken | (np.arange(len(labels)) < known)
-    rest = table.where(is_taken[table.series])
-    schema = replace(table.schema, series=tuple(np.array(labels, object)[stays]))
-    return replace(rest, schema=schema, series=(stays.cumsum() - 1)[rest.series])
+def without(table: Table, names: Collection[str], known: int) -> Table:
+    is_taken, schema, series = remaining(table.schema, table.series, names, known)
+    return replace(table.where(is_taken), schema=schema, series=series)
 
 
 def _keys(table: Table, periods: Integers) -> Integers:
@@ -152,20 +153,6 @@ def _require_within(layout: Layout, new: Table, is_too_old: Flags, reach: Reach)
         raise SeriesError.of(new.schema, messages)
 
 
-def _on_revisions(
-    new: Table, revises: Flags, changes: dict[str, tuple[Integers, np.ndarray]]
-) -> list[str]:
-    if not (rows := np.flatnonzero(revises)).size:
-        return []
-    row, what = rows[new.time[rows].argmin()], "came late"
-    given = {next(iter(changes)): new.target, **new.features}
-    for name, (changed, held) in reversed(changes.items()):
-        if row in changed:
-            was, now = (_spelt(value) for value in (held[changed == row][0], given[name][row]))
-            what = f"had {quote(name)} {was}, and now has it {now}"
-    named = new.schema.row(new.series[row], new.time[row])
-    return [f"Revised or late: {counted(len(rows), 'row')}. {named} is the earliest; it {what}."]
-
-
-def _spelt(value: float) -> str:
-    return "blank" if np.isnan(value) else f"at {value:,.12g}"
+def _changes(new: Table, rows: Integers, column: str, old: Reals, values: Reals) -> Changes:
+    names = np.full(len(rows), column)
+    return Changes(new.series[rows], new.time[rows], names, old[rows], values[rows])

@@ -1,4 +1,4 @@
-"""Arithmetic on windows of a series, which may have gaps or be empty."""
+"""Means over windows of a series, which may have gaps or be empty."""
 
 import numpy as np
 
@@ -13,8 +13,3 @@ def mean(values: Reals, weights: Reals | float = 1.0) -> Reals:
         total = np.where(np.isnan(values[gaps]), 0, weights).sum(axis=1)
         means[gaps] = np.nansum(values[gaps] * weights, axis=1) / np.where(total > 0, total, np.nan)
     return means
-
-
-def ratio(above: Reals, below: Reals) -> Reals:
-    """It is 0 where there is nothing to divide by."""
-    return np.where(below > 0, above / np.where(below > 0, below, 1), 0)

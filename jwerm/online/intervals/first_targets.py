@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common.arrays import Integers, Reals
-from jwerm.online.intervals.averages import mean, ratio
+from jwerm.common.branching import quotient
+from jwerm.online.intervals.averages import mean
 
 MOST_GROWTH = 5
 """A rate of growth is trusted for no more than this factor."""
@@ -31,7 +32,7 @@ class FirstTargets(NamedTuple):
         step, trend = np.nan_to_num([mean(changes**2), mean(changes, recency[1:])])
         rate, statistic = _growth(targets)
         # It is 0 where successive targets have a correlation of 0.5 or less, and 1 from 0.75.
-        persistence = (2 - ratio(2 * step, variance)).clip(0, 1)
+        persistence = (2 - quotient(2 * step, variance)).clip(0, 1)
         is_growing = statistic > 2 * _student(100, _count(targets) - 2)
         rate = np.where(is_growing, rate, persistence * np.maximum(rate, 0))
         return cls(variance, centre, reach, step, trend, rate, persistence)
@@ -65,9 +66,9 @@ def _growth(targets: Reals) -> tuple[Reals, Reals]:
     time = np.where(np.isnan(logs), np.nan, np.arange(targets.shape[1]))
     time, logs = time - mean(time)[:, None], logs - mean(logs)[:, None]
     spread = mean(time**2)
-    slope = np.where((targets <= 0).any(axis=1), 0, ratio(mean(time * logs), spread))
+    slope = np.where((targets <= 0).any(axis=1), 0, quotient(mean(time * logs), spread))
     noise = mean((logs - slope[:, None] * time) ** 2)
-    return slope, slope * np.sqrt(ratio(spread * np.maximum(_count(targets) - 2, 0), noise))
+    return slope, slope * np.sqrt(quotient(spread * np.maximum(_count(targets) - 2, 0), noise))
 
 
 def _student(odds: float, freedom: Integers) -> Reals:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common.arrays import Flags, Integers, Reals
-from jwerm.online.intervals.averages import mean, ratio
+from jwerm.common.branching import quotient
+from jwerm.online.intervals.averages import mean
 
 FEWEST_PAIRS = 10
 _LAGS = 2 ** np.arange(8)
@@ -37,4 +38,4 @@ class Movement(NamedTuple):
         above = np.minimum(np.ceil(np.log2(strides)).astype(np.int64), self.longest).clip(1)
         rows = np.arange(len(above))
         high, low = self.variances[rows, above], self.variances[rows, above - 1]
-        return high * (strides / _LAGS[above]) ** np.log2(ratio(high, low).clip(1, 4))
+        return high * (strides / _LAGS[above]) ** np.log2(quotient(high, low).clip(1, 4))

@@ -8,7 +8,7 @@ judged on a series' whole past, for the last forecast of such a size may lie far
 import numpy as np
 
 from jwerm.common.arrays import Reals
-from jwerm.online.intervals.averages import ratio
+from jwerm.common.branching import quotient
 
 SLOPES = np.array([0, 0.03, 0.1, 0.25, 0.5, 0.75, 1, 1.25])
 PLAUSIBLE = 1.0
@@ -23,7 +23,9 @@ def misfit(error: Reals, usual_error: Reals, excess: Reals) -> Reals:
     A row with nothing to compare counts for 0, and no one error can decide the slope.
     """
     is_known = (usual_error > 0) & ~np.isnan(error)
-    surprise = np.where(is_known, ratio(error, np.maximum(usual_error, 1e-6 * error)), 0)[:, None]
+    surprise = np.where(is_known, quotient(error, np.maximum(usual_error, 1e-6 * error)), 0)[
+        :, None
+    ]
     excess = np.where(is_known, excess, 0)[:, None]
     factors = _on_the_line(excess, SLOPES)
     # A peak that is not yet learnt has a large forecast and a vast error, whatever the slope. Such

@@ -13,7 +13,8 @@ import numpy as np
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
-from jwerm.online.intervals.averages import mean, ratio
+from jwerm.common.branching import quotient
+from jwerm.online.intervals.averages import mean
 from jwerm.online.intervals.first_targets import FirstTargets
 from jwerm.online.intervals.movement import Movement
 
@@ -70,7 +71,7 @@ class Windows:
         """
         size = mean(self._outcomes.size[self._at], self._recency)
         unit, own = np.maximum(size, self._recent_error / 3)[window], np.abs(rows.forecast)
-        return ratio(own - size[window], np.maximum(unit, 1e-9 * own))
+        return quotient(own - size[window], np.maximum(unit, 1e-9 * own))
 
     def half_widths(
         self, rows: IntervalQueries, window: Integers, expected: Reals, misses: Reals
@@ -132,7 +133,7 @@ class Windows:
         level = Movement.of(self._outcomes.level[self._at[used]], 1, which)
         further = np.maximum(level.variance(rows.steps_ahead) - level.variance(usual), 0)
         # With too few targets to tell, it is taken to wander as a random walk does.
-        growth = np.where(level.is_known, 1 + ratio(further, squared), rows.steps_ahead / usual)
+        growth = np.where(level.is_known, 1 + quotient(further, squared), rows.steps_ahead / usual)
         # That counts a season's swing, which a forecast that keeps near seasonal naive follows.
         limit = self._by_season(rows, window[far]) / np.where(squared > 0, squared, np.nan)
         widening[far] = np.sqrt(np.fmin(growth, np.maximum(limit, 1)))
@@ -140,13 +141,13 @@ class Windows:
 
     def _by_season(self, rows: IntervalQueries, window: Integers) -> Reals:
         """Grow ``by_season`` as the targets have been seen to move over whole seasons."""
-        seasons = np.ceil(ratio(rows.steps_ahead, rows.season) - 1e-9)
+        seasons = np.ceil(quotient(rows.steps_ahead, rows.season) - 1e-9)
         growth, lengths = np.maximum(seasons, 1), np.round(rows.season).clip(1, WINDOW).astype(int)
         for length in np.unique(lengths[seasons > 1]).tolist():
             own = np.flatnonzero((lengths == length) & (seasons > 1))
             used, which = np.unique_inverse(window[own])
             moved = Movement.of(self._outcomes.target[self._at[used]], length, which)
-            measured = ratio(moved.variance(seasons[own]), moved.variance(np.ones(len(own))))
+            measured = quotient(moved.variance(seasons[own]), moved.variance(np.ones(len(own))))
             growth[own] = np.where(moved.is_known, np.maximum(measured, 1), seasons[own])
         return rows.by_season * growth
 
