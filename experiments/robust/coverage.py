@@ -36,7 +36,7 @@ NOISES: dict[str, tuple[str, Callable[[Reals, Reals], tuple[Reals, Reals]]]] = {
         "newey-west",
         lambda x, e: (x := persistent(x, 0.5), persistent(e, 0.5) * np.sqrt(1 + x**2)),
     ),
-    "independent, too": ("newey-west", lambda x, e: (x, e)),
+    "no autocorrelation": ("newey-west", lambda x, e: (x, e)),
     "AR(0.9)": ("newey-west", lambda x, e: (persistent(x, 0.9), persistent(e, 0.9))),
 }
 
