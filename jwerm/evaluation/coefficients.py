@@ -28,6 +28,8 @@ def scheme_shares(recipe: Recipe, output: ScoredOutput) -> Float[np.ndarray, "ma
 def mixed(recipe: Recipe, output: ScoredOutput) -> Float[np.ndarray, "marks 1+features"]:
     """Average the coefficients of the schemes, and of any Kalman filters, by their shares."""
     coefficients = np.asarray(output.predicted.schemes.marked).swapaxes(0, 1)
+    if output.forecast.shares is not None:  # Full history is mixed under one setting alone.
+        coefficients = coefficients[:, : recipe.candidates]
     shares = scheme_shares(recipe, output)[:, : coefficients.shape[1]]
     said, others = output.forecast.families, output.predicted.families
     if said is not None and others is not None:
