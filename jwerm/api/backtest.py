@@ -25,12 +25,12 @@ from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.online import chunks
 from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.checks import bytes_kept, require_design, require_memory, require_targets
+from jwerm.online.checks import bytes_kept, require_memory, require_targets
 from jwerm.online.chunks import ChunkedState
 from jwerm.online.default import forecasting_recipe
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.pipeline import blocks_of
-from jwerm.online.recipe import KEPT, MIXED
+from jwerm.online.recipe import KEPT_BY_BACKTEST, MIXED
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.screen.outliers import FIRST_ROWS, FIRST_TIMES
 from jwerm.online.timeline import Timeline
@@ -156,13 +156,12 @@ def backtest(
     timeline = Timeline.checked(delay, refit_every, pooled, memory, recipe.model.is_costly)
     needs_time = recipe.counts_time or timeline.counts_time or is_timed(current)
     request = Request.checked(features, categories, lags, calendar, delay, timeline.pooled)
-    kept = recipe.wanted(keep, (*KEPT, MIXED))
+    kept = recipe.wanted(keep, KEPT_BY_BACKTEST)
     with Checkpoint.kept(checkpoint, *paths_of(X)) as saving:
         given = Given(X, y, time, series, sample_weight, score_weight)
         codes, has_classes = Missing.checked(missing), recipe.loss.predicts_classes
         read = partial(read_first, request=request, missing=codes, needs_time=needs_time)
         built = read_built(given, read, codes) if has_classes else read(given)
-        require_design(built.design, recipe)
         pipeline = ForecastPipeline(
             recipe, timeline, built.data.schema, backends.choose(engine, devices)
         )

@@ -53,6 +53,7 @@ from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.gradient import Gradient
 from jwerm.online.checks import place_of_level
 from jwerm.online.forecasting import ForecastPipeline
+from jwerm.online.recipe import KEPT_BY_BACKTEST
 from jwerm.online.screen.outliers import FIRST_ROWS
 from jwerm.persist import forecaster_file
 from jwerm.persist.archive import SeenFiles
@@ -276,6 +277,7 @@ class Forecaster(Conventions):
         score_weight: Column = None,
         allow_gap: bool = False,
         current: Current = None,
+        keep: str | Iterable[str] = (),
         checkpoint: Path | None = None,
         progress: bool = True,
     ) -> Backtest:
@@ -291,6 +293,7 @@ class Forecaster(Conventions):
             allow_gap: Whether a time far beyond the others is real. Otherwise it is refused, for it
                 may be a mistyped year.
             current: The scheme that you use today, or your own forecasts, to measure the gain over.
+            keep: Further outputs of the result, as in :func:`backtest`.
             checkpoint: A file to save progress in, so that an interrupted call can go on.
             progress: Whether a long run shows a progress bar.
         """
@@ -298,15 +301,21 @@ class Forecaster(Conventions):
             given = Given(X, y, time, series, sample_weight, score_weight)
             pipeline, built = self._read_first(given, is_timed(current))
             allow_gap = flag("allow_gap", allow_gap)
+            kept = pipeline.recipe.wanted(keep, KEPT_BY_BACKTEST)
             if pipeline.recipe.loss.predicts_classes:
                 scored = run_classes(
-                    pipeline, built, progress, current=current, checkpoint=checkpoint
+                    pipeline,
+                    built,
+                    progress,
+                    current=current,
+                    checkpoint=checkpoint,
+                    keep=kept or None,
                 )
                 self._start_with(pipeline, built, allow_gap)
                 return cast(Backtest, scored)
             reach = Reach.checked(self.reach, built.data.schema)
             result, update = backtested(
-                pipeline, built, reach, current, progress, saving, allow_gap
+                pipeline, built, reach, current, kept, progress, saving, allow_gap
             )
             self._start(update)
         return result

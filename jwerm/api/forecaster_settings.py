@@ -16,7 +16,7 @@ from jwerm.history.history import times_kept
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
 from jwerm.online.aggregators.gradient import Gradient
-from jwerm.online.checks import bytes_kept, require_design, require_memory
+from jwerm.online.checks import bytes_kept, require_memory
 from jwerm.online.default import forecasting_recipe
 from jwerm.online.forecasting import ForecastPipeline
 from jwerm.online.recipe import Recipe
@@ -85,7 +85,6 @@ class ForecasterSettings(NamedTuple):
         rows, schema = len(built.data), built.data.schema
         if not rows:
             raise InputError("There are no rows; give at least one.")
-        require_design(built.design, recipe)
         pipeline = ForecastPipeline(recipe, timeline, schema, engine)
         schemes, models = pipeline.learner.schemes, timeline.models(schema.count)
         kept = bytes_kept(recipe, timeline, schema, rows)

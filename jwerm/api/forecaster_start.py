@@ -41,6 +41,7 @@ def backtested(
     built: Built,
     reach: Reach,
     current: Current,
+    keep: frozenset[str],
     progress: bool,
     checkpoint: Checkpoint | None,
     allow_gap: bool,
@@ -63,7 +64,7 @@ def backtested(
         data = data.ending_with(is_later)
         closed -= spill.count(np.asarray, is_later)
     result, paused, outputs = run(
-        pipeline, built._replace(data=data), current, frozenset(), progress, checkpoint, closed
+        pipeline, built._replace(data=data), current, keep, progress, checkpoint, closed
     )
     (state,) = paused.chunks
     forecasts = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)

@@ -14,6 +14,7 @@ from jwerm.common.arrays import Flags, Integers, Reals, is_complete
 from jwerm.common.checks import choice, count, number, whole
 from jwerm.common.durations import Unit
 from jwerm.common.progress import running
+from jwerm.common.text import with_intercept
 from jwerm.data.rows import Data
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError
@@ -121,10 +122,7 @@ class Rolling:
             columns["target" if data.schema.many_targets else "series"] = labels
         if schemes > 1:
             columns["scheme"] = np.tile(np.asarray(self.schemes.label), len(data))
-        names = (
-            "(intercept)" if "intercept" in self.feature_names else "intercept",
-            *self.feature_names,
-        )
+        names = with_intercept(self.feature_names)
         arrays = self.coefficients, self.standard_errors, self.t_statistics, self.p_values
         for prefix, values in zip(("coef", "se", "t", "p"), arrays, strict=True):
             for j in range(not self._intercept, len(names)):

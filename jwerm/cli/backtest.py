@@ -42,6 +42,10 @@ if TYPE_CHECKING:
 
 _LAGS = "Earlier targets as features: 1,7 or 1-3 or 24h. Another column's: price:1."
 _CALENDAR = "auto, or any of hour, weekday, weekend, month, season, holidays:US."
+_MODEL = (
+    "linear, kalman, step, spline, fourier, polynomial, relu, mlp or trees. A lasso is "
+    "linear:l1=1,10 and a portfolio linear:bounds=0,1:total=1:intercept=no."
+)
 REPORTED_LEVEL = 90.0
 
 
@@ -77,10 +81,7 @@ def backtest(
     lags: Annotated[str | None, option(_LAGS, "1,7")] = None,
     calendar: Annotated[str | None, option(_CALENDAR, "TERMS")] = None,
     series: Series = None,
-    model: Annotated[
-        str | None,
-        option("linear, kalman, step, spline, fourier, polynomial, relu, mlp or trees.", "NAME"),
-    ] = None,
+    model: Annotated[str | None, option(_MODEL, "NAME")] = None,
     loss: Annotated[
         str | None,
         option(
@@ -109,6 +110,9 @@ def backtest(
     weights_out: Annotated[
         Path | None, option("Write recommended sample weights, as CSV or Parquet.", "FILE")
     ] = None,
+    coefficients_out: Annotated[
+        Path | None, option("Write each row's coefficients and their turnover.", "FILE")
+    ] = None,
     report: Report = None,
     about: About = "",
     save: Save = None,
@@ -120,14 +124,20 @@ def backtest(
     devices: spread.Devices = None,
 ) -> None:
     """Find how much history to remember, and forecast every row with no look-ahead."""
-    outputs = {"--out": out, "--weights-out": weights_out, "--report": report, "--save": save}
+    outputs = {
+        "--out": out,
+        "--weights-out": weights_out,
+        "--coefficients-out": coefficients_out,
+        "--report": report,
+        "--save": save,
+    }
     require_save(reach, save)
     if spread.is_first(devices):
         check_outputs(outputs, [file])
 
     import jwerm
     from jwerm import io
-    from jwerm.cli import arguments, classes, output
+    from jwerm.cli import arguments, classes, coefficients, output
     from jwerm.data.design.lags import read_lags
     from jwerm.losses import Logistic, require_loss
     from jwerm.online.timeline import Timeline
@@ -135,9 +145,10 @@ def backtest(
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
     has_classes = require_loss("--loss", loss or "squared").predicts_classes
-    if has_classes and (report or weights_out):
-        unfit = "--report" if report else "--weights-out"
-        raise InputError(f"{unfit} is not for the multinomial loss; leave it out.")
+    for unfit in "--report", "--weights-out", "--coefficients-out":
+        if has_classes and outputs[unfit]:
+            raise InputError(f"{unfit} is not for the multinomial loss; leave it out.")
+    keep = [] if coefficients_out is None else ["mix_coefficients"]
     if report and level is None:
         is_chance = isinstance(require_loss("--loss", loss or "squared"), Logistic)
         levels = [] if is_chance else [REPORTED_LEVEL]
@@ -200,6 +211,7 @@ def backtest(
                     missing=codes,
                     score=score,
                     current=current,
+                    keep=keep,
                     checkpoint=saving,
                 )
             else:
@@ -211,7 +223,7 @@ def backtest(
                     reach=arguments.length(reach or "auto"),
                 )
                 result = forecaster.backtest(
-                    **rows, current=current, checkpoint=saving, allow_gap=allow_gap
+                    **rows, current=current, keep=keep, checkpoint=saving, allow_gap=allow_gap
                 )
                 forecaster.file_layout_ = asdict(table.layout)
         if not spread.is_first(devices):
@@ -232,12 +244,16 @@ def backtest(
         if json:
             text = output.as_json(table, result, forecasts, timing["delay"])
         else:
-            text = output.as_text(table, result, forecasts, outputs)
+            text = output.as_text(
+                table, result, forecasts, outputs, coefficients.lines(table, result)
+            )
         with delivered(text, forecaster, save):
             if out is not None:
                 io.write_forecasts(out, table, forecasts)
             if weights_out is not None:
                 io.write_forecasts(weights_out, table, {"sample_weight": result.sample_weight})
+            if coefficients_out is not None:
+                io.write_forecasts(coefficients_out, table, coefficients.columns(result))
             if report is not None:
                 from jwerm.cli import reporting
 

@@ -33,6 +33,7 @@ _WRITTEN = {
     "--out": "The forecasts are",
     "--totals-out": "The totals are",
     "--weights-out": "The sample weights are",
+    "--coefficients-out": "The coefficients are",
     "--report": "The report is",
     "--save": "The state is",
 }
@@ -52,7 +53,11 @@ def columns(
 
 
 def as_text(
-    table: Table, result: Backtest, forecasts: dict[str, Reals], outputs: dict[str, Path | None]
+    table: Table,
+    result: Backtest,
+    forecasts: dict[str, Reals],
+    outputs: dict[str, Path | None],
+    on_slopes: list[str],
 ) -> str:
     reasons = {n: why for n, why in left_out(table, result).items() if n not in result.left_out}
     lines = [*column_lines(uses(table, result), reasons), *notes(table, result)]
@@ -60,7 +65,9 @@ def as_text(
     asked = forecast_lines(table, forecasts, awaited)
     if awaited.size and _is_delayed(result):
         asked += wrapped([_ON_HORIZON])
-    return paragraphs([str(result)], wrapped(lines), asked, written_lines(table, outputs))
+    return paragraphs(
+        [str(result)], wrapped(lines), on_slopes, asked, written_lines(table, outputs)
+    )
 
 
 def _is_delayed(result: Backtest) -> bool:
@@ -219,14 +226,14 @@ def first_lines(first: list[Record], count: int) -> list[str]:
     """Lay out the first of so many forecasts as a table, if there are any."""
     if not first:
         return []
-    cells = [[_cell(value) for value in row.values()] for row in first]
+    cells = [[cell(value) for value in row.values()] for row in first]
     lines = [aligned([list(first[0]), *cells])]
     if count > len(first):
         lines.append(f"Those are the first of {count:,} forecasts; --out has all.")
     return lines
 
 
-def _cell(value: str | float) -> str:
+def cell(value: str | float) -> str:
     if isinstance(value, str):
         return printable(value) or "none"
     return "none" if math.isnan(value) else f"{value:,.6g}" if abs(value) < 1e5 else f"{value:,.0f}"

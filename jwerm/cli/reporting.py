@@ -12,7 +12,17 @@ from jwerm.io import Table
 from jwerm.report import Context
 
 # These change where the results go, and would tell the reader about the sender's folders.
-_PRIVATE = {"out", "totals_out", "weights_out", "report", "save", "json", "about", "checkpoint"}
+_PRIVATE = {
+    "out",
+    "totals_out",
+    "weights_out",
+    "report",
+    "save",
+    "json",
+    "about",
+    "checkpoint",
+    "coefficients_out",
+}
 _INPUTS = "file", "future", "state"
 
 

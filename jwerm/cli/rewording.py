@@ -19,6 +19,9 @@ PHRASES = {
     r"^(No column is named 'y'\..*); give one of these names": (
         r"\1; if that is to be the target, give --target one of these names"
     ),
+    r"^(ridge|anchor|radius|l1|bounds|total)(\[\d+\])? (is|has) ": r"In --model, \1 \3 ",
+    r"^model has ": "--model has ",
+    r"^keep names mix_coefficients, but": "--coefficients-out is given, but",
     r"^score_from is ": "--score-from is ",
     r"^current (is|has|must) ": r"--current \1 ",
     r"^future has ": "--future has ",

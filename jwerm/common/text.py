@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MOST_NAMED = 10
 """A sentence names so many rows, and counts the rest."""
@@ -69,3 +69,8 @@ def listing(names: Iterable[str]) -> str:
     """Show the first few names."""
     shown = [quote(name) for name in names]
     return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")
+
+
+def with_intercept(features: Sequence[str]) -> tuple[str, ...]:
+    """Name the coefficients of a linear fit."""
+    return "(intercept)" if "intercept" in features else "intercept", *features

@@ -50,6 +50,8 @@ class Schema:
     shape: tuple[int, ...] | None = None
     # If the targets are labels, each is held as its place among these.
     classes: tuple[Label, ...] | None = None
+    # The places of the levels of categories and of the calendar terms, which shift the intercept.
+    shifts: tuple[int, ...] = field(default=(), compare=False)
 
     @property
     def table_width(self) -> int:

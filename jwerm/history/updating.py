@@ -79,7 +79,7 @@ def _with_rows(history: History, given: Given, rules: Rules, refused: dict[str, 
     data, design = built.data, built.design
     data.require_scale()
     if new_levels := data.schema.labels[history.schema.width :]:
-        history = widened(history, new_levels)
+        history = widened(history, new_levels, are_levels=True)
         data = replace(data, schema=replace(data.schema, added=history.schema.added))
     if data.schema.classes and data.schema.classes != known:
         history = with_classes(history, data.schema.classes)
@@ -116,4 +116,4 @@ def _on_ended_series(history: History, data: Data, refused: dict[str, str]) -> l
 def with_features(history: History, names: list[str]) -> History:
     """Add features that later rows will bring as columns."""
     design = history.design.with_numbers(names)
-    return replace(widened(history, names), design=design)
+    return replace(widened(history, names, are_levels=False), design=design)

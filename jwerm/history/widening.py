@@ -26,14 +26,18 @@ from jwerm.online.screen.screen import NEVER, ScreenState
 AnyRows = TypeVar("AnyRows", Rows, IndexedRows, Complete)
 
 
-def widened(history: History, names: Sequence[str]) -> History:
+def widened(history: History, names: Sequence[str], are_levels: bool) -> History:
     """Add features with these names, after the old ones."""
-    return now_and_then(history, lambda own: _widened(own, names))
+    return now_and_then(history, lambda own: _widened(own, names, are_levels))
 
 
-def _widened(history: History, names: Sequence[str]) -> History:
+def _widened(history: History, names: Sequence[str], are_levels: bool) -> History:
     added = len(names)
     schema = _with_names(history.schema, names)
+    if are_levels:
+        schema = replace(
+            schema, shifts=(*schema.shifts, *range(history.schema.width, schema.width))
+        )
     old = history.pipeline
     pipeline = ForecastPipeline(old.recipe, old.timeline, schema, old.engine)
     models = old.timeline.models(schema.count)

@@ -38,6 +38,7 @@ class Setup(NamedTuple):
         shape: That of one row's features, if X has more than two axes. Rows come flattened.
         classes: Under the multinomial loss, how many there are. No fit may depend on that.
         class_order: Their codes, in the order of their labels.
+        shifts: The places of the features that only shift the intercept.
     """
 
     loss: Loss
@@ -55,6 +56,7 @@ class Setup(NamedTuple):
     shape: tuple[int, ...] | None = None
     classes: int = 1
     class_order: tuple[int, ...] = ()
+    shifts: tuple[int, ...] = ()
 
 
 class Model(HasSpec, ABC):
@@ -120,11 +122,6 @@ class Model(HasSpec, ABC):
     def name(self) -> str:
         """What a message calls it."""
         return type(self).__name__
-
-    @property
-    def has_total(self) -> bool:
-        """Whether its slopes have a fixed sum, so that even a column of zeros changes the fit."""
-        return False
 
     def plain(self) -> "Model":
         """Give the model that baselines are fitted with. They use its first setting."""

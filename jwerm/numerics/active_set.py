@@ -76,7 +76,8 @@ def fit(
     low, high, l1 = setting.low, setting.high, quadratic.l1
     is_free = (start > low) & (start < high) & ((start != 0) | (l1 == 0))
     # The total's multiplier is found from the free slopes, so there must be one.
-    is_free = is_free.at[0].set(is_free[0] | (~is_free.any() & ~jnp.isnan(setting.total)))
+    lacks_one = ((is_free * setting.summed).sum() == 0) & ~jnp.isnan(setting.total)
+    is_free |= lacks_one & (jnp.arange(len(start)) == setting.summed.argmax())
     side = is_free * jnp.where((start > 0) | ((start == 0) & (high > 0)), 1.0, -1.0)
     no = jnp.array(False)
     point = lax.while_loop(
@@ -95,10 +96,12 @@ def _posed(scatter: Array, covariance: Array, setting: ConstrainedSettings[Array
     least = jnp.where(jnp.diag(H) > 0, jnp.diag(H), jnp.inf).min()
     size = jnp.where(jnp.diag(H) > 0, jnp.diag(H), jnp.where(least < jnp.inf, least, 1))
     # The square of the total's shortfall is 0 wherever it holds, and fills a rank that it repairs.
-    stiffness = jnp.where(jnp.isnan(setting.total), 0, 1 / (1 / size).sum())
-    target = jnp.where(covariance[-1, -1] > 0, covariance[-1, -1], variances.mean())
+    summed = setting.summed
+    stiffness = jnp.where(jnp.isnan(setting.total), 0, summed / (summed / size).sum())
+    typical = summed @ variances / jnp.maximum(summed.sum(), 1)
+    target = jnp.where(covariance[-1, -1] > 0, covariance[-1, -1], typical)
     return Quadratic(
-        H + _VANISHING * jnp.diag(size) + stiffness,
+        H + _VANISHING * jnp.diag(size) + jnp.outer(stiffness, summed),
         g + stiffness * jnp.nan_to_num(setting.total),
         setting.l1 * jnp.sqrt(target) * jnp.sqrt(variances),
         jnp.sqrt(size),
@@ -107,11 +110,12 @@ def _posed(scatter: Array, covariance: Array, setting: ConstrainedSettings[Array
 
 def _step(quadratic: Quadratic, setting: ConstrainedSettings[Array], point: _Point) -> _Point:
     b, side, l1 = point.slopes, point.side, quadratic.l1
-    goal, multiplier, has_ties = _goal(quadratic, setting.total, b, side)
+    goal, multiplier, has_ties = _goal(quadratic, setting, b, side)
     low = jnp.where((l1 > 0) & (side > 0), jnp.maximum(setting.low, 0), setting.low)
     high = jnp.where((l1 > 0) & (side < 0), jnp.minimum(setting.high, 0), setting.high)
     allowed = jnp.clip(goal, low, high)
-    blocks = (allowed != goal) & (((side != 0).sum() > 1) | jnp.isnan(setting.total))
+    is_last = (setting.summed > 0) & (jnp.abs(side) @ setting.summed == 1)
+    blocks = (allowed != goal) & (~is_last | jnp.isnan(setting.total))
     shares = jnp.where(blocks, (allowed - b) / jnp.where(blocks, goal - b, 1), jnp.inf)
     blocked, share = shares.argmin(), jnp.minimum(shares.min(), 1)
     moved = jnp.clip(b + share * (goal - b), jnp.minimum(b, allowed), jnp.maximum(b, allowed))
@@ -127,17 +131,19 @@ def _step(quadratic: Quadratic, setting: ConstrainedSettings[Array], point: _Poi
     return jax.tree.map(lambda *both: jnp.where(blocks.any(), *both), stopped, arrived)
 
 
-def _goal(quadratic: Quadratic, total: Array, b: Array, side: Array) -> tuple[Array, Array, Array]:
+def _goal(
+    quadratic: Quadratic, setting: ConstrainedSettings[Array], b: Array, side: Array
+) -> tuple[Array, Array, Array]:
     """Find the best slopes with the held ones fixed, the total's multiplier, and any ties."""
     H, g, l1, length = quadratic
-    is_free = side != 0
+    total, summed, is_free = setting.total, setting.summed, side != 0
     held = jnp.where(is_free, 0, b)
     factor = jnp.linalg.cholesky(jnp.where(is_free[:, None] & is_free[None], H, jnp.eye(len(b))))
-    sides = jnp.column_stack([g - l1 * side - H @ held, jnp.ones_like(b)]) * is_free[:, None]
+    sides = jnp.column_stack([g - l1 * side - H @ held, summed]) * is_free[:, None]
     goal, ones = jax.scipy.linalg.cho_solve((factor, True), sides).T
     goal, multiplier = jnp.where(is_free, goal, b), jnp.zeros(())
     for _ in range(2):  # The second pass removes what cancellation has left.
-        excess = jnp.where(jnp.isnan(total), 0, (goal.sum() - total) / ones.sum())
+        excess = jnp.where(jnp.isnan(total), 0, (summed @ goal - total) / (summed @ ones))
         goal, multiplier = goal - excess * ones, multiplier + excess
     return goal, multiplier, (is_free & (jnp.diag(factor) ** 2 < _TIED * length**2)).any()
 
@@ -147,7 +153,7 @@ def _freed(
 ) -> _Point:
     """Free the held slope along which the objective falls fastest, or else say it has converged."""
     (H, g, l1, length), b = quadratic, point.slopes
-    pull = g - multiplier - H @ b
+    pull = g - multiplier * setting.summed - H @ b
     up = jnp.where(b < setting.high, pull - jnp.where(b >= 0, l1, -l1), 0)
     down = jnp.where(b > setting.low, jnp.where(b > 0, l1, -l1) - pull, 0)
     rounding = _SETTLED * (jnp.abs(g) + l1)

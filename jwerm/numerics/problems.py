@@ -101,6 +101,7 @@ class ConstrainedSettings(NamedTuple, Generic[A]):
     low: Float[A, "settings features"]
     high: Float[A, "settings features"]
     start: Float[A, "settings features"]  # Slopes that meet the constraints.
+    summed: Float[A, "settings features"]  # 1 for each slope in the total, else 0. Rows are alike.
 
 
 class ConstrainedProblem(NamedTuple):

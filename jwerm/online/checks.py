@@ -6,7 +6,6 @@ from jwerm.backends import Engine
 from jwerm.common.resources import require_room
 from jwerm.data.classes import in_sorted_order
 from jwerm.data.clock import NO_CLOCK
-from jwerm.data.design.design import Design
 from jwerm.data.rows import Data, Schema
 from jwerm.errors import InputError
 from jwerm.losses import ZeroOne
@@ -44,6 +43,7 @@ def setup_of(recipe: Recipe, schema: Schema, engine: Engine) -> Setup:
         shape=schema.shape,
         classes=max(len(schema.classes or ()), 1),
         class_order=tuple(in_sorted_order(schema).tolist()),
+        shifts=schema.shifts,
     )
 
 
@@ -59,15 +59,6 @@ def require_targets(data: Data, recipe: Recipe) -> None:
                 f"{data.target.place(column)} holds {data.targets[at]:g} in row {row}, but {name} "
                 f"takes {loss.domain}; recode the target, or choose another loss or model."
             )
-
-
-def require_design(design: Design, recipe: Recipe) -> None:
-    """Refuse categories under a total. A level yet to come would already take a share of it."""
-    if recipe.model.has_total and (names := [*design.levels, *design.idle]):
-        raise InputError(
-            f"total is given, and column {names[0]!r} is a category, whose levels would count "
-            "towards it; leave that column out, or name the others as features."
-        )
 
 
 def require_clock(recipe: Recipe, timeline: Timeline, schema: Schema) -> None:

@@ -16,7 +16,7 @@ from jwerm.models.linear.model import Linear
 from jwerm.models.linear.penalties import Penalties, penalty_scale
 from jwerm.models.model import Setup
 from jwerm.models.multinomial.model import LinearClassifier, OnlineSoftmax
-from jwerm.models.named import ModelChoice
+from jwerm.models.named import ModelChoice, has_no_settings
 from jwerm.online.aggregators.aggregator import Rule
 from jwerm.online.aggregators.gradient import Gradient
 from jwerm.online.aggregators.leader import LEADER
@@ -100,11 +100,11 @@ def forecasting_recipe(
         select = RULES[choice("select", select, tuple(RULES), "a jwerm.Gradient")]
     if weights is None and recipe.loss.predicts_classes:
         recipe = replace(recipe, weights=CLASS_MEMORIES)
-        if isinstance(model, str | None) and isinstance(recipe.model, LinearClassifier):
+        if has_no_settings(model) and isinstance(recipe.model, LinearClassifier):
             recipe = replace(recipe, model=OnlineSoftmax())
     elif weights is None and recipe.model.forgets_by_itself:
         recipe = replace(recipe, weights=Expanding())
-    elif weights is None and isinstance(model, str | None) and recipe.model.has_coefficients:
+    elif weights is None and has_no_settings(model) and recipe.model.has_coefficients:
         shrunk = ShrunkLinear(recipe.loss)
         title = f"the default: {len(MEMORIES)} half-lives, each with {len(shrunk.ridge)} penalties"
         recipe = replace(recipe, model=shrunk, title=title)

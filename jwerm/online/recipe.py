@@ -32,6 +32,7 @@ KEPT = "predictions", "coefficients", "leverage"
 """What a user may ask to keep of every scheme at every row."""
 MIXED = "mix_coefficients"
 """A backtest can also keep the coefficients behind its forecast."""
+KEPT_BY_BACKTEST = *KEPT, MIXED
 
 
 @dataclass(frozen=True)

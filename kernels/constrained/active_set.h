@@ -16,10 +16,11 @@ inline double dot(const double* a, const double* b, int n) {
   return sum;
 }
 
-// Minimises b'Hb / 2 - g'b + l1'|b| within bounds, with sum(b) = total unless that is NaN.
+// Minimises b'Hb / 2 - g'b + l1'|b| within bounds, with summed'b = total unless that is NaN.
 class Search {
  public:
   double *H, *g, *l1, *length;  // `length` is that of each column, in which tolerances are taken.
+  const double* summed = nullptr;  // 1 for each slope that counts towards the total, else 0.
   double total = NAN;
   bool has_ties = false;
 
@@ -40,7 +41,10 @@ class Search {
       side_[j] = 0;
       if (b[j] > low[j] && b[j] < high[j] && (b[j] != 0 || l1[j] == 0)) release(j, b[j] > 0);
     }
-    if (!count_ && !std::isnan(total)) release(0, b[0] > 0 || (b[0] == 0 && high[0] > 0));
+    if (!std::isnan(total) && !free_in_total()) {
+      const int j = int(std::find(summed, summed + p_, 1.0) - summed);
+      release(j, b[j] > 0 || (b[j] == 0 && high[j] > 0));
+    }
     int entered = -1;
     for (int step = 0; step < 50 + 10 * p_; ++step) {
       const double multiplier = solve();
@@ -64,6 +68,10 @@ class Search {
   int factored_ = 0;  // So many of the first of them have their rows in the factor.
 
   void release(int j, bool is_positive) { side_[j] = is_positive ? 1 : -1, free_[count_++] = j; }
+
+  int free_in_total() const {
+    return int(std::count_if(free_, free_ + count_, [&](int j) { return summed[j] > 0; }));
+  }
 
   // The free slopes' block of H is U'DU. The factor's rows hold DU, and `inverse_` 1 / D.
   void extend_factor() {
@@ -112,17 +120,17 @@ class Search {
     for (int j = 0; j < p_; ++j) {
       if (side_[j] != 0 || b_[j] == 0) continue;
       for (int i = 0; i < count_; ++i) goal_[i] -= H[j * p_ + free_[i]] * b_[j];
-      rest -= b_[j];
+      rest -= summed[j] * b_[j];
     }
     substitute(goal_);
     if (std::isnan(total)) return 0;
-    std::fill_n(ones_, count_, 1.0);
+    for (int i = 0; i < count_; ++i) ones_[i] = summed[free_[i]];
     substitute(ones_);
     double multiplier = 0, weight = 0;
-    for (int i = 0; i < count_; ++i) weight += ones_[i];
+    for (int i = 0; i < count_; ++i) weight += summed[free_[i]] * ones_[i];
     for (int pass = 0; pass < 2; ++pass) {  // The second removes what cancellation has left.
       double excess = -rest;
-      for (int i = 0; i < count_; ++i) excess += goal_[i];
+      for (int i = 0; i < count_; ++i) excess += summed[free_[i]] * goal_[i];
       for (int i = 0; i < count_; ++i) goal_[i] -= excess / weight * ones_[i];
       multiplier += excess / weight;
     }
@@ -133,13 +141,13 @@ class Search {
   int advance(bool& has_moved) {
     double share = 1;
     int blocked = -1;
-    const bool may_block = count_ > 1 || std::isnan(total);
+    const bool is_last = !std::isnan(total) && free_in_total() == 1;
     for (int i = 0; i < count_; ++i) {
       const int j = free_[i];
       const double low = l1[j] > 0 && side_[j] > 0 ? std::max(low_[j], 0.0) : low_[j];
       const double high = l1[j] > 0 && side_[j] < 0 ? std::min(high_[j], 0.0) : high_[j];
       work_[i] = std::min(std::max(goal_[i], low), high);
-      if (work_[i] == goal_[i] || !may_block) continue;
+      if (work_[i] == goal_[i] || (is_last && summed[j] > 0)) continue;
       const double own = (work_[i] - b_[j]) / (goal_[i] - b_[j]);
       if (blocked < 0 || own < share) share = own, blocked = i;
     }
@@ -163,7 +171,7 @@ class Search {
     if (count_ == p_) return -1;
     double* __restrict pull = pull_;
     double size = 0;
-    for (int k = 0; k < p_; ++k) pull[k] = g[k] - multiplier;
+    for (int k = 0; k < p_; ++k) pull[k] = g[k] - multiplier * summed[k];
     for (int j = 0; j < p_; ++j) {
       if (b_[j] == 0) continue;
       size += length[j] * std::fabs(b_[j]);

@@ -39,6 +39,7 @@ struct Moments {
 void pose(Search& search, const Moments& moments, const double* covariance, const double* setting) {
   const int p = moments.p, m = p + 1;
   const double ridge = setting[0], anchor = setting[1], total = setting[3];
+  const double* summed = search.summed;
   double *H = search.H, *g = search.g, least = INFINITY, spread = 0;
   for (int j = 0; j < p; covariance += m - j, ++j) {
     const double* own = moments.scatter + j * m;
@@ -50,18 +51,21 @@ void pose(Search& search, const Moments& moments, const double* covariance, cons
   for (int j = 0; j < p; ++j) {
     const double size = H[j * p + j] > 0 ? H[j * p + j] : least < INFINITY ? least : 1;
     H[j * p + j] += kVanishing * size;
-    search.length[j] = std::sqrt(size), spread += 1 / size;
+    search.length[j] = std::sqrt(size), spread += summed[j] / size;
   }
   search.total = total;
   if (std::isnan(total)) return;
-  for (int j = 0; j < p * p; ++j) H[j] += 1 / spread;
-  for (int j = 0; j < p; ++j) g[j] += total / spread;
+  for (int j = 0; j < p; ++j) {
+    const double stiffness = summed[j] / spread;
+    for (int k = 0; k < p; ++k) H[j * p + k] += stiffness * summed[k];
+    g[j] += stiffness * total;
+  }
 }
 
 // What an l1 of 1 charges for each slope.
-void price(double* prices, const double* covariance, int p) {
-  double mean = 0;
-  for (int j = 0; j < p; covariance += p + 1 - j, ++j) mean += (prices[j] = covariance[0]) / p;
+void price(double* prices, const double* covariance, const double* summed, int p) {
+  for (int j = 0; j < p; covariance += p + 1 - j, ++j) prices[j] = covariance[0];
+  const double mean = dot(summed, prices, p) / std::max(dot(summed, summed, p), 1.0);
   const double target = std::sqrt(covariance[0] > 0 ? covariance[0] : mean);
   for (int j = 0; j < p; ++j) prices[j] = target * std::sqrt(prices[j]);
 }
@@ -81,14 +85,15 @@ Index run(const Job& job, Index series, Index weighting, void* scratch) {
   Search search(p, memory + (p + 3) * Index(m));
 
   const Span span = job.spans[series];
-  const Index cells = 3 + 2 * n + n * (n + 1) / 2, width = 4 + 3 * p;
+  const Index cells = 3 + 2 * n + n * (n + 1) / 2, width = 4 + 4 * p;
+  search.summed = job.table + 4 + 3 * p;  // It is the same under every setting.
   bool has_rows = false;
   for (Index q = span.query; q < span.query + span.queries; ++q) {
     const double* covariance = job.covariance + q * (m * (m + 1) / 2);
     const bool is_new = q == span.query || job.known[q] != job.known[q - 1];
     if (is_new) {
       has_rows = moments.read(job.factors + (weighting * job.capacity + q) * cells, job.intercept);
-      price(prices, covariance, p);
+      price(prices, covariance, search.summed, p);
     }
     for (Index s = 0; s < job.settings; ++s) {
       const Index scheme = weighting * job.settings + s, at = scheme * job.capacity + q;

@@ -15,7 +15,7 @@ struct Job {
   const double* covariance;  // (capacity, triangle), of the features and then the target.
   const double* queries;     // (capacity, features)
   const Index* known;
-  const double* table;  // For each setting: ridge, anchor, l1, total, lows, highs and a start.
+  const double* table;  // A row for each setting, with the fields of ConstrainedSettings.
   double* state;        // (series, schemes, 2 + features), as Engine.constrain describes it.
   double* predictions;  // (schemes, capacity), as are the next two.
   bool* has_ties;       // Whether other slopes are as good.

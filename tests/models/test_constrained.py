@@ -190,14 +190,49 @@ def test_tracing_is_refused():
         jax.jit(lambda y: jwerm.fit(X, y, GRID, Linear(l1=1)).coefficients)(y)
 
 
-def test_a_total_refuses_a_category_whose_late_level_would_take_a_share():
-    X, noise = np.random.default_rng(0).normal(size=(2, 90))
-    y = 0.8 * X + 0.1 * noise
-    table = pd.DataFrame({"asset": X, "sector": ["u", "v"] * 40 + ["w"] * 10})
-    with pytest.raises(InputError, match="'sector' is a category"):
-        jwerm.backtest(table, y, model=Linear(total=1))
-    with pytest.raises(InputError, match="'sector' is a category"):
-        jwerm.Forecaster(model=Linear(total=1)).fit(table, y)
-    kept = {"features": ["asset"], "keep": "mix_coefficients"}
-    result = jwerm.backtest(table, y, model=Linear(total=1), **kept)
-    assert result.mix_coefficients[-1, 1:] == pytest.approx([1])
+def with_shifts():
+    X, y = sample(120)
+    sector = np.array(["u", "v"] * 45 + ["w", "u", "v"] * 10)
+    days = pd.date_range("2024-01-01", periods=120)
+    shifts = np.c_[sector == "v", sector == "w", days.day_of_week >= 5]
+    table = pd.DataFrame(X[:, :2], days, ["a", "b"]).assign(sector=sector)
+    model = Linear(bounds=[(0, [0.3, 2]), (0.5, 0.5), (-9, 9)], total=1)
+    return table, y + shifts @ [-2, 3, -1], shifts, model
+
+
+@pytest.mark.usefixtures("each_search")
+def test_bounds_and_a_total_leave_levels_and_calendar_terms_free():
+    table, y, shifts, model = with_shifts()
+    result = jwerm.backtest(table, y, Expanding(), model, calendar="weekend", keep="coefficients")
+    for row in 60, 119:
+        # With b = 1 - a, the total is met and the rest is bounded least squares.
+        design = np.c_[np.ones(120), table.a - table.b, shifts][:row]
+        for g, ends in enumerate([(0, 0.3), (0.5, 0.5 + 1e-12), (-8, 9)]):
+            low, high = (
+                [far, end, far, far, far] for far, end in zip((-99, 99), ends, strict=True)
+            )
+            exact = lsq_linear(design, (y - table.b)[:row], (low, high), "bvls").x
+            wanted = np.insert(exact, 2, 1 - exact[1])
+            np.testing.assert_allclose(result.coefficients[row, g], wanted, atol=1e-7)
+
+
+def test_a_level_that_comes_late_takes_no_share_of_the_total(tmp_path):
+    table, y, _, model = with_shifts()
+    result = jwerm.backtest(table, y, Expanding(), model, calendar="weekend")
+    live = jwerm.Forecaster(Expanding(), model, calendar="weekend").fit(table[:80], y[:80])
+    live.partial_fit(table[80:100], y[80:100]).save(tmp_path / "state.npz")
+    live = jwerm.Forecaster.load(tmp_path / "state.npz").partial_fit(table[100:119], y[100:119])
+    assert live.predict(table[119:])[0] == pytest.approx(result.forecast[119], rel=1e-7)
+    with pytest.raises(InputError, match="there is no other feature"):
+        jwerm.backtest(table[["sector"]], y, model=Linear(total=1))
+
+
+@pytest.mark.parametrize("totals", [[0, 9], [0, 5, 6, 7, 8, 9]])
+def test_the_mix_has_no_coefficients_of_fits_that_it_does_not_hold(totals):
+    """Full history is mixed under the first total alone, which adds nothing to the slope."""
+    x, steps = np.random.default_rng(0).normal(size=(2, 300))
+    y = np.append(steps.cumsum()[1:], np.nan)
+    result = jwerm.backtest(x, y, Window(5), Linear(total=totals), keep="mix_coefficients")
+    share = result.schemes.share
+    assert result.last_value_share > 0.2
+    assert result.mix_coefficients[-1, 1] <= share @ totals / share.sum() + 1e-9

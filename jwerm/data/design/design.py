@@ -135,15 +135,16 @@ class Design:
         made += lagged.items()
         if self.terms:
             made += self._calendar_features(frame, schema).items()
-        taken = {*features, frame.target_name}
-        for name, values in made:
-            name = _unused(name, taken)
+        taken, shifts = {*features, frame.target_name}, set()
+        for wanted, values in made:
+            name = _unused(wanted, taken)
             features[name] = values
             taken.add(name)
+            if wanted not in lagged:
+                shifts.add(name)
         lacking = {name: rows for name, rows in gaps.items() if rows is not None}
-        return Made(
-            features, replace(self, lagging=lagging), notes, lacking, tuple(lagged), changes
-        )
+        design = replace(self, lagging=lagging)
+        return Made(features, design, notes, lacking, tuple(lagged), shifts, changes)
 
     def places_of_lags(self, schema: Schema) -> list[int]:
         """Find the features that are lags. Features that were added later follow them."""
@@ -181,6 +182,7 @@ class Made(NamedTuple):
     notes: list[str]
     gaps: dict[str, np.ndarray]  # For each column or lag that lacks any values, the rows that do.
     lags: tuple[str, ...]  # The names of the features that are lags.
+    shifts: set[str]  # Those of the levels and the calendar terms.
     changes: Changes  # To values that earlier rows had as lags.
 
 

@@ -342,7 +342,8 @@ def _with_features(data: Data, made: Made, order: Integers | slice) -> Data:
     )
     names = tuple(made.features)
     features = Columns("X", values, data.target.rows, names or None, data.index)
-    schema = replace(data.schema, width=len(names), names=names or None)
+    shifts = tuple(place for place, name in enumerate(names) if name in made.shifts)
+    schema = replace(data.schema, width=len(names), names=names or None, shifts=shifts)
     return replace(data, features=features, schema=schema, local=None, lags=made.lags)
 
 

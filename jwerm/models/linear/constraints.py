@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jwerm.common.arguments import Numbers
-from jwerm.common.arrays import Integers, Reals, crossed, is_traced
+from jwerm.common.arrays import Flags, Integers, Reals, crossed, is_traced
 from jwerm.common.checks import parameter
 from jwerm.errors import InputError
 from jwerm.models.linear.penalties import Penalties
@@ -66,10 +66,17 @@ class Constraints(NamedTuple):
         return cls(penalties, boxes, totals)
 
     @property
+    def has_bounds(self) -> bool:
+        return len(self.boxes) > 1 or not self.boxes[0].is_open
+
+    @property
+    def has_total(self) -> bool:
+        return not np.isnan(self.total[0])
+
+    @property
     def act(self) -> bool:
         """Whether they are anything but the defaults."""
-        is_single = len(self.l1) == len(self.boxes) == 1 and np.isnan(self.total[0])
-        return not (is_single and self.l1[0] == 0 and self.boxes[0].is_open)
+        return self.l1.tolist() != [0] or self.has_bounds or self.has_total
 
     @property
     def arguments(self) -> dict[str, object]:
@@ -78,12 +85,12 @@ class Constraints(NamedTuple):
         lists = {
             "l1": self.l1.tolist(),
             "bounds": [None] if pairs == [(None, None)] else pairs,
-            "total": [None] if np.isnan(self.total[0]) else self.total.tolist(),
+            "total": self.total.tolist() if self.has_total else [None],
         }
         return {name: each[0] if len(each) == 1 else each for name, each in lists.items()}
 
     def first(self) -> tuple[float, Pair, float | None]:
-        total = None if np.isnan(self.total[0]) else float(self.total[0])
+        total = float(self.total[0]) if self.has_total else None
         return float(self.l1[0]), self.boxes[0].pair, total
 
     def columns(self, penalties: Penalties) -> dict[str, Reals]:
@@ -92,32 +99,45 @@ class Constraints(NamedTuple):
         columns = outer._asdict() | {"l1": l1}
         if not all(box.is_uniform for box in self.boxes):
             columns["bounds"] = places.astype(float)
-        elif len(self.boxes) > 1 or not self.boxes[0].is_open:
+        elif self.has_bounds:
             columns["low"], columns["high"] = np.array(self.boxes)[places].T
-        return columns if np.isnan(total[0]) else columns | {"total": total}
+        return columns | {"total": total} if self.has_total else columns
 
-    def settings(self, penalties: Penalties, features: int) -> ConstrainedSettings[np.ndarray]:
-        """Cross them with the penalties, and refuse what no slopes of so many features can meet."""
-        self._require_fit_for(features)
+    def settings(self, penalties: Penalties, is_bound: Flags) -> ConstrainedSettings[np.ndarray]:
+        """Cross them with the penalties, and refuse what no slopes can meet.
+
+        Args:
+            is_bound: For each feature, whether the bounds and the total act on its slope.
+        """
+        self._require_fit_for(is_bound)
         outer, l1, places, total = self._crossed(penalties)
-        ends = [[np.broadcast_to(end, features) for end in box] for box in self.boxes]
-        low, high = np.array(ends)[places].swapaxes(0, 1)
-        start = np.array([_feasible(*own) for own in zip(low, high, total, strict=True)])
-        return ConstrainedSettings(outer.ridge, outer.anchor, l1, total, low, high, start)
+        low, high, start, summed = np.zeros((4, len(l1), len(is_bound)))
+        low[:], high[:], summed[:] = -np.inf, np.inf, is_bound
+        for s, place in enumerate(places):
+            low[s, is_bound], high[s, is_bound] = self.boxes[place]
+            start[s, is_bound] = _feasible(low[s, is_bound], high[s, is_bound], total[s])
+        return ConstrainedSettings(outer.ridge, outer.anchor, l1, total, low, high, start, summed)
 
     def _crossed(self, penalties: Penalties) -> tuple[Penalties, Reals, Integers, Reals]:
         outer, places = np.arange(len(penalties.ridge)), np.arange(len(self.boxes))
         outer, l1, places, total = crossed(a=outer, b=self.l1, c=places, d=self.total).values()
         return Penalties._make(own[outer] for own in penalties), l1, places, total
 
-    def _require_fit_for(self, features: int) -> None:
-        if not features:
+    def _require_fit_for(self, is_bound: Flags) -> None:
+        if not len(is_bound):
             raise InputError("l1, bounds and total act on slopes, and there are none; give X.")
+        features = int(is_bound.sum())
+        if (self.has_bounds or self.has_total) and not features:
+            raise InputError(
+                "bounds and total do not act on levels or calendar terms, and there is no other "
+                "feature; give a column of numbers, or leave them out."
+            )
         for end in (end for box in self.boxes for end in box):
             if end.ndim and len(end) != features:
                 raise InputError(
                     f"An end of bounds has {len(end)} values, and there are {features} features, "
-                    "counting any lags, calendar terms and levels; give one value, or one for each."
+                    "counting lags but not levels or calendar terms; give one value, or one for "
+                    "each."
                 )
         # SciPy reads a list of pairs as one for each variable.
         if len(self.boxes) == features > 1 and all(box.is_uniform for box in self.boxes):
@@ -130,12 +150,9 @@ class Constraints(NamedTuple):
 
 def _box(name: str, pair: object) -> Box:
     """A list is a pair only if it holds two plain values, for one of lists could be a grid."""
-    is_plain = isinstance(pair, list) and not any(
-        isinstance(end, list | np.ndarray) for end in pair
-    )
-    if not (isinstance(pair, tuple | list) and len(pair) == 2) or not (
-        isinstance(pair, tuple) or is_plain
-    ):
+    if isinstance(pair, list) and not any(isinstance(end, list | np.ndarray) for end in pair):
+        pair = tuple(pair)
+    if not (isinstance(pair, tuple) and len(pair) == 2):
         raise InputError(f"{name} is {pair!r:.60}; give {_PAIR}.")
     low, high = _end(f"{name}[0]", pair[0], -np.inf), _end(f"{name}[1]", pair[1], np.inf)
     if low.ndim and high.ndim and len(low) != len(high):

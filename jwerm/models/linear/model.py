@@ -68,7 +68,8 @@ class Linear(LinearInColumns):
         l1: The lasso's penalty, which sets weak slopes to exactly zero. With a ridge, it makes
             the elastic net.
         bounds: ``(low, high)`` for the slopes. Each is a number, one for each feature, or None.
-        total: What the slopes must sum to.
+        total: What the slopes must sum to. Like ``bounds``, it leaves out the levels of a category
+            and the calendar terms, which only shift the intercept.
 
     Example:
         >>> from jwerm import Expanding, fit
@@ -110,10 +111,6 @@ class Linear(LinearInColumns):
     @property
     def has_leverage(self) -> bool:  # ty: ignore[incompatible-property-override]
         return not self.is_constrained
-
-    @property
-    def has_total(self) -> bool:
-        return self.constraints.arguments["total"] is not None
 
     @property
     def arguments(self) -> dict[str, object]:
@@ -168,7 +165,8 @@ class Linear(LinearInColumns):
         """Make the learner of all the schemes, or ``only`` of those at some places."""
         self._require_a_coefficient(setup)
         if self.is_constrained:
-            settings = self.constraints.settings(self.penalties, setup.features)
+            is_bound = ~np.isin(np.arange(setup.features), setup.shifts)
+            settings = self.constraints.settings(self.penalties, is_bound)
             return ConstrainedLearner(weights, ConstrainedProblem(self.intercept, settings), setup)
         if not setup.loss.is_squared:
             return ConvexLearner(
