@@ -229,10 +229,9 @@ def test_a_level_that_comes_late_takes_no_share_of_the_total(tmp_path):
 
 @pytest.mark.parametrize("totals", [[0, 9], [0, 5, 6, 7, 8, 9]])
 def test_the_mix_has_no_coefficients_of_fits_that_it_does_not_hold(totals):
-    """Full history is mixed under the first total alone, which adds nothing to the slope."""
+    """Only a slope of 0 fits. The last value's share must not go to full history under another."""
     x, steps = np.random.default_rng(0).normal(size=(2, 300))
-    y = np.append(steps.cumsum()[1:], np.nan)
-    result = jwerm.backtest(x, y, Window(5), Linear(total=totals), keep="mix_coefficients")
-    share = result.schemes.share
-    assert result.last_value_share > 0.2
-    assert result.mix_coefficients[-1, 1] <= share @ totals / share.sum() + 1e-9
+    model = Linear(total=totals)
+    result = jwerm.backtest(100 * x, steps.cumsum(), Window(5), model, keep="mix_coefficients")
+    assert result.last_value_share > 0.5
+    assert not (result.mix_coefficients[100:, 1] > 1).any()
