@@ -83,7 +83,7 @@ class ClassBacktest:
         self.powers = _named(POOLED, pool.powers(state.aggregator).mean(axis=0))
 
         count = pipeline.recipe.schemes
-        self.loss = scores.scheme_losses[:count] / scores.weight_of_losses
+        self.loss = scores.scheme_losses / scores.weight_of_losses
         own = {"loss": self.loss, "share": pool.shares(state.aggregator).mean(axis=0)}
         own = {name: values[:count] for name, values in (own | scores.statuses).items()}
         self.schemes = tabulate(

@@ -17,6 +17,8 @@ from jwerm.numerics.problems import (
     Predictions,
     Rounds,
     SimplexSettings,
+    SoftmaxProblem,
+    SoftmaxSummary,
     SweepBlock,
 )
 
@@ -97,6 +99,14 @@ class Engine(Protocol):
         ahead: Float[np.ndarray, " queries"],
     ) -> tuple[Float[np.ndarray, "series cells"], Predictions]:
         """Answer each query from Kalman filters, so long after the last row that it knows."""
+
+    def classify(
+        self, problem: SoftmaxProblem, state: SoftmaxSummary, block: SweepBlock
+    ) -> tuple[SoftmaxSummary, Float[np.ndarray, "schemes queries classes"]]:
+        """Give each query the chances of the classes, after the last step whose rows it knows.
+
+        The targets are the classes' codes, and each series' last row ends a step.
+        """
 
     def long_run(
         self, state: Float[np.ndarray, "series cells"], block: SweepBlock

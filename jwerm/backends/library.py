@@ -28,6 +28,7 @@ _KERNELS = {
         "minimise",
         "constrain",
         "filter",
+        "classify",
     ),
     "cuda": ("sweep", "tangents"),
 }

@@ -27,6 +27,8 @@ from jwerm.numerics.problems import (
     Predictions,
     Rounds,
     SimplexSettings,
+    SoftmaxProblem,
+    SoftmaxSummary,
     SweepBlock,
 )
 
@@ -231,6 +233,30 @@ class Native:
         marked = marked[: marks.number].swapaxes(0, 1) if marks.room else None
         shrunk = np.zeros((filters, queries), bool)
         return state, Predictions(values[:, :queries, None], shrunk, marked=marked)
+
+    def classify(
+        self, problem: SoftmaxProblem, state: SoftmaxSummary, block: SweepBlock
+    ) -> tuple[SoftmaxSummary, Reals]:
+        queries, (_, schemes, classes, _) = len(block.known), state.pull.shape
+        query_room, row_room = capacity(queries), capacity(len(block.rows))
+        *after, chances = self.call(
+            "classify",
+            [
+                _table(block.spans),
+                _extended(block.rows, row_room),
+                *(_optional(own, row_room) for own in (block.weights, block.clock, problem.passes)),
+                *(_padded(own, query_room) for own in (block.queries, block.known)),
+                problem.rates,
+                *(own.reshape(len(own), -1) for own in state),
+            ],
+            [
+                *(((len(own), own[:1].size), own.dtype.type) for own in state),
+                ((schemes, query_room, classes), float),
+            ],
+            level=self.level,
+        )
+        shaped = (new.reshape(old.shape) for new, old in zip(after, state, strict=True))
+        return SoftmaxSummary._make(shaped), chances[:, :queries]
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         queries, columns = len(block.known), block.rows.shape[1]

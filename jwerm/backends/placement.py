@@ -26,6 +26,8 @@ from jwerm.numerics.problems import (
     Predictions,
     Rounds,
     SimplexSettings,
+    SoftmaxProblem,
+    SoftmaxSummary,
     Spans,
     SweepBlock,
 )
@@ -134,6 +136,11 @@ class Accelerated:
         self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
     ) -> tuple[Reals, Predictions]:
         return self.host.filter(problem, state, block, ahead)
+
+    def classify(
+        self, problem: SoftmaxProblem, state: SoftmaxSummary, block: SweepBlock
+    ) -> tuple[SoftmaxSummary, Reals]:
+        return self.host.classify(problem, state, block)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.host.long_run(state, block)

@@ -6,17 +6,18 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jwerm.common.arrays import Flags, Reals
+from jwerm.data.classes import in_sorted_order
 from jwerm.data.rows import Data
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.gain import Gain, gain
-from jwerm.losses import Multinomial
-from jwerm.online.classes.pooling import smoothed
+from jwerm.losses.multinomial import most_likely, of_chance
+from jwerm.online.classes.pooling import Smoothing, chances_of
 from jwerm.online.classes.tallies import NAMES
 from jwerm.online.forecasting import ForecastOutput, ForecastPipeline, are_scored
 
 FORECASTS = "forecast", "full history", "last class", "frequencies"
 """What is scored. The last class has the chances with which each class has followed it."""
-_LOG_LOSS = Multinomial()
+_TALLIED = "transitions", "frequencies"
 
 
 class ClassScores:
@@ -35,36 +36,37 @@ class ClassScores:
         self._pipeline, self._data = pipeline, data
         self.table = np.full((rows, pipeline.issued), np.nan)
         self.is_scored, self.is_new, self.is_set_aside = np.zeros((3, rows), bool)
-        self.scheme_losses = np.zeros(pipeline.recipe.candidates)
+        self.scheme_losses = np.zeros(pipeline.recipe.schemes)
         self.statuses: dict[str, np.ndarray] = {}
         self._losses, self._is_right = np.zeros((2, rows, len(FORECASTS)))
         self._weights, self._steps = np.zeros(rows), np.zeros(rows, np.int64)
         self._places = np.arange(rows)[data.at(slice(None))]
-        self._longest_wait = 0
+        self._longest_wait, self._order = 0, in_sorted_order(data.schema).tolist()
 
     def update(self, output: ForecastOutput) -> None:
         pipeline, predicted, new = self._pipeline, output.predicted, output.schedule.new
         assert predicted.classes is not None
-        assert pipeline.aggregator is not None
-        at, codes, tallies = output.block.at, new.values[:, -1], predicted.classes
-        (schemes,) = pipeline.aggregator.experts(predicted)
-        simple = tallies.chances[:, [NAMES.index("transitions"), NAMES.index("frequencies")]]
-        simple = smoothed(simple, tallies.is_known[:, None], predicted.known[:, None])
-        whole = schemes[:, [pipeline.recipe.baseline]]
-        chances = np.concatenate([output.forecast.ends[:, None], whole, simple], axis=1)
-        said = chances.argmax(axis=2)
-        said[:, FORECASTS.index("last class")] = tallies.last
+        at, tallies = output.block.at, predicted.classes
+        codes = np.nan_to_num(new.values[:, -1]).astype(np.int64)
+        rows, smoothing = np.arange(len(codes)), Smoothing.of(tallies.is_known, predicted.known)
+        schemes = [chances_of(predicted, own) for own in range(len(self.scheme_losses))]
+        following, usual = (tallies.chances[NAMES.index(own)] for own in _TALLIED)
+        whole = chances_of(predicted, pipeline.recipe.baseline)
+        of_class = [smoothing.of_class(own, codes) for own in (whole, following, usual, *schemes)]
+        losses = of_chance(np.column_stack([output.forecast.ends[rows, codes], *of_class]))
+        of_whole, commonest = (most_likely(own, self._order) for own in (whole, usual))
+        said = [output.forecast.values, of_whole, tallies.last, commonest]
 
         is_scored = are_scored(output) & ~np.isnan(output.forecast.values)
-        is_known = (tallies.is_known & (codes[:, None] == np.arange(chances.shape[2]))).any(axis=1)
+        is_known = tallies.is_known[rows, codes]
         has_loss = is_scored & is_known
         self.table[at] = output.forecast.table
         self.is_scored[at], self.is_new[at] = is_scored, is_scored & ~is_known
         self._weights[at], self._steps[at] = is_scored * new.score_weights, new.step
-        self._is_right[at] = said == codes[:, None]
-        self._losses[at] = np.where(has_loss[:, None], _LOG_LOSS(chances, codes[:, None]), 0)
-        own = _LOG_LOSS(schemes[has_loss], codes[has_loss, None])
-        self.scheme_losses += new.score_weights[has_loss] @ own
+        self._is_right[at] = np.column_stack(said) == codes[:, None]
+        losses[~has_loss] = 0
+        self._losses[at], of_schemes = np.hsplit(losses, [len(FORECASTS)])
+        self.scheme_losses += np.einsum("r,rs->s", new.score_weights, of_schemes)
         if (status := predicted.schemes.status) is not None:
             for name, counts in fit_status.counted(status[:, is_scored]).items():
                 self.statuses[name] = self.statuses.get(name, 0) + counts

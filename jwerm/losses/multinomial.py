@@ -1,5 +1,6 @@
 """The log loss of a target that names one of many classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jwerm.common import checks
-from jwerm.common.arrays import Flags, Reals, namespace
+from jwerm.common.arrays import Flags, Integers, Reals, namespace
 from jwerm.losses.base import Loss, Values
 
 MOST_CLASSES = 500
@@ -43,8 +44,13 @@ class Multinomial(Loss):
     def __call__(self, prediction: Values, target: Values) -> Values:
         xp = namespace(prediction, target)
         is_class = target[..., None] == xp.arange(prediction.shape[-1])
-        chance = (prediction * is_class).sum(axis=-1) + 0 * target
-        return cast(Values, -xp.log(xp.maximum(chance, _FLOOR)))
+        return of_chance(cast(Values, (prediction * is_class).sum(axis=-1) + 0 * target))
+
+
+def of_chance(chance: Values) -> Values:
+    """Give the same loss from the probability of the class that came."""
+    xp = namespace(chance)
+    return cast(Values, -xp.log(xp.maximum(chance, _FLOOR)))
 
 
 def of_logits(logits: Float[Array, " classes"], target: Float[Array, ""]) -> Float[Array, ""]:
@@ -53,8 +59,13 @@ def of_logits(logits: Float[Array, " classes"], target: Float[Array, ""]) -> Flo
     return jax.nn.logsumexp(logits) - jnp.where(is_class, logits, 0).sum()
 
 
+def most_likely(chances: Reals, order: Sequence[int]) -> Integers:
+    """Give each row's likeliest class. A tie goes to the one that comes first in that order."""
+    return np.take(order, chances.take(order, axis=1).argmax(axis=1))
+
+
 def softmax(scores: Reals, among: Flags | bool = True) -> Reals:
     """Turn scores into probabilities along the last axis, with 0 for the classes not ``among``."""
     scores = np.where(among, scores, -np.inf)
     odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return odds / odds.sum(axis=-1, keepdims=True)
+    return odds / np.einsum("...k->...", odds)[..., None]

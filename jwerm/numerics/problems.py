@@ -128,6 +128,38 @@ class FilterProblem(NamedTuple):
     settings: FilterSettings
 
 
+class SoftmaxProblem(NamedTuple):
+    """Online Newton steps under the multinomial loss. See `jwerm.numerics.softmax`.
+
+    Attributes:
+        rates: Of each scheme's decay, for a tick of the block's clock.
+        passes: At a row that ends a step, how often the step's rows are gone over. Otherwise 0.
+    """
+
+    rates: Float[np.ndarray, " schemes"]
+    passes: Int[np.ndarray, " rows"]
+
+
+class SoftmaxSummary(NamedTuple):
+    """What those steps keep. The columns are a 1, and then the features less their ``origin``.
+
+    Attributes:
+        curvature, pull: The matrix and the vector of the quadratic that stands for the past.
+        sums: The weighted sums of the columns and of their squares, over all rows.
+        rows: How many rows with weight those hold.
+        step: The clock at the newest of them.
+    """
+
+    coefficients: Float[np.ndarray, "*series schemes classes columns"]
+    curvature: Float[np.ndarray, "*series schemes classes columns columns"]
+    pull: Float[np.ndarray, "*series schemes classes columns"]
+    is_known: Bool[np.ndarray, "*series classes"]
+    origin: Float[np.ndarray, "*series features"]
+    sums: Float[np.ndarray, "*series 2 columns"]
+    rows: Float[np.ndarray, "*series"]
+    step: Float[np.ndarray, "*series"]
+
+
 class LongRun(NamedTuple):
     """Statistics of all the rows that each query knows."""
 

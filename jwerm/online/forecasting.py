@@ -43,7 +43,7 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
         self.families = FamilyLearners(families, setup, self.timeline) if families else None
         candidates = recipe.choice._replace(families=families)
         if recipe.loss.predicts_classes:
-            self.aggregator = ClassPool(candidates, learner.outputs)
+            self.aggregator = ClassPool(candidates, setup.class_order or (0,))
         else:
             self.aggregator = recipe.rule.aggregator(candidates, engine)
         tuner = recipe.rule.tuner(recipe.model, self.timeline, schema, engine)

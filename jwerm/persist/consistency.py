@@ -146,7 +146,7 @@ def _naive(history: History) -> bool:
     naive = predictor.naive
     held = ragged.sizes(predictor.screen.held.rows.series, len(known))
     return (
-        np.array_equal(naive.rows + held, known)
+        (predictor.tallies is not None or np.array_equal(naive.rows + held, known))
         and _ascend(0, naive.times, naive.rows)
         and np.array_equal(naive.recent.counts, np.minimum(naive.times, TARGETS_KEPT))
         and _ascend(0, np.array(naive.review.rhythm))

@@ -212,6 +212,30 @@ struct FilterJob {
   double* marked;       // (marks, filters, 1 + features)
 };
 
+// The arrays of a `SoftmaxSummary`, each with the series first.
+struct SoftmaxSummary {
+  double *coefficients, *curvature, *pull;
+  bool* is_known;
+  double *origin, *sums, *rows, *step;
+};
+
+struct SoftmaxJob {
+  int features;
+  int classes;
+  Index schemes;
+  Index capacity;  // Padded number of queries.
+  const Span* spans;
+  const double* rows;
+  const double* weights;
+  const Index* clock;
+  const Index* passes;
+  const double* queries;
+  const Index* known;
+  const double* rates;
+  SoftmaxSummary before, after;
+  double* chances;  // (schemes, capacity, classes)
+};
+
 struct MixJob {
   int experts;
   int baseline;

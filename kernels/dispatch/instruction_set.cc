@@ -1,6 +1,7 @@
 // Compiled once for each instruction set; see CMakeLists.txt.
 #include "dispatch/instruction_set.h"
 
+#include "classes/softmax.h"
 #include "convex/convex.h"
 #include "dispatch/task.h"
 #include "filters/kalman.h"
@@ -35,6 +36,9 @@ const InstructionSet isa = {
     },
     [](const FilterJob& job, Index series, Index first, void* scratch) {
       return kBytes * filter(job, series, first, static_cast<V*>(scratch));
+    },
+    [](const SoftmaxJob& job, Index series, void* scratch) {
+      return kBytes * classify(job, series, static_cast<V*>(scratch));
     },
 #ifdef JWERM_TEST_KERNELS
     peak,

@@ -16,6 +16,7 @@ struct InstructionSet {
   Index (*simplex)(const MixJob&, void* scratch);
   Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
   Index (*filter)(const FilterJob&, Index series, Index first, void* scratch);
+  Index (*classify)(const SoftmaxJob&, Index series, void* scratch);
 #ifdef JWERM_TEST_KERNELS
   double (*peak)(Index rounds);
 #endif

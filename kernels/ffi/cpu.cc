@@ -230,6 +230,36 @@ ffi::Future filter(ffi::ThreadPool pool, std::string_view name, Index scales, Re
   });
 }
 
+ffi::Future classify(ffi::ThreadPool pool, std::string_view name, Integers spans, Reals rows,
+                     Reals weights, Integers clock, Integers passes, Reals queries, Integers known,
+                     Reals rates, Reals coefficients_in, Reals curvature_in, Reals pull_in,
+                     Flags is_known_in, Reals origin_in, Reals sums_in, Reals count_in,
+                     Reals step_in, RealsOut coefficients, RealsOut curvature, RealsOut pull,
+                     FlagsOut is_known, RealsOut origin, RealsOut sums, RealsOut count,
+                     RealsOut step, RealsOut chances) {
+  const auto summary = [](const auto&... arrays) { return SoftmaxSummary{arrays.typed_data()...}; };
+  const SoftmaxJob job{
+      int(queries.dimensions()[1]),
+      int(chances->dimensions()[2]),
+      rates.dimensions()[0],
+      queries.dimensions()[0],
+      records<Span>(spans),
+      rows.typed_data(),
+      weights.typed_data(),
+      clock.typed_data(),
+      passes.typed_data(),
+      queries.typed_data(),
+      known.typed_data(),
+      rates.typed_data(),
+      summary(coefficients_in, curvature_in, pull_in, is_known_in, origin_in, sums_in, count_in,
+              step_in),
+      summary(*coefficients, *curvature, *pull, *is_known, *origin, *sums, *count, *step),
+      chances->typed_data()};
+  const InstructionSet* isa = find_instruction_set(name);
+  return in_parallel(pool, spans.dimensions()[0],
+                     [=](Index s, void* scratch) { return isa->classify(job, s, scratch); });
+}
+
 // The mixer is the simplex if it has settings.
 ffi::Future mix(ffi::ThreadPool pool, std::string_view name, Index baseline, Reals loss,
                 Reals simplex, Integers schedules, Reals forecasts, Reals targets, Reals weights,
@@ -351,6 +381,34 @@ JWERM_HANDLER(jwerm_filter, with_instruction_set()
                                 .Ret<Reals>()
                                 .Ret<Reals>()
                                 .To(filter))
+
+JWERM_HANDLER(jwerm_classify, with_instruction_set()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Integers>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Flags>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Arg<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Flags>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .Ret<Reals>()
+                                  .To(classify))
 
 JWERM_HANDLER(jwerm_mix, with_instruction_set()
                              .Attr<Index>("baseline")

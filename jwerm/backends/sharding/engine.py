@@ -23,6 +23,8 @@ from jwerm.numerics.problems import (
     Predictions,
     Rounds,
     SimplexSettings,
+    SoftmaxProblem,
+    SoftmaxSummary,
     SweepBlock,
 )
 
@@ -104,6 +106,11 @@ class Sharded:
         self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
     ) -> tuple[Reals, Predictions]:
         return self.local.filter(problem, state, block, ahead)
+
+    def classify(
+        self, problem: SoftmaxProblem, state: SoftmaxSummary, block: SweepBlock
+    ) -> tuple[SoftmaxSummary, Reals]:
+        return self.local.classify(problem, state, block)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.local.long_run(state, block)

@@ -18,11 +18,12 @@ from jwerm.backends.xla.sweeps import Values
 from jwerm.backends.xla.tiles import DecayLayout, Shape, padded_length
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals, is_complete, jax_settings
+from jwerm.common.blas import one_blas_thread
 from jwerm.common.buffers import ceil_div, padded
 from jwerm.common.prefetch import map_in
 from jwerm.common.resources import cores
 from jwerm.losses import Loss
-from jwerm.numerics import mixer, simplex
+from jwerm.numerics import mixer, simplex, softmax
 from jwerm.numerics.answering import Answering, Copying, Reader
 from jwerm.numerics.problems import (
     ConstrainedProblem,
@@ -35,6 +36,8 @@ from jwerm.numerics.problems import (
     Predictions,
     Rounds,
     SimplexSettings,
+    SoftmaxProblem,
+    SoftmaxSummary,
     Solver,
     SweepBlock,
 )
@@ -179,6 +182,12 @@ class Xla:
         self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
     ) -> tuple[Reals, Predictions]:
         return filters.run(problem, state, block, ahead)
+
+    def classify(
+        self, problem: SoftmaxProblem, state: SoftmaxSummary, block: SweepBlock
+    ) -> tuple[SoftmaxSummary, Reals]:
+        with one_blas_thread():
+            return softmax.run(problem, state, block)
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         spans, columns = block.spans, block.rows.shape[1]

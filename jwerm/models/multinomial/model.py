@@ -116,9 +116,6 @@ class OnlineSoftmax(Model):
     def learner(self, weights: Weights, setup: Setup) -> Learner:
         return RecursiveClasses(weights, setup)
 
-    def engine_name(self, engine: Engine, loss: Loss) -> str:
-        return "numpy"
-
     def is_capped(self, family: object, loss: Loss) -> bool:
         return False
 

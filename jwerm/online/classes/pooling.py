@@ -4,30 +4,36 @@ First the schemes are averaged, with shares that fall exponentially in their rec
 mix and the tallies are then pooled logarithmically: the forecast is in proportion to the product of
 their probabilities, each raised to a power. An average could only choose between what the features
 say and what the last class says, whereas a product uses both. The powers are a multinomial logistic
-regression on the logarithms, learnt by online Newton steps.
+regression on the logarithms, learnt by online Newton steps. No step parts the rows of one time,
+and those share an age, so their order does not matter.
 """
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals, is_complete
 from jwerm.common.blas import one_blas_thread
-from jwerm.losses.multinomial import softmax
+from jwerm.losses.multinomial import most_likely, softmax
 from jwerm.online.aggregators.aggregator import Aggregator, AggregatorState, Candidates, Forecast
 from jwerm.online.aggregators.rounds import Record
-from jwerm.online.classes.tallies import NAMES, fading_sums, normalised, walk
+from jwerm.online.classes.tallies import NAMES, fading_sums, normalised, ticks_of, walk
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
+from jwerm.online.timeline import growing_gap
 
 POOLED = "model", *NAMES
 _FIRST_POWERS = np.eye(len(POOLED))[0]
 _PRIOR = 4 * np.eye(len(POOLED))
-_ROWS_IN_STEP = 16
-_KEPT_A_STEP = 0.5 ** (_ROWS_IN_STEP / 2048)
+_ROWS_IN_STEP = 16, 128
+"""A step takes about a 20th of the rows so far, within these limits."""
+_HALF_LIFE_OF_POWERS, _HALF_LIFE_OF_LOSSES = 2048, 256
 _LARGEST_PULL = 4.0
-_KEPT_A_ROW, _RATE = 0.5 ** (1 / 256), 0.25
+_RATE = 0.25
 
 
 class _Memory(NamedTuple):
@@ -58,9 +64,10 @@ class _Memory(NamedTuple):
 class ClassPool(Aggregator[GuardedPredictions]):
     """Its record holds each waiting row's probabilities: the schemes', and then the `POOLED`."""
 
-    def __init__(self, candidates: Candidates, classes: int) -> None:
+    def __init__(self, candidates: Candidates, order: Sequence[int]) -> None:
+        """``order`` has the codes of the classes in the order of their labels."""
         super().__init__(candidates)
-        self._classes = classes
+        self._classes, self._order = len(order), order
 
     def init(self, memories: int) -> AggregatorState:
         schemes, pooled = self.candidates.count, len(POOLED)
@@ -69,11 +76,7 @@ class ClassPool(Aggregator[GuardedPredictions]):
         return AggregatorState(Record(cells, *waiting))
 
     def experts(self, predicted: GuardedPredictions) -> list[Reals]:
-        """Give the schemes' chances. The frequencies stand in for a scheme with no fit."""
-        assert predicted.classes is not None
-        chances = predicted.schemes.values[: self.candidates.count].swapaxes(0, 1)
-        chances = np.where(np.isnan(chances), predicted.classes.chances[:, :1], chances)
-        return [smoothed(chances, predicted.classes.is_known[:, None], predicted.known[:, None])]
+        return [chances_of(predicted, scheme) for scheme in range(self.candidates.count)]
 
     def step(
         self,
@@ -85,40 +88,55 @@ class ClassPool(Aggregator[GuardedPredictions]):
     ) -> tuple[AggregatorState, Forecast]:
         assert state is not None
         assert predicted.classes is not None
-        record, is_known = state.record, predicted.classes.is_known
+        record, is_known, table = state.record, predicted.classes.is_known, schedule.table
         is_forecast = is_known.any(axis=1) & is_complete(schedule.new.values[:, :-1])
         waiting, cells = len(record.forecasts), record.cells.copy()
-        schemes = np.concatenate([record.forecasts, experts[0] * is_forecast[:, None, None]])
-        inputs = np.pad(predicted.classes.chances, ((0, 0), (1, 0), (0, 0)))
-        inputs = np.concatenate([record.issued, inputs])
+        smoothing = Smoothing.of(is_known & is_forecast[:, None], predicted.known)
         codes = np.nan_to_num(predicted.targets).astype(np.int64)
-        of_class = schemes[np.arange(len(codes)), :, codes]
-        weights = schedule.table.score_weights
-        teaches = ~np.isnan(predicted.targets) & (of_class[:, 0] > 0) & (weights > 0)
+        of_new = np.column_stack([smoothing.of_class(own, codes[waiting:]) for own in experts])
+        of_class = np.vstack([record.forecasts[np.arange(waiting), :, codes[:waiting]], of_new])
+        teaches = ~np.isnan(predicted.targets) & (of_class[:, 0] > 0) & (table.score_weights > 0)
 
-        powers = np.zeros((len(is_known), len(POOLED)))
-        with one_blas_thread():
-            for group, released, new, known in walk(schedule.by_memory):
-                memory = _Memory.of(cells[group])
-                known = np.append(0, teaches[released].cumsum())[known]
-                taught = released[teaches[released]]
-                seen = fading_sums(memory.seen, np.c_[np.ones(len(taught)), weights[taught]], 1)
-                relative = weights[taught] * seen[1:, 0] / seen[1:, 1]
-                losses = -relative[:, None] * np.log(of_class[taught])
-                losses = fading_sums(memory.losses, losses, _KEPT_A_ROW)
-                shares = softmax(-_RATE * losses[known])
-                inputs[waiting + new, 0] = (shares[:, None] @ schemes[waiting + new])[:, 0]
-                powers[new] = _learnt(memory, inputs[taught], codes[taught], relative)[known]
-                memory.seen[:], memory.losses[:] = seen[-1], losses[-1]
+        # Mix the schemes.
+        shares, lessons = np.zeros(of_new.shape), []
+        for group, released, new, known in walk(schedule.by_memory):
+            memory, taught = _Memory.of(cells[group]), released[teaches[released]]
+            known = np.append(0, teaches[released].cumsum())[known]
+            weights, ticks = table.score_weights[taught], ticks_of(table.time[taught])
+            seen = fading_sums(
+                memory.seen, np.column_stack([np.ones_like(weights), weights]), ticks
+            )
+            weights = weights * seen[ticks, 0] / seen[ticks, 1]
+            losses = -weights[:, None] * np.log(of_class[taught])
+            losses = fading_sums(memory.losses, losses, ticks, _HALF_LIFE_OF_LOSSES)
+            shares[new] = softmax(-_RATE * losses[known])
+            lessons.append((memory, taught, weights, int(memory.seen[0]), ticks, new, known))
+            memory.seen[:], memory.losses[:] = seen[-1], losses[-1]
+        mix = smoothing(
+            sum(own * share[:, None] for own, share in zip(experts, shares.T, strict=True))
+        )
 
-        at = np.flatnonzero(is_forecast)
-        chances, values = np.full(is_known.shape, np.nan), np.full(len(is_known), np.nan)
-        scores = (powers[at, None] @ _logarithms(inputs[waiting + at]))[:, 0]
-        chances[at] = smoothed(softmax(scores, is_known[at]), is_known[at], predicted.known[at])
-        values[at] = chances[at].argmax(axis=1)
+        # Pool that mix with the tallies.
+        inputs = np.empty((len(POOLED), len(codes), self._classes))
+        inputs[:, :waiting] = record.issued.swapaxes(0, 1)
+        inputs[0, waiting:], inputs[1:, waiting:] = mix, predicted.classes.chances
         still = schedule.still_waiting
-        after = AggregatorState(Record(cells, schemes[still], inputs[still]))
-        return after, Forecast(values, -np.inf, chances)
+        issued, among = inputs[:, still].swapaxes(0, 1).copy(), inputs[0] > 0
+        inputs[inputs == 0] = 1
+        logarithms, powers = np.log(inputs, out=inputs), np.zeros((len(mix), len(POOLED)))
+        with one_blas_thread():
+            for memory, taught, weights, seen, ticks, new, known in lessons:
+                rows = _Taught(taught, among[taught], codes[taught], weights)
+                powers[new] = _learnt(memory, logarithms, rows, seen, ticks)[known]
+        scores = np.einsum("rp,prk->rk", powers, logarithms[:, waiting:])
+        chances = smoothing(softmax(scores, is_known | ~is_forecast[:, None]))
+        chances[~is_forecast] = np.nan
+        values = np.where(is_forecast, most_likely(chances, self._order), np.nan)
+
+        new = still[still >= waiting] - waiting
+        of_waiting = np.stack([ragged.select(smoothing, new)(own[new]) for own in experts], axis=1)
+        schemes = np.concatenate([record.forecasts[still[still < waiting]], of_waiting])
+        return AggregatorState(Record(cells, schemes, issued)), Forecast(values, -np.inf, chances)
 
     def shares(self, state: AggregatorState | None) -> Float[np.ndarray, "memories schemes"]:
         assert state is not None
@@ -129,42 +147,79 @@ class ClassPool(Aggregator[GuardedPredictions]):
         return _FIRST_POWERS + np.array([_Memory.of(own).powers for own in state.record.cells])
 
 
-def smoothed(chances: Reals, is_known: Flags, rows: Integers) -> Reals:
-    """Keep chances from being surer than so many rows can justify, by adding one of any class."""
-    rows = rows[..., None] + 1
-    return normalised(is_known * (rows * chances + normalised(is_known.astype(float))))
+class Smoothing(NamedTuple):
+    """Keeps chances from being surer than so many rows can justify, by adding one of any class."""
+
+    kept: Float[np.ndarray, " rows"]
+    added: Float[np.ndarray, "rows classes"]
+
+    @classmethod
+    def of(cls, is_known: Flags, rows: Integers) -> "Smoothing":
+        """A row that knows no class gets no chances."""
+        added = normalised(is_known.astype(float)) / (rows[:, None] + 2)
+        return cls(is_known.any(axis=1) * (rows + 1) / (rows + 2), added)
+
+    def __call__(self, chances: Float[np.ndarray, "rows classes"]) -> Reals:
+        return self.kept[:, None] * chances + self.added
+
+    def of_class(self, chances: Float[np.ndarray, "rows classes"], codes: Integers) -> Reals:
+        """Give only the chance of one class in each row."""
+        at = np.arange(len(codes)), codes
+        return self.kept * chances[at] + self.added[at]
 
 
-def _logarithms(chances: Reals) -> Reals:
-    return np.log(np.where(chances > 0, chances, 1))
+def chances_of(predicted: GuardedPredictions, scheme: int) -> Float[np.ndarray, "rows classes"]:
+    """Give a scheme's chances, or the frequencies where it has no fit."""
+    assert predicted.classes is not None
+    chances = predicted.schemes.values[scheme]
+    if (lacking := np.flatnonzero(np.isnan(chances[:, 0]))).size:
+        chances = chances.copy()
+        chances[lacking] = predicted.classes.chances[0, lacking]
+    return chances
+
+
+class _Taught(NamedTuple):
+    """The rows that teach a memory: their places in the table, and the classes that each knew."""
+
+    places: Integers
+    among: Flags
+    codes: Integers
+    weights: Reals
+
+
+def _last_step(rows: Integers) -> Integers:
+    """Round counts of rows down to one at which a step is due."""
+    return rows - rows % growing_gap(rows // 2).clip(*_ROWS_IN_STEP)
 
 
 def _learnt(
     memory: _Memory,
-    inputs: Float[np.ndarray, "rows pooled classes"],
-    codes: Integers,
-    weights: Reals,
+    logarithms: Float[np.ndarray, "pooled table classes"],
+    rows: _Taught,
+    seen: int,
+    ticks: Integers,
 ) -> Float[np.ndarray, "1+rows pooled"]:
-    """Learn from rows in place, and give the powers before them and after each."""
-    logarithms, is_known = _logarithms(inputs), inputs[:, 0] > 0
-    of_class = logarithms[np.arange(len(codes)), :, codes]
-    found = np.tile(_FIRST_POWERS + memory.powers, (len(codes) + 1, 1))
-    for start in range(-int(memory.seen[0] % _ROWS_IN_STEP), len(codes), _ROWS_IN_STEP):
-        stop = start + _ROWS_IN_STEP
-        at, powers = slice(max(start, 0), stop), _FIRST_POWERS + memory.powers
-        found[at.start : stop] = powers
-        chances = softmax(powers @ logarithms[at], is_known[at])[:, None]
-        expected = (logarithms[at] * chances).sum(axis=2)
-        deviations, errors = logarithms[at] - expected[..., None], of_class[at] - expected
-        weighted = weights[at, None] * errors
-        spread = (deviations * chances * weights[at, None, None]) @ deviations.swapaxes(1, 2)
+    """Learn in place from rows that follow ``seen``. Give the powers before them and after each."""
+    due = _last_step(seen + np.append(0, ticks))
+    ends = ticks[due[1:] > due[:-1]].tolist()
+    found = np.empty((len(ticks) + 1, len(POOLED)))
+    for step, (start, stop) in enumerate(pairwise([0, *ends, len(ticks)])):
+        found[start : stop + 1] = powers = _FIRST_POWERS + memory.powers
+        places, among, codes, weights = ragged.select(rows, slice(start, stop))
+        own = logarithms.take(places, axis=1)
+        weighted = own * softmax(np.einsum("p,prk->rk", powers, own), among)
+        expected = np.einsum("prk->pr", weighted)
+        errors = own[:, np.arange(len(codes)), codes] - expected
+        weighted *= weights[:, None]
+        spread = weighted.reshape(len(own), -1) @ own.reshape(len(own), -1).T
+        spread -= (weights * expected) @ expected.T
         # A sure forecast that failed has no spread, and its error keeps the step short.
-        curvature = spread.sum(axis=0) + weighted.T @ errors / _LARGEST_PULL
+        curvature = spread + (weights * errors) @ errors.T / _LARGEST_PULL
         memory.curvature[:] += curvature
-        memory.pull[:] += curvature @ memory.powers + weighted.sum(axis=0)
-        if stop <= len(codes):
+        memory.pull[:] += curvature @ memory.powers + errors @ weights
+        if step < len(ends):
             memory.powers[:] = np.linalg.solve(memory.curvature + _PRIOR, memory.pull)
-            memory.curvature[:] *= _KEPT_A_STEP
-            memory.pull[:] *= _KEPT_A_STEP
-    found[-1] = _FIRST_POWERS + memory.powers
+            kept = 0.5 ** ((due[stop] - due[start]) / _HALF_LIFE_OF_POWERS)
+            memory.curvature[:] *= kept
+            memory.pull[:] *= kept
     return found

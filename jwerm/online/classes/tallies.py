@@ -3,6 +3,9 @@
 They are the frequencies over three memories; the classes that have followed the last known one; and
 the chance that the last class lasts, given how long it has lasted. The last two count what came a
 whole delay later, so they are right at any delay.
+
+Rows that share a time have no order. They share an age, which is the number of rows with a later
+time. In a run they count as one row of their commonest class, or not at all if that is tied.
 """
 
 from typing import NamedTuple
@@ -15,8 +18,9 @@ from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.online.schedule import Groups, Schedule
 
 NAMES = "frequencies", "recent frequencies", "latest frequencies", "transitions", "duration"
-_DECAYS = 0.5 ** (1 / np.array([np.inf, 128, 8]))
+_HALF_LIVES = np.inf, 128, 8
 _LONGEST_RUN = 64
+_HALVINGS_IN_STRETCH = 256
 _PRIOR_ROWS = 2.0
 """A count starts from so many rows of the forecast that knows less."""
 
@@ -30,7 +34,7 @@ class ClassForecasts(NamedTuple):
         last: The code of the last known class of its series, or -1.
     """
 
-    chances: Float[np.ndarray, "rows names classes"]
+    chances: Float[np.ndarray, "names rows classes"]
     is_known: Bool[np.ndarray, "rows classes"]
     last: Int[np.ndarray, " rows"]
 
@@ -54,7 +58,7 @@ class Tallies(NamedTuple):
     @classmethod
     def init(cls, series: int, classes: int) -> "Tallies":
         return cls(
-            np.zeros((series, len(_DECAYS), classes)),
+            np.zeros((series, len(_HALF_LIVES), classes)),
             np.zeros((series, classes, classes)),
             np.zeros((series, _LONGEST_RUN, 2)),
             np.tile(np.array([-1, 0]), (series, 1)),
@@ -75,15 +79,18 @@ class Tallies(NamedTuple):
         is_known = self._known(schedule, codes)
         after = Tallies._make(own.copy() for own in self)
         runs = np.concatenate([self.waiting, np.zeros((len(is_known), 2), np.int64)])
-        chances = np.zeros((len(is_known), len(NAMES), is_known.shape[1]))
+        chances = np.empty((len(NAMES), *is_known.shape))
         for series, released, new, known in walk(schedule.by_series):
             has_class = codes[released] >= 0
             released, known = released[has_class], np.append(0, has_class.cumsum())[known]
-            each_run = _runs(after.run[series], codes[released])
+            own, ticks = codes[released], ticks_of(table.time[released])
+            each_run = _runs(after.run[series], own, ticks)
             runs[waiting + new], after.run[series] = each_run[known], each_run[-1]
-            chances[new] = after._counted(
-                series, codes[released], runs[released], each_run[known], known, is_known[new]
+            counted = after._counted(
+                series, own, ticks, runs[released], each_run[known], known, is_known[new]
             )
+            for whole, part in zip(chances, counted, strict=True):
+                whole[new] = part
         after = after._replace(waiting=runs[schedule.still_waiting])
         return after, ClassForecasts(chances, is_known, runs[waiting:, 0])
 
@@ -103,11 +110,12 @@ class Tallies(NamedTuple):
         self,
         series: int,
         codes: Integers,
+        ticks: Integers,
         had: Integers,
         has: Integers,
         known: Integers,
         among: Flags,
-    ) -> Float[np.ndarray, "new names classes"]:
+    ) -> list[Float[np.ndarray, "new classes"]]:
         """Count one series' released rows in place, and forecast its new ones.
 
         Args:
@@ -118,8 +126,8 @@ class Tallies(NamedTuple):
         is_class = (codes[:, None] == np.arange(among.shape[1])).astype(float)
         even = among / np.maximum(among.sum(axis=1, keepdims=True), 1)
         frequencies = []
-        for counts, decay in zip(self.frequencies[series], _DECAYS, strict=True):
-            sums = fading_sums(counts, is_class, decay)
+        for counts, half_life in zip(self.frequencies[series], _HALF_LIVES, strict=True):
+            sums = fading_sums(counts, is_class, ticks, half_life)
             counts[:] = sums[-1]
             frequencies.append(_shares(sums[known], frequencies[0] if frequencies else even))
 
@@ -128,13 +136,13 @@ class Tallies(NamedTuple):
         following = _by_context(self.following[series], had[:, 0], had_last * is_class, last, known)
         has_stayed = codes == had[:, 0]
         outcomes = had_last * np.column_stack([has_stayed, ~has_stayed]).astype(float)
-        in_all = fading_sums(self.lasting[series].sum(axis=0), outcomes, 1)[known]
+        in_all = fading_sums(self.lasting[series].sum(axis=0), outcomes, ticks)[known]
         by_run = _by_context(self.lasting[series], had[:, 1] - 1, outcomes, length - 1, known)
         stays = _shares(by_run, _shares(in_all, np.full(2, 0.5)))[:, :1]
         is_last = last[:, None] == np.arange(among.shape[1])
         others = np.where(is_last, 0, usual)
         duration = stays * is_last + (1 - stays) * normalised(others)
-        return np.stack([*frequencies, _shares(following, usual), normalised(duration)], axis=1)
+        return [*frequencies, _shares(following, usual), normalised(duration)]
 
 
 def walk(groups: Groups) -> list[tuple[int, Integers, Integers, Integers]]:
@@ -154,19 +162,28 @@ def walk(groups: Groups) -> list[tuple[int, Integers, Integers, Integers]]:
     return found
 
 
-def fading_sums(start: Reals, terms: Reals, decay: float) -> Reals:
-    """Give ``s = decay * s + term`` before the first term, and after each."""
-    sums = np.vstack([start, terms])
-    reach = 1
-    while reach < len(sums):
-        sums[reach:] += decay**reach * sums[:-reach]
-        reach *= 2
+def ticks_of(time: Integers) -> Integers:
+    """Count for each of some rows in order of time how many of them are no later."""
+    return ragged.ends_of_ties(time, np.array([len(time)])) + 1
+
+
+def fading_sums(start: Reals, terms: Reals, ticks: Integers, half_life: float = np.inf) -> Reals:
+    """Give the sum before the first term and after each. What came earlier fades with the ticks."""
+    sums, halvings = np.vstack([start, terms]), np.append(0, ticks) / half_life
+    # Within a stretch, later terms are scaled up instead, so that a running sum does the work.
+    for _, at in ragged.ties(halvings // _HALVINGS_IN_STRETCH, np.array([len(sums)])):
+        own, growth = sums[at], np.exp2(halvings[at] - halvings[at.start])[:, None]
+        if at.start:
+            own[0] += sums[at.start - 1] * np.exp2(halvings[at.start - 1] - halvings[at.start])
+        own *= growth
+        own.cumsum(axis=0, out=own)
+        own /= growth
     return sums
 
 
 def normalised(counts: Reals) -> Reals:
     """Scale the last axis to a sum of 1. Nothing stays nothing."""
-    totals = counts.sum(axis=-1, keepdims=True)
+    totals = np.einsum("...k->...", counts)[..., None]  # Far faster than `sum` on a short axis.
     return counts / np.where(totals > 0, totals, 1)
 
 
@@ -174,12 +191,18 @@ def _shares(counts: Reals, prior: Reals) -> Reals:
     return normalised(counts + _PRIOR_ROWS * prior)
 
 
-def _runs(before: Integers, codes: Integers) -> Int[np.ndarray, "1+rows 2"]:
+def _runs(before: Integers, codes: Integers, ticks: Integers) -> Int[np.ndarray, "1+rows 2"]:
     """Give the last class and the length of its run, before the rows and after each."""
+    counts = ticks == np.arange(1, len(ticks) + 1)  # A time counts at its last row.
+    if not counts.all():
+        votes = np.zeros((counts.sum(), codes.max() + 1))
+        np.add.at(votes, (counts.cumsum() - counts, codes), 1)
+        is_decided = (votes == votes.max(axis=1, keepdims=True)).sum(axis=1) == 1
+        codes, counts[counts.copy()] = votes.argmax(axis=1)[is_decided], is_decided
     last, places = np.append(before[0], codes), np.arange(len(codes) + 1)
     began = np.append(1 - before[1], np.where(last[1:] != last[:-1], places[1:], -_LONGEST_RUN))
     length = places - np.maximum.accumulate(began) + 1
-    return np.column_stack([last, np.minimum(length, _LONGEST_RUN)])
+    return np.column_stack([last, np.minimum(length, _LONGEST_RUN)])[np.append(0, counts.cumsum())]
 
 
 def _by_context(
@@ -191,5 +214,5 @@ def _by_context(
     sums = np.vstack([np.zeros(outcomes.shape[1]), outcomes[order]]).cumsum(axis=0)
     new = sums[keys.searchsorted(asked * span + known)] - sums[keys.searchsorted(asked * span)]
     found = np.where(asked[:, None] >= 0, counts[asked] + new, 0)
-    np.add.at(counts, contexts, outcomes)
+    counts += np.diff(sums[keys.searchsorted(np.arange(len(counts) + 1) * span)], axis=0)
     return found

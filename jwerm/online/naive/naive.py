@@ -44,6 +44,11 @@ class NaiveForecasts(NamedTuple):
     season: Reals  # Its length in steps, or 0.
     times: Integers  # How many of its series' times each row knows.
 
+    @classmethod
+    def none(cls) -> "NaiveForecasts":
+        each, one = np.empty((len(NAMES), 0)), np.empty(0)
+        return cls(each, one, each, one, np.empty(0, np.int64))
+
 
 class Review(NamedTuple):
     """What was found in a series' recent targets at its last review."""

@@ -11,17 +11,17 @@ from jwerm.common.arrays import Flags, Reals, is_complete
 from jwerm.common.prefetch import beside
 from jwerm.common.ragged import Ragged
 from jwerm.data.rows import Schema
-from jwerm.losses import SQUARED
 from jwerm.models.learner import Batch, Learner, LearnerState
 from jwerm.numerics.problems import Predictions
 from jwerm.online.aggregators.tuning import Tuner, TuningState
 from jwerm.online.classes.tallies import Tallies
 from jwerm.online.families.learners import FamiliesState, FamilyLearners
-from jwerm.online.naive.naive import Naive, Targets
+from jwerm.online.naive.naive import Naive, NaiveForecasts, Targets
 from jwerm.online.recipe import KEPT, Recipe
 from jwerm.online.safeguards import interim
 from jwerm.online.safeguards.admission import Admission
-from jwerm.online.safeguards.beginning import Beginning
+from jwerm.online.safeguards.beginning import Beginning, Caution
+from jwerm.online.safeguards.interim import Interim
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.safeguards.warm_up import Extremes, WarmUp
 from jwerm.online.schedule import IndexedRows, Schedule
@@ -44,7 +44,7 @@ class GuardedState(NamedTuple):
         naive: The last value, the running mean and the season.
         beginning: The shrunk fit that a young model falls back on.
         interim: The sums behind the forecasts of the warm-up.
-        tallies: The counts of the classes, if the targets are classes.
+        tallies: The counts of the classes, which stand in for the last three if there are any.
     """
 
     warm_up: WarmUp
@@ -122,11 +122,8 @@ class Guarded:
             predictions = admitted.with_early(predictions, self.learner, needs)
 
         # Put the predictions in the rows' order, and hold them to what the loss allows.
-        learnt, counts = admitted.screened.rows
-        learnt_targets = admitted.screened.flags.target
-        extremes, bounds = state.extremes.step(
-            Ragged(learnt_targets, counts), admitted.newly_known, groups.owners
-        )
+        targets = Ragged(admitted.screened.flags.target, admitted.screened.rows.counts)
+        extremes, bounds = state.extremes.step(targets, admitted.newly_known, groups.owners)
         bounds = jax.tree.map(groups.unsorted, bounds)
         predictions = groups.unsorted_predictions(predictions, batch.queries.marked)
         self._recipe.score.require_sound(predictions.only, new.values[:, -1])
@@ -137,34 +134,23 @@ class Guarded:
             predictions = predictions._replace(values=capped)
 
         # Make the simple forecasts that stand beside the fits.
-        tallies, classes = state.tallies.step(schedule) if state.tallies else (None, None)
-        loss = SQUARED if classes else loss  # The forecasts of numbers then go unused.
         is_forecast = groups.unsorted(admitted.is_forecast)
-        released = Targets(schedule.clock(learnt), learnt_targets, learnt.weights)
-        naive, simple = state.naive.step(schedule, released, learnt.series, loss)
-        beginning, caution = state.beginning.step(
-            admitted, groups.sorted(simple.steps_ahead), groups.sorted(simple.times)
-        )
-        arrival = np.arange(len(is_forecast))[groups.asked]
-        caution = caution._replace(at=arrival[caution.at])
-        sums, in_warm_up = state.interim, None
-        rows_to_start = np.maximum(state.warm_up.rows, state.screen.started)
-        if (state.fits.used < rows_to_start).any():
-            warming = ~is_forecast & is_complete(new.values[:, :-1])
-            sums, in_warm_up = interim.step(sums, schedule, warming, loss)
+        if state.tallies:
+            tallies, classes = state.tallies.step(schedule)
+            state = state._replace(tallies=tallies)
+            simple, caution, in_warm_up = NaiveForecasts.none(), Caution.none(), None
+        else:
+            state, simple, caution, in_warm_up = self._of_numbers(state, schedule, admitted)
+            classes = None
 
         families, others = fit_families() if fit_families else (None, None)
-        after = GuardedState(
-            admitted.warm_up,
-            admitted.screen,
-            tuning,
-            fits,
-            families,
-            extremes,
-            naive,
-            beginning,
-            sums,
-            tallies,
+        after = state._replace(
+            warm_up=admitted.warm_up,
+            screen=admitted.screen,
+            tuning=tuning,
+            fits=fits,
+            families=families,
+            extremes=extremes,
         )
         return after, GuardedPredictions(
             schemes=predictions,
@@ -181,6 +167,27 @@ class Guarded:
             families=others,
             classes=classes,
         )
+
+    def _of_numbers(
+        self, state: GuardedState, schedule: Schedule, admitted: Admission
+    ) -> tuple[GuardedState, NaiveForecasts, Caution, Interim | None]:
+        """Step the naive forecasts, the beginning and the interim, which classes do not have."""
+        groups, loss, learnt = schedule.by_model, self._recipe.loss, admitted.screened.rows.rows
+        is_forecast = groups.unsorted(admitted.is_forecast)
+        released = Targets(schedule.clock(learnt), admitted.screened.flags.target, learnt.weights)
+        naive, simple = state.naive.step(schedule, released, learnt.series, loss)
+        beginning, caution = state.beginning.step(
+            admitted, groups.sorted(simple.steps_ahead), groups.sorted(simple.times)
+        )
+        arrival = np.arange(len(is_forecast))[groups.asked]
+        caution = caution._replace(at=arrival[caution.at])
+        sums, in_warm_up = state.interim, None
+        rows_to_start = np.maximum(state.warm_up.rows, state.screen.started)
+        if (state.fits.used < rows_to_start).any():
+            warming = ~is_forecast & is_complete(schedule.new.values[:, :-1])
+            sums, in_warm_up = interim.step(sums, schedule, warming, loss)
+        after = state._replace(naive=naive, beginning=beginning, interim=sums)
+        return after, simple, caution, in_warm_up
 
     def _baseline(self, predictions: Predictions, is_forecast: Flags) -> Reals:
         """Give full history's predictions of the rows that are forecast, and NaN for the others."""
