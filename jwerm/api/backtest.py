@@ -1,6 +1,6 @@
 """``backtest``: fit a grid at every row, choose among it online, and say what that gained."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import cast
 
@@ -29,7 +29,7 @@ from jwerm.online.checks import bytes_kept, require_memory, require_targets
 from jwerm.online.chunks import ChunkedState
 from jwerm.online.default import forecasting_recipe
 from jwerm.online.forecasting import ForecastPipeline
-from jwerm.online.pipeline import blocks_of
+from jwerm.online.pipeline import blocks_of, split_at
 from jwerm.online.recipe import KEPT_BY_BACKTEST, MIXED
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.screen.outliers import FIRST_ROWS, FIRST_TIMES
@@ -165,10 +165,10 @@ def backtest(
         pipeline = ForecastPipeline(
             recipe, timeline, built.data.schema, backends.choose(engine, devices)
         )
+        built = built._replace(data=timeline.arrange(built.data))
         if has_classes:
             unfit = {"current": current, "checkpoint": checkpoint, "keep": kept or None}
-            return cast(Backtest, run_classes(pipeline, built, progress, **unfit))
-        built = built._replace(data=timeline.arrange(built.data))
+            return cast(Backtest, run_classes(pipeline, built, progress, unfit)[0])
         result, _, _ = run(pipeline, built, current, kept, progress, saving)
     return result
 
@@ -211,7 +211,7 @@ def run(
 
     paused, resumed_at = state.pipeline, state.rows
     with running(len(data), progress) as bar:
-        runs = _split_at(_split_at(fed.blocks(size), pause), resumed_at)
+        runs = split_at(split_at(fed.blocks(size), pause), resumed_at)
         pieces = (at for at in runs if at.start >= resumed_at)
         blocks = map(evaluation.marked, blocks_of(fed, pieces, pipeline.timeline, bar))
         prefetch = len(data) > size
@@ -228,16 +228,6 @@ def run(
     _require_scored_rows(pipeline, data, has_scored_rows, not isinstance(compared, Weights | None))
     summary = BacktestSummary(pipeline, evaluation, state, data, fed)
     return Backtest(built, pipeline, state.pipeline, summary), paused, summary.rows
-
-
-def _split_at(blocks: Iterable[slice], place: int) -> Iterator[slice]:
-    """Split the block that runs across a place in two."""
-    for block in blocks:
-        if block.start < place < block.stop:
-            yield slice(block.start, place)
-            yield slice(place, block.stop)
-        else:
-            yield block
 
 
 def _require_runnable(

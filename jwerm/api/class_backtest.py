@@ -1,6 +1,7 @@
 """A backtest under the multinomial loss, and its result."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,14 +19,18 @@ from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.classes import FORECASTS, ClassScores
 from jwerm.evaluation.giveaways import find_giveaways
 from jwerm.evaluation.schemes import Records, describe, tabulate
+from jwerm.history.advancing import ForecastTable
 from jwerm.history.ahead import forecast_ahead, newest_times, read_ahead
 from jwerm.online.chunks import ChunkedState
 from jwerm.online.classes.pooling import POOLED, ClassPool
 from jwerm.online.forecasting import ForecastPipeline, ForecastState
-from jwerm.online.pipeline import blocks_of
+from jwerm.online.pipeline import blocks_of, split_at
 from jwerm.online.screen import sentinels
 from jwerm.online.screen.outliers import FIRST_ROWS
-from jwerm.report.classes import ClassFindings, verdict
+from jwerm.report.classes.verdict import ClassFindings, verdict
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class ClassBacktest:
@@ -112,7 +117,24 @@ class ClassBacktest:
             gain=self.gain,
             leading=str(self.schemes.label[self.schemes.share.argmax()]),
             notes=self.notes,
+            giveaways=len(self.giveaways),
+            schema=schema,
+            recipe=pipeline.recipe,
+            timeline=pipeline.timeline,
+            by_series=self.by_series,
+            trail=scores.trail(),
         )
+
+    def plot(self, *which: str) -> "Figure":
+        """Draw the backtest as a matplotlib figure.
+
+        Args:
+            *which: ``"accuracy"`` or ``"gain"``; by default both.
+        """
+        from jwerm.report import figures
+        from jwerm.report.classes.charts import CHARTS
+
+        return figures.drawn(CHARTS, self._findings, which)
 
     def predict(self, X: Features, *, time: Column = None, series: Column = None) -> np.ndarray:
         """Name the most likely class of rows that follow the table. The result is not changed.
@@ -150,23 +172,36 @@ class ClassBacktest:
 
 
 def run_classes(
-    pipeline: ForecastPipeline, built: Built, progress: bool, **unfit: object
-) -> ClassBacktest:
-    """Feed all the rows to a pipeline that has seen none. The ``unfit`` arguments are refused."""
+    pipeline: ForecastPipeline,
+    built: Built,
+    progress: bool,
+    unfit: Mapping[str, object],
+    pause: int | None = None,
+) -> tuple[ClassBacktest, ForecastState, ForecastTable]:
+    """Feed all of the arranged data to a pipeline that has seen no rows, and score it.
+
+    Args:
+        unfit: Arguments that are refused if they were given.
+        pause: Where a forecaster's open rows begin.
+
+    Returns:
+        The result; the state after ``pause`` rows, by default all; and what was said of each row.
+    """
     for name, value in unfit.items():
         if value is not None:
             raise InputError(f"{name} is not for the multinomial loss; leave it out.")
-    timeline = pipeline.timeline
-    data = timeline.arrange(built.data)
+    timeline, data = pipeline.timeline, built.data
+    pause = len(data) if pause is None else pause
     data.require_rows(FIRST_ROWS + 1, timeline.rows_needed(FIRST_ROWS), f"a backtest {timeline}")
     size = min(pipeline.learner.block_size((), data.schema.count, data.abreast), len(data))
     _require_memory(pipeline, len(data), size)
     state, scores = pipeline.init(data.schema.count), ClassScores(pipeline, data)
+    paused, rows = state, 0
     with running(len(data), progress) as bar:
-        for after, output in pipeline.scan(
-            state, blocks_of(data, data.blocks(size), timeline, bar)
-        ):
-            state = after
+        blocks = blocks_of(data, split_at(data.blocks(size), pause), timeline, bar)
+        for after, output in pipeline.scan(state, blocks):
+            state, rows = after, rows + len(output.block.rows.series)
+            paused = state if rows <= pause else paused
             scores.update(output)
     pipeline.learner.require_a_fit(scores.weight_of_losses > 0)
     if not scores.weight_of_losses:
@@ -174,7 +209,7 @@ def run_classes(
             f"Too few rows: none of the {len(data):,} is left to score after the warm-up. Give a "
             "longer history or fewer features."
         )
-    return ClassBacktest(built._replace(data=data), pipeline, state, scores)
+    return ClassBacktest(built, pipeline, state, scores), paused, scores.table
 
 
 def _require_memory(pipeline: ForecastPipeline, rows: int, block: int) -> None:

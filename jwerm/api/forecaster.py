@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from jwerm import backends
 from jwerm.api import multi_step
-from jwerm.api.class_backtest import run_classes
 from jwerm.api.conventions import Conventions
 from jwerm.api.forecaster_settings import FittedSettings, ForecasterSettings
 from jwerm.api.forecaster_start import backtested
@@ -260,7 +259,6 @@ class Forecaster(Conventions):
             pipeline, built = self._read_first(given)
             built.data.require_scale()
             return self._start_with(pipeline, built, allow_gap)
-        self._require_width(X)
         rules = Rules(Missing.checked(self.missing), self.shared_times, allow_gap, skips)
         update = self._fast_path.update(lambda history: with_later_rows(history, given, rules))
         return self._show(update)
@@ -302,17 +300,6 @@ class Forecaster(Conventions):
             pipeline, built = self._read_first(given, is_timed(current))
             allow_gap = flag("allow_gap", allow_gap)
             kept = pipeline.recipe.wanted(keep, KEPT_BY_BACKTEST)
-            if pipeline.recipe.loss.predicts_classes:
-                scored = run_classes(
-                    pipeline,
-                    built,
-                    progress,
-                    current=current,
-                    checkpoint=checkpoint,
-                    keep=kept or None,
-                )
-                self._start_with(pipeline, built, allow_gap)
-                return cast(Backtest, scored)
             reach = Reach.checked(self.reach, built.data.schema)
             result, update = backtested(
                 pipeline, built, reach, current, kept, progress, saving, allow_gap
@@ -544,18 +531,7 @@ class Forecaster(Conventions):
         return ForecasterSettings.of(self).read_first(given, missing, engine, needs_time)
 
     def _ahead(self, X: Features | Stored, time: Column, series: Column) -> Reals:
-        self._require_width(X)
         return predicting.predict(self.history_, X, time, series)
-
-    def _require_width(self, X: object) -> None:
-        """Refuse a matrix of another width, in the words that scikit-learn's tools look for."""
-        if not isinstance(X, np.ndarray) or X.ndim != 2 or self.schema_.names:
-            return
-        if X.shape[1] != (width := self.n_features_in_):
-            raise InputError(
-                f"X has {X.shape[1]} features, but Forecaster is expecting {width} features as "
-                f"input; give shape (rows, {width})."
-            )
 
     def _start_with(self, pipeline: ForecastPipeline, built: Built, allow_gap: bool) -> Self:
         reach = Reach.checked(self.reach, built.data.schema)

@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import jax
 import numpy as np
 
 from jwerm.api.backtest import run
+from jwerm.api.class_backtest import run_classes
 from jwerm.api.result import Backtest
 from jwerm.common.arrays import Integers
 from jwerm.data import spill
@@ -63,11 +65,15 @@ def backtested(
         is_later = spill.mapped(lambda series, time: time > until[series], series, data.time)
         data = data.ending_with(is_later)
         closed -= spill.count(np.asarray, is_later)
-    result, paused, outputs = run(
-        pipeline, built._replace(data=data), current, keep, progress, checkpoint, closed
-    )
-    (state,) = paused.chunks
-    forecasts = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
+    built = built._replace(data=data)
+    if pipeline.recipe.loss.predicts_classes:
+        unfit = {"current": current, "checkpoint": checkpoint, "keep": keep or None}
+        scored, state, forecasts = run_classes(pipeline, built, progress, unfit, closed)
+        result = cast(Backtest, scored)
+    else:
+        result, paused, outputs = run(pipeline, built, current, keep, progress, checkpoint, closed)
+        (state,) = paused.chunks
+        forecasts = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
     history = _with_log(replace(history, state=state), data, closed, forecasts)
     if reach:
         history = closed_as_due(history.keeping(reach))

@@ -137,7 +137,7 @@ def backtest(
 
     import jwerm
     from jwerm import io
-    from jwerm.cli import arguments, classes, coefficients, output
+    from jwerm.cli import arguments, classes, coefficients, output, reporting
     from jwerm.data.design.lags import read_lags
     from jwerm.losses import Logistic, require_loss
     from jwerm.online.timeline import Timeline
@@ -145,12 +145,12 @@ def backtest(
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
     has_classes = require_loss("--loss", loss or "squared").predicts_classes
-    for unfit in "--report", "--weights-out", "--coefficients-out":
+    for unfit in "--weights-out", "--coefficients-out":
         if has_classes and outputs[unfit]:
             raise InputError(f"{unfit} is not for the multinomial loss; leave it out.")
     keep = [] if coefficients_out is None else ["mix_coefficients"]
     if report and level is None:
-        is_chance = isinstance(require_loss("--loss", loss or "squared"), Logistic)
+        is_chance = has_classes or isinstance(require_loss("--loss", loss or "squared"), Logistic)
         levels = [] if is_chance else [REPORTED_LEVEL]
     timing = _TimeOptions(
         pooled=pooled,
@@ -238,6 +238,9 @@ def backtest(
             with delivered(text, forecaster, save):
                 if out is not None:
                     io.write_forecasts(out, table, chances)
+                if report is not None:
+                    read = classes.reading(table, result)
+                    jwerm.report.write(result, report, reporting.described(context, read, about))
             return
 
         forecasts = output.columns(result.forecast, result.interval, levels)
@@ -255,8 +258,6 @@ def backtest(
             if coefficients_out is not None:
                 io.write_forecasts(coefficients_out, table, coefficients.columns(result))
             if report is not None:
-                from jwerm.cli import reporting
-
                 used = output.uses(table, result), output.left_out(table, result)
                 read = reporting.Reading(table, *used, output.notes(table, result))
                 described = reporting.described(context, read, about, list(result.coverage))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jwerm import ClassBacktest
 from jwerm.cli import gaps, output
+from jwerm.cli.reporting import Reading
 from jwerm.common.arrays import Reals
 from jwerm.data.design.categories import places_of
 from jwerm.data.rows import Label
@@ -45,14 +46,19 @@ def columns(classes: np.ndarray, probabilities: Reals) -> dict[str, np.ndarray]:
     return {"forecast": np.array([*names, ""])[best], **chances}
 
 
+def reading(table: Table, result: ClassBacktest) -> Reading:
+    used = output.roles(table) | dict.fromkeys(result.feature_names, "feature")
+    return Reading(table, used, output.unused(table, result.left_out, used), table.notes)
+
+
 def as_text(
     table: Table,
     result: ClassBacktest,
     forecasts: dict[str, np.ndarray],
     outputs: Mapping[str, Path | None],
 ) -> str:
-    used = output.roles(table) | dict.fromkeys(result.feature_names, "feature")
-    lines = [*output.column_lines(used, table.left_out), *table.notes]
+    read = reading(table, result)
+    lines = [*output.column_lines(dict(read.uses), table.left_out), *read.notes]
     asked = output.forecast_lines(table, forecasts, gaps.to_forecast(table))
     written = output.written_lines(table, outputs)
     return output.paragraphs([str(result)], output.wrapped(lines), asked, written)

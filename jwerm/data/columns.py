@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     import narwhals.stable.v2 as nw
     import pandas as pd
 
+CONVERT = "convert the column to numbers, with NaN for a missing value, or leave it out."
+
+
+class WordsError(InputError):
+    """A column holds more words than numbers. The message ends with `CONVERT`."""
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -210,10 +216,10 @@ def _numbers(place: str, cells: np.ndarray) -> Reals:
     kind = "the text" if isinstance(cell, str) else f"the {type(cell).__name__}"
     shown = repr(str(cell)) if isinstance(cell, str) else cell
     cause = "Complex data not supported. " if isinstance(cell, complex | np.complexfloating) else ""
-    raise InputError(
-        f"{cause}{place} holds {kind} {shown!s:.60} in row {row}; convert the column to numbers, "
-        "with NaN for a missing value, or leave it out."
-    )
+    words = sum(isinstance(cell, str) and not spells_number(cell) for cell in cells)
+    numbers = sum(spells_number(cell) and cell == cell for cell in cells)
+    error = WordsError if words > numbers else InputError
+    raise error(f"{cause}{place} holds {kind} {shown!s:.60} in row {row}; {CONVERT}")
 
 
 def spells_number(cell: object) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from jwerm.common.arrays import Reals
 from jwerm.common.checks import densified
 from jwerm.data import spill
-from jwerm.data.columns import Columns, read_columns, take_out
+from jwerm.data.columns import CONVERT, Columns, WordsError, read_columns, take_out
 from jwerm.data.indexes import dates_in, require_oldest_first
 from jwerm.data.labels import Coded, joined_labels, read_labels
 from jwerm.data.missing import Missing
@@ -30,6 +30,10 @@ NO_TARGET = object()
 """Stands for ``y`` in rows that are only to be predicted."""
 BLANK = object()
 """And in rows whose targets are still to come."""
+_IF_LABELS = (
+    'if it holds classes, give loss="multinomial" to backtest, Forecaster, fit or walk_forward, '
+    "and otherwise convert it to numbers"
+)
 _WEIGHTS = "sample_weight", "score_weight"
 _LONGEST_KEY = 32  # A longer list holds labels, not the names of columns.
 
@@ -219,9 +223,9 @@ def _read_pair(
     if like and features and features.width == 1 < like.width == features.rows and _is_flat(X):
         features = read_columns("X", features.column(0)[None, :])
     if like is not None and (width := features.width if features else 0) != like.width:
-        raise InputError(
-            f"X has {width} columns but the fit has {like.width} features; "
-            f"give shape (rows, {like.width})."
+        raise InputError(  # scikit-learn's checks look for these words.
+            f"X has {width} features, but jwerm is expecting {like.width} features as input; "
+            f"give shape (rows, {like.width}), as in the fit."
         )
     targets = like.count if like and like.many_targets else 1
     if y is NO_TARGET or y is BLANK:
@@ -230,7 +234,12 @@ def _read_pair(
         target = Columns("y", np.broadcast_to(np.nan, (rows, targets)), rows)
     else:
         many = like.series if like and like.many_targets else None
-        target = read_columns("y", [y] if like and _is_cell(y) else y, many)
+        try:
+            target = read_columns("y", [y] if like and _is_cell(y) else y, many)
+        except WordsError as error:
+            if like:
+                raise
+            raise InputError(f"{str(error).removesuffix(CONVERT)}{_IF_LABELS}.") from None
         if many and target.width == 1 and target.rows == targets and _is_flat(y):
             target = read_columns("y", target.column(0)[None, :])
     if not target.width or (like and target.width != targets):

@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jwerm.common.arrays import Flags, Reals
 from jwerm.data.classes import in_sorted_order
 from jwerm.data.rows import Data
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.gain import Gain, gain
+from jwerm.evaluation.lookup import RowLabels
 from jwerm.losses.multinomial import most_likely, of_chance
 from jwerm.online.classes.pooling import Smoothing, chances_of
 from jwerm.online.classes.tallies import NAMES
@@ -88,12 +89,34 @@ class ClassScores:
             losses = weights @ self._losses / weights[~self.is_new].sum()
             return Scores(losses, weights @ self._is_right / weights.sum())
 
+    def trail(self) -> "ClassTrail":
+        at, data = np.flatnonzero(self.is_scored), self._data
+        return ClassTrail(
+            time=RowLabels(data, data.index).times()[at],
+            actual=data.targets[at].astype(np.int64),
+            forecast=self.table[at, 0].astype(np.int64),
+            weights=self._weights[at],
+            losses=self._losses[at],
+            is_right=self._is_right[at],
+        )
+
     def gain(self) -> Gain:
         """Give the share of full history's log loss that the forecast saved."""
         at: Bool[np.ndarray, " rows"] = self.is_scored & ~self.is_new
         _, steps = np.unique(self._steps[at], return_inverse=True)
         own, other = (np.bincount(steps, (self._weights * each)[at]) for each in self._losses.T[:2])
         return gain(own, other, self._longest_wait)
+
+
+class ClassTrail(NamedTuple):
+    """The scored rows, with their classes as codes, and how each of the `FORECASTS` did."""
+
+    time: Shaped[np.ndarray, " rows"]
+    actual: Int[np.ndarray, " rows"]
+    forecast: Int[np.ndarray, " rows"]
+    weights: Float[np.ndarray, " rows"]
+    losses: Float[np.ndarray, "rows forecasts"]
+    is_right: Float[np.ndarray, "rows forecasts"]
 
 
 class Scores(NamedTuple):

@@ -190,7 +190,8 @@ def _read_values(
     target = [] if roles.target is None else [roles.target]
     names = target + roles.features
     sheet = missing.blank_text(sheet, names)
-    numbers = read_numbers(sheet, names, names if later else target, decimal, usual)
+    required, undecided = (names, None) if later else (target, roles.target)
+    numbers = read_numbers(sheet, names, required, decimal, usual, undecided)
 
     # Whole numbers between semicolons are a decimal-comma file that happens to show no comma.
     typed = any(pa.types.is_floating(column.type) for column in sheet.columns.values())

@@ -105,6 +105,7 @@ def read_numbers(
     required: Collection[str],
     decimal: str | None,
     usual: str | None,
+    target: str | None = None,
 ) -> Numbers:
     """Convert columns to float64, all with one decimal mark.
 
@@ -114,6 +115,7 @@ def read_numbers(
         required: Those that must be numeric.
         decimal: The decimal mark, if the user gave it.
         usual: The mark to use if both fit.
+        target: The column that could have been read as classes instead.
 
     Raises:
         InputError: If a required column is not numeric, a column mixes numbers and text,
@@ -145,7 +147,7 @@ def read_numbers(
             words.append(name)
         else:
             text = text or tidy(sheet.columns[name])
-            if _holds_numbers(sheet, name, text, name in required):
+            if _holds_numbers(sheet, name, text, name in required, name == target):
                 texts[name] = text
             else:
                 words.append(name)
@@ -232,7 +234,9 @@ def _holds_only_words(column: Column) -> bool:
     return True
 
 
-def _holds_numbers(sheet: RawSheet, name: str, text: Column, required: bool) -> bool:
+def _holds_numbers(
+    sheet: RawSheet, name: str, text: Column, required: bool, is_target: bool
+) -> bool:
     """Tell a column of numbers from a column of text, and refuse a mixture."""
     present = to_mask(text.is_valid())
     numbers, flags = matches(text, NUMBER), matches(text, "true|false")
@@ -248,7 +252,12 @@ def _holds_numbers(sheet: RawSheet, name: str, text: Column, required: bool) -> 
     usual = flags if flags.sum() > numbers.sum() else numbers
     row = int((present & ~usual).argmax())
     cell, odd = sheet.columns[name][row].as_py().strip(), text[row : row + 1]
-    if matches(odd, SCALED)[0] and cell[-1].isalpha():
+    if is_target and share < 0.5:
+        remedy = (
+            "if the column holds classes, give --loss multinomial to jwerm backtest, and otherwise "
+            "choose a column of numbers"
+        )
+    elif matches(odd, SCALED)[0] and cell[-1].isalpha():
         remedy = "its letters may be a unit or a multiple, so write the number in full without them"
     elif cell.startswith(("<", ">")):
         remedy = f"write a number in its place, or give --missing {printable(shlex.quote(cell))}"

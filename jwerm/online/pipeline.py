@@ -195,6 +195,16 @@ class Pipeline(Generic[S, P]):
             yield block, schedule, state, predicted, experts
 
 
+def split_at(blocks: Iterable[slice], place: int) -> Iterator[slice]:
+    """Split the block that runs across a place in two."""
+    for block in blocks:
+        if block.start < place < block.stop:
+            yield slice(block.start, place)
+            yield slice(place, block.stop)
+        else:
+            yield block
+
+
 def blocks_of(data: Data, runs: Iterable[slice], timeline: Timeline, bar: Bar) -> Iterator[Block]:
     """Read runs of the arranged data's rows."""
     left = np.array([len(data)]) if timeline.pooled else data.counts

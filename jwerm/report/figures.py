@@ -1,6 +1,7 @@
 """A backtest's charts, by name and as one figure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from matplotlib.figure import Figure
 
@@ -10,6 +11,7 @@ from jwerm.report.charts import coefficients, forecasts, gain, memory
 from jwerm.report.charts.view import ResultView
 from jwerm.report.plots.chart import Chart, as_figure
 
+View = TypeVar("View")
 CHARTS: dict[str, Callable[[ResultView], Chart | None]] = {
     "memory": memory.errors,
     "gain": gain.chart,
@@ -21,13 +23,19 @@ CHARTS: dict[str, Callable[[ResultView], Chart | None]] = {
 
 def plot(result: Result, which: tuple[str, ...], series: object) -> Figure:
     """Draw the named charts one below the other, or with no names, all that the result has."""
+    return drawn(CHARTS, ResultView(result, series), which)
+
+
+def drawn(
+    makers: Mapping[str, Callable[[View], Chart | None]], view: View, which: tuple[str, ...]
+) -> Figure:
+    """Do the same with the charts of any kind of result."""
     for name in which:
-        if not (isinstance(name, str) and name in CHARTS):
+        if not (isinstance(name, str) and name in makers):
             raise InputError(
-                f"There is no plot {name!r:.60}; choose among {', '.join(map(repr, CHARTS))}."
+                f"There is no plot {name!r:.60}; choose among {', '.join(map(repr, makers))}."
             )
-    view = ResultView(result, series)
-    charts = {name: CHARTS[name](view) for name in which or CHARTS}
+    charts = {name: makers[name](view) for name in which or makers}
     if missing := [name for name in which if charts[name] is None]:
         raise InputError(
             f"This run has no {missing[0]} to plot; leave the names out for the plots that it has."

@@ -1,7 +1,5 @@
 """The report of a backtest or of a forecast, as one HTML page."""
 
-from markupsafe import Markup
-
 from jwerm.common.arguments import Path
 from jwerm.common.atomic import replacing
 from jwerm.errors import InputError
@@ -9,20 +7,17 @@ from jwerm.evaluation.findings import Result
 from jwerm.report import summary, tables
 from jwerm.report.changes import on_no_change
 from jwerm.report.charts.view import ResultView
-from jwerm.report.classes import ClassFindings
+from jwerm.report.classes import page as classes_page
+from jwerm.report.classes.page import Result as Classes
 from jwerm.report.context import Context
 from jwerm.report.figures import CHARTS
 from jwerm.report.forecast import page as forecast_page
 from jwerm.report.forecast.view import Result as Forecast
-from jwerm.report.plots.chart import NARROW, WIDTH, Chart, as_svg
-from jwerm.report.templates import template
+from jwerm.report.templates import drawings, template
 from jwerm.report.verdict import Wording
 
-GAP = 24
-"""The pixels between two panels, likewise."""
 
-
-def render(result: Result | Forecast, context: Context | None = None) -> str:
+def render(result: Result | Forecast | Classes, context: Context | None = None) -> str:
     """Give the report's HTML. The same run gives the same text.
 
     Args:
@@ -32,9 +27,7 @@ def render(result: Result | Forecast, context: Context | None = None) -> str:
     Raises:
         InputError: If ``result`` is not that of a backtest or a forecast.
     """
-    if isinstance(getattr(result, "_findings", None), ClassFindings):
-        raise InputError("A backtest of classes has no report; print it for the verdict.")
-    if not isinstance(result, Forecast | Result):
+    if not isinstance(result, Forecast | Result | Classes):
         raise InputError(
             f"result is a {type(result).__name__}; give what jwerm.backtest returns, or what "
             "jwerm.forecast does."
@@ -45,6 +38,8 @@ def render(result: Result | Forecast, context: Context | None = None) -> str:
         raise InputError(f"context is {context!r:.60}; give a jwerm.report.Context.")
     if isinstance(result, Forecast):
         return forecast_page.render(result.outlook, context)
+    if isinstance(result, Classes):
+        return classes_page.render(result._findings, context)
     view = ResultView(result)
     charts = {name: chart for name, make in CHARTS.items() if (chart := make(view))}
     return template("report.html").render(
@@ -54,9 +49,9 @@ def render(result: Result | Forecast, context: Context | None = None) -> str:
         span=summary.span(view),
         figures=summary.key_figures(view),
         settings=[*summary.settings(view), *context.settings],
-        columns=tables.columns(view, context),
+        columns=tables.columns(view.findings.schema, context),
         charts=charts,
-        drawings={name: _drawings(name, chart) for name, chart in charts.items()},
+        drawings={name: drawings(name, chart) for name, chart in charts.items()},
         awaited=tables.awaited(view),
         experts=tables.experts(view),
         no_change=on_no_change(view.findings),
@@ -66,7 +61,7 @@ def render(result: Result | Forecast, context: Context | None = None) -> str:
     )
 
 
-def write(result: Result | Forecast, path: Path, context: Context | None = None) -> None:
+def write(result: Result | Forecast | Classes, path: Path, context: Context | None = None) -> None:
     """Write the report to a file. After a failure, an earlier file is as it was.
 
     Args:
@@ -80,16 +75,3 @@ def write(result: Result | Forecast, path: Path, context: Context | None = None)
     page = render(result, context).encode()
     with replacing(path) as file:
         file.write(page)
-
-
-def _drawings(name: str, chart: Chart) -> list[dict[str, Markup]]:
-    """Draw each panel. One that is too wide to read on a phone is also drawn narrow."""
-    wide = (WIDTH + GAP) // chart.across - GAP
-    widths = {"wide": wide, "narrow": NARROW} if wide > NARROW else {"any": wide}
-    return [
-        {
-            kind: Markup(as_svg(panel, width, panel.height, f"{name} {at} {kind}"))
-            for kind, width in widths.items()
-        }
-        for at, panel in enumerate(chart.panels)
-    ]

@@ -83,8 +83,8 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
     model = "pooled" if timeline.pooled else "a model each"
     memory = "a shared memory" if timeline.shared else "a memory each"
     rows = {
-        "Schemes": recipe.title or _spelt(recipe.weights),
-        "Model of the schemes" if families else "Model": _spelt(recipe.model),
+        "Schemes": recipe.title or spelt(recipe.weights),
+        "Model of the schemes" if families else "Model": spelt(recipe.model),
         "Families in the mix": ", ".join(families.names) if families else None,
         "Best scheme in hindsight": findings.best_in_hindsight[1],
         "Loss in training": recipe.loss.name,
@@ -104,6 +104,6 @@ def settings(view: ResultView) -> list[tuple[str, str]]:
     return [(name, str(value)) for name, value in rows.items() if value]
 
 
-def _spelt(setting: object) -> str:
+def spelt(setting: object) -> str:
     """Spell a setting on one line, without any function's address, which differs between runs."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(setting).split()))

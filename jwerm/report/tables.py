@@ -8,6 +8,7 @@ import numpy as np
 
 from jwerm.common.arrays import Reals
 from jwerm.common.text import counted, number, shortened
+from jwerm.data.rows import Schema
 from jwerm.evaluation.changes.table import DATES
 from jwerm.evaluation.findings import WORTHWHILE
 from jwerm.evaluation.scores import NOTABLE
@@ -222,13 +223,13 @@ class NameList(NamedTuple):
     more: str
 
 
-def columns(view: ResultView, context: Context) -> tuple[dict[str, NameList], dict[str, NameList]]:
+def columns(schema: Schema, context: Context) -> tuple[dict[str, NameList], dict[str, NameList]]:
     """Group the columns that were used by their use, and those left out by the reason."""
-    used = context.columns
+    used, target = context.columns, schema.target_name
     if not used:
-        used = [(view.target, "target")] if view.target else []
-        used += [(name, role) for role, name in view.findings.schema.columns if name != view.target]
-        used += [(name, "feature") for name in view.findings.schema.labels]
+        used = [(target, "target")] if target else []
+        used += [(name, role) for role, name in schema.columns if name != target]
+        used += [(name, "feature") for name in schema.labels]
     return grouped(used), grouped(context.left_out)
 
 

@@ -6,6 +6,10 @@ import jinja2
 from markupsafe import Markup
 
 from jwerm.common.text import printable
+from jwerm.report.plots.chart import NARROW, WIDTH, Chart, as_svg
+
+GAP = 24
+"""The pixels between two panels, as the style sheet has it."""
 
 
 @cache
@@ -20,6 +24,19 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     ).get_template(name)
+
+
+def drawings(name: str, chart: Chart) -> list[dict[str, Markup]]:
+    """Draw each panel. One that is too wide to read on a phone is also drawn narrow."""
+    wide = (WIDTH + GAP) // chart.across - GAP
+    widths = {"wide": wide, "narrow": NARROW} if wide > NARROW else {"any": wide}
+    return [
+        {
+            kind: Markup(as_svg(panel, width, panel.height, f"{name} {at} {kind}"))
+            for kind, width in widths.items()
+        }
+        for at, panel in enumerate(chart.panels)
+    ]
 
 
 def _shown(value: object) -> str:

@@ -1,4 +1,6 @@
 import pickle
+import re
+import statistics
 
 import flax.linen as nn
 import jax
@@ -6,12 +8,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.special
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, precision_recall_fscore_support
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
 import jwerm
 from jwerm import InputError
+from jwerm.backends import library
+from jwerm.online.classes import tallies
 
 LOSS = {"loss": "multinomial"}
 RNG = np.random.default_rng(0)
@@ -138,6 +143,127 @@ def test_later_labels_of_a_panel_change_no_earlier_forecast(panel):
         live.partial_fit(X[at], Y[at], **{name: own[at] for name, own in keys.items()})
     np.testing.assert_allclose(live.probabilities_, first.probabilities[150:], atol=1e-9)
     assert first.by_series.rows.sum() == first.scored.sum()
+
+
+@pytest.mark.parametrize(
+    "panel",
+    [
+        {"pooled": True},
+        {"pooled": True, "delay": 3, "refit_every": 2, "engine": "xla"},
+        {"pooled": True, **MODELS["linear"], "refit_every": 20},
+        {"memory": "shared"},
+        None,
+    ],
+)
+def test_the_order_of_rows_within_a_time_changes_nothing(panel):
+    time, weights = np.arange(400) // 7, np.linspace(1, 3, 400)
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y, "t": time, "w": weights})
+    keys = {"time": "t", "sample_weight": "w", "features": ["a", "b"]}
+    keys |= {} if panel is None else {**panel, "series": "s"}
+    table["s"], table.loc[250, "a"], table.loc[90, "y"] = np.arange(400) % 7, 1e9, None
+    order = np.lexsort((np.random.default_rng(1).random(400), time))
+    first, other = (jwerm.backtest(own, "y", **keys, **LOSS) for own in (table, table.iloc[order]))
+    np.testing.assert_allclose(other.probabilities, first.probabilities[order], atol=1e-12)
+    assert other.forecast.tolist() == first.forecast[order].tolist()
+    assert other.accuracies == pytest.approx(first.accuracies)
+    assert other.baselines == pytest.approx(first.baselines)
+
+
+def test_the_last_class_of_rows_that_share_a_time_is_their_commonest():
+    result = jwerm.backtest(X, EARLY, time=np.arange(400) // 4, **LOSS)
+    last, repeated = None, []
+    for labels in EARLY.reshape(-1, 4).tolist():
+        repeated += [own == last for own in labels]
+        last = modes[0] if len(modes := statistics.multimode(labels)) == 1 else last
+    assert result.accuracies["last class"] == pytest.approx(np.mean(repeated, where=result.scored))
+
+
+@pytest.mark.parametrize("half_life", [np.inf, 8, 0.01])
+def test_fading_sums_weigh_each_row_by_the_rows_with_a_later_time(half_life):
+    time, terms = np.sort(np.random.default_rng(3).integers(0, 150, 400)), np.abs(X)
+    found = tallies.fading_sums(np.ones(2), terms, tallies.ticks_of(time), half_life)
+    for known in np.searchsorted(time, [5, 70, 150]):
+        ages = (time[:known] > time[:known, None]).sum(axis=1)
+        expected = 0.5 ** (known / half_life) + 0.5 ** (ages / half_life) @ terms[:known]
+        np.testing.assert_allclose(found[known], expected, rtol=1e-10)
+
+
+def test_a_few_large_times_are_enough_to_learn_from():
+    rng = np.random.default_rng(0)
+    features, rows = rng.normal(size=(4000, 3)), np.arange(4000)
+    scores = 3 * features @ rng.normal(size=(3, 6))
+    labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    result = jwerm.backtest(features, labels, time=rows // 250, **LOSS)
+    truth, at = scipy.special.softmax(scores, axis=1), result.scored
+    assert result.baseline_loss < 1.1 * log_loss(labels[at], truth[at])
+
+
+@pytest.mark.parametrize("level", library.levels())
+def test_the_kernel_equals_the_reference(level, monkeypatch):
+    monkeypatch.setenv("JWERM_SIMD", level)
+    rng = np.random.default_rng(2)
+    time, series = np.sort(rng.geometric(0.03, 400)), rng.integers(0, 2, 400)
+    weights = rng.choice([0, 0.5, 1, 4], 400)
+    for width in 0, 2, 9:
+        features = np.c_[X, 1e3 + rng.normal(size=(400, 6)), np.ones(400)][:, :width]
+        features[[40, 300], :1] = np.nan
+        keys = {"time": time, "series": series, "sample_weight": weights, "delay": 2, **LOSS}
+        native, reference = (
+            jwerm.backtest(features if width else None, Y, engine=engine, **keys)
+            for engine in ("native", "xla")
+        )
+        np.testing.assert_allclose(native.probabilities, reference.probabilities, atol=1e-9)
+        np.testing.assert_allclose(native.loss, reference.loss, rtol=1e-9)
+
+
+@pytest.mark.parametrize("keys", [{}, {"time": np.arange(400) // 2, "series": np.arange(400) % 2}])
+def test_a_forecaster_that_backtests_runs_its_rows_once_and_goes_on(keys, monkeypatch, tmp_path):
+    whole, rows, step = jwerm.backtest(X, Y, **keys, **LOSS), [], tallies.Tallies.step
+    monkeypatch.setattr(
+        tallies.Tallies, "step", lambda own, at: rows.append(len(at.new.time)) or step(own, at)
+    )
+    early, late = ({k: own[at] for k, own in keys.items()} for at in (slice(300), slice(300, None)))
+    live = jwerm.Forecaster(reach=5, **LOSS)
+    result = live.backtest(X[:300], Y[:300], **early)
+    assert 300 <= sum(rows) <= 320  # Only those within the reach are run again.
+    np.testing.assert_allclose(result.probabilities, whole.probabilities[:300], atol=1e-9)
+    np.testing.assert_array_equal(live.probabilities_, result.probabilities)
+    live.save(tmp_path / "state.npz")
+    live = jwerm.Forecaster.load(tmp_path / "state.npz").partial_fit(X[300:], Y[300:], **late)
+    np.testing.assert_allclose(live.probabilities_, whole.probabilities[300:], atol=1e-9)
+
+
+def test_text_without_the_loss_is_told_of_it_but_a_stray_word_is_not():
+    table = pd.DataFrame({"x": X[:, 0], "y": Y})
+    for call in (
+        lambda: jwerm.backtest(table, "y"),
+        lambda: jwerm.fit(X, pd.Series(Y, dtype="category"), GRID, loss="logistic"),
+        lambda: jwerm.Forecaster().fit(X, [None] * 300 + list(Y[300:])),
+    ):
+        with pytest.raises(InputError, match=r'holds the text .*give loss="multinomial"'):
+            call()
+    for arguments in (X, [*X[1:, 0], "n/a"]), (np.c_[Y], X[:, 0]):
+        with pytest.raises(InputError, match="convert the column to numbers"):
+            jwerm.backtest(*arguments)
+
+
+def test_the_plots_end_at_the_results_figures_and_the_report_has_each_class():
+    labels, weights = np.char.add("<", Y), np.linspace(1, 3, 400)
+    keys = {"time": np.arange(400)[::-1] // 2, "series": np.arange(400) % 2, "pooled": True}
+    result = jwerm.backtest(X, labels, score_weight=weights, **keys, **LOSS)
+    ends = [axes.lines[-1].get_ydata()[-1] for axes in result.plot("gain").axes]
+    saved = [100 * (1 - result.forecast_loss / own) for own in result.baselines.values()]
+    assert ends == pytest.approx(saved)
+    with pytest.raises(InputError, match="choose among 'accuracy', 'gain'"):
+        result.plot("memory")
+
+    page, at = jwerm.report.render(result), result.scored
+    peer = precision_recall_fscore_support(
+        labels[at], result.forecast[at].astype(str), sample_weight=weights[at]
+    )
+    for label, precision, recall, *_ in zip(result.classes, *peer, strict=True):
+        (line,) = (line for line in page.splitlines() if f"<bdi>&lt;{label[1:]}<" in line)
+        assert re.findall(r"[\d.]+%", line) == [f"{recall:.1%}", f"{precision:.1%}"]
 
 
 def test_a_revised_label_a_blank_one_and_a_new_level():

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,23 @@ def test_a_file_and_an_update_with_a_new_class_give_the_librarys_numbers(command
     np.testing.assert_allclose(chances, expected.probabilities[140:], atol=1e-9)
 
 
+def test_the_report_has_the_verdict_and_the_command(command):
+    TABLE.to_csv("f.csv", index=False)
+    assert command(f"{BACKTEST} --report r.html")[0] == 0
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert f"right class in {jwerm.backtest(TABLE, 'sky', loss='multinomial').accuracy:.1%}" in page
+    assert f"<pre>jwerm {BACKTEST}</pre>" in page
+
+
+def test_a_target_of_words_without_the_loss_is_told_of_it(command):
+    TABLE.to_csv("f.csv", index=False)
+    TABLE.astype({"sky": "category"}).to_parquet("f.parquet")
+    for file in "f.csv", "f.parquet":
+        assert "give --loss multinomial" in command(f"backtest {file} --target sky")[2]
+    TABLE.assign(x=[*X[1:], "lost"]).to_csv("f.csv", index=False)
+    assert "give --missing lost" in command("backtest f.csv --target x")[2]
+
+
 def test_whole_numbers_are_labels(command):
     table = TABLE.assign(sky=TABLE.sky.map({"sun": 10, "rain": 2, "wind": -1, "fog": 999}))
     table.to_csv("f.csv", index=False)
@@ -45,7 +63,7 @@ def test_whole_numbers_are_labels(command):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--target sky --report r.html", "--report is not for"),
+        ("--target sky --weights-out w.csv", "--weights-out is not for"),
         ("--target sky --lags 1", "classes are not numbers"),
         ("--target x", "continuous"),
     ],

@@ -79,7 +79,7 @@ def test_names_and_index_are_kept_and_new_columns_are_matched_by_name():
     np.testing.assert_array_equal(result.predict(shuffled.iloc[0]), result.predict(frame[:1]))
     with pytest.raises(InputError, match="no column 'b'"):
         result.predict(frame.drop(columns="b"))
-    with pytest.raises(InputError, match="X has 2 columns but the fit has 4"):
+    with pytest.raises(InputError, match="X has 2 features, but jwerm is expecting 4"):
         result.predict(np.zeros((3, 2)))
     for frames in (pd, pl):
         assert frames.DataFrame(result.schemes)["loss"].to_list() == result.loss.tolist()

@@ -119,6 +119,9 @@ class OnlineSoftmax(Model):
     def is_capped(self, family: object, loss: Loss) -> bool:
         return False
 
+    def __repr__(self) -> str:
+        return "the default: multinomial logistic regression"
+
 
 def as_classifier(model: Model, loss: Multinomial) -> Model:
     if isinstance(model, Network):

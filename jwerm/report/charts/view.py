@@ -6,6 +6,7 @@ import numpy as np
 
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.text import shortened
+from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.evaluation.findings import Result, findings_of
 from jwerm.report.charts import columns
@@ -57,10 +58,7 @@ class ResultView:
     @property
     def time_label(self) -> str:
         """The label of the time axis. It is empty where the ticks speak for themselves."""
-        clock = self.findings.schema.clock
-        if clock is None:
-            return "" if self.has_dates else ROW
-        return {"naive": "", "zoned": UTC, "elapsed": "Seconds"}.get(clock.kind, "Time")
+        return time_label(self.findings.schema, self.trail.time)
 
     def when(self, times: np.ndarray) -> list[str]:
         """Put times in words, all as exact as the most exact of them needs."""
@@ -102,6 +100,12 @@ class ResultView:
     def awaited(self) -> Integers:
         """The rows that come after the last known target of their series, in order of time."""
         return columns.awaited(self.trail)
+
+
+def time_label(schema: Schema, times: np.ndarray) -> str:
+    if schema.clock is None:
+        return "" if times.dtype.kind == "M" else ROW
+    return {"naive": "", "zoned": UTC, "elapsed": "Seconds"}.get(schema.clock.kind, "Time")
 
 
 def _place_of(series: object, result: Result) -> int | None:

@@ -112,6 +112,14 @@ def draw_gain(axes: Axes, time: _Times, gain: _Values, unit: str) -> None:
     axes.plot(x, gain, "o-", color=BLUE, lw=1.4, ms=4, mew=0, markevery=[-1])
 
 
+def draw_accuracy(axes: Axes, time: _Times, own: _Values, other: _Values) -> None:
+    """Draw the forecast's share of right classes beside another's, both from 0 to 1."""
+    x = style.time_axis(axes, time)
+    style.value_axis(axes, 100 * min(own.min(), other.min()), 100, "%")
+    axes.plot(x, 100 * other, color=RED, lw=1.3, dashes=(4, 2))
+    axes.plot(x, 100 * own, "o-", color=BLUE, lw=1.4, ms=3, mew=0)
+
+
 def draw_share(axes: Axes, time: _Times, share: _Values) -> None:
     """Draw a share from 0 to 1 as a shaded area."""
     x = style.time_axis(axes, time)

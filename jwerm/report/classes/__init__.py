@@ -1,0 +1,1 @@
+"""A backtest of classes in words, in plots and as a page."""
