@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from river.forest import ARFClassifier
 
-from jwerm import backtest
+from jwerm import ClassBacktest, backtest
 
 TABLES = "classes/outdoor", "classes/noaa_weather", "drift/elec2_binary"
 
@@ -27,15 +27,21 @@ def forest(X: pd.DataFrame, y: np.ndarray) -> tuple[np.ndarray, float]:
     return chances, time.process_time() - start
 
 
+def timed(X: pd.DataFrame, y: np.ndarray, engine: str = "native") -> tuple[ClassBacktest, float]:
+    start = time.process_time()
+    result = backtest(X, y, loss="multinomial", engine=engine, progress=False)
+    assert isinstance(result, ClassBacktest)
+    return result, time.process_time() - start
+
+
 def main(data: Path) -> None:
     for name in TABLES:
         table = pd.read_parquet(data / f"{name}.parquet")
         X, y = table.drop(columns=["y", "time"], errors="ignore"), table["y"].to_numpy(int)
         runs = {"forest": forest(X, y)}
         backtest(X[:200], y[:200], loss="multinomial")  # Neither side is timed on its imports.
-        start = time.process_time()
-        result = backtest(X, y, loss="multinomial", progress=False)
-        runs["jwerm"] = result.probabilities, time.process_time() - start
+        result, first = timed(X, y)
+        runs["jwerm"] = result.probabilities, first
         codes, rows = np.unique(y, return_inverse=True)[1], np.flatnonzero(result.scored)
         print(f"{name}: {len(rows):,} rows; last class {np.mean(y[rows] == y[rows - 1]):.4f}")
         is_old = np.ones(len(y), bool)
@@ -48,6 +54,10 @@ def main(data: Path) -> None:
                 f"  {who:7} log loss {losses[0]:.4f} (floor 0.001: {losses[1]:.4f}), "
                 f"accuracy {accuracy:.4f}, {seconds:.2f} s"
             )
+        again = float(np.median([timed(X, y)[1] for _ in range(5)]))
+        times = {"first run": first, "later runs": again, "xla": timed(X, y, "xla")[1]}
+        ratios = (f"{run} {own / runs['forest'][1]:.3f}" for run, own in times.items())
+        print(f"  time over the forest's: {', '.join(ratios)}")
 
 
 if __name__ == "__main__":

@@ -163,7 +163,7 @@ def test_the_order_of_rows_within_a_time_changes_nothing(panel):
     table["s"], table.loc[250, "a"], table.loc[90, "y"] = np.arange(400) % 7, 1e9, None
     order = np.lexsort((np.random.default_rng(1).random(400), time))
     first, other = (jwerm.backtest(own, "y", **keys, **LOSS) for own in (table, table.iloc[order]))
-    np.testing.assert_allclose(other.probabilities, first.probabilities[order], atol=1e-12)
+    np.testing.assert_allclose(other.probabilities, first.probabilities[order], 0, 1e-12)
     assert other.forecast.tolist() == first.forecast[order].tolist()
     assert other.accuracies == pytest.approx(first.accuracies)
     assert other.baselines == pytest.approx(first.baselines)

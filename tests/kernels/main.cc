@@ -117,6 +117,51 @@ void check_filter(int number) {
   });
 }
 
+void check_classify(int number) {
+  Case c("classify", number);
+  const int p = c.choose("features", {0, 1, 2, 3, 6, 9}), m = p + 1;
+  const int classes = c.choose("classes", {1, 2, 5});
+  const Index schemes = c.choose("schemes", {1, 3, 9}), n = c.choose("rows", {1, 9, 40});
+  const Span span{0, n, 0, n, 0};
+  Reals rows = c.reals(n * m), weights = c.weights(n), queries = c.reals(n * p), rates(schemes);
+  Integers clock = c.clock(n), known(n), passes(n);
+  for (Index i = 0; i < n; ++i) {
+    rows[i * m + p] = c.below(classes), known[i] = i + 1;
+    passes[i] = i + 1 < n && c.below(20) ? 0 : 1 + c.below(2);
+  }
+  for (Index g = 0; g < schemes; ++g) rates[g] = 0.01 * g;
+  compare(1e-9, [&](const InstructionSet& isa) {
+    const Index fits = schemes * classes * m;
+    std::vector<Reals> before;
+    for (Index size : Integers{fits, fits * m, fits, p, 2 * m, 1, 1}) before.emplace_back(size);
+    std::vector<Reals> after = before;
+    Flags was_known(classes), is_known(classes);
+    const auto summary = [](std::vector<Reals>& own, Flags& flags) {
+      return SoftmaxSummary{own[0].data(), own[1].data(), own[2].data(), bools(flags),
+                            own[3].data(), own[4].data(), own[5].data(), own[6].data()};
+    };
+    Reals chances(schemes * n * classes);
+    const SoftmaxJob job{p,
+                         classes,
+                         schemes,
+                         n,
+                         &span,
+                         rows.data(),
+                         weights.data(),
+                         clock.data(),
+                         passes.data(),
+                         queries.data(),
+                         known.data(),
+                         rates.data(),
+                         summary(before, was_known),
+                         summary(after, is_known),
+                         chances.data()};
+    with_scratch([&](void* memory) { return isa.classify(job, 0, memory); });
+    after.push_back(chances);
+    return after;
+  });
+}
+
 void check_minimise(int number) {
   Case c("minimise", number);
   const int p = c.choose("features", {0, 1, 2, 3, 4, 5, 7, 8, 9}), m = p + 1;
@@ -182,6 +227,7 @@ int main(int count, char** arguments) {
     done += check_sweep(number, std::atof(arguments[2]));
   for (int number = 0; number < cases; ++number) {
     check_fence(number), check_mix(number), check_filter(number), check_minimise(number);
+    check_classify(number);
   }
   std::printf("sanitizers: %d cases of each kernel on %zu instruction sets, %d failed\n", cases,
               instruction_sets().size(), failures);
