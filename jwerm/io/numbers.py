@@ -246,23 +246,24 @@ def _holds_numbers(
     measured = matches(distinct, NUMBER).sum()
     coded = measured >= _MANY_NUMBERS and len(distinct) - measured <= 2
     share = (flags | matches(text, _NUMBER_LIKE)).sum() / present.sum()
-    if share < _STRAY_NUMBERS and not (required or coded):
+    are_words = share < _STRAY_NUMBERS and not coded
+    if are_words and not required:
         return False
 
     usual = flags if flags.sum() > numbers.sum() else numbers
     row = int((present & ~usual).argmax())
     cell, odd = sheet.columns[name][row].as_py().strip(), text[row : row + 1]
-    if is_target and share < 0.5:
-        remedy = (
-            "if the column holds classes, give --loss multinomial to jwerm backtest, and otherwise "
-            "choose a column of numbers"
-        )
-    elif matches(odd, SCALED)[0] and cell[-1].isalpha():
+    if matches(odd, SCALED)[0] and cell[-1].isalpha():
         remedy = "its letters may be a unit or a multiple, so write the number in full without them"
     elif cell.startswith(("<", ">")):
         remedy = f"write a number in its place, or give --missing {printable(shlex.quote(cell))}"
     elif matches(odd, _NUMBER_LIKE)[0]:
         remedy = "write it like -1234.5, or give every cell the same currency or per cent sign"
+    elif is_target and are_words:
+        remedy = (
+            "if the column holds classes, give --loss multinomial to jwerm backtest, and otherwise "
+            "choose a column of numbers"
+        )
     elif "," in cell or len(cell) > 40 or not cell.isprintable():
         remedy = "correct the cell, or leave it empty if the value is missing"
     else:

@@ -329,7 +329,7 @@ X, Y = np.ones((50, 2)).cumsum(axis=0), np.arange(50.0) % 7
         ([], {}, "give a list of"),
         ((X, Y), {}, r"streams\[0\] is not a pair"),
         ([(X, Y), (X, Y[1:])], {}, "Stream 1: X has 50 rows but y has 49"),
-        ([(X, Y), (X[:, :1], Y)], {}, "Stream 1: X has 1 columns"),
+        ([(X, Y), (X[:, :1], Y)], {}, "Stream 1: X has 1 features"),
         ({"a": ({"u": Y}, X[:, 0]), "b": ({"v": Y}, X[:, 0])}, {}, "Stream b: .*'u'"),
         ([(X, X)], {}, "make each target a stream"),
         ([(X, Y)], {}, "no stream has over 50 .* trained on 90"),
