@@ -54,6 +54,7 @@ def futures(X, y, row, delay, rng):
 @pytest.mark.covering
 @pytest.mark.exhaustive(engine="xla", name="walk")
 @pytest.mark.exhaustive(engine="xla", name="own-grid")
+@pytest.mark.exhaustive(engine="xla", name="walk-keep")
 @pytest.mark.parametrize(("delay", "every"), [(1, 1), (2, 1), (13, 1), (3, 4)])
 @pytest.mark.parametrize("name", RUNS)
 def test_the_future_changes_nothing(name, delay, every, engine, blocks_of):

@@ -72,6 +72,7 @@ def late_fits(delay, every):
     return X, y, grid, fits
 
 
+@pytest.mark.exhaustive(engine="xla", every=10)
 @pytest.mark.parametrize(("delay", "every"), [(1, 1), (4, 1), (1, 10), (7, 3)])
 def test_delay_and_cadence_across_blocks(delay, every, engine, blocks_of):
     X, y, grid, fits = late_fits(delay, every)

@@ -44,6 +44,7 @@ def solved(make):
 
 
 @pytest.mark.exhaustive(engine="xla", make=hard_cases.long_run)
+@pytest.mark.exhaustive(engine="xla", make=rare_interactions)
 @pytest.mark.parametrize("make", [*hard_cases.CASES, rare_interactions, shorter_run])
 def test_hard_case(make, engine):
     case, grid, value, leverage = solved(make)

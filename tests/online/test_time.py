@@ -63,6 +63,7 @@ def expected(schedule, anchor):
 
 
 @pytest.mark.covering
+@pytest.mark.exhaustive(engine="xla", anchor=0)
 @pytest.mark.parametrize("anchor", [0, 3])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_every_family_on_uneven_shared_times(schedule, anchor, engine, blocks_of):
