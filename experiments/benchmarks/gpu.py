@@ -23,10 +23,10 @@ from jwerm.common.arrays import cpu_device
 from jwerm.common.resources import cores
 
 ROOT = Path(__file__).parents[2]
-ROWS, FEATURES, SCHEMES, SERIES, SINGLE_ROWS, MODELS = 1_000_000, 8, 64, 500, 20_000, 4000
-LARGE_GRID = 2048
-NETWORKS_PER_CORE = 384
-"""So many are enough for the default to train them on the GPU."""
+ROWS, FEATURES, SCHEMES, LARGE_GRID = 1_000_000, 8, 64, 2048
+BACKTEST_ROWS, SERIES, SINGLE_ROWS = 200_000, 100, 10_000
+MODELS, NETWORKS_PER_CORE = 4500, 160
+"""So many are enough for the default to send them to the GPU."""
 NOISE = 1.1
 """Most jobs run the same code by default as on the CPU, so their times differ by chance alone."""
 CPU, AUTO, XLA, CUDA = "CPU", "auto", "xla on the GPU", "CUDA"
@@ -43,9 +43,19 @@ class Job(NamedTuple):
 
 
 def jobs(shrink: int) -> list[Job]:
-    """List whole calls, from NumPy arrays to NumPy arrays. ``shrink`` divides their sizes."""
-    rows, single_rows = max(ROWS // shrink, 1200), max(SINGLE_ROWS // shrink, 20)
+    """List all the jobs. ``shrink`` divides their sizes."""
+    return [*whole_calls(shrink), *jitted_risks(shrink), *batches(shrink)]
+
+
+def half_lives(count: int) -> jwerm.Weights:
+    return jwerm.Exponential(np.geomspace(64, 4096, count))
+
+
+def whole_calls(shrink: int) -> list[Job]:
+    """List eager calls, from NumPy arrays to NumPy arrays."""
+    rows, single_rows = max(BACKTEST_ROWS // shrink, 1200), max(SINGLE_ROWS // shrink, 20)
     X, y = table(rows, FEATURES)
+    longer = table(max(ROWS // shrink, 1200), FEATURES)
     series, some = max(SERIES // shrink, 2), max(rows // 50, 300)
 
     def backtest(engine: str, y: Reals = y, **settings: object) -> Run:
@@ -62,19 +72,64 @@ def jobs(shrink: int) -> list[Job]:
         return lambda: np.array([fitted.partial_fit(X[k], y[k]).forecast_[0] for k in new])
 
     def walk(engine: str) -> Run:
-        grid = jwerm.Exponential(np.geomspace(8, 4096, SCHEMES))
-        run = partial(jwerm.walk_forward, X, y, grid, engine=engine, progress=False)
+        grid = half_lives(SCHEMES)
+        run = partial(jwerm.walk_forward, *longer, grid, engine=engine, progress=False)
         return lambda: run().predictions[100::997].copy()
 
-    large_grid = jwerm.Exponential(np.geomspace(8, 4096, max(LARGE_GRID // shrink, 2)))
+    panel = partial(backtest, series=np.arange(rows) % series)
+    logistic = partial(backtest, y=1.0 * (y[:some] > 0), loss="logistic")
+    return [
+        Job(f"backtest, {rows:,} rows by {FEATURES}", backtest),
+        Job("backtest with intervals", partial(backtest, level=90)),
+        Job(f"backtest of {series:,} series", panel),
+        Job(f"backtest, logistic, {some:,} rows", logistic),
+        Job(f"Forecaster.fit, {rows:,} rows", bulk),
+        Job(f"Forecaster.partial_fit, {single_rows:,} single rows", row_by_row),
+        Job(f"walk_forward, {SCHEMES} half-lives by {len(longer[1]):,} rows", walk),
+    ]
 
-    def risk(engine: str) -> Run:
-        """The rows are put on the device first, and only the mean losses come back."""
-        jitted = jax.jit(partial(jwerm.walk_forward_risk, warm_up=100, engine=engine))
-        with jax.enable_x64(True):
-            given = jax.device_put((X, y, large_grid))
-        return jax.enable_x64(True)(lambda: np.asarray(jitted(*given)))
 
+def jitted_risks(shrink: int) -> list[Job]:
+    """List traced calls. The rows are put on the device first, and only the means come back."""
+
+    def job(
+        what: str,
+        grid: jwerm.Weights,
+        rows: int,
+        features: int = FEATURES,
+        ridge: float = 0,
+        gradient: bool = False,
+    ) -> Job:
+        rows, grid = max(rows // shrink, 200), grid[:: min(shrink, len(grid) // 2)]
+        settings = {"model": jwerm.Linear(ridge=ridge), "warm_up": 100}
+
+        def prepare(engine: str) -> Run:
+            risk = partial(jwerm.walk_forward_risk, engine=engine, **settings)
+            jitted = jax.jit(jax.grad(lambda *given: risk(*given).sum(), 2) if gradient else risk)
+            with jax.enable_x64(True):
+                given = jax.device_put((*table(rows, features), grid))
+            return jax.enable_x64(True)(lambda: np.asarray(jax.tree.leaves(jitted(*given))[0]))
+
+        name = f"jitted {what}, {len(grid):,} schemes by {rows:,} rows by {features}"
+        # Plain JAX would take minutes over the large grids.
+        return Job(name, prepare, columns=(CPU, XLA, CUDA) if len(grid) <= SCHEMES else (CPU, CUDA))
+
+    small, large, rows = half_lives(SCHEMES), half_lives(LARGE_GRID), ROWS // 8
+    return [
+        job("risk", small, rows),
+        job("risk", large, ROWS),
+        job("risk", large, rows // 4, features=16),
+        job("risk", large, rows // 16, features=32),
+        job("risk with a ridge", large, rows // 2, ridge=1),
+        job("risk of windows", jwerm.Window(64 * np.arange(2, 2 + SCHEMES)), rows),
+        job("gradient", small, rows, gradient=True),
+        job("gradient", large, rows, gradient=True),
+    ]
+
+
+def batches(shrink: int) -> list[Job]:
+    """List the work that goes to the GPU unasked."""
+    X, y = table(4096, FEATURES)
     seeds = max(NETWORKS_PER_CORE * cores() // 8 // shrink, 1)
 
     def train(engine: str) -> Run:
@@ -83,7 +138,7 @@ def jobs(shrink: int) -> list[Job]:
 
         def run() -> Reals:
             """Rounding parts single networks in float32, so their mean error is compared."""
-            fitted = jwerm.fit(X[:4096], y[:4096], eight, model, engine=engine, progress=False)
+            fitted = jwerm.fit(X, y, eight, model, engine=engine, progress=False)
             return np.mean((fitted.predict(X[:128]) - y[:128, None]) ** 2) / y[:128].var()
 
         return run
@@ -95,17 +150,7 @@ def jobs(shrink: int) -> list[Job]:
         devices = None if engine == "auto" else 1
         return partial(jwerm.transfer.conceptual_distances, bases, devices=devices)
 
-    panel = partial(backtest, series=np.arange(rows) % series)
-    logistic = partial(backtest, y=1.0 * (y[:some] > 0), loss="logistic")
     return [
-        Job(f"backtest, {rows:,} rows by {FEATURES}", backtest),
-        Job("backtest with intervals", partial(backtest, level=90)),
-        Job(f"backtest of {series:,} series", panel),
-        Job(f"backtest, logistic, {some:,} rows", logistic),
-        Job(f"Forecaster.fit, {rows:,} rows", bulk),
-        Job(f"Forecaster.partial_fit, {single_rows:,} single rows", row_by_row),
-        Job(f"walk_forward, {SCHEMES} half-lives by {rows:,} rows", walk),
-        Job(f"jit(walk_forward_risk), {len(large_grid) * rows:,} fits", risk, columns=(CPU, XLA)),
         Job(f"fit, {8 * seeds:,} networks", train, 0.01, (CPU, AUTO, XLA)),
         Job(f"conceptual_distances, {len(bases):,} models", distances, 1e-9, (CPU, AUTO, XLA)),
     ]
@@ -125,7 +170,7 @@ def timed(job: Job) -> dict[str, float]:
         )
     # The two that decide the verdict take turns, so that other work on the host slows both.
     best = dict.fromkeys(columns, np.inf)
-    for column in [CPU, AUTO] * 3 * (AUTO in columns) + columns * 2:
+    for column in [CPU, AUTO] * (AUTO in columns) + columns:
         with jax.default_device(devices[column]):
             start = perf_counter()
             runs[column]()
