@@ -328,6 +328,15 @@ def test_the_default_nears_the_truth_and_follows_a_change():
     assert result.gain.low > 0.1
 
 
+def test_one_stray_label_does_not_become_the_forecast():
+    """Among even classes nothing settles the tallies' powers, which once made a rare one likely."""
+    rng = np.random.default_rng(6)
+    features = rng.normal(size=(1000, 3))
+    labels = (2 * features + rng.gumbel(size=(1000, 3))).argmax(axis=1)
+    labels[860] = 3
+    assert not (jwerm.backtest(features, labels, **LOSS).forecast == 3).any()
+
+
 @pytest.mark.parametrize("delay", [1, 2])
 def test_classes_that_come_in_runs_need_no_features(delay):
     labels = np.tile(np.repeat(["a", "b", "c"], 5), 60)

@@ -28,6 +28,7 @@ from jwerm.online.timeline import growing_gap
 
 POOLED = "model", *NAMES
 _FIRST_POWERS = np.eye(len(POOLED))[0]
+_IS_TALLY = 1 - _FIRST_POWERS
 _PRIOR = 4 * np.eye(len(POOLED))
 _ROWS_IN_STEP = 16, 128
 """A step takes about a 20th of the rows so far, within these limits."""
@@ -192,6 +193,16 @@ def _last_step(rows: Integers) -> Integers:
     return rows - rows % growing_gap(rows // 2).clip(*_ROWS_IN_STEP)
 
 
+def _minimum(curvature: Reals, pull: Reals) -> Float[np.ndarray, " pooled"]:
+    """Minimise a quadratic among the powers whose sum over the tallies is not negative.
+
+    A class that has hardly been seen is unlikely under every tally, so a negative sum would make
+    it likely for that very reason.
+    """
+    free, along = np.linalg.solve(curvature, np.column_stack([pull, _IS_TALLY])).T
+    return free - along * min(_IS_TALLY @ free, 0) / (_IS_TALLY @ along)
+
+
 def _learnt(
     memory: _Memory,
     logarithms: Float[np.ndarray, "pooled table classes"],
@@ -218,7 +229,7 @@ def _learnt(
         memory.curvature[:] += curvature
         memory.pull[:] += curvature @ memory.powers + errors @ weights
         if step < len(ends):
-            memory.powers[:] = np.linalg.solve(memory.curvature + _PRIOR, memory.pull)
+            memory.powers[:] = _minimum(memory.curvature + _PRIOR, memory.pull)
             kept = 0.5 ** ((due[stop] - due[start]) / _HALF_LIFE_OF_POWERS)
             memory.curvature[:] *= kept
             memory.pull[:] *= kept
