@@ -52,7 +52,7 @@ def of_paper(case: Case, detector: str) -> list[Cell]:
 
     def under(**options: object) -> transfer.Transfer:
         rule = Settings.of("paper", **settings, **options)
-        sharing = Sharing(rule, schema.width, Delay(), backends.choose("auto"))
+        sharing = Sharing(rule, schema, Delay(), backends.choose("auto"))
         state = sharing.init(len(streams))
         each = [own._replace(detector=r) for own, r in zip(state.streams, records, strict=True)]
         return outcome(sharing, sharing.step(state._replace(streams=each), streams, end), streams)

@@ -18,8 +18,9 @@ UNDATED = (
 )
 TOO_OLD = "is too old for its forecast to have been kept"
 KEEPS_TARGET = "is blank, but keeps the target that it had"
-_SET_ASIDE = "has a value far outside the past, and was not learnt from"
-_RECURRED = "has a value far outside the past, but was learnt from: such values recur"
+CLIPPED = "was predicted from a clipped feature"
+SET_ASIDE = "has a value far outside the past, and was not learnt from"
+RECURRED = "has a value far outside the past, but was learnt from: such values recur"
 _MOST_SERIES_NAMED = 5
 
 
@@ -36,7 +37,7 @@ def of_rows(schema: Schema, rows: Rows, results: RowResults) -> list[str]:
     kinds = {
         "lacks a feature, so has no forecast": ~has_features,
         "has no forecast: its model is still warming up": has_features & lacks_forecast,
-        "was predicted from a clipped feature": results.clipped,
+        CLIPPED: results.clipped,
     }
     for (status, wording), flags in zip(fit_status.SAID.items(), results.statuses.T, strict=True):
         if status != "separable":
@@ -51,7 +52,7 @@ def of_outliers(schema: Schema, outliers: OutlierRows) -> list[str]:
     """Name each of the first few outliers of a kind. The last sentence counts the rest."""
     most = MOST_NAMED if schema.clock else 1
     sentences = []
-    for rows, predicate in (outliers.set_aside, _SET_ASIDE), (outliers.recurred, _RECURRED):
+    for rows, predicate in (outliers.set_aside, SET_ASIDE), (outliers.recurred, RECURRED):
         count = len(rows.time)
         if count:
             groups = np.split(np.arange(count), range(1, min(count, most)))

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from jwerm.common import ragged
+from jwerm.common.arrays import Integers
 from jwerm.data.missing import spelt
 from jwerm.data.rows import Rows, Schema
 from jwerm.history import cautions, ties
 from jwerm.history.long_gaps import Gaps
 from jwerm.history.row_times import RowTimes
-from jwerm.online.schedule import IndexedRows
 from jwerm.online.screen import sentinels
-from jwerm.online.screen.screen import ScreenState, screen_alone
+from jwerm.online.timeline import BEFORE_ALL
 from jwerm.transfer.merging import Merged
-from jwerm.transfer.streams import SortedStream, times_of
+from jwerm.transfer.streams import SortedStream, names_of, times_of
 from jwerm.transfer.tracking import Tracked
 
 _KEEPS_VALUE = "has a blank, but keeps the value that it had there"
@@ -30,18 +30,31 @@ def require_no_long_gap(held: Sequence[SortedStream], new: RowTimes, schema: Sch
     gaps.checked(schema, new, allow_gap=False)
 
 
-def of_values(found: Merged, rows: Rows, schema: Schema) -> list[str]:
-    """Name a call's outliers, and any undeclared code that is held. One that recurs is refused."""
-    held = _indexed(found.streams)
-    with sentinels.refusing(schema):
-        screen = ScreenState.init(held, schema.count, members=0).trusting(schema)
-        screen, screened = screen_alone(screen, held)
-    outliers = ragged.select(screened.rows.rows, np.flatnonzero(screened.flags.set_aside))
-    is_outlier = ties.among(rows, outliers) & found.rows.is_changed
-    return cautions.flagged(schema, rows, is_outlier, _IS_OUTLIER) + [
-        f"{sentinels.holding(schema, column, code)}, which looks like a missing-value code but is "
-        f'learnt from; give missing=[{spelt(code)}] if it is one, or missing="none" if it is real.'
-        for column, code in screen.sentinels.found.first_kinds
+def of_values(before: Tracked, after: Tracked, found: Merged, rows: Rows) -> list[str]:
+    """Name the outliers that a call has brought or shown up, and any undeclared code."""
+    schema, screening = after.schema, after.state.screening
+    codes = {name: code for code, name in enumerate(names_of(schema))}
+    series = np.array([codes[stream.name] for stream in after.ordered])
+    outliers = _rows_at(series[screening.outliers.stream], screening.outliers.time)
+    changed = ragged.select(rows, np.flatnonzero(found.rows.is_changed))
+    is_new = ties.among(outliers, changed)
+    is_new |= screening.outliers.found > (before.last_time if before.streams else BEFORE_ALL)
+    is_real = screening.outliers.is_real
+    if after.sharing.settings.as_published:
+        return cautions.flagged(schema, outliers, is_new & ~is_real, _IS_OUTLIER) + [
+            f"{sentinels.holding(schema, column, code)}, which looks like a missing-value code but "
+            f'is learnt from; give missing=[{spelt(code)}] if it is one, or missing="none" if it '
+            "is real."
+            for column, code in screening.codes.first_kinds
+        ]
+    starts = ragged.starts(np.array([len(stream.y) for stream in found.streams]))
+    clipped = starts[series[screening.clipped.stream]] + screening.clipped.row
+    is_clipped = np.isin(starts[rows.series] + found.rows.place, clipped)
+    return [
+        *cautions.flagged(schema, rows, is_clipped, cautions.CLIPPED),
+        *cautions.flagged(schema, outliers, is_new & ~is_real, cautions.SET_ASIDE),
+        *cautions.flagged(schema, outliers, is_new & is_real, cautions.RECURRED),
+        *sentinels.cautions(schema, screening.codes),
     ]
 
 
@@ -59,9 +72,7 @@ def of_changes(before: Tracked, found: Merged, rows: Rows, schema: Schema) -> li
     return notes
 
 
-def _indexed(streams: Sequence[SortedStream]) -> IndexedRows:
-    """Put the streams in one table for the screen, which has no use for steps or horizons."""
-    times = times_of(streams)
-    values = np.column_stack([np.vstack([stream.X for stream in streams]), times.target])
-    ones, numbers = np.ones(len(values)), np.arange(len(values))
-    return IndexedRows(values, times.time, times.series, ones, ones, numbers, numbers, numbers)
+def _rows_at(series: Integers, time: Integers) -> Rows:
+    """Make rows with no values, to be named."""
+    ones = np.ones(len(time))
+    return Rows(np.empty((len(time), 0)), time, series, ones, ones)

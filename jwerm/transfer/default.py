@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float
 
 from jwerm.backends.engine import Engine
-from jwerm.data.missing import Missing
 from jwerm.data.rows import Rows, Schema
 from jwerm.history.advancing import advance
 from jwerm.online.default import forecasting_recipe
@@ -46,15 +45,14 @@ class AdaptiveState(NamedTuple):
 class Adaptive:
     """Forecasts each stream by itself, and all of them pooled."""
 
-    def __init__(self, features: int, delay: Delay, engine: Engine) -> None:
+    def __init__(self, schema: Schema, delay: Delay, engine: Engine) -> None:
         recipe = forecasting_recipe(
             None, None, loss=None, score=None, select="mix", level=None, max_rows=None, seed=0
         )
         timeline = Timeline.checked(1, "auto", pooled=False, memory=None)
-        # No number is refused as a code, since a broken stream must not stop the others.
-        schema = Schema(features, None, delay.clock, missing=Missing.checked("none"))
+        schema = Schema(schema.width, None, delay.clock, missing=schema.missing)
         self._own = ForecastPipeline(recipe, replace(timeline, delay=delay.length), schema, engine)
-        self._pooled = Pooled(features, engine)
+        self._pooled = Pooled(schema.width, engine)
 
     def init(self, streams: int) -> AdaptiveState:
         """Give the state before any rows."""
@@ -65,26 +63,35 @@ class Adaptive:
         return AdaptiveState(self._own.restored(state.own), self._pooled.restored(state.pooled))
 
     def step(
-        self, state: AdaptiveState, streams: Sequence[SortedStream], done: Sequence[int]
+        self,
+        state: AdaptiveState,
+        given: Sequence[SortedStream],
+        screened: Sequence[SortedStream],
+        done: Sequence[int],
     ) -> tuple[AdaptiveState, list[AdaptiveForecasts]]:
-        """Forecast the rows after the first ``done`` of each stream."""
-        new = list(zip(streams, done, strict=True))
+        """Forecast the rows after the first ``done`` of each stream.
+
+        The streams' own pipelines have screens of their own, so they take the rows as given.
+        """
+        new = list(zip(given, done, strict=True))
         counts = [len(stream.y) - first for stream, first in new]
         ones = np.ones(sum(counts))
         rows = Rows(
             np.vstack([np.column_stack([own.X[first:], own.y[first:]]) for own, first in new]),
             np.concatenate([stream.time[first:] for stream, first in new]),
-            np.arange(len(streams)).repeat(counts),
+            np.arange(len(given)).repeat(counts),
             ones,
             ones,
         )
-        own = self._own.grown(state.own, len(streams))
+        own = self._own.grown(state.own, len(given))
         own = with_guarded(own, screen=own.predictor.screen.trusting(self._own.schema))
         own, results, _ = advance(self._own, own, rows)
         each_alone = np.split(results.forecasts[:, 0], np.cumsum(counts)[:-1])
-        pooled, each_pooled = self._pooled.step(state.pooled, streams)
+        pooled, each_pooled = self._pooled.step(state.pooled, screened)
         found = []
-        for (stream, first), alone, shared in zip(new, each_alone, each_pooled, strict=True):
+        for stream, first, alone, shared in zip(
+            screened, done, each_alone, each_pooled, strict=True
+        ):
             last_value = stream.last_value[first:, None]
             columns = np.column_stack([alone, last_value, shared])
             found.append(AdaptiveForecasts(alone, np.where(np.isnan(columns), last_value, columns)))

@@ -66,7 +66,7 @@ class Forecaster:
         variance_share: A model's principal components explain so much of its window.
         warm_up: The paper's forecast for rows that would have none. They are then scored too.
         missing: Numbers that mark a missing value, or ``"none"`` if all are real. One that
-            looks so and is not declared is named in ``cautions_``, and refused if it recurs.
+            looks so and is not declared is set aside and named, and refused if it recurs.
         seed: The seed of the base models, and of the random distance.
         engine: ``"auto"``, ``"native"`` or ``"xla"``, for the default's sweeps.
         devices: As in :func:`jwerm.walk_forward`. The default's sweeps over the streams are split;
@@ -329,8 +329,8 @@ class Forecaster:
             checks.require_no_long_gap(held.streams, RowTimes.of(rows), schema)
         found = merged(held.streams, rows, schema)
         cautions = checks.of_changes(held, found, rows, schema) if held.streams else []
-        cautions += checks.of_values(found, rows, schema)
         tracked = held.holding(found.streams, schema, found.changed_from)
+        cautions += checks.of_values(held, tracked, found, rows)
         self.forecast_ = _forecasts_of(rows, found, tracked)
         self._tracked, self.cautions_ = tracked, cautions
         return self

@@ -40,11 +40,13 @@ class StreamForecasts(NamedTuple):
         forecast: The final forecast, with transfer.
         alone: The default backtest of the stream by itself, or None under the paper's preset.
         meta: What the frozen models gave.
+        set_aside: The rows that the screen set aside.
     """
 
     forecast: _Forecast
     alone: _Forecast | None
     meta: MetaForecasts
+    set_aside: Bool[np.ndarray, " rows"]
 
 
 class Affinity(NamedTuple):
@@ -71,6 +73,8 @@ class Transfer:
         detector_alone: The forecasts of the stream's own model.
         last_value: The stream's last target that was known at each row.
         scored: Which rows have a target and all those forecasts.
+        set_aside: Which rows the screen set aside, for an outlier or an undeclared code. They are
+            still scored. The paper's method sets none aside.
         steps: Each row's place on the shared clock, which counts distinct times from 0.
         served: The place in ``models`` of the model with the most weight at each row. It is -1
             where there is none, or where the default leans on its other forecasts.
@@ -112,6 +116,8 @@ class Transfer:
         self.detector_alone: list[_Forecast] = as_given(forecasts["detector alone"])
         self.last_value: list[_Forecast] = as_given(forecasts["last value"])
         self.scored: list[Bool[np.ndarray, " rows"]] = as_given(scored)
+        set_aside = [outcome.set_aside for outcome in outcomes]
+        self.set_aside: list[Bool[np.ndarray, " rows"]] = as_given(set_aside)
         steps = [ticks.searchsorted(stream.time) for stream in streams]
         self.steps: list[Int[np.ndarray, " rows"]] = as_given(steps)
         every_model = [model for own in models for model in own]
@@ -146,7 +152,8 @@ class Transfer:
         return overview(self)
 
     def __repr__(self) -> str:
-        return verdict.describe(self.by_stream, self.summary, self.settings)
+        set_aside = np.array([rows.sum() for rows in self.set_aside])
+        return verdict.describe(self.by_stream, self.summary, self.settings, set_aside)
 
 
 def metrics(forecast: _Forecast, y: Float[np.ndarray, " rows"]) -> tuple[float, float, float]:

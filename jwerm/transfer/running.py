@@ -5,6 +5,7 @@ import numpy as np
 from jwerm import backends
 from jwerm.common.arguments import DeviceChoice, Length
 from jwerm.common.progress import running
+from jwerm.data.missing import Codes, Missing
 from jwerm.errors import TooFewRowsError
 from jwerm.online.safeguards.warm_up import rows_to_warm_up
 from jwerm.online.screen.outliers import FIRST_TIMES
@@ -38,6 +39,7 @@ def run(
     cs_threshold: float = Settings.cs_threshold,
     variance_share: float = Settings.variance_share,
     warm_up: float | None = None,
+    missing: Codes = None,
     seed: int = Settings.seed,
     engine: str = "auto",
     devices: DeviceChoice = None,
@@ -72,6 +74,8 @@ def run(
         cs_threshold: The affinity from which CS-Thresh turns a model away.
         variance_share: A model's principal components explain so much of its window.
         warm_up: The paper's forecast for rows that would have none. They are then scored too.
+        missing: Numbers that mark a missing value, or ``"none"`` if all are real. One that
+            looks so and is not declared is set aside, and refused if it recurs.
         seed: The seed of the base models, and of the random distance.
         engine: ``"auto"``, ``"native"`` or ``"xla"``, for the default's sweeps.
         devices: As in :func:`jwerm.walk_forward`. The default's sweeps over the streams are split;
@@ -108,6 +112,7 @@ def run(
         cs_threshold=cs_threshold,
         variance_share=variance_share,
         warm_up=warm_up,
+        missing=missing,
         seed=seed,
         engine=engine,
         devices=devices,
@@ -123,7 +128,8 @@ def feed(
     allow_gap: bool = True,
 ) -> Transfer:
     """Start a forecaster with whole streams, which must be long enough to be scored."""
-    checked, schema = read_streams(streams, time)
+    missing = Missing.checked(forecaster.get_params()["missing"])
+    checked, schema = read_streams(streams, time, missing)
     if not allow_gap:
         require_no_long_gap([], times_of(checked), schema)
     longest, window = max(len(stream.learnable) for stream in checked), forecaster.settings.window

@@ -15,7 +15,7 @@ from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import SortedStream, names_of
 from jwerm.transfer.tracking import Tracked
 
-METHOD = 1
+METHOD = 2
 """It goes up whenever a state of the same rows would differ. Another method's state is not used."""
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from jwerm.backends.engine import Engine
 from jwerm.common import ragged
 from jwerm.common.progress import report
+from jwerm.data.rows import Schema
 from jwerm.errors import InputError
 from jwerm.online.timeline import BEFORE_ALL
 from jwerm.transfer import exchange, meta
@@ -24,6 +25,7 @@ from jwerm.transfer.meta import MetaForecasts
 from jwerm.transfer.mixing import COMBINATIONS, Mixing, MixingState
 from jwerm.transfer.models import Models, StreamModel, number_of
 from jwerm.transfer.pool import ModelPool, PoolRecord
+from jwerm.transfer.screening import Screening
 from jwerm.transfer.settings import Settings
 from jwerm.transfer.streams import NEVER, Delay, SortedStream, StreamError
 
@@ -55,6 +57,7 @@ class SharingState(NamedTuple):
         sent: The stamp and the number of each model that was sent, in order.
         shared: The default's pool of models.
         adaptive: The default's models that learn at every row.
+        screening: The outliers and the codes. The paper's method only names them.
     """
 
     time: Int[np.ndarray, " 1"]
@@ -62,6 +65,7 @@ class SharingState(NamedTuple):
     sent: Int[np.ndarray, "sent 2"]
     shared: SharedRecord
     adaptive: AdaptiveState | None
+    screening: Screening
 
 
 def in_order_of_joining(streams: Sequence[SortedStream]) -> list[SortedStream]:
@@ -75,10 +79,11 @@ class Sharing:
     The methods take the streams in their order of joining, each with all its rows so far.
     """
 
-    def __init__(self, settings: Settings, features: int, delay: Delay, engine: Engine) -> None:
+    def __init__(self, settings: Settings, schema: Schema, delay: Delay, engine: Engine) -> None:
         self.settings, self.delay, self.engine = settings, delay, engine
+        self._schema = schema
         self._learn = learner(settings.model, settings.seed)
-        self._adaptive = None if settings.as_published else Adaptive(features, delay, engine)
+        self._adaptive = None if settings.as_published else Adaptive(schema, delay, engine)
         self._mixing = Mixing(engine)
 
     def init(self, streams: int) -> SharingState:
@@ -89,6 +94,7 @@ class Sharing:
             sent=np.empty((0, 2), np.int64),
             shared=SharedRecord(),
             adaptive=self._adaptive.init(streams) if self._adaptive else None,
+            screening=Screening.init(self._schema.width, streams),
         )
 
     def restored(self, state: SharingState) -> SharingState:
@@ -100,6 +106,54 @@ class Sharing:
     def step(self, state: SharingState, streams: Sequence[SortedStream], time: int) -> SharingState:
         """Forecast the rows after the state's time, up to this one, at which there must be some."""
         streams = [stream.until(time) for stream in streams]
+        screening = state.screening.step(streams, self._schema)
+        if not self.settings.as_published:
+            state = self._without_first_outliers(state, streams, screening)
+        state = self._learnt(state, streams, self.screened(screening, streams, time), time)
+        return state._replace(screening=screening)
+
+    def screened(
+        self, screening: Screening, streams: Sequence[SortedStream], time: int
+    ) -> Sequence[SortedStream]:
+        """Give the streams as they are learnt from at a time."""
+        return streams if self.settings.as_published else screening.applied(streams, time)
+
+    def _without_first_outliers(
+        self, state: SharingState, streams: Sequence[SortedStream], screening: Screening
+    ) -> SharingState:
+        """Go on to each time at which rows that were learnt from prove to be outliers.
+
+        There, all that has followed them is learnt again without them. The forecasts that were
+        issued meanwhile stand, for they could not know better.
+        """
+        found = screening.outliers
+        late = found.where(~found.is_real & (found.found > np.maximum(found.time, state.time)))
+        is_spoilt = (late.time <= state.time).any()
+        clean = self.init(len(streams)) if is_spoilt else state
+        for time in np.unique(late.found).tolist():
+            before, after = (screening.applied(streams, own) for own in (time - 1, time))
+            issued = self._learnt(state, streams, before, time - 1).streams
+            clean = self._learnt(clean, streams, after, late.time[late.found >= time].min() - 1)
+            state = self._learnt(clean, streams, after, time - 1)
+            each = [
+                own._replace(forecast=old.forecast, meta=own.meta._replace(local=old.meta.local))
+                for own, old in zip(state.streams, issued, strict=False)
+            ]
+            state = state._replace(streams=each)
+        return state
+
+    def _learnt(
+        self,
+        state: SharingState,
+        given: Sequence[SortedStream],
+        screened: Sequence[SortedStream],
+        until: int,
+    ) -> SharingState:
+        """Take everything but the screen through the rows up to a time, if there are any."""
+        given, streams = ([own.until(until) for own in each] for each in (given, screened))
+        time = max((int(own.time[-1]) for own in streams if len(own.y)), default=BEFORE_ALL)
+        if time <= state.time:
+            return state
         each = state.streams + [self._new_stream()] * (len(streams) - len(state.streams))
         histories, models = self.detected(each, streams, time)
         earlier = sent_in(state, models)
@@ -109,7 +163,7 @@ class Sharing:
         state = state._replace(time=np.array([time]), streams=each, sent=all_sent)
         if self.settings.as_published:
             return self._as_published(state, streams, histories, models, earlier + sent)
-        return self._by_default(state, streams, histories, models, sent)
+        return self._by_default(state, given, streams, histories, models, sent)
 
     def detected(
         self, each: Sequence[StreamState], streams: Sequence[SortedStream], time: int
@@ -175,6 +229,7 @@ class Sharing:
     def _by_default(
         self,
         state: SharingState,
+        given: Sequence[SortedStream],
         streams: Sequence[SortedStream],
         histories: Sequence[ModelHistory],
         models: Models,
@@ -185,7 +240,7 @@ class Sharing:
         each, settings = list(state.streams), self.settings
         done = [len(own.forecast) for own in each]
         shared = exchange.SharedModels(state.shared, models, sent, settings)
-        learnt, new = self._adaptive.step(state.adaptive, streams, done)
+        learnt, new = self._adaptive.step(state.adaptive, given, streams, done)
         for at, (own, stream) in enumerate(zip(each, streams, strict=True)):
             report((1 + at / len(streams)) / 2)
             if len(stream.y) == done[at]:

@@ -1,12 +1,12 @@
 """The user's streams, checked and put on one clock."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, Features, Target
@@ -78,6 +78,7 @@ class SortedStream:
         time: The ticks on the clock that all the streams share.
         input_rows: Where each row stood in the input.
         delay: When its targets become known.
+        set_aside: The rows that the detector, the base models and the meta-learner leave out.
     """
 
     name: str
@@ -86,6 +87,7 @@ class SortedStream:
     time: Int[np.ndarray, " rows"]
     input_rows: Int[np.ndarray, " rows"]
     delay: Delay = NEXT_ROW
+    set_aside: Int[np.ndarray, " set_aside"] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def empty(cls, name: str, features: int) -> "SortedStream":
@@ -99,7 +101,7 @@ class SortedStream:
         if at.stop == len(self.time):
             return self
         rows = {name: getattr(self, name)[at] for name in ("X", "y", "time", "input_rows")}
-        return replace(self, **rows)
+        return replace(self, **rows, set_aside=self.set_aside[self.set_aside < at.stop])
 
     @cached_property
     def stamps(self) -> Int[np.ndarray, " rows"]:
@@ -122,9 +124,16 @@ class SortedStream:
         return np.flatnonzero(is_complete(self.X))
 
     @cached_property
+    def is_set_aside(self) -> Bool[np.ndarray, " rows"]:
+        """The same rows as ``set_aside``, as flags."""
+        flags = np.zeros(len(self.y), bool)
+        flags[self.set_aside] = True
+        return flags
+
+    @cached_property
     def learnable(self) -> Int[np.ndarray, " learnable"]:
-        """The rows that have all their features and a target."""
-        return self.predictable[~np.isnan(self.y[self.predictable])]
+        """The rows that have all their features and a target, and are not set aside."""
+        return self.predictable[~(np.isnan(self.y) | self.is_set_aside)[self.predictable]]
 
     @cached_property
     def known(self) -> Int[np.ndarray, " rows"]:
@@ -175,7 +184,9 @@ def read_rows(
     return _rows_of(data), replace(data.schema, is_time_optional=False)
 
 
-def read_streams(given: Streams, time: Times) -> tuple[list[SortedStream], Schema]:
+def read_streams(
+    given: Streams, time: Times, missing: Missing | None = None
+) -> tuple[list[SortedStream], Schema]:
     """Check the streams, which must all have the first one's features, and sort each by time."""
     names, pairs = _named(given)
     times = _times(names, pairs, time)
@@ -183,7 +194,7 @@ def read_streams(given: Streams, time: Times) -> tuple[list[SortedStream], Schem
     schema = None
     for name, (X, y), own_time in zip(names, pairs, times, strict=True):
         try:
-            stream, schema = _read(name, X, y, own_time, schema)
+            stream, schema = _read(name, X, y, own_time, schema, missing)
         except InputError as error:
             raise StreamError(name, str(error)) from None
         streams.append(stream)
@@ -244,9 +255,9 @@ def _own_time(pair: Pair) -> Column:
 
 
 def _read(
-    name: str, X: Features, y: Target, time: Column, first: Schema | None
+    name: str, X: Features, y: Target, time: Column, first: Schema | None, missing: Missing | None
 ) -> tuple[SortedStream, Schema]:
-    data = read_data(X, y, time, like=first)
+    data = read_data(X, y, time, like=first, missing=missing)
     values = _rows_of(data).values
     ticks = np.arange(len(data)) if data.time is None else data.time
     order = ticks.argsort(kind="stable")

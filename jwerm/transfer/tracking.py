@@ -16,6 +16,7 @@ from jwerm.data.clock import NO_CLOCK
 from jwerm.data.rows import Schema
 from jwerm.online.checks import require_clock
 from jwerm.online.recipe import Recipe
+from jwerm.online.screen import sentinels
 from jwerm.online.timeline import Timeline
 from jwerm.transfer.settings import Settings
 from jwerm.transfer.sharing import Sharing, SharingState, in_order_of_joining
@@ -48,7 +49,7 @@ class Tracked:
         timeline = replace(Timeline.checked(1, 1, pooled=False), delay=settings.delay)
         require_clock(Recipe.checked(Expanding(), None), timeline, schema)
         clock = timeline.on(schema).clock if settings.delay.is_time else NO_CLOCK
-        sharing = Sharing(settings, schema.width, Delay(settings.delay, clock), engine)
+        sharing = Sharing(settings, schema, Delay(settings.delay, clock), engine)
         return cls(sharing, schema, [], sharing.init(schema.count))
 
     @cached_property
@@ -57,13 +58,19 @@ class Tracked:
         return in_order_of_joining(self.streams)
 
     @property
+    def ordered_schema(self) -> Schema:
+        """The schema, with the streams in that order."""
+        names = tuple(stream.name for stream in self.ordered)
+        return replace(self.schema, series=self.schema.series and names)
+
+    @property
     def last_time(self) -> int:
         return int(max(stream.time[-1] for stream in self.streams if len(stream.time)))
 
     @cached_property
     def state(self) -> SharingState:
         """The state after all the rows."""
-        return self.latest or self.sharing.step(self.earlier, self.ordered, self.last_time)
+        return self.latest or self._step(self.earlier, self.last_time)
 
     @property
     def forecasts(self) -> dict[str, Reals]:
@@ -80,10 +87,13 @@ class Tracked:
     ) -> "Tracked":
         """Hold these rows instead, which are the same as before up to a time, and forecast them."""
         has_new_clock = self.sharing.delay.length.is_time and schema.clock != self.schema.clock
-        if changed_from == NEVER and not has_new_clock:
+        has_new_rules = has_new_clock or (
+            schema.missing.rest_is_real != self.schema.missing.rest_is_real
+        )
+        if changed_from == NEVER and not has_new_rules:
             return replace(self, schema=schema)
         known = self
-        if has_new_clock or self.is_beyond_reach(changed_from):
+        if has_new_rules or self.is_beyond_reach(changed_from):
             known = self.init(self.sharing.settings, schema, self.sharing.engine)
         sharing, earlier, latest = known.sharing, known.earlier, known.latest
         if latest is None or changed_from <= latest.time.item():
@@ -92,10 +102,14 @@ class Tracked:
         after = Tracked(sharing, schema, streams, earlier)
         if (time := after._next_earlier_time()) is not None:
             start = latest if latest.time.item() < time else earlier
-            earlier = sharing.step(start, after.ordered, time)
+            earlier = after._step(start, time)
             latest = max(latest, earlier, key=lambda state: state.time.item())
-        latest = sharing.step(latest, after.ordered, after.last_time)
+        latest = after._step(latest, after.last_time)
         return replace(after, earlier=earlier, latest=latest)
+
+    def _step(self, state: SharingState, time: int) -> SharingState:
+        with sentinels.refusing(self.ordered_schema):
+            return self.sharing.step(state, self.ordered, time)
 
     def _next_earlier_time(self) -> int | None:
         """Give the time to which the earlier state moves on, once it is two reaches behind."""

@@ -4,14 +4,15 @@ import textwrap
 
 import numpy as np
 
-from jwerm.common.text import aligned, counted, number
+from jwerm.common.arrays import Integers
+from jwerm.common.text import aligned, counted, listing, number
 from jwerm.evaluation.schemes import Records
 from jwerm.transfer.settings import Settings
 
 _DETECTORS = {"adwin": "ADWIN", "repro": "RePro", "awpro": "AWPro"}
 
 
-def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
+def describe(by_stream: Records, summary: Records, settings: Settings, set_aside: Integers) -> str:
     """Say what transfer gained and what it cost, above a table of the mean metrics."""
     sentences = _gain(by_stream, settings)
     with_transfer, *_, last_value = summary.r2
@@ -19,6 +20,12 @@ def describe(by_stream: Records, summary: Records, settings: Settings) -> str:
         sentences.append("Repeating the last value would have given a higher mean R².")
     if unscored := np.sum(by_stream.rows == 0):
         sentences.append(f"Too short to be scored: {unscored:,} of the streams.")
+    if set_aside.any():
+        sentences.append(
+            f"Set aside but scored, for a value far outside the past: "
+            f"{counted(int(set_aside.sum()), 'row')} of "
+            f"{listing(by_stream.stream[set_aside > 0].tolist())}."
+        )
     method = "The paper's method" if settings.as_published else "The default"
     delay = "" if settings.delay == Settings.delay else f", delay {settings.delay}"
     sent = by_stream.models_sent.sum()

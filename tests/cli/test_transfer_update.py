@@ -129,7 +129,7 @@ def test_a_mistyped_year_and_a_code_are_met_with_the_options(command):
     row.assign(y=-999).to_csv("new/a.csv", index=False)
     notes = json.loads(command("update s.npz new/a.csv --json")[1])["notes"]
     assert "Column 'y' holds -999" in notes[-1]
-    assert "give --missing -999" in notes[-1]
+    assert "taken for a missing-value code" in notes[-1]
     row.assign(day="2200-05-11").to_csv("new/a.csv", index=False)
     assert "give --allow-gap" in command("update s.npz new/a.csv")[2]
     out = command("update s.npz new/a.csv --allow-gap --missing -999 --json")[1]

@@ -190,9 +190,10 @@ def test_a_code_is_noted_then_refused_and_can_be_declared_afterwards(column, tmp
     table.loc[150:158:2, column] = -999
     live = started(table[:150])
     for stop in (152, 154, 156, 158):
-        outlier, code = add(live, table[stop - 2 : stop]).cautions_
-        assert "of series '0' has a value far outside the past" in outlier
-        assert f"Column {column!r} holds -999, which looks like a missing-value code" in code
+        *clipped, outlier, code = add(live, table[stop - 2 : stop]).cautions_
+        assert len(clipped) == (column == "x")
+        assert "of series '0' has a value far outside the past, and was not learnt from" in outlier
+        assert f"Column {column!r} holds -999, which was taken for a missing-value code" in code
     with pytest.raises(InputError, match=r"holds -999 again and again.*missing=\[-999\]"):
         add(live, table[158:])
     live.set_params(missing=-999).save(tmp_path / "state.npz")
@@ -201,6 +202,63 @@ def test_a_code_is_noted_then_refused_and_can_be_declared_afterwards(column, tmp
     expected = started(table.replace({column: -999}, np.nan)).result_.predictions
     np.testing.assert_allclose(live.result_.predictions, expected, rtol=0, atol=1e-8)
     assert "-999" not in "".join(started(table, missing="none").cautions_)
+
+
+@pytest.mark.parametrize(("value", "delay"), [(-999, 1), (500, 4)])
+def test_one_wrong_target_is_the_same_as_a_blank(value, delay):
+    table = two_streams()
+    wrong, blank = (
+        started(table.assign(y=table.y.mask(table.index == 81, own)), delay=delay)
+        for own in (value, np.nan)
+    )
+    np.testing.assert_allclose(wrong.forecast_, blank.forecast_, rtol=0, atol=1e-8)
+    assert np.flatnonzero(wrong.result_.set_aside[1]).tolist() == [40]
+    assert "far outside the past: 1 row of '1'" in " ".join(str(wrong.result_).split())
+
+
+@pytest.mark.parametrize(
+    ("row", "column", "value"), [(150, 1, 50), (150, 1, 1e4), (1, 1, -999), (3, 3, -999)]
+)
+def test_a_wrong_feature_or_first_row_does_no_lasting_harm(row, column, value):
+    """The first 31 rows are judged together, so a cell among them counts until they are known."""
+    table = np.random.default_rng(0).normal(size=(3, 400, 4))
+    y = table[..., 3] = table @ [1, 2, -1, 0.2]
+    table[0, row, column] = value
+    result = transfer.run([(own[:, :3], own[:, 3]) for own in table])
+    errors = np.abs(result.predictions - y)[:, max(row + 1, 32) :]
+    assert errors.max() < 1  # That is five deviations of the noise.
+    assert np.flatnonzero(result.set_aside).tolist() == [row]
+    assert result.scored[0].argmax() == 90
+
+
+@pytest.mark.parametrize("delay", [1, 3])
+def test_the_screen_does_not_look_ahead(delay, tmp_path):
+    """Each piece is forecast before the later rows exist. Stream 1 starts late."""
+    table, path = two_streams().query("home == 0 or index > 20"), tmp_path / "state.npz"
+    table.loc[[8, 31, 110], "y"] = -999, 700, 900
+    table.loc[[12, 121, 123, 125, 127], "x"] = 1e4
+    whole, live, said = started(table, delay=delay), transfer.Forecaster(window=W, delay=delay), []
+    found = []
+    for at, piece in enumerate(pieces(table, [7, 30, 31, 32, 34, 42, 56, 62, 64])):
+        found.append(add(live, piece).forecast_)
+        said += [note for note in live.cautions_ if "2020-01-16 of series '1'" in note]
+        if at % 4 == 1:
+            live.save(path)
+            live = transfer.Forecaster.load(path)
+    np.testing.assert_allclose(np.concatenate(found), whole.forecast_, rtol=0, atol=1e-8)
+    assert len(said) == 1
+
+
+def test_run_refuses_a_code_that_recurs_and_the_paper_learns_from_an_outlier():
+    x, y = two_streams()[["x", "y"]].to_numpy().T
+    coded = np.where(np.arange(160) % 25 == 24, -999, y)
+    streams = {"z": (x, y), "a": (x, coded)}
+    with pytest.raises(InputError, match=r"holds -999 again and again, as in 'a'"):
+        transfer.run(streams, window=W)
+    assert not transfer.run(streams, window=W, missing=-999).scored[1][149]
+    published = transfer.run([(x[:60], coded[:60])], window=W, **PAPER)
+    assert not published.set_aside[0].any()
+    assert np.nanmin(published.predictions) < -20
 
 
 def test_a_removed_stream_leaves_no_trace():

@@ -208,7 +208,7 @@ BROKEN = {
 def test_a_broken_stream_takes_nothing_from_the_others(fault):
     *sound, other = alike(5, drift=0.05)
     without = transfer.run(sound).by_stream
-    beside = transfer.run([BROKEN[fault](*other), *sound]).by_stream[1:]
+    beside = transfer.run([BROKEN[fault](*other), *sound], missing="none").by_stream[1:]
     assert (without.r2 > without.alone_r2 + 0.02).all()
     assert (beside.r2 > without.r2 - 0.01).all()
 
