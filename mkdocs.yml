@@ -109,6 +109,7 @@ nav:
       - evidence/rates.md
       - evidence/transfer-results.md
       - evidence/live.md
+      - evidence/gpu.md
       - evidence/platforms.md
   - Development:
       - development.md
