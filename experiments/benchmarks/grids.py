@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from functools import partial
 from multiprocessing import get_context
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike
 import jwerm
 from experiments.benchmarks import peers
 from experiments.benchmarks.measure import CORES, Reals, Target, seconds, table
+from jwerm.backends.library import levels
 
 ROWS, SCHEMES, LONG = 20_000, 64, 1_000_000
 SECONDS_A_RUN = 2
@@ -22,12 +25,12 @@ Family = Callable[[ArrayLike], jwerm.Weights]
 
 
 def exponential() -> list[Target]:
-    leads = {4: 50, 8: 50, 16: 50, 32: 30, 64: 15}
+    leads = {4: 80, 8: 70, 16: 55, 32: 40, 64: 25}
     return _compare("Exponential", jwerm.Exponential, HALF_LIVES, peers.EXPONENTIAL, leads)
 
 
 def window() -> list[Target]:
-    leads = {4: 20, 8: 20, 16: 20, 32: 5, 64: 2}
+    leads = {4: 40, 8: 35, 16: 30, 32: 20, 64: 10}
     return _compare("Window", jwerm.Window, WINDOWS, peers.WINDOW, leads)
 
 
@@ -64,6 +67,15 @@ def two_cores() -> list[Target]:
     ]
 
 
+def instruction_sets() -> list[str]:
+    """Those of AVX-512 and AVX2 that the processor has, or else its best."""
+    return [level for level in levels() if level.startswith("avx")] or levels()[:1]
+
+
+def using(level: str) -> AbstractContextManager[object]:
+    return patch.dict(os.environ, JWERM_SIMD=level)
+
+
 def _times_on(cores: int) -> dict[str, float]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     jobs = {
@@ -83,22 +95,32 @@ def _times_on(cores: int) -> dict[str, float]:
 def _compare(
     title: str, family: Family, memories: Reals, others: list[peers.Peer], leads: dict[int, int]
 ) -> list[Target]:
-    names = ["jwerm", "jwerm, xla", *(peer.name for peer in others)]
+    """Time each instruction set against one run of the peers."""
+    names = [
+        *(f"jwerm, {level}" for level in instruction_sets()),
+        "jwerm, xla",
+        *(peer.name for peer in others),
+    ]
     print(f"\n| {title}: features | {' | '.join(names)} |\n|--:|{'--:|' * len(names)}")
     targets = []
     for features, lead in leads.items():
         X, y = table(ROWS, features)
-        own = _own_rate(X, y, family(memories))
+        own = {}
+        for level in instruction_sets():
+            with using(level):
+                own[level] = _own_rate(X, y, family(memories))
         xla = _own_rate(X, y, family(memories), "xla") if features <= XLA_UP_TO else None
         rates = {peer.name: _peer_rate(peer, X, y, family, memories) for peer in others}
-        cells = (f"{rate / 1e6:.3g}" if rate else "" for rate in (own, xla, *rates.values()))
+        row = *own.values(), xla, *rates.values()
+        cells = (f"{rate / 1e6:.3g}" if rate else "" for rate in row)
         print(f"| {features} | {' | '.join(cells)} |", flush=True)
 
         name, numba = f"{title}, {features} features:", rates.pop(peers.NUMBA.name, None)
         library = max(rates.values())
-        targets.append(Target(f"{name} jwerm / fastest library", own / library, low=lead))
-        if numba:
-            targets.append(Target(f"{name} jwerm / numba", own / numba, low=3))
+        for level, rate in own.items():
+            targets.append(Target(f"{name} {level} / fastest library", rate / library, low=lead))
+            if numba:
+                targets.append(Target(f"{name} {level} / numba", rate / numba, low=4))
         if xla:
             targets.append(Target(f"{name} xla engine / fastest library", xla / library, low=1))
     return targets

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 
 import jwerm
-from experiments.benchmarks.grids import HALF_LIVES, ROWS, SCHEMES, WINDOWS
+from experiments.benchmarks.grids import HALF_LIVES, ROWS, SCHEMES, WINDOWS, instruction_sets, using
 from experiments.benchmarks.measure import CORES, Target, seconds, table
 from jwerm.backends import library
 from jwerm.backends.native import Call, Native
@@ -39,8 +39,15 @@ def to_solve(features: int) -> int:
 
 
 def shares() -> list[Target]:
+    for level in instruction_sets():
+        with using(level):
+            _print_shares(level)
+    return []
+
+
+def _print_shares(level: str) -> None:
     peaks = {cores: _peak(cores) for cores in (1, CORES)}
-    print(f"\nPeak: {peaks[1] / 1e9:.3g} billion multiply-adds a second on one core.")
+    print(f"\nPeak of {level}: {peaks[1] / 1e9:.3g} billion multiply-adds a second on one core.")
     print("\n| Kernel | Features | Multiply-adds | Million a second | Share of peak |")
     print("|---|--:|--:|--:|--:|")
 
@@ -58,7 +65,6 @@ def shares() -> list[Target]:
         report("Penalised fits", features, to_solve(features), DEFAULT_SCHEMES * rows / took, CORES)
     took = _alone("mix", partial(jwerm.backtest, *table(ROWS, 8)))
     report("Mixed rows, one core", "any", TO_MIX, ROWS / took, 1)
-    return []
 
 
 def _peak(cores: int) -> float:
