@@ -14,6 +14,8 @@ from jwerm.backends import Engine
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Target
 from jwerm.common.arrays import Flags, Reals, is_traced, standard_promotion
+from jwerm.common.buffers import runs_of
+from jwerm.common.prefetch import on_all_cores
 from jwerm.common.progress import running
 from jwerm.data.classes import outputs_shown
 from jwerm.data.design.reading import Given
@@ -35,6 +37,8 @@ from jwerm.weights import Weights
 
 if TYPE_CHECKING:
     from pandas import Index
+
+_CELLS_TO_COPY = 1 << 18
 
 
 @jax.tree_util.register_pytree_node_class
@@ -240,5 +244,9 @@ def _gathered(
     gathered = whole or jax.tree.map(
         lambda own: np.empty((len(own), rows, *own.shape[2:]), own.dtype), part
     )
-    gathered.put(part, queries=at)
+    # New memory is slow to fill, so the cores share that too.
+    on_all_cores(
+        lambda some: gathered.put(ragged.select(part, some), some, at),
+        runs_of(*part.shrunk.shape, _CELLS_TO_COPY),
+    )
     return gathered

@@ -19,13 +19,15 @@ from jwerm.backends import Engine
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, DeviceChoice, Features, Length, Numbers, Target
 from jwerm.common.arrays import Reals, is_traced, standard_promotion
-from jwerm.common.buffers import ceil_div
+from jwerm.common.buffers import ceil_div, runs_of
 from jwerm.common.checks import parameter, require_concrete, whole
+from jwerm.common.prefetch import on_all_cores
 from jwerm.common.progress import running
+from jwerm.common.ragged import Index
 from jwerm.data.rows import Data
 from jwerm.data.validation import read_data
 from jwerm.errors import InputError, TooFewRowsError
-from jwerm.losses import LossChoice, require_loss
+from jwerm.losses import Loss, LossChoice, require_loss
 from jwerm.models.named import ModelChoice
 from jwerm.online.pipeline import blocks_of
 from jwerm.online.plain import PlainPipeline
@@ -37,7 +39,7 @@ from jwerm.weights.grid import ArrayT
 
 FITS_AT_ONCE = 1 << 24
 """About so many predictions exist at a time."""
-_CELLS_IN_CACHE = 1 << 15
+_CELLS_IN_CACHE = 1 << 16
 
 
 @backends.collective
@@ -127,11 +129,7 @@ def _eager(
             is_predicted = ~np.isnan(output.predicted.only.min(axis=0) + targets)
             is_scored = is_predicted & (known >= warm_up)
             at = slice(None) if is_scored.all() else np.flatnonzero(is_scored)
-            at_once = max(_CELLS_IN_CACHE // len(targets), 1)
-            for first in range(0, learner.schemes, at_once):
-                some = slice(first, first + at_once)
-                losses = recipe.score(predictions[some, at], targets[at])
-                sums[some] += np.einsum("gr,r->g", losses, rows.score_weights[at])
+            sums += _summed(recipe.score, predictions, targets, rows.score_weights, at)
             total += rows.score_weights[at].sum()
     learner.require_a_fit(total > 0)
     if not total > 0:
@@ -140,6 +138,17 @@ def _eager(
             f"of {warm_up:,.0f}. Give a longer history, or leave out the schemes with no fit."
         )
     return sums / total
+
+
+def _summed(score: Loss, predictions: Reals, targets: Reals, weights: Reals, at: Index) -> Reals:
+    """Give each scheme's weighted sum of losses at some rows. The cores share the schemes."""
+    runs = runs_of(len(predictions), len(targets), _CELLS_IN_CACHE)
+    targets, weights = targets[at], weights[at]
+
+    def of(schemes: slice) -> Reals:
+        return np.einsum("gr,r->g", score(predictions[schemes, at], targets), weights)
+
+    return np.concatenate(on_all_cores(of, runs))
 
 
 def _to_score(values: Float[ArrayT, "schemes rows outputs"]) -> Float[ArrayT, "schemes rows ..."]:

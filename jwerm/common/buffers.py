@@ -72,6 +72,12 @@ def padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
     return result
 
 
+def runs_of(rows: int, width: int, cells: int) -> list[slice]:
+    """Cut the rows of a table into runs of about so many cells."""
+    size = max(cells // max(width, 1), 1)
+    return [slice(first, first + size) for first in range(0, rows, size)]
+
+
 def power_of_two(at_least: int) -> int:
     return 1 << max(int(at_least) - 1, 0).bit_length()
 

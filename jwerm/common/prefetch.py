@@ -1,11 +1,14 @@
 """Hands work to other threads, so that a second core is busy while the first works on a block."""
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
+
+from jwerm.common.resources import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +31,20 @@ def map_in(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T])
     """Like ``list(pool.map(work, items))``, but it also works after the main thread has ended."""
     waits = [start(pool, partial(work, item)) for item in items]
     return [wait() for wait in waits]
+
+
+def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Share the items among the process's pool, which the work must not use in its turn."""
+    if len(items) < 2:
+        return [work(item) for item in items]
+    context = copy_context()
+    return map_in(_pool(os.getpid()), lambda item: context.copy().run(work, item), items)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keep one pool a process, because a new thread would have to fault its memory in afresh."""
+    return ThreadPoolExecutor(cores())
 
 
 class _PerThread(threading.local):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import jax
 import numpy as np
@@ -78,6 +79,21 @@ def test_a_walk_in_blocks_with_margins_is_the_same(native, blocks_of):
     blocks_of(64)
     pieces = jwerm.walk_forward(*table(256), grid, engine=native).predictions
     np.testing.assert_array_equal(pieces, whole)
+
+
+def test_schemes_that_the_cores_copy_and_score_are_the_same(native, blocks_of, monkeypatch):
+    (X, y), grid = table(256), jwerm.Exponential([5, 9, 20, 40, 90])
+    whole = jwerm.walk_forward(X, y, grid, keep="leverage", engine=native)
+    blocks_of(64)
+    monkeypatch.setattr(import_module("jwerm.api.walk_forward"), "_CELLS_TO_COPY", 128)
+    monkeypatch.setattr(import_module("jwerm.api.walk_forward_risk"), "_CELLS_IN_CACHE", 128)
+
+    pieces = jwerm.walk_forward(X, y, grid, keep="leverage", engine=native)
+    risk = jwerm.walk_forward_risk(X, y, grid, engine=native)
+
+    np.testing.assert_array_equal(pieces.predictions, whole.predictions)
+    np.testing.assert_array_equal(pieces.leverage, whole.leverage)
+    np.testing.assert_allclose(risk, np.nanmean((whole.predictions - y[:, None]) ** 2, axis=0))
 
 
 def test_results_are_the_users_own_to_write(either_engine):

@@ -16,8 +16,7 @@ from oracles import drifting
 
 import jwerm
 from jwerm.backends import library
-from jwerm.backends.xla import engine
-from jwerm.common import atomic, resources
+from jwerm.common import atomic, prefetch, resources
 from jwerm.data import spill
 from jwerm.online import checks, chunks
 
@@ -99,10 +98,10 @@ def test_the_guard_counts_what_a_series_takes(features, weights, in_chunks, bloc
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
-def test_the_xla_engine_keeps_to_the_cores_that_it_may_use(monkeypatch):
+def test_the_shared_pool_keeps_to_the_cores_that_it_may_use(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 128)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5})
-    assert engine._threads.__wrapped__(0)._max_workers == 1
+    assert prefetch._pool.__wrapped__(0)._max_workers == 1
 
 
 def test_a_lock_lets_one_in_at_a_time_and_leaves_no_file(tmp_path):

@@ -1,10 +1,8 @@
 """The xla engine: pads its arguments, and calls the compiled parts."""
 
-import os
 from collections.abc import Collection, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from operator import itemgetter
 
 import jax
@@ -20,8 +18,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals, is_complete, jax_settings
 from jwerm.common.blas import one_blas_thread
 from jwerm.common.buffers import ceil_div, padded
-from jwerm.common.prefetch import map_in
-from jwerm.common.resources import cores
+from jwerm.common.prefetch import on_all_cores
 from jwerm.losses import Loss
 from jwerm.numerics import mixer, simplex, softmax
 from jwerm.numerics.answering import Answering, Copying, Reader
@@ -106,8 +103,8 @@ class Xla:
             return self._swept(part, read, state[:, own], block, given, marked)
 
         groups = self._groups(len(settings.memory))
-        if len(groups) > 1 and self.launcher is None:  # A launcher serves one thread only.
-            states, outputs = zip(*map_in(_threads(os.getpid()), run, groups), strict=True)
+        if self.launcher is None:  # A launcher serves one thread only.
+            states, outputs = zip(*on_all_cores(run, groups), strict=True)
         else:
             states, outputs = zip(*map(run, groups), strict=True)
         schemes = slice(len(settings.memory))
@@ -223,9 +220,3 @@ class Xla:
     ) -> tuple[Reals, Reals, Reals]:
         state, issued, shares = play(simplex.mix, state, rounds, *settings)
         return state, issued, shares[:0] if marked is None else shares[marked]
-
-
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """Keep one pool a process, because a new thread would have to fault its memory in afresh."""
-    return ThreadPoolExecutor(cores())
