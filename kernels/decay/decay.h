@@ -9,7 +9,7 @@
 
 namespace jwerm::JWERM_ISA {
 
-// The ageing that each row causes. Gaps repeat, so the last is remembered.
+// The ageing that each row causes. Gaps repeat, so the last two kinds are remembered.
 class Ages {
  public:
   JWERM_FN explicit Ages(const Source& source) : source_(source) {}
@@ -31,11 +31,15 @@ class Ages {
   }
 
  private:
-  JWERM_COLD void remember(V gap) { usual_ = {gap, exp_by_lane(-rate_ * gap)}; }
+  JWERM_COLD void remember(V gap) {
+    const Ageing last = usual_;
+    usual_ = all(gap == other_.gap) ? other_ : Ageing{gap, exp_by_lane(-rate_ * gap)};
+    other_ = last;
+  }
 
   const Source& source_;
   V rate_{};
-  Ageing usual_ = no_ageing();
+  Ageing usual_ = no_ageing(), other_ = no_ageing();
   Index steady_ = 0;  // The rows before this one have a gap of 1 in every lane.
 };
 
@@ -67,6 +71,10 @@ class Decay {
 
   JWERM_HOT bool is_asked(Index q, Index row) const {
     return q < s_.end && source_.known[q] == row;
+  }
+
+  JWERM_HOT bool is_only_query(Index q, Index row) const {
+    return is_asked(q, row) && !is_asked(q + 1, row);
   }
 
   // Answers the queries that come before a row, and adds it.
@@ -116,27 +124,29 @@ class Decay {
     resume_ = row + pause_;
   }
 
-  // Least squares on rows that are each the next query, or of which none is asked about. Returns
-  // how many it added.
+  // Least squares on rows that each follow one query, or of which none does. Returns how many it
+  // added.
   JWERM_COLD Index add_unrolled(Index row) {
-    const Index* known = source_.known + s_.q;
-    const Index unasked = (s_.q < s_.end ? *known : source_.lead.rows) - row;
-    if (!unasked && !(job_.query_is_next_row && only_forecasts_)) return 0;
+    const Index unasked = (s_.q < s_.end ? source_.known[s_.q] : source_.lead.rows) - row;
+    if (!unasked && !only_forecasts_) return 0;
     const Index wanted = unasked ? unasked : least(s_.end - s_.q, s_.writer.unmarked(s_.q));
     const Index limit = least(wanted, least(UnrolledGivens::kRows, source_.lead.rows - row));
+    const bool is_delayed = !unasked && !job_.query_is_next_row;
     int count = 0;
     for (Index at = source_.lead.row + row; count < limit; ++count, ++at) {
-      if (job_.weights[at] != 1 || (!unasked && known[count] != row + count)) break;
-      givens_.set(count, job_.row(at), job_.target(at), ages_.at(row + count).decay);
+      const double weight = job_.weights[at];
+      if (!(weight > 0) || (!unasked && !is_only_query(s_.q + count, row + count))) break;
+      givens_.set(count, job_.row(at), job_.target(at), weight, ages_.at(row + count).decay,
+                  is_delayed ? job_.query(source_.lead.query + s_.q + count) : nullptr);
     }
     count -= count % UnrolledGivens::kLockstep;
     if (count < UnrolledGivens::kFewest) return 0;
-    V* const from = summary_;
-    if (!givens_.add(s_.summariser.solve(spare_, s_.q), s_.summariser.solve(from, s_.q), count)) {
+    const Factor to = s_.summariser.solve(spare_, s_.q), from = s_.summariser.solve(summary_, s_.q);
+    if (!(is_delayed ? givens_.add<true>(to, from, count) : givens_.add<false>(to, from, count))) {
       back_off(row, count);
       return 0;
     }
-    summary_ = spare_, spare_ = from, pause_ = 0;
+    summary_ = to.cells, spare_ = from.cells, pause_ = 0;
     if (unasked) return count;
     source_.store_each(job_.predictions, s_.q, givens_.forecasts(), count);
     s_.q += count;

@@ -1,5 +1,6 @@
 // Adds a run of ordinary rows to a factor with no branch, and says afterwards whether they were.
-// All lanes get the same rows, of weight 1. The bits are those that `add_row` would give.
+// All lanes get the same rows and weights. The bits are those that `add_row` would give.
+// A row may bring a query, which meets each cell just before the row does, as in `eliminate`.
 //
 // The factor is walked in strips of columns. A row's part of a strip stays in registers, and the
 // strip stays in the first cache for all the rows.
@@ -22,31 +23,36 @@ class UnrolledGivens {
         rotations_(arena.take_records<PivotRotation>(rows * n_)),
         forecasts_(arena.take(rows)) {}
 
-  JWERM_HOT void set(int i, const double* features, double target, V decay) {
-    rows_[i] = {decay, 1 / decay, splat(1), features, target};
+  JWERM_HOT void set(int i, const double* features, double target, double weight, V decay,
+                     const double* query) {
+    rows_[i] = {decay, 1 / decay, splat(1 / weight), features, query, target, weight};
   }
 
-  // What was predicted for each row, just before it was added.
+  // What was predicted for each row, or for its query, just before the row was added.
   JWERM_HOT const V* forecasts() const { return forecasts_; }
 
   // to = from + the rows. If some row needed more care it returns false, and `to` is of no use.
+  template <bool kQueries>
   JWERM_FN bool add(Factor to, Factor from, int count) {
     V total = from.total(), heaviest = from.heaviest(), growth = splat(2);
+    V undecayed = total, largest_t{};
     for (const Row* row = rows_; row < rows_ + count; ++row) {
-      total = mul_add(row->decay, total, splat(1));
-      heaviest = larger(row->decay * heaviest, splat(1));
+      total = mul_add(row->decay, total, splat(row->weight));
+      heaviest = larger(row->decay * heaviest, splat(row->weight));
+      undecayed += splat(row->weight);
+      largest_t = larger(largest_t, row->t);
       growth *= row->growth;
     }
-    const V caution = growth * caution_for(from.total() + count, splat(1));
+    const V caution = growth * caution_for(undecayed, largest_t);
     to.total() = total;
     to.heaviest() = heaviest;
     to.residuals()[n_] = from.residuals()[n_];
     int k = 0;
     for (; n_ - k > kStrip + 1; k += kStrip) {
-      if (!strip<kStrip, false>(to, from, k, count, caution)) return false;
+      if (!strip<kStrip, false, kQueries>(to, from, k, count, caution)) return false;
     }
     return with_constant<kStrip + 1>(n_ - k, [&](auto pivots) {
-      return strip<decltype(pivots)::value, true>(to, from, k, count, caution);
+      return strip<decltype(pivots)::value, true, kQueries>(to, from, k, count, caution);
     });
   }
 
@@ -55,23 +61,23 @@ class UnrolledGivens {
 
   struct Row {
     V decay, growth, t;  // As in `Rotation`.
-    const double* features;
-    double target;
+    const double *features, *query;
+    double target, weight;
   };
 
   // What a pivot does to the later columns of one row.
   struct PivotRotation {
-    V z, gain;
+    V z, gain, query;
   };
 
-  JWERM_HOT V value(const Row& row, Index k, int c) const {
-    return splat(c == 0 && k < intercept_ ? 1 : row.features[k - intercept_ + c]);
+  JWERM_HOT V value(const double* features, Index k, int c) const {
+    return splat(c == 0 && k < intercept_ ? 1 : features[k - intercept_ + c]);
   }
 
   // The P pivots from k on, and the target if they are the last.
-  template <int P, bool kLast>
+  template <int P, bool kLast, bool kQueries>
   JWERM_COLD bool strip(Factor to, Factor from, Index k, int count, V caution) {
-    constexpr int kWidth = P + kLast, R = kLockstep;
+    constexpr int kWidth = P + kLast, R = kQueries ? 1 : kLockstep;  // A query fills the registers.
     const Index n = n_;
     const V floor = caution * add_squares<P>(to, from, k, count);
     V least_share = splat(1), least_keep = splat(1), spent{};
@@ -79,13 +85,15 @@ class UnrolledGivens {
     for (int i = 0; i < count; i += R, source = to.inverse()) {
       Row* rows = rows_ + i;
       PivotRotation* rotations = opaque(rotations_ + i * n);
-      V x[R][kWidth], minus_forecast[R] = {}, t[R];
+      V x[R][kWidth], query[R][P], minus_forecast[R] = {}, t[R];
       JWERM_UNROLL
       for (int b = 0; b < R; ++b) {
         t[b] = rows[b].t;
         JWERM_UNROLL
         for (int c = 0; c < kWidth; ++c)
-          x[b][c] = c < P ? value(rows[b], k, c) : splat(rows[b].target);
+          x[b][c] = c < P ? value(rows[b].features, k, c) : splat(rows[b].target);
+        JWERM_UNROLL
+        for (int c = 0; c < P; ++c) query[b][c] = kQueries ? value(rows[b].query, k, c) : V{};
       }
       const V *old_inverse = opaque(source + k), *old = old_inverse + (n - 1);
       V *inverses = opaque(to.inverse() + k), *cell = inverses + (n - 1);
@@ -95,7 +103,9 @@ class UnrolledGivens {
           V r = in_register(old[c]);
           JWERM_UNROLL
           for (int b = 0; b < R; ++b) {
-            if (c == P) minus_forecast[b] = mul_sub(rotation[b].z, r, minus_forecast[b]);
+            const V asked = kQueries ? rotation[b].query : rotation[b].z;
+            if (c == P) minus_forecast[b] = mul_sub(asked, r, minus_forecast[b]);
+            if (c < P && kQueries) query[b][c] = mul_sub(asked, r, query[b][c]);
             x[b][c] = mul_sub(rotation[b].z, r, x[b][c]);
             r = mul_add(rotation[b].gain, x[b][c], r);
           }
@@ -106,7 +116,7 @@ class UnrolledGivens {
       Index step = n - 1;
       for (Index j = 0; j < k; ++j, ++rotations, old += step, cell += step, --step) {
         JWERM_UNROLL
-        for (int b = 0; b < R; ++b) rotation[b] = {rotations[b * n].z, rotations[b * n].gain};
+        for (int b = 0; b < R; ++b) rotation[b] = rotations[b * n];
         update(0, rotation);
       }
       if (kLast) step = P - 1, old = opaque(old), cell = opaque(cell);
@@ -118,8 +128,8 @@ class UnrolledGivens {
           inverse *= rows[b].growth;
           const V z = x[b][a], pull = z * inverse;
           const V next = mul_add(pull, z, t[b]), weight = 1 / next, keep = t[b] * weight;
-          rotation[b] = {z, pull * weight};
-          if (!kLast) rotations[b * n + a] = {z, rotation[b].gain};
+          rotation[b] = {z, pull * weight, query[b][a]};
+          if (!kLast) rotations[b * n + a] = rotation[b];
           inverse *= keep;
           t[b] = next;
           least_keep = smaller(least_keep, keep);
@@ -150,8 +160,8 @@ class UnrolledGivens {
     for (const Row* row = rows_; row < rows_ + count; ++row) {
       JWERM_UNROLL
       for (int c = 0; c < P; ++c) {
-        const V x = value(*row, k, c);
-        squares[c] = mul_add(row->decay, squares[c], x * x);
+        const V x = value(row->features, k, c);
+        squares[c] = mul_add(row->decay, squares[c], splat(row->weight) * x * x);
       }
     }
     JWERM_UNROLL

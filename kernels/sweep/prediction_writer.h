@@ -116,6 +116,7 @@ class PredictionWriter {
 
   JWERM_FN void store_factor(Factor f, Index q, int target) const {
     const int size = Factor{nullptr, n_, n_}.size();
+    if (targets_ == 1) return source_.store_cells(job_.factors, q, f.cells, size);
     f.for_target(target,
                  [&](int i, V cell) { source_.store(job_.factors + i, q, target, cell, size); });
   }

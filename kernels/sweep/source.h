@@ -71,6 +71,7 @@ class Source {
 
   // How much older a row makes those before it.
   JWERM_HOT V gap(Index row) const {
+    if (alone && job.gaps) return splat(job.gaps[lead.row + row]);
     return by_lane([&](int l) {
       return !has(l, row) ? 0.0 : job.gaps ? job.gaps[spans_[l].row + row] : 1.0;
     });
@@ -136,16 +137,16 @@ class Source {
     Index i = 0, whole = count;
     for (int l = 0; l < kLanes; ++l) whole = stored_[l] ? least(whole, stored_[l] - q) : whole;
     for (; i + kLanes <= whole; i += kLanes) {
-      V square[kLanes];
-      JWERM_UNROLL
-      for (int l = 0; l < kLanes; ++l) square[l] = values[i + l];
-      transpose(square);
-      JWERM_UNROLL
-      for (int l = 0; l < kLanes; ++l) {
-        if (stored_[l]) memcpy(to + outputs_[l] + q + i, square + l, sizeof(V));
-      }
+      store_square(to, q + i, values + i, 1);
     }
     for (; i < count; ++i) store(to, q + i, 0, values[i]);
+  }
+
+  // The same for all `width` cells of one query.
+  JWERM_HOT void store_cells(double* to, Index q, const V* cells, Index width) const {
+    Index i = 0;
+    for (; kUnrolls && i + kLanes <= width; i += kLanes) store_square(to + i, q, cells + i, width);
+    for (; i < width; ++i) store(to + i, q, 0, cells[i], width);
   }
 
   // The same for the lanes in `where`.
@@ -182,6 +183,18 @@ class Source {
   }
 
  private:
+  // Gives each lane `kLanes` adjacent numbers of its output, from where its query q begins.
+  JWERM_HOT void store_square(double* to, Index q, const V* values, Index width) const {
+    V square[kLanes];
+    JWERM_UNROLL
+    for (int l = 0; l < kLanes; ++l) square[l] = values[l];
+    transpose(square);
+    JWERM_UNROLL
+    for (int l = 0; l < kLanes; ++l) {
+      if (q < stored_[l]) memcpy(to + (outputs_[l] + q) * width, square + l, sizeof(V));
+    }
+  }
+
   // Loads the 1 and each lane's features. Returns where the targets go.
   template <class Features>
   JWERM_HOT V* spread(Features features_of, V* to, int stride) const {

@@ -31,3 +31,24 @@ def test_a_forecast_has_the_same_bits_whichever_way_it_went(penalties, intercept
         weights = 2 ** (-np.arange(ROWS - 1)[::-1] / HALF_LIVES[-1])
         _, expected, _ = dense_fit(X[:-1], y[:-1], weights, X[-1], intercept, **penalties)
         np.testing.assert_allclose(quick.predictions[-1, -1], expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("native", ["avx512", "avx2"], indirect=True)
+@pytest.mark.parametrize("delay", [1, 4, "3h"])
+def test_so_it_has_with_a_delay_row_weights_and_uneven_times(delay, native):
+    rng = np.random.default_rng(0)
+    hours = np.where(rng.random(ROWS) < 0.1, rng.integers(0, 4, ROWS), 1).cumsum()
+    hours[-5:] = hours[-6] + np.arange(1, 6)
+    row_weights = 1e-6 * rng.lognormal(size=ROWS) * (np.arange(ROWS) != 90)
+    grid = jwerm.Exponential([f"{half_life:.2f}h" for half_life in 2 * HALF_LIVES])
+    given = {"time": hours.astype("M8[h]"), "sample_weight": row_weights, "engine": "native"}
+    for features in [1, 7, 8, 9, 18]:
+        X, y = awkward(features)
+        X[120, 0] = np.nan
+        quick = jwerm.walk_forward(X, y, grid, delay=delay, **given)
+        careful = jwerm.walk_forward(X, y, grid, delay=delay, keep=["leverage"], **given)
+        np.testing.assert_array_equal(quick.predictions, careful.predictions, f"{features} wide")
+        known = np.flatnonzero(np.isfinite(X[:, 0]))[: -(3 if delay == "3h" else delay)]
+        weights = (row_weights * 2 ** (hours / (2 * HALF_LIVES[-1])))[known]
+        _, expected, _ = dense_fit(X[known], y[known], weights, X[-1], True)
+        np.testing.assert_allclose(quick.predictions[-1, -1], expected, rtol=1e-8)
