@@ -10,7 +10,8 @@ from jwerm.common.text import aligned, number
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.fit_status import SAID
 from jwerm.online.recipe import Recipe
-from jwerm.weights import Family
+from jwerm.weights import Exponential, Family
+from jwerm.weights.totals import decayed_totals
 
 _PARAMETERS = {"size": "window", "half_life": "half_life", "theta": "theta", "exponent": "exponent"}
 _PENALTIES = "ridge", "anchor", "radius", "l1"
@@ -143,6 +144,10 @@ def _n_eff_and_weight_lost(
         return family.n_eff(ages.rows), np.zeros(len(family))
     sums, squares, lost, whole = np.zeros((4, len(family)))
     for age, rows, later_rows in ages.of_longest(family.unit, family.scale, -(-len(family) // 8)):
+        if isinstance(family, Exponential) and cap >= ages.rows:
+            own, of_squares = decayed_totals(np.outer([1, 2], family.rate), age, rows)
+            sums, squares = sums + own, squares + of_squares
+            continue
         weights = family(age)
         sizes = np.abs(weights)
         kept = np.where(later_rows < cap, rows, 0)
