@@ -1,6 +1,8 @@
 """``rolling``: coefficient paths with their standard errors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import jax
@@ -208,7 +210,9 @@ def rolling(
     ages, features, schemes = Ages(data, timeline.pooled), data.schema.width, len(weights)
     squared = Grid(*(_squared(family, ages.rows) for family in weights.families))
     pipeline = PlainPipeline(recipe, timeline, data, runner)
-    of_squares = PlainPipeline(Recipe.checked(squared, model), timeline, data, runner)
+    of_squares = cache(
+        lambda: PlainPipeline(Recipe.checked(squared, model), timeline, data, runner)
+    )
     kept = 0 if errors == "classic" else robust_bytes(ages, schemes, features + model.intercept)
     outputs = frozenset({"coefficients", "predictions"})
     require_memory(outputs, 2 * len(data), schemes, features, kept=kept)
@@ -217,10 +221,10 @@ def rolling(
     inverse, size = noise == "inverse" and data.weights is not None, features + model.intercept
 
     # The standard errors also need the factors under other weights, which are fitted in step.
-    squares, noises, plain_squares = (_Factors(of_squares, size) for _ in range(3))
-    plain = _Factors(pipeline, size)
+    squares, noises, plain_squares = (_Factors(of_squares) for _ in range(3))
+    plain = _Factors(lambda: pipeline)
     robust = None if errors == "classic" else RobustPaths(table, ages, weights, model.intercept)
-    want = "coefficients", "factors"
+    want = *outputs, "factors"
 
     paths = np.zeros((2, len(data), schemes, 1 + features))
     figures = np.empty((4, len(data), schemes))
@@ -231,27 +235,26 @@ def rolling(
         for _, output in pipeline.scan(pipeline.init(data.schema.count), blocks, want):
             block, predictions = output.block, output.predicted.rows_first()
             at, rows = block.at, block.rows
-            fit = Factor.unpacked(np.asarray(predictions.factors), size)
+            fit = np.asarray(predictions.factors)
             square = None if equal else squares.after(block, rows.weights**2)
             middle = noises.after(block, rows.weights) if inverse else square
-            total = plain.after(block, np.sign(rows.weights)).total if inverse else fit.total
-            found = infer(fit, middle, total, model.intercept)
-            n_eff = counted = _effective(fit.total, (square or fit).total)
+            total = _total(plain.after(block, np.sign(rows.weights)) if inverse else fit)
+            found = infer(fit, middle, total, size, model.intercept)
+            n_eff = counted = _effective(_total(fit), _total(fit if square is None else square))
             if inverse:  # Each row then says as much about the noise, whatever its own weight.
                 signs = np.sign(rows.weights)
-                of_signs = total if is_flat else plain_squares.after(block, signs).total
+                of_signs = total if is_flat else _total(plain_squares.after(block, signs))
                 counted = _effective(total, of_signs)
-            freedom = counted - np.count_nonzero(fit.pivots, axis=-1)
+            freedom = counted - found.rank
             freedom = np.where(freedom > 1e-9 * counted, freedom, np.nan)
-            enough = np.where(n_eff >= least * (1 - 1e-12), 1, np.nan)
-            coefficients = np.asarray(predictions.coefficients) * enough[..., None]
-            paths[0, at] = coefficients
+            paths[0, at] = np.asarray(predictions.coefficients)
             paths[1, at, :, -size:] = found.standard_errors
-            figures[:3, at] = freedom * enough, found.r_squared * enough, found.residual_sd * enough
-            figures[3, at] = n_eff
+            figures[:, at] = freedom, found.r_squared, found.residual_sd, n_eff
             if robust:
-                robust.keep(at, fit)
+                robust.keep(at, Factor.unpacked(fit, size))
             usable[at] = is_complete(rows.values) & (rows.weights > 0)
+    too_few = np.nonzero(figures[3] < least * (1 - 1e-12))
+    paths[0, *too_few] = figures[:3, *too_few] = np.nan
     if not usable.all():
         faded = np.hstack([_faded(family, ages, usable) for family in weights.families])
         paths[:, faded] = np.nan
@@ -295,22 +298,28 @@ def _checked_errors(
     return errors, int(number("lags", lags, whole(0, 2**40), "a whole number of dates, 0 or more"))
 
 
+def _total(factors: Reals) -> Reals:
+    """Give the sum of the weights in each packed factor."""
+    return factors[..., 0].copy()
+
+
 def _effective(total: Reals, squares: Reals) -> Reals:
     """Give Kish's effective number of rows, from the sums of their weights and of the squares."""
     return total**2 / np.where(squares > 0, squares, np.inf)
 
 
 class _Factors:
-    """Follows the factors of least squares through the blocks, under other row weights."""
+    """Follows the packed factors through the blocks, under other row weights, if they are used."""
 
-    def __init__(self, pipeline: PlainPipeline, size: int) -> None:
-        self._pipeline, self._size = pipeline, size
-        self._state = pipeline.init(pipeline.schema.count)
+    def __init__(self, pipeline: Callable[[], PlainPipeline]) -> None:
+        self._pipeline, self._state = pipeline, None
 
-    def after(self, block: Block, weights: Reals) -> Factor:
+    def after(self, block: Block, weights: Reals) -> Reals:
+        pipeline = self._pipeline()
+        state = self._state or pipeline.init(pipeline.schema.count)
         block = block._replace(rows=block.rows._replace(weights=weights))
-        self._state, output = self._pipeline.step(self._state, block, ["factors"])
-        return Factor.unpacked(np.asarray(output.predicted.rows_first().factors), self._size)
+        self._state, output = pipeline.step(state, block, ["factors"])
+        return np.asarray(output.predicted.rows_first().factors)
 
 
 def _faded(family: Family, ages: Ages, usable: Flags) -> Flags:

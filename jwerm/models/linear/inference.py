@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jwerm.common.arrays import Integers
+from jwerm.common.arrays import Integers, Reals
 from jwerm.numerics.layouts import Factor
+
+_CELLS_AT_ONCE = 1 << 19
 
 
 class Inference(NamedTuple):
@@ -15,6 +17,7 @@ class Inference(NamedTuple):
     standard_errors: Float[np.ndarray, "*fits coefficients"]
     residual_sd: Float[np.ndarray, " *fits"]
     r_squared: Float[np.ndarray, " *fits"]
+    rank: Int[np.ndarray, " *fits"]
 
 
 class Solution(NamedTuple):
@@ -37,7 +40,7 @@ class Solution(NamedTuple):
         n = pivots.shape[-1]
         triangle = np.zeros((len(upper), n + 1, n + 1)) + np.eye(n + 1)
         triangle[:, :n] += upper
-        basis = _inverse_of_triangle(triangle)
+        basis = _matrices(_invert(np.moveaxis(np.triu(triangle, 1), 0, -1).copy()))
         return cls(triangle, basis, basis[:, :n, :n] * _inverse_of_pivots(pivots)[:, None])
 
     def at(self, fits: Integers) -> "Solution":
@@ -54,59 +57,82 @@ class Solution(NamedTuple):
 
 
 def infer(
-    fit: Factor, noise: Factor | None, rows: Float[np.ndarray, " *fits"], intercept: bool
+    fits: Float[np.ndarray, "*fits cells"],
+    noise: Float[np.ndarray, "*fits cells"] | None,
+    rows: Float[np.ndarray, " *fits"],
+    n: int,
+    intercept: bool,
 ) -> Inference:
     """Work out the statistics of fits whose coefficients have covariance ``s² inv(A) B inv(A)``.
 
     Args:
-        fit: The factor of ``A = X'WX``.
-        noise: The factor of B, in which each row has its weight squared times its relative
-            variance. None if that is A.
+        fits: The packed factor of ``A = X'WX``.
+        noise: That of B, in which each row has its weight squared times its relative variance.
+            None if that is A.
         rows: The sum of each weight times that variance. Less ``trace(inv(A) B)``, it is what the
             residual sum of squares must be divided by for ``s²`` to be unbiased.
-        intercept: Whether the first column is the intercept's.
+        n: The number of coefficients.
+        intercept: Whether the first is the intercept.
     """
-    n = fit.pivots.shape[-1]
-    inverse_d, inverse_r = _inverse_of_pivots(fit.pivots), _inverse_of_triangle(fit.upper)
+    step = max(_CELLS_AT_ONCE // fits[0].size, 1)
+    pieces = (slice(start, start + step) for start in range(0, len(fits), step))
+    parts = (
+        _infer(fits[at], None if noise is None else noise[at], rows[at], n, intercept)
+        for at in pieces
+    )
+    return Inference._make(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _infer(fits: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool) -> Inference:
+    fit = Factor.by_cell(fits, n)
+    r_squared = _r_squared(fit, intercept)
+    inverse_d, inverse_r = _inverse_of_pivots(fit.pivots), _invert(fit.upper[:, :n])
+    rank = np.count_nonzero(inverse_d, axis=0)
     if noise is None:
-        variances = np.einsum("...jk,...jk,...k->...j", inverse_r, inverse_r, inverse_d)
-        trace = np.count_nonzero(inverse_d, axis=-1)
+        variances, trace = inverse_d.copy(), rank
+        for k in range(1, n):
+            variances[:k] += inverse_r[:k, k] ** 2 * inverse_d[k]
+        variances = np.moveaxis(variances, 0, -1)
     else:
-        crossed = (noise.upper[..., :n] + np.eye(n)) @ inverse_r
-        scaled = crossed * inverse_d[..., None, :] * np.sqrt(noise.pivots)[..., None]
+        middle, inverse_r = Factor.unpacked(noise, n), _matrices(inverse_r)
+        crossed = (middle.upper[..., :n] + np.eye(n)) @ inverse_r
+        roots = np.sqrt(middle.pivots)
+        scaled = crossed * np.moveaxis(inverse_d, 0, -1)[..., None, :] * roots[..., None]
         variances = ((scaled @ inverse_r.swapaxes(-1, -2)) ** 2).sum(axis=-2)
-        trace = np.einsum("...ik,...ik,...i->...", scaled, crossed, np.sqrt(noise.pivots))
+        trace = np.einsum("...ik,...ik,...i->...", scaled, crossed, roots)
     freedom = rows - trace
     noise_variance = fit.residual / np.where(freedom > 1e-9 * rows, freedom, np.nan)
     return Inference(
         standard_errors=np.sqrt(noise_variance[..., None] * variances),
         residual_sd=np.sqrt(noise_variance),
-        r_squared=_r_squared(fit, intercept),
+        r_squared=r_squared,
+        rank=rank,
     )
 
 
-def _inverse_of_pivots(pivots: Float[np.ndarray, "*fits n"]) -> Float[np.ndarray, "*fits n"]:
+def _inverse_of_pivots(pivots: Reals) -> Reals:
     """Invert D. An empty pivot is left out, which is right for every identified coefficient."""
-    return np.divide(1, pivots, out=np.zeros_like(pivots), where=pivots > 0)
+    return 1 / np.where(pivots > 0, pivots, np.inf)
 
 
-def _inverse_of_triangle(
-    upper: Float[np.ndarray, "*fits n columns"],
-) -> Float[np.ndarray, "*fits n n"]:
-    """Invert a factor's R, which has a unit diagonal, by back-substitution."""
-    n = upper.shape[-2]
-    inverse = np.broadcast_to(np.eye(n), (*upper.shape[:-1], n)).copy()
-    for j in range(n - 2, -1, -1):
-        row, below = upper[..., j, j + 1 : n], inverse[..., j + 1 :, j + 1 :]
-        inverse[..., j, j + 1 :] = -np.einsum("...k,...kl->...l", row, below)
-    return inverse
+def _invert(upper: Float[np.ndarray, "n n *fits"]) -> Float[np.ndarray, "n n *fits"]:
+    """Overwrite the part of R above its unit diagonal with that of its inverse."""
+    for k in range(1, len(upper)):
+        upper[:k, k] *= -1
+        upper[:k, k + 1 :] += upper[:k, k, None] * upper[k, k + 1 :]
+    return upper
+
+
+def _matrices(upper: Float[np.ndarray, "n n *fits"]) -> Float[np.ndarray, "*fits n n"]:
+    """Put the fits first, as products of matrices need them, and fill in the unit diagonal."""
+    return np.add(np.moveaxis(upper, (0, 1), (-2, -1)), np.eye(len(upper)), order="C")
 
 
 def _r_squared(fit: Factor, intercept: bool) -> Float[np.ndarray, " *fits"]:
     """Give the explained share of the target's squares, or NaN if it varies only by rounding."""
-    squares_by_column = fit.pivots * fit.upper[..., -1] ** 2
+    squares_by_column = fit.pivots * fit.upper[:, -1] ** 2
     first_slope = 1 if intercept else 0
-    explained = squares_by_column[..., first_slope:].sum(axis=-1)
+    explained = squares_by_column[first_slope:].sum(axis=0)
     total = explained + fit.residual
-    uncentred = total + squares_by_column[..., 0]
+    uncentred = total + squares_by_column[0]
     return explained / np.where(total > 1e-26 * uncentred, total, np.nan)
