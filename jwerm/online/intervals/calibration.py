@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
@@ -20,7 +22,7 @@ from jwerm.online.schedule import Schedule
 
 BATCH, STEP = 64, 0.025
 """The last factor moves after every so many targets: by this share for each miss too many."""
-_WINDOWS_AT_ONCE = 256
+_WINDOWS_AT_ONCE = 1024
 
 
 class Issued(NamedTuple):
@@ -84,11 +86,12 @@ class IntervalState(NamedTuple):
 
         # A ratio needs the size that was expected of its row, which needs no ratios.
         asked = np.flatnonzero(~np.isnan(rows.forecast))
-        padded = ragged.concatenate(outcomes.rows, Outcomes._make(np.full((len(fresh), 1), np.nan)))
+        padded = np.hstack([np.full((len(fresh), WINDOW), np.nan), outcomes.rows])
+        outcomes = Ragged(Outcomes._make(padded[:, WINDOW:]), outcomes.counts)
         used = _reviewed(known[asked])
-        ends = (outcomes.counts.cumsum() - so_far.last)[series[asked]] + used
+        ends = WINDOW + (outcomes.counts.cumsum() - so_far.last)[series[asked]] + used
         batches = [
-            (Windows(padded, at), asked[own], window) for at, own, window in _windows(ends, used)
+            (windows, asked[own], window) for windows, own, window in _windows(padded, ends, used)
         ]
         is_sound = np.zeros(len(baseline), bool)
         for windows, own, window in batches:
@@ -99,13 +102,12 @@ class IntervalState(NamedTuple):
         misfit, sizes = self._expected(table, learnt, fresh.error, series, known)
         table.expected[first_new:] = np.where(is_sound, sizes, np.nan)
         expected = table.expected[learnt.rows]
-        padded.ratio[fresh_at] = fresh.error / np.where(expected > 0, expected, np.nan)
+        outcomes.rows.ratio[fresh_at] = fresh.error / np.where(expected > 0, expected, np.nan)
         for windows, own, window in batches:
             some, expected = ragged.select(rows, own), sizes[own]
             table.half_widths[first_new + own] = windows.half_widths(some, window, expected, misses)
 
         factors = self._corrected(table, learnt, fresh.error, series, known, misses)
-        outcomes = Ragged(padded, outcomes.counts)
         rest = schedule.still_waiting
         kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - 8, 0))
         after = IntervalState(
@@ -149,26 +151,36 @@ class IntervalState(NamedTuple):
         misses: Reals,
     ) -> tuple[Reals, Reals]:
         """Apply the last factor to the new rows, batch by batch. Gives its next state."""
-        correction, pending, widths = self.correction.copy(), self.pending.copy(), table.half_widths
         owners, done = ragged.owners(learnt.counts), self.count // BATCH
         place = ragged.counted_from(self.count, learnt.counts)
         batches = (self.count + learnt.counts) // BATCH - done
-        steps = np.where(np.isnan(error), 0, STEP / np.sqrt(table.steps_ahead[learnt.rows]))[
-            :, None
-        ]
-        asked, taught = (
-            _runs(batch, batches.max() + 1)
-            for batch in (known // BATCH - done[series], place // BATCH - done[owners])
-        )
-        for batch, (new, old) in enumerate(zip(asked, taught, strict=True)):
-            at = new + len(self.waiting.forecast)
-            widths[at] = np.maximum.accumulate(widths[at] * np.exp(correction[series[new]]), axis=1)
-            missed = error[old, None] > widths[learnt.rows[old]]
-            np.add.at(pending, owners[old], steps[old] * (missed - misses))
-            full = batch < batches
-            correction[full] = np.clip(correction[full] + pending[full], -1, 3)
-            pending[full] = 0
-        return correction, pending
+        asked, asked_in = _runs(known // BATCH - done[series], batches.max() + 1)
+        taught, taught_in = _runs(place // BATCH - done[owners], batches.max() + 1)
+
+        # The loop is the cost, so its rows lie batch after batch, with the levels first.
+        first_new = len(self.waiting.forecast)
+        order = np.append(np.arange(first_new), first_new + asked)
+        widths = table.half_widths.T.take(order, axis=1)
+        new_widths, series = widths[:, first_new:], series[asked]
+        rows, error = learnt.rows[taught], error[taught]
+        sources = ragged.unsorted(np.arange(len(order)), order)[rows]
+        steps = np.where(np.isnan(error), 0, STEP / np.sqrt(table.steps_ahead[rows]))
+        if_missed, if_held = steps * (1 - misses[:, None]), steps * -misses[:, None]
+        correction, pending = self.correction.T.copy(), self.pending.T.copy()
+        cells = np.arange(pending.size).reshape(pending.shape).take(owners[taught], axis=1)
+        are_full = np.arange(len(asked_in))[:, None] < batches
+        for new, old, full in zip(asked_in, taught_in, are_full, strict=True):
+            scaled = new_widths[:, new] * np.exp(correction.take(series[new], axis=1))
+            for level in range(1, len(misses)):
+                np.maximum(scaled[level], scaled[level - 1], out=scaled[level])
+            new_widths[:, new] = scaled
+            missed = error[old] > widths.take(sources[old], axis=1)
+            moves = np.where(missed, if_missed[:, old], if_held[:, old])
+            np.add.at(pending.ravel(), cells[:, old].ravel(), moves.ravel())
+            np.copyto(correction, np.minimum(np.maximum(correction + pending, -1), 3), where=full)
+            np.copyto(pending, 0, where=full)
+        table.half_widths[order] = widths.T
+        return correction.T.copy(), pending.T.copy()
 
 
 class CalibratedIntervals:
@@ -214,24 +226,27 @@ def _reviewed(count: Integers) -> Integers:
     return count - count % np.select([count < 16, count < WINDOW], [1, 4], 8)
 
 
-def _windows(ends: Integers, counts: Integers) -> Iterator[tuple[Integers, Integers, Integers]]:
+def _windows(
+    outcomes: Float[np.ndarray, "fields outcomes"], ends: Integers, counts: Integers
+) -> Iterator[tuple[Windows, Integers, Integers]]:
     """Groups of windows, for rows that use so many outcomes, which end at these places.
 
-    Each has the places of its outcomes or -1, the rows that it serves, and each one's window.
+    Each comes with the rows that it serves, and each one's window.
     """
     lengths = np.minimum(1 << np.frexp(np.maximum(counts, 16) - 1)[1].astype(np.int64), WINDOW)
     for length in np.unique(lengths[counts > 0]).tolist():
         rows = np.flatnonzero((lengths == length) & (counts > 0))
         distinct, first, window, _ = np.unique_all(ends[rows])
-        groups = -(-len(distinct) // _WINDOWS_AT_ONCE)
-        for group, own in enumerate(_runs(window // _WINDOWS_AT_ONCE, groups)):
-            some = slice(group * _WINDOWS_AT_ONCE, (group + 1) * _WINDOWS_AT_ONCE)
-            back = np.arange(length, 0, -1)
-            at = np.where(back <= counts[rows[first[some]], None], distinct[some, None] - back, -1)
-            yield at, rows[own], window[own] - some.start
+        order, groups = _runs(window // _WINDOWS_AT_ONCE, -(-len(distinct) // _WINDOWS_AT_ONCE))
+        runs = Outcomes._make(sliding_window_view(outcomes, length, axis=1))
+        for group, run in enumerate(groups):
+            some, own = slice(group * _WINDOWS_AT_ONCE, (group + 1) * _WINDOWS_AT_ONCE), order[run]
+            windows = Windows(runs, distinct[some] - length, counts[rows[first[some]]])
+            yield windows, rows[own], window[own] - some.start
 
 
-def _runs(labels: Integers, count: int) -> list[Integers]:
-    """Give the places of each of so many labels, in order."""
+def _runs(labels: Integers, count: int) -> tuple[Integers, list[slice]]:
+    """Give the index that sorts by so many labels, and the run that each label then has."""
     order = labels.argsort(kind="stable")
-    return np.split(order, labels[order].searchsorted(np.arange(1, count)))
+    cuts = labels[order].searchsorted(np.arange(1, count)).tolist()
+    return order, list(map(slice, [0, *cuts], [*cuts, None]))

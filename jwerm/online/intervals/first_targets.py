@@ -6,7 +6,7 @@ import numpy as np
 
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.branching import quotient
-from jwerm.online.intervals.averages import mean
+from jwerm.online.intervals.averages import count, mean
 
 MOST_GROWTH = 5
 """A rate of growth is trusted for no more than this factor."""
@@ -33,7 +33,7 @@ class FirstTargets(NamedTuple):
         rate, statistic = _growth(targets)
         # It is 0 where successive targets have a correlation of 0.5 or less, and 1 from 0.75.
         persistence = (2 - quotient(2 * step, variance)).clip(0, 1)
-        is_growing = statistic > 2 * _student(100, _count(targets) - 2)
+        is_growing = statistic > 2 * _student(100, count(targets) - 2)
         rate = np.where(is_growing, rate, persistence * np.maximum(rate, 0))
         return cls(variance, centre, reach, step, trend, rate, persistence)
 
@@ -54,9 +54,9 @@ def _bounds(targets: Reals) -> tuple[Reals, Reals]:
     centre, deviation = mean(others), np.sqrt(_variance(others))
     # Equal targets have no deviation to judge by, only their size.
     deviation = np.where(deviation <= 1e-12 * np.abs(centre), np.abs(centre), deviation)
-    count = _count(others)
+    known = count(others)
     # However many they are, no one of the others is further out than the root of their number.
-    reach = deviation * np.maximum(5 * _student(1000, count - 1), np.sqrt(count))
+    reach = deviation * np.maximum(5 * _student(1000, known - 1), np.sqrt(known))
     return centre, np.where(reach > 0, reach, np.inf)
 
 
@@ -68,7 +68,7 @@ def _growth(targets: Reals) -> tuple[Reals, Reals]:
     spread = mean(time**2)
     slope = np.where((targets <= 0).any(axis=1), 0, quotient(mean(time * logs), spread))
     noise = mean((logs - slope[:, None] * time) ** 2)
-    return slope, slope * np.sqrt(quotient(spread * np.maximum(_count(targets) - 2, 0), noise))
+    return slope, slope * np.sqrt(quotient(spread * np.maximum(count(targets) - 2, 0), noise))
 
 
 def _student(odds: float, freedom: Integers) -> Reals:
@@ -76,11 +76,7 @@ def _student(odds: float, freedom: Integers) -> Reals:
     return odds ** (1 / np.maximum(freedom, 1))
 
 
-def _count(values: Reals) -> Integers:
-    return np.count_nonzero(~np.isnan(values), axis=1)
-
-
 def _variance(values: Reals) -> Reals:
-    count = _count(values)
+    known = count(values)
     squares = np.nansum((values - mean(values)[:, None]) ** 2, axis=1)
-    return squares / np.where(count > 1, count - 1, np.nan)
+    return squares / np.where(known > 1, known - 1, np.nan)

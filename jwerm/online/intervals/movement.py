@@ -6,7 +6,7 @@ import numpy as np
 
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.common.branching import quotient
-from jwerm.online.intervals.averages import mean
+from jwerm.online.intervals.averages import count, mean
 
 FEWEST_PAIRS = 10
 _LAGS = 2 ** np.arange(8)
@@ -26,7 +26,7 @@ class Movement(NamedTuple):
         for place, lag in enumerate(_LAGS[windows.shape[1] > stride * _LAGS] * stride):
             squares = (windows[:, lag:] - windows[:, :-lag]) ** 2
             variances[:, place] = mean(squares)
-            longest += np.count_nonzero(~np.isnan(squares), axis=1) >= max(lag, FEWEST_PAIRS)
+            longest += count(squares) >= max(lag, FEWEST_PAIRS)
         return cls(np.fmax.accumulate(variances, axis=1)[which], longest[which])
 
     @property

@@ -23,21 +23,19 @@ def misfit(error: Reals, usual_error: Reals, excess: Reals) -> Reals:
     A row with nothing to compare counts for 0, and no one error can decide the slope.
     """
     is_known = (usual_error > 0) & ~np.isnan(error)
-    surprise = np.where(is_known, quotient(error, np.maximum(usual_error, 1e-6 * error)), 0)[
-        :, None
-    ]
-    excess = np.where(is_known, excess, 0)[:, None]
-    factors = _on_the_line(excess, SLOPES)
+    surprise = np.where(is_known, quotient(error, np.maximum(usual_error, 1e-6 * error)), 0)
+    excess = np.where(is_known, excess, 0)
+    factors = _on_the_line(excess, SLOPES[:, None])
     # A peak that is not yet learnt has a large forecast and a vast error, whatever the slope. Such
     # an error meets the same ceiling under all of them. That of a small forecast is only clipped.
     ceiling = np.where(excess > 0, 4 + np.log(np.maximum(surprise, 1)), np.inf)
     surprise = np.where(excess > 0, surprise, np.minimum(surprise, 10))
-    return np.minimum(np.log(factors) + surprise / factors, ceiling)
+    return np.minimum(np.log(factors) + surprise / factors, ceiling).T
 
 
 def factor(misfits: Reals, excess: Reals) -> Reals:
     """Give the largest multiple of the usual error that some plausible slope gives each row."""
-    is_plausible = misfits <= misfits.min(axis=1, keepdims=True) + PLAUSIBLE
+    is_plausible = misfits <= np.asfortranarray(misfits).min(axis=1, keepdims=True) + PLAUSIBLE
     gentlest, steepest = is_plausible.argmax(axis=1), -1 - is_plausible[:, ::-1].argmax(axis=1)
     return _on_the_line(excess, SLOPES[np.where(excess > 0, steepest, gentlest)])
 

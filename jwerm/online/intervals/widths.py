@@ -14,7 +14,8 @@ import numpy as np
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
 from jwerm.common.branching import quotient
-from jwerm.online.intervals.averages import mean
+from jwerm.common.ragged import Index
+from jwerm.online.intervals.averages import count, mean
 from jwerm.online.intervals.first_targets import FirstTargets
 from jwerm.online.intervals.movement import Movement
 
@@ -51,14 +52,20 @@ class IntervalQueries(NamedTuple):
 
 
 class Windows:
-    """Outcomes as (windows, rows), oldest first and with NaN before a series' first.
+    """Windows of outcomes, all of one length.
 
     Its methods take rows, with the place of the window that each may use.
+
+    Args:
+        runs: A view of every run of that length, as (runs, rows).
+        starts: The run that each window is.
+        counts: How many outcomes its series has by then. Older ones in the run are not its own.
     """
 
-    def __init__(self, outcomes: Outcomes, at: Integers) -> None:
-        self._outcomes, self._at = outcomes, at
-        self._recency = 0.5 ** (np.arange(at.shape[1])[::-1] / HALF_LIFE)
+    def __init__(self, runs: Outcomes, starts: Integers, counts: Integers) -> None:
+        self._runs, self._starts, self._counts = runs, starts, counts
+        self._ages = np.arange(runs.target.shape[1])[::-1]
+        self._recency = 0.5 ** (self._ages / HALF_LIFE)
 
     def usual_error(self, rows: IntervalQueries, window: Integers) -> Reals:
         """Give the size of error to expect of a forecast of the recent size, or NaN before any."""
@@ -69,7 +76,7 @@ class Windows:
 
         Forecasts that were next to nothing count as a third of their own errors.
         """
-        size = mean(self._outcomes.size[self._at], self._recency)
+        size = mean(self._read(self._runs.size), self._recency)
         unit, own = np.maximum(size, self._recent_error / 3)[window], np.abs(rows.forecast)
         return quotient(own - size[window], np.maximum(unit, 1e-9 * own))
 
@@ -90,11 +97,18 @@ class Windows:
     @cached_property
     def errors(self) -> Integers:
         """How many each window has."""
-        return np.count_nonzero(~np.isnan(self._error), axis=1)
+        return count(self._error)
+
+    def _read(self, runs: Reals, windows: Index = slice(None)) -> Reals:
+        """Copy a column as (windows, rows), oldest first and with NaN before a series' first."""
+        values, counts = runs[self._starts[windows]], self._counts[windows]
+        if counts.min() < len(self._ages):
+            np.putmask(values, self._ages >= counts[:, None], np.nan)
+        return values
 
     @cached_property
     def _error(self) -> Reals:
-        return self._outcomes.error[self._at]
+        return self._read(self._runs.error)
 
     @cached_property
     def _recent_error(self) -> Reals:
@@ -107,19 +121,20 @@ class Windows:
 
     @cached_property
     def _mean_steps(self) -> Reals:
-        return mean(self._outcomes.steps_ahead[self._at])
+        return mean(self._read(self._runs.steps_ahead))
 
     def _quantiles(self, misses: Reals, normal: Reals) -> Reals:
-        ratios = np.sort(self._outcomes.ratio[self._at], axis=1)
-        count = np.count_nonzero(~np.isnan(ratios), axis=1)[:, None]
-        rank = np.ceil((1 - misses) * (count + 1) - 1e-9).astype(np.int64)
-        found = np.take_along_axis(ratios, np.minimum(rank, count) - 1, axis=1)
+        ratios = self._read(self._runs.ratio)
+        ratios.sort(axis=1)
+        known = count(ratios)[:, None]
+        rank = np.ceil((1 - misses) * (known + 1) - 1e-9).astype(np.int64)
+        found = np.take_along_axis(ratios, np.minimum(rank, known) - 1, axis=1)
         found = np.minimum(found, LARGEST_RATIO)
         # A quantile of few ratios is one or two of them, so it is drawn towards the normal one.
         usual = np.sqrt(np.pi / 2) * normal
-        found = np.where(count > 0, found, usual)
-        found = np.where(rank > count, np.maximum(found, usual), found)
-        worth = count / np.sqrt(np.fmax(self._mean_steps, 1))[:, None]  # Delayed errors overlap.
+        found = np.where(known > 0, found, usual)
+        found = np.where(rank > known, np.maximum(found, usual), found)
+        worth = known / np.sqrt(np.fmax(self._mean_steps, 1))[:, None]  # Delayed errors overlap.
         return found + (usual - found) * NORMAL_RATIOS / (NORMAL_RATIOS + worth)
 
     def _widening(self, rows: IntervalQueries, window: Integers) -> Reals:
@@ -130,7 +145,7 @@ class Windows:
         rows, usual = ragged.select(rows, far), usual[far]
         used, which = np.unique_inverse(window[far])
         squared = mean(self._error[used] ** 2)[which]
-        level = Movement.of(self._outcomes.level[self._at[used]], 1, which)
+        level = Movement.of(self._read(self._runs.level, used), 1, which)
         further = np.maximum(level.variance(rows.steps_ahead) - level.variance(usual), 0)
         # With too few targets to tell, it is taken to wander as a random walk does.
         growth = np.where(level.is_known, 1 + quotient(further, squared), rows.steps_ahead / usual)
@@ -146,14 +161,14 @@ class Windows:
         for length in np.unique(lengths[seasons > 1]).tolist():
             own = np.flatnonzero((lengths == length) & (seasons > 1))
             used, which = np.unique_inverse(window[own])
-            moved = Movement.of(self._outcomes.target[self._at[used]], length, which)
+            moved = Movement.of(self._read(self._runs.target, used), length, which)
             measured = quotient(moved.variance(seasons[own]), moved.variance(np.ones(len(own))))
             growth[own] = np.where(moved.is_known, np.maximum(measured, 1), seasons[own])
         return rows.by_season * growth
 
     def _first_spread(self, rows: IntervalQueries, window: Integers) -> Reals:
         used, which = np.unique_inverse(window)
-        targets = FirstTargets.of(self._outcomes.target[self._at[used]], self._recency**2)
+        targets = FirstTargets.of(self._read(self._runs.target, used), self._recency**2)
         variance = ragged.select(targets, which).error_variance(
             rows.forecast, rows.last_value, rows.steps_ahead
         )
