@@ -76,18 +76,21 @@ def _local_level(
     """Give the generalised cross products of some columns, and the covariance's log determinant.
 
     A random walk plus noise has differences with a tridiagonal covariance. Those of all the drifts
-    are stacked into one banded matrix.
+    are stacked into one such matrix.
     """
-    from scipy.linalg import cho_solve_banded, cholesky_banded
+    from scipy.linalg import get_lapack_funcs
 
     noise, differences = 1 / information, np.diff(levels, axis=0)
     walk = np.diff(time) * len(time) / information.mean()
     diagonal = noise[1:] + noise[:-1] + _DRIFTS[:, None] * walk
     above = np.tile(np.append(0, -noise[1:-1]), len(_DRIFTS))
-    factor = cholesky_banded(np.array([above, diagonal.ravel()]))
-    solved = cho_solve_banded((factor, False), np.tile(differences, (len(_DRIFTS), 1)))
+    solve = get_lapack_funcs("ptsv", (diagonal,))
+    columns = np.tile(differences.T, len(_DRIFTS)).T
+    pivots, _, solved, failed = solve(diagonal.ravel(), above[1:], columns, overwrite_b=True)
+    if failed:
+        raise np.linalg.LinAlgError("The covariance of a path is not positive definite.")
     products = differences.T @ solved.reshape(len(_DRIFTS), *differences.shape)
-    return products, 2 * np.log(factor[1]).reshape(diagonal.shape).sum(axis=1)
+    return products, np.log(pivots).reshape(diagonal.shape).sum(axis=1)
 
 
 def _least_deviance(
