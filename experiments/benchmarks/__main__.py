@@ -4,6 +4,7 @@ import argparse
 
 from experiments.benchmarks import (
     angles,
+    cliffs,
     convex,
     grids,
     large,
@@ -22,6 +23,7 @@ SECTIONS = {
     "exponential": grids.exponential,
     "window": grids.window,
     "single": grids.single,
+    "cliffs": cliffs.beside_plain,
     "cores": grids.two_cores,
     "peak": peak.shares,
     "panel": panels.long_table,

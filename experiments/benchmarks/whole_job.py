@@ -15,6 +15,9 @@ import jwerm
 from experiments.benchmarks import peers
 from experiments.benchmarks.measure import Target, seconds, table
 
+OUTPUT_BYTES = 8 + 8 + 3
+"""What a result keeps of a row, as the manual states: its forecast, its target and three flags."""
+
 
 def default() -> list[Target]:
     X, y = table(100_000, 8)
@@ -42,7 +45,7 @@ def scaling() -> list[Target]:
 def _time_and_memory(rows: int) -> tuple[float, float, float]:
     """Seconds, and working memory near the end of the run and at its peak.
 
-    Working memory is the resident size, less that before the run and less the forecast.
+    Working memory is the resident size, less that before the run and less the outputs.
     """
     (X, y), process = table(rows, 8), psutil.Process()
     jwerm.backtest(X[:100], y[:100])
@@ -52,7 +55,7 @@ def _time_and_memory(rows: int) -> tuple[float, float, float]:
         while not run.done():
             sizes.append(process.memory_info().rss)
             sleep(0.002)
-    working = np.subtract(sizes, sizes[0] + run.result().forecast.nbytes)
+    working = np.subtract(sizes, sizes[0] + OUTPUT_BYTES * len(run.result().forecast))
     # The allocator returns memory between blocks, so the size falls and rises.
     late = float(working[-len(working) // 10 :].max())
     return seconds(lambda: jwerm.backtest(X, y), 2), late, working.max()
