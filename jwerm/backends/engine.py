@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, PyTree
 
 from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
+from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
     ConvexProblem,
@@ -118,6 +119,26 @@ class Engine(Protocol):
         """At each query, give the known rows' centred products over their count, and mean weight.
 
         The state is their moments, and then that count.
+        """
+
+    def infer(
+        self,
+        factors: Float[np.ndarray, "*fits cells"],
+        noise: Float[np.ndarray, "*fits cells"] | None,
+        rows: Float[np.ndarray, " *fits"],
+        n: int,
+        intercept: bool,
+    ) -> Inference:
+        """Give the statistics of fits whose coefficients have covariance ``s² inv(A) B inv(A)``.
+
+        Args:
+            factors: Those of ``A = X'WX``, as a sweep keeps them.
+            noise: Those of B, in which each row has its weight squared times its relative
+                variance. None if that is A.
+            rows: The sum of each weight times that variance. Less ``trace(inv(A) B)``, it is what
+                the residual sum of squares must be divided by for ``s²`` to be unbiased.
+            n: The number of coefficients.
+            intercept: Whether the first is the intercept.
         """
 
     def fence(

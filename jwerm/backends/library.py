@@ -23,6 +23,7 @@ _KERNELS = {
         "sweep",
         "tangents",
         "long_run",
+        "infer",
         "fence",
         "mix",
         "minimise",

@@ -17,6 +17,7 @@ from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals, is_traced, jax_settings, namespace
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import SQUARED, Loss
+from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
     ConvexProblem,
@@ -274,6 +275,18 @@ class Native:
             [(state.shape, float), ((query_room, triangle), float), ((query_room,), float)],
         )
         return state, covariance[:queries], mean_weight[:queries]
+
+    def infer(
+        self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
+    ) -> Inference:
+        errors, figures = self.call(
+            "infer",
+            [factors.ravel(), np.zeros(0) if noise is None else noise.ravel(), rows.ravel()],
+            [((rows.size, n), float), ((3, rows.size), float)],
+            level=self.level,
+            intercept=int(intercept),
+        )
+        return Inference(errors.reshape(*rows.shape, n), *figures.reshape(3, *rows.shape))
 
     def fence(self, forecasts: Reals) -> Reals:
         rows = forecasts.shape[1]

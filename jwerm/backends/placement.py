@@ -16,6 +16,7 @@ from jwerm.backends.engine import Engine
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
+from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
     ConvexProblem,
@@ -144,6 +145,11 @@ class Accelerated:
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.host.long_run(state, block)
+
+    def infer(
+        self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
+    ) -> Inference:
+        return self.host.infer(factors, noise, rows, n, intercept)
 
     def fence(self, forecasts: Reals) -> Reals:
         return self.host.fence(forecasts)

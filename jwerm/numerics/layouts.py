@@ -46,18 +46,6 @@ class Factor(NamedTuple, Generic[A]):
         upper[..., *np.triu_indices(n, 1, n + 1)] = triangle
         return Factor(total, heaviest, squares, 1 / inverse, upper, residual)
 
-    @staticmethod
-    def by_cell(cells: Float[np.ndarray, "*problems cells"], n: int) -> "Factor[np.ndarray]":
-        """Unpack with the problems last, which suits arithmetic on many small factors."""
-        shapes = [(), (), (n,), (n,), *((n - j,) for j in range(n)), ()]
-        total, heaviest, squares, inverse, *rows, residual = split(cells, shapes)
-        last_first = -1, *range(total.ndim)
-        upper = np.zeros((n, n + 1, *total.shape))
-        for j, row in enumerate(rows):
-            upper[j, j + 1 :] = row.transpose(last_first)
-        pivots = 1 / np.ascontiguousarray(inverse.transpose(last_first))
-        return Factor(total, heaviest, squares.transpose(last_first), pivots, upper, residual)
-
     def packed(self) -> Float[np.ndarray, "*problems cells"]:
         total, heaviest, squares, pivots, upper, residual = map(np.asarray, self)
         n = pivots.shape[-1]

@@ -123,6 +123,17 @@ struct LongRunJob {
   double* mean_weight;  // (capacity,)
 };
 
+struct InferenceJob {
+  int coefficients;
+  int intercept;
+  Index begin, end;       // The fits.
+  const double* factors;  // (fits, factor size)
+  const double* noise;    // The same, or null
+  const double* rows;     // (fits,)
+  double* errors;         // (fits, coefficients)
+  double *residual_sd, *r_squared, *rank;
+};
+
 struct FenceJob {
   Index experts;
   Index capacity;           // Between experts.

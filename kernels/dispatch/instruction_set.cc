@@ -5,6 +5,7 @@
 #include "convex/convex.h"
 #include "dispatch/task.h"
 #include "filters/kalman.h"
+#include "linalg/inference.h"
 #include "online/fences.h"
 #include "online/mixer.h"
 #include "online/simplex.h"
@@ -23,6 +24,9 @@ const InstructionSet isa = {
     kLanes,
     [](const SweepJob& job, Task task, void* scratch) {
       return kBytes * sweep(job, task, static_cast<V*>(scratch));
+    },
+    [](const InferenceJob& job, void* scratch) {
+      return kBytes * infer(job, static_cast<V*>(scratch));
     },
     [](const FenceJob& job, void* scratch) {
       return kBytes * fence(job, static_cast<V*>(scratch));

@@ -11,6 +11,7 @@ struct InstructionSet {
   int lanes;
   // Runs a task on scratch memory aligned to 64 bytes, or with none returns the bytes it needs.
   Index (*sweep)(const SweepJob&, Task, void* scratch);
+  Index (*infer)(const InferenceJob&, void* scratch);
   Index (*fence)(const FenceJob&, void* scratch);
   Index (*mix)(const MixJob&, void* scratch);
   Index (*simplex)(const MixJob&, void* scratch);

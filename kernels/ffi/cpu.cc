@@ -121,6 +121,31 @@ ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals wei
   });
 }
 
+ffi::Future infer(ffi::ThreadPool pool, std::string_view name, Index intercept, Reals factors,
+                  Reals noise, Reals rows, RealsOut errors, RealsOut figures) {
+  constexpr Index kFits = 2048;
+  const Index fits = rows.element_count();
+  double* const figure = figures->typed_data();
+  const InferenceJob all{int(errors->dimensions()[1]),
+                         int(intercept),
+                         0,
+                         fits,
+                         factors.typed_data(),
+                         noise.element_count() ? noise.typed_data() : nullptr,
+                         rows.typed_data(),
+                         errors->typed_data(),
+                         figure,
+                         figure + fits,
+                         figure + 2 * fits};
+  const InstructionSet* isa = find_instruction_set(name);
+  return in_parallel(pool, (fits + kFits - 1) / kFits, [=](Index i, void* scratch) {
+    InferenceJob job = all;
+    job.begin = i * kFits;
+    job.end = std::min(job.begin + kFits, fits);
+    return isa->infer(job, scratch);
+  });
+}
+
 ffi::Future fence(ffi::ThreadPool pool, std::string_view name, Integers count, Reals forecasts,
                   RealsOut fenced) {
   constexpr Index kRows = 512;
@@ -318,6 +343,15 @@ JWERM_HANDLER(jwerm_long_run, with_pool()
                                   .Ret<Reals>()
                                   .Ret<Reals>()
                                   .To(long_run))
+
+JWERM_HANDLER(jwerm_infer, with_instruction_set()
+                               .Attr<Index>("intercept")
+                               .Arg<Reals>()
+                               .Arg<Reals>()
+                               .Arg<Reals>()
+                               .Ret<Reals>()
+                               .Ret<Reals>()
+                               .To(infer))
 
 JWERM_HANDLER(jwerm_fence,
               with_instruction_set().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))

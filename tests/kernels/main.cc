@@ -14,6 +14,33 @@ const std::vector<const InstructionSet*>& instruction_sets() {
 
 namespace {
 
+void check_infer(int number) {
+  Case c("infer", number);
+  const int n = c.choose("coefficients", {1, 2, 7, 8, 9}), size = 3 + 2 * n + n * (n + 1) / 2;
+  const Index fits = c.choose("fits", {1, 7, 8, 9, 17});
+  const bool intercept = c.maybe("intercept");
+  Reals factors = c.reals(fits * size), noise = c.reals(c.maybe("noise") * fits * size);
+  for (double& cell : factors) cell += 1.5;
+  for (double& cell : noise) cell += 1.5;
+  const Reals rows(fits, 1e6);
+  compare(1e-9, [&](const InstructionSet& isa) {
+    Reals errors(fits * n), residual_sd(fits), r_squared(fits), rank(fits);
+    const InferenceJob job{n,
+                           intercept,
+                           0,
+                           fits,
+                           factors.data(),
+                           or_null(noise),
+                           rows.data(),
+                           errors.data(),
+                           residual_sd.data(),
+                           r_squared.data(),
+                           rank.data()};
+    with_scratch([&](void* memory) { return isa.infer(job, memory); });
+    return std::vector{errors, residual_sd, r_squared, rank};
+  });
+}
+
 void check_fence(int number) {
   Case c("fence", number);
   const Index experts = c.choose("experts", {1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 90});
@@ -227,7 +254,7 @@ int main(int count, char** arguments) {
     done += check_sweep(number, std::atof(arguments[2]));
   for (int number = 0; number < cases; ++number) {
     check_fence(number), check_mix(number), check_filter(number), check_minimise(number);
-    check_classify(number);
+    check_classify(number), check_infer(number);
   }
   std::printf("sanitizers: %d cases of each kernel on %zu instruction sets, %d failed\n", cases,
               instruction_sets().size(), failures);

@@ -14,6 +14,7 @@ from jwerm.backends.sharding.parts import Task, split
 from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
+from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
     ConvexProblem,
@@ -114,6 +115,11 @@ class Sharded:
 
     def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
         return self.local.long_run(state, block)
+
+    def infer(
+        self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
+    ) -> Inference:
+        return self.local.infer(factors, noise, rows, n, intercept)
 
     def fence(self, forecasts: Reals) -> Reals:
         return self.local.fence(forecasts)

@@ -20,8 +20,9 @@ from jwerm.common.blas import one_blas_thread
 from jwerm.common.buffers import ceil_div, padded
 from jwerm.common.prefetch import on_all_cores
 from jwerm.losses import Loss
-from jwerm.numerics import mixer, simplex, softmax
+from jwerm.numerics import inference, mixer, simplex, softmax
 from jwerm.numerics.answering import Answering, Copying, Reader
+from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
     ConvexProblem,
@@ -202,6 +203,11 @@ class Xla:
         rows = np.maximum(before[series] + so_far[spans.row[series] + block.known], 1)
         after = np.column_stack([after[:, 0], before + so_far[spans.row + spans.rows]])
         return after, moments.scatter[0] / rows[:, None], moments.total[0] / rows
+
+    def infer(
+        self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
+    ) -> Inference:
+        return inference.infer(factors, noise, rows, n, intercept)
 
     def fence(self, forecasts: Reals) -> Reals:
         count = forecasts.shape[1]

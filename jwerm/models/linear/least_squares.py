@@ -189,9 +189,12 @@ class LeastSquaresLearner(Learner):
         rows = power_of_two(max(3 * cells // (4 * cells_per_row), 16))  # The nearest such power.
         if "predictions" in want:  # Memory goes to those anyway, and a lone block is not copied.
             rows = max(rows, min(8 * rows, 1 << 15))
-        if series == 1 and self.schemes <= 8 and not wanted_cells:
+        if series == 1 and self.schemes <= 8:
             # So few schemes fill the SIMD lanes only with several stretches of time.
-            rows = max(rows, 1 << 14, min(8 * rows, 1 << 16))
+            if not wanted_cells:
+                rows = max(rows, 1 << 14, min(8 * rows, 1 << 16))
+            elif "factors" in want:
+                rows = max(rows, min(4 * CELLS_IN_CACHE // cells_per_row, 1 << 15))
         return max(rows, fewest_rows)
 
     def step(

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jwerm.common.arrays import Integers
-from jwerm.models.linear.inference import Solution
 from jwerm.models.linear.robust.memory import Memory, decayed_sums
+from jwerm.models.linear.robust.solution import Solution
 from jwerm.models.linear.robust.terms import History, Term, layouts
 
 

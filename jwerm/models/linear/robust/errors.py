@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jwerm.common.arrays import Integers, Reals
-from jwerm.models.linear.inference import Solution
 from jwerm.models.linear.robust.counts import clusters_of, rows_of
 from jwerm.models.linear.robust.direct import direct_variances
 from jwerm.models.linear.robust.memory import CELLS, NEGLIGIBLE, Memory
 from jwerm.models.linear.robust.moments import Moments, product_count
+from jwerm.models.linear.robust.solution import Solution
 from jwerm.models.linear.robust.terms import History, Term, terms_of
 
 TRUSTED = 1e-8

@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jwerm.common.arrays import Integers, Reals
-from jwerm.models.linear.inference import Solution
 from jwerm.models.linear.robust.memory import CELLS, Memory, decayed_sums
+from jwerm.models.linear.robust.solution import Solution
 from jwerm.models.linear.robust.terms import History, Term, layouts
 
 
