@@ -92,8 +92,18 @@ JWERM_HOT V pick(Mask m, V a, V b) { return m ? a : b; }
 JWERM_HOT V larger(V a, V b) { return a > b ? a : b; }
 JWERM_HOT V smaller(V a, V b) { return a < b ? a : b; }
 
+// The decay over one gap is seldom far from 1, where Taylor's series errs by under 0.7 of
+// the last place and serves all the lanes at once.
 JWERM_HOT V exp_by_lane(V a) {
-  return by_lane([&](int l) { return exp(lane(a, l)); });
+  const auto each = [&]() JWERM_INLINE { return by_lane([&](int l) { return exp(lane(a, l)); }); };
+  if constexpr (kLanes == 1) return each();
+  V sum{};
+  double factorial = 479001600;
+  JWERM_UNROLL
+  for (int k = 12; k > 1; factorial /= k--) sum = mul_add(sum, a, splat(1 / factorial));
+  const V series = 1 + mul_add(a * a, sum, a);
+  const Mask is_small = a * a < 0.0625;
+  return any(!is_small) ? pick(is_small, series, each()) : series;
 }
 
 // Keeps the compiler from loading a value again for each use.

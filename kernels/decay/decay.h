@@ -9,7 +9,7 @@
 
 namespace jwerm::JWERM_ISA {
 
-// The ageing that each row causes. Gaps repeat, so the last two kinds are remembered.
+// The ageing that each row causes. Gaps repeat, so the last is remembered.
 class Ages {
  public:
   JWERM_FN explicit Ages(const Source& source) : source_(source) {}
@@ -31,15 +31,11 @@ class Ages {
   }
 
  private:
-  JWERM_COLD void remember(V gap) {
-    const Ageing last = usual_;
-    usual_ = all(gap == other_.gap) ? other_ : Ageing{gap, exp_by_lane(-rate_ * gap)};
-    other_ = last;
-  }
+  JWERM_COLD void remember(V gap) { usual_ = {gap, exp_by_lane(-rate_ * gap)}; }
 
   const Source& source_;
   V rate_{};
-  Ageing usual_ = no_ageing(), other_ = no_ageing();
+  Ageing usual_ = no_ageing();
   Index steady_ = 0;  // The rows before this one have a gap of 1 in every lane.
 };
 
