@@ -1,39 +1,29 @@
-// The rows of one convex fit, column by column. Lanes hold rows.
+// The rows of one convex fit. Lanes hold rows.
 #pragma once
 
 #include <algorithm>
-#include <array>
 
-#include "common/lanes.h"
+#include "convex/square.h"
 
 namespace jwerm::JWERM_ISA {
 
-inline double* reals(Arena& arena, Index count) {
-  return reinterpret_cast<double*>(arena.take(count / kLanes + 1));
-}
-
-inline double dot(const double* a, const double* b, int n) {
-  double sum = 0;
-  for (int k = 0; k < n; ++k) sum += a[k] * b[k];
-  return sum;
-}
-
-// The last vector is filled up with rows of no weight, and there is room for one vector more.
+// The rows lie in panels of one vector for each column, so that a pass reads memory in order. The
+// last panel is filled up with rows of no weight, and there is room for one panel more.
 struct Columns {
-  static constexpr Index kChunk = 256 / kLanes;  // Vectors that stay in the cache together.
+  static constexpr Index kChunk = 256 / kLanes;  // Panels that stay in the cache together.
 
   int n;
-  Index stride, size = 0;
+  Index room, size = 0;
   V *cells, *weight, *target;
 
   Columns(int n, Index most_rows, Arena& arena)
       : n(n),
-        stride((most_rows / kLanes + 2) | 9),
-        cells(arena.take(n * stride)),
-        weight(arena.take(stride)),
-        target(arena.take(stride)) {}
+        room((most_rows / kLanes + 2) | 9),
+        cells(arena.take(n * room)),
+        weight(arena.take(room)),
+        target(arena.take(room)) {}
 
-  V* column(int j) const { return cells + j * stride; }
+  V* panel(Index i) const { return cells + i * n; }
 
   template <class F>
   JWERM_HOT double weighted_sum(F term) const {
@@ -44,12 +34,16 @@ struct Columns {
     return sum_lanes(size % 2 ? mul_add(weight[size - 1], term(size - 1), even + odd) : even + odd);
   }
 
-  // Over some vectors, adds X'v to `sums` and the lower triangle of X' diag(h) X to `products`.
+  // Over some panels, adds X'v to `sums` and the upper triangle of X' diag(h) X to `products`.
   void add_products(const V* v, const V* h, Index from, Index end, double* sums,
-                    double* products) const {
-    for (int j = 0; j < n; j += 3) {
-      for (int k = 0; k < j; k += 3) add_block<false>(v, h, from, end, j, k, sums, products);
-      add_block<true>(v, h, from, end, j, j, sums, products);
+                    const Square& products) const {
+    for (int j = 0; j < n; j += kSide) {
+      with_constant<kSide>(n - j, [&](auto height) JWERM_INLINE {
+        add_block<height, true>(v, h, from, end, j, j, sums, products);
+        for (int k = 0; k < j; k += kSide) {
+          add_block<height, false>(v, h, from, end, j, k, sums, products);
+        }
+      });
     }
   }
 
@@ -58,77 +52,66 @@ struct Columns {
     for (Index from = 0; from < size; from += kChunk) visit(from, least(from + kChunk, size));
   }
 
-  // The first `count` columns times b, over some vectors. `out` may be one of the columns.
-  void combine(const double* b, int count, Index from, Index end, V* out) const {
-    for (; from + 4 <= end; from += 4) {
+  // The first `count` columns times b, over some panels. `put` may write to one of the columns.
+  template <class Put>
+  JWERM_HOT void combine(const double* b, int count, Index from, Index end, Put put) const {
+    const int n = this->n;
+    const V* x = panel(from);
+    for (; from + 4 <= end; from += 4, x += 4 * n) {
       V sums[4] = {};
       for (int k = 0; k < count; ++k) {
-        const V *x = column(k) + from, factor = splat(b[k]);
+        const V factor = splat(b[k]);
         JWERM_UNROLL
-        for (int c = 0; c < 4; ++c) sums[c] = mul_add(factor, x[c], sums[c]);
+        for (int c = 0; c < 4; ++c) sums[c] = mul_add(factor, x[c * n + k], sums[c]);
       }
       JWERM_UNROLL
-      for (int c = 0; c < 4; ++c) out[from + c] = sums[c];
+      for (int c = 0; c < 4; ++c) put(from + c, sums[c]);
     }
-    for (; from < end; ++from) {
+    for (; from < end; ++from, x += n) {
       V sum{};
-      for (int k = 0; k < count; ++k) sum = mul_add(splat(b[k]), column(k)[from], sum);
-      out[from] = sum;
+      for (int k = 0; k < count; ++k) sum = mul_add(splat(b[k]), x[k], sum);
+      put(from, sum);
     }
   }
 
   // Replaces each row x by Tx, for a lower triangle T.
-  void transform(const double* T) const {
+  void transform(const Square& T) const {
     by_chunks([&](Index from, Index end) {
-      for (int j = n - 1; j >= 0; --j) combine(T + j * n, j + 1, from, end, column(j));
+      for (int j = n - 1; j >= 0; --j) {
+        combine(T[j], j + 1, from, end,
+                [column = cells + j, n = n](Index i, V sum) { column[i * n] = sum; });
+      }
     });
   }
 
  private:
-  using Three = std::array<const V*, 3>;
+  static constexpr int kSide = kLanes == 8 ? 5 : 3;  // Of a block that stays in the registers.
 
-  Three three(int j) const {
-    return {column(j), column(std::min(j + 1, n - 1)), column(std::min(j + 2, n - 1))};
-  }
-
-  template <bool kDiagonal>
+  template <int kHeight, bool kDiagonal>
   void add_block(const V* v, const V* h, Index from, Index end, int j, int k, double* sums,
-                 double* products) const {
-    const Three x = three(j), z = three(k);
-    V found[3][3] = {}, plain[3] = {};
-    for (Index i = from; i < end; ++i) {
+                 const Square& products) const {
+    V found[kHeight][kSide] = {}, plain[kHeight] = {};
+    const V *x = panel(from) + j, *z = kDiagonal ? x : panel(from) + k;
+    for (Index i = from; i < end; ++i, x += n, z += n) {
       JWERM_UNROLL
-      for (int a = 0; a < 3; ++a) {
-        const V scaled = h[i] * x[a][i];
-        if (kDiagonal) plain[a] = mul_add(v[i], x[a][i], plain[a]);
+      for (int a = 0; a < kHeight; ++a) {
+        const V scaled = h[i] * x[a];
+        if (kDiagonal) plain[a] = mul_add(v[i], x[a], plain[a]);
         JWERM_UNROLL
-        for (int b = 0; b < (kDiagonal ? a + 1 : 3); ++b) {
-          found[a][b] = mul_add(scaled, (kDiagonal ? x : z)[b][i], found[a][b]);
+        for (int b = 0; b < (kDiagonal ? a + 1 : kSide); ++b) {
+          found[a][b] = mul_add(scaled, z[b], found[a][b]);
         }
       }
     }
     JWERM_UNROLL
-    for (int a = 0; a < 3; ++a) {
-      if (kDiagonal && j + a < n) sums[j + a] += sum_lanes(plain[a]);
+    for (int a = 0; a < kHeight; ++a) {
+      if (kDiagonal) sums[j + a] += sum_lanes(plain[a]);
       JWERM_UNROLL
-      for (int b = 0; b < (kDiagonal ? a + 1 : 3); ++b) {
-        if (j + a < n) products[(j + a) * n + k + b] += sum_lanes(found[a][b]);
+      for (int b = 0; b < (kDiagonal ? a + 1 : kSide); ++b) {
+        products[k + b][j + a] += sum_lanes(found[a][b]);
       }
     }
   }
 };
-
-// LDL' in place, from the lower triangle. `pivot(j, value)` may replace a pivot; 0 drops a column.
-template <class Pivot>
-void decompose(double* A, int n, double* work, Pivot pivot) {
-  for (int j = 0; j < n; ++j) {
-    double* row = A + j * n;
-    for (int k = 0; k < j; ++k) {
-      work[k] = row[k] - dot(work, A + k * n, k);
-      row[k] = A[k * n + k] > 0 ? work[k] / A[k * n + k] : 0;
-    }
-    row[j] = pivot(j, row[j] - dot(work, row, j));
-  }
-}
 
 }  // namespace jwerm::JWERM_ISA

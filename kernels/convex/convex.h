@@ -2,6 +2,8 @@
 // jwerm/backends/xla/convex.py is the reference.
 #pragma once
 
+#include <utility>
+
 #include "convex/newton.h"
 
 namespace jwerm::JWERM_ISA {
@@ -32,11 +34,15 @@ class Convex {
         n_(p_ + 1),
         rows_(n_, job.most_rows, arena),
         newton_(rows_, arena),
-        A_(reals(arena, n_ * n_)),
-        P_(reals(arena, n_ * n_)),
-        L_(reals(arena, n_ * n_)),
+        A_(n_, arena),
+        P_(n_, arena),
+        factor_(n_, arena),
+        inverse_(n_, arena),
+        axes_(n_, arena),
+        onto_axes_(n_, arena),
         pull_(reals(arena, n_)),
-        work_(reals(arena, n_)) {}
+        work_(reals(arena, n_)),
+        sums_(arena.take(n_)) {}
 
   void run(Index series, Index scheme) {
     span_ = job_.spans[series], scheme_ = job_.settings[scheme];
@@ -61,7 +67,7 @@ class Convex {
     first_ = end_ = newest + 1, rows_.size = 0;
     if (newest < begin) return 1;
     const Index now = clock(scheme_.rate > 0 ? newest : end - 1);
-    for (Index stride = Index(1) << 40; stride; stride /= 2) {
+    for (Index stride = Index(1) << ilogb(double(end_ - begin)); stride; stride /= 2) {
       if (first_ - stride >= begin && now - clock(first_ - stride) < scheme_.reach) {
         first_ -= stride;
       }
@@ -97,24 +103,30 @@ class Convex {
     Index heavy = end_ - 1 - first_;
     while (lane(rows_.weight[heavy / kLanes], heavy % kLanes) == 0) --heavy;
     const double* reference = job_.rows + (first_ + heavy) * n_;
+    const int p = p_;
+    V* const sums = sums_;
+    fill(sums, n_, V{});
     for (Index i = 0; i < rows_.size; ++i) {
       const double* cells[kLanes];
       JWERM_UNROLL
       for (int l = 0; l < kLanes; ++l) cells[l] = job_.rows + row(i, l) * n_;
-      rows_.column(0)[i] = splat(job_.intercept);
-      for (int j = 0; j < p_; ++j) {
-        rows_.column(j + 1)[i] = by_lane([&](int l) { return cells[l][j]; });
+      V* const x = rows_.panel(i);
+      const V weight = rows_.weight[i];
+      x[0] = splat(job_.intercept);
+      for (int j = 0; j < p; ++j) {
+        x[j + 1] = by_lane([&](int l) { return cells[l][j]; });
+        sums[j + 1] = mul_add(weight, x[j + 1] - reference[j], sums[j + 1]);
       }
-      rows_.target[i] = by_lane([&](int l) { return cells[l][p_]; });
+      rows_.target[i] = by_lane([&](int l) { return cells[l][p]; });
     }
     reference_target_ = reference[p_];
     for (int j = 1; j < n_ && job_.intercept; ++j) {
-      V* x = rows_.column(j);
-      const double at = reference[j - 1];
-      const double mean = at + rows_.weighted_sum([&](Index i) { return x[i] - at; }) / total;
-      for (Index i = 0; i < rows_.size; ++i) x[i] -= mean;
+      const double mean = reference[j - 1] + sum_lanes(sums[j]) / total;
       fit.b[0] += fit.b[j] * (mean - fit.centre[j]);
       fit.centre[j] = mean;
+    }
+    for (Index i = 0; i < rows_.size; ++i) {
+      for (int j = 1; j <= p; ++j) rows_.panel(i)[j] -= fit.centre[j];
     }
   }
 
@@ -154,7 +166,7 @@ class Convex {
   // One more row at the centre, half way between the classes.
   double add_prior(double weight, double spread) {
     const Index i = rows_.size++;
-    for (int j = 0; j < n_; ++j) rows_.column(j)[i] = splat(j == 0);
+    for (int j = 0; j < n_; ++j) rows_.panel(i)[j] = splat(j == 0);
     rows_.weight[i] = by_lane([&](int l) { return l ? 0 : weight; });
     rows_.target[i] = splat(job_.loss.shape == LossShape::kPoisson ? fmin(spread, 1) / 2 : 0.5);
     return weight;
@@ -164,51 +176,44 @@ class Convex {
   void penalise(Index q, double ridge) {
     const double* S = job_.long_run + q * (n_ * (n_ + 1) / 2);
     const double anchor = scheme_.anchor * excess_;
-    std::fill_n(P_, n_ * n_, 0.0);
-    for (int j = 1; j < n_; ++j, ++S) {
-      for (int k = j; k < n_; ++k, ++S) {
-        P_[j * n_ + k] = P_[k * n_ + j] = (anchor + (j == k) * ridge * excess_) * *S;
-      }
+    for (int j = 1; j < n_; ++j) {
+      work_[j] = (anchor + ridge * excess_) * *S;  // The ridge is no part of the pull.
+      for (int k = j; k < n_; ++k) P_[j][k] = P_[k][j] = anchor * *S++;
+      ++S;
     }
-    for (int j = 0; j < n_; ++j) {
-      pull_[j] = 0;
-      for (int k = 1; k < n_ && anchor > 0; ++k) {
-        const double share = j == k ? scheme_.anchor / (scheme_.anchor + ridge) : 1;
-        pull_[j] += share * P_[j * n_ + k] * job_.anchors[q * n_ + k];
-      }
-    }
+    std::fill_n(pull_, n_, 0.0);
+    if (anchor > 0) P_.combine(job_.anchors + q * n_, n_, pull_);
+    for (int j = 1; j < n_; ++j) P_[j][j] = work_[j];
   }
 
   // Axes T on which the rows' products and the penalty sum to the identity. Those that the rows
   // leave empty are zero for now.
   void whiten(const Solution& fit) {
-    std::copy_n(P_, n_ * n_, A_);
-    std::fill_n(L_, n_, 0.0);  // The sums are not needed.
-    rows_.by_chunks([&](Index from, Index end) {
-      rows_.add_products(rows_.weight, rows_.weight, from, end, L_, A_);
+    A_.assign(P_);
+    rows_.by_chunks([&](Index from, Index end) {  // The sums are not needed.
+      rows_.add_products(rows_.weight, rows_.weight, from, end, work_, A_);
+    });
+    factor_.assign(A_);
+    inverse_.clear();
+    for (int j = 0; j < n_; ++j) {
+      inverse_[j][j] = 1;
+      for (int k = 0; k < j; ++k) A_[j][k] = A_[k][j];
+    }
+    const auto pivot = [&](int j, double value) {
+      const double* axis = inverse_[j];
+      double length = 0;  // In standardised units. Rounding in the pivot grows with it.
+      for (int k = 0; k <= j; ++k) length += axis[k] * axis[k] * A_[k][k];
+      fit.kept[j] = value > kRank * length;
+      return value > kRank * length ? value : 0;
+    };
+    factor_.decompose(work_, pivot, [inverse = inverse_](int k, int j, double multiple) {
+      inverse.subtract(j, multiple, inverse[k]);
     });
     for (int j = 0; j < n_; ++j) {
-      for (int k = 0; k < j; ++k) A_[k * n_ + j] = A_[j * n_ + k];
+      const double scale = sqrt(work_[j]);
+      for (int k = 0; k <= j; ++k) axes_[j][k] = onto_axes_[k][j] = scale * inverse_[j][k];
     }
-    std::copy_n(A_, n_ * n_, L_);
-    decompose(L_, n_, work_, [&](int j, double pivot) {
-      double* axis = inverse_row(j, fit.axes + j * n_);
-      double length = 0;  // In standardised units. Rounding in the pivot grows with it.
-      for (int k = 0; k <= j; ++k) length += axis[k] * axis[k] * A_[k * n_ + k];
-      fit.kept[j] = pivot > kRank * length;
-      const double scale = fit.kept[j] ? 1 / sqrt(pivot) : 0;
-      for (int k = 0; k <= j; ++k) axis[k] *= scale;
-      return fit.kept[j] * pivot;
-    });
-    rows_.transform(fit.axes);
-  }
-
-  double* inverse_row(int j, double* out) const {
-    for (int k = 0; k < n_; ++k) out[k] = k == j;
-    for (int i = j; i > 0; --i) {
-      for (int k = 0; k < i; ++k) out[k] -= out[i] * L_[i * n_ + k];
-    }
-    return out;
+    rows_.transform(axes_);
   }
 
   FitStatus solve(const Solution& fit, Index q, double total, double extra_ridge, bool warm) {
@@ -216,14 +221,15 @@ class Convex {
     const bool free = ridge == 0 && scheme_.anchor == 0;
     penalise(q, ridge);
     whiten(fit);
-    const auto on_axes = [&](const double* v, double factor, double* out) {
-      for (int j = 0; j < n_; ++j) out[j] = factor * dot(fit.axes + j * n_, v, j + 1);
+    const auto on_axes = [&](double* v, double factor, double* out) {
+      for (int i = 0; i < vectors_for(n_); ++i) as_vectors(v)[i] *= factor;
+      onto_axes_.combine(v, n_, out);
     };
     on_axes(pull_, 2 * unit_, newton_.pull);
-    std::fill_n(newton_.Q, n_ * n_, 0.0);
+    newton_.Q.clear();
     for (int j = 0; j < n_ && !free; ++j) {
-      for (int k = 0; k < n_; ++k) work_[k] = dot(P_ + k * n_, fit.axes + j * n_, j + 1);
-      on_axes(work_, 2 * unit_, newton_.Q + j * n_);
+      P_.combine(axes_[j], j + 1, work_);
+      on_axes(work_, 2 * unit_, newton_.Q[j]);
     }
 
     const LossShape shape = job_.loss.shape;
@@ -239,16 +245,15 @@ class Convex {
         fit.b[0] = job_.intercept * (shape == LossShape::kClipped ? reference_target_ : log(usual));
       }
       // The intercept is large beside the slopes' part, so its axis is kept apart.
-      for (int k = 0; k < n_; ++k) work_[k] = dot(A_ + k * n_ + 1, fit.b + 1, p_);
+      const double level = std::exchange(fit.b[0], 0);
+      A_.combine(fit.b, n_, work_);
       on_axes(work_, 1, newton_.u);
-      newton_.u[0] += sqrt(A_[0]) * fit.b[0];
+      newton_.u[0] += sqrt(A_[0][0]) * (fit.b[0] = level);
       status = newton_.run(job_.loss, fit.kept, total, typical, reference_target_, free);
     }
     if (status == FitStatus::kSeparable) return status;
-    std::fill_n(fit.b, n_, 0.0);
-    for (int j = 0; j < n_; ++j) {
-      for (int k = 0; k <= j; ++k) fit.b[k] += newton_.u[j] * fit.axes[j * n_ + k];
-    }
+    axes_.combine(newton_.u, n_, work_);
+    std::copy_n(work_, n_, fit.b);
     finish(fit, total);
     return status;
   }
@@ -257,32 +262,31 @@ class Convex {
   void finish(const Solution& fit, double total) {
     const auto inner = [&](const double* a, const double* b) {
       double sum = 0;
-      for (int k = 0; k < n_; ++k) sum += a[k] * b[k] * A_[k * n_ + k];
+      for (int k = 0; k < n_; ++k) sum += a[k] * b[k] * A_[k][k];
       return sum;
     };
     const auto remove = [&](double* from, const double* part) {
       const double length = inner(part, part), share = length > 0 ? inner(from, part) / length : 0;
       for (int k = 0; k < n_; ++k) from[k] -= share * part[k];
     };
+    const double one_row = sqrt(excess_ * job_.mean_weight[query_]);
     std::fill_n(fit.blank, n_, 0.0);
     for (int j = 0; j < n_; ++j) {
       double* axis = fit.axes + j * n_;
-      if (fit.kept[j]) {
-        for (int k = 0; k <= j; ++k) axis[k] *= sqrt(excess_ * job_.mean_weight[query_]);
-        continue;
-      }
-      const double squares = A_[j * n_ + j];
-      double* null = inverse_row(j, P_ + j * n_);
+      for (int k = 0; k < n_; ++k) axis[k] = axes_[j][k] * one_row;
+      if (fit.kept[j]) continue;
+      const double squares = A_[j][j];
+      double* null = inverse_[j];
       double shift = 0, size = 0;
       for (int k = 1; k <= j; ++k) {
         axis[k] = null[k] / (kSpan * sqrt(squares / total) + 1e-150);
-        if (k < j && null[k] * null[k] * A_[k * n_ + k] <= kSpan * kSpan * squares) continue;
+        if (k < j && null[k] * null[k] * A_[k][k] <= kSpan * kSpan * squares) continue;
         fit.blank[k] = 1;
         shift += null[k] * fit.centre[k], size += fabs(null[k] * fit.centre[k]);
       }
       if (fabs(shift) > kSpan * size) fit.blank[0] = 1;
       for (int i = 0; i < j; ++i) {
-        if (!fit.kept[i]) remove(null, P_ + i * n_);
+        if (!fit.kept[i]) remove(null, inverse_[i]);
       }
       remove(fit.b, null);
     }
@@ -313,7 +317,11 @@ class Convex {
   const int p_, n_;
   Columns rows_;
   Newton newton_;
-  double *A_, *P_, *L_, *pull_, *work_;
+  Square A_, P_;             // The rows' products with the penalty, and the penalty alone.
+  Square factor_, inverse_;  // Of A = LDL', DL' and the inverse of L.
+  Square axes_, onto_axes_;  // T and its transpose.
+  double *pull_, *work_;
+  V* sums_;  // Of each column.
   Span span_{};
   ConvexScheme scheme_{};
   Index first_ = 0, end_ = 0, query_ = 0;

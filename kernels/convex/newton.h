@@ -12,29 +12,32 @@ constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-3, kFlat = 1e-10, 
 // Minimises the weighted loss plus u'Qu / 2 - pull'u, on columns that are about orthonormal.
 class Newton {
  public:
-  double *u, *Q, *pull;
+  double *u, *pull;
+  Square Q;
 
   Newton(const Columns& rows, Arena& arena)
       : u(reals(arena, rows.n)),
-        Q(reals(arena, rows.n * rows.n)),
         pull(reals(arena, rows.n)),
+        Q(rows.n, arena),
         rows_(rows),
         n_(rows.n),
-        H_(reals(arena, n_ * n_)),
+        H_(n_, arena),
+        inverses_(reals(arena, n_)),
+        penalty_gradient_(reals(arena, n_)),
         gradient_(reals(arena, n_)),
         step_(reals(arena, n_)),
         work_(reals(arena, n_)),
-        score_(arena.take(rows.stride)),
-        move_(arena.take(rows.stride)),
-        slope_(arena.take(rows.stride)),
-        curvature_(arena.take(rows.stride)) {}
+        score_(arena.take(rows.room)),
+        move_(arena.take(rows.room)),
+        slope_(arena.take(rows.room)),
+        curvature_(arena.take(rows.room)) {}
 
   // `typical` is the size of a smooth loss's curvature, or for a clipped one that of the targets'
   // changes in the long run. `reference` is one of them. Only a `free` fit can be separable.
   FitStatus run(const LossForm& loss, const double* kept, double total, double typical,
                 double reference, bool free) {
     loss_ = loss, kept_ = kept, total_ = total;
-    rows_.combine(u, n_, 0, rows_.size, score_);
+    rows_.combine(u, n_, 0, rows_.size, [score = score_](Index i, V sum) { score[i] = sum; });
     if (loss.shape != LossShape::kClipped) return smooth(typical, free);
     for (Index i = 0; i < rows_.size; ++i) score_[i] -= rows_.target[i];
     const auto change = [&](Index i) { return rows_.target[i] - reference; };
@@ -140,9 +143,9 @@ class Newton {
 
   // Finds the Newton step and what it does to the scores. Returns the rate at which it descends.
   double direction(double floor) {
-    std::copy_n(Q, n_ * n_, H_);
-    for (int j = 0; j < n_; ++j) gradient_[j] = work_[j] = dot(Q + j * n_, u, n_) - pull[j];
-    std::copy_n(work_, n_, step_);
+    H_.assign(Q);
+    Q.combine(u, n_, penalty_gradient_);
+    for (int j = 0; j < n_; ++j) gradient_[j] = penalty_gradient_[j] -= pull[j];
     rows_.by_chunks([&](Index from, Index end) {
       for_derivatives(
           from, end, [score = score_](Index i) { return score[i]; },
@@ -153,26 +156,23 @@ class Newton {
       rows_.add_products(slope_, curvature_, from, end, gradient_, H_);
     });
     flattest_ = kInfinity, steepest_ = 0;
-    for (int j = 0; j < n_; ++j) steepest_ = fmax(steepest_, H_[j * n_ + j]);
-    decompose(H_, n_, work_, [&](int j, double pivot) {
-      if (kept_[j]) flattest_ = fmin(flattest_, pivot);
-      return kept_[j] ? fmax(pivot, 1e-15 * H_[j * n_ + j] + 1e-300) : 0;
-    });
-    std::copy_n(step_, n_, work_);  // The penalty's own gradient.
-    for (int j = 0; j < n_; ++j) step_[j] = -gradient_[j] - dot(H_ + j * n_, step_, j);
-    for (int j = n_ - 1; j >= 0; --j) {
-      step_[j] = kept_[j] ? step_[j] / H_[j * n_ + j] : 0;
-      for (int k = j + 1; k < n_; ++k) step_[j] -= H_[k * n_ + j] * step_[k];
-    }
-    penalty_slope_ = dot(work_, step_, n_), penalty_curvature_ = 0;
-    for (int j = 0; j < n_; ++j) penalty_curvature_ += step_[j] * dot(Q + j * n_, step_, n_);
-    rows_.combine(step_, n_, 0, rows_.size, move_);
-    V up{}, down{};
-    for (Index i = 0; i < rows_.size; ++i) {
-      const V move = pick(rows_.weight[i] > 0, move_[i], V{});
-      up = larger(up, move), down = smaller(down, move);
-    }
-    reach_ = -lowest_lane(smaller(down, -up));
+    for (int j = 0; j < n_; ++j) steepest_ = std::max(steepest_, work_[j] = H_[j][j]);
+    const auto pivot = [&](int j, double value) {
+      if (kept_[j]) flattest_ = std::min(flattest_, value);
+      return kept_[j] ? std::max(1e-15 * work_[j] + 1e-300, value) : 0;
+    };
+    H_.decompose(inverses_, pivot, [](int, int, double) {});
+    for (int v = 0; v < vectors_for(n_); ++v) as_vectors(work_)[v] = -as_vectors(gradient_)[v];
+    H_.solve(inverses_, work_, step_);
+    Q.combine(step_, n_, work_);
+    penalty_slope_ = dot(penalty_gradient_, step_, n_), penalty_curvature_ = dot(work_, step_, n_);
+    V longest{};
+    rows_.combine(step_, n_, 0, rows_.size,
+                  [&, moves = move_, weight = rows_.weight](Index i, V move) {
+                    moves[i] = move;
+                    longest = larger(longest, pick(weight[i] > 0, magnitude(move), V{}));
+                  });
+    reach_ = -lowest_lane(-longest);
     return -dot(gradient_, step_, n_);
   }
 
@@ -214,7 +214,8 @@ class Newton {
 
   const Columns& rows_;
   const int n_;
-  double *H_, *gradient_, *step_, *work_;
+  Square H_;
+  double *inverses_, *penalty_gradient_, *gradient_, *step_, *work_;
   V *score_, *move_;       // For a clipped loss, scores are kept less their targets.
   V *slope_, *curvature_;  // Weighted.
   LossForm loss_{};
