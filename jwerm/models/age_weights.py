@@ -19,7 +19,7 @@ from jwerm.models.row_buffer import BufferedRows
 from jwerm.models.training_set import TrainingSet
 from jwerm.weights import Brown, Exponential, Family, Weights, Window
 
-_HALF_LIVES_KEPT = 30
+HALF_LIVES_KEPT = 30
 """A decay leaves out rows that are so much older than its newest: a billionth of its weight."""
 FOREVER = 2**62
 """The reach of a weighting that leaves no row out."""
@@ -32,12 +32,16 @@ class AgeWeights:
         weights: The grid.
         clock: What the rows' times stand for.
         max_rows: No scheme sees more than this many of the newest rows.
+        half_lives: A decay leaves out rows that are so much older than its newest.
     """
 
-    def __init__(self, weights: Weights, clock: Clock, max_rows: int | None) -> None:
+    def __init__(
+        self, weights: Weights, clock: Clock, max_rows: int | None, half_lives: int = HALF_LIVES_KEPT
+    ) -> None:
         self.weights = weights
         self.clock = clock
         self._max_rows = max_rows
+        self._half_lives = half_lives
 
     def rate(self, family: Family) -> Float[np.ndarray, " weightings"]:
         """Give each weighting's rate of decay per tick."""
@@ -49,7 +53,7 @@ class AgeWeights:
             reach = window_ticks(family, self.clock).clip(max=float(FOREVER))
         else:
             xp = namespace(rate := self.rate(family))
-            decayed = xp.ceil(_HALF_LIVES_KEPT * np.log(2) / xp.maximum(rate, 1e-18))
+            decayed = xp.ceil(self._half_lives * np.log(2) / xp.maximum(rate, 1e-18))
             reach = xp.minimum(decayed, float(min(family.reach, FOREVER)))
         if is_traced(is_valid := family.is_valid):
             return namespace(is_valid).where(is_valid, reach, 0)

@@ -11,6 +11,7 @@ from jwerm.errors import InputError
 from jwerm.losses import Loss, LossChoice, require_loss
 from jwerm.models.kalman.model import can_filter, usual_error
 from jwerm.models.learner import Learner
+from jwerm.models.linear.convex_schemes import Refits
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.model import Linear
 from jwerm.models.linear.penalties import Penalties, penalty_scale
@@ -44,7 +45,7 @@ class ShrunkLinear(Linear):
     """The linear model under a few pairs of penalties, which are not crossed."""
 
     bounds_leverage = True
-    patience = 64
+    refits = Refits(patience=16, baseline_patience=2048, half_lives=8)
     expected_statuses = ("separable",)  # Its shortest memories meet stretches of one class.
 
     def __init__(self, loss: Loss) -> None:

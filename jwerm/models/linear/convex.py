@@ -9,7 +9,7 @@ from jwerm.common import ragged
 from jwerm.common.arrays import Integers
 from jwerm.models import row_buffer, widening
 from jwerm.models.learner import Batch, Learner, LearnerState
-from jwerm.models.linear.convex_schemes import REFIT_AT_EVERY_ROW, ConvexSchemes
+from jwerm.models.linear.convex_schemes import AT_EVERY_ROW, ConvexSchemes, Refits
 from jwerm.models.linear.convex_traced import ConvexFits
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.model import Setup
@@ -30,7 +30,7 @@ class ConvexLearner(Learner):
         penalties: The settings that it is crossed with.
         intercept: Whether to fit one.
         setup: The run's.
-        patience: A fit waits for one more new row for every so many that it holds.
+        refits: How often fits are made, and from how many rows.
         only: The places of the schemes to fit, if not all.
     """
 
@@ -40,16 +40,16 @@ class ConvexLearner(Learner):
         penalties: Penalties,
         intercept: bool,
         setup: Setup,
-        patience: float = REFIT_AT_EVERY_ROW,
+        refits: Refits = AT_EVERY_ROW,
         only: Integers | None = None,
     ) -> None:
-        self._schemes = schemes = ConvexSchemes(weights, penalties, setup, patience, only)
+        self._schemes = schemes = ConvexSchemes(weights, penalties, setup, refits, only)
         self.schemes = len(schemes)
         self.features = self.width = setup.features
         self._engine = setup.engine
         self._loss = setup.loss
         self._intercept = intercept
-        self._patience = patience
+        self._refits = refits
         self._age_weights = schemes.age_weights
         self._settings = {key: schemes.settings(own) for key, own in schemes.by_measure.items()}
 
@@ -73,7 +73,7 @@ class ConvexLearner(Learner):
 
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         cells_per_row = self.schemes * (3 + self.features) + moments_size(self.features + 1)
-        most = 2048 if self._patience > 1e6 else 8192
+        most = 2048 if self._refits == AT_EVERY_ROW else 8192
         return max(int(np.clip((1 << 22) // cells_per_row, 16, most)), 32 * (series - 1))
 
     def step(

@@ -1,22 +1,38 @@
 """A grid of linear fits under a convex loss, as the engines are told of it."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals, is_traced, namespace
-from jwerm.models.age_weights import FOREVER, AgeWeights, refuse_signed, signed_error
+from jwerm.models.age_weights import FOREVER, HALF_LIVES_KEPT, AgeWeights, refuse_signed, signed_error
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.linear.scheme_sets import AGE_MEASURES, is_refitted, normalised, profile_places
 from jwerm.models.model import Setup
 from jwerm.numerics.problems import ConvexSettings
 from jwerm.weights import Brown, Grid, Weights, has_traced_parameters
 
-REFIT_AT_EVERY_ROW = 1e18
-"""The patience of a fit that never waits."""
-_BASELINE_FRESHNESS = 32
-"""Gains are measured against the fit to full history, which is renewed so many times as often."""
 _NOT_CONVEX = "under which this loss need have no minimum; leave it out, or use the squared loss."
+
+
+class Refits(NamedTuple):
+    """How often fits are made, and from how many rows. Each costs as much as its rows.
+
+    Attributes:
+        patience: A fit waits for one more new row for every so many that it holds.
+        baseline_patience: The same for full history under the first setting, against which gains
+            are measured.
+        half_lives: A decay leaves out rows that are so much older than its newest.
+    """
+
+    patience: float
+    baseline_patience: float
+    half_lives: int
+
+
+AT_EVERY_ROW = Refits(1e18, 1e18, HALF_LIVES_KEPT)
 
 
 class ConvexSchemes:
@@ -33,7 +49,7 @@ class ConvexSchemes:
         weights: Weights,
         penalties: Penalties,
         setup: Setup,
-        patience: float,
+        refits: Refits,
         only: Integers | None,
     ) -> None:
         self._families = families = weights.families
@@ -41,9 +57,9 @@ class ConvexSchemes:
             own for own in families if isinstance(own, Brown) or not has_traced_parameters(own)
         )
         refuse_signed(Grid(*checked), _NOT_CONVEX)
-        self.age_weights = AgeWeights(weights, setup.clock, setup.max_rows)
+        self.age_weights = AgeWeights(weights, setup.clock, setup.max_rows, refits.half_lives)
         self._profiles = Grid(*filter(is_refitted, families))
-        self._penalties, self._patience = penalties, patience
+        self._penalties, self._refits = penalties, refits
 
         count = len(penalties.ridge)
         places = np.arange(len(weights) * count) if only is None else only
@@ -57,7 +73,7 @@ class ConvexSchemes:
         anchor = penalties.anchor
         self.is_anchored = is_traced(anchor) or bool(anchor[self._setting].any())
         self.full_history = ConvexSettings._make(
-            np.array([[0, FOREVER, -1, 0, 0, patience]], float).T
+            np.array([[0, FOREVER, -1, 0, 0, refits.patience]], float).T
         )
 
     def __len__(self) -> int:
@@ -74,7 +90,7 @@ class ConvexSchemes:
             profile=self._column(profile_places(ages.weights), schemes).astype(float),
             ridge=self._penalties.ridge[setting],
             anchor=self._penalties.anchor[setting],
-            patience=float(self._patience) * (1 + (_BASELINE_FRESHNESS - 1) * is_baseline),
+            patience=namespace(is_baseline).where(is_baseline, float(self._refits.baseline_patience), float(self._refits.patience)),
         )
 
     def longest_reach(self, schemes: Integers) -> int:

@@ -18,7 +18,7 @@ from jwerm.common.buffers import ceil_div
 from jwerm.common.durations import Scale, Unit
 from jwerm.losses import Loss
 from jwerm.models import row_buffer
-from jwerm.models.linear.convex_schemes import REFIT_AT_EVERY_ROW, ConvexSchemes
+from jwerm.models.linear.convex_schemes import AT_EVERY_ROW, ConvexSchemes, Refits
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.model import Setup
 from jwerm.models.traced import Fits, TracedLearner, TracedQueries, TracedRows
@@ -67,10 +67,10 @@ class TracedConvex(TracedLearner):
         penalties: Penalties,
         intercept: bool,
         setup: Setup,
-        patience: float = REFIT_AT_EVERY_ROW,
+        refits: Refits = AT_EVERY_ROW,
         only: Integers | None = None,
     ) -> None:
-        self._schemes = ConvexSchemes(weights, penalties, setup, patience, only)
+        self._schemes = ConvexSchemes(weights, penalties, setup, refits, only)
         self._intercept, self._setup = intercept, setup
         self._level = backends.level_of(setup.engine)
 

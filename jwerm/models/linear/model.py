@@ -15,7 +15,7 @@ from jwerm.models.learner import Learner
 from jwerm.models.linear.constrained import ConstrainedLearner
 from jwerm.models.linear.constraints import NOT_TRACED, Bounds, Constraints
 from jwerm.models.linear.convex import ConvexLearner
-from jwerm.models.linear.convex_schemes import REFIT_AT_EVERY_ROW
+from jwerm.models.linear.convex_schemes import AT_EVERY_ROW, Refits
 from jwerm.models.linear.convex_traced import TracedConvex
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.penalties import Penalties
@@ -80,7 +80,7 @@ class Linear(LinearInColumns):
     """
 
     has_coefficients = True
-    patience: ClassVar[float] = REFIT_AT_EVERY_ROW  # See `ConvexLearner`.
+    refits: ClassVar[Refits] = AT_EVERY_ROW  # Under a loss other than the squared one.
 
     def __init__(
         self,
@@ -169,9 +169,7 @@ class Linear(LinearInColumns):
             settings = self.constraints.settings(self.penalties, is_bound)
             return ConstrainedLearner(weights, ConstrainedProblem(self.intercept, settings), setup)
         if not setup.loss.is_squared:
-            return ConvexLearner(
-                weights, self.penalties, self.intercept, setup, self.patience, only
-            )
+            return ConvexLearner(weights, self.penalties, self.intercept, setup, self.refits, only)
         tuned = None if setup.tuned is None else self.tuned_setting
         return LeastSquaresLearner(weights, self.penalties, self.intercept, setup, tuned, only)
 
@@ -182,7 +180,7 @@ class Linear(LinearInColumns):
         if self.is_constrained:
             raise InputError(NOT_TRACED)
         if not setup.loss.is_squared:
-            return TracedConvex(weights, self.penalties, self.intercept, setup, self.patience, only)
+            return TracedConvex(weights, self.penalties, self.intercept, setup, self.refits, only)
         return TracedLeastSquares(weights, self.penalties, self.intercept, setup, only)
 
     def _require_a_coefficient(self, setup: Setup) -> None:
