@@ -36,7 +36,11 @@ class AgeWeights:
     """
 
     def __init__(
-        self, weights: Weights, clock: Clock, max_rows: int | None, half_lives: int = HALF_LIVES_KEPT
+        self,
+        weights: Weights,
+        clock: Clock,
+        max_rows: int | None,
+        half_lives: int = HALF_LIVES_KEPT,
     ) -> None:
         self.weights = weights
         self.clock = clock

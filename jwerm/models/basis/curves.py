@@ -39,6 +39,8 @@ def waves(position: Positions, is_periodic: Bool[AnyArray, "..."], largest: int)
 
 def splines(position: Positions, size: Size, largest: int) -> Curves:
     """Sum each B-spline with all the later ones. Like a step, each sum rises from 0 to 1."""
+    if namespace(position, size) is np:
+        return _from_cubics(np.asarray(position), int(size), largest)
     return _extrapolated(_summed_splines, position, size, largest, trusted=1 / size)
 
 
@@ -96,6 +98,38 @@ def _summed_splines(position: Positions, size: Size, largest: int) -> Curves:
     for at in 1, 2, 3:
         sums = xp.where(offset == at, sum(values[at:]), sums)
     return sums
+
+
+def _from_cubics(position: Float[np.ndarray, "*at 1"], size: int, largest: int) -> Curves:
+    """Look each position's cubics up, which in NumPy is far quicker than the recurrence."""
+    cubics, furthest = _cubics(size, largest), min(1 / size, EXTRAPOLATION)
+    scaled = position.clip(-furthest, 1 + furthest) * max(size - 3, 1)
+    knot = np.fmax(np.floor(scaled), 0)
+    piece = np.where(scaled < 0, -1, knot.astype(int))[..., 0]
+    past_knot = (scaled - knot).repeat(largest - 1, axis=-1)
+    values = cubics[3].take(piece, axis=0)
+    for power in 2, 1, 0:
+        values *= past_knot
+        values += cubics[power].take(piece, axis=0)
+    return values
+
+
+@lru_cache(maxsize=64)
+def _cubics(size: int, largest: int) -> Float[np.ndarray, "4 intervals+2 largest-1"]:
+    """Give the summed splines in powers of the distance past a knot, counted in intervals.
+
+    The last two pieces are the lines after 1 and before 0. A level piece comes out exactly level.
+    """
+    intervals, nodes = max(size - 3, 1), np.arange(4) / 4
+    positions = (nodes[:, None] + np.arange(intervals)) / intervals
+    values = _summed_splines(positions[..., None], size, largest)
+    cubics = np.zeros((4, intervals + 2, largest - 1))
+    powers = np.vander(nodes, increasing=True)[1:, 1:]
+    cubics[0, :-2] = values[0]
+    cubics[1:, :-2] = np.einsum("pn,nif->pif", np.linalg.inv(powers), values[1:] - values[0])
+    cubics[0, -2:] = _summed_splines(np.array([[1.0], [0.0]]), size, largest)
+    cubics[1, -2:] = _end_slopes(_summed_splines, size, largest)[::-1] / intervals
+    return cubics
 
 
 def _legendre(position: Positions, size: Size, largest: int) -> Curves:

@@ -7,7 +7,13 @@ from jaxtyping import Float
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals, is_traced, namespace
-from jwerm.models.age_weights import FOREVER, HALF_LIVES_KEPT, AgeWeights, refuse_signed, signed_error
+from jwerm.models.age_weights import (
+    FOREVER,
+    HALF_LIVES_KEPT,
+    AgeWeights,
+    refuse_signed,
+    signed_error,
+)
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.linear.scheme_sets import AGE_MEASURES, is_refitted, normalised, profile_places
 from jwerm.models.model import Setup
@@ -90,7 +96,9 @@ class ConvexSchemes:
             profile=self._column(profile_places(ages.weights), schemes).astype(float),
             ridge=self._penalties.ridge[setting],
             anchor=self._penalties.anchor[setting],
-            patience=namespace(is_baseline).where(is_baseline, float(self._refits.baseline_patience), float(self._refits.patience)),
+            patience=namespace(is_baseline).where(
+                is_baseline, float(self._refits.baseline_patience), float(self._refits.patience)
+            ),
         )
 
     def longest_reach(self, schemes: Integers) -> int:
