@@ -53,6 +53,16 @@ def test_a_fit_is_least_squares_on_the_expansion(kind):
     assert (fitted.engine, fitted.coefficients) == (jwerm.fit(X, y, GRID).engine, None)
 
 
+def test_a_scheme_that_leaves_a_size_does_not_disturb_the_others(monkeypatch):
+    monkeypatch.setattr("jwerm.models.basis.learner._EARLY_ROWS", 64)
+    X, y = wavy(400)
+    grid = jwerm.Exponential([20, 30, 150, 1000])
+    together = jwerm.walk_forward(X, y, grid, "spline").predictions
+    for scheme, half_life in (0, 20), (3, 1000):
+        alone = jwerm.walk_forward(X, y, jwerm.Exponential(half_life), "spline").predictions
+        np.testing.assert_allclose(together[:, scheme], alone[:, 0], atol=1e-7)
+
+
 def test_limits_give_the_waves_their_period():
     X = np.random.default_rng(0).uniform(0, 30, (200, 3))
     X[:, 1], later = X[:, 1] > 20, np.array([[-7, 0, 5], [100, 1, 9], [1e4, 1, 20]])

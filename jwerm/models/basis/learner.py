@@ -32,6 +32,10 @@ from jwerm.weights import Weights
 
 _EARLY_ROWS = 8192
 """Up to here reviews come so often that a fit is kept ready for the schemes that may need it."""
+_SPARE_SCHEMES = 2
+"""Later, to go on fitting so many that have left a size costs less than to start it again."""
+_ROWS_IN_CACHE = 1024
+"""Rows are expanded so many at a time, since that takes several passes over them."""
 
 
 class _BasisSummaries(NamedTuple):
@@ -271,21 +275,27 @@ class BasisLearner(Learner):
     def _parts(self, layout: _BasisLayout, old: _Parts, more_reviews: bool = False) -> _Parts:
         """Give the parts that a layout calls for, keeping those of the old ones that suit it.
 
-        Early on, a part may hold more schemes than have its size. If ``more_reviews`` are at hand,
-        a new one takes in those of nearly that size, and so need not start again when they reach
-        it. Which those are must not depend on later rows, or the rounding of a forecast would.
+        Under least squares a part may hold more schemes than have its size, so it need not start
+        again when one leaves. Early on, if ``more_reviews`` are at hand, a new one also takes in
+        those of nearly that size. Which those are must not depend on later rows, or the rounding of
+        a forecast would.
         """
         is_early = not self._is_searched and layout.review < review_numbers(np.array(_EARLY_ROWS))
+        spare = self.schemes if is_early else 0 if self._is_searched else _SPARE_SCHEMES
         ranges, sizes, parts = layout.packed_ranges.tobytes(), layout.sizes, {}
         is_auto = np.resize(np.isnan(self._basis.crossed_settings["size"]), self.schemes)
         for size in np.unique(sizes).astype(int).tolist():
             is_held = sizes == size
             needed = np.flatnonzero(is_held).tolist()
-            kept = [key.schemes for key in old if is_early and key[:2] == (ranges, size)]
+            kept = [key.schemes for key in old if key[:2] == (ranges, size)]
             if is_early and more_reviews:
                 is_held |= is_auto & (sizes >= 0.9 * size - 1) & (sizes <= size)
             schemes = next(
-                (held for held in kept if set(held).issuperset(needed)),
+                (
+                    held
+                    for held in kept
+                    if set(held) >= set(needed) and len(held) <= len(needed) + spare
+                ),
                 tuple(np.flatnonzero(is_held).tolist()),
             )
             for is_smoothed in map(bool, self._basis.more_ridge):
@@ -307,7 +317,8 @@ class BasisLearner(Learner):
         """Expand some features for a part. A row that lacks one is NaN in every column."""
         complete = is_complete(features)
         features = features if complete.all() else np.nan_to_num(features)
-        columns = np.asarray(self._columns.expanded(features, key.ranges, key.size))
+        pieces = np.split(features, range(_ROWS_IN_CACHE, len(features), _ROWS_IN_CACHE))
+        columns = np.vstack([self._columns.expanded(own, key.ranges, key.size) for own in pieces])
         columns[~complete] = np.nan
         return columns
 
