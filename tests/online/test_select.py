@@ -51,14 +51,17 @@ def test_the_tuned_losses_and_their_slopes_are_those_of_walk_forwards(either_eng
     problem = problems.LinearProblem(
         problems.Forgetting.DECAY, problems.Solver.PENALISED, True, settings
     )
-    found = PastLoss(backends.choose(either_engine), problem, block, ones)(np.array([2.0, 3.0]))
+    loss = PastLoss(backends.choose(either_engine), problem, block, ones)
+    values, slopes = loss(np.array([2.0, 3.0]))
 
     def direct(at, log):
         grid, model = Exponential(np.exp(log)), Linear(ridge=1, anchor=2)
         walk = jwerm.walk_forward(X[at], y[at], grid, model, delay=3)
         return ((walk.predictions[:, 0] - y[at])[known[at] > 30] ** 2).sum()
 
-    for value, slope, at, log in zip(*found, (slice(300), slice(300, 500)), (2, 3), strict=True):
+    for value, slope, at, log in zip(
+        values, slopes(), (slice(300), slice(300, 500)), (2, 3), strict=True
+    ):
         assert value == pytest.approx(direct(at, log))
         difference = direct(at, log + 1e-5) - direct(at, log - 1e-5)
         assert slope == pytest.approx(difference / 2e-5, rel=1e-6)

@@ -7,10 +7,13 @@ from jaxtyping import Float
 
 from jwerm.backends import Engine, derivatives
 from jwerm.common import ragged
+from jwerm.common.arrays import Reals
 from jwerm.numerics.layouts import moments_size
 from jwerm.numerics.problems import LinearProblem, SweepBlock, empty_summaries
 
 BySeries = Float[np.ndarray, " series"]
+Evaluation = tuple[BySeries, Callable[[], BySeries]]
+"""Losses, and a function that gives their derivatives, which cost three times as much."""
 
 
 class PastLoss:
@@ -29,7 +32,7 @@ class PastLoss:
         block: SweepBlock,
         score_weights: Float[np.ndarray, " rows"],
     ) -> None:
-        self._engines = engine, derivatives.by_rate(engine)
+        self._engine, self._by_rate = engine, derivatives.by_rate(engine)
         self._problem, self._block = problem, block
         self._series = ragged.owners(block.spans.rows)
         nothing = np.zeros((len(block.spans.rows), moments_size(block.features + 1) + 1))
@@ -40,38 +43,42 @@ class PastLoss:
         self._scored = np.flatnonzero(is_warm & (score_weights > 0))
         self._score_weights = score_weights[self._scored]
 
-    def __call__(self, log_half_lives: BySeries) -> tuple[BySeries, BySeries]:
-        """Give the losses and their derivatives."""
+    def __call__(self, log_half_lives: BySeries) -> Evaluation:
         problem, block, count = self._problem, self._block, len(log_half_lives)
         # With its gaps counted in its own half-lives, every series has the same rate of decay.
         block = block._replace(gaps=block.gaps / np.exp(log_half_lives)[self._series])
         empty = empty_summaries(problem, block.features, count)
-        predictions, by_rate = (
-            engine.sweep(problem, empty, block, self._covariance, None, ())[1].only[0, self._scored]
-            for engine in self._engines
-        )
-        errors = predictions - block.rows[self._scored, -1]
+
+        def swept(engine: Engine) -> Reals:
+            _, found = engine.sweep(problem, empty, block, self._covariance, None, ())
+            return found.only[0, self._scored]
+
+        def slopes() -> BySeries:
+            return -2 * np.log(2) * np.bincount(series, weighted * swept(self._by_rate), count)
+
+        errors = swept(self._engine) - block.rows[self._scored, -1]
         weighted, series = self._score_weights * errors, self._series[self._scored]
-        losses = np.bincount(series, weighted * errors, count)
-        return losses, -2 * np.log(2) * np.bincount(series, weighted * by_rate, count)
+        return np.bincount(series, weighted * errors, count), slopes
 
 
 def descend(
-    loss: Callable[[BySeries], tuple[BySeries, BySeries]],
+    loss: Callable[[BySeries], Evaluation],
     start: BySeries,
     bounds: tuple[float, float],
     learning_rate: float,
     steps: int,
 ) -> BySeries:
     """Take Adam's steps on the logarithm of each loss, and give the best point that was visited."""
-    points, values = [start], []
+    value, slopes = loss(start)
+    points, values = [start], [value]
     momentum, size = np.zeros((2, len(start)))
-    for step in range(1, steps + 2):
-        value, slope = loss(points[-1])
-        values.append(np.nan_to_num(value, nan=np.inf))
-        slope = np.nan_to_num(slope / np.where(value > 0, value, np.inf))  # It now has no units.
+    for step in range(1, steps + 1):
+        slope = np.nan_to_num(slopes() / np.where(value > 0, value, np.inf))  # It now has no units.
         momentum, size = (momentum + slope) / 2, 0.999 * size + 0.001 * slope**2
         direction = momentum / (1 - 0.5**step) / (np.sqrt(size / (1 - 0.999**step)) + 1e-8)
         points.append(np.clip(points[-1] - learning_rate * 0.7 ** (step - 1) * direction, *bounds))
-    best = np.argmax(values <= np.min(values, axis=0) * (1 + 1e-9), axis=0)
+        value, slopes = loss(points[-1])
+        values.append(value)
+    visited = np.nan_to_num(values, nan=np.inf)
+    best = np.argmax(visited <= visited.min(axis=0) * (1 + 1e-9), axis=0)
     return np.array(points)[best, np.arange(len(start))]

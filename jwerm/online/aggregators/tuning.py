@@ -21,7 +21,7 @@ from jwerm.numerics.problems import (
     Spans,
     SweepBlock,
 )
-from jwerm.online.aggregators.descent import PastLoss, descend
+from jwerm.online.aggregators.descent import Evaluation, PastLoss, descend
 from jwerm.online.safeguards.admission import Admission
 from jwerm.online.safeguards.warm_up import newest, rows_to_warm_up
 from jwerm.online.schedule import Groups, IndexedRows
@@ -138,9 +138,9 @@ class Tuner:
         is_scored = complete & (rows.step >= now - self._rule.history)
         by_series = PastLoss(self._engine, self._problem, block, rows.score_weights * is_scored)
 
-        def summed(point: Reals) -> tuple[Reals, Reals]:
+        def summed(point: Reals) -> Evaluation:
             losses, slopes = by_series(point.repeat(len(counts)))
-            return losses.sum(keepdims=True), slopes.sum(keepdims=True)
+            return losses.sum(keepdims=True), lambda: slopes().sum(keepdims=True)
 
         bounds = self._first - np.log(RANGE), self._first + np.log(RANGE)
         loss = summed if shared else by_series
