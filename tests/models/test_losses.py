@@ -130,6 +130,33 @@ def test_every_length_at_every_vector_width(rows, native):
     np.testing.assert_allclose(w * (np.exp(Z @ b) - y) @ Z / rows, 0, atol=1e-7)
 
 
+@pytest.mark.parametrize("features", [7, 8, 18])
+@pytest.mark.parametrize("ridge", [0, 2])
+def test_every_number_of_columns_at_every_vector_width(features, ridge, native):
+    rng = np.random.default_rng(features)
+    X = rng.normal(size=(300, features)) @ (np.eye(features) + 0.2)
+    X[:, 4] = X[:, 1] - X[:, 2]
+    y = 1.0 * (X[:, 0] + 2 * rng.logistic(size=300) > 0)
+    fitted = jwerm.fit(X, y, jwerm.Expanding(), jwerm.Linear(ridge), loss="logistic", engine=native)
+    errors = fitted.predict(X)[:, 0] - y
+    pull = 2 * ridge * X.var(axis=0) * fitted.coefficients[0, 1:] if ridge else 0
+    np.testing.assert_allclose(np.r_[errors.sum(), errors @ X + pull], 0, atol=1e-5)
+
+
+def test_the_default_refits_eight_half_lives_twice_in_each():
+    X, y = sample("logistic", 400)
+    result = jwerm.backtest(X, y, loss="logistic", keep="coefficients")
+    (scheme,) = np.flatnonzero((result.schemes.half_life == 16) & (result.schemes.ridge > 0))
+    path = result.coefficients[:, scheme]
+    refits = 201 + np.flatnonzero(np.diff(path[200:, 1]))
+    assert set(np.diff(refits)) == {8}
+    known, b = refits[-1], path[refits[-1]]
+    Z, w = np.c_[np.ones(400), X][known - 128 : known], 2 ** (np.arange(-127, 1) / 16)
+    pull = 2 / 8 * np.r_[0, X[:known].var(axis=0)] * b
+    slope = w * (special.expit(Z @ b) - y[known - 128 : known]) @ Z
+    np.testing.assert_allclose(slope + pull, 0, atol=1e-5)
+
+
 def test_durations_and_max_rows(either_engine):
     (X, y), hours = sample("logistic"), uneven_hours(0, 230, ties=False)
     grid, age = jwerm.Exponential("4d") + jwerm.Window("9d"), hours[-2] - hours[:-1]
