@@ -246,12 +246,12 @@ class Forecaster(Conventions):
         if is_fitted:
             self._fitted_settings.require_unchanged(self)
             is_plain = series is None and sample_weight is None and score_weight is None
-            if is_plain and self.missing is self._missing_in_force:
-                forecast = self._fast_path.add(X, y, time)
-                if forecast is not None:
-                    self.forecast_ = np.array([forecast])
-                    self.cautions_ = []
-                    return self
+            is_plain &= self.missing is self._missing_in_force
+            if is_plain and (added := self._fast_path.add(X, y, time)):
+                issued, self.cautions_ = added
+                self._forecasts = np.array([issued])
+                self.forecast_ = self._forecasts[:, 0]
+                return self
 
         given = Given(X, BLANK if y is None else y, time, series, sample_weight, score_weight)
         allow_gap = flag("allow_gap", allow_gap)
@@ -337,8 +337,8 @@ class Forecaster(Conventions):
         """
         if not self.__sklearn_is_fitted__():  # The full check takes longer than a live forecast.
             check_is_fitted(self)
-        if series is None and (forecast := self._fast_path.forecast(X, time)) is not None:
-            return np.array([forecast])
+        if series is None and (issued := self._fast_path.forecast(X, time)):
+            return np.array(issued[:1])
         return _forecast_in(self._ahead(X, time, series), self.schema_)
 
     @available_if(Conventions._gives_probabilities)

@@ -75,7 +75,6 @@ class Live:
         self._layer = slice(
             self._naive.stop + INNER_MIXERS + 1, self._naive.stop + INNER_MIXERS + 4
         )
-        self._asked = None
 
         # The rows form a ring, with one slot for the row that is being forecast.
         self._rows = np.vstack([waiting, waiting[:1]])
@@ -123,22 +122,17 @@ class Live:
         ``layer`` is the layer's forecast, and the least and the largest of the known targets.
         """
         slot = (self._oldest - 1) % len(self._rows)
-        asked = features.tobytes(), naive
-        if asked != self._asked:
-            self._asked = None
-            self._rows[slot, : self._features] = features
-            self._rows[slot, self._naive] = naive
-            self._rows[slot, self._layer] = layer
-            known = self._first + self._stride * self._oldest
-            new = self._first + self._stride * slot
-            if self._call(self._job, self._before, self._after, known, new):
-                return None
-            self._asked = asked
+        self._rows[slot, : self._features] = features
+        self._rows[slot, self._naive] = naive
+        self._rows[slot, self._layer] = layer
+        known = self._first + self._stride * self._oldest
+        new = self._first + self._stride * slot
+        if self._call(self._job, self._before, self._after, known, new):
+            return None
         return self._rows.item(slot, -1)
 
     def accept(self, target: float) -> None:
         """Move on past the row that was last forecast."""
         self._rows[self._oldest - 1, self._features] = target
         self._oldest = (self._oldest + 1) % len(self._rows)
-        self._asked = None
         self._before, self._after = self._after, self._before

@@ -6,7 +6,7 @@ monthly rows, each row stands for its whole month.
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import NamedTuple, SupportsInt
+from typing import NamedTuple, SupportsInt, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from jwerm.common.durations import DAY, LONGEST_MONTH, MONTH, Duration, Scale, r
 from jwerm.data import spill, zones
 from jwerm.data.zones import Changes, Offsets
 from jwerm.errors import InputError
+
+Bits = TypeVar("Bits", int, np.ndarray)
 
 _DAYS_ASTRAY = 6  # Monthly rows keep to one week of the month, as last working days do.
 
@@ -191,6 +193,6 @@ NO_CLOCK = Clock("integers")
 """For rows without times, whose ticks count them."""
 
 
-def in_order(bits: Integers) -> Integers:
+def in_order(bits: Bits) -> Bits:
     """Make the bits of floats sort like their values, or undo that."""
-    return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+    return cast(Bits, bits ^ ((bits >> 63) & (2**63 - 1)))

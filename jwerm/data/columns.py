@@ -90,12 +90,7 @@ def read_columns(label: str, table: object, only: Sequence[str] | None = None) -
         return _from_array(label, table)
     import narwhals.stable.v2 as nw
 
-    try:
-        frame = nw.from_native(table, allow_series=True, pass_through=True)
-    except nw.exceptions.DuplicateError:
-        raise InputError(f"{label} has two columns of one name; rename one.") from None
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
+    frame = _wrapped(label, table)
     if isinstance(frame, nw.DataFrame):
         named = _picked(label, {series.name: series for series in frame.iter_columns()}, only)
         named = {name: _from_series(series) for name, series in named.items()}
@@ -113,9 +108,7 @@ def take_out(table: object, names: Sequence[str]) -> tuple[object, dict[str, obj
     """Give a table without the named columns, and those columns."""
     import narwhals.stable.v2 as nw
 
-    frame = nw.from_native(table, allow_series=True, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
+    frame = _wrapped("X", table)
     if isinstance(frame, nw.DataFrame):
         found = {name: frame[name].to_native() for name in names if name in frame.columns}
         rest = frame.drop(list(found))
@@ -128,6 +121,17 @@ def take_out(table: object, names: Sequence[str]) -> tuple[object, dict[str, obj
         rest = {name: column for name, column in table.items() if name not in names}
         return rest, {name: table[name] for name in names if name in table}
     return table, {}
+
+
+def _wrapped(label: str, table: object) -> object:
+    """Give a frame or a series as narwhals has it, in memory, and anything else as it is."""
+    import narwhals.stable.v2 as nw
+
+    try:
+        frame = nw.from_native(table, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        raise InputError(f"{label} has two columns of one name; rename one.") from None
+    return frame.collect() if isinstance(frame, nw.LazyFrame) else frame
 
 
 def _picked(label: str, table: Mapping, only: Sequence[str] | None) -> Mapping:

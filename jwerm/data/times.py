@@ -1,6 +1,7 @@
 """Reads times as integers in true order."""
 
 import re
+import struct
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from numbers import Real
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
 
 # Differences of nanoseconds overflow at 292 years, and a window of a century must fit beside them.
 _MOST_NANOSECONDS = 130 * 365 * 86_400 * 10**9
-_MIDDLE = np.datetime64("2025", "ns").astype(np.int64)
+_MIDDLE = int(np.datetime64("2025", "ns").astype(np.int64))
 _SAMPLE, _FEWEST_TIMES = 4096, 5
+_NO_LENGTH = np.timedelta64(0, "D")
+_PLAIN_NUMBERS = int, float, np.int64, np.float64
 _KINDS = {
     "naive": "dates without a time zone",
     "zoned": "dates with a time zone",
@@ -57,6 +60,46 @@ def read_times(time: object, like: Clock | None) -> tuple[Integers, Clock]:
     """Give the ticks and the clock that `read_ticks` finds."""
     read = read_ticks(time, like)
     return read.ticks, read.clock
+
+
+def read_one_time(time: object, clock: Clock) -> int | None:
+    """Give the tick of a single time, unless it is refused or tells the clock something new."""
+    cell = time[0] if type(time) is np.ndarray and time.shape == (1,) else time
+    try:
+        if (tick := _tick_of_cell(cell, clock)) is not None:
+            return tick
+        ticks, after = read_times(time, clock)
+    except InputError:
+        return None
+    return int(ticks[0]) if len(ticks) == 1 and after == clock else None
+
+
+def _tick_of_cell(cell: object, clock: Clock) -> int | None:
+    """Read the usual kinds of time without arrays, which would take many times as long."""
+    if clock.kind == "numbers":
+        if not (type(cell) in _PLAIN_NUMBERS and abs(number := cast(float, cell)) < 2**53):
+            return None
+        return in_order(struct.unpack("q", struct.pack("d", number + 0.0))[0])
+    if clock.monthly or not isinstance(cell, date | np.datetime64 | str):
+        return None
+    value, kind, zone, offset = _as_moment(cell, 0)
+    if kind != clock.kind or not isinstance(value, np.datetime64):
+        return None
+    if offset is not None and not clock.zone:
+        is_same_offset = clock.changes and offset.total_seconds() == clock.changes[-1][1]
+        if zone or not is_same_offset:
+            return None
+    dtype = np.dtype(f"M8[{clock.unit}]")
+    own = value if value.dtype == dtype else value.astype(dtype)
+    if own is not value and own.astype(value.dtype) != value:
+        return None
+    (tick,) = struct.unpack("q", own.data)
+    return tick if clock.unit == "us" or abs(tick - _MIDDLE) <= _MOST_NANOSECONDS else None
+
+
+def number_of(tick: int) -> float:
+    """Give the number that a tick stands for, on a clock of numbers."""
+    return struct.unpack("d", struct.pack("q", in_order(tick)))[0]
 
 
 def read_ticks(time: object, like: Clock | None, name: str = "") -> Ticks:
@@ -248,7 +291,7 @@ class _Moment(NamedTuple):
 
 def _as_moment(cell: object, row: int) -> _Moment:
     moment = cast("pd.Period", cell).to_timestamp() if hasattr(cell, "to_timestamp") else cell
-    finer = np.timedelta64(0, "D")
+    finer = _NO_LENGTH
     if isinstance(cell, str):
         with suppress(ValueError):
             moment = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", cell))

@@ -4,20 +4,21 @@ A small kernel runs ahead on a copy of the state. The rows that it has taken go 
 pipeline later, in a batch, and that gives the same numbers.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from threading import Lock
 
 import numpy as np
 
-from jwerm.common.arrays import Reals
+from jwerm.data.design.revising import revised
 from jwerm.data.rows import Rows
-from jwerm.data.times import read_times
-from jwerm.errors import InputError
 from jwerm.history import rewinding
 from jwerm.history.adding import Update, add_ordinary
 from jwerm.history.history import History
-from jwerm.history.single_row import SingleRows
-from jwerm.online.timeline import BEFORE_ALL
+from jwerm.history.next_times import NextTimes, only_times
+from jwerm.history.row_reader import RowReader
+from jwerm.history.single_row import Issued, SingleRows
 
 _MOST_PENDING = 2048
 
@@ -57,92 +58,59 @@ class FastPath:
             self._start_from(update.history)
             return update
 
-    def forecast(self, X: object, time: object) -> float | None:
+    def forecast(self, X: object, time: object) -> Issued | None:
         with self._lock:
-            row = self._ordinary_row(X, time)
-            if row is None:
+            row = self._reader.read(X, math.nan, time)
+            if row is None or (single_rows := self._prepared()) is None:
                 return None
-            single_rows, features, tick = row
-            return single_rows.forecast(features, tick)
+            is_undated = row.time is None and self._history.schema.is_time_optional
+            if is_undated and single_rows.has_season:
+                return None
+            tick = self._tick(row.time)
+            return None if tick is None else single_rows.forecast(row.features, tick)
 
-    def add(self, X: object, y: object, time: object) -> float | None:
-        """Take a row, and give the forecast that it had."""
-        if (type(y) is np.ndarray and y.shape == (1,)) or (type(y) is list and len(y) == 1):
-            y = y[0]
-        if not isinstance(y, float | int):
-            return None
+    def add(self, X: object, y: object, time: object) -> tuple[Issued, list[str]] | None:
+        """Take a row, and give what was issued for it and the cautions about it."""
         with self._lock:
-            if (time is None) != (self._history.log is None):
+            row = self._reader.read(X, y, time)
+            if row is None or (single_rows := self._prepared()) is None:
                 return None
-            row = self._ordinary_row(X, time)
-            if row is None:
+            times, tick = self._times, self._tick(row.time)
+            if tick is None or (times and row.time is None) or not single_rows.takes(row.target):
                 return None
-            single_rows, features, tick = row
-            if not single_rows.takes(y) or y in self._codes:
+            cautions = times.cautions(tick) if times else []
+            if cautions is None or (issued := single_rows.forecast(row.features, tick)) is None:
                 return None
-            forecast = single_rows.forecast(features, tick)
-            if forecast is None:
-                return None
-            single_rows.accept(y, tick)
+            single_rows.accept(row.target, tick)
+            if times:
+                times.accept(tick)
             self._newest_tick = tick
-            self._pending.append((features.tobytes(), y, tick))
+            self._pending.append((row.features.tobytes(), row.target, tick))
             if len(self._pending) == _MOST_PENDING:
                 self._catch_up()
-            return forecast
+            return issued, cautions
 
     def _start_from(self, history: History) -> None:
         self._history = history
         self._pending: list[tuple[bytes, float, int]] = []
-        self._row_shapes = (history.schema.width,), (1, history.schema.width)
-        self._is_prepared = False
+        self._reader = RowReader(history.schema, history.design)
+        self._is_prepared = history.design.makes_features
         self._single_rows: SingleRows | None = None
 
-    def _prepare(self) -> None:
-        """Copy the state for the kernel. That waits until a single row first comes."""
-        latest = self._history.latest
-        self._single_rows = SingleRows.of(latest)
-        self._newest_tick = int(latest.state.timeline.cursor.time[0])
-        self._last_allowed_tick = BEFORE_ALL
-        self._codes = frozenset(latest.schema.missing.spellings.tolist())
-        self._is_prepared = True
-
-    def _ordinary_row(self, X: object, time: object) -> tuple[SingleRows, Reals, int] | None:
-        """Give what can forecast a row, with the row's features and its tick."""
-        schema = self._history.schema
-        if self._history.design.makes_features:
-            return None
-        if type(X) is dict and schema.names and len(X) == schema.width:
-            X = [X.get(name) for name in schema.names]
-        if type(X) is list and len(X) == schema.width and all(isinstance(v, float) for v in X):
-            X = np.array(X)
-        if type(X) is not np.ndarray or X.shape not in self._row_shapes or X.dtype.kind != "f":
-            return None
+    def _prepared(self) -> SingleRows | None:
+        """Give what forecasts single rows. The state is copied only when the first one comes."""
         if not self._is_prepared:
-            self._prepare()
-        single_rows = self._single_rows
-        if single_rows is None:
-            return None
-        if self._codes and not self._codes.isdisjoint(X.ravel().tolist()):
-            return None
-        if time is None and schema.is_time_optional and single_rows.has_season:
-            return None
-        tick = self._newest_tick + 1 if time is None else self._ordinary_tick(time)
-        if tick is None:
-            return None
-        return single_rows, X.astype(np.float64, copy=False), tick
+            latest = self._history.latest
+            self._single_rows = SingleRows.of(latest)
+            self._newest_tick = int(latest.state.timeline.cursor.time[0])
+            self._times = NextTimes(latest, self._newest_tick) if latest.schema.clock else None
+            self._is_prepared = True
+        return self._single_rows
 
-    def _ordinary_tick(self, time: object) -> int | None:
-        """Read a single time on the history's clock, if it follows the newest by a usual gap."""
-        try:
-            ticks, clock = read_times(time, self._history.schema.clock)
-        except InputError:
-            return None
-        if len(ticks) != 1 or clock != self._history.schema.clock:
-            return None
-        tick = int(ticks[0])
-        if tick > self._last_allowed_tick:
-            self._last_allowed_tick = self._history.gaps.latest_allowed(clock, self._newest_tick)
-        return tick if self._newest_tick < tick <= self._last_allowed_tick else None
+    def _tick(self, time: object) -> int | None:
+        if time is None:
+            return self._newest_tick + 1
+        return self._times.tick(time) if self._times else None
 
     def _catch_up(self) -> None:
         """Take the rows that only the kernel has seen through the pipeline."""
@@ -158,4 +126,8 @@ class FastPath:
             weights=np.ones(count),
             score_weights=np.ones(count),
         )
-        self._start_from(add_ordinary(self._history, rows))
+        history = self._history
+        if history.schema.clock and not history.design.is_settled:
+            times = only_times(history.schema, rows.time)
+            history = replace(history, design=revised(history.design, times, history.earlier)[0])
+        self._start_from(add_ordinary(history, rows))

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from jwerm.common.arrays import Integers, Reals
 from jwerm.data.refusals import SeriesError
 from jwerm.data.rows import Schema
-from jwerm.data.times import Clock, read_times
+from jwerm.data.times import Clock
 from jwerm.history.row_times import RowTimes
 from jwerm.online.timeline import BEFORE_ALL
 
@@ -113,13 +113,10 @@ class Gaps(NamedTuple):
         last_target = rows.last_target_up_to(int(gaps.newest[0]))
         return gaps._replace(last_target=np.maximum(self.last_target, last_target))
 
-    def latest_allowed(self, clock: Clock, newest: int) -> int:
-        """Give a time up to which a gap after a newest one is sure to be ordinary."""
-        limit = float(GapLimits.of(clock, self.recent).longest_ordinary(self.closure)[0])
-        if clock.kind == "numbers":
-            ticks, _ = read_times(float(clock.values(np.array([newest]))[0]) + limit, clock)
-            return int(ticks[0])
-        return newest + int(limit * _ticks_in_a_length(clock))
+    def longest_ordinary(self, clock: Clock) -> float:
+        """Give a gap that is sure to be ordinary: in ticks, or in numbers if the times are such."""
+        limit = GapLimits.of(clock, self.recent).longest_ordinary(self.closure)[0]
+        return float(limit) * _ticks_in_a_length(clock)
 
     def _after(
         self, clock: Clock, rows: RowTimes

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
@@ -24,6 +24,9 @@ from jwerm.online.naive.naive import NAMES, REVIEWS, SEASONS_BACK
 from jwerm.online.naive.seasons import WINDOW
 from jwerm.online.screen.outliers import safe
 from jwerm.online.screen.sentinels import free_of_codes
+
+Issued: TypeAlias = list[float]
+"""One row of a `ForecastTable`."""
 
 
 class _Families(NamedTuple):
@@ -85,6 +88,8 @@ class SingleRows:
         is_dated: bool,
     ) -> None:
         self._kernel = kernel
+        self._asked: tuple[bytes, int] | None = None
+        self._issued: Issued | None = None
         self._lowest, self._highest = target_limits
         self._floor = float(state.predictor.extremes.floor[0])
         self._least, self._largest = (float(own[0]) for own in state.predictor.extremes)
@@ -116,19 +121,25 @@ class SingleRows:
         """Tell whether a target is ordinary. NaN is."""
         return not (target < self._lowest or target > self._highest)
 
-    def forecast(self, features: Reals, time: int) -> float | None:
+    def forecast(self, features: Reals, time: int) -> Issued | None:
         """Forecast the next row, or give None if it needs the pipeline. Nothing moves on."""
+        asked = features.tobytes(), time if self._is_dated else self._step
+        if asked != self._asked:  # A row is usually forecast, and then added.
+            self._asked, self._issued = asked, self._forecast(features, asked[1])
+        return self._issued
+
+    def _forecast(self, features: Reals, time: int) -> Issued | None:
         if self._times_to_review <= 0 or self._rows_to_refit <= 0:
             return None
-        seasonal = self._seasonal(time if self._is_dated else self._step)
-        naive = self._last, self._total / self._count, seasonal
+        naive = self._last, self._total / self._count, self._seasonal(time)
         slow = self._layer.predict(features.ravel()) if self._layer else 0.0
         forecast = self._kernel.forecast(features, naive, (slow, self._least, self._largest))
-        return None if forecast is None else max(forecast, self._floor)
+        return None if forecast is None else [max(forecast, self._floor)]
 
     def accept(self, target: float, time: int) -> None:
         """Move on past the row that was last forecast."""
         self._kernel.accept(target)
+        self._asked = None
         self._waiting.append((time if self._is_dated else self._step, target))
         self._step += 1
         self._learn_oldest()

@@ -26,7 +26,7 @@ def revised(design: Design, data: Data, earlier: Earlier) -> tuple[Design, list[
     """
     changes: dict[str, int] = {}
     if design.is_settled:
-        if not _is_troubled(design.calendar, data, earlier):
+        if not is_troubled(design.calendar, data, earlier):
             return design, []
         changes, slips = _changes(design, data, earlier)
         if not changes and not slips:
@@ -65,7 +65,7 @@ def own_rhythms(calendar: Calendar | None) -> list[str]:
     ]
 
 
-def _is_troubled(calendar: Calendar | None, data: Data, earlier: Earlier) -> bool:
+def is_troubled(calendar: Calendar | None, data: Data, earlier: Earlier) -> bool:
     """Tell quickly whether any new time shares a period or slips against the calendar."""
     if calendar is None or data.time is None or not len(data):
         return False
