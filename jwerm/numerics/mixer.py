@@ -17,7 +17,6 @@ Rows that share a time make one round, with the weighted sums of their regrets a
 kernels/online/mixer.h has the same constants.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -159,12 +158,11 @@ def _learn(state: MixerState[Array], grid: _Pool, sums: _Round) -> MixerState[Ar
 _Loop = tuple[MixerState[Array], _Notes]
 
 
-@partial(jax.jit, static_argnames="loss")
 def mix(
+    loss: Loss,
     states: Float[Array, "series cells"],
     rounds: Rounds[Array],
     baseline: Int[Array, ""],
-    loss: Loss,
 ) -> tuple[
     Float[Array, "series cells"], Float[Array, "rows inner+1"], Float[Array, "rows experts"]
 ]:

@@ -16,6 +16,8 @@ from jwerm.numerics.problems import Rounds, Turns
 State = TypeVar("State")
 Notes = TypeVar("Notes")
 
+_FEW_ROWS, _ROWS_IN_BLOCK, _CELLS_IN_BLOCK = 1 << 10, 1 << 14, 1 << 20
+
 
 def replay(
     learn: Callable[[Array, tuple[State, Notes]], tuple[State, Notes]],
@@ -62,7 +64,9 @@ def play(
     """Call a compiled ``rule(state, rounds, *settings)``, padded and with the rows first."""
     count = len(rounds.targets)
     turns, forecasts, *columns = rounds
-    length = power_of_two(max(count, 1024))
+    # Each length is compiled afresh, so the blocks of a backtest share one.
+    usual = min(_ROWS_IN_BLOCK, _CELLS_IN_BLOCK // len(forecasts)) if count > _FEW_ROWS else 0
+    length = power_of_two(max(count, _FEW_ROWS, usual))
     arrays = (padded(column, length) for column in (forecasts.T, *columns))
     with jax_settings():
         after, *by_row = rule(state, Rounds._make((turns, *arrays)), *settings)

@@ -86,7 +86,6 @@ def _improved(
     return jax.tree.map(partial(jnp.where, is_outdated), afresh, improved)
 
 
-@jax.jit
 def mix(
     states: Float[Array, "series cells"],
     rounds: Rounds[Array],

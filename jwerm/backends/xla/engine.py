@@ -53,7 +53,10 @@ class Xla:
     launcher: Launcher | None = None
     name: str = "xla"
     cells_in_block = CELLS_IN_CACHE
-    overlaps = False
+
+    @property
+    def overlaps(self) -> bool:
+        return self.launcher is None  # A launcher serves one thread only.
 
     @property
     def detail(self) -> str:
@@ -104,7 +107,7 @@ class Xla:
             return self._swept(part, read, state[:, own], block, given, marked)
 
         groups = self._groups(len(settings.memory))
-        if self.launcher is None:  # A launcher serves one thread only.
+        if self.overlaps:
             states, outputs = zip(*on_all_cores(run, groups), strict=True)
         else:
             states, outputs = zip(*map(run, groups), strict=True)
@@ -218,11 +221,15 @@ class Xla:
     def mix(
         self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
-        state, issued, shares = play(partial(mixer.mix, loss=loss), state, rounds, baseline)
+        state, issued, shares = play(partial(compiled(mixer.mix), loss), state, rounds, baseline)
         return state, issued, shares[:0] if marked is None else shares[marked]
 
     def simplex(
         self, state: Reals, rounds: Rounds, settings: SimplexSettings, marked: Flags | None = None
     ) -> tuple[Reals, Reals, Reals]:
-        state, issued, shares = play(simplex.mix, state, rounds, *settings)
+        state, issued, shares = play(partial(compiled(_simplex), None), state, rounds, *settings)
         return state, issued, shares[:0] if marked is None else shares[marked]
+
+
+def _simplex(_: None, *arguments: PyTree) -> PyTree:
+    return simplex.mix(*arguments)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from jwerm.backends.xla.programs import compiled
 from jwerm.common import ragged
 from jwerm.common.arrays import Reals, is_complete, jax_settings
 from jwerm.common.buffers import padded, power_of_two
@@ -28,10 +29,12 @@ def run(
     # Padding rows go to one more series.
     states = FilterState.unpacked(padded(state, power_of_two(count + 1)), block.features)
     series, estimates = ragged.owners(spans.rows) - count, [Estimate.of(states)]
+    static = problem.loss, problem.scales
+    sweep, answer = (partial(compiled(own), static, problem.settings) for own in (_sweep, _answer))
     with jax_settings():
         for some in _pieces(len(at)):
             own, owners = _piece((rows, series), some)
-            states, after = _sweep(*problem, states, own, owners + count)
+            states, after = sweep(states, own, owners + count)
             estimates.append(after)
         known = ragged.concatenate(*jax.tree.map(np.asarray, estimates))
         owners = ragged.owners(spans.queries)
@@ -39,7 +42,7 @@ def run(
         known = ragged.select(known, np.where(block.known > 0, last, owners))
         asked = known, np.nan_to_num(block.queries), ahead
         pieces = _pieces(max(len(ahead), 1))
-        parts = [_answer(*problem, *_piece(asked, some)) for some in pieces]
+        parts = [answer(*_piece(asked, some)) for some in pieces]
     values, coefficients = (np.hstack(own)[:, : len(ahead)] for own in zip(*parts, strict=True))
     is_fitted = np.asarray(known.is_fitted)
     values = np.where(is_fitted & is_complete(block.queries), values, np.nan)
@@ -58,25 +61,21 @@ def _piece(columns: tuple, some: slice) -> tuple:
     return jax.tree.map(lambda column: padded(column[some], _AT_ONCE), columns)
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
 def _sweep(
-    loss: Loss,
-    scales: bool,
+    static: tuple[Loss, bool],
     settings: FilterSettings,
     states: FilterState,
     rows: Row,
     series: Array,
 ) -> tuple[FilterState, Estimate]:
-    return kalman.sweep(FilterProblem(loss, scales, settings), states, rows, series)
+    return kalman.sweep(FilterProblem(*static, settings), states, rows, series)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 def _answer(
-    loss: Loss,
-    scales: bool,
+    static: tuple[Loss, bool],
     settings: FilterSettings,
     known: Estimate,
     features: Array,
     ahead: Array,
 ) -> tuple[Array, Array]:
-    return kalman.answer(FilterProblem(loss, scales, settings), known, features, ahead)
+    return kalman.answer(FilterProblem(*static, settings), known, features, ahead)
