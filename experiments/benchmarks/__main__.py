@@ -14,6 +14,7 @@ from experiments.benchmarks import (
     panels,
     peak,
     reading,
+    starting,
     traced,
     transfer,
     whole_job,
@@ -41,6 +42,8 @@ SECTIONS = {
     "default": whole_job.default,
     "scaling": whole_job.scaling,
     "cold": whole_job.cold_start,
+    "first": starting.first_call,
+    "xla": starting.without_kernels,
     "large": large.from_parquet,
 }
 

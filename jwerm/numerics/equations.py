@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
@@ -77,18 +78,15 @@ def subtract(
 
 
 def penalise(
-    equations: Equations,
+    moments: Moments,
     triangle: Float[Array, "triangle *problems"],
     ridge: Float[Array, " *problems"],
     anchor: Float[Array, " *problems"],
-) -> Equations:
+) -> Moments:
     """Add both penalties, in units of the long-run covariance whose upper triangle is given."""
-    covariance = square(triangle, len(equations.mean))
-    variance = _diagonal(covariance)
-    return equations._replace(
-        products=equations.products + anchor * covariance + ridge * variance * _eye(covariance),
-        scale=equations.scale + (ridge + anchor) * variance,
-    )
+    is_variance = np.equal(*np.triu_indices(len(moments.mean)))
+    on_diagonal = jnp.where(is_variance.reshape(-1, *[1] * (triangle.ndim - 1)), triangle, 0)
+    return moments._replace(scatter=moments.scatter + anchor * triangle + ridge * on_diagonal)
 
 
 def solve(

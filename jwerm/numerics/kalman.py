@@ -205,7 +205,7 @@ def _passed(settings: FilterSettings, state: FilterState[Array], gap: Array) -> 
     shift = noise * units.mean[None]
     level = gap * settings.level + (shift * units.mean[None]).sum(axis=1)
     diagonal = jnp.column_stack([level, settings.error * (1 - decay**2), noise])
-    covariance += diagonal[:, None] * jnp.eye(kept.shape[1], dtype=kept.dtype)[None]
+    covariance = covariance.at[:, *np.diag_indices(kept.shape[1])].add(diagonal)
     covariance = covariance.at[:, LEVEL, SLOPES:].add(-shift).at[:, SLOPES:, LEVEL].add(-shift)
     return state._replace(mean=state.mean * kept, covariance=covariance)
 

@@ -41,12 +41,17 @@ SURPRISE = 1e3  # in which no row counts for more than this many.
 ROUNDING = 1e-12  # Nothing is learnt until an error is above this share of its target.
 
 
-@jax.jit
-def fence(forecasts: Float[Array, "experts rows"]) -> Float[Array, "experts rows"]:
-    """Clip each row's forecasts to their own Tukey fences."""
-    lower, upper = jnp.nanquantile(forecasts, jnp.array([0.25, 0.75]), axis=0)
-    reach = 1.5 * (upper - lower)
-    return jnp.clip(forecasts, lower - reach, upper + reach)
+def fence(forecasts: Float[np.ndarray, "experts rows"]) -> Float[np.ndarray, "experts rows"]:
+    """Clip each row's forecasts to their own Tukey fences. NumPy sorts far faster than XLA."""
+    ranked = np.sort(np.ascontiguousarray(forecasts.T))
+    last = np.maximum(np.count_nonzero(~np.isnan(ranked), axis=1) - 1, 0)[:, None]
+    place, quarters = np.divmod(last * [1, 3], 4)
+    rows = np.arange(len(ranked))[:, None]
+    below, above = ranked[rows, place], ranked[rows, place + (quarters > 0)]
+    with np.errstate(invalid="ignore", over="ignore"):
+        lower, upper = (below + (above - below) * (quarters / 4)).T
+        reach = 1.5 * (upper - lower)
+        return np.clip(forecasts, lower - reach, upper + reach)
 
 
 class _Pool(NamedTuple):

@@ -130,14 +130,12 @@ class Summariser:
         """Factor the fit to a summary's rows. Penalties need the ``long_run`` covariance."""
         if isinstance(summary, Factor):
             return summary
-        if isinstance(summary, Moments):
-            problem = equations.from_moments(summary, self.intercept)
-        else:
-            first, second = summary
-            problem = equations.from_moments(first, self.intercept)
-            problem = equations.subtract(problem, second, settings.tilt, self.intercept)
+        first, second = (summary, None) if isinstance(summary, Moments) else summary
         if long_run is not None:
-            problem = equations.penalise(problem, long_run, settings.ridge, settings.anchor)
+            first = equations.penalise(first, long_run, settings.ridge, settings.anchor)
+        problem = equations.from_moments(first, self.intercept)
+        if second is not None:
+            problem = equations.subtract(problem, second, settings.tilt, self.intercept)
         radius = settings.radius if self.confined else None
         return equations.solve(problem, radius, self.intercept, self.solver is Solver.SIGNED)
 

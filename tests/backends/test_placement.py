@@ -108,7 +108,7 @@ def test_without_kernels_serial_stages_run_in_xla_on_the_cpu(ran, monkeypatch):
     assert list(ran(backtest)) == ["cpu"]
     found = ran(backtest, engine="xla")
     assert found["gpu0"] <= SWEEPS["xla"]
-    assert {"mix", "fence"} <= found["cpu"]
+    assert "mix" in found["cpu"]
 
 
 @pytest.mark.parametrize("name", ["default", "leader", "own score", "walk", "rolling"])

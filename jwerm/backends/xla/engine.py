@@ -13,11 +13,11 @@ from jwerm.backends.engine import CELLS_IN_CACHE, Launcher, Program
 from jwerm.backends.xla import constrained, convex, filters, sweeps
 from jwerm.backends.xla.programs import compiled
 from jwerm.backends.xla.sweeps import Values
-from jwerm.backends.xla.tiles import DecayLayout, Shape, padded_length
+from jwerm.backends.xla.tiles import DecayLayout, Shape
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals, is_complete, jax_settings
 from jwerm.common.blas import one_blas_thread
-from jwerm.common.buffers import ceil_div, padded
+from jwerm.common.buffers import ceil_div
 from jwerm.common.prefetch import on_all_cores
 from jwerm.losses import Loss
 from jwerm.numerics import inference, mixer, simplex, softmax
@@ -213,10 +213,7 @@ class Xla:
         return inference.infer(factors, noise, rows, n, intercept)
 
     def fence(self, forecasts: Reals) -> Reals:
-        count = forecasts.shape[1]
-        with jax_settings():
-            fenced = mixer.fence(padded(forecasts, padded_length(count), axis=1))
-        return np.asarray(fenced)[:, :count]
+        return mixer.fence(forecasts)
 
     def mix(
         self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
