@@ -335,9 +335,7 @@ class Forecaster(Conventions):
             time: Their times. By default each row is taken to follow the last of its series.
             series: Their series, if they are not in the columns that the forecaster names.
         """
-        if not self.__sklearn_is_fitted__():  # The full check takes longer than a live forecast.
-            check_is_fitted(self)
-        if series is None and (issued := self._fast_path.forecast(X, time)):
+        if issued := self._single(X, time, series):
             return np.array(issued[:1])
         return _forecast_in(self._ahead(X, time, series), self.schema_)
 
@@ -367,7 +365,8 @@ class Forecaster(Conventions):
             time: Their times. By default each row is taken to follow the last of its series.
             series: Their series, if they are not in the columns that the forecaster names.
         """
-        return self._ends(self._ahead(X, time, series), level)
+        issued = self._single(X, time, series)
+        return self._ends(np.array([issued]) if issued else self._ahead(X, time, series), level)
 
     def score(
         self,
@@ -530,6 +529,12 @@ class Forecaster(Conventions):
         engine = backends.choose(self.engine, self.devices)
         return ForecasterSettings.of(self).read_first(given, missing, engine, needs_time)
 
+    def _single(self, X: Features | Stored, time: Column, series: Column) -> list[float] | None:
+        """Give the forecast and the ends of its intervals, if this is one ordinary row."""
+        if not self.__sklearn_is_fitted__():  # The full check takes longer than a live forecast.
+            check_is_fitted(self)
+        return self._fast_path.forecast(X, time) if series is None else None
+
     def _ahead(self, X: Features | Stored, time: Column, series: Column) -> Reals:
         return predicting.predict(self.history_, X, time, series)
 
@@ -567,7 +572,7 @@ class Forecaster(Conventions):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
     def _ends(self, forecasts: Reals, level: float) -> tuple[Reals, Reals]:
-        lower = 1 + 2 * place_of_level(level, self.levels_)
+        lower = 1 + 2 * place_of_level(level, self._fast_path.levels)
         return forecasts[..., lower].copy(), forecasts[..., lower + 1].copy()
 
 

@@ -43,6 +43,11 @@ class FastPath:
             self._catch_up()
             return self._history
 
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """Those of the intervals. Asking does not make the pipeline catch up."""
+        return self._history.pipeline.recipe.levels
+
     def trimmed(self) -> History:
         """Give the history for a file, with few rows beyond its reach. The kernel's copy stays."""
         with self._lock:

@@ -14,6 +14,7 @@ from jwerm.backends.native import Native
 from jwerm.common.arrays import Reals
 from jwerm.data.rows import LARGEST
 from jwerm.history.history import History
+from jwerm.history.single_intervals import Said, SingleIntervals
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.relu.row_predictor import RowPredictor
 from jwerm.online.aggregators.mix import MixAggregator
@@ -43,7 +44,8 @@ class SingleRows:
     """Runs ahead of a history, on a copy of its state. It declines what it could get wrong.
 
     That is any value that the screen might have to judge, a first negative target, a review and a
-    refit of the layer. The kernel fits and mixes. The layer and the naive forecasts are here.
+    refit of the layer. The kernel fits and mixes. The layer and the naive forecasts are here, and
+    `SingleIntervals` adds any intervals.
     """
 
     @classmethod
@@ -62,6 +64,10 @@ class SingleRows:
         waiting = state.timeline.waiting.values
         if ((waiting < limits[0]) | (waiting > limits[1])).any():
             return None
+        levels = pipeline.recipe.levels
+        intervals = SingleIntervals.of(state.intervals, levels) if state.intervals else None
+        if levels and intervals is None:
+            return None
         fits, families = state.predictor.fits, _families(history)
         if families is None:
             return None
@@ -77,17 +83,20 @@ class SingleRows:
             ),
             np.hstack([waiting, mix.record.forecasts, mix.record.issued, families.waiting]),
         )
-        return cls(state, kernel, families, limits[:, -1].tolist(), history.schema.per_second > 0)
+        is_dated = history.schema.per_second > 0
+        return cls(state, kernel, families, intervals, limits[:, -1].tolist(), is_dated)
 
     def __init__(
         self,
         state: ForecastState,
         kernel: Live,
         families: _Families,
+        intervals: SingleIntervals | None,
         target_limits: list[float],
         is_dated: bool,
     ) -> None:
-        self._kernel = kernel
+        self._kernel, self._intervals = kernel, intervals
+        self._said: Said | None = None
         self._asked: tuple[bytes, int] | None = None
         self._issued: Issued | None = None
         self._lowest, self._highest = target_limits
@@ -108,7 +117,9 @@ class SingleRows:
         self._times = naive.recent.rows.time.tolist()
         self._values = naive.recent.rows.value.tolist()
         self._season = int(naive.review.rhythm.season[0])
-        self._slack = int(naive.review.rhythm.spacing[0]) // 2
+        self._spacing = int(naive.review.rhythm.spacing[0])
+        self._long_gap = int(naive.review.rhythm.long_gap[0])
+        self._slack = self._spacing // 2
         next_review = REVIEWS[REVIEWS.searchsorted(naive.times[0], side="right")]
         self._times_to_review = int(next_review - naive.times[0])
         self._learn_oldest()
@@ -134,12 +145,22 @@ class SingleRows:
         naive = self._last, self._total / self._count, self._seasonal(time)
         slow = self._layer.predict(features.ravel()) if self._layer else 0.0
         forecast = self._kernel.forecast(features, naive, (slow, self._least, self._largest))
-        return None if forecast is None else [max(forecast, self._floor)]
+        if forecast is None:
+            return None
+        forecast = max(forecast, self._floor)
+        if self._intervals is None:
+            return [forecast]
+        further = max(time - self._last_time - self._long_gap, 0)
+        steps_ahead = 1 + (further / self._spacing if self._spacing > 0 else 0.0)
+        self._said = self._intervals.around(forecast, steps_ahead)
+        return [forecast, *self._said.ends(self._floor)] if self._said else None
 
     def accept(self, target: float, time: int) -> None:
         """Move on past the row that was last forecast."""
         self._kernel.accept(target)
         self._asked = None
+        if self._intervals and self._said:
+            self._intervals.accept(self._said)
         self._waiting.append((time if self._is_dated else self._step, target))
         self._step += 1
         self._learn_oldest()
@@ -147,6 +168,8 @@ class SingleRows:
     def _learn_oldest(self) -> None:
         """Learn the oldest waiting target, which the next row's arrival will make known."""
         time, target = self._waiting.popleft()
+        if self._intervals:
+            self._intervals.learn(target)
         self._times.append(time)
         self._values.append(target)
         self._times_to_review -= 1
@@ -211,12 +234,11 @@ def _families(history: History) -> _Families | None:
 
 
 def _is_plain(history: History) -> bool:
-    """Tell whether it is one settled series of unweighted rows, with no intervals or cadence."""
+    """Tell whether it is one settled series of unweighted rows, with no cadence."""
     recipe, timeline = history.pipeline.recipe, history.pipeline.timeline
     waiting = history.state.timeline.waiting
     return bool(
         recipe.score.is_squared
-        and not recipe.levels
         and not history.schema.series
         and not history.schema.weighted
         and not timeline.counts_time

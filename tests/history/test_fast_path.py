@@ -119,3 +119,25 @@ def test_a_calendar_is_settled_by_single_rows():
         twins.step(table[t : t + 1])
     assert twins.taken > 10
     assert twins.fast.history_.design.is_settled
+
+
+@pytest.mark.parametrize(("delay", "is_dated"), [(1, True), (3, False)])
+def test_intervals_are_the_backtests_to_the_bit(delay, is_dated):
+    """The errors grow with the forecasts, which have a floor, and some rows lie further ahead."""
+    rng, rows, levels = np.random.default_rng(1), 640, [50, 90, 99.9]
+    x = rng.uniform(size=(rows, 1))
+    y = np.maximum(x[:, 0] * (4 + rng.normal(size=rows)) - 0.5, 0)
+    y[500] = np.nan
+    time = np.delete(pd.bdate_range("2020", periods=rows + 1), 600) if is_dated else None
+    whole = jwerm.backtest(x, y, time=time, delay=delay, level=levels)
+    wanted = np.array([whole.interval(level) for level in levels])
+    live = jwerm.Forecaster(delay=delay, level=levels)
+    live.fit(x[:PAST], y[:PAST], time=time[:PAST] if is_dated else None)
+    taken = 0
+    for t in range(PAST, rows):
+        now = time[t] if is_dated else None
+        assert np.array_equal(live.predict_interval(x[t], 90, time=now), wanted[1, :, t : t + 1])
+        live.partial_fit(x[t], y[t], time=now)
+        assert np.array_equal([live.interval(level) for level in levels], wanted[..., t : t + 1])
+        taken += bool(live._fast_path._pending)
+    assert taken > 200
