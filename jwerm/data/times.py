@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_NANOSECONDS = 130 * 365 * 86_400 * 10**9
 _MIDDLE = int(np.datetime64("2025", "ns").astype(np.int64))
 _SAMPLE, _FEWEST_TIMES = 4096, 5
-_NO_LENGTH = np.timedelta64(0, "D")
+_DATES = {unit: np.dtype(f"M8[{unit}]") for unit in ("us", "ns")}
 _PLAIN_NUMBERS = int, float, np.int64, np.float64
 _KINDS = {
     "naive": "dates without a time zone",
@@ -89,7 +89,7 @@ def _tick_of_cell(cell: object, clock: Clock) -> int | None:
         is_same_offset = clock.changes and offset.total_seconds() == clock.changes[-1][1]
         if zone or not is_same_offset:
             return None
-    dtype = np.dtype(f"M8[{clock.unit}]")
+    dtype = _DATES[clock.unit]
     own = value if value.dtype == dtype else value.astype(dtype)
     if own is not value and own.astype(value.dtype) != value:
         return None
@@ -291,7 +291,7 @@ class _Moment(NamedTuple):
 
 def _as_moment(cell: object, row: int) -> _Moment:
     moment = cast("pd.Period", cell).to_timestamp() if hasattr(cell, "to_timestamp") else cell
-    finer = _NO_LENGTH
+    finer = None
     if isinstance(cell, str):
         with suppress(ValueError):
             moment = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", cell))
@@ -312,4 +312,5 @@ def _as_moment(cell: object, row: int) -> _Moment:
         zone = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None) or ""
         offset = moment.utcoffset()
         moment, kind = moment.astimezone(UTC).replace(tzinfo=None), "zoned"
-    return _Moment(np.datetime64(getattr(moment, "asm8", moment)) + finer, kind, zone, offset)
+    value = np.datetime64(getattr(moment, "asm8", moment))
+    return _Moment(value if finer is None else value + finer, kind, zone, offset)

@@ -111,6 +111,14 @@ def test_a_hole_is_named(times):
     assert twins.taken == 10
 
 
+def test_a_new_offset_is_learnt():
+    twins = Twins(TABLE[:PAST].assign(t=DAYS[:PAST].strftime("%Y-%m-%dT09:00+01:00")), time="t")
+    for day, offset in zip(DAYS[PAST:], [1, 1, 2, 2], strict=False):
+        twins.step([0.5, 2], 1.0, time=f"{day:%Y-%m-%d}T09:00+0{offset}:00")
+    assert twins.taken == 3
+    assert twins.fast.schema_ == twins.slow.schema_
+
+
 def test_a_calendar_is_settled_by_single_rows():
     table = TABLE.assign(t=pd.date_range("2020-01-01", periods=ROWS, freq="95min"))
     twins = Twins(table[:PAST], time="t")
