@@ -98,7 +98,7 @@ class FastPath:
     def _start_from(self, history: History) -> None:
         self._history = history
         self._pending: list[tuple[bytes, float, int]] = []
-        self._reader = RowReader(history.schema, history.design)
+        self._reader = RowReader(history.schema)
         self._is_prepared = history.design.makes_features
         self._single_rows: SingleRows | None = None
 

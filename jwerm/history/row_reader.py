@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from jwerm.common.arrays import Reals
-from jwerm.data.design.design import Design
 from jwerm.data.rows import Schema
 
 if TYPE_CHECKING:
@@ -30,10 +29,8 @@ class Row(NamedTuple):
 class RowReader:
     """Reads an array, a list, a dict, or a frame of pandas or polars, for one series."""
 
-    def __init__(self, schema: Schema, design: Design) -> None:
-        # Without names, the features must come in the order of the first rows' columns.
-        is_in_order = design.inputs is None or design.inputs.names in (None, schema.names)
-        self._shapes = ((schema.width,), (1, schema.width)) if is_in_order else ()
+    def __init__(self, schema: Schema) -> None:
+        self._shapes = (schema.width,), (1, schema.width)
         self._names, self._has_clock = schema.names or (), schema.clock is not None
         self._time_name = schema.named.get("time", [None])[0]
         self._codes = frozenset(schema.missing.spellings.tolist())
