@@ -18,6 +18,7 @@ from experiments.benchmarks import (
     traced,
     transfer,
     whole_job,
+    wide,
 )
 from experiments.benchmarks.measure import concluded, machine
 
@@ -40,6 +41,7 @@ SECTIONS = {
     "live": live.step,
     "reading": reading.against_pandas,
     "default": whole_job.default,
+    "wide": wide.growth,
     "scaling": whole_job.scaling,
     "cold": whole_job.cold_start,
     "first": starting.first_call,

@@ -25,7 +25,7 @@ def default() -> list[Target]:
     jwerm.backtest(X, y), peer(half_lives)
     own, other = seconds(lambda: jwerm.backtest(X, y)), seconds(lambda: peer(half_lives))
     print(f"\n100,000 x 8: default backtest {own:.2f} s; polars-ols, 20 half-lives {other:.2f} s")
-    return [Target("Default backtest / polars-ols, time", own / other, high=1)]
+    return [Target("Default backtest / polars-ols, time", own / other, high=0.6)]
 
 
 def scaling() -> list[Target]:

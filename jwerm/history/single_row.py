@@ -16,6 +16,7 @@ from jwerm.data.rows import LARGEST
 from jwerm.history.history import History
 from jwerm.history.single_intervals import Said, SingleIntervals
 from jwerm.models.linear.least_squares import LeastSquaresLearner
+from jwerm.models.linear.wide import WideLearner
 from jwerm.models.relu.row_predictor import RowPredictor
 from jwerm.online.aggregators.mix import MixAggregator
 from jwerm.online.aggregators.mixers import Simplex
@@ -58,7 +59,7 @@ class SingleRows:
         has_kernel = isinstance(engine, Native) and isinstance(learner, LeastSquaresLearner)
         if not (has_kernel and mix and mix.fallback and mix.fallback.has_ended):
             return None
-        if not _is_plain(history):
+        if isinstance(learner, WideLearner) or not _is_plain(history):
             return None
         limits = _ordinary_limits(history)
         waiting = state.timeline.waiting.values

@@ -33,6 +33,7 @@ class Queries(NamedTuple):
         periods: Each one's period of the refit cadence, if slower cadences are to be judged.
         marked: Those at which a linear model is to give its coefficients on the side.
         stamps: When each comes, if that is known.
+        needed_from: The answer to one that knows fewer rows of its group may be left as NaN.
     """
 
     features: Float[np.ndarray, "queries features"]
@@ -42,6 +43,7 @@ class Queries(NamedTuple):
     periods: Int[np.ndarray, " queries"] | None = None
     marked: Bool[np.ndarray, " queries"] | None = None
     stamps: QueryStamps | None = None
+    needed_from: Int[np.ndarray, " groups"] | None = None
 
     @classmethod
     def blank(cls, known: Integers, features: int, value: float = np.nan) -> "Queries":

@@ -15,6 +15,7 @@ from jwerm.models.linear.convex_schemes import Refits
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.model import Linear
 from jwerm.models.linear.penalties import Penalties, penalty_scale
+from jwerm.models.linear.wide import WIDE, WideLearner
 from jwerm.models.model import Setup
 from jwerm.models.multinomial.model import LinearClassifier, OnlineSoftmax
 from jwerm.models.named import ModelChoice, has_no_settings
@@ -73,9 +74,8 @@ class ShrunkLinear(Linear):
         if not self._is_squared:
             return super().learner(weights, setup, only)
         tuned = None if setup.tuned is None else self.tuned_setting
-        return LeastSquaresLearner(
-            weights, self.penalties, True, setup, tuned, only, scales=tuned is None
-        )
+        kind = WideLearner if tuned is None and setup.features >= WIDE else LeastSquaresLearner
+        return kind(weights, self.penalties, True, setup, tuned, only, scales=tuned is None)
 
     def plain(self) -> Linear:
         return Linear()

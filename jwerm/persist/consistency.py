@@ -106,7 +106,9 @@ def _families(history: History) -> bool:
     if (families := predictor.families) is None:
         return True
     rows = predictor.screen.judged - families.missed
-    used = np.maximum(predictor.fits.used - families.missed, 0)
+    fitted = history.state.timeline.fitted
+    fitted = fitted.sum(keepdims=True) if timeline.pooled else fitted
+    used = np.maximum(np.where(predictor.screen.judged > 0, fitted, 0) - families.missed, 0)
 
     def holds(fits: LearnerState, rows: Integers) -> bool:
         has_all = np.array_equal(fits.first + fits.buffer.counts, rows)

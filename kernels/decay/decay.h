@@ -57,13 +57,14 @@ class Decay {
                 [&](const Index* at, int i, V& cell) { cell = read_state(job_.state_in, at, i); });
     ages_.open();
     for (Index row = fast_path(0); row < source_.lead.rows; row = fast_path(row + 1)) step(row);
-    if (is_asked(s_.q, source_.lead.rows)) s_.answer(summary_);
+    if (is_asked(s_.q, source_.lead.rows)) answer();
     visit_state(s_, summary_,
                 [&](const Index* at, int i, V cell) { write_state(job_.state_out, at, i, cell); });
   }
 
  private:
   static constexpr bool kUnrollsGivens = kUnrolls && Summariser::kIsFactor;
+  static constexpr bool kUpdatesFactor = std::is_same_v<Summariser, Penalised>;
 
   JWERM_HOT bool is_asked(Index q, Index row) const {
     return q < s_.end && source_.known[q] == row;
@@ -91,10 +92,33 @@ class Decay {
         return;
       }
     } else {
-      if (asked) s_.answer(summary_);
+      if (asked) answer();
+      if constexpr (kUpdatesFactor) update_factor(row, weight, ageing);
       if (any(weight > 0)) return s_.summariser.add(summary_, summary_, s_.x, weight, ageing);
     }
     s_.summariser.pass(summary_, s_.x, ageing);
+  }
+
+  // A wide penalised fit keeps its factor for as long as no row ages and the penalty stays.
+  JWERM_HOT void answer() {
+    if constexpr (kUpdatesFactor) {
+      if (factored_for_ < 0 || !s_.summariser.have_one_penalty(factored_for_, s_.q)) {
+        factor_ = s_.summariser.solve(summary_, s_.q);
+        const bool keeps =
+            job_.features > kNarrow && s_.summariser.is_plain() && all(factor_.total() > 0);
+        factored_for_ = keeps ? s_.q : -1;
+      }
+      s_.q = s_.writer.answer(factor_, s_.q, s_.end);
+    } else {
+      s_.answer(summary_);
+    }
+  }
+
+  JWERM_HOT void update_factor(Index row, V weight, Ageing ageing) {
+    if (any(ageing.gap != 0)) factored_for_ = -1;
+    if (factored_for_ < 0 || !any(weight > 0)) return;
+    add_row(factor_, factor_, s_.x, weight, splat(1));
+    source_.load(row, s_.x);
   }
 
   // Runs unrolled code from `row` for as long as it can. Returns the row that it got to.
@@ -184,6 +208,8 @@ class Decay {
   V* spare_;  // What the fast path fills, so that its failure spoils nothing.
   UnrolledGivens givens_;
   bool only_forecasts_;
+  Factor factor_;
+  Index factored_for_ = -1;       // The query whose penalty is in `factor_`, or -1 if that is stale.
   Index resume_ = 0, pause_ = 0;  // The fast path is not tried before the row `resume_`.
 };
 

@@ -79,6 +79,14 @@ class Penalised {
   JWERM_HOT bool is_plain() const {
     return job_.long_run && source_.alone && job_.intercept && all(radius_ == kInfinity);
   }
+  // For a fit that `is_plain`.
+  JWERM_FN bool have_one_penalty(Index query, Index other) const {
+    const double *first = long_run(0, 0, query), *second = long_run(0, 0, other);
+    for (int i = 0; i < triangle(p_ + 1); ++i) {
+      if (first[i] != second[i]) return false;
+    }
+    return true;
+  }
   template <int P>
   JWERM_HOT V forecast(V* cells, Index query) const {
     const Index at = source_.lead.query + query;

@@ -218,7 +218,7 @@ class LeastSquaresLearner(Learner):
         new_rows = block_from(state.used)
         long_run, covariance, mean_weight = self._long_run(state.long_run, new_rows)
         if self._scales and covariance is not None:
-            covariance = _scaled(covariance, state, queries)
+            covariance = scaled_covariance(covariance, state, queries)
         summaries, parts = list(state.summaries), []
         outlived = np.maximum(end - state.first - 1, 0)
         for place, own in enumerate(self.scheme_sets):
@@ -322,8 +322,8 @@ class LeastSquaresLearner(Learner):
         return _where(is_signed, signed, predict(problem, profiles.clip(0)), block.marked)
 
 
-def _scaled(covariance: Reals, state: LearnerState, queries: Queries) -> Reals:
-    """Scale each query's covariance, by the rows that it knows and the features that moved."""
+def scaled_covariance(covariance: Reals, state: LearnerState, queries: Queries) -> Reals:
+    """Scale each query's covariance in place, by its rows and the features that moved."""
     features, rows_a_step = queries.features.shape[1], 1.0
     has_ties = row_buffer.clock(state.buffer, state.first, Unit.STEPS) is not None
     if features <= USUAL_FEATURES and not has_ties:
@@ -333,7 +333,9 @@ def _scaled(covariance: Reals, state: LearnerState, queries: Queries) -> Reals:
         steps = 1 + state.buffer.rows.step.take(origins + queries.known - 1, mode="clip")
         rows_a_step = queries.known / steps
     variances = covariance[:, np.flatnonzero(np.equal(*np.triu_indices(features + 1)))[:-1]]
-    return covariance * penalty_scale((variances > 0).sum(axis=1), rows_a_step)[:, None]
+    covariance = np.require(covariance, requirements="W")
+    covariance *= penalty_scale((variances > 0).sum(axis=1), rows_a_step)[:, None]
+    return covariance
 
 
 def _where(

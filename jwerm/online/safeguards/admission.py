@@ -62,9 +62,10 @@ class Admission:
         self.newly_known = (released - first[models]).clip(0, counts[models])
         self.fitted = np.where(self.screen.judged > 0, groups.fitted, 0)
 
-    def batch(self, pace: Reals | None) -> Batch:
+    def batch(self, pace: Reals | None, needs_warm_up: bool = True) -> Batch:
         """Give the learner's batch. No group is finished, for a result can go on to predict."""
-        return Batch(self.screened.rows, self.queries, self.fitted, pace=pace)
+        queries = self.queries._replace(needed_from=None if needs_warm_up else self.warm_up.rows)
+        return Batch(self.screened.rows, queries, self.fitted, pace=pace)
 
     @property
     def targets(self) -> Reals:

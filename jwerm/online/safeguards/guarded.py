@@ -116,9 +116,9 @@ class Guarded:
             work = partial(self.families.step, state.families, schedule, admitted)
             is_large = len(batch.queries.known) >= _ROWS_WORTH_A_THREAD
             fit_families = beside(work, is_large and self.learner.overlaps)
-        needs = {*want, *self._needs}
-        fits, predictions = self.learner.step(state.fits, admitted.batch(pace), needs)
-        if any(name in want for name in KEPT):
+        needs, keeps_all = {*want, *self._needs}, any(name in want for name in KEPT)
+        fits, predictions = self.learner.step(state.fits, admitted.batch(pace, keeps_all), needs)
+        if keeps_all:
             predictions = admitted.with_early(predictions, self.learner, needs)
 
         # Put the predictions in the rows' order, and hold them to what the loss allows.
