@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.linalg import cho_solve
+from scipy.linalg import get_lapack_funcs
 
 from jwerm.common.arrays import is_traced, namespace
 from jwerm.common.branching import quotient, without_gradient
@@ -105,7 +105,8 @@ def _by_cholesky(
             lower = np.linalg.cholesky(matrix.T)  # Unlike SciPy's, it releases the GIL.
         except np.linalg.LinAlgError:
             return np.zeros_like(moments), np.array(False)
-        return cho_solve((lower.T, False), moments, check_finite=False), np.array(True)
+        (solve,) = get_lapack_funcs(("potrs",), (lower,))  # `cho_solve` spends longer on checks.
+        return solve(lower.T, moments)[0], np.array(True)
     xp, is_definite = namespace(matrix, moments), np.array(True)
     if is_signed:  # A factorisation that failed would make NaN.
         fixed = without_gradient(matrix)

@@ -37,7 +37,7 @@ class ReluSettings(NamedTuple):
         # The n_eff of a window is whole, and rounding error must not move it past a threshold.
         rounding = max(1e-9, 8 * np.finfo(xp.result_type(n_eff)).eps)
         auto = xp.minimum(n_eff * (1 + rounding) // _ROWS_PER_UNIT, self.most_auto)
-        return xp.where(np.isnan(self.size), auto, np.nan_to_num(self.size)).astype(int)
+        return xp.where(np.isnan(self.size), auto, self.size).astype(int)
 
     def most_units(self, rows: float = 1e9) -> int:
         """Count the units of the largest layer that so many rows, or any, could call for."""

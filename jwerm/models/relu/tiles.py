@@ -11,6 +11,8 @@ from jwerm.models.relu.ridge import BEFORE_FEATURES
 from jwerm.models.relu.scratch import scratch
 
 TILE = 256
+"""Rows are folded into the moments in runs of so many, unless the layer has its own cadence."""
+_ROWS_A_CALL = 512
 QUERY_TILE = 8
 """So few queries share a call, so that a single one can afford the same arithmetic."""
 
@@ -38,8 +40,8 @@ def add_products(
     np.multiply(deviations[:-1], roots, out=linear[BEFORE_FEATURES:])
 
     part = scratch("square", *products.shape)
-    for start in range(0, len(roots), TILE):
-        at = slice(start, min(start + TILE, len(roots)))
+    for start in range(0, len(roots), _ROWS_A_CALL):
+        at = slice(start, min(start + _ROWS_A_CALL, len(roots)))
         tile = scratch("tile", len(products), at.stop - start)
         tile[: len(linear)] = linear[:, at]
         layer.write_units(inputs[:, at], out=tile[len(linear) :])
@@ -55,16 +57,24 @@ def predict(
 ) -> None:
     """Write each scheme's predictions. Every tile is whole, with zeros after the last query."""
     columns, linear = coefficients.shape[1], 1 + len(mean)
-    for first in range(0, len(features), TILE):
-        some = features[first : first + TILE]
-        count = -(-len(some) // QUERY_TILE)
-        deviations = np.zeros((len(mean), count * QUERY_TILE))
-        np.subtract(some.T, mean[:, None], out=deviations[:, : len(some)])
-        inputs = layer.inputs(deviations).reshape(linear, count, QUERY_TILE).swapaxes(0, 1)
-        tiles = scratch("tile", count * columns, QUERY_TILE).reshape(count, columns, QUERY_TILE)
-        np.matmul(layer.weights, np.ascontiguousarray(inputs), out=tiles[:, linear:])
-        np.maximum(tiles, 0, out=tiles)
-        tiles[:, 0] = 1
-        tiles[:, 1:linear] = deviations.reshape(len(mean), count, QUERY_TILE).swapaxes(0, 1)
-        values = (coefficients @ tiles).swapaxes(0, 1).reshape(len(coefficients), -1)
-        out[:, first : first + len(some)] = values[:, : len(some)]
+    count, at_once = -(-len(features) // QUERY_TILE), _ROWS_A_CALL // QUERY_TILE
+    deviations = np.zeros((len(mean), count * QUERY_TILE))
+    np.subtract(features.T, mean[:, None], out=deviations[:, : len(features)])
+    inputs = np.ascontiguousarray(_in_tiles(layer.inputs(deviations), count))
+    deviations, zeros = _in_tiles(deviations, count), np.zeros((columns - linear, QUERY_TILE))
+    values = np.empty((count, len(coefficients), QUERY_TILE))
+    tiles = scratch("tile", min(count, at_once), columns, QUERY_TILE)
+    tiles[:, 0] = 1
+    for first in range(0, count, at_once):
+        some, own = slice(first, first + at_once), tiles[: count - first]
+        own[:, 1:linear] = deviations[some]
+        units = np.matmul(layer.weights, inputs[some], out=own[:, linear:])
+        np.maximum(units, zeros, out=units)  # A scalar 0 is twice as slow.
+        np.matmul(coefficients, own, out=values[some])
+    out[:] = values.swapaxes(0, 1).reshape(len(coefficients), -1)[:, : len(features)]
+
+
+def _in_tiles(
+    columns: Float[np.ndarray, "columns queries"], count: int
+) -> Float[np.ndarray, "count columns tile"]:
+    return columns.reshape(len(columns), count, QUERY_TILE).swapaxes(0, 1)

@@ -95,7 +95,7 @@ class AcrossFamilies:
         low = np.minimum(predicted.extremes.least, start)
         high = np.maximum(predicted.extremes.largest, start)
         margin = (high - low) / 2
-        np.clip(members, low - margin, high + margin, out=members)
+        np.minimum(np.maximum(members, low - margin, out=members), high + margin, out=members)
         if layer is not None:  # Between its refits it knows nothing of a new kind of peak.
             own = members[self._filters :]
             own[:, abs(own[1] - own[0]) > margin] = np.nan
