@@ -42,6 +42,7 @@ SECTIONS = {
     "reading": reading.against_pandas,
     "default": whole_job.default,
     "wide": wide.growth,
+    "renewals": wide.accuracy,
     "scaling": whole_job.scaling,
     "cold": whole_job.cold_start,
     "first": starting.first_call,
