@@ -150,15 +150,14 @@ class Pipeline(Generic[S, P]):
 
         Args:
             want: The optional fields of `Predictions` that the caller needs.
-            prefetch: Whether threads may work on later blocks while the caller has this one. One
-                fits, and another prepares the experts, or with no aggregator, reads the rows.
+            prefetch: Whether a thread may fit the next block while the caller has this one. With
+                no aggregator to keep the caller busy, another reads the block after that.
         """
         prefetch &= self.learner.overlaps
         scheduled = self._scheduled(state.timeline, blocks, want)
         scheduled = one_ahead(scheduled, prefetch and self.aggregator is None)
         predictions = one_ahead(self._predicted(state.predictor, scheduled, want), prefetch)
-        fenced = one_ahead(self._with_experts(predictions), prefetch and bool(self.aggregator))
-        for block, schedule, fits, predicted, experts in fenced:
+        for block, schedule, fits, predicted, experts in predictions:
             mixing, calibration, forecast = state.aggregator, state.intervals, Forecast.none()
             if self.aggregator is not None:
                 mixing, forecast = self.aggregator.step(
@@ -189,15 +188,9 @@ class Pipeline(Generic[S, P]):
 
     def _predicted(
         self, state: S, scheduled: Iterable[tuple[Block, Schedule, Batch]], want: Collection[str]
-    ) -> Iterator[tuple[Block, Schedule, S, P]]:
+    ) -> Iterator[tuple[Block, Schedule, S, P, list[np.ndarray]]]:
         for block, schedule, batch in scheduled:
             state, predicted = self.predictor.step(state, schedule, batch, want)
-            yield block, schedule, state, predicted
-
-    def _with_experts(
-        self, predictions: Iterable[tuple[Block, Schedule, S, P]]
-    ) -> Iterator[tuple[Block, Schedule, S, P, list[np.ndarray]]]:
-        for block, schedule, state, predicted in predictions:
             experts = self.aggregator.experts(predicted) if self.aggregator else []
             yield block, schedule, state, predicted, experts
 

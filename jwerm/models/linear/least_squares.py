@@ -180,6 +180,8 @@ class LeastSquaresLearner(Learner):
         cells_per_row = self.schemes * (1 + wanted_cells) + 4 * self.width + 4
         cells_per_row += moments_size(self._long_run_columns)
         usual_cells = self.engine.cells_in_block
+        if self._scales:  # The default has many parts, each of which costs some time a block.
+            usual_cells = max(usual_cells, 2 * CELLS_IN_CACHE)
         fewest_rows = 32 * (series - 1)  # Each block copies every series' state.
         if self._profile_reach > 256:
             return max(int(np.clip(usual_cells // cells_per_row, 16, 512)), fewest_rows)

@@ -1,6 +1,5 @@
 """Fits the families beside the grid: Kalman filters, a slow layer, and filters on its errors."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +7,13 @@ from jaxtyping import Float, Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Reals
-from jwerm.common.prefetch import beside
 from jwerm.common.ragged import Ragged
 from jwerm.models.kalman.learner import KalmanLearner
 from jwerm.models.learner import Batch, LearnerState, Queries
 from jwerm.models.model import Setup
 from jwerm.models.relu.learner import ReluLearner
 from jwerm.models.relu.settings import ReluSettings
-from jwerm.numerics.problems import FilterProblem, Predictions
+from jwerm.numerics.problems import FilterProblem
 from jwerm.online.families.families import LAYER_HALF_LIFE, Families, FamilyPredictions
 from jwerm.online.safeguards.admission import Admission
 from jwerm.online.schedule import IndexedRows, Schedule
@@ -81,58 +79,38 @@ class FamilyLearners:
         return FamiliesState(state.missed, self.filters.widened(state.filters, added), layer)
 
     def step(
-        self, state: FamiliesState, schedule: Schedule, admitted: Admission, in_threads: bool
+        self, state: FamiliesState, schedule: Schedule, admitted: Admission
     ) -> tuple[FamiliesState, FamilyPredictions]:
-        """The layer and its filters take longest, so another thread may have the first filters."""
-        rows = _in_own_order(admitted.screened.rows)
+        groups, rows = schedule.by_model, _in_own_order(admitted.screened.rows)
         batch = _without_missed(admitted.batch(None)._replace(rows=rows), state.missed)
-        work = partial(self._filtered, state, schedule, batch)
-        filtered = beside(work, in_threads and state.layer is not None)
-        layer, layered = None, ()
-        if state.layer is not None:
-            layer, layered = self._layered(state.layer, schedule, admitted, batch, rows)
-        filters, said = filtered()
-        return FamiliesState(state.missed, filters, layer), FamilyPredictions(said, *layered)
-
-    def _filtered(
-        self, state: FamiliesState, schedule: Schedule, batch: Batch
-    ) -> tuple[LearnerState, Predictions]:
-        groups = schedule.by_model
         filters, said = self.filters.step(state.filters, batch)
         if state.missed.any():
             is_behind = (state.missed[groups.owners] > 0) & (batch.queries.known < CATCHING_UP)
             said = said._replace(values=np.where(is_behind[:, None], np.nan, said.values))
-        return filters, groups.unsorted_predictions(said, batch.queries.marked)
+        said = groups.unsorted_predictions(said, batch.queries.marked)
+        if state.layer is None:
+            return state._replace(filters=filters), FamilyPredictions(said)
 
-    def _layered(
-        self,
-        state: LayerState,
-        schedule: Schedule,
-        admitted: Admission,
-        batch: Batch,
-        rows: Ragged[IndexedRows],
-    ) -> tuple[LayerState, tuple[Reals, Reals]]:
-        """Step the layer and then its filters, and give the forecasts of both."""
-        groups = schedule.by_model
         batch = batch._replace(queries=batch.queries._replace(marked=None))
         if self._timeline.shared and not self._timeline.pooled:
-            pooled = self._pooled(state.fit, schedule, admitted)
-            fit, slow = self.layer.step(state.fit, pooled)
+            pooled = self._pooled(state.layer.fit, schedule, admitted)
+            fit, slow = self.layer.step(state.layer.fit, pooled)
             forecasts = slow.only[0]
         else:
-            fit, slow = self.layer.step(state.fit, batch)
+            fit, slow = self.layer.step(state.layer.fit, batch)
             forecasts = groups.unsorted(slow.only[0])
-        of_table = np.append(state.waiting, forecasts)
+        of_table = np.append(state.layer.waiting, forecasts)
         # Under a link, errors do not add. The filters then learn the target itself.
         feature = np.log1p(of_table.clip(0)) if self._has_link else of_table
         if self._has_any_units:  # Adding 1 would tie the forecast to them.
             feature = np.log(np.where(of_table > 0, of_table, np.nan))
         adapted, found = self.adapted.step(
-            state.adapted, _with_feature(batch, schedule, rows, feature, not self._has_link)
+            state.layer.adapted, _with_feature(batch, schedule, rows, feature, not self._has_link)
         )
         layer = LayerState(fit, adapted, of_table[schedule.still_waiting])
         offset = 0 if self._has_link else forecasts
-        return layer, (forecasts, offset + groups.unsorted(found.only, axis=1))
+        both = forecasts, offset + groups.unsorted(found.only, axis=1)
+        return FamiliesState(state.missed, filters, layer), FamilyPredictions(said, *both)
 
     def _pooled(self, fit: LearnerState, schedule: Schedule, admitted: Admission) -> Batch:
         """Put the screened rows of all the series in one group, in the order of their release."""

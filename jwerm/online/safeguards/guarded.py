@@ -113,9 +113,9 @@ class Guarded:
             tuning, pace, half_lives = self._tuner.step(tuning, admitted, groups)
         fit_families = None
         if self.families and state.families:
-            in_threads = len(batch.queries.known) >= _ROWS_WORTH_A_THREAD and self.learner.overlaps
-            work = partial(self.families.step, state.families, schedule, admitted, in_threads)
-            fit_families = beside(work, in_threads)
+            work = partial(self.families.step, state.families, schedule, admitted)
+            is_large = len(batch.queries.known) >= _ROWS_WORTH_A_THREAD
+            fit_families = beside(work, is_large and self.learner.overlaps)
         needs, keeps_all = {*want, *self._needs}, any(name in want for name in KEPT)
         fits, predictions = self.learner.step(state.fits, admitted.batch(pace, keeps_all), needs)
         if keeps_all:
