@@ -19,14 +19,14 @@ def in_blocks_of(monkeypatch, rows):
     monkeypatch.setattr("jwerm.models.linear.wide.WideLearner.block_size", lambda *_: rows)
 
 
-def drifting(seed=0):
+def drifting(seed=0, rows=ROWS):
     """One feature first moves at row 69, and one target is missing."""
     rng = np.random.default_rng(seed)
-    X = rng.normal(size=(ROWS, FEATURES + 1))
+    X = rng.normal(size=(rows, FEATURES + 1))
     X[:69, 3] = 2
     y = (X * (1 + 0.1 * rng.normal(size=X.shape).cumsum(axis=0))).sum(axis=1)
     y[101] = np.nan
-    return X, y + rng.normal(size=ROWS)
+    return X, y + rng.normal(size=rows)
 
 
 def by_definition(X, y, time, query, half_life, anchor, ridge):
@@ -99,10 +99,10 @@ def test_each_series_of_a_panel_has_its_own_renewals(monkeypatch):
 
 
 def test_a_saved_forecaster_goes_on_as_the_backtest_does(tmp_path):
-    X, y = drifting()
+    X, y = drifting(rows=400)  # A narrow design would take the fast path by now.
     jwerm.Forecaster().fit(X[:-8], y[:-8]).save(tmp_path / "state.npz")
     live, forecasts = jwerm.Forecaster.load(tmp_path / "state.npz"), []
     for row, target in zip(X[-8:], y[-8:], strict=True):
-        forecasts.append(live.predict(row[None])[0])
-        live.partial_fit(row[None], [target])
+        forecasts.append(live.predict(row).item())
+        live.partial_fit(row, target)
     np.testing.assert_allclose(forecasts, jwerm.backtest(X, y).forecast[-8:], rtol=1e-12)
