@@ -74,9 +74,10 @@ def backtest(
 ) -> Backtest:
     """Find how much of the past to remember, and forecast every row with no look-ahead.
 
-    With neither ``weights`` nor ``model``, 15 half-lives are crossed with six penalties. With
-    either, the other is those half-lives or ``Linear()``. Whatever is fitted, rows with an outlier
-    are set aside, and the baselines join the mix.
+    With neither ``weights`` nor ``model``, 15 half-lives are crossed with six penalties, and mixed
+    with Kalman filters and a ReLU layer. With either, the other is those half-lives or
+    ``Linear()``. Whatever is fitted, rows with an outlier are set aside, and the baselines join the
+    mix.
 
     Args:
         X: Features, shape (n, p): an array, a data frame or a dict of columns. It may also be a
@@ -86,8 +87,8 @@ def backtest(
             X. The other columns are then chosen as the command chooses them, so counters,
             identifiers and columns that are mostly gaps are left out.
         weights: The grid of schemes.
-        model: A ``Linear``, a ``Basis``, an ``MLP``, a flax module, or an estimator whose ``fit``
-            takes ``sample_weight``.
+        model: A ``Linear``, a ``Kalman``, a ``Basis``, an ``MLP``, a flax module, or an estimator
+            whose ``fit`` takes ``sample_weight``. ``"linear"`` is the default without its layer.
         loss: The loss to train on: any that :func:`walk_forward` takes. By default it is squared,
             or for a classifier logistic. Under ``"multinomial"``, y holds labels, and the result
             is a :class:`ClassBacktest`.
@@ -118,14 +119,15 @@ def backtest(
             ``"gradient"`` or a :class:`Gradient`.
         level: Percentages for prediction intervals, such as ``[80, 95]``.
         current: The one scheme that you use today, to measure the gain over. It is fitted to the
-            rows as they are, unpenalised or with the first setting of ``model``.
+            rows as they are, unpenalised or with the first setting of ``model``. It may also be
+            your own forecasts, in the shape of y.
         keep: What to keep of every scheme at every row: any of ``"predictions"``,
             ``"coefficients"`` and ``"leverage"``. Without them, memory does not grow with rows
-            times schemes.
+            times schemes. ``"mix_coefficients"`` keeps those behind each forecast.
         max_rows: Whatever is refitted from rows sees no more than this many of the newest.
             ``schemes.weight_lost`` reports the share of weight that is cut off.
-        seed: The seed for networks, and for estimators that have none. A list is crossed with
-            networks.
+        seed: The seed for networks and the ReLU layer, and for estimators that have none. A list
+            is crossed with networks.
         engine: ``"auto"``, ``"native"`` or ``"xla"``.
         devices: Spread the work over ``"all"`` of JAX's devices, so many of them, or a list.
         checkpoint: A file to save progress in. After an interruption, the same call goes on from

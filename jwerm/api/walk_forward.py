@@ -124,8 +124,8 @@ def walk_forward(
         y: Target, shape (n,), or (n, K) for K targets. A row with a non-finite value has no weight
             and still ages the past.
         weights: The grid of schemes.
-        model: ``Linear()`` unless given. Or a ``Basis``, an ``MLP``, a flax module, or an estimator
-            whose ``fit`` takes ``sample_weight``, or a list of such estimators.
+        model: ``Linear()`` unless given. It may also be a ``Kalman``, a ``Basis``, an ``MLP``, a
+            flax module, or one or more estimators whose ``fit`` takes ``sample_weight``.
         loss: ``"squared"``, ``"huber"``, ``"logistic"``, ``"pinball"``, ``"absolute"``,
             ``"poisson"``, ``"gamma"``, ``"multinomial"``, a ``Huber`` or a ``Pinball``, or a JAX
             function of (prediction, target). By default squared, or for a classifier logistic.
@@ -142,7 +142,8 @@ def walk_forward(
         keep: Further outputs: ``"coefficients"``, ``"leverage"``.
         max_rows: Whatever is refitted from rows sees no more than this many of the newest.
             ``schemes.weight_lost`` reports the share of weight that is cut off.
-        seed: For networks, and for estimators that have none. A list is crossed with networks.
+        seed: For networks and the ReLU layer, and for estimators that have none. A list is crossed
+            with networks.
         engine: ``"auto"``, ``"native"`` or ``"xla"``.
         devices: Spread the work over ``"all"`` of JAX's devices, so many of them, or a list.
         progress: Show a bar on long runs.

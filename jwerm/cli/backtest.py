@@ -90,7 +90,7 @@ def backtest(
         ),
     ] = None,
     score: Annotated[str | None, option("Score by another loss, or by zero-one.", "NAME")] = None,
-    seed: Annotated[int, option("For mlp and trees.", "N")] = 0,
+    seed: Annotated[int, option("For the default's layer, relu, mlp and trees.", "N")] = 0,
     pooled: Annotated[bool, typer.Option("--pooled", help="Fit one model to all series.")] = False,
     memory: Annotated[str | None, option("Choose it per series, or shared.", "WHICH")] = None,
     weight: Weight = None,

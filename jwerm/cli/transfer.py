@@ -63,7 +63,7 @@ def transfer(
     sender_filter: Annotated[
         bool, typer.Option("--sender-filter", help="Send one model of each cluster only.")
     ] = False,
-    seed: Annotated[int, option("For mlp, trees and the random distance.", "N")] = 0,
+    seed: Annotated[int, option("For relu, mlp, trees and the random distance.", "N")] = 0,
     missing: Missing = None,
     date_format: DateFormat = None,
     decimal: Decimal = None,
