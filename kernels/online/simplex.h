@@ -13,6 +13,8 @@ class Simplex {
         count_(job.experts),
         size_((count_ + kLanes - 1) / kLanes),
         products_(arena.take(count_ * size_)),
+        corners_(arena.take(count_ * size_)),
+        squares_(arena.take(size_)),
         weights_(arena.take(size_)),
         prior_(arena.take(size_)),
         pull_(arena.take(size_)),
@@ -22,6 +24,12 @@ class Simplex {
     // The state's layout is that of `SimplexState` in jwerm/numerics/simplex.py.
     double* const weights = job_.state + count_ * count_;
     for (int k = 0; k < count_; ++k) load(products_ + k * size_, job_.state + k * count_);
+    fill(corners_, count_ * size_, V{});
+    fill(squares_, size_, V{});
+    for (int k = 0; k < count_; ++k) {
+      cells(corners_ + k * size_)[k] = 1;
+      cells(squares_)[k] = cells(products_ + k * size_)[k];
+    }
     load(weights_, weights);
     load(prior_, prior());
     fill(row_, size_, V{});
@@ -55,6 +63,11 @@ class Simplex {
 
   void store(double* to, const V* from) const { std::memcpy(to, from, count_ * sizeof(double)); }
 
+  // Which lanes of a vector hold an expert.
+  JWERM_HOT Mask is_expert(int i) const {
+    return by_lane([](int l) { return double(l); }) < double(count_ - i * kLanes);
+  }
+
   JWERM_HOT double said(int k, Index row) const { return job_.forecasts[k * job_.capacity + row]; }
 
   // An expert's weight in the mix that stands in for a missing one, in a forecast or in learning.
@@ -81,6 +94,7 @@ class Simplex {
 
   void start_afresh() {
     fill(products_, count_ * size_, V{});
+    fill(squares_, size_, V{});
     load(weights_, prior() + count_);
     rounds_ = recent_ = 0;
   }
@@ -88,8 +102,11 @@ class Simplex {
   void learn(Index row) {
     const double target = job_.targets[row], weight = job_.weights[row];
     if (target == target && weight > 0 && read(row, false) > 0) {
-      for (int k = 0; k < count_; ++k) cells(row_)[k] -= target;
       const double kept = noted_ ? 1 : fading();
+      for (int i = 0; i < size_; ++i) {
+        row_[i] = pick(is_expert(i), row_[i] - target, V{});
+        squares_[i] = mul_add(weight * row_[i], row_[i], squares_[i] * kept);
+      }
       for (int k = 0; k < count_; ++k) {
         const V error = splat(weight * cells(row_)[k]);
         V* const own = products_ + k * size_;
@@ -111,45 +128,43 @@ class Simplex {
     if (has_risen || all > kOutdated * rounds_ * (1 - kRecentFading) * recent_) {
       return start_afresh();
     }
-    double least_error = kInfinity, total = 0, overlap = 0, value = 0;
-    double* const weights = cells(weights_);
-    for (int k = 0; k < count_; ++k) {
-      const double own = cells(products_ + k * size_)[k];
-      least_error = own < least_error ? own : least_error;
-      total += weights[k], overlap += weights[k] * prior()[k];
+    V lowest = splat(kInfinity), totals{}, overlaps{}, values{};
+    for (int i = 0; i < size_; ++i) {
+      lowest = pick(is_expert(i), smaller(squares_[i], lowest), lowest);
+      totals += weights_[i], overlaps += weights_[i] * prior_[i];
     }
-    const double more = kPriorRounds / rounds_, ridge = more * least_error, inverse = 1 / total;
+    const double least_error = lowest_lane(lowest), inverse = 1 / sum_lanes(totals);
+    const double more = kPriorRounds / rounds_, ridge = more * least_error;
+    const double overlap = sum_lanes(overlaps) * inverse, *weights = cells(weights_);
     // On the simplex the loss is w'Mw, up to a constant. `pull_` is Mw.
     for (int i = 0; i < size_; ++i) {
-      weights_[i] *= inverse;
-      pull_[i] = -ridge * (prior_[i] + overlap * inverse);
+      V sum = more * squares_[i] * weights_[i];
+      for (int k = 0; k < count_; ++k) {
+        if (weights[k] != 0) sum = mul_add(products_[k * size_ + i], splat(weights[k]), sum);
+      }
+      pull_[i] = sum * inverse - ridge * (prior_[i] + overlap);
     }
-    for (int k = 0; k < count_; ++k) {
-      if (weights[k] == 0) continue;
-      const V* const own = products_ + k * size_;
-      for (int i = 0; i < size_; ++i) pull_[i] = mul_add(own[i], splat(weights[k]), pull_[i]);
-      cells(pull_)[k] += more * lane(own[k / kLanes], k % kLanes) * weights[k];
-    }
-    for (int k = 0; k < count_; ++k) value += weights[k] * cells(pull_)[k];
+    for (int i = 0; i < size_; ++i) values += (weights_[i] *= inverse) * pull_[i];
+    double value = sum_lanes(values);
 
     for (int k = 0; k < count_; ++k) {
       const double held = weights[k], descent = value - cells(pull_)[k];
       if (held == 0 && descent <= 0) continue;
-      V* const own = products_ + k * size_;
-      const double diagonal = cells(own)[k] * (1 + more) - 2 * ridge * prior()[k];
+      const V *own = products_ + k * size_, *corner = corners_ + k * size_;
+      const double square = cells(squares_)[k];
+      const double diagonal = square * (1 + more) - 2 * ridge * prior()[k];
       const double curvature = diagonal - value + 2 * descent;
       const double flattest = kFlattest * least_error;
       if (!(curvature > flattest)) continue;
       double step = descent < curvature ? descent / curvature : 1;
       const bool empties = step * (1 - held) <= -held;
       if (empties) step = -held / (1 - held);
+      const V now_held = splat(empties ? 0 : held + step * (1 - held));
       for (int i = 0; i < size_; ++i) {
-        const V column = own[i] - ridge * (prior_[i] + prior()[k]);
-        weights_[i] *= 1 - step;
+        const V column = own[i] + more * square * corner[i] - ridge * (prior_[i] + prior()[k]);
+        weights_[i] = pick(corner[i] > 0, now_held, weights_[i] * (1 - step));
         pull_[i] = mul_add(splat(step), column - pull_[i], pull_[i]);
       }
-      weights[k] = empties ? 0 : held + step * (1 - held);
-      cells(pull_)[k] += step * more * cells(own)[k];
       value += step * (step * curvature - 2 * descent);
     }
   }
@@ -175,7 +190,12 @@ class Simplex {
 
   const MixJob& job_;
   int count_, size_;
-  V *products_, *weights_, *prior_, *pull_, *row_;
+  V* products_;
+  // Each expert's unit vector. Adding a multiple of that is faster than changing a single lane,
+  // after which the processor must wait to read the whole vector.
+  V* corners_;
+  V* squares_;  // The diagonal of `products_`.
+  V *weights_, *prior_, *pull_, *row_;
   double rounds_ = 0, recent_ = 0;
   bool noted_ = false;    // Some row of the present time has errors.
   bool is_whole_ = true;  // The row that was last read has every forecast.
