@@ -22,6 +22,7 @@ from jwerm.numerics.problems import (
     SoftmaxSummary,
     SweepBlock,
 )
+from jwerm.numerics.relu import ReluFit
 
 CELLS_IN_CACHE = 1 << 20
 
@@ -140,6 +141,19 @@ class Engine(Protocol):
             n: The number of coefficients.
             intercept: Whether the first is the intercept.
         """
+
+    def relu_products(
+        self,
+        weights: Float[np.ndarray, "units inputs"],
+        inputs: Float[np.ndarray, "inputs rows"],
+        linear: Float[np.ndarray, "linear rows"],
+    ) -> Float[np.ndarray, "linear+units linear+units"]:
+        """Give ``A @ A.T``, where A is ``linear`` above ``max(weights @ inputs, 0)``."""
+
+    def relu_predictions(
+        self, fit: ReluFit, queries: Float[np.ndarray, "queries features"]
+    ) -> Float[np.ndarray, "schemes queries"]:
+        """Give each scheme's predictions. No bit of one depends on the queries that follow it."""
 
     def fence(
         self, forecasts: Float[np.ndarray, "experts rows"]

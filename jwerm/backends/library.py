@@ -30,6 +30,8 @@ _KERNELS = {
         "constrain",
         "filter",
         "classify",
+        "relu_products",
+        "relu_predictions",
     ),
     "cuda": ("sweep", "tangents"),
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 from ctypes import c_char_p, c_int64, c_void_p
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jwerm.common.arrays import Reals
 from jwerm.common.buffers import padded
 from jwerm.numerics.layouts import INNER_MIXERS
 from jwerm.numerics.problems import FilterSettings, LinearSettings
+from jwerm.numerics.relu import ReluFit
 
 
 class LiveState(NamedTuple):
@@ -136,3 +138,31 @@ class Live:
         self._rows[self._oldest - 1, self._features] = target
         self._oldest = (self._oldest + 1) % len(self._rows)
         self._before, self._after = self._after, self._before
+
+
+class _ReluJob(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int64) for name in ("features", "units", "schemes", "rows")),
+        *((name, c_void_p) for name in (*ReluFit._fields, "queries", "predictions")),
+    )
+
+
+class LiveRelu:
+    """The first scheme of a fit on a ReLU layer, with the bits that a backtest's kernel gives."""
+
+    def __init__(self, level: str, fit: ReluFit) -> None:
+        call = getattr(library.load("cpu"), "jwerm_live_relu")  # noqa: B009
+        call.argtypes, call.restype = [c_char_p, c_void_p, c_void_p], c_int64
+        self._row, self._prediction = np.zeros(len(fit.mean)), np.zeros(1)
+        arrays = [*map(np.ascontiguousarray, fit), self._row, self._prediction]
+        job = _ReluJob(len(fit.mean), len(fit.weights), 1, 1, *(own.ctypes.data for own in arrays))
+        call = partial(call, level.encode(), ctypes.addressof(job))
+        scratch = padded(np.empty(0, np.uint8), call(None))
+        self._call = partial(call, scratch.ctypes.data)
+        self._kept = arrays, job, scratch
+
+    def predict(self, row: Float[np.ndarray, " features"]) -> float:
+        """Predict from one row's features. A missing one gives NaN."""
+        self._row[:] = row
+        self._call()
+        return self._prediction.item()

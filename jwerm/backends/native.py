@@ -32,6 +32,7 @@ from jwerm.numerics.problems import (
     SoftmaxSummary,
     SweepBlock,
 )
+from jwerm.numerics.relu import ReluFit
 
 _SWEPT = "values", "shrunk", "leverage", "coefficients", "factors"
 """The fields of `Predictions` that the sweep's kernel writes, in its order."""
@@ -287,6 +288,14 @@ class Native:
             intercept=int(intercept),
         )
         return Inference(errors.reshape(*rows.shape, n), *figures.reshape(3, *rows.shape))
+
+    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
+        square = (len(linear) + len(weights),) * 2, float
+        return self.call("relu_products", [weights, inputs, linear], [square], level=self.level)[0]
+
+    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
+        result = (len(fit.coefficients), len(queries)), float
+        return self.call("relu_predictions", [*fit, queries], [result], level=self.level)[0]
 
     def fence(self, forecasts: Reals) -> Reals:
         rows = forecasts.shape[1]

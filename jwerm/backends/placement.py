@@ -32,6 +32,7 @@ from jwerm.numerics.problems import (
     Spans,
     SweepBlock,
 )
+from jwerm.numerics.relu import ReluFit
 
 ROWS_ON_CPU = 256
 """So many of each series' first rows are swept on the CPU, so a short history never leaves it."""
@@ -150,6 +151,12 @@ class Accelerated:
         self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
     ) -> Inference:
         return self.host.infer(factors, noise, rows, n, intercept)
+
+    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
+        return self.host.relu_products(weights, inputs, linear)
+
+    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
+        return self.host.relu_predictions(fit, queries)
 
     def fence(self, forecasts: Reals) -> Reals:
         return self.host.fence(forecasts)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jwerm import backends
-from jwerm.backends.live import Live, LiveFamilies, LiveState
+from jwerm.backends.live import Live, LiveFamilies, LiveRelu, LiveState
 from jwerm.backends.native import Native
 from jwerm.common.arrays import Reals
 from jwerm.data.rows import LARGEST
@@ -17,7 +17,6 @@ from jwerm.history.history import History
 from jwerm.history.single_intervals import Said, SingleIntervals
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.wide import WideLearner
-from jwerm.models.relu.row_predictor import RowPredictor
 from jwerm.online.aggregators.mix import MixAggregator
 from jwerm.online.aggregators.mixers import Simplex
 from jwerm.online.families.learners import CATCHING_UP
@@ -37,7 +36,7 @@ class _Families(NamedTuple):
     settings: LiveFamilies
     state: tuple[Reals, Reals, tuple[tuple[Reals, Reals], ...]]
     waiting: Reals
-    layer: RowPredictor | None
+    layer: LiveRelu | None
     rows_to_refit: float
 
 
@@ -69,7 +68,7 @@ class SingleRows:
         intervals = SingleIntervals.of(state.intervals, levels) if state.intervals else None
         if levels and intervals is None:
             return None
-        fits, families = state.predictor.fits, _families(history)
+        fits, families = state.predictor.fits, _families(history, engine.level)
         if families is None:
             return None
         kernel = Live(
@@ -197,7 +196,7 @@ class SingleRows:
         return self._last
 
 
-def _families(history: History) -> _Families | None:
+def _families(history: History, level: str) -> _Families | None:
     """Give None unless all of the default's families are under way."""
     pipeline, state = history.pipeline, history.state
     learners, own = pipeline.families, state.predictor.families
@@ -214,7 +213,8 @@ def _families(history: History) -> _Families | None:
     layer, rows_to_refit = None, math.inf
     if own.layer and records.adapted:
         banks, slow = [*banks, (own.layer.adapted, records.adapted)], own.layer.waiting
-        layer = learners.layer.row_predictor(own.layer.fit)
+        fit = learners.layer.latest_fit(own.layer.fit)
+        layer = None if fit is None else LiveRelu(level, fit)
         rows_to_refit = int((learners.layer.next_refit(own.layer.fit) - own.layer.fit.used)[0])
     cells = tuple((filters.summaries[0].rows, record.cells) for filters, record in banks)
     within, across = mixers.within, mixers.across

@@ -142,6 +142,25 @@ struct FenceJob {
   double* fenced;
 };
 
+struct ReluProductJob {
+  Index units, inputs, linear, rows;
+  const double* weights;        // (units, inputs)
+  const double* input_values;   // (inputs, rows)
+  const double* linear_values;  // (linear, rows)
+  double* products;             // (linear + units, linear + units)
+};
+
+// jwerm/backends/live.py has the same fields.
+struct ReluPredictionJob {
+  Index features, units, schemes, rows;
+  const double* mean;           // (features)
+  const double* inverse_scale;  // (features)
+  const double* weights;        // (units, features + 1)
+  const double* coefficients;   // (schemes, 1 + features + units)
+  const double* queries;        // (rows, features)
+  double* predictions;          // (schemes, rows)
+};
+
 // The rows of a table that one mixer is to learn from and to forecast.
 struct MixSchedule {
   Index learn_from, learn_to;

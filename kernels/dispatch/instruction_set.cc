@@ -9,6 +9,8 @@
 #include "online/fences.h"
 #include "online/mixer.h"
 #include "online/simplex.h"
+#include "relu/predictions.h"
+#include "relu/products.h"
 #ifdef JWERM_TEST_KERNELS
 #include "testing/peak.h"
 #endif
@@ -43,6 +45,12 @@ const InstructionSet isa = {
     },
     [](const SoftmaxJob& job, Index series, void* scratch) {
       return kBytes * classify(job, series, static_cast<V*>(scratch));
+    },
+    [](const ReluProductJob& job, void* scratch) {
+      return kBytes * relu_products(job, static_cast<V*>(scratch));
+    },
+    [](const ReluPredictionJob& job, void* scratch) {
+      return kBytes * relu_predictions(job, static_cast<V*>(scratch));
     },
 #ifdef JWERM_TEST_KERNELS
     peak,

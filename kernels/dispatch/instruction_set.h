@@ -18,6 +18,8 @@ struct InstructionSet {
   Index (*minimise)(const ConvexJob&, Index series, Index scheme, void* scratch);
   Index (*filter)(const FilterJob&, Index series, Index first, void* scratch);
   Index (*classify)(const SoftmaxJob&, Index series, void* scratch);
+  Index (*relu_products)(const ReluProductJob&, void* scratch);
+  Index (*relu_predictions)(const ReluPredictionJob&, void* scratch);
 #ifdef JWERM_TEST_KERNELS
   double (*peak)(Index rounds);
 #endif

@@ -160,6 +160,34 @@ ffi::Future fence(ffi::ThreadPool pool, std::string_view name, Integers count, R
   });
 }
 
+ffi::Future relu_products(ffi::ThreadPool pool, std::string_view name, Reals weights, Reals inputs,
+                          Reals linear, RealsOut products) {
+  const ReluProductJob job{weights.dimensions()[0], inputs.dimensions()[0], linear.dimensions()[0],
+                           linear.dimensions()[1],  weights.typed_data(),   inputs.typed_data(),
+                           linear.typed_data(),     products->typed_data()};
+  const InstructionSet* isa = find_instruction_set(name);
+  return in_parallel(pool, 1,
+                     [=](Index, void* scratch) { return isa->relu_products(job, scratch); });
+}
+
+ffi::Future relu_predictions(ffi::ThreadPool pool, std::string_view name, Reals mean,
+                             Reals inverse_scale, Reals weights, Reals coefficients, Reals queries,
+                             RealsOut predictions) {
+  const ReluPredictionJob job{queries.dimensions()[1],
+                              weights.dimensions()[0],
+                              coefficients.dimensions()[0],
+                              queries.dimensions()[0],
+                              mean.typed_data(),
+                              inverse_scale.typed_data(),
+                              weights.typed_data(),
+                              coefficients.typed_data(),
+                              queries.typed_data(),
+                              predictions->typed_data()};
+  const InstructionSet* isa = find_instruction_set(name);
+  return in_parallel(pool, 1,
+                     [=](Index, void* scratch) { return isa->relu_predictions(job, scratch); });
+}
+
 LossForm form_of(Reals fields) {
   const double* at = fields.typed_data();
   return {LossShape(Index(at[0])), at[1], at[2], at[3]};
@@ -355,6 +383,19 @@ JWERM_HANDLER(jwerm_infer, with_instruction_set()
 
 JWERM_HANDLER(jwerm_fence,
               with_instruction_set().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
+
+JWERM_HANDLER(
+    jwerm_relu_products,
+    with_instruction_set().Arg<Reals>().Arg<Reals>().Arg<Reals>().Ret<Reals>().To(relu_products))
+
+JWERM_HANDLER(jwerm_relu_predictions, with_instruction_set()
+                                          .Arg<Reals>()
+                                          .Arg<Reals>()
+                                          .Arg<Reals>()
+                                          .Arg<Reals>()
+                                          .Arg<Reals>()
+                                          .Ret<Reals>()
+                                          .To(relu_predictions))
 
 JWERM_HANDLER(jwerm_minimise, with_instruction_set()
                                   .Attr<Index>("intercept")

@@ -289,3 +289,10 @@ extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live(
   families.forecast(*before, *after, known, next, work);
   return 0;
 }
+
+// The layer's forecast of a row. With no scratch memory, it returns the bytes that it needs.
+extern "C" __attribute__((visibility("default"))) jwerm::Index jwerm_live_relu(
+    const char* level, const jwerm::ReluPredictionJob* job, void* scratch) {
+  const jwerm::FlushSubnormals flush;
+  return jwerm::find_instruction_set(level)->relu_predictions(*job, scratch);
+}

@@ -41,6 +41,35 @@ void check_infer(int number) {
   });
 }
 
+void check_relu(int number) {
+  Case c("relu", number);
+  const Index p = c.choose("features", {0, 1, 5, 6, 7, 8, 17}), linear = p + 2;
+  const Index units = c.choose("units", {0, 1, 7, 8, 9, 24, 33});
+  const Index n = c.choose("rows", {0, 1, 2, 7, 8, 9, 63, 64, 65, 130});
+  const Index schemes = c.choose("schemes", {1, 3});
+  const Reals weights = c.reals(units * (p + 1)), inputs = c.reals((p + 1) * n);
+  const Reals columns = c.reals(linear * n), mean = c.reals(p), inverse_scale = c.reals(p);
+  const Reals coefficients = c.reals(schemes * (1 + p + units)), queries = c.reals(n * p);
+  compare(1e-11, [&](const InstructionSet& isa) {
+    Reals products((linear + units) * (linear + units)), predictions(schemes * n);
+    const ReluProductJob sums{units,          p + 1,         linear,         n,
+                              weights.data(), inputs.data(), columns.data(), products.data()};
+    const ReluPredictionJob fits{p,
+                                 units,
+                                 schemes,
+                                 n,
+                                 mean.data(),
+                                 inverse_scale.data(),
+                                 weights.data(),
+                                 coefficients.data(),
+                                 queries.data(),
+                                 predictions.data()};
+    with_scratch([&](void* memory) { return isa.relu_products(sums, memory); });
+    with_scratch([&](void* memory) { return isa.relu_predictions(fits, memory); });
+    return std::vector{products, predictions};
+  });
+}
+
 void check_fence(int number) {
   Case c("fence", number);
   const Index experts = c.choose("experts", {1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 90});
@@ -254,7 +283,7 @@ int main(int count, char** arguments) {
     done += check_sweep(number, std::atof(arguments[2]));
   for (int number = 0; number < cases; ++number) {
     check_fence(number), check_mix(number), check_filter(number), check_minimise(number);
-    check_classify(number), check_infer(number);
+    check_classify(number), check_infer(number), check_relu(number);
   }
   std::printf("sanitizers: %d cases of each kernel on %zu instruction sets, %d failed\n", cases,
               instruction_sets().size(), failures);

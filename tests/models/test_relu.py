@@ -165,10 +165,11 @@ def test_its_own_cadence(width):
         by_age = 0.5 ** ((time[k - 1] - time[:k]) / 300)
         assert_close(found[k:end], predicted(X[:k], y[:k], by_age, X[k:end], 12))
     assert learner.next_refit(state).tolist() == [due]
-    one = learner.row_predictor(state)
-    assert_close([one.predict(row) for row in X[-5:]], found[-5:])
-    assert_close(one.predict(9 * X[0]), predicted(X[:k], y[:k], by_age, 9 * X[:1], 12)[0])
-    assert np.isnan(one.predict(np.array([0, np.nan, 0, 0])))
+    asked = np.vstack([X[-5:], 9 * X[0], [0, np.nan, 0, 0]])
+    (latest,) = backends.choose("auto").relu_predictions(learner.latest_fit(state), asked)
+    assert_close(latest[:5], found[-5:])
+    assert_close(latest[5], predicted(X[:k], y[:k], by_age, 9 * X[:1], 12)[0])
+    assert np.isnan(latest[6])
     in_pieces, _ = walked(learner, X, y, time, [1, 127, 129, 130, 700, 4097, 4700, 9001])
     np.testing.assert_array_equal(in_pieces, found)
 
@@ -203,7 +204,7 @@ def test_short_series_are_not_visited(monkeypatch):
     batch = Batch((rows, counts), Queries(X, time + 1, counts), counts)
     state, found = learner.step(learner.init(50), batch)
     assert np.isnan(found.only).all()
-    assert learner.row_predictor(state, 3) is None
+    assert learner.latest_fit(state, 3) is None
     assert (learner.next_refit(state) == 128).all()
 
 

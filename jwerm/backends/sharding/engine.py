@@ -28,6 +28,7 @@ from jwerm.numerics.problems import (
     SoftmaxSummary,
     SweepBlock,
 )
+from jwerm.numerics.relu import ReluFit
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,12 @@ class Sharded:
         self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
     ) -> Inference:
         return self.local.infer(factors, noise, rows, n, intercept)
+
+    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
+        return self.local.relu_products(weights, inputs, linear)
+
+    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
+        return self.local.relu_predictions(fit, queries)
 
     def fence(self, forecasts: Reals) -> Reals:
         return self.local.fence(forecasts)

@@ -20,7 +20,7 @@ from jwerm.common.blas import one_blas_thread
 from jwerm.common.buffers import ceil_div
 from jwerm.common.prefetch import on_all_cores
 from jwerm.losses import Loss
-from jwerm.numerics import inference, mixer, simplex, softmax
+from jwerm.numerics import inference, mixer, relu, simplex, softmax
 from jwerm.numerics.answering import Answering, Copying, Reader
 from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
@@ -39,6 +39,7 @@ from jwerm.numerics.problems import (
     Solver,
     SweepBlock,
 )
+from jwerm.numerics.relu import ReluFit
 from jwerm.numerics.replay import play
 from jwerm.numerics.summaries import Summariser, packed
 
@@ -211,6 +212,12 @@ class Xla:
         self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
     ) -> Inference:
         return inference.infer(factors, noise, rows, n, intercept)
+
+    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
+        return relu.products(weights, inputs, linear)
+
+    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
+        return relu.predictions(fit, queries)
 
     def fence(self, forecasts: Reals) -> Reals:
         return mixer.fence(forecasts)

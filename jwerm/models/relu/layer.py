@@ -11,11 +11,10 @@ from jaxtyping import Array, Float, Int
 from jwerm.common.arrays import Reals, namespace
 from jwerm.common.branching import quotient, root
 from jwerm.models.basis.expansion import MOST_COLUMNS
+from jwerm.numerics.relu import CLIP
 
 SCALING_ROWS = 4096
 """A group is standardised by its first so many usable rows."""
-CLIP = 5.0
-"""The units see a feature up to so many standard deviations from its mean."""
 _FAN_IN = 3
 _LARGEST_BIAS = 1.5
 
@@ -110,13 +109,6 @@ class Layer(NamedTuple):
         inputs = self.inputs(deviations)
         units = jax.nn.relu(jnp.matmul(self.weights, inputs, precision="highest"))
         return jnp.vstack([inputs[-1], deviations, units])
-
-    def write_units(
-        self, inputs: Float[np.ndarray, "features+1 rows"], out: Float[np.ndarray, "units rows"]
-    ) -> None:
-        """Apply the units in NumPy, with no temporary."""
-        np.matmul(self.weights, inputs, out=out)
-        np.maximum(out, np.zeros(out.shape[1]), out=out)  # A scalar 0 is twice as slow.
 
 
 def _weights(

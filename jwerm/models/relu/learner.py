@@ -11,16 +11,16 @@ from jwerm.common.arrays import Integers
 from jwerm.common.blas import one_blas_thread
 from jwerm.models.learner import Batch, Learner, LearnerState
 from jwerm.models.model import Setup
-from jwerm.models.relu import cadence, tiles
+from jwerm.models.relu import cadence
 from jwerm.models.relu.fits import ReluFits
 from jwerm.models.relu.layer import SCALING_ROWS, Scaling
-from jwerm.models.relu.moments import Moments
+from jwerm.models.relu.moments import TILE, Moments
 from jwerm.models.relu.refitter import Plan, Refitter
-from jwerm.models.relu.row_predictor import RowPredictor
 from jwerm.models.relu.settings import ReluSettings
 from jwerm.models.relu.state import GroupReader, ReluSummaries, Solution
 from jwerm.models.row_buffer import BufferedRows
 from jwerm.numerics.problems import Predictions
+from jwerm.numerics.relu import ReluFit
 from jwerm.weights import Weights
 
 
@@ -74,15 +74,10 @@ class ReluLearner(Learner):
         mean, scale, rank = scalings
         return ReluFits(mean, scale, rank, coefficients, own.sizes, is_fitted, self._plan.seed)
 
-    def row_predictor(
-        self, state: LearnerState, group: int = 0, scheme: int = 0
-    ) -> RowPredictor | None:
-        """Give a scheme's latest fit to a group, or None if the group has none."""
+    def latest_fit(self, state: LearnerState, group: int = 0) -> ReluFit | None:
+        """Give the schemes' latest fit to a group, or None if the group has none."""
         solution = GroupReader(ReluSummaries._make(state.summaries)).solution(group)
-        if solution is None:
-            return None
-        layer = solution.layer(self._plan.seed)
-        return RowPredictor(layer, solution.mean, solution.coefficients[scheme])
+        return None if solution is None else solution.fit(self._plan.seed)
 
     def next_refit(self, state: LearnerState) -> Int[np.ndarray, " groups"]:
         """Say for each group how many rows a query must know to be answered by a newer fit."""
@@ -136,7 +131,7 @@ class ReluLearner(Learner):
             is_due = np.maximum(asked, state.used) >= self.next_refit(state)
             is_asked = (asked > 0) & (summaries.origins > 0)
         else:
-            is_due = state.used >= np.maximum(summaries.folded_rows + tiles.TILE, SCALING_ROWS + 1)
+            is_due = state.used >= np.maximum(summaries.folded_rows + TILE, SCALING_ROWS + 1)
             is_asked = asked > 0
         return np.flatnonzero((is_due | is_asked) & (state.buffer.counts > 0))
 
@@ -164,7 +159,7 @@ class ReluLearner(Learner):
                 refits = cadence.refits(origins[group], known.max(initial=used), rows.time, first)
             else:
                 refits = np.unique(known[known > origins[group]]).tolist()
-            must_fold = not plan.has_own_cadence and used >= folded[group] + tiles.TILE
+            must_fold = not plan.has_own_cadence and used >= folded[group] + TILE
             before = reader.moments(group) if refits or must_fold else None
             refitter, solution = Refitter(plan, rows, first, before), reader.solution(group)
 
@@ -174,10 +169,8 @@ class ReluLearner(Learner):
                     progress.report(begin / max(len(queries.known), 1))
                     origins[group], (solution, sizes[group]) = origin, refitter.refit(origin)
                 if solution is not None and end > begin:
-                    layer, own = solution.layer(plan.seed), queries.features[begin:end]
-                    tiles.predict(
-                        layer, solution.mean, solution.coefficients, own, out[:, begin:end]
-                    )
+                    fit, own = solution.fit(plan.seed), queries.features[begin:end]
+                    out[:, begin:end] = plan.engine.relu_predictions(fit, own)
             if is_finished[group]:
                 continue
             if must_fold:

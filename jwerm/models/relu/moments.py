@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jwerm.backends import Engine
 from jwerm.common.arrays import Integers
-from jwerm.models.relu import tiles
 from jwerm.models.relu.layer import Layer, Scaling
 from jwerm.models.relu.ridge import BEFORE_FEATURES, Totals
 
+TILE = 256
+"""Rows are folded into the moments in runs of so many, unless the layer has its own cadence."""
 _MOST_DECAY = 70.0
 """A row whose weight has fallen by e to this power is left out. Subnormal numbers are slow."""
 
@@ -47,8 +49,14 @@ class Moments(NamedTuple):
             products=np.zeros((decays, columns, columns)),
         )
 
+    @property
+    def units(self) -> int:
+        """How many there are. The products must not be packed."""
+        return self.products.shape[-1] - BEFORE_FEATURES - len(self.scaling.scale)
+
     def added(
         self,
+        engine: Engine,
         layer: Layer,
         values: Float[np.ndarray, "rows features+1"],
         weights: Float[np.ndarray, " rows"],
@@ -69,7 +77,7 @@ class Moments(NamedTuple):
         for products, share, own in zip(self.products, kept, weighted, strict=True):
             if share < 1:
                 products *= share
-            tiles.add_products(products, layer, deviations, own)
+            add_products(engine, products, layer, deviations, own)
         squares = self.squares * kept**2 + np.square(weighted).sum(axis=1)
         return Moments(rows, self.scaling, totals, newest, squares, self.products)
 
@@ -82,6 +90,31 @@ class Moments(NamedTuple):
     def unpacked(self) -> "Moments":
         columns = int((2 * self.products.shape[-1]) ** 0.5)
         return self._replace(products=self.products.take(_triangle(columns)[1], axis=-1))
+
+
+def add_products(
+    engine: Engine,
+    products: Float[np.ndarray, "columns columns"],
+    layer: Layer,
+    deviations: Float[np.ndarray, "features+1 rows"],
+    weights: Float[np.ndarray, " rows"],
+) -> None:
+    """Add, in place, the weighted products of some rows' columns. The target comes last."""
+    if (weights < 0).any():
+        negative = np.zeros_like(products)
+        add_products(engine, negative, layer, deviations, np.maximum(-weights, 0))
+        products -= negative
+    if not (has_weight := weights > 0).all():
+        deviations, weights = deviations[:, has_weight], weights[has_weight]
+    # A unit is proportional to its inputs, so those take the weights, being far fewer.
+    roots = np.sqrt(weights)
+    inputs = layer.inputs(deviations[:-1])
+    inputs *= roots
+    linear = np.empty((len(deviations) + 1, len(roots)))
+    np.multiply(deviations[-1], roots, out=linear[0])
+    linear[1] = roots
+    np.multiply(deviations[:-1], roots, out=linear[BEFORE_FEATURES:])
+    products += engine.relu_products(layer.weights, inputs, linear)
 
 
 def centred(

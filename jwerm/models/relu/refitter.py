@@ -11,10 +11,10 @@ from jwerm.common.ragged import Ragged
 from jwerm.models import row_buffer
 from jwerm.models.age_weights import AgeWeights
 from jwerm.models.model import Setup
-from jwerm.models.relu import ridge, tiles
+from jwerm.models.relu import ridge
 from jwerm.models.relu.families import is_folded, is_signed, normalisers
 from jwerm.models.relu.layer import SCALING_ROWS, Layer, Scaling
-from jwerm.models.relu.moments import Moments, centred
+from jwerm.models.relu.moments import TILE, Moments, add_products, centred
 from jwerm.models.relu.settings import ReluSettings
 from jwerm.models.relu.state import Solution
 from jwerm.models.row_buffer import BufferedRows
@@ -35,7 +35,7 @@ class Plan:
         self, weights: Weights, setup: Setup, settings: ReluSettings, has_own_cadence: bool
     ) -> None:
         self.settings, self.seed, self.clock = settings, setup.seeds[0], setup.clock
-        self.has_own_cadence = has_own_cadence
+        self.engine, self.has_own_cadence = setup.engine, has_own_cadence
         self.decays = [family for family in weights.families if is_folded(family)]
         others = [family for family in weights.families if not is_folded(family)]
         self.others = AgeWeights(Grid(*others), setup.clock, setup.max_rows) if others else None
@@ -70,7 +70,7 @@ class Refitter:
         if plan.has_own_cadence:
             moments = self._added(moments, known)
         else:
-            for end in range(int(moments.rows) + tiles.TILE, known + 1, tiles.TILE):
+            for end in range(int(moments.rows) + TILE, known + 1, TILE):
                 moments = self._added(moments, end)
         self.moments = moments
 
@@ -88,7 +88,7 @@ class Refitter:
             moments = moments._replace(products=moments.products.copy())
         moments = self._added(moments, known)
 
-        scaling, units = moments.scaling, len(self._layer(moments).weights)
+        scaling, units = moments.scaling, moments.units
         penalties, linear = moments.totals.penalties(scaling, units), 1 + len(scaling.scale)
         coefficients = np.zeros((*sizes.shape, linear + units))
         for at, (products, own) in zip(plan.order, self._sums(moments, known), strict=True):
@@ -124,7 +124,7 @@ class Refitter:
             sizes = settings.sizes(ridge.n_eff(weights.sum(), np.square(weights).sum()))
             layer = Layer.of(plan.seed, sizes.max(), scaling.scale, scaling.rank)
             products = np.zeros((1 + len(deviations) + sizes.max(),) * 2)
-            tiles.add_products(products, layer, deviations, weights)
+            add_products(plan.engine, products, layer, deviations, weights)
             yield products, sizes
 
     def _begun(self, known: int, units: int) -> Moments:
@@ -138,13 +138,11 @@ class Refitter:
         if end <= moments.rows:
             return moments
         at, rows = slice(int(moments.rows) - self.first, end - self.first), self.rows
-        layer, rates = self._layer(moments), self._plan.rates
-        return moments.added(layer, rows.values[at], rows.weights[at], self._ticks[:, at], rates)
-
-    def _layer(self, moments: Moments) -> Layer:
-        scale = moments.scaling.scale
-        units = moments.products.shape[-1] - ridge.BEFORE_FEATURES - len(scale)
-        return Layer.of(self._plan.seed, units, scale, moments.scaling.rank)
+        plan, scaling, ticks = self._plan, moments.scaling, self._ticks[:, at]
+        layer = Layer.of(plan.seed, moments.units, scaling.scale, scaling.rank)
+        return moments.added(
+            plan.engine, layer, rows.values[at], rows.weights[at], ticks, plan.rates
+        )
 
     @cached_property
     def _ticks(self) -> Int[np.ndarray, "decays rows"]:

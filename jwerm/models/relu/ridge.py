@@ -15,8 +15,8 @@ from scipy.linalg import get_lapack_funcs
 
 from jwerm.common.arrays import is_traced, namespace
 from jwerm.common.branching import quotient, without_gradient
+from jwerm.common.scratch import scratch
 from jwerm.models.relu.layer import Scaling, spread
-from jwerm.models.relu.scratch import scratch
 
 BEFORE_FEATURES = 2
 """So many columns come first: the target and the ones."""

@@ -14,6 +14,7 @@ from jwerm.models import widening
 from jwerm.models.relu.layer import Layer, Scaling
 from jwerm.models.relu.moments import Moments
 from jwerm.models.relu.ridge import BEFORE_FEATURES
+from jwerm.numerics.relu import ReluFit
 
 T = TypeVar("T")
 
@@ -32,10 +33,11 @@ class Solution(NamedTuple):
     rank: Float[np.ndarray, " features"]
     coefficients: Float[np.ndarray, "schemes 1+features+units"]
 
-    def layer(self, seed: int) -> Layer:
-        return Layer.of(
-            seed, self.coefficients.shape[1] - 1 - len(self.mean), self.scale, self.rank
-        )
+    def fit(self, seed: int) -> ReluFit:
+        """Join it to the units that a seed draws."""
+        units = self.coefficients.shape[1] - 1 - len(self.mean)
+        layer = Layer.of(seed, units, self.scale, self.rank)
+        return ReluFit(self.mean, layer.inverse_scale, layer.weights, self.coefficients)
 
 
 class ReluSummaries(NamedTuple):
