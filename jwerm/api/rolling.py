@@ -23,6 +23,7 @@ from jwerm.errors import InputError
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.robust_paths import RobustPaths, robust_bytes
 from jwerm.evaluation.schemes import Records, describe, tabulate
+from jwerm.models.linear.classic_errors import inferred
 from jwerm.models.linear.model import Linear
 from jwerm.numerics.layouts import Factor
 from jwerm.online.checks import require_memory
@@ -238,7 +239,7 @@ def rolling(
             square = None if equal else squares.after(block, rows.weights**2)
             middle = noises.after(block, rows.weights) if inverse else square
             total = _total(plain.after(block, np.sign(rows.weights)) if inverse else fit)
-            found = runner.infer(fit, middle, total, size, model.intercept)
+            found = inferred(runner, fit, middle, total, size, model.intercept)
             n_eff = counted = _effective(_total(fit), _total(fit if square is None else square))
             if inverse:  # Each row then says as much about the noise, whatever its own weight.
                 signs = np.sign(rows.weights)

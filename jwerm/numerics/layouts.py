@@ -35,8 +35,16 @@ class Factor(NamedTuple, Generic[A]):
     @classmethod
     def empty(cls, shape: tuple[int, ...], n: int) -> Float[np.ndarray, "*problems cells"]:
         cells = np.zeros((*shape, cls.size(n)))
-        cells[..., 2 + n : 2 + 2 * n] = np.inf
+        _, inverse_pivots = cls.diagonals(cells, n)
+        inverse_pivots[:] = np.inf
         return cells
+
+    @staticmethod
+    def diagonals(
+        cells: Float[np.ndarray, "*problems cells"], n: int
+    ) -> tuple[Float[np.ndarray, "*problems n"], Float[np.ndarray, "*problems n"]]:
+        """Give views of the columns' squares and of the inverse of D, in flat rows."""
+        return cells[..., 2 : 2 + n], cells[..., 2 + n : 2 + 2 * n]
 
     @staticmethod
     def unpacked(cells: Float[np.ndarray, "*problems cells"], n: int) -> "Factor[np.ndarray]":

@@ -1,5 +1,7 @@
 """Coefficient paths and their standard errors."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from oracles import PROFILE, dated, drifting, panel, uneven_hours
@@ -200,3 +202,33 @@ def test_ordinary_rows_lose_no_fit(half_life, min_rows, missing):
         rows = np.flatnonzero(~np.isnan(y[: t + 1]))
         mean = np.average(y[rows], weights=0.5 ** ((t - rows) / half_life))
         assert fits.coefficients[t, 0, 0] == pytest.approx(mean)
+
+
+def exact_classic_errors(X, y):
+    """Give the last row's errors and noise level under a half-life of 1, in rational numbers."""
+    Z = np.vectorize(Fraction)(np.column_stack([np.ones(len(y)), X, y]))
+    w, n = np.array([Fraction(1, 2**age) for age in range(len(y))][::-1]), X.shape[1] + 1
+    A, B = Z.T * w @ Z, (Z.T * w**2 @ Z)[:n, :n]
+    table = np.hstack([A[:n, :n], np.eye(n, dtype=int).astype(object)])
+    for j in range(n):
+        row = table[j] / table[j, j]
+        table -= np.outer(table[:, j], row)
+        table[j] = row
+    inverse = table[:, n:]
+    variance = (A[n, n] - A[n, :n] @ inverse @ A[n, :n]) / (w.sum() - np.trace(inverse @ B))
+    return np.sqrt(np.append(variance * (inverse @ B @ inverse).diagonal(), variance).astype(float))
+
+
+@pytest.mark.parametrize(("kind", "lost"), [("level", [0, 2]), ("zero", [2]), ("twin", [2, 3])])
+def test_a_feature_that_stopped_moving_long_ago_gives_no_wrong_error(kind, lost):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(160, 3))
+    X[30:, 1] = {"level": 3.7, "zero": 0, "twin": X[30:, 2]}[kind]
+    y = X.sum(axis=1) + rng.normal(size=160)
+    fits = jwerm.rolling(X, y, Exponential(1))
+    found = np.column_stack([fits.standard_errors[:, 0], fits.residual_sd])
+    for row, blank in (55, []), (114, lost), (159, lost):
+        expected = exact_classic_errors(X[: row + 1], y[: row + 1])
+        expected[blank] = np.nan
+        np.testing.assert_allclose(found[row], expected, rtol=1e-6)
+    assert np.isfinite(fits.coefficients[30:]).all()
