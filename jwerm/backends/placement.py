@@ -13,26 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from jwerm.backends.engine import Engine
+from jwerm.backends.forwarding import Forwarding
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals
-from jwerm.losses import Loss
-from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
-    ConstrainedProblem,
-    ConvexProblem,
-    FilterProblem,
     Forgetting,
     LinearProblem,
-    LongRun,
     Predictions,
-    Rounds,
-    SimplexSettings,
-    SoftmaxProblem,
-    SoftmaxSummary,
     Spans,
     SweepBlock,
 )
-from jwerm.numerics.relu import ReluFit
 
 ROWS_ON_CPU = 256
 """So many of each series' first rows are swept on the CPU, so a short history never leaves it."""
@@ -53,11 +43,15 @@ def in_bulk() -> Generator[None]:
 
 
 @dataclass(frozen=True)
-class Accelerated:
+class Accelerated(Forwarding):
     """Gives the sweeps of a whole history to ``accelerator``, and all other work to ``host``."""
 
     host: Engine
     accelerator: Engine
+
+    @property
+    def _inner(self) -> Engine:
+        return self.host
 
     @property
     def name(self) -> str:
@@ -112,64 +106,6 @@ class Accelerated:
             problem, state, part, ragged.select(long_run, later), profiles, keep
         )
         return state, _merged(early, late, is_early, block.marked)
-
-    def minimise(
-        self,
-        problem: ConvexProblem,
-        state: Reals,
-        block: SweepBlock,
-        long_run: LongRun,
-        keep: Collection[str],
-    ) -> tuple[Reals, Predictions]:
-        return self.host.minimise(problem, state, block, long_run, keep)
-
-    def constrain(
-        self,
-        problem: ConstrainedProblem,
-        state: Reals,
-        block: SweepBlock,
-        factors: Reals,
-        covariance: Reals,
-        keep: Collection[str],
-    ) -> tuple[Reals, Predictions]:
-        return self.host.constrain(problem, state, block, factors, covariance, keep)
-
-    def filter(
-        self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
-    ) -> tuple[Reals, Predictions]:
-        return self.host.filter(problem, state, block, ahead)
-
-    def classify(
-        self, problem: SoftmaxProblem, state: SoftmaxSummary, block: SweepBlock
-    ) -> tuple[SoftmaxSummary, Reals]:
-        return self.host.classify(problem, state, block)
-
-    def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
-        return self.host.long_run(state, block)
-
-    def infer(
-        self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
-    ) -> Inference:
-        return self.host.infer(factors, noise, rows, n, intercept)
-
-    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
-        return self.host.relu_products(weights, inputs, linear)
-
-    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
-        return self.host.relu_predictions(fit, queries)
-
-    def fence(self, forecasts: Reals) -> Reals:
-        return self.host.fence(forecasts)
-
-    def mix(
-        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
-    ) -> tuple[Reals, Reals, Reals]:
-        return self.host.mix(state, rounds, baseline, loss, marked)
-
-    def simplex(
-        self, state: Reals, rounds: Rounds, settings: SimplexSettings, marked: Flags | None = None
-    ) -> tuple[Reals, Reals, Reals]:
-        return self.host.simplex(state, rounds, settings, marked)
 
 
 def _part(block: SweepBlock, queries: Integers, start: Integers, stop: Integers) -> SweepBlock:

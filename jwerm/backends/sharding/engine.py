@@ -5,38 +5,34 @@ from dataclasses import dataclass, replace
 
 import jax
 
-from jwerm.backends.engine import Launcher
+from jwerm.backends.engine import Engine, Launcher
+from jwerm.backends.forwarding import Forwarding
 from jwerm.backends.native import Native
 from jwerm.backends.sharding.devices import Devices
 from jwerm.backends.sharding.exchange import Message
 from jwerm.backends.sharding.lockstep import in_lockstep
 from jwerm.backends.sharding.parts import Task, split
 from jwerm.backends.xla import Xla
-from jwerm.common.arrays import Flags, Integers, Reals
-from jwerm.losses import Loss
-from jwerm.numerics.inference import Inference
+from jwerm.common.arrays import Integers, Reals
 from jwerm.numerics.problems import (
-    ConstrainedProblem,
     ConvexProblem,
-    FilterProblem,
     LinearProblem,
     LongRun,
     Predictions,
-    Rounds,
-    SimplexSettings,
-    SoftmaxProblem,
-    SoftmaxSummary,
     SweepBlock,
 )
-from jwerm.numerics.relu import ReluFit
 
 
 @dataclass(frozen=True)
-class Sharded:
+class Sharded(Forwarding):
     """Splits the fits over ``devices``. Each process does all other work whole, on its CPU."""
 
     local: Native | Xla
     devices: Devices
+
+    @property
+    def _inner(self) -> Engine:
+        return self.local
 
     @property
     def name(self) -> str:
@@ -92,54 +88,6 @@ class Sharded:
         # A fit costs in proportion to its memory, so each device gets long and short ones.
         task = Task(problem.settings, (problem.oldest, long_run), state, block)
         return self._distribute(run, task, interleaved=True)
-
-    def constrain(
-        self,
-        problem: ConstrainedProblem,
-        state: Reals,
-        block: SweepBlock,
-        factors: Reals,
-        covariance: Reals,
-        keep: Collection[str],
-    ) -> tuple[Reals, Predictions]:
-        return self.local.constrain(problem, state, block, factors, covariance, keep)
-
-    def filter(
-        self, problem: FilterProblem, state: Reals, block: SweepBlock, ahead: Reals
-    ) -> tuple[Reals, Predictions]:
-        return self.local.filter(problem, state, block, ahead)
-
-    def classify(
-        self, problem: SoftmaxProblem, state: SoftmaxSummary, block: SweepBlock
-    ) -> tuple[SoftmaxSummary, Reals]:
-        return self.local.classify(problem, state, block)
-
-    def long_run(self, state: Reals, block: SweepBlock) -> tuple[Reals, Reals, Reals]:
-        return self.local.long_run(state, block)
-
-    def infer(
-        self, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
-    ) -> Inference:
-        return self.local.infer(factors, noise, rows, n, intercept)
-
-    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
-        return self.local.relu_products(weights, inputs, linear)
-
-    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
-        return self.local.relu_predictions(fit, queries)
-
-    def fence(self, forecasts: Reals) -> Reals:
-        return self.local.fence(forecasts)
-
-    def mix(
-        self, state: Reals, rounds: Rounds, baseline: int, loss: Loss, marked: Flags | None = None
-    ) -> tuple[Reals, Reals, Reals]:
-        return self.local.mix(state, rounds, baseline, loss, marked)
-
-    def simplex(
-        self, state: Reals, rounds: Rounds, settings: SimplexSettings, marked: Flags | None = None
-    ) -> tuple[Reals, Reals, Reals]:
-        return self.local.simplex(state, rounds, settings, marked)
 
     def _distribute(
         self,
