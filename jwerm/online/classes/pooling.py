@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Flags, Integers, Reals, is_complete
@@ -23,7 +23,7 @@ from jwerm.online.aggregators.aggregator import Aggregator, AggregatorState, Can
 from jwerm.online.aggregators.rounds import Record
 from jwerm.online.classes.tallies import NAMES, fading_sums, normalised, ticks_of, walk
 from jwerm.online.safeguards.predictions import GuardedPredictions
-from jwerm.online.schedule import Schedule
+from jwerm.online.schedule import IndexedRows, Schedule
 from jwerm.online.timeline import growing_gap
 
 POOLED = "model", *NAMES
@@ -41,7 +41,7 @@ class _Memory(NamedTuple):
     """Views of one memory's cells.
 
     Attributes:
-        seen: How many rows have taught it, and the sum of their weights.
+        seen: How many rows it has learnt from, and the sum of their weights.
         powers: Less the `_FIRST_POWERS`.
         curvature, pull: The matrix and the vector of the quadratic that stands for the past.
         losses: The schemes' fading sums.
@@ -96,23 +96,18 @@ class ClassPool(Aggregator[GuardedPredictions]):
         codes = np.nan_to_num(predicted.targets).astype(np.int64)
         of_new = np.column_stack([smoothing.of_class(own, codes[waiting:]) for own in experts])
         of_class = np.vstack([record.forecasts[np.arange(waiting), :, codes[:waiting]], of_new])
-        teaches = ~np.isnan(predicted.targets) & (of_class[:, 0] > 0) & (table.score_weights > 0)
+        is_scored = ~np.isnan(predicted.targets) & (of_class[:, 0] > 0) & (table.score_weights > 0)
 
         # Mix the schemes.
-        shares, lessons = np.zeros(of_new.shape), []
+        shares, each_memory = np.zeros(of_new.shape), []
         for group, released, new, known in walk(schedule.by_memory):
-            memory, taught = _Memory.of(cells[group]), released[teaches[released]]
-            known = np.append(0, teaches[released].cumsum())[known]
-            weights, ticks = table.score_weights[taught], ticks_of(table.time[taught])
-            seen = fading_sums(
-                memory.seen, np.column_stack([np.ones_like(weights), weights]), ticks
-            )
-            weights = weights * seen[ticks, 0] / seen[ticks, 1]
-            losses = -weights[:, None] * np.log(of_class[taught])
-            losses = fading_sums(memory.losses, losses, ticks, _HALF_LIFE_OF_LOSSES)
-            shares[new] = softmax(-_RATE * losses[known])
-            lessons.append((memory, taught, weights, int(memory.seen[0]), ticks, new, known))
-            memory.seen[:], memory.losses[:] = seen[-1], losses[-1]
+            memory = _Memory.of(cells[group])
+            scored = _scored(memory, table, released[is_scored[released]])
+            known = np.append(0, is_scored[released].cumsum())[known]
+            losses = -scored.weights[:, None] * np.log(of_class[scored.places])
+            losses = fading_sums(memory.losses, losses, scored.ticks, _HALF_LIFE_OF_LOSSES)
+            shares[new], memory.losses[:] = softmax(-_RATE * losses[known]), losses[-1]
+            each_memory.append((memory, scored, new, known))
         mix = smoothing(
             sum(own * share[:, None] for own, share in zip(experts, shares.T, strict=True))
         )
@@ -126,9 +121,8 @@ class ClassPool(Aggregator[GuardedPredictions]):
         inputs[inputs == 0] = 1
         logarithms, powers = np.log(inputs, out=inputs), np.zeros((len(mix), len(POOLED)))
         with one_blas_thread():
-            for memory, taught, weights, seen, ticks, new, known in lessons:
-                rows = _Taught(taught, among[taught], codes[taught], weights)
-                powers[new] = _learnt(memory, logarithms, rows, seen, ticks)[known]
+            for memory, scored, new, known in each_memory:
+                powers[new] = _learnt(memory, scored, logarithms, among, codes)[known]
         scores = np.einsum("rp,prk->rk", powers, logarithms[:, waiting:])
         chances = smoothing(softmax(scores, is_known | ~is_forecast[:, None]))
         chances[~is_forecast] = np.nan
@@ -179,13 +173,27 @@ def chances_of(predicted: GuardedPredictions, scheme: int) -> Float[np.ndarray, 
     return chances
 
 
-class _Taught(NamedTuple):
-    """The rows that teach a memory: their places in the table, and the classes that each knew."""
+class _ScoredRows(NamedTuple):
+    """The rows that one memory learns from.
+
+    Attributes:
+        places: In the table.
+        weights: Over the mean of those so far.
+        earlier: How many rows it had had before them.
+    """
 
     places: Integers
-    among: Flags
-    codes: Integers
     weights: Reals
+    ticks: Integers
+    earlier: int
+
+
+def _scored(memory: _Memory, table: IndexedRows, places: Integers) -> _ScoredRows:
+    """Count some rows of the table into a memory, in place."""
+    weights, ticks = table.score_weights[places], ticks_of(table.time[places])
+    seen = fading_sums(memory.seen, np.column_stack([np.ones_like(weights), weights]), ticks)
+    earlier, memory.seen[:] = int(memory.seen[0]), seen[-1]
+    return _ScoredRows(places, weights * seen[ticks, 0] / seen[ticks, 1], ticks, earlier)
 
 
 def _last_step(rows: Integers) -> Integers:
@@ -205,22 +213,23 @@ def _minimum(curvature: Reals, pull: Reals) -> Float[np.ndarray, " pooled"]:
 
 def _learnt(
     memory: _Memory,
+    rows: _ScoredRows,
     logarithms: Float[np.ndarray, "pooled table classes"],
-    rows: _Taught,
-    seen: int,
-    ticks: Integers,
+    among: Bool[np.ndarray, "table classes"],
+    codes: Int[np.ndarray, " table"],
 ) -> Float[np.ndarray, "1+rows pooled"]:
-    """Learn in place from rows that follow ``seen``. Give the powers before them and after each."""
-    due = _last_step(seen + np.append(0, ticks))
+    """Learn the powers in place from some rows. Give them before those rows and after each."""
+    ticks = rows.ticks
+    due = _last_step(rows.earlier + np.append(0, ticks))
     ends = ticks[due[1:] > due[:-1]].tolist()
     found = np.empty((len(ticks) + 1, len(POOLED)))
     for step, (start, stop) in enumerate(pairwise([0, *ends, len(ticks)])):
         found[start : stop + 1] = powers = _FIRST_POWERS + memory.powers
-        places, among, codes, weights = ragged.select(rows, slice(start, stop))
+        places, weights = rows.places[start:stop], rows.weights[start:stop]
         own = logarithms.take(places, axis=1)
-        weighted = own * softmax(np.einsum("p,prk->rk", powers, own), among)
+        weighted = own * softmax(np.einsum("p,prk->rk", powers, own), among[places])
         expected = np.einsum("prk->pr", weighted)
-        errors = own[:, np.arange(len(codes)), codes] - expected
+        errors = own[:, np.arange(len(places)), codes[places]] - expected
         weighted *= weights[:, None]
         spread = weighted.reshape(len(own), -1) @ own.reshape(len(own), -1).T
         spread -= (weights * expected) @ expected.T
