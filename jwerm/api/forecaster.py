@@ -46,6 +46,7 @@ from jwerm.history.adding import Update
 from jwerm.history.fast_path import FastPath
 from jwerm.history.history import History
 from jwerm.history.reach import Reach
+from jwerm.history.single_row import ForecastRow
 from jwerm.history.updating import Rules, with_features, with_first_rows, with_later_rows
 from jwerm.losses import LossChoice
 from jwerm.models.named import ModelChoice
@@ -529,7 +530,7 @@ class Forecaster(Conventions):
         engine = backends.choose(self.engine, self.devices)
         return ForecasterSettings.of(self).read_first(given, missing, engine, needs_time)
 
-    def _single(self, X: Features | Stored, time: Column, series: Column) -> list[float] | None:
+    def _single(self, X: Features | Stored, time: Column, series: Column) -> ForecastRow | None:
         """Give the forecast and the ends of its intervals, if this is one ordinary row."""
         if not self.__sklearn_is_fitted__():  # The full check takes longer than a live forecast.
             check_is_fitted(self)

@@ -18,7 +18,7 @@ from jwerm.history.adding import Update, add_ordinary
 from jwerm.history.history import History
 from jwerm.history.next_times import NextTimes, only_times
 from jwerm.history.row_reader import RowReader
-from jwerm.history.single_row import Issued, SingleRows
+from jwerm.history.single_row import ForecastRow, SingleRows
 
 _MOST_PENDING = 2048
 
@@ -63,7 +63,7 @@ class FastPath:
             self._start_from(update.history)
             return update
 
-    def forecast(self, X: object, time: object) -> Issued | None:
+    def forecast(self, X: object, time: object) -> ForecastRow | None:
         with self._lock:
             row = self._reader.read(X, math.nan, time)
             if row is None or (single_rows := self._prepared()) is None:
@@ -74,7 +74,7 @@ class FastPath:
             tick = self._tick(row.time)
             return None if tick is None else single_rows.forecast(row.features, tick)
 
-    def add(self, X: object, y: object, time: object) -> tuple[Issued, list[str]] | None:
+    def add(self, X: object, y: object, time: object) -> tuple[ForecastRow, list[str]] | None:
         """Take a row, and give what was issued for it and the cautions about it."""
         with self._lock:
             row = self._reader.read(X, y, time)

@@ -14,16 +14,22 @@ import numpy as np
 
 from jwerm.online.intervals import proportion, widths
 from jwerm.online.intervals.averages import mean
-from jwerm.online.intervals.calibration import BATCH, STEP, IntervalState
+from jwerm.online.intervals.calibration import (
+    BATCH,
+    HIGHEST_CORRECTION,
+    LOWEST_CORRECTION,
+    STEP,
+    WINDOW_STEP,
+    IntervalState,
+)
 from jwerm.online.intervals.widths import WINDOW
 
-_WINDOW_STEP = 8
 _SLOPES = proportion.SLOPES.tolist()
 _RECENCY = 0.5 ** (np.arange(WINDOW)[::-1] / widths.HALF_LIFE)
 
 
-class Said(NamedTuple):
-    """One row of `Issued`."""
+class IssuedRow(NamedTuple):
+    """One row of the pipeline's `Issued`, which a row keeps until its target is known."""
 
     forecast: float
     steps_ahead: float
@@ -60,19 +66,19 @@ class SingleIntervals:
         self._misses = [1 - level / 100 for level in levels]
         normal = (NormalDist().inv_cdf(1 - share / 2) for share in self._misses)
         self._normal_ratios = [math.sqrt(math.pi / 2) * quantile for quantile in normal]
-        columns = (getattr(state.waiting, name).tolist() for name in Said._fields)
-        self._waiting = deque(map(Said, *columns))
+        columns = (getattr(state.waiting, name).tolist() for name in IssuedRow._fields)
+        self._waiting = deque(map(IssuedRow, *columns))
         self._count = int(state.count[0])
         self._misfit, self._pending = state.misfit[0].tolist(), state.pending[0].tolist()
         self._correction, self._factors = state.correction[0], np.exp(state.correction[0]).tolist()
 
         known = state.outcomes.rows
         outcomes = np.array([known.error, known.size, known.steps_ahead, known.ratio])
-        end = outcomes.shape[1] - self._count % _WINDOW_STEP
+        end = outcomes.shape[1] - self._count % WINDOW_STEP
         self._outcomes, self._later = outcomes[:, end - WINDOW : end], outcomes[:, end:].T.tolist()
         self._window = self._reviewed()
 
-    def around(self, forecast: float, steps_ahead: float) -> Said | None:
+    def around(self, forecast: float, steps_ahead: float) -> IssuedRow | None:
         """Give a forecast its intervals, or give None if that needs the pipeline."""
         window, own = self._window, abs(forecast)
         if window is None or steps_ahead > window.steps_ahead + 0.5 or math.isnan(forecast):
@@ -80,37 +86,38 @@ class SingleIntervals:
         unit = max(window.size, window.error / 3, 1e-9 * own)
         excess = (own - window.size) / unit if unit > 0 else 0.0
         limit = min(self._misfit) + proportion.PLAUSIBLE
-        slopes = [slope for slope, own in zip(_SLOPES, self._misfit, strict=True) if own <= limit]
+        slopes = [slope for slope, fit in zip(_SLOPES, self._misfit, strict=True) if fit <= limit]
         slope = slopes[-1 if excess > 0 else 0]
         expected = window.error * max(1 + excess * slope, _least_factor(excess))
         each = (q * expected * f for q, f in zip(window.quantiles, self._factors, strict=True))
         half_widths = list(accumulate(each, max))
-        return Said(forecast, steps_ahead, window.error, excess, expected, half_widths)
+        return IssuedRow(forecast, steps_ahead, window.error, excess, expected, half_widths)
 
-    def accept(self, said: Said) -> None:
+    def accept(self, row: IssuedRow) -> None:
         """Let a row wait for its target."""
-        self._waiting.append(said)
+        self._waiting.append(row)
 
     def learn(self, target: float) -> None:
         """Take the target of the oldest row that waits."""
-        said = self._waiting.popleft()
+        row = self._waiting.popleft()
         if math.isnan(target):
             return
-        error = abs(said.forecast - target)
-        ratio = error / said.expected if said.expected > 0 else math.nan
-        self._later.append([error, abs(said.forecast), said.steps_ahead, ratio])
+        error = abs(row.forecast - target)
+        ratio = error / row.expected if row.expected > 0 else math.nan
+        self._later.append([error, abs(row.forecast), row.steps_ahead, ratio])
         self._count += 1
-        if not self._count % _WINDOW_STEP:
-            older = self._outcomes[:, _WINDOW_STEP:]
+        if not self._count % WINDOW_STEP:
+            older = self._outcomes[:, WINDOW_STEP:]
             self._outcomes = np.concatenate([older, np.array(self._later).T], axis=1)
             self._later, self._window = [], self._reviewed()
-        if said.usual_error > 0:
-            self._add_misfit(error / max(said.usual_error, 1e-6 * error), said.excess)
-        step = STEP / math.sqrt(said.steps_ahead)
+        if row.usual_error > 0:
+            self._add_misfit(error / max(row.usual_error, 1e-6 * error), row.excess)
+        step = STEP / math.sqrt(row.steps_ahead)
         for level, miss in enumerate(self._misses):
-            self._pending[level] += step * ((error > said.half_widths[level]) - miss)
+            self._pending[level] += step * ((error > row.half_widths[level]) - miss)
         if not self._count % BATCH:
-            self._correction = np.clip(self._correction + self._pending, -1, 3)
+            moved = self._correction + self._pending
+            self._correction = np.clip(moved, LOWEST_CORRECTION, HIGHEST_CORRECTION)
             self._factors = np.exp(self._correction).tolist()
             self._pending = [0.0] * len(self._misses)
 

@@ -14,7 +14,7 @@ from jwerm.backends.native import Native
 from jwerm.common.arrays import Reals
 from jwerm.data.rows import LARGEST
 from jwerm.history.history import History
-from jwerm.history.single_intervals import Said, SingleIntervals
+from jwerm.history.single_intervals import IssuedRow, SingleIntervals
 from jwerm.models.linear.least_squares import LeastSquaresLearner
 from jwerm.models.linear.wide import WideLearner
 from jwerm.online.aggregators.mix import MixAggregator
@@ -26,7 +26,7 @@ from jwerm.online.naive.seasons import WINDOW
 from jwerm.online.screen.outliers import safe
 from jwerm.online.screen.sentinels import free_of_codes
 
-Issued: TypeAlias = list[float]
+ForecastRow: TypeAlias = list[float]
 """One row of a `ForecastTable`."""
 
 
@@ -96,9 +96,9 @@ class SingleRows:
         is_dated: bool,
     ) -> None:
         self._kernel, self._intervals = kernel, intervals
-        self._said: Said | None = None
+        self._with_intervals: IssuedRow | None = None
         self._asked: tuple[bytes, int] | None = None
-        self._issued: Issued | None = None
+        self._issued: ForecastRow | None = None
         self._lowest, self._highest = target_limits
         self._floor = float(state.predictor.extremes.floor[0])
         self._least, self._largest = (float(own[0]) for own in state.predictor.extremes)
@@ -132,14 +132,14 @@ class SingleRows:
         """Tell whether a target is ordinary. NaN is."""
         return not (target < self._lowest or target > self._highest)
 
-    def forecast(self, features: Reals, time: int) -> Issued | None:
+    def forecast(self, features: Reals, time: int) -> ForecastRow | None:
         """Forecast the next row, or give None if it needs the pipeline. Nothing moves on."""
         asked = features.tobytes(), time if self._is_dated else self._step
         if asked != self._asked:  # A row is usually forecast, and then added.
             self._asked, self._issued = asked, self._forecast(features, asked[1])
         return self._issued
 
-    def _forecast(self, features: Reals, time: int) -> Issued | None:
+    def _forecast(self, features: Reals, time: int) -> ForecastRow | None:
         if self._times_to_review <= 0 or self._rows_to_refit <= 0:
             return None
         naive = self._last, self._total / self._count, self._seasonal(time)
@@ -152,15 +152,15 @@ class SingleRows:
             return [forecast]
         further = max(time - self._last_time - self._long_gap, 0)
         steps_ahead = 1 + (further / self._spacing if self._spacing > 0 else 0.0)
-        self._said = self._intervals.around(forecast, steps_ahead)
-        return [forecast, *self._said.ends(self._floor)] if self._said else None
+        self._with_intervals = self._intervals.around(forecast, steps_ahead)
+        return [forecast, *self._with_intervals.ends(self._floor)] if self._with_intervals else None
 
     def accept(self, target: float, time: int) -> None:
         """Move on past the row that was last forecast."""
         self._kernel.accept(target)
         self._asked = None
-        if self._intervals and self._said:
-            self._intervals.accept(self._said)
+        if self._intervals and self._with_intervals:
+            self._intervals.accept(self._with_intervals)
         self._waiting.append((time if self._is_dated else self._step, target))
         self._step += 1
         self._learn_oldest()

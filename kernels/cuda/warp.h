@@ -53,7 +53,7 @@ class Runner {
     if (done_) return false;
     run.to = job.predictions + source.scheme(0) * job.capacity + source.lead.query + s_.q;
     while (run.count < kWarp && !done_) {
-      if (hurry(run)) continue;
+      if (take_ordinary(run)) continue;
       if (s_.q < s_.end && source.known[s_.q] == row_) {
         s_.q = s_.writer.answer(s_.summariser.solve(summary_, s_.q), s_.q, s_.q + 1);
         run.values[run.count] = run.to[run.count];
@@ -73,7 +73,7 @@ class Runner {
   JWERM_HOT V decay_over(V gap) const { return gap == 0 ? splat(1) : exp_by_lane(-rate_ * gap); }
 
   // Takes the ordinary rows and queries that come next, and returns whether there were any.
-  JWERM_HOT bool hurry(Run& run) {
+  JWERM_HOT bool take_ordinary(Run& run) {
     const Index row = row_, q = s_.q;
     // Short stretches let a warp's threads meet again soon after one of them has left the path.
     Index end = least(row + kWarp, s_.source.lead.rows);

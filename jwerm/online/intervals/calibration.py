@@ -22,6 +22,10 @@ from jwerm.online.schedule import Schedule
 
 BATCH, STEP = 64, 0.025
 """The last factor moves after every so many targets: by this share for each miss too many."""
+LOWEST_CORRECTION, HIGHEST_CORRECTION = -1, 3
+"""The limits of that factor's logarithm."""
+WINDOW_STEP = 8
+"""A full window moves on by so many outcomes at a time."""
 _WINDOWS_AT_ONCE = 1024
 
 
@@ -109,7 +113,7 @@ class IntervalState(NamedTuple):
 
         factors = self._corrected(table, learnt, fresh.error, series, known, misses)
         rest = schedule.still_waiting
-        kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - 8, 0))
+        kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - WINDOW_STEP, 0))
         after = IntervalState(
             ragged.select(table, rest), kept, so_far.last, drift, misfit, *factors
         )
@@ -155,21 +159,21 @@ class IntervalState(NamedTuple):
         place = ragged.counted_from(self.count, learnt.counts)
         batches = (self.count + learnt.counts) // BATCH - done
         asked, asked_in = _runs(known // BATCH - done[series], batches.max() + 1)
-        taught, taught_in = _runs(place // BATCH - done[owners], batches.max() + 1)
+        scored, scored_in = _runs(place // BATCH - done[owners], batches.max() + 1)
 
         # The loop is the cost, so its rows lie batch after batch, with the levels first.
         first_new = len(self.waiting.forecast)
         order = np.append(np.arange(first_new), first_new + asked)
         widths = table.half_widths.T.take(order, axis=1)
         new_widths, series = widths[:, first_new:], series[asked]
-        rows, error = learnt.rows[taught], error[taught]
+        rows, error = learnt.rows[scored], error[scored]
         sources = ragged.unsorted(np.arange(len(order)), order)[rows]
         steps = np.where(np.isnan(error), 0, STEP / np.sqrt(table.steps_ahead[rows]))
         if_missed, if_held = steps * (1 - misses[:, None]), steps * -misses[:, None]
         correction, pending = self.correction.T.copy(), self.pending.T.copy()
-        cells = np.arange(pending.size).reshape(pending.shape).take(owners[taught], axis=1)
+        cells = np.arange(pending.size).reshape(pending.shape).take(owners[scored], axis=1)
         are_full = np.arange(len(asked_in))[:, None] < batches
-        for new, old, full in zip(asked_in, taught_in, are_full, strict=True):
+        for new, old, full in zip(asked_in, scored_in, are_full, strict=True):
             scaled = new_widths[:, new] * np.exp(correction.take(series[new], axis=1))
             for level in range(1, len(misses)):
                 np.maximum(scaled[level], scaled[level - 1], out=scaled[level])
@@ -177,7 +181,8 @@ class IntervalState(NamedTuple):
             missed = error[old] > widths.take(sources[old], axis=1)
             moves = np.where(missed, if_missed[:, old], if_held[:, old])
             np.add.at(pending.ravel(), cells[:, old].ravel(), moves.ravel())
-            np.copyto(correction, np.minimum(np.maximum(correction + pending, -1), 3), where=full)
+            moved = np.maximum(correction + pending, LOWEST_CORRECTION)
+            np.copyto(correction, np.minimum(moved, HIGHEST_CORRECTION), where=full)
             np.copyto(pending, 0, where=full)
         table.half_widths[order] = widths.T
         return correction.T.copy(), pending.T.copy()
@@ -223,7 +228,7 @@ def interval_ends(forecast: Reals, half_widths: Reals, floor: Reals | float) -> 
 
 def _reviewed(count: Integers) -> Integers:
     """Say how many of so many outcomes are used. Windows are costly, so they move in steps."""
-    return count - count % np.select([count < 16, count < WINDOW], [1, 4], 8)
+    return count - count % np.select([count < 16, count < WINDOW], [1, 4], WINDOW_STEP)
 
 
 def _windows(
