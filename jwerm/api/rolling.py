@@ -23,7 +23,7 @@ from jwerm.errors import InputError
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.robust_paths import RobustPaths, robust_bytes
 from jwerm.evaluation.schemes import Records, describe, tabulate
-from jwerm.models.linear.classic_errors import inferred
+from jwerm.models.linear.faded_pivots import inferred
 from jwerm.models.linear.model import Linear
 from jwerm.numerics.layouts import Factor
 from jwerm.online.checks import require_memory
@@ -229,7 +229,7 @@ def rolling(
     paths = np.zeros((2, len(data), schemes, 1 + features))
     figures = np.empty((4, len(data), schemes))
     lags_used = np.zeros((len(data), schemes), np.int64)
-    usable = np.empty(len(data), bool)
+    usable, is_spoilt = np.empty(len(data), bool), np.empty((len(data), schemes, size), bool)
     with running(len(data), progress) as bar:
         blocks = blocks_of(data, data.blocks(pipeline.block_size(data, want)), timeline, bar)
         for _, output in pipeline.scan(pipeline.init(data.schema.count), blocks, want):
@@ -239,7 +239,7 @@ def rolling(
             square = None if equal else squares.after(block, rows.weights**2)
             middle = noises.after(block, rows.weights) if inverse else square
             total = _total(plain.after(block, np.sign(rows.weights)) if inverse else fit)
-            found = inferred(runner, fit, middle, total, size, model.intercept)
+            found, is_spoilt[at] = inferred(runner, fit, middle, total, size, model.intercept)
             n_eff = counted = _effective(_total(fit), _total(fit if square is None else square))
             if inverse:  # Each row then says as much about the noise, whatever its own weight.
                 signs = np.sign(rows.weights)
@@ -262,7 +262,7 @@ def rolling(
     if robust:
         is_wanted = ~np.isnan(paths[0, ..., -size:])
         paths[1, ..., -size:], figures[0], lags_used = robust.of(errors, lags, is_wanted, progress)
-    paths[1][np.isnan(paths[0])] = np.nan
+    paths[1][np.isnan(paths[0])] = paths[1, ..., -size:][is_spoilt] = np.nan
     freedom, r_squared, residual_sd, n_eff = figures
     return Rolling(
         *map(data.shaped, (*paths, freedom, lags_used, r_squared, n_eff, residual_sd)),

@@ -232,3 +232,11 @@ def test_a_feature_that_stopped_moving_long_ago_gives_no_wrong_error(kind, lost)
         expected[blank] = np.nan
         np.testing.assert_allclose(found[row], expected, rtol=1e-6)
     assert np.isfinite(fits.coefficients[30:]).all()
+
+
+def test_robust_errors_are_blank_too_for_a_feature_that_stopped_moving_long_ago():
+    X = np.random.default_rng(2).normal(size=(160, 3))
+    X[30:, 1] = 3.7
+    errors = jwerm.rolling(X[:, :2], X.sum(axis=1), Exponential(2), errors="white").standard_errors
+    assert np.isfinite(errors[20:90]).all()
+    assert np.isnan(errors[110:, 0]).tolist() == [[True, False, True]] * 50

@@ -1,7 +1,7 @@
-"""Classic standard errors, without those that rounding would spoil.
+"""Finds the standard errors that rounding would spoil.
 
-Under unequal weights they need a second factor, of the squared weights. A feature that has stopped
-moving fades from that one twice as fast as from the fit, and what is left of it is rounding error.
+Every kind of error squares the weights. A feature that has stopped moving therefore fades from the
+errors twice as fast as from the fit, until what is left of it there is rounding error.
 """
 
 import numpy as np
@@ -20,22 +20,20 @@ _NEGLIGIBLE = 1e-6
 
 def inferred(
     engine: Engine, factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: bool
-) -> Inference:
-    """Do `Engine.infer`, with NaN for the errors that rest on a pivot that only the fit has."""
+) -> tuple[Inference, Bool[np.ndarray, "*fits n"]]:
+    """Do `Engine.infer`, and flag the coefficients whose standard errors cannot be had."""
+    is_spoilt = np.zeros((*rows.shape, n), bool)
     if noise is None or not (is_faded := _faded(factors, noise, n)).any():
-        return engine.infer(factors, noise, rows, n, intercept)
+        return engine.infer(factors, noise, rows, n, intercept), is_spoilt
     # Those pivots are emptied, or their rounding error would reach the degrees of freedom.
     trusted = factors.copy()
     _, inverse_pivots = Factor.diagonals(trusted, n)
     inverse_pivots[is_faded] = np.inf
     found = engine.infer(trusted, noise, rows, n, intercept)
 
-    at, is_spoilt = is_faded.any(axis=-1), np.zeros_like(is_faded)
+    at = is_faded.any(axis=-1)
     is_spoilt[at] = _resting_on(Factor.unpacked(factors[at], n), is_faded[at])
-    return found._replace(
-        standard_errors=np.where(is_spoilt, np.nan, found.standard_errors),
-        rank=found.rank + is_faded.sum(axis=-1),
-    )
+    return found._replace(rank=found.rank + is_faded.sum(axis=-1)), is_spoilt
 
 
 def _faded(factors: Reals, noise: Reals, n: int) -> Bool[np.ndarray, "*fits n"]:
