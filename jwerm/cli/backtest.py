@@ -145,8 +145,9 @@ def backtest(
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
     has_classes = require_loss("--loss", loss or "squared").predicts_classes
-    for unfit in "--weights-out", "--coefficients-out":
-        if has_classes and outputs[unfit]:
+    compared = {"--current-window": current_window, "--current-half-life": current_half_life}
+    for unfit in "--weights-out", "--coefficients-out", *compared:
+        if has_classes and (outputs | compared)[unfit]:
             raise InputError(f"{unfit} is not for the multinomial loss; leave it out.")
     keep = [] if coefficients_out is None else ["mix_coefficients"]
     if report and level is None:

@@ -64,6 +64,7 @@ def test_whole_numbers_are_labels(command):
     ("options", "message"),
     [
         ("--target sky --weights-out w.csv", "--weights-out is not for"),
+        ("--target sky --current-window 10", "--current-window is not for"),
         ("--target sky --lags 1", "classes are not numbers"),
         ("--target x", "continuous"),
     ],

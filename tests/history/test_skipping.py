@@ -77,7 +77,7 @@ def test_a_recurring_code_stops_only_its_series():
 
 def test_what_is_no_fault_of_one_series_is_still_raised():
     forecaster = jwerm.Forecaster(**SETTINGS).fit(FIRST, "y")
-    with pytest.raises(InputError, match="the fit has 1 features"):
+    with pytest.raises(InputError, match="expecting 1 features"):
         forecaster.partial_fit(NEXT.drop(columns="x"), "y", on_error="skip")
     with pytest.raises(InputError, match="on_error is 'ignore'; choose"):
         forecaster.partial_fit(NEXT, "y", on_error="ignore")
