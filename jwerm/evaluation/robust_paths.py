@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, is_complete
+from jwerm.common.blas import one_blas_thread
 from jwerm.common.durations import Unit
 from jwerm.common.progress import running
 from jwerm.common.ragged import Index
@@ -61,7 +62,7 @@ class RobustPaths:
         ages, shape = self._ages, self._pivots.shape
         found = np.full(shape, np.nan), np.full(shape[:2], np.nan), np.zeros(shape[:2], np.int64)
         is_wanted, schemes = is_wanted[self._order[self._closes]], self._schemes()
-        with running(len(self._order) * len(schemes), progress) as bar:
+        with one_blas_thread(), running(len(self._order) * len(schemes), progress) as bar:
             for start, count in zip(ragged.starts(ages.counts), ages.counts, strict=True):
                 at = self._order[start : start + count]
                 if not count or not len((history := self._history(at)).date):
