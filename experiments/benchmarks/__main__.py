@@ -6,6 +6,7 @@ from experiments.benchmarks import (
     angles,
     cliffs,
     convex,
+    features,
     grids,
     large,
     live,
@@ -47,6 +48,7 @@ SECTIONS = {
     "cold": whole_job.cold_start,
     "first": starting.first_call,
     "xla": starting.without_kernels,
+    "features": features.growth,
     "large": large.from_parquet,
 }
 

@@ -48,10 +48,10 @@ def table(rows: int, features: int) -> tuple[Reals, Reals]:
     return X, y
 
 
-def seconds(run: Callable[[], object], repeats: int = 5) -> float:
-    """The best of so many runs, or of a second's worth if more. The caller warms up first."""
+def seconds(run: Callable[[], object], repeats: int = 5, span: float = 1) -> float:
+    """The best of so many runs, or of ``span`` seconds' worth if more. The caller warms up."""
     times: list[float] = []
-    while len(times) < repeats or sum(times) < 1:
+    while len(times) < repeats or sum(times) < span:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
