@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from uuid import uuid4
 
 import flax.linen as nn
 import jax
@@ -28,8 +29,11 @@ from jwerm.cli.app import app
 GRID = jwerm.Exponential(np.geomspace(32, 1024, 4)) + jwerm.Window([100, 400])
 WINDOW = jwerm.Window(200)
 LINEAR, QUADRATIC, CUBIC = 12, 120, 1200
-"""Weights with no summary refit from all rows at each row, and a distance is taken of each pair of
-models, so both are quadratic. Clustering the models is cubic."""
+"""Refitting from all rows at each row is quadratic, and so is a distance between each pair of
+models. Clustering the models is cubic."""
+REFITTED = 40
+"""Under other losses, the default's baseline is refitted at every row up to 2,048, and then as its
+rows grow by 1/2,048. So it reads 37 times as many rows in a history of 10,000 as of 1,000."""
 
 
 class Feature(NamedTuple):
@@ -179,17 +183,19 @@ FITS = [
     ),
 ]
 BACKTESTS = [
-    Feature("Pinball loss", 1000, lambda d: backtest(d.X, d.y, loss=jwerm.Pinball(0.9))),
-    Feature("Poisson loss", 1000, lambda d: backtest(d.X, d.counts, loss="poisson")),
-    Feature("Gamma loss", 1000, lambda d: backtest(d.X, 1 + d.counts, loss="gamma")),
-    Feature("A loss of one's own", 500, lambda d: backtest(d.X, d.y, WINDOW, loss=_log_cosh)),
+    Feature("Pinball loss", 1000, lambda d: backtest(d.X, d.y, loss=jwerm.Pinball(0.9)), REFITTED),
+    Feature("Poisson loss", 1000, lambda d: backtest(d.X, d.counts, loss="poisson"), REFITTED),
+    Feature("Gamma loss", 1000, lambda d: backtest(d.X, 1 + d.counts, loss="gamma"), REFITTED),
+    Feature(
+        "A loss of one's own", 200, lambda d: backtest(d.X, d.y, WINDOW, loss=_log_cosh), QUADRATIC
+    ),
     Feature("Four classes", 1000, lambda d: backtest(d.X, d.classes, loss="multinomial")),
     Feature(
         "Four classes, exact fits", 500, lambda d: walk(d.X, d.classes, GRID, loss="multinomial")
     ),
     Feature("`Kalman`", 5000, lambda d: backtest(d.X, d.y, model="kalman")),
     Feature("Step basis", 1000, lambda d: backtest(d.X[:, 0], d.y, model="step")),
-    Feature("Fourier basis", 1000, lambda d: backtest(d.X, d.y, model="fourier")),
+    Feature("Fourier basis of size 5", 1000, lambda d: backtest(d.X, d.y, model="fourier:5")),
     Feature("Polynomial basis", 1000, lambda d: backtest(d.X, d.y, model="polynomial")),
     Feature("ReLU layer", 2000, lambda d: backtest(d.X, d.y, model="relu")),
     Feature(
@@ -198,7 +204,11 @@ BACKTESTS = [
         lambda d: fit(d.X, d.classes, GRID, nn.Dense(4), loss=jwerm.VectorLoss(_entropy, 4)),
     ),
     Feature("`Estimator`", 500, lambda d: backtest(d.X, d.y, GRID, Ridge())),
-    Feature("Trees", 300, lambda d: backtest(d.X, d.y, WINDOW, "trees")),
+    Feature(
+        "Trees, at four refits",
+        1000,
+        lambda d: backtest(d.X, d.y, WINDOW, "trees", refit_every=d.rows // 4),
+    ),
     Feature("Following the leader", 5000, lambda d: backtest(d.X, d.y, select="leader")),
     Feature(
         "Lags and a calendar",
@@ -226,6 +236,9 @@ BACKTESTS = [
         5000,
         lambda d: ((r := backtest(d.X, d.y, keep="coefficients")).near_best, r.turnover),
     ),
+    Feature(
+        "A checkpoint", 5000, lambda d: backtest(d.X, d.y, checkpoint=d.folder / f"{uuid4()}.npz")
+    ),
     Feature("`combine`", 20_000, lambda d: jwerm.combine(d.forecasts, d.y)),
 ]
 FORECASTS = [
@@ -244,6 +257,7 @@ FORECASTS = [
     ),
     Feature("`transfer.Forecaster`: save, load, update", 1500, _transfer_resumed),
     Feature("Transfer under the paper's preset", 1500, lambda d: shared(d.streams, preset="paper")),
+    Feature("Transfer with RePro", 1500, lambda d: shared(d.streams, "repro")),
     Feature("Components, an `Atlas` and clusters", 3000, _clusters, CUBIC),
     Feature(
         "`prediction_distances`",
