@@ -60,10 +60,11 @@ def _print_shares(level: str) -> None:
             took = _alone("sweep", partial(jwerm.walk_forward, *table(ROWS, features), grid))
             name = f"{type(grid).__name__} fits"
             report(name, features, to_rotate(features), SCHEMES * ROWS / took, CORES)
-    for features, rows in (8, ROWS), (30, 4096), (100, 512):
+    for features, rows in (8, ROWS), (30, 4096), (96, 512):  # Wider ones keep their factors.
         took = _alone("sweep", partial(jwerm.backtest, *table(rows, features)))
         report("Penalised fits", features, to_solve(features), DEFAULT_SCHEMES * rows / took, CORES)
-    took = _alone("mix", partial(jwerm.backtest, *table(ROWS, 8)))
+    one_mixer = jwerm.Exponential(np.geomspace(8, 4096, DEFAULT_SCHEMES))
+    took = _alone("mix", partial(jwerm.backtest, *table(ROWS, 8), one_mixer))
     report("Mixed rows, one core", "any", TO_MIX, ROWS / took, 1)
 
 

@@ -92,8 +92,7 @@ def _river_exponential(X: Reals, y: Reals, half_life: float) -> float:
     from river.linear_model import BayesianLinearRegression
     from threadpoolctl import threadpool_limits
 
-    # With smoothing, river starts from a precision of 1 / alpha.
-    model = BayesianLinearRegression(alpha=1e6, smoothing=0.5 ** (1 / half_life))
+    model = BayesianLinearRegression(alpha=1e-6, smoothing=0.5 ** (1 / half_life))
     prediction = np.nan
     with threadpool_limits(1):
         for row, target in zip(X.tolist(), y.tolist(), strict=True):
