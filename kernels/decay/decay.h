@@ -209,7 +209,7 @@ class Decay {
   UnrolledGivens givens_;
   bool only_forecasts_;
   Factor factor_;
-  Index factored_for_ = -1;       // The query whose penalty is in `factor_`, or -1 if that is stale.
+  Index factored_for_ = -1;  // The query whose penalty is in `factor_`, or -1 if that is stale.
   Index resume_ = 0, pause_ = 0;  // The fast path is not tried before the row `resume_`.
 };
 

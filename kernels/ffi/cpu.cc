@@ -173,16 +173,11 @@ ffi::Future relu_products(ffi::ThreadPool pool, std::string_view name, Reals wei
 ffi::Future relu_predictions(ffi::ThreadPool pool, std::string_view name, Reals mean,
                              Reals inverse_scale, Reals weights, Reals coefficients, Reals queries,
                              RealsOut predictions) {
-  const ReluPredictionJob job{queries.dimensions()[1],
-                              weights.dimensions()[0],
-                              coefficients.dimensions()[0],
-                              queries.dimensions()[0],
-                              mean.typed_data(),
-                              inverse_scale.typed_data(),
-                              weights.typed_data(),
-                              coefficients.typed_data(),
-                              queries.typed_data(),
-                              predictions->typed_data()};
+  const ReluPredictionJob job{
+      queries.dimensions()[1],  weights.dimensions()[0],   coefficients.dimensions()[0],
+      queries.dimensions()[0],  mean.typed_data(),         inverse_scale.typed_data(),
+      weights.typed_data(),     coefficients.typed_data(), queries.typed_data(),
+      predictions->typed_data()};
   const InstructionSet* isa = find_instruction_set(name);
   return in_parallel(pool, 1,
                      [=](Index, void* scratch) { return isa->relu_predictions(job, scratch); });
