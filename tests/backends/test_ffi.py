@@ -138,6 +138,7 @@ def differences(problem, block, direction, step=1e-4):
 
 
 def tangents(problem, block, direction, level):
+    assert level != library.CUDA or library.has_cuda()  # This registers the kernels.
     with jax.enable_x64(True), jax.debug_nans(True):
         is_plain = problem.solver is Solver.LEAST_SQUARES
         covariance = None if is_plain else np.asarray(ffi.long_run(block)[0])
