@@ -144,14 +144,15 @@ def backtest(
     from jwerm.persist.checkpoint import Checkpoint
 
     levels, current = arguments.levels(level), arguments.current(current_window, current_half_life)
-    has_classes = require_loss("--loss", loss or "squared").predicts_classes
+    trained_on = require_loss("--loss", loss or "squared")
+    has_classes = trained_on.predicts_classes
     compared = {"--current-window": current_window, "--current-half-life": current_half_life}
     for unfit in "--weights-out", "--coefficients-out", *compared:
         if has_classes and (outputs | compared)[unfit]:
             raise InputError(f"{unfit} is not for the multinomial loss; leave it out.")
     keep = [] if coefficients_out is None else ["mix_coefficients"]
     if report and level is None:
-        is_chance = has_classes or isinstance(require_loss("--loss", loss or "squared"), Logistic)
+        is_chance = has_classes or isinstance(trained_on, Logistic)
         levels = [] if is_chance else [REPORTED_LEVEL]
     timing = _TimeOptions(
         pooled=pooled,

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jwerm.common.arrays import Reals
+from jwerm.common.arrays import Reals, ratio
+from jwerm.common.buffers import runs_of
 from jwerm.numerics.layouts import Factor
 
 _CELLS_AT_ONCE = 1 << 19
@@ -27,8 +28,7 @@ def infer(factors: Reals, noise: Reals | None, rows: Reals, n: int, intercept: b
         middle = None if noise is None else Factor.unpacked(noise[at], n)
         return _infer(Factor.unpacked(factors[at], n), middle, rows[at], intercept)
 
-    step = max(_CELLS_AT_ONCE // factors[0].size, 1)
-    parts = (of_piece(slice(start, start + step)) for start in range(0, len(factors), step))
+    parts = map(of_piece, runs_of(len(factors), factors[0].size, _CELLS_AT_ONCE))
     return Inference._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -56,7 +56,7 @@ def _infer(fit: Factor, noise: Factor | None, rows: Reals, intercept: bool) -> I
 
 def inverse_of_pivots(pivots: Float[np.ndarray, "*fits n"]) -> Float[np.ndarray, "*fits n"]:
     """Invert D. An empty pivot is left out, which is right for every identified coefficient."""
-    return np.divide(1, pivots, out=np.zeros_like(pivots), where=pivots > 0)
+    return ratio(1, pivots)
 
 
 def inverse_of_triangle(

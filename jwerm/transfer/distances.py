@@ -15,6 +15,7 @@ from jwerm.backends import Devices, collective
 from jwerm.common import checks
 from jwerm.common.arguments import DeviceChoice
 from jwerm.common.arrays import is_traced, namespace, standard_promotion
+from jwerm.common.buffers import runs_of
 from jwerm.errors import InputError
 from jwerm.transfer.cosines import (
     cosine_sums,
@@ -81,9 +82,8 @@ def conceptual_distances(
         columns, column_ranks = stack_bases("others", second, widest)
     sums = cosine_sums(rows, columns, found)
     distances = np.empty((len(first), len(second)))
-    step = max((1 << 15) // len(second), 1)  # In the cache, or this would outlast a GPU's part.
-    for start in range(0, len(first), step):
-        band = slice(start, start + step)
+    # In the cache, or this would outlast a GPU's part.
+    for band in runs_of(len(first), len(second), 1 << 15):
         distances[band] = _from_sums(sums[band], row_ranks[band], column_ranks)
     return distances
 

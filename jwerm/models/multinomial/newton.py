@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jwerm.common.arrays import Reals
+from jwerm.common.buffers import runs_of
 from jwerm.numerics.problems import FitStatus
 
 _MOST_STEPS = 100
@@ -97,8 +98,7 @@ def _hessian(rooted: Reals, chances: Reals, total_weight: float, ridge: Reals) -
     """
     (columns, rows), classes = rooted.shape, len(chances)
     hessian, each = np.zeros((classes * columns, classes * columns)), np.arange(classes)
-    size = max((1 << 21) // len(hessian), 1)
-    for at in (slice(start, start + size) for start in range(0, rows, size)):
+    for at in runs_of(rows, len(hessian), 1 << 21):
         spread = (chances[:, None, at] * rooted[:, at]).reshape(len(hessian), -1)
         hessian -= spread @ spread.T
         own = (spread @ rooted[:, at].T).reshape(classes, columns, columns)
