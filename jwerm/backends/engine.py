@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Protocol
 
 import numpy as np
-from jaxtyping import Bool, Float, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
 from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
@@ -22,7 +22,7 @@ from jwerm.numerics.problems import (
     SoftmaxSummary,
     SweepBlock,
 )
-from jwerm.numerics.relu import ReluFit
+from jwerm.numerics.relu import ReluFit, ReluRuns
 
 CELLS_IN_CACHE = 1 << 20
 
@@ -142,18 +142,29 @@ class Engine(Protocol):
             intercept: Whether the first is the intercept.
         """
 
-    def relu_products(
+    def relu_products(self, runs: ReluRuns) -> Float[np.ndarray, "runs weightings columns columns"]:
+        """Sum the products of the target, ones, the features and the units, in upper triangles."""
+
+    def ridge(
         self,
-        weights: Float[np.ndarray, "units inputs"],
-        inputs: Float[np.ndarray, "inputs rows"],
-        linear: Float[np.ndarray, "linear rows"],
-    ) -> Float[np.ndarray, "linear+units linear+units"]:
-        """Give ``A @ A.T``, where A is ``linear`` above ``max(weights @ inputs, 0)``."""
+        products: Float[np.ndarray, "sums 1+columns 1+columns"],
+        penalties: Float[np.ndarray, "sums settings columns"],
+    ) -> Float[np.ndarray, "sums settings columns"]:
+        """Regress the first column on the others, from the upper triangle of their products.
+
+        An infinite penalty leaves its column out. Where there is no minimum, all are NaN.
+        """
 
     def relu_predictions(
-        self, fit: ReluFit, queries: Float[np.ndarray, "queries features"]
+        self,
+        fits: ReluFit,
+        edges: Int[np.ndarray, " fits+1"],
+        queries: Float[np.ndarray, "queries features"],
     ) -> Float[np.ndarray, "schemes queries"]:
-        """Give each scheme's predictions. No bit of one depends on the queries that follow it."""
+        """Answer the queries between each two edges from one of several fits.
+
+        No bit of an answer depends on later queries, or on last units whose coefficients are 0.
+        """
 
     def fence(
         self, forecasts: Float[np.ndarray, "experts rows"]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 
 from jwerm.backends.engine import Engine
-from jwerm.common.arrays import Flags, Reals
+from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
 from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
@@ -19,7 +19,7 @@ from jwerm.numerics.problems import (
     SoftmaxSummary,
     SweepBlock,
 )
-from jwerm.numerics.relu import ReluFit
+from jwerm.numerics.relu import ReluFit, ReluRuns
 
 
 class Forwarding(ABC):
@@ -69,11 +69,14 @@ class Forwarding(ABC):
     ) -> Inference:
         return self._inner.infer(factors, noise, rows, n, intercept)
 
-    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
-        return self._inner.relu_products(weights, inputs, linear)
+    def relu_products(self, runs: ReluRuns) -> Reals:
+        return self._inner.relu_products(runs)
 
-    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
-        return self._inner.relu_predictions(fit, queries)
+    def ridge(self, products: Reals, penalties: Reals) -> Reals:
+        return self._inner.ridge(products, penalties)
+
+    def relu_predictions(self, fits: ReluFit, edges: Integers, queries: Reals) -> Reals:
+        return self._inner.relu_predictions(fits, edges, queries)
 
     def fence(self, forecasts: Reals) -> Reals:
         return self._inner.fence(forecasts)

@@ -31,6 +31,7 @@ _KERNELS = {
         "filter",
         "classify",
         "relu_products",
+        "ridge",
         "relu_predictions",
     ),
     "cuda": ("sweep", "tangents"),

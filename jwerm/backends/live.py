@@ -142,7 +142,7 @@ class Live:
 
 class _ReluJob(ctypes.Structure):
     _fields_ = (
-        *((name, c_int64) for name in ("features", "units", "schemes", "rows")),
+        *((name, c_int64) for name in ("features", "units", "schemes", "rows", "capacity")),
         *((name, c_void_p) for name in (*ReluFit._fields, "queries", "predictions")),
     )
 
@@ -155,7 +155,8 @@ class LiveRelu:
         call.argtypes, call.restype = [c_char_p, c_void_p, c_void_p], c_int64
         self._row, self._prediction = np.zeros(len(fit.mean)), np.zeros(1)
         arrays = [*map(np.ascontiguousarray, fit), self._row, self._prediction]
-        job = _ReluJob(len(fit.mean), len(fit.weights), 1, 1, *(own.ctypes.data for own in arrays))
+        sizes = len(fit.mean), len(fit.weights), 1, 1, 1
+        job = _ReluJob(*sizes, *(own.ctypes.data for own in arrays))
         call = partial(call, level.encode(), ctypes.addressof(job))
         scratch = padded(np.empty(0, np.uint8), call(None))
         self._call = partial(call, scratch.ctypes.data)

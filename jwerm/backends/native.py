@@ -32,7 +32,7 @@ from jwerm.numerics.problems import (
     SoftmaxSummary,
     SweepBlock,
 )
-from jwerm.numerics.relu import ReluFit
+from jwerm.numerics.relu import ReluFit, ReluRuns
 
 _SWEPT = "values", "shrunk", "leverage", "coefficients", "factors"
 """The fields of `Predictions` that the sweep's kernel writes, in its order."""
@@ -289,13 +289,16 @@ class Native:
         )
         return Inference(errors.reshape(*rows.shape, n), *figures.reshape(3, *rows.shape))
 
-    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
-        square = (len(linear) + len(weights),) * 2, float
-        return self.call("relu_products", [weights, inputs, linear], [square], level=self.level)[0]
+    def relu_products(self, runs: ReluRuns) -> Reals:
+        return self.call("relu_products", runs, [(runs.shape, float)], level=self.level)[0]
 
-    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
-        result = (len(fit.coefficients), len(queries)), float
-        return self.call("relu_predictions", [*fit, queries], [result], level=self.level)[0]
+    def ridge(self, products: Reals, penalties: Reals) -> Reals:
+        result = penalties.shape, float
+        return self.call("ridge", [products, penalties], [result], level=self.level)[0]
+
+    def relu_predictions(self, fits: ReluFit, edges: Integers, queries: Reals) -> Reals:
+        result = (fits.coefficients.shape[1], len(queries)), float
+        return self.call("relu_predictions", [edges, *fits, queries], [result], level=self.level)[0]
 
     def fence(self, forecasts: Reals) -> Reals:
         rows = forecasts.shape[1]
@@ -368,8 +371,7 @@ class Native:
         if self.launcher is not None and platform == self.platform:
             return self.launcher(call, (), tuple(arguments))
         if platform == "cpu":
-            with jax_settings():
-                return relay(call, arguments)
+            return relay(call, arguments)
         with jax_settings(self.device):
             return _compiled(call)(*arguments)
 

@@ -18,6 +18,7 @@ import jax
 import numpy as np
 
 from jwerm.backends import library
+from jwerm.common.arrays import cpu_device
 from jwerm.common.buffers import address, aligned
 from jwerm.common.prefetch import start
 
@@ -65,7 +66,7 @@ def _timing(call: Call) -> _Timing:
 
 
 def relay(call: Call, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Run a kernel, and return its results. JAX's default device must be a CPU."""
+    """Run a kernel, and return its results."""
     results = [aligned(shape, dtype) for shape, dtype in call.results]
     arrays = [*map(np.ascontiguousarray, arguments), *results]
     words = [_handler(call.kernel), len(arguments), len(results), len(call.attributes), 0, 0, 0, 0]
@@ -88,11 +89,10 @@ def _run(table: np.ndarray, timing: _Timing) -> None:
     XLA runs it on the calling thread, and Python sees signals only on the main one. So that thread
     hands over a kernel that may be slow. If it is interrupted, the kernel runs on to its end.
     """
-    device = jax.default_device.value
     began = time.perf_counter()
 
     def wait() -> None:
-        with jax.default_device(device):  # It is each thread's own.
+        with jax.default_device(cpu_device()):
             np.asarray(_program()(table)[0])
 
     if timing.seconds < _BRIEF or threading.current_thread() is not threading.main_thread():

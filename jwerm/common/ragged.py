@@ -106,6 +106,14 @@ def last(values: np.ndarray, counts: Integers, otherwise: np.ndarray) -> np.ndar
     return result
 
 
+def sums(values: np.ndarray, counts: Integers) -> np.ndarray:
+    """Add up each series' rows. The rounding of one's sum depends on no other."""
+    used = counts > 0
+    result = np.zeros((len(counts), *values.shape[1:]))
+    result[used] = np.add.reduceat(values, starts(counts)[used])
+    return result
+
+
 def tally(flags: Flags, counts: Integers, before: np.ndarray) -> Integers:
     """Keep a running count of true flags in each series, on top of ``before``."""
     if flags.ndim == 1 and flags.all():

@@ -142,23 +142,35 @@ struct FenceJob {
   double* fenced;
 };
 
+// The units see a feature up to so many standard deviations from its mean.
+constexpr double kReluClip = 5;
+
 struct ReluProductJob {
-  Index units, inputs, linear, rows;
-  const double* weights;        // (units, inputs)
-  const double* input_values;   // (inputs, rows)
-  const double* linear_values;  // (linear, rows)
-  double* products;             // (linear + units, linear + units)
+  Index features, units, rows;
+  Index room;                   // At least 2 + features + units.
+  const double* inverse_scale;  // (features)
+  const double* layer;          // (units, features + 1)
+  const double* deviations;     // (rows, features + 1)
+  const double* roots;          // (rows), of the weights
+  double* products;             // (room, room)
+};
+
+struct RidgeJob {
+  Index columns;
+  const double* products;   // (1 + columns, 1 + columns)
+  const double* penalties;  // (columns)
+  double* coefficients;     // (columns)
 };
 
 // jwerm/backends/live.py has the same fields.
 struct ReluPredictionJob {
-  Index features, units, schemes, rows;
+  Index features, units, schemes, rows, capacity;
   const double* mean;           // (features)
   const double* inverse_scale;  // (features)
   const double* weights;        // (units, features + 1)
   const double* coefficients;   // (schemes, 1 + features + units)
   const double* queries;        // (rows, features)
-  double* predictions;          // (schemes, rows)
+  double* predictions;          // (schemes, capacity)
 };
 
 // The rows of a table that one mixer is to learn from and to forecast.

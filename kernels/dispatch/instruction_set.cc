@@ -11,6 +11,7 @@
 #include "online/simplex.h"
 #include "relu/predictions.h"
 #include "relu/products.h"
+#include "relu/ridge.h"
 #ifdef JWERM_TEST_KERNELS
 #include "testing/peak.h"
 #endif
@@ -48,6 +49,9 @@ const InstructionSet isa = {
     },
     [](const ReluProductJob& job, void* scratch) {
       return kBytes * relu_products(job, static_cast<V*>(scratch));
+    },
+    [](const RidgeJob& job, void* scratch) {
+      return kBytes * ridge(job, static_cast<V*>(scratch));
     },
     [](const ReluPredictionJob& job, void* scratch) {
       return kBytes * relu_predictions(job, static_cast<V*>(scratch));

@@ -19,6 +19,7 @@ struct InstructionSet {
   Index (*filter)(const FilterJob&, Index series, Index first, void* scratch);
   Index (*classify)(const SoftmaxJob&, Index series, void* scratch);
   Index (*relu_products)(const ReluProductJob&, void* scratch);
+  Index (*ridge)(const RidgeJob&, void* scratch);
   Index (*relu_predictions)(const ReluPredictionJob&, void* scratch);
 #ifdef JWERM_TEST_KERNELS
   double (*peak)(Index rounds);

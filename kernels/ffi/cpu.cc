@@ -160,27 +160,80 @@ ffi::Future fence(ffi::ThreadPool pool, std::string_view name, Integers count, R
   });
 }
 
-ffi::Future relu_products(ffi::ThreadPool pool, std::string_view name, Reals weights, Reals inputs,
-                          Reals linear, RealsOut products) {
-  const ReluProductJob job{weights.dimensions()[0], inputs.dimensions()[0], linear.dimensions()[0],
-                           linear.dimensions()[1],  weights.typed_data(),   inputs.typed_data(),
-                           linear.typed_data(),     products->typed_data()};
+ffi::Future relu_products(ffi::ThreadPool pool, std::string_view name, Integers edges,
+                          Integers units, Reals inverse_scale, Reals layers, Reals deviations,
+                          Reals roots, RealsOut products) {
+  const Index p = inverse_scale.dimensions()[1], most_units = layers.dimensions()[1];
+  const Index weightings = roots.dimensions()[0], rows = roots.dimensions()[1];
+  const Index room = 2 + p + most_units, *edge = edges.typed_data(), *own = units.typed_data();
+  const ReluProductJob all{p,
+                           most_units,
+                           0,
+                           room,
+                           inverse_scale.typed_data(),
+                           layers.typed_data(),
+                           deviations.typed_data(),
+                           roots.typed_data(),
+                           products->typed_data()};
   const InstructionSet* isa = find_instruction_set(name);
-  return in_parallel(pool, 1,
-                     [=](Index, void* scratch) { return isa->relu_products(job, scratch); });
+  return in_parallel(pool, units.element_count(), [=](Index i, void* scratch) {
+    if (!scratch) return isa->relu_products(all, nullptr);
+    const Index run = i / weightings;
+    ReluProductJob job = all;
+    job.units = own[i];
+    job.rows = edge[run + 1] - edge[run];
+    job.inverse_scale += run * p;
+    job.layer += run * most_units * (p + 1);
+    job.deviations += edge[run] * (p + 1);
+    job.roots += i % weightings * rows + edge[run];
+    job.products += i * room * room;
+    return isa->relu_products(job, scratch);
+  });
 }
 
-ffi::Future relu_predictions(ffi::ThreadPool pool, std::string_view name, Reals mean,
-                             Reals inverse_scale, Reals weights, Reals coefficients, Reals queries,
-                             RealsOut predictions) {
-  const ReluPredictionJob job{
-      queries.dimensions()[1],  weights.dimensions()[0],   coefficients.dimensions()[0],
-      queries.dimensions()[0],  mean.typed_data(),         inverse_scale.typed_data(),
-      weights.typed_data(),     coefficients.typed_data(), queries.typed_data(),
-      predictions->typed_data()};
+ffi::Future ridge(ffi::ThreadPool pool, std::string_view name, Reals products, Reals penalties,
+                  RealsOut coefficients) {
+  const Index settings = penalties.dimensions()[1], columns = penalties.dimensions()[2];
+  const RidgeJob all{columns, products.typed_data(), penalties.typed_data(),
+                     coefficients->typed_data()};
   const InstructionSet* isa = find_instruction_set(name);
-  return in_parallel(pool, 1,
-                     [=](Index, void* scratch) { return isa->relu_predictions(job, scratch); });
+  return in_parallel(pool, products.dimensions()[0] * settings, [=](Index i, void* scratch) {
+    RidgeJob job = all;
+    job.products += i / settings * (1 + columns) * (1 + columns);
+    job.penalties += i * columns;
+    job.coefficients += i * columns;
+    return isa->ridge(job, scratch);
+  });
+}
+
+ffi::Future relu_predictions(ffi::ThreadPool pool, std::string_view name, Integers edges,
+                             Reals mean, Reals inverse_scale, Reals weights, Reals coefficients,
+                             Reals queries, RealsOut predictions) {
+  const Index p = queries.dimensions()[1], units = weights.dimensions()[1];
+  const Index schemes = coefficients.dimensions()[1], *edge = edges.typed_data();
+  const ReluPredictionJob all{p,
+                              units,
+                              schemes,
+                              0,
+                              queries.dimensions()[0],
+                              mean.typed_data(),
+                              inverse_scale.typed_data(),
+                              weights.typed_data(),
+                              coefficients.typed_data(),
+                              queries.typed_data(),
+                              predictions->typed_data()};
+  const InstructionSet* isa = find_instruction_set(name);
+  return in_parallel(pool, mean.dimensions()[0], [=](Index fit, void* scratch) {
+    ReluPredictionJob job = all;
+    job.rows = edge[fit + 1] - edge[fit];
+    job.mean += fit * p;
+    job.inverse_scale += fit * p;
+    job.weights += fit * units * (p + 1);
+    job.coefficients += fit * schemes * (1 + p + units);
+    job.queries += edge[fit] * p;
+    job.predictions += edge[fit];
+    return isa->relu_predictions(job, scratch);
+  });
 }
 
 LossForm form_of(Reals fields) {
@@ -379,11 +432,20 @@ JWERM_HANDLER(jwerm_infer, with_instruction_set()
 JWERM_HANDLER(jwerm_fence,
               with_instruction_set().Arg<Integers>().Arg<Reals>().Ret<Reals>().To(fence))
 
-JWERM_HANDLER(
-    jwerm_relu_products,
-    with_instruction_set().Arg<Reals>().Arg<Reals>().Arg<Reals>().Ret<Reals>().To(relu_products))
+JWERM_HANDLER(jwerm_relu_products, with_instruction_set()
+                                       .Arg<Integers>()
+                                       .Arg<Integers>()
+                                       .Arg<Reals>()
+                                       .Arg<Reals>()
+                                       .Arg<Reals>()
+                                       .Arg<Reals>()
+                                       .Ret<Reals>()
+                                       .To(relu_products))
+
+JWERM_HANDLER(jwerm_ridge, with_instruction_set().Arg<Reals>().Arg<Reals>().Ret<Reals>().To(ridge))
 
 JWERM_HANDLER(jwerm_relu_predictions, with_instruction_set()
+                                          .Arg<Integers>()
                                           .Arg<Reals>()
                                           .Arg<Reals>()
                                           .Arg<Reals>()

@@ -22,7 +22,6 @@ class ReluPredictions {
 
  private:
   static constexpr int kVectors = 8;  // So many sums keep the processor busy.
-  static constexpr double kClip = 5;
 
   // Predicts some rows that N vectors have room for. Spare lanes repeat the last.
   template <int N>
@@ -38,7 +37,7 @@ class ReluPredictions {
         const V deviation = by_lane([&](int l) JWERM_INLINE { return own[l][k]; }) - job_.mean[k];
         const V z = deviation * job_.inverse_scale[k];
         columns_[(1 + k) * N + i] = deviation;
-        inputs_[k * N + i] = smaller(splat(kClip), larger(splat(-kClip), z));  // NaN stays NaN.
+        inputs_[k * N + i] = smaller(splat(kReluClip), larger(splat(-kReluClip), z));  // Keeps NaN.
       }
     }
     V sums[N];
@@ -49,7 +48,7 @@ class ReluPredictions {
     }
     for (Index s = 0; s < job_.schemes; ++s) {
       combine(sums, job_.coefficients + s * columns, columns_, columns);
-      std::memcpy(job_.predictions + s * job_.rows + first, sums, rows * sizeof(double));
+      std::memcpy(job_.predictions + s * job_.capacity + first, sums, rows * sizeof(double));
     }
   }
 

@@ -43,20 +43,32 @@ void check_infer(int number) {
 
 void check_relu(int number) {
   Case c("relu", number);
-  const Index p = c.choose("features", {0, 1, 5, 6, 7, 8, 17}), linear = p + 2;
+  const Index p = c.choose("features", {0, 1, 5, 6, 7, 8, 17});
   const Index units = c.choose("units", {0, 1, 7, 8, 9, 24, 33});
   const Index n = c.choose("rows", {0, 1, 2, 7, 8, 9, 63, 64, 65, 130});
-  const Index schemes = c.choose("schemes", {1, 3});
-  const Reals weights = c.reals(units * (p + 1)), inputs = c.reals((p + 1) * n);
-  const Reals columns = c.reals(linear * n), mean = c.reals(p), inverse_scale = c.reals(p);
+  const Index schemes = c.choose("schemes", {1, 3}),
+              room = 2 + p + units + c.choose("spare", {0, 3});
+  const Reals weights = c.reals(units * (p + 1)), deviations = c.reals(n * (p + 1));
+  const Reals roots = c.reals(n), mean = c.reals(p), inverse_scale = c.reals(p);
   const Reals coefficients = c.reals(schemes * (1 + p + units)), queries = c.reals(n * p);
+  Reals penalties = c.reals(room - 1);
+  for (double& own : penalties) own = own > 0.7 ? HUGE_VAL : 10;
   compare(1e-11, [&](const InstructionSet& isa) {
-    Reals products((linear + units) * (linear + units)), predictions(schemes * n);
-    const ReluProductJob sums{units,          p + 1,         linear,         n,
-                              weights.data(), inputs.data(), columns.data(), products.data()};
+    Reals products(room * room), solution(room - 1), predictions(schemes * n);
+    const ReluProductJob sums{p,
+                              units,
+                              n,
+                              room,
+                              inverse_scale.data(),
+                              weights.data(),
+                              deviations.data(),
+                              roots.data(),
+                              products.data()};
+    const RidgeJob regression{room - 1, products.data(), penalties.data(), solution.data()};
     const ReluPredictionJob fits{p,
                                  units,
                                  schemes,
+                                 n,
                                  n,
                                  mean.data(),
                                  inverse_scale.data(),
@@ -65,8 +77,9 @@ void check_relu(int number) {
                                  queries.data(),
                                  predictions.data()};
     with_scratch([&](void* memory) { return isa.relu_products(sums, memory); });
+    with_scratch([&](void* memory) { return isa.ridge(regression, memory); });
     with_scratch([&](void* memory) { return isa.relu_predictions(fits, memory); });
-    return std::vector{products, predictions};
+    return std::vector{products, solution, predictions};
   });
 }
 

@@ -166,7 +166,8 @@ def test_its_own_cadence(width):
         assert_close(found[k:end], predicted(X[:k], y[:k], by_age, X[k:end], 12))
     assert learner.next_refit(state).tolist() == [due]
     asked = np.vstack([X[-5:], 9 * X[0], [0, np.nan, 0, 0]])
-    (latest,) = backends.choose("auto").relu_predictions(learner.latest_fit(state), asked)
+    fits = jax.tree.map(lambda own: own[None], learner.latest_fit(state))
+    (latest,) = backends.choose("auto").relu_predictions(fits, np.array([0, len(asked)]), asked)
     assert_close(latest[:5], found[-5:])
     assert_close(latest[5], predicted(X[:k], y[:k], by_age, 9 * X[:1], 12)[0])
     assert np.isnan(latest[6])

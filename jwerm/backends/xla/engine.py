@@ -39,7 +39,7 @@ from jwerm.numerics.problems import (
     Solver,
     SweepBlock,
 )
-from jwerm.numerics.relu import ReluFit
+from jwerm.numerics.relu import ReluFit, ReluRuns
 from jwerm.numerics.replay import play
 from jwerm.numerics.summaries import Summariser, packed
 
@@ -213,11 +213,14 @@ class Xla:
     ) -> Inference:
         return inference.infer(factors, noise, rows, n, intercept)
 
-    def relu_products(self, weights: Reals, inputs: Reals, linear: Reals) -> Reals:
-        return relu.products(weights, inputs, linear)
+    def relu_products(self, runs: ReluRuns) -> Reals:
+        return relu.products(runs)
 
-    def relu_predictions(self, fit: ReluFit, queries: Reals) -> Reals:
-        return relu.predictions(fit, queries)
+    def ridge(self, products: Reals, penalties: Reals) -> Reals:
+        return relu.ridge(products, penalties)
+
+    def relu_predictions(self, fits: ReluFit, edges: Integers, queries: Reals) -> Reals:
+        return relu.predictions(fits, edges, queries)
 
     def fence(self, forecasts: Reals) -> Reals:
         return mixer.fence(forecasts)

@@ -1,5 +1,6 @@
 """The standardisation of the features, and the random units on them, in NumPy or in JAX."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,13 @@ SCALING_ROWS = 4096
 """A group is standardised by its first so many usable rows."""
 _FAN_IN = 3
 _LARGEST_BIAS = 1.5
+
+Summation = Callable[[Float[np.ndarray, "columns rows"]], Float[np.ndarray, "*fits columns"]]
+"""Adds up each column over the rows of a fit, or over those of each of several."""
+
+
+def over_all_rows(terms: Float[np.ndarray, "columns rows"]) -> Float[np.ndarray, " columns"]:
+    return terms.sum(axis=1)
 
 
 class Scaling(NamedTuple):
@@ -38,24 +46,28 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(
-        cls, values: Float[np.ndarray, "features+1 rows"], weights: Float[np.ndarray, " rows"]
+        cls,
+        values: Float[np.ndarray, "features+1 rows"],
+        weights: Float[np.ndarray, " rows"],
+        summed: Summation = over_all_rows,
     ) -> "Scaling":
-        """Measure the first `SCALING_ROWS` rows that have weight."""
+        """Measure the first `SCALING_ROWS` rows that have weight. Every fit has the very first."""
         xp = namespace(values, weights)
         is_in = (weights > 0) & ((weights > 0).cumsum() <= SCALING_ROWS)
-        count = xp.maximum(is_in.sum(), 1)
-        # Measured from one of the rows, a constant has no rounding error.
+        count, weight = summed(xp.stack([is_in, xp.where(is_in, weights, 0)])).T
+        count = xp.maximum(count, 1)
+        # Measured from one of the rows, a constant has no rounding error, and the variance is at
+        # least the squared shift over the count.
         first = values[:, is_in.argmax()]
-        mean = first + xp.where(is_in, values - first[:, None], 0).sum(axis=1) / count
-        squares = xp.square(xp.where(is_in, values[:-1] - mean[:-1, None], 0)).sum(axis=1)
-        weight = xp.where(is_in, weights, 0).sum() / count
-        moves = xp.where(is_in, values[:-1] - first[:-1, None], 0)
-        moved_at = (moves != 0).argmax(axis=1)
-        first_move = xp.take_along_axis(moves, moved_at[:, None], axis=1)[:, 0]
-        scale = xp.sign(first_move) * spread(squares / count, mean[:-1])
+        moves = xp.where(is_in, values - first[:, None], 0)
+        shift, squares = (summed(terms) / count[..., None] for terms in (moves, xp.square(moves)))
+        mean, variance = first + shift, squares - xp.square(shift)
+        moved_at = (moves[:-1] != 0).argmax(axis=1)
+        first_move = moves[np.arange(len(moved_at)), moved_at]
+        scale = xp.sign(first_move) * spread(variance, mean)[..., :-1]
         order = xp.argsort(xp.where(scale != 0, moved_at, len(weights)), stable=True)
         rank = xp.where(scale != 0, order.argsort(), 0)
-        return cls(mean, scale, rank.astype(scale.dtype), weight)
+        return cls(mean, scale, rank.astype(scale.dtype), weight / count)
 
 
 def spread(
@@ -75,38 +87,33 @@ class Layer(NamedTuple):
         weights: Each unit's w, and then its b.
     """
 
-    inverse_scale: Float[np.ndarray, " features"]
-    weights: Float[np.ndarray, "units features+1"]
+    inverse_scale: Float[np.ndarray, "*fits features"]
+    weights: Float[np.ndarray, "*fits units features+1"]
 
     @classmethod
     def of(
         cls,
         seed: int,
         units: int,
-        scale: Float[np.ndarray, " features"],
-        rank: Float[np.ndarray, " features"],
+        scale: Float[np.ndarray, "*fits features"],
+        rank: Float[np.ndarray, "*fits features"],
     ) -> "Layer":
-        """Draw the first so many units on the features that have moved."""
-        turns = namespace(scale).where(scale != 0, rank, -1).astype(np.int32)
-        if namespace(scale) is np:
-            weights = _cached_weights(seed, turns.tobytes())[:units]
+        """Draw the first so many units on the features that have moved. If traced, for one fit."""
+        xp = namespace(scale)
+        turns = xp.where(scale != 0, rank, -1).astype(np.int32)
+        if xp is np:
+            each = [_cached_weights(seed, own.tobytes())[:units] for own in np.atleast_2d(turns)]
+            weights = np.stack(each) if turns.ndim > 1 else each[0]
         else:
             weights = _weights(seed, units, turns)
-        return cls(quotient(namespace(scale).sign(scale), abs(scale)), weights)
-
-    def inputs(
-        self, deviations: Float[np.ndarray, "features rows"]
-    ) -> Float[np.ndarray, "features+1 rows"]:
-        """Give what the weights multiply: z, and then ones."""
-        xp = namespace(self, deviations)
-        clipped = (deviations * self.inverse_scale[:, None]).clip(-CLIP, CLIP)
-        return xp.concatenate([clipped, xp.ones((1, clipped.shape[1]), clipped.dtype)])
+        return cls(quotient(xp.sign(scale), abs(scale)), weights)
 
     def columns(
         self, deviations: Float[np.ndarray, "features rows"]
     ) -> Float[Array, "1+features+units rows"]:
         """Give ones, the centred features and the units, in JAX."""
-        inputs = self.inputs(deviations)
+        clipped = (deviations * self.inverse_scale[:, None]).clip(-CLIP, CLIP)
+        inputs = jnp.vstack([clipped, jnp.ones(clipped.shape[1], clipped.dtype)])
         units = jax.nn.relu(jnp.matmul(self.weights, inputs, precision="highest"))
         return jnp.vstack([inputs[-1], deviations, units])
 

@@ -1,7 +1,6 @@
 """Moves the fits of a random ReLU layer forward through time."""
 
 from collections.abc import Collection
-from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,7 +8,7 @@ from jaxtyping import Float, Int
 from jwerm.common import progress, ragged
 from jwerm.common.arrays import Integers
 from jwerm.common.blas import one_blas_thread
-from jwerm.models.learner import Batch, Learner, LearnerState
+from jwerm.models.learner import Batch, Learner, LearnerState, Queries
 from jwerm.models.model import Setup
 from jwerm.models.relu import cadence
 from jwerm.models.relu.fits import ReluFits
@@ -53,7 +52,7 @@ class ReluLearner(Learner):
         still = np.zeros(self.features)
         scaling = Scaling(np.zeros(self.features + 1), still, still, np.ones(()))
         like = Moments.of_no_rows(scaling, len(self._plan.rates), self._plan.settings.most_units())
-        return self.empty(groups, *ReluSummaries.empty(groups, self.schemes, like))
+        return self.empty(groups, *ReluSummaries.empty(groups, self.schemes, like.packed()))
 
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         # Each block copies every series' rows.
@@ -164,13 +163,16 @@ class ReluLearner(Learner):
             refitter, solution = Refitter(plan, rows, first, before), reader.solution(group)
 
             edges = start + np.append(known.searchsorted([origins[group], *refits]), len(known))
-            for origin, (begin, end) in zip([None, *refits], pairwise(edges), strict=True):
-                if origin is not None:
-                    progress.report(begin / max(len(queries.known), 1))
-                    origins[group], (solution, sizes[group]) = origin, refitter.refit(origin)
-                if solution is not None and end > begin:
-                    fit, own = solution.fit(plan.seed), queries.features[begin:end]
-                    out[:, begin:end] = plan.engine.relu_predictions(fit, own)
+            if solution is not None and edges[1] > edges[0]:
+                self._answer(Solution._make(own[None] for own in solution), edges[:2], queries, out)
+            done = 0
+            for made in refitter.refits(np.array(refits, np.int64)):
+                progress.report(edges[done + 1] / max(len(queries.known), 1))
+                around, done = edges[done + 1 :][: len(made.sizes) + 1], done + len(made.sizes)
+                origins[group], sizes[group] = refits[done - 1], made.sizes[-1]
+                if made.solutions is not None:
+                    self._answer(made.solutions, around, queries, out)
+                    solution = made.solutions.last(sizes[group].max())
             if is_finished[group]:
                 continue
             if must_fold:
@@ -178,8 +180,21 @@ class ReluLearner(Learner):
             if refits and solution is not None:
                 solutions[group] = solution
             if refitter.moments is not None and refitter.moments is not before:
-                moments[group] = refitter.moments
+                moments[group] = refitter.moments.packed()
         return old._replace(origins=origins, sizes=sizes).with_refits(solutions, moments)
+
+    def _answer(
+        self,
+        solutions: Solution,
+        edges: Int[np.ndarray, " refits+1"],
+        queries: Queries,
+        out: Float[np.ndarray, "schemes queries"],
+    ) -> None:
+        """Write the predictions of the queries between each two edges, from one refit each."""
+        fits, at = solutions.fit(self._plan.seed), slice(edges[0], edges[-1])
+        out[:, at] = self._plan.engine.relu_predictions(
+            fits, edges - at.start, queries.features[at]
+        )
 
     def _outlived(self, state: LearnerState, summaries: ReluSummaries) -> Integers:
         """Count each group's rows in the buffer that are folded, and that no weighting needs."""

@@ -20,10 +20,6 @@ class ReluSettings(NamedTuple):
     most_auto: int = 256
     most_for: Callable[[int], int] | None = None  # Gives `most_auto` for a count of features.
 
-    def on(self, scale: Float[np.ndarray, " features"]) -> "ReluSettings":
-        """Suit them to features of which those with a scale have moved."""
-        return self.for_features(int(np.count_nonzero(scale)))
-
     def for_features(self, count: int) -> "ReluSettings":
         return self if self.most_for is None else self._replace(most_auto=self.most_for(count))
 
@@ -31,13 +27,22 @@ class ReluSettings(NamedTuple):
     def crossings(self) -> int:
         return len(self.size) * len(self.ridge)
 
-    def sizes(self, n_eff: Float[np.ndarray, ""] | float) -> Int[np.ndarray, " sizes"]:
-        """Count the units of each size, for a weighting that is worth so many rows."""
-        xp = namespace(n_eff)
+    def sizes(
+        self,
+        n_eff: Float[np.ndarray, "*fits weightings"] | float,
+        scale: Float[np.ndarray, "fits features"] | None = None,
+    ) -> Int[np.ndarray, "*fits weightings sizes"]:
+        """Count the units of each size, for weightings that are worth so many rows.
+
+        With a ``scale``, the features that count are those that have moved.
+        """
+        xp, most = namespace(n_eff), self.most_auto
+        if scale is not None and self.most_for is not None:
+            most = np.array([[self.most_for(moved)] for moved in np.count_nonzero(scale, axis=1)])
         # The n_eff of a window is whole, and rounding error must not move it past a threshold.
         rounding = max(1e-9, 8 * np.finfo(xp.result_type(n_eff)).eps)
-        auto = xp.minimum(n_eff * (1 + rounding) // _ROWS_PER_UNIT, self.most_auto)
-        return xp.where(np.isnan(self.size), auto, self.size).astype(int)
+        auto = xp.minimum(n_eff * (1 + rounding) // _ROWS_PER_UNIT, most)
+        return xp.where(np.isnan(self.size), auto[..., None], self.size).astype(int)
 
     def most_units(self, rows: float = 1e9) -> int:
         """Count the units of the largest layer that so many rows, or any, could call for."""

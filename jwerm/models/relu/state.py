@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Solution(NamedTuple):
-    """Every scheme's fit to one group.
+    """Every scheme's fit to one group, or with an axis in front, those of several refits.
 
     Attributes:
         mean, scale, rank: Those of the features' `Scaling`.
@@ -28,16 +28,21 @@ class Solution(NamedTuple):
             features; and those of the units, with zeros past each scheme's size.
     """
 
-    mean: Float[np.ndarray, " features"]
-    scale: Float[np.ndarray, " features"]
-    rank: Float[np.ndarray, " features"]
-    coefficients: Float[np.ndarray, "schemes 1+features+units"]
+    mean: Float[np.ndarray, "*refits features"]
+    scale: Float[np.ndarray, "*refits features"]
+    rank: Float[np.ndarray, "*refits features"]
+    coefficients: Float[np.ndarray, "*refits schemes 1+features+units"]
 
     def fit(self, seed: int) -> ReluFit:
         """Join it to the units that a seed draws."""
-        units = self.coefficients.shape[1] - 1 - len(self.mean)
+        units = self.coefficients.shape[-1] - 1 - self.mean.shape[-1]
         layer = Layer.of(seed, units, self.scale, self.rank)
         return ReluFit(self.mean, layer.inverse_scale, layer.weights, self.coefficients)
+
+    def last(self, units: int) -> "Solution":
+        """Copy that of the last refit, whose schemes take so many units at most."""
+        used = self._replace(coefficients=self.coefficients[..., : 1 + self.mean.shape[-1] + units])
+        return Solution._make(own[-1].copy() for own in used)
 
 
 class ReluSummaries(NamedTuple):
@@ -76,7 +81,7 @@ class ReluSummaries(NamedTuple):
     def with_refits(
         self, solutions: Mapping[int, Solution], moments: Mapping[int, Moments]
     ) -> "ReluSummaries":
-        """Replace the solutions and the moments of some groups."""
+        """Replace the solutions and the packed moments of some groups."""
         scalings = {group: np.array([own[:3]]) for group, own in solutions.items()}
         coefficients = {group: own.coefficients.T for group, own in solutions.items()}
         return self._replace(
@@ -160,7 +165,7 @@ class GroupReader:
 
 
 def _as_row(moments: Moments) -> Moments:
-    return jax.tree.map(lambda own: np.asarray(own)[None], moments.packed())
+    return jax.tree.map(lambda own: np.asarray(own)[None], moments)
 
 
 def _replaced(table: Ragged[T], new: Mapping[int, T]) -> Ragged[T]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers
@@ -163,10 +163,14 @@ class TracedRelu(TracedLearner):
             sizes = settings.sizes(ridge.n_eff(fixed.sum(), (fixed**2).sum()))
             sizes = jnp.repeat(sizes, len(settings.ridge))
 
-            def of_setting(setting: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            def of_setting(setting: tuple[np.ndarray, np.ndarray]) -> tuple[Array, Array]:
                 size, penalty = setting
                 used = len(penalties) - units + size
-                return ridge.solved(cast(np.ndarray, products), penalties, penalty, used, may_fail)
+                added = ridge.added_to_diagonal(
+                    cast(np.ndarray, products), penalties, penalty, used
+                )
+                found, has_minimum = _solved(products, jnp.asarray(added), may_fail)
+                return found, has_minimum & (penalty >= 0)
 
             return *lax.map(
                 of_setting, (sizes, jnp.tile(settings.ridge, len(settings.size)))
@@ -182,3 +186,19 @@ class TracedRelu(TracedLearner):
         )
         arrays = cast(list[np.ndarray], [mean, scale, rank, coefficients, sizes, is_fitted])
         return ReluFits(*arrays, seed=seed)
+
+
+def _solved(
+    products: Float[Array, "1+columns 1+columns"], added: Float[Array, " columns"], may_fail: bool
+) -> tuple[Float[Array, " columns"], Bool[Array, ""]]:
+    """Regress the target on the columns. Only negative weights can leave it with no minimum."""
+    is_free, has_minimum = added < np.inf, products[1, 1] > 0
+    matrix = jnp.where(is_free[:, None] & is_free, products[1:, 1:], 0)
+    matrix += jnp.diag(jnp.where(is_free, added, 1))
+    if may_fail:  # A factorisation that failed would make NaN.
+        fixed = lax.stop_gradient(matrix)
+        roots = jnp.sqrt(jnp.where(fixed.diagonal() > 0, fixed.diagonal(), 1))
+        has_minimum &= jnp.linalg.eigvalsh(fixed / roots / roots[:, None])[0] > 0
+        matrix = jnp.where(has_minimum, matrix, jnp.eye(len(matrix)))
+    moments = jnp.where(is_free, products[0, 1:], 0)
+    return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(matrix), moments), has_minimum
