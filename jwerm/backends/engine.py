@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from jwerm.common.buffers import power_of_two, round_up
 from jwerm.losses import Loss
+from jwerm.numerics.correction import Corrected, Trials
 from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
@@ -164,6 +165,12 @@ class Engine(Protocol):
         """Answer the queries between each two edges from one of several fits.
 
         No bit of an answer depends on later queries, or on last units whose coefficients are 0.
+        """
+
+    def correct(self, before: Corrected, trials: Trials) -> Corrected:
+        """Widen each query's half-widths by its series' factors, which learn from the outcomes.
+
+        No level is left narrower than a lower one.
         """
 
     def fence(

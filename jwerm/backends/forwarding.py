@@ -6,6 +6,7 @@ from collections.abc import Collection
 from jwerm.backends.engine import Engine
 from jwerm.common.arrays import Flags, Integers, Reals
 from jwerm.losses import Loss
+from jwerm.numerics.correction import Corrected, Trials
 from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
@@ -77,6 +78,9 @@ class Forwarding(ABC):
 
     def relu_predictions(self, fits: ReluFit, edges: Integers, queries: Reals) -> Reals:
         return self._inner.relu_predictions(fits, edges, queries)
+
+    def correct(self, before: Corrected, trials: Trials) -> Corrected:
+        return self._inner.correct(before, trials)
 
     def fence(self, forecasts: Reals) -> Reals:
         return self._inner.fence(forecasts)

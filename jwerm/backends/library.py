@@ -26,6 +26,7 @@ _KERNELS = {
         "infer",
         "fence",
         "mix",
+        "correct",
         "minimise",
         "constrain",
         "filter",

@@ -17,6 +17,7 @@ from jwerm.backends.xla import Xla
 from jwerm.common.arrays import Flags, Integers, Reals, is_traced, jax_settings, namespace
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import SQUARED, Loss
+from jwerm.numerics.correction import Corrected, Trials
 from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
@@ -299,6 +300,11 @@ class Native:
     def relu_predictions(self, fits: ReluFit, edges: Integers, queries: Reals) -> Reals:
         result = (fits.coefficients.shape[1], len(queries)), float
         return self.call("relu_predictions", [edges, *fits, queries], [result], level=self.level)[0]
+
+    def correct(self, before: Corrected, trials: Trials) -> Corrected:
+        arguments = [_table(trials.spans), *trials[1:], *before]
+        results = [(own.shape, float) for own in before]
+        return Corrected._make(self.call("correct", arguments, results))
 
     def fence(self, forecasts: Reals) -> Reals:
         rows = forecasts.shape[1]

@@ -12,16 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jwerm.numerics.correction import BATCH, HIGHEST, LOWEST
 from jwerm.online.intervals import proportion, widths
 from jwerm.online.intervals.averages import mean
-from jwerm.online.intervals.calibration import (
-    BATCH,
-    HIGHEST_CORRECTION,
-    LOWEST_CORRECTION,
-    STEP,
-    WINDOW_STEP,
-    IntervalState,
-)
+from jwerm.online.intervals.calibration import STEP, WINDOW_STEP, IntervalState
 from jwerm.online.intervals.widths import WINDOW
 
 _SLOPES = proportion.SLOPES.tolist()
@@ -70,7 +64,7 @@ class SingleIntervals:
         self._waiting = deque(map(IssuedRow, *columns))
         self._count = int(state.count[0])
         self._misfit, self._pending = state.misfit[0].tolist(), state.pending[0].tolist()
-        self._correction, self._factors = state.correction[0], np.exp(state.correction[0]).tolist()
+        self._correction, self._factors = state.correction[0], [*map(math.exp, state.correction[0])]
 
         known = state.outcomes.rows
         outcomes = np.array([known.error, known.size, known.steps_ahead, known.ratio])
@@ -117,8 +111,8 @@ class SingleIntervals:
             self._pending[level] += step * ((error > row.half_widths[level]) - miss)
         if not self._count % BATCH:
             moved = self._correction + self._pending
-            self._correction = np.clip(moved, LOWEST_CORRECTION, HIGHEST_CORRECTION)
-            self._factors = np.exp(self._correction).tolist()
+            self._correction = np.clip(moved, LOWEST, HIGHEST)
+            self._factors = [*map(math.exp, self._correction)]
             self._pending = [0.0] * len(self._misses)
 
     def _add_misfit(self, surprise: float, excess: float) -> None:

@@ -50,7 +50,7 @@ class ForecastPipeline(Pipeline[GuardedState, GuardedPredictions]):
         self.predictor = Guarded(
             learner, self.families, recipe, self.timeline, schema, tuner, self.aggregator.needs
         )
-        self.intervals = CalibratedIntervals(recipe.levels) if recipe.levels else None
+        self.intervals = CalibratedIntervals(recipe.levels, engine) if recipe.levels else None
 
     @property
     def issued(self) -> int:

@@ -8,6 +8,7 @@
 #include "dispatch/instruction_set.h"
 #include "dispatch/schedule.h"
 #include "ffi/binding.h"
+#include "online/correction.h"
 #include "online/long_run.h"
 
 namespace jwerm {
@@ -118,6 +119,34 @@ ffi::Future long_run(ffi::ThreadPool pool, Integers spans, Reals rows, Reals wei
     job.span = own[s];
     job.state += s * cells;
     return scalar::long_run(job, scratch);
+  });
+}
+
+ffi::Future correct_widths(ffi::ThreadPool pool, Integers spans, Reals misses, Integers learnt,
+                           Reals errors, Reals steps, Integers asked, Integers known,
+                           Reals widths_in, Reals correction_in, Reals pending_in, RealsOut widths,
+                           RealsOut correction, RealsOut pending) {
+  const Index levels = carry_over(widths_in, widths);
+  carry_over(correction_in, correction), carry_over(pending_in, pending);
+  const CorrectionJob all{{},
+                          levels,
+                          misses.typed_data(),
+                          learnt.typed_data(),
+                          errors.typed_data(),
+                          steps.typed_data(),
+                          asked.typed_data(),
+                          known.typed_data(),
+                          widths->typed_data(),
+                          correction->typed_data(),
+                          pending->typed_data()};
+  const Span* own = records<Span>(spans);
+  return in_parallel(pool, spans.dimensions()[0], [=](Index s, void* scratch) {
+    CorrectionJob job = all;
+    job.span = own[s];
+    job.correction += s * levels;
+    job.pending += s * levels;
+    if (scratch) correct(job, static_cast<double*>(scratch));
+    return Index(levels * sizeof(double));
   });
 }
 
@@ -419,6 +448,22 @@ JWERM_HANDLER(jwerm_long_run, with_pool()
                                   .Ret<Reals>()
                                   .Ret<Reals>()
                                   .To(long_run))
+
+JWERM_HANDLER(jwerm_correct, with_pool()
+                                 .Arg<Integers>()
+                                 .Arg<Reals>()
+                                 .Arg<Integers>()
+                                 .Arg<Reals>()
+                                 .Arg<Reals>()
+                                 .Arg<Integers>()
+                                 .Arg<Integers>()
+                                 .Arg<Reals>()
+                                 .Arg<Reals>()
+                                 .Arg<Reals>()
+                                 .Ret<Reals>()
+                                 .Ret<Reals>()
+                                 .Ret<Reals>()
+                                 .To(correct_widths))
 
 JWERM_HANDLER(jwerm_infer, with_instruction_set()
                                .Attr<Index>("intercept")

@@ -20,8 +20,9 @@ from jwerm.common.blas import one_blas_thread
 from jwerm.common.buffers import ceil_div
 from jwerm.common.prefetch import on_all_cores
 from jwerm.losses import Loss
-from jwerm.numerics import inference, mixer, relu, simplex, softmax
+from jwerm.numerics import correction, inference, mixer, relu, simplex, softmax
 from jwerm.numerics.answering import Answering, Copying, Reader
+from jwerm.numerics.correction import Corrected, Trials
 from jwerm.numerics.inference import Inference
 from jwerm.numerics.problems import (
     ConstrainedProblem,
@@ -221,6 +222,9 @@ class Xla:
 
     def relu_predictions(self, fits: ReluFit, edges: Integers, queries: Reals) -> Reals:
         return relu.predictions(fits, edges, queries)
+
+    def correct(self, before: Corrected, trials: Trials) -> Corrected:
+        return correction.correct(before, trials)
 
     def fence(self, forecasts: Reals) -> Reals:
         return mixer.fence(forecasts)

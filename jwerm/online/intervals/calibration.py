@@ -1,7 +1,6 @@
 """Gives each forecast its intervals, and learns from them once its target is known.
 
-Their widths come from ``selection/intervals.py``. A last factor then rises with each miss and falls
-with each hit, so that the share of misses tends to the one asked for, whatever the data do.
+Their widths come from `widths`, and get a last factor from `jwerm.numerics.correction`.
 """
 
 from collections.abc import Iterator
@@ -11,19 +10,21 @@ import numpy as np
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jwerm.backends import Engine
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals
+from jwerm.common.buffers import copy_rows
 from jwerm.common.ragged import Ragged, Running
+from jwerm.numerics.correction import Corrected, Trials
+from jwerm.numerics.problems import Spans
 from jwerm.online.aggregators.aggregator import Forecast
 from jwerm.online.intervals import proportion
 from jwerm.online.intervals.widths import FIRST_ERRORS, WINDOW, IntervalQueries, Outcomes, Windows
 from jwerm.online.safeguards.predictions import GuardedPredictions
 from jwerm.online.schedule import Schedule
 
-BATCH, STEP = 64, 0.025
-"""The last factor moves after every so many targets: by this share for each miss too many."""
-LOWEST_CORRECTION, HIGHEST_CORRECTION = -1, 3
-"""The limits of that factor's logarithm."""
+STEP = 0.025
+"""The last factor moves by this share for each miss too many."""
 WINDOW_STEP = 8
 """A full window moves on by so many outcomes at a time."""
 _WINDOWS_AT_ONCE = 1024
@@ -64,6 +65,7 @@ class IntervalState(NamedTuple):
     def step(
         self,
         levels: tuple[float, ...],
+        engine: Engine,
         schedule: Schedule,
         rows: IntervalQueries,
         baseline: Reals,
@@ -80,7 +82,8 @@ class IntervalState(NamedTuple):
         released, counts = groups.learnt(np.arange(len(targets)))
         counted = (~np.isnan(targets) & (schedule.table.score_weights > 0))[released]
         so_far = Running.of(np.add, self.count, Ragged(counted.astype(np.int64), counts))
-        known = groups.unsorted(so_far.after(groups.known_in_table, groups.owners))
+        in_turn = so_far.after(groups.known_in_table, groups.owners)
+        known = groups.unsorted(in_turn)
         learnt = Ragged(released[counted], so_far.last - self.count)
         drift, fresh = self._outcomes(
             ragged.select(table, learnt.rows), targets[learnt.rows], learnt.counts
@@ -89,17 +92,18 @@ class IntervalState(NamedTuple):
         fresh_at = ragged.slots(self.outcomes.counts, learnt.counts)[1]
 
         # A ratio needs the size that was expected of its row, which needs no ratios.
-        asked = np.flatnonzero(~np.isnan(rows.forecast))
+        by_series = groups.sorted(np.arange(len(baseline)))
+        asked = by_series[~np.isnan(groups.sorted(rows.forecast))]
         padded = np.hstack([np.full((len(fresh), WINDOW), np.nan), outcomes.rows])
         outcomes = Ragged(Outcomes._make(padded[:, WINDOW:]), outcomes.counts)
         used = _reviewed(known[asked])
         ends = WINDOW + (outcomes.counts.cumsum() - so_far.last)[series[asked]] + used
         batches = [
-            (windows, asked[own], window) for windows, own, window in _windows(padded, ends, used)
+            (windows, asked[at], ragged.select(rows, asked[at]), window)
+            for windows, at, window in _windows(padded, ends, used)
         ]
         is_sound = np.zeros(len(baseline), bool)
-        for windows, own, window in batches:
-            some = ragged.select(rows, own)
+        for windows, own, some, window in batches:
             table.usual_error[first_new + own] = windows.usual_error(some, window)
             table.excess[first_new + own] = windows.excess(some, window)
             is_sound[own] = windows.errors[window] >= FIRST_ERRORS
@@ -107,11 +111,23 @@ class IntervalState(NamedTuple):
         table.expected[first_new:] = np.where(is_sound, sizes, np.nan)
         expected = table.expected[learnt.rows]
         outcomes.rows.ratio[fresh_at] = fresh.error / np.where(expected > 0, expected, np.nan)
-        for windows, own, window in batches:
-            some, expected = ragged.select(rows, own), sizes[own]
-            table.half_widths[first_new + own] = windows.half_widths(some, window, expected, misses)
+        for windows, own, some, window in batches:
+            widths = windows.half_widths(some, window, sizes[own], misses)
+            copy_rows(widths, table.half_widths, first_new + own)
 
-        factors = self._corrected(table, learnt, fresh.error, series, known, misses)
+        outcome, query = ragged.starts(learnt.counts), ragged.starts(groups.new)
+        trials = Trials(
+            Spans(outcome, learnt.counts, query, groups.new, self.count),
+            misses,
+            learnt.rows,
+            fresh.error,
+            np.nan_to_num(STEP / np.sqrt(fresh.steps_ahead)),
+            first_new + by_series,
+            in_turn - ragged.spread(self.count, groups.new),
+        )
+        before = Corrected(table.half_widths, self.correction, self.pending)
+        widths, *factors = engine.correct(before, trials)
+        table = table._replace(half_widths=widths)
         rest = schedule.still_waiting
         kept = outcomes.after(np.maximum(outcomes.counts - WINDOW - WINDOW_STEP, 0))
         after = IntervalState(
@@ -145,54 +161,12 @@ class IntervalState(NamedTuple):
         then, new = misfit.after(known - self.count[series], series), len(self.waiting.forecast)
         return misfit.last, table.usual_error[new:] * proportion.factor(then, table.excess[new:])
 
-    def _corrected(
-        self,
-        table: Issued,
-        learnt: Ragged[Integers],
-        error: Reals,
-        series: Integers,
-        known: Integers,
-        misses: Reals,
-    ) -> tuple[Reals, Reals]:
-        """Apply the last factor to the new rows, batch by batch. Gives its next state."""
-        owners, done = ragged.owners(learnt.counts), self.count // BATCH
-        place = ragged.counted_from(self.count, learnt.counts)
-        batches = (self.count + learnt.counts) // BATCH - done
-        asked, asked_in = _runs(known // BATCH - done[series], batches.max() + 1)
-        scored, scored_in = _runs(place // BATCH - done[owners], batches.max() + 1)
-
-        # The loop is the cost, so its rows lie batch after batch, with the levels first.
-        first_new = len(self.waiting.forecast)
-        order = np.append(np.arange(first_new), first_new + asked)
-        widths = table.half_widths.T.take(order, axis=1)
-        new_widths, series = widths[:, first_new:], series[asked]
-        rows, error = learnt.rows[scored], error[scored]
-        sources = ragged.unsorted(np.arange(len(order)), order)[rows]
-        steps = np.where(np.isnan(error), 0, STEP / np.sqrt(table.steps_ahead[rows]))
-        if_missed, if_held = steps * (1 - misses[:, None]), steps * -misses[:, None]
-        correction, pending = self.correction.T.copy(), self.pending.T.copy()
-        cells = np.arange(pending.size).reshape(pending.shape).take(owners[scored], axis=1)
-        are_full = np.arange(len(asked_in))[:, None] < batches
-        for new, old, full in zip(asked_in, scored_in, are_full, strict=True):
-            scaled = new_widths[:, new] * np.exp(correction.take(series[new], axis=1))
-            for level in range(1, len(misses)):
-                np.maximum(scaled[level], scaled[level - 1], out=scaled[level])
-            new_widths[:, new] = scaled
-            missed = error[old] > widths.take(sources[old], axis=1)
-            moves = np.where(missed, if_missed[:, old], if_held[:, old])
-            np.add.at(pending.ravel(), cells[:, old].ravel(), moves.ravel())
-            moved = np.maximum(correction + pending, LOWEST_CORRECTION)
-            np.copyto(correction, np.minimum(moved, HIGHEST_CORRECTION), where=full)
-            np.copyto(pending, 0, where=full)
-        table.half_widths[order] = widths.T
-        return correction.T.copy(), pending.T.copy()
-
 
 class CalibratedIntervals:
     """The pipeline's intervals, at some levels in per cent."""
 
-    def __init__(self, levels: tuple[float, ...]) -> None:
-        self._levels = levels
+    def __init__(self, levels: tuple[float, ...], engine: Engine) -> None:
+        self._levels, self._engine = levels, engine
 
     def init(self, series: int) -> IntervalState:
         return IntervalState.init(len(self._levels), series)
@@ -215,7 +189,7 @@ class CalibratedIntervals:
             naive.season,
         )
         state, widths = state.step(
-            self._levels, schedule, queries, predicted.baseline, predicted.targets
+            self._levels, self._engine, schedule, queries, predicted.baseline, predicted.targets
         )
         return state, forecast._replace(ends=interval_ends(forecast.values, widths, forecast.floor))
 
@@ -234,24 +208,17 @@ def _reviewed(count: Integers) -> Integers:
 def _windows(
     outcomes: Float[np.ndarray, "fields outcomes"], ends: Integers, counts: Integers
 ) -> Iterator[tuple[Windows, Integers, Integers]]:
-    """Groups of windows, for rows that use so many outcomes, which end at these places.
+    """Groups of windows, for rows that use so many outcomes, which end at these ascending places.
 
     Each comes with the rows that it serves, and each one's window.
     """
     lengths = np.minimum(1 << np.frexp(np.maximum(counts, 16) - 1)[1].astype(np.int64), WINDOW)
-    for length in np.unique(lengths[counts > 0]).tolist():
+    for length in np.flatnonzero(np.bincount(lengths[counts > 0])).tolist():
         rows = np.flatnonzero((lengths == length) & (counts > 0))
-        distinct, first, window, _ = np.unique_all(ends[rows])
-        order, groups = _runs(window // _WINDOWS_AT_ONCE, -(-len(distinct) // _WINDOWS_AT_ONCE))
+        edges = np.append(np.flatnonzero(np.diff(ends[rows], prepend=0)), len(rows))
         runs = Outcomes._make(sliding_window_view(outcomes, length, axis=1))
-        for group, run in enumerate(groups):
-            some, own = slice(group * _WINDOWS_AT_ONCE, (group + 1) * _WINDOWS_AT_ONCE), order[run]
-            windows = Windows(runs, distinct[some] - length, counts[rows[first[some]]])
-            yield windows, rows[own], window[own] - some.start
-
-
-def _runs(labels: Integers, count: int) -> tuple[Integers, list[slice]]:
-    """Give the index that sorts by so many labels, and the run that each label then has."""
-    order = labels.argsort(kind="stable")
-    cuts = labels[order].searchsorted(np.arange(1, count)).tolist()
-    return order, list(map(slice, [0, *cuts], [*cuts, None]))
+        for group in range(0, len(edges) - 1, _WINDOWS_AT_ONCE):
+            own = edges[group : group + _WINDOWS_AT_ONCE + 1]
+            first = rows[own[:-1]]
+            windows = Windows(runs, ends[first] - length, counts[first])
+            yield windows, rows[own[0] : own[-1]], ragged.owners(np.diff(own))

@@ -85,7 +85,7 @@ class Windows:
     ) -> Reals:
         """Give (rows, levels), for the shares of targets that may be missed."""
         normal = np.array([NormalDist().inv_cdf(1 - share / 2) for share in misses])
-        widths = self._quantiles(misses, normal)[window] * np.nan_to_num(expected)[:, None]
+        widths = self._quantiles(misses, normal).take(window, 0) * np.nan_to_num(expected)[:, None]
         # Errors within a horizon of each other are much the same error.
         errors = self.errors
         enough = np.minimum(FIRST_ERRORS + self._usual_steps(rows.steps_ahead, window), WINDOW / 2)
@@ -100,10 +100,12 @@ class Windows:
         return count(self._error)
 
     def _read(self, runs: Reals, windows: Index = slice(None)) -> Reals:
-        """Copy a column as (windows, rows), oldest first and with NaN before a series' first."""
-        values, counts = runs[self._starts[windows]], self._counts[windows]
+        """Read a column as (windows, rows), oldest first and with NaN before a series' first."""
+        starts, counts = self._starts[windows], self._counts[windows]
+        even = slice(starts[0], starts[-1] + 1, np.diff(starts).max(initial=1))
+        values = runs[even] if np.array_equal(starts, np.r_[even]) else runs[starts]  # A view.
         if counts.min() < len(self._ages):
-            np.putmask(values, self._ages >= counts[:, None], np.nan)
+            return np.where(self._ages < counts[:, None], values, np.nan)
         return values
 
     @cached_property
@@ -124,8 +126,7 @@ class Windows:
         return mean(self._read(self._runs.steps_ahead))
 
     def _quantiles(self, misses: Reals, normal: Reals) -> Reals:
-        ratios = self._read(self._runs.ratio)
-        ratios.sort(axis=1)
+        ratios = np.sort(self._read(self._runs.ratio), axis=1)
         known = count(ratios)[:, None]
         rank = np.ceil((1 - misses) * (known + 1) - 1e-9).astype(np.int64)
         found = np.take_along_axis(ratios, np.minimum(rank, known) - 1, axis=1)
