@@ -14,7 +14,8 @@ from jwerm.models.relu import cadence
 from jwerm.models.relu.fits import ReluFits
 from jwerm.models.relu.layer import SCALING_ROWS, Scaling
 from jwerm.models.relu.moments import TILE, Moments
-from jwerm.models.relu.refitter import Plan, Refitter
+from jwerm.models.relu.plan import Plan
+from jwerm.models.relu.refitter import Refitter
 from jwerm.models.relu.settings import ReluSettings
 from jwerm.models.relu.state import GroupReader, ReluSummaries, Solution
 from jwerm.models.row_buffer import BufferedRows
@@ -192,9 +193,8 @@ class ReluLearner(Learner):
     ) -> None:
         """Write the predictions of the queries between each two edges, from one refit each."""
         fits, at = solutions.fit(self._plan.seed), slice(edges[0], edges[-1])
-        out[:, at] = self._plan.engine.relu_predictions(
-            fits, edges - at.start, queries.features[at]
-        )
+        features = queries.features[at]
+        out[:, at] = self._plan.engine.relu_predictions(fits, edges - at.start, features)
 
     def _outlived(self, state: LearnerState, summaries: ReluSummaries) -> Integers:
         """Count each group's rows in the buffer that are folded, and that no weighting needs."""
