@@ -169,8 +169,7 @@ def backtest(
         )
         built = built._replace(data=timeline.arrange(built.data))
         if has_classes:
-            unfit = {"current": current, "checkpoint": checkpoint, "keep": kept or None}
-            return cast(Backtest, run_classes(pipeline, built, progress, unfit)[0])
+            return cast(Backtest, run_classes(pipeline, built, current, kept, progress, saving)[0])
         result, _, _ = run(pipeline, built, current, kept, progress, saving)
     return result
 

@@ -17,6 +17,7 @@ from jwerm.errors import InputError, TooFewRowsError
 from jwerm.evaluation import fit_status
 from jwerm.evaluation.ages import Ages
 from jwerm.evaluation.classes import FORECASTS, ClassScores
+from jwerm.evaluation.current import Current
 from jwerm.evaluation.giveaways import find_giveaways
 from jwerm.evaluation.schemes import Records, describe, tabulate
 from jwerm.history.advancing import ForecastTable
@@ -27,6 +28,7 @@ from jwerm.online.forecasting import ForecastPipeline, ForecastState
 from jwerm.online.pipeline import blocks_of, split_at
 from jwerm.online.screen import sentinels
 from jwerm.online.screen.outliers import FIRST_ROWS
+from jwerm.persist.checkpoint import Checkpoint
 from jwerm.report.classes.verdict import ClassFindings, verdict
 
 if TYPE_CHECKING:
@@ -174,20 +176,22 @@ class ClassBacktest:
 def run_classes(
     pipeline: ForecastPipeline,
     built: Built,
+    current: Current,
+    keep: frozenset[str],
     progress: bool,
-    unfit: Mapping[str, object],
+    checkpoint: Checkpoint | None,
     pause: int | None = None,
 ) -> tuple[ClassBacktest, ForecastState, ForecastTable]:
     """Feed all of the arranged data to a pipeline that has seen no rows, and score it.
 
     Args:
-        unfit: Arguments that are refused if they were given.
+        current, keep, checkpoint: Those of a backtest of numbers, which are refused if given.
         pause: Where a forecaster's open rows begin.
 
     Returns:
         The result; the state after ``pause`` rows, by default all; and what was said of each row.
     """
-    for name, value in unfit.items():
+    for name, value in {"current": current, "checkpoint": checkpoint, "keep": keep or None}.items():
         if value is not None:
             raise InputError(f"{name} is not for the multinomial loss; leave it out.")
     timeline, data = pipeline.timeline, built.data

@@ -65,13 +65,12 @@ def backtested(
         is_later = spill.mapped(lambda series, time: time > until[series], series, data.time)
         data = data.ending_with(is_later)
         closed -= spill.count(np.asarray, is_later)
-    built = built._replace(data=data)
+    arguments = pipeline, built._replace(data=data), current, keep, progress, checkpoint, closed
     if pipeline.recipe.loss.predicts_classes:
-        unfit = {"current": current, "checkpoint": checkpoint, "keep": keep or None}
-        scored, state, forecasts = run_classes(pipeline, built, progress, unfit, closed)
+        scored, state, forecasts = run_classes(*arguments)
         result = cast(Backtest, scored)
     else:
-        result, paused, outputs = run(pipeline, built, current, keep, progress, checkpoint, closed)
+        result, paused, outputs = run(*arguments)
         (state,) = paused.chunks
         forecasts = spill.mapped(lambda *own: np.column_stack(own), outputs.forecast, outputs.ends)
     history = _with_log(replace(history, state=state), data, closed, forecasts)
