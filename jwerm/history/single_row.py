@@ -16,7 +16,6 @@ from jwerm.data.rows import LARGEST
 from jwerm.history.history import History
 from jwerm.history.single_intervals import IssuedRow, SingleIntervals
 from jwerm.models.linear.least_squares import LeastSquaresLearner
-from jwerm.models.linear.wide import WideLearner
 from jwerm.online.aggregators.mix import MixAggregator
 from jwerm.online.aggregators.mixers import Simplex
 from jwerm.online.families.learners import CATCHING_UP
@@ -58,7 +57,7 @@ class SingleRows:
         has_kernel = isinstance(engine, Native) and isinstance(learner, LeastSquaresLearner)
         if not (has_kernel and mix and mix.fallback and mix.fallback.has_ended):
             return None
-        if isinstance(learner, WideLearner) or not _is_plain(history):
+        if not (learner.renews_at_every_time and _is_plain(history)):
             return None
         limits = _ordinary_limits(history)
         waiting = state.timeline.waiting.values

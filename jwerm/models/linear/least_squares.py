@@ -81,7 +81,13 @@ class LeastSquaresLearner(Learner):
         scales: Whether the penalties are multiplied by `penalty_scale`.
         for_factors: If another learner builds on its factors and their covariance, the reason
             why that one refuses negative weights, which have no factor.
+
+    Attributes:
+        renews_at_every_time: Whether the rows age, and the penalties are measured again, at every
+            time. The kernel for single rows always does both.
     """
+
+    renews_at_every_time = True
 
     def __init__(
         self,

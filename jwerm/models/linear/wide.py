@@ -33,6 +33,8 @@ class WideLearner(LeastSquaresLearner):
     starts from there, so that rounding does not depend on the pieces in which the rows come.
     """
 
+    renews_at_every_time = False
+
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         # Each block copies and factors every scheme's summary, and goes over some rows again.
         return max(super().block_size(want, series, abreast), 128)
