@@ -53,13 +53,8 @@ def corrected(
     changes, is_changed = changed_cells(history.schema, ragged.select(own, place), given, lags)
     for column, new in zip(own, given, strict=True):
         column[place[is_changed]] = new[is_changed]
-    return Corrected(ragged.concatenate(own, late), ragged.concatenate(changes, as_late(late)))
-
-
-def as_late(rows: Rows) -> Changes:
-    """List rows that came late as changes."""
-    blank = np.full(len(rows.time), np.nan)
-    return Changes(rows.series, rows.time, np.full(len(blank), ""), blank, blank)
+    changes = ragged.concatenate(changes, Changes.late(late.series, late.time))
+    return Corrected(ragged.concatenate(own, late), changes)
 
 
 def _places(own: Rows, call: Rows) -> tuple[Integers, Integers]:

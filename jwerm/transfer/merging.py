@@ -97,8 +97,8 @@ def _into_one(
     before, after = (ragged.select(rows._replace(values=own), had_target) for own in (was, now))
     revised, _ = revisions.changed_cells(schema, before, after)
     last_target = old.time.max(initial=BEFORE_ALL, where=~np.isnan(old.y))
-    late = ragged.select(rows, np.flatnonzero(is_new & (rows.time < last_target)))
-    changes = ragged.concatenate(revised, revisions.as_late(late))
+    is_late = is_new & (rows.time < last_target)
+    changes = ragged.concatenate(revised, Changes.late(rows.series[is_late], rows.time[is_late]))
     return stream, Placed(place, is_changed, keeps_value), changes
 
 

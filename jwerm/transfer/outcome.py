@@ -32,7 +32,7 @@ def outcome(sharing: Sharing, state: SharingState, streams: Sequence[SortedStrea
             own.forecast,
             None if settings.as_published else own.adaptive.alone,
             own.meta._replace(local=_local(own.meta.local, given, learnt, settings.window)),
-            set_aside=learnt.is_set_aside & ~np.isnan(given.y),
+            set_aside=np.isin(np.arange(len(given.y)), learnt.set_aside) & ~np.isnan(given.y),
         )
         for own, given, learnt in zip(state.streams, ordered, screened, strict=True)
     ]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from jwerm.common import ragged
 from jwerm.common.arguments import Column, Features, Target
@@ -124,16 +124,11 @@ class SortedStream:
         return np.flatnonzero(is_complete(self.X))
 
     @cached_property
-    def is_set_aside(self) -> Bool[np.ndarray, " rows"]:
-        """The same rows as ``set_aside``, as flags."""
-        flags = np.zeros(len(self.y), bool)
-        flags[self.set_aside] = True
-        return flags
-
-    @cached_property
     def learnable(self) -> Int[np.ndarray, " learnable"]:
         """The rows that have all their features and a target, and are not set aside."""
-        return self.predictable[~(np.isnan(self.y) | self.is_set_aside)[self.predictable]]
+        is_taken = ~np.isnan(self.y)
+        is_taken[self.set_aside] = False
+        return self.predictable[is_taken[self.predictable]]
 
     @cached_property
     def known(self) -> Int[np.ndarray, " rows"]:

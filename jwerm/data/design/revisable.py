@@ -46,6 +46,11 @@ class Changes(NamedTuple):
         integers, reals = np.empty(0, np.int64), np.empty(0)
         return cls(integers, integers, np.empty(0, str), reals, reals)
 
+    @classmethod
+    def late(cls, series: Integers, time: Integers) -> "Changes":
+        blank = np.full(len(time), np.nan)
+        return cls(series, time, np.full(len(time), ""), blank, blank)
+
 
 def are_meant_as_given(
     series: Integers,

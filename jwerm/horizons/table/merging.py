@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.common.arrays import Flags, Integers
 from jwerm.data.design.frame import EARLIEST, LATEST
 from jwerm.data.design.revisable import Changes
 from jwerm.data.design.skipping import remaining
@@ -56,13 +56,16 @@ def merged(layout: Layout, new: Table, reach: Reach) -> Merged:
     )
     is_past = (new.time <= last[new.series]) & (has_twin | ~np.isnan(new.target))
     touches = ~has_twin
-    revisions = [_changes(new, np.flatnonzero(touches & is_past), "", new.target, new.target)]
+    is_late = touches & is_past
+    revisions = [Changes.late(new.series[is_late], new.time[is_late])]
     for name, values in columns.items():
         given, held = values[count:], values[twin]
         is_given = ~np.isnan(given) | (is_withdrawn & ~np.isnan(held) & (values is both.target))
         rows = np.flatnonzero(has_twin & is_given & ~is_stale & (given != held))
         values[twin[rows]], touches[rows] = given[rows], True
-        revisions.append(_changes(new, rows[is_past[rows]], name, held, given))
+        at = rows[is_past[rows]]
+        names = np.full(len(at), name)
+        revisions.append(Changes(new.series[at], new.time[at], names, held[at], given[at]))
 
     revises = touches & is_past
     _require_within(layout, new, revises & (periods < first_revisable(layout, reach)), reach)
@@ -151,8 +154,3 @@ def _require_within(layout: Layout, new: Table, is_too_old: Flags, reach: Reach)
             )
     if messages:
         raise SeriesError.of(new.schema, messages)
-
-
-def _changes(new: Table, rows: Integers, column: str, old: Reals, values: Reals) -> Changes:
-    names = np.full(len(rows), column)
-    return Changes(new.series[rows], new.time[rows], names, old[rows], values[rows])

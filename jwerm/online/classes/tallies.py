@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Integers, Reals
+from jwerm.common.arrays import Flags, Integers, Reals, ratio
 from jwerm.online.schedule import Groups, Schedule
 
 NAMES = "frequencies", "recent frequencies", "latest frequencies", "transitions", "duration"
@@ -184,7 +184,7 @@ def fading_sums(start: Reals, terms: Reals, ticks: Integers, half_life: float = 
 def normalised(counts: Reals) -> Reals:
     """Scale the last axis to a sum of 1. Nothing stays nothing."""
     totals = np.einsum("...k->...", counts)[..., None]  # Far faster than `sum` on a short axis.
-    return counts / np.where(totals > 0, totals, 1)
+    return ratio(counts, totals)
 
 
 def _shares(counts: Reals, prior: Reals) -> Reals:
