@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from oracles import dated, drifting, panel
 
 import jwerm
 from jwerm import InputError
+from jwerm.persist.archive import Archive, Format
 
 X, Y = drifting(0, 300)
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "forecaster-v1.npz"
@@ -203,10 +205,22 @@ def test_a_file_that_does_not_fit_is_refused(change, message, path):
         jwerm.Forecaster.load(path)
 
 
-def assert_damage_is_refused_or_harmless(path):
-    """Cut each array short and put wild counts in each. Whatever then loads must also go on."""
+def test_a_header_that_is_cut_short_is_refused(path):
     with np.load(path) as archive:
         arrays = dict(archive)
+    np.savez(path, **arrays | {"header": arrays["header"][:-1]})
+    with pytest.raises(InputError, match="damaged"):
+        jwerm.Forecaster.load(path)
+
+
+def assert_damage_is_refused_or_harmless(path):
+    """Cut each array short and put wild counts in each. Whatever then loads must also go on.
+
+    The damage is done to what has been read, since a file for each would take five times as long.
+    """
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    header = arrays.pop("header").tobytes()
     sound, refused = jwerm.Forecaster.load(path), 0
     schema = sound.schema_
     asked = {"series": schema.series[0]} if schema.series else {}
@@ -217,9 +231,11 @@ def assert_damage_is_refused_or_harmless(path):
         is_count = values.dtype == np.int64 and "time" not in name.removesuffix("times")
         changes = [values[:-1], *([values + 10**6, -1 - values] if is_count else [])]
         for changed in changes if len(values) else [np.ones((1, *values.shape[1:]), values.dtype)]:
-            np.savez(path, **arrays | {name: changed})
+            damaged = {key: own.copy() for key, own in (arrays | {name: changed}).items()}
+            read = Archive(json.loads(header), damaged, ())
             try:
-                forecaster = jwerm.Forecaster.load(path)
+                with mock.patch.object(Format, "_read", return_value=read):
+                    forecaster = jwerm.Forecaster.load(path)
                 forecaster.partial_fit(np.ones((9, schema.width)), np.ones(9), **asked)
             except InputError as error:
                 refused += "is damaged" in str(error)
