@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# JAX and its caches make a large heap of live objects, which the collector would keep rereading.
+gc.set_threshold(50_000, 20, 20)
 
 # A GPU machine may have only the numerical packages, and `-m gpu` then skips what needs another.
 NEEDED_ON_A_GPU = {"jwerm", "jax", "jaxlib", "numpy", "scipy", "sklearn", "flax", "optax"}
@@ -35,6 +37,11 @@ def pytest_configure(config):
         "covering: the widest native engine runs every case; without --exhaustive, the other"
         " engines on the CPU run just enough cases to meet each value of each argument",
     )
+    config.addinivalue_line(
+        "markers",
+        "optimised: XLA optimises its code even under JAX_DISABLE_MOST_OPTIMIZATIONS, because the"
+        " last bit matters or the programs run for long",
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -49,6 +56,8 @@ def pytest_collection_modifyitems(config, items):
     # Each engine and width compiles its own programs, so its cases go to one worker in one run.
     order = ["xla", *LEVELS[::-1]]
     items.sort(key=lambda item: order.index(e) if (e := _engine_of(item)) in order else len(order))
+    # JAX reuses a program however it was compiled, so the optimised ones are compiled first.
+    items.sort(key=lambda item: not item.get_closest_marker("optimised"))
     yield  # -k and -m choose here, so only the cases that were asked for are counted below.
     absent = {item: hardware for item in items if (hardware := _absent_hardware(item))}
     _deselect(config, items, absent)
@@ -126,9 +135,7 @@ def pytest_runtest_call(item):
 
 
 def pytest_collection_finish():
-    # JAX's caches make a large heap of live objects, which the collector would keep rereading.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
 
 
 def _arguments(item):
@@ -203,6 +210,17 @@ def no_progress_bar_on_a_gpu(request, monkeypatch):
     """A bar needs rich, which such a machine may lack."""
     if request.node.get_closest_marker("gpu"):
         monkeypatch.setattr("jwerm.common.progress.PATIENCE", float("inf"))
+
+
+@pytest.fixture(autouse=True)
+def optimised_if_marked(request):
+    import jax
+
+    flag = "jax_disable_most_optimizations"
+    usual = jax.config.read(flag)
+    jax.config.update(flag, usual and not request.node.get_closest_marker("optimised"))
+    yield
+    jax.config.update(flag, usual)
 
 
 @pytest.fixture(params=["xla", *LEVELS, *ON_GPU])

@@ -20,6 +20,7 @@ PUBLIC_MODULES = [
     "jwerm.theory",
     "jwerm.transfer",
 ]
+LONG_RUNNING_PAGES = {DOCS / "guide/jax.md"}
 RELEASED_EXAMPLES = tomllib.loads((ROOT / "tests/fixtures/released-manual.toml").read_text("utf-8"))
 SLOW_RELEASED_PAGES = {
     "choosing",
@@ -56,7 +57,14 @@ def leads_somewhere(link, page):
     return target.exists() and (not anchor or anchor in anchors_of(target))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples_of(page)], ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=pytest.mark.optimised) if page in LONG_RUNNING_PAGES else page
+        for page in filter(examples_of, PAGES)
+    ],
+    ids=name_of,
+)
 def test_the_examples_of_a_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Some examples write files.
     examples = doctest.DocTestParser().get_doctest(examples_of(page), {}, page.name, str(page), 0)

@@ -183,6 +183,7 @@ def test_a_level_alone_predicts_the_next_row():
     assert jwerm.backtest(None, y[:-1]).predict(None) == jwerm.backtest(None, y).forecast[-1]
 
 
+@pytest.mark.optimised
 def test_a_constant_target_is_forecast_exactly(either_engine):
     result = jwerm.backtest(drifting(8, gaps=False)[0], np.full(160, 0.3), engine=either_engine)
     assert (result.forecast[31:] == 0.3).all()

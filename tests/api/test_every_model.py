@@ -62,6 +62,7 @@ def test_the_future_changes_nothing(name, blocks_of):
                 np.testing.assert_array_equal(outputs(*other)[: row + 1], whole[: row + 1])
 
 
+@pytest.mark.optimised
 def test_nor_on_the_xla_engine():
     (X, y), rng = drifting(0, 70), np.random.default_rng(0)
 

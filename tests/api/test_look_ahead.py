@@ -51,6 +51,7 @@ def futures(X, y, row, delay, rng):
         yield X[: row + 1], y[: row + 1]
 
 
+@pytest.mark.optimised
 @pytest.mark.covering
 @pytest.mark.exhaustive(engine="xla", name="walk")
 @pytest.mark.exhaustive(engine="xla", name="own-grid")

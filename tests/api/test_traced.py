@@ -263,6 +263,7 @@ def test_a_program_for_a_gpu_takes_values_and_gradients_from_the_kernel(has_cuda
     assert "level =" not in text
 
 
+@pytest.mark.optimised
 def test_a_later_row_changes_no_bit_of_an_earlier_prediction():
     grid = Exponential(9) + Window(20)
     walk = jax.jit(lambda X, y: jwerm.walk_forward(X, y, grid, delay=3, engine="xla").predictions)

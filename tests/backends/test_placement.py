@@ -164,6 +164,7 @@ def test_the_default_and_its_trail_agree_with_the_cpu(asked):
     np.testing.assert_allclose(moved.trail.coefficients, stayed.trail.coefficients, atol=1e-8)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("series", [0 * SERIES, SERIES], ids=["one", "panel"])
 def test_the_number_of_later_rows_changes_no_bit(series, asked):
     def predictions(rows, engine=asked):

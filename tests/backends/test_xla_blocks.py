@@ -104,6 +104,7 @@ def test_uneven_times_match_the_oracle(family, small):
     assert_matches_oracle(found, X, y, weights_at)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", [*GRIDS, "days"])
 def test_later_rows_and_series_change_no_bit(name, small):
     X, y, series = panel()

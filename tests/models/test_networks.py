@@ -150,6 +150,7 @@ def test_runs_repeat_whatever_the_precision_that_jax_is_set_to():
     assert not jax.config.jax_enable_x64
 
 
+@pytest.mark.optimised
 def test_a_prediction_does_not_depend_on_the_other_rows():
     run = Run(weights=windows(100, ROWS))
     np.testing.assert_array_equal(run(NEW[::-1]), run()[:, ::-1])

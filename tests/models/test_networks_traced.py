@@ -60,6 +60,7 @@ def assert_gradient_is_differences(function, *arguments):
         assert found == pytest.approx((values[0] - values[1]) / 2, rel=1e-4, abs=0)
 
 
+@pytest.mark.optimised
 def test_a_walk_forward_of_a_panel_is_the_eager_one_and_does_not_look_ahead():
     """Sizes grow, a leap starts a network afresh, and a gap leaves a window without a fit."""
     grid = Exponential(9.3) + Window(8) + jwerm.Profile(lambda age: np.where(age < 30, 1, -0.1))
