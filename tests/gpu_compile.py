@@ -10,6 +10,7 @@ The exit status is 1 if a program fails to compile or exceeds a limit. Counts ar
 """
 
 import argparse
+import gc
 import logging
 import os
 import re
@@ -196,6 +197,7 @@ def main() -> None:
     options = parser.parse_args()
     if missing := what_is_missing():
         parser.exit(2, f"Nothing was compiled: {missing}.\n")
+    gc.set_threshold(50_000, 20, 20)  # As in conftest.py.
     load_plugin()
     table = runpy.run_path(options.table)["PROGRAMS"]
     if unknown := {program.at_most_twice for program in table.values()} - {None, *table}:

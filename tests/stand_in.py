@@ -4,6 +4,7 @@
 """
 
 import builtins
+import gc
 import os
 import runpy
 import subprocess
@@ -111,6 +112,7 @@ def run(module, *arguments, **variables):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000, 20, 20)  # As in conftest.py.
     hide_packages()
     pretend_to_have_gpus()
     del sys.argv[0]

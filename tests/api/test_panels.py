@@ -341,6 +341,7 @@ def test_a_feature_that_all_series_share_is_not_taken_for_a_glitch():
     assert not result.set_aside.size
 
 
+@pytest.mark.exhaustive(either_engine="xla")  # The screen is the same under both engines.
 @pytest.mark.usefixtures("one_shape")
 def test_a_large_series_gets_in(either_engine):
     x, noise, time, series = stacked(200, 100)

@@ -60,11 +60,12 @@ def test_a_jax_with_no_cpu_backend_still_runs_on_the_cpu():
 
 @needs_kernels
 def test_the_benchmark_times_each_job_on_each_engine(tmp_path):
-    change = "risks = gpu.jitted_risks\ngpu.jitted_risks = lambda shrink: risks(shrink)[:1]"
+    change = "gpu.FEATURES, risks = 1, gpu.jitted_risks\n"
+    change += "gpu.jitted_risks = lambda shrink: risks(shrink)[:1]"
     ended = benchmark(tmp_path, change)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     rows = re.findall(r"^\| (.*?) \|((?: [\d.e+]* \|){4})$", ended.stdout, re.MULTILINE)
-    assert ended.stdout.count("| jitted risk, 2 schemes by 200 rows by 8 |") == 1
+    assert ended.stdout.count("| jitted risk, 2 schemes by 200 rows by 1 |") == 1
     rows = [row for row in rows if "jitted" not in row[0]]
     assert len(rows) == ended.stdout.count("| 1 | ≤ 1.1 | met |") == 9
     for name, cells in rows:

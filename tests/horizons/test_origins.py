@@ -1,5 +1,7 @@
 """Nothing that is issued at an origin may depend on a later row: no step, season or share."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,11 +45,19 @@ def of(table):
     return forecast(table, "y", HORIZON, time="time", series="series", keep=["forecasts"])
 
 
+@cache
+def of_all_rows(frequency):
+    return of(panel(frequency))
+
+
+# Each origin still meets a calendar, and each calendar two origins.
+@pytest.mark.exhaustive(frequency="D", origin=30)
+@pytest.mark.exhaustive(frequency="h", origin=89)
 @pytest.mark.parametrize("frequency", [None, "D", "h"])
 @pytest.mark.parametrize("origin", [30, 89, 150])
 def test_later_rows_change_nothing(frequency, origin):
     table = panel(frequency)
-    whole, later = of(table), table.period > origin
+    whole, later = of_all_rows(frequency), table.period > origin
     other = table.copy()
     other.loc[later, ["y", "other"]] *= -np.random.default_rng(1).uniform(0, 9, (later.sum(), 2))
     other.loc[later & (table.series == 1), "y"] = np.nan
