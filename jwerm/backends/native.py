@@ -48,6 +48,7 @@ class Native:
 
     Attributes:
         direction: If this is given, a sweep writes derivatives along it in place of its values.
+        gives_primals: Whether the values then follow the derivatives, as further schemes.
     """
 
     level: str
@@ -56,6 +57,7 @@ class Native:
     launcher: Launcher | None = None
     name: str = "native"
     direction: LinearSettings | None = None
+    gives_primals: bool = False
 
     @property
     def detail(self) -> str:
@@ -87,7 +89,8 @@ class Native:
         def output(name: str) -> Result:
             length = query_room if name in ("values", "shrunk", *keep) else 0
             cells = Predictions.cells(name, block.features, problem.intercept)
-            return (schemes, length, *cells), bool if name == "shrunk" else float
+            copies = 2 if self.gives_primals and name == "values" else 1
+            return (copies * schemes, length, *cells), bool if name == "shrunk" else float
 
         state, *outputs, marked = self.call(
             "sweep" if self.direction is None else "tangents",

@@ -82,6 +82,7 @@ struct SweepJob {
   int spare_columns = 0;  // Ignored cells after each query, which may be a view of the rows.
   // (schemes,). If given, the sweep runs on dual numbers, and writes derivatives along this.
   const Scheme* direction = nullptr;
+  double* primals = nullptr;  // (schemes, capacity), or null: a CPU's predictions themselves, then.
 
   JWERM_HOT int width() const { return design ? 1 : features; }
   JWERM_HOT const double* features_in(const double* cells) const {

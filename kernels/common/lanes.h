@@ -19,7 +19,10 @@
 
 namespace jwerm::JWERM_ISA {
 
-#ifndef JWERM_DUAL
+#ifdef JWERM_DUAL
+constexpr bool kIsDual = true;
+#else
+constexpr bool kIsDual = false;
 using namespace plain;
 #endif
 
@@ -27,12 +30,13 @@ constexpr double kInfinity = HUGE_VAL;
 constexpr double kNaN = NAN;
 
 // Whether code unrolled for each size is worth its build time: in the best instruction sets.
-#if !defined(JWERM_DUAL) && \
-    ((JWERM_LANES > 2 && defined(__FMA__)) || (JWERM_LANES == 2 && !defined(__x86_64__)))
-constexpr bool kUnrolls = true;
+#if (JWERM_LANES > 2 && defined(__FMA__)) || (JWERM_LANES == 2 && !defined(__x86_64__))
+constexpr bool kUnrollsNarrow = true;
 #else
-constexpr bool kUnrolls = false;
+constexpr bool kUnrollsNarrow = false;
 #endif
+// Dual numbers have only the narrow penalised fits unrolled.
+constexpr bool kUnrolls = kUnrollsNarrow && !kIsDual;
 
 JWERM_HOT bool all(Mask m) { return !any(!m); }
 JWERM_HOT V magnitude(V a) { return larger(a, -a); }

@@ -49,7 +49,7 @@ class Decay {
         ages_(source_),
         summary_(arena.take(sweep.size)),
         spare_(arena.take(kUnrollsGivens ? sweep.size : 0)),
-        givens_(job_.features, job_.intercept, kUnrollsGivens ? UnrolledGivens::kRows : 0, arena),
+        givens_(job_, source_.alone, kUnrollsGivens ? UnrolledGivens::kRows : 0, arena),
         only_forecasts_(source_.task.targets == 1 && !job_.leverage && !s_.writer.need_factors()) {}
 
   JWERM_FN void run() {
@@ -123,11 +123,11 @@ class Decay {
 
   // Runs unrolled code from `row` for as long as it can. Returns the row that it got to.
   JWERM_HOT Index fast_path(Index row) {
-    for (Index before = -1; kUnrolls && source_.alone && row > before && row >= resume_;) {
+    for (Index before = -1; kUnrollsNarrow && row > before && row >= resume_;) {
       before = row;
       if constexpr (kUnrollsGivens) {
-        if (!job_.factors) row += add_unrolled(row);
-      } else if constexpr (kUnrolls && std::is_same_v<Summariser, Penalised>) {
+        if (!job_.factors && source_.task.targets == 1) row += add_unrolled(row);
+      } else if constexpr (kUnrollsNarrow && kUpdatesFactor) {
         if (!only_forecasts_ || !s_.summariser.is_plain() || !job_.features ||
             job_.features > kNarrow)
           break;
@@ -148,27 +148,42 @@ class Decay {
   // added.
   JWERM_COLD Index add_unrolled(Index row) {
     const Index unasked = (s_.q < s_.end ? source_.known[s_.q] : source_.lead.rows) - row;
-    if (!unasked && !only_forecasts_) return 0;
+    if (!unasked && job_.coefficients) return 0;
     const Index wanted = unasked ? unasked : least(s_.end - s_.q, s_.writer.unmarked(s_.q));
     const Index limit = least(wanted, least(UnrolledGivens::kRows, source_.lead.rows - row));
-    const bool is_delayed = !unasked && !job_.query_is_next_row;
+    const bool has_queries = !unasked && (!job_.query_is_next_row || job_.leverage);
+    const Mask ended = source_.alone ? Mask{} : source_.ended(row, s_.q);
+    const auto may_join = [&](int i) JWERM_INLINE {
+      return i < limit && (unasked || is_only_query(s_.q + i, row + i));
+    };
     int count = 0;
-    for (Index at = source_.lead.row + row; count < limit; ++count, ++at) {
-      const double weight = job_.weights[at];
-      if (!(weight > 0) || (!unasked && !is_only_query(s_.q + count, row + count))) break;
-      givens_.set(count, job_.row(at), job_.target(at), weight, ages_.at(row + count).decay,
-                  is_delayed ? job_.query(source_.lead.query + s_.q + count) : nullptr);
+    if (source_.alone) {
+      for (Index at = source_.lead.row + row; may_join(count); ++count, ++at) {
+        if (!(job_.weights[at] > 0)) break;
+        givens_.set(count, job_.row(at), job_.target(at), job_.weights[at],
+                    ages_.at(row + count).decay,
+                    has_queries ? job_.query(source_.lead.query + s_.q + count) : nullptr);
+      }
+    } else {
+      for (; may_join(count); ++count) {
+        const V weight = source_.load(row + count, givens_.gathered(count));
+        if (!all(weight > 0 || ended)) break;
+        if (has_queries) source_.load_query(s_.q + count, givens_.gathered_query(count));
+        givens_.set_gathered(count, weight, ages_.at(row + count).decay);
+      }
     }
     count -= count % UnrolledGivens::kLockstep;
     if (count < UnrolledGivens::kFewest) return 0;
     const Factor to = s_.summariser.solve(spare_, s_.q), from = s_.summariser.solve(summary_, s_.q);
-    if (!(is_delayed ? givens_.add<true>(to, from, count) : givens_.add<false>(to, from, count))) {
+    if (!(has_queries ? givens_.add<true>(to, from, count, ended)
+                      : givens_.add<false>(to, from, count, ended))) {
       back_off(row, count);
       return 0;
     }
     summary_ = to.cells, spare_ = from.cells, pause_ = 0;
     if (unasked) return count;
     source_.store_each(job_.predictions, s_.q, givens_.forecasts(), count);
+    if (job_.leverage) source_.store_each(job_.leverage, s_.q, givens_.leverages(), count);
     s_.q += count;
     return count;
   }

@@ -91,6 +91,9 @@ auto bind_sweep(Binding binding, Run run) {
                      or_null(*marked)};
         job.length = rows.dimensions()[0];
         job.spare_columns = int(queries.dimensions()[1]) - job.width();
+        if (predictions->dimensions()[0] > job.schemes) {
+          job.primals = job.predictions + job.schemes * job.capacity;
+        }
         return run(context..., job);
       });
 }

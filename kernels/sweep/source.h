@@ -62,6 +62,11 @@ class Source {
     return std::uint64_t(row) < std::uint64_t(spans_[l].rows);
   }
 
+  // The lanes that have no row from this one on, and no query from q on.
+  JWERM_HOT Mask ended(Index row, Index q) const {
+    return by_lane([&](int l) { return double(has(l, row) || q < stored_[l]); }) == 0;
+  }
+
   JWERM_FN V setting(double Scheme::* field) const { return setting_of(job, schemes_, field); }
 
   JWERM_HOT V weight(Index row) const {
@@ -125,18 +130,17 @@ class Source {
   // Writes to an output of shape (schemes, capacity, width).
   template <class T>
   JWERM_HOT void store(T* to, Index q, int target, V value, Index width = 1) const {
-    value = as_output(value);
-    JWERM_UNROLL
-    for (int l = 0; l < kLanes; ++l) {
-      if (q < stored_[l]) to[(output(l, target) + q) * width] = T(lane(value, l));
+    if constexpr (kIsDual && std::is_same_v<T, double>) {
+      if (to == job.predictions && job.primals) write(job.primals, q, target, value, width);
     }
+    write(to, q, target, as_output(value), width);
   }
 
   // The same for the first target of `count` queries from q on.
   JWERM_HOT void store_each(double* to, Index q, const V* values, Index count) const {
     Index i = 0, whole = count;
     for (int l = 0; l < kLanes; ++l) whole = stored_[l] ? least(whole, stored_[l] - q) : whole;
-    for (; i + kLanes <= whole; i += kLanes) {
+    for (; !kIsDual && i + kLanes <= whole; i += kLanes) {
       store_square(to, q + i, values + i, 1);
     }
     for (; i < count; ++i) store(to, q + i, 0, values[i]);
@@ -183,6 +187,14 @@ class Source {
   }
 
  private:
+  template <class T>
+  JWERM_HOT void write(T* to, Index q, int target, V value, Index width) const {
+    JWERM_UNROLL
+    for (int l = 0; l < kLanes; ++l) {
+      if (q < stored_[l]) to[(output(l, target) + q) * width] = T(lane(value, l));
+    }
+  }
+
   // Gives each lane `kLanes` adjacent numbers of its output, from where its query q begins.
   JWERM_HOT void store_square(double* to, Index q, const V* values, Index width) const {
     V square[kLanes];

@@ -60,7 +60,7 @@ def test_the_tuned_losses_and_their_slopes_are_those_of_walk_forwards(either_eng
         return ((walk.predictions[:, 0] - y[at])[known[at] > 30] ** 2).sum()
 
     for value, slope, at, log in zip(
-        values, slopes(), (slice(300), slice(300, 500)), (2, 3), strict=True
+        values, slopes, (slice(300), slice(300, 500)), (2, 3), strict=True
     ):
         assert value == pytest.approx(direct(at, log))
         difference = direct(at, log + 1e-5) - direct(at, log - 1e-5)

@@ -7,13 +7,12 @@ from jaxtyping import Float
 
 from jwerm.backends import Engine, derivatives
 from jwerm.common import ragged
-from jwerm.common.arrays import Reals
 from jwerm.numerics.layouts import moments_size
-from jwerm.numerics.problems import LinearProblem, SweepBlock, empty_summaries
+from jwerm.numerics.problems import LinearProblem, SweepBlock
 
 BySeries = Float[np.ndarray, " series"]
-Evaluation = tuple[BySeries, Callable[[], BySeries]]
-"""Losses, and a function that gives their derivatives, which cost three times as much."""
+Evaluation = tuple[BySeries, BySeries]
+"""Losses, and their derivatives."""
 
 
 class PastLoss:
@@ -32,8 +31,7 @@ class PastLoss:
         block: SweepBlock,
         score_weights: Float[np.ndarray, " rows"],
     ) -> None:
-        self._engine, self._by_rate = engine, derivatives.by_rate(engine)
-        self._problem, self._block = problem, block
+        self._engine, self._problem, self._block = engine, problem, block
         self._series = ragged.owners(block.spans.rows)
         nothing = np.zeros((len(block.spans.rows), moments_size(block.features + 1) + 1))
         _, self._covariance, _ = engine.long_run(nothing, block)
@@ -47,17 +45,10 @@ class PastLoss:
         problem, block, count = self._problem, self._block, len(log_half_lives)
         # With its gaps counted in its own half-lives, every series has the same rate of decay.
         block = block._replace(gaps=block.gaps / np.exp(log_half_lives)[self._series])
-        empty = empty_summaries(problem, block.features, count)
-
-        def swept(engine: Engine) -> Reals:
-            _, found = engine.sweep(problem, empty, block, self._covariance, None, ())
-            return found.only[0, self._scored]
-
-        def slopes() -> BySeries:
-            return -2 * np.log(2) * np.bincount(series, weighted * swept(self._by_rate), count)
-
-        errors = swept(self._engine) - block.rows[self._scored, -1]
+        predictions, by_rate = derivatives.by_rate(self._engine, problem, block, self._covariance)
+        errors = predictions[self._scored] - block.rows[self._scored, -1]
         weighted, series = self._score_weights * errors, self._series[self._scored]
+        slopes = -2 * np.log(2) * np.bincount(series, weighted * by_rate[self._scored], count)
         return np.bincount(series, weighted * errors, count), slopes
 
 
@@ -73,7 +64,7 @@ def descend(
     points, values = [start], [value]
     momentum, size = np.zeros((2, len(start)))
     for step in range(1, steps + 1):
-        slope = np.nan_to_num(slopes() / np.where(value > 0, value, np.inf))  # It now has no units.
+        slope = np.nan_to_num(slopes / np.where(value > 0, value, np.inf))  # It now has no units.
         momentum, size = (momentum + slope) / 2, 0.999 * size + 0.001 * slope**2
         direction = momentum / (1 - 0.5**step) / (np.sqrt(size / (1 - 0.999**step)) + 1e-8)
         points.append(np.clip(points[-1] - learning_rate * 0.7 ** (step - 1) * direction, *bounds))

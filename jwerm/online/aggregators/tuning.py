@@ -140,7 +140,7 @@ class Tuner:
 
         def summed(point: Reals) -> Evaluation:
             losses, slopes = by_series(point.repeat(len(counts)))
-            return losses.sum(keepdims=True), lambda: slopes().sum(keepdims=True)
+            return losses.sum(keepdims=True), slopes.sum(keepdims=True)
 
         bounds = self._first - np.log(RANGE), self._first + np.log(RANGE)
         loss = summed if shared else by_series
