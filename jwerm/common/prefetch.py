@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from typing import TypeVar
 
@@ -12,6 +12,8 @@ from jwerm.common.resources import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_IN_POOL = ContextVar("in_pool", default=False)
 
 
 def start(pool: ThreadPoolExecutor, work: Callable[[], R]) -> Callable[[], R]:
@@ -33,11 +35,12 @@ def map_in(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T])
     return [wait() for wait in waits]
 
 
-def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Share the items among the process's pool, which the work must not use in its turn."""
-    if len(items) < 2:
+def on_all_cores(work: Callable[[T], R], items: Sequence[T], wanted: bool = True) -> list[R]:
+    """Share the items among the process's pool. If the work calls this again, it runs in turn."""
+    if len(items) < 2 or not wanted or _IN_POOL.get():
         return [work(item) for item in items]
     context = copy_context()
+    context.run(_IN_POOL.set, True)
     return map_in(_pool(os.getpid()), lambda item: context.copy().run(work, item), items)
 
 

@@ -13,7 +13,7 @@ import pytest
 import jwerm
 from jwerm.backends.native import Native
 from jwerm.common import buffers
-from jwerm.common.prefetch import map_in, one_ahead
+from jwerm.common.prefetch import map_in, on_all_cores, one_ahead
 
 
 def table(rows):
@@ -39,6 +39,13 @@ def test_the_next_item_is_made_meanwhile_and_its_error_comes_in_turn():
     assert next(ahead) == 0
     with pytest.raises(jwerm.InputError, match="third"):
         next(ahead)
+
+
+def test_work_in_the_pool_runs_its_own_items_itself():
+    def threads(_):
+        return {threading.get_ident(), *on_all_cores(lambda _: threading.get_ident(), range(3))}
+
+    assert [len(own) for own in on_all_cores(threads, range(8))] == [1] * 8
 
 
 def test_a_thread_that_outlives_the_main_one_still_finishes(native, blocks_of, monkeypatch):

@@ -109,10 +109,7 @@ class Xla:
             return self._swept(part, read, state[:, own], block, given, marked)
 
         groups = self._groups(len(settings.memory))
-        if self.overlaps:
-            states, outputs = zip(*on_all_cores(run, groups), strict=True)
-        else:
-            states, outputs = zip(*map(run, groups), strict=True)
+        states, outputs = zip(*on_all_cores(run, groups, self.overlaps), strict=True)
         schemes = slice(len(settings.memory))
         answers, factors = ragged.select(ragged.concatenate(*outputs), schemes)
         predictions = answers.only_where(has_features).with_nan()

@@ -81,11 +81,13 @@ class Columns:
         is_own = (has_curve[at, None] & (np.arange(1, largest) < size)).ravel()
         # Without a period, a curve of waves need not end where it began.
         has_line = has_curve[at] & ~is_periodic & (self.kind == "fourier")
-        is_used = xp.concatenate([is_own, has_line, ~has_curve]) & (size > 1)
         flat = functions.reshape(len(features), len(is_own))
-        candidates = xp.hstack([flat, position.clip(0, 1), features])
         if room is None:
-            return candidates.compress(is_used, axis=1)
+            others = position[:, has_line].clip(0, 1), features[:, ~has_curve]
+            has_others = size > 1 and any(own.shape[1] for own in others)
+            return np.hstack([flat, *others]) if has_others else flat
+        is_used = xp.concatenate([is_own, has_line, ~has_curve]) & (size > 1)
+        candidates = xp.hstack([flat, position.clip(0, 1), features])
         used_first = xp.argsort(~is_used, stable=True)[: room.columns]
         return xp.where(is_used[used_first], candidates[:, used_first], 0)
 

@@ -11,6 +11,8 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from jwerm.common import progress, ragged
 from jwerm.common.arrays import Integers, Reals, is_complete
+from jwerm.common.buffers import roomy, runs_of
+from jwerm.common.prefetch import on_all_cores
 from jwerm.common.ragged import Ragged
 from jwerm.models import widening
 from jwerm.models.age_weights import AgeWeights
@@ -34,8 +36,9 @@ _EARLY_ROWS = 8192
 """Up to here reviews come so often that a fit is kept ready for the schemes that may need it."""
 _SPARE_SCHEMES = 2
 """Later, to go on fitting so many that have left a size costs less than to start it again."""
-_ROWS_IN_CACHE = 1024
-"""Rows are expanded so many at a time, since that takes several passes over them."""
+_CELLS_IN_CACHE = 1 << 16
+"""Rows are expanded so many cells at a time, since that takes several passes over them."""
+_QUERIES_FOR_THREADS = 1024
 
 
 class _BasisSummaries(NamedTuple):
@@ -266,7 +269,8 @@ class BasisLearner(Learner):
 
     def _renew(self, layout: _BasisLayout, rows: BufferedRows) -> None:
         """Replace, in place, the ranges that no longer suit the rows, and choose the sizes."""
-        features, is_usable = rows.values[:, :-1], rows.weights > 0
+        # NumPy is slow to sort and reduce along the rows unless each column is contiguous.
+        features, is_usable = np.asfortranarray(rows.values[:, :-1]), rows.weights > 0
         ranges = self._basis.renewed(layout.ranges, layout.review == 0, features, is_usable)
         layout.packed_ranges[:] = ranges
         n_eff = self._age_weights.training_set(rows, len(rows.time)).n_eff
@@ -308,19 +312,38 @@ class BasisLearner(Learner):
         model = self._basis.linear(key.is_smoothed)
         # Plain least squares would call a kernel for nothing but the mean weight.
         weighted = bool(self._is_searched or model.ridge.any() or model.anchor.any())
-        _, columns = self._expanded(key, np.empty((0, self.features))).shape
+        _, columns = self._columns.expanded(
+            np.empty((0, self.features)), key.ranges, key.size
+        ).shape
         setup = self._setup._replace(features=columns, weighted=weighted)
         learner = model.learner(self._weights, setup, only)
         return _Part(learner, learner.init(1), places, weighted)
 
-    def _expanded(self, key: _PartKey, features: Reals) -> Reals:
+    def _expanded(self, key: _PartKey, features: Reals, out: Reals) -> Reals:
         """Expand some features for a part. A row that lacks one is NaN in every column."""
         complete = is_complete(features)
-        features = features if complete.all() else np.nan_to_num(features)
-        pieces = np.split(features, range(_ROWS_IN_CACHE, len(features), _ROWS_IN_CACHE))
-        columns = np.vstack([self._columns.expanded(own, key.ranges, key.size) for own in pieces])
-        columns[~complete] = np.nan
-        return columns
+        features = np.asfortranarray(features if complete.all() else np.nan_to_num(features))
+        for run in runs_of(*out.shape, _CELLS_IN_CACHE):
+            out[run] = self._columns.expanded(features[run], key.ranges, key.size)
+        out[~complete] = np.nan
+        return out
+
+    def _rows_and_queries(
+        self, key: _PartKey, columns: int, rows: Reals, queries: Reals, known: Integers
+    ) -> tuple[Reals, Reals]:
+        """Expand some rows beside their targets, and some queries that know so many of them.
+
+        With no delay, a query has the features of the next row, and can take that one's columns.
+        """
+        values, asked = roomy((len(rows), columns + 1)), roomy((len(queries), columns))
+        self._expanded(key, rows[:, :-1], values[:, :-1])
+        values[:, -1] = rows[:, -1]
+        following = known[known < len(rows)]
+        is_new = np.ones(len(known), bool)
+        is_new[: len(following)] = (queries[: len(following)] != rows[following, :-1]).any(axis=1)
+        asked[: len(following)] = values[following, :-1]
+        asked[is_new] = self._expanded(key, queries[is_new], np.empty((is_new.sum(), columns)))
+        return values, asked
 
     def _predict(
         self, old: _Parts, runs: list[_Run], rows: BufferedRows, queries: Queries, out: Predictions
@@ -334,8 +357,9 @@ class BasisLearner(Learner):
             for key in latest:
                 if not key.is_smoothed:
                     runs_by_part[key].append(run)
-        for key, own in runs_by_part.items():
-            schemes = np.array(key.schemes)
+
+        def answer(key: _PartKey) -> None:
+            own, schemes = runs_by_part[key], np.array(key.schemes)
             at = np.concatenate([np.arange(run.at.start, run.at.stop) for run in own])
             has_size = np.array([run.layout.sizes[schemes] == key.size for run in own]).T
             is_wanted = has_size.repeat([run.at.stop - run.at.start for run in own], axis=1)
@@ -343,6 +367,11 @@ class BasisLearner(Learner):
             found = self._answers(parts, key, rows, features, known, is_wanted)
             scheme, query = is_wanted.nonzero()
             out.put(jax.tree.map(itemgetter(is_wanted), found), schemes[scheme], at[query])
+
+        # The parts are independent, and write to different places. The widest go first.
+        keys = sorted(runs_by_part, key=lambda key: -key.size)
+        is_large = len(queries.known) >= _QUERIES_FOR_THREADS
+        on_all_cores(answer, keys, is_large and all(parts[key].learner.overlaps for key in keys))
         return {key: parts[key] for key in latest}
 
     def _answers(
@@ -396,9 +425,9 @@ class BasisLearner(Learner):
             if at.stop > answered:
                 end = known[at.stop - 1]
             new = ragged.select(rows, slice(begin, end))
-            both = self._expanded(key, np.vstack([new.values[:, :-1], features[at]]))
-            values = np.column_stack([both[: end - begin], new.values[:, -1]])
-            columns = both[end - begin :]
+            values, columns = self._rows_and_queries(
+                key, learner.features, new.values, features[at], known[at] - begin
+            )
             batch = Batch(
                 rows=Ragged(new._replace(values=values), np.array([end - begin])),
                 queries=Queries(columns, known[at], np.array([len(columns)])),
