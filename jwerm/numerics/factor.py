@@ -285,8 +285,9 @@ def _reflect(
     """Reflect some rows into each pivot in turn, by Householder's method with R kept unscaled."""
 
     def step(j: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
-        rows, pivots, uppers = loop
-        pivot, upper, zs = at(factor.pivots, j), at(uppers, j), at(rows, j, axis=1)
+        # Were the step to read its column from the rows, XLA would copy those to update them.
+        rows, zs, pivots, uppers = loop
+        pivot, upper = at(factor.pivots, j), at(uppers, j)
         products = sum_of_products((weights * zs)[:, None], rows)
         gained, floor = at(products, j), at(noise, j)
         floor += _INHERITED * inherited(uppers, j, noise, _is_weak(pivot, floor))
@@ -294,11 +295,11 @@ def _reflect(
         updated = jnp.where(columns(upper) > j, keep * upper + inverse * products, 0)
         cosine = jnp.where(keep > 0, jnp.sqrt(jnp.where(keep > 0, keep, 1)), 0)
         rows -= zs[:, None] * ((cosine * upper + updated) / (1 + cosine))
-        return rows, put(pivots, j, grown), put(uppers, j, updated)
+        return rows, at(rows, j + 1, axis=1), put(pivots, j, grown), put(uppers, j, updated)
 
     rows = jnp.broadcast_to(rows, (*rows.shape[:2], *factor.total.shape))
-    loop = rows, jnp.zeros_like(factor.pivots), factor.upper
-    rows, pivots, upper = lax.fori_loop(0, len(noise), step, loop) if len(noise) else loop
+    loop = rows, rows[:, 0], jnp.zeros_like(factor.pivots), factor.upper
+    rows, _, pivots, upper = lax.fori_loop(0, len(noise), step, loop) if len(noise) else loop
     residual = factor.residual + (weights * rows[:, -1] ** 2).sum(axis=0)
     return factor._replace(pivots=pivots, upper=upper, residual=residual)
 

@@ -130,15 +130,23 @@ def sweep(
 
 
 def _merged(summariser: Summariser, table: Summary, oldest: Array, counts: Array) -> Summary:
-    """Summarise so many leaves from each of the oldest, with one merge for each binary digit."""
+    """Summarise so many leaves from each of the oldest, with one summary for each binary digit.
 
-    def merge(core: Summary, level: tuple[Summary, Array]) -> tuple[Summary, None]:
-        summaries, length = level
-        places = oldest + (counts & (length - 1))
-        taken = jax.tree.map(lambda cells: cells.take(places, axis=0, mode="clip"), summaries)
-        taken = jax.tree.map(lambda cells: jnp.moveaxis(cells, (0, 1), (-2, -1)), taken)
-        return where(counts & length > 0, summariser.merge(core, taken), core), None
+    The others join that of the highest digit, since a summary with empty pivots is slow to add to.
+    """
 
-    lengths = 1 << jnp.arange(len(jax.tree.leaves(table)[0]))
-    core, _ = lax.scan(jax.checkpoint(merge), summariser.empty(*counts.shape), (table, lengths))
-    return core
+    def taken(level: Array) -> Summary:
+        places = oldest + (counts & ((1 << level) - 1))
+        return jax.tree.map(
+            lambda cells: jnp.moveaxis(cells.at[level, places].get(mode="clip"), (0, 1), (-2, -1)),
+            table,
+        )
+
+    def merge(core: Summary, level: Array) -> tuple[Summary, None]:
+        is_wanted = (level < highest) & (counts >> level & 1 > 0)
+        return where(is_wanted, summariser.merge(core, taken(level)), core), None
+
+    lower = jnp.arange(len(jax.tree.leaves(table)[0]) - 1, dtype=counts.dtype)
+    highest = (counts >= 2 << lower[:, None, None]).sum(axis=0, dtype=counts.dtype)
+    core = where(counts > 0, taken(highest), summariser.empty(*counts.shape))
+    return lax.scan(jax.checkpoint(merge), core, lower)[0]

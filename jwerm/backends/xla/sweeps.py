@@ -77,7 +77,8 @@ def laid_out(
     if layout.lows is not None:
         rows = (layout.highs[..., None] - layout.lows).max()
     elif sizes is not None:
-        rows = sizes.max() if shape.is_fixed else min(rows, sizes.max())
+        shared = max(sizes.max() - shape.steps + 1, 0)  # By all the windows of a lane.
+        rows = shared if shape.is_fixed else min(rows, shared)
     leaves = min(int(rows) // shape.leaf, len(layout.leaves))
     return Plan(read, shape, max(leaves.bit_length(), 2)), layout
 

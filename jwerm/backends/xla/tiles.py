@@ -51,7 +51,7 @@ class Shape(NamedTuple):
         if is_fixed:  # Then even a short block pays for every lane.
             lanes = min(lanes, _MOST_LANES_ON_CPU if on_cpu else 4096)
         # Halving adds the fewest rows, but it takes longer to compile, above all for a gradient.
-        splits = ((4, 4, 2) if is_fixed else (8, 4)) if on_cpu else (4, 4)
+        splits = ((2, 2, 4, 2) if is_fixed else (8, 4)) if on_cpu else (4, 4)
         return cls(lanes, 256 if on_cpu else 32, splits, leaf, 2 * leaf, is_fixed)
 
     @property
