@@ -141,7 +141,18 @@ std::vector<Task> groups_of_schemes(const SweepJob& job, int lanes) {
       groups.push_back({g, 1, nullptr});
     }
   }
-  return groups;
+  if (job.forgetting != Forgetting::kWindow || job.clock) return groups;
+  // Stretches of time fill a vector only if its windows number a power of two.
+  std::vector<Task> filling;
+  for (Task rest : groups) {
+    while (rest.count) {
+      int count = rest.count;
+      while (way(job.settings[rest.first].memory) && count & (count - 1)) --count;
+      filling.push_back({rest.first, count, nullptr});
+      rest.first += count, rest.count -= count;
+    }
+  }
+  return filling;
 }
 
 // Sweeps that carry no state can give idle cores stretches of time.
