@@ -5,7 +5,10 @@ from jaxtyping import Float, Int
 
 from jwerm.common import ragged
 from jwerm.common.arrays import Reals
+from jwerm.common.buffers import runs_of
 from jwerm.data.rows import Data
+
+_CELLS_IN_CACHE = 1 << 15
 
 
 def rows_before(data: Data) -> Int[np.ndarray, " rows"]:
@@ -25,8 +28,10 @@ def turnover(
     """Add up the sizes of the changes in the slopes. A series' first row gets NaN."""
     slopes = coefficients[..., 1:]
     slopes = slopes.reshape(len(before), np.prod(slopes.shape[:-1]) // len(before), -1)
-    moved = np.zeros(slopes.shape[:2])
-    for slope in np.moveaxis(slopes, 2, 0):  # One at a time, so that the paths are not copied.
-        moved += np.abs(slope - slope[before])
+    moved = np.empty(slopes.shape[:2])
+    for run in runs_of(len(slopes), slopes[0].size, _CELLS_IN_CACHE):
+        changes = slopes[before[run]]
+        changes -= slopes[run]
+        moved[run] = np.einsum("rsf->rs", np.abs(changes, out=changes))
     moved[before < 0] = np.nan
     return moved.reshape(coefficients.shape[:-1])
