@@ -33,6 +33,8 @@ from jwerm.numerics.problems import (
 from jwerm.weights.grid import ArrayT
 
 STAND_IN_RIDGE = 0.125  # One row's worth, at the logistic loss's greatest curvature.
+STALEST = 16  # A fit that steps is searched for again once its rows have grown by one in so many.
+WITNESSES = 32  # A step is judged by the new rows, and by so many before them.
 
 
 class Form(NamedTuple):
@@ -41,6 +43,7 @@ class Form(NamedTuple):
     loss: Loss
     intercept: bool
     length: int
+    may_step: bool = False  # Whether a scheme may have leeway.
 
 
 class History(NamedTuple, Generic[A]):
@@ -162,7 +165,15 @@ def search(
             found = Found(solution._replace(known=origin.known), place, bend)
             return found, is_stand_in | needs_ridge, is_warm & ~is_stuck, is_stuck | needs_ridge
 
-        start = last, jnp.array(False), is_warm, jnp.array(True)
+        is_trusted = jnp.array(False)
+        if form.may_step:
+            stepped, is_trusted = lax.cond(
+                settings.leeway > 0,
+                lambda: _stepped(form, history, settings, origin, fit),
+                lambda: (fit, jnp.array(False)),
+            )
+            last = last._replace(solution=stepped)
+        start = last, jnp.array(False), is_warm, ~is_trusted
         return lax.while_loop(lambda loop: loop[-1], attempt, start)[0]
 
     def step(last: Found, place: Array) -> tuple[Found, Found]:
@@ -174,6 +185,39 @@ def search(
 
     start = Found(fit, jnp.zeros((), int), jnp.zeros(()))
     return lax.scan(step, start, jnp.arange(len(origins.known)))[1]
+
+
+def _stepped(
+    form: Form,
+    history: History[Array],
+    settings: ConvexSettings,
+    origin: Origins[Array],
+    fit: Solution[Array],
+) -> tuple[Solution[Array], Bool[Array, ""]]:
+    """Take one Newton step from a fit's last search, and tell whether it is short enough to trust.
+
+    Its error is of the order of its square. The fit keeps the centre and the axes of that search.
+    """
+    objective = objective_at(form, history, settings, origin, jnp.array(False))
+    columns, weights = objective.columns + (objective.centre - fit.centre), objective.weights
+    slope, curvature = newton.derivatives_at(form.loss, columns @ fit.searched_b, objective.target)
+    P, pull = 2 * objective.unit * objective.P, 2 * objective.unit * objective.pull
+    hessian = (columns.T * weights * curvature) @ columns + P
+    axes, kept, _ = _whitened(hessian, fit.centre, weights.sum())
+    T = axes * kept[:, None]
+    step = T @ (pull - P @ fit.searched_b - (weights * slope) @ columns) @ T
+
+    ages = jnp.arange(len(weights))[::-1]
+    is_witness = (weights > 0) & (ages < origin.known - fit.known + WITNESSES)
+    is_trusted = (
+        (fit.trouble == FitStatus.NONE)
+        & (fit.rows > 0)
+        & ((objective.rows - fit.searched_rows) * STALEST < fit.searched_rows)
+        & (kept.sum() == fit.kept.sum())
+        & (jnp.where(is_witness, abs(columns @ step), 0).max() <= settings.leeway)
+    )
+    rows = objective.rows.astype(float)
+    return fit._replace(known=origin.known, rows=rows, b=fit.searched_b + step), is_trusted
 
 
 def objective_at(
@@ -299,12 +343,15 @@ def _minimum(
     status = jnp.where(objective.is_stand_in & (status == 0), FitStatus.SEPARABLE, status)
     b = u @ T
     is_finite = jnp.isfinite(b).all()
+    b, rows = jnp.where(is_finite, b, 0), jnp.where(is_finite, objective.rows, 0)
     solution = Solution(
         known=last.known,
-        rows=jnp.where(is_finite, objective.rows, 0),
+        rows=rows,
         trouble=jnp.where(objective.rows > 0, status, FitStatus.NONE),
+        searched_rows=rows,
         centre=objective.centre,
-        b=jnp.where(is_finite, b, 0),
+        b=b,
+        searched_b=b,
         kept=kept,
         blank=blank,
         axes=jnp.where(kept[:, None], axes * jnp.sqrt(objective.one_row), axes),

@@ -83,19 +83,21 @@ class Solution(NamedTuple, Generic[A]):
     known: Float[A, " *fits"]  # How many rows its series had.
     rows: Float[A, " *fits"]  # How many of them it holds. Zero means no fit.
     trouble: Float[A, " *fits"]  # Its `FitStatus`.
+    searched_rows: Float[A, " *fits"]  # How many rows it held at its last search.
     centre: Float[A, "*fits n"]
     b: Float[A, "*fits n"]  # The coefficients of the centred columns.
+    searched_b: Float[A, "*fits n"]  # Those at its last search, from which a step may have led.
     kept: Float[A, "*fits n"]  # Which axes the rows fill.
     blank: Float[A, "*fits n"]  # Which coefficients are not identified.
     axes: Float[A, "*fits n n"]
 
     @staticmethod
     def size(n: int) -> int:
-        return 3 + n * (4 + n)
+        return 4 + n * (5 + n)
 
     @staticmethod
     def shapes(n: int) -> list[tuple[int, ...]]:
-        return [(), (), (), (n,), (n,), (n,), (n,), (n, n)]
+        return [(), (), (), (), (n,), (n,), (n,), (n,), (n,), (n, n)]
 
     @staticmethod
     def of(cells: Float[np.ndarray, "*fits cells"], n: int) -> "Solution[np.ndarray]":

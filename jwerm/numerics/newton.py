@@ -101,6 +101,20 @@ def has_shape(loss: Loss, *shapes: Shape) -> bool:
     return loss.form is not None and loss.form.shape in shapes
 
 
+def bend_of(loss: Loss) -> float:
+    """Give the distance in the score over which a curvature holds: none at a kink, or if unknown."""
+    if loss.form is None:
+        return 0
+    return 1 if has_shape(loss, *SMOOTH) else loss.form.width * loss.form.high
+
+
+def derivatives_at(loss: Loss, score: Array, target: Array) -> tuple[Array, Array]:
+    """Give the slope and the curvature of a loss that has a bend."""
+    if (form := loss.form) is not None and form.shape is Shape.CLIPPED:
+        return _clipped(form.low, form.high, jnp.asarray(form.width), score - target)
+    return _smooth(loss, target)(score)
+
+
 def solve(
     loss: Loss, problem: Problem
 ) -> tuple[Float[Array, " n"], Int[Array, ""], Float[Array, ""]]:

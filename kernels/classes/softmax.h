@@ -3,7 +3,6 @@
 #pragma once
 
 #include "common/lanes.h"
-#include "convex/losses.h"
 
 namespace jwerm::JWERM_ISA {
 
@@ -172,7 +171,7 @@ class OnlineSoftmax {
     count_rows(begin, end);
     set_penalty();
     const Index now = job_.clock[end - 1];
-    const V kept = exp_by_lane(rates_ * (step_ - double(now)));
+    const V kept = exponential(rates_ * (step_ - double(now)));
     step_ = double(now);
     const V* past = quadratics_;
     if (passes > 1) {

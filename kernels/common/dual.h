@@ -88,8 +88,8 @@ JWERM_HOT V root(V a) {
   return {value, a.tangent / (2 * value)};
 }
 
-JWERM_HOT V exp_by_lane(V a) {
-  const plain::V value = plain::exp_by_lane(a.value);
+JWERM_HOT V exponential(V a) {
+  const plain::V value = plain::exponential(a.value);
   return {value, value * a.tangent};
 }
 

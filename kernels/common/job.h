@@ -195,6 +195,7 @@ struct ConvexScheme {
   double ridge;
   double anchor;
   double patience;  // A fit waits for one more new row for every so many that it holds.
+  double leeway;    // How far a step may move a score in place of a search.
 };
 
 struct ConvexJob {

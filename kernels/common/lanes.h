@@ -62,15 +62,21 @@ JWERM_HOT auto with_constant(int number, Call call) {
   return call(std::integral_constant<int, Most>{});
 }
 
-// Combines the lanes as a tree, which stays in registers.
-template <int Step = 1, class F>
-JWERM_HOT double fold_lanes(V a, F combine) {
-  if constexpr (Step == kLanes) {
-    return lane(a, 0);
+// Combines each run of so many lanes as a tree, which stays in registers. All of them get the
+// result.
+template <int Run, int Step = 1, class F>
+JWERM_HOT V fold_runs(V a, F combine) {
+  if constexpr (Step == Run) {
+    return a;
   } else {
     const V other = by_lane([&](int l) JWERM_INLINE { return lane(a, l ^ Step); });
-    return fold_lanes<2 * Step>(combine(a, other), combine);
+    return fold_runs<Run, 2 * Step>(combine(a, other), combine);
   }
+}
+
+template <class F>
+JWERM_HOT double fold_lanes(V a, F combine) {
+  return lane(fold_runs<kLanes>(a, combine), 0);
 }
 
 JWERM_HOT double sum_lanes(V a) {

@@ -92,18 +92,29 @@ JWERM_HOT V pick(Mask m, V a, V b) { return m ? a : b; }
 JWERM_HOT V larger(V a, V b) { return a > b ? a : b; }
 JWERM_HOT V smaller(V a, V b) { return a < b ? a : b; }
 
-// The decay over one gap is seldom far from 1, where Taylor's series errs by under 0.7 of
-// the last place and serves all the lanes at once.
-JWERM_HOT V exp_by_lane(V a) {
-  const auto each = [&]() JWERM_INLINE { return by_lane([&](int l) { return exp(lane(a, l)); }); };
-  if constexpr (kLanes == 1) return each();
-  V sum{};
-  double factorial = 479001600;
-  JWERM_UNROLL
-  for (int k = 12; k > 1; factorial /= k--) sum = mul_add(sum, a, splat(1 / factorial));
-  const V series = 1 + mul_add(a * a, sum, a);
-  const Mask is_small = a * a < 0.0625;
-  return any(!is_small) ? pick(is_small, series, each()) : series;
+// Zero below e^-709, and no more than e^300. It errs by a few units of the last place, and by under
+// one near e^0, where the decay over one gap lies.
+JWERM_HOT V exponential(V a) {
+  a = smaller(splat(300), a);
+#if JWERM_LANES == 1
+  return a < -709 ? 0 : exp(a);
+#else
+  constexpr double kRounder = 0x1.8p52 + 1023;  // Leaves a biased exponent in the lowest bits.
+  a = larger(splat(-709), a);
+  const V power = mul_add(a, splat(1.4426950408889634), splat(kRounder));
+  const V doublings = power - kRounder;
+  a = mul_add(doublings, splat(-0x1.62e42feep-1), a);
+  a = mul_add(doublings, splat(-0x1.a39ef35793c76p-33), a);
+  // Taylor's series, in pairs of terms so that few operations wait for one another.
+  const auto pair = [&](double f0, double f1)
+                        JWERM_INLINE { return mul_add(a, splat(1 / f1), splat(1 / f0)); };
+  const V a2 = a * a, a4 = a2 * a2;
+  V sum = mul_add(a2, splat(1. / 479001600), pair(3628800, 39916800));
+  sum = mul_add(sum, a4, mul_add(a2, pair(40320, 362880), pair(720, 5040)));
+  sum = mul_add(sum, a4, mul_add(a2, pair(24, 120), pair(2, 6)));
+  typedef std::uint64_t Bits __attribute__((vector_size(sizeof(V))));
+  return (1 + mul_add(sum, a2, a)) * V(Bits(power) << 52);
+#endif
 }
 
 // Keeps the compiler from loading a value again for each use.

@@ -1,4 +1,4 @@
-// The rows of one convex fit. Lanes hold rows.
+// The rows of a convex fit, and the passes over them.
 #pragma once
 
 #include <algorithm>
@@ -7,11 +7,9 @@
 
 namespace jwerm::JWERM_ISA {
 
-// The rows lie in panels of one vector for each column, so that a pass reads memory in order. The
-// last panel is filled up with rows of no weight, and there is room for one panel more.
+// Lanes hold rows. They lie in panels of one vector for each column, so that a pass reads memory in
+// order. The last panel is filled up with rows of no weight, and there is room for one panel more.
 struct Columns {
-  static constexpr Index kChunk = 256 / kLanes;  // Panels that stay in the cache together.
-
   int n;
   Index room, size = 0;
   V *cells, *weight, *target;
@@ -24,94 +22,139 @@ struct Columns {
         target(arena.take(room)) {}
 
   V* panel(Index i) const { return cells + i * n; }
+};
 
-  template <class F>
-  JWERM_HOT double weighted_sum(F term) const {
-    V even{}, odd{};
-    for (Index i = 1; i < size; i += 2) {
-      even = mul_add(weight[i - 1], term(i - 1), even), odd = mul_add(weight[i], term(i), odd);
+// X'v and the lower triangle of X' diag(h) X, with their lanes not yet added up.
+class Sums {
+ public:
+  Sums(int n, Arena& arena) : n_(n), size_(n * (n + 3) / 2), cells_(arena.take(size_)) {}
+
+  V* products(int j) const { return cells_ + j * (j + 3) / 2; }
+  V& plain(int j) const { return products(j)[j + 1]; }
+
+  void clear() const { fill(cells_, size_, V{}); }
+  void assign(const Sums& other) const { copy(cells_, other.cells_, size_); }
+
+  void fold_products(const Square& to) const {
+    for (int j = 0; j < n_; ++j) {
+      for (int k = 0; k <= j; ++k) to[j][k] = to[k][j] = sum_lanes(products(j)[k]);
     }
-    return sum_lanes(size % 2 ? mul_add(weight[size - 1], term(size - 1), even + odd) : even + odd);
   }
 
-  // Over some panels, adds X'v to `sums` and the upper triangle of X' diag(h) X to `products`.
-  void add_products(const V* v, const V* h, Index from, Index end, double* sums,
-                    const Square& products) const {
-    for (int j = 0; j < n; j += kSide) {
-      with_constant<kSide>(n - j, [&](auto height) JWERM_INLINE {
-        add_block<height, true>(v, h, from, end, j, j, sums, products);
-        for (int k = 0; k < j; k += kSide) {
-          add_block<height, false>(v, h, from, end, j, k, sums, products);
-        }
-      });
-    }
+ private:
+  int n_, size_;
+  V* cells_;
+};
+
+constexpr Index kChunk = 32;  // Slices that stay in the cache together.
+
+// The columns as so many fits read them at once. Each fit has a run of lanes, and a slice is the
+// few rows that fill one. For a single fit, a slice is a panel.
+template <int kFits>
+class Slices {
+ public:
+  static constexpr int kRows = kLanes / kFits;
+
+  Slices(const Columns& rows) : rows_(rows) {}
+
+  Index size() const { return rows_.size * kFits; }
+  JWERM_HOT V weight(Index i) const { return read(numbers(rows_.weight) + i * kRows); }
+  JWERM_HOT V target(Index i) const { return read(numbers(rows_.target) + i * kRows); }
+
+  // Over the lanes of each fit.
+  JWERM_HOT static V sum(V a) {
+    return fold_runs<kRows>(a, [](V x, V y) JWERM_INLINE { return x + y; });
+  }
+  JWERM_HOT static V largest(V a) {
+    return fold_runs<kRows>(a, [](V x, V y) JWERM_INLINE { return larger(x, y); });
   }
 
   template <class Visit>
   JWERM_HOT void by_chunks(Visit visit) const {
-    for (Index from = 0; from < size; from += kChunk) visit(from, least(from + kChunk, size));
+    for (Index from = 0; from < size(); from += kChunk) visit(from, least(from + kChunk, size()));
   }
 
-  // The first `count` columns times b, over some panels. `put` may write to one of the columns.
-  template <class Put>
-  JWERM_HOT void combine(const double* b, int count, Index from, Index end, Put put) const {
-    const int n = this->n;
-    const V* x = panel(from);
-    for (; from + 4 <= end; from += 4, x += 4 * n) {
-      V sums[4] = {};
+  // Over some slices, with which v and h begin. How slices are shared among calls changes no bit.
+  void add_products(const V* v, const V* h, Index from, Index end, const Sums& sums) const {
+    for (int j = 0; j < rows_.n; j += kSide) {
+      with_constant<kSide>(rows_.n - j, [&](auto height) JWERM_INLINE {
+        add_block<height, true>(v, h, from, end, j, j, sums);
+        for (int k = 0; k < j; k += kSide) add_block<height, false>(v, h, from, end, j, k, sums);
+      });
+    }
+  }
+
+  // The first `count` columns, each times b(k), over some slices. `put` may write to a column.
+  template <class Factor, class Put>
+  JWERM_HOT void combine(Factor b, int count, Index from, Index end, Put put) const {
+    const auto some = [&](auto number) JWERM_INLINE {
+      constexpr int kSlices = number;
+      V sums[kSlices] = {};
+      const double* x[kSlices];
+      JWERM_UNROLL
+      for (int c = 0; c < kSlices; ++c) x[c] = slice(from + c);
       for (int k = 0; k < count; ++k) {
-        const V factor = splat(b[k]);
+        const V factor = b(k);
         JWERM_UNROLL
-        for (int c = 0; c < 4; ++c) sums[c] = mul_add(factor, x[c * n + k], sums[c]);
+        for (int c = 0; c < kSlices; ++c) sums[c] = mul_add(factor, cell(x[c], k), sums[c]);
       }
       JWERM_UNROLL
-      for (int c = 0; c < 4; ++c) put(from + c, sums[c]);
-    }
-    for (; from < end; ++from, x += n) {
-      V sum{};
-      for (int k = 0; k < count; ++k) sum = mul_add(splat(b[k]), x[k], sum);
-      put(from, sum);
-    }
-  }
-
-  // Replaces each row x by Tx, for a lower triangle T.
-  void transform(const Square& T) const {
-    by_chunks([&](Index from, Index end) {
-      for (int j = n - 1; j >= 0; --j) {
-        combine(T[j], j + 1, from, end,
-                [column = cells + j, n = n](Index i, V sum) { column[i * n] = sum; });
-      }
-    });
+      for (int c = 0; c < kSlices; ++c) put(from + c, sums[c]);
+      from += kSlices;
+    };
+    while (from + 8 <= end) some(std::integral_constant<int, 8>{});
+    while (from < end) some(std::integral_constant<int, kFits>{});
   }
 
  private:
   static constexpr int kSide = kLanes == 8 ? 5 : 3;  // Of a block that stays in the registers.
 
+  JWERM_HOT static const double* numbers(const V* v) { return reinterpret_cast<const double*>(v); }
+
+  JWERM_HOT static V read(const double* rows) {
+#ifdef __AVX512DQ__
+    if constexpr (kRows == 2) return _mm512_maskz_broadcast_f64x2(0xFF, _mm_load_pd(rows));
+#endif
+    return kFits == 1 ? *as_vectors(rows)
+                      : by_lane([&](int l) JWERM_INLINE { return rows[l % kRows]; });
+  }
+
+  JWERM_HOT const double* slice(std::size_t i) const {
+    return numbers(rows_.panel(i / kFits)) + i % kFits * kRows;
+  }
+
+  JWERM_HOT static V cell(const double* slice, Index j) { return read(slice + j * kLanes); }
+
   template <int kHeight, bool kDiagonal>
-  void add_block(const V* v, const V* h, Index from, Index end, int j, int k, double* sums,
-                 const Square& products) const {
-    V found[kHeight][kSide] = {}, plain[kHeight] = {};
-    const V *x = panel(from) + j, *z = kDiagonal ? x : panel(from) + k;
-    for (Index i = from; i < end; ++i, x += n, z += n) {
+  void add_block(const V* v, const V* h, Index from, Index end, int j, int k,
+                 const Sums& sums) const {
+    V found[kHeight][kSide], plain[kHeight];
+    const auto each = [&](auto visit) JWERM_INLINE {
       JWERM_UNROLL
       for (int a = 0; a < kHeight; ++a) {
-        const V scaled = h[i] * x[a];
-        if (kDiagonal) plain[a] = mul_add(v[i], x[a], plain[a]);
+        V* const kept = sums.products(j + a) + k;
+        if (kDiagonal) visit(plain[a], kept[a + 1]);
+        JWERM_UNROLL
+        for (int b = 0; b < (kDiagonal ? a + 1 : kSide); ++b) visit(found[a][b], kept[b]);
+      }
+    };
+    each([](V& held, V kept) JWERM_INLINE { held = kept; });
+    for (Index i = from; i < end; ++i, ++v, ++h) {
+      const double *x = slice(i) + j * kLanes, *z = kDiagonal ? x : slice(i) + k * kLanes;
+      JWERM_UNROLL
+      for (int a = 0; a < kHeight; ++a) {
+        const V scaled = *h * cell(x, a);
+        if (kDiagonal) plain[a] = mul_add(*v, cell(x, a), plain[a]);
         JWERM_UNROLL
         for (int b = 0; b < (kDiagonal ? a + 1 : kSide); ++b) {
-          found[a][b] = mul_add(scaled, z[b], found[a][b]);
+          found[a][b] = mul_add(scaled, cell(z, b), found[a][b]);
         }
       }
     }
-    JWERM_UNROLL
-    for (int a = 0; a < kHeight; ++a) {
-      if (kDiagonal) sums[j + a] += sum_lanes(plain[a]);
-      JWERM_UNROLL
-      for (int b = 0; b < (kDiagonal ? a + 1 : kSide); ++b) {
-        products[k + b][j + a] += sum_lanes(found[a][b]);
-      }
-    }
+    each([](V held, V& kept) JWERM_INLINE { kept = held; });
   }
+
+  const Columns rows_;  // A copy stays in registers while vectors are written.
 };
 
 }  // namespace jwerm::JWERM_ISA

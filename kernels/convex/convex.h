@@ -1,334 +1,254 @@
-// One scheme's linear fits under a convex loss, through one series' queries.
-// jwerm/backends/xla/convex.py is the reference.
+// Linear fits under a convex loss, through one series' queries: of one scheme, or of a few that
+// differ only in their penalties. jwerm/backends/xla/convex.py is the reference.
 #pragma once
 
 #include <utility>
 
+#include "convex/axes.h"
 #include "convex/newton.h"
+#include "convex/sample.h"
+#include "convex/stepper.h"
 
 namespace jwerm::JWERM_ISA {
 
-constexpr double kRank = 1e-12, kSpan = 1e-5, kStandInRidge = 0.125;
-
-// `Solution` in jwerm/numerics/layouts.py. Column 0 is the intercept's, and all zero without one.
-struct Solution {
-  double &known, &rows, &status;
-  double *centre, *b, *kept, *blank, *axes;
-
-  Solution(double* cells, int n)
-      : known(cells[0]),
-        rows(cells[1]),
-        status(cells[2]),
-        centre(cells + 3),
-        b(centre + n),
-        kept(b + n),
-        blank(kept + n),
-        axes(blank + n) {}
-};
+constexpr double kStandInRidge = 0.125;
+constexpr double kWeakest = 1e-8;  // Below this pivot, a search needs whitened columns.
 
 class Convex {
  public:
+  static constexpr int kFits = SeveralFits::kFits;
+
   Convex(const ConvexJob& job, Arena& arena)
       : job_(job),
-        p_(job.features),
-        n_(p_ + 1),
-        rows_(n_, job.most_rows, arena),
-        newton_(rows_, arena),
-        A_(n_, arena),
-        P_(n_, arena),
-        factor_(n_, arena),
-        inverse_(n_, arena),
-        axes_(n_, arena),
+        n_(job.features + 1),
+        sample_(job, arena),
+        axes_{{n_, arena}, {n_, arena}, {n_, arena}, {n_, arena}},
+        stepper_(job, sample_, axes_[0], arena),
+        alone_(sample_.columns, arena),
+        together_(sample_.columns, arena),
         onto_axes_(n_, arena),
-        pull_(reals(arena, n_)),
-        work_(reals(arena, n_)),
-        sums_(arena.take(n_)) {}
+        work_(reals(arena, n_)) {}
 
+  // The first scheme of a group runs it all.
   void run(Index series, Index scheme) {
-    span_ = job_.spans[series], scheme_ = job_.settings[scheme];
-    const Solution fit(job_.state + (series * job_.schemes + scheme) * (3 + n_ * (4 + n_)), n_);
-    for (Index q = span_.query; q < span_.query + span_.queries; ++q) {
-      const double known = span_.first_row + job_.known[q];
-      if (known != fit.known && (known - fit.known) * scheme_.patience >= fit.rows) {
-        refit(fit, q);
-        fit.known = known;
-      }
-      answer(fit, q, scheme * job_.capacity + q);
+    Index place = 0;
+    while (joins_previous(scheme - place)) ++place;
+    if (place % kFits) return;
+    for (count_ = 1; count_ < kFits && joins_previous(scheme + count_);) ++count_;
+    span_ = job_.spans[series], schemes_ = job_.settings + scheme;
+    state_ = job_.state + (series * job_.schemes + scheme) * Solution::size(n_);
+
+    const Index end = span_.query + span_.queries;
+    for (Index q = span_.query, next; q < end; q = next) {
+      if (is_due(q)) refit(q);
+      for (next = q + 1; next < end && !is_due(next);) ++next;
+      for (int f = 0; f < count_; ++f) answer(fit(f), q, next, (scheme + f) * job_.capacity);
     }
+    for (int f = 0; f < count_; ++f) respond((scheme + f) * job_.capacity + span_.query);
   }
 
  private:
-  Index clock(Index row) const { return job_.clock ? job_.clock[row] : row; }
+  Solution fit(int f) const { return {state_ + f * Solution::size(n_), n_}; }
 
-  // Finds the rows and their weights. Returns the factor by which those are too large.
-  double weigh(Index begin, Index end) {
-    Index newest = end - 1;
-    while (newest >= begin && job_.weights[newest] == 0) --newest;
-    first_ = end_ = newest + 1, rows_.size = 0;
-    if (newest < begin) return 1;
-    const Index now = clock(scheme_.rate > 0 ? newest : end - 1);
-    for (Index stride = Index(1) << ilogb(double(end_ - begin)); stride; stride /= 2) {
-      if (first_ - stride >= begin && now - clock(first_ - stride) < scheme_.reach) {
-        first_ -= stride;
-      }
-    }
-    rows_.size = (end_ - first_ + kLanes - 1) / kLanes;
-    const double* profile = job_.profiles + Index(scheme_.profile) * job_.ages;
-    // On a plain clock, a decay's weights rise by one factor from each vector to the next.
-    const bool regular = !job_.clock && scheme_.rate * kLanes < 100;
-    const double rise = exp(scheme_.rate * kLanes);
-    V decay{};
-    for (Index i = 0; i < rows_.size; ++i) {
-      const auto age = [&](int l) { return now - clock(row(i, l)); };
-      V weight = by_lane(
-          [&](int l) { return first_ + i * kLanes + l < end_ ? job_.weights[row(i, l)] : 0.0; });
-      if (scheme_.profile >= 0) weight *= by_lane([&](int l) { return profile[age(l)]; });
-      if (scheme_.rate > 0) {
-        const bool afresh = !regular || i % 64 == 0;
-        decay = afresh ? exponential(-scheme_.rate * by_lane([&](int l) { return double(age(l)); }))
-                       : decay * rise;
-        weight *= decay;
-      }
-      rows_.weight[i] = weight;
-    }
-    return exp(fmin(scheme_.rate * (clock(end - 1) - now), 70));
+  // A kink's narrow bend is never well conditioned.
+  bool has_groups() const {
+    const bool has_kink = job_.loss.shape == LossShape::kClipped && job_.loss.width == 0;
+    return job_.schemes > 1 && n_ <= SeveralFits::kMostColumns && !has_kink;
   }
 
-  Index row(Index vector, int lane) const {
-    return least(first_ + vector * kLanes + lane, end_ - 1);
+  bool joins_previous(Index scheme) const {
+    if (!has_groups() || scheme == 0 || scheme == job_.schemes) return false;
+    const ConvexScheme &a = job_.settings[scheme - 1], &b = job_.settings[scheme];
+    return a.rate == b.rate && a.reach == b.reach && a.profile == b.profile &&
+           a.patience == b.patience && a.leeway + b.leeway == 0 && a.ridge + a.anchor > 0 &&
+           b.ridge + b.anchor > 0;
   }
 
-  // Copies the rows, less their mean, and moves the fit's centre there.
-  void gather(const Solution& fit, double total) {
-    Index heavy = end_ - 1 - first_;
-    while (lane(rows_.weight[heavy / kLanes], heavy % kLanes) == 0) --heavy;
-    const double* reference = job_.rows + (first_ + heavy) * n_;
-    const int p = p_;
-    V* const sums = sums_;
-    fill(sums, n_, V{});
-    for (Index i = 0; i < rows_.size; ++i) {
-      const double* cells[kLanes];
-      JWERM_UNROLL
-      for (int l = 0; l < kLanes; ++l) cells[l] = job_.rows + row(i, l) * n_;
-      V* const x = rows_.panel(i);
-      const V weight = rows_.weight[i];
-      x[0] = splat(job_.intercept);
-      for (int j = 0; j < p; ++j) {
-        x[j + 1] = by_lane([&](int l) { return cells[l][j]; });
-        sums[j + 1] = mul_add(weight, x[j + 1] - reference[j], sums[j + 1]);
-      }
-      rows_.target[i] = by_lane([&](int l) { return cells[l][p]; });
+  bool is_due(Index q) const {
+    const double news = span_.first_row + job_.known[q] - fit(0).known;
+    return news != 0 && news * schemes_->patience >= fit(0).rows;
+  }
+
+  void refit(Index q) {
+    if (!stepper_.step(fit(0), *schemes_, span_, q)) search(q);
+    for (int f = 0; f < count_; ++f) fit(f).known = span_.first_row + job_.known[q];
+  }
+
+  void search(Index q) {
+    sample_.weigh(*schemes_, span_, q);
+    if (!(sample_.total > 0)) {
+      for (int f = 0; f < count_; ++f) fit(f).status = fit(f).rows = 0;
+      return;
     }
-    reference_target_ = reference[p_];
-    for (int j = 1; j < n_ && job_.intercept; ++j) {
-      const double mean = reference[j - 1] + sum_lanes(sums[j]) / total;
-      fit.b[0] += fit.b[j] * (mean - fit.centre[j]);
-      fit.centre[j] = mean;
-    }
-    for (Index i = 0; i < rows_.size; ++i) {
-      for (int j = 1; j <= p; ++j) rows_.panel(i)[j] -= fit.centre[j];
+    sample_.gather();
+    bool are_warm = true;
+    for (int f = 0; f < count_; ++f) recentre(fit(f)), are_warm &= is_warm(fit(f));
+    if (count_ > 1 && are_warm && search_together(q)) return;
+    for (int f = 0; f < count_; ++f) {
+      FitStatus status = search_alone(f, q, sample_.has_one_class);
+      const bool is_stand_in = sample_.has_one_class || status == FitStatus::kSeparable;
+      if (status == FitStatus::kSeparable) status = search_alone(f, q, true);
+      finish(f, status, is_stand_in);
     }
   }
 
-  void refit(const Solution& fit, Index q) {
-    const bool was_fitted = fit.rows > 0 && FitStatus(fit.status) != FitStatus::kUnconverged;
-    query_ = q, excess_ = weigh(span_.row + job_.oldest[q], span_.row + job_.known[q]);
-    double total = rows_.weighted_sum([](Index) { return splat(1); });
-    fit.status = 0, fit.rows = total > 0 ? end_ - first_ : 0;
-    if (!(total > 0)) return;
-    gather(fit, total);
-    const double variance = job_.long_run[(q + 1) * (n_ * (n_ + 1) / 2) - 1] / job_.mean_weight[q];
-    const double spread = spread_ = variance > 0 ? sqrt(variance) : 1;
-    const LossForm& loss = job_.loss;
-    unit_ = loss.shape == LossShape::kPoisson   ? spread
-            : loss.shape != LossShape::kClipped ? 1
-            : loss.width > 0                    ? fmin(1, loss.high / spread)
-                                                : 1 / spread;
-
-    const double events = rows_.weighted_sum([&](Index i) { return rows_.target[i]; });
-    const double others = rows_.weighted_sum([&](Index i) { return 1 - rows_.target[i]; });
-    const bool one_class = job_.intercept && loss.shape != LossShape::kClipped &&
-                           (events == 0 || (others == 0 && loss.shape == LossShape::kLogistic));
-    FitStatus status = one_class ? FitStatus::kSeparable : solve(fit, q, total, 0, was_fitted);
-    if (status == FitStatus::kSeparable) {
-      if (one_class) {
-        total += add_prior(job_.mean_weight[q] * excess_, spread);
-      } else {
-        gather(fit, total);
-      }
-      const FitStatus second = solve(fit, q, total, kStandInRidge, was_fitted);
-      status = second == FitStatus::kOk ? status : second;
-    }
-    fit.status = double(status);
-    if (!std::isfinite(dot(fit.b, fit.b, n_))) fit.rows = 0;
+  static bool is_warm(const Solution& fit) {
+    return fit.rows > 0 && FitStatus(fit.status) != FitStatus::kUnconverged;
   }
 
-  // One more row at the centre, half way between the classes.
-  double add_prior(double weight, double spread) {
-    const Index i = rows_.size++;
-    for (int j = 0; j < n_; ++j) rows_.panel(i)[j] = splat(j == 0);
-    rows_.weight[i] = by_lane([&](int l) { return l ? 0 : weight; });
-    rows_.target[i] = splat(job_.loss.shape == LossShape::kPoisson ? fmin(spread, 1) / 2 : 0.5);
-    return weight;
-  }
-
-  // The penalty is b'Pb - 2 pull'b.
-  void penalise(Index q, double ridge) {
-    const double* S = job_.long_run + q * (n_ * (n_ + 1) / 2);
-    const double anchor = scheme_.anchor * excess_;
+  void recentre(const Solution& fit) const {
     for (int j = 1; j < n_; ++j) {
-      work_[j] = (anchor + ridge * excess_) * *S;  // The ridge is no part of the pull.
-      for (int k = j; k < n_; ++k) P_[j][k] = P_[k][j] = anchor * *S++;
-      ++S;
+      fit.b[0] += fit.b[j] * (sample_.centre[j] - fit.centre[j]);
+      fit.centre[j] = sample_.centre[j];
     }
-    std::fill_n(pull_, n_, 0.0);
-    if (anchor > 0) P_.combine(job_.anchors + q * n_, n_, pull_);
-    for (int j = 1; j < n_; ++j) P_[j][j] = work_[j];
   }
 
-  // Axes T on which the rows' products and the penalty sum to the identity. Those that the rows
-  // leave empty are zero for now.
-  void whiten(const Solution& fit) {
-    A_.assign(P_);
-    rows_.by_chunks([&](Index from, Index end) {  // The sums are not needed.
-      rows_.add_products(rows_.weight, rows_.weight, from, end, work_, A_);
-    });
-    factor_.assign(A_);
-    inverse_.clear();
-    for (int j = 0; j < n_; ++j) {
-      inverse_[j][j] = 1;
-      for (int k = 0; k < j; ++k) A_[j][k] = A_[k][j];
+  void find_axes(int f, Index q, bool is_stand_in) {
+    const double ridge = schemes_[f].ridge + is_stand_in * kStandInRidge;
+    axes_[f].penalise(job_, q, schemes_[f].anchor * sample_.excess, ridge * sample_.excess);
+    axes_[f].whiten(sample_.products);
+  }
+
+  double typical() const {
+    if (job_.loss.shape == LossShape::kClipped) return sample_.spread;
+    const bool is_count = job_.loss.shape == LossShape::kPoisson && sample_.mean_target > 0;
+    return is_count ? sample_.mean_target : 1;
+  }
+
+  // Returns whether all converged. If not, the fits are as they were.
+  bool search_together(Index q) {
+    for (int f = 0; f < count_; ++f) {
+      find_axes(f, q, sample_.has_one_class);
+      if (axes_[f].weakest < kWeakest) return false;
     }
-    const auto pivot = [&](int j, double value) {
-      const double* axis = inverse_[j];
-      double length = 0;  // In standardised units. Rounding in the pivot grows with it.
-      for (int k = 0; k <= j; ++k) length += axis[k] * axis[k] * A_[k][k];
-      fit.kept[j] = value > kRank * length;
-      return value > kRank * length ? value : 0;
+    constexpr int kRows = Slices<kFits>::kRows;
+    const auto by_fit = [&](auto value) JWERM_INLINE {
+      return by_lane([&](int l) JWERM_INLINE { return value(std::min(l / kRows, count_ - 1)); });
     };
-    factor_.decompose(work_, pivot, [inverse = inverse_](int k, int j, double multiple) {
-      inverse.subtract(j, multiple, inverse[k]);
-    });
+    SeveralFits& all = together_.equations;
+    const double factor = penalty_factor(job_.loss, sample_.spread);
     for (int j = 0; j < n_; ++j) {
-      const double scale = sqrt(work_[j]);
-      for (int k = 0; k <= j; ++k) axes_[j][k] = onto_axes_[k][j] = scale * inverse_[j][k];
+      all.u[j] = by_fit([&](int f) { return fit(f).b[j]; });
+      all.pull[j] = factor * by_fit([&](int f) { return axes_[f].pull[j]; });
+      all.squares[j] = by_fit([&](int f) { return axes_[f].kept[j] * axes_[f].A[j][j]; });
+      for (int k = 0; k <= j; ++k) {
+        all.Q[j * n_ + k] = all.Q[k * n_ + j] =
+            factor * by_fit([&](int f) { return axes_[f].P[j][k]; });
+      }
     }
-    rows_.transform(axes_);
+    const FitStatus status =
+        together_.run(job_.loss, sample_.total, typical(), sample_.some_target, false);
+    for (int f = 0; f < count_ && status == FitStatus::kOk; ++f) {
+      for (int j = 0; j < n_; ++j)
+        fit(f).b[j] = axes_[f].A[j][j] > 0 ? lane(all.u[j], f * kRows) : 0;
+      finish(f, status, sample_.has_one_class);
+    }
+    return status == FitStatus::kOk;
   }
 
-  FitStatus solve(const Solution& fit, Index q, double total, double extra_ridge, bool warm) {
-    const double ridge = scheme_.ridge + extra_ridge;
-    const bool free = ridge == 0 && scheme_.anchor == 0;
-    penalise(q, ridge);
-    whiten(fit);
+  FitStatus search_alone(int f, Index q, bool is_stand_in) {
+    sample_.gather();
+    find_axes(f, q, is_stand_in);
+    const Axes& axes = axes_[f];
+    sample_.transform(axes.T);
+    for (int j = 0; j < n_; ++j) {
+      for (int k = 0; k <= j; ++k) onto_axes_[k][j] = axes.T[j][k];
+    }
     const auto on_axes = [&](double* v, double factor, double* out) {
-      for (int i = 0; i < vectors_for(n_); ++i) as_vectors(v)[i] *= factor;
+      scale(v, n_, factor);
       onto_axes_.combine(v, n_, out);
     };
-    on_axes(pull_, 2 * unit_, newton_.pull);
-    newton_.Q.clear();
+    OneFit& one = alone_.equations;
+    const double factor = penalty_factor(job_.loss, sample_.spread);
+    const bool free = !is_stand_in && schemes_[f].ridge == 0 && schemes_[f].anchor == 0;
+    one.kept = axes.kept;
+    on_axes(axes.pull, factor, one.pull);
+    one.Q.clear();
     for (int j = 0; j < n_ && !free; ++j) {
-      P_.combine(axes_[j], j + 1, work_);
-      on_axes(work_, 2 * unit_, newton_.Q[j]);
+      axes.P.combine(axes.T[j], j + 1, work_);
+      on_axes(work_, factor, one.Q[j]);
     }
 
     const LossShape shape = job_.loss.shape;
-    const double mean = rows_.weighted_sum([&](Index i) { return rows_.target[i]; }) / total;
-    const double typical = shape == LossShape::kClipped               ? spread_
-                           : shape == LossShape::kPoisson && mean > 0 ? mean
-                                                                      : 1;
+    double* const b = fit(f).b;
     FitStatus status = FitStatus::kUnconverged;
-    for (int cold = !warm; cold < 2 && status == FitStatus::kUnconverged; ++cold) {
+    for (int cold = !is_warm(fit(f)); cold < 2 && status == FitStatus::kUnconverged; ++cold) {
       if (cold) {
-        std::fill_n(fit.b, n_, 0.0);
-        const double usual = shape == LossShape::kGamma ? mean : typical;
-        fit.b[0] = job_.intercept * (shape == LossShape::kClipped ? reference_target_ : log(usual));
+        std::fill_n(b, n_, 0.0);
+        const double usual = shape == LossShape::kGamma ? sample_.mean_target : typical();
+        b[0] = job_.intercept * (shape == LossShape::kClipped ? sample_.some_target : log(usual));
       }
       // The intercept is large beside the slopes' part, so its axis is kept apart.
-      const double level = std::exchange(fit.b[0], 0);
-      A_.combine(fit.b, n_, work_);
-      on_axes(work_, 1, newton_.u);
-      newton_.u[0] += sqrt(A_[0][0]) * (fit.b[0] = level);
-      status = newton_.run(job_.loss, fit.kept, total, typical, reference_target_, free);
+      const double level = std::exchange(b[0], 0);
+      axes.A.combine(b, n_, work_);
+      on_axes(work_, 1, one.u);
+      one.u[0] += sqrt(axes.A[0][0]) * (b[0] = level);
+      status = alone_.run(job_.loss, sample_.total, typical(), sample_.some_target, free);
     }
     if (status == FitStatus::kSeparable) return status;
-    axes_.combine(newton_.u, n_, work_);
-    std::copy_n(work_, n_, fit.b);
-    finish(fit, total);
+    axes.T.combine(one.u, n_, work_);
+    std::copy_n(work_, n_, b);
     return status;
   }
 
-  // Of all the minimisers takes the shortest in standardised units, and fills in the empty axes.
-  void finish(const Solution& fit, double total) {
-    const auto inner = [&](const double* a, const double* b) {
-      double sum = 0;
-      for (int k = 0; k < n_; ++k) sum += a[k] * b[k] * A_[k][k];
-      return sum;
-    };
-    const auto remove = [&](double* from, const double* part) {
-      const double length = inner(part, part), share = length > 0 ? inner(from, part) / length : 0;
-      for (int k = 0; k < n_; ++k) from[k] -= share * part[k];
-    };
-    const double one_row = sqrt(excess_ * job_.mean_weight[query_]);
-    std::fill_n(fit.blank, n_, 0.0);
-    for (int j = 0; j < n_; ++j) {
-      double* axis = fit.axes + j * n_;
-      for (int k = 0; k < n_; ++k) axis[k] = axes_[j][k] * one_row;
-      if (fit.kept[j]) continue;
-      const double squares = A_[j][j];
-      double* null = inverse_[j];
-      double shift = 0, size = 0;
-      for (int k = 1; k <= j; ++k) {
-        axis[k] = null[k] / (kSpan * sqrt(squares / total) + 1e-150);
-        if (k < j && null[k] * null[k] * A_[k][k] <= kSpan * kSpan * squares) continue;
-        fit.blank[k] = 1;
-        shift += null[k] * fit.centre[k], size += fabs(null[k] * fit.centre[k]);
+  void finish(int f, FitStatus status, bool is_stand_in) const {
+    const Solution fit = this->fit(f);
+    axes_[f].describe(fit, sample_.total, sample_.one_row);
+    axes_[f].shorten(fit.b);
+    std::copy_n(fit.b, n_, fit.searched_b);
+    fit.status = double(is_stand_in && status == FitStatus::kOk ? FitStatus::kSeparable : status);
+    const bool is_finite = std::isfinite(dot(fit.b, fit.b, n_));
+    fit.searched_rows = fit.rows = is_finite ? sample_.end - sample_.first : 0;
+  }
+
+  // Gives some queries their scores, which `respond` turns into predictions.
+  void answer(const Solution& fit, Index from, Index end, Index offset) const {
+    const int n = n_;
+    const bool reads_axes = job_.leverage || dot(fit.kept, fit.kept, n) < n;
+    const double level = fit.b[0] - dot(fit.b, fit.centre, n);
+    work_[0] = job_.intercept;
+    for (Index q = from, at = offset + from; q < end; ++q, ++at) {
+      const double* const query = job_.queries + q * (n - 1);
+      double score = fit.rows > 0 ? job_.intercept * fit.b[0] : kNaN, leverage = 0;
+      for (int j = 1; j < n; ++j) score += (work_[j] = query[j - 1] - fit.centre[j]) * fit.b[j];
+      for (int j = 0; j < n && reads_axes; ++j) {
+        if (fit.kept[j] && !job_.leverage) continue;
+        const double along = dot(fit.axes + j * n, work_, n);
+        leverage += fit.kept[j] ? along * along : fabs(along) > 1 ? kInfinity : 0;
       }
-      if (fabs(shift) > kSpan * size) fit.blank[0] = 1;
-      for (int i = 0; i < j; ++i) {
-        if (!fit.kept[i]) remove(null, inverse_[i]);
+      job_.predictions[at] = score;
+      job_.shrunk[at] = score == score && leverage == kInfinity;
+      job_.status[at] = std::int8_t(fit.status);
+      if (job_.leverage) job_.leverage[at] = score == score ? leverage : kNaN;
+      for (int j = 0; j < n && job_.coefficients; ++j) {
+        const bool is_known = fit.rows > 0 && !(fit.blank[j] && job_.blanks);
+        job_.coefficients[at * n + j] = !is_known ? kNaN : j ? fit.b[j] : level;
       }
-      remove(fit.b, null);
     }
   }
 
-  void answer(const Solution& fit, Index q, Index at) const {
-    work_[0] = job_.intercept;
-    for (int j = 0; j < p_; ++j) work_[j + 1] = job_.queries[q * p_ + j] - fit.centre[j + 1];
-    const double score = fit.rows > 0 ? dot(work_, fit.b, n_) : kNaN;
-    double leverage = 0;
-    for (int j = 0; j < n_; ++j) {
-      if (fit.kept[j] && !job_.leverage) continue;
-      const double along = dot(fit.axes + j * n_, work_, n_);
-      leverage += fit.kept[j] ? along * along : fabs(along) > 1 ? kInfinity : 0;
-    }
-    job_.predictions[at] = response(job_.loss, score);
-    job_.shrunk[at] = score == score && leverage == kInfinity;
-    job_.status[at] = std::int8_t(fit.status);
-    if (job_.leverage) job_.leverage[at] = score == score ? leverage : kNaN;
-    for (int j = 0; j < n_ && job_.coefficients; ++j) {
-      const double value = j ? fit.b[j] : fit.b[0] - dot(fit.b, fit.centre, n_);
-      job_.coefficients[at * n_ + j] =
-          fit.rows > 0 && !(fit.blank[j] && job_.blanks) ? value : kNaN;
+  void respond(Index first) const {
+    for (Index done = 0; done < span_.queries; done += kLanes) {
+      double* const scores = job_.predictions + first + done;
+      const Index count = least(kLanes, span_.queries - done);
+      const V predictions = response(job_.loss.shape, padded(scores, count, 0));
+      for (int l = 0; l < count; ++l) scores[l] = lane(predictions, l);
     }
   }
 
   const ConvexJob& job_;
-  const int p_, n_;
-  Columns rows_;
-  Newton newton_;
-  Square A_, P_;             // The rows' products with the penalty, and the penalty alone.
-  Square factor_, inverse_;  // Of A = LDL', DL' and the inverse of L.
-  Square axes_, onto_axes_;  // T and its transpose.
-  double *pull_, *work_;
-  V* sums_;  // Of each column.
+  const int n_;
+  Sample sample_;
+  Axes axes_[4];  // Of each scheme in the group.
+  Stepper stepper_;
+  Newton<OneFit> alone_;
+  Newton<SeveralFits> together_;
+  Square onto_axes_;  // The transpose of T.
+  double* work_;
   Span span_{};
-  ConvexScheme scheme_{};
-  Index first_ = 0, end_ = 0, query_ = 0;
-  double excess_ = 1;  // The weights are this many times those that give age 0 a weight of 1.
-  double unit_ = 1;    // Puts the penalty in the loss's units.
-  double spread_ = 1;  // Of the targets in the long run.
-  double reference_target_ = 0;  // One of the targets.
+  const ConvexScheme* schemes_ = nullptr;
+  double* state_ = nullptr;
+  int count_ = 0;
 };
 
 inline Index minimise(const ConvexJob& job, Index series, Index scheme, V* scratch) {

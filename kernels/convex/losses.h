@@ -1,8 +1,6 @@
 // The losses and their derivatives. jwerm/losses/ defines them.
 #pragma once
 
-#include <cstring>
-
 #include "common/lanes.h"
 
 namespace jwerm::JWERM_ISA {
@@ -14,38 +12,19 @@ JWERM_HOT V clipped(V a, double low, double high) {
   return smaller(larger(a, splat(low)), splat(high));
 }
 
-// Within a few units of the last place, from e^-700 to e^300.
-JWERM_HOT V exponential(V a) {
-  constexpr double kRounder = 0x1.8p52 + 1023;  // Leaves a biased exponent in the lowest bits.
-  a = clipped(a, -700, 300);
-  V power = mul_add(a, splat(1.4426950408889634), splat(kRounder));
-  const V doublings = power - kRounder;
-  a = mul_add(doublings, splat(-0x1.62e42feep-1), a);
-  a = mul_add(doublings, splat(-0x1.a39ef35793c76p-33), a);
-  // Taylor's series, in pairs of terms so that few operations wait for one another.
-  const V a2 = a * a, a4 = a2 * a2;
-  const auto four = [&](double f0, double f1, double f2, double f3) JWERM_INLINE {
-    return mul_add(mul_add(a, splat(1 / f3), splat(1 / f2)), a2,
-                   mul_add(a, splat(1 / f1), splat(1 / f0)));
-  };
-  V sum = mul_add(a4, splat(1. / 479001600), four(40320, 362880, 3628800, 39916800));
-  sum = mul_add(mul_add(sum, a4, four(24, 120, 720, 5040)), a4, four(1, 1, 2, 6));
-  typedef std::uint64_t Bits __attribute__((vector_size(sizeof(V))));
-  Bits bits;
-  std::memcpy(&bits, &power, sizeof(V));
-  bits <<= 52;
-  std::memcpy(&power, &bits, sizeof(V));
-  return sum * power;
-}
-
 struct Derivatives {
   V slope, curvature;
 };
 
+// A clipped loss's scores are kept less their targets.
+JWERM_HOT V offset(const LossForm& loss, V target) {
+  return loss.shape == LossShape::kClipped ? target : V{};
+}
+
+// The exponential in a smooth loss's derivatives.
 JWERM_HOT V power_for(LossShape shape, V score) {
-  if (shape == LossShape::kClipped) return V{};
   if (shape == LossShape::kGamma) return exponential(-score);
-  return exponential(shape == LossShape::kPoisson ? score : -magnitude(score));
+  return exponential(shape == LossShape::kPoisson ? score : smaller(score, -score));
 }
 
 // In the score, or for a clipped loss in the error. That one must have a width.
@@ -61,10 +40,11 @@ JWERM_HOT Derivatives derivatives(const LossForm& loss, V score, V power, V targ
   return {pick(score > 0, (1 - target) - rare, rare - target), rare * likely};
 }
 
-inline double response(const LossForm& loss, double score) {
-  if (loss.shape == LossShape::kClipped || score != score) return score;
-  return loss.shape == LossShape::kLogistic ? 1 / (1 + exp(fmin(-score, 700)))
-                                            : exp(fmin(score, 80));
+// The prediction that a score stands for.
+JWERM_HOT V response(LossShape shape, V score) {
+  if (shape == LossShape::kSquared || shape == LossShape::kClipped) return score;
+  return shape == LossShape::kLogistic ? 1 / (1 + exponential(-score))
+                                       : exponential(smaller(splat(80), score));
 }
 
 // The derivative in the prediction.

@@ -1,7 +1,7 @@
-// Newton's method for one convex fit. jwerm/numerics/newton.py is the reference and explains it.
+// Newton's method for convex fits. jwerm/numerics/newton.py is the reference and explains it.
 #pragma once
 
-#include "convex/columns.h"
+#include "convex/equations.h"
 #include "convex/losses.h"
 
 namespace jwerm::JWERM_ISA {
@@ -9,48 +9,79 @@ namespace jwerm::JWERM_ISA {
 constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-3, kFlat = 1e-10, kFloor = 1e-13,
                  kFinest = 1e-3;
 
-// Minimises the weighted loss plus u'Qu / 2 - pull'u, on columns that are about orthonormal.
-class Newton {
- public:
-  double *u, *pull;
-  Square Q;
+// Visits one chunk's derivatives, with a loop of its own for each shape of loss.
+template <int kFits, class Score, class Visit>
+JWERM_HOT void for_derivatives(const Slices<kFits>& rows, const LossForm& form, Index from,
+                               Index end, Score score, Visit visit) {
+  const auto loop = [&](LossShape shape) JWERM_INLINE {
+    const LossForm loss{shape, form.low, form.high, form.width};
+    const bool is_smooth = shape != LossShape::kClipped;
+    V powers[kChunk];  // In one loop, each row's long chain of operations would hold up the next.
+    for (Index i = from; i < end && is_smooth; ++i) powers[i - from] = power_for(shape, score(i));
+    for (Index i = from; i < end; ++i) {
+      visit(i, derivatives(loss, score(i), is_smooth ? powers[i - from] : V{}, rows.target(i)));
+    }
+  };
+  if (form.shape == LossShape::kClipped) return loop(LossShape::kClipped);
+  if (form.shape == LossShape::kGamma) return loop(LossShape::kGamma);
+  form.shape == LossShape::kPoisson ? loop(LossShape::kPoisson) : loop(LossShape::kLogistic);
+}
 
-  Newton(const Columns& rows, Arena& arena)
-      : u(reals(arena, rows.n)),
-        pull(reals(arena, rows.n)),
-        Q(rows.n, arena),
-        rows_(rows),
-        n_(rows.n),
-        H_(n_, arena),
-        inverses_(reals(arena, n_)),
-        penalty_gradient_(reals(arena, n_)),
-        gradient_(reals(arena, n_)),
-        step_(reals(arena, n_)),
-        work_(reals(arena, n_)),
-        score_(arena.take(rows.room)),
-        move_(arena.take(rows.room)),
-        slope_(arena.take(rows.room)),
-        curvature_(arena.take(rows.room)) {}
+// Adds one chunk's gradient and Hessian to the sums, with each row's curvature raised by `floor`.
+template <int kFits>
+void add_derivatives(const Slices<kFits> rows, const LossForm& loss, double floor, Index from,
+                     Index end, const V* scores, const Sums& sums) {
+  V slope[kChunk], curvature[kChunk];
+  for_derivatives(
+      rows, loss, from, end, [&](Index i) { return scores[i - from]; },
+      [&](Index i, Derivatives at) {
+        slope[i - from] = rows.weight(i) * at.slope;
+        curvature[i - from] = rows.weight(i) * (at.curvature + floor);
+      });
+  rows.add_products(slope, curvature, from, end, sums);
+}
+
+// Minimises the weighted loss plus a penalty, for `OneFit` or `SeveralFits`. Whatever belongs to a
+// fit is a vector, and a fit that has converged waits for the others.
+template <class Equations>
+class Newton {
+  using Rows = Slices<Equations::kFits>;
+
+ public:
+  Equations equations;
+
+  Newton(const Columns& columns, Arena& arena)
+      : equations(columns.n, arena),
+        columns_(columns),
+        n_(columns.n),
+        sums_(n_, arena),
+        score_(arena.take(columns.room * Equations::kFits)),
+        move_(arena.take(columns.room * Equations::kFits)) {}
 
   // `typical` is the size of a smooth loss's curvature, or for a clipped one that of the targets'
   // changes in the long run. `reference` is one of them. Only a `free` fit can be separable.
-  FitStatus run(const LossForm& loss, const double* kept, double total, double typical,
-                double reference, bool free) {
-    loss_ = loss, kept_ = kept, total_ = total;
-    rows_.combine(u, n_, 0, rows_.size, [score = score_](Index i, V sum) { score[i] = sum; });
-    if (loss.shape != LossShape::kClipped) return smooth(typical, free);
-    for (Index i = 0; i < rows_.size; ++i) score_[i] -= rows_.target[i];
-    const auto change = [&](Index i) { return rows_.target[i] - reference; };
-    const double spread = typical_size(change, [&](Index i) {
-      return pick(rows_.weight[i] > 0 && change(i) != 0, splat(1), V{});
+  FitStatus run(const LossForm& loss, double total, double typical, double reference, bool free) {
+    loss_ = loss, total_ = total;
+    const Rows rows = columns_;
+    V largest{};
+    rows.combine(equations.coefficients(), n_, 0, rows.size(), [&, score = score_](Index i, V sum) {
+      score[i] = sum - offset(loss, rows.target(i));
+      largest = larger(largest, larger(magnitude(score[i]), magnitude(rows.target(i) - reference)));
     });
+    if (loss.shape != LossShape::kClipped) return smooth(typical, free);
+    const double rounding = kKink / (loss.high - loss.low);
+    if (all(rounding * larger(largest, splat(typical)) <= loss.width)) return kinked();
+
+    const auto change = [&](Index i) { return rows.target(i) - reference; };
+    const double spread = typical_size(
+        change, [&](Index i) { return pick(rows.weight(i) > 0 && change(i) != 0, splat(1), V{}); });
     FitStatus status = FitStatus::kOk;
     double before = kInfinity;
     for (int round = 0; round < 4; ++round) {
-      const double error = typical_size([&](Index i) { return score_[i]; },
-                                        [&](Index i) { return rows_.weight[i]; });
+      const double error =
+          typical_size([&](Index i) { return score_[i]; }, [&](Index i) { return rows.weight(i); });
       const double size = fmax(error, kFinest * (spread > 0 ? spread : typical));
-      const double width = fmax(loss.width, kKink * size / (loss.high - loss.low));
+      const double width = fmax(loss.width, rounding * size);
       if (!(width < before / 10)) break;
       loss_.width = before = width;
       status = kinked();
@@ -60,33 +91,49 @@ class Newton {
 
  private:
   FitStatus smooth(double typical, bool free) {
+    const Rows rows = columns_;
+    is_open_ = V{} == 0;
     for (int iteration = 0; iteration < 100; ++iteration) {
       if (free && loss_.shape == LossShape::kLogistic && splits()) return FitStatus::kSeparable;
-      const double descent = direction(1e-14 * typical);
-      const double flattest = fmin(flattest_, descent / dot(step_, step_, n_));
-      if (free && flattest < kFlat * typical && descent < 1e-8 * typical * total_) {
-        return FitStatus::kSeparable;
+      V longest{};
+      find_step(1e-14 * typical, [&](Index i, V move) {
+        longest = larger(longest, pick(rows.weight(i) > 0, magnitude(move), V{}));
+      });
+      const V reach = Rows::largest(longest), descent = step_.descent;
+      if (free) {
+        const V flattest = smaller(descent / step_.squared_length, step_.flattest);
+        if (any(flattest < kFlat * typical && descent < 1e-8 * typical * total_)) {
+          return FitStatus::kSeparable;
+        }
       }
-      if (reach_ <= kSettled || descent <= 1e-20 * typical * total_) return take(1);
-      take(search(descent, 0.1));
+      const Mask is_last = reach <= kSettled || descent <= 1e-20 * typical * total_;
+      // A short step is sure to descend.
+      if (take(search(!(is_last || reach < 0.5), 0.1, reach), is_last)) return FitStatus::kOk;
+      move_scores();
     }
     return FitStatus::kUnconverged;
   }
 
   FitStatus kinked() {
-    const double floor = kFloor / loss_.width;
+    const Rows rows = columns_;
+    const LossForm loss{LossShape::kClipped, loss_.low, loss_.high, loss_.width};
+    const double floor = kFloor / loss.width;
+    is_open_ = V{} == 0;
     for (int iteration = 0; iteration < 200 + 30 * n_; ++iteration) {
-      const double descent = direction(floor);
       V imbalance{}, force{};
-      for (Index i = 0; i < rows_.size; ++i) {
-        const V after = rows_.weight[i] * derivatives(loss_, score_[i] + move_[i], V{}, V{}).slope;
-        imbalance += magnitude(after - slope_[i] - curvature_[i] * move_[i]);
-        force += magnitude(slope_[i]) + magnitude(after);
-      }
+      find_step(floor, [&, score = score_](Index i, V move) {
+        const Derivatives before = derivatives(loss, score[i], V{}, V{});
+        const V after = derivatives(loss, score[i] + move, V{}, V{}).slope;
+        const V surprise = after - before.slope - (before.curvature + floor) * move;
+        imbalance = mul_add(rows.weight(i), magnitude(surprise), imbalance);
+        force = mul_add(rows.weight(i), magnitude(before.slope) + magnitude(after), force);
+      });
       // Beside a narrow bend, rounding blurs a penalty's curvature, and so spoils long steps.
-      const double blur = 1e-15 * steepest_ * sqrt(total_ * dot(step_, step_, n_));
-      if (sum_lanes(imbalance) + blur <= kBalance * sum_lanes(force)) return take(1);
-      take(search(descent, 1e-3));
+      const V blur = 1e-15 * step_.steepest * root(total_ * step_.squared_length);
+      const Mask is_last = Rows::sum(imbalance) + blur <= kBalance * Rows::sum(force);
+      const bool has_converged = take(search(!is_last, 1e-3, V{}), is_last);
+      move_scores();
+      if (has_converged) return FitStatus::kOk;
     }
     return FitStatus::kUnconverged;
   }
@@ -97,7 +144,7 @@ class Newton {
   double typical_size(Value value, Weight weight) const {
     const auto up_to = [&](double cap) {
       V sum{}, total{};
-      for (Index i = 0; i < rows_.size; ++i) {
+      for (Index i = 0, size = Rows(columns_).size(); i < size; ++i) {
         sum += weight(i) * smaller(magnitude(value(i)), splat(cap)), total += weight(i);
       }
       return sum_lanes(sum) / fmax(sum_lanes(total), 1e-300);
@@ -113,115 +160,89 @@ class Newton {
 
   // Whether the scores already put every row on its own side.
   bool splits() const {
-    for (Index i = 0; i < rows_.size; ++i) {
-      const V y = rows_.target[i];
-      if (!all(rows_.weight[i] == 0 || (y == 1 && score_[i] > 0) || (y == 0 && score_[i] < 0))) {
+    const Rows rows = columns_;
+    for (Index i = 0; i < rows.size(); ++i) {
+      const V y = rows.target(i);
+      if (!all(rows.weight(i) == 0 || (y == 1 && score_[i] > 0) || (y == 0 && score_[i] < 0))) {
         return false;
       }
     }
     return true;
   }
 
-  // With a loop of its own for each shape of loss.
-  template <class Score, class Visit>
-  JWERM_HOT void for_derivatives(Index from, Index end, Score score, Visit visit) const {
-    const auto loop = [&, target = rows_.target](LossShape shape) JWERM_INLINE {
-      const LossForm loss{shape, loss_.low, loss_.high, loss_.width};
-      for (Index first = from; first < end; first += 32) {
-        V powers[32];  // In one loop, each row's long chain of operations would hold up the next.
-        const Index count = least(32, end - first);
-        for (Index i = 0; i < count; ++i) powers[i] = power_for(shape, score(first + i));
-        for (Index i = first; i < first + count; ++i) {
-          visit(i, derivatives(loss, score(i), powers[i - first], target[i]));
-        }
-      }
-    };
-    if (loss_.shape == LossShape::kClipped) return loop(LossShape::kClipped);
-    if (loss_.shape == LossShape::kGamma) return loop(LossShape::kGamma);
-    loss_.shape == LossShape::kPoisson ? loop(LossShape::kPoisson) : loop(LossShape::kLogistic);
-  }
-
-  // Finds the Newton step and what it does to the scores. Returns the rate at which it descends.
-  double direction(double floor) {
-    H_.assign(Q);
-    Q.combine(u, n_, penalty_gradient_);
-    for (int j = 0; j < n_; ++j) gradient_[j] = penalty_gradient_[j] -= pull[j];
-    rows_.by_chunks([&](Index from, Index end) {
-      for_derivatives(
-          from, end, [score = score_](Index i) { return score[i]; },
-          [=, weight = rows_.weight, slope = slope_, curvature = curvature_](Index i,
-                                                                             Derivatives at) {
-            slope[i] = weight[i] * at.slope, curvature[i] = weight[i] * (at.curvature + floor);
-          });
-      rows_.add_products(slope_, curvature_, from, end, gradient_, H_);
+  // Finds the Newton step, and visits what it does to the scores.
+  template <class Visit>
+  JWERM_HOT void find_step(double floor, Visit visit) {
+    const Rows rows = columns_;
+    sums_.clear();
+    rows.by_chunks([&](Index from, Index end) {
+      add_derivatives(rows, loss_, floor, from, end, score_ + from, sums_);
     });
-    flattest_ = kInfinity, steepest_ = 0;
-    for (int j = 0; j < n_; ++j) steepest_ = std::max(steepest_, work_[j] = H_[j][j]);
-    const auto pivot = [&](int j, double value) {
-      if (kept_[j]) flattest_ = std::min(flattest_, value);
-      return kept_[j] ? std::max(1e-15 * work_[j] + 1e-300, value) : 0;
-    };
-    H_.decompose(inverses_, pivot, [](int, int, double) {});
-    for (int v = 0; v < vectors_for(n_); ++v) as_vectors(work_)[v] = -as_vectors(gradient_)[v];
-    H_.solve(inverses_, work_, step_);
-    Q.combine(step_, n_, work_);
-    penalty_slope_ = dot(penalty_gradient_, step_, n_), penalty_curvature_ = dot(work_, step_, n_);
-    V longest{};
-    rows_.combine(step_, n_, 0, rows_.size,
-                  [&, moves = move_, weight = rows_.weight](Index i, V move) {
-                    moves[i] = move;
-                    longest = larger(longest, pick(weight[i] > 0, magnitude(move), V{}));
-                  });
-    reach_ = -lowest_lane(-longest);
-    return -dot(gradient_, step_, n_);
+    step_ = equations.solve(sums_);
+    rows.combine(equations.steps(), n_, 0, rows.size(),
+                 [&, moves = move_](Index i, V move) JWERM_INLINE { visit(i, moves[i] = move); });
   }
 
-  // A length of step at which all but a share of the descent is gone.
-  double search(double descent, double share) const {
-    const bool is_smooth = loss_.shape != LossShape::kClipped;
-    if (is_smooth && reach_ < 0.5) return 1;  // So short a step is sure to descend.
-    double low = 0, high = kInfinity, t = 1;
-    for (int trial = 0; trial < 120 && !(high - low <= 1e-15 * low); ++trial) {
+  // For the fits that want it, a length of step at which all but a share of the descent is gone. A
+  // smooth loss gives the `reach` of a whole step.
+  V search(Mask is_wanted, double share, V reach) const {
+    const Rows rows = columns_;
+    V low{}, high = splat(kInfinity), t = splat(1);
+    is_wanted = is_wanted && is_open_;
+    for (int trial = 0; any(is_wanted); ++trial) {
       V slopes{}, curvatures{};
-      for_derivatives(
-          0, rows_.size, [&](Index i) { return mul_add(splat(t), move_[i], score_[i]); },
-          [&](Index i, Derivatives at) {
-            const V lever = rows_.weight[i] * move_[i];
-            slopes = mul_add(lever, at.slope, slopes);
-            curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
-          });
-      const double slope = sum_lanes(slopes) + penalty_slope_ + t * penalty_curvature_;
-      const bool overshot = is_smooth && slope > 0 && t * reach_ > 2;
-      if (fabs(slope) <= share * descent && !overshot) return t;
-      (slope < 0 ? low : high) = t;
-      const double newton = t - slope / (sum_lanes(curvatures) + penalty_curvature_);
-      if (high == kInfinity) {
-        t = fmin(fmax(newton, 2 * t), 32 * t);
-      } else if (newton > low && newton < high && trial % 3 != 2 && !(is_smooth && low == 0)) {
-        t = newton;
-      } else {
-        t = low == 0 ? high / 8 : high > 4 * low ? sqrt(low * high) : (low + high) / 2;
+      rows.by_chunks([&](Index from, Index end) JWERM_INLINE {
+        for_derivatives(
+            rows, loss_, from, end, [&](Index i) { return mul_add(t, move_[i], score_[i]); },
+            [&](Index i, Derivatives at) {
+              const V lever = rows.weight(i) * move_[i];
+              slopes = mul_add(lever, at.slope, slopes);
+              curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
+            });
+      });
+      const V slope = Rows::sum(slopes) + step_.penalty_slope + t * step_.penalty_curvature;
+      const Mask has_overshot = slope > 0 && t * reach > 2;
+      is_wanted = is_wanted && (has_overshot || !(magnitude(slope) <= share * step_.descent));
+      if (!any(is_wanted)) break;
+      low = pick(slope < 0, t, low), high = pick(slope < 0, high, t);
+      const V newton = t - slope / (Rows::sum(curvatures) + step_.penalty_curvature);
+      // The last case that holds gives the next length. Every third trial bisects.
+      V next = pick(high > 4 * low, root(low * high), (low + high) / 2);
+      next = pick(low == 0, high / 8, next);
+      if (trial % 3 != 2) {
+        next = pick(newton > low && newton < high && (low > 0 || reach == 0), newton, next);
       }
+      next = pick(high == kInfinity, smaller(larger(newton, 2 * t), 32 * t), next);
+      const Mask is_spent = high - low <= 1e-15 * low || splat(trial) == 119;
+      t = pick(is_wanted, pick(is_spent, low, next), t);
+      is_wanted = is_wanted && !is_spent;
     }
-    return low;
+    return t;
   }
 
-  FitStatus take(double t) {
-    for (int j = 0; j < n_; ++j) u[j] += t * step_[j];
-    for (Index i = 0; i < rows_.size; ++i) score_[i] = mul_add(splat(t), move_[i], score_[i]);
-    return FitStatus::kOk;
+  // Returns whether every fit has now taken its last step.
+  bool take(V t, Mask is_last) {
+    equations.take(taken_ = pick(is_open_, t, V{}));
+    is_open_ = is_open_ && !is_last;
+    return !any(is_open_);
   }
 
-  const Columns& rows_;
+  void move_scores() const {
+    V *const score = score_, *const move = move_, t = taken_;
+    for (Index i = 0, size = Rows(columns_).size(); i < size; ++i) {
+      score[i] = mul_add(t, move[i], score[i]);
+    }
+  }
+
+  const Columns& columns_;
   const int n_;
-  Square H_;
-  double *inverses_, *penalty_gradient_, *gradient_, *step_, *work_;
-  V *score_, *move_;       // For a clipped loss, scores are kept less their targets.
-  V *slope_, *curvature_;  // Weighted.
+  Sums sums_;
+  V *score_, *move_;
   LossForm loss_{};
-  const double* kept_ = nullptr;
-  double total_ = 0, reach_ = 0, flattest_ = 0, steepest_ = 0;
-  double penalty_slope_ = 0, penalty_curvature_ = 0;
+  double total_ = 0;
+  Step step_{};
+  V taken_{};  // The length of the latest step.
+  Mask is_open_{};
 };
 
 }  // namespace jwerm::JWERM_ISA

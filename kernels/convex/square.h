@@ -17,6 +17,10 @@ inline double* reals(Arena& arena, int count) {
 JWERM_HOT V* as_vectors(double* cells) { return reinterpret_cast<V*>(cells); }
 JWERM_HOT const V* as_vectors(const double* cells) { return reinterpret_cast<const V*>(cells); }
 
+JWERM_HOT void scale(double* cells, int count, double factor) {
+  for (int v = 0; v < vectors_for(count); ++v) as_vectors(cells)[v] *= factor;
+}
+
 inline double dot(const double* a, const double* b, int n) {
   double sum = 0;
   for (int k = 0; k < n; ++k) sum += a[k] * b[k];
@@ -33,6 +37,9 @@ class Square {
 
   void clear() const { fill(row(0), n_ * width_, V{}); }
   void assign(const Square& other) const { copy(row(0), other.row(0), n_ * width_); }
+  void assign_sum(const Square& a, const Square& b) const {
+    for (int i = 0; i < n_ * width_; ++i) row(0)[i] = a.row(0)[i] + b.row(0)[i];
+  }
 
   // The sum of the first `count` rows, each times its cell of x. If symmetric, that is the product.
   JWERM_HOT void combine(const double* x, int count, double* out) const {

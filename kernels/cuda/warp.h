@@ -70,7 +70,7 @@ class Runner {
   }
 
  private:
-  JWERM_HOT V decay_over(V gap) const { return gap == 0 ? splat(1) : exp_by_lane(-rate_ * gap); }
+  JWERM_HOT V decay_over(V gap) const { return gap == 0 ? splat(1) : exponential(-rate_ * gap); }
 
   // Takes the ordinary rows and queries that come next, and returns whether there were any.
   JWERM_HOT bool take_ordinary(Run& run) {

@@ -162,7 +162,7 @@ class Blocks {
   // Ages `older` by the gap that `newer` spans, and adds that. Ageing takes two steps, for the
   // whole decay may underflow where its product with a large cell does not.
   JWERM_FN void append(V* older, V* newer, V rate, double gap, V* x) const {
-    const V half = exp_by_lane(-rate * (gap / 2));
+    const V half = exponential(-rate * (gap / 2));
     if (job_.solver == Solver::kLeastSquares) {
       const Factor sum = factor(older);
       age(sum, half), age(sum, half);

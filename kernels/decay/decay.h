@@ -31,7 +31,7 @@ class Ages {
   }
 
  private:
-  JWERM_COLD void remember(V gap) { usual_ = {gap, exp_by_lane(-rate_ * gap)}; }
+  JWERM_COLD void remember(V gap) { usual_ = {gap, exponential(-rate_ * gap)}; }
 
   const Source& source_;
   V rate_{};

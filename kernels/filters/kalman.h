@@ -183,7 +183,7 @@ class Filters {
     const V level = mul_add(decay_over(job_->ahead[query]), mean_[kError], mean_[kLevel]);
     V score = level + (units.rows() > 0 ? 0 : kNaN);
     for (int i = kSlopes; i < n_; ++i) score = mul_add(mean_[i], splat(z[i]), score);
-    const V prediction = predicted(score);
+    const V prediction = response(job_->loss.shape, score);
     for (int l = 0; l < count_; ++l) {
       job_->predictions[own(l) * job_->capacity + query] = lane(prediction, l);
     }
@@ -226,21 +226,13 @@ class Filters {
       return {clipped(error, loss.low, loss.high),
               loss.high / larger(magnitude(error), splat(loss.high))};
     }
-    const V mean = predicted(score);
+    const V mean = response(job_->loss.shape, score);
     if (loss.shape == LossShape::kLogistic) return {mean - target, mean * (1 - mean)};
     if (loss.shape == LossShape::kGamma) {
       const V ratio = target / larger(mean, splat(kLeastMean));
       return {1 - ratio, larger(splat(1), (1 + ratio) / 2)};
     }
     return {mean - target, larger(mean, (mean + target) / 2)};
-  }
-
-  JWERM_HOT V predicted(V score) const {
-    const LossShape shape = job_->loss.shape;
-    if (shape == LossShape::kSquared || shape == LossShape::kClipped) return score;
-    const V value = shape == LossShape::kLogistic ? 1 / (1 + exponential(-score))
-                                                  : exponential(smaller(score, splat(80)));
-    return pick(score == score, value, score);
   }
 
   JWERM_COLD void write_coefficients(Index query, V intercept, const Units& units) const {

@@ -244,12 +244,16 @@ void check_minimise(int number) {
   const std::pair<Reals, Reals> all = long_run(p, spans, rows, weights, known);
   Reals anchors = c.reals(c.maybe("anchored") * asked * m),
         profile(c.choose("ages", {0, 0, 8, 9}), 1);
-  const ConvexScheme scheme{profile.empty() * 0.01,     profile.empty() ? HUGE_VAL : profile.size(),
-                            profile.empty() ? -1.0 : 0, double(c.choose("ridge", {0, 2})),
-                            anchors.empty() ? 0 : 1.0,  HUGE_VAL};
+  const ConvexScheme scheme{profile.empty() * 0.01,
+                            profile.empty() ? HUGE_VAL : profile.size(),
+                            profile.empty() ? -1.0 : 0,
+                            double(c.choose("ridge", {0, 2})),
+                            anchors.empty() ? 0 : 1.0,
+                            HUGE_VAL,
+                            0};
   const bool intercept = !p || c.maybe("intercept");
   compare(1e-4, [&](const InstructionSet& isa) {
-    Reals state(3 + m * (4 + m)), predictions(asked), leverage(asked), coefficients(asked * m);
+    Reals state(4 + m * (5 + m)), predictions(asked), leverage(asked), coefficients(asked * m);
     Flags shrunk(asked);
     std::vector<std::int8_t> status(asked);
     const ConvexJob job{loss,

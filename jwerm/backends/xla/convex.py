@@ -13,7 +13,7 @@ from jwerm.backends.xla.programs import Call
 from jwerm.common import ragged
 from jwerm.common.arrays import Integers, Reals, jax_settings
 from jwerm.common.buffers import padded
-from jwerm.numerics import convex
+from jwerm.numerics import convex, newton
 from jwerm.numerics.convex import Form, History, Origins
 from jwerm.numerics.layouts import Solution
 from jwerm.numerics.problems import ConvexProblem, ConvexSettings, LongRun, Predictions, SweepBlock
@@ -72,7 +72,7 @@ def _fits(
             some = ragged.select(origins, slice(start, min(start + _ORIGINS, own.stop)))
             first, length, count = _reached(history.ticks, settings, some)
             some = ragged.select(some, np.minimum(np.arange(_ORIGINS), count - 1))
-            form = Form(problem.loss, problem.intercept, length)
+            form = Form(problem.loss, problem.intercept, length, newton.bend_of(problem.loss) > 0)
             fits = _search(call, form, history, settings, some, fit, first)
             for field, found in zip(fit, fits, strict=True):
                 field[...] = found[-1]

@@ -17,6 +17,7 @@ from jwerm.models.age_weights import (
 from jwerm.models.linear.penalties import Penalties
 from jwerm.models.linear.scheme_sets import AGE_MEASURES, is_refitted, normalised, profile_places
 from jwerm.models.model import Setup
+from jwerm.numerics import newton
 from jwerm.numerics.problems import ConvexSettings
 from jwerm.weights import Brown, Grid, Weights, has_traced_parameters
 
@@ -30,15 +31,18 @@ class Refits(NamedTuple):
         patience: A fit waits for one more new row for every so many that it holds.
         baseline_patience: The same for full history under the first setting, against which gains
             are measured.
+        baseline_leeway: How far one Newton step may move that fit's scores in place of a search,
+            as a share of the distance over which the loss's curvature changes.
         half_lives: A decay leaves out rows that are so much older than its newest.
     """
 
     patience: float
     baseline_patience: float
+    baseline_leeway: float
     half_lives: int
 
 
-AT_EVERY_ROW = Refits(1e18, 1e18, HALF_LIVES_KEPT)
+AT_EVERY_ROW = Refits(1e18, 1e18, 0, HALF_LIVES_KEPT)
 
 
 class ConvexSchemes:
@@ -66,6 +70,9 @@ class ConvexSchemes:
         self.age_weights = AgeWeights(weights, setup.clock, setup.max_rows, refits.half_lives)
         self._profiles = Grid(*filter(is_refitted, families))
         self._penalties, self._refits = penalties, refits
+        # A step only adds rows, so none may ever leave.
+        keeps_rows = setup.max_rows is None
+        self._leeway = keeps_rows * refits.baseline_leeway * newton.bend_of(setup.loss)
 
         count = len(penalties.ridge)
         places = np.arange(len(weights) * count) if only is None else only
@@ -79,7 +86,7 @@ class ConvexSchemes:
         anchor = penalties.anchor
         self.is_anchored = is_traced(anchor) or bool(anchor[self._setting].any())
         self.full_history = ConvexSettings._make(
-            np.array([[0, FOREVER, -1, 0, 0, refits.patience]], float).T
+            np.array([[0, FOREVER, -1, 0, 0, refits.patience, 0]], float).T
         )
 
     def __len__(self) -> int:
@@ -99,6 +106,7 @@ class ConvexSchemes:
             patience=namespace(is_baseline).where(
                 is_baseline, float(self._refits.baseline_patience), float(self._refits.patience)
             ),
+            leeway=is_baseline * self._leeway,
         )
 
     def longest_reach(self, schemes: Integers) -> int:
