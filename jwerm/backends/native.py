@@ -127,7 +127,7 @@ class Native:
             name: values[:, :queries] if values.size else None
             for name, values in zip(_SWEPT, outputs, strict=True)
         }
-        found["marked"] = marked[: marks.number].swapaxes(0, 1) if marks.room else None
+        found["marked"] = marks.filled(marked)
         return state, Predictions._make(map(found.get, Predictions._fields))
 
     def minimise(
@@ -144,7 +144,8 @@ class Native:
         query_room, row_room = capacity(queries), capacity(len(block.rows))
         fits = state.shape[1], query_room
         by_query = block.queries, block.known, problem.oldest, *long_run
-        state, *outputs = self.call(
+        marks = _Marks.of(block.marked, query_room)
+        state, *outputs, marked = self.call(
             "minimise",
             [
                 np.array(problem.loss.form),
@@ -156,6 +157,7 @@ class Native:
                 _table(problem.settings),
                 _padded(problem.profiles, power_of_two(problem.profiles.shape[1]), axis=1),
                 state,
+                marks.places,
             ],
             [
                 (state.shape, float),
@@ -164,6 +166,7 @@ class Native:
                 ((*fits, 1 if "leverage" in keep else 0), float),
                 ((*fits, 1 + block.features if "coefficients" in keep else 0), float),
                 (fits, np.int8),
+                ((marks.room, state.shape[1], 1 + block.features), float),
             ],
             level=self.level,
             intercept=int(problem.intercept),
@@ -172,9 +175,8 @@ class Native:
         predictions, shrunk, leverage, coefficients, status = (out[:, :queries] for out in outputs)
         leverage = leverage[..., 0] if "leverage" in keep else None
         coefficients = coefficients if "coefficients" in keep else None
-        return state, Predictions(
-            predictions[..., None], shrunk, leverage, coefficients, None, status
-        )
+        found = Predictions(predictions[..., None], shrunk, leverage, coefficients, status=status)
+        return state, found._replace(marked=marks.filled(marked))
 
     def constrain(
         self,
@@ -236,7 +238,7 @@ class Native:
             level=self.level,
             scales=int(problem.scales),
         )
-        marked = marked[: marks.number].swapaxes(0, 1) if marks.room else None
+        marked = marks.filled(marked)
         shrunk = np.zeros((filters, queries), bool)
         return state, Predictions(values[:, :queries, None], shrunk, marked=marked)
 
@@ -400,6 +402,10 @@ class _Marks(NamedTuple):
         places = np.full(length, -1)
         places[rows] = np.arange(len(rows))
         return cls(places, len(rows), min(power_of_two(max(len(rows), 256)), length))
+
+    def filled(self, output: Reals) -> Reals | None:
+        """Cut a kernel's output to the marked rows, and put its schemes first."""
+        return output[: self.number].swapaxes(0, 1) if self.room else None
 
 
 def _table(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -224,7 +224,9 @@ struct ConvexJob {
   bool* shrunk;
   double* leverage;
   double* coefficients;
-  std::int8_t* status;  // (schemes, capacity)
+  std::int8_t* status;           // (schemes, capacity)
+  const Index* marks = nullptr;  // (capacity,): each query's place in `marked` or -1
+  double* marked = nullptr;      // (marks, schemes, 1 + features)
 };
 
 struct FilterSetting {

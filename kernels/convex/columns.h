@@ -1,8 +1,6 @@
 // The rows of a convex fit, and the passes over them.
 #pragma once
 
-#include <algorithm>
-
 #include "convex/square.h"
 
 namespace jwerm::JWERM_ISA {
@@ -35,7 +33,7 @@ class Sums {
   void clear() const { fill(cells_, size_, V{}); }
   void assign(const Sums& other) const { copy(cells_, other.cells_, size_); }
 
-  void fold_products(const Square& to) const {
+  void fold_products(const Square<double>& to) const {
     for (int j = 0; j < n_; ++j) {
       for (int k = 0; k <= j; ++k) to[j][k] = to[k][j] = sum_lanes(products(j)[k]);
     }
@@ -48,26 +46,18 @@ class Sums {
 
 constexpr Index kChunk = 32;  // Slices that stay in the cache together.
 
-// The columns as so many fits read them at once. Each fit has a run of lanes, and a slice is the
-// few rows that fill one. For a single fit, a slice is a panel.
-template <int kFits>
+// The columns as the fits in a cell read them. A slice is the rows that fill one fit's lanes, which
+// for a single fit is a panel.
+template <class Cell>
 class Slices {
  public:
-  static constexpr int kRows = kLanes / kFits;
+  static constexpr int kFits = kFitsIn<Cell>, kRows = kLanesOfFit<Cell>;
 
   Slices(const Columns& rows) : rows_(rows) {}
 
   Index size() const { return rows_.size * kFits; }
   JWERM_HOT V weight(Index i) const { return read(numbers(rows_.weight) + i * kRows); }
   JWERM_HOT V target(Index i) const { return read(numbers(rows_.target) + i * kRows); }
-
-  // Over the lanes of each fit.
-  JWERM_HOT static V sum(V a) {
-    return fold_runs<kRows>(a, [](V x, V y) JWERM_INLINE { return x + y; });
-  }
-  JWERM_HOT static V largest(V a) {
-    return fold_runs<kRows>(a, [](V x, V y) JWERM_INLINE { return larger(x, y); });
-  }
 
   template <class Visit>
   JWERM_HOT void by_chunks(Visit visit) const {
@@ -84,9 +74,9 @@ class Slices {
     }
   }
 
-  // The first `count` columns, each times b(k), over some slices. `put` may write to a column.
-  template <class Factor, class Put>
-  JWERM_HOT void combine(Factor b, int count, Index from, Index end, Put put) const {
+  // The first `count` columns times b, over some slices. `put` may write to a column.
+  template <class Put>
+  JWERM_HOT void combine(const Cell* b, int count, Index from, Index end, Put put) const {
     const auto some = [&](auto number) JWERM_INLINE {
       constexpr int kSlices = number;
       V sums[kSlices] = {};
@@ -94,7 +84,7 @@ class Slices {
       JWERM_UNROLL
       for (int c = 0; c < kSlices; ++c) x[c] = slice(from + c);
       for (int k = 0; k < count; ++k) {
-        const V factor = b(k);
+        const V factor = in_lanes(b[k]);
         JWERM_UNROLL
         for (int c = 0; c < kSlices; ++c) sums[c] = mul_add(factor, cell(x[c], k), sums[c]);
       }
@@ -115,7 +105,7 @@ class Slices {
 #ifdef __AVX512DQ__
     if constexpr (kRows == 2) return _mm512_maskz_broadcast_f64x2(0xFF, _mm_load_pd(rows));
 #endif
-    return kFits == 1 ? *as_vectors(rows)
+    return kFits == 1 ? *reinterpret_cast<const V*>(rows)
                       : by_lane([&](int l) JWERM_INLINE { return rows[l % kRows]; });
   }
 

@@ -10,8 +10,8 @@ constexpr double kKink = 1e-8, kBalance = 1e-9, kSettled = 1e-3, kFlat = 1e-10, 
                  kFinest = 1e-3;
 
 // Visits one chunk's derivatives, with a loop of its own for each shape of loss.
-template <int kFits, class Score, class Visit>
-JWERM_HOT void for_derivatives(const Slices<kFits>& rows, const LossForm& form, Index from,
+template <class Cell, class Score, class Visit>
+JWERM_HOT void for_derivatives(const Slices<Cell>& rows, const LossForm& form, Index from,
                                Index end, Score score, Visit visit) {
   const auto loop = [&](LossShape shape) JWERM_INLINE {
     const LossForm loss{shape, form.low, form.high, form.width};
@@ -28,8 +28,8 @@ JWERM_HOT void for_derivatives(const Slices<kFits>& rows, const LossForm& form, 
 }
 
 // Adds one chunk's gradient and Hessian to the sums, with each row's curvature raised by `floor`.
-template <int kFits>
-void add_derivatives(const Slices<kFits> rows, const LossForm& loss, double floor, Index from,
+template <class Cell>
+void add_derivatives(const Slices<Cell> rows, const LossForm& loss, double floor, Index from,
                      Index end, const V* scores, const Sums& sums) {
   V slope[kChunk], curvature[kChunk];
   for_derivatives(
@@ -41,22 +41,22 @@ void add_derivatives(const Slices<kFits> rows, const LossForm& loss, double floo
   rows.add_products(slope, curvature, from, end, sums);
 }
 
-// Minimises the weighted loss plus a penalty, for `OneFit` or `SeveralFits`. Whatever belongs to a
-// fit is a vector, and a fit that has converged waits for the others.
-template <class Equations>
+// Minimises the weighted loss plus a penalty. Of several fits, one that has converged waits for the
+// others.
+template <class Cell>
 class Newton {
-  using Rows = Slices<Equations::kFits>;
+  using Rows = Slices<Cell>;
 
  public:
-  Equations equations;
+  Equations<Cell> equations;
 
   Newton(const Columns& columns, Arena& arena)
       : equations(columns.n, arena),
         columns_(columns),
         n_(columns.n),
         sums_(n_, arena),
-        score_(arena.take(columns.room * Equations::kFits)),
-        move_(arena.take(columns.room * Equations::kFits)) {}
+        score_(arena.take(columns.room * Rows::kFits)),
+        move_(arena.take(columns.room * Rows::kFits)) {}
 
   // `typical` is the size of a smooth loss's curvature, or for a clipped one that of the targets'
   // changes in the long run. `reference` is one of them. Only a `free` fit can be separable.
@@ -64,7 +64,7 @@ class Newton {
     loss_ = loss, total_ = total;
     const Rows rows = columns_;
     V largest{};
-    rows.combine(equations.coefficients(), n_, 0, rows.size(), [&, score = score_](Index i, V sum) {
+    rows.combine(equations.u, n_, 0, rows.size(), [&, score = score_](Index i, V sum) {
       score[i] = sum - offset(loss, rows.target(i));
       largest = larger(largest, larger(magnitude(score[i]), magnitude(rows.target(i) - reference)));
     });
@@ -99,17 +99,15 @@ class Newton {
       find_step(1e-14 * typical, [&](Index i, V move) {
         longest = larger(longest, pick(rows.weight(i) > 0, magnitude(move), V{}));
       });
-      const V reach = Rows::largest(longest), descent = step_.descent;
-      if (free) {
-        const V flattest = smaller(descent / step_.squared_length, step_.flattest);
-        if (any(flattest < kFlat * typical && descent < 1e-8 * typical * total_)) {
-          return FitStatus::kSeparable;
-        }
+      const V reach = largest_by_fit<Cell>(longest), descent = in_lanes(equations.descent);
+      if (free && any(descent < 1e-8 * typical * total_) &&
+          any(equations.flattest() < kFlat * typical)) {
+        return FitStatus::kSeparable;
       }
       const Mask is_last = reach <= kSettled || descent <= 1e-20 * typical * total_;
       // A short step is sure to descend.
-      if (take(search(!(is_last || reach < 0.5), 0.1, reach), is_last)) return FitStatus::kOk;
-      move_scores();
+      take(search(!(is_last || reach < 0.5), 0.1, reach), is_last);
+      if (!any(is_open_)) return FitStatus::kOk;
     }
     return FitStatus::kUnconverged;
   }
@@ -129,11 +127,11 @@ class Newton {
         force = mul_add(rows.weight(i), magnitude(before.slope) + magnitude(after), force);
       });
       // Beside a narrow bend, rounding blurs a penalty's curvature, and so spoils long steps.
-      const V blur = 1e-15 * step_.steepest * root(total_ * step_.squared_length);
-      const Mask is_last = Rows::sum(imbalance) + blur <= kBalance * Rows::sum(force);
-      const bool has_converged = take(search(!is_last, 1e-3, V{}), is_last);
-      move_scores();
-      if (has_converged) return FitStatus::kOk;
+      const V blur = equations.blur() * sqrt(total_);
+      const Mask is_last =
+          sum_by_fit<Cell>(imbalance) + blur <= in_lanes(kBalance * sum_by_fit<Cell>(force));
+      take(search(!is_last, 1e-3, V{}), is_last);
+      if (!any(is_open_)) return FitStatus::kOk;
     }
     return FitStatus::kUnconverged;
   }
@@ -178,16 +176,17 @@ class Newton {
     rows.by_chunks([&](Index from, Index end) {
       add_derivatives(rows, loss_, floor, from, end, score_ + from, sums_);
     });
-    step_ = equations.solve(sums_);
-    rows.combine(equations.steps(), n_, 0, rows.size(),
+    equations.solve(sums_);
+    rows.combine(equations.step, n_, 0, rows.size(),
                  [&, moves = move_](Index i, V move) JWERM_INLINE { visit(i, moves[i] = move); });
   }
 
-  // For the fits that want it, a length of step at which all but a share of the descent is gone. A
-  // smooth loss gives the `reach` of a whole step.
+  // For the fits that want it, a length of step at which all but a share of the descent is gone.
+  // The others get 1, or 0 once they have converged. A smooth loss gives the `reach` of a whole
+  // step.
   V search(Mask is_wanted, double share, V reach) const {
     const Rows rows = columns_;
-    V low{}, high = splat(kInfinity), t = splat(1);
+    V low{}, high = splat(kInfinity), t = pick(is_open_, splat(1), V{});
     is_wanted = is_wanted && is_open_;
     for (int trial = 0; any(is_wanted); ++trial) {
       V slopes{}, curvatures{};
@@ -200,12 +199,14 @@ class Newton {
               curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
             });
       });
-      const V slope = Rows::sum(slopes) + step_.penalty_slope + t * step_.penalty_curvature;
+      const V slope =
+          sum_by_fit<Cell>(slopes) + equations.penalty_slope + t * equations.penalty_curvature;
       const Mask has_overshot = slope > 0 && t * reach > 2;
-      is_wanted = is_wanted && (has_overshot || !(magnitude(slope) <= share * step_.descent));
+      is_wanted =
+          is_wanted && (has_overshot || !(magnitude(slope) <= in_lanes(share * equations.descent)));
       if (!any(is_wanted)) break;
       low = pick(slope < 0, t, low), high = pick(slope < 0, high, t);
-      const V newton = t - slope / (Rows::sum(curvatures) + step_.penalty_curvature);
+      const V newton = t - slope / (sum_by_fit<Cell>(curvatures) + equations.penalty_curvature);
       // The last case that holds gives the next length. Every third trial bisects.
       V next = pick(high > 4 * low, root(low * high), (low + high) / 2);
       next = pick(low == 0, high / 8, next);
@@ -220,15 +221,12 @@ class Newton {
     return t;
   }
 
-  // Returns whether every fit has now taken its last step.
-  bool take(V t, Mask is_last) {
-    equations.take(taken_ = pick(is_open_, t, V{}));
+  void take(V t, Mask is_last) {
+    for (int j = 0; j < n_; ++j) equations.u[j] += as_cell<Cell>(t) * equations.step[j];
     is_open_ = is_open_ && !is_last;
-    return !any(is_open_);
-  }
-
-  void move_scores() const {
-    V *const score = score_, *const move = move_, t = taken_;
+    // Only a clipped loss may go on, with a narrower bend.
+    if (!any(is_open_) && loss_.shape != LossShape::kClipped) return;
+    V *const score = score_, *const move = move_;
     for (Index i = 0, size = Rows(columns_).size(); i < size; ++i) {
       score[i] = mul_add(t, move[i], score[i]);
     }
@@ -240,9 +238,7 @@ class Newton {
   V *score_, *move_;
   LossForm loss_{};
   double total_ = 0;
-  Step step_{};
-  V taken_{};  // The length of the latest step.
-  Mask is_open_{};
+  Mask is_open_{};  // The fits that have not converged.
 };
 
 }  // namespace jwerm::JWERM_ISA

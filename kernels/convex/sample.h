@@ -11,7 +11,7 @@ namespace jwerm::JWERM_ISA {
 class Sample {
  public:
   Columns columns;
-  Square products;  // Of the weighted columns.
+  Square<double> products;  // Of the weighted columns.
   double* centre;
   Index first = 0, end = 0;  // Among the job's rows.
   double total = 0;          // Of the weights.
@@ -24,7 +24,7 @@ class Sample {
   Sample(const ConvexJob& job, Arena& arena)
       : columns(job.features + 1, job.most_rows, arena),
         products(columns.n, arena),
-        centre(reals(arena, columns.n)),
+        centre(zeros<double>(arena, columns.n)),
         job_(job),
         n_(columns.n),
         sums_(n_, arena) {}
@@ -105,13 +105,13 @@ class Sample {
     total = weighed_ + has_one_class * one_row;
     mean_target = (sum_lanes(events) + prior) / total, some_target = reference[n - 1];
 
-    const Slices<1> rows = columns;
+    const Slices<double> rows = columns;
     sums_.clear();
     rows.by_chunks([&](Index from, Index to) {
       for (int j = 1; j < n; ++j) {
         const V mean = splat(centre[j]);
-        for (V *x = columns.panel(from) + j, *last = columns.panel(to); x < last; x += n)
-          *x -= mean;
+        V* x = columns.panel(from) + j;
+        for (Index i = from; i < to; ++i, x += n) *x -= mean;
       }
       rows.add_products(columns.weight + from, columns.weight + from, from, to, sums_);
     });
@@ -119,11 +119,11 @@ class Sample {
   }
 
   // Replaces each row x by Tx, for a lower triangle T.
-  void transform(const Square& T) {
-    const Slices<1> rows = columns;
+  void transform(const Square<double>& T) {
+    const Slices<double> rows = columns;
     rows.by_chunks([&](Index from, Index to) {
       for (int j = n_ - 1; j >= 0; --j) {
-        rows.combine([row = T[j]](int k) { return splat(row[k]); }, j + 1, from, to,
+        rows.combine(T[j], j + 1, from, to,
                      [column = columns.cells + j, n = n_](Index i, V sum) { column[i * n] = sum; });
       }
     });

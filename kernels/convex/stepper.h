@@ -14,24 +14,24 @@ constexpr Index kWitnesses = 32;
 // Every step starts from the same point, so the old rows' derivatives are summed only once.
 class Stepper {
  public:
-  Stepper(const ConvexJob& job, Sample& sample, Axes& axes, Arena& arena)
+  Stepper(const ConvexJob& job, Sample& sample, Arena& arena)
       : job_(job),
         n_(job.features + 1),
         sample_(sample),
-        axes_(axes),
+        axes_(n_, arena),
         old_(n_, arena),
         all_(n_, arena),
         H_(n_, arena),
-        gradient_(reals(arena, n_)),
-        step_(reals(arena, n_)),
-        work_(reals(arena, n_)) {}
+        gradient_(zeros<double>(arena, n_)),
+        step_(zeros<double>(arena, n_)),
+        work_(zeros<double>(arena, n_)) {}
 
   // Returns whether the step was short enough to trust. If not, the fit must be searched for.
   bool step(const Solution& fit, const ConvexScheme& scheme, const Span& span, Index q) {
     const Index first = span.row + job_.oldest[q], end = sample_.end_of(span, q);
     const double rows = end - first, news = span.first_row + job_.known[q] - fit.known;
     const bool is_trusted =
-        scheme.leeway > 0 && FitStatus(fit.status) == FitStatus::kOk && fit.rows > 0 &&
+        FitStatus(fit.status) == FitStatus::kOk && fit.rows > 0 &&
         (rows - fit.searched_rows) * kStalest < fit.searched_rows &&
         find_step(fit, scheme, first, end, q) &&
         reach(fit, most(first, end - Index(news) - kWitnesses), end) <= scheme.leeway;
@@ -52,22 +52,25 @@ class Stepper {
     all_.fold_products(H_);
 
     const double factor = penalty_factor(job_.loss, sample_.spread_at(q));
-    axes_.penalise(job_, q, factor * scheme.anchor, factor * scheme.ridge);
-    axes_.whiten(H_);
+    axes_.find(job_, q, factor * scheme.anchor, factor * scheme.ridge, H_);
     axes_.P.combine(fit.searched_b, n_, gradient_);
     for (int j = 0; j < n_; ++j) gradient_[j] += sum_lanes(all_.plain(j)) - axes_.pull[j];
-    for (int j = 0; j < n_; ++j) work_[j] = -dot(axes_.T[j], gradient_, j + 1);
-    axes_.T.combine(work_, n_, step_);
+    int rank = 0;
+    for (int j = 0; j < n_; ++j) {
+      work_[j] = -dot(axes_.inverse[j], gradient_, j + 1) * axes_.inverse_pivots[j];
+      rank += axes_.inverse_pivots[j] > 0;
+    }
+    axes_.inverse.combine(work_, n_, step_);
     axes_.shorten(step_);
-    return dot(axes_.kept, axes_.kept, n_) == dot(fit.kept, fit.kept, n_);
+    return rank == dot(fit.kept, fit.kept, n_);
   }
 
   void add(const Solution& fit, Index first, Index end, const Sums& sums) {
     for (; first < end; first += kChunk * kLanes) {
       sample_.take(first, least(first + kChunk * kLanes, end), fit.centre);
-      const Slices<1> rows = sample_.columns;
+      const Slices<double> rows = sample_.columns;
       V scores[kChunk];
-      rows.combine([&](int j) { return splat(fit.searched_b[j]); }, n_, 0, rows.size(),
+      rows.combine(fit.searched_b, n_, 0, rows.size(),
                    [&](Index i, V sum) { scores[i] = sum - offset(job_.loss, rows.target(i)); });
       add_derivatives(rows, job_.loss, 0, 0, rows.size(), scores, sums);
     }
@@ -76,22 +79,21 @@ class Stepper {
   // How far the step moves the scores of some rows.
   double reach(const Solution& fit, Index first, Index end) {
     sample_.take(first, end, fit.centre);
-    const Slices<1> rows = sample_.columns;
+    const Slices<double> rows = sample_.columns;
     V longest{};
-    rows.combine([&](int j) { return splat(step_[j]); }, n_, 0, rows.size(),
-                 [&](Index i, V move) {
-                   longest = larger(longest, pick(rows.weight(i) > 0, magnitude(move), V{}));
-                 });
-    return std::isfinite(dot(step_, step_, n_)) ? lane(rows.largest(longest), 0) : kInfinity;
+    rows.combine(step_, n_, 0, rows.size(), [&](Index i, V move) {
+      longest = larger(longest, pick(rows.weight(i) > 0, magnitude(move), V{}));
+    });
+    return std::isfinite(dot(step_, step_, n_)) ? -lowest_lane(-longest) : kInfinity;
   }
 
   const ConvexJob& job_;
   const int n_;
   Sample& sample_;
-  Axes& axes_;
+  Axes<double> axes_;
   Sums old_, all_;
   Index summed_ = 0;  // The rows in `old_`, which are whole panels.
-  Square H_;
+  Square<double> H_;
   double *gradient_, *step_, *work_;
 };
 

@@ -274,8 +274,9 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
                      Reals loss, Integers spans, Reals rows, Reals weights, Integers clock,
                      Reals queries, Integers known, Integers oldest, Reals long_run,
                      Reals mean_weight, Reals anchors, Reals settings, Reals profiles,
-                     Reals state_in, RealsOut state, RealsOut predictions, FlagsOut shrunk,
-                     RealsOut leverage, RealsOut coefficients, ffi::ResultBuffer<ffi::S8> status) {
+                     Reals state_in, Integers marks, RealsOut state, RealsOut predictions,
+                     FlagsOut shrunk, RealsOut leverage, RealsOut coefficients,
+                     ffi::ResultBuffer<ffi::S8> status, RealsOut marked) {
   carry_over(state_in, state);
   const Index series = spans.dimensions()[0], schemes = settings.dimensions()[0];
   const Span* own = records<Span>(spans);
@@ -306,7 +307,9 @@ ffi::Future minimise(ffi::ThreadPool pool, std::string_view name, Index intercep
                       shrunk->typed_data(),
                       or_null(*leverage),
                       or_null(*coefficients),
-                      status->typed_data()};
+                      status->typed_data(),
+                      or_null(marks),
+                      marked->typed_data()};
   const InstructionSet* isa = find_instruction_set(name);
   // Long memories tend to come last in a grid, and should start first.
   return in_parallel(pool, series * schemes, [=](Index i, void* scratch) {
@@ -517,12 +520,14 @@ JWERM_HANDLER(jwerm_minimise, with_instruction_set()
                                   .Arg<Reals>()
                                   .Arg<Reals>()
                                   .Arg<Reals>()
+                                  .Arg<Integers>()
                                   .Ret<Reals>()
                                   .Ret<Reals>()
                                   .Ret<Flags>()
                                   .Ret<Reals>()
                                   .Ret<Reals>()
                                   .Ret<ffi::Buffer<ffi::S8>>()
+                                  .Ret<Reals>()
                                   .To(minimise))
 
 JWERM_HANDLER(jwerm_constrain, with_pool()

@@ -244,23 +244,28 @@ void check_minimise(int number) {
   const std::pair<Reals, Reals> all = long_run(p, spans, rows, weights, known);
   Reals anchors = c.reals(c.maybe("anchored") * asked * m),
         profile(c.choose("ages", {0, 0, 8, 9}), 1);
-  const ConvexScheme scheme{profile.empty() * 0.01,
+  const bool steps = profile.empty() && loss.shape != LossShape::kClipped && c.maybe("steps");
+  const ConvexScheme scheme{(profile.empty() && !steps) * 0.01,
                             profile.empty() ? HUGE_VAL : profile.size(),
                             profile.empty() ? -1.0 : 0,
                             double(c.choose("ridge", {0, 2})),
                             anchors.empty() ? 0 : 1.0,
                             HUGE_VAL,
-                            0};
+                            steps * 0.5};
+  const Index count = c.choose("schemes", {1, 3, 5}), cells = count * asked;
+  std::vector<ConvexScheme> schemes(count, scheme);
+  for (Index k = 0; k < count; ++k) schemes[k].ridge *= k + 1;
   const bool intercept = !p || c.maybe("intercept");
   compare(1e-4, [&](const InstructionSet& isa) {
-    Reals state(4 + m * (5 + m)), predictions(asked), leverage(asked), coefficients(asked * m);
-    Flags shrunk(asked);
-    std::vector<std::int8_t> status(asked);
+    Reals state(count * (4 + m * (5 + m))), predictions(cells), leverage(cells),
+        coefficients(cells * m);
+    Flags shrunk(cells);
+    std::vector<std::int8_t> status(cells);
     const ConvexJob job{loss,
                         p,
                         intercept,
                         true,
-                        1,
+                        count,
                         asked,
                         Index(profile.size()),
                         n,
@@ -274,7 +279,7 @@ void check_minimise(int number) {
                         all.first.data(),
                         all.second.data(),
                         or_null(anchors),
-                        &scheme,
+                        schemes.data(),
                         profile.data(),
                         state.data(),
                         predictions.data(),
@@ -282,7 +287,9 @@ void check_minimise(int number) {
                         leverage.data(),
                         coefficients.data(),
                         status.data()};
-    with_scratch([&](void* memory) { return isa.minimise(job, 0, 0, memory); });
+    for (Index k = 0; k < count; ++k) {
+      with_scratch([&](void* memory) { return isa.minimise(job, 0, k, memory); });
+    }
     // Without a penalty, few rows need not have just one minimum.
     return scheme.ridge ? std::vector{predictions, as_reals(shrunk)} : std::vector<Reals>{};
   });

@@ -33,6 +33,9 @@ def minimise(
     keep: Collection[str],
 ) -> tuple[Reals, Predictions]:
     state, n, runs = state.copy(), block.features + 1, convex.Runs.of(block)
+    wants_all = "coefficients" in keep
+    if block.marked is not None:
+        keep = {*keep, "coefficients"}
     predicted = Predictions.blank(
         state.shape[1], len(block.known), block.features, {*keep, "status"}
     )
@@ -49,6 +52,9 @@ def minimise(
                     places = runs.owners[at] - run.start if len(fits.b) > 1 else slice(None)
                     part = _answer(problem, ragged.select(fits, places), block.queries[at], keep)
                     predicted.put(part, slice(scheme, scheme + 1), at)
+    if block.marked is not None and (every := predicted.coefficients) is not None:
+        marked = every[:, block.marked]
+        predicted = predicted._replace(coefficients=every if wants_all else None, marked=marked)
     return state, predicted
 
 

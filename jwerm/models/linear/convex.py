@@ -85,10 +85,11 @@ class ConvexLearner(Learner):
         solutions = solutions.copy()
         new_rows = state.block(queries, state.used, end)
         moments, covariance, mean_weight = self._engine.long_run(state.long_run, new_rows)
-        if queries.marked is not None:  # Beside the search, writing them all costs nothing.
-            want = {*want, "coefficients"}
         count = len(queries.known)
         predictions = Predictions.blank(self.schemes, count, self.features, {*want, "status"})
+        if queries.marked is not None:
+            shape = self.schemes, queries.marked.sum(), 1 + self.features
+            predictions = predictions._replace(marked=np.empty(shape))
         if count:
             block = state.block(queries, state.first, end)
             groups = ragged.owners(queries.counts)
@@ -111,8 +112,6 @@ class ConvexLearner(Learner):
                     some, solutions[:, schemes], block._replace(clock=ticks), long_run, want
                 )
                 predictions.put(part, schemes)
-        if queries.marked is not None and predictions.coefficients is not None:
-            predictions = predictions._replace(marked=predictions.coefficients[:, queries.marked])
         if self._schemes.is_anchored:  # The fit to full history needs every row that it is allowed.
             outlived = self._age_weights.beyond_max_rows(state, end)
         else:
@@ -128,6 +127,6 @@ class ConvexLearner(Learner):
         long_run: LongRun,
     ) -> tuple[Float[np.ndarray, "groups 1 cells"], Float[np.ndarray, "queries 1+features"]]:
         """Fit full history with no penalty. Give its new solution, and its coefficients."""
-        fit = fits._replace(intercept=True, blanks=False)
+        fit, block = fits._replace(intercept=True, blanks=False), block._replace(marked=None)
         solution, found = self._engine.minimise(fit, solution, block, long_run, ["coefficients"])
         return solution, np.nan_to_num(np.asarray(found.coefficients)[0])
