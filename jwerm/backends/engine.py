@@ -77,7 +77,10 @@ class Engine(Protocol):
         long_run: LongRun,
         keep: Collection[str],
     ) -> tuple[Float[np.ndarray, "series schemes cells"], Predictions]:
-        """Answer each query from a fit to the rows that it knows. The state holds `Solution`s."""
+        """Answer each query from a fit to the rows that it knows. The state holds `Solution`s.
+
+        The coefficients at the block's marked queries come on the side.
+        """
 
     def constrain(
         self,

@@ -3,7 +3,7 @@
 Rows are centred, and turned onto axes on which their weighted products and the penalty sum to the
 identity. Axes that the rows leave empty are left out, which gives the shortest slopes in
 standardised units. These functions serve the xla engine and traced calls alike, and
-kernels/convex/convex.h does the same in C++.
+kernels/convex/ does the same in C++, but turns only rows that are badly conditioned.
 """
 
 from collections.abc import Collection

@@ -102,7 +102,7 @@ def has_shape(loss: Loss, *shapes: Shape) -> bool:
 
 
 def bend_of(loss: Loss) -> float:
-    """Give the distance in the score over which a curvature holds: none at a kink, or if unknown."""
+    """Give the distance in the score over which a curvature holds: 0 at a kink, or if unknown."""
     if loss.form is None:
         return 0
     return 1 if has_shape(loss, *SMOOTH) else loss.form.width * loss.form.high

@@ -10,6 +10,7 @@ from scipy import optimize, special
 from sklearn import linear_model, metrics
 
 import jwerm
+from jwerm.models.linear.convex_schemes import Refits
 
 GRID = (
     jwerm.Window(60)
@@ -155,6 +156,74 @@ def test_the_default_refits_eight_half_lives_twice_in_each():
     pull = 2 / 8 * np.r_[0, X[:known].var(axis=0)] * b
     slope = w * (special.expit(Z @ b) - y[known - 128 : known]) @ Z
     np.testing.assert_allclose(slope + pull, 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "huber:0.5"])
+@pytest.mark.parametrize("count", [3, 5])
+def test_penalties_that_are_searched_together_each_reach_their_minimum(loss, count, native):
+    X, y = sample(loss, 45)
+    X, ridges = np.c_[X, np.ones(45)], 0.05 * 4.0 ** np.arange(count)
+    fitted = jwerm.fit(X, y, jwerm.Exponential(9), jwerm.Linear(ridges), loss=loss, engine=native)
+    found = fitted.predict(X)
+    errors = found - y[:, None] if loss == "logistic" else np.clip(found - y[:, None], -0.5, 0.5)
+    slope = errors.T * 2 ** (np.arange(-44, 1) / 9) @ np.c_[np.ones(45), X[:, :3]]
+    unit = 1 if loss == "logistic" else 0.5 / y.std()
+    slope[:, 1:] += 2 * unit * ridges[:, None] * X[:, :3].var(axis=0) * fitted.coefficients[:, 1:4]
+    np.testing.assert_allclose(slope, 0, atol=1e-5)
+    assert np.isnan(fitted.coefficients[:, 4]).all()
+
+
+class Stepping(jwerm.Linear):
+    """It has so much leeway that a short history takes steps."""
+
+    refits = Refits(patience=16, baseline_patience=2048, baseline_leeway=0.2, half_lives=8)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "huber:0.5"])
+def test_full_history_is_a_minimum_or_one_short_step_from_the_last(loss, either_engine):
+    X, y = sample(loss)
+    X[:, 2] = np.arange(230) >= 200  # The rank changes late.
+    settings = {"loss": loss, "engine": either_engine, "keep": "coefficients"}
+    path = jwerm.walk_forward(X, y, jwerm.Expanding(), Stepping(1), **settings).coefficients[:, 0]
+    path, Z = np.nan_to_num(path), np.c_[np.ones(230), X]
+
+    def newton_step(b, known):
+        score, unit = Z[:known] @ b, 1 if loss == "logistic" else 0.5 / y[:known].std()
+        errors, chance = score - y[:known], special.expit(score)
+        slope = chance - y[:known] if loss == "logistic" else errors.clip(-0.5, 0.5)
+        curvature = chance * (1 - chance) if loss == "logistic" else abs(errors) < 0.5
+        P = 2 * unit * np.diag(Z[:known].var(axis=0))
+        hessian = Z[:known].T * curvature @ Z[:known] + P
+        return -np.linalg.pinv(hessian) @ (slope @ Z[:known] + P @ b)
+
+    searches = [16]  # No fit to so few rows is a step.
+    for known in range(17, 230):
+        last = path[searches[-1]]
+        step = newton_step(last, known)
+        is_short = abs(Z[max(known - 33, 0) : known] @ step).max() <= (
+            0.2 if loss == "logistic" else 0.1
+        )
+        if is_short and 16 * known < 17 * searches[-1] and known != 201:
+            np.testing.assert_allclose(path[known], last + step, atol=1e-9)
+        else:
+            np.testing.assert_allclose(newton_step(path[known], known), 0, atol=1e-5)
+            searches.append(known)
+    assert len(searches) < 170
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "huber:0.5"])
+def test_the_default_baseline_stays_by_the_minimum_in_any_blocks(loss, blocks_of):
+    X, y = sample(loss, 900)
+    y[7::50] = np.nan
+    found = []
+    for rows in 900, 211:
+        blocks_of(rows)
+        result = jwerm.backtest(X, y, loss=loss, keep="predictions")
+        found.append(result.predictions)
+    np.testing.assert_array_equal(*found)
+    own = jwerm.Linear(anchor=result.schemes.anchor[-4])
+    exact = jwerm.walk_forward(X, y, jwerm.Expanding(), own, loss=loss).predictions[:, 0]
+    np.testing.assert_allclose(found[0][100:, -4], exact[100:], rtol=2e-3, atol=2e-3)
 
 
 def test_durations_and_max_rows(either_engine):
