@@ -41,6 +41,7 @@ CASES = {
     "poisson": {"loss": "poisson", "level": 90},
     "pinball": {"weights": HALF_LIVES, "loss": "pinball:0.8"},
     "spline": {"weights": HALF_LIVES, "model": jwerm.Basis("spline")},
+    "spline-huber": {"weights": HALF_LIVES, "model": jwerm.Basis("spline", 4), "loss": "huber"},
     "mlp": {"weights": HALF_LIVES, "model": jwerm.MLP(width=4, depth=1)},
     "module": {"weights": HALF_LIVES, "model": jwerm.Network(nn.Dense(1), 300, 64, 0.1)},
     "estimator": {"weights": HALF_LIVES, "model": Ridge(1e-9)},

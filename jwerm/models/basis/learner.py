@@ -187,12 +187,9 @@ class BasisLearner(Learner):
         summaries = _BasisSummaries._make(state.summaries)
         parts = summaries.parts.copy()
         for group, saved in enumerate(summaries.solutions.each()):
-            layout = self._unpacked(summaries.layouts[group])
-            if layout.review == 0:
+            parts[group] = self._blank_parts(summaries.layouts[group])
+            if parts[group] is None:
                 continue
-            if not ((layout.sizes >= 1) & (layout.sizes <= MOST_COLUMNS)).all():
-                raise ValueError("its sizes are out of range")
-            parts[group] = self._parts(layout, {})
             blanks = self._solutions(parts[group])
             if sum(blank.size for blank in blanks) != saved.size:
                 raise ValueError("its solutions have the wrong length")
@@ -249,6 +246,21 @@ class BasisLearner(Learner):
 
     def _unpacked(self, cells: Float[np.ndarray, "*groups cells"]) -> _BasisLayout:
         return _BasisLayout._make(split(cells, [(), (3, self.features), (self.schemes,)]))
+
+    def searched_parts(self, cells: Float[np.ndarray, " cells"]) -> list[tuple[int, int]]:
+        """Count the fits and the columns of each part whose solutions a packed layout keeps."""
+        parts = self._blank_parts(cells) if self._is_searched else None
+        return [
+            (part.solutions.shape[1], 1 + part.learner.features) for part in (parts or {}).values()
+        ]
+
+    def _blank_parts(self, cells: Float[np.ndarray, " cells"]) -> _Parts | None:
+        layout = self._unpacked(cells)
+        if layout.review == 0:
+            return None
+        if not ((layout.sizes >= 1) & (layout.sizes <= MOST_COLUMNS)).all():
+            raise ValueError("its sizes are out of range")
+        return self._parts(layout, {})
 
     def _solutions(self, parts: _Parts | None) -> list[Reals]:
         return [part.solutions for part in parts.values()] if parts and self._is_searched else []

@@ -1,9 +1,9 @@
 """Converts the arrays of a version 1 file to those of version 2.
 
 The fits, the mixers' records, the timeline and the log carry over as they are, but for repeats of
-a summary. Version 2 also keeps each column's range, the naive forecasts and more of each error.
-Those are worked out from what the file holds, and whatever it cannot tell is learnt from the rows
-to come.
+a summary. Version 2 also keeps each column's range, the naive forecasts, a convex fit's last search
+and more of each error. Those are worked out from what the file holds, and whatever it cannot tell
+is learnt from the rows to come.
 """
 
 from dataclasses import replace
@@ -34,7 +34,7 @@ from jwerm.online.screen.ranges import Range
 from jwerm.online.screen.screen import NEVER, ScreenState
 from jwerm.persist import archive
 from jwerm.persist.archive import Arrays
-from jwerm.persist.version_1 import names
+from jwerm.persist.version_1 import names, solutions
 from jwerm.persist.version_1.moments import RecoveredMoments
 from jwerm.persist.version_1.reopening import reopened
 
@@ -53,6 +53,7 @@ def converted(arrays: Arrays, empty: History) -> Arrays:
         for place in range(len(learner.scheme_sets)):  # Version 1 kept a summary for each scheme.
             name = f"state.predictor.fits.summaries.{place}"
             old[name] = learner.of_weightings(old[name], place)
+    old |= solutions.converted(old, learner)
     initial = archive.named(empty.arrays)
     old |= {name: initial[name] for name in names.not_carried_over(initial)}
     history = replace(empty, **archive.filled(empty.arrays, old))
