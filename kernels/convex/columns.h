@@ -59,9 +59,10 @@ class Slices {
   JWERM_HOT V weight(Index i) const { return read(numbers(rows_.weight) + i * kRows); }
   JWERM_HOT V target(Index i) const { return read(numbers(rows_.target) + i * kRows); }
 
+  // From the last to the first. Other passes go forwards, so each starts on rows that are in cache.
   template <class Visit>
   JWERM_HOT void by_chunks(Visit visit) const {
-    for (Index from = 0; from < size(); from += kChunk) visit(from, least(from + kChunk, size()));
+    for (Index end = size(); end > 0; end -= kChunk) visit(most(end - kChunk, 0), end);
   }
 
   // Over some slices, with which v and h begin. How slices are shared among calls changes no bit.

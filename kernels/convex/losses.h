@@ -16,11 +16,6 @@ struct Derivatives {
   V slope, curvature;
 };
 
-// A clipped loss's scores are kept less their targets.
-JWERM_HOT V offset(const LossForm& loss, V target) {
-  return loss.shape == LossShape::kClipped ? target : V{};
-}
-
 // The exponential in a smooth loss's derivatives.
 JWERM_HOT V power_for(LossShape shape, V score) {
   if (shape == LossShape::kGamma) return exponential(-score);

@@ -34,7 +34,7 @@ void add_derivatives(const Slices<Cell> rows, const LossForm& loss, double floor
   V slope[kChunk], curvature[kChunk];
   for_derivatives(
       rows, loss, from, end, [&](Index i) { return scores[i - from]; },
-      [&](Index i, Derivatives at) {
+      [&](Index i, Derivatives at) JWERM_INLINE {
         slope[i - from] = rows.weight(i) * at.slope;
         curvature[i - from] = rows.weight(i) * (at.curvature + floor);
       });
@@ -63,12 +63,15 @@ class Newton {
   FitStatus run(const LossForm& loss, double total, double typical, double reference, bool free) {
     loss_ = loss, total_ = total;
     const Rows rows = columns_;
-    V largest{};
-    rows.combine(equations.u, n_, 0, rows.size(), [&, score = score_](Index i, V sum) {
-      score[i] = sum - offset(loss, rows.target(i));
-      largest = larger(largest, larger(magnitude(score[i]), magnitude(rows.target(i) - reference)));
-    });
+    const auto keep = [&, score = score_](Index i, V sum) JWERM_INLINE { score[i] = sum; };
+    rows.combine(equations.u, n_, 0, rows.size(), keep);
     if (loss.shape != LossShape::kClipped) return smooth(typical, free);
+    V largest{};
+    for (Index i = 0; i < rows.size(); ++i) {
+      score_[i] -= rows.target(i);
+      largest =
+          larger(largest, larger(magnitude(score_[i]), magnitude(rows.target(i) - reference)));
+    }
     const double rounding = kKink / (loss.high - loss.low);
     if (all(rounding * larger(largest, splat(typical)) <= loss.width)) return kinked();
 
@@ -96,7 +99,7 @@ class Newton {
     for (int iteration = 0; iteration < 100; ++iteration) {
       if (free && loss_.shape == LossShape::kLogistic && splits()) return FitStatus::kSeparable;
       V longest{};
-      find_step(1e-14 * typical, [&](Index i, V move) {
+      find_step(1e-14 * typical, [&](Index i, V move) JWERM_INLINE {
         longest = larger(longest, pick(rows.weight(i) > 0, magnitude(move), V{}));
       });
       const V reach = largest_by_fit<Cell>(longest), descent = in_lanes(equations.descent);
@@ -119,7 +122,7 @@ class Newton {
     is_open_ = V{} == 0;
     for (int iteration = 0; iteration < 200 + 30 * n_; ++iteration) {
       V imbalance{}, force{};
-      find_step(floor, [&, score = score_](Index i, V move) {
+      find_step(floor, [&, score = score_](Index i, V move) JWERM_INLINE {
         const Derivatives before = derivatives(loss, score[i], V{}, V{});
         const V after = derivatives(loss, score[i] + move, V{}, V{}).slope;
         const V surprise = after - before.slope - (before.curvature + floor) * move;
@@ -173,7 +176,7 @@ class Newton {
   JWERM_HOT void find_step(double floor, Visit visit) {
     const Rows rows = columns_;
     sums_.clear();
-    rows.by_chunks([&](Index from, Index end) {
+    rows.by_chunks([&](Index from, Index end) JWERM_INLINE {
       add_derivatives(rows, loss_, floor, from, end, score_ + from, sums_);
     });
     equations.solve(sums_);
@@ -193,7 +196,7 @@ class Newton {
       rows.by_chunks([&](Index from, Index end) JWERM_INLINE {
         for_derivatives(
             rows, loss_, from, end, [&](Index i) { return mul_add(t, move_[i], score_[i]); },
-            [&](Index i, Derivatives at) {
+            [&](Index i, Derivatives at) JWERM_INLINE {
               const V lever = rows.weight(i) * move_[i];
               slopes = mul_add(lever, at.slope, slopes);
               curvatures = mul_add(lever * move_[i], at.curvature, curvatures);
@@ -235,7 +238,7 @@ class Newton {
   const Columns& columns_;
   const int n_;
   Sums sums_;
-  V *score_, *move_;
+  V *score_, *move_;  // For a clipped loss, scores are kept less their targets.
   LossForm loss_{};
   double total_ = 0;
   Mask is_open_{};  // The fits that have not converged.

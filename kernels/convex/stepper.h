@@ -66,12 +66,13 @@ class Stepper {
   }
 
   void add(const Solution& fit, Index first, Index end, const Sums& sums) {
+    const bool is_clipped = job_.loss.shape == LossShape::kClipped;
     for (; first < end; first += kChunk * kLanes) {
       sample_.take(first, least(first + kChunk * kLanes, end), fit.centre);
       const Slices<double> rows = sample_.columns;
       V scores[kChunk];
       rows.combine(fit.searched_b, n_, 0, rows.size(),
-                   [&](Index i, V sum) { scores[i] = sum - offset(job_.loss, rows.target(i)); });
+                   [&](Index i, V sum) { scores[i] = is_clipped ? sum - rows.target(i) : sum; });
       add_derivatives(rows, job_.loss, 0, 0, rows.size(), scores, sums);
     }
   }
