@@ -47,9 +47,10 @@ class ConvexLearner(Learner):
         self.schemes = len(schemes)
         self.features = self.width = setup.features
         self._engine = setup.engine
+        # The user's own function is called only on the user's thread.
+        self.overlaps = setup.engine.overlaps and setup.loss.form is not None
         self._loss = setup.loss
         self._intercept = intercept
-        self._refits = refits
         self._age_weights = schemes.age_weights
         self._settings = {key: schemes.settings(own) for key, own in schemes.by_measure.items()}
 
@@ -73,8 +74,7 @@ class ConvexLearner(Learner):
 
     def block_size(self, want: Collection[str] = (), series: int = 1, abreast: int = 1) -> int:
         cells_per_row = self.schemes * (3 + self.features) + moments_size(self.features + 1)
-        most = 2048 if self._refits == AT_EVERY_ROW else 8192
-        return max(int(np.clip((1 << 22) // cells_per_row, 16, most)), 32 * (series - 1))
+        return max(int(np.clip((1 << 22) // cells_per_row, 16, 8192)), 32 * (series - 1))
 
     def step(
         self, state: LearnerState, batch: Batch, want: Collection[str] = ()
