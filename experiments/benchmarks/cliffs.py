@@ -7,7 +7,7 @@ import numpy as np
 
 import jwerm
 from experiments.benchmarks.grids import HALF_LIVES, ROWS
-from experiments.benchmarks.measure import Target, seconds, table
+from experiments.benchmarks.measure import Target, in_turn, table
 
 FEATURES, BACKTEST_ROWS, WINDOW = 7, 100_000, 250
 
@@ -19,7 +19,7 @@ def beside_plain() -> list[Target]:
     targets = []
     for name, (job, plain, bound) in _pairs().items():
         job(), plain()
-        own, other = seconds(job, 3), seconds(plain, 3)
+        own, other = in_turn(job, plain, repeats=8)
         print(f"| {name} | {1e3 * own:.3g} | {1e3 * other:.3g} |", flush=True)
         targets.append(Target(f"{name} / its plain neighbour, time", own / other, high=bound))
     return targets
@@ -34,6 +34,7 @@ def _pairs() -> dict[str, tuple[Job, Job, float]]:
     hours = np.datetime64("2020", "us") + np.arange(ROWS).astype("m8[h]")
     durations = jwerm.Exponential([f"{round(60 * half_life)}min" for half_life in HALF_LIVES])
     backtest = partial(jwerm.backtest, *table(BACKTEST_ROWS, FEATURES), progress=False)
+    series = np.arange(BACKTEST_ROWS) % 100
     return {
         "64 half-lives at a delay of 5": (partial(plain, delay=5), plain, 1.5),
         "64 half-lives with row weights": (partial(plain, sample_weight=row_weights), plain, 1.3),
@@ -44,4 +45,5 @@ def _pairs() -> dict[str, tuple[Job, Job, float]]:
             1,
         ),
         "Default backtest with intervals": (partial(backtest, level=[80, 95]), backtest, 1.15),
+        "Default backtest as 100 series": (partial(backtest, series=series), backtest, 4),
     }

@@ -58,6 +58,14 @@ def seconds(run: Callable[[], object], repeats: int = 5, span: float = 1) -> flo
     return min(times)
 
 
+def in_turn(*runs: Callable[[], object], repeats: int = 5, span: float = 2) -> list[float]:
+    """The same for several jobs, which take turns so that a slow spell of the machine slows all."""
+    rounds: list[list[float]] = []
+    while len(rounds) < repeats or np.sum(rounds) < span:
+        rounds.append([seconds(run, 1, 0) for run in runs])
+    return np.min(rounds, axis=0).tolist()
+
+
 def machine() -> str:
     from jwerm import backends
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import jwerm
-from experiments.benchmarks.measure import Target, seconds, table
+from experiments.benchmarks.measure import Target, in_turn, table
 
 FEATURES, SIZES = 7, (5_000, 50_000)
 
@@ -24,10 +24,9 @@ def beside_default() -> list[Target]:
             ("Splines", partial(default, y, model="spline"), 6),
             ("Gradient tuning", partial(default, y, select="gradient"), 5),
         )
-        default(y)
-        base = seconds(partial(default, y))
-        for name, run, bound in jobs:
-            taken = seconds(run, 2)  # The first run may be the one that warms up.
+        # The first round warms up.
+        base, *times = in_turn(partial(default, y), *(run for _, run, _ in jobs))
+        for (name, _, bound), taken in zip(jobs, times, strict=True):
             print(f"| {name} | {rows:,} | {taken:.2f} | {base:.2f} |", flush=True)
             label = f"{name}, {rows:,} rows: time / the default backtest's"
             targets.append(Target(label, taken / base, high=bound))

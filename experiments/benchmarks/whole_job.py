@@ -13,7 +13,7 @@ import psutil
 
 import jwerm
 from experiments.benchmarks import peers
-from experiments.benchmarks.measure import Target, seconds, table
+from experiments.benchmarks.measure import Target, in_turn, seconds, table
 
 OUTPUT_BYTES = 8 + 8 + 3
 """What a result keeps of a row, as the manual states: its forecast, its target and three flags."""
@@ -23,7 +23,7 @@ def default() -> list[Target]:
     X, y = table(100_000, 8)
     peer, half_lives = peers.POLARS_OLS.prepare(X, y), np.geomspace(8, 4096, 20)
     jwerm.backtest(X, y), peer(half_lives)
-    own, other = seconds(lambda: jwerm.backtest(X, y)), seconds(lambda: peer(half_lives))
+    own, other = in_turn(lambda: jwerm.backtest(X, y), lambda: peer(half_lives), repeats=8)
     print(f"\n100,000 x 8: default backtest {own:.2f} s; polars-ols, 20 half-lives {other:.2f} s")
     return [Target("Default backtest / polars-ols, time", own / other, high=0.6)]
 
