@@ -92,6 +92,13 @@ def test_an_automatic_size_follows_n_eff():
     assert jwerm.Basis().ridge.tolist() == [0]
 
 
+def test_a_long_history_needs_no_decay_in_the_grid():
+    X, y = curved(4700)
+    walk = jwerm.walk_forward(X, y, jwerm.Window(100), "relu", refit_every=2300)
+    expected = predicted(X[:4600], y[:4600], np.arange(4600) >= 4500, X[4600:])
+    assert_close(walk.predictions[4600:, 0], expected)
+
+
 def test_a_walk_has_the_fits_of_the_rows_that_it_knows(blocks_of):
     X, y, own = gappy(5200)
     grid = jwerm.Exponential(900) + jwerm.Window(200)

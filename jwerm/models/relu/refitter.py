@@ -1,6 +1,5 @@
 """Fits one group at a time: from its rows while they are few, and then from running moments."""
 
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,21 +39,21 @@ class Refitter:
 
     def refits(self, origins: Integers) -> Iterator[Refits]:
         """Fit the first so many rows, for each of some counts that ascend."""
-        plan, empty, young = self._plan, 0, 0
+        plan, empty, few = self._plan, 0, 0
         if self.moments is None:
-            empty, young = self._sums.usable(origins).searchsorted([0, SCALING_ROWS], side="right")
+            empty, few = self._sums.usable(origins).searchsorted([0, SCALING_ROWS], side="right")
         if empty:
             no_rows = np.zeros((empty, len(plan.order)))
             yield Refits(plan.by_scheme(plan.settings.sizes(no_rows)))
-        for some in plan.batches(young - empty):
-            yield self._solved(self._from_rows(origins[empty:young][some]))
-        if young < len(origins):
-            yield from map(self._solved, self._folded(origins[-1], origins[young:]))
+        for some in plan.batches(few - empty):
+            yield self._solved(self._from_rows(origins[empty:few][some]))
+        if few < len(origins):
+            yield from map(self._solved, self._folded(origins[-1], origins[few:]))
 
     def fold(self, known: int) -> None:
         """Fold what may be folded of the first so many rows."""
         if self.moments is not None or self._sums.usable(np.array(known)) > SCALING_ROWS:
-            deque(self._folded(known, np.empty(0, np.int64)), maxlen=0)
+            list(self._folded(known, origins=np.empty(0, np.int64)))
 
     def _from_rows(self, origins: Integers) -> Moments:
         """Sum all the rows before each origin, under a scaling of its own."""

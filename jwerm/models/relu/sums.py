@@ -51,8 +51,7 @@ class GroupSums:
         ticks = self._ticks.take(at, axis=1)
         newest = ragged.last(ticks.T, counts, np.zeros((len(counts), len(ticks)), np.int64))
         weights = weights * decayed(plan.rates[:, None], ragged.spread(newest, counts).T - ticks)
-        units = units[:, None].repeat(len(weights), axis=1)
-        products = self._products(scalings, counts, units, deviations, weights)
+        products = self._products(scalings, counts, units[:, None], deviations, weights)
         squares = ragged.sums(np.square(weights).T, counts)
         return Moments(ends.copy(), scalings, totals, newest, squares, products)
 
@@ -60,12 +59,13 @@ class GroupSums:
         self,
         scalings: Scaling,
         counts: Integers,
-        units: Int[np.ndarray, "runs weightings"],
+        units: Int[np.ndarray, "runs #weightings"],
         deviations: Float[np.ndarray, "rows features+1"],
         weights: Float[np.ndarray, "weightings rows"],
     ) -> Float[np.ndarray, "runs weightings columns columns"]:
         plan, edges = self._plan, np.append(0, counts.cumsum())
-        layers = Layer.of(plan.seed, units.max(initial=0), scalings.scale, scalings.rank)
+        layers = Layer.of(plan.seed, units.max(), scalings.scale, scalings.rank)
+        units = np.broadcast_to(units, (len(counts), len(weights)))
 
         def under(weights: Reals) -> Reals:
             roots = np.sqrt(np.maximum(weights, 0))
