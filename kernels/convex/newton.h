@@ -74,6 +74,7 @@ class Newton {
     }
     const double rounding = kKink / (loss.high - loss.low);
     if (all(rounding * larger(largest, splat(typical)) <= loss.width)) return kinked();
+    if (kFitsIn<Cell> > 1) return FitStatus::kUnconverged;  // Each needs a bend of its own.
 
     const auto change = [&](Index i) { return rows.target(i) - reference; };
     const double spread = typical_size(

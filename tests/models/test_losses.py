@@ -173,6 +173,17 @@ def test_penalties_that_are_searched_together_each_reach_their_minimum(loss, cou
     assert np.isnan(fitted.coefficients[:, 4]).all()
 
 
+def test_a_nearly_kinked_fit_does_not_depend_on_the_other_penalties(native):
+    """The median of 30 rows is not unique, so the width of the rounded kink decides it."""
+    X, y = sample("huber:0.5", 80)
+
+    def walk(ridge):
+        model, settings = jwerm.Linear(ridge), {"loss": "huber:1e-9", "engine": native}
+        return jwerm.walk_forward(X, y, jwerm.Window(30), model, **settings).predictions
+
+    np.testing.assert_allclose(walk([0.1, 100]), np.hstack([walk(0.1), walk(100)]), atol=1e-6)
+
+
 class Stepping(jwerm.Linear):
     """It has so much leeway that a short history takes steps."""
 
