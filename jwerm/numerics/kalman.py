@@ -33,6 +33,8 @@ LEVEL, ERROR, SLOPES = 0, 1, 2
 """The places in a state."""
 PRIOR_GROWTH = np.e
 """A prior is topped up once its feature's variance has grown by this, which no data hit exactly."""
+LARGEST_MOVE = 4
+"""Of a row's log odds. One that was sure and wrong has no curvature, and would swing a filter."""
 
 
 class Units(NamedTuple, Generic[A]):
@@ -111,8 +113,10 @@ def step(problem: FilterProblem, state: FilterState[Array], row: Row) -> FilterS
     later = _passed(problem.settings, state, row.gap)
     z = jnp.concatenate([jnp.ones(SLOPES, target.dtype), row.values[:-1] - units.origin])
     gain = (later.covariance * z[None, None]).sum(axis=2)
-    slope, curvature = _newton(problem.loss, (later.mean * z[None]).sum(axis=1), target)
-    inverse = weight / (1 + weight * curvature * jnp.maximum((gain * z[None]).sum(axis=1), 0))
+    variance = jnp.maximum((gain * z[None]).sum(axis=1), 0)
+    score = (later.mean * z[None]).sum(axis=1)
+    slope, curvature = _newton(problem.loss, score, target, weight * variance)
+    inverse = weight / (1 + weight * curvature * variance)
     later = _corrected(later, gain, -slope * inverse, curvature * inverse)
     first = _started(problem, state, target, jnp.where(weight > 0, weight, 1))
     return jax.tree.map(partial(jnp.where, before.rows > 0), later, first)
@@ -225,11 +229,15 @@ def _corrected(
     return FilterState(state.units, state.mean + gain * step[:, None], state.covariance - square)
 
 
-def _newton(loss: Loss, score: Array, target: Array) -> tuple[Array, Array]:
-    """Give the loss's slope in the score, and a curvature under which one step is safe."""
+def _newton(loss: Loss, score: Array, target: Array, variance: Array) -> tuple[Array, Array]:
+    """Give the loss's slope in the score, and a curvature under which one step is safe.
+
+    ``variance`` is that of the score, times the row's weight.
+    """
     mean = loss.response(score)
     if loss.predicts_probability:
-        return mean - target, mean * (1 - mean)
+        least = abs(mean - target) / LARGEST_MOVE - divide(jnp.ones_like(mean), variance)
+        return mean - target, jnp.maximum(mean * (1 - mean), least)
     if loss.predicts_counts:  # The curvature at a mean that is far too low would overshoot.
         return mean - target, jnp.maximum(mean, (mean + target) / 2)
     if loss.has_log_link:  # The gamma loss, whose expected curvature is 1.

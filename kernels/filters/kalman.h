@@ -8,7 +8,7 @@ namespace jwerm::JWERM_ISA {
 
 constexpr int kLevel = 0, kError = 1, kSlopes = 2;  // The places in a state.
 constexpr int kMostUnrolled = 12;
-constexpr double kPriorGrowth = 2.718281828459045;
+constexpr double kPriorGrowth = 2.718281828459045, kLargestMove = 4;
 
 // What the rows so far say of each feature's origin and spread; see `Units`. All filters share it.
 class Units {
@@ -174,8 +174,9 @@ class Filters {
     }
     JWERM_UNROLL
     for (int i = 0; i < n; ++i) variance = mul_add(gain[i], splat(z[i]), variance);
-    const auto [slope, curvature] = newton(score, target);
-    const V inverse = weight / mul_add(larger(variance, V{}), curvature * weight, splat(1));
+    variance = larger(variance, V{});
+    const auto [slope, curvature] = newton(score, target, weight * variance);
+    const V inverse = weight / mul_add(variance, curvature * weight, splat(1));
     correct(n, gain, -slope * inverse, curvature * inverse);
   }
 
@@ -218,7 +219,7 @@ class Filters {
     }
   }
 
-  JWERM_HOT Derivatives newton(V score, double target) const {
+  JWERM_HOT Derivatives newton(V score, double target, V variance) const {
     const LossForm& loss = job_->loss;
     const V error = score - target;
     if (loss.shape == LossShape::kSquared) return {error, splat(1)};
@@ -227,7 +228,10 @@ class Filters {
               loss.high / larger(magnitude(error), splat(loss.high))};
     }
     const V mean = response(job_->loss.shape, score);
-    if (loss.shape == LossShape::kLogistic) return {mean - target, mean * (1 - mean)};
+    if (loss.shape == LossShape::kLogistic) {
+      const V least = magnitude(mean - target) / kLargestMove - 1 / variance;
+      return {mean - target, larger(least, mean * (1 - mean))};
+    }
     if (loss.shape == LossShape::kGamma) {
       const V ratio = target / larger(mean, splat(kLeastMean));
       return {1 - ratio, larger(splat(1), (1 + ratio) / 2)};

@@ -4,7 +4,9 @@ import jax
 import numpy as np
 import pytest
 from oracles import dated, drifting
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.metrics import log_loss
 from statsmodels.tsa.statespace.initialization import Initialization
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
@@ -90,6 +92,26 @@ def test_newton_steps_approach_the_best_fit(loss, either_engine):
         best = np.append(peer.fit(X, y).intercept_, peer.coef_)
     found = jwerm.fit(X, 1.0 * y, ALL, Kalman(0, 0), loss=loss, engine=either_engine)
     np.testing.assert_allclose(found.coefficients[0], best, atol=0.03)
+
+
+def test_a_fast_filter_of_events_does_not_swing(either_engine):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 12))
+    events = 1.0 * (X.sum(axis=1) > rng.logistic(size=1500))
+    model, settings = Kalman(0.1, 0.03, 0), {"loss": "logistic", "engine": either_engine}
+    found, nudged = (
+        jwerm.walk_forward(own, events, ALL, model, **settings).predictions[50:, 0]
+        for own in (X, np.nextafter(X, 9))
+    )
+    assert log_loss(events[50:], found) < log_loss(events, np.full(1500, events.mean()))
+    np.testing.assert_allclose(found, nudged, rtol=0, atol=1e-10)
+
+
+def test_no_row_moves_its_own_log_odds_by_more_than_four(either_engine):
+    events = np.r_[np.zeros(40), np.ones(3)]
+    settings = {"loss": "logistic", "engine": either_engine}
+    walk = jwerm.walk_forward(np.zeros((43, 1)), events, ALL, Kalman(2, 0, 0), **settings)
+    assert np.diff(logit(walk.predictions[1:, 0])).max() == pytest.approx(4)
 
 
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
