@@ -17,7 +17,7 @@ from jwerm.backends.native import Native
 from jwerm.backends.xla import Xla
 from jwerm.numerics.problems import LinearProblem, LinearSettings, SweepBlock, empty_summaries
 
-_FASTER = LinearSettings._make(np.zeros((5, 1)))._replace(memory=np.ones(1))
+_ALONG_RATE = LinearSettings._make(np.zeros((5, 1)))._replace(memory=np.ones(1))
 """The direction in which only the rate of decay moves."""
 
 
@@ -33,7 +33,7 @@ def by_rate(
         Its predictions, and their derivatives.
     """
     if isinstance(engine, Native):
-        engine = Native(engine.level, direction=_FASTER, gives_primals=True)
+        engine = Native(engine.level, direction=_ALONG_RATE, gives_primals=True)
     else:
         engine = _XlaByRate()
     empty = empty_summaries(problem, block.features, len(block.spans.rows))

@@ -33,8 +33,10 @@ from jwerm.numerics.problems import (
 from jwerm.weights.grid import ArrayT
 
 STAND_IN_RIDGE = 0.125  # One row's worth, at the logistic loss's greatest curvature.
-STALEST = 16  # A fit that steps is searched for again once its rows have grown by one in so many.
-WITNESSES = 32  # A step is judged by the new rows, and by so many before them.
+SEARCH_GROWTH = (
+    16  # A fit that steps is searched for again once its rows have grown by one in so many.
+)
+CHECKED_ROWS = 32  # A step is judged by the new rows, and by so many before them.
 
 
 class Form(NamedTuple):
@@ -43,7 +45,7 @@ class Form(NamedTuple):
     loss: Loss
     intercept: bool
     length: int
-    may_step: bool = False  # Whether a scheme may have leeway.
+    may_step: bool = False  # Whether a scheme may have longest_step.
 
 
 class History(NamedTuple, Generic[A]):
@@ -168,7 +170,7 @@ def search(
         is_trusted = jnp.array(False)
         if form.may_step:
             stepped, is_trusted = lax.cond(
-                settings.leeway > 0,
+                settings.longest_step > 0,
                 lambda: _stepped(form, history, settings, origin, fit),
                 lambda: (fit, jnp.array(False)),
             )
@@ -208,13 +210,13 @@ def _stepped(
     step = T @ (pull - P @ fit.searched_b - (weights * slope) @ columns) @ T
 
     ages = jnp.arange(len(weights))[::-1]
-    is_witness = (weights > 0) & (ages < origin.known - fit.known + WITNESSES)
+    is_checked = (weights > 0) & (ages < origin.known - fit.known + CHECKED_ROWS)
     is_trusted = (
         (fit.trouble == FitStatus.NONE)
         & (fit.rows > 0)
-        & ((objective.rows - fit.searched_rows) * STALEST < fit.searched_rows)
+        & ((objective.rows - fit.searched_rows) * SEARCH_GROWTH < fit.searched_rows)
         & (kept.sum() == fit.kept.sum())
-        & (jnp.where(is_witness, abs(columns @ step), 0).max() <= settings.leeway)
+        & (jnp.where(is_checked, abs(columns @ step), 0).max() <= settings.longest_step)
     )
     rows = objective.rows.astype(float)
     return fit._replace(known=origin.known, rows=rows, b=fit.searched_b + step), is_trusted

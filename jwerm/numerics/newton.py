@@ -101,7 +101,7 @@ def has_shape(loss: Loss, *shapes: Shape) -> bool:
     return loss.form is not None and loss.form.shape in shapes
 
 
-def bend_of(loss: Loss) -> float:
+def smooth_range(loss: Loss) -> float:
     """Give the distance in the score over which a curvature holds: 0 at a kink, or if unknown."""
     if loss.form is None:
         return 0
@@ -109,7 +109,7 @@ def bend_of(loss: Loss) -> float:
 
 
 def derivatives_at(loss: Loss, score: Array, target: Array) -> tuple[Array, Array]:
-    """Give the slope and the curvature of a loss that has a bend."""
+    """Give the slope and the curvature of a built-in loss that has no kink."""
     if (form := loss.form) is not None and form.shape is Shape.CLIPPED:
         return _clipped(form.low, form.high, jnp.asarray(form.width), score - target)
     return _smooth(loss, target)(score)

@@ -79,7 +79,7 @@ class ConvexSettings(NamedTuple):
     # A fit waits for one more new row for every so many that it holds.
     patience: Float[np.ndarray, " schemes"]
     # How far one Newton step may move a score in place of a search. Only full history has any.
-    leeway: Float[np.ndarray, " schemes"]
+    longest_step: Float[np.ndarray, " schemes"]
 
 
 class ConvexProblem(NamedTuple):

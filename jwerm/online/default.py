@@ -46,7 +46,7 @@ class ShrunkLinear(Linear):
     """The linear model under a few pairs of penalties, which are not crossed."""
 
     bounds_leverage = True
-    refits = Refits(patience=16, baseline_patience=2048, baseline_leeway=1 / 32, half_lives=8)
+    refits = Refits(patience=16, baseline_patience=2048, baseline_longest_step=1 / 32, half_lives=8)
     expected_statuses = ("separable",)  # Its shortest memories meet stretches of one class.
 
     def __init__(self, loss: Loss) -> None:

@@ -82,7 +82,8 @@ struct SweepJob {
   int spare_columns = 0;  // Ignored cells after each query, which may be a view of the rows.
   // (schemes,). If given, the sweep runs on dual numbers, and writes derivatives along this.
   const Scheme* direction = nullptr;
-  double* primals = nullptr;  // (schemes, capacity), or null: a CPU's predictions themselves, then.
+  // (schemes, capacity). If given, such a sweep on a CPU also writes the predictions here.
+  double* primals = nullptr;
 
   JWERM_HOT int width() const { return design ? 1 : features; }
   JWERM_HOT const double* features_in(const double* cells) const {
@@ -194,8 +195,8 @@ struct ConvexScheme {
   double profile;  // Its place among the profiles, or -1.
   double ridge;
   double anchor;
-  double patience;  // A fit waits for one more new row for every so many that it holds.
-  double leeway;    // How far a step may move a score in place of a search.
+  double patience;      // A fit waits for one more new row for every so many that it holds.
+  double longest_step;  // How far a step may move a score in place of a search.
 };
 
 struct ConvexJob {

@@ -11,13 +11,13 @@ namespace jwerm::JWERM_ISA {
 
 class Convex {
  public:
-  Convex(const ConvexJob& job, bool has_several, bool has_leeway, Arena& arena)
+  Convex(const ConvexJob& job, bool has_several, bool takes_steps, Arena& arena)
       : job_(job),
         sample_(job, arena),
         alone_(job, sample_, arena),
         work_(zeros<double>(arena, job.features + 1)) {
     if (has_several) together_.emplace(job, sample_, arena);
-    if (has_leeway) stepper_.emplace(job, sample_, arena);
+    if (takes_steps) stepper_.emplace(job, sample_, arena);
   }
 
   void run(Index series, Index scheme, int count) {
@@ -73,7 +73,7 @@ class Convex {
   Span span_{};
 };
 
-// With more than 32 columns, one fit's own cells fill the lanes better.
+// From 32 features on, one fit's own cells fill the lanes better.
 inline bool has_groups(const ConvexJob& job) {
   return job.schemes > 1 && job.features < 32 && !has_kink(job.loss);
 }
@@ -81,7 +81,9 @@ inline bool has_groups(const ConvexJob& job) {
 // A fit with no penalty may be separable, and so goes alone.
 inline bool joins_previous(const ConvexJob& job, Index scheme) {
   if (!has_groups(job) || scheme == 0 || scheme == job.schemes) return false;
-  const auto may_join = [](ConvexScheme own) { return own.ridge + own.anchor > 0 && !own.leeway; };
+  const auto may_join = [](ConvexScheme own) {
+    return own.ridge + own.anchor > 0 && !own.longest_step;
+  };
   const ConvexScheme &a = job.settings[scheme - 1], &b = job.settings[scheme];
   return a.rate == b.rate && a.reach == b.reach && a.profile == b.profile &&
          a.patience == b.patience && may_join(a) && may_join(b);
@@ -90,13 +92,16 @@ inline bool joins_previous(const ConvexJob& job, Index scheme) {
 // The first scheme of a group runs it all. With no scratch, gives the most that any may need.
 inline Index minimise(const ConvexJob& job, Index series, Index scheme, V* scratch) {
   Arena arena{scratch};
-  if (!scratch) return Convex(job, has_groups(job), true, arena), arena.used;
+  if (!scratch) {
+    const Convex largest(job, has_groups(job), true, arena);
+    return arena.used;
+  }
   Index place = 0;
   while (joins_previous(job, scheme - place)) ++place;
   if (place % kFitsIn<V>) return 0;
   int count = 1;
   while (count < kFitsIn<V> && joins_previous(job, scheme + count)) ++count;
-  Convex(job, count > 1, job.settings[scheme].leeway > 0, arena).run(series, scheme, count);
+  Convex(job, count > 1, job.settings[scheme].longest_step > 0, arena).run(series, scheme, count);
   return arena.used;
 }
 

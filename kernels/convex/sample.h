@@ -130,7 +130,7 @@ class Sample {
     is_gathered_ = false;
   }
 
-  // Instead of all that, copies some rows with their own weights, less a given centre.
+  // Replaces the sample by some rows with their own weights, less a given centre.
   void take(Index from, Index to, const double* given) {
     first = from, end = to, columns.size = (to - from + kLanes - 1) / kLanes;
     for (Index i = 0; i < columns.size; ++i) {
@@ -158,7 +158,11 @@ class Sample {
     for (int l = 0; l < kLanes; ++l) cells[l] = job_.rows + row(i, l) * n;
     V *const x = columns.panel(i), *const target = columns.target + i;
     const auto put = [&](int j, V cell) JWERM_INLINE {
-      j + 1 < n ? x[j + 1] = change(j + 1, cell) : * target = cell;
+      if (j + 1 < n) {
+        x[j + 1] = change(j + 1, cell);
+      } else {
+        *target = cell;
+      }
     };
     x[0] = splat(job_.intercept);
     int j = 0;

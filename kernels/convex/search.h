@@ -131,8 +131,8 @@ class Search {
   // From `b_`, which gets the result.
   FitStatus descend(bool is_whitened, bool free) {
     Cell* const u = newton_.equations.u;
-    if (is_whitened) {  // The intercept is large beside the slopes' part, so its axis is kept
-                        // apart.
+    if (is_whitened) {
+      // The intercept is large beside the slopes' part, so its axis is kept apart.
       const Cell level = std::exchange(b_[0], Cell{});
       axes_.A.combine(b_, n_, work_);
       transposed_.combine(work_, n_, u);
@@ -142,7 +142,11 @@ class Search {
     }
     const FitStatus status =
         newton_.run(job_.loss, sample_.total, typical(), sample_.some_target, free);
-    is_whitened ? T_.combine(u, n_, b_) : void(std::copy_n(u, n_, b_));
+    if (is_whitened) {
+      T_.combine(u, n_, b_);
+    } else {
+      std::copy_n(u, n_, b_);
+    }
     return status;
   }
 

@@ -8,8 +8,8 @@
 
 namespace jwerm::JWERM_ISA {
 
-constexpr double kStalest = 16;
-constexpr Index kWitnesses = 32;
+constexpr double kSearchGrowth = 16;
+constexpr Index kCheckedRows = 32;
 
 // Every step starts from the same point, so the old rows' derivatives are summed only once.
 class Stepper {
@@ -32,9 +32,9 @@ class Stepper {
     const double rows = end - first, news = span.first_row + job_.known[q] - fit.known;
     const bool is_trusted =
         FitStatus(fit.status) == FitStatus::kOk && fit.rows > 0 &&
-        (rows - fit.searched_rows) * kStalest < fit.searched_rows &&
+        (rows - fit.searched_rows) * kSearchGrowth < fit.searched_rows &&
         find_step(fit, scheme, first, end, q) &&
-        reach(fit, most(first, end - Index(news) - kWitnesses), end) <= scheme.leeway;
+        reach(fit, most(first, end - Index(news) - kCheckedRows), end) <= scheme.longest_step;
     if (!is_trusted) return summed_ = 0, false;
     for (int j = 0; j < n_; ++j) fit.b[j] = fit.searched_b[j] + step_[j];
     fit.rows = rows;

@@ -185,9 +185,9 @@ def test_a_nearly_kinked_fit_does_not_depend_on_the_other_penalties(native):
 
 
 class Stepping(jwerm.Linear):
-    """It has so much leeway that a short history takes steps."""
+    """Its steps may be so long that a short history takes them."""
 
-    refits = Refits(patience=16, baseline_patience=2048, baseline_leeway=0.2, half_lives=8)
+    refits = Refits(patience=16, baseline_patience=2048, baseline_longest_step=0.2, half_lives=8)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "huber:0.5"])

@@ -78,7 +78,9 @@ def _fits(
             some = ragged.select(origins, slice(start, min(start + _ORIGINS, own.stop)))
             first, length, count = _reached(history.ticks, settings, some)
             some = ragged.select(some, np.minimum(np.arange(_ORIGINS), count - 1))
-            form = Form(problem.loss, problem.intercept, length, newton.bend_of(problem.loss) > 0)
+            form = Form(
+                problem.loss, problem.intercept, length, newton.smooth_range(problem.loss) > 0
+            )
             fits = _search(call, form, history, settings, some, fit, first)
             for field, found in zip(fit, fits, strict=True):
                 field[...] = found[-1]

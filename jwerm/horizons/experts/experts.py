@@ -165,11 +165,11 @@ class View:
         """After a vast jump, no expert may go back to the old level, and none is ever negative."""
         refitted = self._refitted
         latest = refitted.behind(refitted.adjusted, self._origins, np.array([1, 0]))
-        leeway = refitted.leeway[self._origins.series[..., None]] * np.maximum(
+        longest_step = refitted.longest_step[self._origins.series[..., None]] * np.maximum(
             self.pattern.factor, 1
         )
-        low = self.pattern.applied(latest.min(axis=2, keepdims=True)) - leeway
-        high = self.pattern.applied(latest.max(axis=2, keepdims=True)) + leeway
+        low = self.pattern.applied(latest.min(axis=2, keepdims=True)) - longest_step
+        high = self.pattern.applied(latest.max(axis=2, keepdims=True)) + longest_step
         floor = self._at(refitted.floor)
         return np.maximum(low, floor), np.maximum(high, floor)
 

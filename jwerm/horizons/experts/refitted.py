@@ -92,7 +92,7 @@ class Refitted:
         self.naive_error = self._mean_size(self._differences(self.filled, scored), scored)
         is_signed = np.maximum.accumulate(values < 0, axis=1) | ~window.is_relative
         self.floor = np.where(is_signed, -np.inf, 0)
-        self.leeway = self._leeway(known)
+        self.longest_step = self._longest_step(known)
         periods = slice(self._start, span.stop - plan.horizon)
         self.past = {
             name: _standardised(padded(own, series, periods), known)
@@ -141,7 +141,7 @@ class Refitted:
         # Where the only moves are rounding errors, they must not set the scale.
         return np.maximum(move + borrowed * (usual * level - move), 1e-9 * level)
 
-    def _leeway(self, known: int) -> Float[np.ndarray, " series"]:
+    def _longest_step(self, known: int) -> Float[np.ndarray, " series"]:
         """Measure a usual move over a horizon, or over half of one with the seasons left in."""
         lag, age = max(self.plan.horizon, self.plan.season), self.age[:, known - 1]
         squares = (

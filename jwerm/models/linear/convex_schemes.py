@@ -31,14 +31,14 @@ class Refits(NamedTuple):
         patience: A fit waits for one more new row for every so many that it holds.
         baseline_patience: The same for full history under the first setting, against which gains
             are measured.
-        baseline_leeway: How far one Newton step may move that fit's scores in place of a search,
+        baseline_longest_step: How far one Newton step may move that fit's scores in place of a search,
             as a share of the distance over which the loss's curvature changes.
         half_lives: A decay leaves out rows that are so much older than its newest.
     """
 
     patience: float
     baseline_patience: float
-    baseline_leeway: float
+    baseline_longest_step: float
     half_lives: int
 
 
@@ -72,7 +72,9 @@ class ConvexSchemes:
         self._penalties, self._refits = penalties, refits
         # A step only adds rows, so none may ever leave.
         keeps_rows = setup.max_rows is None
-        self._leeway = keeps_rows * refits.baseline_leeway * newton.bend_of(setup.loss)
+        self._longest_step = (
+            keeps_rows * refits.baseline_longest_step * newton.smooth_range(setup.loss)
+        )
 
         count = len(penalties.ridge)
         places = np.arange(len(weights) * count) if only is None else only
@@ -106,7 +108,7 @@ class ConvexSchemes:
             patience=namespace(is_baseline).where(
                 is_baseline, float(self._refits.baseline_patience), float(self._refits.patience)
             ),
-            leeway=is_baseline * self._leeway,
+            longest_step=is_baseline * self._longest_step,
         )
 
     def longest_reach(self, schemes: Integers) -> int:

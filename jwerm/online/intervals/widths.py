@@ -103,7 +103,8 @@ class Windows:
         """Read a column as (windows, rows), oldest first and with NaN before a series' first."""
         starts, counts = self._starts[windows], self._counts[windows]
         even = slice(starts[0], starts[-1] + 1, np.diff(starts).max(initial=1))
-        values = runs[even] if np.array_equal(starts, np.r_[even]) else runs[starts]  # A view.
+        # Windows that are evenly spaced need no copy.
+        values = runs[even] if np.array_equal(starts, np.r_[even]) else runs[starts]
         if counts.min() < len(self._ages):
             return np.where(self._ages < counts[:, None], values, np.nan)
         return values

@@ -9,7 +9,7 @@ from jwerm.common.ragged import Ragged
 from jwerm.models.basis.learner import BasisLearner
 from jwerm.models.learner import Learner
 from jwerm.models.linear.convex import ConvexLearner
-from jwerm.numerics.layouts import Solution, split
+from jwerm.numerics.layouts import split
 from jwerm.persist.archive import Arrays
 
 _SUMMARIES = "state.predictor.fits.summaries"
@@ -36,7 +36,7 @@ def converted(old: Arrays, learner: Learner) -> Arrays:
 
 
 def _size(columns: int) -> int:
-    return Solution.size(columns) - 1 - columns
+    return 3 + columns * (4 + columns)
 
 
 def _with_last_search(
