@@ -31,8 +31,8 @@ class Refits(NamedTuple):
         patience: A fit waits for one more new row for every so many that it holds.
         baseline_patience: The same for full history under the first setting, against which gains
             are measured.
-        baseline_longest_step: How far one Newton step may move that fit's scores in place of a search,
-            as a share of the distance over which the loss's curvature changes.
+        baseline_longest_step: How far one Newton step may move that fit's scores in place of a
+            search, as a share of the distance over which the loss's curvature changes.
         half_lives: A decay leaves out rows that are so much older than its newest.
     """
 
