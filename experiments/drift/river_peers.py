@@ -20,9 +20,9 @@ def _gradient_descent() -> base.Regressor:
 
 
 def _bayesian(smoothing: float | None) -> base.Regressor:
-    # Both priors are weak: 1 / alpha is river's first covariance, or with smoothing its precision.
+    # Both priors are weak: alpha is the first precision, and smoothing makes each row lighter.
     # A wider covariance loses digits in river's rank-one updates when features are large.
-    alpha = 1e-4 if smoothing is None else 1e6
+    alpha = 1e-4 if smoothing is None else 1e-6
     return linear_model.BayesianLinearRegression(alpha=alpha, smoothing=smoothing)
 
 
