@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
+#include <cstring>
 
 #include "common/job.h"
 
@@ -19,6 +21,7 @@ constexpr int kLanes = JWERM_LANES;
 
 using V = double;
 using Mask = bool;
+using Bits = std::uint64_t;
 JWERM_HOT V splat(double a) { return a; }
 JWERM_HOT double lane(V a, int) { return a; }
 JWERM_HOT bool any(Mask m) { return m; }
@@ -37,6 +40,7 @@ JWERM_HOT V mul_add(V a, V b, V c) { return a * b + c; }
 
 typedef double V __attribute__((vector_size(8 * kLanes)));
 using Mask = decltype(V{} < V{});
+typedef std::uint64_t Bits __attribute__((vector_size(sizeof(V))));
 JWERM_HOT V splat(double a) { return a - V{}; }
 JWERM_HOT double lane(V a, int l) { return a[l]; }
 template <class F>
@@ -93,12 +97,9 @@ JWERM_HOT V larger(V a, V b) { return a > b ? a : b; }
 JWERM_HOT V smaller(V a, V b) { return a < b ? a : b; }
 
 // Zero below e^-709, and no more than e^300. It errs by a few units of the last place, and by under
-// one near e^0, where the decay over one gap lies.
+// one near e^0, where the decay over one gap lies. A GPU gives the same bits as a CPU with FMA.
 JWERM_HOT V exponential(V a) {
   a = smaller(splat(300), a);
-#if JWERM_LANES == 1
-  return a < -709 ? 0 : exp(a);
-#else
   constexpr double kRounder = 0x1.8p52 + 1023;  // Leaves a biased exponent in the lowest bits.
   a = larger(splat(-709), a);
   const V power = mul_add(a, splat(1.4426950408889634), splat(kRounder));
@@ -112,9 +113,12 @@ JWERM_HOT V exponential(V a) {
   V sum = mul_add(a2, splat(1. / 479001600), pair(3628800, 39916800));
   sum = mul_add(sum, a4, mul_add(a2, pair(40320, 362880), pair(720, 5040)));
   sum = mul_add(sum, a4, mul_add(a2, pair(24, 120), pair(2, 6)));
-  typedef std::uint64_t Bits __attribute__((vector_size(sizeof(V))));
-  return (1 + mul_add(sum, a2, a)) * V(Bits(power) << 52);
-#endif
+  Bits bits;
+  V scale;
+  memcpy(&bits, &power, sizeof bits);
+  bits <<= 52;
+  memcpy(&scale, &bits, sizeof bits);
+  return (1 + mul_add(sum, a2, a)) * scale;
 }
 
 // Keeps the compiler from loading a value again for each use.
