@@ -14,7 +14,7 @@ import numpy as np
 from jwerm.backends.engine import CELLS_IN_CACHE, Launcher, capacity
 from jwerm.backends.relay import Call, Result, relay
 from jwerm.backends.xla import Xla
-from jwerm.common.arrays import Flags, Integers, Reals, is_traced, jax_settings, namespace
+from jwerm.common.arrays import Flags, Integers, Reals, fetched, is_traced, jax_settings, namespace
 from jwerm.common.buffers import padded, power_of_two, widened
 from jwerm.losses import SQUARED, Loss
 from jwerm.numerics.correction import Corrected, Trials
@@ -374,7 +374,7 @@ class Native:
     ) -> list[np.ndarray]:
         """Run a kernel. An argument that is absent, or a result that is not wanted, is empty."""
         call = Call(kernel, tuple(results), tuple(attributes.items()))
-        return [np.asarray(result) for result in self.launch(call, arguments, platform)]
+        return [fetched(result) for result in self.launch(call, arguments, platform)]
 
     def launch(
         self, call: Call, arguments: Sequence[np.ndarray], platform: str

@@ -15,7 +15,7 @@ from jwerm.backends.xla.programs import compiled
 from jwerm.backends.xla.sweeps import Values
 from jwerm.backends.xla.tiles import DecayLayout, Shape
 from jwerm.common import ragged
-from jwerm.common.arrays import Flags, Integers, Reals, is_complete, jax_settings
+from jwerm.common.arrays import Flags, Integers, Reals, fetched, is_complete, jax_settings
 from jwerm.common.blas import one_blas_thread
 from jwerm.common.buffers import ceil_div
 from jwerm.common.prefetch import on_all_cores
@@ -80,7 +80,7 @@ class Xla:
             own = jax.tree.map(itemgetter(tile), inputs)
             carry, output = self.call(program, static, shared, carry, own)
             outputs.append(output)
-        return jax.tree.map(lambda *each: np.stack(each), *outputs)
+        return jax.tree.map(lambda *each: np.stack([*map(fetched, each)]), *outputs)
 
     def sweep(
         self,
@@ -146,8 +146,10 @@ class Xla:
         with jax_settings(self.device):
             if not isinstance(layout, DecayLayout):
                 return state, sweeps.sweep(self, plan, layout, settings, values, None, marked)[0]
-            starts = summariser.unpacked(state[layout.series])
-            starts = jax.tree.map(lambda cells: np.moveaxis(cells, (1, 2), (-2, -1)), starts)
+            # Many lanes may hold one series, so each is unpacked before it is repeated.
+            present, places = np.unique_inverse(layout.series)
+            starts = summariser.unpacked(state[present])
+            starts = jax.tree.map(lambda own: np.moveaxis(own[places], (1, 2), (-2, -1)), starts)
             outputs, ends = sweeps.sweep(self, plan, layout, settings, values, starts, marked)
         series = layout.series.ravel()
         last = np.flatnonzero((series >= 0) & (series != np.append(series[1:], -1)))
