@@ -30,14 +30,18 @@ JWERM_HOT void run_thread(const Work& work, const Grid& grid, Index thread) {
   }
 }
 
-// Neighbouring threads have the same rows, and differ in their schemes.
+// Neighbouring threads have the same rows, and differ in their schemes. Windows of different sizes
+// would branch differently, so there they are pieces of one scheme.
 struct SweepWork {
   SweepJob job;
   Index pieces;
 
   JWERM_HOT void operator()(Index i, V* scratch) const {
-    const Index stretch = i / job.schemes, series = stretch / pieces;
-    sweep(job, {i % job.schemes, 1, &series, 1, 1, int(stretch % pieces), int(pieces)}, scratch);
+    const Index series = i / (job.schemes * pieces), place = i % (job.schemes * pieces);
+    const bool by_scheme = job.forgetting == Forgetting::kWindow;
+    const Index scheme = by_scheme ? place / pieces : place % job.schemes;
+    const Index piece = by_scheme ? place % pieces : place / job.schemes;
+    sweep(job, {scheme, 1, &series, 1, 1, int(piece), int(pieces)}, scratch);
   }
 };
 
@@ -62,7 +66,8 @@ class Threads {
 
   // Returns false if memory ran out.
   bool run() {
-    const Index length = most(256, 16 * job_.features), schemes = job_.schemes;
+    const Index length = job_.features < 16 ? 256 : most(1024, 16 * job_.features);
+    const Index schemes = job_.schemes;
     Blocks blocks(job_, {length, length, 4}, rows_to_cut());
     const Index fits = job_.series * blocks.count() * schemes;
     if (!fits) return true;
@@ -108,7 +113,9 @@ class Threads {
     for (; threads; threads = grid_.threads / 2) {
       // With no state to carry, any queries make a piece.
       if (job_.forgetting != Forgetting::kDecay) {
-        pieces_ = most(1, least(job_.capacity / job_.series / 64, threads / fits));
+        // Each piece of a window sums its rows afresh, so fewer threads do less work in all.
+        const Index wanted = job_.forgetting == Forgetting::kWindow ? threads / 4 : threads;
+        pieces_ = most(1, least(job_.capacity / job_.series / 64, wanted / fits));
       }
       grid_.threads = least(threads, fits * pieces_);
       if (bytes) grid_.scratch = static_cast<V*>(device_.allocate(grid_.threads, bytes));
