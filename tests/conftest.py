@@ -42,6 +42,7 @@ def pytest_configure(config):
         "optimised: XLA optimises its code even under JAX_DISABLE_MOST_OPTIMIZATIONS, because the"
         " last bit matters or the programs run for long",
     )
+    config.addinivalue_line("markers", "lengthy: it starts early, so that no worker ends alone")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,6 +57,7 @@ def pytest_collection_modifyitems(config, items):
     # Each engine and width compiles its own programs, so its cases go to one worker in one run.
     order = ["xla", *LEVELS[::-1]]
     items.sort(key=lambda item: order.index(e) if (e := _engine_of(item)) in order else len(order))
+    items.sort(key=lambda item: not item.get_closest_marker("lengthy"))
     # JAX reuses a program however it was compiled, so the optimised ones are compiled first.
     items.sort(key=lambda item: not item.get_closest_marker("optimised"))
     yield  # -k and -m choose here, so only the cases that were asked for are counted below.

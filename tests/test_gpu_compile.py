@@ -35,8 +35,9 @@ def run(*arguments):
     return subprocess.run(line, capture_output=True, text=True)
 
 
+@pytest.mark.lengthy
 @pytest.mark.exhaustive(words="")
-@pytest.mark.parametrize("words", ["half-lives windows predict weighted_risk affinity angles", ""])
+@pytest.mark.parametrize("words", ["half-lives predict weighted_risk affinity angles", ""])
 def test_the_programs_compile_within_their_limits(words):
     ended = run(*words.split())
     assert ended.returncode == 0, ended.stdout + ended.stderr

@@ -31,6 +31,8 @@ def quick(monkeypatch):
 
 
 @pytest.mark.covering
+@pytest.mark.exhaustive(delay=1, timed=True)
+@pytest.mark.exhaustive(delay=4, timed=False)
 @pytest.mark.parametrize("timed", [False, True])
 @pytest.mark.parametrize("delay", [1, 4])
 def test_row_by_row_is_the_backtest(delay, timed, native, quick, monkeypatch, blocks_of):

@@ -114,6 +114,7 @@ def assert_as_alone(found, name, devices=3, tolerance=1e-9):
 
 
 # Each launch serves many checks, which are one test so that parallel workers do not repeat it.
+@pytest.mark.lengthy
 def test_three_devices(tmp_path):
     (ended,) = launch(tmp_path, [*LOCAL, "shares"], {"JAX_NUM_CPU_DEVICES": "3"})
     for name in LOCAL:
@@ -127,6 +128,7 @@ def test_three_devices(tmp_path):
     assert max(held) < 0.45 * len(cases.X)
 
 
+@pytest.mark.lengthy
 def test_two_processes(tmp_path, command):
     variables = two_processes()
     variables[1]["JWERM_SIMD"] = "baseline"

@@ -46,6 +46,7 @@ def assert_passed(ended, least):
 
 
 @needs_kernels
+@pytest.mark.lengthy
 def test_the_tests_of_placement_pass_and_all_others_are_collected():
     assert_passed(ended := stand_in.run(*GPU_TESTS, "-k", "test_placement"), 50)
     assert "pyarrow is not installed" in ended.stdout
@@ -59,6 +60,7 @@ def test_a_jax_with_no_cpu_backend_still_runs_on_the_cpu():
 
 
 @needs_kernels
+@pytest.mark.lengthy
 def test_the_benchmark_times_each_job_on_each_engine(tmp_path):
     change = "gpu.FEATURES, risks = 1, gpu.jitted_risks\n"
     change += "gpu.jitted_risks = lambda shrink: risks(shrink)[:1]"
