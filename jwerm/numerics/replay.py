@@ -17,6 +17,7 @@ State = TypeVar("State")
 Notes = TypeVar("Notes")
 
 _FEW_ROWS, _ROWS_IN_BLOCK, _CELLS_IN_BLOCK = 1 << 10, 1 << 14, 1 << 20
+_WAITING_ROWS = 64
 
 
 def replay(
@@ -64,9 +65,10 @@ def play(
     """Call a compiled ``rule(state, rounds, *settings)``, padded and with the rows first."""
     count = len(rounds.targets)
     turns, forecasts, *columns = rounds
-    # Each length is compiled afresh, so the blocks of a backtest share one.
+    # Each length is compiled afresh, so the blocks of a backtest share one. It has room for the
+    # rows that wait from the block before.
     usual = min(_ROWS_IN_BLOCK, _CELLS_IN_BLOCK // len(forecasts)) if count > _FEW_ROWS else 0
-    length = power_of_two(max(count, _FEW_ROWS, usual))
+    length = power_of_two(max(count - _WAITING_ROWS, _FEW_ROWS, usual)) + _WAITING_ROWS
     arrays = (padded(column, length) for column in (forecasts.T, *columns))
     with jax_settings():
         after, *by_row = rule(state, Rounds._make((turns, *arrays)), *settings)
