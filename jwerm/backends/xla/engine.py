@@ -114,7 +114,8 @@ class Xla:
         answers, factors = ragged.select(ragged.concatenate(*outputs), schemes)
         predictions = answers.only_where(has_features).with_nan()
         if block.marked is not None and predictions.coefficients is not None:
-            predictions = predictions._replace(marked=predictions.coefficients[:, block.marked])
+            at = block.marked if marked is None else slice(None)
+            predictions = predictions._replace(marked=predictions.coefficients[:, at])
         return np.hstack(states)[:, schemes], predictions._replace(
             coefficients=predictions.coefficients if "coefficients" in keep else None,
             factors=factors and factors.packed(),

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jwerm.backends.engine import Program
 from jwerm.backends.xla import tiles
@@ -96,7 +96,7 @@ def sweep(
 
     Args:
         states: Under decays, each lane's summary before the sweep, if there were earlier rows.
-        marked: The queries whose coefficients are wanted, if not all.
+        marked: The queries whose coefficients are wanted, if not all. Only theirs are given.
 
     Returns:
         The outputs, and under decays the summary at the end of each lane.
@@ -132,11 +132,20 @@ def sweep(
             tile = refits.RefitTile(queries, layout.lows, layout.highs)
             shared = settings, rows, profiles.T, layout.clock
             outputs = runner.scan(refits.sweep, static, shared, None, tile)
-    tile, step, lane = layout.slots.places
-    by_query = jax.tree.map(
-        lambda cells: xp.moveaxis(cells[tile, step, ..., lane, :], -1, 0), outputs
-    )
-    return by_query, ends
+    places = layout.slots.places
+    if marked is None:
+        return _by_query(outputs, places), ends
+    # The other queries' coefficients would be most of the copying.
+    answers, factors = outputs
+    b, is_identified = _by_query((answers.coefficients, answers.is_identified), places[:, marked])
+    rest = answers._replace(coefficients=None, is_identified=None), factors
+    answers, factors = _by_query(rest, places)
+    return (answers._replace(coefficients=b, is_identified=is_identified), factors), ends
+
+
+def _by_query(outputs: PyTree, places: Int[np.ndarray, "3 queries"]) -> PyTree:
+    (tile, step, lane), xp = places, namespace(outputs)
+    return jax.tree.map(lambda cells: xp.moveaxis(cells[tile, step, ..., lane, :], -1, 0), outputs)
 
 
 def _in_slots(slots: Slots, values: Values, marked: np.ndarray | None) -> SlotQueries:
