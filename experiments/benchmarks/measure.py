@@ -50,20 +50,18 @@ def table(rows: int, features: int) -> tuple[Reals, Reals]:
 
 def seconds(run: Callable[[], object], repeats: int = 5, span: float = 1) -> float:
     """The best of so many runs, or of ``span`` seconds' worth if more. The caller warms up."""
-    times: list[float] = []
-    while len(times) < repeats or sum(times) < span:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return in_turn(run, repeats=repeats, span=span)[0]
 
 
 def in_turn(*runs: Callable[[], object], repeats: int = 5, span: float = 2) -> list[float]:
     """The same for several jobs, which take turns so that a slow spell of the machine slows all."""
-    rounds: list[list[float]] = []
-    while len(rounds) < repeats or np.sum(rounds) < span:
-        rounds.append([seconds(run, 1, 0) for run in runs])
-    return np.min(rounds, axis=0).tolist()
+    times: list[list[float]] = [[] for _ in runs]
+    while len(times[0]) < repeats or sum(map(sum, times)) < span:
+        for run, own in zip(runs, times, strict=True):
+            start = time.perf_counter()
+            run()
+            own.append(time.perf_counter() - start)
+    return [min(own) for own in times]
 
 
 def machine() -> str:
