@@ -164,7 +164,7 @@ class ReluLearner(Learner):
             refitter, solution = Refitter(plan, rows, first, before), reader.solution(group)
 
             edges = start + np.append(known.searchsorted([origins[group], *refits]), len(known))
-            if solution is not None and edges[1] > edges[0]:
+            if solution is not None:
                 self._answer(Solution._make(own[None] for own in solution), edges[:2], queries, out)
             done = 0
             for made in refitter.refits(np.array(refits, np.int64)):
@@ -192,6 +192,8 @@ class ReluLearner(Learner):
         out: Float[np.ndarray, "schemes queries"],
     ) -> None:
         """Write the predictions of the queries between each two edges, from one refit each."""
+        if edges[-1] == edges[0]:
+            return
         fits, at = solutions.fit(self._plan.seed), slice(edges[0], edges[-1])
         features = queries.features[at]
         out[:, at] = self._plan.engine.relu_predictions(fits, edges - at.start, features)

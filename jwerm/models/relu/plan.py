@@ -22,7 +22,7 @@ class Plan:
         has_own_cadence: Whether the rows alone say when a refit comes.
         decays: The families whose rows are folded, and ``rates`` their weightings' rates per tick.
         others: The families that are refitted from rows, if any, and their ``normalisers``.
-        order: The weightings' places in the grid: the decays', and then the others'.
+        places: Where each of the grid's weightings stands once the decays come first.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Plan:
         self.rates = np.hstack([[], *map(AgeWeights(weights, setup.clock, None).rate, self.decays)])
         self.normalisers = np.hstack([[], *map(normalisers, others)])
         is_other = [not is_folded(own) for own in weights.families for _ in range(len(own))]
-        self.order = np.argsort(is_other, kind="stable")
+        self.places = np.argsort(is_other, kind="stable").argsort()
         columns = BEFORE_FEATURES + setup.features + settings.most_units()
         self._cells_of_run = len(weights) * columns**2 + SCALING_ROWS * (setup.features + 1)
 
@@ -48,5 +48,5 @@ class Plan:
         self, sizes: Int[np.ndarray, "refits weightings sizes"]
     ) -> Int[np.ndarray, "refits schemes"]:
         """Put sizes back in the grid's order, and cross them with the ridges."""
-        crossed = sizes[:, self.order.argsort()].repeat(len(self.settings.ridge), axis=2)
+        crossed = sizes[:, self.places].repeat(len(self.settings.ridge), axis=2)
         return crossed.reshape(len(sizes), -1)

@@ -43,7 +43,7 @@ class Refitter:
         if self.moments is None:
             empty, few = self._sums.usable(origins).searchsorted([0, SCALING_ROWS], side="right")
         if empty:
-            no_rows = np.zeros((empty, len(plan.order)))
+            no_rows = np.zeros((empty, len(plan.places)))
             yield Refits(plan.by_scheme(plan.settings.sizes(no_rows)))
         for some in plan.batches(few - empty):
             yield self._solved(self._from_rows(origins[empty:few][some]))
@@ -110,6 +110,6 @@ class Refitter:
         is_fitted = (products[..., 1, 1, None, None] > 0) & ~np.isnan(found[..., 0])
         found[~is_fitted] = 0
         found[..., 0] += np.where(is_fitted, scaling.mean[:, -1, None, None, None], np.nan)
-        coefficients = found[:, plan.order.argsort()].reshape(len(found), -1, linear + units)
+        coefficients = found[:, plan.places].reshape(len(found), -1, linear + units)
         solutions = Solution(scaling.mean[:, :-1], scaling.scale, scaling.rank, coefficients)
         return Refits(plan.by_scheme(sizes), solutions)

@@ -53,7 +53,7 @@ class GroupSums:
         weights = weights * decayed(plan.rates[:, None], ragged.spread(newest, counts).T - ticks)
         products = self._products(scalings, counts, units[:, None], deviations, weights)
         squares = ragged.sums(np.square(weights).T, counts)
-        return Moments(ends.copy(), scalings, totals, newest, squares, products)
+        return Moments(ends, scalings, totals, newest, squares, products)
 
     def _products(
         self,
@@ -89,7 +89,7 @@ class GroupSums:
             self._products(scaling, counts, own.max(axis=2), deviations, weights),
         )
         columns = max(part.shape[-1] for part in parts)
-        products = np.zeros((1, len(plan.order), columns, columns))
+        products = np.zeros((1, len(plan.places), columns, columns))
         for room, part in zip(np.split(products, [len(plan.rates)], axis=1), parts, strict=True):
             room[..., : part.shape[-1], : part.shape[-1]] = part
         return products, np.concatenate([sizes, own], axis=1)
